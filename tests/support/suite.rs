@@ -1,0 +1,86 @@
+//! Collects test functions into trials, and runs them as `cargo test` would.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+use super::{Outcome, Stop, Target, driver_log, in_ci};
+
+/// The tests of one binary.
+#[derive(Default)]
+pub struct Suite {
+    trials: Vec<Trial>,
+}
+
+impl Suite {
+    /// Adds a test that picks its own devices.
+    pub fn test(&mut self, name: &str, test: impl FnOnce() -> Outcome + Send + 'static) {
+        let trial = Trial::ignorable_test(name, move || judge(test()));
+        self.trials.push(trial);
+    }
+
+    /// Adds one trial for each target, named `name@target`.
+    pub fn test_on(
+        &mut self,
+        name: &str,
+        targets: impl AsRef<[Target]>,
+        test: impl Fn(Target) -> Outcome + Send + Sync + 'static,
+    ) {
+        let test = Arc::new(test);
+        for &target in targets.as_ref() {
+            let test = Arc::clone(&test);
+            self.test(&format!("{name}@{target}"), move || test(target));
+        }
+    }
+
+    /// A function's name within its binary: `module::function`.
+    pub fn name_of<F>(_: &F) -> &'static str {
+        let path = std::any::type_name::<F>();
+        path.split_once("::").map_or(path, |(_binary, rest)| rest)
+    }
+
+    /// Runs the trials that the command line selects.
+    pub fn run(self) -> ExitCode {
+        driver_log::install();
+        let conclusion = libtest_mimic::run(&Arguments::from_args(), self.trials);
+        match driver_log::take_all() {
+            None => conclusion.exit_code(),
+            Some(faults) => {
+                eprintln!("the driver reported, outside any test's own thread:\n{faults}");
+                ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+fn judge(outcome: Outcome) -> Result<Completion, Failed> {
+    match (outcome, driver_log::take_this_threads()) {
+        (Err(Stop::Failed(message)), Some(faults)) => Err(format!("{message}\n{faults}").into()),
+        (_, Some(faults)) => Err(format!("the driver reported:\n{faults}").into()),
+        (Ok(()), None) => Ok(Completion::Completed),
+        (Err(Stop::Failed(message)), None) => Err(message.into()),
+        (Err(Stop::Skipped(reason)), None) if in_ci() => {
+            Err(format!("cannot be skipped with CI=true: {reason}").into())
+        }
+        (Err(Stop::Skipped(reason) | Stop::NotBuilt(reason)), None) => {
+            Ok(Completion::ignored_with(reason))
+        }
+    }
+}
+
+/// `tests!(suite; a, b)` adds functions of type `fn() -> Outcome` under their own names.
+macro_rules! tests {
+    ($suite:expr; $($test:path),+ $(,)?) => {{
+        $($suite.test($crate::support::Suite::name_of(&$test), $test);)+
+    }};
+}
+
+/// `tests_on!(suite, targets; a, b)` does the same for `fn(Target) -> Outcome`, once a target.
+macro_rules! tests_on {
+    ($suite:expr, $targets:expr; $($test:path),+ $(,)?) => {{
+        $($suite.test_on($crate::support::Suite::name_of(&$test), $targets, $test);)+
+    }};
+}
+
+pub(crate) use {tests, tests_on};

@@ -1,0 +1,96 @@
+//! The devices, with their options, that tests run on.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use wgtensor::{Api, Device, DeviceBuilder};
+
+use super::{Outcome, Stop, skip};
+
+/// One way to run an op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Cpu,
+    CpuUntuned,
+    CpuChecked,
+    /// `vulkan:0`; where the platform has another API, its first adapter.
+    Vulkan,
+    VulkanPortable,
+}
+
+impl Target {
+    pub const ALL: [Target; 5] = [
+        Target::Cpu,
+        Target::CpuUntuned,
+        Target::CpuChecked,
+        Target::Vulkan,
+        Target::VulkanPortable,
+    ];
+    pub const CPUS: [Target; 3] = [Target::Cpu, Target::CpuUntuned, Target::CpuChecked];
+    pub const VULKANS: [Target; 2] = [Target::Vulkan, Target::VulkanPortable];
+
+    pub fn is_cpu(self) -> bool {
+        Target::CPUS.contains(&self)
+    }
+
+    /// Opens a device with stats and a pool of its own, or skips the test if there is none.
+    pub fn open(self) -> Outcome<Device> {
+        self.open_with(|builder| builder)
+    }
+
+    /// As [`Target::open`], with further options.
+    pub fn open_with(self, more: impl FnOnce(DeviceBuilder) -> DeviceBuilder) -> Outcome<Device> {
+        let selector = self.selector()?;
+        Ok(more(self.builder()).open(selector)?)
+    }
+
+    /// A builder with this target's options.
+    pub fn builder(self) -> DeviceBuilder {
+        let builder = Device::builder();
+        match self {
+            Target::Cpu | Target::Vulkan => builder,
+            Target::CpuUntuned => builder.tuned(false),
+            Target::CpuChecked => builder.checked(true),
+            Target::VulkanPortable => builder.portable(true),
+        }
+    }
+
+    /// The selector that opens this target; skips the test if there is no such adapter.
+    pub fn selector(self) -> Outcome<&'static str> {
+        if self.is_cpu() {
+            return Ok("cpu");
+        }
+        if !cfg!(feature = "wgpu") {
+            return Err(Stop::NotBuilt("built without the `wgpu` feature".into()));
+        }
+        static ADAPTER: OnceLock<Option<String>> = OnceLock::new();
+        match ADAPTER.get_or_init(find_adapter) {
+            Some(selector) => Ok(selector),
+            None => skip("no GPU adapter; on Linux, Mesa's lavapipe will do"),
+        }
+    }
+}
+
+fn find_adapter() -> Option<String> {
+    if cfg!(target_os = "linux") {
+        // `devices()` lists a GPU through its best API, which need not be Vulkan.
+        let opened = Device::builder().open("vulkan:0").is_ok();
+        let listed = || wgtensor::devices().iter().any(|d| d.api == Api::Vulkan);
+        // A listed adapter that does not open must fail its tests, not skip them.
+        return (opened || listed()).then(|| "vulkan:0".to_owned());
+    }
+    let adapter = wgtensor::devices().into_iter().find(|d| d.api != Api::Cpu);
+    adapter.map(|info| info.selector)
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Target::Cpu => "cpu",
+            Target::CpuUntuned => "cpu-untuned",
+            Target::CpuChecked => "cpu-checked",
+            Target::Vulkan => "vulkan",
+            Target::VulkanPortable => "vulkan-portable",
+        })
+    }
+}
