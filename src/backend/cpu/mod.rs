@@ -1,0 +1,4 @@
+//! The CPU backend.
+
+pub(crate) mod isa;
+pub(crate) mod threads;

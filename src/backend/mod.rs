@@ -1,0 +1,122 @@
+//! What every way to compute must offer. A backend sees memory, shaders and ops, never a tensor.
+#![allow(unsafe_code)]
+
+pub(crate) mod cpu;
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use crate::Result;
+use crate::error::error;
+use crate::kernel::Shader;
+use crate::op::{Limits, Op};
+
+/// Something that a backend made, and that only it can look into.
+#[derive(Clone)]
+pub(crate) struct Handle(Arc<dyn Any + Send + Sync>);
+
+impl Handle {
+    pub fn new(inner: Arc<impl Any + Send + Sync>) -> Self {
+        Self(inner)
+    }
+
+    pub fn get<T: Any>(&self) -> Result<&T> {
+        self.0.downcast_ref().ok_or_else(|| {
+            error!(
+                DeviceMismatch,
+                "a buffer or shader reached another device's backend"
+            )
+        })
+    }
+}
+
+/// An allocation from [`Backend::alloc`].
+pub(crate) type Memory = Handle;
+/// A shader from [`Backend::compile`].
+pub(crate) type Program = Handle;
+
+/// A range of an allocation, as a shader or a tuned op sees it.
+#[derive(Clone)]
+pub(crate) struct Binding<'a> {
+    pub memory: &'a Memory,
+    /// Not empty. It starts at a multiple of 256, and its length is a multiple of 16.
+    pub bytes: Range<u64>,
+}
+
+/// One run of a program.
+pub(crate) struct Dispatch<'a> {
+    pub program: &'a Program,
+    /// The start of the uniform; what the shader's struct has beyond it reads as zero.
+    pub params: &'a [u32],
+    /// In binding order. Memory that is written is bound only once.
+    pub bindings: &'a [Binding<'a>],
+    /// Workgroups, 1 to 65,535 along each axis.
+    pub grid: [u32; 3],
+    /// Its estimated cost, in the unit of [`Limits::work_budget`].
+    pub work: u64,
+}
+
+/// Writes, launches and reads take effect in the order of their calls, from whichever threads.
+pub(crate) trait Backend: Send + Sync {
+    fn limits(&self) -> &Limits;
+
+    /// Memory with any content. `bytes` is a multiple of 256. Dropping it is safe while work on it is in flight.
+    fn alloc(&self, bytes: u64) -> Result<Memory>;
+
+    /// Copies `data` to the start of `memory`. The rest of its last word may change too.
+    fn write(&self, memory: &Memory, data: &[u8]) -> Result<()>;
+
+    /// Starts to fetch any range of bytes that is not empty, without waiting for the device.
+    fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>>;
+
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Program>;
+
+    /// Runs or queues a dispatch, without waiting for the device.
+    fn launch(&self, dispatch: &Dispatch) -> Result<()>;
+
+    /// Computes `op` by a faster way than its shader, or declines with `false`.
+    fn tuned(&self, _op: &Op, _inputs: &[Binding], _outputs: &[Binding]) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Waits until no more than a bounded amount of work is in flight. It is called between ops.
+    fn pace(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Waits for everything launched so far.
+    fn synchronize(&self) -> Result<()>;
+
+    /// `DeviceLost` once the driver has given the device up. It is cheap.
+    fn check_alive(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Frees what the backend keeps for reuse.
+    fn trim(&self) {}
+
+    /// The backend's shader checks, if it has them turned on.
+    fn auditor(&self) -> Option<&dyn Auditor> {
+        None
+    }
+}
+
+/// Tracks which bytes hold a value, across the launches of one op.
+pub(crate) trait Auditor {
+    /// `memory` has a new owner, so what it holds means nothing.
+    fn forget(&self, memory: &Memory) -> Result<()>;
+
+    /// Fails unless the first `bytes` of `memory` have been written since.
+    fn expect_written(&self, op: &str, memory: &Memory, bytes: u64) -> Result<()>;
+}
+
+/// Bytes on their way to the host. It may be dropped at any point.
+pub(crate) trait Readback: Send {
+    /// Ready once [`Self::finish`] would not wait. It makes progress with nobody else polling the device.
+    fn poll_ready(&mut self, context: &mut Context) -> Poll<()>;
+
+    /// Waits for the bytes, and copies them to `target`, which has the length that was asked for.
+    fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()>;
+}

@@ -1,0 +1,100 @@
+//! The crate's one error type.
+
+use std::sync::Arc;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong, for programs to match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Shapes or axes do not fit the op.
+    Shape,
+    /// The op does not take this dtype, dtypes differ, or a number does not fit one.
+    DType,
+    /// An index is out of range.
+    Index,
+    /// An option or argument has a value that makes no sense.
+    InvalidArgument,
+    /// The tensors of one op are on different devices.
+    DeviceMismatch,
+    /// The device that was asked for cannot be had.
+    DeviceUnavailable,
+    /// The driver gave the device up. Its tensors are gone; open it again.
+    DeviceLost,
+    /// The device, the host or `memory_limit` has no room.
+    OutOfMemory,
+    /// The request is valid, but this library or device cannot serve it.
+    Unsupported,
+    /// A shader does not compile, or checked mode found a fault in it.
+    Kernel,
+    /// A file is not what its format says it must be.
+    Format,
+    /// A file could not be read or written.
+    Io,
+    /// The caller cancelled the work.
+    Cancelled,
+    /// Two tensors that should agree do not.
+    Mismatch,
+}
+
+/// A failure. Its text names the op, the values at fault and the way out.
+#[derive(Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    #[source]
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            source: None,
+        }
+    }
+
+    pub(crate) fn caused_by(
+        mut self,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        self.source = Some(Arc::new(source));
+        self
+    }
+}
+
+/// One readable line, since this is what a `main` that returns the error prints.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.message)
+    }
+}
+
+/// An [`Error`] of the named kind, with a formatted message.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+/// Returns an [`Error`] of the named kind unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $kind:ident, $($message:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::error!($kind, $($message)+));
+        }
+    }};
+}
+
+pub(crate) use {ensure, error};

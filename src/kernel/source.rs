@@ -1,0 +1,64 @@
+//! WGSL text gathered from several files, which remembers where each line came from.
+
+use super::Item;
+
+pub(crate) struct Source {
+    name: String,
+    text: String,
+    pieces: Vec<Piece>,
+}
+
+struct Piece {
+    start: usize,
+    file: &'static str,
+    first_line: usize,
+}
+
+impl Source {
+    /// `directives` are what WGSL wants before any item.
+    pub fn new(name: &str, directives: &str) -> Self {
+        Self {
+            name: name.into(),
+            text: directives.into(),
+            pieces: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, item: &Item) {
+        self.pieces.push(Piece {
+            start: self.text.len(),
+            file: item.file,
+            first_line: item.line,
+        });
+        self.text.push_str(item.text.trim_end());
+        self.text.push_str("\n\n");
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The file, number and text of the line where `span` starts.
+    pub fn describe(&self, span: naga::Span) -> String {
+        let start = span.to_range().map(|range| range.start);
+        let piece = start.and_then(|start| self.pieces.iter().rfind(|piece| piece.start <= start));
+        let (Some(start), Some(piece)) = (start, piece) else {
+            return self.name.clone();
+        };
+        let lines_before = self.text[piece.start..start].matches('\n').count();
+        let line = self.text[piece.start..]
+            .lines()
+            .nth(lines_before)
+            .unwrap_or_default();
+        format!(
+            "{}:{}: `{}`",
+            piece.file,
+            piece.first_line + lines_before,
+            line.trim()
+        )
+    }
+}

@@ -1,0 +1,155 @@
+//! Shapes, and where a view's elements lie in its buffer.
+
+mod axes;
+mod view;
+mod walk;
+
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
+
+pub use axes::Axes;
+pub(crate) use axes::{AxisSet, resolve_axis};
+pub use view::INFER;
+pub(crate) use walk::Walk;
+
+use crate::Result;
+use crate::error::{ensure, error};
+
+pub(crate) const MAX_RANK: usize = 8;
+/// Shaders index with 32 bits, and a negative stride needs the sign.
+pub(crate) const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+pub(crate) type Shape = ArrayVec<usize, MAX_RANK>;
+pub(crate) type Strides = ArrayVec<isize, MAX_RANK>;
+
+/// Accepts a shape that a tensor can have. No product of its sizes overflows afterwards.
+pub(crate) fn checked_shape(op: &str, sizes: &[usize]) -> Result<Shape> {
+    let shape = Shape::try_from(sizes).map_err(|_| {
+        error!(
+            Shape,
+            "{op}: the shape {sizes:?} has rank {}, and the most is {MAX_RANK}; merge some axes",
+            sizes.len()
+        )
+    })?;
+    let elements = sizes
+        .iter()
+        .try_fold(1_usize, |product, &size| product.checked_mul(size.max(1)));
+    ensure!(
+        elements.is_some_and(|count| count <= MAX_ELEMENTS),
+        Unsupported,
+        "{op}: the shape {sizes:?} is past the {MAX_ELEMENTS} elements that a tensor can hold; split the work"
+    );
+    Ok(shape)
+}
+
+/// The shape that both broadcast to, by NumPy's rule.
+pub(crate) fn broadcast_shapes(op: &str, left: &[usize], right: &[usize]) -> Result<Shape> {
+    let (long, short) = if left.len() >= right.len() {
+        (left, right)
+    } else {
+        (right, left)
+    };
+    let mut shape = checked_shape(op, long)?;
+    for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        ensure!(
+            *size == other || *size == 1 || other == 1,
+            Shape,
+            "{op}: cannot broadcast {left:?} with {right:?}: the sizes {size} and {other} differ, and neither is 1"
+        );
+        if *size == 1 {
+            *size = other;
+        }
+    }
+    checked_shape(op, &shape)
+}
+
+/// A view of a buffer. Strides and the offset count elements.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub shape: Shape,
+    pub strides: Strides,
+    pub offset: usize,
+}
+
+impl Layout {
+    /// Row-major from the start of the buffer.
+    pub fn dense(shape: Shape) -> Self {
+        let mut strides: Strides = shape.iter().map(|_| 0).collect();
+        let mut stride = 1;
+        for (slot, &size) in strides.iter_mut().zip(&shape).rev() {
+            *slot = stride;
+            stride *= size.max(1) as isize;
+        }
+        Self {
+            shape,
+            strides,
+            offset: 0,
+        }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    /// Whether the elements are adjacent and in row-major order, from any offset.
+    pub fn is_contiguous(&self) -> bool {
+        let mut expected = 1;
+        let in_order = self.axes().rev().all(|(size, stride)| {
+            let fits = size == 1 || stride == expected;
+            expected *= size as isize;
+            fits
+        });
+        in_order || self.is_empty()
+    }
+
+    /// Whether several positions share one element.
+    pub fn is_broadcast(&self) -> bool {
+        self.axes().any(|(size, stride)| size > 1 && stride == 0)
+    }
+
+    /// The part of the buffer that holds every element.
+    pub fn span(&self) -> Range<usize> {
+        if self.is_empty() {
+            return 0..0;
+        }
+        let (mut first, mut last) = (self.offset as isize, self.offset as isize);
+        for (size, stride) in self.axes() {
+            let reach = (size as isize - 1) * stride;
+            first += reach.min(0);
+            last += reach.max(0);
+        }
+        first as usize..last as usize + 1
+    }
+
+    /// The size and stride of each axis.
+    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator {
+        self.shape.iter().copied().zip(self.strides.iter().copied())
+    }
+
+    /// The view along only these axes, in this order, with the others at position 0.
+    pub fn select(&self, axes: impl IntoIterator<Item = usize>) -> Self {
+        let (shape, strides) = axes
+            .into_iter()
+            .map(|axis| (self.shape[axis], self.strides[axis]))
+            .unzip();
+        Self {
+            shape,
+            strides,
+            offset: self.offset,
+        }
+    }
+
+    /// The view along every axis but this one.
+    pub fn without(&self, axis: usize) -> Self {
+        self.select((0..self.rank()).filter(|&other| other != axis))
+    }
+}

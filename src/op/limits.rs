@@ -1,0 +1,19 @@
+//! What a device can do, as far as lowering cares.
+
+/// WebGPU's default limit along each axis of a grid.
+pub(crate) const MAX_GROUPS: usize = 65_535;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Limits {
+    /// The most bytes that a shader sees of one buffer.
+    pub max_binding_bytes: u64,
+    pub max_buffer_bytes: u64,
+    pub f64: bool,
+    /// The most work for one launch, and for one submission. The unit is about one multiply-add,
+    /// and an element read from or written to memory counts as [`Limits::ELEMENT_WORK`] of them.
+    pub work_budget: u64,
+}
+
+impl Limits {
+    pub const ELEMENT_WORK: u64 = 16;
+}

@@ -1,0 +1,7 @@
+//! Ops.
+
+mod limits;
+
+pub(crate) use limits::Limits;
+
+pub(crate) struct Op;
