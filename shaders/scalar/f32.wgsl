@@ -1,0 +1,187 @@
+// What float.wgsl needs to know of single precision: its constants, bits and polynomials.
+// f64.wgsl defines the same names, and a shader links one of the two.
+
+alias Float = f32;
+
+const FLOAT_FRACTION_BITS: i32 = 23;
+const FLOAT_INFINITE_MAGNITUDE: u32 = 0x7f800000u;
+// Scaling a number near 1 by this power of two gives zero.
+const FLOAT_LOWEST_SCALE: i32 = -160;
+// Past these, exp is zero or infinite, erf is 1, and the normal distribution's tail is zero.
+const FLOAT_EXP_LIMIT: Float = 110.0;
+const FLOAT_ERF_LIMIT: Float = 4.0;
+const FLOAT_NORMAL_LIMIT: Float = 14.75;
+// The head is short enough for its product with any exponent to be exact.
+const FLOAT_LN_2_HEAD: Float = 0.693145751953125;
+const FLOAT_LN_2_TAIL: Float = 1.4286068e-6;
+// What FLOAT_QUARTER_PI lacks.
+const FLOAT_QUARTER_PI_TAIL: Float = -2.1855694e-8;
+// The first three have 12 bits, so their products with a small angle's quarter turns are exact.
+const FLOAT_HALF_PI_PIECES = vec4<Float>(1.57080078125, -4.453584551811218e-6, -8.706138032721356e-10, 6.223372e-14);
+const FLOAT_SMALL_ANGLE: Float = 6400.0;
+
+// A call is never a constant expression, in which WGSL refuses infinity and NaN.
+fn float_from_bits(bits: u32) -> Float {
+    return bitcast<f32>(bits);
+}
+
+fn infinity() -> Float {
+    return float_from_bits(0x7f800000u);
+}
+
+fn nan() -> Float {
+    return float_from_bits(0x7fc00000u);
+}
+
+// A word that grows with |x|: 0 for zero alone, and past FLOAT_INFINITE_MAGNITUDE for NaN alone.
+fn float_magnitude(x: Float) -> u32 {
+    return bitcast<u32>(x) & 0x7fffffffu;
+}
+
+// The sign bit, so -0 is negative.
+fn float_is_negative(x: Float) -> bool {
+    return bitcast<i32>(x) < 0;
+}
+
+fn float_with_sign(size: Float, signed: Float) -> Float {
+    return bitcast<f32>(float_magnitude(size) | (bitcast<u32>(signed) & 0x80000000u));
+}
+
+// An integer in the order of the floats, with both zeros at 0 and NaN beyond the infinities.
+fn float_rank(x: Float) -> i32 {
+    let size = bitcast<i32>(float_magnitude(x));
+    return select(size, -size, float_is_negative(x));
+}
+
+fn float_below(a: Float, b: Float) -> bool {
+    return float_rank(a) < float_rank(b);
+}
+
+// Equal ranks, so a NaN is the same as itself.
+fn float_same(a: Float, b: Float) -> bool {
+    return (bitcast<u32>(a) == bitcast<u32>(b)) | ((float_magnitude(a) | float_magnitude(b)) == 0u);
+}
+
+// The leading 12 bits.
+fn float_head(x: Float) -> Float {
+    return bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
+}
+
+// For a normal result.
+fn float_two_to(n: i32) -> Float {
+    return bitcast<f32>((n + 127) << 23u);
+}
+
+// x * 2^n for an x that half of n leaves normal. That half is added to the exponent, and the other
+// is a product, which underflows and overflows as it should.
+fn float_scale(x: Float, n: i32) -> Float {
+    let first = n >> 1u;
+    return bitcast<f32>(bitcast<i32>(x) + (first << 23u)) * float_two_to(n - first);
+}
+
+// Of |x|, subnormals included. The fraction is in range even for zero, infinity and NaN.
+fn float_parts(x: Float) -> FloatParts {
+    var bits = bitcast<i32>(float_magnitude(x));
+    if bits < 0x00800000 {
+        bits = bitcast<i32>(f32(bits)) - (149 << 23u);
+    }
+    let offset = bits - 0x3f3504f3;
+    return FloatParts(bitcast<f32>((offset & 0x007fffff) + 0x3f3504f3), offset >> 23u);
+}
+
+// Of a normal number, with the implicit bit.
+fn float_significand(x: Float) -> vec2<u32> {
+    return vec2((bitcast<u32>(x) & 0x007fffffu) | 0x00800000u, 0u);
+}
+
+fn neg_float(x: Float) -> Float {
+    return bitcast<f32>(bitcast<u32>(x) ^ 0x80000000u);
+}
+
+fn abs_float(x: Float) -> Float {
+    return bitcast<f32>(float_magnitude(x));
+}
+
+// As signed integers, -0 to -inf are the lowest of all, below every NaN.
+fn relu_float(x: Float) -> Float {
+    return bitcast<f32>(select(bitcast<i32>(x), 0, bitcast<i32>(x) <= -0x00800000));
+}
+
+// Read as integers, positive floats keep their order and negative ones reverse it. A positive NaN
+// is the highest when they are signed, and a negative NaN when they are not.
+fn minimum_float(a: Float, b: Float) -> Float {
+    let signed = max(bitcast<i32>(a), bitcast<i32>(b));
+    let unsigned = bitcast<i32>(max(bitcast<u32>(a), bitcast<u32>(b)));
+    let least = select(min(bitcast<i32>(a), bitcast<i32>(b)), unsigned, unsigned < 0);
+    return bitcast<f32>(select(least, signed, signed > 0x7f800000));
+}
+
+fn maximum_float(a: Float, b: Float) -> Float {
+    let signed = max(bitcast<i32>(a), bitcast<i32>(b));
+    let unsigned = max(bitcast<u32>(a), bitcast<u32>(b));
+    let greatest = select(signed, min(bitcast<i32>(a), bitcast<i32>(b)), signed < 0);
+    return bitcast<f32>(select(bitcast<u32>(greatest), unsigned, unsigned > 0xff800000u));
+}
+
+// Minimax fits, each weighted by its share of the op's relative error.
+
+// (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
+fn exp_polynomial(r: Float) -> Float {
+    var p = fma(r, 0.0013864731, 0.008366559);
+    p = fma(p, r, 0.041667502);
+    p = fma(p, r, 0.16666543);
+    return fma(p, r, 0.49999997);
+}
+
+// (2 atanh(s) - 2s) / s^3 in z = s^2, for |s| <= 0.1716.
+fn log_polynomial(z: Float) -> Float {
+    var p = fma(z, 0.24034429, 0.28509888);
+    p = fma(p, z, 0.40000853);
+    return fma(p, z, 0.6666666);
+}
+
+// (sin(r) - r) / r^3 in z = r^2, for |r| <= pi/4.
+fn sin_polynomial(z: Float) -> Float {
+    var p = fma(z, -0.00019518203, 0.008332189);
+    return fma(p, z, -0.16666655);
+}
+
+// (cos(r) - 1 + r^2 / 2) / r^4 in z = r^2, for |r| <= pi/4.
+fn cos_polynomial(z: Float) -> Float {
+    var p = fma(z, 2.4432722e-5, -0.0013887312);
+    return fma(p, z, 0.041666646);
+}
+
+// (atan(t) - t) / t^3 in z = t^2, for |t| <= 1/2.
+fn atan_polynomial(z: Float) -> Float {
+    var p = fma(z, -0.051396485, 0.10164247);
+    p = fma(p, z, -0.1417588);
+    p = fma(p, z, 0.19994296);
+    return fma(p, z, -0.33333236);
+}
+
+// ln(erfc(x)) / x + 1 from 0 to FLOAT_ERF_LIMIT.
+fn erf_polynomial(x: Float) -> Float {
+    var p = fma(x, 9.318573e-6, -0.000118226104);
+    p = fma(p, x, 0.00063504407);
+    p = fma(p, x, -0.001671343);
+    p = fma(p, x, 0.00016509015);
+    p = fma(p, x, 0.01915023);
+    p = fma(p, x, -0.10277694);
+    p = fma(p, x, -0.6366195);
+    return fma(p, x, -0.12837917);
+}
+
+// The standard normal's mass above x, over e^(-x^2 / 2), from 0 to FLOAT_NORMAL_LIMIT.
+fn normal_tail_ratio(x: Float) -> Float {
+    var p = fma(x, 0.0041227126, 0.04068977);
+    p = fma(p, x, 0.18342216);
+    p = fma(p, x, 0.4385771);
+    p = fma(p, x, 0.5);
+    var q = fma(x, 0.0103339935, 0.10200039);
+    q = fma(q, x, 0.4699583);
+    q = fma(q, x, 1.2033279);
+    q = fma(q, x, 1.675039);
+    q = fma(q, x, 1.0);
+    return p / q;
+}

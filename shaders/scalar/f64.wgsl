@@ -1,0 +1,236 @@
+// What float.wgsl needs to know of double precision: its constants, bits and polynomials.
+// f32.wgsl defines the same names, and a shader links one of the two. Bits are (low, high) words.
+
+alias Float = f64;
+
+const FLOAT_FRACTION_BITS: i32 = 52;
+const FLOAT_INFINITE_MAGNITUDE: u32 = 0x7ff00000u;
+// Scaling a number near 1 by this power of two gives zero.
+const FLOAT_LOWEST_SCALE: i32 = -1090;
+// Past these, exp is zero or infinite, erf is 1, and the normal distribution's tail is zero.
+const FLOAT_EXP_LIMIT: Float = 760.0;
+const FLOAT_ERF_LIMIT: Float = 6.0;
+const FLOAT_NORMAL_LIMIT: Float = 38.875;
+// The head is short enough for its product with any exponent to be exact.
+const FLOAT_LN_2_HEAD: Float = 0.6931471805601177;
+const FLOAT_LN_2_TAIL: Float = -1.7239444525614835e-13;
+// What FLOAT_QUARTER_PI lacks.
+const FLOAT_QUARTER_PI_TAIL: Float = 3.061616997868383e-17;
+// The first three have 33 bits, so their products with a small angle's quarter turns are exact.
+const FLOAT_HALF_PI_PIECES = vec4<Float>(1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32);
+const FLOAT_SMALL_ANGLE: Float = 1048576.0;
+
+// A call is never a constant expression, in which WGSL refuses infinity and NaN.
+fn float_from_bits(bits: vec2<u32>) -> Float {
+    return bitcast<f64>(bits);
+}
+
+fn infinity() -> Float {
+    return float_from_bits(vec2(0u, 0x7ff00000u));
+}
+
+fn nan() -> Float {
+    return float_from_bits(vec2(0u, 0x7ff80000u));
+}
+
+// A word that grows with |x|: 0 for zero alone, and past FLOAT_INFINITE_MAGNITUDE for NaN alone.
+fn float_magnitude(x: Float) -> u32 {
+    let bits = bitcast<vec2<u32>>(x);
+    return (bits.y & 0x7fffffffu) | min(bits.x, 1u);
+}
+
+// The sign bit, so -0 is negative.
+fn float_is_negative(x: Float) -> bool {
+    return bitcast<vec2<u32>>(x).y >= 0x80000000u;
+}
+
+fn float_with_sign(size: Float, signed: Float) -> Float {
+    let bits = bitcast<vec2<u32>>(size);
+    return bitcast<f64>(vec2(bits.x, (bits.y & 0x7fffffffu) | (bitcast<vec2<u32>>(signed).y & 0x80000000u)));
+}
+
+// An integer in the order of the floats, with both zeros at 0 and NaN beyond the infinities.
+fn float_rank(x: Float) -> vec2<u32> {
+    let size = bitcast<vec2<u32>>(abs_float(x));
+    return select(size, neg_i64(size), float_is_negative(x));
+}
+
+fn float_below(a: Float, b: Float) -> bool {
+    return lt_i64(float_rank(a), float_rank(b));
+}
+
+// Equal ranks, so a NaN is the same as itself.
+fn float_same(a: Float, b: Float) -> bool {
+    return eq_i64(bitcast<vec2<u32>>(a), bitcast<vec2<u32>>(b)) | ((float_magnitude(a) | float_magnitude(b)) == 0u);
+}
+
+// The leading 26 bits.
+fn float_head(x: Float) -> Float {
+    let bits = bitcast<vec2<u32>>(x);
+    return bitcast<f64>(vec2(bits.x & 0xf8000000u, bits.y));
+}
+
+// For a normal result.
+fn float_two_to(n: i32) -> Float {
+    return bitcast<f64>(vec2(0u, bitcast<u32>(n + 1023) << 20u));
+}
+
+// x * 2^n for an x that half of n leaves normal. That half is added to the exponent, and the other
+// is a product, which underflows and overflows as it should.
+fn float_scale(x: Float, n: i32) -> Float {
+    let bits = bitcast<vec2<u32>>(x);
+    let first = n >> 1u;
+    return bitcast<f64>(vec2(bits.x, bits.y + (bitcast<u32>(first) << 20u))) * float_two_to(n - first);
+}
+
+// Of |x|, subnormals included. The fraction is in range even for zero, infinity and NaN.
+fn float_parts(x: Float) -> FloatParts {
+    var bits = bitcast<vec2<u32>>(abs_float(x));
+    if bits.y < 0x00100000u {
+        bits = bitcast<vec2<u32>>(float_from_wide(bits)) - vec2(0u, 1074u << 20u);
+    }
+    let offset = bits.y - 0x3fe6a09eu;
+    let fraction = bitcast<f64>(vec2(bits.x, (offset & 0x000fffffu) + 0x3fe6a09eu));
+    return FloatParts(fraction, bitcast<i32>(offset) >> 20u);
+}
+
+// Of a normal number, with the implicit bit.
+fn float_significand(x: Float) -> vec2<u32> {
+    let bits = bitcast<vec2<u32>>(x);
+    return vec2(bits.x, (bits.y & 0x000fffffu) | 0x00100000u);
+}
+
+fn neg_float(x: Float) -> Float {
+    let bits = bitcast<vec2<u32>>(x);
+    return bitcast<f64>(vec2(bits.x, bits.y ^ 0x80000000u));
+}
+
+fn abs_float(x: Float) -> Float {
+    let bits = bitcast<vec2<u32>>(x);
+    return bitcast<f64>(vec2(bits.x, bits.y & 0x7fffffffu));
+}
+
+fn relu_float(x: Float) -> Float {
+    return select(x, 0.0, float_is_negative(x) & !is_nan_float(x));
+}
+
+// Of two zeros, -0 is the lesser.
+fn minimum_float(a: Float, b: Float) -> Float {
+    let first = float_below(a, b) | (float_is_negative(a) & !float_is_negative(b));
+    return float_keep_nan(select(b, a, first & !is_nan_float(b)), a);
+}
+
+fn maximum_float(a: Float, b: Float) -> Float {
+    return neg_float(minimum_float(neg_float(a), neg_float(b)));
+}
+
+// Minimax fits, each weighted by its share of the op's relative error.
+
+// (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
+fn exp_polynomial(r: Float) -> Float {
+    var p = fma(r, 2.0889953940105075e-9, 2.510921633928417e-8);
+    p = fma(p, r, 2.7557351827445183e-7);
+    p = fma(p, r, 2.7557243704512113e-6);
+    p = fma(p, r, 2.480158723831047e-5);
+    p = fma(p, r, 0.0001984126988662373);
+    p = fma(p, r, 0.0013888888888923632);
+    p = fma(p, r, 0.008333333333321431);
+    p = fma(p, r, 0.04166666666666661);
+    p = fma(p, r, 0.16666666666666677);
+    return fma(p, r, 0.5);
+}
+
+// (2 atanh(s) - 2s) / s^3 in z = s^2, for |s| <= 0.1716.
+fn log_polynomial(z: Float) -> Float {
+    var p = fma(z, 0.13233965030967382, 0.13252249019460474);
+    p = fma(p, z, 0.15386983816789632);
+    p = fma(p, z, 0.18181778483602803);
+    p = fma(p, z, 0.2222222260522483);
+    p = fma(p, z, 0.28571428569422985);
+    p = fma(p, z, 0.4000000000000489);
+    return fma(p, z, 0.6666666666666666);
+}
+
+// (sin(r) - r) / r^3 in z = r^2, for |r| <= pi/4.
+fn sin_polynomial(z: Float) -> Float {
+    var p = fma(z, 1.58965428709939e-10, -2.5050754616849045e-8);
+    p = fma(p, z, 2.755731367644387e-6);
+    p = fma(p, z, -0.00019841269829789322);
+    p = fma(p, z, 0.008333333333322437);
+    return fma(p, z, -0.16666666666666632);
+}
+
+// (cos(r) - 1 + r^2 / 2) / r^4 in z = r^2, for |r| <= pi/4.
+fn cos_polynomial(z: Float) -> Float {
+    var p = fma(z, -1.1358885344449568e-11, 2.087570813523387e-9);
+    p = fma(p, z, -2.7557314236908517e-7);
+    p = fma(p, z, 2.4801587289063343e-5);
+    p = fma(p, z, -0.001388888888887341);
+    return fma(p, z, 0.041666666666666595);
+}
+
+// (atan(t) - t) / t^3 in z = t^2, for |t| <= 1/2.
+fn atan_polynomial(z: Float) -> Float {
+    var p = fma(z, -0.008384279163082195, 0.02368521094707953);
+    p = fma(p, z, -0.037140485257534876);
+    p = fma(p, z, 0.04590364053400747);
+    p = fma(p, z, -0.05230263162128616);
+    p = fma(p, z, 0.05877853685028181);
+    p = fma(p, z, -0.06666229532236873);
+    p = fma(p, z, 0.07692278005411263);
+    p = fma(p, z, -0.09090907724548489);
+    p = fma(p, z, 0.11111111070660191);
+    p = fma(p, z, -0.14285714285009027);
+    p = fma(p, z, 0.19999999999993842);
+    return fma(p, z, -0.33333333333333315);
+}
+
+// ln(erfc(x)) / x + 1 from 0 to FLOAT_ERF_LIMIT.
+fn erf_polynomial(x: Float) -> Float {
+    var p = fma(x, -1.1796268047838793e-14, 4.753698673967379e-13);
+    p = fma(p, x, -8.719603573519275e-12);
+    p = fma(p, x, 9.547453778555223e-11);
+    p = fma(p, x, -6.811088887778718e-10);
+    p = fma(p, x, 3.1536673143522056e-9);
+    p = fma(p, x, -7.786988340263655e-9);
+    p = fma(p, x, -8.348091776731101e-9);
+    p = fma(p, x, 1.7400967711919323e-7);
+    p = fma(p, x, -8.534881851814523e-7);
+    p = fma(p, x, 2.4293322094927725e-6);
+    p = fma(p, x, -3.563954939908976e-6);
+    p = fma(p, x, -2.796742412183883e-6);
+    p = fma(p, x, 2.9324345096238643e-5);
+    p = fma(p, x, -6.42905691723931e-5);
+    p = fma(p, x, -2.595492043349694e-5);
+    p = fma(p, x, 0.0005901467067190519);
+    p = fma(p, x, -0.001696210502465539);
+    p = fma(p, x, 0.00020919522562327366);
+    p = fma(p, x, 0.019128446963548987);
+    p = fma(p, x, -0.10277260330008753);
+    p = fma(p, x, -0.6366197723676108);
+    return fma(p, x, -0.1283791670955125);
+}
+
+// The standard normal's mass above x, over e^(-x^2 / 2), from 0 to FLOAT_NORMAL_LIMIT.
+fn normal_tail_ratio(x: Float) -> Float {
+    var p = fma(x, 1.3804339892195523e-6, 3.7140119027250126e-5);
+    p = fma(p, x, 0.0004891959990687105);
+    p = fma(p, x, 0.004081059666088925);
+    p = fma(p, x, 0.02358433153817783);
+    p = fma(p, x, 0.09757687268713792);
+    p = fma(p, x, 0.289064259493766);
+    p = fma(p, x, 0.5936766081815547);
+    p = fma(p, x, 0.7746233345124238);
+    p = fma(p, x, 0.5);
+    var q = fma(x, 3.4602348686498396e-6, 9.309647247470489e-5);
+    q = fma(q, x, 0.0012296927581722324);
+    q = fma(q, x, 0.01032279601064334);
+    q = fma(q, x, 0.060336464754897325);
+    q = fma(q, x, 0.2546324428092742);
+    q = fma(q, x, 0.7812761816674552);
+    q = fma(q, x, 1.7131830927420968);
+    q = fma(q, x, 2.5600929868211377);
+    q = fma(q, x, 2.3471312298277063);
+    q = fma(q, x, 1.0);
+    return p / q;
+}
