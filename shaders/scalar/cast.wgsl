@@ -61,24 +61,35 @@ fn narrow_wide(x: vec2<u32>, to_odd: bool) -> f32 {
     return bitcast<f32>(select(bits, 0u, zeros == 64u) | (x.y & 0x80000000u));
 }
 
+// The bits of an f64 as (low, high) words, and back. naga parses no direct bitcast between the two,
+// so src/kernel/double_words.rs puts one in place of these bodies, and no device needs u64.
+fn double_to_words(x: f64) -> vec2<u32> {
+    let bits = bitcast<u64>(x);
+    return vec2(u32(bits), u32(bits >> 32u));
+}
+
+fn double_from_words(words: vec2<u32>) -> f64 {
+    return bitcast<f64>(u64(words.x) | (u64(words.y) << 32u));
+}
+
 fn double_is_nan(x: f64) -> bool {
-    let bits = bitcast<vec2<u32>>(x);
+    let bits = double_to_words(x);
     return ((bits.y & 0x7fffffffu) | min(bits.x, 1u)) > 0x7ff00000u;
 }
 
 fn double_digits(x: f64) -> vec2<u32> {
-    return wide_left(bitcast<vec2<u32>>(x), 11u) | vec2(0u, 0x80000000u);
+    return wide_left(double_to_words(x), 11u) | vec2(0u, 0x80000000u);
 }
 
 fn double_exponent(x: f64) -> i32 {
-    return i32((bitcast<vec2<u32>>(x).y >> 20u) & 0x7ffu) - 1023;
+    return i32((double_to_words(x).y >> 20u) & 0x7ffu) - 1023;
 }
 
 fn narrow_double(x: f64, to_odd: bool) -> f32 {
     let digits = double_digits(x);
     let quiet_nan = (digits.y >> 8u) | 0x7fc00000u;
     let size = select(narrow_digits(digits, double_exponent(x), to_odd), quiet_nan, double_is_nan(x));
-    return bitcast<f32>(size | (bitcast<vec2<u32>>(x).y & 0x80000000u));
+    return bitcast<f32>(size | (double_to_words(x).y & 0x80000000u));
 }
 
 fn cast_f32_to_f32(x: f32) -> f32 {
@@ -167,7 +178,7 @@ fn cast_f64_to_u32(x: f64) -> u32 {
 }
 
 fn cast_f64_to_i64(x: f64) -> vec2<u32> {
-    let bits = bitcast<vec2<u32>>(x);
+    let bits = double_to_words(x);
     return select(truncate_digits(double_digits(x), double_exponent(x), wide_sign_bit(bits)), vec2(0u), double_is_nan(x));
 }
 
@@ -180,7 +191,7 @@ fn cast_f64_to_i8(x: f64) -> i32 {
 }
 
 fn cast_f64_to_bool(x: f64) -> bool {
-    let bits = bitcast<vec2<u32>>(x);
+    let bits = double_to_words(x);
     return (bits.x | (bits.y << 1u)) != 0u;
 }
 

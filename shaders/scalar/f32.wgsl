@@ -20,17 +20,15 @@ const FLOAT_QUARTER_PI_TAIL: Float = -2.1855694e-8;
 const FLOAT_HALF_PI_PIECES = vec4<Float>(1.57080078125, -4.453584551811218e-6, -8.706138032721356e-10, 6.223372e-14);
 const FLOAT_SMALL_ANGLE: Float = 6400.0;
 
-// A call is never a constant expression, in which WGSL refuses infinity and NaN.
-fn float_from_bits(bits: u32) -> Float {
+// A `let` is never a constant expression, in which WGSL refuses infinity and NaN.
+fn infinity() -> Float {
+    let bits = 0x7f800000u;
     return bitcast<f32>(bits);
 }
 
-fn infinity() -> Float {
-    return float_from_bits(0x7f800000u);
-}
-
 fn nan() -> Float {
-    return float_from_bits(0x7fc00000u);
+    let bits = 0x7fc00000u;
+    return bitcast<f32>(bits);
 }
 
 // A word that grows with |x|: 0 for zero alone, and past FLOAT_INFINITE_MAGNITUDE for NaN alone.

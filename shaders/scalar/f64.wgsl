@@ -21,37 +21,33 @@ const FLOAT_HALF_PI_PIECES = vec4<Float>(1.5707963267341256, 6.077100506303966e-
 const FLOAT_SMALL_ANGLE: Float = 1048576.0;
 
 // A call is never a constant expression, in which WGSL refuses infinity and NaN.
-fn float_from_bits(bits: vec2<u32>) -> Float {
-    return bitcast<f64>(bits);
-}
-
 fn infinity() -> Float {
-    return float_from_bits(vec2(0u, 0x7ff00000u));
+    return double_from_words(vec2(0u, 0x7ff00000u));
 }
 
 fn nan() -> Float {
-    return float_from_bits(vec2(0u, 0x7ff80000u));
+    return double_from_words(vec2(0u, 0x7ff80000u));
 }
 
 // A word that grows with |x|: 0 for zero alone, and past FLOAT_INFINITE_MAGNITUDE for NaN alone.
 fn float_magnitude(x: Float) -> u32 {
-    let bits = bitcast<vec2<u32>>(x);
+    let bits = double_to_words(x);
     return (bits.y & 0x7fffffffu) | min(bits.x, 1u);
 }
 
 // The sign bit, so -0 is negative.
 fn float_is_negative(x: Float) -> bool {
-    return bitcast<vec2<u32>>(x).y >= 0x80000000u;
+    return double_to_words(x).y >= 0x80000000u;
 }
 
 fn float_with_sign(size: Float, signed: Float) -> Float {
-    let bits = bitcast<vec2<u32>>(size);
-    return bitcast<f64>(vec2(bits.x, (bits.y & 0x7fffffffu) | (bitcast<vec2<u32>>(signed).y & 0x80000000u)));
+    let bits = double_to_words(size);
+    return double_from_words(vec2(bits.x, (bits.y & 0x7fffffffu) | (double_to_words(signed).y & 0x80000000u)));
 }
 
 // An integer in the order of the floats, with both zeros at 0 and NaN beyond the infinities.
 fn float_rank(x: Float) -> vec2<u32> {
-    let size = bitcast<vec2<u32>>(abs_float(x));
+    let size = double_to_words(abs_float(x));
     return select(size, neg_i64(size), float_is_negative(x));
 }
 
@@ -61,53 +57,53 @@ fn float_below(a: Float, b: Float) -> bool {
 
 // Equal ranks, so a NaN is the same as itself.
 fn float_same(a: Float, b: Float) -> bool {
-    return eq_i64(bitcast<vec2<u32>>(a), bitcast<vec2<u32>>(b)) | ((float_magnitude(a) | float_magnitude(b)) == 0u);
+    return eq_i64(double_to_words(a), double_to_words(b)) | ((float_magnitude(a) | float_magnitude(b)) == 0u);
 }
 
 // The leading 26 bits.
 fn float_head(x: Float) -> Float {
-    let bits = bitcast<vec2<u32>>(x);
-    return bitcast<f64>(vec2(bits.x & 0xf8000000u, bits.y));
+    let bits = double_to_words(x);
+    return double_from_words(vec2(bits.x & 0xf8000000u, bits.y));
 }
 
 // For a normal result.
 fn float_two_to(n: i32) -> Float {
-    return bitcast<f64>(vec2(0u, bitcast<u32>(n + 1023) << 20u));
+    return double_from_words(vec2(0u, bitcast<u32>(n + 1023) << 20u));
 }
 
 // x * 2^n for an x that half of n leaves normal. That half is added to the exponent, and the other
 // is a product, which underflows and overflows as it should.
 fn float_scale(x: Float, n: i32) -> Float {
-    let bits = bitcast<vec2<u32>>(x);
+    let bits = double_to_words(x);
     let first = n >> 1u;
-    return bitcast<f64>(vec2(bits.x, bits.y + (bitcast<u32>(first) << 20u))) * float_two_to(n - first);
+    return double_from_words(vec2(bits.x, bits.y + (bitcast<u32>(first) << 20u))) * float_two_to(n - first);
 }
 
 // Of |x|, subnormals included. The fraction is in range even for zero, infinity and NaN.
 fn float_parts(x: Float) -> FloatParts {
-    var bits = bitcast<vec2<u32>>(abs_float(x));
+    var bits = double_to_words(abs_float(x));
     if bits.y < 0x00100000u {
-        bits = bitcast<vec2<u32>>(float_from_wide(bits)) - vec2(0u, 1074u << 20u);
+        bits = double_to_words(float_from_wide(bits)) - vec2(0u, 1074u << 20u);
     }
     let offset = bits.y - 0x3fe6a09eu;
-    let fraction = bitcast<f64>(vec2(bits.x, (offset & 0x000fffffu) + 0x3fe6a09eu));
+    let fraction = double_from_words(vec2(bits.x, (offset & 0x000fffffu) + 0x3fe6a09eu));
     return FloatParts(fraction, bitcast<i32>(offset) >> 20u);
 }
 
 // Of a normal number, with the implicit bit.
 fn float_significand(x: Float) -> vec2<u32> {
-    let bits = bitcast<vec2<u32>>(x);
+    let bits = double_to_words(x);
     return vec2(bits.x, (bits.y & 0x000fffffu) | 0x00100000u);
 }
 
 fn neg_float(x: Float) -> Float {
-    let bits = bitcast<vec2<u32>>(x);
-    return bitcast<f64>(vec2(bits.x, bits.y ^ 0x80000000u));
+    let bits = double_to_words(x);
+    return double_from_words(vec2(bits.x, bits.y ^ 0x80000000u));
 }
 
 fn abs_float(x: Float) -> Float {
-    let bits = bitcast<vec2<u32>>(x);
-    return bitcast<f64>(vec2(bits.x, bits.y & 0x7fffffffu));
+    let bits = double_to_words(x);
+    return double_from_words(vec2(bits.x, bits.y & 0x7fffffffu));
 }
 
 fn relu_float(x: Float) -> Float {

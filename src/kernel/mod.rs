@@ -1,5 +1,6 @@
 //! From WGSL text to a validated naga module, with its bindings.
 
+mod double_words;
 mod library;
 mod source;
 
@@ -37,6 +38,7 @@ impl Shader {
             )
         };
         let module = naga::front::wgsl::parse_str(source.text())
+            .map(double_words::with_direct_bitcasts)
             .map_err(|fault| refuse(fault.emit_to_string(source.text())))?;
         let info = naga::valid::Validator::new(
             naga::valid::ValidationFlags::all(),
