@@ -1,7 +1,10 @@
 //! What every way to compute must offer. A backend sees memory, shaders and ops, never a tensor.
 #![allow(unsafe_code)]
 
+pub(crate) mod adapter;
 pub(crate) mod cpu;
+#[cfg(feature = "wgpu")]
+pub(crate) mod wgpu;
 
 use std::any::Any;
 use std::ops::Range;

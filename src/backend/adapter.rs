@@ -1,0 +1,112 @@
+//! What is known of a way to compute before it is opened.
+
+use std::fmt;
+
+/// The interface through which a device is driven.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Api {
+    /// This library's own CPU backend.
+    Cpu,
+    /// NVIDIA's CUDA.
+    Cuda,
+    /// Vulkan, through wgpu.
+    Vulkan,
+    /// Apple's Metal, through wgpu.
+    Metal,
+    /// Direct3D 12, through wgpu.
+    Dx12,
+}
+
+impl Api {
+    /// Its name in selectors and ids.
+    pub(crate) fn keyword(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::Vulkan => "vulkan",
+            Self::Metal => "metal",
+            Self::Dx12 => "dx12",
+        }
+    }
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cpu => "CPU",
+            Self::Cuda => "CUDA",
+            Self::Vulkan => "Vulkan",
+            Self::Metal => "Metal",
+            Self::Dx12 => "DX12",
+        })
+    }
+}
+
+/// What sort of hardware a device is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A GPU with memory of its own.
+    Discrete,
+    /// A GPU that shares the CPU's memory.
+    Integrated,
+    /// A GPU seen through a hypervisor, or one whose driver does not say what it is.
+    Virtual,
+    /// A graphics driver that runs on the CPU, such as lavapipe or WARP.
+    Software,
+    /// The CPU, with no driver in between.
+    Cpu,
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Discrete => "discrete",
+            Self::Integrated => "integrated",
+            Self::Virtual => "virtual",
+            Self::Software => "software",
+            Self::Cpu => "cpu",
+        })
+    }
+}
+
+/// One GPU, as one driver lists it.
+#[derive(Clone, Debug)]
+pub(crate) struct Adapter {
+    /// Its place in its backend's list, by which it is opened.
+    #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
+    pub slot: usize,
+    pub api: Api,
+    pub kind: DeviceKind,
+    pub name: String,
+    pub driver: String,
+    pub driver_version: String,
+    /// Whether the driver only translates to another API, as Dozen does.
+    pub layered: bool,
+    /// The PCI vendor and device numbers; zero where the API has none.
+    pub model: (u32, u32),
+    /// The PCI address, as in `0000:01:00.0`.
+    pub address: Option<String>,
+    pub memory: Option<u64>,
+}
+
+/// The processor's own name for itself, where it has one.
+pub(crate) fn processor_name() -> String {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[allow(unused_unsafe)] // Newer compilers call it safe.
+        // SAFETY: every x86-64 processor has CPUID.
+        let ask = |leaf| unsafe { std::arch::x86_64::__cpuid(leaf) };
+        if ask(0x8000_0000).eax >= 0x8000_0004 {
+            let leaves = [0x8000_0002, 0x8000_0003, 0x8000_0004].map(ask);
+            let words = leaves.map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx]);
+            let text = String::from_utf8_lossy(bytemuck::bytes_of(&words));
+            let name = text.trim_matches(['\0', ' ']);
+            if !name.is_empty() {
+                return name.into();
+            }
+        }
+    }
+    format!("{} processor", std::env::consts::ARCH)
+}

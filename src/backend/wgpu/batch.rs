@@ -1,0 +1,196 @@
+//! Work that has been recorded and not yet submitted, and how it becomes one submission.
+
+use std::sync::Arc;
+
+use super::driver::{Driver, Submission};
+use super::pipeline::Pipeline;
+use super::staging::{Staging, StagingPool};
+use crate::Result;
+use crate::backend::Dispatch;
+use crate::op::Limits;
+
+/// The size of the uniform buffer, which holds the parameters of a batch's dispatches.
+pub(super) const UNIFORM_BYTES: u64 = 128 << 10;
+/// Enough to spread the cost of a submission thin, and few enough that the device starts early.
+const MAX_COMMANDS: usize = 128;
+const MAX_STAGED_BYTES: u64 = 8 << 20;
+
+enum Command {
+    Launch(Launch),
+    Copy(Copy),
+}
+
+struct Launch {
+    pipeline: Arc<Pipeline>,
+    group: wgpu::BindGroup,
+    uniform_offset: u32,
+    grid: [u32; 3],
+}
+
+/// Each side is a buffer and an offset. Offsets and `bytes` are multiples of 4.
+pub(super) struct Copy {
+    pub from: (wgpu::Buffer, u64),
+    pub to: (wgpu::Buffer, u64),
+    pub bytes: u64,
+}
+
+/// A method that fails has recorded nothing.
+#[derive(Default)]
+pub(super) struct Batch {
+    commands: Vec<Command>,
+    work: u64,
+    staged_bytes: u64,
+    /// The image of the uniform buffer: a slot for each dispatch.
+    params: Vec<u8>,
+    /// Taken with the first dispatch, so that submitting needs no memory.
+    params_staging: Option<Staging>,
+    /// The buffers that uploads have filled, each with the bytes used.
+    uploads: Vec<(Staging, u64)>,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.commands.is_empty()
+    }
+
+    pub fn is_full(&self, work_budget: u64) -> bool {
+        self.commands.len() >= MAX_COMMANDS
+            || self.staged_bytes >= MAX_STAGED_BYTES
+            || self.work >= work_budget
+    }
+
+    pub fn has_room(&self, pipeline: &Pipeline, work: u64, work_budget: u64) -> bool {
+        self.params.len() as u64 + pipeline.uniform_bytes <= UNIFORM_BYTES
+            && self.work.saturating_add(work) <= work_budget
+    }
+
+    pub fn launch(
+        &mut self,
+        driver: &Driver,
+        pool: &StagingPool,
+        pipeline: &Arc<Pipeline>,
+        group: wgpu::BindGroup,
+        dispatch: &Dispatch,
+    ) -> Result<()> {
+        if self.params_staging.is_none() {
+            self.params_staging = Some(pool.take(driver, UNIFORM_BYTES)?);
+        }
+        let start = self.params.len();
+        let alignment = driver.limits.min_uniform_buffer_offset_alignment as usize;
+        let slot = (pipeline.uniform_bytes as usize).next_multiple_of(alignment);
+        self.params
+            .extend_from_slice(bytemuck::cast_slice(dispatch.params));
+        self.params.resize(start + slot, 0);
+        self.work = self.work.saturating_add(dispatch.work);
+        self.commands.push(Command::Launch(Launch {
+            pipeline: Arc::clone(pipeline),
+            group,
+            uniform_offset: start as u32,
+            grid: dispatch.grid,
+        }));
+        Ok(())
+    }
+
+    /// `data` is not empty, and fits one staging buffer.
+    pub fn upload(
+        &mut self,
+        driver: &Driver,
+        pool: &StagingPool,
+        data: &[u8],
+        to: (wgpu::Buffer, u64),
+    ) -> Result<()> {
+        let bytes = (data.len() as u64).next_multiple_of(4);
+        let fits = |(staging, used): &(Staging, u64)| used + bytes <= staging.raw.size();
+        let position = match self.uploads.iter().position(fits) {
+            Some(position) => position,
+            None => {
+                self.uploads.push((pool.take(driver, bytes)?, 0));
+                self.uploads.len() - 1
+            }
+        };
+        let (staging, used) = &mut self.uploads[position];
+        staging.put(driver, *used, data)?;
+        let from = (staging.raw.clone(), *used);
+        *used += bytes.next_multiple_of(wgpu::MAP_ALIGNMENT);
+        self.copy(Copy { from, to, bytes });
+        Ok(())
+    }
+
+    pub fn copy(&mut self, copy: Copy) {
+        self.staged_bytes += copy.bytes;
+        self.work = self
+            .work
+            .saturating_add(copy.bytes / 4 * Limits::ELEMENT_WORK);
+        self.commands.push(Command::Copy(copy));
+    }
+
+    /// Leaves the batch empty, even on an error.
+    pub fn submit(
+        &mut self,
+        driver: &Driver,
+        pool: &StagingPool,
+        uniforms: &wgpu::Buffer,
+    ) -> Result<Submission> {
+        log::trace!(
+            "submitting {} commands, of work {}",
+            self.commands.len(),
+            self.work
+        );
+        let submission = self.encode_and_submit(driver, uniforms);
+        let uploads = self.uploads.drain(..).map(|(staging, _)| staging);
+        for mut staging in uploads.chain(self.params_staging.take()) {
+            if submission.is_ok() {
+                staging.map(staging.raw.size());
+                pool.give_back(staging);
+            }
+        }
+        self.commands.clear();
+        self.params.clear();
+        (self.work, self.staged_bytes) = (0, 0);
+        submission
+    }
+
+    fn encode_and_submit(&self, driver: &Driver, uniforms: &wgpu::Buffer) -> Result<Submission> {
+        if let Some(staging) = &self.params_staging {
+            staging.put(driver, 0, &self.params)?;
+        }
+        driver.submit(|encoder| {
+            if let Some(staging) = &self.params_staging {
+                staging.raw.unmap();
+                encoder.copy_buffer_to_buffer(
+                    &staging.raw,
+                    0,
+                    uniforms,
+                    0,
+                    self.params.len() as u64,
+                );
+            }
+            for (staging, _) in &self.uploads {
+                staging.raw.unmap();
+            }
+            let launches = |a: &Command, b: &Command| {
+                matches!((a, b), (Command::Launch(_), Command::Launch(_)))
+            };
+            for run in self.commands.chunk_by(launches) {
+                match run {
+                    [Command::Copy(Copy { from, to, bytes })] => {
+                        encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *bytes);
+                    }
+                    _ => encode_pass(encoder, run),
+                }
+            }
+        })
+    }
+}
+
+fn encode_pass(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
+    let mut pass = encoder.begin_compute_pass(&Default::default());
+    for command in run {
+        if let Command::Launch(launch) = command {
+            let [x, y, z] = launch.grid;
+            pass.set_pipeline(&launch.pipeline.raw);
+            pass.set_bind_group(0, &launch.group, &[launch.uniform_offset]);
+            pass.dispatch_workgroups(x, y, z);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! A wgpu device and its queue, behind calls that return our errors where wgpu's would panic.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use wgpu::wgc;
+use wgpu::wgc::device::WaitIdleError;
+use wgpu::wgt::PollType;
+
+use super::pipeline::Pipelines;
+use super::readback::Alarms;
+use crate::error::error;
+use crate::{Error, ErrorKind, Result};
+
+/// The number of a submission. Numbers rise from 1, and submissions finish in their order.
+pub(super) type Submission = u64;
+
+/// How often a waiting thread looks up to see whether another one has found the device lost.
+const WAIT_SLICE: Duration = Duration::from_millis(250);
+
+pub(super) struct Driver {
+    pub device: wgpu::Device,
+    pub limits: wgpu::Limits,
+    pub pipelines: Pipelines,
+    pub alarms: Alarms,
+    /// The same device and queue one layer down, where a loss is an error and not a panic.
+    core: Arc<wgc::device::Device>,
+    queue: Arc<wgc::device::queue::Queue>,
+    name: String,
+    /// Why the device cannot be used any more, if we were told.
+    loss: Arc<OnceLock<String>>,
+    /// The latest submission that a wait has seen finished.
+    finished: AtomicU64,
+}
+
+impl Driver {
+    /// Makes a device with all that the adapter offers a compute shader.
+    pub fn open(adapter: &wgpu::Adapter) -> Result<Self> {
+        let optional =
+            wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_F16 | wgpu::Features::SUBGROUP;
+        let request = adapter.request_device(&wgpu::DeviceDescriptor {
+            label: Some("wgtensor"),
+            required_features: adapter.features() & optional,
+            required_limits: adapter.limits(),
+            // Tensors are pooled above this, so large blocks would only hold memory back.
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        });
+        let (device, queue) = pollster::block_on(request).map_err(|cause| {
+            error!(DeviceUnavailable, "the driver made no device: {cause}").caused_by(cause)
+        })?;
+        let (Some(core), Some(queue)) = (device.as_core(), queue.as_core()) else {
+            return Err(error!(DeviceUnavailable, "it is not a native wgpu device"));
+        };
+        let loss = Arc::new(OnceLock::new());
+        let (on_loss, on_error) = (Arc::clone(&loss), Arc::clone(&loss));
+        device.set_device_lost_callback(move |_, text| drop(on_loss.set(text)));
+        // Nobody knows what an error outside our scopes left undone, so no later result is trusted.
+        device.on_uncaptured_error(Arc::new(move |fault| drop(on_error.set(explain(&fault)))));
+        Ok(Self {
+            limits: device.limits(),
+            device,
+            pipelines: Pipelines::default(),
+            alarms: Alarms::default(),
+            core,
+            queue,
+            name: adapter.get_info().name,
+            loss,
+            finished: AtomicU64::new(0),
+        })
+    }
+
+    pub fn check_alive(&self) -> Result<()> {
+        match self.loss.get() {
+            Some(cause) => Err(self.lost(cause)),
+            None if self.core.is_valid() => Ok(()),
+            None => Err(self.lost("the driver gave it up")),
+        }
+    }
+
+    pub fn lost(&self, cause: &str) -> Error {
+        error!(
+            DeviceLost,
+            "the device {} is lost ({cause}); its tensors are gone, so open it again", self.name
+        )
+    }
+
+    /// Runs wgpu calls, and returns the first error that they raise, after `what` they were for.
+    pub fn guard<T>(&self, what: std::fmt::Arguments, calls: impl FnOnce() -> T) -> Result<T> {
+        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+        let scopes = [Validation, Internal, OutOfMemory].map(|f| self.device.push_error_scope(f));
+        let value = calls();
+        let mut first = None;
+        for scope in scopes.into_iter().rev() {
+            first = first.or(pollster::block_on(scope.pop()));
+        }
+        // A lost device reports nothing to a scope.
+        self.check_alive()?;
+        let Some(fault) = first else {
+            return Ok(value);
+        };
+        let kind = match fault {
+            wgpu::Error::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+            _ => ErrorKind::Kernel,
+        };
+        let message = format!("{what} on {}: {}", self.name, explain(&fault));
+        Err(Error::new(kind, message).caused_by(fault))
+    }
+
+    /// A buffer for uploads starts out mapped.
+    pub fn buffer(&self, bytes: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+        self.guard(format_args!("cannot allocate {bytes} bytes"), || {
+            self.device.create_buffer(&wgpu::BufferDescriptor {
+                label: None,
+                size: bytes,
+                usage,
+                mapped_at_creation: usage.contains(wgpu::BufferUsages::MAP_WRITE),
+            })
+        })
+    }
+
+    pub fn submit(&self, encode: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<Submission> {
+        let submission = self.guard(format_args!("cannot submit work"), || {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            encode(&mut encoder);
+            self.queue.submit(&[encoder.finish().as_core()?])
+        })?;
+        submission.ok_or_else(|| self.lost("it took no submission"))
+    }
+
+    /// Runs the callbacks of finished work, without waiting.
+    pub fn poll(&self) -> Result<()> {
+        let outcome = self.core.poll(PollType::Poll);
+        self.check_alive()?;
+        outcome.map_err(|cause| self.lost(&cause.to_string()))?;
+        Ok(())
+    }
+
+    /// Waits for a submission. Its callbacks have run, or are running on another thread.
+    pub fn wait(&self, submission: Submission) -> Result<()> {
+        loop {
+            let outcome = self.core.poll(PollType::Wait {
+                submission_index: Some(submission),
+                timeout: Some(WAIT_SLICE),
+            });
+            self.check_alive()?;
+            match outcome {
+                Ok(_) => break,
+                Err(WaitIdleError::Timeout) => {}
+                Err(cause) => return Err(self.lost(&cause.to_string())),
+            }
+        }
+        self.finished.fetch_max(submission, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub fn known_finished(&self, submission: Submission) -> bool {
+        submission <= self.finished.load(Ordering::Relaxed)
+    }
+}
+
+/// The chain of causes on one line; wgpu's own text opens with "Validation Error" whatever happened.
+fn explain(fault: &wgpu::Error) -> String {
+    let causes = std::iter::successors(std::error::Error::source(fault), |cause| cause.source());
+    let texts: Vec<String> = causes.map(ToString::to_string).collect();
+    texts.join(": ")
+}

@@ -1,0 +1,132 @@
+//! The process's one wgpu instance, its adapters, and the one driver device of each.
+//!
+//! All of it lives in a static and is never dropped: drivers crash when their devices are
+//! destroyed from many threads or at exit.
+
+use std::sync::{Arc, LazyLock, Mutex};
+
+use wgpu::Backends;
+
+use super::driver::Driver;
+use super::lock;
+use crate::Result;
+use crate::backend::adapter::{Adapter, Api, DeviceKind};
+use crate::error::error;
+
+/// GL is left out: it is slow to probe, and crashes on worker threads.
+const APIS: [(Backends, Api); 3] = [
+    (Backends::METAL, Api::Metal),
+    (Backends::VULKAN, Api::Vulkan),
+    (Backends::DX12, Api::Dx12),
+];
+
+struct Slot {
+    adapter: wgpu::Adapter,
+    description: Adapter,
+    driver: Mutex<Option<Arc<Driver>>>,
+}
+
+static SLOTS: LazyLock<Vec<Slot>> = LazyLock::new(enumerate);
+
+/// The APIs that wgpu has on this platform. Asking loads no driver.
+pub(crate) fn apis() -> impl Iterator<Item = Api> {
+    built_in().map(|(_, api)| api)
+}
+
+/// Every adapter, in the drivers' order. The first call loads the drivers.
+pub(crate) fn adapters() -> Vec<Adapter> {
+    SLOTS.iter().map(|slot| slot.description.clone()).collect()
+}
+
+/// The adapter's driver device, which is made on first use and again once it is lost.
+pub(super) fn driver(adapter: &Adapter) -> Result<Arc<Driver>> {
+    let slot = SLOTS
+        .get(adapter.slot)
+        .ok_or_else(|| error!(DeviceUnavailable, "wgpu does not list {}", adapter.name))?;
+    let mut current = lock(&slot.driver);
+    if let Some(driver) = current.as_ref().filter(|old| old.check_alive().is_ok()) {
+        return Ok(Arc::clone(driver));
+    }
+    let driver = Arc::new(Driver::open(&slot.adapter)?);
+    // Dropping a queue waits for it, and wgpu aborts the process if a broken driver fails that.
+    std::mem::forget(current.replace(Arc::clone(&driver)));
+    Ok(driver)
+}
+
+fn built_in() -> impl Iterator<Item = (Backends, Api)> {
+    let enabled = wgpu::Instance::enabled_backend_features();
+    APIS.into_iter()
+        .filter(move |&(backend, _)| enabled.contains(backend))
+}
+
+fn enumerate() -> Vec<Slot> {
+    let backends: Backends = built_in().map(|(backend, _)| backend).collect();
+    if backends.is_empty() {
+        return Vec::new(); // `Instance::new` would panic.
+    }
+    // Never DEBUG: some validation layers report false errors in the debug SPIR-V that it asks for.
+    let mut flags = wgpu::InstanceFlags::empty();
+    let validate = std::env::var("WGPU_VALIDATION").is_ok_and(|value| value.trim() == "1");
+    flags.set(wgpu::InstanceFlags::VALIDATION, validate);
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends,
+        flags,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    let mut slots = Vec::new();
+    for (backend, api) in built_in() {
+        for adapter in pollster::block_on(instance.enumerate_adapters(backend)) {
+            slots.push(Slot {
+                description: describe(&adapter, api, slots.len()),
+                adapter,
+                driver: Mutex::new(None),
+            });
+        }
+    }
+    std::mem::forget(instance);
+    slots
+}
+
+fn describe(adapter: &wgpu::Adapter, api: Api, slot: usize) -> Adapter {
+    let info = adapter.get_info();
+    let kind = match info.device_type {
+        wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
+        wgpu::DeviceType::IntegratedGpu => DeviceKind::Integrated,
+        wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => DeviceKind::Virtual,
+        wgpu::DeviceType::Cpu => DeviceKind::Software,
+    };
+    let driver = info.driver.to_lowercase();
+    let translators = ["dozen", "moltenvk", "kosmickrisp"];
+    Adapter {
+        slot,
+        api,
+        kind,
+        name: info.name,
+        layered: translators.iter().any(|name| driver.contains(name)),
+        driver: info.driver,
+        driver_version: info.driver_info,
+        model: (info.vendor, info.device),
+        address: Some(info.device_pci_bus_id).filter(|address| !address.is_empty()),
+        memory: local_memory(adapter),
+    }
+}
+
+/// The largest heap on the device, which wgpu lets us ask only of Vulkan.
+#[cfg(any(target_os = "linux", target_os = "windows"))]
+fn local_memory(adapter: &wgpu::Adapter) -> Option<u64> {
+    const DEVICE_LOCAL: u32 = 1;
+    // SAFETY: the handles are only queried, while `adapter` keeps them alive.
+    let properties = unsafe {
+        let vulkan = adapter.as_hal::<wgpu::hal::api::Vulkan>()?;
+        let instance = vulkan.shared_instance().raw_instance();
+        instance.get_physical_device_memory_properties(vulkan.raw_physical_device())
+    };
+    let heaps = properties.memory_heaps_as_slice().iter();
+    let local = heaps.filter(|heap| heap.flags.as_raw() & DEVICE_LOCAL != 0);
+    local.map(|heap| heap.size).max()
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "windows")))]
+fn local_memory(_: &wgpu::Adapter) -> Option<u64> {
+    None
+}

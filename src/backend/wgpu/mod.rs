@@ -1,0 +1,290 @@
+//! The backend for Vulkan, Metal and DX12: it records work in batches, and submits them through wgpu.
+
+mod batch;
+mod binder;
+mod driver;
+mod instance;
+mod pipeline;
+mod portable;
+mod readback;
+mod staging;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use wgpu::{BufferUsages, MapMode};
+
+use self::batch::{Batch, Copy};
+use self::binder::Binder;
+use self::driver::{Driver, Submission};
+pub(crate) use self::instance::{adapters, apis};
+use self::pipeline::Pipeline;
+use self::readback::{Download, Piece};
+use self::staging::StagingPool;
+use super::adapter::{Adapter, DeviceKind};
+use super::{Backend, Dispatch, Memory, Program, Readback};
+use crate::error::ensure;
+use crate::kernel::Shader;
+use crate::op::Limits;
+use crate::{Error, ErrorKind, Result};
+
+/// A tenth of the drivers' 2 s watchdog, on a GPU that manages only 10 G multiply-adds a second.
+const WORK_BUDGET: u64 = 1 << 31;
+/// The same time at 40 G a second. A fast card would idle between smaller launches.
+const DISCRETE_WORK_BUDGET: u64 = 1 << 33;
+/// Enough submissions that the device never waits for the host.
+const MAX_IN_FLIGHT: usize = 3;
+
+/// One device's queue of work, on a driver device that it shares with others.
+pub(crate) struct Wgpu {
+    driver: Arc<Driver>,
+    limits: Limits,
+    portable: bool,
+    uniforms: wgpu::Buffer,
+    binder: Arc<Binder>,
+    uploads: StagingPool,
+    downloads: Arc<StagingPool>,
+    /// Never held while waiting for the device or compiling.
+    queue: Mutex<Queue>,
+    /// The submission that must finish before more work is taken on.
+    overdue: AtomicU64,
+    /// Set when a batch was dropped: from then on any buffer may lack what was written to it.
+    failure: OnceLock<Error>,
+}
+
+#[derive(Default)]
+struct Queue {
+    batch: Batch,
+    /// The latest submissions, oldest first.
+    recent: VecDeque<Submission>,
+}
+
+impl Wgpu {
+    pub fn open(adapter: &Adapter, portable: bool, work_budget: Option<u64>) -> Result<Self> {
+        let driver = instance::driver(adapter)?;
+        let mut allowed = driver.limits.clone();
+        if portable {
+            allowed = allowed.or_worse_values_from(&wgpu::Limits::defaults());
+        }
+        let whole_blocks = |bytes: u64| bytes / 256 * 256;
+        let max_buffer_bytes = whole_blocks(allowed.max_buffer_size);
+        let limits = Limits {
+            max_binding_bytes: whole_blocks(allowed.max_storage_buffer_binding_size)
+                .min(max_buffer_bytes),
+            max_buffer_bytes,
+            f64: !portable
+                && driver
+                    .device
+                    .features()
+                    .contains(wgpu::Features::SHADER_F64),
+            work_budget: work_budget.unwrap_or(match adapter.kind {
+                DeviceKind::Discrete => DISCRETE_WORK_BUDGET,
+                _ => WORK_BUDGET,
+            }),
+        };
+        let uniforms = driver.buffer(
+            batch::UNIFORM_BYTES,
+            BufferUsages::UNIFORM | BufferUsages::COPY_DST,
+        )?;
+        Ok(Self {
+            binder: Binder::new(uniforms.clone(), limits.max_binding_bytes),
+            driver,
+            limits,
+            portable,
+            uniforms,
+            uploads: StagingPool::new(MapMode::Write),
+            downloads: Arc::new(StagingPool::new(MapMode::Read)),
+            queue: Mutex::default(),
+            overdue: AtomicU64::new(0),
+            failure: OnceLock::new(),
+        })
+    }
+
+    /// Checked under the lock, so that nothing is recorded behind a batch that was dropped.
+    fn queue(&self) -> Result<MutexGuard<'_, Queue>> {
+        let queue = lock(&self.queue);
+        self.check_alive()?;
+        Ok(queue)
+    }
+
+    /// Submits what is recorded, and returns the latest submission.
+    fn flush(&self, queue: &mut Queue) -> Result<Submission> {
+        if !queue.batch.is_empty() {
+            let submitted = queue
+                .batch
+                .submit(&self.driver, &self.uploads, &self.uniforms);
+            queue
+                .recent
+                .push_back(submitted.map_err(|cause| self.fail(cause))?);
+            if queue.recent.len() > MAX_IN_FLIGHT {
+                let oldest = queue.recent.pop_front().unwrap_or_default();
+                self.overdue.store(oldest, Ordering::Relaxed);
+            }
+        }
+        Ok(queue.recent.back().copied().unwrap_or_default())
+    }
+
+    fn flush_if_full(&self, queue: &mut Queue) -> Result<bool> {
+        let full = queue.batch.is_full(self.limits.work_budget);
+        if full {
+            self.flush(queue)?;
+        }
+        Ok(full)
+    }
+
+    fn fail(&self, cause: Error) -> Error {
+        let failure = self.failure.get_or_init(|| match cause.kind() {
+            ErrorKind::DeviceLost => cause,
+            _ => self.driver.lost(&cause.to_string()).caused_by(cause),
+        });
+        failure.clone()
+    }
+
+    /// Tries once more after running out of memory, when work in flight has let go of its buffers.
+    fn with_room<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        match attempt() {
+            Err(fault) if fault.kind() == ErrorKind::OutOfMemory => {
+                self.trim();
+                attempt()
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+impl Backend for Wgpu {
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn alloc(&self, bytes: u64) -> Result<Memory> {
+        self.check_alive()?;
+        let most = self.limits.max_buffer_bytes;
+        ensure!(
+            bytes <= most,
+            OutOfMemory,
+            "cannot allocate {bytes} bytes: this device's largest buffer has {most}; split the tensor"
+        );
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        let raw = self.with_room(|| self.driver.buffer(bytes, usage))?;
+        Ok(self.binder.adopt(raw))
+    }
+
+    fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
+        let target = &self.binder.storage(memory, data.len() as u64)?.raw;
+        let step = staging::MAX_BYTES as usize;
+        for (piece, offset) in data.chunks(step).zip((0..).step_by(step)) {
+            let flushed = self.with_room(|| {
+                let mut queue = self.queue()?;
+                let to = (target.clone(), offset);
+                queue.batch.upload(&self.driver, &self.uploads, piece, to)?;
+                self.flush_if_full(&mut queue)
+            })?;
+            if flushed {
+                self.pace()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
+        let source = &self.binder.storage(memory, bytes.end)?.raw;
+        let starts = (bytes.start / 4 * 4..bytes.end).step_by(staging::MAX_BYTES as usize);
+        let mut pieces = Vec::new();
+        for start in starts.clone() {
+            let length = (bytes.end - start).min(staging::MAX_BYTES);
+            pieces.push(Piece {
+                staging: self.with_room(|| self.downloads.take(&self.driver, length))?,
+                wanted: bytes.start.saturating_sub(start) as usize..length as usize,
+            });
+        }
+        let mut queue = self.queue()?;
+        for (piece, start) in pieces.iter().zip(starts) {
+            self.flush_if_full(&mut queue)?;
+            queue.batch.copy(Copy {
+                from: (source.clone(), start),
+                to: (piece.staging.raw.clone(), 0),
+                bytes: piece.copied_bytes(),
+            });
+        }
+        let submission = self.flush(&mut queue)?;
+        drop(queue);
+        let (driver, pool) = (Arc::clone(&self.driver), Arc::clone(&self.downloads));
+        Ok(Box::new(Download::start(driver, pool, pieces, submission)?))
+    }
+
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
+        self.check_alive()?;
+        if self.portable {
+            portable::check(shader)?;
+        }
+        let pipeline = self.driver.pipelines.get(&self.driver, shader)?;
+        // Wrapped once more, so that a batch can share it.
+        Ok(Program::new(Arc::new(pipeline)))
+    }
+
+    fn launch(&self, dispatch: &Dispatch) -> Result<()> {
+        let pipeline: &Arc<Pipeline> = dispatch.program.get()?;
+        let (grid, most) = (
+            dispatch.grid,
+            wgpu::Limits::defaults().max_compute_workgroups_per_dimension,
+        );
+        ensure!(
+            grid.iter().all(|&groups| groups <= most),
+            Unsupported,
+            "{}: the grid {grid:?} has more than {most} workgroups along an axis",
+            pipeline.name
+        );
+        self.with_room(|| {
+            let group = self
+                .binder
+                .bind(&self.driver, pipeline, dispatch.bindings)?;
+            let mut queue = self.queue()?;
+            if !queue
+                .batch
+                .has_room(pipeline, dispatch.work, self.limits.work_budget)
+            {
+                self.flush(&mut queue)?;
+            }
+            queue
+                .batch
+                .launch(&self.driver, &self.uploads, pipeline, group, dispatch)?;
+            self.flush_if_full(&mut queue).map(drop)
+        })
+    }
+
+    fn pace(&self) -> Result<()> {
+        let overdue = self.overdue.load(Ordering::Relaxed);
+        if self.driver.known_finished(overdue) {
+            return Ok(());
+        }
+        self.driver.wait(overdue)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let latest = self.flush(&mut *self.queue()?)?;
+        self.driver.wait(latest)
+    }
+
+    fn check_alive(&self) -> Result<()> {
+        match self.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None => self.driver.check_alive(),
+        }
+    }
+
+    fn trim(&self) {
+        // Work in flight holds on to buffers. A loss that this meets is kept for the next call.
+        drop(self.synchronize());
+        self.binder.trim();
+        self.uploads.trim();
+        self.downloads.trim();
+    }
+}
+
+/// Nothing here panics under a lock, so a poisoned one still guards sound data.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

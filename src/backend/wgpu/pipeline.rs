@@ -1,0 +1,121 @@
+//! Compute pipelines, made once for each shader and driver device.
+
+use std::borrow::Cow;
+use std::num::NonZeroU64;
+use std::sync::{Arc, Mutex, Weak};
+
+use rustc_hash::FxHashMap;
+
+use super::driver::Driver;
+use super::lock;
+use crate::Result;
+use crate::kernel::Shader;
+
+pub(super) struct Pipeline {
+    /// The id of its shader.
+    pub id: u64,
+    pub name: String,
+    pub raw: wgpu::ComputePipeline,
+    pub layout: wgpu::BindGroupLayout,
+    pub writable: Vec<bool>,
+    /// The size of its slot in the uniform buffer. Never zero: a binding cannot be empty.
+    pub uniform_bytes: u64,
+    shader: Weak<Shader>,
+}
+
+#[derive(Default)]
+pub(super) struct Pipelines(Mutex<FxHashMap<u64, Arc<Pipeline>>>);
+
+impl Pipelines {
+    /// Racing threads may both compile, so that none waits for another's shader.
+    pub fn get(&self, driver: &Driver, shader: &Arc<Shader>) -> Result<Arc<Pipeline>> {
+        if let Some(pipeline) = lock(&self.0).get(&shader.id) {
+            return Ok(Arc::clone(pipeline));
+        }
+        let name = shader.source.name();
+        let pipeline = driver.guard(format_args!("{name}: cannot compile the shader"), || {
+            Pipeline::new(&driver.device, shader)
+        })?;
+        let mut cache = lock(&self.0);
+        cache.retain(|_, pipeline| pipeline.shader.strong_count() > 0);
+        Ok(Arc::clone(
+            cache.entry(shader.id).or_insert(Arc::new(pipeline)),
+        ))
+    }
+}
+
+impl Pipeline {
+    fn new(device: &wgpu::Device, shader: &Arc<Shader>) -> Self {
+        let label = Some(shader.source.name());
+        let uniform_bytes = u64::from(shader.uniform_bytes).next_multiple_of(16).max(16);
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+            label,
+            entries: &layout_entries(shader, uniform_bytes),
+        });
+        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label,
+            bind_group_layouts: &[Some(&layout)],
+            immediate_size: 0,
+        });
+        let source = wgpu::ShaderSource::Naga(Cow::Owned(shader.module.clone()));
+        // The counter that wgpu would add to each loop keeps drivers from unrolling it.
+        let checks = wgpu::ShaderRuntimeChecks {
+            force_loop_bounding: false,
+            ..wgpu::ShaderRuntimeChecks::checked()
+        };
+        // SAFETY: only an endless loop is unsound without that counter. Every `Shader` is one of
+        // this library's, and checked mode holds each of those to a bounded number of iterations.
+        let module = unsafe {
+            device.create_shader_module_trusted(
+                wgpu::ShaderModuleDescriptor { label, source },
+                checks,
+            )
+        };
+        let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&pipeline_layout),
+            module: &module,
+            entry_point: Some(&shader.entry().name),
+            compilation_options: Default::default(),
+            cache: None,
+        });
+        Self {
+            id: shader.id,
+            name: shader.source.name().into(),
+            raw,
+            layout,
+            writable: shader.writable.clone(),
+            uniform_bytes,
+            shader: Arc::downgrade(shader),
+        }
+    }
+}
+
+/// With each least size stated, a short binding is refused when it is bound, and not at submission,
+/// where it would take the whole batch with it.
+fn layout_entries(shader: &Shader, uniform_bytes: u64) -> Vec<wgpu::BindGroupLayoutEntry> {
+    let entry = |binding, ty, least_bytes| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty,
+            has_dynamic_offset: ty == wgpu::BufferBindingType::Uniform,
+            min_binding_size: NonZeroU64::new(least_bytes),
+        },
+        count: None,
+    };
+    let module = &shader.module;
+    let storage = module.global_variables.iter().filter_map(|(_, variable)| {
+        let naga::AddressSpace::Storage { access } = variable.space else {
+            return None;
+        };
+        let read_only = !access.contains(naga::StorageAccess::STORE);
+        Some(entry(
+            variable.binding.as_ref()?.binding,
+            wgpu::BufferBindingType::Storage { read_only },
+            module.types[variable.ty].inner.size(module.to_ctx()).into(),
+        ))
+    });
+    let uniform = entry(0, wgpu::BufferBindingType::Uniform, uniform_bytes);
+    std::iter::once(uniform).chain(storage).collect()
+}

@@ -1,0 +1,159 @@
+//! Bytes on their way to the host, for a caller that blocks or one that polls a future.
+
+use std::ops::Range;
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use super::driver::{Driver, Submission};
+use super::lock;
+use super::staging::{Staging, StagingPool};
+use crate::Result;
+use crate::backend::Readback;
+use crate::error::ensure;
+
+/// A staging buffer that is being mapped, and the part of it that was asked for.
+pub(super) struct Piece {
+    pub staging: Staging,
+    pub wanted: Range<usize>,
+}
+
+impl Piece {
+    /// Copies and mappings are of whole words.
+    pub fn copied_bytes(&self) -> u64 {
+        self.wanted.end.next_multiple_of(4) as u64
+    }
+}
+
+/// Dropping it frees the staging buffers once the device is done with them.
+pub(super) struct Download {
+    driver: Arc<Driver>,
+    pool: Arc<StagingPool>,
+    pieces: Vec<Piece>,
+    submission: Submission,
+    waker: WakerSlot,
+}
+
+/// Filled while an [`Alarm`] for it is pending.
+type WakerSlot = Arc<Mutex<Option<Waker>>>;
+
+impl Download {
+    /// `submission` is the one that fills the last of the pieces.
+    pub fn start(
+        driver: Arc<Driver>,
+        pool: Arc<StagingPool>,
+        mut pieces: Vec<Piece>,
+        submission: Submission,
+    ) -> Result<Self> {
+        driver.guard(format_args!("cannot map a buffer to read it"), || {
+            for piece in &mut pieces {
+                piece.staging.map(piece.copied_bytes());
+            }
+        })?;
+        Ok(Self {
+            driver,
+            pool,
+            pieces,
+            submission,
+            waker: WakerSlot::default(),
+        })
+    }
+
+    fn is_settled(&self) -> bool {
+        self.pieces.iter().all(|piece| piece.staging.is_settled())
+    }
+}
+
+impl Readback for Download {
+    fn poll_ready(&mut self, context: &mut Context) -> Poll<()> {
+        if self.driver.poll().is_err() || self.is_settled() {
+            return Poll::Ready(());
+        }
+        let pending = lock(&self.waker).replace(context.waker().clone());
+        if pending.is_none() {
+            Alarm {
+                driver: Arc::clone(&self.driver),
+                submission: self.submission,
+                waker: Arc::clone(&self.waker),
+            }
+            .set();
+        }
+        Poll::Pending
+    }
+
+    fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()> {
+        let length: usize = self.pieces.iter().map(|piece| piece.wanted.len()).sum();
+        ensure!(
+            length == target.len(),
+            InvalidArgument,
+            "a read of {length} bytes was given room for {}",
+            target.len()
+        );
+        while !self.is_settled() {
+            self.driver.wait(self.submission)?;
+            if !self.is_settled() {
+                // Another thread's poll took our callbacks, and is about to run them.
+                std::thread::yield_now();
+            }
+        }
+        let mut rest = target;
+        for piece in self.pieces {
+            let (part, later) = rest.split_at_mut(piece.wanted.len());
+            let view = piece.staging.raw.get_mapped_range(..piece.copied_bytes());
+            let view = view.map_err(|cause| self.driver.lost(&cause.to_string()))?;
+            part.copy_from_slice(&view[piece.wanted]);
+            drop(view);
+            piece.staging.raw.unmap();
+            self.pool.give_back(piece.staging);
+            rest = later;
+        }
+        // A driver that gave up may have signalled work that it never did.
+        self.driver.check_alive()
+    }
+}
+
+/// Wakes a future when a submission has finished. wgpu calls back only while someone polls it.
+pub(super) struct Alarm {
+    driver: Arc<Driver>,
+    submission: Submission,
+    waker: WakerSlot,
+}
+
+/// The thread that waits for a driver device on behalf of futures, started by the first of them.
+pub(super) struct Alarms(LazyLock<Sender<Alarm>>);
+
+impl Default for Alarms {
+    fn default() -> Self {
+        Self(LazyLock::new(|| {
+            let (sender, alarms) = mpsc::channel::<Alarm>();
+            let thread = std::thread::Builder::new().name("wgtensor-wait".into());
+            let started = thread.spawn(move || {
+                for alarm in alarms {
+                    // The future meets any error itself, when it is polled again.
+                    drop(alarm.driver.wait(alarm.submission));
+                    alarm.ring();
+                }
+            });
+            if let Err(cause) = started {
+                log::warn!("no thread to wait for the device, so futures will spin: {cause}");
+            }
+            sender
+        }))
+    }
+}
+
+impl Alarm {
+    fn set(self) {
+        let driver = Arc::clone(&self.driver);
+        if let Err(unsent) = driver.alarms.0.send(self) {
+            unsent.0.ring();
+        }
+    }
+
+    fn ring(self) {
+        let waker = lock(&self.waker).take();
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
