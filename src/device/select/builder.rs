@@ -1,0 +1,120 @@
+//! The options of a device of its own.
+
+use std::sync::Arc;
+
+use super::opener::Opener;
+use crate::Result;
+use crate::backend::cpu::threads::Threads;
+use crate::device::{Device, Fallback, Settings};
+use crate::error::ensure;
+
+/// Options for a [`Device`] that shares no stats, memory pool or limit with any other.
+///
+/// ```
+/// let device = wgtensor::Device::builder().threads(2).memory_limit(1 << 30).auto()?;
+/// # Ok::<(), wgtensor::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "a builder does nothing until `auto` or `open` is called"]
+pub struct DeviceBuilder {
+    workers: Option<Workers>,
+    memory_limit: Option<u64>,
+    fallback: Option<Fallback>,
+    tuned: Option<bool>,
+    pub(super) allow_software: Option<bool>,
+    pub(super) portable: bool,
+    pub(super) checked: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Workers {
+    Count(usize),
+    Pool(Arc<rayon::ThreadPool>),
+}
+
+impl DeviceBuilder {
+    /// Computes on this many threads of its own; with 1, on the caller's alone.
+    ///
+    /// On a GPU they serve the ops that fall back. The default is the caller's current rayon pool.
+    pub fn threads(mut self, count: usize) -> Self {
+        self.workers = Some(Workers::Count(count));
+        self
+    }
+
+    /// As [`Self::threads`], on a pool that the app already has.
+    pub fn thread_pool(mut self, pool: Arc<rayon::ThreadPool>) -> Self {
+        self.workers = Some(Workers::Pool(pool));
+        self
+    }
+
+    /// The most bytes that its tensors and idle pooled buffers may take together.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Whether an op that the device cannot do runs on the CPU, which is the default, or fails.
+    ///
+    /// Under `WGTENSOR_REQUIRE_GPU=1` it always fails.
+    pub fn fallback(mut self, policy: Fallback) -> Self {
+        self.fallback = Some(policy);
+        self
+    }
+
+    /// Whether software adapters count as GPUs. This overrides `WGTENSOR_ALLOW_SOFTWARE`.
+    pub fn allow_software(mut self, allow: bool) -> Self {
+        self.allow_software = Some(allow);
+        self
+    }
+
+    /// With `false`, only the ops' WGSL definitions run.
+    pub fn tuned(mut self, on: bool) -> Self {
+        self.tuned = Some(on);
+        self
+    }
+
+    /// With `true`, a GPU has only WebGPU's default limits, and no optional feature.
+    pub fn portable(mut self, on: bool) -> Self {
+        self.portable = on;
+        self
+    }
+
+    /// With `true`, the CPU reports a shader's races and bad accesses. A GPU ignores it.
+    pub fn checked(mut self, on: bool) -> Self {
+        self.checked = on;
+        self
+    }
+
+    /// Chooses as [`Device::auto`] does.
+    pub fn auto(self) -> Result<Device> {
+        Opener::own(self)?.auto()
+    }
+
+    /// Chooses as [`Device::open`] does.
+    pub fn open(self, selector: &str) -> Result<Device> {
+        Opener::own(self)?.open(selector)
+    }
+
+    /// This starts the threads that were asked for.
+    pub(super) fn settings(&self) -> Result<Settings> {
+        let defaults = Settings::default();
+        let threads = match &self.workers {
+            None => defaults.threads,
+            Some(Workers::Pool(pool)) => Threads::Pool(Arc::clone(pool)),
+            Some(Workers::Count(count)) => {
+                ensure!(
+                    *count > 0,
+                    InvalidArgument,
+                    "threads: 0 threads cannot compute; give 1 or more, or leave it out to use every core"
+                );
+                Threads::with_count(*count)?
+            }
+        };
+        Ok(Settings {
+            memory_limit: self.memory_limit,
+            fallback: self.fallback.unwrap_or(defaults.fallback),
+            tuned: self.tuned.unwrap_or(defaults.tuned),
+            threads,
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! The environment variables that steer the choice of a device.
+
+use super::selector::{items, normalize};
+use crate::Result;
+use crate::error::error;
+
+pub(super) const DEVICE: &str = "WGTENSOR_DEVICE";
+pub(super) const REQUIRE_GPU: &str = "WGTENSOR_REQUIRE_GPU";
+pub(super) const ALLOW_SOFTWARE: &str = "WGTENSOR_ALLOW_SOFTWARE";
+pub(super) const VISIBLE_DEVICES: &str = "WGTENSOR_VISIBLE_DEVICES";
+const WORK_BUDGET: &str = "WGTENSOR_WORK_BUDGET";
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Environment {
+    pub device: Option<String>,
+    pub require_gpu: bool,
+    pub allow_software: bool,
+    /// The indices that exist, in their new order.
+    pub visible: Option<Vec<usize>>,
+    #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
+    pub work_budget: Option<u64>,
+}
+
+impl Environment {
+    /// A value that means nothing is an error: a guess could put a job on the wrong device.
+    pub fn read() -> Result<Self> {
+        let on_or_off = "1 or 0";
+        Ok(Self {
+            device: value(DEVICE).filter(|text| !normalize(text).is_empty()),
+            require_gpu: parsed(REQUIRE_GPU, on_or_off, switch)?.unwrap_or(false),
+            allow_software: parsed(ALLOW_SOFTWARE, on_or_off, switch)?.unwrap_or(false),
+            visible: parsed(
+                VISIBLE_DEVICES,
+                "indices such as 0,2, or to all or none",
+                indices,
+            )?
+            .flatten(),
+            work_budget: parsed(WORK_BUDGET, "a count of multiply-adds, such as 1e9", count)?
+                .flatten(),
+        })
+    }
+}
+
+fn value(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+fn parsed<T>(name: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let parse = |text: String| {
+        parse(&normalize(&text)).ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "{name} is {text:?}, which means nothing; set it to {expected}"
+            )
+        })
+    };
+    value(name).map(parse).transpose()
+}
+
+fn switch(text: &str) -> Option<bool> {
+    match text {
+        "1" | "true" | "yes" | "y" | "on" => Some(true),
+        "0" | "false" | "no" | "n" | "off" | "" => Some(false),
+        _ => None,
+    }
+}
+
+/// An empty list and -1 hide every GPU, as they do in `CUDA_VISIBLE_DEVICES`.
+fn indices(text: &str) -> Option<Option<Vec<usize>>> {
+    let mut indices = Vec::new();
+    match text {
+        "all" => return Some(None),
+        "none" | "-1" => {}
+        _ => {
+            for item in items(text) {
+                let index = item.parse().ok()?;
+                if !indices.contains(&index) {
+                    indices.push(index);
+                }
+            }
+        }
+    }
+    Some(Some(indices))
+}
+
+fn count(text: &str) -> Option<Option<u64>> {
+    if text.is_empty() {
+        return Some(None);
+    }
+    let count: f64 = text.replace('_', "").parse().ok()?;
+    (count >= 1.0 && count.is_finite()).then_some(Some(count as u64))
+}

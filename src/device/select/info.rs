@@ -1,0 +1,61 @@
+//! The public description of one way to compute.
+
+use std::fmt;
+
+use super::{Api, DeviceKind};
+use crate::backend::adapter::processor_name;
+
+/// One way to compute: a GPU through one API, or the CPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The GPU's index, which is the same through every API. The CPU and software adapters have none.
+    pub index: Option<usize>,
+    /// What opens it while the machine stays as it is, such as `vulkan:0`.
+    pub selector: String,
+    /// What opens it after other cards were added or removed: the selector to save in settings.
+    pub id: String,
+    /// The hardware's name.
+    pub name: String,
+    /// The API that drives it.
+    pub api: Api,
+    /// What sort of hardware it is.
+    pub kind: DeviceKind,
+    /// The driver's name and version.
+    pub driver: String,
+    /// Its memory in bytes, where the API tells.
+    pub memory: Option<u64>,
+}
+
+impl DeviceInfo {
+    pub(crate) fn cpu() -> Self {
+        Self {
+            index: None,
+            selector: "cpu".into(),
+            id: "cpu".into(),
+            name: processor_name(),
+            api: Api::Cpu,
+            kind: DeviceKind::Cpu,
+            driver: concat!("wgtensor ", env!("CARGO_PKG_VERSION")).into(),
+            memory: None,
+        }
+    }
+}
+
+/// One line, such as `vulkan:0: Radeon RX 6800 (GPU 0, discrete, 16.0 GiB)`.
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.selector, self.name)?;
+        if self.kind == DeviceKind::Cpu {
+            return Ok(());
+        }
+        match self.index {
+            Some(index) => write!(f, " (GPU {index}, {}", self.kind)?,
+            None => write!(f, " ({}", self.kind)?,
+        }
+        if let Some(bytes) = self.memory {
+            write!(f, ", {:.1} GiB", bytes as f64 / f64::from(1 << 30))?;
+        }
+        f.write_str(")")
+    }
+}

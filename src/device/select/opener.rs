@@ -1,0 +1,132 @@
+//! Opens what the picker asks for, and keeps the devices that handles share.
+
+use std::cell::LazyCell;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use super::environment::{DEVICE, Environment};
+use super::picker::{Candidate, Picker};
+use super::selector::Selector;
+use super::survey::{Entry, Survey};
+use super::{DeviceBuilder, DeviceInfo};
+use crate::backend::Backend;
+use crate::backend::cpu::Cpu;
+use crate::device::{Device, Fallback, Settings};
+use crate::error::error;
+use crate::{Error, Result};
+
+pub(super) struct Opener {
+    environment: Environment,
+    settings: Settings,
+    /// Without them, handles are shared.
+    options: Option<DeviceBuilder>,
+}
+
+impl Opener {
+    pub fn shared() -> Result<Self> {
+        Self::new(Settings::default(), None)
+    }
+
+    pub fn own(options: DeviceBuilder) -> Result<Self> {
+        Self::new(options.settings()?, Some(options))
+    }
+
+    fn new(mut settings: Settings, options: Option<DeviceBuilder>) -> Result<Self> {
+        let mut environment = Environment::read()?;
+        if let Some(allow) = options.as_ref().and_then(|options| options.allow_software) {
+            environment.allow_software = allow;
+        }
+        if environment.require_gpu {
+            settings.fallback = Fallback::Deny;
+        }
+        Ok(Self {
+            environment,
+            settings,
+            options,
+        })
+    }
+
+    pub fn auto(&self) -> Result<Device> {
+        let Some(text) = &self.environment.device else {
+            return self.first_of(&[Selector::Auto]);
+        };
+        let device = self
+            .first_of(&Selector::parse_list(DEVICE, text)?)
+            .map_err(|fault| {
+                Error::new(fault.kind(), format!("{DEVICE} is {text:?}, and {fault}"))
+            })?;
+        Ok(device.with_reason(format!("{DEVICE} is {text:?}: {}", device.reason())))
+    }
+
+    pub fn open(&self, selector: &str) -> Result<Device> {
+        self.first_of(&Selector::parse_list("open", selector)?)
+    }
+
+    pub fn first_of(&self, selectors: &[Selector]) -> Result<Device> {
+        let picker = Picker {
+            survey: LazyCell::new(|| Survey::of_this_machine(&self.environment)),
+            open: |candidate: Candidate| match (candidate, &self.options) {
+                (Candidate::Cpu, None) => Ok(shared_cpu().clone()),
+                (Candidate::Cpu, Some(options)) => {
+                    Ok(new_cpu(self.settings.clone(), options.checked))
+                }
+                (Candidate::Gpu(entry), None) => self.shared_gpu(entry),
+                (Candidate::Gpu(entry), Some(options)) => self.new_gpu(entry, options.portable),
+            },
+            require_gpu: self.environment.require_gpu,
+        };
+        let (device, reason) = picker.first_of(selectors)?;
+        log::debug!("using {device}: {reason}");
+        Ok(device.with_reason(reason))
+    }
+
+    fn shared_gpu(&self, entry: &Entry) -> Result<Device> {
+        static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.retain(|device| device.check_alive().is_ok());
+        if let Some(device) = open.iter().find(|device| device.info().id == entry.info.id) {
+            return Ok(device.clone());
+        }
+        let device = self.new_gpu(entry, false)?;
+        open.push(device.clone());
+        Ok(device)
+    }
+
+    fn new_gpu(&self, entry: &Entry, portable: bool) -> Result<Device> {
+        let backend = self.gpu_backend(entry, portable)?;
+        let device = Device::new(
+            entry.info.clone(),
+            String::new(),
+            backend,
+            self.settings.clone(),
+        );
+        device.prove().map_err(|fault| {
+            error!(DeviceUnavailable, "a trial launch failed: {fault}").caused_by(fault)
+        })?;
+        Ok(device)
+    }
+
+    #[cfg(feature = "wgpu")]
+    fn gpu_backend(&self, entry: &Entry, portable: bool) -> Result<Box<dyn Backend>> {
+        let work_budget = self.environment.work_budget;
+        let backend = crate::backend::wgpu::Wgpu::open(&entry.adapter, portable, work_budget)?;
+        Ok(Box::new(backend))
+    }
+
+    #[cfg(not(feature = "wgpu"))]
+    fn gpu_backend(&self, entry: &Entry, _portable: bool) -> Result<Box<dyn Backend>> {
+        Err(error!(
+            DeviceUnavailable,
+            "{} was not built in", entry.info.api
+        ))
+    }
+}
+
+pub(super) fn shared_cpu() -> &'static Device {
+    static CPU: LazyLock<Device> = LazyLock::new(|| new_cpu(Settings::default(), false));
+    &CPU
+}
+
+fn new_cpu(settings: Settings, checked: bool) -> Device {
+    let backend = Box::new(Cpu::new(settings.threads.clone(), checked));
+    Device::new(DeviceInfo::cpu(), String::new(), backend, settings)
+}
