@@ -59,8 +59,8 @@ impl Batch {
             || self.work >= work_budget
     }
 
-    pub fn has_room(&self, pipeline: &Pipeline, work: u64, work_budget: u64) -> bool {
-        self.params.len() as u64 + pipeline.uniform_bytes <= UNIFORM_BYTES
+    pub fn has_room(&self, uniform_bytes: u64, work: u64, work_budget: u64) -> bool {
+        self.params.len() as u64 + uniform_bytes <= UNIFORM_BYTES
             && self.work.saturating_add(work) <= work_budget
     }
 
@@ -118,9 +118,7 @@ impl Batch {
 
     pub fn copy(&mut self, copy: Copy) {
         self.staged_bytes += copy.bytes;
-        self.work = self
-            .work
-            .saturating_add(copy.bytes / 4 * Limits::ELEMENT_WORK);
+        self.work = self.work.saturating_add(copy_work(copy.bytes));
         self.commands.push(Command::Copy(copy));
     }
 
@@ -181,6 +179,10 @@ impl Batch {
             }
         })
     }
+}
+
+pub(super) fn copy_work(bytes: u64) -> u64 {
+    bytes.div_ceil(4) * Limits::ELEMENT_WORK
 }
 
 fn encode_pass(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {

@@ -8,6 +8,8 @@ mod pipeline;
 mod portable;
 mod readback;
 mod staging;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use wgpu::{BufferUsages, MapMode};
 
-use self::batch::{Batch, Copy};
+use self::batch::{Batch, Copy, copy_work};
 use self::binder::Binder;
 use self::driver::{Driver, Submission};
 pub(crate) use self::instance::{adapters, apis};
@@ -126,12 +128,22 @@ impl Wgpu {
         Ok(queue.recent.back().copied().unwrap_or_default())
     }
 
-    fn flush_if_full(&self, queue: &mut Queue) -> Result<bool> {
-        let full = queue.batch.is_full(self.limits.work_budget);
-        if full {
+    /// Submits what is recorded, unless one more command of this size fits with it.
+    fn make_room(&self, queue: &mut Queue, uniform_bytes: u64, work: u64) -> Result<()> {
+        if !queue
+            .batch
+            .has_room(uniform_bytes, work, self.limits.work_budget)
+        {
             self.flush(queue)?;
         }
-        Ok(full)
+        Ok(())
+    }
+
+    fn flush_if_full(&self, queue: &mut Queue) -> Result<()> {
+        if queue.batch.is_full(self.limits.work_budget) {
+            self.flush(queue)?;
+        }
+        Ok(())
     }
 
     fn fail(&self, cause: Error) -> Error {
@@ -176,15 +188,17 @@ impl Backend for Wgpu {
         let target = &self.binder.storage(memory, data.len() as u64)?.raw;
         let step = staging::MAX_BYTES as usize;
         for (piece, offset) in data.chunks(step).zip((0..).step_by(step)) {
-            let flushed = self.with_room(|| {
+            // Or a large upload would need staging buffers for the whole of it.
+            if offset > 0 {
+                self.pace()?;
+            }
+            self.with_room(|| {
                 let mut queue = self.queue()?;
+                self.make_room(&mut queue, 0, copy_work(piece.len() as u64))?;
                 let to = (target.clone(), offset);
                 queue.batch.upload(&self.driver, &self.uploads, piece, to)?;
                 self.flush_if_full(&mut queue)
             })?;
-            if flushed {
-                self.pace()?;
-            }
         }
         Ok(())
     }
@@ -202,7 +216,7 @@ impl Backend for Wgpu {
         }
         let mut queue = self.queue()?;
         for (piece, start) in pieces.iter().zip(starts) {
-            self.flush_if_full(&mut queue)?;
+            self.make_room(&mut queue, 0, copy_work(piece.copied_bytes()))?;
             queue.batch.copy(Copy {
                 from: (source.clone(), start),
                 to: (piece.staging.raw.clone(), 0),
@@ -242,16 +256,11 @@ impl Backend for Wgpu {
                 .binder
                 .bind(&self.driver, pipeline, dispatch.bindings)?;
             let mut queue = self.queue()?;
-            if !queue
-                .batch
-                .has_room(pipeline, dispatch.work, self.limits.work_budget)
-            {
-                self.flush(&mut queue)?;
-            }
+            self.make_room(&mut queue, pipeline.uniform_bytes, dispatch.work)?;
             queue
                 .batch
                 .launch(&self.driver, &self.uploads, pipeline, group, dispatch)?;
-            self.flush_if_full(&mut queue).map(drop)
+            self.flush_if_full(&mut queue)
         })
     }
 

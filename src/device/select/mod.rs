@@ -7,6 +7,8 @@ mod opener;
 mod picker;
 mod selector;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 pub use self::builder::DeviceBuilder;
 use self::environment::Environment;
