@@ -1,10 +1,19 @@
 //! Spreading independent tasks over rayon's threads.
 
-use std::sync::Arc;
+mod crew;
+
+use std::cell::Cell;
+use std::error::Error as _;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use arrayvec::ArrayVec;
 
 use crate::Result;
 use crate::error::error;
+
+/// Past this many threads, several start in one range of tasks.
+const MAX_RANGES: usize = 64;
 
 /// The threads that a CPU device computes on.
 #[derive(Clone)]
@@ -37,50 +46,167 @@ impl Threads {
 
     pub fn count(&self) -> usize {
         match self {
-            Self::Current => rayon::current_num_threads(),
-            Self::Caller => 1,
+            Self::Current if has_current_pool() => rayon::current_num_threads(),
+            Self::Current | Self::Caller => 1,
             Self::Pool(pool) => pool.current_num_threads(),
         }
     }
 
     /// Runs `worker` on as many threads as `count` tasks can use. Each takes task numbers until none is left.
+    ///
+    /// A thread starts on a range of consecutive tasks of its own, and then helps with the others'.
+    /// The caller works too, and never waits for a thread that has not started.
     pub fn share(&self, count: usize, worker: impl Fn(&Tasks) + Sync) {
-        let tasks = Tasks {
-            next: AtomicUsize::new(0),
-            count,
-        };
-        let helpers = if count > 1 {
-            self.count().min(count) - 1
+        self.share_dyn(count, &worker);
+    }
+
+    fn share_dyn(&self, count: usize, worker: &(dyn Fn(&Tasks) + Sync)) {
+        let threads = if count > 1 {
+            self.count().min(count)
         } else {
-            0
+            1
         };
-        let work = || worker(&tasks);
+        let parts = threads.min(MAX_RANGES);
+        let start = |part: usize| count / parts * part + (count % parts).min(part);
+        let mut ranges = ArrayVec::<_, MAX_RANGES>::new();
+        ranges.extend((0..parts).map(|part| Range {
+            next: AtomicUsize::new(start(part)),
+            end: start(part + 1),
+        }));
+        let work = |seat: usize| {
+            worker(&Tasks {
+                ranges: &ranges,
+                first: seat,
+                emptied: Cell::new(0),
+            })
+        };
         match self {
-            _ if helpers == 0 => work(),
-            Self::Pool(pool) => pool.in_place_scope(|scope| join_in(scope, helpers, &work)),
-            _ => rayon::in_place_scope(|scope| join_in(scope, helpers, &work)),
+            _ if threads == 1 => work(0),
+            Self::Pool(pool) => crew::run(Some(pool), threads - 1, &work),
+            _ => crew::run(None, threads - 1, &work),
         }
     }
 }
 
-/// The caller works too, so nothing waits for a sleeping thread to wake.
-fn join_in<'a>(scope: &rayon::Scope<'a>, helpers: usize, work: &'a (dyn Fn() + Sync)) {
-    for _ in 0..helpers {
-        scope.spawn(move |_| work());
-    }
-    work();
+/// Rayon panics when it cannot start its global pool on first use, so start it here, where that is an error.
+fn has_current_pool() -> bool {
+    static GLOBAL_POOL_RUNS: LazyLock<bool> = LazyLock::new(|| {
+        // Only a failure to start threads has a source; the other error says that the pool exists.
+        let failure = rayon::ThreadPoolBuilder::new().build_global().err();
+        let failure = failure.filter(|failure| failure.source().is_some());
+        if let Some(failure) = &failure {
+            log::warn!("cpu: cannot start threads, so work stays on the calling one: {failure}");
+        }
+        failure.is_none()
+    });
+    rayon::current_thread_index().is_some() || *GLOBAL_POOL_RUNS
 }
 
-/// The task numbers that no thread has taken yet.
-pub(crate) struct Tasks {
+/// Consecutive task numbers, on cache lines of their own.
+#[repr(align(128))]
+struct Range {
     next: AtomicUsize,
-    count: usize,
+    end: usize,
 }
 
-impl Iterator for &Tasks {
+/// One thread's way to the task numbers that no thread has taken yet.
+pub(crate) struct Tasks<'a> {
+    ranges: &'a [Range],
+    first: usize,
+    emptied: Cell<usize>,
+}
+
+impl Iterator for &Tasks<'_> {
     type Item = usize;
 
     fn next(&mut self) -> Option<usize> {
-        Some(self.next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < self.count)
+        while self.emptied.get() < self.ranges.len() {
+            let range = &self.ranges[(self.first + self.emptied.get()) % self.ranges.len()];
+            let task = range.next.fetch_add(1, Ordering::Relaxed);
+            if task < range.end {
+                return Some(task);
+            }
+            self.emptied.set(self.emptied.get() + 1);
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::sync::Barrier;
+
+    use rayon::prelude::*;
+
+    use super::*;
+
+    fn assert_each_task_runs_once(threads: &Threads, count: usize) {
+        let runs: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+        threads.share(count, |tasks| {
+            for task in tasks {
+                runs[task].fetch_add(1, Ordering::Relaxed);
+            }
+        });
+        assert!(runs.into_iter().all(|runs| runs.into_inner() == 1));
+    }
+
+    #[test]
+    fn each_task_runs_once() {
+        let pool = Threads::with_count(MAX_RANGES + 3).unwrap();
+        for threads in [Threads::Caller, Threads::Current, pool] {
+            for count in 0..200 {
+                assert_each_task_runs_once(&threads, count);
+            }
+        }
+    }
+
+    #[test]
+    fn every_thread_of_the_pool_joins_in_time_after_time() {
+        let threads = Threads::with_count(3).unwrap();
+        let all_here = Barrier::new(3);
+        for _ in 0..300 {
+            threads.share(3, |_| {
+                all_here.wait();
+            });
+        }
+    }
+
+    #[test]
+    fn sharing_inside_a_parallel_iterator_or_another_share_ends() {
+        (0..500).into_par_iter().for_each(|count| {
+            Threads::Current.share(4, |tasks| {
+                tasks.for_each(|_| assert_each_task_runs_once(&Threads::Current, count));
+            });
+        });
+    }
+
+    #[test]
+    fn the_caller_does_everything_while_the_pool_is_busy() {
+        let builder = rayon::ThreadPoolBuilder::new().num_threads(2);
+        let pool = Arc::new(builder.build().unwrap());
+        let gate = Arc::new(Barrier::new(3));
+        let held = gate.clone();
+        pool.spawn_broadcast(move |_| {
+            held.wait();
+            held.wait();
+        });
+        gate.wait();
+        assert_each_task_runs_once(&Threads::Pool(pool), 100);
+        gate.wait();
+    }
+
+    #[test]
+    fn a_panic_on_another_thread_reaches_the_caller() {
+        let threads = Threads::with_count(2).unwrap();
+        let (caller, both_here) = (std::thread::current().id(), Barrier::new(2));
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            threads.share(2, |_| {
+                both_here.wait();
+                assert_eq!(std::thread::current().id(), caller);
+            });
+        }));
+        assert!(outcome.is_err());
+        assert_each_task_runs_once(&threads, 100);
     }
 }

@@ -1,0 +1,165 @@
+//! Rayon jobs that stay a moment after one piece of work, in case their thread has another.
+//!
+//! A rayon scope wakes a worker, allocates, and then sleeps until that worker has run, even if the work is
+//! long done. A model is hundreds of short ops in a row, so here a helper spins briefly between them,
+//! and the caller waits only for the helpers that took a seat.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use rayon::ThreadPool;
+
+/// How long a thread spins before it sleeps: a few times the cost of waking it.
+const SPIN: Duration = Duration::from_micros(100);
+/// How long a helper keeps coming back for more, before the pool's other jobs get their turn.
+const STAY: Duration = Duration::from_millis(5);
+
+/// One free seat in [`Crew::seats`]. Rayon has fewer threads than this.
+const FREE_SEAT: u32 = 1 << 16;
+
+type Work<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// The helpers of one calling thread in one pool.
+struct Crew {
+    owner: ThreadId,
+    /// The pool's address, or 0 for the owner's current one.
+    pool: usize,
+    /// Helpers that are queued or running.
+    hired: AtomicUsize,
+    /// The free seats in the high half, and the helpers at work in the low half.
+    seats: AtomicU32,
+    /// A [`Work`], which lives for as long as `seats` is not 0.
+    work: AtomicPtr<()>,
+    /// A helper's panic. The owner also sleeps on this lock.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    all_left: Condvar,
+}
+
+thread_local! {
+    /// Empty while in use, so that nested work gets a crew of its own.
+    static IDLE_CREW: Cell<Option<Arc<Crew>>> = const { Cell::new(None) };
+}
+
+/// Calls `work(0)`, and meanwhile `work(seat)` on up to `helpers` threads, until any of the calls returns.
+pub(super) fn run(pool: Option<&ThreadPool>, helpers: usize, work: Work) {
+    let address = pool.map_or(0, |pool| std::ptr::from_ref(pool).addr());
+    let idle = IDLE_CREW.try_with(Cell::take).ok().flatten();
+    let crew = idle
+        .filter(|crew| crew.pool == address)
+        .unwrap_or_else(|| Arc::new(Crew::new(address)));
+
+    crew.work.store((&raw const work).cast_mut().cast(), SeqCst);
+    let shift = Shift(&crew);
+    crew.seats.store(helpers as u32 * FREE_SEAT, SeqCst);
+    for _ in crew.hired.load(SeqCst)..helpers {
+        crew.hired.fetch_add(1, SeqCst);
+        let crew = crew.clone();
+        match pool {
+            Some(pool) => pool.spawn(move || crew.serve()),
+            None => rayon::spawn(move || crew.serve()),
+        }
+    }
+    work(0);
+    drop(shift);
+
+    if let Some(panic) = crew.lock().take() {
+        resume_unwind(panic);
+    }
+    // A thread that is exiting has nowhere to keep its crew.
+    let _ = IDLE_CREW.try_with(|idle| idle.set(Some(crew)));
+}
+
+/// Keeps the owner from leaving, even by a panic, while a helper borrows its work.
+struct Shift<'a>(&'a Crew);
+
+impl Drop for Shift<'_> {
+    fn drop(&mut self) {
+        let crew = self.0;
+        crew.close();
+        let is_empty = || crew.seats.load(SeqCst) == 0;
+        if !spin_until(is_empty) {
+            drop(crew.all_left.wait_while(crew.lock(), |_| !is_empty()));
+        }
+    }
+}
+
+impl Crew {
+    fn new(pool: usize) -> Self {
+        Self {
+            owner: thread::current().id(),
+            pool,
+            hired: AtomicUsize::new(0),
+            seats: AtomicU32::new(0),
+            work: AtomicPtr::default(),
+            panic: Mutex::new(None),
+            all_left: Condvar::new(),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Box<dyn Any + Send>>> {
+        self.panic.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn close(&self) {
+        self.seats.fetch_and(FREE_SEAT - 1, SeqCst);
+    }
+
+    /// A helper's whole life.
+    fn serve(&self) {
+        // An owner that is a pool thread may come upon its own job, and must not wait for itself.
+        let is_owner = thread::current().id() == self.owner;
+        let arrived = Instant::now();
+        while !is_owner
+            && arrived.elapsed() < STAY
+            && spin_until(|| self.seats.load(SeqCst) >= FREE_SEAT)
+        {
+            self.help();
+        }
+        self.hired.fetch_sub(1, SeqCst);
+        // The owner may have counted on this helper just before it resigned.
+        if !is_owner {
+            self.help();
+        }
+    }
+
+    /// Works, if a seat is free.
+    fn help(&self) {
+        let sit = |seats: u32| seats.checked_sub(FREE_SEAT).map(|seats| seats + 1);
+        let Ok(seats) = self.seats.fetch_update(SeqCst, SeqCst, sit) else {
+            return;
+        };
+        // SAFETY: the owner stored the work before it freed a seat, and its `Shift` waits until this one is left.
+        let work = unsafe { *self.work.load(SeqCst).cast::<Work>() };
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work((seats / FREE_SEAT) as usize))) {
+            *self.lock() = Some(panic);
+        }
+        self.close();
+        if self.seats.fetch_sub(1, SeqCst) == 1 {
+            // With the lock taken once, the owner has either seen the count or is asleep.
+            drop(self.lock());
+            self.all_left.notify_one();
+        }
+    }
+}
+
+/// Whether the condition came true within [`SPIN`].
+fn spin_until(condition: impl Fn() -> bool) -> bool {
+    let mut started = None;
+    loop {
+        for _ in 0..64 {
+            if condition() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        if started.get_or_insert_with(Instant::now).elapsed() > SPIN {
+            return false;
+        }
+    }
+}
