@@ -1,0 +1,113 @@
+//! What tuned ops run on: an instruction set, threads, and each thread's scratch memory.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::simd::{MAX_LANES, Vector, with_vector};
+use crate::Result;
+use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::threads::Threads;
+use crate::error::ensure;
+
+/// The least work worth a task, in multiply-adds: about 2 µs, against 0.5 µs to hand it to a spinning thread.
+const TASK_COST: usize = 1 << 18;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct CacheLine(#[expect(dead_code, reason = "used through pointers")] [f32; MAX_LANES]);
+
+thread_local! {
+    /// Block sizes bound it to about a megabyte.
+    static SCRATCH: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Engine<'a> {
+    pub isa: Isa,
+    pub threads: &'a Threads,
+}
+
+/// Work in like units, each of which any thread may do.
+pub(super) struct Workload {
+    pub op: &'static str,
+    pub units: usize,
+    /// The multiply-adds that take as long as a unit.
+    pub unit_cost: usize,
+    /// The floats that each thread needs.
+    pub scratch: usize,
+}
+
+/// The units that one thread does, in runs of consecutive ones.
+pub(super) type Units<'a> = &'a mut dyn Iterator<Item = Range<usize>>;
+
+impl Engine<'_> {
+    pub fn lanes(self) -> usize {
+        with_vector!(self.isa, V => V::LANES)
+    }
+
+    /// The columns of the matmul's tile.
+    pub fn panel_width(self) -> usize {
+        with_vector!(self.isa, V => V::LANES * V::TILE_VECTORS)
+    }
+
+    /// How many threads work of this many multiply-adds can keep busy. Small work leaves the pool alone.
+    pub fn threads_for(self, cost: usize) -> usize {
+        match cost / TASK_COST {
+            0 | 1 => 1,
+            tasks => tasks.min(self.threads.count()),
+        }
+    }
+
+    /// Calls `worker` on each thread with its units and its scratch, which is dirty and aligned to a cache line.
+    pub fn spread(self, load: Workload, worker: &(dyn Fn(Units, *mut f32) + Sync)) -> Result<()> {
+        let tasks = load.units.saturating_mul(load.unit_cost) / TASK_COST;
+        let grain = load.units.div_ceil(tasks.max(1)).max(1);
+        let lines = load.scratch.div_ceil(MAX_LANES);
+        let short_of_memory = AtomicBool::new(false);
+        self.threads.share(load.units.div_ceil(grain), |tasks| {
+            let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+            if scratch.len() < lines {
+                scratch = Vec::new();
+                if scratch.try_reserve_exact(lines).is_err() {
+                    return short_of_memory.store(true, Ordering::Relaxed);
+                }
+                scratch.resize(lines, CacheLine([0.0; MAX_LANES]));
+            }
+            let mut units = tasks.map(|task| part(task, grain, load.units));
+            worker(&mut units, scratch.as_mut_ptr().cast());
+            // A thread that is exiting has nowhere to keep it.
+            let _ = SCRATCH.try_with(|kept| kept.set(scratch));
+        });
+        ensure!(
+            !short_of_memory.into_inner(),
+            OutOfMemory,
+            "{}: the host has no room for {} bytes of working memory; free some",
+            load.op,
+            lines * size_of::<CacheLine>()
+        );
+        Ok(())
+    }
+}
+
+/// The `index`th part of `0..total`, cut every `size`.
+#[inline]
+pub(super) fn part(index: usize, size: usize, total: usize) -> Range<usize> {
+    index * size..total.min((index + 1) * size)
+}
+
+/// The parts of `0..total`, cut every `size`.
+#[inline]
+pub(super) fn parts(size: usize, total: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..total)
+        .step_by(size)
+        .map(move |start| start..total.min(start + size))
+}
+
+/// The size, a multiple of `unit`, that cuts `total` most evenly into parts of about `most` or less.
+pub(super) fn even_size(total: usize, most: usize, unit: usize) -> usize {
+    let total = total.max(1);
+    total
+        .div_ceil(total.div_ceil(most.max(1)))
+        .next_multiple_of(unit)
+}

@@ -1,0 +1,141 @@
+//! What is done to a block of a product while it is still in cache.
+
+use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::tuned::math;
+use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target};
+use crate::backend::cpu::tuned::simd::{Vector, each_vector, with_vector};
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::backend::cpu::tuned) enum Activation {
+    Relu,
+    Gelu,
+    GeluTanh,
+    Silu,
+}
+
+impl Activation {
+    /// The twin of the function with this name in `shaders/scalar`.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "relu_float" => Some(Self::Relu),
+            "gelu_float" => Some(Self::Gelu),
+            "gelu_tanh_float" => Some(Self::GeluTanh),
+            "silu_float" => Some(Self::Silu),
+            _ => None,
+        }
+    }
+}
+
+/// `activation(product + bias) + residual`. Both matrices have the product's shape.
+#[derive(Clone, Copy, Default)]
+pub(in crate::backend::cpu::tuned) struct Epilogue {
+    pub bias: Option<Matrix>,
+    pub activation: Option<Activation>,
+    pub residual: Option<Matrix>,
+}
+
+impl Epilogue {
+    pub fn map(self, change: impl Fn(Matrix) -> Matrix) -> Self {
+        Self {
+            bias: self.bias.map(&change),
+            residual: self.residual.map(&change),
+            ..self
+        }
+    }
+
+    /// Finishes the block of `output` that has this first element and size.
+    ///
+    /// # Safety
+    /// Each matrix has that block, and nothing else uses the output's.
+    pub unsafe fn apply(
+        &self,
+        isa: Isa,
+        output: Target,
+        [row, column]: [usize; 2],
+        size: [usize; 2],
+    ) {
+        if self.bias.is_none() && self.activation.is_none() && self.residual.is_none() {
+            return;
+        }
+        let (block, output) = (
+            self.map(|matrix| matrix.at(row, column)),
+            output.at(row, column),
+        );
+        macro_rules! activated {
+            ($function:path) => {
+                // SAFETY: the contract is the same.
+                with_vector!(isa, V => unsafe { block.finish::<V>(output, size, #[inline(always)] |x| $function(x)) })
+            };
+        }
+        match self.activation {
+            None => activated!(std::convert::identity),
+            Some(Activation::Relu) => activated!(math::relu),
+            Some(Activation::Gelu) => activated!(math::gelu),
+            Some(Activation::GeluTanh) => activated!(math::gelu_tanh),
+            Some(Activation::Silu) => activated!(math::silu),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn finish<V: Vector>(
+        self,
+        output: Target,
+        [rows, columns]: [usize; 2],
+        activate: impl Fn(V) -> V,
+    ) {
+        for row in 0..rows {
+            // SAFETY: these elements are in the block.
+            unsafe {
+                let (bias, residual) =
+                    (Addend::new(self.bias, row), Addend::new(self.residual, row));
+                let output = output.at(row, 0).start;
+                each_vector::<V>(
+                    columns,
+                    #[inline(always)]
+                    |column, count| {
+                        let at = output.wrapping_add(column);
+                        let value = activate(bias.add_to(V::load_first(at, count), column, count));
+                        residual.add_to(value, column, count).store_first(at, count);
+                    },
+                );
+            }
+        }
+    }
+}
+
+/// A row of the bias or the residual, with the usual layouts told apart before its loop.
+#[derive(Clone, Copy)]
+enum Addend {
+    None,
+    Constant(f32),
+    Dense(*const f32),
+    Other(Matrix),
+}
+
+impl Addend {
+    #[inline(always)]
+    unsafe fn new(matrix: Option<Matrix>, row: usize) -> Self {
+        let Some(matrix) = matrix else {
+            return Self::None;
+        };
+        match (matrix.format, matrix.column_step) {
+            // SAFETY: the caller has this row.
+            (Format::F32, 0) => Self::Constant(unsafe { *matrix.row(row) }),
+            (Format::F32, 1) => Self::Dense(matrix.row(row)),
+            _ => Self::Other(matrix.at(row, 0)),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_to<V: Vector>(self, value: V, column: usize, count: usize) -> V {
+        // SAFETY: the caller stays within the row.
+        unsafe {
+            match self {
+                Self::None => value,
+                Self::Constant(constant) => value + V::splat(constant),
+                Self::Dense(row) => value + V::load_first(row.wrapping_add(column), count),
+                Self::Other(row) => value + V::load(row.gather(column, count).as_ptr()),
+            }
+        }
+    }
+}

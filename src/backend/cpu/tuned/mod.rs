@@ -1,0 +1,12 @@
+//! Faster ways to some ops' answers, in SIMD Rust.
+
+mod attention;
+mod conv;
+mod engine;
+pub(crate) mod math;
+mod matmul;
+mod matrix;
+mod rows;
+mod simd;
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,188 @@
+//! Inputs, engines and f64 references for this module's tests.
+
+use half::{bf16, f16};
+
+use super::engine::Engine;
+use super::matrix::{Format, Matrix};
+use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::threads::Threads;
+
+/// Numbers in -1 to 1 that depend only on the seed.
+pub(super) fn noise(len: usize, seed: u64) -> Vec<f32> {
+    let mut state = seed;
+    let next = |_| {
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
+        (state >> 40) as f32 / (1 << 23) as f32 - 1.0
+    };
+    (0..len).map(next).collect()
+}
+
+/// Runs `compute` with every instruction set, on one thread and on three, which must agree bit for bit.
+pub(super) fn on_every_engine(compute: impl Fn(Engine) -> Vec<f32>, check: impl Fn(Isa, &[f32])) {
+    thread_local!(static POOL: Threads = Threads::with_count(3).unwrap());
+    for isa in Isa::available() {
+        let alone = compute(Engine {
+            isa,
+            threads: &Threads::Caller,
+        });
+        check(isa, &alone);
+        let shared = POOL.with(|threads| compute(Engine { isa, threads }));
+        let same = alone
+            .iter()
+            .zip(&shared)
+            .all(|(a, b)| a.to_bits() == b.to_bits());
+        assert!(same, "{isa:?}: the threads changed the result");
+    }
+}
+
+/// Whether `actual` is within `tolerance`, or is the same infinity, or both are NaN.
+pub(super) fn is_close(actual: f32, expected: f64, tolerance: f64) -> bool {
+    let actual = f64::from(actual);
+    if expected.is_finite() {
+        (actual - expected).abs() <= tolerance
+    } else {
+        actual == expected || actual.is_nan() && expected.is_nan()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Order {
+    Rows,
+    Columns,
+    /// Both axes run backwards, with gaps.
+    Scattered,
+    /// Every row is the same.
+    Broadcast,
+}
+
+/// Random matrices in a buffer whose gaps hold NaN, so that reading one shows.
+pub(super) struct Stored {
+    words: Vec<u32>,
+    values: Vec<f32>,
+    format: Format,
+    origin: isize,
+    steps: [isize; 3],
+}
+
+impl Stored {
+    pub fn new(
+        [batches, rows, columns]: [usize; 3],
+        order: Order,
+        format: Format,
+        seed: u64,
+    ) -> Self {
+        let (height, width) = (rows as isize, columns as isize);
+        let (row_step, column_step) = match order {
+            Order::Rows => (width + 3, 1),
+            Order::Columns => (1, height + 1),
+            Order::Scattered => (-2 * width - 1, -2),
+            Order::Broadcast => (0, 1),
+        };
+        let reach = (height - 1) * row_step + (width - 1) * column_step;
+        let batch_step = reach.abs() + 2;
+        let mut stored = Self {
+            words: Vec::new(),
+            values: vec![f32::NAN; batches * batch_step as usize + 1],
+            format,
+            origin: 1 - reach.min(0),
+            steps: [batch_step, row_step, column_step],
+        };
+        for (at, value) in noise(batches * rows * columns, seed)
+            .into_iter()
+            .enumerate()
+        {
+            let index = stored.index(at / columns / rows, at / columns % rows, at % columns);
+            stored.values[index] = value;
+        }
+        stored.encode();
+        stored
+    }
+
+    fn encode(&mut self) {
+        self.words = vec![0; self.values.len()];
+        let halves: &mut [u16] = bytemuck::cast_slice_mut(&mut self.words);
+        for (value, half) in self.values.iter_mut().zip(halves) {
+            (*half, *value) = match self.format {
+                Format::F32 => continue,
+                Format::F16 => (
+                    f16::from_f32(*value).to_bits(),
+                    f16::from_f32(*value).to_f32(),
+                ),
+                Format::BF16 => (
+                    bf16::from_f32(*value).to_bits(),
+                    bf16::from_f32(*value).to_f32(),
+                ),
+            };
+        }
+        if self.format == Format::F32 {
+            self.words = bytemuck::cast_slice(&self.values).to_vec();
+        }
+    }
+
+    fn index(&self, batch: usize, row: usize, column: usize) -> usize {
+        let [batch_step, row_step, column_step] = self.steps;
+        (self.origin
+            + batch as isize * batch_step
+            + row as isize * row_step
+            + column as isize * column_step) as usize
+    }
+
+    pub fn get(&self, batch: usize, row: usize, column: usize) -> f64 {
+        self.values[self.index(batch, row, column)].into()
+    }
+
+    pub fn set(&mut self, elements: impl IntoIterator<Item = ([usize; 3], f32)>) {
+        for ([batch, row, column], value) in elements {
+            let index = self.index(batch, row, column);
+            self.values[index] = value;
+        }
+        self.encode();
+    }
+
+    pub fn matrix(&self, batch: usize) -> Matrix {
+        let whole = Matrix {
+            start: self.words.as_ptr().cast(),
+            format: self.format,
+            row_step: self.steps[1],
+            column_step: self.steps[2],
+        };
+        whole.offset(self.index(batch, 0, 0) as isize)
+    }
+}
+
+pub(super) fn erfc(x: f64) -> f64 {
+    let (size, root_pi) = (x.abs(), std::f64::consts::PI.sqrt());
+    if size < 2.0 {
+        return 1.0 - erf(x);
+    }
+    let fraction = (1..80)
+        .rev()
+        .fold(size, |rest, k| size + f64::from(k) / 2.0 / rest);
+    let tail = (-size * size).exp() / root_pi / fraction;
+    if x < 0.0 { 2.0 - tail } else { tail }
+}
+
+pub(super) fn erf(x: f64) -> f64 {
+    if x.abs() < 2.0 {
+        let series = (1..50).rev().fold(1.0, |rest, k| {
+            1.0 + rest * 2.0 * x * x / f64::from(2 * k + 1)
+        });
+        x * series * (-x * x).exp() * std::f64::consts::FRAC_2_SQRT_PI
+    } else {
+        1.0 - erfc(x)
+    }
+}
+
+pub(super) fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+pub(super) fn gelu(x: f64) -> f64 {
+    x * erfc(-x * std::f64::consts::FRAC_1_SQRT_2) / 2.0
+}
+
+pub(super) fn gelu_tanh(x: f64) -> f64 {
+    x * sigmoid((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x))
+}
