@@ -1,4 +1,189 @@
-//! The CPU backend.
+//! The CPU backend: it interprets any shader, and has tuned kernels for the heaviest ops. Work is done when a call returns.
 
+mod interp;
 pub(crate) mod isa;
+mod memory;
 pub(crate) mod threads;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::{Auditor, Backend, Binding, Dispatch, Memory, Program, Readback};
+use crate::Result;
+use crate::error::ensure;
+use crate::kernel::Shader;
+use crate::op::{Limits, Op};
+use interp::{Checker, Words};
+use isa::Isa;
+use memory::HostBuffer;
+use threads::Threads;
+
+/// The interpreter addresses 32-bit words with 32 bits.
+const MAX_BYTES: u64 = 4 << 32;
+const LIMITS: Limits = Limits {
+    max_binding_bytes: MAX_BYTES,
+    max_buffer_bytes: MAX_BYTES,
+    f64: true,
+    work_budget: u64::MAX,
+};
+
+/// How the CPU runs ops.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Tuned,
+    /// Only the WGSL definitions run.
+    Untuned,
+    /// Only the WGSL definitions run, and their faults are reported.
+    Checked,
+}
+
+pub(crate) struct Cpu {
+    isa: Isa,
+    threads: Threads,
+    mode: Mode,
+}
+
+struct Compiled {
+    shader: Arc<Shader>,
+    program: interp::Program,
+}
+
+impl Cpu {
+    pub fn new(threads: Threads, mode: Mode) -> Self {
+        Self {
+            isa: Isa::best(),
+            threads,
+            mode,
+        }
+    }
+}
+
+impl Backend for Cpu {
+    fn limits(&self) -> &Limits {
+        &LIMITS
+    }
+
+    fn alloc(&self, bytes: u64) -> Result<Memory> {
+        Ok(Memory::new(Arc::new(HostBuffer::new(
+            bytes,
+            self.mode == Mode::Checked,
+        )?)))
+    }
+
+    fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
+        let buffer = memory.get::<HostBuffer>()?;
+        let (first, len) = buffer.range(&(0..data.len() as u64))?;
+        // SAFETY: the range is inside the buffer, which has no other user while it is written.
+        unsafe { first.copy_from_nonoverlapping(data.as_ptr(), len) };
+        buffer.set_written(len);
+        Ok(())
+    }
+
+    fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
+        Ok(Box::new(HostRead {
+            memory: memory.clone(),
+            bytes,
+        }))
+    }
+
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
+        let program = interp::compile(shader, self.mode == Mode::Checked, &|_name| None)?;
+        Ok(Program::new(Arc::new(Compiled {
+            shader: shader.clone(),
+            program,
+        })))
+    }
+
+    fn launch(&self, dispatch: &Dispatch) -> Result<()> {
+        let Compiled { shader, program } = dispatch.program.get()?;
+        let name = shader.source.name();
+        let fits = dispatch.bindings.len() == shader.writable.len()
+            && dispatch
+                .bindings
+                .iter()
+                .all(|binding| !binding.bytes.is_empty());
+        ensure!(
+            fits,
+            Kernel,
+            "{name}: the buffers given are not the {} that it binds",
+            shader.writable.len()
+        );
+        let mut uniform = dispatch.params.to_vec();
+        uniform.resize((shader.uniform_bytes as usize / 4).max(1), 0);
+        // SAFETY: the vector outlives the run, and nothing writes it.
+        let mut buffers = vec![unsafe { Words::new(uniform.as_mut_ptr(), uniform.len(), true) }];
+        for (binding, &writable) in dispatch.bindings.iter().zip(&shader.writable) {
+            let (first, len) = binding.host_bytes()?;
+            // SAFETY: the dispatch borrows the memory, what it writes is bound once and has no other user,
+            // and checked mode holds our shaders to having no race.
+            buffers.push(unsafe { Words::new(first.cast(), len / 4, !writable) });
+        }
+        if self.mode != Mode::Checked {
+            return program.run(
+                self.isa,
+                &self.threads,
+                &buffers,
+                dispatch.grid,
+                dispatch.work,
+            );
+        }
+        let mut written = Vec::new();
+        for binding in dispatch.bindings {
+            written.push(
+                &binding.memory.get::<HostBuffer>()?.written()[binding.bytes.start as usize / 4..],
+            );
+        }
+        program.run_checked(
+            self.isa,
+            &buffers,
+            dispatch.grid,
+            Checker::new(program, &shader.source, &buffers, &written, dispatch.grid),
+        )
+    }
+
+    fn tuned(&self, _op: &Op, _inputs: &[Binding], _outputs: &[Binding]) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn auditor(&self) -> Option<&dyn Auditor> {
+        (self.mode == Mode::Checked).then_some(self)
+    }
+}
+
+impl Auditor for Cpu {
+    fn forget(&self, memory: &Memory) -> Result<()> {
+        memory
+            .get::<HostBuffer>()
+            .map(|buffer| buffer.set_written(0))
+    }
+
+    fn expect_written(&self, op: &str, memory: &Memory, bytes: u64) -> Result<()> {
+        memory
+            .get::<HostBuffer>()?
+            .expect_written(op, bytes as usize)
+    }
+}
+
+/// The bytes are there already. Whoever reads keeps the buffer from being reused until then.
+struct HostRead {
+    memory: Memory,
+    bytes: Range<u64>,
+}
+
+impl Readback for HostRead {
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()> {
+        let (first, len) = self.memory.get::<HostBuffer>()?.range(&self.bytes)?;
+        // SAFETY: both ranges hold that many bytes, and nothing writes a buffer that is being read.
+        unsafe { first.copy_to_nonoverlapping(target.as_mut_ptr(), len.min(target.len())) };
+        Ok(())
+    }
+}

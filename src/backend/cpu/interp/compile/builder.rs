@@ -1,0 +1,228 @@
+//! Emits instructions, folding constants and moving out of the body what no workgroup changes.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::backend::cpu::interp::lane_op::{LaneOp, Rule};
+use crate::backend::cpu::interp::operators;
+use crate::backend::cpu::interp::program::{
+    Access, Builtin, Instr, Keep, Program, Reg, Region, ScopeId,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Constant(u64),
+    /// The same for every workgroup of a launch.
+    Invariant,
+    Dynamic,
+}
+
+/// What variables are known to hold in the lanes that are on, which saves reading them.
+pub(super) type Known = FxHashMap<Reg, Reg>;
+
+#[derive(Default)]
+pub(super) struct Builder {
+    classes: Vec<Class>,
+    constants: FxHashMap<u64, Reg>,
+    builtins: Vec<(Reg, Builtin)>,
+    setup: Vec<Instr>,
+    /// What `setup` has computed already, by op and arguments.
+    hoisted: FxHashMap<(*const LaneOp, [Reg; 3]), Reg>,
+    block: Vec<Instr>,
+    scopes: ScopeId,
+    exited: FxHashSet<ScopeId>,
+    pub known: Known,
+}
+
+impl Builder {
+    pub fn register(&mut self) -> Reg {
+        self.classed(Class::Dynamic)
+    }
+
+    fn classed(&mut self, class: Class) -> Reg {
+        self.classes.push(class);
+        self.classes.len() as Reg - 1
+    }
+
+    pub fn constant(&mut self, bits: u64) -> Reg {
+        if let Some(&register) = self.constants.get(&bits) {
+            return register;
+        }
+        let register = self.classed(Class::Constant(bits));
+        self.constants.insert(bits, register);
+        register
+    }
+
+    pub fn constant_value(&self, register: Reg) -> Option<u64> {
+        match self.classes[register as usize] {
+            Class::Constant(bits) => Some(bits),
+            _ => None,
+        }
+    }
+
+    fn is_invariant(&self, register: Reg) -> bool {
+        self.classes[register as usize] != Class::Dynamic
+    }
+
+    pub fn builtin(&mut self, builtin: Builtin) -> Reg {
+        let register = self.classed(if builtin.changes_with_group() {
+            Class::Dynamic
+        } else {
+            Class::Invariant
+        });
+        self.builtins.push((register, builtin));
+        register
+    }
+
+    pub fn push(&mut self, instr: Instr) {
+        self.block.push(instr);
+    }
+
+    /// `op` of one to three arguments.
+    pub fn apply(&mut self, op: &'static LaneOp, given: &[Reg]) -> Reg {
+        let arguments: [Reg; 3] =
+            std::array::from_fn(|k| given.get(k).copied().unwrap_or(given[0]));
+        let [a, b, c] = arguments;
+        match (
+            op.rule,
+            arguments.map(|register| self.constant_value(register)),
+        ) {
+            (_, [Some(a), Some(b), Some(c)]) => return self.constant((op.one)([a, b, c])),
+            (Rule::Select, [_, _, Some(condition)]) => return if condition == 0 { a } else { b },
+            (Rule::Add | Rule::Subtract | Rule::ShiftLeft | Rule::ShiftRight, [_, Some(0), _])
+            | (Rule::Multiply | Rule::Divide, [_, Some(1), _]) => return a,
+            (Rule::Add, [Some(0), _, _]) | (Rule::Multiply, [Some(1), _, _]) => return b,
+            (Rule::Multiply | Rule::BitAnd, [Some(0), _, _] | [_, Some(0), _]) => {
+                return self.constant(0);
+            }
+            (Rule::DecidedBy(decisive), [Some(value), _, _]) => {
+                return if value == decisive { a } else { b };
+            }
+            (Rule::DecidedBy(decisive), [_, Some(value), _]) => {
+                return if value == decisive { b } else { a };
+            }
+            (Rule::Divide, [_, Some(divisor), _]) if divisor.is_power_of_two() => {
+                return self.apply_with(operators::SHIFT_RIGHT, a, divisor.ilog2());
+            }
+            (Rule::Remainder, [_, Some(divisor), _]) if divisor.is_power_of_two() => {
+                return self.apply_with(operators::BIT_AND, a, divisor as u32 - 1);
+            }
+            _ => {}
+        }
+        if ![a, b, c]
+            .iter()
+            .all(|&register| self.is_invariant(register))
+        {
+            let to = self.register();
+            self.push(Instr::Apply { op, to, arguments });
+            return to;
+        }
+        if let Some(&to) = self.hoisted.get(&(op, arguments)) {
+            return to;
+        }
+        let to = self.classed(Class::Invariant);
+        self.setup.push(Instr::Apply { op, to, arguments });
+        self.hoisted.insert((op, arguments), to);
+        to
+    }
+
+    pub fn apply_with(&mut self, op: &'static LaneOp, argument: Reg, constant: u32) -> Reg {
+        let constant = self.constant(constant.into());
+        self.apply(op, &[argument, constant])
+    }
+
+    /// `unchanging`: the region keeps its content for the whole launch, and reading it needs no check.
+    pub fn load(&mut self, access: Access, unchanging: bool) -> Reg {
+        let hoist = unchanging && self.is_invariant(access.address);
+        let to = self.classed(if hoist {
+            Class::Invariant
+        } else {
+            Class::Dynamic
+        });
+        if hoist {
+            &mut self.setup
+        } else {
+            &mut self.block
+        }
+        .push(Instr::Load { to, access });
+        to
+    }
+
+    /// A register that may be assigned to, which starts as `initial` in every lane.
+    pub fn variable(&mut self, initial: Reg) -> Reg {
+        let to = self.register();
+        self.push(Instr::Move { to, from: initial });
+        self.known.insert(to, initial);
+        to
+    }
+
+    pub fn read(&mut self, variable: Reg) -> Reg {
+        if let Some(&value) = self.known.get(&variable) {
+            return value;
+        }
+        let to = self.register();
+        self.push(Instr::Move { to, from: variable });
+        self.known.insert(variable, to);
+        to
+    }
+
+    pub fn assign(&mut self, to: Reg, from: Reg, keep: Keep) {
+        self.push(Instr::Assign { to, from, keep });
+        self.known.insert(to, from);
+    }
+
+    /// Starts an inner block, and gives the outer one to pass to [`Self::close_block`].
+    pub fn open_block(&mut self) -> Vec<Instr> {
+        std::mem::take(&mut self.block)
+    }
+
+    pub fn close_block(&mut self, outer: Vec<Instr>) -> Vec<Instr> {
+        std::mem::replace(&mut self.block, outer)
+    }
+
+    pub fn scope(&mut self) -> ScopeId {
+        self.scopes += 1;
+        self.scopes - 1
+    }
+
+    pub fn exit(&mut self, scope: ScopeId) {
+        self.exited.insert(scope);
+        self.push(Instr::Exit { scope });
+    }
+
+    pub fn has_exit(&self, scope: ScopeId) -> bool {
+        self.exited.contains(&scope)
+    }
+
+    /// Emits `body`, inside the scope only if something exits it or it `owns_variables`.
+    pub fn push_scope(&mut self, id: ScopeId, body: Vec<Instr>, owns_variables: bool) {
+        if self.has_exit(id) {
+            self.known.clear();
+        } else if !owns_variables {
+            return self.block.extend(body);
+        }
+        self.push(Instr::Scope { id, body });
+    }
+
+    pub fn finish(
+        self,
+        regions: Vec<Region>,
+        workgroup_size: [u32; 3],
+        merges_groups: bool,
+    ) -> Program {
+        Program {
+            registers: self.classes.len(),
+            scopes: self.scopes as usize,
+            constants: self
+                .constants
+                .into_iter()
+                .map(|(bits, register)| (register, bits))
+                .collect(),
+            builtins: self.builtins,
+            setup: self.setup,
+            body: self.block,
+            regions,
+            workgroup_size,
+            merges_groups,
+        }
+    }
+}

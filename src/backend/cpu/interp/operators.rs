@@ -1,0 +1,243 @@
+//! WGSL's scalar operators, conversions and built-in functions, with WGSL's meaning at the edges.
+
+use naga::{BinaryOperator as Binary, MathFunction as Math, UnaryOperator as Unary};
+
+use super::lane_op::{LaneOp, Rule, lane_op};
+
+/// The scalar types that the interpreter has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Bool,
+    U32,
+    I32,
+    F32,
+    F64,
+}
+
+type Op = &'static LaneOp;
+
+pub(super) static ADD: Op = lane_op!(Rule::Add, |a: u32, b: u32| -> u32 { a.wrapping_add(b) });
+pub(super) static SUBTRACT: Op = lane_op!(Rule::Subtract, |a: u32, b: u32| -> u32 {
+    a.wrapping_sub(b)
+});
+pub(super) static MULTIPLY: Op = lane_op!(Rule::Multiply, |a: u32, b: u32| -> u32 {
+    a.wrapping_mul(b)
+});
+pub(super) static MULTIPLY_ADD: Op =
+    lane_op!(|a: u32, b: u32, c: u32| -> u32 { a.wrapping_mul(b).wrapping_add(c) });
+pub(super) static SHIFT_RIGHT: Op = lane_op!(Rule::ShiftRight, |a: u32, b: u32| -> u32 {
+    a.wrapping_shr(b)
+});
+pub(super) static BIT_AND: Op = lane_op!(Rule::BitAnd, |a: u32, b: u32| -> u32 { a & b });
+pub(super) static AND: Op = lane_op!(Rule::DecidedBy(0), |a: u32, b: u32| -> u32 { a & b });
+pub(super) static OR: Op = lane_op!(Rule::DecidedBy(1), |a: u32, b: u32| -> u32 { a | b });
+pub(super) static EQUAL: Op = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a == b).into() });
+pub(super) static NOT_EQUAL: Op =
+    lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a != b).into() });
+// Every u32 is exact in f64, whose division vectorises and is close enough that truncating it is exact.
+// SAFETY: the quotient is finite, and from 0 to `a`.
+pub(super) static DIVIDE: Op = lane_op!(Rule::Divide, |a: u32, b: u32| -> u32 {
+    unsafe { (f64::from(a) / f64::from(b.max(1))).to_int_unchecked() }
+});
+pub(super) static LOW_WORD: Op = lane_op!(|a: u64| -> u32 { a as u32 });
+pub(super) static HIGH_WORD: Op = lane_op!(|a: u64| -> u32 { (a >> 32) as u32 });
+pub(super) static JOIN_WORDS: Op =
+    lane_op!(|low: u32, high: u32| -> u64 { u64::from(high) << 32 | u64::from(low) });
+
+pub(super) fn select(wide: bool) -> Op {
+    if wide {
+        lane_op!(Rule::Select, |no: u64, yes: u64, condition: u32| -> u64 {
+            if condition == 0 { no } else { yes }
+        })
+    } else {
+        lane_op!(Rule::Select, |no: u32, yes: u32, condition: u32| -> u32 {
+            if condition == 0 { no } else { yes }
+        })
+    }
+}
+
+macro_rules! order {
+    ($op:expr, $T:ty, $rule:expr) => {
+        match $op {
+            Binary::Less => lane_op!($rule, |a: $T, b: $T| -> u32 { (a < b).into() }),
+            Binary::LessEqual => lane_op!($rule, |a: $T, b: $T| -> u32 { (a <= b).into() }),
+            Binary::Greater => lane_op!($rule, |a: $T, b: $T| -> u32 { (a > b).into() }),
+            Binary::GreaterEqual => lane_op!($rule, |a: $T, b: $T| -> u32 { (a >= b).into() }),
+            _ => return None,
+        }
+    };
+}
+
+macro_rules! float_binary {
+    ($op:expr, $T:ty) => {
+        match $op {
+            Binary::Add => lane_op!(|a: $T, b: $T| -> $T { a + b }),
+            Binary::Subtract => lane_op!(|a: $T, b: $T| -> $T { a - b }),
+            Binary::Multiply => lane_op!(|a: $T, b: $T| -> $T { a * b }),
+            Binary::Divide => lane_op!(|a: $T, b: $T| -> $T { a / b }),
+            Binary::Modulo => lane_op!(|a: $T, b: $T| -> $T { a % b }),
+            Binary::Equal => lane_op!(|a: $T, b: $T| -> u32 { (a == b).into() }),
+            Binary::NotEqual => lane_op!(|a: $T, b: $T| -> u32 { (a != b).into() }),
+            other => order!(other, $T, Rule::None),
+        }
+    };
+}
+
+pub(super) fn binary(op: Binary, kind: Kind) -> Option<Op> {
+    Some(match (kind, op) {
+        (Kind::F32, _) => float_binary!(op, f32),
+        (Kind::F64, _) => float_binary!(op, f64),
+        (Kind::Bool, Binary::And | Binary::LogicalAnd) => AND,
+        (Kind::Bool, Binary::InclusiveOr | Binary::LogicalOr) => OR,
+        (_, Binary::Add) => ADD,
+        (_, Binary::Subtract) => SUBTRACT,
+        (_, Binary::Multiply) => MULTIPLY,
+        (_, Binary::And) => BIT_AND,
+        (_, Binary::InclusiveOr) => lane_op!(|a: u32, b: u32| -> u32 { a | b }),
+        (_, Binary::ExclusiveOr) => lane_op!(|a: u32, b: u32| -> u32 { a ^ b }),
+        (_, Binary::ShiftLeft) => lane_op!(Rule::ShiftLeft, |a: u32, b: u32| -> u32 {
+            a.wrapping_shl(b)
+        }),
+        (_, Binary::Equal) => EQUAL,
+        (_, Binary::NotEqual) => NOT_EQUAL,
+        (Kind::I32, Binary::Divide) => {
+            lane_op!(|a: i32, b: i32| -> i32 { a.checked_div(b).unwrap_or(a) })
+        }
+        (Kind::I32, Binary::Modulo) => {
+            lane_op!(|a: i32, b: i32| -> i32 { a.checked_rem(b).unwrap_or(0) })
+        }
+        (Kind::I32, Binary::ShiftRight) => lane_op!(|a: i32, b: u32| -> i32 { a.wrapping_shr(b) }),
+        (Kind::I32, _) => order!(op, i32, Rule::None),
+        (_, Binary::Divide) => DIVIDE,
+        (_, Binary::Modulo) => lane_op!(Rule::Remainder, |a: u32, b: u32| -> u32 {
+            // SAFETY: as for `DIVIDE`.
+            let quotient: u32 = unsafe { (f64::from(a) / f64::from(b.max(1))).to_int_unchecked() };
+            a.wrapping_sub(quotient.wrapping_mul(b.max(1)))
+        }),
+        (_, Binary::ShiftRight) => SHIFT_RIGHT,
+        _ => order!(op, u32, Rule::Order),
+    })
+}
+
+pub(super) fn unary(op: Unary, kind: Kind) -> Op {
+    match (op, kind) {
+        (Unary::Negate, Kind::F32) => lane_op!(|a: f32| -> f32 { -a }),
+        (Unary::Negate, Kind::F64) => lane_op!(|a: f64| -> f64 { -a }),
+        (Unary::Negate, _) => lane_op!(|a: u32| -> u32 { a.wrapping_neg() }),
+        (Unary::LogicalNot, _) => lane_op!(|a: u32| -> u32 { a ^ 1 }),
+        (Unary::BitwiseNot, _) => lane_op!(|a: u32| -> u32 { !a }),
+    }
+}
+
+/// WGSL clamps to the last integer that the float type holds. Rust's `as` would not vectorise.
+macro_rules! saturating {
+    ($From:ty, $To:ty, $greatest:expr) => {
+        lane_op!(|a: $From| -> $To {
+            let number = if a.is_nan() { 0.0 } else { a };
+            let least = <$To>::MIN as $From;
+            let above = if number > least { number } else { least };
+            // SAFETY: it is not NaN, and it is clamped to the range of the integer.
+            unsafe { (if above < $greatest { above } else { $greatest }).to_int_unchecked() }
+        })
+    };
+}
+
+/// `None` where the bits stay as they are.
+pub(super) fn convert(from: Kind, to: Kind) -> Option<Op> {
+    Some(match (from, to) {
+        _ if from == to => return None,
+        (Kind::Bool | Kind::U32 | Kind::I32, Kind::U32 | Kind::I32) => return None,
+        (Kind::F32, Kind::Bool) => lane_op!(|a: f32| -> u32 { (a != 0.0).into() }),
+        (Kind::F64, Kind::Bool) => lane_op!(|a: f64| -> u32 { (a != 0.0).into() }),
+        (_, Kind::Bool) => lane_op!(|a: u32| -> u32 { (a != 0).into() }),
+        (Kind::F32, Kind::U32) => saturating!(f32, u32, 4_294_967_040.0),
+        (Kind::F32, Kind::I32) => saturating!(f32, i32, 2_147_483_520.0),
+        (Kind::F64, Kind::U32) => saturating!(f64, u32, 4_294_967_295.0),
+        (Kind::F64, Kind::I32) => saturating!(f64, i32, 2_147_483_647.0),
+        (Kind::F64, _) => lane_op!(|a: f64| -> f32 { a as f32 }),
+        (Kind::F32, _) => lane_op!(|a: f32| -> f64 { a.into() }),
+        (Kind::I32, Kind::F32) => lane_op!(|a: i32| -> f32 { a as f32 }),
+        (Kind::I32, Kind::F64) => lane_op!(|a: i32| -> f64 { a.into() }),
+        (_, Kind::F32) => lane_op!(|a: u32| -> f32 { a as f32 }),
+        (_, Kind::F64) => lane_op!(|a: u32| -> f64 { a.into() }),
+    })
+}
+
+macro_rules! float_math {
+    ($function:expr, $T:ty) => {
+        match $function {
+            Math::Abs => lane_op!(|a: $T| -> $T { a.abs() }),
+            Math::Min => lane_op!(|a: $T, b: $T| -> $T { a.min(b) }),
+            Math::Max => lane_op!(|a: $T, b: $T| -> $T { a.max(b) }),
+            Math::Clamp => lane_op!(|a: $T, low: $T, high: $T| -> $T { a.max(low).min(high) }),
+            Math::Floor => lane_op!(|a: $T| -> $T { a.floor() }),
+            Math::Ceil => lane_op!(|a: $T| -> $T { a.ceil() }),
+            Math::Trunc => lane_op!(|a: $T| -> $T { a.trunc() }),
+            Math::Round => lane_op!(|a: $T| -> $T { a.round_ties_even() }),
+            Math::Sqrt => lane_op!(|a: $T| -> $T { a.sqrt() }),
+            Math::InverseSqrt => lane_op!(|a: $T| -> $T { 1.0 / a.sqrt() }),
+            Math::Fma => lane_op!(|a: $T, b: $T, c: $T| -> $T { a.mul_add(b, c) }),
+            _ => return None,
+        }
+    };
+}
+
+macro_rules! integer_math {
+    ($function:expr, $T:ty, $rule:expr) => {
+        match $function {
+            Math::Min => lane_op!($rule, |a: $T, b: $T| -> $T { a.min(b) }),
+            Math::Max => lane_op!($rule, |a: $T, b: $T| -> $T { a.max(b) }),
+            Math::Clamp => lane_op!(|a: $T, low: $T, high: $T| -> $T { a.max(low).min(high) }),
+            Math::ExtractBits => lane_op!(|a: $T, offset: u32, count: u32| -> $T {
+                let count = count.min(32 - offset.min(32));
+                if count == 0 {
+                    0
+                } else {
+                    a.wrapping_shl(32 - offset - count).wrapping_shr(32 - count)
+                }
+            }),
+            _ => return None,
+        }
+    };
+}
+
+/// The built-in functions that work on each component alone.
+pub(super) fn math(function: Math, kind: Kind) -> Option<Op> {
+    Some(match (kind, function) {
+        (Kind::F32, _) => float_math!(function, f32),
+        (Kind::F64, _) => float_math!(function, f64),
+        (_, Math::CountLeadingZeros) => lane_op!(|a: u32| -> u32 { a.leading_zeros() }),
+        (_, Math::CountTrailingZeros) => lane_op!(|a: u32| -> u32 { a.trailing_zeros() }),
+        (_, Math::CountOneBits) => lane_op!(|a: u32| -> u32 { a.count_ones() }),
+        (Kind::I32, Math::Abs) => lane_op!(|a: i32| -> i32 { a.wrapping_abs() }),
+        (Kind::I32, Math::FirstLeadingBit) => {
+            lane_op!(|a: i32| -> u32 { 31_u32.wrapping_sub((a ^ a >> 31).leading_zeros()) })
+        }
+        (Kind::I32, _) => integer_math!(function, i32, Rule::None),
+        (_, Math::Abs) => lane_op!(|a: u32| -> u32 { a }),
+        (_, Math::FirstLeadingBit) => {
+            lane_op!(|a: u32| -> u32 { 31_u32.wrapping_sub(a.leading_zeros()) })
+        }
+        _ => integer_math!(function, u32, Rule::MinOrMax),
+    })
+}
+
+/// The new word, from the old one, the operand and the value to compare with.
+pub(super) fn atomic(function: naga::AtomicFunction, kind: Kind) -> fn(u32, u32, u32) -> u32 {
+    use naga::AtomicFunction as Atomic;
+    match (function, kind) {
+        (Atomic::Add, _) => |old, value, _| old.wrapping_add(value),
+        (Atomic::Subtract, _) => |old, value, _| old.wrapping_sub(value),
+        (Atomic::And, _) => |old, value, _| old & value,
+        (Atomic::InclusiveOr, _) => |old, value, _| old | value,
+        (Atomic::ExclusiveOr, _) => |old, value, _| old ^ value,
+        (Atomic::Min, Kind::I32) => |old, value, _| (old as i32).min(value as i32) as u32,
+        (Atomic::Max, Kind::I32) => |old, value, _| (old as i32).max(value as i32) as u32,
+        (Atomic::Min, _) => |old, value, _| old.min(value),
+        (Atomic::Max, _) => |old, value, _| old.max(value),
+        (Atomic::Exchange { compare: None }, _) => |_, value, _| value,
+        (Atomic::Exchange { compare: Some(_) }, _) => {
+            |old, value, expected| if old == expected { value } else { old }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The set of lanes that are switched on.
+
+use super::value::{Lanes, Value};
+use crate::backend::cpu::interp::operators;
+
+#[derive(Clone)]
+pub(super) struct Mask {
+    pub count: usize,
+    /// 0 or 1 in each lane. It is uniform when all lanes agree, which is what makes such a mask free.
+    pub lanes: Value,
+}
+
+impl Mask {
+    pub const NONE: Self = Self {
+        count: 0,
+        lanes: Value::Uniform(0),
+    };
+
+    pub fn all(count: usize) -> Self {
+        Self {
+            count,
+            lanes: Value::Uniform(1),
+        }
+    }
+
+    /// The lanes that are on, of a batch of `count`.
+    pub fn iter(&self, count: usize) -> impl Iterator<Item = usize> {
+        let words = self.lanes.words();
+        (0..count).filter(move |&lane| words.map_or(self.count > 0, |words| words[lane] != 0))
+    }
+}
+
+impl Lanes {
+    /// The lanes of `mask` where `condition` holds.
+    pub fn restrict(&mut self, mask: &Mask, condition: &Value) -> Mask {
+        let both = self.apply(operators::AND, [&mask.lanes, condition, condition]);
+        let lanes = if matches!(both, Value::Affine { .. }) {
+            self.spread(&both)
+        } else {
+            both
+        };
+        let count = match lanes.words() {
+            Some(words) => self.isa.vectorize(
+                #[inline(always)]
+                || {
+                    words[..self.count]
+                        .iter()
+                        .fold(0_u32, |sum, &bit| sum.wrapping_add(bit)) as usize
+                },
+            ),
+            None => lanes.lane(0, false) as usize * self.count,
+        };
+        self.mask(count, lanes)
+    }
+
+    /// `mask` without the lanes of `part`, which are all in it.
+    pub fn without(&mut self, mask: &Mask, part: &Mask) -> Mask {
+        let lanes = self.apply(operators::SUBTRACT, [&mask.lanes, &part.lanes, &part.lanes]);
+        self.mask(mask.count - part.count, lanes)
+    }
+
+    /// The lanes of two masks that share none.
+    #[inline]
+    pub fn join(&mut self, a: Mask, b: Mask) -> Mask {
+        if a.count == 0 || b.count == 0 {
+            return if a.count == 0 { b } else { a };
+        }
+        let count = a.count + b.count;
+        let joined = match count == self.count {
+            true => Mask::all(count),
+            false => Mask {
+                count,
+                lanes: self.apply(operators::OR, [&a.lanes, &b.lanes, &b.lanes]),
+            },
+        };
+        self.recycle(a.lanes);
+        self.recycle(b.lanes);
+        joined
+    }
+
+    fn mask(&mut self, count: usize, lanes: Value) -> Mask {
+        if count != 0 && count != self.count {
+            return Mask { count, lanes };
+        }
+        self.recycle(lanes);
+        if count == 0 {
+            Mask::NONE
+        } else {
+            Mask::all(count)
+        }
+    }
+}

@@ -1,0 +1,405 @@
+//! The machine that runs a [`Program`] for one batch of lanes after another, all lanes in step.
+
+mod check;
+mod mask;
+mod memory;
+mod value;
+
+pub(crate) use check::{Checker, Written};
+pub(crate) use memory::Words;
+
+use super::lane_op::CHUNK;
+use super::operators;
+use super::program::{Builtin, Instr, Keep, Program, Reg, RegionKind};
+use crate::Error;
+use crate::backend::cpu::isa::Isa;
+use check::Touch;
+use mask::Mask;
+use value::{Lanes, Value};
+
+/// Only checked mode fails. The box keeps every instruction's result in a register.
+type Outcome = Result<(), Box<Error>>;
+
+#[derive(Clone)]
+struct ScopeState {
+    entered: usize,
+    exited: Mask,
+}
+
+pub(super) struct Machine<'a> {
+    program: &'a Program,
+    grid: [u32; 3],
+    regions: Vec<Words>,
+    /// The workgroup variables, which `regions` points into.
+    shared: Vec<u32>,
+    lanes: Lanes,
+    registers: Vec<Value>,
+    scopes: Vec<ScopeState>,
+    mask: Mask,
+    checker: Option<Checker<'a>>,
+}
+
+impl Drop for Machine<'_> {
+    fn drop(&mut self) {
+        self.registers
+            .drain(..)
+            .for_each(|value| self.lanes.recycle(value));
+    }
+}
+
+impl<'a> Machine<'a> {
+    /// `buffers` are the uniform and the storage buffers.
+    pub fn new(
+        program: &'a Program,
+        isa: Isa,
+        buffers: &[Words],
+        grid: [u32; 3],
+        checker: Option<Checker<'a>>,
+    ) -> Result<Self, Box<Error>> {
+        let shared_sizes = program
+            .regions
+            .iter()
+            .filter_map(|region| match region.kind {
+                RegionKind::Workgroup { words } => Some(words),
+                _ => None,
+            });
+        let mut shared = vec![0; shared_sizes.clone().sum()];
+        let mut regions = buffers.to_vec();
+        let mut next = shared.as_mut_ptr();
+        for words in shared_sizes {
+            // SAFETY: the variables lie one after another in `shared`, which only this machine reaches.
+            regions.push(unsafe { Words::new(next, words, false) });
+            next = next.wrapping_add(words);
+        }
+        let mut machine = Self {
+            program,
+            grid,
+            regions,
+            shared,
+            lanes: Lanes::new(isa, program.group_lanes()),
+            registers: vec![Value::Uniform(0); program.registers],
+            scopes: vec![
+                ScopeState {
+                    entered: 0,
+                    exited: Mask::NONE
+                };
+                program.scopes
+            ],
+            mask: Mask::all(program.group_lanes()),
+            checker: None,
+        };
+        for &(register, bits) in &program.constants {
+            machine.set(register, Value::Uniform(bits));
+        }
+        machine.provide_builtins([0; 3], false);
+        machine.run(&program.setup)?;
+        machine.checker = checker;
+        Ok(machine)
+    }
+
+    /// Runs `count` workgroups along x, from `group`.
+    pub fn run_groups(&mut self, group: [u32; 3], count: usize) -> Outcome {
+        self.lanes.count = count * self.program.group_lanes();
+        self.mask = Mask::all(self.lanes.count);
+        // SAFETY: this is the vector's own memory, written through a raw pointer so that those in `regions` stay valid.
+        unsafe { self.shared.as_mut_ptr().write_bytes(0, self.shared.len()) };
+        self.provide_builtins(group, true);
+        if let Some(checker) = &mut self.checker {
+            checker.start_batch(group, self.lanes.count);
+        }
+        self.run(&self.program.body)
+    }
+
+    fn provide_builtins(&mut self, group: [u32; 3], those_that_change: bool) {
+        let size = self.program.workgroup_size;
+        for &(register, builtin) in self
+            .program
+            .builtins
+            .iter()
+            .filter(|(_, builtin)| builtin.changes_with_group() == those_that_change)
+        {
+            let value = match builtin {
+                Builtin::GlobalId(axis) => self.local_id(axis, group[axis] * size[axis]),
+                Builtin::LocalId(axis) => self.local_id(axis, 0),
+                Builtin::LocalIndex => Value::affine(0, 1),
+                Builtin::GroupId(axis) => Value::affine(group[axis], 0),
+                Builtin::GroupCount(axis) => Value::affine(self.grid[axis], 0),
+                Builtin::RegionWords(region) => Value::affine(
+                    u32::try_from(self.regions[region].len()).unwrap_or(u32::MAX),
+                    0,
+                ),
+            };
+            self.set(register, value);
+        }
+    }
+
+    fn local_id(&mut self, axis: usize, base: u32) -> Value {
+        let size = self.program.workgroup_size;
+        if size[1..] == [1, 1] || size[axis] == 1 {
+            return Value::affine(base, (axis == 0 && size[1..] == [1, 1]).into());
+        }
+        let inner: u32 = size[..axis].iter().product();
+        self.lanes.collect(false, |lane| {
+            (base + lane as u32 / inner % size[axis]).into()
+        })
+    }
+
+    #[inline]
+    fn set(&mut self, register: Reg, value: Value) {
+        let old = std::mem::replace(&mut self.registers[register as usize], value);
+        self.lanes.recycle(old);
+    }
+
+    /// Runs a block until it ends or no lane is left on.
+    fn run(&mut self, block: &[Instr]) -> Outcome {
+        for instr in block {
+            let registers = &self.registers;
+            let get = |register: Reg| &registers[register as usize];
+            match *instr {
+                Instr::Apply {
+                    op,
+                    to,
+                    arguments: [a, b, c],
+                } => {
+                    let value = self.lanes.apply(op, [get(a), get(b), get(c)]);
+                    self.set(to, value);
+                }
+                Instr::Move { to, from } => self.set(to, get(from).clone()),
+                Instr::Assign { to, from, keep } => self.assign(to, from, keep),
+                Instr::Load { to, ref access } => {
+                    if let Some(checker) = &mut self.checker {
+                        checker.access(access, get(access.address), &self.mask, Touch::Read)?;
+                    }
+                    let value =
+                        self.lanes
+                            .load(self.regions[access.region], access, get(access.address));
+                    self.set(to, value);
+                }
+                Instr::Store { from, ref access } => {
+                    if let Some(checker) = &mut self.checker {
+                        checker.access(access, get(access.address), &self.mask, Touch::Write)?;
+                    }
+                    self.lanes.store(
+                        self.regions[access.region],
+                        access,
+                        get(access.address),
+                        get(from),
+                        &self.mask,
+                    );
+                }
+                Instr::If {
+                    condition,
+                    ref accept,
+                    ref reject,
+                } => match *get(condition) {
+                    Value::Uniform(0) => self.run(reject)?,
+                    Value::Uniform(_) => self.run(accept)?,
+                    _ => self.diverge(condition, accept, reject)?,
+                },
+                Instr::Scope { id, ref body } => {
+                    self.scopes[id as usize].entered = self.mask.count;
+                    self.run(body)?;
+                    let exited =
+                        std::mem::replace(&mut self.scopes[id as usize].exited, Mask::NONE);
+                    self.mask = self
+                        .lanes
+                        .join(std::mem::replace(&mut self.mask, Mask::NONE), exited);
+                }
+                Instr::Exit { scope } => {
+                    let exited = &mut self.scopes[scope as usize].exited;
+                    *exited = self.lanes.join(
+                        std::mem::replace(exited, Mask::NONE),
+                        std::mem::replace(&mut self.mask, Mask::NONE),
+                    );
+                }
+                Instr::Repeat { ref body, span } => {
+                    while self.mask.count > 0 {
+                        if let Some(checker) = &mut self.checker {
+                            checker.iteration(&self.mask, span)?;
+                        }
+                        self.run(body)?;
+                    }
+                }
+                _ => self.run_rare(instr)?,
+            }
+            if self.mask.count == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The instructions that would only make the main loop larger.
+    #[inline(never)]
+    fn run_rare(&mut self, instr: &Instr) -> Outcome {
+        let registers = &self.registers;
+        let get = |register: Reg| &registers[register as usize];
+        match (instr, &mut self.checker) {
+            (
+                &Instr::Native {
+                    function,
+                    to,
+                    argument,
+                },
+                _,
+            ) => {
+                let value = self.lanes.call(function, get(argument));
+                self.set(to, value);
+            }
+            (
+                &Instr::Pick {
+                    to,
+                    index,
+                    ref choices,
+                    wide,
+                },
+                _,
+            ) => {
+                let choice = |lane| {
+                    choices
+                        .get(get(index).lane(lane, false) as usize)
+                        .map_or(&Value::Uniform(0), |&choice| get(choice))
+                };
+                let value = match get(index) {
+                    Value::Uniform(_) => choice(0).clone(),
+                    _ => self
+                        .lanes
+                        .collect(wide, |lane| choice(lane).lane(lane, wide)),
+                };
+                self.set(to, value);
+            }
+            (
+                &Instr::Place {
+                    from,
+                    index,
+                    ref choices,
+                    keep,
+                },
+                _,
+            ) => self.place(from, index, choices, keep),
+            (
+                &Instr::Atomic {
+                    to,
+                    operands: [operand, expected],
+                    update,
+                    clears_bits,
+                    ref access,
+                },
+                checker,
+            ) => {
+                if let Some(checker) = checker {
+                    let touch = if clears_bits {
+                        Touch::Clear(get(operand))
+                    } else {
+                        Touch::Update
+                    };
+                    checker.access(access, get(access.address), &self.mask, touch)?;
+                }
+                let word = |register, lane| get(register).lane(lane, false) as u32;
+                let next = |lane, old| update(old, word(operand, lane), word(expected, lane));
+                let old = self.lanes.update(
+                    self.regions[access.region],
+                    access,
+                    get(access.address),
+                    &self.mask,
+                    next,
+                );
+                self.set(to, old);
+            }
+            (&Instr::Barrier { barrier, span }, Some(checker)) => {
+                checker.barrier(barrier, &self.mask, span)?
+            }
+            (&Instr::Bound { index, len, span }, Some(checker)) => {
+                checker.bound(get(index), get(len), &self.mask, span)?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn diverge(&mut self, condition: Reg, accept: &[Instr], reject: &[Instr]) -> Outcome {
+        let taken = self
+            .lanes
+            .restrict(&self.mask, &self.registers[condition as usize]);
+        if taken.count == 0 || taken.count == self.mask.count {
+            let side = if taken.count == 0 { reject } else { accept };
+            self.lanes.recycle(taken.lanes);
+            return self.run(side);
+        }
+        let passed = self.lanes.without(&self.mask, &taken);
+        let whole = std::mem::replace(&mut self.mask, taken);
+        self.lanes.recycle(whole.lanes);
+        self.run(accept)?;
+        let after_accept = std::mem::replace(&mut self.mask, passed);
+        self.run(reject)?;
+        self.mask = self
+            .lanes
+            .join(after_accept, std::mem::replace(&mut self.mask, Mask::NONE));
+        Ok(())
+    }
+
+    #[inline]
+    fn assign(&mut self, to: Reg, from: Reg, keep: Keep) {
+        let in_owner = |owner| {
+            let scope: &ScopeState = &self.scopes[owner as usize];
+            scope.entered - scope.exited.count
+        };
+        let (old, new) = (&self.registers[to as usize], &self.registers[from as usize]);
+        let value = if self.mask.count == keep.owner.map_or(self.lanes.count, in_owner) {
+            new.clone()
+        } else {
+            self.lanes
+                .apply(operators::select(keep.wide), [old, new, &self.mask.lanes])
+        };
+        self.set(to, value);
+    }
+
+    fn place(&mut self, from: Reg, index: Reg, choices: &[Reg], keep: Keep) {
+        if let Value::Uniform(index) = self.registers[index as usize] {
+            return choices
+                .get(index as usize)
+                .into_iter()
+                .for_each(|&to| self.assign(to, from, keep));
+        }
+        let whole = self.mask.clone();
+        for (position, &to) in choices.iter().enumerate() {
+            let position = Value::Uniform(position as u64);
+            let chosen = self.lanes.apply(
+                operators::EQUAL,
+                [&self.registers[index as usize], &position, &position],
+            );
+            let part = self.lanes.restrict(&whole, &chosen);
+            self.lanes.recycle(chosen);
+            let last = std::mem::replace(&mut self.mask, part);
+            self.lanes.recycle(last.lanes);
+            self.assign(to, from, keep);
+        }
+        let last = std::mem::replace(&mut self.mask, whole);
+        self.lanes.recycle(last.lanes);
+    }
+}
+
+impl Lanes {
+    fn call(&mut self, function: super::program::Native, argument: &Value) -> Value {
+        let is_uniform = matches!(argument, Value::Uniform(_));
+        let len = if is_uniform {
+            CHUNK
+        } else {
+            self.chunks() * CHUNK
+        };
+        let input = self.spread(argument);
+        let output = self.fill(|words| {
+            if let Some(input) = input.words() {
+                // SAFETY: slabs and views hold more than `len` values, and the function is for this CPU.
+                unsafe { function(input.as_ptr().cast(), words.as_mut_ptr().cast(), len) }
+            }
+        });
+        self.recycle(input);
+        if !is_uniform {
+            return output;
+        }
+        let bits = output.lane(0, false);
+        self.recycle(output);
+        Value::Uniform(bits)
+    }
+}

@@ -1,0 +1,1 @@
+//! The interpreter on shaders of its own.

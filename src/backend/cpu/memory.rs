@@ -1,0 +1,117 @@
+//! The CPU backend's buffers.
+
+use std::alloc::Layout;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use super::interp::Written;
+use crate::Result;
+use crate::backend::Binding;
+use crate::error::{ensure, error};
+
+/// A cache line, and an AVX-512 vector.
+const ALIGNMENT: usize = 64;
+
+/// Initialised host memory. The device layer sees to it that a buffer being written has no other user.
+pub(crate) struct HostBuffer {
+    allocation: NonNull<u8>,
+    layout: Layout,
+    len: usize,
+    /// Only in checked mode.
+    written: Option<Box<Written>>,
+}
+
+// SAFETY: the buffer owns its allocation, and hands out only raw pointers to it.
+unsafe impl Send for HostBuffer {}
+// SAFETY: as above.
+unsafe impl Sync for HostBuffer {}
+
+impl Drop for HostBuffer {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
+        unsafe { std::alloc::dealloc(self.allocation.as_ptr(), self.layout) }
+    }
+}
+
+impl HostBuffer {
+    pub fn new(bytes: u64, checked: bool) -> Result<Self> {
+        let refuse = || error!(OutOfMemory, "the host cannot allocate {bytes} bytes");
+        let len = usize::try_from(bytes).map_err(|_| refuse())?;
+        // Aligning by hand lets the allocator hand over fresh zero pages, where an aligned request would clear them again.
+        let layout =
+            Layout::from_size_align(len.saturating_add(ALIGNMENT), 8).map_err(|_| refuse())?;
+        // SAFETY: the layout is not empty.
+        let allocation =
+            NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(refuse)?;
+        let written = checked.then(|| {
+            std::iter::repeat_with(AtomicU8::default)
+                .take(len / 4)
+                .collect()
+        });
+        Ok(Self {
+            allocation,
+            layout,
+            len,
+            written,
+        })
+    }
+
+    /// The first of these bytes, and their number.
+    pub fn range(&self, bytes: &Range<u64>) -> Result<(*mut u8, usize)> {
+        let len = self.len;
+        ensure!(
+            bytes.start <= bytes.end && bytes.end <= len as u64,
+            Kernel,
+            "cpu: the bytes {bytes:?} are outside a buffer of {len}"
+        );
+        let allocation = self.allocation.as_ptr();
+        let padding = allocation.addr().wrapping_neg() % ALIGNMENT;
+        Ok((
+            allocation.wrapping_add(padding + bytes.start as usize),
+            (bytes.end - bytes.start) as usize,
+        ))
+    }
+
+    /// What checked mode knows of each word. It is empty in other modes.
+    pub fn written(&self) -> &Written {
+        self.written.as_deref().unwrap_or_default()
+    }
+
+    /// Makes the first `bytes` the only ones that count as written.
+    pub fn set_written(&self, bytes: usize) {
+        for (word, mark) in self.written().iter().enumerate() {
+            mark.store(leading_bytes(bytes, word), Ordering::Relaxed);
+        }
+    }
+
+    /// Fails unless the first `bytes` are written, and no word after them.
+    pub fn expect_written(&self, op: &str, bytes: usize) -> Result<()> {
+        for (word, mark) in self.written().iter().enumerate() {
+            let (wanted, found) = (leading_bytes(bytes, word), mark.load(Ordering::Relaxed));
+            ensure!(
+                found & wanted == wanted,
+                Kernel,
+                "{op}: output left unwritten: no invocation wrote word {word} of its {bytes} bytes"
+            );
+            ensure!(
+                wanted != 0 || found == 0,
+                Kernel,
+                "{op}: out of bounds: word {word} was written, past the output's {bytes} bytes"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A bit for each byte of `word` that is among a buffer's first `bytes`.
+fn leading_bytes(bytes: usize, word: usize) -> u8 {
+    (1 << bytes.saturating_sub(4 * word).min(4)) - 1
+}
+
+impl Binding<'_> {
+    /// Where the bound bytes are, if they are the CPU backend's, and their number.
+    pub(super) fn host_bytes(&self) -> Result<(*mut u8, usize)> {
+        self.memory.get::<HostBuffer>()?.range(&self.bytes)
+    }
+}
