@@ -91,6 +91,11 @@ pub(crate) struct AxisSet {
 }
 
 impl AxisSet {
+    pub const FIRST: Self = Self {
+        bits: 1,
+        keep: false,
+    };
+
     pub fn contains(self, axis: usize) -> bool {
         self.bits >> axis & 1 == 1
     }

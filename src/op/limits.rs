@@ -1,4 +1,4 @@
-//! What a device can do, as far as lowering cares.
+//! What a device can do, and what work costs.
 
 /// WebGPU's default limit along each axis of a grid.
 pub(crate) const MAX_GROUPS: usize = 65_535;
@@ -16,4 +16,9 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub const ELEMENT_WORK: u64 = 16;
+}
+
+/// The work of reading or writing this many elements.
+pub(crate) fn memory_work(elements: usize) -> u64 {
+    (elements as u64).saturating_mul(Limits::ELEMENT_WORK)
 }

@@ -1,7 +1,147 @@
-//! Ops.
+//! Ops: checked descriptions of one piece of work, and their lowering to shader launches.
+//!
+//! A family's constructor makes every check and settles the result's shape. Its `lower` is a pure function.
 
+mod attention;
+mod elementwise;
+mod gather;
 mod limits;
+mod matmul;
+mod norm;
+mod plan;
+mod random;
+mod reduce;
+mod shader;
+mod softmax;
+mod teams;
+mod tiles;
+mod window;
 
+pub(crate) use attention::Attention;
+pub(crate) use elementwise::{Chain, Step, position_or_push};
+pub(crate) use gather::Gather;
 pub(crate) use limits::Limits;
+pub(crate) use matmul::{Epilogue, Matmul};
+pub(crate) use norm::Norm;
+pub(crate) use plan::{Launch, Plan, Slot};
+pub(crate) use random::Random;
+pub(crate) use reduce::{Reduce, Reduction};
+pub(crate) use shader::{Function, Variant};
+pub(crate) use softmax::Softmax;
+pub(crate) use teams::MAX_LINE;
 
-pub(crate) struct Op;
+use crate::error::ensure;
+use crate::layout::{Layout, Shape};
+use crate::{DType, Result};
+
+/// All that an op knows of an operand: its dtype, and where its elements lie in its buffer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Spec {
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+impl Spec {
+    pub fn dense(dtype: DType, shape: Shape) -> Self {
+        Self {
+            dtype,
+            layout: Layout::dense(shape),
+        }
+    }
+
+    pub fn shape(&self) -> &Shape {
+        &self.layout.shape
+    }
+
+    /// The size of a dense buffer of these elements.
+    pub fn bytes(&self) -> u64 {
+        self.layout.len() as u64 * self.dtype.size() as u64
+    }
+
+    /// Another view of the same buffer.
+    pub fn viewed(&self, layout: Layout) -> Self {
+        Self {
+            dtype: self.dtype,
+            layout,
+        }
+    }
+
+    pub fn expect_float(&self, op: &str) -> Result<()> {
+        ensure!(
+            self.dtype.is_float(),
+            DType,
+            "{op}: needs a float dtype, not {}; cast first, as in `x.cast(DType::F32)`",
+            self.dtype
+        );
+        Ok(())
+    }
+
+    /// Fails unless this operand has the dtype of the op's others.
+    pub fn expect_dtype(&self, op: &str, dtype: DType) -> Result<()> {
+        ensure!(
+            self.dtype == dtype,
+            DType,
+            "{op}: {dtype} and {} do not mix; cast one side, as in `x.cast(DType::{dtype})`",
+            self.dtype
+        );
+        Ok(())
+    }
+}
+
+/// One piece of work. Its operands' buffers are passed beside it, in the same order.
+#[derive(Clone, Debug)]
+pub(crate) struct Op {
+    /// What errors and traces call it.
+    pub name: &'static str,
+    pub inputs: Vec<Spec>,
+    /// Dense and new, unless the family says that it writes into a view.
+    pub outputs: Vec<Spec>,
+    pub kind: Kind,
+}
+
+/// An op's family, with what its operands do not say.
+#[derive(Clone, Debug)]
+pub(crate) enum Kind {
+    Attention(Attention),
+    Elementwise(Chain),
+    Gather(Gather),
+    Matmul(Matmul),
+    Norm(Norm),
+    Random(Random),
+    Reduce(Reduce),
+    Softmax(Softmax),
+}
+
+/// An input whose values are positions along an axis.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Indices {
+    pub input: usize,
+    /// The size of the axis.
+    pub size: usize,
+}
+
+impl Op {
+    /// The launches that compute the op. It has at least one element to write.
+    pub fn lower(&self) -> Plan {
+        let mut plan = Plan::default();
+        match &self.kind {
+            Kind::Attention(family) => family.lower(self, &mut plan),
+            Kind::Elementwise(family) => family.lower(self, &mut plan),
+            Kind::Gather(family) => family.lower(self, &mut plan),
+            Kind::Matmul(family) => family.lower(self, &mut plan),
+            Kind::Norm(family) => family.lower(self, &mut plan),
+            Kind::Random(family) => family.lower(self, &mut plan),
+            Kind::Reduce(family) => family.lower(self, &mut plan),
+            Kind::Softmax(family) => family.lower(self, &mut plan),
+        }
+        plan
+    }
+
+    /// The input that must be checked against an axis. Such an op's launches bind [`Slot::Status`].
+    pub fn indices(&self) -> Option<Indices> {
+        match &self.kind {
+            Kind::Gather(gather) => Some(gather.indices()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+// Addressing that every op shares. Positions count elements; a negative stride wraps around in u32.
+
+struct Axis {
+    size: u32,
+    strides: vec4<u32>,
+}
+
+// Up to four views of one shape, a component each.
+struct Walk {
+    origin: vec4<u32>,
+    rank: u32,
+    axes: array<Axis, 8>,
+}
+
+// Where a row-major position lies in each view of `params.walks[walk]`.
+fn locate(walk: u32, position: u32) -> vec4<u32> {
+    var at = params.walks[walk].origin;
+    var rest = position;
+    for (var axis = params.walks[walk].rank - 1u; axis > 0u; axis--) {
+        let size = params.walks[walk].axes[axis].size;
+        let outer = rest / size;
+        at += (rest - outer * size) * params.walks[walk].axes[axis].strides;
+        rest = outer;
+    }
+    return at + rest * params.walks[walk].axes[0].strides;
+}
+
+// How many of `size` items lie at or after `start`.
+fn remaining(size: u32, start: u32) -> u32 {
+    return size - min(start, size);
+}
+
+const BAD_INDEX = 0xffffffffu;
+
+// A position along an axis of `size`, which is not 0; a negative index counts from the end. One out of range
+// gives BAD_INDEX, and its magnitude, capped at 32 bits, goes to the status word for its sign.
+fn checked_index(index: Index, size: u32) -> u32 {
+    let wide = widen_index(index);
+    let negative = wide.y >> 31u;
+    let position = wide.x + negative * size;
+    let fits_a_word = (wide.y == 0u) | ((wide.y == 0xffffffffu) & (wide.x > 0x7fffffffu));
+    if fits_a_word & (position < size) {
+        return position;
+    }
+    let magnitude = select(wide, neg_i64(wide), negative == 1u);
+    atomicMax(&status_data[negative], select(0xffffffffu, magnitude.x, magnitude.y == 0u));
+    return BAD_INDEX;
+}

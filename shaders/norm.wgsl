@@ -1,0 +1,64 @@
+// Layer and RMS normalisation of the last axis. A team takes one row.
+//
+// The variance is summed around a first estimate of the mean, and the same sweep measures that estimate's error,
+// so nothing cancels. The prelude gives CENTRED, the inputs `x`, `weight` and `bias` if any, and the output `out`.
+
+struct Params {
+    first_group: u32,
+    rows: u32,
+    len: u32,
+    x_step: u32,
+    weight_start: u32,
+    weight_step: u32,
+    bias_start: u32,
+    bias_step: u32,
+    eps: T,
+    // Over the rows of `x`.
+    walks: array<Walk, 1>,
+}
+
+alias Partial = vec2<T>;
+
+fn combine(a: Partial, b: Partial, how: u32) -> Partial {
+    return a + b;
+}
+
+// The means, over a row, of its distance from `centre` and of that distance squared.
+fn moments(me: Member, start: u32, centre: T) -> Partial {
+    var sums = Partial();
+    for (var k = me.rank; k < params.len; k += TEAM) {
+        let distance = load_x(start + k * params.x_step) - centre;
+        sums += Partial(distance, distance * distance);
+    }
+    return team_combine(me, TEAM, sums, 0u) / T(params.len);
+}
+
+@compute @workgroup_size(GROUP)
+fn normalize_rows(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    let me = member(group, local, params.rows);
+    let start = locate(0u, me.team).x;
+    let raw = moments(me, start, T());
+    var centre = T();
+    var error = T();
+    var variance = raw.y;
+    if CENTRED {
+        centre = raw.x;
+        let centred = moments(me, start, centre);
+        error = centred.x;
+        variance = relu_float(centred.y - error * error);
+    }
+    if !me.is_real {
+        return;
+    }
+    let scale = rsqrt_float(variance + params.eps);
+    for (var k = me.rank; k < params.len; k += TEAM) {
+        var value = ((load_x(start + k * params.x_step) - centre) - error) * scale;
+        if HAS_WEIGHT {
+            value *= load_weight(params.weight_start + k * params.weight_step);
+        }
+        if HAS_BIAS {
+            value += load_bias(params.bias_start + k * params.bias_step);
+        }
+        store_out(me.team * params.len + k, value);
+    }
+}

@@ -1,0 +1,24 @@
+// Reductions that give a value, for `reduce_pass.wgsl`.
+// The prelude gives the input `x`, `widen` from its type to T, `fold`, `finish` and the output `out`.
+
+alias Partial = T;
+
+fn fetch(line_start: vec4<u32>, position: u32) -> T {
+    return widen(load_x(line_start.x + locate(1u, position).x));
+}
+
+fn combine(a: T, b: T, how: u32) -> T {
+    return fold(a, b);
+}
+
+fn emit(at: u32, total: T) {
+    store_out(at, finish(total));
+}
+
+fn as_it_is(total: T) -> T {
+    return total;
+}
+
+fn divided(total: T) -> T {
+    return total / T(params.divisor);
+}

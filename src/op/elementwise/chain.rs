@@ -1,0 +1,306 @@
+//! A chain: a short straight-line program over one element of each input, and its WGSL.
+
+use crate::DType;
+use crate::op::Function;
+use crate::op::shader::Format;
+
+pub(super) const INPUT_NAMES: [&str; Chain::MAX_INPUTS] =
+    ["in0", "in1", "in2", "in3", "in4", "in5", "in6"];
+
+/// One value of a chain. Arguments are the positions of earlier steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Step {
+    Load {
+        input: u8,
+        dtype: DType,
+    },
+    Constant {
+        slot: u8,
+        dtype: DType,
+    },
+    Call {
+        function: &'static Function,
+        arguments: [Option<u8>; 3],
+        dtype: DType,
+    },
+    Cast {
+        argument: u8,
+        dtype: DType,
+    },
+    Select {
+        condition: u8,
+        on_true: u8,
+        on_false: u8,
+        dtype: DType,
+    },
+}
+
+/// The last step is the result.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Chain {
+    pub steps: Vec<Step>,
+    /// As [`Scalar::to_bits`](crate::Scalar) gives them. They go in the uniform, so a new value compiles nothing.
+    pub constants: Vec<u64>,
+    /// The output's buffer ends with it, so the rest of its last word is free to overwrite.
+    pub owns_last_word: bool,
+}
+
+impl Chain {
+    /// WebGPU's default is 8 storage buffers, and the output takes one.
+    pub const MAX_INPUTS: usize = 7;
+    pub const MAX_CONSTANTS: usize = 16;
+    /// Longer chains save little more traffic, and take longer to compile.
+    pub const MAX_STEPS: usize = 40;
+
+    pub fn copy(dtype: DType) -> Self {
+        Self {
+            steps: vec![Step::Load { input: 0, dtype }],
+            ..Self::default()
+        }
+    }
+
+    /// The position of `step`, which is added unless an equal one is there.
+    pub fn push(&mut self, step: Step) -> u8 {
+        position_or_push(&mut self.steps, step, |a, b| a == b)
+    }
+
+    pub fn push_constant(&mut self, bits: u64, dtype: DType) -> u8 {
+        self.constants.push(bits);
+        self.push(Step::Constant {
+            slot: self.constants.len() as u8 - 1,
+            dtype,
+        })
+    }
+
+    pub fn push_call(&mut self, function: &'static Function, positions: &[u8]) -> u8 {
+        let dtype = if function.gives_bool {
+            DType::Bool
+        } else {
+            self.steps[usize::from(positions[0])].dtype()
+        };
+        self.push(Step::Call {
+            function,
+            arguments: std::array::from_fn(|k| positions.get(k).copied()),
+            dtype,
+        })
+    }
+
+    /// Adds another chain, whose input `k` is `inputs[k]` here, and gives the position of its result.
+    pub fn append(&mut self, other: &Self, inputs: &[u8]) -> u8 {
+        let mut moved: Vec<u8> = Vec::with_capacity(other.steps.len());
+        for &step in &other.steps {
+            let at = |position: u8| moved[usize::from(position)];
+            let position = match step {
+                Step::Load { input, dtype } => self.push(Step::Load {
+                    input: inputs[usize::from(input)],
+                    dtype,
+                }),
+                Step::Constant { slot, dtype } => {
+                    self.push_constant(other.constants[usize::from(slot)], dtype)
+                }
+                Step::Call {
+                    function,
+                    arguments,
+                    dtype,
+                } => self.push(Step::Call {
+                    function,
+                    arguments: arguments.map(|argument| argument.map(at)),
+                    dtype,
+                }),
+                Step::Cast { argument, dtype } => self.push(Step::Cast {
+                    argument: at(argument),
+                    dtype,
+                }),
+                Step::Select {
+                    condition,
+                    on_true,
+                    on_false,
+                    dtype,
+                } => self.push(Step::Select {
+                    condition: at(condition),
+                    on_true: at(on_true),
+                    on_false: at(on_false),
+                    dtype,
+                }),
+            };
+            moved.push(position);
+        }
+        moved.last().copied().unwrap_or_default()
+    }
+
+    /// Whether one shader can run the chain, given this many inputs. A shader has one `Float` type.
+    pub fn fits(&self, inputs: usize) -> bool {
+        inputs <= Self::MAX_INPUTS
+            && self.constants.len() <= Self::MAX_CONSTANTS
+            && self.steps.len() <= Self::MAX_STEPS
+            && self.floats().all(|float| Some(float) == self.float())
+    }
+
+    /// The type that the chain's float functions compute in, if it calls any.
+    pub(super) fn float(&self) -> Option<DType> {
+        self.floats().next()
+    }
+
+    fn floats(&self) -> impl Iterator<Item = DType> {
+        let operand = |step: &Step| match *step {
+            Step::Call {
+                arguments: [Some(first), ..],
+                ..
+            } => Some(self.steps[usize::from(first)].dtype().widened()),
+            _ => None,
+        };
+        self.steps
+            .iter()
+            .filter_map(operand)
+            .filter(|dtype| dtype.is_float())
+    }
+
+    pub fn is_copy(&self) -> bool {
+        matches!(self.steps[..], [Step::Load { .. }])
+    }
+
+    /// What traces and errors call the chain: its one op, or `fused`.
+    pub(super) fn name(&self) -> &'static str {
+        let mut names = self.steps.iter().filter_map(|step| match step {
+            Step::Load { .. } | Step::Constant { .. } => None,
+            Step::Call { function, .. } => function.name.rsplit_once('_').map(|(op, _)| op),
+            Step::Cast { .. } => Some("cast"),
+            Step::Select { .. } => Some("where_cond"),
+        });
+        match (names.next(), names.next()) {
+            (Some(name), None) => name,
+            (Some(_), Some(_)) => "fused",
+            (None, _) if self.is_copy() => "copy",
+            (None, _) => "fill",
+        }
+    }
+
+    /// A chain that only moves F64 values carries them as I64, so that it runs on every GPU.
+    pub(super) fn stand_in(&self, dtype: DType) -> DType {
+        let touches_f64 = |at: u8| self.steps[usize::from(at)].dtype() == DType::F64;
+        let computes = |step: &Step| match *step {
+            Step::Call { arguments, .. } => arguments.into_iter().flatten().any(touches_f64),
+            Step::Cast { argument, dtype } => dtype == DType::F64 || touches_f64(argument),
+            _ => false,
+        };
+        if dtype == DType::F64 && !self.steps.iter().any(computes) {
+            DType::I64
+        } else {
+            dtype
+        }
+    }
+
+    pub(super) fn steps_for_shader(&self) -> Vec<Step> {
+        let mut steps = self.steps.clone();
+        for step in &mut steps {
+            if let Step::Load { dtype, .. }
+            | Step::Constant { dtype, .. }
+            | Step::Select { dtype, .. } = step
+            {
+                // A copy's shader does not name its dtype, so all of one size share a variant.
+                *dtype = if self.is_copy() {
+                    DType::U32
+                } else {
+                    self.stand_in(*dtype)
+                };
+            }
+        }
+        steps
+    }
+}
+
+/// The position in `items` of one that is the `same` as `item`, which is added if there is none.
+pub(crate) fn position_or_push<T>(
+    items: &mut Vec<T>,
+    item: T,
+    same: impl Fn(&T, &T) -> bool,
+) -> u8 {
+    let position = items
+        .iter()
+        .position(|other| same(other, &item))
+        .unwrap_or_else(|| {
+            items.push(item);
+            items.len() - 1
+        });
+    position as u8
+}
+
+impl Step {
+    pub fn dtype(&self) -> DType {
+        let (Self::Load { dtype, .. }
+        | Self::Constant { dtype, .. }
+        | Self::Call { dtype, .. }
+        | Self::Cast { dtype, .. }
+        | Self::Select { dtype, .. }) = *self;
+        dtype
+    }
+
+    /// The `evaluate` function that `shaders/elementwise.wgsl` expects.
+    pub fn to_wgsl(steps: &[Self]) -> String {
+        let line = |(position, step): (usize, &Self)| {
+            format!("    let v{position} = {};\n", step.expression(steps))
+        };
+        let body: String = steps.iter().enumerate().map(line).collect();
+        format!(
+            "fn evaluate(at: Positions) -> T {{\n{body}    return v{};\n}}",
+            steps.len() - 1
+        )
+    }
+
+    fn expression(&self, steps: &[Self]) -> String {
+        match *self {
+            Self::Load { input, .. } => {
+                let view = usize::from(input) + 1;
+                format!(
+                    "load_{}(at.{}[{}])",
+                    INPUT_NAMES[view - 1],
+                    ["low", "high"][view / 4],
+                    view % 4
+                )
+            }
+            Self::Constant { slot, dtype } => {
+                let words = format!(
+                    "params.constants[{}].{}",
+                    slot / 2,
+                    ["xy", "zw"][usize::from(slot % 2)]
+                );
+                match dtype {
+                    DType::I64 => words,
+                    DType::F64 => format!("double_from_words({words})"),
+                    DType::Bool => format!("{words}.x != 0u"),
+                    _ => format!("bitcast<{}>({words}.x)", Format::Value(dtype).wgsl()),
+                }
+            }
+            Self::Call {
+                function,
+                arguments,
+                dtype,
+            } => {
+                let arguments: Vec<String> = arguments
+                    .iter()
+                    .flatten()
+                    .map(|argument| format!("v{argument}"))
+                    .collect();
+                let call = format!("{}({})", function.name, arguments.join(", "));
+                // Narrow dtypes round after each op, so that no answer depends on where a chain was cut.
+                if dtype == dtype.widened() {
+                    call
+                } else {
+                    format!("{}({call})", Function::cast(dtype, dtype).name)
+                }
+            }
+            Self::Cast { argument, dtype } => {
+                format!(
+                    "{}(v{argument})",
+                    Function::cast(steps[usize::from(argument)].dtype(), dtype).name
+                )
+            }
+            Self::Select {
+                condition,
+                on_true,
+                on_false,
+                ..
+            } => format!("select(v{on_false}, v{on_true}, v{condition})"),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Elementwise work: a fused chain over views of one shape, written to a dense buffer or into any view.
+
+mod chain;
+
+pub(crate) use chain::{Chain, Step, position_or_push};
+
+use super::limits::{MAX_GROUPS, memory_work};
+use super::shader::{Access, Def, Format, ShaderFile, shader_file};
+use super::{Kind, Launch, Op, Plan, Slot, Spec};
+use crate::DType;
+use crate::layout::{Layout, Walk};
+
+static FILE: ShaderFile = shader_file!("elementwise.wgsl");
+
+/// The constants of the same names in the shader.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Line,
+    Rows,
+    Scattered,
+}
+
+const GROUP: usize = 256;
+/// Rows are padded to whole workgroups, so theirs are small.
+const ROW_GROUP: usize = 64;
+
+impl Chain {
+    /// The op that writes this chain's values. `inputs` have the shape of `output`, which may be any view.
+    pub fn into_op(self, inputs: Vec<Spec>, output: Spec) -> Op {
+        Op {
+            name: self.name(),
+            inputs,
+            outputs: vec![output],
+            kind: Kind::Elementwise(self),
+        }
+    }
+
+    pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
+        let output = &op.outputs[0];
+        let views: Vec<&Layout> = [output]
+            .into_iter()
+            .chain(&op.inputs)
+            .map(|spec| &spec.layout)
+            .collect();
+        let walks: Vec<Walk> = views.chunks(Walk::VIEWS).map(Walk::new).collect();
+        let len = output.layout.len();
+        let inner = |walk: &Walk| walk.axes[walk.axes.len() - 1];
+        let columns = walks.iter().map(|walk| inner(walk).0).min().unwrap_or(len);
+
+        let per_word = (4 / output.dtype.size()).max(1);
+        let whole_words = per_word > 1
+            && output.layout.is_contiguous()
+            && output.layout.offset.is_multiple_of(per_word)
+            && (self.owns_last_word || len.is_multiple_of(per_word));
+        let each = if whole_words { per_word } else { 1 };
+        let row_groups = columns.div_ceil(each * ROW_GROUP);
+        let form = if columns == len {
+            Form::Line
+        } else if columns >= each * ROW_GROUP / 2
+            && columns.is_multiple_of(each)
+            && row_groups <= MAX_GROUPS
+        {
+            Form::Rows
+        } else {
+            Form::Scattered
+        };
+
+        let steps = self.steps_for_shader();
+        let format = |dtype| {
+            if self.is_copy() {
+                Format::bits(dtype)
+            } else {
+                Format::Value(self.stand_in(dtype))
+            }
+        };
+        let (entry, access) = if whole_words {
+            ("each_word", Access::WriteWords)
+        } else {
+            ("each_element", Access::Write)
+        };
+        let mut launch = Launch::new(&FILE, entry)
+            .element(format(output.dtype))
+            .constant("FORM", form as usize)
+            .constant("GROUP", if form == Form::Rows { ROW_GROUP } else { GROUP })
+            .constant("PER_WORD", each)
+            .flag("TWO_WALKS", walks.len() > 1)
+            .define(Def::Chain(steps))
+            .bind("out", Slot::Output(0), format(output.dtype), access);
+        launch.variant.float_is_f64 = self.float() == Some(DType::F64);
+        for (index, input) in op.inputs.iter().enumerate() {
+            launch = launch.input(
+                chain::INPUT_NAMES[index],
+                Slot::Input(index),
+                format(input.dtype),
+            );
+        }
+
+        launch = launch.param(if form == Form::Rows { columns } else { len });
+        for index in 0..2 {
+            launch = launch.param_vec4(walks.get(index).map_or([0; 4], |walk| inner(walk).1));
+        }
+        for index in 0..Chain::MAX_CONSTANTS {
+            let bits = self.constants.get(index).copied().unwrap_or(0);
+            launch = launch.param(bits as u32).param((bits >> 32) as u32);
+        }
+        for mut walk in walks {
+            if let (Form::Rows, Some((size, strides))) = (form, walk.axes.last_mut()) {
+                (*size, *strides) = (
+                    *size / columns,
+                    strides.map(|stride| stride * columns as isize),
+                );
+                if *size == 1 {
+                    walk.axes.pop();
+                }
+            }
+            launch = launch.param_walk(&walk);
+        }
+        let work = memory_work(len) * (views.len() + self.steps.len() / 2) as u64;
+        plan.push(match form {
+            Form::Rows => launch.rows(len / columns, row_groups, work),
+            _ => launch.groups(len.div_ceil(each * GROUP), work),
+        });
+    }
+}

@@ -1,0 +1,59 @@
+//! Layer and RMS normalisation of a last axis of at most [`MAX_LINE`](super::MAX_LINE) elements.
+
+use super::limits::memory_work;
+use super::shader::{ShaderFile, shader_file};
+use super::teams::{TEAMS, Teams};
+use super::{Kind, Launch, Op, Plan, Slot, Spec};
+use crate::DType;
+use crate::layout::Walk;
+
+static FILE: ShaderFile = shader_file!("norm.wgsl", TEAMS);
+
+/// The inputs are `x`, then a weight if any, then a bias if any. Those two have rank 1 and the dtype of `x`.
+#[derive(Clone, Debug)]
+pub(crate) struct Norm {
+    /// Whether the mean is taken off first, as layer norm does and RMS norm does not.
+    pub centred: bool,
+    pub eps: f64,
+}
+
+impl Norm {
+    /// `dtype` is that of `x`, or its widened one for a result that is computed on.
+    pub fn into_op(self, name: &'static str, inputs: Vec<Spec>, dtype: DType) -> Op {
+        let output = Spec::dense(dtype, inputs[0].shape().clone());
+        Op {
+            name,
+            inputs,
+            outputs: vec![output],
+            kind: Kind::Norm(self),
+        }
+    }
+
+    pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
+        let x = &op.inputs[0];
+        let last = x.layout.rank() - 1;
+        let rows = Walk::new(&[&x.layout.without(last)]);
+        let (len, step) = (x.shape()[last], x.layout.strides[last]);
+        let mut launch = Launch::new(&FILE, "normalize_rows")
+            .element(x.dtype)
+            .flag("CENTRED", self.centred)
+            .input("x", Slot::Input(0), x.dtype)
+            .output("out", Slot::Output(0), op.outputs[0].dtype)
+            .param(rows.len())
+            .param(len)
+            .param(step);
+        for (name, index) in [("weight", 1), ("bias", 2)] {
+            let layout = op.inputs.get(index).map(|spec| &spec.layout);
+            launch = launch
+                .optional_input(name, layout.map(|_| Slot::Input(index)), x.dtype)
+                .param(layout.map_or(0, |layout| layout.offset))
+                .param(layout.map_or(0, |layout| layout.strides[0]));
+        }
+        launch = launch.param_float(x.dtype, self.eps).param_walk(&rows);
+        plan.push(Teams::for_whole_lines(&rows, len, step).apply(
+            launch,
+            rows.len(),
+            4 * memory_work(x.layout.len()),
+        ));
+    }
+}

@@ -1,0 +1,194 @@
+//! Reductions along any set of axes, as a tree in several passes.
+
+use super::limits::memory_work;
+use super::shader::{Def, ShaderFile, shader_file};
+use super::teams::{TEAMS, Teams};
+use super::{Function, Kind, Launch, Op, Plan, Slot, Spec};
+use crate::error::ensure;
+use crate::layout::{AxisSet, Layout, Shape, Walk};
+use crate::{Axes, DType, Result};
+
+static PASS: ShaderFile = shader_file!("reduce_pass.wgsl");
+static VALUES: ShaderFile = shader_file!("reduce.wgsl", PASS, TEAMS);
+static POSITIONS: ShaderFile = shader_file!("arg_reduce.wgsl", PASS, TEAMS);
+
+/// What a member folds in sequence. Few enough that a sum keeps the accuracy of a pairwise one.
+const SERIAL_ELEMENTS: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reduction {
+    Sum,
+    Mean,
+    Prod,
+    Min,
+    Max,
+    Any,
+    All,
+    ArgMin,
+    ArgMax,
+}
+
+impl Reduction {
+    fn result_dtype(self, dtype: DType) -> DType {
+        match self {
+            Self::Sum | Self::Prod if dtype.size() == 1 => DType::I64,
+            Self::Any | Self::All => DType::Bool,
+            Self::ArgMin | Self::ArgMax => DType::U32,
+            _ => dtype,
+        }
+    }
+
+    /// The result for no elements, where there is one.
+    pub fn of_nothing(self) -> Option<f64> {
+        match self {
+            Self::Sum | Self::Any => Some(0.0),
+            Self::Prod | Self::All => Some(1.0),
+            Self::Mean => Some(f64::NAN),
+            Self::Min | Self::Max | Self::ArgMin | Self::ArgMax => None,
+        }
+    }
+
+    fn scalar_op(self) -> &'static str {
+        match self {
+            Self::Sum | Self::Mean => "add",
+            Self::Prod => "mul",
+            Self::Min | Self::All => "minimum",
+            Self::Max | Self::Any => "maximum",
+            Self::ArgMin => "lt",
+            Self::ArgMax => "gt",
+        }
+    }
+}
+
+/// One input. It must not be empty when the op runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Reduce {
+    pub reduction: Reduction,
+    pub axes: AxisSet,
+}
+
+impl Reduce {
+    pub fn op(name: &'static str, reduction: Reduction, x: &Spec, axes: &Axes) -> Result<Op> {
+        let axes = axes.resolve(name, x.shape())?;
+        if reduction == Reduction::Mean {
+            x.expect_float(name)?;
+        }
+        let empty_axis =
+            (0..x.layout.rank()).find(|&axis| axes.contains(axis) && x.shape()[axis] == 0);
+        ensure!(
+            empty_axis.is_none() || reduction.of_nothing().is_some(),
+            Shape,
+            "{name}: axis {} of {:?} is empty, so there is nothing to pick from; check `is_empty()` first",
+            empty_axis.unwrap_or_default(),
+            x.shape()
+        );
+        Ok(Self { reduction, axes }.checked_op(name, x))
+    }
+
+    /// The sum along the first axis, for the parts of a product that was split.
+    pub(super) fn sum_of_parts(parts: &Spec) -> Op {
+        Self {
+            reduction: Reduction::Sum,
+            axes: AxisSet::FIRST,
+        }
+        .checked_op("sum", parts)
+    }
+
+    fn checked_op(self, name: &'static str, x: &Spec) -> Op {
+        let output = Spec::dense(
+            self.reduction.result_dtype(x.dtype),
+            self.axes.reduce(x.shape()),
+        );
+        Op {
+            name,
+            inputs: vec![x.clone()],
+            outputs: vec![output],
+            kind: Kind::Reduce(self),
+        }
+    }
+
+    pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
+        let (x, output) = (&op.inputs[0], &op.outputs[0]);
+        let by_position = matches!(self.reduction, Reduction::ArgMin | Reduction::ArgMax);
+        let axes = 0..x.layout.rank();
+        let kept = x
+            .layout
+            .select(axes.clone().filter(|&axis| !self.axes.contains(axis)));
+        let mut reduced: Vec<usize> = axes.filter(|&axis| self.axes.contains(axis)).collect();
+        reduced.sort_by_key(|&axis| std::cmp::Reverse(x.layout.strides[axis].unsigned_abs()));
+        let along_x = Walk::new(&[&Layout {
+            offset: 0,
+            ..x.layout.select(reduced)
+        }]);
+        let (lines, total_len) = (kept.len(), along_x.len());
+        let partial_dtype = output.dtype.widened();
+
+        // The first pass reads the input. Later ones read the `[lines, len]` results of the pass before.
+        let mut previous: Option<Slot> = None;
+        let mut len = total_len;
+        loop {
+            let mut partials = Layout::dense(kept.shape.clone());
+            partials
+                .strides
+                .iter_mut()
+                .for_each(|stride| *stride *= len as isize);
+            let (over, along) = match previous {
+                None => (Walk::new(&[&kept]), along_x.clone()),
+                Some(_) if by_position => (Walk::new(&[&kept, &partials]), along_x.clone()),
+                Some(_) => (
+                    Walk::new(&[&partials]),
+                    Walk::new(&[&Layout::dense(Shape::from_iter([len]))]),
+                ),
+            };
+            let teams = Teams::new(&over, len, along.axes[along.axes.len() - 1].1[0]);
+            let chunk_len = teams.size * SERIAL_ELEMENTS;
+            let chunks = len.div_ceil(chunk_len);
+            let is_last = chunks <= 1;
+            let (target, target_dtype) = match is_last {
+                true => (Slot::Output(0), output.dtype),
+                false => (plan.temporary(partial_dtype, lines * chunks), partial_dtype),
+            };
+            let launch = if by_position {
+                Launch::new(&POSITIONS, "reduce_pass")
+                    .element(x.dtype)
+                    .input("x", Slot::Input(0), x.dtype)
+                    .optional_input("winners", previous, DType::U32)
+                    .function(
+                        "beats",
+                        Function::known(self.reduction.scalar_op(), x.dtype),
+                    )
+                    .function("is_nan", Function::known("is_nan", x.dtype))
+            } else {
+                let (source, source_dtype) =
+                    previous.map_or((Slot::Input(0), x.dtype), |slot| (slot, partial_dtype));
+                let divides = is_last && self.reduction == Reduction::Mean;
+                Launch::new(&VALUES, "reduce_pass")
+                    .element(partial_dtype)
+                    .input("x", source, source_dtype)
+                    .cast("widen", source_dtype, partial_dtype)
+                    .function(
+                        "fold",
+                        Function::known(self.reduction.scalar_op(), partial_dtype),
+                    )
+                    .define(Def::Forward(
+                        "finish",
+                        if divides { "divided" } else { "as_it_is" },
+                    ))
+            };
+            let launch = launch
+                .output("out", target, target_dtype)
+                .param(lines)
+                .param(chunks)
+                .param(len)
+                .param(chunk_len)
+                .param(total_len)
+                .param_walk(&over)
+                .param_walk(&along);
+            plan.push(teams.apply(launch, lines * chunks, memory_work(lines * len)));
+            if is_last {
+                return;
+            }
+            (previous, len) = (Some(target), chunks);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The scalar functions of `shaders/scalar/`. What is defined there decides which dtypes have which op.
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
+use super::{F32, SCALAR};
+use crate::error::error;
+use crate::{DType, Result};
+
+/// A WGSL function named `<op>_<class>` or `cast_<from>_to_<to>`.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Function {
+    pub name: &'static str,
+    pub gives_bool: bool,
+}
+
+/// By the name's two sides of its last underscore.
+static FUNCTIONS: LazyLock<FxHashMap<(&str, &str), Function>> = LazyLock::new(|| {
+    let items = SCALAR
+        .iter()
+        .chain([&F32])
+        .flat_map(|file| file.library().items());
+    items
+        .filter_map(|item| {
+            let function = Function {
+                name: item.name,
+                gives_bool: item.declaration().contains("-> bool"),
+            };
+            Some((item.name.rsplit_once('_')?, function))
+        })
+        .collect()
+});
+
+impl Function {
+    /// The function of the op `op` for `dtype`.
+    pub fn find(op: &'static str, dtype: DType) -> Result<&'static Self> {
+        let class = if dtype.is_float() {
+            "float"
+        } else {
+            suffix(dtype.widened())
+        };
+        FUNCTIONS.get(&(op, class)).ok_or_else(|| {
+            let example = if FUNCTIONS.contains_key(&(op, "float")) {
+                DType::F32
+            } else {
+                DType::I32
+            };
+            error!(
+                DType,
+                "{op}: is not defined for {dtype}; cast first, as in `x.cast(DType::{example})`"
+            )
+        })
+    }
+
+    /// The function of an op that `dtype` is known to have.
+    pub fn known(op: &'static str, dtype: DType) -> &'static Self {
+        Self::find(op, dtype).unwrap_or(&Self::MISSING)
+    }
+
+    /// From the type that `from` is computed in, to the value that `to` can hold.
+    pub fn cast(from: DType, to: DType) -> &'static Self {
+        let stem = match from {
+            DType::F32 | DType::F16 | DType::BF16 => "cast_f32_to",
+            DType::F64 => "cast_f64_to",
+            DType::I32 | DType::I8 => "cast_i32_to",
+            DType::U32 | DType::U8 => "cast_u32_to",
+            DType::I64 => "cast_i64_to",
+            DType::Bool => "cast_bool_to",
+        };
+        FUNCTIONS.get(&(stem, suffix(to))).unwrap_or(&Self::MISSING)
+    }
+
+    /// Makes a gap in the library a `Kernel` error from the shader that calls it, not a panic.
+    const MISSING: Self = Self {
+        name: "missing_scalar_function",
+        gives_bool: false,
+    };
+}
+
+fn suffix(dtype: DType) -> &'static str {
+    match dtype {
+        DType::F32 => "f32",
+        DType::F16 => "f16",
+        DType::BF16 => "bf16",
+        DType::F64 => "f64",
+        DType::I32 => "i32",
+        DType::U32 => "u32",
+        DType::I64 => "i64",
+        DType::U8 => "u8",
+        DType::I8 => "i8",
+        DType::Bool => "bool",
+    }
+}

@@ -1,0 +1,150 @@
+//! Shader variants: a file of `shaders/`, an entry point and a generated prelude, cached by structure.
+
+mod function;
+mod prelude;
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+pub(crate) use function::Function;
+pub(crate) use prelude::{Access, Def, Format};
+
+use crate::Result;
+use crate::kernel::{Library, Shader, Source};
+
+/// A file of `shaders/`, and the other files whose items it names.
+pub(crate) struct ShaderFile {
+    pub path: &'static str,
+    pub text: &'static str,
+    pub uses: &'static [&'static ShaderFile],
+    pub library: OnceLock<Library<'static>>,
+}
+
+/// The [`ShaderFile`] of this name, followed by the statics of the files that it uses.
+macro_rules! shader_file {
+    ($name:literal $(, $uses:path)*) => {
+        $crate::op::shader::ShaderFile {
+            path: concat!("shaders/", $name),
+            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name)),
+            uses: &[$(&$uses),*],
+            library: std::sync::OnceLock::new(),
+        }
+    };
+}
+pub(crate) use shader_file;
+
+impl ShaderFile {
+    fn library(&self) -> &Library<'static> {
+        self.library
+            .get_or_init(|| Library::default().with(self.path, self.text))
+    }
+}
+
+impl PartialEq for ShaderFile {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for ShaderFile {}
+
+impl Hash for ShaderFile {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self, state);
+    }
+}
+
+static COMMON: ShaderFile = shader_file!("common.wgsl");
+static F32: ShaderFile = shader_file!("scalar/f32.wgsl");
+static F64: ShaderFile = shader_file!("scalar/f64.wgsl");
+static SCALAR: [ShaderFile; 6] = [
+    shader_file!("scalar/float.wgsl"),
+    shader_file!("scalar/i32.wgsl"),
+    shader_file!("scalar/u32.wgsl"),
+    shader_file!("scalar/i64.wgsl"),
+    shader_file!("scalar/bool.wgsl"),
+    shader_file!("scalar/cast.wgsl"),
+];
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Variant {
+    file: &'static ShaderFile,
+    entry: &'static str,
+    pub defs: Vec<Def>,
+    /// Whether `Float`, the type of the scalar float functions, is `f64`.
+    pub float_is_f64: bool,
+}
+
+impl Variant {
+    pub fn new(file: &'static ShaderFile, entry: &'static str) -> Self {
+        Self {
+            file,
+            entry,
+            defs: Vec::new(),
+            float_is_f64: false,
+        }
+    }
+
+    pub fn needs_f64(&self) -> bool {
+        self.float_is_f64 || self.defs.iter().any(Def::needs_f64)
+    }
+
+    /// The validated shader, which all devices share.
+    pub fn shader(&self) -> Result<Arc<Shader>> {
+        static SHADERS: LazyLock<Mutex<FxHashMap<Variant, Arc<Shader>>>> =
+            LazyLock::new(Mutex::default);
+        let shaders = || SHADERS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(shader) = shaders().get(self) {
+            return Ok(shader.clone());
+        }
+        let source = self.source();
+        dump(&source);
+        let shader = Arc::new(Shader::parse(source)?);
+        Ok(shaders().entry(self.clone()).or_insert(shader).clone())
+    }
+
+    fn source(&self) -> Source {
+        let flavour = if self.float_is_f64 { &F64 } else { &F32 };
+        let files = [self.file]
+            .into_iter()
+            .chain(self.file.uses.iter().copied())
+            .chain([&COMMON, flavour])
+            .chain(&SCALAR);
+        let mut libraries: Vec<&Library> = files.map(ShaderFile::library).collect();
+        let (text, bindings) = prelude::generate(&self.defs, &libraries);
+        let prelude = Library::default().with("prelude", &text);
+        libraries.insert(0, &prelude);
+        let mut source = Source::new(
+            self.entry,
+            if self.needs_f64() {
+                "enable wgpu_f64;\n\n"
+            } else {
+                ""
+            },
+        );
+        let roots = bindings.iter().map(String::as_str).chain([self.entry]);
+        Library::link(&libraries, roots, &mut source);
+        source
+    }
+}
+
+/// Writes the source into the folder that `WGTENSOR_DUMP` names, if any.
+fn dump(source: &Source) {
+    let Some(folder) = std::env::var_os("WGTENSOR_DUMP").filter(|folder| !folder.is_empty()) else {
+        return;
+    };
+    let mut hasher = std::hash::DefaultHasher::new();
+    source.text().hash(&mut hasher);
+    let path = std::path::Path::new(&folder).join(format!(
+        "{}-{:016x}.wgsl",
+        source.name(),
+        hasher.finish()
+    ));
+    if let Err(cause) =
+        std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, source.text()))
+    {
+        log::warn!("WGTENSOR_DUMP: cannot write {}: {cause}", path.display());
+    }
+}

@@ -1,0 +1,52 @@
+//! softmax and log_softmax along one axis of at most [`MAX_LINE`](super::MAX_LINE) elements.
+
+use super::limits::memory_work;
+use super::shader::{ShaderFile, shader_file};
+use super::teams::{TEAMS, Teams};
+use super::{Kind, Launch, Op, Plan, Slot, Spec};
+use crate::layout::Walk;
+
+static FILE: ShaderFile = shader_file!("softmax.wgsl", TEAMS);
+
+/// One float input.
+#[derive(Clone, Debug)]
+pub(crate) struct Softmax {
+    pub axis: usize,
+    pub log: bool,
+}
+
+impl Softmax {
+    pub fn into_op(self, name: &'static str, x: &Spec) -> Op {
+        let output = Spec::dense(x.dtype, x.shape().clone());
+        Op {
+            name,
+            inputs: vec![x.clone()],
+            outputs: vec![output],
+            kind: Kind::Softmax(self),
+        }
+    }
+
+    pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
+        let (x, output) = (&op.inputs[0], &op.outputs[0]);
+        let lines = Walk::new(&[
+            &x.layout.without(self.axis),
+            &output.layout.without(self.axis),
+        ]);
+        let (len, step) = (x.shape()[self.axis], x.layout.strides[self.axis]);
+        let launch = Launch::new(&FILE, "softmax")
+            .element(x.dtype)
+            .flag("LOG", self.log)
+            .input("x", Slot::Input(0), x.dtype)
+            .output("out", Slot::Output(0), x.dtype)
+            .param(lines.len())
+            .param(len)
+            .param(step)
+            .param(output.layout.strides[self.axis])
+            .param_walk(&lines);
+        plan.push(Teams::for_whole_lines(&lines, len, step).apply(
+            launch,
+            lines.len(),
+            6 * memory_work(x.layout.len()),
+        ));
+    }
+}
