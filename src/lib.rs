@@ -1,15 +1,41 @@
-//! Tensors whose ops are WGSL shaders.
+//! Tensors whose ops are written once, in WGSL, and run on Vulkan, Metal and DX12, or on the CPU when there is no GPU.
+//!
+//! ```
+//! use wgtensor::{Device, Tensor};
+//!
+//! let device = Device::auto()?; // the best GPU, or the CPU
+//! let x = Tensor::randn([128, 384], 1, &device)?;
+//! let w = Tensor::randn([384, 10], 2, &device)?;
+//! let labels = x.matmul(&w)?.softmax(-1)?.argmax(-1)?;
+//! println!("{labels} on {device}: {}", device.reason());
+//! # Ok::<(), wgtensor::Error>(())
+//! ```
+//!
+//! Start with [`Tensor`] and [`Device`]. Ops mean what NumPy's do, and the neural-network ones what PyTorch's do.
+//! Every failure is an [`Error`]: the library does not panic, abort or print.
+
+#[cfg(target_endian = "big")]
+compile_error!(
+    "wgtensor shares little-endian buffers with GPUs and files, so it needs a little-endian target"
+);
 
 mod backend;
+mod device;
 mod dtype;
 mod error;
 mod kernel;
 mod layout;
 mod op;
 mod scalar;
+mod tensor;
+pub mod testing;
 
+pub use device::{
+    Api, Device, DeviceBuilder, DeviceInfo, DeviceKind, Event, Fallback, Stats, Trace, devices,
+};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Axes, INFER};
 pub use scalar::Scalar;
+pub use tensor::{Attention, Operand, Tensor, Timing};
 pub use {half, ndarray};

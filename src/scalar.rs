@@ -57,6 +57,32 @@ impl Scalar {
         })
     }
 
+    /// The value rounded to `dtype`, whose low bytes are that element in a buffer.
+    pub(crate) fn to_stored(self, op: &str, dtype: DType) -> Result<u64> {
+        match dtype {
+            DType::F16 => Ok(f16::from_f32(self.round_to_odd()).to_bits().into()),
+            DType::BF16 => Ok(bf16::from_f32(self.round_to_odd()).to_bits().into()),
+            _ => self.to_bits(op, dtype),
+        }
+    }
+
+    /// The element of `dtype` that these little-endian bytes hold.
+    pub(crate) fn from_stored(bytes: &[u8], dtype: DType) -> Self {
+        let bits = bytes
+            .iter()
+            .rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        match dtype {
+            DType::F16 => f16::from_bits(bits as u16).into(),
+            DType::BF16 => bf16::from_bits(bits as u16).into(),
+            DType::F32 => f32::from_bits(bits as u32).into(),
+            DType::F64 => f64::from_bits(bits).into(),
+            DType::I8 => (bits as i8).into(),
+            DType::I32 => (bits as i32).into(),
+            DType::I64 => (bits as i64).into(),
+            DType::U8 | DType::U32 | DType::Bool => bits.into(),
+        }
+    }
+
     /// An `f32` whose last bit remembers what was lost, so that a second rounding gives what one would.
     fn round_to_odd(self) -> f32 {
         let nearest = self.to_f64() as f32;

@@ -127,6 +127,9 @@ pub(super) fn shared_cpu() -> &'static Device {
 }
 
 fn new_cpu(settings: Settings, checked: bool) -> Device {
-    let backend = Box::new(Cpu::new(settings.threads.clone(), checked));
+    let backend = Box::new(Cpu::new(
+        settings.threads.clone(),
+        settings.cpu_mode(checked),
+    ));
     Device::new(DeviceInfo::cpu(), String::new(), backend, settings)
 }

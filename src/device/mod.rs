@@ -1,0 +1,171 @@
+//! Devices: a backend with its own options, memory pool and counters on top.
+
+mod fallback;
+mod memory;
+mod run;
+mod select;
+mod stats;
+mod status;
+mod trace;
+mod transfer;
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+pub use fallback::Fallback;
+pub(crate) use memory::Buffer;
+pub(crate) use run::Waiting;
+pub use select::{Api, DeviceBuilder, DeviceInfo, DeviceKind, devices};
+pub use stats::Stats;
+pub use trace::{Event, Trace};
+pub(crate) use transfer::{Download, host_vec};
+
+use crate::Result;
+use crate::backend::cpu::Mode;
+use crate::backend::cpu::threads::Threads;
+use crate::backend::{Backend, Program};
+use crate::op::Variant;
+
+/// Somewhere to compute: a GPU through one API, or the CPU. Clones are cheap, and are the same device.
+///
+/// ```
+/// let device = wgtensor::Device::auto()?;
+/// println!("{device}: {}", device.reason());
+/// # Ok::<(), wgtensor::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device {
+    core: Arc<Core>,
+    reason: Arc<str>,
+}
+
+struct Core {
+    info: DeviceInfo,
+    backend: Box<dyn Backend>,
+    settings: Settings,
+    pool: Arc<memory::Pool>,
+    programs: Mutex<FxHashMap<Variant, Program>>,
+    counters: stats::Counters,
+    recorders: trace::Recorders,
+    /// The CPU device that runs what this one cannot, and what has been logged about that.
+    stand_in: OnceLock<Device>,
+    logged_fallbacks: Mutex<Vec<(&'static str, fallback::Obstacle)>>,
+}
+
+/// The builder's options, but for those that make the backend.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub memory_limit: Option<u64>,
+    pub fallback: Fallback,
+    pub tuned: bool,
+    /// For the CPU, and for what falls back to it.
+    pub threads: Threads,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            memory_limit: None,
+            fallback: Fallback::Allow,
+            tuned: true,
+            threads: Threads::Current,
+        }
+    }
+}
+
+impl Settings {
+    fn cpu_mode(&self, checked: bool) -> Mode {
+        match (checked, self.tuned) {
+            (true, _) => Mode::Checked,
+            (false, true) => Mode::Tuned,
+            (false, false) => Mode::Untuned,
+        }
+    }
+}
+
+impl Device {
+    fn new(
+        info: DeviceInfo,
+        reason: String,
+        backend: Box<dyn Backend>,
+        settings: Settings,
+    ) -> Self {
+        let core = Core {
+            info,
+            backend,
+            pool: Arc::new(memory::Pool::new(settings.memory_limit)),
+            settings,
+            programs: Mutex::default(),
+            counters: stats::Counters::default(),
+            recorders: trace::Recorders::default(),
+            stand_in: OnceLock::new(),
+            logged_fallbacks: Mutex::default(),
+        };
+        Self {
+            core: Arc::new(core),
+            reason: reason.into(),
+        }
+    }
+
+    /// The same device, as reached for another reason.
+    fn with_reason(&self, reason: String) -> Self {
+        Self {
+            core: self.core.clone(),
+            reason: reason.into(),
+        }
+    }
+
+    /// What the device is.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.core.info
+    }
+
+    /// Why this device was chosen and no other, in words for a log or a bug report.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// Waits for all that has been launched. Deferred elementwise ops have not been: see [`Tensor::eval`](crate::Tensor::eval).
+    pub fn synchronize(&self) -> Result<()> {
+        self.core.backend.synchronize()
+    }
+
+    /// Gives back the memory that is kept for reuse.
+    pub fn trim(&self) {
+        self.core.pool.trim();
+        self.core.backend.trim();
+        if let Some(stand_in) = self.core.stand_in.get() {
+            stand_in.trim();
+        }
+    }
+
+    pub(crate) fn check_alive(&self) -> Result<()> {
+        self.core.backend.check_alive()
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.core, &other.core)
+    }
+}
+
+impl Eq for Device {}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{} ({})", self.info().selector, self.info().name))
+    }
+}
+
+impl std::fmt::Debug for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Device({self})")
+    }
+}
+
+/// No lock of ours guards state that a panic elsewhere could leave half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

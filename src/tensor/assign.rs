@@ -1,0 +1,58 @@
+//! Writing into part of a tensor.
+
+use ndarray::SliceInfoElem;
+
+use super::deferred::Recipe;
+use super::{Tensor, expect_device};
+use crate::Result;
+use crate::device::Waiting;
+use crate::error::error;
+
+const OP: &str = "assign";
+
+impl Tensor {
+    /// Writes `source`, broadcast as needed, into the part that [`ndarray::s!`] describes.
+    ///
+    /// It writes in place, unless this tensor is broadcast or something else holds its buffer: a clone, a view or a
+    /// deferred op. Then it copies first, which [`Stats::copies_on_write`](crate::Stats::copies_on_write) counts.
+    /// On an error the values are unchanged.
+    ///
+    /// ```
+    /// use wgtensor::ndarray::s;
+    /// use wgtensor::{DType, Device, Tensor};
+    ///
+    /// let device = Device::auto()?;
+    /// let mut cache = Tensor::zeros([2, 3], DType::I32, &device)?;
+    /// cache.assign(s![.., 1], &Tensor::from_slice(&[7, 8], [2], &device)?)?;
+    /// assert_eq!(cache.to_vec::<i32>()?, [0, 7, 0, 0, 8, 0]);
+    /// # Ok::<(), wgtensor::Error>(())
+    /// ```
+    pub fn assign(&mut self, slice: impl AsRef<[SliceInfoElem]>, source: &Tensor) -> Result<()> {
+        expect_device(OP, self.device(), [source])?;
+        source.spec.expect_dtype(OP, self.dtype())?;
+        let shape = self.layout().slice(OP, slice.as_ref())?.shape;
+        // As in NumPy, the source may have more axes than the part, if they lead and have size 1.
+        let extra = source
+            .shape()
+            .iter()
+            .take(source.rank().saturating_sub(shape.len()))
+            .take_while(|&&size| size == 1)
+            .count();
+        let source = source.viewed(source.layout().select(extra..source.rank()));
+        source.layout().broadcast_to(OP, &shape)?;
+        let recipe = Recipe::copy(OP, &source, &shape, Waiting::Allowed)?;
+
+        let device = self.device().clone();
+        self.storage.buffer(Waiting::Allowed)?;
+        if self.layout().is_broadcast() || self.storage.exclusive().is_none() {
+            *self = self.copied(OP)?;
+            device.count_copy_on_write();
+        }
+        let view = self.layout().slice(OP, slice.as_ref())?;
+        let target = self
+            .storage
+            .exclusive()
+            .ok_or_else(|| error!(Kernel, "{OP}: a new copy is already shared"))?;
+        recipe.write_into(&device, target, view)
+    }
+}

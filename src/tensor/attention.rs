@@ -1,0 +1,65 @@
+//! Scaled dot-product attention, and its options.
+
+use super::{Tensor, run};
+use crate::{Result, op};
+
+/// The options of [`Tensor::attention`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Attention {
+    causal: bool,
+    mask: Option<Tensor>,
+    scale: Option<f64>,
+}
+
+impl Attention {
+    /// Each query sees only the keys up to its own. The last query is aligned with the last key, as a KV cache needs.
+    pub fn causal(self, causal: bool) -> Self {
+        Self { causal, ..self }
+    }
+
+    /// A mask that broadcasts to `[batch, heads, queries, keys]`. A Bool's true attends, and a float is added to the scores.
+    pub fn mask(self, mask: &Tensor) -> Self {
+        Self {
+            mask: Some(mask.clone()),
+            ..self
+        }
+    }
+
+    /// What the scores are multiplied by, in place of `1 / sqrt(size)`.
+    pub fn scale(self, scale: f64) -> Self {
+        Self {
+            scale: Some(scale),
+            ..self
+        }
+    }
+}
+
+impl Tensor {
+    /// `softmax(q kᵀ · scale) v`, for tensors of `[batch, heads, length, size]`, without storing the scores.
+    ///
+    /// `k` and `v` may have fewer heads, each of which then serves a group of query heads. A query that may attend
+    /// to nothing gives zeros.
+    ///
+    /// ```
+    /// # use wgtensor::{Attention, DType, Device, Tensor};
+    /// let device = Device::auto()?;
+    /// let q = Tensor::zeros([1, 1, 2, 1], DType::F32, &device)?;
+    /// let v = Tensor::from_slice(&[2.0_f32, 4.0], [1, 1, 2, 1], &device)?;
+    /// assert_eq!(q.attention(&q, &v, Attention::default().causal(true))?.to_vec::<f32>()?, [2.0, 3.0]);
+    /// # Ok::<(), wgtensor::Error>(())
+    /// ```
+    pub fn attention(&self, k: &Tensor, v: &Tensor, options: Attention) -> Result<Tensor> {
+        let mask = options.mask.as_ref();
+        let op = op::Attention::op(
+            [&self.spec, &k.spec, &v.spec],
+            mask.map(|mask| &mask.spec),
+            options.causal,
+            options.scale,
+        )?;
+        run(
+            op,
+            &[self, k, v].into_iter().chain(mask).collect::<Vec<_>>(),
+        )
+    }
+}

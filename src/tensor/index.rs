@@ -1,0 +1,37 @@
+//! Picking elements by a tensor of indices.
+
+use super::{Tensor, run};
+use crate::Result;
+use crate::op::Gather;
+
+impl Tensor {
+    /// The slices along `axis` at `indices`, whose shape takes that axis's place. A negative index counts from the end.
+    ///
+    /// Indices are I32, U32 or I64. One out of range is an [`Index`](crate::ErrorKind::Index) error: from this call
+    /// if the indices came from the host, and otherwise no later than the first read of what depends on the result.
+    ///
+    /// ```
+    /// # use wgtensor::{Device, Tensor};
+    /// let device = Device::auto()?;
+    /// let table = Tensor::from_slice(&[0, 1, 10, 11, 20, 21], [3, 2], &device)?;
+    /// let rows = table.index_select(0, &Tensor::from_slice(&[-1, 0], [2], &device)?)?;
+    /// assert_eq!(rows.to_vec::<i32>()?, [20, 21, 0, 1]);
+    /// # Ok::<(), wgtensor::Error>(())
+    /// ```
+    pub fn index_select(&self, axis: isize, indices: &Tensor) -> Result<Tensor> {
+        run(
+            Gather::index_select(&self.spec, axis, &indices.spec)?,
+            &[self, indices],
+        )
+    }
+
+    /// For each position of `indices`, the element at that position but for `axis`, where the index says.
+    ///
+    /// Indices are as for [`Self::index_select`], and have this tensor's rank.
+    pub fn gather(&self, axis: isize, indices: &Tensor) -> Result<Tensor> {
+        run(
+            Gather::gather(&self.spec, axis, &indices.spec)?,
+            &[self, indices],
+        )
+    }
+}

@@ -1,0 +1,144 @@
+//! The public tensor: a view of a buffer on one device, with one thin file for each family of ops.
+
+mod assign;
+mod attention;
+mod bench;
+mod create;
+mod deferred;
+mod display;
+mod elementwise;
+mod index;
+mod linalg;
+mod norm;
+mod read;
+mod reduce;
+mod softmax;
+mod view;
+
+use std::sync::Arc;
+
+pub use attention::Attention;
+pub use bench::Timing;
+pub use elementwise::Operand;
+
+use crate::device::{Buffer, Waiting};
+use crate::error::{ensure, error};
+use crate::layout::Layout;
+use crate::op::{Op, Spec};
+use crate::{DType, Device, Result};
+use deferred::Storage;
+
+/// An n-dimensional array on a [`Device`]. It behaves as a value, and a clone shares its memory.
+///
+/// Elementwise ops are deferred, and run as one launch when something else needs their result.
+///
+/// ```
+/// use wgtensor::{Device, Tensor};
+///
+/// let x = Tensor::from_slice(&[1.0_f32, -2.0, 3.0, -4.0], [2, 2], &Device::auto()?)?;
+/// assert_eq!(x.mul(2)?.relu()?.sum(1)?.to_vec::<f32>()?, [2.0, 6.0]);
+/// # Ok::<(), wgtensor::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "ops return a new tensor, and leave their operands as they are"]
+pub struct Tensor {
+    storage: Arc<Storage>,
+    spec: Spec,
+}
+
+impl Tensor {
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.spec.shape()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.spec.dtype
+    }
+
+    /// Where the elements are.
+    pub fn device(&self) -> &Device {
+        &self.storage.device
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.layout().rank()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout().len()
+    }
+
+    /// Whether an axis has size 0.
+    pub fn is_empty(&self) -> bool {
+        self.layout().is_empty()
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.spec.layout
+    }
+
+    fn from_buffer(buffer: Buffer, spec: Spec, device: &Device) -> Self {
+        Self {
+            storage: Arc::new(Storage::ready(buffer, device)),
+            spec,
+        }
+    }
+
+    /// Another view of the same storage.
+    fn viewed(&self, layout: Layout) -> Self {
+        Self {
+            storage: self.storage.clone(),
+            spec: self.spec.viewed(layout),
+        }
+    }
+}
+
+/// Fails unless every tensor is on `device`.
+fn expect_device<'a>(
+    op: &str,
+    device: &Device,
+    tensors: impl IntoIterator<Item = &'a Tensor>,
+) -> Result<()> {
+    for other in tensors.into_iter().map(Tensor::device) {
+        ensure!(
+            other == device,
+            DeviceMismatch,
+            "{op}: one tensor is on {device} and another on {other}{}; move one, as in `x.to_device(y.device())`",
+            if other.info().id == device.info().id {
+                ", opened a second time by a builder"
+            } else {
+                ""
+            }
+        );
+    }
+    Ok(())
+}
+
+/// Runs an op on the buffers of `inputs`, which go with `op.inputs` one for one, and gives its `N` results.
+fn run_all<const N: usize>(op: Op, device: &Device, inputs: &[&Tensor]) -> Result<[Tensor; N]> {
+    expect_device(op.name, device, inputs.iter().copied())?;
+    let buffers = inputs.iter().map(|input| {
+        input
+            .storage
+            .buffer(Waiting::Allowed)
+            .map(|buffer| &**buffer)
+    });
+    let outputs = device.run(&op, &buffers.collect::<Result<Vec<_>>>()?, Waiting::Allowed)?;
+    let tensors: Vec<Tensor> = outputs
+        .into_iter()
+        .zip(op.outputs)
+        .map(|(buffer, spec)| Tensor::from_buffer(buffer, spec, device))
+        .collect();
+    tensors
+        .try_into()
+        .map_err(|_| error!(Kernel, "{}: the op does not have {N} results", op.name))
+}
+
+/// As [`run_all`], for an op with one result and at least one input.
+fn run(op: Op, inputs: &[&Tensor]) -> Result<Tensor> {
+    run_all(op, inputs[0].device(), inputs).map(|[result]| result)
+}

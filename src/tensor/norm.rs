@@ -1,0 +1,200 @@
+//! The normalisations of neural networks.
+
+use super::{Tensor, expect_device, run};
+use crate::error::ensure;
+use crate::op::{MAX_LINE, Norm};
+use crate::{Axes, DType, Result};
+
+impl Tensor {
+    /// Brings the trailing axes that `weight` has to mean 0 and variance 1, then scales by `weight` and adds `bias`.
+    ///
+    /// ```
+    /// # use wgtensor::{DType, Device, Tensor, testing::check_close};
+    /// let device = Device::auto()?;
+    /// let x = Tensor::from_slice(&[10.0_f32, 30.0], [1, 2], &device)?;
+    /// let y = x.layer_norm(&Tensor::ones([2], DType::F32, &device)?, None, 1e-5)?;
+    /// check_close(&y, &Tensor::from_slice(&[-1.0_f32, 1.0], [1, 2], &device)?, 1e-5, 0.0)?;
+    /// # Ok::<(), wgtensor::Error>(())
+    /// ```
+    pub fn layer_norm(&self, weight: &Tensor, bias: Option<&Tensor>, eps: f64) -> Result<Tensor> {
+        let affine: Vec<&Tensor> = [weight].into_iter().chain(bias).collect();
+        self.normalize_trailing("layer_norm", Norm { centred: true, eps }, &affine)
+    }
+
+    /// Divides the trailing axes that `weight` has by their root mean square, then scales by `weight`.
+    pub fn rms_norm(&self, weight: &Tensor, eps: f64) -> Result<Tensor> {
+        self.normalize_trailing(
+            "rms_norm",
+            Norm {
+                centred: false,
+                eps,
+            },
+            &[weight],
+        )
+    }
+
+    /// Normalises each channel of `[batch, channels, ..]` by its running `mean` and `var`, as at inference.
+    pub fn batch_norm(
+        &self,
+        mean: &Tensor,
+        var: &Tensor,
+        weight: &Tensor,
+        bias: &Tensor,
+        eps: f64,
+    ) -> Result<Tensor> {
+        let [mean, var, weight, bias] =
+            self.per_channel("batch_norm", [mean, var, weight, bias], eps)?;
+        let scale = var.add(eps)?.rsqrt()?.mul(weight)?;
+        self.widened()?
+            .sub(mean)?
+            .mul(scale)?
+            .add(bias)?
+            .cast(self.dtype())
+    }
+
+    /// Brings each of `groups` groups of the channels of `[batch, channels, ..]` to mean 0 and variance 1,
+    /// then scales each channel by `weight` and adds `bias`.
+    pub fn group_norm(
+        &self,
+        groups: usize,
+        weight: &Tensor,
+        bias: &Tensor,
+        eps: f64,
+    ) -> Result<Tensor> {
+        let op = "group_norm";
+        let [weight, bias] = self.per_channel(op, [weight, bias], eps)?;
+        let (batch, channels) = (self.shape()[0], self.shape()[1]);
+        ensure!(
+            groups > 0,
+            InvalidArgument,
+            "{op}: there must be at least 1 group, not 0"
+        );
+        ensure!(
+            channels.is_multiple_of(groups),
+            Shape,
+            "{op}: the {channels} channels of {:?} do not divide into {groups} groups",
+            self.shape()
+        );
+        let rows = self.reshape([
+            batch,
+            groups,
+            self.shape()[1..].iter().product::<usize>() / groups,
+        ])?;
+        let normal =
+            rows.normalize_rows(op, Norm { centred: true, eps }, &[], self.dtype().widened())?;
+        normal
+            .reshape(self.shape())?
+            .mul(weight)?
+            .add(bias)?
+            .cast(self.dtype())
+    }
+
+    fn check_norm(&self, op: &str, parameters: &[&Tensor], eps: f64) -> Result<()> {
+        self.spec.expect_float(op)?;
+        expect_device(op, self.device(), parameters.iter().copied())?;
+        ensure!(
+            eps >= 0.0 && eps.is_finite(),
+            InvalidArgument,
+            "{op}: eps must be a finite number from 0 up, not {eps}"
+        );
+        parameters
+            .iter()
+            .try_for_each(|parameter| parameter.spec.expect_dtype(op, self.dtype()))
+    }
+
+    /// Checks parameters that have one value for each channel, and gives them widened and ready to broadcast.
+    fn per_channel<const N: usize>(
+        &self,
+        op: &str,
+        parameters: [&Tensor; N],
+        eps: f64,
+    ) -> Result<[Tensor; N]> {
+        self.check_norm(op, &parameters, eps)?;
+        ensure!(
+            self.rank() >= 2,
+            Shape,
+            "{op}: needs [batch, channels, ..], not {:?}",
+            self.shape()
+        );
+        let mut shape = vec![1; self.rank() - 1];
+        shape[0] = self.shape()[1];
+        let mut parameters = parameters.map(Tensor::clone);
+        for parameter in &mut parameters {
+            let given = parameter.shape();
+            ensure!(
+                given == &shape[..1],
+                Shape,
+                "{op}: each parameter must be [{}], as {:?} has channels, not {given:?}",
+                shape[0],
+                self.shape()
+            );
+            *parameter = parameter.reshape(&shape)?.widened()?;
+        }
+        Ok(parameters)
+    }
+
+    /// `affine` is the weight, and the bias if any.
+    fn normalize_trailing(
+        &self,
+        op: &'static str,
+        norm: Norm,
+        affine: &[&Tensor],
+    ) -> Result<Tensor> {
+        self.check_norm(op, affine, norm.eps)?;
+        let trailing = affine[0].shape();
+        ensure!(
+            !trailing.is_empty() && self.shape().ends_with(trailing),
+            Shape,
+            "{op}: the weight's shape {trailing:?} must be the last axes of {:?}",
+            self.shape()
+        );
+        let bias = affine[affine.len() - 1].shape();
+        ensure!(
+            bias == trailing,
+            Shape,
+            "{op}: the bias must have the weight's shape {trailing:?}, not {bias:?}"
+        );
+        let len = affine[0].len();
+        let rows =
+            self.reshape([&self.shape()[..self.rank() - trailing.len()], &[len]].concat())?;
+        let affine = affine
+            .iter()
+            .map(|parameter| parameter.reshape([len]))
+            .collect::<Result<Vec<_>>>()?;
+        rows.normalize_rows(op, norm, &affine, self.dtype())?
+            .reshape(self.shape())
+    }
+
+    fn normalize_rows(
+        &self,
+        op: &'static str,
+        norm: Norm,
+        affine: &[Tensor],
+        dtype: DType,
+    ) -> Result<Tensor> {
+        if self.shape()[self.rank() - 1] <= MAX_LINE {
+            let inputs: Vec<&Tensor> = [self].into_iter().chain(affine).collect();
+            return run(
+                norm.into_op(
+                    op,
+                    inputs.iter().map(|input| input.spec.clone()).collect(),
+                    dtype,
+                ),
+                &inputs,
+            );
+        }
+        let x = if norm.centred {
+            self.centred(&Axes::from(-1))?
+        } else {
+            self.widened()?
+        };
+        let mut result = x.mul(x.mul(&x)?.mean(Axes::keep(-1))?.add(norm.eps)?.rsqrt()?)?;
+        if let Some(weight) = affine.first() {
+            result = result.mul(weight.widened()?)?;
+        }
+        if let Some(bias) = affine.get(1) {
+            result = result.add(bias.widened()?)?;
+        }
+        result.cast(dtype)
+    }
+}

@@ -1,0 +1,141 @@
+//! Reading tensors back, and moving them between devices.
+
+use ndarray::{ArrayD, IxDyn};
+
+use super::Tensor;
+use super::deferred::Recipe;
+use crate::device::{Download, Waiting, host_vec};
+use crate::error::{ensure, error};
+use crate::{Device, Element, Result, Scalar};
+
+/// A read in progress.
+struct Reading {
+    op: &'static str,
+    /// It keeps the buffer from being reused or written.
+    source: Tensor,
+    download: Download,
+}
+
+impl Reading {
+    fn finish<T: bytemuck::Pod>(self) -> Result<Vec<T>> {
+        let mut values = host_vec(self.op, self.source.spec.bytes() as usize / size_of::<T>())?;
+        self.download
+            .finish(bytemuck::cast_slice_mut(&mut values))?;
+        Ok(values)
+    }
+}
+
+impl Tensor {
+    fn start_read(&self, op: &'static str, waiting: Waiting) -> Result<Reading> {
+        let source = match self.layout().is_contiguous() {
+            true => self.clone(),
+            false => {
+                Recipe::copy(op, self, self.spec.shape(), waiting)?.run(self.device(), waiting)?
+            }
+        };
+        let start = if source.is_empty() {
+            0
+        } else {
+            (source.layout().offset * source.dtype().size()) as u64
+        };
+        let download = self.device().download(
+            source.storage.buffer(waiting)?,
+            start..start + source.spec.bytes(),
+        )?;
+        Ok(Reading {
+            op,
+            source,
+            download,
+        })
+    }
+
+    fn start_read_as<T: Element>(&self, op: &'static str, waiting: Waiting) -> Result<Reading> {
+        ensure!(
+            self.dtype() == T::DTYPE,
+            DType,
+            "{op}: the tensor is {}, not {1}; ask for its own type, or cast first, as in `x.cast(DType::{1})`",
+            self.dtype(),
+            T::DTYPE
+        );
+        self.start_read(op, waiting)
+    }
+
+    fn read<T: Element>(&self, op: &'static str) -> Result<Vec<T>> {
+        self.start_read_as::<T>(op, Waiting::Allowed)?
+            .finish()
+            .map(T::from_raw)
+    }
+
+    /// The elements in row-major order. It waits for the device.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.read("to_vec")
+    }
+
+    /// As [`Self::to_vec`], on any executor and with no wait for the GPU. The read starts at this call.
+    ///
+    /// ```
+    /// # use wgtensor::{DType, Device, Tensor};
+    /// let ones = Tensor::ones([2], DType::U8, &Device::auto()?)?.to_vec_async::<u8>();
+    /// assert_eq!(pollster::block_on(ones)?, [1, 1]);
+    /// # Ok::<(), wgtensor::Error>(())
+    /// ```
+    pub fn to_vec_async<T: Element>(
+        &self,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + 'static + use<T> {
+        let reading = self.start_read_as::<T>("to_vec_async", Waiting::Never);
+        async move {
+            let mut reading = reading?;
+            std::future::poll_fn(|context| reading.download.poll_ready(context)).await;
+            reading.finish().map(T::from_raw)
+        }
+    }
+
+    /// The one element of a tensor of any rank.
+    pub fn to_scalar<T: Element>(&self) -> Result<T> {
+        let refuse = || {
+            error!(
+                Shape,
+                "to_scalar: the shape {:?} has {} elements, not 1; use `to_vec`",
+                self.shape(),
+                self.len()
+            )
+        };
+        if self.len() != 1 {
+            return Err(refuse());
+        }
+        self.read("to_scalar")?.pop().ok_or_else(refuse)
+    }
+
+    /// The elements as an array of the same shape.
+    pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
+        ArrayD::from_shape_vec(IxDyn(self.shape()), self.read("to_ndarray")?).map_err(|cause| {
+            error!(
+                Shape,
+                "to_ndarray: ndarray refuses the shape {:?}",
+                self.shape()
+            )
+            .caused_by(cause)
+        })
+    }
+
+    /// The elements' little-endian bytes, in row-major order.
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.start_read("read", Waiting::Allowed)?.finish()
+    }
+
+    /// The elements of any dtype, exactly.
+    pub(crate) fn to_scalars(&self) -> Result<impl Iterator<Item = Scalar> + use<>> {
+        let (bytes, dtype) = (self.to_bytes()?, self.dtype());
+        Ok((0..self.len()).map(move |index| {
+            Scalar::from_stored(&bytes[index * dtype.size()..][..dtype.size()], dtype)
+        }))
+    }
+
+    /// The same values on another device, through the host. On its own device it is the tensor itself.
+    pub fn to_device(&self, device: &Device) -> Result<Tensor> {
+        if self.device() == device {
+            return device.check_alive().map(|()| self.clone());
+        }
+        Tensor::from_bytes(&self.to_bytes()?, self.shape(), self.dtype(), device)
+    }
+}
