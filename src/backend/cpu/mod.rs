@@ -4,6 +4,7 @@ mod interp;
 pub(crate) mod isa;
 mod memory;
 pub(crate) mod threads;
+mod tuned;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -88,7 +89,9 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
-        let program = interp::compile(shader, self.mode == Mode::Checked, &|_name| None)?;
+        let twin =
+            |name: &str| tuned::math::function(name, self.isa).filter(|_| self.mode == Mode::Tuned);
+        let program = interp::compile(shader, self.mode == Mode::Checked, &twin)?;
         Ok(Program::new(Arc::new(Compiled {
             shader: shader.clone(),
             program,
@@ -142,8 +145,11 @@ impl Backend for Cpu {
         )
     }
 
-    fn tuned(&self, _op: &Op, _inputs: &[Binding], _outputs: &[Binding]) -> Result<bool> {
-        Ok(false)
+    fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {
+        if self.mode != Mode::Tuned {
+            return Ok(false);
+        }
+        tuned::run(self.isa, &self.threads, op, inputs, outputs)
     }
 
     fn synchronize(&self) -> Result<()> {

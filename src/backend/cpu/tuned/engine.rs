@@ -42,10 +42,6 @@ pub(super) struct Workload {
 pub(super) type Units<'a> = &'a mut dyn Iterator<Item = Range<usize>>;
 
 impl Engine<'_> {
-    pub fn lanes(self) -> usize {
-        with_vector!(self.isa, V => V::LANES)
-    }
-
     /// The columns of the matmul's tile.
     pub fn panel_width(self) -> usize {
         with_vector!(self.isa, V => V::LANES * V::TILE_VECTORS)

@@ -6,7 +6,10 @@ mod engine;
 pub(crate) mod math;
 mod matmul;
 mod matrix;
+mod ops;
 mod rows;
 mod simd;
 #[cfg(test)]
 mod testing;
+
+pub(super) use ops::run;

@@ -47,20 +47,16 @@ impl Rows<'_> {
     /// The rows and the output exist, and nothing else uses the output or writes the rows meanwhile.
     pub unsafe fn softmax(&self, engine: Engine, log: bool) -> Result<()> {
         // SAFETY: the contract is the same.
-        self.each(
-            engine,
-            &|row| with_vector!(engine.isa, V => unsafe { row.softmax::<V>(log) }),
-        )
+        let work = |row: Row| with_vector!(engine.isa, V => unsafe { row.softmax::<V>(log) });
+        self.each(engine, &work)
     }
 
     /// # Safety
     /// As for [`Self::softmax`], and the weight and the bias are as long as a row.
     pub unsafe fn normalize(&self, engine: Engine, norm: &Norm) -> Result<()> {
         // SAFETY: the contract is the same.
-        self.each(
-            engine,
-            &|row| with_vector!(engine.isa, V => unsafe { row.normalize::<V>(*norm) }),
-        )
+        let work = |row: Row| with_vector!(engine.isa, V => unsafe { row.normalize::<V>(*norm) });
+        self.each(engine, &work)
     }
 
     fn each(&self, engine: Engine, work: &(dyn Fn(Row) + Sync)) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The innermost kernel: a tile of the product, held in registers while the depth goes by.
 
+use std::hint::black_box;
+
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::engine::parts;
 use crate::backend::cpu::tuned::matrix::{Matrix, Target};
@@ -98,7 +100,9 @@ impl Tile {
     )]
     unsafe fn compute<V: Vector, const ROWS: usize, const VECTORS: usize>(&self) {
         let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-        let (mut left, mut panel) = (self.left, self.panel.start);
+        // Hidden from the optimiser, which would otherwise derive each row from the last, in a chain of additions.
+        let left: [*const f32; ROWS] = black_box(std::array::from_fn(|row| self.left.row(row)));
+        let (mut column, mut panel) = (0, self.panel.start);
         let (mut ahead, ahead_step) = self.prefetch;
         for step in 0..self.depth {
             if step % PREFETCH_PERIOD == 0 {
@@ -112,12 +116,12 @@ impl Tile {
             }
             for row in 0..ROWS {
                 // SAFETY: the left matrix has `ROWS` rows of `depth` elements.
-                let factor = V::splat(unsafe { *left.row::<f32>(row) });
+                let factor = V::splat(unsafe { *left[row].wrapping_offset(column) });
                 for vector in 0..VECTORS {
                     sums[row][vector] = factor.mul_add(right[vector], sums[row][vector]);
                 }
             }
-            left.start = left.row::<f32>(0).wrapping_offset(left.column_step).cast();
+            column = column.wrapping_add(self.left.column_step);
             panel = panel.wrapping_add(self.panel.row_step);
         }
 
