@@ -34,6 +34,11 @@ impl Suite {
         }
     }
 
+    /// The names of the trials added so far.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.trials.iter().map(Trial::name)
+    }
+
     /// A function's name within its binary: `module::function`.
     pub fn name_of<F>(_: &F) -> &'static str {
         let path = std::any::type_name::<F>();

@@ -1,0 +1,184 @@
+//! Scaled dot-product attention, with masks and grouped queries.
+
+use wgtensor::{Attention, DType, ErrorKind, Tensor};
+
+use crate::kit::*;
+use crate::support::{Outcome, Suite, Target, tests, tests_on};
+
+/// Batch, query heads, key heads, queries, keys, head size, value size.
+#[rustfmt::skip]
+const SIZES: [[usize; 7]; 24] = [
+    [2, 3, 3, 5, 7, 6, 6], [1, 1, 1, 1, 1, 1, 1], [0, 2, 2, 3, 3, 4, 4], [1, 2, 2, 0, 3, 4, 4], [1, 2, 2, 3, 0, 4, 4],
+    [1, 6, 2, 4, 4, 8, 8], [2, 4, 1, 3, 9, 5, 3], [1, 2, 2, 9, 4, 4, 12], [1, 2, 2, 15, 17, 16, 16],
+    [1, 2, 1, 16, 16, 32, 32], [1, 1, 1, 17, 15, 33, 31], [1, 2, 2, 31, 33, 32, 32], [1, 1, 1, 32, 64, 64, 64],
+    [1, 1, 1, 33, 63, 17, 65], [1, 1, 1, 65, 65, 64, 64], [1, 1, 1, 7, 31, 128, 128], [1, 1, 1, 3, 18, 257, 260],
+    [1, 1, 1, 257, 255, 4, 4], [2, 9, 3, 1, 32, 64, 64], [1, 4, 2, 1, 257, 16, 16], [1, 2, 1, 1, 1025, 8, 8],
+    [1, 1, 1, 2, 4097, 4, 4], [1, 1, 1, 20, 1024, 3, 3], [1, 1, 1, 1, 70_001, 1, 1],
+];
+
+pub fn register(suite: &mut Suite) {
+    conform(suite, "attention", SIZES, attention);
+    tests_on!(suite, Target::ALL; attention_neither_copies_grouped_keys_nor_stores_the_scores);
+    tests!(suite; heads_and_masks_that_do_not_fit_are_named);
+}
+
+fn attention(
+    case: &mut Case,
+    &[batch, heads, key_heads, queries, keys, size, value_size]: &[usize; 7],
+) -> Outcome {
+    let k = case.input(&[batch, key_heads, keys, size], Values::FINITE)?;
+    let q = case.input(&[batch, heads, queries, size], Values::FINITE)?;
+    let v = case.input(&[batch, key_heads, keys, value_size], Values::FINITE)?;
+    let mask = case.sometimes(|case| random_mask(case, &[batch, heads, queries, keys]))?;
+    let (causal, scale) = case.note(|rng| {
+        (
+            rng.one_in(2),
+            rng.pick(&[None, None, Some(0.3), Some(-1.0), Some(20.0)]),
+        )
+    });
+    let op = || {
+        let mut options = Attention::default().causal(causal);
+        if let Some(mask) = &mask {
+            options = options.mask(&mask.tensor);
+        }
+        if let Some(scale) = scale {
+            options = options.scale(scale);
+        }
+        q.tensor.attention(&k.tensor, &v.tensor, options)
+    };
+    case.check(op, || {
+        reference([&q, &k, &v], mask.as_deref(), causal, scale)
+    })
+}
+
+/// A Bool or an additive mask, which hides a few keys or nearly all, so whole rows and tiles too.
+fn random_mask(case: &mut Case, scores: &[usize]) -> Outcome<Input> {
+    let (shape, dtype) = (
+        case.rng.broadcastable(scores),
+        case.rng.pick(&[DType::Bool, case.dtype]),
+    );
+    let hidden = case.note(|rng| rng.pick(&[0.2, 0.5, 0.97]));
+    let mask = Array::from_fn(dtype, &shape, |_| {
+        let attends = case.rng.between(0.0, 1.0) > hidden;
+        let added = if attends {
+            case.rng.between(-2.0, 2.0)
+        } else {
+            f64::NEG_INFINITY
+        };
+        if dtype == DType::Bool {
+            attends.into()
+        } else {
+            dtype.fit(Num::Float(added))
+        }
+    });
+    case.place(mask)
+}
+
+pub fn reference(
+    [q, k, v]: [&Array; 3],
+    mask: Option<&Array>,
+    causal: bool,
+    scale: Option<f64>,
+) -> Expected {
+    let (queries, keys, size, value_size) = (q.shape[2], k.shape[2], q.shape[3], v.shape[3]);
+    let scale = scale.unwrap_or(1.0 / (size as f64).sqrt());
+    let mut values = vec![];
+    for_each_index(&q.shape[..3], &mut |row| {
+        let (batch, head, query) = (row[0], row[1], row[2]);
+        let shared = head / (q.shape[1] / k.shape[1]);
+        // Rounding in a score grows with its terms, and passes through the exponential.
+        let mut largest_terms = 0.0_f64;
+        let score = |key: usize| {
+            let term =
+                |i| q.at(&[batch, head, query, i]).float() * k.at(&[batch, shared, key, i]).float();
+            let dot = Sum::of((0..size).map(term));
+            largest_terms = largest_terms.max(dot.magnitude * scale.abs());
+            let added = match mask.map(|mask| mask.at(&[batch, head, query, key])) {
+                _ if causal && key + queries > query + keys => f64::NEG_INFINITY,
+                Some(Num::Int(0)) => f64::NEG_INFINITY,
+                Some(Num::Float(added)) => added,
+                _ => 0.0,
+            };
+            dot.total() * scale + added
+        };
+        let scores: Vec<f64> = (0..keys).map(score).collect();
+        let top = scores.iter().copied().fold(f64::MIN, f64::max);
+        let weights: Vec<f64> = scores.iter().map(|score| (score - top).exp()).collect();
+        let total = Sum::of(weights.iter().copied())
+            .total()
+            .max(f64::MIN_POSITIVE);
+        values.extend((0..value_size).map(|i| {
+            let sum = Sum::of(
+                (0..keys).map(|key| weights[key] / total * v.at(&[batch, shared, key, i]).float()),
+            );
+            Want::scaled(sum.total(), sum.magnitude * (1.0 + largest_terms))
+        }));
+    });
+    Array {
+        dtype: q.dtype,
+        shape: vec![q.shape[0], q.shape[1], queries, value_size],
+        values,
+    }
+}
+
+fn attention_neither_copies_grouped_keys_nor_stores_the_scores(target: Target) -> Outcome {
+    let device = target.open()?;
+    let (queries, keys) = (64, 4096);
+    let q = ones(&[1, 8, queries, 8], &device)?;
+    let cache = ones(&[1, 1, 2 * keys, 8], &device)?;
+    let used = cache.narrow(2, 0, keys)?;
+    device.synchronize()?;
+    let before = device.stats().peak_bytes;
+    let result = q.attention(&used, &used, Attention::default().causal(true))?;
+    device.synchronize()?;
+    // Keys copied for each of the 8 heads would take this much, and the scores 8 times more.
+    assert!(device.stats().peak_bytes - before < (8 * keys * 8 * 4) as u64);
+    assert_values(&result, &[1.0; 8 * 64 * 8], 1e-5)
+}
+
+fn heads_and_masks_that_do_not_fit_are_named() -> Outcome {
+    let device = Target::Cpu.open()?;
+    let of = |shape: &[usize]| ones(shape, &device);
+    let (q, kv) = (of(&[1, 4, 3, 8])?, of(&[1, 2, 5, 8])?);
+    let plain = |k: &Tensor, v: &Tensor| q.attention(k, v, Attention::default());
+    for shape in [
+        &[1, 3, 5, 8][..],
+        &[1, 0, 5, 8],
+        &[1, 2, 5, 7],
+        &[2, 2, 5, 8],
+        &[2, 5, 8],
+    ] {
+        refuses(
+            plain(&of(shape)?, &of(shape)?),
+            ErrorKind::Shape,
+            "attention",
+            &[&format!("{shape:?}")],
+        );
+    }
+    refuses(
+        plain(&kv, &of(&[1, 2, 6, 8])?),
+        ErrorKind::Shape,
+        "attention",
+        &["[1, 2, 6, 8]"],
+    );
+    refuses(
+        plain(&kv, &kv.cast(DType::F64)?),
+        ErrorKind::DType,
+        "attention",
+        &["F32", "F64"],
+    );
+    let masked = |mask: &Tensor| q.attention(&kv, &kv, Attention::default().mask(mask));
+    refuses(
+        masked(&of(&[3, 4])?),
+        ErrorKind::Shape,
+        "attention",
+        &["[3, 4]"],
+    );
+    refuses(
+        masked(&of(&[3, 5])?.cast(DType::I32)?),
+        ErrorKind::DType,
+        "attention",
+        &["I32"],
+    );
+    Ok(())
+}

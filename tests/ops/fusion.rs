@@ -1,0 +1,103 @@
+//! What deferring elementwise ops saves, as `stats()` counts it.
+
+use wgtensor::{DType, Tensor};
+
+use crate::kit::{assert_values, ones, vector};
+use crate::support::{Outcome, Suite, Target, tests_on};
+
+pub fn register(suite: &mut Suite) {
+    tests_on!(suite, Target::ALL;
+        a_chain_is_one_launch_however_often_it_is_read,
+        halves_are_rounded_after_each_op_of_a_chain,
+        a_chain_of_any_length_or_sharing_runs,
+        evaluation_frees_a_chains_inputs,
+        racing_threads_read_one_chain_alike,
+        changing_shapes_and_numbers_soon_compile_nothing,
+        a_steady_loop_reserves_no_more_memory,
+    );
+}
+
+fn a_chain_is_one_launch_however_often_it_is_read(target: Target) -> Outcome {
+    let device = target.open()?;
+    let x = Tensor::from_slice(&[1.0_f32, -2.0, 3.0, -4.0], [2, 2], &device)?;
+    let (scale, before) = (vector(&[2.0_f32, 3.0], &device)?, device.stats().launches);
+    let y = x.mul(&scale)?.add(x.transpose(0, 1)?)?.relu()?;
+    let y = y.gt(0)?.where_cond(&y, -1)?.cast(DType::I32)?;
+    assert_eq!(device.stats().launches, before);
+    for _ in 0..2 {
+        assert_eq!(y.to_vec::<i32>()?, [3, -1, 4, -1]);
+        assert_eq!(device.stats().launches, before + 1);
+    }
+    Ok(())
+}
+
+fn halves_are_rounded_after_each_op_of_a_chain(target: Target) -> Outcome {
+    let device = target.open()?;
+    let x = Tensor::full([3], 2048, DType::F16, &device)?;
+    assert_values(&x.add(1)?.add(1)?, &[2048.0; 3], 0.0)?;
+    assert_values(&x.mul(&x)?.div(&x)?, &[f64::INFINITY; 3], 0.0)?;
+    assert_values(&x.cast(DType::BF16)?.add(7)?.sub(2048)?, &[0.0; 3], 0.0)
+}
+
+fn a_chain_of_any_length_or_sharing_runs(target: Target) -> Outcome {
+    let x = vector(&[1_i64], &target.open()?)?;
+    let long = (0..20_000).try_fold(x.clone(), |y, _| y.add(1))?;
+    assert_eq!(long.to_vec::<i64>()?, [20_001]);
+    // As a tree, this would have 2^62 leaves.
+    let doubled = (0..62).try_fold(x, |y, _| y.add(&y))?;
+    assert_eq!(doubled.to_vec::<i64>()?, [1 << 62]);
+    Ok(())
+}
+
+fn evaluation_frees_a_chains_inputs(target: Target) -> Outcome {
+    let device = target.open()?;
+    let y = ones(&[1 << 16], &device)?.add(ones(&[1 << 16], &device)?)?;
+    drop(y.eval()?);
+    device.synchronize()?;
+    assert!(
+        device.stats().bytes_in_use < 2 * (4 << 16),
+        "{:?}",
+        device.stats()
+    );
+    assert_values(&y, &vec![2.0; 1 << 16], 0.0)
+}
+
+fn racing_threads_read_one_chain_alike(target: Target) -> Outcome {
+    let x = vector(&[1_i32; 5000], &target.open()?)?;
+    for round in 0..20 {
+        let y = x.mul(round)?.add(1)?;
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| assert_eq!(y.to_vec::<i32>().expect("a read"), [round + 1; 5000]));
+            }
+        });
+    }
+    Ok(())
+}
+
+/// A transformer's kind of work, whose every result is `length`.
+fn workload(length: usize, device: &wgtensor::Device) -> Outcome {
+    let x = ones(&[length, 24], device)?.mul(length)?.add(0.5)?;
+    let shares = x.matmul(&ones(&[24, length], device)?)?.softmax(-1)?;
+    assert_values(&shares.sum(..)?, &[length as f64], 1e-3)
+}
+
+fn changing_shapes_and_numbers_soon_compile_nothing(target: Target) -> Outcome {
+    let device = target.open()?;
+    (1..=72).try_for_each(|length| workload(length, &device))?;
+    let compiled = device.stats().compilations;
+    assert!(compiled < 40, "{compiled} shaders for 72 shapes");
+    (73..=88).try_for_each(|length| workload(length, &device))?;
+    assert_eq!(device.stats().compilations, compiled);
+    Ok(())
+}
+
+fn a_steady_loop_reserves_no_more_memory(target: Target) -> Outcome {
+    let device = target.open()?;
+    (0..5).try_for_each(|_| workload(50, &device))?;
+    let reserved = device.stats().bytes_reserved;
+    assert!(reserved > 0);
+    (0..50).try_for_each(|_| workload(50, &device))?;
+    assert_eq!(device.stats().bytes_reserved, reserved);
+    Ok(())
+}

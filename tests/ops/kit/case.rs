@@ -1,0 +1,289 @@
+//! Runs one op over the matrix of dtype, layout, size and target.
+
+use std::fmt::Debug;
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock};
+
+use wgtensor::{DType, Device, DeviceKind, ErrorKind, Result, Tensor};
+
+use super::{Array, Contract, DTYPES, Expected, Layout, Rng, Values, compare, cover};
+use crate::support::{Outcome, Stop, Suite, Target, fail, is_full_run};
+
+/// The same values on the host and on the device.
+#[derive(Clone)]
+pub struct Input {
+    pub array: Array,
+    pub tensor: Tensor,
+}
+
+impl Deref for Input {
+    type Target = Array;
+    fn deref(&self) -> &Array {
+        &self.array
+    }
+}
+
+/// One cell of the matrix: it makes the inputs and judges the result.
+pub struct Case {
+    pub device: Device,
+    pub dtype: DType,
+    /// Seeded by the cell, but not by its target, so that all targets see the same inputs.
+    pub rng: Rng,
+    op: &'static str,
+    contract: Contract,
+    layout: Layout,
+    inputs: Vec<(Layout, Array)>,
+    notes: String,
+    has_f64: bool,
+}
+
+impl Case {
+    /// An input of the case's dtype.
+    pub fn input(&mut self, shape: &[usize], values: Values) -> Outcome<Input> {
+        self.input_of(self.dtype, shape, values)
+    }
+
+    pub fn input_of(&mut self, dtype: DType, shape: &[usize], values: Values) -> Outcome<Input> {
+        let array = values.array(dtype, shape, &mut self.rng);
+        self.place(array)
+    }
+
+    /// The first input has the case's layout, and each later one that, none, or any other.
+    pub fn place(&mut self, array: Array) -> Outcome<Input> {
+        let other = self.rng.pick(&Layout::ALL);
+        let mut layout = self.rng.pick(&[self.layout, Layout::Contiguous, other]);
+        if self.inputs.is_empty() {
+            layout = self.layout;
+        } else if layout == Layout::Broadcast && self.inputs.iter().any(|(l, _)| *l == layout) {
+            // Two broadcast inputs could make every term of a product alike, which tests little.
+            layout = Layout::Contiguous;
+        }
+        self.place_as(layout, array)
+    }
+
+    /// A contiguous input whatever the case's layout, for values that must all be kept.
+    pub fn dense(&mut self, array: Array) -> Outcome<Input> {
+        self.place_as(Layout::Contiguous, array)
+    }
+
+    fn place_as(&mut self, layout: Layout, array: Array) -> Outcome<Input> {
+        let input = layout.place(array, &self.device, &mut self.rng)?;
+        self.has_f64 |= input.dtype == DType::F64;
+        self.inputs.push((layout, input.array.clone()));
+        Ok(input)
+    }
+
+    /// An optional input, there in two cases of three.
+    pub fn sometimes(
+        &mut self,
+        make: impl FnOnce(&mut Case) -> Outcome<Input>,
+    ) -> Outcome<Option<Input>> {
+        (!self.rng.one_in(3)).then(|| make(self)).transpose()
+    }
+
+    /// Passes a random choice through, and keeps it for the report of a failure.
+    pub fn note<T: Debug>(&mut self, choose: impl FnOnce(&mut Rng) -> T) -> T {
+        let choice = choose(&mut self.rng);
+        self.notes += &format!(" {choice:?}");
+        choice
+    }
+
+    /// Holds `op` to `reference`, and to its own bits on a second run.
+    pub fn check<E: Into<Expected>>(
+        &mut self,
+        op: impl Fn() -> Result<Tensor>,
+        reference: impl Fn() -> E,
+    ) -> Outcome {
+        self.judge(&op, &|| reference().into())
+    }
+
+    fn judge(
+        &mut self,
+        op: &dyn Fn() -> Result<Tensor>,
+        reference: &dyn Fn() -> Expected,
+    ) -> Outcome {
+        if !self.contract.dtypes.contains(&self.dtype) {
+            return self.check_error(op(), ErrorKind::DType, &format!("{:?}", self.dtype));
+        }
+        let actual = Array::download(&op()?)?;
+        self.has_f64 |= actual.dtype == DType::F64;
+        if let Some(wrong) = compare(&actual, &reference(), self.contract.tolerance) {
+            let aligned = self
+                .inputs
+                .iter()
+                .filter(|(_, input)| input.shape == actual.shape);
+            let aligned = aligned.filter(|(_, input)| input.rank() == wrong.index.len());
+            let there: Vec<_> = aligned.map(|(_, input)| input.at(&wrong.index)).collect();
+            return fail(format!("{}; inputs there: {there:?}", wrong.message));
+        }
+        let again = Array::download(&op()?)?;
+        if !again
+            .values
+            .iter()
+            .zip(&actual.values)
+            .all(|(a, b)| a.is_identical(*b))
+        {
+            return fail("a second run gave other bits");
+        }
+        Ok(())
+    }
+
+    /// Holds a call to failing with `kind`, and to naming its op and `value`.
+    pub fn check_error(&self, result: Result<Tensor>, kind: ErrorKind, value: &str) -> Outcome {
+        let Err(error) = result else {
+            return fail(format!("no {kind:?} error"));
+        };
+        let message = error.to_string();
+        if error.kind() == kind && message.starts_with(self.op) && message.contains(value) {
+            return Ok(());
+        }
+        fail(format!(
+            "{:?} {message:?} is no {kind:?} error of this op naming {value}",
+            error.kind()
+        ))
+    }
+
+    /// Only F64 may fall back, and only on an adapter that may lack it.
+    fn check_fallbacks(&self, target: Target, count: u64) -> Outcome {
+        let is_hardware = !target.is_cpu() && self.device.info().kind != DeviceKind::Software;
+        if count == 0 || (self.has_f64 && (target == Target::VulkanPortable || is_hardware)) {
+            return Ok(());
+        }
+        fail(format!("{count} ops fell back to the CPU"))
+    }
+}
+
+/// Adds the trials of `op`, one a target. `body` runs for each cell, with its entry of `sizes`,
+/// and once for each dtype that the op must refuse, with the first entry.
+pub fn conform<S: Debug + Send + Sync + 'static>(
+    suite: &mut Suite,
+    op: &'static str,
+    sizes: impl Into<Vec<S>>,
+    body: impl Fn(&mut Case, &S) -> Outcome + Send + Sync + 'static,
+) {
+    conform_as(suite, op, "conforms", sizes, body);
+}
+
+/// As [`conform`], for a further matrix of an op, whose trials are named for `behaviour`.
+pub fn conform_as<S: Debug + Send + Sync + 'static>(
+    suite: &mut Suite,
+    op: &'static str,
+    behaviour: &str,
+    sizes: impl Into<Vec<S>>,
+    body: impl Fn(&mut Case, &S) -> Outcome + Send + Sync + 'static,
+) {
+    let sizes = sizes.into();
+    let labels = sizes.iter().map(|size| format!("{size:?}")).collect();
+    let body = Box::new(move |case: &mut Case, size: usize| body(case, &sizes[size]));
+    Matrix { op, labels, body }.register(suite, behaviour);
+}
+
+type Body = dyn Fn(&mut Case, usize) -> Outcome + Send + Sync;
+
+struct Matrix {
+    op: &'static str,
+    /// One for each size.
+    labels: Vec<String>,
+    body: Box<Body>,
+}
+
+#[derive(Clone, Copy)]
+struct Cell {
+    dtype: DType,
+    layout: Layout,
+    size: usize,
+    target: Target,
+}
+
+impl Matrix {
+    fn register(self, suite: &mut Suite, behaviour: &str) {
+        let name = format!("{}::{behaviour}", self.op);
+        let matrix = Arc::new(self);
+        let planner = Arc::clone(&matrix);
+        let cells = LazyLock::new(move || planner.cells());
+        suite.test_on(&name, Target::ALL, move |target| matrix.run(target, &cells));
+    }
+
+    fn cells(&self) -> Vec<Cell> {
+        let dtypes = Contract::of(self.op).dtypes;
+        let counts = [
+            dtypes.len(),
+            Layout::ALL.len(),
+            self.labels.len(),
+            Target::ALL.len(),
+        ];
+        let rows = if is_full_run() {
+            cover::every_row(&counts)
+        } else {
+            // Every target gets every size in F32, where the tuned paths are, and every dtype at
+            // the first size, lest an empty tensor be all that it sees of one.
+            let mut rng = Rng::seeded(self.op);
+            let mut required = cover::every_row(&[counts[0], 1, counts[2], counts[3]]);
+            required.retain(|row| row[0] == 0 || row[2] == 0);
+            required
+                .iter_mut()
+                .for_each(|row| row[1] = rng.below(counts[1]));
+            cover::pairwise(&counts, required, &mut rng)
+        };
+        let taken = rows.into_iter().map(|row| Cell {
+            dtype: dtypes[row[0]],
+            layout: Layout::ALL[row[1]],
+            size: row[2],
+            target: Target::ALL[row[3]],
+        });
+        let refused = DTYPES.into_iter().filter(|dtype| !dtypes.contains(dtype));
+        let refused = refused.map(|dtype| Cell {
+            dtype,
+            layout: Layout::Contiguous,
+            size: 0,
+            target: Target::Cpu,
+        });
+        taken.chain(refused).collect()
+    }
+
+    fn run(&self, target: Target, cells: &[Cell]) -> Outcome {
+        let (device, contract) = (target.open()?, Contract::of(self.op));
+        let cells: Vec<&Cell> = cells.iter().filter(|cell| cell.target == target).collect();
+        let failures = cells
+            .iter()
+            .filter_map(|cell| self.failure(cell, &device, &contract));
+        let failures: Vec<String> = failures.collect();
+        if failures.is_empty() {
+            return Ok(());
+        }
+        let first = failures[..failures.len().min(5)].join("\n");
+        fail(format!(
+            "{} of {} cases failed, among them:\n{first}",
+            failures.len(),
+            cells.len()
+        ))
+    }
+
+    fn failure(&self, cell: &Cell, device: &Device, contract: &Contract) -> Option<String> {
+        let label = format!(
+            "{:?} {:?} {}",
+            cell.dtype, cell.layout, self.labels[cell.size]
+        );
+        let mut case = Case {
+            device: device.clone(),
+            dtype: cell.dtype,
+            rng: Rng::seeded(&format!("{} {label}", self.op)),
+            op: self.op,
+            contract: contract.clone(),
+            layout: cell.layout,
+            inputs: vec![],
+            notes: String::new(),
+            has_f64: false,
+        };
+        let before = device.stats().fallbacks;
+        let outcome = (self.body)(&mut case, cell.size)
+            .and_then(|()| case.check_fallbacks(cell.target, device.stats().fallbacks - before));
+        let (Stop::Failed(why) | Stop::Skipped(why) | Stop::NotBuilt(why)) = outcome.err()?;
+        let inputs = case
+            .inputs
+            .iter()
+            .map(|(layout, x)| format!("{layout:?} {:?} {:?}", x.dtype, x.shape));
+        let inputs = inputs.collect::<Vec<_>>().join(", ");
+        Some(format!("- {label}{} ({inputs}):\n    {why}", case.notes))
+    }
+}

@@ -1,0 +1,211 @@
+//! Judges a result against the reference, and an error against what it should say.
+
+use wgtensor::{DType, ErrorKind, Result, Tensor};
+
+use super::{Array, DTypeRules, Num, for_each_index};
+use crate::support::{Outcome, fail};
+
+/// What an op that is not exact may be off by in F64, relative to the scale.
+const F64_TOLERANCE: f64 = 1e-14;
+
+/// One element of a reference's answer, before it is rounded to the dtype.
+#[derive(Clone, Copy, Debug)]
+pub struct Want {
+    pub value: Num,
+    /// What the tolerance is relative to, where that is not just the value's magnitude.
+    /// With a scale, either zero will do for the other.
+    pub scale: Option<f64>,
+}
+
+pub type Expected = Array<Want>;
+
+impl Want {
+    pub fn scaled(value: f64, scale: f64) -> Want {
+        Want {
+            value: Num::Float(value),
+            scale: Some(scale),
+        }
+    }
+
+    /// For a choice between equals, such as the larger of 0 and -0.
+    pub fn either_zero(value: Num) -> Want {
+        Want {
+            value,
+            scale: Some(0.0),
+        }
+    }
+}
+
+impl From<Num> for Want {
+    fn from(value: Num) -> Want {
+        Want { value, scale: None }
+    }
+}
+
+impl From<Array> for Expected {
+    fn from(array: Array) -> Expected {
+        array.map(array.dtype, Want::from)
+    }
+}
+
+/// A wrapping sum of integers, or a compensated sum of floats with the sum of their magnitudes.
+#[derive(Clone, Copy, Default)]
+pub struct Sum {
+    integer: i64,
+    rounded: f64,
+    lost: f64,
+    pub magnitude: f64,
+}
+
+impl Sum {
+    pub fn of(terms: impl IntoIterator<Item = f64>) -> Sum {
+        let mut sum = Sum::default();
+        terms.into_iter().for_each(|term| sum.add(Num::Float(term)));
+        sum
+    }
+
+    pub fn add(&mut self, term: Num) {
+        match term {
+            Num::Int(i) => self.integer = self.integer.wrapping_add(i),
+            Num::Float(x) => {
+                let next = self.rounded + x;
+                let taken = next - self.rounded;
+                self.lost += (self.rounded - (next - taken)) + (x - taken);
+                self.rounded = next;
+                self.magnitude += x.abs();
+            }
+        }
+    }
+
+    pub fn add_product(&mut self, a: Num, b: Num) {
+        self.add(a.times(b));
+    }
+
+    pub fn total(&self) -> f64 {
+        if self.rounded.is_finite() {
+            self.rounded + self.lost
+        } else {
+            self.rounded
+        }
+    }
+
+    pub fn want(&self, dtype: DType) -> Want {
+        if dtype.holds_floats() {
+            Want::scaled(self.total(), self.magnitude)
+        } else {
+            Num::Int(self.integer).into()
+        }
+    }
+}
+
+/// The first element that is wrong, and how many are.
+pub struct Mismatch {
+    pub index: Vec<usize>,
+    pub message: String,
+}
+
+/// Holds `actual` to `expected` by the rule in `docs/ops.md`.
+pub fn compare(actual: &Array, expected: &Expected, tolerance: f64) -> Option<Mismatch> {
+    if (actual.dtype, &actual.shape) != (expected.dtype, &expected.shape) {
+        let message = format!(
+            "got {:?} {:?}, not {:?} {:?}",
+            actual.dtype, actual.shape, expected.dtype, expected.shape
+        );
+        return Some(Mismatch {
+            index: vec![],
+            message,
+        });
+    }
+    let (dtype, len) = (expected.dtype, expected.values.len());
+    let mut wrong =
+        (0..len).filter(|&i| !agrees(actual.values[i], expected.values[i], dtype, tolerance));
+    let first = wrong.next()?;
+    let mut index = vec![];
+    for_each_index(&actual.shape, &mut |i| {
+        if actual.position(i) == first {
+            index = i.to_vec();
+        }
+    });
+    let (got, want) = (actual.values[first], expected.values[first]);
+    let message = format!(
+        "{} of {len} wrong; at {index:?} got {got:?}, not {:?} (off by {:.1e} of the scale)",
+        wrong.count() + 1,
+        dtype.fit(want.value),
+        (got.float() - want.value.float()).abs() / scale_of(want),
+    );
+    Some(Mismatch { index, message })
+}
+
+fn scale_of(want: Want) -> f64 {
+    want.value.float().abs().max(want.scale.unwrap_or(0.0))
+}
+
+fn agrees(actual: Num, want: Want, dtype: DType, tolerance: f64) -> bool {
+    let rounded = dtype.fit(want.value);
+    if actual.is_identical(rounded) {
+        return true;
+    }
+    let (actual, exact) = (actual.float(), want.value.float());
+    if !dtype.holds_floats() || !exact.is_finite() {
+        return false;
+    }
+    let (smallest_normal, relative) = match dtype {
+        DType::F64 => (f64::MIN_POSITIVE, F64_TOLERANCE),
+        _ => (
+            f32::MIN_POSITIVE.into(),
+            tolerance * f64::from(f32::EPSILON),
+        ),
+    };
+    if tolerance == 0.0 {
+        let is_flushed = exact != 0.0 && exact.abs() < smallest_normal;
+        let is_other_zero = exact == 0.0 && want.scale.is_some();
+        return actual == 0.0 && (is_flushed || is_other_zero);
+    }
+    let mut bound = relative * scale_of(want) + smallest_normal;
+    if matches!(dtype, DType::F16 | DType::BF16) {
+        bound += dtype.ulp(exact);
+    }
+    if actual.is_infinite() {
+        return dtype
+            .fit(Num::Float(exact + bound.copysign(actual)))
+            .float()
+            == actual;
+    }
+    (actual - exact).abs() <= bound
+}
+
+/// Holds a tensor's elements to literal values, each within `absolute`.
+#[track_caller]
+pub fn assert_values(tensor: &Tensor, expected: &[f64], absolute: f64) -> Outcome {
+    let actual: Vec<f64> = Array::download(tensor)?
+        .values
+        .iter()
+        .map(|n| n.float())
+        .collect();
+    let close =
+        |(a, e): (&f64, &f64)| a == e || (a - e).abs() <= absolute || (a.is_nan() && e.is_nan());
+    if actual.len() == expected.len() && actual.iter().zip(expected).all(close) {
+        return Ok(());
+    }
+    fail(format!(
+        "{}: got {actual:?}, not {expected:?}",
+        std::panic::Location::caller()
+    ))
+}
+
+/// Asserts an error of `kind` whose message opens with the name of `op` and has each of `named`.
+#[track_caller]
+pub fn refuses<T>(result: Result<T>, kind: ErrorKind, op: &str, named: &[&str]) {
+    let Err(error) = result else {
+        panic!("{op} gave no {kind:?} error");
+    };
+    let message = error.to_string();
+    assert_eq!(error.kind(), kind, "{message}");
+    assert!(
+        message.starts_with(op),
+        "{message:?} does not open with {op}"
+    );
+    for value in named {
+        assert!(message.contains(value), "{message:?} does not name {value}");
+    }
+}

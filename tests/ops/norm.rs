@@ -1,0 +1,169 @@
+//! Softmax, and the normalisations of the last axis.
+
+use wgtensor::{DType, ErrorKind, Result, Tensor};
+
+use crate::kit::*;
+use crate::reduce::{lanes, logits};
+use crate::support::{Outcome, Suite, Target, tests};
+
+pub fn register(suite: &mut Suite) {
+    conform(suite, "softmax", lanes(), |case, size| {
+        softmax(case, size, Tensor::softmax, |below_top, total| {
+            let share = below_top.exp() / total;
+            Want::scaled(share, share * (1.0 - below_top))
+        })
+    });
+    conform(suite, "log_softmax", lanes(), |case, size| {
+        softmax(case, size, Tensor::log_softmax, |below_top, total| {
+            Want::scaled(below_top - total.ln(), 1.0)
+        })
+    });
+    conform(suite, "layer_norm", row_shapes(), |case, shape| {
+        let (x, weight, eps) = row_inputs(case, shape)?;
+        let bias = case.sometimes(|case| case.input(&weight.shape, Values::FINITE))?;
+        case.check(
+            || {
+                x.tensor
+                    .layer_norm(&weight.tensor, bias.as_ref().map(|bias| &bias.tensor), eps)
+            },
+            || affine(&standardised(&x, eps), &weight, bias.as_deref()),
+        )
+    });
+    conform(suite, "rms_norm", row_shapes(), |case, shape| {
+        let (x, weight, eps) = row_inputs(case, shape)?;
+        case.check(
+            || x.tensor.rms_norm(&weight.tensor, eps),
+            || affine(&over_rms(&x, eps), &weight, None),
+        )
+    });
+    tests!(suite; parameters_that_do_not_fit_are_named);
+}
+
+/// `finish` has an element's distance below the lane's largest, and the sum of their exponentials.
+fn softmax(
+    case: &mut Case,
+    (shape, axis): &(Vec<usize>, usize),
+    op: fn(&Tensor, isize) -> Result<Tensor>,
+    finish: fn(f64, f64) -> Want,
+) -> Outcome {
+    let values = case.note(logits);
+    let x = case.input(shape, values)?;
+    let lane = |lane: &[Num]| {
+        let top = lane
+            .iter()
+            .map(|x| x.float())
+            .fold(f64::NEG_INFINITY, f64::max);
+        let total = Sum::of(lane.iter().map(|x| (x.float() - top).exp())).total();
+        lane.iter()
+            .map(|x| finish(x.float() - top, total))
+            .collect()
+    };
+    let asked = case.rng.axis(*axis, x.rank());
+    case.check(
+        || op(&x.tensor, asked),
+        || x.map_lanes(*axis, x.dtype, shape[*axis], lane),
+    )
+}
+
+fn row_shapes() -> Vec<Vec<usize>> {
+    lanes()
+        .into_iter()
+        .map(|(shape, _)| shape)
+        .chain([vec![3, 0]])
+        .collect()
+}
+
+/// Inputs with a large mean expose a variance that cancels.
+pub fn activations(rng: &mut Rng) -> Values {
+    rng.pick(&[
+        Values::SPIKED,
+        Values::SPIKED,
+        Values::Between(999.0, 1001.0),
+        Values::Between(-1e-3, 1e-3),
+    ])
+}
+
+fn row_inputs(case: &mut Case, shape: &[usize]) -> Outcome<(Input, Input, f64)> {
+    let values = case.note(activations);
+    let x = case.input(shape, values)?;
+    let weight = case.input(&shape[shape.len() - 1..], Values::FINITE)?;
+    Ok((x, weight, case.note(|rng| rng.pick(&[1e-5, 1e-6, 0.1]))))
+}
+
+/// Each row less its mean, over its deviation.
+pub fn standardised(x: &Array, eps: f64) -> Expected {
+    let (last, len) = (x.rank() - 1, x.shape[x.rank() - 1]);
+    x.map_lanes(last, x.dtype, len, |row| {
+        let row = || row.iter().map(|x| x.float());
+        let sum = Sum::of(row());
+        let (mean, magnitude) = (sum.total() / len as f64, sum.magnitude / len as f64);
+        let deviation =
+            (Sum::of(row().map(|x| (x - mean).powi(2))).total() / len as f64 + eps).sqrt();
+        row()
+            .map(|x| Want::scaled((x - mean) / deviation, (x.abs() + magnitude) / deviation))
+            .collect()
+    })
+}
+
+pub fn over_rms(x: &Array, eps: f64) -> Expected {
+    let (last, len) = (x.rank() - 1, x.shape[x.rank() - 1]);
+    x.map_lanes(last, x.dtype, len, |row| {
+        let rms =
+            (Sum::of(row.iter().map(|x| x.float().powi(2))).total() / len as f64 + eps).sqrt();
+        row.iter()
+            .map(|x| Want::scaled(x.float() / rms, (x.float() / rms).abs()))
+            .collect()
+    })
+}
+
+/// `x * weight + bias`, with broadcasting.
+pub fn affine(x: &Expected, weight: &Array, bias: Option<&Array>) -> Expected {
+    Array::from_fn(x.dtype, &x.shape, |index| {
+        let (x, weight) = (x.at(index), weight.at(index).float());
+        let bias = bias.map_or(0.0, |bias| bias.at(index).float());
+        let scale = x.scale.expect("a scaled value") * weight.abs() + bias.abs();
+        Want::scaled(x.value.float() * weight + bias, scale)
+    })
+}
+
+fn parameters_that_do_not_fit_are_named() -> Outcome {
+    use ErrorKind::{InvalidArgument, Shape};
+    let device = Target::Cpu.open()?;
+    let (x, three, four) = (
+        ones(&[2, 3], &device)?,
+        ones(&[3], &device)?,
+        ones(&[4], &device)?,
+    );
+    refuses(x.softmax(7), Shape, "softmax", &["7"]);
+    refuses(
+        x.layer_norm(&four, None, 1e-5),
+        Shape,
+        "layer_norm",
+        &["[2, 3]", "[4]"],
+    );
+    refuses(
+        x.layer_norm(&three, Some(&four), 1e-5),
+        Shape,
+        "layer_norm",
+        &["[4]"],
+    );
+    refuses(
+        x.layer_norm(&three, None, -1.0),
+        InvalidArgument,
+        "layer_norm",
+        &["-1"],
+    );
+    refuses(
+        x.rms_norm(&three.cast(DType::F64)?, 1e-5),
+        ErrorKind::DType,
+        "rms_norm",
+        &["F32", "F64"],
+    );
+    refuses(
+        ones(&[], &device)?.rms_norm(&three, 1e-5),
+        Shape,
+        "rms_norm",
+        &["[]"],
+    );
+    Ok(())
+}
