@@ -2,7 +2,7 @@
 //
 // `matmul_tiles` gives a workgroup one tile of the result. `matmul_dots` gives a team one element: that wastes
 // nothing when a side is thin. A long inner axis is cut into parts, whose results are summed by later launches.
-// The prelude gives the inputs `a`, `b`, `bias` and `residual` if any, `activation` and the output `out`.
+// The prelude gives the inputs `a` and `b`, those of the epilogue, and the output `out`.
 
 struct Params {
     first_group: u32,
@@ -38,23 +38,12 @@ fn part_end(job: Job) -> u32 {
     return min((job.part + 1u) * params.part_len, params.a.len);
 }
 
-fn no_activation(value: T) -> T {
-    return value;
-}
-
 fn emit(job: Job, row: u32, column: u32, sum: T) {
     if (row >= params.a.count) | (column >= params.b.count) {
         return;
     }
     let steps = params.epilogue_steps;
-    var value = sum;
-    if HAS_BIAS {
-        value += load_bias(steps.x + column * steps.y);
-    }
-    value = activation(value);
-    if HAS_RESIDUAL {
-        value += load_residual(job.starts.w + row * steps.z + column * steps.w);
-    }
+    let value = with_epilogue(sum, steps.x + column * steps.y, job.starts.w + row * steps.z + column * steps.w);
     let earlier_rows = job.part * params.batches * params.a.count + row;
     store_out(job.starts.z + earlier_rows * params.out_row_step + column, value);
 }

@@ -1,48 +1,22 @@
 //! Batched matrix products, with what may follow them in the same launch.
 
+use super::epilogue::EPILOGUE;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
-use super::tiles::{DEPTH, LOOP_BUDGET, Lines, SLAB_ITERATIONS, TILES};
+use super::tiles::{DEPTH, Lines, MAX_INNER, TILES, tile_side};
 use super::window::Cut;
-use super::{Chain, Function, Kind, Launch, Limits, Op, Plan, Reduce, Slot, Spec, Step};
+use super::{Epilogue, Function, Kind, Launch, Limits, Op, Plan, Slot, Spec};
 use crate::error::ensure;
-use crate::layout::{Layout, Shape, Walk, broadcast_shapes, checked_shape};
+use crate::layout::{Shape, Walk, broadcast_shapes, checked_shape};
 use crate::{DType, Result};
 
-static TILED: ShaderFile = shader_file!("matmul.wgsl", TILES);
-static DOTS: ShaderFile = shader_file!("matmul.wgsl", TEAMS, TILES);
+static TILED: ShaderFile = shader_file!("matmul.wgsl", TILES, EPILOGUE);
+static DOTS: ShaderFile = shader_file!("matmul.wgsl", TEAMS, TILES, EPILOGUE);
 
 /// With a side this thin, most of a tile would be padding.
 const THIN: usize = 4;
 /// What a member of a team sums in sequence.
 const SERIAL_PRODUCTS: usize = 256;
-
-/// What follows a float product: `activation(product + bias) + residual`, rounded once.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Epilogue<Operand> {
-    /// One value for each column.
-    pub bias: Option<Operand>,
-    /// A unary function.
-    pub activation: Option<&'static Function>,
-    /// Broadcast to the result.
-    pub residual: Option<Operand>,
-}
-
-impl<Operand> Epilogue<Operand> {
-    pub const NONE: Self = Self {
-        bias: None,
-        activation: None,
-        residual: None,
-    };
-
-    pub fn map<Other>(self, mut convert: impl FnMut(Operand) -> Other) -> Epilogue<Other> {
-        Epilogue {
-            bias: self.bias.map(&mut convert),
-            activation: self.activation,
-            residual: self.residual.map(convert),
-        }
-    }
-}
 
 /// The inputs are `[batch.., m, k]` and `[batch.., k, n]` with equal batch axes, then the bias `[n]` and
 /// the residual `[batch.., m, n]` if any. The output is `[batch.., m, n]`, dense unless the op was cut, with the first input's dtype.
@@ -88,9 +62,8 @@ impl Matmul {
                 .map(|residual| spread(residual, &shape))
                 .transpose()?,
         );
-        let mut positions = 2..;
         let kind = Kind::Matmul(Self {
-            epilogue: epilogue.map(|_| positions.next().unwrap_or_default()),
+            epilogue: epilogue.positions(),
         });
         Ok(Op {
             name,
@@ -122,8 +95,7 @@ impl Matmul {
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
-        let output = &op.outputs[0];
-        let (dtype, rank) = (output.dtype.widened(), output.layout.rank());
+        let rank = op.outputs[0].layout.rank();
         let a = Lines {
             spec: &op.inputs[0],
             line_axis: rank - 2,
@@ -136,68 +108,10 @@ impl Matmul {
         };
         let method = Method::choose(a, b);
         let parts = a.len().div_ceil(method.part_len()).max(1);
-        if parts == 1 {
-            return plan.push(method.launch(op, [a, b], self.epilogue, (Slot::Output(0), output)));
-        }
-
-        let len = output.layout.len();
-        let (partials, sums) = (
-            plan.temporary(dtype, parts * len),
-            plan.temporary(dtype, len),
-        );
-        let wide = Spec::dense(dtype, output.shape().clone());
-        plan.push(method.launch(op, [a, b], Epilogue::NONE, (partials, &wide)));
-        plan.include(
-            &Reduce::sum_of_parts(&Spec::dense(dtype, Shape::from_iter([parts, len]))),
-            &[partials],
-            &[sums],
-        );
-        self.finish(op, wide, sums, plan);
-    }
-
-    /// Applies the epilogue to widened `sums`, as an elementwise launch.
-    fn finish(&self, op: &Op, wide: Spec, sums: Slot, plan: &mut Plan) {
-        let (output, dtype) = (&op.outputs[0], wide.dtype);
-        let mut chain = Chain::copy(dtype);
-        let (mut specs, mut slots) = (vec![wide], vec![sums]);
-        let mut add = |chain: &mut Chain, value: u8, input: Option<usize>| {
-            let Some(input) = input else { return value };
-            let spec = &op.inputs[input];
-            let loaded = chain.push(Step::Load {
-                input: specs.len() as u8,
-                dtype: spec.dtype,
+        self.epilogue
+            .plan_product(op, plan, parts, rank - 1, |epilogue, target, output| {
+                method.launch(op, [a, b], epilogue, target, output)
             });
-            let widened = chain.push(Step::Cast {
-                argument: loaded,
-                dtype,
-            });
-            let added = output.layout.rank() - spec.layout.rank();
-            let strides = std::iter::repeat_n(0, added)
-                .chain(spec.layout.strides.clone())
-                .collect();
-            specs.push(spec.viewed(Layout {
-                shape: output.shape().clone(),
-                strides,
-                offset: spec.layout.offset,
-            }));
-            slots.push(Slot::Input(input));
-            chain.push_call(Function::known("add", dtype), &[value, widened])
-        };
-        let mut value = add(&mut chain, 0, self.epilogue.bias);
-        value = self
-            .epilogue
-            .activation
-            .map_or(value, |function| chain.push_call(function, &[value]));
-        value = add(&mut chain, value, self.epilogue.residual);
-        chain.push(Step::Cast {
-            argument: value,
-            dtype: output.dtype,
-        });
-        plan.include(
-            &chain.into_op(specs, output.clone()),
-            &slots,
-            &[Slot::Output(0)],
-        );
     }
 }
 
@@ -230,19 +144,14 @@ impl Method {
                 width,
             };
         }
-        // Two slabs of f64 fit WebGPU's 16 KiB of workgroup memory only at the small size.
         Self::Tiles {
-            side: if a.count().min(b.count()) <= 32 || dtype == DType::F64 {
-                8
-            } else {
-                16
-            },
+            side: tile_side(a.count().min(b.count()), dtype),
         }
     }
 
     fn part_len(self) -> usize {
         match self {
-            Self::Tiles { .. } => LOOP_BUDGET / SLAB_ITERATIONS * DEPTH,
+            Self::Tiles { .. } => MAX_INNER,
             Self::Dots { teams, width } => teams.size * width * SERIAL_PRODUCTS,
         }
     }
@@ -252,7 +161,8 @@ impl Method {
         op: &Op,
         [a, b]: [Lines; 2],
         epilogue: Epilogue<usize>,
-        (target, output): (Slot, &Spec),
+        target: Slot,
+        output: &Spec,
     ) -> Launch {
         let (dtype, rank) = (output.dtype.widened(), output.layout.rank());
         let (bias, residual) = (
@@ -313,26 +223,11 @@ impl Method {
         let step =
             |spec: Option<&Spec>, axis: usize| spec.map_or(0, |spec| spec.layout.strides[axis]);
         let bias_start = bias.map_or(0, |bias| bias.layout.offset as isize);
-        launch
+        epilogue
+            .bind(launch, op)
             .element(dtype)
             .flag("LEFT_INNER", left_inner)
             .flag("RIGHT_INNER", right_inner)
-            .optional_input(
-                "bias",
-                epilogue.bias.map(Slot::Input),
-                bias.map_or(dtype, |bias| bias.dtype),
-            )
-            .optional_input(
-                "residual",
-                epilogue.residual.map(Slot::Input),
-                residual.map_or(dtype, |residual| residual.dtype),
-            )
-            .define(Def::Forward(
-                "activation",
-                epilogue
-                    .activation
-                    .map_or("no_activation", |function| function.name),
-            ))
             .output("out", target, output.dtype)
             .param(batch.len())
             .param(self.part_len())

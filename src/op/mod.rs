@@ -3,31 +3,47 @@
 //! A family's constructor makes every check and settles the result's shape. Its `lower` is a pure function.
 
 mod attention;
+mod conv;
 mod elementwise;
+mod epilogue;
 mod gather;
 mod limits;
 mod matmul;
 mod norm;
 mod plan;
+mod pool;
 mod random;
 mod reduce;
+mod resample;
+mod scan;
+mod scatter;
 mod shader;
+mod sliding;
 mod softmax;
+mod sort;
 mod teams;
 mod tiles;
 mod window;
 
 pub(crate) use attention::Attention;
+pub(crate) use conv::Conv;
 pub(crate) use elementwise::{Chain, Step, position_or_push};
+pub(crate) use epilogue::Epilogue;
 pub(crate) use gather::Gather;
 pub(crate) use limits::Limits;
-pub(crate) use matmul::{Epilogue, Matmul};
+pub(crate) use matmul::Matmul;
 pub(crate) use norm::Norm;
 pub(crate) use plan::{Launch, Plan, Slot};
+pub(crate) use pool::{Pool, Pooling};
 pub(crate) use random::Random;
 pub(crate) use reduce::{Reduce, Reduction};
+pub(crate) use resample::Resample;
+pub(crate) use scan::Scan;
+pub(crate) use scatter::Scatter;
 pub(crate) use shader::{Function, Variant};
+pub(crate) use sliding::Slide;
 pub(crate) use softmax::Softmax;
+pub(crate) use sort::Sort;
 pub(crate) use teams::MAX_LINE;
 
 use crate::error::ensure;
@@ -103,13 +119,19 @@ pub(crate) struct Op {
 #[derive(Clone, Debug)]
 pub(crate) enum Kind {
     Attention(Attention),
+    Conv(Conv),
     Elementwise(Chain),
     Gather(Gather),
     Matmul(Matmul),
     Norm(Norm),
+    Pool(Pool),
     Random(Random),
     Reduce(Reduce),
+    Resample(Resample),
+    Scan(Scan),
+    Scatter(Scatter),
     Softmax(Softmax),
+    Sort(Sort),
 }
 
 /// An input whose values are positions along an axis.
@@ -126,13 +148,19 @@ impl Op {
         let mut plan = Plan::default();
         match &self.kind {
             Kind::Attention(family) => family.lower(self, &mut plan),
+            Kind::Conv(family) => family.lower(self, &mut plan),
             Kind::Elementwise(family) => family.lower(self, &mut plan),
             Kind::Gather(family) => family.lower(self, &mut plan),
             Kind::Matmul(family) => family.lower(self, &mut plan),
             Kind::Norm(family) => family.lower(self, &mut plan),
+            Kind::Pool(family) => family.lower(self, &mut plan),
             Kind::Random(family) => family.lower(self, &mut plan),
             Kind::Reduce(family) => family.lower(self, &mut plan),
+            Kind::Resample(family) => family.lower(self, &mut plan),
+            Kind::Scan(family) => family.lower(self, &mut plan),
+            Kind::Scatter(family) => family.lower(self, &mut plan),
             Kind::Softmax(family) => family.lower(self, &mut plan),
+            Kind::Sort(family) => family.lower(self, &mut plan),
         }
         plan
     }
@@ -141,6 +169,7 @@ impl Op {
     pub fn indices(&self) -> Option<Indices> {
         match &self.kind {
             Kind::Gather(gather) => Some(gather.indices()),
+            Kind::Scatter(scatter) => Some(scatter.indices(self)),
             _ => None,
         }
     }

@@ -169,11 +169,16 @@ impl Launch {
     }
 
     /// As [`Self::input`], with `const HAS_NAME: bool`. Without a slot it loads zeros.
-    pub fn optional_input(self, name: &'static str, slot: Option<Slot>, dtype: DType) -> Self {
+    pub fn optional_input(
+        self,
+        name: &'static str,
+        slot: Option<Slot>,
+        format: impl Into<Format>,
+    ) -> Self {
         let launch = self.define(Def::Has(name, slot.is_some()));
         match slot {
-            Some(slot) => launch.input(name, slot, dtype),
-            None => launch.define(Def::Absent(name, dtype.widened().into())),
+            Some(slot) => launch.input(name, slot, format),
+            None => launch.define(Def::Absent(name, format.into().widened())),
         }
     }
 

@@ -29,7 +29,7 @@ pub(crate) enum Reduction {
 }
 
 impl Reduction {
-    fn result_dtype(self, dtype: DType) -> DType {
+    pub(super) fn result_dtype(self, dtype: DType) -> DType {
         match self {
             Self::Sum | Self::Prod if dtype.size() == 1 => DType::I64,
             Self::Any | Self::All => DType::Bool,

@@ -50,6 +50,11 @@ impl Teams {
         }
     }
 
+    /// For outputs that each fold a window of this many taps. Neighbouring small windows overlap, so one invocation is best.
+    pub fn for_taps(taps: usize) -> Self {
+        Self::with_direction(if taps <= 64 { 1 } else { taps }, false)
+    }
+
     /// Gives the launch this division, and enough workgroups for `teams` teams.
     pub fn apply(self, launch: Launch, teams: usize, work: u64) -> Launch {
         launch
@@ -62,3 +67,6 @@ impl Teams {
 /// The longest line that one team sweeps alone. Past it, a member's serial sum would lose accuracy and a GPU
 /// would stand idle, so the op is composed of reductions.
 pub(crate) const MAX_LINE: usize = GROUP * 256;
+
+/// The largest window that a team can fold within an invocation's loop budget.
+pub(super) const MAX_TAPS: usize = GROUP * super::tiles::LOOP_BUDGET;

@@ -2,6 +2,7 @@
 
 use super::shader::{Access, ShaderFile, shader_file};
 use super::{Launch, Slot, Spec};
+use crate::DType;
 
 pub(super) static TILES: ShaderFile = shader_file!("tiles.wgsl");
 
@@ -11,6 +12,19 @@ pub(super) const DEPTH: usize = 16;
 pub(super) const SLAB_ITERATIONS: usize = 10;
 /// What a launch may plan to loop in one invocation. Lavapipe silently ends loops after 65,535 iterations in all.
 pub(super) const LOOP_BUDGET: usize = 40_000;
+
+/// The inner positions that one launch of a plain product sums.
+pub(super) const MAX_INNER: usize = LOOP_BUDGET / SLAB_ITERATIONS * DEPTH;
+
+/// The shader's `SIDE`, for a result whose shorter side has this many lines.
+pub(super) fn tile_side(lines: usize, dtype: DType) -> usize {
+    // Two slabs of f64 fit WebGPU's 16 KiB of workgroup memory only at the small size.
+    if lines <= 32 || dtype == DType::F64 {
+        8
+    } else {
+        16
+    }
+}
 
 /// An operand of a product, as lines along the inner axis. Its other axes are the batch.
 #[derive(Clone, Copy)]

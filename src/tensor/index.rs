@@ -1,8 +1,8 @@
-//! Picking elements by a tensor of indices.
+//! Picking and placing elements by a tensor of indices.
 
 use super::{Tensor, run};
 use crate::Result;
-use crate::op::Gather;
+use crate::op::{Gather, Scatter};
 
 impl Tensor {
     /// The slices along `axis` at `indices`, whose shape takes that axis's place. A negative index counts from the end.
@@ -32,6 +32,22 @@ impl Tensor {
         run(
             Gather::gather(&self.spec, axis, &indices.spec)?,
             &[self, indices],
+        )
+    }
+
+    /// A copy with the elements of `source` put where [`Self::gather`] would take them from. Of duplicates, the last wins.
+    pub fn scatter(&self, axis: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
+        run(
+            Scatter::op(false, [&self.spec, &indices.spec, &source.spec], axis)?,
+            &[self, indices, source],
+        )
+    }
+
+    /// As [`Self::scatter`], but it adds. Duplicates are summed in a fixed order, so the result repeats bit for bit.
+    pub fn scatter_add(&self, axis: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
+        run(
+            Scatter::op(true, [&self.spec, &indices.spec, &source.spec], axis)?,
+            &[self, indices, source],
         )
     }
 }

@@ -1,25 +1,37 @@
 //! The public tensor: a view of a buffer on one device, with one thin file for each family of ops.
 
+mod arrange;
 mod assign;
 mod attention;
 mod bench;
+mod conv;
 mod create;
 mod deferred;
 mod display;
+mod einsum;
 mod elementwise;
 mod index;
 mod linalg;
 mod norm;
+mod order;
+mod pool;
 mod read;
 mod reduce;
+mod resize;
+mod rope;
 mod softmax;
 mod view;
 
 use std::sync::Arc;
 
+pub use arrange::PadMode;
 pub use attention::Attention;
 pub use bench::Timing;
+pub use conv::{Conv, PerAxis};
 pub use elementwise::Operand;
+pub use pool::Pool;
+pub use resize::Resize;
+pub use rope::Rope;
 
 use crate::device::{Buffer, Waiting};
 use crate::error::{ensure, error};

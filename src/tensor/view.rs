@@ -6,7 +6,7 @@ use super::Tensor;
 use super::deferred::Recipe;
 use crate::device::Waiting;
 use crate::error::ensure;
-use crate::layout::{checked_shape, resolve_axis};
+use crate::layout::{Shape, checked_shape, resolve_axis};
 use crate::{Axes, Result};
 
 impl Tensor {
@@ -88,18 +88,23 @@ impl Tensor {
 
     /// The tensor with a new axis of size 1, which is `axis` of the result.
     pub fn unsqueeze(&self, axis: isize) -> Result<Tensor> {
+        self.reshape(self.shape_with_axis("unsqueeze", axis, 1)?)
+    }
+
+    /// The shape with a new axis of `size`, which is `axis` of it.
+    pub(super) fn shape_with_axis(&self, op: &str, axis: isize, size: usize) -> Result<Shape> {
         let rank = self.rank() as isize + 1;
         ensure!(
             (-rank..rank).contains(&axis),
             Shape,
-            "unsqueeze: a new axis of {:?} cannot be axis {axis}; use {} to {}",
+            "{op}: a new axis of {:?} cannot be axis {axis}; use {} to {}",
             self.shape(),
             -rank,
             rank - 1
         );
         let mut shape = self.shape().to_vec();
-        shape.insert(axis.rem_euclid(rank) as usize, 1);
-        self.reshape(checked_shape("unsqueeze", &shape)?)
+        shape.insert(axis.rem_euclid(rank) as usize, size);
+        checked_shape(op, &shape)
     }
 
     /// The tensor repeated along new leading axes and along its axes of size 1, with no copy.

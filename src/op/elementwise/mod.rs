@@ -1,6 +1,7 @@
 //! Elementwise work: a fused chain over views of one shape, written to a dense buffer or into any view.
 
 mod chain;
+mod transpose;
 
 pub(crate) use chain::{Chain, Step, position_or_push};
 
@@ -43,6 +44,11 @@ impl Chain {
             .map(|spec| &spec.layout)
             .collect();
         let walks: Vec<Walk> = views.chunks(Walk::VIEWS).map(Walk::new).collect();
+        if self.is_copy()
+            && let Some(launch) = transpose::launch(output, &walks[0])
+        {
+            return plan.push(launch);
+        }
         let len = output.layout.len();
         let inner = |walk: &Walk| walk.axes[walk.axes.len() - 1];
         let columns = walks.iter().map(|walk| inner(walk).0).min().unwrap_or(len);

@@ -1,0 +1,17 @@
+// What follows a product before it is stored. The prelude gives the inputs `bias` and `residual` if any, and `activation`.
+
+fn no_activation(value: T) -> T {
+    return value;
+}
+
+fn with_epilogue(sum: T, bias_at: u32, residual_at: u32) -> T {
+    var value = sum;
+    if HAS_BIAS {
+        value += load_bias(bias_at);
+    }
+    value = activation(value);
+    if HAS_RESIDUAL {
+        value += load_residual(residual_at);
+    }
+    return value;
+}

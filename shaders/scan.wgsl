@@ -1,0 +1,106 @@
+// Prefix sums. A team takes one chunk of one line: each member sums a short run, and the team scans those sums.
+//
+// A long line takes three steps: `scan_totals` sums each chunk, those totals are scanned in turn, and `scan`
+// starts each chunk from the `carries` that this gave.
+// The prelude gives the input `x`, `widen` from its type to T, `plus`, `negate`, `carries` if any, and the output `out`.
+
+struct Params {
+    first_group: u32,
+    lines: u32,
+    chunks: u32,
+    len: u32,
+    // Elements for each member.
+    run_len: u32,
+    x_step: u32,
+    out_step: u32,
+    // Over the lines of `x` and of `out`.
+    walks: array<Walk, 1>,
+}
+
+struct Run {
+    line: u32,
+    chunk: u32,
+    starts: vec4<u32>,
+    first: u32,
+    end: u32,
+}
+
+fn run_of(me: Member) -> Run {
+    let chunk = me.team / params.lines;
+    let line = me.team - chunk * params.lines;
+    let first = (chunk * TEAM + me.rank) * params.run_len;
+    return Run(line, chunk, locate(0u, line), first, min(first + params.run_len, params.len));
+}
+
+// For floats that is -0: adding +0 would turn a sum of -0 into +0.
+fn nothing() -> T {
+    return negate(T());
+}
+
+fn element(run: Run, position: u32) -> T {
+    return widen(load_x(run.starts.x + position * params.x_step));
+}
+
+fn run_sum(run: Run) -> T {
+    var sum = nothing();
+    for (var position = run.first; position < run.end; position++) {
+        sum = plus(sum, element(run, position));
+    }
+    return sum;
+}
+
+alias Partial = T;
+
+fn combine(a: T, b: T, how: u32) -> T {
+    return plus(a, b);
+}
+
+@compute @workgroup_size(GROUP)
+fn scan_totals(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    let me = member(group, local, params.lines * params.chunks);
+    let run = run_of(me);
+    let total = team_combine(me, TEAM, run_sum(run), 0u);
+    if me.is_real & (me.rank == 0u) {
+        store_out(run.line * params.chunks + run.chunk, total);
+    }
+}
+
+// The sum of the runs of the members before this one, by doubling the reach each round.
+fn earlier_runs(me: Member, run: Run) -> T {
+    var sum = run_sum(run);
+    team_values[me.local] = sum;
+    workgroupBarrier();
+    for (var reach = 1u; reach < TEAM; reach <<= 1u) {
+        if me.rank >= reach {
+            sum = plus(team_values[me.local - reach * SPACING], sum);
+        }
+        workgroupBarrier();
+        team_values[me.local] = sum;
+        workgroupBarrier();
+    }
+    if me.rank == 0u {
+        return nothing();
+    }
+    return team_values[me.local - SPACING];
+}
+
+@compute @workgroup_size(GROUP)
+fn scan(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    let me = member(group, local, params.lines * params.chunks);
+    let run = run_of(me);
+    var before = nothing();
+    if TEAM > 1u {
+        before = earlier_runs(me, run);
+    }
+    if !me.is_real {
+        return;
+    }
+    if HAS_CARRIES & (run.chunk > 0u) {
+        before = plus(load_carries(run.line * params.chunks + run.chunk - 1u), before);
+    }
+    var sum = nothing();
+    for (var position = run.first; position < run.end; position++) {
+        sum = plus(sum, element(run, position));
+        store_out(run.starts.y + position * params.out_step, plus(before, sum));
+    }
+}

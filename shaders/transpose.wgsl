@@ -1,0 +1,44 @@
+// A copy whose source and target are dense along different axes. A workgroup reads a tile along the source's axis
+// and writes it along the target's, so both sides touch whole cache lines.
+// The prelude gives the input `x` and the output `out`, as bits.
+
+struct Params {
+    first_group: u32,
+    // `x` is dense down a column, and `out` along a row.
+    rows: u32,
+    columns: u32,
+    x_column_step: u32,
+    out_row_step: u32,
+    // Over the other axes of `out` and `x`.
+    walks: array<Walk, 1>,
+}
+
+const TILE = 32u;
+const GROUP = 256u;
+
+// One spare element a line keeps a column's elements on different memory banks.
+var<workgroup> tile: array<T, TILE * (TILE + 1u)>;
+
+@compute @workgroup_size(GROUP)
+fn transpose_tiles(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    let index = params.first_group + group.x;
+    let across = (params.columns + TILE - 1u) / TILE;
+    let down = (params.rows + TILE - 1u) / TILE;
+    let starts = locate(0u, index / across / down);
+    let corner = vec2(index / across % down, index % across) * TILE;
+    let fast = local % TILE;
+
+    for (var first = 0u; first < TILE; first += GROUP / TILE) {
+        let slow = first + local / TILE;
+        if (corner.x + fast < params.rows) & (corner.y + slow < params.columns) {
+            tile[slow * (TILE + 1u) + fast] = load_x(starts.y + corner.x + fast + (corner.y + slow) * params.x_column_step);
+        }
+    }
+    workgroupBarrier();
+    for (var first = 0u; first < TILE; first += GROUP / TILE) {
+        let slow = first + local / TILE;
+        if (corner.x + slow < params.rows) & (corner.y + fast < params.columns) {
+            store_out(starts.x + (corner.x + slow) * params.out_row_step + corner.y + fast, tile[fast * (TILE + 1u) + slow]);
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Convolution and transposed convolution over 1 to 3 spatial axes.
+
+use super::epilogue::EPILOGUE;
+use super::limits::memory_work;
+use super::shader::{ShaderFile, shader_file};
+use super::sliding::SLIDING;
+use super::tiles::{DEPTH, Lines, MAX_INNER, TILES, tile_side};
+use super::{Epilogue, Kind, Launch, Op, Plan, Slide, Slot, Spec};
+use crate::Result;
+use crate::error::{ensure, error};
+use crate::layout::{Layout, Shape, checked_shape};
+
+static FILE: ShaderFile = shader_file!("conv.wgsl", TILES, SLIDING, EPILOGUE);
+
+/// With this few filters in a group, and filters this short, an invocation sums one output alone.
+const DIRECT_FILTERS: usize = 4;
+const DIRECT_INNER: usize = 512;
+const DIRECT_SIDE: usize = 16;
+
+/// The inputs are `x` as `[batch, channels, spatial..]` with any strides, and a contiguous weight as
+/// `[out channels, channels / groups, kernel..]`, also when `transposed`. Then come the bias `[out channels]` and
+/// a contiguous residual of the output's shape, if any. All have one float dtype.
+#[derive(Clone, Debug)]
+pub(crate) struct Conv {
+    pub slides: Vec<Slide>,
+    pub groups: usize,
+    /// Input `i` then adds to output `i * stride + tap * dilation - padding[0]`.
+    pub transposed: bool,
+    /// The operands' positions among the inputs.
+    pub epilogue: Epilogue<usize>,
+}
+
+impl Conv {
+    /// `output_padding`, one for each axis, makes it a transposed convolution. The caller has checked ranks and groups.
+    pub fn op(
+        name: &'static str,
+        [x, weight]: [&Spec; 2],
+        slides: Vec<Slide>,
+        groups: usize,
+        output_padding: Option<&[usize]>,
+        epilogue: Epilogue<&Spec>,
+    ) -> Result<Op> {
+        x.expect_float(name)?;
+        let inputs: Vec<Spec> = [x, weight]
+            .into_iter()
+            .chain(epilogue.bias)
+            .chain(epilogue.residual)
+            .cloned()
+            .collect();
+        inputs
+            .iter()
+            .try_for_each(|input| input.expect_dtype(name, x.dtype))?;
+        let mut shape = vec![x.shape()[0], weight.shape()[0]];
+        for (axis, (&slide, &size)) in slides.iter().zip(&x.shape()[2..]).enumerate() {
+            shape.push(match output_padding {
+                None => slide.windows(name, size, false)?,
+                Some(extra) => transposed_size(name, slide, size, extra[axis])?,
+            });
+        }
+        for (what, given, wanted) in [
+            ("bias", epilogue.bias, &shape[1..2]),
+            ("residual", epilogue.residual, &shape[..]),
+        ] {
+            let given = given.map_or(wanted, |spec| spec.shape());
+            ensure!(
+                given == wanted,
+                Shape,
+                "{name}: the {what} must have the shape {wanted:?}, not {given:?}"
+            );
+        }
+        let output = Spec::dense(x.dtype, checked_shape(name, &shape)?);
+        let kind = Kind::Conv(Self {
+            slides,
+            groups,
+            transposed: output_padding.is_some(),
+            epilogue: epilogue.positions(),
+        });
+        Ok(Op {
+            name,
+            inputs,
+            outputs: vec![output],
+            kind,
+        })
+    }
+
+    pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
+        let (x, weight, shape) = (&op.inputs[0], &op.inputs[1], op.outputs[0].shape());
+        let (rows, inner) = (shape[1] / self.groups, weight.layout.len() / shape[1]);
+        let (len, columns) = (
+            op.outputs[0].layout.len(),
+            op.outputs[0].layout.len() / shape[1],
+        );
+        let matrices = Layout {
+            offset: weight.layout.offset,
+            ..Layout::dense(Shape::from_iter([self.groups, rows, inner]))
+        };
+        let matrices = weight.viewed(matrices);
+        let filters = Lines {
+            spec: &matrices,
+            line_axis: 1,
+            inner_axis: 2,
+        };
+        let parts = inner.div_ceil(MAX_INNER).max(1);
+
+        self.epilogue
+            .plan_product(op, plan, parts, 1, |epilogue, target, output| {
+                let launch = if rows <= DIRECT_FILTERS && inner <= DIRECT_INNER {
+                    Launch::new(&FILE, "conv_direct")
+                        .constant("SIDE", DIRECT_SIDE)
+                        .input("weight", Slot::Input(1), weight.dtype)
+                        .groups(
+                            len.div_ceil(DIRECT_SIDE * DIRECT_SIDE),
+                            memory_work(len) * (inner as u64 + 1),
+                        )
+                } else {
+                    let side = tile_side(rows.min(columns), x.dtype);
+                    let tiles = self.groups * rows.div_ceil(4 * side) * columns.div_ceil(4 * side);
+                    let work = (tiles * 32 * side * side) as u64 * inner.max(DEPTH) as u64;
+                    let launch = Launch::new(&FILE, "conv_tiles")
+                        .constant("SIDE", side)
+                        .groups(parts * tiles, work);
+                    filters.bind(launch, "weight", Slot::Input(1), true)
+                };
+                let layout_of = |input: Option<usize>| input.map(|input| &op.inputs[input].layout);
+                epilogue
+                    .bind(launch, op)
+                    .element(x.dtype)
+                    .flag("TRANSPOSED", self.transposed)
+                    .input("x", Slot::Input(0), x.dtype)
+                    .output("out", target, output.dtype)
+                    .param(shape[0])
+                    .param(self.groups)
+                    .param(MAX_INNER)
+                    .param(weight.layout.offset)
+                    .param(layout_of(epilogue.bias).map_or(0, |bias| bias.offset))
+                    .param(layout_of(epilogue.bias).map_or(0, |bias| bias.strides[0]))
+                    .param(layout_of(epilogue.residual).map_or(0, |residual| residual.offset))
+                    .param_vec4(filters.param())
+                    .slides(&self.slides, x, output)
+            });
+    }
+}
+
+fn transposed_size(op: &str, slide: Slide, size: usize, extra: usize) -> Result<usize> {
+    let (
+        extent,
+        Slide {
+            stride,
+            dilation,
+            padding,
+            ..
+        },
+    ) = (slide.extent(op)?, slide);
+    ensure!(
+        extra < stride.max(dilation),
+        InvalidArgument,
+        "{op}: the output padding {extra} must be less than the stride {stride} or the dilation {dilation}"
+    );
+    let whole = size
+        .checked_sub(1)
+        .map(|steps| steps * stride + extent + extra);
+    whole.and_then(|whole| whole.checked_sub(padding[0] + padding[1])).filter(|&size| size > 0).ok_or_else(|| {
+        error!(Shape, "{op}: an input of size {size} with the padding {padding:?} leaves no output; use less padding or a larger input")
+    })
+}

@@ -1,0 +1,75 @@
+//! Prefix sums along one axis.
+
+use super::limits::memory_work;
+use super::shader::{ShaderFile, shader_file};
+use super::teams::{TEAMS, Teams};
+use super::{Function, Kind, Launch, Op, Plan, Reduction, Slot, Spec};
+use crate::layout::{Shape, Walk};
+
+static FILE: ShaderFile = shader_file!("scan.wgsl", TEAMS);
+
+/// A member's elements are consecutive. At this many, a team's loads still share cache lines.
+const MAX_RUN: usize = 8;
+
+/// One input.
+#[derive(Clone, Debug)]
+pub(crate) struct Scan {
+    pub axis: usize,
+}
+
+impl Scan {
+    pub fn into_op(self, x: &Spec) -> Op {
+        let output = Spec::dense(Reduction::Sum.result_dtype(x.dtype), x.shape().clone());
+        Op {
+            name: "cumsum",
+            inputs: vec![x.clone()],
+            outputs: vec![output],
+            kind: Kind::Scan(self),
+        }
+    }
+
+    pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
+        let (x, output) = (&op.inputs[0], &op.outputs[0]);
+        let dtype = output.dtype.widened();
+        let lines = Walk::new(&[
+            &x.layout.without(self.axis),
+            &output.layout.without(self.axis),
+        ]);
+        let (len, step) = (x.shape()[self.axis], x.layout.strides[self.axis]);
+        let teams = Teams::new(&lines, len, step);
+        let run_len = len.div_ceil(teams.size).min(MAX_RUN);
+        let chunks = len.div_ceil(teams.size * run_len);
+        let start = |entry| {
+            let launch = Launch::new(&FILE, entry)
+                .element(dtype)
+                .input("x", Slot::Input(0), x.dtype)
+                .cast("widen", x.dtype, dtype)
+                .function("plus", Function::known("add", dtype))
+                .function("negate", Function::known("neg", dtype))
+                .param(lines.len())
+                .param(chunks)
+                .param(len)
+                .param(run_len)
+                .param(step)
+                .param(output.layout.strides[self.axis])
+                .param_walk(&lines);
+            teams.apply(
+                launch,
+                lines.len() * chunks,
+                3 * memory_work(x.layout.len()),
+            )
+        };
+        let carries = (chunks > 1).then(|| {
+            let [totals, carries] = [(); 2].map(|()| plan.temporary(dtype, lines.len() * chunks));
+            plan.push(start("scan_totals").output("out", totals, dtype));
+            let by_line = Spec::dense(dtype, Shape::from_iter([lines.len(), chunks]));
+            plan.include(&Self { axis: 1 }.into_op(&by_line), &[totals], &[carries]);
+            carries
+        });
+        plan.push(
+            start("scan")
+                .optional_input("carries", carries, dtype)
+                .output("out", Slot::Output(0), output.dtype),
+        );
+    }
+}

@@ -1,0 +1,263 @@
+//! Tensors put together from others: joined, repeated, padded or cut to a triangle.
+
+use std::borrow::Borrow;
+
+use super::deferred::Recipe;
+use super::{Tensor, expect_device};
+use crate::device::{Waiting, host_vec};
+use crate::error::{ensure, error};
+use crate::layout::{Layout, checked_shape, resolve_axis};
+use crate::op::Spec;
+use crate::{DType, Result, Scalar};
+
+/// What [`Tensor::pad`] adds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum PadMode {
+    /// One value; see [`PadMode::constant`].
+    Constant(Scalar),
+    /// The mirror image around the edge element, which is not repeated.
+    Reflect,
+    /// The edge element.
+    Edge,
+}
+
+impl PadMode {
+    /// This value.
+    pub fn constant(value: impl Into<Scalar>) -> Self {
+        Self::Constant(value.into())
+    }
+}
+
+impl Tensor {
+    /// The tensors one after another along an axis. Their other sizes must agree.
+    ///
+    /// ```
+    /// # use wgtensor::{Device, PadMode, Tensor};
+    /// let x = Tensor::from_slice(&[1, 2], [2], &Device::auto()?)?;
+    /// let joined = Tensor::concat(&[&x, &x.neg()?], 0)?;
+    /// assert_eq!(joined.pad(&[(1, 0)], PadMode::constant(9))?.to_vec::<i32>()?, [9, 1, 2, -1, -2]);
+    /// # Ok::<(), wgtensor::Error>(())
+    /// ```
+    pub fn concat(tensors: &[impl Borrow<Tensor>], axis: isize) -> Result<Tensor> {
+        let op = "concat";
+        let (first, parts) = Self::alike(op, tensors)?;
+        let at = resolve_axis(op, axis, first.shape())?;
+        let mut shape = first.shape().to_vec();
+        shape[at] = 0;
+        for part in parts.clone() {
+            ensure!(
+                part.rank() == first.rank()
+                    && part.layout().without(at).shape == first.layout().without(at).shape,
+                Shape,
+                "{op}: cannot join {:?} and {:?} along axis {axis}; all their other sizes must agree",
+                first.shape(),
+                part.shape()
+            );
+            shape[at] = shape[at].saturating_add(part.shape()[at]);
+        }
+        let whole = Layout::dense(checked_shape(op, &shape)?);
+        let mut end = 0;
+        let place = |part: &Tensor| {
+            end += part.shape()[at];
+            whole.narrow(at, end - part.shape()[at], part.shape()[at])
+        };
+        first.assemble(op, &whole, parts.clone().map(place).zip(parts))
+    }
+
+    /// Tensors of one shape along a new axis, which is `axis` of the result.
+    pub fn stack(tensors: &[impl Borrow<Tensor>], axis: isize) -> Result<Tensor> {
+        let op = "stack";
+        let (first, parts) = Self::alike(op, tensors)?;
+        for part in parts.clone() {
+            ensure!(
+                part.shape() == first.shape(),
+                Shape,
+                "{op}: the shapes {:?} and {:?} must be the same",
+                first.shape(),
+                part.shape()
+            );
+        }
+        let whole = Layout::dense(first.shape_with_axis(op, axis, tensors.len())?);
+        let at = resolve_axis(op, axis, &whole.shape)?;
+        first.assemble(
+            op,
+            &whole,
+            parts
+                .enumerate()
+                .map(|(index, part)| (whole.narrow(at, index, 1).without(at), part)),
+        )
+    }
+
+    /// The first of some tensors of one device and dtype, and all of them.
+    pub(super) fn alike<'a>(
+        op: &str,
+        tensors: &'a [impl Borrow<Tensor>],
+    ) -> Result<(&'a Tensor, impl Iterator<Item = &'a Tensor> + Clone)> {
+        let all = tensors.iter().map(Borrow::borrow);
+        let first = all.clone().next().ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "{op}: the list of tensors is empty; it needs at least one"
+            )
+        })?;
+        expect_device(op, first.device(), all.clone())?;
+        all.clone()
+            .try_for_each(|tensor| tensor.spec.expect_dtype(op, first.dtype()))?;
+        Ok((first, all))
+    }
+
+    /// A new tensor like this one with the dense layout `whole`, of parts that cover it, each written into its view.
+    /// A part's deferred ops run straight into place.
+    pub(super) fn assemble<'a>(
+        &self,
+        op: &str,
+        whole: &Layout,
+        parts: impl IntoIterator<Item = (Layout, &'a Tensor)>,
+    ) -> Result<Tensor> {
+        let (device, spec) = (
+            self.device(),
+            Spec::dense(self.dtype(), whole.shape.clone()),
+        );
+        let mut buffer = device.alloc(op, spec.bytes())?;
+        for (view, part) in parts {
+            Recipe::copy(op, part, &view.shape, Waiting::Allowed)?.write_into(
+                device,
+                &mut buffer,
+                view,
+            )?;
+        }
+        device.audit(op, &buffer)?;
+        Ok(Self::from_buffer(buffer, spec, device))
+    }
+
+    /// The whole tensor, `counts[k]` times along each axis, as NumPy's `tile`. The shorter of the two gains leading ones.
+    pub fn repeat(&self, counts: impl AsRef<[usize]>) -> Result<Tensor> {
+        let (op, counts) = ("repeat", counts.as_ref());
+        let rank = self.rank().max(counts.len());
+        let padded = |sizes: &[usize]| [&vec![1; rank - sizes.len()], sizes].concat();
+        let (sizes, counts) = (padded(self.shape()), padded(counts));
+        let shape: Vec<usize> = sizes
+            .iter()
+            .zip(&counts)
+            .map(|(size, &count)| size.saturating_mul(count))
+            .collect();
+        if checked_shape(op, &shape)?.contains(&0) {
+            return Self::zeros(shape, self.dtype(), self.device());
+        }
+        // One axis at a time, as `[outer, count, inner]`, so that the rank never passes its limit.
+        let (mut result, mut inner) = (self.clone(), 1);
+        for (&size, &count) in sizes.iter().zip(&counts).rev() {
+            inner *= size;
+            if count > 1 {
+                let outer = result.len() / inner;
+                result = result
+                    .reshape([outer, 1, inner])?
+                    .broadcast_to([outer, count, inner])?
+                    .contiguous()?;
+                inner *= count;
+            }
+        }
+        result.reshape(shape)
+    }
+
+    /// The tensor with `widths[k]` positions added before and after each axis `k`.
+    pub fn pad(&self, widths: &[(usize, usize)], mode: PadMode) -> Result<Tensor> {
+        let op = "pad";
+        ensure!(
+            widths.len() == self.rank(),
+            Shape,
+            "{op}: {:?} needs one pair of widths for each of its {} axes, not {widths:?}",
+            self.shape(),
+            self.rank()
+        );
+        let padded = |(&size, &(before, after)): (&usize, &(usize, usize))| {
+            size.saturating_add(before).saturating_add(after)
+        };
+        let whole = Layout::dense(checked_shape(
+            op,
+            &self
+                .shape()
+                .iter()
+                .zip(widths)
+                .map(padded)
+                .collect::<Vec<_>>(),
+        )?);
+        if let PadMode::Constant(value) = mode {
+            let filler = Self::filled(op, &[], value, self.dtype(), self.device())?;
+            let mut parts = Vec::new();
+            let mut inside = whole.clone();
+            for (axis, (&size, &(before, after))) in self.shape().iter().zip(widths).enumerate() {
+                parts.extend(
+                    [
+                        inside.narrow(axis, 0, before),
+                        inside.narrow(axis, before + size, after),
+                    ]
+                    .map(|side| (side, &filler)),
+                );
+                inside = inside.narrow(axis, before, size);
+            }
+            return self.assemble(op, &whole, parts.into_iter().chain([(inside, self)]));
+        }
+        let mut result = self.clone();
+        for (axis, (&size, &(before, _))) in self
+            .shape()
+            .iter()
+            .zip(widths)
+            .enumerate()
+            .filter(|(_, (_, widths))| **widths != (0, 0))
+        {
+            ensure!(
+                size > 0,
+                Shape,
+                "{op}: axis {axis} of {:?} is empty, so only a constant can pad it",
+                self.shape()
+            );
+            let (last, mut sources) = (size as i64 - 1, host_vec::<u32>(op, whole.shape[axis])?);
+            for (position, source) in (-(before as i64)..).zip(&mut sources) {
+                let mirrored = last - (position.rem_euclid((2 * last).max(1)) - last).abs();
+                *source = if mode == PadMode::Edge {
+                    position.clamp(0, last)
+                } else {
+                    mirrored
+                } as u32;
+            }
+            result = result.index_select(
+                axis as isize,
+                &Tensor::from_vec(sources, [whole.shape[axis]], self.device())?,
+            )?;
+        }
+        Ok(result)
+    }
+
+    /// The last two axes with zeros above a diagonal: 0 is the main one, and a positive one lies above it.
+    pub fn tril(&self, diagonal: isize) -> Result<Tensor> {
+        let [rows, columns] = self.diagonal_coordinates("tril", diagonal)?;
+        columns.le(rows)?.where_cond(self, 0)
+    }
+
+    /// The last two axes with zeros below a diagonal: 0 is the main one, and a positive one lies above it.
+    pub fn triu(&self, diagonal: isize) -> Result<Tensor> {
+        let [rows, columns] = self.diagonal_coordinates("triu", diagonal)?;
+        columns.ge(rows)?.where_cond(self, 0)
+    }
+
+    /// For each element, the column where the diagonal crosses its row, and its own column.
+    fn diagonal_coordinates(&self, op: &str, diagonal: isize) -> Result<[Tensor; 2]> {
+        let &[.., rows, columns] = self.shape() else {
+            return Err(error!(
+                Shape,
+                "{op}: needs at least 2 axes, and the shape is {:?}",
+                self.shape()
+            ));
+        };
+        let first = diagonal.clamp(-(rows as isize), columns as isize);
+        let positions = |start: isize, count: usize| {
+            Tensor::arange(start, start + count as isize, 1, DType::I32, self.device())
+        };
+        Ok([
+            positions(first, rows)?.unsqueeze(1)?,
+            positions(0, columns)?.broadcast_to(self.shape())?,
+        ])
+    }
+}

@@ -1,0 +1,291 @@
+//! Convolution, and its options.
+
+use super::{Tensor, run};
+use crate::Result;
+use crate::error::{ensure, error};
+use crate::op::{self, Epilogue, Slide};
+
+/// An option of [`Conv`] or [`Pool`](crate::Pool): one number for every spatial axis, or an array with one for each.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PerAxis(Numbers);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Numbers {
+    All(usize),
+    Each(Vec<usize>),
+}
+
+impl From<usize> for PerAxis {
+    fn from(number: usize) -> Self {
+        Self(Numbers::All(number))
+    }
+}
+
+impl<const N: usize> From<[usize; N]> for PerAxis {
+    fn from(numbers: [usize; N]) -> Self {
+        Self(Numbers::Each(numbers.into()))
+    }
+}
+
+impl PerAxis {
+    pub(super) fn resolve(&self, op: &str, option: &str, axes: usize) -> Result<Vec<usize>> {
+        match &self.0 {
+            Numbers::All(number) => Ok(vec![*number; axes]),
+            Numbers::Each(numbers) if numbers.len() == axes => Ok(numbers.clone()),
+            Numbers::Each(numbers) => Err(error!(
+                InvalidArgument,
+                "{op}: the {option} {numbers:?} must be one number, or an array of {axes}"
+            )),
+        }
+    }
+}
+
+/// The options of the convolutions, as in `Conv::default().stride(2).padding([1, 3])`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Conv {
+    stride: PerAxis,
+    padding: PerAxis,
+    dilation: PerAxis,
+    output_padding: PerAxis,
+    groups: usize,
+}
+
+impl Default for Conv {
+    fn default() -> Self {
+        Self {
+            stride: 1.into(),
+            padding: 0.into(),
+            dilation: 1.into(),
+            output_padding: 0.into(),
+            groups: 1,
+        }
+    }
+}
+
+impl Conv {
+    /// The step from one window to the next. The default is 1.
+    pub fn stride(self, stride: impl Into<PerAxis>) -> Self {
+        Self {
+            stride: stride.into(),
+            ..self
+        }
+    }
+
+    /// The zeros on both sides of an axis; for a transposed convolution, what is cut from both. The default is 0.
+    pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
+        Self {
+            padding: padding.into(),
+            ..self
+        }
+    }
+
+    /// The step from one tap of the kernel to the next. The default is 1.
+    pub fn dilation(self, dilation: impl Into<PerAxis>) -> Self {
+        Self {
+            dilation: dilation.into(),
+            ..self
+        }
+    }
+
+    /// Into how many independent groups the channels are divided. The default is 1.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// For a transposed convolution, the positions added at the end of an axis. The default is 0.
+    pub fn output_padding(self, padding: impl Into<PerAxis>) -> Self {
+        Self {
+            output_padding: padding.into(),
+            ..self
+        }
+    }
+}
+
+impl Tensor {
+    /// Convolves `[batch, in, length]` with a `weight` of `[out, in / groups, kernel]`.
+    pub fn conv1d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolve(
+            "conv1d",
+            1,
+            false,
+            weight,
+            Epilogue {
+                bias,
+                ..Epilogue::NONE
+            },
+            options,
+        )
+    }
+
+    /// Convolves `[batch, in, height, width]` with a `weight` of `[out, in / groups, height, width]`.
+    ///
+    /// ```
+    /// # use wgtensor::{Conv, DType, Device, Tensor};
+    /// let image = Tensor::ones([1, 1, 3, 3], DType::F32, &Device::auto()?)?;
+    /// let corners = image.conv2d(&image, None, Conv::default().padding(1).stride(2))?;
+    /// assert_eq!(corners.to_vec::<f32>()?, [4.0; 4]);
+    /// # Ok::<(), wgtensor::Error>(())
+    /// ```
+    pub fn conv2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolve(
+            "conv2d",
+            2,
+            false,
+            weight,
+            Epilogue {
+                bias,
+                ..Epilogue::NONE
+            },
+            options,
+        )
+    }
+
+    /// The transposed convolution of `[batch, in, length]` with a `weight` of `[in, out / groups, kernel]`.
+    pub fn conv_transpose1d(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: Conv,
+    ) -> Result<Tensor> {
+        self.convolve(
+            "conv_transpose1d",
+            1,
+            true,
+            weight,
+            Epilogue {
+                bias,
+                ..Epilogue::NONE
+            },
+            options,
+        )
+    }
+
+    /// The transposed convolution of `[batch, in, height, width]` with a `weight` of `[in, out / groups, height, width]`.
+    pub fn conv_transpose2d(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: Conv,
+    ) -> Result<Tensor> {
+        self.convolve(
+            "conv_transpose2d",
+            2,
+            true,
+            weight,
+            Epilogue {
+                bias,
+                ..Epilogue::NONE
+            },
+            options,
+        )
+    }
+
+    fn convolve(
+        &self,
+        name: &'static str,
+        axes: usize,
+        transposed: bool,
+        weight: &Tensor,
+        epilogue: Epilogue<&Tensor>,
+        options: Conv,
+    ) -> Result<Tensor> {
+        let (input, filters, groups) = (self.shape(), weight.shape(), options.groups);
+        ensure!(
+            groups > 0,
+            InvalidArgument,
+            "{name}: there must be at least 1 group, not 0"
+        );
+        let fits = input.len() == axes + 2
+            && filters.len() == axes + 2
+            && filters[0].is_multiple_of(groups)
+            && Some(input[1])
+                == if transposed {
+                    Some(filters[0])
+                } else {
+                    filters[1].checked_mul(groups)
+                };
+        ensure!(
+            fits,
+            Shape,
+            "{name}: the weight {filters:?} does not fit the input {input:?} with groups = {groups}; they must have rank {}, \
+             as [{}, kernel..] and [batch, in, ..], and the groups must divide both `in` and `out`",
+            axes + 2,
+            if transposed {
+                "in, out / groups"
+            } else {
+                "out, in / groups"
+            }
+        );
+        let stride = options.stride.resolve(name, "stride", axes)?;
+        let padding = options.padding.resolve(name, "padding", axes)?;
+        let dilation = options.dilation.resolve(name, "dilation", axes)?;
+        let extra = options
+            .output_padding
+            .resolve(name, "output padding", axes)?;
+        ensure!(
+            transposed || extra.iter().all(|&extra| extra == 0),
+            InvalidArgument,
+            "{name}: the output padding {extra:?} is only for transposed convolutions; leave it 0"
+        );
+        let slide = |axis: usize| Slide {
+            kernel: filters[2 + axis],
+            stride: stride[axis],
+            dilation: dilation[axis],
+            padding: [padding[axis]; 2],
+        };
+        self.convolve_slides(
+            name,
+            weight,
+            (0..axes).map(slide).collect(),
+            groups,
+            transposed.then_some(&extra),
+            epilogue,
+        )
+    }
+
+    /// A convolution over 1 to 3 axes with padding for each side. `output_padding` makes it a transposed one.
+    pub(super) fn convolve_slides(
+        &self,
+        name: &'static str,
+        weight: &Tensor,
+        slides: Vec<Slide>,
+        groups: usize,
+        output_padding: Option<&[usize]>,
+        epilogue: Epilogue<&Tensor>,
+    ) -> Result<Tensor> {
+        let mut weight = weight.clone();
+        if let (Some(_), [inputs, outputs, kernel @ ..]) =
+            (output_padding, &weight.spec.shape().clone()[..])
+        {
+            let swapped = weight
+                .reshape([&[groups, inputs / groups, *outputs], kernel].concat())?
+                .transpose(1, 2)?;
+            weight = swapped.reshape([&[groups * outputs, inputs / groups], kernel].concat())?;
+        }
+        let (weight, residual) = (
+            weight.contiguous()?,
+            epilogue.residual.map(Tensor::contiguous).transpose()?,
+        );
+        let epilogue = Epilogue {
+            residual: residual.as_ref(),
+            ..epilogue
+        };
+        let inputs: Vec<&Tensor> = [self, &weight]
+            .into_iter()
+            .chain(epilogue.bias)
+            .chain(epilogue.residual)
+            .collect();
+        run(
+            op::Conv::op(
+                name,
+                [&self.spec, &weight.spec],
+                slides,
+                groups,
+                output_padding,
+                epilogue.map(|operand| &operand.spec),
+            )?,
+            &inputs,
+        )
+    }
+}

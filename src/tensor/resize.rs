@@ -1,0 +1,208 @@
+//! Resizing images with PyTorch's conventions, one axis at a time.
+
+use super::{Tensor, run};
+use crate::device::host_vec;
+use crate::error::ensure;
+use crate::layout::checked_shape;
+use crate::op::Resample;
+use crate::{DType, Result};
+
+const OP: &str = "resize";
+
+/// The filter of [`Tensor::resize`], as in `Resize::bicubic().antialias(true)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Resize {
+    filter: Filter,
+    antialias: bool,
+    align_corners: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Filter {
+    Nearest,
+    Linear,
+    Cubic,
+}
+
+impl Resize {
+    /// Each output is the input at `floor(position * input size / output size)`.
+    pub fn nearest() -> Self {
+        Self {
+            filter: Filter::Nearest,
+            antialias: false,
+            align_corners: false,
+        }
+    }
+
+    /// Linear interpolation along each axis.
+    pub fn bilinear() -> Self {
+        Self {
+            filter: Filter::Linear,
+            ..Self::nearest()
+        }
+    }
+
+    /// Cubic interpolation along each axis.
+    pub fn bicubic() -> Self {
+        Self {
+            filter: Filter::Cubic,
+            ..Self::nearest()
+        }
+    }
+
+    /// Whether the filter widens when shrinking, as Pillow's does. Not for `nearest`.
+    pub fn antialias(self, antialias: bool) -> Self {
+        Self { antialias, ..self }
+    }
+
+    /// Whether the centres of the corner pixels stay in place, and not their outer edges. Not for `nearest`.
+    pub fn align_corners(self, align_corners: bool) -> Self {
+        Self {
+            align_corners,
+            ..self
+        }
+    }
+
+    /// Input positions for each output position.
+    fn scale(self, from: usize, to: usize) -> f64 {
+        match self.align_corners {
+            true if to == 1 => 0.0,
+            true => (from - 1) as f64 / (to - 1) as f64,
+            false => from as f64 / to as f64,
+        }
+    }
+
+    /// How far the filter reaches to each side, and by how much it is stretched for that.
+    fn reach(self, scale: f64) -> (f64, f64) {
+        let stretch = if self.antialias { scale.max(1.0) } else { 1.0 };
+        (
+            stretch
+                * if self.filter == Filter::Cubic {
+                    2.0
+                } else {
+                    1.0
+                },
+            stretch,
+        )
+    }
+
+    fn weight(self, distance: f64) -> f64 {
+        let (x, a) = (distance.abs(), if self.antialias { -0.5 } else { -0.75 });
+        match self.filter {
+            Filter::Cubic if x < 1.0 => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
+            Filter::Cubic if x < 2.0 => a * (((x - 5.0) * x + 8.0) * x - 4.0),
+            Filter::Linear if x < 1.0 => 1.0 - x,
+            _ => 0.0,
+        }
+    }
+
+    /// Fills in the weights of the run of inputs behind one output, and gives the run's start and length.
+    fn run_for(self, position: usize, from: usize, scale: f64, weights: &mut [f64]) -> [usize; 2] {
+        let (reach, stretch) = self.reach(scale);
+        let centre = scale * (position as f64 + 0.5);
+        if self.antialias {
+            let first = (centre - reach + 0.5) as usize;
+            let len = ((centre + reach + 0.5) as usize)
+                .min(from)
+                .saturating_sub(first)
+                .min(weights.len());
+            for (k, weight) in weights[..len].iter_mut().enumerate() {
+                *weight = self.weight(((first + k) as f64 - centre + 0.5) / stretch);
+            }
+            let sum: f64 = weights.iter().sum();
+            weights
+                .iter_mut()
+                .filter(|_| sum != 0.0)
+                .for_each(|weight| *weight /= sum);
+            return [first.min(from - 1), len];
+        }
+        // Taps outside the image read its edge.
+        let source = if self.align_corners {
+            scale * position as f64
+        } else {
+            centre - 0.5
+        };
+        let inside = |tap: isize| tap.clamp(0, from as isize - 1) as usize;
+        let taps =
+            source.floor() as isize + 1 - reach as isize..=source.floor() as isize + reach as isize;
+        let (first, last) = (inside(*taps.start()), inside(*taps.end()));
+        taps.for_each(|tap| weights[inside(tap) - first] += self.weight(tap as f64 - source));
+        [first, last - first + 1]
+    }
+}
+
+impl Tensor {
+    /// Resizes floats of `[batch, channels, height, width]` to a new height and width.
+    ///
+    /// ```
+    /// # use wgtensor::{Device, Resize, Tensor};
+    /// let image = Tensor::from_slice(&[0.0_f32, 3.0], [1, 1, 1, 2], &Device::auto()?)?;
+    /// assert_eq!(image.resize([1, 4], Resize::bilinear())?.to_vec::<f32>()?, [0.0, 0.75, 2.25, 3.0]);
+    /// # Ok::<(), wgtensor::Error>(())
+    /// ```
+    pub fn resize(&self, size: [usize; 2], options: Resize) -> Result<Tensor> {
+        self.spec.expect_float(OP)?;
+        ensure!(
+            self.rank() == 4 && !self.shape()[2..].contains(&0) && !size.contains(&0),
+            Shape,
+            "{OP}: cannot resize {:?} to {size:?}; it needs [batch, channels, height, width], and no height or width of 0",
+            self.shape()
+        );
+        checked_shape(OP, &[&self.shape()[..2], &size].concat())?;
+        ensure!(
+            options.filter != Filter::Nearest || !(options.antialias || options.align_corners),
+            InvalidArgument,
+            "{OP}: nearest takes neither antialias nor align_corners; use bilinear or bicubic"
+        );
+        // The axis that shrinks more goes first, which keeps what lies between the passes small.
+        let (first, second) = if size[1] * self.shape()[2] <= size[0] * self.shape()[3] {
+            (3, 2)
+        } else {
+            (2, 3)
+        };
+        let between = self.resize_axis(first, size[first - 2], options, self.dtype().widened())?;
+        between.resize_axis(second, size[second - 2], options, self.dtype())
+    }
+
+    /// `dtype` is the result's, where it has to be rounded at all.
+    fn resize_axis(&self, axis: usize, to: usize, options: Resize, dtype: DType) -> Result<Tensor> {
+        let (from, device) = (self.shape()[axis], self.device());
+        if options.filter == Filter::Nearest {
+            // In f32 as PyTorch has it, so that positions on a boundary fall the same way.
+            let mut sources: Vec<u32> = host_vec(OP, to)?;
+            for (position, source) in sources.iter_mut().enumerate() {
+                *source =
+                    ((position as f32 * (from as f32 / to as f32)) as u32).min(from as u32 - 1);
+            }
+            return self.index_select(axis as isize, &Tensor::from_vec(sources, [to], device)?);
+        }
+        let scale = options.scale(from, to);
+        let taps =
+            (2 * options.reach(scale).0.ceil() as usize + usize::from(options.antialias)).min(from);
+        let (mut runs, mut weights): (Vec<u32>, Vec<f64>) =
+            (host_vec(OP, 2 * to)?, host_vec(OP, to * taps)?);
+        for (position, (run, weights)) in
+            runs.chunks_mut(2).zip(weights.chunks_mut(taps)).enumerate()
+        {
+            run.copy_from_slice(
+                &options
+                    .run_for(position, from, scale, weights)
+                    .map(|value| value as u32),
+            );
+        }
+        let runs = Tensor::from_vec(runs, [to, 2], device)?;
+        let weights = match dtype {
+            DType::F64 => Tensor::from_vec(weights, [to, taps], device)?,
+            _ => Tensor::from_vec(
+                weights.into_iter().map(|weight| weight as f32).collect(),
+                [to, taps],
+                device,
+            )?,
+        };
+        run(
+            Resample { axis }.into_op(OP, [&self.spec, &runs.spec, &weights.spec], dtype)?,
+            &[self, &runs, &weights],
+        )
+    }
+}
