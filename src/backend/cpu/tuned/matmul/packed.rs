@@ -20,8 +20,11 @@ const SUM_DEPTH: usize = 512;
 /// The depth that is packed at once. A panel of it is 512 KiB with AVX-512 and 128 KiB otherwise:
 /// half the smallest L2 of such CPUs. A shallower product fills that room with more panels.
 const PACKED_DEPTH: usize = 2048;
-/// More panels than this in a block save nothing on reading the left operand, and crowd L2.
-const MAX_PANELS: usize = 4;
+/// A wider block saves little on reading the left operand, and crowds the next block out of L2:
+/// 256 was 3% slower at 128×384×1536, on Zen 5.
+const BLOCK_COLUMNS: usize = 128;
+/// A shallow product's time goes into writing its output, in rows as long as a block of this many floats allows.
+const SHALLOW_BLOCK: usize = 32 * 1024;
 /// The rows of a unit: few, so that threads finish together.
 const UNIT_ROWS: usize = 8 * TILE_ROWS;
 /// Packing an element takes about as long as this many rows' multiply-adds with it.
@@ -48,7 +51,8 @@ impl Blocking {
         // Threads that share a block each pack it, so narrow the blocks until each thread has its own.
         let panels = product.columns.div_ceil(panel_width);
         let wanted = threads.div_ceil(product.batches);
-        let most = (PACKED_DEPTH / depth).min(MAX_PANELS);
+        let most =
+            (PACKED_DEPTH / depth).min(BLOCK_COLUMNS.max(SHALLOW_BLOCK / depth) / panel_width);
         let blocks = panels.div_ceil(most).next_multiple_of(wanted).min(panels);
         let rows = if product.depth <= depth {
             UNIT_ROWS

@@ -104,6 +104,11 @@ impl Tile {
         let left: [*const f32; ROWS] = black_box(std::array::from_fn(|row| self.left.row(row)));
         let (mut column, mut panel) = (0, self.panel.start);
         let (mut ahead, ahead_step) = self.prefetch;
+        for row in 0..ROWS {
+            for vector in 0..VECTORS {
+                V::prefetch(self.output.at(row, vector * V::LANES).start.cast());
+            }
+        }
         for step in 0..self.depth {
             if step % PREFETCH_PERIOD == 0 {
                 V::prefetch(ahead);
