@@ -2,6 +2,7 @@
 
 use super::{Tensor, run};
 use crate::error::ensure;
+use crate::layout::broadcast_shapes;
 use crate::op::{Epilogue, Matmul};
 use crate::{DType, Result};
 
@@ -30,6 +31,14 @@ impl Tensor {
             "{op}: cannot multiply {left:?} by {right:?}: the inner sizes {} and {} differ",
             inner[0],
             inner[1]
+        );
+        let batches = [left, right].map(|shape| &shape[..shape.len().saturating_sub(2)]);
+        ensure!(
+            broadcast_shapes(op, batches[0], batches[1]).is_ok(),
+            Shape,
+            "{op}: cannot multiply {left:?} by {right:?}: the batch sizes {:?} and {:?} do not broadcast",
+            batches[0],
+            batches[1]
         );
         if other.rank() == 1 {
             return self
