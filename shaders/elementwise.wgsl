@@ -13,6 +13,8 @@ struct Params {
     first_group: u32,
     // Elements in a row for ROWS, and otherwise in all.
     count: u32,
+    // For `opaque_to_driver_*`: one for each operand of an op.
+    zeros: vec4<u32>,
     steps: array<vec4<u32>, 2>,
     constants: array<vec4<u32>, 8>,
     walks: array<Walk, 2>,
@@ -21,6 +23,16 @@ struct Params {
 struct Positions {
     low: vec4<u32>,
     high: vec4<u32>,
+}
+
+// `x`, given a zero that the driver cannot see. Without this it folds `x - x` to 0, NaN or not, and
+// reorders or merges the ops of a chain. The CPU interpreter does neither, and skips these calls.
+fn opaque_to_driver_f32(x: f32, zero: u32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ zero);
+}
+
+fn opaque_to_driver_f64(x: f64, zero: u32) -> f64 {
+    return double_from_words(double_to_words(x) ^ vec2(0u, zero));
 }
 
 fn position_in(walk: u32, row: u32, column: u32) -> vec4<u32> {

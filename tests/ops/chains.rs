@@ -1,6 +1,6 @@
 //! Random chains of views and elementwise ops: where a chain is cut must never change its result.
 
-use wgtensor::{DType, DeviceKind, Result, Tensor};
+use wgtensor::{DType, Result, Tensor};
 
 use crate::binary::BINARY;
 use crate::kit::*;
@@ -14,8 +14,6 @@ pub fn register(suite: &mut Suite) {
 
 fn a_chain_gives_the_same_bits_fused_and_step_by_step(target: Target) -> Outcome {
     let device = target.open()?;
-    // A GPU's compiler may merge a multiplication with the next addition, and so round only once.
-    let may_contract = !target.is_cpu() && device.info().kind != DeviceKind::Software;
     for seed in 0..if is_full_run() { 400 } else { 60 } {
         let mut rng = Rng::seeded(&format!("chain {seed}"));
         let shape: Vec<usize> = (0..rng.below(4) + 1)
@@ -32,7 +30,6 @@ fn a_chain_gives_the_same_bits_fused_and_step_by_step(target: Target) -> Outcome
             links: vec![first],
             rng,
             story,
-            may_contract,
         };
         for _ in 0..2 + seed % 11 {
             chain.grow()?;
@@ -53,7 +50,6 @@ struct Chain {
     links: Vec<Link>,
     rng: Rng,
     story: String,
-    may_contract: bool,
 }
 
 impl Chain {
@@ -126,12 +122,7 @@ impl Chain {
     }
 
     fn pick<T>(&mut self, ops: &'static [T], name: fn(&T) -> &str, dtype: DType) -> &'static T {
-        let can_contract = self.may_contract && matches!(dtype, DType::F32 | DType::F64);
-        let suits = |op: &&T| {
-            let contract = Contract::of(name(op));
-            let multiplies = name(op) == "mul" || contract.tolerance > 0.0;
-            contract.dtypes.contains(&dtype) && !(can_contract && multiplies)
-        };
+        let suits = |op: &&T| Contract::of(name(op)).dtypes.contains(&dtype);
         self.rng.pick(&Vec::from_iter(ops.iter().filter(suits)))
     }
 

@@ -2,13 +2,14 @@
 
 use wgtensor::{DType, Tensor};
 
-use crate::kit::{assert_values, ones, vector};
+use crate::kit::{DTypeRules, assert_values, ones, vector};
 use crate::support::{Outcome, Suite, Target, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;
         a_chain_is_one_launch_however_often_it_is_read,
         halves_are_rounded_after_each_op_of_a_chain,
+        no_driver_rewrites_the_floats_of_a_chain,
         a_chain_of_any_length_or_sharing_runs,
         evaluation_frees_a_chains_inputs,
         racing_threads_read_one_chain_alike,
@@ -37,6 +38,26 @@ fn halves_are_rounded_after_each_op_of_a_chain(target: Target) -> Outcome {
     assert_values(&x.add(1)?.add(1)?, &[2048.0; 3], 0.0)?;
     assert_values(&x.mul(&x)?.div(&x)?, &[f64::INFINITY; 3], 0.0)?;
     assert_values(&x.cast(DType::BF16)?.add(7)?.sub(2048)?, &[0.0; 3], 0.0)
+}
+
+fn no_driver_rewrites_the_floats_of_a_chain(target: Target) -> Outcome {
+    let device = target.open()?;
+    for dtype in [DType::F32, DType::F64] {
+        let of = |values: &[f64]| vector(values, &device)?.cast(dtype)?.eval();
+        let x = of(&[f64::INFINITY, f64::NAN, 0.0])?;
+        assert_values(&x.sub(&x)?, &[f64::NAN, f64::NAN, 0.0], 0.0)?;
+        assert_values(&x.div(&x)?, &[f64::NAN; 3], 0.0)?;
+        let (one, large) = (of(&[1.0])?, of(&[1e20])?);
+        assert_values(&one.add(&large)?.sub(&large)?, &[0.0], 0.0)?;
+        // A fused multiply-add would leave the square of epsilon.
+        let epsilon = dtype.ulp(1.0);
+        let (above, below) = (of(&[1.0 + epsilon])?, of(&[1.0 - epsilon])?);
+        assert_values(&above.mul(&below)?.sub(&one)?, &[0.0], 0.0)?;
+    }
+    let there_and_back = vector(&[16_777_217], &device)?
+        .cast(DType::F32)?
+        .cast(DType::I32)?;
+    assert_values(&there_and_back, &[16_777_216.0], 0.0)
 }
 
 fn a_chain_of_any_length_or_sharing_runs(target: Target) -> Outcome {

@@ -247,6 +247,15 @@ impl Step {
         )
     }
 
+    /// The value at `position` as an op's operand number `place`. A float's origin is hidden from the driver.
+    fn operand(steps: &[Self], position: u8, place: usize) -> String {
+        match steps[usize::from(position)].dtype().widened() {
+            DType::F32 => format!("opaque_to_driver_f32(v{position}, params.zeros[{place}])"),
+            DType::F64 => format!("opaque_to_driver_f64(v{position}, params.zeros[{place}])"),
+            _ => format!("v{position}"),
+        }
+    }
+
     fn expression(&self, steps: &[Self]) -> String {
         match *self {
             Self::Load { input, .. } => {
@@ -279,7 +288,8 @@ impl Step {
                 let arguments: Vec<String> = arguments
                     .iter()
                     .flatten()
-                    .map(|argument| format!("v{argument}"))
+                    .enumerate()
+                    .map(|(place, &argument)| Self::operand(steps, argument, place))
                     .collect();
                 let call = format!("{}({})", function.name, arguments.join(", "));
                 // Narrow dtypes round after each op, so that no answer depends on where a chain was cut.
@@ -291,8 +301,9 @@ impl Step {
             }
             Self::Cast { argument, dtype } => {
                 format!(
-                    "{}(v{argument})",
-                    Function::cast(steps[usize::from(argument)].dtype(), dtype).name
+                    "{}({})",
+                    Function::cast(steps[usize::from(argument)].dtype(), dtype).name,
+                    Self::operand(steps, argument, 0)
                 )
             }
             Self::Select {

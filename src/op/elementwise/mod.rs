@@ -102,6 +102,7 @@ impl Chain {
         }
 
         launch = launch.param(if form == Form::Rows { columns } else { len });
+        launch = launch.param_vec4([0_u32; 4]);
         for index in 0..2 {
             launch = launch.param_vec4(walks.get(index).map_or([0; 4], |walk| inner(walk).1));
         }

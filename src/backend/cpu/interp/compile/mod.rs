@@ -158,6 +158,12 @@ impl<'a> Compiler<'a> {
     fn call(&mut self, callee: Handle<naga::Function>, arguments: Vec<Value>) -> Result<Vec<Reg>> {
         let module = &self.shader.module;
         let function = &module.functions[callee];
+        // The identity, which `shaders/elementwise.wgsl` uses to keep a GPU's compiler from rewriting floats.
+        if let Some("opaque_to_driver_f32" | "opaque_to_driver_f64") = function.name.as_deref()
+            && let [Value::Scalars(value), _] = &arguments[..]
+        {
+            return Ok(value.clone());
+        }
         if let ([Value::Scalars(scalars)], [parameter]) = (&arguments[..], &function.arguments[..])
             && module.types[parameter.ty].inner == naga::TypeInner::Scalar(naga::Scalar::F32)
             && let Some(native) = function.name.as_deref().and_then(self.natives)
