@@ -23,6 +23,7 @@ mod backend;
 mod device;
 mod dtype;
 mod error;
+pub mod io;
 mod kernel;
 mod layout;
 mod op;

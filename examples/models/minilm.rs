@@ -1,0 +1,152 @@
+//! all-MiniLM-L6-v2: a small BERT encoder whose averaged output embeds a sentence.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
+use wgtensor::{Attention, Axes, DType, Device, INFER, Tensor};
+
+use super::checkpoint::{Config, Result, Weights, parse_file};
+
+pub const REPOSITORY: &str = "sentence-transformers/all-MiniLM-L6-v2";
+pub const FILES: &[&str] = &["config.json", "tokenizer.json", "model.safetensors"];
+
+/// Where sentence-transformers cuts a text for this model.
+const MAX_TOKENS: usize = 256;
+
+pub struct MiniLm {
+    tokenizer: Tokenizer,
+    words: Tensor,
+    /// Each position's embedding, plus that of the one token type in use.
+    positions: Tensor,
+    norm: Affine,
+    layers: Vec<Layer>,
+    heads: usize,
+    eps: f64,
+}
+
+struct Layer {
+    query: Affine,
+    key: Affine,
+    value: Affine,
+    attention_output: Affine,
+    attention_norm: Affine,
+    up: Affine,
+    down: Affine,
+    output_norm: Affine,
+}
+
+/// The weight and bias of a linear layer or of a layer norm.
+struct Affine {
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl MiniLm {
+    pub fn load(folder: &Path, device: &Device) -> Result<Self> {
+        let config = Config::read(folder)?;
+        config.require("model_type", &[json!("bert")])?;
+        config.require("hidden_act", &[json!("gelu")])?;
+        config.require("position_embedding_type", &[json!("absolute"), Value::Null])?;
+
+        let path = folder.join("tokenizer.json");
+        let mut tokenizer = parse_file(&path, |bytes| Tokenizer::from_bytes(bytes))?;
+        tokenizer.with_padding(Some(PaddingParams::default()));
+        tokenizer.with_truncation(Some(TruncationParams {
+            max_length: MAX_TOKENS,
+            ..TruncationParams::default()
+        }))?;
+
+        let weights = Weights::load(folder, device)?;
+        let table = |name| weights.get(&format!("embeddings.{name}_embeddings.weight"));
+        let token_type = table("token_type")?.narrow(0, 0, 1)?;
+        let layers = (0..config.get("num_hidden_layers")?).map(|n| Layer::load(&weights, n));
+        Ok(Self {
+            tokenizer,
+            words: table("word")?,
+            positions: table("position")?.add(token_type)?.eval()?,
+            norm: Affine::load(&weights, "embeddings.LayerNorm")?,
+            layers: layers.collect::<Result<_>>()?,
+            heads: config.get("num_attention_heads")?,
+            eps: config.get("layer_norm_eps")?,
+        })
+    }
+
+    /// One row of length 1 for each sentence. They run as one batch, padded to the longest.
+    pub fn embed(&self, sentences: &[String]) -> Result<Tensor> {
+        let encodings = self.tokenizer.encode_batch(sentences.to_vec(), true)?;
+        let (batch, length) = (encodings.len(), encodings.first().map_or(0, Encoding::len));
+        let upload = |field: fn(&Encoding) -> &[u32]| {
+            let values: Vec<u32> = encodings.iter().flat_map(field).copied().collect();
+            Tensor::from_vec(values, [batch * length], self.words.device())
+        };
+        let tokens = upload(Encoding::get_ids)?;
+        let is_word = upload(Encoding::get_attention_mask)?;
+        let mask = is_word.ne(0)?.eval()?.reshape([batch, 1, 1, length])?;
+
+        let words = self.words.index_select(0, &tokens)?;
+        let words = words.reshape([batch, length, INFER])?;
+        let x = words.add(self.positions.narrow(0, 0, length)?)?;
+        let mut x = self.norm.normalize(&x, self.eps)?;
+        for layer in &self.layers {
+            x = layer.forward(&x, &mask, self.heads, self.eps)?;
+        }
+
+        // The mean over a sentence's tokens points the same way as their sum.
+        let is_word = is_word.cast(DType::F32)?.reshape([batch, length, 1])?;
+        let sum = x.mul(is_word)?.sum(1)?;
+        let norm = sum.mul(&sum)?.sum(Axes::keep(-1))?.sqrt()?;
+        Ok(sum.div(norm)?)
+    }
+}
+
+impl Layer {
+    fn load(weights: &Weights, number: usize) -> Result<Self> {
+        let affine = |name| Affine::load(weights, &format!("encoder.layer.{number}.{name}"));
+        Ok(Self {
+            query: affine("attention.self.query")?,
+            key: affine("attention.self.key")?,
+            value: affine("attention.self.value")?,
+            attention_output: affine("attention.output.dense")?,
+            attention_norm: affine("attention.output.LayerNorm")?,
+            up: affine("intermediate.dense")?,
+            down: affine("output.dense")?,
+            output_norm: affine("output.LayerNorm")?,
+        })
+    }
+
+    /// `x` is `[batch, length, hidden]`, and so is the result.
+    fn forward(&self, x: &Tensor, mask: &Tensor, heads: usize, eps: f64) -> Result<Tensor> {
+        let by_head = |projection: &Affine| {
+            let shape = [x.shape()[0], x.shape()[1], heads, INFER];
+            projection.linear(x)?.reshape(shape)?.transpose(1, 2)
+        };
+        let q = by_head(&self.query)?;
+        let (k, v) = (by_head(&self.key)?, by_head(&self.value)?);
+        let attended = q.attention(&k, &v, Attention::default().mask(mask))?;
+        let attended = attended.transpose(1, 2)?.reshape(x.shape())?;
+        let x = self.attention_output.linear(&attended)?.add(x)?;
+        let x = self.attention_norm.normalize(&x, eps)?;
+
+        let hidden = self.up.linear(&x)?.gelu()?;
+        let x = self.down.linear(&hidden)?.add(&x)?;
+        Ok(self.output_norm.normalize(&x, eps)?)
+    }
+}
+
+impl Affine {
+    fn load(weights: &Weights, name: &str) -> Result<Self> {
+        Ok(Self {
+            weight: weights.get(&format!("{name}.weight"))?,
+            bias: weights.get(&format!("{name}.bias"))?,
+        })
+    }
+
+    fn linear(&self, x: &Tensor) -> wgtensor::Result<Tensor> {
+        x.linear(&self.weight, Some(&self.bias))
+    }
+
+    fn normalize(&self, x: &Tensor, eps: f64) -> wgtensor::Result<Tensor> {
+        x.layer_norm(&self.weight, Some(&self.bias), eps)
+    }
+}

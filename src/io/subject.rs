@@ -1,0 +1,44 @@
+//! The op and the file that every error of this module opens with.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use crate::{Error, ErrorKind};
+
+/// Which op is working on which file.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub op: &'static str,
+    pub path: &'a Path,
+}
+
+impl Subject<'_> {
+    pub fn error(self, kind: ErrorKind, problem: impl Display) -> Error {
+        let Self { op, path } = self;
+        Error::new(kind, format!("{op}: {}: {problem}", path.display()))
+    }
+
+    /// The file's contents break the rules of its format.
+    pub fn malformed(self, problem: impl Display) -> Error {
+        self.error(ErrorKind::Format, problem)
+    }
+
+    /// The operating system refused to do `action`.
+    pub fn refused(self, action: &str, source: std::io::Error) -> Error {
+        self.error(ErrorKind::Io, format_args!("cannot {action}: {source}"))
+            .caused_by(source)
+    }
+
+    /// Moving `what` to or from a device failed. The kind stays that of `source`.
+    pub fn failed_on(self, what: impl Display, source: Error) -> Error {
+        self.error(source.kind(), format_args!("{what}: {source}"))
+            .caused_by(source)
+    }
+}
+
+/// The size of a dense array in bytes, unless it overflows.
+pub(super) fn byte_count(shape: &[usize], element_size: usize) -> Option<usize> {
+    shape
+        .iter()
+        .try_fold(element_size, |bytes, &size| bytes.checked_mul(size))
+}

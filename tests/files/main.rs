@@ -1,0 +1,19 @@
+//! Loading and saving safetensors and npy files. `make_fixtures.py` wrote the files in `fixtures/`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_files;
+mod npy;
+mod safetensors;
+mod samples;
+mod saving;
+
+fn main() -> std::process::ExitCode {
+    let mut suite = support::Suite::default();
+    bad_files::register(&mut suite);
+    npy::register(&mut suite);
+    safetensors::register(&mut suite);
+    saving::register(&mut suite);
+    suite.run()
+}

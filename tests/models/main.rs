@@ -1,0 +1,24 @@
+//! The examples' pretrained models against PyTorch's answers, which `make_expected.py` wrote into `expected/`.
+//!
+//! A test whose model is not in the cache is skipped, unless `WGTENSOR_TEST_DOWNLOAD=1` lets it download the model.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[path = "../../examples/models"]
+mod models {
+    pub mod checkpoint;
+    pub mod hub;
+    pub mod minilm;
+}
+
+mod downloads;
+mod minilm;
+mod setup;
+
+fn main() -> std::process::ExitCode {
+    let mut suite = support::Suite::default();
+    downloads::register(&mut suite);
+    minilm::register(&mut suite);
+    suite.run()
+}

@@ -1,0 +1,36 @@
+//! all-MiniLM-L6-v2.
+
+use wgtensor::testing::check_close;
+
+use crate::models::minilm::{FILES, MiniLm, REPOSITORY};
+use crate::setup::{OrFail, expected_tensor, expected_value, model_folder, strict_device};
+use crate::support::{Outcome, Suite, Target, tests_on};
+
+pub fn register(suite: &mut Suite) {
+    tests_on!(suite, [Target::Cpu, Target::CpuUntuned, Target::Vulkan];
+        embeddings_of_a_padded_batch_match_pytorch,
+    );
+    tests_on!(suite, [Target::Cpu]; a_text_longer_than_the_model_takes_is_cut);
+}
+
+fn embeddings_of_a_padded_batch_match_pytorch(target: Target) -> Outcome {
+    let device = strict_device(target)?;
+    let model = MiniLm::load(&model_folder(REPOSITORY, FILES)?, &device).or_fail()?;
+    let sentences: Vec<String> = expected_value("minilm", "sentences")?;
+    let embeddings = model.embed(&sentences).or_fail()?;
+    let expected = expected_tensor("minilm", "embeddings")?;
+    check_close(&embeddings, &expected, 0.0, 1e-4)?;
+    assert_eq!(device.stats().fallbacks, 0);
+    Ok(())
+}
+
+fn a_text_longer_than_the_model_takes_is_cut(target: Target) -> Outcome {
+    let device = strict_device(target)?;
+    let model = MiniLm::load(&model_folder(REPOSITORY, FILES)?, &device).or_fail()?;
+    // With the two tokens that enclose a text, 254 words just fit.
+    let fits = "word ".repeat(254);
+    let too_long = fits.clone() + &"other ".repeat(1000);
+    let embeddings = model.embed(&[fits, too_long]).or_fail()?;
+    let row = |row| embeddings.narrow(0, row, 1);
+    Ok(check_close(&row(1)?, &row(0)?, 0.0, 1e-6)?)
+}
