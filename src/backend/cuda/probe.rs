@@ -1,0 +1,147 @@
+//! Loads NVIDIA's driver, and finds every function that we call before any is called.
+//!
+//! The types and signatures are cudarc's, but the calls do not go through its wrappers. Those panic
+//! on a missing symbol, prefer a toolkit's stub to the driver, and return a Rust enum, for which a
+//! code from a newer driver is undefined behaviour.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use cudarc::driver::sys::{
+    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUmodule,
+    CUstream,
+};
+
+use super::code::Code;
+use super::libraries::Library;
+use crate::Result;
+use crate::error::{ensure, error};
+
+/// The driver proper comes first, since `libcuda.so` is as often a toolkit's stub.
+const NAMES: &[&str] = match cfg!(windows) {
+    true => &["nvcuda.dll"],
+    false => &["libcuda.so.1", "libcuda.so"],
+};
+const OLDEST_MAJOR: u32 = 12;
+
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*);)*) => {
+        #[allow(non_snake_case)]
+        pub(super) struct Functions {
+            $(pub $name: unsafe extern "system" fn($($argument),*) -> Code,)*
+        }
+
+        impl Functions {
+            fn find(library: &Library) -> Result<Self> {
+                // The build fails unless each signature is the one in NVIDIA's header.
+                $(let _: unsafe fn($($argument),*) -> sys::CUresult = sys::$name;)*
+                // SAFETY: so each symbol has the type of its field.
+                unsafe { Ok(Self { $($name: library.function(stringify!($name))?,)* }) }
+            }
+        }
+    };
+}
+
+functions! {
+    cuInit(c_uint);
+    cuDriverGetVersion(*mut c_int);
+    cuDeviceGetCount(*mut c_int);
+    cuDeviceGet(*mut CUdevice, c_int);
+    cuDeviceGetName(*mut c_char, c_int, CUdevice);
+    cuDeviceGetAttribute(*mut c_int, CUdevice_attribute, CUdevice);
+    cuDeviceTotalMem_v2(*mut usize, CUdevice);
+    cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
+    cuCtxPushCurrent_v2(CUcontext);
+    cuCtxPopCurrent_v2(*mut CUcontext);
+    cuStreamCreate(*mut CUstream, c_uint);
+    cuStreamDestroy_v2(CUstream);
+    cuStreamSynchronize(CUstream);
+    cuEventCreate(*mut CUevent, c_uint);
+    cuEventRecord(CUevent, CUstream);
+    cuEventQuery(CUevent);
+    cuEventSynchronize(CUevent);
+    cuEventDestroy_v2(CUevent);
+    cuMemAlloc_v2(*mut CUdeviceptr, usize);
+    cuMemFree_v2(CUdeviceptr);
+    cuMemAllocHost_v2(*mut *mut c_void, usize);
+    cuMemFreeHost(*mut c_void);
+    cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
+    cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
+    cuModuleLoadData(*mut CUmodule, *const c_void);
+    cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
+    cuLaunchKernel(
+        CUfunction, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, CUstream,
+        *mut *mut c_void, *mut *mut c_void
+    );
+}
+
+/// A driver that has started.
+pub(super) struct Driver {
+    pub functions: Functions,
+    /// The newest CUDA that it runs, as major and minor.
+    pub version: (u32, u32),
+    pub path: PathBuf,
+}
+
+/// The first call loads the driver, which then stays loaded.
+pub(super) fn driver() -> Result<&'static Driver> {
+    static DRIVER: LazyLock<Result<Driver>> = LazyLock::new(start);
+    DRIVER.as_ref().map_err(Clone::clone)
+}
+
+fn start() -> Result<Driver> {
+    let library = load()?;
+    let path = library.path_of("cuInit");
+    let file = path.display();
+    let functions = Functions::find(&library).map_err(|fault| {
+        error!(
+            DeviceUnavailable,
+            "{fault}; update NVIDIA's driver to one for CUDA {OLDEST_MAJOR} or later"
+        )
+    })?;
+    // SAFETY: the flags must be 0.
+    let code = unsafe { (functions.cuInit)(0) };
+    ensure!(
+        code == Code::SUCCESS,
+        DeviceUnavailable,
+        "{}",
+        code.explain_start(&path)
+    );
+    let mut number = 0;
+    // SAFETY: it writes one int.
+    let code = unsafe { (functions.cuDriverGetVersion)(&mut number) };
+    ensure!(
+        code == Code::SUCCESS,
+        DeviceUnavailable,
+        "{}",
+        code.explain_start(&path)
+    );
+    let (major, minor) = (number as u32 / 1000, number as u32 % 1000 / 10);
+    ensure!(
+        major >= OLDEST_MAJOR,
+        DeviceUnavailable,
+        "{file} is a driver for CUDA {major}.{minor}; update NVIDIA's driver to one for CUDA {OLDEST_MAJOR} or later"
+    );
+    log::debug!("loaded {file}, a driver for CUDA {major}.{minor}");
+    Ok(Driver {
+        functions,
+        version: (major, minor),
+        path,
+    })
+}
+
+fn load() -> Result<Library> {
+    let mut faults = Vec::new();
+    for name in NAMES {
+        match Library::open(name.as_ref()) {
+            Ok(library) => return Ok(library),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    Err(error!(
+        DeviceUnavailable,
+        "NVIDIA's driver did not load ({}); install it, or start the container with `--gpus all`",
+        faults.first().map(ToString::to_string).unwrap_or_default()
+    ))
+}
