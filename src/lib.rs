@@ -30,6 +30,10 @@ mod op;
 mod scalar;
 mod tensor;
 pub mod testing;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+mod variants;
 
 pub use device::{
     Api, Device, DeviceBuilder, DeviceInfo, DeviceKind, Event, Fallback, Stats, Trace, devices,

@@ -108,6 +108,16 @@ impl Device {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) fn with_backend(backend: Box<dyn Backend>) -> Self {
+        Self::new(
+            DeviceInfo::cpu(),
+            String::new(),
+            backend,
+            Settings::default(),
+        )
+    }
+
     /// The same device, as reached for another reason.
     fn with_reason(&self, reason: String) -> Self {
         Self {

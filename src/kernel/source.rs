@@ -8,6 +8,7 @@ pub(crate) struct Source {
     pieces: Vec<Piece>,
 }
 
+#[derive(Clone)]
 struct Piece {
     start: usize,
     file: &'static str,
@@ -40,6 +41,19 @@ impl Source {
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// A copy with a range overwritten by text that is no longer, so that every line stays where it was.
+    #[cfg(test)]
+    pub fn overwritten(&self, range: std::ops::Range<usize>, replacement: &str) -> Self {
+        assert!(replacement.len() <= range.len());
+        let mut text = self.text.clone();
+        text.replace_range(range.clone(), &format!("{replacement:<0$}", range.len()));
+        Self {
+            name: self.name.clone(),
+            text,
+            pieces: self.pieces.clone(),
+        }
     }
 
     /// The file, number and text of the line where `span` starts.

@@ -245,7 +245,7 @@ impl Tensor {
     }
 
     /// A convolution over 1 to 3 axes with padding for each side. `output_padding` makes it a transposed one.
-    pub(super) fn convolve_slides(
+    pub(crate) fn convolve_slides(
         &self,
         name: &'static str,
         weight: &Tensor,

@@ -257,7 +257,7 @@ impl Tensor {
         })
     }
 
-    fn apply(&self, op: &'static str, others: &[Operand]) -> Result<Tensor> {
+    pub(crate) fn apply(&self, op: &'static str, others: &[Operand]) -> Result<Tensor> {
         let function = Function::find(op, self.dtype())?;
         self.elementwise(op, others, self.dtype(), |chain, at| {
             chain.push_call(function, at);

@@ -85,7 +85,7 @@ impl Tensor {
     }
 
     /// `other` has rank 2 or more, and the inner sizes agree.
-    fn product(
+    pub(crate) fn product(
         &self,
         name: &'static str,
         other: &Tensor,

@@ -108,12 +108,19 @@ impl Tensor {
             dilation: 1,
             padding: [padding[axis]; 2],
         };
+        self.pool(name, vec![slide(0), slide(1)], pooling, options.ceil_mode)
+    }
+
+    /// Pooling over 1 to 3 axes, with dilation and with padding for each side.
+    pub(crate) fn pool(
+        &self,
+        name: &'static str,
+        slides: Vec<Slide>,
+        pooling: Pooling,
+        ceil_mode: bool,
+    ) -> Result<Tensor> {
         run(
-            op::Pool {
-                slides: vec![slide(0), slide(1)],
-                pooling,
-            }
-            .into_op(name, &self.spec, options.ceil_mode)?,
+            op::Pool { slides, pooling }.into_op(name, &self.spec, ceil_mode)?,
             &[self],
         )
     }

@@ -71,6 +71,22 @@ impl Function {
         FUNCTIONS.get(&(stem, suffix(to))).unwrap_or(&Self::MISSING)
     }
 
+    /// The name of each op, and its number of operands.
+    #[cfg(test)]
+    pub fn ops() -> std::collections::BTreeMap<&'static str, usize> {
+        let items = SCALAR
+            .iter()
+            .chain([&F32])
+            .flat_map(|file| file.library().items());
+        let op = |item: &crate::kernel::Item<'static>| {
+            let (op, class) = item.name.rsplit_once('_')?;
+            let is_op =
+                ["float", "i32", "u32", "i64", "bool"].contains(&class) && !op.starts_with("cast_");
+            is_op.then(|| (op, item.declaration().matches(':').count()))
+        };
+        items.filter_map(op).collect()
+    }
+
     /// Makes a gap in the library a `Kernel` error from the shader that calls it, not a panic.
     const MISSING: Self = Self {
         name: "missing_scalar_function",

@@ -1,0 +1,114 @@
+//! A checked CPU device that a test can tamper with.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::backend::cpu::threads::Threads;
+use crate::backend::cpu::{Cpu, Mode};
+use crate::backend::{Auditor, Backend, Dispatch, Memory, Program, Readback};
+use crate::kernel::Shader;
+use crate::op::Limits;
+use crate::{Device, Result};
+
+type OnCompile = dyn Fn(&Arc<Shader>) -> Arc<Shader> + Send + Sync;
+
+pub(crate) struct Rig {
+    cpu: Cpu,
+    limits: Limits,
+    on_compile: Box<OnCompile>,
+    runs: bool,
+}
+
+impl Rig {
+    pub fn checked() -> Self {
+        let cpu = Cpu::new(Threads::Caller, Mode::Checked);
+        Self {
+            limits: cpu.limits().clone(),
+            cpu,
+            on_compile: Box::new(Arc::clone),
+            runs: true,
+        }
+    }
+
+    /// Compiles and runs nothing, so an op of any size costs nothing.
+    pub fn idle() -> Self {
+        Self {
+            cpu: Cpu::new(Threads::Caller, Mode::Untuned),
+            runs: false,
+            ..Self::checked()
+        }
+    }
+
+    pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.limits);
+        self
+    }
+
+    /// `swap` sees each shader, and gives the one to compile in its place.
+    pub fn on_compile(
+        self,
+        swap: impl Fn(&Arc<Shader>) -> Arc<Shader> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            on_compile: Box::new(swap),
+            ..self
+        }
+    }
+
+    pub fn open(self) -> Device {
+        Device::with_backend(Box::new(self))
+    }
+}
+
+impl Backend for Rig {
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn alloc(&self, bytes: u64) -> Result<Memory> {
+        self.cpu.alloc(bytes)
+    }
+
+    fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
+        self.cpu.write(memory, data)
+    }
+
+    fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
+        self.cpu.read(memory, bytes)
+    }
+
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
+        let shader = (self.on_compile)(shader);
+        if self.runs {
+            self.cpu.compile(&shader)
+        } else {
+            Ok(Program::new(shader))
+        }
+    }
+
+    fn launch(&self, dispatch: &Dispatch) -> Result<()> {
+        for Range { start, end } in dispatch
+            .bindings
+            .iter()
+            .map(|binding| binding.bytes.clone())
+        {
+            assert!(
+                start % 256 == 0 && end % 16 == 0 && end - start <= self.limits.max_binding_bytes,
+                "bound {start}..{end}"
+            );
+        }
+        if self.runs {
+            self.cpu.launch(dispatch)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn auditor(&self) -> Option<&dyn Auditor> {
+        self.cpu.auditor()
+    }
+}

@@ -1,0 +1,254 @@
+//! The library's shader variants, for the compile checks.
+//!
+//! They are whatever the ops lower to, over every dtype and each class of size and layout that picks a variant.
+//! Fused chains have no end, so a few long ones stand for them, which together call every scalar function.
+
+use std::sync::{Arc, LazyLock, Mutex};
+
+use ndarray::s;
+
+use crate::kernel::Shader;
+use crate::tests::rig::Rig;
+use crate::{Attention, Conv, DType, Device, ErrorKind, Pool, Resize, Result, Tensor};
+
+const DTYPES: [DType; 10] = [
+    DType::F32,
+    DType::F16,
+    DType::BF16,
+    DType::F64,
+    DType::I32,
+    DType::U32,
+    DType::I64,
+    DType::U8,
+    DType::I8,
+    DType::Bool,
+];
+
+/// With axis 0 and with axis 1, these give each size and arrangement of team, in one pass and in several.
+const LINES: [[usize; 2]; 5] = [[3, 5], [40, 40], [2, 100], [300, 40], [1, 9000]];
+
+pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
+    static SHADERS: LazyLock<Vec<Arc<Shader>>> = LazyLock::new(|| {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let list = seen.clone();
+        let record = move |shader: &Arc<Shader>| {
+            list.lock().unwrap().push(shader.clone());
+            shader.clone()
+        };
+        let device = Rig::idle().on_compile(record).open();
+        lower(Tensor::rand([1], 0, &device));
+        lower(Tensor::randn([1], 0, &device));
+        for dtype in DTYPES {
+            let maker = Maker {
+                dtype,
+                device: device.clone(),
+            };
+            let families = [
+                Maker::scalar_ops,
+                Maker::layouts,
+                Maker::lines,
+                Maker::indexing,
+                Maker::products,
+                Maker::attention,
+                Maker::images,
+            ];
+            families
+                .into_iter()
+                .for_each(|family| family(&maker).unwrap());
+        }
+        std::mem::take(&mut *seen.lock().unwrap())
+    });
+    SHADERS.clone()
+}
+
+/// Evaluates an op, unless the dtype does not have it.
+fn lower(result: Result<Tensor>) {
+    if let Err(error) = result.and_then(|tensor| tensor.eval()) {
+        assert_eq!(error.kind(), ErrorKind::DType, "{error}");
+    }
+}
+
+struct Maker {
+    dtype: DType,
+    device: Device,
+}
+
+impl Maker {
+    fn tensor(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        Tensor::zeros(shape, self.dtype, &self.device)
+    }
+
+    /// A matrix that lies by rows, and one that lies by columns.
+    fn matrices(&self, rows: usize, columns: usize) -> Result<[Tensor; 2]> {
+        Ok([
+            self.tensor([rows, columns])?,
+            self.tensor([columns, rows])?.transpose(0, 1)?,
+        ])
+    }
+
+    fn scalar_ops(&self) -> Result<()> {
+        let x = self.tensor([8])?;
+        let mut chain = x.clone();
+        for (op, arity) in crate::op::Function::ops() {
+            if let Ok(next) = chain.apply(op, &vec![(&x).into(); arity - 1]) {
+                chain = next.cast(self.dtype)?;
+            }
+        }
+        lower(Ok(chain));
+        lower(
+            DTYPES
+                .into_iter()
+                .try_fold(x, |x, other| x.cast(other)?.cast(self.dtype)),
+        );
+        Ok(())
+    }
+
+    fn layouts(&self) -> Result<()> {
+        let (wide, square) = (self.tensor([4, 600])?, self.tensor([40, 40])?);
+        for view in [
+            wide.clone(),
+            wide.narrow(1, 0, 512)?,
+            wide.narrow(1, 0, 3)?,
+            square.transpose(0, 1)?,
+        ] {
+            let others = (0..6).map(|_| self.tensor(view.shape()));
+            lower(view.contiguous());
+            lower(view.lt(1)?.where_cond(&view, 0));
+            lower({ others }.try_fold(view.clone(), |sum, other| sum.add(other?)));
+            let mut target = self.tensor([view.shape()[0], view.shape()[1] + 1])?;
+            target.assign(s![.., 1..], &view)?;
+        }
+        Ok(())
+    }
+
+    fn lines(&self) -> Result<()> {
+        for shape in LINES {
+            for (x, axis) in [(self.tensor(shape)?, 0), (self.tensor(shape)?, 1)] {
+                [
+                    x.sum(axis),
+                    x.mean(axis),
+                    x.prod(axis),
+                    x.min(axis),
+                    x.max(axis),
+                    x.any(axis),
+                    x.all(axis),
+                ]
+                .into_iter()
+                .for_each(lower);
+                [
+                    x.argmin(axis),
+                    x.argmax(axis),
+                    x.cumsum(axis),
+                    x.softmax(axis),
+                    x.log_softmax(axis),
+                ]
+                .into_iter()
+                .for_each(lower);
+                lower(x.sort(axis, false).map(|(values, _)| values));
+                let (rows, weight) = (x.transpose(axis, 1)?, self.tensor([shape[axis as usize]])?);
+                let channel = self.tensor([1])?;
+                [
+                    rows.layer_norm(&weight, Some(&weight), 0.1),
+                    rows.layer_norm(&weight, None, 0.1),
+                    rows.rms_norm(&weight, 0.1),
+                ]
+                .into_iter()
+                .for_each(lower);
+                lower(rows.unsqueeze(1)?.group_norm(1, &channel, &channel, 0.1));
+            }
+        }
+        Ok(())
+    }
+
+    fn indexing(&self) -> Result<()> {
+        for (index_dtype, len) in [(DType::I32, 5), (DType::U32, 50), (DType::I64, 5000)] {
+            let (x, indices) = (
+                self.tensor([len])?,
+                Tensor::arange(0, len, 1, index_dtype, &self.device)?,
+            );
+            [
+                x.gather(0, &indices),
+                x.scatter(0, &indices, &x),
+                x.scatter_add(0, &indices, &x),
+            ]
+            .into_iter()
+            .for_each(lower);
+        }
+        Ok(())
+    }
+
+    fn products(&self) -> Result<()> {
+        let tiled = [
+            [8, 8, 8],
+            [9, 9, 9],
+            [8, 9, 8],
+            [40, 8, 40],
+            [41, 9, 41],
+            [41, 8, 41],
+            [8, 70_000, 8],
+        ];
+        let thin = [
+            [1, 8, 8],
+            [1, 64, 8],
+            [1, 65, 8],
+            [1, 400, 8],
+            [1, 4096, 8],
+            [1, 300_000, 1],
+        ];
+        for [m, k, n] in tiled.into_iter().chain(thin) {
+            for a in self.matrices(m, k)? {
+                self.matrices(k, n)?.iter().for_each(|b| lower(a.matmul(b)));
+            }
+            let (weight, bias) = (self.tensor([n, k])?, self.tensor([n])?);
+            lower(self.tensor([m, k])?.linear(&weight, Some(&bias)));
+            lower(Tensor::zeros([m, k], DType::F32, &self.device)?.linear(&weight, None));
+        }
+        Ok(())
+    }
+
+    fn attention(&self) -> Result<()> {
+        for (keys, size) in [(5, 7), (5, 32), (5, 64), (5, 128), (20_000, 64)] {
+            let (q, k) = (
+                self.tensor([1, 1, 5, size])?,
+                self.tensor([1, 1, keys, size])?,
+            );
+            let masks = [
+                self.tensor([keys])?,
+                Tensor::zeros([keys], DType::Bool, &self.device)?,
+            ];
+            for causal in [false, true] {
+                let plain = Attention::default().causal(causal);
+                let masked = masks.iter().map(|mask| plain.clone().mask(mask));
+                masked
+                    .chain([plain.clone()])
+                    .for_each(|options| lower(q.attention(&k, &k, options)));
+            }
+        }
+        Ok(())
+    }
+
+    fn images(&self) -> Result<()> {
+        for (channels, filters) in [(3, 1), (3, 8), (4, 8), (3, 40), (4, 40), (8000, 8)] {
+            let (x, bias) = (self.tensor([1, channels, 9, 9])?, self.tensor([filters])?);
+            let (weight, swapped) = (
+                self.tensor([filters, channels, 3, 3])?,
+                self.tensor([channels, filters, 3, 3])?,
+            );
+            let line = |tensor: &Tensor| tensor.slice(s![.., .., 0, ..]);
+            lower(x.conv2d(&weight, Some(&bias), Conv::default()));
+            lower(x.conv2d(&weight, None, Conv::default()));
+            lower(x.conv_transpose2d(&swapped, Some(&bias), Conv::default()));
+            lower(line(&x)?.conv1d(&line(&weight)?, Some(&bias), Conv::default()));
+            lower(line(&x)?.conv_transpose1d(&line(&swapped)?, None, Conv::default()));
+        }
+        let image = self.tensor([1, 1, 40, 2000])?;
+        for window in [2, 10, 40] {
+            lower(image.max_pool2d(Pool::new(window)));
+            lower(image.avg_pool2d(Pool::new(window)));
+        }
+        for width in [1, 20, 1000] {
+            lower(image.resize([20, width], Resize::bilinear().antialias(true)));
+        }
+        Ok(())
+    }
+}
