@@ -89,7 +89,7 @@ pub(super) fn exp<V: Vector>(x: V) -> V {
 /// e^x for a softmax's `x <= 0`. It is 0 where it would be subnormal, as those slow many CPUs down a hundredfold.
 #[inline(always)]
 pub(super) fn exp_weight<V: Vector>(x: V) -> V {
-    let floor = V::splat(-87.0);
+    let floor = V::splat(-87.3365);
     let (n, r) = reduce(x.at_least(floor));
     V::select(x.less_than(floor), V::splat(0.0), exp_reduced(r).scale(n))
 }
