@@ -3,23 +3,33 @@
 //! A trial is named `op::behaviour@target`, so `cargo test --test ops -- matmul` takes one op and
 //! `-- @vulkan` one kind of device. `docs/ops.md` supplies each op's dtypes and tolerance.
 
-#![allow(dead_code)] // Some families of ops are not registered yet.
-
 #[path = "../support/mod.rs"]
 mod support;
 
+mod arrange;
 mod assign;
 mod attention;
 mod binary;
 mod chains;
 mod channel_norm;
+mod conv;
 mod create;
+mod einsum;
+mod field_cases;
 mod fusion;
+mod huge;
+mod index;
 mod inspect;
 mod kit;
 mod matmul;
 mod norm;
+mod order;
+mod paths;
+mod pool;
+mod pytorch;
 mod reduce;
+mod resize;
+mod rope;
 mod unary;
 mod views;
 
@@ -32,11 +42,38 @@ fn main() -> std::process::ExitCode {
     chains::register(&mut suite);
     fusion::register(&mut suite);
     reduce::register(&mut suite);
+    order::register(&mut suite);
+    index::register(&mut suite);
+    arrange::register(&mut suite);
     assign::register(&mut suite);
     matmul::register(&mut suite);
+    einsum::register(&mut suite);
+    conv::register(&mut suite);
+    pool::register(&mut suite);
+    resize::register(&mut suite);
     norm::register(&mut suite);
     channel_norm::register(&mut suite);
+    rope::register(&mut suite);
     attention::register(&mut suite);
     inspect::register(&mut suite);
+    pytorch::register(&mut suite);
+    paths::register(&mut suite);
+    field_cases::register(&mut suite);
+    huge::register(&mut suite);
+    check_that_every_documented_op_has_trials(&mut suite);
     suite.run()
+}
+
+fn check_that_every_documented_op_has_trials(suite: &mut support::Suite) {
+    let is_tested = |op: &str| {
+        let (own, named) = (format!("{op}::"), format!("::{op}_"));
+        suite
+            .names()
+            .any(|name| name.starts_with(&own) || name.contains(&named))
+    };
+    let untested: Vec<&str> = kit::Contract::ops().filter(|op| !is_tested(op)).collect();
+    suite.test("every_documented_op_has_trials", move || {
+        assert!(untested.is_empty(), "{untested:?}");
+        Ok(())
+    });
 }

@@ -46,7 +46,10 @@ impl Suite {
     }
 
     /// Runs the trials that the command line selects.
-    pub fn run(self) -> ExitCode {
+    pub fn run(mut self) -> ExitCode {
+        // Run side by side, a test's two Vulkan trials would each compile the same shaders.
+        self.trials
+            .sort_by_key(|trial| trial.name().ends_with("@vulkan-portable"));
         driver_log::install();
         let conclusion = libtest_mimic::run(&Arguments::from_args(), self.trials);
         match driver_log::take_all() {

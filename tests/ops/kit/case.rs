@@ -206,31 +206,46 @@ impl Matrix {
 
     fn cells(&self) -> Vec<Cell> {
         let dtypes = Contract::of(self.op).dtypes;
-        let counts = [
-            dtypes.len(),
-            Layout::ALL.len(),
-            self.labels.len(),
-            Target::ALL.len(),
-        ];
-        let rows = if is_full_run() {
-            cover::every_row(&counts)
-        } else {
-            // Every target gets every size in F32, where the tuned paths are, and every dtype at
-            // the first size, lest an empty tensor be all that it sees of one.
-            let mut rng = Rng::seeded(self.op);
-            let mut required = cover::every_row(&[counts[0], 1, counts[2], counts[3]]);
-            required.retain(|row| row[0] == 0 || row[2] == 0);
-            required
-                .iter_mut()
-                .for_each(|row| row[1] = rng.below(counts[1]));
-            cover::pairwise(&counts, required, &mut rng)
+        let counts = [dtypes.len(), Layout::ALL.len(), self.labels.len()];
+        let mut rng = Rng::seeded(self.op);
+        let mut taken = vec![];
+        let mut take = |rows: &[Vec<usize>], targets: &[Target]| {
+            for row in rows {
+                let (dtype, layout, size) = (dtypes[row[0]], Layout::ALL[row[1]], row[2]);
+                taken.extend(targets.iter().map(|&target| Cell {
+                    dtype,
+                    layout,
+                    size,
+                    target,
+                }));
+            }
         };
-        let taken = rows.into_iter().map(|row| Cell {
-            dtype: dtypes[row[0]],
-            layout: Layout::ALL[row[1]],
-            size: row[2],
-            target: Target::ALL[row[3]],
-        });
+        if is_full_run() {
+            take(&cover::every_row(&counts), &Target::ALL);
+        } else {
+            // A driver takes up to seconds to compile a variant, so it meets each choice only once.
+            // The pairs among dtype, layout and size are the CPU's, which runs the same shaders.
+            let [dtype_count, _, size_count] = counts;
+            let dtype_of = |i: usize| {
+                if i.is_multiple_of(2) {
+                    0
+                } else {
+                    i / 2 % dtype_count
+                }
+            };
+            let once =
+                |i: usize| vec![dtype_of(i), (i + i / counts[1]) % counts[1], i % size_count];
+            let in_f32 = |size: usize| vec![0, rng.below(counts[1]), size];
+            let required: Vec<_> = (0..size_count).map(in_f32).collect();
+            take(&cover::pairwise(&counts, required, &mut rng), &Target::CPUS);
+            let longest = size_count.max(counts[1]);
+            // The first size is never empty, so it makes sure that each dtype computes something.
+            let each_dtype = (1..dtype_count).map(|dtype| vec![dtype, 0, 0]);
+            take(
+                &Vec::from_iter((0..longest).map(once).chain(each_dtype)),
+                &Target::VULKANS,
+            );
+        }
         let refused = DTYPES.into_iter().filter(|dtype| !dtypes.contains(dtype));
         let refused = refused.map(|dtype| Cell {
             dtype,
@@ -238,7 +253,7 @@ impl Matrix {
             size: 0,
             target: Target::Cpu,
         });
-        taken.chain(refused).collect()
+        taken.into_iter().chain(refused).collect()
     }
 
     fn run(&self, target: Target, cells: &[Cell]) -> Outcome {

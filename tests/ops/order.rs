@@ -1,0 +1,80 @@
+//! The ops for which the order along an axis matters: the running sum, sorting and the top k.
+
+use wgtensor::{DType, ErrorKind, Result, Tensor};
+
+use crate::kit::*;
+use crate::reduce::{lanes, rivals, sum_dtype, summands};
+use crate::support::{Outcome, Suite, Target, tests};
+
+pub fn register(suite: &mut Suite) {
+    conform(suite, "cumsum", lanes(), |case, (shape, axis)| {
+        let values = case.note(|rng| summands(rng, 0));
+        let x = case.input(shape, values)?;
+        let (asked, dtype) = (case.rng.axis(*axis, x.rank()), sum_dtype(x.dtype));
+        let running = |lane: &[Num]| {
+            let mut sum = Sum::default();
+            let add = |&term| {
+                sum.add(term);
+                sum.want(dtype)
+            };
+            lane.iter().map(add).collect()
+        };
+        case.check(
+            || x.tensor.cumsum(asked),
+            || x.map_lanes(*axis, dtype, shape[*axis], running),
+        )
+    });
+    conform(suite, "sort", lanes(), |case, size| {
+        let descending = case.note(|rng| rng.one_in(2));
+        check_order(case, size, descending, size.0[size.1], |x, axis| {
+            x.sort(axis, descending)
+        })
+    });
+    conform(suite, "topk", lanes(), |case, size| {
+        let len = size.0[size.1];
+        let k = case.note(|rng| rng.pick(&[0, 1, 5, 50, len / 2, len]).min(len));
+        check_order(case, size, true, k, |x, axis| x.topk(k, axis))
+    });
+    tests!(suite; orders_that_do_not_exist_are_refused);
+}
+
+/// Holds `op` to the first `count` values and indices of a stable sort.
+fn check_order(
+    case: &mut Case,
+    (shape, axis): &(Vec<usize>, usize),
+    descending: bool,
+    count: usize,
+    op: impl Fn(&Tensor, isize) -> Result<(Tensor, Tensor)>,
+) -> Outcome {
+    let values = case.note(|rng| rivals(rng, 0));
+    let x = case.input(shape, values)?;
+    let sorted = x.map_lanes(*axis, x.dtype, count, |lane| {
+        let mut pairs: Vec<(Num, i64)> = lane.iter().copied().zip(0..).collect();
+        pairs.sort_by(|a, b| {
+            if descending {
+                b.0.sort_order(a.0)
+            } else {
+                a.0.sort_order(b.0)
+            }
+        });
+        pairs
+    });
+    let asked = case.rng.axis(*axis, x.rank());
+    case.check(
+        || Ok(op(&x.tensor, asked)?.1),
+        || sorted.map(DType::U32, |(_, index)| Num::Int(index)),
+    )?;
+    let values = op(&x.tensor, asked)?.0;
+    case.check(
+        || Ok(values.clone()),
+        || sorted.map(x.dtype, |(value, _)| value),
+    )
+}
+
+fn orders_that_do_not_exist_are_refused() -> Outcome {
+    let x = ones(&[2, 3], &Target::Cpu.open()?)?;
+    refuses(x.cumsum(7), ErrorKind::Shape, "cumsum", &["7"]);
+    refuses(x.sort(-7, false), ErrorKind::Shape, "sort", &["-7"]);
+    refuses(x.topk(4, 1), ErrorKind::Shape, "topk", &["4", "3"]);
+    Ok(())
+}

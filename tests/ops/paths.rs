@@ -1,0 +1,128 @@
+//! Where an op really runs: on a tuned path, as its shader, or on the CPU as a fallback.
+
+use wgtensor::{Api, Attention, DType, Device, ErrorKind, Fallback, Result, Tensor};
+
+use crate::kit::{assert_values, ones, refuses, vector};
+use crate::support::{Outcome, Suite, Target, tests_on};
+
+/// Ops on an F32 image of `[1, 16, 32, 32]` for which the CPU has a tuned path.
+type Tuned = (&'static str, fn(&Tensor) -> Result<Tensor>);
+
+#[rustfmt::skip]
+const TUNED: &[Tuned] = &[
+    ("matmul", |x| x.matmul(x)),
+    ("matrix_times_vector", |x| x.reshape([512, 32])?.matmul(&x.reshape([512, 32, 1])?.narrow(0, 0, 1)?)),
+    ("linear", |x| x.linear(&x.reshape([512, 32])?, None)),
+    ("attention", |x| x.attention(x, x, Attention::default())),
+    ("softmax", |x| x.softmax(-1)),
+    ("layer_norm", |x| x.layer_norm(&x.reshape([512, 32])?.narrow(0, 0, 1)?.squeeze(0)?, None, 1e-5)),
+    ("rms_norm", |x| x.rms_norm(&x.reshape([512, 32])?.narrow(0, 0, 1)?.squeeze(0)?, 1e-5)),
+];
+
+pub fn register(suite: &mut Suite) {
+    for (name, op) in TUNED {
+        let name = format!("paths::{name}_is_tuned_unless_that_is_turned_off");
+        suite.test_on(&name, Target::CPUS, move |target| {
+            let device = target.open()?;
+            let x = ones(&[1, 16, 32, 32], &device)?;
+            let (_, trace) = device.trace(|| op(&x)?.eval())?;
+            assert!(!trace.events.is_empty());
+            // Checked mode is there to check the shaders, so it runs them.
+            assert_eq!(
+                trace.events.iter().any(|event| event.tuned),
+                target == Target::Cpu,
+                "{trace}"
+            );
+            Ok(())
+        });
+    }
+    tests_on!(suite, [Target::VulkanPortable];
+        f64_falls_back_visibly_on_a_portable_device,
+        a_buffer_past_the_binding_limit_falls_back_visibly,
+        copies_lookups_and_products_past_the_binding_limit_stay_on_the_device,
+        a_fallback_that_is_denied_is_an_error,
+    );
+}
+
+/// Runs `work`, which must fall back once, for a reason that has `word`.
+fn fallback_of(
+    device: &Device,
+    word: &str,
+    work: impl FnOnce() -> Result<Tensor>,
+) -> Outcome<Tensor> {
+    let before = device.stats().fallbacks;
+    let (result, trace) = device.trace(|| work()?.eval())?;
+    assert_eq!(
+        (device.stats().fallbacks, result.device()),
+        (before + 1, device)
+    );
+    let event = trace
+        .events
+        .iter()
+        .find(|event| event.fallback.is_some())
+        .expect("a fallback in the trace");
+    assert_eq!(event.api, Api::Cpu);
+    assert!(
+        event
+            .fallback
+            .iter()
+            .any(|reason| reason.to_lowercase().contains(word)),
+        "{event:?}"
+    );
+    Ok(result)
+}
+
+fn f64_falls_back_visibly_on_a_portable_device(target: Target) -> Outcome {
+    let device = target.open()?;
+    let x = vector(&[1.0_f64], &device)?;
+    assert_values(
+        &fallback_of(&device, "f64", || x.add(1e-12))?,
+        &[1.0 + 1e-12],
+        0.0,
+    )
+}
+
+/// WebGPU's default binding holds 128 MiB, which is 65,536 of these rows.
+fn past_the_binding_limit(device: &Device) -> Result<Tensor> {
+    let rows = (0..65_540_u32).flat_map(|row| [row as f32; 512]);
+    Tensor::from_vec(rows.collect(), [65_540, 512], device)
+}
+
+fn a_buffer_past_the_binding_limit_falls_back_visibly(target: Target) -> Outcome {
+    let device = target.open()?;
+    let x = past_the_binding_limit(&device)?;
+    assert_values(
+        &fallback_of(&device, "binding", || x.max(0))?,
+        &[65_539.0; 512],
+        0.0,
+    )
+}
+
+fn copies_lookups_and_products_past_the_binding_limit_stay_on_the_device(
+    target: Target,
+) -> Outcome {
+    let device = target.open()?;
+    let x = past_the_binding_limit(&device)?;
+    let rows = x.index_select(0, &vector(&[-1, 0, 65_536, 65_535], &device)?)?;
+    assert_values(&rows.mean(1)?, &[65_539.0, 0.0, 65_536.0, 65_535.0], 0.1)?;
+    let numbers: Vec<f32> = (0..65_540).map(|row| row as f32).collect();
+    assert!(x.narrow(1, 511, 1)?.contiguous()?.to_vec::<f32>()? == numbers);
+    let mut last = vec![0.0_f32; 512];
+    last[511] = 1.0;
+    assert!(vector(&last, &device)?.linear(&x, None)?.to_vec::<f32>()? == numbers);
+    assert_eq!(device.stats().fallbacks, 0);
+    Ok(())
+}
+
+fn a_fallback_that_is_denied_is_an_error(target: Target) -> Outcome {
+    let device = target.open_with(|builder| builder.fallback(Fallback::Deny))?;
+    let x = vector(&[1.0_f64, 2.0], &device)?;
+    assert_eq!(
+        (x.dtype(), x.to_vec::<f64>()?),
+        (DType::F64, vec![1.0, 2.0])
+    );
+    refuses(x.sum(0), ErrorKind::Unsupported, "sum", &["64"]);
+    refuses(x.exp(), ErrorKind::Unsupported, "exp", &["64"]);
+    assert_eq!(device.stats().fallbacks, 0);
+    Ok(())
+}
