@@ -71,9 +71,9 @@ fn a_matmul_without_the_barrier_before_its_reads_races() {
         &report,
         &[
             "a data race",
-            "invocation 0 of workgroup [0, 0, 0] reads",
+            "invocation 1 of workgroup [0, 0, 0] reads",
             "`left_slab`",
-            "which invocation",
+            "which invocation 0 of",
             "wrote",
             &line,
         ],
@@ -97,7 +97,7 @@ fn a_reduction_without_the_guard_on_its_loads_is_out_of_bounds() {
             .sum(1)
     };
     assert_mentions(
-        &report("k < count", 0, "k < 16u", work),
+        &report("; k < count", 0, "; k < 16u", work),
         &[
             "out of bounds",
             "the index 60 where there are 60 items",
