@@ -76,7 +76,12 @@ impl Pipeline {
             layout: Some(&pipeline_layout),
             module: &module,
             entry_point: Some(&shader.entry().name),
-            compilation_options: Default::default(),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                // Where the driver cannot clear it, naga has one invocation do so, in every workgroup.
+                // Checked mode holds our shaders to writing what they read.
+                zero_initialize_workgroup_memory: false,
+                ..Default::default()
+            },
             cache: None,
         });
         Self {
