@@ -152,7 +152,20 @@ impl Driver {
             }
         }
         self.finished.fetch_max(submission, Ordering::Relaxed);
+        #[cfg(target_os = "linux")]
+        super::exit::drain_before_exit();
         Ok(())
+    }
+
+    /// Waits a while for all that was submitted, for a caller who could do nothing about a failure.
+    #[cfg(target_os = "linux")]
+    pub fn drain(&self, patience: Duration) {
+        if self.check_alive().is_ok() {
+            drop(self.core.poll(PollType::Wait {
+                submission_index: None,
+                timeout: Some(patience),
+            }));
+        }
     }
 
     pub fn known_finished(&self, submission: Submission) -> bool {

@@ -53,6 +53,13 @@ pub(super) fn driver(adapter: &Adapter) -> Result<Arc<Driver>> {
     Ok(driver)
 }
 
+#[cfg(target_os = "linux")]
+pub(super) fn software_drivers() -> impl Iterator<Item = Arc<Driver>> {
+    let software = |slot: &&Slot| slot.description.kind == DeviceKind::Software;
+    let slots = SLOTS.iter().filter(software);
+    slots.filter_map(|slot| lock(&slot.driver).clone())
+}
+
 fn built_in() -> impl Iterator<Item = (Backends, Api)> {
     let enabled = wgpu::Instance::enabled_backend_features();
     APIS.into_iter()

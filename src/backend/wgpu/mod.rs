@@ -3,6 +3,8 @@
 mod batch;
 mod binder;
 mod driver;
+#[cfg(target_os = "linux")]
+mod exit;
 mod instance;
 mod pipeline;
 mod portable;
@@ -180,8 +182,7 @@ impl Backend for Wgpu {
             "cannot allocate {bytes} bytes: this device's largest buffer has {most}; split the tensor"
         );
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let raw = self.with_room(|| self.driver.buffer(bytes, usage))?;
-        Ok(self.binder.adopt(raw))
+        Ok(self.binder.adopt(self.driver.buffer(bytes, usage)?))
     }
 
     fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
