@@ -1,0 +1,148 @@
+//! What reaches the driver: how work is cut into submissions, and which buffers are made.
+
+use wgtensor::{DType, Device, Tensor};
+
+use crate::checks::Logged;
+use crate::machine::Machine;
+use crate::shim::Calls;
+use crate::support::Outcome;
+
+/// Forty products of 128³ multiply-adds each.
+fn chain_of_matmuls(device: &Device) -> Outcome {
+    let mean = Tensor::full([128, 128], 1.0 / 128.0, DType::F32, device)?.eval()?;
+    let mut x = Tensor::ones([128, 128], DType::F32, device)?;
+    for _ in 0..40 {
+        x = x.matmul(&mean)?;
+    }
+    assert_eq!(x.to_vec::<f32>()?, [1.0; 128 * 128]);
+    Ok(())
+}
+
+pub fn small_launches_share_one_submission() -> Outcome {
+    Machine::SHIM.run(|| {
+        let device = Device::open("vulkan:0")?;
+        Calls::take();
+        chain_of_matmuls(&device)?;
+        let submissions = Calls::take().submissions();
+        assert!(
+            matches!(submissions[..], [dispatches] if dispatches >= 40),
+            "{submissions:?}"
+        );
+        Ok(())
+    })
+}
+
+pub fn a_long_chain_is_cut_into_submissions_within_the_budget() -> Outcome {
+    within_budget(1 << 24, 40 * 128 * 128 * 128, chain_of_matmuls)
+}
+
+pub fn one_large_matmul_is_cut_into_submissions_within_the_budget() -> Outcome {
+    // A workgroup cannot be split, and one of a long inner axis does up to 2^28 multiply-adds.
+    for (budget, [m, k, n]) in [(1 << 24, [512, 512, 512]), (1 << 28, [64, 192_000, 64])] {
+        within_budget(budget, (m * k * n) as u64, |device| {
+            let ones = |shape: [usize; 2]| Tensor::ones(shape, DType::F32, device);
+            let product = ones([m, k])?.matmul(&ones([k, n])?)?.to_vec::<f32>()?;
+            assert!(product == vec![k as f32; m * n]);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn within_budget(
+    budget: u64,
+    multiply_adds: u64,
+    work: impl FnOnce(&Device) -> Outcome,
+) -> Outcome {
+    Machine::SHIM
+        .with("WGTENSOR_WORK_BUDGET", &budget.to_string())
+        .run(|| {
+            let device = Device::open("vulkan:0")?;
+            let logged = Logged::from_now_on();
+            Calls::take();
+            work(&device)?;
+            let submissions = Calls::take().submissions();
+            let computing = submissions.iter().filter(|&&dispatches| dispatches > 0);
+            assert!(
+                computing.count() as u64 >= multiply_adds.div_ceil(budget),
+                "{submissions:?}"
+            );
+
+            let messages = logged.take(log::Level::Trace);
+            let estimates = messages
+                .iter()
+                .filter_map(|text| text.split_once("commands, of work "));
+            let estimates: Vec<u64> = estimates.map(|(_, work)| work.parse().unwrap()).collect();
+            assert_eq!(estimates.len(), submissions.len());
+            assert!(
+                estimates.iter().sum::<u64>() >= multiply_adds,
+                "{estimates:?}"
+            );
+            assert!(
+                estimates.iter().all(|&work| work <= budget),
+                "{estimates:?}"
+            );
+            Ok(())
+        })
+}
+
+pub fn a_steady_loop_makes_no_driver_buffer() -> Outcome {
+    Machine::SHIM.run(|| {
+        let device = Device::open("vulkan:0")?;
+        let rounds = |count: u32| -> Outcome<Calls> {
+            for round in 0..count {
+                let x = Tensor::from_slice(&[round; 1000], [1000], &device)?;
+                assert_eq!(x.add(1)?.sum(..)?.to_scalar::<u32>()?, 1000 * (round + 1));
+            }
+            Ok(Calls::take())
+        };
+        assert!(rounds(5)?.buffers_made() > 0);
+        assert_eq!(rounds(50)?.buffers_made(), 0);
+        Ok(())
+    })
+}
+
+pub fn a_loop_that_never_reads_holds_a_bounded_number_of_buffers() -> Outcome {
+    Machine::SHIM.run(|| {
+        let device = Device::open("vulkan:0")?;
+        let data = vec![1.0_f32; 1 << 18];
+        let mut total = Tensor::zeros([1 << 18], DType::F32, &device)?;
+        Calls::take();
+        for _ in 0..400 {
+            total = total
+                .add(Tensor::from_slice(&data, [1 << 18], &device)?)?
+                .eval()?;
+        }
+        let made = Calls::take().buffers_made();
+        assert!(made < 60, "{made} buffers for 400 uploads");
+        assert!(total.to_vec::<f32>()? == vec![400.0; 1 << 18]);
+        Ok(())
+    })
+}
+
+pub fn dropping_a_device_frees_every_buffer_that_it_made() -> Outcome {
+    Machine::SHIM.run(|| {
+        let shared = Device::open("vulkan:0")?;
+        Calls::take();
+        chain_of_matmuls(&Device::builder().open("vulkan:0")?)?;
+        shared.synchronize()?;
+        let calls = Calls::take();
+        assert!(calls.buffers_made() > 0);
+        assert_eq!(calls.buffers_freed(), calls.buffers_made());
+        Ok(())
+    })
+}
+
+pub fn trim_gives_buffers_back_to_the_driver() -> Outcome {
+    Machine::SHIM.run(|| {
+        let device = Device::open("vulkan:0")?;
+        device.trim();
+        Calls::take();
+        chain_of_matmuls(&device)?;
+        device.trim();
+        let calls = Calls::take();
+        assert!(calls.buffers_made() > 0);
+        assert_eq!(calls.buffers_freed(), calls.buffers_made());
+        Ok(())
+    })
+}

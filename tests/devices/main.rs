@@ -1,0 +1,92 @@
+//! Devices through the public API: choosing them, what they count, and drivers that fail.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod abort;
+mod accounting;
+mod batching;
+mod checks;
+mod child;
+mod fallback;
+mod faults;
+mod machine;
+mod selectors;
+mod shim;
+mod threads;
+mod variables;
+
+use support::{Suite, Target};
+
+macro_rules! named {
+    ($($test:path,)+) => {
+        [$((Suite::name_of(&$test), $test as fn() -> _)),+]
+    };
+}
+
+fn main() -> std::process::ExitCode {
+    let tests = named![
+        selectors::the_cpu_alone_maps_no_driver_library,
+        selectors::listing_devices_maps_a_driver_library,
+        selectors::with_no_driver_everything_that_may_be_the_cpu_is,
+        selectors::a_software_adapter_opens_only_by_name,
+        selectors::each_selector_opens_its_device_however_it_is_typed,
+        selectors::every_listed_device_opens_by_its_selector_and_by_its_id,
+        selectors::an_unknown_selector_is_an_error_that_names_it,
+        selectors::an_index_past_the_last_gpu_is_an_error_that_lists_them,
+        selectors::an_api_that_was_not_built_in_says_so,
+        selectors::handles_on_one_adapter_are_equal_and_keep_their_own_reasons,
+        selectors::two_adapters_are_two_devices_with_to_device_between_them,
+        variables::device_steers_auto_and_nothing_else,
+        variables::a_device_that_cannot_be_had_fails_auto,
+        variables::require_gpu_refuses_the_cpu_and_software_but_not_the_cpu_by_name,
+        variables::require_gpu_denies_fallback_whatever_the_builder_says,
+        variables::a_switch_is_read_in_its_usual_spellings,
+        variables::the_builder_overrides_allow_software,
+        variables::visible_devices_hides_and_renumbers,
+        variables::a_value_that_means_nothing_is_an_error_that_names_it,
+        abort::an_aborting_app_survives_having_no_driver,
+        abort::an_aborting_app_survives_a_lost_device,
+        faults::a_lost_device_fails_each_later_call_and_opens_anew,
+        faults::a_loss_reaches_every_reading_thread_and_no_wrong_value_does,
+        faults::a_failed_allocation_leaves_the_device_and_its_tensors_usable,
+        faults::auto_moves_on_from_a_gpu_that_does_not_work,
+        batching::small_launches_share_one_submission,
+        batching::a_long_chain_is_cut_into_submissions_within_the_budget,
+        batching::one_large_matmul_is_cut_into_submissions_within_the_budget,
+        batching::a_steady_loop_makes_no_driver_buffer,
+        batching::a_loop_that_never_reads_holds_a_bounded_number_of_buffers,
+        batching::dropping_a_device_frees_every_buffer_that_it_made,
+        batching::trim_gives_buffers_back_to_the_driver,
+        threads::many_threads_open_use_and_drop_devices_at_once,
+        threads::two_hundred_devices_share_one_driver_device_and_no_stats,
+        threads::exiting_with_tensors_and_work_about_does_not_crash,
+        threads::a_cpu_device_starts_only_the_threads_asked_for,
+        threads::a_given_pool_is_used_in_place_of_the_global_one,
+        threads::zero_threads_is_an_error,
+        fallback::a_fallback_is_right_counted_and_traced,
+        fallback::a_fallback_is_logged_once,
+        fallback::a_denied_fallback_fails_the_call_that_needs_it,
+        fallback::an_adapter_with_f64_needs_no_fallback,
+    ];
+    child::obey(&tests);
+
+    let mut suite = Suite::default();
+    for test in tests {
+        suite.test(test.0, move || child::enter(test));
+    }
+    support::tests_on!(suite, [Target::Cpu, Target::Vulkan];
+        threads::an_async_read_finishes_with_nothing_else_polling,
+        threads::a_read_dropped_midway_harms_no_later_read,
+        threads::four_threads_reading_in_loops_each_get_their_own_values,
+        accounting::a_new_device_has_counted_nothing,
+        accounting::stats_count_launches_compilations_and_transfers,
+        accounting::dropped_memory_is_pooled_until_trim,
+        accounting::growing_shapes_stay_within_the_memory_limit,
+        accounting::past_the_memory_limit_is_an_error_that_harms_nothing,
+        accounting::a_trace_has_the_launches_of_every_thread_meanwhile,
+        accounting::bench_warms_up_and_evaluates_what_is_deferred,
+        accounting::to_device_carries_a_deferred_view_there_and_back,
+    );
+    suite.run()
+}

@@ -1,0 +1,128 @@
+// A Vulkan driver that forwards to lavapipe (REAL_DRIVER), notes some calls, and fails on demand.
+//
+// The folder in SHIM_DIR is the control panel. While it holds a file named `submit`, `wait`,
+// `allocate` or `create`, those calls fail. Each noted call adds its letter to the file `calls`.
+// The few Vulkan types used here are spelled out, so that no headers are needed.
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { OUT_OF_DEVICE_MEMORY = -2, INITIALIZATION_FAILED = -3, DEVICE_LOST = -4 };
+
+typedef void *Lookup(void *owner, const char *name);
+
+static void *real_symbol(const char *name) {
+    return dlsym(dlopen(REAL_DRIVER, RTLD_NOW | RTLD_LOCAL), name);
+}
+
+static int open_control(const char *name, int flags) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", getenv("SHIM_DIR"), name);
+    return open(path, flags, 0600);
+}
+
+static int failing(const char *name) {
+    int file = open_control(name, O_RDONLY);
+    return file >= 0 && close(file) == 0;
+}
+
+static void note(char letter) {
+    int file = open_control("calls", O_WRONLY | O_APPEND | O_CREAT);
+    if (write(file, &letter, 1) != 1) abort();
+    close(file);
+}
+
+static int (*real_vkCreateDevice)(void *, void *, void *, void *);
+static int vkCreateDevice(void *adapter, void *info, void *allocator, void *device) {
+    note('c');
+    if (failing("create")) return INITIALIZATION_FAILED;
+    return real_vkCreateDevice(adapter, info, allocator, device);
+}
+
+static int (*real_vkAllocateMemory)(void *, void *, void *, void *);
+static int vkAllocateMemory(void *device, void *info, void *allocator, void *memory) {
+    if (failing("allocate")) return OUT_OF_DEVICE_MEMORY;
+    return real_vkAllocateMemory(device, info, allocator, memory);
+}
+
+static int (*real_vkCreateBuffer)(void *, void *, void *, void *);
+static int vkCreateBuffer(void *device, void *info, void *allocator, void *buffer) {
+    note('b');
+    return real_vkCreateBuffer(device, info, allocator, buffer);
+}
+
+static void (*real_vkDestroyBuffer)(void *, uint64_t, void *);
+static void vkDestroyBuffer(void *device, uint64_t buffer, void *allocator) {
+    note('f');
+    real_vkDestroyBuffer(device, buffer, allocator);
+}
+
+static void (*real_vkCmdDispatch)(void *, uint32_t, uint32_t, uint32_t);
+static void vkCmdDispatch(void *commands, uint32_t x, uint32_t y, uint32_t z) {
+    note('d');
+    real_vkCmdDispatch(commands, x, y, z);
+}
+
+static int (*real_vkQueueSubmit)(void *, uint32_t, void *, uint64_t);
+static int vkQueueSubmit(void *queue, uint32_t count, void *submits, uint64_t fence) {
+    note('s');
+    return failing("submit") ? DEVICE_LOST : real_vkQueueSubmit(queue, count, submits, fence);
+}
+
+static int (*real_vkWaitSemaphores)(void *, void *, uint64_t);
+static int vkWaitSemaphores(void *device, void *info, uint64_t timeout) {
+    note('w');
+    return failing("wait") ? DEVICE_LOST : real_vkWaitSemaphores(device, info, timeout);
+}
+
+static int (*real_vkGetSemaphoreCounterValue)(void *, uint64_t, void *);
+static int vkGetSemaphoreCounterValue(void *device, uint64_t semaphore, void *value) {
+    return failing("wait") ? DEVICE_LOST : real_vkGetSemaphoreCounterValue(device, semaphore, value);
+}
+
+static void *intercept(const char *name, void *real);
+
+static Lookup *real_vkGetDeviceProcAddr;
+static void *vkGetDeviceProcAddr(void *device, const char *name) {
+    return intercept(name, real_vkGetDeviceProcAddr(device, name));
+}
+
+#define WRAP(function)                                                      \
+    if (!strcmp(name, #function) || !strcmp(name, #function "KHR")) {       \
+        real_##function = real;                                             \
+        return function;                                                    \
+    }
+
+static void *intercept(const char *name, void *real) {
+    if (!real) return NULL;
+    WRAP(vkGetDeviceProcAddr)
+    WRAP(vkCreateDevice)
+    WRAP(vkAllocateMemory)
+    WRAP(vkCreateBuffer)
+    WRAP(vkDestroyBuffer)
+    WRAP(vkCmdDispatch)
+    WRAP(vkQueueSubmit)
+    WRAP(vkWaitSemaphores)
+    WRAP(vkGetSemaphoreCounterValue)
+    return real;
+}
+
+void *vk_icdGetInstanceProcAddr(void *instance, const char *name) {
+    Lookup *lookup = real_symbol("vk_icdGetInstanceProcAddr");
+    return intercept(name, lookup(instance, name));
+}
+
+void *vk_icdGetPhysicalDeviceProcAddr(void *instance, const char *name) {
+    Lookup *lookup = real_symbol("vk_icdGetPhysicalDeviceProcAddr");
+    return lookup(instance, name);
+}
+
+int vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t *version) {
+    int (*negotiate)(uint32_t *) = real_symbol("vk_icdNegotiateLoaderICDInterfaceVersion");
+    return negotiate(version);
+}

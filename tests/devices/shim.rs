@@ -1,0 +1,65 @@
+//! The control panel of `shim.c`, for use in a process that runs on it.
+
+use std::fs;
+use std::path::PathBuf;
+
+/// Driver calls that can be made to fail.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Submit,
+    Wait,
+    Allocate,
+    Create,
+}
+
+impl Fault {
+    pub fn start(self) {
+        fs::write(self.switch(), "").unwrap();
+    }
+
+    pub fn stop(self) {
+        fs::remove_file(self.switch()).unwrap();
+    }
+
+    fn switch(self) -> PathBuf {
+        panel().join(format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The driver calls of some stretch of time.
+#[derive(Debug)]
+pub struct Calls(String);
+
+impl Calls {
+    /// Those since the last call of this.
+    pub fn take() -> Self {
+        let path = panel().join("calls");
+        let letters = fs::read_to_string(&path).unwrap_or_default();
+        fs::write(path, "").unwrap();
+        Self(letters)
+    }
+
+    pub fn devices_made(&self) -> usize {
+        self.0.matches('c').count()
+    }
+
+    pub fn buffers_made(&self) -> usize {
+        self.0.matches('b').count()
+    }
+
+    pub fn buffers_freed(&self) -> usize {
+        self.0.matches('f').count()
+    }
+
+    /// How many dispatches each submission had.
+    pub fn submissions(&self) -> Vec<usize> {
+        let submitted = self.0.split_inclusive('s').filter(|run| run.ends_with('s'));
+        submitted.map(|run| run.matches('d').count()).collect()
+    }
+}
+
+fn panel() -> PathBuf {
+    std::env::var_os("SHIM_DIR")
+        .expect("this runs on the shim")
+        .into()
+}
