@@ -37,11 +37,11 @@ fn launch(
     windows: &[(&Memory, Range<u64>)],
     groups: u32,
 ) -> Result<()> {
-    let bind = |(memory, bytes): &(_, Range<u64>)| Binding {
-        memory: *memory,
-        bytes: bytes.clone(),
-    };
-    let bindings: Vec<Binding> = windows.iter().map(bind).collect();
+    let bindings: Vec<Binding> = windows
+        .iter()
+        .cloned()
+        .map(|(memory, bytes)| Binding { memory, bytes })
+        .collect();
     gpu.launch(&Dispatch {
         program,
         params,
