@@ -159,9 +159,17 @@ fn launches_split_by_the_work_budget_cover_their_output_once() {
             x.attention(&x, &x, Attention::default())
         },
     ];
-    let device = Rig::checked()
-        .limits(|limits| limits.work_budget = 1)
-        .open();
-    assert_same_as_whole(&device, &[DType::F32], &cases);
-    assert!(device.stats().launches > 100, "{:?}", device.stats());
+    for case in cases {
+        let [split, whole] = [1, u64::MAX].map(|budget| {
+            let device = Rig::checked()
+                .limits(|limits| limits.work_budget = budget)
+                .open();
+            assert_same_as_whole(&device, &[DType::F32], &[case]);
+            device.stats().launches
+        });
+        assert!(
+            split > whole,
+            "{split} launches, and {whole} with no budget"
+        );
+    }
 }
