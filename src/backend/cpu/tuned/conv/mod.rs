@@ -27,6 +27,17 @@ pub(super) struct Axis {
 }
 
 impl Axis {
+    /// The height of a signal that has only a width.
+    pub const SINGLE: Self = Self {
+        input: 1,
+        output: 1,
+        taps: 1,
+        stride: 1,
+        dilation: 1,
+        padding: 0,
+        step: 0,
+    };
+
     /// The input position that an output reads at a tap, which may be in the padding.
     #[inline(always)]
     fn source(&self, output: usize, tap: usize) -> isize {

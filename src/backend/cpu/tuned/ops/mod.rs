@@ -1,8 +1,12 @@
 //! From an op and its buffers to a kernel's call. Each family declines, with `None`, what its kernel does not handle.
 
+#[cfg(test)]
+mod tests;
+
 use arrayvec::ArrayVec;
 
 use super::attention::{self, Attention, Head, Mask};
+use super::conv::{self, Axis};
 use super::engine::Engine;
 use super::matmul::{self, Activation, Epilogue, Operands, Product};
 use super::matrix::{Format, Matrix, Target};
@@ -28,6 +32,7 @@ pub(crate) fn run(
     let call = || Call::new(Engine { isa, threads }, op, inputs, outputs);
     let outcome = match &op.kind {
         Kind::Attention(family) => call().and_then(|call| call.attention(family)),
+        Kind::Conv(family) => call().and_then(|call| call.conv(family)),
         Kind::Matmul(family) => call().and_then(|call| call.matmul(family)),
         Kind::Norm(family) => call().and_then(|call| call.norm(family)),
         Kind::Softmax(family) => call().and_then(|call| call.softmax(family)),
@@ -225,6 +230,69 @@ impl<'a> Call<'a> {
         Some(unsafe { matmul::multiply(self.engine, &product) })
     }
 
+    fn conv(&self, family: &op::Conv) -> Option<Result<()>> {
+        let (x, weight, shape) = (self.inputs[0], self.inputs[1], &self.output.layout.shape);
+        let axis = |index: usize| {
+            let (slide, output) = (family.slides[index], shape[2 + index]);
+            Axis {
+                input: x.layout.shape[2 + index],
+                output,
+                taps: slide.kernel,
+                stride: if output == 1 { 1 } else { slide.stride },
+                dilation: slide.dilation,
+                padding: slide.padding[0],
+                step: x.layout.strides[2 + index],
+            }
+        };
+        let axes = match (family.transposed, family.slides.len()) {
+            (false, 1) => [Axis::SINGLE, axis(0)],
+            (false, 2) => [axis(0), axis(1)],
+            _ => return None,
+        };
+        let (groups, pixels) = (family.groups, axes[0].output * axes[1].output);
+        let (filters, depth) = (shape[1] / groups, weight.layout.len() / shape[1]);
+        let with_rows_of = |matrix: Matrix, len: usize| Matrix {
+            row_step: len as isize,
+            column_step: 1,
+            ..matrix
+        };
+        let weights = with_rows_of(weight.first_matrix()?, depth);
+        let images = Matrix {
+            row_step: x.layout.strides[1],
+            ..x.first_matrix()?
+        };
+        let (epilogue, output) = (self.epilogue(&family.epilogue)?, self.target(pixels));
+        let operands = |batch: usize| {
+            let (image, group) = (batch / groups, batch % groups);
+            Operands {
+                left: weights.at(group * filters, 0),
+                right: images
+                    .offset(image as isize * x.layout.strides[0])
+                    .at(group * weight.layout.shape[1], 0),
+                epilogue: Epilogue {
+                    bias: epilogue
+                        .bias
+                        .map(|bias| bias.transposed().at(group * filters, 0)),
+                    residual: epilogue
+                        .residual
+                        .map(|residual| with_rows_of(residual, pixels).at(batch * filters, 0)),
+                    ..epilogue
+                },
+                output: output.at(batch * filters, 0),
+            }
+        };
+        let product = Product {
+            op: self.name,
+            batches: shape[0] * groups,
+            rows: filters,
+            columns: pixels,
+            depth,
+            operands: &operands,
+        };
+        // SAFETY: see `Call`. The weight and the residual are contiguous.
+        Some(unsafe { conv::convolve(self.engine, &product, axes) })
+    }
+
     fn attention(&self, family: &op::Attention) -> Option<Result<()>> {
         let (q, k, v, mask) = (
             self.inputs[0],
@@ -306,131 +374,5 @@ impl<'a> Call<'a> {
         let last = self.output.layout.rank() - 1;
         // SAFETY: see `Call`. The weight and the bias have the dtype of the rows.
         self.rows(last, |rows| unsafe { rows.normalize(self.engine, &norm) })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::testing::{is_close, noise};
-    use super::*;
-    use crate::backend::Backend;
-    use crate::backend::cpu::{Cpu, Mode};
-    use crate::op::Function;
-
-    /// The length of the one buffer that every operand is a view of.
-    const LEN: usize = 4096;
-
-    fn view(shape: &[usize], strides: &[isize], offset: usize) -> Spec {
-        let (shape, strides) = (
-            shape.iter().copied().collect(),
-            strides.iter().copied().collect(),
-        );
-        Spec {
-            dtype: DType::F32,
-            layout: Layout {
-                shape,
-                strides,
-                offset,
-            },
-        }
-    }
-
-    fn tuned(op: &Op, values: &[f32]) -> Option<Vec<f32>> {
-        let (cpu, bytes) = (Cpu::new(Threads::Caller, Mode::Tuned), 0..4 * LEN as u64);
-        let [input, output] = [(); 2].map(|()| cpu.alloc(bytes.end).unwrap());
-        cpu.write(&input, bytemuck::cast_slice(values)).unwrap();
-        let whole = |memory| Binding {
-            memory,
-            bytes: bytes.clone(),
-        };
-        let taken = cpu.tuned(op, &vec![whole(&input); op.inputs.len()], &[whole(&output)]);
-        taken.unwrap().then(|| {
-            let mut results = vec![0.0_f32; op.outputs[0].layout.len()];
-            let readback = cpu.read(&output, 0..op.outputs[0].bytes()).unwrap();
-            readback
-                .finish(bytemuck::cast_slice_mut(&mut results))
-                .unwrap();
-            results
-        })
-    }
-
-    #[test]
-    fn batches_are_right_whether_or_not_they_merge_into_rows() {
-        let values = noise(LEN, 1);
-        let element = |spec: &Spec, position: usize| {
-            f64::from(values[Walk::new(&[&spec.layout]).locate(position)[0]])
-        };
-        for m in [1, 7] {
-            let rows = m as isize;
-            let lefts = [
-                [15 * rows, 5 * rows, 5, 1],
-                [-200, 5 * rows, 5, 1],
-                [200, 50, 1, 8],
-            ];
-            let rights = [[0, 0, 4, 1], [20, 0, 1, 5], [0, -20, 4, 1]];
-            let residuals = [[12 * rows, 4 * rows, 4, 1], [0, 0, 4, 1], [100, -4, 0, 1]];
-            for choice in 0..27 {
-                let a = view(&[2, 3, m, 5], &lefts[choice % 3], 301);
-                let b = view(&[2, 3, 5, 4], &rights[choice / 3 % 3], 1002);
-                let (bias, residual) = (
-                    view(&[4], &[-2], 2000),
-                    view(&[2, 3, m, 4], &residuals[choice / 9], 3003),
-                );
-                let activation = Some(Function::known("relu", DType::F32));
-                let epilogue = op::Epilogue {
-                    bias: Some(&bias),
-                    activation,
-                    residual: Some(&residual),
-                };
-                let op = op::Matmul::op("matmul", &a, &b, epilogue).unwrap();
-                for (at, actual) in tuned(&op, &values).unwrap().into_iter().enumerate() {
-                    let (row, column) = (at / 4, at % 4);
-                    let terms = (0..5).map(|k| {
-                        element(&a, row * 5 + k) * element(&b, (row / m * 5 + k) * 4 + column)
-                    });
-                    let expected = (terms.sum::<f64>() + element(&bias, column)).max(0.0)
-                        + element(&residual, at);
-                    assert!(
-                        is_close(actual, expected, 1e-6),
-                        "{op:?}: element {at} is {actual}, not {expected}"
-                    );
-                }
-            }
-        }
-    }
-
-    #[test]
-    fn what_no_kernel_handles_is_declined() {
-        let square = view(&[8, 8], &[8, 1], 0);
-        let product = |a: &Spec, b: &Spec, activation| {
-            op::Matmul::op(
-                "matmul",
-                a,
-                b,
-                op::Epilogue {
-                    activation,
-                    ..op::Epilogue::NONE
-                },
-            )
-            .unwrap()
-        };
-        let integers = Spec {
-            dtype: DType::I32,
-            ..square.clone()
-        };
-        let declined = [
-            product(&square, &square, Some(Function::known("sin", DType::F32))),
-            product(&integers, &integers, None),
-            product(&view(&[8, 0], &[0, 1], 0), &view(&[0, 8], &[8, 1], 0), None),
-            product(&square, &view(&[8, 8], &[8, 1], LEN - 63), None),
-            op::Softmax {
-                axis: 0,
-                log: false,
-            }
-            .into_op("softmax", &view(&[8, 8], &[1, 8], 0)),
-        ];
-        for op in declined {
-            assert!(tuned(&op, &noise(LEN, 1)).is_none(), "{op:?}");
-        }
     }
 }
