@@ -25,6 +25,7 @@
 
 mod driver_log;
 mod outcome;
+pub mod standin;
 mod suite;
 mod target;
 

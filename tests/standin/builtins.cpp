@@ -1,0 +1,1 @@
+// libnvrtc-builtins, which NVRTC only needs to find beside itself.
