@@ -1,0 +1,246 @@
+//! The kernel itself: it sets up the module's variables and the built-in values, and calls the entry point.
+
+use naga::{AddressSpace, ArraySize, Binding, BuiltIn, GlobalVariable, Handle, Type, TypeInner};
+
+use super::KERNEL_NAME;
+use super::function::Callee;
+use super::place::runtime_array;
+use super::types::{Index, Kind, Shape};
+use super::unit::Unit;
+use crate::Result;
+
+/// The most that every CUDA device takes as a kernel's parameters, as static shared memory, and as a block.
+const PARAMETER_BYTES: usize = 4096;
+const SHARED_BYTES: u64 = 48 << 10;
+const BLOCK_THREADS: u64 = 1024;
+
+const ATTACH: &str = "// The elements of `stride` words that fit after the first `start` words.\n\
+    template <class T> __device__ inline void attach(Buffer<T>& buffer, unsigned* data, unsigned long long words, unsigned start, unsigned stride) {\n    \
+    const unsigned long long count = words < start ? 0 : (words - start) / stride;\n    \
+    buffer = {(T*)(data + start), count > 0xffffffffu ? 0xffffffffu : unsigned(count)};\n}";
+
+pub(super) fn write(unit: &mut Unit, main: &Callee) -> Result<String> {
+    let shader = unit.shader;
+    let threads = check_limits(unit)?;
+    let mut body = Vec::new();
+    // A uniform that is declared and never read still takes its room among the parameters.
+    let mut uniform = format!(
+        "unsigned unused[{}];",
+        shader.uniform_bytes.div_ceil(4).max(1)
+    );
+    let mut has_shared = false;
+    for (handle, global) in shader.module.global_variables.iter() {
+        if shader.info.get_entry_point(0)[handle].is_empty() {
+            continue;
+        }
+        let name = unit.globals[handle.index()].clone();
+        match global.space {
+            AddressSpace::Uniform => {
+                let ty = unit.type_name(global.ty)?;
+                uniform = format!("{ty} value;");
+                body.push(format!("const {ty}& {name} = uniform.value;"));
+            }
+            AddressSpace::Storage { .. } => body.extend(bind(unit, handle)?),
+            AddressSpace::WorkGroup => {
+                has_shared = true;
+                zero(unit, &name, global.ty, 1, &mut body)?;
+            }
+            _ => {
+                let value = global
+                    .init
+                    .map_or(Ok("{}".into()), |init| unit.initial(init))?;
+                body.push(format!("{} {name} = {value};", unit.type_name(global.ty)?));
+            }
+        }
+    }
+    if has_shared {
+        body.push("__syncthreads();".into());
+    }
+    let mut arguments = Vec::new();
+    for argument in &shader.entry().function.arguments {
+        arguments.push(input(unit, argument.ty, argument.binding.as_ref())?);
+    }
+    arguments.extend_from_slice(&main.globals);
+    body.push(format!("{}({});", main.name, arguments.join(", ")));
+
+    let mut parameters = String::from("const Uniform uniform");
+    for (binding, &writable) in (1..).zip(&shader.writable) {
+        // On a buffer that is written, `__restrict__` would let loads move across barriers.
+        let restrict = if writable { "" } else { " __restrict__" };
+        parameters +=
+            &format!(", unsigned*{restrict} buffer{binding}, unsigned long long words{binding}");
+    }
+    Ok(format!(
+        "struct __align__(16) Uniform {{ {uniform} }};\n\n\
+         extern \"C\" __global__ void __launch_bounds__({threads}) {KERNEL_NAME}({parameters}) {{\n    {}\n}}\n",
+        body.join("\n    ")
+    ))
+}
+
+/// The size of a block, if CUDA can launch the shader.
+fn check_limits(unit: &Unit) -> Result<u64> {
+    let (shader, module) = (unit.shader, unit.module);
+    let entry = shader.entry();
+    if entry.stage != naga::ShaderStage::Compute {
+        return Err(unit.refuse_variant("shader stage", &entry.stage));
+    }
+    if !module.overrides.is_empty() {
+        return Err(unit.refuse("an `override`"));
+    }
+    let threads = entry
+        .workgroup_size
+        .iter()
+        .map(|&size| u64::from(size))
+        .product();
+    if threads > BLOCK_THREADS {
+        return Err(unit.refuse(format_args!(
+            "a workgroup of {threads} invocations, where the most is {BLOCK_THREADS}"
+        )));
+    }
+    let room = PARAMETER_BYTES.saturating_sub(16 * shader.writable.len());
+    if shader.uniform_bytes as usize > room {
+        let bytes = shader.uniform_bytes;
+        return Err(unit.refuse(format_args!(
+            "a uniform of {bytes} bytes, where the most is {room}"
+        )));
+    }
+    let mut shared = 0;
+    for (handle, global) in module.global_variables.iter() {
+        let slots = match global.space {
+            AddressSpace::Uniform => 0..1,
+            AddressSpace::Storage { .. } => 1..shader.writable.len() as u32 + 1,
+            AddressSpace::WorkGroup if !shader.info.get_entry_point(0)[handle].is_empty() => {
+                shared += u64::from(module.types[global.ty].inner.size(module.to_ctx()));
+                continue;
+            }
+            _ => continue,
+        };
+        if let Some(at) = global
+            .binding
+            .filter(|at| at.group != 0 || !slots.contains(&at.binding))
+        {
+            return Err(unit.refuse(format_args!(
+                "a buffer at @group({}) @binding({}), since group 0 holds the uniform at 0 and storage from 1 with no gap",
+                at.group, at.binding
+            )));
+        }
+    }
+    if shared > SHARED_BYTES {
+        return Err(unit.refuse(format_args!(
+            "{shared} bytes of workgroup memory, where the most is {SHARED_BYTES}"
+        )));
+    }
+    Ok(threads)
+}
+
+/// The lines that make a storage variable's `Buffer`, and its tail's.
+fn bind(unit: &mut Unit, handle: Handle<GlobalVariable>) -> Result<Vec<String>> {
+    let module = unit.module;
+    let global = &module.global_variables[handle];
+    let stride = |ty: Handle<Type>| {
+        let inner = &module.types[ty].inner;
+        runtime_array(inner).map_or(inner.size(module.to_ctx()), |(_, stride)| stride)
+    };
+    let extents = match unit.tail(global.ty) {
+        Some(tail) => vec![(0, tail.offset.max(4)), (tail.offset, stride(tail.ty))],
+        None => vec![(0, stride(global.ty))],
+    };
+    let binding = global.binding.map_or(0, |at| at.binding);
+    let parameters = unit.global_parameters(handle)?;
+    unit.define(ATTACH);
+    let lines = parameters
+        .into_iter()
+        .zip(extents)
+        .map(|((ty, name), (start, stride))| {
+            format!(
+                "{ty} {name}; attach({name}, buffer{binding}, words{binding}, {}, {});",
+                start / 4,
+                stride / 4
+            )
+        });
+    Ok(lines.collect())
+}
+
+/// Adds lines by which the block zeroes `code`. That names `copies` values, by an index `k` that counts them.
+fn zero(
+    unit: &mut Unit,
+    code: &str,
+    ty: Handle<Type>,
+    copies: u32,
+    lines: &mut Vec<String>,
+) -> Result<()> {
+    let inner = &unit.module.types[ty].inner;
+    match *inner {
+        TypeInner::Array {
+            base,
+            size: ArraySize::Constant(count),
+            ..
+        } => {
+            let index = match copies {
+                1 => format!("k % {count}u"),
+                _ => format!("k / {copies}u % {count}u"),
+            };
+            let element = unit.element(code, inner, Index::Computed(index))?;
+            zero(unit, &element, base, copies * count.get(), lines)
+        }
+        TypeInner::Struct { ref members, .. } => {
+            (members.iter().enumerate()).try_for_each(|(index, member)| {
+                zero(
+                    unit,
+                    &unit.member(code, ty, index),
+                    member.ty,
+                    copies,
+                    lines,
+                )
+            })
+        }
+        _ => {
+            let ty = unit.type_name(ty)?;
+            lines.push(format!(
+                "for (unsigned k = threadIdx.x; k < {copies}u; k += blockDim.x) {code} = {ty}{{}};"
+            ));
+            Ok(())
+        }
+    }
+}
+
+/// An argument of the entry point: a built-in value, or a struct of them.
+fn input(unit: &mut Unit, ty: Handle<Type>, binding: Option<&Binding>) -> Result<String> {
+    let types = &unit.module.types;
+    if let TypeInner::Struct { members, .. } = &types[ty].inner {
+        let mut parts = Vec::new();
+        for member in members {
+            parts.push((
+                input(unit, member.ty, member.binding.as_ref())?,
+                &types[member.ty].inner,
+            ));
+        }
+        return unit.compose(ty, &parts);
+    }
+    let [x, y, z] = unit.shader.entry().workgroup_size;
+    let local = match (y, z) {
+        (1, 1) => ["threadIdx.x".into(), "0u".into(), "0u".into()],
+        _ => [
+            format!("threadIdx.x % {x}u"),
+            format!("threadIdx.x / {x}u % {y}u"),
+            format!("threadIdx.x / {}u", x * y),
+        ],
+    };
+    let components = match binding {
+        Some(Binding::BuiltIn(BuiltIn::LocalInvocationIndex)) => return Ok("threadIdx.x".into()),
+        Some(Binding::BuiltIn(BuiltIn::LocalInvocationId)) => local.join(", "),
+        Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => "blockIdx.x, blockIdx.y, blockIdx.z".into(),
+        Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => "gridDim.x, gridDim.y, gridDim.z".into(),
+        Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId)) => {
+            let [a, b, c] = local;
+            format!("blockIdx.x * {x}u + {a}, blockIdx.y * {y}u + {b}, blockIdx.z * {z}u + {c}")
+        }
+        Some(Binding::BuiltIn(other)) => return Err(unit.refuse_variant("built-in value", other)),
+        _ => return Err(unit.refuse("an entry point's argument that is not a built-in value")),
+    };
+    let vector = unit.shape_name(Shape {
+        kind: Kind::U32,
+        size: 3,
+    });
+    Ok(format!("{vector}{{{components}}}"))
+}

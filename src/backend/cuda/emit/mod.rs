@@ -1,0 +1,51 @@
+//! Translates a shader's naga IR to self-contained CUDA C that keeps WGSL's meaning.
+//!
+//! The kernel is [`KERNEL_NAME`]. It takes the uniform by value, padded to a multiple of 16 bytes, then a pointer
+//! and a length in words for each storage binding. A block is the workgroup, flattened along x.
+//!
+//! An index past a runtime-sized array reads zero and writes nothing; one past a fixed size is clamped.
+
+mod builtins;
+mod entry;
+mod expression;
+mod function;
+mod matrix;
+mod names;
+mod operators;
+mod place;
+mod statement;
+mod text;
+mod types;
+mod unit;
+
+use crate::Result;
+use crate::kernel::Shader;
+
+/// NVRTC's options, besides the architecture, for translated shaders and for `kernels/`.
+///
+/// NVRTC would contract a product and a sum across inlined calls, and a fused chain would then differ from its
+/// ops run one by one. So contraction is off, and the translator writes `fmaf` itself where one WGSL expression
+/// has both, as in inner products and polynomials. The defaults keep subnormals, and round `/` and `sqrt` exactly.
+pub(crate) const OPTIONS: &[&str] = &["--std=c++17", "--fmad=false"];
+
+/// The name of the kernel in every translated shader.
+pub(crate) const KERNEL_NAME: &str = "wgtensor_main";
+
+/// The shader as CUDA C, or a `Kernel` error that names what CUDA cannot take.
+pub(crate) fn translate(shader: &Shader) -> Result<String> {
+    let mut unit = unit::Unit::new(shader);
+    let mut functions = String::new();
+    for (handle, function) in shader.module.functions.iter() {
+        let (text, callee) = function::write(&mut unit, function, &shader.info[handle])?;
+        functions += &text;
+        unit.callees.push(callee);
+    }
+    let info = shader.info.get_entry_point(0);
+    let (text, main) = function::write(&mut unit, &shader.entry().function, info)?;
+    let kernel = entry::write(&mut unit, &main)?;
+    let title = shader.source.name().escape_debug();
+    Ok(format!(
+        "// The shader `{title}`, translated from WGSL.\n\n{}\n{functions}{text}{kernel}",
+        unit.definitions()
+    ))
+}

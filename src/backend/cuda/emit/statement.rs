@@ -1,0 +1,271 @@
+//! Statements: control flow, stores, calls, atomics and barriers.
+
+use naga::{AtomicFunction, Barrier, Block, Expression, Handle, Statement, SwitchValue};
+
+use super::function::Writer;
+use super::text::operand;
+use crate::Result;
+
+/// Whether `statement` may continue the loop whose body it is in.
+fn continues(statement: &Statement) -> bool {
+    match statement {
+        Statement::Continue => true,
+        Statement::Block(block) => block.iter().any(continues),
+        Statement::If { accept, reject, .. } => accept.iter().chain(reject).any(continues),
+        Statement::Switch { cases, .. } => cases.iter().flat_map(|case| &case.body).any(continues),
+        _ => false,
+    }
+}
+
+impl Writer<'_, '_> {
+    pub fn statements(&mut self, statements: &[Statement]) -> Result<()> {
+        for statement in statements {
+            self.statement(statement)?;
+        }
+        self.settle()
+    }
+
+    /// Writes a line that may change what pending expressions read, or that leaves their block.
+    fn act(&mut self, text: &str) -> Result<()> {
+        self.settle()?;
+        self.line(text);
+        Ok(())
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Result<()> {
+        match *statement {
+            Statement::Emit(ref range) => range.clone().try_for_each(|handle| self.emit(handle)),
+            // Every name in a function is its own, so a block needs no scope.
+            Statement::Block(ref block) => self.statements(block),
+            Statement::If {
+                condition,
+                ref accept,
+                ref reject,
+            } => self.branch(condition, accept, reject),
+            Statement::Switch {
+                selector,
+                ref cases,
+            } => self.switch(selector, cases),
+            Statement::Loop {
+                ref body,
+                ref continuing,
+                break_if,
+            } => self.repeat(body, continuing, break_if),
+            Statement::Break => self.act("break;"),
+            Statement::Continue => match self.continue_labels.last() {
+                Some(Some(label)) => self.act(&format!("goto {label};")),
+                _ => self.act("continue;"),
+            },
+            Statement::Return { value: None } => self.act("return;"),
+            Statement::Return { value: Some(value) } => {
+                let value = self.value(value)?;
+                self.act(&format!("return {value};"))
+            }
+            Statement::Store { pointer, value } => {
+                let (place, value) = (self.place(pointer)?, self.value(value)?);
+                self.has_effects |= !place.is_local;
+                let target = self.accessed(pointer, &place)?;
+                self.act(&place.guarded(&format!("{target} = {value}")))
+            }
+            Statement::Call {
+                function,
+                ref arguments,
+                result,
+            } => self.call(function, arguments, result),
+            Statement::Atomic {
+                pointer,
+                fun,
+                value,
+                result,
+            } => self.atomic(pointer, fun, value, result),
+            Statement::ControlBarrier(flags) | Statement::MemoryBarrier(flags)
+                if flags.contains(Barrier::SUB_GROUP) =>
+            {
+                Err(self.unit.refuse("`subgroupBarrier`"))
+            }
+            Statement::ControlBarrier(_) => self.barrier("__syncthreads();"),
+            Statement::MemoryBarrier(_) => self.barrier("__threadfence_block();"),
+            Statement::WorkGroupUniformLoad { pointer, result } => {
+                let place = self.place(pointer)?;
+                self.barrier("__syncthreads();")?;
+                self.name(result, &place.code)?;
+                self.barrier("__syncthreads();")
+            }
+            ref other => Err(self.unit.refuse_variant("statement", other)),
+        }
+    }
+
+    fn emit(&mut self, handle: Handle<Expression>) -> Result<()> {
+        if self.is_pointer(handle) {
+            let place = self.place(handle)?;
+            self.places.insert(handle, place);
+            return Ok(());
+        }
+        let code = self.expression(handle)?;
+        self.evaluate(handle, code)
+    }
+
+    fn barrier(&mut self, text: &str) -> Result<()> {
+        self.has_effects = true;
+        self.act(text)
+    }
+
+    fn branch(
+        &mut self,
+        condition: Handle<Expression>,
+        accept: &Block,
+        reject: &Block,
+    ) -> Result<()> {
+        let condition = self.value(condition)?;
+        let (condition, first, second) = match accept.is_empty() {
+            true => (format!("!{}", operand(&condition)), reject, accept),
+            false => (condition, accept, reject),
+        };
+        if let ([Statement::Break], []) = (&first[..], &second[..]) {
+            return self.act(&format!("if ({condition}) break;"));
+        }
+        self.act(&format!("if ({condition}) {{"))?;
+        self.statements(first)?;
+        if !second.is_empty() {
+            self.line("} else {");
+            self.statements(second)?;
+        }
+        self.act("}")
+    }
+
+    fn switch(&mut self, selector: Handle<Expression>, cases: &[naga::SwitchCase]) -> Result<()> {
+        let selector = self.value(selector)?;
+        self.act(&format!("switch ({selector}) {{"))?;
+        for case in cases {
+            let label = match case.value {
+                SwitchValue::I32(value) => {
+                    format!("case {}:", self.unit.literal(naga::Literal::I32(value))?)
+                }
+                SwitchValue::U32(value) => format!("case {value}u:"),
+                SwitchValue::Default => "default:".into(),
+            };
+            if case.fall_through && case.body.is_empty() {
+                self.line(&label);
+                continue;
+            }
+            self.line(&format!("{label} {{"));
+            self.statements(&case.body)?;
+            if !case.fall_through && !case.body.last().is_some_and(Statement::is_terminator) {
+                self.line("break;");
+            }
+            self.line("}");
+        }
+        self.act("}")
+    }
+
+    fn repeat(
+        &mut self,
+        body: &Block,
+        continuing: &Block,
+        break_if: Option<Handle<Expression>>,
+    ) -> Result<()> {
+        self.act("while (true) {")?;
+        let has_ending = !continuing.is_empty() || break_if.is_some();
+        match body.iter().position(continues).filter(|_| has_ending) {
+            // A jump may not pass a declaration, and the ending uses none from after a `continue`.
+            Some(first_jump) => {
+                let label = self.new_label();
+                self.continue_labels.push(Some(label.clone()));
+                self.statements(&body[..first_jump])?;
+                self.line("{");
+                self.statements(&body[first_jump..])?;
+                self.line("}");
+                self.line(&format!("{label}:;"));
+            }
+            None => {
+                self.continue_labels.push(None);
+                self.statements(body)?;
+            }
+        }
+        self.continue_labels.pop();
+        continuing
+            .iter()
+            .try_for_each(|statement| self.statement(statement))?;
+        if let Some(condition) = break_if {
+            let condition = self.value(condition)?;
+            self.act(&format!("if ({condition}) break;"))?;
+        }
+        self.act("}")
+    }
+
+    fn call(
+        &mut self,
+        function: Handle<naga::Function>,
+        arguments: &[Handle<Expression>],
+        result: Option<Handle<Expression>>,
+    ) -> Result<()> {
+        let mut codes = Vec::new();
+        for &argument in arguments {
+            codes.push(match self.is_pointer(argument) {
+                true => self.pointer_argument(argument)?,
+                false => self.value(argument)?,
+            });
+        }
+        let callee = &self.unit.callees[function.index()];
+        codes.extend_from_slice(&callee.globals);
+        let code = format!("{}({})", callee.name, codes.join(", "));
+        self.has_effects |= callee.has_effects;
+        match result {
+            Some(result) if !callee.has_effects => self.evaluate(result, code),
+            Some(result) => self.settle().and_then(|()| self.name(result, &code)),
+            None => self.act(&format!("{code};")),
+        }
+    }
+
+    fn atomic(
+        &mut self,
+        pointer: Handle<Expression>,
+        function: AtomicFunction,
+        value: Handle<Expression>,
+        result: Option<Handle<Expression>>,
+    ) -> Result<()> {
+        let kind = self.unit.shape(self.type_of(value))?.kind;
+        if kind.is_float() {
+            return Err(self.unit.refuse("the type atomic<f32>"));
+        }
+        let (name, expected) = match function {
+            AtomicFunction::Add => ("atomicAdd", None),
+            AtomicFunction::Subtract => ("atomicSub", None),
+            AtomicFunction::And => ("atomicAnd", None),
+            AtomicFunction::ExclusiveOr => ("atomicXor", None),
+            AtomicFunction::InclusiveOr => ("atomicOr", None),
+            AtomicFunction::Min => ("atomicMin", None),
+            AtomicFunction::Max => ("atomicMax", None),
+            AtomicFunction::Exchange { compare: None } => ("atomicExch", None),
+            AtomicFunction::Exchange {
+                compare: Some(expected),
+            } => ("atomicCAS", Some(self.value(expected)?)),
+        };
+        let (place, value) = (self.place(pointer)?, self.value(value)?);
+        self.has_effects = true;
+        self.settle()?;
+        let operands = match &expected {
+            Some(expected) => format!("&{}, {expected}, {value}", place.code),
+            None => format!("&{}, {value}", place.code),
+        };
+        let Some(result) = result.filter(|&result| self.info[result].ref_count > 0) else {
+            return self.act(&place.guarded(&format!("{name}({operands})")));
+        };
+        let (ty, scalar) = (self.type_name_of(result)?, kind.c());
+        let code = match expected {
+            Some(expected) => {
+                let address = format!("&{}", place.code);
+                let arguments = [
+                    (format!("{scalar}*"), address.as_str()),
+                    (scalar.into(), &expected),
+                    (scalar.into(), &value),
+                ];
+                let body =
+                    format!("const {scalar} old = {name}(a, b, c); return {{old, old == b}};");
+                self.unit.call("compare_exchange", &ty, &arguments, &body)
+            }
+            None => format!("{name}({operands})"),
+        };
+        self.name(result, &place.or_zero(code, &ty))
+    }
+}

@@ -1,0 +1,333 @@
+//! WGSL's types as C structs with the same layout, and how their values are put together and taken apart.
+
+use naga::{AddressSpace, ArraySize, Handle, Scalar, ScalarKind, Type, TypeInner, VectorSize};
+
+use super::text::{join, operand};
+use super::unit::Unit;
+use crate::Result;
+
+const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
+const ARRAY: &str = "template <class T, int N> struct array { T at[N]; };";
+const PADDING: &str = "// Assigning a value leaves its padding as it was.\n\
+    template <int N> struct padding { unsigned words[N]; __device__ void operator=(const padding&) {} };";
+const PADDED: &str =
+    "template <class T> struct padded { T value; padding<(sizeof(T) + 11) / 12> unused; };";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Bool,
+    U32,
+    I32,
+    F32,
+    F64,
+}
+
+impl Kind {
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// The type's names in C and in WGSL, and its letter in a vector's name.
+    fn spellings(self) -> (&'static str, &'static str, char) {
+        match self {
+            Self::Bool => ("bool", "bool", 'b'),
+            Self::U32 => ("unsigned", "u32", 'u'),
+            Self::I32 => ("int", "i32", 'i'),
+            Self::F32 => ("float", "f32", 'f'),
+            Self::F64 => ("double", "f64", 'd'),
+        }
+    }
+
+    pub fn c(self) -> &'static str {
+        self.spellings().0
+    }
+
+    /// What ends this type's literals and the names of its math functions.
+    pub fn float_suffix(self) -> &'static str {
+        if self == Self::F32 { "f" } else { "" }
+    }
+}
+
+/// A vector, or with a size of 1 a scalar.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Shape {
+    pub kind: Kind,
+    pub size: usize,
+}
+
+impl Shape {
+    pub fn scalar(self) -> Self {
+        Self { size: 1, ..self }
+    }
+
+    pub fn label(self) -> String {
+        let (_, wgsl, letter) = self.kind.spellings();
+        match self.size {
+            1 => wgsl.into(),
+            size => format!("vec{size}{letter}"),
+        }
+    }
+
+    /// Every component of a scalar is itself.
+    pub fn component(self, code: &str, index: usize) -> String {
+        match self.size {
+            1 => code.into(),
+            _ => format!("{}.{}", operand(code), COMPONENTS[index]),
+        }
+    }
+}
+
+pub(super) enum Index {
+    Known(u32),
+    /// Code of type `unsigned`.
+    Computed(String),
+}
+
+/// Whether an array keeps a spare component after each such element.
+fn is_padded(element: &TypeInner) -> bool {
+    matches!(
+        element,
+        TypeInner::Vector {
+            size: VectorSize::Tri,
+            ..
+        }
+    )
+}
+
+/// The code for the value in an array's slot.
+pub(super) fn in_slot(slot: String, element: &TypeInner) -> String {
+    if is_padded(element) {
+        slot + ".value"
+    } else {
+        slot
+    }
+}
+
+impl Unit<'_> {
+    pub fn kind(&self, scalar: Scalar) -> Result<Kind> {
+        Ok(match (scalar.kind, scalar.width) {
+            (ScalarKind::Bool, _) => Kind::Bool,
+            (ScalarKind::Uint, 4) => Kind::U32,
+            (ScalarKind::Sint, 4) => Kind::I32,
+            (ScalarKind::Float, 4) => Kind::F32,
+            (ScalarKind::Float, 8) => Kind::F64,
+            (kind, width) => {
+                let letter = match kind {
+                    ScalarKind::Uint => 'u',
+                    ScalarKind::Sint | ScalarKind::AbstractInt => 'i',
+                    _ => 'f',
+                };
+                return Err(self.refuse(format_args!("the type {letter}{}", width * 8)));
+            }
+        })
+    }
+
+    pub fn shape(&self, inner: &TypeInner) -> Result<Shape> {
+        let (scalar, size) = match *inner {
+            TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => (scalar, 1),
+            TypeInner::Vector { size, scalar } => (scalar, size as usize),
+            ref other => return Err(self.refuse_variant("type", other)),
+        };
+        let kind = self.kind(scalar)?;
+        Ok(Shape { kind, size })
+    }
+
+    pub fn shape_name(&mut self, shape: Shape) -> String {
+        if shape.size == 1 {
+            return shape.kind.c().into();
+        }
+        // The alignment is what makes one wide load of a vector.
+        let alignment = match (shape.kind, shape.size) {
+            (Kind::Bool, _) | (_, 3) => "",
+            (Kind::F64, _) | (_, 4) => "__align__(16) ",
+            _ => "__align__(8) ",
+        };
+        let (name, members) = (shape.label(), COMPONENTS[..shape.size].join(", "));
+        let scalar = shape.kind.c();
+        self.define(&format!(
+            "struct {alignment}{name} {{ {scalar} {members}; }};"
+        ));
+        name
+    }
+
+    pub fn type_name(&mut self, ty: Handle<Type>) -> Result<String> {
+        let module = self.module;
+        let TypeInner::Struct { members, .. } = &module.types[ty].inner else {
+            return self.inner_name(&module.types[ty].inner);
+        };
+        let mut body = String::new();
+        for (index, (member, gap)) in members.iter().zip(self.gaps(ty)).enumerate() {
+            // A runtime-sized array at the end is a buffer of its own.
+            if module.types[member.ty]
+                .inner
+                .is_dynamically_sized(&module.types)
+            {
+                break;
+            }
+            let member_type = self.type_name(member.ty)?;
+            body += &format!("    {member_type} {};\n", self.structs[ty.index()].1[index]);
+            if gap > 0 {
+                self.define(PADDING);
+                body += &format!("    padding<{gap}> gap{index};\n");
+            }
+        }
+        let name = self.structs[ty.index()].0.clone();
+        self.define(&format!("struct {name} {{\n{body}}};"));
+        Ok(name)
+    }
+
+    /// The name of any type but a struct.
+    pub fn inner_name(&mut self, inner: &TypeInner) -> Result<String> {
+        let (slot, count) = match *inner {
+            TypeInner::Matrix {
+                columns,
+                rows: size,
+                scalar,
+            } => {
+                let column = TypeInner::Vector { size, scalar };
+                let name = self.inner_name(&column)?;
+                (self.slot_name(name, &column), columns as u32)
+            }
+            TypeInner::Array {
+                base,
+                size: ArraySize::Constant(count),
+                ..
+            } => {
+                let name = self.type_name(base)?;
+                (
+                    self.slot_name(name, &self.module.types[base].inner),
+                    count.get(),
+                )
+            }
+            TypeInner::Array { .. } => return Err(self.refuse("an array sized by an override")),
+            _ => return Ok(self.shape_name(self.shape(inner)?)),
+        };
+        self.define(ARRAY);
+        Ok(format!("array<{slot}, {count}>"))
+    }
+
+    /// The type that holds an element of an array.
+    pub fn slot_name(&mut self, name: String, element: &TypeInner) -> String {
+        if !is_padded(element) {
+            return name;
+        }
+        self.define(PADDING);
+        self.define(PADDED);
+        format!("padded<{name}>")
+    }
+
+    /// The unused words after each member of a struct. Only buffers show a layout, so other structs have none.
+    fn gaps(&self, ty: Handle<Type>) -> Vec<u32> {
+        let module = self.module;
+        let TypeInner::Struct { ref members, span } = module.types[ty].inner else {
+            return Vec::new();
+        };
+        let in_buffer = module.global_variables.iter().any(|(_, global)| {
+            matches!(
+                global.space,
+                AddressSpace::Uniform | AddressSpace::Storage { .. }
+            ) && self.contains(global.ty, ty)
+        });
+        let gap = |index: usize| {
+            let member = &members[index];
+            let end = member.offset + module.types[member.ty].inner.size(module.to_ctx());
+            let next = members.get(index + 1).map_or(span, |next| next.offset);
+            if in_buffer {
+                next.saturating_sub(end) / 4
+            } else {
+                0
+            }
+        };
+        (0..members.len()).map(gap).collect()
+    }
+
+    fn contains(&self, outer: Handle<Type>, ty: Handle<Type>) -> bool {
+        outer == ty
+            || match self.module.types[outer].inner {
+                TypeInner::Array { base, .. } => self.contains(base, ty),
+                TypeInner::Struct { ref members, .. } => {
+                    members.iter().any(|member| self.contains(member.ty, ty))
+                }
+                _ => false,
+            }
+    }
+
+    /// A value from its parts. The code of a vector that is part of a vector is repeated.
+    pub fn compose(&mut self, ty: Handle<Type>, parts: &[(String, &TypeInner)]) -> Result<String> {
+        let name = self.type_name(ty)?;
+        let mut items = Vec::new();
+        let gaps = self.gaps(ty);
+        let inner = &self.module.types[ty].inner;
+        for (index, (code, part)) in parts.iter().enumerate() {
+            items.push(match inner {
+                TypeInner::Vector { .. } => {
+                    let shape = self.shape(part)?;
+                    join(shape.size, ", ", |k| shape.component(code, k))
+                }
+                TypeInner::Struct { .. } if gaps[index] > 0 => format!("{code}, {{}}"),
+                TypeInner::Struct { .. } => code.clone(),
+                _ if is_padded(part) => format!("{{{code}}}"),
+                _ => code.clone(),
+            });
+        }
+        Ok(match inner {
+            TypeInner::Vector { .. } | TypeInner::Struct { .. } => {
+                format!("{name}{{{}}}", items.join(", "))
+            }
+            _ => format!("{name}{{{{{}}}}}", items.join(", ")),
+        })
+    }
+
+    pub fn member(&self, code: &str, ty: Handle<Type>, index: usize) -> String {
+        format!("{}.{}", operand(code), self.structs[ty.index()].1[index])
+    }
+
+    /// A component, column or element of something of a fixed size. A computed index is clamped.
+    pub fn element(&mut self, code: &str, container: &TypeInner, index: Index) -> Result<String> {
+        let (count, element) = match *container {
+            TypeInner::Vector { size, .. } => {
+                return self.vector_element(code, container, size, index);
+            }
+            TypeInner::Matrix {
+                columns,
+                rows: size,
+                scalar,
+            } => (columns as u32, &TypeInner::Vector { size, scalar }),
+            TypeInner::Array {
+                base,
+                size: ArraySize::Constant(count),
+                ..
+            } => (count.get(), &self.module.types[base].inner),
+            ref other => return Err(self.refuse_variant("indexed type", other)),
+        };
+        let index = match index {
+            Index::Known(index) => index.min(count - 1).to_string(),
+            Index::Computed(index) => format!("min({index}, {}u)", count - 1),
+        };
+        Ok(in_slot(format!("{}.at[{index}]", operand(code)), element))
+    }
+
+    fn vector_element(
+        &mut self,
+        code: &str,
+        vector: &TypeInner,
+        size: VectorSize,
+        index: Index,
+    ) -> Result<String> {
+        let last = size as usize - 1;
+        Ok(match index {
+            Index::Known(index) => self
+                .shape(vector)?
+                .component(code, last.min(index as usize)),
+            Index::Computed(index) => {
+                let choices = join(last, "", |k| format!("k == {k} ? v.{} : ", COMPONENTS[k]));
+                let name = format!("component_of{}", last + 1);
+                self.define(&format!(
+                    "template <class V> __device__ inline auto& {name}(V&& v, unsigned k) {{ return {choices}v.{}; }}",
+                    COMPONENTS[last]
+                ));
+                format!("{name}({code}, {index})")
+            }
+        })
+    }
+}

@@ -1,0 +1,225 @@
+//! What a translation's functions share: names, and the types, constants and helpers, each defined on first use.
+
+use std::fmt::{Debug, Display};
+
+use naga::{Expression, Handle, Literal, TypeInner};
+use rustc_hash::FxHashSet;
+
+use super::function::Callee;
+use super::names::Names;
+use super::text::{fill, join};
+use super::types::Shape;
+use crate::error::error;
+use crate::kernel::Shader;
+use crate::{Error, Result};
+
+/// A formula that is longer than this becomes a named helper.
+const LONGEST_INLINE: usize = 24;
+const PARAMETERS: [&str; 4] = ["a", "b", "c", "d"];
+
+pub(super) struct Unit<'a> {
+    pub shader: &'a Shader,
+    pub module: &'a naga::Module,
+    pub names: Names,
+    /// For each type that is a struct, its name and its members' names.
+    pub structs: Vec<(String, Vec<String>)>,
+    pub globals: Vec<String>,
+    pub callees: Vec<Callee>,
+    constants: Vec<String>,
+    defined: FxHashSet<String>,
+    definitions: String,
+}
+
+/// C code for a scalar or a vector.
+pub(super) struct Typed {
+    pub code: String,
+    pub shape: Shape,
+}
+
+impl<'a> Unit<'a> {
+    pub fn new(shader: &'a Shader) -> Self {
+        let module = &shader.module;
+        let mut names = Names::default();
+        let mut structs = vec![(String::new(), Vec::new()); module.types.len()];
+        for (handle, ty) in module.types.iter() {
+            if let TypeInner::Struct { .. } = ty.inner {
+                structs[handle.index()].0 = names.claim(ty.name.as_deref());
+            }
+        }
+        for (handle, ty) in module.types.iter() {
+            if let TypeInner::Struct { members, .. } = &ty.inner {
+                // In C++ a member would hide a type of its name.
+                let mut scope = names.clone();
+                let claimed = members.iter().map(|it| scope.claim(it.name.as_deref()));
+                structs[handle.index()].1 = claimed.collect();
+            }
+        }
+        let mut claim = |name: &Option<String>| names.claim(name.as_deref());
+        let globals = module.global_variables.iter();
+        let globals = globals.map(|(_, it)| claim(&it.name)).collect();
+        let constants = module.constants.iter();
+        let constants = constants.map(|(_, it)| claim(&it.name)).collect();
+        Self {
+            shader,
+            module,
+            names,
+            structs,
+            globals,
+            callees: Vec::new(),
+            constants,
+            defined: FxHashSet::default(),
+            definitions: String::new(),
+        }
+    }
+
+    pub fn definitions(&self) -> &str {
+        &self.definitions
+    }
+
+    pub fn refuse(&self, what: impl Display) -> Error {
+        error!(
+            Kernel,
+            "{}: the CUDA backend cannot translate {what}; rewrite the shader without it, or run it on another device",
+            self.shader.source.name()
+        )
+    }
+
+    /// Refuses a piece of naga's IR by the name of its variant.
+    pub fn refuse_variant(&self, what: &str, variant: &impl Debug) -> Error {
+        let text = format!("{variant:?}");
+        let name = text.split(['(', ' ']).next().unwrap_or_default();
+        self.refuse(format_args!("the {what} `{name}`"))
+    }
+
+    /// Adds a definition, unless it is there already.
+    pub fn define(&mut self, text: &str) {
+        if !self.defined.contains(text) {
+            self.defined.insert(text.into());
+            self.definitions += text;
+            self.definitions.push('\n');
+        }
+    }
+
+    /// A call of a helper, whose arguments are (type, code). `body` is statements or one expression, on `a` to `d`.
+    pub fn call(
+        &mut self,
+        name: &str,
+        result: &str,
+        arguments: &[(String, &str)],
+        body: &str,
+    ) -> String {
+        let count = arguments.len();
+        let parameters = join(count, ", ", |k| {
+            format!("{} {}", arguments[k].0, PARAMETERS[k])
+        });
+        let head = format!("__device__ inline {result} {name}({parameters})");
+        self.define(&if body.contains("return ") {
+            format!("{head} {{ {body} }}")
+        } else {
+            format!("{head} {{ return {body}; }}")
+        });
+        format!("{name}({})", join(count, ", ", |k| arguments[k].1.into()))
+    }
+
+    /// The same for scalars and vectors. The helper is named for the type of its first argument.
+    pub fn call_typed(
+        &mut self,
+        name: &str,
+        result: &str,
+        arguments: &[Typed],
+        body: &str,
+    ) -> String {
+        let name = format!("{name}_{}", arguments[0].shape.label());
+        let arguments: Vec<(String, &str)> = arguments
+            .iter()
+            .map(|argument| (self.shape_name(argument.shape), argument.code.as_str()))
+            .collect();
+        self.call(&name, result, &arguments, body)
+    }
+
+    /// Applies a formula for scalars to each component. A scalar argument goes with every component.
+    pub fn each_component(
+        &mut self,
+        name: &str,
+        formula: &str,
+        arguments: &[Typed],
+        result: Shape,
+    ) -> String {
+        let result_name = self.shape_name(result);
+        if result.size > 1 {
+            let components = join(result.size, ", ", |k| {
+                let scalars: Vec<Typed> = (arguments.iter().zip(PARAMETERS))
+                    .map(|(argument, parameter)| Typed {
+                        code: argument.shape.component(parameter, k),
+                        shape: argument.shape.scalar(),
+                    })
+                    .collect();
+                self.each_component(name, formula, &scalars, result.scalar())
+            });
+            // The size tells apart helpers whose arguments are all scalars.
+            let name = match arguments.iter().all(|argument| argument.shape.size == 1) {
+                true => format!("{name}{}", result.size),
+                false => name.into(),
+            };
+            return self.call_typed(&name, &result_name, arguments, &format!("{{{components}}}"));
+        }
+        if formula.len() <= LONGEST_INLINE && formula.matches('$').count() <= arguments.len() {
+            let codes: Vec<&str> = arguments.iter().map(|it| it.code.as_str()).collect();
+            return fill(formula, &codes);
+        }
+        self.call_typed(name, &result_name, arguments, &fill(formula, &PARAMETERS))
+    }
+
+    pub fn literal(&self, literal: Literal) -> Result<String> {
+        Ok(match literal {
+            Literal::Bool(value) => value.to_string(),
+            Literal::U32(value) if value > 0xffff => format!("{value:#x}u"),
+            Literal::U32(value) => format!("{value}u"),
+            // C would negate a `long`.
+            Literal::I32(i32::MIN) => "-2147483647 - 1".into(),
+            Literal::I32(value) => value.to_string(),
+            Literal::F32(value) if value.is_finite() => format!("{value:?}f"),
+            Literal::F64(value) if value.is_finite() => format!("{value:?}"),
+            other => return Err(self.refuse(format_args!("the literal {other:?}"))),
+        })
+    }
+
+    pub fn constant(&mut self, handle: Handle<naga::Constant>) -> Result<String> {
+        let constant = &self.module.constants[handle];
+        let name = self.constants[handle.index()].clone();
+        let (ty, value) = (self.type_name(constant.ty)?, self.initial(constant.init)?);
+        let qualifiers = match self.module.types[constant.ty].inner {
+            TypeInner::Scalar(_) => "constexpr",
+            _ => "static __device__ const",
+        };
+        self.define(&format!("{qualifiers} {ty} {name} = {value};"));
+        Ok(name)
+    }
+
+    /// A module-scope expression, with no calls, so that it can initialise device memory.
+    pub fn initial(&mut self, handle: Handle<Expression>) -> Result<String> {
+        let module = self.module;
+        match module.global_expressions[handle] {
+            Expression::Literal(literal) => self.literal(literal),
+            Expression::Constant(constant) => self.initial(module.constants[constant].init),
+            Expression::ZeroValue(ty) => Ok(format!("{}{{}}", self.type_name(ty)?)),
+            Expression::Splat { size, value } => {
+                let ty = self.shader.info[handle].inner_with(&module.types);
+                let (name, value) = (self.inner_name(ty)?, self.initial(value)?);
+                Ok(format!(
+                    "{name}{{{}}}",
+                    vec![value; size as usize].join(", ")
+                ))
+            }
+            Expression::Compose { ty, ref components } => {
+                let mut parts = Vec::new();
+                for &component in components {
+                    let inner = self.shader.info[component].inner_with(&module.types);
+                    parts.push((self.initial(component)?, inner));
+                }
+                self.compose(ty, &parts)
+            }
+            ref other => Err(self.refuse_variant("module-scope expression", other)),
+        }
+    }
+}
