@@ -196,6 +196,24 @@ mod tests {
         gate.wait();
     }
 
+    /// It starts itself again, as a process in which no stack can be had. An emulator cannot.
+    #[test]
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    fn work_stays_on_the_caller_if_the_global_pool_cannot_start() {
+        let impossible = (1_u64 << 60).to_string();
+        if std::env::var("RUST_MIN_STACK").is_ok_and(|size| size == impossible) {
+            assert_eq!(Threads::Current.count(), 1);
+            return assert_each_task_runs_once(&Threads::Current, 100);
+        }
+        let child = std::process::Command::new(std::env::current_exe().unwrap())
+            .args(["if_the_global_pool_cannot_start", "--test-threads=1"])
+            .env("RUST_MIN_STACK", impossible)
+            .output()
+            .unwrap();
+        let report = String::from_utf8_lossy(&child.stdout);
+        assert!(report.contains("ok. 1 passed"), "{child:?}");
+    }
+
     #[test]
     fn a_panic_on_another_thread_reaches_the_caller() {
         let threads = Threads::with_count(2).unwrap();

@@ -10,7 +10,7 @@ use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::error::ensure;
 
-/// The least work worth a task, in multiply-adds: about 2 µs, against 0.5 µs to hand it to a spinning thread.
+/// The least work worth a task, in multiply-adds: about 2 µs, against 1 µs to bring in a spinning thread.
 const TASK_COST: usize = 1 << 18;
 
 #[derive(Clone, Copy)]

@@ -300,7 +300,19 @@ mod tests {
     }
 
     #[test]
-    fn other_names_have_no_twin() {
-        assert!(function("log_float", Isa::best()).is_none());
+    fn twins_go_by_their_names_in_the_shader_library() {
+        let has_twin = |op| {
+            function(
+                crate::op::Function::known(op, crate::DType::F32).name,
+                Isa::best(),
+            )
+            .is_some()
+        };
+        assert!(
+            ["exp", "tanh", "erf", "gelu", "gelu_tanh", "silu", "sigmoid"]
+                .into_iter()
+                .all(has_twin)
+        );
+        assert!(!has_twin("log"));
     }
 }

@@ -203,7 +203,7 @@ fn nan_and_infinity_reach_only_their_row_and_column_and_pass_relu() {
 
 #[test]
 fn long_sums_do_not_drift() {
-    // One running sum of these terms is off by 2e-3.
+    // One running sum of these terms is off by tens.
     let depth = 200_000;
     for rows in [1, 13] {
         for right in [Order::Rows, Order::Columns] {
