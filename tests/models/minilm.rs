@@ -7,7 +7,7 @@ use crate::setup::{OrFail, expected_tensor, expected_value, model_folder, strict
 use crate::support::{Outcome, Suite, Target, tests_on};
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, [Target::Cpu, Target::CpuUntuned, Target::Vulkan];
+    tests_on!(suite, [Target::Cpu, Target::CpuUntuned, Target::Vulkan, Target::Cuda, Target::CudaUntuned];
         embeddings_of_a_padded_batch_match_pytorch,
     );
     tests_on!(suite, [Target::Cpu]; a_text_longer_than_the_model_takes_is_cut);

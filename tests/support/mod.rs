@@ -23,6 +23,7 @@
 
 #![allow(dead_code, unused_imports, unused_macros)] // Each binary uses a part of this.
 
+pub mod cuda;
 mod driver_log;
 mod outcome;
 pub mod standin;

@@ -66,6 +66,11 @@ pub fn client() -> Outcome<PathBuf> {
     })
 }
 
+/// A `WGTENSOR_CACHE_DIR` that only this build of the stand-ins has written to.
+pub fn cubin_cache() -> Outcome<PathBuf> {
+    Ok(root()?.join("cache"))
+}
+
 /// The value of `LD_LIBRARY_PATH` that finds these folders.
 pub fn library_path(folders: &[PathBuf]) -> Outcome<OsString> {
     Ok(std::env::join_paths(folders)?)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-use super::{Outcome, Stop, Target, driver_log, in_ci};
+use super::{Outcome, Stop, Target, cuda, driver_log, in_ci};
 
 /// The tests of one binary.
 #[derive(Default)]
@@ -28,9 +28,16 @@ impl Suite {
         test: impl Fn(Target) -> Outcome + Send + Sync + 'static,
     ) {
         let test = Arc::new(test);
-        for &target in targets.as_ref() {
-            let test = Arc::clone(&test);
-            self.test(&format!("{name}@{target}"), move || test(target));
+        let mut targets = targets.as_ref().to_vec();
+        targets.retain(|target| cfg!(feature = "cuda") || !target.is_cuda());
+        if targets.contains(&Target::Cuda) && cuda::multiplies_matrices(name) {
+            targets.push(Target::CudaNoCublas);
+        }
+        for target in targets {
+            let (test, trial) = (Arc::clone(&test), format!("{name}@{target}"));
+            self.test(&trial.clone(), move || {
+                cuda::run_apart(&trial, target).unwrap_or_else(|| test(target))
+            });
         }
     }
 
@@ -47,11 +54,20 @@ impl Suite {
 
     /// Runs the trials that the command line selects.
     pub fn run(mut self) -> ExitCode {
-        // Run side by side, a test's two Vulkan trials would each compile the same shaders.
+        let arguments = Arguments::from_args();
+        let mut selected = self.trials.iter().filter(|t| !arguments.is_filtered_out(t));
+        if !arguments.list
+            && selected.any(|trial| trial.name().contains("@cuda"))
+            && let Some(code) = cuda::rerun_on_standins()
+        {
+            return code;
+        }
+        // Run side by side, a test's trials on one driver would each compile the same shaders.
+        let later = ["@vulkan-portable", "@cuda-"];
         self.trials
-            .sort_by_key(|trial| trial.name().ends_with("@vulkan-portable"));
+            .sort_by_key(|trial| later.iter().any(|target| trial.name().contains(target)));
         driver_log::install();
-        let conclusion = libtest_mimic::run(&Arguments::from_args(), self.trials);
+        let conclusion = libtest_mimic::run(&arguments, self.trials);
         match driver_log::take_all() {
             None => conclusion.exit_code(),
             Some(faults) => {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use wgtensor::{Api, Device, DeviceBuilder};
 
-use super::{Outcome, Stop, skip};
+use super::{Outcome, Stop, cuda, skip};
 
 /// One way to run an op.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,18 +16,30 @@ pub enum Target {
     /// `vulkan:0`; where the platform has another API, its first adapter.
     Vulkan,
     VulkanPortable,
+    /// `cuda:0`, tuned and with cuBLAS; with no NVIDIA GPU, on the stand-ins.
+    Cuda,
+    /// Added beside [`Target::Cuda`] to the tests that multiply matrices.
+    CudaNoCublas,
+    CudaUntuned,
 }
 
 impl Target {
-    pub const ALL: [Target; 5] = [
+    pub const ALL: [Target; 7] = [
         Target::Cpu,
         Target::CpuUntuned,
         Target::CpuChecked,
         Target::Vulkan,
         Target::VulkanPortable,
+        Target::Cuda,
+        Target::CudaUntuned,
     ];
     pub const CPUS: [Target; 3] = [Target::Cpu, Target::CpuUntuned, Target::CpuChecked];
     pub const VULKANS: [Target; 2] = [Target::Vulkan, Target::VulkanPortable];
+    pub const CUDAS: [Target; 3] = [Target::Cuda, Target::CudaNoCublas, Target::CudaUntuned];
+
+    pub fn is_cuda(self) -> bool {
+        Target::CUDAS.contains(&self)
+    }
 
     pub fn is_cpu(self) -> bool {
         Target::CPUS.contains(&self)
@@ -48,8 +60,8 @@ impl Target {
     pub fn builder(self) -> DeviceBuilder {
         let builder = Device::builder();
         match self {
-            Target::Cpu | Target::Vulkan => builder,
-            Target::CpuUntuned => builder.tuned(false),
+            Target::Cpu | Target::Vulkan | Target::Cuda | Target::CudaNoCublas => builder,
+            Target::CpuUntuned | Target::CudaUntuned => builder.tuned(false),
             Target::CpuChecked => builder.checked(true),
             Target::VulkanPortable => builder.portable(true),
         }
@@ -59,6 +71,9 @@ impl Target {
     pub fn selector(self) -> Outcome<&'static str> {
         if self.is_cpu() {
             return Ok("cpu");
+        }
+        if self.is_cuda() {
+            return cuda::require(self).map(|()| "cuda:0");
         }
         if !cfg!(feature = "wgpu") {
             return Err(Stop::NotBuilt("built without the `wgpu` feature".into()));
@@ -91,6 +106,9 @@ impl fmt::Display for Target {
             Target::CpuChecked => "cpu-checked",
             Target::Vulkan => "vulkan",
             Target::VulkanPortable => "vulkan-portable",
+            Target::Cuda => "cuda",
+            Target::CudaNoCublas => "cuda-no-cublas",
+            Target::CudaUntuned => "cuda-untuned",
         })
     }
 }

@@ -145,7 +145,8 @@ impl Case {
 
     /// Only F64 may fall back, and only on an adapter that may lack it.
     fn check_fallbacks(&self, target: Target, count: u64) -> Outcome {
-        let is_hardware = !target.is_cpu() && self.device.info().kind != DeviceKind::Software;
+        let is_adapter = Target::VULKANS.contains(&target);
+        let is_hardware = is_adapter && self.device.info().kind != DeviceKind::Software;
         if count == 0 || (self.has_f64 && (target == Target::VulkanPortable || is_hardware)) {
             return Ok(());
         }
@@ -222,6 +223,7 @@ impl Matrix {
         };
         if is_full_run() {
             take(&cover::every_row(&counts), &Target::ALL);
+            take(&cover::every_row(&counts), &[Target::CudaNoCublas]);
         } else {
             // A driver takes up to seconds to compile a variant, so it meets each choice only once.
             // The pairs among dtype, layout and size are the CPU's, which runs the same shaders.
@@ -243,7 +245,7 @@ impl Matrix {
             let each_dtype = (1..dtype_count).map(|dtype| vec![dtype, 0, 0]);
             take(
                 &Vec::from_iter((0..longest).map(once).chain(each_dtype)),
-                &Target::VULKANS,
+                &[&Target::VULKANS[..], &Target::CUDAS].concat(),
             );
         }
         let refused = DTYPES.into_iter().filter(|dtype| !dtypes.contains(dtype));
