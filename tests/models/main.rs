@@ -9,16 +9,22 @@ mod support;
 mod models {
     pub mod checkpoint;
     pub mod hub;
+    pub mod llama;
     pub mod minilm;
+    pub mod resnet;
 }
 
 mod downloads;
 mod minilm;
+mod resnet;
 mod setup;
+mod smollm2;
 
 fn main() -> std::process::ExitCode {
     let mut suite = support::Suite::default();
     downloads::register(&mut suite);
     minilm::register(&mut suite);
+    resnet::register(&mut suite);
+    smollm2::register(&mut suite);
     suite.run()
 }
