@@ -75,7 +75,6 @@ impl fmt::Display for DeviceKind {
 #[derive(Clone, Debug)]
 pub(crate) struct Adapter {
     /// Its place in its backend's list, by which it is opened.
-    #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
     pub slot: usize,
     pub api: Api,
     pub kind: DeviceKind,

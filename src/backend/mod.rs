@@ -2,7 +2,13 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod adapter;
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+mod alarm;
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+mod portable;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;
 

@@ -1,11 +1,13 @@
 //! From WGSL text to a validated naga module, with its bindings.
 
 mod double_words;
+mod dump;
 mod library;
 mod source;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use dump::dump;
 pub(crate) use library::{Item, Library};
 pub(crate) use source::Source;
 

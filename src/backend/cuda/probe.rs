@@ -15,6 +15,7 @@ use cudarc::driver::sys::{
 
 use super::code::Code;
 use super::libraries::Library;
+use super::{Version, exit};
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -79,9 +80,11 @@ functions! {
 /// A driver that has started.
 pub(super) struct Driver {
     pub functions: Functions,
-    /// The newest CUDA that it runs, as major and minor.
-    pub version: (u32, u32),
+    /// The newest CUDA that it runs.
+    pub version: Version,
     pub path: PathBuf,
+    /// It started, but found no GPU or was let see none.
+    pub is_empty: bool,
 }
 
 /// The first call loads the driver, which then stays loaded.
@@ -91,43 +94,44 @@ pub(super) fn driver() -> Result<&'static Driver> {
 }
 
 fn start() -> Result<Driver> {
-    let library = load()?;
-    let path = library.path_of("cuInit");
-    let file = path.display();
-    let functions = Functions::find(&library).map_err(|fault| {
-        error!(
-            DeviceUnavailable,
-            "{fault}; update NVIDIA's driver to one for CUDA {OLDEST_MAJOR} or later"
-        )
-    })?;
-    // SAFETY: the flags must be 0.
-    let code = unsafe { (functions.cuInit)(0) };
-    ensure!(
-        code == Code::SUCCESS,
-        DeviceUnavailable,
-        "{}",
-        code.explain_start(&path)
-    );
+    let mut library = load()?;
+    let path = library.locate("cuInit").to_owned();
+    let update = format!("update NVIDIA's driver to one for CUDA {OLDEST_MAJOR} or later");
+    let functions = Functions::find(&library)
+        .map_err(|fault| error!(DeviceUnavailable, "{fault}; {update}"))?;
     let mut number = 0;
-    // SAFETY: it writes one int.
-    let code = unsafe { (functions.cuDriverGetVersion)(&mut number) };
-    ensure!(
-        code == Code::SUCCESS,
-        DeviceUnavailable,
-        "{}",
-        code.explain_start(&path)
-    );
-    let (major, minor) = (number as u32 / 1000, number as u32 % 1000 / 10);
-    ensure!(
-        major >= OLDEST_MAJOR,
-        DeviceUnavailable,
-        "{file} is a driver for CUDA {major}.{minor}; update NVIDIA's driver to one for CUDA {OLDEST_MAJOR} or later"
-    );
-    log::debug!("loaded {file}, a driver for CUDA {major}.{minor}");
+    // SAFETY: the flags must be 0, and the version is one int.
+    let (started, asked) = unsafe {
+        (
+            (functions.cuInit)(0),
+            (functions.cuDriverGetVersion)(&mut number),
+        )
+    };
+    exit::go_first();
+    let is_empty = started == Code::NO_DEVICE;
+    let version = Version(number as u32 / 1000, number as u32 % 1000 / 10);
+    if !is_empty {
+        for code in [started, asked] {
+            ensure!(
+                code == Code::SUCCESS,
+                DeviceUnavailable,
+                "{}",
+                code.explain_start(&path)
+            );
+        }
+        ensure!(
+            version.0 >= OLDEST_MAJOR,
+            DeviceUnavailable,
+            "{} is a driver for CUDA {version}; {update}",
+            path.display()
+        );
+    }
+    log::debug!("loaded {}, a driver for CUDA {version}", path.display());
     Ok(Driver {
         functions,
-        version: (major, minor),
+        version,
         path,
+        is_empty,
     })
 }
 

@@ -9,7 +9,7 @@ use wgpu::wgc::device::WaitIdleError;
 use wgpu::wgt::PollType;
 
 use super::pipeline::Pipelines;
-use super::readback::Alarms;
+use crate::backend::alarm::Alarms;
 use crate::error::error;
 use crate::{Error, ErrorKind, Result};
 

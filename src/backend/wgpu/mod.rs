@@ -7,7 +7,6 @@ mod driver;
 mod exit;
 mod instance;
 mod pipeline;
-mod portable;
 mod readback;
 mod staging;
 #[cfg(test)]
@@ -28,7 +27,7 @@ use self::pipeline::Pipeline;
 use self::readback::{Download, Piece};
 use self::staging::StagingPool;
 use super::adapter::{Adapter, DeviceKind};
-use super::{Backend, Dispatch, Memory, Program, Readback};
+use super::{Backend, Dispatch, Memory, Program, Readback, portable};
 use crate::error::ensure;
 use crate::kernel::Shader;
 use crate::op::Limits;

@@ -1,15 +1,14 @@
 //! Bytes on their way to the host, for a caller that blocks or one that polls a future.
 
 use std::ops::Range;
-use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, LazyLock, Mutex};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use super::driver::{Driver, Submission};
-use super::lock;
 use super::staging::{Staging, StagingPool};
 use crate::Result;
 use crate::backend::Readback;
+use crate::backend::alarm::Alarm;
 use crate::error::ensure;
 
 /// A staging buffer that is being mapped, and the part of it that was asked for.
@@ -31,11 +30,8 @@ pub(super) struct Download {
     pool: Arc<StagingPool>,
     pieces: Vec<Piece>,
     submission: Submission,
-    waker: WakerSlot,
+    alarm: Alarm,
 }
-
-/// Filled while an [`Alarm`] for it is pending.
-type WakerSlot = Arc<Mutex<Option<Waker>>>;
 
 impl Download {
     /// `submission` is the one that fills the last of the pieces.
@@ -55,7 +51,7 @@ impl Download {
             pool,
             pieces,
             submission,
-            waker: WakerSlot::default(),
+            alarm: Alarm::default(),
         })
     }
 
@@ -69,15 +65,12 @@ impl Readback for Download {
         if self.driver.poll().is_err() || self.is_settled() {
             return Poll::Ready(());
         }
-        let pending = lock(&self.waker).replace(context.waker().clone());
-        if pending.is_none() {
-            Alarm {
-                driver: Arc::clone(&self.driver),
-                submission: self.submission,
-                waker: Arc::clone(&self.waker),
-            }
-            .set();
-        }
+        // wgpu calls back only while someone polls it. The future meets any error itself, when it is polled again.
+        let (driver, submission) = (Arc::clone(&self.driver), self.submission);
+        self.alarm
+            .set(&self.driver.alarms, context.waker(), move || {
+                drop(driver.wait(submission))
+            });
         Poll::Pending
     }
 
@@ -109,51 +102,5 @@ impl Readback for Download {
         }
         // A driver that gave up may have signalled work that it never did.
         self.driver.check_alive()
-    }
-}
-
-/// Wakes a future when a submission has finished. wgpu calls back only while someone polls it.
-pub(super) struct Alarm {
-    driver: Arc<Driver>,
-    submission: Submission,
-    waker: WakerSlot,
-}
-
-/// The thread that waits for a driver device on behalf of futures, started by the first of them.
-pub(super) struct Alarms(LazyLock<Sender<Alarm>>);
-
-impl Default for Alarms {
-    fn default() -> Self {
-        Self(LazyLock::new(|| {
-            let (sender, alarms) = mpsc::channel::<Alarm>();
-            let thread = std::thread::Builder::new().name("wgtensor-wait".into());
-            let started = thread.spawn(move || {
-                for alarm in alarms {
-                    // The future meets any error itself, when it is polled again.
-                    drop(alarm.driver.wait(alarm.submission));
-                    alarm.ring();
-                }
-            });
-            if let Err(cause) = started {
-                log::warn!("no thread to wait for the device, so futures will spin: {cause}");
-            }
-            sender
-        }))
-    }
-}
-
-impl Alarm {
-    fn set(self) {
-        let driver = Arc::clone(&self.driver);
-        if let Err(unsent) = driver.alarms.0.send(self) {
-            unsent.0.ring();
-        }
-    }
-
-    fn ring(self) {
-        let waker = lock(&self.waker).take();
-        if let Some(waker) = waker {
-            waker.wake();
-        }
     }
 }

@@ -23,6 +23,8 @@ pub struct DeviceBuilder {
     tuned: Option<bool>,
     pub(super) allow_software: Option<bool>,
     pub(super) portable: bool,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub(super) tf32: bool,
     pub(super) checked: bool,
 }
 
@@ -76,6 +78,14 @@ impl DeviceBuilder {
     /// With `true`, a GPU has only WebGPU's default limits, and no optional feature.
     pub fn portable(mut self, on: bool) -> Self {
         self.portable = on;
+        self
+    }
+
+    /// With `true`, an F32 matmul on CUDA may round its inputs to TF32's 10 bits, to use tensor cores.
+    ///
+    /// It needs cuBLAS and a GPU from Ampere on. Other devices ignore it.
+    pub fn tf32(mut self, on: bool) -> Self {
+        self.tf32 = on;
         self
     }
 

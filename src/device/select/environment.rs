@@ -8,6 +8,7 @@ pub(super) const DEVICE: &str = "WGTENSOR_DEVICE";
 pub(super) const REQUIRE_GPU: &str = "WGTENSOR_REQUIRE_GPU";
 pub(super) const ALLOW_SOFTWARE: &str = "WGTENSOR_ALLOW_SOFTWARE";
 pub(super) const VISIBLE_DEVICES: &str = "WGTENSOR_VISIBLE_DEVICES";
+pub(super) const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 const WORK_BUDGET: &str = "WGTENSOR_WORK_BUDGET";
 
 #[derive(Clone, Debug, Default)]
@@ -17,7 +18,10 @@ pub(super) struct Environment {
     pub allow_software: bool,
     /// The indices that exist, in their new order.
     pub visible: Option<Vec<usize>>,
-    #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
+    /// As it is written, since NVIDIA's driver decides what it means.
+    pub cuda_visible: Option<String>,
+    /// Whether CUDA numbers its GPUs by PCI address, and not fastest first.
+    pub cuda_in_pci_order: bool,
     pub work_budget: Option<u64>,
 }
 
@@ -35,6 +39,9 @@ impl Environment {
                 indices,
             )?
             .flatten(),
+            cuda_visible: value(CUDA_VISIBLE_DEVICES),
+            cuda_in_pci_order: value("CUDA_DEVICE_ORDER")
+                .is_some_and(|order| order == "PCI_BUS_ID"),
             work_budget: parsed(WORK_BUDGET, "a count of multiply-adds, such as 1e9", count)?
                 .flatten(),
         })

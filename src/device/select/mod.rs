@@ -1,6 +1,7 @@
 //! Finding the ways to compute on this machine, and choosing among them.
 
 mod builder;
+mod cuda;
 mod environment;
 mod info;
 mod opener;
@@ -69,7 +70,7 @@ impl Device {
     /// | `cpu` | the CPU |
     /// | `1` | as [`Device::by_index`] |
     /// | `gpu`, `gpu:1` | that GPU |
-    /// | `vulkan`, `metal:0`, `dx12:1` | that API's n-th adapter, software ones included |
+    /// | `cuda:1`, `vulkan`, `metal:0`, `dx12:1` | that API's n-th adapter, software ones included |
     /// | a [`DeviceInfo::id`] | that very card |
     /// | `gpu:1,gpu:0,cpu` | the first of the list that opens |
     ///

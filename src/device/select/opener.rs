@@ -70,7 +70,7 @@ impl Opener {
                     Ok(new_cpu(self.settings.clone(), options.checked))
                 }
                 (Candidate::Gpu(entry), None) => self.shared_gpu(entry),
-                (Candidate::Gpu(entry), Some(options)) => self.new_gpu(entry, options.portable),
+                (Candidate::Gpu(entry), Some(options)) => self.new_gpu(entry, options),
             },
             require_gpu: self.environment.require_gpu,
         };
@@ -86,13 +86,13 @@ impl Opener {
         if let Some(device) = open.iter().find(|device| device.info().id == entry.info.id) {
             return Ok(device.clone());
         }
-        let device = self.new_gpu(entry, false)?;
+        let device = self.new_gpu(entry, &DeviceBuilder::default())?;
         open.push(device.clone());
         Ok(device)
     }
 
-    fn new_gpu(&self, entry: &Entry, portable: bool) -> Result<Device> {
-        let backend = self.gpu_backend(entry, portable)?;
+    fn new_gpu(&self, entry: &Entry, options: &DeviceBuilder) -> Result<Device> {
+        let backend = self.gpu_backend(entry, options)?;
         let device = Device::new(
             entry.info.clone(),
             String::new(),
@@ -105,19 +105,27 @@ impl Opener {
         Ok(device)
     }
 
-    #[cfg(feature = "wgpu")]
-    fn gpu_backend(&self, entry: &Entry, portable: bool) -> Result<Box<dyn Backend>> {
-        let work_budget = self.environment.work_budget;
-        let backend = crate::backend::wgpu::Wgpu::open(&entry.adapter, portable, work_budget)?;
-        Ok(Box::new(backend))
-    }
-
-    #[cfg(not(feature = "wgpu"))]
-    fn gpu_backend(&self, entry: &Entry, _portable: bool) -> Result<Box<dyn Backend>> {
-        Err(error!(
-            DeviceUnavailable,
-            "{} was not built in", entry.info.api
-        ))
+    #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(unused_variables))]
+    fn gpu_backend(&self, entry: &Entry, options: &DeviceBuilder) -> Result<Box<dyn Backend>> {
+        let (portable, work_budget) = (options.portable, self.environment.work_budget);
+        match entry.info.api {
+            #[cfg(feature = "cuda")]
+            super::Api::Cuda => {
+                use crate::backend::cuda::{Cuda, Options};
+                let options = Options {
+                    portable,
+                    tf32: options.tf32,
+                    work_budget,
+                };
+                Ok(Box::new(Cuda::open(&entry.adapter, options)?))
+            }
+            #[cfg(feature = "wgpu")]
+            super::Api::Vulkan | super::Api::Metal | super::Api::Dx12 => {
+                use crate::backend::wgpu::Wgpu;
+                Ok(Box::new(Wgpu::open(&entry.adapter, portable, work_budget)?))
+            }
+            api => Err(error!(DeviceUnavailable, "{api} was not built in")),
+        }
     }
 }
 

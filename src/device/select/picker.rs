@@ -3,7 +3,8 @@
 use std::cell::LazyCell;
 
 use super::Api;
-use super::environment::{ALLOW_SOFTWARE, REQUIRE_GPU, VISIBLE_DEVICES};
+use super::cuda::CudaState;
+use super::environment::{ALLOW_SOFTWARE, CUDA_VISIBLE_DEVICES, REQUIRE_GPU, VISIBLE_DEVICES};
 use super::selector::{GPU_APIS, Selector};
 use super::survey::{Entry, Survey};
 use crate::Result;
@@ -101,10 +102,18 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     }
 
     fn named(&self, api: Api, is_it: impl Fn(&Entry) -> bool) -> Picked<T> {
-        ensure!(api != Api::Cuda, DeviceUnavailable, "{}", not_built(api));
-        let survey = &*self.survey;
         ensure!(
-            survey.apis.contains(&api),
+            api != Api::Cuda || cfg!(feature = "cuda"),
+            DeviceUnavailable,
+            "{}",
+            not_built(api)
+        );
+        let survey = &*self.survey;
+        if let Some(fault) = survey.cuda.fault().filter(|_| api == Api::Cuda) {
+            return Err(error!(DeviceUnavailable, "{fault}"));
+        }
+        ensure!(
+            api == Api::Cuda || survey.apis.contains(&api),
             DeviceUnavailable,
             "{}",
             not_built(api)
@@ -132,7 +141,7 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     }
 
     fn first_working<'a>(&self, entries: impl Iterator<Item = &'a Entry>, role: &str) -> Picked<T> {
-        let mut story = Vec::new();
+        let mut story = Vec::from_iter(self.why_no_cuda());
         for entry in entries {
             let info = &entry.info;
             match (self.open)(Candidate::Gpu(entry)) {
@@ -159,12 +168,16 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     /// Names each API that was tried, with what it had.
     fn why_no_gpu(&self) -> String {
         let survey = &*self.survey;
-        if survey.apis.is_empty() {
+        if survey.apis.is_empty() && !cfg!(feature = "cuda") {
             return format!("no GPU can be used: {}", not_built(Api::Vulkan));
         }
-        let other = if survey.hidden > 0 { "visible " } else { "" };
+        let other = if survey.hidden + survey.hidden_by_cuda > 0 {
+            "visible "
+        } else {
+            ""
+        };
         let tried = GPU_APIS.into_iter().filter(|api| survey.apis.contains(api));
-        let findings: Vec<String> = tried
+        let mut findings: Vec<String> = tried
             .map(|api| match survey.entries.iter().find(|entry| entry.info.api == api) {
                 None => format!("{api} has no {other}adapter"),
                 Some(Entry { info, .. }) => format!(
@@ -174,21 +187,35 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
                 ),
             })
             .collect();
+        findings.extend(self.why_no_cuda());
+        if matches!(survey.cuda, CudaState::Working) {
+            findings.push("CUDA has no visible adapter".into());
+        }
         format!("no GPU was found{}: {}", self.hiding(), findings.join("; "))
     }
 
+    fn why_no_cuda(&self) -> Option<String> {
+        let fault = self.survey.cuda.fault()?;
+        Some(format!("CUDA was passed over ({fault})"))
+    }
+
     fn hiding(&self) -> String {
-        match self.survey.hidden {
-            0 => String::new(),
-            count => format!(" ({VISIBLE_DEVICES} hides {count})"),
-        }
+        let survey = &*self.survey;
+        let counts = [
+            (CUDA_VISIBLE_DEVICES, survey.hidden_by_cuda),
+            (VISIBLE_DEVICES, survey.hidden),
+        ];
+        let hiding = counts.into_iter().filter(|&(_, count)| count > 0);
+        hiding
+            .map(|(variable, count)| format!(" ({variable} hides {count})"))
+            .collect()
     }
 }
 
 fn not_built(api: Api) -> String {
     match api {
         Api::Cuda => {
-            "CUDA was not built in; use `gpu`, which reaches NVIDIA cards through Vulkan or DX12"
+            "CUDA was not built in; turn on wgtensor's `cuda` feature, or use `gpu`, which reaches NVIDIA cards through Vulkan or DX12"
                 .into()
         }
         _ if cfg!(feature = "wgpu") => format!(

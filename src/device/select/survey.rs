@@ -1,5 +1,6 @@
 //! From the drivers' adapters to numbered GPUs: one index for each physical card.
 
+use super::cuda::CudaState;
 use super::environment::Environment;
 use super::selector::GPU_APIS;
 use super::{Api, DeviceInfo, DeviceKind};
@@ -14,14 +15,17 @@ pub(super) struct Entry {
 pub(super) struct Survey {
     /// Best first: by index, then by API; those with no index last.
     pub entries: Vec<Entry>,
-    /// The APIs that were asked for adapters.
+    /// The APIs that wgpu was asked for adapters of.
     pub apis: Vec<Api>,
+    pub cuda: CudaState,
+    /// How many GPUs `CUDA_VISIBLE_DEVICES` hides, of those that another API shows.
+    pub hidden_by_cuda: usize,
     /// How many GPUs `WGTENSOR_VISIBLE_DEVICES` hides.
     pub hidden: usize,
 }
 
 /// The adapters that reach one card, best first, each with its id.
-type Card = Vec<(Adapter, String)>;
+pub(super) type Card = Vec<(Adapter, String)>;
 
 impl Survey {
     /// This loads the drivers.
@@ -33,7 +37,9 @@ impl Survey {
         );
         #[cfg(not(feature = "wgpu"))]
         let (apis, adapters) = (Vec::new(), Vec::new());
-        let survey = Self::new(apis, adapters, environment);
+        let (cuda, mut all) = CudaState::of_this_machine(environment);
+        all.extend::<Vec<_>>(adapters);
+        let survey = Self::new(apis, cuda, all, environment);
         for Entry { info, .. } in &survey.entries {
             log::debug!(
                 "found {info}, with the id {} and the driver {}",
@@ -44,10 +50,16 @@ impl Survey {
         survey
     }
 
-    pub fn new(apis: Vec<Api>, adapters: Vec<Adapter>, environment: &Environment) -> Self {
+    pub fn new(
+        apis: Vec<Api>,
+        cuda: CudaState,
+        adapters: Vec<Adapter>,
+        environment: &Environment,
+    ) -> Self {
         let (mut gpus, software): (Vec<Card>, Vec<Card>) = cards(adapters)
             .into_iter()
             .partition(|card| environment.allow_software || kind(card) != DeviceKind::Software);
+        let hidden_by_cuda = cuda.hide(&mut gpus, environment);
         let present = gpus.len();
         if let Some(visible) = &environment.visible {
             gpus = visible
@@ -71,10 +83,13 @@ impl Survey {
                 .iter_mut()
                 .filter(|entry| entry.info.api == api)
                 .collect();
+            // `cuda:1` is the card that other CUDA programs call so, unless the user has renumbered them.
+            let by_ordinal = api == Api::Cuda && environment.visible.is_none();
             own.sort_by_key(|entry| {
                 (
                     entry.info.kind == DeviceKind::Software,
                     entry.adapter.layered,
+                    by_ordinal.then_some(entry.adapter.slot),
                 )
             });
             for (number, entry) in own.into_iter().enumerate() {
@@ -84,6 +99,8 @@ impl Survey {
         Self {
             entries,
             apis,
+            cuda,
+            hidden_by_cuda,
             hidden,
         }
     }
@@ -148,6 +165,14 @@ fn same_driver(a: &Adapter, b: &Adapter) -> bool {
     a.api == b.api && a.driver == b.driver
 }
 
+/// Dozen puts a card's name in brackets after its own.
+fn same_name(a: &Adapter, b: &Adapter) -> bool {
+    let wraps = |outer: &Adapter, inner: &Adapter| {
+        outer.layered && outer.name.ends_with(&format!("({})", inner.name))
+    };
+    a.name == b.name || wraps(a, b) || wraps(b, a)
+}
+
 /// DX12 gives identical cards one address, which then says nothing about either.
 fn forget_shared_addresses(adapters: &mut [Adapter]) {
     let is_shared = |adapter: &Adapter| {
@@ -165,7 +190,7 @@ fn forget_shared_addresses(adapters: &mut [Adapter]) {
 fn reaches(adapter: &Adapter, card: &Card) -> bool {
     let agrees = |other: &Adapter| match (&adapter.address, &other.address) {
         (Some(ours), Some(theirs)) => ours == theirs,
-        _ if adapter.model.0 == 0 || other.model.0 == 0 => adapter.name == other.name,
+        _ if adapter.model.0 == 0 || other.model.0 == 0 => same_name(adapter, other),
         _ => adapter.model == other.model,
     };
     let software = adapter.kind == DeviceKind::Software || kind(card) == DeviceKind::Software;

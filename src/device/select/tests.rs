@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 
+use super::cuda::CudaState;
 use super::environment::Environment;
 use super::picker::{Candidate, Picker};
 use super::selector::Selector;
@@ -56,7 +57,16 @@ fn through(api: Api, adapter: Adapter) -> Adapter {
 }
 
 fn survey(adapters: &[Adapter], environment: &Environment) -> Survey {
-    Survey::new(vec![Api::Vulkan, Api::Dx12], adapters.to_vec(), environment)
+    let cuda = match adapters.iter().any(|adapter| adapter.api == Api::Cuda) {
+        true => CudaState::Working,
+        false => CudaState::Failed("its driver is missing".into()),
+    };
+    Survey::new(
+        vec![Api::Vulkan, Api::Dx12],
+        cuda,
+        adapters.to_vec(),
+        environment,
+    )
 }
 
 /// Each entry as `index selector name`.
@@ -254,6 +264,133 @@ fn the_cpu_by_name_needs_no_survey() {
         open: |candidate: Candidate| Ok(matches!(candidate, Candidate::Cpu)),
         require_gpu: true,
     };
-    let selectors = Selector::parse_list("open", "cuda:0,cpu,gpu").unwrap();
+    let selectors = Selector::parse_list("open", "cpu,cuda:0,gpu").unwrap();
     assert!(picker.first_of(&selectors).unwrap().0);
+}
+
+fn cuda(ordinal: usize, name: &str, address: &str) -> Adapter {
+    Adapter {
+        slot: ordinal,
+        api: Api::Cuda,
+        model: (0, 0),
+        ..card(name, address)
+    }
+}
+
+fn cuda_shows(list: &str) -> Environment {
+    Environment {
+        cuda_visible: Some(list.into()),
+        ..Environment::default()
+    }
+}
+
+#[test]
+fn a_card_has_one_index_with_cuda_first_and_keeps_cudas_own_number() {
+    let adapters = [
+        card("slow", "01"),
+        card("fast", "02"),
+        through(Api::Dx12, card("fast", "02")),
+        cuda(0, "fast", "02"),
+        cuda(1, "slow", "01"),
+    ];
+    assert_eq!(
+        listing(&adapters),
+        [
+            "0 cuda:1 slow",
+            "0 vulkan:0 slow",
+            "1 cuda:0 fast",
+            "1 vulkan:1 fast",
+            "1 dx12:0 fast"
+        ]
+    );
+}
+
+#[test]
+fn cuda_and_dozen_reach_one_card_under_wsl() {
+    let adapters = [
+        dozen("D3D12 (RTX 3060 Ti)"),
+        dozen("D3D12 (RTX 3060)"),
+        cuda(0, "RTX 3060", "01"),
+    ];
+    assert_eq!(
+        listing(&adapters),
+        [
+            "0 cuda:0 RTX 3060",
+            "0 vulkan:0 D3D12 (RTX 3060)",
+            "1 vulkan:1 D3D12 (RTX 3060 Ti)"
+        ]
+    );
+}
+
+#[test]
+fn the_reason_says_why_cuda_was_passed_over() {
+    let (name, reason) = pick(&[cuda(0, "broken", "01"), card("fine", "01")], "auto").unwrap();
+    assert_eq!(name, "fine");
+    assert!(
+        reason.contains("cuda:0 (broken) failed: it hung"),
+        "{reason}"
+    );
+    for adapters in [&[card("fine", "01")][..], &[]] {
+        let (_, reason) = pick(adapters, "auto").unwrap();
+        assert!(
+            reason.contains("CUDA was passed over (its driver is missing)"),
+            "{reason}"
+        );
+    }
+}
+
+#[test]
+fn a_card_that_cuda_hides_is_hidden_from_every_api_and_other_makers_cards_are_not() {
+    let twin = through(Api::Dx12, card("twin", "01"));
+    let adapters = [
+        card("twin", "01"),
+        card("twin", "02"),
+        twin.clone(),
+        twin,
+        integrated("small", "00"),
+        cuda(0, "twin", "02"),
+    ];
+    assert_eq!(
+        listing_in(&adapters, &cuda_shows("1")),
+        ["0 cuda:0 twin", "0 vulkan:0 twin", "1 vulkan:1 small"]
+    );
+    let fault = pick_in(&adapters, &cuda_shows("1"), "vulkan/10de-2684@0000:01:00.0").unwrap_err();
+    assert!(
+        fault.to_string().contains("CUDA_VISIBLE_DEVICES hides 1"),
+        "{fault}"
+    );
+}
+
+#[test]
+fn without_cudas_driver_a_card_is_shown_only_if_the_list_surely_names_it() {
+    let twins = [card("a", "01"), card("b", "02")];
+    let unlike = [
+        card("a", "01"),
+        Adapter {
+            model: (0x10de, 1),
+            ..card("b", "02")
+        },
+    ];
+    let both = &["0 vulkan:0 a", "1 vulkan:1 b"][..];
+    for (adapters, list, expected) in [
+        (&twins, "", &[][..]),
+        (&twins, "-1", &[]),
+        (&twins, "1", &["0 vulkan:0 b"]),
+        (&twins, "0,7,1", &["0 vulkan:0 a"]),
+        (&twins, "GPU-8932f937", &[]),
+        (&twins, "GPU-8932f937,GPU-11d2e0a4", both),
+        (&unlike, "1", &[]),
+        (&unlike, "1,0", both),
+    ] {
+        assert_eq!(
+            listing_in(adapters, &cuda_shows(list)),
+            expected,
+            "{list:?}"
+        );
+    }
+    let in_pci_order = Environment {
+        cuda_in_pci_order: true,
+        ..cuda_shows("1")
+    };
+    assert_eq!(listing_in(&unlike, &in_pci_order), ["0 vulkan:0 b"]);
 }

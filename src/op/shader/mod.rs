@@ -12,7 +12,7 @@ pub(crate) use function::Function;
 pub(crate) use prelude::{Access, Def, Format};
 
 use crate::Result;
-use crate::kernel::{Library, Shader, Source};
+use crate::kernel::{Library, Shader, Source, dump};
 
 /// A file of `shaders/`, and the other files whose items it names.
 pub(crate) struct ShaderFile {
@@ -100,7 +100,7 @@ impl Variant {
             return Ok(shader.clone());
         }
         let source = self.source();
-        dump(&source);
+        dump(source.name(), "wgsl", source.text());
         let shader = Arc::new(Shader::parse(source)?);
         Ok(shaders().entry(self.clone()).or_insert(shader).clone())
     }
@@ -127,24 +127,5 @@ impl Variant {
         let roots = bindings.iter().map(String::as_str).chain([self.entry]);
         Library::link(&libraries, roots, &mut source);
         source
-    }
-}
-
-/// Writes the source into the folder that `WGTENSOR_DUMP` names, if any.
-fn dump(source: &Source) {
-    let Some(folder) = std::env::var_os("WGTENSOR_DUMP").filter(|folder| !folder.is_empty()) else {
-        return;
-    };
-    let mut hasher = std::hash::DefaultHasher::new();
-    source.text().hash(&mut hasher);
-    let path = std::path::Path::new(&folder).join(format!(
-        "{}-{:016x}.wgsl",
-        source.name(),
-        hasher.finish()
-    ));
-    if let Err(cause) =
-        std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, source.text()))
-    {
-        log::warn!("WGTENSOR_DUMP: cannot write {}: {cause}", path.display());
     }
 }

@@ -1,12 +1,17 @@
 //! Holds a shader to WebGPU's default limits and features.
 //!
-//! The driver device cannot: an adapter has only one, and it has all that the adapter offers.
+//! A driver cannot: its device is shared, and has all that the GPU offers.
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::kernel::Shader;
+
+#[cfg(feature = "cuda")]
+pub(super) const MAX_BINDING_BYTES: u64 = 128 << 20;
+#[cfg(feature = "cuda")]
+pub(super) const MAX_BUFFER_BYTES: u64 = 256 << 20;
 
 pub(super) fn check(shader: &Shader) -> Result<()> {
     let (name, module) = (shader.source.name(), &shader.module);
@@ -30,32 +35,15 @@ pub(super) fn check(shader: &Shader) -> Result<()> {
         .map(|bytes| u64::from(bytes).next_multiple_of(16))
         .sum();
     let [x, y, z] = shader.entry().workgroup_size.map(u64::from);
-    let limits = wgpu::Limits::defaults();
     let needs = [
-        (
-            "storage buffers",
-            shader.writable.len() as u64,
-            limits.max_storage_buffers_per_shader_stage,
-        ),
-        (
-            "bytes of workgroup memory",
-            shared_bytes,
-            limits.max_compute_workgroup_storage_size,
-        ),
-        (
-            "invocations a workgroup",
-            x * y * z,
-            limits.max_compute_invocations_per_workgroup,
-        ),
-        (
-            "invocations along z",
-            z,
-            limits.max_compute_workgroup_size_z,
-        ),
+        ("storage buffers", shader.writable.len() as u64, 8),
+        ("bytes of workgroup memory", shared_bytes, 16 << 10),
+        ("invocations a workgroup", x * y * z, 256),
+        ("invocations along z", z, 64),
     ];
     for (what, needed, allowed) in needs {
         ensure!(
-            needed <= allowed.into(),
+            needed <= allowed,
             Unsupported,
             "{name}: the shader needs {needed} {what}, and `portable(true)` allows {allowed}"
         );

@@ -1,0 +1,54 @@
+//! Wakes a future when a GPU has got far enough, from a thread that does the waiting for it.
+
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::task::Waker;
+
+/// One future's place among [`Alarms`]. It holds a waker while a wait for it is pending.
+#[derive(Clone, Default)]
+pub(super) struct Alarm(Arc<Mutex<Option<Waker>>>);
+
+/// The thread that waits for one GPU on behalf of futures, started by the first of them.
+pub(super) struct Alarms(LazyLock<Sender<(Alarm, Wait)>>);
+
+type Wait = Box<dyn FnOnce() + Send>;
+
+impl Default for Alarms {
+    fn default() -> Self {
+        Self(LazyLock::new(|| {
+            let (sender, alarms) = mpsc::channel::<(Alarm, Wait)>();
+            let thread = std::thread::Builder::new().name("wgtensor-wait".into());
+            let started = thread.spawn(move || {
+                for (alarm, wait) in alarms {
+                    wait();
+                    alarm.ring();
+                }
+            });
+            if let Err(cause) = started {
+                log::warn!("no thread to wait for the device, so futures will spin: {cause}");
+            }
+            sender
+        }))
+    }
+}
+
+impl Alarm {
+    /// Has `waker` woken once `wait` returns. While an earlier wait is pending, this only changes its waker.
+    pub fn set(&self, alarms: &Alarms, waker: &Waker, wait: impl FnOnce() + Send + 'static) {
+        let is_new = self.swap(Some(waker.clone())).is_none();
+        if is_new && alarms.0.send((self.clone(), Box::new(wait))).is_err() {
+            self.ring();
+        }
+    }
+
+    fn ring(&self) {
+        if let Some(waker) = self.swap(None) {
+            waker.wake();
+        }
+    }
+
+    fn swap(&self, waker: Option<Waker>) -> Option<Waker> {
+        let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut slot, waker)
+    }
+}

@@ -1,0 +1,83 @@
+//! Cubins on disk, shared by processes. Whatever goes wrong here costs only a compilation.
+//!
+//! A file is its whole key, the cubin, and a CRC-32 of both. It appears by a rename, so no reader sees part of one.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+use std::{env, fs};
+
+/// Its number changes with the files' format.
+const FOLDER: &str = "cubins-1";
+/// Some ten thousand kernels.
+const MAX_BYTES: u64 = 256 << 20;
+
+/// `key` is everything that the cubin depends on.
+pub(super) fn read(key: &str) -> Option<Vec<u8>> {
+    let file = fs::read(folder()?.join(file_name(key))).ok()?;
+    let (content, checksum) = file.split_last_chunk()?;
+    let cubin = content.strip_prefix(key.as_bytes())?.strip_prefix(b"\0")?;
+    (crc32fast::hash(content) == u32::from_le_bytes(*checksum)).then(|| cubin.to_vec())
+}
+
+pub(super) fn write(key: &str, cubin: &[u8]) {
+    static PRUNED: Once = Once::new();
+    let Some(folder) = folder() else { return };
+    PRUNED.call_once(|| prune(&folder));
+    let mut content = [key.as_bytes(), b"\0", cubin].concat();
+    content.extend(crc32fast::hash(&content).to_le_bytes());
+    let store = || -> io::Result<()> {
+        fs::create_dir_all(&folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        file.write_all(&content)?;
+        file.persist(folder.join(file_name(key)))?;
+        Ok(())
+    };
+    if let Err(cause) = store() {
+        log::debug!("a kernel was not cached in {}: {cause}", folder.display());
+    }
+}
+
+fn file_name(key: &str) -> String {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(key.as_bytes());
+    format!("{:016x}.cubin", hasher.finish())
+}
+
+fn folder() -> Option<PathBuf> {
+    let named = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let root = named("WGTENSOR_CACHE_DIR").or_else(|| {
+        let users = match cfg!(windows) {
+            true => named("LOCALAPPDATA"),
+            false => named("XDG_CACHE_HOME")
+                .filter(|folder| folder.is_absolute())
+                .or_else(|| Some(named("HOME")?.join(".cache"))),
+        };
+        Some(users?.join("wgtensor"))
+    });
+    Some(root?.join(FOLDER))
+}
+
+/// Removes the oldest files that are past [`MAX_BYTES`].
+fn prune(folder: &Path) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries
+        .filter_map(|entry| {
+            let facts = entry.metadata().ok()?;
+            Some((facts.modified().ok()?, facts.len(), entry.path()))
+        })
+        .collect();
+    files.sort_unstable();
+    let mut total = 0u64;
+    for (_, bytes, path) in files.into_iter().rev() {
+        total = total.saturating_add(bytes);
+        if total > MAX_BYTES {
+            drop(fs::remove_file(path));
+        }
+    }
+}

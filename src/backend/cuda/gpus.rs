@@ -1,0 +1,121 @@
+//! The GPUs that the driver lists, and what it says of each.
+
+use std::ffi::{CStr, c_int};
+use std::sync::LazyLock;
+
+use cudarc::driver::sys::CUdevice;
+use cudarc::driver::sys::CUdevice_attribute::*;
+
+use super::Version;
+use super::code::Code;
+use super::probe::{self, Driver};
+use crate::Result;
+use crate::backend::adapter::{Adapter, Api, DeviceKind};
+use crate::error::ensure;
+
+pub(super) struct Gpu {
+    pub raw: CUdevice,
+    pub adapter: Adapter,
+    pub capability: Version,
+    pub multiprocessors: u32,
+    /// Whether it drives a display, so that a long kernel is ended.
+    pub has_watchdog: bool,
+}
+
+/// In the driver's order, which is that of `CUDA_VISIBLE_DEVICES`. The first call loads the driver.
+pub(super) fn gpus() -> Result<&'static [Gpu]> {
+    static GPUS: LazyLock<Result<Vec<Gpu>>> = LazyLock::new(enumerate);
+    GPUS.as_deref().map_err(Clone::clone)
+}
+
+/// Every GPU that CUDA may use, or why the driver cannot tell.
+pub(crate) fn adapters() -> Result<Vec<Adapter>> {
+    Ok(gpus()?.iter().map(|gpu| gpu.adapter.clone()).collect())
+}
+
+/// What to tell a user whose driver works and lists no GPU.
+pub(crate) fn why_no_adapter() -> String {
+    probe::driver().map_or_else(
+        |fault| fault.to_string(),
+        |driver| Code::NO_DEVICE.explain_start(&driver.path),
+    )
+}
+
+fn enumerate() -> Result<Vec<Gpu>> {
+    let driver = probe::driver()?;
+    let mut count = 0;
+    if !driver.is_empty {
+        // SAFETY: it writes one int.
+        check(driver, unsafe {
+            (driver.functions.cuDeviceGetCount)(&mut count)
+        })?;
+    }
+    (0..count)
+        .map(|ordinal| describe(driver, ordinal))
+        .collect()
+}
+
+fn describe(driver: &Driver, ordinal: c_int) -> Result<Gpu> {
+    let functions = &driver.functions;
+    let (mut raw, mut memory, mut name) = (0, 0, [0u8; 256]);
+    // SAFETY: each call writes within what it is given, and leaves the name's last byte zero.
+    unsafe {
+        check(driver, (functions.cuDeviceGet)(&mut raw, ordinal))?;
+        check(driver, (functions.cuDeviceTotalMem_v2)(&mut memory, raw))?;
+        check(
+            driver,
+            (functions.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, raw),
+        )?;
+    }
+    let ask = |attribute| {
+        let mut value = 0;
+        // SAFETY: it writes one int.
+        check(driver, unsafe {
+            (functions.cuDeviceGetAttribute)(&mut value, attribute, raw)
+        })
+        .map(|()| value as u32)
+    };
+    let address = format!(
+        "{:04x}:{:02x}:{:02x}.0",
+        ask(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+        ask(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+        ask(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?
+    );
+    let integrated = ask(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+    Ok(Gpu {
+        raw,
+        adapter: Adapter {
+            slot: ordinal as usize,
+            api: Api::Cuda,
+            kind: if integrated {
+                DeviceKind::Integrated
+            } else {
+                DeviceKind::Discrete
+            },
+            name: name.to_string_lossy().into_owned(),
+            driver: "NVIDIA CUDA".into(),
+            driver_version: driver.version.to_string(),
+            layered: false,
+            model: (0, 0),
+            address: Some(address),
+            memory: Some(memory as u64),
+        },
+        capability: Version(
+            ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ),
+        multiprocessors: ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        has_watchdog: ask(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
+    })
+}
+
+pub(super) fn check(driver: &Driver, code: Code) -> Result<()> {
+    ensure!(
+        code == Code::SUCCESS,
+        DeviceUnavailable,
+        "{}",
+        code.explain_start(&driver.path)
+    );
+    Ok(())
+}

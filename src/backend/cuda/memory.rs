@@ -1,0 +1,89 @@
+//! Memory on the GPU, and pinned memory on the host. Each belongs to one stream, which frees it.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUdeviceptr;
+
+use super::context::Raw;
+use super::stream::{Garbage, Stream};
+use crate::Result;
+use crate::error::ensure;
+
+pub(super) struct Allocation {
+    stream: Arc<Stream>,
+    address: CUdeviceptr,
+    bytes: u64,
+}
+
+impl Allocation {
+    pub fn new(stream: &Arc<Stream>, bytes: u64) -> Result<Self> {
+        let (mut address, size) = (0, usize::try_from(bytes).unwrap_or(usize::MAX));
+        // SAFETY: it writes one address.
+        stream.context.call("allocating memory", |driver| unsafe {
+            (driver.cuMemAlloc_v2)(&mut address, size)
+        })?;
+        Ok(Self {
+            stream: Arc::clone(stream),
+            address,
+            bytes,
+        })
+    }
+
+    /// Where `bytes` start, if they are within it and `stream` may use them.
+    pub fn address(&self, stream: &Arc<Stream>, bytes: &Range<u64>) -> Result<CUdeviceptr> {
+        ensure!(
+            Arc::ptr_eq(stream, &self.stream),
+            DeviceMismatch,
+            "a buffer reached another device's stream"
+        );
+        ensure!(
+            bytes.start <= bytes.end && bytes.end <= self.bytes,
+            InvalidArgument,
+            "the bytes {bytes:?} are not within a buffer of {}",
+            self.bytes
+        );
+        Ok(self.address + bytes.start)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.stream.discard(Garbage::Device(self.address));
+    }
+}
+
+/// Host memory that the GPU copies to and from while the host goes on. With any other, a copy may block.
+pub(super) struct Pinned {
+    stream: Arc<Stream>,
+    start: Raw<c_void>,
+    pub bytes: usize,
+}
+
+impl Pinned {
+    pub fn new(stream: &Arc<Stream>, bytes: usize) -> Result<Self> {
+        let mut start = null_mut();
+        let (context, doing) = (stream.context, "pinning host memory for a transfer");
+        // SAFETY: it writes one pointer.
+        context.call(doing, |driver| unsafe {
+            (driver.cuMemAllocHost_v2)(&mut start, bytes)
+        })?;
+        Ok(Self {
+            stream: Arc::clone(stream),
+            start: Raw(start),
+            bytes,
+        })
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.start.0.cast()
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.stream.discard(Garbage::Host(Raw(self.start.0)));
+    }
+}

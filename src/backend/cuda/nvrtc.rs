@@ -1,0 +1,250 @@
+//! NVIDIA's run-time compiler, and the choice of a copy that suits the GPU and the driver.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use super::Version;
+use super::exit::{self, Pass};
+use super::libraries::{self, FOLDER_VARIABLE, Library, MAJORS};
+use super::memo::Memo;
+use crate::Result;
+use crate::error::{ensure, error};
+
+/// For every source, after the architecture.
+pub(super) const OPTIONS: &[&str] = &["--std=c++17"];
+const BUILTINS_FAILED: c_int = 7;
+const MAX_ARCHITECTURES: c_int = 1024;
+
+type Program = *mut c_void;
+type Texts = *const *const c_char;
+type SizeOf = unsafe extern "C" fn(Program, *mut usize) -> c_int;
+type Fetch = unsafe extern "C" fn(Program, *mut u8) -> c_int;
+
+pub(super) struct Nvrtc {
+    pub path: PathBuf,
+    pub version: Version,
+    /// What it compiles for, such as 75 for sm_75.
+    architectures: Vec<c_int>,
+    create: unsafe extern "C" fn(
+        *mut Program,
+        *const c_char,
+        *const c_char,
+        c_int,
+        Texts,
+        Texts,
+    ) -> c_int,
+    compile: unsafe extern "C" fn(Program, c_int, Texts) -> c_int,
+    destroy: unsafe extern "C" fn(*mut Program) -> c_int,
+    log: (SizeOf, Fetch),
+    cubin: (SizeOf, Fetch),
+}
+
+/// The first NVRTC whose cubins this GPU and driver can run, and the architecture to ask it for.
+pub(super) fn choose(capability: Version, driver: Version) -> Result<(Arc<Nvrtc>, c_int)> {
+    static LOADED: Memo<PathBuf, Arc<Nvrtc>> = Memo::new();
+    let mut findings: Vec<String> = Vec::new();
+    let usable = libraries::candidates("nvrtc");
+    // Those too new for the driver come last, and are loaded only to say so.
+    let others = libraries::candidates_in("nvrtc", &MAJORS)
+        .into_iter()
+        .filter(|file| !usable.contains(file));
+    for file in usable.iter().cloned().chain(others) {
+        let library = match Library::open(&file) {
+            // A bare name is only a guess.
+            Err(fault) if file.is_relative() => {
+                log::debug!("{fault}");
+                continue;
+            }
+            library => library,
+        };
+        let suited = LOADED
+            .get_or_make(file.as_path(), || Ok(Arc::new(Nvrtc::new(library?)?)))
+            .and_then(|nvrtc| Ok((nvrtc.architecture_for(capability, driver)?, nvrtc)));
+        match suited.map_err(|fault| fault.to_string()) {
+            Ok((architecture, nvrtc)) => return Ok((nvrtc, architecture)),
+            Err(finding) if !findings.contains(&finding) => findings.push(finding),
+            Err(_) => {}
+        }
+    }
+    ensure!(
+        findings.is_empty(),
+        DeviceUnavailable,
+        "{}",
+        findings.join("; ")
+    );
+    Err(error!(
+        DeviceUnavailable,
+        "NVRTC, which compiles the kernels, was not found; `pip install nvidia-cuda-nvrtc-cu12` or \
+         install the CUDA toolkit, and set {FOLDER_VARIABLE} to the folder with {} if it is in an unusual place",
+        libraries::file_name("nvrtc", 12)
+    ))
+}
+
+impl Nvrtc {
+    fn new(mut library: Library) -> Result<Self> {
+        let _pass = Pass::new()?;
+        let path = library.locate("nvrtcVersion").to_owned();
+        // SAFETY: the signatures are those of nvrtc.h, and the list has the length that NVRTC gave.
+        let nvrtc = unsafe {
+            type Ask = unsafe extern "C" fn(*mut c_int) -> c_int;
+            type AskTwo = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+            let (mut major, mut minor, mut count) = (0, 0, 0);
+            let mut status = library.function::<AskTwo>("nvrtcVersion")?(&mut major, &mut minor);
+            status |= library.function::<Ask>("nvrtcGetNumSupportedArchs")?(&mut count);
+            let mut architectures = Vec::new();
+            if status == 0 && (1..=MAX_ARCHITECTURES).contains(&count) {
+                architectures.resize(count as usize, 0);
+                status =
+                    library.function::<Ask>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
+            }
+            ensure!(
+                status == 0 && !architectures.is_empty(),
+                DeviceUnavailable,
+                "{} cannot say what it compiles for, and may be a link stub; install NVRTC itself",
+                path.display()
+            );
+            architectures.sort_unstable();
+            Self {
+                version: Version(major as u32, minor as u32),
+                architectures,
+                create: library.function("nvrtcCreateProgram")?,
+                compile: library.function("nvrtcCompileProgram")?,
+                destroy: library.function("nvrtcDestroyProgram")?,
+                log: (
+                    library.function("nvrtcGetProgramLogSize")?,
+                    library.function("nvrtcGetProgramLog")?,
+                ),
+                cubin: (
+                    library.function("nvrtcGetCUBINSize")?,
+                    library.function("nvrtcGetCUBIN")?,
+                ),
+                path,
+            }
+        };
+        // NVRTC asks the loader for its builtins by bare name, which finds them once they are loaded.
+        let beside = nvrtc.path.with_file_name(nvrtc.builtins_name());
+        if !beside.is_file() || Library::open(&beside).is_err() {
+            let trial = "extern \"C\" __global__ void trial() {}\n";
+            let newest = nvrtc.architectures.last().copied().unwrap_or_default();
+            nvrtc.compile("trial", trial, newest)?;
+        }
+        log::debug!("loaded {nvrtc}");
+        Ok(nvrtc)
+    }
+
+    fn builtins_name(&self) -> String {
+        let Version(major, minor) = self.version;
+        match cfg!(windows) {
+            true => format!("nvrtc-builtins64_{major}{minor}.dll"),
+            false => format!("libnvrtc-builtins.so.{major}.{minor}"),
+        }
+    }
+
+    /// A cubin runs on later minor versions of its architecture, and under any driver of its major CUDA version or later.
+    fn architecture_for(&self, capability: Version, driver: Version) -> Result<c_int> {
+        ensure!(
+            self.version.0 <= driver.0,
+            DeviceUnavailable,
+            "{self} is too new for the driver, which is for CUDA {driver}; update the driver, or install NVRTC {}",
+            driver.0
+        );
+        let own = (capability.0 * 10 + capability.1) as c_int;
+        let mut known = self.architectures.iter().copied();
+        if let Some(suited) = known.rfind(|&known| known <= own && known / 10 == own / 10) {
+            return Ok(suited);
+        }
+        let oldest = self.architectures.first().copied().unwrap_or_default();
+        let newest = self.architectures.last().copied().unwrap_or_default();
+        let (fault, fix) = match own < oldest {
+            true if own >= 50 && self.version.0 > 12 => (
+                "old",
+                "install NVRTC 12, as with `pip install nvidia-cuda-nvrtc-cu12`",
+            ),
+            true => ("old", "use it through Vulkan or DX12"),
+            false => (
+                "new",
+                "install a newer NVRTC, as with `pip install -U nvidia-cuda-nvrtc`",
+            ),
+        };
+        Err(error!(
+            DeviceUnavailable,
+            "the GPU (sm_{own}) is too {fault} for {self}, which compiles for sm_{oldest} to sm_{newest}; {fix}"
+        ))
+    }
+
+    /// A cubin and never PTX, which a driver older than NVRTC would refuse.
+    pub fn compile(&self, name: &str, source: &str, architecture: c_int) -> Result<Vec<u8>> {
+        let _pass = Pass::new()?;
+        let c_text = |text: &str| {
+            CString::new(text).map_err(|_| error!(Kernel, "{name}: the source has a NUL in it"))
+        };
+        let (file, source) = (c_text(&format!("{name}.cu"))?, c_text(source)?);
+        let target = format!("--gpu-architecture=sm_{architecture}");
+        let options = OPTIONS.iter().copied().chain([target.as_str()]);
+        let options: Vec<CString> = options.map(c_text).collect::<Result<_>>()?;
+        let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
+        let mut program = null_mut();
+        // SAFETY: the texts outlive the program, which is used only between its creation and its end.
+        let (status, output) = unsafe {
+            match (self.create)(
+                &mut program,
+                source.as_ptr(),
+                file.as_ptr(),
+                0,
+                null(),
+                null(),
+            ) {
+                0 => {
+                    let status = (self.compile)(program, options.len() as c_int, options.as_ptr());
+                    let output = fetch(program, if status == 0 { self.cubin } else { self.log });
+                    (self.destroy)(&mut program);
+                    (status, output)
+                }
+                status => (status, Vec::new()),
+            }
+        };
+        exit::go_first();
+        match status {
+            0 if !output.is_empty() => Ok(output),
+            BUILTINS_FAILED => Err(error!(
+                DeviceUnavailable,
+                "{self} cannot load its builtins; put {} in {}, or install NVRTC again",
+                self.builtins_name(),
+                self.path.parent().unwrap_or(Path::new("")).display()
+            )),
+            _ => Err(error!(
+                Kernel,
+                "{name}: {self} made no kernel for sm_{architecture} (NVRTC error {status}):\n{}",
+                String::from_utf8_lossy(&output).trim_end_matches(['\0', '\n'])
+            )),
+        }
+    }
+}
+
+/// A program's log or cubin, or nothing if NVRTC has none.
+///
+/// # Safety
+/// `program` must be alive, and of the NVRTC that the functions are from.
+unsafe fn fetch(program: Program, (size_of, fetch): (SizeOf, Fetch)) -> Vec<u8> {
+    let mut size = 0;
+    // SAFETY: the caller vouches for the program, and the buffer has the size that NVRTC asked for.
+    unsafe {
+        if size_of(program, &mut size) != 0 || size == 0 {
+            return Vec::new();
+        }
+        let mut bytes = vec![0; size];
+        if fetch(program, bytes.as_mut_ptr()) != 0 {
+            bytes.clear();
+        }
+        bytes
+    }
+}
+
+impl fmt::Display for Nvrtc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "NVRTC {} ({})", self.version, self.path.display())
+    }
+}

@@ -1,0 +1,125 @@
+//! What CUDA's driver found, and the cards that `CUDA_VISIBLE_DEVICES` hides from every API.
+//!
+//! A job scheduler hands out NVIDIA cards through that variable, so reaching one through Vulkan would take another job's.
+
+use super::Api;
+use super::environment::{CUDA_VISIBLE_DEVICES, Environment};
+use super::survey::Card;
+use crate::backend::adapter::Adapter;
+
+const NVIDIA: u32 = 0x10de;
+
+#[derive(Clone, Debug)]
+#[allow(dead_code)] // A build makes either the first or the others.
+pub(super) enum CudaState {
+    NotBuilt,
+    /// The driver cannot list GPUs, for this reason.
+    Failed(String),
+    /// The driver lists none, for this reason.
+    Empty(String),
+    Working,
+}
+
+impl CudaState {
+    /// This loads the driver.
+    #[cfg(feature = "cuda")]
+    pub fn of_this_machine(environment: &Environment) -> (Self, Vec<Adapter>) {
+        use crate::backend::cuda;
+        let adapters = match cuda::adapters() {
+            Ok(adapters) => adapters,
+            Err(fault) => return (Self::Failed(fault.to_string()), Vec::new()),
+        };
+        let state = match &environment.cuda_visible {
+            _ if !adapters.is_empty() => Self::Working,
+            None => Self::Empty(cuda::why_no_adapter()),
+            Some(list) => Self::Empty(format!(
+                "{CUDA_VISIBLE_DEVICES} is {list:?}, which names no GPU that is here; unset it, or set it to an index such as 0"
+            )),
+        };
+        (state, adapters)
+    }
+
+    #[cfg(not(feature = "cuda"))]
+    pub fn of_this_machine(_: &Environment) -> (Self, Vec<Adapter>) {
+        (Self::NotBuilt, Vec::new())
+    }
+
+    /// Why CUDA has no adapter, though it was built in.
+    pub fn fault(&self) -> Option<&str> {
+        match self {
+            Self::Failed(fault) | Self::Empty(fault) => Some(fault),
+            Self::NotBuilt | Self::Working => None,
+        }
+    }
+
+    /// Takes the hidden ones out of `cards`, which are in PCI order, and counts them.
+    pub fn hide(&self, cards: &mut Vec<Card>, environment: &Environment) -> usize {
+        let Some(list) = &environment.cuda_visible else {
+            return 0;
+        };
+        let nvidia: Vec<usize> = (0..cards.len())
+            .filter(|&at| adapters(&cards[at]).any(is_nvidia))
+            .collect();
+        let guessed = matches!(self, Self::NotBuilt | Self::Failed(_)).then(|| {
+            let mut models = nvidia
+                .iter()
+                .flat_map(|&at| adapters(&cards[at]))
+                .map(|adapter| adapter.model);
+            let first = models.next();
+            let in_pci_order =
+                environment.cuda_in_pci_order || models.all(|model| Some(model) == first);
+            surely_shown(list, nvidia.len(), in_pci_order)
+        });
+        let is_shown = |ordinal, card: &Card| match &guessed {
+            Some(shown) => shown.contains(&ordinal),
+            None => adapters(card).any(|adapter| adapter.api == Api::Cuda),
+        };
+        let mut hidden = Vec::new();
+        for (ordinal, &at) in nvidia.iter().enumerate().rev() {
+            if !is_shown(ordinal, &cards[at]) {
+                hidden.push(cards.remove(at));
+            }
+        }
+        // An adapter with no address was given to its card by a guess, and may be the hidden twin.
+        let may_be_hidden = |adapter: &Adapter| {
+            adapter.api != Api::Cuda
+                && adapter.address.is_none()
+                && hidden
+                    .iter()
+                    .flat_map(adapters)
+                    .any(|twin| twin.api == adapter.api && twin.model == adapter.model)
+        };
+        cards
+            .iter_mut()
+            .for_each(|card| card.retain(|(adapter, _)| !may_be_hidden(adapter)));
+        let before = cards.len();
+        cards.retain(|card| !card.is_empty());
+        hidden.len() + before - cards.len()
+    }
+}
+
+fn adapters(card: &Card) -> impl Iterator<Item = &Adapter> {
+    card.iter().map(|(adapter, _)| adapter)
+}
+
+fn is_nvidia(adapter: &Adapter) -> bool {
+    adapter.api == Api::Cuda || adapter.model.0 == NVIDIA
+}
+
+/// The places in PCI order of the cards that `list` shows, as far as that can be known without CUDA's driver.
+fn surely_shown(list: &str, cards: usize, in_pci_order: bool) -> Vec<usize> {
+    let (mut indices, mut uuids) = (Vec::new(), Vec::new());
+    for item in list.split(',').map(str::trim) {
+        match item.parse::<usize>() {
+            Ok(index) if index < cards && !indices.contains(&index) => indices.push(index),
+            Err(_) if item.starts_with("GPU-") && !uuids.contains(&item) => uuids.push(item),
+            // CUDA ignores all from the first bad item on.
+            _ => break,
+        }
+    }
+    match indices.len().max(uuids.len()) >= cards {
+        true => (0..cards).collect(),
+        false if in_pci_order => indices,
+        false => Vec::new(),
+    }
+}
