@@ -9,7 +9,8 @@ pub(super) struct LaneOp {
     pub one: fn([u64; 3]) -> u64,
     /// # Safety
     /// The output and each `Source::Lanes` must hold `chunks * CHUNK` values of their types.
-    pub many: unsafe fn(isa: Isa, output: *mut u32, sources: [Source; 3], chunks: usize),
+    pub many:
+        unsafe fn(isa: Isa, output: *mut u32, sources: &[Source; 3], chunks: usize, ahead: Ahead),
     pub rule: Rule,
 }
 
@@ -20,6 +21,7 @@ pub(super) enum Rule {
     Add,
     Subtract,
     Multiply,
+    MultiplyAdd,
     ShiftLeft,
     /// The unsigned ops of these names.
     Divide,
@@ -39,6 +41,13 @@ pub(super) enum Rule {
 pub(super) enum Source {
     Uniform(u64),
     Lanes(*const u32),
+}
+
+/// What a loop prefetches: from `first`, `step` words further with each chunk.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    pub first: *const u32,
+    pub step: usize,
 }
 
 /// A type that a register holds. A Bool is a `u32` that is 0 or 1, and `()` is an argument that an op lacks.
@@ -128,7 +137,23 @@ impl<T: Lane> Chunks<T> {
     }
 }
 
-unsafe fn many<F: Function>(isa: Isa, output: *mut u32, [a, b, c]: [Source; 3], chunks: usize) {
+/// Any address will do: a prefetch never faults.
+#[inline(always)]
+fn prefetch(_address: *const u32) {
+    // SAFETY: every x86-64 CPU has the instruction, and it reads nothing.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
+unsafe fn many<F: Function>(
+    isa: Isa,
+    output: *mut u32,
+    &[a, b, c]: &[Source; 3],
+    chunks: usize,
+    ahead: Ahead,
+) {
     isa.vectorize(
         #[inline(always)]
         move || {
@@ -143,7 +168,8 @@ unsafe fn many<F: Function>(isa: Isa, output: *mut u32, [a, b, c]: [Source; 3], 
                 Chunks::new(c, &mut spare.2),
             );
             let mut output = output.cast::<[F::Result; CHUNK]>();
-            for _ in 0..chunks {
+            for chunk in 0..chunks {
+                prefetch(ahead.first.wrapping_add(chunk * ahead.step));
                 // SAFETY: the caller promises `chunks` chunks in each.
                 let (a, b, c) = unsafe { (a.take(), b.take(), c.take()) };
                 let mut results = [F::Result::default(); CHUNK];

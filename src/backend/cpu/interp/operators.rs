@@ -23,8 +23,9 @@ pub(super) static SUBTRACT: Op = lane_op!(Rule::Subtract, |a: u32, b: u32| -> u3
 pub(super) static MULTIPLY: Op = lane_op!(Rule::Multiply, |a: u32, b: u32| -> u32 {
     a.wrapping_mul(b)
 });
-pub(super) static MULTIPLY_ADD: Op =
-    lane_op!(|a: u32, b: u32, c: u32| -> u32 { a.wrapping_mul(b).wrapping_add(c) });
+pub(super) static MULTIPLY_ADD: Op = lane_op!(Rule::MultiplyAdd, |a: u32, b: u32, c: u32| -> u32 {
+    a.wrapping_mul(b).wrapping_add(c)
+});
 pub(super) static SHIFT_RIGHT: Op = lane_op!(Rule::ShiftRight, |a: u32, b: u32| -> u32 {
     a.wrapping_shr(b)
 });

@@ -85,6 +85,12 @@ pub(super) enum Instr {
         to: Reg,
         arguments: [Reg; 3],
     },
+    /// An `Apply` whose result is only stored. Never in checked mode.
+    ApplyAndStore {
+        op: &'static LaneOp,
+        arguments: [Reg; 3],
+        access: Access,
+    },
     Native {
         function: Native,
         to: Reg,
@@ -173,6 +179,13 @@ impl Instr {
             Self::Apply { to, arguments, .. } => {
                 read(arguments);
                 one(to)
+            }
+            Self::ApplyAndStore {
+                arguments, access, ..
+            } => {
+                read(arguments);
+                read(one(&mut access.address));
+                &mut []
             }
             Self::Native {
                 to, argument: from, ..

@@ -185,6 +185,30 @@ fn index_arithmetic_that_wraps_or_runs_backwards_is_exact() {
 }
 
 #[test]
+fn ops_that_run_as_pairs_give_the_same_bits() {
+    let shader = "fn f(i: u32) -> u32 {
+        let a = f32(x[i]) * 1e-3 - 16000.0;
+        let b = f32(i) * 0.37;
+        let n = bitcast<i32>(x[i] << 8u);
+        let sums = (a * b + 0.1) - (b - a * 0.3) * (a * a - b);
+        let picked = select(a, b, a < 5.0) + select(b, a, a >= b) + select(a, 2.0, b > a);
+        return bitcast<u32>(sums) ^ bitcast<u32>(picked) ^ bitcast<u32>(select(n, 7, n <= -9) + select(3, n, n > 0));
+    }";
+    check(shader, |i| {
+        let (a, b, n) = (
+            input(i) as f32 * 1e-3 - 16000.0,
+            i as f32 * 0.37,
+            (input(i) << 8) as i32,
+        );
+        let sums = (a * b + 0.1) - (b - a * 0.3) * (a * a - b);
+        let picked = if a < 5.0 { b } else { a } + a.max(b) + if b > a { 2.0 } else { a };
+        sums.to_bits()
+            ^ picked.to_bits()
+            ^ (if n <= -9 { 7 } else { n }).wrapping_add(if n > 0 { n } else { 3 }) as u32
+    });
+}
+
+#[test]
 fn workgroup_memory_starts_as_zeros_and_is_shared_across_a_barrier() {
     let shader = "
         var<workgroup> seen: array<u32, 64>;

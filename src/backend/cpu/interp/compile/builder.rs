@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::pairs::{self, Applied};
 use crate::backend::cpu::interp::lane_op::{LaneOp, Rule};
 use crate::backend::cpu::interp::operators;
 use crate::backend::cpu::interp::program::{
@@ -27,6 +28,8 @@ pub(super) struct Builder {
     setup: Vec<Instr>,
     /// What `setup` has computed already, by op and arguments.
     hoisted: FxHashMap<(*const LaneOp, [Reg; 3]), Reg>,
+    /// How each value of the body was computed.
+    origins: FxHashMap<Reg, Applied>,
     block: Vec<Instr>,
     scopes: ScopeId,
     exited: FxHashSet<ScopeId>,
@@ -113,6 +116,9 @@ impl Builder {
             .all(|&register| self.is_invariant(register))
         {
             let to = self.register();
+            self.origins.insert(to, (op, arguments));
+            let origin = |register| self.origins.get(&register).copied();
+            let (op, arguments) = pairs::join((op, arguments), origin).unwrap_or((op, arguments));
             self.push(Instr::Apply { op, to, arguments });
             return to;
         }
@@ -193,12 +199,9 @@ impl Builder {
         self.exited.contains(&scope)
     }
 
-    /// Emits `body`, inside the scope only if something exits it or it `owns_variables`.
-    pub fn push_scope(&mut self, id: ScopeId, body: Vec<Instr>, owns_variables: bool) {
+    pub fn push_scope(&mut self, id: ScopeId, body: Vec<Instr>) {
         if self.has_exit(id) {
             self.known.clear();
-        } else if !owns_variables {
-            return self.block.extend(body);
         }
         self.push(Instr::Scope { id, body });
     }

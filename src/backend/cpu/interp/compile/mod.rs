@@ -2,6 +2,7 @@
 
 mod builder;
 mod expression;
+mod pairs;
 mod pointer;
 mod registers;
 mod statement;
@@ -108,6 +109,9 @@ pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Resul
     } = compiler;
     let mut program = code.finish(regions, entry.workgroup_size, merges_groups);
     registers::remove_dead_code(&mut program, checked);
+    if !checked {
+        registers::join_stores(&mut program);
+    }
     registers::allocate(&mut program);
     Ok(program)
 }
@@ -219,8 +223,7 @@ impl<'a> Compiler<'a> {
         let outer = self.code.open_block();
         self.block(&mut frame, &function.body)?;
         let body = self.code.close_block(outer);
-        self.code
-            .push_scope(frame.scope, body, !frame.locals.is_empty());
+        self.code.push_scope(frame.scope, body);
         // A function that only returns at its end has replaced the variables by its values.
         Ok(if frame.result == variables {
             variables

@@ -1,6 +1,6 @@
 //! Passes over a finished program: dropping what nothing needs, and reusing registers so that lanes stay in the cache.
 
-use crate::backend::cpu::interp::program::{Instr, Program, Reg};
+use crate::backend::cpu::interp::program::{Instr, Keep, Program, Reg};
 
 /// In checked mode loads stay, as each may be a fault.
 pub(super) fn remove_dead_code(program: &mut Program, checked: bool) {
@@ -10,6 +10,8 @@ pub(super) fn remove_dead_code(program: &mut Program, checked: bool) {
     mark(&mut program.setup, &mut live, false);
     sweep(&mut program.body, &live, checked);
     sweep(&mut program.setup, &live, false);
+    let mut used = vec![false; program.scopes];
+    unwrap_unused_scopes(&mut program.body, &mut used);
     program
         .constants
         .retain(|&(register, _)| live[register as usize]);
@@ -44,6 +46,65 @@ fn sweep(block: &mut Vec<Instr>, live: &[bool], checked: bool) {
         instr.blocks().for_each(|inner| sweep(inner, live, checked));
         is_needed(instr, live, checked)
     });
+}
+
+/// A scope is unused once nothing in it exits it, or assigns to a variable that it owns.
+fn unwrap_unused_scopes(block: &mut Vec<Instr>, used: &mut [bool]) {
+    for mut instr in std::mem::take(block) {
+        instr
+            .blocks()
+            .for_each(|inner| unwrap_unused_scopes(inner, used));
+        if let Instr::Exit { scope }
+        | Instr::Assign {
+            keep: Keep {
+                owner: Some(scope), ..
+            },
+            ..
+        }
+        | Instr::Place {
+            keep: Keep {
+                owner: Some(scope), ..
+            },
+            ..
+        } = instr
+        {
+            used[scope as usize] = true;
+        }
+        match instr {
+            Instr::Scope { id, body } if !used[id as usize] => block.extend(body),
+            other => block.push(other),
+        }
+    }
+}
+
+/// Joins each op to the store just after it, where nothing else reads its result.
+pub(super) fn join_stores(program: &mut Program) {
+    fn count_reads(block: &mut [Instr], reads: &mut [u32]) {
+        for instr in block {
+            instr.registers(|register, written| reads[*register as usize] += u32::from(!written));
+            instr.blocks().for_each(|inner| count_reads(inner, reads));
+        }
+    }
+    fn join(block: &mut Vec<Instr>, reads: &[u32]) {
+        for mut instr in std::mem::take(block) {
+            instr.blocks().for_each(|inner| join(inner, reads));
+            if let (Some(&Instr::Apply { op, to, arguments }), Instr::Store { from, access }) =
+                (block.last(), &instr)
+                && (to, reads[to as usize], access.wide) == (*from, 1, false)
+            {
+                instr = Instr::ApplyAndStore {
+                    op,
+                    arguments,
+                    access: access.clone(),
+                };
+                block.pop();
+            }
+            block.push(instr);
+        }
+    }
+    let mut reads = vec![0; program.registers];
+    count_reads(&mut program.body, &mut reads);
+    join(&mut program.body, &reads);
 }
 
 /// Linear scan. Constants, built-ins and the setup's results keep their registers.

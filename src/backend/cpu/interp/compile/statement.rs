@@ -258,7 +258,7 @@ impl<'a> Compiler<'a> {
             Ok(Flow::Continues)
         })?;
         frame.breaks.pop();
-        self.code.push_scope(scope, body, false);
+        self.code.push_scope(scope, body);
         Ok(())
     }
 
@@ -276,7 +276,7 @@ impl<'a> Compiler<'a> {
         self.code.known.clear();
         let (body, _) = self.nested(frame, &|this, frame| {
             let (first_part, _) = this.nested(frame, &|this, frame| this.block(frame, body))?;
-            this.code.push_scope(iteration, first_part, false);
+            this.code.push_scope(iteration, first_part);
             this.block(frame, continuing)?;
             let Some(condition) = break_if else {
                 return Ok(Flow::Continues);
@@ -293,7 +293,7 @@ impl<'a> Compiler<'a> {
         frame.continues.pop();
         self.code.known.clear();
         self.code
-            .push_scope(whole, vec![Instr::Repeat { body, span }], false);
+            .push_scope(whole, vec![Instr::Repeat { body, span }]);
         Ok(())
     }
 }

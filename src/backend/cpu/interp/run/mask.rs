@@ -34,7 +34,7 @@ impl Lanes {
     /// The lanes of `mask` where `condition` holds.
     pub fn restrict(&mut self, mask: &Mask, condition: &Value) -> Mask {
         let both = self.apply(operators::AND, [&mask.lanes, condition, condition]);
-        let lanes = if matches!(both, Value::Affine { .. }) {
+        let lanes = if matches!(both, Value::Affine(_)) {
             self.spread(&both)
         } else {
             both

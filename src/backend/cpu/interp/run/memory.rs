@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::mask::Mask;
 use super::value::{Lanes, SLAB_WORDS, Value};
-use crate::backend::cpu::interp::lane_op::CHUNK;
+use crate::backend::cpu::interp::lane_op::{CHUNK, LaneOp};
 use crate::backend::cpu::interp::program::Access;
 
 /// The memory of one region.
@@ -38,6 +38,13 @@ impl Words {
     #[inline]
     fn range(self, start: u32, count: usize) -> Option<*mut u32> {
         (start as usize + count <= self.len).then(|| self.first.wrapping_add(start as usize))
+    }
+
+    /// The first of `count` adjacent words that the lanes reach, if they do and may write them.
+    #[inline]
+    fn writable_run(self, access: &Access, address: &Value, count: usize) -> Option<*mut u32> {
+        self.range(access.run_start(address)?, count)
+            .filter(|_| !self.read_only)
     }
 
     #[inline]
@@ -74,12 +81,11 @@ impl Access {
 
     /// The first word, if the lanes reach adjacent values.
     fn run_start(&self, address: &Value) -> Option<u32> {
-        match *address {
-            Value::Affine { base, step } if step == 1 + u32::from(self.wide) => {
-                Some(base.wrapping_add(self.offset))
-            }
-            _ => None,
-        }
+        let &Value::Affine(line) = address else {
+            return None;
+        };
+        let (base, step) = line.parts();
+        (step == 1 + u32::from(self.wide)).then(|| base.wrapping_add(self.offset))
     }
 }
 
@@ -90,6 +96,7 @@ impl Lanes {
         }
         if let Some(start) = access.run_start(address) {
             if let Some(first) = memory.range(start, SLAB_WORDS).filter(|_| memory.read_only) {
+                self.prefetcher.expect_after(first, self.count);
                 return Value::View(first);
             }
             if let Some(first) = memory.range(start, 0) {
@@ -144,12 +151,10 @@ impl Lanes {
             });
         }
         let values = self.spread(value);
-        let run = access
-            .run_start(address)
-            .and_then(|start| memory.range(start, self.count))
-            .filter(|_| !memory.read_only);
+        let run = memory.writable_run(access, address, self.count);
         match (run, values.words()) {
             (Some(first), Some(words)) if mask.count == self.count => {
+                self.prefetcher.expect_after(first, self.count);
                 // SAFETY: the words are inside and the launch may write them, so they are no slab and no view.
                 unsafe { first.copy_from_nonoverlapping(words.as_ptr(), self.count) }
             }
@@ -168,6 +173,35 @@ impl Lanes {
             }
         }
         self.recycle(values);
+    }
+
+    /// Stores the result of `op`, which is not wide. Into a whole run of words, it is computed in place.
+    pub fn apply_and_store(
+        &mut self,
+        op: &LaneOp,
+        arguments: [&Value; 3],
+        memory: Words,
+        access: &Access,
+        address: &Value,
+        mask: &Mask,
+    ) {
+        if mask.count == self.count
+            && self.count.is_multiple_of(CHUNK)
+            && let Some(first) = memory.writable_run(access, address, self.count)
+            && let [Some(a), Some(b), Some(c)] = [
+                arguments[0].source(),
+                arguments[1].source(),
+                arguments[2].source(),
+            ]
+        {
+            self.prefetcher.expect_after(first, self.count);
+            let ahead = self.prefetcher.next(first);
+            // SAFETY: the run holds exactly this many chunks, and slabs and views no fewer.
+            return unsafe { (op.many)(self.isa, first, &[a, b, c], self.chunks(), ahead) };
+        }
+        let value = self.apply(op, arguments);
+        self.store(memory, access, address, &value, mask);
+        self.recycle(value);
     }
 
     /// Replaces each lane's word by `update(lane, word)`, and gives the old words.

@@ -3,6 +3,7 @@
 mod check;
 mod mask;
 mod memory;
+mod prefetch;
 mod value;
 
 pub(crate) use check::{Checker, Written};
@@ -101,8 +102,12 @@ impl<'a> Machine<'a> {
     pub fn run_groups(&mut self, group: [u32; 3], count: usize) -> Outcome {
         self.lanes.count = count * self.program.group_lanes();
         self.mask = Mask::all(self.lanes.count);
-        // SAFETY: this is the vector's own memory, written through a raw pointer so that those in `regions` stay valid.
-        unsafe { self.shared.as_mut_ptr().write_bytes(0, self.shared.len()) };
+        // An empty `memset` of a dangling pointer takes a slow fault path on AVX-512: a sixth of a short chain's time.
+        if !self.shared.is_empty() {
+            // SAFETY: this is the vector's own memory, written through a raw pointer so that those in `regions` stay valid.
+            unsafe { self.shared.as_mut_ptr().write_bytes(0, self.shared.len()) };
+        }
+        self.lanes.prefetcher.start_batch();
         self.provide_builtins(group, true);
         if let Some(checker) = &mut self.checker {
             checker.start_batch(group, self.lanes.count);
@@ -135,8 +140,8 @@ impl<'a> Machine<'a> {
 
     fn local_id(&mut self, axis: usize, base: u32) -> Value {
         let size = self.program.workgroup_size;
-        if size[1..] == [1, 1] || size[axis] == 1 {
-            return Value::affine(base, (axis == 0 && size[1..] == [1, 1]).into());
+        if size[axis] == 1 || size[1] * size[2] == 1 {
+            return Value::affine(base, (axis == 0 && size[1] * size[2] == 1).into());
         }
         let inner: u32 = size[..axis].iter().product();
         self.lanes.collect(false, |lane| {
@@ -144,7 +149,7 @@ impl<'a> Machine<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, register: Reg, value: Value) {
         let old = std::mem::replace(&mut self.registers[register as usize], value);
         self.lanes.recycle(old);
@@ -161,8 +166,22 @@ impl<'a> Machine<'a> {
                     to,
                     arguments: [a, b, c],
                 } => {
-                    let value = self.lanes.apply(op, [get(a), get(b), get(c)]);
+                    let value = self.lanes.apply_inline(op, [get(a), get(b), get(c)]);
                     self.set(to, value);
+                }
+                Instr::ApplyAndStore {
+                    op,
+                    arguments: [a, b, c],
+                    ref access,
+                } => {
+                    self.lanes.apply_and_store(
+                        op,
+                        [get(a), get(b), get(c)],
+                        self.regions[access.region],
+                        access,
+                        get(access.address),
+                        &self.mask,
+                    );
                 }
                 Instr::Move { to, from } => self.set(to, get(from).clone()),
                 Instr::Assign { to, from, keep } => self.assign(to, from, keep),

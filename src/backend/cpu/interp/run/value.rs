@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use super::prefetch::Prefetcher;
 use crate::backend::cpu::interp::lane_op::{CHUNK, LaneOp, Rule, Source};
 use crate::backend::cpu::interp::{MAX_LANES, operators};
 use crate::backend::cpu::isa::Isa;
@@ -23,12 +24,22 @@ static LANE_NUMBERS: Slab = {
     Slab(numbers)
 };
 
+/// A base and a step in one word. With every payload one word, a `Value` travels in two machine registers.
+#[derive(Clone, Copy)]
+pub(super) struct Line(u64);
+
+impl Line {
+    pub fn parts(self) -> (u32, u32) {
+        (self.0 as u32, (self.0 >> 32) as u32)
+    }
+}
+
 #[derive(Clone)]
 pub(super) enum Value {
     /// The same in every lane.
     Uniform(u64),
     /// `base + lane * step`, wrapping. Index arithmetic stays in this form, and a load at it is a slice.
-    Affine { base: u32, step: u32 },
+    Affine(Line),
     /// Shared, so that copying a register copies no lanes.
     Lanes(Rc<Slab>),
     /// `SLAB_WORDS` words of a buffer that the launch only reads, used in place.
@@ -40,14 +51,14 @@ impl Value {
         if step == 0 {
             Self::Uniform(base.into())
         } else {
-            Self::Affine { base, step }
+            Self::Affine(Line(u64::from(step) << 32 | u64::from(base)))
         }
     }
 
     fn line(&self) -> Option<(u32, u32)> {
         match *self {
             Self::Uniform(bits) => Some((bits as u32, 0)),
-            Self::Affine { base, step } => Some((base, step)),
+            Self::Affine(line) => Some(line.parts()),
             _ => None,
         }
     }
@@ -62,15 +73,26 @@ impl Value {
         }
     }
 
+    /// The value as a loop reads it, unless it has to be written out first.
+    #[inline(always)]
+    pub fn source(&self) -> Option<Source> {
+        match self {
+            &Self::Uniform(bits) => Some(Source::Uniform(bits)),
+            _ => self.words().map(|words| Source::Lanes(words.as_ptr())),
+        }
+    }
+
     pub fn lane(&self, lane: usize, wide: bool) -> u64 {
         match (self, self.words()) {
             (_, Some(words)) if wide => {
                 u64::from(words[2 * lane + 1]) << 32 | u64::from(words[2 * lane])
             }
             (_, Some(words)) => words[lane].into(),
-            (&Self::Affine { base, step }, _) => {
-                base.wrapping_add(step.wrapping_mul(lane as u32)).into()
-            }
+            (&Self::Affine(line), _) => line
+                .parts()
+                .0
+                .wrapping_add(line.parts().1.wrapping_mul(lane as u32))
+                .into(),
             (&Self::Uniform(bits), _) => bits,
             _ => 0,
         }
@@ -88,6 +110,7 @@ pub(super) struct Lanes {
     pub count: usize,
     /// Unshared. The last one freed is reused first, while it is still in the cache.
     free: Vec<Rc<Slab>>,
+    pub prefetcher: Prefetcher,
 }
 
 impl Drop for Lanes {
@@ -103,6 +126,7 @@ impl Lanes {
             isa,
             count,
             free: SPARE.try_with(Cell::take).unwrap_or_default(),
+            prefetcher: Prefetcher::default(),
         }
     }
 
@@ -111,7 +135,7 @@ impl Lanes {
     }
 
     /// New lanes, which `write` fills. They start with any content.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, write: impl FnOnce(&mut [u32; SLAB_WORDS])) -> Value {
         let mut slab = self.free.pop().unwrap_or_else(new_slab);
         if let Some(Slab(words)) = Rc::get_mut(&mut slab) {
@@ -136,7 +160,7 @@ impl Lanes {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn recycle(&mut self, value: Value) {
         if let Value::Lanes(slab) = value
             && Rc::strong_count(&slab) == 1
@@ -158,15 +182,19 @@ impl Lanes {
         self.run(operators::MULTIPLY_ADD, sources)
     }
 
-    #[inline]
+    #[inline(always)]
     fn run(&mut self, op: &LaneOp, sources: [Source; 3]) -> Value {
-        let (isa, chunks) = (self.isa, self.chunks());
+        let (isa, chunks, ahead) = (
+            self.isa,
+            self.chunks(),
+            self.prefetcher.next(LANE_NUMBERS.0.as_ptr()),
+        );
         // SAFETY: slabs and views hold `MAX_LANES` values of any type, and a batch has no more lanes.
-        self.fill(|words| unsafe { (op.many)(isa, words.as_mut_ptr(), sources, chunks) })
+        self.fill(|words| unsafe { (op.many)(isa, words.as_mut_ptr(), &sources, chunks, ahead) })
     }
 
-    #[inline]
-    pub fn apply(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
+    #[inline(always)]
+    pub fn apply_inline(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
         if let [&Value::Uniform(a), &Value::Uniform(b), &Value::Uniform(c)] = arguments {
             return Value::Uniform((op.one)([a, b, c]));
         }
@@ -175,21 +203,26 @@ impl Lanes {
         {
             return value;
         }
-        let source = |value: &Value| match value {
-            &Value::Uniform(bits) => Some(Source::Uniform(bits)),
-            _ => value.words().map(|words| Source::Lanes(words.as_ptr())),
-        };
-        match arguments.map(source) {
+        match [
+            arguments[0].source(),
+            arguments[1].source(),
+            arguments[2].source(),
+        ] {
             [Some(a), Some(b), Some(c)] => self.run(op, [a, b, c]),
             _ => self.apply_spread(op, arguments),
         }
+    }
+
+    #[inline(never)]
+    pub fn apply(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
+        self.apply_inline(op, arguments)
     }
 
     /// Writes out an affine argument, wherever it is passed, and tries again.
     fn apply_spread(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
         let affine = arguments
             .into_iter()
-            .find(|value| matches!(value, Value::Affine { .. }))
+            .find(|value| matches!(value, Value::Affine(_)))
             .unwrap_or(arguments[0]);
         let spread = self.spread(affine);
         let result = self.apply(
@@ -207,6 +240,7 @@ impl Lanes {
     }
 
     /// The result, where the op's rule gives it without visiting the lanes.
+    #[inline(always)]
     fn shortcut(&self, op: &LaneOp, [a, b, c]: [&Value; 3]) -> Option<Value> {
         match (op.rule, a, b, c) {
             (Rule::Select, _, _, &Value::Uniform(condition)) => {
@@ -223,9 +257,17 @@ impl Lanes {
         let (a, b) = (a.line()?, b.line()?);
         let at = |a: u32, b: u32| (op.one)([a.into(), b.into(), 0]) as u32;
         match op.rule {
-            Rule::Add | Rule::Subtract => Some(Value::affine(at(a.0, b.0), at(a.1, b.1))),
+            Rule::Add => Some(Value::affine(a.0.wrapping_add(b.0), a.1.wrapping_add(b.1))),
+            Rule::Subtract => Some(Value::affine(a.0.wrapping_sub(b.0), a.1.wrapping_sub(b.1))),
             Rule::Multiply | Rule::ShiftLeft if b.1 == 0 => {
                 Some(Value::affine(at(a.0, b.0), at(a.1, b.0)))
+            }
+            Rule::MultiplyAdd if a.1 == 0 || b.1 == 0 => {
+                let (c, step) = (c.line()?, a.0.wrapping_mul(b.1) | a.1.wrapping_mul(b.0));
+                Some(Value::affine(
+                    a.0.wrapping_mul(b.0).wrapping_add(c.0),
+                    step.wrapping_add(c.1),
+                ))
             }
             Rule::Multiply if a.1 == 0 => Some(Value::affine(at(a.0, b.0), at(a.0, b.1))),
             // The difference of two lines that do not wrap is a line, so what holds at both ends holds between them.

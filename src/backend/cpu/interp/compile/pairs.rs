@@ -1,0 +1,85 @@
+//! Common pairs of ops that run as one, which saves a pass over the lanes. A pair gives the same bits as its two ops.
+
+use std::ptr;
+
+use naga::BinaryOperator::{
+    self as Binary, Add, Greater, GreaterEqual, Less, LessEqual, Multiply, Subtract,
+};
+
+use super::operators::{self, Kind};
+use crate::backend::cpu::interp::lane_op::{LaneOp, Rule, lane_op};
+use crate::backend::cpu::interp::program::Reg;
+
+/// An op and its arguments.
+pub(super) type Applied = (&'static LaneOp, [Reg; 3]);
+
+fn is(op: &LaneOp, operator: Binary, kind: Kind) -> bool {
+    operators::binary(operator, kind).is_some_and(|other| ptr::eq(op, other))
+}
+
+/// One op in place of `second` and of the op behind one of its arguments, which `origin` finds.
+pub(super) fn join(
+    (second, [x, y, z]): Applied,
+    origin: impl Fn(Reg) -> Option<Applied>,
+) -> Option<Applied> {
+    if ptr::eq(second, operators::select(false)) {
+        let (comparison, [a, b, _]) = origin(z)?;
+        let [or_else, instead] = selections(comparison)?;
+        return (x == a)
+            .then_some((instead, [a, b, y]))
+            .or((y == a).then_some((or_else, [a, b, x])));
+    }
+    let with_product = |kind: Kind, product: Reg, other: Reg, op| {
+        let (_, [a, b, _]) = origin(product).filter(|(first, _)| is(first, Multiply, kind))?;
+        Some((op, [a, b, other]))
+    };
+    let either_way =
+        |kind, op| with_product(kind, y, x, op).or_else(|| with_product(kind, x, y, op));
+    if is(second, Add, Kind::U32) {
+        either_way(Kind::U32, operators::MULTIPLY_ADD)
+    } else if is(second, Add, Kind::F32) {
+        either_way(
+            Kind::F32,
+            lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b + c }),
+        )
+    } else if is(second, Subtract, Kind::F32) {
+        with_product(
+            Kind::F32,
+            y,
+            x,
+            lane_op!(|a: f32, b: f32, c: f32| -> f32 { c - a * b }),
+        )
+        .or_else(|| {
+            with_product(
+                Kind::F32,
+                x,
+                y,
+                lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b - c }),
+            )
+        })
+    } else {
+        None
+    }
+}
+
+/// For a comparison of `a` with `b`: the op that keeps `a` where it holds, and the one that replaces `a` there.
+///
+/// Unsigned comparisons are left alone: they are mostly of indices, which need no pass at all.
+fn selections(comparison: &LaneOp) -> Option<[&'static LaneOp; 2]> {
+    macro_rules! each_order {
+        ($kind:expr, $T:ty) => {
+            each_order!($kind, $T, Less <, LessEqual <=, Greater >, GreaterEqual >=)
+        };
+        ($kind:expr, $T:ty, $($operator:ident $sign:tt),*) => {$(
+            if is(comparison, $operator, $kind) {
+                return Some([
+                    lane_op!(|a: $T, b: $T, other: $T| -> $T { if a $sign b { a } else { other } }),
+                    lane_op!(|a: $T, b: $T, other: $T| -> $T { if a $sign b { other } else { a } }),
+                ]);
+            }
+        )*};
+    }
+    each_order!(Kind::I32, i32);
+    each_order!(Kind::F32, f32);
+    None
+}
