@@ -3,7 +3,7 @@
 //! A job scheduler hands out NVIDIA cards through that variable, so reaching one through Vulkan would take another job's.
 
 use super::Api;
-use super::environment::{CUDA_VISIBLE_DEVICES, Environment};
+use super::environment::Environment;
 use super::survey::Card;
 use crate::backend::adapter::Adapter;
 
@@ -24,6 +24,7 @@ impl CudaState {
     /// This loads the driver.
     #[cfg(feature = "cuda")]
     pub fn of_this_machine(environment: &Environment) -> (Self, Vec<Adapter>) {
+        use super::environment::CUDA_VISIBLE_DEVICES;
         use crate::backend::cuda;
         let adapters = match cuda::adapters() {
             Ok(adapters) => adapters,
