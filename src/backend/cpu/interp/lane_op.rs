@@ -157,31 +157,51 @@ unsafe fn many<F: Function>(
     isa.vectorize(
         #[inline(always)]
         move || {
-            let mut spare = (
-                [F::A::default(); CHUNK],
-                [F::B::default(); CHUNK],
-                [F::C::default(); CHUNK],
-            );
-            let (mut a, mut b, mut c) = (
-                Chunks::new(a, &mut spare.0),
-                Chunks::new(b, &mut spare.1),
-                Chunks::new(c, &mut spare.2),
-            );
-            let mut output = output.cast::<[F::Result; CHUNK]>();
-            for chunk in 0..chunks {
-                prefetch(ahead.first.wrapping_add(chunk * ahead.step));
-                // SAFETY: the caller promises `chunks` chunks in each.
-                let (a, b, c) = unsafe { (a.take(), b.take(), c.take()) };
-                let mut results = [F::Result::default(); CHUNK];
-                for lane in 0..CHUNK {
-                    results[lane] = F::apply(a[lane], b[lane], c[lane]);
+            let (has_b, has_c) = (size_of::<F::B>() > 0, size_of::<F::C>() > 0);
+            // SAFETY: the caller's promise.
+            unsafe {
+                // The first arm is the same loop, compiled with its numbers in registers. That is the commonest mix.
+                match (b, if has_c { c } else { b }) {
+                    (b @ Source::Uniform(_), c @ Source::Uniform(_)) if has_b => {
+                        each_chunk::<F>(output, [a, b, c], chunks, ahead)
+                    }
+                    _ => each_chunk::<F>(output, [a, b, c], chunks, ahead),
                 }
-                // SAFETY: as above.
-                unsafe { output.write_unaligned(results) };
-                output = output.wrapping_add(1);
             }
         },
     );
+}
+
+#[inline(always)]
+unsafe fn each_chunk<F: Function>(
+    output: *mut u32,
+    [a, b, c]: [Source; 3],
+    chunks: usize,
+    ahead: Ahead,
+) {
+    let mut spare = (
+        [F::A::default(); CHUNK],
+        [F::B::default(); CHUNK],
+        [F::C::default(); CHUNK],
+    );
+    let (mut a, mut b, mut c) = (
+        Chunks::new(a, &mut spare.0),
+        Chunks::new(b, &mut spare.1),
+        Chunks::new(c, &mut spare.2),
+    );
+    let mut output = output.cast::<[F::Result; CHUNK]>();
+    for chunk in 0..chunks {
+        prefetch(ahead.first.wrapping_add(chunk * ahead.step));
+        // SAFETY: the caller promises `chunks` chunks in each.
+        let (a, b, c) = unsafe { (a.take(), b.take(), c.take()) };
+        let mut results = [F::Result::default(); CHUNK];
+        for lane in 0..CHUNK {
+            results[lane] = F::apply(a[lane], b[lane], c[lane]);
+        }
+        // SAFETY: as above.
+        unsafe { output.write_unaligned(results) };
+        output = output.wrapping_add(1);
+    }
 }
 
 /// A `&'static LaneOp` from what looks like a typed closure of one to three arguments, with an optional [`Rule`] first.
