@@ -4,7 +4,7 @@ use super::epilogue::EPILOGUE;
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
 use super::sliding::SLIDING;
-use super::tiles::{DEPTH, Lines, MAX_INNER, TILES, tile_side};
+use super::tiles::{Lines, TILES, Tiling};
 use super::{Epilogue, Kind, Launch, Op, Plan, Slide, Slot, Spec};
 use crate::Result;
 use crate::error::{ensure, error};
@@ -100,7 +100,8 @@ impl Conv {
             line_axis: 1,
             inner_axis: 2,
         };
-        let parts = inner.div_ceil(MAX_INNER).max(1);
+        let tiling = Tiling::new(self.groups, [rows, inner, columns], x.dtype);
+        let parts = inner.div_ceil(tiling.part_len).max(1);
 
         self.epilogue
             .plan_product(op, plan, parts, 1, |epilogue, target, output| {
@@ -113,12 +114,7 @@ impl Conv {
                             memory_work(len) * (inner as u64 + 1),
                         )
                 } else {
-                    let side = tile_side(rows.min(columns), x.dtype);
-                    let tiles = self.groups * rows.div_ceil(4 * side) * columns.div_ceil(4 * side);
-                    let work = (tiles * 32 * side * side) as u64 * inner.max(DEPTH) as u64;
-                    let launch = Launch::new(&FILE, "conv_tiles")
-                        .constant("SIDE", side)
-                        .groups(parts * tiles, work);
+                    let launch = tiling.apply(Launch::new(&FILE, "conv_tiles"), 2);
                     filters.bind(launch, "weight", Slot::Input(1), true)
                 };
                 let layout_of = |input: Option<usize>| input.map(|input| &op.inputs[input].layout);
@@ -130,7 +126,7 @@ impl Conv {
                     .output("out", target, output.dtype)
                     .param(shape[0])
                     .param(self.groups)
-                    .param(MAX_INNER)
+                    .param(tiling.part_len)
                     .param(weight.layout.offset)
                     .param(layout_of(epilogue.bias).map_or(0, |bias| bias.offset))
                     .param(layout_of(epilogue.bias).map_or(0, |bias| bias.strides[0]))

@@ -3,7 +3,7 @@
 use super::epilogue::EPILOGUE;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
-use super::tiles::{DEPTH, Lines, MAX_INNER, TILES, tile_side};
+use super::tiles::{Lines, TILES, Tiling};
 use super::window::Cut;
 use super::{Epilogue, Function, Kind, Launch, Limits, Op, Plan, Slot, Spec};
 use crate::error::ensure;
@@ -117,10 +117,12 @@ impl Matmul {
 
 #[derive(Clone, Copy)]
 enum Method {
-    /// Workgroups of `side` × `side` invocations.
-    Tiles { side: usize },
+    Tiles(Tiling),
     /// A team for each result, whose members take `width` products at a time.
-    Dots { teams: Teams, width: usize },
+    Dots {
+        teams: Teams,
+        width: usize,
+    },
 }
 
 impl Method {
@@ -144,14 +146,13 @@ impl Method {
                 width,
             };
         }
-        Self::Tiles {
-            side: tile_side(a.count().min(b.count()), dtype),
-        }
+        let batches = a.spec.shape()[..a.line_axis].iter().product();
+        Self::Tiles(Tiling::new(batches, [a.count(), a.len(), b.count()], dtype))
     }
 
     fn part_len(self) -> usize {
         match self {
-            Self::Tiles { .. } => MAX_INNER,
+            Self::Tiles(tiling) => tiling.part_len,
             Self::Dots { teams, width } => teams.size * width * SERIAL_PRODUCTS,
         }
     }
@@ -177,16 +178,11 @@ impl Method {
         let products = output.layout.len() as u64 * a.len().max(1) as u64;
 
         let (launch, left_inner, right_inner) = match self {
-            Self::Tiles { side } => {
-                let tiles = a.count().div_ceil(4 * side) * b.count().div_ceil(4 * side);
-                let work = (batch.len() * tiles) as u64
-                    * (16 * side * side) as u64
-                    * a.len().max(DEPTH) as u64;
-                let launch = Launch::new(&TILED, "matmul_tiles")
-                    .constant("SIDE", side)
-                    .groups(matrices * tiles, work);
-                (launch, a.runs_along_inner(), b.runs_along_inner())
-            }
+            Self::Tiles(tiling) => (
+                tiling.apply(Launch::new(&TILED, "matmul_tiles"), 1),
+                a.runs_along_inner(),
+                b.runs_along_inner(),
+            ),
             Self::Dots { teams, width } => {
                 let launch = Launch::new(&DOTS, "matmul_dots")
                     .constant("WIDTH", width)

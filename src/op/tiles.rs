@@ -13,16 +13,52 @@ pub(super) const SLAB_ITERATIONS: usize = 10;
 /// What a launch may plan to loop in one invocation. Lavapipe silently ends loops after 65,535 iterations in all.
 pub(super) const LOOP_BUDGET: usize = 40_000;
 
-/// The inner positions that one launch of a plain product sums.
-pub(super) const MAX_INNER: usize = LOOP_BUDGET / SLAB_ITERATIONS * DEPTH;
+/// About the workgroups that a large GPU needs to be busy.
+const BUSY_GROUPS: usize = 256;
+/// Below this many inner positions, a part would not pay for the launches that sum the parts.
+const MIN_PART: usize = 2048;
 
-/// The shader's `SIDE`, for a result whose shorter side has this many lines.
-pub(super) fn tile_side(lines: usize, dtype: DType) -> usize {
-    // Two slabs of f64 fit WebGPU's 16 KiB of workgroup memory only at the small size.
-    if lines <= 32 || dtype == DType::F64 {
-        8
-    } else {
-        16
+/// How workgroups share a product.
+#[derive(Clone, Copy)]
+pub(super) struct Tiling {
+    /// The shader's `SIDE`.
+    side: usize,
+    tiles: usize,
+    inner: usize,
+    /// The inner positions that one workgroup sums.
+    pub part_len: usize,
+}
+
+impl Tiling {
+    pub fn new(matrices: usize, [rows, inner, columns]: [usize; 3], dtype: DType) -> Self {
+        // Two slabs of f64 fit WebGPU's 16 KiB of workgroup memory only at the small size.
+        let side = if rows.min(columns) <= 32 || dtype == DType::F64 {
+            8
+        } else {
+            16
+        };
+        let tiles = matrices * rows.div_ceil(4 * side) * columns.div_ceil(4 * side);
+        let parts = BUSY_GROUPS.div_ceil(tiles).min(inner / MIN_PART).max(1);
+        let part_len = inner
+            .div_ceil(parts)
+            .div_ceil(DEPTH)
+            .clamp(1, LOOP_BUDGET / SLAB_ITERATIONS)
+            * DEPTH;
+        Self {
+            side,
+            tiles,
+            inner,
+            part_len,
+        }
+    }
+
+    /// Gives the launch its `SIDE` and workgroups. `cost` is the work of one multiply-add, with its loads.
+    pub fn apply(self, launch: Launch, cost: u64) -> Launch {
+        let work =
+            cost * (self.tiles * 16 * self.side * self.side) as u64 * self.inner.max(DEPTH) as u64;
+        launch
+            .constant("SIDE", self.side)
+            .groups(self.inner.div_ceil(self.part_len).max(1) * self.tiles, work)
     }
 }
 

@@ -37,9 +37,8 @@ pub fn a_long_chain_is_cut_into_submissions_within_the_budget() -> Outcome {
 }
 
 pub fn one_large_matmul_is_cut_into_submissions_within_the_budget() -> Outcome {
-    // A workgroup cannot be split, and one of a long inner axis does up to 2^28 multiply-adds.
-    for (budget, [m, k, n]) in [(1 << 24, [512, 512, 512]), (1 << 28, [64, 192_000, 64])] {
-        within_budget(budget, (m * k * n) as u64, |device| {
+    for [m, k, n] in [[512, 512, 512], [64, 32_768, 64], [64, 192_000, 64]] {
+        within_budget(1 << 24, (m * k * n) as u64, |device| {
             let ones = |shape: [usize; 2]| Tensor::ones(shape, DType::F32, device);
             let product = ones([m, k])?.matmul(&ones([k, n])?)?.to_vec::<f32>()?;
             assert!(product == vec![k as f32; m * n]);
