@@ -9,8 +9,8 @@ use cudarc::driver::sys::CUfunc_st;
 use super::cache;
 use super::code::Code;
 use super::context::{Context, Raw};
+use super::emit::OPTIONS;
 use super::memo::Memo;
-use super::nvrtc::OPTIONS;
 use crate::Result;
 use crate::error::{ensure, error};
 

@@ -4,14 +4,7 @@ mod cache;
 mod code;
 mod context;
 mod download;
-mod emit {
-    pub fn translate(_: &super::Shader) -> crate::Result<String> {
-        Err(crate::error::error!(
-            Unsupported,
-            "there is no translator to CUDA C yet"
-        ))
-    }
-}
+mod emit;
 mod exit;
 mod gpus;
 mod kernel;
@@ -21,14 +14,7 @@ mod memory;
 mod nvrtc;
 mod probe;
 mod stream;
-mod tuned {
-    use super::{Binding, Cuda, Op, Result};
-    #[derive(Default)]
-    pub struct State {}
-    pub fn run(_: &Cuda, _: &Op, _: &[Binding], _: &[Binding]) -> Result<bool> {
-        Ok(false)
-    }
-}
+mod tuned;
 mod upload;
 
 use std::ffi::c_void;
@@ -247,7 +233,7 @@ impl Backend for Cuda {
         Ok(Program::new(Arc::new(Translated {
             kernel: self
                 .context
-                .kernel(shader.source.name(), "wgtensor_main", &source)?,
+                .kernel(shader.source.name(), emit::KERNEL_NAME, &source)?,
             threads: shader.entry().workgroup_size.iter().product(),
             uniform_rows: (shader.uniform_bytes as usize).div_ceil(16).max(1),
             buffers: shader.writable.len(),
@@ -317,6 +303,7 @@ impl Backend for Cuda {
     fn trim(&self) {
         *lock(&self.uploads) = Uploads::default();
         self.landings.trim();
+        self.tuned.trim();
         // A loss that this meets is kept for the next call.
         drop(self.synchronize());
     }

@@ -7,14 +7,13 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use super::Version;
+use super::emit::OPTIONS;
 use super::exit::{self, Pass};
 use super::libraries::{self, FOLDER_VARIABLE, Library, MAJORS};
 use super::memo::Memo;
 use crate::Result;
 use crate::error::{ensure, error};
 
-/// For every source, after the architecture.
-pub(super) const OPTIONS: &[&str] = &["--std=c++17"];
 const BUILTINS_FAILED: c_int = 7;
 const MAX_ARCHITECTURES: c_int = 1024;
 

@@ -49,3 +49,21 @@ pub(crate) fn translate(shader: &Shader) -> Result<String> {
         unit.definitions()
     ))
 }
+
+/// The function `name` of a shader as CUDA C, with what it calls, and its name there. It must use no variables.
+pub(crate) fn translate_function(shader: &Shader, name: &str) -> Result<(String, String)> {
+    let mut unit = unit::Unit::new(shader);
+    let mut functions = String::new();
+    // A function comes after all that it calls.
+    for (handle, function) in shader.module.functions.iter() {
+        let (text, callee) = function::write(&mut unit, function, &shader.info[handle])?;
+        if callee.globals.is_empty() {
+            functions += &text;
+        }
+        if function.name.as_deref() == Some(name) {
+            return Ok((format!("{}\n{functions}", unit.definitions()), callee.name));
+        }
+        unit.callees.push(callee);
+    }
+    Err(unit.refuse(format_args!("the missing function `{name}`")))
+}
