@@ -26,6 +26,18 @@ pub(super) enum Obstacle {
 }
 
 impl Device {
+    /// Whether an op on such data might need a fallback that is denied. It is a quick test, and may say so in vain.
+    pub(crate) fn may_refuse(
+        &self,
+        has_f64: bool,
+        buffer_bytes: impl IntoIterator<Item = u64>,
+    ) -> bool {
+        let limits = self.core.backend.limits();
+        let is_too_large = |bytes: u64| bytes.next_multiple_of(16) > limits.max_binding_bytes;
+        self.core.settings.fallback == Fallback::Deny
+            && ((has_f64 && !limits.f64) || buffer_bytes.into_iter().any(is_too_large))
+    }
+
     pub(super) fn fall_back(
         &self,
         op: &Op,

@@ -194,6 +194,16 @@ impl Recipe {
     pub fn defer(self, device: &Device) -> Result<Tensor> {
         device.check_alive()?;
         let spec = self.dense_spec();
+        // A refusal must come from the call that asked for the op, not from a later read.
+        let has_f64 = self
+            .chain
+            .steps
+            .iter()
+            .any(|step| step.dtype() == DType::F64);
+        let input_bytes = self.inputs.iter().map(|(buffer, _)| buffer.bytes);
+        if device.may_refuse(has_f64, input_bytes.chain([spec.bytes()])) {
+            return self.run(device, Waiting::Allowed);
+        }
         let storage = Storage {
             device: device.clone(),
             buffer: OnceLock::new(),

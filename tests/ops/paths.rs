@@ -1,6 +1,6 @@
 //! Where an op really runs: on a tuned path, as its shader, or on the CPU as a fallback.
 
-use wgtensor::{Api, Attention, DType, Device, ErrorKind, Fallback, Result, Tensor};
+use wgtensor::{Api, Attention, Conv, DType, Device, ErrorKind, Fallback, Result, Tensor};
 
 use crate::kit::{assert_values, ones, refuses, vector};
 use crate::support::{Outcome, Suite, Target, tests_on};
@@ -15,8 +15,8 @@ const TUNED: &[Tuned] = &[
     ("linear", |x| x.linear(&x.reshape([512, 32])?, None)),
     ("attention", |x| x.attention(x, x, Attention::default())),
     ("one_query_attention", |x| x.narrow(2, 0, 1)?.attention(x, x, Attention::default())),
-    ("conv1d", |x| x.squeeze(0)?.conv1d(&x.squeeze(0)?, None, wgtensor::Conv::default())),
-    ("conv2d", |x| x.conv2d(&x.reshape([64, 16, 4, 4])?, None, wgtensor::Conv::default())),
+    ("conv1d", |x| x.squeeze(0)?.conv1d(&x.squeeze(0)?, None, Conv::default())),
+    ("conv2d", |x| x.conv2d(&x.reshape([64, 16, 4, 4])?, None, Conv::default())),
     ("log_softmax", |x| x.log_softmax(-1)),
     ("softmax", |x| x.softmax(-1)),
     ("layer_norm", |x| x.layer_norm(&x.reshape([512, 32])?.narrow(0, 0, 1)?.squeeze(0)?, None, 1e-5)),
@@ -96,7 +96,7 @@ fn a_buffer_past_the_binding_limit_falls_back_visibly(target: Target) -> Outcome
     let device = target.open()?;
     let x = past_the_binding_limit(&device)?;
     assert_values(
-        &fallback_of(&device, "binding", || x.max(0))?,
+        &fallback_of(&device, "134217728 bytes", || x.max(0))?,
         &[65_539.0; 512],
         0.0,
     )
@@ -127,6 +127,8 @@ fn a_fallback_that_is_denied_is_an_error(target: Target) -> Outcome {
     );
     refuses(x.sum(0), ErrorKind::Unsupported, "sum", &["64"]);
     refuses(x.exp(), ErrorKind::Unsupported, "exp", &["64"]);
+    let large = past_the_binding_limit(&device)?.reshape([2, 65_540 * 256])?;
+    refuses(large.max(0), ErrorKind::Unsupported, "max", &["134217728"]);
     assert_eq!(device.stats().fallbacks, 0);
     Ok(())
 }
