@@ -13,12 +13,15 @@ const SIZES: [[usize; 7]; 24] = [
     [1, 2, 1, 16, 16, 32, 32], [1, 1, 1, 17, 15, 33, 31], [1, 2, 2, 31, 33, 32, 32], [1, 1, 1, 32, 64, 64, 64],
     [1, 1, 1, 33, 63, 17, 65], [1, 1, 1, 65, 65, 64, 64], [1, 1, 1, 7, 31, 128, 128], [1, 1, 1, 3, 18, 257, 260],
     [1, 1, 1, 257, 255, 4, 4], [2, 9, 3, 1, 32, 64, 64], [1, 4, 2, 1, 257, 16, 16], [1, 2, 1, 1, 1025, 8, 8],
-    [1, 1, 1, 2, 4097, 4, 4], [1, 1, 1, 20, 1024, 3, 3], [1, 1, 1, 1, 70_001, 1, 1],
+    [1, 1, 1, 2, 4097, 4, 4], [1, 1, 1, 20, 1024, 3, 3], [1, 1, 1, 1, 22_001, 1, 1],
 ];
 
 pub fn register(suite: &mut Suite) {
     conform(suite, "attention", SIZES, attention);
-    tests_on!(suite, Target::ALL; attention_neither_copies_grouped_keys_nor_stores_the_scores);
+    tests_on!(suite, Target::ALL;
+        the_last_of_very_many_keys_counts,
+        attention_neither_copies_grouped_keys_nor_stores_the_scores,
+    );
     tests!(suite; heads_and_masks_that_do_not_fit_are_named);
 }
 
@@ -119,6 +122,15 @@ pub fn reference(
         shape: vec![q.shape[0], q.shape[1], queries, value_size],
         values,
     }
+}
+
+fn the_last_of_very_many_keys_counts(target: Target) -> Outcome {
+    let (device, keys) = (target.open()?, 250_000);
+    let mut values = vec![1.0_f32; keys];
+    values[keys - 1] += keys as f32;
+    let (q, k) = (ones(&[1; 4], &device)?, ones(&[1, 1, keys, 1], &device)?);
+    let v = Tensor::from_vec(values, k.shape(), &device)?;
+    assert_values(&q.attention(&k, &v, Attention::default())?, &[2.0], 1e-6)
 }
 
 fn attention_neither_copies_grouped_keys_nor_stores_the_scores(target: Target) -> Outcome {

@@ -33,7 +33,7 @@ const HUGE: &[Row] = &[
     ("topk", &[ROWS, 9], |x| Ok(x.topk(2, 1)?.1)),
     ("index_select", &[ROWS, 5], |x| x.index_select(1, &vector(&Vec::from_iter((0..257).map(|i| i % 5)), x.device())?)),
     ("gather", &[ROWS, 257], |x| x.gather(1, &x.cast(DType::I32)?)),
-    ("scatter", &[ROWS, 257], |x| x.scatter(1, &x.cast(DType::I32)?, x)),
+    ("scatter", &[ROWS * 128, 2], |x| x.scatter(1, &x.gt(0)?.cast(DType::I32)?, x)),
     ("scatter_add", &[ROWS, 257], |x| x.scatter_add(1, &x.narrow(1, 0, 3)?.cast(DType::I32)?, x)),
     ("concat", &[ROWS, 257], |x| Tensor::concat(&[x, &x.narrow(1, 0, 1)?], 1)),
     ("pad", &[ROWS, 250], |x| x.pad(&[(0, 0), (3, 4)], PadMode::Reflect)),

@@ -4,7 +4,7 @@ use wgtensor::{DType, ErrorKind, Result, Tensor};
 
 use crate::kit::*;
 use crate::reduce::{lanes, rivals, sum_dtype, summands};
-use crate::support::{Outcome, Suite, Target, tests};
+use crate::support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     conform(suite, "cumsum", lanes(), |case, (shape, axis)| {
@@ -24,18 +24,26 @@ pub fn register(suite: &mut Suite) {
             || x.map_lanes(*axis, dtype, shape[*axis], running),
         )
     });
-    conform(suite, "sort", lanes(), |case, size| {
+    conform(suite, "sort", sortable_lanes(), |case, size| {
         let descending = case.note(|rng| rng.one_in(2));
         check_order(case, size, descending, size.0[size.1], |x, axis| {
             x.sort(axis, descending)
         })
     });
-    conform(suite, "topk", lanes(), |case, size| {
+    conform(suite, "topk", sortable_lanes(), |case, size| {
         let len = size.0[size.1];
         let k = case.note(|rng| rng.pick(&[0, 1, 5, 50, len / 2, len]).min(len));
         check_order(case, size, true, k, |x, axis| x.topk(k, axis))
     });
+    tests_on!(suite, Target::ALL; a_long_sort_is_stable);
     tests!(suite; orders_that_do_not_exist_are_refused);
+}
+
+/// Sorting the longest lane in every dtype takes a checked run most of a minute.
+fn sortable_lanes() -> Vec<(Vec<usize>, usize)> {
+    let mut lanes = lanes();
+    lanes.retain(|(shape, axis)| is_full_run() || shape[*axis] < 10_000);
+    lanes
 }
 
 /// Holds `op` to the first `count` values and indices of a stable sort.
@@ -69,6 +77,15 @@ fn check_order(
         || Ok(values.clone()),
         || sorted.map(x.dtype, |(value, _)| value),
     )
+}
+
+fn a_long_sort_is_stable(target: Target) -> Outcome {
+    let keys: Vec<i32> = (0..70_001).map(|i| i * 7919 % 1000).collect();
+    let mut order: Vec<u32> = (0..70_001).collect();
+    order.sort_by_key(|&i| keys[i as usize]);
+    let (_, indices) = vector(&keys, &target.open()?)?.sort(0, false)?;
+    assert!(indices.to_vec::<u32>()? == order);
+    Ok(())
 }
 
 fn orders_that_do_not_exist_are_refused() -> Outcome {
