@@ -19,7 +19,8 @@ asm(".pushsection .rodata\n"
     ".popsection");
 extern "C" __attribute__((visibility("hidden"))) const char prelude_text[];
 
-// Most kernels run once on a few elements, so only those that prove slow are optimised.
+// Most kernels run once on a few elements, so only those that prove slow are optimised. The
+// library's shaders take 45 to 80 ms each at -O0, and 80 to 200 ms at -O2.
 enum class Effort { Quick, Optimised };
 
 struct Compiled {
@@ -53,9 +54,11 @@ inline bool run_tool(const std::vector<std::string>& words, const File& in, cons
     posix_spawn_file_actions_adddup2(&actions, in.descriptor, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, out.descriptor, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, log.descriptor, STDERR_FILENO);
-    char* no_environment[] = {nullptr};
+    // Fewer page faults take a tenth off a compile.
+    char tunables[] = "GLIBC_TUNABLES=glibc.malloc.top_pad=16777216:glibc.malloc.hugetlb=1";
+    char* environment[] = {tunables, nullptr};
     pid_t child;
-    int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), no_environment);
+    int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environment);
     posix_spawn_file_actions_destroy(&actions);
     REQUIRE(error == 0, "cannot run %s: %s", arguments[0], strerror(error));
     int status = -1;

@@ -24,7 +24,7 @@ inline auto& modules = *new Handles<Module>("module");
 inline auto& functions = *new Handles<Function>("function");
 
 // About what an optimising compile costs.
-constexpr double MILLISECONDS_BEFORE_OPTIMISING = 250;
+constexpr double MILLISECONDS_BEFORE_OPTIMISING = 150;
 constexpr size_t MOST_PARAMETER_BYTES = 4096;
 
 inline int load_module(void** handle, const char* cubin, bool is_from_ptx) {
