@@ -102,7 +102,8 @@ impl Lines<'_> {
                     true => stride == 1 && size.is_multiple_of(4),
                     false => size == 1 || stride % 4 == 0,
                 });
-        let access = if aligned && layout.offset.is_multiple_of(4) {
+        // An empty operand's binding is shorter than one vector of f64, which wgpu refuses.
+        let access = if aligned && layout.offset.is_multiple_of(4) && !layout.is_empty() {
             Access::ReadVector
         } else {
             Access::ReadFour

@@ -66,7 +66,10 @@ pub fn register(suite: &mut Suite) {
             linear(case, shape, *outputs, DType::F32)
         },
     );
-    tests_on!(suite, Target::ALL; a_weight_used_often_and_then_written_gives_the_new_product);
+    tests_on!(suite, Target::ALL;
+        a_weight_used_often_and_then_written_gives_the_new_product,
+        an_empty_inner_axis_gives_zeros_in_f64_too,
+    );
     tests!(suite; factors_that_do_not_fit_are_named);
 }
 
@@ -204,4 +207,12 @@ fn factors_that_do_not_fit_are_named() -> Outcome {
         &["F16", "F32"],
     );
     Ok(())
+}
+
+/// Sizes that are multiples of 4 invite vector loads, and a vector of F64 is longer than an empty buffer.
+fn an_empty_inner_axis_gives_zeros_in_f64_too(target: Target) -> Outcome {
+    let device = target.open()?;
+    let empty = |shape: &[usize]| Tensor::zeros(shape, DType::F64, &device);
+    assert_values(&empty(&[8, 0])?.matmul(&empty(&[0, 8])?)?, &[0.0; 64], 0.0)?;
+    assert_values(&empty(&[1, 0])?.matmul(&empty(&[0])?)?, &[0.0], 0.0)
 }
