@@ -9,6 +9,9 @@ struct Params {
     slides: Slides,
 }
 
+// A member folds this many taps apart from the rest, since a serial sum's error grows with its length.
+const RUN = 64u;
+
 alias Partial = T;
 
 fn combine(a: T, b: T, how: u32) -> T {
@@ -42,9 +45,14 @@ fn pool(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 
     let taps = volume(inside);
     var mine = T();
-    for (var k = me.rank; k < taps; k += TEAM) {
-        let value = load_x(start + offset_in_plane(unravel(k, inside).xyz * slides.dilation));
-        mine = select(fold(mine, value), value, k == me.rank);
+    for (var run = me.rank; run < taps; run += RUN * TEAM) {
+        let end = min(run + RUN * TEAM, taps);
+        var part = T();
+        for (var k = run; k < end; k += TEAM) {
+            let value = load_x(start + offset_in_plane(unravel(k, inside).xyz * slides.dilation));
+            part = select(fold(part, value), value, k == run);
+        }
+        mine = select(fold(mine, part), part, run == me.rank);
     }
     let total = team_combine(me, taps, mine, 0u);
     if me.is_real & (me.rank == 0u) {

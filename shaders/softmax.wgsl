@@ -14,6 +14,8 @@ struct Params {
 alias Partial = T;
 const SUM = 0u;
 const MAXIMUM = 1u;
+// A member sums this many terms apart from the rest, since a serial sum's error grows with its length.
+const RUN = 16u;
 
 fn combine(a: T, b: T, how: u32) -> T {
     if how == MAXIMUM {
@@ -34,8 +36,13 @@ fn softmax(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
     greatest = team_combine(me, TEAM, greatest, MAXIMUM);
 
     var sum = T();
-    for (var k = me.rank; k < params.len; k += TEAM) {
-        sum += exp_float(load_x(start.x + k * params.x_step) - greatest);
+    for (var run = me.rank; run < params.len; run += RUN * TEAM) {
+        let end = min(run + RUN * TEAM, params.len);
+        var part = T();
+        for (var k = run; k < end; k += TEAM) {
+            part += exp_float(load_x(start.x + k * params.x_step) - greatest);
+        }
+        sum += part;
     }
     sum = team_combine(me, TEAM, sum, SUM);
 

@@ -4,7 +4,7 @@ use wgtensor::{DType, ErrorKind, Result, Tensor};
 
 use crate::kit::*;
 use crate::reduce::{lanes, logits};
-use crate::support::{Outcome, Suite, Target, tests};
+use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     conform(suite, "softmax", lanes(), |case, size| {
@@ -36,6 +36,7 @@ pub fn register(suite: &mut Suite) {
             || affine(&over_rms(&x, eps), &weight, None),
         )
     });
+    tests_on!(suite, Target::ALL; the_softmax_of_a_long_line_of_equal_values_does_not_drift);
     tests!(suite; parameters_that_do_not_fit_are_named);
 }
 
@@ -166,4 +167,19 @@ fn parameters_that_do_not_fit_are_named() -> Outcome {
         &["[]"],
     );
     Ok(())
+}
+
+/// Equal terms round the same way each time, so their errors add up where random ones cancel.
+fn the_softmax_of_a_long_line_of_equal_values_does_not_drift(target: Target) -> Outcome {
+    let mut values = vec![-2.3_f32; 65_536];
+    values[0] = 0.0;
+    let expected = 1.0 / values.iter().map(|&x| f64::from(x).exp()).sum::<f64>();
+    let first = vector(&values, &target.open()?)?
+        .softmax(0)?
+        .narrow(0, 0, 1)?;
+    assert_values(
+        &first,
+        &[expected],
+        16.0 * f64::from(f32::EPSILON) * expected,
+    )
 }

@@ -52,7 +52,10 @@ pub fn register(suite: &mut Suite) {
             || window.average(&x),
         )
     });
-    tests_on!(suite, Target::ALL; a_pool_strides_by_its_size_and_counts_padding_by_default);
+    tests_on!(suite, Target::ALL;
+        a_pool_strides_by_its_size_and_counts_padding_by_default,
+        the_average_of_a_large_window_of_equal_values_does_not_drift,
+    );
     tests!(suite; windows_that_do_not_fit_are_named);
 }
 
@@ -142,6 +145,14 @@ fn a_pool_strides_by_its_size_and_counts_padding_by_default(target: Target) -> O
         &[0.25, 0.5, 0.25, 0.25, 0.5, 0.25],
         0.0,
     )
+}
+
+/// Equal terms round the same way each time, so their errors add up where random ones cancel.
+fn the_average_of_a_large_window_of_equal_values_does_not_drift(target: Target) -> Outcome {
+    let value = f64::from(0.1_f32);
+    let x = ones(&[1, 1, 1024, 1024], &target.open()?)?.mul(value)?;
+    let tolerance = 16.0 * f64::from(f32::EPSILON) * value;
+    assert_values(&x.avg_pool2d(Pool::new(1024))?, &[value], tolerance)
 }
 
 fn windows_that_do_not_fit_are_named() -> Outcome {
