@@ -161,8 +161,18 @@ impl Tensor {
         } else {
             (2, 3)
         };
-        let between = self.resize_axis(first, size[first - 2], options, self.dtype().widened())?;
-        between.resize_axis(second, size[second - 2], options, self.dtype())
+        let resize =
+            |x: &Tensor, axis: usize, dtype| x.resize_axis(axis, size[axis - 2], options, dtype);
+        // An axis that keeps its size is left alone: the filter's weights of 0 would make NaN of an infinite neighbour.
+        match [first, second].map(|axis| size[axis - 2] != self.shape()[axis]) {
+            [false, false] => Ok(self.clone()),
+            [true, false] => resize(self, first, self.dtype()),
+            [false, true] => resize(self, second, self.dtype()),
+            [true, true] => {
+                let between = resize(self, first, self.dtype().widened())?;
+                resize(&between, second, self.dtype())
+            }
+        }
     }
 
     /// `dtype` is the result's, where it has to be rounded at all.

@@ -3,7 +3,7 @@
 use wgtensor::{ErrorKind, Resize};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests};
+use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Filter {
@@ -52,6 +52,7 @@ pub fn register(suite: &mut Suite) {
             )
         },
     );
+    tests_on!(suite, Target::ALL; an_infinity_does_not_spread_along_an_axis_that_keeps_its_size);
     tests!(suite; images_that_cannot_be_resized_are_refused);
 }
 
@@ -156,4 +157,21 @@ fn images_that_cannot_be_resized_are_refused() -> Outcome {
         &["65536"],
     );
     Ok(())
+}
+
+fn an_infinity_does_not_spread_along_an_axis_that_keeps_its_size(target: Target) -> Outcome {
+    let inf = f64::INFINITY;
+    let x = vector(&[1.0, 3.0, f32::INFINITY, 4.0], &target.open()?)?.reshape([1, 1, 2, 2])?;
+    assert_values(
+        &x.resize([2, 2], Resize::bicubic())?,
+        &[1.0, 3.0, inf, 4.0],
+        0.0,
+    )?;
+    assert_values(&x.resize([2, 1], Resize::bilinear())?, &[2.0, inf], 0.0)?;
+    let turned = x.transpose(2, 3)?;
+    assert_values(
+        &turned.resize([1, 2], Resize::bilinear())?,
+        &[2.0, inf],
+        0.0,
+    )
 }
