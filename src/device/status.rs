@@ -43,7 +43,7 @@ impl Status {
             [0, 0] => Ok(()),
             [u32::MAX, _] | [0, u32::MAX] => Err(out_of_range(
                 self.op,
-                "an index that does not fit 32 bits",
+                "an index of magnitude 4294967295 or more",
                 self.size,
             )),
             [0, magnitude] => Err(out_of_range(

@@ -150,7 +150,7 @@ fn transposed_size(op: &str, slide: Slide, size: usize, extra: usize) -> Result<
     ensure!(
         extra < stride.max(dilation),
         InvalidArgument,
-        "{op}: the output padding {extra} must be less than the stride {stride} or the dilation {dilation}"
+        "{op}: the output_padding {extra} must be less than the stride {stride} or the dilation {dilation}"
     );
     let whole = size
         .checked_sub(1)

@@ -222,11 +222,11 @@ impl Tensor {
         let dilation = options.dilation.resolve(name, "dilation", axes)?;
         let extra = options
             .output_padding
-            .resolve(name, "output padding", axes)?;
+            .resolve(name, "output_padding", axes)?;
         ensure!(
             transposed || extra.iter().all(|&extra| extra == 0),
             InvalidArgument,
-            "{name}: the output padding {extra:?} is only for transposed convolutions; leave it 0"
+            "{name}: the output_padding {extra:?} is only for transposed convolutions; leave it 0"
         );
         let slide = |axis: usize| Slide {
             kernel: filters[2 + axis],

@@ -85,7 +85,7 @@ impl Tensor {
             .eval()
     }
 
-    fn upload(
+    pub(super) fn upload(
         op: &str,
         bytes: &[u8],
         shape: &[usize],

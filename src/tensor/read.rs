@@ -136,6 +136,8 @@ impl Tensor {
         if self.device() == device {
             return device.check_alive().map(|()| self.clone());
         }
-        Tensor::from_bytes(&self.to_bytes()?, self.shape(), self.dtype(), device)
+        let op = "to_device";
+        let bytes = self.start_read(op, Waiting::Allowed)?.finish()?;
+        Tensor::upload(op, &bytes, self.shape(), self.dtype(), device)
     }
 }

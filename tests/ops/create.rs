@@ -82,7 +82,7 @@ pub fn register(suite: &mut Suite) {
         from_ndarray_takes_any_layout_and_to_ndarray_gives_it_back,
         from_slice_and_every_way_of_reading_agree,
     );
-    tests!(suite; impossible_tensors_and_reads_are_refused);
+    tests!(suite; impossible_tensors_and_reads_are_refused, a_move_to_a_full_device_is_refused_by_name);
 }
 
 fn arange(case: &mut Case, len: usize) -> Outcome {
@@ -363,5 +363,17 @@ fn impossible_tensors_and_reads_are_refused() -> Outcome {
         &["F32", "F64"],
     );
     refuses(x.to_scalar::<f32>(), Shape, "to_scalar", &["[2, 3]"]);
+    Ok(())
+}
+
+fn a_move_to_a_full_device_is_refused_by_name() -> Outcome {
+    let small = Target::Cpu.open_with(|builder| builder.memory_limit(1024))?;
+    let moved = ones(&[1024], &Target::Cpu.open()?)?.to_device(&small);
+    refuses(
+        moved,
+        ErrorKind::OutOfMemory,
+        "to_device",
+        &["4096", "1024"],
+    );
     Ok(())
 }

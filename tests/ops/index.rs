@@ -263,6 +263,12 @@ fn indices_that_do_not_fit_are_named() -> Outcome {
     let x = ones(&[2, 3], &device)?;
     let indices = |shape: &[usize]| Tensor::zeros(shape, DType::I32, &device);
     refuses(
+        x.index_select(0, &Tensor::full([1], u32::MAX, DType::U32, &device)?),
+        ErrorKind::Index,
+        "index_select",
+        &["4294967295"],
+    );
+    refuses(
         x.index_select(0, &ones(&[1], &device)?),
         ErrorKind::DType,
         "index_select",
