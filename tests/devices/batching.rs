@@ -54,7 +54,7 @@ fn within_budget(
     work: impl FnOnce(&Device) -> Outcome,
 ) -> Outcome {
     Machine::SHIM
-        .with("WGTENSOR_WORK_BUDGET", &budget.to_string())
+        .with("WGTENSOR_WORK_BUDGET", budget.to_string())
         .run(|| {
             let device = Device::open("vulkan:0")?;
             let logged = Logged::from_now_on();

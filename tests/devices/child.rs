@@ -3,8 +3,11 @@
 //! The child is this binary again. It runs the same test function up to the same call of
 //! [`Machine::run`], runs that call's closure, and exits.
 
+#![allow(dead_code)] // Each suite that shares this uses a part.
+
 use std::cell::Cell;
 use std::io::{Read, Seek};
+use std::path::Path;
 use std::process::{self, Command};
 use std::time::{Duration, Instant};
 
@@ -14,6 +17,14 @@ use crate::support::{Outcome, fail};
 /// A test function, with its name.
 pub type Test = (&'static str, fn() -> Outcome);
 
+/// Test functions as [`Test`]s.
+macro_rules! named {
+    ($($test:path,)+) => {
+        [$((crate::support::Suite::name_of(&$test), $test as fn() -> _)),+]
+    };
+}
+pub(crate) use named;
+
 /// In a child, the test's name and the number of the call to run.
 const ORDER: &str = "DEVICES_TEST_CHILD";
 /// Only a hang takes this long.
@@ -22,6 +33,11 @@ const PATIENCE: Duration = Duration::from_secs(180);
 thread_local! {
     /// The test on this thread, and its calls of `run` so far.
     static PROGRESS: Cell<(&'static str, usize)> = const { Cell::new(("", 0)) };
+}
+
+/// Whether this process is a child, which must leave its parent's files alone.
+pub fn is_child() -> bool {
+    std::env::var_os(ORDER).is_some()
 }
 
 /// Runs a test so that it can start children.
@@ -40,22 +56,46 @@ pub fn obey(tests: &[Test]) {
     panic!("{order} was not reached: {outcome:?}");
 }
 
+/// What makes a child run `body`. That child runs it here and exits, and any other gets nothing.
+fn next_order(body: impl FnOnce() -> Outcome) -> Option<String> {
+    let (name, calls) = PROGRESS.get();
+    PROGRESS.set((name, calls + 1));
+    let this_call = format!("{name} {calls}");
+    match std::env::var(ORDER) {
+        Ok(order) if order == this_call => {
+            body().unwrap();
+            process::exit(0)
+        }
+        Ok(_) => None,
+        Err(_) => Some(this_call),
+    }
+}
+
 impl Machine {
     /// Passes if `body` does, and its process prints nothing and exits with 0.
     pub fn run(&self, body: impl FnOnce() -> Outcome) -> Outcome {
-        let (name, calls) = PROGRESS.get();
-        PROGRESS.set((name, calls + 1));
-        let this_call = format!("{name} {calls}");
-        match std::env::var(ORDER) {
-            Ok(order) if order == this_call => {
-                body().unwrap();
-                process::exit(0)
-            }
-            Ok(_) => Ok(()),
-            Err(_) => {
-                self.run_program(Command::new(std::env::current_exe()?).env(ORDER, this_call))
-            }
-        }
+        self.run_as(&std::env::current_exe()?, body)
+    }
+
+    /// As [`Self::run`], where `program` is a copy of this binary.
+    pub fn run_as(&self, program: &Path, body: impl FnOnce() -> Outcome) -> Outcome {
+        next_order(body).map_or(Ok(()), |order| {
+            self.run_program(Command::new(program).env(ORDER, order))
+        })
+    }
+
+    /// As [`Self::run`], in several processes at once.
+    pub fn run_together(&self, count: usize, body: impl FnOnce() -> Outcome) -> Outcome {
+        let Some(order) = next_order(body) else {
+            return Ok(());
+        };
+        let run = || self.run_program(Command::new(std::env::current_exe()?).env(ORDER, &order));
+        std::thread::scope(|scope| {
+            let parents: Vec<_> = (0..count).map(|_| scope.spawn(run)).collect();
+            parents
+                .into_iter()
+                .try_for_each(|parent| parent.join().unwrap())
+        })
     }
 
     /// Passes if the program prints nothing and exits with 0.

@@ -1,5 +1,8 @@
 //! The machines that a child process can be made to see.
 
+#![allow(dead_code)] // Each suite that shares this uses a part.
+
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -12,7 +15,7 @@ use crate::support::{Outcome, Stop, fail, skip};
 #[derive(Clone, Debug)]
 pub struct Machine {
     drivers: Drivers,
-    variables: Vec<(&'static str, String)>,
+    variables: Vec<(&'static str, Option<String>)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +26,8 @@ enum Drivers {
     Lavapipes(usize),
     /// Lavapipe alone, behind `shim.c`.
     Shim,
+    /// Lavapipe posing as an NVIDIA card on each of these PCI buses.
+    Nvidia(&'static [u8]),
 }
 
 impl Machine {
@@ -32,6 +37,10 @@ impl Machine {
     pub const TWO_LAVAPIPES: Self = Self::new(Drivers::Lavapipes(2));
     pub const SHIM: Self = Self::new(Drivers::Shim);
 
+    pub const fn with_nvidia_cards_on(buses: &'static [u8]) -> Self {
+        Self::new(Drivers::Nvidia(buses))
+    }
+
     const fn new(drivers: Drivers) -> Self {
         Self {
             drivers,
@@ -39,8 +48,15 @@ impl Machine {
         }
     }
 
-    pub fn with(mut self, variable: &'static str, value: &str) -> Self {
-        self.variables.push((variable, value.into()));
+    /// `{scratch}` in the value stands for a folder of the child's own.
+    pub fn with(mut self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {
+        let value = value.as_ref().to_string_lossy().into_owned();
+        self.variables.push((variable, Some(value)));
+        self
+    }
+
+    pub fn without(mut self, variable: &'static str) -> Self {
+        self.variables.push((variable, None));
         self
     }
 
@@ -55,7 +71,18 @@ impl Machine {
         command
             .env_remove("WGPU_VALIDATION")
             .env("NODEVICE_SELECT", "1");
-        command.envs(self.variables.iter().cloned());
+        if !matches!(self.drivers, Drivers::Own) {
+            command.env("CUDA_VISIBLE_DEVICES", "");
+        }
+        for (variable, value) in &self.variables {
+            match value {
+                Some(value) => command.env(
+                    variable,
+                    value.replace("{scratch}", &scratch.path().to_string_lossy()),
+                ),
+                None => command.env_remove(variable),
+            };
+        }
         let libraries = match self.drivers {
             Drivers::Own => return Ok(scratch),
             _ if !cfg!(target_os = "linux") => {
@@ -64,7 +91,11 @@ impl Machine {
                 ));
             }
             Drivers::Lavapipes(count) => (0..count).map(|_| lavapipe()).collect::<Outcome<_>>()?,
-            Drivers::Shim => vec![build_shim(scratch.path())?],
+            Drivers::Shim => vec![build_shim(scratch.path(), 0)?],
+            Drivers::Nvidia(buses) => buses
+                .iter()
+                .map(|&bus| build_shim(scratch.path(), bus))
+                .collect::<Outcome<_>>()?,
         };
         let mut manifests = Vec::new();
         for (number, library) in libraries.iter().enumerate() {
@@ -122,10 +153,11 @@ fn lavapipe() -> Outcome<PathBuf> {
     }
 }
 
-fn build_shim(folder: &Path) -> Outcome<PathBuf> {
-    let shim = folder.join("shim.so");
+fn build_shim(folder: &Path, nvidia_bus: u8) -> Outcome<PathBuf> {
+    let shim = folder.join(format!("shim-{nvidia_bus}.so"));
     let compiled = Command::new("cc")
         .arg(format!("-DREAL_DRIVER={:?}", lavapipe()?))
+        .arg(format!("-DNVIDIA_BUS={nvidia_bus}"))
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/devices/shim.c"))
         .args(["-shared", "-fPIC", "-Wall", "-Werror", "-ldl", "-o"])
         .arg(&shim)

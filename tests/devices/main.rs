@@ -4,6 +4,7 @@
 mod support;
 
 mod abort;
+mod aborting;
 mod accounting;
 mod batching;
 mod checks;
@@ -18,14 +19,8 @@ mod variables;
 
 use support::{Suite, Target};
 
-macro_rules! named {
-    ($($test:path,)+) => {
-        [$((Suite::name_of(&$test), $test as fn() -> _)),+]
-    };
-}
-
 fn main() -> std::process::ExitCode {
-    let tests = named![
+    let tests = child::named![
         selectors::the_cpu_alone_maps_no_driver_library,
         selectors::listing_devices_maps_a_driver_library,
         selectors::with_no_driver_everything_that_may_be_the_cpu_is,

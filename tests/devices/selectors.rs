@@ -221,15 +221,17 @@ pub fn an_index_past_the_last_gpu_is_an_error_that_lists_them() -> Outcome {
 }
 
 pub fn an_api_that_was_not_built_in_says_so() -> Outcome {
-    assert_fails(
-        Device::open("cuda:1"),
-        DeviceUnavailable,
-        &["cuda:1", "CUDA was not built in"],
-    );
-    assert_mentions(
-        Device::open("cuda,cpu")?.reason(),
-        &["CUDA was not built in"],
-    );
+    if !cfg!(feature = "cuda") {
+        assert_fails(
+            Device::open("cuda:1"),
+            DeviceUnavailable,
+            &["cuda:1", "CUDA was not built in", "`cuda` feature"],
+        );
+        assert_mentions(
+            Device::open("cuda,cpu")?.reason(),
+            &["CUDA was not built in"],
+        );
+    }
     if !cfg!(feature = "wgpu") {
         for selector in ["gpu", "vulkan", "metal", "dx12"] {
             assert_fails(

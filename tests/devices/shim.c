@@ -2,6 +2,7 @@
 //
 // The folder in SHIM_DIR is the control panel. While it holds a file named `submit`, `wait`,
 // `allocate` or `create`, those calls fail. Each noted call adds its letter to the file `calls`.
+// Unless NVIDIA_BUS is 0, it says that it is an NVIDIA card on that PCI bus.
 // The few Vulkan types used here are spelled out, so that no headers are needed.
 
 #include <dlfcn.h>
@@ -85,6 +86,38 @@ static int vkGetSemaphoreCounterValue(void *device, uint64_t semaphore, void *va
     return failing("wait") ? DEVICE_LOST : real_vkGetSemaphoreCounterValue(device, semaphore, value);
 }
 
+enum { NVIDIA = 0x10de, DISCRETE_GPU = 2, PCI_BUS_INFO = 1000212000 };
+
+typedef struct { uint32_t api_version, driver_version, vendor, model, kind; } Properties;
+typedef struct Link { uint32_t type; struct Link *next; uint32_t fields[]; } Link;
+typedef struct { char name[256]; uint32_t version; } Extension;
+
+static void (*real_vkGetPhysicalDeviceProperties)(void *, Properties *);
+static void vkGetPhysicalDeviceProperties(void *adapter, Properties *properties) {
+    real_vkGetPhysicalDeviceProperties(adapter, properties);
+    properties->vendor = NVIDIA;
+    properties->kind = DISCRETE_GPU;
+}
+
+static void (*real_vkGetPhysicalDeviceProperties2)(void *, Link *);
+static void vkGetPhysicalDeviceProperties2(void *adapter, Link *chain) {
+    real_vkGetPhysicalDeviceProperties2(adapter, chain);
+    vkGetPhysicalDeviceProperties(adapter, (Properties *)chain->fields);
+    for (const uint32_t address[4] = {0, NVIDIA_BUS, 0, 0}; chain; chain = chain->next) {
+        if (chain->type == PCI_BUS_INFO) memcpy(chain->fields, address, sizeof address);
+    }
+}
+
+static int (*real_vkEnumerateDeviceExtensionProperties)(void *, void *, uint32_t *, Extension *);
+static int vkEnumerateDeviceExtensionProperties(void *adapter, void *layer, uint32_t *count, Extension *list) {
+    uint32_t room = *count;
+    int result = real_vkEnumerateDeviceExtensionProperties(adapter, layer, count, list);
+    if (list && *count == room) return result;
+    if (list) list[*count] = (Extension){"VK_EXT_pci_bus_info", 2};
+    ++*count;
+    return result;
+}
+
 static void *intercept(const char *name, void *real);
 
 static Lookup *real_vkGetDeviceProcAddr;
@@ -109,6 +142,10 @@ static void *intercept(const char *name, void *real) {
     WRAP(vkQueueSubmit)
     WRAP(vkWaitSemaphores)
     WRAP(vkGetSemaphoreCounterValue)
+    if (!NVIDIA_BUS) return real;
+    WRAP(vkGetPhysicalDeviceProperties)
+    WRAP(vkGetPhysicalDeviceProperties2)
+    WRAP(vkEnumerateDeviceExtensionProperties)
     return real;
 }
 

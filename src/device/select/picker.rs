@@ -168,9 +168,6 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     /// Names each API that was tried, with what it had.
     fn why_no_gpu(&self) -> String {
         let survey = &*self.survey;
-        if survey.apis.is_empty() && !cfg!(feature = "cuda") {
-            return format!("no GPU can be used: {}", not_built(Api::Vulkan));
-        }
         let other = if survey.hidden + survey.hidden_by_cuda > 0 {
             "visible "
         } else {
@@ -188,6 +185,9 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
             })
             .collect();
         findings.extend(self.why_no_cuda());
+        if survey.apis.is_empty() {
+            findings.push(not_built(Api::Vulkan));
+        }
         if matches!(survey.cuda, CudaState::Working) {
             findings.push("CUDA has no visible adapter".into());
         }

@@ -1,0 +1,206 @@
+//! The cubins that are kept in memory and on disk, and the sources that are dumped.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fs, thread};
+
+use wgtensor::Device;
+
+use crate::checks::assert_computes;
+use crate::machine::Machine;
+use crate::rig::{Calls, cuda, files, folder, with_libraries};
+use crate::support::{Outcome, standin};
+
+/// The trial launch's kernel, and the one of `assert_computes`.
+const KERNELS: usize = 2;
+
+fn compiles(count: usize) -> Outcome {
+    assert_computes(&Device::open("cuda:0")?);
+    assert_eq!(Calls::take().count("nvrtcCompileProgram"), count);
+    Ok(())
+}
+
+fn with_cache(name: &str) -> Outcome<(Machine, PathBuf)> {
+    let root = folder(name)?;
+    Ok((
+        cuda()?.with("WGTENSOR_CACHE_DIR", &root),
+        root.join("cubins-1"),
+    ))
+}
+
+pub fn a_second_process_compiles_nothing() -> Outcome {
+    let (machine, _) = with_cache("warm")?;
+    machine.run(|| compiles(KERNELS))?;
+    machine.run(|| compiles(0))
+}
+
+pub fn another_gpu_or_another_nvrtc_gets_its_own_cubins() -> Outcome {
+    let (machine, _) = with_cache("keyed")?;
+    machine.run(|| compiles(KERNELS))?;
+    let older = machine.clone().with("STANDIN_DEVICES", "cc=8.0");
+    older.run(|| compiles(KERNELS))?;
+    let libraries = standin::library_path(&[standin::driver()?, standin::nvrtc(13)?])?;
+    machine
+        .clone()
+        .with("LD_LIBRARY_PATH", libraries)
+        .run(|| compiles(KERNELS))?;
+    machine.run(|| compiles(0))
+}
+
+pub fn a_damaged_file_never_reaches_the_driver_and_is_replaced() -> Outcome {
+    let damages: [fn(&mut [Vec<u8>]); 4] = [
+        |all| all.iter_mut().for_each(Vec::clear),
+        |all| {
+            all.iter_mut()
+                .for_each(|file| file.truncate(file.len() - 100))
+        },
+        |all| {
+            all.iter_mut()
+                .for_each(|file| *file.iter_mut().nth_back(100).unwrap() ^= 1)
+        },
+        // Each is whole, and under the other's name.
+        |all| all.reverse(),
+    ];
+    let (machine, cubins) = with_cache("damaged")?;
+    machine.run(|| compiles(KERNELS))?;
+    // A real driver may crash on a bad image, so it must be shown only the good ones.
+    let strict = machine.clone().with(
+        "STANDIN_FAIL",
+        format!("cuModuleLoadData@{}=999", KERNELS + 1),
+    );
+    for damage in damages {
+        strict.run(|| {
+            let paths = files(&cubins)?;
+            let mut contents = paths.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?;
+            damage(&mut contents);
+            paths
+                .iter()
+                .zip(contents)
+                .try_for_each(|(path, content)| fs::write(path, content))?;
+            compiles(KERNELS)
+        })?;
+    }
+    machine.run(|| compiles(0))
+}
+
+pub fn a_cached_cubin_that_the_driver_refuses_is_compiled_again() -> Outcome {
+    let (machine, _) = with_cache("refused")?;
+    machine.run(|| compiles(KERNELS))?;
+    machine
+        .with("STANDIN_FAIL", "cuModuleLoadData@1=200")
+        .run(|| compiles(1))
+}
+
+pub fn a_cache_that_cannot_be_had_is_harmless() -> Outcome {
+    let file = folder("blocked")?.join("file");
+    fs::write(&file, "")?;
+    cuda()?
+        .with("WGTENSOR_CACHE_DIR", &file)
+        .run(|| compiles(KERNELS))?;
+    cuda()?
+        .without("WGTENSOR_CACHE_DIR")
+        .without("HOME")
+        .run(|| compiles(KERNELS))
+}
+
+pub fn a_read_only_cache_is_read_and_left_alone() -> Outcome {
+    let (machine, cubins) = with_cache("read-only")?;
+    machine.run(|| Ok(Device::open("cuda:0").map(drop)?))?;
+    machine.run(|| {
+        let before = files(&cubins)?;
+        let chmod = |mode| Command::new("chmod").arg(mode).arg(&cubins).status();
+        assert!(chmod("a-w")?.success());
+        // Root ignores modes, so for it every write is made to fail by a folder in the file's place.
+        let is_root = tempfile::tempfile_in(&cubins).is_ok();
+        compiles(KERNELS - 1)?;
+        assert!(chmod("u+w")?.success());
+        for path in files(&cubins)?
+            .into_iter()
+            .filter(|path| !before.contains(path))
+        {
+            assert!(is_root, "{path:?} was written");
+            fs::remove_file(&path)?;
+            fs::create_dir(path)?;
+        }
+        Ok(())
+    })?;
+    machine.run(|| {
+        compiles(KERNELS - 1)?;
+        assert_eq!(files(&cubins)?.len(), KERNELS, "a draft was left behind");
+        Ok(())
+    })
+}
+
+pub fn the_cache_is_made_in_the_users_cache_folder() -> Outcome {
+    let home = folder("home")?;
+    let machine = cuda()?.without("WGTENSOR_CACHE_DIR").with("HOME", &home);
+    let fills = |cache: &Path| {
+        compiles(KERNELS)?;
+        assert_eq!(files(&cache.join("wgtensor/cubins-1"))?.len(), KERNELS);
+        Ok(())
+    };
+    machine.run(|| fills(&home.join(".cache")))?;
+    let other = home.join("not/yet/there");
+    machine.with("XDG_CACHE_HOME", &other).run(|| fills(&other))
+}
+
+pub fn the_oldest_files_go_when_the_cache_is_too_large() -> Outcome {
+    let (machine, cubins) = with_cache("large")?;
+    machine.run(|| {
+        fs::create_dir(&cubins)?;
+        for (name, age) in [("old", 2), ("recent", 1)] {
+            let file = fs::File::create(cubins.join(name))?;
+            file.set_len(200 << 20)?;
+            file.set_modified(std::time::SystemTime::now() - std::time::Duration::from_secs(age))?;
+        }
+        compiles(KERNELS)?;
+        assert!(!cubins.join("old").exists());
+        Ok(fs::remove_file(cubins.join("recent"))?)
+    })
+}
+
+pub fn processes_that_fill_one_cache_at_once_leave_it_whole() -> Outcome {
+    let (machine, cubins) = with_cache("shared")?;
+    machine.run_together(6, || {
+        assert_computes(&Device::open("cuda:0")?);
+        Ok(())
+    })?;
+    machine.run(|| {
+        assert_eq!(files(&cubins)?.len(), KERNELS);
+        compiles(0)
+    })
+}
+
+pub fn like_gpus_on_many_threads_compile_each_kernel_once_with_no_disk() -> Outcome {
+    let machine = cuda()?.without("WGTENSOR_CACHE_DIR").without("HOME");
+    machine.with("STANDIN_DEVICES", "4").run(|| {
+        thread::scope(|scope| {
+            for number in 0..8 {
+                let selector = format!("cuda:{}", number % 4);
+                scope.spawn(move || assert_computes(&Device::builder().open(&selector).unwrap()));
+            }
+        });
+        let calls = Calls::take();
+        assert_eq!(calls.count("nvrtcCompileProgram"), KERNELS);
+        assert_eq!(calls.count("cuModuleLoadData"), 4 * KERNELS);
+        Ok(())
+    })
+}
+
+pub fn dump_writes_each_cuda_source_beside_its_wgsl() -> Outcome {
+    let dump = folder("dump")?;
+    with_libraries(&[standin::driver()?, standin::nvrtc(12)?])?
+        .with("WGTENSOR_DUMP", &dump)
+        .run(|| {
+            assert_computes(&Device::builder().tuned(false).open("cuda:0")?);
+            for (extension, mark) in [("cu", "__global__"), ("wgsl", "@compute")] {
+                let mut sources = files(&dump)?;
+                sources.retain(|path| path.extension().unwrap() == extension);
+                assert_eq!(sources.len(), KERNELS, "{sources:?}");
+                for source in sources {
+                    assert!(fs::read_to_string(source)?.contains(mark));
+                }
+            }
+            Ok(())
+        })
+}

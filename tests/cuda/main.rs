@@ -1,0 +1,100 @@
+//! The CUDA backend through the public API, in child processes that have the stand-ins of `tests/standin`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[path = "../devices/aborting.rs"]
+mod aborting;
+#[path = "../devices/checks.rs"]
+#[allow(dead_code)] // This suite uses a part of it.
+mod checks;
+#[path = "../devices/child.rs"]
+mod child;
+#[path = "../devices/machine.rs"]
+mod machine;
+
+mod cache;
+mod libraries;
+mod picking;
+mod rig;
+mod stream;
+mod threads;
+mod unavailable;
+
+fn main() -> std::process::ExitCode {
+    let tests = child::named![
+        unavailable::with_no_driver,
+        unavailable::with_a_driver_file_that_is_no_library,
+        unavailable::with_a_stub_for_a_driver,
+        unavailable::with_the_toolkits_real_stub,
+        unavailable::with_no_gpu,
+        unavailable::with_a_kernel_module_of_another_version,
+        unavailable::with_a_code_that_nobody_has_heard_of_from_any_call,
+        unavailable::with_a_gpu_that_another_process_holds,
+        unavailable::with_a_driver_that_lacks_a_function_that_we_call,
+        unavailable::with_a_driver_for_cuda_11,
+        unavailable::with_no_nvrtc,
+        unavailable::with_an_nvrtc_that_lacks_its_builtins,
+        unavailable::with_an_nvrtc_newer_than_the_driver,
+        unavailable::with_a_driver_that_refuses_the_cubins,
+        unavailable::with_a_gpu_too_old_for_nvrtc,
+        unavailable::with_a_gpu_too_new_for_nvrtc,
+        unavailable::with_an_empty_cuda_visible_devices,
+        unavailable::the_next_choice_is_the_same_card_through_vulkan,
+        unavailable::after_a_kernel_crashes_or_a_call_fails,
+        unavailable::the_real_nvrtc_gets_as_far_as_the_driver_unless_it_lacks_its_builtins,
+        libraries::the_cpu_loads_none_and_listing_loads_only_the_driver,
+        libraries::a_driver_may_lack_a_function_that_we_never_call,
+        libraries::a_stub_earlier_on_the_path_does_not_hide_the_driver,
+        libraries::with_only_the_versioned_driver_and_nvrtc_matmul_uses_our_kernel,
+        libraries::a_driver_older_than_nvrtc_gets_cubins_and_no_ptx,
+        libraries::the_nvrtc_that_suits_the_gpu_and_the_driver_is_chosen,
+        libraries::an_nvrtc_without_builtins_is_passed_over_for_one_with_them,
+        libraries::nvrtc_is_found_in_toolkits_and_in_conda_and_pip_environments,
+        libraries::the_named_folder_comes_before_the_loaders_path,
+        libraries::nvrtc_is_found_beside_the_program,
+        cache::a_second_process_compiles_nothing,
+        cache::another_gpu_or_another_nvrtc_gets_its_own_cubins,
+        cache::a_damaged_file_never_reaches_the_driver_and_is_replaced,
+        cache::a_cached_cubin_that_the_driver_refuses_is_compiled_again,
+        cache::a_cache_that_cannot_be_had_is_harmless,
+        cache::a_read_only_cache_is_read_and_left_alone,
+        cache::the_cache_is_made_in_the_users_cache_folder,
+        cache::the_oldest_files_go_when_the_cache_is_too_large,
+        cache::processes_that_fill_one_cache_at_once_leave_it_whole,
+        cache::like_gpus_on_many_threads_compile_each_kernel_once_with_no_disk,
+        cache::dump_writes_each_cuda_source_beside_its_wgsl,
+        picking::a_gpu_is_described_and_opens_by_its_id,
+        picking::a_card_has_one_index_and_cuda_is_its_first_api,
+        picking::a_card_that_cuda_visible_devices_hides_is_not_reached_through_vulkan,
+        picking::an_empty_cuda_visible_devices_hides_every_card_from_vulkan,
+        picking::a_hidden_card_stays_hidden_when_cuda_does_not_work,
+        picking::cuda_keeps_its_own_numbers_when_they_are_not_in_pci_order,
+        picking::auto_goes_on_from_a_gpu_that_is_too_old_to_the_next,
+        stream::uploads_keep_their_order_and_their_bytes_until_they_are_sent,
+        stream::a_large_transfer_is_right_and_its_upload_pins_little,
+        stream::a_steady_loop_allocates_nothing,
+        stream::an_async_read_is_pending_at_first_and_may_be_dropped,
+        stream::a_loop_that_never_reads_keeps_bounded_work_in_flight,
+        stream::a_launch_past_the_budget_is_split,
+        stream::a_full_gpu_frees_what_is_idle_and_then_fails_harmlessly,
+        stream::a_host_that_cannot_pin_memory_fails_the_transfer_alone,
+        stream::a_refused_launch_does_not_lose_the_device,
+        stream::trim_frees_all_that_is_idle_with_work_still_queued_on_it,
+        stream::portable_has_no_f64_and_webgpus_largest_buffer,
+        threads::two_gpus_used_in_turn_are_read_and_dropped_on_a_new_thread,
+        threads::tensors_cross_between_gpus_only_by_to_device,
+        threads::the_apps_own_context_stays_current,
+        threads::many_threads_open_use_and_drop_devices_at_once,
+        threads::threads_that_share_a_device_each_read_their_own_values,
+        threads::a_crash_loses_every_device_on_that_gpu_and_no_other,
+        threads::exiting_with_tensors_and_work_about_does_not_crash,
+    ];
+    child::obey(&tests);
+
+    let mut suite = support::Suite::default();
+    for test in tests {
+        suite.test(test.0, move || child::enter(test));
+    }
+    suite.run()
+}
