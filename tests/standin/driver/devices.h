@@ -79,6 +79,9 @@ EXPORT int cuDriverGetVersion(int* version) {
     return SUCCESS;
 }
 
+// The real NVRTC, from 12.9 on, asks a loaded driver for its private tables, and crashes if it cannot ask.
+EXPORT int cuGetExportTable(const void**, const void*) { return NOT_FOUND; }
+
 inline int describe_code(int code, const char** text) {
     bool is_known = code >= 0 && code <= 999;
     *text = is_known ? "an error from the stand-in driver" : nullptr;
