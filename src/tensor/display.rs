@@ -105,7 +105,7 @@ fn float_cells(values: &[Scalar], dtype: DType, precision: usize) -> Vec<String>
         Some((
             whole.to_string(),
             fraction.trim_end_matches('0').to_string(),
-            exponent as i32,
+            exponent,
         ))
     };
     let parts: Vec<_> = values.iter().map(parts).collect();

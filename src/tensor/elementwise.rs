@@ -13,10 +13,6 @@ use crate::{DType, Result, Scalar};
 pub struct Operand(Given);
 
 #[derive(Clone, Debug)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "it lives for one call, and a box would cost each op an allocation"
-)]
 enum Given {
     Tensor(Tensor),
     Number(Scalar),

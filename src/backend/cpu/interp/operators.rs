@@ -35,15 +35,18 @@ pub(super) static OR: Op = lane_op!(Rule::DecidedBy(1), |a: u32, b: u32| -> u32 
 pub(super) static EQUAL: Op = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a == b).into() });
 pub(super) static NOT_EQUAL: Op =
     lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a != b).into() });
-// Every u32 is exact in f64, whose division vectorises and is close enough that truncating it is exact.
-// SAFETY: the quotient is finite, and from 0 to `a`.
-pub(super) static DIVIDE: Op = lane_op!(Rule::Divide, |a: u32, b: u32| -> u32 {
-    unsafe { (f64::from(a) / f64::from(b.max(1))).to_int_unchecked() }
-});
+pub(super) static DIVIDE: Op = lane_op!(Rule::Divide, |a: u32, b: u32| -> u32 { quotient(a, b) });
 pub(super) static LOW_WORD: Op = lane_op!(|a: u64| -> u32 { a as u32 });
 pub(super) static HIGH_WORD: Op = lane_op!(|a: u64| -> u32 { (a >> 32) as u32 });
 pub(super) static JOIN_WORDS: Op =
     lane_op!(|low: u32, high: u32| -> u64 { u64::from(high) << 32 | u64::from(low) });
+
+/// Every u32 is exact in f64, whose division vectorises and is close enough that truncating it is exact.
+#[inline(always)]
+fn quotient(a: u32, b: u32) -> u32 {
+    // SAFETY: the quotient is finite, and from 0 to `a`.
+    unsafe { (f64::from(a) / f64::from(b.max(1))).to_int_unchecked() }
+}
 
 pub(super) fn select(wide: bool) -> Op {
     if wide {
@@ -111,9 +114,7 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Option<Op> {
         (Kind::I32, _) => order!(op, i32, Rule::None),
         (_, Binary::Divide) => DIVIDE,
         (_, Binary::Modulo) => lane_op!(Rule::Remainder, |a: u32, b: u32| -> u32 {
-            // SAFETY: as for `DIVIDE`.
-            let quotient: u32 = unsafe { (f64::from(a) / f64::from(b.max(1))).to_int_unchecked() };
-            a.wrapping_sub(quotient.wrapping_mul(b.max(1)))
+            a.wrapping_sub(quotient(a, b).wrapping_mul(b.max(1)))
         }),
         (_, Binary::ShiftRight) => SHIFT_RIGHT,
         _ => order!(op, u32, Rule::Order),

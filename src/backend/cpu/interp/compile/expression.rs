@@ -80,7 +80,7 @@ impl Compiler<'_> {
     ) -> Result<Vec<Reg>> {
         self.construct(
             &self.shader.module.global_expressions[expression],
-            &mut Self::constant_expression,
+            Self::constant_expression,
         )
     }
 
@@ -88,7 +88,7 @@ impl Compiler<'_> {
     fn construct(
         &mut self,
         expression: &Expression,
-        part: &mut dyn FnMut(&mut Self, Handle<Expression>) -> Result<Vec<Reg>>,
+        mut part: impl FnMut(&mut Self, Handle<Expression>) -> Result<Vec<Reg>>,
     ) -> Result<Vec<Reg>> {
         match *expression {
             Expression::Literal(literal) => {
@@ -358,7 +358,7 @@ impl Compiler<'_> {
                     },
                 )
             }
-            ref other => self.construct(other, &mut |compiler, part| compiler.scalars(frame, part)),
+            ref other => self.construct(other, |compiler, part| compiler.scalars(frame, part)),
         }
     }
 }
