@@ -11,6 +11,8 @@ use wgtensor::testing::check_close;
 use wgtensor::{Device, Tensor};
 
 const SHAPES: [&str; 2] = ["1024x1024x1024", "128x384x1536"];
+/// How many of gemm's settings go on from the heat.
+const FINALISTS: usize = 3;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -43,12 +45,7 @@ fn compare([m, k, n]: [usize; 3], device: &Device) -> Result<()> {
     let weight = b.transpose(0, 1)?.contiguous()?.eval()?;
     let products = [a.matmul(&b)?, a.linear(&weight, None)?];
 
-    let mut contenders = vec![
-        Contender::new("matmul, [k, n]", || a.matmul(&b)?.eval().map(drop)),
-        Contender::new("linear, [n, k]", || {
-            a.linear(&weight, None)?.eval().map(drop)
-        }),
-    ];
+    let mut settings = Vec::new();
     for layouts in 0..8 {
         let by_columns = [0, 1, 2].map(|bit| layouts >> bit & 1 == 1);
         let mut peer = Peer {
@@ -67,17 +64,29 @@ fn compare([m, k, n]: [usize; 3], device: &Device) -> Result<()> {
             ("all threads", Parallelism::Rayon(0)),
             ("one thread", Parallelism::None),
         ] {
-            let mut peer = peer.clone();
-            contenders.push(Contender::new(
-                format!("gemm, {a} x {b} = {output}, {threads}"),
-                move || {
-                    peer.multiply(parallelism);
-                    Ok(())
-                },
-            ));
+            let name = format!("gemm, {a} x {b} = {output}, {threads}");
+            settings.push((name, peer.clone(), parallelism));
         }
     }
+    let contender = |index: usize| {
+        let (name, mut peer, parallelism) = settings[index].clone();
+        Contender::new(name, move || {
+            peer.multiply(parallelism);
+            Ok(())
+        })
+    };
 
+    // The least of many noisy readings is mostly luck, so a heat picks the settings that are timed beside ours.
+    let heat = race((0..settings.len()).map(contender).collect())?;
+    let mut ranking: Vec<_> = (0..settings.len()).collect();
+    ranking.sort_by_key(|&index| heat[index].median);
+    let mut contenders = vec![
+        Contender::new("matmul, [k, n]", || a.matmul(&b)?.eval().map(drop)),
+        Contender::new("linear, [n, k]", || {
+            a.linear(&weight, None)?.eval().map(drop)
+        }),
+    ];
+    contenders.extend(ranking.into_iter().take(FINALISTS).map(contender));
     let readings = race(contenders)?;
     let (ours, peers) = readings.split_at(products.len());
     let best = peers
