@@ -25,6 +25,13 @@ pub fn multiplies_matrices(name: &str) -> bool {
     words.iter().any(|word| name.contains(word))
 }
 
+/// Whether `op` may run as one of `kernels/`, or in cuBLAS.
+pub fn has_tuned_path(op: &str) -> bool {
+    let reductions = ["sum", "mean", "max", "min", "prod"];
+    let rows = ["softmax", "log_softmax", "layer_norm", "rms_norm"];
+    multiplies_matrices(op) || op == "attention" || reductions.contains(&op) || rows.contains(&op)
+}
+
 /// Skips the test unless `cuda:0` is there as `target` wants it.
 pub fn require(target: Target) -> Outcome {
     if !cfg!(feature = "cuda") {

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use wgtensor::{DType, Device, DeviceKind, ErrorKind, Result, Tensor};
 
 use super::{Array, Contract, DTYPES, Expected, Layout, Rng, Values, compare, cover};
-use crate::support::{Outcome, Stop, Suite, Target, fail, is_full_run};
+use crate::support::{Outcome, Stop, Suite, Target, cuda, fail, is_full_run};
 
 /// The same values on the host and on the device.
 #[derive(Clone)]
@@ -221,32 +221,48 @@ impl Matrix {
                 }));
             }
         };
+        let [dtype_count, layout_count, size_count] = counts;
+        let in_f32 = |size: usize| vec![0, rng.below(layout_count), size];
+        let required: Vec<_> = (0..size_count).map(in_f32).collect();
+        let pairs = cover::pairwise(&counts, required, &mut rng);
+        // A driver takes up to seconds to compile a variant, so it meets each choice only once.
+        // The pairs among dtype, layout and size are the CPU's, which runs the same shaders.
+        let dtype_of = |i: usize| {
+            if i.is_multiple_of(2) {
+                0
+            } else {
+                i / 2 % dtype_count
+            }
+        };
+        let once = |i: usize| {
+            vec![
+                dtype_of(i),
+                (i + i / layout_count) % layout_count,
+                i % size_count,
+            ]
+        };
+        // The first size is never empty, so it makes sure that each dtype computes something.
+        let each_dtype = (1..dtype_count).map(|dtype| vec![dtype, 0, 0]);
+        let singles = Vec::from_iter(
+            (0..size_count.max(layout_count))
+                .map(once)
+                .chain(each_dtype),
+        );
+        // CUDA's tuned kernels are no shaders, so no other target vouches for them.
+        let (cuda_kernels, cuda_shaders) = match cuda::has_tuned_path(self.op) {
+            true => (
+                &[Target::Cuda, Target::CudaNoCublas][..],
+                &[Target::CudaUntuned][..],
+            ),
+            false => (&[][..], &Target::CUDAS[..]),
+        };
         if is_full_run() {
-            take(&cover::every_row(&counts), &Target::ALL);
-            take(&cover::every_row(&counts), &[Target::CudaNoCublas]);
+            let everywhere = [&Target::CPUS[..], &Target::VULKANS, cuda_kernels].concat();
+            take(&cover::every_row(&counts), &everywhere);
+            take(&[singles, pairs].concat(), cuda_shaders);
         } else {
-            // A driver takes up to seconds to compile a variant, so it meets each choice only once.
-            // The pairs among dtype, layout and size are the CPU's, which runs the same shaders.
-            let [dtype_count, _, size_count] = counts;
-            let dtype_of = |i: usize| {
-                if i.is_multiple_of(2) {
-                    0
-                } else {
-                    i / 2 % dtype_count
-                }
-            };
-            let once =
-                |i: usize| vec![dtype_of(i), (i + i / counts[1]) % counts[1], i % size_count];
-            let in_f32 = |size: usize| vec![0, rng.below(counts[1]), size];
-            let required: Vec<_> = (0..size_count).map(in_f32).collect();
-            take(&cover::pairwise(&counts, required, &mut rng), &Target::CPUS);
-            let longest = size_count.max(counts[1]);
-            // The first size is never empty, so it makes sure that each dtype computes something.
-            let each_dtype = (1..dtype_count).map(|dtype| vec![dtype, 0, 0]);
-            take(
-                &Vec::from_iter((0..longest).map(once).chain(each_dtype)),
-                &[&Target::VULKANS[..], &Target::CUDAS].concat(),
-            );
+            take(&singles, &[&Target::VULKANS[..], &Target::CUDAS].concat());
+            take(&pairs, &[&Target::CPUS[..], cuda_kernels].concat());
         }
         let refused = DTYPES.into_iter().filter(|dtype| !dtypes.contains(dtype));
         let refused = refused.map(|dtype| Cell {
