@@ -73,6 +73,8 @@ impl Tensor {
 
     /// As [`Self::to_vec`], on any executor and with no wait for the GPU. The read starts at this call.
     ///
+    /// The call itself waits in two cases: under [`Device::trace`], and if a deferred op has to fall back to the CPU.
+    ///
     /// ```
     /// # use wgtensor::{DType, Device, Tensor};
     /// let ones = Tensor::ones([2], DType::U8, &Device::auto()?)?.to_vec_async::<u8>();
