@@ -13,7 +13,11 @@ use std::sync::OnceLock;
 use super::{Outcome, fail, skip};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/standin");
-const BUILDS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/standin");
+/// Cargo names no such folder for the crate's unit tests, which use this file too.
+const TEMPORARY: &str = match option_env!("CARGO_TARGET_TMPDIR") {
+    Some(folder) => folder,
+    None => concat!(env!("CARGO_MANIFEST_DIR"), "/target/tmp"),
+};
 
 /// Holds `libcuda.so.1`.
 pub fn driver() -> Outcome<PathBuf> {
@@ -95,7 +99,7 @@ fn library(folder: &str, source: &str, name: &str, more: &[&str]) -> Outcome<Pat
 
 fn object(source: &str) -> Outcome<PathBuf> {
     built(&format!("{source}.o"), |path| {
-        let objects = format!("{BUILDS}/objects");
+        let objects = format!("{TEMPORARY}/standin/objects");
         fs::create_dir_all(&objects)?;
         let mut compile = gxx();
         // Only cuBLAS has loops that gain from vectors.
@@ -147,9 +151,9 @@ fn root() -> Outcome<&'static Path> {
     let root = ROOT.get_or_init(|| {
         let mut hasher = DefaultHasher::new();
         gxx().arg("--version").output()?.stdout.hash(&mut hasher);
-        (BUILDS, include_str!("standin.rs")).hash(&mut hasher);
+        (TEMPORARY, include_str!("standin.rs")).hash(&mut hasher);
         hash_files(Path::new(SOURCES), &mut hasher)?;
-        Ok(Path::new(BUILDS).join(format!("{:016x}", hasher.finish())))
+        Ok(Path::new(TEMPORARY).join(format!("standin/{:016x}", hasher.finish())))
     });
     match root {
         Ok(root) => Ok(root),

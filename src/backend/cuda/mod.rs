@@ -13,6 +13,8 @@ mod memo;
 mod memory;
 mod nvrtc;
 mod probe;
+#[cfg(test)]
+mod standins;
 mod stream;
 mod tuned;
 mod upload;

@@ -1,5 +1,8 @@
 //! NVIDIA's run-time compiler, and the choice of a copy that suits the GPU and the driver.
 
+#[cfg(test)]
+mod real_compiler;
+
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::fmt;
 use std::path::{Path, PathBuf};

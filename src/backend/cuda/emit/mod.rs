@@ -14,6 +14,8 @@ mod names;
 mod operators;
 mod place;
 mod statement;
+#[cfg(test)]
+pub(super) mod tests;
 mod text;
 mod types;
 mod unit;

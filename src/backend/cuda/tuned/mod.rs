@@ -9,6 +9,8 @@ mod product;
 mod rows;
 mod scratch;
 pub(super) mod source;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, Mutex, OnceLock};
 

@@ -143,6 +143,34 @@ pub(in crate::backend::cuda) struct Specialisation {
 }
 
 impl Specialisation {
+    /// Every one. A heavy activation stands for the others, which differ only in a function of one value.
+    #[cfg(test)]
+    pub fn all() -> Vec<Self> {
+        use File::*;
+        let products = [MatmulTiles, MatmulFinish, GemvAlong, GemvAcross];
+        let others = [Reduce, Softmax, Norm, AttentionTiles, AttentionDecode];
+        let mut all = Vec::new();
+        for file in products.into_iter().chain(others) {
+            let recipe = file.recipe();
+            for &choice in recipe.choice.map_or(&[0][..], |(_, values)| values) {
+                all.extend(
+                    recipe
+                        .types
+                        .iter()
+                        .filter_map(|&types| file.specialised(types, choice)),
+                );
+                if recipe.has_epilogue {
+                    let gelu = Some(Function::known("gelu", F32));
+                    all.extend(
+                        file.specialised([F32; 2], choice)
+                            .map(|it| it.with_activation(gelu)),
+                    );
+                }
+            }
+        }
+        all
+    }
+
     pub fn with_activation(self, activation: Option<&'static Function>) -> Self {
         Self { activation, ..self }
     }

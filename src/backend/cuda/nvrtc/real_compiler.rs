@@ -1,0 +1,177 @@
+//! Compiles the library's kernels with NVIDIA's own NVRTC, which needs no GPU.
+//!
+//! `WGTENSOR_TEST_NVRTC` names the folder of `pip install --target FOLDER nvidia-cuda-nvrtc-cu12`, or of CUDA 13's
+//! `nvidia-cuda-nvrtc`. All variants take minutes, so only `WGTENSOR_TEST_FULL=1` compiles more than a cover of them.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{CString, c_char, c_int};
+use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::{Library, MAJORS, Nvrtc, OPTIONS, fetch, libraries};
+use crate::backend::cuda::tuned::source::Specialisation;
+use crate::backend::cuda::{emit, standins};
+use crate::kernel::Shader;
+
+const VARIABLE: &str = "WGTENSOR_TEST_NVRTC";
+const ARCHITECTURES: [c_int; 2] = [75, 90];
+
+fn real_nvrtc() -> Option<Nvrtc> {
+    let Some(root) = std::env::var_os(VARIABLE).map(PathBuf::from) else {
+        crate::tests::skip(&format!("{VARIABLE} does not name a folder with NVRTC"));
+        return None;
+    };
+    let folders = ["", "nvidia/cuda_nvrtc/lib", "nvidia/cu13/lib"].map(|inner| root.join(inner));
+    let names = MAJORS.map(|major| libraries::file_name("nvrtc", major));
+    let mut files = folders
+        .iter()
+        .flat_map(|folder| names.iter().map(|name| folder.join(name)));
+    let file = files
+        .find(|file| file.is_file())
+        .unwrap_or_else(|| panic!("{VARIABLE}: no NVRTC in {}", root.display()));
+    Some(Nvrtc::new(Library::open(&file).unwrap()).unwrap())
+}
+
+/// Runs `check` on every item for each architecture, and reports all that fail.
+fn check_all<T: Sync>(items: &[T], check: impl Fn(&T, c_int) -> Result<(), String> + Sync) {
+    assert!(!items.is_empty());
+    let jobs = items
+        .iter()
+        .flat_map(|item| ARCHITECTURES.map(|architecture| (item, architecture)));
+    let results = jobs
+        .par_bridge()
+        .map(|(item, architecture)| check(item, architecture));
+    let faults: Vec<String> = results.filter_map(Result::err).collect();
+    assert!(
+        faults.is_empty(),
+        "{} failed:\n{}",
+        faults.len(),
+        faults.join("\n")
+    );
+}
+
+fn compile_shaders(nvrtc: &Nvrtc, shaders: &[Arc<Shader>]) {
+    check_all(shaders, |shader, architecture| {
+        let cubin = emit::translate(shader)
+            .and_then(|source| nvrtc.compile(shader.source.name(), &source, architecture));
+        assert!(
+            cubin
+                .map_err(|fault| fault.to_string())?
+                .starts_with(b"\x7fELF")
+        );
+        Ok(())
+    });
+}
+
+/// Few shaders that have between them every line of every variant of each entry point: each dtype's types and
+/// accessors, each constant's values and each scalar function.
+fn cover(shaders: Vec<Arc<Shader>>) -> Vec<Arc<Shader>> {
+    let lines = |shader: &Shader| -> HashSet<String> {
+        let lines = shader.source.text().lines();
+        lines
+            .map(|line| format!("{}:{line}", shader.source.name()))
+            .collect()
+    };
+    let mut left: Vec<_> = shaders
+        .into_iter()
+        .map(|shader| (lines(&shader), shader))
+        .collect();
+    let mut chosen = Vec::new();
+    while let Some(best) = (0..left.len()).max_by_key(|&index| left[index].0.len()) {
+        let (covered, shader) = left.swap_remove(best);
+        left.retain_mut(|(lines, _)| {
+            lines.retain(|line| !covered.contains(line));
+            !lines.is_empty()
+        });
+        chosen.push(shader);
+    }
+    chosen
+}
+
+#[test]
+fn the_shader_variants_compile_to_cubins() {
+    let Some(nvrtc) = real_nvrtc() else { return };
+    let all = crate::variants::library_shaders();
+    let count = all.len();
+    let shaders = if standins::is_full_run() {
+        all
+    } else {
+        cover(all)
+    };
+    println!("{} of {count} variants through {nvrtc}", shaders.len());
+    compile_shaders(&nvrtc, &shaders);
+}
+
+#[test]
+fn the_wgsl_that_no_variant_uses_compiles_to_cubins() {
+    if let Some(nvrtc) = real_nvrtc() {
+        compile_shaders(&nvrtc, &emit::tests::shaders());
+    }
+}
+
+/// What ptxas says of a source that must compile.
+fn assembler_log(nvrtc: &Nvrtc, source: &str, architecture: c_int) -> String {
+    let target = format!("--gpu-architecture=sm_{architecture}");
+    let options = OPTIONS
+        .iter()
+        .copied()
+        .chain([target.as_str(), "--ptxas-options=-v"]);
+    let options: Vec<CString> = options
+        .map(|option| CString::new(option).unwrap())
+        .collect();
+    let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
+    let (source, mut program) = (CString::new(source).unwrap(), null_mut());
+    // SAFETY: the texts outlive the program, which is used only between its creation and its end.
+    let (log, cubin) = unsafe {
+        assert_eq!(
+            (nvrtc.create)(&mut program, source.as_ptr(), null(), 0, null(), null()),
+            0
+        );
+        (nvrtc.compile)(program, options.len() as c_int, options.as_ptr());
+        let outputs = (fetch(program, nvrtc.log), fetch(program, nvrtc.cubin));
+        (nvrtc.destroy)(&mut program);
+        outputs
+    };
+    let log = String::from_utf8_lossy(&log).into_owned();
+    assert!(cubin.starts_with(b"\x7fELF"), "{log}");
+    log
+}
+
+#[test]
+fn the_tuned_kernels_compile_and_keep_everything_in_registers() {
+    let Some(nvrtc) = real_nvrtc() else { return };
+    check_all(&Specialisation::all(), |kernel, architecture| {
+        let log = assembler_log(&nvrtc, &kernel.source().unwrap(), architecture);
+        let frames: Vec<&str> = log
+            .lines()
+            .filter(|line| line.contains("stack frame"))
+            .collect();
+        let is_clean = |line: &&str| {
+            line.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
+        };
+        match !frames.is_empty() && frames.iter().all(is_clean) {
+            true => Ok(()),
+            false => Err(format!("{kernel:?} for sm_{architecture}: {frames:?}")),
+        }
+    });
+}
+
+#[test]
+fn the_specialisations_reach_every_file_of_kernels() {
+    let sources: BTreeSet<String> = Specialisation::all()
+        .iter()
+        .map(|kernel| kernel.source().unwrap())
+        .collect();
+    for entry in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels")).unwrap() {
+        let path = entry.unwrap().path();
+        let text = std::fs::read_to_string(&path).unwrap();
+        assert!(
+            sources.iter().any(|source| source.contains(&text)),
+            "{}",
+            path.display()
+        );
+    }
+}
