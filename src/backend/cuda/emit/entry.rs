@@ -19,9 +19,8 @@ const ATTACH: &str = "// The elements of `stride` words that fit after the first
     const unsigned long long count = words < start ? 0 : (words - start) / stride;\n    \
     buffer = {(T*)(data + start), count > 0xffffffffu ? 0xffffffffu : unsigned(count)};\n}";
 
-pub(super) fn write(unit: &mut Unit, main: &Callee) -> Result<String> {
+pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<String> {
     let shader = unit.shader;
-    let threads = check_limits(unit)?;
     let mut body = Vec::new();
     // A uniform that is declared and never read still takes its room among the parameters.
     let mut uniform = format!(
@@ -78,7 +77,7 @@ pub(super) fn write(unit: &mut Unit, main: &Callee) -> Result<String> {
 }
 
 /// The size of a block, if CUDA can launch the shader.
-fn check_limits(unit: &Unit) -> Result<u64> {
+pub(super) fn check_limits(unit: &Unit) -> Result<u64> {
     let (shader, module) = (unit.shader, unit.module);
     let entry = shader.entry();
     if entry.stage != naga::ShaderStage::Compute {

@@ -4,7 +4,7 @@
 //! name after all if a statement that could change its value comes first.
 
 use naga::valid::FunctionInfo;
-use naga::{AddressSpace, Expression, Handle, TypeInner};
+use naga::{Expression, Handle, TypeInner};
 use rustc_hash::FxHashMap;
 
 use super::names::Names;
@@ -107,13 +107,10 @@ pub(super) fn write<'a>(
 
 impl Unit<'_> {
     fn parameter_type(&mut self, ty: Handle<naga::Type>) -> Result<String> {
-        let TypeInner::Pointer { base, space } = self.module.types[ty].inner else {
-            return self.type_name(ty);
-        };
-        match space {
-            AddressSpace::Storage { .. } => self.buffer_type(base),
-            AddressSpace::Uniform => Ok(format!("const {}&", self.type_name(base)?)),
-            _ => Ok(format!("{}&", self.type_name(base)?)),
+        match self.module.types[ty].inner {
+            // naga takes no pointer to a buffer as an argument, so none needs a guard.
+            TypeInner::Pointer { base, .. } => Ok(format!("{}&", self.type_name(base)?)),
+            _ => self.type_name(ty),
         }
     }
 }

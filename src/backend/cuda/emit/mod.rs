@@ -36,6 +36,7 @@ pub(crate) const KERNEL_NAME: &str = "wgtensor_main";
 /// The shader as CUDA C, or a `Kernel` error that names what CUDA cannot take.
 pub(crate) fn translate(shader: &Shader) -> Result<String> {
     let mut unit = unit::Unit::new(shader);
+    let threads = entry::check_limits(&unit)?;
     let mut functions = String::new();
     for (handle, function) in shader.module.functions.iter() {
         let (text, callee) = function::write(&mut unit, function, &shader.info[handle])?;
@@ -44,7 +45,7 @@ pub(crate) fn translate(shader: &Shader) -> Result<String> {
     }
     let info = shader.info.get_entry_point(0);
     let (text, main) = function::write(&mut unit, &shader.entry().function, info)?;
-    let kernel = entry::write(&mut unit, &main)?;
+    let kernel = entry::write(&mut unit, &main, threads)?;
     let title = shader.source.name().escape_debug();
     Ok(format!(
         "// The shader `{title}`, translated from WGSL.\n\n{}\n{functions}{text}{kernel}",

@@ -69,7 +69,7 @@ impl<'a> Unit<'a> {
     }
 
     /// The `Buffer` of a runtime-sized array's elements. Any other type is a buffer's only element.
-    pub fn buffer_type(&mut self, ty: Handle<Type>) -> Result<String> {
+    fn buffer_type(&mut self, ty: Handle<Type>) -> Result<String> {
         let types = &self.module.types;
         let element = match runtime_array(&types[ty].inner) {
             Some((base, _)) => {
@@ -199,21 +199,6 @@ impl Writer<'_, '_> {
             (container, index) => self.unit.element(&place.code, container, index)?,
         };
         Ok(place)
-    }
-
-    /// A pointer as a call's argument.
-    pub fn pointer_argument(&mut self, pointer: Handle<Expression>) -> Result<String> {
-        let place = self.place(pointer)?;
-        let (Some(_), &TypeInner::Pointer { base, .. }) = (&place.guard, self.type_of(pointer))
-        else {
-            return Ok(place.code);
-        };
-        if self.unit.tail(base).is_some() {
-            let what = "a pointer argument to a struct that ends in a runtime-sized array";
-            return Err(self.unit.refuse(what));
-        }
-        let buffer = self.unit.buffer_type(base)?;
-        Ok(place.or_zero(format!("{buffer}{{&{}, 1u}}", place.code), &buffer))
     }
 
     /// The place of an atomic as an lvalue that the compiler may not keep in a register, or any other as it is.

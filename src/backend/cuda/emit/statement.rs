@@ -202,7 +202,7 @@ impl Writer<'_, '_> {
         let mut codes = Vec::new();
         for &argument in arguments {
             codes.push(match self.is_pointer(argument) {
-                true => self.pointer_argument(argument)?,
+                true => self.place(argument)?.code,
                 false => self.value(argument)?,
             });
         }

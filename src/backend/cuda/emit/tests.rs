@@ -231,9 +231,9 @@ claims! {
 
     no_name_clashes_with_c_or_cuda: "
         struct float4 { int: i32, float4: i32, int_: i32 }
-        const M_PI = array(5, 6); const NULL = 7;
+        const M_PI = array(5, 6); const INFINITY = 7;
         var<private> threadIdx: i32;
-        fn wgtensor_main(uniform: i32, add_i32: i32) -> float4 { return float4(uniform, add_i32, NULL); }", "
+        fn wgtensor_main(uniform: i32, add_i32: i32) -> float4 { return float4(uniform, add_i32, INFINITY); }", "
         let t1 = 1; let t1_ = 2 * i; let _t1 = 3 * i; let größe = 4 * i; let grüße = 5 * i;
         { let t1 = 9 * i; threadIdx = t1; }
         let made = wgtensor_main(t1_, _t1);", "
