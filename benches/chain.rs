@@ -13,10 +13,7 @@ const CHUNK: usize = 1 << 16;
 
 fn main() -> Result<()> {
     let device = Device::builder().tuned(false).open("cpu")?;
-    println!(
-        "{device}, {} threads; {LEN} floats; medians",
-        rayon::current_num_threads()
-    );
+    println!("{device}, {} threads; {LEN} floats; medians", rayon::current_num_threads());
     let [x, a, b] = [1, 2, 3].map(|seed| Tensor::randn([LEN], seed, &device));
     let (x, a, b) = (x?, a?, b?);
     let (xs, slopes, offsets) = (x.to_vec::<f32>()?, a.to_vec::<f32>()?, b.to_vec::<f32>()?);
@@ -35,11 +32,8 @@ fn main() -> Result<()> {
         "a and b tensors",
         || x.mul(&a)?.add(&b)?.relu(),
         |start, results| {
-            for (((result, x), a), b) in results
-                .iter_mut()
-                .zip(&xs[start..])
-                .zip(&slopes[start..])
-                .zip(&offsets[start..])
+            for (((result, x), a), b) in
+                results.iter_mut().zip(&xs[start..]).zip(&slopes[start..]).zip(&offsets[start..])
             {
                 *result = (x * a + b).max(0.0);
             }
@@ -48,33 +42,19 @@ fn main() -> Result<()> {
 }
 
 /// `plain` fills a chunk of results from a position on, in a buffer that is allocated once.
-fn compare(
-    case: &str,
-    chain: impl Fn() -> Result<Tensor>,
-    plain: impl Fn(usize, &mut [f32]) + Sync,
-) -> Result<()> {
+fn compare(case: &str, chain: impl Fn() -> Result<Tensor>, plain: impl Fn(usize, &mut [f32]) + Sync) -> Result<()> {
     let mut results = vec![0.0; LEN];
     let run_plain = || {
-        results
-            .par_chunks_mut(CHUNK)
-            .enumerate()
-            .for_each(|(index, chunk)| plain(index * CHUNK, chunk));
+        results.par_chunks_mut(CHUNK).enumerate().for_each(|(index, chunk)| plain(index * CHUNK, chunk));
         Ok(())
     };
     let readings = race(vec![
         Contender::new("interpreter", || chain()?.eval().map(drop)),
         Contender::new("Rust loop", run_plain),
     ])?;
-    check_close(
-        &chain()?,
-        &Tensor::from_vec(results, [LEN], &Device::cpu())?,
-        0.0,
-        0.0,
-    )?;
-    let times: Vec<String> = readings
-        .iter()
-        .map(|reading| format!("{} {:.3} ms", reading.name, reading.milliseconds()))
-        .collect();
+    check_close(&chain()?, &Tensor::from_vec(results, [LEN], &Device::cpu())?, 0.0, 0.0)?;
+    let times: Vec<String> =
+        readings.iter().map(|reading| format!("{} {:.3} ms", reading.name, reading.milliseconds())).collect();
     println!(
         "{case}: {}: {:.2}x the loop's time",
         times.join(", "),

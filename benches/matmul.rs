@@ -17,18 +17,12 @@ const FINALISTS: usize = 3;
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> Result<()> {
-    let mut shapes: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|argument| !argument.starts_with('-'))
-        .collect();
+    let mut shapes: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     if shapes.is_empty() {
         shapes.extend(SHAPES.map(String::from));
     }
     let device = Device::cpu();
-    println!(
-        "{device}, {} threads; medians",
-        rayon::current_num_threads()
-    );
+    println!("{device}, {} threads; medians", rayon::current_num_threads());
     for shape in shapes {
         let sizes: Option<Vec<usize>> = shape.split('x').map(|size| size.parse().ok()).collect();
         match sizes.as_deref() {
@@ -58,12 +52,8 @@ fn compare([m, k, n]: [usize; 3], device: &Device) -> Result<()> {
         for product in &products {
             check_close(product, &expected, 1e-4, 2e-5 * (k as f64).sqrt())?;
         }
-        let [a, b, output] =
-            by_columns.map(|by_columns| if by_columns { "columns" } else { "rows" });
-        for (threads, parallelism) in [
-            ("all threads", Parallelism::Rayon(0)),
-            ("one thread", Parallelism::None),
-        ] {
+        let [a, b, output] = by_columns.map(|by_columns| if by_columns { "columns" } else { "rows" });
+        for (threads, parallelism) in [("all threads", Parallelism::Rayon(0)), ("one thread", Parallelism::None)] {
             let name = format!("gemm, {a} x {b} = {output}, {threads}");
             settings.push((name, peer.clone(), parallelism));
         }
@@ -82,31 +72,19 @@ fn compare([m, k, n]: [usize; 3], device: &Device) -> Result<()> {
     ranking.sort_by_key(|&index| heat[index].median);
     let mut contenders = vec![
         Contender::new("matmul, [k, n]", || a.matmul(&b)?.eval().map(drop)),
-        Contender::new("linear, [n, k]", || {
-            a.linear(&weight, None)?.eval().map(drop)
-        }),
+        Contender::new("linear, [n, k]", || a.linear(&weight, None)?.eval().map(drop)),
     ];
     contenders.extend(ranking.into_iter().take(FINALISTS).map(contender));
     let readings = race(contenders)?;
     let (ours, peers) = readings.split_at(products.len());
-    let best = peers
-        .iter()
-        .min_by_key(|reading| reading.median)
-        .ok_or("gemm did not run")?;
+    let best = peers.iter().min_by_key(|reading| reading.median).ok_or("gemm did not run")?;
     let line = |reading: &Reading| {
         let (name, time) = (&reading.name, reading.milliseconds());
-        format!(
-            "  {name:<48}{time:9.3} ms{:6.0} GFLOP/s",
-            2e-6 * (m * k * n) as f64 / time
-        )
+        format!("  {name:<48}{time:9.3} ms{:6.0} GFLOP/s", 2e-6 * (m * k * n) as f64 / time)
     };
     println!("{m}x{k}x{n}\n{}", line(best));
     for reading in ours {
-        println!(
-            "{}   {:.2}x gemm's speed",
-            line(reading),
-            best.milliseconds() / reading.milliseconds()
-        );
+        println!("{}   {:.2}x gemm's speed", line(reading), best.milliseconds() / reading.milliseconds());
     }
     Ok(())
 }
@@ -129,8 +107,7 @@ impl Peer {
     #[expect(unsafe_code, reason = "gemm has no safe interface")]
     fn multiply(&mut self, parallelism: Parallelism) {
         let ((m, k), n) = (self.a.dim(), self.b.ncols());
-        let [a, b, output] =
-            [&self.a, &self.b, &self.output].map(|array| (array.strides()[1], array.strides()[0]));
+        let [a, b, output] = [&self.a, &self.b, &self.output].map(|array| (array.strides()[1], array.strides()[0]));
         // SAFETY: the sizes and strides are the arrays' own.
         unsafe {
             gemm::gemm(

@@ -49,11 +49,7 @@ fn run(arguments: &Arguments) -> Result<()> {
     let query = embeddings.narrow(0, 0, 1)?;
     let candidates = embeddings.narrow(0, 1, sentences.len())?;
     let scores = candidates.mul(query)?.sum(-1)?.to_vec::<f32>()?;
-    eprintln!(
-        "Embedded {} texts in {:.2?}",
-        texts.len(),
-        started.elapsed()
-    );
+    eprintln!("Embedded {} texts in {:.2?}", texts.len(), started.elapsed());
 
     let mut ranking: Vec<_> = scores.into_iter().zip(sentences).collect();
     ranking.sort_by(|a, b| b.0.total_cmp(&a.0));

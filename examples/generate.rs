@@ -36,9 +36,7 @@ fn run(arguments: &Arguments) -> Result<()> {
     }
     let limit = arguments.option("--tokens").unwrap_or("200");
     let Ok(limit @ 1..) = limit.parse::<usize>() else {
-        return cli::misuse(format!(
-            "--tokens takes a count of 1 or more, not `{limit}`"
-        ));
+        return cli::misuse(format!("--tokens takes a count of 1 or more, not `{limit}`"));
     };
     let device = cli::device()?;
     let folder = arguments.model_folder(llama::REPOSITORY, llama::FILES)?;
@@ -68,10 +66,6 @@ fn run(arguments: &Arguments) -> Result<()> {
     }
     let speed = steps as f64 / started.elapsed().as_secs_f64();
     writeln!(stdout())?;
-    eprintln!(
-        "\nRead {} tokens in {reading:.2?}, and wrote {} at {speed:.1} tokens/s",
-        prompt.len(),
-        steps + 1
-    );
+    eprintln!("\nRead {} tokens in {reading:.2?}, and wrote {} at {speed:.1} tokens/s", prompt.len(), steps + 1);
     Ok(())
 }

@@ -75,9 +75,7 @@ impl std::fmt::Display for DType {
 }
 
 /// A Rust type that a tensor can hold: `f32`, [`f16`](struct@f16), [`bf16`], `f64`, `i32`, `u32`, `i64`, `u8`, `i8` or `bool`.
-pub trait Element:
-    sealed::Stored + Copy + std::fmt::Debug + PartialEq + Send + Sync + 'static
-{
+pub trait Element: sealed::Stored + Copy + std::fmt::Debug + PartialEq + Send + Sync + 'static {
     /// The dtype of a tensor of these.
     const DTYPE: DType;
 }

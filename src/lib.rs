@@ -15,9 +15,7 @@
 //! Every failure is an [`Error`]: the library does not panic, abort or print.
 
 #[cfg(target_endian = "big")]
-compile_error!(
-    "wgtensor shares little-endian buffers with GPUs and files, so it needs a little-endian target"
-);
+compile_error!("wgtensor shares little-endian buffers with GPUs and files, so it needs a little-endian target");
 
 mod backend;
 mod device;
@@ -35,9 +33,7 @@ mod tests;
 #[cfg(test)]
 mod variants;
 
-pub use device::{
-    Api, Device, DeviceBuilder, DeviceInfo, DeviceKind, Event, Fallback, Stats, Trace, devices,
-};
+pub use device::{Api, Device, DeviceBuilder, DeviceInfo, DeviceKind, Event, Fallback, Stats, Trace, devices};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Axes, INFER};

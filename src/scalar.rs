@@ -38,7 +38,10 @@ impl Scalar {
             .zip(dtype.integer_range())
             .and_then(|(value, (least, greatest))| (least..=greatest).contains(&value).then_some(value))
             .ok_or_else(|| {
-                error!(DType, "{op}: {dtype} cannot hold {self} exactly; cast the tensor first, as in `x.cast(DType::F32)`")
+                error!(
+                    DType,
+                    "{op}: {dtype} cannot hold {self} exactly; cast the tensor first, as in `x.cast(DType::F32)`"
+                )
             })
     }
 
@@ -49,10 +52,7 @@ impl Scalar {
             (DType::F32, Number::Integer(value)) => (value as f32).to_bits().into(),
             (DType::F32, Number::Float(value)) => (value as f32).to_bits().into(),
             (DType::F16, _) => f16::from_f32(self.round_to_odd()).to_f32().to_bits().into(),
-            (DType::BF16, _) => bf16::from_f32(self.round_to_odd())
-                .to_f32()
-                .to_bits()
-                .into(),
+            (DType::BF16, _) => bf16::from_f32(self.round_to_odd()).to_f32().to_bits().into(),
             _ => self.to_integer(op, dtype)? as u64,
         })
     }
@@ -68,9 +68,7 @@ impl Scalar {
 
     /// The element of `dtype` that these little-endian bytes hold.
     pub(crate) fn from_stored(bytes: &[u8], dtype: DType) -> Self {
-        let bits = bytes
-            .iter()
-            .rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
         match dtype {
             DType::F16 => f16::from_bits(bits as u16).into(),
             DType::BF16 => bf16::from_bits(bits as u16).into(),
@@ -116,19 +114,7 @@ macro_rules! scalars_from {
         }
     )*};
 }
-scalars_from!(
-    Integer,
-    |value| value.into(),
-    bool,
-    i8,
-    i16,
-    i32,
-    i64,
-    u8,
-    u16,
-    u32,
-    u64
-);
+scalars_from!(Integer, |value| value.into(), bool, i8, i16, i32, i64, u8, u16, u32, u64);
 scalars_from!(Integer, |value| value as i128, isize, usize);
 scalars_from!(Integer, |value| value, i128);
 scalars_from!(Float, |value| value.into(), f16, bf16, f32);
@@ -153,30 +139,17 @@ mod tests {
     fn half_types_round_once() {
         assert_eq!(rounded(2049.000_000_001, DType::F16), 2050.0);
         assert_eq!(rounded(2049, DType::F16), 2048.0);
-        assert_eq!(
-            rounded((1_i64 << 60) + (1 << 52) + 1, DType::BF16),
-            ((1_i64 << 60) + (1 << 53)) as f32
-        );
+        assert_eq!(rounded((1_i64 << 60) + (1 << 52) + 1, DType::BF16), ((1_i64 << 60) + (1 << 53)) as f32);
         assert_eq!(rounded(1e300, DType::BF16), f32::INFINITY);
         assert_eq!(rounded(-1e-300, DType::F16).to_bits(), (-0.0_f32).to_bits());
     }
 
     #[test]
     fn integers_refuse_what_they_cannot_hold() {
-        for number in [
-            Scalar::from(0.5),
-            256.into(),
-            (-1).into(),
-            f64::NAN.into(),
-            f64::INFINITY.into(),
-        ] {
+        for number in [Scalar::from(0.5), 256.into(), (-1).into(), f64::NAN.into(), f64::INFINITY.into()] {
             assert!(number.to_bits("test", DType::U8).is_err(), "{number}");
         }
-        assert!(
-            Scalar::from(2_f64.powi(63))
-                .to_bits("test", DType::I64)
-                .is_err()
-        );
+        assert!(Scalar::from(2_f64.powi(63)).to_bits("test", DType::I64).is_err());
         assert_eq!(Scalar::from(255.0).to_bits("test", DType::U8).unwrap(), 255);
     }
 }

@@ -39,8 +39,7 @@ pub fn check_close(actual: &Tensor, expected: &Tensor, rtol: f64, atol: f64) -> 
     );
     let mut failures = 0;
     let mut worst: Option<(f64, usize, Scalar, Scalar)> = None;
-    for (position, (found, wanted)) in actual.to_scalars()?.zip(expected.to_scalars()?).enumerate()
-    {
+    for (position, (found, wanted)) in actual.to_scalars()?.zip(expected.to_scalars()?).enumerate() {
         let Some(excess) = excess(found, wanted, rtol, atol) else {
             continue;
         };

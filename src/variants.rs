@@ -39,10 +39,7 @@ pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
         lower(Tensor::rand([1], 0, &device));
         lower(Tensor::randn([1], 0, &device));
         for dtype in DTYPES {
-            let maker = Maker {
-                dtype,
-                device: device.clone(),
-            };
+            let maker = Maker { dtype, device: device.clone() };
             let families = [
                 Maker::scalar_ops,
                 Maker::layouts,
@@ -52,9 +49,7 @@ pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
                 Maker::attention,
                 Maker::images,
             ];
-            families
-                .into_iter()
-                .for_each(|family| family(&maker).unwrap());
+            families.into_iter().for_each(|family| family(&maker).unwrap());
         }
         std::mem::take(&mut *seen.lock().unwrap())
     });
@@ -80,10 +75,7 @@ impl Maker {
 
     /// A matrix that lies by rows, and one that lies by columns.
     fn matrices(&self, rows: usize, columns: usize) -> Result<[Tensor; 2]> {
-        Ok([
-            self.tensor([rows, columns])?,
-            self.tensor([columns, rows])?.transpose(0, 1)?,
-        ])
+        Ok([self.tensor([rows, columns])?, self.tensor([columns, rows])?.transpose(0, 1)?])
     }
 
     fn scalar_ops(&self) -> Result<()> {
@@ -95,22 +87,13 @@ impl Maker {
             }
         }
         lower(Ok(chain));
-        lower(
-            DTYPES
-                .into_iter()
-                .try_fold(x, |x, other| x.cast(other)?.cast(self.dtype)),
-        );
+        lower(DTYPES.into_iter().try_fold(x, |x, other| x.cast(other)?.cast(self.dtype)));
         Ok(())
     }
 
     fn layouts(&self) -> Result<()> {
         let (wide, square) = (self.tensor([4, 600])?, self.tensor([40, 40])?);
-        for view in [
-            wide.clone(),
-            wide.narrow(1, 0, 512)?,
-            wide.narrow(1, 0, 3)?,
-            square.transpose(0, 1)?,
-        ] {
+        for view in [wide.clone(), wide.narrow(1, 0, 512)?, wide.narrow(1, 0, 3)?, square.transpose(0, 1)?] {
             let others = (0..6).map(|_| self.tensor(view.shape()));
             lower(view.contiguous());
             lower(view.lt(1)?.where_cond(&view, 0));
@@ -124,26 +107,12 @@ impl Maker {
     fn lines(&self) -> Result<()> {
         for shape in LINES {
             for (x, axis) in [(self.tensor(shape)?, 0), (self.tensor(shape)?, 1)] {
-                [
-                    x.sum(axis),
-                    x.mean(axis),
-                    x.prod(axis),
-                    x.min(axis),
-                    x.max(axis),
-                    x.any(axis),
-                    x.all(axis),
-                ]
-                .into_iter()
-                .for_each(lower);
-                [
-                    x.argmin(axis),
-                    x.argmax(axis),
-                    x.cumsum(axis),
-                    x.softmax(axis),
-                    x.log_softmax(axis),
-                ]
-                .into_iter()
-                .for_each(lower);
+                [x.sum(axis), x.mean(axis), x.prod(axis), x.min(axis), x.max(axis), x.any(axis), x.all(axis)]
+                    .into_iter()
+                    .for_each(lower);
+                [x.argmin(axis), x.argmax(axis), x.cumsum(axis), x.softmax(axis), x.log_softmax(axis)]
+                    .into_iter()
+                    .for_each(lower);
                 lower(x.sort(axis, false).map(|(values, _)| values));
                 let (rows, weight) = (x.transpose(axis, 1)?, self.tensor([shape[axis as usize]])?);
                 let channel = self.tensor([1])?;
@@ -162,39 +131,17 @@ impl Maker {
 
     fn indexing(&self) -> Result<()> {
         for (index_dtype, len) in [(DType::I32, 5), (DType::U32, 50), (DType::I64, 5000)] {
-            let (x, indices) = (
-                self.tensor([len])?,
-                Tensor::arange(0, len, 1, index_dtype, &self.device)?,
-            );
-            [
-                x.gather(0, &indices),
-                x.scatter(0, &indices, &x),
-                x.scatter_add(0, &indices, &x),
-            ]
-            .into_iter()
-            .for_each(lower);
+            let (x, indices) = (self.tensor([len])?, Tensor::arange(0, len, 1, index_dtype, &self.device)?);
+            [x.gather(0, &indices), x.scatter(0, &indices, &x), x.scatter_add(0, &indices, &x)]
+                .into_iter()
+                .for_each(lower);
         }
         Ok(())
     }
 
     fn products(&self) -> Result<()> {
-        let tiled = [
-            [8, 8, 8],
-            [9, 9, 9],
-            [8, 9, 8],
-            [40, 8, 40],
-            [41, 9, 41],
-            [41, 8, 41],
-            [8, 70_000, 8],
-        ];
-        let thin = [
-            [1, 8, 8],
-            [1, 64, 8],
-            [1, 65, 8],
-            [1, 400, 8],
-            [1, 4096, 8],
-            [1, 300_000, 1],
-        ];
+        let tiled = [[8, 8, 8], [9, 9, 9], [8, 9, 8], [40, 8, 40], [41, 9, 41], [41, 8, 41], [8, 70_000, 8]];
+        let thin = [[1, 8, 8], [1, 64, 8], [1, 65, 8], [1, 400, 8], [1, 4096, 8], [1, 300_000, 1]];
         for [m, k, n] in tiled.into_iter().chain(thin) {
             for a in self.matrices(m, k)? {
                 self.matrices(k, n)?.iter().for_each(|b| lower(a.matmul(b)));
@@ -208,20 +155,12 @@ impl Maker {
 
     fn attention(&self) -> Result<()> {
         for (keys, size) in [(5, 7), (5, 32), (5, 64), (5, 128), (20_000, 64)] {
-            let (q, k) = (
-                self.tensor([1, 1, 5, size])?,
-                self.tensor([1, 1, keys, size])?,
-            );
-            let masks = [
-                self.tensor([keys])?,
-                Tensor::zeros([keys], DType::Bool, &self.device)?,
-            ];
+            let (q, k) = (self.tensor([1, 1, 5, size])?, self.tensor([1, 1, keys, size])?);
+            let masks = [self.tensor([keys])?, Tensor::zeros([keys], DType::Bool, &self.device)?];
             for causal in [false, true] {
                 let plain = Attention::default().causal(causal);
                 let masked = masks.iter().map(|mask| plain.clone().mask(mask));
-                masked
-                    .chain([plain.clone()])
-                    .for_each(|options| lower(q.attention(&k, &k, options)));
+                masked.chain([plain.clone()]).for_each(|options| lower(q.attention(&k, &k, options)));
             }
         }
         Ok(())
@@ -230,10 +169,7 @@ impl Maker {
     fn images(&self) -> Result<()> {
         for (channels, filters) in [(3, 1), (3, 8), (4, 8), (3, 40), (4, 40), (8000, 8)] {
             let (x, bias) = (self.tensor([1, channels, 9, 9])?, self.tensor([filters])?);
-            let (weight, swapped) = (
-                self.tensor([filters, channels, 3, 3])?,
-                self.tensor([channels, filters, 3, 3])?,
-            );
+            let (weight, swapped) = (self.tensor([filters, channels, 3, 3])?, self.tensor([channels, filters, 3, 3])?);
             let line = |tensor: &Tensor| tensor.slice(s![.., .., 0, ..]);
             lower(x.conv2d(&weight, Some(&bias), Conv::default()));
             lower(x.conv2d(&weight, None, Conv::default()));

@@ -17,10 +17,7 @@ pub struct Contender<'a> {
 impl<'a> Contender<'a> {
     /// `work` returns once its result is complete.
     pub fn new(name: impl Into<String>, work: impl FnMut() -> wgtensor::Result<()> + 'a) -> Self {
-        Self {
-            name: name.into(),
-            work: Box::new(work),
-        }
+        Self { name: name.into(), work: Box::new(work) }
     }
 }
 
@@ -53,15 +50,9 @@ pub fn race(mut contenders: Vec<Contender>) -> wgtensor::Result<Vec<Reading>> {
         }
         rounds += 1;
     }
-    let readings = contenders
-        .into_iter()
-        .zip(samples)
-        .map(|(contender, mut samples)| {
-            samples.sort();
-            Reading {
-                name: contender.name,
-                median: samples[samples.len() / 2],
-            }
-        });
+    let readings = contenders.into_iter().zip(samples).map(|(contender, mut samples)| {
+        samples.sort();
+        Reading { name: contender.name, median: samples[samples.len() / 2] }
+    });
     Ok(readings.collect())
 }

@@ -54,9 +54,8 @@ impl Arguments {
     pub fn model_folder(&self, repository: &str, files: &[&str]) -> Result<PathBuf> {
         match self.option("--model") {
             Some(folder) => Ok(folder.into()),
-            None => hub::fetch(repository, files).map_err(|error| {
-                format!("{error}\nTo use a copy that you have, pass --model DIR.").into()
-            }),
+            None => hub::fetch(repository, files)
+                .map_err(|error| format!("{error}\nTo use a copy that you have, pass --model DIR.").into()),
         }
     }
 }

@@ -38,8 +38,7 @@ pub fn fetch(repository: &str, files: &[&str]) -> Result<PathBuf> {
         let path = folder.join(file);
         if !path.exists() {
             eprintln!("Downloading {url}");
-            download(&url, &path)
-                .map_err(|error| format!("cannot download {url} to {}: {error}", path.display()))?;
+            download(&url, &path).map_err(|error| format!("cannot download {url} to {}: {error}", path.display()))?;
         }
     }
     Ok(folder)

@@ -167,13 +167,7 @@ impl Layer {
     }
 
     /// `x` is `[length, hidden]`, and so is the result.
-    fn attend(
-        &self,
-        x: &Tensor,
-        at: &Positions,
-        keys: &mut Tensor,
-        values: &mut Tensor,
-    ) -> wgtensor::Result<Tensor> {
+    fn attend(&self, x: &Tensor, at: &Positions, keys: &mut Tensor, values: &mut Tensor) -> wgtensor::Result<Tensor> {
         let x = self.attention_norm.forward(x)?;
         let shape = [1, at.end - at.start, INFER, keys.shape()[3]];
         let by_head = |weight| x.linear(weight, None)?.reshape(shape)?.transpose(1, 2);

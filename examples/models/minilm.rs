@@ -52,10 +52,7 @@ impl MiniLm {
         let path = folder.join("tokenizer.json");
         let mut tokenizer = parse_file(&path, |bytes| Tokenizer::from_bytes(bytes))?;
         tokenizer.with_padding(Some(PaddingParams::default()));
-        tokenizer.with_truncation(Some(TruncationParams {
-            max_length: MAX_TOKENS,
-            ..TruncationParams::default()
-        }))?;
+        tokenizer.with_truncation(Some(TruncationParams { max_length: MAX_TOKENS, ..TruncationParams::default() }))?;
 
         let weights = Weights::load(folder, device)?;
         let table = |name| weights.get(&format!("embeddings.{name}_embeddings.weight"));
@@ -136,10 +133,7 @@ impl Layer {
 
 impl Affine {
     fn load(weights: &Weights, name: &str) -> Result<Self> {
-        Ok(Self {
-            weight: weights.get(&format!("{name}.weight"))?,
-            bias: weights.get(&format!("{name}.bias"))?,
-        })
+        Ok(Self { weight: weights.get(&format!("{name}.weight"))?, bias: weights.get(&format!("{name}.bias"))? })
     }
 
     fn linear(&self, x: &Tensor) -> wgtensor::Result<Tensor> {

@@ -134,12 +134,7 @@ impl NormedConv {
         let bias = norm("bias")?.sub(norm("running_mean")?.mul(&scale)?)?;
         let weight = weights.get(&format!("{conv}.weight"))?;
         let weight = weight.mul(scale.reshape([INFER, 1, 1, 1])?)?;
-        Ok(Self {
-            padding: weight.shape()[3] / 2,
-            weight: weight.eval()?,
-            bias: bias.eval()?,
-            stride,
-        })
+        Ok(Self { padding: weight.shape()[3] / 2, weight: weight.eval()?, bias: bias.eval()?, stride })
     }
 
     fn forward(&self, x: &Tensor) -> wgtensor::Result<Tensor> {

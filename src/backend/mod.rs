@@ -32,12 +32,9 @@ impl Handle {
     }
 
     pub fn get<T: Any>(&self) -> Result<&T> {
-        self.0.downcast_ref().ok_or_else(|| {
-            error!(
-                DeviceMismatch,
-                "a buffer or shader reached another device's backend"
-            )
-        })
+        self.0
+            .downcast_ref()
+            .ok_or_else(|| error!(DeviceMismatch, "a buffer or shader reached another device's backend"))
     }
 }
 

@@ -28,9 +28,7 @@ pub(super) fn check(shader: &Shader) -> Result<()> {
     let uses = shader.info.get_entry_point(0);
     let variables = module.global_variables.iter();
     let shared_bytes = variables
-        .filter(|(handle, it)| {
-            it.space == naga::AddressSpace::WorkGroup && !uses[*handle].is_empty()
-        })
+        .filter(|(handle, it)| it.space == naga::AddressSpace::WorkGroup && !uses[*handle].is_empty())
         .map(|(_, it)| module.types[it.ty].inner.size(module.to_ctx()))
         .map(|bytes| u64::from(bytes).next_multiple_of(16))
         .sum();

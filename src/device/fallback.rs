@@ -27,11 +27,7 @@ pub(super) enum Obstacle {
 
 impl Device {
     /// Whether an op on such data might need a fallback that is denied. It is a quick test, and may say so in vain.
-    pub(crate) fn may_refuse(
-        &self,
-        has_f64: bool,
-        buffer_bytes: impl IntoIterator<Item = u64>,
-    ) -> bool {
+    pub(crate) fn may_refuse(&self, has_f64: bool, buffer_bytes: impl IntoIterator<Item = u64>) -> bool {
         let limits = self.core.backend.limits();
         let is_too_large = |bytes: u64| bytes.next_multiple_of(16) > limits.max_binding_bytes;
         self.core.settings.fallback == Fallback::Deny
@@ -48,10 +44,7 @@ impl Device {
         let limit = self.core.backend.limits().max_binding_bytes;
         let (reason, way_out) = match obstacle {
             Obstacle::F64 => (format!("{self} has no F64 arithmetic"), "cast to F32"),
-            Obstacle::Size => (
-                format!("{self} cannot bind more than {limit} bytes of a buffer"),
-                "split the tensor",
-            ),
+            Obstacle::Size => (format!("{self} cannot bind more than {limit} bytes of a buffer"), "split the tensor"),
         };
         ensure!(
             self.core.settings.fallback == Fallback::Allow && self.info().api != super::Api::Cpu,
@@ -81,16 +74,8 @@ impl Device {
             });
         }
         let copies: Vec<&Buffer> = copies.iter().collect();
-        let status = op
-            .indices()
-            .map(|indices| cpu.new_status(op, indices, &copies))
-            .transpose()?;
-        let route = cpu.route(
-            op,
-            &copies,
-            &mut results,
-            status.as_ref().map(|(status, _)| &status.buffer),
-        )?;
+        let status = op.indices().map(|indices| cpu.new_status(op, indices, &copies)).transpose()?;
+        let route = cpu.route(op, &copies, &mut results, status.as_ref().map(|(status, _)| &status.buffer))?;
         if let Some((status, super::status::Due::Now)) = &status {
             cpu.check_status(status)?;
         }
@@ -98,18 +83,12 @@ impl Device {
             self.overwrite(output, &cpu.fetch(op.name, result)?)?;
         }
         self.core.counters.fallbacks.add(1);
-        Ok(Route::Fallback {
-            reason,
-            tuned: matches!(route, Route::Tuned),
-        })
+        Ok(Route::Fallback { reason, tuned: matches!(route, Route::Tuned) })
     }
 
     fn stand_in(&self) -> &Device {
         self.core.stand_in.get_or_init(|| {
-            let settings = Settings {
-                memory_limit: None,
-                ..self.core.settings.clone()
-            };
+            let settings = Settings { memory_limit: None, ..self.core.settings.clone() };
             let backend = Box::new(Cpu::new(settings.threads.clone(), settings.cpu_mode(false)));
             Device::new(DeviceInfo::cpu(), String::new(), backend, settings)
         })

@@ -32,10 +32,7 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     pub(super) fn whole(&self) -> Binding<'_> {
-        Binding {
-            memory: &self.memory,
-            bytes: 0..self.bytes.max(1).next_multiple_of(16),
-        }
+        Binding { memory: &self.memory, bytes: 0..self.bytes.max(1).next_multiple_of(16) }
     }
 }
 
@@ -70,9 +67,7 @@ impl PoolState {
     fn shrink_idle(&mut self, keep: u64) {
         while self.usage.idle > keep {
             let classes = self.idle.iter_mut().filter(|(_, class)| !class.is_empty());
-            let Some((&capacity, class)) =
-                classes.min_by_key(|(_, class)| class.front().map(|&(time, _)| time))
-            else {
+            let Some((&capacity, class)) = classes.min_by_key(|(_, class)| class.front().map(|&(time, _)| time)) else {
                 return;
             };
             class.pop_front();
@@ -89,10 +84,7 @@ enum Claim {
 
 impl Pool {
     pub fn new(limit: Option<u64>) -> Self {
-        Self {
-            limit: limit.unwrap_or(u64::MAX),
-            state: Mutex::default(),
-        }
+        Self { limit: limit.unwrap_or(u64::MAX), state: Mutex::default() }
     }
 
     pub fn usage(&self) -> Usage {
@@ -133,11 +125,7 @@ impl Pool {
         state.usage.idle += capacity;
         state.clock += 1;
         let time = state.clock;
-        state
-            .idle
-            .entry(capacity)
-            .or_default()
-            .push_back((time, memory));
+        state.idle.entry(capacity).or_default().push_back((time, memory));
     }
 }
 
@@ -151,10 +139,7 @@ impl Device {
     pub(crate) fn alloc(&self, op: &str, bytes: u64) -> Result<Buffer> {
         let (backend, pool) = (&self.core.backend, &self.core.pool);
         backend.check_alive()?;
-        let (exact, largest) = (
-            bytes.max(1).next_multiple_of(GRAIN),
-            backend.limits().max_buffer_bytes,
-        );
+        let (exact, largest) = (bytes.max(1).next_multiple_of(GRAIN), backend.limits().max_buffer_bytes);
         if exact > largest {
             return Err(self.out_of_memory(
                 op,
@@ -162,20 +147,13 @@ impl Device {
                 format!("its largest buffer is {largest} bytes; split the tensor"),
             ));
         }
-        let fitting = [size_class(exact), exact]
-            .into_iter()
-            .filter(|&capacity| capacity <= largest);
-        let Some((capacity, claim)) = fitting
-            .filter_map(|capacity| Some((capacity, pool.claim(capacity)?)))
-            .next()
+        let fitting = [size_class(exact), exact].into_iter().filter(|&capacity| capacity <= largest);
+        let Some((capacity, claim)) = fitting.filter_map(|capacity| Some((capacity, pool.claim(capacity)?))).next()
         else {
             return Err(self.out_of_memory(
                 op,
                 bytes,
-                format!(
-                    "its memory_limit is {} bytes; drop some tensors or raise it",
-                    pool.limit
-                ),
+                format!("its memory_limit is {} bytes; drop some tensors or raise it", pool.limit),
             ));
         };
         let memory = match claim {
@@ -186,17 +164,8 @@ impl Device {
                 allocated?
             }
         };
-        let buffer = Buffer {
-            memory,
-            bytes,
-            capacity,
-            pool: pool.clone(),
-            checks: Vec::new(),
-            host_range: None,
-        };
-        backend
-            .auditor()
-            .map_or(Ok(()), |auditor| auditor.forget(&buffer.memory))?;
+        let buffer = Buffer { memory, bytes, capacity, pool: pool.clone(), checks: Vec::new(), host_range: None };
+        backend.auditor().map_or(Ok(()), |auditor| auditor.forget(&buffer.memory))?;
         Ok(buffer)
     }
 
@@ -209,20 +178,12 @@ impl Device {
         // Work in flight still holds memory that has been dropped.
         self.trim();
         self.synchronize()?;
-        self.core
-            .backend
-            .alloc(capacity)
-            .map_err(|error| match is_full(&error) {
-                true => self
-                    .out_of_memory_beside(
-                        op,
-                        bytes,
-                        capacity,
-                        "drop some tensors, or use a smaller batch",
-                    )
-                    .caused_by(error),
-                false => error,
-            })
+        self.core.backend.alloc(capacity).map_err(|error| match is_full(&error) {
+            true => self
+                .out_of_memory_beside(op, bytes, capacity, "drop some tensors, or use a smaller batch")
+                .caused_by(error),
+            false => error,
+        })
     }
 
     fn out_of_memory(&self, op: &str, bytes: u64, way_out: String) -> Error {
@@ -232,9 +193,6 @@ impl Device {
     /// `claimed` bytes are counted as in use only for this very request.
     fn out_of_memory_beside(&self, op: &str, bytes: u64, claimed: u64, way_out: &str) -> Error {
         let in_use = self.core.pool.usage().in_use - claimed;
-        error!(
-            OutOfMemory,
-            "{op}: {self} has no room for {bytes} bytes, with {in_use} in use: {way_out}"
-        )
+        error!(OutOfMemory, "{op}: {self} has no room for {bytes} bytes, with {in_use} in use: {way_out}")
     }
 }

@@ -65,12 +65,7 @@ pub(crate) struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            memory_limit: None,
-            fallback: Fallback::Allow,
-            tuned: true,
-            threads: Threads::Current,
-        }
+        Self { memory_limit: None, fallback: Fallback::Allow, tuned: true, threads: Threads::Current }
     }
 }
 
@@ -85,12 +80,7 @@ impl Settings {
 }
 
 impl Device {
-    fn new(
-        info: DeviceInfo,
-        reason: String,
-        backend: Box<dyn Backend>,
-        settings: Settings,
-    ) -> Self {
+    fn new(info: DeviceInfo, reason: String, backend: Box<dyn Backend>, settings: Settings) -> Self {
         let core = Core {
             info,
             backend,
@@ -102,28 +92,17 @@ impl Device {
             stand_in: OnceLock::new(),
             logged_fallbacks: Mutex::default(),
         };
-        Self {
-            core: Arc::new(core),
-            reason: reason.into(),
-        }
+        Self { core: Arc::new(core), reason: reason.into() }
     }
 
     #[cfg(test)]
     pub(crate) fn with_backend(backend: Box<dyn Backend>) -> Self {
-        Self::new(
-            DeviceInfo::cpu(),
-            String::new(),
-            backend,
-            Settings::default(),
-        )
+        Self::new(DeviceInfo::cpu(), String::new(), backend, Settings::default())
     }
 
     /// The same device, as reached for another reason.
     fn with_reason(&self, reason: String) -> Self {
-        Self {
-            core: self.core.clone(),
-            reason: reason.into(),
-        }
+        Self { core: self.core.clone(), reason: reason.into() }
     }
 
     /// What the device is.

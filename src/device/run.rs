@@ -28,36 +28,22 @@ pub(super) enum Route {
 impl Device {
     /// Runs an op into new buffers.
     pub(crate) fn run(&self, op: &Op, inputs: &[&Buffer], waiting: Waiting) -> Result<Vec<Buffer>> {
-        let mut outputs = op
-            .outputs
-            .iter()
-            .map(|spec| self.alloc(op.name, spec.bytes()))
-            .collect::<Result<Vec<_>>>()?;
+        let mut outputs =
+            op.outputs.iter().map(|spec| self.alloc(op.name, spec.bytes())).collect::<Result<Vec<_>>>()?;
         self.run_into(op, inputs, &mut outputs, waiting)?;
-        outputs
-            .iter()
-            .try_for_each(|buffer| self.audit(op.name, buffer))?;
+        outputs.iter().try_for_each(|buffer| self.audit(op.name, buffer))?;
         Ok(outputs)
     }
 
     /// Runs an op whose outputs are views of buffers that exist.
-    pub(crate) fn run_into(
-        &self,
-        op: &Op,
-        inputs: &[&Buffer],
-        outputs: &mut [Buffer],
-        waiting: Waiting,
-    ) -> Result<()> {
+    pub(crate) fn run_into(&self, op: &Op, inputs: &[&Buffer], outputs: &mut [Buffer], waiting: Waiting) -> Result<()> {
         self.check_alive()?;
         if waiting == Waiting::Allowed {
             self.core.backend.pace()?;
         }
         let mut own_check = None;
         if op.outputs.iter().any(|spec| !spec.layout.is_empty()) {
-            let status = op
-                .indices()
-                .map(|indices| self.new_status(op, indices, inputs))
-                .transpose()?;
+            let status = op.indices().map(|indices| self.new_status(op, indices, inputs)).transpose()?;
             let status_buffer = status.as_ref().map(|(status, _)| &status.buffer);
             self.traced(op.name, || self.route(op, inputs, outputs, status_buffer))?;
             match status {
@@ -68,12 +54,7 @@ impl Device {
         }
         for output in outputs {
             output.host_range = None;
-            output.inherit(
-                inputs
-                    .iter()
-                    .flat_map(|input| &input.checks)
-                    .chain(&own_check),
-            );
+            output.inherit(inputs.iter().flat_map(|input| &input.checks).chain(&own_check));
             if waiting == Waiting::Allowed {
                 self.limit_checks(output)?;
             }
@@ -83,9 +64,7 @@ impl Device {
 
     /// In checked mode, fails unless launches have written all of a new buffer.
     pub(crate) fn audit(&self, op: &str, buffer: &Buffer) -> Result<()> {
-        self.core.backend.auditor().map_or(Ok(()), |auditor| {
-            auditor.expect_written(op, &buffer.memory, buffer.bytes)
-        })
+        self.core.backend.auditor().map_or(Ok(()), |auditor| auditor.expect_written(op, &buffer.memory, buffer.bytes))
     }
 
     pub(super) fn route(
@@ -95,43 +74,27 @@ impl Device {
         outputs: &mut [Buffer],
         status: Option<&Buffer>,
     ) -> Result<Route> {
-        let mut bindings: Vec<Binding> = inputs
-            .iter()
-            .copied()
-            .chain(&*outputs)
-            .map(Buffer::whole)
-            .collect();
+        let mut bindings: Vec<Binding> = inputs.iter().copied().chain(&*outputs).map(Buffer::whole).collect();
         let (input_bindings, output_bindings) = bindings.split_at(inputs.len());
-        if self.core.settings.tuned
-            && self
-                .core
-                .backend
-                .tuned(op, input_bindings, output_bindings)?
-        {
+        if self.core.settings.tuned && self.core.backend.tuned(op, input_bindings, output_bindings)? {
             self.core.counters.launches.add(1);
             return Ok(Route::Tuned);
         }
         let limit = self.core.backend.limits().max_binding_bytes;
         let pieces = match bindings.iter().all(|binding| binding.bytes.end <= limit) {
             true => Some(vec![(op.lower(), None)]),
-            false => op.windows(limit).map(|pieces| {
-                pieces
-                    .into_iter()
-                    .map(|piece| (piece.op.lower(), Some(piece.bytes)))
-                    .collect()
-            }),
+            false => op
+                .windows(limit)
+                .map(|pieces| pieces.into_iter().map(|piece| (piece.op.lower(), Some(piece.bytes))).collect()),
         };
-        let obstacle = pieces.as_ref().map_or(Some(Obstacle::Size), |pieces| {
-            pieces.iter().find_map(|(plan, _)| self.obstacle(plan))
-        });
+        let obstacle = pieces
+            .as_ref()
+            .map_or(Some(Obstacle::Size), |pieces| pieces.iter().find_map(|(plan, _)| self.obstacle(plan)));
         if let Some(obstacle) = obstacle {
             return self.fall_back(op, inputs, outputs, obstacle);
         }
         for (plan, windows) in pieces.into_iter().flatten() {
-            bindings
-                .iter_mut()
-                .zip(windows.into_iter().flatten())
-                .for_each(|(binding, window)| binding.bytes = window);
+            bindings.iter_mut().zip(windows.into_iter().flatten()).for_each(|(binding, window)| binding.bytes = window);
             self.execute(op, plan, &bindings, status)?;
         }
         Ok(Route::Shaders)
@@ -139,12 +102,7 @@ impl Device {
 
     fn obstacle(&self, plan: &Plan) -> Option<Obstacle> {
         let limits = self.core.backend.limits();
-        if !limits.f64
-            && plan
-                .launches
-                .iter()
-                .any(|launch| launch.variant.needs_f64())
-        {
+        if !limits.f64 && plan.launches.iter().any(|launch| launch.variant.needs_f64()) {
             return Some(Obstacle::F64);
         }
         plan.temporaries
@@ -154,19 +112,10 @@ impl Device {
     }
 
     /// `operands` are the op's inputs and then its outputs.
-    pub(super) fn execute(
-        &self,
-        op: &Op,
-        plan: Plan,
-        operands: &[Binding],
-        status: Option<&Buffer>,
-    ) -> Result<()> {
+    pub(super) fn execute(&self, op: &Op, plan: Plan, operands: &[Binding], status: Option<&Buffer>) -> Result<()> {
         let backend = &self.core.backend;
-        let temporaries = plan
-            .temporaries
-            .iter()
-            .map(|&bytes| self.alloc(op.name, bytes))
-            .collect::<Result<Vec<_>>>()?;
+        let temporaries =
+            plan.temporaries.iter().map(|&bytes| self.alloc(op.name, bytes)).collect::<Result<Vec<_>>>()?;
         for mut launch in plan.launches {
             let program = self.program(&launch.variant)?;
             let bind = |slot: &Slot| match *slot {
@@ -196,10 +145,7 @@ impl Device {
             return Ok(program.clone());
         }
         let program = self.core.backend.compile(&variant.shader()?)?;
-        if lock(&self.core.programs)
-            .insert(variant.clone(), program.clone())
-            .is_none()
-        {
+        if lock(&self.core.programs).insert(variant.clone(), program.clone()).is_none() {
             self.core.counters.compilations.add(1);
         }
         Ok(program)
@@ -212,16 +158,9 @@ impl Device {
         let terms = [19, 23].map(|term| chain.push_constant(term, DType::U32));
         chain.push_call(Function::known("add", DType::U32), &terms);
         let memory = backend.alloc(256)?;
-        for launch in chain
-            .into_op(Vec::new(), Spec::dense(DType::U32, Shape::new()))
-            .lower()
-            .launches
-        {
+        for launch in chain.into_op(Vec::new(), Spec::dense(DType::U32, Shape::new())).lower().launches {
             let program = backend.compile(&launch.variant.shader()?)?;
-            let bindings = [Binding {
-                memory: &memory,
-                bytes: 0..16,
-            }];
+            let bindings = [Binding { memory: &memory, bytes: 0..16 }];
             backend.launch(&Dispatch {
                 program: &program,
                 params: &launch.params,
@@ -233,11 +172,7 @@ impl Device {
         let mut sum = [0; 4];
         backend.read(&memory, 0..4)?.finish(&mut sum)?;
         let sum = u32::from_le_bytes(sum);
-        ensure!(
-            sum == 42,
-            DeviceUnavailable,
-            "it computes 19 + 23 as {sum}; update its driver"
-        );
+        ensure!(sum == 42, DeviceUnavailable, "it computes 19 + 23 as {sum}; update its driver");
         Ok(())
     }
 }

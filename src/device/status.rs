@@ -41,32 +41,18 @@ impl Status {
         readback.finish(bytemuck::bytes_of_mut(&mut words))?;
         let judge = || match words {
             [0, 0] => Ok(()),
-            [u32::MAX, _] | [0, u32::MAX] => Err(out_of_range(
-                self.op,
-                "an index of magnitude 4294967295 or more",
-                self.size,
-            )),
-            [0, magnitude] => Err(out_of_range(
-                self.op,
-                &format!("the index -{magnitude}"),
-                self.size,
-            )),
-            [index, _] => Err(out_of_range(
-                self.op,
-                &format!("the index {index}"),
-                self.size,
-            )),
+            [u32::MAX, _] | [0, u32::MAX] => {
+                Err(out_of_range(self.op, "an index of magnitude 4294967295 or more", self.size))
+            }
+            [0, magnitude] => Err(out_of_range(self.op, &format!("the index -{magnitude}"), self.size)),
+            [index, _] => Err(out_of_range(self.op, &format!("the index {index}"), self.size)),
         };
         self.verdict.get_or_init(judge).clone()
     }
 }
 
 fn out_of_range(op: &str, index: &str, size: usize) -> Error {
-    error!(
-        Index,
-        "{op}: {index} is out of range for an axis of size {size}; use -{size} to {}",
-        size.saturating_sub(1)
-    )
+    error!(Index, "{op}: {index} is out of range for an axis of size {size}; use -{size} to {}", size.saturating_sub(1))
 }
 
 impl Device {
@@ -79,16 +65,11 @@ impl Device {
     ) -> Result<(Status, Due)> {
         let (spec, buffer) = (&op.inputs[input], inputs[input]);
         let valid = -(size as i64)..size as i64;
-        let bad = buffer.host_range.as_ref().map(|range| {
-            [*range.end(), *range.start()]
-                .into_iter()
-                .find(|index| !valid.contains(index))
-        });
-        let distinct: usize = spec
-            .layout
-            .axes()
-            .map(|(size, stride)| if stride == 0 { 1 } else { size })
-            .product();
+        let bad = buffer
+            .host_range
+            .as_ref()
+            .map(|range| [*range.end(), *range.start()].into_iter().find(|index| !valid.contains(index)));
+        let distinct: usize = spec.layout.axes().map(|(size, stride)| if stride == 0 { 1 } else { size }).product();
         let due = match bad {
             Some(None) => Due::Never,
             Some(Some(index)) if (distinct * spec.dtype.size()) as u64 == buffer.bytes => {
@@ -99,36 +80,21 @@ impl Device {
         };
         let buffer = self.alloc(op.name, STATUS_BYTES as u64)?;
         if due != Due::Never {
-            self.core
-                .backend
-                .write(&buffer.memory, &[0; STATUS_BYTES])?;
+            self.core.backend.write(&buffer.memory, &[0; STATUS_BYTES])?;
         }
-        Ok((
-            Status {
-                buffer,
-                op: op.name,
-                size,
-                verdict: OnceLock::new(),
-            },
-            due,
-        ))
+        Ok((Status { buffer, op: op.name, size, verdict: OnceLock::new() }, due))
     }
 
     /// Starts to read a status, unless it has passed.
     pub(super) fn read_status(&self, status: &Status) -> Result<Option<Box<dyn Readback>>> {
         match status.verdict.get() {
             Some(verdict) => verdict.clone().map(|()| None),
-            None => self
-                .core
-                .backend
-                .read(&status.buffer.memory, 0..STATUS_BYTES as u64)
-                .map(Some),
+            None => self.core.backend.read(&status.buffer.memory, 0..STATUS_BYTES as u64).map(Some),
         }
     }
 
     pub(super) fn check_status(&self, status: &Status) -> Result<()> {
-        self.read_status(status)?
-            .map_or(Ok(()), |readback| status.judge(readback))
+        self.read_status(status)?.map_or(Ok(()), |readback| status.judge(readback))
     }
 
     /// Keeps a buffer's checks few, by waiting for them when there are many.

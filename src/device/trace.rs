@@ -64,13 +64,7 @@ impl Device {
     pub fn trace<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<(R, Trace)> {
         self.synchronize()?;
         let recorders = &self.core.recorders;
-        let recording = Recording(
-            recorders,
-            Arc::new(Recorder {
-                start: Instant::now(),
-                events: Mutex::default(),
-            }),
-        );
+        let recording = Recording(recorders, Arc::new(Recorder { start: Instant::now(), events: Mutex::default() }));
         recorders.count.fetch_add(1, Ordering::Relaxed);
         lock(&recorders.active).push(recording.1.clone());
         let result = work()?;
@@ -117,8 +111,7 @@ impl Trace {
                 "args": { "tuned": event.tuned, "fallback": event.fallback },
             })
         };
-        serde_json::json!({ "traceEvents": self.events.iter().map(event).collect::<Vec<_>>() })
-            .to_string()
+        serde_json::json!({ "traceEvents": self.events.iter().map(event).collect::<Vec<_>>() }).to_string()
     }
 }
 
@@ -126,40 +119,23 @@ impl std::fmt::Display for Trace {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut totals = std::collections::BTreeMap::<(&str, String), (usize, Duration)>::new();
         for event in &self.events {
-            let how = [
-                (event.tuned, ", tuned"),
-                (event.fallback.is_some(), ", fallback"),
-            ];
+            let how = [(event.tuned, ", tuned"), (event.fallback.is_some(), ", fallback")];
             let place = event.api.to_string()
-                + &how
-                    .iter()
-                    .filter(|(applies, _)| *applies)
-                    .map(|(_, text)| *text)
-                    .collect::<String>();
+                + &how.iter().filter(|(applies, _)| *applies).map(|(_, text)| *text).collect::<String>();
             let (calls, time) = totals.entry((&event.op, place)).or_default();
             (*calls, *time) = (*calls + 1, *time + event.duration);
         }
         let mut rows: Vec<_> = totals.into_iter().collect();
         rows.sort_by_key(|&(_, (_, time))| std::cmp::Reverse(time));
-        let all = self
-            .events
-            .iter()
-            .map(|event| event.duration)
-            .sum::<Duration>()
-            .max(Duration::from_nanos(1));
-        write!(
-            f,
-            "{:<18}{:<22}{:>7}{:>12}{:>8}",
-            "op", "ran on", "calls", "ms", "share"
-        )?;
-        rows.into_iter()
-            .try_for_each(|((op, place), (calls, time))| {
-                write!(
-                    f,
-                    "\n{op:<18}{place:<22}{calls:>7}{:>12.3}{:>7.1}%",
-                    time.as_secs_f64() * 1e3,
-                    100.0 * time.div_duration_f64(all)
-                )
-            })
+        let all = self.events.iter().map(|event| event.duration).sum::<Duration>().max(Duration::from_nanos(1));
+        write!(f, "{:<18}{:<22}{:>7}{:>12}{:>8}", "op", "ran on", "calls", "ms", "share")?;
+        rows.into_iter().try_for_each(|((op, place), (calls, time))| {
+            write!(
+                f,
+                "\n{op:<18}{place:<22}{calls:>7}{:>12.3}{:>7.1}%",
+                time.as_secs_f64() * 1e3,
+                100.0 * time.div_duration_f64(all)
+            )
+        })
     }
 }

@@ -13,7 +13,11 @@ use crate::{DType, Result};
 /// Zeros, or an error in place of the abort that `vec!` gives when the host is out of memory.
 pub(crate) fn host_vec<T: bytemuck::Zeroable>(op: &str, len: usize) -> Result<Vec<T>> {
     bytemuck::try_zeroed_vec(len).map_err(|()| {
-        error!(OutOfMemory, "{op}: the host has no room for {len} elements of {} bytes; work on the tensor in parts", size_of::<T>())
+        error!(
+            OutOfMemory,
+            "{op}: the host has no room for {len} elements of {} bytes; work on the tensor in parts",
+            size_of::<T>()
+        )
     })
 }
 
@@ -25,23 +29,13 @@ pub(crate) struct Download {
 
 impl Download {
     pub fn poll_ready(&mut self, context: &mut Context) -> Poll<()> {
-        let mut readbacks = self
-            .bytes
-            .iter_mut()
-            .chain(self.checks.iter_mut().map(|(_, readback)| readback));
-        if readbacks.all(|readback| readback.poll_ready(context).is_ready()) {
-            Poll::Ready(())
-        } else {
-            Poll::Pending
-        }
+        let mut readbacks = self.bytes.iter_mut().chain(self.checks.iter_mut().map(|(_, readback)| readback));
+        if readbacks.all(|readback| readback.poll_ready(context).is_ready()) { Poll::Ready(()) } else { Poll::Pending }
     }
 
     pub fn finish(self, target: &mut [u8]) -> Result<()> {
-        self.checks
-            .into_iter()
-            .try_for_each(|(status, readback)| status.judge(readback))?;
-        self.bytes
-            .map_or(Ok(()), |readback| readback.finish(target))
+        self.checks.into_iter().try_for_each(|(status, readback)| status.judge(readback))?;
+        self.bytes.map_or(Ok(()), |readback| readback.finish(target))
     }
 }
 
@@ -73,35 +67,17 @@ impl Device {
         self.check_alive()?;
         let mut checks = Vec::new();
         for status in &buffer.checks {
-            checks.extend(
-                self.read_status(status)?
-                    .map(|readback| (status.clone(), readback)),
-            );
+            checks.extend(self.read_status(status)?.map(|readback| (status.clone(), readback)));
         }
-        self.core
-            .counters
-            .bytes_downloaded
-            .add(bytes.end - bytes.start);
-        let bytes = if bytes.is_empty() {
-            None
-        } else {
-            Some(self.core.backend.read(&buffer.memory, bytes)?)
-        };
+        self.core.counters.bytes_downloaded.add(bytes.end - bytes.start);
+        let bytes = if bytes.is_empty() { None } else { Some(self.core.backend.read(&buffer.memory, bytes)?) };
         Ok(Download { bytes, checks })
     }
 }
 
-fn range_of<const SIZE: usize>(
-    data: &[u8],
-    decode: impl Fn([u8; SIZE]) -> i64,
-) -> Option<RangeInclusive<i64>> {
-    let values = data
-        .as_chunks::<SIZE>()
-        .0
-        .iter()
-        .map(|&bytes| decode(bytes));
-    let (least, greatest) = values.fold((i64::MAX, i64::MIN), |(least, greatest), value| {
-        (least.min(value), greatest.max(value))
-    });
+fn range_of<const SIZE: usize>(data: &[u8], decode: impl Fn([u8; SIZE]) -> i64) -> Option<RangeInclusive<i64>> {
+    let values = data.as_chunks::<SIZE>().0.iter().map(|&bytes| decode(bytes));
+    let (least, greatest) =
+        values.fold((i64::MAX, i64::MIN), |(least, greatest), value| (least.min(value), greatest.max(value)));
     (least <= greatest).then_some(least..=greatest)
 }

@@ -48,9 +48,9 @@ pub fn load_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
     };
     let header = Header::parse(&text).map_err(|fault| match fault {
         Fault::Structured => unsupported("of a structured dtype"),
-        Fault::Expected { wanted, found } => subject.malformed(format_args!(
-            "the header has `{found:.80}` where it needs {wanted}"
-        )),
+        Fault::Expected { wanted, found } => {
+            subject.malformed(format_args!("the header has `{found:.80}` where it needs {wanted}"))
+        }
     })?;
 
     let code = header.descr.trim_start_matches(['<', '>', '|', '=']);
@@ -98,11 +98,7 @@ pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
         return Err(subject.error(ErrorKind::DType, problem));
     };
     let byte_order = if dtype.size() == 1 { '|' } else { '<' };
-    let header = Header {
-        descr: &format!("{byte_order}{code}"),
-        fortran_order: false,
-        shape: tensor.shape().to_vec(),
-    };
+    let header = Header { descr: &format!("{byte_order}{code}"), fortran_order: false, shape: tensor.shape().to_vec() };
 
     let mut writer = Writer::create(subject)?;
     writer.write(&encode_header(&header))?;

@@ -54,10 +54,7 @@ impl std::fmt::Display for Header<'_> {
         let sizes: Vec<_> = self.shape.iter().map(usize::to_string).collect();
         // Without its comma, `(3,)` is a number to Python.
         let sizes = sizes.join(", ") + if sizes.len() == 1 { "," } else { "" };
-        write!(
-            f,
-            "{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({sizes}), }}"
-        )
+        write!(f, "{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({sizes}), }}")
     }
 }
 
@@ -136,11 +133,7 @@ mod tests {
 
     #[test]
     fn spacing_quotes_order_and_python_2_integers_do_not_matter() {
-        let expected = Header {
-            descr: "<f4",
-            fortran_order: true,
-            shape: vec![2, 3],
-        };
+        let expected = Header { descr: "<f4", fortran_order: true, shape: vec![2, 3] };
         for text in [
             "{'descr': '<f4', 'fortran_order': True, 'shape': (2, 3), }   \n",
             r#"{"shape":(2,3,),"fortran_order":True,"descr":"<f4"}"#,
@@ -163,10 +156,7 @@ mod tests {
             ("{'shape': (99999999999999999999,)}", "a size"),
             ("{'shape': (2 3)}", ")"),
             ("{'size': 1}", "'descr', 'fortran_order' or 'shape'"),
-            (
-                "{'descr': '<f4', 'shape': ()}",
-                "a dict with 'fortran_order'",
-            ),
+            ("{'descr': '<f4', 'shape': ()}", "a dict with 'fortran_order'"),
             ("{} x", "the end of the header"),
         ] {
             match Header::parse(text) {

@@ -9,26 +9,16 @@ use crate::{Error, ErrorKind, Result};
 
 /// What files that are mistaken for tensors start with, in lower case, and what to tell their owner.
 const IMPOSTORS: [(&[u8], &str); 8] = [
-    (
-        b"version https://git-lfs",
-        "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
-    ),
+    (b"version https://git-lfs", "it is a Git LFS pointer; fetch the real file with `git lfs pull`"),
     (b"<!doctype", WEB_PAGE),
     (b"<html", WEB_PAGE),
     (b"<?xml", WEB_PAGE),
-    (
-        b"pk\x03\x04",
-        "it is a zip archive; unzip an .npz file, and convert a PyTorch checkpoint to safetensors",
-    ),
+    (b"pk\x03\x04", "it is a zip archive; unzip an .npz file, and convert a PyTorch checkpoint to safetensors"),
     (b"gguf", "it is a GGUF file, which wgtensor does not read"),
     (b"\x93numpy", "it is an npy file; use `io::load_npy`"),
-    (
-        b"{",
-        "it is JSON text; the index of a sharded model needs a name that ends in .json",
-    ),
+    (b"{", "it is JSON text; the index of a sharded model needs a name that ends in .json"),
 ];
-const WEB_PAGE: &str =
-    "it is a web page (HTML or XML), as a failed download leaves; download the raw file again";
+const WEB_PAGE: &str = "it is a web page (HTML or XML), as a failed download leaves; download the raw file again";
 
 /// An open file of known length.
 pub(super) struct Reader<'a> {

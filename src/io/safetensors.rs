@@ -31,10 +31,7 @@ const METADATA_KEY: &str = "__metadata__";
 ///
 /// [`Io`](ErrorKind::Io) if a file cannot be read, [`Format`](ErrorKind::Format) if it is truncated, damaged or no
 /// safetensors file, and [`Unsupported`](ErrorKind::Unsupported) for a dtype that [`DType`] lacks.
-pub fn load_safetensors(
-    path: impl AsRef<Path>,
-    device: &Device,
-) -> Result<BTreeMap<String, Tensor>> {
+pub fn load_safetensors(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<String, Tensor>> {
     let (op, path) = ("load_safetensors", path.as_ref());
     let subject = Subject { op, path };
     let mut reader = Reader::open(subject)?;
@@ -127,9 +124,8 @@ fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
         return Err(reader.not_a("a safetensors file", problem));
     }
     let header = reader.read(LENGTH_SIZE, size, "its header")?;
-    let mut header: Map<String, Value> = serde_json::from_slice(&header).map_err(|error| {
-        subject.malformed(format_args!("the header is no JSON object: {error}"))
-    })?;
+    let mut header: Map<String, Value> = serde_json::from_slice(&header)
+        .map_err(|error| subject.malformed(format_args!("the header is no JSON object: {error}")))?;
     header.remove(METADATA_KEY);
 
     let start = LENGTH_SIZE + size;
@@ -149,9 +145,8 @@ fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
     }
 
     infos.sort_by_key(|(_, info)| info.data_offsets);
-    let metadata = Metadata::new(None, infos).map_err(|error| {
-        subject.malformed(format_args!("the tensors overlap or leave a gap: {error}"))
-    })?;
+    let metadata = Metadata::new(None, infos)
+        .map_err(|error| subject.malformed(format_args!("the tensors overlap or leave a gap: {error}")))?;
     let data_size = metadata.data_len() as u64;
     reader.require(start, data_size, "its tensors")?;
     if start + data_size < reader.len {
@@ -165,14 +160,9 @@ fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
 }
 
 /// Checks one tensor of a header. [`Metadata`] would refuse the same faults, but without naming the tensor.
-fn check_description(
-    subject: Subject,
-    name: &str,
-    description: Value,
-) -> Result<(DType, TensorInfo)> {
-    let info: TensorInfo = serde_json::from_value(description).map_err(|error| {
-        subject.malformed(format_args!("tensor `{name}` is ill described: {error}"))
-    })?;
+fn check_description(subject: Subject, name: &str, description: Value) -> Result<(DType, TensorInfo)> {
+    let info: TensorInfo = serde_json::from_value(description)
+        .map_err(|error| subject.malformed(format_args!("tensor `{name}` is ill described: {error}")))?;
     let Some(dtype) = from_file_dtype(info.dtype) else {
         let problem = format_args!(
             "tensor `{name}` is {}, which wgtensor lacks; convert it to one of F32, F16, BF16, F64, I32, U32, I64, U8, I8 or BOOL",
@@ -202,9 +192,8 @@ fn read_index(reader: &mut Reader) -> Result<BTreeMap<String, Vec<String>>> {
         Err(error) => return Err(reader.not_a("the index of a sharded model", error)),
     };
     let Some(weight_map) = index.get("weight_map").and_then(Value::as_object) else {
-        return Err(subject.malformed(
-            "it has no `weight_map` object; name a .safetensors file or a model.safetensors.index.json",
-        ));
+        return Err(subject
+            .malformed("it has no `weight_map` object; name a .safetensors file or a model.safetensors.index.json"));
     };
     let mut shards = BTreeMap::<_, Vec<_>>::new();
     for (name, shard) in weight_map {
@@ -230,9 +219,7 @@ fn encode_header(tensors: &[(&String, &Tensor)]) -> Result<Vec<u8>, String> {
     let mut offset = 0_usize;
     for &(name, tensor) in tensors {
         if name == METADATA_KEY {
-            return Err(format!(
-                "the format reserves the name `{name}`; rename that tensor"
-            ));
+            return Err(format!("the format reserves the name `{name}`; rename that tensor"));
         }
         let end = byte_count(tensor.shape(), tensor.dtype().size())
             .and_then(|size| offset.checked_add(size))

@@ -25,20 +25,16 @@ impl Subject<'_> {
 
     /// The operating system refused to do `action`.
     pub fn refused(self, action: &str, source: std::io::Error) -> Error {
-        self.error(ErrorKind::Io, format_args!("cannot {action}: {source}"))
-            .caused_by(source)
+        self.error(ErrorKind::Io, format_args!("cannot {action}: {source}")).caused_by(source)
     }
 
     /// Moving `what` to or from a device failed. The kind stays that of `source`.
     pub fn failed_on(self, what: impl Display, source: Error) -> Error {
-        self.error(source.kind(), format_args!("{what}: {source}"))
-            .caused_by(source)
+        self.error(source.kind(), format_args!("{what}: {source}")).caused_by(source)
     }
 }
 
 /// The size of a dense array in bytes, unless it overflows.
 pub(super) fn byte_count(shape: &[usize], element_size: usize) -> Option<usize> {
-    shape
-        .iter()
-        .try_fold(element_size, |bytes, &size| bytes.checked_mul(size))
+    shape.iter().try_fold(element_size, |bytes, &size| bytes.checked_mul(size))
 }

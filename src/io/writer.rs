@@ -34,17 +34,11 @@ impl<'a> Writer<'a> {
         }
         let temporary = temporary_beside(&destination, replaced)
             .map_err(|source| subject.refused("create a file in its folder", source))?;
-        Ok(Self {
-            subject,
-            destination,
-            temporary: BufWriter::new(temporary),
-        })
+        Ok(Self { subject, destination, temporary: BufWriter::new(temporary) })
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.temporary
-            .write_all(bytes)
-            .map_err(|source| self.subject.refused("write it", source))
+        self.temporary.write_all(bytes).map_err(|source| self.subject.refused("write it", source))
     }
 
     /// Puts the finished file in its place.

@@ -10,9 +10,7 @@ const CONVERSIONS: [&str; 2] = ["double_to_words", "double_from_words"];
 pub(super) fn with_direct_bitcasts(mut module: Module) -> Module {
     let mut changed = false;
     for (_, function) in module.functions.iter_mut() {
-        let (Some(name), [_], Some(result)) =
-            (&function.name, &function.arguments[..], &function.result)
-        else {
+        let (Some(name), [_], Some(result)) = (&function.name, &function.arguments[..], &function.result) else {
             continue;
         };
         if !CONVERSIONS.contains(&name.as_str()) {
@@ -24,9 +22,7 @@ pub(super) fn with_direct_bitcasts(mut module: Module) -> Module {
         let ty = result.ty;
         let value = Some(expressions.append(Expression::Bitcast { expr, ty }, span));
         function.body = Block::new();
-        function
-            .body
-            .push(Statement::Emit(expressions.range_from(1)), span);
+        function.body.push(Statement::Emit(expressions.range_from(1)), span);
         function.body.push(Statement::Return { value }, span);
         function.expressions = expressions;
         function.named_expressions.clear();
@@ -47,18 +43,14 @@ mod tests {
 
     #[test]
     fn the_bits_of_an_f64_need_no_64_bit_integers() {
-        let library = Library::default()
-            .with("cast.wgsl", include_str!("../../shaders/scalar/cast.wgsl"))
-            .with(
-                "main.wgsl",
-                "var<workgroup> x: f64;\n@compute @workgroup_size(1)\n\
+        let library = Library::default().with("cast.wgsl", include_str!("../../shaders/scalar/cast.wgsl")).with(
+            "main.wgsl",
+            "var<workgroup> x: f64;\n@compute @workgroup_size(1)\n\
                 fn main() { x = double_from_words(double_to_words(x).yx); }",
-            );
+        );
         let mut source = Source::new("main", "enable wgpu_f64;\n");
         Library::link(&[&library], ["main"], &mut source);
         let module = Shader::parse(source).unwrap().module;
-        Validator::new(ValidationFlags::all(), Capabilities::FLOAT64)
-            .validate(&module)
-            .unwrap();
+        Validator::new(ValidationFlags::all(), Capabilities::FLOAT64).validate(&module).unwrap();
     }
 }

@@ -10,8 +10,7 @@ pub(crate) fn dump(name: &str, extension: &str, text: &str) {
     let mut hasher = DefaultHasher::new();
     text.hash(&mut hasher);
     let path = Path::new(&folder).join(format!("{name}-{:016x}.{extension}", hasher.finish()));
-    if let Err(cause) = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, text))
-    {
+    if let Err(cause) = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, text)) {
         log::warn!("WGTENSOR_DUMP: cannot write {}: {cause}", path.display());
     }
 }

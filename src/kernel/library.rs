@@ -17,10 +17,7 @@ pub(crate) struct Item<'a> {
 impl<'a> Item<'a> {
     /// The line that declares the item.
     pub fn declaration(&self) -> &'a str {
-        self.text
-            .lines()
-            .find(|line| declared_name(line).is_some())
-            .unwrap_or_default()
+        self.text.lines().find(|line| declared_name(line).is_some()).unwrap_or_default()
     }
 }
 
@@ -49,15 +46,7 @@ impl<'a> Library<'a> {
         }
         for (index, &(name, start, line)) in starts.iter().enumerate() {
             let end = starts.get(index + 1).map_or(text.len(), |next| next.1);
-            let earlier = self.items.insert(
-                name,
-                Item {
-                    name,
-                    text: &text[start..end],
-                    file,
-                    line,
-                },
-            );
+            let earlier = self.items.insert(name, Item { name, text: &text[start..end], file, line });
             debug_assert!(earlier.is_none(), "{file} defines {name} again");
         }
         self
@@ -72,22 +61,13 @@ impl<'a> Library<'a> {
     }
 
     /// Adds to `source` the `roots` and all that they name. The first library that has a name defines it.
-    pub fn link(
-        libraries: &[&Library<'a>],
-        roots: impl IntoIterator<Item = &'a str>,
-        source: &mut Source,
-    ) {
+    pub fn link(libraries: &[&Library<'a>], roots: impl IntoIterator<Item = &'a str>, source: &mut Source) {
         let mut wanted: std::collections::VecDeque<&str> = roots.into_iter().collect();
         let mut seen: FxHashSet<&str> = wanted.iter().copied().collect();
         while let Some(name) = wanted.pop_front() {
             if let Some(item) = libraries.iter().find_map(|library| library.get(name)) {
                 source.push(item);
-                wanted.extend(
-                    item.text
-                        .lines()
-                        .flat_map(words)
-                        .filter(|word| seen.insert(word)),
-                );
+                wanted.extend(item.text.lines().flat_map(words).filter(|word| seen.insert(word)));
             }
         }
     }
@@ -96,16 +76,14 @@ impl<'a> Library<'a> {
 /// The identifiers, keywords and numbers of a line, up to its comment.
 fn words(line: &str) -> impl Iterator<Item = &str> {
     let code = line.split_once("//").map_or(line, |(code, _)| code);
-    code.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
-        .filter(|word| !word.is_empty())
+    code.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').filter(|word| !word.is_empty())
 }
 
 fn declared_name(line: &str) -> Option<&str> {
     if !line.starts_with(|letter: char| letter.is_ascii_lowercase() || letter == '@') {
         return None;
     }
-    let mut rest = words(line)
-        .skip_while(|word| !matches!(*word, "fn" | "const" | "alias" | "struct" | "var"));
+    let mut rest = words(line).skip_while(|word| !matches!(*word, "fn" | "const" | "alias" | "struct" | "var"));
     match rest.next()? {
         "var" => words(line.split_once(':')?.0).last(),
         _ => rest.next(),
@@ -122,26 +100,14 @@ mod tests {
     #[test]
     fn a_shader_is_what_its_entry_point_reaches() {
         let file = Library::default().with("main.wgsl", FILE);
-        let shared = Library::default().with(
-            "shared.wgsl",
-            "fn half(x: f32) -> f32 { return x / 2.0; }\nfn other() {}",
-        );
+        let shared =
+            Library::default().with("shared.wgsl", "fn half(x: f32) -> f32 { return x / 2.0; }\nfn other() {}");
         let mut source = Source::new("main", "");
         Library::link(&[&file, &shared], ["main"], &mut source);
         let module = naga::front::wgsl::parse_str(source.text()).unwrap();
-        assert_eq!(
-            (
-                module.functions.len(),
-                module.constants.len(),
-                module.entry_points.len()
-            ),
-            (1, 0, 1)
-        );
+        assert_eq!((module.functions.len(), module.constants.len(), module.entry_points.len()), (1, 0, 1));
 
         let call = source.text().find("half(1.0)").unwrap();
-        assert_eq!(
-            source.describe((call..call + 4).into()),
-            "main.wgsl:9: `tile[0] = half(1.0);`"
-        );
+        assert_eq!(source.describe((call..call + 4).into()), "main.wgsl:9: `tile[0] = half(1.0);`");
     }
 }

@@ -32,27 +32,15 @@ pub(crate) struct Shader {
 impl Shader {
     pub fn parse(source: Source) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let refuse = |text: String| {
-            error!(
-                Kernel,
-                "{}: the shader is not valid:\n{text}",
-                source.name()
-            )
-        };
+        let refuse = |text: String| error!(Kernel, "{}: the shader is not valid:\n{text}", source.name());
         let module = naga::front::wgsl::parse_str(source.text())
             .map(double_words::with_direct_bitcasts)
             .map_err(|fault| refuse(fault.emit_to_string(source.text())))?;
-        let info = naga::valid::Validator::new(
-            naga::valid::ValidationFlags::all(),
-            naga::valid::Capabilities::all(),
-        )
-        .validate(&module)
-        .map_err(|fault| refuse(fault.emit_to_string(source.text())))?;
+        let info = naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::all())
+            .validate(&module)
+            .map_err(|fault| refuse(fault.emit_to_string(source.text())))?;
         if module.entry_points.len() != 1 {
-            return Err(refuse(format!(
-                "it has {} entry points, and needs one",
-                module.entry_points.len()
-            )));
+            return Err(refuse(format!("it has {} entry points, and needs one", module.entry_points.len())));
         }
         let mut storage = Vec::new();
         let mut uniform_bytes = 0;
@@ -69,14 +57,7 @@ impl Shader {
         }
         storage.sort_unstable();
         let writable = storage.into_iter().map(|(_, writable)| writable).collect();
-        Ok(Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            source,
-            module,
-            info,
-            writable,
-            uniform_bytes,
-        })
+        Ok(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), source, module, info, writable, uniform_bytes })
     }
 
     pub fn entry(&self) -> &naga::EntryPoint {

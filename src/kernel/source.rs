@@ -18,19 +18,11 @@ struct Piece {
 impl Source {
     /// `directives` are what WGSL wants before any item.
     pub fn new(name: &str, directives: &str) -> Self {
-        Self {
-            name: name.into(),
-            text: directives.into(),
-            pieces: Vec::new(),
-        }
+        Self { name: name.into(), text: directives.into(), pieces: Vec::new() }
     }
 
     pub fn push(&mut self, item: &Item) {
-        self.pieces.push(Piece {
-            start: self.text.len(),
-            file: item.file,
-            first_line: item.line,
-        });
+        self.pieces.push(Piece { start: self.text.len(), file: item.file, first_line: item.line });
         self.text.push_str(item.text.trim_end());
         self.text.push_str("\n\n");
     }
@@ -49,11 +41,7 @@ impl Source {
         assert!(replacement.len() <= range.len());
         let mut text = self.text.clone();
         text.replace_range(range.clone(), &format!("{replacement:<0$}", range.len()));
-        Self {
-            name: self.name.clone(),
-            text,
-            pieces: self.pieces.clone(),
-        }
+        Self { name: self.name.clone(), text, pieces: self.pieces.clone() }
     }
 
     /// The file, number and text of the line where `span` starts.
@@ -64,15 +52,7 @@ impl Source {
             return self.name.clone();
         };
         let lines_before = self.text[piece.start..start].matches('\n').count();
-        let line = self.text[piece.start..]
-            .lines()
-            .nth(lines_before)
-            .unwrap_or_default();
-        format!(
-            "{}:{}: `{}`",
-            piece.file,
-            piece.first_line + lines_before,
-            line.trim()
-        )
+        let line = self.text[piece.start..].lines().nth(lines_before).unwrap_or_default();
+        format!("{}:{}: `{}`", piece.file, piece.first_line + lines_before, line.trim())
     }
 }

@@ -17,51 +17,32 @@ pub struct Axes {
 impl Axes {
     /// These axes, left in the result with size 1.
     pub fn keep(axes: impl Into<Axes>) -> Self {
-        Self {
-            keep: true,
-            ..axes.into()
-        }
+        Self { keep: true, ..axes.into() }
     }
 
     pub(crate) fn resolve(&self, op: &str, shape: &[usize]) -> Result<AxisSet> {
         let Some(listed) = &self.listed else {
-            return Ok(AxisSet {
-                bits: (1 << shape.len()) - 1,
-                keep: self.keep,
-            });
+            return Ok(AxisSet { bits: (1 << shape.len()) - 1, keep: self.keep });
         };
         let mut bits = 0;
         for &axis in listed {
             let bit = 1 << resolve_axis(op, axis, shape)?;
-            ensure!(
-                bits & bit == 0,
-                Shape,
-                "{op}: the axes {listed:?} name axis {axis} of {shape:?} twice"
-            );
+            ensure!(bits & bit == 0, Shape, "{op}: the axes {listed:?} name axis {axis} of {shape:?} twice");
             bits |= bit;
         }
-        Ok(AxisSet {
-            bits,
-            keep: self.keep,
-        })
+        Ok(AxisSet { bits, keep: self.keep })
     }
 }
 
 impl From<RangeFull> for Axes {
     fn from(_: RangeFull) -> Self {
-        Self {
-            listed: None,
-            keep: false,
-        }
+        Self { listed: None, keep: false }
     }
 }
 
 impl From<Vec<isize>> for Axes {
     fn from(axes: Vec<isize>) -> Self {
-        Self {
-            listed: Some(axes),
-            keep: false,
-        }
+        Self { listed: Some(axes), keep: false }
     }
 }
 
@@ -91,10 +72,7 @@ pub(crate) struct AxisSet {
 }
 
 impl AxisSet {
-    pub const FIRST: Self = Self {
-        bits: 1,
-        keep: false,
-    };
+    pub const FIRST: Self = Self { bits: 1, keep: false };
 
     pub fn contains(self, axis: usize) -> bool {
         self.bits >> axis & 1 == 1
@@ -103,11 +81,7 @@ impl AxisSet {
     /// What is left of `shape` when these axes are reduced.
     pub fn reduce(self, shape: &[usize]) -> Shape {
         let remaining = |(axis, &size)| {
-            if self.contains(axis) {
-                self.keep.then_some(1)
-            } else {
-                Some(size)
-            }
+            if self.contains(axis) { self.keep.then_some(1) } else { Some(size) }
         };
         shape.iter().enumerate().filter_map(remaining).collect()
     }
@@ -118,16 +92,8 @@ pub(crate) fn resolve_axis(op: &str, axis: isize, shape: &[usize]) -> Result<usi
     if (-rank..rank).contains(&axis) {
         Ok(axis.rem_euclid(rank) as usize)
     } else if rank == 0 {
-        Err(error!(
-            Shape,
-            "{op}: there is no axis {axis} in the shape [], which has none"
-        ))
+        Err(error!(Shape, "{op}: there is no axis {axis} in the shape [], which has none"))
     } else {
-        Err(error!(
-            Shape,
-            "{op}: there is no axis {axis} in the shape {shape:?}; use {} to {}",
-            -rank,
-            rank - 1
-        ))
+        Err(error!(Shape, "{op}: there is no axis {axis} in the shape {shape:?}; use {} to {}", -rank, rank - 1))
     }
 }

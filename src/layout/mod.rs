@@ -26,15 +26,9 @@ pub(crate) type Strides = ArrayVec<isize, MAX_RANK>;
 /// Accepts a shape that a tensor can have. No product of its sizes overflows afterwards.
 pub(crate) fn checked_shape(op: &str, sizes: &[usize]) -> Result<Shape> {
     let shape = Shape::try_from(sizes).map_err(|_| {
-        error!(
-            Shape,
-            "{op}: the shape {sizes:?} has rank {}, and the most is {MAX_RANK}; merge some axes",
-            sizes.len()
-        )
+        error!(Shape, "{op}: the shape {sizes:?} has rank {}, and the most is {MAX_RANK}; merge some axes", sizes.len())
     })?;
-    let elements = sizes
-        .iter()
-        .try_fold(1_usize, |product, &size| product.checked_mul(size.max(1)));
+    let elements = sizes.iter().try_fold(1_usize, |product, &size| product.checked_mul(size.max(1)));
     ensure!(
         elements.is_some_and(|count| count <= MAX_ELEMENTS),
         Unsupported,
@@ -45,11 +39,7 @@ pub(crate) fn checked_shape(op: &str, sizes: &[usize]) -> Result<Shape> {
 
 /// The shape that both broadcast to, by NumPy's rule.
 pub(crate) fn broadcast_shapes(op: &str, left: &[usize], right: &[usize]) -> Result<Shape> {
-    let (long, short) = if left.len() >= right.len() {
-        (left, right)
-    } else {
-        (right, left)
-    };
+    let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
     let mut shape = checked_shape(op, long)?;
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         ensure!(
@@ -81,11 +71,7 @@ impl Layout {
             *slot = stride;
             stride *= size.max(1) as isize;
         }
-        Self {
-            shape,
-            strides,
-            offset: 0,
-        }
+        Self { shape, strides, offset: 0 }
     }
 
     pub fn rank(&self) -> usize {
@@ -137,15 +123,8 @@ impl Layout {
 
     /// The view along only these axes, in this order, with the others at position 0.
     pub fn select(&self, axes: impl IntoIterator<Item = usize>) -> Self {
-        let (shape, strides) = axes
-            .into_iter()
-            .map(|axis| (self.shape[axis], self.strides[axis]))
-            .unzip();
-        Self {
-            shape,
-            strides,
-            offset: self.offset,
-        }
+        let (shape, strides) = axes.into_iter().map(|axis| (self.shape[axis], self.strides[axis])).unzip();
+        Self { shape, strides, offset: self.offset }
     }
 
     /// The view along every axis but this one.

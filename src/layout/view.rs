@@ -12,13 +12,8 @@ pub const INFER: usize = usize::MAX;
 impl Layout {
     /// `requested`, with [`INFER`] worked out, if it has this view's number of elements.
     pub fn infer_shape(&self, op: &str, requested: &[usize]) -> Result<Shape> {
-        let known: Vec<usize> = requested
-            .iter()
-            .map(|&size| if size == INFER { 1 } else { size })
-            .collect();
-        let product = known
-            .iter()
-            .fold(1_usize, |product, &size| product.saturating_mul(size));
+        let known: Vec<usize> = requested.iter().map(|&size| if size == INFER { 1 } else { size }).collect();
+        let product = known.iter().fold(1_usize, |product, &size| product.saturating_mul(size));
         let inferred = requested.iter().filter(|&&size| size == INFER).count();
         let fits = match inferred {
             0 => product == self.len(),
@@ -32,11 +27,7 @@ impl Layout {
             self.len(),
             self.shape,
             format!("{requested:?}").replace(&INFER.to_string(), "INFER"),
-            if inferred > 1 {
-                "; only one size can be INFER"
-            } else {
-                ""
-            }
+            if inferred > 1 { "; only one size can be INFER" } else { "" }
         );
         let mut shape = checked_shape(op, &known)?;
         if let Some(axis) = requested.iter().position(|&size| size == INFER) {
@@ -47,10 +38,7 @@ impl Layout {
 
     /// The same elements in the same order under `shape`, unless that takes a copy.
     pub fn reshape(&self, shape: &Shape) -> Option<Self> {
-        let mut reshaped = Self {
-            offset: self.offset,
-            ..Self::dense(shape.clone())
-        };
+        let mut reshaped = Self { offset: self.offset, ..Self::dense(shape.clone()) };
         if self.is_contiguous() {
             return Some(reshaped);
         }
@@ -75,13 +63,8 @@ impl Layout {
     }
 
     pub fn broadcast_to(&self, op: &str, shape: &Shape) -> Result<Self> {
-        let refuse = || {
-            error!(
-                Shape,
-                "{op}: cannot broadcast {:?} to {shape:?}; only an axis of size 1 can grow",
-                self.shape
-            )
-        };
+        let refuse =
+            || error!(Shape, "{op}: cannot broadcast {:?} to {shape:?}; only an axis of size 1 can grow", self.shape);
         let added = shape.len().checked_sub(self.rank()).ok_or_else(refuse)?;
         let mut strides: Strides = std::iter::repeat_n(0, added).collect();
         for ((size, stride), &wanted) in self.axes().zip(&shape[added..]) {
@@ -90,11 +73,7 @@ impl Layout {
             }
             strides.push(if size == wanted { stride } else { 0 });
         }
-        Ok(Self {
-            shape: shape.clone(),
-            strides,
-            offset: self.offset,
-        })
+        Ok(Self { shape: shape.clone(), strides, offset: self.offset })
     }
 
     /// `len` positions from `start`, which the caller has checked.
@@ -102,9 +81,7 @@ impl Layout {
         let mut narrowed = self.clone();
         narrowed.shape[axis] = len;
         if !narrowed.is_empty() {
-            narrowed.offset = self
-                .offset
-                .wrapping_add_signed(start as isize * self.strides[axis]);
+            narrowed.offset = self.offset.wrapping_add_signed(start as isize * self.strides[axis]);
         }
         narrowed
     }
@@ -143,27 +120,13 @@ impl Layout {
                 strides.push(stride);
             }
         }
-        Ok(Self {
-            shape: checked_shape(op, &shape)?,
-            strides: strides.into_iter().collect(),
-            offset: sliced.offset,
-        })
+        Ok(Self { shape: checked_shape(op, &shape)?, strides: strides.into_iter().collect(), offset: sliced.offset })
     }
 
-    fn slice_axis(
-        &self,
-        op: &str,
-        axis: usize,
-        item: &SliceInfoElem,
-        whole: &Shape,
-    ) -> Result<Self> {
+    fn slice_axis(&self, op: &str, axis: usize, item: &SliceInfoElem, whole: &Shape) -> Result<Self> {
         let size = self.shape[axis];
         let position = |index: isize, greatest: isize| {
-            let from_start = if index < 0 {
-                index + size as isize
-            } else {
-                index
-            };
+            let from_start = if index < 0 { index + size as isize } else { index };
             ensure!(
                 (0..=greatest).contains(&from_start),
                 Index,
@@ -173,9 +136,7 @@ impl Layout {
         };
         match *item {
             SliceInfoElem::NewAxis => Ok(self.clone()),
-            SliceInfoElem::Index(index) => {
-                Ok(self.narrow(axis, position(index, size as isize - 1)?, 1))
-            }
+            SliceInfoElem::Index(index) => Ok(self.narrow(axis, position(index, size as isize - 1)?, 1)),
             SliceInfoElem::Slice { start, end, step } => {
                 ensure!(
                     step != 0,
@@ -207,9 +168,7 @@ mod tests {
 
     fn positions(layout: &Layout) -> Vec<usize> {
         let walk = Walk::new(&[layout]);
-        (0..layout.len())
-            .map(|index| walk.locate(index)[0])
-            .collect()
+        (0..layout.len()).map(|index| walk.locate(index)[0]).collect()
     }
 
     #[test]

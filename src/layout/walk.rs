@@ -18,18 +18,12 @@ impl Walk {
 
     /// Drops the axes of size 1, and merges neighbours that every view steps through evenly.
     pub fn new(views: &[&Layout]) -> Self {
-        debug_assert!(
-            views.len() <= Self::VIEWS && views.iter().all(|view| view.shape == views[0].shape)
-        );
+        debug_assert!(views.len() <= Self::VIEWS && views.iter().all(|view| view.shape == views[0].shape));
         let origin = std::array::from_fn(|slot| views.get(slot).map_or(0, |view| view.offset));
-        let mut walk = Self {
-            origin,
-            axes: ArrayVec::new(),
-        };
+        let mut walk = Self { origin, axes: ArrayVec::new() };
         let shape = views.first().map_or(&[][..], |view| &view.shape);
         for (axis, &size) in shape.iter().enumerate().filter(|&(_, &size)| size != 1) {
-            let strides =
-                std::array::from_fn(|slot| views.get(slot).map_or(0, |view| view.strides[axis]));
+            let strides = std::array::from_fn(|slot| views.get(slot).map_or(0, |view| view.strides[axis]));
             match walk.axes.last_mut() {
                 Some(outer) if outer.1 == strides.map(|stride| stride * size as isize) => {
                     *outer = (outer.0 * size, strides)

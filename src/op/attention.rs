@@ -27,44 +27,26 @@ pub(crate) struct Attention {
 }
 
 impl Attention {
-    pub fn op(
-        [q, k, v]: [&Spec; 3],
-        mask: Option<&Spec>,
-        causal: bool,
-        scale: Option<f64>,
-    ) -> Result<Op> {
+    pub fn op([q, k, v]: [&Spec; 3], mask: Option<&Spec>, causal: bool, scale: Option<f64>) -> Result<Op> {
         q.expect_float(NAME)?;
         k.expect_dtype(NAME, q.dtype)?;
         v.expect_dtype(NAME, q.dtype)?;
         let refuse = |why: &str| {
-            error!(
-                Shape,
-                "{NAME}: q {:?}, k {:?} and v {:?} do not fit: {why}",
-                q.shape(),
-                k.shape(),
-                v.shape()
-            )
+            error!(Shape, "{NAME}: q {:?}, k {:?} and v {:?} do not fit: {why}", q.shape(), k.shape(), v.shape())
         };
-        let (
-            &[batch, heads, queries, size],
-            &[k_batch, key_heads, keys, k_size],
-            &[.., value_size],
-        ) = (&q.shape()[..], &k.shape()[..], &v.shape()[..])
+        let (&[batch, heads, queries, size], &[k_batch, key_heads, keys, k_size], &[.., value_size]) =
+            (&q.shape()[..], &k.shape()[..], &v.shape()[..])
         else {
             return Err(refuse("each must be [batch, heads, length, size]"));
         };
         if v.shape()[..] != [k_batch, key_heads, keys, value_size] {
             return Err(refuse("k and v must have the same batch, heads and length"));
         } else if size != k_size {
-            return Err(refuse(
-                "q and k must have the same size along the last axis",
-            ));
+            return Err(refuse("q and k must have the same size along the last axis"));
         } else if k_batch != batch && k_batch != 1 {
             return Err(refuse("the batch of k and v must be that of q, or 1"));
         } else if !heads.is_multiple_of(key_heads) {
-            return Err(refuse(
-                "the heads of q must be a multiple of those of k and v",
-            ));
+            return Err(refuse("the heads of q must be a multiple of those of k and v"));
         }
         ensure!(
             size <= MAX_HEAD_SIZE,
@@ -72,98 +54,43 @@ impl Attention {
             "{NAME}: the head size {size} is past {MAX_HEAD_SIZE}; use matmul and softmax"
         );
         let scale = scale.unwrap_or(1.0 / (size.max(1) as f64).sqrt());
-        ensure!(
-            scale.is_finite(),
-            InvalidArgument,
-            "{NAME}: the scale must be a finite number, not {scale}"
-        );
+        ensure!(scale.is_finite(), InvalidArgument, "{NAME}: the scale must be a finite number, not {scale}");
 
         let group = heads / key_heads.max(1);
         let grouped = |spec: &Spec, layout: &Layout, per_query_head: bool| {
-            let shape =
-                Shape::from_iter([batch, key_heads, group, layout.shape[2], layout.shape[3]]);
-            let (batch_step, step) = (
-                if layout.shape[0] == 1 {
-                    0
-                } else {
-                    layout.strides[0]
-                },
-                layout.strides[1],
-            );
-            let head_steps = if per_query_head {
-                [step * group as isize, step]
-            } else {
-                [step, 0]
-            };
-            let strides = [
-                batch_step,
-                head_steps[0],
-                head_steps[1],
-                layout.strides[2],
-                layout.strides[3],
-            ]
-            .into_iter()
-            .collect();
-            spec.viewed(Layout {
-                shape,
-                strides,
-                offset: layout.offset,
-            })
+            let shape = Shape::from_iter([batch, key_heads, group, layout.shape[2], layout.shape[3]]);
+            let (batch_step, step) = (if layout.shape[0] == 1 { 0 } else { layout.strides[0] }, layout.strides[1]);
+            let head_steps = if per_query_head { [step * group as isize, step] } else { [step, 0] };
+            let strides =
+                [batch_step, head_steps[0], head_steps[1], layout.strides[2], layout.strides[3]].into_iter().collect();
+            spec.viewed(Layout { shape, strides, offset: layout.offset })
         };
-        let mut inputs = vec![
-            grouped(q, &q.layout, true),
-            grouped(k, &k.layout, false),
-            grouped(v, &v.layout, false),
-        ];
+        let mut inputs = vec![grouped(q, &q.layout, true), grouped(k, &k.layout, false), grouped(v, &v.layout, false)];
         if let Some(mask) = mask {
             if mask.dtype != DType::Bool {
                 mask.expect_dtype("attention: a mask that is not Bool", q.dtype)?;
             }
             let scores = Shape::from_iter([batch, heads, queries, keys]);
-            inputs.push(grouped(
-                mask,
-                &mask.layout.broadcast_to("attention: the mask", &scores)?,
-                true,
-            ));
+            inputs.push(grouped(mask, &mask.layout.broadcast_to("attention: the mask", &scores)?, true));
         }
-        let output = Spec::dense(
-            q.dtype,
-            checked_shape(NAME, &[batch, heads, queries, value_size])?,
-        );
-        Ok(Op {
-            name: NAME,
-            inputs,
-            outputs: vec![output],
-            kind: Kind::Attention(Self { causal, scale }),
-        })
+        let output = Spec::dense(q.dtype, checked_shape(NAME, &[batch, heads, queries, value_size])?);
+        Ok(Op { name: NAME, inputs, outputs: vec![output], kind: Kind::Attention(Self { causal, scale }) })
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (output, mask) = (&op.outputs[0], op.inputs.get(3));
         let (dtype, wide) = (output.dtype, output.dtype.widened());
-        let [q, k] = [0, 1].map(|input| Lines {
-            spec: &op.inputs[input],
-            line_axis: 3,
-            inner_axis: 4,
-        });
-        let v = Lines {
-            spec: &op.inputs[2],
-            line_axis: 4,
-            inner_axis: 3,
-        };
-        let matrices =
-            [q.spec, k.spec, v.spec, mask.unwrap_or(q.spec)].map(|spec| spec.layout.select(0..3));
+        let [q, k] = [0, 1].map(|input| Lines { spec: &op.inputs[input], line_axis: 3, inner_axis: 4 });
+        let v = Lines { spec: &op.inputs[2], line_axis: 4, inner_axis: 3 };
+        let matrices = [q.spec, k.spec, v.spec, mask.unwrap_or(q.spec)].map(|spec| spec.layout.select(0..3));
         let matrices = Walk::new(&matrices.each_ref());
 
         let blocks = v.count().div_ceil(TILE).next_power_of_two().min(4);
-        let tile_iterations =
-            (q.len().div_ceil(DEPTH) + blocks * TILE / DEPTH + 3) * SLAB_ITERATIONS;
+        let tile_iterations = (q.len().div_ceil(DEPTH) + blocks * TILE / DEPTH + 3) * SLAB_ITERATIONS;
         let part_len = LOOP_BUDGET / tile_iterations * TILE;
         let parts = k.count().div_ceil(part_len).max(1);
         let groups = matrices.len() * q.count().div_ceil(TILE) * v.count().div_ceil(blocks * TILE);
-        let work = (groups * TILE) as u64
-            * k.count().max(TILE) as u64
-            * (q.len() + blocks * TILE + 32) as u64;
+        let work = (groups * TILE) as u64 * k.count().max(TILE) as u64 * (q.len() + blocks * TILE + 32) as u64;
 
         let mask_step = |axis: usize| mask.map_or(0, |mask| mask.layout.strides[axis]);
         let start = |entry| {
@@ -182,27 +109,16 @@ impl Attention {
                 .param_vec4(v.param())
                 .param_walk(&matrices)
         };
-        let mask_of = |wanted: DType| {
-            mask.filter(|mask| mask.dtype == wanted)
-                .map(|_| Slot::Input(3))
-        };
+        let mask_of = |wanted: DType| mask.filter(|mask| mask.dtype == wanted).map(|_| Slot::Input(3));
         let mut launch = start("attention")
             .constant("BLOCKS", blocks)
             .flag("CAUSAL", self.causal)
             .optional_input("keep", mask_of(DType::Bool), DType::Bool)
             .optional_input("added", mask_of(dtype), dtype)
-            .define(Def::Forward(
-                "record",
-                if parts == 1 {
-                    "record_nothing"
-                } else {
-                    "record_part"
-                },
-            ))
+            .define(Def::Forward("record", if parts == 1 { "record_nothing" } else { "record_part" }))
             .groups(parts * groups, work);
-        for (input, (name, lines, along_inner)) in [("q", q, true), ("k", k, true), ("v", v, false)]
-            .into_iter()
-            .enumerate()
+        for (input, (name, lines, along_inner)) in
+            [("q", q, true), ("k", k, true), ("v", v, false)].into_iter().enumerate()
         {
             launch = lines.bind(launch, name, Slot::Input(input), along_inner);
         }
@@ -213,11 +129,7 @@ impl Attention {
         let len = output.layout.len();
         let partials = plan.temporary(wide, parts * len);
         let totals = plan.temporary(wide, 2 * parts * matrices.len() * q.count());
-        plan.push(
-            launch
-                .output("out", partials, wide)
-                .output("totals", totals, wide),
-        );
+        plan.push(launch.output("out", partials, wide).output("totals", totals, wide));
         plan.push(
             start("attention_merge")
                 .input("partials", partials, wide)

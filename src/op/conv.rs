@@ -41,15 +41,9 @@ impl Conv {
         epilogue: Epilogue<&Spec>,
     ) -> Result<Op> {
         x.expect_float(name)?;
-        let inputs: Vec<Spec> = [x, weight]
-            .into_iter()
-            .chain(epilogue.bias)
-            .chain(epilogue.residual)
-            .cloned()
-            .collect();
-        inputs
-            .iter()
-            .try_for_each(|input| input.expect_dtype(name, x.dtype))?;
+        let inputs: Vec<Spec> =
+            [x, weight].into_iter().chain(epilogue.bias).chain(epilogue.residual).cloned().collect();
+        inputs.iter().try_for_each(|input| input.expect_dtype(name, x.dtype))?;
         let mut shape = vec![x.shape()[0], weight.shape()[0]];
         for (axis, (&slide, &size)) in slides.iter().zip(&x.shape()[2..]).enumerate() {
             shape.push(match output_padding {
@@ -57,104 +51,67 @@ impl Conv {
                 Some(extra) => transposed_size(name, slide, size, extra[axis])?,
             });
         }
-        for (what, given, wanted) in [
-            ("bias", epilogue.bias, &shape[1..2]),
-            ("residual", epilogue.residual, &shape[..]),
-        ] {
+        for (what, given, wanted) in
+            [("bias", epilogue.bias, &shape[1..2]), ("residual", epilogue.residual, &shape[..])]
+        {
             let given = given.map_or(wanted, |spec| spec.shape());
-            ensure!(
-                given == wanted,
-                Shape,
-                "{name}: the {what} must have the shape {wanted:?}, not {given:?}"
-            );
+            ensure!(given == wanted, Shape, "{name}: the {what} must have the shape {wanted:?}, not {given:?}");
         }
         let output = Spec::dense(x.dtype, checked_shape(name, &shape)?);
-        let kind = Kind::Conv(Self {
-            slides,
-            groups,
-            transposed: output_padding.is_some(),
-            epilogue: epilogue.positions(),
-        });
-        Ok(Op {
-            name,
-            inputs,
-            outputs: vec![output],
-            kind,
-        })
+        let kind =
+            Kind::Conv(Self { slides, groups, transposed: output_padding.is_some(), epilogue: epilogue.positions() });
+        Ok(Op { name, inputs, outputs: vec![output], kind })
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, weight, shape) = (&op.inputs[0], &op.inputs[1], op.outputs[0].shape());
         let (rows, inner) = (shape[1] / self.groups, weight.layout.len() / shape[1]);
-        let (len, columns) = (
-            op.outputs[0].layout.len(),
-            op.outputs[0].layout.len() / shape[1],
-        );
-        let matrices = Layout {
-            offset: weight.layout.offset,
-            ..Layout::dense(Shape::from_iter([self.groups, rows, inner]))
-        };
+        let (len, columns) = (op.outputs[0].layout.len(), op.outputs[0].layout.len() / shape[1]);
+        let matrices =
+            Layout { offset: weight.layout.offset, ..Layout::dense(Shape::from_iter([self.groups, rows, inner])) };
         let matrices = weight.viewed(matrices);
-        let filters = Lines {
-            spec: &matrices,
-            line_axis: 1,
-            inner_axis: 2,
-        };
+        let filters = Lines { spec: &matrices, line_axis: 1, inner_axis: 2 };
         let tiling = Tiling::new(self.groups, [rows, inner, columns], x.dtype);
         let parts = inner.div_ceil(tiling.part_len).max(1);
 
-        self.epilogue
-            .plan_product(op, plan, parts, 1, |epilogue, target, output| {
-                let launch = if rows <= DIRECT_FILTERS && inner <= DIRECT_INNER {
-                    Launch::new(&FILE, "conv_direct")
-                        .constant("SIDE", DIRECT_SIDE)
-                        .input("weight", Slot::Input(1), weight.dtype)
-                        .groups(
-                            len.div_ceil(DIRECT_SIDE * DIRECT_SIDE),
-                            memory_work(len) * (inner as u64 + 1),
-                        )
-                } else {
-                    let launch = tiling.apply(Launch::new(&FILE, "conv_tiles"), 2);
-                    filters.bind(launch, "weight", Slot::Input(1), true)
-                };
-                let layout_of = |input: Option<usize>| input.map(|input| &op.inputs[input].layout);
-                epilogue
-                    .bind(launch, op)
-                    .element(x.dtype)
-                    .flag("TRANSPOSED", self.transposed)
-                    .input("x", Slot::Input(0), x.dtype)
-                    .output("out", target, output.dtype)
-                    .param(shape[0])
-                    .param(self.groups)
-                    .param(tiling.part_len)
-                    .param(weight.layout.offset)
-                    .param(layout_of(epilogue.bias).map_or(0, |bias| bias.offset))
-                    .param(layout_of(epilogue.bias).map_or(0, |bias| bias.strides[0]))
-                    .param(layout_of(epilogue.residual).map_or(0, |residual| residual.offset))
-                    .param_vec4(filters.param())
-                    .slides(&self.slides, x, output)
-            });
+        self.epilogue.plan_product(op, plan, parts, 1, |epilogue, target, output| {
+            let launch = if rows <= DIRECT_FILTERS && inner <= DIRECT_INNER {
+                Launch::new(&FILE, "conv_direct")
+                    .constant("SIDE", DIRECT_SIDE)
+                    .input("weight", Slot::Input(1), weight.dtype)
+                    .groups(len.div_ceil(DIRECT_SIDE * DIRECT_SIDE), memory_work(len) * (inner as u64 + 1))
+            } else {
+                let launch = tiling.apply(Launch::new(&FILE, "conv_tiles"), 2);
+                filters.bind(launch, "weight", Slot::Input(1), true)
+            };
+            let layout_of = |input: Option<usize>| input.map(|input| &op.inputs[input].layout);
+            epilogue
+                .bind(launch, op)
+                .element(x.dtype)
+                .flag("TRANSPOSED", self.transposed)
+                .input("x", Slot::Input(0), x.dtype)
+                .output("out", target, output.dtype)
+                .param(shape[0])
+                .param(self.groups)
+                .param(tiling.part_len)
+                .param(weight.layout.offset)
+                .param(layout_of(epilogue.bias).map_or(0, |bias| bias.offset))
+                .param(layout_of(epilogue.bias).map_or(0, |bias| bias.strides[0]))
+                .param(layout_of(epilogue.residual).map_or(0, |residual| residual.offset))
+                .param_vec4(filters.param())
+                .slides(&self.slides, x, output)
+        });
     }
 }
 
 fn transposed_size(op: &str, slide: Slide, size: usize, extra: usize) -> Result<usize> {
-    let (
-        extent,
-        Slide {
-            stride,
-            dilation,
-            padding,
-            ..
-        },
-    ) = (slide.extent(op)?, slide);
+    let (extent, Slide { stride, dilation, padding, .. }) = (slide.extent(op)?, slide);
     ensure!(
         extra < stride.max(dilation),
         InvalidArgument,
         "{op}: the output_padding {extra} must be less than the stride {stride} or the dilation {dilation}"
     );
-    let whole = size
-        .checked_sub(1)
-        .map(|steps| steps * stride + extent + extra);
+    let whole = size.checked_sub(1).map(|steps| steps * stride + extent + extra);
     whole.and_then(|whole| whole.checked_sub(padding[0] + padding[1])).filter(|&size| size > 0).ok_or_else(|| {
         error!(Shape, "{op}: an input of size {size} with the padding {padding:?} leaves no output; use less padding or a larger input")
     })

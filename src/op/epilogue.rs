@@ -18,11 +18,7 @@ pub(crate) struct Epilogue<Operand> {
 }
 
 impl<Operand> Epilogue<Operand> {
-    pub const NONE: Self = Self {
-        bias: None,
-        activation: None,
-        residual: None,
-    };
+    pub const NONE: Self = Self { bias: None, activation: None, residual: None };
 
     pub fn map<Other>(self, mut convert: impl FnMut(Operand) -> Other) -> Epilogue<Other> {
         Epilogue {
@@ -45,16 +41,8 @@ impl Epilogue<usize> {
         let dtype_of = |input: Option<usize>| op.inputs[input.unwrap_or(0)].dtype;
         launch
             .optional_input("bias", self.bias.map(Slot::Input), dtype_of(self.bias))
-            .optional_input(
-                "residual",
-                self.residual.map(Slot::Input),
-                dtype_of(self.residual),
-            )
-            .define(Def::Forward(
-                "activation",
-                self.activation
-                    .map_or("no_activation", |function| function.name),
-            ))
+            .optional_input("residual", self.residual.map(Slot::Input), dtype_of(self.residual))
+            .define(Def::Forward("activation", self.activation.map_or("no_activation", |function| function.name)))
     }
 
     /// Plans a product whose inner axis is in `parts`, and whose bias runs along `bias_axis` of the result.
@@ -74,29 +62,16 @@ impl Epilogue<usize> {
             return plan.push(product(self, Slot::Output(0), output));
         }
         let (dtype, len) = (output.dtype.widened(), output.layout.len());
-        let (partials, sums) = (
-            plan.temporary(dtype, parts * len),
-            plan.temporary(dtype, len),
-        );
+        let (partials, sums) = (plan.temporary(dtype, parts * len), plan.temporary(dtype, len));
         let wide = Spec::dense(dtype, output.shape().clone());
         plan.push(product(Self::NONE, partials, &wide));
-        plan.include(
-            &Reduce::sum_of_parts(&Spec::dense(dtype, Shape::from_iter([parts, len]))),
-            &[partials],
-            &[sums],
-        );
+        plan.include(&Reduce::sum_of_parts(&Spec::dense(dtype, Shape::from_iter([parts, len]))), &[partials], &[sums]);
 
         let mut chain = Chain::copy(dtype);
         let (mut specs, mut slots) = (vec![wide], vec![sums]);
         let mut add = |chain: &mut Chain, value: u8, input: usize, layout: Layout| {
-            let loaded = chain.push(Step::Load {
-                input: specs.len() as u8,
-                dtype: op.inputs[input].dtype,
-            });
-            let widened = chain.push(Step::Cast {
-                argument: loaded,
-                dtype,
-            });
+            let loaded = chain.push(Step::Load { input: specs.len() as u8, dtype: op.inputs[input].dtype });
+            let widened = chain.push(Step::Cast { argument: loaded, dtype });
             specs.push(op.inputs[input].viewed(layout));
             slots.push(Slot::Input(input));
             chain.push_call(Function::known("add", dtype), &[value, widened])
@@ -104,25 +79,10 @@ impl Epilogue<usize> {
         let mut value = 0;
         if let Some(input) = self.bias {
             let bias = &op.inputs[input].layout;
-            let strides = (0..output.layout.rank())
-                .map(|axis| {
-                    if axis == bias_axis {
-                        bias.strides[0]
-                    } else {
-                        0
-                    }
-                })
-                .collect();
-            value = add(
-                &mut chain,
-                value,
-                input,
-                Layout {
-                    shape: output.shape().clone(),
-                    strides,
-                    offset: bias.offset,
-                },
-            );
+            let strides =
+                (0..output.layout.rank()).map(|axis| if axis == bias_axis { bias.strides[0] } else { 0 }).collect();
+            value =
+                add(&mut chain, value, input, Layout { shape: output.shape().clone(), strides, offset: bias.offset });
         }
         if let Some(function) = self.activation {
             value = chain.push_call(function, &[value]);
@@ -130,14 +90,7 @@ impl Epilogue<usize> {
         if let Some(input) = self.residual {
             value = add(&mut chain, value, input, op.inputs[input].layout.clone());
         }
-        chain.push(Step::Cast {
-            argument: value,
-            dtype: output.dtype,
-        });
-        plan.include(
-            &chain.into_op(specs, output.clone()),
-            &slots,
-            &[Slot::Output(0)],
-        );
+        chain.push(Step::Cast { argument: value, dtype: output.dtype });
+        plan.include(&chain.into_op(specs, output.clone()), &slots, &[Slot::Output(0)]);
     }
 }

@@ -28,20 +28,10 @@ impl Gather {
         let name = "index_select";
         let axis = resolve_axis(name, axis, x.shape())?;
         let (before, after) = (axis, x.layout.rank() - axis - 1);
-        let shape = checked_shape(
-            name,
-            &[&x.shape()[..axis], indices.shape(), &x.shape()[axis + 1..]].concat(),
-        )?;
+        let shape = checked_shape(name, &[&x.shape()[..axis], indices.shape(), &x.shape()[axis + 1..]].concat())?;
         let zeros = |count| std::iter::repeat_n(0, count);
-        let index_strides = zeros(before)
-            .chain(indices.layout.strides.clone())
-            .chain(zeros(after))
-            .collect();
-        let indices = indices.viewed(Layout {
-            shape,
-            strides: index_strides,
-            offset: indices.layout.offset,
-        });
+        let index_strides = zeros(before).chain(indices.layout.strides.clone()).chain(zeros(after)).collect();
+        let indices = indices.viewed(Layout { shape, strides: index_strides, offset: indices.layout.offset });
         Self::op(name, x, axis, indices)
     }
 
@@ -68,24 +58,12 @@ impl Gather {
         let size = x.shape()[axis];
         expect_indices(name, &indices, size)?;
         let output = Spec::dense(x.dtype, indices.shape().clone());
-        let kind = Kind::Gather(Self {
-            axis,
-            size,
-            part_start: 0,
-        });
-        Ok(Op {
-            name,
-            inputs: vec![x.clone(), indices],
-            outputs: vec![output],
-            kind,
-        })
+        let kind = Kind::Gather(Self { axis, size, part_start: 0 });
+        Ok(Op { name, inputs: vec![x.clone(), indices], outputs: vec![output], kind })
     }
 
     pub(super) fn indices(&self) -> Indices {
-        Indices {
-            input: 1,
-            size: self.size,
-        }
+        Indices { input: 1, size: self.size }
     }
 
     /// The cut across `axis` of `operand`. The indexed axis is the source's alone, and those in its place are the others'.
@@ -94,32 +72,17 @@ impl Gather {
         let (in_source, in_output) = match operand {
             _ if axis < self.axis => (Some(axis), Some(axis)),
             0 => (Some(axis), (axis > self.axis).then(|| axis + in_place - 1)),
-            _ => (
-                (axis >= self.axis + in_place).then(|| axis + 1 - in_place),
-                Some(axis),
-            ),
+            _ => ((axis >= self.axis + in_place).then(|| axis + 1 - in_place), Some(axis)),
         };
         vec![in_source, in_output, in_output]
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, indices, output) = (&op.inputs[0], &op.inputs[1], &op.outputs[0]);
-        let (before, after) = (
-            &x.layout.strides[..self.axis],
-            &x.layout.strides[self.axis + 1..],
-        );
+        let (before, after) = (&x.layout.strides[..self.axis], &x.layout.strides[self.axis + 1..]);
         let replaced = std::iter::repeat_n(&0, output.layout.rank() - before.len() - after.len());
-        let strides = before
-            .iter()
-            .chain(replaced)
-            .chain(after)
-            .copied()
-            .collect();
-        let source = Layout {
-            shape: output.shape().clone(),
-            strides,
-            offset: x.layout.offset,
-        };
+        let strides = before.iter().chain(replaced).chain(after).copied().collect();
+        let source = Layout { shape: output.shape().clone(), strides, offset: x.layout.offset };
         let (format, len) = (Format::bits(x.dtype), output.layout.len());
         plan.push(
             Launch::new(&FILE, "gather")
@@ -146,10 +109,6 @@ pub(super) fn expect_indices(op: &str, indices: &Spec, size: usize) -> Result<()
         "{op}: indices must be I32, U32 or I64, not {}; cast them, as in `indices.cast(DType::I32)`",
         indices.dtype
     );
-    ensure!(
-        size > 0 || indices.layout.is_empty(),
-        Index,
-        "{op}: the axis has size 0, so every index is out of range"
-    );
+    ensure!(size > 0 || indices.layout.is_empty(), Index, "{op}: the axis has size 0, so every index is out of range");
     Ok(())
 }

@@ -59,10 +59,7 @@ pub(crate) struct Spec {
 
 impl Spec {
     pub fn dense(dtype: DType, shape: Shape) -> Self {
-        Self {
-            dtype,
-            layout: Layout::dense(shape),
-        }
+        Self { dtype, layout: Layout::dense(shape) }
     }
 
     pub fn shape(&self) -> &Shape {
@@ -76,10 +73,7 @@ impl Spec {
 
     /// Another view of the same buffer.
     pub fn viewed(&self, layout: Layout) -> Self {
-        Self {
-            dtype: self.dtype,
-            layout,
-        }
+        Self { dtype: self.dtype, layout }
     }
 
     pub fn expect_float(&self, op: &str) -> Result<()> {

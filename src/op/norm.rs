@@ -21,12 +21,7 @@ impl Norm {
     /// `dtype` is that of `x`, or its widened one for a result that is computed on.
     pub fn into_op(self, name: &'static str, inputs: Vec<Spec>, dtype: DType) -> Op {
         let output = Spec::dense(dtype, inputs[0].shape().clone());
-        Op {
-            name,
-            inputs,
-            outputs: vec![output],
-            kind: Kind::Norm(self),
-        }
+        Op { name, inputs, outputs: vec![output], kind: Kind::Norm(self) }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
@@ -50,10 +45,6 @@ impl Norm {
                 .param(layout.map_or(0, |layout| layout.strides[0]));
         }
         launch = launch.param_float(x.dtype, self.eps).param_walk(&rows);
-        plan.push(Teams::for_whole_lines(&rows, len, step).apply(
-            launch,
-            rows.len(),
-            4 * memory_work(x.layout.len()),
-        ));
+        plan.push(Teams::for_whole_lines(&rows, len, step).apply(launch, rows.len(), 4 * memory_work(x.layout.len())));
     }
 }

@@ -36,11 +36,7 @@ impl Plan {
     /// Appends the launches of another op, with these slots as its operands.
     pub fn include(&mut self, op: &Op, inputs: &[Slot], outputs: &[Slot]) {
         let mut inner = op.lower();
-        for slot in inner
-            .launches
-            .iter_mut()
-            .flat_map(|launch| &mut launch.slots)
-        {
+        for slot in inner.launches.iter_mut().flat_map(|launch| &mut launch.slots) {
             *slot = match *slot {
                 Slot::Input(index) => inputs[index],
                 Slot::Output(index) => outputs[index],
@@ -89,19 +85,12 @@ impl Launch {
 
     /// `groups` workgroups, which together cost `work` in the unit of [`Limits::work_budget`].
     pub fn groups(self, groups: usize, work: u64) -> Self {
-        Self {
-            groups,
-            work,
-            ..self
-        }
+        Self { groups, work, ..self }
     }
 
     /// `rows` rows of `width` workgroups. `first_group` then counts rows, along y.
     pub fn rows(self, rows: usize, width: usize, work: u64) -> Self {
-        Self {
-            row_width: Some(width as u32),
-            ..self.groups(rows, work)
-        }
+        Self { row_width: Some(width as u32), ..self.groups(rows, work) }
     }
 
     /// Cuts the workgroups into dispatches within the grid's limit and the watchdog's budget.
@@ -112,11 +101,7 @@ impl Launch {
         (0..groups).step_by(most).map(move |first| {
             let count = most.min(groups - first) as u32;
             let grid = row_width.map_or([count, 1, 1], |width| [width, count, 1]);
-            Part {
-                first_group: first as u32,
-                grid,
-                work: group_work * u64::from(count),
-            }
+            Part { first_group: first as u32, grid, work: group_work * u64::from(count) }
         })
     }
 
@@ -152,13 +137,7 @@ impl Launch {
         self.function(name, Function::cast(from, to))
     }
 
-    pub fn bind(
-        mut self,
-        name: &'static str,
-        slot: Slot,
-        format: impl Into<Format>,
-        access: Access,
-    ) -> Self {
+    pub fn bind(mut self, name: &'static str, slot: Slot, format: impl Into<Format>, access: Access) -> Self {
         self.slots.push(slot);
         self.define(Def::Buffer(name, format.into(), access))
     }
@@ -169,12 +148,7 @@ impl Launch {
     }
 
     /// As [`Self::input`], with `const HAS_NAME: bool`. Without a slot it loads zeros.
-    pub fn optional_input(
-        self,
-        name: &'static str,
-        slot: Option<Slot>,
-        format: impl Into<Format>,
-    ) -> Self {
+    pub fn optional_input(self, name: &'static str, slot: Option<Slot>, format: impl Into<Format>) -> Self {
         let launch = self.define(Def::Has(name, slot.is_some()));
         match slot {
             Some(slot) => launch.input(name, slot, format),
@@ -214,8 +188,7 @@ impl Launch {
             return self.param((value as f32).to_bits());
         }
         self.align(2);
-        self.param(value.to_bits() as u32)
-            .param((value.to_bits() >> 32) as u32)
+        self.param(value.to_bits() as u32).param((value.to_bits() >> 32) as u32)
     }
 
     /// A `Walk` field, or the next item of an array of them.
@@ -231,8 +204,7 @@ impl Launch {
     }
 
     fn align(&mut self, words: usize) {
-        self.params
-            .resize(self.params.len().next_multiple_of(words), 0);
+        self.params.resize(self.params.len().next_multiple_of(words), 0);
     }
 }
 

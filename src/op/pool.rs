@@ -32,12 +32,7 @@ impl Pool {
         }
         let mut shape = x.shape().to_vec();
         for (slide, size) in self.slides.iter().zip(&mut shape[2..]) {
-            ensure!(
-                *size > 0,
-                Shape,
-                "{name}: {:?} has an empty spatial axis, so there is nothing to pool",
-                x.shape()
-            );
+            ensure!(*size > 0, Shape, "{name}: {:?} has an empty spatial axis, so there is nothing to pool", x.shape());
             *size = slide.windows(name, *size, ceil_mode)?;
         }
         let taps = self.taps();
@@ -47,27 +42,16 @@ impl Pool {
             "{name}: a window of {taps} elements is past {MAX_TAPS}; use `max` or `mean`"
         );
         let output = Spec::dense(x.dtype, checked_shape(name, &shape)?);
-        Ok(Op {
-            name,
-            inputs: vec![x.clone()],
-            outputs: vec![output],
-            kind: Kind::Pool(self),
-        })
+        Ok(Op { name, inputs: vec![x.clone()], outputs: vec![output], kind: Kind::Pool(self) })
     }
 
     fn taps(&self) -> usize {
-        self.slides
-            .iter()
-            .fold(1, |taps, slide| taps.saturating_mul(slide.kernel))
+        self.slides.iter().fold(1, |taps, slide| taps.saturating_mul(slide.kernel))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
-        let (fold, finish) = if self.pooling == Pooling::Max {
-            ("maximum", "as_it_is")
-        } else {
-            ("add", "averaged")
-        };
+        let (fold, finish) = if self.pooling == Pooling::Max { ("maximum", "as_it_is") } else { ("add", "averaged") };
         let len = output.layout.len();
         let launch = Launch::new(&FILE, "pool")
             .element(x.dtype)
@@ -76,17 +60,8 @@ impl Pool {
             .input("x", Slot::Input(0), x.dtype)
             .output("out", Slot::Output(0), x.dtype)
             .param(len)
-            .param(u32::from(
-                self.pooling
-                    == Pooling::Average {
-                        count_padding: true,
-                    },
-            ))
+            .param(u32::from(self.pooling == Pooling::Average { count_padding: true }))
             .slides(&self.slides, x, output);
-        plan.push(Teams::for_taps(self.taps()).apply(
-            launch,
-            len,
-            2 * memory_work(len) * self.taps() as u64,
-        ));
+        plan.push(Teams::for_taps(self.taps()).apply(launch, len, 2 * memory_work(len) * self.taps() as u64));
     }
 }

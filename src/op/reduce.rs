@@ -73,8 +73,7 @@ impl Reduce {
         if reduction == Reduction::Mean {
             x.expect_float(name)?;
         }
-        let empty_axis =
-            (0..x.layout.rank()).find(|&axis| axes.contains(axis) && x.shape()[axis] == 0);
+        let empty_axis = (0..x.layout.rank()).find(|&axis| axes.contains(axis) && x.shape()[axis] == 0);
         ensure!(
             empty_axis.is_none() || reduction.of_nothing().is_some(),
             Shape,
@@ -87,39 +86,22 @@ impl Reduce {
 
     /// The sum along the first axis, for the parts of a product that was split.
     pub(super) fn sum_of_parts(parts: &Spec) -> Op {
-        Self {
-            reduction: Reduction::Sum,
-            axes: AxisSet::FIRST,
-        }
-        .checked_op("sum", parts)
+        Self { reduction: Reduction::Sum, axes: AxisSet::FIRST }.checked_op("sum", parts)
     }
 
     fn checked_op(self, name: &'static str, x: &Spec) -> Op {
-        let output = Spec::dense(
-            self.reduction.result_dtype(x.dtype),
-            self.axes.reduce(x.shape()),
-        );
-        Op {
-            name,
-            inputs: vec![x.clone()],
-            outputs: vec![output],
-            kind: Kind::Reduce(self),
-        }
+        let output = Spec::dense(self.reduction.result_dtype(x.dtype), self.axes.reduce(x.shape()));
+        Op { name, inputs: vec![x.clone()], outputs: vec![output], kind: Kind::Reduce(self) }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
         let by_position = matches!(self.reduction, Reduction::ArgMin | Reduction::ArgMax);
         let axes = 0..x.layout.rank();
-        let kept = x
-            .layout
-            .select(axes.clone().filter(|&axis| !self.axes.contains(axis)));
+        let kept = x.layout.select(axes.clone().filter(|&axis| !self.axes.contains(axis)));
         let mut reduced: Vec<usize> = axes.filter(|&axis| self.axes.contains(axis)).collect();
         reduced.sort_by_key(|&axis| std::cmp::Reverse(x.layout.strides[axis].unsigned_abs()));
-        let along_x = Walk::new(&[&Layout {
-            offset: 0,
-            ..x.layout.select(reduced)
-        }]);
+        let along_x = Walk::new(&[&Layout { offset: 0, ..x.layout.select(reduced) }]);
         let (lines, total_len) = (kept.len(), along_x.len());
         let partial_dtype = output.dtype.widened();
 
@@ -128,17 +110,11 @@ impl Reduce {
         let mut len = total_len;
         loop {
             let mut partials = Layout::dense(kept.shape.clone());
-            partials
-                .strides
-                .iter_mut()
-                .for_each(|stride| *stride *= len as isize);
+            partials.strides.iter_mut().for_each(|stride| *stride *= len as isize);
             let (over, along) = match previous {
                 None => (Walk::new(&[&kept]), along_x.clone()),
                 Some(_) if by_position => (Walk::new(&[&kept, &partials]), along_x.clone()),
-                Some(_) => (
-                    Walk::new(&[&partials]),
-                    Walk::new(&[&Layout::dense(Shape::from_iter([len]))]),
-                ),
+                Some(_) => (Walk::new(&[&partials]), Walk::new(&[&Layout::dense(Shape::from_iter([len]))])),
             };
             let teams = Teams::new(&over, len, along.axes[along.axes.len() - 1].1[0]);
             let chunk_len = teams.size * SERIAL_ELEMENTS;
@@ -153,27 +129,17 @@ impl Reduce {
                     .element(x.dtype)
                     .input("x", Slot::Input(0), x.dtype)
                     .optional_input("winners", previous, DType::U32)
-                    .function(
-                        "beats",
-                        Function::known(self.reduction.scalar_op(), x.dtype),
-                    )
+                    .function("beats", Function::known(self.reduction.scalar_op(), x.dtype))
                     .function("is_nan", Function::known("is_nan", x.dtype))
             } else {
-                let (source, source_dtype) =
-                    previous.map_or((Slot::Input(0), x.dtype), |slot| (slot, partial_dtype));
+                let (source, source_dtype) = previous.map_or((Slot::Input(0), x.dtype), |slot| (slot, partial_dtype));
                 let divides = is_last && self.reduction == Reduction::Mean;
                 Launch::new(&VALUES, "reduce_pass")
                     .element(partial_dtype)
                     .input("x", source, source_dtype)
                     .cast("widen", source_dtype, partial_dtype)
-                    .function(
-                        "fold",
-                        Function::known(self.reduction.scalar_op(), partial_dtype),
-                    )
-                    .define(Def::Forward(
-                        "finish",
-                        if divides { "divided" } else { "as_it_is" },
-                    ))
+                    .function("fold", Function::known(self.reduction.scalar_op(), partial_dtype))
+                    .define(Def::Forward("finish", if divides { "divided" } else { "as_it_is" }))
             };
             let launch = launch
                 .output("out", target, target_dtype)

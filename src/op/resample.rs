@@ -19,12 +19,7 @@ pub(crate) struct Resample {
 
 impl Resample {
     /// `dtype` is the output's, which widens to the same dtype as that of `x`.
-    pub fn into_op(
-        self,
-        name: &'static str,
-        [x, runs, weights]: [&Spec; 3],
-        dtype: DType,
-    ) -> Result<Op> {
+    pub fn into_op(self, name: &'static str, [x, runs, weights]: [&Spec; 3], dtype: DType) -> Result<Op> {
         let taps = weights.shape()[1];
         ensure!(
             taps <= MAX_TAPS,
@@ -45,26 +40,11 @@ impl Resample {
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, weights, output) = (&op.inputs[0], &op.inputs[2], &op.outputs[0]);
         let (len, taps) = (output.layout.len(), weights.shape()[1]);
-        let mut start = Layout {
-            shape: output.shape().clone(),
-            ..x.layout.clone()
-        };
+        let mut start = Layout { shape: output.shape().clone(), ..x.layout.clone() };
         start.strides[self.axis] = 0;
         let table = |row_len: usize| {
-            let strides = (0..start.rank())
-                .map(|axis| {
-                    if axis == self.axis {
-                        row_len as isize
-                    } else {
-                        0
-                    }
-                })
-                .collect();
-            Layout {
-                shape: start.shape.clone(),
-                strides,
-                offset: 0,
-            }
+            let strides = (0..start.rank()).map(|axis| if axis == self.axis { row_len as isize } else { 0 }).collect();
+            Layout { shape: start.shape.clone(), strides, offset: 0 }
         };
         let launch = Launch::new(&FILE, "resample")
             .element(x.dtype)

@@ -20,21 +20,13 @@ pub(crate) struct Scan {
 impl Scan {
     pub fn into_op(self, x: &Spec) -> Op {
         let output = Spec::dense(Reduction::Sum.result_dtype(x.dtype), x.shape().clone());
-        Op {
-            name: "cumsum",
-            inputs: vec![x.clone()],
-            outputs: vec![output],
-            kind: Kind::Scan(self),
-        }
+        Op { name: "cumsum", inputs: vec![x.clone()], outputs: vec![output], kind: Kind::Scan(self) }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
         let dtype = output.dtype.widened();
-        let lines = Walk::new(&[
-            &x.layout.without(self.axis),
-            &output.layout.without(self.axis),
-        ]);
+        let lines = Walk::new(&[&x.layout.without(self.axis), &output.layout.without(self.axis)]);
         let (len, step) = (x.shape()[self.axis], x.layout.strides[self.axis]);
         let teams = Teams::new(&lines, len, step);
         let run_len = len.div_ceil(teams.size).min(MAX_RUN);
@@ -53,11 +45,7 @@ impl Scan {
                 .param(step)
                 .param(output.layout.strides[self.axis])
                 .param_walk(&lines);
-            teams.apply(
-                launch,
-                lines.len() * chunks,
-                3 * memory_work(x.layout.len()),
-            )
+            teams.apply(launch, lines.len() * chunks, 3 * memory_work(x.layout.len()))
         };
         let carries = (chunks > 1).then(|| {
             let [totals, carries] = [(); 2].map(|()| plan.temporary(dtype, lines.len() * chunks));
@@ -66,10 +54,6 @@ impl Scan {
             plan.include(&Self { axis: 1 }.into_op(&by_line), &[totals], &[carries]);
             carries
         });
-        plan.push(
-            start("scan")
-                .optional_input("carries", carries, dtype)
-                .output("out", Slot::Output(0), output.dtype),
-        );
+        plan.push(start("scan").optional_input("carries", carries, dtype).output("out", Slot::Output(0), output.dtype));
     }
 }

@@ -26,8 +26,7 @@ impl Scatter {
         let (axis, rank) = (resolve_axis(name, axis, x.shape())?, x.layout.rank());
         source.expect_dtype(name, x.dtype)?;
         let fits = |at: usize| {
-            indices.shape()[at] <= source.shape()[at]
-                && (at == axis || indices.shape()[at] <= x.shape()[at])
+            indices.shape()[at] <= source.shape()[at] && (at == axis || indices.shape()[at] <= x.shape()[at])
         };
         ensure!(
             indices.layout.rank() == rank && source.layout.rank() == rank && (0..rank).all(fits),
@@ -39,49 +38,26 @@ impl Scatter {
             x.shape()
         );
         expect_indices(name, indices, x.shape()[axis])?;
-        let (inputs, output) = (
-            vec![x.clone(), indices.clone(), source.clone()],
-            Spec::dense(x.dtype, x.shape().clone()),
-        );
-        Ok(Op {
-            name,
-            inputs,
-            outputs: vec![output],
-            kind: Kind::Scatter(Self { axis, add }),
-        })
+        let (inputs, output) =
+            (vec![x.clone(), indices.clone(), source.clone()], Spec::dense(x.dtype, x.shape().clone()));
+        Ok(Op { name, inputs, outputs: vec![output], kind: Kind::Scatter(Self { axis, add }) })
     }
 
     pub(super) fn indices(&self, op: &Op) -> Indices {
-        Indices {
-            input: 1,
-            size: op.inputs[0].shape()[self.axis],
-        }
+        Indices { input: 1, size: op.inputs[0].shape()[self.axis] }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
-        let (x, indices, source, output) =
-            (&op.inputs[0], &op.inputs[1], &op.inputs[2], &op.outputs[0]);
-        let copy = Chain {
-            owns_last_word: true,
-            ..Chain::copy(x.dtype)
-        };
-        plan.include(
-            &copy.into_op(vec![x.clone()], output.clone()),
-            &[Slot::Input(0)],
-            &[Slot::Output(0)],
-        );
+        let (x, indices, source, output) = (&op.inputs[0], &op.inputs[1], &op.inputs[2], &op.outputs[0]);
+        let copy = Chain { owns_last_word: true, ..Chain::copy(x.dtype) };
+        plan.include(&copy.into_op(vec![x.clone()], output.clone()), &[Slot::Input(0)], &[Slot::Output(0)]);
         let (count, len) = (indices.layout.len(), indices.shape()[self.axis]);
         if count == 0 {
             return;
         }
         let views = [indices, source, x, output];
-        let lines = views.map(|spec| {
-            Layout {
-                shape: indices.shape().clone(),
-                ..spec.layout.clone()
-            }
-            .without(self.axis)
-        });
+        let lines =
+            views.map(|spec| Layout { shape: indices.shape().clone(), ..spec.layout.clone() }.without(self.axis));
         let lines = Walk::new(&lines.each_ref());
         let start = |entry, reach: usize| {
             Launch::new(&FILE, entry)
@@ -95,27 +71,15 @@ impl Scatter {
         };
 
         let [unsorted, targets, order] = [(); 3].map(|()| plan.temporary(DType::U32, count));
-        plan.push(
-            start("scatter_targets", 1)
-                .indices(Slot::Input(1), indices)
-                .output("out", unsorted, DType::U32),
-        );
+        plan.push(start("scatter_targets", 1).indices(Slot::Input(1), indices).output("out", unsorted, DType::U32));
         let by_line = Spec::dense(DType::U32, Shape::from_iter([lines.len(), len]));
         plan.include(
-            &Sort {
-                axis: 1,
-                descending: false,
-            }
-            .into_op(op.name, &by_line, len),
+            &Sort { axis: 1, descending: false }.into_op(op.name, &by_line, len),
             &[unsorted],
             &[targets, order],
         );
 
-        let format = if self.add {
-            x.dtype.into()
-        } else {
-            Format::bits(x.dtype)
-        };
+        let format = if self.add { x.dtype.into() } else { Format::bits(x.dtype) };
         let with_entries = |entry, reach, sums| {
             start(entry, reach)
                 .element(format)
@@ -128,23 +92,12 @@ impl Scatter {
         let (mut reach, mut sums) = (1, None);
         while self.add && reach * FAN < len {
             let next = plan.temporary(x.dtype.widened(), count);
-            plan.push(with_entries("scatter_sum", reach, sums).output(
-                "out",
-                next,
-                format.widened(),
-            ));
+            plan.push(with_entries("scatter_sum", reach, sums).output("out", next, format.widened()));
             (reach, sums) = (reach * FAN, Some(next));
         }
         plan.push(
             with_entries("scatter_write", reach, sums)
-                .define(Def::Forward(
-                    "new_value",
-                    if self.add {
-                        "accumulation"
-                    } else {
-                        "replacement"
-                    },
-                ))
+                .define(Def::Forward("new_value", if self.add { "accumulation" } else { "replacement" }))
                 .input("x", Slot::Input(0), format)
                 .output("out", Slot::Output(0), format),
         );

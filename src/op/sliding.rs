@@ -21,17 +21,8 @@ pub(crate) struct Slide {
 impl Slide {
     /// The positions from the first tap to the last, once the options are known to make sense.
     pub(super) fn extent(self, op: &str) -> Result<usize> {
-        let Self {
-            kernel,
-            stride,
-            dilation,
-            padding,
-        } = self;
-        ensure!(
-            kernel > 0,
-            Shape,
-            "{op}: the kernel has size 0 along an axis; it must be at least 1"
-        );
+        let Self { kernel, stride, dilation, padding } = self;
+        ensure!(kernel > 0, Shape, "{op}: the kernel has size 0 along an axis; it must be at least 1");
         ensure!(
             stride > 0 && dilation > 0,
             InvalidArgument,
@@ -40,9 +31,7 @@ impl Slide {
         let extent = (kernel - 1).saturating_mul(dilation).saturating_add(1);
         // Sums of these must fit the `i32` coordinates of the shaders.
         ensure!(
-            [extent, stride, dilation, padding[0], padding[1]]
-                .iter()
-                .all(|&value| value <= MAX_ELEMENTS / 4),
+            [extent, stride, dilation, padding[0], padding[1]].iter().all(|&value| value <= MAX_ELEMENTS / 4),
             InvalidArgument,
             "{op}: the kernel {kernel}, stride {stride}, dilation {dilation} and padding {padding:?} must stay within {} positions",
             MAX_ELEMENTS / 4
@@ -64,11 +53,7 @@ impl Slide {
         })?;
         let last = slack / self.stride;
         // A window must not start in the padding at the end.
-        Ok(if ceil && last * self.stride >= size + self.padding[0] {
-            last
-        } else {
-            last + 1
-        })
+        Ok(if ceil && last * self.stride >= size + self.padding[0] { last } else { last + 1 })
     }
 }
 
@@ -78,10 +63,7 @@ impl Launch {
         // Missing axes lead, with size 1.
         let along = |missing: isize, value: &dyn Fn(usize) -> isize| {
             std::array::from_fn::<_, 4, _>(|at| {
-                (at + slides.len())
-                    .checked_sub(3)
-                    .filter(|_| at < 3)
-                    .map_or(missing, value)
+                (at + slides.len()).checked_sub(3).filter(|_| at < 3).map_or(missing, value)
             })
         };
         self.constant("SPATIAL_RANK", slides.len())
@@ -93,11 +75,6 @@ impl Launch {
             .param_vec4(along(0, &|axis| slides[axis].padding[0] as isize))
             .param_vec4(along(0, &|axis| slides[axis].padding[1] as isize))
             .param_vec4(along(0, &|axis| x.layout.strides[2 + axis]))
-            .param_vec4([
-                x.layout.offset as isize,
-                x.layout.strides[0],
-                x.layout.strides[1],
-                x.shape()[1] as isize,
-            ])
+            .param_vec4([x.layout.offset as isize, x.layout.strides[0], x.layout.strides[1], x.shape()[1] as isize])
     }
 }

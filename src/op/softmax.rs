@@ -18,20 +18,12 @@ pub(crate) struct Softmax {
 impl Softmax {
     pub fn into_op(self, name: &'static str, x: &Spec) -> Op {
         let output = Spec::dense(x.dtype, x.shape().clone());
-        Op {
-            name,
-            inputs: vec![x.clone()],
-            outputs: vec![output],
-            kind: Kind::Softmax(self),
-        }
+        Op { name, inputs: vec![x.clone()], outputs: vec![output], kind: Kind::Softmax(self) }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
-        let lines = Walk::new(&[
-            &x.layout.without(self.axis),
-            &output.layout.without(self.axis),
-        ]);
+        let lines = Walk::new(&[&x.layout.without(self.axis), &output.layout.without(self.axis)]);
         let (len, step) = (x.shape()[self.axis], x.layout.strides[self.axis]);
         let launch = Launch::new(&FILE, "softmax")
             .element(x.dtype)

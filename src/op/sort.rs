@@ -23,40 +23,20 @@ impl Sort {
     pub fn into_op(self, name: &'static str, x: &Spec, kept: usize) -> Op {
         let mut shape = x.shape().clone();
         shape[self.axis] = kept;
-        let outputs = vec![
-            Spec::dense(x.dtype, shape.clone()),
-            Spec::dense(DType::U32, shape),
-        ];
-        Op {
-            name,
-            inputs: vec![x.clone()],
-            outputs,
-            kind: Kind::Sort(self),
-        }
+        let outputs = vec![Spec::dense(x.dtype, shape.clone()), Spec::dense(DType::U32, shape)];
+        Op { name, inputs: vec![x.clone()], outputs, kind: Kind::Sort(self) }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
-        let lines = Walk::new(&[
-            &x.layout.without(self.axis),
-            &output.layout.without(self.axis),
-        ]);
-        let (len, kept, bits) = (
-            x.shape()[self.axis],
-            output.shape()[self.axis],
-            Format::bits(x.dtype),
-        );
-        let (key, key_of) = if x.dtype.size() == 8 {
-            (DType::I64, "wide_key")
-        } else {
-            (DType::U32, "narrow_key")
-        };
+        let lines = Walk::new(&[&x.layout.without(self.axis), &output.layout.without(self.axis)]);
+        let (len, kept, bits) = (x.shape()[self.axis], output.shape()[self.axis], Format::bits(x.dtype));
+        let (key, key_of) = if x.dtype.size() == 8 { (DType::I64, "wide_key") } else { (DType::U32, "narrow_key") };
         let (sign, infinite) = sign_and_infinity(x.dtype);
         let slots_at = |span: usize| lines.len() * len.div_ceil(span) * span.min(kept);
 
         let first_span = len.next_power_of_two().min(BLOCK);
-        let spans =
-            std::iter::successors(Some(first_span), |&span| (span < len).then_some(2 * span));
+        let spans = std::iter::successors(Some(first_span), |&span| (span < len).then_some(2 * span));
         // Passes write these two pairs of buffers in turn.
         let most = spans.clone().filter(|&span| span < len).map(slots_at).max();
         let passes = spans.clone().count();
@@ -67,8 +47,7 @@ impl Sort {
         for (pass, span) in spans.enumerate() {
             let mut launch = if pass == 0 {
                 let slots = lines.len() * len.div_ceil(span) * span;
-                Launch::new(&FILE, "sort_blocks")
-                    .groups(slots.div_ceil(BLOCK), 32 * memory_work(slots))
+                Launch::new(&FILE, "sort_blocks").groups(slots.div_ceil(BLOCK), 32 * memory_work(slots))
             } else {
                 let ([keys, positions], slots) = (buffers[(pass - 1) % 2], slots_at(span / 2));
                 Launch::new(&FILE, "sort_merge")
@@ -77,16 +56,18 @@ impl Sort {
                     .groups(slots.div_ceil(GROUP), 32 * memory_work(slots))
             };
             launch = if span >= len {
-                launch
-                    .define(Def::Forward("emit", "emit_result"))
-                    .output("values", Slot::Output(0), bits)
-                    .output("positions", Slot::Output(1), DType::U32)
+                launch.define(Def::Forward("emit", "emit_result")).output("values", Slot::Output(0), bits).output(
+                    "positions",
+                    Slot::Output(1),
+                    DType::U32,
+                )
             } else {
                 let [keys, positions] = buffers[pass % 2];
-                launch
-                    .define(Def::Forward("emit", "emit_run"))
-                    .output("keys", keys, key)
-                    .output("positions", positions, DType::U32)
+                launch.define(Def::Forward("emit", "emit_run")).output("keys", keys, key).output(
+                    "positions",
+                    positions,
+                    DType::U32,
+                )
             };
             plan.push(
                 launch

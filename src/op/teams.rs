@@ -18,10 +18,7 @@ impl Teams {
     /// For `lines` (view 0 of the walk) of `len` elements that are `step` apart.
     pub fn new(lines: &Walk, len: usize, step: isize) -> Self {
         let (count, strides) = lines.axes[lines.axes.len() - 1];
-        Self::with_direction(
-            len,
-            count >= 16 && strides[0].unsigned_abs() < step.unsigned_abs(),
-        )
+        Self::with_direction(len, count >= 16 && strides[0].unsigned_abs() < step.unsigned_abs())
     }
 
     /// `side_by_side`: a line's neighbour is closer in memory than its own next element.
@@ -34,20 +31,13 @@ impl Teams {
             65..=1023 => 32,
             _ => GROUP,
         };
-        Self {
-            size,
-            interleaved: side_by_side && size > 1,
-        }
+        Self { size, interleaved: side_by_side && size > 1 }
     }
 
     /// As [`Self::new`], for a team that sweeps a whole line of up to [`MAX_LINE`] elements.
     pub fn for_whole_lines(lines: &Walk, len: usize, step: isize) -> Self {
         let teams = Self::new(lines, len, step);
-        if len > teams.size * (MAX_LINE / GROUP) {
-            Self::with_direction(len, false)
-        } else {
-            teams
-        }
+        if len > teams.size * (MAX_LINE / GROUP) { Self::with_direction(len, false) } else { teams }
     }
 
     /// For outputs that each fold a window of this many taps. Neighbouring small windows overlap, so one invocation is best.

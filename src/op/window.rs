@@ -20,8 +20,7 @@ pub(super) type Cut = Vec<Option<usize>>;
 impl Spec {
     fn window(&self) -> Range<u64> {
         let (span, size) = (self.layout.span(), self.dtype.size() as u64);
-        span.start as u64 * size / ALIGNMENT * ALIGNMENT
-            ..(span.end as u64 * size).max(1).next_multiple_of(16)
+        span.start as u64 * size / ALIGNMENT * ALIGNMENT..(span.end as u64 * size).max(1).next_multiple_of(16)
     }
 }
 
@@ -32,10 +31,7 @@ impl Op {
         let mut uncut = vec![self.clone()];
         while let Some(mut op) = uncut.pop() {
             let bytes: Vec<Range<u64>> = op.operands().map(|spec| spec.window()).collect();
-            if let Some(operand) = bytes
-                .iter()
-                .position(|window| window.end - window.start > limit)
-            {
+            if let Some(operand) = bytes.iter().position(|window| window.end - window.start > limit) {
                 uncut.extend(op.halves(operand)?);
                 continue;
             }
@@ -54,8 +50,7 @@ impl Op {
     /// The op as two, cut across the axis along which `operand` reaches furthest.
     fn halves(mut self, operand: usize) -> Option<[Self; 2]> {
         let axes = self.operands().nth(operand)?.layout.axes().enumerate();
-        let (axis, (size, _)) =
-            axes.max_by_key(|(_, (size, stride))| (size - 1) * stride.unsigned_abs())?;
+        let (axis, (size, _)) = axes.max_by_key(|(_, (size, stride))| (size - 1) * stride.unsigned_abs())?;
         let cut = match &self.kind {
             Kind::Elementwise(_) => vec![Some(axis); self.inputs.len() + 1],
             Kind::Gather(gather) => gather.cut(&self, operand, axis),
@@ -64,11 +59,7 @@ impl Op {
         };
         let half = |start: usize, len: usize| {
             let mut half = self.clone();
-            for (spec, axis) in half
-                .operands()
-                .zip(&cut)
-                .filter_map(|(spec, &axis)| Some((spec, axis?)))
-            {
+            for (spec, axis) in half.operands().zip(&cut).filter_map(|(spec, &axis)| Some((spec, axis?))) {
                 spec.layout = spec.layout.narrow(axis, start, len);
             }
             match &mut half.kind {

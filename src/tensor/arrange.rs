@@ -47,8 +47,7 @@ impl Tensor {
         shape[at] = 0;
         for part in parts.clone() {
             ensure!(
-                part.rank() == first.rank()
-                    && part.layout().without(at).shape == first.layout().without(at).shape,
+                part.rank() == first.rank() && part.layout().without(at).shape == first.layout().without(at).shape,
                 Shape,
                 "{op}: cannot join {:?} and {:?} along axis {axis}; all their other sizes must agree",
                 first.shape(),
@@ -83,9 +82,7 @@ impl Tensor {
         first.assemble(
             op,
             &whole,
-            parts
-                .enumerate()
-                .map(|(index, part)| (whole.narrow(at, index, 1).without(at), part)),
+            parts.enumerate().map(|(index, part)| (whole.narrow(at, index, 1).without(at), part)),
         )
     }
 
@@ -95,15 +92,12 @@ impl Tensor {
         tensors: &'a [impl Borrow<Tensor>],
     ) -> Result<(&'a Tensor, impl Iterator<Item = &'a Tensor> + Clone)> {
         let all = tensors.iter().map(Borrow::borrow);
-        let first = all.clone().next().ok_or_else(|| {
-            error!(
-                InvalidArgument,
-                "{op}: the list of tensors is empty; it needs at least one"
-            )
-        })?;
+        let first = all
+            .clone()
+            .next()
+            .ok_or_else(|| error!(InvalidArgument, "{op}: the list of tensors is empty; it needs at least one"))?;
         expect_device(op, first.device(), all.clone())?;
-        all.clone()
-            .try_for_each(|tensor| tensor.spec.expect_dtype(op, first.dtype()))?;
+        all.clone().try_for_each(|tensor| tensor.spec.expect_dtype(op, first.dtype()))?;
         Ok((first, all))
     }
 
@@ -115,17 +109,10 @@ impl Tensor {
         whole: &Layout,
         parts: impl IntoIterator<Item = (Layout, &'a Tensor)>,
     ) -> Result<Tensor> {
-        let (device, spec) = (
-            self.device(),
-            Spec::dense(self.dtype(), whole.shape.clone()),
-        );
+        let (device, spec) = (self.device(), Spec::dense(self.dtype(), whole.shape.clone()));
         let mut buffer = device.alloc(op, spec.bytes())?;
         for (view, part) in parts {
-            Recipe::copy(op, part, &view.shape, Waiting::Allowed)?.write_into(
-                device,
-                &mut buffer,
-                view,
-            )?;
+            Recipe::copy(op, part, &view.shape, Waiting::Allowed)?.write_into(device, &mut buffer, view)?;
         }
         device.audit(op, &buffer)?;
         Ok(Self::from_buffer(buffer, spec, device))
@@ -137,11 +124,7 @@ impl Tensor {
         let rank = self.rank().max(counts.len());
         let padded = |sizes: &[usize]| [&vec![1; rank - sizes.len()], sizes].concat();
         let (sizes, counts) = (padded(self.shape()), padded(counts));
-        let shape: Vec<usize> = sizes
-            .iter()
-            .zip(&counts)
-            .map(|(size, &count)| size.saturating_mul(count))
-            .collect();
+        let shape: Vec<usize> = sizes.iter().zip(&counts).map(|(size, &count)| size.saturating_mul(count)).collect();
         if checked_shape(op, &shape)?.contains(&0) {
             return Self::zeros(shape, self.dtype(), self.device());
         }
@@ -151,10 +134,7 @@ impl Tensor {
             inner *= size;
             if count > 1 {
                 let outer = result.len() / inner;
-                result = result
-                    .reshape([outer, 1, inner])?
-                    .broadcast_to([outer, count, inner])?
-                    .contiguous()?;
+                result = result.reshape([outer, 1, inner])?.broadcast_to([outer, count, inner])?.contiguous()?;
                 inner *= count;
             }
         }
@@ -171,61 +151,34 @@ impl Tensor {
             self.shape(),
             self.rank()
         );
-        let padded = |(&size, &(before, after)): (&usize, &(usize, usize))| {
-            size.saturating_add(before).saturating_add(after)
-        };
-        let whole = Layout::dense(checked_shape(
-            op,
-            &self
-                .shape()
-                .iter()
-                .zip(widths)
-                .map(padded)
-                .collect::<Vec<_>>(),
-        )?);
+        let padded =
+            |(&size, &(before, after)): (&usize, &(usize, usize))| size.saturating_add(before).saturating_add(after);
+        let whole = Layout::dense(checked_shape(op, &self.shape().iter().zip(widths).map(padded).collect::<Vec<_>>())?);
         if let PadMode::Constant(value) = mode {
             let filler = Self::filled(op, &[], value, self.dtype(), self.device())?;
             let mut parts = Vec::new();
             let mut inside = whole.clone();
             for (axis, (&size, &(before, after))) in self.shape().iter().zip(widths).enumerate() {
                 parts.extend(
-                    [
-                        inside.narrow(axis, 0, before),
-                        inside.narrow(axis, before + size, after),
-                    ]
-                    .map(|side| (side, &filler)),
+                    [inside.narrow(axis, 0, before), inside.narrow(axis, before + size, after)]
+                        .map(|side| (side, &filler)),
                 );
                 inside = inside.narrow(axis, before, size);
             }
             return self.assemble(op, &whole, parts.into_iter().chain([(inside, self)]));
         }
         let mut result = self.clone();
-        for (axis, (&size, &(before, _))) in self
-            .shape()
-            .iter()
-            .zip(widths)
-            .enumerate()
-            .filter(|(_, (_, widths))| **widths != (0, 0))
+        for (axis, (&size, &(before, _))) in
+            self.shape().iter().zip(widths).enumerate().filter(|(_, (_, widths))| **widths != (0, 0))
         {
-            ensure!(
-                size > 0,
-                Shape,
-                "{op}: axis {axis} of {:?} is empty, so only a constant can pad it",
-                self.shape()
-            );
+            ensure!(size > 0, Shape, "{op}: axis {axis} of {:?} is empty, so only a constant can pad it", self.shape());
             let (last, mut sources) = (size as i64 - 1, host_vec::<u32>(op, whole.shape[axis])?);
             for (position, source) in (-(before as i64)..).zip(&mut sources) {
                 let mirrored = last - (position.rem_euclid((2 * last).max(1)) - last).abs();
-                *source = if mode == PadMode::Edge {
-                    position.clamp(0, last)
-                } else {
-                    mirrored
-                } as u32;
+                *source = if mode == PadMode::Edge { position.clamp(0, last) } else { mirrored } as u32;
             }
-            result = result.index_select(
-                axis as isize,
-                &Tensor::from_vec(sources, [whole.shape[axis]], self.device())?,
-            )?;
+            result =
+                result.index_select(axis as isize, &Tensor::from_vec(sources, [whole.shape[axis]], self.device())?)?;
         }
         Ok(result)
     }
@@ -245,19 +198,11 @@ impl Tensor {
     /// For each element, the column where the diagonal crosses its row, and its own column.
     fn diagonal_coordinates(&self, op: &str, diagonal: isize) -> Result<[Tensor; 2]> {
         let &[.., rows, columns] = self.shape() else {
-            return Err(error!(
-                Shape,
-                "{op}: needs at least 2 axes, and the shape is {:?}",
-                self.shape()
-            ));
+            return Err(error!(Shape, "{op}: needs at least 2 axes, and the shape is {:?}", self.shape()));
         };
         let first = diagonal.clamp(-(rows as isize), columns as isize);
-        let positions = |start: isize, count: usize| {
-            Tensor::arange(start, start + count as isize, 1, DType::I32, self.device())
-        };
-        Ok([
-            positions(first, rows)?.unsqueeze(1)?,
-            positions(0, columns)?.broadcast_to(self.shape())?,
-        ])
+        let positions =
+            |start: isize, count: usize| Tensor::arange(start, start + count as isize, 1, DType::I32, self.device());
+        Ok([positions(first, rows)?.unsqueeze(1)?, positions(0, columns)?.broadcast_to(self.shape())?])
     }
 }

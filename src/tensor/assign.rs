@@ -49,10 +49,7 @@ impl Tensor {
             device.count_copy_on_write();
         }
         let view = self.layout().slice(OP, slice.as_ref())?;
-        let target = self
-            .storage
-            .exclusive()
-            .ok_or_else(|| error!(Kernel, "{OP}: a new copy is already shared"))?;
+        let target = self.storage.exclusive().ok_or_else(|| error!(Kernel, "{OP}: a new copy is already shared"))?;
         recipe.write_into(&device, target, view)
     }
 }

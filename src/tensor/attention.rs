@@ -20,18 +20,12 @@ impl Attention {
 
     /// A mask that broadcasts to `[batch, heads, queries, keys]`. A Bool's true attends, and a float is added to the scores.
     pub fn mask(self, mask: &Tensor) -> Self {
-        Self {
-            mask: Some(mask.clone()),
-            ..self
-        }
+        Self { mask: Some(mask.clone()), ..self }
     }
 
     /// What the scores are multiplied by, in place of `1 / sqrt(size)`.
     pub fn scale(self, scale: f64) -> Self {
-        Self {
-            scale: Some(scale),
-            ..self
-        }
+        Self { scale: Some(scale), ..self }
     }
 }
 
@@ -57,9 +51,6 @@ impl Tensor {
             options.causal,
             options.scale,
         )?;
-        run(
-            op,
-            &[self, k, v].into_iter().chain(mask).collect::<Vec<_>>(),
-        )
+        run(op, &[self, k, v].into_iter().chain(mask).collect::<Vec<_>>())
     }
 }

@@ -42,9 +42,7 @@ impl Device {
         }
         let (start, fallbacks) = (Instant::now(), self.stats().fallbacks);
         let mut samples = Vec::new();
-        while samples.len() < SAMPLES.start
-            || samples.len() < SAMPLES.end && start.elapsed() < MEASURING
-        {
+        while samples.len() < SAMPLES.start || samples.len() < SAMPLES.end && start.elapsed() < MEASURING {
             samples.push(sample()?);
         }
         let mut sorted = samples.clone();

@@ -32,10 +32,9 @@ impl PerAxis {
         match &self.0 {
             Numbers::All(number) => Ok(vec![*number; axes]),
             Numbers::Each(numbers) if numbers.len() == axes => Ok(numbers.clone()),
-            Numbers::Each(numbers) => Err(error!(
-                InvalidArgument,
-                "{op}: the {option} {numbers:?} must be one number, or an array of {axes}"
-            )),
+            Numbers::Each(numbers) => {
+                Err(error!(InvalidArgument, "{op}: the {option} {numbers:?} must be one number, or an array of {axes}"))
+            }
         }
     }
 }
@@ -53,39 +52,24 @@ pub struct Conv {
 
 impl Default for Conv {
     fn default() -> Self {
-        Self {
-            stride: 1.into(),
-            padding: 0.into(),
-            dilation: 1.into(),
-            output_padding: 0.into(),
-            groups: 1,
-        }
+        Self { stride: 1.into(), padding: 0.into(), dilation: 1.into(), output_padding: 0.into(), groups: 1 }
     }
 }
 
 impl Conv {
     /// The step from one window to the next. The default is 1.
     pub fn stride(self, stride: impl Into<PerAxis>) -> Self {
-        Self {
-            stride: stride.into(),
-            ..self
-        }
+        Self { stride: stride.into(), ..self }
     }
 
     /// The zeros on both sides of an axis; for a transposed convolution, what is cut from both. The default is 0.
     pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
-        Self {
-            padding: padding.into(),
-            ..self
-        }
+        Self { padding: padding.into(), ..self }
     }
 
     /// The step from one tap of the kernel to the next. The default is 1.
     pub fn dilation(self, dilation: impl Into<PerAxis>) -> Self {
-        Self {
-            dilation: dilation.into(),
-            ..self
-        }
+        Self { dilation: dilation.into(), ..self }
     }
 
     /// Into how many independent groups the channels are divided. The default is 1.
@@ -95,27 +79,14 @@ impl Conv {
 
     /// For a transposed convolution, the positions added at the end of an axis. The default is 0.
     pub fn output_padding(self, padding: impl Into<PerAxis>) -> Self {
-        Self {
-            output_padding: padding.into(),
-            ..self
-        }
+        Self { output_padding: padding.into(), ..self }
     }
 }
 
 impl Tensor {
     /// Convolves `[batch, in, length]` with a `weight` of `[out, in / groups, kernel]`.
     pub fn conv1d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
-        self.convolve(
-            "conv1d",
-            1,
-            false,
-            weight,
-            Epilogue {
-                bias,
-                ..Epilogue::NONE
-            },
-            options,
-        )
+        self.convolve("conv1d", 1, false, weight, Epilogue { bias, ..Epilogue::NONE }, options)
     }
 
     /// Convolves `[batch, in, height, width]` with a `weight` of `[out, in / groups, height, width]`.
@@ -128,57 +99,17 @@ impl Tensor {
     /// # Ok::<(), wgtensor::Error>(())
     /// ```
     pub fn conv2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
-        self.convolve(
-            "conv2d",
-            2,
-            false,
-            weight,
-            Epilogue {
-                bias,
-                ..Epilogue::NONE
-            },
-            options,
-        )
+        self.convolve("conv2d", 2, false, weight, Epilogue { bias, ..Epilogue::NONE }, options)
     }
 
     /// The transposed convolution of `[batch, in, length]` with a `weight` of `[in, out / groups, kernel]`.
-    pub fn conv_transpose1d(
-        &self,
-        weight: &Tensor,
-        bias: Option<&Tensor>,
-        options: Conv,
-    ) -> Result<Tensor> {
-        self.convolve(
-            "conv_transpose1d",
-            1,
-            true,
-            weight,
-            Epilogue {
-                bias,
-                ..Epilogue::NONE
-            },
-            options,
-        )
+    pub fn conv_transpose1d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolve("conv_transpose1d", 1, true, weight, Epilogue { bias, ..Epilogue::NONE }, options)
     }
 
     /// The transposed convolution of `[batch, in, height, width]` with a `weight` of `[in, out / groups, height, width]`.
-    pub fn conv_transpose2d(
-        &self,
-        weight: &Tensor,
-        bias: Option<&Tensor>,
-        options: Conv,
-    ) -> Result<Tensor> {
-        self.convolve(
-            "conv_transpose2d",
-            2,
-            true,
-            weight,
-            Epilogue {
-                bias,
-                ..Epilogue::NONE
-            },
-            options,
-        )
+    pub fn conv_transpose2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolve("conv_transpose2d", 2, true, weight, Epilogue { bias, ..Epilogue::NONE }, options)
     }
 
     fn convolve(
@@ -191,38 +122,23 @@ impl Tensor {
         options: Conv,
     ) -> Result<Tensor> {
         let (input, filters, groups) = (self.shape(), weight.shape(), options.groups);
-        ensure!(
-            groups > 0,
-            InvalidArgument,
-            "{name}: there must be at least 1 group, not 0"
-        );
+        ensure!(groups > 0, InvalidArgument, "{name}: there must be at least 1 group, not 0");
         let fits = input.len() == axes + 2
             && filters.len() == axes + 2
             && filters[0].is_multiple_of(groups)
-            && Some(input[1])
-                == if transposed {
-                    Some(filters[0])
-                } else {
-                    filters[1].checked_mul(groups)
-                };
+            && Some(input[1]) == if transposed { Some(filters[0]) } else { filters[1].checked_mul(groups) };
         ensure!(
             fits,
             Shape,
             "{name}: the weight {filters:?} does not fit the input {input:?} with groups = {groups}; they must have rank {}, \
              as [{}, kernel..] and [batch, in, ..], and the groups must divide both `in` and `out`",
             axes + 2,
-            if transposed {
-                "in, out / groups"
-            } else {
-                "out, in / groups"
-            }
+            if transposed { "in, out / groups" } else { "out, in / groups" }
         );
         let stride = options.stride.resolve(name, "stride", axes)?;
         let padding = options.padding.resolve(name, "padding", axes)?;
         let dilation = options.dilation.resolve(name, "dilation", axes)?;
-        let extra = options
-            .output_padding
-            .resolve(name, "output_padding", axes)?;
+        let extra = options.output_padding.resolve(name, "output_padding", axes)?;
         ensure!(
             transposed || extra.iter().all(|&extra| extra == 0),
             InvalidArgument,
@@ -255,27 +171,13 @@ impl Tensor {
         epilogue: Epilogue<&Tensor>,
     ) -> Result<Tensor> {
         let mut weight = weight.clone();
-        if let (Some(_), [inputs, outputs, kernel @ ..]) =
-            (output_padding, &weight.spec.shape().clone()[..])
-        {
-            let swapped = weight
-                .reshape([&[groups, inputs / groups, *outputs], kernel].concat())?
-                .transpose(1, 2)?;
+        if let (Some(_), [inputs, outputs, kernel @ ..]) = (output_padding, &weight.spec.shape().clone()[..]) {
+            let swapped = weight.reshape([&[groups, inputs / groups, *outputs], kernel].concat())?.transpose(1, 2)?;
             weight = swapped.reshape([&[groups * outputs, inputs / groups], kernel].concat())?;
         }
-        let (weight, residual) = (
-            weight.contiguous()?,
-            epilogue.residual.map(Tensor::contiguous).transpose()?,
-        );
-        let epilogue = Epilogue {
-            residual: residual.as_ref(),
-            ..epilogue
-        };
-        let inputs: Vec<&Tensor> = [self, &weight]
-            .into_iter()
-            .chain(epilogue.bias)
-            .chain(epilogue.residual)
-            .collect();
+        let (weight, residual) = (weight.contiguous()?, epilogue.residual.map(Tensor::contiguous).transpose()?);
+        let epilogue = Epilogue { residual: residual.as_ref(), ..epilogue };
+        let inputs: Vec<&Tensor> = [self, &weight].into_iter().chain(epilogue.bias).chain(epilogue.residual).collect();
         run(
             op::Conv::op(
                 name,

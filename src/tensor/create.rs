@@ -23,33 +23,13 @@ impl Tensor {
     /// assert_eq!(Tensor::arange(0, 1, 0.25, DType::F32, &device)?.to_vec::<f32>()?, [0.0, 0.25, 0.5, 0.75]);
     /// # Ok::<(), wgtensor::Error>(())
     /// ```
-    pub fn from_slice<T: Element>(
-        data: &[T],
-        shape: impl AsRef<[usize]>,
-        device: &Device,
-    ) -> Result<Tensor> {
-        Self::upload(
-            "from_slice",
-            bytemuck::cast_slice(data),
-            shape.as_ref(),
-            T::DTYPE,
-            device,
-        )
+    pub fn from_slice<T: Element>(data: &[T], shape: impl AsRef<[usize]>, device: &Device) -> Result<Tensor> {
+        Self::upload("from_slice", bytemuck::cast_slice(data), shape.as_ref(), T::DTYPE, device)
     }
 
     /// A tensor of `data`, which is in row-major order.
-    pub fn from_vec<T: Element>(
-        data: Vec<T>,
-        shape: impl AsRef<[usize]>,
-        device: &Device,
-    ) -> Result<Tensor> {
-        Self::upload(
-            "from_vec",
-            bytemuck::cast_slice(&data),
-            shape.as_ref(),
-            T::DTYPE,
-            device,
-        )
+    pub fn from_vec<T: Element>(data: Vec<T>, shape: impl AsRef<[usize]>, device: &Device) -> Result<Tensor> {
+        Self::upload("from_vec", bytemuck::cast_slice(&data), shape.as_ref(), T::DTYPE, device)
     }
 
     /// A copy of an array in any layout.
@@ -71,27 +51,14 @@ impl Tensor {
     }
 
     /// From little-endian elements at any alignment. Any byte but 0 is a true Bool.
-    pub(crate) fn from_bytes(
-        bytes: &[u8],
-        shape: &[usize],
-        dtype: DType,
-        device: &Device,
-    ) -> Result<Tensor> {
+    pub(crate) fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
         if dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1) {
             return Self::upload("load", bytes, shape, dtype, device);
         }
-        Self::upload("load", bytes, shape, DType::U8, device)?
-            .cast(DType::Bool)?
-            .eval()
+        Self::upload("load", bytes, shape, DType::U8, device)?.cast(DType::Bool)?.eval()
     }
 
-    pub(super) fn upload(
-        op: &str,
-        bytes: &[u8],
-        shape: &[usize],
-        dtype: DType,
-        device: &Device,
-    ) -> Result<Tensor> {
+    pub(super) fn upload(op: &str, bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
         let spec = Spec::dense(dtype, checked_shape(op, shape)?);
         ensure!(
             spec.bytes() == bytes.len() as u64,
@@ -100,11 +67,7 @@ impl Tensor {
             spec.layout.len(),
             bytes.len() / dtype.size()
         );
-        Ok(Self::from_buffer(
-            device.upload(op, bytes, dtype)?,
-            spec,
-            device,
-        ))
+        Ok(Self::from_buffer(device.upload(op, bytes, dtype)?, spec, device))
     }
 
     /// A tensor of zeros.
@@ -118,31 +81,14 @@ impl Tensor {
     }
 
     /// A tensor with `value` in every element.
-    pub fn full(
-        shape: impl AsRef<[usize]>,
-        value: impl Into<Scalar>,
-        dtype: DType,
-        device: &Device,
-    ) -> Result<Tensor> {
+    pub fn full(shape: impl AsRef<[usize]>, value: impl Into<Scalar>, dtype: DType, device: &Device) -> Result<Tensor> {
         Self::filled("full", shape.as_ref(), value.into(), dtype, device)
     }
 
-    pub(super) fn filled(
-        op: &str,
-        shape: &[usize],
-        value: Scalar,
-        dtype: DType,
-        device: &Device,
-    ) -> Result<Tensor> {
+    pub(super) fn filled(op: &str, shape: &[usize], value: Scalar, dtype: DType, device: &Device) -> Result<Tensor> {
         let value = Term::Constant(value.to_bits(op, dtype)?, dtype);
-        Recipe::new(
-            op,
-            &checked_shape(op, shape)?,
-            &[value],
-            Waiting::Allowed,
-            |_, _| {},
-        )?
-        .run(device, Waiting::Allowed)
+        Recipe::new(op, &checked_shape(op, shape)?, &[value], Waiting::Allowed, |_, _| {})?
+            .run(device, Waiting::Allowed)
     }
 
     /// `start`, `start + step` and so on, up to but not including `end`.
@@ -158,10 +104,7 @@ impl Tensor {
         let op = "arange";
         let (start, end, step) = (start.into(), end.into(), step.into());
         ensure!(
-            [start, end, step]
-                .iter()
-                .all(|number| number.to_f64().is_finite())
-                && step.to_f64() != 0.0,
+            [start, end, step].iter().all(|number| number.to_f64().is_finite()) && step.to_f64() != 0.0,
             InvalidArgument,
             "{op}: cannot go from {start} to {end} in steps of {step}; all must be finite, and the step not 0"
         );
@@ -170,16 +113,16 @@ impl Tensor {
             Number::Float(value) => (value.fract() == 0.0).then_some(value as i128),
         };
         // Far enough inside `i128` that the sums below cannot overflow.
-        let whole = [start, end, step]
-            .map(|number| whole(number).filter(|value| value.unsigned_abs() < 1 << 96));
+        let whole = [start, end, step].map(|number| whole(number).filter(|value| value.unsigned_abs() < 1 << 96));
         let count = match whole {
-            [Some(start), Some(end), Some(step)] => {
-                ((end - start + step - step.signum()) / step) as f64
-            }
+            [Some(start), Some(end), Some(step)] => ((end - start + step - step.signum()) / step) as f64,
             _ => ((end.to_f64() - start.to_f64()) / step.to_f64()).ceil(),
         };
         let count = Some(count.max(0.0) as usize).filter(|&count| count <= MAX_ELEMENTS).ok_or_else(|| {
-            error!(Unsupported, "{op}: {start} to {end} in steps of {step} is past the {MAX_ELEMENTS} elements that a tensor can hold")
+            error!(
+                Unsupported,
+                "{op}: {start} to {end} in steps of {step} is past the {MAX_ELEMENTS} elements that a tensor can hold"
+            )
         })?;
         let mut bytes: Vec<u8> = host_vec(op, count * dtype.size())?;
         for (index, slot) in bytes.chunks_exact_mut(dtype.size()).enumerate() {
@@ -194,25 +137,11 @@ impl Tensor {
 
     /// F32 values, uniform in `[0, 1)`. A seed gives the same values on every device.
     pub fn rand(shape: impl AsRef<[usize]>, seed: u64, device: &Device) -> Result<Tensor> {
-        run_all(
-            Random {
-                seed,
-                normal: false,
-            }
-            .into_op(shape.as_ref())?,
-            device,
-            &[],
-        )
-        .map(|[values]| values)
+        run_all(Random { seed, normal: false }.into_op(shape.as_ref())?, device, &[]).map(|[values]| values)
     }
 
     /// F32 values from the standard normal distribution. A seed gives the same values on every device, to rounding.
     pub fn randn(shape: impl AsRef<[usize]>, seed: u64, device: &Device) -> Result<Tensor> {
-        run_all(
-            Random { seed, normal: true }.into_op(shape.as_ref())?,
-            device,
-            &[],
-        )
-        .map(|[values]| values)
+        run_all(Random { seed, normal: true }.into_op(shape.as_ref())?, device, &[]).map(|[values]| values)
     }
 }

@@ -35,11 +35,7 @@ pub(super) enum Term<'a> {
 
 impl Storage {
     pub fn ready(buffer: Buffer, device: &Device) -> Self {
-        Self {
-            device: device.clone(),
-            buffer: OnceLock::from(Arc::new(buffer)),
-            recipe: Mutex::new(None),
-        }
+        Self { device: device.clone(), buffer: OnceLock::from(Arc::new(buffer)), recipe: Mutex::new(None) }
     }
 
     /// The buffer, launching its recipe if nobody has. Racing threads may both launch it; the first to end publishes.
@@ -49,17 +45,11 @@ impl Storage {
             self.buffer.get_or_init(|| Arc::new(made));
             lock(&self.recipe).take();
         }
-        self.buffer
-            .get()
-            .ok_or_else(|| error!(Kernel, "a tensor has neither a buffer nor a recipe"))
+        self.buffer.get().ok_or_else(|| error!(Kernel, "a tensor has neither a buffer nor a recipe"))
     }
 
     fn pending(&self) -> Option<Arc<Recipe>> {
-        if self.buffer.get().is_some() {
-            None
-        } else {
-            lock(&self.recipe).clone()
-        }
+        if self.buffer.get().is_some() { None } else { lock(&self.recipe).clone() }
     }
 
     /// The buffer, if it exists and nothing else holds it.
@@ -78,25 +68,15 @@ impl Recipe {
         last: impl Fn(&mut Chain, &[u8]),
     ) -> Result<Self> {
         loop {
-            let mut recipe = Self {
-                chain: Chain::default(),
-                inputs: Vec::new(),
-                shape: shape.clone(),
-            };
-            let positions = terms
-                .iter()
-                .map(|&term| recipe.push(op, term, waiting))
-                .collect::<Result<Vec<u8>>>()?;
+            let mut recipe = Self { chain: Chain::default(), inputs: Vec::new(), shape: shape.clone() };
+            let positions = terms.iter().map(|&term| recipe.push(op, term, waiting)).collect::<Result<Vec<u8>>>()?;
             last(&mut recipe.chain, &positions);
             if recipe.chain.fits(recipe.inputs.len()) {
                 return Ok(recipe);
             }
             // Cut at the longest chain. With none left, an op on three terms always fits.
             let pending = terms.iter().filter_map(|term| match term {
-                Term::Tensor(tensor) => tensor
-                    .storage
-                    .pending()
-                    .map(|recipe| (tensor, recipe.chain.steps.len())),
+                Term::Tensor(tensor) => tensor.storage.pending().map(|recipe| (tensor, recipe.chain.steps.len())),
                 Term::Constant(..) => None,
             });
             if let Some((tensor, _)) = pending.max_by_key(|&(_, steps)| steps) {
@@ -120,59 +100,31 @@ impl Recipe {
             && inner.shape == self.shape
             && *tensor.layout() == Layout::dense(self.shape.clone())
         {
-            let inputs: Vec<u8> = inner
-                .inputs
-                .iter()
-                .map(|input| self.push_input(input.clone()))
-                .collect();
+            let inputs: Vec<u8> = inner.inputs.iter().map(|input| self.push_input(input.clone())).collect();
             return Ok(self.chain.append(&inner.chain, &inputs));
         }
-        let spec = tensor
-            .spec
-            .viewed(tensor.layout().broadcast_to(op, &self.shape)?);
+        let spec = tensor.spec.viewed(tensor.layout().broadcast_to(op, &self.shape)?);
         let input = self.push_input((tensor.storage.buffer(waiting)?.clone(), spec));
-        Ok(self.chain.push(Step::Load {
-            input,
-            dtype: tensor.dtype(),
-        }))
+        Ok(self.chain.push(Step::Load { input, dtype: tensor.dtype() }))
     }
 
     fn push_input(&mut self, input: (Arc<Buffer>, Spec)) -> u8 {
-        position_or_push(&mut self.inputs, input, |a, b| {
-            Arc::ptr_eq(&a.0, &b.0) && a.1 == b.1
-        })
+        position_or_push(&mut self.inputs, input, |a, b| Arc::ptr_eq(&a.0, &b.0) && a.1 == b.1)
     }
 
     fn dense_spec(&self) -> Spec {
-        Spec::dense(
-            self.chain.steps.last().map_or(DType::Bool, Step::dtype),
-            self.shape.clone(),
-        )
+        Spec::dense(self.chain.steps.last().map_or(DType::Bool, Step::dtype), self.shape.clone())
     }
 
     /// The op that writes the result into `view`, and its input buffers.
     fn op(&self, view: Spec, owns_last_word: bool) -> (Op, Vec<&Buffer>) {
-        let (buffers, specs) = self
-            .inputs
-            .iter()
-            .map(|(buffer, spec)| (&**buffer, spec.clone()))
-            .unzip();
-        (
-            Chain {
-                owns_last_word,
-                ..self.chain.clone()
-            }
-            .into_op(specs, view),
-            buffers,
-        )
+        let (buffers, specs) = self.inputs.iter().map(|(buffer, spec)| (&**buffer, spec.clone())).unzip();
+        (Chain { owns_last_word, ..self.chain.clone() }.into_op(specs, view), buffers)
     }
 
     fn evaluate(&self, device: &Device, waiting: Waiting) -> Result<Buffer> {
         let (op, inputs) = self.op(self.dense_spec(), true);
-        device
-            .run(&op, &inputs, waiting)?
-            .pop()
-            .ok_or_else(|| error!(Kernel, "{}: the op has no result", op.name))
+        device.run(&op, &inputs, waiting)?.pop().ok_or_else(|| error!(Kernel, "{}: the op has no result", op.name))
     }
 
     /// Runs it now, into a view of `target` that has the recipe's shape and dtype.
@@ -183,11 +135,7 @@ impl Recipe {
 
     /// Runs it now, into a new dense tensor.
     pub fn run(&self, device: &Device, waiting: Waiting) -> Result<Tensor> {
-        Ok(Tensor::from_buffer(
-            self.evaluate(device, waiting)?,
-            self.dense_spec(),
-            device,
-        ))
+        Ok(Tensor::from_buffer(self.evaluate(device, waiting)?, self.dense_spec(), device))
     }
 
     /// The tensor that will be its result.
@@ -195,24 +143,14 @@ impl Recipe {
         device.check_alive()?;
         let spec = self.dense_spec();
         // A refusal must come from the call that asked for the op, not from a later read.
-        let has_f64 = self
-            .chain
-            .steps
-            .iter()
-            .any(|step| step.dtype() == DType::F64);
+        let has_f64 = self.chain.steps.iter().any(|step| step.dtype() == DType::F64);
         let input_bytes = self.inputs.iter().map(|(buffer, _)| buffer.bytes);
         if device.may_refuse(has_f64, input_bytes.chain([spec.bytes()])) {
             return self.run(device, Waiting::Allowed);
         }
-        let storage = Storage {
-            device: device.clone(),
-            buffer: OnceLock::new(),
-            recipe: Mutex::new(Some(Arc::new(self))),
-        };
-        Ok(Tensor {
-            storage: Arc::new(storage),
-            spec,
-        })
+        let storage =
+            Storage { device: device.clone(), buffer: OnceLock::new(), recipe: Mutex::new(Some(Arc::new(self))) };
+        Ok(Tensor { storage: Arc::new(storage), spec })
     }
 }
 

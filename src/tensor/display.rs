@@ -15,13 +15,7 @@ const PRECISION: usize = 8;
 /// It reads nothing, so it is cheap and cannot fail.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Tensor({:?}, {}, {})",
-            self.shape(),
-            self.dtype(),
-            self.device().info().selector
-        )
+        write!(f, "Tensor({:?}, {}, {})", self.shape(), self.dtype(), self.device().info().selector)
     }
 }
 
@@ -40,40 +34,24 @@ impl Tensor {
         let mut shown = self.clone();
         for (axis, &size) in self.shape().iter().enumerate() {
             if self.len() > MOST_IN_FULL && size > 2 * EDGE_ITEMS {
-                let edges: Vec<i32> = (0..EDGE_ITEMS as i32)
-                    .chain(-(EDGE_ITEMS as i32)..0)
-                    .collect();
-                shown = shown.index_select(
-                    axis as isize,
-                    &Tensor::from_vec(edges, [2 * EDGE_ITEMS], self.device())?,
-                )?;
+                let edges: Vec<i32> = (0..EDGE_ITEMS as i32).chain(-(EDGE_ITEMS as i32)..0).collect();
+                shown =
+                    shown.index_select(axis as isize, &Tensor::from_vec(edges, [2 * EDGE_ITEMS], self.device())?)?;
             }
         }
         let values: Vec<Scalar> = shown.to_scalars()?.collect();
         let cells = match self.dtype() {
-            DType::Bool => values
-                .iter()
-                .map(|value| {
-                    if value.to_f64() == 0.0 {
-                        "False"
-                    } else {
-                        " True"
-                    }
-                    .into()
-                })
-                .collect(),
-            dtype if dtype.is_float() => {
-                float_cells(&values, dtype, precision.unwrap_or(PRECISION))
+            DType::Bool => {
+                values.iter().map(|value| if value.to_f64() == 0.0 { "False" } else { " True" }.into()).collect()
             }
+            dtype if dtype.is_float() => float_cells(&values, dtype, precision.unwrap_or(PRECISION)),
             _ => values.iter().map(Scalar::to_string).collect(),
         };
         let width = cells.iter().map(String::len).max().unwrap_or(0);
         let cells: Vec<String> = cells.iter().map(|cell| format!("{cell:>width$}")).collect();
         Ok(match &cells[..] {
             [] => "[]".into(),
-            [cell] if self.rank() == 0 => {
-                cell.trim().to_string() + if cell.ends_with('.') { "0" } else { "" }
-            }
+            [cell] if self.rank() == 0 => cell.trim().to_string() + if cell.ends_with('.') { "0" } else { "" },
             _ => nest(&cells, shown.shape(), self.shape(), 1),
         })
     }
@@ -81,40 +59,24 @@ impl Tensor {
 
 /// Floats in one notation, aligned at the point.
 fn float_cells(values: &[Scalar], dtype: DType, precision: usize) -> Vec<String> {
-    let magnitudes = values
-        .iter()
-        .map(|value| value.to_f64().abs())
-        .filter(|value| value.is_normal() || value.is_subnormal());
-    let (least, greatest) = magnitudes.fold((f64::INFINITY, 0.0), |(least, greatest), value| {
-        (value.min(least), value.max(greatest))
-    });
+    let magnitudes =
+        values.iter().map(|value| value.to_f64().abs()).filter(|value| value.is_normal() || value.is_subnormal());
+    let (least, greatest) =
+        magnitudes.fold((f64::INFINITY, 0.0), |(least, greatest), value| (value.min(least), value.max(greatest)));
     let scientific = greatest >= 1e8 || least < 1e-4 || greatest / least > 1e3;
     let parts = |value: &Scalar| {
         let Number::Float(value) = value.0 else {
             return None;
         };
-        let text = value
-            .is_finite()
-            .then(|| shortest(value, dtype, scientific, precision))?;
+        let text = value.is_finite().then(|| shortest(value, dtype, scientific, precision))?;
         let (mantissa, exponent) = text
             .split_once('e')
-            .map_or((&text[..], 0), |(mantissa, exponent)| {
-                (mantissa, exponent.parse().unwrap_or(0))
-            });
+            .map_or((&text[..], 0), |(mantissa, exponent)| (mantissa, exponent.parse().unwrap_or(0)));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        Some((
-            whole.to_string(),
-            fraction.trim_end_matches('0').to_string(),
-            exponent,
-        ))
+        Some((whole.to_string(), fraction.trim_end_matches('0').to_string(), exponent))
     };
     let parts: Vec<_> = values.iter().map(parts).collect();
-    let decimals = parts
-        .iter()
-        .flatten()
-        .map(|(_, fraction, _)| fraction.len())
-        .max()
-        .unwrap_or(0);
+    let decimals = parts.iter().flatten().map(|(_, fraction, _)| fraction.len()).max().unwrap_or(0);
     let cell = |(value, parts): (&Scalar, Option<(String, String, i32)>)| match parts {
         None => value.to_string().to_lowercase(),
         Some((whole, fraction, exponent)) if scientific => {
@@ -128,31 +90,17 @@ fn float_cells(values: &[Scalar], dtype: DType, precision: usize) -> Vec<String>
 /// The fewest decimals, up to `precision`, that tell the value from its neighbours in `dtype`.
 fn shortest(value: f64, dtype: DType, scientific: bool, precision: usize) -> String {
     let text = |decimals: usize| {
-        if scientific {
-            format!("{value:.decimals$e}")
-        } else {
-            format!("{value:.decimals$}")
-        }
+        if scientific { format!("{value:.decimals$e}") } else { format!("{value:.decimals$}") }
     };
     let rounded = |value: f64| Scalar::from(value).to_bits("display", dtype).ok();
-    let is_enough = |text: &String| {
-        text.parse()
-            .is_ok_and(|parsed| rounded(parsed) == rounded(value))
-    };
-    (0..precision)
-        .map(text)
-        .find(is_enough)
-        .unwrap_or_else(|| text(precision))
+    let is_enough = |text: &String| text.parse().is_ok_and(|parsed| rounded(parsed) == rounded(value));
+    (0..precision).map(text).find(is_enough).unwrap_or_else(|| text(precision))
 }
 
 /// `cells` have the shape `shown`, which is `whole` with the middles of long axes left out. `depth` brackets are open.
 fn nest(cells: &[String], shown: &[usize], whole: &[usize], depth: usize) -> String {
     let inner = |part: &[String]| {
-        if shown.len() == 1 {
-            part[0].clone()
-        } else {
-            nest(part, &shown[1..], &whole[1..], depth + 1)
-        }
+        if shown.len() == 1 { part[0].clone() } else { nest(part, &shown[1..], &whole[1..], depth + 1) }
     };
     let mut items: Vec<String> = cells.chunks(cells.len() / shown[0]).map(inner).collect();
     if shown[0] < whole[0] {
@@ -160,26 +108,15 @@ fn nest(cells: &[String], shown: &[usize], whole: &[usize], depth: usize) -> Str
     }
     let indent = " ".repeat(depth);
     if shown.len() > 1 {
-        return format!(
-            "[{}]",
-            items.join(&("\n".repeat(shown.len() - 1) + &indent))
-        );
+        return format!("[{}]", items.join(&("\n".repeat(shown.len() - 1) + &indent)));
     }
     let mut lines = vec![items[0].clone()];
     for item in &items[1..] {
         match lines.last_mut() {
-            Some(line) if 2 * depth + line.len() + 1 + item.len() <= LINE_WIDTH => {
-                *line += &format!(" {item}")
-            }
+            Some(line) if 2 * depth + line.len() + 1 + item.len() <= LINE_WIDTH => *line += &format!(" {item}"),
             _ => lines.push(item.clone()),
         }
     }
     let last = lines.pop().unwrap_or_default();
-    format!(
-        "[{}{last}]",
-        lines
-            .iter()
-            .map(|line| format!("{}\n{indent}", line.trim_end()))
-            .collect::<String>()
-    )
+    format!("[{}{last}]", lines.iter().map(|line| format!("{}\n{indent}", line.trim_end())).collect::<String>())
 }

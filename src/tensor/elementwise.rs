@@ -46,10 +46,7 @@ impl Operand {
 
     fn term(&self, op: &str, dtype: DType) -> Result<Term<'_>> {
         match &self.0 {
-            Given::Tensor(tensor) => tensor
-                .spec
-                .expect_dtype(op, dtype)
-                .map(|()| Term::Tensor(tensor)),
+            Given::Tensor(tensor) => tensor.spec.expect_dtype(op, dtype).map(|()| Term::Tensor(tensor)),
             Given::Number(number) => Ok(Term::Constant(number.to_bits(op, dtype)?, dtype)),
         }
     }
@@ -209,11 +206,7 @@ impl Tensor {
     }
 
     /// `on_true` where this Bool tensor is true, and `on_false` elsewhere. Two numbers give F32, or I32 if both are integers.
-    pub fn where_cond(
-        &self,
-        on_true: impl Into<Operand>,
-        on_false: impl Into<Operand>,
-    ) -> Result<Tensor> {
+    pub fn where_cond(&self, on_true: impl Into<Operand>, on_false: impl Into<Operand>) -> Result<Tensor> {
         let op = "where_cond";
         ensure!(
             self.dtype() == DType::Bool,
@@ -222,20 +215,13 @@ impl Tensor {
             self.dtype()
         );
         let sides = [on_true.into(), on_false.into()];
-        let are_integers = sides
+        let are_integers = sides.iter().all(|side| matches!(side.0, Given::Number(number) if number.is_integer()));
+        let dtype = sides
             .iter()
-            .all(|side| matches!(side.0, Given::Number(number) if number.is_integer()));
-        let dtype = sides.iter().find_map(Operand::tensor).map_or(
-            if are_integers { DType::I32 } else { DType::F32 },
-            Tensor::dtype,
-        );
+            .find_map(Operand::tensor)
+            .map_or(if are_integers { DType::I32 } else { DType::F32 }, Tensor::dtype);
         self.elementwise(op, &sides, dtype, |chain, at| {
-            chain.push(Step::Select {
-                condition: at[0],
-                on_true: at[1],
-                on_false: at[2],
-                dtype,
-            });
+            chain.push(Step::Select { condition: at[0], on_true: at[1], on_false: at[2], dtype });
         })
     }
 
@@ -246,10 +232,7 @@ impl Tensor {
             return Ok(self.clone());
         }
         self.elementwise("cast", &[], dtype, |chain, at| {
-            chain.push(Step::Cast {
-                argument: at[0],
-                dtype,
-            });
+            chain.push(Step::Cast { argument: at[0], dtype });
         })
     }
 
@@ -274,9 +257,8 @@ impl Tensor {
         for other in others {
             terms.push(other.term(op, dtype)?);
         }
-        let shape = { tensors }.try_fold(self.spec.shape().clone(), |shape, other| {
-            broadcast_shapes(op, &shape, other.shape())
-        })?;
+        let shape = { tensors }
+            .try_fold(self.spec.shape().clone(), |shape, other| broadcast_shapes(op, &shape, other.shape()))?;
         Recipe::new(op, &shape, &terms, Waiting::Allowed, last)?.defer(self.device())
     }
 

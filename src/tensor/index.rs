@@ -19,35 +19,23 @@ impl Tensor {
     /// # Ok::<(), wgtensor::Error>(())
     /// ```
     pub fn index_select(&self, axis: isize, indices: &Tensor) -> Result<Tensor> {
-        run(
-            Gather::index_select(&self.spec, axis, &indices.spec)?,
-            &[self, indices],
-        )
+        run(Gather::index_select(&self.spec, axis, &indices.spec)?, &[self, indices])
     }
 
     /// For each position of `indices`, the element at that position but for `axis`, where the index says.
     ///
     /// Indices are as for [`Self::index_select`], and have this tensor's rank.
     pub fn gather(&self, axis: isize, indices: &Tensor) -> Result<Tensor> {
-        run(
-            Gather::gather(&self.spec, axis, &indices.spec)?,
-            &[self, indices],
-        )
+        run(Gather::gather(&self.spec, axis, &indices.spec)?, &[self, indices])
     }
 
     /// A copy with the elements of `source` put where [`Self::gather`] would take them from. Of duplicates, the last wins.
     pub fn scatter(&self, axis: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
-        run(
-            Scatter::op(false, [&self.spec, &indices.spec, &source.spec], axis)?,
-            &[self, indices, source],
-        )
+        run(Scatter::op(false, [&self.spec, &indices.spec, &source.spec], axis)?, &[self, indices, source])
     }
 
     /// As [`Self::scatter`], but it adds. Duplicates are summed in a fixed order, so the result repeats bit for bit.
     pub fn scatter_add(&self, axis: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
-        run(
-            Scatter::op(true, [&self.spec, &indices.spec, &source.spec], axis)?,
-            &[self, indices, source],
-        )
+        run(Scatter::op(true, [&self.spec, &indices.spec, &source.spec], axis)?, &[self, indices, source])
     }
 }

@@ -41,9 +41,7 @@ impl Tensor {
             batches[1]
         );
         if other.rank() == 1 {
-            return self
-                .product(op, &other.unsqueeze(1)?, Epilogue::NONE)?
-                .squeeze(-1);
+            return self.product(op, &other.unsqueeze(1)?, Epilogue::NONE)?.squeeze(-1);
         }
         self.product(op, other, Epilogue::NONE)
     }
@@ -74,56 +72,24 @@ impl Tensor {
             weight.shape(),
             given.unwrap_or_default()
         );
-        self.product(
-            op,
-            &weight.transpose(0, 1)?,
-            Epilogue {
-                bias,
-                ..Epilogue::NONE
-            },
-        )
+        self.product(op, &weight.transpose(0, 1)?, Epilogue { bias, ..Epilogue::NONE })
     }
 
     /// `other` has rank 2 or more, and the inner sizes agree.
-    pub(crate) fn product(
-        &self,
-        name: &'static str,
-        other: &Tensor,
-        epilogue: Epilogue<&Tensor>,
-    ) -> Result<Tensor> {
+    pub(crate) fn product(&self, name: &'static str, other: &Tensor, epilogue: Epilogue<&Tensor>) -> Result<Tensor> {
         if self.rank() == 1 {
-            return self
-                .unsqueeze(0)?
-                .product(name, other, epilogue)?
-                .squeeze(-2);
+            return self.unsqueeze(0)?.product(name, other, epilogue)?.squeeze(-2);
         }
         // A batch against one matrix is one taller product, which fills tiles better and reads that matrix once.
         let (leading, inner) = self.shape().split_at(self.rank() - 1);
         if self.rank() > 2
             && other.rank() == 2
             && epilogue.residual.is_none()
-            && let Some(tall) = self
-                .layout()
-                .reshape(&[leading.iter().product(), inner[0]].into_iter().collect())
+            && let Some(tall) = self.layout().reshape(&[leading.iter().product(), inner[0]].into_iter().collect())
         {
-            return self
-                .viewed(tall)
-                .product(name, other, epilogue)?
-                .reshape([leading, &other.shape()[1..]].concat());
+            return self.viewed(tall).product(name, other, epilogue)?.reshape([leading, &other.shape()[1..]].concat());
         }
-        let inputs: Vec<&Tensor> = [self, other]
-            .into_iter()
-            .chain(epilogue.bias)
-            .chain(epilogue.residual)
-            .collect();
-        run(
-            Matmul::op(
-                name,
-                &self.spec,
-                &other.spec,
-                epilogue.map(|operand| &operand.spec),
-            )?,
-            &inputs,
-        )
+        let inputs: Vec<&Tensor> = [self, other].into_iter().chain(epilogue.bias).chain(epilogue.residual).collect();
+        run(Matmul::op(name, &self.spec, &other.spec, epilogue.map(|operand| &operand.spec))?, &inputs)
     }
 }

@@ -94,37 +94,23 @@ impl Tensor {
     }
 
     fn from_buffer(buffer: Buffer, spec: Spec, device: &Device) -> Self {
-        Self {
-            storage: Arc::new(Storage::ready(buffer, device)),
-            spec,
-        }
+        Self { storage: Arc::new(Storage::ready(buffer, device)), spec }
     }
 
     /// Another view of the same storage.
     fn viewed(&self, layout: Layout) -> Self {
-        Self {
-            storage: self.storage.clone(),
-            spec: self.spec.viewed(layout),
-        }
+        Self { storage: self.storage.clone(), spec: self.spec.viewed(layout) }
     }
 }
 
 /// Fails unless every tensor is on `device`.
-fn expect_device<'a>(
-    op: &str,
-    device: &Device,
-    tensors: impl IntoIterator<Item = &'a Tensor>,
-) -> Result<()> {
+fn expect_device<'a>(op: &str, device: &Device, tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
     for other in tensors.into_iter().map(Tensor::device) {
         ensure!(
             other == device,
             DeviceMismatch,
             "{op}: one tensor is on {device} and another on {other}{}; move one, as in `x.to_device(y.device())`",
-            if other.info().id == device.info().id {
-                ", opened a second time by a builder"
-            } else {
-                ""
-            }
+            if other.info().id == device.info().id { ", opened a second time by a builder" } else { "" }
         );
     }
     Ok(())
@@ -133,21 +119,11 @@ fn expect_device<'a>(
 /// Runs an op on the buffers of `inputs`, which go with `op.inputs` one for one, and gives its `N` results.
 fn run_all<const N: usize>(op: Op, device: &Device, inputs: &[&Tensor]) -> Result<[Tensor; N]> {
     expect_device(op.name, device, inputs.iter().copied())?;
-    let buffers = inputs.iter().map(|input| {
-        input
-            .storage
-            .buffer(Waiting::Allowed)
-            .map(|buffer| &**buffer)
-    });
+    let buffers = inputs.iter().map(|input| input.storage.buffer(Waiting::Allowed).map(|buffer| &**buffer));
     let outputs = device.run(&op, &buffers.collect::<Result<Vec<_>>>()?, Waiting::Allowed)?;
-    let tensors: Vec<Tensor> = outputs
-        .into_iter()
-        .zip(op.outputs)
-        .map(|(buffer, spec)| Tensor::from_buffer(buffer, spec, device))
-        .collect();
-    tensors
-        .try_into()
-        .map_err(|_| error!(Kernel, "{}: the op does not have {N} results", op.name))
+    let tensors: Vec<Tensor> =
+        outputs.into_iter().zip(op.outputs).map(|(buffer, spec)| Tensor::from_buffer(buffer, spec, device)).collect();
+    tensors.try_into().map_err(|_| error!(Kernel, "{}: the op does not have {N} results", op.name))
 }
 
 /// As [`run_all`], for an op with one result and at least one input.

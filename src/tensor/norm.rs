@@ -23,70 +23,32 @@ impl Tensor {
 
     /// Divides the trailing axes that `weight` has by their root mean square, then scales by `weight`.
     pub fn rms_norm(&self, weight: &Tensor, eps: f64) -> Result<Tensor> {
-        self.normalize_trailing(
-            "rms_norm",
-            Norm {
-                centred: false,
-                eps,
-            },
-            &[weight],
-        )
+        self.normalize_trailing("rms_norm", Norm { centred: false, eps }, &[weight])
     }
 
     /// Normalises each channel of `[batch, channels, ..]` by its running `mean` and `var`, as at inference.
-    pub fn batch_norm(
-        &self,
-        mean: &Tensor,
-        var: &Tensor,
-        weight: &Tensor,
-        bias: &Tensor,
-        eps: f64,
-    ) -> Result<Tensor> {
-        let [mean, var, weight, bias] =
-            self.per_channel("batch_norm", [mean, var, weight, bias], eps)?;
+    pub fn batch_norm(&self, mean: &Tensor, var: &Tensor, weight: &Tensor, bias: &Tensor, eps: f64) -> Result<Tensor> {
+        let [mean, var, weight, bias] = self.per_channel("batch_norm", [mean, var, weight, bias], eps)?;
         let scale = var.add(eps)?.rsqrt()?.mul(weight)?;
-        self.widened()?
-            .sub(mean)?
-            .mul(scale)?
-            .add(bias)?
-            .cast(self.dtype())
+        self.widened()?.sub(mean)?.mul(scale)?.add(bias)?.cast(self.dtype())
     }
 
     /// Brings each of `groups` groups of the channels of `[batch, channels, ..]` to mean 0 and variance 1,
     /// then scales each channel by `weight` and adds `bias`.
-    pub fn group_norm(
-        &self,
-        groups: usize,
-        weight: &Tensor,
-        bias: &Tensor,
-        eps: f64,
-    ) -> Result<Tensor> {
+    pub fn group_norm(&self, groups: usize, weight: &Tensor, bias: &Tensor, eps: f64) -> Result<Tensor> {
         let op = "group_norm";
         let [weight, bias] = self.per_channel(op, [weight, bias], eps)?;
         let (batch, channels) = (self.shape()[0], self.shape()[1]);
-        ensure!(
-            groups > 0,
-            InvalidArgument,
-            "{op}: there must be at least 1 group, not 0"
-        );
+        ensure!(groups > 0, InvalidArgument, "{op}: there must be at least 1 group, not 0");
         ensure!(
             channels.is_multiple_of(groups),
             Shape,
             "{op}: the {channels} channels of {:?} do not divide into {groups} groups",
             self.shape()
         );
-        let rows = self.reshape([
-            batch,
-            groups,
-            self.shape()[1..].iter().product::<usize>() / groups,
-        ])?;
-        let normal =
-            rows.normalize_rows(op, Norm { centred: true, eps }, &[], self.dtype().widened())?;
-        normal
-            .reshape(self.shape())?
-            .mul(weight)?
-            .add(bias)?
-            .cast(self.dtype())
+        let rows = self.reshape([batch, groups, self.shape()[1..].iter().product::<usize>() / groups])?;
+        let normal = rows.normalize_rows(op, Norm { centred: true, eps }, &[], self.dtype().widened())?;
+        normal.reshape(self.shape())?.mul(weight)?.add(bias)?.cast(self.dtype())
     }
 
     fn check_norm(&self, op: &str, parameters: &[&Tensor], eps: f64) -> Result<()> {
@@ -97,25 +59,13 @@ impl Tensor {
             InvalidArgument,
             "{op}: eps must be a finite number from 0 up, not {eps}"
         );
-        parameters
-            .iter()
-            .try_for_each(|parameter| parameter.spec.expect_dtype(op, self.dtype()))
+        parameters.iter().try_for_each(|parameter| parameter.spec.expect_dtype(op, self.dtype()))
     }
 
     /// Checks parameters that have one value for each channel, and gives them widened and ready to broadcast.
-    fn per_channel<const N: usize>(
-        &self,
-        op: &str,
-        parameters: [&Tensor; N],
-        eps: f64,
-    ) -> Result<[Tensor; N]> {
+    fn per_channel<const N: usize>(&self, op: &str, parameters: [&Tensor; N], eps: f64) -> Result<[Tensor; N]> {
         self.check_norm(op, &parameters, eps)?;
-        ensure!(
-            self.rank() >= 2,
-            Shape,
-            "{op}: needs [batch, channels, ..], not {:?}",
-            self.shape()
-        );
+        ensure!(self.rank() >= 2, Shape, "{op}: needs [batch, channels, ..], not {:?}", self.shape());
         let mut shape = vec![1; self.rank() - 1];
         shape[0] = self.shape()[1];
         let mut parameters = parameters.map(Tensor::clone);
@@ -134,12 +84,7 @@ impl Tensor {
     }
 
     /// `affine` is the weight, and the bias if any.
-    fn normalize_trailing(
-        &self,
-        op: &'static str,
-        norm: Norm,
-        affine: &[&Tensor],
-    ) -> Result<Tensor> {
+    fn normalize_trailing(&self, op: &'static str, norm: Norm, affine: &[&Tensor]) -> Result<Tensor> {
         self.check_norm(op, affine, norm.eps)?;
         let trailing = affine[0].shape();
         ensure!(
@@ -149,45 +94,19 @@ impl Tensor {
             self.shape()
         );
         let bias = affine[affine.len() - 1].shape();
-        ensure!(
-            bias == trailing,
-            Shape,
-            "{op}: the bias must have the weight's shape {trailing:?}, not {bias:?}"
-        );
+        ensure!(bias == trailing, Shape, "{op}: the bias must have the weight's shape {trailing:?}, not {bias:?}");
         let len = affine[0].len();
-        let rows =
-            self.reshape([&self.shape()[..self.rank() - trailing.len()], &[len]].concat())?;
-        let affine = affine
-            .iter()
-            .map(|parameter| parameter.reshape([len]))
-            .collect::<Result<Vec<_>>>()?;
-        rows.normalize_rows(op, norm, &affine, self.dtype())?
-            .reshape(self.shape())
+        let rows = self.reshape([&self.shape()[..self.rank() - trailing.len()], &[len]].concat())?;
+        let affine = affine.iter().map(|parameter| parameter.reshape([len])).collect::<Result<Vec<_>>>()?;
+        rows.normalize_rows(op, norm, &affine, self.dtype())?.reshape(self.shape())
     }
 
-    fn normalize_rows(
-        &self,
-        op: &'static str,
-        norm: Norm,
-        affine: &[Tensor],
-        dtype: DType,
-    ) -> Result<Tensor> {
+    fn normalize_rows(&self, op: &'static str, norm: Norm, affine: &[Tensor], dtype: DType) -> Result<Tensor> {
         if self.shape()[self.rank() - 1] <= MAX_LINE {
             let inputs: Vec<&Tensor> = [self].into_iter().chain(affine).collect();
-            return run(
-                norm.into_op(
-                    op,
-                    inputs.iter().map(|input| input.spec.clone()).collect(),
-                    dtype,
-                ),
-                &inputs,
-            );
+            return run(norm.into_op(op, inputs.iter().map(|input| input.spec.clone()).collect(), dtype), &inputs);
         }
-        let x = if norm.centred {
-            self.centred(&Axes::from(-1))?
-        } else {
-            self.widened()?
-        };
+        let x = if norm.centred { self.centred(&Axes::from(-1))? } else { self.widened()? };
         let mut result = x.mul(x.mul(&x)?.mean(Axes::keep(-1))?.add(norm.eps)?.rsqrt()?)?;
         if let Some(weight) = affine.first() {
             result = result.mul(weight.widened()?)?;

@@ -9,13 +9,7 @@ use crate::op::{Scan, Sort};
 impl Tensor {
     /// The running sum along an axis. That of Bool, U8 or I8 is I64.
     pub fn cumsum(&self, axis: isize) -> Result<Tensor> {
-        run(
-            Scan {
-                axis: resolve_axis("cumsum", axis, self.shape())?,
-            }
-            .into_op(&self.spec),
-            &[self],
-        )
+        run(Scan { axis: resolve_axis("cumsum", axis, self.shape())? }.into_op(&self.spec), &[self])
     }
 
     /// The values in order along an axis, and their positions as U32. Equal values keep their order, and NaN is the largest.
@@ -30,33 +24,16 @@ impl Tensor {
     /// ```
     pub fn sort(&self, axis: isize, descending: bool) -> Result<(Tensor, Tensor)> {
         let axis = resolve_axis("sort", axis, self.shape())?;
-        run_all(
-            Sort { axis, descending }.into_op("sort", &self.spec, self.shape()[axis]),
-            self.device(),
-            &[self],
-        )
-        .map(Into::into)
+        run_all(Sort { axis, descending }.into_op("sort", &self.spec, self.shape()[axis]), self.device(), &[self])
+            .map(Into::into)
     }
 
     /// The first `k` of [`Self::sort`] in descending order.
     pub fn topk(&self, k: usize, axis: isize) -> Result<(Tensor, Tensor)> {
         let at = resolve_axis("topk", axis, self.shape())?;
         let size = self.shape()[at];
-        ensure!(
-            k <= size,
-            Shape,
-            "topk: cannot take {k} from axis {axis} of {:?}; the most is {size}",
-            self.shape()
-        );
-        run_all(
-            Sort {
-                axis: at,
-                descending: true,
-            }
-            .into_op("topk", &self.spec, k),
-            self.device(),
-            &[self],
-        )
-        .map(Into::into)
+        ensure!(k <= size, Shape, "topk: cannot take {k} from axis {axis} of {:?}; the most is {size}", self.shape());
+        run_all(Sort { axis: at, descending: true }.into_op("topk", &self.spec, k), self.device(), &[self])
+            .map(Into::into)
     }
 }

@@ -20,29 +20,17 @@ impl Pool {
     /// Windows of this size, side by side and with no padding.
     pub fn new(kernel: impl Into<PerAxis>) -> Self {
         let kernel = kernel.into();
-        Self {
-            stride: kernel.clone(),
-            kernel,
-            padding: 0.into(),
-            ceil_mode: false,
-            count_padding: true,
-        }
+        Self { stride: kernel.clone(), kernel, padding: 0.into(), ceil_mode: false, count_padding: true }
     }
 
     /// The step from one window to the next. The default is the window's size.
     pub fn stride(self, stride: impl Into<PerAxis>) -> Self {
-        Self {
-            stride: stride.into(),
-            ..self
-        }
+        Self { stride: stride.into(), ..self }
     }
 
     /// The positions added on both sides of an axis, up to half the window. The default is 0.
     pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
-        Self {
-            padding: padding.into(),
-            ..self
-        }
+        Self { padding: padding.into(), ..self }
     }
 
     /// Whether a last window that overhangs the end is kept. By default it is not.
@@ -52,10 +40,7 @@ impl Pool {
 
     /// Whether an average counts the padding as zeros. By default it does.
     pub fn count_padding(self, count_padding: bool) -> Self {
-        Self {
-            count_padding,
-            ..self
-        }
+        Self { count_padding, ..self }
     }
 }
 
@@ -75,30 +60,16 @@ impl Tensor {
 
     /// The mean of each window over `[batch, channels, height, width]`.
     pub fn avg_pool2d(&self, options: Pool) -> Result<Tensor> {
-        self.pool2d(
-            "avg_pool2d",
-            Pooling::Average {
-                count_padding: options.count_padding,
-            },
-            options,
-        )
+        self.pool2d("avg_pool2d", Pooling::Average { count_padding: options.count_padding }, options)
     }
 
     fn pool2d(&self, name: &'static str, pooling: Pooling, options: Pool) -> Result<Tensor> {
-        ensure!(
-            self.rank() == 4,
-            Shape,
-            "{name}: needs [batch, channels, height, width], not {:?}",
-            self.shape()
-        );
+        ensure!(self.rank() == 4, Shape, "{name}: needs [batch, channels, height, width], not {:?}", self.shape());
         let kernel = options.kernel.resolve(name, "window", 2)?;
         let stride = options.stride.resolve(name, "stride", 2)?;
         let padding = options.padding.resolve(name, "padding", 2)?;
         ensure!(
-            kernel
-                .iter()
-                .zip(&padding)
-                .all(|(&kernel, &padding)| kernel > 0 && padding <= kernel / 2),
+            kernel.iter().zip(&padding).all(|(&kernel, &padding)| kernel > 0 && padding <= kernel / 2),
             InvalidArgument,
             "{name}: the window {kernel:?} must be at least 1, and the padding {padding:?} at most half of it"
         );
@@ -119,9 +90,6 @@ impl Tensor {
         pooling: Pooling,
         ceil_mode: bool,
     ) -> Result<Tensor> {
-        run(
-            op::Pool { slides, pooling }.into_op(name, &self.spec, ceil_mode)?,
-            &[self],
-        )
+        run(op::Pool { slides, pooling }.into_op(name, &self.spec, ceil_mode)?, &[self])
     }
 }

@@ -19,8 +19,7 @@ struct Reading {
 impl Reading {
     fn finish<T: bytemuck::Pod>(self) -> Result<Vec<T>> {
         let mut values = host_vec(self.op, self.source.spec.bytes() as usize / size_of::<T>())?;
-        self.download
-            .finish(bytemuck::cast_slice_mut(&mut values))?;
+        self.download.finish(bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
 }
@@ -29,24 +28,11 @@ impl Tensor {
     fn start_read(&self, op: &'static str, waiting: Waiting) -> Result<Reading> {
         let source = match self.layout().is_contiguous() {
             true => self.clone(),
-            false => {
-                Recipe::copy(op, self, self.spec.shape(), waiting)?.run(self.device(), waiting)?
-            }
+            false => Recipe::copy(op, self, self.spec.shape(), waiting)?.run(self.device(), waiting)?,
         };
-        let start = if source.is_empty() {
-            0
-        } else {
-            (source.layout().offset * source.dtype().size()) as u64
-        };
-        let download = self.device().download(
-            source.storage.buffer(waiting)?,
-            start..start + source.spec.bytes(),
-        )?;
-        Ok(Reading {
-            op,
-            source,
-            download,
-        })
+        let start = if source.is_empty() { 0 } else { (source.layout().offset * source.dtype().size()) as u64 };
+        let download = self.device().download(source.storage.buffer(waiting)?, start..start + source.spec.bytes())?;
+        Ok(Reading { op, source, download })
     }
 
     fn start_read_as<T: Element>(&self, op: &'static str, waiting: Waiting) -> Result<Reading> {
@@ -61,9 +47,7 @@ impl Tensor {
     }
 
     fn read<T: Element>(&self, op: &'static str) -> Result<Vec<T>> {
-        self.start_read_as::<T>(op, Waiting::Allowed)?
-            .finish()
-            .map(T::from_raw)
+        self.start_read_as::<T>(op, Waiting::Allowed)?.finish().map(T::from_raw)
     }
 
     /// The elements in row-major order. It waits for the device.
@@ -81,9 +65,7 @@ impl Tensor {
     /// assert_eq!(pollster::block_on(ones)?, [1, 1]);
     /// # Ok::<(), wgtensor::Error>(())
     /// ```
-    pub fn to_vec_async<T: Element>(
-        &self,
-    ) -> impl Future<Output = Result<Vec<T>>> + Send + 'static + use<T> {
+    pub fn to_vec_async<T: Element>(&self) -> impl Future<Output = Result<Vec<T>>> + Send + 'static + use<T> {
         let reading = self.start_read_as::<T>("to_vec_async", Waiting::Never);
         async move {
             let mut reading = reading?;
@@ -95,12 +77,7 @@ impl Tensor {
     /// The one element of a tensor of any rank.
     pub fn to_scalar<T: Element>(&self) -> Result<T> {
         let refuse = || {
-            error!(
-                Shape,
-                "to_scalar: the shape {:?} has {} elements, not 1; use `to_vec`",
-                self.shape(),
-                self.len()
-            )
+            error!(Shape, "to_scalar: the shape {:?} has {} elements, not 1; use `to_vec`", self.shape(), self.len())
         };
         if self.len() != 1 {
             return Err(refuse());
@@ -110,14 +87,8 @@ impl Tensor {
 
     /// The elements as an array of the same shape.
     pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
-        ArrayD::from_shape_vec(IxDyn(self.shape()), self.read("to_ndarray")?).map_err(|cause| {
-            error!(
-                Shape,
-                "to_ndarray: ndarray refuses the shape {:?}",
-                self.shape()
-            )
-            .caused_by(cause)
-        })
+        ArrayD::from_shape_vec(IxDyn(self.shape()), self.read("to_ndarray")?)
+            .map_err(|cause| error!(Shape, "to_ndarray: ndarray refuses the shape {:?}", self.shape()).caused_by(cause))
     }
 
     /// The elements' little-endian bytes, in row-major order.
@@ -128,9 +99,7 @@ impl Tensor {
     /// The elements of any dtype, exactly.
     pub(crate) fn to_scalars(&self) -> Result<impl Iterator<Item = Scalar> + use<>> {
         let (bytes, dtype) = (self.to_bytes()?, self.dtype());
-        Ok((0..self.len()).map(move |index| {
-            Scalar::from_stored(&bytes[index * dtype.size()..][..dtype.size()], dtype)
-        }))
+        Ok((0..self.len()).map(move |index| Scalar::from_stored(&bytes[index * dtype.size()..][..dtype.size()], dtype)))
     }
 
     /// The same values on another device, through the host. On its own device it is the tensor itself.

@@ -66,25 +66,12 @@ impl Tensor {
         self.spec.expect_float(op)?;
         let shape = axes.resolve(op, self.shape())?.reduce(self.shape());
         if self.is_empty() {
-            return Self::filled(
-                op,
-                &shape,
-                f64::NEG_INFINITY.into(),
-                self.dtype(),
-                self.device(),
-            );
+            return Self::filled(op, &shape, f64::NEG_INFINITY.into(), self.dtype(), self.device());
         }
         let kept = Axes::keep(axes);
         let greatest = self.max(kept.clone())?.widened()?;
         let shift = greatest.is_inf()?.where_cond(0, &greatest)?;
-        self.widened()?
-            .sub(&shift)?
-            .exp()?
-            .sum(kept)?
-            .log()?
-            .add(shift)?
-            .cast(self.dtype())?
-            .reshape(shape)
+        self.widened()?.sub(&shift)?.exp()?.sum(kept)?.log()?.add(shift)?.cast(self.dtype())?.reshape(shape)
     }
 
     /// The variance of floats: the squared distances from the mean, over their count less `correction`.
@@ -92,16 +79,10 @@ impl Tensor {
         let (op, axes) = ("var", axes.into());
         self.spec.expect_float(op)?;
         let reduced = axes.resolve(op, self.shape())?;
-        let count: usize = (0..self.rank())
-            .filter(|&axis| reduced.contains(axis))
-            .map(|axis| self.shape()[axis])
-            .product();
+        let count: usize =
+            (0..self.rank()).filter(|&axis| reduced.contains(axis)).map(|axis| self.shape()[axis]).product();
         let centred = self.centred(&axes)?;
-        centred
-            .mul(&centred)?
-            .sum(axes)?
-            .div(count.saturating_sub(correction))?
-            .cast(self.dtype())
+        centred.mul(&centred)?.sum(axes)?.div(count.saturating_sub(correction))?.cast(self.dtype())
     }
 
     /// The widened values less their mean. A second pass takes off the rounding error of the first mean.
@@ -118,13 +99,9 @@ impl Tensor {
     fn reduce(&self, name: &'static str, reduction: Reduction, axes: &Axes) -> Result<Tensor> {
         let op = Reduce::op(name, reduction, &self.spec, axes)?;
         match (reduction.of_nothing(), &op.outputs[0]) {
-            (Some(value), output) if self.is_empty() => Self::filled(
-                name,
-                output.shape(),
-                value.into(),
-                output.dtype,
-                self.device(),
-            ),
+            (Some(value), output) if self.is_empty() => {
+                Self::filled(name, output.shape(), value.into(), output.dtype, self.device())
+            }
             _ => run(op, &[self]),
         }
     }

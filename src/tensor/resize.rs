@@ -28,27 +28,17 @@ enum Filter {
 impl Resize {
     /// Each output is the input at `floor(position * input size / output size)`.
     pub fn nearest() -> Self {
-        Self {
-            filter: Filter::Nearest,
-            antialias: false,
-            align_corners: false,
-        }
+        Self { filter: Filter::Nearest, antialias: false, align_corners: false }
     }
 
     /// Linear interpolation along each axis.
     pub fn bilinear() -> Self {
-        Self {
-            filter: Filter::Linear,
-            ..Self::nearest()
-        }
+        Self { filter: Filter::Linear, ..Self::nearest() }
     }
 
     /// Cubic interpolation along each axis.
     pub fn bicubic() -> Self {
-        Self {
-            filter: Filter::Cubic,
-            ..Self::nearest()
-        }
+        Self { filter: Filter::Cubic, ..Self::nearest() }
     }
 
     /// Whether the filter widens when shrinking, as Pillow's does. Not for `nearest`.
@@ -58,10 +48,7 @@ impl Resize {
 
     /// Whether the centres of the corner pixels stay in place, and not their outer edges. Not for `nearest`.
     pub fn align_corners(self, align_corners: bool) -> Self {
-        Self {
-            align_corners,
-            ..self
-        }
+        Self { align_corners, ..self }
     }
 
     /// Input positions for each output position.
@@ -76,15 +63,7 @@ impl Resize {
     /// How far the filter reaches to each side, and by how much it is stretched for that.
     fn reach(self, scale: f64) -> (f64, f64) {
         let stretch = if self.antialias { scale.max(1.0) } else { 1.0 };
-        (
-            stretch
-                * if self.filter == Filter::Cubic {
-                    2.0
-                } else {
-                    1.0
-                },
-            stretch,
-        )
+        (stretch * if self.filter == Filter::Cubic { 2.0 } else { 1.0 }, stretch)
     }
 
     fn weight(self, distance: f64) -> f64 {
@@ -103,29 +82,18 @@ impl Resize {
         let centre = scale * (position as f64 + 0.5);
         if self.antialias {
             let first = (centre - reach + 0.5) as usize;
-            let len = ((centre + reach + 0.5) as usize)
-                .min(from)
-                .saturating_sub(first)
-                .min(weights.len());
+            let len = ((centre + reach + 0.5) as usize).min(from).saturating_sub(first).min(weights.len());
             for (k, weight) in weights[..len].iter_mut().enumerate() {
                 *weight = self.weight(((first + k) as f64 - centre + 0.5) / stretch);
             }
             let sum: f64 = weights.iter().sum();
-            weights
-                .iter_mut()
-                .filter(|_| sum != 0.0)
-                .for_each(|weight| *weight /= sum);
+            weights.iter_mut().filter(|_| sum != 0.0).for_each(|weight| *weight /= sum);
             return [first.min(from - 1), len];
         }
         // Taps outside the image read its edge.
-        let source = if self.align_corners {
-            scale * position as f64
-        } else {
-            centre - 0.5
-        };
+        let source = if self.align_corners { scale * position as f64 } else { centre - 0.5 };
         let inside = |tap: isize| tap.clamp(0, from as isize - 1) as usize;
-        let taps =
-            source.floor() as isize + 1 - reach as isize..=source.floor() as isize + reach as isize;
+        let taps = source.floor() as isize + 1 - reach as isize..=source.floor() as isize + reach as isize;
         let (first, last) = (inside(*taps.start()), inside(*taps.end()));
         taps.for_each(|tap| weights[inside(tap) - first] += self.weight(tap as f64 - source));
         [first, last - first + 1]
@@ -156,13 +124,8 @@ impl Tensor {
             "{OP}: nearest takes neither antialias nor align_corners; use bilinear or bicubic"
         );
         // The axis that shrinks more goes first, which keeps what lies between the passes small.
-        let (first, second) = if size[1] * self.shape()[2] <= size[0] * self.shape()[3] {
-            (3, 2)
-        } else {
-            (2, 3)
-        };
-        let resize =
-            |x: &Tensor, axis: usize, dtype| x.resize_axis(axis, size[axis - 2], options, dtype);
+        let (first, second) = if size[1] * self.shape()[2] <= size[0] * self.shape()[3] { (3, 2) } else { (2, 3) };
+        let resize = |x: &Tensor, axis: usize, dtype| x.resize_axis(axis, size[axis - 2], options, dtype);
         // An axis that keeps its size is left alone: the filter's weights of 0 would make NaN of an infinite neighbour.
         match [first, second].map(|axis| size[axis - 2] != self.shape()[axis]) {
             [false, false] => Ok(self.clone()),
@@ -182,37 +145,21 @@ impl Tensor {
             // In f32 as PyTorch has it, so that positions on a boundary fall the same way.
             let mut sources: Vec<u32> = host_vec(OP, to)?;
             for (position, source) in sources.iter_mut().enumerate() {
-                *source =
-                    ((position as f32 * (from as f32 / to as f32)) as u32).min(from as u32 - 1);
+                *source = ((position as f32 * (from as f32 / to as f32)) as u32).min(from as u32 - 1);
             }
             return self.index_select(axis as isize, &Tensor::from_vec(sources, [to], device)?);
         }
         let scale = options.scale(from, to);
-        let taps =
-            (2 * options.reach(scale).0.ceil() as usize + usize::from(options.antialias)).min(from);
-        let (mut runs, mut weights): (Vec<u32>, Vec<f64>) =
-            (host_vec(OP, 2 * to)?, host_vec(OP, to * taps)?);
-        for (position, (run, weights)) in
-            runs.chunks_mut(2).zip(weights.chunks_mut(taps)).enumerate()
-        {
-            run.copy_from_slice(
-                &options
-                    .run_for(position, from, scale, weights)
-                    .map(|value| value as u32),
-            );
+        let taps = (2 * options.reach(scale).0.ceil() as usize + usize::from(options.antialias)).min(from);
+        let (mut runs, mut weights): (Vec<u32>, Vec<f64>) = (host_vec(OP, 2 * to)?, host_vec(OP, to * taps)?);
+        for (position, (run, weights)) in runs.chunks_mut(2).zip(weights.chunks_mut(taps)).enumerate() {
+            run.copy_from_slice(&options.run_for(position, from, scale, weights).map(|value| value as u32));
         }
         let runs = Tensor::from_vec(runs, [to, 2], device)?;
         let weights = match dtype {
             DType::F64 => Tensor::from_vec(weights, [to, taps], device)?,
-            _ => Tensor::from_vec(
-                weights.into_iter().map(|weight| weight as f32).collect(),
-                [to, taps],
-                device,
-            )?,
+            _ => Tensor::from_vec(weights.into_iter().map(|weight| weight as f32).collect(), [to, taps], device)?,
         };
-        run(
-            Resample { axis }.into_op(OP, [&self.spec, &runs.spec, &weights.spec], dtype)?,
-            &[self, &runs, &weights],
-        )
+        run(Resample { axis }.into_op(OP, [&self.spec, &runs.spec, &weights.spec], dtype)?, &[self, &runs, &weights])
     }
 }

@@ -58,18 +58,11 @@ impl Tensor {
         }
         let [a, b] = pairing.pairs(self.layout()).map(|view| self.viewed(view));
         // Broadcasting before widening lets the casts join the chain.
-        let (cos, sin) = (
-            cos.broadcast_to(a.shape())?.widened()?,
-            sin.broadcast_to(a.shape())?.widened()?,
-        );
+        let (cos, sin) = (cos.broadcast_to(a.shape())?.widened()?, sin.broadcast_to(a.shape())?.widened()?);
         let (a, b) = (a.widened()?, b.widened()?);
         let first = a.mul(&cos)?.sub(b.mul(&sin)?)?.cast(self.dtype())?;
         let second = b.mul(&cos)?.add(a.mul(&sin)?)?.cast(self.dtype())?;
         let whole = Layout::dense(self.spec.shape().clone());
-        self.assemble(
-            op,
-            &whole,
-            pairing.pairs(&whole).into_iter().zip([&first, &second]),
-        )
+        self.assemble(op, &whole, pairing.pairs(&whole).into_iter().zip([&first, &second]))
     }
 }

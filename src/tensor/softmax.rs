@@ -27,25 +27,11 @@ impl Tensor {
         self.spec.expect_float(name)?;
         let resolved = resolve_axis(name, axis, self.shape())?;
         if self.shape()[resolved] <= MAX_LINE {
-            return run(
-                Softmax {
-                    axis: resolved,
-                    log,
-                }
-                .into_op(name, &self.spec),
-                &[self],
-            );
+            return run(Softmax { axis: resolved, log }.into_op(name, &self.spec), &[self]);
         }
-        let shifted = self
-            .widened()?
-            .sub(self.max(Axes::keep(axis))?.widened()?)?;
+        let shifted = self.widened()?.sub(self.max(Axes::keep(axis))?.widened()?)?;
         let powers = shifted.exp()?;
         let sum = powers.sum(Axes::keep(axis))?;
-        if log {
-            shifted.sub(sum.log()?)
-        } else {
-            powers.div(sum)
-        }?
-        .cast(self.dtype())
+        if log { shifted.sub(sum.log()?) } else { powers.div(sum) }?.cast(self.dtype())
     }
 }

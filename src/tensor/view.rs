@@ -31,26 +31,18 @@ impl Tensor {
 
     /// The tensor with its elements adjacent in row-major order. It copies only if they are not.
     pub fn contiguous(&self) -> Result<Tensor> {
-        if self.layout().is_contiguous() {
-            Ok(self.clone())
-        } else {
-            self.copied("contiguous")
-        }
+        if self.layout().is_contiguous() { Ok(self.clone()) } else { self.copied("contiguous") }
     }
 
     /// The values in a dense buffer of their own.
     pub(super) fn copied(&self, op: &str) -> Result<Tensor> {
-        Recipe::copy(op, self, self.spec.shape(), Waiting::Allowed)?
-            .run(self.device(), Waiting::Allowed)
+        Recipe::copy(op, self, self.spec.shape(), Waiting::Allowed)?.run(self.device(), Waiting::Allowed)
     }
 
     /// Axis `k` of the result is axis `axes[k]` of this tensor.
     pub fn permute(&self, axes: impl AsRef<[isize]>) -> Result<Tensor> {
         let axes = axes.as_ref();
-        let order = axes
-            .iter()
-            .map(|&axis| resolve_axis("permute", axis, self.shape()))
-            .collect::<Result<Vec<_>>>()?;
+        let order = axes.iter().map(|&axis| resolve_axis("permute", axis, self.shape())).collect::<Result<Vec<_>>>()?;
         ensure!(
             order.len() == self.rank() && (0..self.rank()).all(|axis| order.contains(&axis)),
             Shape,
@@ -63,10 +55,7 @@ impl Tensor {
 
     /// The tensor with two axes swapped.
     pub fn transpose(&self, a: isize, b: isize) -> Result<Tensor> {
-        let (a, b) = (
-            resolve_axis("transpose", a, self.shape())?,
-            resolve_axis("transpose", b, self.shape())?,
-        );
+        let (a, b) = (resolve_axis("transpose", a, self.shape())?, resolve_axis("transpose", b, self.shape())?);
         let mut layout = self.layout().clone();
         layout.shape.swap(a, b);
         layout.strides.swap(a, b);
@@ -110,19 +99,14 @@ impl Tensor {
     /// The tensor repeated along new leading axes and along its axes of size 1, with no copy.
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         let op = "broadcast_to";
-        Ok(self.viewed(
-            self.layout()
-                .broadcast_to(op, &checked_shape(op, shape.as_ref())?)?,
-        ))
+        Ok(self.viewed(self.layout().broadcast_to(op, &checked_shape(op, shape.as_ref())?)?))
     }
 
     /// `len` positions of an axis, from `start`.
     pub fn narrow(&self, axis: isize, start: usize, len: usize) -> Result<Tensor> {
         let at = resolve_axis("narrow", axis, self.shape())?;
         ensure!(
-            start
-                .checked_add(len)
-                .is_some_and(|end| end <= self.shape()[at]),
+            start.checked_add(len).is_some_and(|end| end <= self.shape()[at]),
             Index,
             "narrow: {len} positions from {start} do not fit axis {axis} of {:?}, whose size is {}",
             self.shape(),
@@ -147,10 +131,7 @@ impl Tensor {
     pub fn split(&self, axis: isize, sizes: &[usize]) -> Result<Vec<Tensor>> {
         let at = resolve_axis("split", axis, self.shape())?;
         ensure!(
-            sizes
-                .iter()
-                .try_fold(0_usize, |sum, &size| sum.checked_add(size))
-                == Some(self.shape()[at]),
+            sizes.iter().try_fold(0_usize, |sum, &size| sum.checked_add(size)) == Some(self.shape()[at]),
             Shape,
             "split: the sizes {sizes:?} must add up to {}, the size of axis {axis} of {:?}",
             self.shape()[at],

@@ -10,16 +10,8 @@ use std::io::Write;
 
 /// Says that the current test is skipped. In CI, where everything is installed, that fails.
 pub(crate) fn skip(reason: &str) {
-    assert!(
-        std::env::var("CI").as_deref() != Ok("true"),
-        "cannot be skipped with CI=true: {reason}"
-    );
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "cannot be skipped with CI=true: {reason}");
     let thread = std::thread::current();
     // Past the harness's capture, which would hide it.
-    writeln!(
-        std::io::stderr(),
-        "{} was skipped: {reason}",
-        thread.name().unwrap_or_default()
-    )
-    .unwrap();
+    writeln!(std::io::stderr(), "{} was skipped: {reason}", thread.name().unwrap_or_default()).unwrap();
 }

@@ -22,21 +22,12 @@ pub(crate) struct Rig {
 impl Rig {
     pub fn checked() -> Self {
         let cpu = Cpu::new(Threads::Caller, Mode::Checked);
-        Self {
-            limits: cpu.limits().clone(),
-            cpu,
-            on_compile: Box::new(Arc::clone),
-            runs: true,
-        }
+        Self { limits: cpu.limits().clone(), cpu, on_compile: Box::new(Arc::clone), runs: true }
     }
 
     /// Compiles and runs nothing, so an op of any size costs nothing.
     pub fn idle() -> Self {
-        Self {
-            cpu: Cpu::new(Threads::Caller, Mode::Untuned),
-            runs: false,
-            ..Self::checked()
-        }
+        Self { cpu: Cpu::new(Threads::Caller, Mode::Untuned), runs: false, ..Self::checked() }
     }
 
     pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
@@ -45,14 +36,8 @@ impl Rig {
     }
 
     /// `swap` sees each shader, and gives the one to compile in its place.
-    pub fn on_compile(
-        self,
-        swap: impl Fn(&Arc<Shader>) -> Arc<Shader> + Send + Sync + 'static,
-    ) -> Self {
-        Self {
-            on_compile: Box::new(swap),
-            ..self
-        }
+    pub fn on_compile(self, swap: impl Fn(&Arc<Shader>) -> Arc<Shader> + Send + Sync + 'static) -> Self {
+        Self { on_compile: Box::new(swap), ..self }
     }
 
     pub fn open(self) -> Device {
@@ -79,29 +64,17 @@ impl Backend for Rig {
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
         let shader = (self.on_compile)(shader);
-        if self.runs {
-            self.cpu.compile(&shader)
-        } else {
-            Ok(Program::new(shader))
-        }
+        if self.runs { self.cpu.compile(&shader) } else { Ok(Program::new(shader)) }
     }
 
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {
-        for Range { start, end } in dispatch
-            .bindings
-            .iter()
-            .map(|binding| binding.bytes.clone())
-        {
+        for Range { start, end } in dispatch.bindings.iter().map(|binding| binding.bytes.clone()) {
             assert!(
                 start % 256 == 0 && end % 16 == 0 && end - start <= self.limits.max_binding_bytes,
                 "bound {start}..{end}"
             );
         }
-        if self.runs {
-            self.cpu.launch(dispatch)
-        } else {
-            Ok(())
-        }
+        if self.runs { self.cpu.launch(dispatch) } else { Ok(()) }
     }
 
     fn synchronize(&self) -> Result<()> {

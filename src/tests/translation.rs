@@ -13,15 +13,8 @@ use crate::kernel::Shader;
 use crate::variants::library_shaders;
 
 fn each_shader(check: impl Fn(&Shader) -> Result<(), String> + Sync) {
-    let fault = |shader: &Shader| {
-        check(shader)
-            .err()
-            .map(|fault| format!("{fault}\n{}", shader.source.text()))
-    };
-    if let Some(fault) = library_shaders()
-        .par_iter()
-        .find_map_any(|shader| fault(shader))
-    {
+    let fault = |shader: &Shader| check(shader).err().map(|fault| format!("{fault}\n{}", shader.source.text()));
+    if let Some(fault) = library_shaders().par_iter().find_map_any(|shader| fault(shader)) {
         panic!("{fault}");
     }
 }
@@ -33,24 +26,13 @@ fn uses_f64(shader: &Shader) -> bool {
 #[test]
 fn the_variants_reach_every_item_of_every_shader_file() {
     let shaders = library_shaders();
-    let linked: BTreeSet<&str> = shaders
-        .iter()
-        .flat_map(|shader| shader.source.text().lines())
-        .collect();
+    let linked: BTreeSet<&str> = shaders.iter().flat_map(|shader| shader.source.text().lines()).collect();
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/shaders");
-    let files = [folder.to_string(), format!("{folder}/scalar")]
-        .map(|folder| std::fs::read_dir(folder).unwrap());
+    let files = [folder.to_string(), format!("{folder}/scalar")].map(|folder| std::fs::read_dir(folder).unwrap());
     let mut unreached = Vec::new();
-    for path in files
-        .into_iter()
-        .flatten()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.is_file())
-    {
+    for path in files.into_iter().flatten().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
         let text = std::fs::read_to_string(&path).unwrap();
-        let missing = text
-            .lines()
-            .filter(|line| line.starts_with("fn ") && !linked.contains(line));
+        let missing = text.lines().filter(|line| line.starts_with("fn ") && !linked.contains(line));
         unreached.extend(missing.map(|line| format!("{}: {line}", path.display())));
     }
     assert!(unreached.is_empty(), "{}", unreached.join("\n"));
@@ -60,41 +42,21 @@ fn the_variants_reach_every_item_of_every_shader_file() {
 fn every_variant_fits_the_default_limits_and_needs_no_optional_feature() {
     each_shader(|shader| {
         let module = &shader.module;
-        let capabilities = if uses_f64(shader) {
-            Capabilities::FLOAT64
-        } else {
-            Capabilities::empty()
-        };
-        Validator::new(ValidationFlags::all(), capabilities)
-            .validate(module)
-            .map_err(|fault| format!("{fault:?}"))?;
-        let shared = module
-            .global_variables
-            .iter()
-            .filter(|(_, variable)| variable.space == AddressSpace::WorkGroup);
+        let capabilities = if uses_f64(shader) { Capabilities::FLOAT64 } else { Capabilities::empty() };
+        Validator::new(ValidationFlags::all(), capabilities).validate(module).map_err(|fault| format!("{fault:?}"))?;
+        let shared = module.global_variables.iter().filter(|(_, variable)| variable.space == AddressSpace::WorkGroup);
         let shared: u32 = shared
-            .map(|(_, variable)| {
-                module.types[variable.ty]
-                    .inner
-                    .size(module.to_ctx())
-                    .next_multiple_of(16)
-            })
+            .map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16))
             .sum();
         let needs = [
             ("bytes of workgroup memory", shared, 16_384),
-            (
-                "invocations",
-                shader.entry().workgroup_size.iter().product(),
-                256,
-            ),
+            ("invocations", shader.entry().workgroup_size.iter().product(), 256),
             ("storage buffers", shader.writable.len() as u32, 8),
             // WebGPU allows more, but this is what a CUDA kernel's parameters hold.
             ("bytes of uniform", shader.uniform_bytes, 2048),
         ];
         let excess = needs.into_iter().find(|(_, needed, limit)| needed > limit);
-        excess.map_or(Ok(()), |(what, needed, limit)| {
-            Err(format!("{needed} {what}, past {limit}"))
-        })
+        excess.map_or(Ok(()), |(what, needed, limit)| Err(format!("{needed} {what}, past {limit}")))
     });
 }
 
@@ -107,23 +69,11 @@ fn every_variant_is_valid_spirv() {
         let words = spv::write_vec(&shader.module, &shader.info, &spv::Options::default(), None)
             .map_err(|fault| fault.to_string())?;
         let mut command = Command::new("spirv-val");
-        command
-            .args(["--target-env", "vulkan1.1", "-"])
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.args(["--target-env", "vulkan1.1", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped());
         let mut validator = command.spawn().unwrap();
-        validator
-            .stdin
-            .take()
-            .unwrap()
-            .write_all(bytemuck::cast_slice(&words))
-            .unwrap();
+        validator.stdin.take().unwrap().write_all(bytemuck::cast_slice(&words)).unwrap();
         let verdict = validator.wait_with_output().unwrap();
-        if verdict.status.success() {
-            Ok(())
-        } else {
-            Err(String::from_utf8_lossy(&verdict.stderr).into())
-        }
+        if verdict.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&verdict.stderr).into()) }
     });
 }
 
@@ -133,99 +83,52 @@ fn every_variant_without_f64_translates_to_msl_and_hlsl() {
         if uses_f64(shader) {
             return Ok(());
         }
-        let options = msl::Options {
-            lang_version: (2, 0),
-            ..Default::default()
-        };
-        let (_, metal) =
-            msl::write_string(&shader.module, &shader.info, &options, &Default::default())
-                .map_err(|fault| fault.to_string())?;
-        metal.entry_point_names[0]
-            .as_ref()
-            .map_err(ToString::to_string)?;
-        let (options, pipeline, mut text) = (
-            hlsl::Options::default(),
-            hlsl::PipelineOptions::default(),
-            String::new(),
-        );
-        let written = hlsl::Writer::new(&mut text, &options, &pipeline).write(
-            &shader.module,
-            &shader.info,
-            None,
-        );
-        written
-            .map_err(|fault| fault.to_string())?
-            .entry_point_names[0]
-            .as_ref()
-            .map(drop)
-            .map_err(ToString::to_string)
+        let options = msl::Options { lang_version: (2, 0), ..Default::default() };
+        let (_, metal) = msl::write_string(&shader.module, &shader.info, &options, &Default::default())
+            .map_err(|fault| fault.to_string())?;
+        metal.entry_point_names[0].as_ref().map_err(ToString::to_string)?;
+        let (options, pipeline, mut text) = (hlsl::Options::default(), hlsl::PipelineOptions::default(), String::new());
+        let written = hlsl::Writer::new(&mut text, &options, &pipeline).write(&shader.module, &shader.info, None);
+        written.map_err(|fault| fault.to_string())?.entry_point_names[0].as_ref().map(drop).map_err(ToString::to_string)
     });
 }
 
 /// The first store to a vector's component at a run-time index, which DX12's older compiler refuses.
 fn dynamic_component_store(shader: &Shader) -> Option<String> {
-    fn stores<'a>(
-        block: &'a naga::Block,
-        found: &mut Vec<(&'a naga::Handle<Expression>, naga::Span)>,
-    ) {
+    fn stores<'a>(block: &'a naga::Block, found: &mut Vec<(&'a naga::Handle<Expression>, naga::Span)>) {
         for (statement, &span) in block.span_iter() {
             match statement {
                 Statement::Store { pointer, .. } => found.push((pointer, span)),
                 Statement::Block(inner) => stores(inner, found),
-                Statement::If {
-                    accept: a,
-                    reject: b,
-                    ..
+                Statement::If { accept: a, reject: b, .. } | Statement::Loop { body: a, continuing: b, .. } => {
+                    [a, b].into_iter().for_each(|inner| stores(inner, found))
                 }
-                | Statement::Loop {
-                    body: a,
-                    continuing: b,
-                    ..
-                } => [a, b].into_iter().for_each(|inner| stores(inner, found)),
-                Statement::Switch { cases, .. } => {
-                    cases.iter().for_each(|case| stores(&case.body, found))
-                }
+                Statement::Switch { cases, .. } => cases.iter().for_each(|case| stores(&case.body, found)),
                 _ => {}
             }
         }
     }
-    let functions = shader
-        .module
-        .functions
-        .iter()
-        .map(|(handle, function)| (function, &shader.info[handle]));
-    functions
-        .chain([(&shader.entry().function, shader.info.get_entry_point(0))])
-        .find_map(|(function, info)| {
-            let mut found = Vec::new();
-            stores(&function.body, &mut found);
-            let (_, span) = found.into_iter().find(|(pointer, _)| {
-                let Expression::Access { base, .. } = function.expressions[**pointer] else {
-                    return false;
-                };
-                let pointee = info[base]
-                    .ty
-                    .inner_with(&shader.module.types)
-                    .pointer_base_type();
-                pointee.is_some_and(|pointee| {
-                    matches!(
-                        pointee.inner_with(&shader.module.types),
-                        TypeInner::Vector { .. }
-                    )
-                })
-            })?;
-            Some(shader.source.describe(span))
-        })
+    let functions = shader.module.functions.iter().map(|(handle, function)| (function, &shader.info[handle]));
+    functions.chain([(&shader.entry().function, shader.info.get_entry_point(0))]).find_map(|(function, info)| {
+        let mut found = Vec::new();
+        stores(&function.body, &mut found);
+        let (_, span) = found.into_iter().find(|(pointer, _)| {
+            let Expression::Access { base, .. } = function.expressions[**pointer] else {
+                return false;
+            };
+            let pointee = info[base].ty.inner_with(&shader.module.types).pointer_base_type();
+            pointee.is_some_and(|pointee| matches!(pointee.inner_with(&shader.module.types), TypeInner::Vector { .. }))
+        })?;
+        Some(shader.source.describe(span))
+    })
 }
 
 #[test]
 fn no_variant_stores_to_a_vector_component_at_a_run_time_index() {
-    let offender = "@compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) { var v = vec4(0u); v[i] = 1u; }";
+    let offender =
+        "@compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) { var v = vec4(0u); v[i] = 1u; }";
     assert!(
-        dynamic_component_store(
-            &Shader::parse(crate::kernel::Source::new("offender", offender)).unwrap()
-        )
-        .is_some()
+        dynamic_component_store(&Shader::parse(crate::kernel::Source::new("offender", offender)).unwrap()).is_some()
     );
     each_shader(|shader| dynamic_component_store(shader).map_or(Ok(()), Err));
 }

@@ -10,88 +10,55 @@ type Work = fn(&Device, DType) -> Result<Tensor>;
 
 /// Small whole numbers, so that every sum is exact.
 fn numbers(shape: impl AsRef<[usize]>, dtype: DType, device: &Device) -> Result<Tensor> {
-    Tensor::rand(shape, 5, &Device::cpu())?
-        .mul(3)?
-        .floor()?
-        .cast(dtype)?
-        .to_device(device)
+    Tensor::rand(shape, 5, &Device::cpu())?.mul(3)?.floor()?.cast(dtype)?.to_device(device)
 }
 
 fn indices(shape: impl AsRef<[usize]>, size: usize, device: &Device) -> Result<Tensor> {
-    Tensor::rand(shape, 6, &Device::cpu())?
-        .sub(0.5)?
-        .mul(2 * size)?
-        .floor()?
-        .cast(DType::I64)?
-        .to_device(device)
+    Tensor::rand(shape, 6, &Device::cpu())?.sub(0.5)?.mul(2 * size)?.floor()?.cast(DType::I64)?.to_device(device)
 }
 
 fn assert_same_as_whole(device: &Device, dtypes: &[DType], cases: &[Work]) {
     for (number, work) in cases.iter().enumerate() {
         for &dtype in dtypes {
-            let outcome = work(device, dtype)
-                .and_then(|cut| check_close(&cut, &work(&Device::cpu(), dtype)?, 1e-5, 0.0));
+            let outcome =
+                work(device, dtype).and_then(|cut| check_close(&cut, &work(&Device::cpu(), dtype)?, 1e-5, 0.0));
             outcome.unwrap_or_else(|error| panic!("case {number} in {dtype}: {error}"));
         }
     }
 }
 
 fn with_small_bindings() -> Device {
-    Rig::checked()
-        .limits(|limits| limits.max_binding_bytes = 2048)
-        .open()
+    Rig::checked().limits(|limits| limits.max_binding_bytes = 2048).open()
 }
 
 #[test]
 fn copies_chains_and_gathers_bind_windows() {
     let cases: [Work; 8] = [
         |device, dtype| numbers([9001], dtype, device)?.flip(0)?.add(1),
-        |device, dtype| {
-            numbers([71, 93], dtype, device)?
-                .transpose(0, 1)?
-                .contiguous()
-        },
+        |device, dtype| numbers([71, 93], dtype, device)?.transpose(0, 1)?.contiguous(),
         |device, dtype| numbers([71, 93], dtype, device)?.gt(numbers([93], dtype, device)?),
         |device, dtype| {
             let mut target = numbers([71, 93], dtype, device)?;
-            target
-                .assign(s![3..;2, 1..4], &numbers([3], dtype, device)?)
-                .map(|()| target)
+            target.assign(s![3..;2, 1..4], &numbers([3], dtype, device)?).map(|()| target)
         },
-        |device, dtype| {
-            numbers([501, 13], dtype, device)?.index_select(0, &indices([7, 40], 501, device)?)
-        },
-        |device, dtype| {
-            numbers([61, 5, 23], dtype, device)?.index_select(1, &indices([2, 3], 5, device)?)
-        },
-        |device, dtype| {
-            numbers([3, 2500], dtype, device)?.index_select(0, &indices([], 3, device)?)
-        },
+        |device, dtype| numbers([501, 13], dtype, device)?.index_select(0, &indices([7, 40], 501, device)?),
+        |device, dtype| numbers([61, 5, 23], dtype, device)?.index_select(1, &indices([2, 3], 5, device)?),
+        |device, dtype| numbers([3, 2500], dtype, device)?.index_select(0, &indices([], 3, device)?),
         |device, dtype| numbers([90, 70], dtype, device)?.gather(1, &indices([80, 9], 70, device)?),
     ];
-    assert_same_as_whole(
-        &with_small_bindings(),
-        &[DType::F32, DType::U8, DType::F16, DType::I64],
-        &cases,
-    );
+    assert_same_as_whole(&with_small_bindings(), &[DType::F32, DType::U8, DType::F16, DType::I64], &cases);
 }
 
 #[test]
 fn products_bind_windows() {
     let cases: [Work; 4] = [
         |device, dtype| numbers([301, 9], dtype, device)?.matmul(&numbers([9, 7], dtype, device)?),
+        |device, dtype| numbers([37, 9, 8], dtype, device)?.matmul(&numbers([37, 8, 7], dtype, device)?),
         |device, dtype| {
-            numbers([37, 9, 8], dtype, device)?.matmul(&numbers([37, 8, 7], dtype, device)?)
+            numbers([6, 12], dtype, device)?
+                .linear(&numbers([1101, 12], dtype, device)?, Some(&numbers([1101], dtype, device)?))
         },
-        |device, dtype| {
-            numbers([6, 12], dtype, device)?.linear(
-                &numbers([1101, 12], dtype, device)?,
-                Some(&numbers([1101], dtype, device)?),
-            )
-        },
-        |device, dtype| {
-            numbers([12], dtype, device)?.linear(&numbers([301, 12], dtype, device)?, None)
-        },
+        |device, dtype| numbers([12], dtype, device)?.linear(&numbers([301, 12], dtype, device)?, None),
     ];
     assert_same_as_whole(&with_small_bindings(), &[DType::F32, DType::BF16], &cases);
 }
@@ -100,11 +67,7 @@ fn products_bind_windows() {
 fn any_op_takes_a_small_view_of_a_large_buffer() {
     let cases: [Work; 2] = [
         |device, dtype| numbers([900, 9], dtype, device)?.narrow(0, 811, 5)?.sum(0),
-        |device, dtype| {
-            numbers([900, 9], dtype, device)?
-                .slice(s![500..507;-1, ..])?
-                .cumsum(0)
-        },
+        |device, dtype| numbers([900, 9], dtype, device)?.slice(s![500..507;-1, ..])?.cumsum(0),
     ];
     assert_same_as_whole(&with_small_bindings(), &[DType::F32, DType::I8], &cases);
 }
@@ -112,18 +75,9 @@ fn any_op_takes_a_small_view_of_a_large_buffer() {
 #[test]
 fn a_bad_index_is_found_in_whichever_window() {
     let device = with_small_bindings();
-    let computed = Tensor::from_slice(&[3, 500], [2], &device)
-        .unwrap()
-        .add(1)
-        .unwrap();
-    let error = numbers([501, 13], DType::F32, &device)
-        .unwrap()
-        .index_select(0, &computed)
-        .unwrap_err();
-    assert!(
-        error.kind() == ErrorKind::Index && error.to_string().contains("index 501"),
-        "{error}"
-    );
+    let computed = Tensor::from_slice(&[3, 500], [2], &device).unwrap().add(1).unwrap();
+    let error = numbers([501, 13], DType::F32, &device).unwrap().index_select(0, &computed).unwrap_err();
+    assert!(error.kind() == ErrorKind::Index && error.to_string().contains("index 501"), "{error}");
 }
 
 #[test]
@@ -131,27 +85,14 @@ fn launches_split_by_the_work_budget_cover_their_output_once() {
     let cases: [Work; 9] = [
         |device, dtype| numbers([5, 300], dtype, device)?.add(numbers([300], dtype, device)?),
         |device, dtype| numbers([70, 9], dtype, device)?.matmul(&numbers([9, 70], dtype, device)?),
-        |device, dtype| {
-            numbers([70, 50], dtype, device)?
-                .transpose(0, 1)?
-                .contiguous()?
-                .sum(1)
-        },
+        |device, dtype| numbers([70, 50], dtype, device)?.transpose(0, 1)?.contiguous()?.sum(1),
         |device, dtype| numbers([3, 3000], dtype, device)?.cumsum(1),
         |device, dtype| Ok(numbers([2, 1100], dtype, device)?.sort(1, true)?.1),
         |device, dtype| {
-            numbers([9], dtype, device)?.scatter_add(
-                0,
-                &indices([700], 9, device)?,
-                &numbers([700], dtype, device)?,
-            )
+            numbers([9], dtype, device)?.scatter_add(0, &indices([700], 9, device)?, &numbers([700], dtype, device)?)
         },
         |device, dtype| {
-            numbers([2, 2, 9, 9], dtype, device)?.conv2d(
-                &numbers([5, 2, 3, 3], dtype, device)?,
-                None,
-                Conv::default(),
-            )
+            numbers([2, 2, 9, 9], dtype, device)?.conv2d(&numbers([5, 2, 3, 3], dtype, device)?, None, Conv::default())
         },
         |device, _| Tensor::rand([3000], 1, device),
         |device, dtype| {
@@ -161,15 +102,10 @@ fn launches_split_by_the_work_budget_cover_their_output_once() {
     ];
     for case in cases {
         let [split, whole] = [1, u64::MAX].map(|budget| {
-            let device = Rig::checked()
-                .limits(|limits| limits.work_budget = budget)
-                .open();
+            let device = Rig::checked().limits(|limits| limits.work_budget = budget).open();
             assert_same_as_whole(&device, &[DType::F32], &[case]);
             device.stats().launches
         });
-        assert!(
-            split > whole,
-            "{split} launches, and {whole} with no budget"
-        );
+        assert!(split > whole, "{split} launches, and {whole} with no budget");
     }
 }

@@ -22,10 +22,7 @@ fn compiles(count: usize) -> Outcome {
 
 fn with_cache(name: &str) -> Outcome<(Machine, PathBuf)> {
     let root = folder(name)?;
-    Ok((
-        cuda()?.with("WGTENSOR_CACHE_DIR", &root),
-        root.join("cubins-1"),
-    ))
+    Ok((cuda()?.with("WGTENSOR_CACHE_DIR", &root), root.join("cubins-1")))
 }
 
 pub fn a_second_process_compiles_nothing() -> Outcome {
@@ -40,43 +37,28 @@ pub fn another_gpu_or_another_nvrtc_gets_its_own_cubins() -> Outcome {
     let older = machine.clone().with("STANDIN_DEVICES", "cc=8.0");
     older.run(|| compiles(KERNELS))?;
     let libraries = standin::library_path(&[standin::driver()?, standin::nvrtc(13)?])?;
-    machine
-        .clone()
-        .with("LD_LIBRARY_PATH", libraries)
-        .run(|| compiles(KERNELS))?;
+    machine.clone().with("LD_LIBRARY_PATH", libraries).run(|| compiles(KERNELS))?;
     machine.run(|| compiles(0))
 }
 
 pub fn a_damaged_file_never_reaches_the_driver_and_is_replaced() -> Outcome {
     let damages: [fn(&mut [Vec<u8>]); 4] = [
         |all| all.iter_mut().for_each(Vec::clear),
-        |all| {
-            all.iter_mut()
-                .for_each(|file| file.truncate(file.len() - 100))
-        },
-        |all| {
-            all.iter_mut()
-                .for_each(|file| *file.iter_mut().nth_back(100).unwrap() ^= 1)
-        },
+        |all| all.iter_mut().for_each(|file| file.truncate(file.len() - 100)),
+        |all| all.iter_mut().for_each(|file| *file.iter_mut().nth_back(100).unwrap() ^= 1),
         // Each is whole, and under the other's name.
         |all| all.reverse(),
     ];
     let (machine, cubins) = with_cache("damaged")?;
     machine.run(|| compiles(KERNELS))?;
     // A real driver may crash on a bad image, so it must be shown only the good ones.
-    let strict = machine.clone().with(
-        "STANDIN_FAIL",
-        format!("cuModuleLoadData@{}=999", KERNELS + 1),
-    );
+    let strict = machine.clone().with("STANDIN_FAIL", format!("cuModuleLoadData@{}=999", KERNELS + 1));
     for damage in damages {
         strict.run(|| {
             let paths = files(&cubins)?;
             let mut contents = paths.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?;
             damage(&mut contents);
-            paths
-                .iter()
-                .zip(contents)
-                .try_for_each(|(path, content)| fs::write(path, content))?;
+            paths.iter().zip(contents).try_for_each(|(path, content)| fs::write(path, content))?;
             compiles(KERNELS)
         })?;
     }
@@ -86,21 +68,14 @@ pub fn a_damaged_file_never_reaches_the_driver_and_is_replaced() -> Outcome {
 pub fn a_cached_cubin_that_the_driver_refuses_is_compiled_again() -> Outcome {
     let (machine, _) = with_cache("refused")?;
     machine.run(|| compiles(KERNELS))?;
-    machine
-        .with("STANDIN_FAIL", "cuModuleLoadData@1=200")
-        .run(|| compiles(1))
+    machine.with("STANDIN_FAIL", "cuModuleLoadData@1=200").run(|| compiles(1))
 }
 
 pub fn a_cache_that_cannot_be_had_is_harmless() -> Outcome {
     let file = folder("blocked")?.join("file");
     fs::write(&file, "")?;
-    cuda()?
-        .with("WGTENSOR_CACHE_DIR", &file)
-        .run(|| compiles(KERNELS))?;
-    cuda()?
-        .without("WGTENSOR_CACHE_DIR")
-        .without("HOME")
-        .run(|| compiles(KERNELS))
+    cuda()?.with("WGTENSOR_CACHE_DIR", &file).run(|| compiles(KERNELS))?;
+    cuda()?.without("WGTENSOR_CACHE_DIR").without("HOME").run(|| compiles(KERNELS))
 }
 
 pub fn a_read_only_cache_is_read_and_left_alone() -> Outcome {
@@ -114,10 +89,7 @@ pub fn a_read_only_cache_is_read_and_left_alone() -> Outcome {
         let is_root = tempfile::tempfile_in(&cubins).is_ok();
         compiles(KERNELS - 1)?;
         assert!(chmod("u+w")?.success());
-        for path in files(&cubins)?
-            .into_iter()
-            .filter(|path| !before.contains(path))
-        {
+        for path in files(&cubins)?.into_iter().filter(|path| !before.contains(path)) {
             assert!(is_root, "{path:?} was written");
             fs::remove_file(&path)?;
             fs::create_dir(path)?;
@@ -189,18 +161,16 @@ pub fn like_gpus_on_many_threads_compile_each_kernel_once_with_no_disk() -> Outc
 
 pub fn dump_writes_each_cuda_source_beside_its_wgsl() -> Outcome {
     let dump = folder("dump")?;
-    with_libraries(&[standin::driver()?, standin::nvrtc(12)?])?
-        .with("WGTENSOR_DUMP", &dump)
-        .run(|| {
-            assert_computes(&Device::builder().tuned(false).open("cuda:0")?);
-            for (extension, mark) in [("cu", "__global__"), ("wgsl", "@compute")] {
-                let mut sources = files(&dump)?;
-                sources.retain(|path| path.extension().unwrap() == extension);
-                assert_eq!(sources.len(), KERNELS, "{sources:?}");
-                for source in sources {
-                    assert!(fs::read_to_string(source)?.contains(mark));
-                }
+    with_libraries(&[standin::driver()?, standin::nvrtc(12)?])?.with("WGTENSOR_DUMP", &dump).run(|| {
+        assert_computes(&Device::builder().tuned(false).open("cuda:0")?);
+        for (extension, mark) in [("cu", "__global__"), ("wgsl", "@compute")] {
+            let mut sources = files(&dump)?;
+            sources.retain(|path| path.extension().unwrap() == extension);
+            assert_eq!(sources.len(), KERNELS, "{sources:?}");
+            for source in sources {
+                assert!(fs::read_to_string(source)?.contains(mark));
             }
-            Ok(())
-        })
+        }
+        Ok(())
+    })
 }

@@ -14,13 +14,8 @@ use crate::support::{Outcome, standin};
 /// The files in this process whose names start so.
 fn mapped(name: &str) -> Outcome<Vec<String>> {
     let maps = fs::read_to_string("/proc/self/maps")?;
-    let paths = maps
-        .lines()
-        .filter_map(|line| Some(&line[line.find('/')?..]));
-    let mut paths: Vec<String> = paths
-        .filter(|path| path.contains(&format!("/{name}")))
-        .map(str::to_owned)
-        .collect();
+    let paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
+    let mut paths: Vec<String> = paths.filter(|path| path.contains(&format!("/{name}"))).map(str::to_owned).collect();
     paths.dedup();
     Ok(paths)
 }
@@ -50,10 +45,7 @@ fn compiles_with(machine: Machine, expected: &str) -> Outcome {
         assert_computes(&Device::open("cuda:0")?);
         let calls = Calls::take();
         let compiled = calls.of("nvrtcCompileProgram");
-        assert!(
-            !compiled.is_empty() && compiled.iter().all(|line| line.ends_with(expected)),
-            "{calls:?}"
-        );
+        assert!(!compiled.is_empty() && compiled.iter().all(|line| line.ends_with(expected)), "{calls:?}");
         Ok(())
     })
 }
@@ -64,21 +56,14 @@ pub fn the_cpu_loads_none_and_listing_loads_only_the_driver() -> Outcome {
         assert_computes(&Device::open("cpu,cuda")?);
         assert_eq!(mapped("libcuda.so")?.len(), 0);
         assert_eq!(wgtensor::devices()[0].api, Api::Cuda);
-        assert_eq!(
-            (mapped("libcuda.so")?.len(), mapped("libnvrtc")?.len()),
-            (1, 0)
-        );
+        assert_eq!((mapped("libcuda.so")?.len(), mapped("libnvrtc")?.len()), (1, 0));
         assert_eq!(Calls::take().count("cuDevicePrimaryCtxRetain"), 0);
         Ok(())
     })
 }
 
 pub fn a_driver_may_lack_a_function_that_we_never_call() -> Outcome {
-    with_libraries(&[
-        standin::driver_without("cuGetErrorString")?,
-        standin::nvrtc(12)?,
-    ])?
-    .run(|| {
+    with_libraries(&[standin::driver_without("cuGetErrorString")?, standin::nvrtc(12)?])?.run(|| {
         let device = Device::open("cuda:0,cpu")?;
         assert_eq!(device.info().api, Api::Cuda, "{}", device.reason());
         assert_computes(&device);
@@ -87,12 +72,7 @@ pub fn a_driver_may_lack_a_function_that_we_never_call() -> Outcome {
 }
 
 pub fn a_stub_earlier_on_the_path_does_not_hide_the_driver() -> Outcome {
-    with_libraries(&[
-        standin::stub_driver()?,
-        standin::driver()?,
-        standin::nvrtc(12)?,
-    ])?
-    .run(|| {
+    with_libraries(&[standin::stub_driver()?, standin::driver()?, standin::nvrtc(12)?])?.run(|| {
         assert_computes(&Device::open("cuda:0")?);
         Ok(())
     })
@@ -107,13 +87,7 @@ pub fn with_only_the_versioned_driver_and_nvrtc_matmul_uses_our_kernel() -> Outc
         assert!(product.to_vec::<f32>()? == [96.0; 96 * 96]);
         assert!(trace.events.iter().all(|event| event.tuned), "{trace}");
         let calls = Calls::take();
-        assert!(
-            calls
-                .of("cuLaunchKernel")
-                .iter()
-                .any(|launch| launch.contains("matmul")),
-            "{calls:?}"
-        );
+        assert!(calls.of("cuLaunchKernel").iter().any(|launch| launch.contains("matmul")), "{calls:?}");
         Ok(())
     })
 }
@@ -123,10 +97,7 @@ pub fn a_driver_older_than_nvrtc_gets_cubins_and_no_ptx() -> Outcome {
         assert_computes(&Device::open("cuda:0")?);
         let calls = Calls::take();
         let loads = calls.of("cuModuleLoadData");
-        assert!(
-            !loads.is_empty() && loads.iter().all(|load| load.ends_with("format=cubin")),
-            "{calls:?}"
-        );
+        assert!(!loads.is_empty() && loads.iter().all(|load| load.ends_with("format=cubin")), "{calls:?}");
         Ok(())
     })
 }
@@ -146,11 +117,7 @@ pub fn the_nvrtc_that_suits_the_gpu_and_the_driver_is_chosen() -> Outcome {
 }
 
 pub fn an_nvrtc_without_builtins_is_passed_over_for_one_with_them() -> Outcome {
-    let folders = [
-        standin::driver()?,
-        standin::nvrtc_without_builtins(13)?,
-        standin::nvrtc(12)?,
-    ];
+    let folders = [standin::driver()?, standin::nvrtc_without_builtins(13)?, standin::nvrtc(12)?];
     compiles_with(with_libraries(&folders)?, "version=12.9")
 }
 
@@ -162,21 +129,9 @@ pub fn nvrtc_is_found_in_toolkits_and_in_conda_and_pip_environments() -> Outcome
         ("CUDA_HOME", "lib64", 12),
         ("CUDA_PATH", "lib64", 13),
         ("CONDA_PREFIX", "lib", 12),
-        (
-            "CONDA_PREFIX",
-            "lib/python3.11/site-packages/nvidia/cuda_nvrtc/lib",
-            12,
-        ),
-        (
-            "VIRTUAL_ENV",
-            "lib/python3.13/site-packages/nvidia/cu13/lib",
-            13,
-        ),
-        (
-            "HOME",
-            ".local/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib",
-            12,
-        ),
+        ("CONDA_PREFIX", "lib/python3.11/site-packages/nvidia/cuda_nvrtc/lib", 12),
+        ("VIRTUAL_ENV", "lib/python3.13/site-packages/nvidia/cu13/lib", 13),
+        ("HOME", ".local/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib", 12),
     ];
     for (number, (variable, inner, major)) in places.into_iter().enumerate() {
         let root = folder(&format!("place {number}"))?;
@@ -191,9 +146,7 @@ pub fn the_named_folder_comes_before_the_loaders_path() -> Outcome {
     let named = folder("named")?;
     install_nvrtc(12, &named)?;
     let machine = with_libraries(&[standin::driver()?, standin::nvrtc(13)?])?;
-    machine
-        .with("WGTENSOR_CUDA_DIR", &named)
-        .run(|| uses_the_nvrtc_in(&named))
+    machine.with("WGTENSOR_CUDA_DIR", &named).run(|| uses_the_nvrtc_in(&named))
 }
 
 pub fn nvrtc_is_found_beside_the_program() -> Outcome {

@@ -9,10 +9,7 @@ use crate::rig::{Calls, cuda, equip};
 use crate::support::{Outcome, standin};
 
 fn two_cards() -> Outcome<Machine> {
-    let machine = equip(
-        Machine::with_nvidia_cards_on(&[2, 1]),
-        &[standin::driver()?, standin::nvrtc(12)?],
-    )?;
+    let machine = equip(Machine::with_nvidia_cards_on(&[2, 1]), &[standin::driver()?, standin::nvrtc(12)?])?;
     Ok(machine.with("STANDIN_DEVICES", "2"))
 }
 
@@ -30,44 +27,22 @@ pub fn a_gpu_is_described_and_opens_by_its_id() -> Outcome {
     cuda()?.with("STANDIN_DEVICES", gpu).run(|| {
         let info = devices().remove(0);
         assert_eq!(info.id, "cuda/rtx-4090@0000:c1:00.0");
-        assert_eq!(
-            (info.api, info.kind, info.memory),
-            (Api::Cuda, DeviceKind::Discrete, Some(1 << 30))
-        );
-        assert_eq!(
-            (&*info.name, &*info.driver),
-            ("RTX 4090", "NVIDIA CUDA 13.0")
-        );
+        assert_eq!((info.api, info.kind, info.memory), (Api::Cuda, DeviceKind::Discrete, Some(1 << 30)));
+        assert_eq!((&*info.name, &*info.driver), ("RTX 4090", "NVIDIA CUDA 13.0"));
         for selector in [&info.id, "cuda", "gpu", "0"] {
             assert_eq!(Device::open(selector)?, Device::auto()?);
         }
-        assert_fails(
-            Device::open("cuda:1"),
-            DeviceUnavailable,
-            &["CUDA has only cuda:0"],
-        );
+        assert_fails(Device::open("cuda:1"), DeviceUnavailable, &["CUDA has only cuda:0"]);
         Ok(())
     })
 }
 
 pub fn a_card_has_one_index_and_cuda_is_its_first_api() -> Outcome {
     two_cards()?.run(|| {
-        assert_eq!(
-            listing(),
-            [
-                "0 cuda:0 01:00.0",
-                "0 vulkan:0 01:00.0",
-                "1 cuda:1 02:00.0",
-                "1 vulkan:1 02:00.0"
-            ]
-        );
+        assert_eq!(listing(), ["0 cuda:0 01:00.0", "0 vulkan:0 01:00.0", "1 cuda:1 02:00.0", "1 vulkan:1 02:00.0"]);
         assert_eq!(Device::auto()?.info().selector, "cuda:0");
         assert_eq!(Device::by_index(1)?.info().selector, "cuda:1");
-        assert_fails(
-            Device::by_index(2),
-            DeviceUnavailable,
-            &["the last GPU is 1"],
-        );
+        assert_fails(Device::by_index(2), DeviceUnavailable, &["the last GPU is 1"]);
         Ok(())
     })
 }
@@ -77,11 +52,7 @@ pub fn a_card_that_cuda_visible_devices_hides_is_not_reached_through_vulkan() ->
         two_cards()?.with("CUDA_VISIBLE_DEVICES", list).run(|| {
             assert_eq!(listing(), ["0 cuda:0 02:00.0", "0 vulkan:0 02:00.0"]);
             for hidden in ["1", "vulkan:1", "vulkan/10de-0000@0000:01:00.0"] {
-                assert_fails(
-                    Device::open(hidden),
-                    DeviceUnavailable,
-                    &["CUDA_VISIBLE_DEVICES hides 1"],
-                );
+                assert_fails(Device::open(hidden), DeviceUnavailable, &["CUDA_VISIBLE_DEVICES hides 1"]);
             }
             Ok(())
         })?;
@@ -113,15 +84,12 @@ pub fn a_hidden_card_stays_hidden_when_cuda_does_not_work() -> Outcome {
 }
 
 pub fn cuda_keeps_its_own_numbers_when_they_are_not_in_pci_order() -> Outcome {
-    cuda()?
-        .with("STANDIN_DEVICES", "2")
-        .with("CUDA_VISIBLE_DEVICES", "1,0")
-        .run(|| {
-            assert_eq!(listing(), ["0 cuda:1 01:00.0", "1 cuda:0 02:00.0"]);
-            Device::open("cuda:0")?;
-            assert_eq!(Calls::take().of("cuDevicePrimaryCtxRetain"), ["device=1"]);
-            Ok(())
-        })
+    cuda()?.with("STANDIN_DEVICES", "2").with("CUDA_VISIBLE_DEVICES", "1,0").run(|| {
+        assert_eq!(listing(), ["0 cuda:1 01:00.0", "1 cuda:0 02:00.0"]);
+        Device::open("cuda:0")?;
+        assert_eq!(Calls::take().of("cuDevicePrimaryCtxRetain"), ["device=1"]);
+        Ok(())
+    })
 }
 
 pub fn auto_goes_on_from_a_gpu_that_is_too_old_to_the_next() -> Outcome {

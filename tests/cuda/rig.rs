@@ -21,9 +21,7 @@ pub fn with_libraries(folders: &[PathBuf]) -> Outcome<Machine> {
 pub fn equip(machine: Machine, folders: &[PathBuf]) -> Outcome<Machine> {
     let fixed_places = ["/proc/driver/nvidia", "/usr/local/cuda", "/opt/cuda"];
     if let Some(place) = fixed_places.iter().find(|place| Path::new(place).exists()) {
-        return Err(Stop::NotBuilt(format!(
-            "the CUDA in {place} cannot be hidden"
-        )));
+        return Err(Stop::NotBuilt(format!("the CUDA in {place} cannot be hidden")));
     }
     let hidden = [
         "CUDA_VISIBLE_DEVICES",
@@ -46,9 +44,7 @@ pub fn equip(machine: Machine, folders: &[PathBuf]) -> Outcome<Machine> {
 
 /// An empty folder that lasts through one test's children.
 pub fn folder(name: &str) -> Outcome<PathBuf> {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"))
-        .join("cuda")
-        .join(name);
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuda").join(name);
     if !is_child() {
         drop(fs::remove_dir_all(&folder));
         fs::create_dir_all(&folder)?;
@@ -67,8 +63,7 @@ pub fn files(folder: &Path) -> Outcome<Vec<PathBuf>> {
 impl Machine {
     /// These failures, in `STANDIN_FAIL`'s form, happen only within [`failing`].
     pub fn failing_on_demand(self, failures: &str) -> Self {
-        self.with("STANDIN_FAIL", failures)
-            .with("STANDIN_FAIL_WHILE", "{scratch}/failing")
+        self.with("STANDIN_FAIL", failures).with("STANDIN_FAIL_WHILE", "{scratch}/failing")
     }
 }
 
@@ -96,10 +91,7 @@ impl Calls {
     /// The details of each use of `call`.
     pub fn of(&self, call: &str) -> Vec<&str> {
         let lines = self.0.iter().filter_map(|line| line.split_once(' '));
-        lines
-            .filter(|&(name, _)| name == call)
-            .map(|(_, details)| details)
-            .collect()
+        lines.filter(|&(name, _)| name == call).map(|(_, details)| details).collect()
     }
 
     pub fn count(&self, call: &str) -> usize {
@@ -108,10 +100,7 @@ impl Calls {
 
     /// The sum of the sizes that `call` was given.
     pub fn bytes(&self, call: &str) -> u64 {
-        let sizes = self
-            .of(call)
-            .into_iter()
-            .filter_map(|details| details.split_once("bytes="));
+        let sizes = self.of(call).into_iter().filter_map(|details| details.split_once("bytes="));
         sizes.map(|(_, size)| size.parse::<u64>().unwrap()).sum()
     }
 }

@@ -60,10 +60,7 @@ pub fn a_steady_loop_allocates_nothing() -> Outcome {
         run()?;
         let calls = Calls::take();
         assert_eq!(calls.count("cuLaunchKernel"), 100);
-        assert_eq!(
-            (calls.count("cuMemAlloc"), calls.count("cuMemAllocHost")),
-            (0, 0)
-        );
+        assert_eq!((calls.count("cuMemAlloc"), calls.count("cuMemAllocHost")), (0, 0));
         Ok(())
     })
 }
@@ -73,8 +70,7 @@ pub fn an_async_read_is_pending_at_first_and_may_be_dropped() -> Outcome {
         let device = open()?;
         for value in 0..5 {
             let x = filled(value, 1000, &device)?;
-            let dropped =
-                pin!(x.to_vec_async::<u32>()).poll(&mut Context::from_waker(Waker::noop()));
+            let dropped = pin!(x.to_vec_async::<u32>()).poll(&mut Context::from_waker(Waker::noop()));
             assert!(dropped.is_pending());
             let read = x.add(&x)?.to_vec_async::<u32>();
             drop(x);
@@ -88,9 +84,7 @@ pub fn an_async_read_is_pending_at_first_and_may_be_dropped() -> Outcome {
 fn launches_in_flight(length: usize) -> Outcome<usize> {
     let x = filled(1, length, &open()?)?;
     let launch = || x.add(&x)?.eval().map(drop);
-    Ok(failing(|| {
-        (0..5000).take_while(|_| launch().is_ok()).count()
-    }))
+    Ok(failing(|| (0..5000).take_while(|_| launch().is_ok()).count()))
 }
 
 pub fn a_loop_that_never_reads_keeps_bounded_work_in_flight() -> Outcome {
@@ -127,11 +121,7 @@ pub fn a_full_gpu_frees_what_is_idle_and_then_fails_harmlessly() -> Outcome {
             let x = filled(2, length, &device)?;
             assert!(x.add(&x)?.to_vec::<u32>()? == vec![4; length]);
         }
-        assert_fails(
-            filled(0, 3 << 20, &device),
-            OutOfMemory,
-            &["cuda:0", "12582912 bytes"],
-        );
+        assert_fails(filled(0, 3 << 20, &device), OutOfMemory, &["cuda:0", "12582912 bytes"]);
         assert_eq!(kept.to_vec::<u32>()?, [7; 4]);
         assert_computes(&device);
         Ok(())
@@ -142,11 +132,7 @@ pub fn a_host_that_cannot_pin_memory_fails_the_transfer_alone() -> Outcome {
     cuda()?.failing_on_demand("cuMemAllocHost=2").run(|| {
         let device = open()?;
         let x = filled(5, 5000, &device)?;
-        assert_fails(
-            failing(|| filled(1, 1 << 20, &device)),
-            OutOfMemory,
-            &["pinning"],
-        );
+        assert_fails(failing(|| filled(1, 1 << 20, &device)), OutOfMemory, &["pinning"]);
         assert_fails(failing(|| x.to_vec::<u32>()), OutOfMemory, &["pinning"]);
         assert!(x.add(&filled(1, 5000, &device)?)?.to_vec::<u32>()? == [6; 5000]);
         Ok(())
@@ -157,11 +143,7 @@ pub fn a_refused_launch_does_not_lose_the_device() -> Outcome {
     cuda()?.failing_on_demand("cuLaunchKernel=701").run(|| {
         let device = open()?;
         let x = filled(1, 4, &device)?;
-        assert_fails(
-            failing(|| x.add(&x)?.eval()),
-            Unsupported,
-            &["registers", "error 701"],
-        );
+        assert_fails(failing(|| x.add(&x)?.eval()), Unsupported, &["registers", "error 701"]);
         assert_computes(&device);
         Ok(())
     })
@@ -185,15 +167,8 @@ pub fn trim_frees_all_that_is_idle_with_work_still_queued_on_it() -> Outcome {
 pub fn portable_has_no_f64_and_webgpus_largest_buffer() -> Outcome {
     cuda()?.run(|| {
         let strict = Device::builder().fallback(Fallback::Deny);
-        let (full, portable) = (
-            strict.clone().open("cuda:0")?,
-            strict.portable(true).open("cuda:0")?,
-        );
-        let doubled = |device| {
-            Tensor::from_slice(&[0.1_f64], [1], device)?
-                .mul(2)?
-                .to_vec::<f64>()
-        };
+        let (full, portable) = (strict.clone().open("cuda:0")?, strict.portable(true).open("cuda:0")?);
+        let doubled = |device| Tensor::from_slice(&[0.1_f64], [1], device)?.mul(2)?.to_vec::<f64>();
         assert_eq!(doubled(&full)?, [0.2]);
         assert_fails(doubled(&portable), Unsupported, &["cuda:0"]);
         let large = Tensor::zeros([65 << 20], DType::F32, &portable).and_then(|zeros| zeros.eval());

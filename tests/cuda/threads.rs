@@ -22,39 +22,21 @@ pub fn two_gpus_used_in_turn_are_read_and_dropped_on_a_new_thread() -> Outcome {
     cuda()?.with("STANDIN_DEVICES", "cc=7.5;cc=9.0").run(|| {
         let mut tensors = Vec::new();
         for number in 0..2 {
-            tensors.push(Tensor::from_slice(
-                &[number as u32, 10],
-                [2],
-                &own_device(number)?,
-            )?);
+            tensors.push(Tensor::from_slice(&[number as u32, 10], [2], &own_device(number)?)?);
         }
         for _ in 0..10 {
             for tensor in &mut tensors {
                 *tensor = tensor.add(&*tensor)?.eval()?;
             }
         }
-        let read = move || {
-            Vec::from_iter(
-                tensors
-                    .into_iter()
-                    .map(|tensor| tensor.to_vec::<u32>().unwrap()),
-            )
-        };
-        assert_eq!(
-            thread::spawn(read).join().unwrap(),
-            [[0, 10240], [1024, 10240]]
-        );
+        let read = move || Vec::from_iter(tensors.into_iter().map(|tensor| tensor.to_vec::<u32>().unwrap()));
+        assert_eq!(thread::spawn(read).join().unwrap(), [[0, 10240], [1024, 10240]]);
         let calls = Calls::take();
-        for (made, freed) in [
-            ("cuMemAlloc", "cuMemFree"),
-            ("cuMemAllocHost", "cuMemFreeHost"),
-        ] {
+        for (made, freed) in [("cuMemAlloc", "cuMemFree"), ("cuMemAllocHost", "cuMemFreeHost")] {
             let (mut made, mut freed) = (calls.of(made), calls.of(freed));
             made.sort_unstable();
             freed.sort_unstable();
-            assert!(
-                made[0].starts_with("device=0") && made[made.len() - 1].starts_with("device=1")
-            );
+            assert!(made[0].starts_with("device=0") && made[made.len() - 1].starts_with("device=1"));
             assert_eq!(made, freed);
         }
         Ok(())
@@ -75,22 +57,11 @@ pub fn the_apps_own_context_stays_current() -> Outcome {
     let host = folder("host")?.join("host_app.so");
     if !is_child() {
         let mut compile = Command::new("cc");
-        compile.arg(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/tests/cuda/host_app.c"
-        ));
+        compile.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cuda/host_app.c"));
         compile.arg(standin::driver()?.join("libcuda.so.1"));
-        assert!(
-            compile
-                .args(["-shared", "-fPIC", "-o"])
-                .arg(&host)
-                .status()?
-                .success()
-        );
+        assert!(compile.args(["-shared", "-fPIC", "-o"]).arg(&host).status()?.success());
     }
-    let machine = cuda()?
-        .with("STANDIN_DEVICES", "2")
-        .with("LD_PRELOAD", host);
+    let machine = cuda()?.with("STANDIN_DEVICES", "2").with("LD_PRELOAD", host);
     machine.failing_on_demand("kernel=700").run(|| {
         assert_eq!(Calls::take().of("cuDevicePrimaryCtxRetain"), ["device=1"]);
         assert_computes(&own_device(0)?);
@@ -106,8 +77,7 @@ pub fn many_threads_open_use_and_drop_devices_at_once() -> Outcome {
             for first in 0..8 {
                 scope.spawn(move || {
                     barrier.wait();
-                    (first..first + 20)
-                        .for_each(|turn| assert_computes(&own_device(turn % 3).unwrap()));
+                    (first..first + 20).for_each(|turn| assert_computes(&own_device(turn % 3).unwrap()));
                 });
             }
         });
@@ -142,27 +112,16 @@ pub fn threads_that_share_a_device_each_read_their_own_values() -> Outcome {
 }
 
 pub fn a_crash_loses_every_device_on_that_gpu_and_no_other() -> Outcome {
-    cuda()?
-        .with("STANDIN_DEVICES", "2")
-        .failing_on_demand("kernel:0=719")
-        .run(|| {
-            let (crashing, neighbour, other) = (own_device(0)?, own_device(0)?, own_device(1)?);
-            let x = Tensor::from_slice(&[1_u32], [1], &crashing)?;
-            let read = failing(|| x.add(&x).map(|sum| sum.to_vec_async::<u32>()))?;
-            assert_fails(
-                pollster::block_on(read),
-                ErrorKind::DeviceLost,
-                &["error 719"],
-            );
-            assert_fails(
-                neighbour.synchronize(),
-                ErrorKind::DeviceLost,
-                &["error 719"],
-            );
-            assert_computes(&other);
-            assert_eq!(Device::auto()?.info().selector, "cuda:1");
-            Ok(())
-        })
+    cuda()?.with("STANDIN_DEVICES", "2").failing_on_demand("kernel:0=719").run(|| {
+        let (crashing, neighbour, other) = (own_device(0)?, own_device(0)?, own_device(1)?);
+        let x = Tensor::from_slice(&[1_u32], [1], &crashing)?;
+        let read = failing(|| x.add(&x).map(|sum| sum.to_vec_async::<u32>()))?;
+        assert_fails(pollster::block_on(read), ErrorKind::DeviceLost, &["error 719"]);
+        assert_fails(neighbour.synchronize(), ErrorKind::DeviceLost, &["error 719"]);
+        assert_computes(&other);
+        assert_eq!(Device::auto()?.info().selector, "cuda:1");
+        Ok(())
+    })
 }
 
 pub fn exiting_with_tensors_and_work_about_does_not_crash() -> Outcome {
@@ -177,9 +136,7 @@ pub fn exiting_with_tensors_and_work_about_does_not_crash() -> Outcome {
             let (last_handle, busy) = (doubled(own_device(0)?)?, doubled(own_device(0)?)?);
             let read = last_handle.to_vec_async::<u32>();
             drop(pin!(read).poll(&mut Context::from_waker(Waker::noop())));
-            thread::spawn(
-                move || while busy.add(&busy).and_then(|sum| sum.to_vec::<u32>()).is_ok() {},
-            );
+            thread::spawn(move || while busy.add(&busy).and_then(|sum| sum.to_vec::<u32>()).is_ok() {});
             thread::spawn(move || drop(last_handle));
             std::process::exit(0)
         })?;

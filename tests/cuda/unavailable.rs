@@ -31,10 +31,7 @@ pub fn with_a_driver_file_that_is_no_library() -> Outcome {
     let folder = folder("garbage-driver")?;
     let file = folder.join("libcuda.so.1");
     fs::write(&file, "")?;
-    is_passed_over(
-        with_libraries(&[folder])?,
-        &[&file.to_string_lossy(), "did not load"],
-    )
+    is_passed_over(with_libraries(&[folder])?, &[&file.to_string_lossy(), "did not load"])
 }
 
 fn stub_is_named(stubs: &Path) -> Outcome {
@@ -55,10 +52,7 @@ pub fn with_a_stub_for_a_driver() -> Outcome {
 }
 
 pub fn with_the_toolkits_real_stub() -> Outcome {
-    let folders = named_by(
-        "WGTENSOR_TEST_CUDA_STUBS",
-        "a CUDA toolkit's `stubs` folder",
-    )?;
+    let folders = named_by("WGTENSOR_TEST_CUDA_STUBS", "a CUDA toolkit's `stubs` folder")?;
     folders.iter().try_for_each(|stubs| stub_is_named(stubs))
 }
 
@@ -107,12 +101,10 @@ pub fn with_a_gpu_that_another_process_holds() -> Outcome {
 
 pub fn with_a_driver_that_lacks_a_function_that_we_call() -> Outcome {
     // The second is called only by a drop.
-    ["cuLaunchKernel", "cuStreamDestroy_v2"]
-        .into_iter()
-        .try_for_each(|symbol| {
-            let machine = with_libraries(&[standin::driver_without(symbol)?, standin::nvrtc(12)?])?;
-            is_passed_over(machine, &[symbol, "libcuda.so.1", "update NVIDIA's driver"])
-        })
+    ["cuLaunchKernel", "cuStreamDestroy_v2"].into_iter().try_for_each(|symbol| {
+        let machine = with_libraries(&[standin::driver_without(symbol)?, standin::nvrtc(12)?])?;
+        is_passed_over(machine, &[symbol, "libcuda.so.1", "update NVIDIA's driver"])
+    })
 }
 
 pub fn with_a_driver_for_cuda_11() -> Outcome {
@@ -145,12 +137,7 @@ pub fn with_a_driver_that_refuses_the_cubins() -> Outcome {
 
 pub fn with_a_gpu_too_old_for_nvrtc() -> Outcome {
     let machine = with_libraries(&[standin::driver()?, standin::nvrtc(13)?])?;
-    let phrases = [
-        "(sm_61) is too old",
-        "NVRTC 13.0",
-        "sm_75",
-        "install NVRTC 12",
-    ];
+    let phrases = ["(sm_61) is too old", "NVRTC 13.0", "sm_75", "install NVRTC 12"];
     is_passed_over(machine.with("STANDIN_DEVICES", "cc=6.1"), &phrases)?;
     let machine = cuda()?.with("STANDIN_DEVICES", "cc=3.5");
     is_passed_over(machine, &["(sm_35) is too old", "Vulkan"])
@@ -158,10 +145,7 @@ pub fn with_a_gpu_too_old_for_nvrtc() -> Outcome {
 
 pub fn with_a_gpu_too_new_for_nvrtc() -> Outcome {
     let machine = cuda()?.with("STANDIN_DEVICES", "cc=14.0");
-    is_passed_over(
-        machine,
-        &["(sm_140) is too new", "NVRTC 12.9", "a newer NVRTC"],
-    )
+    is_passed_over(machine, &["(sm_140) is too new", "NVRTC 12.9", "a newer NVRTC"])
 }
 
 pub fn with_an_empty_cuda_visible_devices() -> Outcome {
@@ -193,12 +177,8 @@ pub fn after_a_kernel_crashes_or_a_call_fails() -> Outcome {
 /// The stand-in driver cannot run a real cubin, so its refusal shows that NVRTC was loaded and made one.
 pub fn the_real_nvrtc_gets_as_far_as_the_driver_unless_it_lacks_its_builtins() -> Outcome {
     for root in named_by("WGTENSOR_TEST_NVRTC", "the folders that pip put NVRTC in")? {
-        let machine =
-            with_libraries(&[standin::driver()?])?.with("WGTENSOR_CACHE_DIR", "{scratch}");
-        let phrases = [
-            "refuses an sm_86 kernel from NVRTC 1",
-            &root.to_string_lossy(),
-        ];
+        let machine = with_libraries(&[standin::driver()?])?.with("WGTENSOR_CACHE_DIR", "{scratch}");
+        let phrases = ["refuses an sm_86 kernel from NVRTC 1", &root.to_string_lossy()];
         is_passed_over(machine.clone().with("WGTENSOR_CUDA_DIR", &root), &phrases)?;
 
         let alone = folder("real-nvrtc-alone")?;
@@ -210,10 +190,7 @@ pub fn the_real_nvrtc_gets_as_far_as_the_driver_unless_it_lacks_its_builtins() -
                 }
             }
         }
-        is_passed_over(
-            machine.with("WGTENSOR_CUDA_DIR", &alone),
-            &["cannot load its builtins"],
-        )?;
+        is_passed_over(machine.with("WGTENSOR_CUDA_DIR", &alone), &["cannot load its builtins"])?;
         fs::remove_dir_all(alone)?;
     }
     Ok(())

@@ -27,10 +27,7 @@ fn build() -> Outcome<PathBuf> {
     // The newest may be another compiler's.
     for library in libraries(&dependencies)? {
         let output = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
-            .arg(format!(
-                "{}/tests/{SUITE}/aborting_app.rs",
-                env!("CARGO_MANIFEST_DIR")
-            ))
+            .arg(format!("{}/tests/{SUITE}/aborting_app.rs", env!("CARGO_MANIFEST_DIR")))
             .args(["--edition=2024", "-Cpanic=abort", "-Dwarnings"])
             .arg(format!("--extern=wgtensor={}", library.display()))
             .arg(format!("-Ldependency={}", dependencies.display()))
@@ -51,17 +48,12 @@ fn libraries(folder: &Path) -> Outcome<Vec<PathBuf>> {
     for file in fs::read_dir(folder)? {
         let file = file?;
         let name = file.file_name().to_string_lossy().into_owned();
-        let Some(hash) = name
-            .strip_prefix("libwgtensor-")
-            .and_then(|rest| rest.strip_suffix(".rlib"))
-        else {
+        let Some(hash) = name.strip_prefix("libwgtensor-").and_then(|rest| rest.strip_suffix(".rlib")) else {
             continue;
         };
         let sources = fs::read_to_string(folder.join(format!("wgtensor-{hash}.d")))?;
         let has = |backend| sources.replace('\\', "/").contains(backend);
-        if has("backend/wgpu/") == cfg!(feature = "wgpu")
-            && has("backend/cuda/") == cfg!(feature = "cuda")
-        {
+        if has("backend/wgpu/") == cfg!(feature = "wgpu") && has("backend/cuda/") == cfg!(feature = "cuda") {
             found.push((file.metadata()?.modified()?, file.path()));
         }
     }

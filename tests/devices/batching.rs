@@ -24,10 +24,7 @@ pub fn small_launches_share_one_submission() -> Outcome {
         Calls::take();
         chain_of_matmuls(&device)?;
         let submissions = Calls::take().submissions();
-        assert!(
-            matches!(submissions[..], [dispatches] if dispatches >= 40),
-            "{submissions:?}"
-        );
+        assert!(matches!(submissions[..], [dispatches] if dispatches >= 40), "{submissions:?}");
         Ok(())
     })
 }
@@ -48,41 +45,24 @@ pub fn one_large_matmul_is_cut_into_submissions_within_the_budget() -> Outcome {
     Ok(())
 }
 
-fn within_budget(
-    budget: u64,
-    multiply_adds: u64,
-    work: impl FnOnce(&Device) -> Outcome,
-) -> Outcome {
-    Machine::SHIM
-        .with("WGTENSOR_WORK_BUDGET", budget.to_string())
-        .run(|| {
-            let device = Device::open("vulkan:0")?;
-            let logged = Logged::from_now_on();
-            Calls::take();
-            work(&device)?;
-            let submissions = Calls::take().submissions();
-            let computing = submissions.iter().filter(|&&dispatches| dispatches > 0);
-            assert!(
-                computing.count() as u64 >= multiply_adds.div_ceil(budget),
-                "{submissions:?}"
-            );
+fn within_budget(budget: u64, multiply_adds: u64, work: impl FnOnce(&Device) -> Outcome) -> Outcome {
+    Machine::SHIM.with("WGTENSOR_WORK_BUDGET", budget.to_string()).run(|| {
+        let device = Device::open("vulkan:0")?;
+        let logged = Logged::from_now_on();
+        Calls::take();
+        work(&device)?;
+        let submissions = Calls::take().submissions();
+        let computing = submissions.iter().filter(|&&dispatches| dispatches > 0);
+        assert!(computing.count() as u64 >= multiply_adds.div_ceil(budget), "{submissions:?}");
 
-            let messages = logged.take(log::Level::Trace);
-            let estimates = messages
-                .iter()
-                .filter_map(|text| text.split_once("commands, of work "));
-            let estimates: Vec<u64> = estimates.map(|(_, work)| work.parse().unwrap()).collect();
-            assert_eq!(estimates.len(), submissions.len());
-            assert!(
-                estimates.iter().sum::<u64>() >= multiply_adds,
-                "{estimates:?}"
-            );
-            assert!(
-                estimates.iter().all(|&work| work <= budget),
-                "{estimates:?}"
-            );
-            Ok(())
-        })
+        let messages = logged.take(log::Level::Trace);
+        let estimates = messages.iter().filter_map(|text| text.split_once("commands, of work "));
+        let estimates: Vec<u64> = estimates.map(|(_, work)| work.parse().unwrap()).collect();
+        assert_eq!(estimates.len(), submissions.len());
+        assert!(estimates.iter().sum::<u64>() >= multiply_adds, "{estimates:?}");
+        assert!(estimates.iter().all(|&work| work <= budget), "{estimates:?}");
+        Ok(())
+    })
 }
 
 pub fn a_steady_loop_makes_no_driver_buffer() -> Outcome {
@@ -108,9 +88,7 @@ pub fn a_loop_that_never_reads_holds_a_bounded_number_of_buffers() -> Outcome {
         let mut total = Tensor::zeros([1 << 18], DType::F32, &device)?;
         Calls::take();
         for _ in 0..400 {
-            total = total
-                .add(Tensor::from_slice(&data, [1 << 18], &device)?)?
-                .eval()?;
+            total = total.add(Tensor::from_slice(&data, [1 << 18], &device)?)?.eval()?;
         }
         let made = Calls::take().buffers_made();
         assert!(made < 60, "{made} buffers for 400 uploads");

@@ -41,10 +41,7 @@ impl Logged {
     /// The messages at `level` or above, since the last call.
     pub fn take(&self, level: Level) -> Vec<String> {
         let records = std::mem::take(&mut *self.0.lock().unwrap()).into_iter();
-        records
-            .filter(|record| record.0 <= level)
-            .map(|record| record.1)
-            .collect()
+        records.filter(|record| record.0 <= level).map(|record| record.1).collect()
     }
 }
 

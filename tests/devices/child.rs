@@ -79,9 +79,7 @@ impl Machine {
 
     /// As [`Self::run`], where `program` is a copy of this binary.
     pub fn run_as(&self, program: &Path, body: impl FnOnce() -> Outcome) -> Outcome {
-        next_order(body).map_or(Ok(()), |order| {
-            self.run_program(Command::new(program).env(ORDER, order))
-        })
+        next_order(body).map_or(Ok(()), |order| self.run_program(Command::new(program).env(ORDER, order)))
     }
 
     /// As [`Self::run`], in several processes at once.
@@ -92,9 +90,7 @@ impl Machine {
         let run = || self.run_program(Command::new(std::env::current_exe()?).env(ORDER, &order));
         std::thread::scope(|scope| {
             let parents: Vec<_> = (0..count).map(|_| scope.spawn(run)).collect();
-            parents
-                .into_iter()
-                .try_for_each(|parent| parent.join().unwrap())
+            parents.into_iter().try_for_each(|parent| parent.join().unwrap())
         })
     }
 
@@ -102,9 +98,7 @@ impl Machine {
     pub fn run_program(&self, command: &mut Command) -> Outcome {
         let _scratch = self.prepare(command)?;
         let mut printed = tempfile::tempfile()?;
-        command
-            .stdout(printed.try_clone()?)
-            .stderr(printed.try_clone()?);
+        command.stdout(printed.try_clone()?).stderr(printed.try_clone()?);
         let (mut child, start) = (command.spawn()?, Instant::now());
         let status = loop {
             match child.try_wait()? {
@@ -119,8 +113,6 @@ impl Machine {
         if status.success() && text.is_empty() {
             return Ok(());
         }
-        fail(format!(
-            "on {self:?}, the child ended with {status}:\n{text}"
-        ))
+        fail(format!("on {self:?}, the child ended with {status}:\n{text}"))
     }
 }

@@ -15,14 +15,9 @@ pub fn a_fallback_is_right_counted_and_traced() -> Outcome {
     let device = Target::VulkanPortable.open()?;
     let x = terms(&device)?;
     let (total, trace) = device.trace(|| x.sum(..))?;
-    assert_eq!(
-        (total.device(), total.to_scalar::<f64>()?),
-        (&device, 1.0 + 1e-12)
-    );
+    assert_eq!((total.device(), total.to_scalar::<f64>()?), (&device, 1.0 + 1e-12));
     assert_eq!(device.stats().fallbacks, 1);
-    let [event] = &trace.events[..] else {
-        panic!("{trace}")
-    };
+    let [event] = &trace.events[..] else { panic!("{trace}") };
     assert_eq!((event.op.as_str(), event.api), ("sum", Api::Cpu));
     assert_mentions(event.fallback.as_deref().unwrap_or_default(), &["F64"]);
     assert!(device.bench(|| x.sum(..))?.fallbacks > 0);
@@ -47,11 +42,7 @@ pub fn a_denied_fallback_fails_the_call_that_needs_it() -> Outcome {
     let device = Target::VulkanPortable.open_with(|builder| builder.fallback(Fallback::Deny))?;
     let x = terms(&device)?;
     assert_fails(x.sum(..), ErrorKind::Unsupported, &["sum", "F64", "denied"]);
-    assert_fails(
-        x.exp().and_then(|y| y.eval()),
-        ErrorKind::Unsupported,
-        &["F64"],
-    );
+    assert_fails(x.exp().and_then(|y| y.eval()), ErrorKind::Unsupported, &["F64"]);
     assert_eq!(x.to_vec::<f64>()?, [1.0, 1e-12]);
     assert_eq!(device.stats().fallbacks, 0);
     assert_computes(&device);
@@ -60,9 +51,7 @@ pub fn a_denied_fallback_fails_the_call_that_needs_it() -> Outcome {
 
 pub fn an_adapter_with_f64_needs_no_fallback() -> Outcome {
     Machine::LAVAPIPE.run(|| {
-        let device = Device::builder()
-            .fallback(Fallback::Deny)
-            .open("vulkan:0")?;
+        let device = Device::builder().fallback(Fallback::Deny).open("vulkan:0")?;
         assert_eq!(terms(&device)?.sum(..)?.to_scalar::<f64>()?, 1.0 + 1e-12);
         Ok(())
     })

@@ -42,10 +42,7 @@ impl Machine {
     }
 
     const fn new(drivers: Drivers) -> Self {
-        Self {
-            drivers,
-            variables: Vec::new(),
-        }
+        Self { drivers, variables: Vec::new() }
     }
 
     /// `{scratch}` in the value stands for a folder of the child's own.
@@ -68,34 +65,26 @@ impl Machine {
                 command.env_remove(name);
             }
         }
-        command
-            .env_remove("WGPU_VALIDATION")
-            .env("NODEVICE_SELECT", "1");
+        command.env_remove("WGPU_VALIDATION").env("NODEVICE_SELECT", "1");
         if !matches!(self.drivers, Drivers::Own) {
             command.env("CUDA_VISIBLE_DEVICES", "");
         }
         for (variable, value) in &self.variables {
             match value {
-                Some(value) => command.env(
-                    variable,
-                    value.replace("{scratch}", &scratch.path().to_string_lossy()),
-                ),
+                Some(value) => command.env(variable, value.replace("{scratch}", &scratch.path().to_string_lossy())),
                 None => command.env_remove(variable),
             };
         }
         let libraries = match self.drivers {
             Drivers::Own => return Ok(scratch),
             _ if !cfg!(target_os = "linux") => {
-                return Err(Stop::NotBuilt(
-                    "only on Linux can every driver be hidden".into(),
-                ));
+                return Err(Stop::NotBuilt("only on Linux can every driver be hidden".into()));
             }
             Drivers::Lavapipes(count) => (0..count).map(|_| lavapipe()).collect::<Outcome<_>>()?,
             Drivers::Shim => vec![build_shim(scratch.path(), 0)?],
-            Drivers::Nvidia(buses) => buses
-                .iter()
-                .map(|&bus| build_shim(scratch.path(), bus))
-                .collect::<Outcome<_>>()?,
+            Drivers::Nvidia(buses) => {
+                buses.iter().map(|&bus| build_shim(scratch.path(), bus)).collect::<Outcome<_>>()?
+            }
         };
         let mut manifests = Vec::new();
         for (number, library) in libraries.iter().enumerate() {
@@ -109,9 +98,7 @@ impl Machine {
         }
         let list = env::join_paths(manifests)?;
         // Older loaders know only the second name.
-        command
-            .env("VK_DRIVER_FILES", &list)
-            .env("VK_ICD_FILENAMES", &list);
+        command.env("VK_DRIVER_FILES", &list).env("VK_ICD_FILENAMES", &list);
         command.env("SHIM_DIR", scratch.path());
         Ok(scratch)
     }
@@ -126,26 +113,17 @@ fn lavapipe() -> Outcome<PathBuf> {
     let manifests: Vec<PathBuf> = match named {
         Some(list) => env::split_paths(&list).collect(),
         None => {
-            let files = fs::read_dir("/usr/share/vulkan/icd.d")
-                .into_iter()
-                .flatten();
+            let files = fs::read_dir("/usr/share/vulkan/icd.d").into_iter().flatten();
             files.flatten().map(|file| file.path()).collect()
         }
     };
     let library = |manifest: &PathBuf| {
         let name = manifest.file_name()?.to_str()?;
-        let ours = [
-            "lvp_icd.json".into(),
-            format!("lvp_icd.{}.json", env::consts::ARCH),
-        ];
+        let ours = ["lvp_icd.json".into(), format!("lvp_icd.{}.json", env::consts::ARCH)];
         ours.iter().find(|it| *it == name)?;
         let content: Value = serde_json::from_slice(&fs::read(manifest).ok()?).ok()?;
         let path = content["ICD"]["library_path"].as_str()?;
-        Some(if path.contains('/') {
-            manifest.parent()?.join(path)
-        } else {
-            path.into()
-        })
+        Some(if path.contains('/') { manifest.parent()?.join(path) } else { path.into() })
     };
     match manifests.iter().find_map(library) {
         Some(library) => Ok(library),

@@ -12,12 +12,7 @@ pub fn the_cpu_alone_maps_no_driver_library() -> Outcome {
         return Err(Stop::NotBuilt("it reads /proc".into()));
     }
     Machine::THIS.with("WGTENSOR_DEVICE", "cpu").run(|| {
-        for device in [
-            Device::cpu(),
-            Device::open("cpu")?,
-            Device::auto()?,
-            Device::builder().open("cpu")?,
-        ] {
+        for device in [Device::cpu(), Device::open("cpu")?, Device::auto()?, Device::builder().open("cpu")?] {
             assert_computes(&device);
         }
         assert_eq!(mapped_drivers()?, [""; 0]);
@@ -36,30 +31,13 @@ pub fn listing_devices_maps_a_driver_library() -> Outcome {
 
 fn mapped_drivers() -> Outcome<Vec<&'static str>> {
     let maps = std::fs::read_to_string("/proc/self/maps")?;
-    let drivers = [
-        "libvulkan",
-        "libVkLayer",
-        "libGL",
-        "libEGL",
-        "libOpenGL",
-        "libcuda",
-        "libnvidia",
-        "libnvrtc",
-    ];
-    Ok(drivers
-        .into_iter()
-        .filter(|name| maps.contains(name))
-        .collect())
+    let drivers = ["libvulkan", "libVkLayer", "libGL", "libEGL", "libOpenGL", "libcuda", "libnvidia", "libnvrtc"];
+    Ok(drivers.into_iter().filter(|name| maps.contains(name)).collect())
 }
 
 pub fn with_no_driver_everything_that_may_be_the_cpu_is() -> Outcome {
     Machine::NO_DRIVER.run(|| {
-        for device in [
-            Device::auto()?,
-            Device::by_index(0)?,
-            Device::by_index(3)?,
-            Device::open("1")?,
-        ] {
+        for device in [Device::auto()?, Device::by_index(0)?, Device::by_index(3)?, Device::open("1")?] {
             assert_eq!(device, Device::cpu());
             assert_mentions(device.reason(), &["no GPU", "Vulkan"]);
         }
@@ -82,87 +60,34 @@ pub fn a_software_adapter_opens_only_by_name() -> Outcome {
 
         let device = Device::open("vulkan:0")?;
         let info = device.info();
-        assert_eq!(
-            (info.api, info.kind, info.index),
-            (Api::Vulkan, DeviceKind::Software, None)
-        );
-        assert!(
-            info.memory.is_some_and(|bytes| bytes >= 1 << 28),
-            "{info:?}"
-        );
+        assert_eq!((info.api, info.kind, info.index), (Api::Vulkan, DeviceKind::Software, None));
+        assert!(info.memory.is_some_and(|bytes| bytes >= 1 << 28), "{info:?}");
         assert_mentions(&info.to_string(), &["vulkan:0: llvmpipe", "(software, "]);
         assert_eq!(devices(), [info.clone(), Device::cpu().info().clone()]);
         assert_computes(&device);
 
         let allowed = Device::builder().allow_software(true).auto()?;
-        assert_eq!(
-            (allowed.info().api, allowed.info().index),
-            (Api::Vulkan, Some(0))
-        );
+        assert_eq!((allowed.info().api, allowed.info().index), (Api::Vulkan, Some(0)));
         Ok(())
     })
 }
 
 pub fn each_selector_opens_its_device_however_it_is_typed() -> Outcome {
-    Machine::TWO_LAVAPIPES
-        .with("WGTENSOR_ALLOW_SOFTWARE", "1")
-        .run(|| {
-            let listed = devices();
-            let (id, shouted) = (&listed[1].id, listed[1].id.to_uppercase());
-            let cases: [(&str, &[&str]); 3] = [
-                (
-                    "vulkan:0",
-                    &[
-                        "auto",
-                        "",
-                        " ",
-                        ",",
-                        "AUTO",
-                        "0",
-                        "gpu",
-                        "GPU:0",
-                        "vulkan",
-                        "gpu:2,gpu:0",
-                    ],
-                ),
-                (
-                    "vulkan:1",
-                    &[
-                        "1",
-                        " 1\r\n",
-                        "01",
-                        "gpu:1",
-                        "Vulkan : 1",
-                        "\"vulkan:1\"",
-                        "'gpu:1',",
-                        id,
-                        &shouted,
-                    ],
-                ),
-                (
-                    "cpu",
-                    &[
-                        "cpu",
-                        "CPU",
-                        "cpu:0",
-                        "\u{feff}cpu\u{a0}",
-                        "“cpu”",
-                        "cuda:0, vulkan:2, cpu, gpu",
-                        "5;cpu",
-                    ],
-                ),
-            ];
-            for (expected, spellings) in cases {
-                for spelling in spellings {
-                    assert_eq!(
-                        Device::open(spelling)?.info().selector,
-                        expected,
-                        "{spelling:?}"
-                    );
-                }
+    Machine::TWO_LAVAPIPES.with("WGTENSOR_ALLOW_SOFTWARE", "1").run(|| {
+        let listed = devices();
+        let (id, shouted) = (&listed[1].id, listed[1].id.to_uppercase());
+        let cases: [(&str, &[&str]); 3] = [
+            ("vulkan:0", &["auto", "", " ", ",", "AUTO", "0", "gpu", "GPU:0", "vulkan", "gpu:2,gpu:0"]),
+            ("vulkan:1", &["1", " 1\r\n", "01", "gpu:1", "Vulkan : 1", "\"vulkan:1\"", "'gpu:1',", id, &shouted]),
+            ("cpu", &["cpu", "CPU", "cpu:0", "\u{feff}cpu\u{a0}", "“cpu”", "cuda:0, vulkan:2, cpu, gpu", "5;cpu"]),
+        ];
+        for (expected, spellings) in cases {
+            for spelling in spellings {
+                assert_eq!(Device::open(spelling)?.info().selector, expected, "{spelling:?}");
             }
-            Ok(())
-        })
+        }
+        Ok(())
+    })
 }
 
 pub fn every_listed_device_opens_by_its_selector_and_by_its_id() -> Outcome {
@@ -180,16 +105,9 @@ pub fn every_listed_device_opens_by_its_selector_and_by_its_id() -> Outcome {
 }
 
 pub fn an_unknown_selector_is_an_error_that_names_it() -> Outcome {
-    let unknown = [
-        "tpu", "vulcan:0", "gpu:x", "gpu:", "gpu:-1", "-1", "0 1", "1.5", "cpu:1", "auto:0", "x/y",
-        "ü",
-    ];
+    let unknown = ["tpu", "vulcan:0", "gpu:x", "gpu:", "gpu:-1", "-1", "0 1", "1.5", "cpu:1", "auto:0", "x/y", "ü"];
     for selector in unknown.into_iter().chain(["gpu:99999999999999999999999"]) {
-        assert_fails(
-            Device::open(selector),
-            InvalidArgument,
-            &[selector, "vulkan:N"],
-        );
+        assert_fails(Device::open(selector), InvalidArgument, &[selector, "vulkan:N"]);
     }
     // Or the slip would show only on the machine that needs the second choice.
     assert_fails(Device::open("cpu,vulcan"), InvalidArgument, &["\"vulcan\""]);
@@ -197,70 +115,42 @@ pub fn an_unknown_selector_is_an_error_that_names_it() -> Outcome {
 }
 
 pub fn an_index_past_the_last_gpu_is_an_error_that_lists_them() -> Outcome {
-    Machine::TWO_LAVAPIPES
-        .with("WGTENSOR_ALLOW_SOFTWARE", "1")
-        .run(|| {
-            for outcome in [
-                Device::by_index(2),
-                Device::open("2"),
-                Device::open("gpu:2"),
-                Device::open("vulkan:2"),
-            ] {
-                assert_fails(
-                    outcome,
-                    DeviceUnavailable,
-                    &[
-                        "2 is unavailable",
-                        "vulkan:0: llvmpipe",
-                        "vulkan:1: llvmpipe",
-                    ],
-                );
-            }
-            Ok(())
-        })
+    Machine::TWO_LAVAPIPES.with("WGTENSOR_ALLOW_SOFTWARE", "1").run(|| {
+        for outcome in [Device::by_index(2), Device::open("2"), Device::open("gpu:2"), Device::open("vulkan:2")] {
+            assert_fails(outcome, DeviceUnavailable, &["2 is unavailable", "vulkan:0: llvmpipe", "vulkan:1: llvmpipe"]);
+        }
+        Ok(())
+    })
 }
 
 pub fn an_api_that_was_not_built_in_says_so() -> Outcome {
     if !cfg!(feature = "cuda") {
-        assert_fails(
-            Device::open("cuda:1"),
-            DeviceUnavailable,
-            &["cuda:1", "CUDA was not built in", "`cuda` feature"],
-        );
-        assert_mentions(
-            Device::open("cuda,cpu")?.reason(),
-            &["CUDA was not built in"],
-        );
+        assert_fails(Device::open("cuda:1"), DeviceUnavailable, &["cuda:1", "CUDA was not built in", "`cuda` feature"]);
+        assert_mentions(Device::open("cuda,cpu")?.reason(), &["CUDA was not built in"]);
     }
     if !cfg!(feature = "wgpu") {
         for selector in ["gpu", "vulkan", "metal", "dx12"] {
-            assert_fails(
-                Device::open(selector),
-                DeviceUnavailable,
-                &["not built in", "`wgpu` feature"],
-            );
+            assert_fails(Device::open(selector), DeviceUnavailable, &["not built in", "`wgpu` feature"]);
         }
     }
     Ok(())
 }
 
 pub fn handles_on_one_adapter_are_equal_and_keep_their_own_reasons() -> Outcome {
-    Machine::LAVAPIPE
-        .with("WGTENSOR_ALLOW_SOFTWARE", "1")
-        .run(|| {
-            let (auto, named) = (Device::auto()?, Device::open("vulkan:0")?);
-            assert_eq!([&auto, &Device::by_index(0)?], [&named; 2]);
-            assert_mentions(auto.reason(), &["first GPU that works"]);
-            assert_mentions(named.reason(), &["by name"]);
-            let one = |device| Tensor::ones([1], DType::F32, device);
-            assert_eq!(one(&auto)?.add(one(&named)?)?.to_vec::<f32>()?, [2.0]);
+    Machine::LAVAPIPE.with("WGTENSOR_ALLOW_SOFTWARE", "1").run(|| {
+        let (auto, named) = (Device::auto()?, Device::open("vulkan:0")?);
+        assert_eq!([&auto, &Device::by_index(0)?], [&named; 2]);
+        assert_mentions(auto.reason(), &["first GPU that works"]);
+        assert_mentions(named.reason(), &["by name"]);
+        let one = |device| Tensor::ones([1], DType::F32, device);
+        assert_eq!(one(&auto)?.add(one(&named)?)?.to_vec::<f32>()?, [2.0]);
 
-            let own = Device::builder().open("vulkan:0")?;
-            assert_ne!(own, named);
-            assert_ne!(Device::builder().open("cpu")?, Device::cpu());
-            assert_fails(one(&own)?.add(one(&named)?), DeviceMismatch, &["add"]);
-            Ok(())
-        })
+        let own = Device::builder().open("vulkan:0")?;
+        assert_ne!(own, named);
+        assert_ne!(Device::builder().open("cpu")?, Device::cpu());
+        assert_fails(one(&own)?.add(one(&named)?), DeviceMismatch, &["add"]);
+        Ok(())
+    })
 }
 
 pub fn two_adapters_are_two_devices_with_to_device_between_them() -> Outcome {
@@ -271,10 +161,7 @@ pub fn two_adapters_are_two_devices_with_to_device_between_them() -> Outcome {
         let x = Tensor::from_slice(&[1.0_f32, 2.0], [2], &first)?;
         let y = x.mul(10)?.to_device(&second)?;
         assert_fails(x.add(&y), DeviceMismatch, &["vulkan:0", "vulkan:1"]);
-        assert_eq!(
-            x.to_device(&second)?.add(&y)?.to_vec::<f32>()?,
-            [11.0, 22.0]
-        );
+        assert_eq!(x.to_device(&second)?.add(&y)?.to_vec::<f32>()?, [11.0, 22.0]);
         Ok(())
     })
 }

@@ -59,7 +59,5 @@ impl Calls {
 }
 
 fn panel() -> PathBuf {
-    std::env::var_os("SHIM_DIR")
-        .expect("this runs on the shim")
-        .into()
+    std::env::var_os("SHIM_DIR").expect("this runs on the shim").into()
 }

@@ -40,10 +40,7 @@ pub fn two_hundred_devices_share_one_driver_device_and_no_stats() -> Outcome {
             assert_eq!(x.add(1)?.to_vec::<u32>()?, vec![2; length]);
         }
         for (device, length) in devices.iter().zip(1..) {
-            assert_eq!(
-                (device.stats().launches, device.stats().bytes_uploaded),
-                (1, 4 * length)
-            );
+            assert_eq!((device.stats().launches, device.stats().bytes_uploaded), (1, 4 * length));
         }
         assert_eq!(Calls::take().devices_made(), 1);
         Ok(())
@@ -111,9 +108,7 @@ pub fn four_threads_reading_in_loops_each_get_their_own_values(target: Target) -
     };
     thread::scope(|scope| {
         let readers = [0, 1, 2, 3].map(|thread| scope.spawn(move || read_in_a_loop(thread)));
-        readers
-            .into_iter()
-            .try_for_each(|reader| reader.join().unwrap())
+        readers.into_iter().try_for_each(|reader| reader.join().unwrap())
     })
 }
 
@@ -137,9 +132,7 @@ pub fn a_cpu_device_starts_only_the_threads_asked_for() -> Outcome {
 pub fn a_given_pool_is_used_in_place_of_the_global_one() -> Outcome {
     Machine::THIS.run(|| {
         let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build()?);
-        let device = Device::builder()
-            .thread_pool(Arc::clone(&pool))
-            .open("cpu")?;
+        let device = Device::builder().thread_pool(Arc::clone(&pool)).open("cpu")?;
         large_work(&device)?;
         assert!(Arc::strong_count(&pool) > 1);
         // This fails if anything has used the global pool.

@@ -36,12 +36,7 @@ pub fn a_device_that_cannot_be_had_fails_auto() -> Outcome {
 
 pub fn require_gpu_refuses_the_cpu_and_software_but_not_the_cpu_by_name() -> Outcome {
     Machine::LAVAPIPE.with(REQUIRE_GPU, "1").run(|| {
-        for outcome in [
-            Device::auto(),
-            Device::by_index(0),
-            Device::open("vulkan:0"),
-            Device::builder().auto(),
-        ] {
+        for outcome in [Device::auto(), Device::by_index(0), Device::open("vulkan:0"), Device::builder().auto()] {
             assert_fails(outcome, DeviceUnavailable, &[REQUIRE_GPU]);
         }
         assert_computes(&Device::open("cpu")?);
@@ -51,19 +46,13 @@ pub fn require_gpu_refuses_the_cpu_and_software_but_not_the_cpu_by_name() -> Out
 }
 
 pub fn require_gpu_denies_fallback_whatever_the_builder_says() -> Outcome {
-    Machine::LAVAPIPE
-        .with(REQUIRE_GPU, "1")
-        .with(ALLOW_SOFTWARE, "1")
-        .run(|| {
-            let device = Device::builder()
-                .portable(true)
-                .fallback(Fallback::Allow)
-                .auto()?;
-            assert_eq!(device.info().api, Api::Vulkan);
-            let x = Tensor::from_slice(&[1.0_f64, 2.0], [2], &device)?;
-            assert_fails(x.sum(..), Unsupported, &["F64"]);
-            Ok(())
-        })
+    Machine::LAVAPIPE.with(REQUIRE_GPU, "1").with(ALLOW_SOFTWARE, "1").run(|| {
+        let device = Device::builder().portable(true).fallback(Fallback::Allow).auto()?;
+        assert_eq!(device.info().api, Api::Vulkan);
+        let x = Tensor::from_slice(&[1.0_f64, 2.0], [2], &device)?;
+        assert_fails(x.sum(..), Unsupported, &["F64"]);
+        Ok(())
+    })
 }
 
 pub fn a_switch_is_read_in_its_usual_spellings() -> Outcome {
@@ -82,10 +71,7 @@ pub fn a_switch_is_read_in_its_usual_spellings() -> Outcome {
 pub fn the_builder_overrides_allow_software() -> Outcome {
     Machine::LAVAPIPE.with(ALLOW_SOFTWARE, "yes").run(|| {
         assert_eq!(Device::auto()?.info().index, Some(0));
-        assert_eq!(
-            Device::builder().allow_software(false).auto()?.info().api,
-            Api::Cpu
-        );
+        assert_eq!(Device::builder().allow_software(false).auto()?.info().api, Api::Cpu);
         Ok(())
     })
 }

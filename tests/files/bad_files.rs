@@ -43,15 +43,9 @@ const SAFETENSORS: Loader = Loader {
     load: |path| load_safetensors(path, &Device::cpu()).map(drop),
     fixture: "every_dtype.safetensors",
 };
-const INDEX: Loader = Loader {
-    fixture: "sharded.safetensors.index.json",
-    ..SAFETENSORS
-};
-const NPY: Loader = Loader {
-    op: "load_npy",
-    load: |path| load_npy(path, &Device::cpu()).map(drop),
-    fixture: "float32.npy",
-};
+const INDEX: Loader = Loader { fixture: "sharded.safetensors.index.json", ..SAFETENSORS };
+const NPY: Loader =
+    Loader { op: "load_npy", load: |path| load_npy(path, &Device::cpu()).map(drop), fixture: "float32.npy" };
 
 impl Loader {
     fn sound_bytes(self) -> io::Result<Vec<u8>> {
@@ -190,10 +184,7 @@ fn a_shard_may_not_lie_outside_the_folder_of_its_index() -> Outcome {
     fs::copy(fixture(SAFETENSORS.fixture), &outside)?;
     fs::create_dir_all(folder.join("inner"))?;
     let index = folder.join("model.safetensors.index.json");
-    for shard in json!(["../outside", "inner/../../outside", outside, "", 7])
-        .as_array()
-        .unwrap()
-    {
+    for shard in json!(["../outside", "inner/../../outside", outside, "", 7]).as_array().unwrap() {
         fs::write(&index, json!({"weight_map": {"int8": shard}}).to_string())?;
         let mentions = ["`int8`", &shard.to_string()];
         assert_error((INDEX.load)(&index), Format, (INDEX.op, &index), &mentions);

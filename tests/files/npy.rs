@@ -21,9 +21,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn numpy_dtypes() -> impl Iterator<Item = (&'static str, DType)> {
-    DTYPES
-        .into_iter()
-        .filter(|&(_, dtype)| dtype != DType::BF16)
+    DTYPES.into_iter().filter(|&(_, dtype)| dtype != DType::BF16)
 }
 
 fn every_dtype_loads_in_either_byte_order(target: Target) -> Outcome {

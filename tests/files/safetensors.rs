@@ -120,10 +120,7 @@ fn the_reference_reader_finds_each_saved_tensor_aligned() -> Outcome {
     }
     save_safetensors(&path, &tensors)?;
 
-    let (ours, pythons) = (
-        fs::read(path)?,
-        fs::read(fixture("every_dtype.safetensors"))?,
-    );
+    let (ours, pythons) = (fs::read(path)?, fs::read(fixture("every_dtype.safetensors"))?);
     let our_tensors = ::safetensors::SafeTensors::deserialize(&ours)?;
     let python_tensors = ::safetensors::SafeTensors::deserialize(&pythons)?;
     for (name, dtype) in DTYPES {

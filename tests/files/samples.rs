@@ -61,11 +61,7 @@ pub struct View {
 /// The sample of `dtype` in each kind of layout.
 pub fn views(dtype: DType, device: &Device) -> Result<Vec<View>> {
     let x = sample(dtype, device)?;
-    let view = |tensor, shape, elements| View {
-        tensor,
-        shape,
-        elements,
-    };
+    let view = |tensor, shape, elements| View { tensor, shape, elements };
     let repeated = x.slice(s![.., 1..2])?.broadcast_to([2, 2])?;
     Ok(vec![
         view(x.clone(), &[2, 3], &[0, 1, 2, 3, 4, 5]),
@@ -98,9 +94,7 @@ pub fn assert_is_sample(loaded: &Tensor, dtype: DType) -> Outcome {
 fn bits(tensor: &Tensor) -> Result<Vec<u64>> {
     macro_rules! each {
         ($element:ty, $to_bits:expr) => {
-            Ok((tensor.to_vec::<$element>()?.into_iter())
-                .map(|value| u64::from($to_bits(value)))
-                .collect())
+            Ok((tensor.to_vec::<$element>()?.into_iter()).map(|value| u64::from($to_bits(value))).collect())
         };
     }
     match tensor.dtype() {
@@ -120,12 +114,7 @@ fn bits(tensor: &Tensor) -> Result<Vec<u64>> {
 
 /// Asserts that `result` is an error of `kind` that opens with `op`, and names `path` and each of `mentions`.
 #[track_caller]
-pub fn assert_error<T: Debug>(
-    result: Result<T>,
-    kind: ErrorKind,
-    (op, path): (&str, &Path),
-    mentions: &[&str],
-) {
+pub fn assert_error<T: Debug>(result: Result<T>, kind: ErrorKind, (op, path): (&str, &Path), mentions: &[&str]) {
     let error = result.expect_err(&format!("{op} should fail, naming {mentions:?}"));
     let message = error.to_string();
     assert_eq!(error.kind(), kind, "{message}");

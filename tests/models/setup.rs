@@ -31,9 +31,7 @@ pub fn model_folder(repository: &str, files: &[&str]) -> Outcome<PathBuf> {
     }
     match hub::folder(repository) {
         Ok(folder) if files.iter().all(|file| folder.join(file).exists()) => Ok(folder),
-        _ => skip(format!(
-            "{repository} is absent; WGTENSOR_TEST_DOWNLOAD=1 downloads it"
-        )),
+        _ => skip(format!("{repository} is absent; WGTENSOR_TEST_DOWNLOAD=1 downloads it")),
     }
 }
 

@@ -26,10 +26,7 @@ fn greedy_tokens_equal_those_of_transformers(target: Target) -> Outcome {
     let model = Llama::load(&model_folder(REPOSITORY, FILES)?, &device).or_fail()?;
     let message: String = expected_value("smollm2", "prompt")?;
     let mut input = model.chat_prompt(&message).or_fail()?;
-    assert_eq!(
-        input,
-        expected_value::<Vec<u32>>("smollm2", "prompt_tokens")?
-    );
+    assert_eq!(input, expected_value::<Vec<u32>>("smollm2", "prompt_tokens")?);
 
     let mut cache = model.cache(input.len() + 32).or_fail()?;
     let (mut tokens, mut sampled_logits) = (Vec::new(), Vec::new());
@@ -63,10 +60,7 @@ fn generating_12_tokens_copies_compiles_and_keeps_nothing_more(target: Target) -
 
 fn check_steady_generation(device: &Device, tokens: usize) -> Outcome {
     let model = Llama::load(&model_folder(REPOSITORY, FILES)?, device).or_fail()?;
-    let prompt = model
-        .tokenizer
-        .encode("Once upon a time", false)
-        .or_fail()?;
+    let prompt = model.tokenizer.encode("Once upon a time", false).or_fail()?;
     let prompt = prompt.get_ids();
     let capacity = prompt.len() + tokens;
     // Keys and values, in 30 layers of 3 heads of 64 floats.

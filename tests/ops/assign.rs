@@ -8,9 +8,7 @@ use crate::support::{Outcome, Suite, Target, tests_on};
 use crate::views::{random_slicing, sliced_positions};
 
 pub fn register(suite: &mut Suite) {
-    conform(suite, "assign", any_shapes(), |case, shape| {
-        assign(case, shape)
-    });
+    conform(suite, "assign", any_shapes(), |case, shape| assign(case, shape));
     tests_on!(suite, Target::ALL;
         a_cache_is_filled_in_place,
         a_clone_a_view_and_a_pending_chain_keep_their_values,
@@ -21,26 +19,19 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn assign(case: &mut Case, shape: &[usize]) -> Outcome {
-    let Input {
-        array: before,
-        tensor: mut x,
-    } = case.input(shape, Values::Any)?;
+    let Input { array: before, tensor: mut x } = case.input(shape, Values::Any)?;
     let slicing = random_slicing(shape, &mut case.rng);
     case.note(|_| slicing.to_vec());
     let places = sliced_positions(shape, &slicing);
     let source_shape = case.rng.broadcastable(&places.shape);
     let source = case.input(&source_shape, Values::Any)?;
     let mut after = before.clone();
-    for_each_index(&places.shape, &mut |index| {
-        after.values[places.at(index)] = source.at(index)
-    });
+    for_each_index(&places.shape, &mut |index| after.values[places.at(index)] = source.at(index));
 
     let sharer = case.note(|rng| rng.one_in(3)).then(|| x.clone());
     x.assign(slicing, &source.tensor)?;
     case.check(|| Ok(x.clone()), || after.clone())?;
-    sharer.map_or(Ok(()), |sharer| {
-        case.check(|| Ok(sharer.clone()), || before.clone())
-    })
+    sharer.map_or(Ok(()), |sharer| case.check(|| Ok(sharer.clone()), || before.clone()))
 }
 
 fn a_cache_is_filled_in_place(target: Target) -> Outcome {
@@ -58,8 +49,7 @@ fn a_cache_is_filled_in_place(target: Target) -> Outcome {
 
 fn a_clone_a_view_and_a_pending_chain_keep_their_values(target: Target) -> Outcome {
     let device = target.open()?;
-    let holders: [fn(&Tensor) -> wgtensor::Result<Tensor>; 3] =
-        [|x| Ok(x.clone()), |x| x.reshape([3, 1]), |x| x.abs()];
+    let holders: [fn(&Tensor) -> wgtensor::Result<Tensor>; 3] = [|x| Ok(x.clone()), |x| x.reshape([3, 1]), |x| x.abs()];
     let nine = vector(&[9_i32], &device)?;
     for (hold, copies) in holders.into_iter().zip(1..) {
         let mut x = vector(&[1_i32, 2, 3], &device)?;
@@ -67,10 +57,7 @@ fn a_clone_a_view_and_a_pending_chain_keep_their_values(target: Target) -> Outco
         x.assign(s![..1], &nine)?;
         x.assign(s![2..], &nine)?;
         assert_eq!(device.stats().copies_on_write, copies);
-        assert_eq!(
-            (x.to_vec::<i32>()?, holder.to_vec::<i32>()?),
-            (vec![9, 2, 9], vec![1, 2, 3])
-        );
+        assert_eq!((x.to_vec::<i32>()?, holder.to_vec::<i32>()?), (vec![9, 2, 9], vec![1, 2, 3]));
     }
     Ok(())
 }
@@ -81,10 +68,7 @@ fn a_launch_in_flight_sees_the_old_values_and_forces_no_copy(target: Target) -> 
     let (total, doubled) = (x.sum(0)?, x.mul(2)?.eval()?);
     x.assign(s![..], &vector(&[9_i32], &device)?)?;
     assert_eq!(device.stats().copies_on_write, 0);
-    assert_eq!(
-        (total.to_scalar::<i32>()?, doubled.to_vec::<i32>()?),
-        (6, vec![2, 4, 6])
-    );
+    assert_eq!((total.to_scalar::<i32>()?, doubled.to_vec::<i32>()?), (6, vec![2, 4, 6]));
     assert_eq!(x.to_vec::<i32>()?, [9; 3]);
     Ok(())
 }
@@ -104,29 +88,9 @@ fn a_broadcast_tensor_is_written_as_the_array_that_it_stands_for(target: Target)
 fn an_error_leaves_the_tensor_unchanged(target: Target) -> Outcome {
     let device = target.open()?;
     let mut x = vector(&[1.0_f32, 2.0, 3.0], &device)?;
-    refuses(
-        x.assign(s![1..], &ones(&[3], &device)?),
-        ErrorKind::Shape,
-        "assign",
-        &["[2]", "[3]"],
-    );
-    refuses(
-        x.assign(s![1..7], &ones(&[1], &device)?),
-        ErrorKind::Index,
-        "assign",
-        &["7", "3"],
-    );
-    refuses(
-        x.assign(s![..], &vector(&[1_i32], &device)?),
-        ErrorKind::DType,
-        "assign",
-        &["F32", "I32"],
-    );
-    refuses(
-        x.assign(s![..], &ones(&[3], &Target::Cpu.open()?)?),
-        ErrorKind::DeviceMismatch,
-        "assign",
-        &[],
-    );
+    refuses(x.assign(s![1..], &ones(&[3], &device)?), ErrorKind::Shape, "assign", &["[2]", "[3]"]);
+    refuses(x.assign(s![1..7], &ones(&[1], &device)?), ErrorKind::Index, "assign", &["7", "3"]);
+    refuses(x.assign(s![..], &vector(&[1_i32], &device)?), ErrorKind::DType, "assign", &["F32", "I32"]);
+    refuses(x.assign(s![..], &ones(&[3], &Target::Cpu.open()?)?), ErrorKind::DeviceMismatch, "assign", &[]);
     assert_values(&x, &[1.0, 2.0, 3.0], 0.0)
 }

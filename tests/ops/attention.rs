@@ -25,20 +25,12 @@ pub fn register(suite: &mut Suite) {
     tests!(suite; heads_and_masks_that_do_not_fit_are_named);
 }
 
-fn attention(
-    case: &mut Case,
-    &[batch, heads, key_heads, queries, keys, size, value_size]: &[usize; 7],
-) -> Outcome {
+fn attention(case: &mut Case, &[batch, heads, key_heads, queries, keys, size, value_size]: &[usize; 7]) -> Outcome {
     let k = case.input(&[batch, key_heads, keys, size], Values::FINITE)?;
     let q = case.input(&[batch, heads, queries, size], Values::FINITE)?;
     let v = case.input(&[batch, key_heads, keys, value_size], Values::FINITE)?;
     let mask = case.sometimes(|case| random_mask(case, &[batch, heads, queries, keys]))?;
-    let (causal, scale) = case.note(|rng| {
-        (
-            rng.one_in(2),
-            rng.pick(&[None, None, Some(0.3), Some(-1.0), Some(20.0)]),
-        )
-    });
+    let (causal, scale) = case.note(|rng| (rng.one_in(2), rng.pick(&[None, None, Some(0.3), Some(-1.0), Some(20.0)])));
     let op = || {
         let mut options = Attention::default().causal(causal);
         if let Some(mask) = &mask {
@@ -49,40 +41,22 @@ fn attention(
         }
         q.tensor.attention(&k.tensor, &v.tensor, options)
     };
-    case.check(op, || {
-        reference([&q, &k, &v], mask.as_deref(), causal, scale)
-    })
+    case.check(op, || reference([&q, &k, &v], mask.as_deref(), causal, scale))
 }
 
 /// A Bool or an additive mask, which hides a few keys or nearly all, so whole rows and tiles too.
 fn random_mask(case: &mut Case, scores: &[usize]) -> Outcome<Input> {
-    let (shape, dtype) = (
-        case.rng.broadcastable(scores),
-        case.rng.pick(&[DType::Bool, case.dtype]),
-    );
+    let (shape, dtype) = (case.rng.broadcastable(scores), case.rng.pick(&[DType::Bool, case.dtype]));
     let hidden = case.note(|rng| rng.pick(&[0.2, 0.5, 0.97]));
     let mask = Array::from_fn(dtype, &shape, |_| {
         let attends = case.rng.between(0.0, 1.0) > hidden;
-        let added = if attends {
-            case.rng.between(-2.0, 2.0)
-        } else {
-            f64::NEG_INFINITY
-        };
-        if dtype == DType::Bool {
-            attends.into()
-        } else {
-            dtype.fit(Num::Float(added))
-        }
+        let added = if attends { case.rng.between(-2.0, 2.0) } else { f64::NEG_INFINITY };
+        if dtype == DType::Bool { attends.into() } else { dtype.fit(Num::Float(added)) }
     });
     case.place(mask)
 }
 
-pub fn reference(
-    [q, k, v]: [&Array; 3],
-    mask: Option<&Array>,
-    causal: bool,
-    scale: Option<f64>,
-) -> Expected {
+pub fn reference([q, k, v]: [&Array; 3], mask: Option<&Array>, causal: bool, scale: Option<f64>) -> Expected {
     let (queries, keys, size, value_size) = (q.shape[2], k.shape[2], q.shape[3], v.shape[3]);
     let scale = scale.unwrap_or(1.0 / (size as f64).sqrt());
     let mut values = vec![];
@@ -92,8 +66,7 @@ pub fn reference(
         // Rounding in a score grows with its terms, and passes through the exponential.
         let mut largest_terms = 0.0_f64;
         let score = |key: usize| {
-            let term =
-                |i| q.at(&[batch, head, query, i]).float() * k.at(&[batch, shared, key, i]).float();
+            let term = |i| q.at(&[batch, head, query, i]).float() * k.at(&[batch, shared, key, i]).float();
             let dot = Sum::of((0..size).map(term));
             largest_terms = largest_terms.max(dot.magnitude * scale.abs());
             let added = match mask.map(|mask| mask.at(&[batch, head, query, key])) {
@@ -107,21 +80,13 @@ pub fn reference(
         let scores: Vec<f64> = (0..keys).map(score).collect();
         let top = scores.iter().copied().fold(f64::MIN, f64::max);
         let weights: Vec<f64> = scores.iter().map(|score| (score - top).exp()).collect();
-        let total = Sum::of(weights.iter().copied())
-            .total()
-            .max(f64::MIN_POSITIVE);
+        let total = Sum::of(weights.iter().copied()).total().max(f64::MIN_POSITIVE);
         values.extend((0..value_size).map(|i| {
-            let sum = Sum::of(
-                (0..keys).map(|key| weights[key] / total * v.at(&[batch, shared, key, i]).float()),
-            );
+            let sum = Sum::of((0..keys).map(|key| weights[key] / total * v.at(&[batch, shared, key, i]).float()));
             Want::scaled(sum.total(), sum.magnitude * (1.0 + largest_terms))
         }));
     });
-    Array {
-        dtype: q.dtype,
-        shape: vec![q.shape[0], q.shape[1], queries, value_size],
-        values,
-    }
+    Array { dtype: q.dtype, shape: vec![q.shape[0], q.shape[1], queries, value_size], values }
 }
 
 fn the_last_of_very_many_keys_counts(target: Target) -> Outcome {
@@ -153,44 +118,13 @@ fn heads_and_masks_that_do_not_fit_are_named() -> Outcome {
     let of = |shape: &[usize]| ones(shape, &device);
     let (q, kv) = (of(&[1, 4, 3, 8])?, of(&[1, 2, 5, 8])?);
     let plain = |k: &Tensor, v: &Tensor| q.attention(k, v, Attention::default());
-    for shape in [
-        &[1, 3, 5, 8][..],
-        &[1, 0, 5, 8],
-        &[1, 2, 5, 7],
-        &[2, 2, 5, 8],
-        &[2, 5, 8],
-    ] {
-        refuses(
-            plain(&of(shape)?, &of(shape)?),
-            ErrorKind::Shape,
-            "attention",
-            &[&format!("{shape:?}")],
-        );
+    for shape in [&[1, 3, 5, 8][..], &[1, 0, 5, 8], &[1, 2, 5, 7], &[2, 2, 5, 8], &[2, 5, 8]] {
+        refuses(plain(&of(shape)?, &of(shape)?), ErrorKind::Shape, "attention", &[&format!("{shape:?}")]);
     }
-    refuses(
-        plain(&kv, &of(&[1, 2, 6, 8])?),
-        ErrorKind::Shape,
-        "attention",
-        &["[1, 2, 6, 8]"],
-    );
-    refuses(
-        plain(&kv, &kv.cast(DType::F64)?),
-        ErrorKind::DType,
-        "attention",
-        &["F32", "F64"],
-    );
+    refuses(plain(&kv, &of(&[1, 2, 6, 8])?), ErrorKind::Shape, "attention", &["[1, 2, 6, 8]"]);
+    refuses(plain(&kv, &kv.cast(DType::F64)?), ErrorKind::DType, "attention", &["F32", "F64"]);
     let masked = |mask: &Tensor| q.attention(&kv, &kv, Attention::default().mask(mask));
-    refuses(
-        masked(&of(&[3, 4])?),
-        ErrorKind::Shape,
-        "attention",
-        &["[3, 4]"],
-    );
-    refuses(
-        masked(&of(&[3, 5])?.cast(DType::I32)?),
-        ErrorKind::DType,
-        "attention",
-        &["I32"],
-    );
+    refuses(masked(&of(&[3, 4])?), ErrorKind::Shape, "attention", &["[3, 4]"]);
+    refuses(masked(&of(&[3, 5])?.cast(DType::I32)?), ErrorKind::DType, "attention", &["I32"]);
     Ok(())
 }

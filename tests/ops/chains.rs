@@ -16,21 +16,12 @@ fn a_chain_gives_the_same_bits_fused_and_step_by_step(target: Target) -> Outcome
     let device = target.open()?;
     for seed in 0..if is_full_run() { 400 } else { 60 } {
         let mut rng = Rng::seeded(&format!("chain {seed}"));
-        let shape: Vec<usize> = (0..rng.below(4) + 1)
-            .map(|_| rng.pick(&[1, 3, 4, 5, 8]))
-            .collect();
+        let shape: Vec<usize> = (0..rng.below(4) + 1).map(|_| rng.pick(&[1, 3, 4, 5, 8])).collect();
         let array = Values::SPIKED.array(DTYPES[seed % 14 % 10], &shape, &mut rng);
         let start = rng.pick(&Layout::ALL).place(array, &device, &mut rng)?;
         let story = format!("seed {seed}: {:?} {shape:?}", start.dtype);
-        let first = Link {
-            fused: start.tensor.clone(),
-            stepped: start,
-        };
-        let mut chain = Chain {
-            links: vec![first],
-            rng,
-            story,
-        };
+        let first = Link { fused: start.tensor.clone(), stepped: start };
+        let mut chain = Chain { links: vec![first], rng, story };
         for _ in 0..2 + seed % 11 {
             chain.grow()?;
         }
@@ -57,45 +48,24 @@ impl Chain {
         let x = self.links[self.links.len() - 1].stepped.array.clone();
         let axis = self.rng.below(x.rank().max(1));
         match self.rng.below(12) {
-            0 if x.rank() > 0 => self.push(
-                "flip",
-                None,
-                &|x, _| x.flip(axis as isize),
-                x.flipped(&[axis]).into(),
-            ),
+            0 if x.rank() > 0 => self.push("flip", None, &|x, _| x.flip(axis as isize), x.flipped(&[axis]).into()),
             1 => {
                 let order = self.rng.permutation(x.rank());
                 let asked: Vec<isize> = order.iter().map(|&axis| axis as isize).collect();
-                self.push(
-                    "permute",
-                    None,
-                    &|x, _| x.permute(&asked),
-                    x.permuted(&order).into(),
-                )
+                self.push("permute", None, &|x, _| x.permute(&asked), x.permuted(&order).into())
             }
             2 => {
                 let slicing = random_slicing(&x.shape, &mut self.rng);
-                let expected =
-                    sliced_positions(&x.shape, &slicing).map(x.dtype, |i| x.values[i].into());
+                let expected = sliced_positions(&x.shape, &slicing).map(x.dtype, |i| x.values[i].into());
                 self.push("slice", None, &|x, _| x.slice(slicing.clone()), expected)
             }
             3 if x.rank() < 4 => {
                 let shape = [&[2], &x.shape[..]].concat();
-                self.push(
-                    "broadcast_to",
-                    None,
-                    &|x, _| x.broadcast_to(&shape),
-                    x.broadcast(&shape).into(),
-                )
+                self.push("broadcast_to", None, &|x, _| x.broadcast_to(&shape), x.broadcast(&shape).into())
             }
             3 => {
                 let shape: Vec<usize> = x.shape.iter().rev().copied().collect();
-                self.push(
-                    "reshape",
-                    None,
-                    &|x, _| x.reshape(&shape),
-                    x.reshaped(&shape).into(),
-                )
+                self.push("reshape", None, &|x, _| x.reshape(&shape), x.reshaped(&shape).into())
             }
             4 => {
                 let to = self.rng.pick(&DTYPES);
@@ -106,17 +76,9 @@ impl Chain {
                 self.push(unary.name, None, &|x, _| (unary.op)(x), unary.reference(&x))
             }
             _ => {
-                let (binary, other) = (
-                    self.pick(BINARY, |binary| binary.name, x.dtype),
-                    self.partner(&x)?,
-                );
+                let (binary, other) = (self.pick(BINARY, |binary| binary.name, x.dtype), self.partner(&x)?);
                 let expected = binary.reference(&x, &other.stepped);
-                self.push(
-                    binary.name,
-                    Some(other),
-                    &|x, y| (binary.op)(x, y.into()),
-                    expected,
-                )
+                self.push(binary.name, Some(other), &|x, y| (binary.op)(x, y.into()), expected)
             }
         }
     }
@@ -129,21 +91,13 @@ impl Chain {
     /// A second operand: an earlier link, which makes the chain a graph, or a new tensor.
     fn partner(&mut self, x: &Array) -> Outcome<Link> {
         let earlier = &self.links[self.rng.below(self.links.len())];
-        if (earlier.stepped.dtype, &earlier.stepped.shape) == (x.dtype, &x.shape)
-            && self.rng.one_in(2)
-        {
+        if (earlier.stepped.dtype, &earlier.stepped.shape) == (x.dtype, &x.shape) && self.rng.one_in(2) {
             return Ok(earlier.clone());
         }
         let shape = self.rng.broadcastable(&x.shape);
         let array = Values::SPIKED.array(x.dtype, &shape, &mut self.rng);
-        let stepped =
-            self.rng
-                .pick(&Layout::ALL)
-                .place(array, earlier.fused.device(), &mut self.rng)?;
-        Ok(Link {
-            fused: stepped.tensor.clone(),
-            stepped,
-        })
+        let stepped = self.rng.pick(&Layout::ALL).place(array, earlier.fused.device(), &mut self.rng)?;
+        Ok(Link { fused: stepped.tensor.clone(), stepped })
     }
 
     /// Applies `op` both ways, and holds the evaluated step to its reference.
@@ -163,10 +117,7 @@ impl Chain {
             return fail(format!("{}: {}", self.story, wrong.message));
         }
         let fused = op(&last.fused, &other.fused)?;
-        self.links.push(Link {
-            fused,
-            stepped: Input { array, tensor },
-        });
+        self.links.push(Link { fused, stepped: Input { array, tensor } });
         Ok(())
     }
 
@@ -175,10 +126,7 @@ impl Chain {
         for (step, link) in self.links.iter().enumerate().rev() {
             let stepped = Expected::from(link.stepped.array.clone());
             if let Some(wrong) = compare(&Array::download(&link.fused)?, &stepped, 0.0) {
-                return fail(format!(
-                    "{}: fused up to step {step}, {}",
-                    self.story, wrong.message
-                ));
+                return fail(format!("{}: fused up to step {step}, {}", self.story, wrong.message));
             }
         }
         Ok(())

@@ -27,36 +27,19 @@ pub fn register(suite: &mut Suite) {
     conform(suite, "batch_norm", sizes(), |case, (shape, _)| {
         let x = case.input(shape, Values::SPIKED)?;
         let mut parameter = |values| case.input(&shape[1..2], values);
-        let (mean, variance) = (
-            parameter(Values::FINITE)?,
-            parameter(Values::Between(0.0, 2.0))?,
-        );
+        let (mean, variance) = (parameter(Values::FINITE)?, parameter(Values::Between(0.0, 2.0))?);
         let (weight, bias) = (parameter(Values::FINITE)?, parameter(Values::FINITE)?);
         case.check(
-            || {
-                x.tensor.batch_norm(
-                    &mean.tensor,
-                    &variance.tensor,
-                    &weight.tensor,
-                    &bias.tensor,
-                    1e-3,
-                )
-            },
+            || x.tensor.batch_norm(&mean.tensor, &variance.tensor, &weight.tensor, &bias.tensor, 1e-3),
             || batch_norm(&x, [&mean, &variance, &weight, &bias], 1e-3),
         )
     });
     conform(suite, "group_norm", sizes(), |case, (shape, groups)| {
         let values = case.note(activations);
         let x = case.input(shape, values)?;
-        let (weight, bias) = (
-            case.input(&shape[1..2], Values::FINITE)?,
-            case.input(&shape[1..2], Values::FINITE)?,
-        );
+        let (weight, bias) = (case.input(&shape[1..2], Values::FINITE)?, case.input(&shape[1..2], Values::FINITE)?);
         case.check(
-            || {
-                x.tensor
-                    .group_norm(*groups, &weight.tensor, &bias.tensor, 1e-5)
-            },
+            || x.tensor.group_norm(*groups, &weight.tensor, &bias.tensor, 1e-5),
             || group_norm(&x, *groups, &weight, &bias, 1e-5),
         )
     });
@@ -66,11 +49,7 @@ pub fn register(suite: &mut Suite) {
 fn affine_by_channel(x: &Expected, weight: &Array, bias: &Array) -> Expected {
     let mut shape = vec![1; x.rank() - 1];
     shape[0] = x.shape[1];
-    affine(
-        x,
-        &weight.clone().reshaped(&shape),
-        Some(&bias.clone().reshaped(&shape)),
-    )
+    affine(x, &weight.clone().reshaped(&shape), Some(&bias.clone().reshaped(&shape)))
 }
 
 pub fn batch_norm(x: &Array, [mean, variance, weight, bias]: [&Array; 4], eps: f64) -> Expected {
@@ -90,35 +69,11 @@ pub fn group_norm(x: &Array, groups: usize, weight: &Array, bias: &Array, eps: f
 
 fn channels_that_do_not_fit_are_named() -> Outcome {
     let device = Target::Cpu.open()?;
-    let (x, six, four) = (
-        ones(&[1, 6, 2], &device)?,
-        ones(&[6], &device)?,
-        ones(&[4], &device)?,
-    );
-    refuses(
-        x.batch_norm(&six, &four, &six, &six, 1e-5),
-        ErrorKind::Shape,
-        "batch_norm",
-        &["6", "[4]"],
-    );
-    refuses(
-        six.batch_norm(&six, &six, &six, &six, 1e-5),
-        ErrorKind::Shape,
-        "batch_norm",
-        &["[6]"],
-    );
-    refuses(
-        x.group_norm(4, &six, &six, 1e-5),
-        ErrorKind::Shape,
-        "group_norm",
-        &["6", "4"],
-    );
-    refuses(
-        x.group_norm(2, &six, &four, 1e-5),
-        ErrorKind::Shape,
-        "group_norm",
-        &["6", "[4]"],
-    );
+    let (x, six, four) = (ones(&[1, 6, 2], &device)?, ones(&[6], &device)?, ones(&[4], &device)?);
+    refuses(x.batch_norm(&six, &four, &six, &six, 1e-5), ErrorKind::Shape, "batch_norm", &["6", "[4]"]);
+    refuses(six.batch_norm(&six, &six, &six, &six, 1e-5), ErrorKind::Shape, "batch_norm", &["[6]"]);
+    refuses(x.group_norm(4, &six, &six, 1e-5), ErrorKind::Shape, "group_norm", &["6", "4"]);
+    refuses(x.group_norm(2, &six, &four, 1e-5), ErrorKind::Shape, "group_norm", &["6", "[4]"]);
     assert!(x.group_norm(0, &six, &six, 1e-5).is_err());
     Ok(())
 }

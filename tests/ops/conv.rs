@@ -18,17 +18,9 @@ pub struct Geometry {
 /// The input's shape, the output's channels, the kernel's size, and the rest.
 type Size = ([usize; 4], usize, [usize; 2], Geometry);
 
-const PLAIN: Geometry = Geometry {
-    stride: [1; 2],
-    padding: [0; 2],
-    dilation: [1; 2],
-    groups: 1,
-    output_padding: [0; 2],
-};
-const SAME: Geometry = Geometry {
-    padding: [1; 2],
-    ..PLAIN
-};
+const PLAIN: Geometry =
+    Geometry { stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1, output_padding: [0; 2] };
+const SAME: Geometry = Geometry { padding: [1; 2], ..PLAIN };
 
 #[rustfmt::skip]
 const SIZES: [Size; 24] = [
@@ -59,18 +51,10 @@ const SIZES: [Size; 24] = [
 ];
 
 pub fn register(suite: &mut Suite) {
-    conform(suite, "conv1d", SIZES, |case, size| {
-        check(case, *size, 1, false)
-    });
-    conform(suite, "conv2d", SIZES, |case, size| {
-        check(case, *size, 2, false)
-    });
-    conform(suite, "conv_transpose1d", SIZES, |case, size| {
-        check(case, *size, 1, true)
-    });
-    conform(suite, "conv_transpose2d", SIZES, |case, size| {
-        check(case, *size, 2, true)
-    });
+    conform(suite, "conv1d", SIZES, |case, size| check(case, *size, 1, false));
+    conform(suite, "conv2d", SIZES, |case, size| check(case, *size, 2, false));
+    conform(suite, "conv_transpose1d", SIZES, |case, size| check(case, *size, 1, true));
+    conform(suite, "conv_transpose2d", SIZES, |case, size| check(case, *size, 2, true));
     tests!(suite; kernels_that_do_not_fit_are_named);
 }
 
@@ -87,18 +71,8 @@ fn check(
     if !transposed {
         geometry.output_padding = [0; 2];
     }
-    let Geometry {
-        stride,
-        padding,
-        dilation,
-        groups,
-        output_padding,
-    } = geometry;
-    let channels = if transposed {
-        [shape[1], outputs / groups]
-    } else {
-        [outputs, shape[1] / groups]
-    };
+    let Geometry { stride, padding, dilation, groups, output_padding } = geometry;
+    let channels = if transposed { [shape[1], outputs / groups] } else { [outputs, shape[1] / groups] };
     let weight_shape = [channels[0], channels[1], kernel[0], kernel[1]];
     let given = |shape: [usize; 4]| [&shape[..2], &shape[4 - axes..]].concat();
     let x = case.input(&given(shape), Values::SPIKED)?;
@@ -108,22 +82,12 @@ fn check(
     let op = || {
         let options = Conv::default().groups(groups);
         let options = match axes {
-            1 => options
-                .stride(stride[1])
-                .padding([padding[1]])
-                .dilation(dilation[1])
-                .output_padding(output_padding[1]),
-            _ => options
-                .stride(stride)
-                .padding(padding)
-                .dilation(dilation)
-                .output_padding(output_padding),
+            1 => {
+                options.stride(stride[1]).padding([padding[1]]).dilation(dilation[1]).output_padding(output_padding[1])
+            }
+            _ => options.stride(stride).padding(padding).dilation(dilation).output_padding(output_padding),
         };
-        let (x, weight, bias) = (
-            &x.tensor,
-            &weight.tensor,
-            bias.as_ref().map(|bias| &bias.tensor),
-        );
+        let (x, weight, bias) = (&x.tensor, &weight.tensor, bias.as_ref().map(|bias| &bias.tensor));
         match (axes, transposed) {
             (1, false) => x.conv1d(weight, bias, options),
             (1, true) => x.conv_transpose1d(weight, bias, options),
@@ -132,10 +96,7 @@ fn check(
         }
     };
     case.check(op, || {
-        let (x, weight) = (
-            x.array.clone().reshaped(&shape),
-            weight.array.clone().reshaped(&weight_shape),
-        );
+        let (x, weight) = (x.array.clone().reshaped(&shape), weight.array.clone().reshaped(&weight_shape));
         let y = reference(&x, &weight, bias.as_deref(), geometry, transposed);
         let shape = given(y.shape[..].try_into().expect("an image"));
         y.reshaped(&shape)
@@ -143,63 +104,33 @@ fn check(
 }
 
 /// Both kinds join the same pairs of pixels, in opposite directions.
-pub fn reference(
-    x: &Array,
-    weight: &Array,
-    bias: Option<&Array>,
-    geometry: Geometry,
-    transposed: bool,
-) -> Expected {
-    let Geometry {
-        stride,
-        padding,
-        dilation,
-        groups,
-        output_padding,
-    } = geometry;
+pub fn reference(x: &Array, weight: &Array, bias: Option<&Array>, geometry: Geometry, transposed: bool) -> Expected {
+    let Geometry { stride, padding, dilation, groups, output_padding } = geometry;
     let length = |axis: usize| {
-        let (input, span) = (
-            x.shape[2 + axis],
-            dilation[axis] * (weight.shape[2 + axis] - 1) + 1,
-        );
+        let (input, span) = (x.shape[2 + axis], dilation[axis] * (weight.shape[2 + axis] - 1) + 1);
         if transposed {
             (input - 1) * stride[axis] + span + output_padding[axis] - 2 * padding[axis]
         } else {
             (input + 2 * padding[axis] - span) / stride[axis] + 1
         }
     };
-    let outputs = if transposed {
-        weight.shape[1] * groups
-    } else {
-        weight.shape[0]
-    };
-    let mut sums = Array::from_fn(
-        x.dtype,
-        &[x.shape[0], outputs, length(0), length(1)],
-        |index| Sum::of(bias.map(|bias| bias.values[index[1]].float())),
-    );
-    let (strided, dense) = if transposed {
-        (x.shape.clone(), sums.shape.clone())
-    } else {
-        (sums.shape.clone(), x.shape.clone())
-    };
+    let outputs = if transposed { weight.shape[1] * groups } else { weight.shape[0] };
+    let mut sums = Array::from_fn(x.dtype, &[x.shape[0], outputs, length(0), length(1)], |index| {
+        Sum::of(bias.map(|bias| bias.values[index[1]].float()))
+    });
+    let (strided, dense) =
+        if transposed { (x.shape.clone(), sums.shape.clone()) } else { (sums.shape.clone(), x.shape.clone()) };
     for_each_index(&strided, &mut |at| {
         let first_channel = at[1] / (strided[1] / groups) * weight.shape[1];
         for_each_index(&weight.shape[1..], &mut |tap| {
             let reach = |axis: usize| {
-                (at[2 + axis] * stride[axis] + tap[1 + axis] * dilation[axis])
-                    .wrapping_sub(padding[axis])
+                (at[2 + axis] * stride[axis] + tap[1 + axis] * dilation[axis]).wrapping_sub(padding[axis])
             };
             let other = [at[0], first_channel + tap[0], reach(0), reach(1)];
             if other[2] < dense[2] && other[3] < dense[3] {
-                let (from, to) = if transposed {
-                    (at, &other[..])
-                } else {
-                    (&other[..], at)
-                };
+                let (from, to) = if transposed { (at, &other[..]) } else { (&other[..], at) };
                 let place = sums.position(to);
-                sums.values[place]
-                    .add_product(x.at(from), weight.at(&[at[1], tap[0], tap[1], tap[2]]));
+                sums.values[place].add_product(x.at(from), weight.at(&[at[1], tap[0], tap[1], tap[2]]));
             }
         });
     });
@@ -212,84 +143,20 @@ fn kernels_that_do_not_fit_are_named() -> Outcome {
     let of = |shape: &[usize]| ones(shape, &device);
     let (x, weight, plain) = (of(&[1, 4, 5, 5])?, of(&[6, 4, 3, 3])?, Conv::default);
     let conv = |weight: &Tensor, options| x.conv2d(weight, None, options);
-    refuses(
-        conv(&of(&[6, 3, 3, 3])?, plain()),
-        Shape,
-        "conv2d",
-        &["[1, 4, 5, 5]", "[6, 3, 3, 3]"],
-    );
-    refuses(
-        conv(&of(&[6, 4, 7, 7])?, plain()),
-        Shape,
-        "conv2d",
-        &["5", "7"],
-    );
-    refuses(
-        conv(&of(&[6, 4, 3])?, plain()),
-        Shape,
-        "conv2d",
-        &["[6, 4, 3]"],
-    );
-    refuses(
-        conv(&of(&[6, 1, 3, 3])?, plain().groups(4)),
-        Shape,
-        "conv2d",
-        &["6", "4"],
-    );
-    refuses(
-        conv(&weight.cast(DType::F64)?, plain()),
-        ErrorKind::DType,
-        "conv2d",
-        &["F32", "F64"],
-    );
-    refuses(
-        conv(&weight, plain().stride(0)),
-        InvalidArgument,
-        "conv2d",
-        &["stride"],
-    );
-    refuses(
-        conv(&weight, plain().dilation([1, 0])),
-        InvalidArgument,
-        "conv2d",
-        &["dilation"],
-    );
-    refuses(
-        conv(&weight, plain().groups(0)),
-        InvalidArgument,
-        "conv2d",
-        &["group", "0"],
-    );
-    refuses(
-        x.conv2d(&weight, Some(&of(&[5])?), plain()),
-        Shape,
-        "conv2d",
-        &["[5]", "6"],
-    );
-    refuses(
-        x.conv1d(&weight, None, plain()),
-        Shape,
-        "conv1d",
-        &["[1, 4, 5, 5]"],
-    );
+    refuses(conv(&of(&[6, 3, 3, 3])?, plain()), Shape, "conv2d", &["[1, 4, 5, 5]", "[6, 3, 3, 3]"]);
+    refuses(conv(&of(&[6, 4, 7, 7])?, plain()), Shape, "conv2d", &["5", "7"]);
+    refuses(conv(&of(&[6, 4, 3])?, plain()), Shape, "conv2d", &["[6, 4, 3]"]);
+    refuses(conv(&of(&[6, 1, 3, 3])?, plain().groups(4)), Shape, "conv2d", &["6", "4"]);
+    refuses(conv(&weight.cast(DType::F64)?, plain()), ErrorKind::DType, "conv2d", &["F32", "F64"]);
+    refuses(conv(&weight, plain().stride(0)), InvalidArgument, "conv2d", &["stride"]);
+    refuses(conv(&weight, plain().dilation([1, 0])), InvalidArgument, "conv2d", &["dilation"]);
+    refuses(conv(&weight, plain().groups(0)), InvalidArgument, "conv2d", &["group", "0"]);
+    refuses(x.conv2d(&weight, Some(&of(&[5])?), plain()), Shape, "conv2d", &["[5]", "6"]);
+    refuses(x.conv1d(&weight, None, plain()), Shape, "conv1d", &["[1, 4, 5, 5]"]);
     let transposed = |options| x.conv_transpose2d(&of(&[4, 2, 3, 3])?, None, options);
-    refuses(
-        transposed(plain().output_padding(1)),
-        InvalidArgument,
-        "conv_transpose2d",
-        &["output_padding"],
-    );
-    refuses(
-        transposed(plain().padding(4)),
-        Shape,
-        "conv_transpose2d",
-        &["4"],
-    );
-    for huge in [
-        plain().padding(usize::MAX),
-        plain().padding(1 << 31),
-        plain().dilation(usize::MAX),
-    ] {
+    refuses(transposed(plain().output_padding(1)), InvalidArgument, "conv_transpose2d", &["output_padding"]);
+    refuses(transposed(plain().padding(4)), Shape, "conv_transpose2d", &["4"]);
+    for huge in [plain().padding(usize::MAX), plain().padding(1 << 31), plain().dilation(usize::MAX)] {
         assert!(conv(&weight, huge).is_err());
     }
     assert!(transposed(plain().stride(usize::MAX)).is_err());

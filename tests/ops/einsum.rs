@@ -35,20 +35,12 @@ const EQUATIONS: [Equation; 20] = [
 ];
 
 pub fn register(suite: &mut Suite) {
-    conform(
-        suite,
-        "einsum",
-        EQUATIONS,
-        |case, &(equation, spelled_out, shapes)| {
-            let inputs = shapes.iter().map(|shape| case.input(shape, Values::FINITE));
-            let inputs = inputs.collect::<Outcome<Vec<Input>>>()?;
-            let tensors: Vec<&Tensor> = inputs.iter().map(|input| &input.tensor).collect();
-            case.check(
-                || Tensor::einsum(equation, &tensors),
-                || reference(spelled_out, &inputs),
-            )
-        },
-    );
+    conform(suite, "einsum", EQUATIONS, |case, &(equation, spelled_out, shapes)| {
+        let inputs = shapes.iter().map(|shape| case.input(shape, Values::FINITE));
+        let inputs = inputs.collect::<Outcome<Vec<Input>>>()?;
+        let tensors: Vec<&Tensor> = inputs.iter().map(|input| &input.tensor).collect();
+        case.check(|| Tensor::einsum(equation, &tensors), || reference(spelled_out, &inputs))
+    });
     tests!(suite; equations_that_do_not_fit_are_named);
 }
 
@@ -56,26 +48,15 @@ fn reference(equation: &str, inputs: &[Input]) -> Expected {
     let (terms, result) = equation.split_once("->").expect("an explicit equation");
     let operands: Vec<(&str, &Input)> = terms.split(',').zip(inputs).collect();
     let mut sizes = BTreeMap::new();
-    for (label, &size) in operands
-        .iter()
-        .flat_map(|(term, x)| term.chars().zip(&x.shape))
-    {
-        sizes
-            .entry(label)
-            .and_modify(|known| *known = size.max(*known))
-            .or_insert(size);
+    for (label, &size) in operands.iter().flat_map(|(term, x)| term.chars().zip(&x.shape)) {
+        sizes.entry(label).and_modify(|known| *known = size.max(*known)).or_insert(size);
     }
     let dtype = inputs[0].dtype;
     let shape: Vec<usize> = result.chars().map(|label| sizes[&label]).collect();
     let mut sums = Array::from_fn(dtype, &shape, |_| Sum::default());
     for_each_index(&Vec::from_iter(sizes.values().copied()), &mut |index| {
-        let value_of: BTreeMap<char, usize> =
-            sizes.keys().copied().zip(index.iter().copied()).collect();
-        let index_of = |term: &str| {
-            term.chars()
-                .map(|label| value_of[&label])
-                .collect::<Vec<_>>()
-        };
+        let value_of: BTreeMap<char, usize> = sizes.keys().copied().zip(index.iter().copied()).collect();
+        let index_of = |term: &str| term.chars().map(|label| value_of[&label]).collect::<Vec<_>>();
         let factors = operands.iter().map(|(term, x)| x.at(&index_of(term)));
         let place = sums.position(&index_of(result));
         sums.values[place].add(factors.fold(Num::Int(1), Num::times));
@@ -86,32 +67,12 @@ fn reference(equation: &str, inputs: &[Input]) -> Expected {
 fn equations_that_do_not_fit_are_named() -> Outcome {
     use ErrorKind::{InvalidArgument, Shape};
     let x = ones(&[2, 3], &Target::Cpu.open()?)?;
-    refuses(
-        Tensor::einsum("ij,jk->ik", &[&x, &x]),
-        Shape,
-        "einsum",
-        &["j", "2", "3"],
-    );
-    refuses(
-        Tensor::einsum("ijk->i", &[&x]),
-        Shape,
-        "einsum",
-        &["ijk", "[2, 3]"],
-    );
+    refuses(Tensor::einsum("ij,jk->ik", &[&x, &x]), Shape, "einsum", &["j", "2", "3"]);
+    refuses(Tensor::einsum("ijk->i", &[&x]), Shape, "einsum", &["ijk", "[2, 3]"]);
     refuses(Tensor::einsum("ii", &[&x]), Shape, "einsum", &["2", "3"]);
-    refuses(
-        Tensor::einsum("ij,ij", &[&x, &x.cast(DType::I32)?]),
-        ErrorKind::DType,
-        "einsum",
-        &["F32", "I32"],
-    );
+    refuses(Tensor::einsum("ij,ij", &[&x, &x.cast(DType::I32)?]), ErrorKind::DType, "einsum", &["F32", "I32"]);
     for equation in ["ij,jk", "ij->z", "ij->ii", "i$", "ij->j->i", "..ij", "é"] {
-        refuses(
-            Tensor::einsum(equation, &[&x]),
-            InvalidArgument,
-            "einsum",
-            &[equation],
-        );
+        refuses(Tensor::einsum(equation, &[&x]), InvalidArgument, "einsum", &[equation]);
     }
     refuses(Tensor::einsum("", &[]), InvalidArgument, "einsum", &[]);
     Ok(())

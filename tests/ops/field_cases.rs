@@ -50,22 +50,13 @@ fn floats(values: &[f32], device: &Device) -> Result<Tensor> {
 
 fn tanh_saturates_without_overflow(target: Target) -> Outcome {
     let device = &target.open()?;
-    assert_values(
-        &floats(&[-100.0, 50.0, 1000.0, NAN], device)?.tanh()?,
-        &[-1.0, 1.0, 1.0, f64::NAN],
-        0.0,
-    )?;
-    assert_values(
-        &floats(&[-14.0, 21.0], device)?.gelu_tanh()?,
-        &[0.0, 21.0],
-        0.0,
-    )
+    assert_values(&floats(&[-100.0, 50.0, 1000.0, NAN], device)?.tanh()?, &[-1.0, 1.0, 1.0, f64::NAN], 0.0)?;
+    assert_values(&floats(&[-14.0, 21.0], device)?.gelu_tanh()?, &[0.0, 21.0], 0.0)
 }
 
 fn pow_takes_a_negative_base(target: Target) -> Outcome {
     let device = &target.open()?;
-    let powers =
-        floats(&[-3.0, -2.0, 0.0, -8.0], device)?.pow(floats(&[2.0, 3.0, 0.0, 0.5], device)?)?;
+    let powers = floats(&[-3.0, -2.0, 0.0, -8.0], device)?.pow(floats(&[2.0, 3.0, 0.0, 0.5], device)?)?;
     assert_values(&powers, &[9.0, -8.0, 1.0, f64::NAN], 0.0)?;
     assert_values(&floats(&[-3.0], device)?.pow(2)?, &[9.0], 0.0)
 }
@@ -78,85 +69,41 @@ fn sin_and_cos_hold_for_large_arguments(target: Target) -> Outcome {
 
 fn a_remainder_has_the_sign_of_the_dividend(target: Target) -> Outcome {
     let device = &target.open()?;
-    let remainders =
-        vector(&[-7, 7, -1, i32::MIN], device)?.rem(vector(&[3, -3, 5, -1], device)?)?;
+    let remainders = vector(&[-7, 7, -1, i32::MIN], device)?.rem(vector(&[3, -3, 5, -1], device)?)?;
     assert_eq!(remainders.to_vec::<i32>()?, [-1, 1, -1, 0]);
     Ok(())
 }
 
 fn f16_rounds_to_even(target: Target) -> Outcome {
     let values = [1.0007, 2049.0, 2051.0, 65519.0, 65520.0, 1e-7];
-    let halves = floats(&values, &target.open()?)?
-        .cast(DType::F16)?
-        .to_vec::<f16>()?;
+    let halves = floats(&values, &target.open()?)?.cast(DType::F16)?.to_vec::<f16>()?;
     assert_eq!(halves, values.map(f16::from_f32));
-    assert_eq!(
-        halves,
-        [1.0009766, 2048.0, 2052.0, 65504.0, INF, 1.1920929e-7].map(f16::from_f32)
-    );
+    assert_eq!(halves, [1.0009766, 2048.0, 2052.0, 65504.0, INF, 1.1920929e-7].map(f16::from_f32));
     Ok(())
 }
 
 fn a_bool_is_whatever_is_not_zero(target: Target) -> Outcome {
     let device = &target.open()?;
-    assert_eq!(
-        floats(&[2.0, 0.0, -1.0], device)?
-            .gt(0)?
-            .cast(DType::I32)?
-            .to_vec::<i32>()?,
-        [1, 0, 0]
-    );
-    assert_eq!(
-        floats(&[0.5, -0.0, NAN], device)?
-            .cast(DType::Bool)?
-            .to_vec::<bool>()?,
-        [true, false, true]
-    );
-    assert_eq!(
-        vector(&[256], device)?
-            .cast(DType::Bool)?
-            .to_vec::<bool>()?,
-        [true]
-    );
+    assert_eq!(floats(&[2.0, 0.0, -1.0], device)?.gt(0)?.cast(DType::I32)?.to_vec::<i32>()?, [1, 0, 0]);
+    assert_eq!(floats(&[0.5, -0.0, NAN], device)?.cast(DType::Bool)?.to_vec::<bool>()?, [true, false, true]);
+    assert_eq!(vector(&[256], device)?.cast(DType::Bool)?.to_vec::<bool>()?, [true]);
     Ok(())
 }
 
 fn i64_keeps_its_high_word(target: Target) -> Outcome {
     let device = &target.open()?;
-    assert_eq!(
-        vector(&[4294967296_i64, -1], device)?
-            .sub(1)?
-            .to_vec::<i64>()?,
-        [4294967295, -2]
-    );
-    assert_eq!(
-        vector(&[0_i64], device)?
-            .add(9007199254740993_i64)?
-            .to_vec::<i64>()?,
-        [9007199254740993]
-    );
-    let selected =
-        floats(&[5.0, 6.0], device)?.index_select(0, &vector(&[4294967297_i64], device)?);
-    refuses(
-        selected.and_then(|x| x.to_vec::<f32>()),
-        ErrorKind::Index,
-        "index_select",
-        &["4294967297"],
-    );
+    assert_eq!(vector(&[4294967296_i64, -1], device)?.sub(1)?.to_vec::<i64>()?, [4294967295, -2]);
+    assert_eq!(vector(&[0_i64], device)?.add(9007199254740993_i64)?.to_vec::<i64>()?, [9007199254740993]);
+    let selected = floats(&[5.0, 6.0], device)?.index_select(0, &vector(&[4294967297_i64], device)?);
+    refuses(selected.and_then(|x| x.to_vec::<f32>()), ErrorKind::Index, "index_select", &["4294967297"]);
     Ok(())
 }
 
 fn a_grid_folds_past_65535_workgroups(target: Target) -> Outcome {
     let device = &target.open()?;
-    let twos = |x: Tensor| {
-        x.to_vec::<f32>()
-            .map(|all| all.iter().filter(|&&x| x == 2.0).count())
-    };
+    let twos = |x: Tensor| x.to_vec::<f32>().map(|all| all.iter().filter(|&&x| x == 2.0).count());
     assert_eq!(twos(ones(&[16776961], device)?.add(1)?)?, 16776961);
-    assert_eq!(
-        twos(ones(&[65537, 1, 2], device)?.matmul(&ones(&[65537, 2, 1], device)?)?)?,
-        65537
-    );
+    assert_eq!(twos(ones(&[65537, 1, 2], device)?.matmul(&ones(&[65537, 2, 1], device)?)?)?, 65537);
     assert_eq!(device.stats().fallbacks, 0);
     Ok(())
 }
@@ -174,12 +121,8 @@ fn a_buffer_past_the_binding_limit_is_read_to_its_end(target: Target) -> Outcome
 
 fn forty_tensors_fit_one_chain_and_one_concat(target: Target) -> Outcome {
     let device = &target.open()?;
-    let parts = (1..=40)
-        .map(|i| Tensor::full([4], i, DType::F32, device))
-        .collect::<Result<Vec<_>>>()?;
-    let total = parts[1..]
-        .iter()
-        .try_fold(parts[0].clone(), |total, part| total.add(part))?;
+    let parts = (1..=40).map(|i| Tensor::full([4], i, DType::F32, device)).collect::<Result<Vec<_>>>()?;
+    let total = parts[1..].iter().try_fold(parts[0].clone(), |total, part| total.add(part))?;
     assert_values(&total, &[820.0; 4], 0.0)?;
     let in_order: Vec<f64> = (4..164).map(|i| f64::from(i / 4)).collect();
     assert_values(&Tensor::concat(&parts, 0)?, &in_order, 0.0)?;
@@ -200,15 +143,8 @@ fn empty_tensors_pass_through(target: Target) -> Outcome {
 
 fn an_empty_product_clears_a_dirty_buffer(target: Target) -> Outcome {
     let device = &target.open()?;
-    let (a, b) = (
-        Tensor::zeros([2, 0], DType::F32, device)?,
-        Tensor::zeros([0, 3], DType::F32, device)?,
-    );
-    assert_values(
-        &Tensor::full([2, 3], 7, DType::F32, device)?,
-        &[7.0; 6],
-        0.0,
-    )?;
+    let (a, b) = (Tensor::zeros([2, 0], DType::F32, device)?, Tensor::zeros([0, 3], DType::F32, device)?);
+    assert_values(&Tensor::full([2, 3], 7, DType::F32, device)?, &[7.0; 6], 0.0)?;
     assert_values(&a.matmul(&b)?, &[0.0; 6], 0.0)
 }
 
@@ -224,24 +160,10 @@ fn an_upload_never_overtakes_queued_work(target: Target) -> Outcome {
 
 fn max_starts_from_no_made_up_value(target: Target) -> Outcome {
     let device = &target.open()?;
-    assert_eq!(
-        floats(&[-9e4, -5e4], device)?.max(0)?.to_scalar::<f32>()?,
-        -50000.0
-    );
-    assert_eq!(
-        floats(&[-INF, -INF], device)?.max(0)?.to_scalar::<f32>()?,
-        -INF
-    );
-    assert_eq!(
-        floats(&[-INF, -INF], device)?
-            .argmax(0)?
-            .to_scalar::<u32>()?,
-        0
-    );
-    assert_eq!(
-        vector(&[i32::MIN], device)?.max(0)?.to_scalar::<i32>()?,
-        i32::MIN
-    );
+    assert_eq!(floats(&[-9e4, -5e4], device)?.max(0)?.to_scalar::<f32>()?, -50000.0);
+    assert_eq!(floats(&[-INF, -INF], device)?.max(0)?.to_scalar::<f32>()?, -INF);
+    assert_eq!(floats(&[-INF, -INF], device)?.argmax(0)?.to_scalar::<u32>()?, 0);
+    assert_eq!(vector(&[i32::MIN], device)?.max(0)?.to_scalar::<i32>()?, i32::MIN);
     Ok(())
 }
 
@@ -250,75 +172,37 @@ fn argmax_gives_nan_and_ties_to_the_first_index(target: Target) -> Outcome {
     let argmax = |values: &[f32]| floats(values, device)?.argmax(0)?.to_scalar::<u32>();
     let mut long = vec![0.0; 70_000];
     (long[300], long[69_000]) = (1.0, 1.0);
-    assert_eq!(
-        [
-            argmax(&[NAN, 5.0, NAN])?,
-            argmax(&[-0.0, 0.0])?,
-            argmax(&long)?
-        ],
-        [0, 0, 300]
-    );
+    assert_eq!([argmax(&[NAN, 5.0, NAN])?, argmax(&[-0.0, 0.0])?, argmax(&long)?], [0, 0, 300]);
     Ok(())
 }
 
 fn variance_does_not_cancel(target: Target) -> Outcome {
     let device = &target.open()?;
     let x = floats(&[20000.0, 20001.0, 20002.0], device)?;
-    assert_values(
-        &x.layer_norm(&ones(&[3], device)?, None, 1e-5)?,
-        &[-1.22474, 0.0, 1.22474],
-        1e-5,
-    )?;
+    assert_values(&x.layer_norm(&ones(&[3], device)?, None, 1e-5)?, &[-1.22474, 0.0, 1.22474], 1e-5)?;
     assert_values(&x.var(0, 0)?, &[0.666667], 1e-6)
 }
 
 fn half_types_accumulate_in_f32(target: Target) -> Outcome {
     let device = &target.open()?;
     let x = vector(&[800.0, -800.0].map(f16::from_f32), device)?;
-    assert_values(
-        &x.rms_norm(&Tensor::ones([2], DType::F16, device)?, 1e-6)?,
-        &[1.0, -1.0],
-        0.0,
-    )?;
-    assert_values(
-        &Tensor::ones([70000], DType::F16, device)?.mean(0)?,
-        &[1.0],
-        0.0,
-    )
+    assert_values(&x.rms_norm(&Tensor::ones([2], DType::F16, device)?, 1e-6)?, &[1.0, -1.0], 0.0)?;
+    assert_values(&Tensor::ones([70000], DType::F16, device)?.mean(0)?, &[1.0], 0.0)
 }
 
 fn softmax_survives_whole_tiles_of_minus_infinity(target: Target) -> Outcome {
     let (mut logits, mut expected) = (vec![-INF; 5000], vec![0.0; 5000]);
     (logits[4500], expected[4500]) = (3.0, 1.0);
-    assert_values(
-        &floats(&logits, &target.open()?)?.softmax(0)?,
-        &expected,
-        0.0,
-    )
+    assert_values(&floats(&logits, &target.open()?)?.softmax(0)?, &expected, 0.0)
 }
 
 fn attention_has_no_finite_stand_in_for_minus_infinity(target: Target) -> Outcome {
     let device = &target.open()?;
     let column = |values: &[f32]| Tensor::from_slice(values, [1, 1, values.len(), 1], device);
-    let (q, k, v) = (
-        column(&[1.0])?,
-        column(&[-1e6, -1e6])?,
-        column(&[2.0, 4.0])?,
-    );
-    assert_values(
-        &q.attention(&k, &v, Attention::default().scale(1.0))?,
-        &[3.0],
-        0.0,
-    )?;
-    for hidden in [
-        vector(&[false, false], device)?,
-        floats(&[-INF, -INF], device)?,
-    ] {
-        assert_values(
-            &q.attention(&k, &v, Attention::default().scale(1.0).mask(&hidden))?,
-            &[0.0],
-            0.0,
-        )?;
+    let (q, k, v) = (column(&[1.0])?, column(&[-1e6, -1e6])?, column(&[2.0, 4.0])?);
+    assert_values(&q.attention(&k, &v, Attention::default().scale(1.0))?, &[3.0], 0.0)?;
+    for hidden in [vector(&[false, false], device)?, floats(&[-INF, -INF], device)?] {
+        assert_values(&q.attention(&k, &v, Attention::default().scale(1.0).mask(&hidden))?, &[0.0], 0.0)?;
     }
     Ok(())
 }
@@ -327,32 +211,19 @@ fn average_pooling_in_ceil_mode_clips_its_windows(target: Target) -> Outcome {
     let x = ones(&[1, 1, 3, 3], &target.open()?)?;
     let pool = || Pool::new(2).stride(2).ceil_mode(true);
     assert_values(&x.avg_pool2d(pool())?, &[1.0; 4], 0.0)?;
-    assert_values(
-        &x.avg_pool2d(pool().padding(1))?,
-        &[0.25, 0.5, 0.5, 1.0],
-        0.0,
-    )
+    assert_values(&x.avg_pool2d(pool().padding(1))?, &[0.25, 0.5, 0.5, 1.0], 0.0)
 }
 
 fn a_grouped_convolution_keeps_its_groups_apart(target: Target) -> Outcome {
     let device = &target.open()?;
     let x = floats(&[1.0, 10.0], device)?.reshape([1, 2, 1, 1])?;
     let weight = floats(&[1.0, 2.0, 3.0, 4.0], device)?.reshape([4, 1, 1, 1])?;
-    assert_values(
-        &x.conv2d(&weight, None, Conv::default().groups(2))?,
-        &[1.0, 2.0, 30.0, 40.0],
-        0.0,
-    )
+    assert_values(&x.conv2d(&weight, None, Conv::default().groups(2))?, &[1.0, 2.0, 30.0, 40.0], 0.0)
 }
 
 fn byte_lengths_need_be_no_multiple_of_four(target: Target) -> Outcome {
     let device = &target.open()?;
-    assert_eq!(
-        vector(&[1_u8, 2, 3, 4, 5], device)?
-            .narrow(0, 1, 3)?
-            .to_vec::<u8>()?,
-        [2, 3, 4]
-    );
+    assert_eq!(vector(&[1_u8, 2, 3, 4, 5], device)?.narrow(0, 1, 3)?.to_vec::<u8>()?, [2, 3, 4]);
     let joined = Tensor::concat(&[vector(&[1_u8], device)?, vector(&[2_u8, 3], device)?], 0)?;
     assert_eq!(joined.to_vec::<u8>()?, [1, 2, 3]);
     let mut halves = vector(&[1.0, 2.0, 3.0].map(f16::from_f32), device)?;
@@ -371,28 +242,13 @@ fn one_buffer_can_be_two_operands(target: Target) -> Outcome {
 
 fn long_loops_run_to_their_end(target: Target) -> Outcome {
     let device = &target.open()?;
-    assert_values(
-        &ones(&[1, 200000], device)?.matmul(&ones(&[200000, 1], device)?)?,
-        &[200000.0],
-        0.0,
-    )?;
-    assert_values(
-        &ones(&[200000], device)?.cumsum(0)?.slice(s![-1])?,
-        &[200000.0],
-        0.0,
-    )
+    assert_values(&ones(&[1, 200000], device)?.matmul(&ones(&[200000, 1], device)?)?, &[200000.0], 0.0)?;
+    assert_values(&ones(&[200000], device)?.cumsum(0)?.slice(s![-1])?, &[200000.0], 0.0)
 }
 
 fn rows_of_257_sum_to_257(target: Target) -> Outcome {
     let device = &target.open()?;
-    for dtype in [
-        DType::F32,
-        DType::F16,
-        DType::F64,
-        DType::I32,
-        DType::I64,
-        DType::U8,
-    ] {
+    for dtype in [DType::F32, DType::F16, DType::F64, DType::I32, DType::I64, DType::U8] {
         let x = Tensor::ones([3, 257], dtype, device)?;
         assert_values(&x.sum(-1)?, &[257.0; 3], 0.0)?;
         assert_values(&x.transpose(0, 1)?.contiguous()?.sum(0)?, &[257.0; 3], 0.0)?;
@@ -406,15 +262,9 @@ fn rows_sum_alike_at_every_subgroup_size(target: Target) -> Outcome {
     let test = format!("{}@{target}", Suite::name_of(&rows_of_257_sum_to_257));
     for bits in ["128", "256"] {
         let mut child = Command::new(std::env::current_exe()?);
-        let output = child
-            .args(["--exact", &test])
-            .env("LP_NATIVE_VECTOR_WIDTH", bits)
-            .output()?;
+        let output = child.args(["--exact", &test]).env("LP_NATIVE_VECTOR_WIDTH", bits).output()?;
         let report = String::from_utf8_lossy(&output.stdout);
-        assert!(
-            output.status.success() && report.contains(" 1 passed"),
-            "{bits} bits: {report}"
-        );
+        assert!(output.status.success() && report.contains(" 1 passed"), "{bits} bits: {report}");
     }
     Ok(())
 }
@@ -422,14 +272,6 @@ fn rows_sum_alike_at_every_subgroup_size(target: Target) -> Outcome {
 fn resize_samples_at_pixel_centres(target: Target) -> Outcome {
     let device = &target.open()?;
     let row = |values: &[f32]| Tensor::from_slice(values, [1, 1, 1, values.len()], device);
-    assert_values(
-        &row(&[0.0, 3.0])?.resize([1, 4], Resize::bilinear())?,
-        &[0.0, 0.75, 2.25, 3.0],
-        0.0,
-    )?;
-    assert_values(
-        &row(&[0.0, 1.0, 2.0])?.resize([1, 5], Resize::nearest())?,
-        &[0.0, 0.0, 1.0, 1.0, 2.0],
-        0.0,
-    )
+    assert_values(&row(&[0.0, 3.0])?.resize([1, 4], Resize::bilinear())?, &[0.0, 0.75, 2.25, 3.0], 0.0)?;
+    assert_values(&row(&[0.0, 1.0, 2.0])?.resize([1, 5], Resize::nearest())?, &[0.0, 0.0, 1.0, 1.0, 2.0], 0.0)
 }

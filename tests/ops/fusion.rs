@@ -54,9 +54,7 @@ fn no_driver_rewrites_the_floats_of_a_chain(target: Target) -> Outcome {
         let (above, below) = (of(&[1.0 + epsilon])?, of(&[1.0 - epsilon])?);
         assert_values(&above.mul(&below)?.sub(&one)?, &[0.0], 0.0)?;
     }
-    let there_and_back = vector(&[16_777_217], &device)?
-        .cast(DType::F32)?
-        .cast(DType::I32)?;
+    let there_and_back = vector(&[16_777_217], &device)?.cast(DType::F32)?.cast(DType::I32)?;
     assert_values(&there_and_back, &[16_777_216.0], 0.0)
 }
 
@@ -75,11 +73,7 @@ fn evaluation_frees_a_chains_inputs(target: Target) -> Outcome {
     let y = ones(&[1 << 16], &device)?.add(ones(&[1 << 16], &device)?)?;
     drop(y.eval()?);
     device.synchronize()?;
-    assert!(
-        device.stats().bytes_in_use < 2 * (4 << 16),
-        "{:?}",
-        device.stats()
-    );
+    assert!(device.stats().bytes_in_use < 2 * (4 << 16), "{:?}", device.stats());
     assert_values(&y, &vec![2.0; 1 << 16], 0.0)
 }
 

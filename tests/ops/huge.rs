@@ -14,11 +14,7 @@ const PERIOD: usize = 251;
 const ROWS: usize = 65_600;
 
 /// A name, the input's shape, and an op that treats each index of the first axis on its own.
-type Row = (
-    &'static str,
-    &'static [usize],
-    fn(&Tensor) -> Result<Tensor>,
-);
+type Row = (&'static str, &'static [usize], fn(&Tensor) -> Result<Tensor>);
 
 #[rustfmt::skip]
 const HUGE: &[Row] = &[
@@ -52,17 +48,9 @@ const HUGE: &[Row] = &[
 ];
 
 pub fn register(suite: &mut Suite) {
-    let targets = if is_full_run() {
-        &Target::ALL[..]
-    } else {
-        &[Target::Cpu, Target::VulkanPortable]
-    };
+    let targets = if is_full_run() { &Target::ALL[..] } else { &[Target::Cpu, Target::VulkanPortable] };
     for row in HUGE {
-        suite.test_on(
-            &format!("huge::{}_reaches_every_row", row.0),
-            targets,
-            |target| check(row, target),
-        );
+        suite.test_on(&format!("huge::{}_reaches_every_row", row.0), targets, |target| check(row, target));
     }
     tests_on!(suite, targets; constructors_fill_every_element);
 }
@@ -70,9 +58,7 @@ pub fn register(suite: &mut Suite) {
 fn check(&(_, shape, op): &Row, target: Target) -> Outcome {
     let (device, mut rng) = (target.open()?, Rng::seeded("huge"));
     let width: usize = shape[1..].iter().product();
-    let block: Vec<f32> = (0..PERIOD * width)
-        .map(|_| rng.below(41) as f32 - 20.0)
-        .collect();
+    let block: Vec<f32> = (0..PERIOD * width).map(|_| rng.below(41) as f32 - 20.0).collect();
     let run = |rows: usize| {
         let values: Vec<f32> = block.iter().copied().cycle().take(rows * width).collect();
         let x = Tensor::from_vec(values, [&[rows], &shape[1..]].concat(), &device)?;
@@ -82,16 +68,8 @@ fn check(&(_, shape, op): &Row, target: Target) -> Outcome {
     assert_eq!(actual.len() * PERIOD, expected.len() * shape[0]);
     assert_eq!(device.stats().fallbacks, 0);
     let agrees = |(a, e): (&f32, &f32)| (a - e).abs() <= 1e-5 * (1.0 + e.abs());
-    match actual
-        .iter()
-        .zip(expected.iter().cycle())
-        .position(|pair| !agrees(pair))
-    {
-        Some(i) => fail(format!(
-            "element {i} is {}, not {}",
-            actual[i],
-            expected[i % expected.len()]
-        )),
+    match actual.iter().zip(expected.iter().cycle()).position(|pair| !agrees(pair)) {
+        Some(i) => fail(format!("element {i} is {}, not {}", actual[i], expected[i % expected.len()])),
         None => Ok(()),
     }
 }

@@ -25,11 +25,7 @@ fn select_sizes() -> Vec<Size> {
         (vec![2, 1, 3, 2, 2, 1, 2, 3], 2, vec![4]),
     ];
     let row_or_count = |n| {
-        if n % 3 == 0 {
-            (vec![300], 0, vec![n])
-        } else {
-            (vec![4, n], 0, vec![3])
-        }
+        if n % 3 == 0 { (vec![300], 0, vec![n]) } else { (vec![4, n], 0, vec![3]) }
     };
     sizes.extend(TILE_EDGES.map(row_or_count));
     sizes
@@ -45,18 +41,10 @@ fn gather_sizes() -> Vec<Size> {
         (vec![5, 6], 0, vec![2, 1]),
         (vec![2], 0, vec![5000]),
         (vec![5000], 0, vec![70]),
-        (
-            vec![2, 1, 3, 2, 2, 1, 2, 3],
-            2,
-            vec![2, 1, 4, 2, 2, 1, 2, 3],
-        ),
+        (vec![2, 1, 3, 2, 2, 1, 2, 3], 2, vec![2, 1, 4, 2, 2, 1, 2, 3]),
     ];
     let along_or_across = |n| {
-        if n % 3 == 0 {
-            (vec![2, 90], 1, vec![2, n])
-        } else {
-            (vec![3, n], 0, vec![2, n])
-        }
+        if n % 3 == 0 { (vec![2, 90], 1, vec![2, n]) } else { (vec![3, n], 0, vec![2, n]) }
     };
     sizes.extend(TILE_EDGES.map(along_or_across));
     sizes
@@ -75,11 +63,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// The indexed tensor, its indices, and the axis as the op is given it.
-fn inputs(
-    case: &mut Case,
-    (shape, axis, indices): &Size,
-    values: Values,
-) -> Outcome<(Input, Input, isize)> {
+fn inputs(case: &mut Case, (shape, axis, indices): &Size, values: Values) -> Outcome<(Input, Input, isize)> {
     let x = case.input(shape, values)?;
     let dtype = case.rng.pick(&INDEX_DTYPES);
     let indices = case.input_of(dtype, indices, Values::Indices(shape[*axis]))?;
@@ -98,20 +82,13 @@ fn index_select(case: &mut Case, size: &Size) -> Outcome {
         let chosen = resolve(indices.at(&index[axis..axis + rank]), x.shape[axis]);
         index.splice(axis..axis + rank, [chosen]);
     };
-    case.check(
-        || x.tensor.index_select(asked, &indices.tensor),
-        || x.rearranged(&shape, redirect),
-    )
+    case.check(|| x.tensor.index_select(asked, &indices.tensor), || x.rearranged(&shape, redirect))
 }
 
 fn gather(case: &mut Case, size: &Size) -> Outcome {
     let (x, indices, asked) = inputs(case, size, Values::Any)?;
-    let redirect =
-        |index: &mut Vec<usize>| index[size.1] = resolve(indices.at(index), x.shape[size.1]);
-    case.check(
-        || x.tensor.gather(asked, &indices.tensor),
-        || x.rearranged(&indices.shape, redirect),
-    )
+    let redirect = |index: &mut Vec<usize>| index[size.1] = resolve(indices.at(index), x.shape[size.1]);
+    case.check(|| x.tensor.gather(asked, &indices.tensor), || x.rearranged(&indices.shape, redirect))
 }
 
 /// What is scattered, which may be larger than the indices.
@@ -122,13 +99,7 @@ fn source(case: &mut Case, indices: &Array, values: Values) -> Outcome<Input> {
 }
 
 /// Calls `write` with the place in `x` and the value of each write, in order.
-fn for_each_write(
-    x: &Array,
-    axis: usize,
-    indices: &Array,
-    source: &Array,
-    mut write: impl FnMut(usize, Num),
-) {
+fn for_each_write(x: &Array, axis: usize, indices: &Array, source: &Array, mut write: impl FnMut(usize, Num)) {
     for_each_index(&indices.shape, &mut |index| {
         let mut place = index.to_vec();
         place[axis] = resolve(indices.at(index), x.shape[axis]);
@@ -140,13 +111,8 @@ fn scatter(case: &mut Case, size: &Size) -> Outcome {
     let (x, indices, asked) = inputs(case, size, Values::Any)?;
     let source = source(case, &indices, Values::Any)?;
     let mut expected = x.array.clone();
-    for_each_write(&x, size.1, &indices, &source, |place, value| {
-        expected.values[place] = value
-    });
-    case.check(
-        || x.tensor.scatter(asked, &indices.tensor, &source.tensor),
-        || expected.clone(),
-    )?;
+    for_each_write(&x, size.1, &indices, &source, |place, value| expected.values[place] = value);
+    case.check(|| x.tensor.scatter(asked, &indices.tensor, &source.tensor), || expected.clone())?;
     case.check(|| Ok(x.tensor.clone()), || x.array.clone())
 }
 
@@ -154,13 +120,8 @@ fn scatter_add(case: &mut Case, size: &Size) -> Outcome {
     let (x, indices, asked) = inputs(case, size, Values::SPIKED)?;
     let source = source(case, &indices, Values::SPIKED)?;
     let mut sums = x.map(x.dtype, |_| Sum::default());
-    sums.values
-        .iter_mut()
-        .zip(&x.values)
-        .for_each(|(sum, &start)| sum.add(start));
-    for_each_write(&x, size.1, &indices, &source, |place, value| {
-        sums.values[place].add(value)
-    });
+    sums.values.iter_mut().zip(&x.values).for_each(|(sum, &start)| sum.add(start));
+    for_each_write(&x, size.1, &indices, &source, |place, value| sums.values[place].add(value));
     case.check(
         || x.tensor.scatter_add(asked, &indices.tensor, &source.tensor),
         || sums.map(x.dtype, |sum| sum.want(x.dtype)),
@@ -169,12 +130,7 @@ fn scatter_add(case: &mut Case, size: &Size) -> Outcome {
 
 /// Indices that the host has never seen, so that only the device can check them.
 fn computed(indices: &[i64], dtype: DType, device: &Device) -> Result<Tensor> {
-    vector(indices, device)?
-        .neg()?
-        .eval()?
-        .neg()?
-        .cast(dtype)?
-        .eval()
+    vector(indices, device)?.neg()?.eval()?.neg()?.cast(dtype)?.eval()
 }
 
 fn an_index_out_of_range_fails_the_reads_that_depend_on_it(target: Target) -> Outcome {
@@ -198,17 +154,8 @@ fn an_index_out_of_range_fails_the_reads_that_depend_on_it(target: Target) -> Ou
     let x = vector(&[5.0_f32, 6.0, 7.0], &device)?;
     for (name, op) in ops {
         for (dtype, index) in bad {
-            let from_host = Array {
-                dtype,
-                shape: vec![2],
-                values: vec![Num::Int(1), Num::Int(index)],
-            };
-            refuses(
-                op(&x, &from_host.upload(&device)?),
-                ErrorKind::Index,
-                name,
-                &[&index.to_string(), "3"],
-            );
+            let from_host = Array { dtype, shape: vec![2], values: vec![Num::Int(1), Num::Int(index)] };
+            refuses(op(&x, &from_host.upload(&device)?), ErrorKind::Index, name, &[&index.to_string(), "3"]);
 
             let result = op(&x, &computed(&[1, index], dtype, &device)?);
             assert_values(&x.add(1)?, &[6.0, 7.0, 8.0], 0.0)?;
@@ -216,20 +163,13 @@ fn an_index_out_of_range_fails_the_reads_that_depend_on_it(target: Target) -> Ou
                 refuses(result, ErrorKind::Index, name, &["3"]);
                 continue;
             };
-            let derived = result
-                .flip(0)
-                .and_then(|y| y.exp()?.sum(0)?.to_vec::<f32>());
+            let derived = result.flip(0).and_then(|y| y.exp()?.sum(0)?.to_vec::<f32>());
             refuses(derived, ErrorKind::Index, name, &["3"]);
             refuses(result.to_vec::<f32>(), ErrorKind::Index, name, &["3"]);
         }
     }
     let nothing = ones(&[0], &device)?.index_select(0, &computed(&[0], DType::I32, &device)?);
-    refuses(
-        nothing.and_then(|y| y.to_vec::<f32>()),
-        ErrorKind::Index,
-        "index_select",
-        &["0"],
-    );
+    refuses(nothing.and_then(|y| y.to_vec::<f32>()), ErrorKind::Index, "index_select", &["0"]);
     Ok(())
 }
 
@@ -238,15 +178,8 @@ fn one_threads_bad_index_never_fails_anothers_read(target: Target) -> Outcome {
     let (table, start) = (vector(&[5_i32, 6, 7], &device)?, Barrier::new(2));
     let look_up = |index| {
         start.wait();
-        let once = |_| {
-            table
-                .index_select(0, &computed(&[index], DType::I32, &device)?)?
-                .to_vec::<i32>()
-        };
-        (0..200)
-            .map(once)
-            .map(|read| read.map_err(|error| error.kind()))
-            .collect::<Vec<_>>()
+        let once = |_| table.index_select(0, &computed(&[index], DType::I32, &device)?)?.to_vec::<i32>();
+        (0..200).map(once).map(|read| read.map_err(|error| error.kind())).collect::<Vec<_>>()
     };
     let (good, bad) = std::thread::scope(|scope| {
         let bad = scope.spawn(|| look_up(3));
@@ -268,55 +201,15 @@ fn indices_that_do_not_fit_are_named() -> Outcome {
         "index_select",
         &["4294967295"],
     );
-    refuses(
-        x.index_select(0, &ones(&[1], &device)?),
-        ErrorKind::DType,
-        "index_select",
-        &["F32"],
-    );
-    refuses(
-        x.index_select(7, &indices(&[1])?),
-        Shape,
-        "index_select",
-        &["7"],
-    );
-    refuses(
-        x.index_select(0, &indices(&[1; 8])?),
-        Shape,
-        "index_select",
-        &["8"],
-    );
+    refuses(x.index_select(0, &ones(&[1], &device)?), ErrorKind::DType, "index_select", &["F32"]);
+    refuses(x.index_select(7, &indices(&[1])?), Shape, "index_select", &["7"]);
+    refuses(x.index_select(0, &indices(&[1; 8])?), Shape, "index_select", &["8"]);
     let elsewhere = vector(&[0_u32], &Target::CpuUntuned.open()?)?;
-    refuses(
-        x.index_select(0, &elsewhere),
-        DeviceMismatch,
-        "index_select",
-        &[],
-    );
-    refuses(
-        x.gather(0, &indices(&[4])?),
-        Shape,
-        "gather",
-        &["[2, 3]", "[4]"],
-    );
-    refuses(
-        x.gather(0, &indices(&[2, 4])?),
-        Shape,
-        "gather",
-        &["[2, 3]", "[2, 4]"],
-    );
-    refuses(
-        x.scatter(0, &indices(&[5, 3])?, &x),
-        Shape,
-        "scatter",
-        &["[5, 3]", "[2, 3]"],
-    );
+    refuses(x.index_select(0, &elsewhere), DeviceMismatch, "index_select", &[]);
+    refuses(x.gather(0, &indices(&[4])?), Shape, "gather", &["[2, 3]", "[4]"]);
+    refuses(x.gather(0, &indices(&[2, 4])?), Shape, "gather", &["[2, 3]", "[2, 4]"]);
+    refuses(x.scatter(0, &indices(&[5, 3])?, &x), Shape, "scatter", &["[5, 3]", "[2, 3]"]);
     let integers = indices(&[2, 3])?;
-    refuses(
-        x.scatter_add(0, &integers, &integers),
-        ErrorKind::DType,
-        "scatter_add",
-        &["F32", "I32"],
-    );
+    refuses(x.scatter_add(0, &integers, &integers), ErrorKind::DType, "scatter_add", &["F32", "I32"]);
     Ok(())
 }

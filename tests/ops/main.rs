@@ -67,9 +67,7 @@ fn main() -> std::process::ExitCode {
 fn check_that_every_documented_op_has_trials(suite: &mut support::Suite) {
     let is_tested = |op: &str| {
         let (own, named) = (format!("{op}::"), format!("::{op}_"));
-        suite
-            .names()
-            .any(|name| name.starts_with(&own) || name.contains(&named))
+        suite.names().any(|name| name.starts_with(&own) || name.contains(&named))
     };
     let untested: Vec<&str> = kit::Contract::ops().filter(|op| !is_tested(op)).collect();
     suite.test("every_documented_op_has_trials", move || {

@@ -42,30 +42,16 @@ fn linear_sizes() -> Vec<(Vec<usize>, usize)> {
 
 pub fn register(suite: &mut Suite) {
     conform(suite, "matmul", matmul_sizes(), |case, [a, b]| {
-        let (a, b) = (
-            case.input(a, Values::SPIKED)?,
-            case.input(b, Values::SPIKED)?,
-        );
-        case.check(
-            || a.tensor.matmul(&b.tensor),
-            || product(&a, &b).map(a.dtype, |sum| sum.want(a.dtype)),
-        )
+        let (a, b) = (case.input(a, Values::SPIKED)?, case.input(b, Values::SPIKED)?);
+        case.check(|| a.tensor.matmul(&b.tensor), || product(&a, &b).map(a.dtype, |sum| sum.want(a.dtype)))
     });
-    conform(suite, "linear", linear_sizes(), |case, (shape, outputs)| {
-        linear(case, shape, *outputs, case.dtype)
+    conform(suite, "linear", linear_sizes(), |case, (shape, outputs)| linear(case, shape, *outputs, case.dtype));
+    conform_as(suite, "linear", "takes_half_weights_for_f32", linear_sizes(), |case, (shape, outputs)| {
+        if !matches!(case.dtype, DType::F16 | DType::BF16) {
+            return Ok(());
+        }
+        linear(case, shape, *outputs, DType::F32)
     });
-    conform_as(
-        suite,
-        "linear",
-        "takes_half_weights_for_f32",
-        linear_sizes(),
-        |case, (shape, outputs)| {
-            if !matches!(case.dtype, DType::F16 | DType::BF16) {
-                return Ok(());
-            }
-            linear(case, shape, *outputs, DType::F32)
-        },
-    );
     tests_on!(suite, Target::ALL;
         a_weight_used_often_and_then_written_gives_the_new_product,
         an_empty_inner_axis_gives_zeros_in_f64_too,
@@ -75,16 +61,8 @@ pub fn register(suite: &mut Suite) {
 
 /// NumPy's `matmul`, as sums that more can be added to.
 fn product(a: &Array, b: &Array) -> Array<Sum> {
-    let rows = if a.rank() == 1 {
-        a.clone().reshaped(&[1, a.shape[0]])
-    } else {
-        a.clone()
-    };
-    let columns = if b.rank() == 1 {
-        b.clone().reshaped(&[b.shape[0], 1])
-    } else {
-        b.clone()
-    };
+    let rows = if a.rank() == 1 { a.clone().reshaped(&[1, a.shape[0]]) } else { a.clone() };
+    let columns = if b.rank() == 1 { b.clone().reshaped(&[b.shape[0], 1]) } else { b.clone() };
     let (a_batch, &[m, k]) = rows.shape.split_last_chunk().expect("a matrix");
     let (b_batch, &[_, n]) = columns.shape.split_last_chunk().expect("a matrix");
     let batch = common_shape(&[a_batch, b_batch]);
@@ -100,14 +78,7 @@ fn product(a: &Array, b: &Array) -> Array<Sum> {
         });
     });
     let kept = [(a.rank() > 1).then_some(m), (b.rank() > 1).then_some(n)];
-    Array {
-        dtype: a.dtype,
-        shape: batch
-            .into_iter()
-            .chain(kept.into_iter().flatten())
-            .collect(),
-        values,
-    }
+    Array { dtype: a.dtype, shape: batch.into_iter().chain(kept.into_iter().flatten()).collect(), values }
 }
 
 /// The weight has the case's dtype, and the input has `dtype`.
@@ -124,13 +95,7 @@ fn linear(case: &mut Case, shape: &[usize], outputs: usize, dtype: DType) -> Out
             sum.want(dtype)
         })
     };
-    case.check(
-        || {
-            x.tensor
-                .linear(&weight.tensor, bias.as_ref().map(|bias| &bias.tensor))
-        },
-        reference,
-    )
+    case.check(|| x.tensor.linear(&weight.tensor, bias.as_ref().map(|bias| &bias.tensor)), reference)
 }
 
 fn a_weight_used_often_and_then_written_gives_the_new_product(target: Target) -> Outcome {
@@ -143,11 +108,7 @@ fn a_weight_used_often_and_then_written_gives_the_new_product(target: Target) ->
         assert_values(&corner(x.linear(&weight, None)?)?, &[256.0, 128.0], 0.0)?;
     }
     assert_values(&corner(x.matmul(&weight)?)?, &[129.0, 129.0], 0.0)?;
-    assert_values(
-        &corner(x.linear(&weight.narrow(0, 1, 127)?, None)?)?,
-        &[128.0, 128.0],
-        0.0,
-    )?;
+    assert_values(&corner(x.linear(&weight.narrow(0, 1, 127)?, None)?)?, &[128.0, 128.0], 0.0)?;
     weight.assign(s![1, ..], &Tensor::full([128], 3, DType::F32, &device)?)?;
     assert_values(&corner(x.linear(&weight, None)?)?, &[256.0, 384.0], 0.0)
 }
@@ -157,55 +118,15 @@ fn factors_that_do_not_fit_are_named() -> Outcome {
     let device = Target::Cpu.open()?;
     let of = |shape: &[usize]| ones(shape, &device);
     let x = of(&[2, 3])?;
-    refuses(
-        x.matmul(&of(&[4, 5])?),
-        Shape,
-        "matmul",
-        &["[2, 3]", "[4, 5]"],
-    );
+    refuses(x.matmul(&of(&[4, 5])?), Shape, "matmul", &["[2, 3]", "[4, 5]"]);
     refuses(x.matmul(&of(&[])?), Shape, "matmul", &["[]"]);
-    refuses(
-        of(&[4, 2, 3])?.matmul(&of(&[5, 3, 2])?),
-        Shape,
-        "matmul",
-        &["[4, 2, 3]", "[5, 3, 2]"],
-    );
-    refuses(
-        x.matmul(&of(&[3, 2])?.cast(DType::F64)?),
-        ErrorKind::DType,
-        "matmul",
-        &["F32", "F64"],
-    );
-    refuses(
-        x.matmul(&ones(&[3, 2], &Target::CpuUntuned.open()?)?),
-        DeviceMismatch,
-        "matmul",
-        &[],
-    );
-    refuses(
-        of(&[1 << 16, 1])?.matmul(&of(&[1, 1 << 16])?),
-        Unsupported,
-        "matmul",
-        &["65536"],
-    );
-    refuses(
-        x.linear(&of(&[3, 5])?, None),
-        Shape,
-        "linear",
-        &["[2, 3]", "[3, 5]"],
-    );
-    refuses(
-        x.linear(&of(&[5, 3])?, Some(&of(&[4])?)),
-        Shape,
-        "linear",
-        &["[4]", "5"],
-    );
-    refuses(
-        x.cast(DType::F16)?.linear(&of(&[5, 3])?, None),
-        ErrorKind::DType,
-        "linear",
-        &["F16", "F32"],
-    );
+    refuses(of(&[4, 2, 3])?.matmul(&of(&[5, 3, 2])?), Shape, "matmul", &["[4, 2, 3]", "[5, 3, 2]"]);
+    refuses(x.matmul(&of(&[3, 2])?.cast(DType::F64)?), ErrorKind::DType, "matmul", &["F32", "F64"]);
+    refuses(x.matmul(&ones(&[3, 2], &Target::CpuUntuned.open()?)?), DeviceMismatch, "matmul", &[]);
+    refuses(of(&[1 << 16, 1])?.matmul(&of(&[1, 1 << 16])?), Unsupported, "matmul", &["65536"]);
+    refuses(x.linear(&of(&[3, 5])?, None), Shape, "linear", &["[2, 3]", "[3, 5]"]);
+    refuses(x.linear(&of(&[5, 3])?, Some(&of(&[4])?)), Shape, "linear", &["[4]", "5"]);
+    refuses(x.cast(DType::F16)?.linear(&of(&[5, 3])?, None), ErrorKind::DType, "linear", &["F16", "F32"]);
     Ok(())
 }
 

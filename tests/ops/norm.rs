@@ -14,27 +14,19 @@ pub fn register(suite: &mut Suite) {
         })
     });
     conform(suite, "log_softmax", lanes(), |case, size| {
-        softmax(case, size, Tensor::log_softmax, |below_top, total| {
-            Want::scaled(below_top - total.ln(), 1.0)
-        })
+        softmax(case, size, Tensor::log_softmax, |below_top, total| Want::scaled(below_top - total.ln(), 1.0))
     });
     conform(suite, "layer_norm", row_shapes(), |case, shape| {
         let (x, weight, eps) = row_inputs(case, shape)?;
         let bias = case.sometimes(|case| case.input(&weight.shape, Values::FINITE))?;
         case.check(
-            || {
-                x.tensor
-                    .layer_norm(&weight.tensor, bias.as_ref().map(|bias| &bias.tensor), eps)
-            },
+            || x.tensor.layer_norm(&weight.tensor, bias.as_ref().map(|bias| &bias.tensor), eps),
             || affine(&standardised(&x, eps), &weight, bias.as_deref()),
         )
     });
     conform(suite, "rms_norm", row_shapes(), |case, shape| {
         let (x, weight, eps) = row_inputs(case, shape)?;
-        case.check(
-            || x.tensor.rms_norm(&weight.tensor, eps),
-            || affine(&over_rms(&x, eps), &weight, None),
-        )
+        case.check(|| x.tensor.rms_norm(&weight.tensor, eps), || affine(&over_rms(&x, eps), &weight, None))
     });
     tests_on!(suite, Target::ALL; the_softmax_of_a_long_line_of_equal_values_does_not_drift);
     tests!(suite; parameters_that_do_not_fit_are_named);
@@ -50,38 +42,21 @@ fn softmax(
     let values = case.note(logits);
     let x = case.input(shape, values)?;
     let lane = |lane: &[Num]| {
-        let top = lane
-            .iter()
-            .map(|x| x.float())
-            .fold(f64::NEG_INFINITY, f64::max);
+        let top = lane.iter().map(|x| x.float()).fold(f64::NEG_INFINITY, f64::max);
         let total = Sum::of(lane.iter().map(|x| (x.float() - top).exp())).total();
-        lane.iter()
-            .map(|x| finish(x.float() - top, total))
-            .collect()
+        lane.iter().map(|x| finish(x.float() - top, total)).collect()
     };
     let asked = case.rng.axis(*axis, x.rank());
-    case.check(
-        || op(&x.tensor, asked),
-        || x.map_lanes(*axis, x.dtype, shape[*axis], lane),
-    )
+    case.check(|| op(&x.tensor, asked), || x.map_lanes(*axis, x.dtype, shape[*axis], lane))
 }
 
 fn row_shapes() -> Vec<Vec<usize>> {
-    lanes()
-        .into_iter()
-        .map(|(shape, _)| shape)
-        .chain([vec![3, 0]])
-        .collect()
+    lanes().into_iter().map(|(shape, _)| shape).chain([vec![3, 0]]).collect()
 }
 
 /// Inputs with a large mean expose a variance that cancels.
 pub fn activations(rng: &mut Rng) -> Values {
-    rng.pick(&[
-        Values::SPIKED,
-        Values::SPIKED,
-        Values::Between(999.0, 1001.0),
-        Values::Between(-1e-3, 1e-3),
-    ])
+    rng.pick(&[Values::SPIKED, Values::SPIKED, Values::Between(999.0, 1001.0), Values::Between(-1e-3, 1e-3)])
 }
 
 fn row_inputs(case: &mut Case, shape: &[usize]) -> Outcome<(Input, Input, f64)> {
@@ -98,22 +73,16 @@ pub fn standardised(x: &Array, eps: f64) -> Expected {
         let row = || row.iter().map(|x| x.float());
         let sum = Sum::of(row());
         let (mean, magnitude) = (sum.total() / len as f64, sum.magnitude / len as f64);
-        let deviation =
-            (Sum::of(row().map(|x| (x - mean).powi(2))).total() / len as f64 + eps).sqrt();
-        row()
-            .map(|x| Want::scaled((x - mean) / deviation, (x.abs() + magnitude) / deviation))
-            .collect()
+        let deviation = (Sum::of(row().map(|x| (x - mean).powi(2))).total() / len as f64 + eps).sqrt();
+        row().map(|x| Want::scaled((x - mean) / deviation, (x.abs() + magnitude) / deviation)).collect()
     })
 }
 
 pub fn over_rms(x: &Array, eps: f64) -> Expected {
     let (last, len) = (x.rank() - 1, x.shape[x.rank() - 1]);
     x.map_lanes(last, x.dtype, len, |row| {
-        let rms =
-            (Sum::of(row.iter().map(|x| x.float().powi(2))).total() / len as f64 + eps).sqrt();
-        row.iter()
-            .map(|x| Want::scaled(x.float() / rms, (x.float() / rms).abs()))
-            .collect()
+        let rms = (Sum::of(row.iter().map(|x| x.float().powi(2))).total() / len as f64 + eps).sqrt();
+        row.iter().map(|x| Want::scaled(x.float() / rms, (x.float() / rms).abs())).collect()
     })
 }
 
@@ -130,42 +99,13 @@ pub fn affine(x: &Expected, weight: &Array, bias: Option<&Array>) -> Expected {
 fn parameters_that_do_not_fit_are_named() -> Outcome {
     use ErrorKind::{InvalidArgument, Shape};
     let device = Target::Cpu.open()?;
-    let (x, three, four) = (
-        ones(&[2, 3], &device)?,
-        ones(&[3], &device)?,
-        ones(&[4], &device)?,
-    );
+    let (x, three, four) = (ones(&[2, 3], &device)?, ones(&[3], &device)?, ones(&[4], &device)?);
     refuses(x.softmax(7), Shape, "softmax", &["7"]);
-    refuses(
-        x.layer_norm(&four, None, 1e-5),
-        Shape,
-        "layer_norm",
-        &["[2, 3]", "[4]"],
-    );
-    refuses(
-        x.layer_norm(&three, Some(&four), 1e-5),
-        Shape,
-        "layer_norm",
-        &["[4]"],
-    );
-    refuses(
-        x.layer_norm(&three, None, -1.0),
-        InvalidArgument,
-        "layer_norm",
-        &["-1"],
-    );
-    refuses(
-        x.rms_norm(&three.cast(DType::F64)?, 1e-5),
-        ErrorKind::DType,
-        "rms_norm",
-        &["F32", "F64"],
-    );
-    refuses(
-        ones(&[], &device)?.rms_norm(&three, 1e-5),
-        Shape,
-        "rms_norm",
-        &["[]"],
-    );
+    refuses(x.layer_norm(&four, None, 1e-5), Shape, "layer_norm", &["[2, 3]", "[4]"]);
+    refuses(x.layer_norm(&three, Some(&four), 1e-5), Shape, "layer_norm", &["[4]"]);
+    refuses(x.layer_norm(&three, None, -1.0), InvalidArgument, "layer_norm", &["-1"]);
+    refuses(x.rms_norm(&three.cast(DType::F64)?, 1e-5), ErrorKind::DType, "rms_norm", &["F32", "F64"]);
+    refuses(ones(&[], &device)?.rms_norm(&three, 1e-5), Shape, "rms_norm", &["[]"]);
     Ok(())
 }
 
@@ -174,12 +114,6 @@ fn the_softmax_of_a_long_line_of_equal_values_does_not_drift(target: Target) -> 
     let mut values = vec![-2.3_f32; 65_536];
     values[0] = 0.0;
     let expected = 1.0 / values.iter().map(|&x| f64::from(x).exp()).sum::<f64>();
-    let first = vector(&values, &target.open()?)?
-        .softmax(0)?
-        .narrow(0, 0, 1)?;
-    assert_values(
-        &first,
-        &[expected],
-        16.0 * f64::from(f32::EPSILON) * expected,
-    )
+    let first = vector(&values, &target.open()?)?.softmax(0)?.narrow(0, 0, 1)?;
+    assert_values(&first, &[expected], 16.0 * f64::from(f32::EPSILON) * expected)
 }

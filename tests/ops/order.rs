@@ -19,16 +19,11 @@ pub fn register(suite: &mut Suite) {
             };
             lane.iter().map(add).collect()
         };
-        case.check(
-            || x.tensor.cumsum(asked),
-            || x.map_lanes(*axis, dtype, shape[*axis], running),
-        )
+        case.check(|| x.tensor.cumsum(asked), || x.map_lanes(*axis, dtype, shape[*axis], running))
     });
     conform(suite, "sort", sortable_lanes(), |case, size| {
         let descending = case.note(|rng| rng.one_in(2));
-        check_order(case, size, descending, size.0[size.1], |x, axis| {
-            x.sort(axis, descending)
-        })
+        check_order(case, size, descending, size.0[size.1], |x, axis| x.sort(axis, descending))
     });
     conform(suite, "topk", sortable_lanes(), |case, size| {
         let len = size.0[size.1];
@@ -58,25 +53,13 @@ fn check_order(
     let x = case.input(shape, values)?;
     let sorted = x.map_lanes(*axis, x.dtype, count, |lane| {
         let mut pairs: Vec<(Num, i64)> = lane.iter().copied().zip(0..).collect();
-        pairs.sort_by(|a, b| {
-            if descending {
-                b.0.sort_order(a.0)
-            } else {
-                a.0.sort_order(b.0)
-            }
-        });
+        pairs.sort_by(|a, b| if descending { b.0.sort_order(a.0) } else { a.0.sort_order(b.0) });
         pairs
     });
     let asked = case.rng.axis(*axis, x.rank());
-    case.check(
-        || Ok(op(&x.tensor, asked)?.1),
-        || sorted.map(DType::U32, |(_, index)| Num::Int(index)),
-    )?;
+    case.check(|| Ok(op(&x.tensor, asked)?.1), || sorted.map(DType::U32, |(_, index)| Num::Int(index)))?;
     let values = op(&x.tensor, asked)?.0;
-    case.check(
-        || Ok(values.clone()),
-        || sorted.map(x.dtype, |(value, _)| value),
-    )
+    case.check(|| Ok(values.clone()), || sorted.map(x.dtype, |(value, _)| value))
 }
 
 fn a_long_sort_is_stable(target: Target) -> Outcome {

@@ -32,11 +32,7 @@ pub fn register(suite: &mut Suite) {
             let (_, trace) = device.trace(|| op(&x)?.eval())?;
             assert!(!trace.events.is_empty());
             // Checked mode is there to check the shaders, so it runs them.
-            assert_eq!(
-                trace.events.iter().any(|event| event.tuned),
-                target == Target::Cpu,
-                "{trace}"
-            );
+            assert_eq!(trace.events.iter().any(|event| event.tuned), target == Target::Cpu, "{trace}");
             Ok(())
         });
     }
@@ -49,41 +45,20 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Runs `work`, which must fall back once, for a reason that has `word`.
-fn fallback_of(
-    device: &Device,
-    word: &str,
-    work: impl FnOnce() -> Result<Tensor>,
-) -> Outcome<Tensor> {
+fn fallback_of(device: &Device, word: &str, work: impl FnOnce() -> Result<Tensor>) -> Outcome<Tensor> {
     let before = device.stats().fallbacks;
     let (result, trace) = device.trace(|| work()?.eval())?;
-    assert_eq!(
-        (device.stats().fallbacks, result.device()),
-        (before + 1, device)
-    );
-    let event = trace
-        .events
-        .iter()
-        .find(|event| event.fallback.is_some())
-        .expect("a fallback in the trace");
+    assert_eq!((device.stats().fallbacks, result.device()), (before + 1, device));
+    let event = trace.events.iter().find(|event| event.fallback.is_some()).expect("a fallback in the trace");
     assert_eq!(event.api, Api::Cpu);
-    assert!(
-        event
-            .fallback
-            .iter()
-            .any(|reason| reason.to_lowercase().contains(word)),
-        "{event:?}"
-    );
+    assert!(event.fallback.iter().any(|reason| reason.to_lowercase().contains(word)), "{event:?}");
     Ok(result)
 }
 
 fn f64_falls_back_visibly_on_a_portable_device(target: Target) -> Outcome {
     let device = target.open()?;
     let x = vector(&[1.0_f64], &device)?;
-    assert_values(
-        &fallback_of(&device, "f64", || x.add(1e-12))?,
-        &[1.0 + 1e-12],
-        0.0,
-    )
+    assert_values(&fallback_of(&device, "f64", || x.add(1e-12))?, &[1.0 + 1e-12], 0.0)
 }
 
 /// WebGPU's default binding holds 128 MiB, which is 65,536 of these rows.
@@ -95,16 +70,10 @@ fn past_the_binding_limit(device: &Device) -> Result<Tensor> {
 fn a_buffer_past_the_binding_limit_falls_back_visibly(target: Target) -> Outcome {
     let device = target.open()?;
     let x = past_the_binding_limit(&device)?;
-    assert_values(
-        &fallback_of(&device, "134217728 bytes", || x.max(0))?,
-        &[65_539.0; 512],
-        0.0,
-    )
+    assert_values(&fallback_of(&device, "134217728 bytes", || x.max(0))?, &[65_539.0; 512], 0.0)
 }
 
-fn copies_lookups_and_products_past_the_binding_limit_stay_on_the_device(
-    target: Target,
-) -> Outcome {
+fn copies_lookups_and_products_past_the_binding_limit_stay_on_the_device(target: Target) -> Outcome {
     let device = target.open()?;
     let x = past_the_binding_limit(&device)?;
     let rows = x.index_select(0, &vector(&[-1, 0, 65_536, 65_535], &device)?)?;
@@ -121,10 +90,7 @@ fn copies_lookups_and_products_past_the_binding_limit_stay_on_the_device(
 fn a_fallback_that_is_denied_is_an_error(target: Target) -> Outcome {
     let device = target.open_with(|builder| builder.fallback(Fallback::Deny))?;
     let x = vector(&[1.0_f64, 2.0], &device)?;
-    assert_eq!(
-        (x.dtype(), x.to_vec::<f64>()?),
-        (DType::F64, vec![1.0, 2.0])
-    );
+    assert_eq!((x.dtype(), x.to_vec::<f64>()?), (DType::F64, vec![1.0, 2.0]));
     refuses(x.sum(0), ErrorKind::Unsupported, "sum", &["64"]);
     refuses(x.exp(), ErrorKind::Unsupported, "exp", &["64"]);
     let large = past_the_binding_limit(&device)?.reshape([2, 65_540 * 256])?;

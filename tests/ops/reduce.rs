@@ -37,11 +37,7 @@ fn same(dtype: DType) -> DType {
 }
 
 pub fn sum_dtype(dtype: DType) -> DType {
-    if matches!(dtype, DType::Bool | DType::U8 | DType::I8) {
-        DType::I64
-    } else {
-        dtype
-    }
+    if matches!(dtype, DType::Bool | DType::U8 | DType::I8) { DType::I64 } else { dtype }
 }
 
 /// Terms of one sign let the errors of a long sum pile up.
@@ -55,22 +51,12 @@ fn factors(_: &mut Rng, count: usize) -> Values {
 
 /// Inputs for a search: lanes of one sign expose a made-up starting value.
 pub fn rivals(rng: &mut Rng, _: usize) -> Values {
-    rng.pick(&[
-        Values::SPIKED,
-        Values::Spiked(-6e4, -5e4),
-        Values::Spiked(5e4, 6e4),
-        Values::Ties,
-        Values::Any,
-    ])
+    rng.pick(&[Values::SPIKED, Values::Spiked(-6e4, -5e4), Values::Spiked(5e4, 6e4), Values::Ties, Values::Any])
 }
 
 /// Inputs whose plain `exp` may overflow or vanish.
 pub fn logits(rng: &mut Rng) -> Values {
-    rng.pick(&[
-        Values::Spiked(-9.0, 9.0),
-        Values::Spiked(990.0, 1000.0),
-        Values::Spiked(-1000.0, -900.0),
-    ])
+    rng.pick(&[Values::Spiked(-9.0, 9.0), Values::Spiked(990.0, 1000.0), Values::Spiked(-1000.0, -900.0)])
 }
 
 fn sum(lane: &[Num], dtype: DType) -> Want {
@@ -86,37 +72,22 @@ fn mean(lane: &[Num], _: DType) -> Want {
 
 fn product(lane: &[Num], dtype: DType) -> Want {
     if !dtype.holds_floats() {
-        return Num::Int(
-            lane.iter()
-                .fold(1, |product: i64, x| product.wrapping_mul(x.int())),
-        )
-        .into();
+        return Num::Int(lane.iter().fold(1, |product: i64, x| product.wrapping_mul(x.int()))).into();
     }
     let product: f64 = lane.iter().map(|x| x.float()).product();
     Want::scaled(product, product.abs() * lane.len() as f64)
 }
 
 fn extreme(lane: &[Num], choose: fn(Num, Num) -> Num) -> Want {
-    Want::either_zero(
-        lane.iter()
-            .copied()
-            .reduce(choose)
-            .expect("a lane with elements"),
-    )
+    Want::either_zero(lane.iter().copied().reduce(choose).expect("a lane with elements"))
 }
 
 fn logsumexp(lane: &[Num], _: DType) -> Want {
-    let top = lane
-        .iter()
-        .copied()
-        .fold(Num::Float(f64::NEG_INFINITY), Num::maximum)
-        .float();
+    let top = lane.iter().copied().fold(Num::Float(f64::NEG_INFINITY), Num::maximum).float();
     if !top.is_finite() {
         return Num::Float(top).into();
     }
-    let log = Sum::of(lane.iter().map(|x| (x.float() - top).exp()))
-        .total()
-        .ln();
+    let log = Sum::of(lane.iter().map(|x| (x.float() - top).exp())).total().ln();
     Want::scaled(top + log, top.abs() + log + 1.0)
 }
 
@@ -125,10 +96,7 @@ fn variance(lane: &[Num], correction: usize) -> Want {
     let squares = Sum::of(lane.iter().map(|x| (x.float() - mean).powi(2)));
     let variance = squares.total() / lane.len().saturating_sub(correction) as f64;
     // The small term is the square of the mean's own error, all that a constant lane has.
-    Want::scaled(
-        variance,
-        variance + mean.abs() * variance.sqrt() + 1e-5 * mean * mean,
-    )
+    Want::scaled(variance, variance + mean.abs() * variance.sqrt() + 1e-5 * mean * mean)
 }
 
 /// Shapes with one axis to work along: rows, columns and the middle, short and long.
@@ -156,10 +124,7 @@ pub fn lanes() -> Vec<(Vec<usize>, usize)> {
 type Size = (Vec<usize>, Vec<usize>);
 
 fn sizes() -> Vec<Size> {
-    let mut sizes: Vec<Size> = lanes()
-        .into_iter()
-        .map(|(shape, axis)| (shape, vec![axis]))
-        .collect();
+    let mut sizes: Vec<Size> = lanes().into_iter().map(|(shape, axis)| (shape, vec![axis])).collect();
     sizes.extend([
         (vec![], vec![]),
         (vec![5, 6, 7], vec![0, 2]),
@@ -179,9 +144,7 @@ impl Reduction {
             return case.check_error((self.op)(&x.tensor, (..).into()), ErrorKind::Shape, "0");
         }
         let dtype = (self.dtype)(x.dtype);
-        check_reduction(case, &x, &size.1, dtype, &self.op, &|lane| {
-            (self.lane)(lane, dtype)
-        })
+        check_reduction(case, &x, &size.1, dtype, &self.op, &|lane| (self.lane)(lane, dtype))
     }
 }
 
@@ -194,10 +157,7 @@ fn check_reduction(
     lane: &dyn Fn(&[Num]) -> Want,
 ) -> Outcome {
     let keep = case.rng.one_in(2);
-    let asked: Vec<isize> = axes
-        .iter()
-        .map(|&axis| case.rng.axis(axis, x.rank()))
-        .collect();
+    let asked: Vec<isize> = axes.iter().map(|&axis| case.rng.axis(axis, x.rank())).collect();
     let asked = || {
         let axes: Axes = match asked[..] {
             [a] => a.into(),
@@ -209,44 +169,29 @@ fn check_reduction(
     let reference = || {
         let kept: Vec<usize> = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect();
         let count = |axes: &[usize]| axes.iter().map(|&axis| x.shape[axis]).product();
-        let rows = x
-            .permuted(&[&kept, axes].concat())
-            .reshaped(&[count(&kept), count(axes)]);
+        let rows = x.permuted(&[&kept, axes].concat()).reshaped(&[count(&kept), count(axes)]);
         let size = |axis| {
-            if kept.contains(&axis) {
-                Some(x.shape[axis])
-            } else {
-                keep.then_some(1)
-            }
+            if kept.contains(&axis) { Some(x.shape[axis]) } else { keep.then_some(1) }
         };
         let shape: Vec<usize> = (0..x.rank()).filter_map(size).collect();
-        rows.map_lanes(1, dtype, 1, |row| vec![lane(row)])
-            .reshaped(&shape)
+        rows.map_lanes(1, dtype, 1, |row| vec![lane(row)]).reshaped(&shape)
     };
     case.check(|| op(&x.tensor, asked()), reference)
 }
 
 pub fn register(suite: &mut Suite) {
     for reduction in REDUCTIONS {
-        conform(suite, reduction.name, sizes(), |case, size| {
-            reduction.check(case, size)
-        });
+        conform(suite, reduction.name, sizes(), |case, size| reduction.check(case, size));
     }
     conform(suite, "var", sizes(), |case, (shape, axes)| {
         let values = case.note(|rng| rng.pick(&[Values::SPIKED, Values::Between(999.0, 1001.0)]));
         let correction = case.note(|rng| rng.below(2));
         let x = case.input(shape, values)?;
         let op = |x: &Tensor, axes| x.var(axes, correction);
-        check_reduction(case, &x, axes, x.dtype, &op, &|lane| {
-            variance(lane, correction)
-        })
+        check_reduction(case, &x, axes, x.dtype, &op, &|lane| variance(lane, correction))
     });
-    conform(suite, "argmax", lanes(), |case, size| {
-        search(case, size, Tensor::argmax, Num::maximum)
-    });
-    conform(suite, "argmin", lanes(), |case, size| {
-        search(case, size, Tensor::argmin, Num::minimum)
-    });
+    conform(suite, "argmax", lanes(), |case, size| search(case, size, Tensor::argmax, Num::maximum));
+    conform(suite, "argmin", lanes(), |case, size| search(case, size, Tensor::argmin, Num::minimum));
     tests_on!(suite, Target::ALL; a_long_sum_is_pairwise, logsumexp_of_infinities_is_infinite);
     tests!(suite; axes_that_do_not_exist_are_named);
 }
@@ -268,13 +213,7 @@ fn search(
         let place = lane.iter().position(|x| x.sort_order(best).is_eq());
         vec![Num::Int(place.expect("the best is in the lane") as i64)]
     };
-    case.check(
-        || op(&x.tensor, asked),
-        || {
-            x.map_lanes(*axis, DType::U32, 1, first_best)
-                .reshaped(&shape)
-        },
-    )
+    case.check(|| op(&x.tensor, asked), || x.map_lanes(*axis, DType::U32, 1, first_best).reshaped(&shape))
 }
 
 fn a_long_sum_is_pairwise(target: Target) -> Outcome {
@@ -289,29 +228,15 @@ fn a_long_sum_is_pairwise(target: Target) -> Outcome {
 
 fn logsumexp_of_infinities_is_infinite(target: Target) -> Outcome {
     let inf = f32::INFINITY;
-    let x = Tensor::from_slice(
-        &[-inf, -inf, inf, inf, -inf, inf, -inf, 2.0],
-        [4, 2],
-        &target.open()?,
-    )?;
+    let x = Tensor::from_slice(&[-inf, -inf, inf, inf, -inf, inf, -inf, 2.0], [4, 2], &target.open()?)?;
     assert_values(&x.logsumexp(1)?, &[-inf, inf, inf, 2.0].map(f64::from), 0.0)
 }
 
 fn axes_that_do_not_exist_are_named() -> Outcome {
     let x = ones(&[2, 3], &Target::Cpu.open()?)?;
     for reduction in REDUCTIONS {
-        refuses(
-            (reduction.op)(&x, 7.into()),
-            ErrorKind::Shape,
-            reduction.name,
-            &["7"],
-        );
-        refuses(
-            (reduction.op)(&x, [1, -1].into()),
-            ErrorKind::Shape,
-            reduction.name,
-            &["1"],
-        );
+        refuses((reduction.op)(&x, 7.into()), ErrorKind::Shape, reduction.name, &["7"]);
+        refuses((reduction.op)(&x, [1, -1].into()), ErrorKind::Shape, reduction.name, &["1"]);
     }
     refuses(x.var(-5, 0), ErrorKind::Shape, "var", &["-5"]);
     refuses(x.argmax(7), ErrorKind::Shape, "argmax", &["7"]);

@@ -21,37 +21,17 @@ const SIZES: [([usize; 4], [usize; 2]); 14] = [
 ];
 
 pub fn register(suite: &mut Suite) {
-    conform_as(
-        suite,
-        "resize",
-        "to_the_nearest_conforms",
-        SIZES,
-        |case, &(shape, size)| {
-            let x = case.input(&shape, Values::Any)?;
-            case.check(
-                || x.tensor.resize(size, Resize::nearest()),
-                || nearest(&x, size),
-            )
-        },
-    );
-    let filters = (0..8).map(|bits| Filter {
-        cubic: bits & 1 != 0,
-        antialias: bits & 2 != 0,
-        align_corners: bits & 4 != 0,
+    conform_as(suite, "resize", "to_the_nearest_conforms", SIZES, |case, &(shape, size)| {
+        let x = case.input(&shape, Values::Any)?;
+        case.check(|| x.tensor.resize(size, Resize::nearest()), || nearest(&x, size))
     });
+    let filters =
+        (0..8).map(|bits| Filter { cubic: bits & 1 != 0, antialias: bits & 2 != 0, align_corners: bits & 4 != 0 });
     let sizes = filters.flat_map(|filter| SIZES.map(|size| (size, filter)));
-    conform(
-        suite,
-        "resize",
-        Vec::from_iter(sizes),
-        |case, &((shape, size), filter)| {
-            let x = case.input(&shape, Values::FINITE)?;
-            case.check(
-                || x.tensor.resize(size, filter.options()),
-                || filter.apply(&x, size),
-            )
-        },
-    );
+    conform(suite, "resize", Vec::from_iter(sizes), |case, &((shape, size), filter)| {
+        let x = case.input(&shape, Values::FINITE)?;
+        case.check(|| x.tensor.resize(size, filter.options()), || filter.apply(&x, size))
+    });
     tests_on!(suite, Target::ALL; an_infinity_does_not_spread_along_an_axis_that_keeps_its_size);
     tests!(suite; images_that_cannot_be_resized_are_refused);
 }
@@ -64,13 +44,8 @@ pub fn nearest(x: &Array, size: [usize; 2]) -> Array {
 
 impl Filter {
     fn options(self) -> Resize {
-        let mode = if self.cubic {
-            Resize::bicubic()
-        } else {
-            Resize::bilinear()
-        };
-        mode.antialias(self.antialias)
-            .align_corners(self.align_corners)
+        let mode = if self.cubic { Resize::bicubic() } else { Resize::bilinear() };
+        mode.antialias(self.antialias).align_corners(self.align_corners)
     }
 
     fn weight(self, distance: f64) -> f64 {
@@ -95,83 +70,41 @@ impl Filter {
             // The filter widens, and is cut at the borders. Aligned corners change only the ratio.
             let weights = (0..from).map(|j| self.weight((j as f64 - centre) / ratio.max(1.0)));
             let total: f64 = weights.clone().sum();
-            return weights
-                .map(|weight| weight / total)
-                .enumerate()
-                .filter(|tap| tap.1 != 0.0)
-                .collect();
+            return weights.map(|weight| weight / total).enumerate().filter(|tap| tap.1 != 0.0).collect();
         }
-        let centre = if self.align_corners {
-            i as f64 * ratio
-        } else {
-            centre
-        };
+        let centre = if self.align_corners { i as f64 * ratio } else { centre };
         let near = (-1..=2).map(|step| centre.floor() + f64::from(step));
-        near.map(|j| ((j as usize).min(from - 1), self.weight(j - centre)))
-            .collect()
+        near.map(|j| ((j as usize).min(from - 1), self.weight(j - centre))).collect()
     }
 
     pub fn apply(self, x: &Array, size: [usize; 2]) -> Expected {
-        let taps = [0, 1].map(|axis| {
-            Vec::from_iter((0..size[axis]).map(|i| self.taps(i, x.shape[2 + axis], size[axis])))
-        });
+        let taps =
+            [0, 1].map(|axis| Vec::from_iter((0..size[axis]).map(|i| self.taps(i, x.shape[2 + axis], size[axis]))));
         let largest = x.values.iter().map(|x| x.float().abs()).fold(0.0, f64::max);
-        Array::from_fn(
-            x.dtype,
-            &[x.shape[0], x.shape[1], size[0], size[1]],
-            |index| {
-                let row = |&(row, down): &(usize, f64)| {
-                    let pixel = move |column| x.at(&[index[0], index[1], row, column]).float();
-                    taps[1][index[3]]
-                        .iter()
-                        .map(move |&(column, across)| down * across * pixel(column))
-                };
-                Want::scaled(
-                    Sum::of(taps[0][index[2]].iter().flat_map(row)).total(),
-                    largest,
-                )
-            },
-        )
+        Array::from_fn(x.dtype, &[x.shape[0], x.shape[1], size[0], size[1]], |index| {
+            let row = |&(row, down): &(usize, f64)| {
+                let pixel = move |column| x.at(&[index[0], index[1], row, column]).float();
+                taps[1][index[3]].iter().map(move |&(column, across)| down * across * pixel(column))
+            };
+            Want::scaled(Sum::of(taps[0][index[2]].iter().flat_map(row)).total(), largest)
+        })
     }
 }
 
 fn images_that_cannot_be_resized_are_refused() -> Outcome {
     let device = Target::Cpu.open()?;
     let resize = |shape: &[usize], size| ones(shape, &device)?.resize(size, Resize::bilinear());
-    refuses(
-        resize(&[5, 5], [2, 2]),
-        ErrorKind::Shape,
-        "resize",
-        &["[5, 5]"],
-    );
-    refuses(
-        resize(&[1, 1, 0, 5], [2, 2]),
-        ErrorKind::Shape,
-        "resize",
-        &["[1, 1, 0, 5]"],
-    );
-    refuses(
-        resize(&[1, 1, 5, 5], [1 << 16, 1 << 16]),
-        ErrorKind::Unsupported,
-        "resize",
-        &["65536"],
-    );
+    refuses(resize(&[5, 5], [2, 2]), ErrorKind::Shape, "resize", &["[5, 5]"]);
+    refuses(resize(&[1, 1, 0, 5], [2, 2]), ErrorKind::Shape, "resize", &["[1, 1, 0, 5]"]);
+    refuses(resize(&[1, 1, 5, 5], [1 << 16, 1 << 16]), ErrorKind::Unsupported, "resize", &["65536"]);
     Ok(())
 }
 
 fn an_infinity_does_not_spread_along_an_axis_that_keeps_its_size(target: Target) -> Outcome {
     let inf = f64::INFINITY;
     let x = vector(&[1.0, 3.0, f32::INFINITY, 4.0], &target.open()?)?.reshape([1, 1, 2, 2])?;
-    assert_values(
-        &x.resize([2, 2], Resize::bicubic())?,
-        &[1.0, 3.0, inf, 4.0],
-        0.0,
-    )?;
+    assert_values(&x.resize([2, 2], Resize::bicubic())?, &[1.0, 3.0, inf, 4.0], 0.0)?;
     assert_values(&x.resize([2, 1], Resize::bilinear())?, &[2.0, inf], 0.0)?;
     let turned = x.transpose(2, 3)?;
-    assert_values(
-        &turned.resize([1, 2], Resize::bilinear())?,
-        &[2.0, inf],
-        0.0,
-    )
+    assert_values(&turned.resize([1, 2], Resize::bilinear())?, &[2.0, inf], 0.0)
 }

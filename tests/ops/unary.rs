@@ -4,9 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use wgtensor::{DType, Result, Tensor};
 
-use crate::kit::{
-    Array, Case, Expected, Input, Num, Values, Want, any_shapes, conform, conform_as, edges,
-};
+use crate::kit::{Array, Case, Expected, Input, Num, Values, Want, any_shapes, conform, conform_as, edges};
 use crate::support::{Outcome, Suite};
 
 #[rustfmt::skip]
@@ -70,58 +68,29 @@ pub struct Unary {
     gives_bool: bool,
 }
 
-const fn row(
-    name: &'static str,
-    op: fn(&Tensor) -> Result<Tensor>,
-    float: fn(f64) -> f64,
-) -> Unary {
-    Unary {
-        name,
-        op,
-        float,
-        integer: None,
-        scale: None,
-        gives_bool: false,
-    }
+const fn row(name: &'static str, op: fn(&Tensor) -> Result<Tensor>, float: fn(f64) -> f64) -> Unary {
+    Unary { name, op, float, integer: None, scale: None, gives_bool: false }
 }
 
 impl Unary {
     const fn integers(self, integer: fn(i64, DType) -> i64) -> Unary {
-        Unary {
-            integer: Some(integer),
-            ..self
-        }
+        Unary { integer: Some(integer), ..self }
     }
 
     /// The [`Want::scale`] of the result, from the operand.
     const fn scale(self, scale: fn(f64) -> f64) -> Unary {
-        Unary {
-            scale: Some(scale),
-            ..self
-        }
+        Unary { scale: Some(scale), ..self }
     }
 
     const fn gives_bool(self) -> Unary {
-        Unary {
-            gives_bool: true,
-            ..self
-        }
+        Unary { gives_bool: true, ..self }
     }
 
     pub fn reference(&self, x: &Array) -> Expected {
-        let dtype = if self.gives_bool {
-            DType::Bool
-        } else {
-            x.dtype
-        };
+        let dtype = if self.gives_bool { DType::Bool } else { x.dtype };
         x.map(dtype, |number| match number {
-            Num::Float(x) => Want {
-                value: Num::Float((self.float)(x)),
-                scale: self.scale.map(|scale| scale(x)),
-            },
-            Num::Int(i) => {
-                Num::Int(self.integer.expect("a reference for integers")(i, x.dtype)).into()
-            }
+            Num::Float(x) => Want { value: Num::Float((self.float)(x)), scale: self.scale.map(|scale| scale(x)) },
+            Num::Int(i) => Num::Int(self.integer.expect("a reference for integers")(i, x.dtype)).into(),
         })
     }
 
@@ -136,21 +105,11 @@ pub fn register(suite: &mut Suite) {
             let x = case.input(shape, Values::Any)?;
             unary.check(case, &x)
         });
-        conform_as(
-            suite,
-            unary.name,
-            "holds_over_the_whole_range",
-            [8192],
-            |case, &len| {
-                let mut sweep = Values::Any.array(case.dtype, &[len], &mut case.rng);
-                sweep
-                    .values
-                    .iter_mut()
-                    .zip(edges(case.dtype))
-                    .for_each(|(slot, edge)| *slot = edge);
-                let x = case.dense(sweep)?;
-                unary.check(case, &x)
-            },
-        );
+        conform_as(suite, unary.name, "holds_over_the_whole_range", [8192], |case, &len| {
+            let mut sweep = Values::Any.array(case.dtype, &[len], &mut case.rng);
+            sweep.values.iter_mut().zip(edges(case.dtype)).for_each(|(slot, edge)| *slot = edge);
+            let x = case.dense(sweep)?;
+            unary.check(case, &x)
+        });
     }
 }

@@ -26,9 +26,8 @@ pub fn driver() -> Outcome<PathBuf> {
 
 /// Holds a `libcuda.so.1` that does not export `symbol`, such as `cuMemAlloc_v2`.
 pub fn driver_without(symbol: &str) -> Outcome<PathBuf> {
-    let script = built(&format!("without-{symbol}.map"), |path| {
-        Ok(fs::write(path, format!("{{ local: {symbol}; }};"))?)
-    })?;
+    let script =
+        built(&format!("without-{symbol}.map"), |path| Ok(fs::write(path, format!("{{ local: {symbol}; }};"))?))?;
     let hide = format!("-Wl,--version-script={}", script.display());
     let folder = format!("driver-without-{symbol}");
     library(&folder, "cuda", "libcuda.so.1", &[&hide])
@@ -60,14 +59,9 @@ pub fn cublas() -> Outcome<PathBuf> {
 
 /// The program of `client.cpp`, which needs [`driver`], [`nvrtc`] 12 and [`cublas`] to run.
 pub fn client() -> Outcome<PathBuf> {
-    let libraries = [
-        driver()?.join("libcuda.so.1"),
-        nvrtc(12)?.join("libnvrtc.so.12"),
-        cublas()?.join("libcublas.so.12"),
-    ];
-    built("client", |path| {
-        run(gxx().arg("client.cpp").args(libraries).arg("-o").arg(path))
-    })
+    let libraries =
+        [driver()?.join("libcuda.so.1"), nvrtc(12)?.join("libnvrtc.so.12"), cublas()?.join("libcublas.so.12")];
+    built("client", |path| run(gxx().arg("client.cpp").args(libraries).arg("-o").arg(path)))
 }
 
 /// A `WGTENSOR_CACHE_DIR` that only this build of the stand-ins has written to.
@@ -83,11 +77,7 @@ pub fn library_path(folders: &[PathBuf]) -> Outcome<OsString> {
 /// Links `source` as `folder/name`, and gives the folder.
 fn library(folder: &str, source: &str, name: &str, more: &[&str]) -> Outcome<PathBuf> {
     let object = object(source)?;
-    let soname = if source == "cuda" {
-        "libcuda.so.1"
-    } else {
-        name
-    };
+    let soname = if source == "cuda" { "libcuda.so.1" } else { name };
     built(&format!("{folder}/{name}"), |path| {
         let mut link = gxx();
         link.args(["-shared", "-pthread", "-Wl,-Bsymbolic,-z,nodelete"]);
@@ -110,9 +100,7 @@ fn object(source: &str) -> Outcome<PathBuf> {
             let found = String::from_utf8(found.stdout)?;
             compile.arg(format!("-DSTANDIN_{name}={:?}", on_path(found.trim())));
         }
-        run(compile
-            .args(["-c", &format!("{source}.cpp"), "-o"])
-            .arg(path))
+        run(compile.args(["-c", &format!("{source}.cpp"), "-o"]).arg(path))
     })
 }
 

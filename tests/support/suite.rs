@@ -35,9 +35,7 @@ impl Suite {
         }
         for target in targets {
             let (test, trial) = (Arc::clone(&test), format!("{name}@{target}"));
-            self.test(&trial.clone(), move || {
-                cuda::run_apart(&trial, target).unwrap_or_else(|| test(target))
-            });
+            self.test(&trial.clone(), move || cuda::run_apart(&trial, target).unwrap_or_else(|| test(target)));
         }
     }
 
@@ -64,8 +62,7 @@ impl Suite {
         }
         // Run side by side, a test's trials on one driver would each compile the same shaders.
         let later = ["@vulkan-portable", "@cuda-"];
-        self.trials
-            .sort_by_key(|trial| later.iter().any(|target| trial.name().contains(target)));
+        self.trials.sort_by_key(|trial| later.iter().any(|target| trial.name().contains(target)));
         driver_log::install();
         let conclusion = libtest_mimic::run(&arguments, self.trials);
         match driver_log::take_all() {
@@ -87,9 +84,7 @@ fn judge(outcome: Outcome) -> Result<Completion, Failed> {
         (Err(Stop::Skipped(reason)), None) if in_ci() => {
             Err(format!("cannot be skipped with CI=true: {reason}").into())
         }
-        (Err(Stop::Skipped(reason) | Stop::NotBuilt(reason)), None) => {
-            Ok(Completion::ignored_with(reason))
-        }
+        (Err(Stop::Skipped(reason) | Stop::NotBuilt(reason)), None) => Ok(Completion::ignored_with(reason)),
     }
 }
 

@@ -28,17 +28,14 @@ impl Isa {
         let faster = {
             use std::arch::is_x86_feature_detected as has;
             let avx2 = has!("avx2") && has!("fma") && has!("f16c");
-            let avx512 =
-                avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+            let avx512 = avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
             [avx2.then_some(Level::Avx2), avx512.then_some(Level::Avx512)]
         };
         #[cfg(target_arch = "aarch64")]
         let faster = [std::arch::is_aarch64_feature_detected!("neon").then_some(Level::Neon)];
         #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let faster = [None];
-        std::iter::once(Level::Portable)
-            .chain(faster.into_iter().flatten())
-            .map(Self)
+        std::iter::once(Level::Portable).chain(faster.into_iter().flatten()).map(Self)
     }
 
     pub fn level(self) -> Level {

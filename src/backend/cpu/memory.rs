@@ -39,22 +39,11 @@ impl HostBuffer {
         let refuse = || error!(OutOfMemory, "the host cannot allocate {bytes} bytes");
         let len = usize::try_from(bytes).map_err(|_| refuse())?;
         // Aligning by hand lets the allocator hand over fresh zero pages, where an aligned request would clear them again.
-        let layout =
-            Layout::from_size_align(len.saturating_add(ALIGNMENT), 8).map_err(|_| refuse())?;
+        let layout = Layout::from_size_align(len.saturating_add(ALIGNMENT), 8).map_err(|_| refuse())?;
         // SAFETY: the layout is not empty.
-        let allocation =
-            NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(refuse)?;
-        let written = checked.then(|| {
-            std::iter::repeat_with(AtomicU8::default)
-                .take(len / 4)
-                .collect()
-        });
-        Ok(Self {
-            allocation,
-            layout,
-            len,
-            written,
-        })
+        let allocation = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(refuse)?;
+        let written = checked.then(|| std::iter::repeat_with(AtomicU8::default).take(len / 4).collect());
+        Ok(Self { allocation, layout, len, written })
     }
 
     /// The first of these bytes, and their number.
@@ -67,10 +56,7 @@ impl HostBuffer {
         );
         let allocation = self.allocation.as_ptr();
         let padding = allocation.addr().wrapping_neg() % ALIGNMENT;
-        Ok((
-            allocation.wrapping_add(padding + bytes.start as usize),
-            (bytes.end - bytes.start) as usize,
-        ))
+        Ok((allocation.wrapping_add(padding + bytes.start as usize), (bytes.end - bytes.start) as usize))
     }
 
     /// What checked mode knows of each word. It is empty in other modes.

@@ -22,12 +22,8 @@ use threads::Threads;
 
 /// The interpreter addresses 32-bit words with 32 bits.
 const MAX_BYTES: u64 = 4 << 32;
-const LIMITS: Limits = Limits {
-    max_binding_bytes: MAX_BYTES,
-    max_buffer_bytes: MAX_BYTES,
-    f64: true,
-    work_budget: u64::MAX,
-};
+const LIMITS: Limits =
+    Limits { max_binding_bytes: MAX_BYTES, max_buffer_bytes: MAX_BYTES, f64: true, work_budget: u64::MAX };
 
 /// How the CPU runs ops.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,11 +48,7 @@ struct Compiled {
 
 impl Cpu {
     pub fn new(threads: Threads, mode: Mode) -> Self {
-        Self {
-            isa: Isa::best(),
-            threads,
-            mode,
-        }
+        Self { isa: Isa::best(), threads, mode }
     }
 }
 
@@ -66,10 +58,7 @@ impl Backend for Cpu {
     }
 
     fn alloc(&self, bytes: u64) -> Result<Memory> {
-        Ok(Memory::new(Arc::new(HostBuffer::new(
-            bytes,
-            self.mode == Mode::Checked,
-        )?)))
+        Ok(Memory::new(Arc::new(HostBuffer::new(bytes, self.mode == Mode::Checked)?)))
     }
 
     fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
@@ -82,36 +71,21 @@ impl Backend for Cpu {
     }
 
     fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
-        Ok(Box::new(HostRead {
-            memory: memory.clone(),
-            bytes,
-        }))
+        Ok(Box::new(HostRead { memory: memory.clone(), bytes }))
     }
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
-        let twin =
-            |name: &str| tuned::math::function(name, self.isa).filter(|_| self.mode == Mode::Tuned);
+        let twin = |name: &str| tuned::math::function(name, self.isa).filter(|_| self.mode == Mode::Tuned);
         let program = interp::compile(shader, self.mode == Mode::Checked, &twin)?;
-        Ok(Program::new(Arc::new(Compiled {
-            shader: shader.clone(),
-            program,
-        })))
+        Ok(Program::new(Arc::new(Compiled { shader: shader.clone(), program })))
     }
 
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {
         let Compiled { shader, program } = dispatch.program.get()?;
         let name = shader.source.name();
         let fits = dispatch.bindings.len() == shader.writable.len()
-            && dispatch
-                .bindings
-                .iter()
-                .all(|binding| !binding.bytes.is_empty());
-        ensure!(
-            fits,
-            Kernel,
-            "{name}: the buffers given are not the {} that it binds",
-            shader.writable.len()
-        );
+            && dispatch.bindings.iter().all(|binding| !binding.bytes.is_empty());
+        ensure!(fits, Kernel, "{name}: the buffers given are not the {} that it binds", shader.writable.len());
         let mut uniform = dispatch.params.to_vec();
         uniform.resize((shader.uniform_bytes as usize / 4).max(1), 0);
         // SAFETY: the vector outlives the run, and nothing writes it.
@@ -123,19 +97,11 @@ impl Backend for Cpu {
             buffers.push(unsafe { Words::new(first.cast(), len / 4, !writable) });
         }
         if self.mode != Mode::Checked {
-            return program.run(
-                self.isa,
-                &self.threads,
-                &buffers,
-                dispatch.grid,
-                dispatch.work,
-            );
+            return program.run(self.isa, &self.threads, &buffers, dispatch.grid, dispatch.work);
         }
         let mut written = Vec::new();
         for binding in dispatch.bindings {
-            written.push(
-                &binding.memory.get::<HostBuffer>()?.written()[binding.bytes.start as usize / 4..],
-            );
+            written.push(&binding.memory.get::<HostBuffer>()?.written()[binding.bytes.start as usize / 4..]);
         }
         program.run_checked(
             self.isa,
@@ -163,15 +129,11 @@ impl Backend for Cpu {
 
 impl Auditor for Cpu {
     fn forget(&self, memory: &Memory) -> Result<()> {
-        memory
-            .get::<HostBuffer>()
-            .map(|buffer| buffer.set_written(0))
+        memory.get::<HostBuffer>().map(|buffer| buffer.set_written(0))
     }
 
     fn expect_written(&self, op: &str, memory: &Memory, bytes: u64) -> Result<()> {
-        memory
-            .get::<HostBuffer>()?
-            .expect_written(op, bytes as usize)
+        memory.get::<HostBuffer>()?.expect_written(op, bytes as usize)
     }
 }
 

@@ -31,15 +31,10 @@ impl Threads {
         if count <= 1 {
             return Ok(Self::Caller);
         }
-        let builder = rayon::ThreadPoolBuilder::new()
-            .num_threads(count)
-            .thread_name(|index| format!("wgtensor-{index}"));
+        let builder =
+            rayon::ThreadPoolBuilder::new().num_threads(count).thread_name(|index| format!("wgtensor-{index}"));
         let pool = builder.build().map_err(|cause| {
-            error!(
-                DeviceUnavailable,
-                "cpu: cannot start {count} threads: {cause}; ask for fewer"
-            )
-            .caused_by(cause)
+            error!(DeviceUnavailable, "cpu: cannot start {count} threads: {cause}; ask for fewer").caused_by(cause)
         })?;
         Ok(Self::Pool(Arc::new(pool)))
     }
@@ -61,25 +56,12 @@ impl Threads {
     }
 
     fn share_dyn(&self, count: usize, worker: &(dyn Fn(&Tasks) + Sync)) {
-        let threads = if count > 1 {
-            self.count().min(count)
-        } else {
-            1
-        };
+        let threads = if count > 1 { self.count().min(count) } else { 1 };
         let parts = threads.min(MAX_RANGES);
         let start = |part: usize| count / parts * part + (count % parts).min(part);
         let mut ranges = ArrayVec::<_, MAX_RANGES>::new();
-        ranges.extend((0..parts).map(|part| Range {
-            next: AtomicUsize::new(start(part)),
-            end: start(part + 1),
-        }));
-        let work = |seat: usize| {
-            worker(&Tasks {
-                ranges: &ranges,
-                first: seat,
-                emptied: Cell::new(0),
-            })
-        };
+        ranges.extend((0..parts).map(|part| Range { next: AtomicUsize::new(start(part)), end: start(part + 1) }));
+        let work = |seat: usize| worker(&Tasks { ranges: &ranges, first: seat, emptied: Cell::new(0) });
         match self {
             _ if threads == 1 => work(0),
             Self::Pool(pool) => crew::run(Some(pool), threads - 1, &work),

@@ -46,11 +46,7 @@ fn file_name(key: &str) -> String {
 }
 
 fn folder() -> Option<PathBuf> {
-    let named = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
+    let named = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let root = named("WGTENSOR_CACHE_DIR").or_else(|| {
         let users = match cfg!(windows) {
             true => named("LOCALAPPDATA"),

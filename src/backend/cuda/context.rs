@@ -62,15 +62,10 @@ impl Context {
             .ok_or_else(|| error!(DeviceUnavailable, "CUDA does not list a GPU {ordinal}"))?;
         // First, since a context that cannot be used would still take hundreds of megabytes.
         let (nvrtc, architecture) = nvrtc::choose(gpu.capability, driver.version)?;
-        log::debug!(
-            "{} gets sm_{architecture} kernels from {nvrtc}",
-            gpu.adapter.name
-        );
+        log::debug!("{} gets sm_{architecture} kernels from {nvrtc}", gpu.adapter.name);
         let mut raw = null_mut();
         // SAFETY: the device is the driver's own, and it writes one handle.
-        gpus::check(driver, unsafe {
-            (driver.functions.cuDevicePrimaryCtxRetain)(&mut raw, gpu.raw)
-        })?;
+        gpus::check(driver, unsafe { (driver.functions.cuDevicePrimaryCtxRetain)(&mut raw, gpu.raw) })?;
         exit::go_first();
         Ok(Self {
             driver,
@@ -88,14 +83,8 @@ impl Context {
         self.check_alive()?;
         let (pass, functions) = (Pass::new()?, &self.driver.functions);
         // SAFETY: the context is never released.
-        self.check("making its context current", unsafe {
-            (functions.cuCtxPushCurrent_v2)(self.raw.0)
-        })?;
-        Ok(Guard {
-            functions,
-            _pass: pass,
-            _this_thread: PhantomData,
-        })
+        self.check("making its context current", unsafe { (functions.cuCtxPushCurrent_v2)(self.raw.0) })?;
+        Ok(Guard { functions, _pass: pass, _this_thread: PhantomData })
     }
 
     /// Makes one call with the context current. `doing` names it in an error.
@@ -114,10 +103,9 @@ impl Context {
         let name = &self.gpu.adapter.name;
         match code {
             Code::SUCCESS => Ok(()),
-            Code::OUT_OF_MEMORY => Err(error!(
-                OutOfMemory,
-                "{name} failed in {doing}: {code}; drop some tensors, or use a smaller batch"
-            )),
+            Code::OUT_OF_MEMORY => {
+                Err(error!(OutOfMemory, "{name} failed in {doing}: {code}; drop some tensors, or use a smaller batch"))
+            }
             _ => {
                 let lost = || {
                     error!(

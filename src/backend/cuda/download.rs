@@ -69,22 +69,11 @@ impl Download {
             let piece = landings.take(stream, length)?;
             // SAFETY: the piece has room, and is freed only after the stream has been waited for.
             stream.context.call("a download", |driver| unsafe {
-                (driver.cuMemcpyDtoHAsync_v2)(
-                    piece.start().cast(),
-                    source + offset as u64,
-                    length,
-                    stream.raw(),
-                )
+                (driver.cuMemcpyDtoHAsync_v2)(piece.start().cast(), source + offset as u64, length, stream.raw())
             })?;
             pieces.push((piece, stream.fence()?));
         }
-        Ok(Self {
-            stream: Arc::clone(stream),
-            landings: Arc::clone(landings),
-            pieces,
-            bytes,
-            alarm: Alarm::default(),
-        })
+        Ok(Self { stream: Arc::clone(stream), landings: Arc::clone(landings), pieces, bytes, alarm: Alarm::default() })
     }
 }
 
@@ -98,10 +87,7 @@ impl Readback for Download {
             return Poll::Ready(());
         }
         let fence = Arc::clone(fence);
-        self.alarm
-            .set(&self.stream.context.alarms, context.waker(), move || {
-                drop(fence.wait())
-            });
+        self.alarm.set(&self.stream.context.alarms, context.waker(), move || drop(fence.wait()));
         Poll::Pending
     }
 

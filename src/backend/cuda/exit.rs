@@ -20,11 +20,7 @@ impl Pass {
     pub fn new() -> Result<Self> {
         CALLERS.fetch_add(1, SeqCst);
         let pass = Self(());
-        ensure!(
-            !EXITING.load(SeqCst),
-            DeviceLost,
-            "CUDA cannot be used while the process exits"
-        );
+        ensure!(!EXITING.load(SeqCst), DeviceLost, "CUDA cannot be used while the process exits");
         Ok(pass)
     }
 }

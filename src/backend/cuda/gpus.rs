@@ -35,10 +35,7 @@ pub(crate) fn adapters() -> Result<Vec<Adapter>> {
 
 /// What to tell a user whose driver works and lists no GPU.
 pub(crate) fn why_no_adapter() -> String {
-    probe::driver().map_or_else(
-        |fault| fault.to_string(),
-        |driver| Code::NO_DEVICE.explain_start(&driver.path),
-    )
+    probe::driver().map_or_else(|fault| fault.to_string(), |driver| Code::NO_DEVICE.explain_start(&driver.path))
 }
 
 fn enumerate() -> Result<Vec<Gpu>> {
@@ -46,13 +43,9 @@ fn enumerate() -> Result<Vec<Gpu>> {
     let mut count = 0;
     if !driver.is_empty {
         // SAFETY: it writes one int.
-        check(driver, unsafe {
-            (driver.functions.cuDeviceGetCount)(&mut count)
-        })?;
+        check(driver, unsafe { (driver.functions.cuDeviceGetCount)(&mut count) })?;
     }
-    (0..count)
-        .map(|ordinal| describe(driver, ordinal))
-        .collect()
+    (0..count).map(|ordinal| describe(driver, ordinal)).collect()
 }
 
 fn describe(driver: &Driver, ordinal: c_int) -> Result<Gpu> {
@@ -62,18 +55,12 @@ fn describe(driver: &Driver, ordinal: c_int) -> Result<Gpu> {
     unsafe {
         check(driver, (functions.cuDeviceGet)(&mut raw, ordinal))?;
         check(driver, (functions.cuDeviceTotalMem_v2)(&mut memory, raw))?;
-        check(
-            driver,
-            (functions.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, raw),
-        )?;
+        check(driver, (functions.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, raw))?;
     }
     let ask = |attribute| {
         let mut value = 0;
         // SAFETY: it writes one int.
-        check(driver, unsafe {
-            (functions.cuDeviceGetAttribute)(&mut value, attribute, raw)
-        })
-        .map(|()| value as u32)
+        check(driver, unsafe { (functions.cuDeviceGetAttribute)(&mut value, attribute, raw) }).map(|()| value as u32)
     };
     let address = format!(
         "{:04x}:{:02x}:{:02x}.0",
@@ -88,11 +75,7 @@ fn describe(driver: &Driver, ordinal: c_int) -> Result<Gpu> {
         adapter: Adapter {
             slot: ordinal as usize,
             api: Api::Cuda,
-            kind: if integrated {
-                DeviceKind::Integrated
-            } else {
-                DeviceKind::Discrete
-            },
+            kind: if integrated { DeviceKind::Integrated } else { DeviceKind::Discrete },
             name: name.to_string_lossy().into_owned(),
             driver: "NVIDIA CUDA".into(),
             driver_version: driver.version.to_string(),
@@ -111,11 +94,6 @@ fn describe(driver: &Driver, ordinal: c_int) -> Result<Gpu> {
 }
 
 pub(super) fn check(driver: &Driver, code: Code) -> Result<()> {
-    ensure!(
-        code == Code::SUCCESS,
-        DeviceUnavailable,
-        "{}",
-        code.explain_start(&driver.path)
-    );
+    ensure!(code == Code::SUCCESS, DeviceUnavailable, "{}", code.explain_start(&driver.path));
     Ok(())
 }

@@ -49,15 +49,11 @@ impl Context {
     fn key(&self, source: &str) -> String {
         let nvrtc = &self.nvrtc;
         let size = nvrtc.path.metadata().map_or(0, |file| file.len());
-        format!(
-            "NVRTC {} of {size} bytes, sm_{}, {OPTIONS:?}\n{source}",
-            nvrtc.version, self.architecture
-        )
+        format!("NVRTC {} of {size} bytes, sm_{}, {OPTIONS:?}\n{source}", nvrtc.version, self.architecture)
     }
 
     fn load(&self, name: &str, entry: &str, cubin: &[u8]) -> Result<Arc<Kernel>> {
-        let entry =
-            CString::new(entry).map_err(|_| error!(Kernel, "{name}: its name has a NUL in it"))?;
+        let entry = CString::new(entry).map_err(|_| error!(Kernel, "{name}: its name has a NUL in it"))?;
         // The driver reads the ELF's fields in place.
         let mut image = vec![0u64; cubin.len().div_ceil(8)];
         bytemuck::cast_slice_mut(&mut image)[..cubin.len()].copy_from_slice(cubin);
@@ -65,9 +61,7 @@ impl Context {
         // SAFETY: the image is a whole cubin from NVRTC, and the driver copies it.
         let code = self.ask(|driver| unsafe {
             match (driver.cuModuleLoadData)(&mut module, image.as_ptr().cast()) {
-                Code::SUCCESS => {
-                    (driver.cuModuleGetFunction)(&mut function, module, entry.as_ptr())
-                }
+                Code::SUCCESS => (driver.cuModuleGetFunction)(&mut function, module, entry.as_ptr()),
                 failure => failure,
             }
         })?;
@@ -81,9 +75,6 @@ impl Context {
             self.nvrtc
         );
         self.check("loading a kernel", code)?;
-        Ok(Arc::new(Kernel {
-            name: name.into(),
-            function: Raw(function),
-        }))
+        Ok(Arc::new(Kernel { name: name.into(), function: Raw(function) }))
     }
 }

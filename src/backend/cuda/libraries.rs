@@ -22,18 +22,13 @@ impl Library {
     /// `name` is a path, or a bare file name for the system's loader to find.
     pub fn open(name: &Path) -> Result<Self> {
         let raw = load(name).map_err(|fault| {
-            let cause = fault
-                .source()
-                .map_or(fault.to_string(), |cause| cause.to_string());
+            let cause = fault.source().map_or(fault.to_string(), |cause| cause.to_string());
             match cause.contains(&*name.to_string_lossy()) {
                 true => error!(DeviceUnavailable, "{cause}"),
                 false => error!(DeviceUnavailable, "{}: {cause}", name.display()),
             }
         })?;
-        Ok(Self {
-            raw: ManuallyDrop::new(raw),
-            name: name.into(),
-        })
+        Ok(Self { raw: ManuallyDrop::new(raw), name: name.into() })
     }
 
     /// # Safety
@@ -41,13 +36,9 @@ impl Library {
     pub unsafe fn function<F: Copy>(&self, symbol: &str) -> Result<F> {
         // SAFETY: the caller vouches for the type, and the library stays loaded.
         let found = unsafe { self.raw.get::<F>(symbol) };
-        found.map(|function| *function).map_err(|_| {
-            error!(
-                DeviceUnavailable,
-                "{} lacks the function {symbol}",
-                self.name.display()
-            )
-        })
+        found
+            .map(|function| *function)
+            .map_err(|_| error!(DeviceUnavailable, "{} lacks the function {symbol}", self.name.display()))
     }
 
     /// Takes for its name the file that the loader found, if it has this symbol.
@@ -91,17 +82,10 @@ fn load(name: &Path) -> Result<libloading::Library, libloading::Error> {
 /// What a library needs is looked for beside it, and never in the current folder.
 #[cfg(windows)]
 fn load(name: &Path) -> Result<libloading::Library, libloading::Error> {
-    use libloading::os::windows::{
-        LOAD_LIBRARY_SEARCH_DEFAULT_DIRS, LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR, Library,
-    };
-    let beside = if name.is_absolute() {
-        LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR
-    } else {
-        0
-    };
+    use libloading::os::windows::{LOAD_LIBRARY_SEARCH_DEFAULT_DIRS, LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR, Library};
+    let beside = if name.is_absolute() { LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR } else { 0 };
     // SAFETY: NVIDIA's libraries are made to be loaded at run time.
-    unsafe { Library::load_with_flags(name, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | beside) }
-        .map(Into::into)
+    unsafe { Library::load_with_flags(name, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | beside) }.map(Into::into)
 }
 
 /// What to try for a library such as `nvrtc` or `cublas` in these major versions, best first.
@@ -109,19 +93,12 @@ fn load(name: &Path) -> Result<libloading::Library, libloading::Error> {
 pub(super) fn candidates_in(stem: &str, majors: &[u32]) -> Vec<PathBuf> {
     let names: Vec<String> = majors.iter().map(|&major| file_name(stem, major)).collect();
     let files = |roots: Vec<PathBuf>| {
-        let folders = roots
-            .into_iter()
-            .flat_map(|root| library_folders(&root, stem));
-        folders
-            .flat_map(|folder| names.iter().map(move |name| folder.join(name)))
-            .filter(|file| file.is_file())
+        let folders = roots.into_iter().flat_map(|root| library_folders(&root, stem));
+        folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))).filter(|file| file.is_file())
     };
     let bare = names.iter().map(PathBuf::from);
     let mut found = Vec::new();
-    for file in files(chosen_roots())
-        .chain(bare)
-        .chain(files(usual_roots()))
-    {
+    for file in files(chosen_roots()).chain(bare).chain(files(usual_roots())) {
         if !found.contains(&file) {
             found.push(file);
         }
@@ -132,10 +109,7 @@ pub(super) fn candidates_in(stem: &str, majors: &[u32]) -> Vec<PathBuf> {
 /// As [`candidates_in`], for the versions that the driver can run.
 pub(super) fn candidates(stem: &str) -> Vec<PathBuf> {
     let newest = super::probe::driver().map_or(0, |driver| driver.version.0);
-    let majors: Vec<u32> = MAJORS
-        .into_iter()
-        .filter(|&major| major <= newest)
-        .collect();
+    let majors: Vec<u32> = MAJORS.into_iter().filter(|&major| major <= newest).collect();
     candidates_in(stem, &majors)
 }
 
@@ -151,29 +125,17 @@ pub(super) fn file_name(stem: &str, major: u32) -> String {
 /// What the user named, and what came with the program.
 fn chosen_roots() -> Vec<PathBuf> {
     let program = env::current_exe().ok();
-    let beside = program
-        .as_deref()
-        .and_then(Path::parent)
-        .map(Path::to_owned);
+    let beside = program.as_deref().and_then(Path::parent).map(Path::to_owned);
     listed(FOLDER_VARIABLE).into_iter().chain(beside).collect()
 }
 
 fn usual_roots() -> Vec<PathBuf> {
-    let variables = [
-        "VIRTUAL_ENV",
-        "CONDA_PREFIX",
-        "CUDA_HOME",
-        "CUDA_PATH",
-        "CUDA_ROOT",
-    ];
+    let variables = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
     let mut roots: Vec<PathBuf> = variables.into_iter().flat_map(listed).collect();
     if cfg!(windows) {
         roots.extend(listed("PATH"));
         for folder in listed("ProgramFiles") {
-            roots.extend(children(
-                &folder.join("NVIDIA GPU Computing Toolkit").join("CUDA"),
-                "v",
-            ));
+            roots.extend(children(&folder.join("NVIDIA GPU Computing Toolkit").join("CUDA"), "v"));
         }
         for folder in listed("APPDATA") {
             let pythons = children(&folder.join("Python"), "Python");
@@ -192,18 +154,12 @@ fn usual_roots() -> Vec<PathBuf> {
 fn library_folders(root: &Path, stem: &str) -> Vec<PathBuf> {
     let under = |parent: &Path, paths: &[&str]| -> Vec<PathBuf> {
         // Collecting the components gives Windows its own separators, which its loader insists on.
-        paths
-            .iter()
-            .map(|path| parent.join(path).components().collect())
-            .collect()
+        paths.iter().map(|path| parent.join(path).components().collect()).collect()
     };
     let mut sites = vec![root.to_owned()];
     let (inner, in_wheel): (&[&str], &[&str]) = if cfg!(windows) {
         sites.extend(under(root, &["Lib/site-packages"]));
-        (
-            &["bin/x64", "bin", "Library/bin/x64", "Library/bin"],
-            &["bin/x86_64", "bin"],
-        )
+        (&["bin/x64", "bin", "Library/bin/x64", "Library/bin"], &["bin/x86_64", "bin"])
     } else {
         for python in children(&root.join("lib"), "python3") {
             sites.extend(under(&python, &["site-packages", "dist-packages"]));
@@ -223,9 +179,7 @@ fn library_folders(root: &Path, stem: &str) -> Vec<PathBuf> {
 /// The folders in a variable that is written as `PATH` is.
 fn listed(variable: &str) -> Vec<PathBuf> {
     let value = env::var_os(variable).unwrap_or_default();
-    env::split_paths(&value)
-        .filter_map(|folder| std::path::absolute(folder).ok())
-        .collect()
+    env::split_paths(&value).filter_map(|folder| std::path::absolute(folder).ok()).collect()
 }
 
 /// What in `folder` has a name that starts with `prefix`, the highest version first.
@@ -235,10 +189,7 @@ pub(super) fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
         .filter_map(|entry| {
             let name = entry.file_name();
             let parts = name.to_str()?.strip_prefix(prefix)?.split('.');
-            Some((
-                parts.filter_map(|part| part.parse().ok()).collect(),
-                entry.path(),
-            ))
+            Some((parts.filter_map(|part| part.parse().ok()).collect(), entry.path()))
         })
         .collect();
     versions.sort_unstable();

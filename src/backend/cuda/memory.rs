@@ -22,23 +22,13 @@ impl Allocation {
     pub fn new(stream: &Arc<Stream>, bytes: u64) -> Result<Self> {
         let (mut address, size) = (0, usize::try_from(bytes).unwrap_or(usize::MAX));
         // SAFETY: it writes one address.
-        stream.context.call("allocating memory", |driver| unsafe {
-            (driver.cuMemAlloc_v2)(&mut address, size)
-        })?;
-        Ok(Self {
-            stream: Arc::clone(stream),
-            address,
-            bytes,
-        })
+        stream.context.call("allocating memory", |driver| unsafe { (driver.cuMemAlloc_v2)(&mut address, size) })?;
+        Ok(Self { stream: Arc::clone(stream), address, bytes })
     }
 
     /// Where `bytes` start, if they are within it and `stream` may use them.
     pub fn address(&self, stream: &Arc<Stream>, bytes: &Range<u64>) -> Result<CUdeviceptr> {
-        ensure!(
-            Arc::ptr_eq(stream, &self.stream),
-            DeviceMismatch,
-            "a buffer reached another device's stream"
-        );
+        ensure!(Arc::ptr_eq(stream, &self.stream), DeviceMismatch, "a buffer reached another device's stream");
         ensure!(
             bytes.start <= bytes.end && bytes.end <= self.bytes,
             InvalidArgument,
@@ -67,14 +57,8 @@ impl Pinned {
         let mut start = null_mut();
         let (context, doing) = (stream.context, "pinning host memory for a transfer");
         // SAFETY: it writes one pointer.
-        context.call(doing, |driver| unsafe {
-            (driver.cuMemAllocHost_v2)(&mut start, bytes)
-        })?;
-        Ok(Self {
-            stream: Arc::clone(stream),
-            start: Raw(start),
-            bytes,
-        })
+        context.call(doing, |driver| unsafe { (driver.cuMemAllocHost_v2)(&mut start, bytes) })?;
+        Ok(Self { stream: Arc::clone(stream), start: Raw(start), bytes })
     }
 
     pub fn start(&self) -> *mut u8 {

@@ -121,10 +121,7 @@ impl Cuda {
 
     /// Where a binding starts on the GPU.
     fn address(&self, binding: &Binding) -> Result<u64> {
-        binding
-            .memory
-            .get::<Allocation>()?
-            .address(&self.stream, &binding.bytes)
+        binding.memory.get::<Allocation>()?.address(&self.stream, &binding.bytes)
     }
 
     /// The kernel `name` of `source`.
@@ -148,19 +145,7 @@ impl Cuda {
         let ([x, y, z], stream, extra) = (grid, self.stream(), std::ptr::null_mut());
         // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
         let code = self.context.ask(|driver| unsafe {
-            (driver.cuLaunchKernel)(
-                kernel.function.0,
-                x,
-                y,
-                z,
-                block,
-                1,
-                1,
-                0,
-                stream,
-                arguments.as_mut_ptr(),
-                extra,
-            )
+            (driver.cuLaunchKernel)(kernel.function.0, x, y, z, block, 1, 1, 0, stream, arguments.as_mut_ptr(), extra)
         })?;
         ensure!(
             !code.is_refusal(),
@@ -233,9 +218,7 @@ impl Backend for Cuda {
         }
         let source = emit::translate(shader)?;
         Ok(Program::new(Arc::new(Translated {
-            kernel: self
-                .context
-                .kernel(shader.source.name(), emit::KERNEL_NAME, &source)?,
+            kernel: self.context.kernel(shader.source.name(), emit::KERNEL_NAME, &source)?,
             threads: shader.entry().workgroup_size.iter().product(),
             uniform_rows: (shader.uniform_bytes as usize).div_ceil(16).max(1),
             buffers: shader.writable.len(),
@@ -254,34 +237,15 @@ impl Backend for Cuda {
         );
         let mut uniform = vec![0u128; program.uniform_rows];
         let words: &mut [u32] = bytemuck::cast_slice_mut(&mut uniform);
-        words
-            .iter_mut()
-            .zip(dispatch.params)
-            .for_each(|(word, &param)| *word = param);
+        words.iter_mut().zip(dispatch.params).for_each(|(word, &param)| *word = param);
         let mut buffers = Vec::with_capacity(2 * program.buffers);
         for binding in dispatch.bindings {
-            buffers.extend([
-                self.address(binding)?,
-                (binding.bytes.end - binding.bytes.start) / 4,
-            ]);
+            buffers.extend([self.address(binding)?, (binding.bytes.end - binding.bytes.start) / 4]);
         }
-        let values = buffers
-            .iter_mut()
-            .map(|value| std::ptr::from_mut(value).cast());
-        let mut arguments: Vec<*mut c_void> = [uniform.as_mut_ptr().cast()]
-            .into_iter()
-            .chain(values)
-            .collect();
+        let values = buffers.iter_mut().map(|value| std::ptr::from_mut(value).cast());
+        let mut arguments: Vec<*mut c_void> = [uniform.as_mut_ptr().cast()].into_iter().chain(values).collect();
         // SAFETY: these are the parameters that the translator declares, and its code stays within each length.
-        unsafe {
-            self.launch_kernel(
-                &program.kernel,
-                dispatch.grid,
-                program.threads,
-                &mut arguments,
-                dispatch.work,
-            )
-        }
+        unsafe { self.launch_kernel(&program.kernel, dispatch.grid, program.threads, &mut arguments, dispatch.work) }
     }
 
     fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {

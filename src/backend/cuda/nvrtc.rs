@@ -30,14 +30,7 @@ pub(super) struct Nvrtc {
     pub version: Version,
     /// What it compiles for, such as 75 for sm_75.
     architectures: Vec<c_int>,
-    create: unsafe extern "C" fn(
-        *mut Program,
-        *const c_char,
-        *const c_char,
-        c_int,
-        Texts,
-        Texts,
-    ) -> c_int,
+    create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int,
     compile: unsafe extern "C" fn(Program, c_int, Texts) -> c_int,
     destroy: unsafe extern "C" fn(*mut Program) -> c_int,
     log: (SizeOf, Fetch),
@@ -50,9 +43,7 @@ pub(super) fn choose(capability: Version, driver: Version) -> Result<(Arc<Nvrtc>
     let mut findings: Vec<String> = Vec::new();
     let usable = libraries::candidates("nvrtc");
     // Those too new for the driver come last, and are loaded only to say so.
-    let others = libraries::candidates_in("nvrtc", &MAJORS)
-        .into_iter()
-        .filter(|file| !usable.contains(file));
+    let others = libraries::candidates_in("nvrtc", &MAJORS).into_iter().filter(|file| !usable.contains(file));
     for file in usable.iter().cloned().chain(others) {
         let library = match Library::open(&file) {
             // A bare name is only a guess.
@@ -71,12 +62,7 @@ pub(super) fn choose(capability: Version, driver: Version) -> Result<(Arc<Nvrtc>
             Err(_) => {}
         }
     }
-    ensure!(
-        findings.is_empty(),
-        DeviceUnavailable,
-        "{}",
-        findings.join("; ")
-    );
+    ensure!(findings.is_empty(), DeviceUnavailable, "{}", findings.join("; "));
     Err(error!(
         DeviceUnavailable,
         "NVRTC, which compiles the kernels, was not found; `pip install nvidia-cuda-nvrtc-cu12` or \
@@ -99,8 +85,7 @@ impl Nvrtc {
             let mut architectures = Vec::new();
             if status == 0 && (1..=MAX_ARCHITECTURES).contains(&count) {
                 architectures.resize(count as usize, 0);
-                status =
-                    library.function::<Ask>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
+                status = library.function::<Ask>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
             }
             ensure!(
                 status == 0 && !architectures.is_empty(),
@@ -115,14 +100,8 @@ impl Nvrtc {
                 create: library.function("nvrtcCreateProgram")?,
                 compile: library.function("nvrtcCompileProgram")?,
                 destroy: library.function("nvrtcDestroyProgram")?,
-                log: (
-                    library.function("nvrtcGetProgramLogSize")?,
-                    library.function("nvrtcGetProgramLog")?,
-                ),
-                cubin: (
-                    library.function("nvrtcGetCUBINSize")?,
-                    library.function("nvrtcGetCUBIN")?,
-                ),
+                log: (library.function("nvrtcGetProgramLogSize")?, library.function("nvrtcGetProgramLog")?),
+                cubin: (library.function("nvrtcGetCUBINSize")?, library.function("nvrtcGetCUBIN")?),
                 path,
             }
         };
@@ -161,15 +140,11 @@ impl Nvrtc {
         let oldest = self.architectures.first().copied().unwrap_or_default();
         let newest = self.architectures.last().copied().unwrap_or_default();
         let (fault, fix) = match own < oldest {
-            true if own >= 50 && self.version.0 > 12 => (
-                "old",
-                "install NVRTC 12, as with `pip install nvidia-cuda-nvrtc-cu12`",
-            ),
+            true if own >= 50 && self.version.0 > 12 => {
+                ("old", "install NVRTC 12, as with `pip install nvidia-cuda-nvrtc-cu12`")
+            }
             true => ("old", "use it through Vulkan or DX12"),
-            false => (
-                "new",
-                "install a newer NVRTC, as with `pip install -U nvidia-cuda-nvrtc`",
-            ),
+            false => ("new", "install a newer NVRTC, as with `pip install -U nvidia-cuda-nvrtc`"),
         };
         Err(error!(
             DeviceUnavailable,
@@ -180,9 +155,7 @@ impl Nvrtc {
     /// A cubin and never PTX, which a driver older than NVRTC would refuse.
     pub fn compile(&self, name: &str, source: &str, architecture: c_int) -> Result<Vec<u8>> {
         let _pass = Pass::new()?;
-        let c_text = |text: &str| {
-            CString::new(text).map_err(|_| error!(Kernel, "{name}: the source has a NUL in it"))
-        };
+        let c_text = |text: &str| CString::new(text).map_err(|_| error!(Kernel, "{name}: the source has a NUL in it"));
         let (file, source) = (c_text(&format!("{name}.cu"))?, c_text(source)?);
         let target = format!("--gpu-architecture=sm_{architecture}");
         let options = OPTIONS.iter().copied().chain([target.as_str()]);
@@ -191,14 +164,7 @@ impl Nvrtc {
         let mut program = null_mut();
         // SAFETY: the texts outlive the program, which is used only between its creation and its end.
         let (status, output) = unsafe {
-            match (self.create)(
-                &mut program,
-                source.as_ptr(),
-                file.as_ptr(),
-                0,
-                null(),
-                null(),
-            ) {
+            match (self.create)(&mut program, source.as_ptr(), file.as_ptr(), 0, null(), null()) {
                 0 => {
                     let status = (self.compile)(program, options.len() as c_int, options.as_ptr());
                     let output = fetch(program, if status == 0 { self.cubin } else { self.log });

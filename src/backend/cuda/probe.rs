@@ -9,8 +9,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use cudarc::driver::sys::{
-    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUmodule,
-    CUstream,
+    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUmodule, CUstream,
 };
 
 use super::code::Code;
@@ -97,27 +96,16 @@ fn start() -> Result<Driver> {
     let mut library = load()?;
     let path = library.locate("cuInit").to_owned();
     let update = format!("update NVIDIA's driver to one for CUDA {OLDEST_MAJOR} or later");
-    let functions = Functions::find(&library)
-        .map_err(|fault| error!(DeviceUnavailable, "{fault}; {update}"))?;
+    let functions = Functions::find(&library).map_err(|fault| error!(DeviceUnavailable, "{fault}; {update}"))?;
     let mut number = 0;
     // SAFETY: the flags must be 0, and the version is one int.
-    let (started, asked) = unsafe {
-        (
-            (functions.cuInit)(0),
-            (functions.cuDriverGetVersion)(&mut number),
-        )
-    };
+    let (started, asked) = unsafe { ((functions.cuInit)(0), (functions.cuDriverGetVersion)(&mut number)) };
     exit::go_first();
     let is_empty = started == Code::NO_DEVICE;
     let version = Version(number as u32 / 1000, number as u32 % 1000 / 10);
     if !is_empty {
         for code in [started, asked] {
-            ensure!(
-                code == Code::SUCCESS,
-                DeviceUnavailable,
-                "{}",
-                code.explain_start(&path)
-            );
+            ensure!(code == Code::SUCCESS, DeviceUnavailable, "{}", code.explain_start(&path));
         }
         ensure!(
             version.0 >= OLDEST_MAJOR,
@@ -127,12 +115,7 @@ fn start() -> Result<Driver> {
         );
     }
     log::debug!("loaded {}, a driver for CUDA {version}", path.display());
-    Ok(Driver {
-        functions,
-        version,
-        path,
-        is_empty,
-    })
+    Ok(Driver { functions, version, path, is_empty })
 }
 
 fn load() -> Result<Library> {

@@ -16,11 +16,7 @@ use outcome::{Outcome, Stop, fail, skip};
 const LOG: &str = "STANDIN_LOG";
 
 /// Runs the current test's body on the stand-ins, with these environment variables.
-pub(super) fn with_standins(
-    has_cublas: bool,
-    variables: &[(&str, &str)],
-    test: impl FnOnce() -> crate::Result<()>,
-) {
+pub(super) fn with_standins(has_cublas: bool, variables: &[(&str, &str)], test: impl FnOnce() -> crate::Result<()>) {
     if env::var_os(LOG).is_some() {
         return test().unwrap();
     }
@@ -32,22 +28,12 @@ pub(super) fn with_standins(
 }
 
 /// The launches and cuBLAS calls that `work` makes, as the stand-ins log them.
-pub(super) fn calls_of<T>(
-    work: impl FnOnce() -> crate::Result<T>,
-) -> crate::Result<(T, Vec<String>)> {
+pub(super) fn calls_of<T>(work: impl FnOnce() -> crate::Result<T>) -> crate::Result<(T, Vec<String>)> {
     let read = || std::fs::read_to_string(env::var_os(LOG).unwrap()).unwrap();
     let before = read().len();
     let result = work()?;
-    let is_call =
-        |line: &&str| line.starts_with("cuLaunchKernel") || line.starts_with("cublasGemm");
-    Ok((
-        result,
-        read()[before..]
-            .lines()
-            .filter(is_call)
-            .map(String::from)
-            .collect(),
-    ))
+    let is_call = |line: &&str| line.starts_with("cuLaunchKernel") || line.starts_with("cublasGemm");
+    Ok((result, read()[before..].lines().filter(is_call).map(String::from).collect()))
 }
 
 fn rerun(has_cublas: bool, variables: &[(&str, &str)]) -> Outcome {
@@ -55,10 +41,7 @@ fn rerun(has_cublas: bool, variables: &[(&str, &str)]) -> Outcome {
     if has_cublas {
         folders.push(standin::cublas()?);
     }
-    let (folders, log) = (
-        standin::library_path(&folders)?,
-        tempfile::NamedTempFile::new()?,
-    );
+    let (folders, log) = (standin::library_path(&folders)?, tempfile::NamedTempFile::new()?);
     let output = Command::new(env::current_exe()?)
         .args(["--exact", std::thread::current().name().unwrap_or_default()])
         .envs(variables.iter().copied())

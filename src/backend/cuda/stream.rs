@@ -6,9 +6,7 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use cudarc::driver::sys::{
-    CUdeviceptr, CUevent_flags, CUevent_st, CUstream, CUstream_flags, CUstream_st,
-};
+use cudarc::driver::sys::{CUdeviceptr, CUevent_flags, CUevent_st, CUstream, CUstream_flags, CUstream_st};
 
 use super::code::Code;
 use super::context::{Context, Raw};
@@ -53,9 +51,7 @@ impl Stream {
         // It neither waits for the app's default stream nor holds it up.
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: it writes one handle.
-        context.call("making a stream", |driver| unsafe {
-            (driver.cuStreamCreate)(&mut raw, flags)
-        })?;
+        context.call("making a stream", |driver| unsafe { (driver.cuStreamCreate)(&mut raw, flags) })?;
         Ok(Arc::new(Self {
             context,
             raw: Raw(raw),
@@ -72,20 +68,12 @@ impl Stream {
     /// A mark behind everything queued so far.
     pub fn fence(&self) -> Result<Arc<Fence>> {
         let (context, mut raw) = (self.context, null_mut());
-        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32
-            | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: it writes one handle.
-        context.call("making an event", |driver| unsafe {
-            (driver.cuEventCreate)(&mut raw, flags)
-        })?;
-        let fence = Arc::new(Fence {
-            context,
-            raw: Raw(raw),
-        });
+        context.call("making an event", |driver| unsafe { (driver.cuEventCreate)(&mut raw, flags) })?;
+        let fence = Arc::new(Fence { context, raw: Raw(raw) });
         // SAFETY: the event and the stream are alive, and of this context.
-        context.call("recording an event", |driver| unsafe {
-            (driver.cuEventRecord)(raw, self.raw.0)
-        })?;
+        context.call("recording an event", |driver| unsafe { (driver.cuEventRecord)(raw, self.raw.0) })?;
         Ok(fence)
     }
 
@@ -116,9 +104,7 @@ impl Stream {
             return Ok(());
         };
         overdue.wait()?;
-        lock(&self.progress)
-            .overdue
-            .take_if(|latest| Arc::ptr_eq(latest, &overdue));
+        lock(&self.progress).overdue.take_if(|latest| Arc::ptr_eq(latest, &overdue));
         Ok(())
     }
 
@@ -130,9 +116,7 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         let garbage = std::mem::take(&mut *lock(&self.garbage));
         // SAFETY: the stream is alive.
-        self.context.call("waiting for its work", |driver| unsafe {
-            (driver.cuStreamSynchronize)(self.raw.0)
-        })?;
+        self.context.call("waiting for its work", |driver| unsafe { (driver.cuStreamSynchronize)(self.raw.0) })?;
         for memory in garbage {
             // SAFETY: only this stream used it, in work that was queued before it was dropped.
             self.context.call("freeing memory", |driver| unsafe {
@@ -151,9 +135,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         drop(self.synchronize());
         // SAFETY: nothing else holds the stream.
-        drop(self.context.call("ending a stream", |driver| unsafe {
-            (driver.cuStreamDestroy_v2)(self.raw.0)
-        }));
+        drop(self.context.call("ending a stream", |driver| unsafe { (driver.cuStreamDestroy_v2)(self.raw.0) }));
     }
 }
 
@@ -177,9 +159,7 @@ impl Fence {
         while !self.is_passed()? {
             if start.elapsed() > SPIN {
                 // SAFETY: the event is alive.
-                return self.context.call("its work", |driver| unsafe {
-                    (driver.cuEventSynchronize)(self.raw.0)
-                });
+                return self.context.call("its work", |driver| unsafe { (driver.cuEventSynchronize)(self.raw.0) });
             }
             std::thread::yield_now();
         }
@@ -190,8 +170,6 @@ impl Fence {
 impl Drop for Fence {
     fn drop(&mut self) {
         // SAFETY: nothing else holds the event, and one that is still pending may be destroyed.
-        drop(self.context.call("ending an event", |driver| unsafe {
-            (driver.cuEventDestroy_v2)(self.raw.0)
-        }));
+        drop(self.context.call("ending an event", |driver| unsafe { (driver.cuEventDestroy_v2)(self.raw.0) }));
     }
 }

@@ -29,12 +29,7 @@ impl Uploads {
     ///
     /// # Safety
     /// `target` must be the stream's own memory, with room for `data`.
-    pub unsafe fn send(
-        &mut self,
-        stream: &Arc<Stream>,
-        target: CUdeviceptr,
-        data: &[u8],
-    ) -> Result<()> {
+    pub unsafe fn send(&mut self, stream: &Arc<Stream>, target: CUdeviceptr, data: &[u8]) -> Result<()> {
         let (chunk, taken) = match self.current.take() {
             Some((chunk, taken)) if taken + data.len() <= chunk.bytes => (chunk, taken),
             None if self.full.is_empty() && data.len() <= FIRST_CHUNK_BYTES => {

@@ -54,14 +54,11 @@ impl Batch {
     }
 
     pub fn is_full(&self, work_budget: u64) -> bool {
-        self.commands.len() >= MAX_COMMANDS
-            || self.staged_bytes >= MAX_STAGED_BYTES
-            || self.work >= work_budget
+        self.commands.len() >= MAX_COMMANDS || self.staged_bytes >= MAX_STAGED_BYTES || self.work >= work_budget
     }
 
     pub fn has_room(&self, uniform_bytes: u64, work: u64, work_budget: u64) -> bool {
-        self.params.len() as u64 + uniform_bytes <= UNIFORM_BYTES
-            && self.work.saturating_add(work) <= work_budget
+        self.params.len() as u64 + uniform_bytes <= UNIFORM_BYTES && self.work.saturating_add(work) <= work_budget
     }
 
     pub fn launch(
@@ -78,8 +75,7 @@ impl Batch {
         let start = self.params.len();
         let alignment = driver.limits.min_uniform_buffer_offset_alignment as usize;
         let slot = (pipeline.uniform_bytes as usize).next_multiple_of(alignment);
-        self.params
-            .extend_from_slice(bytemuck::cast_slice(dispatch.params));
+        self.params.extend_from_slice(bytemuck::cast_slice(dispatch.params));
         self.params.resize(start + slot, 0);
         self.work = self.work.saturating_add(dispatch.work);
         self.commands.push(Command::Launch(Launch {
@@ -92,13 +88,7 @@ impl Batch {
     }
 
     /// `data` is not empty, and fits one staging buffer.
-    pub fn upload(
-        &mut self,
-        driver: &Driver,
-        pool: &StagingPool,
-        data: &[u8],
-        to: (wgpu::Buffer, u64),
-    ) -> Result<()> {
+    pub fn upload(&mut self, driver: &Driver, pool: &StagingPool, data: &[u8], to: (wgpu::Buffer, u64)) -> Result<()> {
         let bytes = (data.len() as u64).next_multiple_of(4);
         let fits = |(staging, used): &(Staging, u64)| used + bytes <= staging.raw.size();
         let position = match self.uploads.iter().position(fits) {
@@ -123,17 +113,8 @@ impl Batch {
     }
 
     /// Leaves the batch empty, even on an error.
-    pub fn submit(
-        &mut self,
-        driver: &Driver,
-        pool: &StagingPool,
-        uniforms: &wgpu::Buffer,
-    ) -> Result<Submission> {
-        log::trace!(
-            "submitting {} commands, of work {}",
-            self.commands.len(),
-            self.work
-        );
+    pub fn submit(&mut self, driver: &Driver, pool: &StagingPool, uniforms: &wgpu::Buffer) -> Result<Submission> {
+        log::trace!("submitting {} commands, of work {}", self.commands.len(), self.work);
         let submission = self.encode_and_submit(driver, uniforms);
         let uploads = self.uploads.drain(..).map(|(staging, _)| staging);
         for mut staging in uploads.chain(self.params_staging.take()) {
@@ -155,20 +136,12 @@ impl Batch {
         driver.submit(|encoder| {
             if let Some(staging) = &self.params_staging {
                 staging.raw.unmap();
-                encoder.copy_buffer_to_buffer(
-                    &staging.raw,
-                    0,
-                    uniforms,
-                    0,
-                    self.params.len() as u64,
-                );
+                encoder.copy_buffer_to_buffer(&staging.raw, 0, uniforms, 0, self.params.len() as u64);
             }
             for (staging, _) in &self.uploads {
                 staging.raw.unmap();
             }
-            let launches = |a: &Command, b: &Command| {
-                matches!((a, b), (Command::Launch(_), Command::Launch(_)))
-            };
+            let launches = |a: &Command, b: &Command| matches!((a, b), (Command::Launch(_), Command::Launch(_)));
             for run in self.commands.chunk_by(launches) {
                 match run {
                     [Command::Copy(Copy { from, to, bytes })] => {

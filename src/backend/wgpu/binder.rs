@@ -60,12 +60,7 @@ pub(super) struct Binder {
 
 impl Binder {
     pub fn new(uniforms: wgpu::Buffer, max_binding_bytes: u64) -> Arc<Self> {
-        Arc::new(Self {
-            uniforms,
-            max_binding_bytes,
-            next_id: AtomicU64::new(0),
-            groups: Mutex::default(),
-        })
+        Arc::new(Self { uniforms, max_binding_bytes, next_id: AtomicU64::new(0), groups: Mutex::default() })
     }
 
     pub fn adopt(self: &Arc<Self>, raw: wgpu::Buffer) -> Memory {
@@ -79,26 +74,13 @@ impl Binder {
     /// The buffer behind `memory`, if it is this device's own and has `end` bytes.
     pub fn storage<'a>(&self, memory: &'a Memory, end: u64) -> Result<&'a Storage> {
         let storage: &Storage = memory.get()?;
-        ensure!(
-            std::ptr::eq(&*storage.binder, self),
-            DeviceMismatch,
-            "a buffer reached another device's backend"
-        );
+        ensure!(std::ptr::eq(&*storage.binder, self), DeviceMismatch, "a buffer reached another device's backend");
         let size = storage.raw.size();
-        ensure!(
-            end <= size,
-            InvalidArgument,
-            "byte {end} is past the end of a buffer of {size}"
-        );
+        ensure!(end <= size, InvalidArgument, "byte {end} is past the end of a buffer of {size}");
         Ok(storage)
     }
 
-    pub fn bind(
-        &self,
-        driver: &Driver,
-        pipeline: &Pipeline,
-        bindings: &[Binding],
-    ) -> Result<wgpu::BindGroup> {
+    pub fn bind(&self, driver: &Driver, pipeline: &Pipeline, bindings: &[Binding]) -> Result<wgpu::BindGroup> {
         let (name, count) = (&pipeline.name, pipeline.writable.len());
         ensure!(
             bindings.len() == count && count <= MAX_BINDINGS,
@@ -106,10 +88,7 @@ impl Binder {
             "{name}: {} buffers were given to a shader that has {count}; the most is {MAX_BINDINGS}",
             bindings.len()
         );
-        let mut key = Key {
-            pipeline: pipeline.id,
-            windows: ArrayVec::new(),
-        };
+        let mut key = Key { pipeline: pipeline.id, windows: ArrayVec::new() };
         for Binding { memory, bytes } in bindings {
             key.windows.push(Window {
                 storage: self.storage(memory, bytes.end)?.id,
@@ -144,9 +123,7 @@ impl Binder {
                 Unsupported,
                 "{name}: binding {binding} has {bytes} bytes, and this device binds 1 to {most}"
             );
-            let sharers = windows
-                .iter()
-                .filter(|other| other.storage == window.storage);
+            let sharers = windows.iter().filter(|other| other.storage == window.storage);
             ensure!(
                 !writable || sharers.count() == 1,
                 Kernel,
@@ -156,12 +133,7 @@ impl Binder {
         Ok(())
     }
 
-    fn create(
-        &self,
-        driver: &Driver,
-        pipeline: &Pipeline,
-        bindings: &[Binding],
-    ) -> Result<wgpu::BindGroup> {
+    fn create(&self, driver: &Driver, pipeline: &Pipeline, bindings: &[Binding]) -> Result<wgpu::BindGroup> {
         let entry = |binding, buffer, offset, bytes| wgpu::BindGroupEntry {
             binding,
             resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {

@@ -37,8 +37,7 @@ pub(super) struct Driver {
 impl Driver {
     /// Makes a device with all that the adapter offers a compute shader.
     pub fn open(adapter: &wgpu::Adapter) -> Result<Self> {
-        let optional =
-            wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_F16 | wgpu::Features::SUBGROUP;
+        let optional = wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_F16 | wgpu::Features::SUBGROUP;
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
             label: Some("wgtensor"),
             required_features: adapter.features() & optional,
@@ -47,9 +46,8 @@ impl Driver {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         });
-        let (device, queue) = pollster::block_on(request).map_err(|cause| {
-            error!(DeviceUnavailable, "the driver made no device: {cause}").caused_by(cause)
-        })?;
+        let (device, queue) = pollster::block_on(request)
+            .map_err(|cause| error!(DeviceUnavailable, "the driver made no device: {cause}").caused_by(cause))?;
         let (Some(core), Some(queue)) = (device.as_core(), queue.as_core()) else {
             return Err(error!(DeviceUnavailable, "it is not a native wgpu device"));
         };
@@ -80,10 +78,7 @@ impl Driver {
     }
 
     pub fn lost(&self, cause: &str) -> Error {
-        error!(
-            DeviceLost,
-            "the device {} is lost ({cause}); its tensors are gone, so open it again", self.name
-        )
+        error!(DeviceLost, "the device {} is lost ({cause}); its tensors are gone, so open it again", self.name)
     }
 
     /// Runs wgpu calls, and returns the first error that they raise, after `what` they were for.
@@ -140,10 +135,8 @@ impl Driver {
     /// Waits for a submission. Its callbacks have run, or are running on another thread.
     pub fn wait(&self, submission: Submission) -> Result<()> {
         loop {
-            let outcome = self.core.poll(PollType::Wait {
-                submission_index: Some(submission),
-                timeout: Some(WAIT_SLICE),
-            });
+            let outcome =
+                self.core.poll(PollType::Wait { submission_index: Some(submission), timeout: Some(WAIT_SLICE) });
             self.check_alive()?;
             match outcome {
                 Ok(_) => break,
@@ -161,10 +154,7 @@ impl Driver {
     #[cfg(target_os = "linux")]
     pub fn drain(&self, patience: Duration) {
         if self.check_alive().is_ok() {
-            drop(self.core.poll(PollType::Wait {
-                submission_index: None,
-                timeout: Some(patience),
-            }));
+            drop(self.core.poll(PollType::Wait { submission_index: None, timeout: Some(patience) }));
         }
     }
 

@@ -14,11 +14,8 @@ use crate::backend::adapter::{Adapter, Api, DeviceKind};
 use crate::error::error;
 
 /// GL is left out: it is slow to probe, and crashes on worker threads.
-const APIS: [(Backends, Api); 3] = [
-    (Backends::METAL, Api::Metal),
-    (Backends::VULKAN, Api::Vulkan),
-    (Backends::DX12, Api::Dx12),
-];
+const APIS: [(Backends, Api); 3] =
+    [(Backends::METAL, Api::Metal), (Backends::VULKAN, Api::Vulkan), (Backends::DX12, Api::Dx12)];
 
 struct Slot {
     adapter: wgpu::Adapter,
@@ -40,9 +37,8 @@ pub(crate) fn adapters() -> Vec<Adapter> {
 
 /// The adapter's driver device, which is made on first use and again once it is lost.
 pub(super) fn driver(adapter: &Adapter) -> Result<Arc<Driver>> {
-    let slot = SLOTS
-        .get(adapter.slot)
-        .ok_or_else(|| error!(DeviceUnavailable, "wgpu does not list {}", adapter.name))?;
+    let slot =
+        SLOTS.get(adapter.slot).ok_or_else(|| error!(DeviceUnavailable, "wgpu does not list {}", adapter.name))?;
     let mut current = lock(&slot.driver);
     if let Some(driver) = current.as_ref().filter(|old| old.check_alive().is_ok()) {
         return Ok(Arc::clone(driver));
@@ -62,8 +58,7 @@ pub(super) fn software_drivers() -> impl Iterator<Item = Arc<Driver>> {
 
 fn built_in() -> impl Iterator<Item = (Backends, Api)> {
     let enabled = wgpu::Instance::enabled_backend_features();
-    APIS.into_iter()
-        .filter(move |&(backend, _)| enabled.contains(backend))
+    APIS.into_iter().filter(move |&(backend, _)| enabled.contains(backend))
 }
 
 fn enumerate() -> Vec<Slot> {
@@ -83,11 +78,7 @@ fn enumerate() -> Vec<Slot> {
     let mut slots = Vec::new();
     for (backend, api) in built_in() {
         for adapter in pollster::block_on(instance.enumerate_adapters(backend)) {
-            slots.push(Slot {
-                description: describe(&adapter, api, slots.len()),
-                adapter,
-                driver: Mutex::new(None),
-            });
+            slots.push(Slot { description: describe(&adapter, api, slots.len()), adapter, driver: Mutex::new(None) });
         }
     }
     std::mem::forget(instance);

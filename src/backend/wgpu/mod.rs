@@ -74,23 +74,15 @@ impl Wgpu {
         let whole_blocks = |bytes: u64| bytes / 256 * 256;
         let max_buffer_bytes = whole_blocks(allowed.max_buffer_size);
         let limits = Limits {
-            max_binding_bytes: whole_blocks(allowed.max_storage_buffer_binding_size)
-                .min(max_buffer_bytes),
+            max_binding_bytes: whole_blocks(allowed.max_storage_buffer_binding_size).min(max_buffer_bytes),
             max_buffer_bytes,
-            f64: !portable
-                && driver
-                    .device
-                    .features()
-                    .contains(wgpu::Features::SHADER_F64),
+            f64: !portable && driver.device.features().contains(wgpu::Features::SHADER_F64),
             work_budget: work_budget.unwrap_or(match adapter.kind {
                 DeviceKind::Discrete => DISCRETE_WORK_BUDGET,
                 _ => WORK_BUDGET,
             }),
         };
-        let uniforms = driver.buffer(
-            batch::UNIFORM_BYTES,
-            BufferUsages::UNIFORM | BufferUsages::COPY_DST,
-        )?;
+        let uniforms = driver.buffer(batch::UNIFORM_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
         Ok(Self {
             binder: Binder::new(uniforms.clone(), limits.max_binding_bytes),
             driver,
@@ -115,12 +107,8 @@ impl Wgpu {
     /// Submits what is recorded, and returns the latest submission.
     fn flush(&self, queue: &mut Queue) -> Result<Submission> {
         if !queue.batch.is_empty() {
-            let submitted = queue
-                .batch
-                .submit(&self.driver, &self.uploads, &self.uniforms);
-            queue
-                .recent
-                .push_back(submitted.map_err(|cause| self.fail(cause))?);
+            let submitted = queue.batch.submit(&self.driver, &self.uploads, &self.uniforms);
+            queue.recent.push_back(submitted.map_err(|cause| self.fail(cause))?);
             if queue.recent.len() > MAX_IN_FLIGHT {
                 let oldest = queue.recent.pop_front().unwrap_or_default();
                 self.overdue.store(oldest, Ordering::Relaxed);
@@ -131,10 +119,7 @@ impl Wgpu {
 
     /// Submits what is recorded, unless one more command of this size fits with it.
     fn make_room(&self, queue: &mut Queue, uniform_bytes: u64, work: u64) -> Result<()> {
-        if !queue
-            .batch
-            .has_room(uniform_bytes, work, self.limits.work_budget)
-        {
+        if !queue.batch.has_room(uniform_bytes, work, self.limits.work_budget) {
             self.flush(queue)?;
         }
         Ok(())
@@ -241,10 +226,7 @@ impl Backend for Wgpu {
 
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {
         let pipeline: &Arc<Pipeline> = dispatch.program.get()?;
-        let (grid, most) = (
-            dispatch.grid,
-            wgpu::Limits::defaults().max_compute_workgroups_per_dimension,
-        );
+        let (grid, most) = (dispatch.grid, wgpu::Limits::defaults().max_compute_workgroups_per_dimension);
         ensure!(
             grid.iter().all(|&groups| groups <= most),
             Unsupported,
@@ -252,14 +234,10 @@ impl Backend for Wgpu {
             pipeline.name
         );
         self.with_room(|| {
-            let group = self
-                .binder
-                .bind(&self.driver, pipeline, dispatch.bindings)?;
+            let group = self.binder.bind(&self.driver, pipeline, dispatch.bindings)?;
             let mut queue = self.queue()?;
             self.make_room(&mut queue, pipeline.uniform_bytes, dispatch.work)?;
-            queue
-                .batch
-                .launch(&self.driver, &self.uploads, pipeline, group, dispatch)?;
+            queue.batch.launch(&self.driver, &self.uploads, pipeline, group, dispatch)?;
             self.flush_if_full(&mut queue)
         })
     }

@@ -33,14 +33,11 @@ impl Pipelines {
             return Ok(Arc::clone(pipeline));
         }
         let name = shader.source.name();
-        let pipeline = driver.guard(format_args!("{name}: cannot compile the shader"), || {
-            Pipeline::new(&driver.device, shader)
-        })?;
+        let pipeline = driver
+            .guard(format_args!("{name}: cannot compile the shader"), || Pipeline::new(&driver.device, shader))?;
         let mut cache = lock(&self.0);
         cache.retain(|_, pipeline| pipeline.shader.strong_count() > 0);
-        Ok(Arc::clone(
-            cache.entry(shader.id).or_insert(Arc::new(pipeline)),
-        ))
+        Ok(Arc::clone(cache.entry(shader.id).or_insert(Arc::new(pipeline))))
     }
 }
 
@@ -59,18 +56,11 @@ impl Pipeline {
         });
         let source = wgpu::ShaderSource::Naga(Cow::Owned(shader.module.clone()));
         // The counter that wgpu would add to each loop keeps drivers from unrolling it.
-        let checks = wgpu::ShaderRuntimeChecks {
-            force_loop_bounding: false,
-            ..wgpu::ShaderRuntimeChecks::checked()
-        };
+        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
         // SAFETY: only an endless loop is unsound without that counter. Every `Shader` is one of
         // this library's, and checked mode holds each of those to a bounded number of iterations.
-        let module = unsafe {
-            device.create_shader_module_trusted(
-                wgpu::ShaderModuleDescriptor { label, source },
-                checks,
-            )
-        };
+        let module =
+            unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
         let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&pipeline_layout),

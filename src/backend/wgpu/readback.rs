@@ -46,13 +46,7 @@ impl Download {
                 piece.staging.map(piece.copied_bytes());
             }
         })?;
-        Ok(Self {
-            driver,
-            pool,
-            pieces,
-            submission,
-            alarm: Alarm::default(),
-        })
+        Ok(Self { driver, pool, pieces, submission, alarm: Alarm::default() })
     }
 
     fn is_settled(&self) -> bool {
@@ -67,10 +61,7 @@ impl Readback for Download {
         }
         // wgpu calls back only while someone polls it. The future meets any error itself, when it is polled again.
         let (driver, submission) = (Arc::clone(&self.driver), self.submission);
-        self.alarm
-            .set(&self.driver.alarms, context.waker(), move || {
-                drop(driver.wait(submission))
-            });
+        self.alarm.set(&self.driver.alarms, context.waker(), move || drop(driver.wait(submission)));
         Poll::Pending
     }
 

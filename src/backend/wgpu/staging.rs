@@ -57,10 +57,7 @@ pub(super) struct StagingPool {
 
 impl StagingPool {
     pub fn new(mode: MapMode) -> Self {
-        Self {
-            mode,
-            kept: Mutex::default(),
-        }
+        Self { mode, kept: Mutex::default() }
     }
 
     /// A buffer of at least `bytes`, which is at most [`MAX_BYTES`].
@@ -76,11 +73,7 @@ impl StagingPool {
             MapMode::Write => BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
             MapMode::Read => BufferUsages::MAP_READ | BufferUsages::COPY_DST,
         };
-        Ok(Staging {
-            raw: driver.buffer(size, usage)?,
-            mode: self.mode,
-            mapped: Arc::new(OnceLock::from(true)),
-        })
+        Ok(Staging { raw: driver.buffer(size, usage)?, mode: self.mode, mapped: Arc::new(OnceLock::from(true)) })
     }
 
     /// Keeps a buffer for reuse, at the cost of those that have been idle longest.

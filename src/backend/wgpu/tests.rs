@@ -30,33 +30,14 @@ fn shader(text: &str) -> Arc<Shader> {
     Arc::new(Shader::parse(Source::new("sample", text)).unwrap())
 }
 
-fn launch(
-    gpu: &Wgpu,
-    program: &Program,
-    params: &[u32],
-    windows: &[(&Memory, Range<u64>)],
-    groups: u32,
-) -> Result<()> {
-    let bindings: Vec<Binding> = windows
-        .iter()
-        .cloned()
-        .map(|(memory, bytes)| Binding { memory, bytes })
-        .collect();
-    gpu.launch(&Dispatch {
-        program,
-        params,
-        bindings: &bindings,
-        grid: [groups, 1, 1],
-        work: 4,
-    })
+fn launch(gpu: &Wgpu, program: &Program, params: &[u32], windows: &[(&Memory, Range<u64>)], groups: u32) -> Result<()> {
+    let bindings: Vec<Binding> = windows.iter().cloned().map(|(memory, bytes)| Binding { memory, bytes }).collect();
+    gpu.launch(&Dispatch { program, params, bindings: &bindings, grid: [groups, 1, 1], work: 4 })
 }
 
 fn read(gpu: &Wgpu, memory: &Memory, bytes: Range<u64>) -> Vec<u8> {
     let mut target = vec![0; (bytes.end - bytes.start) as usize];
-    gpu.read(memory, bytes)
-        .unwrap()
-        .finish(&mut target)
-        .unwrap();
+    gpu.read(memory, bytes).unwrap().finish(&mut target).unwrap();
     target
 }
 
@@ -68,51 +49,24 @@ fn a_bad_dispatch_fails_alone_and_leaves_its_batch_whole() {
     let program = gpu.compile(&shader(ADD)).unwrap();
     let [x, y, z] = [(); 3].map(|()| gpu.alloc(512).unwrap());
     let foreign = other.alloc(512).unwrap();
-    gpu.write(&x, bytemuck::bytes_of(&[1_u32, 2, 3, 4]))
-        .unwrap();
+    gpu.write(&x, bytemuck::bytes_of(&[1_u32, 2, 3, 4])).unwrap();
     launch(&gpu, &program, &[10], &[(&x, 0..32), (&y, 0..32)], 1).unwrap();
     let bad = [
         ("a missing binding", vec![(&y, 0..32)], 1),
-        (
-            "one buffer read and written",
-            vec![(&y, 0..32), (&y, 256..288)],
-            1,
-        ),
-        (
-            "a binding shorter than its type",
-            vec![(&x, 0..16), (&y, 0..32)],
-            1,
-        ),
+        ("one buffer read and written", vec![(&y, 0..32), (&y, 256..288)], 1),
+        ("a binding shorter than its type", vec![(&x, 0..16), (&y, 0..32)], 1),
         ("an empty binding", vec![(&x, 0..32), (&y, 0..0)], 1),
-        (
-            "a binding past its buffer",
-            vec![(&x, 0..32), (&y, 256..1024)],
-            1,
-        ),
+        ("a binding past its buffer", vec![(&x, 0..32), (&y, 256..1024)], 1),
         ("a misaligned binding", vec![(&x, 2..34), (&y, 0..32)], 1),
-        (
-            "another device's buffer",
-            vec![(&foreign, 0..32), (&y, 0..32)],
-            1,
-        ),
-        (
-            "too many workgroups",
-            vec![(&x, 0..32), (&y, 0..32)],
-            65_536,
-        ),
+        ("another device's buffer", vec![(&foreign, 0..32), (&y, 0..32)], 1),
+        ("too many workgroups", vec![(&x, 0..32), (&y, 0..32)], 65_536),
     ];
     for (what, windows, groups) in bad {
-        assert!(
-            launch(&gpu, &program, &[0], &windows, groups).is_err(),
-            "{what}"
-        );
+        assert!(launch(&gpu, &program, &[0], &windows, groups).is_err(), "{what}");
     }
     // With no parameters, the uniform reads as zero.
     launch(&gpu, &program, &[], &[(&y, 0..32), (&z, 0..32)], 1).unwrap();
-    assert_eq!(
-        read(&gpu, &z, 0..16),
-        bytemuck::bytes_of(&[11_u32, 12, 13, 14])
-    );
+    assert_eq!(read(&gpu, &z, 0..16), bytemuck::bytes_of(&[11_u32, 12, 13, 14]));
 }
 
 #[test]
@@ -126,10 +80,7 @@ fn each_of_many_dispatches_sees_its_own_parameters() {
         launch(&gpu, &program, &[term], &[(from, 0..32), (to, 0..32)], 1).unwrap();
         gpu.pace().unwrap();
     }
-    assert_eq!(
-        read(&gpu, &pair[1], 0..4),
-        (3000_u32 * 3001 / 2).to_le_bytes()
-    );
+    assert_eq!(read(&gpu, &pair[1], 0..4), (3000_u32 * 3001 / 2).to_le_bytes());
 }
 
 #[test]
@@ -140,14 +91,7 @@ fn any_range_of_bytes_survives_a_trip_in_pieces() {
     let data: Vec<u8> = (0..length).map(|at| (at % 251) as u8).collect();
     let memory = gpu.alloc(length.next_multiple_of(256)).unwrap();
     gpu.write(&memory, &data).unwrap();
-    for bytes in [
-        0..length,
-        1..2,
-        3..9,
-        piece - 1..2 * piece + 1,
-        5..piece + 4,
-        length - 1..length,
-    ] {
+    for bytes in [0..length, 1..2, 3..9, piece - 1..2 * piece + 1, 5..piece + 4, length - 1..length] {
         let expected = &data[bytes.start as usize..bytes.end as usize];
         assert!(read(&gpu, &memory, bytes.clone()) == expected, "{bytes:?}");
     }
@@ -169,21 +113,13 @@ fn a_read_sees_the_bytes_of_the_moment_it_was_started() {
 #[test]
 fn a_portable_device_refuses_what_webgpu_does_not_promise() {
     let Some(gpu) = open(true) else { return };
-    let nine: String = (3..=9)
-        .map(|n| format!("@group(0) @binding({n}) var<storage> x{n}: array<u32>;"))
-        .collect();
+    let nine: String = (3..=9).map(|n| format!("@group(0) @binding({n}) var<storage> x{n}: array<u32>;")).collect();
     let big = "var<workgroup> big: array<u32, 4097>;";
     let cases = [
         (ADD.replace("size(4)", "size(32, 16)"), "512 invocations"),
         (format!("{nine}{ADD}"), "9 storage buffers"),
-        (
-            format!("{big}{}", ADD.replace("term;", "big[i];")),
-            "16400 bytes of workgroup memory",
-        ),
-        (
-            ADD.replace("+ term", "+ subgroupAdd(term)"),
-            "optional feature",
-        ),
+        (format!("{big}{}", ADD.replace("term;", "big[i];")), "16400 bytes of workgroup memory"),
+        (ADD.replace("+ term", "+ subgroupAdd(term)"), "optional feature"),
     ];
     for (text, expected) in cases {
         let fault = gpu.compile(&shader(&text)).err().expect(expected);
@@ -191,23 +127,13 @@ fn a_portable_device_refuses_what_webgpu_does_not_promise() {
         assert!(fault.to_string().contains(expected), "{fault}");
     }
     let limits = gpu.limits();
-    assert_eq!(
-        (
-            limits.max_binding_bytes,
-            limits.max_buffer_bytes,
-            limits.f64
-        ),
-        (128 << 20, 256 << 20, false)
-    );
+    assert_eq!((limits.max_binding_bytes, limits.max_buffer_bytes, limits.f64), (128 << 20, 256 << 20, false));
 }
 
 #[test]
 fn a_shader_that_wgpu_refuses_is_a_kernel_error_and_harms_nothing() {
     let Some(gpu) = open(false) else { return };
-    let fault = gpu
-        .compile(&shader(&ADD.replace("size(4)", "size(1024, 1024)")))
-        .err()
-        .unwrap();
+    let fault = gpu.compile(&shader(&ADD.replace("size(4)", "size(1024, 1024)"))).err().unwrap();
     assert_eq!(fault.kind(), ErrorKind::Kernel);
     assert!(fault.to_string().starts_with("sample: "), "{fault}");
     gpu.compile(&shader(ADD)).unwrap();

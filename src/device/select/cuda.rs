@@ -58,17 +58,11 @@ impl CudaState {
         let Some(list) = &environment.cuda_visible else {
             return 0;
         };
-        let nvidia: Vec<usize> = (0..cards.len())
-            .filter(|&at| adapters(&cards[at]).any(is_nvidia))
-            .collect();
+        let nvidia: Vec<usize> = (0..cards.len()).filter(|&at| adapters(&cards[at]).any(is_nvidia)).collect();
         let guessed = matches!(self, Self::NotBuilt | Self::Failed(_)).then(|| {
-            let mut models = nvidia
-                .iter()
-                .flat_map(|&at| adapters(&cards[at]))
-                .map(|adapter| adapter.model);
+            let mut models = nvidia.iter().flat_map(|&at| adapters(&cards[at])).map(|adapter| adapter.model);
             let first = models.next();
-            let in_pci_order =
-                environment.cuda_in_pci_order || models.all(|model| Some(model) == first);
+            let in_pci_order = environment.cuda_in_pci_order || models.all(|model| Some(model) == first);
             surely_shown(list, nvidia.len(), in_pci_order)
         });
         let is_shown = |ordinal, card: &Card| match &guessed {
@@ -85,14 +79,9 @@ impl CudaState {
         let may_be_hidden = |adapter: &Adapter| {
             adapter.api != Api::Cuda
                 && adapter.address.is_none()
-                && hidden
-                    .iter()
-                    .flat_map(adapters)
-                    .any(|twin| twin.api == adapter.api && twin.model == adapter.model)
+                && hidden.iter().flat_map(adapters).any(|twin| twin.api == adapter.api && twin.model == adapter.model)
         };
-        cards
-            .iter_mut()
-            .for_each(|card| card.retain(|(adapter, _)| !may_be_hidden(adapter)));
+        cards.iter_mut().for_each(|card| card.retain(|(adapter, _)| !may_be_hidden(adapter)));
         let before = cards.len();
         cards.retain(|card| !card.is_empty());
         hidden.len() + before - cards.len()

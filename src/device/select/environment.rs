@@ -33,17 +33,10 @@ impl Environment {
             device: value(DEVICE).filter(|text| !normalize(text).is_empty()),
             require_gpu: parsed(REQUIRE_GPU, on_or_off, switch)?.unwrap_or(false),
             allow_software: parsed(ALLOW_SOFTWARE, on_or_off, switch)?.unwrap_or(false),
-            visible: parsed(
-                VISIBLE_DEVICES,
-                "indices such as 0,2, or to all or none",
-                indices,
-            )?
-            .flatten(),
+            visible: parsed(VISIBLE_DEVICES, "indices such as 0,2, or to all or none", indices)?.flatten(),
             cuda_visible: value(CUDA_VISIBLE_DEVICES),
-            cuda_in_pci_order: value("CUDA_DEVICE_ORDER")
-                .is_some_and(|order| order == "PCI_BUS_ID"),
-            work_budget: parsed(WORK_BUDGET, "a count of multiply-adds, such as 1e9", count)?
-                .flatten(),
+            cuda_in_pci_order: value("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID"),
+            work_budget: parsed(WORK_BUDGET, "a count of multiply-adds, such as 1e9", count)?.flatten(),
         })
     }
 }
@@ -54,12 +47,8 @@ fn value(name: &str) -> Option<String> {
 
 fn parsed<T>(name: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
     let parse = |text: String| {
-        parse(&normalize(&text)).ok_or_else(|| {
-            error!(
-                InvalidArgument,
-                "{name} is {text:?}, which means nothing; set it to {expected}"
-            )
-        })
+        parse(&normalize(&text))
+            .ok_or_else(|| error!(InvalidArgument, "{name} is {text:?}, which means nothing; set it to {expected}"))
     };
     value(name).map(parse).transpose()
 }

@@ -38,11 +38,7 @@ impl Opener {
         if environment.require_gpu {
             settings.fallback = Fallback::Deny;
         }
-        Ok(Self {
-            environment,
-            settings,
-            options,
-        })
+        Ok(Self { environment, settings, options })
     }
 
     pub fn auto(&self) -> Result<Device> {
@@ -51,9 +47,7 @@ impl Opener {
         };
         let device = self
             .first_of(&Selector::parse_list(DEVICE, text)?)
-            .map_err(|fault| {
-                Error::new(fault.kind(), format!("{DEVICE} is {text:?}, and {fault}"))
-            })?;
+            .map_err(|fault| Error::new(fault.kind(), format!("{DEVICE} is {text:?}, and {fault}")))?;
         Ok(device.with_reason(format!("{DEVICE} is {text:?}: {}", device.reason())))
     }
 
@@ -66,9 +60,7 @@ impl Opener {
             survey: LazyCell::new(|| Survey::of_this_machine(&self.environment)),
             open: |candidate: Candidate| match (candidate, &self.options) {
                 (Candidate::Cpu, None) => Ok(shared_cpu().clone()),
-                (Candidate::Cpu, Some(options)) => {
-                    Ok(new_cpu(self.settings.clone(), options.checked))
-                }
+                (Candidate::Cpu, Some(options)) => Ok(new_cpu(self.settings.clone(), options.checked)),
                 (Candidate::Gpu(entry), None) => self.shared_gpu(entry),
                 (Candidate::Gpu(entry), Some(options)) => self.new_gpu(entry, options),
             },
@@ -93,15 +85,8 @@ impl Opener {
 
     fn new_gpu(&self, entry: &Entry, options: &DeviceBuilder) -> Result<Device> {
         let backend = self.gpu_backend(entry, options)?;
-        let device = Device::new(
-            entry.info.clone(),
-            String::new(),
-            backend,
-            self.settings.clone(),
-        );
-        device.prove().map_err(|fault| {
-            error!(DeviceUnavailable, "a trial launch failed: {fault}").caused_by(fault)
-        })?;
+        let device = Device::new(entry.info.clone(), String::new(), backend, self.settings.clone());
+        device.prove().map_err(|fault| error!(DeviceUnavailable, "a trial launch failed: {fault}").caused_by(fault))?;
         Ok(device)
     }
 
@@ -112,11 +97,7 @@ impl Opener {
             #[cfg(feature = "cuda")]
             super::Api::Cuda => {
                 use crate::backend::cuda::{Cuda, Options};
-                let options = Options {
-                    portable,
-                    tf32: options.tf32,
-                    work_budget,
-                };
+                let options = Options { portable, tf32: options.tf32, work_budget };
                 Ok(Box::new(Cuda::open(&entry.adapter, options)?))
             }
             #[cfg(feature = "wgpu")]
@@ -135,9 +116,6 @@ pub(super) fn shared_cpu() -> &'static Device {
 }
 
 fn new_cpu(settings: Settings, checked: bool) -> Device {
-    let backend = Box::new(Cpu::new(
-        settings.threads.clone(),
-        settings.cpu_mode(checked),
-    ));
+    let backend = Box::new(Cpu::new(settings.threads.clone(), settings.cpu_mode(checked)));
     Device::new(DeviceInfo::cpu(), String::new(), backend, settings)
 }

@@ -72,19 +72,11 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
             DeviceUnavailable,
             "{cause}; {REQUIRE_GPU} rules the CPU out, so unset it or ask for `cpu` by name"
         );
-        Ok((
-            (self.open)(Candidate::Cpu)?,
-            format!("the CPU was chosen, as {cause}"),
-        ))
+        Ok(((self.open)(Candidate::Cpu)?, format!("the CPU was chosen, as {cause}")))
     }
 
     fn gpu(&self, index: usize) -> Picked<T> {
-        let Some(last) = self
-            .survey
-            .gpus()
-            .filter_map(|entry| entry.info.index)
-            .max()
-        else {
+        let Some(last) = self.survey.gpus().filter_map(|entry| entry.info.index).max() else {
             return Err(error!(DeviceUnavailable, "{}", self.why_no_gpu()));
         };
         ensure!(
@@ -94,38 +86,24 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
             self.hiding(),
             list(self.survey.gpus())
         );
-        let ways = self
-            .survey
-            .gpus()
-            .filter(|entry| entry.info.index == Some(index));
+        let ways = self.survey.gpus().filter(|entry| entry.info.index == Some(index));
         self.first_working(ways, "the one asked for")
     }
 
     fn named(&self, api: Api, is_it: impl Fn(&Entry) -> bool) -> Picked<T> {
-        ensure!(
-            api != Api::Cuda || cfg!(feature = "cuda"),
-            DeviceUnavailable,
-            "{}",
-            not_built(api)
-        );
+        ensure!(api != Api::Cuda || cfg!(feature = "cuda"), DeviceUnavailable, "{}", not_built(api));
         let survey = &*self.survey;
         if let Some(fault) = survey.cuda.fault().filter(|_| api == Api::Cuda) {
             return Err(error!(DeviceUnavailable, "{fault}"));
         }
-        ensure!(
-            api == Api::Cuda || survey.apis.contains(&api),
-            DeviceUnavailable,
-            "{}",
-            not_built(api)
-        );
+        ensure!(api == Api::Cuda || survey.apis.contains(&api), DeviceUnavailable, "{}", not_built(api));
         let own = || survey.entries.iter().filter(|entry| entry.info.api == api);
         let Some(entry) = own().find(|entry| is_it(entry)) else {
             let hiding = self.hiding();
             return Err(match own().next() {
-                None => error!(
-                    DeviceUnavailable,
-                    "{api} has no adapter{hiding}; check the GPU's driver, or use `auto`"
-                ),
+                None => {
+                    error!(DeviceUnavailable, "{api} has no adapter{hiding}; check the GPU's driver, or use `auto`")
+                }
                 Some(_) => error!(DeviceUnavailable, "{api} has only {}{hiding}", list(own())),
             });
         };
@@ -147,12 +125,7 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
             match (self.open)(Candidate::Gpu(entry)) {
                 Ok(device) => {
                     let index = info.index.unwrap_or_default();
-                    story.push(format!(
-                        "GPU {index} ({}, through {}) is {role}{}",
-                        info.kind,
-                        info.api,
-                        self.hiding()
-                    ));
+                    story.push(format!("GPU {index} ({}, through {}) is {role}{}", info.kind, info.api, self.hiding()));
                     return Ok((device, story.join("; ")));
                 }
                 Err(fault) => {
@@ -168,11 +141,7 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     /// Names each API that was tried, with what it had.
     fn why_no_gpu(&self) -> String {
         let survey = &*self.survey;
-        let other = if survey.hidden + survey.hidden_by_cuda > 0 {
-            "visible "
-        } else {
-            ""
-        };
+        let other = if survey.hidden + survey.hidden_by_cuda > 0 { "visible " } else { "" };
         let tried = GPU_APIS.into_iter().filter(|api| survey.apis.contains(api));
         let mut findings: Vec<String> = tried
             .map(|api| match survey.entries.iter().find(|entry| entry.info.api == api) {
@@ -201,14 +170,9 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
 
     fn hiding(&self) -> String {
         let survey = &*self.survey;
-        let counts = [
-            (CUDA_VISIBLE_DEVICES, survey.hidden_by_cuda),
-            (VISIBLE_DEVICES, survey.hidden),
-        ];
+        let counts = [(CUDA_VISIBLE_DEVICES, survey.hidden_by_cuda), (VISIBLE_DEVICES, survey.hidden)];
         let hiding = counts.into_iter().filter(|&(_, count)| count > 0);
-        hiding
-            .map(|(variable, count)| format!(" ({variable} hides {count})"))
-            .collect()
+        hiding.map(|(variable, count)| format!(" ({variable} hides {count})")).collect()
     }
 }
 

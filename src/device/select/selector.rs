@@ -37,11 +37,7 @@ impl Selector {
             })
         };
         let list: Vec<Self> = items(&normal).map(parse).collect::<Result<_>>()?;
-        Ok(if list.is_empty() {
-            vec![Self::Auto]
-        } else {
-            list
-        })
+        Ok(if list.is_empty() { vec![Self::Auto] } else { list })
     }
 
     fn parse(item: &str) -> Option<Self> {
@@ -89,10 +85,7 @@ pub(super) fn normalize(text: &str) -> String {
             after_gap = true;
             continue;
         }
-        if after_gap
-            && letter.is_ascii_digit()
-            && normal.ends_with(|last: char| last.is_ascii_digit())
-        {
+        if after_gap && letter.is_ascii_digit() && normal.ends_with(|last: char| last.is_ascii_digit()) {
             normal.push(' ');
         }
         normal.push(letter.to_ascii_lowercase());

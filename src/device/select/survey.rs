@@ -31,58 +31,37 @@ impl Survey {
     /// This loads the drivers.
     pub fn of_this_machine(environment: &Environment) -> Self {
         #[cfg(feature = "wgpu")]
-        let (apis, adapters) = (
-            crate::backend::wgpu::apis().collect(),
-            crate::backend::wgpu::adapters(),
-        );
+        let (apis, adapters) = (crate::backend::wgpu::apis().collect(), crate::backend::wgpu::adapters());
         #[cfg(not(feature = "wgpu"))]
         let (apis, adapters) = (Vec::new(), Vec::new());
         let (cuda, mut all) = CudaState::of_this_machine(environment);
         all.extend::<Vec<_>>(adapters);
         let survey = Self::new(apis, cuda, all, environment);
         for Entry { info, .. } in &survey.entries {
-            log::debug!(
-                "found {info}, with the id {} and the driver {}",
-                info.id,
-                info.driver
-            );
+            log::debug!("found {info}, with the id {} and the driver {}", info.id, info.driver);
         }
         survey
     }
 
-    pub fn new(
-        apis: Vec<Api>,
-        cuda: CudaState,
-        adapters: Vec<Adapter>,
-        environment: &Environment,
-    ) -> Self {
+    pub fn new(apis: Vec<Api>, cuda: CudaState, adapters: Vec<Adapter>, environment: &Environment) -> Self {
         let (mut gpus, software): (Vec<Card>, Vec<Card>) = cards(adapters)
             .into_iter()
             .partition(|card| environment.allow_software || kind(card) != DeviceKind::Software);
         let hidden_by_cuda = cuda.hide(&mut gpus, environment);
         let present = gpus.len();
         if let Some(visible) = &environment.visible {
-            gpus = visible
-                .iter()
-                .filter_map(|&index| gpus.get(index).cloned())
-                .collect();
+            gpus = visible.iter().filter_map(|&index| gpus.get(index).cloned()).collect();
         }
         let hidden = present.saturating_sub(gpus.len());
         let numbered = gpus.into_iter().zip((0..).map(Some));
         let unnumbered = software.into_iter().map(|card| (card, None));
         let mut entries: Vec<Entry> = numbered
             .chain(unnumbered)
-            .flat_map(|(card, index)| {
-                card.into_iter()
-                    .map(move |(adapter, id)| Entry::new(adapter, id, index))
-            })
+            .flat_map(|(card, index)| card.into_iter().map(move |(adapter, id)| Entry::new(adapter, id, index)))
             .collect();
         for api in GPU_APIS {
             // Layered drivers come late, so that installing one leaves `vulkan:1` the second card.
-            let mut own: Vec<_> = entries
-                .iter_mut()
-                .filter(|entry| entry.info.api == api)
-                .collect();
+            let mut own: Vec<_> = entries.iter_mut().filter(|entry| entry.info.api == api).collect();
             // `cuda:1` is the card that other CUDA programs call so, unless the user has renumbered them.
             let by_ordinal = api == Api::Cuda && environment.visible.is_none();
             own.sort_by_key(|entry| {
@@ -96,19 +75,11 @@ impl Survey {
                 entry.info.selector = format!("{}:{number}", api.keyword());
             }
         }
-        Self {
-            entries,
-            apis,
-            cuda,
-            hidden_by_cuda,
-            hidden,
-        }
+        Self { entries, apis, cuda, hidden_by_cuda, hidden }
     }
 
     pub fn gpus(&self) -> impl Iterator<Item = &Entry> {
-        self.entries
-            .iter()
-            .filter(|entry| entry.info.index.is_some())
+        self.entries.iter().filter(|entry| entry.info.index.is_some())
     }
 }
 
@@ -134,12 +105,7 @@ fn cards(mut adapters: Vec<Adapter>) -> Vec<Card> {
     forget_shared_addresses(&mut adapters);
     adapters.sort_by_key(|adapter| {
         let api = GPU_APIS.iter().position(|&api| api == adapter.api);
-        (
-            adapter.layered,
-            api,
-            adapter.address.is_none(),
-            adapter.address.clone(),
-        )
+        (adapter.layered, api, adapter.address.is_none(), adapter.address.clone())
     });
     let mut cards: Vec<Card> = Vec::new();
     for adapter in adapters {
@@ -157,8 +123,7 @@ fn cards(mut adapters: Vec<Adapter>) -> Vec<Card> {
 }
 
 fn kind(card: &Card) -> DeviceKind {
-    card.first()
-        .map_or(DeviceKind::Software, |(best, _)| best.kind)
+    card.first().map_or(DeviceKind::Software, |(best, _)| best.kind)
 }
 
 fn same_driver(a: &Adapter, b: &Adapter) -> bool {
@@ -167,17 +132,14 @@ fn same_driver(a: &Adapter, b: &Adapter) -> bool {
 
 /// Dozen puts a card's name in brackets after its own.
 fn same_name(a: &Adapter, b: &Adapter) -> bool {
-    let wraps = |outer: &Adapter, inner: &Adapter| {
-        outer.layered && outer.name.ends_with(&format!("({})", inner.name))
-    };
+    let wraps = |outer: &Adapter, inner: &Adapter| outer.layered && outer.name.ends_with(&format!("({})", inner.name));
     a.name == b.name || wraps(a, b) || wraps(b, a)
 }
 
 /// DX12 gives identical cards one address, which then says nothing about either.
 fn forget_shared_addresses(adapters: &mut [Adapter]) {
     let is_shared = |adapter: &Adapter| {
-        let twin =
-            |other: &&Adapter| same_driver(adapter, other) && other.address == adapter.address;
+        let twin = |other: &&Adapter| same_driver(adapter, other) && other.address == adapter.address;
         adapters.iter().filter(twin).count() > 1
     };
     let shared: Vec<bool> = adapters.iter().map(is_shared).collect();
@@ -194,10 +156,7 @@ fn reaches(adapter: &Adapter, card: &Card) -> bool {
         _ => adapter.model == other.model,
     };
     let software = adapter.kind == DeviceKind::Software || kind(card) == DeviceKind::Software;
-    !software
-        && card
-            .iter()
-            .all(|(other, _)| !same_driver(adapter, other) && agrees(other))
+    !software && card.iter().all(|(other, _)| !same_driver(adapter, other) && agrees(other))
 }
 
 /// It holds nothing that a driver's update or another card changes. Only cards that nothing tells
@@ -215,10 +174,7 @@ fn unique_id(adapter: &Adapter, earlier: &[Card]) -> String {
         id += &format!("/{}", slug(&adapter.driver));
     }
     let taken = earlier.iter().flatten();
-    match taken
-        .filter(|(_, other)| other.split('+').next() == Some(&id))
-        .count()
-    {
+    match taken.filter(|(_, other)| other.split('+').next() == Some(&id)).count() {
         0 => id,
         twins => format!("{id}+{twins}"),
     }

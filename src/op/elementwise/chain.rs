@@ -4,35 +4,16 @@ use crate::DType;
 use crate::op::Function;
 use crate::op::shader::Format;
 
-pub(super) const INPUT_NAMES: [&str; Chain::MAX_INPUTS] =
-    ["in0", "in1", "in2", "in3", "in4", "in5", "in6"];
+pub(super) const INPUT_NAMES: [&str; Chain::MAX_INPUTS] = ["in0", "in1", "in2", "in3", "in4", "in5", "in6"];
 
 /// One value of a chain. Arguments are the positions of earlier steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Step {
-    Load {
-        input: u8,
-        dtype: DType,
-    },
-    Constant {
-        slot: u8,
-        dtype: DType,
-    },
-    Call {
-        function: &'static Function,
-        arguments: [Option<u8>; 3],
-        dtype: DType,
-    },
-    Cast {
-        argument: u8,
-        dtype: DType,
-    },
-    Select {
-        condition: u8,
-        on_true: u8,
-        on_false: u8,
-        dtype: DType,
-    },
+    Load { input: u8, dtype: DType },
+    Constant { slot: u8, dtype: DType },
+    Call { function: &'static Function, arguments: [Option<u8>; 3], dtype: DType },
+    Cast { argument: u8, dtype: DType },
+    Select { condition: u8, on_true: u8, on_false: u8, dtype: DType },
 }
 
 /// The last step is the result.
@@ -53,10 +34,7 @@ impl Chain {
     pub const MAX_STEPS: usize = 40;
 
     pub fn copy(dtype: DType) -> Self {
-        Self {
-            steps: vec![Step::Load { input: 0, dtype }],
-            ..Self::default()
-        }
+        Self { steps: vec![Step::Load { input: 0, dtype }], ..Self::default() }
     }
 
     /// The position of `step`, which is added unless an equal one is there.
@@ -66,23 +44,12 @@ impl Chain {
 
     pub fn push_constant(&mut self, bits: u64, dtype: DType) -> u8 {
         self.constants.push(bits);
-        self.push(Step::Constant {
-            slot: self.constants.len() as u8 - 1,
-            dtype,
-        })
+        self.push(Step::Constant { slot: self.constants.len() as u8 - 1, dtype })
     }
 
     pub fn push_call(&mut self, function: &'static Function, positions: &[u8]) -> u8 {
-        let dtype = if function.gives_bool {
-            DType::Bool
-        } else {
-            self.steps[usize::from(positions[0])].dtype()
-        };
-        self.push(Step::Call {
-            function,
-            arguments: std::array::from_fn(|k| positions.get(k).copied()),
-            dtype,
-        })
+        let dtype = if function.gives_bool { DType::Bool } else { self.steps[usize::from(positions[0])].dtype() };
+        self.push(Step::Call { function, arguments: std::array::from_fn(|k| positions.get(k).copied()), dtype })
     }
 
     /// Adds another chain, whose input `k` is `inputs[k]` here, and gives the position of its result.
@@ -91,32 +58,13 @@ impl Chain {
         for &step in &other.steps {
             let at = |position: u8| moved[usize::from(position)];
             let position = match step {
-                Step::Load { input, dtype } => self.push(Step::Load {
-                    input: inputs[usize::from(input)],
-                    dtype,
-                }),
-                Step::Constant { slot, dtype } => {
-                    self.push_constant(other.constants[usize::from(slot)], dtype)
+                Step::Load { input, dtype } => self.push(Step::Load { input: inputs[usize::from(input)], dtype }),
+                Step::Constant { slot, dtype } => self.push_constant(other.constants[usize::from(slot)], dtype),
+                Step::Call { function, arguments, dtype } => {
+                    self.push(Step::Call { function, arguments: arguments.map(|argument| argument.map(at)), dtype })
                 }
-                Step::Call {
-                    function,
-                    arguments,
-                    dtype,
-                } => self.push(Step::Call {
-                    function,
-                    arguments: arguments.map(|argument| argument.map(at)),
-                    dtype,
-                }),
-                Step::Cast { argument, dtype } => self.push(Step::Cast {
-                    argument: at(argument),
-                    dtype,
-                }),
-                Step::Select {
-                    condition,
-                    on_true,
-                    on_false,
-                    dtype,
-                } => self.push(Step::Select {
+                Step::Cast { argument, dtype } => self.push(Step::Cast { argument: at(argument), dtype }),
+                Step::Select { condition, on_true, on_false, dtype } => self.push(Step::Select {
                     condition: at(condition),
                     on_true: at(on_true),
                     on_false: at(on_false),
@@ -143,16 +91,10 @@ impl Chain {
 
     fn floats(&self) -> impl Iterator<Item = DType> {
         let operand = |step: &Step| match *step {
-            Step::Call {
-                arguments: [Some(first), ..],
-                ..
-            } => Some(self.steps[usize::from(first)].dtype().widened()),
+            Step::Call { arguments: [Some(first), ..], .. } => Some(self.steps[usize::from(first)].dtype().widened()),
             _ => None,
         };
-        self.steps
-            .iter()
-            .filter_map(operand)
-            .filter(|dtype| dtype.is_float())
+        self.steps.iter().filter_map(operand).filter(|dtype| dtype.is_float())
     }
 
     pub fn is_copy(&self) -> bool {
@@ -183,26 +125,15 @@ impl Chain {
             Step::Cast { argument, dtype } => dtype == DType::F64 || touches_f64(argument),
             _ => false,
         };
-        if dtype == DType::F64 && !self.steps.iter().any(computes) {
-            DType::I64
-        } else {
-            dtype
-        }
+        if dtype == DType::F64 && !self.steps.iter().any(computes) { DType::I64 } else { dtype }
     }
 
     pub(super) fn steps_for_shader(&self) -> Vec<Step> {
         let mut steps = self.steps.clone();
         for step in &mut steps {
-            if let Step::Load { dtype, .. }
-            | Step::Constant { dtype, .. }
-            | Step::Select { dtype, .. } = step
-            {
+            if let Step::Load { dtype, .. } | Step::Constant { dtype, .. } | Step::Select { dtype, .. } = step {
                 // A copy's shader does not name its dtype, so all of one size share a variant.
-                *dtype = if self.is_copy() {
-                    DType::U32
-                } else {
-                    self.stand_in(*dtype)
-                };
+                *dtype = if self.is_copy() { DType::U32 } else { self.stand_in(*dtype) };
             }
         }
         steps
@@ -210,18 +141,11 @@ impl Chain {
 }
 
 /// The position in `items` of one that is the `same` as `item`, which is added if there is none.
-pub(crate) fn position_or_push<T>(
-    items: &mut Vec<T>,
-    item: T,
-    same: impl Fn(&T, &T) -> bool,
-) -> u8 {
-    let position = items
-        .iter()
-        .position(|other| same(other, &item))
-        .unwrap_or_else(|| {
-            items.push(item);
-            items.len() - 1
-        });
+pub(crate) fn position_or_push<T>(items: &mut Vec<T>, item: T, same: impl Fn(&T, &T) -> bool) -> u8 {
+    let position = items.iter().position(|other| same(other, &item)).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    });
     position as u8
 }
 
@@ -237,14 +161,9 @@ impl Step {
 
     /// The `evaluate` function that `shaders/elementwise.wgsl` expects.
     pub fn to_wgsl(steps: &[Self]) -> String {
-        let line = |(position, step): (usize, &Self)| {
-            format!("    let v{position} = {};\n", step.expression(steps))
-        };
+        let line = |(position, step): (usize, &Self)| format!("    let v{position} = {};\n", step.expression(steps));
         let body: String = steps.iter().enumerate().map(line).collect();
-        format!(
-            "fn evaluate(at: Positions) -> T {{\n{body}    return v{};\n}}",
-            steps.len() - 1
-        )
+        format!("fn evaluate(at: Positions) -> T {{\n{body}    return v{};\n}}", steps.len() - 1)
     }
 
     /// The value at `position` as an op's operand number `place`. A float's origin is hidden from the driver.
@@ -260,19 +179,10 @@ impl Step {
         match *self {
             Self::Load { input, .. } => {
                 let view = usize::from(input) + 1;
-                format!(
-                    "load_{}(at.{}[{}])",
-                    INPUT_NAMES[view - 1],
-                    ["low", "high"][view / 4],
-                    view % 4
-                )
+                format!("load_{}(at.{}[{}])", INPUT_NAMES[view - 1], ["low", "high"][view / 4], view % 4)
             }
             Self::Constant { slot, dtype } => {
-                let words = format!(
-                    "params.constants[{}].{}",
-                    slot / 2,
-                    ["xy", "zw"][usize::from(slot % 2)]
-                );
+                let words = format!("params.constants[{}].{}", slot / 2, ["xy", "zw"][usize::from(slot % 2)]);
                 match dtype {
                     DType::I64 => words,
                     DType::F64 => format!("double_from_words({words})"),
@@ -280,11 +190,7 @@ impl Step {
                     _ => format!("bitcast<{}>({words}.x)", Format::Value(dtype).wgsl()),
                 }
             }
-            Self::Call {
-                function,
-                arguments,
-                dtype,
-            } => {
+            Self::Call { function, arguments, dtype } => {
                 let arguments: Vec<String> = arguments
                     .iter()
                     .flatten()
@@ -293,11 +199,7 @@ impl Step {
                     .collect();
                 let call = format!("{}({})", function.name, arguments.join(", "));
                 // Narrow dtypes round after each op, so that no answer depends on where a chain was cut.
-                if dtype == dtype.widened() {
-                    call
-                } else {
-                    format!("{}({call})", Function::cast(dtype, dtype).name)
-                }
+                if dtype == dtype.widened() { call } else { format!("{}({call})", Function::cast(dtype, dtype).name) }
             }
             Self::Cast { argument, dtype } => {
                 format!(
@@ -306,12 +208,9 @@ impl Step {
                     Self::operand(steps, argument, 0)
                 )
             }
-            Self::Select {
-                condition,
-                on_true,
-                on_false,
-                ..
-            } => format!("select(v{on_false}, v{on_true}, v{condition})"),
+            Self::Select { condition, on_true, on_false, .. } => {
+                format!("select(v{on_false}, v{on_true}, v{condition})")
+            }
         }
     }
 }

@@ -28,21 +28,12 @@ const ROW_GROUP: usize = 64;
 impl Chain {
     /// The op that writes this chain's values. `inputs` have the shape of `output`, which may be any view.
     pub fn into_op(self, inputs: Vec<Spec>, output: Spec) -> Op {
-        Op {
-            name: self.name(),
-            inputs,
-            outputs: vec![output],
-            kind: Kind::Elementwise(self),
-        }
+        Op { name: self.name(), inputs, outputs: vec![output], kind: Kind::Elementwise(self) }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let output = &op.outputs[0];
-        let views: Vec<&Layout> = [output]
-            .into_iter()
-            .chain(&op.inputs)
-            .map(|spec| &spec.layout)
-            .collect();
+        let views: Vec<&Layout> = [output].into_iter().chain(&op.inputs).map(|spec| &spec.layout).collect();
         let walks: Vec<Walk> = views.chunks(Walk::VIEWS).map(Walk::new).collect();
         if self.is_copy()
             && let Some(launch) = transpose::launch(output, &walks[0])
@@ -62,10 +53,7 @@ impl Chain {
         let row_groups = columns.div_ceil(each * ROW_GROUP);
         let form = if columns == len {
             Form::Line
-        } else if columns >= each * ROW_GROUP / 2
-            && columns.is_multiple_of(each)
-            && row_groups <= MAX_GROUPS
-        {
+        } else if columns >= each * ROW_GROUP / 2 && columns.is_multiple_of(each) && row_groups <= MAX_GROUPS {
             Form::Rows
         } else {
             Form::Scattered
@@ -73,17 +61,10 @@ impl Chain {
 
         let steps = self.steps_for_shader();
         let format = |dtype| {
-            if self.is_copy() {
-                Format::bits(dtype)
-            } else {
-                Format::Value(self.stand_in(dtype))
-            }
+            if self.is_copy() { Format::bits(dtype) } else { Format::Value(self.stand_in(dtype)) }
         };
-        let (entry, access) = if whole_words {
-            ("each_word", Access::WriteWords)
-        } else {
-            ("each_element", Access::Write)
-        };
+        let (entry, access) =
+            if whole_words { ("each_word", Access::WriteWords) } else { ("each_element", Access::Write) };
         let mut launch = Launch::new(&FILE, entry)
             .element(format(output.dtype))
             .constant("FORM", form as usize)
@@ -94,11 +75,7 @@ impl Chain {
             .bind("out", Slot::Output(0), format(output.dtype), access);
         launch.variant.float_is_f64 = self.float() == Some(DType::F64);
         for (index, input) in op.inputs.iter().enumerate() {
-            launch = launch.input(
-                chain::INPUT_NAMES[index],
-                Slot::Input(index),
-                format(input.dtype),
-            );
+            launch = launch.input(chain::INPUT_NAMES[index], Slot::Input(index), format(input.dtype));
         }
 
         launch = launch.param(if form == Form::Rows { columns } else { len });
@@ -112,10 +89,7 @@ impl Chain {
         }
         for mut walk in walks {
             if let (Form::Rows, Some((size, strides))) = (form, walk.axes.last_mut()) {
-                (*size, *strides) = (
-                    *size / columns,
-                    strides.map(|stride| stride * columns as isize),
-                );
+                (*size, *strides) = (*size / columns, strides.map(|stride| stride * columns as isize));
                 if *size == 1 {
                     walk.axes.pop();
                 }

@@ -13,10 +13,7 @@ const TILE: usize = 32;
 pub(super) fn launch(output: &Spec, walk: &Walk) -> Option<Launch> {
     let mut others = walk.clone();
     let mut take_dense_axis = |view: usize| {
-        let axis = others
-            .axes
-            .iter()
-            .position(|&(size, strides)| strides[view] == 1 && size >= TILE / 2)?;
+        let axis = others.axes.iter().position(|&(size, strides)| strides[view] == 1 && size >= TILE / 2)?;
         Some(others.axes.remove(axis))
     };
     let ((columns, column_steps), (rows, row_steps)) = (take_dense_axis(0)?, take_dense_axis(1)?);

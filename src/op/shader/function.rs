@@ -17,16 +17,10 @@ pub(crate) struct Function {
 
 /// By the name's two sides of its last underscore.
 static FUNCTIONS: LazyLock<FxHashMap<(&str, &str), Function>> = LazyLock::new(|| {
-    let items = SCALAR
-        .iter()
-        .chain([&F32])
-        .flat_map(|file| file.library().items());
+    let items = SCALAR.iter().chain([&F32]).flat_map(|file| file.library().items());
     items
         .filter_map(|item| {
-            let function = Function {
-                name: item.name,
-                gives_bool: item.declaration().contains("-> bool"),
-            };
+            let function = Function { name: item.name, gives_bool: item.declaration().contains("-> bool") };
             Some((item.name.rsplit_once('_')?, function))
         })
         .collect()
@@ -35,21 +29,10 @@ static FUNCTIONS: LazyLock<FxHashMap<(&str, &str), Function>> = LazyLock::new(||
 impl Function {
     /// The function of the op `op` for `dtype`.
     pub fn find(op: &'static str, dtype: DType) -> Result<&'static Self> {
-        let class = if dtype.is_float() {
-            "float"
-        } else {
-            suffix(dtype.widened())
-        };
+        let class = if dtype.is_float() { "float" } else { suffix(dtype.widened()) };
         FUNCTIONS.get(&(op, class)).ok_or_else(|| {
-            let example = if FUNCTIONS.contains_key(&(op, "float")) {
-                DType::F32
-            } else {
-                DType::I32
-            };
-            error!(
-                DType,
-                "{op}: is not defined for {dtype}; cast first, as in `x.cast(DType::{example})`"
-            )
+            let example = if FUNCTIONS.contains_key(&(op, "float")) { DType::F32 } else { DType::I32 };
+            error!(DType, "{op}: is not defined for {dtype}; cast first, as in `x.cast(DType::{example})`")
         })
     }
 
@@ -74,24 +57,17 @@ impl Function {
     /// The name of each op, and its number of operands.
     #[cfg(test)]
     pub fn ops() -> std::collections::BTreeMap<&'static str, usize> {
-        let items = SCALAR
-            .iter()
-            .chain([&F32])
-            .flat_map(|file| file.library().items());
+        let items = SCALAR.iter().chain([&F32]).flat_map(|file| file.library().items());
         let op = |item: &crate::kernel::Item<'static>| {
             let (op, class) = item.name.rsplit_once('_')?;
-            let is_op =
-                ["float", "i32", "u32", "i64", "bool"].contains(&class) && !op.starts_with("cast_");
+            let is_op = ["float", "i32", "u32", "i64", "bool"].contains(&class) && !op.starts_with("cast_");
             is_op.then(|| (op, item.declaration().matches(':').count()))
         };
         items.filter_map(op).collect()
     }
 
     /// Makes a gap in the library a `Kernel` error from the shader that calls it, not a panic.
-    const MISSING: Self = Self {
-        name: "missing_scalar_function",
-        gives_bool: false,
-    };
+    const MISSING: Self = Self { name: "missing_scalar_function", gives_bool: false };
 }
 
 fn suffix(dtype: DType) -> &'static str {

@@ -37,8 +37,7 @@ pub(crate) use shader_file;
 
 impl ShaderFile {
     fn library(&self) -> &Library<'static> {
-        self.library
-            .get_or_init(|| Library::default().with(self.path, self.text))
+        self.library.get_or_init(|| Library::default().with(self.path, self.text))
     }
 }
 
@@ -79,12 +78,7 @@ pub(crate) struct Variant {
 
 impl Variant {
     pub fn new(file: &'static ShaderFile, entry: &'static str) -> Self {
-        Self {
-            file,
-            entry,
-            defs: Vec::new(),
-            float_is_f64: false,
-        }
+        Self { file, entry, defs: Vec::new(), float_is_f64: false }
     }
 
     pub fn needs_f64(&self) -> bool {
@@ -93,8 +87,7 @@ impl Variant {
 
     /// The validated shader, which all devices share.
     pub fn shader(&self) -> Result<Arc<Shader>> {
-        static SHADERS: LazyLock<Mutex<FxHashMap<Variant, Arc<Shader>>>> =
-            LazyLock::new(Mutex::default);
+        static SHADERS: LazyLock<Mutex<FxHashMap<Variant, Arc<Shader>>>> = LazyLock::new(Mutex::default);
         let shaders = || SHADERS.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(shader) = shaders().get(self) {
             return Ok(shader.clone());
@@ -107,23 +100,13 @@ impl Variant {
 
     fn source(&self) -> Source {
         let flavour = if self.float_is_f64 { &F64 } else { &F32 };
-        let files = [self.file]
-            .into_iter()
-            .chain(self.file.uses.iter().copied())
-            .chain([&COMMON, flavour])
-            .chain(&SCALAR);
+        let files =
+            [self.file].into_iter().chain(self.file.uses.iter().copied()).chain([&COMMON, flavour]).chain(&SCALAR);
         let mut libraries: Vec<&Library> = files.map(ShaderFile::library).collect();
         let (text, bindings) = prelude::generate(&self.defs, &libraries);
         let prelude = Library::default().with("prelude", &text);
         libraries.insert(0, &prelude);
-        let mut source = Source::new(
-            self.entry,
-            if self.needs_f64() {
-                "enable wgpu_f64;\n\n"
-            } else {
-                ""
-            },
-        );
+        let mut source = Source::new(self.entry, if self.needs_f64() { "enable wgpu_f64;\n\n" } else { "" });
         let roots = bindings.iter().map(String::as_str).chain([self.entry]);
         Library::link(&libraries, roots, &mut source);
         source

@@ -89,19 +89,11 @@ impl Format {
             Self::Value(DType::F16) => (16, "decode_f16(bits)", "encode_f16(value)"),
             Self::Value(DType::BF16) => (16, "decode_bf16(bits)", "encode_bf16(value)"),
             Self::Value(DType::U8) => (8, "bits", "value & 255u"),
-            Self::Value(DType::I8) => (
-                8,
-                "bitcast<i32>(bits << 24u) >> 24u",
-                "bitcast<u32>(value) & 255u",
-            ),
+            Self::Value(DType::I8) => (8, "bitcast<i32>(bits << 24u) >> 24u", "bitcast<u32>(value) & 255u"),
             Self::Value(DType::Bool) => (8, "bits != 0u", "u32(value)"),
             Self::Value(_) => return None,
         };
-        Some(Packing {
-            bits,
-            decode,
-            encode,
-        })
+        Some(Packing { bits, decode, encode })
     }
 }
 
@@ -135,10 +127,7 @@ pub(super) fn generate(defs: &[Def], libraries: &[&Library]) -> (String, Vec<Str
             Def::Flag(name, value) => format!("const {name} = {value};"),
             Def::Has(name, value) => format!("const HAS_{} = {value};", name.to_uppercase()),
             Def::Forward(name, target) => forward(name, target, libraries),
-            Def::Absent(name, format) => format!(
-                "fn load_{name}(at: u32) -> {0} {{ return {0}(); }}",
-                format.wgsl()
-            ),
+            Def::Absent(name, format) => format!("fn load_{name}(at: u32) -> {0} {{ return {0}(); }}", format.wgsl()),
             Def::Chain(ref steps) => Step::to_wgsl(steps),
             Def::Buffer(name, format, access) => {
                 bindings.push(format!("{name}_data"));
@@ -151,28 +140,13 @@ pub(super) fn generate(defs: &[Def], libraries: &[&Library]) -> (String, Vec<Str
 }
 
 fn forward(name: &str, target: &str, libraries: &[&Library]) -> String {
-    let declaration = libraries
-        .iter()
-        .find_map(|library| library.get(target))
-        .map_or("", |item| item.declaration());
-    let signature = declaration
-        .split('{')
-        .next()
-        .and_then(|head| head.split_once(target))
-        .map_or("()", |(_, rest)| rest);
+    let declaration = libraries.iter().find_map(|library| library.get(target)).map_or("", |item| item.declaration());
+    let signature =
+        declaration.split('{').next().and_then(|head| head.split_once(target)).map_or("()", |(_, rest)| rest);
     let before_colons = signature.split(':').take(signature.matches(':').count());
-    let arguments: Vec<&str> = before_colons
-        .filter_map(|part| part.rsplit(['(', ' ']).next())
-        .collect();
-    let keyword = if signature.contains("->") {
-        "return "
-    } else {
-        ""
-    };
-    format!(
-        "fn {name}{signature}{{ {keyword}{target}({}); }}",
-        arguments.join(", ")
-    )
+    let arguments: Vec<&str> = before_colons.filter_map(|part| part.rsplit(['(', ' ']).next()).collect();
+    let keyword = if signature.contains("->") { "return " } else { "" };
+    format!("fn {name}{signature}{{ {keyword}{target}({}); }}", arguments.join(", "))
 }
 
 fn buffer(binding: usize, name: &str, format: Format, access: Access) -> String {
@@ -185,11 +159,8 @@ fn buffer(binding: usize, name: &str, format: Format, access: Access) -> String 
         (_, Some(_)) => "u32".into(),
         (_, None) => value.to_string(),
     };
-    let mode = if matches!(access, Access::Read | Access::ReadFour | Access::ReadVector) {
-        "read"
-    } else {
-        "read_write"
-    };
+    let mode =
+        if matches!(access, Access::Read | Access::ReadFour | Access::ReadVector) { "read" } else { "read_write" };
     // Accessors that the shader does not call are never linked, so all of them can be written out.
     let accessors = match packing {
         Some(packing) => packed_accessors(name, value, &packing, access == Access::Write),
@@ -202,8 +173,7 @@ fn buffer(binding: usize, name: &str, format: Format, access: Access) -> String 
     let fill_four = if access == Access::ReadVector {
         format!("    if count > 0u {{ four = vector_{name}(at >> 2u); }}\n")
     } else {
-        let component =
-            |k| format!("    if count > {k}u {{ four[{k}] = load_{name}(at + {k}u * step); }}\n");
+        let component = |k| format!("    if count > {k}u {{ four[{k}] = load_{name}(at + {k}u * step); }}\n");
         (0..4).map(component).collect()
     };
     format!(
@@ -214,29 +184,14 @@ fn buffer(binding: usize, name: &str, format: Format, access: Access) -> String 
 }
 
 fn packed_accessors(name: &str, value: &str, packing: &Packing, atomic: bool) -> String {
-    let Packing {
-        bits,
-        decode,
-        encode,
-    } = *packing;
+    let Packing { bits, decode, encode } = *packing;
     let (per_word, mask) = (32 / bits, (1_u32 << bits) - 1);
     let word = format!("{name}_data[at >> {}u]", per_word.ilog2());
     let shift = format!("(at & {}u) * {bits}u", per_word - 1);
-    let loaded = if atomic {
-        format!("atomicLoad(&{word})")
-    } else {
-        word.clone()
-    };
+    let loaded = if atomic { format!("atomicLoad(&{word})") } else { word.clone() };
     let component = |k: u32| {
-        let word = if bits == 16 {
-            format!("words[{}]", k / 2)
-        } else {
-            "words".into()
-        };
-        format!(
-            "decode_{name}(({word} >> {}u) & {mask}u)",
-            k % per_word * bits
-        )
+        let word = if bits == 16 { format!("words[{}]", k / 2) } else { "words".into() };
+        format!("decode_{name}(({word} >> {}u) & {mask}u)", k % per_word * bits)
     };
     let components = [0, 1, 2, 3].map(component).join(", ");
     format!(

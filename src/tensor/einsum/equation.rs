@@ -27,9 +27,7 @@ pub(super) struct Equation {
 impl Equation {
     pub fn parse(text: &str, shapes: &[&[usize]]) -> Result<Self> {
         let compact: String = text.split_whitespace().collect();
-        let (left, right) = compact
-            .split_once("->")
-            .map_or((&compact[..], None), |(left, right)| (left, Some(right)));
+        let (left, right) = compact.split_once("->").map_or((&compact[..], None), |(left, right)| (left, Some(right)));
         let terms = left.split(',').count();
         ensure!(
             terms == shapes.len(),
@@ -49,35 +47,16 @@ impl Equation {
             inputs.push(labels);
         }
         let mut all: Vec<Label> = inputs.concat();
-        let count = |label: &Label| {
-            inputs
-                .iter()
-                .flatten()
-                .filter(|other| *other == label)
-                .count()
-        };
+        let count = |label: &Label| inputs.iter().flatten().filter(|other| *other == label).count();
         all.sort_unstable();
         all.dedup();
         let output = match right {
             // NumPy's rule: the broadcast axes, then the letters that appear once, in alphabetical order.
-            None => all
-                .into_iter()
-                .filter(|label| matches!(label, Label::Ellipsis(_)) || count(label) == 1)
-                .collect(),
-            Some(term) => labels(
-                text,
-                term,
-                all.iter()
-                    .filter(|label| matches!(label, Label::Ellipsis(_)))
-                    .count(),
-            )?,
+            None => all.into_iter().filter(|label| matches!(label, Label::Ellipsis(_)) || count(label) == 1).collect(),
+            Some(term) => labels(text, term, all.iter().filter(|label| matches!(label, Label::Ellipsis(_))).count())?,
         };
         for (at, label) in output.iter().enumerate() {
-            ensure!(
-                count(label) > 0,
-                InvalidArgument,
-                "einsum: {label} is in the output of {text:?}, but in no input"
-            );
+            ensure!(count(label) > 0, InvalidArgument, "einsum: {label} is in the output of {text:?}, but in no input");
             ensure!(
                 !output[..at].contains(label),
                 InvalidArgument,
@@ -90,9 +69,8 @@ impl Equation {
 
 /// The labels of one term, whose `...`, if any, stands for `hidden` axes.
 fn labels(text: &str, term: &str, hidden: usize) -> Result<Vec<Label>> {
-    let (before, after, hidden) = term
-        .split_once("...")
-        .map_or((term, "", 0), |(before, after)| (before, after, hidden));
+    let (before, after, hidden) =
+        term.split_once("...").map_or((term, "", 0), |(before, after)| (before, after, hidden));
     let letter = |letter: char| match letter.is_ascii_alphabetic() {
         true => Ok(Label::Letter(letter)),
         false => Err(error!(
@@ -100,13 +78,6 @@ fn labels(text: &str, term: &str, hidden: usize) -> Result<Vec<Label>> {
             "einsum: {text:?} has a stray {letter:?}; use letters, at most one `...` for each tensor, `,` and `->`"
         )),
     };
-    let hidden = (0..hidden)
-        .rev()
-        .map(|from_end| Ok(Label::Ellipsis(std::cmp::Reverse(from_end))));
-    before
-        .chars()
-        .map(letter)
-        .chain(hidden)
-        .chain(after.chars().map(letter))
-        .collect()
+    let hidden = (0..hidden).rev().map(|from_end| Ok(Label::Ellipsis(std::cmp::Reverse(from_end))));
+    before.chars().map(letter).chain(hidden).chain(after.chars().map(letter)).collect()
 }

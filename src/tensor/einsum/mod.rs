@@ -35,23 +35,16 @@ impl Tensor {
             DType,
             "{OP}: is not defined for Bool; cast first, as in `x.cast(DType::I32)`"
         );
-        let Equation { inputs, output } = Equation::parse(
-            equation,
-            &operands
-                .iter()
-                .map(|operand| operand.shape())
-                .collect::<Vec<_>>(),
-        )?;
+        let Equation { inputs, output } =
+            Equation::parse(equation, &operands.iter().map(|operand| operand.shape()).collect::<Vec<_>>())?;
         let axes = || {
-            inputs.iter().zip(operands).flat_map(|(labels, operand)| {
-                labels.iter().copied().zip(operand.shape().iter().copied())
-            })
+            inputs
+                .iter()
+                .zip(operands)
+                .flat_map(|(labels, operand)| labels.iter().copied().zip(operand.shape().iter().copied()))
         };
-        let size_of = |label: Label| {
-            axes()
-                .find(|&(other, size)| other == label && size != 1)
-                .map_or(1, |(_, size)| size)
-        };
+        let size_of =
+            |label: Label| axes().find(|&(other, size)| other == label && size != 1).map_or(1, |(_, size)| size);
         for (label, size) in axes() {
             ensure!(
                 size == 1 || size == size_of(label),
@@ -61,24 +54,16 @@ impl Tensor {
             );
         }
 
-        let is_needed = |label: &Label, by: &[Vec<Label>]| {
-            output.contains(label) || by.iter().any(|labels| labels.contains(label))
-        };
+        let is_needed =
+            |label: &Label, by: &[Vec<Label>]| output.contains(label) || by.iter().any(|labels| labels.contains(label));
         // One product rounds once by itself. With more steps, half types are widened so that the result does too.
         let is_one_product = matches!(&inputs[..], [a, b] if a.iter().chain(b).all(|label| output.contains(label) || a.contains(label) && b.contains(label)));
         let mut result: Option<Labelled> = None;
         for (index, (operand, labels)) in operands.iter().zip(&inputs).enumerate() {
-            let operand = if is_one_product {
-                (*operand).clone()
-            } else {
-                operand.widened()?
-            };
+            let operand = if is_one_product { (*operand).clone() } else { operand.widened()? };
             let later = &inputs[index + 1..];
             let is_kept = |label: &Label| {
-                is_needed(label, later)
-                    || result
-                        .as_ref()
-                        .is_some_and(|result| result.labels.contains(label))
+                is_needed(label, later) || result.as_ref().is_some_and(|result| result.labels.contains(label))
             };
             let next = Labelled::new(&operand, labels, size_of)?.summed(is_kept)?;
             result = Some(match result {
@@ -86,9 +71,7 @@ impl Tensor {
                 None => next,
             });
         }
-        result
-            .map_or(first.clone(), |result| result.arranged(&output))
-            .cast(first.dtype())
+        result.map_or(first.clone(), |result| result.arranged(&output)).cast(first.dtype())
     }
 }
 
@@ -112,84 +95,41 @@ impl Labelled {
                 strides.push(stride);
             }
         }
-        let shape = checked_shape(
-            OP,
-            &labels
-                .iter()
-                .map(|&label| size_of(label))
-                .collect::<Vec<_>>(),
-        )?;
-        let layout = Layout {
-            shape,
-            strides: strides.into_iter().collect(),
-            offset: tensor.layout().offset,
-        };
-        Ok(Self {
-            tensor: tensor.viewed(layout),
-            labels,
-        })
+        let shape = checked_shape(OP, &labels.iter().map(|&label| size_of(label)).collect::<Vec<_>>())?;
+        let layout = Layout { shape, strides: strides.into_iter().collect(), offset: tensor.layout().offset };
+        Ok(Self { tensor: tensor.viewed(layout), labels })
     }
 
     /// Sums over the labels that are not kept.
     fn summed(self, is_kept: impl Fn(&Label) -> bool) -> Result<Self> {
-        let axes: Vec<isize> = (0..)
-            .zip(&self.labels)
-            .filter(|(_, label)| !is_kept(label))
-            .map(|(axis, _)| axis)
-            .collect();
+        let axes: Vec<isize> =
+            (0..).zip(&self.labels).filter(|(_, label)| !is_kept(label)).map(|(axis, _)| axis).collect();
         if axes.is_empty() {
             return Ok(self);
         }
-        Ok(Self {
-            tensor: self.tensor.sum(axes)?,
-            labels: self.labels.into_iter().filter(is_kept).collect(),
-        })
+        Ok(Self { tensor: self.tensor.sum(axes)?, labels: self.labels.into_iter().filter(is_kept).collect() })
     }
 
     /// The view with these of its labels, in this order.
     fn arranged(&self, order: &[Label]) -> Tensor {
-        let axes = order
-            .iter()
-            .filter_map(|label| self.labels.iter().position(|other| other == label));
+        let axes = order.iter().filter_map(|label| self.labels.iter().position(|other| other == label));
         self.tensor.viewed(self.tensor.layout().select(axes))
     }
 
     /// The product with `other`, summed over the shared labels that are not kept.
     fn contract(self, other: Self, is_kept: impl Fn(&Label) -> bool) -> Result<Self> {
-        let (shared, rows): (Vec<Label>, Vec<Label>) = self
-            .labels
-            .iter()
-            .partition(|label| other.labels.contains(label));
-        let columns: Vec<Label> = other
-            .labels
-            .iter()
-            .copied()
-            .filter(|label| !shared.contains(label))
-            .collect();
+        let (shared, rows): (Vec<Label>, Vec<Label>) =
+            self.labels.iter().partition(|label| other.labels.contains(label));
+        let columns: Vec<Label> = other.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
         let (batch, inner): (Vec<Label>, Vec<Label>) = shared.into_iter().partition(is_kept);
         let matrices = |side: &Self, groups: [&[Label]; 3]| {
-            side.arranged(&groups.concat())
-                .reshape(groups.map(|group| side.arranged(group).len()))
+            side.arranged(&groups.concat()).reshape(groups.map(|group| side.arranged(group).len()))
         };
-        let (a, b) = (
-            matrices(&self, [&batch, &rows, &inner])?,
-            matrices(&other, [&batch, &inner, &columns])?,
-        );
-        let sizes = [
-            self.arranged(&batch),
-            self.arranged(&rows),
-            other.arranged(&columns),
-        ]
-        .map(|view| view.shape().to_vec());
+        let (a, b) = (matrices(&self, [&batch, &rows, &inner])?, matrices(&other, [&batch, &inner, &columns])?);
+        let sizes =
+            [self.arranged(&batch), self.arranged(&rows), other.arranged(&columns)].map(|view| view.shape().to_vec());
         let shape = checked_shape(OP, &sizes.concat())?;
-        let product = if inner.is_empty() {
-            a.mul(b)?
-        } else {
-            a.matmul(&b)?
-        };
-        Ok(Self {
-            tensor: product.reshape(shape)?,
-            labels: [batch, rows, columns].concat(),
-        })
+        let product = if inner.is_empty() { a.mul(b)? } else { a.matmul(&b)? };
+        Ok(Self { tensor: product.reshape(shape)?, labels: [batch, rows, columns].concat() })
     }
 }

@@ -32,9 +32,7 @@ pub fn common_shape(shapes: &[&[usize]]) -> Vec<usize> {
     let mut common = vec![1; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
     for shape in shapes {
         let sizes = common.iter_mut().rev().zip(shape.iter().rev());
-        sizes
-            .filter(|(_, size)| **size != 1)
-            .for_each(|(common, &size)| *common = size);
+        sizes.filter(|(_, size)| **size != 1).for_each(|(common, &size)| *common = size);
     }
     common
 }
@@ -43,11 +41,7 @@ impl<T: Copy> Array<T> {
     pub fn from_fn(dtype: DType, shape: &[usize], mut at: impl FnMut(&[usize]) -> T) -> Self {
         let mut values = Vec::with_capacity(shape.iter().product());
         for_each_index(shape, &mut |index| values.push(at(index)));
-        Array {
-            dtype,
-            shape: shape.to_vec(),
-            values,
-        }
+        Array { dtype, shape: shape.to_vec(), values }
     }
 
     pub fn rank(&self) -> usize {
@@ -57,13 +51,7 @@ impl<T: Copy> Array<T> {
     /// The place of `index` in `values`. It may be an index into a shape that this broadcasts to.
     pub fn position(&self, index: &[usize]) -> usize {
         let own = index[index.len() - self.rank()..].iter().zip(&self.shape);
-        own.fold(0, |position, (&i, &size)| {
-            if size == 1 {
-                position
-            } else {
-                position * size + i
-            }
-        })
+        own.fold(0, |position, (&i, &size)| if size == 1 { position } else { position * size + i })
     }
 
     pub fn at(&self, index: &[usize]) -> T {
@@ -72,11 +60,7 @@ impl<T: Copy> Array<T> {
 
     pub fn map<U>(&self, dtype: DType, f: impl FnMut(T) -> U) -> Array<U> {
         let values = self.values.iter().copied().map(f).collect();
-        Array {
-            dtype,
-            shape: self.shape.clone(),
-            values,
-        }
+        Array { dtype, shape: self.shape.clone(), values }
     }
 
     pub fn reshaped(mut self, shape: &[usize]) -> Self {
@@ -103,18 +87,14 @@ impl<T: Copy> Array<T> {
         let shape: Vec<usize> = order.iter().map(|&axis| self.shape[axis]).collect();
         let mut source = vec![0; order.len()];
         Array::from_fn(self.dtype, &shape, |index| {
-            order
-                .iter()
-                .zip(index)
-                .for_each(|(&axis, &i)| source[axis] = i);
+            order.iter().zip(index).for_each(|(&axis, &i)| source[axis] = i);
             self.at(&source)
         })
     }
 
     pub fn flipped(&self, axes: &[usize]) -> Self {
         self.rearranged(&self.shape, |index| {
-            axes.iter()
-                .for_each(|&axis| index[axis] = self.shape[axis] - 1 - index[axis]);
+            axes.iter().for_each(|&axis| index[axis] = self.shape[axis] - 1 - index[axis]);
         })
     }
 
@@ -125,30 +105,17 @@ impl<T: Copy> Array<T> {
     }
 
     /// Replaces each run of elements along `axis` by the `len` values that `f` makes of it.
-    pub fn map_lanes<U: Copy>(
-        &self,
-        axis: usize,
-        dtype: DType,
-        len: usize,
-        f: impl Fn(&[T]) -> Vec<U>,
-    ) -> Array<U> {
+    pub fn map_lanes<U: Copy>(&self, axis: usize, dtype: DType, len: usize, f: impl Fn(&[T]) -> Vec<U>) -> Array<U> {
         let (old_len, inner) = (self.shape[axis], self.shape[axis + 1..].iter().product());
         let mut values = Vec::new();
         for outer in 0..self.shape[..axis].iter().product() {
-            let lane =
-                |i| (0..old_len).map(move |j| self.values[(outer * old_len + j) * inner + i]);
-            let lanes: Vec<_> = (0..inner)
-                .map(|i| f(&lane(i).collect::<Vec<_>>()))
-                .collect();
+            let lane = |i| (0..old_len).map(move |j| self.values[(outer * old_len + j) * inner + i]);
+            let lanes: Vec<_> = (0..inner).map(|i| f(&lane(i).collect::<Vec<_>>())).collect();
             values.extend((0..len * inner).map(|n| lanes[n % inner][n / inner]));
         }
         let mut shape = self.shape.clone();
         shape[axis] = len;
-        Array {
-            dtype,
-            shape,
-            values,
-        }
+        Array { dtype, shape, values }
     }
 }
 
@@ -176,18 +143,10 @@ impl Array {
 
     pub fn download(tensor: &Tensor) -> Result<Array> {
         fn floats<E: Element + Into<f64>>(tensor: &Tensor) -> Result<Vec<Num>> {
-            Ok(tensor
-                .to_vec::<E>()?
-                .into_iter()
-                .map(|x| Num::Float(x.into()))
-                .collect())
+            Ok(tensor.to_vec::<E>()?.into_iter().map(|x| Num::Float(x.into())).collect())
         }
         fn ints<E: Element + Into<i64>>(tensor: &Tensor) -> Result<Vec<Num>> {
-            Ok(tensor
-                .to_vec::<E>()?
-                .into_iter()
-                .map(|x| Num::Int(x.into()))
-                .collect())
+            Ok(tensor.to_vec::<E>()?.into_iter().map(|x| Num::Int(x.into())).collect())
         }
         let values = match tensor.dtype() {
             DType::F32 => floats::<f32>(tensor),
@@ -202,10 +161,6 @@ impl Array {
             DType::Bool => ints::<bool>(tensor),
             other => panic!("the suite does not know {other:?}"),
         }?;
-        Ok(Array {
-            dtype: tensor.dtype(),
-            shape: tensor.shape().to_vec(),
-            values,
-        })
+        Ok(Array { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), values })
     }
 }

@@ -74,10 +74,7 @@ impl Case {
     }
 
     /// An optional input, there in two cases of three.
-    pub fn sometimes(
-        &mut self,
-        make: impl FnOnce(&mut Case) -> Outcome<Input>,
-    ) -> Outcome<Option<Input>> {
+    pub fn sometimes(&mut self, make: impl FnOnce(&mut Case) -> Outcome<Input>) -> Outcome<Option<Input>> {
         (!self.rng.one_in(3)).then(|| make(self)).transpose()
     }
 
@@ -89,40 +86,24 @@ impl Case {
     }
 
     /// Holds `op` to `reference`, and to its own bits on a second run.
-    pub fn check<E: Into<Expected>>(
-        &mut self,
-        op: impl Fn() -> Result<Tensor>,
-        reference: impl Fn() -> E,
-    ) -> Outcome {
+    pub fn check<E: Into<Expected>>(&mut self, op: impl Fn() -> Result<Tensor>, reference: impl Fn() -> E) -> Outcome {
         self.judge(&op, &|| reference().into())
     }
 
-    fn judge(
-        &mut self,
-        op: &dyn Fn() -> Result<Tensor>,
-        reference: &dyn Fn() -> Expected,
-    ) -> Outcome {
+    fn judge(&mut self, op: &dyn Fn() -> Result<Tensor>, reference: &dyn Fn() -> Expected) -> Outcome {
         if !self.contract.dtypes.contains(&self.dtype) {
             return self.check_error(op(), ErrorKind::DType, &format!("{:?}", self.dtype));
         }
         let actual = Array::download(&op()?)?;
         self.has_f64 |= actual.dtype == DType::F64;
         if let Some(wrong) = compare(&actual, &reference(), self.contract.tolerance) {
-            let aligned = self
-                .inputs
-                .iter()
-                .filter(|(_, input)| input.shape == actual.shape);
+            let aligned = self.inputs.iter().filter(|(_, input)| input.shape == actual.shape);
             let aligned = aligned.filter(|(_, input)| input.rank() == wrong.index.len());
             let there: Vec<_> = aligned.map(|(_, input)| input.at(&wrong.index)).collect();
             return fail(format!("{}; inputs there: {there:?}", wrong.message));
         }
         let again = Array::download(&op()?)?;
-        if !again
-            .values
-            .iter()
-            .zip(&actual.values)
-            .all(|(a, b)| a.is_identical(*b))
-        {
+        if !again.values.iter().zip(&actual.values).all(|(a, b)| a.is_identical(*b)) {
             return fail("a second run gave other bits");
         }
         Ok(())
@@ -137,10 +118,7 @@ impl Case {
         if error.kind() == kind && message.starts_with(self.op) && message.contains(value) {
             return Ok(());
         }
-        fail(format!(
-            "{:?} {message:?} is no {kind:?} error of this op naming {value}",
-            error.kind()
-        ))
+        fail(format!("{:?} {message:?} is no {kind:?} error of this op naming {value}", error.kind()))
     }
 
     /// Only F64 may fall back, and only on an adapter that may lack it.
@@ -213,12 +191,7 @@ impl Matrix {
         let mut take = |rows: &[Vec<usize>], targets: &[Target]| {
             for row in rows {
                 let (dtype, layout, size) = (dtypes[row[0]], Layout::ALL[row[1]], row[2]);
-                taken.extend(targets.iter().map(|&target| Cell {
-                    dtype,
-                    layout,
-                    size,
-                    target,
-                }));
+                taken.extend(targets.iter().map(|&target| Cell { dtype, layout, size, target }));
             }
         };
         let [dtype_count, layout_count, size_count] = counts;
@@ -228,32 +201,15 @@ impl Matrix {
         // A driver takes up to seconds to compile a variant, so it meets each choice only once.
         // The pairs among dtype, layout and size are the CPU's, which runs the same shaders.
         let dtype_of = |i: usize| {
-            if i.is_multiple_of(2) {
-                0
-            } else {
-                i / 2 % dtype_count
-            }
+            if i.is_multiple_of(2) { 0 } else { i / 2 % dtype_count }
         };
-        let once = |i: usize| {
-            vec![
-                dtype_of(i),
-                (i + i / layout_count) % layout_count,
-                i % size_count,
-            ]
-        };
+        let once = |i: usize| vec![dtype_of(i), (i + i / layout_count) % layout_count, i % size_count];
         // The first size is never empty, so it makes sure that each dtype computes something.
         let each_dtype = (1..dtype_count).map(|dtype| vec![dtype, 0, 0]);
-        let singles = Vec::from_iter(
-            (0..size_count.max(layout_count))
-                .map(once)
-                .chain(each_dtype),
-        );
+        let singles = Vec::from_iter((0..size_count.max(layout_count)).map(once).chain(each_dtype));
         // CUDA's tuned kernels are no shaders, so no other target vouches for them.
         let (cuda_kernels, cuda_shaders) = match cuda::has_tuned_path(self.op) {
-            true => (
-                &[Target::Cuda, Target::CudaNoCublas][..],
-                &[Target::CudaUntuned][..],
-            ),
+            true => (&[Target::Cuda, Target::CudaNoCublas][..], &[Target::CudaUntuned][..]),
             false => (&[][..], &Target::CUDAS[..]),
         };
         if is_full_run() {
@@ -265,38 +221,24 @@ impl Matrix {
             take(&pairs, &[&Target::CPUS[..], cuda_kernels].concat());
         }
         let refused = DTYPES.into_iter().filter(|dtype| !dtypes.contains(dtype));
-        let refused = refused.map(|dtype| Cell {
-            dtype,
-            layout: Layout::Contiguous,
-            size: 0,
-            target: Target::Cpu,
-        });
+        let refused = refused.map(|dtype| Cell { dtype, layout: Layout::Contiguous, size: 0, target: Target::Cpu });
         taken.into_iter().chain(refused).collect()
     }
 
     fn run(&self, target: Target, cells: &[Cell]) -> Outcome {
         let (device, contract) = (target.open()?, Contract::of(self.op));
         let cells: Vec<&Cell> = cells.iter().filter(|cell| cell.target == target).collect();
-        let failures = cells
-            .iter()
-            .filter_map(|cell| self.failure(cell, &device, &contract));
+        let failures = cells.iter().filter_map(|cell| self.failure(cell, &device, &contract));
         let failures: Vec<String> = failures.collect();
         if failures.is_empty() {
             return Ok(());
         }
         let first = failures[..failures.len().min(5)].join("\n");
-        fail(format!(
-            "{} of {} cases failed, among them:\n{first}",
-            failures.len(),
-            cells.len()
-        ))
+        fail(format!("{} of {} cases failed, among them:\n{first}", failures.len(), cells.len()))
     }
 
     fn failure(&self, cell: &Cell, device: &Device, contract: &Contract) -> Option<String> {
-        let label = format!(
-            "{:?} {:?} {}",
-            cell.dtype, cell.layout, self.labels[cell.size]
-        );
+        let label = format!("{:?} {:?} {}", cell.dtype, cell.layout, self.labels[cell.size]);
         let mut case = Case {
             device: device.clone(),
             dtype: cell.dtype,
@@ -312,10 +254,7 @@ impl Matrix {
         let outcome = (self.body)(&mut case, cell.size)
             .and_then(|()| case.check_fallbacks(cell.target, device.stats().fallbacks - before));
         let (Stop::Failed(why) | Stop::Skipped(why) | Stop::NotBuilt(why)) = outcome.err()?;
-        let inputs = case
-            .inputs
-            .iter()
-            .map(|(layout, x)| format!("{layout:?} {:?} {:?}", x.dtype, x.shape));
+        let inputs = case.inputs.iter().map(|(layout, x)| format!("{layout:?} {:?} {:?}", x.dtype, x.shape));
         let inputs = inputs.collect::<Vec<_>>().join(", ");
         Some(format!("- {label}{} ({inputs}):\n    {why}", case.notes))
     }

@@ -21,18 +21,12 @@ pub type Expected = Array<Want>;
 
 impl Want {
     pub fn scaled(value: f64, scale: f64) -> Want {
-        Want {
-            value: Num::Float(value),
-            scale: Some(scale),
-        }
+        Want { value: Num::Float(value), scale: Some(scale) }
     }
 
     /// For a choice between equals, such as the larger of 0 and -0.
     pub fn either_zero(value: Num) -> Want {
-        Want {
-            value,
-            scale: Some(0.0),
-        }
+        Want { value, scale: Some(0.0) }
     }
 }
 
@@ -82,19 +76,11 @@ impl Sum {
     }
 
     pub fn total(&self) -> f64 {
-        if self.rounded.is_finite() {
-            self.rounded + self.lost
-        } else {
-            self.rounded
-        }
+        if self.rounded.is_finite() { self.rounded + self.lost } else { self.rounded }
     }
 
     pub fn want(&self, dtype: DType) -> Want {
-        if dtype.holds_floats() {
-            Want::scaled(self.total(), self.magnitude)
-        } else {
-            Num::Int(self.integer).into()
-        }
+        if dtype.holds_floats() { Want::scaled(self.total(), self.magnitude) } else { Num::Int(self.integer).into() }
     }
 }
 
@@ -107,18 +93,12 @@ pub struct Mismatch {
 /// Holds `actual` to `expected` by the rule in `docs/ops.md`.
 pub fn compare(actual: &Array, expected: &Expected, tolerance: f64) -> Option<Mismatch> {
     if (actual.dtype, &actual.shape) != (expected.dtype, &expected.shape) {
-        let message = format!(
-            "got {:?} {:?}, not {:?} {:?}",
-            actual.dtype, actual.shape, expected.dtype, expected.shape
-        );
-        return Some(Mismatch {
-            index: vec![],
-            message,
-        });
+        let message =
+            format!("got {:?} {:?}, not {:?} {:?}", actual.dtype, actual.shape, expected.dtype, expected.shape);
+        return Some(Mismatch { index: vec![], message });
     }
     let (dtype, len) = (expected.dtype, expected.values.len());
-    let mut wrong =
-        (0..len).filter(|&i| !agrees(actual.values[i], expected.values[i], dtype, tolerance));
+    let mut wrong = (0..len).filter(|&i| !agrees(actual.values[i], expected.values[i], dtype, tolerance));
     let first = wrong.next()?;
     let mut index = vec![];
     for_each_index(&actual.shape, &mut |i| {
@@ -151,10 +131,7 @@ fn agrees(actual: Num, want: Want, dtype: DType, tolerance: f64) -> bool {
     }
     let (smallest_normal, relative) = match dtype {
         DType::F64 => (f64::MIN_POSITIVE, F64_TOLERANCE),
-        _ => (
-            f32::MIN_POSITIVE.into(),
-            tolerance * f64::from(f32::EPSILON),
-        ),
+        _ => (f32::MIN_POSITIVE.into(), tolerance * f64::from(f32::EPSILON)),
     };
     if tolerance == 0.0 {
         let is_flushed = exact != 0.0 && exact.abs() < smallest_normal;
@@ -166,10 +143,7 @@ fn agrees(actual: Num, want: Want, dtype: DType, tolerance: f64) -> bool {
         bound += dtype.ulp(exact);
     }
     if actual.is_infinite() {
-        return dtype
-            .fit(Num::Float(exact + bound.copysign(actual)))
-            .float()
-            == actual;
+        return dtype.fit(Num::Float(exact + bound.copysign(actual))).float() == actual;
     }
     (actual - exact).abs() <= bound
 }
@@ -177,20 +151,12 @@ fn agrees(actual: Num, want: Want, dtype: DType, tolerance: f64) -> bool {
 /// Holds a tensor's elements to literal values, each within `absolute`.
 #[track_caller]
 pub fn assert_values(tensor: &Tensor, expected: &[f64], absolute: f64) -> Outcome {
-    let actual: Vec<f64> = Array::download(tensor)?
-        .values
-        .iter()
-        .map(|n| n.float())
-        .collect();
-    let close =
-        |(a, e): (&f64, &f64)| a == e || (a - e).abs() <= absolute || (a.is_nan() && e.is_nan());
+    let actual: Vec<f64> = Array::download(tensor)?.values.iter().map(|n| n.float()).collect();
+    let close = |(a, e): (&f64, &f64)| a == e || (a - e).abs() <= absolute || (a.is_nan() && e.is_nan());
     if actual.len() == expected.len() && actual.iter().zip(expected).all(close) {
         return Ok(());
     }
-    fail(format!(
-        "{}: got {actual:?}, not {expected:?}",
-        std::panic::Location::caller()
-    ))
+    fail(format!("{}: got {actual:?}, not {expected:?}", std::panic::Location::caller()))
 }
 
 /// Asserts an error of `kind` whose message opens with the name of `op` and has each of `named`.
@@ -201,10 +167,7 @@ pub fn refuses<T>(result: Result<T>, kind: ErrorKind, op: &str, named: &[&str]) 
     };
     let message = error.to_string();
     assert_eq!(error.kind(), kind, "{message}");
-    assert!(
-        message.starts_with(op),
-        "{message:?} does not open with {op}"
-    );
+    assert!(message.starts_with(op), "{message:?} does not open with {op}");
     for value in named {
         assert!(message.contains(value), "{message:?} does not name {value}");
     }

@@ -17,8 +17,7 @@ pub struct Contract {
 impl Contract {
     pub fn of(op: &str) -> Contract {
         let row = rows().find(|(ops, ..)| names(ops).any(|name| name == op));
-        let (_, dtypes, tolerance) =
-            row.unwrap_or_else(|| panic!("docs/ops.md has no row for {op}"));
+        let (_, dtypes, tolerance) = row.unwrap_or_else(|| panic!("docs/ops.md has no row for {op}"));
         let listed = |dtype: &DType| dtypes.split(", ").any(|class| is_in(*dtype, class));
         Contract {
             dtypes: DTYPES.into_iter().filter(listed).collect(),

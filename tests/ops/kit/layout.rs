@@ -20,14 +20,8 @@ pub enum Layout {
 }
 
 impl Layout {
-    pub const ALL: [Layout; 6] = [
-        Layout::Contiguous,
-        Layout::Transposed,
-        Layout::Offset,
-        Layout::Sliced,
-        Layout::Broadcast,
-        Layout::Flipped,
-    ];
+    pub const ALL: [Layout; 6] =
+        [Layout::Contiguous, Layout::Transposed, Layout::Offset, Layout::Sliced, Layout::Broadcast, Layout::Flipped];
 
     /// Puts `array` on the device. `Broadcast` changes the values, so the result carries them too.
     pub fn place(self, mut array: Array, device: &Device, rng: &mut Rng) -> Result<Input> {
@@ -38,16 +32,11 @@ impl Layout {
                 let flat = array.clone().reshaped(&[array.values.len()]);
                 framed(&flat, &[0], rng.pick(&[1, 3]), device)?.reshape(&shape)?
             }
-            (Layout::Transposed, 1) => {
-                framed(&array.clone().reshaped(&[shape[0], 1]), &[1], 1, device)?.squeeze(1)?
-            }
+            (Layout::Transposed, 1) => framed(&array.clone().reshaped(&[shape[0], 1]), &[1], 1, device)?.squeeze(1)?,
             (Layout::Transposed, _) => {
                 let order = stored_order(rank, rng);
                 let mut back = vec![0; rank];
-                order
-                    .iter()
-                    .zip(0..)
-                    .for_each(|(&axis, place)| back[axis] = place);
+                order.iter().zip(0..).for_each(|(&axis, place)| back[axis] = place);
                 array.permuted(&order).upload(device)?.permute(&back)?
             }
             (Layout::Sliced, _) => {
@@ -63,12 +52,9 @@ impl Layout {
             }
             (Layout::Flipped, _) => {
                 let surely = rng.below(rank);
-                let axes: Vec<usize> = (0..rank)
-                    .filter(|&a| a == surely || rng.one_in(2))
-                    .collect();
+                let axes: Vec<usize> = (0..rank).filter(|&a| a == surely || rng.one_in(2)).collect();
                 let stored = array.flipped(&axes).upload(device)?;
-                axes.iter()
-                    .try_fold(stored, |tensor, &axis| tensor.flip(axis as isize))?
+                axes.iter().try_fold(stored, |tensor, &axis| tensor.flip(axis as isize))?
             }
         };
         Ok(Input { array, tensor })
@@ -99,13 +85,10 @@ fn framed(array: &Array, axes: &[usize], before: usize, device: &Device) -> Resu
     let mut inner = Vec::new();
     let stored = Array::from_fn(array.dtype, &shape, |index| {
         index.clone_into(&mut inner);
-        axes.iter()
-            .for_each(|&axis| inner[axis] = index[axis].wrapping_sub(before));
+        axes.iter().for_each(|&axis| inner[axis] = index[axis].wrapping_sub(before));
         let inside = axes.iter().all(|&axis| inner[axis] < array.shape[axis]);
         if inside { array.at(&inner) } else { poison }
     });
     axes.iter()
-        .try_fold(stored.upload(device)?, |tensor, &axis| {
-            tensor.narrow(axis as isize, before, array.shape[axis])
-        })
+        .try_fold(stored.upload(device)?, |tensor, &axis| tensor.narrow(axis as isize, before, array.shape[axis]))
 }

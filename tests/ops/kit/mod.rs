@@ -20,21 +20,13 @@ pub use values::{Rng, Values, edges};
 use wgtensor::{DType, Device, Element, Result, Tensor};
 
 /// Lengths on both sides of the vector, tile and workgroup sizes that kernels use.
-pub const TILE_EDGES: [usize; 21] = [
-    3, 4, 5, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 1023, 1024, 1025, 4095, 4096, 4097,
-];
+pub const TILE_EDGES: [usize; 21] =
+    [3, 4, 5, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 1023, 1024, 1025, 4095, 4096, 4097];
 
 /// The shapes for an op that treats every element alike.
 pub fn any_shapes() -> Vec<Vec<usize>> {
-    let mut shapes = vec![
-        vec![7, 5, 3],
-        vec![],
-        vec![1],
-        vec![0],
-        vec![2, 0, 3],
-        vec![33, 65],
-        vec![2, 1, 3, 2, 2, 1, 2, 3],
-    ];
+    let mut shapes =
+        vec![vec![7, 5, 3], vec![], vec![1], vec![0], vec![2, 0, 3], vec![33, 65], vec![2, 1, 3, 2, 2, 1, 2, 3]];
     shapes.extend(TILE_EDGES.map(|n| if n < 1000 { vec![3, n] } else { vec![n] }));
     shapes
 }

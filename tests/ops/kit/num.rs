@@ -55,32 +55,21 @@ impl Num {
 
     /// The order of `sort`, with NaN as the largest.
     pub fn sort_order(self, other: Num) -> Ordering {
-        self.compare(other)
-            .unwrap_or_else(|| self.is_nan().cmp(&other.is_nan()))
+        self.compare(other).unwrap_or_else(|| self.is_nan().cmp(&other.is_nan()))
     }
 
     pub fn minimum(self, other: Num) -> Num {
-        if other.is_nan() || other.compare(self) == Some(Ordering::Less) {
-            other
-        } else {
-            self
-        }
+        if other.is_nan() || other.compare(self) == Some(Ordering::Less) { other } else { self }
     }
 
     pub fn maximum(self, other: Num) -> Num {
-        if other.is_nan() || other.compare(self) == Some(Ordering::Greater) {
-            other
-        } else {
-            self
-        }
+        if other.is_nan() || other.compare(self) == Some(Ordering::Greater) { other } else { self }
     }
 
     /// Equality of bits, except that all NaNs are alike.
     pub fn is_identical(self, other: Num) -> bool {
         match (self, other) {
-            (Num::Float(a), Num::Float(b)) => {
-                a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan())
-            }
+            (Num::Float(a), Num::Float(b)) => a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()),
             _ => self == other,
         }
     }
@@ -177,16 +166,8 @@ fn round(x: f64, dtype: DType) -> f64 {
     }
     let ulp = dtype.ulp(x);
     let rounded = (x / ulp).round_ties_even() * ulp;
-    let largest = if dtype == F16 {
-        65504.0
-    } else {
-        f32::MAX.into()
-    };
-    if rounded.abs() > largest {
-        f64::INFINITY.copysign(x)
-    } else {
-        rounded
-    }
+    let largest = if dtype == F16 { 65504.0 } else { f32::MAX.into() };
+    if rounded.abs() > largest { f64::INFINITY.copysign(x) } else { rounded }
 }
 
 /// Folds the bits that an f64 would lose into a sticky one, so that a later rounding is right.

@@ -9,9 +9,7 @@ pub struct Rng(u64);
 
 impl Rng {
     pub fn seeded(text: &str) -> Rng {
-        Rng(text
-            .bytes()
-            .fold(0, |seed, byte| Rng(seed ^ u64::from(byte)).bits()))
+        Rng(text.bytes().fold(0, |seed, byte| Rng(seed ^ u64::from(byte)).bits()))
     }
 
     pub fn bits(&mut self) -> u64 {
@@ -39,9 +37,7 @@ impl Rng {
 
     pub fn permutation(&mut self, count: usize) -> Vec<usize> {
         let mut order: Vec<usize> = (0..count).collect();
-        (1..count)
-            .rev()
-            .for_each(|i| order.swap(i, self.below(i + 1)));
+        (1..count).rev().for_each(|i| order.swap(i, self.below(i + 1)));
         order
     }
 
@@ -122,17 +118,13 @@ impl Values {
             Values::Factors(_) if !dtype.holds_floats() => Num::Int(rng.bits() as i64 | 1),
             _ if dtype == DType::Bool => (sign < 0.0).into(),
             Values::Any if rng.one_in(4) => rng.pick(edges),
-            _ if !dtype.holds_floats() => {
-                Num::Int(rng.bits() as i64 >> rng.pick(&[0, 30, 48, 57, 61]))
-            }
+            _ if !dtype.holds_floats() => Num::Int(rng.bits() as i64 >> rng.pick(&[0, 30, 48, 57, 61])),
             Values::Any => {
                 let largest = f64::from(-dtype.format().expect("a float").1);
                 let reach = rng.pick(&[1.0, 3.0, 7.0, 14.0, largest]);
                 Num::Float(sign * rng.between(-reach, reach).exp2())
             }
-            Values::Between(low, high) | Values::Spiked(low, high) => {
-                Num::Float(rng.between(low, high))
-            }
+            Values::Between(low, high) | Values::Spiked(low, high) => Num::Float(rng.between(low, high)),
             Values::Factors(spread) => Num::Float(sign * rng.between(-spread, spread).exp()),
         }
     }
@@ -156,17 +148,9 @@ pub fn edges(dtype: DType) -> Vec<Num> {
         i64::MAX, i64::MIN,
     ];
     let both_signs: Vec<Num> = if dtype.holds_floats() {
-        FLOATS
-            .iter()
-            .flat_map(|&x| [x, -x])
-            .map(Num::Float)
-            .collect()
+        FLOATS.iter().flat_map(|&x| [x, -x]).map(Num::Float).collect()
     } else {
-        INTEGERS
-            .iter()
-            .flat_map(|&i| [i, i.wrapping_neg()])
-            .map(Num::Int)
-            .collect()
+        INTEGERS.iter().flat_map(|&i| [i, i.wrapping_neg()]).map(Num::Int).collect()
     };
     let mut edges: Vec<Num> = Vec::new();
     for edge in both_signs.into_iter().map(|number| dtype.fit(number)) {

@@ -21,35 +21,19 @@ fn the_references_give_pytorchs_answers() -> Outcome {
     for line in include_str!("answers.jsonl").lines() {
         let case: Value = serde_json::from_str(line)?;
         let shapes: Vec<Vec<usize>> = serde_json::from_value(case["inputs"].clone())?;
-        let inputs: Vec<Array> = shapes
-            .iter()
-            .zip(0..)
-            .map(|(shape, operand)| ramp(shape, operand))
-            .collect();
-        let ours = reference(
-            case["op"].as_str().expect("an op"),
-            &inputs,
-            &case["options"],
-        );
+        let inputs: Vec<Array> = shapes.iter().zip(0..).map(|(shape, operand)| ramp(shape, operand)).collect();
+        let ours = reference(case["op"].as_str().expect("an op"), &inputs, &case["options"]);
         let theirs: Vec<f64> = serde_json::from_value(case["values"].clone())?;
         assert_eq!(Value::from(ours.shape), case["shape"], "{line}");
         let ours: Vec<f64> = ours.values.iter().map(|want| want.value.float()).collect();
-        assert!(
-            ours.iter().zip(theirs).all(|(a, b)| (a - b).abs() < 1e-9),
-            "{ours:?} is not {line}"
-        );
+        assert!(ours.iter().zip(theirs).all(|(a, b)| (a - b).abs() < 1e-9), "{ours:?} is not {line}");
     }
     Ok(())
 }
 
 fn ramp(shape: &[usize], operand: usize) -> Array {
-    let at =
-        |i: usize| Num::Float((((i * i * 7 + i * 37 + operand * 11) % 101) as f64 - 50.0) / 32.0);
-    Array {
-        dtype: DType::F64,
-        shape: shape.to_vec(),
-        values: (0..shape.iter().product()).map(at).collect(),
-    }
+    let at = |i: usize| Num::Float((((i * i * 7 + i * 37 + operand * 11) % 101) as f64 - 50.0) / 32.0);
+    Array { dtype: DType::F64, shape: shape.to_vec(), values: (0..shape.iter().product()).map(at).collect() }
 }
 
 fn reference(op: &str, x: &[Array], options: &Value) -> Expected {
@@ -75,12 +59,7 @@ fn reference(op: &str, x: &[Array], options: &Value) -> Expected {
         ("interpolate", Some("nearest")) => nearest(&x[0], pair("size")).into(),
         ("interpolate", mode) => {
             let (antialias, align_corners) = (flag("antialias"), flag("align_corners"));
-            Filter {
-                cubic: mode == Some("bicubic"),
-                antialias,
-                align_corners,
-            }
-            .apply(&x[0], pair("size"))
+            Filter { cubic: mode == Some("bicubic"), antialias, align_corners }.apply(&x[0], pair("size"))
         }
         ("max_pool2d", _) => window.largest(&x[0]),
         ("avg_pool2d", _) => window.average(&x[0]),
@@ -93,11 +72,7 @@ fn reference(op: &str, x: &[Array], options: &Value) -> Expected {
         ("attention", _) => attention::reference([&x[0], &x[1], &x[2]], Some(&x[3]), true, None),
         ("pad", mode) => {
             let [left, right, top, bottom] = [0, 1, 2, 3].map(|i| count(&options["pad"][i]));
-            let border = if mode == Some("reflect") {
-                Border::Reflect
-            } else {
-                Border::Edge
-            };
+            let border = if mode == Some("reflect") { Border::Reflect } else { Border::Edge };
             padded(&x[0], &[(0, 0), (top, bottom), (left, right)], border).into()
         }
         _ => panic!("no reference for {op}"),

@@ -9,8 +9,7 @@ pub(super) struct LaneOp {
     pub one: fn([u64; 3]) -> u64,
     /// # Safety
     /// The output and each `Source::Lanes` must hold `chunks * CHUNK` values of their types.
-    pub many:
-        unsafe fn(isa: Isa, output: *mut u32, sources: &[Source; 3], chunks: usize, ahead: Ahead),
+    pub many: unsafe fn(isa: Isa, output: *mut u32, sources: &[Source; 3], chunks: usize, ahead: Ahead),
     pub rule: Rule,
 }
 
@@ -90,11 +89,7 @@ pub(super) trait Function {
 
 impl LaneOp {
     pub const fn of<F: Function>(rule: Rule) -> Self {
-        Self {
-            one: one::<F>,
-            many: many::<F>,
-            rule,
-        }
+        Self { one: one::<F>, many: many::<F>, rule }
     }
 }
 
@@ -112,16 +107,10 @@ impl<T: Lane> Chunks<T> {
     #[inline(always)]
     fn new(source: Source, spare: &mut [T; CHUNK]) -> Self {
         match source {
-            Source::Lanes(first) => Self {
-                next: first.cast(),
-                step: 1,
-            },
+            Source::Lanes(first) => Self { next: first.cast(), step: 1 },
             Source::Uniform(bits) => {
                 *spare = [T::from_bits(bits); CHUNK];
-                Self {
-                    next: spare,
-                    step: 0,
-                }
+                Self { next: spare, step: 0 }
             }
         }
     }
@@ -147,13 +136,7 @@ fn prefetch(_address: *const u32) {
     }
 }
 
-unsafe fn many<F: Function>(
-    isa: Isa,
-    output: *mut u32,
-    &[a, b, c]: &[Source; 3],
-    chunks: usize,
-    ahead: Ahead,
-) {
+unsafe fn many<F: Function>(isa: Isa, output: *mut u32, &[a, b, c]: &[Source; 3], chunks: usize, ahead: Ahead) {
     isa.vectorize(
         #[inline(always)]
         move || {
@@ -173,22 +156,10 @@ unsafe fn many<F: Function>(
 }
 
 #[inline(always)]
-unsafe fn each_chunk<F: Function>(
-    output: *mut u32,
-    [a, b, c]: [Source; 3],
-    chunks: usize,
-    ahead: Ahead,
-) {
-    let mut spare = (
-        [F::A::default(); CHUNK],
-        [F::B::default(); CHUNK],
-        [F::C::default(); CHUNK],
-    );
-    let (mut a, mut b, mut c) = (
-        Chunks::new(a, &mut spare.0),
-        Chunks::new(b, &mut spare.1),
-        Chunks::new(c, &mut spare.2),
-    );
+unsafe fn each_chunk<F: Function>(output: *mut u32, [a, b, c]: [Source; 3], chunks: usize, ahead: Ahead) {
+    let mut spare = ([F::A::default(); CHUNK], [F::B::default(); CHUNK], [F::C::default(); CHUNK]);
+    let (mut a, mut b, mut c) =
+        (Chunks::new(a, &mut spare.0), Chunks::new(b, &mut spare.1), Chunks::new(c, &mut spare.2));
     let mut output = output.cast::<[F::Result; CHUNK]>();
     for chunk in 0..chunks {
         prefetch(ahead.first.wrapping_add(chunk * ahead.step));

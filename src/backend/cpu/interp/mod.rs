@@ -30,21 +30,13 @@ impl Program {
     }
 
     /// Runs the grid. `buffers` are the uniform and the storage buffers, and `work` is the launch's estimated cost.
-    pub(super) fn run(
-        &self,
-        isa: Isa,
-        threads: &Threads,
-        buffers: &[Words],
-        grid: [u32; 3],
-        work: u64,
-    ) -> Result<()> {
+    pub(super) fn run(&self, isa: Isa, threads: &Threads, buffers: &[Words], grid: [u32; 3], work: u64) -> Result<()> {
         let batches = Batches::new(self, grid);
         let per_task = batches.count.div_ceil((work / TASK_WORK).max(1) as usize);
         let failure = OnceLock::new();
         threads.share(batches.count.div_ceil(per_task), |tasks| {
             let outcome = Machine::new(self, isa, buffers, grid, None).and_then(|mut machine| {
-                let mut indices = tasks
-                    .flat_map(|task| task * per_task..batches.count.min((task + 1) * per_task));
+                let mut indices = tasks.flat_map(|task| task * per_task..batches.count.min((task + 1) * per_task));
                 indices.try_for_each(|index| batches.run(&mut machine, index))
             });
             if let Err(error) = outcome {
@@ -55,19 +47,10 @@ impl Program {
     }
 
     /// Runs the grid in order on this thread, and stops at the first fault.
-    pub(super) fn run_checked(
-        &self,
-        isa: Isa,
-        buffers: &[Words],
-        grid: [u32; 3],
-        checker: Checker,
-    ) -> Result<()> {
+    pub(super) fn run_checked(&self, isa: Isa, buffers: &[Words], grid: [u32; 3], checker: Checker) -> Result<()> {
         let batches = Batches::new(self, grid);
-        let mut machine =
-            Machine::new(self, isa, buffers, grid, Some(checker)).map_err(|error| *error)?;
-        (0..batches.count)
-            .try_for_each(|index| batches.run(&mut machine, index))
-            .map_err(|error| *error)
+        let mut machine = Machine::new(self, isa, buffers, grid, Some(checker)).map_err(|error| *error)?;
+        (0..batches.count).try_for_each(|index| batches.run(&mut machine, index)).map_err(|error| *error)
     }
 }
 
@@ -81,29 +64,14 @@ struct Batches {
 
 impl Batches {
     fn new(program: &Program, grid: [u32; 3]) -> Self {
-        let groups_in_batch = if program.merges_groups {
-            MAX_LANES / program.group_lanes()
-        } else {
-            1
-        };
+        let groups_in_batch = if program.merges_groups { MAX_LANES / program.group_lanes() } else { 1 };
         let batches_in_row = (grid[0] as usize).div_ceil(groups_in_batch);
-        Self {
-            grid,
-            groups_in_batch,
-            batches_in_row,
-            count: batches_in_row * grid[1] as usize * grid[2] as usize,
-        }
+        Self { grid, groups_in_batch, batches_in_row, count: batches_in_row * grid[1] as usize * grid[2] as usize }
     }
 
     fn run(&self, machine: &mut Machine, index: usize) -> Result<(), Box<crate::Error>> {
-        let (row, x) = (
-            index / self.batches_in_row,
-            index % self.batches_in_row * self.groups_in_batch,
-        );
+        let (row, x) = (index / self.batches_in_row, index % self.batches_in_row * self.groups_in_batch);
         let (y, z) = (row % self.grid[1] as usize, row / self.grid[1] as usize);
-        machine.run_groups(
-            [x, y, z].map(|id| id as u32),
-            self.groups_in_batch.min(self.grid[0] as usize - x),
-        )
+        machine.run_groups([x, y, z].map(|id| id as u32), self.groups_in_batch.min(self.grid[0] as usize - x))
     }
 }

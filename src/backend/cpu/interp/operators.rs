@@ -17,29 +17,20 @@ pub(super) enum Kind {
 type Op = &'static LaneOp;
 
 pub(super) static ADD: Op = lane_op!(Rule::Add, |a: u32, b: u32| -> u32 { a.wrapping_add(b) });
-pub(super) static SUBTRACT: Op = lane_op!(Rule::Subtract, |a: u32, b: u32| -> u32 {
-    a.wrapping_sub(b)
-});
-pub(super) static MULTIPLY: Op = lane_op!(Rule::Multiply, |a: u32, b: u32| -> u32 {
-    a.wrapping_mul(b)
-});
-pub(super) static MULTIPLY_ADD: Op = lane_op!(Rule::MultiplyAdd, |a: u32, b: u32, c: u32| -> u32 {
-    a.wrapping_mul(b).wrapping_add(c)
-});
-pub(super) static SHIFT_RIGHT: Op = lane_op!(Rule::ShiftRight, |a: u32, b: u32| -> u32 {
-    a.wrapping_shr(b)
-});
+pub(super) static SUBTRACT: Op = lane_op!(Rule::Subtract, |a: u32, b: u32| -> u32 { a.wrapping_sub(b) });
+pub(super) static MULTIPLY: Op = lane_op!(Rule::Multiply, |a: u32, b: u32| -> u32 { a.wrapping_mul(b) });
+pub(super) static MULTIPLY_ADD: Op =
+    lane_op!(Rule::MultiplyAdd, |a: u32, b: u32, c: u32| -> u32 { a.wrapping_mul(b).wrapping_add(c) });
+pub(super) static SHIFT_RIGHT: Op = lane_op!(Rule::ShiftRight, |a: u32, b: u32| -> u32 { a.wrapping_shr(b) });
 pub(super) static BIT_AND: Op = lane_op!(Rule::BitAnd, |a: u32, b: u32| -> u32 { a & b });
 pub(super) static AND: Op = lane_op!(Rule::DecidedBy(0), |a: u32, b: u32| -> u32 { a & b });
 pub(super) static OR: Op = lane_op!(Rule::DecidedBy(1), |a: u32, b: u32| -> u32 { a | b });
 pub(super) static EQUAL: Op = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a == b).into() });
-pub(super) static NOT_EQUAL: Op =
-    lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a != b).into() });
+pub(super) static NOT_EQUAL: Op = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a != b).into() });
 pub(super) static DIVIDE: Op = lane_op!(Rule::Divide, |a: u32, b: u32| -> u32 { quotient(a, b) });
 pub(super) static LOW_WORD: Op = lane_op!(|a: u64| -> u32 { a as u32 });
 pub(super) static HIGH_WORD: Op = lane_op!(|a: u64| -> u32 { (a >> 32) as u32 });
-pub(super) static JOIN_WORDS: Op =
-    lane_op!(|low: u32, high: u32| -> u64 { u64::from(high) << 32 | u64::from(low) });
+pub(super) static JOIN_WORDS: Op = lane_op!(|low: u32, high: u32| -> u64 { u64::from(high) << 32 | u64::from(low) });
 
 /// Every u32 is exact in f64, whose division vectorises and is close enough that truncating it is exact.
 #[inline(always)]
@@ -50,13 +41,9 @@ fn quotient(a: u32, b: u32) -> u32 {
 
 pub(super) fn select(wide: bool) -> Op {
     if wide {
-        lane_op!(Rule::Select, |no: u64, yes: u64, condition: u32| -> u64 {
-            if condition == 0 { no } else { yes }
-        })
+        lane_op!(Rule::Select, |no: u64, yes: u64, condition: u32| -> u64 { if condition == 0 { no } else { yes } })
     } else {
-        lane_op!(Rule::Select, |no: u32, yes: u32, condition: u32| -> u32 {
-            if condition == 0 { no } else { yes }
-        })
+        lane_op!(Rule::Select, |no: u32, yes: u32, condition: u32| -> u32 { if condition == 0 { no } else { yes } })
     }
 }
 
@@ -99,9 +86,7 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Option<Op> {
         (_, Binary::And) => BIT_AND,
         (_, Binary::InclusiveOr) => lane_op!(|a: u32, b: u32| -> u32 { a | b }),
         (_, Binary::ExclusiveOr) => lane_op!(|a: u32, b: u32| -> u32 { a ^ b }),
-        (_, Binary::ShiftLeft) => lane_op!(Rule::ShiftLeft, |a: u32, b: u32| -> u32 {
-            a.wrapping_shl(b)
-        }),
+        (_, Binary::ShiftLeft) => lane_op!(Rule::ShiftLeft, |a: u32, b: u32| -> u32 { a.wrapping_shl(b) }),
         (_, Binary::Equal) => EQUAL,
         (_, Binary::NotEqual) => NOT_EQUAL,
         (Kind::I32, Binary::Divide) => {
@@ -113,9 +98,9 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Option<Op> {
         (Kind::I32, Binary::ShiftRight) => lane_op!(|a: i32, b: u32| -> i32 { a.wrapping_shr(b) }),
         (Kind::I32, _) => order!(op, i32, Rule::None),
         (_, Binary::Divide) => DIVIDE,
-        (_, Binary::Modulo) => lane_op!(Rule::Remainder, |a: u32, b: u32| -> u32 {
-            a.wrapping_sub(quotient(a, b).wrapping_mul(b.max(1)))
-        }),
+        (_, Binary::Modulo) => {
+            lane_op!(Rule::Remainder, |a: u32, b: u32| -> u32 { a.wrapping_sub(quotient(a, b).wrapping_mul(b.max(1))) })
+        }
         (_, Binary::ShiftRight) => SHIFT_RIGHT,
         _ => order!(op, u32, Rule::Order),
     })
@@ -192,11 +177,7 @@ macro_rules! integer_math {
             Math::Clamp => lane_op!(|a: $T, low: $T, high: $T| -> $T { a.max(low).min(high) }),
             Math::ExtractBits => lane_op!(|a: $T, offset: u32, count: u32| -> $T {
                 let count = count.min(32 - offset.min(32));
-                if count == 0 {
-                    0
-                } else {
-                    a.wrapping_shl(32 - offset - count).wrapping_shr(32 - count)
-                }
+                if count == 0 { 0 } else { a.wrapping_shl(32 - offset - count).wrapping_shr(32 - count) }
             }),
             _ => return None,
         }
@@ -238,8 +219,6 @@ pub(super) fn atomic(function: naga::AtomicFunction, kind: Kind) -> fn(u32, u32,
         (Atomic::Min, _) => |old, value, _| old.min(value),
         (Atomic::Max, _) => |old, value, _| old.max(value),
         (Atomic::Exchange { compare: None }, _) => |_, value, _| value,
-        (Atomic::Exchange { compare: Some(_) }, _) => {
-            |old, value, expected| if old == expected { value } else { old }
-        }
+        (Atomic::Exchange { compare: Some(_) }, _) => |old, value, expected| if old == expected { value } else { old },
     }
 }

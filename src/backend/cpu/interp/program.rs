@@ -169,74 +169,42 @@ pub(super) enum Instr {
 impl Instr {
     /// Visits each register of this instruction, but not of its blocks, with whether it is written.
     pub fn registers(&mut self, mut visit: impl FnMut(&mut Reg, bool)) {
-        let mut read = |registers: &mut [Reg]| {
-            registers
-                .iter_mut()
-                .for_each(|register| visit(register, false))
-        };
+        let mut read = |registers: &mut [Reg]| registers.iter_mut().for_each(|register| visit(register, false));
         let one = std::slice::from_mut;
         let written: &mut [Reg] = match self {
             Self::Apply { to, arguments, .. } => {
                 read(arguments);
                 one(to)
             }
-            Self::ApplyAndStore {
-                arguments, access, ..
-            } => {
+            Self::ApplyAndStore { arguments, access, .. } => {
                 read(arguments);
                 read(one(&mut access.address));
                 &mut []
             }
-            Self::Native {
-                to, argument: from, ..
-            }
+            Self::Native { to, argument: from, .. }
             | Self::Move { to, from }
             | Self::Assign { to, from, .. }
-            | Self::Load {
-                to,
-                access: Access { address: from, .. },
-            } => {
+            | Self::Load { to, access: Access { address: from, .. } } => {
                 read(one(from));
                 one(to)
             }
-            Self::Pick {
-                to, index, choices, ..
-            } => {
+            Self::Pick { to, index, choices, .. } => {
                 read(one(index));
                 read(choices);
                 one(to)
             }
-            Self::Place {
-                from,
-                index,
-                choices,
-                ..
-            } => {
+            Self::Place { from, index, choices, .. } => {
                 read(one(from));
                 read(one(index));
                 choices
             }
-            Self::Atomic {
-                to,
-                operands,
-                access,
-                ..
-            } => {
+            Self::Atomic { to, operands, access, .. } => {
                 read(operands);
                 read(one(&mut access.address));
                 one(to)
             }
-            Self::Store {
-                from: first,
-                access: Access {
-                    address: second, ..
-                },
-            }
-            | Self::Bound {
-                index: first,
-                len: second,
-                ..
-            } => {
+            Self::Store { from: first, access: Access { address: second, .. } }
+            | Self::Bound { index: first, len: second, .. } => {
                 read(one(first));
                 read(one(second));
                 &mut []
@@ -245,13 +213,9 @@ impl Instr {
                 read(one(condition));
                 &mut []
             }
-            Self::Scope { .. } | Self::Exit { .. } | Self::Repeat { .. } | Self::Barrier { .. } => {
-                &mut []
-            }
+            Self::Scope { .. } | Self::Exit { .. } | Self::Repeat { .. } | Self::Barrier { .. } => &mut [],
         };
-        written
-            .iter_mut()
-            .for_each(|register| visit(register, true));
+        written.iter_mut().for_each(|register| visit(register, true));
     }
 
     pub fn blocks(&mut self) -> impl Iterator<Item = &mut Vec<Instr>> {

@@ -20,24 +20,12 @@ fn check(items: &str, expected: impl Fn(u32) -> u32) {
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) {{ y[id.x] = f(id.x); }}
         {items}"
     );
-    let program = compile(
-        &Shader::parse(Source::new("sample", &text)).unwrap(),
-        false,
-        &|_| None,
-    )
-    .unwrap();
+    let program = compile(&Shader::parse(Source::new("sample", &text)).unwrap(), false, &|_| None).unwrap();
     for isa in Isa::available() {
-        let mut buffers = [
-            vec![0; 4],
-            (0..COUNT).map(input).collect(),
-            vec![0; COUNT as usize],
-        ];
+        let mut buffers = [vec![0; 4], (0..COUNT).map(input).collect(), vec![0; COUNT as usize]];
         // SAFETY: the vectors outlive the run, and each invocation writes only its own word.
-        let words = [0, 1, 2]
-            .map(|k| unsafe { Words::new(buffers[k].as_mut_ptr(), buffers[k].len(), k < 2) });
-        program
-            .run(isa, &Threads::Current, &words, [COUNT / 64, 1, 1], u64::MAX)
-            .unwrap();
+        let words = [0, 1, 2].map(|k| unsafe { Words::new(buffers[k].as_mut_ptr(), buffers[k].len(), k < 2) });
+        program.run(isa, &Threads::Current, &words, [COUNT / 64, 1, 1], u64::MAX).unwrap();
         for (i, &actual) in (0..).zip(&buffers[2]) {
             assert_eq!(actual, expected(i), "at {i} with {isa:?}:\n{items}");
         }
@@ -78,12 +66,7 @@ fn lanes_leave_loops_and_functions_at_their_own_times() {
         }
         1000 + n
     };
-    check(shader, |i| {
-        (0..=i % 5)
-            .filter(|k| (i + k) % 3 != 0)
-            .map(|k| steps(input(i) + k))
-            .sum()
-    });
+    check(shader, |i| (0..=i % 5).filter(|k| (i + k) % 3 != 0).map(|k| steps(input(i) + k)).sum());
 }
 
 #[test]
@@ -122,31 +105,16 @@ fn variables_keep_their_value_in_lanes_that_are_off() {
         }";
     check(shader, |i| {
         let (called, at) = (i % 4 != 0, input(i) % 3);
-        let item = i % 3
-            + 1
-            + if called && at != 1 && at == i % 3 {
-                7
-            } else {
-                0
-            };
-        (if called { 9 } else { i })
-            + 10 * item
-            + 1000 * (at + 1)
-            + 10_000 * (5 + u32::from(called))
+        let item = i % 3 + 1 + if called && at != 1 && at == i % 3 { 7 } else { 0 };
+        (if called { 9 } else { i }) + 10 * item + 1000 * (at + 1) + 10_000 * (5 + u32::from(called))
     });
 }
 
 #[test]
 fn index_arithmetic_that_wraps_or_runs_backwards_is_exact() {
-    for (base, step) in [
-        (0, 1),
-        (7, 4),
-        (u32::MAX - 1500, 1),
-        (1500, u32::MAX),
-        (90_000, u32::MAX - 7),
-        (5, 1 << 22),
-        (3, 1 << 31),
-    ] {
+    for (base, step) in
+        [(0, 1), (7, 4), (u32::MAX - 1500, 1), (1500, u32::MAX), (90_000, u32::MAX - 7), (5, 1 << 22), (3, 1 << 31)]
+    {
         for n in [0_u32, 1, 4, 1000, 1024, 2047] {
             // The load hides `n` from constant folding.
             let shader = format!(
@@ -176,9 +144,7 @@ fn index_arithmetic_that_wraps_or_runs_backwards_is_exact() {
                 terms
                     .into_iter()
                     .zip([1, 3, 5, 7, 11, 13, 17, 19])
-                    .fold(0, |sum: u32, (term, factor)| {
-                        sum.wrapping_add(term.wrapping_mul(factor))
-                    })
+                    .fold(0, |sum: u32, (term, factor)| sum.wrapping_add(term.wrapping_mul(factor)))
             });
         }
     }
@@ -195,16 +161,10 @@ fn ops_that_run_as_pairs_give_the_same_bits() {
         return bitcast<u32>(sums) ^ bitcast<u32>(picked) ^ bitcast<u32>(select(n, 7, n <= -9) + select(3, n, n > 0));
     }";
     check(shader, |i| {
-        let (a, b, n) = (
-            input(i) as f32 * 1e-3 - 16000.0,
-            i as f32 * 0.37,
-            (input(i) << 8) as i32,
-        );
+        let (a, b, n) = (input(i) as f32 * 1e-3 - 16000.0, i as f32 * 0.37, (input(i) << 8) as i32);
         let sums = (a * b + 0.1) - (b - a * 0.3) * (a * a - b);
         let picked = if a < 5.0 { b } else { a } + a.max(b) + if b > a { 2.0 } else { a };
-        sums.to_bits()
-            ^ picked.to_bits()
-            ^ (if n <= -9 { 7 } else { n }).wrapping_add(if n > 0 { n } else { 3 }) as u32
+        sums.to_bits() ^ picked.to_bits() ^ (if n <= -9 { 7 } else { n }).wrapping_add(if n > 0 { n } else { 3 }) as u32
     });
 }
 

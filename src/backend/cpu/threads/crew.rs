@@ -50,9 +50,7 @@ thread_local! {
 pub(super) fn run(pool: Option<&ThreadPool>, helpers: usize, work: Work) {
     let address = pool.map_or(0, |pool| std::ptr::from_ref(pool).addr());
     let idle = IDLE_CREW.try_with(Cell::take).ok().flatten();
-    let crew = idle
-        .filter(|crew| crew.pool == address)
-        .unwrap_or_else(|| Arc::new(Crew::new(address)));
+    let crew = idle.filter(|crew| crew.pool == address).unwrap_or_else(|| Arc::new(Crew::new(address)));
 
     crew.work.store((&raw const work).cast_mut().cast(), SeqCst);
     let shift = Shift(&crew);
@@ -115,10 +113,7 @@ impl Crew {
         // An owner that is a pool thread may come upon its own job, and must not wait for itself.
         let is_owner = thread::current().id() == self.owner;
         let arrived = Instant::now();
-        while !is_owner
-            && arrived.elapsed() < STAY
-            && spin_until(|| self.seats.load(SeqCst) >= FREE_SEAT)
-        {
+        while !is_owner && arrived.elapsed() < STAY && spin_until(|| self.seats.load(SeqCst) >= FREE_SEAT) {
             self.help();
         }
         self.hired.fetch_sub(1, SeqCst);

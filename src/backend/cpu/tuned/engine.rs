@@ -95,15 +95,11 @@ pub(super) fn part(index: usize, size: usize, total: usize) -> Range<usize> {
 /// The parts of `0..total`, cut every `size`.
 #[inline]
 pub(super) fn parts(size: usize, total: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..total)
-        .step_by(size)
-        .map(move |start| start..total.min(start + size))
+    (0..total).step_by(size).map(move |start| start..total.min(start + size))
 }
 
 /// The size, a multiple of `unit`, that cuts `total` most evenly into parts of about `most` or less.
 pub(super) fn even_size(total: usize, most: usize, unit: usize) -> usize {
     let total = total.max(1);
-    total
-        .div_ceil(total.div_ceil(most.max(1)))
-        .next_multiple_of(unit)
+    total.div_ceil(total.div_ceil(most.max(1))).next_multiple_of(unit)
 }

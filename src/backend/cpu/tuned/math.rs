@@ -66,18 +66,7 @@ fn reduce<V: Vector>(x: V) -> (V, V) {
 
 #[inline(always)]
 fn exp_reduced<V: Vector>(r: V) -> V {
-    polynomial(
-        r,
-        [
-            0.0013820743,
-            0.008368676,
-            0.041668266,
-            0.16666521,
-            0.49999994,
-            1.0,
-            1.0,
-        ],
-    )
+    polynomial(r, [0.0013820743, 0.008368676, 0.041668266, 0.16666521, 0.49999994, 1.0, 1.0])
 }
 
 #[inline(always)]
@@ -98,16 +87,7 @@ pub(super) fn exp_weight<V: Vector>(x: V) -> V {
 fn tanh<V: Vector>(x: V) -> V {
     let (size, one) = (x.abs().at_most(V::splat(10.0)), V::splat(1.0));
     let square = size * size;
-    let series = polynomial(
-        square,
-        [
-            -0.005716203,
-            0.020649709,
-            -0.053743172,
-            0.13331486,
-            -0.33333284,
-        ],
-    );
+    let series = polynomial(square, [-0.005716203, 0.020649709, -0.053743172, 0.13331486, -0.33333284]);
     let small = (size * square).mul_add(series, size);
     let (n, r) = reduce(size + size);
     let large = one - V::splat(2.0) / (exp_reduced(r).scale(n) + one);
@@ -119,27 +99,9 @@ fn erf<V: Vector>(x: V) -> V {
     let (size, one) = (x.abs().at_most(V::splat(4.0)), V::splat(1.0));
     let series = polynomial(
         size * size,
-        [
-            7.806903e-5,
-            -0.0007997853,
-            0.005187162,
-            -0.026853347,
-            0.11283579,
-            -0.37612626,
-            0.12837917,
-        ],
+        [7.806903e-5, -0.0007997853, 0.005187162, -0.026853347, 0.11283579, -0.37612626, 0.12837917],
     );
-    let log_erfc = polynomial(
-        size - one,
-        [
-            -0.0011569681,
-            0.009046319,
-            -0.04104715,
-            -0.8432181,
-            -2.63896,
-            -1.8496056,
-        ],
-    );
+    let log_erfc = polynomial(size - one, [-0.0011569681, 0.009046319, -0.04104715, -0.8432181, -2.63896, -1.8496056]);
     let (n, r) = reduce(log_erfc);
     let large = one - exp_reduced(r).scale(n);
     V::select(size.less_than(one), size.mul_add(series, size), large).with_sign_of(x)
@@ -157,11 +119,7 @@ fn logistic<V: Vector>(factor: V, x: V, correction: Option<V>) -> V {
     let growth = exp_reduced(r);
     let decay = growth.scale(n);
     // Scaling last keeps the digits that a subnormal `decay` has lost. Past the floor, the result is 0.
-    let tail = V::select(
-        x.less_than(V::splat(EXP_FLOOR)),
-        factor * zero,
-        (factor * growth).scale(n),
-    );
+    let tail = V::select(x.less_than(V::splat(EXP_FLOOR)), factor * zero, (factor * growth).scale(n));
     V::select(negative, tail, factor) / (one + decay)
 }
 
@@ -220,9 +178,7 @@ pub(super) fn gelu<V: Vector>(x: V) -> V {
     let shortfall = (size * inverse * ratio * growth).scale(n);
     // The product with 0 makes NaN of -inf, as the shader's does.
     let zero = V::splat(0.0);
-    (V::select(x.less_than(zero), x * zero, x) - shortfall)
-        .abs()
-        .with_sign_of(x)
+    (V::select(x.less_than(zero), x * zero, x) - shortfall).abs().with_sign_of(x)
 }
 
 /// NaN stays, and -0 becomes 0.
@@ -249,20 +205,9 @@ mod tests {
     ];
 
     fn inputs() -> Vec<f32> {
-        let special = [
-            0.0,
-            f32::INFINITY,
-            f32::NAN,
-            f32::MAX,
-            1e-45,
-            88.72283,
-            88.72284,
-            103.9,
-        ];
+        let special = [0.0, f32::INFINITY, f32::NAN, f32::MAX, 1e-45, 88.72283, 88.72284, 103.9];
         let every_size = (0..=u32::MAX).step_by(65_521).map(f32::from_bits);
-        let near = testing::noise(100_000, 1)
-            .into_iter()
-            .map(|x| x * x * x * 16.0);
+        let near = testing::noise(100_000, 1).into_iter().map(|x| x * x * x * 16.0);
         let far = testing::noise(20_000, 2).into_iter().map(|x| x * 125.0);
         let special = special.into_iter().flat_map(|x| [x, -x]);
         let mut inputs: Vec<_> = special.chain(every_size).chain(near).chain(far).collect();
@@ -282,14 +227,9 @@ mod tests {
                 unsafe { function(name, isa).unwrap()(both, both, inputs.len()) };
                 for ((x, actual), &exact) in inputs.iter().zip(outputs).zip(&expected) {
                     let rounded = exact as f32;
-                    let exact = if rounded.is_finite() {
-                        exact
-                    } else {
-                        rounded.into()
-                    };
+                    let exact = if rounded.is_finite() { exact } else { rounded.into() };
                     let ulp = f64::from(rounded.abs() - rounded.abs().next_down());
-                    let same_sign =
-                        rounded.is_nan() || actual.is_sign_negative() == rounded.is_sign_negative();
+                    let same_sign = rounded.is_nan() || actual.is_sign_negative() == rounded.is_sign_negative();
                     assert!(
                         is_close(actual, exact, most * ulp) && same_sign,
                         "{isa:?}: {name}({x:e}) is {actual:e}, not {exact:e}"
@@ -301,18 +241,8 @@ mod tests {
 
     #[test]
     fn twins_go_by_their_names_in_the_shader_library() {
-        let has_twin = |op| {
-            function(
-                crate::op::Function::known(op, crate::DType::F32).name,
-                Isa::best(),
-            )
-            .is_some()
-        };
-        assert!(
-            ["exp", "tanh", "erf", "gelu", "gelu_tanh", "silu", "sigmoid"]
-                .into_iter()
-                .all(has_twin)
-        );
+        let has_twin = |op| function(crate::op::Function::known(op, crate::DType::F32).name, Isa::best()).is_some();
+        assert!(["exp", "tanh", "erf", "gelu", "gelu_tanh", "silu", "sigmoid"].into_iter().all(has_twin));
         assert!(!has_twin("log"));
     }
 }

@@ -53,9 +53,7 @@ unsafe impl Sync for Matrix {}
 impl Matrix {
     #[inline(always)]
     pub fn offset(self, elements: isize) -> Self {
-        let start = self
-            .start
-            .wrapping_offset(elements * self.format.size() as isize);
+        let start = self.start.wrapping_offset(elements * self.format.size() as isize);
         Self { start, ..self }
     }
 
@@ -67,19 +65,13 @@ impl Matrix {
 
     #[inline(always)]
     pub fn transposed(self) -> Self {
-        Self {
-            row_step: self.column_step,
-            column_step: self.row_step,
-            ..self
-        }
+        Self { row_step: self.column_step, column_step: self.row_step, ..self }
     }
 
     /// The first element of a row, where `T` is the format's type.
     #[inline(always)]
     pub fn row<T>(self, row: usize) -> *const T {
-        self.start
-            .cast::<T>()
-            .wrapping_offset((row as isize).wrapping_mul(self.row_step))
+        self.start.cast::<T>().wrapping_offset((row as isize).wrapping_mul(self.row_step))
     }
 
     /// Whether kernels can read its rows in place.
@@ -145,12 +137,7 @@ impl Target {
     /// The same elements, to read.
     #[inline(always)]
     pub fn matrix(self) -> Matrix {
-        Matrix {
-            start: self.start.cast(),
-            format: Format::F32,
-            row_step: self.row_step as isize,
-            column_step: 1,
-        }
+        Matrix { start: self.start.cast(), format: Format::F32, row_step: self.row_step as isize, column_step: 1 }
     }
 }
 
@@ -173,11 +160,7 @@ pub(super) unsafe fn copy_block(isa: Isa, from: Matrix, [rows, columns]: [usize;
 
 #[inline(always)]
 unsafe fn copy_rows<V: Vector, T: Float>(from: Matrix, rows: usize, columns: usize, to: Target) {
-    let whole = if from.column_step == 1 {
-        columns - columns % V::LANES
-    } else {
-        0
-    };
+    let whole = if from.column_step == 1 { columns - columns % V::LANES } else { 0 };
     for row in 0..rows {
         let (source, target) = (from.row::<T>(row), to.at(row, 0).start);
         let mut column = 0;
@@ -198,12 +181,7 @@ unsafe fn copy_rows<V: Vector, T: Float>(from: Matrix, rows: usize, columns: usi
 
 /// The copy for a source whose columns are contiguous: `lines` has them as its rows.
 #[inline(always)]
-unsafe fn copy_squares<V: Vector, T: Float>(
-    lines: Matrix,
-    rows: usize,
-    columns: usize,
-    to: Target,
-) {
+unsafe fn copy_squares<V: Vector, T: Float>(lines: Matrix, rows: usize, columns: usize, to: Target) {
     for column in (0..columns).step_by(V::LANES) {
         let width = V::LANES.min(columns - column);
         for row in (0..rows).step_by(V::LANES) {
@@ -240,13 +218,7 @@ unsafe fn copy_square<V: Vector, T: Float>(lines: Matrix, height: usize, width: 
 ///
 /// # Safety
 /// Both have the block, and nothing else uses the output's.
-pub(super) unsafe fn deliver(
-    isa: Isa,
-    sums: Target,
-    [rows, columns]: [usize; 2],
-    output: Target,
-    accumulate: bool,
-) {
+pub(super) unsafe fn deliver(isa: Isa, sums: Target, [rows, columns]: [usize; 2], output: Target, accumulate: bool) {
     with_vector!(isa, V => for row in 0..rows {
         for column in (0..columns).step_by(V::LANES) {
             let (to, count) = (output.at(row, column).start, V::LANES.min(columns - column));

@@ -71,12 +71,7 @@ impl Rows<'_> {
                 let mut input = (self.input)(rows.start);
                 for row in rows {
                     let next = (self.input)((row + 1).min(self.count - 1));
-                    work(Row {
-                        input,
-                        output: self.output.at(row, 0).start,
-                        len: self.len,
-                        next,
-                    });
+                    work(Row { input, output: self.output.at(row, 0).start, len: self.len, next });
                     input = next;
                 }
             }
@@ -103,10 +98,7 @@ impl Row {
                 #[inline(always)]
                 |at, count| {
                     let (first, second) = terms(block.start.wrapping_add(at), count);
-                    sums = (
-                        sums.0 + first.first_or(count, 0.0),
-                        sums.1 + second.first_or(count, 0.0),
-                    );
+                    sums = (sums.0 + first.first_or(count, 0.0), sums.1 + second.first_or(count, 0.0));
                 },
             );
             totals = (totals.0 + sums.0, totals.1 + sums.1);
@@ -124,8 +116,7 @@ impl Row {
                 self.len,
                 #[inline(always)]
                 |at, count| {
-                    greatest = greatest
-                        .at_least(self.load::<V>(at, count).first_or(count, f32::NEG_INFINITY));
+                    greatest = greatest.at_least(self.load::<V>(at, count).first_or(count, f32::NEG_INFINITY));
                 },
             );
             let greatest = V::splat(greatest.greatest());
@@ -188,8 +179,7 @@ impl Row {
                 #[inline(always)]
                 |at, count| {
                     V::prefetch(self.next.wrapping_add(at).cast());
-                    let mut value =
-                        (self.load::<V>(at, count) - V::splat(centre) - V::splat(error)) * scale;
+                    let mut value = (self.load::<V>(at, count) - V::splat(centre) - V::splat(error)) * scale;
                     if let Some(weight) = norm.weight {
                         value = value * weight.load::<V, f32>(0, at, count);
                     }
@@ -223,17 +213,10 @@ mod tests {
             |at, x| if at == 2 { f32::NAN } else { x },
         ];
         let values = noise(changes.len() * len, 1).into_iter().enumerate();
-        values
-            .map(|(at, x)| changes[at / len](at % len, x))
-            .collect()
+        values.map(|(at, x)| changes[at / len](at % len, x)).collect()
     }
 
-    fn check(
-        len: usize,
-        atol: f64,
-        op: impl Fn(&Rows, Engine) -> Result<()>,
-        reference: impl Fn(&[f64]) -> Vec<f64>,
-    ) {
+    fn check(len: usize, atol: f64, op: impl Fn(&Rows, Engine) -> Result<()>, reference: impl Fn(&[f64]) -> Vec<f64>) {
         let input = inputs(len);
         let wide: Vec<_> = input.iter().copied().map(f64::from).collect();
         let expected: Vec<_> = wide.chunks(len).flat_map(reference).collect();
@@ -252,10 +235,7 @@ mod tests {
         on_every_engine(compute, |isa, actual| {
             for (at, (&actual, &expected)) in actual.iter().zip(&expected).enumerate() {
                 let close = is_close(actual, expected, atol + 2e-6 * expected.abs());
-                assert!(
-                    close,
-                    "{isa:?}, rows of {len}: element {at} is {actual}, not {expected}"
-                );
+                assert!(close, "{isa:?}, rows of {len}: element {at} is {actual}, not {expected}");
             }
         });
     }
@@ -271,12 +251,7 @@ mod tests {
                     logs.map(|x| if log { x } else { x.exp() }).collect()
                 };
                 // SAFETY: `check` makes the rows.
-                check(
-                    len,
-                    atol,
-                    |rows, engine| unsafe { rows.softmax(engine, log) },
-                    reference,
-                );
+                check(len, atol, |rows, engine| unsafe { rows.softmax(engine, log) }, reference);
             }
         }
     }
@@ -284,25 +259,12 @@ mod tests {
     #[test]
     fn norms_match_their_definitions_and_do_not_cancel() {
         for len in LENGTHS {
-            for (centred, order) in [
-                (true, Order::Rows),
-                (true, Order::Scattered),
-                (false, Order::Rows),
-            ] {
-                let [weight, bias] =
-                    [2, 3].map(|seed| Stored::new([1, 1, len], order, Format::F32, seed));
-                let norm = Norm {
-                    centred,
-                    eps: 1e-5,
-                    weight: Some(weight.matrix(0)),
-                    bias: centred.then(|| bias.matrix(0)),
-                };
+            for (centred, order) in [(true, Order::Rows), (true, Order::Scattered), (false, Order::Rows)] {
+                let [weight, bias] = [2, 3].map(|seed| Stored::new([1, 1, len], order, Format::F32, seed));
+                let norm =
+                    Norm { centred, eps: 1e-5, weight: Some(weight.matrix(0)), bias: centred.then(|| bias.matrix(0)) };
                 let reference = |row: &[f64]| {
-                    let mean = if centred {
-                        row.iter().sum::<f64>() / len as f64
-                    } else {
-                        0.0
-                    };
+                    let mean = if centred { row.iter().sum::<f64>() / len as f64 } else { 0.0 };
                     let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
                     let value = |at| {
                         let bias = if centred { bias.get(0, 0, at) } else { 0.0 };
@@ -311,12 +273,7 @@ mod tests {
                     (0..len).map(value).collect()
                 };
                 // SAFETY: `check` makes the rows, and the weight and the bias are as long.
-                check(
-                    len,
-                    1e-6,
-                    |rows, engine| unsafe { rows.normalize(engine, &norm) },
-                    reference,
-                );
+                check(len, 1e-6, |rows, engine| unsafe { rows.normalize(engine, &norm) }, reference);
             }
         }
     }

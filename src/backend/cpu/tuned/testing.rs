@@ -11,9 +11,7 @@ use crate::backend::cpu::threads::Threads;
 pub(super) fn noise(len: usize, seed: u64) -> Vec<f32> {
     let mut state = seed;
     let next = |_| {
-        state = state
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1_442_695_040_888_963_407);
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (state >> 40) as f32 / (1 << 23) as f32 - 1.0
     };
     (0..len).map(next).collect()
@@ -23,16 +21,10 @@ pub(super) fn noise(len: usize, seed: u64) -> Vec<f32> {
 pub(super) fn on_every_engine(compute: impl Fn(Engine) -> Vec<f32>, check: impl Fn(Isa, &[f32])) {
     thread_local!(static POOL: Threads = Threads::with_count(3).unwrap());
     for isa in Isa::available() {
-        let alone = compute(Engine {
-            isa,
-            threads: &Threads::Caller,
-        });
+        let alone = compute(Engine { isa, threads: &Threads::Caller });
         check(isa, &alone);
         let shared = POOL.with(|threads| compute(Engine { isa, threads }));
-        let same = alone
-            .iter()
-            .zip(&shared)
-            .all(|(a, b)| a.to_bits() == b.to_bits());
+        let same = alone.iter().zip(&shared).all(|(a, b)| a.to_bits() == b.to_bits());
         assert!(same, "{isa:?}: the threads changed the result");
     }
 }
@@ -67,12 +59,7 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    pub fn new(
-        [batches, rows, columns]: [usize; 3],
-        order: Order,
-        format: Format,
-        seed: u64,
-    ) -> Self {
+    pub fn new([batches, rows, columns]: [usize; 3], order: Order, format: Format, seed: u64) -> Self {
         let (height, width) = (rows as isize, columns as isize);
         let (row_step, column_step) = match order {
             Order::Rows => (width + 3, 1),
@@ -89,10 +76,7 @@ impl Stored {
             origin: 1 - reach.min(0),
             steps: [batch_step, row_step, column_step],
         };
-        for (at, value) in noise(batches * rows * columns, seed)
-            .into_iter()
-            .enumerate()
-        {
+        for (at, value) in noise(batches * rows * columns, seed).into_iter().enumerate() {
             let index = stored.index(at / columns / rows, at / columns % rows, at % columns);
             stored.values[index] = value;
         }
@@ -106,14 +90,8 @@ impl Stored {
         for (value, half) in self.values.iter_mut().zip(halves) {
             (*half, *value) = match self.format {
                 Format::F32 => continue,
-                Format::F16 => (
-                    f16::from_f32(*value).to_bits(),
-                    f16::from_f32(*value).to_f32(),
-                ),
-                Format::BF16 => (
-                    bf16::from_f32(*value).to_bits(),
-                    bf16::from_f32(*value).to_f32(),
-                ),
+                Format::F16 => (f16::from_f32(*value).to_bits(), f16::from_f32(*value).to_f32()),
+                Format::BF16 => (bf16::from_f32(*value).to_bits(), bf16::from_f32(*value).to_f32()),
             };
         }
         if self.format == Format::F32 {
@@ -123,10 +101,7 @@ impl Stored {
 
     fn index(&self, batch: usize, row: usize, column: usize) -> usize {
         let [batch_step, row_step, column_step] = self.steps;
-        (self.origin
-            + batch as isize * batch_step
-            + row as isize * row_step
-            + column as isize * column_step) as usize
+        (self.origin + batch as isize * batch_step + row as isize * row_step + column as isize * column_step) as usize
     }
 
     pub fn get(&self, batch: usize, row: usize, column: usize) -> f64 {
@@ -157,18 +132,14 @@ pub(super) fn erfc(x: f64) -> f64 {
     if size < 2.0 {
         return 1.0 - erf(x);
     }
-    let fraction = (1..80)
-        .rev()
-        .fold(size, |rest, k| size + f64::from(k) / 2.0 / rest);
+    let fraction = (1..80).rev().fold(size, |rest, k| size + f64::from(k) / 2.0 / rest);
     let tail = (-size * size).exp() / root_pi / fraction;
     if x < 0.0 { 2.0 - tail } else { tail }
 }
 
 pub(super) fn erf(x: f64) -> f64 {
     if x.abs() < 2.0 {
-        let series = (1..50).rev().fold(1.0, |rest, k| {
-            1.0 + rest * 2.0 * x * x / f64::from(2 * k + 1)
-        });
+        let series = (1..50).rev().fold(1.0, |rest, k| 1.0 + rest * 2.0 * x * x / f64::from(2 * k + 1));
         x * series * (-x * x).exp() * std::f64::consts::FRAC_2_SQRT_PI
     } else {
         1.0 - erfc(x)

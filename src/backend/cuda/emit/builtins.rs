@@ -35,10 +35,7 @@ impl Writer<'_, '_> {
         if self.is_matrix(operands[0]) {
             return self.matrix_builtin(handle, function, operands[0]);
         }
-        if matches!(
-            function,
-            Math::QuantizeToF16 | Math::Pack2x16float | Math::Unpack2x16float
-        ) {
+        if matches!(function, Math::QuantizeToF16 | Math::Pack2x16float | Math::Unpack2x16float) {
             self.unit.define(HALF);
         }
         let shape = self.shape_of(operands[0])?;
@@ -56,26 +53,18 @@ impl Writer<'_, '_> {
 }
 
 /// The inner product of the pairs, by fused multiply-adds.
-pub(super) fn sum_of_products(
-    kind: Kind,
-    pairs: impl IntoIterator<Item = (String, String)>,
-) -> String {
+pub(super) fn sum_of_products(kind: Kind, pairs: impl IntoIterator<Item = (String, String)>) -> String {
     let fma = format!("fma{}", kind.float_suffix());
-    pairs
-        .into_iter()
-        .fold(String::new(), |sum, (a, b)| match sum.is_empty() {
-            true => fill("$0 * $1", &[a, b]),
-            false => format!("{fma}({a}, {b}, {sum})"),
-        })
+    pairs.into_iter().fold(String::new(), |sum, (a, b)| match sum.is_empty() {
+        true => fill("$0 * $1", &[a, b]),
+        false => format!("{fma}({a}, {b}, {sum})"),
+    })
 }
 
 /// A value of `shape` whose components are `formula` of the same components of `vectors`.
 fn build(shape: Shape, formula: &str, vectors: &[&str]) -> String {
     let components = join(shape.size, ", ", |k| {
-        let scalars: Vec<String> = vectors
-            .iter()
-            .map(|code| shape.component(code, k))
-            .collect();
+        let scalars: Vec<String> = vectors.iter().map(|code| shape.component(code, k)).collect();
         fill(formula, &scalars)
     });
     match shape.size {
@@ -99,50 +88,26 @@ impl Unit<'_> {
         Some(match function {
             Math::Dot if shape.kind.is_float() => dot("a", "b"),
             Math::Dot => {
-                let products =
-                    pairs("a", "b").map(|(a, b)| format!("unsigned({a}) * unsigned({b})"));
-                format!(
-                    "{}({})",
-                    shape.kind.c(),
-                    products.collect::<Vec<_>>().join(" + ")
-                )
+                let products = pairs("a", "b").map(|(a, b)| format!("unsigned({a}) * unsigned({b})"));
+                format!("{}({})", shape.kind.c(), products.collect::<Vec<_>>().join(" + "))
             }
-            Math::Cross => {
-                "{a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x}".into()
-            }
+            Math::Cross => "{a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x}".into(),
             Math::Length => length("a"),
             Math::Distance => {
                 let (name, formula) = operators::binary(BinaryOperator::Subtract, shape.kind);
-                let ends = ["a", "b"].map(|code| Typed {
-                    code: code.into(),
-                    shape,
-                });
+                let ends = ["a", "b"].map(|code| Typed { code: code.into(), shape });
                 let difference = self.each_component(name, &formula, &ends, shape);
                 format!("const auto d = {difference}; return {};", length("d"))
             }
-            Math::Normalize => format!(
-                "const auto n = {}; return {};",
-                length("a"),
-                build(shape, "$0 / n", &["a"])
-            ),
-            Math::FaceForward => format!(
-                "{} < 0 ? a : {}",
-                dot("b", "c"),
-                build(shape, "-$0", &["a"])
-            ),
-            Math::Reflect => format!(
-                "const auto d = {}; return {};",
-                dot("a", "b"),
-                build(shape, "$0 - 2 * d * $1", &["a", "b"])
-            ),
+            Math::Normalize => format!("const auto n = {}; return {};", length("a"), build(shape, "$0 / n", &["a"])),
+            Math::FaceForward => format!("{} < 0 ? a : {}", dot("b", "c"), build(shape, "-$0", &["a"])),
+            Math::Reflect => {
+                format!("const auto d = {}; return {};", dot("a", "b"), build(shape, "$0 - 2 * d * $1", &["a", "b"]))
+            }
             Math::Refract => format!(
                 "const auto d = {}, k = 1 - c * c * (1 - d * d); if (k < 0) return {{}}; return {};",
                 dot("a", "b"),
-                build(
-                    shape,
-                    &format!("c * $0 - (c * d + sqrt{f}(k)) * $1"),
-                    &["a", "b"]
-                )
+                build(shape, &format!("c * $0 - (c * d + sqrt{f}(k)) * $1"), &["a", "b"])
             ),
             _ => return None,
         })
@@ -158,10 +123,7 @@ impl Unit<'_> {
             ),
             Math::Frexp => format!(
                 "{} e = {{}}; const auto f = {}; return {{f, e}};",
-                self.shape_name(Shape {
-                    kind: Kind::I32,
-                    ..shape
-                }),
+                self.shape_name(Shape { kind: Kind::I32, ..shape }),
                 build(shape, &format!("frexp{f}($0, &$1)"), &["a", "e"])
             ),
             _ => return None,
@@ -181,23 +143,13 @@ fn packing(function: Math, shape: Shape) -> Option<String> {
     };
     let field = |word: &str, k: usize, bits: usize, signed: bool| {
         let top = format!("{word} << {}", 32 - (k + 1) * bits);
-        format!(
-            "{}({top}) >> {}",
-            if signed { "int" } else { "unsigned" },
-            32 - bits
-        )
+        format!("{}({top}) >> {}", if signed { "int" } else { "unsigned" }, 32 - bits)
     };
     let unpack = |count: usize, signed: bool, formula: &str| {
-        let components = join(count, ", ", |k| {
-            fill(formula, &[field("a", k, 32 / count, signed)])
-        });
+        let components = join(count, ", ", |k| fill(formula, &[field("a", k, 32 / count, signed)]));
         format!("{{{components}}}")
     };
-    let dot = |signed: bool| {
-        join(4, " + ", |k| {
-            fill("$0 * $1", &["a", "b"].map(|word| field(word, k, 8, signed)))
-        })
-    };
+    let dot = |signed: bool| join(4, " + ", |k| fill("$0 * $1", &["a", "b"].map(|word| field(word, k, 8, signed))));
     Some(match function {
         Math::Pack4x8snorm => pack("int(floorf(0.5f + 127 * fminf(fmaxf($0, -1.0f), 1.0f)))"),
         Math::Pack4x8unorm => pack("floorf(0.5f + 255 * fminf(fmaxf($0, 0.0f), 1.0f))"),

@@ -23,10 +23,7 @@ pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<Stri
     let shader = unit.shader;
     let mut body = Vec::new();
     // A uniform that is declared and never read still takes its room among the parameters.
-    let mut uniform = format!(
-        "unsigned unused[{}];",
-        shader.uniform_bytes.div_ceil(4).max(1)
-    );
+    let mut uniform = format!("unsigned unused[{}];", shader.uniform_bytes.div_ceil(4).max(1));
     let mut has_shared = false;
     for (handle, global) in shader.module.global_variables.iter() {
         if shader.info.get_entry_point(0)[handle].is_empty() {
@@ -45,9 +42,7 @@ pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<Stri
                 zero(unit, &name, global.ty, 1, &mut body)?;
             }
             _ => {
-                let value = global
-                    .init
-                    .map_or(Ok("{}".into()), |init| unit.initial(init))?;
+                let value = global.init.map_or(Ok("{}".into()), |init| unit.initial(init))?;
                 body.push(format!("{} {name} = {value};", unit.type_name(global.ty)?));
             }
         }
@@ -66,8 +61,7 @@ pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<Stri
     for (binding, &writable) in (1..).zip(&shader.writable) {
         // On a buffer that is written, `__restrict__` would let loads move across barriers.
         let restrict = if writable { "" } else { " __restrict__" };
-        parameters +=
-            &format!(", unsigned*{restrict} buffer{binding}, unsigned long long words{binding}");
+        parameters += &format!(", unsigned*{restrict} buffer{binding}, unsigned long long words{binding}");
     }
     Ok(format!(
         "struct __align__(16) Uniform {{ {uniform} }};\n\n\
@@ -86,22 +80,16 @@ pub(super) fn check_limits(unit: &Unit) -> Result<u64> {
     if !module.overrides.is_empty() {
         return Err(unit.refuse("an `override`"));
     }
-    let threads = entry
-        .workgroup_size
-        .iter()
-        .map(|&size| u64::from(size))
-        .product();
+    let threads = entry.workgroup_size.iter().map(|&size| u64::from(size)).product();
     if threads > BLOCK_THREADS {
-        return Err(unit.refuse(format_args!(
-            "a workgroup of {threads} invocations, where the most is {BLOCK_THREADS}"
-        )));
+        return Err(
+            unit.refuse(format_args!("a workgroup of {threads} invocations, where the most is {BLOCK_THREADS}"))
+        );
     }
     let room = PARAMETER_BYTES.saturating_sub(16 * shader.writable.len());
     if shader.uniform_bytes as usize > room {
         let bytes = shader.uniform_bytes;
-        return Err(unit.refuse(format_args!(
-            "a uniform of {bytes} bytes, where the most is {room}"
-        )));
+        return Err(unit.refuse(format_args!("a uniform of {bytes} bytes, where the most is {room}")));
     }
     let mut shared = 0;
     for (handle, global) in module.global_variables.iter() {
@@ -114,10 +102,7 @@ pub(super) fn check_limits(unit: &Unit) -> Result<u64> {
             }
             _ => continue,
         };
-        if let Some(at) = global
-            .binding
-            .filter(|at| at.group != 0 || !slots.contains(&at.binding))
-        {
+        if let Some(at) = global.binding.filter(|at| at.group != 0 || !slots.contains(&at.binding)) {
             return Err(unit.refuse(format_args!(
                 "a buffer at @group({}) @binding({}), since group 0 holds the uniform at 0 and storage from 1 with no gap",
                 at.group, at.binding
@@ -125,9 +110,7 @@ pub(super) fn check_limits(unit: &Unit) -> Result<u64> {
         }
     }
     if shared > SHARED_BYTES {
-        return Err(unit.refuse(format_args!(
-            "{shared} bytes of workgroup memory, where the most is {SHARED_BYTES}"
-        )));
+        return Err(unit.refuse(format_args!("{shared} bytes of workgroup memory, where the most is {SHARED_BYTES}")));
     }
     Ok(threads)
 }
@@ -147,34 +130,17 @@ fn bind(unit: &mut Unit, handle: Handle<GlobalVariable>) -> Result<Vec<String>> 
     let binding = global.binding.map_or(0, |at| at.binding);
     let parameters = unit.global_parameters(handle)?;
     unit.define(ATTACH);
-    let lines = parameters
-        .into_iter()
-        .zip(extents)
-        .map(|((ty, name), (start, stride))| {
-            format!(
-                "{ty} {name}; attach({name}, buffer{binding}, words{binding}, {}, {});",
-                start / 4,
-                stride / 4
-            )
-        });
+    let lines = parameters.into_iter().zip(extents).map(|((ty, name), (start, stride))| {
+        format!("{ty} {name}; attach({name}, buffer{binding}, words{binding}, {}, {});", start / 4, stride / 4)
+    });
     Ok(lines.collect())
 }
 
 /// Adds lines by which the block zeroes `code`. That names `copies` values, by an index `k` that counts them.
-fn zero(
-    unit: &mut Unit,
-    code: &str,
-    ty: Handle<Type>,
-    copies: u32,
-    lines: &mut Vec<String>,
-) -> Result<()> {
+fn zero(unit: &mut Unit, code: &str, ty: Handle<Type>, copies: u32, lines: &mut Vec<String>) -> Result<()> {
     let inner = &unit.module.types[ty].inner;
     match *inner {
-        TypeInner::Array {
-            base,
-            size: ArraySize::Constant(count),
-            ..
-        } => {
+        TypeInner::Array { base, size: ArraySize::Constant(count), .. } => {
             let index = match copies {
                 1 => format!("k % {count}u"),
                 _ => format!("k / {copies}u % {count}u"),
@@ -182,22 +148,11 @@ fn zero(
             let element = unit.element(code, inner, Index::Computed(index))?;
             zero(unit, &element, base, copies * count.get(), lines)
         }
-        TypeInner::Struct { ref members, .. } => {
-            (members.iter().enumerate()).try_for_each(|(index, member)| {
-                zero(
-                    unit,
-                    &unit.member(code, ty, index),
-                    member.ty,
-                    copies,
-                    lines,
-                )
-            })
-        }
+        TypeInner::Struct { ref members, .. } => (members.iter().enumerate())
+            .try_for_each(|(index, member)| zero(unit, &unit.member(code, ty, index), member.ty, copies, lines)),
         _ => {
             let ty = unit.type_name(ty)?;
-            lines.push(format!(
-                "for (unsigned k = threadIdx.x; k < {copies}u; k += blockDim.x) {code} = {ty}{{}};"
-            ));
+            lines.push(format!("for (unsigned k = threadIdx.x; k < {copies}u; k += blockDim.x) {code} = {ty}{{}};"));
             Ok(())
         }
     }
@@ -209,21 +164,14 @@ fn input(unit: &mut Unit, ty: Handle<Type>, binding: Option<&Binding>) -> Result
     if let TypeInner::Struct { members, .. } = &types[ty].inner {
         let mut parts = Vec::new();
         for member in members {
-            parts.push((
-                input(unit, member.ty, member.binding.as_ref())?,
-                &types[member.ty].inner,
-            ));
+            parts.push((input(unit, member.ty, member.binding.as_ref())?, &types[member.ty].inner));
         }
         return unit.compose(ty, &parts);
     }
     let [x, y, z] = unit.shader.entry().workgroup_size;
     let local = match (y, z) {
         (1, 1) => ["threadIdx.x".into(), "0u".into(), "0u".into()],
-        _ => [
-            format!("threadIdx.x % {x}u"),
-            format!("threadIdx.x / {x}u % {y}u"),
-            format!("threadIdx.x / {}u", x * y),
-        ],
+        _ => [format!("threadIdx.x % {x}u"), format!("threadIdx.x / {x}u % {y}u"), format!("threadIdx.x / {}u", x * y)],
     };
     let components = match binding {
         Some(Binding::BuiltIn(BuiltIn::LocalInvocationIndex)) => return Ok("threadIdx.x".into()),
@@ -237,9 +185,6 @@ fn input(unit: &mut Unit, ty: Handle<Type>, binding: Option<&Binding>) -> Result
         Some(Binding::BuiltIn(other)) => return Err(unit.refuse_variant("built-in value", other)),
         _ => return Err(unit.refuse("an entry point's argument that is not a built-in value")),
     };
-    let vector = unit.shape_name(Shape {
-        kind: Kind::U32,
-        size: 3,
-    });
+    let vector = unit.shape_name(Shape { kind: Kind::U32, size: 3 });
     Ok(format!("{vector}{{{components}}}"))
 }

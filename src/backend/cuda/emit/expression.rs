@@ -20,23 +20,15 @@ impl Writer<'_, '_> {
             Expression::FunctionArgument(index) => Ok(self.arguments[index as usize].clone()),
             Expression::Compose { ty, ref components } => self.compose(ty, components),
             Expression::Splat { value, .. } => self.apply(handle, ("splat", "$0".into()), &[value]),
-            Expression::Swizzle {
-                size,
-                vector,
-                pattern,
-            } => {
+            Expression::Swizzle { size, vector, pattern } => {
                 let (code, shape) = (self.stable_value(vector)?, self.shape_of(vector)?);
-                let picked = join(size as usize, ", ", |k| {
-                    shape.component(&code, pattern[k] as usize)
-                });
+                let picked = join(size as usize, ", ", |k| shape.component(&code, pattern[k] as usize));
                 Ok(format!("{}{{{picked}}}", self.type_name_of(handle)?))
             }
             Expression::AccessIndex { base, index } => {
                 let code = self.value(base)?;
                 match (self.type_of(base), self.info[base].ty.handle()) {
-                    (TypeInner::Struct { .. }, Some(ty)) => {
-                        Ok(self.unit.member(&code, ty, index as usize))
-                    }
+                    (TypeInner::Struct { .. }, Some(ty)) => Ok(self.unit.member(&code, ty, index as usize)),
                     (container, _) => self.unit.element(&code, container, Index::Known(index)),
                 }
             }
@@ -55,15 +47,9 @@ impl Writer<'_, '_> {
                 self.apply(handle, formula, &[expr])
             }
             Expression::Binary { op, left, right } => self.binary(handle, op, left, right),
-            Expression::Select {
-                condition,
-                accept,
-                reject,
-            } => self.apply(
-                handle,
-                ("select", "$2 ? $1 : $0".into()),
-                &[reject, accept, condition],
-            ),
+            Expression::Select { condition, accept, reject } => {
+                self.apply(handle, ("select", "$2 ? $1 : $0".into()), &[reject, accept, condition])
+            }
             Expression::Relational { fun, argument } => {
                 let (name, separator) = match fun {
                     RelationalFunction::All => ("all", " && "),
@@ -71,30 +57,16 @@ impl Writer<'_, '_> {
                     other => return Err(self.unit.refuse_variant("built-in function", &other)),
                 };
                 let argument = self.typed(argument)?;
-                let body = join(argument.shape.size, separator, |k| {
-                    argument.shape.component("a", k)
-                });
+                let body = join(argument.shape.size, separator, |k| argument.shape.component("a", k));
                 Ok(self.unit.call_typed(name, "bool", &[argument], &body))
             }
-            Expression::Math {
-                fun,
-                arg,
-                arg1,
-                arg2,
-                arg3,
-            } => {
-                let arguments: Vec<Operand> = [Some(arg), arg1, arg2, arg3]
-                    .into_iter()
-                    .flatten()
-                    .collect();
+            Expression::Math { fun, arg, arg1, arg2, arg3 } => {
+                let arguments: Vec<Operand> = [Some(arg), arg1, arg2, arg3].into_iter().flatten().collect();
                 self.builtin(handle, fun, &arguments)
             }
-            Expression::As { expr, .. } if self.is_matrix(expr) => {
-                self.convert_matrix(handle, expr)
-            }
+            Expression::As { expr, .. } if self.is_matrix(expr) => self.convert_matrix(handle, expr),
             Expression::As { expr, target } => {
-                let formula =
-                    operators::convert(self.shape_of(expr)?.kind, self.unit.kind(target)?);
+                let formula = operators::convert(self.shape_of(expr)?.kind, self.unit.kind(target)?);
                 self.apply(handle, formula, &[expr])
             }
             Expression::Bitcast { expr, .. } => self.bitcast(handle, expr),
@@ -153,13 +125,7 @@ impl Writer<'_, '_> {
         self.unit.compose(ty, &parts)
     }
 
-    fn binary(
-        &mut self,
-        handle: Operand,
-        op: BinaryOperator,
-        left: Operand,
-        right: Operand,
-    ) -> Result<String> {
+    fn binary(&mut self, handle: Operand, op: BinaryOperator, left: Operand, right: Operand) -> Result<String> {
         if self.is_matrix(left) || self.is_matrix(right) {
             return self.matrix_binary(handle, op, left, right);
         }
@@ -168,14 +134,8 @@ impl Writer<'_, '_> {
             self.value(product)?;
             return self.apply(handle, formula, &operands);
         }
-        if shape
-            == (Shape {
-                kind: Kind::U32,
-                size: 1,
-            })
-            && let Some(formula) = self
-                .known_u32(right)
-                .and_then(|value| operators::unchecked(op, value))
+        if shape == (Shape { kind: Kind::U32, size: 1 })
+            && let Some(formula) = self.known_u32(right).and_then(|value| operators::unchecked(op, value))
         {
             return Ok(fill(formula, &[self.value(left)?, self.value(right)?]));
         }
@@ -185,9 +145,7 @@ impl Writer<'_, '_> {
     fn known_u32(&self, handle: Operand) -> Option<u32> {
         let module = self.unit.module;
         let expression = match self.function.expressions[handle] {
-            Expression::Constant(constant) => {
-                &module.global_expressions[module.constants[constant].init]
-            }
+            Expression::Constant(constant) => &module.global_expressions[module.constants[constant].init],
             ref other => other,
         };
         match *expression {
@@ -206,20 +164,14 @@ impl Writer<'_, '_> {
         right: Operand,
     ) -> Option<(operators::Formula, [Operand; 3], Operand)> {
         let factors = |product: Operand| match self.function.expressions[product] {
-            Expression::Binary {
-                op: BinaryOperator::Multiply,
-                left,
-                right,
-            } if self.is_pending(product) && !self.is_matrix(left) && !self.is_matrix(right) => {
+            Expression::Binary { op: BinaryOperator::Multiply, left, right }
+                if self.is_pending(product) && !self.is_matrix(left) && !self.is_matrix(right) =>
+            {
                 Some((left, right))
             }
             _ => None,
         };
-        let (product, addend) = if factors(right).is_some() {
-            (right, left)
-        } else {
-            (left, right)
-        };
+        let (product, addend) = if factors(right).is_some() { (right, left) } else { (left, right) };
         let (a, b) = factors(product).filter(|_| kind.is_float())?;
         let (name, operands) = match op {
             BinaryOperator::Add => ("fma", "$0, $1, $2"),
@@ -232,20 +184,11 @@ impl Writer<'_, '_> {
     }
 
     fn bitcast(&mut self, handle: Operand, source: Operand) -> Result<String> {
-        const WORDS: Shape = Shape {
-            kind: Kind::U32,
-            size: 2,
-        };
-        const DOUBLE: Shape = Shape {
-            kind: Kind::F64,
-            size: 1,
-        };
+        const WORDS: Shape = Shape { kind: Kind::U32, size: 2 };
+        const DOUBLE: Shape = Shape { kind: Kind::F64, size: 1 };
         let (from, to) = (self.shape_of(source)?, self.shape_of(handle)?);
         let (name, body) = match (from, to) {
-            (DOUBLE, WORDS) => (
-                "words_of",
-                "{unsigned(__double2loint(a)), unsigned(__double2hiint(a))}",
-            ),
+            (DOUBLE, WORDS) => ("words_of", "{unsigned(__double2loint(a)), unsigned(__double2hiint(a))}"),
             (WORDS, DOUBLE) => ("double_of", "__hiloint2double(int(a.y), int(a.x))"),
             _ if from == to => return Ok(operand(&self.value(source)?)),
             _ if from.size == to.size => {
@@ -253,9 +196,7 @@ impl Writer<'_, '_> {
             }
             _ => {
                 let (from, to) = (from.label(), to.label());
-                return Err(self
-                    .unit
-                    .refuse(format_args!("a bitcast from {from} to {to}")));
+                return Err(self.unit.refuse(format_args!("a bitcast from {from} to {to}")));
             }
         };
         let (result, argument) = (self.unit.shape_name(to), self.typed(source)?);

@@ -70,9 +70,7 @@ pub(super) fn write<'a>(
         function,
         info,
         arguments,
-        locals: locals
-            .map(|(_, it)| names.claim(it.name.as_deref()))
-            .collect(),
+        locals: locals.map(|(_, it)| names.claim(it.name.as_deref())).collect(),
         places: FxHashMap::default(),
         has_effects: false,
         continue_labels: Vec::new(),
@@ -90,19 +88,9 @@ pub(super) fn write<'a>(
         false => "inline",
     };
     let parameters = parameters.join(", ");
-    let text = format!(
-        "__device__ {inline} {result} {name}({parameters}) {{\n{}}}\n\n",
-        writer.body
-    );
+    let text = format!("__device__ {inline} {result} {name}({parameters}) {{\n{}}}\n\n", writer.body);
     let has_effects = writer.has_effects;
-    Ok((
-        text,
-        Callee {
-            name,
-            globals,
-            has_effects,
-        },
-    ))
+    Ok((text, Callee { name, globals, has_effects }))
 }
 
 impl Unit<'_> {
@@ -177,8 +165,7 @@ impl<'a> Writer<'_, 'a> {
 
     /// Makes `code`, which has no effect, the expression's value.
     pub fn evaluate(&mut self, handle: Handle<Expression>, code: String) -> Result<()> {
-        if self.info[handle].ref_count != 1 || self.function.named_expressions.contains_key(&handle)
-        {
+        if self.info[handle].ref_count != 1 || self.function.named_expressions.contains_key(&handle) {
             return self.name(handle, &code);
         }
         self.values.insert(handle, code);

@@ -47,10 +47,7 @@ pub(crate) fn translate(shader: &Shader) -> Result<String> {
     let (text, main) = function::write(&mut unit, &shader.entry().function, info)?;
     let kernel = entry::write(&mut unit, &main, threads)?;
     let title = shader.source.name().escape_debug();
-    Ok(format!(
-        "// The shader `{title}`, translated from WGSL.\n\n{}\n{functions}{text}{kernel}",
-        unit.definitions()
-    ))
+    Ok(format!("// The shader `{title}`, translated from WGSL.\n\n{}\n{functions}{text}{kernel}", unit.definitions()))
 }
 
 /// The function `name` of a shader as CUDA C, with what it calls, and its name there. It must use no variables.

@@ -25,10 +25,7 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Formula {
         (Binary::Subtract, _) => ("sub", "$0 - $1"),
         (Binary::Multiply, Kind::I32) => ("mul", "int(unsigned($0) * unsigned($1))"),
         (Binary::Multiply, _) => ("mul", "$0 * $1"),
-        (Binary::Divide, Kind::I32) => (
-            "div",
-            "$1 == 0 ? $0 : $1 == -1 ? int(0u - unsigned($0)) : $0 / $1",
-        ),
+        (Binary::Divide, Kind::I32) => ("div", "$1 == 0 ? $0 : $1 == -1 ? int(0u - unsigned($0)) : $0 / $1"),
         (Binary::Divide, Kind::U32) => ("div", "$0 / max($1, 1u)"),
         (Binary::Divide, _) => ("div", "$0 / $1"),
         (Binary::Modulo, Kind::I32) => ("rem", "$1 == 0 || $1 == -1 ? 0 : $0 % $1"),
@@ -81,10 +78,7 @@ pub(super) fn convert(from: Kind, to: Kind) -> Formula {
         _ => return (name, format!("{}($0)", to.c())),
     };
     let (ty, f) = (to.c(), from.float_suffix());
-    (
-        name,
-        format!("$0 != $0 ? 0 : {ty}(fmin{f}(fmax{f}($0, {least}{f}), {greatest}{f}))"),
-    )
+    (name, format!("$0 != $0 ? 0 : {ty}(fmin{f}(fmax{f}($0, {least}{f}), {greatest}{f}))"))
 }
 
 /// Between two different types of 32 bits.

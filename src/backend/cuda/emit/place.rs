@@ -42,11 +42,7 @@ impl Place {
 /// The element type and stride of a runtime-sized array.
 pub(super) fn runtime_array(inner: &TypeInner) -> Option<(Handle<Type>, u32)> {
     match *inner {
-        TypeInner::Array {
-            base,
-            size: ArraySize::Dynamic,
-            stride,
-        } => Some((base, stride)),
+        TypeInner::Array { base, size: ArraySize::Dynamic, stride } => Some((base, stride)),
         _ => None,
     }
 }
@@ -63,9 +59,7 @@ impl<'a> Unit<'a> {
         let TypeInner::Struct { members, .. } = &types[ty].inner else {
             return None;
         };
-        members
-            .last()
-            .filter(|last| runtime_array(&types[last.ty].inner).is_some())
+        members.last().filter(|last| runtime_array(&types[last.ty].inner).is_some())
     }
 
     /// The `Buffer` of a runtime-sized array's elements. Any other type is a buffer's only element.
@@ -83,10 +77,7 @@ impl<'a> Unit<'a> {
     }
 
     /// The types and names of the parameters through which functions reach a module's variable.
-    pub fn global_parameters(
-        &mut self,
-        handle: Handle<GlobalVariable>,
-    ) -> Result<Vec<(String, String)>> {
+    pub fn global_parameters(&mut self, handle: Handle<GlobalVariable>) -> Result<Vec<(String, String)>> {
         let global = &self.module.global_variables[handle];
         let name = self.globals[handle.index()].clone();
         Ok(match global.space {
@@ -120,17 +111,11 @@ impl Writer<'_, '_> {
             return Ok(place.clone());
         }
         match self.function.expressions[pointer] {
-            Expression::LocalVariable(local) => Ok(Place {
-                code: self.locals[local.index()].clone(),
-                guard: None,
-                is_local: true,
-            }),
-            Expression::GlobalVariable(global) => {
-                Ok(self.root(pointer, &self.unit.globals[global.index()]))
+            Expression::LocalVariable(local) => {
+                Ok(Place { code: self.locals[local.index()].clone(), guard: None, is_local: true })
             }
-            Expression::FunctionArgument(index) => {
-                Ok(self.root(pointer, &self.arguments[index as usize]))
-            }
+            Expression::GlobalVariable(global) => Ok(self.root(pointer, &self.unit.globals[global.index()])),
+            Expression::FunctionArgument(index) => Ok(self.root(pointer, &self.arguments[index as usize])),
             Expression::AccessIndex { base, index } => self.inner_place(base, Index::Known(index)),
             Expression::Access { base, index } => {
                 self.stable_value(index)?;
@@ -149,11 +134,7 @@ impl Writer<'_, '_> {
                 if runtime_array(&self.unit.module.types[base].inner).is_none()
         );
         Place {
-            code: if is_only_element {
-                format!("{name}.data[0]")
-            } else {
-                name.into()
-            },
+            code: if is_only_element { format!("{name}.data[0]") } else { name.into() },
             guard: is_only_element.then(|| format!("{name}.count > 0u")),
             is_local: false,
         }
@@ -164,11 +145,7 @@ impl Writer<'_, '_> {
         let mut place = self.place(base)?;
         let ty = match *self.type_of(base) {
             TypeInner::Pointer { base, .. } => base,
-            TypeInner::ValuePointer {
-                size: Some(size),
-                scalar,
-                ..
-            } => {
+            TypeInner::ValuePointer { size: Some(size), scalar, .. } => {
                 let vector = TypeInner::Vector { size, scalar };
                 place.code = self.unit.element(&place.code, &vector, index)?;
                 return Ok(place);
@@ -181,10 +158,7 @@ impl Writer<'_, '_> {
                 Index::Computed(index) => index,
             };
             place.guard = Some(format!("{} < {}.count", operand(&index), place.code));
-            place.code = in_slot(
-                format!("{}.data[{index}]", place.code),
-                &types[element].inner,
-            );
+            place.code = in_slot(format!("{}.data[{index}]", place.code), &types[element].inner);
             return Ok(place);
         }
         place.code = match (&types[ty].inner, index) {

@@ -37,20 +37,9 @@ impl Writer<'_, '_> {
             Statement::Emit(ref range) => range.clone().try_for_each(|handle| self.emit(handle)),
             // Every name in a function is its own, so a block needs no scope.
             Statement::Block(ref block) => self.statements(block),
-            Statement::If {
-                condition,
-                ref accept,
-                ref reject,
-            } => self.branch(condition, accept, reject),
-            Statement::Switch {
-                selector,
-                ref cases,
-            } => self.switch(selector, cases),
-            Statement::Loop {
-                ref body,
-                ref continuing,
-                break_if,
-            } => self.repeat(body, continuing, break_if),
+            Statement::If { condition, ref accept, ref reject } => self.branch(condition, accept, reject),
+            Statement::Switch { selector, ref cases } => self.switch(selector, cases),
+            Statement::Loop { ref body, ref continuing, break_if } => self.repeat(body, continuing, break_if),
             Statement::Break => self.act("break;"),
             Statement::Continue => match self.continue_labels.last() {
                 Some(Some(label)) => self.act(&format!("goto {label};")),
@@ -67,17 +56,8 @@ impl Writer<'_, '_> {
                 let target = self.accessed(pointer, &place)?;
                 self.act(&place.guarded(&format!("{target} = {value}")))
             }
-            Statement::Call {
-                function,
-                ref arguments,
-                result,
-            } => self.call(function, arguments, result),
-            Statement::Atomic {
-                pointer,
-                fun,
-                value,
-                result,
-            } => self.atomic(pointer, fun, value, result),
+            Statement::Call { function, ref arguments, result } => self.call(function, arguments, result),
+            Statement::Atomic { pointer, fun, value, result } => self.atomic(pointer, fun, value, result),
             Statement::ControlBarrier(flags) | Statement::MemoryBarrier(flags)
                 if flags.contains(Barrier::SUB_GROUP) =>
             {
@@ -110,12 +90,7 @@ impl Writer<'_, '_> {
         self.act(text)
     }
 
-    fn branch(
-        &mut self,
-        condition: Handle<Expression>,
-        accept: &Block,
-        reject: &Block,
-    ) -> Result<()> {
+    fn branch(&mut self, condition: Handle<Expression>, accept: &Block, reject: &Block) -> Result<()> {
         let condition = self.value(condition)?;
         let (condition, first, second) = match accept.is_empty() {
             true => (format!("!{}", operand(&condition)), reject, accept),
@@ -158,12 +133,7 @@ impl Writer<'_, '_> {
         self.act("}")
     }
 
-    fn repeat(
-        &mut self,
-        body: &Block,
-        continuing: &Block,
-        break_if: Option<Handle<Expression>>,
-    ) -> Result<()> {
+    fn repeat(&mut self, body: &Block, continuing: &Block, break_if: Option<Handle<Expression>>) -> Result<()> {
         self.act("while (true) {")?;
         let has_ending = !continuing.is_empty() || break_if.is_some();
         match body.iter().position(continues).filter(|_| has_ending) {
@@ -183,9 +153,7 @@ impl Writer<'_, '_> {
             }
         }
         self.continue_labels.pop();
-        continuing
-            .iter()
-            .try_for_each(|statement| self.statement(statement))?;
+        continuing.iter().try_for_each(|statement| self.statement(statement))?;
         if let Some(condition) = break_if {
             let condition = self.value(condition)?;
             self.act(&format!("if ({condition}) break;"))?;
@@ -237,9 +205,7 @@ impl Writer<'_, '_> {
             AtomicFunction::Min => ("atomicMin", None),
             AtomicFunction::Max => ("atomicMax", None),
             AtomicFunction::Exchange { compare: None } => ("atomicExch", None),
-            AtomicFunction::Exchange {
-                compare: Some(expected),
-            } => ("atomicCAS", Some(self.value(expected)?)),
+            AtomicFunction::Exchange { compare: Some(expected) } => ("atomicCAS", Some(self.value(expected)?)),
         };
         let (place, value) = (self.place(pointer)?, self.value(value)?);
         self.has_effects = true;
@@ -255,13 +221,9 @@ impl Writer<'_, '_> {
         let code = match expected {
             Some(expected) => {
                 let address = format!("&{}", place.code);
-                let arguments = [
-                    (format!("{scalar}*"), address.as_str()),
-                    (scalar.into(), &expected),
-                    (scalar.into(), &value),
-                ];
-                let body =
-                    format!("const {scalar} old = {name}(a, b, c); return {{old, old == b}};");
+                let arguments =
+                    [(format!("{scalar}*"), address.as_str()), (scalar.into(), &expected), (scalar.into(), &value)];
+                let body = format!("const {scalar} old = {name}(a, b, c); return {{old, old == b}};");
                 self.unit.call("compare_exchange", &ty, &arguments, &body)
             }
             None => format!("{name}({operands})"),

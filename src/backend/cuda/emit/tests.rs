@@ -18,17 +18,8 @@ fn parse(text: &str) -> Arc<Shader> {
 }
 
 /// Launches a shader on one buffer, which is bound but for its last four words, and gives the buffer.
-fn launch(
-    shader: &Arc<Shader>,
-    params: &[u32],
-    buffer: &[u32],
-    grid: [u32; 3],
-) -> Result<Vec<u32>> {
-    let options = Options {
-        portable: false,
-        tf32: false,
-        work_budget: None,
-    };
+fn launch(shader: &Arc<Shader>, params: &[u32], buffer: &[u32], grid: [u32; 3]) -> Result<Vec<u32>> {
+    let options = Options { portable: false, tf32: false, work_budget: None };
     let cuda = Cuda::open(&adapters()?[0], options)?;
     let mut words = buffer.to_vec();
     let bytes = 4 * words.len() as u64;
@@ -37,15 +28,11 @@ fn launch(
     cuda.launch(&Dispatch {
         program: &cuda.compile(shader)?,
         params,
-        bindings: &[Binding {
-            memory: &memory,
-            bytes: 0..bytes - 16,
-        }],
+        bindings: &[Binding { memory: &memory, bytes: 0..bytes - 16 }],
         grid,
         work: 1,
     })?;
-    cuda.read(&memory, 0..bytes)?
-        .finish(bytemuck::cast_slice_mut(&mut words))?;
+    cuda.read(&memory, 0..bytes)?.finish(bytemuck::cast_slice_mut(&mut words))?;
     Ok(words)
 }
 
@@ -79,11 +66,7 @@ impl Claims {
     fn check(&self) {
         with_standins(false, &[], || {
             let words = launch(&self.shader(), &[], &[UNTOUCHED; 128], [1; 3])?;
-            let failed: Vec<_> = self
-                .conditions()
-                .zip(words)
-                .filter(|&(_, word)| word != 1)
-                .collect();
+            let failed: Vec<_> = self.conditions().zip(words).filter(|&(_, word)| word != 1).collect();
             assert!(failed.is_empty(), "{failed:#?}");
             Ok(())
         });
@@ -310,16 +293,9 @@ fn structs_have_the_layout_of_wgsl_and_their_padding_is_never_written() {
     with_standins(false, &[], || {
         let words = launch(&parse(LAYOUT), &Vec::from_iter(100..120), &[X; 60], [1; 3])?;
         assert_eq!(words[..12], [2, X, X, X, 0, 0, 0, X, 0, 0, 0, X]);
-        let copied = [
-            100, X, X, X, 104, 105, 106, 107, 108, X, 110, 111, 112, 113, 114, X, 116, 117, 118, X,
-        ];
+        let copied = [100, X, X, X, 104, 105, 106, 107, 108, X, 110, 111, 112, 113, 114, X, 116, 117, 118, X];
         assert_eq!(words[12..32], copied);
-        assert_eq!(
-            words[32..52],
-            [
-                1, X, X, X, 2, 2, 2, 3, 4, X, 5, 5, 6, 6, 6, X, 116, 117, 118, X
-            ]
-        );
+        assert_eq!(words[32..52], [1, X, X, X, 2, 2, 2, 3, 4, X, 5, 5, 6, 6, 6, X, 116, 117, 118, X]);
         Ok(())
     });
 }
@@ -367,10 +343,7 @@ fn invocations_know_their_place_in_three_dimensions() {
         for (position, found) in (0..72).zip(words.chunks(4)) {
             let (x, y, z) = (position % 4, position / 4 % 3, position / 12);
             let local = x % 2 * 100 + y * 10 + z % 2;
-            assert_eq!(
-                found,
-                [x / 2 * 100 + z / 2, local, 213, z % 2 * 6 + y * 2 + x % 2]
-            );
+            assert_eq!(found, [x / 2 * 100 + z / 2, local, 213, z % 2 * 6 + y * 2 + x % 2]);
         }
         Ok(())
     });
@@ -382,35 +355,15 @@ fn what_cuda_cannot_take_is_refused_by_name() {
         ("enable f16;", "1", "var h = 1h; out[0] = u32(h);", "f16"),
         ("override n = 1u;", "1", "out[0] = n;", "override"),
         ("", "1", "out[0] = subgroupAdd(1u);", "Subgroup"),
-        (
-            "@group(0) @binding(0) var t: texture_2d<u32>;",
-            "1",
-            "out[0] = textureNumLevels(t);",
-            "textures",
-        ),
-        (
-            "@group(1) @binding(0) var<uniform> p: u32;",
-            "1",
-            "out[0] = p;",
-            "@group(1)",
-        ),
-        (
-            "var<workgroup> big: array<u32, 12289>;",
-            "1",
-            "out[0] = big[0];",
-            "49156 bytes",
-        ),
+        ("@group(0) @binding(0) var t: texture_2d<u32>;", "1", "out[0] = textureNumLevels(t);", "textures"),
+        ("@group(1) @binding(0) var<uniform> p: u32;", "1", "out[0] = p;", "@group(1)"),
+        ("var<workgroup> big: array<u32, 12289>;", "1", "out[0] = big[0];", "49156 bytes"),
         ("", "64, 17", "out[0] = 1u;", "1088 invocations"),
     ];
     for (items, size, body, name) in cases {
-        let shader = parse(&format!(
-            "{items}\n{OUT}@compute @workgroup_size({size}) fn main() {{ {body} }}"
-        ));
+        let shader = parse(&format!("{items}\n{OUT}@compute @workgroup_size({size}) fn main() {{ {body} }}"));
         let fault = translate(&shader).unwrap_err();
-        assert!(
-            fault.kind() == ErrorKind::Kernel && fault.to_string().contains(name),
-            "{fault}"
-        );
+        assert!(fault.kind() == ErrorKind::Kernel && fault.to_string().contains(name), "{fault}");
     }
 }
 

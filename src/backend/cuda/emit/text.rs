@@ -11,11 +11,7 @@ pub(super) fn operand(code: &str) -> String {
         }
         depth == 0 && letter == ' '
     });
-    if has_operator || code.starts_with(['-', '!', '~', '*']) {
-        format!("({code})")
-    } else {
-        code.into()
-    }
+    if has_operator || code.starts_with(['-', '!', '~', '*']) { format!("({code})") } else { code.into() }
 }
 
 /// `formula` with `$0` to `$3` replaced by the arguments.

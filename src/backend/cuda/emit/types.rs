@@ -10,8 +10,7 @@ const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 const ARRAY: &str = "template <class T, int N> struct array { T at[N]; };";
 const PADDING: &str = "// Assigning a value leaves its padding as it was.\n\
     template <int N> struct padding { unsigned words[N]; __device__ void operator=(const padding&) {} };";
-const PADDED: &str =
-    "template <class T> struct padded { T value; padding<(sizeof(T) + 11) / 12> unused; };";
+const PADDED: &str = "template <class T> struct padded { T value; padding<(sizeof(T) + 11) / 12> unused; };";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -85,22 +84,12 @@ pub(super) enum Index {
 
 /// Whether an array keeps a spare component after each such element.
 fn is_padded(element: &TypeInner) -> bool {
-    matches!(
-        element,
-        TypeInner::Vector {
-            size: VectorSize::Tri,
-            ..
-        }
-    )
+    matches!(element, TypeInner::Vector { size: VectorSize::Tri, .. })
 }
 
 /// The code for the value in an array's slot.
 pub(super) fn in_slot(slot: String, element: &TypeInner) -> String {
-    if is_padded(element) {
-        slot + ".value"
-    } else {
-        slot
-    }
+    if is_padded(element) { slot + ".value" } else { slot }
 }
 
 impl Unit<'_> {
@@ -144,9 +133,7 @@ impl Unit<'_> {
         };
         let (name, members) = (shape.label(), COMPONENTS[..shape.size].join(", "));
         let scalar = shape.kind.c();
-        self.define(&format!(
-            "struct {alignment}{name} {{ {scalar} {members}; }};"
-        ));
+        self.define(&format!("struct {alignment}{name} {{ {scalar} {members}; }};"));
         name
     }
 
@@ -158,10 +145,7 @@ impl Unit<'_> {
         let mut body = String::new();
         for (index, (member, gap)) in members.iter().zip(self.gaps(ty)).enumerate() {
             // A runtime-sized array at the end is a buffer of its own.
-            if module.types[member.ty]
-                .inner
-                .is_dynamically_sized(&module.types)
-            {
+            if module.types[member.ty].inner.is_dynamically_sized(&module.types) {
                 break;
             }
             let member_type = self.type_name(member.ty)?;
@@ -179,25 +163,14 @@ impl Unit<'_> {
     /// The name of any type but a struct.
     pub fn inner_name(&mut self, inner: &TypeInner) -> Result<String> {
         let (slot, count) = match *inner {
-            TypeInner::Matrix {
-                columns,
-                rows: size,
-                scalar,
-            } => {
+            TypeInner::Matrix { columns, rows: size, scalar } => {
                 let column = TypeInner::Vector { size, scalar };
                 let name = self.inner_name(&column)?;
                 (self.slot_name(name, &column), columns as u32)
             }
-            TypeInner::Array {
-                base,
-                size: ArraySize::Constant(count),
-                ..
-            } => {
+            TypeInner::Array { base, size: ArraySize::Constant(count), .. } => {
                 let name = self.type_name(base)?;
-                (
-                    self.slot_name(name, &self.module.types[base].inner),
-                    count.get(),
-                )
+                (self.slot_name(name, &self.module.types[base].inner), count.get())
             }
             TypeInner::Array { .. } => return Err(self.refuse("an array sized by an override")),
             _ => return Ok(self.shape_name(self.shape(inner)?)),
@@ -223,20 +196,13 @@ impl Unit<'_> {
             return Vec::new();
         };
         let in_buffer = module.global_variables.iter().any(|(_, global)| {
-            matches!(
-                global.space,
-                AddressSpace::Uniform | AddressSpace::Storage { .. }
-            ) && self.contains(global.ty, ty)
+            matches!(global.space, AddressSpace::Uniform | AddressSpace::Storage { .. }) && self.contains(global.ty, ty)
         });
         let gap = |index: usize| {
             let member = &members[index];
             let end = member.offset + module.types[member.ty].inner.size(module.to_ctx());
             let next = members.get(index + 1).map_or(span, |next| next.offset);
-            if in_buffer {
-                next.saturating_sub(end) / 4
-            } else {
-                0
-            }
+            if in_buffer { next.saturating_sub(end) / 4 } else { 0 }
         };
         (0..members.len()).map(gap).collect()
     }
@@ -245,9 +211,7 @@ impl Unit<'_> {
         outer == ty
             || match self.module.types[outer].inner {
                 TypeInner::Array { base, .. } => self.contains(base, ty),
-                TypeInner::Struct { ref members, .. } => {
-                    members.iter().any(|member| self.contains(member.ty, ty))
-                }
+                TypeInner::Struct { ref members, .. } => members.iter().any(|member| self.contains(member.ty, ty)),
                 _ => false,
             }
     }
@@ -288,16 +252,10 @@ impl Unit<'_> {
             TypeInner::Vector { size, .. } => {
                 return self.vector_element(code, container, size, index);
             }
-            TypeInner::Matrix {
-                columns,
-                rows: size,
-                scalar,
-            } => (columns as u32, &TypeInner::Vector { size, scalar }),
-            TypeInner::Array {
-                base,
-                size: ArraySize::Constant(count),
-                ..
-            } => (count.get(), &self.module.types[base].inner),
+            TypeInner::Matrix { columns, rows: size, scalar } => (columns as u32, &TypeInner::Vector { size, scalar }),
+            TypeInner::Array { base, size: ArraySize::Constant(count), .. } => {
+                (count.get(), &self.module.types[base].inner)
+            }
             ref other => return Err(self.refuse_variant("indexed type", other)),
         };
         let index = match index {
@@ -307,18 +265,10 @@ impl Unit<'_> {
         Ok(in_slot(format!("{}.at[{index}]", operand(code)), element))
     }
 
-    fn vector_element(
-        &mut self,
-        code: &str,
-        vector: &TypeInner,
-        size: VectorSize,
-        index: Index,
-    ) -> Result<String> {
+    fn vector_element(&mut self, code: &str, vector: &TypeInner, size: VectorSize, index: Index) -> Result<String> {
         let last = size as usize - 1;
         Ok(match index {
-            Index::Known(index) => self
-                .shape(vector)?
-                .component(code, last.min(index as usize)),
+            Index::Known(index) => self.shape(vector)?.component(code, last.min(index as usize)),
             Index::Computed(index) => {
                 let choices = join(last, "", |k| format!("k == {k} ? v.{} : ", COMPONENTS[k]));
                 let name = format!("component_of{}", last + 1);

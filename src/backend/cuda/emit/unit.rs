@@ -101,17 +101,9 @@ impl<'a> Unit<'a> {
     }
 
     /// A call of a helper, whose arguments are (type, code). `body` is statements or one expression, on `a` to `d`.
-    pub fn call(
-        &mut self,
-        name: &str,
-        result: &str,
-        arguments: &[(String, &str)],
-        body: &str,
-    ) -> String {
+    pub fn call(&mut self, name: &str, result: &str, arguments: &[(String, &str)], body: &str) -> String {
         let count = arguments.len();
-        let parameters = join(count, ", ", |k| {
-            format!("{} {}", arguments[k].0, PARAMETERS[k])
-        });
+        let parameters = join(count, ", ", |k| format!("{} {}", arguments[k].0, PARAMETERS[k]));
         let head = format!("__device__ inline {result} {name}({parameters})");
         self.define(&if body.contains("return ") {
             format!("{head} {{ {body} }}")
@@ -122,29 +114,15 @@ impl<'a> Unit<'a> {
     }
 
     /// The same for scalars and vectors. The helper is named for the type of its first argument.
-    pub fn call_typed(
-        &mut self,
-        name: &str,
-        result: &str,
-        arguments: &[Typed],
-        body: &str,
-    ) -> String {
+    pub fn call_typed(&mut self, name: &str, result: &str, arguments: &[Typed], body: &str) -> String {
         let name = format!("{name}_{}", arguments[0].shape.label());
-        let arguments: Vec<(String, &str)> = arguments
-            .iter()
-            .map(|argument| (self.shape_name(argument.shape), argument.code.as_str()))
-            .collect();
+        let arguments: Vec<(String, &str)> =
+            arguments.iter().map(|argument| (self.shape_name(argument.shape), argument.code.as_str())).collect();
         self.call(&name, result, &arguments, body)
     }
 
     /// Applies a formula for scalars to each component. A scalar argument goes with every component.
-    pub fn each_component(
-        &mut self,
-        name: &str,
-        formula: &str,
-        arguments: &[Typed],
-        result: Shape,
-    ) -> String {
+    pub fn each_component(&mut self, name: &str, formula: &str, arguments: &[Typed], result: Shape) -> String {
         let result_name = self.shape_name(result);
         if result.size > 1 {
             let components = join(result.size, ", ", |k| {
@@ -206,10 +184,7 @@ impl<'a> Unit<'a> {
             Expression::Splat { size, value } => {
                 let ty = self.shader.info[handle].inner_with(&module.types);
                 let (name, value) = (self.inner_name(ty)?, self.initial(value)?);
-                Ok(format!(
-                    "{name}{{{}}}",
-                    vec![value; size as usize].join(", ")
-                ))
+                Ok(format!("{name}{{{}}}", vec![value; size as usize].join(", ")))
             }
             Expression::Compose { ty, ref components } => {
                 let mut parts = Vec::new();

@@ -26,42 +26,26 @@ fn real_nvrtc() -> Option<Nvrtc> {
     };
     let folders = ["", "nvidia/cuda_nvrtc/lib", "nvidia/cu13/lib"].map(|inner| root.join(inner));
     let names = MAJORS.map(|major| libraries::file_name("nvrtc", major));
-    let mut files = folders
-        .iter()
-        .flat_map(|folder| names.iter().map(|name| folder.join(name)));
-    let file = files
-        .find(|file| file.is_file())
-        .unwrap_or_else(|| panic!("{VARIABLE}: no NVRTC in {}", root.display()));
+    let mut files = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+    let file =
+        files.find(|file| file.is_file()).unwrap_or_else(|| panic!("{VARIABLE}: no NVRTC in {}", root.display()));
     Some(Nvrtc::new(Library::open(&file).unwrap()).unwrap())
 }
 
 /// Runs `check` on every item for each architecture, and reports all that fail.
 fn check_all<T: Sync>(items: &[T], check: impl Fn(&T, c_int) -> Result<(), String> + Sync) {
     assert!(!items.is_empty());
-    let jobs = items
-        .iter()
-        .flat_map(|item| ARCHITECTURES.map(|architecture| (item, architecture)));
-    let results = jobs
-        .par_bridge()
-        .map(|(item, architecture)| check(item, architecture));
+    let jobs = items.iter().flat_map(|item| ARCHITECTURES.map(|architecture| (item, architecture)));
+    let results = jobs.par_bridge().map(|(item, architecture)| check(item, architecture));
     let faults: Vec<String> = results.filter_map(Result::err).collect();
-    assert!(
-        faults.is_empty(),
-        "{} failed:\n{}",
-        faults.len(),
-        faults.join("\n")
-    );
+    assert!(faults.is_empty(), "{} failed:\n{}", faults.len(), faults.join("\n"));
 }
 
 fn compile_shaders(nvrtc: &Nvrtc, shaders: &[Arc<Shader>]) {
     check_all(shaders, |shader, architecture| {
-        let cubin = emit::translate(shader)
-            .and_then(|source| nvrtc.compile(shader.source.name(), &source, architecture));
-        assert!(
-            cubin
-                .map_err(|fault| fault.to_string())?
-                .starts_with(b"\x7fELF")
-        );
+        let cubin =
+            emit::translate(shader).and_then(|source| nvrtc.compile(shader.source.name(), &source, architecture));
+        assert!(cubin.map_err(|fault| fault.to_string())?.starts_with(b"\x7fELF"));
         Ok(())
     });
 }
@@ -71,14 +55,9 @@ fn compile_shaders(nvrtc: &Nvrtc, shaders: &[Arc<Shader>]) {
 fn cover(shaders: Vec<Arc<Shader>>) -> Vec<Arc<Shader>> {
     let lines = |shader: &Shader| -> HashSet<String> {
         let lines = shader.source.text().lines();
-        lines
-            .map(|line| format!("{}:{line}", shader.source.name()))
-            .collect()
+        lines.map(|line| format!("{}:{line}", shader.source.name())).collect()
     };
-    let mut left: Vec<_> = shaders
-        .into_iter()
-        .map(|shader| (lines(&shader), shader))
-        .collect();
+    let mut left: Vec<_> = shaders.into_iter().map(|shader| (lines(&shader), shader)).collect();
     let mut chosen = Vec::new();
     while let Some(best) = (0..left.len()).max_by_key(|&index| left[index].0.len()) {
         let (covered, shader) = left.swap_remove(best);
@@ -96,11 +75,7 @@ fn the_shader_variants_compile_to_cubins() {
     let Some(nvrtc) = real_nvrtc() else { return };
     let all = crate::variants::library_shaders();
     let count = all.len();
-    let shaders = if standins::is_full_run() {
-        all
-    } else {
-        cover(all)
-    };
+    let shaders = if standins::is_full_run() { all } else { cover(all) };
     println!("{} of {count} variants through {nvrtc}", shaders.len());
     compile_shaders(&nvrtc, &shaders);
 }
@@ -115,21 +90,13 @@ fn the_wgsl_that_no_variant_uses_compiles_to_cubins() {
 /// What ptxas says of a source that must compile.
 fn assembler_log(nvrtc: &Nvrtc, source: &str, architecture: c_int) -> String {
     let target = format!("--gpu-architecture=sm_{architecture}");
-    let options = OPTIONS
-        .iter()
-        .copied()
-        .chain([target.as_str(), "--ptxas-options=-v"]);
-    let options: Vec<CString> = options
-        .map(|option| CString::new(option).unwrap())
-        .collect();
+    let options = OPTIONS.iter().copied().chain([target.as_str(), "--ptxas-options=-v"]);
+    let options: Vec<CString> = options.map(|option| CString::new(option).unwrap()).collect();
     let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
     let (source, mut program) = (CString::new(source).unwrap(), null_mut());
     // SAFETY: the texts outlive the program, which is used only between its creation and its end.
     let (log, cubin) = unsafe {
-        assert_eq!(
-            (nvrtc.create)(&mut program, source.as_ptr(), null(), 0, null(), null()),
-            0
-        );
+        assert_eq!((nvrtc.create)(&mut program, source.as_ptr(), null(), 0, null(), null()), 0);
         (nvrtc.compile)(program, options.len() as c_int, options.as_ptr());
         let outputs = (fetch(program, nvrtc.log), fetch(program, nvrtc.cubin));
         (nvrtc.destroy)(&mut program);
@@ -145,13 +112,8 @@ fn the_tuned_kernels_compile_and_keep_everything_in_registers() {
     let Some(nvrtc) = real_nvrtc() else { return };
     check_all(&Specialisation::all(), |kernel, architecture| {
         let log = assembler_log(&nvrtc, &kernel.source().unwrap(), architecture);
-        let frames: Vec<&str> = log
-            .lines()
-            .filter(|line| line.contains("stack frame"))
-            .collect();
-        let is_clean = |line: &&str| {
-            line.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
-        };
+        let frames: Vec<&str> = log.lines().filter(|line| line.contains("stack frame")).collect();
+        let is_clean = |line: &&str| line.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
         match !frames.is_empty() && frames.iter().all(is_clean) {
             true => Ok(()),
             false => Err(format!("{kernel:?} for sm_{architecture}: {frames:?}")),
@@ -161,17 +123,10 @@ fn the_tuned_kernels_compile_and_keep_everything_in_registers() {
 
 #[test]
 fn the_specialisations_reach_every_file_of_kernels() {
-    let sources: BTreeSet<String> = Specialisation::all()
-        .iter()
-        .map(|kernel| kernel.source().unwrap())
-        .collect();
+    let sources: BTreeSet<String> = Specialisation::all().iter().map(|kernel| kernel.source().unwrap()).collect();
     for entry in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels")).unwrap() {
         let path = entry.unwrap().path();
         let text = std::fs::read_to_string(&path).unwrap();
-        assert!(
-            sources.iter().any(|source| source.contains(&text)),
-            "{}",
-            path.display()
-        );
+        assert!(sources.iter().any(|source| source.contains(&text)), "{}", path.display());
     }
 }

@@ -18,27 +18,13 @@ pub(super) fn run(job: &Job, family: &Attention) -> Result<bool> {
     let [q, k, v] = [0, 1, 2].map(|input| Lines::new(&inputs[input], 3, 4, input));
     let head = q.len.max(v.len).next_power_of_two().max(32);
     let (file, queries_per_block, width, pair_work) = match q.count {
-        ..=FEW_QUERIES => (
-            File::AttentionDecode,
-            1,
-            wide(q.dtype),
-            Limits::ELEMENT_WORK,
-        ),
+        ..=FEW_QUERIES => (File::AttentionDecode, 1, wide(q.dtype), Limits::ELEMENT_WORK),
         _ => (File::AttentionTiles, if head > 64 { 32 } else { 64 }, 4, 1),
     };
-    let Some(kernel) = file
-        .specialised([q.dtype; 2], head)
-        .filter(|_| k.count <= MAX_KEYS)
-    else {
+    let Some(kernel) = file.specialised([q.dtype; 2], head).filter(|_| k.count <= MAX_KEYS) else {
         return Ok(false);
     };
-    let heads = [
-        &inputs[0],
-        &inputs[1],
-        &inputs[2],
-        mask.unwrap_or(&inputs[0]),
-    ]
-    .map(|spec| spec.layout.select(0..3));
+    let heads = [&inputs[0], &inputs[1], &inputs[2], mask.unwrap_or(&inputs[0])].map(|spec| spec.layout.select(0..3));
     let heads = Walk::new(&heads.each_ref());
     let mask_step = |axis: usize| mask.map_or(0, |mask| mask.layout.strides[axis]);
     let scoring = [

@@ -13,12 +13,8 @@ use crate::{DType, Result};
 pub(super) type Words = ArrayVec<u32, 48>;
 
 pub(super) fn words(pointers: &[u64], numbers: &[isize]) -> Words {
-    let halves = pointers
-        .iter()
-        .flat_map(|&address| [address as u32, (address >> 32) as u32]);
-    halves
-        .chain(numbers.iter().map(|&number| number as u32))
-        .collect()
+    let halves = pointers.iter().flat_map(|&address| [address as u32, (address >> 32) as u32]);
+    halves.chain(numbers.iter().map(|&number| number as u32)).collect()
 }
 
 /// The value of `Type` in `common.cuh`.
@@ -41,12 +37,7 @@ pub(super) struct Call {
 
 impl Call {
     pub fn new(kernel: Specialisation) -> Self {
-        Self {
-            kernel,
-            values: ArrayVec::new(),
-            starts: ArrayVec::new(),
-        }
-        .number(0)
+        Self { kernel, values: ArrayVec::new(), starts: ArrayVec::new() }.number(0)
     }
 
     pub fn structure(mut self, words: &[u32]) -> Self {
@@ -99,11 +90,8 @@ impl Call {
         for first in (0..blocks).step_by(most) {
             self.values[0] = first as u64;
             let values = self.values.as_mut_ptr();
-            let mut arguments: ArrayVec<*mut c_void, 16> = self
-                .starts
-                .iter()
-                .map(|&start| values.wrapping_add(start).cast())
-                .collect();
+            let mut arguments: ArrayVec<*mut c_void, 16> =
+                self.starts.iter().map(|&start| values.wrapping_add(start).cast()).collect();
             let count = most.min(blocks - first);
             let (grid, work) = ([count as u32, 1, 1], block_work * count as u64);
             // SAFETY: the caller vouches for the arguments.

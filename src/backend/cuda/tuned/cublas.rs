@@ -69,41 +69,24 @@ impl Cublas {
         let library = Library::open(file)?;
         let _current = cuda.bind()?;
         let check = |call: &str, status: c_int| -> Result<()> {
-            ensure!(
-                status == SUCCESS,
-                DeviceUnavailable,
-                "{call} of {} gave status {status}",
-                file.display()
-            );
+            ensure!(status == SUCCESS, DeviceUnavailable, "{call} of {} gave status {status}", file.display());
             Ok(())
         };
         // SAFETY: the signatures are those of cublas_api.h, and the handle is used only once it is made.
         unsafe {
-            let create: unsafe extern "C" fn(*mut Handle) -> c_int =
-                library.function("cublasCreate_v2")?;
+            let create: unsafe extern "C" fn(*mut Handle) -> c_int = library.function("cublasCreate_v2")?;
             let set_stream: unsafe extern "C" fn(Handle, *mut c_void) -> c_int =
                 library.function("cublasSetStream_v2")?;
-            let set_mode: unsafe extern "C" fn(Handle, c_int) -> c_int =
-                library.function("cublasSetMathMode")?;
-            let (gemm, destroy) = (
-                library.function("cublasGemmStridedBatchedEx")?,
-                library.function("cublasDestroy_v2")?,
-            );
+            let set_mode: unsafe extern "C" fn(Handle, c_int) -> c_int = library.function("cublasSetMathMode")?;
+            let (gemm, destroy) =
+                (library.function("cublasGemmStridedBatchedEx")?, library.function("cublasDestroy_v2")?);
             let mut handle = null_mut();
             let status = create(&mut handle);
             exit::go_first();
             check("cublasCreate", status)?;
-            let cublas = Self {
-                context: cuda.context,
-                handle: Mutex::new(Raw(handle)),
-                gemm,
-                destroy,
-            };
+            let cublas = Self { context: cuda.context, handle: Mutex::new(Raw(handle)), gemm, destroy };
             check("cublasSetStream", set_stream(handle, cuda.stream().cast()))?;
-            check(
-                "cublasSetMathMode",
-                set_mode(handle, MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
-            )?;
+            check("cublasSetMathMode", set_mode(handle, MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))?;
             Ok(cublas)
         }
     }
@@ -132,12 +115,8 @@ impl Stored {
             ((len == 1 || step == 1) && leading >= len as isize).then_some(leading as c_int)
         };
         let along = columns(lines.len, lines.inner_step, lines.count, lines.line_step);
-        let leading =
-            along.or_else(|| columns(lines.count, lines.line_step, lines.len, lines.inner_step))?;
-        Some(Self {
-            along_inner: along.is_some(),
-            leading,
-        })
+        let leading = along.or_else(|| columns(lines.count, lines.line_step, lines.len, lines.inner_step))?;
+        Some(Self { along_inner: along.is_some(), leading })
     }
 }
 
@@ -170,9 +149,7 @@ impl<'a> Request<'a> {
         let (element_type, compute_type) = match a.dtype {
             DType::F32 if cuda.tf32 && is_ampere => (R_32F, COMPUTE_32F_FAST_TF32),
             DType::F32 if a.len <= LONGEST_WIDE_SUM => (R_32F, COMPUTE_32F),
-            DType::F64 if a.len <= LONGEST_WIDE_SUM && !product.has_epilogue() => {
-                (R_64F, COMPUTE_64F)
-            }
+            DType::F64 if a.len <= LONGEST_WIDE_SUM && !product.has_epilogue() => (R_64F, COMPUTE_64F),
             DType::F16 => (R_16F, COMPUTE_32F),
             DType::BF16 if is_ampere => (R_16BF, COMPUTE_32F),
             _ => return None,
@@ -194,27 +171,18 @@ impl<'a> Request<'a> {
         let product = self.product;
         let (job, rows, columns) = (product.job, product.a.count, product.b.count);
         let row_work = columns as u64 * product.a.len as u64;
-        let mut most_rows =
-            (job.cuda.limits.work_budget / row_work).clamp(1, product.rows() as u64) as usize;
+        let mut most_rows = (job.cuda.limits.work_budget / row_work).clamp(1, product.rows() as u64) as usize;
         // A half type is rounded once, after the epilogue, so its sums wait in F32.
         let mut loan = None;
         if product.has_epilogue() && product.a.dtype != DType::F32 {
             most_rows = most_rows.min(SCRATCH_FLOATS / columns).max(1);
-            loan = job
-                .cuda
-                .tuned
-                .scratch
-                .borrow(job.cuda, most_rows * columns)?;
+            loan = job.cuda.tuned.scratch.borrow(job.cuda, most_rows * columns)?;
             if loan.is_none() {
                 return Ok(false);
             }
         }
         // Whole tiles keep cuBLAS's kernels full and its operands aligned.
-        let piece_rows = if most_rows > 256 {
-            most_rows / 256 * 256
-        } else {
-            most_rows
-        };
+        let piece_rows = if most_rows > 256 { most_rows / 256 * 256 } else { most_rows };
         let mut first = 0;
         while first < product.rows() {
             let (matrix, row) = (first / rows, first % rows);
@@ -225,20 +193,13 @@ impl<'a> Request<'a> {
             let piece = first..first + matrices * count;
             let target = match &loan {
                 Some(loan) => (loan.address, R_32F),
-                None => (
-                    job.output + first as u64 * (columns * product.a.dtype.size()) as u64,
-                    self.element_type,
-                ),
+                None => (job.output + first as u64 * (columns * product.a.dtype.size()) as u64, self.element_type),
             };
             // SAFETY: the piece lies within the operands, and the target holds its results.
-            let status =
-                unsafe { self.call(cublas, matrix..matrix + matrices, row..row + count, target)? };
+            let status = unsafe { self.call(cublas, matrix..matrix + matrices, row..row + count, target)? };
             if status != SUCCESS {
                 // Our own kernel writes the whole result again, or finds that the device is lost.
-                log::debug!(
-                    "{}: cuBLAS gave status {status}, so a kernel of ours runs",
-                    job.op.name
-                );
+                log::debug!("{}: cuBLAS gave status {status}, so a kernel of ours runs", job.op.name);
                 return Ok(false);
             }
             job.cuda.count(piece.len() as u64 * row_work)?;
@@ -266,8 +227,7 @@ impl<'a> Request<'a> {
         let (job, a, b) = (product.job, &product.a, &product.b);
         let [a_start, b_start, ..] = product.batch.locate(matrices.start);
         let a_start = a_start.wrapping_add_signed(rows.start as isize * a.line_step);
-        let address =
-            |input: usize, start: usize| job.inputs[input] + start as u64 * a.dtype.size() as u64;
+        let address = |input: usize, start: usize| job.inputs[input] + start as u64 * a.dtype.size() as u64;
         let ([a_stored, b_stored], [a_step, b_step]) = (self.stored, self.run.1);
         let (one, zero): (*const c_void, *const c_void) = match a.dtype {
             DType::F64 => (from_ref(&1.0_f64).cast(), from_ref(&0.0_f64).cast()),

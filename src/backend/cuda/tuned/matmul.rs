@@ -73,11 +73,7 @@ impl Method {
         let tiles = |side: usize| a.count.div_ceil(side) * b.count.div_ceil(side);
         // The large tile reads shared memory half as often, which pays unless it idles multiprocessors or is mostly padding.
         let fills = batches * tiles(128) >= product.job.cuda.multiprocessors() as usize;
-        let side = if fills && 3 * tiles(128) <= tiles(64) {
-            128
-        } else {
-            64
-        };
+        let side = if fills && 3 * tiles(128) <= tiles(64) { 128 } else { 64 };
         Some(Self {
             kernel: File::MatmulTiles.specialised([a.dtype, b.dtype], side)?,
             operands: [a, b],
@@ -85,33 +81,22 @@ impl Method {
             blocks: tiles(side),
             blocks_per_multiprocessor: 1,
             longest_part: 32_768,
-            work: ((batches * tiles(side)) as u64 * (side * side) as u64)
-                .saturating_mul(a.len as u64),
+            work: ((batches * tiles(side)) as u64 * (side * side) as u64).saturating_mul(a.len as u64),
         })
     }
 
     fn run(&self, product: &Product) -> Result<bool> {
         let (job, len) = (product.job, product.a.len);
-        let (blocks, results) = (
-            self.blocks * product.batch.len(),
-            product.rows() * product.b.count,
-        );
+        let (blocks, results) = (self.blocks * product.batch.len(), product.rows() * product.b.count);
         // A small result leaves multiprocessors idle unless they share its inner axis.
         let busy = job.cuda.multiprocessors() as usize * self.blocks_per_multiprocessor;
-        let wanted = (busy / blocks)
-            .min(len / PART_UNIT)
-            .min(SCRATCH_FLOATS / results);
+        let wanted = (busy / blocks).min(len / PART_UNIT).min(SCRATCH_FLOATS / results);
         let parts = wanted.max(len.div_ceil(self.longest_part));
         let part_len = len.div_ceil(parts).next_multiple_of(PART_UNIT);
         let parts = len.div_ceil(part_len);
         let loan = match parts {
             1 => None,
-            ..=MAX_PARTS => match job
-                .cuda
-                .tuned
-                .scratch
-                .borrow(job.cuda, parts.saturating_mul(results))?
-            {
+            ..=MAX_PARTS => match job.cuda.tuned.scratch.borrow(job.cuda, parts.saturating_mul(results))? {
                 None => return Ok(false),
                 loan => loan,
             },
@@ -133,9 +118,7 @@ impl Method {
         // SAFETY: the arguments describe the op's operands, and the loan holds every part.
         unsafe {
             call.launch(job.cuda, blocks * parts, self.work)?;
-            partials.map_or(Ok(true), |address| {
-                product.finish(address, parts, 0..product.rows())
-            })
+            partials.map_or(Ok(true), |address| product.finish(address, parts, 0..product.rows()))
         }
     }
 }

@@ -55,12 +55,7 @@ pub(super) fn run(cuda: &Cuda, op: &Op, inputs: &[Binding], outputs: &[Binding])
         for (address, binding) in addresses.iter_mut().zip(inputs) {
             *address = cuda.address(binding)?;
         }
-        Ok(Job {
-            cuda,
-            op,
-            inputs: addresses,
-            output: cuda.address(&outputs[0])?,
-        })
+        Ok(Job { cuda, op, inputs: addresses, output: cuda.address(&outputs[0])? })
     };
     let is_new = |spec: &crate::op::Spec| spec.layout.offset == 0 && spec.layout.is_contiguous();
     if op.inputs.iter().any(|spec| spec.layout.is_empty()) || !op.outputs.iter().all(is_new) {

@@ -27,16 +27,14 @@ impl<'a> Product<'a> {
         let columns = job.op.outputs[0].layout.rank() - 1;
         let rows = columns - 1;
         let residual = epilogue.residual.map(|input| &inputs[input]);
-        let batch = [&inputs[0], &inputs[1], residual.unwrap_or(&inputs[0])]
-            .map(|spec| spec.layout.select(0..rows));
+        let batch = [&inputs[0], &inputs[1], residual.unwrap_or(&inputs[0])].map(|spec| spec.layout.select(0..rows));
         let mut product = Self {
             job,
             a: Lines::new(&inputs[0], rows, columns, 0),
             b: Lines::new(&inputs[1], columns, rows, 1),
             batch: Walk::new(&batch.each_ref()),
             epilogue,
-            residual_steps: [rows, columns]
-                .map(|axis| residual.map_or(0, |spec| spec.layout.strides[axis])),
+            residual_steps: [rows, columns].map(|axis| residual.map_or(0, |spec| spec.layout.strides[axis])),
         };
         product.stack_rows();
         product
@@ -47,12 +45,8 @@ impl<'a> Product<'a> {
         let last = self.batch.axes.len() - 1;
         let (size, [a_step, b_step, residual_step, _]) = self.batch.axes[last];
         let rows = self.a.count as isize;
-        let residual_follows =
-            self.epilogue.residual.is_none() || residual_step == rows * self.residual_steps[0];
-        if size == 1
-            || b_step != 0
-            || (rows > 1 && (a_step != rows * self.a.line_step || !residual_follows))
-        {
+        let residual_follows = self.epilogue.residual.is_none() || residual_step == rows * self.residual_steps[0];
+        if size == 1 || b_step != 0 || (rows > 1 && (a_step != rows * self.a.line_step || !residual_follows)) {
             return;
         }
         if rows == 1 {
@@ -66,11 +60,7 @@ impl<'a> Product<'a> {
     }
 
     pub fn has_epilogue(&self) -> bool {
-        let Epilogue {
-            bias,
-            activation,
-            residual,
-        } = self.epilogue;
+        let Epilogue { bias, activation, residual } = self.epilogue;
         bias.is_some() || activation.is_some() || residual.is_some()
     }
 

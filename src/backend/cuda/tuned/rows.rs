@@ -27,25 +27,12 @@ impl Rows {
     fn new(count: usize, len: usize, dtype: DType, starts: &Walk) -> Self {
         let packs = len.div_ceil(wide(dtype));
         // Eight lanes read a whole cache line.
-        let team_size = packs
-            .div_ceil(KEPT)
-            .max(packs.min(8))
-            .next_power_of_two()
-            .min(THREADS);
-        Self {
-            count,
-            len,
-            team_size,
-            aligned: starts_aligned(starts, 0, wide(dtype)),
-        }
+        let team_size = packs.div_ceil(KEPT).max(packs.min(8)).next_power_of_two().min(THREADS);
+        Self { count, len, team_size, aligned: starts_aligned(starts, 0, wide(dtype)) }
     }
 
     fn words(&self) -> Words {
-        words(
-            &[],
-            &[self.count, self.len, self.team_size, self.aligned.into()]
-                .map(|number| number as isize),
-        )
+        words(&[], &[self.count, self.len, self.team_size, self.aligned.into()].map(|number| number as isize))
     }
 
     /// # Safety
@@ -53,13 +40,7 @@ impl Rows {
     unsafe fn launch(&self, job: &Job, call: Call, sweeps: u64) -> Result<bool> {
         let work = sweeps * self.count as u64 * self.len as u64 * Limits::ELEMENT_WORK;
         // SAFETY: the caller's promise.
-        unsafe {
-            call.launch(
-                job.cuda,
-                self.count.div_ceil(THREADS / self.team_size),
-                work,
-            )?
-        };
+        unsafe { call.launch(job.cuda, self.count.div_ceil(THREADS / self.team_size), work)? };
         Ok(true)
     }
 }
@@ -98,10 +79,7 @@ pub(super) fn norm(job: &Job, family: &Norm) -> Result<bool> {
         let layout = job.op.inputs.get(input).map(|spec| &spec.layout);
         let (start, step) = layout.map_or((0, 0), |layout| (layout.offset, layout.strides[0]));
         let aligned = step == 1 && start.is_multiple_of(wide(x.dtype));
-        words(
-            &[job.inputs[input]],
-            &[start as isize, step, aligned.into(), 0],
-        )
+        words(&[job.inputs[input]], &[start as isize, step, aligned.into(), 0])
     };
     let starts = Walk::new(&[&x.layout.without(axis)]);
     let rows = Rows::new(starts.len(), x.shape()[axis], x.dtype, &starts);
@@ -128,21 +106,14 @@ pub(super) fn reduce(job: &Job, family: &Reduce) -> Result<bool> {
         _ => return Ok(false),
     };
     let axes = 0..x.layout.rank();
-    let mut reduced: Shape = axes
-        .clone()
-        .filter(|&axis| family.axes.contains(axis))
-        .collect();
+    let mut reduced: Shape = axes.clone().filter(|&axis| family.axes.contains(axis)).collect();
     reduced.sort_by_key(|&axis| std::cmp::Reverse(x.layout.strides[axis]));
     let along = Walk::new(&[&x.layout.select(reduced)]);
     let kernels = [x.dtype, DType::F32].map(|dtype| File::Reduce.specialised([dtype; 2], fold));
-    let ([Some(mut kernel), Some(later_kernel)], &[(total_len, [1, ..])]) =
-        (kernels, &along.axes[..])
-    else {
+    let ([Some(mut kernel), Some(later_kernel)], &[(total_len, [1, ..])]) = (kernels, &along.axes[..]) else {
         return Ok(false);
     };
-    let mut starts = Walk::new(&[&x
-        .layout
-        .select(axes.filter(|&axis| !family.axes.contains(axis)))]);
+    let mut starts = Walk::new(&[&x.layout.select(axes.filter(|&axis| !family.axes.contains(axis)))]);
     let (lines, chunk_len) = (starts.len(), |dtype| THREADS * SERIAL_PACKS * wide(dtype));
 
     // Passes write to the two halves of the scratch memory in turn.
@@ -154,16 +125,11 @@ pub(super) fn reduce(job: &Job, family: &Reduce) -> Result<bool> {
             return Ok(false);
         }
     }
-    let mut halves =
-        [0, 4 * half as u64].map(|offset| loan.as_ref().map_or(0, |loan| loan.address + offset));
+    let mut halves = [0, 4 * half as u64].map(|offset| loan.as_ref().map_or(0, |loan| loan.address + offset));
     let (mut source, mut dtype, mut len) = (job.inputs[0], x.dtype, total_len);
     loop {
         let chunks = len.div_ceil(chunk_len(dtype));
-        let (target, target_dtype) = if chunks == 1 {
-            (job.output, x.dtype)
-        } else {
-            (halves[0], DType::F32)
-        };
+        let (target, target_dtype) = if chunks == 1 { (job.output, x.dtype) } else { (halves[0], DType::F32) };
         let divides = chunks == 1 && family.reduction == Reduction::Mean;
         let rows = Rows::new(lines * chunks, len.min(chunk_len(dtype)), dtype, &starts);
         let call = Call::new(kernel)

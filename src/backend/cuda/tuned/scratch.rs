@@ -37,10 +37,7 @@ impl Scratch {
             },
         };
         let address = held.insert(kept).0.address(&cuda.stream, &(0..bytes))?;
-        Ok(Some(Loan {
-            address,
-            _held: held,
-        }))
+        Ok(Some(Loan { address, _held: held }))
     }
 
     pub fn free(&self) {

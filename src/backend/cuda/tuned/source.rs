@@ -12,20 +12,8 @@ macro_rules! text {
 }
 
 const ALIKE: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16]];
-const NARROW_WEIGHTS: &[[DType; 2]] = &[
-    [F32, F32],
-    [F16, F16],
-    [BF16, BF16],
-    [F32, F16],
-    [F32, BF16],
-];
-const WIDE_RESULTS: &[[DType; 2]] = &[
-    [F32, F32],
-    [F16, F16],
-    [BF16, BF16],
-    [F16, F32],
-    [BF16, F32],
-];
+const NARROW_WEIGHTS: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16], [F32, F16], [F32, BF16]];
+const WIDE_RESULTS: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16], [F16, F32], [BF16, F32]];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::backend::cuda) enum File {
@@ -77,46 +65,17 @@ impl File {
         };
         let vectors = Some(("VECTORS", &[1, 4][..]));
         match self {
-            Self::MatmulTiles => product(
-                "matmul_tiles",
-                256,
-                text!("matmul_tiles.cu"),
-                NARROW_WEIGHTS,
-                Some(("TILE", &[64, 128])),
-            ),
-            Self::MatmulFinish => product(
-                "matmul_finish",
-                256,
-                text!("matmul_finish.cu"),
-                &[[F32, F32]],
-                None,
-            ),
-            Self::GemvAlong => product(
-                "gemv_along",
-                128,
-                text!("gemv_along.cu"),
-                NARROW_WEIGHTS,
-                vectors,
-            ),
-            Self::GemvAcross => product(
-                "gemv_across",
-                256,
-                text!("gemv_across.cu"),
-                NARROW_WEIGHTS,
-                vectors,
-            ),
-            Self::Reduce => rows(
-                "reduce_rows",
-                text!("reduce_rows.cu"),
-                ALIKE,
-                Some(("FOLD", &[0, 1, 2, 3])),
-            ),
+            Self::MatmulTiles => {
+                product("matmul_tiles", 256, text!("matmul_tiles.cu"), NARROW_WEIGHTS, Some(("TILE", &[64, 128])))
+            }
+            Self::MatmulFinish => product("matmul_finish", 256, text!("matmul_finish.cu"), &[[F32, F32]], None),
+            Self::GemvAlong => product("gemv_along", 128, text!("gemv_along.cu"), NARROW_WEIGHTS, vectors),
+            Self::GemvAcross => product("gemv_across", 256, text!("gemv_across.cu"), NARROW_WEIGHTS, vectors),
+            Self::Reduce => rows("reduce_rows", text!("reduce_rows.cu"), ALIKE, Some(("FOLD", &[0, 1, 2, 3]))),
             Self::Softmax => rows("softmax_rows", text!("softmax_rows.cu"), ALIKE, None),
             Self::Norm => rows("norm_rows", text!("norm_rows.cu"), WIDE_RESULTS, None),
             Self::AttentionTiles => attention("attention_tiles", 128, text!("attention_tiles.cu")),
-            Self::AttentionDecode => {
-                attention("attention_decode", 256, text!("attention_decode.cu"))
-            }
+            Self::AttentionDecode => attention("attention_decode", 256, text!("attention_decode.cu")),
         }
     }
 
@@ -153,18 +112,10 @@ impl Specialisation {
         for file in products.into_iter().chain(others) {
             let recipe = file.recipe();
             for &choice in recipe.choice.map_or(&[0][..], |(_, values)| values) {
-                all.extend(
-                    recipe
-                        .types
-                        .iter()
-                        .filter_map(|&types| file.specialised(types, choice)),
-                );
+                all.extend(recipe.types.iter().filter_map(|&types| file.specialised(types, choice)));
                 if recipe.has_epilogue {
                     let gelu = Some(Function::known("gelu", F32));
-                    all.extend(
-                        file.specialised([F32; 2], choice)
-                            .map(|it| it.with_activation(gelu)),
-                    );
+                    all.extend(file.specialised([F32; 2], choice).map(|it| it.with_activation(gelu)));
                 }
             }
         }
@@ -183,19 +134,10 @@ impl Specialisation {
         }
         let activation = match self.activation {
             Some(function) => translated(function)?,
-            None if recipe.has_epilogue => {
-                "INLINE float activation(float x) { return x; }\n".into()
-            }
+            None if recipe.has_epilogue => "INLINE float activation(float x) { return x; }\n".into(),
             None => String::new(),
         };
-        Ok([
-            &head,
-            text!("common.cuh"),
-            &activation,
-            recipe.header,
-            recipe.text,
-        ]
-        .join("\n"))
+        Ok([&head, text!("common.cuh"), &activation, recipe.header, recipe.text].join("\n"))
     }
 }
 
@@ -207,7 +149,5 @@ fn translated(function: &'static Function) -> Result<String> {
     let plan = chain.into_op(vec![scalar.clone()], scalar).lower();
     let shader = plan.launches[0].variant.shader()?;
     let (text, name) = emit::translate_function(&shader, function.name)?;
-    Ok(format!(
-        "namespace wgsl {{\n{text}}}\nINLINE float activation(float x) {{ return wgsl::{name}(x); }}\n"
-    ))
+    Ok(format!("namespace wgsl {{\n{text}}}\nINLINE float activation(float x) {{ return wgsl::{name}(x); }}\n"))
 }

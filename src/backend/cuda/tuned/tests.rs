@@ -29,16 +29,10 @@ fn check(
     expected: &[&str],
     op: impl Fn(&[Tensor]) -> Result<Tensor>,
 ) -> Result<()> {
-    let on = |device: &Device| -> Result<Vec<Tensor>> {
-        inputs.iter().map(|input| input.to_device(device)).collect()
-    };
+    let on = |device: &Device| -> Result<Vec<Tensor>> { inputs.iter().map(|input| input.to_device(device)).collect() };
     let (copies, cpu) = (on(device)?, Device::cpu());
     let (actual, calls) = calls_of(|| op(&copies)?.to_device(&cpu))?;
-    let matches = calls.len() == expected.len()
-        && calls
-            .iter()
-            .zip(expected)
-            .all(|(call, text)| call.contains(text));
+    let matches = calls.len() == expected.len() && calls.iter().zip(expected).all(|(call, text)| call.contains(text));
     assert!(matches, "{calls:#?} are not {expected:?}");
     let wanted = op(&on(&cpu)?)?;
     // One rounding of the result, and the noise of an F32 sum among values as large as the largest.
@@ -48,15 +42,8 @@ fn check(
         _ => 1e-6,
     };
     let values = wanted.cast(F32)?.to_vec::<f32>()?;
-    let largest = values
-        .iter()
-        .filter(|value| value.is_finite())
-        .fold(0.0_f32, |most, value| most.max(value.abs()));
-    let atol = if expected.iter().any(|text| text.contains("tf32")) {
-        2e-3
-    } else {
-        3e-6
-    } * f64::from(largest);
+    let largest = values.iter().filter(|value| value.is_finite()).fold(0.0_f32, |most, value| most.max(value.abs()));
+    let atol = if expected.iter().any(|text| text.contains("tf32")) { 2e-3 } else { 3e-6 } * f64::from(largest);
     check_close(&actual, &wanted, rtol, atol)?;
     check_close(&op(&copies)?, &actual, 0.0, 0.0)
 }
@@ -65,29 +52,11 @@ fn check(
 fn layer(x: &[Tensor]) -> Result<Tensor> {
     let residual = x[3].transpose(-1, -2)?;
     let activation = Some(Function::find("gelu", F32)?);
-    x[0].product(
-        "matmul",
-        &x[1],
-        Epilogue {
-            bias: Some(&x[2]),
-            activation,
-            residual: Some(&residual),
-        },
-    )
+    x[0].product("matmul", &x[1], Epilogue { bias: Some(&x[2]), activation, residual: Some(&residual) })
 }
 
-fn check_layer(
-    device: &Device,
-    [m, k, n]: [usize; 3],
-    [a, b]: [DType; 2],
-    expected: &[&str],
-) -> Result<()> {
-    let inputs = [
-        random(&[2, m, k], a)?,
-        random(&[2, k, n], b)?,
-        random(&[n], b)?,
-        random(&[2, n, m], a)?,
-    ];
+fn check_layer(device: &Device, [m, k, n]: [usize; 3], [a, b]: [DType; 2], expected: &[&str]) -> Result<()> {
+    let inputs = [random(&[2, m, k], a)?, random(&[2, k, n], b)?, random(&[n], b)?, random(&[2, n, m], a)?];
     check(device, &inputs.each_ref(), expected, layer)
 }
 
@@ -99,18 +68,13 @@ fn check_layouts(
     expected: impl Fn([bool; 2]) -> &'static str,
 ) -> Result<()> {
     let side = (m.max(k).max(n) + 8).next_multiple_of(8);
-    let (a, b) = (
-        random(&[side, side], dtype)?,
-        random(&[side + 1, side], dtype)?,
-    );
+    let (a, b) = (random(&[side, side], dtype)?, random(&[side + 1, side], dtype)?);
     for (turned, start) in [[false, false], [false, true], [true, false], [true, true]]
         .into_iter()
         .flat_map(|turned| [(turned, 0), (turned, 1)])
     {
         let view = |x: &Tensor, turned: bool, rows: usize, columns: usize| {
-            x.transpose(0, isize::from(turned))?
-                .narrow(0, start, rows)?
-                .narrow(1, start, columns)
+            x.transpose(0, isize::from(turned))?.narrow(0, start, rows)?.narrow(1, start, columns)
         };
         check(device, &[&a, &b], &[expected(turned)], |x| {
             view(&x[0], turned[0], m, k)?.matmul(&view(&x[1], turned[1], k, n)?)
@@ -126,17 +90,10 @@ fn without_cublas_a_matmul_takes_the_tiled_kernel() {
             check_layouts(device, [70, 83, 66], dtype, |_| "matmul_tiles")?;
         }
         check_layer(device, [9, 20, 13], [F32, BF16], &["matmul_tiles"])?;
-        check_layer(
-            device,
-            [9, 1030, 13],
-            [F16, F16],
-            &["matmul_tiles", "matmul_finish"],
-        )?;
+        check_layer(device, [9, 1030, 13], [F16, F16], &["matmul_tiles", "matmul_finish"])?;
         let (a, b) = (random(&[150, 250, 11], F32)?, random(&[150, 11, 126], F32)?);
         // Two large tiles for each matrix, where small ones would be eight.
-        check(device, &[&a, &b], &["matmul_tiles grid=300,"], |x| {
-            x[0].matmul(&x[1])
-        })
+        check(device, &[&a, &b], &["matmul_tiles grid=300,"], |x| x[0].matmul(&x[1]))
     });
 }
 
@@ -144,29 +101,15 @@ fn without_cublas_a_matmul_takes_the_tiled_kernel() {
 fn without_cublas_a_thin_matmul_takes_a_gemv() {
     on_cuda(false, |device| {
         let along = |is_along: bool| {
-            if is_along {
-                "gemv_along"
-            } else {
-                "gemv_across"
-            }
+            if is_along { "gemv_along" } else { "gemv_across" }
         };
         for dtype in FLOATS {
             check_layouts(device, [1, 301, 270], dtype, |turned| along(turned[1]))?;
             check_layouts(device, [270, 301, 3], dtype, |turned| along(!turned[0]))?;
         }
         check_layer(device, [2, 40, 13], [F32, F16], &["gemv_across"])?;
-        check_layer(
-            device,
-            [2, 9000, 13],
-            [F32, F32],
-            &["gemv_across", "matmul_finish"],
-        )?;
-        check_layer(
-            device,
-            [13, 9000, 1],
-            [F32, F32],
-            &["gemv_along", "matmul_finish"],
-        )
+        check_layer(device, [2, 9000, 13], [F32, F32], &["gemv_across", "matmul_finish"])?;
+        check_layer(device, [13, 9000, 1], [F32, F32], &["gemv_along", "matmul_finish"])
     });
 }
 
@@ -191,46 +134,27 @@ fn cublas_reads_operands_in_place_and_sums_in_f32() {
 #[test]
 fn cublas_leaves_the_epilogue_unrounded_sums() {
     on_cuda(true, |device| {
-        FLOATS.into_iter().try_for_each(|dtype| {
-            check_layer(
-                device,
-                [9, 20, 13],
-                [dtype; 2],
-                &["output=f32", "matmul_finish"],
-            )
-        })
+        FLOATS
+            .into_iter()
+            .try_for_each(|dtype| check_layer(device, [9, 20, 13], [dtype; 2], &["output=f32", "matmul_finish"]))
     });
 }
 
 #[test]
 fn cublas_takes_batches_by_their_strides() {
     on_cuda(true, |device| {
-        let (a, b, weight) = (
-            random(&[2, 5, 3, 8], F32)?,
-            random(&[2, 6, 3, 8], F32)?,
-            random(&[4, 8], F32)?,
-        );
-        let heads = |x: &[Tensor]| {
-            x[0].permute([0, 2, 1, 3])?
-                .matmul(&x[1].permute([0, 2, 3, 1])?)
-        };
+        let (a, b, weight) = (random(&[2, 5, 3, 8], F32)?, random(&[2, 6, 3, 8], F32)?, random(&[4, 8], F32)?);
+        let heads = |x: &[Tensor]| x[0].permute([0, 2, 1, 3])?.matmul(&x[1].permute([0, 2, 3, 1])?);
         check(device, &[&a, &b], &["k=8 batches=3"; 2], heads)?;
-        check(device, &[&a, &weight], &["m=4 n=30 k=8 batches=1"], |x| {
-            x[0].linear(&x[1], None)
-        })?;
-        check(device, &[&weight, &b], &["batches=12"], |x| {
-            x[0].matmul(&x[1].transpose(2, 3)?)
-        })
+        check(device, &[&a, &weight], &["m=4 n=30 k=8 batches=1"], |x| x[0].linear(&x[1], None))?;
+        check(device, &[&weight, &b], &["batches=12"], |x| x[0].matmul(&x[1].transpose(2, 3)?))
     });
 }
 
 #[test]
 fn tf32_is_used_only_when_asked_for() {
     on_cuda(true, |device| {
-        let (x, fast) = (
-            random(&[16, 16], F32)?,
-            Device::builder().tf32(true).open("cuda:0")?,
-        );
+        let (x, fast) = (random(&[16, 16], F32)?, Device::builder().tf32(true).open("cuda:0")?);
         check(&fast, &[&x], &["compute=tf32"], |x| x[0].matmul(&x[0]))?;
         check(device, &[&x], &["compute=f32"], |x| x[0].matmul(&x[0]))
     });
@@ -240,58 +164,31 @@ fn tf32_is_used_only_when_asked_for() {
 fn what_cublas_cannot_take_goes_to_our_kernels() {
     on_cuda(true, |device| {
         let (x, narrow) = (random(&[16, 16], F32)?, random(&[16, 16], F16)?);
-        check(device, &[&x], &["matmul_tiles"], |x| {
-            x[0].flip(0)?.matmul(&x[0])
-        })?;
-        check(device, &[&x], &["matmul_tiles"], |x| {
-            x[0].matmul(&x[0].slice(s![.., ..;2])?)
-        })?;
-        check(device, &[&x, &narrow], &["matmul_tiles"], |x| {
-            x[0].linear(&x[1], None)
-        })?;
-        check(device, &[&x.cast(DType::I32)?], &[SHADER], |x| {
-            x[0].matmul(&x[0])
-        })
+        check(device, &[&x], &["matmul_tiles"], |x| x[0].flip(0)?.matmul(&x[0]))?;
+        check(device, &[&x], &["matmul_tiles"], |x| x[0].matmul(&x[0].slice(s![.., ..;2])?))?;
+        check(device, &[&x, &narrow], &["matmul_tiles"], |x| x[0].linear(&x[1], None))?;
+        check(device, &[&x.cast(DType::I32)?], &[SHADER], |x| x[0].matmul(&x[0]))
     });
 }
 
 #[test]
 fn a_product_that_cublas_fails_is_computed_by_our_kernel() {
-    with_standins(
-        true,
-        &[("STANDIN_FAIL", "cublasGemmStridedBatchedEx=15")],
-        || {
-            let (x, device) = (random(&[16, 16], F32)?, Device::open("cuda:0")?);
-            let copy = x.to_device(&device)?;
-            let (actual, calls) = calls_of(|| copy.matmul(&copy))?;
-            assert!(
-                calls
-                    .last()
-                    .is_some_and(|call| call.contains("matmul_tiles")),
-                "{calls:?}"
-            );
-            check_close(&actual, &x.matmul(&x)?, 1e-6, 1e-5)
-        },
-    );
+    with_standins(true, &[("STANDIN_FAIL", "cublasGemmStridedBatchedEx=15")], || {
+        let (x, device) = (random(&[16, 16], F32)?, Device::open("cuda:0")?);
+        let copy = x.to_device(&device)?;
+        let (actual, calls) = calls_of(|| copy.matmul(&copy))?;
+        assert!(calls.last().is_some_and(|call| call.contains("matmul_tiles")), "{calls:?}");
+        check_close(&actual, &x.matmul(&x)?, 1e-6, 1e-5)
+    });
 }
 
 #[test]
 fn work_past_the_budget_is_cut_into_launches() {
     with_standins(true, &[("WGTENSOR_WORK_BUDGET", "10000")], || {
         let device = &Device::open("cuda:0")?;
-        check_layer(
-            device,
-            [9, 50, 40],
-            [F16, F16],
-            &[GEMM, "matmul_finish"].repeat(4),
-        )?;
+        check_layer(device, [9, 50, 40], [F16, F16], &[GEMM, "matmul_finish"].repeat(4))?;
         check_layer(device, [9, 50, 40], [F32, F16], &["matmul_tiles"; 2])?;
-        check(
-            device,
-            &[&random(&[3, 2000], F32)?],
-            &["softmax_rows"; 2],
-            |x| x[0].softmax(1),
-        )
+        check(device, &[&random(&[3, 2000], F32)?], &["softmax_rows"; 2], |x| x[0].softmax(1))
     });
 }
 
@@ -300,19 +197,13 @@ fn awkward_rows(dtype: DType) -> Result<Vec<Tensor>> {
     let row_of = |len: usize| {
         let mut x = random(&[6, len], dtype)?;
         let cell = |value: f32| Tensor::full([1], value, dtype, &Device::cpu());
-        for (row, value) in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY]
-            .into_iter()
-            .enumerate()
-        {
+        for (row, value) in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY].into_iter().enumerate() {
             x.assign(s![row, -1..], &cell(value)?)?;
         }
         x.assign(s![3, ..], &cell(f32::NEG_INFINITY)?)?;
         Ok(x)
     };
-    [3, 40, 384, 1001, 5000, 8192]
-        .into_iter()
-        .map(row_of)
-        .collect()
+    [3, 40, 384, 1001, 5000, 8192].into_iter().map(row_of).collect()
 }
 
 #[test]
@@ -323,80 +214,46 @@ fn softmax_and_norms_along_adjacent_elements_take_their_kernels() {
                 let affine = random(&[2, x.shape()[1]], dtype)?;
                 let row = |x: &Tensor, row: usize| x.slice(s![row, ..]);
                 check(device, &[&x], &["softmax_rows"], |x| x[0].softmax(1))?;
-                check(device, &[&x], &["softmax_rows"], |x| {
-                    x[0].slice(s![..;-1, 1..])?.log_softmax(1)
-                })?;
-                check(device, &[&x, &affine], &["norm_rows"], |x| {
-                    x[0].rms_norm(&row(&x[1], 0)?.flip(0)?, 1e-5)
-                })?;
+                check(device, &[&x], &["softmax_rows"], |x| x[0].slice(s![..;-1, 1..])?.log_softmax(1))?;
+                check(device, &[&x, &affine], &["norm_rows"], |x| x[0].rms_norm(&row(&x[1], 0)?.flip(0)?, 1e-5))?;
                 check(device, &[&x, &affine], &["norm_rows"], |x| {
                     x[0].layer_norm(&row(&x[1], 0)?, Some(&row(&x[1], 1)?), 1e-5)
                 })?;
             }
         }
-        check(device, &[&random(&[5, 7], F32)?], &[SHADER], |x| {
-            x[0].softmax(0)
-        })
+        check(device, &[&random(&[5, 7], F32)?], &[SHADER], |x| x[0].softmax(0))
     });
 }
 
 #[test]
 fn reductions_along_adjacent_elements_take_their_kernel() {
     on_cuda(false, |device| {
-        let reductions: [fn(&Tensor) -> Result<Tensor>; 4] =
-            [|x| x.sum(1), |x| x.mean(1), |x| x.min(1), |x| x.max(1)];
+        let reductions: [fn(&Tensor) -> Result<Tensor>; 4] = [|x| x.sum(1), |x| x.mean(1), |x| x.min(1), |x| x.max(1)];
         for dtype in FLOATS {
-            for (x, reduce) in awkward_rows(dtype)?
-                .iter()
-                .flat_map(|x| reductions.map(|reduce| (x, reduce)))
-            {
+            for (x, reduce) in awkward_rows(dtype)?.iter().flat_map(|x| reductions.map(|reduce| (x, reduce))) {
                 check(device, &[x], &["reduce_rows"], |x| reduce(&x[0]))?;
             }
-            check(device, &[&random(&[4, 9], dtype)?], &["reduce_rows"], |x| {
-                x[0].prod(1)
-            })?;
-            check(
-                device,
-                &[&random(&[3, 40_001], dtype)?],
-                &["reduce_rows"; 2],
-                |x| x[0].mean(1),
-            )?;
+            check(device, &[&random(&[4, 9], dtype)?], &["reduce_rows"], |x| x[0].prod(1))?;
+            check(device, &[&random(&[3, 40_001], dtype)?], &["reduce_rows"; 2], |x| x[0].mean(1))?;
         }
         let zeros = Tensor::from_slice(&[0.0_f32, -0.0, -0.0, 0.0, -0.0, -0.0], [3, 2], device)?;
         let signs = |x: Tensor| {
-            Ok::<_, crate::Error>(
-                x.to_vec::<f32>()?
-                    .iter()
-                    .map(|zero| zero.is_sign_negative())
-                    .collect::<Vec<_>>(),
-            )
+            Ok::<_, crate::Error>(x.to_vec::<f32>()?.iter().map(|zero| zero.is_sign_negative()).collect::<Vec<_>>())
         };
         assert_eq!(signs(zeros.min(1)?)?, [true; 3]);
         assert_eq!(signs(zeros.max(1)?)?, [false, false, true]);
-        check(device, &[&random(&[5, 7], F32)?], &[SHADER], |x| {
-            x[0].sum(0)
-        })
+        check(device, &[&random(&[5, 7], F32)?], &[SHADER], |x| x[0].sum(0))
     });
 }
 
 #[test]
 fn attention_takes_the_kernel_for_its_number_of_queries() {
     on_cuda(false, |device| {
-        let cases = [
-            (F32, 7, 30),
-            (F16, 64, 64),
-            (BF16, 128, 100),
-            (F32, 128, 128),
-        ];
-        for ((dtype, size, value_size), (queries, keys)) in cases
-            .into_iter()
-            .flat_map(|case| [(1, 300), (4, 2), (70, 75), (70, 33)].map(|lengths| (case, lengths)))
+        let cases = [(F32, 7, 30), (F16, 64, 64), (BF16, 128, 100), (F32, 128, 128)];
+        for ((dtype, size, value_size), (queries, keys)) in
+            cases.into_iter().flat_map(|case| [(1, 300), (4, 2), (70, 75), (70, 33)].map(|lengths| (case, lengths)))
         {
-            let kernel = if queries <= 4 {
-                "attention_decode"
-            } else {
-                "attention_tiles"
-            };
+            let kernel = if queries <= 4 { "attention_decode" } else { "attention_tiles" };
             let (q, k, v) = (
                 random(&[1, 4, queries, size], dtype)?,
                 random(&[1, 2, keys, size], dtype)?,
@@ -405,10 +262,7 @@ fn attention_takes_the_kernel_for_its_number_of_queries() {
             let added = random(&[4, queries, keys], dtype)?;
             // The last head has nothing to attend to.
             let mut keep = added.gt(0)?;
-            keep.assign(
-                s![3, .., ..],
-                &Tensor::zeros([1], DType::Bool, &Device::cpu())?,
-            )?;
+            keep.assign(s![3, .., ..], &Tensor::zeros([1], DType::Bool, &Device::cpu())?)?;
             check(device, &[&q, &k, &v], &[kernel], |x| {
                 x[0].attention(&x[1], &x[2], Attention::default().causal(true))
             })?;
@@ -419,8 +273,6 @@ fn attention_takes_the_kernel_for_its_number_of_queries() {
             }
         }
         let wide = random(&[1, 1, 2, 130], F32)?;
-        check(device, &[&wide], &[SHADER], |x| {
-            x[0].attention(&x[0], &x[0], Attention::default())
-        })
+        check(device, &[&wide], &[SHADER], |x| x[0].attention(&x[0], &x[0], Attention::default()))
     });
 }

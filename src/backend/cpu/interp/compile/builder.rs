@@ -5,9 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::pairs::{self, Applied};
 use crate::backend::cpu::interp::lane_op::{LaneOp, Rule};
 use crate::backend::cpu::interp::operators;
-use crate::backend::cpu::interp::program::{
-    Access, Builtin, Instr, Keep, Program, Reg, Region, ScopeId,
-};
+use crate::backend::cpu::interp::program::{Access, Builtin, Instr, Keep, Program, Reg, Region, ScopeId};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
@@ -67,11 +65,7 @@ impl Builder {
     }
 
     pub fn builtin(&mut self, builtin: Builtin) -> Reg {
-        let register = self.classed(if builtin.changes_with_group() {
-            Class::Dynamic
-        } else {
-            Class::Invariant
-        });
+        let register = self.classed(if builtin.changes_with_group() { Class::Dynamic } else { Class::Invariant });
         self.builtins.push((register, builtin));
         register
     }
@@ -82,13 +76,9 @@ impl Builder {
 
     /// `op` of one to three arguments.
     pub fn apply(&mut self, op: &'static LaneOp, given: &[Reg]) -> Reg {
-        let arguments: [Reg; 3] =
-            std::array::from_fn(|k| given.get(k).copied().unwrap_or(given[0]));
+        let arguments: [Reg; 3] = std::array::from_fn(|k| given.get(k).copied().unwrap_or(given[0]));
         let [a, b, c] = arguments;
-        match (
-            op.rule,
-            arguments.map(|register| self.constant_value(register)),
-        ) {
+        match (op.rule, arguments.map(|register| self.constant_value(register))) {
             (_, [Some(a), Some(b), Some(c)]) => return self.constant((op.one)([a, b, c])),
             (Rule::Select, [_, _, Some(condition)]) => return if condition == 0 { a } else { b },
             (Rule::Add | Rule::Subtract | Rule::ShiftLeft | Rule::ShiftRight, [_, Some(0), _])
@@ -111,10 +101,7 @@ impl Builder {
             }
             _ => {}
         }
-        if ![a, b, c]
-            .iter()
-            .all(|&register| self.is_invariant(register))
-        {
+        if ![a, b, c].iter().all(|&register| self.is_invariant(register)) {
             let to = self.register();
             self.origins.insert(to, (op, arguments));
             let origin = |register| self.origins.get(&register).copied();
@@ -139,17 +126,8 @@ impl Builder {
     /// `unchanging`: the region keeps its content for the whole launch, and reading it needs no check.
     pub fn load(&mut self, access: Access, unchanging: bool) -> Reg {
         let hoist = unchanging && self.is_invariant(access.address);
-        let to = self.classed(if hoist {
-            Class::Invariant
-        } else {
-            Class::Dynamic
-        });
-        if hoist {
-            &mut self.setup
-        } else {
-            &mut self.block
-        }
-        .push(Instr::Load { to, access });
+        let to = self.classed(if hoist { Class::Invariant } else { Class::Dynamic });
+        if hoist { &mut self.setup } else { &mut self.block }.push(Instr::Load { to, access });
         to
     }
 
@@ -206,20 +184,11 @@ impl Builder {
         self.push(Instr::Scope { id, body });
     }
 
-    pub fn finish(
-        self,
-        regions: Vec<Region>,
-        workgroup_size: [u32; 3],
-        merges_groups: bool,
-    ) -> Program {
+    pub fn finish(self, regions: Vec<Region>, workgroup_size: [u32; 3], merges_groups: bool) -> Program {
         Program {
             registers: self.classes.len(),
             scopes: self.scopes as usize,
-            constants: self
-                .constants
-                .into_iter()
-                .map(|(bits, register)| (register, bits))
-                .collect(),
+            constants: self.constants.into_iter().map(|(bits, register)| (register, bits)).collect(),
             builtins: self.builtins,
             setup: self.setup,
             body: self.block,

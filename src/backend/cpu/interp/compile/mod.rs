@@ -57,56 +57,24 @@ struct Frame<'a> {
 
 pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Result<Program> {
     let entry = shader.entry();
-    let regions = vec![
-        Region {
-            name: String::new(),
-            kind: RegionKind::ReadOnly
-        };
-        shader.writable.len() + 1
-    ];
+    let regions = vec![Region { name: String::new(), kind: RegionKind::ReadOnly }; shader.writable.len() + 1];
     let merges_groups = entry.workgroup_size[1..] == [1, 1];
-    let mut compiler = Compiler {
-        shader,
-        checked,
-        natives,
-        code: Builder::default(),
-        globals: Vec::new(),
-        regions,
-        merges_groups,
-    };
-    if entry
-        .workgroup_size
-        .iter()
-        .map(|&size| size as usize)
-        .product::<usize>()
-        > MAX_LANES
-    {
-        return Err(compiler.unsupported(format!(
-            "a workgroup of {:?} invocations",
-            entry.workgroup_size
-        )));
+    let mut compiler =
+        Compiler { shader, checked, natives, code: Builder::default(), globals: Vec::new(), regions, merges_groups };
+    if entry.workgroup_size.iter().map(|&size| size as usize).product::<usize>() > MAX_LANES {
+        return Err(compiler.unsupported(format!("a workgroup of {:?} invocations", entry.workgroup_size)));
     }
     for (_, variable) in shader.module.global_variables.iter() {
         let pointer = compiler.global(variable)?;
         compiler.globals.push(pointer);
     }
     let info = shader.info.get_entry_point(0);
-    let arguments = entry
-        .function
-        .arguments
-        .iter()
-        .map(|argument| compiler.builtin(argument.ty, argument.binding.as_ref()));
-    let arguments = arguments
-        .map(|scalars| scalars.map(Value::Scalars))
-        .collect::<Result<_>>()?;
+    let arguments =
+        entry.function.arguments.iter().map(|argument| compiler.builtin(argument.ty, argument.binding.as_ref()));
+    let arguments = arguments.map(|scalars| scalars.map(Value::Scalars)).collect::<Result<_>>()?;
     compiler.inline(&entry.function, info, arguments)?;
 
-    let Compiler {
-        code,
-        regions,
-        merges_groups,
-        ..
-    } = compiler;
+    let Compiler { code, regions, merges_groups, .. } = compiler;
     let mut program = code.finish(regions, entry.workgroup_size, merges_groups);
     registers::remove_dead_code(&mut program, checked);
     if !checked {
@@ -118,32 +86,18 @@ pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Resul
 
 impl<'a> Compiler<'a> {
     fn unsupported(&self, what: impl std::fmt::Display) -> Error {
-        error!(
-            Kernel,
-            "{}: the CPU interpreter does not support {what}",
-            self.shader.source.name()
-        )
+        error!(Kernel, "{}: the CPU interpreter does not support {what}", self.shader.source.name())
     }
 
-    fn builtin(
-        &mut self,
-        ty: Handle<naga::Type>,
-        binding: Option<&naga::Binding>,
-    ) -> Result<Vec<Reg>> {
+    fn builtin(&mut self, ty: Handle<naga::Type>, binding: Option<&naga::Binding>) -> Result<Vec<Reg>> {
         let Some(naga::Binding::BuiltIn(builtin)) = binding else {
-            let naga::TypeInner::Struct { members, .. } = &self.shader.module.types[ty].inner
-            else {
+            let naga::TypeInner::Struct { members, .. } = &self.shader.module.types[ty].inner else {
                 return Err(self.unsupported("an argument that is no built-in value"));
             };
-            let members = members
-                .iter()
-                .map(|member| self.builtin(member.ty, member.binding.as_ref()));
+            let members = members.iter().map(|member| self.builtin(member.ty, member.binding.as_ref()));
             return Ok(members.collect::<Result<Vec<_>>>()?.concat());
         };
-        self.merges_groups &= matches!(
-            builtin,
-            naga::BuiltIn::GlobalInvocationId | naga::BuiltIn::NumWorkGroups
-        );
+        self.merges_groups &= matches!(builtin, naga::BuiltIn::GlobalInvocationId | naga::BuiltIn::NumWorkGroups);
         let along_axis = match builtin {
             naga::BuiltIn::GlobalInvocationId => Builtin::GlobalId,
             naga::BuiltIn::WorkGroupId => Builtin::GroupId,
@@ -154,9 +108,7 @@ impl<'a> Compiler<'a> {
             }
             other => return Err(self.unsupported(format!("the built-in value {other:?}"))),
         };
-        Ok((0..3)
-            .map(|axis| self.code.builtin(along_axis(axis)))
-            .collect())
+        Ok((0..3).map(|axis| self.code.builtin(along_axis(axis))).collect())
     }
 
     fn call(&mut self, callee: Handle<naga::Function>, arguments: Vec<Value>) -> Result<Vec<Reg>> {
@@ -173,11 +125,7 @@ impl<'a> Compiler<'a> {
             && let Some(native) = function.name.as_deref().and_then(self.natives)
         {
             let to = self.code.register();
-            self.code.push(Instr::Native {
-                function: native,
-                to,
-                argument: scalars[0],
-            });
+            self.code.push(Instr::Native { function: native, to, argument: scalars[0] });
             return Ok(vec![to]);
         }
         self.inline(function, &self.shader.info[callee], arguments)
@@ -189,12 +137,8 @@ impl<'a> Compiler<'a> {
         info: &'a naga::valid::FunctionInfo,
         arguments: Vec<Value>,
     ) -> Result<Vec<Reg>> {
-        let result_kinds = function
-            .result
-            .as_ref()
-            .map(|result| self.kinds_of(result.ty))
-            .transpose()?
-            .unwrap_or_default();
+        let result_kinds =
+            function.result.as_ref().map(|result| self.kinds_of(result.ty)).transpose()?.unwrap_or_default();
         let zero = self.code.constant(0);
         let mut frame = Frame {
             function,
@@ -206,17 +150,11 @@ impl<'a> Compiler<'a> {
             breaks: Vec::new(),
             continues: Vec::new(),
             nesting: 0,
-            result: result_kinds
-                .iter()
-                .map(|_| self.code.variable(zero))
-                .collect(),
+            result: result_kinds.iter().map(|_| self.code.variable(zero)).collect(),
         };
         let variables = frame.result.clone();
         for (_, local) in function.local_variables.iter() {
-            let initial = local
-                .init
-                .map(|init| self.scalars(&mut frame, init))
-                .transpose()?;
+            let initial = local.init.map(|init| self.scalars(&mut frame, init)).transpose()?;
             let pointer = self.variable(local.ty, initial, Some(frame.scope))?;
             frame.locals.push(pointer);
         }
@@ -226,10 +164,7 @@ impl<'a> Compiler<'a> {
         self.code.push_scope(frame.scope, body);
         // A function that only returns at its end has replaced the variables by its values.
         Ok(if frame.result == variables {
-            variables
-                .iter()
-                .map(|&variable| self.code.read(variable))
-                .collect()
+            variables.iter().map(|&variable| self.code.read(variable)).collect()
         } else {
             frame.result
         })

@@ -2,9 +2,7 @@
 
 use std::ptr;
 
-use naga::BinaryOperator::{
-    self as Binary, Add, Greater, GreaterEqual, Less, LessEqual, Multiply, Subtract,
-};
+use naga::BinaryOperator::{self as Binary, Add, Greater, GreaterEqual, Less, LessEqual, Multiply, Subtract};
 
 use super::operators::{self, Kind};
 use crate::backend::cpu::interp::lane_op::{LaneOp, Rule, lane_op};
@@ -18,45 +16,24 @@ fn is(op: &LaneOp, operator: Binary, kind: Kind) -> bool {
 }
 
 /// One op in place of `second` and of the op behind one of its arguments, which `origin` finds.
-pub(super) fn join(
-    (second, [x, y, z]): Applied,
-    origin: impl Fn(Reg) -> Option<Applied>,
-) -> Option<Applied> {
+pub(super) fn join((second, [x, y, z]): Applied, origin: impl Fn(Reg) -> Option<Applied>) -> Option<Applied> {
     if ptr::eq(second, operators::select(false)) {
         let (comparison, [a, b, _]) = origin(z)?;
         let [or_else, instead] = selections(comparison)?;
-        return (x == a)
-            .then_some((instead, [a, b, y]))
-            .or((y == a).then_some((or_else, [a, b, x])));
+        return (x == a).then_some((instead, [a, b, y])).or((y == a).then_some((or_else, [a, b, x])));
     }
     let with_product = |kind: Kind, product: Reg, other: Reg, op| {
         let (_, [a, b, _]) = origin(product).filter(|(first, _)| is(first, Multiply, kind))?;
         Some((op, [a, b, other]))
     };
-    let either_way =
-        |kind, op| with_product(kind, y, x, op).or_else(|| with_product(kind, x, y, op));
+    let either_way = |kind, op| with_product(kind, y, x, op).or_else(|| with_product(kind, x, y, op));
     if is(second, Add, Kind::U32) {
         either_way(Kind::U32, operators::MULTIPLY_ADD)
     } else if is(second, Add, Kind::F32) {
-        either_way(
-            Kind::F32,
-            lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b + c }),
-        )
+        either_way(Kind::F32, lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b + c }))
     } else if is(second, Subtract, Kind::F32) {
-        with_product(
-            Kind::F32,
-            y,
-            x,
-            lane_op!(|a: f32, b: f32, c: f32| -> f32 { c - a * b }),
-        )
-        .or_else(|| {
-            with_product(
-                Kind::F32,
-                x,
-                y,
-                lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b - c }),
-            )
-        })
+        with_product(Kind::F32, y, x, lane_op!(|a: f32, b: f32, c: f32| -> f32 { c - a * b }))
+            .or_else(|| with_product(Kind::F32, x, y, lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b - c })))
     } else {
         None
     }

@@ -12,12 +12,8 @@ pub(super) fn remove_dead_code(program: &mut Program, checked: bool) {
     sweep(&mut program.setup, &live, false);
     let mut used = vec![false; program.scopes];
     unwrap_unused_scopes(&mut program.body, &mut used);
-    program
-        .constants
-        .retain(|&(register, _)| live[register as usize]);
-    program
-        .builtins
-        .retain(|&(register, _)| live[register as usize]);
+    program.constants.retain(|&(register, _)| live[register as usize]);
+    program.builtins.retain(|&(register, _)| live[register as usize]);
 }
 
 fn is_needed(instr: &mut Instr, live: &[bool], checked: bool) -> bool {
@@ -51,22 +47,10 @@ fn sweep(block: &mut Vec<Instr>, live: &[bool], checked: bool) {
 /// A scope is unused once nothing in it exits it, or assigns to a variable that it owns.
 fn unwrap_unused_scopes(block: &mut Vec<Instr>, used: &mut [bool]) {
     for mut instr in std::mem::take(block) {
-        instr
-            .blocks()
-            .for_each(|inner| unwrap_unused_scopes(inner, used));
+        instr.blocks().for_each(|inner| unwrap_unused_scopes(inner, used));
         if let Instr::Exit { scope }
-        | Instr::Assign {
-            keep: Keep {
-                owner: Some(scope), ..
-            },
-            ..
-        }
-        | Instr::Place {
-            keep: Keep {
-                owner: Some(scope), ..
-            },
-            ..
-        } = instr
+        | Instr::Assign { keep: Keep { owner: Some(scope), .. }, .. }
+        | Instr::Place { keep: Keep { owner: Some(scope), .. }, .. } = instr
         {
             used[scope as usize] = true;
         }
@@ -88,15 +72,10 @@ pub(super) fn join_stores(program: &mut Program) {
     fn join(block: &mut Vec<Instr>, reads: &[u32]) {
         for mut instr in std::mem::take(block) {
             instr.blocks().for_each(|inner| join(inner, reads));
-            if let (Some(&Instr::Apply { op, to, arguments }), Instr::Store { from, access }) =
-                (block.last(), &instr)
+            if let (Some(&Instr::Apply { op, to, arguments }), Instr::Store { from, access }) = (block.last(), &instr)
                 && (to, reads[to as usize], access.wide) == (*from, 1, false)
             {
-                instr = Instr::ApplyAndStore {
-                    op,
-                    arguments,
-                    access: access.clone(),
-                };
+                instr = Instr::ApplyAndStore { op, arguments, access: access.clone() };
                 block.pop();
             }
             block.push(instr);
@@ -109,11 +88,7 @@ pub(super) fn join_stores(program: &mut Program) {
 
 /// Linear scan. Constants, built-ins and the setup's results keep their registers.
 pub(super) fn allocate(program: &mut Program) {
-    let mut lifetimes = Lifetimes {
-        spans: vec![None; program.registers],
-        now: 0,
-        loops: Vec::new(),
-    };
+    let mut lifetimes = Lifetimes { spans: vec![None; program.registers], now: 0, loops: Vec::new() };
     lifetimes.measure(&mut program.body);
     let mut allocator = Allocator {
         physical: vec![None; program.registers],
@@ -129,10 +104,7 @@ pub(super) fn allocate(program: &mut Program) {
         .map(|(register, _)| register)
         .chain(program.builtins.iter_mut().map(|(register, _)| register));
     fixed.for_each(|register| allocator.rename(register, true));
-    program
-        .setup
-        .iter_mut()
-        .for_each(|instr| instr.registers(|register, _| allocator.rename(register, true)));
+    program.setup.iter_mut().for_each(|instr| instr.registers(|register, _| allocator.rename(register, true)));
     allocator.rename_block(&mut program.body);
     program.registers = allocator.count as usize;
 }
@@ -152,8 +124,7 @@ impl Lifetimes {
             instr.registers(|&mut register, _| {
                 let span = self.spans[register as usize].get_or_insert((self.now, self.now));
                 span.1 = self.now;
-                if let Some((_, carried)) = self.loops.iter_mut().find(|(start, _)| span.0 < *start)
-                {
+                if let Some((_, carried)) = self.loops.iter_mut().find(|(start, _)| span.0 < *start) {
                     carried.push(register);
                 }
             });
@@ -164,8 +135,7 @@ impl Lifetimes {
             instr.blocks().for_each(|inner| self.measure(inner));
             if is_loop && let Some((_, carried)) = self.loops.pop() {
                 for register in carried {
-                    self.spans[register as usize] =
-                        self.spans[register as usize].map(|(first, _)| (first, self.now));
+                    self.spans[register as usize] = self.spans[register as usize].map(|(first, _)| (first, self.now));
                 }
             }
         }

@@ -36,67 +36,38 @@ impl<'a> Compiler<'a> {
                 }
             }
             Statement::Block(ref block) => return self.block(frame, block),
-            Statement::If {
-                condition,
-                ref accept,
-                ref reject,
-            } => {
+            Statement::If { condition, ref accept, ref reject } => {
                 let condition = self.scalar(frame, condition)?;
-                return self.branch(
-                    frame,
-                    condition,
-                    &|this, frame| this.block(frame, accept),
-                    &|this, frame| this.block(frame, reject),
-                );
+                return self.branch(frame, condition, &|this, frame| this.block(frame, accept), &|this, frame| {
+                    this.block(frame, reject)
+                });
             }
-            Statement::Switch {
-                selector,
-                ref cases,
-            } => {
+            Statement::Switch { selector, ref cases } => {
                 let selector = self.scalar(frame, selector)?;
                 self.switch(frame, selector, cases)?;
             }
-            Statement::Loop {
-                ref body,
-                ref continuing,
-                break_if,
-            } => self.repeat(frame, body, continuing, break_if, span)?,
+            Statement::Loop { ref body, ref continuing, break_if } => {
+                self.repeat(frame, body, continuing, break_if, span)?
+            }
             Statement::Break => return self.exit(frame.breaks.last()),
             Statement::Continue => return self.exit(frame.continues.last()),
             Statement::Return { value } => {
-                let values = value
-                    .map(|value| self.scalars(frame, value))
-                    .transpose()?
-                    .unwrap_or_default();
+                let values = value.map(|value| self.scalars(frame, value)).transpose()?.unwrap_or_default();
                 return self.give_back(frame, values);
             }
-            Statement::ControlBarrier(barrier) | Statement::MemoryBarrier(barrier) => {
-                self.barrier(barrier, span)
-            }
+            Statement::ControlBarrier(barrier) | Statement::MemoryBarrier(barrier) => self.barrier(barrier, span),
             Statement::Store { pointer, value } => {
-                let (pointer, values) =
-                    (self.pointer(frame, pointer)?, self.scalars(frame, value)?);
+                let (pointer, values) = (self.pointer(frame, pointer)?, self.scalars(frame, value)?);
                 self.store(&pointer, values, span)?;
             }
-            Statement::Atomic {
-                pointer,
-                fun,
-                value,
-                result,
-            } => {
+            Statement::Atomic { pointer, fun, value, result } => {
                 let (pointer, value) = (self.pointer(frame, pointer)?, self.scalar(frame, value)?);
                 let expected = match fun {
-                    AtomicFunction::Exchange {
-                        compare: Some(expected),
-                    } => Some(self.scalar(frame, expected)?),
+                    AtomicFunction::Exchange { compare: Some(expected) } => Some(self.scalar(frame, expected)?),
                     _ => None,
                 };
-                let mut scalars =
-                    vec![self.atomic(&pointer, fun, [value, expected.unwrap_or(value)], span)?];
-                scalars
-                    .extend(expected.map(|expected| {
-                        self.code.apply(operators::EQUAL, &[scalars[0], expected])
-                    }));
+                let mut scalars = vec![self.atomic(&pointer, fun, [value, expected.unwrap_or(value)], span)?];
+                scalars.extend(expected.map(|expected| self.code.apply(operators::EQUAL, &[scalars[0], expected])));
                 if let Some(result) = result {
                     frame.values[result.index()] = Some(Value::Scalars(scalars));
                 }
@@ -107,25 +78,15 @@ impl<'a> Compiler<'a> {
                 frame.values[result.index()] = Some(Value::Scalars(self.load(&pointer, span)?));
                 self.barrier(Barrier::WORK_GROUP, span);
             }
-            Statement::Call {
-                function,
-                ref arguments,
-                result,
-            } => {
-                let arguments = arguments
-                    .iter()
-                    .map(|&argument| self.value(frame, argument))
-                    .collect::<Result<_>>()?;
+            Statement::Call { function, ref arguments, result } => {
+                let arguments = arguments.iter().map(|&argument| self.value(frame, argument)).collect::<Result<_>>()?;
                 let scalars = self.call(function, arguments)?;
                 if let Some(result) = result {
                     frame.values[result.index()] = Some(Value::Scalars(scalars));
                 }
             }
             _ => {
-                return Err(self.unsupported(format!(
-                    "the statement at {}",
-                    self.shader.source.describe(span)
-                )));
+                return Err(self.unsupported(format!("the statement at {}", self.shader.source.describe(span))));
             }
         }
         Ok(Flow::Continues)
@@ -149,22 +110,10 @@ impl<'a> Compiler<'a> {
             frame.result = values;
             return Ok(Flow::Ends);
         }
-        let kinds = frame
-            .function
-            .result
-            .as_ref()
-            .map(|result| self.kinds_of(result.ty))
-            .transpose()?
-            .unwrap_or_default();
+        let kinds =
+            frame.function.result.as_ref().map(|result| self.kinds_of(result.ty)).transpose()?.unwrap_or_default();
         for ((&to, from), kind) in frame.result.iter().zip(values).zip(kinds) {
-            self.code.assign(
-                to,
-                from,
-                Keep {
-                    wide: kind == Kind::F64,
-                    owner: None,
-                },
-            );
+            self.code.assign(to, from, Keep { wide: kind == Kind::F64, owner: None });
         }
         self.exit(Some(&frame.scope))
     }
@@ -186,11 +135,7 @@ impl<'a> Compiler<'a> {
         reject: Side<'_, 'a>,
     ) -> Result<Flow> {
         if let Some(value) = self.code.constant_value(condition) {
-            return if value == 0 {
-                reject(self, frame)
-            } else {
-                accept(self, frame)
-            };
+            return if value == 0 { reject(self, frame) } else { accept(self, frame) };
         }
         let before = self.code.known.clone();
         let (accept, accept_flow) = self.nested(frame, accept)?;
@@ -199,44 +144,22 @@ impl<'a> Compiler<'a> {
         let unchanged = |variable: &Reg, value: &Reg| {
             before.get(variable) == Some(value) && after_accept.get(variable) == Some(value)
         };
-        self.code
-            .known
-            .retain(|variable, value| unchanged(variable, value));
-        self.code.push(Instr::If {
-            condition,
-            accept,
-            reject,
-        });
-        Ok(if accept_flow == Flow::Ends {
-            reject_flow
-        } else {
-            Flow::Continues
-        })
+        self.code.known.retain(|variable, value| unchanged(variable, value));
+        self.code.push(Instr::If { condition, accept, reject });
+        Ok(if accept_flow == Flow::Ends { reject_flow } else { Flow::Continues })
     }
 
     /// A row of `if`s in a scope that `break` exits.
-    fn switch(
-        &mut self,
-        frame: &mut Frame,
-        selector: Reg,
-        cases: &[naga::SwitchCase],
-    ) -> Result<()> {
+    fn switch(&mut self, frame: &mut Frame, selector: Reg, cases: &[naga::SwitchCase]) -> Result<()> {
         let mut matches_of = |case: &naga::SwitchCase| match case.value {
-            SwitchValue::I32(value) => Some(self.code.apply_with(
-                operators::EQUAL,
-                selector,
-                value as u32,
-            )),
-            SwitchValue::U32(value) => {
-                Some(self.code.apply_with(operators::EQUAL, selector, value))
-            }
+            SwitchValue::I32(value) => Some(self.code.apply_with(operators::EQUAL, selector, value as u32)),
+            SwitchValue::U32(value) => Some(self.code.apply_with(operators::EQUAL, selector, value)),
             SwitchValue::Default => None,
         };
         let matches: Vec<Option<Reg>> = cases.iter().map(&mut matches_of).collect();
         let nothing = self.code.constant(0);
-        let any = matches.iter().flatten().fold(nothing, |any, &matched| {
-            self.code.apply(operators::OR, &[any, matched])
-        });
+        let any =
+            matches.iter().flatten().fold(nothing, |any, &matched| self.code.apply(operators::OR, &[any, matched]));
         let default = self.code.apply_with(operators::EQUAL, any, 0);
 
         let scope = self.code.scope();
@@ -244,15 +167,8 @@ impl<'a> Compiler<'a> {
         let (body, _) = self.nested(frame, &|this, frame| {
             let mut falling = nothing;
             for (case, matched) in cases.iter().zip(&matches) {
-                let taken = this
-                    .code
-                    .apply(operators::OR, &[falling, matched.unwrap_or(default)]);
-                this.branch(
-                    frame,
-                    taken,
-                    &|this, frame| this.block(frame, &case.body),
-                    &|_, _| Ok(Flow::Continues),
-                )?;
+                let taken = this.code.apply(operators::OR, &[falling, matched.unwrap_or(default)]);
+                this.branch(frame, taken, &|this, frame| this.block(frame, &case.body), &|_, _| Ok(Flow::Continues))?;
                 falling = if case.fall_through { taken } else { nothing };
             }
             Ok(Flow::Continues)
@@ -282,18 +198,12 @@ impl<'a> Compiler<'a> {
                 return Ok(Flow::Continues);
             };
             let condition = this.scalar(frame, condition)?;
-            this.branch(
-                frame,
-                condition,
-                &|this, _| this.exit(Some(&whole)),
-                &|_, _| Ok(Flow::Continues),
-            )
+            this.branch(frame, condition, &|this, _| this.exit(Some(&whole)), &|_, _| Ok(Flow::Continues))
         })?;
         frame.breaks.pop();
         frame.continues.pop();
         self.code.known.clear();
-        self.code
-            .push_scope(whole, vec![Instr::Repeat { body, span }]);
+        self.code.push_scope(whole, vec![Instr::Repeat { body, span }]);
         Ok(())
     }
 }

@@ -37,21 +37,13 @@ impl Compiler<'_> {
             naga::Scalar::F32 => Kind::F32,
             naga::Scalar::F64 => Kind::F64,
             _ => {
-                return Err(self.unsupported(format!(
-                    "{}-bit {:?} values",
-                    scalar.width * 8,
-                    scalar.kind
-                )));
+                return Err(self.unsupported(format!("{}-bit {:?} values", scalar.width * 8, scalar.kind)));
             }
         })
     }
 
     pub(super) fn kinds_of(&self, ty: Handle<naga::Type>) -> Result<Vec<Kind>> {
-        Ok(self
-            .scalars_in(&self.inner(ty), Packing::Registers)?
-            .into_iter()
-            .map(|(kind, _)| kind)
-            .collect())
+        Ok(self.scalars_in(&self.inner(ty), Packing::Registers)?.into_iter().map(|(kind, _)| kind).collect())
     }
 
     /// Each scalar of a type, and its offset.
@@ -69,11 +61,7 @@ impl Compiler<'_> {
         let mut scalars = Vec::new();
         for index in 0..count {
             let (part, start) = self.part(ty, index, packing)?;
-            scalars.extend(
-                self.scalars_in(&part, packing)?
-                    .into_iter()
-                    .map(|(kind, offset)| (kind, start + offset)),
-            );
+            scalars.extend(self.scalars_in(&part, packing)?.into_iter().map(|(kind, offset)| (kind, start + offset)));
         }
         Ok(scalars)
     }
@@ -82,84 +70,41 @@ impl Compiler<'_> {
     pub(super) fn size(&self, ty: &TypeInner, packing: Packing) -> Result<u32> {
         match ty {
             TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => {
-                Ok(if scalar.width == 8 && packing != Packing::Registers {
-                    2
-                } else {
-                    1
-                })
+                Ok(if scalar.width == 8 && packing != Packing::Registers { 2 } else { 1 })
             }
-            TypeInner::Struct { members, .. } => members
-                .iter()
-                .map(|member| self.size(&self.inner(member.ty), packing))
-                .sum(),
-            _ => self
-                .items(ty, packing)
-                .map(|items| items.stride * items.count.unwrap_or(0)),
+            TypeInner::Struct { members, .. } => {
+                members.iter().map(|member| self.size(&self.inner(member.ty), packing)).sum()
+            }
+            _ => self.items(ty, packing).map(|items| items.stride * items.count.unwrap_or(0)),
         }
     }
 
     pub(super) fn items(&self, ty: &TypeInner, packing: Packing) -> Result<Items> {
         let (item, host_bytes, count) = match *ty {
-            TypeInner::Vector { size, scalar } => (
-                TypeInner::Scalar(scalar),
-                scalar.width.into(),
-                Some(size.into()),
-            ),
-            TypeInner::Matrix {
-                columns,
-                rows,
-                scalar,
-            } => {
+            TypeInner::Vector { size, scalar } => (TypeInner::Scalar(scalar), scalar.width.into(), Some(size.into())),
+            TypeInner::Matrix { columns, rows, scalar } => {
                 let column_bytes = u32::from(rows).next_power_of_two() * u32::from(scalar.width);
-                (
-                    TypeInner::Vector { size: rows, scalar },
-                    column_bytes,
-                    Some(columns.into()),
-                )
+                (TypeInner::Vector { size: rows, scalar }, column_bytes, Some(columns.into()))
             }
-            TypeInner::Array {
-                base,
-                size: naga::ArraySize::Constant(count),
-                stride,
-            } => (self.inner(base), stride, Some(count.get())),
-            TypeInner::Array {
-                base,
-                size: naga::ArraySize::Dynamic,
-                stride,
-            } => (self.inner(base), stride, None),
+            TypeInner::Array { base, size: naga::ArraySize::Constant(count), stride } => {
+                (self.inner(base), stride, Some(count.get()))
+            }
+            TypeInner::Array { base, size: naga::ArraySize::Dynamic, stride } => (self.inner(base), stride, None),
             _ => return Err(self.unsupported(format!("the type {ty:?}"))),
         };
-        let stride = if packing == Packing::Host {
-            host_bytes / 4
-        } else {
-            self.size(&item, packing)?
-        };
-        Ok(Items {
-            ty: item,
-            stride,
-            count,
-        })
+        let stride = if packing == Packing::Host { host_bytes / 4 } else { self.size(&item, packing)? };
+        Ok(Items { ty: item, stride, count })
     }
 
     /// The type and offset of a member or item.
-    pub(super) fn part(
-        &self,
-        ty: &TypeInner,
-        index: u32,
-        packing: Packing,
-    ) -> Result<(TypeInner, u32)> {
+    pub(super) fn part(&self, ty: &TypeInner, index: u32, packing: Packing) -> Result<(TypeInner, u32)> {
         let TypeInner::Struct { members, .. } = ty else {
-            return self
-                .items(ty, packing)
-                .map(|items| (items.ty, items.stride.wrapping_mul(index)));
+            return self.items(ty, packing).map(|items| (items.ty, items.stride.wrapping_mul(index)));
         };
         let (before, member) = (&members[..index as usize], &members[index as usize]);
         let offset = match packing {
             Packing::Host => member.offset / 4,
-            _ => before
-                .iter()
-                .map(|member| self.size(&self.inner(member.ty), packing))
-                .sum::<Result<u32>>()?,
+            _ => before.iter().map(|member| self.size(&self.inner(member.ty), packing)).sum::<Result<u32>>()?,
         };
         Ok((self.inner(member.ty), offset))
     }

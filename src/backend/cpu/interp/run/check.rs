@@ -87,44 +87,35 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn start_batch(&mut self, group: [u32; 3], lanes: usize) {
-        let index = (0..3).rev().fold(0, |index, axis| {
-            index * u64::from(self.grid[axis]) + u64::from(group[axis])
-        });
+        let index = (0..3).rev().fold(0, |index, axis| index * u64::from(self.grid[axis]) + u64::from(group[axis]));
         self.first_invocation = 1 + index * self.program.group_lanes() as u64;
         self.lanes = lanes;
         self.iterations.clear();
         self.iterations.resize(lanes, 0);
-        self.histories[self.written.len() + 1..]
-            .iter_mut()
-            .for_each(Vec::clear);
+        self.histories[self.written.len() + 1..].iter_mut().for_each(Vec::clear);
     }
 
     pub(super) fn bound(&self, index: &Value, len: &Value, mask: &Mask, span: Span) -> Outcome {
         let len = len.lane(0, false);
-        let Some(lane) = mask
-            .iter(self.lanes)
-            .find(|&lane| index.lane(lane, false) >= len)
-        else {
+        let Some(lane) = mask.iter(self.lanes).find(|&lane| index.lane(lane, false) >= len) else {
             return Ok(());
         };
         let index = index.lane(lane, false);
         Err(self.fault(
             span,
-            format!(
-                "out of bounds: {} uses the index {index} where there are {len} items",
-                self.name(lane)
-            ),
+            format!("out of bounds: {} uses the index {index} where there are {len} items", self.name(lane)),
         ))
     }
 
     pub(super) fn barrier(&mut self, barrier: Barrier, mask: &Mask, span: Span) -> Outcome {
         if mask.count != self.lanes {
             let present = mask.iter(self.lanes).next().unwrap_or(0);
-            let absent = (0..self.lanes)
-                .find(|&lane| mask.lanes.lane(lane, false) == 0)
-                .unwrap_or(0);
+            let absent = (0..self.lanes).find(|&lane| mask.lanes.lane(lane, false) == 0).unwrap_or(0);
             let (present, absent) = (self.name(present), self.name(absent));
-            return Err(self.fault(span, format!("a barrier in divergent control flow: {present} reaches it, and {absent} does not")));
+            return Err(self.fault(
+                span,
+                format!("a barrier in divergent control flow: {present} reaches it, and {absent} does not"),
+            ));
         }
         self.storage_barriers += u32::from(barrier.contains(Barrier::STORAGE));
         self.workgroup_barriers += u32::from(barrier.contains(Barrier::WORK_GROUP));
@@ -136,29 +127,23 @@ impl<'a> Checker<'a> {
             self.iterations[lane] += 1;
             if self.iterations[lane] > MAX_ITERATIONS {
                 let who = self.name(lane);
-                return Err(self.fault(span, format!("{who} loops more than {MAX_ITERATIONS} times in all, which some drivers cut short")));
+                return Err(self.fault(
+                    span,
+                    format!("{who} loops more than {MAX_ITERATIONS} times in all, which some drivers cut short"),
+                ));
             }
         }
         Ok(())
     }
 
-    pub(super) fn access(
-        &mut self,
-        access: &Access,
-        address: &Value,
-        mask: &Mask,
-        touch: Touch,
-    ) -> Outcome {
+    pub(super) fn access(&mut self, access: &Access, address: &Value, mask: &Mask, touch: Touch) -> Outcome {
         if access.region == 0 {
             return Ok(());
         }
         // Any number of lanes that read one word of a read-only buffer are as one.
-        let is_shared = matches!(address, Value::Uniform(_))
-            && self.program.regions[access.region].kind == RegionKind::ReadOnly;
-        for lane in mask
-            .iter(self.lanes)
-            .take(if is_shared { 1 } else { self.lanes })
-        {
+        let is_shared =
+            matches!(address, Value::Uniform(_)) && self.program.regions[access.region].kind == RegionKind::ReadOnly;
+        for lane in mask.iter(self.lanes).take(if is_shared { 1 } else { self.lanes }) {
             let first = access.word(address, lane) as usize;
             for word in first..=first + usize::from(access.wide) {
                 self.touch(access, word, lane, touch)?;
@@ -171,20 +156,11 @@ impl<'a> Checker<'a> {
     fn touch(&mut self, access: &Access, word: usize, lane: usize, touch: Touch) -> Outcome {
         let kind = self.program.regions[access.region].kind;
         if word >= self.sizes[access.region] {
-            return Err(self.word_fault(
-                access,
-                word,
-                lane,
-                "out of bounds",
-                "reaches",
-                String::new(),
-            ));
+            return Err(self.word_fault(access, word, lane, "out of bounds", "reaches", String::new()));
         }
         let held = match self.written.get(access.region - 1) {
             Some(written) => note_bytes(&written[word], touch, lane),
-            None => self.histories[access.region]
-                .get(word)
-                .is_some_and(|history| history.writer.invocation != 0),
+            None => self.histories[access.region].get(word).is_some_and(|history| history.writer.invocation != 0),
         };
         if !held && matches!(touch, Touch::Read | Touch::Update) {
             return Err(self.word_fault(
@@ -200,32 +176,20 @@ impl<'a> Checker<'a> {
             return Ok(());
         }
 
-        let barriers = if kind == RegionKind::ReadWrite {
-            self.storage_barriers
-        } else {
-            self.workgroup_barriers
-        };
-        let now = Visit {
-            invocation: self.first_invocation + lane as u64,
-            barriers,
-        };
+        let barriers = if kind == RegionKind::ReadWrite { self.storage_barriers } else { self.workgroup_barriers };
+        let now = Visit { invocation: self.first_invocation + lane as u64, barriers };
         // A barrier orders only the invocations of one workgroup, and a batch with barriers is one workgroup.
         let first_invocation = self.first_invocation;
         let unordered = |earlier: Visit| {
-            earlier.invocation != 0
-                && (earlier.invocation < first_invocation || earlier.barriers == barriers)
+            earlier.invocation != 0 && (earlier.invocation < first_invocation || earlier.barriers == barriers)
         };
-        let races = |earlier: &Visit| {
-            !access.atomic && earlier.invocation != now.invocation && unordered(*earlier)
-        };
+        let races = |earlier: &Visit| !access.atomic && earlier.invocation != now.invocation && unordered(*earlier);
         let histories = &mut self.histories[access.region];
         if histories.len() <= word {
             histories.resize(word + 1, History::default());
         }
         let history = &mut histories[word];
-        let mut rival = Some(history.writer)
-            .filter(races)
-            .map(|writer| (writer, "wrote"));
+        let mut rival = Some(history.writer).filter(races).map(|writer| (writer, "wrote"));
         if let Touch::Read = touch {
             if !unordered(history.readers[0]) {
                 history.readers = [now, Visit::default()];
@@ -233,25 +197,14 @@ impl<'a> Checker<'a> {
                 history.readers[1] = now;
             }
         } else {
-            rival = rival.or(history
-                .readers
-                .into_iter()
-                .find(races)
-                .map(|reader| (reader, "read")));
+            rival = rival.or(history.readers.into_iter().find(races).map(|reader| (reader, "read")));
             history.writer = now;
         }
         let Some((rival, did)) = rival else {
             return Ok(());
         };
-        let verb = if let Touch::Read = touch {
-            "reads"
-        } else {
-            "writes"
-        };
-        let tail = format!(
-            ", which {} {did} with no barrier between them",
-            self.invocation_name(rival.invocation)
-        );
+        let verb = if let Touch::Read = touch { "reads" } else { "writes" };
+        let tail = format!(", which {} {did} with no barrier between them", self.invocation_name(rival.invocation));
         Err(self.word_fault(access, word, lane, "a data race", verb, tail))
     }
 
@@ -266,23 +219,12 @@ impl<'a> Checker<'a> {
         tail: String,
     ) -> Box<Error> {
         let variable = &self.program.regions[access.region].name;
-        self.fault(
-            access.span,
-            format!(
-                "{what}: {} {verb} word {word} of `{variable}`{tail}",
-                self.name(lane)
-            ),
-        )
+        self.fault(access.span, format!("{what}: {} {verb} word {word} of `{variable}`{tail}", self.name(lane)))
     }
 
     #[cold]
     fn fault(&self, span: Span, what: String) -> Box<Error> {
-        Box::new(error!(
-            Kernel,
-            "{}: {what}, at {}",
-            self.source.name(),
-            self.source.describe(span)
-        ))
+        Box::new(error!(Kernel, "{}: {what}, at {}", self.source.name(), self.source.describe(span)))
     }
 
     fn name(&self, lane: usize) -> String {
@@ -295,11 +237,7 @@ impl<'a> Checker<'a> {
         format!(
             "invocation {} of workgroup {:?}",
             (invocation - 1) % size,
-            [
-                group % width,
-                group / width % height,
-                group / width / height
-            ]
+            [group % width, group / width % height, group / width / height]
         )
     }
 }
@@ -312,9 +250,7 @@ fn note_bytes(written: &AtomicU8, touch: Touch, lane: usize) -> bool {
         Touch::Write => WHOLE_WORD,
         Touch::Clear(operand) => {
             let kept = (operand.lane(lane, false) as u32).to_le_bytes();
-            (0..4)
-                .filter(|&byte| kept[byte] == 0)
-                .fold(0, |bytes, byte| bytes | 1 << byte)
+            (0..4).filter(|&byte| kept[byte] == 0).fold(0, |bytes, byte| bytes | 1 << byte)
         }
     };
     // Checked mode runs a launch on one thread, and nobody else has its outputs.

@@ -11,16 +11,10 @@ pub(super) struct Mask {
 }
 
 impl Mask {
-    pub const NONE: Self = Self {
-        count: 0,
-        lanes: Value::Uniform(0),
-    };
+    pub const NONE: Self = Self { count: 0, lanes: Value::Uniform(0) };
 
     pub fn all(count: usize) -> Self {
-        Self {
-            count,
-            lanes: Value::Uniform(1),
-        }
+        Self { count, lanes: Value::Uniform(1) }
     }
 
     /// The lanes that are on, of a batch of `count`.
@@ -34,19 +28,11 @@ impl Lanes {
     /// The lanes of `mask` where `condition` holds.
     pub fn restrict(&mut self, mask: &Mask, condition: &Value) -> Mask {
         let both = self.apply(operators::AND, [&mask.lanes, condition, condition]);
-        let lanes = if matches!(both, Value::Affine(_)) {
-            self.spread(&both)
-        } else {
-            both
-        };
+        let lanes = if matches!(both, Value::Affine(_)) { self.spread(&both) } else { both };
         let count = match lanes.words() {
             Some(words) => self.isa.vectorize(
                 #[inline(always)]
-                || {
-                    words[..self.count]
-                        .iter()
-                        .fold(0_u32, |sum, &bit| sum.wrapping_add(bit)) as usize
-                },
+                || words[..self.count].iter().fold(0_u32, |sum, &bit| sum.wrapping_add(bit)) as usize,
             ),
             None => lanes.lane(0, false) as usize * self.count,
         };
@@ -68,10 +54,7 @@ impl Lanes {
         let count = a.count + b.count;
         let joined = match count == self.count {
             true => Mask::all(count),
-            false => Mask {
-                count,
-                lanes: self.apply(operators::OR, [&a.lanes, &b.lanes, &b.lanes]),
-            },
+            false => Mask { count, lanes: self.apply(operators::OR, [&a.lanes, &b.lanes, &b.lanes]) },
         };
         self.recycle(a.lanes);
         self.recycle(b.lanes);
@@ -83,10 +66,6 @@ impl Lanes {
             return Mask { count, lanes };
         }
         self.recycle(lanes);
-        if count == 0 {
-            Mask::NONE
-        } else {
-            Mask::all(count)
-        }
+        if count == 0 { Mask::NONE } else { Mask::all(count) }
     }
 }

@@ -23,11 +23,7 @@ impl Words {
     /// `len` words, and at least 2, must be valid while this is in use. If they are `read_only` nothing may write them,
     /// and otherwise only the launch may reach them, with no race among its invocations.
     pub unsafe fn new(first: *mut u32, len: usize, read_only: bool) -> Self {
-        Self {
-            first,
-            len,
-            read_only,
-        }
+        Self { first, len, read_only }
     }
 
     pub fn len(self) -> usize {
@@ -43,8 +39,7 @@ impl Words {
     /// The first of `count` adjacent words that the lanes reach, if they do and may write them.
     #[inline]
     fn writable_run(self, access: &Access, address: &Value, count: usize) -> Option<*mut u32> {
-        self.range(access.run_start(address)?, count)
-            .filter(|_| !self.read_only)
+        self.range(access.run_start(address)?, count).filter(|_| !self.read_only)
     }
 
     #[inline]
@@ -60,10 +55,7 @@ impl Words {
 
     #[inline]
     fn write(self, at: u32, wide: bool, bits: u64) {
-        match self
-            .range(at, 1 + usize::from(wide))
-            .filter(|_| !self.read_only)
-        {
+        match self.range(at, 1 + usize::from(wide)).filter(|_| !self.read_only) {
             // SAFETY: the words are inside, and the launch may write them.
             Some(word) if wide => unsafe { word.cast::<u64>().write_unaligned(bits) },
             // SAFETY: as above.
@@ -100,12 +92,9 @@ impl Lanes {
                 return Value::View(first);
             }
             if let Some(first) = memory.range(start, 0) {
-                let count =
-                    (self.count << usize::from(access.wide)).min(memory.len - start as usize);
+                let count = (self.count << usize::from(access.wide)).min(memory.len - start as usize);
                 // SAFETY: `count` words are inside the region, and fit a slab.
-                return self.fill(|words| unsafe {
-                    first.copy_to_nonoverlapping(words.as_mut_ptr(), count)
-                });
+                return self.fill(|words| unsafe { first.copy_to_nonoverlapping(words.as_mut_ptr(), count) });
             }
         }
         if access.wide {
@@ -123,12 +112,7 @@ impl Lanes {
                 || {
                     for (word, at) in words[..count].iter_mut().zip(&addresses[..count]) {
                         // SAFETY: the position is clamped to the region.
-                        *word = unsafe {
-                            memory
-                                .first
-                                .add(at.wrapping_add(offset).min(last) as usize)
-                                .read()
-                        };
+                        *word = unsafe { memory.first.add(at.wrapping_add(offset).min(last) as usize).read() };
                     }
                 },
             );
@@ -137,18 +121,11 @@ impl Lanes {
         loaded
     }
 
-    pub fn store(
-        &mut self,
-        memory: Words,
-        access: &Access,
-        address: &Value,
-        value: &Value,
-        mask: &Mask,
-    ) {
+    pub fn store(&mut self, memory: Words, access: &Access, address: &Value, value: &Value, mask: &Mask) {
         if access.wide {
-            return mask.iter(self.count).for_each(|lane| {
-                memory.write(access.word(address, lane), true, value.lane(lane, true))
-            });
+            return mask
+                .iter(self.count)
+                .for_each(|lane| memory.write(access.word(address, lane), true, value.lane(lane, true)));
         }
         let values = self.spread(value);
         let run = memory.writable_run(access, address, self.count);
@@ -161,13 +138,8 @@ impl Lanes {
             (_, words) => {
                 let addresses = self.spread(address);
                 if let Some((words, at)) = words.zip(addresses.words()) {
-                    mask.iter(self.count).for_each(|lane| {
-                        memory.write(
-                            at[lane].wrapping_add(access.offset),
-                            false,
-                            words[lane].into(),
-                        )
-                    });
+                    mask.iter(self.count)
+                        .for_each(|lane| memory.write(at[lane].wrapping_add(access.offset), false, words[lane].into()));
                 }
                 self.recycle(addresses);
             }
@@ -188,11 +160,7 @@ impl Lanes {
         if mask.count == self.count
             && self.count.is_multiple_of(CHUNK)
             && let Some(first) = memory.writable_run(access, address, self.count)
-            && let [Some(a), Some(b), Some(c)] = [
-                arguments[0].source(),
-                arguments[1].source(),
-                arguments[2].source(),
-            ]
+            && let [Some(a), Some(b), Some(c)] = [arguments[0].source(), arguments[1].source(), arguments[2].source()]
         {
             self.prefetcher.expect_after(first, self.count);
             let ahead = self.prefetcher.next(first);
@@ -216,18 +184,13 @@ impl Lanes {
         let count = self.count;
         self.fill(|old| {
             for lane in mask.iter(count) {
-                let Some(word) = memory
-                    .range(access.word(address, lane), 1)
-                    .filter(|_| !memory.read_only)
-                else {
+                let Some(word) = memory.range(access.word(address, lane), 1).filter(|_| !memory.read_only) else {
                     continue;
                 };
                 // SAFETY: the word is inside and aligned, and the launch may write it.
                 let word = unsafe { AtomicU32::from_ptr(word) };
                 let (Ok(before) | Err(before)) =
-                    word.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |old| {
-                        Some(update(lane, old))
-                    });
+                    word.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |old| Some(update(lane, old)));
                 old[lane] = before;
             }
         })

@@ -42,9 +42,7 @@ pub(super) struct Machine<'a> {
 
 impl Drop for Machine<'_> {
     fn drop(&mut self) {
-        self.registers
-            .drain(..)
-            .for_each(|value| self.lanes.recycle(value));
+        self.registers.drain(..).for_each(|value| self.lanes.recycle(value));
     }
 }
 
@@ -57,13 +55,10 @@ impl<'a> Machine<'a> {
         grid: [u32; 3],
         checker: Option<Checker<'a>>,
     ) -> Result<Self, Box<Error>> {
-        let shared_sizes = program
-            .regions
-            .iter()
-            .filter_map(|region| match region.kind {
-                RegionKind::Workgroup { words } => Some(words),
-                _ => None,
-            });
+        let shared_sizes = program.regions.iter().filter_map(|region| match region.kind {
+            RegionKind::Workgroup { words } => Some(words),
+            _ => None,
+        });
         let mut shared = vec![0; shared_sizes.clone().sum()];
         let mut regions = buffers.to_vec();
         let mut next = shared.as_mut_ptr();
@@ -79,13 +74,7 @@ impl<'a> Machine<'a> {
             shared,
             lanes: Lanes::new(isa, program.group_lanes()),
             registers: vec![Value::Uniform(0); program.registers],
-            scopes: vec![
-                ScopeState {
-                    entered: 0,
-                    exited: Mask::NONE
-                };
-                program.scopes
-            ],
+            scopes: vec![ScopeState { entered: 0, exited: Mask::NONE }; program.scopes],
             mask: Mask::all(program.group_lanes()),
             checker: None,
         };
@@ -117,11 +106,8 @@ impl<'a> Machine<'a> {
 
     fn provide_builtins(&mut self, group: [u32; 3], those_that_change: bool) {
         let size = self.program.workgroup_size;
-        for &(register, builtin) in self
-            .program
-            .builtins
-            .iter()
-            .filter(|(_, builtin)| builtin.changes_with_group() == those_that_change)
+        for &(register, builtin) in
+            self.program.builtins.iter().filter(|(_, builtin)| builtin.changes_with_group() == those_that_change)
         {
             let value = match builtin {
                 Builtin::GlobalId(axis) => self.local_id(axis, group[axis] * size[axis]),
@@ -129,10 +115,9 @@ impl<'a> Machine<'a> {
                 Builtin::LocalIndex => Value::affine(0, 1),
                 Builtin::GroupId(axis) => Value::affine(group[axis], 0),
                 Builtin::GroupCount(axis) => Value::affine(self.grid[axis], 0),
-                Builtin::RegionWords(region) => Value::affine(
-                    u32::try_from(self.regions[region].len()).unwrap_or(u32::MAX),
-                    0,
-                ),
+                Builtin::RegionWords(region) => {
+                    Value::affine(u32::try_from(self.regions[region].len()).unwrap_or(u32::MAX), 0)
+                }
             };
             self.set(register, value);
         }
@@ -144,9 +129,7 @@ impl<'a> Machine<'a> {
             return Value::affine(base, (axis == 0 && size[1] * size[2] == 1).into());
         }
         let inner: u32 = size[..axis].iter().product();
-        self.lanes.collect(false, |lane| {
-            (base + lane as u32 / inner % size[axis]).into()
-        })
+        self.lanes.collect(false, |lane| (base + lane as u32 / inner % size[axis]).into())
     }
 
     #[inline(always)]
@@ -161,19 +144,11 @@ impl<'a> Machine<'a> {
             let registers = &self.registers;
             let get = |register: Reg| &registers[register as usize];
             match *instr {
-                Instr::Apply {
-                    op,
-                    to,
-                    arguments: [a, b, c],
-                } => {
+                Instr::Apply { op, to, arguments: [a, b, c] } => {
                     let value = self.lanes.apply_inline(op, [get(a), get(b), get(c)]);
                     self.set(to, value);
                 }
-                Instr::ApplyAndStore {
-                    op,
-                    arguments: [a, b, c],
-                    ref access,
-                } => {
+                Instr::ApplyAndStore { op, arguments: [a, b, c], ref access } => {
                     self.lanes.apply_and_store(
                         op,
                         [get(a), get(b), get(c)],
@@ -189,28 +164,16 @@ impl<'a> Machine<'a> {
                     if let Some(checker) = &mut self.checker {
                         checker.access(access, get(access.address), &self.mask, Touch::Read)?;
                     }
-                    let value =
-                        self.lanes
-                            .load(self.regions[access.region], access, get(access.address));
+                    let value = self.lanes.load(self.regions[access.region], access, get(access.address));
                     self.set(to, value);
                 }
                 Instr::Store { from, ref access } => {
                     if let Some(checker) = &mut self.checker {
                         checker.access(access, get(access.address), &self.mask, Touch::Write)?;
                     }
-                    self.lanes.store(
-                        self.regions[access.region],
-                        access,
-                        get(access.address),
-                        get(from),
-                        &self.mask,
-                    );
+                    self.lanes.store(self.regions[access.region], access, get(access.address), get(from), &self.mask);
                 }
-                Instr::If {
-                    condition,
-                    ref accept,
-                    ref reject,
-                } => match *get(condition) {
+                Instr::If { condition, ref accept, ref reject } => match *get(condition) {
                     Value::Uniform(0) => self.run(reject)?,
                     Value::Uniform(_) => self.run(accept)?,
                     _ => self.diverge(condition, accept, reject)?,
@@ -218,18 +181,14 @@ impl<'a> Machine<'a> {
                 Instr::Scope { id, ref body } => {
                     self.scopes[id as usize].entered = self.mask.count;
                     self.run(body)?;
-                    let exited =
-                        std::mem::replace(&mut self.scopes[id as usize].exited, Mask::NONE);
-                    self.mask = self
-                        .lanes
-                        .join(std::mem::replace(&mut self.mask, Mask::NONE), exited);
+                    let exited = std::mem::replace(&mut self.scopes[id as usize].exited, Mask::NONE);
+                    self.mask = self.lanes.join(std::mem::replace(&mut self.mask, Mask::NONE), exited);
                 }
                 Instr::Exit { scope } => {
                     let exited = &mut self.scopes[scope as usize].exited;
-                    *exited = self.lanes.join(
-                        std::mem::replace(exited, Mask::NONE),
-                        std::mem::replace(&mut self.mask, Mask::NONE),
-                    );
+                    *exited = self
+                        .lanes
+                        .join(std::mem::replace(exited, Mask::NONE), std::mem::replace(&mut self.mask, Mask::NONE));
                 }
                 Instr::Repeat { ref body, span } => {
                     while self.mask.count > 0 {
@@ -254,80 +213,32 @@ impl<'a> Machine<'a> {
         let registers = &self.registers;
         let get = |register: Reg| &registers[register as usize];
         match (instr, &mut self.checker) {
-            (
-                &Instr::Native {
-                    function,
-                    to,
-                    argument,
-                },
-                _,
-            ) => {
+            (&Instr::Native { function, to, argument }, _) => {
                 let value = self.lanes.call(function, get(argument));
                 self.set(to, value);
             }
-            (
-                &Instr::Pick {
-                    to,
-                    index,
-                    ref choices,
-                    wide,
-                },
-                _,
-            ) => {
+            (&Instr::Pick { to, index, ref choices, wide }, _) => {
                 let choice = |lane| {
-                    choices
-                        .get(get(index).lane(lane, false) as usize)
-                        .map_or(&Value::Uniform(0), |&choice| get(choice))
+                    choices.get(get(index).lane(lane, false) as usize).map_or(&Value::Uniform(0), |&choice| get(choice))
                 };
                 let value = match get(index) {
                     Value::Uniform(_) => choice(0).clone(),
-                    _ => self
-                        .lanes
-                        .collect(wide, |lane| choice(lane).lane(lane, wide)),
+                    _ => self.lanes.collect(wide, |lane| choice(lane).lane(lane, wide)),
                 };
                 self.set(to, value);
             }
-            (
-                &Instr::Place {
-                    from,
-                    index,
-                    ref choices,
-                    keep,
-                },
-                _,
-            ) => self.place(from, index, choices, keep),
-            (
-                &Instr::Atomic {
-                    to,
-                    operands: [operand, expected],
-                    update,
-                    clears_bits,
-                    ref access,
-                },
-                checker,
-            ) => {
+            (&Instr::Place { from, index, ref choices, keep }, _) => self.place(from, index, choices, keep),
+            (&Instr::Atomic { to, operands: [operand, expected], update, clears_bits, ref access }, checker) => {
                 if let Some(checker) = checker {
-                    let touch = if clears_bits {
-                        Touch::Clear(get(operand))
-                    } else {
-                        Touch::Update
-                    };
+                    let touch = if clears_bits { Touch::Clear(get(operand)) } else { Touch::Update };
                     checker.access(access, get(access.address), &self.mask, touch)?;
                 }
                 let word = |register, lane| get(register).lane(lane, false) as u32;
                 let next = |lane, old| update(old, word(operand, lane), word(expected, lane));
-                let old = self.lanes.update(
-                    self.regions[access.region],
-                    access,
-                    get(access.address),
-                    &self.mask,
-                    next,
-                );
+                let old = self.lanes.update(self.regions[access.region], access, get(access.address), &self.mask, next);
                 self.set(to, old);
             }
-            (&Instr::Barrier { barrier, span }, Some(checker)) => {
-                checker.barrier(barrier, &self.mask, span)?
-            }
+            (&Instr::Barrier { barrier, span }, Some(checker)) => checker.barrier(barrier, &self.mask, span)?,
             (&Instr::Bound { index, len, span }, Some(checker)) => {
                 checker.bound(get(index), get(len), &self.mask, span)?
             }
@@ -337,9 +248,7 @@ impl<'a> Machine<'a> {
     }
 
     fn diverge(&mut self, condition: Reg, accept: &[Instr], reject: &[Instr]) -> Outcome {
-        let taken = self
-            .lanes
-            .restrict(&self.mask, &self.registers[condition as usize]);
+        let taken = self.lanes.restrict(&self.mask, &self.registers[condition as usize]);
         if taken.count == 0 || taken.count == self.mask.count {
             let side = if taken.count == 0 { reject } else { accept };
             self.lanes.recycle(taken.lanes);
@@ -351,9 +260,7 @@ impl<'a> Machine<'a> {
         self.run(accept)?;
         let after_accept = std::mem::replace(&mut self.mask, passed);
         self.run(reject)?;
-        self.mask = self
-            .lanes
-            .join(after_accept, std::mem::replace(&mut self.mask, Mask::NONE));
+        self.mask = self.lanes.join(after_accept, std::mem::replace(&mut self.mask, Mask::NONE));
         Ok(())
     }
 
@@ -367,26 +274,19 @@ impl<'a> Machine<'a> {
         let value = if self.mask.count == keep.owner.map_or(self.lanes.count, in_owner) {
             new.clone()
         } else {
-            self.lanes
-                .apply(operators::select(keep.wide), [old, new, &self.mask.lanes])
+            self.lanes.apply(operators::select(keep.wide), [old, new, &self.mask.lanes])
         };
         self.set(to, value);
     }
 
     fn place(&mut self, from: Reg, index: Reg, choices: &[Reg], keep: Keep) {
         if let Value::Uniform(index) = self.registers[index as usize] {
-            return choices
-                .get(index as usize)
-                .into_iter()
-                .for_each(|&to| self.assign(to, from, keep));
+            return choices.get(index as usize).into_iter().for_each(|&to| self.assign(to, from, keep));
         }
         let whole = self.mask.clone();
         for (position, &to) in choices.iter().enumerate() {
             let position = Value::Uniform(position as u64);
-            let chosen = self.lanes.apply(
-                operators::EQUAL,
-                [&self.registers[index as usize], &position, &position],
-            );
+            let chosen = self.lanes.apply(operators::EQUAL, [&self.registers[index as usize], &position, &position]);
             let part = self.lanes.restrict(&whole, &chosen);
             self.lanes.recycle(chosen);
             let last = std::mem::replace(&mut self.mask, part);
@@ -401,11 +301,7 @@ impl<'a> Machine<'a> {
 impl Lanes {
     fn call(&mut self, function: super::program::Native, argument: &Value) -> Value {
         let is_uniform = matches!(argument, Value::Uniform(_));
-        let len = if is_uniform {
-            CHUNK
-        } else {
-            self.chunks() * CHUNK
-        };
+        let len = if is_uniform { CHUNK } else { self.chunks() * CHUNK };
         let input = self.spread(argument);
         let output = self.fill(|words| {
             if let Some(input) = input.words() {

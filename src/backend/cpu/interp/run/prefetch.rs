@@ -45,9 +45,6 @@ impl Prefetcher {
     #[inline(always)]
     pub fn next(&mut self, cached: *const u32) -> Ahead {
         self.loops += 1;
-        self.queue.pop().unwrap_or(Ahead {
-            first: cached,
-            step: 0,
-        })
+        self.queue.pop().unwrap_or(Ahead { first: cached, step: 0 })
     }
 }

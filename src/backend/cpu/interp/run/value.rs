@@ -48,11 +48,7 @@ pub(super) enum Value {
 
 impl Value {
     pub fn affine(base: u32, step: u32) -> Self {
-        if step == 0 {
-            Self::Uniform(base.into())
-        } else {
-            Self::Affine(Line(u64::from(step) << 32 | u64::from(base)))
-        }
+        if step == 0 { Self::Uniform(base.into()) } else { Self::Affine(Line(u64::from(step) << 32 | u64::from(base))) }
     }
 
     fn line(&self) -> Option<(u32, u32)> {
@@ -84,15 +80,9 @@ impl Value {
 
     pub fn lane(&self, lane: usize, wide: bool) -> u64 {
         match (self, self.words()) {
-            (_, Some(words)) if wide => {
-                u64::from(words[2 * lane + 1]) << 32 | u64::from(words[2 * lane])
-            }
+            (_, Some(words)) if wide => u64::from(words[2 * lane + 1]) << 32 | u64::from(words[2 * lane]),
             (_, Some(words)) => words[lane].into(),
-            (&Self::Affine(line), _) => line
-                .parts()
-                .0
-                .wrapping_add(line.parts().1.wrapping_mul(lane as u32))
-                .into(),
+            (&Self::Affine(line), _) => line.parts().0.wrapping_add(line.parts().1.wrapping_mul(lane as u32)).into(),
             (&Self::Uniform(bits), _) => bits,
             _ => 0,
         }
@@ -122,12 +112,7 @@ impl Drop for Lanes {
 
 impl Lanes {
     pub fn new(isa: Isa, count: usize) -> Self {
-        Self {
-            isa,
-            count,
-            free: SPARE.try_with(Cell::take).unwrap_or_default(),
-            prefetcher: Prefetcher::default(),
-        }
+        Self { isa, count, free: SPARE.try_with(Cell::take).unwrap_or_default(), prefetcher: Prefetcher::default() }
     }
 
     pub fn chunks(&self) -> usize {
@@ -151,9 +136,7 @@ impl Lanes {
             for lane in 0..count {
                 let bits = bits_of(lane);
                 match wide {
-                    true => {
-                        (words[2 * lane], words[2 * lane + 1]) = (bits as u32, (bits >> 32) as u32)
-                    }
+                    true => (words[2 * lane], words[2 * lane + 1]) = (bits as u32, (bits >> 32) as u32),
                     false => words[lane] = bits as u32,
                 }
             }
@@ -174,21 +157,14 @@ impl Lanes {
         let Some((base, step)) = value.line() else {
             return value.clone();
         };
-        let sources = [
-            Source::Lanes(LANE_NUMBERS.0.as_ptr()),
-            Source::Uniform(step.into()),
-            Source::Uniform(base.into()),
-        ];
+        let sources =
+            [Source::Lanes(LANE_NUMBERS.0.as_ptr()), Source::Uniform(step.into()), Source::Uniform(base.into())];
         self.run(operators::MULTIPLY_ADD, sources)
     }
 
     #[inline(always)]
     fn run(&mut self, op: &LaneOp, sources: [Source; 3]) -> Value {
-        let (isa, chunks, ahead) = (
-            self.isa,
-            self.chunks(),
-            self.prefetcher.next(LANE_NUMBERS.0.as_ptr()),
-        );
+        let (isa, chunks, ahead) = (self.isa, self.chunks(), self.prefetcher.next(LANE_NUMBERS.0.as_ptr()));
         // SAFETY: slabs and views hold `MAX_LANES` values of any type, and a batch has no more lanes.
         self.fill(|words| unsafe { (op.many)(isa, words.as_mut_ptr(), &sources, chunks, ahead) })
     }
@@ -203,11 +179,7 @@ impl Lanes {
         {
             return value;
         }
-        match [
-            arguments[0].source(),
-            arguments[1].source(),
-            arguments[2].source(),
-        ] {
+        match [arguments[0].source(), arguments[1].source(), arguments[2].source()] {
             [Some(a), Some(b), Some(c)] => self.run(op, [a, b, c]),
             _ => self.apply_spread(op, arguments),
         }
@@ -220,21 +192,9 @@ impl Lanes {
 
     /// Writes out an affine argument, wherever it is passed, and tries again.
     fn apply_spread(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
-        let affine = arguments
-            .into_iter()
-            .find(|value| matches!(value, Value::Affine(_)))
-            .unwrap_or(arguments[0]);
+        let affine = arguments.into_iter().find(|value| matches!(value, Value::Affine(_))).unwrap_or(arguments[0]);
         let spread = self.spread(affine);
-        let result = self.apply(
-            op,
-            arguments.map(|value| {
-                if std::ptr::eq(value, affine) {
-                    &spread
-                } else {
-                    value
-                }
-            }),
-        );
+        let result = self.apply(op, arguments.map(|value| if std::ptr::eq(value, affine) { &spread } else { value }));
         self.recycle(spread);
         result
     }
@@ -250,8 +210,9 @@ impl Lanes {
             | (Rule::DecidedBy(decisive), other, known @ &Value::Uniform(bits), _) => {
                 return Some(if bits == decisive { known } else { other }.clone());
             }
-            (Rule::Add | Rule::Subtract, _, Value::Uniform(0), _)
-            | (Rule::Multiply, _, Value::Uniform(1), _) => return Some(a.clone()),
+            (Rule::Add | Rule::Subtract, _, Value::Uniform(0), _) | (Rule::Multiply, _, Value::Uniform(1), _) => {
+                return Some(a.clone());
+            }
             _ => {}
         }
         let (a, b) = (a.line()?, b.line()?);
@@ -259,15 +220,10 @@ impl Lanes {
         match op.rule {
             Rule::Add => Some(Value::affine(a.0.wrapping_add(b.0), a.1.wrapping_add(b.1))),
             Rule::Subtract => Some(Value::affine(a.0.wrapping_sub(b.0), a.1.wrapping_sub(b.1))),
-            Rule::Multiply | Rule::ShiftLeft if b.1 == 0 => {
-                Some(Value::affine(at(a.0, b.0), at(a.1, b.0)))
-            }
+            Rule::Multiply | Rule::ShiftLeft if b.1 == 0 => Some(Value::affine(at(a.0, b.0), at(a.1, b.0))),
             Rule::MultiplyAdd if a.1 == 0 || b.1 == 0 => {
                 let (c, step) = (c.line()?, a.0.wrapping_mul(b.1) | a.1.wrapping_mul(b.0));
-                Some(Value::affine(
-                    a.0.wrapping_mul(b.0).wrapping_add(c.0),
-                    step.wrapping_add(c.1),
-                ))
+                Some(Value::affine(a.0.wrapping_mul(b.0).wrapping_add(c.0), step.wrapping_add(c.1)))
             }
             Rule::Multiply if a.1 == 0 => Some(Value::affine(at(a.0, b.0), at(a.0, b.1))),
             // The difference of two lines that do not wrap is a line, so what holds at both ends holds between them.
@@ -276,9 +232,7 @@ impl Lanes {
                 let (first, last) = (at(a.0, b.0), at(ends.0, ends.1));
                 match op.rule {
                     Rule::Order => (first == last).then(|| Value::affine(first, 0)),
-                    Rule::Equality => {
-                        (a.0.cmp(&b.0) == ends.0.cmp(&ends.1)).then(|| Value::affine(first, 0))
-                    }
+                    Rule::Equality => (a.0.cmp(&b.0) == ends.0.cmp(&ends.1)).then(|| Value::affine(first, 0)),
                     _ if (first, last) == (a.0, ends.0) => Some(Value::affine(a.0, a.1)),
                     _ => ((first, last) == (b.0, ends.1)).then(|| Value::affine(b.0, b.1)),
                 }
@@ -286,9 +240,7 @@ impl Lanes {
             _ if b.1 != 0 => None,
             Rule::Divide => self.divide(a, b.0).map(|(quotient, _)| quotient),
             Rule::Remainder => self.divide(a, b.0).map(|(_, remainder)| remainder),
-            Rule::ShiftRight => self
-                .divide(a, 1 << (b.0 % 32))
-                .map(|(quotient, _)| quotient),
+            Rule::ShiftRight => self.divide(a, 1 << (b.0 % 32)).map(|(quotient, _)| quotient),
             Rule::BitAnd if b.0.wrapping_add(1).is_power_of_two() => {
                 self.divide(a, b.0 + 1).map(|(_, remainder)| remainder)
             }
@@ -305,15 +257,9 @@ impl Lanes {
     fn divide(&self, (base, step): (u32, u32), divisor: u32) -> Option<(Value, Value)> {
         let (quotient, last) = (base.checked_div(divisor)?, self.last((base, step))?);
         if quotient == last / divisor {
-            Some((
-                Value::affine(quotient, 0),
-                Value::affine(base % divisor, step),
-            ))
+            Some((Value::affine(quotient, 0), Value::affine(base % divisor, step)))
         } else if last > base && step % divisor == 0 {
-            Some((
-                Value::affine(quotient, step / divisor),
-                Value::affine(base % divisor, 0),
-            ))
+            Some((Value::affine(quotient, step / divisor), Value::affine(base % divisor, 0)))
         } else {
             None
         }

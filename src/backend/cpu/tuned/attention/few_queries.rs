@@ -28,8 +28,7 @@ pub(super) unsafe fn compute(engine: Engine, attention: &Attention) -> Result<()
     let group_rows = attention.group * attention.queries;
     let height = even_size(group_rows, MAX_ROWS, 1);
     let blocks = group_rows.div_ceil(height);
-    let [size, value_size] =
-        [attention.size, attention.value_size].map(|size| size.next_multiple_of(MAX_LANES));
+    let [size, value_size] = [attention.size, attention.value_size].map(|size| size.next_multiple_of(MAX_LANES));
     let widths = [size, KEY_BLOCK, value_size, value_size, KEY_BLOCK];
     let load = Workload {
         op: attention.op,
@@ -43,20 +42,9 @@ pub(super) unsafe fn compute(engine: Engine, attention: &Attention) -> Result<()
             scratch = panel.at(height, 0).start;
             panel
         });
-        let panels = Panels {
-            isa: engine.isa,
-            attention,
-            q,
-            scores,
-            results,
-            fresh,
-            mask: mask.start,
-        };
+        let panels = Panels { isa: engine.isa, attention, q, scores, results, fresh, mask: mask.start };
         for unit in units.flatten() {
-            let (first, within) = (
-                unit / blocks * group_rows,
-                part(unit % blocks, height, group_rows),
-            );
+            let (first, within) = (unit / blocks * group_rows, part(unit % blocks, height, group_rows));
             // SAFETY: the rows are of one group and fit the panels, and no other unit has them.
             unsafe { panels.attend(first + within.start..first + within.end) }
         }
@@ -88,15 +76,7 @@ struct Running {
 impl Panels<'_> {
     /// Computes these rows of the output.
     unsafe fn attend(&self, rows: Range<usize>) {
-        let (
-            isa,
-            Attention {
-                queries,
-                size,
-                value_size,
-                ..
-            },
-        ) = (self.isa, *self.attention);
+        let (isa, Attention { queries, size, value_size, .. }) = (self.isa, *self.attention);
         let start = |row: usize| Running {
             head: (self.attention.head)(row / queries),
             query: row % queries,
@@ -137,10 +117,7 @@ impl Panels<'_> {
         let seen = self.attention.keys_seen(state.query).min(keys.end);
         // SAFETY: every vector is within its panel's padded row, and the mask has the block.
         unsafe {
-            let mask = state
-                .head
-                .mask
-                .map(|mask| mask.block(state.query..state.query + 1, keys.clone(), self.mask));
+            let mask = state.head.mask.map(|mask| mask.block(state.query..state.query + 1, keys.clone(), self.mask));
             let mut greatest = V::splat(state.greatest);
             for key in (0..keys.len()).step_by(V::LANES) {
                 let at = self.scores.at(row, key).start;

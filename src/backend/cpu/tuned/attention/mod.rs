@@ -70,11 +70,7 @@ impl Attention<'_> {
 
     /// One past the last key that a query sees.
     fn keys_seen(&self, query: usize) -> usize {
-        if self.causal {
-            (query + 1 + self.keys).saturating_sub(self.queries)
-        } else {
-            self.keys
-        }
+        if self.causal { (query + 1 + self.keys).saturating_sub(self.queries) } else { self.keys }
     }
 }
 
@@ -89,40 +85,24 @@ impl Mask {
     /// # Safety
     /// The mask has the block, and `scratch` has room for it.
     #[inline(always)]
-    unsafe fn block(
-        self,
-        queries: Range<usize>,
-        keys: Range<usize>,
-        scratch: *mut f32,
-    ) -> MaskBlock {
+    unsafe fn block(self, queries: Range<usize>, keys: Range<usize>, scratch: *mut f32) -> MaskBlock {
         let (start, [query_step, key_step]) = match self {
             Self::Added(matrix) => {
-                return MaskBlock {
-                    values: matrix.at(queries.start, keys.start),
-                    is_added: true,
-                };
+                return MaskBlock { values: matrix.at(queries.start, keys.start), is_added: true };
             }
             Self::Keep(start, steps) => (start, steps),
         };
-        let (rows, row_step) = if query_step == 0 {
-            (1, 0)
-        } else {
-            (queries.len(), keys.len())
-        };
+        let (rows, row_step) = if query_step == 0 { (1, 0) } else { (queries.len(), keys.len()) };
         let widened = Target::new(scratch, row_step);
         for row in 0..rows {
-            let first =
-                (queries.start + row) as isize * query_step + keys.start as isize * key_step;
+            let first = (queries.start + row) as isize * query_step + keys.start as isize * key_step;
             let (from, to) = (start.wrapping_offset(first), widened.at(row, 0).start);
             for key in 0..keys.len() {
                 // SAFETY: the element is in the block.
                 unsafe { *to.add(key) = f32::from(*from.offset(key as isize * key_step)) }
             }
         }
-        MaskBlock {
-            values: widened.matrix(),
-            is_added: false,
-        }
+        MaskBlock { values: widened.matrix(), is_added: false }
     }
 }
 
@@ -135,11 +115,7 @@ impl MaskBlock {
         if self.is_added {
             scores + values
         } else {
-            V::select(
-                V::splat(0.0).less_than(values),
-                scores,
-                V::splat(f32::NEG_INFINITY),
-            )
+            V::select(V::splat(0.0).less_than(values), scores, V::splat(f32::NEG_INFINITY))
         }
     }
 }

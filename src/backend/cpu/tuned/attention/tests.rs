@@ -32,11 +32,7 @@ impl Case {
     fn new(sizes: [usize; 4], order: Order, masking: Masking, causal: bool) -> Self {
         let [queries, keys, size, value_size] = sizes;
         let stored = |sizes, order, seed| Stored::new(sizes, order, Format::F32, seed);
-        let mask_order = if let Masking::Added(order) = masking {
-            order
-        } else {
-            Order::Rows
-        };
+        let mask_order = if let Masking::Added(order) = masking { order } else { Order::Rows };
         Self {
             sizes,
             group: 3,
@@ -46,10 +42,7 @@ impl Case {
             q: stored([HEADS, queries, size], order, 1),
             k: stored([HEADS, keys, size], order, 2),
             v: stored([HEADS, keys, value_size], order, 3),
-            keep: noise(queries * keys, 4)
-                .iter()
-                .map(|&x| u8::from(x > 0.0))
-                .collect(),
+            keep: noise(queries * keys, 4).iter().map(|&x| u8::from(x > 0.0)).collect(),
             added: stored([HEADS, queries, keys], mask_order, 5),
         }
     }
@@ -63,9 +56,7 @@ impl Case {
             v: self.v.matrix(head / self.group),
             mask: match self.masking {
                 Masking::None => None,
-                Masking::Keep(rows) => {
-                    Some(Mask::Keep(self.keep.as_ptr(), [(rows * keys) as isize, 1]))
-                }
+                Masking::Keep(rows) => Some(Mask::Keep(self.keep.as_ptr(), [(rows * keys) as isize, 1])),
                 Masking::Added(_) => Some(Mask::Added(self.added.matrix(head))),
             },
         };
@@ -89,8 +80,7 @@ impl Case {
 
     fn score(&self, head: usize, query: usize, key: usize) -> f64 {
         let [queries, keys, size, _] = self.sizes;
-        let terms = (0..size)
-            .map(|at| self.q.get(head, query, at) * self.k.get(head / self.group, key, at));
+        let terms = (0..size).map(|at| self.q.get(head, query, at) * self.k.get(head / self.group, key, at));
         let score = terms.sum::<f64>() * f64::from(self.scale);
         match self.masking {
             _ if self.causal && key + queries > query + keys => f64::NEG_INFINITY,
@@ -101,22 +91,15 @@ impl Case {
     }
 
     fn expected_row(&self, head: usize, query: usize) -> Vec<f64> {
-        let scores: Vec<_> = (0..self.sizes[1])
-            .map(|key| self.score(head, query, key))
-            .collect();
+        let scores: Vec<_> = (0..self.sizes[1]).map(|key| self.score(head, query, key)).collect();
         if scores.iter().all(|&score| score == f64::NEG_INFINITY) {
             return vec![0.0; self.sizes[3]];
         }
         let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let weights: Vec<_> = scores
-            .iter()
-            .map(|score| (score - greatest).exp())
-            .collect();
+        let weights: Vec<_> = scores.iter().map(|score| (score - greatest).exp()).collect();
         let value = |column| {
-            let terms = weights
-                .iter()
-                .enumerate()
-                .map(|(key, weight)| weight * self.v.get(head / self.group, key, column));
+            let terms =
+                weights.iter().enumerate().map(|(key, weight)| weight * self.v.get(head / self.group, key, column));
             terms.sum::<f64>() / weights.iter().sum::<f64>()
         };
         (0..self.sizes[3]).map(value).collect()
@@ -124,9 +107,8 @@ impl Case {
 
     fn check(&self) {
         let (queries, name) = (self.sizes[0], (self.sizes, self.masking, self.causal));
-        let expected: Vec<_> = (0..HEADS * queries)
-            .flat_map(|row| self.expected_row(row / queries, row % queries))
-            .collect();
+        let expected: Vec<_> =
+            (0..HEADS * queries).flat_map(|row| self.expected_row(row / queries, row % queries)).collect();
         on_every_engine(
             |engine| self.compute(engine),
             |isa, actual| {
@@ -171,18 +153,9 @@ fn every_size_and_mask_is_right() {
 #[test]
 fn every_layout_and_grouping_is_right() {
     for queries in [2, 21] {
-        for order in [
-            Order::Rows,
-            Order::Columns,
-            Order::Scattered,
-            Order::Broadcast,
-        ] {
+        for order in [Order::Rows, Order::Columns, Order::Scattered, Order::Broadcast] {
             for group in [1, 2, HEADS] {
-                Case {
-                    group,
-                    ..Case::new([queries, 37, 19, 18], order, Masking::Added(order), false)
-                }
-                .check();
+                Case { group, ..Case::new([queries, 37, 19, 18], order, Masking::Added(order), false) }.check();
             }
         }
     }
@@ -194,8 +167,7 @@ fn a_fully_masked_row_gives_zeros_and_a_masked_block_weighs_nothing() {
         for masking in [Masking::Keep(1), Masking::Added(Order::Rows)] {
             let mut case = Case::new([queries, 300, 8, 8], Order::Rows, masking, false);
             case.keep[..590].fill(0);
-            case.added
-                .set((0..590).map(|at| ([0, at / 300, at % 300], f32::NEG_INFINITY)));
+            case.added.set((0..590).map(|at| ([0, at / 300, at % 300], f32::NEG_INFINITY)));
             case.check();
         }
     }
@@ -215,10 +187,7 @@ fn a_nan_key_spoils_only_the_queries_that_see_it() {
 #[test]
 fn very_low_scores_are_not_taken_for_hidden_ones() {
     for queries in [1, 20] {
-        let mut case = Case {
-            scale: 1.0,
-            ..Case::new([queries, 2, 1, 1], Order::Broadcast, Masking::None, false)
-        };
+        let mut case = Case { scale: 1.0, ..Case::new([queries, 2, 1, 1], Order::Broadcast, Masking::None, false) };
         case.q.set([([0, 0, 0], 1.0)]);
         case.k.set([([0, 0, 0], f32::MIN)]);
         case.check();

@@ -24,19 +24,11 @@ pub(super) unsafe fn compute(engine: Engine, attention: &Attention) -> Result<()
     let blocks = attention.queries.div_ceil(width);
     let padded_value_size = attention.value_size.next_multiple_of(MAX_LANES);
     // The rows of each of the panels.
-    let heights = [
-        attention.size,
-        KEY_BLOCK,
-        attention.value_size,
-        2,
-        KEY_BLOCK,
-        KEY_BLOCK.max(padded_value_size),
-    ];
+    let heights = [attention.size, KEY_BLOCK, attention.value_size, 2, KEY_BLOCK, KEY_BLOCK.max(padded_value_size)];
     let load = Workload {
         op: attention.op,
         units: attention.heads * blocks,
-        unit_cost: (width * (attention.size + attention.value_size + MAX_LANES))
-            .saturating_mul(attention.keys),
+        unit_cost: (width * (attention.size + attention.value_size + MAX_LANES)).saturating_mul(attention.keys),
         scratch: width * heights.iter().sum::<usize>(),
     };
     engine.spread(load, &|units, scratch| {
@@ -45,21 +37,10 @@ pub(super) unsafe fn compute(engine: Engine, attention: &Attention) -> Result<()
             let after = rest.at(height, 0);
             std::mem::replace(&mut rest, after)
         });
-        let panels = Panels {
-            isa: engine.isa,
-            attention,
-            q,
-            scores,
-            results,
-            running,
-            mask,
-            spare: spare.start,
-        };
+        let panels = Panels { isa: engine.isa, attention, q, scores, results, running, mask, spare: spare.start };
         for unit in units.flatten() {
             let (head, queries) = (unit / blocks, part(unit % blocks, width, attention.queries));
-            let output = attention
-                .output
-                .at(head * attention.queries + queries.start, 0);
+            let output = attention.output.at(head * attention.queries + queries.start, 0);
             // SAFETY: the queries exist and fit the panels, and no other unit has their rows of the output.
             unsafe { panels.attend((attention.head)(head), queries, output) }
         }
@@ -83,12 +64,7 @@ struct Panels<'a> {
 
 impl Panels<'_> {
     unsafe fn attend(&self, head: Head, queries: Range<usize>, output: Target) {
-        let (
-            isa,
-            Attention {
-                size, value_size, ..
-            },
-        ) = (self.isa, *self.attention);
+        let (isa, Attention { size, value_size, .. }) = (self.isa, *self.attention);
         // SAFETY: the blocks lie within the head's matrices, and the panels have room for them.
         with_vector!(isa, V => unsafe {
             let width = queries.len().next_multiple_of(V::LANES);
@@ -121,12 +97,7 @@ impl Panels<'_> {
 
     /// The mask's block, laid out like the scores.
     #[inline(always)]
-    unsafe fn mask_by_key(
-        &self,
-        head: Head,
-        queries: &Range<usize>,
-        keys: &Range<usize>,
-    ) -> Option<MaskBlock> {
+    unsafe fn mask_by_key(&self, head: Head, queries: &Range<usize>, keys: &Range<usize>) -> Option<MaskBlock> {
         // SAFETY: the mask has the block, and both panels have room for it.
         unsafe {
             let block = head.mask?.block(queries.clone(), keys.clone(), self.spare);
@@ -141,27 +112,13 @@ impl Panels<'_> {
 
     /// Turns one vector of queries' products into weights, and fades what earlier blocks gave to match.
     #[inline(always)]
-    unsafe fn weigh<V: Vector>(
-        &self,
-        first_query: usize,
-        lane: usize,
-        keys: &Range<usize>,
-        mask: Option<MaskBlock>,
-    ) {
-        let Attention {
-            scale,
-            causal,
-            value_size,
-            ..
-        } = *self.attention;
+    unsafe fn weigh<V: Vector>(&self, first_query: usize, lane: usize, keys: &Range<usize>, mask: Option<MaskBlock>) {
+        let Attention { scale, causal, value_size, .. } = *self.attention;
         let (scores, results) = (self.scores.at(0, lane), self.results.at(0, lane));
-        let (running_greatest, running_sum) = (
-            self.running.at(0, lane).start,
-            self.running.at(1, lane).start,
-        );
+        let (running_greatest, running_sum) = (self.running.at(0, lane).start, self.running.at(1, lane).start);
         // The first lane that sees the block's first key. Each later key is seen from one lane further on.
-        let first_seeing = (keys.start + self.attention.queries) as i64
-            - (first_query + lane + self.attention.keys) as i64;
+        let first_seeing =
+            (keys.start + self.attention.queries) as i64 - (first_query + lane + self.attention.keys) as i64;
         let is_cut = causal && first_seeing + keys.len() as i64 > 1;
         // SAFETY: every vector is within its panel, and the mask's block is laid out like the scores.
         unsafe {
@@ -175,11 +132,7 @@ impl Panels<'_> {
                     score = mask.apply(score, key, lane, V::LANES);
                 }
                 if is_cut {
-                    score = V::select(
-                        V::lane_numbers().less_than(seeing),
-                        V::splat(f32::NEG_INFINITY),
-                        score,
-                    );
+                    score = V::select(V::lane_numbers().less_than(seeing), V::splat(f32::NEG_INFINITY), score);
                     seeing = seeing + V::splat(1.0);
                 }
                 score.store(at);

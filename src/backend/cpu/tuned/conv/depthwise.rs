@@ -38,23 +38,14 @@ pub(super) struct Staging {
 impl Staging {
     /// `None` unless this path suits the convolution.
     pub fn new(product: &Product, axes @ [y, x]: [Axis; 2]) -> Option<Self> {
-        if product.depth != y.taps * x.taps
-            || product.depth > MAX_TAPS
-            || product.rows > MAX_FILTERS
-        {
+        if product.depth != y.taps * x.taps || product.depth > MAX_TAPS || product.rows > MAX_FILTERS {
             return None;
         }
-        let phase_len = (x.output.next_multiple_of(MAX_LANES)
-            + (x.taps - 1) * x.dilation / x.stride)
-            .next_multiple_of(MAX_LANES);
+        let phase_len =
+            (x.output.next_multiple_of(MAX_LANES) + (x.taps - 1) * x.dilation / x.stride).next_multiple_of(MAX_LANES);
         let row_len = phase_len.checked_mul(x.stride)?;
         let band = even_size(y.output, STAGED / row_len.checked_mul(y.stride)?, ROWS);
-        let mut staging = Self {
-            axes,
-            phase_len,
-            band,
-            offsets: ArrayVec::new(),
-        };
+        let mut staging = Self { axes, phase_len, band, offsets: ArrayVec::new() };
         if staging.height(band).checked_mul(row_len)? > MAX_STAGED {
             return None;
         }
@@ -98,13 +89,8 @@ impl Staging {
                             self.filter::<V>(&operands, filter, &rows, staged);
                         }
                     });
-                    let (corner, size) = (
-                        [0, rows.start * x.output],
-                        [product.rows, rows.len() * x.output],
-                    );
-                    operands
-                        .epilogue
-                        .apply(engine.isa, operands.output, corner, size);
+                    let (corner, size) = ([0, rows.start * x.output], [product.rows, rows.len() * x.output]);
+                    operands.epilogue.apply(engine.isa, operands.output, corner, size);
                 }
             }
         })
@@ -120,8 +106,7 @@ impl Staging {
             for row in 0..self.height(outputs.len()) {
                 let source = y.source(outputs.start, 0) + row as isize;
                 let is_padding = !(0..y.input as isize).contains(&source);
-                let from = plane
-                    .wrapping_offset(source * y.step + phases.source(inside.start, phase) * x.step);
+                let from = plane.wrapping_offset(source * y.step + phases.source(inside.start, phase) * x.step);
                 let to = staged.at(row, phase * self.phase_len + inside.start).start;
                 // SAFETY: only positions inside the image are read, and the phase has room for them.
                 each_vector::<V>(
@@ -141,20 +126,11 @@ impl Staging {
     }
 
     #[inline(always)]
-    unsafe fn filter<V: Vector>(
-        &self,
-        operands: &Operands,
-        filter: usize,
-        outputs: &Range<usize>,
-        staged: Target,
-    ) {
+    unsafe fn filter<V: Vector>(&self, operands: &Operands, filter: usize, outputs: &Range<usize>, staged: Target) {
         let [y, x] = self.axes;
         let (weights, weight_step) = (operands.left.row::<f32>(filter), operands.left.column_step);
         let staged = Target::new(staged.start, staged.row_step * y.stride);
-        let output = Target::new(
-            operands.output.at(filter, outputs.start * x.output).start,
-            x.output,
-        );
+        let output = Target::new(operands.output.at(filter, outputs.start * x.output).start, x.output);
         for first in (0..outputs.len()).step_by(ROWS) {
             for column in (0..x.output).step_by(V::LANES) {
                 let mut sums = [V::splat(0.0); ROWS];
@@ -162,10 +138,7 @@ impl Staging {
                 unsafe {
                     let mut weight = weights;
                     for &offset in &self.offsets {
-                        let (factor, inputs) = (
-                            V::splat(*weight),
-                            staged.at(first, column.wrapping_add(offset)),
-                        );
+                        let (factor, inputs) = (V::splat(*weight), staged.at(first, column.wrapping_add(offset)));
                         for (row, sum) in sums.iter_mut().enumerate() {
                             *sum = factor.mul_add(V::load(inputs.at(row, 0).start), *sum);
                         }
@@ -173,10 +146,7 @@ impl Staging {
                     }
                     for (row, sum) in sums.iter().enumerate() {
                         if first + row < outputs.len() {
-                            sum.store_first(
-                                output.at(first + row, column).start,
-                                V::LANES.min(x.output - column),
-                            );
+                            sum.store_first(output.at(first + row, column).start, V::LANES.min(x.output - column));
                         }
                     }
                 }
@@ -195,12 +165,6 @@ unsafe fn load_pixels<V: Vector>(first: *const f32, step: isize, count: usize) -
             let next = V::load_first(first.wrapping_add(V::LANES), span.saturating_sub(V::LANES));
             return V::load_first(first, span.min(V::LANES)).evens(next);
         }
-        Matrix {
-            start: first.cast(),
-            format: Format::F32,
-            row_step: 0,
-            column_step: step,
-        }
-        .load::<V, f32>(0, 0, count)
+        Matrix { start: first.cast(), format: Format::F32, row_step: 0, column_step: step }.load::<V, f32>(0, 0, count)
     }
 }

@@ -28,15 +28,7 @@ pub(super) struct Axis {
 
 impl Axis {
     /// The height of a signal that has only a width.
-    pub const SINGLE: Self = Self {
-        input: 1,
-        output: 1,
-        taps: 1,
-        stride: 1,
-        dilation: 1,
-        padding: 0,
-        step: 0,
-    };
+    pub const SINGLE: Self = Self { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, padding: 0, step: 0 };
 
     /// The input position that an output reads at a tap, which may be in the padding.
     #[inline(always)]
@@ -46,11 +38,8 @@ impl Axis {
 
     /// The outputs that read the image, and not its padding, at a tap.
     fn inside(&self, tap: usize) -> Range<usize> {
-        let first_at = |position: usize| {
-            (position + self.padding)
-                .saturating_sub(tap * self.dilation)
-                .div_ceil(self.stride)
-        };
+        let first_at =
+            |position: usize| (position + self.padding).saturating_sub(tap * self.dilation).div_ceil(self.stride);
         first_at(0)..first_at(self.input)
     }
 
@@ -70,33 +59,16 @@ pub(super) unsafe fn convolve(engine: Engine, product: &Product, axes: [Axis; 2]
     let [down, across] = axes.map(|axis| axis.step * axis.stride as isize);
     // SAFETY: the contract is the same, and the packer is only given blocks of the product.
     unsafe {
-        if y.is_pointwise()
-            && x.is_pointwise()
-            && (y.output == 1 || down == across * x.output as isize)
-        {
+        if y.is_pointwise() && x.is_pointwise() && (y.output == 1 || down == across * x.output as isize) {
             let operands = |batch| {
                 let operands = (product.operands)(batch);
-                Operands {
-                    right: Matrix {
-                        column_step: across,
-                        ..operands.right
-                    },
-                    ..operands
-                }
+                Operands { right: Matrix { column_step: across, ..operands.right }, ..operands }
             };
-            matmul::multiply(
-                engine,
-                &Product {
-                    operands: &operands,
-                    ..*product
-                },
-            )
+            matmul::multiply(engine, &Product { operands: &operands, ..*product })
         } else if let Some(staging) = depthwise::Staging::new(product, axes) {
             staging.convolve(engine, product)
         } else {
-            let packer = |image, depth, pixels, panel| {
-                patches::pack(engine.isa, &axes, image, depth, pixels, panel)
-            };
+            let packer = |image, depth, pixels, panel| patches::pack(engine.isa, &axes, image, depth, pixels, panel);
             packed::multiply(engine, product, Some(&packer))
         }
     }

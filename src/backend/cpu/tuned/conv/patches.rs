@@ -38,45 +38,26 @@ struct Plan {
 impl Plan {
     /// Plans a tap's row of the panel, which has room for it.
     #[inline(never)]
-    fn add_tap(
-        &mut self,
-        [y, x]: &[Axis; 2],
-        tap: usize,
-        pixels: &Range<usize>,
-        lanes: usize,
-        row_start: usize,
-    ) {
+    fn add_tap(&mut self, [y, x]: &[Axis; 2], tap: usize, pixels: &Range<usize>, lanes: usize, row_start: usize) {
         let (tap_y, tap_x) = (tap / x.taps, tap % x.taps);
         let (rows, columns) = (y.inside(tap_y), x.inside(tap_x));
-        let (spacing, spaced) = if self.step == 2 {
-            (2, 0x5555_5555)
-        } else {
-            (1, u32::MAX)
-        };
+        let (spacing, spaced) = if self.step == 2 { (2, 0x5555_5555) } else { (1, u32::MAX) };
         let (mut row, mut column) = (pixels.start / x.output, pixels.start % x.output);
         for vector in parts(lanes, pixels.len()) {
-            let mut first = Load {
-                source: 0,
-                target: row_start + vector.start,
-                mask: 0,
-            };
+            let mut first = Load { source: 0, target: row_start + vector.start, mask: 0 };
             let mut lane = 0;
             while lane < vector.len() {
                 let len = (vector.len() - lane).min(x.output - column);
                 let inside = columns.start.max(column)..columns.end.min(column + len);
                 if rows.contains(&row) && !inside.is_empty() {
-                    let source = y.source(row, tap_y) * y.step + x.source(column, tap_x) * x.step
-                        - lane as isize * self.step;
+                    let source =
+                        y.source(row, tap_y) * y.step + x.source(column, tap_x) * x.step - lane as isize * self.step;
                     let bits = spaced >> (32 - spacing * inside.len());
                     let mask = bits << (spacing * (lane + inside.start - column));
                     if first.mask == 0 || first.source == source {
                         (first.source, first.mask) = (source, first.mask | mask);
                     } else {
-                        self.others.push(Load {
-                            source,
-                            mask,
-                            ..first
-                        });
+                        self.others.push(Load { source, mask, ..first });
                     }
                 }
                 (lane, column) = (lane + len, column + len);
@@ -100,19 +81,14 @@ impl Plan {
         for load in &self.firsts {
             if wanted.contains(&load.target) {
                 // SAFETY: the wanted vectors are in the panel.
-                unsafe {
-                    fetch(plane.wrapping_offset(load.source), load.mask)
-                        .store(to.wrapping_add(load.target))
-                }
+                unsafe { fetch(plane.wrapping_offset(load.source), load.mask).store(to.wrapping_add(load.target)) }
             }
         }
         for load in &self.others {
             if wanted.contains(&load.target) {
                 let to = to.wrapping_add(load.target);
                 // SAFETY: the wanted vectors are in the panel.
-                unsafe {
-                    (V::load(to) + fetch(plane.wrapping_offset(load.source), load.mask)).store(to)
-                }
+                unsafe { (V::load(to) + fetch(plane.wrapping_offset(load.source), load.mask)).store(to) }
             }
         }
     }
@@ -130,11 +106,7 @@ pub(super) unsafe fn pack(
 ) {
     let taps = axes[0].taps * axes[1].taps;
     let step = axes[1].step * axes[1].stride as isize;
-    let mut plan = Plan {
-        step,
-        firsts: ArrayVec::new(),
-        others: ArrayVec::new(),
-    };
+    let mut plan = Plan { step, firsts: ArrayVec::new(), others: ArrayVec::new() };
     with_vector!(isa, V => for tap in 0..taps {
         plan.add_tap(axes, tap, &pixels, V::LANES, tap * panel.row_step);
         let has_room = plan.firsts.remaining_capacity() >= V::TILE_VECTORS && plan.others.remaining_capacity() >= pixels.len();

@@ -17,15 +17,7 @@ fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
     let axes @ [y, x] = [0, 1].map(|axis| {
         let [input, taps, stride, dilation, padding, after] = windows[axis];
         let output = (input + padding + after - (taps - 1) * dilation - 1) / stride + 1;
-        Axis {
-            input,
-            output,
-            taps,
-            stride,
-            dilation,
-            padding,
-            step: steps[axis],
-        }
+        Axis { input, output, taps, stride, dilation, padding, step: steps[axis] }
     });
     let (taps, pixels) = (y.taps * x.taps, y.output * x.output);
     let weights = Stored::new([GROUPS, filters, channels * taps], order, Format::F32, 2);
@@ -34,14 +26,10 @@ fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
     let expected = |at: usize| {
         let (group, filter, pixel) = (at / pixels / filters, at / pixels % filters, at % pixels);
         let term = |k: usize| {
-            let row = (pixel / x.output * y.stride + k % taps / x.taps * y.dilation)
-                .wrapping_sub(y.padding);
-            let column =
-                (pixel % x.output * x.stride + k % x.taps * x.dilation).wrapping_sub(x.padding);
+            let row = (pixel / x.output * y.stride + k % taps / x.taps * y.dilation).wrapping_sub(y.padding);
+            let column = (pixel % x.output * x.stride + k % x.taps * x.dilation).wrapping_sub(x.padding);
             let is_inside = row < height && column < width;
-            is_inside.then(|| {
-                weights.get(group, filter, k) * images.get(group * channels + k / taps, row, column)
-            })
+            is_inside.then(|| weights.get(group, filter, k) * images.get(group * channels + k / taps, row, column))
         };
         ((0..channels * taps).filter_map(term).sum::<f64>() + bias.get(group, 0, filter)).max(0.0)
     };
@@ -49,14 +37,10 @@ fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
     let compute = |engine: Engine| {
         let mut values = vec![7.0; expected.len()];
         let output = Target::new(values.as_mut_ptr(), pixels);
-        let channel_step =
-            (images.matrix(1).start.addr() - images.matrix(0).start.addr()) as isize / 4;
+        let channel_step = (images.matrix(1).start.addr() - images.matrix(0).start.addr()) as isize / 4;
         let operands = |group| Operands {
             left: weights.matrix(group),
-            right: Matrix {
-                row_step: channel_step,
-                ..images.matrix(group * channels)
-            },
+            right: Matrix { row_step: channel_step, ..images.matrix(group * channels) },
             epilogue: Epilogue {
                 bias: Some(bias.matrix(group).transposed()),
                 activation: Some(Activation::Relu),
@@ -80,10 +64,7 @@ fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
     on_every_engine(compute, |isa, actual| {
         for (at, (&actual, &expected)) in actual.iter().zip(&expected).enumerate() {
             let case = (isa, channels, filters, windows, order);
-            assert!(
-                is_close(actual, expected, tolerance),
-                "{case:?}: element {at} is {actual}, not {expected}"
-            );
+            assert!(is_close(actual, expected, tolerance), "{case:?}: element {at} is {actual}, not {expected}");
         }
     });
 }
@@ -129,10 +110,5 @@ fn convolutions_of_many_blocks_are_right() {
     check(250, 7, [[9, 3, 1, 1, 1, 1]; 2], Order::Rows);
     check(8, 60, [[30, 3, 1, 1, 1, 1]; 2], Order::Rows);
     check(1, 1, [[150, 3, 1, 1, 1, 1]; 2], Order::Rows);
-    check(
-        2,
-        5,
-        [[200, 19, 1, 1, 9, 9], [1, 1, 1, 1, 0, 0]],
-        Order::Rows,
-    );
+    check(2, 5, [[200, 19, 1, 1, 9, 9], [1, 1, 1, 1, 0, 0]], Order::Rows);
 }

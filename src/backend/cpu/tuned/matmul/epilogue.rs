@@ -36,31 +36,18 @@ pub(in crate::backend::cpu::tuned) struct Epilogue {
 
 impl Epilogue {
     pub fn map(self, change: impl Fn(Matrix) -> Matrix) -> Self {
-        Self {
-            bias: self.bias.map(&change),
-            residual: self.residual.map(&change),
-            ..self
-        }
+        Self { bias: self.bias.map(&change), residual: self.residual.map(&change), ..self }
     }
 
     /// Finishes the block of `output` that has this first element and size.
     ///
     /// # Safety
     /// Each matrix has that block, and nothing else uses the output's.
-    pub unsafe fn apply(
-        &self,
-        isa: Isa,
-        output: Target,
-        [row, column]: [usize; 2],
-        size: [usize; 2],
-    ) {
+    pub unsafe fn apply(&self, isa: Isa, output: Target, [row, column]: [usize; 2], size: [usize; 2]) {
         if self.bias.is_none() && self.activation.is_none() && self.residual.is_none() {
             return;
         }
-        let (block, output) = (
-            self.map(|matrix| matrix.at(row, column)),
-            output.at(row, column),
-        );
+        let (block, output) = (self.map(|matrix| matrix.at(row, column)), output.at(row, column));
         macro_rules! activated {
             ($function:path) => {
                 // SAFETY: the contract is the same.
@@ -77,17 +64,11 @@ impl Epilogue {
     }
 
     #[inline(always)]
-    unsafe fn finish<V: Vector>(
-        self,
-        output: Target,
-        [rows, columns]: [usize; 2],
-        activate: impl Fn(V) -> V,
-    ) {
+    unsafe fn finish<V: Vector>(self, output: Target, [rows, columns]: [usize; 2], activate: impl Fn(V) -> V) {
         for row in 0..rows {
             // SAFETY: these elements are in the block.
             unsafe {
-                let (bias, residual) =
-                    (Addend::new(self.bias, row), Addend::new(self.residual, row));
+                let (bias, residual) = (Addend::new(self.bias, row), Addend::new(self.residual, row));
                 let output = output.at(row, 0).start;
                 each_vector::<V>(
                     columns,

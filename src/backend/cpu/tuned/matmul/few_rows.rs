@@ -40,18 +40,10 @@ pub(super) unsafe fn multiply(engine: Engine, product: &Product, by_columns: boo
         (2 * MAX_LANES, DOT_DEPTH)
     } else {
         // Long runs of each row suit the prefetcher, so cut no more than the threads need.
-        let cost = column_cost
-            .saturating_mul(product.columns)
-            .saturating_mul(product.batches);
+        let cost = column_cost.saturating_mul(product.columns).saturating_mul(product.batches);
         let wanted = engine.threads_for(cost).div_ceil(product.batches);
-        let blocks = product
-            .columns
-            .div_ceil(ADD_COLUMNS)
-            .next_multiple_of(wanted);
-        (
-            product.columns.div_ceil(blocks).next_multiple_of(MAX_LANES),
-            ADD_DEPTH,
-        )
+        let blocks = product.columns.div_ceil(ADD_COLUMNS).next_multiple_of(wanted);
+        (product.columns.div_ceil(blocks).next_multiple_of(MAX_LANES), ADD_DEPTH)
     };
     let blocks = product.columns.div_ceil(width);
     let step = even_size(product.depth, deepest, MAX_LANES);
@@ -62,10 +54,7 @@ pub(super) unsafe fn multiply(engine: Engine, product: &Product, by_columns: boo
         scratch: rows * (step + width),
     };
     engine.spread(load, &|units, scratch| {
-        let (left_copy, sums) = (
-            Target::new(scratch, step),
-            Target::new(scratch.wrapping_add(rows * step), width),
-        );
+        let (left_copy, sums) = (Target::new(scratch, step), Target::new(scratch.wrapping_add(rows * step), width));
         let mut copied = None;
         for unit in units.flatten() {
             let operands = (product.operands)(unit / blocks);
@@ -96,12 +85,7 @@ pub(super) unsafe fn multiply(engine: Engine, product: &Product, by_columns: boo
                     }
                     deliver(isa, sums, [rows, columns.len()], output, depth.start > 0);
                 }
-                operands.epilogue.apply(
-                    isa,
-                    operands.output,
-                    [0, columns.start],
-                    [rows, columns.len()],
-                );
+                operands.epilogue.apply(isa, operands.output, [0, columns.start], [rows, columns.len()]);
             }
         }
     })
@@ -164,11 +148,7 @@ impl Block {
     }
 
     #[inline(always)]
-    unsafe fn add_group<V: Vector, T: Float, const GROUP: usize>(
-        &self,
-        first: usize,
-        sums: Target,
-    ) {
+    unsafe fn add_group<V: Vector, T: Float, const GROUP: usize>(&self, first: usize, sums: Target) {
         let (right, columns) = (self.right.at(first, 0), self.columns);
         let whole = columns - columns % V::LANES;
         for row in 0..self.rows {
@@ -202,10 +182,7 @@ unsafe fn add_vector<V: Vector, T: Float, const GROUP: usize>(
     unsafe {
         let mut sum = V::load(sums.wrapping_add(column));
         for (step, factor) in factors.iter().enumerate() {
-            sum = factor.mul_add(
-                T::load_first(right.row::<T>(step).wrapping_add(column), count),
-                sum,
-            );
+            sum = factor.mul_add(T::load_first(right.row::<T>(step).wrapping_add(column), count), sum);
         }
         sum.store(sums.wrapping_add(column));
     }

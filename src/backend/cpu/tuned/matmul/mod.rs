@@ -60,12 +60,7 @@ pub(super) unsafe fn multiply(engine: Engine, product: &Product) -> Result<()> {
                     output: Target::new(original.output.start, product.rows),
                 }
             };
-            let transposed = Product {
-                rows: 1,
-                columns: product.rows,
-                operands: &operands,
-                ..*product
-            };
+            let transposed = Product { rows: 1, columns: product.rows, operands: &operands, ..*product };
             return multiply(engine, &transposed);
         }
         // Each dot product ends in a sum across lanes, which only enough depth pays for.

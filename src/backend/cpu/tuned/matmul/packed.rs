@@ -32,8 +32,7 @@ const PACKING_COST: usize = 8;
 const LINE_BYTES: usize = 64;
 
 /// Writes the given rows and columns of a right operand to a panel, with the rows padded to whole vectors.
-pub(in crate::backend::cpu::tuned) type Packer<'a> =
-    &'a (dyn Fn(Matrix, Range<usize>, Range<usize>, Target) + Sync);
+pub(in crate::backend::cpu::tuned) type Packer<'a> = &'a (dyn Fn(Matrix, Range<usize>, Range<usize>, Target) + Sync);
 
 /// How a product is cut.
 struct Blocking {
@@ -51,8 +50,7 @@ impl Blocking {
         // Threads that share a block each pack it, so narrow the blocks until each thread has its own.
         let panels = product.columns.div_ceil(panel_width);
         let wanted = threads.div_ceil(product.batches);
-        let most =
-            (PACKED_DEPTH / depth).min(BLOCK_COLUMNS.max(SHALLOW_BLOCK / depth) / panel_width);
+        let most = (PACKED_DEPTH / depth).min(BLOCK_COLUMNS.max(SHALLOW_BLOCK / depth) / panel_width);
         let blocks = panels.div_ceil(most).next_multiple_of(wanted).min(panels);
         let rows = if product.depth <= depth {
             UNIT_ROWS
@@ -72,13 +70,7 @@ impl Blocking {
     /// The panel with these columns of the block at `packed`.
     fn panel(&self, packed: *mut f32, columns: &Range<usize>) -> Target {
         let start = packed.wrapping_add(columns.start * self.depth);
-        Target::new(
-            start,
-            columns
-                .len()
-                .next_multiple_of(MAX_LANES)
-                .min(self.panel_width),
-        )
+        Target::new(start, columns.len().next_multiple_of(MAX_LANES).min(self.panel_width))
     }
 }
 
@@ -99,11 +91,7 @@ pub(in crate::backend::cpu::tuned) unsafe fn multiply(
         op: product.op,
         units: product.batches * column_blocks * row_blocks,
         unit_cost: (blocking.rows + PACKING_COST)
-            .saturating_mul(
-                blocking
-                    .columns
-                    .min(product.columns.next_multiple_of(MAX_LANES)),
-            )
+            .saturating_mul(blocking.columns.min(product.columns.next_multiple_of(MAX_LANES)))
             .saturating_mul(product.depth + MAX_LANES),
         scratch: packed_len + UNIT_ROWS * (blocking.depth + MAX_LANES),
     };
@@ -127,13 +115,7 @@ pub(in crate::backend::cpu::tuned) unsafe fn multiply(
                 // SAFETY: the unit lies within the operands, and no other has its part of the output.
                 unsafe {
                     worker.pack(operands.right, &depth, &columns, product);
-                    worker.multiply(
-                        &operands,
-                        &rows,
-                        &columns,
-                        &depth,
-                        depth.end == product.depth,
-                    );
+                    worker.multiply(&operands, &rows, &columns, &depth, depth.end == product.depth);
                 }
             }
         }
@@ -153,13 +135,7 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    unsafe fn pack(
-        &mut self,
-        right: Matrix,
-        depth: &Range<usize>,
-        columns: &Range<usize>,
-        product: &Product,
-    ) {
+    unsafe fn pack(&mut self, right: Matrix, depth: &Range<usize>, columns: &Range<usize>, product: &Product) {
         let wanted = Some((right.start, depth.start, columns.start));
         if std::mem::replace(&mut self.holds, wanted) == wanted {
             return;
@@ -171,21 +147,12 @@ impl Worker<'_> {
                 Some(packer) => packer(right, depth.clone(), first..first + within.len(), panel),
                 // SAFETY: the operand has this block, and the scratch has room for its panels.
                 None => unsafe {
-                    copy_block(
-                        self.isa,
-                        right.at(depth.start, first),
-                        [depth.len(), within.len()],
-                        panel,
-                    )
+                    copy_block(self.isa, right.at(depth.start, first), [depth.len(), within.len()], panel)
                 },
             }
         }
         if self.packer.is_none() {
-            let (row, column) = if depth.end < product.depth {
-                (depth.end, columns.start)
-            } else {
-                (0, columns.end)
-            };
+            let (row, column) = if depth.end < product.depth { (depth.end, columns.start) } else { (0, columns.end) };
             let rows = self.blocking.depth.min(product.depth - row);
             let columns = self.blocking.columns.min(product.columns - column);
             self.upcoming = Lookahead::over(right.at(row, column), rows, columns);
@@ -215,9 +182,7 @@ impl Worker<'_> {
                     let output = operands.output.at(corner[0], corner[1]);
                     self.multiply_strip(left.at(strip.start, 0), output, size, depth);
                     if is_last {
-                        operands
-                            .epilogue
-                            .apply(self.isa, operands.output, corner, size);
+                        operands.epilogue.apply(self.isa, operands.output, corner, size);
                     }
                 }
             }
@@ -265,12 +230,7 @@ struct Lookahead {
 }
 
 impl Lookahead {
-    const NONE: Self = Self {
-        start: std::ptr::null(),
-        run: (0, 0),
-        runs: (0, 0),
-        taken: 0,
-    };
+    const NONE: Self = Self { start: std::ptr::null(), run: (0, 0), runs: (0, 0), taken: 0 };
 
     fn over(block: Matrix, rows: usize, columns: usize) -> Self {
         let (along, across, step) = match (block.row_step, block.column_step) {
@@ -287,12 +247,7 @@ impl Lookahead {
         } else if runs.0 > run.0 {
             (run, runs) = (runs, run);
         }
-        Self {
-            start: block.start,
-            run,
-            runs,
-            taken: 0,
-        }
+        Self { start: block.start, run, runs, taken: 0 }
     }
 
     /// The first of the next `lines`, and the bytes between them.

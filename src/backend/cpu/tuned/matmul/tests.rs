@@ -4,12 +4,7 @@ use super::super::matrix::Format;
 use super::super::testing::{self, Order, Stored, is_close, on_every_engine};
 use super::*;
 
-const ORDERS: [Order; 4] = [
-    Order::Rows,
-    Order::Columns,
-    Order::Scattered,
-    Order::Broadcast,
-];
+const ORDERS: [Order; 4] = [Order::Rows, Order::Columns, Order::Scattered, Order::Broadcast];
 /// Surrounds the output, and must survive.
 const GUARD: f32 = 12345.0;
 
@@ -49,21 +44,11 @@ impl Case {
             epilogue: Epilogue {
                 bias: self.bias.as_ref().map(|bias| bias.matrix(0)),
                 activation: self.activation,
-                residual: self
-                    .residual
-                    .as_ref()
-                    .map(|residual| residual.matrix(batch)),
+                residual: self.residual.as_ref().map(|residual| residual.matrix(batch)),
             },
             output: output.at(batch * rows, 0),
         };
-        let product = Product {
-            op: "matmul",
-            batches,
-            rows,
-            columns,
-            depth,
-            operands: &operands,
-        };
+        let product = Product { op: "matmul", batches, rows, columns, depth, operands: &operands };
         // SAFETY: the matrices were made with these sizes.
         unsafe { multiply(engine, &product) }.unwrap();
         let values = buffer.drain(16..16 + len).collect();
@@ -72,13 +57,8 @@ impl Case {
     }
 
     fn expected(&self, batch: usize, row: usize, column: usize) -> f64 {
-        let terms = (0..self.sizes[2])
-            .map(|k| self.left.get(batch, row, k) * self.right.get(batch, k, column));
-        let x = terms.sum::<f64>()
-            + self
-                .bias
-                .as_ref()
-                .map_or(0.0, |bias| bias.get(0, row, column));
+        let terms = (0..self.sizes[2]).map(|k| self.left.get(batch, row, k) * self.right.get(batch, k, column));
+        let x = terms.sum::<f64>() + self.bias.as_ref().map_or(0.0, |bias| bias.get(0, row, column));
         let activated = match self.activation {
             Some(Activation::Relu) if x < 0.0 => 0.0,
             None | Some(Activation::Relu) => x,
@@ -86,11 +66,7 @@ impl Case {
             Some(Activation::GeluTanh) => testing::gelu_tanh(x),
             Some(Activation::Silu) => x * testing::sigmoid(x),
         };
-        activated
-            + self
-                .residual
-                .as_ref()
-                .map_or(0.0, |residual| residual.get(batch, row, column))
+        activated + self.residual.as_ref().map_or(0.0, |residual| residual.get(batch, row, column))
     }
 
     fn check(&self) {
@@ -129,12 +105,7 @@ fn every_tile_edge_is_right() {
 
 #[test]
 fn every_layout_and_format_is_right() {
-    for sizes in [
-        [2, 1, 37, 41],
-        [2, 4, 70, 35],
-        [3, 53, 37, 70],
-        [2, 37, 41, 1],
-    ] {
+    for sizes in [[2, 1, 37, 41], [2, 4, 70, 35], [3, 53, 37, 70], [2, 37, 41, 1]] {
         for format in [Format::F32, Format::F16, Format::BF16] {
             for left in ORDERS {
                 for right in ORDERS {
@@ -147,14 +118,8 @@ fn every_layout_and_format_is_right() {
 
 #[test]
 fn products_of_many_blocks_are_right() {
-    let many_blocks = [
-        [1, 101, 530, 300],
-        [1, 110, 2100, 70],
-        [2, 2, 4200, 70],
-        [1, 3, 300, 4200],
-        [5000, 3, 2, 5],
-        [9, 50, 64, 50],
-    ];
+    let many_blocks =
+        [[1, 101, 530, 300], [1, 110, 2100, 70], [2, 2, 4200, 70], [1, 3, 300, 4200], [5000, 3, 2, 5], [9, 50, 64, 50]];
     for sizes in many_blocks {
         for order in [Order::Rows, Order::Columns] {
             Case::new(sizes, order, order, Format::F32).check();
@@ -165,21 +130,11 @@ fn products_of_many_blocks_are_right() {
 #[test]
 fn the_epilogue_adds_the_bias_activates_and_adds_the_residual() {
     use Activation::*;
-    for sizes @ [batches, rows, _, columns] in [
-        [2, 1, 40, 70],
-        [2, 20, 40, 70],
-        [2, 20, 40, 1],
-        [1, 13, 2100, 20],
-    ] {
+    for sizes @ [batches, rows, _, columns] in [[2, 1, 40, 70], [2, 20, 40, 70], [2, 20, 40, 1], [1, 13, 2100, 20]] {
         for activation in [None, Some(Relu), Some(Gelu), Some(GeluTanh), Some(Silu)] {
             for order in ORDERS {
                 let mut case = Case::new(sizes, Order::Rows, order, Format::F32);
-                case.bias = Some(Stored::new(
-                    [1, rows, columns],
-                    Order::Broadcast,
-                    Format::BF16,
-                    3,
-                ));
+                case.bias = Some(Stored::new([1, rows, columns], Order::Broadcast, Format::BF16, 3));
                 case.activation = activation;
                 case.residual = Some(Stored::new([batches, rows, columns], order, Format::F32, 4));
                 case.check();
@@ -209,16 +164,10 @@ fn long_sums_do_not_drift() {
         for right in [Order::Rows, Order::Columns] {
             let mut case = Case::new([1, rows, depth, 2], Order::Broadcast, right, Format::F32);
             case.left.set((0..depth).map(|k| ([0, 0, k], 0.1)));
-            case.right
-                .set((0..2 * depth).map(|at| ([0, at / 2, at % 2], 1.0)));
+            case.right.set((0..2 * depth).map(|at| ([0, at / 2, at % 2], 1.0)));
             on_every_engine(
                 |engine| case.compute(engine),
-                |isa, sums| {
-                    assert!(
-                        sums.iter().all(|&sum| is_close(sum, 20_000.0, 0.4)),
-                        "{isa:?}: {sums:?}"
-                    )
-                },
+                |isa, sums| assert!(sums.iter().all(|&sum| is_close(sum, 20_000.0, 0.4)), "{isa:?}: {sums:?}"),
             );
         }
     }

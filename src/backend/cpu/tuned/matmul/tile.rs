@@ -94,10 +94,7 @@ impl Tile {
     }
 
     #[inline(always)]
-    #[expect(
-        clippy::needless_range_loop,
-        reason = "constant ranges unroll into registers"
-    )]
+    #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
     unsafe fn compute<V: Vector, const ROWS: usize, const VECTORS: usize>(&self) {
         let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
         // Hidden from the optimiser, which would otherwise derive each row from the last, in a chain of additions.

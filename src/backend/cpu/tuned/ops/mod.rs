@@ -22,13 +22,7 @@ use crate::{DType, Result};
 const MAX_INPUTS: usize = 4;
 
 /// Computes `op`, or declines with `false`.
-pub(crate) fn run(
-    isa: Isa,
-    threads: &Threads,
-    op: &Op,
-    inputs: &[Binding],
-    outputs: &[Binding],
-) -> Result<bool> {
+pub(crate) fn run(isa: Isa, threads: &Threads, op: &Op, inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {
     let call = || Call::new(Engine { isa, threads }, op, inputs, outputs);
     let outcome = match &op.kind {
         Kind::Attention(family) => call().and_then(|call| call.attention(family)),
@@ -56,11 +50,7 @@ impl<'a> View<'a> {
     fn new(spec: &'a Spec, binding: &Binding) -> Option<Self> {
         let (Spec { dtype, layout }, (buffer, bytes)) = (spec, binding.host_bytes().ok()?);
         let fits = !layout.is_empty() && layout.span().end <= bytes / dtype.size();
-        fits.then_some(Self {
-            dtype: *dtype,
-            layout,
-            buffer,
-        })
+        fits.then_some(Self { dtype: *dtype, layout, buffer })
     }
 
     fn address(self, element: usize) -> *const u8 {
@@ -87,12 +77,7 @@ impl<'a> View<'a> {
         };
         let (columns, step) = self.inner_axis(0);
         let column_step = if columns == 1 { 1 } else { step };
-        Some(Matrix {
-            start: self.buffer,
-            format,
-            row_step: self.inner_axis(1).1,
-            column_step,
-        })
+        Some(Matrix { start: self.buffer, format, row_step: self.inner_axis(1).1, column_step })
     }
 
     fn first_matrix(self) -> Option<Matrix> {
@@ -112,39 +97,19 @@ struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    fn new(
-        engine: Engine<'a>,
-        op: &'a Op,
-        bindings: &[Binding],
-        outputs: &[Binding],
-    ) -> Option<Self> {
+    fn new(engine: Engine<'a>, op: &'a Op, bindings: &[Binding], outputs: &[Binding]) -> Option<Self> {
         let output = View::new(op.outputs.first()?, outputs.first()?)?;
         let mut inputs = ArrayVec::new();
         for (index, spec) in op.inputs.iter().enumerate() {
-            inputs
-                .try_push(View::new(spec, bindings.get(index)?)?)
-                .ok()?;
+            inputs.try_push(View::new(spec, bindings.get(index)?)?).ok()?;
         }
-        let suits = inputs.first()?.dtype == DType::F32
-            && output.dtype == DType::F32
-            && output.layout.is_contiguous();
-        suits.then_some(Self {
-            engine,
-            name: op.name,
-            inputs,
-            output,
-        })
+        let suits = inputs.first()?.dtype == DType::F32 && output.dtype == DType::F32 && output.layout.is_contiguous();
+        suits.then_some(Self { engine, name: op.name, inputs, output })
     }
 
     /// The output, as rows of this length.
     fn target(&self, len: usize) -> Target {
-        Target::new(
-            self.output
-                .address(self.output.layout.offset)
-                .cast_mut()
-                .cast(),
-            len,
-        )
+        Target::new(self.output.address(self.output.layout.offset).cast_mut().cast(), len)
     }
 
     /// The first matrix of the input at `position`, if the op has it. The outer `None` declines.
@@ -170,15 +135,8 @@ impl<'a> Call<'a> {
     fn matmul(&self, family: &op::Matmul) -> Option<Result<()>> {
         let (a, b) = (self.inputs[0], self.inputs[1]);
         let (mut rows, depth, columns) = (a.inner_axis(1).0, a.inner_axis(0).0, b.inner_axis(0).0);
-        let (mut left, right, mut epilogue) = (
-            a.first_matrix()?,
-            b.first_matrix()?,
-            self.epilogue(&family.epilogue)?,
-        );
-        let added = family
-            .epilogue
-            .residual
-            .map_or(a, |position| self.inputs[position]);
+        let (mut left, right, mut epilogue) = (a.first_matrix()?, b.first_matrix()?, self.epilogue(&family.epilogue)?);
+        let added = family.epilogue.residual.map_or(a, |position| self.inputs[position]);
         let mut batches = Walk::new(&[&a.batch(), &b.batch(), &added.batch()]);
 
         // Matrices that share their right operand are one taller matrix, if their rows are evenly spaced.
@@ -187,16 +145,10 @@ impl<'a> Call<'a> {
             let follows = |matrix: Matrix, step: isize| step == matrix.row_step * rows as isize;
             if rows == 1 {
                 left.row_step = left_step;
-                epilogue.residual = epilogue.residual.map(|residual| Matrix {
-                    row_step: added_step,
-                    ..residual
-                });
+                epilogue.residual = epilogue.residual.map(|residual| Matrix { row_step: added_step, ..residual });
             }
             if rows == 1
-                || follows(left, left_step)
-                    && epilogue
-                        .residual
-                        .is_none_or(|residual| follows(residual, added_step))
+                || follows(left, left_step) && epilogue.residual.is_none_or(|residual| follows(residual, added_step))
             {
                 rows *= std::mem::replace(count, 1);
             }
@@ -205,27 +157,15 @@ impl<'a> Call<'a> {
         let output = self.target(columns);
         let operands = |batch| {
             let at = batches.locate(batch);
-            let moved = |matrix: Matrix, view: usize| {
-                matrix.offset(at[view] as isize - batches.origin[view] as isize)
-            };
+            let moved = |matrix: Matrix, view: usize| matrix.offset(at[view] as isize - batches.origin[view] as isize);
             Operands {
                 left: moved(left, 0),
                 right: moved(right, 1),
-                epilogue: Epilogue {
-                    residual: epilogue.residual.map(|residual| moved(residual, 2)),
-                    ..epilogue
-                },
+                epilogue: Epilogue { residual: epilogue.residual.map(|residual| moved(residual, 2)), ..epilogue },
                 output: output.at(batch * rows, 0),
             }
         };
-        let product = Product {
-            op: self.name,
-            batches: batches.len(),
-            rows,
-            columns,
-            depth,
-            operands: &operands,
-        };
+        let product = Product { op: self.name, batches: batches.len(), rows, columns, depth, operands: &operands };
         // SAFETY: see `Call`.
         Some(unsafe { matmul::multiply(self.engine, &product) })
     }
@@ -251,31 +191,18 @@ impl<'a> Call<'a> {
         };
         let (groups, pixels) = (family.groups, axes[0].output * axes[1].output);
         let (filters, depth) = (shape[1] / groups, weight.layout.len() / shape[1]);
-        let with_rows_of = |matrix: Matrix, len: usize| Matrix {
-            row_step: len as isize,
-            column_step: 1,
-            ..matrix
-        };
+        let with_rows_of = |matrix: Matrix, len: usize| Matrix { row_step: len as isize, column_step: 1, ..matrix };
         let weights = with_rows_of(weight.first_matrix()?, depth);
-        let images = Matrix {
-            row_step: x.layout.strides[1],
-            ..x.first_matrix()?
-        };
+        let images = Matrix { row_step: x.layout.strides[1], ..x.first_matrix()? };
         let (epilogue, output) = (self.epilogue(&family.epilogue)?, self.target(pixels));
         let operands = |batch: usize| {
             let (image, group) = (batch / groups, batch % groups);
             Operands {
                 left: weights.at(group * filters, 0),
-                right: images
-                    .offset(image as isize * x.layout.strides[0])
-                    .at(group * weight.layout.shape[1], 0),
+                right: images.offset(image as isize * x.layout.strides[0]).at(group * weight.layout.shape[1], 0),
                 epilogue: Epilogue {
-                    bias: epilogue
-                        .bias
-                        .map(|bias| bias.transposed().at(group * filters, 0)),
-                    residual: epilogue
-                        .residual
-                        .map(|residual| with_rows_of(residual, pixels).at(batch * filters, 0)),
+                    bias: epilogue.bias.map(|bias| bias.transposed().at(group * filters, 0)),
+                    residual: epilogue.residual.map(|residual| with_rows_of(residual, pixels).at(batch * filters, 0)),
                     ..epilogue
                 },
                 output: output.at(batch * filters, 0),
@@ -294,12 +221,7 @@ impl<'a> Call<'a> {
     }
 
     fn attention(&self, family: &op::Attention) -> Option<Result<()>> {
-        let (q, k, v, mask) = (
-            self.inputs[0],
-            self.inputs[1],
-            self.inputs[2],
-            self.inputs.get(3).copied(),
-        );
+        let (q, k, v, mask) = (self.inputs[0], self.inputs[1], self.inputs[2], self.inputs.get(3).copied());
         let (size, value_size) = (q.inner_axis(0).0, v.inner_axis(0).0);
         if size.max(value_size) > attention::MAX_HEAD_SIZE {
             return None;
@@ -311,10 +233,7 @@ impl<'a> Call<'a> {
             let [q, k, v] = [0, 1, 2].map(|view| matrices[view].offset(at[view] as isize));
             let mask = mask.map(|mask| match mask.matrices() {
                 Some(added) => Mask::Added(added.offset(at[3] as isize)),
-                None => Mask::Keep(
-                    mask.address(at[3]),
-                    [mask.inner_axis(1).1, mask.inner_axis(0).1],
-                ),
+                None => Mask::Keep(mask.address(at[3]), [mask.inner_axis(1).1, mask.inner_axis(0).1]),
             });
             Head { q, k, v, mask }
         };
@@ -344,33 +263,17 @@ impl<'a> Call<'a> {
         }
         let starts = Walk::new(&[&x.layout.without(axis)]);
         let input = |row| x.address(starts.locate(row)[0]).cast();
-        Some(kernel(&Rows {
-            op: self.name,
-            count: starts.len(),
-            len,
-            input: &input,
-            output: self.target(len),
-        }))
+        Some(kernel(&Rows { op: self.name, count: starts.len(), len, input: &input, output: self.target(len) }))
     }
 
     fn softmax(&self, family: &op::Softmax) -> Option<Result<()>> {
         // SAFETY: see `Call`.
-        self.rows(family.axis, |rows| unsafe {
-            rows.softmax(self.engine, family.log)
-        })
+        self.rows(family.axis, |rows| unsafe { rows.softmax(self.engine, family.log) })
     }
 
     fn norm(&self, family: &op::Norm) -> Option<Result<()>> {
-        let (weight, bias) = (
-            self.optional_matrix(Some(1))?,
-            self.optional_matrix(Some(2))?,
-        );
-        let norm = Norm {
-            centred: family.centred,
-            eps: family.eps as f32,
-            weight,
-            bias,
-        };
+        let (weight, bias) = (self.optional_matrix(Some(1))?, self.optional_matrix(Some(2))?);
+        let norm = Norm { centred: family.centred, eps: family.eps as f32, weight, bias };
         let last = self.output.layout.rank() - 1;
         // SAFETY: see `Call`. The weight and the bias have the dtype of the rows.
         self.rows(last, |rows| unsafe { rows.normalize(self.engine, &norm) })

@@ -105,9 +105,7 @@ pub(super) trait Vector:
     /// Each lane's number.
     #[inline(always)]
     fn lane_numbers() -> Self {
-        const NUMBERS: [f32; MAX_LANES] = [
-            0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.,
-        ];
+        const NUMBERS: [f32; MAX_LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
         // SAFETY: no vector has more lanes.
         unsafe { Self::load(NUMBERS.as_ptr()) }
     }

@@ -104,8 +104,7 @@ impl Vector for Portable {
 
     #[inline(always)]
     fn scale(self, exponent: Self) -> Self {
-        let power_of_two =
-            |exponent: i32| f32::from_bits((exponent.wrapping_add(127) as u32) << 23);
+        let power_of_two = |exponent: i32| f32::from_bits((exponent.wrapping_add(127) as u32) << 23);
         Self::from_fn(|lane| {
             let whole = exponent.0[lane] as i32;
             self.0[lane] * power_of_two(whole >> 1) * power_of_two(whole - (whole >> 1))
@@ -120,13 +119,7 @@ impl Vector for Portable {
 
     #[inline(always)]
     fn select(mask: [bool; 4], on_true: Self, on_false: Self) -> Self {
-        Self::from_fn(|lane| {
-            if mask[lane] {
-                on_true.0[lane]
-            } else {
-                on_false.0[lane]
-            }
-        })
+        Self::from_fn(|lane| if mask[lane] { on_true.0[lane] } else { on_false.0[lane] })
     }
 
     #[inline(always)]
