@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn half_types_round_once() {
-        assert_eq!(rounded(2049.000_000_001, DType::F16), 2050.0);
+        assert_eq!(rounded(2_049.000_000_001, DType::F16), 2050.0);
         assert_eq!(rounded(2049, DType::F16), 2048.0);
         assert_eq!(rounded((1_i64 << 60) + (1 << 52) + 1, DType::BF16), ((1_i64 << 60) + (1 << 53)) as f32);
         assert_eq!(rounded(1e300, DType::BF16), f32::INFINITY);

@@ -19,6 +19,7 @@ use crate::error::error;
 /// Everything is in group 0. Binding 0 is the uniform, and storage buffers follow from binding 1 with no gap.
 pub(crate) struct Shader {
     /// Unique in the process, for backends to cache by.
+    #[cfg_attr(not(feature = "wgpu"), expect(dead_code))]
     pub id: u64,
     pub source: Source,
     pub module: naga::Module,

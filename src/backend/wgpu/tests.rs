@@ -1,7 +1,5 @@
 //! What the backend does with shaders and dispatches that no op would hand it.
 
-use std::io::Write;
-
 use super::*;
 use crate::backend::Binding;
 use crate::kernel::Source;
@@ -15,12 +13,7 @@ const ADD: &str = "
 
 fn open(portable: bool) -> Option<Wgpu> {
     let Some(adapter) = adapters().into_iter().next() else {
-        let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
-        assert!(!in_ci, "cannot be skipped with CI=true: no GPU adapter");
-        // Past the harness's capture, which would hide it.
-        let thread = std::thread::current();
-        let name = thread.name().unwrap_or_default();
-        writeln!(std::io::stderr(), "{name} was skipped: no GPU adapter").unwrap();
+        crate::tests::skip("no GPU adapter");
         return None;
     };
     Some(Wgpu::open(&adapter, portable, None).unwrap())
