@@ -104,6 +104,7 @@ pub(in crate::backend::cpu::tuned) unsafe fn multiply(
             // The extra line keeps the rows in different cache sets.
             left_copy: Target::new(scratch.wrapping_add(packed_len), blocking.depth + MAX_LANES),
             holds: None,
+            unpacked: None,
             upcoming: Lookahead::NONE,
         };
         for unit in units.flatten() {
@@ -114,7 +115,7 @@ pub(in crate::backend::cpu::tuned) unsafe fn multiply(
             for depth in parts(blocking.depth, product.depth) {
                 // SAFETY: the unit lies within the operands, and no other has its part of the output.
                 unsafe {
-                    worker.pack(operands.right, &depth, &columns, product);
+                    worker.pack(operands.right, rows.len(), &depth, &columns, product);
                     worker.multiply(&operands, &rows, &columns, &depth, depth.end == product.depth);
                 }
             }
@@ -131,16 +132,28 @@ struct Worker<'a> {
     left_copy: Target,
     /// What is packed: the operand, and the block's first row and column.
     holds: Option<(*const u8, usize, usize)>,
+    /// That block, if packing it is left to the next strip.
+    unpacked: Option<Matrix>,
     upcoming: Lookahead,
 }
 
 impl Worker<'_> {
-    unsafe fn pack(&mut self, right: Matrix, depth: &Range<usize>, columns: &Range<usize>, product: &Product) {
+    unsafe fn pack(
+        &mut self,
+        right: Matrix,
+        rows: usize,
+        depth: &Range<usize>,
+        columns: &Range<usize>,
+        product: &Product,
+    ) {
         let wanted = Some((right.start, depth.start, columns.start));
         if std::mem::replace(&mut self.holds, wanted) == wanted {
             return;
         }
-        for within in parts(self.blocking.panel_width, columns.len()) {
+        let has_whole_tiles = rows >= TILE_ROWS && columns.len().is_multiple_of(self.blocking.panel_width);
+        self.unpacked = (self.packer.is_none() && right.has_f32_rows() && has_whole_tiles)
+            .then(|| right.at(depth.start, columns.start));
+        for within in parts(self.blocking.panel_width, if self.unpacked.is_some() { 0 } else { columns.len() }) {
             let panel = self.blocking.panel(self.packed, &within);
             let first = columns.start + within.start;
             match self.packer {
@@ -197,6 +210,7 @@ impl Worker<'_> {
         [rows, columns]: [usize; 2],
         depth: &Range<usize>,
     ) {
+        let unpacked = self.unpacked.take();
         with_vector!(self.isa, V => {
             for steps in parts(SUM_DEPTH, depth.len()) {
                 for within in parts(self.blocking.panel_width, columns) {
@@ -211,7 +225,12 @@ impl Worker<'_> {
                         prefetch: self.upcoming.take(steps.len().div_ceil(PREFETCH_PERIOD)).unwrap_or((left.start, 0)),
                     };
                     // SAFETY: the tile lies within the strip and the packed block.
-                    unsafe { tile.multiply::<V>() }
+                    unsafe {
+                        match unpacked {
+                            Some(block) => tile.pack_and_multiply::<V>(block.at(steps.start, within.start)),
+                            None => tile.multiply::<V>(),
+                        }
+                    }
                 }
             }
         })

@@ -69,6 +69,24 @@ impl Tile {
         }
     }
 
+    /// As [`Self::multiply`] for a whole tile, filling the panel from `source` while the multipliers are busy.
+    ///
+    /// # Safety
+    /// Also, `source` has F32 rows and the panel's size.
+    #[inline(always)]
+    pub unsafe fn pack_and_multiply<V: Vector>(&self, source: Matrix) {
+        V::enabled(
+            #[inline(always)]
+            // SAFETY: the contract is the same.
+            || unsafe {
+                match const { V::TILE_VECTORS } {
+                    4 => self.compute::<V, TILE_ROWS, 4, true>(source),
+                    _ => self.compute::<V, TILE_ROWS, 2, true>(source),
+                }
+            },
+        )
+    }
+
     #[inline(always)]
     unsafe fn with_vectors<V: Vector, const VECTORS: usize>(&self) {
         // SAFETY: the contract is that of `multiply`.
@@ -89,17 +107,17 @@ impl Tile {
         V::enabled(
             #[inline(always)]
             // SAFETY: the contract is that of `multiply`.
-            || unsafe { self.compute::<V, ROWS, VECTORS>() },
+            || unsafe { self.compute::<V, ROWS, VECTORS, false>(self.panel.matrix()) },
         )
     }
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
-    unsafe fn compute<V: Vector, const ROWS: usize, const VECTORS: usize>(&self) {
+    unsafe fn compute<V: Vector, const ROWS: usize, const VECTORS: usize, const PACKS: bool>(&self, source: Matrix) {
         let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
         // Hidden from the optimiser, which would otherwise derive each row from the last, in a chain of additions.
         let left: [*const f32; ROWS] = black_box(std::array::from_fn(|row| self.left.row(row)));
-        let (mut column, mut panel) = (0, self.panel.start);
+        let (mut column, mut panel, mut source_row) = (0, self.panel.start, source.row::<f32>(0));
         let (mut ahead, ahead_step) = self.prefetch;
         for row in 0..ROWS {
             for vector in 0..VECTORS {
@@ -113,8 +131,14 @@ impl Tile {
             }
             let mut right = [V::splat(0.0); VECTORS];
             for vector in 0..VECTORS {
-                // SAFETY: the panel has `depth` rows of whole vectors.
-                right[vector] = unsafe { V::load(panel.wrapping_add(vector * V::LANES)) };
+                let at = vector * V::LANES;
+                // SAFETY: the panel and the source have `depth` rows of whole vectors.
+                unsafe {
+                    right[vector] = V::load(if PACKS { source_row.wrapping_add(at) } else { panel.wrapping_add(at) });
+                    if PACKS {
+                        right[vector].store(panel.wrapping_add(at));
+                    }
+                }
             }
             for row in 0..ROWS {
                 // SAFETY: the left matrix has `ROWS` rows of `depth` elements.
@@ -125,6 +149,7 @@ impl Tile {
             }
             column = column.wrapping_add(self.left.column_step);
             panel = panel.wrapping_add(self.panel.row_step);
+            source_row = source_row.wrapping_offset(source.row_step);
         }
 
         let (output, accumulate) = (self.output, self.accumulate);
