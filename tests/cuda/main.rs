@@ -80,6 +80,7 @@ fn main() -> std::process::ExitCode {
         stream::a_full_gpu_frees_what_is_idle_and_then_fails_harmlessly,
         stream::a_host_that_cannot_pin_memory_fails_the_transfer_alone,
         stream::a_refused_launch_does_not_lose_the_device,
+        stream::an_allocation_refused_during_the_apps_graph_capture_does_not_lose_the_device,
         stream::trim_frees_all_that_is_idle_with_work_still_queued_on_it,
         stream::portable_has_no_f64_and_webgpus_largest_buffer,
         threads::two_gpus_used_in_turn_are_read_and_dropped_on_a_new_thread,

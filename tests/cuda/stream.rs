@@ -149,6 +149,15 @@ pub fn a_refused_launch_does_not_lose_the_device() -> Outcome {
     })
 }
 
+pub fn an_allocation_refused_during_the_apps_graph_capture_does_not_lose_the_device() -> Outcome {
+    cuda()?.failing_on_demand("cuMemAlloc=900").run(|| {
+        let device = open()?;
+        assert_fails(failing(|| filled(1, 4096, &device)), Unsupported, &["CUDA graph", "error 900"]);
+        assert_computes(&device);
+        Ok(())
+    })
+}
+
 pub fn trim_frees_all_that_is_idle_with_work_still_queued_on_it() -> Outcome {
     cuda()?.run(|| {
         let device = open()?;

@@ -19,6 +19,11 @@ impl Code {
         matches!(self.0, 1 | 200 | 209 | 218 | 221 | 222 | 300 | 500 | 701)
     }
 
+    /// Whether the call is only forbidden while the app, which shares the context, captures a CUDA graph.
+    pub fn is_capture(self) -> bool {
+        matches!(self.0, 900..=908)
+    }
+
     /// Why the driver in `file` or one of its GPUs did not start, and what to do about it.
     pub fn explain_start(self, file: &Path) -> String {
         let file = file.display();

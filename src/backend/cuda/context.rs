@@ -106,6 +106,10 @@ impl Context {
             Code::OUT_OF_MEMORY => {
                 Err(error!(OutOfMemory, "{name} failed in {doing}: {code}; drop some tensors, or use a smaller batch"))
             }
+            _ if code.is_capture() => Err(error!(
+                Unsupported,
+                "{name} failed in {doing}: {code}; try again once the program has captured its CUDA graph"
+            )),
             _ => {
                 let lost = || {
                     error!(

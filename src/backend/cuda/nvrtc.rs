@@ -134,7 +134,10 @@ impl Nvrtc {
         );
         let own = (capability.0 * 10 + capability.1) as c_int;
         let mut known = self.architectures.iter().copied();
-        if let Some(suited) = known.rfind(|&known| known <= own && known / 10 == own / 10) {
+        // Cubins do not cross between Tegra chips and other GPUs.
+        let is_tegra = |architecture| matches!(architecture, 53 | 62 | 72 | 87 | 101 | 110);
+        let is_older_kin = |known| known < own && known / 10 == own / 10 && !is_tegra(known) && !is_tegra(own);
+        if let Some(suited) = known.rfind(|&known| known == own || is_older_kin(known)) {
             return Ok(suited);
         }
         let oldest = self.architectures.first().copied().unwrap_or_default();
