@@ -14,6 +14,10 @@
 //! Start with [`Tensor`] and [`Device`]. Ops mean what NumPy's do, and the neural-network ones what PyTorch's do.
 //! Every failure is an [`Error`]: the library does not panic, abort or print.
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 #[cfg(target_endian = "big")]
 compile_error!("wgtensor shares little-endian buffers with GPUs and files, so it needs a little-endian target");
 
