@@ -33,8 +33,10 @@ fn float_pinned(x: Float) -> Float {
     return min(x, 1e30);
 }
 
+// A new NaN, not x itself: on AVX-512, lavapipe with LLVM 15 miscompiles a select between a value
+// and a blend of that value's bits, such as `float_with_sign` makes.
 fn float_keep_nan(result: Float, x: Float) -> Float {
-    return select(result, x, is_nan_float(x));
+    return select(result, nan(), is_nan_float(x));
 }
 
 fn float_is_zero(x: Float) -> bool {
@@ -395,7 +397,7 @@ fn pow_float(x: Float, y: Float) -> Float {
     } else {
         size = pow_by_logarithm(x, y);
     }
-    return select(size, float_with_sign(size, x), whole & float_is_odd(y));
+    return select(size, -size, whole & float_is_odd(y) & float_is_negative(x));
 }
 
 // Trigonometry

@@ -1,9 +1,11 @@
 //! What deferring elementwise ops saves, as `stats()` counts it.
 
+use wgtensor::testing::check_close;
 use wgtensor::{DType, Tensor};
 
 use crate::kit::{DTypeRules, assert_values, ones, vector};
-use crate::support::{Outcome, Suite, Target, tests_on};
+use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
+use crate::unary::{UNARY, Unary};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;
@@ -16,6 +18,23 @@ pub fn register(suite: &mut Suite) {
         changing_shapes_and_numbers_soon_compile_nothing,
         a_steady_loop_reserves_no_more_memory,
     );
+    tests_on!(suite, [Target::CpuUntuned, Target::Vulkan]; each_float_op_gives_the_same_bits_straight_after_another);
+}
+
+/// A driver may compile an op wrongly only when its operand is in a register, and not loaded from memory.
+fn each_float_op_gives_the_same_bits_straight_after_another(target: Target) -> Outcome {
+    let values = [0.1_f32, -0.5, 1.0, 2.0, -3.0, 0.7, 1.5, 4.0, 0.3, -0.9, 0.02, -0.2, 0.95, -1.2, 2.5, 0.5];
+    let x = vector(&values, &target.open()?)?;
+    let keeps_floats = |row: &&Unary| (row.op)(&x).is_ok_and(|y| y.dtype() == DType::F32);
+    let rows = UNARY.iter().filter(keeps_floats);
+    for first in rows.clone().filter(|row| is_full_run() || ["cosh", "erf"].contains(&row.name)) {
+        let evaluated = (first.op)(&x)?.eval()?;
+        for second in rows.clone() {
+            let verdict = check_close(&(second.op)(&(first.op)(&x)?)?, &(second.op)(&evaluated)?, 0.0, 0.0);
+            verdict.or_else(|error| fail(format!("{} of {}: {error}", second.name, first.name)))?;
+        }
+    }
+    Ok(())
 }
 
 fn a_chain_is_one_launch_however_often_it_is_read(target: Target) -> Outcome {
