@@ -114,7 +114,10 @@ pub fn the_nvrtc_that_suits_the_gpu_and_the_driver_is_chosen() -> Outcome {
         compiles_with(machine.with("STANDIN_DEVICES", gpu), expected)?;
     }
     // 101 is a Tegra's.
-    compiles_with(both.with("STANDIN_NVRTC_ARCHS", "100,101,120").with("STANDIN_DEVICES", "cc=10.3"), "arch=100")
+    compiles_with(
+        both.with("STANDIN_NVRTC_ARCHS", "100,101,120").with("STANDIN_DEVICES", "cc=10.3"),
+        "arch=100 version=13.0",
+    )
 }
 
 pub fn an_nvrtc_without_builtins_is_passed_over_for_one_with_them() -> Outcome {
