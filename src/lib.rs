@@ -28,6 +28,8 @@ mod error;
 pub mod io;
 mod kernel;
 mod layout;
+#[cfg(feature = "onnx")]
+pub mod onnx;
 mod op;
 mod scalar;
 mod tensor;
