@@ -1,0 +1,66 @@
+//! `wgtensor devices`: every way to compute here.
+
+use serde_json::{Value, json};
+use wgtensor::{Device, DeviceInfo};
+
+use crate::failure::Result;
+use crate::output;
+use crate::table::Table;
+
+const EXAMPLES: &str = "\
+A GPU that several APIs reach has one row for each, under one index. A * marks the default.
+
+Examples:
+  wgtensor devices
+  wgtensor devices --json                      with each device's id, which outlasts changes to the machine
+  WGTENSOR_ALLOW_SOFTWARE=1 wgtensor devices   counts software adapters as GPUs";
+
+/// List every way to compute here, best first
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {}
+
+pub fn run(json: bool) -> Result {
+    // The table still has a use where the environment leaves no default.
+    let default = Device::auto().map_err(|fault| output::note(format_args!("there is no default device: {fault}")));
+    let devices = wgtensor::devices();
+    if json {
+        return output::print_json(&json!({ "devices": devices.iter().map(to_json).collect::<Vec<_>>() }));
+    }
+    output::print(table(&devices, default.as_ref().ok().map(Device::info)))?;
+    if let Ok(default) = default {
+        output::note(format_args!("\n* The default: {}", default.reason()));
+    }
+    Ok(())
+}
+
+/// A device, as every subcommand's JSON has it.
+pub fn to_json(info: &DeviceInfo) -> Value {
+    json!({
+        "index": info.index,
+        "selector": info.selector,
+        "id": info.id,
+        "name": info.name,
+        "api": info.api.to_string().to_lowercase(),
+        "kind": info.kind.to_string(),
+        "driver": info.driver,
+        "memory": info.memory,
+    })
+}
+
+fn table(devices: &[DeviceInfo], default: Option<&DeviceInfo>) -> Table {
+    let mut table = Table::new(["", "GPU", "SELECTOR", "NAME", "KIND", "MEMORY", "DRIVER"]).right_aligned([1, 5]);
+    let mut above = None;
+    for info in devices {
+        let mark = if default.is_some_and(|default| default.id == info.id) { "*" } else { "" };
+        let index = match info.index {
+            None => "-".into(),
+            Some(_) if info.index == above => String::new(),
+            Some(index) => index.to_string(),
+        };
+        let memory = info.memory.map_or("-".into(), |bytes| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)));
+        table.push([mark, &index, &info.selector, &info.name, &info.kind.to_string(), &memory, &info.driver]);
+        above = info.index;
+    }
+    table
+}

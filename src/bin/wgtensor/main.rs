@@ -1,0 +1,49 @@
+//! The `wgtensor` command: a client of the library's public API, with one module for each subcommand.
+
+#![allow(dead_code)] // Until every subcommand is in.
+
+mod devices;
+mod failure;
+mod inputs;
+mod open;
+mod output;
+mod table;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+const ENVIRONMENT: &str = "\
+Environment:
+  WGTENSOR_DEVICE=SEL           the device to use where --device is not given
+  WGTENSOR_REQUIRE_GPU=1        fail rather than use the CPU or a software adapter
+  WGTENSOR_ALLOW_SOFTWARE=1     software adapters count as GPUs
+  WGTENSOR_VISIBLE_DEVICES=0,2  only these GPUs exist
+  RUST_LOG=wgtensor=debug       tell how the device was chosen
+
+Results go to stdout, and all else to stderr. The exit code is 0 on success, 1 on failure and 2 on misuse.";
+
+/// Find this machine's GPUs, check and time them, and run ONNX models on them.
+#[derive(Parser)]
+#[command(name = "wgtensor", version, after_help = ENVIRONMENT)]
+struct Arguments {
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Devices(devices::Arguments),
+}
+
+fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    output::start_log();
+    let outcome = match command {
+        Command::Devices(_) => devices::run(json),
+    };
+    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,56 @@
+//! Opens the devices that `--device` names.
+
+use wgtensor::{Device, DeviceBuilder, ErrorKind};
+
+use crate::failure::{Failure, Result};
+use crate::output;
+
+/// The `--device` options of a subcommand that works on several devices.
+#[derive(clap::Args)]
+pub struct Devices {
+    /// A device, such as cpu, 0 or vulkan:1; repeat it for several [default: WGTENSOR_DEVICE, or all devices]
+    #[arg(long = "device", short = 'd', value_name = "SEL")]
+    selectors: Vec<String>,
+}
+
+impl Devices {
+    /// Each device once, with these options. There is at least one.
+    pub fn open(&self, options: &DeviceBuilder) -> Result<Vec<Device>> {
+        if self.selectors.is_empty() {
+            return all(options);
+        }
+        let mut devices: Vec<Device> = Vec::new();
+        for selector in &self.selectors {
+            let device = one(options, Some(selector))?;
+            if devices.iter().all(|other| other.info().id != device.info().id) {
+                devices.push(device);
+            }
+        }
+        Ok(devices)
+    }
+}
+
+/// The device that `selector` names, or else the default one.
+pub fn one(options: &DeviceBuilder, selector: Option<&str>) -> Result<Device> {
+    let device = match selector {
+        Some(selector) => options.clone().open(selector),
+        None => options.clone().auto(),
+    };
+    device.map_err(|fault| match fault.kind() {
+        ErrorKind::InvalidArgument => Failure::Misuse(fault.to_string()),
+        _ => Failure::Failed(format!("{fault}\n`wgtensor doctor` tells more.")),
+    })
+}
+
+fn all(options: &DeviceBuilder) -> Result<Vec<Device>> {
+    // This is what fails under WGTENSOR_REQUIRE_GPU, since the CPU would still open by name.
+    let default = one(options, None)?;
+    if std::env::var_os("WGTENSOR_DEVICE").is_some_and(|selector| !selector.to_string_lossy().trim().is_empty()) {
+        return Ok(vec![default]);
+    }
+    let open = |info: wgtensor::DeviceInfo| match info.id == default.info().id {
+        true => Some(default.clone()),
+        false => options.clone().open(&info.id).map_err(|fault| output::note(format_args!("skipped: {fault}"))).ok(),
+    };
+    Ok(wgtensor::devices().into_iter().filter_map(open).collect())
+}

@@ -1,0 +1,75 @@
+//! All that is printed: results to stdout, and messages, the log and progress to stderr.
+//!
+//! Names come from drivers and files, so nothing reaches the terminal with a control character in it.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::Value;
+
+use crate::failure::{Failure, Result};
+
+/// Prints lines of the result.
+pub fn print(text: impl Display) -> Result {
+    write_result(&harmless_lines(&text.to_string()))
+}
+
+/// Prints the whole result of a run with `--json`.
+pub fn print_json(value: &Value) -> Result {
+    // JSON itself escapes only the first 32 control characters.
+    let escape = |letter: char| format!("\\u{:04x}", u32::from(letter));
+    write_result(&replace(&format!("{value:#}"), |letter| letter != '\n' && is_control(letter), escape))
+}
+
+/// A reader that has left, as `head` does, is no failure: the exit code still tells how the work went.
+fn write_result(text: &str) -> Result {
+    match writeln!(io::stdout().lock(), "{text}") {
+        Err(fault) if fault.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::Failed(format!("cannot write the result: {fault}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints a message that is no part of the result.
+pub fn note(text: impl Display) {
+    // There is nowhere left to report that stderr has failed.
+    let _ = writeln!(io::stderr().lock(), "{}", harmless_lines(&text.to_string()));
+}
+
+/// A bar of `steps` steps, drawn only if stderr is a terminal and cleared when it is dropped.
+///
+/// Pass a name through [`harmless`] before `set_message`, and print within `suspend`.
+pub fn progress(steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// Shows the library's warnings, or what `RUST_LOG` asks for.
+pub fn start_log() {
+    let mut logger = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("wgtensor=warn"));
+    logger.format(|out, record| {
+        writeln!(out, "[{} {}] {}", record.level(), record.target(), harmless_lines(&record.args().to_string()))
+    });
+    logger.init();
+}
+
+/// The text on one line, with each control character spelled out, as in `\u{1b}`.
+pub fn harmless(text: &str) -> String {
+    replace(text, is_control, |letter| letter.escape_default().to_string())
+}
+
+fn harmless_lines(text: &str) -> String {
+    text.split('\n').map(harmless).collect::<Vec<_>>().join("\n")
+}
+
+/// The marks that reverse the direction of writing count too.
+fn is_control(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn replace(text: &str, applies: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
+    text.chars().map(|letter| if applies(letter) { spell(letter) } else { letter.into() }).collect()
+}

@@ -1,0 +1,57 @@
+//! Runs the binary, and holds what it printed.
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::machine::Machine;
+use crate::support::{Outcome, fail};
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_wgtensor");
+
+/// One finished run.
+#[derive(Debug)]
+pub struct Printed {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Machine {
+    /// Runs `wgtensor` with these arguments.
+    pub fn wgtensor(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome<Printed> {
+        self.capture(Command::new(PROGRAM).args(arguments))
+    }
+
+    /// Runs a command that the caller has set up, as with a working folder.
+    pub fn capture(&self, command: &mut Command) -> Outcome<Printed> {
+        let _scratch = self.prepare(command.env_remove("RUST_LOG"))?;
+        let output = command.output()?;
+        let (stdout, stderr) = (String::from_utf8(output.stdout)?, String::from_utf8_lossy(&output.stderr).into());
+        Ok(Printed { code: output.status.code(), stdout, stderr })
+    }
+}
+
+impl Printed {
+    /// Fails the test unless the run ended with this code.
+    pub fn exits_with(self, code: i32) -> Outcome<Self> {
+        if self.code == Some(code) {
+            return Ok(self);
+        }
+        fail(format!("the exit code is {:?}, not {code}:\n{}\n{}", self.code, self.stdout, self.stderr))
+    }
+
+    /// All of stdout, which must be one JSON value.
+    pub fn json(&self) -> Outcome<Value> {
+        Ok(serde_json::from_str(&self.stdout)?)
+    }
+}
+
+/// Panics unless `text` holds every one of `parts`.
+#[track_caller]
+pub fn assert_says(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}

@@ -1,0 +1,40 @@
+//! What holds for every subcommand: help, exit codes and the two streams.
+
+use std::process::Command;
+
+use crate::binary::{PROGRAM, assert_says};
+use crate::machine::Machine;
+use crate::support::{Outcome, Suite, tests};
+
+pub fn add(suite: &mut Suite) {
+    tests!(suite;
+        misuse_exits_with_2_and_prints_no_result,
+        a_closed_pipe_is_no_failure,
+        rust_log_tells_the_pickers_story_on_stderr,
+    );
+}
+
+fn misuse_exits_with_2_and_prints_no_result() -> Outcome {
+    for arguments in [&[][..], &["device"], &["devices", "--jsno"], &["devices", "0"]] {
+        let printed = Machine::THIS.wgtensor(arguments)?.exits_with(2)?;
+        assert_eq!(printed.stdout, "");
+        assert_says(&printed.stderr, &["Usage: wgtensor"]);
+    }
+    Ok(())
+}
+
+fn a_closed_pipe_is_no_failure() -> Outcome {
+    let (reader, writer) = std::io::pipe()?;
+    drop(reader);
+    let mut command = Command::new(PROGRAM);
+    Machine::NO_DRIVER.capture(command.arg("devices").stdout(writer.try_clone()?).stderr(writer))?.exits_with(0)?;
+    Ok(())
+}
+
+fn rust_log_tells_the_pickers_story_on_stderr() -> Outcome {
+    let printed =
+        Machine::LAVAPIPE.with("RUST_LOG", "wgtensor=debug").wgtensor(["devices", "--json"])?.exits_with(0)?;
+    printed.json()?;
+    assert_says(&printed.stderr, &["found vulkan:0", "using cpu"]);
+    Ok(())
+}
