@@ -32,6 +32,7 @@ mod layout;
 pub mod onnx;
 mod op;
 mod scalar;
+mod sync;
 mod tensor;
 pub mod testing;
 #[cfg(test)]
@@ -40,6 +41,7 @@ mod tests;
 mod variants;
 
 pub use device::{Api, Device, DeviceBuilder, DeviceInfo, DeviceKind, Event, Fallback, Stats, Trace, devices};
+pub use device::{DevicePool, Lease, Replicas};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Axes, INFER};

@@ -1,8 +1,10 @@
 //! Wakes a future when a GPU has got far enough, from a thread that does the waiting for it.
 
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::task::Waker;
+
+use crate::sync::lock;
 
 /// One future's place among [`Alarms`]. It holds a waker while a wait for it is pending.
 #[derive(Clone, Default)]
@@ -48,7 +50,7 @@ impl Alarm {
     }
 
     fn swap(&self, waker: Option<Waker>) -> Option<Waker> {
-        let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = lock(&self.0);
         std::mem::replace(&mut slot, waker)
     }
 }

@@ -4,6 +4,7 @@
 pub(crate) mod adapter;
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
 mod alarm;
+pub(crate) mod clock;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
@@ -102,6 +103,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Frees what the backend keeps for reuse.
     fn trim(&self) {}
+
+    /// The device's own clock, if it has one.
+    fn clock(&self) -> Option<&dyn clock::Clock> {
+        None
+    }
 
     /// The backend's shader checks, if it has them turned on.
     fn auditor(&self) -> Option<&dyn Auditor> {

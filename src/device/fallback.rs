@@ -1,10 +1,11 @@
 //! Running one op on the CPU when its device cannot, and saying so.
 
 use super::run::Route;
-use super::{Buffer, Device, DeviceInfo, Settings, host_vec, lock};
+use super::{Buffer, Device, DeviceInfo, Settings, host_vec};
 use crate::backend::cpu::Cpu;
 use crate::error::ensure;
 use crate::op::Op;
+use crate::sync::lock;
 use crate::{DType, Result};
 
 /// What to do with an op that a device cannot run, such as F64 arithmetic on Metal.
@@ -46,8 +47,9 @@ impl Device {
             Obstacle::F64 => (format!("{self} has no F64 arithmetic"), "cast to F32"),
             Obstacle::Size => (format!("{self} cannot bind more than {limit} bytes of a buffer"), "split the tensor"),
         };
+        ensure!(self.info().api != super::Api::Cpu, Unsupported, "{}: {reason}; {way_out}", op.name);
         ensure!(
-            self.core.settings.fallback == Fallback::Allow && self.info().api != super::Api::Cpu,
+            self.core.settings.fallback == Fallback::Allow,
             Unsupported,
             "{}: {reason}, and falling back to the CPU is denied; {way_out}, or allow the fallback",
             op.name
@@ -74,11 +76,8 @@ impl Device {
             });
         }
         let copies: Vec<&Buffer> = copies.iter().collect();
-        let status = op.indices().map(|indices| cpu.new_status(op, indices, &copies)).transpose()?;
-        let route = cpu.route(op, &copies, &mut results, status.as_ref().map(|(status, _)| &status.buffer))?;
-        if let Some((status, super::status::Due::Now)) = &status {
-            cpu.check_status(status)?;
-        }
+        // The CPU checks its indices at once, so no check is left for a read.
+        let (route, _) = cpu.with_status(op, &copies, |status| cpu.route(op, &copies, &mut results, status))?;
         for (output, result) in outputs.iter_mut().zip(&results) {
             self.overwrite(output, &cpu.fetch(op.name, result)?)?;
         }

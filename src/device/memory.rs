@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
+use super::Device;
 use super::status::Status;
-use super::{Device, lock};
 use crate::backend::{Binding, Memory};
 use crate::error::error;
+use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// What backends allocate in multiples of.

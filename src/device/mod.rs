@@ -2,6 +2,7 @@
 
 mod fallback;
 mod memory;
+mod pool;
 mod run;
 mod select;
 mod stats;
@@ -9,12 +10,13 @@ mod status;
 mod trace;
 mod transfer;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
 pub use fallback::Fallback;
 pub(crate) use memory::Buffer;
+pub use pool::{DevicePool, Lease, Replicas};
 pub(crate) use run::Waiting;
 pub use select::{Api, DeviceBuilder, DeviceInfo, DeviceKind, devices};
 pub use stats::Stats;
@@ -152,9 +154,4 @@ impl std::fmt::Debug for Device {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Device({self})")
     }
-}
-
-/// No lock of ours guards state that a panic elsewhere could leave half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

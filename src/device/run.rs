@@ -1,14 +1,12 @@
 //! Running an op: by a tuned path, by its shaders, or on the CPU in this device's place.
 
-use std::sync::Arc;
-
 use super::fallback::Obstacle;
-use super::status::Due;
-use super::{Buffer, Device, lock};
+use super::{Buffer, Device};
 use crate::backend::{Binding, Dispatch, Program};
 use crate::error::ensure;
 use crate::layout::Shape;
 use crate::op::{Chain, Function, Op, Plan, Slot, Spec, Variant};
+use crate::sync::lock;
 use crate::{DType, Result};
 
 /// Whether a call may wait for the GPU, to keep the work in flight bounded.
@@ -43,14 +41,8 @@ impl Device {
         }
         let mut own_check = None;
         if op.outputs.iter().any(|spec| !spec.layout.is_empty()) {
-            let status = op.indices().map(|indices| self.new_status(op, indices, inputs)).transpose()?;
-            let status_buffer = status.as_ref().map(|(status, _)| &status.buffer);
-            self.traced(op.name, || self.route(op, inputs, outputs, status_buffer))?;
-            match status {
-                Some((status, Due::Now)) => self.check_status(&status)?,
-                Some((status, Due::AtRead)) => own_check = Some(Arc::new(status)),
-                _ => {}
-            }
+            let run = |status: Option<&Buffer>| self.traced(op.name, || self.route(op, inputs, outputs, status));
+            ((), own_check) = self.with_status(op, inputs, run)?;
         }
         for output in outputs {
             output.host_range = None;

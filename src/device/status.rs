@@ -14,7 +14,7 @@ const STATUS_BYTES: usize = 8;
 const MAX_PENDING: usize = 64;
 
 pub(super) struct Status {
-    pub buffer: Buffer,
+    buffer: Buffer,
     op: &'static str,
     size: usize,
     verdict: OnceLock<Result<()>>,
@@ -22,7 +22,7 @@ pub(super) struct Status {
 
 /// When a launch's status is read.
 #[derive(PartialEq)]
-pub(super) enum Due {
+enum Due {
     /// The indices are known to be in range.
     Never,
     /// At the call: the device has finished by then, or the indices came from the host.
@@ -56,13 +56,26 @@ fn out_of_range(op: &str, index: &str, size: usize) -> Error {
 }
 
 impl Device {
-    /// The status for an op that takes indices. It fails at once for bad ones that the host has seen.
-    pub(super) fn new_status(
+    /// Calls `run` with the status words that the op needs, if any. Also gives the check that is left for a read to make.
+    pub(super) fn with_status<T>(
         &self,
         op: &Op,
-        Indices { input, size }: Indices,
         inputs: &[&Buffer],
-    ) -> Result<(Status, Due)> {
+        run: impl FnOnce(Option<&Buffer>) -> Result<T>,
+    ) -> Result<(T, Option<Arc<Status>>)> {
+        let Some(indices) = op.indices() else {
+            return Ok((run(None)?, None));
+        };
+        let (status, due) = self.new_status(op, indices, inputs)?;
+        let outcome = run(Some(&status.buffer))?;
+        if due == Due::Now {
+            self.check_status(&status)?;
+        }
+        Ok((outcome, (due == Due::AtRead).then(|| Arc::new(status))))
+    }
+
+    /// The status for an op that takes indices. It fails at once for bad ones that the host has seen.
+    fn new_status(&self, op: &Op, Indices { input, size }: Indices, inputs: &[&Buffer]) -> Result<(Status, Due)> {
         let (spec, buffer) = (&op.inputs[input], inputs[input]);
         let valid = -(size as i64)..size as i64;
         let bad = buffer
@@ -93,7 +106,7 @@ impl Device {
         }
     }
 
-    pub(super) fn check_status(&self, status: &Status) -> Result<()> {
+    fn check_status(&self, status: &Status) -> Result<()> {
         self.read_status(status)?.map_or(Ok(()), |readback| status.judge(readback))
     }
 

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::Tensor;
-use crate::device::{Buffer, Waiting, lock};
+use crate::device::{Buffer, Waiting};
 use crate::error::error;
 use crate::layout::{Layout, Shape};
 use crate::op::{Chain, Op, Spec, Step, position_or_push};
+use crate::sync::lock;
 use crate::{DType, Device, Result};
 
 /// What views share: a buffer, or the recipe for a dense one.

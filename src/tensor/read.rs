@@ -57,7 +57,7 @@ impl Tensor {
 
     /// As [`Self::to_vec`], on any executor and with no wait for the GPU. The read starts at this call.
     ///
-    /// The call itself waits in two cases: under [`Device::trace`], and if a deferred op has to fall back to the CPU.
+    /// The call itself waits in two cases: under a [`Device::trace`] that the host has to time, and if a deferred op has to fall back to the CPU.
     ///
     /// ```
     /// # use wgtensor::{DType, Device, Tensor};

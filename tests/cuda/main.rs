@@ -16,6 +16,7 @@ mod machine;
 mod cache;
 mod libraries;
 mod picking;
+mod pool;
 mod rig;
 mod stream;
 mod threads;
@@ -71,6 +72,11 @@ fn main() -> std::process::ExitCode {
         picking::a_hidden_card_stays_hidden_when_cuda_does_not_work,
         picking::cuda_keeps_its_own_numbers_when_they_are_not_in_pci_order,
         picking::auto_goes_on_from_a_gpu_that_is_too_old_to_the_next,
+        pool::eight_gpus_serve_sixteen_threads_in_order_with_one_gpus_answers,
+        pool::a_gpu_that_crashes_midway_is_retired_and_its_item_is_answered_once,
+        pool::a_gpu_that_does_not_open_is_left_out_and_the_others_say_so,
+        pool::a_card_under_two_apis_is_in_the_pool_once_and_tensors_cross_between_all_backends,
+        pool::a_trace_times_cublas_and_kernels_by_events_with_no_wait_between_ops,
         stream::uploads_keep_their_order_and_their_bytes_until_they_are_sent,
         stream::a_large_transfer_is_right_and_its_upload_pins_little,
         stream::a_steady_loop_allocates_nothing,

@@ -82,6 +82,7 @@ pub fn a_trace_has_the_launches_of_every_thread_meanwhile(target: Target) -> Out
     assert_eq!(ops, ["matmul", "sum"]);
     assert!(trace.events.iter().all(|event| event.api == device.info().api && event.fallback.is_none()));
     assert!(trace.events.is_sorted_by_key(|event| event.start));
+    assert!(trace.events.iter().all(|event| !event.duration.is_zero()));
     assert_mentions(&trace.to_string(), &ops);
     assert!(device.trace(|| Ok(()))?.1.events.is_empty());
     Ok(())

@@ -123,3 +123,25 @@ pub fn trim_gives_buffers_back_to_the_driver() -> Outcome {
         Ok(())
     })
 }
+
+pub fn a_trace_has_the_devices_own_times_and_keeps_the_batches() -> Outcome {
+    Machine::SHIM.run(|| {
+        let device = Device::open("vulkan:0")?;
+        let x = Tensor::ones([64], DType::F32, &device)?.eval()?;
+        // More than one batch's queries, and more than one page of their results.
+        let ops = || (0..600).try_for_each(|_| x.softmax(0).map(drop));
+        device.synchronize()?;
+        Calls::take();
+        let ((_, inner), outer) = device.trace(|| x.sum(0).and_then(|_| device.trace(ops)))?;
+        assert_eq!(Calls::take().submissions().into_iter().max(), Some(128));
+        assert_eq!([inner.events.len(), outer.events.len()], [600, 601]);
+        assert!(inner.device_clock && inner.events.iter().all(|event| !event.duration.is_zero()));
+        assert!(inner.events.is_sorted_by(|earlier, later| earlier.start + earlier.duration <= later.start));
+        assert_eq!(inner.events[599].duration, outer.events[600].duration);
+
+        let portable = Device::builder().portable(true).open("vulkan:0")?;
+        let (_, trace) = portable.trace(|| Tensor::ones([64], DType::F32, &portable)?.eval()?.sum(0))?;
+        assert!(!trace.device_clock && trace.events.iter().any(|event| event.op == "sum"));
+        Ok(())
+    })
+}

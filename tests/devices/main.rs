@@ -11,7 +11,9 @@ mod checks;
 mod child;
 mod fallback;
 mod faults;
+mod leases;
 mod machine;
+mod pool;
 mod selectors;
 mod shim;
 mod threads;
@@ -47,6 +49,7 @@ fn main() -> std::process::ExitCode {
         faults::a_failed_allocation_leaves_the_device_and_its_tensors_usable,
         faults::auto_moves_on_from_a_gpu_that_does_not_work,
         batching::small_launches_share_one_submission,
+        batching::a_trace_has_the_devices_own_times_and_keeps_the_batches,
         batching::a_long_chain_is_cut_into_submissions_within_the_budget,
         batching::one_large_matmul_is_cut_into_submissions_within_the_budget,
         batching::a_steady_loop_makes_no_driver_buffer,
@@ -59,10 +62,26 @@ fn main() -> std::process::ExitCode {
         threads::a_cpu_device_starts_only_the_threads_asked_for,
         threads::a_given_pool_is_used_in_place_of_the_global_one,
         threads::zero_threads_is_an_error,
+        threads::the_default_follows_affinity_and_rayons_variable,
         fallback::a_fallback_is_right_counted_and_traced,
         fallback::a_fallback_is_logged_once,
         fallback::a_denied_fallback_fails_the_call_that_needs_it,
         fallback::an_adapter_with_f64_needs_no_fallback,
+        pool::with_no_gpu_or_only_software_all_is_the_cpu_once,
+        pool::all_has_each_visible_gpu_and_open_all_gives_each_the_options,
+        pool::a_mixed_pool_uses_both_devices_at_once,
+        pool::a_slow_device_holds_up_no_item_but_its_own,
+        pool::an_item_too_large_for_one_device_goes_to_another_and_both_stay,
+        pool::a_lost_device_loses_no_item_until_it_was_the_last,
+        pool::a_result_that_its_device_never_finished_is_made_again,
+        pool::an_empty_pool_and_a_failed_copy_are_errors_that_say_which,
+        pool::a_panic_in_an_item_reaches_the_caller_and_frees_its_device,
+        leases::a_lease_is_the_copy_on_its_device_and_may_end_on_another_thread,
+        leases::no_two_threads_hold_one_copy_whether_they_lease_or_map,
+        leases::a_waiting_thread_gets_its_turn_while_another_leases_in_a_loop,
+        leases::leases_and_ops_on_shared_deferred_tensors_in_par_iter_end_and_start_no_thread,
+        leases::a_rayon_thread_never_waits_for_its_own_lease,
+        leases::a_rayon_thread_that_the_holder_waits_for_shares_the_lease,
     ];
     child::obey(&tests);
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::pin::pin;
+use std::process::Command;
 use std::sync::{Arc, Barrier};
 use std::task::{Context, Waker};
 use std::thread;
@@ -112,17 +113,40 @@ pub fn four_threads_reading_in_loops_each_get_their_own_values(target: Target) -
     })
 }
 
-pub fn a_cpu_device_starts_only_the_threads_asked_for() -> Outcome {
+pub fn thread_count() -> Outcome<usize> {
     if !cfg!(target_os = "linux") {
         return Err(Stop::NotBuilt("it reads /proc".into()));
     }
+    Ok(std::fs::read_dir("/proc/self/task")?.count())
+}
+
+pub fn the_default_follows_affinity_and_rayons_variable() -> Outcome {
+    thread_count()?;
+    let assert_starts = |threads: usize| {
+        let before = thread_count()?;
+        large_work(&Device::cpu())?;
+        assert_eq!(thread_count()? - before, threads);
+        Ok(())
+    };
+    Machine::THIS.with("RAYON_NUM_THREADS", "5").run(|| assert_starts(5))?;
+    Machine::THIS.without("RAYON_NUM_THREADS").run(|| {
+        let status = std::fs::read_to_string("/proc/self/status")?;
+        let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
+        let first = allowed.trim().split(['-', ',']).next().unwrap();
+        let pinned = Command::new("taskset").args(["-p", "-c", first, &std::process::id().to_string()]).output()?;
+        assert!(pinned.status.success());
+        assert_starts(1)
+    })
+}
+
+pub fn a_cpu_device_starts_only_the_threads_asked_for() -> Outcome {
+    thread_count()?;
     for (count, started) in [(1, 0), (3, 3)] {
         Machine::THIS.run(|| {
-            let running = || std::fs::read_dir("/proc/self/task").map(Iterator::count);
-            let before = running()?;
+            let before = thread_count()?;
             let device = Device::builder().threads(count).open("cpu")?;
             large_work(&device)?;
-            assert_eq!(running()? - before, started);
+            assert_eq!(thread_count()? - before, started);
             Ok(())
         })?;
     }

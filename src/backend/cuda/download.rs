@@ -5,13 +5,13 @@ use std::task::{Context, Poll};
 
 use cudarc::driver::sys::CUdeviceptr;
 
-use super::lock;
 use super::memory::Pinned;
 use super::stream::{Fence, Stream};
 use crate::Result;
 use crate::backend::Readback;
 use crate::backend::alarm::Alarm;
 use crate::error::ensure;
+use crate::sync::lock;
 
 const MIN_PIECE_BYTES: usize = 4 << 10;
 const MAX_PIECE_BYTES: usize = 8 << 20;

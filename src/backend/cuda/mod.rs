@@ -5,6 +5,7 @@ mod code;
 mod context;
 mod download;
 mod emit;
+mod events;
 mod exit;
 mod gpus;
 mod kernel;
@@ -22,7 +23,7 @@ mod upload;
 use std::ffi::c_void;
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::CUstream;
 
@@ -34,11 +35,13 @@ use self::memory::Allocation;
 use self::stream::Stream;
 use self::upload::{CHUNK_BYTES, Uploads};
 use super::adapter::{Adapter, DeviceKind};
+use super::clock::Clock;
 use super::{Backend, Binding, Dispatch, Memory, Program, Readback, portable};
 use crate::Result;
 use crate::error::ensure;
 use crate::kernel::Shader;
 use crate::op::{Limits, Op};
+use crate::sync::lock;
 
 /// A tenth of the 2 s watchdog, on a Jetson that manages only 40 G multiply-adds a second.
 const INTEGRATED_WORK_BUDGET: u64 = 1 << 33;
@@ -69,6 +72,8 @@ pub(crate) struct Options {
 pub(crate) struct Cuda {
     /// First, so that it is dropped while the stream lives.
     tuned: tuned::State,
+    /// While the clock runs.
+    laps: Mutex<Option<Vec<events::Marks>>>,
     context: &'static Context,
     stream: Arc<Stream>,
     limits: Limits,
@@ -109,6 +114,7 @@ impl Cuda {
         }
         Ok(Self {
             tuned: tuned::State::default(),
+            laps: Mutex::default(),
             context,
             stream: Stream::new(context, limits.work_budget)?,
             limits,
@@ -143,9 +149,12 @@ impl Cuda {
         work: u64,
     ) -> Result<()> {
         let ([x, y, z], stream, extra) = (grid, self.stream(), std::ptr::null_mut());
-        // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
-        let code = self.context.ask(|driver| unsafe {
-            (driver.cuLaunchKernel)(kernel.function.0, x, y, z, block, 1, 1, 0, stream, arguments.as_mut_ptr(), extra)
+        let arguments = arguments.as_mut_ptr();
+        let code = self.timed(|| {
+            // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
+            self.context.ask(|driver| unsafe {
+                (driver.cuLaunchKernel)(kernel.function.0, x, y, z, block, 1, 1, 0, stream, arguments, extra)
+            })
         })?;
         ensure!(
             !code.is_refusal(),
@@ -266,6 +275,10 @@ impl Backend for Cuda {
         self.context.check_alive()
     }
 
+    fn clock(&self) -> Option<&dyn Clock> {
+        self.context.driver.elapsed_time.map(|_| self as _)
+    }
+
     fn trim(&self) {
         *lock(&self.uploads) = Uploads::default();
         self.landings.trim();
@@ -273,9 +286,4 @@ impl Backend for Cuda {
         // A loss that this meets is kept for the next call.
         drop(self.synchronize());
     }
-}
-
-/// Nothing here panics under a lock, so a poisoned one still guards sound data.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -76,9 +76,15 @@ functions! {
     );
 }
 
+/// `cuEventElapsedTime`, which CUDA 12.8 gave a second version with the same signature.
+type ElapsedTime = unsafe extern "system" fn(*mut f32, CUevent, CUevent) -> Code;
+const _: unsafe fn(*mut f32, CUevent, CUevent) -> sys::CUresult = sys::cuEventElapsedTime_v2;
+
 /// A driver that has started.
 pub(super) struct Driver {
     pub functions: Functions,
+    /// Only a trace needs it.
+    pub elapsed_time: Option<ElapsedTime>,
     /// The newest CUDA that it runs.
     pub version: Version,
     pub path: PathBuf,
@@ -115,7 +121,10 @@ fn start() -> Result<Driver> {
         );
     }
     log::debug!("loaded {}, a driver for CUDA {version}", path.display());
-    Ok(Driver { functions, version, path, is_empty })
+    // SAFETY: both versions have that type.
+    let find = |name| unsafe { library.function(name).ok() };
+    let elapsed_time = find("cuEventElapsedTime_v2").or_else(|| find("cuEventElapsedTime"));
+    Ok(Driver { functions, elapsed_time, version, path, is_empty })
 }
 
 fn load() -> Result<Library> {

@@ -10,8 +10,8 @@ use cudarc::driver::sys::{CUdeviceptr, CUevent_flags, CUevent_st, CUstream, CUst
 
 use super::code::Code;
 use super::context::{Context, Raw};
-use super::lock;
 use crate::Result;
+use crate::sync::lock;
 
 /// Enough stretches of work that the GPU never waits for the host.
 const MAX_IN_FLIGHT: usize = 3;
@@ -67,8 +67,17 @@ impl Stream {
 
     /// A mark behind everything queued so far.
     pub fn fence(&self) -> Result<Arc<Fence>> {
+        self.event(CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    /// As [`Self::fence`], for [`Fence::since`].
+    pub fn timed_fence(&self) -> Result<Arc<Fence>> {
+        self.event(CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn event(&self, timing: CUevent_flags) -> Result<Arc<Fence>> {
         let (context, mut raw) = (self.context, null_mut());
-        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing as u32;
         // SAFETY: it writes one handle.
         context.call("making an event", |driver| unsafe { (driver.cuEventCreate)(&mut raw, flags) })?;
         let fence = Arc::new(Fence { context, raw: Raw(raw) });
@@ -152,6 +161,17 @@ impl Fence {
             Code::NOT_READY => Ok(false),
             code => self.context.check("its work", code).map(|()| true),
         }
+    }
+
+    /// The GPU's time from an earlier fence to this one. Both are timed, and have been passed.
+    pub fn since(&self, earlier: &Fence) -> Result<Duration> {
+        let mut milliseconds = 0.0;
+        if let Some(elapsed_time) = self.context.driver.elapsed_time {
+            // SAFETY: both events are alive, and it writes one float.
+            self.context
+                .call("timing its work", |_| unsafe { elapsed_time(&mut milliseconds, earlier.raw.0, self.raw.0) })?;
+        }
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 
     pub fn wait(&self) -> Result<()> {

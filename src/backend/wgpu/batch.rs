@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::driver::{Driver, Submission};
 use super::pipeline::Pipeline;
 use super::staging::{Staging, StagingPool};
+use super::timestamps::Stamp;
 use crate::Result;
 use crate::backend::Dispatch;
 use crate::op::Limits;
@@ -12,7 +13,7 @@ use crate::op::Limits;
 /// The size of the uniform buffer, which holds the parameters of a batch's dispatches.
 pub(super) const UNIFORM_BYTES: u64 = 128 << 10;
 /// Enough to spread the cost of a submission thin, and few enough that the device starts early.
-const MAX_COMMANDS: usize = 128;
+pub(super) const MAX_COMMANDS: usize = 128;
 const MAX_STAGED_BYTES: u64 = 8 << 20;
 
 enum Command {
@@ -20,11 +21,21 @@ enum Command {
     Copy(Copy),
 }
 
+impl Command {
+    fn stamp(&self) -> Option<&Stamp> {
+        match self {
+            Self::Launch(launch) => launch.stamp.as_ref(),
+            Self::Copy(_) => None,
+        }
+    }
+}
+
 struct Launch {
     pipeline: Arc<Pipeline>,
     group: wgpu::BindGroup,
     uniform_offset: u32,
     grid: [u32; 3],
+    stamp: Option<Stamp>,
 }
 
 /// Each side is a buffer and an offset. Offsets and `bytes` are multiples of 4.
@@ -68,6 +79,7 @@ impl Batch {
         pipeline: &Arc<Pipeline>,
         group: wgpu::BindGroup,
         dispatch: &Dispatch,
+        stamp: Option<Stamp>,
     ) -> Result<()> {
         if self.params_staging.is_none() {
             self.params_staging = Some(pool.take(driver, UNIFORM_BYTES)?);
@@ -83,6 +95,7 @@ impl Batch {
             group,
             uniform_offset: start as u32,
             grid: dispatch.grid,
+            stamp,
         }));
         Ok(())
     }
@@ -141,8 +154,9 @@ impl Batch {
             for (staging, _) in &self.uploads {
                 staging.raw.unmap();
             }
-            let launches = |a: &Command, b: &Command| matches!((a, b), (Command::Launch(_), Command::Launch(_)));
-            for run in self.commands.chunk_by(launches) {
+            // Timestamps are taken at the ends of a pass, so a launch that is timed has its own.
+            let shares_a_pass = |command: &Command| matches!(command, Command::Launch(Launch { stamp: None, .. }));
+            for run in self.commands.chunk_by(|a, b| shares_a_pass(a) && shares_a_pass(b)) {
                 match run {
                     [Command::Copy(Copy { from, to, bytes })] => {
                         encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *bytes);
@@ -150,6 +164,7 @@ impl Batch {
                     _ => encode_pass(encoder, run),
                 }
             }
+            self.commands.iter().filter_map(Command::stamp).for_each(|stamp| stamp.resolve(encoder));
         })
     }
 }
@@ -159,7 +174,8 @@ pub(super) fn copy_work(bytes: u64) -> u64 {
 }
 
 fn encode_pass(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
-    let mut pass = encoder.begin_compute_pass(&Default::default());
+    let timestamp_writes = run.first().and_then(Command::stamp).map(Stamp::writes);
+    let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
     for command in run {
         if let Command::Launch(launch) = command {
             let [x, y, z] = launch.grid;

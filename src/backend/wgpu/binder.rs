@@ -11,11 +11,11 @@ use arrayvec::ArrayVec;
 use rustc_hash::FxHashMap;
 
 use super::driver::Driver;
-use super::lock;
 use super::pipeline::Pipeline;
 use crate::Result;
 use crate::backend::{Binding, Memory};
 use crate::error::ensure;
+use crate::sync::lock;
 
 /// Twice the storage buffers that WebGPU promises a shader.
 const MAX_BINDINGS: usize = 16;

@@ -37,7 +37,8 @@ pub(super) struct Driver {
 impl Driver {
     /// Makes a device with all that the adapter offers a compute shader.
     pub fn open(adapter: &wgpu::Adapter) -> Result<Self> {
-        let optional = wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_F16 | wgpu::Features::SUBGROUP;
+        use wgpu::Features;
+        let optional = Features::SHADER_F64 | Features::SHADER_F16 | Features::SUBGROUP | Features::TIMESTAMP_QUERY;
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
             label: Some("wgtensor"),
             required_features: adapter.features() & optional,
@@ -156,6 +157,11 @@ impl Driver {
         if self.check_alive().is_ok() {
             drop(self.core.poll(PollType::Wait { submission_index: None, timeout: Some(patience) }));
         }
+    }
+
+    /// In nanoseconds.
+    pub fn timestamp_period(&self) -> f32 {
+        self.queue.get_timestamp_period()
     }
 
     pub fn known_finished(&self, submission: Submission) -> bool {

@@ -8,10 +8,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 use wgpu::Backends;
 
 use super::driver::Driver;
-use super::lock;
 use crate::Result;
 use crate::backend::adapter::{Adapter, Api, DeviceKind};
 use crate::error::error;
+use crate::sync::lock;
 
 /// GL is left out: it is slow to probe, and crashes on worker threads.
 const APIS: [(Backends, Api); 3] =

@@ -11,11 +11,12 @@ mod readback;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod timestamps;
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use wgpu::{BufferUsages, MapMode};
 
@@ -26,11 +27,14 @@ pub(crate) use self::instance::{adapters, apis};
 use self::pipeline::Pipeline;
 use self::readback::{Download, Piece};
 use self::staging::StagingPool;
+use self::timestamps::Timestamps;
 use super::adapter::{Adapter, DeviceKind};
+use super::clock::Clock;
 use super::{Backend, Dispatch, Memory, Program, Readback, portable};
 use crate::error::ensure;
 use crate::kernel::Shader;
 use crate::op::Limits;
+use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// A tenth of the drivers' 2 s watchdog, on a GPU that manages only 10 G multiply-adds a second.
@@ -62,6 +66,8 @@ struct Queue {
     batch: Batch,
     /// The latest submissions, oldest first.
     recent: VecDeque<Submission>,
+    /// While the clock runs.
+    timestamps: Option<Timestamps>,
 }
 
 impl Wgpu {
@@ -132,6 +138,31 @@ impl Wgpu {
         Ok(())
     }
 
+    fn download(&self, source: &wgpu::Buffer, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
+        let starts = (bytes.start / 4 * 4..bytes.end).step_by(staging::MAX_BYTES as usize);
+        let mut pieces = Vec::new();
+        for start in starts.clone() {
+            let length = (bytes.end - start).min(staging::MAX_BYTES);
+            pieces.push(Piece {
+                staging: self.with_room(|| self.downloads.take(&self.driver, length))?,
+                wanted: bytes.start.saturating_sub(start) as usize..length as usize,
+            });
+        }
+        let mut queue = self.queue()?;
+        for (piece, start) in pieces.iter().zip(starts) {
+            self.make_room(&mut queue, 0, copy_work(piece.copied_bytes()))?;
+            queue.batch.copy(Copy {
+                from: (source.clone(), start),
+                to: (piece.staging.raw.clone(), 0),
+                bytes: piece.copied_bytes(),
+            });
+        }
+        let submission = self.flush(&mut queue)?;
+        drop(queue);
+        let (driver, pool) = (Arc::clone(&self.driver), Arc::clone(&self.downloads));
+        Ok(Box::new(Download::start(driver, pool, pieces, submission)?))
+    }
+
     fn fail(&self, cause: Error) -> Error {
         let failure = self.failure.get_or_init(|| match cause.kind() {
             ErrorKind::DeviceLost => cause,
@@ -189,29 +220,7 @@ impl Backend for Wgpu {
     }
 
     fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
-        let source = &self.binder.storage(memory, bytes.end)?.raw;
-        let starts = (bytes.start / 4 * 4..bytes.end).step_by(staging::MAX_BYTES as usize);
-        let mut pieces = Vec::new();
-        for start in starts.clone() {
-            let length = (bytes.end - start).min(staging::MAX_BYTES);
-            pieces.push(Piece {
-                staging: self.with_room(|| self.downloads.take(&self.driver, length))?,
-                wanted: bytes.start.saturating_sub(start) as usize..length as usize,
-            });
-        }
-        let mut queue = self.queue()?;
-        for (piece, start) in pieces.iter().zip(starts) {
-            self.make_room(&mut queue, 0, copy_work(piece.copied_bytes()))?;
-            queue.batch.copy(Copy {
-                from: (source.clone(), start),
-                to: (piece.staging.raw.clone(), 0),
-                bytes: piece.copied_bytes(),
-            });
-        }
-        let submission = self.flush(&mut queue)?;
-        drop(queue);
-        let (driver, pool) = (Arc::clone(&self.driver), Arc::clone(&self.downloads));
-        Ok(Box::new(Download::start(driver, pool, pieces, submission)?))
+        self.download(&self.binder.storage(memory, bytes.end)?.raw, bytes)
     }
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
@@ -237,7 +246,9 @@ impl Backend for Wgpu {
             let group = self.binder.bind(&self.driver, pipeline, dispatch.bindings)?;
             let mut queue = self.queue()?;
             self.make_room(&mut queue, pipeline.uniform_bytes, dispatch.work)?;
-            queue.batch.launch(&self.driver, &self.uploads, pipeline, group, dispatch)?;
+            let stamp = queue.timestamps.as_mut().map(|timestamps| timestamps.next(&self.driver)).transpose()?;
+            queue.batch.launch(&self.driver, &self.uploads, pipeline, group, dispatch, stamp)?;
+            queue.timestamps.iter_mut().for_each(Timestamps::commit);
             self.flush_if_full(&mut queue)
         })
     }
@@ -262,6 +273,11 @@ impl Backend for Wgpu {
         }
     }
 
+    fn clock(&self) -> Option<&dyn Clock> {
+        let has_one = !self.portable && self.driver.device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
+        has_one.then_some(self)
+    }
+
     fn trim(&self) {
         // Work in flight holds on to buffers. A loss that this meets is kept for the next call.
         drop(self.synchronize());
@@ -269,9 +285,4 @@ impl Backend for Wgpu {
         self.uploads.trim();
         self.downloads.trim();
     }
-}
-
-/// Nothing here panics under a lock, so a poisoned one still guards sound data.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, Weak};
 use rustc_hash::FxHashMap;
 
 use super::driver::Driver;
-use super::lock;
 use crate::Result;
 use crate::kernel::Shader;
+use crate::sync::lock;
 
 pub(super) struct Pipeline {
     /// The id of its shader.

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use wgpu::{BufferUsages, MapMode};
 
 use super::driver::Driver;
-use super::lock;
 use crate::Result;
+use crate::sync::lock;
 
 /// Sizes are powers of two from here up, so that small transfers share buffers.
 const MIN_BYTES: u64 = 128 << 10;

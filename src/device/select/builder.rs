@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::opener::Opener;
 use crate::Result;
 use crate::backend::cpu::threads::Threads;
-use crate::device::{Device, Fallback, Settings};
+use crate::device::{Device, DevicePool, Fallback, Settings};
 use crate::error::ensure;
 
 /// Options for a [`Device`] that shares no stats, memory pool or limit with any other.
@@ -15,7 +15,7 @@ use crate::error::ensure;
 /// # Ok::<(), wgtensor::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-#[must_use = "a builder does nothing until `auto` or `open` is called"]
+#[must_use = "a builder does nothing until `auto`, `open` or `open_all` is called"]
 pub struct DeviceBuilder {
     workers: Option<Workers>,
     memory_limit: Option<u64>,
@@ -37,7 +37,8 @@ enum Workers {
 impl DeviceBuilder {
     /// Computes on this many threads of its own; with 1, on the caller's alone.
     ///
-    /// On a GPU they serve the ops that fall back. The default is the caller's current rayon pool.
+    /// On a GPU they serve the ops that fall back. The default is the caller's current rayon pool. Rayon's global one
+    /// follows `RAYON_NUM_THREADS`, or else the process's CPU affinity and cgroup quota.
     pub fn threads(mut self, count: usize) -> Self {
         self.workers = Some(Workers::Count(count));
         self
@@ -103,6 +104,11 @@ impl DeviceBuilder {
     /// Chooses as [`Device::open`] does.
     pub fn open(self, selector: &str) -> Result<Device> {
         Opener::own(self)?.open(selector)
+    }
+
+    /// Chooses as [`DevicePool::all`] does. Each device gets these options, and they share any threads.
+    pub fn open_all(self) -> Result<DevicePool> {
+        DevicePool::new(Opener::own(self)?.every_gpu()?)
     }
 
     /// This starts the threads that were asked for.

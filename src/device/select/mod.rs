@@ -41,6 +41,11 @@ pub fn devices() -> Vec<DeviceInfo> {
     gpus.chain([DeviceInfo::cpu()]).collect()
 }
 
+/// Shared handles on each GPU that works, or else on the CPU.
+pub(super) fn every_gpu() -> Result<Vec<Device>> {
+    Opener::shared()?.every_gpu()
+}
+
 /// These give shared handles: two on one adapter are equal, and their tensors mix.
 impl Device {
     /// The first GPU that works, or else the CPU; or what `WGTENSOR_DEVICE` selects.

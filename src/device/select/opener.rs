@@ -1,7 +1,7 @@
 //! Opens what the picker asks for, and keeps the devices that handles share.
 
 use std::cell::LazyCell;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use super::environment::{DEVICE, Environment};
 use super::picker::{Candidate, Picker};
@@ -12,6 +12,7 @@ use crate::backend::Backend;
 use crate::backend::cpu::Cpu;
 use crate::device::{Device, Fallback, Settings};
 use crate::error::error;
+use crate::sync::lock;
 use crate::{Error, Result};
 
 pub(super) struct Opener {
@@ -56,7 +57,15 @@ impl Opener {
     }
 
     pub fn first_of(&self, selectors: &[Selector]) -> Result<Device> {
-        let picker = Picker {
+        self.picker().first_of(selectors).map(chosen)
+    }
+
+    pub fn every_gpu(&self) -> Result<Vec<Device>> {
+        Ok(self.picker().every_gpu()?.into_iter().map(chosen).collect())
+    }
+
+    fn picker(&self) -> Picker<impl FnOnce() -> Survey, impl Fn(Candidate) -> Result<Device>> {
+        Picker {
             survey: LazyCell::new(|| Survey::of_this_machine(&self.environment)),
             open: |candidate: Candidate| match (candidate, &self.options) {
                 (Candidate::Cpu, None) => Ok(shared_cpu().clone()),
@@ -65,15 +74,12 @@ impl Opener {
                 (Candidate::Gpu(entry), Some(options)) => self.new_gpu(entry, options),
             },
             require_gpu: self.environment.require_gpu,
-        };
-        let (device, reason) = picker.first_of(selectors)?;
-        log::debug!("using {device}: {reason}");
-        Ok(device.with_reason(reason))
+        }
     }
 
     fn shared_gpu(&self, entry: &Entry) -> Result<Device> {
         static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = lock(&OPEN);
         open.retain(|device| device.check_alive().is_ok());
         if let Some(device) = open.iter().find(|device| device.info().id == entry.info.id) {
             return Ok(device.clone());
@@ -108,6 +114,11 @@ impl Opener {
             api => Err(error!(DeviceUnavailable, "{api} was not built in")),
         }
     }
+}
+
+fn chosen((device, reason): (Device, String)) -> Device {
+    log::debug!("using {device}: {reason}");
+    device.with_reason(reason)
 }
 
 pub(super) fn shared_cpu() -> &'static Device {

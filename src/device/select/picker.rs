@@ -1,6 +1,7 @@
 //! Which device a selector means and why, as a pure function of the adapters and of which ones open.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 
 use super::Api;
 use super::cuda::CudaState;
@@ -46,6 +47,29 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
             }
         }
         Err(error!(DeviceUnavailable, "{}", story.join("; and ")))
+    }
+
+    /// Each GPU that works, once; or else the CPU.
+    pub fn every_gpu(&self) -> Result<Vec<(T, String)>> {
+        let indices: BTreeSet<usize> = self.survey.gpus().filter_map(|entry| entry.info.index).collect();
+        let (mut opened, mut left_out) = (Vec::new(), Vec::new());
+        for index in indices {
+            let ways = self.survey.gpus().filter(|entry| entry.info.index == Some(index));
+            match self.first_working(ways, "one of every GPU that works") {
+                Ok(picked) => opened.push(picked),
+                Err(fault) => left_out.push(format!("GPU {index} is left out: {fault}")),
+            }
+        }
+        left_out.iter().for_each(|chapter| log::warn!("{chapter}"));
+        if opened.is_empty() {
+            let cause =
+                if left_out.is_empty() { self.why_no_gpu() } else { format!("no GPU works: {}", left_out.join("; ")) };
+            return Ok(vec![self.cpu_instead(cause)?]);
+        }
+        for (_, reason) in &mut opened {
+            reason.extend(left_out.iter().map(|chapter| format!("; {chapter}")));
+        }
+        Ok(opened)
     }
 
     fn pick(&self, selector: &Selector) -> Picked<T> {

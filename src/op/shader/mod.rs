@@ -4,7 +4,7 @@ mod function;
 mod prelude;
 
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
@@ -13,6 +13,7 @@ pub(crate) use prelude::{Access, Def, Format};
 
 use crate::Result;
 use crate::kernel::{Library, Shader, Source, dump};
+use crate::sync::lock;
 
 /// A file of `shaders/`, and the other files whose items it names.
 pub(crate) struct ShaderFile {
@@ -88,7 +89,7 @@ impl Variant {
     /// The validated shader, which all devices share.
     pub fn shader(&self) -> Result<Arc<Shader>> {
         static SHADERS: LazyLock<Mutex<FxHashMap<Variant, Arc<Shader>>>> = LazyLock::new(Mutex::default);
-        let shaders = || SHADERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let shaders = || lock(&SHADERS);
         if let Some(shader) = shaders().get(self) {
             return Ok(shader.clone());
         }

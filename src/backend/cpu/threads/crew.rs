@@ -9,11 +9,13 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use rayon::ThreadPool;
+
+use crate::sync::lock;
 
 /// How long a thread spins before it sleeps: a few times the cost of waking it.
 const SPIN: Duration = Duration::from_micros(100);
@@ -66,7 +68,7 @@ pub(super) fn run(pool: Option<&ThreadPool>, helpers: usize, work: Work) {
     work(0);
     drop(shift);
 
-    if let Some(panic) = crew.lock().take() {
+    if let Some(panic) = lock(&crew.panic).take() {
         resume_unwind(panic);
     }
     // A thread that is exiting has nowhere to keep its crew.
@@ -82,7 +84,7 @@ impl Drop for Shift<'_> {
         crew.close();
         let is_empty = || crew.seats.load(SeqCst) == 0;
         if !spin_until(is_empty) {
-            drop(crew.all_left.wait_while(crew.lock(), |_| !is_empty()));
+            drop(crew.all_left.wait_while(lock(&crew.panic), |_| !is_empty()));
         }
     }
 }
@@ -98,10 +100,6 @@ impl Crew {
             panic: Mutex::new(None),
             all_left: Condvar::new(),
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Box<dyn Any + Send>>> {
-        self.panic.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn close(&self) {
@@ -132,12 +130,12 @@ impl Crew {
         // SAFETY: the owner stored the work before it freed a seat, and its `Shift` waits until this one is left.
         let work = unsafe { *self.work.load(SeqCst).cast::<Work>() };
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work((seats / FREE_SEAT) as usize))) {
-            *self.lock() = Some(panic);
+            *lock(&self.panic) = Some(panic);
         }
         self.close();
         if self.seats.fetch_sub(1, SeqCst) == 1 {
             // With the lock taken once, the owner has either seen the count or is asleep.
-            drop(self.lock());
+            drop(lock(&self.panic));
             self.all_left.notify_one();
         }
     }

@@ -5,8 +5,9 @@ use std::ffi::c_void;
 use arrayvec::ArrayVec;
 
 use super::source::Specialisation;
-use crate::backend::cuda::{Cuda, lock};
+use crate::backend::cuda::Cuda;
 use crate::layout::{MAX_RANK, Walk};
+use crate::sync::lock;
 use crate::{DType, Result};
 
 /// A struct of the kernels as its words, pointers first, so that C adds no padding between them.

@@ -13,8 +13,9 @@ use super::product::Product;
 use super::scratch::SCRATCH_FLOATS;
 use crate::backend::cuda::context::{Context, Raw};
 use crate::backend::cuda::libraries::{self, Library};
-use crate::backend::cuda::{Cuda, Version, exit, lock};
+use crate::backend::cuda::{Cuda, Version, exit};
 use crate::error::ensure;
+use crate::sync::lock;
 use crate::{DType, Result};
 
 // The values of cublas_api.h and library_types.h.
@@ -196,7 +197,8 @@ impl<'a> Request<'a> {
                 None => (job.output + first as u64 * (columns * product.a.dtype.size()) as u64, self.element_type),
             };
             // SAFETY: the piece lies within the operands, and the target holds its results.
-            let status = unsafe { self.call(cublas, matrix..matrix + matrices, row..row + count, target)? };
+            let multiply = || unsafe { self.call(cublas, matrix..matrix + matrices, row..row + count, target) };
+            let status = job.cuda.timed(multiply)?;
             if status != SUCCESS {
                 // Our own kernel writes the whole result again, or finds that the device is lost.
                 log::debug!("{}: cuBLAS gave status {status}, so a kernel of ours runs", job.op.name);

@@ -31,6 +31,15 @@ impl Rows {
         Self { count, len, team_size, aligned: starts_aligned(starts, 0, wide(dtype)) }
     }
 
+    /// The rows of the job's first input, with the arguments that softmax and the norms both start with.
+    fn along(axis: usize, job: &Job, call: Call) -> (Self, Call) {
+        let x = &job.op.inputs[0];
+        let starts = Walk::new(&[&x.layout.without(axis)]);
+        let rows = Self::new(starts.len(), x.shape()[axis], x.dtype, &starts);
+        let call = call.pointer(job.inputs[0]).pointer(job.output).structure(&rows.words()).walk(&starts);
+        (rows, call)
+    }
+
     fn words(&self) -> Words {
         words(&[], &[self.count, self.len, self.team_size, self.aligned.into()].map(|number| number as isize))
     }
@@ -56,14 +65,8 @@ pub(super) fn softmax(job: &Job, family: &Softmax) -> Result<bool> {
     let Some(kernel) = kernel.filter(|_| is_last && is_adjacent(&x.layout, axis)) else {
         return Ok(false);
     };
-    let starts = Walk::new(&[&x.layout.without(axis)]);
-    let rows = Rows::new(starts.len(), x.shape()[axis], x.dtype, &starts);
-    let call = Call::new(kernel)
-        .pointer(job.inputs[0])
-        .pointer(job.output)
-        .structure(&rows.words())
-        .walk(&starts)
-        .number(family.log.into());
+    let (rows, call) = Rows::along(axis, job, Call::new(kernel));
+    let call = call.number(family.log.into());
     // SAFETY: the arguments describe the op's operands.
     unsafe { rows.launch(job, call, 4) }
 }
@@ -81,17 +84,8 @@ pub(super) fn norm(job: &Job, family: &Norm) -> Result<bool> {
         let aligned = step == 1 && start.is_multiple_of(wide(x.dtype));
         words(&[job.inputs[input]], &[start as isize, step, aligned.into(), 0])
     };
-    let starts = Walk::new(&[&x.layout.without(axis)]);
-    let rows = Rows::new(starts.len(), x.shape()[axis], x.dtype, &starts);
-    let call = Call::new(kernel)
-        .pointer(job.inputs[0])
-        .pointer(job.output)
-        .structure(&rows.words())
-        .walk(&starts)
-        .structure(&affine(1))
-        .structure(&affine(2))
-        .number(family.centred.into())
-        .float(family.eps as f32);
+    let (rows, call) = Rows::along(axis, job, Call::new(kernel));
+    let call = call.structure(&affine(1)).structure(&affine(2)).number(family.centred.into()).float(family.eps as f32);
     // SAFETY: the arguments describe the op's operands.
     unsafe { rows.launch(job, call, 4) }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::{Mutex, MutexGuard};
 
+use crate::backend::cuda::Cuda;
 use crate::backend::cuda::memory::Allocation;
-use crate::backend::cuda::{Cuda, lock};
+use crate::sync::lock;
 use crate::{ErrorKind, Result};
 
 /// The most F32 values that it holds: 32 MiB, which is outside the pool and its limit.

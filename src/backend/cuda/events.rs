@@ -1,0 +1,58 @@
+//! The device's clock: a pair of events around each launch, while a trace is taken.
+
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+
+use super::Cuda;
+use super::stream::Fence;
+use crate::Result;
+use crate::backend::clock::{Clock, Lap};
+use crate::sync::lock;
+
+/// The thread that made a launch, and the events before and after it.
+pub(super) type Marks = (ThreadId, [Arc<Fence>; 2]);
+
+impl Cuda {
+    /// Calls `launch`, which queues work on the stream, as one lap if the clock runs.
+    pub(super) fn timed<T>(&self, launch: impl FnOnce() -> Result<T>) -> Result<T> {
+        // Held throughout, so that no other thread's launch comes between the events.
+        let mut laps = lock(&self.laps);
+        let Some(marks) = &mut *laps else {
+            drop(laps);
+            return launch();
+        };
+        let start = self.stream.timed_fence()?;
+        let outcome = launch()?;
+        marks.push((thread::current().id(), [start, self.stream.timed_fence()?]));
+        Ok(outcome)
+    }
+}
+
+impl Clock for Cuda {
+    fn start(&self) -> Result<()> {
+        *lock(&self.laps) = Some(Vec::new());
+        Ok(())
+    }
+
+    fn stop(&self) {
+        *lock(&self.laps) = None;
+    }
+
+    fn laps(&self) -> usize {
+        lock(&self.laps).as_ref().map_or(0, Vec::len)
+    }
+
+    fn read(&self) -> Result<Vec<Lap>> {
+        let marks = lock(&self.laps).clone().unwrap_or_default();
+        let (Some((_, [origin, _])), Some((_, [_, last]))) = (marks.first(), marks.last()) else {
+            return Ok(Vec::new());
+        };
+        last.wait()?;
+        // The driver gives an f32, so a length is asked for itself and not as the difference of two long times.
+        let lap = |(thread, [start, end]): &Marks| {
+            let began = start.since(origin)?;
+            Ok(Lap { thread: *thread, span: began..began + end.since(start)? })
+        };
+        marks.iter().map(lap).collect()
+    }
+}

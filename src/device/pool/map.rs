@@ -1,0 +1,62 @@
+//! Spreading a list of items over a model's copies.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{panic, thread};
+
+use super::Replicas;
+use super::seats::Asker;
+use crate::{Device, ErrorKind, Result};
+
+impl<M: Send + Sync> Replicas<M> {
+    /// Calls `work` for each item, on whichever device is free, and gives the results in the items' order.
+    ///
+    /// An item whose device is lost or out of memory is tried on each other device, so `work` may see it more than
+    /// once. A lost device gets no more items, and the tensors on it are gone: return values, not tensors.
+    ///
+    /// It uses the calling thread and, until it returns, one more for each further device.
+    pub fn map<T: Sync, R: Send>(
+        &self,
+        items: &[T],
+        work: impl Fn(&M, &Device, &T) -> Result<R> + Sync,
+    ) -> Vec<Result<R>> {
+        let (next, caller) = (AtomicUsize::new(0), Asker::this_thread());
+        let serve = |asker: Asker| {
+            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let result = |number| Some((number, self.attempt(asker, items.get(number)?, &work)));
+            numbers.map_while(result).collect::<Vec<_>>()
+        };
+        let mut results = thread::scope(|scope| {
+            // If a thread cannot start, the others do its share.
+            let start = |_| {
+                let builder = thread::Builder::new().name("wgtensor-map".into());
+                builder.spawn_scoped(scope, || serve(caller.for_this_thread())).ok()
+            };
+            let helpers: Vec<_> = (1..self.devices().len().min(items.len())).filter_map(start).collect();
+            let mut results = serve(caller);
+            for helper in helpers {
+                results.extend(helper.join().unwrap_or_else(|payload| panic::resume_unwind(payload)));
+            }
+            results
+        });
+        results.sort_unstable_by_key(|(number, _)| *number);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// Tries one device after another, for as long as the fault is the device's.
+    fn attempt<T, R>(&self, asker: Asker, item: &T, work: impl Fn(&M, &Device, &T) -> Result<R>) -> Result<R> {
+        let (mut tried, mut last_fault) = (Vec::new(), None);
+        loop {
+            let lease = self.lease_for(asker, &tried).map_err(|none_left| last_fault.take().unwrap_or(none_left))?;
+            let device = lease.device();
+            // A GPU is free, and is known not to have failed, only once it has finished.
+            match work(&lease, device, item).and_then(|result| device.synchronize().map(|()| result)) {
+                Err(fault) if matches!(fault.kind(), ErrorKind::DeviceLost | ErrorKind::OutOfMemory) => {
+                    log::debug!("an item failed on {device}, and goes to another device if there is one: {fault}");
+                    last_fault = Some(fault);
+                }
+                outcome => return outcome,
+            }
+            tried.push(lease.seat);
+        }
+    }
+}
