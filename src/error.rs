@@ -62,6 +62,13 @@ impl Error {
         self.source = Some(Arc::new(source));
         self
     }
+
+    /// The same error, said to have happened in `place`.
+    #[cfg(feature = "onnx")]
+    #[cold]
+    pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
 }
 
 impl std::fmt::Display for Error {

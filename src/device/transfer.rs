@@ -45,12 +45,24 @@ impl Device {
         self.core.backend.pace()?;
         let mut buffer = self.alloc(op, data.len() as u64)?;
         self.overwrite(&mut buffer, data)?;
-        buffer.host_range = match dtype {
-            DType::I32 => range_of(data, |bytes| i32::from_le_bytes(bytes).into()),
-            DType::U32 => range_of(data, |bytes| u32::from_le_bytes(bytes).into()),
-            DType::I64 => range_of(data, i64::from_le_bytes),
-            _ => None,
-        };
+        buffer.host_range = index_range(data, dtype);
+        Ok(buffer)
+    }
+
+    /// A buffer of a CPU device whose elements `write` sets in place, all of them, so that they are never held twice.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn upload_in_place(
+        &self,
+        op: &str,
+        bytes: u64,
+        dtype: DType,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Buffer> {
+        let mut buffer = self.alloc(op, bytes)?;
+        crate::backend::cpu::write_in_place(&mut buffer.memory, bytes, |data| {
+            write(data).map(|()| buffer.host_range = index_range(data, dtype))
+        })?;
+        self.core.counters.bytes_uploaded.add(bytes);
         Ok(buffer)
     }
 
@@ -72,6 +84,15 @@ impl Device {
         self.core.counters.bytes_downloaded.add(bytes.end - bytes.start);
         let bytes = if bytes.is_empty() { None } else { Some(self.core.backend.read(&buffer.memory, bytes)?) };
         Ok(Download { bytes, checks })
+    }
+}
+
+fn index_range(data: &[u8], dtype: DType) -> Option<RangeInclusive<i64>> {
+    match dtype {
+        DType::I32 => range_of(data, |bytes| i32::from_le_bytes(bytes).into()),
+        DType::U32 => range_of(data, |bytes| u32::from_le_bytes(bytes).into()),
+        DType::I64 => range_of(data, i64::from_le_bytes),
+        _ => None,
     }
 }
 

@@ -26,4 +26,6 @@ mod subject;
 mod writer;
 
 pub use self::npy::{load_npy, save_npy};
+#[cfg(feature = "onnx")]
+pub(crate) use self::reader::failed_download;
 pub use self::safetensors::{load_safetensors, save_safetensors};

@@ -7,18 +7,31 @@ use std::io::{Read, Seek, SeekFrom};
 use super::subject::Subject;
 use crate::{Error, ErrorKind, Result};
 
-/// What files that are mistaken for tensors start with, in lower case, and what to tell their owner.
-const IMPOSTORS: [(&[u8], &str); 8] = [
+/// What failed downloads start with, in lower case, and what to tell their owner.
+const FAILED_DOWNLOADS: [(&[u8], &str); 4] = [
     (b"version https://git-lfs", "it is a Git LFS pointer; fetch the real file with `git lfs pull`"),
     (b"<!doctype", WEB_PAGE),
     (b"<html", WEB_PAGE),
     (b"<?xml", WEB_PAGE),
+];
+/// The same for other files that are mistaken for tensors.
+const IMPOSTORS: [(&[u8], &str); 4] = [
     (b"pk\x03\x04", "it is a zip archive; unzip an .npz file, and convert a PyTorch checkpoint to safetensors"),
     (b"gguf", "it is a GGUF file, which wgtensor does not read"),
     (b"\x93numpy", "it is an npy file; use `io::load_npy`"),
     (b"{", "it is JSON text; the index of a sharded model needs a name that ends in .json"),
 ];
 const WEB_PAGE: &str = "it is a web page (HTML or XML), as a failed download leaves; download the raw file again";
+
+/// What a file with these first bytes is, if it is what a failed download leaves.
+pub(crate) fn failed_download(head: &[u8]) -> Option<&'static str> {
+    recognise(head, &FAILED_DOWNLOADS)
+}
+
+fn recognise(head: &[u8], kinds: &[(&[u8], &'static str)]) -> Option<&'static str> {
+    let head = head.trim_ascii_start().to_ascii_lowercase();
+    kinds.iter().find(|(start, _)| head.starts_with(start)).map(|&(_, why)| why)
+}
 
 /// An open file of known length.
 pub(super) struct Reader<'a> {
@@ -82,11 +95,11 @@ impl<'a> Reader<'a> {
     /// tell, and otherwise gives `problem`.
     pub fn not_a(&mut self, format: &str, problem: impl Display) -> Error {
         let head = match self.read(0, self.len.min(64), "its first bytes") {
-            Ok(head) => head.trim_ascii_start().to_ascii_lowercase(),
+            Ok(head) => head,
             Err(error) => return error,
         };
-        let impostor = IMPOSTORS.iter().find(|(start, _)| head.starts_with(start));
-        let why = impostor.map_or_else(|| problem.to_string(), |(_, why)| (*why).to_owned());
+        let impostor = failed_download(&head).or_else(|| recognise(&head, &IMPOSTORS));
+        let why = impostor.map_or_else(|| problem.to_string(), str::to_owned);
         self.subject.malformed(format_args!("not {format}: {why}"))
     }
 }

@@ -114,6 +114,11 @@ impl Node {
         Self { name, op_type, attributes: Attributes::default(), inputs, outputs, action }
     }
 
+    /// How errors name it.
+    pub fn label(&self, values: &[Value]) -> String {
+        label(&self.op_type, &self.name, self.outputs.iter().flatten().next().map_or("", |&id| &values[id].name))
+    }
+
     pub fn blocks(&self) -> &[Block] {
         match &self.action {
             Action::Operator(_) => &[],
@@ -142,5 +147,14 @@ impl Block {
     pub fn visit_uses(&self, visit: &mut impl FnMut(ValueId)) {
         self.nodes.iter().for_each(|node| node.visit_uses(visit));
         self.outputs.iter().for_each(|&id| visit(id));
+    }
+}
+
+/// A node by its name, or else by that of its first output.
+pub(super) fn label(op_type: &str, name: &str, output: &str) -> String {
+    if name.is_empty() {
+        format!("the {op_type} node that gives `{output}`")
+    } else {
+        format!("the {op_type} node `{name}`")
     }
 }

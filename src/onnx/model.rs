@@ -1,79 +1,86 @@
 //! The public model.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 
-use super::ValueInfo;
-use crate::error::error;
+use super::load::{self, Loaded};
+use super::run::Program;
+use super::signature::Signature;
+use super::{Run, ValueInfo, rewrite};
 use crate::{Device, Result, Tensor};
 
-/// An ONNX model, with its weights on one device.
-#[derive(Clone, Debug)]
+/// An ONNX model, with its weights on one device. Clones share them, and many threads may run it at once.
+#[derive(Clone)]
 pub struct Model {
-    inputs: Vec<ValueInfo>,
-    outputs: Vec<ValueInfo>,
-    device: Device,
-}
-
-/// Options for [`Model::run_with`].
-#[derive(Default)]
-#[must_use]
-pub struct Run<'a> {
-    cancel: Option<&'a AtomicBool>,
-    progress: Option<Box<dyn FnMut(usize, usize) + 'a>>,
-}
-
-impl<'a> Run<'a> {
-    /// Ends the run with a `Cancelled` error, before its next node, once `flag` is true.
-    pub fn cancel(self, flag: &'a AtomicBool) -> Self {
-        Self { cancel: Some(flag), ..self }
-    }
-
-    /// Calls `report(done, total)` after each node.
-    pub fn progress(self, report: impl FnMut(usize, usize) + 'a) -> Self {
-        Self { progress: Some(Box::new(report)), ..self }
-    }
+    signature: Arc<Signature>,
+    program: Program,
 }
 
 impl Model {
-    /// Reads a model, and any external data files beside it.
-    pub fn load(_path: impl AsRef<Path>, _device: &Device) -> Result<Model> {
-        Err(error!(Unsupported, "onnx: the loader is not built yet"))
+    /// Reads a model, and the external data files beside it. It does not depend on them afterwards.
+    ///
+    /// A model with operators that are not supported is refused here, with a list of them all.
+    pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<Model> {
+        let path = path.as_ref();
+        let model = load::from_file(path, device).and_then(|loaded| Self::prepare(loaded, device));
+        model.map_err(|cause| cause.within(format_args!("Model::load: {}", path.display())))
     }
 
     /// Reads a model that has no external data.
-    pub fn from_bytes(_bytes: &[u8], _device: &Device) -> Result<Model> {
-        Err(error!(Unsupported, "onnx: the loader is not built yet"))
+    pub fn from_bytes(bytes: &[u8], device: &Device) -> Result<Model> {
+        let model = load::from_bytes(bytes, device).and_then(|loaded| Self::prepare(loaded, device));
+        model.map_err(|cause| cause.within("Model::from_bytes"))
+    }
+
+    fn prepare(Loaded { mut graph, inputs, outputs }: Loaded, device: &Device) -> Result<Model> {
+        let replaceable = graph.main.inputs.iter().filter(|&&id| graph.values[id].default.is_some()).count();
+        rewrite::apply(&mut graph)?;
+        let signature = Arc::new(Signature::new(inputs, replaceable, outputs));
+        Ok(Self { signature, program: Program::new(graph, device)? })
     }
 
     /// The inputs that a run needs, in the model's order.
+    ///
+    /// Weights that the model also lists as inputs are not among them, though a run may replace them by name.
     pub fn inputs(&self) -> &[ValueInfo] {
-        &self.inputs
+        self.signature.required()
     }
 
     /// The outputs, in the model's order.
     pub fn outputs(&self) -> &[ValueInfo] {
-        &self.outputs
+        &self.signature.outputs
     }
 
     /// Where the weights are, and where inputs must be.
     pub fn device(&self) -> &Device {
-        &self.device
+        &self.program.device
     }
 
-    /// The same model on another device. Nothing is read or parsed again.
+    /// The same model on another device. Nothing is read from disk or parsed again.
     pub fn to_device(&self, device: &Device) -> Result<Model> {
-        Ok(Self { device: device.clone(), ..self.clone() })
+        let program = self.program.to_device(device).map_err(|cause| cause.within("Model::to_device"))?;
+        Ok(Self { signature: self.signature.clone(), program })
     }
 
-    /// Computes every output.
+    /// Launches the work for every output, and returns them by name, on the model's device. Reading one waits for it.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<BTreeMap<String, Tensor>> {
         self.run_with(inputs, Run::default())
     }
 
     /// As [`Self::run`], with progress reports or a way to cancel.
-    pub fn run_with(&self, _inputs: &[(&str, &Tensor)], _run: Run) -> Result<BTreeMap<String, Tensor>> {
-        Err(error!(Unsupported, "onnx: the runner is not built yet"))
+    pub fn run_with(&self, inputs: &[(&str, &Tensor)], run: Run) -> Result<BTreeMap<String, Tensor>> {
+        let outputs = (self.signature.bind(inputs, self.device()))
+            .and_then(|bound| self.program.run(&bound, run).map_err(|cause| self.signature.explain(cause, &bound)))
+            .map_err(|cause| cause.within("Model::run"))?;
+        Ok(self.outputs().iter().map(|output| output.name.clone()).zip(outputs).collect())
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut model = f.debug_struct("Model");
+        model.field("device", self.device()).field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish()
     }
 }

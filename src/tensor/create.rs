@@ -58,6 +58,25 @@ impl Tensor {
         Self::upload("load", bytes, shape, DType::U8, device)?.cast(DType::Bool)?.eval()
     }
 
+    /// A tensor on a CPU device, whose little-endian elements `read` puts straight into its buffer.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn read_into(
+        shape: &[usize],
+        dtype: DType,
+        device: &Device,
+        read: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Tensor> {
+        let spec = Spec::dense(dtype, checked_shape("load", shape)?);
+        let buffer = device.upload_in_place("load", spec.bytes(), dtype, |bytes| {
+            read(bytes)?;
+            if dtype == DType::Bool {
+                bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
+            Ok(())
+        })?;
+        Ok(Self::from_buffer(buffer, spec, device))
+    }
+
     pub(super) fn upload(op: &str, bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
         let spec = Spec::dense(dtype, checked_shape(op, shape)?);
         ensure!(

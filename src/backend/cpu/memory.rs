@@ -95,6 +95,20 @@ fn leading_bytes(bytes: usize, word: usize) -> u8 {
     (1 << bytes.saturating_sub(4 * word).min(4)) - 1
 }
 
+/// Lets `write` set the first `bytes` of `memory` in place, if that is the CPU backend's. It must have no other user.
+#[cfg(feature = "onnx")]
+pub(crate) fn write_in_place(
+    memory: &mut crate::backend::Memory,
+    bytes: u64,
+    write: impl FnOnce(&mut [u8]) -> Result<()>,
+) -> Result<()> {
+    let buffer = memory.get::<HostBuffer>()?;
+    let (first, len) = buffer.range(&(0..bytes))?;
+    buffer.set_written(len);
+    // SAFETY: the range is inside the buffer, which is initialised and has no other user while it is written.
+    write(unsafe { std::slice::from_raw_parts_mut(first, len) })
+}
+
 impl Binding<'_> {
     /// Where the bound bytes are, if they are the CPU backend's, and their number.
     pub(super) fn host_bytes(&self) -> Result<(*mut u8, usize)> {

@@ -18,6 +18,8 @@ use crate::op::{Limits, Op};
 use interp::{Checker, Words};
 use isa::Isa;
 use memory::HostBuffer;
+#[cfg(feature = "onnx")]
+pub(crate) use memory::write_in_place;
 use threads::Threads;
 
 /// The interpreter addresses 32-bit words with 32 bits.

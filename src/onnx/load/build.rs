@@ -1,0 +1,282 @@
+//! Turns the file's messages into a graph: names become numbers, functions are inlined, and nodes become operators.
+
+use prost::Message;
+
+use super::scope::{Arguments, Scope};
+use super::survey::Functions;
+use super::weights::Weights;
+use super::{declared, order, proto};
+use crate::error::{ensure, error};
+use crate::onnx::Dim;
+use crate::onnx::attributes::{Attribute, Attributes};
+use crate::onnx::graph::{Action, Block, Graph, Node, Value, ValueId, label};
+use crate::onnx::host::host;
+use crate::{Device, Result, Tensor};
+
+/// What all calls of functions may copy, since a small file can make any number of them.
+const MAX_INLINED_BYTES: u64 = 1 << 30;
+/// From this version of the format on, a weight is listed as an input only if a run may replace it.
+const IR_WITH_DEFAULTS: i64 = 4;
+
+/// A constant that is yet to be read.
+enum Stored<'a> {
+    Dense(&'a proto::Tensor),
+    Sparse(&'a proto::SparseTensor),
+}
+
+pub(super) struct Builder<'a> {
+    graph: Graph,
+    ir_version: i64,
+    functions: Functions<'a>,
+    weights: Weights<'a>,
+    stored: Vec<(ValueId, Stored<'a>)>,
+    inlined_bytes: u64,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(opset: u32, ir_version: i64, device: Device, functions: Functions<'a>, weights: Weights<'a>) -> Self {
+        let graph = Graph { opset, device, values: Vec::new(), main: Block::default() };
+        Self { graph, ir_version, functions, weights, stored: Vec::new(), inlined_bytes: 0 }
+    }
+
+    /// The weights are read last, so that any other fault is found quickly.
+    pub fn build(mut self, main: &'a proto::Graph) -> Result<Graph> {
+        self.graph.main = self.block(main, Scope::default())?;
+        let Self { mut graph, mut weights, stored, .. } = self;
+        for (id, stored) in stored {
+            let tensor = match stored {
+                Stored::Dense(tensor) => weights.dense(tensor, &graph.device),
+                Stored::Sparse(tensor) => weights.sparse(tensor, &graph.device),
+            };
+            let tensor =
+                tensor.map_err(|cause| cause.within(format_args!("the tensor `{}`", graph.values[id].name)))?;
+            match graph.main.inputs.binary_search(&id) {
+                Ok(_) => graph.values[id].default = Some(tensor),
+                Err(_) => graph.set_constant(id, &tensor)?,
+            }
+        }
+        Ok(graph)
+    }
+
+    fn define(&mut self, name: &'a str, scope: &mut Scope<'a, '_>) -> Result<ValueId> {
+        let id = self.graph.add_value(Value { name: name.to_owned(), ..Value::default() });
+        scope.define(name, Some(id)).map(|()| id)
+    }
+
+    fn block(&mut self, graph: &'a proto::Graph, mut scope: Scope<'a, '_>) -> Result<Block> {
+        let dense = graph.initializers.iter().map(|tensor| (&*tensor.name, Stored::Dense(tensor)));
+        let sparse = graph.sparse_initializers.iter().map(|tensor| (&*tensor.values.name, Stored::Sparse(tensor)));
+        for (name, stored) in dense.chain(sparse) {
+            let id = self.define(name, &mut scope)?;
+            self.stored.push((id, stored));
+        }
+        let first_input = self.graph.values.len();
+        let (mut inputs, mut defaults) = (Vec::new(), Vec::new());
+        for input in &graph.inputs {
+            match scope.own(&input.name).filter(|&id| id < first_input) {
+                Some(weight) if scope.is_main() && self.ir_version >= IR_WITH_DEFAULTS => defaults.push(weight),
+                Some(_) => {}
+                None => inputs.push(self.define(&input.name, &mut scope)?),
+            }
+        }
+        // The main graph's inputs go by name, and `build` looks for weights among them.
+        defaults.sort_unstable();
+        defaults.dedup();
+        inputs.splice(..0, defaults);
+
+        self.define_outputs(&graph.nodes, &mut scope)?;
+        for declared in graph.value_infos.iter().chain(&graph.outputs).chain(&graph.inputs) {
+            if let (Some(id), Ok(info)) = (scope.own(&declared.name), declared::value_info(declared)) {
+                (self.graph.values[id].dtype, self.graph.values[id].shape) = (Some(info.dtype), info.shape);
+            }
+        }
+        let mut nodes = Vec::new();
+        self.add_nodes(&graph.nodes, &scope, &mut nodes)?;
+        let output = |output: &proto::ValueInfo| {
+            scope.resolve(&output.name)?.ok_or_else(|| error!(Format, "an output of a graph is blank"))
+        };
+        let outputs = graph.outputs.iter().map(output).collect::<Result<_>>()?;
+        Ok(Block { inputs, outputs, nodes: order::sort(nodes, &self.graph.values)? })
+    }
+
+    fn define_outputs(&mut self, nodes: &'a [proto::Node], scope: &mut Scope<'a, '_>) -> Result<()> {
+        let mut names = nodes.iter().flat_map(|node| &node.outputs).filter(|name| !name.is_empty());
+        names.try_for_each(|name| self.define(name, scope).map(drop))
+    }
+
+    fn add_nodes(&mut self, nodes: &'a [proto::Node], scope: &Scope<'a, '_>, built: &mut Vec<Node>) -> Result<()> {
+        for node in nodes {
+            let output = node.outputs.iter().find(|name| !name.is_empty()).map_or("", |name| name);
+            self.add_node(node, scope, built)
+                .map_err(|cause| cause.within(label(&node.op_type, &node.name, output)))?;
+        }
+        Ok(())
+    }
+
+    fn add_node(&mut self, node: &'a proto::Node, scope: &Scope<'a, '_>, built: &mut Vec<Node>) -> Result<()> {
+        let (inputs, outputs) = (scope.resolve_all(&node.inputs)?, scope.resolve_all(&node.outputs)?);
+        let mut arguments = scope.arguments(node);
+        if scope.call.is_some() {
+            self.count_inlined(node, &arguments)?;
+        }
+        if let Some(function) = self.functions.called_by(node) {
+            arguments.extend(function.defaults.iter().map(|default| (&*default.name, default)));
+            return self.inline(function, scope.of_call(&arguments)?, &inputs, &outputs, built);
+        }
+        let new = match &*node.op_type {
+            "Constant" => return self.constant(&arguments, &outputs),
+            "If" => {
+                let branches = self.subgraphs(["then_branch", "else_branch"], node, scope)?;
+                check_if(&branches, &inputs, node.outputs.len())?;
+                Node::new("If", Action::If(branches), inputs, outputs)
+            }
+            "Loop" => {
+                let [body] = self.subgraphs(["body"], node, scope)?;
+                check_loop(&body, &inputs, outputs.len())?;
+                self.declare_scans(&body, &outputs);
+                Node::new("Loop", Action::Loop(body), inputs, outputs)
+            }
+            op_type => {
+                let mut attributes = Attributes::default();
+                for (name, value) in arguments {
+                    attributes = attributes.with(name, self.attribute(name, value)?);
+                }
+                Node::parse(op_type, attributes, self.graph.opset, inputs, outputs)?
+            }
+        };
+        if !new.outputs.is_empty() {
+            built.push(Node { name: node.name.clone(), ..new });
+        }
+        Ok(())
+    }
+
+    fn count_inlined(&mut self, node: &proto::Node, arguments: &Arguments) -> Result<()> {
+        let size = |&(_, value): &(&str, &proto::Attribute)| {
+            value.encoded_len() as u64 + value.tensor.as_ref().map_or(0, |tensor| tensor.end - tensor.start)
+        };
+        self.inlined_bytes += node.encoded_len() as u64 + arguments.iter().map(size).sum::<u64>();
+        ensure!(
+            self.inlined_bytes <= MAX_INLINED_BYTES,
+            Unsupported,
+            "the graph is too large: inlining its functions takes more than {MAX_INLINED_BYTES} bytes"
+        );
+        Ok(())
+    }
+
+    fn inline(
+        &mut self,
+        function: &'a proto::Function,
+        mut scope: Scope<'a, '_>,
+        inputs: &[Option<ValueId>],
+        outputs: &[Option<ValueId>],
+        built: &mut Vec<Node>,
+    ) -> Result<()> {
+        let (takes, gives) = (function.inputs.len(), function.outputs.len());
+        ensure!(
+            inputs.len() <= takes && outputs.len() <= gives,
+            Format,
+            "the function has only {takes} inputs and {gives} outputs"
+        );
+        for (index, name) in function.inputs.iter().enumerate() {
+            scope.define(name, inputs.get(index).copied().flatten())?;
+        }
+        self.define_outputs(&function.nodes, &mut scope)?;
+        self.add_nodes(&function.nodes, &scope, built)?;
+        for (name, &output) in function.outputs.iter().zip(outputs).filter(|(_, output)| output.is_some()) {
+            let result = scope.resolve_all(std::slice::from_ref(name))?;
+            built.push(Node::parse("Identity", Attributes::default(), self.graph.opset, result, vec![output])?);
+        }
+        Ok(())
+    }
+
+    fn constant(&mut self, arguments: &Arguments<'a>, outputs: &[Option<ValueId>]) -> Result<()> {
+        let (&[(name, value)], &[Some(id)]) = (&arguments[..], outputs) else {
+            return Err(error!(Format, "it must have one attribute and one output"));
+        };
+        let device = &self.graph.device;
+        let tensor = match (name, &value.tensor, &value.sparse_tensor) {
+            ("value", Some(tensor), _) => return self.store(id, Stored::Dense(tensor)),
+            ("sparse_value", _, Some(tensor)) => return self.store(id, Stored::Sparse(tensor)),
+            ("value_float", ..) => Tensor::from_slice(&[value.float], [], device),
+            ("value_floats", ..) => Tensor::from_slice(&value.floats, [value.floats.len()], device),
+            ("value_int", ..) => Tensor::from_slice(&[value.int], [], device),
+            ("value_ints", ..) => Tensor::from_slice(&value.ints, [value.ints.len()], device),
+            _ => Err(error!(Unsupported, "the attribute `{name}` is not implemented")),
+        };
+        self.graph.set_constant(id, &tensor?)
+    }
+
+    fn store(&mut self, id: ValueId, stored: Stored<'a>) -> Result<()> {
+        self.stored.push((id, stored));
+        Ok(())
+    }
+
+    fn attribute(&mut self, name: &str, value: &proto::Attribute) -> Result<Attribute> {
+        let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+        Ok(match (value.kind, &value.tensor) {
+            (1, _) => Attribute::Float(value.float),
+            (2, _) => Attribute::Int(value.int),
+            (3, _) => Attribute::String(text(&value.string)),
+            (4, Some(tensor)) => Attribute::Tensor(self.weights.dense(tensor, host()?)?),
+            (6, _) => Attribute::Floats(value.floats.clone()),
+            (7, _) => Attribute::Ints(value.ints.clone()),
+            (8, _) => Attribute::Strings(value.strings.iter().map(text).collect()),
+            (kind, _) => return Err(error!(Unsupported, "the attribute `{name}`, of type {kind}, is not implemented")),
+        })
+    }
+
+    /// The graphs that are all of a node's attributes.
+    fn subgraphs<const N: usize>(
+        &mut self,
+        names: [&str; N],
+        node: &'a proto::Node,
+        scope: &Scope<'a, '_>,
+    ) -> Result<[Block; N]> {
+        if let Some(other) = node.attributes.iter().find(|attribute| !names.contains(&&*attribute.name)) {
+            return Err(error!(Unsupported, "the attribute `{}` is not implemented", other.name));
+        }
+        let mut blocks = std::array::from_fn(|_| Block::default());
+        for (block, name) in blocks.iter_mut().zip(names) {
+            let graph = node.attributes.iter().find(|attribute| attribute.name == name);
+            let graph = graph.and_then(|attribute| attribute.graph.as_ref());
+            let graph = graph.ok_or_else(|| error!(Format, "the attribute `{name}` must be there, and be a graph"))?;
+            *block = self.block(graph, scope.inner()?)?;
+        }
+        Ok(blocks)
+    }
+
+    /// Gives a loop's scan outputs the types that its body declares, which are all there is when it runs no turn.
+    fn declare_scans(&mut self, body: &Block, outputs: &[Option<ValueId>]) {
+        let values = &mut self.graph.values;
+        for (&part, &whole) in body.outputs[1..].iter().zip(outputs).skip(body.inputs.len() - 2) {
+            let Some(whole) = whole else { continue };
+            let shape = values[part].shape.as_ref().map(|dims| [&[Dim::Unknown], &dims[..]].concat());
+            values[whole].dtype = values[whole].dtype.or(values[part].dtype);
+            values[whole].shape = values[whole].shape.take().or(shape);
+        }
+    }
+}
+
+fn check_if(branches: &[Block; 2], inputs: &[Option<ValueId>], outputs: usize) -> Result<()> {
+    ensure!(inputs.len() == 1, Format, "it must have one input, the condition");
+    ensure!(
+        branches.iter().all(|branch| branch.inputs.is_empty() && branch.outputs.len() == outputs),
+        Format,
+        "each branch must have no inputs, and {outputs} outputs as the node has"
+    );
+    Ok(())
+}
+
+fn check_loop(body: &Block, inputs: &[Option<ValueId>], outputs: usize) -> Result<()> {
+    let carried = inputs.get(2..).unwrap_or_default();
+    ensure!(carried.iter().all(Option::is_some), Format, "a value that it carries is blank");
+    let (takes, gives) = (2 + carried.len(), 1 + carried.len().max(outputs));
+    ensure!(
+        body.inputs.len() == takes && body.outputs.len() >= gives,
+        Format,
+        "its body must have {takes} inputs and {gives} outputs, not {} and {}",
+        body.inputs.len(),
+        body.outputs.len()
+    );
+    Ok(())
+}

@@ -1,0 +1,25 @@
+//! The types that a graph declares for its values.
+
+use super::proto;
+use crate::Result;
+use crate::error::error;
+use crate::onnx::attributes::dtype_of;
+use crate::onnx::{Dim, ValueInfo};
+
+/// Fails unless the value is declared as a tensor of one of our dtypes.
+pub(super) fn value_info(declared: &proto::ValueInfo) -> Result<ValueInfo> {
+    let value_type = declared.value_type.as_ref().ok_or_else(|| error!(Format, "it has no declared type"))?;
+    let tensor = (value_type.tensor.as_ref())
+        .ok_or_else(|| error!(Unsupported, "it is a sequence, a map or an optional, and only tensors are supported"))?;
+    let shape = tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect());
+    Ok(ValueInfo { name: declared.name.clone(), dtype: dtype_of(tensor.element_type.into())?, shape })
+}
+
+fn dim(dimension: &proto::Dimension) -> Dim {
+    // Some exporters write -1 for a size that varies.
+    match dimension.size.map(usize::try_from) {
+        Some(Ok(size)) => Dim::Fixed(size),
+        _ if dimension.name.is_empty() => Dim::Unknown,
+        _ => Dim::Named(dimension.name.clone()),
+    }
+}

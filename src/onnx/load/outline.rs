@@ -1,0 +1,133 @@
+//! Reads all of a model but its tensors' elements, which stay in the file until each has a buffer to go to.
+
+use prost::Message;
+use prost::encoding::encode_varint;
+
+use super::wire::{DELIMITED, Field, VARINT, Wire};
+use super::{proto, too_deep};
+use crate::Result;
+use crate::error::{ensure, error};
+
+/// prost decodes messages 100 deep. Each graph takes three levels.
+const MAX_DEPTH: usize = 99;
+/// Names and messages. The largest exports have about 100,000 nodes, with some 15 of these each.
+const MAX_PARTS: usize = 5_000_000;
+/// A message's length is written in four bytes of seven bits, so this must stay below 2²⁸.
+const MAX_BYTES: u64 = 128 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Model,
+    Function,
+    Graph,
+    Node,
+    Attribute,
+    Tensor,
+    SparseTensor,
+    /// A `ValueInfoProto`, and the messages within it down to the dimensions.
+    ValueInfo,
+    Type,
+    TensorType,
+    Shape,
+}
+
+enum Treatment {
+    Enter(Kind),
+    Keep,
+    Drop,
+}
+
+fn treatment(kind: Kind, field: u64) -> Treatment {
+    use Kind::*;
+    match (kind, field) {
+        (Model, 7) | (Attribute, 6) => Treatment::Enter(Graph),
+        (Model, 25) => Treatment::Enter(Function),
+        (Function, 7) | (Graph, 1) => Treatment::Enter(Node),
+        (Function, 11) | (Node, 5) => Treatment::Enter(Attribute),
+        (Graph, 5) | (Attribute, 5) | (SparseTensor, 1 | 2) => Treatment::Enter(Tensor),
+        (Graph, 15) | (Attribute, 22) => Treatment::Enter(SparseTensor),
+        (Graph, 11..=13) => Treatment::Enter(ValueInfo),
+        (ValueInfo, 2) => Treatment::Enter(Type),
+        (Type, 1) => Treatment::Enter(TensorType),
+        (TensorType, 2) => Treatment::Enter(Shape),
+        (Model, 1 | 8)
+        | (Function, 1 | 4 | 5 | 10 | 13)
+        | (Node, 1..=4 | 7 | 8)
+        | (Attribute, 1..=4 | 7..=9 | 20 | 21)
+        | (Tensor, 1 | 2 | 8 | 13 | 14)
+        | (SparseTensor, 3)
+        | (ValueInfo | TensorType | Shape, 1) => Treatment::Keep,
+        _ => Treatment::Drop,
+    }
+}
+
+pub(super) fn read(wire: &mut Wire) -> Result<proto::Model> {
+    let mut outline = Outline::default();
+    wire.seek(0)?;
+    outline.copy_message(wire, Kind::Model, wire.len, 0)?;
+    proto::Model::decode(&outline.bytes[..])
+        .map_err(|cause| error!(Format, "the file is damaged, or not an ONNX model: {cause}").caused_by(cause))
+}
+
+#[derive(Default)]
+struct Outline {
+    bytes: Vec<u8>,
+    parts: usize,
+}
+
+impl Outline {
+    fn copy_message(&mut self, wire: &mut Wire, kind: Kind, end: u64, depth: usize) -> Result<()> {
+        if depth > MAX_DEPTH {
+            return Err(too_deep());
+        }
+        if kind == Kind::Tensor {
+            for (number, position) in [(1000, wire.position), (1001, end)] {
+                encode_varint(number << 3 | VARINT, &mut self.bytes);
+                encode_varint(position, &mut self.bytes);
+            }
+        }
+        while let Some(field) = wire.field(end)? {
+            match treatment(kind, field.number) {
+                Treatment::Drop => wire.seek(field.end)?,
+                Treatment::Keep => self.copy_field(&field, |outline| {
+                    let (start, len) = (outline.bytes.len(), field.end - wire.position);
+                    outline.expect_room(len)?;
+                    outline.bytes.resize(start + len as usize, 0);
+                    wire.read(&mut outline.bytes[start..])
+                })?,
+                Treatment::Enter(_) if field.wire_type != DELIMITED => return Err(wire.damaged()),
+                Treatment::Enter(inner) => {
+                    self.copy_field(&field, |outline| outline.copy_message(wire, inner, field.end, depth + 1))?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the field's key and, once `copy_value` has shown what it is, its new length.
+    fn copy_field(&mut self, field: &Field, copy_value: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        encode_varint(field.number << 3 | field.wire_type, &mut self.bytes);
+        if field.wire_type != DELIMITED {
+            return copy_value(self);
+        }
+        self.parts += 1;
+        self.bytes.extend([0x80, 0x80, 0x80, 0]);
+        let start = self.bytes.len();
+        copy_value(self)?;
+        self.expect_room(0)?;
+        let len = self.bytes.len() - start;
+        for (index, byte) in self.bytes[start - 4..start].iter_mut().enumerate() {
+            *byte |= (len >> (7 * index)) as u8 & 0x7f;
+        }
+        Ok(())
+    }
+
+    fn expect_room(&self, more: u64) -> Result<()> {
+        ensure!(
+            self.parts <= MAX_PARTS && (self.bytes.len() as u64).saturating_add(more) <= MAX_BYTES,
+            Unsupported,
+            "the graph is too large: weights aside, the most is {MAX_PARTS} names and messages in {MAX_BYTES} bytes"
+        );
+        Ok(())
+    }
+}

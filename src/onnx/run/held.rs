@@ -1,0 +1,47 @@
+//! A value during a run, which may be on the host, on the model's device, or on both.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::onnx::host::host;
+use crate::{Device, Result, Tensor};
+
+/// Clones share their copies, so a value crosses over at most once.
+#[derive(Clone)]
+pub(super) struct Held(Arc<Copies>);
+
+struct Copies {
+    first: Tensor,
+    first_is_on_host: bool,
+    /// On the other side.
+    second: OnceLock<Tensor>,
+}
+
+impl Held {
+    /// A tensor that is on the host or on the model's device.
+    pub fn new(tensor: Tensor) -> Self {
+        let first_is_on_host = host().is_ok_and(|host| tensor.device() == host);
+        Self(Arc::new(Copies { first: tensor, first_is_on_host, second: OnceLock::new() }))
+    }
+
+    /// The tensor where it was made.
+    pub fn tensor(&self) -> &Tensor {
+        &self.0.first
+    }
+
+    /// The tensor, if it was made on the host.
+    pub fn known(&self) -> Option<&Tensor> {
+        self.0.first_is_on_host.then(|| self.tensor())
+    }
+
+    /// The tensor on `device`, which is the host or the model's.
+    pub fn on(&self, device: &Device) -> Result<&Tensor> {
+        if self.tensor().device() == device {
+            return Ok(self.tensor());
+        }
+        if let Some(copy) = self.0.second.get() {
+            return Ok(copy);
+        }
+        let copy = self.tensor().to_device(device)?;
+        Ok(self.0.second.get_or_init(|| copy))
+    }
+}

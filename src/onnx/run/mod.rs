@@ -1,0 +1,83 @@
+//! The runner: a planned graph, with its constants on one device.
+
+mod held;
+mod options;
+mod plan;
+mod runner;
+mod usage;
+
+use std::sync::Arc;
+
+pub use options::Run;
+
+use super::graph::Graph;
+use super::host::host;
+use crate::error::error;
+use crate::{Device, Result, Tensor};
+use held::Held;
+use plan::Routine;
+use runner::Runner;
+use usage::Usage;
+
+/// The most elements of a constant that stays on the host, and of the inputs of a node that runs there unasked.
+const SMALL: usize = 64;
+
+#[derive(Clone)]
+pub(super) struct Program {
+    pub device: Device,
+    main: Arc<Routine>,
+    usage: Arc<[Usage]>,
+    /// By value: the constants, and the defaults of inputs. A small one is uploaded when the device first needs it.
+    constants: Vec<Option<Held>>,
+}
+
+impl Program {
+    pub fn new(mut graph: Graph, device: &Device) -> Result<Self> {
+        let usage = usage::of(&graph);
+        let mut weights = Vec::new();
+        for (id, value) in graph.values.iter_mut().enumerate() {
+            let constant = value.constant.take().filter(|_| usage[id].is_used);
+            weights.extend(constant.or(value.default.take()).map(|tensor| (id, tensor)));
+        }
+        // A tensor is held twice while it moves, so the largest go when the rest have left.
+        weights.sort_by_key(|(_, tensor)| tensor.len() * tensor.dtype().size());
+        let mut constants = vec![None; usage.len()];
+        for (id, tensor) in weights {
+            graph.device.trim();
+            constants[id] = Some(place(&tensor, device)?);
+        }
+        graph.device.trim();
+        let main = Arc::new(Routine::new(graph.main, &graph.values, &usage));
+        Ok(Self { device: device.clone(), main, usage: usage.into(), constants })
+    }
+
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        device.check_alive()?;
+        let constants = self.constants.iter().map(|held| held.as_ref().map(|held| place(held.tensor(), device)));
+        let constants = constants.map(Option::transpose).collect::<Result<_>>()?;
+        Ok(Self { device: device.clone(), main: self.main.clone(), usage: self.usage.clone(), constants })
+    }
+
+    /// `inputs` are on the device, and go with the main block's. `None` takes the default.
+    pub fn run(&self, inputs: &[Option<&Tensor>], options: Run) -> Result<Vec<Tensor>> {
+        let input = |(&id, given): (&usize, &Option<&Tensor>)| {
+            let held = given.map(|tensor| Held::new(tensor.clone())).or_else(|| self.constants[id].clone());
+            held.ok_or_else(|| error!(InvalidArgument, "an input is missing"))
+        };
+        let inputs = self.main.inputs.iter().zip(inputs).map(input).collect::<Result<_>>()?;
+        let mut runner = Runner {
+            device: &self.device,
+            host: host()?,
+            usage: &self.usage,
+            values: self.constants.clone(),
+            options,
+            progress: (0, self.main.steps.len()),
+        };
+        let outputs = runner.call(&self.main, inputs, true)?;
+        outputs.into_iter().map(|output| output.on(&self.device)?.eval()).collect()
+    }
+}
+
+fn place(constant: &Tensor, device: &Device) -> Result<Held> {
+    constant.to_device(if constant.len() <= SMALL { host()? } else { device }).map(Held::new)
+}
