@@ -3,7 +3,7 @@
 // `scatter_targets` checks the indices, and a stable sort then puts each line's duplicates side by side, in order.
 // The last of each run of duplicates writes. To add, it first sums its run: a pass of `scatter_sum` makes each
 // entry the sum of itself and up to FAN - 1 duplicates before it, `reach` apart, and `reach` grows by FAN a pass.
-// An invocation takes one entry of `[lines, len]`.
+// The prelude's `plus` may be another associative op, such as a product. An invocation takes one entry of `[lines, len]`.
 
 struct Params {
     first_group: u32,

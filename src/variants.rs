@@ -135,6 +135,9 @@ impl Maker {
             [x.gather(0, &indices), x.scatter(0, &indices, &x), x.scatter_add(0, &indices, &x)]
                 .into_iter()
                 .for_each(lower);
+            if index_dtype == DType::I64 {
+                ["mul", "minimum", "maximum"].into_iter().for_each(|fold| lower(x.scatter_by(Some(fold), 0, &indices, &x)));
+            }
         }
         Ok(())
     }

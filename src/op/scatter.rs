@@ -17,12 +17,13 @@ const FAN: usize = 32;
 #[derive(Clone, Debug)]
 pub(crate) struct Scatter {
     pub axis: usize,
-    pub add: bool,
+    /// The scalar op that joins the old value with the new ones, such as `add`. Without one, the last replaces it.
+    pub fold: Option<&'static str>,
 }
 
 impl Scatter {
-    pub fn op(add: bool, [x, indices, source]: [&Spec; 3], axis: isize) -> Result<Op> {
-        let name = if add { "scatter_add" } else { "scatter" };
+    pub fn op(fold: Option<&'static str>, [x, indices, source]: [&Spec; 3], axis: isize) -> Result<Op> {
+        let name = if fold == Some("add") { "scatter_add" } else { "scatter" };
         let (axis, rank) = (resolve_axis(name, axis, x.shape())?, x.layout.rank());
         source.expect_dtype(name, x.dtype)?;
         let fits = |at: usize| {
@@ -40,7 +41,7 @@ impl Scatter {
         expect_indices(name, indices, x.shape()[axis])?;
         let (inputs, output) =
             (vec![x.clone(), indices.clone(), source.clone()], Spec::dense(x.dtype, x.shape().clone()));
-        Ok(Op { name, inputs, outputs: vec![output], kind: Kind::Scatter(Self { axis, add }) })
+        Ok(Op { name, inputs, outputs: vec![output], kind: Kind::Scatter(Self { axis, fold }) })
     }
 
     pub(super) fn indices(&self, op: &Op) -> Indices {
@@ -79,7 +80,7 @@ impl Scatter {
             &[targets, order],
         );
 
-        let format = if self.add { x.dtype.into() } else { Format::bits(x.dtype) };
+        let format = if self.fold.is_some() { x.dtype.into() } else { Format::bits(x.dtype) };
         let with_entries = |entry, reach, sums| {
             start(entry, reach)
                 .element(format)
@@ -87,17 +88,17 @@ impl Scatter {
                 .input("order", order, DType::U32)
                 .input("source", Slot::Input(2), format)
                 .optional_input("sums", sums, format.widened())
-                .function("plus", Function::known("add", x.dtype))
+                .function("plus", Function::known(self.fold.unwrap_or("add"), x.dtype))
         };
         let (mut reach, mut sums) = (1, None);
-        while self.add && reach * FAN < len {
+        while self.fold.is_some() && reach * FAN < len {
             let next = plan.temporary(x.dtype.widened(), count);
             plan.push(with_entries("scatter_sum", reach, sums).output("out", next, format.widened()));
             (reach, sums) = (reach * FAN, Some(next));
         }
         plan.push(
             with_entries("scatter_write", reach, sums)
-                .define(Def::Forward("new_value", if self.add { "accumulation" } else { "replacement" }))
+                .define(Def::Forward("new_value", if self.fold.is_some() { "accumulation" } else { "replacement" }))
                 .input("x", Slot::Input(0), format)
                 .output("out", Slot::Output(0), format),
         );

@@ -31,11 +31,22 @@ impl Tensor {
 
     /// A copy with the elements of `source` put where [`Self::gather`] would take them from. Of duplicates, the last wins.
     pub fn scatter(&self, axis: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
-        run(Scatter::op(false, [&self.spec, &indices.spec, &source.spec], axis)?, &[self, indices, source])
+        self.scatter_by(None, axis, indices, source)
     }
 
     /// As [`Self::scatter`], but it adds. Duplicates are summed in a fixed order, so the result repeats bit for bit.
     pub fn scatter_add(&self, axis: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
-        run(Scatter::op(true, [&self.spec, &indices.spec, &source.spec], axis)?, &[self, indices, source])
+        self.scatter_by(Some("add"), axis, indices, source)
+    }
+
+    /// `fold` is `add`, `mul`, `minimum` or `maximum`, or none to replace.
+    pub(crate) fn scatter_by(
+        &self,
+        fold: Option<&'static str>,
+        axis: isize,
+        indices: &Tensor,
+        source: &Tensor,
+    ) -> Result<Tensor> {
+        run(Scatter::op(fold, [&self.spec, &indices.spec, &source.spec], axis)?, &[self, indices, source])
     }
 }

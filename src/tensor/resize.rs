@@ -151,12 +151,27 @@ impl Tensor {
         }
         let scale = options.scale(from, to);
         let taps = (2 * options.reach(scale).0.ceil() as usize + usize::from(options.antialias)).min(from);
-        let (mut runs, mut weights): (Vec<u32>, Vec<f64>) = (host_vec(OP, 2 * to)?, host_vec(OP, to * taps)?);
+        self.resample(axis, to, taps, dtype, |position, weights| options.run_for(position, from, scale, weights))
+    }
+
+    /// Gives floats `to` positions along an axis, each a weighted sum of a run of at most `taps` inputs.
+    ///
+    /// `run_for` fills in a position's weights, which start as zeros, and gives the start and length of its run.
+    pub(crate) fn resample(
+        &self,
+        axis: usize,
+        to: usize,
+        taps: usize,
+        dtype: DType,
+        run_for: impl Fn(usize, &mut [f64]) -> [usize; 2],
+    ) -> Result<Tensor> {
+        let (device, table_len) = (self.device(), checked_shape(OP, &[to, taps])?.iter().product());
+        let (mut runs, mut weights): (Vec<u32>, Vec<f64>) = (host_vec(OP, 2 * to)?, host_vec(OP, table_len)?);
         for (position, (run, weights)) in runs.chunks_mut(2).zip(weights.chunks_mut(taps)).enumerate() {
-            run.copy_from_slice(&options.run_for(position, from, scale, weights).map(|value| value as u32));
+            run.copy_from_slice(&run_for(position, weights).map(|value| value as u32));
         }
         let runs = Tensor::from_vec(runs, [to, 2], device)?;
-        let weights = match dtype {
+        let weights = match self.dtype() {
             DType::F64 => Tensor::from_vec(weights, [to, taps], device)?,
             _ => Tensor::from_vec(weights.into_iter().map(|weight| weight as f32).collect(), [to, taps], device)?,
         };
