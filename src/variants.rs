@@ -136,7 +136,9 @@ impl Maker {
                 .into_iter()
                 .for_each(lower);
             if index_dtype == DType::I64 {
-                ["mul", "minimum", "maximum"].into_iter().for_each(|fold| lower(x.scatter_by(Some(fold), 0, &indices, &x)));
+                ["mul", "minimum", "maximum"]
+                    .into_iter()
+                    .for_each(|fold| lower(x.scatter_by(Some(fold), 0, &indices, &x)));
             }
         }
         Ok(())

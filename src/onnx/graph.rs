@@ -105,6 +105,7 @@ impl Node {
         let operator = ops::parse(op_type, &attributes, opset)?;
         let operator = operator.ok_or_else(|| error!(Unsupported, "the operator {op_type} is not supported"))?;
         attributes.expect_all_taken()?;
+        operator.expect_inputs(inputs.len())?;
         Ok(Self { attributes, ..Self::new(op_type, Action::Operator(operator), inputs, outputs) })
     }
 

@@ -92,7 +92,7 @@ impl Tensor {
     }
 
     /// The values in the dtype that they are computed in, so that a composed op rounds only once.
-    pub(super) fn widened(&self) -> Result<Tensor> {
+    pub(crate) fn widened(&self) -> Result<Tensor> {
         self.cast(self.dtype().widened())
     }
 

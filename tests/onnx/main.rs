@@ -4,8 +4,10 @@
 mod support;
 
 mod graphs;
+mod node_cases;
 
 fn main() -> std::process::ExitCode {
-    let suite = support::Suite::default();
+    let mut suite = support::Suite::default();
+    node_cases::add(&mut suite);
     suite.run()
 }

@@ -1,5 +1,28 @@
 //! ONNX's operators, one file a family, and the interface that the runner calls them through.
 
+mod activation;
+mod arguments;
+mod arithmetic;
+mod arrange;
+mod attention;
+pub(super) mod conv;
+mod create;
+mod grid_sample;
+mod index;
+mod interpolation;
+mod norm;
+mod pool;
+pub(super) mod product;
+mod quantize;
+mod recurrent;
+mod reduce;
+mod resize;
+mod select;
+mod tables;
+mod views;
+mod window;
+
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::attributes::Attributes;
@@ -10,6 +33,8 @@ use crate::{Device, Result, Tensor};
 #[derive(Clone)]
 pub(super) struct Operator {
     compute: Arc<Compute>,
+    /// How many inputs it takes, blank ones included.
+    inputs: RangeInclusive<usize>,
     /// The inputs whose elements it reads as numbers: shapes, axes, pads. They arrive on a CPU device, which need
     /// not be the call's.
     pub host_inputs: &'static [usize],
@@ -42,7 +67,7 @@ impl Operator {
     }
 
     pub fn many(compute: impl Fn(&Call) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Self {
-        Self { compute: Arc::new(compute), host_inputs: &[], shape_inputs: &[], grows: false }
+        Self { compute: Arc::new(compute), inputs: 0..=ANY, host_inputs: &[], shape_inputs: &[], grows: false }
     }
 
     pub fn host_inputs(self, host_inputs: &'static [usize]) -> Self {
@@ -55,6 +80,19 @@ impl Operator {
 
     pub fn grows(self) -> Self {
         Self { grows: true, ..self }
+    }
+
+    /// For an opset at which the later inputs do not exist yet.
+    fn at_most_inputs(self, most: usize) -> Self {
+        Self { inputs: 0..=most, ..self }
+    }
+
+    /// Fails unless a node may have this many inputs.
+    pub fn expect_inputs(&self, count: usize) -> Result<()> {
+        let (least, most) = (*self.inputs.start(), *self.inputs.end());
+        ensure!(count >= least, Format, "it has {count} inputs, and needs at least {least}");
+        ensure!(count <= most, Format, "it has {count} inputs, and takes at most {most}");
+        Ok(())
     }
 
     /// Exactly `call.outputs` tensors, each on the call's device or its host. The caller adds the node to an error.
@@ -78,9 +116,54 @@ impl Call<'_> {
 
 /// The operator for a node of the default domain, or `None` if there is none of that name. The caller refuses any
 /// attribute that was not taken.
-pub(super) fn parse(op_type: &str, _attributes: &Attributes, _opset: u32) -> Result<Option<Operator>> {
-    Ok(match op_type {
-        "Identity" => Some(Operator::new(|call| call.input(0).cloned())),
-        _ => None,
-    })
+pub(super) fn parse(op_type: &str, attributes: &Attributes, opset: u32) -> Result<Option<Operator>> {
+    let Some((_, inputs, parse)) = entries().find(|(name, ..)| *name == op_type) else { return Ok(None) };
+    let operator = parse(attributes, opset)?;
+    Ok(Some(Operator { inputs: *inputs.start()..=*inputs.end().min(operator.inputs.end()), ..operator }))
+}
+
+/// An operator's name, how many inputs it takes, and what makes it from a node's attributes and the opset.
+type Entry = (&'static str, RangeInclusive<usize>, fn(&Attributes, u32) -> Result<Operator>);
+
+/// Any number of inputs.
+const ANY: usize = usize::MAX;
+
+fn entries() -> impl Iterator<Item = &'static Entry> {
+    let families = [
+        activation::OPERATORS,
+        arithmetic::OPERATORS,
+        arrange::OPERATORS,
+        attention::OPERATORS,
+        conv::OPERATORS,
+        create::OPERATORS,
+        grid_sample::OPERATORS,
+        index::OPERATORS,
+        norm::OPERATORS,
+        pool::OPERATORS,
+        product::OPERATORS,
+        quantize::OPERATORS,
+        recurrent::OPERATORS,
+        reduce::OPERATORS,
+        resize::OPERATORS,
+        select::OPERATORS,
+        views::OPERATORS,
+    ];
+    families.into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_lists_exactly_the_operators_that_run() {
+        let page = include_str!("../../../docs/onnx.md");
+        let table = page.lines().skip_while(|line| !line.starts_with("| Family | Operators |")).skip(2);
+        let cells = table.map_while(|row| row.split('|').nth(2));
+        let mut listed: Vec<&str> =
+            cells.flat_map(|cell| cell.split(',')).map(|name| name.trim_matches([' ', '`'])).collect();
+        // The loader and the runner do these three themselves.
+        let mut built: Vec<&str> = super::entries().map(|entry| entry.0).chain(["Constant", "If", "Loop"]).collect();
+        listed.sort_unstable();
+        built.sort_unstable();
+        assert_eq!(listed, built);
+    }
 }

@@ -1,0 +1,160 @@
+//! Reading and checking what a node is given: axes, sizes, numbers and named choices.
+
+use super::Call;
+use crate::error::{ensure, error};
+use crate::layout::MAX_ELEMENTS;
+use crate::onnx::attributes::Attributes;
+use crate::{Operand, Result, Scalar, Tensor};
+
+/// No list of sizes, axes or scales is longer, so a longer one is refused before it is read.
+const LONGEST_LIST: usize = 1 << 20;
+
+impl Call<'_> {
+    pub(super) fn all_inputs(&self) -> Result<Vec<&Tensor>> {
+        (0..self.inputs.len()).map(|index| self.input(index)).collect()
+    }
+
+    /// The elements of a host input. A blank one has none.
+    pub(super) fn numbers(&self, index: usize) -> Result<Vec<Scalar>> {
+        let Some(input) = self.optional(index) else { return Ok(Vec::new()) };
+        ensure!(input.len() <= LONGEST_LIST, Shape, "input {index} must be a short list, not {:?}", input.shape());
+        Ok(input.to_scalars()?.collect())
+    }
+
+    /// The integers of a required host input.
+    pub(super) fn ints(&self, index: usize) -> Result<Vec<i64>> {
+        let dtype = self.input(index)?.dtype();
+        ensure!(!dtype.is_float(), DType, "input {index} must hold integers, not {dtype}");
+        self.numbers(index)?.into_iter().map(|number| number.to_integer("an input", dtype)).collect()
+    }
+
+    /// A required input of one element, with rank 0.
+    pub(super) fn single(&self, index: usize) -> Result<Tensor> {
+        let input = self.input(index)?;
+        ensure!(input.len() == 1, Shape, "input {index} must be one number, not {:?}", input.shape());
+        input.reshape([])
+    }
+
+    /// The one element of a required host input.
+    pub(super) fn number(&self, index: usize) -> Result<Scalar> {
+        drop(self.single(index)?);
+        Ok(self.numbers(index)?[0])
+    }
+
+    /// The one element of a host input that may be blank.
+    pub(super) fn optional_number(&self, index: usize) -> Result<Option<Scalar>> {
+        self.optional(index).map(|_| self.number(index)).transpose()
+    }
+
+    /// The one integer of a required host input.
+    pub(super) fn int(&self, index: usize) -> Result<i64> {
+        drop(self.single(index)?);
+        Ok(self.ints(index)?[0])
+    }
+
+    /// The element of an input that has just one, if that takes no read from the device.
+    pub(super) fn known_number(&self, index: usize) -> Result<Option<Scalar>> {
+        let known = self.known.get(index).and_then(Option::as_ref).filter(|known| known.len() == 1);
+        Ok(known.map(Tensor::to_scalars).transpose()?.and_then(|mut numbers| numbers.next()))
+    }
+
+    /// An input as the other side of an op on `x`: a number where it can be, since that takes no buffer.
+    pub(super) fn operand(&self, index: usize, x: &Tensor) -> Result<Operand> {
+        let input = self.input(index)?;
+        Ok(match self.known_number(index)? {
+            Some(number) if input.rank() <= x.rank() && input.dtype() == x.dtype() => number.into(),
+            _ => input.into(),
+        })
+    }
+}
+
+/// A list of integers that is an attribute up to some opset, and a host input from then on.
+pub(super) struct MovedInts {
+    name: &'static str,
+    input: usize,
+    attribute: Option<Vec<i64>>,
+}
+
+impl MovedInts {
+    pub fn parse(attributes: &Attributes, name: &'static str, input: usize, has_moved: bool) -> Result<Self> {
+        let attribute = if has_moved { None } else { attributes.ints(name)?.map(<[i64]>::to_vec) };
+        Ok(Self { name, input, attribute })
+    }
+
+    pub fn optional(&self, call: &Call) -> Result<Option<Vec<i64>>> {
+        if call.optional(self.input).is_none() {
+            return Ok(self.attribute.clone());
+        }
+        ensure!(self.attribute.is_none(), Format, "`{}` is given both as an attribute and as an input", self.name);
+        call.ints(self.input).map(Some)
+    }
+
+    pub fn required(&self, call: &Call) -> Result<Vec<i64>> {
+        self.optional(call)?.ok_or_else(|| error!(Format, "`{}` is required, and missing", self.name))
+    }
+}
+
+impl Attributes {
+    /// What a string stands for. The first choice is the default.
+    pub(super) fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let given = self.string_or(name, choices[0].0)?;
+        choices.iter().find(|(word, _)| *word == given).map(|&(_, meaning)| meaning).ok_or_else(|| {
+            let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
+            error!(Unsupported, "the attribute `{name}` is {given:?}, and must be one of {}", words.join(", "))
+        })
+    }
+
+    /// An integer from 1 up.
+    pub(super) fn count(&self, name: &str) -> Result<Option<usize>> {
+        self.int(name)?.map(|value| size_from(1, name, value)).transpose()
+    }
+}
+
+/// A number from `least` up that an axis could have as its size, so that the product of two cannot overflow.
+pub(super) fn size_from(least: usize, name: &str, value: i64) -> Result<usize> {
+    let size = usize::try_from(value).ok().filter(|size| (least..=MAX_ELEMENTS).contains(size));
+    size.ok_or_else(|| error!(InvalidArgument, "`{name}` has {value}, and must be from {least} to {MAX_ELEMENTS}"))
+}
+
+pub(super) fn sizes_from(least: usize, name: &str, values: &[i64]) -> Result<Vec<usize>> {
+    values.iter().map(|&value| size_from(least, name, value)).collect()
+}
+
+/// An axis that may count from the end, as one that counts from the start.
+pub(super) fn axis_among(rank: usize, axis: i64) -> Result<usize> {
+    let count = rank as i64;
+    ensure!((-count..count).contains(&axis), Shape, "there is no axis {axis} in a tensor of rank {rank}");
+    Ok(axis.rem_euclid(count) as usize)
+}
+
+/// Distinct axes, or with `None` all of them.
+pub(super) fn axes_among(rank: usize, axes: Option<&[i64]>) -> Result<Vec<usize>> {
+    let Some(axes) = axes else { return Ok((0..rank).collect()) };
+    let mut resolved = Vec::new();
+    for &axis in axes {
+        let axis = axis_among(rank, axis)?;
+        ensure!(!resolved.contains(&axis), Shape, "the axes {axes:?} name axis {axis} twice");
+        resolved.push(axis);
+    }
+    Ok(resolved)
+}
+
+/// The axes as [`Tensor`] takes them.
+pub(super) fn signed(axes: impl IntoIterator<Item = usize>) -> Vec<isize> {
+    axes.into_iter().map(|axis| axis as isize).collect()
+}
+
+/// The sizes of a tensor that must have `N` axes, which `what` describes.
+pub(super) fn dimensions<const N: usize>(x: &Tensor, what: &str) -> Result<[usize; N]> {
+    x.shape().try_into().map_err(|_| error!(Shape, "it needs {what}, not {:?}", x.shape()))
+}
+
+pub(super) fn expect_shape(name: &str, x: &Tensor, shape: &[usize]) -> Result<()> {
+    ensure!(x.shape() == shape, Shape, "`{name}` must have the shape {shape:?}, not {:?}", x.shape());
+    Ok(())
+}
+
+pub(super) fn expect_rank_from(least: usize, x: &Tensor) -> Result<()> {
+    ensure!(x.rank() >= least, Shape, "it needs at least {least} axes, not {:?}", x.shape());
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! `GridSample`: a weighted sum of gathers, one for each combination of a tap along every axis.
+
+use super::arguments::expect_rank_from;
+use super::arithmetic::as_float;
+use super::tables::volume;
+use super::{Call, Entry, Operator};
+use crate::error::ensure;
+use crate::onnx::attributes::Attributes;
+use crate::{DType, Result, Tensor};
+
+pub(super) const OPERATORS: &[Entry] = &[("GridSample", 2..=2, |attributes, opset| {
+    GridSample::parse(attributes, opset).map(|sampler| Operator::new(move |call| sampler.run(call)))
+})];
+
+const CUBIC_COEFFICIENT: f64 = -0.75;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Linear,
+    Nearest,
+    Cubic,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Padding {
+    Zeros,
+    Border,
+    Reflection,
+}
+
+struct GridSample {
+    mode: Mode,
+    padding: Padding,
+    align_corners: bool,
+}
+
+/// One input behind each sample. Each tensor is `[batch, 1, samples]`.
+#[derive(Clone)]
+struct Tap {
+    /// Within a plane of the input, and always in range.
+    offset: Tensor,
+    weight: Tensor,
+    is_inside: Tensor,
+}
+
+impl Tap {
+    /// This tap, moved along a further axis.
+    fn and(&self, other: &Self) -> Result<Self> {
+        let (offset, weight) = (self.offset.add(&other.offset)?, self.weight.mul(&other.weight)?);
+        Ok(Self { offset, weight, is_inside: self.is_inside.and(&other.is_inside)? })
+    }
+}
+
+impl GridSample {
+    fn parse(attributes: &Attributes, opset: u32) -> Result<Self> {
+        let [linear, cubic] = if opset < 20 { ["bilinear", "bicubic"] } else { ["linear", "cubic"] };
+        let paddings = [("zeros", Padding::Zeros), ("border", Padding::Border), ("reflection", Padding::Reflection)];
+        Ok(Self {
+            mode: attributes
+                .choice("mode", &[(linear, Mode::Linear), ("nearest", Mode::Nearest), (cubic, Mode::Cubic)])?,
+            padding: attributes.choice("padding_mode", &paddings)?,
+            align_corners: attributes.flag_or("align_corners", false)?,
+        })
+    }
+
+    fn run(&self, call: &Call) -> Result<Tensor> {
+        let (x, grid) = (call.input(0)?, call.input(1)?);
+        expect_rank_from(3, x)?;
+        let (batch, channels, sizes) = (x.shape()[0], x.shape()[1], &x.shape()[2..]);
+        ensure!(
+            grid.rank() == x.rank() && [grid.shape()[0], grid.shape()[x.rank() - 1]] == [batch, sizes.len()],
+            Shape,
+            "the grid {:?} does not fit {:?}; it must be [batch, ..., one coordinate for each spatial axis]",
+            grid.shape(),
+            x.shape()
+        );
+        ensure!(!sizes.contains(&0), Shape, "{:?} has an empty spatial axis, so there is nothing to sample", x.shape());
+        let places = &grid.shape()[1..x.rank() - 1];
+        let grid = grid.reshape([batch, 1, volume(places), sizes.len()])?;
+        let taps_along = |axis: usize| {
+            // The grid lists the last axis first.
+            let coordinate = grid.narrow(3, sizes.len() - 1 - axis, 1)?.squeeze(3)?.widened()?;
+            self.taps(&coordinate, sizes[axis], volume(&sizes[axis + 1..]))
+        };
+        let mut taps = taps_along(0)?;
+        for axis in 1..sizes.len() {
+            let further = taps_along(axis)?;
+            taps = taps.iter().flat_map(|tap| further.iter().map(|other| tap.and(other))).collect::<Result<_>>()?;
+        }
+
+        let (planes, shape) = (x.reshape([batch, channels, volume(sizes)])?, [batch, channels, volume(places)]);
+        let term = |tap: &Tap| {
+            let mut value = planes.gather(2, &tap.offset.broadcast_to(shape)?)?;
+            if self.mode != Mode::Nearest {
+                value = as_float(&value)?.widened()?;
+                value = value.mul(tap.weight.cast(value.dtype())?)?;
+            }
+            if self.padding == Padding::Zeros { tap.is_inside.where_cond(value, 0) } else { Ok(value) }
+        };
+        let sum = taps[1..].iter().try_fold(term(&taps[0])?, |sum, tap| sum.add(term(tap)?))?;
+        sum.cast(x.dtype())?.reshape([&shape[..2], places].concat())
+    }
+
+    /// The taps along an axis of `size`, whose positions are `step` apart, for coordinates from -1 to 1.
+    fn taps(&self, coordinate: &Tensor, size: usize, step: usize) -> Result<Vec<Tap>> {
+        let last = size as f64 - 1.0;
+        let (edge, span) = if self.align_corners { (0.0, last) } else { (-0.5, size as f64) };
+        let source = coordinate.add(1)?.mul(span / 2.0)?.add(edge)?.eval()?;
+        let (base, shifts) = match self.mode {
+            Mode::Nearest => (source.round()?, 0..=0),
+            Mode::Linear => (source.floor()?, 0..=1),
+            Mode::Cubic => (source.floor()?, -1..=2),
+        };
+        let tap = |shift: i32| {
+            let mut position = base.add(shift)?;
+            let (a, distance) = (CUBIC_COEFFICIENT, source.sub(&base)?.sub(shift)?.abs()?);
+            let weight = match (self.mode, shift) {
+                (Mode::Cubic, 0 | 1) => distance.mul(a + 2.0)?.sub(a + 3.0)?.mul(&distance)?.mul(&distance)?.add(1)?,
+                (Mode::Cubic, _) => distance.sub(5)?.mul(&distance)?.add(8)?.mul(&distance)?.sub(4)?.mul(a)?,
+                _ => (1 - distance)?,
+            };
+            let is_inside = position.ge(0)?.and(position.le(last)?)?;
+            if self.padding == Padding::Reflection && span > 0.0 {
+                let from_far_edge = position.sub(edge)?.abs()?.rem(2.0 * span)?.sub(span)?.abs()?;
+                position = (edge + span - from_far_edge)?;
+            }
+            let offset = position.cast(DType::I32)?.clamp(0, size - 1)?.mul(step)?;
+            // Many combinations use each, so each is worked out once.
+            Ok(Tap { offset: offset.eval()?, weight: weight.eval()?, is_inside })
+        };
+        shifts.map(tap).collect()
+    }
+}

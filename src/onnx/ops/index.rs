@@ -1,0 +1,128 @@
+//! Gathers and scatters.
+
+use super::arguments::{axis_among, expect_rank_from, expect_shape, size_from};
+use super::tables::{positions, table, volume};
+use super::{Entry, Operator};
+use crate::error::ensure;
+use crate::onnx::attributes::Attributes;
+use crate::{DType, Result, Tensor};
+
+pub(super) const OPERATORS: &[Entry] = &[
+    ("Gather", 2..=2, gather),
+    ("GatherElements", 2..=2, gather_elements),
+    ("GatherND", 2..=2, gather_nd),
+    ("ScatterElements", 3..=3, scatter_elements),
+    ("ScatterND", 3..=3, scatter_nd),
+];
+
+fn gather(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let axis = attributes.int_or("axis", 0)?;
+    Ok(Operator::new(move |call| {
+        let (x, indices) = (call.input(0)?, call.input(1)?);
+        let axis = axis_among(x.rank(), axis)?;
+        // One valid index that the host knows makes a view.
+        let known = call.known_number(1)?.filter(|index| index.is_integer());
+        match known.and_then(|index| axis_among(x.shape()[axis], index.to_f64() as i64).ok()) {
+            Some(position) => {
+                let shape = [&x.shape()[..axis], indices.shape(), &x.shape()[axis + 1..]].concat();
+                x.narrow(axis as isize, position, 1)?.reshape(shape)
+            }
+            None => x.index_select(axis as isize, indices),
+        }
+    }))
+}
+
+fn gather_elements(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let axis = attributes.int_or("axis", 0)?;
+    Ok(Operator::new(move |call| {
+        let x = call.input(0)?;
+        x.gather(axis_among(x.rank(), axis)? as isize, call.input(1)?)
+    }))
+}
+
+fn gather_nd(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let batch_axes = size_from(0, "batch_dims", attributes.int_or("batch_dims", 0)?)?;
+    Ok(Operator::new(move |call| {
+        let Slices { matrix, rows, shape } = Slices::new(call.input(0)?, call.input(1)?, batch_axes)?;
+        matrix.index_select(0, &rows)?.reshape(shape)
+    }))
+}
+
+fn reduction(attributes: &Attributes) -> Result<Option<&'static str>> {
+    let folds = [
+        ("none", None),
+        ("add", Some("add")),
+        ("mul", Some("mul")),
+        ("max", Some("maximum")),
+        ("min", Some("minimum")),
+    ];
+    attributes.choice("reduction", &folds)
+}
+
+fn scatter_elements(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let (axis, fold) = (attributes.int_or("axis", 0)?, reduction(attributes)?);
+    Ok(Operator::new(move |call| {
+        let (x, indices, updates) = (call.input(0)?, call.input(1)?, call.input(2)?);
+        expect_shape("updates", updates, indices.shape())?;
+        x.scatter_by(fold, axis_among(x.rank(), axis)? as isize, indices, updates)
+    }))
+}
+
+fn scatter_nd(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let fold = reduction(attributes)?;
+    Ok(Operator::new(move |call| {
+        let (x, updates) = (call.input(0)?, call.input(2)?);
+        let Slices { matrix, rows, shape } = Slices::new(x, call.input(1)?, 0)?;
+        expect_shape("updates", updates, &shape)?;
+        let (count, width) = (rows.len(), matrix.shape()[1]);
+        let updates = updates.reshape([count, width])?;
+        let result = if fold.is_some() || width == 1 || count == 0 {
+            matrix.scatter_by(fold, 0, &rows.unsqueeze(1)?.broadcast_to([count, width])?, &updates)?
+        } else {
+            // A scatter sorts its indices, so only one column is scattered: which update each row takes.
+            let untouched = Tensor::full([matrix.shape()[0]], -1, DType::I64, call.device)?;
+            let sources = untouched.scatter(0, &rows, &positions(count, call.device)?)?;
+            sources.ge(0)?.unsqueeze(1)?.where_cond(updates.index_select(0, &sources)?, matrix)?
+        };
+        result.reshape(x.shape())
+    }))
+}
+
+/// What tuples of indices pick from a tensor.
+struct Slices {
+    /// The tensor, with one row for each slice that a tuple can name.
+    matrix: Tensor,
+    /// A vector with the row that each tuple names.
+    rows: Tensor,
+    /// The shape of the picked slices together.
+    shape: Vec<usize>,
+}
+
+impl Slices {
+    fn new(x: &Tensor, tuples: &Tensor, batch_axes: usize) -> Result<Self> {
+        expect_rank_from(batch_axes + 1, tuples)?;
+        let (places, len) = (&tuples.shape()[..tuples.rank() - 1], tuples.shape()[tuples.rank() - 1]);
+        ensure!(
+            batch_axes + len <= x.rank() && places[..batch_axes] == x.shape()[..batch_axes],
+            Shape,
+            "indices of shape {:?} do not fit {:?} with {batch_axes} batch axes",
+            tuples.shape(),
+            x.shape()
+        );
+        let (indexed, inner) = x.shape().split_at(batch_axes + len);
+        let (batches, each) = (volume(&places[..batch_axes]), volume(&places[batch_axes..]));
+        let offsets = |count: usize, next_axis: usize| {
+            let stride = volume(&indexed[next_axis..]);
+            table(count, x.device(), |position| (position * stride) as i32)
+        };
+        let tuples = tuples.reshape([batches, each, len])?;
+        let mut rows = offsets(batches, batch_axes)?.unsqueeze(1)?.broadcast_to([batches, each])?;
+        for (part, axis) in (batch_axes..indexed.len()).enumerate() {
+            // Looking each offset up checks its index against its own axis, which a product would not.
+            let indices = tuples.narrow(2, part, 1)?.squeeze(2)?;
+            rows = rows.add(offsets(indexed[axis], axis + 1)?.index_select(0, &indices)?)?;
+        }
+        let matrix = x.reshape([volume(indexed), volume(inner)])?;
+        Ok(Self { matrix, rows: rows.reshape([batches * each])?, shape: [places, inner].concat() })
+    }
+}

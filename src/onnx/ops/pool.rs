@@ -1,0 +1,79 @@
+//! Pooling.
+
+use super::arguments::{expect_rank_from, signed};
+use super::arithmetic::unary;
+use super::tables::{positions, table, volume};
+use super::window::{AutoPad, Window};
+use super::{Entry, Operator};
+use crate::layout::checked_shape;
+use crate::onnx::attributes::Attributes;
+use crate::op::{Pooling, Slide};
+use crate::{Axes, DType, Result, Tensor};
+
+pub(super) const OPERATORS: &[Entry] = &[
+    ("AveragePool", 1..=1, average_pool),
+    ("GlobalAveragePool", 1..=1, |_, _| global(Tensor::mean)),
+    ("GlobalMaxPool", 1..=1, |_, _| global(Tensor::max)),
+    ("MaxPool", 1..=1, max_pool),
+];
+
+fn global(op: fn(&Tensor, Axes) -> Result<Tensor>) -> Result<Operator> {
+    unary(move |x| expect_rank_from(3, x).and_then(|()| op(x, Axes::keep(signed(2..x.rank())))))
+}
+
+/// The window, and whether a last one may overhang. With `auto_pad`, ONNX's sizes are the same either way.
+fn parse_window(attributes: &Attributes) -> Result<(Window, bool)> {
+    attributes.required("kernel_shape", Attributes::ints)?;
+    let window = Window::parse(attributes)?;
+    let ceil = attributes.flag_or("ceil_mode", false)? && window.auto_pad == AutoPad::NotSet;
+    Ok((window, ceil))
+}
+
+fn average_pool(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let (window, ceil) = parse_window(attributes)?;
+    let pooling = Pooling::Average { count_padding: attributes.flag_or("count_include_pad", false)? };
+    unary(move |x| x.pool("avg_pool", window.slides(x, &window.kernel)?, pooling, ceil))
+}
+
+fn max_pool(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let (window, ceil) = parse_window(attributes)?;
+    let by_columns = attributes.flag_or("storage_order", false)?;
+    Ok(Operator::many(move |call| {
+        let x = call.input(0)?;
+        let slides = window.slides(x, &window.kernel)?;
+        let maxima = x.pool("max_pool", slides.clone(), Pooling::Max, ceil)?;
+        let indices = (call.outputs > 1).then(|| indices_of_maxima(x, &slides, maxima.shape(), by_columns));
+        [Ok(maxima)].into_iter().chain(indices).collect()
+    }))
+}
+
+/// Where the first greatest element of each window lies in the whole of `x`.
+fn indices_of_maxima(x: &Tensor, slides: &[Slide], shape: &[usize], by_columns: bool) -> Result<Tensor> {
+    let (planes, plane_len) = (volume(&x.shape()[..2]), volume(&x.shape()[2..]));
+    let taps = |by_columns| taps_of_windows(x, slides, &shape[2..], by_columns);
+    let windows = x.reshape([planes, plane_len])?.index_select(1, &taps(false)?)?;
+    let within = taps(by_columns)?.broadcast_to(windows.shape())?.gather(2, &windows.argmax(2)?.unsqueeze(2)?)?;
+    let starts = positions(planes, x.device())?.mul(plane_len)?.reshape([planes, 1, 1])?;
+    within.cast(DType::I64)?.add(starts)?.reshape(shape)
+}
+
+/// `[windows, taps]`: the position of each tap in a plane. One in the padding repeats the nearest that is not.
+fn taps_of_windows(x: &Tensor, slides: &[Slide], windows: &[usize], by_columns: bool) -> Result<Tensor> {
+    let (sizes, kernel) = (&x.shape()[2..], slides.iter().map(|slide| slide.kernel).collect::<Vec<_>>());
+    checked_shape("max_pool", &[windows, &kernel].concat())?;
+    let mut places = Tensor::zeros([], DType::I32, x.device())?;
+    for (axis, slide) in slides.iter().enumerate() {
+        let step = volume(if by_columns { &sizes[..axis] } else { &sizes[axis + 1..] }) as i64;
+        let (last, dilation) = (sizes[axis] as i64 - 1, slide.dilation as i64);
+        let place = |at: usize| {
+            let corner = (at / slide.kernel * slide.stride) as i64 - slide.padding[0] as i64;
+            let (first_inside, last_inside) = (-corner.div_euclid(dilation), (last - corner).div_euclid(dilation));
+            let tap = ((at % slide.kernel) as i64).max(first_inside).min(last_inside);
+            ((corner + tap * dilation).clamp(0, last) * step) as i32
+        };
+        let mut shape = vec![1; 2 * slides.len()];
+        (shape[axis], shape[slides.len() + axis]) = (windows[axis], slide.kernel);
+        places = places.add(table(volume(&shape), x.device(), place)?.reshape(shape)?)?;
+    }
+    places.reshape([volume(windows), volume(&kernel)])
+}

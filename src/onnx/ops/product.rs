@@ -1,0 +1,80 @@
+//! Matrix products and Einstein sums.
+
+use super::arguments::dimensions;
+use super::{ANY, Call, Entry, Operator};
+use crate::error::ensure;
+use crate::onnx::attributes::Attributes;
+use crate::op::Epilogue;
+use crate::{DType, Result, Tensor};
+
+pub(super) const OPERATORS: &[Entry] = &[
+    ("Einsum", 1..=ANY, einsum),
+    ("Gemm", 2..=3, |attributes, _| Gemm::parse(attributes).map(|gemm| Operator::new(move |call| gemm.run(call)))),
+    ("MatMul", 2..=2, |_, _| Ok(Operator::new(|call| call.input(0)?.matmul(call.input(1)?)))),
+];
+
+fn einsum(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let equation = attributes.required("equation", Attributes::string)?.to_owned();
+    Ok(Operator::new(move |call| Tensor::einsum(&equation, &call.all_inputs()?)?.cast(call.input(0)?.dtype())))
+}
+
+/// `a` times a `b` of rank 2 or more, and then the epilogue, which is only for floats.
+pub(in crate::onnx) fn multiply(a: &Tensor, b: &Tensor, epilogue: Epilogue<&Tensor>) -> Result<Tensor> {
+    ensure!(
+        b.rank() >= 2 && a.shape().last() == Some(&b.shape()[b.rank() - 2]),
+        Shape,
+        "cannot multiply {:?} by {:?}: the inner sizes differ",
+        a.shape(),
+        b.shape()
+    );
+    for other in [b].into_iter().chain(epilogue.bias).chain(epilogue.residual) {
+        ensure!(other.dtype() == a.dtype(), DType, "{} and {} do not mix", a.dtype(), other.dtype());
+    }
+    a.product("matmul", b, epilogue)
+}
+
+/// `alpha * a * b + beta * c`.
+#[derive(Clone, Copy)]
+pub(in crate::onnx) struct Gemm {
+    pub alpha: f32,
+    pub beta: f32,
+    /// Of `a`, and of `b`.
+    pub transposed: [bool; 2],
+}
+
+impl Gemm {
+    pub fn parse(attributes: &Attributes) -> Result<Self> {
+        let transposed = [attributes.flag_or("transA", false)?, attributes.flag_or("transB", false)?];
+        Ok(Self { alpha: attributes.float_or("alpha", 1.0)?, beta: attributes.float_or("beta", 1.0)?, transposed })
+    }
+
+    /// The first two inputs, as views that are ready to multiply.
+    pub fn operands(self, call: &Call) -> Result<[Tensor; 2]> {
+        let operand = |index: usize| {
+            let matrix = call.input(index)?;
+            dimensions::<2>(matrix, "two matrices")?;
+            if self.transposed[index] { matrix.transpose(0, 1) } else { Ok(matrix.clone()) }
+        };
+        Ok([operand(0)?, operand(1)?])
+    }
+
+    fn run(self, call: &Call) -> Result<Tensor> {
+        let [a, b] = self.operands(call)?;
+        let (shape, dtype) = ([a.shape()[0], b.shape()[1]], a.dtype());
+        let c = call.optional(2).filter(|_| self.beta != 0.0);
+        if dtype.is_float() && self.alpha == 1.0 {
+            let c = c.map(|c| if self.beta == 1.0 { Ok(c.clone()) } else { c.mul(self.beta) }).transpose()?;
+            return match c {
+                Some(c) if c.shape() == &shape[1..] => multiply(&a, &b, Epilogue { bias: Some(&c), ..Epilogue::NONE }),
+                c => multiply(&a, &b, Epilogue { residual: c.as_ref(), ..Epilogue::NONE }),
+            };
+        }
+        let wide = match dtype.is_float() {
+            true => dtype.widened(),
+            false if self.alpha.fract() == 0.0 && self.beta.fract() == 0.0 => DType::I64,
+            false => DType::F64,
+        };
+        let product = a.widened()?.matmul(&b.widened()?)?.cast(wide)?.mul(self.alpha)?;
+        c.map_or(Ok(product.clone()), |c| product.add(c.broadcast_to(shape)?.cast(wide)?.mul(self.beta)?))?.cast(dtype)
+    }
+}

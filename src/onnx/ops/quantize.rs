@@ -1,0 +1,174 @@
+//! 8-bit quantisation, and exact products of quantised tensors.
+
+use super::arguments::{axis_among, expect_rank_from, expect_shape, size_from};
+use super::conv::Convolution;
+use super::tables::{along, table, volume};
+use super::{Call, Entry, Operator};
+use crate::error::{ensure, error};
+use crate::onnx::attributes::Attributes;
+use crate::op::Epilogue;
+use crate::{DType, Result, Tensor};
+
+pub(super) const OPERATORS: &[Entry] = &[
+    ("ConvInteger", 2..=4, conv_integer),
+    ("DequantizeLinear", 2..=3, dequantize),
+    ("DynamicQuantizeLinear", 1..=1, |_, _| Ok(Operator::many(dynamic_quantize))),
+    ("MatMulInteger", 2..=4, |_, _| Ok(Operator::new(matmul_integer))),
+    ("QuantizeLinear", 2..=3, quantize),
+];
+
+/// F32 sums this many products of two differences of bytes exactly: 256 * 255 * 255 is below 2^24.
+const EXACT_TERMS: usize = 256;
+
+/// Which elements share a scale and a zero point.
+#[derive(Clone, Copy)]
+struct Granularity {
+    axis: i64,
+    /// 0 unless the axis is quantised in blocks.
+    block: usize,
+}
+
+impl Granularity {
+    fn parse(attributes: &Attributes) -> Result<Self> {
+        let block = size_from(0, "block_size", attributes.int_or("block_size", 0)?)?;
+        Ok(Self { axis: attributes.int_or("axis", 1)?, block })
+    }
+
+    /// A scale or a zero point, for each element of `x`.
+    fn spread(self, name: &str, parameter: &Tensor, x: &Tensor) -> Result<Tensor> {
+        if parameter.len() == 1 {
+            return parameter.reshape([])?.broadcast_to(x.shape());
+        }
+        let axis = axis_among(x.rank(), self.axis)?;
+        let size = x.shape()[axis];
+        if self.block == 0 {
+            expect_shape(name, parameter, &[size])?;
+            return along(parameter, axis, x.rank())?.broadcast_to(x.shape());
+        }
+        let mut blocks = x.shape().to_vec();
+        blocks[axis] = size.div_ceil(self.block);
+        expect_shape(name, parameter, &blocks)?;
+        parameter.index_select(axis as isize, &table(size, x.device(), |position| (position / self.block) as u32)?)
+    }
+}
+
+/// An attribute for a dtype, where 0 stands for none.
+fn dtype_if_set(attributes: &Attributes, name: &str, allowed: fn(DType) -> bool) -> Result<Option<DType>> {
+    let Some(dtype) = (if attributes.int_or(name, 0)? == 0 { None } else { attributes.dtype(name)? }) else {
+        return Ok(None);
+    };
+    ensure!(allowed(dtype), Unsupported, "the attribute `{name}` cannot be {dtype}");
+    Ok(Some(dtype))
+}
+
+fn is_byte(dtype: DType) -> bool {
+    matches!(dtype, DType::U8 | DType::I8)
+}
+
+fn quantize(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let granularity = Granularity::parse(attributes)?;
+    let asked = dtype_if_set(attributes, "output_dtype", is_byte)?;
+    let precision = dtype_if_set(attributes, "precision", DType::is_float)?;
+    // It steers only 8-bit floats: integers always saturate.
+    attributes.int("saturate")?;
+    Ok(Operator::new(move |call| {
+        let (x, scale, zero) = (call.input(0)?, call.input(1)?, call.optional(2));
+        let dtype = zero.map(Tensor::dtype).or(asked).unwrap_or(DType::U8);
+        ensure!(
+            is_byte(dtype) && asked.is_none_or(|asked| asked == dtype),
+            DType,
+            "the zero point is {dtype}, and must be U8 or I8, as `output_dtype` is"
+        );
+        let precision = precision.unwrap_or(if scale.dtype().is_float() { scale.dtype() } else { DType::F32 });
+        let scale = granularity.spread("y_scale", scale, x)?.cast(precision)?;
+        let steps = x.cast(precision)?.div(scale)?.round()?.cast(DType::F32)?;
+        let shift = |zero| steps.add(granularity.spread("y_zero_point", zero, x)?.cast(DType::F32)?);
+        zero.map_or(Ok(steps.clone()), shift)?.cast(dtype)
+    }))
+}
+
+fn dequantize(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let granularity = Granularity::parse(attributes)?;
+    let asked = dtype_if_set(attributes, "output_dtype", DType::is_float)?;
+    Ok(Operator::new(move |call| {
+        let (x, scale) = (call.input(0)?, call.input(1)?);
+        let zero = call.optional(2).map(|zero| granularity.spread("x_zero_point", zero, x)).transpose()?;
+        let scaled = less_zero(x, zero)?.mul(granularity.spread("x_scale", scale, x)?.cast(DType::F32)?)?;
+        scaled.cast(asked.unwrap_or(scale.dtype()))
+    }))
+}
+
+fn dynamic_quantize(call: &Call) -> Result<Vec<Tensor>> {
+    let x = call.input(0)?;
+    let (low, high) = (x.min(..)?.minimum(0)?, x.max(..)?.maximum(0)?);
+    let range = high.sub(&low)?;
+    let scale = range.eq(0)?.where_cond(1, range.div(255)?)?.eval()?;
+    let zero = low.neg()?.div(&scale)?.round()?.cast(DType::U8)?.eval()?;
+    let quantized = x.div(&scale)?.round()?.add(zero.broadcast_to(x.shape())?.cast(x.dtype())?)?.cast(DType::U8)?;
+    Ok(vec![quantized, scale, zero])
+}
+
+/// `x` less a zero point that broadcasts to it, as F32.
+fn less_zero(x: &Tensor, zero: Option<Tensor>) -> Result<Tensor> {
+    let Some(zero) = zero else { return x.cast(DType::F32) };
+    ensure!(zero.dtype() == x.dtype(), DType, "the zero point of a tensor of {} is {}", x.dtype(), zero.dtype());
+    x.cast(DType::F32)?.sub(zero.broadcast_to(x.shape())?.cast(DType::F32)?)
+}
+
+/// Input `index` of an integer product less its zero point, which as a vector runs along `axis`.
+fn factor(call: &Call, index: usize, axis: impl Fn(usize) -> usize) -> Result<Tensor> {
+    let x = call.input(index)?;
+    ensure!(is_byte(x.dtype()), DType, "input {index} must be U8 or I8, not {}", x.dtype());
+    expect_rank_from(1, x)?;
+    let zero = call.optional(index + 2).map(|zero| match zero.rank() {
+        1 => along(zero, axis(x.rank()), x.rank()),
+        _ => Ok(zero.clone()),
+    });
+    less_zero(x, zero.transpose()?)
+}
+
+/// The start and length of each block of at most `each` among `len` positions. There is always one.
+fn blocks(len: usize, each: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..len.max(1)).step_by(each).map(move |start| (start, each.min(len - start)))
+}
+
+/// The sum in I32 of floats that are whole numbers.
+fn sum_exactly(parts: impl Iterator<Item = Result<Tensor>>) -> Result<Tensor> {
+    let sum = parts.map(|part| part?.cast(DType::I32)).reduce(|sum, part| sum?.add(part?));
+    sum.unwrap_or_else(|| Err(error!(Kernel, "a product has no parts")))
+}
+
+fn matmul_integer(call: &Call) -> Result<Tensor> {
+    let (a, b) = (factor(call, 0, |rank| rank.saturating_sub(2))?, factor(call, 1, |rank| rank - 1)?);
+    let (inner, b_axis) = (a.shape()[a.rank() - 1], b.rank().saturating_sub(2));
+    ensure!(b.shape()[b_axis] == inner, Shape, "cannot multiply {:?} by {:?}", a.shape(), b.shape());
+    sum_exactly(
+        blocks(inner, EXACT_TERMS)
+            .map(|(start, len)| a.narrow(-1, start, len)?.matmul(&b.narrow(b_axis as isize, start, len)?)),
+    )
+}
+
+fn conv_integer(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let conv = Convolution::parse(attributes)?;
+    let operator = Operator::new(move |call| {
+        let (x, weight) = (factor(call, 0, |_| 1)?, factor(call, 1, |_| 0)?);
+        conv.slides(&x, &weight, false)?;
+        let (channels, kernel) = (weight.shape()[1], &weight.shape()[2..]);
+        let taps = volume(kernel).max(1);
+        let with_channels = |sizes: &[usize]| [&x.shape()[..1], sizes, &x.shape()[2..]].concat();
+        let grouped = x.reshape(with_channels(&[conv.groups, channels]))?;
+        let part = |(start, len), (first_tap, tap_count)| {
+            let x = grouped.narrow(2, start, len)?.reshape(with_channels(&[conv.groups * len]))?;
+            let mut weight = weight.narrow(1, start, len)?;
+            // A kernel too large even for one channel is applied in parts, with zeros for its other taps.
+            if tap_count < taps {
+                let is_used = |tap: usize| f32::from((first_tap..first_tap + tap_count).contains(&tap));
+                weight = weight.mul(table(taps, call.device, is_used)?.reshape(kernel)?)?;
+            }
+            conv.run(&x, &weight, Epilogue::NONE)
+        };
+        let channel_blocks = blocks(channels, (EXACT_TERMS / taps).max(1));
+        sum_exactly(channel_blocks.flat_map(|block| blocks(taps, EXACT_TERMS).map(move |taps| part(block, taps))))
+    });
+    Ok(operator.grows())
+}

@@ -1,0 +1,250 @@
+//! LSTM and GRU.
+
+use super::activation::{elu, hard_sigmoid, softsign};
+use super::arguments::{dimensions, expect_shape};
+use super::product::multiply;
+use super::{Call, Entry, Operator};
+use crate::error::{ensure, error};
+use crate::onnx::attributes::Attributes;
+use crate::op::Epilogue;
+use crate::{Result, Tensor};
+
+pub(super) const OPERATORS: &[Entry] = &[
+    ("GRU", 3..=6, |attributes, _| {
+        Layer::operator(
+            attributes,
+            Cell::Gru { linear_before_reset: attributes.flag_or("linear_before_reset", false)? },
+        )
+    }),
+    ("LSTM", 3..=8, |attributes, _| {
+        Layer::operator(attributes, Cell::Lstm { input_forget: attributes.flag_or("input_forget", false)? })
+    }),
+];
+
+/// A function of a tensor, an alpha and a beta.
+type Curve = fn(&Tensor, f64, f64) -> Result<Tensor>;
+
+/// Each with the defaults of the parameters that it takes.
+const CURVES: &[(&str, &[f32], Curve)] = &[
+    ("Affine", &[1.0, 0.0], |x, alpha, beta| x.mul(alpha)?.add(beta)),
+    ("Elu", &[1.0], |x, alpha, _| elu(x, alpha)),
+    ("HardSigmoid", &[0.2, 0.5], hard_sigmoid),
+    ("LeakyRelu", &[0.01], |x, alpha, _| x.leaky_relu(alpha)),
+    ("Relu", &[], |x, _, _| x.relu()),
+    ("ScaledTanh", &[1.0, 1.0], |x, alpha, beta| x.mul(beta)?.tanh()?.mul(alpha)),
+    ("Sigmoid", &[], |x, _, _| x.sigmoid()),
+    ("Softplus", &[], |x, _, _| x.softplus()),
+    ("Softsign", &[], |x, _, _| softsign(x)),
+    ("Tanh", &[], |x, _, _| x.tanh()),
+    ("ThresholdedRelu", &[1.0], |x, alpha, _| x.gt(alpha)?.where_cond(x, 0)),
+];
+
+struct Activation {
+    curve: Curve,
+    parameters: [f64; 2],
+}
+
+impl Activation {
+    /// Those of every direction. Each takes the next alpha and the next beta, if it has use for them.
+    fn parse_all(attributes: &Attributes, defaults: &[&str]) -> Result<Vec<Self>> {
+        let given = attributes.strings("activations")?;
+        let names = given.map_or(defaults.to_vec(), |names| names.iter().map(String::as_str).collect());
+        ensure!(names.len() == defaults.len(), Format, "`activations` must be {}, not {names:?}", defaults.len());
+        let list = |name| attributes.floats(name).map(|values| values.unwrap_or_default().iter());
+        let mut lists = [list("activation_alpha")?, list("activation_beta")?];
+        let parse = |name: &str| {
+            let known = CURVES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name));
+            let &(_, defaults, curve) =
+                known.ok_or_else(|| error!(Unsupported, "the activation {name:?} is unknown"))?;
+            let mut parameters = [0.0; 2];
+            for ((parameter, default), list) in parameters.iter_mut().zip(defaults).zip(&mut lists) {
+                *parameter = f64::from(*list.next().unwrap_or(default));
+            }
+            Ok(Self { curve, parameters })
+        };
+        names.into_iter().map(parse).collect()
+    }
+
+    fn of(&self, x: &Tensor) -> Result<Tensor> {
+        (self.curve)(x, self.parameters[0], self.parameters[1])
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Cell {
+    Gru { linear_before_reset: bool },
+    Lstm { input_forget: bool },
+}
+
+impl Cell {
+    /// The numbers of gates and of states, and the default activations.
+    fn parts(self) -> (usize, usize, &'static [&'static str]) {
+        match self {
+            Self::Gru { .. } => (3, 1, &["Sigmoid", "Tanh"]),
+            Self::Lstm { .. } => (4, 2, &["Sigmoid", "Tanh", "Tanh"]),
+        }
+    }
+}
+
+struct Layer {
+    cell: Cell,
+    /// For each direction, whether it starts at the last step.
+    backward: &'static [bool],
+    activations: Vec<Activation>,
+    hidden: Option<usize>,
+    clip: Option<f32>,
+    batch_first: bool,
+}
+
+/// What one direction computes with, widened.
+struct Direction<'a> {
+    activations: &'a [Activation],
+    /// `[hidden, gates * hidden]`, and its bias.
+    recurrence: Tensor,
+    bias: Option<Tensor>,
+    peepholes: Option<Tensor>,
+    hidden: usize,
+    clip: Option<f32>,
+}
+
+impl Layer {
+    fn operator(attributes: &Attributes, cell: Cell) -> Result<Operator> {
+        let directions: [(_, &[bool]); 3] =
+            [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
+        let backward = attributes.choice("direction", &directions)?;
+        let activations = Activation::parse_all(attributes, &cell.parts().2.repeat(backward.len()))?;
+        let (hidden, clip) = (attributes.count("hidden_size")?, attributes.float("clip")?);
+        ensure!(clip.is_none_or(|clip| clip > 0.0), InvalidArgument, "the attribute `clip` must be above 0");
+        let layer =
+            Self { cell, backward, activations, hidden, clip, batch_first: attributes.flag_or("layout", false)? };
+        Ok(Operator::many(move |call| layer.run(call)).grows())
+    }
+
+    /// Swaps the first two axes if the layout has the batch first.
+    fn swapped(&self, x: &Tensor) -> Result<Tensor> {
+        if self.batch_first { x.transpose(0, 1) } else { Ok(x.clone()) }
+    }
+
+    fn run(&self, call: &Call) -> Result<Vec<Tensor>> {
+        let passes = (0..self.backward.len()).map(|way| self.run_direction(call, way)).collect::<Result<Vec<_>>>()?;
+        let joined = |output: usize| {
+            let parts: Vec<&Tensor> = passes.iter().map(|pass| &pass[output]).collect();
+            let whole = if let [only] = parts[..] { only.unsqueeze(-3)? } else { Tensor::stack(&parts, -3)? };
+            let whole = whole.cast(call.input(0)?.dtype())?;
+            if output == 0 && self.batch_first { whole.permute([2, 0, 1, 3]) } else { self.swapped(&whole) }
+        };
+        (0..=self.cell.parts().1).map(joined).collect()
+    }
+
+    /// The output of every step, and then each last state.
+    fn run_direction(&self, call: &Call, way: usize) -> Result<Vec<Tensor>> {
+        let (x, ways) = (self.swapped(call.input(0)?)?.widened()?, self.backward.len());
+        let [steps, batch, width] = dimensions(&x, "an input of [steps, batch, size]")?;
+        let (gates, state_count, activations) = self.cell.parts();
+        let hidden = self.hidden.unwrap_or(dimensions::<3>(call.input(2)?, "weights of rank 3")?[2]);
+        let own = |name, all: &Tensor, shape: &[usize]| {
+            expect_shape(name, all, &[&[ways], shape].concat())?;
+            all.narrow(0, way, 1)?.squeeze(0)?.widened()
+        };
+        let optional = |name, index, len| call.optional(index).map(|all| own(name, all, &[len])).transpose();
+        let rows = gates * hidden;
+        let biases = optional("B", 3, 2 * rows)?;
+        let bias = |side: usize| biases.as_ref().map(|biases| biases.narrow(0, side * rows, rows)).transpose();
+        let direction = Direction {
+            activations: &self.activations[way * activations.len()..],
+            recurrence: own("R", call.input(2)?, &[rows, hidden])?.transpose(0, 1)?,
+            bias: bias(1)?,
+            peepholes: optional("P", 7, 3 * hidden)?,
+            hidden,
+            clip: self.clip,
+        };
+        // What the input adds to the gates is one product for all the steps.
+        let inflow = x.linear(&own("W", call.input(1)?, &[rows, width])?, bias(0)?.as_ref())?;
+        let initial = |state: usize| match call.optional(5 + state) {
+            Some(all) => own("an initial state", &self.swapped(all)?, &[batch, hidden]),
+            None => Tensor::zeros([batch, hidden], x.dtype(), call.device),
+        };
+        let mut states = (0..state_count).map(initial).collect::<Result<Vec<_>>>()?;
+        let lengths = call.optional(4).map(|lengths| lengths.reshape([batch, 1])).transpose()?;
+        let while_running = |step: usize, value: Tensor, otherwise: crate::Operand| match &lengths {
+            Some(lengths) => lengths.broadcast_to([batch, hidden])?.gt(step)?.where_cond(value, otherwise),
+            None => Ok(value),
+        };
+
+        let mut outputs = Vec::new();
+        for turn in 0..if inflow.is_empty() { 0 } else { steps } {
+            let step = if self.backward[way] { steps - 1 - turn } else { turn };
+            let next = direction.step(self.cell, &inflow.narrow(0, step, 1)?.squeeze(0)?, &states)?;
+            for (state, next) in states.iter_mut().zip(next) {
+                *state = while_running(step, next, (&*state).into())?.eval()?;
+            }
+            outputs.push(while_running(step, states[0].clone(), 0.into())?);
+        }
+        if self.backward[way] {
+            outputs.reverse();
+        }
+        let all = match outputs.is_empty() {
+            true => Tensor::zeros([steps, batch, hidden], x.dtype(), call.device),
+            false => Tensor::stack(&outputs, 0),
+        };
+        [all].into_iter().chain(states.into_iter().map(|state| while_running(0, state, 0.into()))).collect()
+    }
+}
+
+impl Direction<'_> {
+    /// The next states.
+    fn step(&self, cell: Cell, inflow: &Tensor, states: &[Tensor]) -> Result<Vec<Tensor>> {
+        match cell {
+            Cell::Gru { linear_before_reset } => Ok(vec![self.gru(inflow, &states[0], linear_before_reset)?]),
+            Cell::Lstm { input_forget } => self.lstm(inflow, &states[0], &states[1], input_forget),
+        }
+    }
+
+    /// The part of the last axis that belongs to `count` gates from `first`.
+    fn gates(&self, all: &Tensor, first: usize, count: usize) -> Result<Tensor> {
+        all.narrow(-1, first * self.hidden, count * self.hidden)
+    }
+
+    /// What a state adds to `count` gates from `first`.
+    fn recur(&self, state: &Tensor, first: usize, count: usize) -> Result<Tensor> {
+        let bias = self.bias.as_ref().map(|bias| self.gates(bias, first, count)).transpose()?;
+        multiply(
+            state,
+            &self.gates(&self.recurrence, first, count)?,
+            Epilogue { bias: bias.as_ref(), ..Epilogue::NONE },
+        )
+    }
+
+    fn activate(&self, which: usize, x: Tensor) -> Result<Tensor> {
+        self.activations[which].of(&self.clip.map_or(Ok(x.clone()), |clip| x.clamp(-clip, clip))?)
+    }
+
+    /// The gates are update, reset and candidate.
+    fn gru(&self, inflow: &Tensor, state: &Tensor, linear_before_reset: bool) -> Result<Tensor> {
+        let recurred = self.recur(state, 0, if linear_before_reset { 3 } else { 2 })?;
+        let gate = |gate| self.activate(0, self.gates(inflow, gate, 1)?.add(self.gates(&recurred, gate, 1)?)?);
+        let (update, reset) = (gate(0)?, gate(1)?);
+        let remembered = match linear_before_reset {
+            true => reset.mul(self.gates(&recurred, 2, 1)?)?,
+            false => self.recur(&reset.mul(state)?, 2, 1)?,
+        };
+        let candidate = self.activate(1, self.gates(inflow, 2, 1)?.add(remembered)?)?;
+        (1 - &update)?.mul(candidate)?.add(update.mul(state)?)
+    }
+
+    /// The gates are input, output, forget and candidate.
+    fn lstm(&self, inflow: &Tensor, state: &Tensor, memory: &Tensor, input_forget: bool) -> Result<Vec<Tensor>> {
+        let epilogue = Epilogue { bias: self.bias.as_ref(), residual: Some(inflow), ..Epilogue::NONE };
+        let sums = multiply(state, &self.recurrence, epilogue)?;
+        let gate = |gate, memory: &Tensor| {
+            let sum = self.gates(&sums, gate, 1)?;
+            let peeped = |peepholes| sum.add(memory.mul(self.gates(peepholes, gate, 1)?)?);
+            self.activate(0, self.peepholes.as_ref().map_or(Ok(sum.clone()), peeped)?)
+        };
+        let input = gate(0, memory)?;
+        let forget = if input_forget { (1 - &input)? } else { gate(2, memory)? };
+        let candidate = self.activate(1, self.gates(&sums, 3, 1)?)?;
+        let memory = forget.mul(memory)?.add(input.mul(candidate)?)?.eval()?;
+        Ok(vec![gate(1, &memory)?.mul(self.activations[2].of(&memory)?)?, memory])
+    }
+}

@@ -1,0 +1,132 @@
+//! Reductions, and the running sum.
+
+use super::arguments::{MovedInts, axes_among, axis_among, signed};
+use super::arithmetic::{as_float, unary};
+use super::{Entry, Operator};
+use crate::layout::Shape;
+use crate::onnx::attributes::Attributes;
+use crate::{Axes, DType, PadMode, Result, Tensor};
+
+pub(super) const OPERATORS: &[Entry] = &[
+    ("ArgMax", 1..=1, |attributes, _| position_of(attributes, Tensor::argmax)),
+    ("ArgMin", 1..=1, |attributes, _| position_of(attributes, Tensor::argmin)),
+    ("CumSum", 2..=2, cum_sum),
+    ("ReduceL1", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.sum(&x.abs()?))),
+    ("ReduceL2", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, l2_norm)),
+    ("ReduceLogSum", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, log_sum)),
+    ("ReduceLogSumExp", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, log_sum_exp)),
+    ("ReduceMax", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.extreme(x, true))),
+    ("ReduceMean", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, mean)),
+    ("ReduceMin", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.extreme(x, false))),
+    ("ReduceProd", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.apply(x, Tensor::prod))),
+    ("ReduceSum", 1..=2, |attributes, opset| reduce(attributes, opset >= 13, |x, over| over.sum(x))),
+    ("ReduceSumSquare", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, sum_of_squares)),
+];
+
+/// The axes of one reduction. With none, only the elementwise part of an operator is left.
+struct Over {
+    axes: Vec<usize>,
+    keep: bool,
+}
+
+impl Over {
+    fn axes(&self) -> Axes {
+        let axes = signed(self.axes.iter().copied());
+        if self.keep { Axes::keep(axes) } else { axes.into() }
+    }
+
+    fn apply(&self, x: &Tensor, op: fn(&Tensor, Axes) -> Result<Tensor>) -> Result<Tensor> {
+        if self.axes.is_empty() { Ok(x.clone()) } else { op(x, self.axes()) }
+    }
+
+    fn sum(&self, x: &Tensor) -> Result<Tensor> {
+        self.apply(x, Tensor::sum)
+    }
+
+    /// Of no elements, it is the dtype's other extreme.
+    fn extreme(&self, x: &Tensor, greatest: bool) -> Result<Tensor> {
+        if !x.is_empty() {
+            return self.apply(x, if greatest { Tensor::max } else { Tensor::min });
+        }
+        let shape: Shape = self.axes().resolve("reduce", x.shape())?.reduce(x.shape());
+        match x.dtype().integer_range() {
+            Some((low, high)) => Tensor::full(shape, if greatest { low } else { high }, x.dtype(), x.device()),
+            None => Tensor::full(shape, if greatest { -f64::INFINITY } else { f64::INFINITY }, x.dtype(), x.device()),
+        }
+    }
+}
+
+/// `op` may give a wider dtype than that of its input.
+fn reduce(attributes: &Attributes, axes_are_input: bool, op: fn(&Tensor, &Over) -> Result<Tensor>) -> Result<Operator> {
+    let axes = MovedInts::parse(attributes, "axes", 1, axes_are_input)?;
+    let keep = attributes.flag_or("keepdims", true)?;
+    let none_is_all = !attributes.flag_or("noop_with_empty_axes", false)?;
+    let operator = Operator::new(move |call| {
+        let (x, axes) = (call.input(0)?, axes.optional(call)?.unwrap_or_default());
+        let axes = axes_among(x.rank(), if axes.is_empty() && none_is_all { None } else { Some(&axes) })?;
+        op(x, &Over { axes, keep })?.cast(x.dtype())
+    });
+    Ok(operator.host_inputs(&[1]))
+}
+
+fn sum_of_squares(x: &Tensor, over: &Over) -> Result<Tensor> {
+    let x = x.widened()?;
+    over.sum(&x.mul(&x)?)
+}
+
+fn l2_norm(x: &Tensor, over: &Over) -> Result<Tensor> {
+    if x.dtype().is_float() {
+        return sum_of_squares(x, over)?.sqrt();
+    }
+    // A step of Newton's method restores the digits that F32 lacks, and leaves the root right or one too large.
+    let sum = sum_of_squares(&x.cast(DType::I64)?, over)?;
+    let guess = sum.cast(DType::F32)?.sqrt()?.round()?.cast(DType::I64)?;
+    let root = guess.add(sum.div(&guess)?)?.div(2)?;
+    root.sub(root.mul(&root)?.gt(sum)?.cast(DType::I64)?)
+}
+
+fn log_sum(x: &Tensor, over: &Over) -> Result<Tensor> {
+    as_float(&over.sum(&x.widened()?)?)?.log()
+}
+
+fn log_sum_exp(x: &Tensor, over: &Over) -> Result<Tensor> {
+    over.apply(&as_float(x)?, Tensor::logsumexp)
+}
+
+fn mean(x: &Tensor, over: &Over) -> Result<Tensor> {
+    if x.dtype().is_float() {
+        return over.apply(x, Tensor::mean);
+    }
+    over.sum(&x.cast(DType::I64)?)?.div(over.axes.iter().map(|&axis| x.shape()[axis]).product::<usize>())
+}
+
+fn position_of(attributes: &Attributes, op: fn(&Tensor, isize) -> Result<Tensor>) -> Result<Operator> {
+    let (axis, keep) = (attributes.int_or("axis", 0)?, attributes.flag_or("keepdims", true)?);
+    let last = attributes.flag_or("select_last_index", false)?;
+    unary(move |x| {
+        let at = axis_among(x.rank(), axis)?;
+        let axis = at as isize;
+        let position = match last {
+            true => op(&x.flip(axis)?, axis)?.cast(DType::I64)?.neg()?.add(x.shape()[at] as i64 - 1)?,
+            false => op(x, axis)?.cast(DType::I64)?,
+        };
+        if keep { position.unsqueeze(axis) } else { Ok(position) }
+    })
+}
+
+fn cum_sum(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let (reverse, exclusive) = (attributes.flag_or("reverse", false)?, attributes.flag_or("exclusive", false)?);
+    let operator = Operator::new(move |call| {
+        let x = call.input(0)?;
+        let at = axis_among(x.rank(), call.int(1)?)?;
+        let axis = at as isize;
+        let directed = |x: &Tensor| if reverse { x.flip(axis) } else { Ok(x.clone()) };
+        let mut terms = directed(x)?;
+        if exclusive {
+            let widths: Vec<_> = (0..x.rank()).map(|other| (usize::from(other == at), 0)).collect();
+            terms = terms.pad(&widths, PadMode::constant(0))?.narrow(axis, 0, x.shape()[at])?;
+        }
+        directed(&terms.cumsum(axis)?)?.cast(x.dtype())
+    });
+    Ok(operator.host_inputs(&[1]))
+}

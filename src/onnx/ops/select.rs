@@ -1,0 +1,104 @@
+//! Operators that pick elements by their values. Where the values decide the result's shape, the host reads them.
+
+use super::arguments::{axis_among, dimensions, expect_shape, size_from};
+use super::tables::{table, volume};
+use super::{Call, Entry, Operator};
+use crate::device::host_vec;
+use crate::error::ensure;
+use crate::layout::checked_shape;
+use crate::onnx::attributes::Attributes;
+use crate::{DType, Result, Tensor};
+
+pub(super) const OPERATORS: &[Entry] = &[
+    ("NonMaxSuppression", 2..=5, non_max_suppression),
+    ("NonZero", 1..=1, |_, _| Ok(Operator::new(non_zero))),
+    ("TopK", 1..=2, top_k),
+];
+
+fn top_k(attributes: &Attributes, opset: u32) -> Result<Operator> {
+    let (axis, largest) = (attributes.int_or("axis", -1)?, attributes.flag_or("largest", true)?);
+    // Without `sorted` any order will do, so the sorted one does too.
+    attributes.int("sorted")?;
+    let fixed = (opset < 10).then(|| attributes.required("k", Attributes::int)).transpose()?;
+    let operator = Operator::many(move |call| {
+        let x = call.input(0)?;
+        let (axis, k) = (axis_among(x.rank(), axis)? as isize, fixed.map_or_else(|| call.int(1), Ok)?);
+        let k = size_from(0, "k", k)?;
+        let (values, indices) = if largest { x.topk(k, axis)? } else { x.sort(axis, false)? };
+        Ok(vec![values.narrow(axis, 0, k)?, indices.narrow(axis, 0, k)?.cast(DType::I64)?])
+    });
+    Ok(operator.host_inputs(&[1]).at_most_inputs(if opset < 10 { 1 } else { 2 }))
+}
+
+fn non_zero(call: &Call) -> Result<Tensor> {
+    let x = call.input(0)?;
+    let is_set = x.cast(DType::Bool)?.to_vec::<bool>()?;
+    let count = is_set.iter().filter(|&&is_set| is_set).count();
+    let shape = checked_shape("non_zero", &[x.rank(), count])?;
+    let mut found: Vec<u32> = host_vec("non_zero", count)?;
+    let set_positions = (0..).zip(is_set).filter_map(|(position, is_set)| is_set.then_some(position));
+    found.iter_mut().zip(set_positions).for_each(|(slot, position)| *slot = position);
+    let coordinate = |at: usize| {
+        let (axis, position) = (at / count, found[at % count] as usize);
+        (position / volume(&x.shape()[axis + 1..]) % x.shape()[axis]) as i64
+    };
+    table(volume(&shape), call.device, coordinate)?.reshape(shape)
+}
+
+/// The least and the greatest coordinate along each of two axes.
+#[derive(Clone, Copy)]
+struct Rectangle([[f32; 2]; 2]);
+
+impl Rectangle {
+    fn new(numbers: &[f32], is_centred: bool) -> Self {
+        Self([0, 1].map(|axis| match (numbers[axis], numbers[axis + 2]) {
+            (centre, size) if is_centred => [centre - size / 2.0, centre + size / 2.0],
+            (corner, opposite) => [corner.min(opposite), corner.max(opposite)],
+        }))
+    }
+
+    fn shared_area(self, other: Self) -> f32 {
+        self.0.iter().zip(other.0).map(|(a, b)| (a[1].min(b[1]) - a[0].max(b[0])).max(0.0)).product()
+    }
+
+    /// The intersection over the union. It is NaN, and so past no threshold, if both are empty.
+    fn overlap(self, other: Self) -> f32 {
+        let shared = self.shared_area(other);
+        shared / (self.shared_area(self) + other.shared_area(other) - shared)
+    }
+}
+
+fn non_max_suppression(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let is_centred = attributes.flag_or("center_point_box", false)?;
+    let operator = Operator::new(move |call| {
+        let (boxes, scores) = (call.input(0)?, call.input(1)?);
+        let [batches, classes, count] = dimensions(scores, "scores of [batch, classes, boxes]")?;
+        expect_shape("boxes", boxes, &[batches, count, 4])?;
+        let option = |index| call.optional_number(index).map(|given| given.map(|number| number.to_f64()));
+        let (most, most_overlap) = (option(2)?.unwrap_or(0.0) as usize, option(3)?.unwrap_or(0.0) as f32);
+        let least_score = option(4)?;
+        ensure!((0.0..=1.0).contains(&most_overlap), InvalidArgument, "`iou_threshold` is {most_overlap}, not 0 to 1");
+
+        let (boxes, scores) = (boxes.to_vec::<f32>()?, scores.to_vec::<f32>()?);
+        let mut selected: Vec<i64> = Vec::new();
+        for (line, scores) in scores.chunks(count.max(1)).enumerate() {
+            let (batch, class) = (line / classes, line % classes);
+            let passes = |&index: &usize| least_score.is_none_or(|least| f64::from(scores[index]) > least);
+            let mut candidates: Vec<usize> = (0..count).filter(passes).collect();
+            candidates.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+            let mut kept: Vec<Rectangle> = Vec::new();
+            for index in candidates {
+                if kept.len() == most {
+                    break;
+                }
+                let candidate = Rectangle::new(&boxes[4 * (batch * count + index)..], is_centred);
+                if !kept.iter().any(|better| better.overlap(candidate) > most_overlap) {
+                    kept.push(candidate);
+                    selected.extend([batch, class, index].map(|number| number as i64));
+                }
+            }
+        }
+        Tensor::from_slice(&selected, [selected.len() / 3, 3], call.device)
+    });
+    Ok(operator.host_inputs(&[0, 1, 2, 3, 4]).grows())
+}

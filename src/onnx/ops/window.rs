@@ -1,0 +1,98 @@
+//! The attributes that convolution and pooling share: where a window lies, and how the input is padded.
+
+use super::arguments::sizes_from;
+use crate::error::ensure;
+use crate::onnx::attributes::Attributes;
+use crate::op::Slide;
+use crate::{Result, Tensor};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum AutoPad {
+    NotSet,
+    Valid,
+    /// An odd position of padding goes at the end.
+    SameUpper,
+    SameLower,
+}
+
+impl AutoPad {
+    pub fn is_same(self) -> bool {
+        matches!(self, Self::SameUpper | Self::SameLower)
+    }
+
+    /// The padding before and after.
+    pub fn share(self, total: usize) -> [usize; 2] {
+        if self == Self::SameUpper { [total / 2, total.div_ceil(2)] } else { [total.div_ceil(2), total / 2] }
+    }
+}
+
+/// An empty list stands for the default along every axis.
+#[derive(Clone)]
+pub(super) struct Window {
+    pub kernel: Vec<usize>,
+    strides: Vec<usize>,
+    dilations: Vec<usize>,
+    pads: Vec<usize>,
+    pub auto_pad: AutoPad,
+}
+
+impl Window {
+    pub fn parse(attributes: &Attributes) -> Result<Self> {
+        let list = |name, least| sizes_from(least, name, attributes.ints(name)?.unwrap_or_default());
+        let choices = [
+            ("NOTSET", AutoPad::NotSet),
+            ("VALID", AutoPad::Valid),
+            ("SAME_UPPER", AutoPad::SameUpper),
+            ("SAME_LOWER", AutoPad::SameLower),
+        ];
+        let (auto_pad, pads) = (attributes.choice("auto_pad", &choices)?, list("pads", 0)?);
+        ensure!(
+            auto_pad == AutoPad::NotSet || pads.iter().all(|&pad| pad == 0),
+            Format,
+            "it takes `auto_pad` or `pads`, not both"
+        );
+        let (kernel, strides, dilations) = (list("kernel_shape", 1)?, list("strides", 1)?, list("dilations", 1)?);
+        Ok(Self { kernel, strides, dilations, pads, auto_pad })
+    }
+
+    /// How a kernel of these sizes slides over `x`.
+    pub fn slides(&self, x: &Tensor, kernel: &[usize]) -> Result<Vec<Slide>> {
+        let axes = kernel.len();
+        ensure!(
+            x.rank() == axes + 2 && axes > 0,
+            Shape,
+            "the kernel {kernel:?} does not fit {:?}, which must be [batch, channels] and one axis for each of its own",
+            x.shape()
+        );
+        ensure!(axes <= 3, Unsupported, "the kernel {kernel:?} has {axes} axes, and the most is 3");
+        ensure!(
+            self.kernel.is_empty() || self.kernel == kernel,
+            Shape,
+            "`kernel_shape` is {:?}, and the weight's kernel is {kernel:?}",
+            self.kernel
+        );
+        let strides = one_for_each("strides", &self.strides, axes, 1)?;
+        let dilations = one_for_each("dilations", &self.dilations, axes, 1)?;
+        let pads = one_for_each("pads", &self.pads, 2 * axes, 0)?;
+        let slide = |axis: usize| {
+            let (size, stride, padding) = (x.shape()[2 + axis], strides[axis], [pads[axis], pads[axes + axis]]);
+            let mut slide = Slide { kernel: kernel[axis], stride, dilation: dilations[axis], padding };
+            if self.auto_pad.is_same() {
+                slide.padding = self.auto_pad.share(span(slide, size.div_ceil(stride)).saturating_sub(size));
+            }
+            slide
+        };
+        Ok((0..axes).map(slide).collect())
+    }
+}
+
+/// The positions that this many windows cover.
+pub(super) fn span(slide: Slide, windows: usize) -> usize {
+    windows.saturating_sub(1) * slide.stride + slide.kernel.saturating_sub(1) * slide.dilation + 1
+}
+
+/// A list of `len` numbers. An empty one gives the default for each.
+pub(super) fn one_for_each(name: &str, list: &[usize], len: usize, default: usize) -> Result<Vec<usize>> {
+    ensure!(list.is_empty() || list.len() == len, Shape, "`{name}` is {list:?}, and must have {len} numbers");
+    Ok(if list.is_empty() { vec![default; len] } else { list.to_vec() })
+}
