@@ -44,6 +44,8 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// How many bytes at the message's end are the way out, where that was given apart.
+    fix_len: u16,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -55,7 +57,22 @@ impl Error {
 
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), source: None }
+        Self { kind, message: message.into(), fix_len: 0, source: None }
+    }
+
+    /// Ends the message with the way out, so that [`Self::problem_and_fix`] can part the two again.
+    pub(crate) fn with_fix(mut self, fix: &str) -> Self {
+        self.message = format!("{}; {fix}", self.message);
+        self.fix_len = fix.len().try_into().unwrap_or(0);
+        self
+    }
+
+    pub(crate) fn problem_and_fix(&self) -> (&str, Option<&str>) {
+        let parts = self.message.split_at_checked(self.message.len().saturating_sub(self.fix_len.into()));
+        match parts.and_then(|(problem, fix)| Some((problem.strip_suffix("; ")?, fix))) {
+            Some((problem, fix)) if !fix.is_empty() => (problem, Some(fix)),
+            _ => (&self.message, None),
+        }
     }
 
     pub(crate) fn caused_by(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {

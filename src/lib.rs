@@ -40,8 +40,10 @@ mod tests;
 #[cfg(test)]
 mod variants;
 
-pub use device::{Api, Device, DeviceBuilder, DeviceInfo, DeviceKind, Event, Fallback, Stats, Trace, devices};
-pub use device::{DevicePool, Lease, Replicas};
+pub use device::{
+    Api, ApiDiagnosis, Device, DeviceBuilder, DeviceInfo, DeviceKind, DevicePool, Diagnosis, Event, Fallback, Lease,
+    Replicas, Stats, Trace, devices, diagnose,
+};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Axes, INFER};

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// Its PCI vendor number.
+pub(crate) const NVIDIA: u32 = 0x10de;
+
 /// The interface through which a device is driven.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

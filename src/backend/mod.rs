@@ -9,6 +9,8 @@ pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
+pub(crate) mod library;
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
 mod portable;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;

@@ -18,7 +18,7 @@ pub use fallback::Fallback;
 pub(crate) use memory::Buffer;
 pub use pool::{DevicePool, Lease, Replicas};
 pub(crate) use run::Waiting;
-pub use select::{Api, DeviceBuilder, DeviceInfo, DeviceKind, devices};
+pub use select::{Api, ApiDiagnosis, DeviceBuilder, DeviceInfo, DeviceKind, Diagnosis, devices, diagnose};
 pub use stats::Stats;
 pub use trace::{Event, Trace};
 pub(crate) use transfer::{Download, host_vec};

@@ -3,6 +3,10 @@
 use std::fmt;
 use std::path::Path;
 
+use super::stub;
+use crate::error::error;
+use crate::{Error, Result};
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 #[must_use]
@@ -24,16 +28,15 @@ impl Code {
         matches!(self.0, 900..=908)
     }
 
+    /// Nothing for a success, and else [`Self::explain_start`].
+    pub fn check_start(self, file: &Path) -> Result<()> {
+        if self == Self::SUCCESS { Ok(()) } else { Err(self.explain_start(file)) }
+    }
+
     /// Why the driver in `file` or one of its GPUs did not start, and what to do about it.
-    pub fn explain_start(self, file: &Path) -> String {
-        let file = file.display();
+    pub fn explain_start(self, file: &Path) -> Error {
         let fix = match self.0 {
-            34 => {
-                return format!(
-                    "{file} is the toolkit's link stub, not a driver; install NVIDIA's driver, and take \
-                     that folder out of LD_LIBRARY_PATH and the program's RPATH"
-                );
-            }
+            34 => return stub::explain(file),
             2 => "free some of the GPU's memory, or raise the process's limit on virtual memory",
             46 => "another process may hold it in exclusive mode; see `nvidia-smi`",
             100 => "see whether `nvidia-smi` lists one, and start a container with `--gpus all`",
@@ -43,7 +46,7 @@ impl Code {
             804 => "take the `compat` folder out of LD_LIBRARY_PATH, or update the driver",
             _ => "see whether `nvidia-smi` works, and reboot or reinstall the driver if not",
         };
-        format!("{file} says: {self}; {fix}")
+        error!(DeviceUnavailable, "{} says: {self}", file.display()).with_fix(fix)
     }
 
     fn meaning(self) -> &'static str {

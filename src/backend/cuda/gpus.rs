@@ -9,9 +9,8 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use super::Version;
 use super::code::Code;
 use super::probe::{self, Driver};
-use crate::Result;
 use crate::backend::adapter::{Adapter, Api, DeviceKind};
-use crate::error::ensure;
+use crate::{Error, Result};
 
 pub(super) struct Gpu {
     pub raw: CUdevice,
@@ -34,8 +33,8 @@ pub(crate) fn adapters() -> Result<Vec<Adapter>> {
 }
 
 /// What to tell a user whose driver works and lists no GPU.
-pub(crate) fn why_no_adapter() -> String {
-    probe::driver().map_or_else(|fault| fault.to_string(), |driver| Code::NO_DEVICE.explain_start(&driver.path))
+pub(crate) fn why_no_adapter() -> Error {
+    probe::driver().map_or_else(|fault| fault, |driver| Code::NO_DEVICE.explain_start(driver.path))
 }
 
 fn enumerate() -> Result<Vec<Gpu>> {
@@ -94,6 +93,5 @@ fn describe(driver: &Driver, ordinal: c_int) -> Result<Gpu> {
 }
 
 pub(super) fn check(driver: &Driver, code: Code) -> Result<()> {
-    ensure!(code == Code::SUCCESS, DeviceUnavailable, "{}", code.explain_start(&driver.path));
-    Ok(())
+    code.check_start(driver.path)
 }

@@ -12,7 +12,7 @@ use super::context::{Context, Raw};
 use super::emit::OPTIONS;
 use super::memo::Memo;
 use crate::Result;
-use crate::error::{ensure, error};
+use crate::error::error;
 
 /// Its module is never unloaded, so no launch can outlive it.
 pub(super) struct Kernel {
@@ -65,15 +65,14 @@ impl Context {
                 failure => failure,
             }
         })?;
-        ensure!(
-            !code.is_refusal(),
-            Kernel,
-            "{name}: the driver, which is for CUDA {}, refuses an sm_{} kernel from {}: {code}; update the \
-             driver, or install the NVRTC of its version",
-            self.driver.version,
-            self.architecture,
-            self.nvrtc
-        );
+        if code.is_refusal() {
+            let (driver, architecture, nvrtc) = (self.driver.version, self.architecture, &self.nvrtc);
+            return Err(error!(
+                Kernel,
+                "{name}: the driver, which is for CUDA {driver}, refuses an sm_{architecture} kernel from {nvrtc}: {code}"
+            )
+            .with_fix("update the driver, or install the NVRTC of its version"));
+        }
         self.check("loading a kernel", code)?;
         Ok(Arc::new(Kernel { name: name.into(), function: Raw(function) }))
     }

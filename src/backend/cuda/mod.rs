@@ -17,6 +17,7 @@ mod probe;
 #[cfg(test)]
 mod standins;
 mod stream;
+mod stub;
 mod tuned;
 mod upload;
 
@@ -32,6 +33,7 @@ use self::download::{Download, Landings};
 pub(crate) use self::gpus::{adapters, why_no_adapter};
 use self::kernel::Kernel;
 use self::memory::Allocation;
+pub(crate) use self::probe::driver_file;
 use self::stream::Stream;
 use self::upload::{CHUNK_BYTES, Uploads};
 use super::adapter::{Adapter, DeviceKind};

@@ -14,11 +14,12 @@ use super::emit::OPTIONS;
 use super::exit::{self, Pass};
 use super::libraries::{self, FOLDER_VARIABLE, Library, MAJORS};
 use super::memo::Memo;
-use crate::Result;
-use crate::error::{ensure, error};
+use crate::error::error;
+use crate::{Error, Result};
 
 const BUILTINS_FAILED: c_int = 7;
 const MAX_ARCHITECTURES: c_int = 1024;
+const REINSTALL: &str = "install NVRTC again";
 
 type Program = *mut c_void;
 type Texts = *const *const c_char;
@@ -40,7 +41,7 @@ pub(super) struct Nvrtc {
 /// The first NVRTC whose cubins this GPU and driver can run, and the architecture to ask it for.
 pub(super) fn choose(capability: Version, driver: Version) -> Result<(Arc<Nvrtc>, c_int)> {
     static LOADED: Memo<PathBuf, Arc<Nvrtc>> = Memo::new();
-    let mut findings: Vec<String> = Vec::new();
+    let mut findings: Vec<Error> = Vec::new();
     let usable = libraries::candidates("nvrtc");
     // Those too new for the driver come last, and are loaded only to say so.
     let others = libraries::candidates_in("nvrtc", &MAJORS).into_iter().filter(|file| !usable.contains(file));
@@ -56,19 +57,23 @@ pub(super) fn choose(capability: Version, driver: Version) -> Result<(Arc<Nvrtc>
         let suited = LOADED
             .get_or_make(file.as_path(), || Ok(Arc::new(Nvrtc::new(library?)?)))
             .and_then(|nvrtc| Ok((nvrtc.architecture_for(capability, driver)?, nvrtc)));
-        match suited.map_err(|fault| fault.to_string()) {
+        match suited {
             Ok((architecture, nvrtc)) => return Ok((nvrtc, architecture)),
-            Err(finding) if !findings.contains(&finding) => findings.push(finding),
-            Err(_) => {}
+            Err(finding) if findings.iter().any(|known| known.to_string() == finding.to_string()) => {}
+            Err(finding) => findings.push(finding),
         }
     }
-    ensure!(findings.is_empty(), DeviceUnavailable, "{}", findings.join("; "));
-    Err(error!(
-        DeviceUnavailable,
-        "NVRTC, which compiles the kernels, was not found; `pip install nvidia-cuda-nvrtc-cu12` or \
-         install the CUDA toolkit, and set {FOLDER_VARIABLE} to the folder with {} if it is in an unusual place",
-        libraries::file_name("nvrtc", 12)
-    ))
+    if findings.is_empty() {
+        return Err(error!(DeviceUnavailable, "NVRTC, which compiles the kernels, was not found").with_fix(&format!(
+            "`pip install nvidia-cuda-nvrtc-cu12` or install the CUDA toolkit, and set {FOLDER_VARIABLE} to the \
+             folder with {} if it is in an unusual place",
+            libraries::file_name("nvrtc", 12)
+        )));
+    }
+    let (problems, mut fixes): (Vec<&str>, Vec<&str>) =
+        findings.iter().map(Error::problem_and_fix).map(|(problem, fix)| (problem, fix.unwrap_or(REINSTALL))).unzip();
+    fixes.dedup();
+    Err(error!(DeviceUnavailable, "{}", problems.join(", and ")).with_fix(&fixes.join("; or ")))
 }
 
 impl Nvrtc {
@@ -87,12 +92,10 @@ impl Nvrtc {
                 architectures.resize(count as usize, 0);
                 status = library.function::<Ask>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
             }
-            ensure!(
-                status == 0 && !architectures.is_empty(),
-                DeviceUnavailable,
-                "{} cannot say what it compiles for, and may be a link stub; install NVRTC itself",
-                path.display()
-            );
+            if status != 0 || architectures.is_empty() {
+                let problem = "cannot say what it compiles for, and may be a link stub";
+                return Err(error!(DeviceUnavailable, "{} {problem}", path.display()).with_fix("install NVRTC itself"));
+            }
             architectures.sort_unstable();
             Self {
                 version: Version(major as u32, minor as u32),
@@ -126,12 +129,10 @@ impl Nvrtc {
 
     /// A cubin runs on later minor versions of its architecture, and under any driver of its major CUDA version or later.
     fn architecture_for(&self, capability: Version, driver: Version) -> Result<c_int> {
-        ensure!(
-            self.version.0 <= driver.0,
-            DeviceUnavailable,
-            "{self} is too new for the driver, which is for CUDA {driver}; update the driver, or install NVRTC {}",
-            driver.0
-        );
+        if self.version.0 > driver.0 {
+            return Err(error!(DeviceUnavailable, "{self} is too new for the driver, which is for CUDA {driver}")
+                .with_fix(&format!("update the driver, or install NVRTC {}", driver.0)));
+        }
         let own = (capability.0 * 10 + capability.1) as c_int;
         let mut known = self.architectures.iter().copied();
         // Cubins do not cross between Tegra chips and other GPUs.
@@ -151,8 +152,9 @@ impl Nvrtc {
         };
         Err(error!(
             DeviceUnavailable,
-            "the GPU (sm_{own}) is too {fault} for {self}, which compiles for sm_{oldest} to sm_{newest}; {fix}"
-        ))
+            "the GPU (sm_{own}) is too {fault} for {self}, which compiles for sm_{oldest} to sm_{newest}"
+        )
+        .with_fix(fix))
     }
 
     /// A cubin and never PTX, which a driver older than NVRTC would refuse.
@@ -180,12 +182,11 @@ impl Nvrtc {
         exit::go_first();
         match status {
             0 if !output.is_empty() => Ok(output),
-            BUILTINS_FAILED => Err(error!(
-                DeviceUnavailable,
-                "{self} cannot load its builtins; put {} in {}, or install NVRTC again",
+            BUILTINS_FAILED => Err(error!(DeviceUnavailable, "{self} cannot load its builtins").with_fix(&format!(
+                "put {} in {}, or {REINSTALL}",
                 self.builtins_name(),
                 self.path.parent().unwrap_or(Path::new("")).display()
-            )),
+            ))),
             _ => Err(error!(
                 Kernel,
                 "{name}: {self} made no kernel for sm_{architecture} (NVRTC error {status}):\n{}",

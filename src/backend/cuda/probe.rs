@@ -5,7 +5,7 @@
 //! code from a newer driver is undefined behaviour.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use cudarc::driver::sys::{
@@ -16,7 +16,7 @@ use super::code::Code;
 use super::libraries::Library;
 use super::{Version, exit};
 use crate::Result;
-use crate::error::{ensure, error};
+use crate::error::error;
 
 /// The driver proper comes first, since `libcuda.so` is as often a toolkit's stub.
 const NAMES: &[&str] = match cfg!(windows) {
@@ -87,7 +87,7 @@ pub(super) struct Driver {
     pub elapsed_time: Option<ElapsedTime>,
     /// The newest CUDA that it runs.
     pub version: Version,
-    pub path: PathBuf,
+    pub path: &'static Path,
     /// It started, but found no GPU or was let see none.
     pub is_empty: bool,
 }
@@ -98,11 +98,21 @@ pub(super) fn driver() -> Result<&'static Driver> {
     DRIVER.as_ref().map_err(Clone::clone)
 }
 
+/// The file that was loaded as the driver, whether or not it then started.
+pub(crate) fn driver_file() -> Option<&'static Path> {
+    library().ok().map(Library::path)
+}
+
+fn library() -> Result<&'static Library> {
+    static LIBRARY: LazyLock<Result<Library>> = LazyLock::new(load);
+    LIBRARY.as_ref().map_err(Clone::clone)
+}
+
 fn start() -> Result<Driver> {
-    let mut library = load()?;
-    let path = library.locate("cuInit").to_owned();
+    let library = library()?;
+    let path = library.path();
     let update = format!("update NVIDIA's driver to one for CUDA {OLDEST_MAJOR} or later");
-    let functions = Functions::find(&library).map_err(|fault| error!(DeviceUnavailable, "{fault}; {update}"))?;
+    let functions = Functions::find(library).map_err(|fault| fault.with_fix(&update))?;
     let mut number = 0;
     // SAFETY: the flags must be 0, and the version is one int.
     let (started, asked) = unsafe { ((functions.cuInit)(0), (functions.cuDriverGetVersion)(&mut number)) };
@@ -110,15 +120,13 @@ fn start() -> Result<Driver> {
     let is_empty = started == Code::NO_DEVICE;
     let version = Version(number as u32 / 1000, number as u32 % 1000 / 10);
     if !is_empty {
-        for code in [started, asked] {
-            ensure!(code == Code::SUCCESS, DeviceUnavailable, "{}", code.explain_start(&path));
+        started.check_start(path)?;
+        asked.check_start(path)?;
+        if version.0 < OLDEST_MAJOR {
+            return Err(
+                error!(DeviceUnavailable, "{} is a driver for CUDA {version}", path.display()).with_fix(&update)
+            );
         }
-        ensure!(
-            version.0 >= OLDEST_MAJOR,
-            DeviceUnavailable,
-            "{} is a driver for CUDA {version}; {update}",
-            path.display()
-        );
     }
     log::debug!("loaded {}, a driver for CUDA {version}", path.display());
     // SAFETY: both versions have that type.
@@ -131,13 +139,17 @@ fn load() -> Result<Library> {
     let mut faults = Vec::new();
     for name in NAMES {
         match Library::open(name.as_ref()) {
-            Ok(library) => return Ok(library),
+            Ok(mut library) => {
+                library.locate("cuInit");
+                return Ok(library);
+            }
             Err(fault) => faults.push(fault),
         }
     }
-    Err(error!(
-        DeviceUnavailable,
-        "NVIDIA's driver did not load ({}); install it, or start the container with `--gpus all`",
-        faults.first().map(ToString::to_string).unwrap_or_default()
-    ))
+    let cause = faults.first().map(ToString::to_string).unwrap_or_default();
+    Err(error!(DeviceUnavailable, "NVIDIA's driver did not load ({cause})").with_fix(match std::env::consts::OS {
+        "macos" => "use Metal, as NVIDIA has no driver for macOS",
+        "windows" => "install it, if this machine has an NVIDIA GPU",
+        _ => "install it, if this machine has an NVIDIA GPU, or start the container with `--gpus all`",
+    }))
 }

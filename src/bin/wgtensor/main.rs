@@ -3,6 +3,7 @@
 #![allow(dead_code)] // Until every subcommand is in.
 
 mod devices;
+mod doctor;
 mod failure;
 mod inputs;
 mod open;
@@ -37,6 +38,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Devices(devices::Arguments),
+    Doctor(doctor::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -44,6 +46,7 @@ fn main() -> ExitCode {
     output::start_log();
     let outcome = match command {
         Command::Devices(_) => devices::run(json),
+        Command::Doctor(_) => doctor::run(json),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

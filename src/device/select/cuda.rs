@@ -5,18 +5,17 @@
 use super::Api;
 use super::environment::Environment;
 use super::survey::Card;
-use crate::backend::adapter::Adapter;
-
-const NVIDIA: u32 = 0x10de;
+use super::verdict::Verdict;
+use crate::backend::adapter::{Adapter, NVIDIA};
 
 #[derive(Clone, Debug)]
 #[allow(dead_code)] // A build makes either the first or the others.
 pub(super) enum CudaState {
     NotBuilt,
     /// The driver cannot list GPUs, for this reason.
-    Failed(String),
+    Failed(Verdict),
     /// The driver lists none, for this reason.
-    Empty(String),
+    Empty(Verdict),
     Working,
 }
 
@@ -28,13 +27,14 @@ impl CudaState {
         use crate::backend::cuda;
         let adapters = match cuda::adapters() {
             Ok(adapters) => adapters,
-            Err(fault) => return (Self::Failed(fault.to_string()), Vec::new()),
+            Err(fault) => return (Self::Failed(Verdict::from(&fault)), Vec::new()),
         };
         let state = match &environment.cuda_visible {
             _ if !adapters.is_empty() => Self::Working,
-            None => Self::Empty(cuda::why_no_adapter()),
-            Some(list) => Self::Empty(format!(
-                "{CUDA_VISIBLE_DEVICES} is {list:?}, which names no GPU that is here; unset it, or set it to an index such as 0"
+            None => Self::Empty(Verdict::from(&cuda::why_no_adapter())),
+            Some(list) => Self::Empty(Verdict::new(
+                format!("{CUDA_VISIBLE_DEVICES} is {list:?}, which names no GPU that is here"),
+                "unset it, or set it to an index such as 0",
             )),
         };
         (state, adapters)
@@ -46,7 +46,7 @@ impl CudaState {
     }
 
     /// Why CUDA has no adapter, though it was built in.
-    pub fn fault(&self) -> Option<&str> {
+    pub fn fault(&self) -> Option<&Verdict> {
         match self {
             Self::Failed(fault) | Self::Empty(fault) => Some(fault),
             Self::NotBuilt | Self::Working => None,

@@ -34,10 +34,18 @@ impl Environment {
             require_gpu: parsed(REQUIRE_GPU, on_or_off, switch)?.unwrap_or(false),
             allow_software: parsed(ALLOW_SOFTWARE, on_or_off, switch)?.unwrap_or(false),
             visible: parsed(VISIBLE_DEVICES, "indices such as 0,2, or to all or none", indices)?.flatten(),
+            work_budget: parsed(WORK_BUDGET, "a count of multiply-adds, such as 1e9", count)?.flatten(),
+            ..Self::cudas_alone()
+        })
+    }
+
+    /// As if none of our own variables were set.
+    pub fn cudas_alone() -> Self {
+        Self {
             cuda_visible: value(CUDA_VISIBLE_DEVICES),
             cuda_in_pci_order: value("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID"),
-            work_budget: parsed(WORK_BUDGET, "a count of multiply-adds, such as 1e9", count)?.flatten(),
-        })
+            ..Self::default()
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod builder;
 mod cuda;
+mod diagnosis;
 mod environment;
 mod info;
 mod opener;
@@ -10,8 +11,10 @@ mod selector;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 pub use self::builder::DeviceBuilder;
+pub use self::diagnosis::{ApiDiagnosis, Diagnosis, diagnose};
 use self::environment::Environment;
 pub use self::info::DeviceInfo;
 use self::opener::Opener;

@@ -7,6 +7,7 @@ use super::environment::{DEVICE, Environment};
 use super::picker::{Candidate, Picker};
 use super::selector::Selector;
 use super::survey::{Entry, Survey};
+use super::verdict::{Host, Verdict};
 use super::{DeviceBuilder, DeviceInfo};
 use crate::backend::Backend;
 use crate::backend::cpu::Cpu;
@@ -73,8 +74,15 @@ impl Opener {
                 (Candidate::Gpu(entry), None) => self.shared_gpu(entry),
                 (Candidate::Gpu(entry), Some(options)) => self.new_gpu(entry, options),
             },
+            host: Host::this(),
             require_gpu: self.environment.require_gpu,
         }
+    }
+
+    /// Whether the GPU opens and gets a tiny launch right.
+    pub fn try_out(entry: &Entry, environment: &Environment) -> Result<()> {
+        let opener = Self { environment: environment.clone(), settings: Settings::default(), options: None };
+        opener.new_gpu(entry, &DeviceBuilder::default()).map(drop)
     }
 
     fn shared_gpu(&self, entry: &Entry) -> Result<Device> {
@@ -92,7 +100,10 @@ impl Opener {
     fn new_gpu(&self, entry: &Entry, options: &DeviceBuilder) -> Result<Device> {
         let backend = self.gpu_backend(entry, options)?;
         let device = Device::new(entry.info.clone(), String::new(), backend, self.settings.clone());
-        device.prove().map_err(|fault| error!(DeviceUnavailable, "a trial launch failed: {fault}").caused_by(fault))?;
+        device.prove().map_err(|fault| {
+            let Verdict { problem, fix } = Verdict::from(&fault);
+            error!(DeviceUnavailable, "a trial launch failed: {problem}").with_fix(&fix).caused_by(fault)
+        })?;
         Ok(device)
     }
 

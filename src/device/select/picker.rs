@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 
 use super::Api;
 use super::cuda::CudaState;
-use super::environment::{ALLOW_SOFTWARE, CUDA_VISIBLE_DEVICES, REQUIRE_GPU, VISIBLE_DEVICES};
-use super::selector::{GPU_APIS, Selector};
+use super::environment::{ALLOW_SOFTWARE, REQUIRE_GPU};
+use super::selector::Selector;
 use super::survey::{Entry, Survey};
+use super::verdict::{self, Host};
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -26,6 +27,8 @@ pub(super) struct Picker<S, O> {
     /// Lazy, since the CPU by name must load no driver.
     pub survey: LazyCell<Survey, S>,
     pub open: O,
+    /// What is looked into when an API has no GPU.
+    pub host: Host,
     pub require_gpu: bool,
 }
 
@@ -115,20 +118,18 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     }
 
     fn named(&self, api: Api, is_it: impl Fn(&Entry) -> bool) -> Picked<T> {
-        ensure!(api != Api::Cuda || cfg!(feature = "cuda"), DeviceUnavailable, "{}", not_built(api));
-        let survey = &*self.survey;
-        if let Some(fault) = survey.cuda.fault().filter(|_| api == Api::Cuda) {
-            return Err(error!(DeviceUnavailable, "{fault}"));
-        }
-        ensure!(api == Api::Cuda || survey.apis.contains(&api), DeviceUnavailable, "{}", not_built(api));
-        let own = || survey.entries.iter().filter(|entry| entry.info.api == api);
+        // A build without CUDA need load no driver to say so.
+        ensure!(
+            api != Api::Cuda || cfg!(feature = "cuda"),
+            DeviceUnavailable,
+            "{}",
+            verdict::not_built(api, &self.host)
+        );
+        let own = || self.survey.entries.iter().filter(|entry| entry.info.api == api);
         let Some(entry) = own().find(|entry| is_it(entry)) else {
-            let hiding = self.hiding();
             return Err(match own().next() {
-                None => {
-                    error!(DeviceUnavailable, "{api} has no adapter{hiding}; check the GPU's driver, or use `auto`")
-                }
-                Some(_) => error!(DeviceUnavailable, "{api} has only {}{hiding}", list(own())),
+                None => error!(DeviceUnavailable, "{}", verdict::why_no_gpu(api, &self.survey, &self.host)),
+                Some(_) => error!(DeviceUnavailable, "{api} has only {}{}", list(own()), self.hiding()),
             });
         };
         let info = &entry.info;
@@ -165,26 +166,16 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     /// Names each API that was tried, with what it had.
     fn why_no_gpu(&self) -> String {
         let survey = &*self.survey;
-        let other = if survey.hidden + survey.hidden_by_cuda > 0 { "visible " } else { "" };
-        let tried = GPU_APIS.into_iter().filter(|api| survey.apis.contains(api));
-        let mut findings: Vec<String> = tried
-            .map(|api| match survey.entries.iter().find(|entry| entry.info.api == api) {
-                None => format!("{api} has no {other}adapter"),
-                Some(Entry { info, .. }) => format!(
-                    "{api} has only the software adapter {}, which is slower than the CPU backend \
-                     (open `{}` or set {ALLOW_SOFTWARE}=1 to use it)",
-                    info.name, info.selector
-                ),
-            })
-            .collect();
-        findings.extend(self.why_no_cuda());
-        if survey.apis.is_empty() {
-            findings.push(not_built(Api::Vulkan));
+        let mut apis = survey.apis.clone();
+        if apis.is_empty() {
+            apis.push(Api::Vulkan);
         }
         if matches!(survey.cuda, CudaState::Working) {
-            findings.push("CUDA has no visible adapter".into());
+            apis.push(Api::Cuda);
         }
-        format!("no GPU was found{}: {}", self.hiding(), findings.join("; "))
+        let verdicts = apis.into_iter().map(|api| verdict::why_no_gpu(api, survey, &self.host));
+        let findings = verdicts.map(|verdict| format!("{} ({})", verdict.problem, verdict.fix));
+        format!("no GPU was found: {}", findings.chain(self.why_no_cuda()).collect::<Vec<_>>().join("; "))
     }
 
     fn why_no_cuda(&self) -> Option<String> {
@@ -193,24 +184,7 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     }
 
     fn hiding(&self) -> String {
-        let survey = &*self.survey;
-        let counts = [(CUDA_VISIBLE_DEVICES, survey.hidden_by_cuda), (VISIBLE_DEVICES, survey.hidden)];
-        let hiding = counts.into_iter().filter(|&(_, count)| count > 0);
-        hiding.map(|(variable, count)| format!(" ({variable} hides {count})")).collect()
-    }
-}
-
-fn not_built(api: Api) -> String {
-    match api {
-        Api::Cuda => {
-            "CUDA was not built in; turn on wgtensor's `cuda` feature, or use `gpu`, which reaches NVIDIA cards through Vulkan or DX12"
-                .into()
-        }
-        _ if cfg!(feature = "wgpu") => format!(
-            "{api} is not available on {}; use `gpu` or `auto`",
-            std::env::consts::OS
-        ),
-        _ => "Vulkan, Metal and DX12 were not built in; turn on wgtensor's `wgpu` feature".into(),
+        self.survey.hiders().map(|(variable, count)| format!(" ({variable} hides {count})")).collect()
     }
 }
 

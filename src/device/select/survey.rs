@@ -1,7 +1,7 @@
 //! From the drivers' adapters to numbered GPUs: one index for each physical card.
 
 use super::cuda::CudaState;
-use super::environment::Environment;
+use super::environment::{CUDA_VISIBLE_DEVICES, Environment, VISIBLE_DEVICES};
 use super::selector::GPU_APIS;
 use super::{Api, DeviceInfo, DeviceKind};
 use crate::backend::adapter::Adapter;
@@ -22,6 +22,8 @@ pub(super) struct Survey {
     pub hidden_by_cuda: usize,
     /// How many GPUs `WGTENSOR_VISIBLE_DEVICES` hides.
     pub hidden: usize,
+    /// The APIs that reach a GPU, be it hidden or not.
+    pub reaching: Vec<Api>,
 }
 
 /// The adapters that reach one card, best first, each with its id.
@@ -47,6 +49,7 @@ impl Survey {
         let (mut gpus, software): (Vec<Card>, Vec<Card>) = cards(adapters)
             .into_iter()
             .partition(|card| environment.allow_software || kind(card) != DeviceKind::Software);
+        let reaching = gpus.iter().flatten().map(|(adapter, _)| adapter.api).collect();
         let hidden_by_cuda = cuda.hide(&mut gpus, environment);
         let present = gpus.len();
         if let Some(visible) = &environment.visible {
@@ -75,7 +78,13 @@ impl Survey {
                 entry.info.selector = format!("{}:{number}", api.keyword());
             }
         }
-        Self { entries, apis, cuda, hidden_by_cuda, hidden }
+        Self { entries, apis, cuda, hidden_by_cuda, hidden, reaching }
+    }
+
+    /// Each variable that hides GPUs, with how many.
+    pub fn hiders(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        let counts = [(CUDA_VISIBLE_DEVICES, self.hidden_by_cuda), (VISIBLE_DEVICES, self.hidden)];
+        counts.into_iter().filter(|&(_, count)| count > 0)
     }
 
     pub fn gpus(&self) -> impl Iterator<Item = &Entry> {

@@ -1,0 +1,114 @@
+//! Loading a driver's shared library, and learning which file that was.
+
+use std::error::Error as _;
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
+
+use crate::Result;
+use crate::error::error;
+
+/// Loads a library to see whether it loads and has `symbol`, and gives its file.
+pub(crate) fn try_out(name: &Path, symbol: Option<&str>) -> Result<PathBuf> {
+    let mut library = Library::open(name)?;
+    let Some(symbol) = symbol else {
+        return Ok(name.into());
+    };
+    // SAFETY: the function is never called.
+    unsafe { library.function::<*const ()>(symbol)? };
+    Ok(library.locate(symbol).into())
+}
+
+/// A library that is never unloaded, since drivers leave threads and exit handlers behind.
+pub(super) struct Library {
+    raw: ManuallyDrop<libloading::Library>,
+    name: PathBuf,
+}
+
+impl Library {
+    /// `name` is a path, or a bare file name for the system's loader to find.
+    pub fn open(name: &Path) -> Result<Self> {
+        let raw = load(name).map_err(|fault| {
+            let cause = fault.source().map_or(fault.to_string(), |cause| cause.to_string());
+            match cause.contains(&*name.to_string_lossy()) {
+                true => error!(DeviceUnavailable, "{cause}"),
+                false => error!(DeviceUnavailable, "{}: {cause}", name.display()),
+            }
+        })?;
+        Ok(Self { raw: ManuallyDrop::new(raw), name: name.into() })
+    }
+
+    /// # Safety
+    /// `F` must be the type of a pointer to that function.
+    pub unsafe fn function<F: Copy>(&self, symbol: &str) -> Result<F> {
+        // SAFETY: the caller vouches for the type, and the library stays loaded.
+        let found = unsafe { self.raw.get::<F>(symbol) };
+        found
+            .map(|function| *function)
+            .map_err(|_| error!(DeviceUnavailable, "{} lacks the function {symbol}", self.name.display()))
+    }
+
+    /// Takes for its name the file that the loader found, if it has this symbol.
+    pub fn locate(&mut self, symbol: &str) -> &Path {
+        if let Some(path) = self.file_with(symbol) {
+            self.name = path;
+        }
+        self.path()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.name
+    }
+
+    #[cfg(unix)]
+    fn file_with(&self, symbol: &str) -> Option<PathBuf> {
+        use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+        use std::os::unix::ffi::OsStrExt;
+        unsafe extern "C" {
+            /// `Dl_info` is four pointers, and the first is to the file's name.
+            fn dladdr(address: *const c_void, info: *mut [*const c_char; 4]) -> c_int;
+        }
+        let mut info = [std::ptr::null(); 4];
+        // SAFETY: the address is only looked up, and the name lasts as long as the library.
+        let name = unsafe {
+            let found = dladdr(self.function(symbol).ok()?, &mut info) != 0;
+            (found && !info[0].is_null()).then(|| CStr::from_ptr(info[0]))?
+        };
+        Some(OsStr::from_bytes(name.to_bytes()).into())
+    }
+
+    #[cfg(windows)]
+    fn file_with(&self, symbol: &str) -> Option<PathBuf> {
+        use std::ffi::{OsString, c_void};
+        use std::os::windows::ffi::OsStringExt;
+        #[link(name = "kernel32")]
+        unsafe extern "system" {
+            fn GetModuleHandleExW(flags: u32, address: *const c_void, module: *mut *mut c_void) -> i32;
+            fn GetModuleFileNameW(module: *mut c_void, name: *mut u16, capacity: u32) -> u32;
+        }
+        const FROM_ADDRESS_WITH_NO_NEW_REFERENCE: u32 = 4 | 2;
+        const LONGEST_PATH: u32 = 1 << 15;
+        let (mut module, mut name) = (std::ptr::null_mut(), vec![0; LONGEST_PATH as usize]);
+        // SAFETY: the address is only looked up, and the name is written within its capacity.
+        let length = unsafe {
+            let found =
+                GetModuleHandleExW(FROM_ADDRESS_WITH_NO_NEW_REFERENCE, self.function(symbol).ok()?, &mut module);
+            (found != 0).then(|| GetModuleFileNameW(module, name.as_mut_ptr(), LONGEST_PATH))?
+        };
+        name.get(..length as usize).filter(|name| !name.is_empty()).map(|name| OsString::from_wide(name).into())
+    }
+}
+
+#[cfg(not(windows))]
+fn load(name: &Path) -> Result<libloading::Library, libloading::Error> {
+    // SAFETY: drivers and their tools are made to be loaded at run time.
+    unsafe { libloading::Library::new(name) }
+}
+
+/// What a library needs is looked for beside it, and never in the current folder.
+#[cfg(windows)]
+fn load(name: &Path) -> Result<libloading::Library, libloading::Error> {
+    use libloading::os::windows::{LOAD_LIBRARY_SEARCH_DEFAULT_DIRS, LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR, Library};
+    let beside = if name.is_absolute() { LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR } else { 0 };
+    // SAFETY: drivers and their tools are made to be loaded at run time.
+    unsafe { Library::load_with_flags(name, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | beside) }.map(Into::into)
+}
