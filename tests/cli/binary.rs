@@ -1,12 +1,14 @@
 //! Runs the binary, and holds what it printed.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::machine::Machine;
-use crate::support::{Outcome, fail};
+use crate::rig;
+use crate::support::{Outcome, Stop, fail, standin};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_wgtensor");
 
@@ -19,6 +21,19 @@ pub struct Printed {
 }
 
 impl Machine {
+    /// With the stand-ins for NVIDIA's driver and NVRTC.
+    pub fn with_cuda(self) -> Outcome<Self> {
+        self.with_cuda_libraries(&[standin::driver()?, standin::nvrtc(12)?])
+    }
+
+    /// With only these folders to find NVIDIA's libraries in.
+    pub fn with_cuda_libraries(self, folders: &[PathBuf]) -> Outcome<Self> {
+        if !cfg!(feature = "cuda") {
+            return Err(Stop::NotBuilt("built without the `cuda` feature".into()));
+        }
+        rig::equip(self, folders)
+    }
+
     /// Runs `wgtensor` with these arguments.
     pub fn wgtensor(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome<Printed> {
         self.capture(Command::new(PROGRAM).args(arguments))
@@ -54,4 +69,11 @@ pub fn assert_says(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+/// An object's keys, in order and with spaces between them.
+pub fn keys(object: &Value) -> String {
+    let mut keys: Vec<&str> = object.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+    keys.sort_unstable();
+    keys.join(" ")
 }

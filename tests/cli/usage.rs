@@ -32,8 +32,7 @@ fn a_closed_pipe_is_no_failure() -> Outcome {
 }
 
 fn rust_log_tells_the_pickers_story_on_stderr() -> Outcome {
-    let printed =
-        Machine::LAVAPIPE.with("RUST_LOG", "wgtensor=debug").wgtensor(["devices", "--json"])?.exits_with(0)?;
+    let printed = Machine::LAVAPIPE.with("RUST_LOG", "wgtensor=debug").wgtensor(["doctor", "--json"])?.exits_with(0)?;
     printed.json()?;
     assert_says(&printed.stderr, &["found vulkan:0", "using cpu"]);
     Ok(())

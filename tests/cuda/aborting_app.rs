@@ -1,6 +1,6 @@
 //! A program in which no panic can be caught. Its arguments are what to expect, and phrases of the error.
 
-use wgtensor::{Device, Error, ErrorKind, Result, Tensor};
+use wgtensor::{Api, Device, Error, ErrorKind, Result, Tensor};
 
 const _: () = assert!(cfg!(panic = "abort"));
 
@@ -29,6 +29,12 @@ fn passed_over_for(next: &str, phrases: &[String]) -> Result<()> {
     let refusal = Device::open("cuda:0").unwrap_err();
     assert!(refusal.to_string().starts_with("cuda:0 is unavailable: "), "{refusal}");
     assert_is(refusal, ErrorKind::DeviceUnavailable, phrases);
+
+    let diagnosis = wgtensor::diagnose();
+    assert_eq!(diagnosis.selected.as_ref().unwrap().selector, next);
+    let cuda = diagnosis.apis.iter().find(|api| api.api == Api::Cuda).unwrap();
+    assert!(!cuda.usable, "{diagnosis}");
+    assert_mentions(&format!("{}; {}", cuda.problem.as_ref().unwrap(), cuda.fix.as_ref().unwrap()), phrases);
     Ok(())
 }
 

@@ -27,6 +27,7 @@ fn main() -> std::process::ExitCode {
         unavailable::with_no_driver,
         unavailable::with_a_driver_file_that_is_no_library,
         unavailable::with_a_stub_for_a_driver,
+        unavailable::with_a_stub_that_the_programs_run_path_reaches,
         unavailable::with_the_toolkits_real_stub,
         unavailable::with_no_gpu,
         unavailable::with_a_kernel_module_of_another_version,

@@ -1,8 +1,9 @@
 //! Each way for CUDA to be unusable, in a program that aborts on a panic and must print nothing.
 //!
-//! `auto` must go on to the next choice, and `cuda:0` must name the cause and the fix.
+//! `auto` must go on to the next choice, and both `cuda:0` and `diagnose` must name the cause and the fix.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 use crate::aborting::app;
@@ -49,6 +50,17 @@ fn stub_is_named(stubs: &Path) -> Outcome {
 
 pub fn with_a_stub_for_a_driver() -> Outcome {
     stub_is_named(&standin::stub_driver()?)
+}
+
+pub fn with_a_stub_that_the_programs_run_path_reaches() -> Outcome {
+    let folder = folder("run-path")?;
+    let (program, stub) = (folder.join("app"), folder.join("bundled/libcuda.so"));
+    fs::hard_link(app()?.get_program(), &program)?;
+    fs::create_dir(folder.join("bundled"))?;
+    fs::copy(standin::stub_driver()?.join("libcuda.so"), &stub)?;
+    let phrases =
+        [&stub.to_string_lossy(), "link stub", "through the program's R", "PATH ($ORIGIN/bundled)", "patchelf"];
+    with_libraries(&[standin::nvrtc(12)?])?.run_program(Command::new(program).arg("cpu").args(phrases))
 }
 
 pub fn with_the_toolkits_real_stub() -> Outcome {

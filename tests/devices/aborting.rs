@@ -29,6 +29,8 @@ fn build() -> Outcome<PathBuf> {
         let output = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
             .arg(format!("{}/tests/{SUITE}/aborting_app.rs", env!("CARGO_MANIFEST_DIR")))
             .args(["--edition=2024", "-Cpanic=abort", "-Dwarnings"])
+            // Only a test that moves the program has such a folder.
+            .args(cfg!(target_os = "linux").then_some("-Clink-arg=-Wl,-rpath,$ORIGIN/bundled"))
             .arg(format!("--extern=wgtensor={}", library.display()))
             .arg(format!("-Ldependency={}", dependencies.display()))
             .arg("-o")

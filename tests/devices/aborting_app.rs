@@ -16,6 +16,7 @@ fn no_driver() -> Result<()> {
     assert_eq!(wgtensor::devices(), [device.info().clone()]);
     let refusal = Device::open("gpu").unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::DeviceUnavailable);
+    assert!(wgtensor::diagnose().apis.iter().all(|api| !api.usable));
     assert_eq!(total(&device)?, 3.0);
     Ok(())
 }

@@ -31,7 +31,7 @@ pub(super) fn explain(file: &Path) -> Error {
         if expanded.split(':').map(PathBuf::from).any(holds_it) {
             ways.push((
                 format!("the program's {tag} ({list})"),
-                format!("link {} without that folder in its {tag}, or edit it with `patchelf`", program.display()),
+                format!("link {} with no RPATH to that folder, or edit it with `patchelf`", program.display()),
             ));
         }
     }
@@ -89,4 +89,28 @@ impl Segment {
 
 fn number(little_endian: &[u8]) -> u64 {
     little_endian.iter().rev().fold(0, |high, &byte| high << 8 | u64::from(byte))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::process::Command;
+
+    #[test]
+    fn a_programs_list_of_folders_is_read_under_the_tag_that_the_linker_gave_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (source, program) = (folder.path().join("empty.c"), folder.path().join("empty"));
+        std::fs::write(&source, "int main(void) { return 0; }").unwrap();
+        for (flag, tag) in [
+            ("-Wl,--enable-new-dtags,-rpath,/a:$ORIGIN/b", Some("RUNPATH")),
+            ("-Wl,--disable-new-dtags,-rpath,/a:$ORIGIN/b", Some("RPATH")),
+            ("-Wl,--enable-new-dtags", None),
+        ] {
+            match Command::new("cc").arg(&source).args([flag, "-no-pie", "-o"]).arg(&program).status() {
+                Ok(status) => assert!(status.success()),
+                Err(fault) => return crate::tests::skip(&format!("no C compiler: {fault}")),
+            }
+            assert_eq!(super::run_path(&program), tag.map(|tag| (tag, "/a:$ORIGIN/b".into())));
+        }
+        assert_eq!(super::run_path(&source), None);
+    }
 }

@@ -21,15 +21,15 @@ Examples:
 pub struct Arguments {}
 
 pub fn run(json: bool) -> Result {
-    // The table still has a use where the environment leaves no default.
-    let default = Device::auto().map_err(|fault| output::note(format_args!("there is no default device: {fault}")));
     let devices = wgtensor::devices();
     if json {
         return output::print_json(&json!({ "devices": devices.iter().map(to_json).collect::<Vec<_>>() }));
     }
+    // The table still has a use where the environment leaves no default.
+    let default = Device::auto().map_err(|fault| output::note(format_args!("there is no default device: {fault}")));
     output::print(table(&devices, default.as_ref().ok().map(Device::info)))?;
-    if let Ok(default) = default {
-        output::note(format_args!("\n* The default: {}", default.reason()));
+    if default.is_ok() {
+        output::note("\n* is the default. `wgtensor doctor` says why, and what keeps a GPU off this list.");
     }
     Ok(())
 }

@@ -27,7 +27,13 @@ impl Inputs {
             if tensors.iter().any(|(earlier, _)| earlier == name) {
                 return Err(Failure::Misuse(format!("--input gives {name:?} twice; give each input once")));
             }
-            tensors.push((name.into(), wgtensor::io::load_npy(expand_home(file), device)?));
+            let path = expand_home(file);
+            if !path.exists() && names.iter().any(|other| file.contains(&format!("{other}="))) {
+                return Err(Failure::Misuse(format!(
+                    "--input {typed:?} has several inputs; give one --input for each"
+                )));
+            }
+            tensors.push((name.into(), wgtensor::io::load_npy(path, device)?));
         }
         Ok(tensors)
     }
@@ -48,11 +54,11 @@ fn split<'a>(typed: &'a str, names: &[&'a str]) -> Result<(&'a str, &'a str)> {
     }
 }
 
-/// Without the spaces and the pair of quotes that some shells leave in.
+/// Without the spaces and the pair of quotes that some shells and editors leave in.
 fn unquote(text: &str) -> &str {
     let text = text.trim();
-    let within = |quote| text.strip_prefix(quote)?.strip_suffix(quote).filter(|inner: &&str| !inner.contains(quote));
-    ['"', '\''].into_iter().find_map(within).unwrap_or(text)
+    let within = |(open, close)| text.strip_prefix(open)?.strip_suffix(close).filter(|inner| !inner.contains(close));
+    [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')].into_iter().find_map(within).unwrap_or(text)
 }
 
 /// Most shells leave a `~` alone after `NAME=`.

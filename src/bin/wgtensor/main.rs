@@ -1,13 +1,13 @@
 //! The `wgtensor` command: a client of the library's public API, with one module for each subcommand.
 
-#![allow(dead_code)] // Until every subcommand is in.
-
 mod devices;
 mod doctor;
 mod failure;
 mod inputs;
+mod model;
 mod open;
 mod output;
+mod run;
 mod table;
 
 use std::process::ExitCode;
@@ -39,6 +39,7 @@ struct Arguments {
 enum Command {
     Devices(devices::Arguments),
     Doctor(doctor::Arguments),
+    Run(run::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Devices(_) => devices::run(json),
         Command::Doctor(_) => doctor::run(json),
+        Command::Run(arguments) => run::run(&arguments, json),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

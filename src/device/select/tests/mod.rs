@@ -1,5 +1,7 @@
 //! The survey and the picker, on made-up machines.
 
+mod machines;
+
 use std::cell::LazyCell;
 
 use super::cuda::CudaState;
@@ -7,12 +9,13 @@ use super::environment::Environment;
 use super::picker::{Candidate, Picker};
 use super::selector::Selector;
 use super::survey::Survey;
+use super::verdict::{Host, Verdict};
 use super::{Api, DeviceKind};
 use crate::backend::adapter::Adapter;
 use crate::error::error;
 use crate::{ErrorKind, Result};
 
-fn card(name: &str, address: &str) -> Adapter {
+pub(super) fn card(name: &str, address: &str) -> Adapter {
     Adapter {
         slot: 0,
         api: Api::Vulkan,
@@ -31,7 +34,7 @@ fn integrated(name: &str, address: &str) -> Adapter {
     Adapter { kind: DeviceKind::Integrated, model: (0x8086, 0x46a6), ..card(name, address) }
 }
 
-fn software() -> Adapter {
+pub(super) fn software() -> Adapter {
     Adapter { kind: DeviceKind::Software, model: (0x10005, 0), driver: "llvmpipe".into(), ..card("soft", "") }
 }
 
@@ -46,7 +49,7 @@ fn through(api: Api, adapter: Adapter) -> Adapter {
 fn survey(adapters: &[Adapter], environment: &Environment) -> Survey {
     let cuda = match adapters.iter().any(|adapter| adapter.api == Api::Cuda) {
         true => CudaState::Working,
-        false => CudaState::Failed("its driver is missing".into()),
+        false => CudaState::Failed(Verdict::new("its driver is missing", "install it")),
     };
     Survey::new(vec![Api::Vulkan, Api::Dx12], cuda, adapters.to_vec(), environment)
 }
@@ -76,6 +79,7 @@ fn pick_in(adapters: &[Adapter], environment: &Environment, text: &str) -> Resul
             Candidate::Gpu(entry) if entry.info.name == "broken" => Err(error!(DeviceLost, "it hung")),
             Candidate::Gpu(entry) => Ok(entry.info.name.clone()),
         },
+        host: Host::bare("windows", "".as_ref()),
         require_gpu: environment.require_gpu,
     };
     picker.first_of(&Selector::parse_list("open", text)?)
@@ -178,6 +182,7 @@ fn the_cpu_by_name_needs_no_survey() {
     let picker = Picker {
         survey: LazyCell::new(|| -> Survey { panic!("the drivers were loaded") }),
         open: |candidate: Candidate| Ok(matches!(candidate, Candidate::Cpu)),
+        host: Host::bare("windows", "".as_ref()),
         require_gpu: true,
     };
     let selectors = Selector::parse_list("open", "cpu,cuda:0,gpu").unwrap();
@@ -223,7 +228,7 @@ fn the_reason_says_why_cuda_was_passed_over() {
     assert!(reason.contains("cuda:0 (broken) failed: it hung"), "{reason}");
     for adapters in [&[card("fine", "01")][..], &[]] {
         let (_, reason) = pick(adapters, "auto").unwrap();
-        assert!(reason.contains("CUDA was passed over (its driver is missing)"), "{reason}");
+        assert!(reason.contains("CUDA was passed over (its driver is missing; install it)"), "{reason}");
     }
 }
 

@@ -1,0 +1,71 @@
+//! A model with the inputs that the user gave for it, ready to run.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use wgtensor::onnx::{Dim, Model, Run, ValueInfo};
+use wgtensor::{Device, Tensor};
+
+use crate::failure::{Failure, Result};
+use crate::inputs::Inputs;
+use crate::output::{self, harmless};
+
+pub struct Loaded {
+    pub model: Model,
+    /// Until the weights were on the device.
+    pub load_time: Duration,
+    inputs: Vec<(String, Tensor)>,
+}
+
+impl Loaded {
+    /// Where the model needs inputs and none is given, this prints what it takes and gives, and fails as misuse.
+    pub fn new(file: &Path, inputs: &Inputs, device: &Device, json: bool) -> Result<Self> {
+        let start = Instant::now();
+        let model = Model::load(file, device)?;
+        device.synchronize()?;
+        let load_time = start.elapsed();
+        let names: Vec<&str> = model.inputs().iter().map(|input| input.name.as_str()).collect();
+        if inputs.is_empty() && !names.is_empty() {
+            describe(&model, json)?;
+            let options: String = names.iter().map(|name| format!(" --input {}=FILE.npy", harmless(name))).collect();
+            return Err(Failure::Misuse(format!(
+                "the model needs inputs; save each with `numpy.save`, and add{options}"
+            )));
+        }
+        let inputs = inputs.read(&names, device)?;
+        device.synchronize()?;
+        Ok(Self { model, load_time, inputs })
+    }
+
+    /// The outputs in the model's order, once the device has finished them. They stay on it.
+    pub fn run(&self, options: Run) -> wgtensor::Result<Vec<Tensor>> {
+        let inputs: Vec<(&str, &Tensor)> = self.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+        let by_name = self.model.run_with(&inputs, options)?;
+        let outputs = self.model.outputs().iter().filter_map(|output| by_name.get(&output.name));
+        let outputs = outputs.map(Tensor::eval).collect::<wgtensor::Result<_>>()?;
+        self.model.device().synchronize()?;
+        Ok(outputs)
+    }
+}
+
+fn describe(model: &Model, json: bool) -> Result {
+    if json {
+        let all = |values: &[ValueInfo]| values.iter().map(value_json).collect::<Vec<_>>();
+        return output::print_json(&json!({ "inputs": all(model.inputs()), "outputs": all(model.outputs()) }));
+    }
+    let lines = |values: &[ValueInfo]| {
+        values.iter().map(|value| format!("\n  {}", harmless(&value.to_string()))).collect::<String>()
+    };
+    output::print(format_args!("Inputs:{}\nOutputs:{}", lines(model.inputs()), lines(model.outputs())))
+}
+
+fn value_json(value: &ValueInfo) -> Value {
+    let size = |dim: &Dim| match dim {
+        Dim::Fixed(size) => json!(size),
+        Dim::Named(name) => json!(name),
+        _ => Value::Null,
+    };
+    let shape = value.shape.as_ref().map(|shape| shape.iter().map(size).collect::<Vec<_>>());
+    json!({ "name": value.name, "dtype": value.dtype.to_string(), "shape": shape })
+}

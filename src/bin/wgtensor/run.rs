@@ -1,0 +1,220 @@
+//! `wgtensor run`: one model, on one device, from NumPy files to NumPy files.
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use wgtensor::onnx::Run;
+use wgtensor::{DType, Device, Fallback, Stats, Tensor};
+
+use crate::failure::{Failure, Result};
+use crate::inputs::Inputs;
+use crate::model::Loaded;
+use crate::open;
+use crate::output::{self, harmless};
+use crate::table::Table;
+
+/// Without `--repeat`, this many runs are timed, or as many as start within [`DEFAULT_TIME`].
+const DEFAULT_RUNS: usize = 5;
+const DEFAULT_TIME: Duration = Duration::from_secs(1);
+
+const EXAMPLES: &str = "\
+The first run gives the outputs, and compiles what it needs. The median is of the runs after it: finished work on the
+device, without compilation or transfers.
+
+Examples:
+  wgtensor run model.onnx                     describes the inputs that it needs
+  wgtensor run model.onnx --input ids=ids.npy --input mask=mask.npy --output-dir out
+  wgtensor run model.onnx --input x=x.npy --device cpu --threads 4 --repeat 20 --json
+  wgtensor run model.onnx --input x=x.npy --trace trace.json";
+
+/// Run an ONNX model on inputs from NumPy files
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The model's file
+    #[arg(value_name = "MODEL.onnx")]
+    model: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Write the outputs to DIR/0.npy, DIR/1.npy and so on, in the model's order [default: print them]
+    #[arg(long, short, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// The device, such as cpu, 0 or vulkan:1 [default: WGTENSOR_DEVICE, or the best]
+    #[arg(long, short, value_name = "SEL")]
+    device: Option<String>,
+    /// How many threads the CPU uses [default: every core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// How many runs to time after the first [default: 5, or fewer if they take over a second]
+    #[arg(long, value_name = "N")]
+    repeat: Option<NonZeroUsize>,
+    /// Run only the ops' WGSL definitions, and no tuned kernel
+    #[arg(long)]
+    no_tuned: bool,
+    /// Fail where an op would run on the CPU in the GPU's place
+    #[arg(long)]
+    no_fallback: bool,
+    /// Hold a GPU to WebGPU's default limits, with no optional feature
+    #[arg(long)]
+    portable: bool,
+    /// Run once more, and write each op's time as Chrome trace JSON, which Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+struct Report {
+    device: Device,
+    load_time: Duration,
+    first_time: Duration,
+    /// The timed runs, the fastest first.
+    times: Vec<Duration>,
+    /// Before and after the last run.
+    stats: [Stats; 2],
+    outputs: Vec<Output>,
+}
+
+struct Output {
+    name: String,
+    /// A copy on the CPU, so that it adds nothing to the device's peak.
+    tensor: Tensor,
+    file: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> Result {
+    let device = arguments.open_device()?;
+    let loaded = Loaded::new(&arguments.model, &arguments.inputs, &device, json)?;
+    if let Some(folder) = &arguments.output_dir {
+        fs::create_dir_all(folder).map_err(|fault| Failure::of_file("make the folder", folder, fault))?;
+    }
+    let (first_time, tensors) = run_first(&loaded)?;
+    let outputs = keep(&loaded, tensors, arguments.output_dir.as_deref())?;
+    let (times, stats) = time(&loaded, arguments.repeat)?;
+    let mut trace_table = None;
+    if let Some(file) = &arguments.trace {
+        let (_, trace) = device.trace(|| loaded.run(Run::default()))?;
+        fs::write(file, trace.to_chrome_json()).map_err(|fault| Failure::of_file("write", file, fault))?;
+        trace_table = Some(trace);
+    }
+    let report = Report { device, load_time: loaded.load_time, first_time, times, stats, outputs };
+    if json {
+        return output::print_json(&report.to_json());
+    }
+    report.print()?;
+    trace_table.map_or(Ok(()), |table| output::print(format_args!("\n{table}")))
+}
+
+impl Arguments {
+    fn open_device(&self) -> Result<Device> {
+        let fallback = if self.no_fallback { Fallback::Deny } else { Fallback::Allow };
+        let mut options = Device::builder().tuned(!self.no_tuned).portable(self.portable).fallback(fallback);
+        if let Some(count) = self.threads {
+            options = options.threads(count.get());
+        }
+        open::one(&options, self.device.as_deref())
+    }
+}
+
+fn run_first(loaded: &Loaded) -> Result<(Duration, Vec<Tensor>)> {
+    let bar = output::progress(0).with_message("first run");
+    let show = |done: usize, total: usize| {
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+    };
+    let start = Instant::now();
+    let tensors = loaded.run(if bar.is_hidden() { Run::default() } else { Run::default().progress(show) })?;
+    Ok((start.elapsed(), tensors))
+}
+
+/// Reads every output before it writes any, since a bad index may show only in a read.
+fn keep(loaded: &Loaded, tensors: Vec<Tensor>, folder: Option<&Path>) -> Result<Vec<Output>> {
+    let mut outputs = Vec::new();
+    for (number, (info, tensor)) in loaded.model.outputs().iter().zip(tensors).enumerate() {
+        let file = folder.map(|folder| folder.join(format!("{number}.npy")));
+        outputs.push(Output { name: info.name.clone(), tensor: tensor.to_device(&Device::cpu())?, file });
+    }
+    outputs.iter().try_for_each(Output::save)?;
+    Ok(outputs)
+}
+
+fn time(loaded: &Loaded, repeat: Option<NonZeroUsize>) -> Result<(Vec<Duration>, [Stats; 2])> {
+    let (device, runs) = (loaded.model.device(), repeat.map_or(DEFAULT_RUNS, NonZeroUsize::get));
+    let bar = output::progress(runs).with_message("timing");
+    let (mut times, began) = (Vec::new(), Instant::now());
+    loop {
+        let (before, start) = (device.stats(), Instant::now());
+        loaded.run(Run::default())?;
+        times.push(start.elapsed());
+        bar.inc(1);
+        if times.len() == runs || repeat.is_none() && began.elapsed() > DEFAULT_TIME {
+            times.sort_unstable();
+            return Ok((times, [before, device.stats()]));
+        }
+    }
+}
+
+impl Output {
+    fn save(&self) -> Result {
+        let Some(file) = &self.file else {
+            return Ok(());
+        };
+        if self.tensor.dtype() != DType::BF16 {
+            return Ok(wgtensor::io::save_npy(file, &self.tensor)?);
+        }
+        output::note(format_args!("NumPy has no BF16, so {} holds the same values as F32", file.display()));
+        Ok(wgtensor::io::save_npy(file, &self.tensor.cast(DType::F32)?)?)
+    }
+}
+
+impl Report {
+    fn median(&self) -> Duration {
+        (self.times[(self.times.len() - 1) / 2] + self.times[self.times.len() / 2]) / 2
+    }
+
+    fn to_json(&self) -> Value {
+        let [before, after] = self.stats;
+        let output = |Output { name, tensor, file }: &Output| {
+            let file = file.as_ref().map(|file| file.to_string_lossy());
+            json!({ "name": name, "file": file, "dtype": tensor.dtype().to_string(), "shape": tensor.shape() })
+        };
+        json!({
+            "device": self.device.info().selector,
+            "reason": self.device.reason(),
+            "load_ms": milliseconds(self.load_time),
+            "first_ms": milliseconds(self.first_time),
+            "median_ms": milliseconds(self.median()),
+            "runs": self.times.len(),
+            "launches": after.launches - before.launches,
+            "fallbacks": after.fallbacks - before.fallbacks,
+            "peak_bytes": after.peak_bytes,
+            "outputs": self.outputs.iter().map(output).collect::<Vec<_>>(),
+        })
+    }
+
+    fn print(&self) -> Result {
+        for Output { name, tensor, file } in &self.outputs {
+            let heading = format!("{}: {} {:?}", harmless(name), tensor.dtype(), tensor.shape());
+            match file {
+                Some(file) => output::print(format_args!("{heading} in {}", file.display()))?,
+                None => output::print(format_args!("{heading}\n{tensor}"))?,
+            }
+        }
+        let [before, after] = self.stats;
+        let time = |time| format!("{:.3} ms", milliseconds(time));
+        let mut table = Table::new(["device", &self.device.to_string()]);
+        table.push(["reason", self.device.reason()]);
+        table.push(["load", &time(self.load_time)]);
+        table.push(["first run", &time(self.first_time)]);
+        table.push([format!("median of {}", self.times.len()), time(self.median())]);
+        table.push(["launches", &(after.launches - before.launches).to_string()]);
+        table.push(["fallbacks", &(after.fallbacks - before.fallbacks).to_string()]);
+        table.push(["peak memory", &indicatif::BinaryBytes(after.peak_bytes).to_string()]);
+        output::print(format_args!("\n{table}"))
+    }
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
