@@ -14,7 +14,10 @@ mod machine;
 #[allow(dead_code)] // This suite uses a part of it.
 mod rig;
 
+mod baseline;
+mod bench;
 mod binary;
+mod check;
 mod devices;
 mod doctor;
 mod run;
@@ -27,6 +30,9 @@ fn main() -> std::process::ExitCode {
     usage::add(&mut suite);
     devices::add(&mut suite);
     doctor::add(&mut suite);
+    check::add(&mut suite);
+    bench::add(&mut suite);
+    baseline::add(&mut suite);
     run::add(&mut suite);
     suite.run()
 }

@@ -2,6 +2,7 @@
 //
 // The folder in SHIM_DIR is the control panel. While it holds a file named `submit`, `wait`,
 // `allocate` or `create`, those calls fail. Each noted call adds its letter to the file `calls`.
+// The shaders whose entry point SHIM_MISCOMPILE names subtract wherever they should add floats.
 // Unless NVIDIA_BUS is 0, it says that it is an NVIDIA card on that PCI bus.
 // The few Vulkan types used here are spelled out, so that no headers are needed.
 
@@ -86,6 +87,25 @@ static int vkGetSemaphoreCounterValue(void *device, uint64_t semaphore, void *va
     return failing("wait") ? DEVICE_LOST : real_vkGetSemaphoreCounterValue(device, semaphore, value);
 }
 
+enum { HEADER_WORDS = 5, OP_ENTRY_POINT = 15, OP_FADD = 129, OP_FSUB = 131 };
+
+typedef struct { uint32_t type; void *next; uint32_t flags; size_t bytes; uint32_t *code; } ShaderInfo;
+
+static int (*real_vkCreateShaderModule)(void *, ShaderInfo *, void *, void *);
+static int vkCreateShaderModule(void *device, ShaderInfo *given, void *allocator, void *module) {
+    const char *victim = getenv("SHIM_MISCOMPILE");
+    ShaderInfo info = *given;
+    info.code = memcpy(malloc(info.bytes), given->code, info.bytes);
+    int is_victim = 0;
+    for (uint32_t *word = info.code + HEADER_WORDS; victim && word < info.code + info.bytes / 4; word += *word >> 16) {
+        if ((*word & 0xffff) == OP_ENTRY_POINT) is_victim = !strcmp((char *)(word + 3), victim);
+        if ((*word & 0xffff) == OP_FADD && is_victim) *word += OP_FSUB - OP_FADD;
+    }
+    int result = real_vkCreateShaderModule(device, &info, allocator, module);
+    free(info.code);
+    return result;
+}
+
 enum { NVIDIA = 0x10de, DISCRETE_GPU = 2, PCI_BUS_INFO = 1000212000 };
 
 typedef struct { uint32_t api_version, driver_version, vendor, model, kind; } Properties;
@@ -138,6 +158,7 @@ static void *intercept(const char *name, void *real) {
     WRAP(vkAllocateMemory)
     WRAP(vkCreateBuffer)
     WRAP(vkDestroyBuffer)
+    WRAP(vkCreateShaderModule)
     WRAP(vkCmdDispatch)
     WRAP(vkQueueSubmit)
     WRAP(vkWaitSemaphores)

@@ -1,4 +1,6 @@
 //! Small inputs of the kinds that have gone wrong in other tensor libraries.
+//!
+//! Those that real GPUs get wrong are among the cases of `wgtensor check`, which `check.rs` runs.
 
 use std::process::Command;
 
@@ -14,16 +16,10 @@ const INF: f32 = f32::INFINITY;
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;
-        tanh_saturates_without_overflow,
-        pow_takes_a_negative_base,
-        sin_and_cos_hold_for_large_arguments,
-        a_remainder_has_the_sign_of_the_dividend,
-        f16_rounds_to_even,
         a_bool_is_whatever_is_not_zero,
         i64_keeps_its_high_word,
         a_grid_folds_past_65535_workgroups,
         a_buffer_past_the_binding_limit_is_read_to_its_end,
-        forty_tensors_fit_one_chain_and_one_concat,
         empty_tensors_pass_through,
         an_empty_product_clears_a_dirty_buffer,
         an_upload_never_overtakes_queued_work,
@@ -46,40 +42,6 @@ pub fn register(suite: &mut Suite) {
 
 fn floats(values: &[f32], device: &Device) -> Result<Tensor> {
     vector(values, device)
-}
-
-fn tanh_saturates_without_overflow(target: Target) -> Outcome {
-    let device = &target.open()?;
-    assert_values(&floats(&[-100.0, 50.0, 1000.0, NAN], device)?.tanh()?, &[-1.0, 1.0, 1.0, f64::NAN], 0.0)?;
-    assert_values(&floats(&[-14.0, 21.0], device)?.gelu_tanh()?, &[0.0, 21.0], 0.0)
-}
-
-fn pow_takes_a_negative_base(target: Target) -> Outcome {
-    let device = &target.open()?;
-    let powers = floats(&[-3.0, -2.0, 0.0, -8.0], device)?.pow(floats(&[2.0, 3.0, 0.0, 0.5], device)?)?;
-    assert_values(&powers, &[9.0, -8.0, 1.0, f64::NAN], 0.0)?;
-    assert_values(&floats(&[-3.0], device)?.pow(2)?, &[9.0], 0.0)
-}
-
-fn sin_and_cos_hold_for_large_arguments(target: Target) -> Outcome {
-    let x = floats(&[10000.0, 100000.0], &target.open()?)?;
-    assert_values(&x.sin()?, &[-0.305614, 0.035749], 1e-6)?;
-    assert_values(&x.cos()?, &[-0.952155, -0.999361], 1e-6)
-}
-
-fn a_remainder_has_the_sign_of_the_dividend(target: Target) -> Outcome {
-    let device = &target.open()?;
-    let remainders = vector(&[-7, 7, -1, i32::MIN], device)?.rem(vector(&[3, -3, 5, -1], device)?)?;
-    assert_eq!(remainders.to_vec::<i32>()?, [-1, 1, -1, 0]);
-    Ok(())
-}
-
-fn f16_rounds_to_even(target: Target) -> Outcome {
-    let values = [1.0007, 2049.0, 2051.0, 65519.0, 65520.0, 1e-7];
-    let halves = floats(&values, &target.open()?)?.cast(DType::F16)?.to_vec::<f16>()?;
-    assert_eq!(halves, values.map(f16::from_f32));
-    assert_eq!(halves, [1.0009766, 2048.0, 2052.0, 65504.0, INF, 1.1920929e-7].map(f16::from_f32));
-    Ok(())
 }
 
 fn a_bool_is_whatever_is_not_zero(target: Target) -> Outcome {
@@ -117,17 +79,6 @@ fn a_buffer_past_the_binding_limit_is_read_to_its_end(target: Target) -> Outcome
     drop(long);
     let last_row = ones(&[65537, 512], device)?.index_select(0, &vector(&[65536_u32], device)?)?;
     assert_values(&last_row, &[1.0; 512], 0.0)
-}
-
-fn forty_tensors_fit_one_chain_and_one_concat(target: Target) -> Outcome {
-    let device = &target.open()?;
-    let parts = (1..=40).map(|i| Tensor::full([4], i, DType::F32, device)).collect::<Result<Vec<_>>>()?;
-    let total = parts[1..].iter().try_fold(parts[0].clone(), |total, part| total.add(part))?;
-    assert_values(&total, &[820.0; 4], 0.0)?;
-    let in_order: Vec<f64> = (4..164).map(|i| f64::from(i / 4)).collect();
-    assert_values(&Tensor::concat(&parts, 0)?, &in_order, 0.0)?;
-    assert_eq!(device.stats().fallbacks, 0);
-    Ok(())
 }
 
 fn empty_tensors_pass_through(target: Target) -> Outcome {

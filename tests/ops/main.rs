@@ -6,12 +6,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../../src/bin/wgtensor/check/suite/mod.rs"]
+mod check_suite;
+
 mod arrange;
 mod assign;
 mod attention;
 mod binary;
 mod chains;
 mod channel_norm;
+mod check;
 mod conv;
 mod create;
 mod einsum;
@@ -59,6 +63,7 @@ fn main() -> std::process::ExitCode {
     pytorch::register(&mut suite);
     paths::register(&mut suite);
     field_cases::register(&mut suite);
+    check::register(&mut suite);
     huge::register(&mut suite);
     check_that_every_documented_op_has_trials(&mut suite);
     suite.run()

@@ -1,8 +1,11 @@
 //! The `wgtensor` command: a client of the library's public API, with one module for each subcommand.
 
+mod bench;
+mod check;
 mod devices;
 mod doctor;
 mod failure;
+mod filter;
 mod inputs;
 mod model;
 mod open;
@@ -39,6 +42,8 @@ struct Arguments {
 enum Command {
     Devices(devices::Arguments),
     Doctor(doctor::Arguments),
+    Check(check::Arguments),
+    Bench(bench::Arguments),
     Run(run::Arguments),
 }
 
@@ -48,6 +53,8 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Devices(_) => devices::run(json),
         Command::Doctor(_) => doctor::run(json),
+        Command::Check(arguments) => check::run(&arguments, json),
+        Command::Bench(arguments) => bench::run(&arguments, json),
         Command::Run(arguments) => run::run(&arguments, json),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

@@ -15,7 +15,7 @@ pub struct Loaded {
     pub model: Model,
     /// Until the weights were on the device.
     pub load_time: Duration,
-    inputs: Vec<(String, Tensor)>,
+    pub inputs: Vec<(String, Tensor)>,
 }
 
 impl Loaded {

@@ -3,10 +3,8 @@
 use wgtensor::{DType, ErrorKind, Result, Tensor};
 
 use super::{Array, DTypeRules, Num, for_each_index};
+use crate::check_suite::contract::{allowed_error, smallest_normal};
 use crate::support::{Outcome, fail};
-
-/// What an op that is not exact may be off by in F64, relative to the scale.
-const F64_TOLERANCE: f64 = 1e-14;
 
 /// One element of a reference's answer, before it is rounded to the dtype.
 #[derive(Clone, Copy, Debug)]
@@ -129,19 +127,12 @@ fn agrees(actual: Num, want: Want, dtype: DType, tolerance: f64) -> bool {
     if !dtype.holds_floats() || !exact.is_finite() {
         return false;
     }
-    let (smallest_normal, relative) = match dtype {
-        DType::F64 => (f64::MIN_POSITIVE, F64_TOLERANCE),
-        _ => (f32::MIN_POSITIVE.into(), tolerance * f64::from(f32::EPSILON)),
-    };
     if tolerance == 0.0 {
-        let is_flushed = exact != 0.0 && exact.abs() < smallest_normal;
+        let is_flushed = exact != 0.0 && exact.abs() < smallest_normal(dtype);
         let is_other_zero = exact == 0.0 && want.scale.is_some();
         return actual == 0.0 && (is_flushed || is_other_zero);
     }
-    let mut bound = relative * scale_of(want) + smallest_normal;
-    if matches!(dtype, DType::F16 | DType::BF16) {
-        bound += dtype.ulp(exact);
-    }
+    let bound = allowed_error(dtype, tolerance, exact, scale_of(want));
     if actual.is_infinite() {
         return dtype.fit(Num::Float(exact + bound.copysign(actual))).float() == actual;
     }

@@ -3,7 +3,6 @@
 mod array;
 mod case;
 mod compare;
-mod contract;
 mod cover;
 mod layout;
 mod num;
@@ -12,12 +11,13 @@ mod values;
 pub use array::{Array, common_shape, for_each_index};
 pub use case::{Case, Input, conform, conform_as};
 pub use compare::{Expected, Sum, Want, assert_values, compare, refuses};
-pub use contract::Contract;
 pub use layout::Layout;
-pub use num::{DTYPES, DTypeRules, Num};
+pub use num::{DTypeRules, Num};
 pub use values::{Rng, Values, edges};
 
 use wgtensor::{DType, Device, Element, Result, Tensor};
+
+pub use crate::check_suite::contract::{Contract, DTYPES};
 
 /// Lengths on both sides of the vector, tile and workgroup sizes that kernels use.
 pub const TILE_EDGES: [usize; 21] =

@@ -6,8 +6,6 @@ use std::fmt;
 use wgtensor::DType::{self, *};
 use wgtensor::Scalar;
 
-pub const DTYPES: [DType; 10] = [F32, F16, BF16, F64, I32, U32, I64, U8, I8, Bool];
-
 /// An element on the host. A Bool is the integer 0 or 1.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Num {

@@ -1,10 +1,13 @@
 //! Reads each op's dtypes and tolerance from `docs/ops.md`, the one place that states them.
 
-use wgtensor::DType;
+use wgtensor::DType::{self, BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32};
+use wgtensor::half::{bf16, f16};
 
-use super::{DTYPES, DTypeRules};
+const PAGE: &str = include_str!("../../../../../docs/ops.md");
+/// What an op that is not exact may be off by in F64, relative to the scale.
+const F64_TOLERANCE: f64 = 1e-14;
 
-const PAGE: &str = include_str!("../../../docs/ops.md");
+pub const DTYPES: [DType; 10] = [F32, F16, BF16, F64, I32, U32, I64, U8, I8, Bool];
 
 /// What the page promises of one op.
 #[derive(Clone, Debug)]
@@ -29,9 +32,27 @@ impl Contract {
     }
 
     /// Every op that the page lists.
+    #[allow(dead_code)] // Only the tests ask.
     pub fn ops() -> impl Iterator<Item = &'static str> {
         rows().flat_map(|(ops, ..)| names(ops))
     }
+}
+
+/// Below this, a device may flush a float to zero.
+pub fn smallest_normal(dtype: DType) -> f64 {
+    if dtype == F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() }
+}
+
+/// How far a float may be from `exact`, the true result of an op whose `tolerance` is not 0.
+pub fn allowed_error(dtype: DType, tolerance: f64, exact: f64, scale: f64) -> f64 {
+    let power_of_two = f64::from_bits(exact.to_bits() & f64::INFINITY.to_bits());
+    let ulp = match dtype {
+        F16 => power_of_two.max(f16::MIN_POSITIVE.to_f64()) * f16::EPSILON.to_f64(),
+        BF16 => power_of_two.max(bf16::MIN_POSITIVE.to_f64()) * bf16::EPSILON.to_f64(),
+        _ => 0.0,
+    };
+    let relative = if dtype == F64 { F64_TOLERANCE } else { tolerance * f64::from(f32::EPSILON) };
+    relative * exact.abs().max(scale) + smallest_normal(dtype) + ulp
 }
 
 /// The first three cells of each row in the tables of ops.
@@ -51,8 +72,8 @@ fn names(cell: &str) -> impl Iterator<Item = &str> {
 fn is_in(dtype: DType, class: &str) -> bool {
     match class {
         "all" => true,
-        "floats" => dtype.holds_floats(),
-        "integers" => !dtype.holds_floats() && dtype != DType::Bool,
+        "floats" => dtype.is_float(),
+        "integers" => !dtype.is_float() && dtype != Bool,
         name => name == format!("{dtype:?}"),
     }
 }

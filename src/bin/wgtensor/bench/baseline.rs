@@ -1,0 +1,83 @@
+//! Reads what an earlier `bench --json` printed. It takes only the keys that it needs, so any release's will do.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::Value;
+use wgtensor::DeviceInfo;
+
+use super::report::Report;
+use crate::failure::{Failure, Result};
+
+/// Far above any report, and keeps a model given by mistake out of memory.
+const MAX_BYTES: u64 = 64 << 20;
+
+pub struct Baseline {
+    devices: Vec<Value>,
+    results: Vec<Stored>,
+}
+
+struct Stored {
+    case: String,
+    selector: String,
+    median_ms: f64,
+}
+
+impl Baseline {
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes));
+        read.map_err(|fault| Failure::of_file("read the baseline", path, fault))?;
+        // PowerShell's `>` writes a byte order mark, and often UTF-16.
+        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|fault| {
+            let way_out = "make one with `wgtensor bench --json > FILE`";
+            Failure::Failed(format!("{} is no baseline: {fault}; {way_out}", path.display()))
+        })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.trim().is_empty() {
+            return Err("it is empty".into());
+        }
+        let report: Value = serde_json::from_str(text).map_err(|fault| format!("it is not JSON ({fault})"))?;
+        let results = report["results"].as_array().ok_or("it has no list of `results`")?;
+        let stored = |(position, result): (usize, &Value)| {
+            let lacks = |what: &str| format!("results[{position}] has no {what}");
+            let text = |key| result[key].as_str().map(String::from).ok_or_else(|| lacks(&format!("`{key}`")));
+            let median_ms = result["median_ms"].as_f64().filter(|&median| median > 0.0);
+            let median_ms = median_ms.ok_or_else(|| lacks("`median_ms` above 0"))?;
+            Ok(Stored { case: text("case")?, selector: text("device")?, median_ms })
+        };
+        let results = results.iter().enumerate().map(stored).collect::<Result<_, String>>()?;
+        Ok(Self { devices: report["devices"].as_array().cloned().unwrap_or_default(), results })
+    }
+
+    /// The very card, whatever its selector was then; or else what had its selector.
+    fn counterpart(&self, device: &DeviceInfo) -> Option<&Value> {
+        let with = |key: &str, value: &str| self.devices.iter().find(|stored| stored[key] == value);
+        with("id", &device.id).or_else(|| with("selector", &device.selector))
+    }
+
+    pub fn median_ms(&self, case: &str, device: &DeviceInfo) -> Option<f64> {
+        let selector = self.counterpart(device).and_then(|stored| stored["selector"].as_str());
+        let selector = selector.unwrap_or(&device.selector);
+        let stored = self.results.iter().find(|stored| stored.case == case && stored.selector == selector);
+        stored.map(|stored| stored.median_ms)
+    }
+
+    /// Where the comparison is not of like with like, or is missing.
+    pub fn remarks(&self, report: &Report) -> Vec<String> {
+        let other_hardware = |device: &DeviceInfo| {
+            let before = self.counterpart(device)?["name"].as_str().filter(|&name| name != device.name)?;
+            Some(format!("{} was {before:?} in the baseline, and is now {:?}", device.selector, device.name))
+        };
+        let mut remarks: Vec<String> = report.devices.iter().filter_map(other_hardware).collect();
+        let unmatched = report.rows.iter().filter(|row| row.measurement().is_some() && row.baseline_ms.is_none());
+        match unmatched.count() {
+            0 => {}
+            count => remarks.push(format!("the baseline has no time for {count} of these results")),
+        }
+        remarks
+    }
+}

@@ -1,0 +1,131 @@
+//! `wgtensor bench`: times ops, or a model, on several devices side by side.
+
+mod baseline;
+mod html;
+mod model;
+mod ops;
+mod race;
+mod report;
+mod text;
+mod workload;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use wgtensor::Device;
+
+use self::baseline::Baseline;
+use self::race::Entrant;
+use self::report::{Report, Row};
+use crate::failure::{Failure, Result};
+use crate::filter::Filter;
+use crate::inputs::Inputs;
+use crate::model::Loaded;
+use crate::{open, output};
+
+const EXAMPLES: &str = "\
+A time is that of finished work, without compilation. Each result is verified, and a wrong one fails the run.
+
+Examples:
+  wgtensor bench                                       every case on every device
+  wgtensor bench -d gpu -d cpu -f matmul --html m.html
+  wgtensor bench model.onnx --input pixels=cat.npy
+  wgtensor bench --json > old.json                     and later:
+  wgtensor bench --baseline old.json --fail-slower 20";
+
+/// Time common ops, or an ONNX model, on each device
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The model to time, in place of the built-in cases
+    #[arg(value_name = "MODEL.onnx")]
+    model: Option<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// How far a model's output may be from the CPU's, as a share of its largest value [default: 1e-3; halves: 1e-2]
+    #[arg(long, value_name = "SHARE", requires = "model", value_parser = non_negative)]
+    tolerance: Option<f64>,
+    #[command(flatten)]
+    devices: open::Devices,
+    #[command(flatten)]
+    filter: Filter,
+    /// The most time to spend on a case's samples on one device; a case that cannot fit is left out there
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    budget: Duration,
+    /// Also write the report as one self-contained page with charts
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Compare with what an earlier `bench --json` printed
+    #[arg(long, value_name = "OLD.json")]
+    baseline: Option<PathBuf>,
+    /// Fail if a median is more than this much above the baseline's
+    #[arg(long, value_name = "PERCENT", requires = "baseline", value_parser = percent)]
+    fail_slower: Option<f64>,
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> Result {
+    // What can be wrong with the arguments is found before the time is spent.
+    let baseline = arguments.baseline.as_deref().map(Baseline::read).transpose()?;
+    let page = arguments.html.as_deref().map(html::check_destination).transpose()?;
+    let cases = match &arguments.model {
+        Some(file) => {
+            let on_cpu = Loaded::new(file, &arguments.inputs, &Device::builder().open("cpu")?, json)?;
+            vec![model::case(file, on_cpu, arguments.tolerance)]
+        }
+        None if arguments.inputs.is_empty() => ops::cases(),
+        None => return Err(Failure::Misuse("--input needs a model, as in `wgtensor bench MODEL.onnx -i ...`".into())),
+    };
+    let cases = arguments.filter.apply(cases, |case| case.name.clone())?;
+    let mut entrants: Vec<Entrant> =
+        arguments.devices.open(&Device::builder())?.into_iter().map(Entrant::new).collect();
+
+    let mut report = Report {
+        date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        devices: entrants.iter().map(|entrant| entrant.device.info().clone()).collect(),
+        rows: Vec::new(),
+    };
+    let progress = output::progress(cases.len());
+    for case in cases {
+        progress.set_message(output::harmless(&case.name));
+        let name = case.name.clone();
+        let outcomes = race::run(case, &mut entrants, arguments.budget)?;
+        report.rows.extend(report.devices.iter().zip(outcomes).map(|(device, outcome)| Row {
+            baseline_ms: baseline.as_ref().and_then(|baseline| baseline.median_ms(&name, device)),
+            case: name.clone(),
+            device: device.clone(),
+            outcome,
+        }));
+        progress.inc(1);
+    }
+    drop(progress);
+
+    if json {
+        output::print_json(&report.to_json())?;
+    }
+    match (json, &baseline) {
+        (false, _) => output::print(text::whole(&report))?,
+        (true, Some(_)) => output::note(text::table(&report)),
+        (true, None) => {}
+    }
+    text::remarks(&report).chain(baseline.iter().flat_map(|it| it.remarks(&report))).for_each(output::note);
+    if let Some(path) = page {
+        fs::write(path, html::page(&report)).map_err(|fault| Failure::of_file("write", path, fault))?;
+    }
+    report.verdict(arguments.fail_slower)
+}
+
+fn non_negative(text: &str) -> Result<f64, String> {
+    let number = text.trim().parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+    number.ok_or_else(|| "give a number from 0 up, such as 10 or 0.5".into())
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    non_negative(text.trim().trim_end_matches('%'))
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let written = || humantime::parse_duration(text).ok();
+    let duration = non_negative(text).map_or_else(|_| written(), |seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or_else(|| "give a time above 0, such as 5, 0.5 or 1min".into())
+}

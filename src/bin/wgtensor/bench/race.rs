@@ -1,0 +1,158 @@
+//! Times one case on several devices. They take turns, so that a noisy machine slows them all alike.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use wgtensor::{DType, Device, Error, ErrorKind, Result, Tensor};
+
+use super::report::{Measurement, Outcome};
+use super::workload::{Case, Output, Run, Workload};
+
+const ROUNDS: usize = 5;
+/// A turn opens with runs that do not count: the caches hold another device's data, and a GPU's clock has dropped.
+const WARM_UP: Duration = Duration::from_millis(15);
+const TURN: Duration = Duration::from_millis(40);
+const SAMPLES_IN_A_TURN: usize = 20;
+/// A case is left out where the budget would not hold this many runs.
+const FEWEST_RUNS: f64 = 4.0;
+/// A model's speed cannot be foreseen, so its run is cancelled after this many budgets. The first also compiles.
+const PATIENCE: u32 = 15;
+
+/// A device, and what is known of its speed.
+pub struct Entrant {
+    pub device: Device,
+    flops_a_second: HashMap<DType, f64>,
+}
+
+impl Entrant {
+    pub fn new(device: Device) -> Self {
+        Self { device, flops_a_second: HashMap::new() }
+    }
+
+    fn reason_to_leave_out(&mut self, case: &Case, budget: Duration) -> Option<Outcome> {
+        // If the probe fails, the case itself will say why.
+        let measure = || probe(&self.device, case.dtype).unwrap_or(f64::INFINITY);
+        let seconds = FEWEST_RUNS * case.flops? / *self.flops_a_second.entry(case.dtype).or_insert_with(measure);
+        let reason = || format!("{FEWEST_RUNS} runs would take about {}", super::text::time(seconds * 1e3));
+        (seconds > budget.as_secs_f64()).then(|| Outcome::LeftOut(reason()))
+    }
+}
+
+/// The speed of ever larger products, until one takes long enough for the launch not to matter.
+fn probe(device: &Device, dtype: DType) -> Result<f64> {
+    let mut best: f64 = 0.0;
+    for side in [128, 256, 512, 1024, 2048] {
+        let x = Tensor::from_vec(vec![1.0_f32; side * side], [side, side], device)?.cast(dtype)?;
+        let mut fastest = Duration::MAX;
+        for _ in 0..3 {
+            let start = Instant::now();
+            let _product = x.matmul(&x)?;
+            device.synchronize()?;
+            fastest = fastest.min(start.elapsed());
+        }
+        best = best.max(2.0 * (side as f64).powi(3) / fastest.as_secs_f64());
+        if fastest > WARM_UP {
+            break;
+        }
+    }
+    Ok(best)
+}
+
+/// An outcome for each entrant. It fails only if the CPU cannot work out the right result.
+pub fn run(case: Case, entrants: &mut [Entrant], budget: Duration) -> Result<Vec<Outcome>> {
+    let left_out: Vec<_> = entrants.iter_mut().map(|entrant| entrant.reason_to_leave_out(&case, budget)).collect();
+    if left_out.iter().all(Option::is_some) {
+        return Ok(left_out.into_iter().flatten().collect());
+    }
+    let workload = (case.prepare)()?;
+    let mut runners: Vec<Result<Runner, Outcome>> = Vec::new();
+    for (entrant, left_out) in entrants.iter().zip(left_out) {
+        runners.push(left_out.map_or_else(|| Runner::start(&*workload, &entrant.device, budget), Err));
+    }
+    for _ in 0..ROUNDS {
+        for slot in &mut runners {
+            if let Ok(runner) = slot
+                && let Err(fault) = runner.take_turn(budget)
+            {
+                *slot = Err(fault.into());
+            }
+        }
+    }
+    let outcomes = runners.into_iter().map(|runner| runner?.finish(&*workload, case.flops));
+    let outcomes = outcomes.map(|outcome| outcome.map_or_else(|other| other, Outcome::Timed)).collect();
+    entrants.iter().for_each(|entrant| entrant.device.trim());
+    Ok(outcomes)
+}
+
+impl From<Error> for Outcome {
+    fn from(fault: Error) -> Self {
+        match fault.kind() {
+            ErrorKind::Cancelled => Self::LeftOut(format!("a run took more than {PATIENCE} times the budget")),
+            _ => Self::Failed(fault.to_string()),
+        }
+    }
+}
+
+struct Runner<'a> {
+    device: &'a Device,
+    run: Run<'a>,
+    /// Of the latest run.
+    output: Option<Output>,
+    took: Duration,
+    fallbacks: u64,
+    spent: Duration,
+    samples_ms: Vec<f64>,
+}
+
+impl<'a> Runner<'a> {
+    /// The first run compiles, so it is outside the budget.
+    fn start(workload: &'a dyn Workload, device: &'a Device, budget: Duration) -> Result<Self, Outcome> {
+        let run = workload.load(device, budget.saturating_mul(PATIENCE))?;
+        let (took, spent) = (Duration::ZERO, Duration::ZERO);
+        let mut runner = Self { device, run, output: None, took, fallbacks: 0, spent, samples_ms: Vec::new() };
+        runner.run_once()?;
+        runner.verify(workload)?;
+        Ok(Self { spent, ..runner })
+    }
+
+    fn run_once(&mut self) -> Result<()> {
+        self.output = None;
+        let (fallbacks, start) = (self.device.stats().fallbacks, Instant::now());
+        self.output = Some((self.run)()?);
+        self.device.synchronize()?;
+        self.took = start.elapsed();
+        self.spent += self.took;
+        self.fallbacks = self.fallbacks.max(self.device.stats().fallbacks - fallbacks);
+        Ok(())
+    }
+
+    fn take_turn(&mut self, budget: Duration) -> Result<()> {
+        if !self.samples_ms.is_empty() && self.spent + self.took > budget {
+            return Ok(());
+        }
+        let share = budget / (2 * ROUNDS as u32);
+        let start = Instant::now();
+        while self.took < share && start.elapsed() < WARM_UP.min(share) {
+            self.run_once()?;
+        }
+        let start = Instant::now();
+        for _ in 0..SAMPLES_IN_A_TURN {
+            self.run_once()?;
+            self.samples_ms.push(self.took.as_nanos() as f64 / 1e6);
+            if start.elapsed() > TURN.min(share) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn verify(&self, workload: &dyn Workload) -> Result<(), Outcome> {
+        self.output.iter().try_for_each(|output| workload.verify(&output.tensors()?).map_err(Outcome::Failed))
+    }
+
+    /// The last result is verified too: later runs reuse dirty buffers and cached weights, and the first does not.
+    fn finish(self, workload: &dyn Workload, flops: Option<f64>) -> Result<Measurement, Outcome> {
+        self.verify(workload)?;
+        Ok(Measurement { samples_ms: self.samples_ms, fallbacks: self.fallbacks, flops, bytes: workload.bytes() })
+    }
+}

@@ -1,0 +1,84 @@
+//! `wgtensor check`: every op on each device, against the CPU.
+
+mod report;
+mod suite;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use wgtensor::{Device, DeviceInfo};
+
+use self::report::Report;
+use self::suite::{Case, Expected, Finding};
+use crate::failure::Result;
+use crate::filter::Filter;
+use crate::{open, output};
+
+/// Most of the time goes to compiling shaders, which drivers do on the calling thread.
+const MAX_THREADS: usize = 8;
+
+const EXAMPLES: &str = "\
+Each result is held to the op's documented tolerance. The exit code is 1 if one is wrong, or if an op fails.
+
+Examples:
+  wgtensor check                     every device
+  wgtensor check --device gpu        the first GPU, and an error if there is none
+  wgtensor check -d 0 -f matmul      one op
+  wgtensor check --json > check.json to attach to a bug report";
+
+/// Run every op on each device, and compare the results with the CPU's
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    devices: open::Devices,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> Result {
+    let cases = arguments.filter.apply(suite::cases(), Case::name)?;
+    let devices = arguments.devices.open(&Device::builder())?;
+    let devices: Vec<DeviceInfo> = devices.iter().map(|device| device.info().clone()).collect();
+    let report = Report { findings: judge_all(&cases, &devices)?, cases, devices };
+    if json {
+        output::print_json(&report.to_json())?;
+    } else {
+        output::print(&report)?;
+    }
+    report.verdict()
+}
+
+/// For each case, a finding for each device.
+fn judge_all(cases: &[Case], devices: &[DeviceInfo]) -> Result<Vec<Vec<Finding>>> {
+    let reference = suite::reference_device()?;
+    let (next, progress) = (AtomicUsize::new(0), output::progress(cases.len()));
+    let work = || -> Result<Vec<(usize, Vec<Finding>)>> {
+        // Devices of its own, so that the fallbacks in their stats are this thread's.
+        let own = devices.iter().map(|info| open::one(&Device::builder(), Some(&info.id)));
+        let own = own.collect::<Result<Vec<_>>>()?;
+        let mut done = Vec::new();
+        loop {
+            let position = next.fetch_add(1, Ordering::Relaxed);
+            let Some(case) = cases.get(position) else {
+                return Ok(done);
+            };
+            progress.set_message(case.name());
+            let findings = match Expected::of(case, &reference) {
+                Ok(expected) => own.iter().map(|device| expected.judge(device)).collect(),
+                Err(fault) => vec![Finding::of_error(format_args!("the CPU gave no reference: {fault}")); own.len()],
+            };
+            done.push((position, findings));
+            progress.inc(1);
+        }
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(cases.len());
+    let shares = thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        let ended = workers.into_iter().map(|worker| worker.join());
+        ended.map(|share| share.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect::<Result<Vec<_>>>()
+    })?;
+    let mut done = shares.concat();
+    done.sort_by_key(|&(position, _)| position);
+    Ok(done.into_iter().map(|(_, findings)| findings).collect())
+}

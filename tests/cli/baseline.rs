@@ -1,0 +1,102 @@
+//! `wgtensor bench --baseline`: stored results open however they were saved, and gate a run.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::binary::{Printed, assert_says};
+use crate::machine::Machine;
+use crate::support::{Outcome, Suite, tests};
+
+/// In the first release's format, with times that no run comes near. Every later release must read it as it is.
+const STORED: &str = include_str!("fixtures/bench-0.1.0.json");
+const AN_HOUR_THEN: &str = "launch one";
+const A_NANOSECOND_THEN: &str = "launch 100";
+
+pub fn add(suite: &mut Suite) {
+    tests!(suite;
+        only_fail_slower_makes_a_slower_case_fail,
+        a_run_is_the_next_runs_baseline,
+        a_byte_order_mark_utf16_and_unknown_keys_change_nothing,
+        a_device_is_matched_by_its_id_before_its_selector,
+        a_gate_that_compares_nothing_fails,
+        a_wrong_file_is_refused_with_the_cause,
+    );
+}
+
+fn against(baseline: impl AsRef<[u8]>, case: &str, more: &[&str]) -> Outcome<Printed> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("old.json");
+    fs::write(&path, baseline)?;
+    let arguments = ["bench", "--budget", "20ms", "--filter", case, "--baseline", path.to_str().unwrap()];
+    Machine::NO_DRIVER.wgtensor([&arguments, more].concat())
+}
+
+fn only_fail_slower_makes_a_slower_case_fail() -> Outcome {
+    let printed = against(STORED, "launch", &[])?.exits_with(0)?;
+    assert_says(&printed.stdout, &["100% less than 3600 s", "more than 0.00100 µs"]);
+    assert_says(&printed.stderr, &["cpu was \"An earlier processor\" in the baseline"]);
+
+    against(STORED, AN_HOUR_THEN, &["--fail-slower", "0"])?.exits_with(0)?;
+    against(STORED, A_NANOSECOND_THEN, &["--fail-slower", "1e15"])?.exits_with(0)?;
+    let printed = against(STORED, "launch", &["--fail-slower", "20%", "--json"])?.exits_with(1)?;
+    assert_says(&printed.stderr, &["1 of 2 measurements failed", "launch 100 and wait on cpu", "20% is allowed"]);
+    assert_eq!(printed.json()?["results"].as_array().map(Vec::len), Some(2));
+    Ok(())
+}
+
+fn a_run_is_the_next_runs_baseline() -> Outcome {
+    let first = against(STORED, "launch", &["--json"])?.exits_with(0)?;
+    let second = against(first.stdout, "launch", &[])?.exits_with(0)?;
+    assert_eq!((second.stdout.matches(" than ").count(), second.stderr.as_str()), (2, ""));
+    Ok(())
+}
+
+fn a_byte_order_mark_utf16_and_unknown_keys_change_nothing() -> Outcome {
+    let marked = format!("\u{feff}{}", STORED.replace('\n', "\r\n"));
+    let utf16 = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
+    let later = STORED.replace('{', r#"{"added_later": [{"case": null}],"#);
+    for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), marked.clone().into_bytes(), later.into_bytes()] {
+        assert_says(&against(bytes, AN_HOUR_THEN, &[])?.exits_with(0)?.stdout, &["less than 3600 s"]);
+    }
+    Ok(())
+}
+
+fn a_device_is_matched_by_its_id_before_its_selector() -> Outcome {
+    let result = |device, median_ms| json!({"case": "launch one and wait", "device": device, "median_ms": median_ms});
+    let devices = json!([{"selector": "cpu", "id": "another"}, {"selector": "moved", "id": "cpu"}]);
+    let stored: Value = json!({"devices": devices, "results": [result("cpu", 1e6), result("moved", 2e6)]});
+    assert_says(&against(stored.to_string(), AN_HOUR_THEN, &[])?.exits_with(0)?.stdout, &["than 2000 s"]);
+    Ok(())
+}
+
+fn a_gate_that_compares_nothing_fails() -> Outcome {
+    let elsewhere = STORED.replace("\"cpu\"", "\"metal:0\"");
+    let printed = against(elsewhere, AN_HOUR_THEN, &["--fail-slower", "5"])?.exits_with(1)?;
+    assert_says(&printed.stderr, &["nothing to compare"]);
+
+    let too_slow_now = STORED.replace("launch 100 and wait", "matmul F32 4096x4096x4096");
+    let printed =
+        against(too_slow_now, "4096x4096x4096", &["-f", AN_HOUR_THEN, "--fail-slower", "5"])?.exits_with(1)?;
+    assert_says(&printed.stderr, &["4096 on cpu: the baseline has a time, and now"]);
+    Ok(())
+}
+
+fn a_wrong_file_is_refused_with_the_cause() -> Outcome {
+    let files = [
+        ("", "it is empty"),
+        ("CASE  DEVICE  MEDIAN", "it is not JSON"),
+        (&STORED[..STORED.len() / 2], "it is not JSON"),
+        (r#"{"devices": []}"#, "no list of `results`"),
+        (r#"{"results": [{"case": "exp", "device": "cpu", "status": "ok"}]}"#, "results[0] has no `median_ms`"),
+        (&STORED.replace("\"case\"", "\"name\""), "results[0] has no `case`"),
+    ];
+    for (content, cause) in files {
+        let printed = against(content, AN_HOUR_THEN, &[])?.exits_with(1)?;
+        assert_eq!(printed.stdout, "");
+        assert_says(&printed.stderr, &["old.json is no baseline", cause, "bench --json"]);
+    }
+    let printed = Machine::NO_DRIVER.wgtensor(["bench", "--baseline", "absent.json"])?.exits_with(1)?;
+    assert_says(&printed.stderr, &["cannot read the baseline absent.json"]);
+    Ok(())
+}
