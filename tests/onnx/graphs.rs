@@ -50,7 +50,7 @@ impl Message {
         values.iter().fold(self, |message, value| message.bytes(field, value))
     }
 
-    fn append(mut self, bytes: impl AsRef<[u8]>) -> Self {
+    pub fn append(mut self, bytes: impl AsRef<[u8]>) -> Self {
         self.0.extend_from_slice(bytes.as_ref());
         self
     }

@@ -16,7 +16,7 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Once `flag` is true, the run launches nothing more and gives a `Cancelled` error. The model stays usable.
+    /// Once `flag` is true, the run ends before its next node, with a `Cancelled` error. The model stays usable.
     pub fn cancel(self, flag: &'a AtomicBool) -> Self {
         Self { cancel: Some(flag), ..self }
     }

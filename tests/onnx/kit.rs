@@ -1,0 +1,53 @@
+//! What the tests of loading and running share.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use wgtensor::onnx::Model;
+use wgtensor::{DType, Device, Element, ErrorKind, Result, Tensor};
+
+use crate::graphs::{Graph, Message, tensor_header};
+use crate::support::Target;
+
+/// For what the runner does alike on every device: one that shares the host's memory, and one that does not.
+pub const TWO_DEVICES: [Target; 2] = [Target::Cpu, Target::Vulkan];
+
+pub fn vector<T: Element>(values: &[T], device: &Device) -> Result<Tensor> {
+    Tensor::from_slice(values, [values.len()], device)
+}
+
+pub fn scalar<T: Element>(value: T, device: &Device) -> Result<Tensor> {
+    Tensor::from_slice(&[value], [], device)
+}
+
+/// The output `y` of a run.
+pub fn y<T: Element>(outputs: Result<BTreeMap<String, Tensor>>) -> Result<Vec<T>> {
+    outputs?["y"].to_vec()
+}
+
+/// The output `y` of a model whose one input, `x`, is this vector.
+pub fn y_of<T: Element>(model: &Model, x: &[f32]) -> Result<Vec<T>> {
+    y(model.run(&[("x", &vector(x, model.device())?)]))
+}
+
+/// A graph with the F32 input `x` and the F32 output `y`.
+pub fn x_to_y() -> Graph {
+    Graph::default().any_input("x", DType::F32).output("y", DType::F32)
+}
+
+/// An F32 tensor in another file.
+pub fn external(name: &str, shape: &[usize], entries: &[(&str, &str)]) -> Message {
+    let add = |tensor: Message, (key, value): &(&str, &str)| {
+        tensor.bytes(13, Message::default().bytes(1, key).bytes(2, value))
+    };
+    entries.iter().fold(tensor_header(name, DType::F32, shape).int(14, 1), add)
+}
+
+#[track_caller]
+pub fn assert_refused(result: Result<impl Debug>, kind: ErrorKind, words: &[&str]) {
+    let error = result.expect_err("it must be refused");
+    assert_eq!(error.kind(), kind, "{error}");
+    for word in words {
+        assert!(error.to_string().contains(word), "`{word}` is not in: {error}");
+    }
+}

@@ -1,0 +1,222 @@
+//! Bad files, models that cannot be run, and wrong inputs: each error says which it is.
+
+use std::fs;
+
+use wgtensor::onnx::Model;
+use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
+
+use crate::graphs::{Graph, Message, node, tensor, tensor_header};
+use crate::kit::{assert_refused, external, x_to_y, y_of};
+use crate::support::{self, Outcome, Suite, Target};
+
+pub fn register(suite: &mut Suite) {
+    support::tests!(suite;
+        a_file_cut_at_any_byte_is_called_truncated,
+        other_kinds_of_file_are_named,
+        damage_to_any_byte_is_an_error_or_a_model,
+        faults_of_external_data_name_its_file,
+        a_tensor_must_have_the_elements_of_its_shape,
+        a_cycle_names_a_node_on_it,
+        names_must_be_defined_once,
+        unsupported_operators_are_all_listed_before_any_weight_is_read,
+        an_attribute_that_is_not_implemented_is_refused,
+        unsupported_opsets_and_types_are_named,
+        nesting_and_size_have_limits,
+        a_wrong_input_shows_what_the_model_expects,
+    );
+}
+
+fn from_bytes(bytes: impl AsRef<[u8]>) -> Result<Model> {
+    Model::from_bytes(bytes.as_ref(), &Device::cpu())
+}
+
+fn load(graph: Graph) -> Result<Model> {
+    from_bytes(graph.model(13))
+}
+
+/// A graph whose output `y` is that of `then`, the branch that an `If` takes.
+fn branching(then: Graph) -> Graph {
+    let otherwise = Graph::default().output("x", DType::F32);
+    let choice = node("If", &["true"], &["y"]).graph("then_branch", then).graph("else_branch", otherwise);
+    Graph::default().constant("true", &[true], &[]).node(choice).output("y", DType::F32)
+}
+
+fn sample() -> Message {
+    let then = Graph::default().node(node("LeakyRelu", &["sum"], &["y"]).float("alpha", 0.5)).output("y", DType::F32);
+    let graph = branching(then).input("x", DType::F32, &["n"]).constant("w", &[1.0_f32, 2.0], &[2]);
+    graph.op("Add", &["x", "w"], "sum").model(13)
+}
+
+fn a_file_cut_at_any_byte_is_called_truncated() -> Outcome {
+    let whole = sample().0;
+    from_bytes(&whole)?;
+    (0..whole.len()).for_each(|len| assert_refused(from_bytes(&whole[..len]), ErrorKind::Format, &["truncated"]));
+    Ok(())
+}
+
+fn other_kinds_of_file_are_named() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("m.onnx");
+    assert_refused(Model::load(&path, &Device::cpu()), ErrorKind::Io, &["m.onnx", "cannot open"]);
+    assert_refused(Model::load(folder.path(), &Device::cpu()), ErrorKind::Io, &["folder"]);
+    let cases: [(&[u8], &str); 5] = [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"),
+        (b"\n<!DOCTYPE html><html></html>", "HTML"),
+        (b"PK\x03\x04....", "zip"),
+        (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
+        (b"Entry not found", "not an ONNX model"),
+    ];
+    for (content, words) in cases {
+        fs::write(&path, content)?;
+        assert_refused(Model::load(&path, &Device::cpu()), ErrorKind::Format, &["m.onnx", words]);
+    }
+    Ok(())
+}
+
+fn damage_to_any_byte_is_an_error_or_a_model() -> Outcome {
+    let (whole, x) = (sample().0, Tensor::ones([2], DType::F32, &Device::cpu())?);
+    let mut refused = 0;
+    for at in 0..whole.len() {
+        for byte in [0, 0x7f, 0xff, whole[at] ^ 1, whole[at] ^ 8] {
+            let mut damaged = whole.clone();
+            damaged[at] = byte;
+            refused += usize::from(from_bytes(damaged).and_then(|model| model.run(&[("x", &x)])).is_err());
+        }
+    }
+    assert!(refused > 3 * whole.len(), "only {refused} were refused");
+    Ok(())
+}
+
+fn faults_of_external_data_name_its_file() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("w.bin"), [0; 8])?;
+    fs::write(folder.path().join("lfs.bin"), "version https://git-lfs.github.com/spec/v1\n")?;
+    let cases = [
+        ("absent.bin", ("offset", "0"), ErrorKind::Io, "missing"),
+        ("lfs.bin", ("offset", "0"), ErrorKind::Format, "Git LFS pointer"),
+        ("w.bin", ("offset", "4"), ErrorKind::Format, "truncated"),
+        ("w.bin", ("offset", "18446744073709551615"), ErrorKind::Format, "truncated"),
+        ("w.bin", ("length", "4"), ErrorKind::Format, "takes 8 bytes"),
+    ];
+    for (location, entry, kind, words) in cases {
+        let graph = Graph::default().initializer(external("w", &[2], &[("location", location), entry]));
+        fs::write(folder.path().join("m.onnx"), graph.output("w", DType::F32).model(13))?;
+        assert_refused(Model::load(folder.path().join("m.onnx"), &Device::cpu()), kind, &[location, "`w`", words]);
+    }
+    Ok(())
+}
+
+fn a_tensor_must_have_the_elements_of_its_shape() -> Outcome {
+    let tensors = [
+        tensor("w", &[1.0_f32], &[2]),
+        tensor("w", &[1.0_f32; 3], &[2]),
+        tensor("w", &[1.0_f32], &[1 << 30]),
+        tensor_header("w", DType::I64, &[2]).ints(7, &[1, 2, 3]),
+        tensor_header("w", DType::I64, &[2]).ints(5, &[1, 2]),
+        tensor_header("w", DType::I64, &[]).int(1, -1),
+    ];
+    for tensor in tensors {
+        assert_refused(load(Graph::default().initializer(tensor)), ErrorKind::Format, &["the tensor `w`"]);
+    }
+    Ok(())
+}
+
+fn a_cycle_names_a_node_on_it() -> Outcome {
+    let behind = x_to_y().op("Neg", &["a"], "y").op("Add", &["x", "b"], "a").op("Relu", &["a"], "b");
+    assert_refused(load(behind), ErrorKind::Format, &["cycle", "Add", "`a`"]);
+    assert_refused(load(x_to_y().op("Neg", &["y"], "y")), ErrorKind::Format, &["cycle", "Neg"]);
+    let through_a_branch = branching(Graph::default().op("Neg", &["y"], "z").output("z", DType::F32));
+    assert_refused(load(through_a_branch.any_input("x", DType::F32)), ErrorKind::Format, &["cycle", "If"]);
+    Ok(())
+}
+
+fn names_must_be_defined_once() -> Outcome {
+    assert_refused(load(x_to_y()), ErrorKind::Format, &["`y`", "nothing defines"]);
+    assert_refused(load(x_to_y().op("Neg", &["z"], "y")), ErrorKind::Format, &["Neg", "`z`", "nothing defines"]);
+    assert_refused(load(x_to_y().op("Neg", &["x"], "y").op("Abs", &["x"], "y")), ErrorKind::Format, &["`y`", "twice"]);
+    Ok(())
+}
+
+fn unsupported_operators_are_all_listed_before_any_weight_is_read() -> Outcome {
+    let graph = (branching(Graph::default().op("Det", &["x"], "y")).initializer(external("w", &[2], &[])))
+        .node(node("Relu", &["x"], &["a"]).int("unknown", 1))
+        .node(node("Relu", &["a"], &["b"]).domain("com.example"))
+        .op("StringNormalizer", &["b"], "c")
+        .op("Det", &["c"], "d");
+    assert_refused(load(graph), ErrorKind::Unsupported, &[": Det, StringNormalizer, com.example.Relu;"]);
+    Ok(())
+}
+
+fn an_attribute_that_is_not_implemented_is_refused() -> Outcome {
+    let relu = node("Relu", &["x"], &["y"]).named("first").float("slope", 0.1);
+    assert_refused(load(x_to_y().node(relu)), ErrorKind::Unsupported, &["Relu node `first`", "`slope`"]);
+    let choice = node("If", &["x"], &["y"]).int("lazy", 1);
+    assert_refused(load(x_to_y().node(choice)), ErrorKind::Unsupported, &["If", "`lazy`"]);
+    let softmax = node("Softmax", &["x"], &["y"]).float("axis", 1.0);
+    assert_refused(load(x_to_y().node(softmax)), ErrorKind::Format, &["`axis`", "an integer"]);
+    Ok(())
+}
+
+fn unsupported_opsets_and_types_are_named() -> Outcome {
+    let graph = x_to_y().op("Relu", &["x"], "y");
+    for opset in [7, 27] {
+        from_bytes(graph.model(opset))?;
+    }
+    for opset in [6, 28] {
+        assert_refused(from_bytes(graph.model(opset)), ErrorKind::Unsupported, &[&format!("opset {opset}"), "7 to 27"]);
+    }
+    let int16 = tensor_header("w", DType::F32, &[]).int(2, 5).bytes(9, [0, 0]);
+    assert_refused(load(graph.clone().initializer(int16)), ErrorKind::Unsupported, &["`w`", "int16"]);
+    let sequence = Message::default().bytes(1, "list").bytes(2, Message::default().bytes(4, []));
+    assert_refused(load(Graph(graph.0.bytes(11, sequence))), ErrorKind::Unsupported, &["`list`", "sequence"]);
+    Ok(())
+}
+
+/// A model whose function `f0` calls `f1` twice, and so on up to one that applies `last`.
+fn doubling(levels: usize, last: &str) -> Message {
+    let call = |name: &str, from, to| node(name, &[from], &[to]).domain(if name == "Neg" { "" } else { "local" });
+    (0..levels).fold(x_to_y().node(call("f0", "x", "y")).model(13), |model, level| {
+        let next = if level + 1 < levels { format!("f{}", level + 1) } else { last.to_owned() };
+        let function = Message::default().bytes(1, format!("f{level}")).bytes(10, "local").bytes(4, "x").bytes(5, "y");
+        model.bytes(25, function.bytes(7, call(&next, "x", "t").0).bytes(7, call(&next, "t", "y").0))
+    })
+}
+
+fn nesting_and_size_have_limits() -> Outcome {
+    let nested = |depth| {
+        let innermost = Graph::default().op("Neg", &["x"], "y").shaped_output("y", DType::F32, &["n"]);
+        load((0..depth).fold(innermost, |graph, _| branching(graph)).any_input("x", DType::F32))
+    };
+    assert_eq!(y_of::<f32>(&nested(30)?, &[2.])?, [-2.]);
+    for depth in [31, 2000] {
+        assert_refused(nested(depth), ErrorKind::Unsupported, &["30 deep"]);
+    }
+    from_bytes(doubling(4, "Neg"))?;
+    assert_refused(from_bytes(doubling(28, "Neg")), ErrorKind::Unsupported, &["1000000 nodes"]);
+    assert_refused(from_bytes(doubling(2, "f0")), ErrorKind::Unsupported, &["calls itself"]);
+    Ok(())
+}
+
+fn a_wrong_input_shows_what_the_model_expects() -> Outcome {
+    let device = Device::cpu();
+    let graph = Graph::default().input("a", DType::F32, &["n", "2"]).input("b", DType::F32, &["n", "2"]);
+    let model = load(graph.node(node("Add", &["a", "b"], &["y"]).named("sum")).output("y", DType::F32))?;
+    let ones = |shape: &[usize]| Tensor::ones(shape, DType::F32, &device);
+    let good = ones(&[3, 2])?;
+
+    let both = "expects a: F32 [n, 2], b: F32 [n, 2]";
+    assert_refused(model.run(&[("a", &good)]), ErrorKind::InvalidArgument, &["`b` is missing", both]);
+    assert_refused(model.run(&[("a", &good), ("B", &good)]), ErrorKind::InvalidArgument, &["no input `B`", both]);
+    assert_refused(model.run(&[("a", &good), ("a", &good)]), ErrorKind::InvalidArgument, &["`a` is given twice"]);
+    let cases = [
+        (ones(&[3, 1])?, ErrorKind::Shape, ["[3, 1]", "b: F32 [n, 2]"]),
+        (ones(&[2])?, ErrorKind::Shape, ["shape [2]", "b: F32 [n, 2]"]),
+        (ones(&[4, 2])?, ErrorKind::Shape, ["b: F32 [n, 2], and `n` is 3 in one and 4", "the Add node `sum`"]),
+        (good.cast(DType::F64)?, ErrorKind::DType, ["is F64", "b: F32 [n, 2]"]),
+        (good.to_device(&Target::Cpu.open()?)?, ErrorKind::DeviceMismatch, ["`b`", "to_device"]),
+    ];
+    for (b, kind, words) in cases {
+        assert_refused(model.run(&[("a", &good), ("b", &b)]), kind, &words);
+    }
+    Ok(())
+}
