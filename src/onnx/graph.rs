@@ -2,8 +2,7 @@
 
 use super::Dim;
 use super::attributes::Attributes;
-use super::host::host;
-use super::ops::{self, Call, Operator};
+use super::ops::{self, Operator};
 use crate::error::error;
 use crate::{DType, Device, Result, Tensor};
 
@@ -78,18 +77,6 @@ impl Graph {
     /// Frees a constant that nothing uses any more. Its memory stays in the device's pool until `Device::trim`.
     pub fn drop_constant(&mut self, id: ValueId) {
         self.values[id].constant = None;
-    }
-
-    /// The outputs of a node, one for each of `node.outputs`, if it is an operator whose inputs are all constants.
-    pub fn evaluate(&self, node: &Node) -> Result<Option<Vec<Tensor>>> {
-        let Action::Operator(operator) = &node.action else { return Ok(None) };
-        let constant = |id: &Option<ValueId>| id.and_then(|id| self.values[id].constant.clone());
-        if node.inputs.iter().any(|id| id.is_some() && constant(id).is_none()) {
-            return Ok(None);
-        }
-        let inputs: Vec<Option<Tensor>> = node.inputs.iter().map(constant).collect();
-        let (outputs, device) = (node.outputs.len(), &self.device);
-        operator.run(&Call { inputs: &inputs, known: &inputs, outputs, device, host: host()? }).map(Some)
     }
 }
 

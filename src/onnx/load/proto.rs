@@ -104,6 +104,13 @@ pub(super) struct Attribute {
     pub sparse_tensor: Option<Box<SparseTensor>>,
 }
 
+impl Attribute {
+    /// About what it takes in the file.
+    pub fn stored_bytes(&self) -> u64 {
+        self.encoded_len() as u64 + self.tensor.as_ref().map_or(0, |tensor| tensor.end - tensor.start)
+    }
+}
+
 #[derive(Message)]
 pub(super) struct Tensor {
     #[prost(int64, repeated, tag = "1")]

@@ -43,8 +43,8 @@ impl Program {
         weights.sort_by_key(|(_, tensor)| tensor.len() * tensor.dtype().size());
         let mut constants = vec![None; usage.len()];
         for (id, tensor) in weights {
-            graph.device.trim();
-            constants[id] = Some(place(&tensor, device)?);
+            let home = home(&tensor, device)?;
+            constants[id] = Some(Held::new(relocate(tensor, home)?));
         }
         graph.device.trim();
         let main = Arc::new(Routine::new(graph.main, &graph.values, &usage));
@@ -53,8 +53,8 @@ impl Program {
 
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         device.check_alive()?;
-        let constants = self.constants.iter().map(|held| held.as_ref().map(|held| place(held.tensor(), device)));
-        let constants = constants.map(Option::transpose).collect::<Result<_>>()?;
+        let copy = |held: &Held| held.tensor().to_device(home(held.tensor(), device)?).map(Held::new);
+        let constants = self.constants.iter().map(|held| held.as_ref().map(copy).transpose()).collect::<Result<_>>()?;
         Ok(Self { device: device.clone(), main: self.main.clone(), usage: self.usage.clone(), constants })
     }
 
@@ -78,6 +78,19 @@ impl Program {
     }
 }
 
-fn place(constant: &Tensor, device: &Device) -> Result<Held> {
-    constant.to_device(if constant.len() <= SMALL { host()? } else { device }).map(Held::new)
+/// Where a constant is kept.
+fn home<'a>(constant: &Tensor, device: &'a Device) -> Result<&'a Device> {
+    if constant.len() <= SMALL { host() } else { Ok(device) }
+}
+
+/// As `to_device`, but the original's memory is given back before the new tensor's is taken.
+fn relocate(tensor: Tensor, device: &Device) -> Result<Tensor> {
+    let (from, shape, dtype) = (tensor.device().clone(), tensor.shape().to_vec(), tensor.dtype());
+    if from == *device {
+        return Ok(tensor);
+    }
+    let bytes = tensor.to_bytes()?;
+    drop(tensor);
+    from.trim();
+    Tensor::from_bytes(&bytes, &shape, dtype, device)
 }

@@ -1,5 +1,7 @@
 //! Turns the file's messages into a graph: names become numbers, functions are inlined, and nodes become operators.
 
+mod control;
+
 use prost::Message;
 
 use super::scope::{Arguments, Scope};
@@ -7,14 +9,14 @@ use super::survey::Functions;
 use super::weights::Weights;
 use super::{declared, order, proto};
 use crate::error::{ensure, error};
-use crate::onnx::Dim;
 use crate::onnx::attributes::{Attribute, Attributes};
-use crate::onnx::graph::{Action, Block, Graph, Node, Value, ValueId, label};
+use crate::onnx::graph::{Block, Graph, Node, Value, ValueId, label};
 use crate::onnx::host::host;
 use crate::{Device, Result, Tensor};
 
 /// What all calls of functions may copy, since a small file can make any number of them.
-const MAX_INLINED_BYTES: u64 = 1 << 30;
+const MAX_INLINED_BYTES: u64 = 256 << 20;
+const MAX_VALUES: usize = 2_000_000;
 /// From this version of the format on, a weight is listed as an input only if a run may replace it.
 const IR_WITH_DEFAULTS: i64 = 4;
 
@@ -59,6 +61,8 @@ impl<'a> Builder<'a> {
     }
 
     fn define(&mut self, name: &'a str, scope: &mut Scope<'a, '_>) -> Result<ValueId> {
+        let has_room = self.graph.values.len() < MAX_VALUES;
+        ensure!(has_room, Unsupported, "the graph is too large: it has more than {MAX_VALUES} values");
         let id = self.graph.add_value(Value { name: name.to_owned(), ..Value::default() });
         scope.define(name, Some(id)).map(|()| id)
     }
@@ -87,7 +91,10 @@ impl<'a> Builder<'a> {
         self.define_outputs(&graph.nodes, &mut scope)?;
         for declared in graph.value_infos.iter().chain(&graph.outputs).chain(&graph.inputs) {
             if let (Some(id), Ok(info)) = (scope.own(&declared.name), declared::value_info(declared)) {
-                (self.graph.values[id].dtype, self.graph.values[id].shape) = (Some(info.dtype), info.shape);
+                let value = &mut self.graph.values[id];
+                // An input of the model has the shape that is checked, and no other.
+                let earlier = value.shape.take().filter(|_| !scope.is_main());
+                (value.dtype, value.shape) = (Some(info.dtype), info.shape.or(earlier));
             }
         }
         let mut nodes = Vec::new();
@@ -116,26 +123,19 @@ impl<'a> Builder<'a> {
     fn add_node(&mut self, node: &'a proto::Node, scope: &Scope<'a, '_>, built: &mut Vec<Node>) -> Result<()> {
         let (inputs, outputs) = (scope.resolve_all(&node.inputs)?, scope.resolve_all(&node.outputs)?);
         let mut arguments = scope.arguments(node);
-        if scope.call.is_some() {
-            self.count_inlined(node, &arguments)?;
-        }
         if let Some(function) = self.functions.called_by(node) {
+            self.count_inlined(function.encoded_len() as u64)?;
             arguments.extend(function.defaults.iter().map(|default| (&*default.name, default)));
             return self.inline(function, scope.of_call(&arguments)?, &inputs, &outputs, built);
         }
+        if scope.call.is_some() {
+            // An attribute may be the call's, and so not have been counted with the function.
+            self.count_inlined(arguments.iter().map(|(_, value)| value.stored_bytes()).sum())?;
+        }
         let new = match &*node.op_type {
             "Constant" => return self.constant(&arguments, &outputs),
-            "If" => {
-                let branches = self.subgraphs(["then_branch", "else_branch"], node, scope)?;
-                check_if(&branches, &inputs, node.outputs.len())?;
-                Node::new("If", Action::If(branches), inputs, outputs)
-            }
-            "Loop" => {
-                let [body] = self.subgraphs(["body"], node, scope)?;
-                check_loop(&body, &inputs, outputs.len())?;
-                self.declare_scans(&body, &outputs);
-                Node::new("Loop", Action::Loop(body), inputs, outputs)
-            }
+            "If" => Node::new("If", self.branches(node, &inputs, scope)?, inputs, outputs),
+            "Loop" => Node::new("Loop", self.body(node, &inputs, &outputs, scope)?, inputs, outputs),
             op_type => {
                 let mut attributes = Attributes::default();
                 for (name, value) in arguments {
@@ -150,11 +150,8 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn count_inlined(&mut self, node: &proto::Node, arguments: &Arguments) -> Result<()> {
-        let size = |&(_, value): &(&str, &proto::Attribute)| {
-            value.encoded_len() as u64 + value.tensor.as_ref().map_or(0, |tensor| tensor.end - tensor.start)
-        };
-        self.inlined_bytes += node.encoded_len() as u64 + arguments.iter().map(size).sum::<u64>();
+    fn count_inlined(&mut self, bytes: u64) -> Result<()> {
+        self.inlined_bytes += bytes;
         ensure!(
             self.inlined_bytes <= MAX_INLINED_BYTES,
             Unsupported,
@@ -224,59 +221,4 @@ impl<'a> Builder<'a> {
             (kind, _) => return Err(error!(Unsupported, "the attribute `{name}`, of type {kind}, is not implemented")),
         })
     }
-
-    /// The graphs that are all of a node's attributes.
-    fn subgraphs<const N: usize>(
-        &mut self,
-        names: [&str; N],
-        node: &'a proto::Node,
-        scope: &Scope<'a, '_>,
-    ) -> Result<[Block; N]> {
-        if let Some(other) = node.attributes.iter().find(|attribute| !names.contains(&&*attribute.name)) {
-            return Err(error!(Unsupported, "the attribute `{}` is not implemented", other.name));
-        }
-        let mut blocks = std::array::from_fn(|_| Block::default());
-        for (block, name) in blocks.iter_mut().zip(names) {
-            let graph = node.attributes.iter().find(|attribute| attribute.name == name);
-            let graph = graph.and_then(|attribute| attribute.graph.as_ref());
-            let graph = graph.ok_or_else(|| error!(Format, "the attribute `{name}` must be there, and be a graph"))?;
-            *block = self.block(graph, scope.inner()?)?;
-        }
-        Ok(blocks)
-    }
-
-    /// Gives a loop's scan outputs the types that its body declares, which are all there is when it runs no turn.
-    fn declare_scans(&mut self, body: &Block, outputs: &[Option<ValueId>]) {
-        let values = &mut self.graph.values;
-        for (&part, &whole) in body.outputs[1..].iter().zip(outputs).skip(body.inputs.len() - 2) {
-            let Some(whole) = whole else { continue };
-            let shape = values[part].shape.as_ref().map(|dims| [&[Dim::Unknown], &dims[..]].concat());
-            values[whole].dtype = values[whole].dtype.or(values[part].dtype);
-            values[whole].shape = values[whole].shape.take().or(shape);
-        }
-    }
-}
-
-fn check_if(branches: &[Block; 2], inputs: &[Option<ValueId>], outputs: usize) -> Result<()> {
-    ensure!(inputs.len() == 1, Format, "it must have one input, the condition");
-    ensure!(
-        branches.iter().all(|branch| branch.inputs.is_empty() && branch.outputs.len() == outputs),
-        Format,
-        "each branch must have no inputs, and {outputs} outputs as the node has"
-    );
-    Ok(())
-}
-
-fn check_loop(body: &Block, inputs: &[Option<ValueId>], outputs: usize) -> Result<()> {
-    let carried = inputs.get(2..).unwrap_or_default();
-    ensure!(carried.iter().all(Option::is_some), Format, "a value that it carries is blank");
-    let (takes, gives) = (2 + carried.len(), 1 + carried.len().max(outputs));
-    ensure!(
-        body.inputs.len() == takes && body.outputs.len() >= gives,
-        Format,
-        "its body must have {takes} inputs and {gives} outputs, not {} and {}",
-        body.inputs.len(),
-        body.outputs.len()
-    );
-    Ok(())
 }
