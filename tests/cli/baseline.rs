@@ -73,7 +73,7 @@ fn a_device_is_matched_by_its_id_before_its_selector() -> Outcome {
 fn a_gate_that_compares_nothing_fails() -> Outcome {
     let elsewhere = STORED.replace("\"cpu\"", "\"metal:0\"");
     let printed = against(elsewhere, AN_HOUR_THEN, &["--fail-slower", "5"])?.exits_with(1)?;
-    assert_says(&printed.stderr, &["nothing to compare"]);
+    assert_says(&printed.stderr, &["nothing to compare", "the baseline's \"metal:0\" is not in this run"]);
 
     let too_slow_now = STORED.replace("launch 100 and wait", "matmul F32 4096x4096x4096");
     let printed =

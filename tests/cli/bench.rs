@@ -25,6 +25,7 @@ pub fn add(suite: &mut Suite) {
         bad_options_are_refused_before_anything_runs,
         a_model_is_timed_on_each_device_and_its_name_stays_text,
         a_model_with_a_wrong_output_has_no_time,
+        a_models_fallbacks_are_counted_and_remarked_on,
         a_model_that_runs_far_past_the_budget_is_cancelled,
         a_model_without_its_inputs_says_what_it_needs,
         a_device_name_stays_text_on_the_page,
@@ -178,6 +179,25 @@ fn a_model_with_a_wrong_output_has_no_time() -> Outcome {
     assert_says(&printed.stderr, &["m.onnx [3, 2] on vulkan:0: a wrong result", "in the output \"y\""]);
     // Its outputs are zeros, which is off by no more than the largest right one.
     machine.wgtensor(arguments.iter().chain(&["--tolerance", "1"]))?.exits_with(0)?;
+    Ok(())
+}
+
+fn a_models_fallbacks_are_counted_and_remarked_on() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let (model, input) = write_model(folder.path(), "m.onnx")?;
+    // The sum is past lavapipe's binding limit of 128 MiB.
+    let graph = Graph::default()
+        .input("x", DType::F32, &["3", "2"])
+        .constant("shape", &[5_600_000_i64, 3, 2], &[3])
+        .op("Expand", &["x", "shape"], "many")
+        .op("Add", &["many", "many"], "sum")
+        .op("ReduceMax", &["sum"], "y")
+        .output("y", DType::F32);
+    fs::write(&model, graph.model(13))?;
+    let printed =
+        Machine::LAVAPIPE.wgtensor(["bench", &model, "-i", &input, "-d", "vulkan:0", "--json"])?.exits_with(0)?;
+    assert_says(&printed.stderr, &["on vulkan:0: some ops fell back to the CPU"]);
+    assert_eq!(printed.json()?["results"][0]["fallbacks"], 1);
     Ok(())
 }
 

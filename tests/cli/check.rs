@@ -10,6 +10,8 @@ pub fn add(suite: &mut Suite) {
     tests!(suite;
         every_case_passes_on_vulkan,
         a_miscompiled_kernel_is_caught_and_its_op_named,
+        a_fallback_is_told_apart_from_a_pass,
+        a_gpu_that_does_not_open_fails_the_check,
         with_no_driver_the_cpu_is_checked,
         a_required_gpu_that_is_absent_fails_check_and_bench,
         a_filter_that_matches_nothing_lists_the_cases,
@@ -45,6 +47,22 @@ fn a_miscompiled_kernel_is_caught_and_its_op_named() -> Outcome {
     let wrong: Vec<&Value> = results(&report).iter().filter(|result| result["status"] != "ok").collect();
     assert_eq!((&report["passed"], wrong.len()), (&false.into(), 1));
     assert_eq!([&wrong[0]["op"], &wrong[0]["device"], &wrong[0]["status"]], ["matmul", "vulkan:0", "mismatch"]);
+    Ok(())
+}
+
+fn a_fallback_is_told_apart_from_a_pass() -> Outcome {
+    let arguments = ["check", "-d", "vulkan:0", "--portable", "-f", "sqrt F64", "-f", "sum U8"];
+    let printed = Machine::LAVAPIPE.wgtensor(arguments)?.exits_with(0)?;
+    assert_says(&printed.stdout, &["  fallback\n", "1 of 2 passed; 1 fell back to the CPU, which proves nothing"]);
+    Ok(())
+}
+
+fn a_gpu_that_does_not_open_fails_the_check() -> Outcome {
+    let machine = Machine::NO_DRIVER.with_cuda()?.with("STANDIN_FAIL", "cuModuleLoadData=222");
+    let printed = machine.wgtensor(["check", "-f", "arange", "--json"])?.exits_with(1)?;
+    assert_says(&printed.stderr, &["cuda:0: Stand-in GPU", "did not open"]);
+    assert_eq!(printed.json()?["passed"], false);
+    machine.with("WGTENSOR_DEVICE", "cpu").wgtensor(["check", "-f", "arange"])?.exits_with(0)?;
     Ok(())
 }
 

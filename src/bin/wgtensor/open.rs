@@ -14,10 +14,18 @@ pub struct Devices {
 }
 
 impl Devices {
+    /// Whether it asks for every device, of which [`Self::open`] skips those that fail.
+    pub fn are_all(&self) -> bool {
+        let variable = std::env::var_os("WGTENSOR_DEVICE").unwrap_or_default();
+        self.selectors.is_empty() && variable.to_string_lossy().trim().is_empty()
+    }
+
     /// Each device once, with these options. There is at least one.
     pub fn open(&self, options: &DeviceBuilder) -> Result<Vec<Device>> {
-        if self.selectors.is_empty() {
+        if self.are_all() {
             return all(options);
+        } else if self.selectors.is_empty() {
+            return Ok(vec![one(options, None)?]);
         }
         let mut devices: Vec<Device> = Vec::new();
         for selector in &self.selectors {
@@ -45,9 +53,6 @@ pub fn one(options: &DeviceBuilder, selector: Option<&str>) -> Result<Device> {
 fn all(options: &DeviceBuilder) -> Result<Vec<Device>> {
     // This is what fails under WGTENSOR_REQUIRE_GPU, since the CPU would still open by name.
     let default = one(options, None)?;
-    if std::env::var_os("WGTENSOR_DEVICE").is_some_and(|selector| !selector.to_string_lossy().trim().is_empty()) {
-        return Ok(vec![default]);
-    }
     let open = |info: wgtensor::DeviceInfo| match info.id == default.info().id {
         true => Some(default.clone()),
         false => options.clone().open(&info.id).map_err(|fault| output::note(format_args!("skipped: {fault}"))).ok(),

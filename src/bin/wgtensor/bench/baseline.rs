@@ -73,6 +73,10 @@ impl Baseline {
             Some(format!("{} was {before:?} in the baseline, and is now {:?}", device.selector, device.name))
         };
         let mut remarks: Vec<String> = report.devices.iter().filter_map(other_hardware).collect();
+        let is_present = |stored: &&Value| report.devices.iter().any(|device| self.counterpart(device) == Some(stored));
+        let absent = self.devices.iter().filter(|stored| !is_present(stored));
+        let absent = absent.filter_map(|stored| stored["selector"].as_str());
+        remarks.extend(absent.map(|selector| format!("the baseline's {selector:?} is not in this run")));
         let unmatched = report.rows.iter().filter(|row| row.measurement().is_some() && row.baseline_ms.is_none());
         match unmatched.count() {
             0 => {}

@@ -6,7 +6,7 @@ mod suite;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use wgtensor::{Device, DeviceInfo};
+use wgtensor::{Device, DeviceBuilder, DeviceInfo};
 
 use self::report::Report;
 use self::suite::{Case, Expected, Finding};
@@ -18,13 +18,14 @@ use crate::{open, output};
 const MAX_THREADS: usize = 8;
 
 const EXAMPLES: &str = "\
-Each result is held to the op's documented tolerance. The exit code is 1 if one is wrong, or if an op fails.
+Each result is held to the op's documented tolerance. The exit code is 1 if one is wrong, an op fails or a GPU
+does not open.
 
 Examples:
-  wgtensor check                     every device
-  wgtensor check --device gpu        the first GPU, and an error if there is none
-  wgtensor check -d 0 -f matmul      one op
-  wgtensor check --json > check.json to attach to a bug report";
+  wgtensor check                      every device
+  wgtensor check --device gpu         the first GPU, and an error if there is none
+  wgtensor check -d 0 -f matmul       one op
+  wgtensor check --json > check.json  to attach to a bug report";
 
 /// Run every op on each device, and compare the results with the CPU's
 #[derive(clap::Args)]
@@ -34,13 +35,22 @@ pub struct Arguments {
     devices: open::Devices,
     #[command(flatten)]
     filter: Filter,
+    /// Run only the ops' WGSL definitions, which tells a fault in a tuned kernel from one in a shader
+    #[arg(long)]
+    no_tuned: bool,
+    /// Hold a GPU to WebGPU's default limits, with no optional feature
+    #[arg(long)]
+    portable: bool,
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result {
     let cases = arguments.filter.apply(suite::cases(), Case::name)?;
-    let devices = arguments.devices.open(&Device::builder())?;
+    let options = Device::builder().tuned(!arguments.no_tuned).portable(arguments.portable);
+    let devices = arguments.devices.open(&options)?;
     let devices: Vec<DeviceInfo> = devices.iter().map(|device| device.info().clone()).collect();
-    let report = Report { findings: judge_all(&cases, &devices)?, cases, devices };
+    let mut unopened = if arguments.devices.are_all() { wgtensor::devices() } else { Vec::new() };
+    unopened.retain(|info| info.index.is_some() && devices.iter().all(|opened| opened.id != info.id));
+    let report = Report { findings: judge_all(&cases, &devices, &options)?, cases, devices, unopened };
     if json {
         output::print_json(&report.to_json())?;
     } else {
@@ -50,12 +60,12 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
 }
 
 /// For each case, a finding for each device.
-fn judge_all(cases: &[Case], devices: &[DeviceInfo]) -> Result<Vec<Vec<Finding>>> {
+fn judge_all(cases: &[Case], devices: &[DeviceInfo], options: &DeviceBuilder) -> Result<Vec<Vec<Finding>>> {
     let reference = suite::reference_device()?;
     let (next, progress) = (AtomicUsize::new(0), output::progress(cases.len()));
     let work = || -> Result<Vec<(usize, Vec<Finding>)>> {
         // Devices of its own, so that the fallbacks in their stats are this thread's.
-        let own = devices.iter().map(|info| open::one(&Device::builder(), Some(&info.id)));
+        let own = devices.iter().map(|info| open::one(options, Some(&info.id)));
         let own = own.collect::<Result<Vec<_>>>()?;
         let mut done = Vec::new();
         loop {

@@ -14,6 +14,8 @@ use crate::table::Table;
 pub struct Report {
     pub cases: Vec<Case>,
     pub devices: Vec<DeviceInfo>,
+    /// GPUs that should have been checked. One that gets its trial launch wrong is among them.
+    pub unopened: Vec<DeviceInfo>,
     /// For each case, one for each device.
     pub findings: Vec<Vec<Finding>>,
 }
@@ -23,7 +25,7 @@ impl Report {
         self.cases.iter().zip(self.findings.iter().map(move |findings| &findings[device]))
     }
 
-    /// The error has a line for each case that failed.
+    /// The error has a line for each case that failed, and each GPU that did not open.
     pub fn verdict(&self) -> Result {
         let mut lines = Vec::new();
         for (position, device) in self.devices.iter().enumerate() {
@@ -32,10 +34,10 @@ impl Report {
             }));
         }
         let all = self.cases.len() * self.devices.len();
-        match lines.len() {
-            0 => Ok(()),
-            count => Err(Failure::Failed(format!("{count} of {all} checks failed:{}", lines.concat()))),
-        }
+        let failed = (!lines.is_empty()).then(|| format!("{} of {all} checks failed:{}", lines.len(), lines.concat()));
+        let unopened = self.unopened.iter().map(|info| format!("{info} did not open; `wgtensor doctor` tells more"));
+        let problems: Vec<String> = failed.into_iter().chain(unopened).collect();
+        if problems.is_empty() { Ok(()) } else { Err(Failure::Failed(problems.join("\n"))) }
     }
 
     pub fn to_json(&self) -> Value {
