@@ -30,7 +30,7 @@ fn launch(gpu: &Wgpu, program: &Program, params: &[u32], windows: &[(&Memory, Ra
 
 fn read(gpu: &Wgpu, memory: &Memory, bytes: Range<u64>) -> Vec<u8> {
     let mut target = vec![0; (bytes.end - bytes.start) as usize];
-    gpu.read(memory, bytes).unwrap().finish(&mut target).unwrap();
+    Backend::read(gpu, memory, bytes).unwrap().finish(&mut target).unwrap();
     target
 }
 
@@ -95,7 +95,7 @@ fn a_read_sees_the_bytes_of_the_moment_it_was_started() {
     let Some(gpu) = open(false) else { return };
     let memory = gpu.alloc(256).unwrap();
     gpu.write(&memory, &[1, 2, 3]).unwrap();
-    let early = gpu.read(&memory, 0..3).unwrap();
+    let early = Backend::read(&gpu, &memory, 0..3).unwrap();
     gpu.write(&memory, &[4, 5, 6]).unwrap();
     assert_eq!(read(&gpu, &memory, 0..3), [4, 5, 6]);
     let mut target = [0; 3];

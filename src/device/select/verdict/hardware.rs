@@ -116,25 +116,31 @@ fn undriven(card: &Card, api: Api) -> Option<Verdict> {
 fn nodes(api: Api, host: &Host) -> Vec<PathBuf> {
     let dev = host.root.join("dev");
     // `dxg` is the GPU under WSL, and `nvmap` a Jetson's.
-    let is_node = |name: &str| {
-        ["nvidiactl", "nvmap", "dxg"].contains(&name)
-            || name.strip_prefix("nvidia").is_some_and(|n| n.parse::<u32>().is_ok())
-    };
+    let is_node =
+        |node: &PathBuf| is_one_nvidia_gpu(node) || ["nvidiactl", "nvmap", "dxg"].contains(&&*file_name(node));
     let mut nodes = if api == Api::Cuda { Vec::new() } else { entries(&dev.join("dri")) };
     nodes.retain(|node| file_name(node).starts_with("renderD"));
-    nodes.extend(entries(&dev).into_iter().filter(|node| is_node(&file_name(node))));
+    nodes.extend(entries(&dev).into_iter().filter(is_node));
     nodes
+}
+
+fn is_one_nvidia_gpu(node: &Path) -> bool {
+    file_name(node).strip_prefix("nvidia").is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
 /// Only opening tells, as access lists and cgroups have a say besides a file's mode.
 pub(super) fn denied(api: Api, host: &Host) -> Option<Verdict> {
-    let is_denied = |node: &PathBuf| {
+    let is_denied = |node: &&PathBuf| {
         let opened = fs::OpenOptions::new().read(true).write(true).open(node);
         opened.is_err_and(|fault| fault.kind() == io::ErrorKind::PermissionDenied)
     };
-    let node = if host.os == "linux" { nodes(api, host).into_iter().find(is_denied)? } else { return None };
-    let kind = if file_name(&node).starts_with("renderD") { "render node" } else { "device file" };
-    let fix = match group_with_access(&node) {
+    let nodes = if host.os == "linux" { nodes(api, host) } else { return None };
+    let (gpus, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| is_one_nvidia_gpu(node));
+    // Opening one of these starts its card, which may take seconds; and a scheduler rightly denies other jobs' cards.
+    let every_gpu = || gpus.first().copied().filter(|_| host.thorough && gpus.iter().all(is_denied));
+    let node = others.into_iter().find(is_denied).or_else(every_gpu)?;
+    let kind = if file_name(node).starts_with("renderD") { "render node" } else { "device file" };
+    let fix = match group_with_access(node) {
         Some(group) if host.is_container() => format!("start the container with `--group-add {group}`"),
         Some(group) => format!("run `sudo usermod -aG {} $USER`, and log in again", group_name(group, host)),
         None => "have the administrator give you access to it; in a job or a container, ask for the GPU".into(),

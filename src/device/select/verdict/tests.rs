@@ -151,6 +151,13 @@ fn each_of_the_loaders_variables_that_hides_a_driver_is_named() {
 }
 
 #[test]
+fn mesas_variable_is_named_only_where_it_leaves_one_adapter() {
+    let with = |value| Tree::radeon().listing(software()).variable("MESA_VK_DEVICE_SELECT", value);
+    with("10005:0!").assert(Api::Vulkan, "which hides all other adapters", "unset MESA_VK_DEVICE_SELECT");
+    with("10005:0").assert(Api::Vulkan, "offer no GPU that can be used", "update");
+}
+
+#[test]
 fn a_container_started_without_the_gpu_gets_the_option_for_its_hosts_card() {
     let amd = || Tree::linux().card("0x1002", Some("amdgpu")).driver("radeon");
     let problem = "no adapter: this container was started without its host's GPU, the AMD card at 0000:01:00.0";
@@ -194,6 +201,18 @@ fn a_device_file_that_this_user_may_not_open_names_the_group_to_join() {
     tree.assert(Api::Vulkan, &problem, "usermod -aG render");
     tree.assert(Api::Cuda, &format!("to open the device file {}", control.display()), "administrator");
     tree.file(".dockerenv", "").assert(Api::Vulkan, &problem, &format!("--group-add {}", owner.gid()));
+}
+
+#[test]
+fn other_jobs_cards_are_no_fault_while_one_card_opens() {
+    let tree = Tree::linux().file("dev/nvidiactl", "").file("dev/nvidia0", "").file("dev/nvidia1", "");
+    if fs::metadata(tree.path("dev")).unwrap().uid() == 0 {
+        return rerun_without_roots_rights();
+    }
+    fs::set_permissions(tree.path("dev/nvidia0"), Permissions::from_mode(0o000)).unwrap();
+    tree.assert(Api::Cuda, "the driver lists none", "nvidia-smi");
+    fs::set_permissions(tree.path("dev/nvidia1"), Permissions::from_mode(0o000)).unwrap();
+    tree.assert(Api::Cuda, "dev/nvidia0", "ask for the GPU");
 }
 
 /// Root may open any file.

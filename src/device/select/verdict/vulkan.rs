@@ -33,6 +33,7 @@ pub(super) fn faults(has_software: bool, host: &Host) -> Vec<Verdict> {
         faults.extend(manifests.hidden(host));
     }
     faults.extend(manifests.lacking(host));
+    faults.extend(narrowed_by_mesa(host).filter(|_| has_software));
     // Windows lists its drivers in the registry, which is not read.
     if faults.is_empty() && manifests.used.is_empty() && host.os == "linux" {
         let fix = format!("{INSTALL_MESA}, or NVIDIA's driver");
@@ -45,6 +46,18 @@ pub(super) fn faults(has_software: bool, host: &Host) -> Vec<Verdict> {
 pub(super) fn faults_beside_a_gpu(host: &Host) -> Vec<Verdict> {
     let manifests = Manifests::find(host);
     manifests.broken(host).into_iter().chain(manifests.lacking(host)).collect()
+}
+
+/// Mesa's layer that chooses a default adapter can be told to show that one alone.
+fn narrowed_by_mesa(host: &Host) -> Option<Verdict> {
+    let endings = [("MESA_VK_DEVICE_SELECT", '!'), ("MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE", '1')];
+    endings.into_iter().find_map(|(variable, ending)| {
+        let value = host.variable(variable).filter(|value| value.ends_with(ending))?;
+        Some(Verdict::new(
+            format!("{variable} is {value:?}, which hides all other adapters"),
+            format!("unset {variable}"),
+        ))
+    })
 }
 
 struct Manifests {
