@@ -140,6 +140,8 @@ fn each_of_the_loaders_variables_that_hides_a_driver_is_named() {
         ("VK_LOADER_DRIVERS_DISABLE", "intel*,*RADEON*"),
         ("VK_LOADER_DRIVERS_DISABLE", "*"),
         ("VK_LOADER_DRIVERS_SELECT", "*lvp_icd.json"),
+        ("VK_LOADER_DRIVERS_DISABLE", "~all~"),
+        ("VK_DRIVER_FILES", ""),
         ("XDG_DATA_DIRS", "/nonexistent"),
     ] {
         let problem = format!("no adapter: {name} is {value:?}, which hides the drivers radeon_icd.json");

@@ -27,7 +27,7 @@ pub(super) fn faults(has_software: bool, host: &Host) -> Vec<Verdict> {
         };
         return vec![Verdict::new(format!("the Vulkan loader is missing or damaged ({fault})"), fix)];
     }
-    let manifests = Manifests::find(host);
+    let manifests = Manifests::find(has_software, host);
     let mut faults = manifests.broken(host);
     if faults.is_empty() {
         faults.extend(manifests.hidden(host));
@@ -44,7 +44,7 @@ pub(super) fn faults(has_software: bool, host: &Host) -> Vec<Verdict> {
 
 /// For when it has one, and a variable that hides other drivers is no fault.
 pub(super) fn faults_beside_a_gpu(host: &Host) -> Vec<Verdict> {
-    let manifests = Manifests::find(host);
+    let manifests = Manifests::find(true, host);
     manifests.broken(host).into_iter().chain(manifests.lacking(host)).collect()
 }
 
@@ -68,9 +68,11 @@ struct Manifests {
 }
 
 impl Manifests {
-    fn find(host: &Host) -> Self {
+    fn find(has_adapter: bool, host: &Host) -> Self {
         let named = |variable: &'static str| {
-            let files = host.paths_in(variable)?.into_iter().flat_map(|path| match path.is_dir() {
+            // Some loaders take an empty list for none at all, and others for a list of no driver.
+            let empty = || host.variable(variable).filter(|_| !has_adapter).map(|_| Vec::new());
+            let files = host.paths_in(variable).or_else(empty)?.into_iter().flat_map(|path| match path.is_dir() {
                 true => in_folder(&path),
                 false => vec![path],
             });
@@ -183,7 +185,7 @@ fn filtered_by(file: &Path, host: &Host) -> Option<&'static str> {
         (true, part, true) => name.contains(part),
         (true, end, false) => name.ends_with(end),
         (false, start, true) => name.starts_with(start),
-        (false, whole, false) => name == whole,
+        (false, whole, false) => name == whole || whole == "~all~",
     };
     let lists_it = |variable| {
         let list = host.variable(variable).filter(|list| !list.is_empty())?;
