@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::binary::{assert_says, keys};
 use crate::machine::Machine;
-use crate::support::{Outcome, Stop, Suite, standin, tests};
+use crate::support::{Outcome, Stop, Suite, skip, standin, tests};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite;
@@ -48,10 +48,18 @@ fn assert_unusable(api: &Value, problem: &[&str], fix: &str) {
 
 /// A machine whose Vulkan loader finds only the manifests in `folder`'s `vulkan/icd.d`.
 fn with_manifests_under(folder: &Path) -> Outcome<Machine> {
-    if !cfg!(all(target_os = "linux", feature = "wgpu"))
-        || Path::new("/etc/vulkan/icd.d").read_dir().is_ok_and(|mut files| files.next().is_some())
-    {
-        return Err(Stop::NotBuilt("this needs wgpu on Linux, and no driver in /etc/vulkan".into()));
+    let has = |folder, name| {
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|file| file.file_name().to_string_lossy().contains(name))
+    };
+    if !cfg!(all(target_os = "linux", feature = "wgpu")) || has("/etc/vulkan/icd.d", ".json") {
+        return Err(Stop::NotBuilt("only on Linux, with none in /etc/vulkan, can the drivers be hidden".into()));
+    }
+    if !has("/usr/share/vulkan/icd.d", "lvp_icd") {
+        return skip("lavapipe is not installed");
     }
     let machine = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"].into_iter().fold(Machine::THIS, Machine::without);
     let searched = ["XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_DATA_HOME", "XDG_DATA_DIRS"];
@@ -159,7 +167,6 @@ fn each_way_for_a_manifest_to_be_broken_is_named() -> Outcome {
 }
 
 fn a_broken_manifest_is_named_beside_a_gpu_that_works() -> Outcome {
-    crate::support::Target::Vulkan.selector()?;
     let folder = tempfile::tempdir()?;
     fs::create_dir_all(folder.path().join("vulkan/icd.d"))?;
     fs::write(folder.path().join("vulkan/icd.d/broken.json"), "")?;
