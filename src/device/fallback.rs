@@ -35,6 +35,11 @@ impl Device {
             && ((has_f64 && !limits.f64) || buffer_bytes.into_iter().any(is_too_large))
     }
 
+    /// The most bytes that a shader sees of one buffer.
+    pub(crate) fn max_binding_bytes(&self) -> u64 {
+        self.core.backend.limits().max_binding_bytes
+    }
+
     pub(super) fn fall_back(
         &self,
         op: &Op,

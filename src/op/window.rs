@@ -18,7 +18,8 @@ pub(crate) struct Piece {
 pub(super) type Cut = Vec<Option<usize>>;
 
 impl Spec {
-    fn window(&self) -> Range<u64> {
+    /// The bytes of its buffer that a binding must cover.
+    pub fn window(&self) -> Range<u64> {
         let (span, size) = (self.layout.span(), self.dtype.size() as u64);
         span.start as u64 * size / ALIGNMENT * ALIGNMENT..(span.end as u64 * size).max(1).next_multiple_of(16)
     }

@@ -82,14 +82,66 @@ impl Tensor {
         }
         // A batch against one matrix is one taller product, which fills tiles better and reads that matrix once.
         let (leading, inner) = self.shape().split_at(self.rank() - 1);
-        if self.rank() > 2
-            && other.rank() == 2
-            && epilogue.residual.is_none()
-            && let Some(tall) = self.layout().reshape(&[leading.iter().product(), inner[0]].into_iter().collect())
+        let tall = |side: &Tensor, columns: usize| {
+            side.layout()
+                .reshape(&[leading.iter().product(), columns].into_iter().collect())
+                .map(|tall| side.viewed(tall))
+        };
+        if let (3.., &[_, columns]) = (self.rank(), other.shape())
+            && let Some(left) = tall(self, inner[0])
         {
-            return self.viewed(tall).product(name, other, epilogue)?.reshape([leading, &other.shape()[1..]].concat());
+            let shape = [leading, &[columns]].concat();
+            let residual =
+                epilogue.residual.filter(|added| added.shape() == shape).and_then(|added| tall(added, columns));
+            if residual.is_some() == epilogue.residual.is_some() {
+                return left.product(name, other, Epilogue { residual: residual.as_ref(), ..epilogue })?.reshape(shape);
+            }
+        }
+        let part_len = self.bindable_len(self.rank() - 1).min(other.bindable_len(other.rank() - 2));
+        if part_len < inner[0] {
+            return self.product_in_parts(name, other, part_len, epilogue);
         }
         let inputs: Vec<&Tensor> = [self, other].into_iter().chain(epilogue.bias).chain(epilogue.residual).collect();
         run(Matmul::op(name, &self.spec, &other.spec, epilogue.map(|operand| &operand.spec))?, &inputs)
+    }
+
+    /// How many positions of a product's inner axis the device can bind. It cuts the other axes by itself.
+    fn bindable_len(&self, axis: usize) -> usize {
+        let (limit, size) = (self.device().max_binding_bytes(), self.dtype().size() as u64);
+        let window = self.spec.window();
+        if window.end - window.start <= limit {
+            return usize::MAX;
+        }
+        // Half of a binding is left for the other axes.
+        let step = self.layout().strides[axis].unsigned_abs() as u64 * size;
+        (limit / 2).checked_div(step).map_or(usize::MAX, |len| len.max(1) as usize)
+    }
+
+    /// The sum of the products of parts of the inner axis, rounded once.
+    fn product_in_parts(
+        &self,
+        name: &'static str,
+        other: &Tensor,
+        part_len: usize,
+        epilogue: Epilogue<&Tensor>,
+    ) -> Result<Tensor> {
+        let inner = self.shape()[self.rank() - 1];
+        let part = |start: usize| {
+            let len = part_len.min(inner - start);
+            let left = self.narrow(-1, start, len)?;
+            let left = if self.dtype().is_float() { left.widened()? } else { left };
+            left.product(name, &other.narrow(-2, start, len)?, Epilogue::NONE)
+        };
+        let mut sum = (part_len..inner).step_by(part_len).try_fold(part(0)?, |sum, start| sum.add(part(start)?))?;
+        if let Some(bias) = epilogue.bias {
+            sum = sum.add(bias.widened()?)?;
+        }
+        if let Some((op, _)) = epilogue.activation.and_then(|function| function.name.rsplit_once('_')) {
+            sum = sum.apply(op, &[])?;
+        }
+        if let Some(residual) = epilogue.residual {
+            sum = sum.add(residual.broadcast_to(sum.shape())?.widened()?)?;
+        }
+        sum.cast(self.dtype())?.eval()
     }
 }

@@ -3,6 +3,7 @@
 use ndarray::s;
 
 use super::rig::Rig;
+use crate::op::{Epilogue, Function};
 use crate::testing::check_close;
 use crate::{Attention, Conv, DType, Device, ErrorKind, Result, Tensor};
 
@@ -51,7 +52,15 @@ fn copies_chains_and_gathers_bind_windows() {
 
 #[test]
 fn products_bind_windows() {
-    let cases: [Work; 4] = [
+    let cases: [Work; 7] = [
+        |device, dtype| numbers([3, 21], dtype, device)?.matmul(&numbers([21, 701], dtype, device)?),
+        |device, dtype| numbers([41, 70], dtype, device)?.transpose(0, 1)?.matmul(&numbers([41, 3], dtype, device)?),
+        |device, dtype| {
+            let (bias, residual) = (numbers([70], dtype, device)?.mul(-40)?, numbers([2, 3, 70], dtype, device)?);
+            let activation = Some(Function::known("relu", dtype));
+            let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual) };
+            numbers([2, 3, 41], dtype, device)?.product("matmul", &numbers([41, 70], dtype, device)?, epilogue)
+        },
         |device, dtype| numbers([301, 9], dtype, device)?.matmul(&numbers([9, 7], dtype, device)?),
         |device, dtype| numbers([37, 9, 8], dtype, device)?.matmul(&numbers([37, 8, 7], dtype, device)?),
         |device, dtype| {
