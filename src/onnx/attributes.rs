@@ -94,6 +94,16 @@ impl Attributes {
         getter(self, name)?.ok_or_else(|| error!(Format, "the attribute `{name}` is required, and missing"))
     }
 
+    /// Each attribute's name and numbers, if all are integers or lists of them.
+    pub fn as_integers(&self) -> Option<Vec<(String, Vec<i64>)>> {
+        let integers = |entry: &Entry| match &entry.value {
+            Attribute::Int(value) => Some((entry.name.clone(), vec![*value])),
+            Attribute::Ints(values) => Some((entry.name.clone(), values.clone())),
+            _ => None,
+        };
+        self.0.iter().map(integers).collect()
+    }
+
     /// Fails if there is an attribute that no getter has asked for.
     pub fn expect_all_taken(&self) -> Result<()> {
         match self.0.iter().find(|entry| !entry.taken.get()) {

@@ -1,0 +1,118 @@
+//! Recognises ReLU, GELU in both forms and SiLU, as one operator or written out.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use super::fusion::Fusion;
+use super::pattern::{Match, inputs_of};
+use crate::onnx::graph::ValueId;
+
+/// The coefficients of `1`, `x`, `x²` and `x³`.
+type Cubic = [f64; 4];
+
+const ERF_ARGUMENT: Cubic = [0.0, FRAC_1_SQRT_2, 0.0, 0.0];
+const TANH_SLOPE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+const TANH_ARGUMENT: Cubic = [0.0, TANH_SLOPE, 0.0, TANH_SLOPE * 0.044715];
+/// Enough for `c * (x + d * x * x * x)`, however it is bracketed.
+const CUBIC_DEPTH: usize = 5;
+
+/// A function of `shaders/scalar/`, and its operand.
+#[derive(Clone, Copy)]
+pub(super) struct Activation {
+    pub name: &'static str,
+    pub operand: ValueId,
+}
+
+pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
+    let Activation { name, operand } = activation(found, root)?;
+    Some(Fusion::new(operand, [], move |frame| frame.get(operand)?.apply(name, &[]).map(Some)))
+}
+
+/// The activation that gives `value`. These are the ones that every tuned product has.
+pub(super) fn activation(found: &mut Match, value: ValueId) -> Option<Activation> {
+    [relu, gelu_operator, swish_operator, silu, gelu]
+        .into_iter()
+        .find_map(|form| found.attempt(|found| form(found, value)))
+}
+
+fn relu(found: &mut Match, value: ValueId) -> Option<Activation> {
+    found.inputs(value, "Relu").map(|[operand]| Activation { name: "relu", operand })
+}
+
+fn gelu_operator(found: &mut Match, value: ValueId) -> Option<Activation> {
+    let node = found.node(value, "Gelu")?;
+    let name = if node.attributes.string("approximate").ok()? == Some("tanh") { "gelu_tanh" } else { "gelu" };
+    inputs_of(node).map(|[operand]| Activation { name, operand })
+}
+
+fn swish_operator(found: &mut Match, value: ValueId) -> Option<Activation> {
+    let node = found.node(value, "Swish").filter(|node| node.attributes.float_or("alpha", 1.0).ok() == Some(1.0))?;
+    inputs_of(node).map(|[operand]| Activation { name: "silu", operand })
+}
+
+/// `x * Sigmoid(x)`.
+fn silu(found: &mut Match, value: ValueId) -> Option<Activation> {
+    found.commuted(value, "Mul", |found, operand, gate| {
+        (found.inputs(gate, "Sigmoid")? == [operand]).then_some(Activation { name: "silu", operand })
+    })
+}
+
+/// `0.5 * x * gate(x)`, with the half taken of either factor or of their product.
+fn gelu(found: &mut Match, value: ValueId) -> Option<Activation> {
+    let of_product = found.attempt(|found| {
+        let product = halved(found, value)?;
+        found.commuted(product, "Mul", gelu_gate)
+    });
+    of_product.or_else(|| {
+        found.commuted(value, "Mul", |found, half, other| {
+            let whole = halved(found, half)?;
+            found.attempt(|found| gelu_gate(found, whole, other)).or_else(|| gelu_gate(found, other, whole))
+        })
+    })
+}
+
+fn halved(found: &mut Match, value: ValueId) -> Option<ValueId> {
+    found.scaled(value).filter(|&(_, factor)| factor == 0.5).map(|(whole, _)| whole)
+}
+
+/// Requires that `gate` is `1 + Erf(..)` or `1 + Tanh(..)` of the right polynomial in `operand`.
+fn gelu_gate(found: &mut Match, operand: ValueId, gate: ValueId) -> Option<Activation> {
+    let curve = found.commuted(gate, "Add", |found, one, curve| found.exactly(one, 1.0).map(|()| curve))?;
+    let (name, expected, [argument]) = match found.inputs(curve, "Erf") {
+        Some(argument) => ("gelu", ERF_ARGUMENT, argument),
+        None => ("gelu_tanh", TANH_ARGUMENT, found.inputs(curve, "Tanh")?),
+    };
+    let given = cubic(found, argument, operand, CUBIC_DEPTH)?;
+    let is_expected = given.into_iter().zip(expected).all(|(given, expected)| found.is_close(given, expected));
+    is_expected.then_some(Activation { name, operand })
+}
+
+/// `value` as a polynomial in `x`. Its numbers must be positive, so that no terms cancel.
+fn cubic(found: &mut Match, value: ValueId, x: ValueId, depth: usize) -> Option<Cubic> {
+    if value == x {
+        return Some([0.0, 1.0, 0.0, 0.0]);
+    }
+    if let Some(number) = found.number(value) {
+        return (number > 0.0).then_some([number, 0.0, 0.0, 0.0]);
+    }
+    let operators = ["Add", "Mul", "Div", "Pow"];
+    let (op_type, [a, b]) = operators.into_iter().find_map(|op_type| Some((op_type, found.inputs(value, op_type)?)))?;
+    let depth = depth.checked_sub(1)?;
+    let (a, b) = (cubic(found, a, x, depth)?, cubic(found, b, x, depth)?);
+    match (op_type, b) {
+        ("Add", _) => Some(std::array::from_fn(|power| a[power] + b[power])),
+        ("Mul", _) => multiply(a, b),
+        ("Div", [divisor, 0.0, 0.0, 0.0]) => Some(a.map(|coefficient| coefficient / divisor)),
+        ("Pow", [2.0, 0.0, 0.0, 0.0]) => multiply(a, a),
+        ("Pow", [3.0, 0.0, 0.0, 0.0]) => multiply(multiply(a, a)?, a),
+        _ => None,
+    }
+}
+
+fn multiply(a: Cubic, b: Cubic) -> Option<Cubic> {
+    let mut product = [0.0; 7];
+    for (power, coefficient) in a.into_iter().enumerate() {
+        product[power..].iter_mut().zip(b).for_each(|(sum, other)| *sum += coefficient * other);
+    }
+    let [c0, c1, c2, c3, 0.0, 0.0, 0.0] = product else { return None };
+    Some([c0, c1, c2, c3])
+}

@@ -1,0 +1,136 @@
+//! Removes identities and repeats, and computes at load the nodes whose inputs are all constants.
+
+use super::repeats::Repeats;
+use super::usage::{SMALL_BYTES, Usage, bytes};
+use crate::onnx::graph::{Action, Block, Graph, Node, ValueId};
+use crate::onnx::host::host;
+use crate::onnx::ops::{Call, Operator};
+use crate::{Device, Result, Tensor};
+
+/// Bounds the memory of a node whose inputs are small, since its output need not be.
+const SCRATCH_BYTES: u64 = 16 * SMALL_BYTES as u64;
+
+/// The operators that are folded on weights. Each gives a view, defers its work, or gives no more than it takes, so
+/// the result's size is known before it costs anything. `Transpose` is left out: in a run it is a free view, and as a
+/// constant it would be a second copy.
+const ON_WEIGHTS: &[&str] = &[
+    "Add",
+    "Cast",
+    "Concat",
+    "Div",
+    "Flatten",
+    "Mul",
+    "Neg",
+    "ReduceL2",
+    "ReduceSum",
+    "Reshape",
+    "Slice",
+    "Split",
+    "Sqrt",
+    "Squeeze",
+    "Sub",
+    "Unsqueeze",
+];
+
+/// The growing operators that take no memory outside the device, where its limit would not bind them.
+const BOUNDED_GROWTH: &[&str] = &["ConstantOfShape", "Expand", "Tile"];
+
+pub(super) fn apply(graph: &mut Graph, usage: &mut Usage, main: &mut Block) -> Result<()> {
+    Folder {
+        sources: (0..graph.values.len()).collect(),
+        scratch: Device::builder().threads(1).memory_limit(SCRATCH_BYTES).open("cpu")?,
+        allowance: 4 * SMALL_BYTES + usage.weight_bytes / 32,
+        graph,
+        usage,
+    }
+    .fold_block(main)
+}
+
+struct Folder<'a> {
+    graph: &'a mut Graph,
+    usage: &'a mut Usage,
+    /// For each value, the one that it is a copy of, or itself.
+    sources: Vec<ValueId>,
+    scratch: Device,
+    /// By how many more bytes the constants may grow.
+    allowance: usize,
+}
+
+impl Folder<'_> {
+    fn fold_block(&mut self, block: &mut Block) -> Result<()> {
+        let mut repeats = Repeats::default();
+        for mut node in std::mem::take(&mut block.nodes) {
+            node.inputs.iter_mut().flatten().for_each(|id| *id = self.sources[*id]);
+            node.blocks_mut().iter_mut().try_for_each(|inner| self.fold_block(inner))?;
+            if let Some([source, copy]) = as_identity(&node).or_else(|| repeats.find(self.graph, &node)) {
+                self.sources[copy] = source;
+                self.usage.transfer(copy, source);
+            } else if !self.fold_node(&node)? {
+                block.nodes.push(node);
+                continue;
+            }
+            self.usage.release_node(self.graph, &node);
+        }
+        block.outputs.iter_mut().for_each(|id| *id = self.sources[*id]);
+        Ok(())
+    }
+
+    /// Makes the node's outputs constants, if it can and they are worth their memory.
+    fn fold_node(&mut self, node: &Node) -> Result<bool> {
+        let Some(outputs) = self.evaluate(node) else { return Ok(false) };
+        let used =
+            |(id, tensor): (&Option<ValueId>, Tensor)| Some((id.filter(|&id| self.usage.count(id) > 0)?, tensor));
+        let outputs: Vec<(ValueId, Tensor)> = node.outputs.iter().zip(outputs).filter_map(used).collect();
+
+        let last_uses = node.inputs.iter().flatten().filter(|&&id| self.usage.count(id) == 1);
+        let freed: usize = last_uses.filter_map(|&id| self.graph.values[id].constant.as_ref()).map(bytes).sum();
+        let added = outputs.iter().map(|(_, tensor)| bytes(tensor)).fold(0, usize::saturating_add);
+        let growth = added.saturating_sub(freed);
+        if growth > SMALL_BYTES.min(self.allowance) || !self.usage.has_room_for(added) {
+            return Ok(false);
+        }
+        // Deferred work and index checks fail only now.
+        let settle = |(_, tensor): &(ValueId, Tensor)| tensor.to_device(&self.graph.device)?.eval();
+        let Ok(settled) = outputs.iter().map(settle).collect::<Result<Vec<Tensor>>>() else { return Ok(false) };
+        self.allowance -= growth;
+        outputs.iter().zip(&settled).try_for_each(|((id, _), tensor)| self.graph.set_constant(*id, tensor))?;
+        Ok(true)
+    }
+
+    /// A node that fails stays, for a run to report if it gets there: its branch may never be taken.
+    fn evaluate(&self, node: &Node) -> Option<Vec<Tensor>> {
+        let Action::Operator(operator) = &node.action else { return None };
+        let constant =
+            |id: &Option<ValueId>| id.map_or(Some(None), |id| self.graph.values[id].constant.clone().map(Some));
+        let mut inputs = node.inputs.iter().map(constant).collect::<Option<Vec<Option<Tensor>>>>()?;
+        let device = self.device_for(&node.op_type, operator, &inputs)?;
+        for (index, input) in inputs.iter_mut().enumerate() {
+            if let Some(input) = input.as_mut().filter(|_| !operator.shape_inputs.contains(&index)) {
+                *input = input.to_device(device).ok()?;
+            }
+        }
+        let call = Call { inputs: &inputs, known: &inputs, outputs: node.outputs.len(), device, host: host().ok()? };
+        operator.run(&call).ok()
+    }
+
+    /// Where the operator can run on these constants in bounded memory.
+    fn device_for(&self, op_type: &str, operator: &Operator, inputs: &[Option<Tensor>]) -> Option<&Device> {
+        let read = inputs.iter().enumerate().filter(|(index, _)| !operator.shape_inputs.contains(index));
+        let size = read.filter_map(|(_, input)| input.as_ref()).map(bytes).fold(0, usize::saturating_add);
+        if size <= SMALL_BYTES {
+            (!operator.grows || BOUNDED_GROWTH.contains(&op_type)).then_some(&self.scratch)
+        } else {
+            (ON_WEIGHTS.contains(&op_type) && self.usage.has_room_for(size)).then_some(&self.graph.device)
+        }
+    }
+}
+
+/// The input and the output of a node that only passes a value on. `Dropout` does, with no `training_mode` input.
+fn as_identity(node: &Node) -> Option<[ValueId; 2]> {
+    match (node.op_type.as_str(), &node.inputs[..], &node.outputs[..]) {
+        ("Identity" | "Dropout", &[Some(source)], &[Some(copy)]) | ("Dropout", &[Some(source), _], &[Some(copy)]) => {
+            Some([source, copy])
+        }
+        _ => None,
+    }
+}

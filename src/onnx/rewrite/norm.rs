@@ -1,0 +1,140 @@
+//! Recognises layer norm and RMS norm, written out: `[+ bias] [* weight] [Cast] (n / Sqrt(mean(n²) + eps))`.
+//!
+//! For RMS norm `n` is `x`, and for layer norm it is `x - mean(x)`. With the outer cast, `x` is a cast too.
+
+use super::fusion::{Frame, Fusion};
+use super::pattern::{Match, is_trailing_axis};
+use crate::layout::MAX_RANK;
+use crate::onnx::graph::ValueId;
+use crate::{DType, Result, Tensor};
+
+struct Norm {
+    x: ValueId,
+    /// Sorted.
+    axes: Vec<i64>,
+    centred: bool,
+    eps: f64,
+    weight: Option<ValueId>,
+    bias: Option<ValueId>,
+    /// The dtype that it is computed in, and that of the result.
+    casts: Option<[DType; 2]>,
+}
+
+pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
+    let norm = biased(found, root).or_else(|| weighted(found, root)).or_else(|| bare(found, root))?;
+    Some(Fusion::new(norm.x, [norm.weight, norm.bias], move |frame| norm.run(frame)))
+}
+
+/// Only layer norm has a bias.
+fn biased(found: &mut Match, value: ValueId) -> Option<Norm> {
+    found.commuted(value, "Add", |found, scaled, bias| {
+        let rank = found.weight(bias)?.rank();
+        let norm = weighted(found, scaled).filter(|norm| norm.centred && rank <= norm.axes.len())?;
+        Some(Norm { bias: Some(bias), ..norm })
+    })
+}
+
+fn weighted(found: &mut Match, value: ValueId) -> Option<Norm> {
+    found.commuted(value, "Mul", |found, normal, weight| {
+        let rank = found.weight(weight)?.rank();
+        let norm = bare(found, normal).filter(|norm| rank <= norm.axes.len())?;
+        Some(Norm { weight: Some(weight), ..norm })
+    })
+}
+
+/// The norm with no weight. If others use `x - mean(x)` too, what is left is the RMS norm of that.
+fn bare(found: &mut Match, value: ValueId) -> Option<Norm> {
+    [true, false].into_iter().find_map(|centred| {
+        found.attempt(|found| {
+            let cast = found.float_cast(value);
+            let (numerator, spread) = divided_by_root(found, cast.map_or(value, |(normal, _)| normal))?;
+            let (variance, eps) =
+                found.commuted(spread, "Add", |found, variance, eps| Some((variance, found.number(eps)?)))?;
+            let (square, axes) = mean(found, variance)?;
+            // Exporters may compute the same operand twice, once for each of its uses.
+            let mut operands = vec![numerator, squared(found, square)?];
+            if centred {
+                operands =
+                    operands.into_iter().map(|n| centred_from(found, n, &axes)).collect::<Option<Vec<_>>>()?.concat();
+            }
+            let (x, casts) = match cast {
+                Some((_, narrow)) => {
+                    let (x, wide) = common(operands.into_iter().map(|operand| found.float_cast(operand)))?;
+                    (x, Some([wide, narrow]))
+                }
+                None => (common(operands.into_iter().map(Some))?, None),
+            };
+            (!centred || found.is_sealed()).then_some(Norm { x, axes, centred, eps, weight: None, bias: None, casts })
+        })
+    })
+}
+
+/// The one item that all are.
+fn common<T: PartialEq>(mut items: impl Iterator<Item = Option<T>>) -> Option<T> {
+    let first = items.next()?;
+    if items.all(|item| item == first) { first } else { None }
+}
+
+/// `n` and `s`, of any spelling of `n / Sqrt(s)`.
+fn divided_by_root(found: &mut Match, value: ValueId) -> Option<(ValueId, ValueId)> {
+    if let Some([numerator, root]) = found.inputs(value, "Div") {
+        return found.inputs(root, "Sqrt").map(|[spread]| (numerator, spread));
+    }
+    found.commuted(value, "Mul", |found, numerator, inverse| {
+        if let Some([spread, exponent]) = found.inputs(inverse, "Pow") {
+            return found.exactly(exponent, -0.5).map(|()| (numerator, spread));
+        }
+        let root = match found.inputs(inverse, "Div") {
+            Some([one, root]) => found.exactly(one, 1.0).map(|()| root)?,
+            None => found.inputs(inverse, "Reciprocal").map(|[root]| root)?,
+        };
+        found.inputs(root, "Sqrt").map(|[spread]| (numerator, spread))
+    })
+}
+
+fn squared(found: &mut Match, value: ValueId) -> Option<ValueId> {
+    match found.inputs(value, "Pow") {
+        Some([base, exponent]) => found.exactly(exponent, 2.0).map(|()| base),
+        None => found.inputs(value, "Mul").filter(|[a, b]| a == b).map(|[base, _]| base),
+    }
+}
+
+/// `a` and `b`, of `a - mean(b)` over these axes.
+fn centred_from(found: &mut Match, value: ValueId, axes: &[i64]) -> Option<[ValueId; 2]> {
+    let [a, average] = found.inputs(value, "Sub")?;
+    mean(found, average).filter(|(_, given)| given == axes).map(|(b, _)| [a, b])
+}
+
+/// The operand and the sorted axes of a `ReduceMean` that keeps them.
+fn mean(found: &mut Match, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
+    let node = found
+        .node(value, "ReduceMean")
+        .filter(|node| node.attributes.flag_or("keepdims", true).is_ok_and(|keep| keep))?;
+    let (operand, mut axes) = match node.inputs[..] {
+        [operand] => (operand?, node.attributes.ints("axes").ok()??.to_vec()),
+        [operand, axes] => (operand?, found.constant(axes?).filter(|axes| axes.len() <= MAX_RANK)?.to_vec().ok()?),
+        _ => return None,
+    };
+    axes.sort_unstable();
+    (!axes.is_empty()).then_some((operand, axes))
+}
+
+impl Norm {
+    fn run(&self, frame: &Frame) -> Result<Option<Tensor>> {
+        let x = frame.get(self.x)?;
+        let is_trailing = |(depth, &axis): (usize, &i64)| is_trailing_axis(axis, depth, x.rank());
+        if !self.axes.iter().rev().enumerate().all(is_trailing)
+            || self.casts.is_some_and(|casts| casts != [x.dtype().widened(), x.dtype()])
+        {
+            return Ok(None);
+        }
+        let shape = &x.shape()[x.rank() - self.axes.len()..];
+        let weight = match frame.optional(self.weight)? {
+            Some(weight) => weight.broadcast_to(shape)?,
+            None => Tensor::ones([], x.dtype(), x.device())?.broadcast_to(shape)?,
+        };
+        let bias = frame.optional(self.bias)?.map(|bias| bias.broadcast_to(shape)).transpose()?;
+        if self.centred { x.layer_norm(&weight, bias.as_ref(), self.eps) } else { x.rms_norm(&weight, self.eps) }
+            .map(Some)
+    }
+}

@@ -1,0 +1,164 @@
+//! Matches a pattern backwards from its last node, and records the nodes that it takes in.
+
+use rustc_hash::FxHashMap;
+
+use super::usage::Usage;
+use crate::onnx::graph::{Graph, Node, ValueId};
+use crate::{DType, Tensor};
+
+/// A match in progress within one block. A step that gives `None` may leave nodes recorded, so alternatives go
+/// through [`Self::attempt`].
+pub(super) struct Match<'a> {
+    graph: &'a Graph,
+    usage: &'a Usage,
+    /// The block's nodes that have one output, by that output, each with its position.
+    producers: &'a Producers,
+    /// The output of the pattern's last node.
+    root: ValueId,
+    /// The outputs of the nodes taken in.
+    taken: Vec<ValueId>,
+    /// The constants that were read as numbers.
+    numbers: Vec<&'a Tensor>,
+}
+
+pub(super) type Producers = FxHashMap<ValueId, (usize, Node)>;
+
+impl<'a> Match<'a> {
+    pub fn new(graph: &'a Graph, usage: &'a Usage, producers: &'a Producers, root: ValueId) -> Self {
+        Self { graph, usage, producers, root, taken: Vec::new(), numbers: Vec::new() }
+    }
+
+    pub fn opset(&self) -> u32 {
+        self.graph.opset
+    }
+
+    /// The outputs of the nodes taken in, in the block's order.
+    pub fn taken(&self) -> Vec<ValueId> {
+        let mut taken = self.taken.clone();
+        taken.sort_by_key(|id| self.producers[id].0);
+        taken
+    }
+
+    /// Runs `step`, and forgets what it took in if it fails.
+    pub fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let (taken, numbers) = (self.taken.len(), self.numbers.len());
+        let found = step(self);
+        if found.is_none() {
+            self.taken.truncate(taken);
+            self.numbers.truncate(numbers);
+        }
+        found
+    }
+
+    /// As [`Self::attempt`], for a part that the pattern can do without. It is left alone if others use `value` too.
+    pub fn optional<T>(&mut self, value: ValueId, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        self.attempt(|this| step(this).filter(|_| this.is_private(value)))
+    }
+
+    /// Whether only the nodes taken in use `value`: no other node, subgraph or output does.
+    fn is_private(&self, value: ValueId) -> bool {
+        let inputs = self.taken.iter().flat_map(|id| &self.producers[id].1.inputs);
+        inputs.filter(|&&input| input == Some(value)).count() == self.usage.count(value)
+    }
+
+    /// Whether the nodes taken in can go, once something else gives the root.
+    pub fn is_sealed(&self) -> bool {
+        self.taken.iter().all(|&id| id == self.root || self.is_private(id))
+    }
+
+    /// Takes in the node that gives `value`, if it is an `op_type`.
+    pub fn node(&mut self, value: ValueId, op_type: &str) -> Option<&'a Node> {
+        let (_, node) = self.producers.get(&value).filter(|(_, node)| node.op_type == op_type)?;
+        if !self.taken.contains(&value) {
+            self.taken.push(value);
+        }
+        Some(node)
+    }
+
+    /// As [`Self::node`], giving its `N` inputs.
+    pub fn inputs<const N: usize>(&mut self, value: ValueId, op_type: &str) -> Option<[ValueId; N]> {
+        self.attempt(|this| inputs_of(this.node(value, op_type)?))
+    }
+
+    /// Tries `step` on the operands of a commutative operator, in both orders.
+    pub fn commuted<T>(
+        &mut self,
+        value: ValueId,
+        op_type: &str,
+        step: impl Fn(&mut Self, ValueId, ValueId) -> Option<T>,
+    ) -> Option<T> {
+        self.attempt(|this| {
+            let [a, b] = this.inputs(value, op_type)?;
+            this.attempt(|this| step(this, a, b)).or_else(|| step(this, b, a))
+        })
+    }
+
+    /// A weight, even one that a run may replace. So only its shape is of use, and only as a hint.
+    pub fn weight(&self, value: ValueId) -> Option<&'a Tensor> {
+        let value = &self.graph.values[value];
+        value.constant.as_ref().or(value.default.as_ref())
+    }
+
+    pub fn constant(&self, value: ValueId) -> Option<&'a Tensor> {
+        self.graph.values[value].constant.as_ref()
+    }
+
+    /// A constant of one element.
+    pub fn number(&mut self, value: ValueId) -> Option<f64> {
+        let tensor = self.constant(value).filter(|tensor| tensor.len() == 1)?;
+        self.numbers.push(tensor);
+        Some(tensor.to_scalars().ok()?.next()?.to_f64())
+    }
+
+    /// Requires a constant that is exactly `expected`.
+    pub fn exactly(&mut self, value: ValueId, expected: f64) -> Option<()> {
+        (self.number(value)? == expected).then_some(())
+    }
+
+    /// Whether `found` is `expected` but for the rounding of two of the numbers read. Exporters write F32 constants
+    /// with as few as 6 digits.
+    pub fn is_close(&self, found: f64, expected: f64) -> bool {
+        let precision = |tensor: &&Tensor| match tensor.dtype() {
+            DType::F16 => 1e-3,
+            DType::BF16 => 8e-3,
+            DType::F32 => 1e-6,
+            _ => 1e-15,
+        };
+        (found - expected).abs() <= expected.abs() * self.numbers.iter().map(precision).fold(0.0, f64::max)
+    }
+
+    /// The greatest rank among the numbers read.
+    pub fn numbers_rank(&self) -> usize {
+        self.numbers.iter().map(|tensor| tensor.rank()).max().unwrap_or(0)
+    }
+
+    /// The operand and the factor of `x * number` or `x / number`.
+    pub fn scaled(&mut self, value: ValueId) -> Option<(ValueId, f64)> {
+        self.commuted(value, "Mul", |this, x, factor| Some((x, this.number(factor)?))).or_else(|| {
+            self.attempt(|this| {
+                let [x, divisor] = this.inputs(value, "Div")?;
+                Some((x, this.number(divisor)?.recip()))
+            })
+        })
+    }
+
+    /// The operand and the target of a cast to a float type.
+    pub fn float_cast(&mut self, value: ValueId) -> Option<(ValueId, DType)> {
+        self.attempt(|this| {
+            let node = this.node(value, "Cast")?;
+            let [x] = inputs_of(node)?;
+            Some((x, node.attributes.dtype("to").ok()?.filter(|dtype| dtype.is_float())?))
+        })
+    }
+}
+
+/// The inputs of a node that has exactly `N`.
+pub(super) fn inputs_of<const N: usize>(node: &Node) -> Option<[ValueId; N]> {
+    node.inputs.iter().copied().collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+/// Whether `axis` is the one `depth` places before the last of `rank` axes.
+pub(super) fn is_trailing_axis(axis: i64, depth: usize, rank: usize) -> bool {
+    let from_end = -1 - depth as i64;
+    depth < rank && (axis == from_end || axis == rank as i64 + from_end)
+}
