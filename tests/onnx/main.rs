@@ -3,6 +3,17 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../../examples/models"]
+#[allow(dead_code)] // Only the downloader is used.
+mod models {
+    pub mod checkpoint;
+    pub mod hub;
+}
+
+#[path = "../models/setup.rs"]
+#[allow(dead_code)] // The examples' tests use the rest.
+mod setup;
+
 mod control_flow;
 mod field_cases;
 mod graphs;
@@ -11,7 +22,9 @@ mod kit;
 mod load_memory;
 mod loading;
 mod node_cases;
+mod real_models;
 mod refusals;
+mod rewrites;
 mod running;
 
 fn main() -> std::process::ExitCode {
@@ -24,5 +37,7 @@ fn main() -> std::process::ExitCode {
     refusals::register(&mut suite);
     running::register(&mut suite);
     node_cases::add(&mut suite);
+    real_models::register(&mut suite);
+    rewrites::register(&mut suite);
     suite.run()
 }

@@ -1,0 +1,133 @@
+//! Real models against ONNX Runtime's outputs, which `make_models.py` wrote.
+//!
+//! The default run has the two MiniLM files, with the small cases in `expected/`. The full run adds the folder that
+//! `WGTENSOR_TEST_ONNX_MODELS` names.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use wgtensor::onnx::Model;
+use wgtensor::testing::check_close;
+use wgtensor::{Device, Tensor, Trace, io};
+
+use crate::setup::{model_folder, strict_device};
+use crate::support::{Outcome, Suite, Target, is_full_run, skip};
+
+const TARGETS: [Target; 2] = [Target::Cpu, Target::Vulkan];
+const MINILM_REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
+
+#[derive(Clone, Copy)]
+struct Expected {
+    name: &'static str,
+    is_quantized: bool,
+    /// How often each of these ops is launched.
+    ops: &'static [(&'static str, usize)],
+    /// The most launches in all, which any rewrite that was missed would pass.
+    launches: usize,
+}
+
+const MINILM: Expected = Expected {
+    name: "minilm",
+    is_quantized: false,
+    ops: &[("attention", 6), ("layer_norm", 13), ("matmul", 36), ("softmax", 0)],
+    launches: 70,
+};
+const QUANTIZED_MINILM: Expected = Expected {
+    name: "minilm-quantized",
+    is_quantized: true,
+    ops: &[("attention", 6), ("layer_norm", 13), ("softmax", 0)],
+    launches: 385,
+};
+const RESNET: Expected = Expected { name: "resnet50", is_quantized: false, ops: &[("conv", 53)], launches: 72 };
+const GPT2: Expected = Expected {
+    name: "distilgpt2",
+    is_quantized: false,
+    ops: &[("attention", 6), ("layer_norm", 13), ("matmul", 25), ("softmax", 0)],
+    launches: 66,
+};
+
+pub fn register(suite: &mut Suite) {
+    let mut exported = Vec::new();
+    for (expected, file) in [(MINILM, "onnx/model.onnx"), (QUANTIZED_MINILM, "onnx/model_quantized.onnx")] {
+        let name = format!("real_models::{}_matches_stored_outputs_of_onnx_runtime", expected.name);
+        suite.test_on(&name, TARGETS, move |target| {
+            let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/onnx/expected").join(expected.name);
+            expected.check(&model_folder(MINILM_REPOSITORY, &[file])?.join(file), &cases, target)
+        });
+        exported.push((expected, expected.name.to_owned()));
+    }
+    for expected in [RESNET, GPT2] {
+        exported.extend(["torchscript", "dynamo"].map(|exporter| (expected, format!("{}-{exporter}", expected.name))));
+    }
+    for (expected, name) in exported.into_iter().filter(|_| is_full_run()) {
+        suite.test_on(&format!("real_models::{name}_matches_onnx_runtime"), TARGETS, move |target| {
+            let Some(root) = std::env::var_os("WGTENSOR_TEST_ONNX_MODELS") else {
+                return skip("WGTENSOR_TEST_ONNX_MODELS does not name a folder that make_models.py wrote");
+            };
+            let folder = Path::new(&root).join(&name);
+            expected.check(&folder.join("model.onnx"), &folder, target)
+        });
+    }
+}
+
+fn entries(folder: &Path) -> Outcome<Vec<PathBuf>> {
+    Ok(fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?)
+}
+
+fn tensors(folder: &Path, device: &Device) -> Outcome<Vec<(String, Tensor)>> {
+    let named = |path: PathBuf| Ok((path.file_stem().unwrap().to_string_lossy().into(), io::load_npy(&path, device)?));
+    entries(folder)?.into_iter().map(named).collect()
+}
+
+fn cosine(a: &Tensor, b: &Tensor) -> Outcome<f64> {
+    assert_eq!(a.shape(), b.shape());
+    let (a, b) = (a.to_vec::<f32>()?, b.to_vec::<f32>()?);
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+    Ok(dot(&a, &b) / (dot(&a, &a) * dot(&b, &b)).sqrt())
+}
+
+/// Where an activation lies within rounding of the middle of two 8-bit steps, two right runtimes may take different
+/// steps, and the later layers spread that until the cosine is about 0.993. ONNX Runtime does it against itself: with
+/// and without its optimisations, it has 0.9932 on the 3 × 37 case. Every other input agrees almost to the bit.
+fn are_close(cosines: &[f64]) -> bool {
+    let close = cosines.iter().filter(|&&cosine| cosine >= 0.999).count();
+    2 * close > cosines.len() && cosines.iter().all(|&cosine| cosine >= 0.99)
+}
+
+impl Expected {
+    /// Runs one loaded model on each size of input in `cases`.
+    fn check(self, model: &Path, cases: &Path, target: Target) -> Outcome {
+        let device = strict_device(target)?;
+        let model = Model::load(model, &device)?;
+        let cases: Vec<PathBuf> = entries(cases)?.into_iter().filter(|path| path.is_dir()).collect();
+        assert!(cases.len() >= 2);
+        let mut cosines = Vec::new();
+        for case in cases {
+            let inputs = tensors(&case.join("inputs"), &device)?;
+            let inputs: Vec<(&str, &Tensor)> = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+            let downloaded = device.stats().bytes_downloaded;
+            let (outputs, trace) = device.trace(|| model.run(&inputs))?;
+            assert_eq!(device.stats().bytes_downloaded, downloaded, "the run read from the device");
+
+            let wanted = tensors(&case.join("outputs"), &Device::cpu())?;
+            assert_eq!(wanted.len(), outputs.len());
+            for (name, wanted) in wanted {
+                match self.is_quantized {
+                    true => cosines.push(cosine(&outputs[&name], &wanted)?),
+                    false => check_close(&outputs[&name], &wanted, 0.0, 1e-3)?,
+                }
+            }
+            self.check_trace(&trace);
+        }
+        assert_eq!(device.stats().fallbacks, 0);
+        assert!(!self.is_quantized || are_close(&cosines), "the cosines are {cosines:?}");
+        Ok(())
+    }
+
+    fn check_trace(self, trace: &Trace) {
+        for &(op, count) in self.ops {
+            assert_eq!(trace.events.iter().filter(|event| event.op == op).count(), count, "{op} in\n{trace}");
+        }
+        assert!(trace.events.len() <= self.launches, "{} launches:\n{trace}", trace.events.len());
+    }
+}
