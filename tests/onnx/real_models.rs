@@ -10,10 +10,10 @@ use wgtensor::onnx::Model;
 use wgtensor::testing::check_close;
 use wgtensor::{Device, Tensor, Trace, io};
 
+use crate::kit::TWO_DEVICES;
 use crate::setup::{model_folder, strict_device};
 use crate::support::{Outcome, Suite, Target, is_full_run, skip};
 
-const TARGETS: [Target; 2] = [Target::Cpu, Target::Vulkan];
 const MINILM_REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
 
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ pub fn register(suite: &mut Suite) {
     let mut exported = Vec::new();
     for (expected, file) in [(MINILM, "onnx/model.onnx"), (QUANTIZED_MINILM, "onnx/model_quantized.onnx")] {
         let name = format!("real_models::{}_matches_stored_outputs_of_onnx_runtime", expected.name);
-        suite.test_on(&name, TARGETS, move |target| {
+        suite.test_on(&name, TWO_DEVICES, move |target| {
             let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/onnx/expected").join(expected.name);
             expected.check(&model_folder(MINILM_REPOSITORY, &[file])?.join(file), &cases, target)
         });
@@ -60,7 +60,7 @@ pub fn register(suite: &mut Suite) {
         exported.extend(["torchscript", "dynamo"].map(|exporter| (expected, format!("{}-{exporter}", expected.name))));
     }
     for (expected, name) in exported.into_iter().filter(|_| is_full_run()) {
-        suite.test_on(&format!("real_models::{name}_matches_onnx_runtime"), TARGETS, move |target| {
+        suite.test_on(&format!("real_models::{name}_matches_onnx_runtime"), TWO_DEVICES, move |target| {
             let Some(root) = std::env::var_os("WGTENSOR_TEST_ONNX_MODELS") else {
                 return skip("WGTENSOR_TEST_ONNX_MODELS does not name a folder that make_models.py wrote");
             };

@@ -117,7 +117,10 @@ impl Folder<'_> {
     fn device_for(&self, op_type: &str, operator: &Operator, inputs: &[Option<Tensor>]) -> Option<&Device> {
         let read = inputs.iter().enumerate().filter(|(index, _)| !operator.shape_inputs.contains(index));
         let size = read.filter_map(|(_, input)| input.as_ref()).map(bytes).fold(0, usize::saturating_add);
-        if size <= SMALL_BYTES {
+        if op_type == "Dropout" {
+            // In training, each run has a mask of its own.
+            None
+        } else if size <= SMALL_BYTES {
             (!operator.grows || BOUNDED_GROWTH.contains(&op_type)).then_some(&self.scratch)
         } else {
             (ON_WEIGHTS.contains(&op_type) && self.usage.has_room_for(size)).then_some(&self.graph.device)

@@ -6,14 +6,15 @@ use wgtensor::DType;
 
 use super::Launches::{Only, Without};
 use super::net::{Net, Value, array};
-use super::{CPU_AND_VULKAN, Checker, Launches};
+use super::{Checker, Launches};
 use crate::graphs::{Graph, node};
+use crate::kit::TWO_DEVICES;
 use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 const SLOPE: f64 = 0.797_884_560_8;
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, CPU_AND_VULKAN; each_spelling_of_an_activation_is_one_op);
+    tests_on!(suite, TWO_DEVICES; each_spelling_of_an_activation_is_one_op);
     tests!(suite;
         a_lookalike_of_an_activation_is_left_alone,
         a_value_that_is_used_elsewhere_is_still_computed,

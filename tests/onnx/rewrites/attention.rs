@@ -2,15 +2,16 @@
 
 use wgtensor::DType::{Bool, F16, F32};
 
+use super::Checker;
 use super::Launches::{Only, With, Without};
 use super::net::{Array, Net, Value};
-use super::{CPU_AND_VULKAN, Checker};
+use crate::kit::TWO_DEVICES;
 use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 const LOWEST: f64 = f32::MIN as f64;
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, CPU_AND_VULKAN;
+    tests_on!(suite, TWO_DEVICES;
         each_spelling_of_attention_is_one_op,
         a_fully_masked_row_gives_what_the_graph_says,
     );

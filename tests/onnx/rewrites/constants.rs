@@ -8,6 +8,7 @@ use super::Checker;
 use super::Launches::{Count, Only, With};
 use super::net::array;
 use crate::graphs::{Graph, node};
+use crate::kit::TWO_DEVICES;
 use crate::support::{Outcome, Suite, Target, tests};
 
 pub fn register(suite: &mut Suite) {
@@ -125,7 +126,7 @@ fn a_transposed_weight_is_not_a_second_copy() -> Outcome {
         .op("Transpose", &["table"], "head")
         .op("MatMul", &["rows", "head"], "y")
         .output("y", F32);
-    for target in super::CPU_AND_VULKAN {
+    for target in TWO_DEVICES {
         let device = target.open()?;
         let model = graph.load(14, &device)?;
         let y = &model.run(&[("ids", &Tensor::from_slice(&[7_i64], [1], &device)?)])?["y"];

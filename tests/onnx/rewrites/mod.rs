@@ -13,8 +13,6 @@ use wgtensor::{DType, Device, Fallback, Tensor};
 use crate::support::{Outcome, Stop, Suite, Target, fail};
 use net::{Net, Value};
 
-const CPU_AND_VULKAN: [Target; 2] = [Target::Cpu, Target::Vulkan];
-
 pub fn register(suite: &mut Suite) {
     activations::register(suite);
     attention::register(suite);

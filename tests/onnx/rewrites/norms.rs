@@ -3,13 +3,14 @@
 use wgtensor::DType::{F16, F32};
 use wgtensor::half::f16;
 
+use super::Checker;
 use super::Launches::{Only, With, Without};
 use super::net::{Array, Value, array};
-use super::{CPU_AND_VULKAN, Checker};
+use crate::kit::TWO_DEVICES;
 use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, CPU_AND_VULKAN; each_spelling_of_a_norm_is_one_op);
+    tests_on!(suite, TWO_DEVICES; each_spelling_of_a_norm_is_one_op);
     tests_on!(suite, Target::ALL; an_f16_norm_written_out_does_not_overflow);
     tests!(suite; a_lookalike_of_a_norm_is_left_alone);
 }

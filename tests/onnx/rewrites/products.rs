@@ -2,14 +2,15 @@
 
 use wgtensor::DType::{F32, I64};
 
+use super::Checker;
 use super::Launches::{Count, Only, With};
 use super::activations::{gelu, gelu_tanh};
 use super::net::{Net, Value, array};
-use super::{CPU_AND_VULKAN, Checker};
+use crate::kit::TWO_DEVICES;
 use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, CPU_AND_VULKAN;
+    tests_on!(suite, TWO_DEVICES;
         bias_activation_and_residual_join_a_matmul,
         batch_norm_activation_and_residual_join_a_convolution,
     );
