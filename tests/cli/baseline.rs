@@ -34,7 +34,7 @@ fn against(baseline: impl AsRef<[u8]>, case: &str, more: &[&str]) -> Outcome<Pri
 
 fn only_fail_slower_makes_a_slower_case_fail() -> Outcome {
     let printed = against(STORED, "launch", &[])?.exits_with(0)?;
-    assert_says(&printed.stdout, &["100% less than 3600 s", "more than 0.00100 µs"]);
+    assert_says(&printed.stdout, &["was 3600 s (time -100%)", "was 0.00100 µs (time +"]);
     assert_says(&printed.stderr, &["cpu was \"An earlier processor\" in the baseline"]);
 
     against(STORED, AN_HOUR_THEN, &["--fail-slower", "0"])?.exits_with(0)?;
@@ -48,7 +48,7 @@ fn only_fail_slower_makes_a_slower_case_fail() -> Outcome {
 fn a_run_is_the_next_runs_baseline() -> Outcome {
     let first = against(STORED, "launch", &["--json"])?.exits_with(0)?;
     let second = against(first.stdout, "launch", &[])?.exits_with(0)?;
-    assert_eq!((second.stdout.matches(" than ").count(), second.stderr.as_str()), (2, ""));
+    assert_eq!((second.stdout.matches(" was ").count(), second.stderr.as_str()), (2, ""));
     Ok(())
 }
 
@@ -57,7 +57,7 @@ fn a_byte_order_mark_utf16_and_unknown_keys_change_nothing() -> Outcome {
     let utf16 = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
     let later = STORED.replace('{', r#"{"added_later": [{"case": null}],"#);
     for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), marked.clone().into_bytes(), later.into_bytes()] {
-        assert_says(&against(bytes, AN_HOUR_THEN, &[])?.exits_with(0)?.stdout, &["less than 3600 s"]);
+        assert_says(&against(bytes, AN_HOUR_THEN, &[])?.exits_with(0)?.stdout, &["was 3600 s"]);
     }
     Ok(())
 }
@@ -66,7 +66,7 @@ fn a_device_is_matched_by_its_id_before_its_selector() -> Outcome {
     let result = |device, median_ms| json!({"case": "launch one and wait", "device": device, "median_ms": median_ms});
     let devices = json!([{"selector": "cpu", "id": "another"}, {"selector": "moved", "id": "cpu"}]);
     let stored: Value = json!({"devices": devices, "results": [result("cpu", 1e6), result("moved", 2e6)]});
-    assert_says(&against(stored.to_string(), AN_HOUR_THEN, &[])?.exits_with(0)?.stdout, &["than 2000 s"]);
+    assert_says(&against(stored.to_string(), AN_HOUR_THEN, &[])?.exits_with(0)?.stdout, &["was 2000 s"]);
     Ok(())
 }
 

@@ -59,10 +59,10 @@ pub fn label(device: &DeviceInfo) -> String {
     format!("{}{kind}", device.selector)
 }
 
-/// Such as `12% more than 1.50 ms`.
+/// Such as `was 1.50 ms (time +12%)`.
 pub fn change(row: &Row) -> Option<String> {
     let (slowdown, before) = (row.slowdown()?, time(row.baseline_ms?));
-    Some(format!("{:.0}% {} than {before}", slowdown.abs(), if slowdown > 0.0 { "more" } else { "less" }))
+    Some(format!("was {before} (time {slowdown:+.0}%)"))
 }
 
 pub fn time(milliseconds: f64) -> String {
