@@ -13,7 +13,7 @@ use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests, tests_on}
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; the_stated_results_hold);
     // By default `tests/cli` runs them on Vulkan, through the command.
-    let targets = if is_full_run() { &Target::ALL[..] } else { &Target::CPUS };
+    let targets = if is_full_run() { &Target::ALL[..] } else { &[Target::Cpu, Target::CpuUntuned] };
     tests_on!(suite, targets; every_case_holds_matmul_too);
     tests!(suite;
         every_public_op_has_a_case,
