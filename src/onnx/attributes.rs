@@ -81,7 +81,10 @@ impl Attributes {
 
     /// An integer that stands for a truth value.
     pub fn flag_or(&self, name: &str, default: bool) -> Result<bool> {
-        Ok(self.int(name)?.map_or(default, |value| value != 0))
+        match self.int_or(name, default.into())? {
+            value @ (0 | 1) => Ok(value == 1),
+            value => Err(error!(Format, "the attribute `{name}` must be 0 or 1, not {value}")),
+        }
     }
 
     /// An integer that stands for an element type.

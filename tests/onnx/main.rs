@@ -22,6 +22,7 @@ mod kit;
 mod load_memory;
 mod loading;
 mod node_cases;
+mod operators;
 mod real_models;
 mod refusals;
 mod rewrites;
@@ -36,8 +37,9 @@ fn main() -> std::process::ExitCode {
     loading::register(&mut suite);
     refusals::register(&mut suite);
     running::register(&mut suite);
-    node_cases::add(&mut suite);
     real_models::register(&mut suite);
     rewrites::register(&mut suite);
+    node_cases::register(&mut suite);
+    operators::register(&mut suite);
     suite.run()
 }

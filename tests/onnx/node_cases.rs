@@ -10,7 +10,7 @@ use crate::support::{Outcome, Suite, Target, fail, is_full_run, skip};
 
 const VARIABLE: &str = "WGTENSOR_TEST_ONNX_NODE";
 
-pub fn add(suite: &mut Suite) {
+pub fn register(suite: &mut Suite) {
     let cases = match case_folders() {
         Ok(cases) => cases,
         Err(stop) => return suite.test("node_cases", || Err(stop)),

@@ -4,7 +4,7 @@ use super::arguments::{MovedInts, axes_among, axis_among, dimensions, size_from,
 use super::arithmetic::unary;
 use super::tables::table;
 use super::{ANY, Call, Entry, Operator};
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::layout::checked_shape;
 use crate::onnx::attributes::Attributes;
 use crate::{DType, PadMode, Result, Scalar, Tensor};
@@ -24,12 +24,12 @@ fn concat(attributes: &Attributes, _: u32) -> Result<Operator> {
     let axis = attributes.required("axis", Attributes::int)?;
     Ok(Operator::new(move |call| {
         let mut parts = call.all_inputs()?;
-        // Exporters write a cache that is still empty with any shape.
-        if parts.iter().any(|part| !part.is_empty()) {
-            parts.retain(|part| !part.is_empty());
-        }
-        let first = *parts.first().ok_or_else(|| error!(Format, "it has no input"))?;
+        let first = parts.iter().copied().find(|part| !part.is_empty()).unwrap_or(call.input(0)?);
         let axis = axis_among(first.rank(), axis)?;
+        if !first.is_empty() {
+            // Exporters write a cache that is still empty as `[0]`, whatever it is joined to.
+            parts.retain(|part| part.shape() != [0] && (part.rank() != first.rank() || part.shape()[axis] > 0));
+        }
         if parts.len() == 1 { Ok(first.clone()) } else { Tensor::concat(&parts, axis as isize) }
     }))
 }

@@ -92,7 +92,7 @@ impl Attention {
         let (y, scores) = if is_fused {
             let options = crate::Attention::default().causal(causal);
             let options = self.scale.into_iter().fold(options, crate::Attention::scale);
-            (q.attention(&k, &v, mask.iter().fold(options, crate::Attention::mask))?, None)
+            (q.attention(&k, &v.cast(q.dtype())?, mask.iter().fold(options, crate::Attention::mask))?, None)
         } else {
             self.step_by_step(&q, &k, &v, mask).map(|[y, scores]| (y, Some(scores)))?
         };
@@ -153,7 +153,7 @@ impl Attention {
         let weights = masked.cast(if self.softmax_in_f64 { DType::F64 } else { wide })?.softmax(-1)?.cast(wide)?;
         let sees_nothing = masked.eq(hidden(wide))?.all(Axes::keep(-1))?;
         let weights = sees_nothing.where_cond(0, weights)?;
-        let y = grouped(&weights, keys)?.matmul(&v.widened()?)?.reshape([batch, heads, queries, value_size])?;
+        let y = grouped(&weights, keys)?.matmul(&v.cast(wide)?)?.reshape([batch, heads, queries, value_size])?;
         Ok([y.cast(q.dtype())?, [product, capped, masked, weights][self.shown_step].cast(q.dtype())?])
     }
 }

@@ -59,15 +59,14 @@ impl Transform {
         let (at, from, length, [start, end]) = (position as f64, stretch.from as f64, stretch.length, stretch.region);
         let centre = (at + 0.5) * from / length;
         match self {
-            Self::PytorchHalfPixel | Self::AlignCorners if length <= 1.0 => 0.0,
-            Self::Crop if length <= 1.0 => (start + end) / 2.0 * (from - 1.0),
+            Self::PytorchHalfPixel | Self::AlignCorners if stretch.to == 1 => 0.0,
+            Self::Crop if stretch.to == 1 => (start + end) / 2.0 * (from - 1.0),
             Self::HalfPixel | Self::PytorchHalfPixel => centre - 0.5,
             Self::HalfPixelSymmetric => from / 2.0 * (1.0 - stretch.to as f64 / length) + centre - 0.5,
             Self::HalfPixelForNearest => centre,
             Self::Asymmetric => at * from / length,
-            Self::AlignCorners | Self::Crop => {
-                start * (from - 1.0) + at * (end - start) * (from - 1.0) / (length - 1.0)
-            }
+            Self::AlignCorners => at * (from - 1.0) / (length - 1.0),
+            Self::Crop => start * (from - 1.0) + at * (end - start) * (from - 1.0) / (stretch.to - 1) as f64,
         }
     }
 }

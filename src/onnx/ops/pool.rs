@@ -1,10 +1,13 @@
 //! Pooling.
 
+use std::ops::Range;
+
 use super::arguments::{expect_rank_from, signed};
 use super::arithmetic::unary;
 use super::tables::{positions, table, volume};
 use super::window::{AutoPad, Window};
 use super::{Entry, Operator};
+use crate::error::ensure;
 use crate::layout::checked_shape;
 use crate::onnx::attributes::Attributes;
 use crate::op::{Pooling, Slide};
@@ -42,9 +45,23 @@ fn max_pool(attributes: &Attributes, _: u32) -> Result<Operator> {
         let x = call.input(0)?;
         let slides = window.slides(x, &window.kernel)?;
         let maxima = x.pool("max_pool", slides.clone(), Pooling::Max, ceil)?;
+        for (axis, slide) in slides.iter().enumerate().filter(|(_, slide)| slide.padding != [0, 0]) {
+            ensure!(
+                (0..maxima.shape()[2 + axis]).all(|window| !taps_inside(slide, x.shape()[2 + axis], window).is_empty()),
+                InvalidArgument,
+                "with the pads {:?}, a window holds only padding and so has no greatest element",
+                slide.padding
+            );
+        }
         let indices = (call.outputs > 1).then(|| indices_of_maxima(x, &slides, maxima.shape(), by_columns));
         [Ok(maxima)].into_iter().chain(indices).collect()
     }))
+}
+
+/// Which taps of a window are not in the padding of an axis of `size`.
+fn taps_inside(slide: &Slide, size: usize, window: usize) -> Range<usize> {
+    let taps_before = |limit: usize| limit.saturating_sub(window * slide.stride).div_ceil(slide.dilation);
+    taps_before(slide.padding[0])..taps_before(slide.padding[0] + size).min(slide.kernel)
 }
 
 /// Where the first greatest element of each window lies in the whole of `x`.
@@ -63,13 +80,12 @@ fn taps_of_windows(x: &Tensor, slides: &[Slide], windows: &[usize], by_columns: 
     checked_shape("max_pool", &[windows, &kernel].concat())?;
     let mut places = Tensor::zeros([], DType::I32, x.device())?;
     for (axis, slide) in slides.iter().enumerate() {
-        let step = volume(if by_columns { &sizes[..axis] } else { &sizes[axis + 1..] }) as i64;
-        let (last, dilation) = (sizes[axis] as i64 - 1, slide.dilation as i64);
+        let step = volume(if by_columns { &sizes[..axis] } else { &sizes[axis + 1..] });
         let place = |at: usize| {
-            let corner = (at / slide.kernel * slide.stride) as i64 - slide.padding[0] as i64;
-            let (first_inside, last_inside) = (-corner.div_euclid(dilation), (last - corner).div_euclid(dilation));
-            let tap = ((at % slide.kernel) as i64).max(first_inside).min(last_inside);
-            ((corner + tap * dilation).clamp(0, last) * step) as i32
+            let (window, tap) = (at / slide.kernel, at % slide.kernel);
+            let inside = taps_inside(slide, sizes[axis], window);
+            let tap = tap.clamp(inside.start, inside.end - 1);
+            ((window * slide.stride + tap * slide.dilation - slide.padding[0]) * step) as i32
         };
         let mut shape = vec![1; 2 * slides.len()];
         (shape[axis], shape[slides.len() + axis]) = (windows[axis], slide.kernel);

@@ -100,7 +100,8 @@ fn dequantize(attributes: &Attributes, _: u32) -> Result<Operator> {
 
 fn dynamic_quantize(call: &Call) -> Result<Vec<Tensor>> {
     let x = call.input(0)?;
-    let (low, high) = (x.min(..)?.minimum(0)?, x.max(..)?.maximum(0)?);
+    let values = if x.is_empty() { &Tensor::zeros([1], x.dtype(), call.device)? } else { x };
+    let (low, high) = (values.min(..)?.minimum(0)?, values.max(..)?.maximum(0)?);
     let range = high.sub(&low)?;
     let scale = range.eq(0)?.where_cond(1, range.div(255)?)?.eval()?;
     let zero = low.neg()?.div(&scale)?.round()?.cast(DType::U8)?.eval()?;

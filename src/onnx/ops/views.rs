@@ -130,7 +130,7 @@ fn squeeze(attributes: &Attributes, opset: u32) -> Result<Operator> {
     let axes = MovedInts::parse(attributes, "axes", 1, opset >= 13)?;
     let operator = Operator::new(move |call| {
         let x = call.input(0)?;
-        let mut axes = match axes.optional(call)? {
+        let mut axes = match axes.optional(call)?.filter(|axes| !axes.is_empty()) {
             Some(axes) => axes_among(x.rank(), Some(&axes))?,
             None => (0..x.rank()).filter(|&axis| x.shape()[axis] == 1).collect(),
         };
