@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         inputs_and_outputs_keep_their_order_and_dimensions,
         nodes_may_come_in_any_order,
         functions_are_inlined_with_their_attributes,
+        functions_may_name_the_opset,
         old_files_list_constants_as_inputs,
         a_tensors_name_is_never_a_path,
     );
@@ -129,6 +130,18 @@ fn functions_are_inlined_with_their_attributes() -> Outcome {
         .node(node("Leak", &["t", "limit"], &["y"]).domain("local").float("slope", 0.25));
     let model = Model::from_bytes(&graph.model(13).bytes(25, function).0, &Device::cpu())?;
     assert_eq!(y_of::<f32>(&model, &[-8., 5.])?, [-1., 3.]);
+    Ok(())
+}
+
+fn functions_may_name_the_opset() -> Outcome {
+    let function = (Message::default().bytes(1, "Old").bytes(10, "local").bytes(4, "x").bytes(5, "y"))
+        .bytes(7, node("Softmax", &["x"], &["y"]).0)
+        .bytes(9, Message::default().int(2, 11));
+    let graph = x_to_y().node(node("Old", &["x"], &["y"]).domain("local"));
+    let file = Message::default().bytes(7, graph.0).bytes(8, Message::default().bytes(1, "local").int(2, 1));
+    let model = Model::from_bytes(&file.bytes(25, function).0, &Device::cpu())?;
+    let x = Tensor::zeros([1, 2, 2], DType::F32, model.device())?;
+    assert_eq!(y::<f32>(model.run(&[("x", &x)]))?, [0.25; 4]);
     Ok(())
 }
 

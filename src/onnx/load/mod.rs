@@ -46,8 +46,9 @@ fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> 
     let model = outline::read(&mut wire)?;
     let incomplete = |what| error!(Format, "the file is truncated, or not an ONNX model: it has no {what}");
     let main = model.graph.as_ref().ok_or_else(|| incomplete("graph"))?;
-    let opset = model.opsets.iter().rfind(|opset| proto::is_default_domain(&opset.domain));
-    let opset = match opset {
+    // ONNX demands that a function's opset agree with the model's, which may leave it to its functions to name one.
+    let mut opsets = model.opsets.iter().chain(model.functions.iter().flat_map(|function| &function.opsets));
+    let opset = match opsets.find(|opset| proto::is_default_domain(&opset.domain)) {
         Some(opset) => supported_opset(opset.version)?,
         // It uses other domains alone, and the survey lists their operators.
         None if !model.opsets.is_empty() && !main.nodes.iter().any(|node| proto::is_default_domain(&node.domain)) => {

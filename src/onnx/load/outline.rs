@@ -51,7 +51,7 @@ fn treatment(kind: Kind, field: u64) -> Treatment {
         (Type, 1) => Treatment::Enter(TensorType),
         (TensorType, 2) => Treatment::Enter(Shape),
         (Model, 1 | 8)
-        | (Function, 1 | 4 | 5 | 10 | 13)
+        | (Function, 1 | 4 | 5 | 9 | 10 | 13)
         | (Node, 1..=4 | 7 | 8)
         | (Attribute, 1..=4 | 7..=9 | 20 | 21)
         | (Tensor, 1 | 2 | 8 | 13 | 14)
