@@ -17,8 +17,6 @@
 //!
 //! `docs/onnx.md` lists the operators, and tells what happens to a model as it loads and runs.
 
-#![allow(dead_code)] // Until the rewrites are in.
-
 mod attributes;
 mod graph;
 mod host;
