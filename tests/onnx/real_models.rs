@@ -4,6 +4,7 @@
 //! `WGTENSOR_TEST_ONNX_MODELS` names.
 
 use std::fs;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use wgtensor::onnx::Model;
@@ -21,29 +22,30 @@ struct Expected {
     name: &'static str,
     is_quantized: bool,
     /// How often each of these ops is launched.
-    ops: &'static [(&'static str, usize)],
-    /// The most launches in all, which any rewrite that was missed would pass.
+    ops: &'static [(&'static str, RangeInclusive<usize>)],
+    /// The most launches in all. A rewrite that was missed would add one for each layer.
     launches: usize,
 }
 
 const MINILM: Expected = Expected {
     name: "minilm",
     is_quantized: false,
-    ops: &[("attention", 6), ("layer_norm", 13), ("matmul", 36), ("softmax", 0)],
+    ops: &[("attention", 6..=6), ("layer_norm", 13..=13), ("matmul", 36..=36), ("softmax", 0..=0)],
     launches: 70,
 };
 const QUANTIZED_MINILM: Expected = Expected {
     name: "minilm-quantized",
     is_quantized: true,
-    ops: &[("attention", 6), ("layer_norm", 13), ("softmax", 0)],
+    ops: &[("attention", 6..=6), ("layer_norm", 13..=13), ("softmax", 0..=0)],
     launches: 385,
 };
-const RESNET: Expected = Expected { name: "resnet50", is_quantized: false, ops: &[("conv", 53)], launches: 72 };
+const RESNET: Expected = Expected { name: "resnet50", is_quantized: false, ops: &[("conv", 53..=53)], launches: 72 };
 const GPT2: Expected = Expected {
     name: "distilgpt2",
     is_quantized: false,
-    ops: &[("attention", 6), ("layer_norm", 13), ("matmul", 25), ("softmax", 0)],
-    launches: 66,
+    // The vocabulary's weight is 147 MiB, which under a binding limit of 128 may be multiplied in three parts.
+    ops: &[("attention", 6..=6), ("layer_norm", 13..=13), ("matmul", 25..=27), ("softmax", 0..=0)],
+    launches: 63,
 };
 
 pub fn register(suite: &mut Suite) {
@@ -125,8 +127,9 @@ impl Expected {
     }
 
     fn check_trace(self, trace: &Trace) {
-        for &(op, count) in self.ops {
-            assert_eq!(trace.events.iter().filter(|event| event.op == op).count(), count, "{op} in\n{trace}");
+        for (op, expected) in self.ops {
+            let count = trace.events.iter().filter(|event| event.op == *op).count();
+            assert!(expected.contains(&count), "{op} ran {count} times, not {expected:?}:\n{trace}");
         }
         assert!(trace.events.len() <= self.launches, "{} launches:\n{trace}", trace.events.len());
     }
