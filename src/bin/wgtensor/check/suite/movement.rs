@@ -88,7 +88,7 @@ fn arranging() -> Vec<Case> {
     cases.extend([F32, F16].map(|dtype| {
         Case::new("assign", [random([9, 33]).of(dtype), random([4, 31]).of(dtype)], |x| {
             let mut target = x[0].clone();
-            target.assign(s![1..;2, 1..-1], &x[1]).map(|()| target)
+            target.assign(s![1..;2, 1..32], &x[1]).map(|()| target)
         })
     }));
     cases
