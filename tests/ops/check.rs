@@ -6,6 +6,7 @@ use std::fs;
 use wgtensor::{DType, Device, DeviceKind, Result, Tensor};
 
 use crate::check_suite::input::{given, random};
+use crate::check_suite::unary::UNARY;
 use crate::check_suite::{Case, Expected, Finding, Status, cases, reference_device, stated};
 use crate::kit::Contract;
 use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests, tests_on};
@@ -52,7 +53,7 @@ fn every_public_op_has_a_case() -> Outcome {
     let no_ops = "shape dtype device rank len is_empty to_vec to_vec_async to_scalar to_ndarray";
     let mut ops = public_methods(concat!(env!("CARGO_MANIFEST_DIR"), "/src/tensor").as_ref())?;
     ops.retain(|name| !no_ops.split(' ').any(|other| other == name) && !name.contains("wgpu"));
-    let documented: BTreeSet<String> = Contract::ops().map(String::from).collect();
+    let documented: BTreeSet<String> = Contract::ops().chain(UNARY.iter().map(|op| op.0)).map(String::from).collect();
     assert_eq!(ops, documented, "the methods of `Tensor`, and the ops of docs/ops.md");
     let cases = cases();
     ops.retain(|op| cases.iter().all(|case| case.op != op));

@@ -3,6 +3,10 @@
 use wgtensor::DType::{self, BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32};
 use wgtensor::half::{bf16, f16};
 
+use super::unary::UNARY;
+
+/// The row for a unary op that no other row names.
+const OTHER_UNARY: &str = "any other of one operand";
 const PAGE: &str = include_str!("../../../../../docs/ops.md");
 /// What an op that is not exact may be off by in F64, relative to the scale.
 const F64_TOLERANCE: f64 = 1e-14;
@@ -20,6 +24,8 @@ pub struct Contract {
 impl Contract {
     pub fn of(op: &str) -> Contract {
         let row = rows().find(|(ops, ..)| names(ops).any(|name| name == op));
+        let is_unary = || UNARY.iter().any(|(name, _)| *name == op);
+        let row = row.or_else(|| rows().find(|(ops, ..)| *ops == OTHER_UNARY && is_unary()));
         let (_, dtypes, tolerance) = row.unwrap_or_else(|| panic!("docs/ops.md has no row for {op}"));
         let listed = |dtype: &DType| dtypes.split(", ").any(|class| is_in(*dtype, class));
         Contract {

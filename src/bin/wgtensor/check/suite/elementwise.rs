@@ -7,9 +7,9 @@ use super::case::{Arguments, CHAIN};
 use super::contract::{Contract, DTYPES};
 use super::input::Layout::{Offset, Reversed, Strided, Transposed};
 use super::input::{Input, random};
+use super::unary::{UNARY, Unary};
 use super::{Case, scales};
 
-type Unary = (&'static str, fn(&Tensor) -> Result<Tensor>);
 type Binary = (&'static str, fn(&Tensor, &Tensor) -> Result<Tensor>);
 
 macro_rules! unary {
@@ -20,10 +20,6 @@ macro_rules! binary {
     ($($op:ident)*) => { [$((stringify!($op), (|a, b| a.$op(b)) as fn(&Tensor, &Tensor) -> _)),*] };
 }
 
-const UNARY: &[Unary] = &unary! {
-    neg abs sign sqrt rsqrt recip exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh erf floor ceil
-    round trunc relu gelu gelu_tanh silu sigmoid softplus is_nan is_inf not
-};
 const BINARY: &[Binary] =
     &binary! { add sub mul div rem pow atan2 minimum maximum eq ne lt le gt ge and or xor shl shr };
 

@@ -13,6 +13,7 @@ mod movement;
 mod products;
 mod scales;
 pub mod stated;
+pub mod unary;
 
 pub use case::Case;
 pub use judge::{Expected, Finding, Status};
