@@ -13,7 +13,7 @@ const SAMPLES: std::ops::Range<usize> = 5..1000;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Timing {
-    /// The middle sample.
+    /// The middle sample, or the mean of the middle two.
     pub median: Duration,
     /// The fastest sample.
     pub min: Duration,
@@ -48,7 +48,7 @@ impl Device {
         let mut sorted = samples.clone();
         sorted.sort_unstable();
         Ok(Timing {
-            median: sorted[sorted.len() / 2],
+            median: (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2,
             min: sorted[0],
             samples,
             fallbacks: self.stats().fallbacks - fallbacks,

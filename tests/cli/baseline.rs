@@ -20,6 +20,7 @@ pub fn add(suite: &mut Suite) {
         a_byte_order_mark_utf16_and_unknown_keys_change_nothing,
         a_device_is_matched_by_its_id_before_its_selector,
         a_gate_that_compares_nothing_fails,
+        a_gate_fails_when_a_gpu_of_the_baseline_is_gone,
         a_wrong_file_is_refused_with_the_cause,
     );
 }
@@ -98,5 +99,14 @@ fn a_wrong_file_is_refused_with_the_cause() -> Outcome {
     }
     let printed = Machine::NO_DRIVER.wgtensor(["bench", "--baseline", "absent.json"])?.exits_with(1)?;
     assert_says(&printed.stderr, &["cannot read the baseline absent.json"]);
+    Ok(())
+}
+
+fn a_gate_fails_when_a_gpu_of_the_baseline_is_gone() -> Outcome {
+    let mut stored: Value = serde_json::from_str(STORED)?;
+    stored["devices"].as_array_mut().unwrap().push(json!({"selector": "vulkan:7", "id": "vulkan/gone"}));
+    let gate = |more: &[&str]| against(stored.to_string(), AN_HOUR_THEN, &[&["--fail-slower", "20"], more].concat());
+    assert_says(&gate(&[])?.exits_with(1)?.stderr, &["\"vulkan:7\" is gone"]);
+    gate(&["--device", "cpu"])?.exits_with(0)?;
     Ok(())
 }

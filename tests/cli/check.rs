@@ -54,6 +54,8 @@ fn a_fallback_is_told_apart_from_a_pass() -> Outcome {
     let arguments = ["check", "-d", "vulkan:0", "--portable", "-f", "sqrt F64", "-f", "sum U8"];
     let printed = Machine::LAVAPIPE.wgtensor(arguments)?.exits_with(0)?;
     assert_says(&printed.stdout, &["  fallback\n", "1 of 2 passed; 1 fell back to the CPU, which proves nothing"]);
+    let strict = Machine::LAVAPIPE.with("WGTENSOR_ALLOW_SOFTWARE", "1").with("WGTENSOR_REQUIRE_GPU", "1");
+    assert_says(&strict.wgtensor(arguments)?.exits_with(0)?.stdout, &["  unsupported\n", "1 of 2 passed; 1 need F64"]);
     Ok(())
 }
 
@@ -62,6 +64,8 @@ fn a_gpu_that_does_not_open_fails_the_check() -> Outcome {
     let printed = machine.wgtensor(["check", "-f", "arange", "--json"])?.exits_with(1)?;
     assert_says(&printed.stderr, &["cuda:0: Stand-in GPU", "did not open"]);
     assert_eq!(printed.json()?["passed"], false);
+    assert_eq!(printed.json()?["unopened"][0]["selector"], "cuda:0");
+    machine.clone().with("WGTENSOR_DEVICE", "\"\"").wgtensor(["check", "-f", "arange"])?.exits_with(1)?;
     machine.with("WGTENSOR_DEVICE", "cpu").wgtensor(["check", "-f", "arange"])?.exits_with(0)?;
     Ok(())
 }

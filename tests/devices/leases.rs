@@ -4,9 +4,11 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
+use log::Level;
 use rayon::prelude::*;
 use wgtensor::{DType, Device, DevicePool, Tensor};
 
+use crate::checks::{Logged, assert_mentions};
 use crate::machine::Machine;
 use crate::pool::cpus;
 use crate::support::Outcome;
@@ -93,34 +95,28 @@ pub fn leases_and_ops_on_shared_deferred_tensors_in_par_iter_end_and_start_no_th
     })
 }
 
-/// A rayon thread that waits for nested work runs other items meanwhile, on top of the one that has the lease.
-pub fn a_rayon_thread_never_waits_for_its_own_lease() -> Outcome {
+/// The holder waits for a job, and the pool's only thread is in a job that waits for the lease.
+pub fn a_rayon_thread_that_the_holder_waits_for_shares_the_lease_and_warns() -> Outcome {
     Machine::NO_DRIVER.run(|| {
-        let replicas = cpus(1)?.replicate(|_| Ok(7))?;
-        let sum = app_pool(1)?.install(|| {
-            let outer = replicas.lease()?;
-            Ok::<_, wgtensor::Error>(
-                *outer + *replicas.lease()? + replicas.map(&[1], |model, _, _| Ok(*model)).remove(0)?,
-            )
-        })?;
-        assert_eq!(sum, 21);
+        let (replicas, app, logged) = (cpus(1)?.replicate(|_| Ok(7))?, app_pool(1)?, Logged::from_now_on());
+        let outer = replicas.lease()?;
+        assert_eq!(*outer + app.install(|| replicas.lease().map(|inner| *inner))?, 14);
+        assert_mentions(&logged.take(Level::Warn).concat(), &["shares a lease"]);
+        assert!(replicas.try_lease()?.is_none());
+        drop(outer);
         assert!(replicas.try_lease()?.is_some());
         Ok(())
     })
 }
 
-pub fn a_rayon_thread_that_the_holder_waits_for_shares_the_lease() -> Outcome {
-    Machine::NO_DRIVER.run(|| {
-        let (replicas, both_here) = (cpus(1)?.replicate(|_| Ok(7))?, Barrier::new(2));
-        let sum = app_pool(2)?.install(|| {
-            let outer = replicas.lease()?;
-            let stolen = || {
-                both_here.wait();
-                replicas.lease().map(|inner| *inner)
-            };
-            Ok::<_, wgtensor::Error>(*outer + rayon::join(|| both_here.wait(), stolen).1?)
-        })?;
-        assert_eq!(sum, 14);
+pub fn a_rayon_thread_that_hands_leases_to_jobs_waits_for_each() -> Outcome {
+    let replicas = cpus(1)?.replicate(|_| Ok(AtomicBool::new(false)))?;
+    app_pool(3)?.scope(|scope| {
+        for _ in 0..100 {
+            let lease = replicas.lease()?;
+            assert!(!lease.swap(true, SeqCst));
+            scope.spawn(move |_| lease.store(false, SeqCst));
+        }
         Ok(())
     })
 }

@@ -80,8 +80,8 @@ fn main() -> std::process::ExitCode {
         leases::no_two_threads_hold_one_copy_whether_they_lease_or_map,
         leases::a_waiting_thread_gets_its_turn_while_another_leases_in_a_loop,
         leases::leases_and_ops_on_shared_deferred_tensors_in_par_iter_end_and_start_no_thread,
-        leases::a_rayon_thread_never_waits_for_its_own_lease,
-        leases::a_rayon_thread_that_the_holder_waits_for_shares_the_lease,
+        leases::a_rayon_thread_that_hands_leases_to_jobs_waits_for_each,
+        leases::a_rayon_thread_that_the_holder_waits_for_shares_the_lease_and_warns,
     ];
     child::obey(&tests);
 

@@ -17,7 +17,8 @@ impl Devices {
     /// Whether it asks for every device, of which [`Self::open`] skips those that fail.
     pub fn are_all(&self) -> bool {
         let variable = std::env::var_os("WGTENSOR_DEVICE").unwrap_or_default();
-        self.selectors.is_empty() && variable.to_string_lossy().trim().is_empty()
+        self.selectors.is_empty()
+            && variable.to_string_lossy().chars().all(|letter| letter.is_whitespace() || "\"',".contains(letter))
     }
 
     /// Each device once, with these options. There is at least one.

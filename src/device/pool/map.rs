@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{panic, thread};
 
 use super::Replicas;
-use super::seats::Asker;
+use super::seats::in_rayon;
 use crate::{Device, ErrorKind, Result};
 
 impl<M: Send + Sync> Replicas<M> {
@@ -19,20 +19,20 @@ impl<M: Send + Sync> Replicas<M> {
         items: &[T],
         work: impl Fn(&M, &Device, &T) -> Result<R> + Sync,
     ) -> Vec<Result<R>> {
-        let (next, caller) = (AtomicUsize::new(0), Asker::this_thread());
-        let serve = |asker: Asker| {
+        let (next, may_share) = (AtomicUsize::new(0), in_rayon());
+        let serve = || {
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let result = |number| Some((number, self.attempt(asker, items.get(number)?, &work)));
+            let result = |number| Some((number, self.attempt(may_share, items.get(number)?, &work)));
             numbers.map_while(result).collect::<Vec<_>>()
         };
         let mut results = thread::scope(|scope| {
             // If a thread cannot start, the others do its share.
             let start = |_| {
                 let builder = thread::Builder::new().name("wgtensor-map".into());
-                builder.spawn_scoped(scope, || serve(caller.for_this_thread())).ok()
+                builder.spawn_scoped(scope, serve).ok()
             };
             let helpers: Vec<_> = (1..self.devices().len().min(items.len())).filter_map(start).collect();
-            let mut results = serve(caller);
+            let mut results = serve();
             for helper in helpers {
                 results.extend(helper.join().unwrap_or_else(|payload| panic::resume_unwind(payload)));
             }
@@ -43,10 +43,11 @@ impl<M: Send + Sync> Replicas<M> {
     }
 
     /// Tries one device after another, for as long as the fault is the device's.
-    fn attempt<T, R>(&self, asker: Asker, item: &T, work: impl Fn(&M, &Device, &T) -> Result<R>) -> Result<R> {
+    fn attempt<T, R>(&self, may_share: bool, item: &T, work: impl Fn(&M, &Device, &T) -> Result<R>) -> Result<R> {
         let (mut tried, mut last_fault) = (Vec::new(), None);
         loop {
-            let lease = self.lease_for(asker, &tried).map_err(|none_left| last_fault.take().unwrap_or(none_left))?;
+            let lease =
+                self.lease_for(may_share, &tried).map_err(|none_left| last_fault.take().unwrap_or(none_left))?;
             let device = lease.device();
             // A GPU is free, and is known not to have failed, only once it has finished.
             match work(&lease, device, item).and_then(|result| device.synchronize().map(|()| result)) {

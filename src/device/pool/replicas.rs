@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::seats::{Asker, Seats};
+use super::seats::{Seats, in_rayon};
 use crate::{Device, Result};
 
 /// A copy of a model on each device of a [`DevicePool`](super::DevicePool). Clones are cheap, and share the copies.
@@ -15,12 +15,11 @@ struct Shared<M> {
     models: Vec<M>,
 }
 
-/// One copy of the model, which nobody else gets until this is dropped. It dereferences to the model.
+/// One copy of the model, taken until this is dropped: see [`Replicas::lease`]. It dereferences to the model.
 #[must_use = "the device is free again as soon as the lease is dropped"]
 pub struct Lease<M> {
     replicas: Replicas<M>,
     pub(super) seat: usize,
-    asker: Asker,
 }
 
 impl<M> Replicas<M> {
@@ -35,21 +34,20 @@ impl<M> Replicas<M> {
 
     /// Waits for a free copy, in turn with other callers. It fails only when every device has been lost.
     ///
-    /// As with a mutex, a thread that keeps every lease and asks for another waits for ever. Rayon can put its threads
-    /// in that place by stealing work. So a rayon thread shares a lease that it already holds, and another rayon
-    /// thread's once nothing has happened on any of the devices for a second.
+    /// As with a mutex, a thread that keeps every lease and asks for another waits for ever. Parallel work that is
+    /// started under a lease can put rayon's threads in that place. So a rayon thread that has seen no lease move and
+    /// no launch for two seconds logs a warning and shares a copy. Other threads never do.
     pub fn lease(&self) -> Result<Lease<M>> {
-        self.lease_for(Asker::this_thread(), &[])
+        self.lease_for(in_rayon(), &[])
     }
 
     /// A free copy, or `None` if all are busy. It fails only when every device has been lost.
     pub fn try_lease(&self) -> Result<Option<Lease<M>>> {
-        let asker = Asker::this_thread();
-        Ok(self.0.seats.try_take(asker)?.map(|seat| Lease { replicas: self.clone(), seat, asker }))
+        Ok(self.0.seats.try_take()?.map(|seat| Lease { replicas: self.clone(), seat }))
     }
 
-    pub(super) fn lease_for(&self, asker: Asker, refused: &[usize]) -> Result<Lease<M>> {
-        Ok(Lease { seat: self.0.seats.take(asker, refused)?, replicas: self.clone(), asker })
+    pub(super) fn lease_for(&self, may_share: bool, refused: &[usize]) -> Result<Lease<M>> {
+        Ok(Lease { seat: self.0.seats.take(may_share, refused)?, replicas: self.clone() })
     }
 }
 
@@ -82,7 +80,7 @@ impl<M> Deref for Lease<M> {
 
 impl<M> Drop for Lease<M> {
     fn drop(&mut self) {
-        self.replicas.0.seats.give_back(self.seat, self.asker);
+        self.replicas.0.seats.give_back(self.seat);
     }
 }
 

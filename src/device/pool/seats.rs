@@ -1,7 +1,6 @@
 //! Who holds each device of a pool, and whose turn is next.
 
 use std::sync::{Condvar, Mutex, PoisonError};
-use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use crate::error::error;
@@ -9,7 +8,7 @@ use crate::sync::lock;
 use crate::{Device, Error, Result};
 
 /// How long nothing may happen on any device before a rayon thread takes its wait for a deadlock.
-const STALL: Duration = Duration::from_secs(1);
+const STALL: Duration = Duration::from_secs(2);
 
 /// Gives out devices, first come first served. A seat's number is its device's place in the list.
 pub(super) struct Seats {
@@ -30,28 +29,16 @@ struct State {
 
 #[derive(Default)]
 struct Seat {
-    holders: Vec<Asker>,
+    holders: usize,
     loss: Option<Error>,
 }
 
-/// The thread that asked for a seat. It may have passed it on since.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Asker {
-    thread: ThreadId,
-    /// A rayon thread that waits for nested work runs other jobs meanwhile. If one of those waited for a seat, it
-    /// could keep that very seat from coming back.
-    in_rayon: bool,
-}
-
-impl Asker {
-    pub fn this_thread() -> Self {
-        Self { thread: thread::current().id(), in_rayon: rayon::current_thread_index().is_some() }
-    }
-
-    /// This thread, working for `self`, which waits for it.
-    pub fn for_this_thread(self) -> Self {
-        Self { thread: thread::current().id(), ..self }
-    }
+/// Whether this thread may share a seat to end a stall.
+///
+/// Rayon runs any job on any of its threads, also on top of one that waits. So a job that waits for a seat can keep
+/// that seat's holder, or work that the holder waits for, from ever running.
+pub(super) fn in_rayon() -> bool {
+    rayon::current_thread_index().is_some()
 }
 
 impl Seats {
@@ -62,7 +49,7 @@ impl Seats {
     }
 
     /// Waits for a seat that is not among `refused`. It fails if all of the others are lost.
-    pub fn take(&self, asker: Asker, refused: &[usize]) -> Result<usize> {
+    pub fn take(&self, may_share: bool, refused: &[usize]) -> Result<usize> {
         let mut state = lock(&self.state);
         let request = state.enqueue(refused);
         let mut has_stalled = false;
@@ -70,8 +57,14 @@ impl Seats {
             if let Err(fault) = self.expect_a_live_seat(&mut state, refused) {
                 break Err(fault);
             }
-            if let Some(seat) = state.free_for(request).or_else(|| state.to_share(asker, refused, has_stalled)) {
-                state.occupy(seat, asker);
+            let shared = || {
+                log::warn!(
+                    "a rayon thread shares a lease, to end a likely deadlock; do no parallel work while holding one"
+                );
+                state.least_held(refused)
+            };
+            if let Some(seat) = state.free_for(request).or_else(|| (may_share && has_stalled).then(shared).flatten()) {
+                state.occupy(seat);
                 break Ok(seat);
             }
             let before = self.progress(&state);
@@ -86,21 +79,18 @@ impl Seats {
     }
 
     /// A seat that is free, and that nobody waits for.
-    pub fn try_take(&self, asker: Asker) -> Result<Option<usize>> {
+    pub fn try_take(&self) -> Result<Option<usize>> {
         let mut state = lock(&self.state);
         self.expect_a_live_seat(&mut state, &[])?;
         let request = state.enqueue(&[]);
         let seat = state.free_for(request);
         state.waiting.pop();
-        Ok(seat.inspect(|&seat| state.occupy(seat, asker)))
+        Ok(seat.inspect(|&seat| state.occupy(seat)))
     }
 
-    pub fn give_back(&self, seat: usize, asker: Asker) {
+    pub fn give_back(&self, seat: usize) {
         let mut state = lock(&self.state);
-        let holders = &mut state.seats[seat].holders;
-        if let Some(position) = holders.iter().position(|&holder| holder == asker) {
-            holders.swap_remove(position);
-        }
+        state.seats[seat].holders -= 1;
         state.moves += 1;
         self.changed.notify_all();
     }
@@ -130,8 +120,8 @@ impl State {
         self.requests
     }
 
-    fn occupy(&mut self, seat: usize, asker: Asker) {
-        self.seats[seat].holders.push(asker);
+    fn occupy(&mut self, seat: usize) {
+        self.seats[seat].holders += 1;
         self.moves += 1;
     }
 
@@ -141,7 +131,7 @@ impl State {
 
     /// The free seat that this request gets when each earlier one has had its pick.
     fn free_for(&self, request: u64) -> Option<usize> {
-        let mut free: Vec<usize> = self.live_seats(&[]).filter(|&seat| self.seats[seat].holders.is_empty()).collect();
+        let mut free: Vec<usize> = self.live_seats(&[]).filter(|&seat| self.seats[seat].holders == 0).collect();
         for (number, refused) in &self.waiting {
             let pick = free.iter().position(|seat| !refused.contains(seat)).map(|position| free.remove(position));
             if *number == request {
@@ -151,10 +141,7 @@ impl State {
         None
     }
 
-    /// A seat for a rayon thread to share, where waiting for it might never end.
-    fn to_share(&self, asker: Asker, refused: &[usize], has_stalled: bool) -> Option<usize> {
-        let may_wait_for_asker = |holder: &Asker| *holder == asker || (has_stalled && holder.in_rayon);
-        let seats = self.live_seats(refused).filter(|&seat| self.seats[seat].holders.iter().any(may_wait_for_asker));
-        seats.min_by_key(|&seat| self.seats[seat].holders.len()).filter(|_| asker.in_rayon)
+    fn least_held(&self, refused: &[usize]) -> Option<usize> {
+        self.live_seats(refused).min_by_key(|&seat| self.seats[seat].holders)
     }
 }

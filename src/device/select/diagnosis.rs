@@ -18,7 +18,8 @@ const VARIABLES: &str = "CONDA_PREFIX CUDA_DEVICE_ORDER CUDA_HOME CUDA_PATH CUDA
     LD_LIBRARY_PATH LD_PRELOAD MESA_VK_DEVICE_SELECT MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE \
     NVIDIA_DRIVER_CAPABILITIES NVIDIA_VISIBLE_DEVICES RAYON_NUM_THREADS VIRTUAL_ENV VK_ADD_DRIVER_FILES VK_DRIVER_FILES \
     VK_ICD_FILENAMES VK_INSTANCE_LAYERS VK_LOADER_DRIVERS_DISABLE VK_LOADER_DRIVERS_SELECT VK_LOADER_LAYERS_ENABLE \
-    WGPU_VALIDATION __NV_PRIME_RENDER_OFFLOAD __VK_LAYER_NV_optimus";
+    WGPU_VALIDATION XDG_CONFIG_DIRS XDG_CONFIG_HOME XDG_DATA_DIRS XDG_DATA_HOME NODEVICE_SELECT \
+    __NV_PRIME_RENDER_OFFLOAD __VK_LAYER_NV_optimus";
 
 const FEATURES: [(&str, bool); 5] = [
     ("wgpu", cfg!(feature = "wgpu")),
@@ -73,6 +74,8 @@ pub struct ApiDiagnosis {
 /// Finds out what this very process can compute on, and why not on the rest. It never fails.
 ///
 /// It loads every driver and opens a GPU through each API, so it is for a bug report, not for start-up.
+///
+/// It starts rayon's global pool, as a CPU op does, so an app that configures that pool must do so first.
 ///
 /// ```
 /// let diagnosis = wgtensor::diagnose();
@@ -188,7 +191,14 @@ fn field(f: &mut fmt::Formatter<'_>, label: &str, text: &str) -> fmt::Result {
 
 /// Apps print the report as it is, and it holds names from drivers and files.
 fn printable(text: &str) -> String {
+    let turns_direction = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
-        .map(|letter| if letter.is_control() { letter.escape_default().to_string() } else { letter.into() })
+        .map(|letter| {
+            if letter.is_control() || turns_direction(letter) {
+                letter.escape_default().to_string()
+            } else {
+                letter.into()
+            }
+        })
         .collect()
 }

@@ -66,6 +66,12 @@ impl Baseline {
         stored.map(|stored| stored.median_ms)
     }
 
+    /// The selectors of its devices that this run does not have.
+    pub fn absent(&self, report: &Report) -> impl Iterator<Item = &str> {
+        let is_absent = |stored: &&Value| report.devices.iter().all(|device| self.counterpart(device) != Some(stored));
+        self.devices.iter().filter(is_absent).filter_map(|stored| stored["selector"].as_str())
+    }
+
     /// Where the comparison is not of like with like, or is missing.
     pub fn remarks(&self, report: &Report) -> Vec<String> {
         let other_hardware = |device: &DeviceInfo| {
@@ -73,10 +79,7 @@ impl Baseline {
             Some(format!("{} was {before:?} in the baseline, and is now {:?}", device.selector, device.name))
         };
         let mut remarks: Vec<String> = report.devices.iter().filter_map(other_hardware).collect();
-        let is_present = |stored: &&Value| report.devices.iter().any(|device| self.counterpart(device) == Some(stored));
-        let absent = self.devices.iter().filter(|stored| !is_present(stored));
-        let absent = absent.filter_map(|stored| stored["selector"].as_str());
-        remarks.extend(absent.map(|selector| format!("the baseline's {selector:?} is not in this run")));
+        remarks.extend(self.absent(report).map(|selector| format!("the baseline's {selector:?} is not in this run")));
         let unmatched = report.rows.iter().filter(|row| row.measurement().is_some() && row.baseline_ms.is_none());
         match unmatched.count() {
             0 => {}

@@ -18,6 +18,9 @@ const COLOURS: usize = 8;
 pub fn check_destination(path: &Path) -> Result<&Path> {
     let opened = match path.exists() {
         true => OpenOptions::new().append(true).open(path).map(drop),
+        false if path.to_string_lossy().ends_with(std::path::is_separator) => {
+            Err(std::io::ErrorKind::IsADirectory.into())
+        }
         false => tempfile::tempfile_in(Path::new(".").join(path).parent().unwrap_or(path)).map(drop),
     };
     opened.map(|()| path).map_err(|fault| Failure::of_file("write", path, fault))

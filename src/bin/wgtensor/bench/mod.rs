@@ -26,6 +26,7 @@ use crate::{open, output};
 
 const EXAMPLES: &str = "\
 A time is that of finished work, without compilation. Each result is verified, and a wrong one fails the run.
+A model is held to its first run on the CPU, so on the CPU that shows only that it repeats.
 
 Examples:
   wgtensor bench                                       every case on every device
@@ -112,7 +113,14 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
     if let Some(path) = page {
         fs::write(path, html::page(&report)).map_err(|fault| Failure::of_file("write", path, fault))?;
     }
-    report.verdict(arguments.fail_slower)
+    report.verdict(arguments.fail_slower)?;
+    let gated = baseline.filter(|_| arguments.fail_slower.is_some() && arguments.devices.are_all());
+    match gated.as_ref().and_then(|baseline| baseline.absent(&report).next()) {
+        Some(gone) => Err(Failure::Failed(format!(
+            "the baseline's {gone:?} is gone: see `wgtensor doctor`, or name the others with --device"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn non_negative(text: &str) -> Result<f64, String> {

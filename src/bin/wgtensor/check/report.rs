@@ -59,7 +59,8 @@ impl Report {
             "version": env!("CARGO_PKG_VERSION"),
             "passed": self.verdict().is_ok(),
             "devices": self.devices.iter().map(devices::to_json).collect::<Vec<_>>(),
-            "results": results,
+            "unopened": self.unopened.iter().map(devices::to_json).collect::<Vec<_>>(),
+        "results": results,
         })
     }
 
@@ -88,6 +89,7 @@ impl Report {
             (Status::Mismatch, "gave a wrong result"),
             (Status::Error, "ended in an error"),
             (Status::FellBack, "fell back to the CPU, which proves nothing about this device"),
+            (Status::Unsupported, "need F64, which it lacks"),
         ];
         for (status, words) in others.into_iter().filter(|&(status, _)| count(status) > 0) {
             line += &format!("; {} {words}", count(status));
@@ -103,6 +105,7 @@ fn name_of(status: Status) -> &'static str {
     match status {
         Status::Passed => "ok",
         Status::FellBack => "fallback",
+        Status::Unsupported => "unsupported",
         Status::Mismatch => "mismatch",
         Status::Error => "error",
     }

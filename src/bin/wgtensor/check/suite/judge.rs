@@ -11,6 +11,8 @@ pub enum Status {
     Passed,
     /// The result is right, but the CPU computed some of it.
     FellBack,
+    /// The device has no F64, and may not fall back.
+    Unsupported,
     Mismatch,
     /// The op gave no result.
     Error,
@@ -111,7 +113,13 @@ impl<'a> Expected<'a> {
     /// Runs the case on `device`, which nothing else may use meanwhile.
     pub fn judge(&self, device: &Device) -> Finding {
         let fallbacks = device.stats().fallbacks;
-        let mut finding = self.run(device).and_then(|result| self.compare(&result)).unwrap_or_else(Finding::of_error);
+        let has_f64 = self.dtype == DType::F64 || self.inputs.iter().any(|input| input.dtype() == DType::F64);
+        let mut finding = match self.run(device).and_then(|result| self.compare(&result)) {
+            Err(fault) if has_f64 && fault.kind() == wgtensor::ErrorKind::Unsupported => {
+                Finding { status: Status::Unsupported, worst: None, problem: None }
+            }
+            outcome => outcome.unwrap_or_else(Finding::of_error),
+        };
         if finding.status == Status::Passed && device.stats().fallbacks > fallbacks {
             finding.status = Status::FellBack;
         }

@@ -27,6 +27,8 @@ fn matmul() -> Vec<Case> {
         pair([2, 0, 3], F32),
         [random([68, 36]).laid(Transposed), random([36, 72]).laid(Transposed)],
         [random([2, 1, 33, 17]).laid(Offset), random([3, 17, 35])],
+        // More tiles than any card has multiprocessors, which is when CUDA takes its large one.
+        [random([200, 65, 8]), random([200, 8, 65])],
         pair([72, 264, 80], F16),
         pair([33, 65, 17], BF16),
         pair([33, 65, 17], F64),
