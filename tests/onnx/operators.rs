@@ -9,6 +9,7 @@ use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite; a_bad_attribute_or_input_count_is_refused_at_load, a_malformed_node_is_a_typed_error);
+    tests!(suite; no_step_on_the_way_loses_what_the_result_can_hold);
     tests!(suite; bf16_gives_the_answer_of_f32_rounded, group_norm_scales_by_group_before_opset_21);
     tests!(suite; dropout_in_training_scales_what_it_keeps, views_launch_nothing_and_common_layers_launch_one_op);
     tests_on!(suite, TWO_DEVICES; integer_products_are_exact_past_the_digits_of_f32);
@@ -41,6 +42,7 @@ fn a_bad_attribute_or_input_count_is_refused_at_load() -> Outcome {
         (op("Clip", 2), 10, Format, "at most 1"),
         (op("ArgMax", 1).int("keepdims", 2), 13, Format, "0 or 1"),
         (op("Concat", 2), 13, Format, "`axis`"),
+        (node("Split", &["a"], &["y", ""]), 13, Format, "last output"),
         (op("ReduceSum", 1).ints("axes", &[0]), 13, Unsupported, "`axes`"),
         (op("Resize", 3).string("mode", "area"), 19, Unsupported, "area"),
         (op("Resize", 3).int("antialias", 1), 19, Unsupported, "`antialias`"),
@@ -195,5 +197,15 @@ fn data_stays_on_the_device(target: Target) -> Outcome {
     let y = model.run(&[("x", &x)])?["y"].eval()?;
     assert_eq!(device.stats().bytes_downloaded, before);
     assert_eq!(y.argmax(1)?.to_vec::<u32>()?, [2, 0, 1, 2]);
+    Ok(())
+}
+
+fn no_step_on_the_way_loses_what_the_result_can_hold() -> Outcome {
+    let cpu = Device::cpu();
+    let large = Tensor::full([1], 40_000, DType::F16, &cpu)?;
+    check_close(&run(op("Mean", 2), 13, &[&large, &large])?, &large, 0.0, 0.0)?;
+    let bases = Tensor::from_slice(&[-1.0_f32, -1.0, -2.0, 0.0], [4], &cpu)?;
+    let exponents = Tensor::from_slice(&[16_777_217_i64, 16_777_218, -3, 5], [4], &cpu)?;
+    assert_eq!(run(op("Pow", 2), 15, &[&bases, &exponents])?.to_vec::<f32>()?, [-1.0, 1.0, -0.125, 0.0]);
     Ok(())
 }

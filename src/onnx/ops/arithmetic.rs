@@ -41,7 +41,7 @@ pub(super) const OPERATORS: &[Entry] = &[
     ("LessOrEqual", 2..=2, |_, _| binary("le")),
     ("Log", 1..=1, |_, _| unary(Tensor::log)),
     ("Max", 1..=ANY, |_, _| binary("maximum")),
-    ("Mean", 1..=ANY, |_, _| Ok(Operator::new(|call| fold("add", call)?.div(call.inputs.len())))),
+    ("Mean", 1..=ANY, |_, _| Ok(Operator::new(mean))),
     ("Min", 1..=ANY, |_, _| binary("minimum")),
     ("Mod", 2..=2, modulo),
     ("Mul", 2..=2, |_, _| binary("mul")),
@@ -85,6 +85,17 @@ fn binary(op: &'static str) -> Result<Operator> {
 
 fn fold(op: &'static str, call: &Call) -> Result<Tensor> {
     (1..call.inputs.len()).try_fold(call.input(0)?.clone(), |x, index| x.apply(op, &[call.operand(index, &x)?]))
+}
+
+/// The sum of a half type could overflow where its mean does not.
+fn mean(call: &Call) -> Result<Tensor> {
+    let dtype = call.input(0)?.dtype();
+    let add = |sum: Tensor, index| {
+        let term = call.input(index)?;
+        ensure!(term.dtype() == dtype, DType, "{dtype} and {} do not mix", term.dtype());
+        sum.add(term.widened()?)
+    };
+    rounded_once(call.input(0)?, |first| (1..call.inputs.len()).try_fold(first.clone(), add)?.div(call.inputs.len()))
 }
 
 fn asinh(x: &Tensor) -> Result<Tensor> {
@@ -175,6 +186,11 @@ fn pow(call: &Call) -> Result<Tensor> {
         Some(2.0) => base.mul(base),
         Some(3.0) => rounded_once(base, |x| x.mul(x)?.mul(x)),
         _ if base.dtype() == exponent.dtype() => fold("pow", call),
+        // A float may be too short to keep a whole exponent's last bit, which decides the sign.
+        _ if base.dtype().is_float() && !exponent.dtype().is_float() => rounded_once(base, |x| {
+            let odd = exponent.rem(2)?;
+            x.pow(exponent.sub(&odd)?.cast(x.dtype())?)?.mul(x.pow(odd.cast(x.dtype())?)?)
+        }),
         _ if base.dtype().is_float() => rounded_once(base, |x| x.pow(exponent.cast(x.dtype())?)),
         _ if !exponent.dtype().is_float() => whole_power()?.cast(base.dtype()),
         _ => {

@@ -141,6 +141,12 @@ impl<'a> Builder<'a> {
                 for (name, value) in arguments {
                     attributes = attributes.with(name, self.attribute(name, value)?);
                 }
+                // Its outputs say into how many parts it cuts, and blanks at their end have been dropped.
+                ensure!(
+                    op_type != "Split" || outputs.len() == node.outputs.len(),
+                    Format,
+                    "its last output must have a name"
+                );
                 Node::parse(op_type, attributes, self.graph.opset, inputs, outputs)?
             }
         };
