@@ -48,5 +48,5 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Axes, INFER};
 pub use scalar::Scalar;
-pub use tensor::{Attention, Conv, Operand, PadMode, PerAxis, Pool, Resize, Rope, Tensor, Timing};
+pub use tensor::{Attention, Conv, Kernel, Launch, Operand, PadMode, PerAxis, Pool, Resize, Rope, Tensor, Timing};
 pub use {half, ndarray};

@@ -50,7 +50,7 @@ pub(crate) type Program = Handle;
 #[derive(Clone)]
 pub(crate) struct Binding<'a> {
     pub memory: &'a Memory,
-    /// Not empty. It starts at a multiple of 256, and its length is a multiple of 16.
+    /// Not empty. It starts at a multiple of 256, and its length is a multiple of 16, or of 4 for a user's kernel.
     pub bytes: Range<u64>,
 }
 

@@ -1,6 +1,6 @@
-//! Holds a shader to WebGPU's default limits and features.
+//! Holds a shader to a device's limits and features, or to WebGPU's default ones.
 //!
-//! A driver cannot: its device is shared, and has all that the GPU offers.
+//! A driver cannot do the latter: its device is shared, and has all that the GPU offers.
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
@@ -13,38 +13,61 @@ pub(super) const MAX_BINDING_BYTES: u64 = 128 << 20;
 #[cfg(feature = "cuda")]
 pub(super) const MAX_BUFFER_BYTES: u64 = 256 << 20;
 
-pub(super) fn check(shader: &Shader) -> Result<()> {
-    let (name, module) = (shader.source.name(), &shader.module);
-    let core = Capabilities::default();
-    let validated = Validator::new(ValidationFlags::all(), core).validate(module);
-    validated.map_err(|fault| {
-        error!(
-            Unsupported,
-            "{name}: the shader needs an optional feature, which `portable(true)` turns off:\n{}",
-            fault.emit_to_string(shader.source.text())
-        )
-    })?;
+/// What a shader may use.
+pub(super) struct Allowance {
+    pub features: Capabilities,
+    pub storage_buffers: u32,
+    pub workgroup_bytes: u32,
+    pub invocations: u32,
+    pub workgroup_size: [u32; 3],
+}
 
-    let uses = shader.info.get_entry_point(0);
-    let variables = module.global_variables.iter();
-    let shared_bytes = variables
-        .filter(|(handle, it)| it.space == naga::AddressSpace::WorkGroup && !uses[*handle].is_empty())
-        .map(|(_, it)| module.types[it.ty].inner.size(module.to_ctx()))
-        .map(|bytes| u64::from(bytes).next_multiple_of(16))
-        .sum();
-    let [x, y, z] = shader.entry().workgroup_size.map(u64::from);
-    let needs = [
-        ("storage buffers", shader.writable.len() as u64, 8),
-        ("bytes of workgroup memory", shared_bytes, 16 << 10),
-        ("invocations a workgroup", x * y * z, 256),
-        ("invocations along z", z, 64),
-    ];
-    for (what, needed, allowed) in needs {
-        ensure!(
-            needed <= allowed,
-            Unsupported,
-            "{name}: the shader needs {needed} {what}, and `portable(true)` allows {allowed}"
-        );
+const WEBGPU: Allowance = Allowance {
+    features: Capabilities::empty(),
+    storage_buffers: 8,
+    workgroup_bytes: 16 << 10,
+    invocations: 256,
+    workgroup_size: [256, 256, 64],
+};
+
+const OPTIONAL_FEATURES: [(Capabilities, &str); 4] = [
+    (Capabilities::FLOAT64, "f64"),
+    (Capabilities::SHADER_FLOAT16, "f16"),
+    (Capabilities::SUBGROUP, "subgroups"),
+    (Capabilities::SUBGROUP_BARRIER, "subgroupBarrier"),
+];
+
+pub(super) fn check(shader: &Shader) -> Result<()> {
+    WEBGPU.check(shader, "`portable(true)`")
+}
+
+impl Allowance {
+    /// `Unsupported` unless the shader keeps within it. `whose` is its owner, for the message.
+    pub fn check(&self, shader: &Shader, whose: &str) -> Result<()> {
+        let name = shader.source.name();
+        let is_valid_with =
+            |features| Validator::new(ValidationFlags::all(), features).validate(&shader.module).is_ok();
+        if !is_valid_with(self.features) {
+            let lacking = OPTIONAL_FEATURES.iter().filter(|(feature, _)| !self.features.contains(*feature));
+            let needed = lacking.filter(|(feature, _)| !is_valid_with(feature.complement())).map(|(_, name)| *name);
+            let needed = needed.collect::<Vec<_>>().join(", ");
+            return Err(error!(
+                Unsupported,
+                "{name}: the shader needs an optional feature ({needed}) that {whose} lacks"
+            ));
+        }
+        let size = shader.entry().workgroup_size.map(u64::from);
+        for (what, needed, allowed) in [
+            ("storage buffers", shader.writable.len() as u64, self.storage_buffers),
+            ("bytes of workgroup memory", shader.workgroup_bytes(), self.workgroup_bytes),
+            ("invocations a workgroup", shader.invocations(), self.invocations),
+            ("invocations along x", size[0], self.workgroup_size[0]),
+            ("invocations along y", size[1], self.workgroup_size[1]),
+            ("invocations along z", size[2], self.workgroup_size[2]),
+        ] {
+            let fits = needed <= allowed.into();
+            ensure!(fits, Unsupported, "{name}: the shader needs {needed} {what}, and {whose} allows {allowed}");
+        }
+        Ok(())
     }
-    Ok(())
 }

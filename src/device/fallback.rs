@@ -90,7 +90,7 @@ impl Device {
         Ok(Route::Fallback { reason, tuned: matches!(route, Route::Tuned) })
     }
 
-    fn stand_in(&self) -> &Device {
+    pub(super) fn stand_in(&self) -> &Device {
         self.core.stand_in.get_or_init(|| {
             let settings = Settings { memory_limit: None, ..self.core.settings.clone() };
             let backend = Box::new(Cpu::new(settings.threads.clone(), settings.cpu_mode(false)));
@@ -98,7 +98,7 @@ impl Device {
         })
     }
 
-    fn fetch(&self, op: &str, buffer: &Buffer) -> Result<Vec<u8>> {
+    pub(super) fn fetch(&self, op: &str, buffer: &Buffer) -> Result<Vec<u8>> {
         let mut bytes = host_vec(op, buffer.bytes as usize)?;
         self.download(buffer, 0..buffer.bytes)?.finish(&mut bytes)?;
         Ok(bytes)

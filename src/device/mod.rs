@@ -1,6 +1,7 @@
 //! Devices: a backend with its own options, memory pool and counters on top.
 
 mod fallback;
+mod launch;
 mod memory;
 mod pool;
 mod run;
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use rustc_hash::FxHashMap;
 
 pub use fallback::Fallback;
+pub(crate) use launch::Argument;
 pub(crate) use memory::Buffer;
 pub use pool::{DevicePool, Lease, Replicas};
 pub(crate) use run::Waiting;
@@ -48,6 +50,7 @@ struct Core {
     settings: Settings,
     pool: Arc<memory::Pool>,
     programs: Mutex<FxHashMap<Variant, Program>>,
+    kernels: launch::Kernels,
     counters: stats::Counters,
     recorders: trace::Recorders,
     /// The CPU device that runs what this one cannot, and what has been logged about that.
@@ -89,6 +92,7 @@ impl Device {
             pool: Arc::new(memory::Pool::new(settings.memory_limit)),
             settings,
             programs: Mutex::default(),
+            kernels: launch::Kernels::default(),
             counters: stats::Counters::default(),
             recorders: trace::Recorders::default(),
             stand_in: OnceLock::new(),

@@ -14,7 +14,7 @@ pub struct Stats {
     pub fallbacks: u64,
     /// Shader variants prepared for this device.
     pub compilations: u64,
-    /// Times that `assign` had to copy a tensor first, because its buffer was shared.
+    /// Times that `assign` or a kernel's `update` had to copy a tensor first, because its buffer was shared.
     pub copies_on_write: u64,
     /// Memory that tensors hold, in the sizes that the pool rounds to.
     pub bytes_in_use: u64,

@@ -4,6 +4,7 @@ mod double_words;
 mod dump;
 mod library;
 mod source;
+pub(crate) mod user;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -19,7 +20,6 @@ use crate::error::error;
 /// Everything is in group 0. Binding 0 is the uniform, and storage buffers follow from binding 1 with no gap.
 pub(crate) struct Shader {
     /// Unique in the process, for backends to cache by.
-    #[cfg_attr(not(feature = "wgpu"), expect(dead_code))]
     pub id: u64,
     pub source: Source,
     pub module: naga::Module,
@@ -28,15 +28,25 @@ pub(crate) struct Shader {
     pub writable: Vec<bool>,
     /// The size of the uniform.
     pub uniform_bytes: u32,
+    /// A user wrote it. So it may rely on zeroed memory, loop for ever or race, and its names mean nothing to us.
+    pub is_users: bool,
 }
 
 impl Shader {
+    /// One of the library's.
     pub fn parse(source: Source) -> Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let refuse = |text: String| error!(Kernel, "{}: the shader is not valid:\n{text}", source.name());
         let module = naga::front::wgsl::parse_str(source.text())
-            .map(double_words::with_direct_bitcasts)
-            .map_err(|fault| refuse(fault.emit_to_string(source.text())))?;
+            .map_err(|fault| invalid(&source, fault.emit_to_string(source.text())))?;
+        Self::validate(source, double_words::with_direct_bitcasts(module), false)
+    }
+
+    fn of_user(source: Source, module: naga::Module) -> Result<Self> {
+        Self::validate(source, module, true)
+    }
+
+    fn validate(source: Source, module: naga::Module, is_users: bool) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let refuse = |text: String| invalid(&source, text);
         let info = naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::all())
             .validate(&module)
             .map_err(|fault| refuse(fault.emit_to_string(source.text())))?;
@@ -58,10 +68,36 @@ impl Shader {
         }
         storage.sort_unstable();
         let writable = storage.into_iter().map(|(_, writable)| writable).collect();
-        Ok(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), source, module, info, writable, uniform_bytes })
+        Ok(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            source,
+            module,
+            info,
+            writable,
+            uniform_bytes,
+            is_users,
+        })
     }
 
     pub fn entry(&self) -> &naga::EntryPoint {
         &self.module.entry_points[0]
     }
+
+    /// In one workgroup.
+    pub fn invocations(&self) -> u64 {
+        self.entry().workgroup_size.iter().map(|&size| u64::from(size)).fold(1, u64::saturating_mul)
+    }
+
+    /// The workgroup memory that it uses, counted as WebGPU does.
+    pub fn workgroup_bytes(&self) -> u64 {
+        let (module, uses) = (&self.module, self.info.get_entry_point(0));
+        (module.global_variables.iter())
+            .filter(|(handle, it)| it.space == naga::AddressSpace::WorkGroup && !uses[*handle].is_empty())
+            .map(|(_, it)| u64::from(module.types[it.ty].inner.size(module.to_ctx())).next_multiple_of(16))
+            .sum()
+    }
+}
+
+fn invalid(source: &Source, why: String) -> crate::Error {
+    error!(Kernel, "{}: the shader is not valid:\n{why}", source.name())
 }

@@ -21,6 +21,11 @@ impl Source {
         Self { name: name.into(), text: directives.into(), pieces: Vec::new() }
     }
 
+    /// A text that is one file, which has no name.
+    pub fn whole(name: &str, text: String) -> Self {
+        Self { text, pieces: vec![Piece { start: 0, file: "", first_line: 1 }], ..Self::new(name, "") }
+    }
+
     pub fn push(&mut self, item: &Item) {
         self.pieces.push(Piece { start: self.text.len(), file: item.file, first_line: item.line });
         self.text.push_str(item.text.trim_end());
@@ -53,6 +58,7 @@ impl Source {
         };
         let lines_before = self.text[piece.start..start].matches('\n').count();
         let line = self.text[piece.start..].lines().nth(lines_before).unwrap_or_default();
-        format!("{}:{}: `{}`", piece.file, piece.first_line + lines_before, line.trim())
+        let separator = if piece.file.is_empty() { "line " } else { ":" };
+        format!("{}{separator}{}: `{}`", piece.file, piece.first_line + lines_before, line.trim())
     }
 }

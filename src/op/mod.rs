@@ -30,7 +30,7 @@ pub(crate) use conv::Conv;
 pub(crate) use elementwise::{Chain, Step, position_or_push};
 pub(crate) use epilogue::Epilogue;
 pub(crate) use gather::Gather;
-pub(crate) use limits::Limits;
+pub(crate) use limits::{Limits, MAX_GROUPS};
 pub(crate) use matmul::Matmul;
 pub(crate) use norm::Norm;
 pub(crate) use plan::{Launch, Plan, Slot};

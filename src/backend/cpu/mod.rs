@@ -77,7 +77,8 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
-        let twin = |name: &str| tuned::math::function(name, self.isa).filter(|_| self.mode == Mode::Tuned);
+        let twin =
+            |name: &str| tuned::math::function(name, self.isa).filter(|_| self.mode == Mode::Tuned && !shader.is_users);
         let program = interp::compile(shader, self.mode == Mode::Checked, &twin)?;
         Ok(Program::new(Arc::new(Compiled { shader: shader.clone(), program })))
     }

@@ -18,7 +18,7 @@ use crate::error::ensure;
 use crate::sync::lock;
 
 /// Twice the storage buffers that WebGPU promises a shader.
-const MAX_BINDINGS: usize = 16;
+pub(super) const MAX_BINDINGS: usize = 16;
 /// Several times the launches of a large model's run. A full cache starts again.
 const MAX_CACHED_GROUPS: usize = 4096;
 

@@ -38,7 +38,8 @@ impl Driver {
     /// Makes a device with all that the adapter offers a compute shader.
     pub fn open(adapter: &wgpu::Adapter) -> Result<Self> {
         use wgpu::Features;
-        let optional = Features::SHADER_F64 | Features::SHADER_F16 | Features::SUBGROUP | Features::TIMESTAMP_QUERY;
+        let subgroups = Features::SUBGROUP | Features::SUBGROUP_BARRIER;
+        let optional = Features::SHADER_F64 | Features::SHADER_F16 | subgroups | Features::TIMESTAMP_QUERY;
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
             label: Some("wgtensor"),
             required_features: adapter.features() & optional,

@@ -4,10 +4,13 @@ use std::borrow::Cow;
 use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, Weak};
 
+use naga::valid::Capabilities;
 use rustc_hash::FxHashMap;
 
+use super::binder::MAX_BINDINGS;
 use super::driver::Driver;
 use crate::Result;
+use crate::backend::portable::Allowance;
 use crate::kernel::Shader;
 use crate::sync::lock;
 
@@ -33,11 +36,36 @@ impl Pipelines {
             return Ok(Arc::clone(pipeline));
         }
         let name = shader.source.name();
+        if shader.is_users {
+            allowance(driver).check(shader, "this GPU")?;
+        }
         let pipeline = driver
             .guard(format_args!("{name}: cannot compile the shader"), || Pipeline::new(&driver.device, shader))?;
         let mut cache = lock(&self.0);
         cache.retain(|_, pipeline| pipeline.shader.strong_count() > 0);
         Ok(Arc::clone(cache.entry(shader.id).or_insert(Arc::new(pipeline))))
+    }
+}
+
+/// What a user's kernel may ask for. wgpu would refuse only some of what is past it, and as it refuses a bad shader.
+fn allowance(driver: &Driver) -> Allowance {
+    let (limits, has) = (&driver.limits, driver.device.features());
+    let features = [
+        (wgpu::Features::SHADER_F64, Capabilities::FLOAT64),
+        (wgpu::Features::SHADER_F16, Capabilities::SHADER_FLOAT16),
+        (wgpu::Features::SUBGROUP, Capabilities::SUBGROUP),
+        (wgpu::Features::SUBGROUP_BARRIER, Capabilities::SUBGROUP_BARRIER),
+    ];
+    Allowance {
+        features: features.into_iter().filter(|&(feature, _)| has.contains(feature)).map(|(_, it)| it).collect(),
+        storage_buffers: limits.max_storage_buffers_per_shader_stage.min(MAX_BINDINGS as u32),
+        workgroup_bytes: limits.max_compute_workgroup_storage_size,
+        invocations: limits.max_compute_invocations_per_workgroup,
+        workgroup_size: [
+            limits.max_compute_workgroup_size_x,
+            limits.max_compute_workgroup_size_y,
+            limits.max_compute_workgroup_size_z,
+        ],
     }
 }
 
@@ -56,9 +84,10 @@ impl Pipeline {
         });
         let source = wgpu::ShaderSource::Naga(Cow::Owned(shader.module.clone()));
         // The counter that wgpu would add to each loop keeps drivers from unrolling it.
-        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-        // SAFETY: only an endless loop is unsound without that counter. Every `Shader` is one of
-        // this library's, and checked mode holds each of those to a bounded number of iterations.
+        let checks =
+            wgpu::ShaderRuntimeChecks { force_loop_bounding: shader.is_users, ..wgpu::ShaderRuntimeChecks::checked() };
+        // SAFETY: only an endless loop is unsound without that counter. Users' kernels keep it,
+        // and checked mode holds each of the library's shaders to a bounded number of iterations.
         let module =
             unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
         let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
@@ -69,7 +98,7 @@ impl Pipeline {
             compilation_options: wgpu::PipelineCompilationOptions {
                 // Where the driver cannot clear it, naga has one invocation do so, in every workgroup.
                 // Checked mode holds our shaders to writing what they read.
-                zero_initialize_workgroup_memory: false,
+                zero_initialize_workgroup_memory: shader.is_users,
                 ..Default::default()
             },
             cache: None,

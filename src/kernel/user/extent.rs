@@ -1,0 +1,157 @@
+//! How large and how deep a kernel is once its calls are inlined, and the limits on that.
+
+use naga::{AddressSpace, ArraySize, Block, Function, Handle, Module, Statement, Type, TypeInner};
+
+use crate::Result;
+use crate::error::ensure;
+use crate::kernel::Shader;
+
+const MAX_TYPE_DEPTH: u64 = 32;
+/// Counting a nested struct's members each time that it appears.
+const MAX_MEMBERS: u64 = 1 << 16;
+/// Blocks and calls around one statement.
+const MAX_NESTING: u64 = 256;
+/// Statements, and the scalars that expressions give.
+const MAX_SIZE: u64 = 1 << 19;
+/// The scalars in one invocation's variables.
+const MAX_VARIABLES: u64 = 1 << 15;
+/// No GPU has more invocations, nor a fourth of this memory.
+const MAX_INVOCATIONS: u64 = 1024;
+const MAX_WORKGROUP_BYTES: u64 = 1 << 20;
+/// How often a loop is taken to run, where only the order of the cost matters.
+const GUESSED_ITERATIONS: u64 = 32;
+
+/// Whatever walks a type recurses on its depth, and visits each member.
+pub(super) fn check_types(name: &str, module: &Module) -> Result<()> {
+    let mut measured: Vec<(u64, u64)> = Vec::new();
+    for (_, ty) in module.types.iter() {
+        let parts = match &ty.inner {
+            TypeInner::Struct { members, .. } => members.iter().map(|member| member.ty).collect(),
+            TypeInner::Array { base, .. } => vec![*base],
+            _ => Vec::new(),
+        };
+        let parts = parts.iter().filter_map(|part| measured.get(part.index()));
+        let (depth, members) = parts.fold((0, 1), |whole, part| (whole.0.max(part.0 + 1), whole.1 + part.1));
+        ensure!(
+            depth <= MAX_TYPE_DEPTH && members <= MAX_MEMBERS,
+            Kernel,
+            "{name}: the type `{}` nests more than {MAX_TYPE_DEPTH} deep, or has more than {MAX_MEMBERS} members in all",
+            ty.name.as_deref().unwrap_or("array")
+        );
+        measured.push((depth, members));
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    nesting: u64,
+    size: u64,
+    variables: u64,
+    work: u64,
+}
+
+impl Extent {
+    fn flat(size: u64) -> Self {
+        Self { size, work: size, ..Self::default() }
+    }
+
+    fn then(self, next: Self) -> Self {
+        Self {
+            nesting: self.nesting.max(next.nesting),
+            size: self.size.saturating_add(next.size),
+            variables: self.variables.saturating_add(next.variables),
+            work: self.work.saturating_add(next.work),
+        }
+    }
+}
+
+/// Holds a shader to the limits, and guesses the work of one workgroup.
+pub(super) fn measure(shader: &Shader) -> Result<u64> {
+    let (name, module) = (shader.source.name(), &shader.module);
+    let mut meter = Meter { module, callees: Vec::new() };
+    for (handle, function) in module.functions.iter() {
+        let callee = meter.function(function, &shader.info[handle]);
+        meter.callees.push(callee);
+    }
+    let whole = meter.function(&shader.entry().function, shader.info.get_entry_point(0));
+    let private = module.global_variables.iter().filter(|(_, variable)| variable.space == AddressSpace::Private);
+    let variables = private.fold(whole.variables, |sum, (_, variable)| sum.saturating_add(meter.scalars(variable.ty)));
+    for (what, found, most) in [
+        ("levels of blocks and calls", whole.nesting, MAX_NESTING),
+        ("operations", whole.size, MAX_SIZE),
+        ("scalars in its variables", variables, MAX_VARIABLES),
+    ] {
+        ensure!(
+            found <= most,
+            Kernel,
+            "{name}: with its calls inlined the kernel has {found} {what}, and the most is {most}; split it"
+        );
+    }
+    for (what, found, most) in [
+        ("invocations", shader.invocations(), MAX_INVOCATIONS),
+        ("bytes of memory", shader.workgroup_bytes(), MAX_WORKGROUP_BYTES),
+    ] {
+        ensure!(
+            found <= most,
+            Unsupported,
+            "{name}: a workgroup has {found} {what}, and no device takes more than {most}; use smaller workgroups"
+        );
+    }
+    Ok(whole.work.saturating_mul(shader.invocations()))
+}
+
+struct Meter<'a> {
+    module: &'a Module,
+    /// By handle. A function comes after all that it calls.
+    callees: Vec<Extent>,
+}
+
+impl Meter<'_> {
+    fn scalars(&self, ty: Handle<Type>) -> u64 {
+        self.scalars_in(&self.module.types[ty].inner)
+    }
+
+    fn scalars_in(&self, ty: &TypeInner) -> u64 {
+        match *ty {
+            TypeInner::Vector { size, .. } => size as u64,
+            TypeInner::Matrix { columns, rows, .. } => columns as u64 * rows as u64,
+            TypeInner::Array { base, size: ArraySize::Constant(count), .. } => {
+                self.scalars(base).saturating_mul(count.get().into())
+            }
+            TypeInner::Struct { ref members, .. } => members.iter().map(|member| self.scalars(member.ty)).sum(),
+            _ => 1,
+        }
+    }
+
+    fn function(&self, function: &Function, info: &naga::valid::FunctionInfo) -> Extent {
+        let size_of =
+            |expression: Handle<naga::Expression>| self.scalars_in(info[expression].ty.inner_with(&self.module.types));
+        let unemitted = function.expressions.iter().filter(|(_, expression)| expression.needs_pre_emit());
+        let own = Extent {
+            size: unemitted.map(|(handle, _)| size_of(handle)).sum(),
+            variables: function.local_variables.iter().map(|(_, local)| self.scalars(local.ty)).sum(),
+            ..Extent::default()
+        };
+        own.then(self.block(&function.body, &size_of))
+    }
+
+    fn block(&self, block: &Block, size_of: &dyn Fn(Handle<naga::Expression>) -> u64) -> Extent {
+        let statement = |statement: &Statement| {
+            let own = match *statement {
+                Statement::Emit(ref range) => Extent::flat(range.clone().map(size_of).sum()),
+                Statement::Call { function, .. } => self.callees[function.index()].then(Extent::flat(1)),
+                Statement::Store { value, .. } | Statement::Return { value: Some(value) } => {
+                    Extent::flat(size_of(value))
+                }
+                _ => Extent::flat(1),
+            };
+            let inner = super::blocks(statement).into_iter().map(|inner| self.block(inner, size_of));
+            let whole = inner.fold(own, Extent::then);
+            let runs = if matches!(statement, Statement::Loop { .. }) { GUESSED_ITERATIONS } else { 1 };
+            Extent { work: whole.work.saturating_mul(runs), ..whole }
+        };
+        let whole = block.iter().map(statement).fold(Extent::default(), Extent::then);
+        Extent { nesting: whole.nesting + 1, ..whole }
+    }
+}

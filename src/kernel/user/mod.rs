@@ -1,0 +1,129 @@
+//! A user's WGSL: vetted once, and then made into a [`Shader`] for each choice of its `override` constants.
+
+mod extent;
+mod interface;
+mod scope;
+mod specialize;
+mod text;
+
+use std::sync::{Arc, Mutex};
+
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use rustc_hash::FxHashMap;
+
+pub(crate) use interface::{Constant, Parameter, Space};
+
+use super::Shader;
+use crate::Result;
+use crate::error::error;
+use crate::sync::lock;
+
+/// naga and the backends recurse on the source's nesting, with frames of tens of KiB in an unoptimised build.
+/// Only the pages that are touched become memory.
+const DEEP_STACK_BYTES: usize = 256 << 20;
+/// A full cache starts again, so that constants that keep changing cannot hoard shaders.
+const MAX_CACHED_SHADERS: usize = 64;
+
+/// One entry point of a source, and what it takes.
+pub(crate) struct Definition {
+    pub name: String,
+    text: String,
+    /// Every buffer and `override` that the source declares, used or not.
+    pub parameters: Vec<Parameter>,
+    pub constants: Vec<Constant>,
+    shaders: Mutex<FxHashMap<Choices, Arc<Specialized>>>,
+}
+
+/// What tells one shader of a definition from another.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Choices {
+    /// Positions among the constants, in order, each with the bits of an `f64`.
+    pub constants: Vec<(usize, u64)>,
+    /// The parameters whose binding has one item more than their tensor, which `arrayLength` must not count.
+    pub padded: Vec<usize>,
+}
+
+pub(crate) struct Specialized {
+    pub shader: Arc<Shader>,
+    /// The parameter that is the shader's uniform, and those that are its storage buffers, in binding order.
+    pub uniform: Option<usize>,
+    pub storage: Vec<usize>,
+    /// A guess at one workgroup's cost, in multiply-adds.
+    pub group_work: u64,
+}
+
+impl Definition {
+    pub fn parse(source: &str, entry: &str) -> Result<Self> {
+        let text = text::admit(entry, source)?;
+        let definition = on_deep_stack(entry, || {
+            let mut module = parse(entry, &text)?;
+            extent::check_types(entry, &module)?;
+            let info = validate(entry, &text, &module, Capabilities::all())?;
+            let (mut parameters, mut constants) = interface::declared(&module);
+            scope::narrow(entry, &text, &mut module, &info)?;
+            interface::mark_used(&module, &mut parameters, &mut constants);
+            Ok(Self { name: entry.into(), text: text.clone(), parameters, constants, shaders: Mutex::default() })
+        })?;
+        // Without constants to wait for, all that can be wrong with the shader is known now.
+        if definition.constants.iter().all(|constant| !constant.is_used) {
+            definition.specialized(Choices::default())?;
+        }
+        Ok(definition)
+    }
+
+    /// Racing threads may both make it.
+    pub fn specialized(&self, choices: Choices) -> Result<Arc<Specialized>> {
+        let shaders = || lock(&self.shaders);
+        if let Some(shader) = shaders().get(&choices) {
+            return Ok(shader.clone());
+        }
+        let made = on_deep_stack(&self.name, || specialize::specialize(self, &choices))?;
+        let mut shaders = shaders();
+        if shaders.len() >= MAX_CACHED_SHADERS {
+            shaders.clear();
+        }
+        Ok(shaders.entry(choices).or_insert(Arc::new(made)).clone())
+    }
+}
+
+/// Runs a compiler on a thread of its own, so that the caller's stack need not be deep enough for a user's source.
+pub(crate) fn on_deep_stack<T: Send>(name: &str, compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().name("wgtensor-compile".into()).stack_size(DEEP_STACK_BYTES);
+        let thread = builder.spawn_scoped(scope, compile).map_err(|cause| {
+            error!(OutOfMemory, "{name}: cannot start a thread to compile the kernel on: {cause}").caused_by(cause)
+        })?;
+        thread.join().unwrap_or_else(|_| Err(error!(Kernel, "{name}: a compiler crashed on this kernel")))
+    })
+}
+
+fn parse(name: &str, text: &str) -> Result<naga::Module> {
+    naga::front::wgsl::parse_str(text)
+        .map_err(|fault| error!(Kernel, "{name}: the WGSL is not valid:\n{}", fault.emit_to_string(text)))
+}
+
+fn validate(name: &str, text: &str, module: &naga::Module, capabilities: Capabilities) -> Result<ModuleInfo> {
+    let what = match capabilities.is_all() {
+        true => "the WGSL is not valid",
+        false => "the WGSL uses an extension that kernels do not have",
+    };
+    (Validator::new(ValidationFlags::all(), capabilities).validate(module))
+        .map_err(|fault| error!(Kernel, "{name}: {what}:\n{}", fault.emit_to_string(text)))
+}
+
+/// The entry point and all the other functions.
+fn functions(module: &naga::Module) -> impl Iterator<Item = &naga::Function> {
+    let entries = module.entry_points.iter().map(|entry| &entry.function);
+    module.functions.iter().map(|(_, function)| function).chain(entries)
+}
+
+/// The blocks directly inside a statement.
+fn blocks(statement: &naga::Statement) -> Vec<&naga::Block> {
+    match statement {
+        naga::Statement::Block(block) => vec![block],
+        naga::Statement::If { accept, reject, .. } => vec![accept, reject],
+        naga::Statement::Loop { body, continuing, .. } => vec![body, continuing],
+        naga::Statement::Switch { cases, .. } => cases.iter().map(|case| &case.body).collect(),
+        _ => Vec::new(),
+    }
+}

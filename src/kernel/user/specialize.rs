@@ -1,0 +1,137 @@
+//! Makes a user's module look like one of the library's: no overrides, one uniform, and bindings numbered in a row.
+
+use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
+use naga::proc::IndexableLength;
+use naga::valid::Capabilities;
+use naga::{AddressSpace, ArraySize, Expression, Handle, Module, ResourceBinding, Type, TypeInner};
+
+use super::{Choices, Definition, Specialized, extent, parse, scope, validate};
+use crate::Result;
+use crate::error::{ensure, error};
+use crate::kernel::{Shader, Source, dump};
+
+/// Half of what CUDA takes as a kernel's parameters. Other uniforms become buffers that are only read.
+const MAX_UNIFORM_BYTES: u32 = 2048;
+const READ_ONLY: AddressSpace = AddressSpace::Storage { access: naga::StorageAccess::LOAD };
+
+pub(super) fn specialize(definition: &Definition, choices: &Choices) -> Result<Specialized> {
+    let name = &definition.name;
+    let text = without_padding(definition, choices)?;
+    let mut module = with_constants(definition, choices, &text)?;
+    let (uniform, storage) = renumber(definition, &mut module);
+    dump(name, "wgsl", &text);
+    let shader = Shader::of_user(Source::whole(name, text), module)?;
+    Ok(Specialized { group_work: extent::measure(&shader)?, shader: shader.into(), uniform, storage })
+}
+
+fn narrowed(name: &str, text: &str) -> Result<Module> {
+    let mut module = parse(name, text)?;
+    scope::keep_only(name, &mut module);
+    Ok(module)
+}
+
+/// The source, with each `arrayLength` of a padded binding lessened by one. Lines stay where they are.
+fn without_padding(definition: &Definition, choices: &Choices) -> Result<String> {
+    let (name, mut text) = (&definition.name, definition.text.clone());
+    let padded: Vec<&String> = choices.padded.iter().map(|&index| &definition.parameters[index].name).collect();
+    if padded.is_empty() {
+        return Ok(text);
+    }
+    let module = narrowed(name, &text)?;
+    let mut insertions = Vec::new();
+    for expressions in super::functions(&module).map(|function| &function.expressions) {
+        for (handle, expression) in expressions.iter() {
+            let Expression::ArrayLength(mut pointer) = *expression else { continue };
+            if let Expression::AccessIndex { base, .. } = expressions[pointer] {
+                pointer = base;
+            }
+            let Expression::GlobalVariable(variable) = expressions[pointer] else {
+                return Err(error!(
+                    Unsupported,
+                    "{name}: `{}` is empty or has an odd number of f16s, and then `arrayLength` cannot take a \
+                     pointer that is a function's parameter; pass the length instead",
+                    padded[0]
+                ));
+            };
+            if module.global_variables[variable].name.as_ref().is_some_and(|variable| padded.contains(&variable)) {
+                let call = expressions.get_span(handle).to_range().unwrap_or_default();
+                insertions.extend([(call.start, "("), (call.end, " - 1u)")]);
+            }
+        }
+    }
+    insertions.sort_unstable();
+    insertions.into_iter().rev().for_each(|(at, piece)| text.insert_str(at, piece));
+    Ok(text)
+}
+
+fn with_constants(definition: &Definition, choices: &Choices, text: &str) -> Result<Module> {
+    let name = &definition.name;
+    let module = narrowed(name, text)?;
+    if module.overrides.is_empty() {
+        return Ok(module);
+    }
+    let info = validate(name, text, &module, Capabilities::all())?;
+    let value = |&(index, bits): &(usize, u64)| (definition.constants[index].key.clone(), f64::from_bits(bits));
+    let refuse = |why: String| error!(Kernel, "{name}: the kernel is not valid with these `override` constants: {why}");
+    let values = choices.constants.iter().map(value).collect();
+    let (module, _) = process_overrides(&module, &info, None, &values).map_err(|fault| match fault {
+        PipelineConstantError::ValidationError(fault) => refuse(fault.emit_to_string(text)),
+        other => refuse(other.to_string()),
+    })?;
+    let mut module = module.into_owned();
+    for (handle, ty) in types_of(&module) {
+        if let TypeInner::Array { base, size: size @ ArraySize::Pending(_), stride } = ty {
+            let count = match size.resolve(module.to_ctx()) {
+                Ok(IndexableLength::Known(count)) => std::num::NonZeroU32::new(count),
+                _ => None,
+            };
+            let count = count.ok_or_else(|| refuse("an array's length is not positive".into()))?;
+            let fits = count.get().checked_mul(stride).is_some_and(|bytes| bytes <= naga::valid::MAX_TYPE_SIZE);
+            ensure!(fits, Unsupported, "{name}: no device has workgroup memory for an array of {count} items");
+            replace_type(&mut module, handle, TypeInner::Array { base, size: ArraySize::Constant(count), stride });
+        }
+    }
+    module.overrides.clear();
+    scope::keep_only(name, &mut module);
+    Ok(module)
+}
+
+fn types_of(module: &Module) -> Vec<(Handle<Type>, TypeInner)> {
+    module.types.iter().map(|(handle, ty)| (handle, ty.inner.clone())).collect()
+}
+
+/// The arena holds each type once, so the new one gets a name that no WGSL item can have.
+fn replace_type(module: &mut Module, handle: Handle<Type>, inner: TypeInner) {
+    module.types.replace(handle, Type { name: Some(format!("type {}", handle.index())), inner });
+}
+
+/// Gives the parameter that stays a uniform, and those of the storage buffers.
+fn renumber(definition: &Definition, module: &mut Module) -> (Option<usize>, Vec<usize>) {
+    // A function that takes a pointer to a uniform may be given any of them, so all must be of one kind.
+    let mut has_room = true;
+    for (handle, ty) in types_of(module) {
+        if let TypeInner::Pointer { base, space: AddressSpace::Uniform } = ty {
+            has_room = false;
+            replace_type(module, handle, TypeInner::Pointer { base, space: READ_ONLY });
+        }
+    }
+    let (mut uniform, mut storage) = (None, Vec::new());
+    for (_, variable) in module.global_variables.iter_mut() {
+        let parameters = &definition.parameters;
+        let Some(index) = parameters.iter().position(|parameter| variable.name.as_ref() == Some(&parameter.name))
+        else {
+            continue;
+        };
+        if variable.space == AddressSpace::Uniform {
+            if has_room && uniform.is_none() && parameters[index].fixed_bytes <= MAX_UNIFORM_BYTES.into() {
+                uniform = Some(index);
+                variable.binding = Some(ResourceBinding { group: 0, binding: 0 });
+                continue;
+            }
+            variable.space = READ_ONLY;
+        }
+        storage.push(index);
+        variable.binding = Some(ResourceBinding { group: 0, binding: storage.len() as u32 });
+    }
+    (uniform, storage)
+}

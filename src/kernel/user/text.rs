@@ -1,0 +1,82 @@
+//! What is settled on the text, before naga sees it: the limits that bound its recursion, and `enable subgroups`.
+
+use crate::Result;
+use crate::error::ensure;
+
+const MAX_BYTES: usize = 1 << 20;
+/// In one statement. A row of operators is a tree as deep as the row is long.
+const MAX_OPERATORS: usize = 4096;
+/// In the whole source. Each `else if` nests in the one before.
+const MAX_ELSES: usize = 4096;
+
+/// The text to parse, in which everything is where it was in `source`.
+pub(super) fn admit(name: &str, source: &str) -> Result<String> {
+    let len = source.len();
+    ensure!(len <= MAX_BYTES, Kernel, "{name}: the source has {len} bytes, and the most is {MAX_BYTES}");
+    let code = without_comments(source);
+    let elses = code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|&word| word == "else");
+    ensure!(elses.count() <= MAX_ELSES, Kernel, "{name}: the source has more than {MAX_ELSES} `else`s; use `switch`");
+
+    let (mut text, mut start) = (source.to_owned(), 0);
+    for statement in code.split_inclusive([';', '{', '}']) {
+        let indent = statement.len() - statement.trim_start().len();
+        ensure!(
+            operators(statement) <= MAX_OPERATORS,
+            Kernel,
+            "{name}: the statement on line {} has more than {MAX_OPERATORS} operators; split it with `let`",
+            code[..start + indent].matches('\n').count() + 1
+        );
+        if let Some(directive) = without_subgroups(statement.trim_start()) {
+            text.replace_range(start + indent..start + statement.len(), &directive);
+        }
+        start += statement.len();
+    }
+    Ok(text)
+}
+
+/// The same bytes, with spaces for those of comments.
+fn without_comments(source: &str) -> String {
+    let (mut code, mut rest) = (String::with_capacity(source.len()), source);
+    let (mut depth, mut in_line) = (0_usize, false);
+    while let Some(letter) = rest.chars().next() {
+        let is_pair = !in_line && (rest.starts_with("/*") || depth > 0 && rest.starts_with("*/"));
+        in_line |= depth == 0 && rest.starts_with("//");
+        in_line &= !matches!(letter, '\n'..='\r' | '\u{85}' | '\u{2028}' | '\u{2029}');
+        let len = if is_pair { 2 } else { letter.len_utf8() };
+        match letter != '\n' && (is_pair || in_line || depth > 0) {
+            true => code.extend(std::iter::repeat_n(' ', len)),
+            false => code.push(letter),
+        }
+        if is_pair {
+            depth = if letter == '/' { depth + 1 } else { depth - 1 };
+        }
+        rest = &rest[len..];
+    }
+    code
+}
+
+/// The signs and points of a table's numbers do not count.
+fn operators(statement: &str) -> usize {
+    let bytes: Vec<u8> = statement.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+    let is_operator = |around: &&[u8]| match around[1] {
+        b'.' => around[2].is_ascii_alphabetic() || !around[2].is_ascii() || around[2] == b'_',
+        b'-' => !b",(".contains(&around[0]),
+        other => b"+*/%&|^<>![~".contains(&other),
+    };
+    bytes.windows(3).filter(is_operator).count()
+}
+
+/// WGSL asks for `enable subgroups;`, and naga, which has subgroups without it, refuses it.
+fn without_subgroups(statement: &str) -> Option<String> {
+    let list =
+        statement.strip_prefix("enable")?.strip_suffix(';').filter(|list| list.starts_with([' ', '\t', '\n']))?;
+    let (ours, others): (Vec<&str>, _) = list.split(',').map(str::trim).partition(|&name| name == "subgroups");
+    if ours.is_empty() {
+        return None;
+    }
+    let others = others.join(",");
+    let mut directive = if others.is_empty() { others } else { format!("enable {others};") };
+    directive.extend(statement.matches('\n'));
+    directive.extend(std::iter::repeat_n(' ', statement.len().checked_sub(directive.len())?));
+    Some(directive)
+}
