@@ -9,22 +9,6 @@ use super::types::{Kind, Shape};
 use super::unit::{Typed, Unit};
 use crate::Result;
 
-const HALF: &str = r#"#ifdef __CUDACC_RTC__
-__device__ inline unsigned to_half(float a) { unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(a)); return h; }
-__device__ inline float from_half(unsigned a) { float f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"((unsigned short)a)); return f; }
-#else
-__device__ inline unsigned to_half(float a) {
-    const unsigned sign = __float_as_uint(a) >> 16 & 0x8000u, size = __float_as_uint(a) & 0x7fffffffu;
-    if (size >= 0x477ff000u) return sign | (a != a ? 0x7e00u : 0x7c00u);
-    if (size < 0x38800000u) return sign | (__float_as_uint(fabsf(a) + 0.5f) & 0x7ffu);
-    return sign | (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
-}
-__device__ inline float from_half(unsigned a) {
-    const unsigned size = __float_as_uint(__uint_as_float((a & 0x7fffu) << 13) * 0x1p112f);
-    return __uint_as_float((a & 0x8000u) << 16 | ((a & 0x7c00u) == 0x7c00u ? 0x7f800000u : 0u) | size);
-}
-#endif"#;
-
 impl Writer<'_, '_> {
     pub fn builtin(
         &mut self,
@@ -36,7 +20,7 @@ impl Writer<'_, '_> {
             return self.matrix_builtin(handle, function, operands[0]);
         }
         if matches!(function, Math::QuantizeToF16 | Math::Pack2x16float | Math::Unpack2x16float) {
-            self.unit.define(HALF);
+            self.unit.define_half_conversions();
         }
         let shape = self.shape_of(operands[0])?;
         if let Some(formula) = operators::math(function, shape.kind) {

@@ -1,10 +1,11 @@
 //! The kernel itself: it sets up the module's variables and the built-in values, and calls the entry point.
 
-use naga::{AddressSpace, ArraySize, Binding, BuiltIn, GlobalVariable, Handle, Type, TypeInner};
+use naga::{AddressSpace, Binding, BuiltIn, GlobalVariable, Handle, Type, TypeInner};
 
 use super::KERNEL_NAME;
 use super::function::Callee;
 use super::place::runtime_array;
+use super::subgroup::{LANE, WARP, all_lanes};
 use super::types::{Index, Kind, Shape};
 use super::unit::Unit;
 use crate::Result;
@@ -13,11 +14,6 @@ use crate::Result;
 const PARAMETER_BYTES: usize = 4096;
 const SHARED_BYTES: u64 = 48 << 10;
 const BLOCK_THREADS: u64 = 1024;
-
-const ATTACH: &str = "// The elements of `stride` words that fit after the first `start` words.\n\
-    template <class T> __device__ inline void attach(Buffer<T>& buffer, unsigned* data, unsigned long long words, unsigned start, unsigned stride) {\n    \
-    const unsigned long long count = words < start ? 0 : (words - start) / stride;\n    \
-    buffer = {(T*)(data + start), count > 0xffffffffu ? 0xffffffffu : unsigned(count)};\n}";
 
 pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<String> {
     let shader = unit.shader;
@@ -55,6 +51,7 @@ pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<Stri
         arguments.push(input(unit, argument.ty, argument.binding.as_ref())?);
     }
     arguments.extend_from_slice(&main.globals);
+    arguments.extend(main.takes_lanes.then(|| all_lanes(threads)));
     body.push(format!("{}({});", main.name, arguments.join(", ")));
 
     let mut parameters = String::from("const Uniform uniform");
@@ -77,8 +74,8 @@ pub(super) fn check_limits(unit: &Unit) -> Result<u64> {
     if entry.stage != naga::ShaderStage::Compute {
         return Err(unit.refuse_variant("shader stage", &entry.stage));
     }
-    if !module.overrides.is_empty() {
-        return Err(unit.refuse("an `override`"));
+    if entry.workgroup_size_overrides.is_some() {
+        return Err(unit.refuse("a workgroup size from an `override` that has no value"));
     }
     let threads = entry.workgroup_size.iter().map(|&size| u64::from(size)).product();
     if threads > BLOCK_THREADS {
@@ -123,15 +120,25 @@ fn bind(unit: &mut Unit, handle: Handle<GlobalVariable>) -> Result<Vec<String>> 
         let inner = &module.types[ty].inner;
         runtime_array(inner).map_or(inner.size(module.to_ctx()), |(_, stride)| stride)
     };
+    let (grain, bytes) = unit.grain();
     let extents = match unit.tail(global.ty) {
-        Some(tail) => vec![(0, tail.offset.max(4)), (tail.offset, stride(tail.ty))],
+        Some(tail) => vec![(0, tail.offset.max(bytes)), (tail.offset, stride(tail.ty))],
         None => vec![(0, stride(global.ty))],
     };
     let binding = global.binding.map_or(0, |at| at.binding);
     let parameters = unit.global_parameters(handle)?;
-    unit.define(ATTACH);
+    unit.define(&format!(
+        "// The elements of `stride` words that fit after the first `start` words.\n\
+         template <class T> __device__ inline void attach(Buffer<T>& buffer, {grain}* data, unsigned long long words, unsigned start, unsigned stride) {{\n    \
+         const unsigned long long count = words < start ? 0 : (words - start) / stride;\n    \
+         buffer = {{(T*)(data + start), count > 0xffffffffu ? 0xffffffffu : unsigned(count)}};\n}}"
+    ));
+    let memory = match unit.stores_halves {
+        true => format!("({grain}*)buffer{binding}, 2 * words{binding}"),
+        false => format!("buffer{binding}, words{binding}"),
+    };
     let lines = parameters.into_iter().zip(extents).map(|((ty, name), (start, stride))| {
-        format!("{ty} {name}; attach({name}, buffer{binding}, words{binding}, {}, {});", start / 4, stride / 4)
+        format!("{ty} {name}; attach({name}, {memory}, {}, {});", start / bytes, stride / bytes)
     });
     Ok(lines.collect())
 }
@@ -140,13 +147,14 @@ fn bind(unit: &mut Unit, handle: Handle<GlobalVariable>) -> Result<Vec<String>> 
 fn zero(unit: &mut Unit, code: &str, ty: Handle<Type>, copies: u32, lines: &mut Vec<String>) -> Result<()> {
     let inner = &unit.module.types[ty].inner;
     match *inner {
-        TypeInner::Array { base, size: ArraySize::Constant(count), .. } => {
+        TypeInner::Array { base, size, .. } => {
+            let count = unit.length(size)?;
             let index = match copies {
                 1 => format!("k % {count}u"),
                 _ => format!("k / {copies}u % {count}u"),
             };
             let element = unit.element(code, inner, Index::Computed(index))?;
-            zero(unit, &element, base, copies * count.get(), lines)
+            zero(unit, &element, base, copies * count, lines)
         }
         TypeInner::Struct { ref members, .. } => (members.iter().enumerate())
             .try_for_each(|(index, member)| zero(unit, &unit.member(code, ty, index), member.ty, copies, lines)),
@@ -175,6 +183,12 @@ fn input(unit: &mut Unit, ty: Handle<Type>, binding: Option<&Binding>) -> Result
     };
     let components = match binding {
         Some(Binding::BuiltIn(BuiltIn::LocalInvocationIndex)) => return Ok("threadIdx.x".into()),
+        Some(Binding::BuiltIn(BuiltIn::SubgroupSize)) => return Ok(format!("{WARP}u")),
+        Some(Binding::BuiltIn(BuiltIn::SubgroupInvocationId)) => return Ok(LANE.into()),
+        Some(Binding::BuiltIn(BuiltIn::SubgroupId)) => return Ok(format!("threadIdx.x / {WARP}u")),
+        Some(Binding::BuiltIn(BuiltIn::NumSubgroups)) => {
+            return Ok(format!("{}u", u64::from(x * y * z).div_ceil(WARP)));
+        }
         Some(Binding::BuiltIn(BuiltIn::LocalInvocationId)) => local.join(", "),
         Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => "blockIdx.x, blockIdx.y, blockIdx.z".into(),
         Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => "gridDim.x, gridDim.y, gridDim.z".into(),

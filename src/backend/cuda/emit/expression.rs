@@ -4,7 +4,7 @@ use naga::{BinaryOperator, Expression, Handle, Literal, RelationalFunction, Type
 
 use super::function::Writer;
 use super::operators;
-use super::text::{fill, join, operand};
+use super::text::{fill, join};
 use super::types::{Index, Kind, Shape};
 use super::unit::Typed;
 use crate::Result;
@@ -172,7 +172,7 @@ impl Writer<'_, '_> {
             _ => None,
         };
         let (product, addend) = if factors(right).is_some() { (right, left) } else { (left, right) };
-        let (a, b) = factors(product).filter(|_| kind.is_float())?;
+        let (a, b) = factors(product).filter(|_| matches!(kind, Kind::F32 | Kind::F64))?;
         let (name, operands) = match op {
             BinaryOperator::Add => ("fma", "$0, $1, $2"),
             BinaryOperator::Subtract if product == left => ("fms", "$0, $1, -$2"),
@@ -181,25 +181,5 @@ impl Writer<'_, '_> {
         };
         let formula = format!("fma{}({operands})", kind.float_suffix());
         Some(((name, formula), [a, b, addend], product))
-    }
-
-    fn bitcast(&mut self, handle: Operand, source: Operand) -> Result<String> {
-        const WORDS: Shape = Shape { kind: Kind::U32, size: 2 };
-        const DOUBLE: Shape = Shape { kind: Kind::F64, size: 1 };
-        let (from, to) = (self.shape_of(source)?, self.shape_of(handle)?);
-        let (name, body) = match (from, to) {
-            (DOUBLE, WORDS) => ("words_of", "{unsigned(__double2loint(a)), unsigned(__double2hiint(a))}"),
-            (WORDS, DOUBLE) => ("double_of", "__hiloint2double(int(a.y), int(a.x))"),
-            _ if from == to => return Ok(operand(&self.value(source)?)),
-            _ if from.size == to.size => {
-                return self.apply(handle, operators::bitcast(from.kind, to.kind), &[source]);
-            }
-            _ => {
-                let (from, to) = (from.label(), to.label());
-                return Err(self.unit.refuse(format_args!("a bitcast from {from} to {to}")));
-            }
-        };
-        let (result, argument) = (self.unit.shape_name(to), self.typed(source)?);
-        Ok(self.unit.call_typed(name, &result, &[argument], body))
     }
 }

@@ -7,6 +7,7 @@ use naga::valid::FunctionInfo;
 use naga::{Expression, Handle, TypeInner};
 use rustc_hash::FxHashMap;
 
+use super::convergence::needs_lanes;
 use super::names::Names;
 use super::place::Place;
 use super::unit::Unit;
@@ -19,6 +20,8 @@ pub(super) struct Callee {
     pub globals: Vec<String>,
     /// Whether it does more than give a result.
     pub has_effects: bool,
+    /// Whether its last argument is the mask of the lanes that call it together.
+    pub takes_lanes: bool,
 }
 
 pub(super) struct Writer<'u, 'a> {
@@ -31,6 +34,8 @@ pub(super) struct Writer<'u, 'a> {
     pub has_effects: bool,
     /// The label that `continue` jumps to in each enclosing loop, if the loop needs one.
     pub continue_labels: Vec<Option<String>>,
+    /// Where `lanes` is being tracked, the label at the end of the innermost region.
+    pub exit: Option<String>,
     names: Names,
     values: FxHashMap<Handle<Expression>, String>,
     pending: Vec<Handle<Expression>>,
@@ -60,6 +65,8 @@ pub(super) fn write<'a>(
             }
         }
     }
+    let takes_lanes = function.body.iter().any(|statement| needs_lanes(statement, &unit.callees));
+    parameters.extend(takes_lanes.then(|| "unsigned lanes".into()));
     let result = match &function.result {
         Some(result) => unit.type_name(result.ty)?,
         None => "void".into(),
@@ -74,6 +81,7 @@ pub(super) fn write<'a>(
         places: FxHashMap::default(),
         has_effects: false,
         continue_labels: Vec::new(),
+        exit: None,
         names,
         values: FxHashMap::default(),
         pending: Vec::new(),
@@ -81,7 +89,10 @@ pub(super) fn write<'a>(
         depth: 1,
     };
     writer.declare_locals()?;
-    writer.statements(&function.body)?;
+    match takes_lanes {
+        true => writer.tracked_body(function.result.as_ref().map(|_| result.as_str()))?,
+        false => writer.statements(&function.body)?,
+    }
     // A reference that survives inlining would move its target from registers, or the uniform, to local memory.
     let inline = match parameters.iter().any(|parameter| parameter.contains('&')) {
         true => "__forceinline__",
@@ -90,7 +101,7 @@ pub(super) fn write<'a>(
     let parameters = parameters.join(", ");
     let text = format!("__device__ {inline} {result} {name}({parameters}) {{\n{}}}\n\n", writer.body);
     let has_effects = writer.has_effects;
-    Ok((text, Callee { name, globals, has_effects }))
+    Ok((text, Callee { name, globals, has_effects, takes_lanes }))
 }
 
 impl Unit<'_> {
@@ -125,9 +136,9 @@ impl<'a> Writer<'_, 'a> {
         self.depth += usize::from(text.ends_with('{'));
     }
 
-    /// A label that the function does not have yet.
-    pub fn new_label(&mut self) -> String {
-        self.names.claim(Some("continuing"))
+    /// An identifier that the function does not have yet.
+    pub fn new_name(&mut self, stem: &str) -> String {
+        self.names.claim(Some(stem))
     }
 
     pub fn type_of(&self, handle: Handle<Expression>) -> &'a TypeInner {

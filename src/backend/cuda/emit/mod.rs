@@ -5,15 +5,20 @@
 //!
 //! An index past a runtime-sized array reads zero and writes nothing; one past a fixed size is clamped.
 
+mod bitcast;
 mod builtins;
+mod convergence;
 mod entry;
 mod expression;
 mod function;
+mod half;
+mod layout;
 mod matrix;
 mod names;
 mod operators;
 mod place;
 mod statement;
+mod subgroup;
 #[cfg(test)]
 pub(super) mod tests;
 mod text;

@@ -30,7 +30,7 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Formula {
         (Binary::Divide, _) => ("div", "$0 / $1"),
         (Binary::Modulo, Kind::I32) => ("rem", "$1 == 0 || $1 == -1 ? 0 : $0 % $1"),
         (Binary::Modulo, Kind::U32) => ("rem", "$0 % max($1, 1u)"),
-        (Binary::Modulo, Kind::F32) => ("rem", "fmodf($0, $1)"),
+        (Binary::Modulo, Kind::F16 | Kind::F32) => ("rem", "fmodf($0, $1)"),
         (Binary::Modulo, _) => ("rem", "fmod($0, $1)"),
         (Binary::Equal, _) => ("eq", "$0 == $1"),
         (Binary::NotEqual, _) | (Binary::ExclusiveOr, Kind::Bool) => ("ne", "$0 != $1"),
@@ -67,10 +67,13 @@ pub(super) fn convert(from: Kind, to: Kind) -> Formula {
         Kind::Bool => "bool_from",
         Kind::U32 => "u32_from",
         Kind::I32 => "i32_from",
+        Kind::F16 => "f16_from",
         Kind::F32 => "f32_from",
         Kind::F64 => "f64_from",
     };
     let (least, greatest) = match (from, to) {
+        (Kind::F16, Kind::U32) => ("0.0", "65504.0"),
+        (Kind::F16, Kind::I32) => ("-65504.0", "65504.0"),
         (Kind::F32, Kind::U32) => ("0.0", "4294967040.0"),
         (Kind::F32, Kind::I32) => ("-2147483648.0", "2147483520.0"),
         (Kind::F64, Kind::U32) => ("0.0", "4294967295.0"),
@@ -95,6 +98,10 @@ pub(super) fn bitcast(from: Kind, to: Kind) -> Formula {
 
 /// The built-ins that work on each component alone.
 pub(super) fn math(function: Math, kind: Kind) -> Option<Formula> {
+    if (function, kind) == (Math::Sign, Kind::F16) {
+        // C has no common type for an `f16` and a `float`.
+        return Some(("sign", "$0 > 0 ? 1.0f : $0 < 0 ? -1.0f : float($0)".into()));
+    }
     if kind.is_float() {
         let (name, formula) = float_math(function)?;
         return Some((name, formula.replace('#', kind.float_suffix())));

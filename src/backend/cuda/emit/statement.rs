@@ -1,21 +1,12 @@
 //! Statements: control flow, stores, calls, atomics and barriers.
 
-use naga::{AtomicFunction, Barrier, Block, Expression, Handle, Statement, SwitchValue};
+use naga::{AtomicFunction, Barrier, Block, Expression, Handle, Statement};
 
+use super::convergence::Jump;
 use super::function::Writer;
 use super::text::operand;
+use super::unit::case_value;
 use crate::Result;
-
-/// Whether `statement` may continue the loop whose body it is in.
-fn continues(statement: &Statement) -> bool {
-    match statement {
-        Statement::Continue => true,
-        Statement::Block(block) => block.iter().any(continues),
-        Statement::If { accept, reject, .. } => accept.iter().chain(reject).any(continues),
-        Statement::Switch { cases, .. } => cases.iter().flat_map(|case| &case.body).any(continues),
-        _ => false,
-    }
-}
 
 impl Writer<'_, '_> {
     pub fn statements(&mut self, statements: &[Statement]) -> Result<()> {
@@ -26,18 +17,28 @@ impl Writer<'_, '_> {
     }
 
     /// Writes a line that may change what pending expressions read, or that leaves their block.
-    fn act(&mut self, text: &str) -> Result<()> {
+    pub fn act(&mut self, text: &str) -> Result<()> {
         self.settle()?;
         self.line(text);
         Ok(())
     }
 
     fn statement(&mut self, statement: &Statement) -> Result<()> {
+        match self.exit {
+            Some(_) => self.tracked_statement(statement),
+            None => self.plain_statement(statement),
+        }
+    }
+
+    pub fn plain_statement(&mut self, statement: &Statement) -> Result<()> {
         match *statement {
             Statement::Emit(ref range) => range.clone().try_for_each(|handle| self.emit(handle)),
             // Every name in a function is its own, so a block needs no scope.
             Statement::Block(ref block) => self.statements(block),
-            Statement::If { condition, ref accept, ref reject } => self.branch(condition, accept, reject),
+            Statement::If { condition, ref accept, ref reject } => {
+                let condition = self.value(condition)?;
+                self.branch(condition, accept, reject)
+            }
             Statement::Switch { selector, ref cases } => self.switch(selector, cases),
             Statement::Loop { ref body, ref continuing, break_if } => self.repeat(body, continuing, break_if),
             Statement::Break => self.act("break;"),
@@ -61,7 +62,7 @@ impl Writer<'_, '_> {
             Statement::ControlBarrier(flags) | Statement::MemoryBarrier(flags)
                 if flags.contains(Barrier::SUB_GROUP) =>
             {
-                Err(self.unit.refuse("`subgroupBarrier`"))
+                self.barrier("__syncwarp(lanes);")
             }
             Statement::ControlBarrier(_) => self.barrier("__syncthreads();"),
             Statement::MemoryBarrier(_) => self.barrier("__threadfence_block();"),
@@ -70,6 +71,11 @@ impl Writer<'_, '_> {
                 self.barrier("__syncthreads();")?;
                 self.name(result, &place.code)?;
                 self.barrier("__syncthreads();")
+            }
+            Statement::SubgroupBallot { result, predicate } => self.ballot(predicate, result),
+            Statement::SubgroupGather { mode, argument, result } => self.gather(mode, argument, result),
+            Statement::SubgroupCollectiveOperation { op, collective_op, argument, result } => {
+                self.collect(op, collective_op, argument, result)
             }
             ref other => Err(self.unit.refuse_variant("statement", other)),
         }
@@ -90,13 +96,12 @@ impl Writer<'_, '_> {
         self.act(text)
     }
 
-    fn branch(&mut self, condition: Handle<Expression>, accept: &Block, reject: &Block) -> Result<()> {
-        let condition = self.value(condition)?;
+    pub fn branch(&mut self, condition: String, accept: &Block, reject: &Block) -> Result<()> {
         let (condition, first, second) = match accept.is_empty() {
             true => (format!("!{}", operand(&condition)), reject, accept),
             false => (condition, accept, reject),
         };
-        if let ([Statement::Break], []) = (&first[..], &second[..]) {
+        if let ([Statement::Break], [], None) = (&first[..], &second[..], &self.exit) {
             return self.act(&format!("if ({condition}) break;"));
         }
         self.act(&format!("if ({condition}) {{"))?;
@@ -112,13 +117,7 @@ impl Writer<'_, '_> {
         let selector = self.value(selector)?;
         self.act(&format!("switch ({selector}) {{"))?;
         for case in cases {
-            let label = match case.value {
-                SwitchValue::I32(value) => {
-                    format!("case {}:", self.unit.literal(naga::Literal::I32(value))?)
-                }
-                SwitchValue::U32(value) => format!("case {value}u:"),
-                SwitchValue::Default => "default:".into(),
-            };
+            let label = case_value(case.value).map_or("default:".into(), |value| format!("case {value}:"));
             if case.fall_through && case.body.is_empty() {
                 self.line(&label);
                 continue;
@@ -136,10 +135,10 @@ impl Writer<'_, '_> {
     fn repeat(&mut self, body: &Block, continuing: &Block, break_if: Option<Handle<Expression>>) -> Result<()> {
         self.act("while (true) {")?;
         let has_ending = !continuing.is_empty() || break_if.is_some();
-        match body.iter().position(continues).filter(|_| has_ending) {
+        match body.iter().position(|statement| Jump::Continue.leaves(statement)).filter(|_| has_ending) {
             // A jump may not pass a declaration, and the ending uses none from after a `continue`.
             Some(first_jump) => {
-                let label = self.new_label();
+                let label = self.new_name("continuing");
                 self.continue_labels.push(Some(label.clone()));
                 self.statements(&body[..first_jump])?;
                 self.line("{");
@@ -176,6 +175,7 @@ impl Writer<'_, '_> {
         }
         let callee = &self.unit.callees[function.index()];
         codes.extend_from_slice(&callee.globals);
+        codes.extend(callee.takes_lanes.then(|| "lanes".into()));
         let code = format!("{}({})", callee.name, codes.join(", "));
         self.has_effects |= callee.has_effects;
         match result {

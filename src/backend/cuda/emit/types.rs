@@ -1,6 +1,6 @@
 //! WGSL's types as C structs with the same layout, and how their values are put together and taken apart.
 
-use naga::{AddressSpace, ArraySize, Handle, Scalar, ScalarKind, Type, TypeInner, VectorSize};
+use naga::{Handle, Scalar, ScalarKind, Type, TypeInner, VectorSize};
 
 use super::text::{join, operand};
 use super::unit::Unit;
@@ -8,22 +8,20 @@ use crate::Result;
 
 const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 const ARRAY: &str = "template <class T, int N> struct array { T at[N]; };";
-const PADDING: &str = "// Assigning a value leaves its padding as it was.\n\
-    template <int N> struct padding { unsigned words[N]; __device__ void operator=(const padding&) {} };";
-const PADDED: &str = "template <class T> struct padded { T value; padding<(sizeof(T) + 11) / 12> unused; };";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Bool,
     U32,
     I32,
+    F16,
     F32,
     F64,
 }
 
 impl Kind {
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
 
     /// The type's names in C and in WGSL, and its letter in a vector's name.
@@ -32,6 +30,7 @@ impl Kind {
             Self::Bool => ("bool", "bool", 'b'),
             Self::U32 => ("unsigned", "u32", 'u'),
             Self::I32 => ("int", "i32", 'i'),
+            Self::F16 => ("f16", "f16", 'h'),
             Self::F32 => ("float", "f32", 'f'),
             Self::F64 => ("double", "f64", 'd'),
         }
@@ -41,9 +40,9 @@ impl Kind {
         self.spellings().0
     }
 
-    /// What ends this type's literals and the names of its math functions.
+    /// What ends the literals and the names of the math functions that this type computes with.
     pub fn float_suffix(self) -> &'static str {
-        if self == Self::F32 { "f" } else { "" }
+        if matches!(self, Self::F16 | Self::F32) { "f" } else { "" }
     }
 }
 
@@ -98,6 +97,7 @@ impl Unit<'_> {
             (ScalarKind::Bool, _) => Kind::Bool,
             (ScalarKind::Uint, 4) => Kind::U32,
             (ScalarKind::Sint, 4) => Kind::I32,
+            (ScalarKind::Float, 2) => Kind::F16,
             (ScalarKind::Float, 4) => Kind::F32,
             (ScalarKind::Float, 8) => Kind::F64,
             (kind, width) => {
@@ -122,12 +122,17 @@ impl Unit<'_> {
     }
 
     pub fn shape_name(&mut self, shape: Shape) -> String {
+        if shape.kind == Kind::F16 {
+            self.define_half();
+        }
         if shape.size == 1 {
             return shape.kind.c().into();
         }
         // The alignment is what makes one wide load of a vector.
         let alignment = match (shape.kind, shape.size) {
             (Kind::Bool, _) | (_, 3) => "",
+            (Kind::F16, 2) => "__align__(4) ",
+            (Kind::F16, _) => "__align__(8) ",
             (Kind::F64, _) | (_, 4) => "__align__(16) ",
             _ => "__align__(8) ",
         };
@@ -151,7 +156,7 @@ impl Unit<'_> {
             let member_type = self.type_name(member.ty)?;
             body += &format!("    {member_type} {};\n", self.structs[ty.index()].1[index]);
             if gap > 0 {
-                self.define(PADDING);
+                self.define_padding();
                 body += &format!("    padding<{gap}> gap{index};\n");
             }
         }
@@ -168,11 +173,10 @@ impl Unit<'_> {
                 let name = self.inner_name(&column)?;
                 (self.slot_name(name, &column), columns as u32)
             }
-            TypeInner::Array { base, size: ArraySize::Constant(count), .. } => {
+            TypeInner::Array { base, size, .. } => {
                 let name = self.type_name(base)?;
-                (self.slot_name(name, &self.module.types[base].inner), count.get())
+                (self.slot_name(name, &self.module.types[base].inner), self.length(size)?)
             }
-            TypeInner::Array { .. } => return Err(self.refuse("an array sized by an override")),
             _ => return Ok(self.shape_name(self.shape(inner)?)),
         };
         self.define(ARRAY);
@@ -184,36 +188,8 @@ impl Unit<'_> {
         if !is_padded(element) {
             return name;
         }
-        self.define(PADDING);
-        self.define(PADDED);
+        self.define_padded();
         format!("padded<{name}>")
-    }
-
-    /// The unused words after each member of a struct. Only buffers show a layout, so other structs have none.
-    fn gaps(&self, ty: Handle<Type>) -> Vec<u32> {
-        let module = self.module;
-        let TypeInner::Struct { ref members, span } = module.types[ty].inner else {
-            return Vec::new();
-        };
-        let in_buffer = module.global_variables.iter().any(|(_, global)| {
-            matches!(global.space, AddressSpace::Uniform | AddressSpace::Storage { .. }) && self.contains(global.ty, ty)
-        });
-        let gap = |index: usize| {
-            let member = &members[index];
-            let end = member.offset + module.types[member.ty].inner.size(module.to_ctx());
-            let next = members.get(index + 1).map_or(span, |next| next.offset);
-            if in_buffer { next.saturating_sub(end) / 4 } else { 0 }
-        };
-        (0..members.len()).map(gap).collect()
-    }
-
-    fn contains(&self, outer: Handle<Type>, ty: Handle<Type>) -> bool {
-        outer == ty
-            || match self.module.types[outer].inner {
-                TypeInner::Array { base, .. } => self.contains(base, ty),
-                TypeInner::Struct { ref members, .. } => members.iter().any(|member| self.contains(member.ty, ty)),
-                _ => false,
-            }
     }
 
     /// A value from its parts. The code of a vector that is part of a vector is repeated.
@@ -253,9 +229,7 @@ impl Unit<'_> {
                 return self.vector_element(code, container, size, index);
             }
             TypeInner::Matrix { columns, rows: size, scalar } => (columns as u32, &TypeInner::Vector { size, scalar }),
-            TypeInner::Array { base, size: ArraySize::Constant(count), .. } => {
-                (count.get(), &self.module.types[base].inner)
-            }
+            TypeInner::Array { base, size, .. } => (self.length(size)?, &self.module.types[base].inner),
             ref other => return Err(self.refuse_variant("indexed type", other)),
         };
         let index = match index {

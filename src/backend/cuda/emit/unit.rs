@@ -2,13 +2,14 @@
 
 use std::fmt::{Debug, Display};
 
-use naga::{Expression, Handle, Literal, TypeInner};
+use naga::{Expression, Handle, Literal, SwitchValue, TypeInner};
 use rustc_hash::FxHashSet;
 
 use super::function::Callee;
+use super::half;
 use super::names::Names;
 use super::text::{fill, join};
-use super::types::Shape;
+use super::types::{Kind, Shape};
 use crate::error::error;
 use crate::kernel::Shader;
 use crate::{Error, Result};
@@ -25,6 +26,7 @@ pub(super) struct Unit<'a> {
     pub structs: Vec<(String, Vec<String>)>,
     pub globals: Vec<String>,
     pub callees: Vec<Callee>,
+    pub stores_halves: bool,
     constants: Vec<String>,
     defined: FxHashSet<String>,
     definitions: String,
@@ -34,6 +36,23 @@ pub(super) struct Unit<'a> {
 pub(super) struct Typed {
     pub code: String,
     pub shape: Shape,
+}
+
+fn signed(value: i32) -> String {
+    match value {
+        // C would negate a `long`.
+        i32::MIN => "-2147483647 - 1".into(),
+        _ => value.to_string(),
+    }
+}
+
+/// The number that selects a case, or nothing for the default.
+pub(super) fn case_value(value: SwitchValue) -> Option<String> {
+    match value {
+        SwitchValue::I32(value) => Some(signed(value)),
+        SwitchValue::U32(value) => Some(format!("{value}u")),
+        SwitchValue::Default => None,
+    }
 }
 
 impl<'a> Unit<'a> {
@@ -66,6 +85,7 @@ impl<'a> Unit<'a> {
             structs,
             globals,
             callees: Vec::new(),
+            stores_halves: half::is_stored_in(module),
             constants,
             defined: FxHashSet::default(),
             definitions: String::new(),
@@ -143,19 +163,23 @@ impl<'a> Unit<'a> {
         }
         if formula.len() <= LONGEST_INLINE && formula.matches('$').count() <= arguments.len() {
             let codes: Vec<&str> = arguments.iter().map(|it| it.code.as_str()).collect();
-            return fill(formula, &codes);
+            let code = fill(formula, &codes);
+            // A helper's `return` rounds, and so must this.
+            return if result.kind == Kind::F16 { format!("f16({code})") } else { code };
         }
         self.call_typed(name, &result_name, arguments, &fill(formula, &PARAMETERS))
     }
 
-    pub fn literal(&self, literal: Literal) -> Result<String> {
+    pub fn literal(&mut self, literal: Literal) -> Result<String> {
         Ok(match literal {
             Literal::Bool(value) => value.to_string(),
             Literal::U32(value) if value > 0xffff => format!("{value:#x}u"),
             Literal::U32(value) => format!("{value}u"),
-            // C would negate a `long`.
-            Literal::I32(i32::MIN) => "-2147483647 - 1".into(),
-            Literal::I32(value) => value.to_string(),
+            Literal::I32(value) => signed(value),
+            Literal::F16(value) => {
+                self.define_half();
+                half::from_bits(&format!("{:#x}u", value.to_bits()))
+            }
             Literal::F32(value) if value.is_finite() => format!("{value:?}f"),
             Literal::F64(value) if value.is_finite() => format!("{value:?}"),
             other => return Err(self.refuse(format_args!("the literal {other:?}"))),
@@ -167,7 +191,8 @@ impl<'a> Unit<'a> {
         let name = self.constants[handle.index()].clone();
         let (ty, value) = (self.type_name(constant.ty)?, self.initial(constant.init)?);
         let qualifiers = match self.module.types[constant.ty].inner {
-            TypeInner::Scalar(_) => "constexpr",
+            // Device code may use a `constexpr` of the host only if it is of a built-in type.
+            TypeInner::Scalar(scalar) if scalar != naga::Scalar::F16 => "constexpr",
             _ => "static __device__ const",
         };
         self.define(&format!("{qualifiers} {ty} {name} = {value};"));

@@ -1,0 +1,204 @@
+//! Control flow around subgroup operations, which keeps `lanes` as the mask of the threads that took the same path.
+//!
+//! CUDA does not promise that a warp stays together, so `__activemask` will not do. A branch splits the mask by a
+//! ballot. Each construct is a *region* with one exit, which all its threads pass: one that breaks, continues or
+//! returns notes that in `jump`, and leaves region after region, so that those who stay can count it out.
+//! A construct with no subgroup operation, and no jump out of it, is written as usual.
+
+use naga::{Barrier, Block, Expression, Handle, Statement, SwitchCase};
+
+use super::function::{Callee, Writer};
+use super::text::operand;
+use super::unit::case_value;
+use crate::Result;
+
+const SAME_WAY: &str = "__device__ inline unsigned same_way(unsigned lanes, bool way) {\n    \
+    const unsigned votes = __ballot_sync(lanes, way);\n    \
+    return way ? votes : lanes & ~votes;\n}";
+
+/// The value of `jump` in a thread that is on its way out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Jump {
+    Break = 1,
+    Continue,
+    Return,
+}
+
+impl Jump {
+    const ALL: [Self; 3] = [Self::Break, Self::Continue, Self::Return];
+
+    /// Whether `statement` may be left by this jump.
+    pub fn leaves(self, statement: &Statement) -> bool {
+        match (statement, self) {
+            (Statement::Break, Self::Break)
+            | (Statement::Continue, Self::Continue)
+            | (Statement::Return { .. }, Self::Return) => true,
+            (Statement::Switch { .. }, Self::Break) | (Statement::Loop { .. }, Self::Break | Self::Continue) => false,
+            _ => inner_statements(statement).any(|inner| self.leaves(inner)),
+        }
+    }
+
+    fn any_leaves(statement: &Statement) -> bool {
+        Self::ALL.iter().any(|jump| jump.leaves(statement))
+    }
+}
+
+fn inner_statements(statement: &Statement) -> impl Iterator<Item = &Statement> {
+    let blocks = match statement {
+        Statement::Block(block) => vec![block],
+        Statement::If { accept, reject, .. } => vec![accept, reject],
+        Statement::Loop { body, continuing, .. } => vec![body, continuing],
+        Statement::Switch { cases, .. } => cases.iter().map(|case| &case.body).collect(),
+        _ => Vec::new(),
+    };
+    blocks.into_iter().flatten()
+}
+
+/// Whether `statement` has a subgroup operation in it, or in what it calls.
+pub(super) fn needs_lanes(statement: &Statement, callees: &[Callee]) -> bool {
+    match *statement {
+        Statement::SubgroupBallot { .. }
+        | Statement::SubgroupGather { .. }
+        | Statement::SubgroupCollectiveOperation { .. } => true,
+        Statement::ControlBarrier(flags) | Statement::MemoryBarrier(flags) => flags.contains(Barrier::SUB_GROUP),
+        Statement::Call { function, .. } => callees[function.index()].takes_lanes,
+        _ => inner_statements(statement).any(|inner| needs_lanes(inner, callees)),
+    }
+}
+
+impl Writer<'_, '_> {
+    /// The body of a function that takes `lanes`, and gives a value of the type `result` if any.
+    pub fn tracked_body(&mut self, result: Option<&str>) -> Result<()> {
+        self.line("unsigned jump = 0u;");
+        if let Some(ty) = result {
+            self.line(&format!("{ty} result = {{}};"));
+        }
+        self.scope(|writer| writer.statements(&writer.function.body))?;
+        self.act(if result.is_some() { "return result;" } else { "return;" })
+    }
+
+    /// Writes a statement that is directly in a region.
+    pub fn tracked_statement(&mut self, statement: &Statement) -> Result<()> {
+        let is_left = Jump::any_leaves(statement);
+        if !is_left && !needs_lanes(statement, &self.unit.callees) {
+            let exit = self.exit.take();
+            let written = self.plain_statement(statement);
+            self.exit = exit;
+            return written;
+        }
+        match *statement {
+            Statement::Break => self.jump(Jump::Break),
+            Statement::Continue => self.jump(Jump::Continue),
+            Statement::Return { value } => {
+                if let Some(value) = value {
+                    let value = self.value(value)?;
+                    self.act(&format!("result = {value};"))?;
+                }
+                self.jump(Jump::Return)
+            }
+            Statement::If { condition, ref accept, ref reject } => self.region(None, is_left, |writer| {
+                let condition = writer.split_on(condition)?;
+                writer.branch(condition, accept, reject)
+            }),
+            Statement::Switch { selector, ref cases } => {
+                let selector = self.stable_value(selector)?;
+                self.region(Some(Jump::Break), is_left, |writer| writer.tracked_cases(&selector, cases))
+            }
+            Statement::Loop { ref body, ref continuing, break_if } => {
+                self.region(Some(Jump::Break), is_left, |writer| writer.tracked_loop(body, continuing, break_if))
+            }
+            _ => self.plain_statement(statement),
+        }
+    }
+
+    /// Writes braces with a label after them, which is where jumps from inside go.
+    fn scope(&mut self, inside: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let label = self.new_name("exit");
+        let outer = self.exit.replace(label.clone());
+        self.act("{")?;
+        inside(self)?;
+        self.act("}")?;
+        self.line(&format!("{label}:;"));
+        self.exit = outer;
+        Ok(())
+    }
+
+    /// A scope that is the target of the jump `ends`. If other jumps may leave it, they go on to the next exit.
+    fn region(
+        &mut self,
+        ends: Option<Jump>,
+        is_left: bool,
+        inside: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let entered = self.new_name("entered");
+        self.act(&format!("const unsigned {entered} = lanes;"))?;
+        self.scope(inside)?;
+        if let Some(jump) = ends {
+            self.line(&format!("if (jump == {}u) jump = 0u;", jump as u8));
+        }
+        if !is_left {
+            return self.act(&format!("lanes = {entered};"));
+        }
+        self.line(&format!("lanes = __ballot_sync({entered}, jump == 0u);"));
+        self.act(&format!("if (jump != 0u) {}", self.leave()))
+    }
+
+    fn leave(&self) -> String {
+        format!("goto {};", self.exit.as_deref().unwrap_or_default())
+    }
+
+    fn jump(&mut self, jump: Jump) -> Result<()> {
+        self.act(&format!("jump = {}u; {}", jump as u8, self.leave()))
+    }
+
+    /// Narrows `lanes` to the threads that agree with this one on `condition`.
+    fn split(&mut self, condition: &str) -> Result<()> {
+        self.unit.define(SAME_WAY);
+        self.act(&format!("lanes = same_way(lanes, {condition});"))
+    }
+
+    fn split_on(&mut self, condition: Handle<Expression>) -> Result<String> {
+        let condition = self.stable_value(condition)?;
+        self.split(&condition)?;
+        Ok(condition)
+    }
+
+    fn tracked_cases(&mut self, selector: &str, cases: &[SwitchCase]) -> Result<()> {
+        let mut default: &[Statement] = &[];
+        // In WGSL only a case with no statements falls through.
+        for clause in cases.split_inclusive(|case| !case.fall_through) {
+            let body = &clause[clause.len() - 1].body;
+            let values: Option<Vec<String>> = clause.iter().map(|case| case_value(case.value)).collect();
+            let Some(values) = values else {
+                default = body;
+                continue;
+            };
+            let tests: Vec<String> = values.iter().map(|value| format!("{} == {value}", operand(selector))).collect();
+            let condition = tests.join(" || ");
+            self.split(&condition)?;
+            self.line(&format!("if ({condition}) {{"));
+            self.statements(body)?;
+            self.line(&self.leave());
+            self.line("}");
+        }
+        self.statements(default)
+    }
+
+    fn tracked_loop(&mut self, body: &Block, continuing: &Block, break_if: Option<Handle<Expression>>) -> Result<()> {
+        self.act("while (true) {")?;
+        // What comes before the first `continue` stays in scope for the continuing block.
+        let first_jump = body.iter().position(|statement| Jump::Continue.leaves(statement)).unwrap_or(body.len());
+        let (opening, rest) = body.split_at(first_jump);
+        self.statements(opening)?;
+        if !rest.is_empty() {
+            let is_left = rest.iter().any(|statement| Jump::Break.leaves(statement) || Jump::Return.leaves(statement));
+            self.region(Some(Jump::Continue), is_left, |writer| writer.statements(rest))?;
+        }
+        self.statements(continuing)?;
+        if let Some(condition) = break_if {
+            let condition = self.split_on(condition)?;
+            self.line(&format!("if ({condition}) break;"));
+        }
+        self.act("}")
+    }
+}
