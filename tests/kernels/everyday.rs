@@ -15,13 +15,8 @@ struct Damage {
     culprits: &'static [&'static str],
 }
 
+/// The histogram's barrier is not here: it only orders atomics, so without it the counts are wrong but nothing races.
 const DAMAGES: &[Damage] = &[
-    Damage {
-        example: "histogram",
-        without: "its_barrier",
-        edits: &[("workgroupBarrier();", "")],
-        culprits: &["atomicLoad(&counts[local])"],
-    },
     Damage {
         example: "histogram",
         without: "workgroup_atomics",
@@ -138,11 +133,7 @@ fn checked_mode_names_the_line(damage: &Damage) -> Outcome {
     };
     let report = fault.to_string();
     let is_named = |(line, number): (&str, usize)| {
-        let numbered = report
-            .split("line ")
-            .skip(1)
-            .any(|rest| rest.split(|letter: char| !letter.is_ascii_digit()).next() == Some(&number.to_string()));
-        numbered && damage.culprits.iter().any(|culprit| line.contains(culprit))
+        report.contains(&format!("wgsl:{number}:")) && damage.culprits.iter().any(|culprit| line.contains(culprit))
     };
     assert!(fault.kind() == ErrorKind::Kernel && source.lines().zip(1..).any(is_named), "{report}");
     Ok(())

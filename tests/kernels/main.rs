@@ -3,8 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bounds;
 mod everyday;
+mod features;
 mod ordinary;
+mod random;
 
 use support::Target;
 
@@ -13,5 +16,8 @@ const TARGETS: [Target; 4] = [Target::Cpu, Target::CpuChecked, Target::Vulkan, T
 fn main() -> std::process::ExitCode {
     let mut suite = support::Suite::default();
     everyday::register(&mut suite);
+    features::register(&mut suite);
+    bounds::register(&mut suite);
+    random::register(&mut suite);
     suite.run()
 }

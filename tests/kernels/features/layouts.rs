@@ -1,0 +1,79 @@
+//! Where each member of a struct lies in a buffer, and how long a buffer's array is.
+
+use half::f16;
+use wgtensor::{DType, Kernel, Tensor};
+
+use crate::support::{Outcome, Target};
+
+/// Counted in scalars of the type `T`, which have `BYTES` bytes, the layout is the same for any.
+const STRUCTS: &str = "
+    struct Item { a: T, v: vec3<T>, b: T, @size(3 * BYTES) c: T, d: T, @align(8 * BYTES) m: mat2x3<T> }
+    struct All { count: T, pair: vec2<T>, list: array<vec3<T>, 2>, items: array<Item> }
+    @group(0) @binding(0) var<uniform> given: Item;
+    @group(0) @binding(1) var<storage, read_write> data: All;
+    @compute @workgroup_size(1) fn main() {
+        data.count = T(arrayLength(&data.items));
+        data.pair = data.pair.yx;
+        data.list[1] = data.list[0].zyx;
+        data.items[0] = given;
+        data.items[1] = Item(1, vec3<T>(2), 3, 4, 5, mat2x3(vec3<T>(6), given.m[1]));
+    }";
+
+/// `given` counts from 100, and the buffer from 200. Padding keeps its value, which is 0 in `expected`.
+fn check_structs(target: Target, prelude: &str, dtype: DType, given: &impl bytemuck::Pod) -> Outcome {
+    let expected = [
+        &[2, 0, 203, 202, 204, 205, 206, 0, 206, 205, 204, 0, 0, 0, 0, 0][..],
+        &[100, 0, 0, 0, 104, 105, 106, 107, 108, 0, 0, 111, 0, 0, 0, 0, 116, 117, 118, 0, 120, 121, 122, 0],
+        &[1, 0, 0, 0, 2, 2, 2, 3, 4, 0, 0, 5, 0, 0, 0, 0, 6, 6, 6, 0, 120, 121, 122, 0],
+    ];
+    let expected = expected.concat().into_iter().zip(200..).map(|(new, old)| if new == 0 { old } else { new });
+    let (device, kernel) = (target.open()?, Kernel::from_wgsl(&format!("{prelude}{STRUCTS}"), "main")?);
+    let mut data = Tensor::arange(200, 264, 1, dtype, &device)?;
+    kernel.launch(&device).uniform("given", given).update("data", &mut data).run([1; 3])?;
+    assert_eq!(data.cast(DType::I32)?.to_vec::<i32>()?, Vec::from_iter(expected));
+    Ok(())
+}
+
+fn counting() -> [f32; 24] {
+    std::array::from_fn(|k| 100.0 + k as f32)
+}
+
+pub fn structs_have_the_layout_of_wgsl(target: Target) -> Outcome {
+    check_structs(target, "alias T = f32; const BYTES = 4;", DType::F32, &counting())
+}
+
+pub fn f16_structs_have_the_layout_of_wgsl(target: Target) -> Outcome {
+    check_structs(target, "enable f16; alias T = f16; const BYTES = 2;", DType::F16, &counting().map(f16::from_f32))
+}
+
+pub fn an_odd_number_of_f16s_keeps_its_length(target: Target) -> Outcome {
+    let source = "
+        enable f16;
+        @group(0) @binding(0) var<storage> x: array<f16>;
+        @group(0) @binding(1) var<storage, read_write> y: array<f16>;
+        @compute @workgroup_size(8) fn main(@builtin(global_invocation_id) id: vec3u) {
+            if id.x < arrayLength(&y) { y[id.x] = 0.5h * x[arrayLength(&x) - 1u - id.x]; }
+        }";
+    let (device, kernel) = (target.open()?, Kernel::from_wgsl(source, "main")?);
+    let x = Tensor::arange(0, 21, 1, DType::F16, &device)?;
+    let y = kernel.launch(&device).input("x", &x).output("y", [21], DType::F16).run([3, 1, 1])?;
+    assert_eq!(y[0].cast(DType::F32)?.to_vec::<f32>()?, Vec::from_iter((0..21_u8).rev().map(|k| f32::from(k) / 2.0)));
+    Ok(())
+}
+
+pub fn uniforms_may_be_many_and_large(target: Target) -> Outcome {
+    let source = "
+        @group(0) @binding(5) var<uniform> table: array<vec4u, 512>;
+        @group(2) @binding(0) var<uniform> stride: u32;
+        @group(1) @binding(3) var<uniform> offset: vec2u;
+        @group(3) @binding(9) var<storage, read_write> out: array<u32, 4>;
+        @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) k: u32) {
+            out[k] = table[k * stride][k] + offset.y;
+        }";
+    let (device, kernel) = (target.open()?, Kernel::from_wgsl(source, "main")?);
+    let table: [u32; 2048] = std::array::from_fn(|k| k as u32);
+    let launch =
+        kernel.launch(&device).uniform("table", &table).uniform("stride", &170_u32).uniform("offset", &[0_u32, 9]);
+    assert_eq!(launch.output("out", [4], DType::U32).run([1; 3])?[0].to_vec::<u32>()?, [9, 690, 1371, 2052]);
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! Each feature and built-in of compute WGSL, against values worked out in Rust.
+
+mod floats;
+mod integers;
+mod language;
+mod layouts;
+mod subgroups;
+mod table;
+
+use crate::TARGETS;
+use crate::support::{Suite, tests_on};
+
+pub fn register(suite: &mut Suite) {
+    tests_on!(suite, TARGETS;
+        integers::integer_operators_wrap_and_never_trap,
+        integers::bit_built_ins_have_their_values,
+        integers::packing_built_ins_have_their_values,
+        floats::f32_built_ins_have_their_values,
+        floats::f16_built_ins_have_their_values,
+        floats::f32_vectors_and_matrices_have_their_values,
+        floats::f16_vectors_and_matrices_have_their_values,
+        floats::f16_rounds_and_shows_its_bits,
+        language::control_flow_takes_every_form,
+        language::values_pointers_and_functions_keep_their_meaning,
+        language::atomics_return_what_they_replace,
+        language::overrides_set_values_and_sizes,
+        layouts::structs_have_the_layout_of_wgsl,
+        layouts::f16_structs_have_the_layout_of_wgsl,
+        layouts::an_odd_number_of_f16s_keeps_its_length,
+        layouts::uniforms_may_be_many_and_large,
+        subgroups::subgroup_operations_have_their_values,
+        subgroups::subgroup_operations_see_the_invocations_on_their_own_path,
+    );
+}

@@ -1,0 +1,182 @@
+//! Subgroup operations, for whatever size of subgroup the device has, and however it deals invocations out.
+
+use wgtensor::{DType, Kernel};
+
+use crate::support::{Outcome, Target, fail};
+
+/// No subgroup size divides it, so the last subgroup of each workgroup is not full.
+const THREADS: u32 = 77;
+const GROUPS: u32 = 2;
+
+#[derive(Clone, Copy, Debug)]
+struct Invocation {
+    /// Its global id, from which `value` is made.
+    id: u32,
+    subgroup: u32,
+    lane: u32,
+    size: u32,
+}
+
+/// An invocation, and all that take part with it, in the order of their lanes.
+struct Team(Invocation, Vec<Invocation>);
+
+impl Invocation {
+    fn value(self) -> u32 {
+        self.id.wrapping_mul(0x9e37_79b9) | 1
+    }
+}
+
+impl Team {
+    fn fold(&self, counts: fn(u32, u32) -> bool, first: u32, op: fn(u32, u32) -> u32) -> Option<u32> {
+        Some(self.1.iter().filter(|other| counts(other.lane, self.0.lane)).map(|other| other.value()).fold(first, op))
+    }
+
+    fn reduce(&self, first: u32, op: fn(u32, u32) -> u32) -> Option<u32> {
+        self.fold(|_, _| true, first, op)
+    }
+
+    /// Nothing if that lane does not take part, and WGSL then allows any value.
+    fn at(&self, lane: u32) -> Option<u32> {
+        self.1.iter().find(|other| other.lane == lane).map(|other| other.value())
+    }
+
+    fn ballot(&self, votes: fn(u32) -> bool) -> Option<u32> {
+        Some(self.1.iter().filter(|other| other.lane < 32 && votes(other.id)).map(|other| 1 << other.lane).sum())
+    }
+}
+
+/// WGSL on `value` and `id`, and what it gives.
+type Operation = (&'static str, fn(&Team) -> Option<u32>);
+/// For a place in the kernel: whether the invocation with this id gets there.
+type Site = fn(u32) -> bool;
+
+const OPERATIONS: &[Operation] = &[
+    ("subgroupAdd(value)", |t| t.reduce(0, u32::wrapping_add)),
+    ("subgroupExclusiveAdd(value)", |t| t.fold(|other, own| other < own, 0, u32::wrapping_add)),
+    ("subgroupBallot(id % 3u == 0u).x", |t| t.ballot(|id| id % 3 == 0)),
+    ("subgroupBroadcastFirst(value)", |t| Some(t.1[0].value())),
+    ("subgroupInclusiveAdd(value)", |t| t.fold(|other, own| other <= own, 0, u32::wrapping_add)),
+    ("subgroupMul(value)", |t| t.reduce(1, u32::wrapping_mul)),
+    ("subgroupInclusiveMul(value)", |t| t.fold(|other, own| other <= own, 1, u32::wrapping_mul)),
+    ("subgroupExclusiveMul(value)", |t| t.fold(|other, own| other < own, 1, u32::wrapping_mul)),
+    ("subgroupMin(value)", |t| t.reduce(!0, u32::min)),
+    ("subgroupMax(value)", |t| t.reduce(0, u32::max)),
+    ("subgroupMin(i32(value))", |t| t.reduce(i32::MAX as u32, |a, b| (a as i32).min(b as i32) as u32)),
+    ("subgroupAnd(value)", |t| t.reduce(!0, |a, b| a & b)),
+    ("subgroupOr(value >> 20u)", |t| t.reduce(0, |a, b| a | b >> 20)),
+    ("subgroupXor(value)", |t| t.reduce(0, |a, b| a ^ b)),
+    ("subgroupAdd(vec3(1, 2, i32(value))).z", |t| t.reduce(0, u32::wrapping_add)),
+    ("subgroupAdd(f32(value >> 24u))", |t| t.reduce(0, |a, b| a + (b >> 24))),
+    ("subgroupMax(vec2(f32(value >> 24u), 0.0)).x", |t| t.reduce(0, |a, b| a.max(b >> 24))),
+    ("subgroupAll(id % 50u != 7u)", |t| Some(t.1.iter().all(|other| other.id % 50 != 7).into())),
+    ("subgroupAny(id % 50u == 7u)", |t| Some(t.1.iter().any(|other| other.id % 50 == 7).into())),
+    ("subgroupBallot().x", |t| t.ballot(|_| true)),
+    ("subgroupBroadcast(value, 2u)", |t| t.at(2)),
+    ("subgroupShuffle(value, id % 4u)", |t| t.at(t.0.id % 4)),
+    ("subgroupShuffle(vec2(0.0, f32(value >> 24u)), 1u).y", |t| t.at(1).map(|value| value >> 24)),
+    ("subgroupShuffleXor(value, 3u)", |t| t.at(t.0.lane ^ 3)),
+    ("subgroupShuffleUp(value, 2u)", |t| t.at(t.0.lane.wrapping_sub(2))),
+    ("subgroupShuffleDown(value, 1u)", |t| t.at(t.0.lane + 1)),
+    ("quadBroadcast(value, 1u)", |t| t.at(t.0.lane & !3 | 1)),
+    ("quadSwapX(value)", |t| t.at(t.0.lane ^ 1)),
+    ("quadSwapY(value)", |t| t.at(t.0.lane ^ 2)),
+    ("quadSwapDiagonal(value)", |t| t.at(t.0.lane ^ 3)),
+];
+
+pub fn subgroup_operations_have_their_values(target: Target) -> Outcome {
+    let body =
+        "for (var site = 0u; site < 2u; site++) { subgroupBarrier(); if site == 0u || id % 5u != 0u { probe(site); } }";
+    check(target, OPERATIONS, "", body, &[|_| true, |id| id % 5 != 0])
+}
+
+pub fn subgroup_operations_see_the_invocations_on_their_own_path(target: Target) -> Outcome {
+    let items = "fn leave_early() -> u32 { if id % 4u == 1u { return 1u; } probe(11u); return 2u; }";
+    let body = "
+        if id % 3u == 0u { probe(0u); } else { if id % 2u == 0u { probe(1u); } probe(2u); }
+        for (var k = 0u; k < 2u; k++) {
+            if id % 7u == k { break; }
+            if id % 2u == k { continue; }
+            probe(3u + k);
+        }
+        var k = 0u;
+        loop {
+            if id % 3u == 1u { continue; }
+            continuing { probe(5u + k); k++; break if k > id % 2u; }
+        }
+        switch id % 4u {
+            case 1u: { if id % 3u == 0u { break; } probe(7u); }
+            case 2u: { probe(8u); }
+            default: {}
+        }
+        probe(9u);
+        for (var k = 0u; k < 3u; k++) { if id % 11u == k { return; } }
+        if leave_early() > 0u { probe(10u); }";
+    let sites: &[Site] = &[
+        |id| id % 3 == 0,
+        |id| id % 3 != 0 && id % 2 == 0,
+        |id| id % 3 != 0,
+        |id| id % 7 > 0 && id % 2 == 1,
+        |id| id % 7 > 1 && id % 2 == 0,
+        |_| true,
+        |id| id % 2 == 1,
+        |id| id % 4 == 1 && id % 3 != 0,
+        |id| id % 4 == 2,
+        |_| true,
+        |id| id % 11 > 2,
+        |id| id % 11 > 2 && id % 4 != 1,
+    ];
+    check(target, &OPERATIONS[..4], items, body, sites)
+}
+
+/// Runs `body`, in which `probe(site)` does all the operations.
+fn check(target: Target, operations: &[Operation], items: &str, body: &str, sites: &[Site]) -> Outcome {
+    let (count, total) = (operations.len(), (THREADS * GROUPS) as usize);
+    let store =
+        |(k, (wgsl, _)): (usize, &Operation)| format!("out[(site * {total}u + id) * {count}u + {k}u] = u32({wgsl});\n");
+    let source = format!(
+        "enable subgroups;
+        @group(0) @binding(0) var<storage, read_write> places: array<vec4u>;
+        @group(0) @binding(1) var<storage, read_write> out: array<u32>;
+        var<private> id: u32;
+        fn probe(site: u32) {{ let value = (id * 0x9e3779b9u) | 1u;\n{} }}
+        {items}
+        @compute @workgroup_size({THREADS}) fn main(
+            @builtin(global_invocation_id) global: vec3u, @builtin(subgroup_id) subgroup: u32,
+            @builtin(subgroup_invocation_id) lane: u32, @builtin(subgroup_size) size: u32, @builtin(num_subgroups) count: u32,
+        ) {{
+            id = global.x;
+            places[id] = vec4(subgroup, lane, size, count);
+            {body}
+        }}",
+        operations.iter().enumerate().map(store).collect::<String>()
+    );
+    let launch = Kernel::from_wgsl(&source, "main")?.launch(&target.open()?).output("places", [total, 4], DType::U32);
+    let outputs = launch.output("out", [sites.len(), total, count], DType::U32).run([GROUPS, 1, 1])?;
+    let (places, out) = (outputs[0].to_vec::<u32>()?, outputs[1].to_vec::<u32>()?);
+
+    let invocation = |(id, place): (u32, &[u32])| {
+        let it = Invocation { id, subgroup: place[0], lane: place[1], size: place[2] };
+        assert!(it.size.is_power_of_two() && it.lane < it.size && it.subgroup < place[3], "{it:?}");
+        assert_eq!(place[3], THREADS.div_ceil(it.size));
+        it
+    };
+    let invocations: Vec<Invocation> = (0..).zip(places.chunks(4)).map(invocation).collect();
+    let mut faults = Vec::new();
+    for (site, (reaches, out)) in sites.iter().zip(out.chunks(total * count)).enumerate() {
+        let team = |own: Invocation| {
+            let is_with = |other: &Invocation| (other.id / THREADS, other.subgroup) == (own.id / THREADS, own.subgroup);
+            let mut members: Vec<_> =
+                invocations.iter().copied().filter(|other| is_with(other) && reaches(other.id)).collect();
+            members.sort_by_key(|other| other.lane);
+            Team(own, members)
+        };
+        for (k, (wgsl, expected)) in operations.iter().enumerate() {
+            faults.extend(invocations.iter().find_map(|&own| {
+                let (found, right) =
+                    (out[own.id as usize * count + k], if reaches(own.id) { expected(&team(own))? } else { 0 });
+                (found != right).then(|| format!("`{wgsl}` at site {site} is {found:#x}, not {right:#x}, in {own:?}"))
+            }));
+        }
+    }
+    if faults.is_empty() { Ok(()) } else { fail(faults.join("\n")) }
+}
