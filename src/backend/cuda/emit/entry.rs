@@ -77,26 +77,23 @@ pub(super) fn check_limits(unit: &Unit) -> Result<u64> {
     if entry.workgroup_size_overrides.is_some() {
         return Err(unit.refuse("a workgroup size from an `override` that has no value"));
     }
-    let threads = entry.workgroup_size.iter().map(|&size| u64::from(size)).product();
+    let threads = shader.invocations();
     if threads > BLOCK_THREADS {
-        return Err(
-            unit.refuse(format_args!("a workgroup of {threads} invocations, where the most is {BLOCK_THREADS}"))
-        );
+        return Err(unit.exceed(format_args!("{threads} invocations a workgroup"), BLOCK_THREADS));
     }
-    let room = PARAMETER_BYTES.saturating_sub(16 * shader.writable.len());
-    if shader.uniform_bytes as usize > room {
-        let bytes = shader.uniform_bytes;
-        return Err(unit.refuse(format_args!("a uniform of {bytes} bytes, where the most is {room}")));
+    let parameters = (shader.uniform_bytes as usize).max(1).next_multiple_of(16) + 16 * shader.writable.len();
+    if parameters > PARAMETER_BYTES {
+        let what = format_args!("{parameters} bytes of parameters, counting its uniform and 16 a buffer");
+        return Err(unit.exceed(what, PARAMETER_BYTES));
     }
-    let mut shared = 0;
-    for (handle, global) in module.global_variables.iter() {
+    let shared = shader.workgroup_bytes();
+    if shared > SHARED_BYTES {
+        return Err(unit.exceed(format_args!("{shared} bytes of workgroup memory"), SHARED_BYTES));
+    }
+    for (_, global) in module.global_variables.iter() {
         let slots = match global.space {
             AddressSpace::Uniform => 0..1,
             AddressSpace::Storage { .. } => 1..shader.writable.len() as u32 + 1,
-            AddressSpace::WorkGroup if !shader.info.get_entry_point(0)[handle].is_empty() => {
-                shared += u64::from(module.types[global.ty].inner.size(module.to_ctx()));
-                continue;
-            }
             _ => continue,
         };
         if let Some(at) = global.binding.filter(|at| at.group != 0 || !slots.contains(&at.binding)) {
@@ -105,9 +102,6 @@ pub(super) fn check_limits(unit: &Unit) -> Result<u64> {
                 at.group, at.binding
             )));
         }
-    }
-    if shared > SHARED_BYTES {
-        return Err(unit.refuse(format_args!("{shared} bytes of workgroup memory, where the most is {SHARED_BYTES}")));
     }
     Ok(threads)
 }

@@ -38,7 +38,7 @@ pub(crate) const OPTIONS: &[&str] = &["--std=c++17", "--fmad=false"];
 /// The name of the kernel in every translated shader.
 pub(crate) const KERNEL_NAME: &str = "wgtensor_main";
 
-/// The shader as CUDA C, or a `Kernel` error that names what CUDA cannot take.
+/// The shader as CUDA C, or an error that names what CUDA cannot take.
 pub(crate) fn translate(shader: &Shader) -> Result<String> {
     let mut unit = unit::Unit::new(shader);
     let threads = entry::check_limits(&unit)?;

@@ -54,7 +54,7 @@ impl Claims {
         let stores: String = self.conditions().enumerate().map(store).collect();
         // Being variables, the numbers are not folded by naga, which refuses overflow and division by zero.
         parse(&format!(
-            "enable wgpu_f64;\n{OUT}{}\n@compute @workgroup_size(64)\n\
+            "enable wgpu_f64, f16;\n{OUT}{}\n@compute @workgroup_size(64)\n\
             fn main(@builtin(local_invocation_index) local: u32) {{\n\
             var i = 1i; var u = 1u; var f = 1.0f; var d = 1.0lf;\n\
             let top = 2147483647 * i; let bottom = -top - 1; let nan = (f - f) / (f - f);\n\
@@ -273,6 +273,38 @@ claims! {
         vec3(unpack2x16float(0xc0003c00u * u), quantizeToF16(2049.0 * f)) == vec3(1.0, -2.0, 2048.0)
         unpack4xI8(0x040302ffu * u) + vec4<i32>(unpack4xU8(0xffu * u)) == vec4(254, 2, 3, 4)
         (dot4I8Packed(0x02ffu * u, 0x0304u) == 2) & (dot4U8Packed(0x02ffu * u, 0x0304u) == 1026u)";
+
+    f16_is_rounded_after_each_operation: "
+        const THIRD = 0.333h; const STEPS = array(vec3(1h, 2h, 3h), vec3(4h));
+        var<workgroup> halves: array<mat2x3<f16>, 2>;", "let h = f16(f); let v = vec3(h, 2h, -3h);", "
+        2048h * h + h + h == 2048h
+        (h + 0x1p-10h) * (h + 0x1p-10h) - (h + 0x1p-9h) == 0h
+        vec3(f32(THIRD * h), f32(f16(2051u * u)), f32(f16(0.1 * d))) == vec3(0.3330078125, 2052.0, 0.0999755859375)
+        vec2(i32(v.z), i32(h / (h - h))) == vec2(-3, 65504)
+        sign(v) + abs(v) % 2h + select(v, STEPS[i], v < vec3(2h)) == vec3(6h, 3h, 4h)
+        vec4(dot(v, v), length(v.xx - h), modf(v / 2h).fract.z, frexp(v.z).fract) == vec4(14h, 0h, -0.5h, -0.75h)
+        (halves[i] + mat2x3(v, cross(v, v.zxy))) * vec2(h) == vec3(8h, 10h, 4h)
+        bitcast<vec2<u32>>(v.xyzx) == vec2(0x40003c00u, 0x3c00c200u)
+        bitcast<vec2<f16>>(f) == vec2(0h, 1.875h)";
+
+    subgroups_are_warps_and_follow_each_path: "
+        fn others(local: u32) -> u32 { for (var k = 0u; k < 4u; k++) { if local % 8u == k { return 0u; } } return subgroupAdd(1u); }", "
+        var seen = vec3(0u);
+        for (var k = 0u; k < 3u; k++) {
+            switch local % 4u { case 0u: { continue; } case 1u: { if k == 1u { break; } seen.x++; } default: { seen.y += subgroupBallot().x & 0xffu; } }
+            if local < 40u + k { break; }
+            seen.z += subgroupExclusiveAdd(1u);
+        }
+        let counted = others(local);
+        subgroupBarrier();
+        let whole = vec4(subgroupInclusiveAdd(local), subgroupExclusiveMul(1u + local / 62u), subgroupShuffleUp(local, 3u), quadSwapY(local));
+        let floats = vec3(f32(subgroupMin(vec2(f16(local))).y), f32(subgroupAdd(d)), subgroupBroadcastFirst(f32(local)));
+        let votes = vec2(subgroupAll(local < 63u), subgroupAny(local == 40u));", "
+        seen == vec3(0u, 0xccu, 17u + 17u + 16u)
+        counted == 16u
+        whole == vec4(1520u, 2u, 60u, 61u)
+        floats == vec3(32.0, 32.0, 32.0)
+        votes == vec2(false, true)";
 }
 
 const LAYOUT: &str = "
@@ -299,6 +331,14 @@ fn structs_have_the_layout_of_wgsl_and_their_padding_is_never_written() {
         Ok(())
     });
 }
+
+/// Only for the real compiler: `tests/kernels` holds such layouts to their values.
+const HALF_LAYOUT: &str = "enable f16;
+    struct Item { a: f16, v: vec3<f16>, @size(4) b: f16, list: array<vec3<f16>, 2> }
+    struct All { first: f16, items: array<Item> }
+    @group(0) @binding(0) var<uniform> given: vec4<f16>;
+    @group(0) @binding(1) var<storage, read_write> data: All;
+    @compute @workgroup_size(1) fn main() { data.first = given.w; data.items[1] = data.items[0]; }";
 
 const OUT_OF_BOUNDS: &str = "
     struct All { results: array<u32, 4>, cells: array<atomic<u32>> }
@@ -352,18 +392,18 @@ fn invocations_know_their_place_in_three_dimensions() {
 #[test]
 fn what_cuda_cannot_take_is_refused_by_name() {
     let cases = [
-        ("enable f16;", "1", "var h = 1h; out[0] = u32(h);", "f16"),
-        ("override n = 1u;", "1", "out[0] = n;", "override"),
-        ("", "1", "out[0] = subgroupAdd(1u);", "Subgroup"),
+        ("override n = 1u;", "1", "out[0] = n;", "Override"),
+        ("override n = 1u;", "n", "out[0] = 1u;", "override"),
         ("@group(0) @binding(0) var t: texture_2d<u32>;", "1", "out[0] = textureNumLevels(t);", "textures"),
         ("@group(1) @binding(0) var<uniform> p: u32;", "1", "out[0] = p;", "@group(1)"),
-        ("var<workgroup> big: array<u32, 12289>;", "1", "out[0] = big[0];", "49156 bytes"),
+        ("var<workgroup> big: array<u32, 12289>;", "1", "out[0] = big[0];", "49168 bytes"),
         ("", "64, 17", "out[0] = 1u;", "1088 invocations"),
     ];
     for (items, size, body, name) in cases {
         let shader = parse(&format!("{items}\n{OUT}@compute @workgroup_size({size}) fn main() {{ {body} }}"));
         let fault = translate(&shader).unwrap_err();
-        assert!(fault.kind() == ErrorKind::Kernel && fault.to_string().contains(name), "{fault}");
+        let kind = if name.starts_with(char::is_numeric) { ErrorKind::Unsupported } else { ErrorKind::Kernel };
+        assert!(fault.kind() == kind && fault.to_string().contains(name), "{fault}");
     }
 }
 
@@ -376,6 +416,6 @@ fn every_variant_translates() {
 
 /// The shaders of these tests, for the real compiler.
 pub(in crate::backend::cuda) fn shaders() -> Vec<Arc<Shader>> {
-    let others = [LAYOUT, OUT_OF_BOUNDS, POSITIONS].map(parse);
+    let others = [LAYOUT, HALF_LAYOUT, OUT_OF_BOUNDS, POSITIONS].map(parse);
     CLAIMS.iter().map(Claims::shader).chain(others).collect()
 }

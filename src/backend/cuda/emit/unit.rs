@@ -104,6 +104,11 @@ impl<'a> Unit<'a> {
         )
     }
 
+    /// For what is too large for CUDA. The kind lets a user's kernel fall back to the CPU.
+    pub fn exceed(&self, what: impl Display, most: impl Display) -> Error {
+        error!(Unsupported, "{}: the shader has {what}, and CUDA takes at most {most}", self.shader.source.name())
+    }
+
     /// Refuses a piece of naga's IR by the name of its variant.
     pub fn refuse_variant(&self, what: &str, variant: &impl Debug) -> Error {
         let text = format!("{variant:?}");
