@@ -4,7 +4,7 @@ use wgtensor::ErrorKind;
 
 use crate::TARGETS;
 use crate::ordinary::{EXAMPLES, Example};
-use crate::support::{Outcome, Suite, Target, fail};
+use crate::support::{Outcome, Suite, Target, fail, is_full_run};
 
 /// Edits that break an example.
 struct Damage {
@@ -110,7 +110,8 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn agrees_with_plain_rust(example: &'static Example, target: Target) -> Outcome {
-    let work = example.prepare(example.source, example.small, &target.open()?)?;
+    let size = if is_full_run() && target != Target::CpuChecked { example.large } else { example.small };
+    let work = example.prepare(example.source, size, &target.open()?)?;
     // The second run gets used buffers, and on the stand-in runs its threads in the other order.
     for _ in 0..2 {
         if let Some(mistake) = work.first_mistake(&work.run()?)? {
