@@ -35,7 +35,7 @@ fn wild_writes_leave_other_tensors_whole(target: Target) -> Outcome {
             tailed.head[k] = 1u; tailed.tail[k] = vec4(1u); tailed.tail[id.x % 14u][k] = 1u;
             atomicMax(&counts[k], 1u); atomicStore(&counts[id.x], 1u);
         }";
-    let (device, kernel) = (target.open()?, Kernel::from_wgsl(&format!("{WILD}{source}"), "main")?);
+    let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(&format!("{WILD}{source}"), "main")?);
     let make = |value: u32| Tensor::from_vec(vec![value; 60], [60], &device);
     let (mut neighbours, mut own) = (vec![make(SECRET)?], Vec::new());
     for _ in 0..4 {
@@ -61,7 +61,7 @@ fn wild_reads_see_nothing_past_their_tensor(target: Target) -> Outcome {
             let k = wild(id.x);
             seen[id.x] = words[id.x] | words[k] | rows[k][id.x % 3u] | rows[id.x % 4u][k] | table[k][k];
         }";
-    let (device, kernel) = (target.open()?, Kernel::from_wgsl(&format!("{WILD}{source}"), "main")?);
+    let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(&format!("{WILD}{source}"), "main")?);
     // A view that starts its buffer is bound in place, with the secret right after it.
     let whole = Tensor::from_vec((0..1024).map(|k| if k < 12 { 1 } else { SECRET }).collect(), [1024], &device)?;
     let start = whole.narrow(0, 0, 12)?;

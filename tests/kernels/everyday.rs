@@ -111,7 +111,7 @@ pub fn register(suite: &mut Suite) {
 
 fn agrees_with_plain_rust(example: &'static Example, target: Target) -> Outcome {
     let size = if is_full_run() && target != Target::CpuChecked { example.large } else { example.small };
-    let work = example.prepare(example.source, size, &target.open()?)?;
+    let work = example.prepare(example.source, size, &crate::open(target)?)?;
     // The second run gets used buffers, and on the stand-in runs its threads in the other order.
     for _ in 0..2 {
         if let Some(mistake) = work.first_mistake(&work.run()?)? {

@@ -9,9 +9,15 @@ mod features;
 mod ordinary;
 mod random;
 
-use support::Target;
+use support::{Outcome, Target};
+use wgtensor::{Device, Fallback};
 
 const TARGETS: [Target; 4] = [Target::Cpu, Target::CpuChecked, Target::Vulkan, Target::Cuda];
+
+/// A kernel that fell back would test the CPU in the target's place.
+fn open(target: Target) -> Outcome<Device> {
+    target.open_with(|builder| builder.fallback(Fallback::Deny))
+}
 
 fn main() -> std::process::ExitCode {
     let mut suite = support::Suite::default();

@@ -1,5 +1,6 @@
 //! The backend for Vulkan, Metal and DX12: it records work in batches, and submits them through wgpu.
 
+mod arguments;
 mod batch;
 mod binder;
 mod driver;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use naga::valid::Capabilities;
 use rustc_hash::FxHashMap;
 
+use super::arguments::with_whole_pointers;
 use super::binder::MAX_BINDINGS;
 use super::driver::Driver;
 use crate::Result;
@@ -82,7 +83,7 @@ impl Pipeline {
             bind_group_layouts: &[Some(&layout)],
             immediate_size: 0,
         });
-        let source = wgpu::ShaderSource::Naga(Cow::Owned(shader.module.clone()));
+        let source = wgpu::ShaderSource::Naga(Cow::Owned(with_whole_pointers(shader.module.clone())));
         // The counter that wgpu would add to each loop keeps drivers from unrolling it.
         let checks =
             wgpu::ShaderRuntimeChecks { force_loop_bounding: shader.is_users, ..wgpu::ShaderRuntimeChecks::checked() };

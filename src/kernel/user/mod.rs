@@ -1,5 +1,6 @@
 //! A user's WGSL: vetted once, and then made into a [`Shader`] for each choice of its `override` constants.
 
+mod endings;
 mod extent;
 mod interface;
 mod scope;
@@ -99,6 +100,7 @@ pub(crate) fn on_deep_stack<T: Send>(name: &str, compile: impl FnOnce() -> Resul
 
 fn parse(name: &str, text: &str) -> Result<naga::Module> {
     naga::front::wgsl::parse_str(text)
+        .map(endings::without_unreachable_returns)
         .map_err(|fault| error!(Kernel, "{name}: the WGSL is not valid:\n{}", fault.emit_to_string(text)))
 }
 
@@ -118,12 +120,22 @@ fn functions(module: &naga::Module) -> impl Iterator<Item = &naga::Function> {
 }
 
 /// The blocks directly inside a statement.
-fn blocks(statement: &naga::Statement) -> Vec<&naga::Block> {
+pub(crate) fn blocks(statement: &naga::Statement) -> Vec<&naga::Block> {
     match statement {
         naga::Statement::Block(block) => vec![block],
         naga::Statement::If { accept, reject, .. } => vec![accept, reject],
         naga::Statement::Loop { body, continuing, .. } => vec![body, continuing],
         naga::Statement::Switch { cases, .. } => cases.iter().map(|case| &case.body).collect(),
+        _ => Vec::new(),
+    }
+}
+
+pub(crate) fn blocks_mut(statement: &mut naga::Statement) -> Vec<&mut naga::Block> {
+    match statement {
+        naga::Statement::Block(block) => vec![block],
+        naga::Statement::If { accept, reject, .. } => vec![accept, reject],
+        naga::Statement::Loop { body, continuing, .. } => vec![body, continuing],
+        naga::Statement::Switch { cases, .. } => cases.iter_mut().map(|case| &mut case.body).collect(),
         _ => Vec::new(),
     }
 }

@@ -34,8 +34,9 @@ const COMPONENTWISE: &[Case] = cases![r;
     "fract(x)" => r.x - r.x.floor(),
     "modf(x).whole" => r.x.trunc(),
     "modf(x).fract" => r.x.fract(),
-    "frexp(p).exp" => libm::frexp(r.p).1,
-    "frexp(-p).fract" => libm::frexp(-r.p).0,
+    // naga gives the `frexp` of an f16 an exponent of 16 bits, which is not WGSL.
+    "frexp($w(p)).exp" => libm::frexp(r.p).1,
+    "frexp($w(-p)).fract" => libm::frexp(-r.p).0,
     "ldexp(x, $i(m % 8u) - 4)" => libm::ldexp(r.x, r.m as i32 % 8 - 4),
     "step(x, y)" => f64::from(r.x <= r.y),
     "fma(x, y, p)" => r.x * r.y + r.p,
@@ -162,7 +163,7 @@ fn bits(low: f64, high: f64) -> u32 {
 
 pub fn f16_rounds_and_shows_its_bits(target: Target) -> Outcome {
     let cases: &[Case] = cases![r;
-        "p + 0x1p-14h" => f16::from_f64(r.p + 1.0 / 16384.0).to_f64(),
+        "p + 0x1p-14" => f16::from_f64(r.p + 1.0 / 16384.0).to_f64(),
         "f16(f32(p) + 0x1p-16f)" => r.p,
         "f16(4096u + 4u * m + 1u)" => f64::from(4096 + 4 * r.m),
         "bitcast<u32>(vec2(x, t))" => bits(r.x, r.t),

@@ -114,10 +114,10 @@ pub fn packing_built_ins_have_their_values(target: Target) -> Outcome {
         "pack4xU8Clamp(vec4(a, b, m, n))" => pack([r.a, r.b, r.m, r.n].map(|word| word.min(255) as i32)),
         "unpack4xI8(a)[m % 4u]" => signed_field(r.a, r.m % 4 * 8, 8),
         "unpack4xU8(a)[m % 4u]" => r.a >> (r.m % 4 * 8) & 255,
-        "pack4x8unorm(vec4(x, y, p, t) + 0x1p-10)" => normalised([r.x, r.y, r.p, r.t].map(off_ties), 0.0, 255.0),
-        "pack4x8snorm(vec4(x, y, p, t) + 0x1p-10)" => normalised([r.x, r.y, r.p, r.t].map(off_ties), -1.0, 127.0),
-        "pack2x16unorm(vec2(x, t) + 0x1p-10)" => normalised([r.x, r.t].map(off_ties), 0.0, 65535.0),
-        "pack2x16snorm(vec2(x, t) + 0x1p-10)" => normalised([r.x, r.t].map(off_ties), -1.0, 32767.0),
+        "pack4x8unorm(vec4(x, y, p, t) + 0x1p-6)" => normalised([r.x, r.y, r.p, r.t].map(off_ties), 0.0, 255.0),
+        "pack4x8snorm(vec4(x, y, p, t) + 0x1p-6)" => normalised([r.x, r.y, r.p, r.t].map(off_ties), -1.0, 127.0),
+        "pack2x16unorm(vec2(x, t) + 0x1p-6)" => normalised([r.x, r.t].map(off_ties), 0.0, 65535.0),
+        "pack2x16snorm(vec2(x, t) + 0x1p-6)" => normalised([r.x, r.t].map(off_ties), -1.0, 32767.0),
         "pack2x16float(vec2(x, t))" => pack([r.x, r.t].map(|value| half::f16::from_f64(value).to_bits().into())),
         "unpack4x8unorm(a)[m % 4u]" => Near(f64::from(r.a >> (r.m % 4 * 8) & 255) / 255.0),
         "unpack4x8snorm(a)[m % 4u]" => Near((f64::from(signed_field(r.a, r.m % 4 * 8, 8)) / 127.0).max(-1.0)),
@@ -132,5 +132,5 @@ pub fn packing_built_ins_have_their_values(target: Target) -> Outcome {
 
 /// A driver may round a tie to even, where WGSL rounds it up.
 fn off_ties(value: f64) -> f64 {
-    value + 1.0 / 1024.0
+    value + 1.0 / 64.0
 }

@@ -74,6 +74,7 @@ pub fn values_pointers_and_functions_keep_their_meaning(target: Target) -> Outco
         "var s = m; s += 3u; s *= n; s -= 1u; s /= 2u; s %= 97u; s <<= 3u; s >>= 1u; s |= 1u; s &= 0xffu; s ^= 6u; s--; => s" =>
             ((((r.m + 3) * r.n).wrapping_sub(1) / 2 % 97 << 2 | 1) & 0xff ^ 6) - 1,
         "total(array(counter, bump(), counter + bump()))" => 5 + 60 + 1300,
+        "add_to(&notes[m % 2u].key, n); => notes[1].key" => r.n * (r.m % 2),
         "_ = bump(); add_to(&counter, m); => counter" => 8 + r.m,
         "notes[m % 2u].inner.list[n % 3u] = vec2(a, b); => notes[1].inner.list[n % 3u].y" => r.b * (r.m % 2),
         "cells[row % 64u].inner = make(m).inner; => cells[row % 64u].key + cells[row % 64u].inner.list[0].x" => r.m,
@@ -132,7 +133,7 @@ pub fn overrides_set_values_and_sizes(target: Target) -> Outcome {
             workgroupBarrier();
             out[k] = cells[twice - 1u - 2u * k] + f32(start);
         }";
-    let (device, kernel) = (target.open()?, Kernel::from_wgsl(source, "main")?);
+    let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(source, "main")?);
     let launch =
         |threads: usize| kernel.launch(&device).constant("threads", threads).output("out", [threads], DType::F32);
     assert_eq!(launch(3).run([1; 3])?[0].to_vec::<f32>()?, [9.0, 7.5, 6.0]);

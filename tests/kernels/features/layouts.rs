@@ -8,7 +8,7 @@ use crate::support::{Outcome, Target};
 /// Counted in scalars of the type `T`, which have `BYTES` bytes, the layout is the same for any.
 const STRUCTS: &str = "
     struct Item { a: T, v: vec3<T>, b: T, @size(3 * BYTES) c: T, d: T, @align(8 * BYTES) m: mat2x3<T> }
-    struct All { count: T, pair: vec2<T>, list: array<vec3<T>, 2>, items: array<Item> }
+    struct All { count: T, pair: vec2<T>, list: array<vec3<T>, 3>, items: array<Item> }
     @group(0) @binding(0) var<uniform> given: Item;
     @group(0) @binding(1) var<storage, read_write> data: All;
     @compute @workgroup_size(1) fn main() {
@@ -27,7 +27,7 @@ fn check_structs(target: Target, prelude: &str, dtype: DType, given: &impl bytem
         &[1, 0, 0, 0, 2, 2, 2, 3, 4, 0, 0, 5, 0, 0, 0, 0, 6, 6, 6, 0, 120, 121, 122, 0],
     ];
     let expected = expected.concat().into_iter().zip(200..).map(|(new, old)| if new == 0 { old } else { new });
-    let (device, kernel) = (target.open()?, Kernel::from_wgsl(&format!("{prelude}{STRUCTS}"), "main")?);
+    let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(&format!("{prelude}{STRUCTS}"), "main")?);
     let mut data = Tensor::arange(200, 264, 1, dtype, &device)?;
     kernel.launch(&device).uniform("given", given).update("data", &mut data).run([1; 3])?;
     assert_eq!(data.cast(DType::I32)?.to_vec::<i32>()?, Vec::from_iter(expected));
@@ -54,7 +54,7 @@ pub fn an_odd_number_of_f16s_keeps_its_length(target: Target) -> Outcome {
         @compute @workgroup_size(8) fn main(@builtin(global_invocation_id) id: vec3u) {
             if id.x < arrayLength(&y) { y[id.x] = 0.5h * x[arrayLength(&x) - 1u - id.x]; }
         }";
-    let (device, kernel) = (target.open()?, Kernel::from_wgsl(source, "main")?);
+    let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(source, "main")?);
     let x = Tensor::arange(0, 21, 1, DType::F16, &device)?;
     let y = kernel.launch(&device).input("x", &x).output("y", [21], DType::F16).run([3, 1, 1])?;
     assert_eq!(y[0].cast(DType::F32)?.to_vec::<f32>()?, Vec::from_iter((0..21_u8).rev().map(|k| f32::from(k) / 2.0)));
@@ -70,7 +70,7 @@ pub fn uniforms_may_be_many_and_large(target: Target) -> Outcome {
         @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) k: u32) {
             out[k] = table[k * stride][k] + offset.y;
         }";
-    let (device, kernel) = (target.open()?, Kernel::from_wgsl(source, "main")?);
+    let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(source, "main")?);
     let table: [u32; 2048] = std::array::from_fn(|k| k as u32);
     let launch =
         kernel.launch(&device).uniform("table", &table).uniform("stride", &170_u32).uniform("offset", &[0_u32, 9]);

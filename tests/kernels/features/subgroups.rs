@@ -150,14 +150,18 @@ fn check(target: Target, operations: &[Operation], items: &str, body: &str, site
         }}",
         operations.iter().enumerate().map(store).collect::<String>()
     );
-    let launch = Kernel::from_wgsl(&source, "main")?.launch(&target.open()?).output("places", [total, 4], DType::U32);
+    let device = crate::open(target)?;
+    let launch = Kernel::from_wgsl(&source, "main")?.launch(&device).output("places", [total, 4], DType::U32);
     let outputs = launch.output("out", [sites.len(), total, count], DType::U32).run([GROUPS, 1, 1])?;
     let (places, out) = (outputs[0].to_vec::<u32>()?, outputs[1].to_vec::<u32>()?);
 
+    // The `num_subgroups` of Mesa 22's lavapipe leaves out a subgroup that is not full.
+    let rounds_down = device.info().name.contains("llvmpipe") && device.info().driver.contains("Mesa 22.");
     let invocation = |(id, place): (u32, &[u32])| {
         let it = Invocation { id, subgroup: place[0], lane: place[1], size: place[2] };
-        assert!(it.size.is_power_of_two() && it.lane < it.size && it.subgroup < place[3], "{it:?}");
-        assert_eq!(place[3], THREADS.div_ceil(it.size));
+        assert!(it.size.is_power_of_two() && it.lane < it.size, "{it:?}");
+        let count = THREADS.div_ceil(it.size);
+        assert!(it.subgroup < count && (place[3] == count || rounds_down && place[3] == count - 1), "{place:?}");
         it
     };
     let invocations: Vec<Invocation> = (0..).zip(places.chunks(4)).map(invocation).collect();

@@ -67,7 +67,7 @@ expected_from!(u32 => Word, i32 => Word, bool => Word, f64 => Float);
 
 /// An expression, or `statements => expression`, and its value.
 ///
-/// `$u`, `$i`, `$b` and `$f` stand for the types u32, i32, bool and the table's float, or for vectors of them.
+/// `$u`, `$i`, `$b`, `$w` and `$f` stand for u32, i32, bool, f32 and the table's float, or for vectors of them.
 pub type Case = (&'static str, fn(Row) -> Expected);
 
 /// `cases![r; "a + 1u" => r.a + 1, ..]`
@@ -138,7 +138,7 @@ impl<'a> Table<'a> {
     }
 
     fn run(&self, form: Form, rows: &[Row], target: Target) -> Outcome<Vec<u32>> {
-        let (device, kernel) = (target.open()?, Kernel::from_wgsl(&self.source(form), "main")?);
+        let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(&self.source(form), "main")?);
         let launch = |rows: usize| kernel.launch(&device).output("out", [rows, self.cases.len()], DType::U32);
         let mut words = Vec::new();
         if form == Form::Uniform {

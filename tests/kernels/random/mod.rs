@@ -70,7 +70,7 @@ fn difference(program: &Program, device: &Device) -> wgtensor::Result<Option<Str
 }
 
 fn programs_agree_with_the_cpu(target: Target) -> Outcome {
-    let device = target.open()?;
+    let device = crate::open(target)?;
     // A graphics driver need not bring a subgroup together again after a branch.
     let reconverges = target != Target::Vulkan || device.info().kind == DeviceKind::Software;
     let (mut faults, mut first) = (String::new(), None);

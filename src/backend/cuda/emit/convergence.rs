@@ -11,6 +11,7 @@ use super::function::{Callee, Writer};
 use super::text::operand;
 use super::unit::case_value;
 use crate::Result;
+use crate::kernel::user::blocks;
 
 const SAME_WAY: &str = "__device__ inline unsigned same_way(unsigned lanes, bool way) {\n    \
     const unsigned votes = __ballot_sync(lanes, way);\n    \
@@ -44,14 +45,7 @@ impl Jump {
 }
 
 fn inner_statements(statement: &Statement) -> impl Iterator<Item = &Statement> {
-    let blocks = match statement {
-        Statement::Block(block) => vec![block],
-        Statement::If { accept, reject, .. } => vec![accept, reject],
-        Statement::Loop { body, continuing, .. } => vec![body, continuing],
-        Statement::Switch { cases, .. } => cases.iter().map(|case| &case.body).collect(),
-        _ => Vec::new(),
-    };
-    blocks.into_iter().flatten()
+    blocks(statement).into_iter().flatten()
 }
 
 /// Whether `statement` has a subgroup operation in it, or in what it calls.

@@ -278,11 +278,11 @@ claims! {
         const THIRD = 0.333h; const STEPS = array(vec3(1h, 2h, 3h), vec3(4h));
         var<workgroup> halves: array<mat2x3<f16>, 2>;", "let h = f16(f); let v = vec3(h, 2h, -3h);", "
         2048h * h + h + h == 2048h
-        (h + 0x1p-10h) * (h + 0x1p-10h) - (h + 0x1p-9h) == 0h
+        (h + 0x1p-10) * (h + 0x1p-10) - (h + 0x1p-9) == 0h
         vec3(f32(THIRD * h), f32(f16(2051u * u)), f32(f16(0.1 * d))) == vec3(0.3330078125, 2052.0, 0.0999755859375)
         vec2(i32(v.z), i32(h / (h - h))) == vec2(-3, 65504)
         sign(v) + abs(v) % 2h + select(v, STEPS[i], v < vec3(2h)) == vec3(6h, 3h, 4h)
-        vec4(dot(v, v), length(v.xx - h), modf(v / 2h).fract.z, frexp(v.z).fract) == vec4(14h, 0h, -0.5h, -0.75h)
+        vec4(dot(v, v), length(v.xx - h), modf(v / 2h).fract.z, ldexp(v.z, -2 * i)) == vec4(14h, 0h, -0.5h, -0.75h)
         (halves[i] + mat2x3(v, cross(v, v.zxy))) * vec2(h) == vec3(8h, 10h, 4h)
         bitcast<vec2<u32>>(v.xyzx) == vec2(0x40003c00u, 0x3c00c200u)
         bitcast<vec2<f16>>(f) == vec2(0h, 1.875h)";

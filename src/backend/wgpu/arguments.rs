@@ -1,0 +1,79 @@
+//! Makes every pointer argument a whole variable, since naga's SPIR-V writer panics on `f(&list[k])`.
+//!
+//! The part is copied to a new variable before the call, and back after it. WGSL's rules on aliasing
+//! keep the function from reaching it by another way meanwhile.
+
+use naga::{AddressSpace, Arena, Block, Expression, Function, GlobalVariable, Handle, LocalVariable, Module};
+use naga::{Span, Statement, Type, TypeInner};
+
+use crate::kernel::user::blocks_mut;
+
+/// What a pointer parameter points to, and where.
+type Pointee = Option<(Handle<Type>, AddressSpace)>;
+
+pub(super) fn with_whole_pointers(mut module: Module) -> Module {
+    let pointee = |argument: &naga::FunctionArgument| match module.types[argument.ty].inner {
+        TypeInner::Pointer { base, space } => Some((base, space)),
+        _ => None,
+    };
+    let signatures: Vec<Vec<Pointee>> =
+        module.functions.iter().map(|(_, function)| function.arguments.iter().map(pointee).collect()).collect();
+    let entries = module.entry_points.iter_mut().map(|entry| &mut entry.function);
+    for function in module.functions.iter_mut().map(|(_, function)| function).chain(entries) {
+        let mut body = std::mem::take(&mut function.body);
+        Caller { signatures: &signatures, globals: &mut module.global_variables, function }.rewrite(&mut body);
+        function.body = body;
+    }
+    module
+}
+
+struct Caller<'a> {
+    signatures: &'a [Vec<Pointee>],
+    globals: &'a mut Arena<GlobalVariable>,
+    function: &'a mut Function,
+}
+
+impl Caller<'_> {
+    fn rewrite(&mut self, block: &mut Block) {
+        for (mut statement, span) in std::mem::take(block).span_into_iter() {
+            blocks_mut(&mut statement).into_iter().for_each(|inner| self.rewrite(inner));
+            let mut after = Block::new();
+            if let Statement::Call { function, arguments, .. } = &mut statement {
+                for (argument, pointee) in arguments.iter_mut().zip(&self.signatures[function.index()]) {
+                    if let Some((ty, space)) = *pointee
+                        && let Expression::Access { .. } | Expression::AccessIndex { .. } =
+                            self.function.expressions[*argument]
+                    {
+                        let whole = self.variable(ty, space, span);
+                        self.copy(*argument, whole, block, span);
+                        self.copy(whole, *argument, &mut after, span);
+                        *argument = whole;
+                    }
+                }
+            }
+            block.push(statement, span);
+            block.extend_block(after);
+        }
+    }
+
+    fn variable(&mut self, ty: Handle<Type>, space: AddressSpace, span: Span) -> Handle<Expression> {
+        let (name, init) = (None, None);
+        let pointer = match space {
+            AddressSpace::Function => {
+                Expression::LocalVariable(self.function.local_variables.append(LocalVariable { name, ty, init }, span))
+            }
+            _ => {
+                let variable =
+                    GlobalVariable { name, space, binding: None, ty, init, memory_decorations: Default::default() };
+                Expression::GlobalVariable(self.globals.append(variable, span))
+            }
+        };
+        self.function.expressions.append(pointer, span)
+    }
+
+    fn copy(&mut self, from: Handle<Expression>, to: Handle<Expression>, block: &mut Block, span: Span) {
+        let value = self.function.expressions.append(Expression::Load { pointer: from }, span);
+        block.push(Statement::Emit(self.function.expressions.range_from(value.index())), span);
+        block.push(Statement::Store { pointer: to, value }, span);
+    }
+}
