@@ -26,11 +26,13 @@ struct Positions {
 }
 
 // `x`, given a zero that the driver cannot see. Without this it folds `x - x` to 0, NaN or not, and
-// reorders or merges the ops of a chain. The CPU interpreter does neither, and skips these calls.
+// reorders or merges the ops of a chain. The CPU interpreter does neither, and skips calls that are marked so.
+// @identity
 fn opaque_to_driver_f32(x: f32, zero: u32) -> f32 {
     return bitcast<f32>(bitcast<u32>(x) ^ zero);
 }
 
+// @identity
 fn opaque_to_driver_f64(x: f64, zero: u32) -> f64 {
     return double_from_words(double_to_words(x) ^ vec2(0u, zero));
 }

@@ -2,10 +2,14 @@
 
 use super::Item;
 
+/// The line above a function that gives its first argument back, and is there only to hide that from a driver.
+const IDENTITY_MARK: &str = "// @identity";
+
 pub(crate) struct Source {
     name: String,
     text: String,
     pieces: Vec<Piece>,
+    identities: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -18,7 +22,7 @@ struct Piece {
 impl Source {
     /// `directives` are what WGSL wants before any item.
     pub fn new(name: &str, directives: &str) -> Self {
-        Self { name: name.into(), text: directives.into(), pieces: Vec::new() }
+        Self { name: name.into(), text: directives.into(), pieces: Vec::new(), identities: Vec::new() }
     }
 
     /// A text that is one file, which has no name.
@@ -27,9 +31,17 @@ impl Source {
     }
 
     pub fn push(&mut self, item: &Item) {
+        if item.text.lines().any(|line| line == IDENTITY_MARK) {
+            self.identities.push(item.name.into());
+        }
         self.pieces.push(Piece { start: self.text.len(), file: item.file, first_line: item.line });
         self.text.push_str(item.text.trim_end());
         self.text.push_str("\n\n");
+    }
+
+    /// Whether a backend that rewrites no arithmetic may replace calls of this function by their first argument.
+    pub fn is_identity(&self, function: &str) -> bool {
+        self.identities.iter().any(|name| name == function)
     }
 
     pub fn name(&self) -> &str {
@@ -46,7 +58,7 @@ impl Source {
         assert!(replacement.len() <= range.len());
         let mut text = self.text.clone();
         text.replace_range(range.clone(), &format!("{replacement:<0$}", range.len()));
-        Self { name: self.name.clone(), text, pieces: self.pieces.clone() }
+        Self { name: self.name.clone(), text, pieces: self.pieces.clone(), identities: self.identities.clone() }
     }
 
     /// The file, number and text of the line where `span` starts.

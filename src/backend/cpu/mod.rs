@@ -15,7 +15,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::kernel::Shader;
 use crate::op::{Limits, Op};
-use interp::{Checker, Words};
+use interp::{Checker, Sharing, Words};
 use isa::Isa;
 use memory::HostBuffer;
 #[cfg(feature = "onnx")]
@@ -87,17 +87,22 @@ impl Backend for Cpu {
         let Compiled { shader, program } = dispatch.program.get()?;
         let name = shader.source.name();
         let fits = dispatch.bindings.len() == shader.writable.len()
-            && dispatch.bindings.iter().all(|binding| !binding.bytes.is_empty());
+            && dispatch.bindings.iter().all(|binding| binding.bytes.start + 4 <= binding.bytes.end);
         ensure!(fits, Kernel, "{name}: the buffers given are not the {} that it binds", shader.writable.len());
         let mut uniform = dispatch.params.to_vec();
-        uniform.resize((shader.uniform_bytes as usize / 4).max(1), 0);
+        uniform.resize((shader.uniform_bytes as usize).div_ceil(4).max(1), 0);
         // SAFETY: the vector outlives the run, and nothing writes it.
-        let mut buffers = vec![unsafe { Words::new(uniform.as_mut_ptr(), uniform.len(), true) }];
+        let mut buffers = vec![unsafe { Words::new(uniform.as_mut_ptr(), uniform.len(), Sharing::ReadOnly) }];
         for (binding, &writable) in dispatch.bindings.iter().zip(&shader.writable) {
             let (first, len) = binding.host_bytes()?;
+            let sharing = match (writable, shader.is_users) {
+                (false, _) => Sharing::ReadOnly,
+                (true, false) => Sharing::Disjoint,
+                (true, true) => Sharing::Contested,
+            };
             // SAFETY: the dispatch borrows the memory, what it writes is bound once and has no other user,
             // and checked mode holds our shaders to having no race.
-            buffers.push(unsafe { Words::new(first.cast(), len / 4, !writable) });
+            buffers.push(unsafe { Words::new(first.cast(), len / 4, sharing) });
         }
         if self.mode != Mode::Checked {
             return program.run(self.isa, &self.threads, &buffers, dispatch.grid, dispatch.work);

@@ -125,8 +125,14 @@ impl Meter<'_> {
     }
 
     fn function(&self, function: &Function, info: &naga::valid::FunctionInfo) -> Extent {
-        let size_of =
-            |expression: Handle<naga::Expression>| self.scalars_in(info[expression].ty.inner_with(&self.module.types));
+        let size_of = |expression: Handle<naga::Expression>| {
+            // An item at a computed index is chosen among all that the value has.
+            let whole = match function.expressions[expression] {
+                naga::Expression::Access { base, .. } => base,
+                _ => expression,
+            };
+            self.scalars_in(info[whole].ty.inner_with(&self.module.types))
+        };
         let unemitted = function.expressions.iter().filter(|(_, expression)| expression.needs_pre_emit());
         let own = Extent {
             size: unemitted.map(|(handle, _)| size_of(handle)).sum(),

@@ -1,6 +1,7 @@
 //! A lane-vectorised interpreter of naga IR: each instruction runs for a workgroup or several, in a SIMD loop.
 
 mod compile;
+mod functions;
 mod lane_op;
 mod operators;
 mod program;
@@ -12,7 +13,7 @@ use std::sync::OnceLock;
 
 pub(super) use compile::compile;
 pub(super) use program::Program;
-pub(super) use run::{Checker, Words, Written};
+pub(super) use run::{Checker, Sharing, Words, Written};
 
 use super::isa::Isa;
 use super::threads::Threads;
@@ -21,6 +22,8 @@ use run::Machine;
 
 /// Enough lanes to hide an instruction's dispatch, and few enough that a dozen live registers fit a 48 KiB L1 cache.
 const MAX_LANES: usize = 1024;
+/// As on most GPUs. A ballot is then one word.
+const SUBGROUP_LANES: usize = 32;
 /// The work that pays for waking another thread, in the unit of `Limits::work_budget`: some tens of microseconds.
 const TASK_WORK: u64 = 1 << 22;
 
@@ -29,10 +32,14 @@ impl Program {
         self.workgroup_size.iter().product::<u32>() as usize
     }
 
+    fn groups_in_batch(&self) -> usize {
+        if self.merges_groups { MAX_LANES / self.group_lanes() } else { 1 }
+    }
+
     /// Runs the grid. `buffers` are the uniform and the storage buffers, and `work` is the launch's estimated cost.
     pub(super) fn run(&self, isa: Isa, threads: &Threads, buffers: &[Words], grid: [u32; 3], work: u64) -> Result<()> {
         let batches = Batches::new(self, grid);
-        let per_task = batches.count.div_ceil((work / TASK_WORK).max(1) as usize);
+        let per_task = batches.count.div_ceil((work / TASK_WORK).clamp(1, batches.count as u64) as usize);
         let failure = OnceLock::new();
         threads.share(batches.count.div_ceil(per_task), |tasks| {
             let outcome = Machine::new(self, isa, buffers, grid, None).and_then(|mut machine| {
@@ -64,7 +71,7 @@ struct Batches {
 
 impl Batches {
     fn new(program: &Program, grid: [u32; 3]) -> Self {
-        let groups_in_batch = if program.merges_groups { MAX_LANES / program.group_lanes() } else { 1 };
+        let groups_in_batch = program.groups_in_batch();
         let batches_in_row = (grid[0] as usize).div_ceil(groups_in_batch);
         Self { grid, groups_in_batch, batches_in_row, count: batches_in_row * grid[1] as usize * grid[2] as usize }
     }

@@ -1,6 +1,6 @@
-//! WGSL's scalar operators, conversions and built-in functions, with WGSL's meaning at the edges.
+//! WGSL's scalar operators and conversions, with WGSL's meaning at the edges.
 
-use naga::{BinaryOperator as Binary, MathFunction as Math, UnaryOperator as Unary};
+use naga::{BinaryOperator as Binary, UnaryOperator as Unary};
 
 use super::lane_op::{LaneOp, Rule, lane_op};
 
@@ -10,11 +10,13 @@ pub(super) enum Kind {
     Bool,
     U32,
     I32,
+    /// Only in memory and in bitcasts. Its arithmetic is that of `F32`, rounded.
+    F16,
     F32,
     F64,
 }
 
-type Op = &'static LaneOp;
+pub(super) type Op = &'static LaneOp;
 
 pub(super) static ADD: Op = lane_op!(Rule::Add, |a: u32, b: u32| -> u32 { a.wrapping_add(b) });
 pub(super) static SUBTRACT: Op = lane_op!(Rule::Subtract, |a: u32, b: u32| -> u32 { a.wrapping_sub(b) });
@@ -22,12 +24,18 @@ pub(super) static MULTIPLY: Op = lane_op!(Rule::Multiply, |a: u32, b: u32| -> u3
 pub(super) static MULTIPLY_ADD: Op =
     lane_op!(Rule::MultiplyAdd, |a: u32, b: u32, c: u32| -> u32 { a.wrapping_mul(b).wrapping_add(c) });
 pub(super) static SHIFT_RIGHT: Op = lane_op!(Rule::ShiftRight, |a: u32, b: u32| -> u32 { a.wrapping_shr(b) });
+pub(super) static SHIFT_LEFT: Op = lane_op!(Rule::ShiftLeft, |a: u32, b: u32| -> u32 { a.wrapping_shl(b) });
+pub(super) static BIT_OR: Op = lane_op!(|a: u32, b: u32| -> u32 { a | b });
+pub(super) static BIT_XOR: Op = lane_op!(|a: u32, b: u32| -> u32 { a ^ b });
 pub(super) static BIT_AND: Op = lane_op!(Rule::BitAnd, |a: u32, b: u32| -> u32 { a & b });
 pub(super) static AND: Op = lane_op!(Rule::DecidedBy(0), |a: u32, b: u32| -> u32 { a & b });
 pub(super) static OR: Op = lane_op!(Rule::DecidedBy(1), |a: u32, b: u32| -> u32 { a | b });
 pub(super) static EQUAL: Op = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a == b).into() });
 pub(super) static NOT_EQUAL: Op = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a != b).into() });
 pub(super) static DIVIDE: Op = lane_op!(Rule::Divide, |a: u32, b: u32| -> u32 { quotient(a, b) });
+pub(super) static REMAINDER: Op =
+    lane_op!(Rule::Remainder, |a: u32, b: u32| -> u32 { a.wrapping_sub(quotient(a, b).wrapping_mul(b.max(1))) });
+pub(super) static FIRST: Op = lane_op!(|a: u32| -> u32 { a });
 pub(super) static LOW_WORD: Op = lane_op!(|a: u64| -> u32 { a as u32 });
 pub(super) static HIGH_WORD: Op = lane_op!(|a: u64| -> u32 { (a >> 32) as u32 });
 pub(super) static JOIN_WORDS: Op = lane_op!(|low: u32, high: u32| -> u64 { u64::from(high) << 32 | u64::from(low) });
@@ -37,6 +45,15 @@ pub(super) static JOIN_WORDS: Op = lane_op!(|low: u32, high: u32| -> u64 { u64::
 fn quotient(a: u32, b: u32) -> u32 {
     // SAFETY: the quotient is finite, and from 0 to `a`.
     unsafe { (f64::from(a) / f64::from(b.max(1))).to_int_unchecked() }
+}
+
+/// The quotient and remainder, in the same way. WGSL divides by 1 where the division would trap.
+#[inline(always)]
+fn signed_division(a: i32, b: i32) -> (i32, i32) {
+    let divisor = if (b == 0) | (a == i32::MIN) & (b == -1) { 1 } else { b };
+    // SAFETY: the quotient is finite, and an `i32`.
+    let quotient: i32 = unsafe { (f64::from(a) / f64::from(divisor)).to_int_unchecked() };
+    (quotient, a.wrapping_sub(quotient.wrapping_mul(divisor)))
 }
 
 pub(super) fn select(wide: bool) -> Op {
@@ -84,23 +101,21 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Option<Op> {
         (_, Binary::Subtract) => SUBTRACT,
         (_, Binary::Multiply) => MULTIPLY,
         (_, Binary::And) => BIT_AND,
-        (_, Binary::InclusiveOr) => lane_op!(|a: u32, b: u32| -> u32 { a | b }),
-        (_, Binary::ExclusiveOr) => lane_op!(|a: u32, b: u32| -> u32 { a ^ b }),
-        (_, Binary::ShiftLeft) => lane_op!(Rule::ShiftLeft, |a: u32, b: u32| -> u32 { a.wrapping_shl(b) }),
+        (_, Binary::InclusiveOr) => BIT_OR,
+        (_, Binary::ExclusiveOr) => BIT_XOR,
+        (_, Binary::ShiftLeft) => SHIFT_LEFT,
         (_, Binary::Equal) => EQUAL,
         (_, Binary::NotEqual) => NOT_EQUAL,
         (Kind::I32, Binary::Divide) => {
-            lane_op!(|a: i32, b: i32| -> i32 { a.checked_div(b).unwrap_or(a) })
+            lane_op!(|a: i32, b: i32| -> i32 { signed_division(a, b).0 })
         }
         (Kind::I32, Binary::Modulo) => {
-            lane_op!(|a: i32, b: i32| -> i32 { a.checked_rem(b).unwrap_or(0) })
+            lane_op!(|a: i32, b: i32| -> i32 { signed_division(a, b).1 })
         }
         (Kind::I32, Binary::ShiftRight) => lane_op!(|a: i32, b: u32| -> i32 { a.wrapping_shr(b) }),
         (Kind::I32, _) => order!(op, i32, Rule::None),
         (_, Binary::Divide) => DIVIDE,
-        (_, Binary::Modulo) => {
-            lane_op!(Rule::Remainder, |a: u32, b: u32| -> u32 { a.wrapping_sub(quotient(a, b).wrapping_mul(b.max(1))) })
-        }
+        (_, Binary::Modulo) => REMAINDER,
         (_, Binary::ShiftRight) => SHIFT_RIGHT,
         _ => order!(op, u32, Rule::Order),
     })
@@ -133,6 +148,8 @@ macro_rules! saturating {
 pub(super) fn convert(from: Kind, to: Kind) -> Option<Op> {
     Some(match (from, to) {
         _ if from == to => return None,
+        (Kind::F16, _) => return convert(Kind::F32, to),
+        (_, Kind::F16) => return convert(from, Kind::F32),
         (Kind::Bool | Kind::U32 | Kind::I32, Kind::U32 | Kind::I32) => return None,
         (Kind::F32, Kind::Bool) => lane_op!(|a: f32| -> u32 { (a != 0.0).into() }),
         (Kind::F64, Kind::Bool) => lane_op!(|a: f64| -> u32 { (a != 0.0).into() }),
@@ -148,77 +165,4 @@ pub(super) fn convert(from: Kind, to: Kind) -> Option<Op> {
         (_, Kind::F32) => lane_op!(|a: u32| -> f32 { a as f32 }),
         (_, Kind::F64) => lane_op!(|a: u32| -> f64 { a.into() }),
     })
-}
-
-macro_rules! float_math {
-    ($function:expr, $T:ty) => {
-        match $function {
-            Math::Abs => lane_op!(|a: $T| -> $T { a.abs() }),
-            Math::Min => lane_op!(|a: $T, b: $T| -> $T { a.min(b) }),
-            Math::Max => lane_op!(|a: $T, b: $T| -> $T { a.max(b) }),
-            Math::Clamp => lane_op!(|a: $T, low: $T, high: $T| -> $T { a.max(low).min(high) }),
-            Math::Floor => lane_op!(|a: $T| -> $T { a.floor() }),
-            Math::Ceil => lane_op!(|a: $T| -> $T { a.ceil() }),
-            Math::Trunc => lane_op!(|a: $T| -> $T { a.trunc() }),
-            Math::Round => lane_op!(|a: $T| -> $T { a.round_ties_even() }),
-            Math::Sqrt => lane_op!(|a: $T| -> $T { a.sqrt() }),
-            Math::InverseSqrt => lane_op!(|a: $T| -> $T { 1.0 / a.sqrt() }),
-            Math::Fma => lane_op!(|a: $T, b: $T, c: $T| -> $T { a.mul_add(b, c) }),
-            _ => return None,
-        }
-    };
-}
-
-macro_rules! integer_math {
-    ($function:expr, $T:ty, $rule:expr) => {
-        match $function {
-            Math::Min => lane_op!($rule, |a: $T, b: $T| -> $T { a.min(b) }),
-            Math::Max => lane_op!($rule, |a: $T, b: $T| -> $T { a.max(b) }),
-            Math::Clamp => lane_op!(|a: $T, low: $T, high: $T| -> $T { a.max(low).min(high) }),
-            Math::ExtractBits => lane_op!(|a: $T, offset: u32, count: u32| -> $T {
-                let count = count.min(32 - offset.min(32));
-                if count == 0 { 0 } else { a.wrapping_shl(32 - offset - count).wrapping_shr(32 - count) }
-            }),
-            _ => return None,
-        }
-    };
-}
-
-/// The built-in functions that work on each component alone.
-pub(super) fn math(function: Math, kind: Kind) -> Option<Op> {
-    Some(match (kind, function) {
-        (Kind::F32, _) => float_math!(function, f32),
-        (Kind::F64, _) => float_math!(function, f64),
-        (_, Math::CountLeadingZeros) => lane_op!(|a: u32| -> u32 { a.leading_zeros() }),
-        (_, Math::CountTrailingZeros) => lane_op!(|a: u32| -> u32 { a.trailing_zeros() }),
-        (_, Math::CountOneBits) => lane_op!(|a: u32| -> u32 { a.count_ones() }),
-        (Kind::I32, Math::Abs) => lane_op!(|a: i32| -> i32 { a.wrapping_abs() }),
-        (Kind::I32, Math::FirstLeadingBit) => {
-            lane_op!(|a: i32| -> u32 { 31_u32.wrapping_sub((a ^ a >> 31).leading_zeros()) })
-        }
-        (Kind::I32, _) => integer_math!(function, i32, Rule::None),
-        (_, Math::Abs) => lane_op!(|a: u32| -> u32 { a }),
-        (_, Math::FirstLeadingBit) => {
-            lane_op!(|a: u32| -> u32 { 31_u32.wrapping_sub(a.leading_zeros()) })
-        }
-        _ => integer_math!(function, u32, Rule::MinOrMax),
-    })
-}
-
-/// The new word, from the old one, the operand and the value to compare with.
-pub(super) fn atomic(function: naga::AtomicFunction, kind: Kind) -> fn(u32, u32, u32) -> u32 {
-    use naga::AtomicFunction as Atomic;
-    match (function, kind) {
-        (Atomic::Add, _) => |old, value, _| old.wrapping_add(value),
-        (Atomic::Subtract, _) => |old, value, _| old.wrapping_sub(value),
-        (Atomic::And, _) => |old, value, _| old & value,
-        (Atomic::InclusiveOr, _) => |old, value, _| old | value,
-        (Atomic::ExclusiveOr, _) => |old, value, _| old ^ value,
-        (Atomic::Min, Kind::I32) => |old, value, _| (old as i32).min(value as i32) as u32,
-        (Atomic::Max, Kind::I32) => |old, value, _| (old as i32).max(value as i32) as u32,
-        (Atomic::Min, _) => |old, value, _| old.min(value),
-        (Atomic::Max, _) => |old, value, _| old.max(value),
-        (Atomic::Exchange { compare: None }, _) => |_, value, _| value,
-        (Atomic::Exchange { compare: Some(_) }, _) => |old, value, expected| if old == expected { value } else { old },
-    }
 }

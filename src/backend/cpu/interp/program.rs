@@ -19,11 +19,13 @@ pub(crate) struct Program {
     /// What is the same for every workgroup. A thread runs it once for a launch.
     pub(super) setup: Vec<Instr>,
     pub(super) body: Vec<Instr>,
-    /// The uniform, the storage buffers in binding order, and then the workgroup variables.
+    /// The uniform, the storage buffers in binding order, and then the other variables in memory.
     pub(super) regions: Vec<Region>,
     pub(super) workgroup_size: [u32; 3],
     /// Nothing ties an invocation to its workgroup, so several workgroups can run as one batch of lanes.
     pub(super) merges_groups: bool,
+    /// See [`Shader::is_users`](crate::kernel::Shader::is_users).
+    pub(super) is_users: bool,
 }
 
 /// A variable in memory, addressed in 32-bit words.
@@ -31,30 +33,68 @@ pub(crate) struct Program {
 pub(super) struct Region {
     pub name: String,
     pub kind: RegionKind,
+    /// It is a buffer with f16s in it, which checked mode follows by half words.
+    pub has_halves: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum RegionKind {
     ReadOnly,
     ReadWrite,
-    Workgroup { words: usize },
+    /// A buffer that is only added to, so each thread may count on its own. Never in checked mode.
+    Tally,
+    Workgroup {
+        words: usize,
+    },
+    /// A variable of each invocation: a row for each of its scalars, with that scalar of every lane.
+    Private {
+        rows: usize,
+        row_words: u32,
+    },
 }
 
 /// A value that the machine provides. Those of a vector carry their axis.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Builtin {
-    GlobalId(usize),
-    GroupId(usize),
-    LocalId(usize),
-    LocalIndex,
+    /// The lane's number in its batch.
+    Lane,
+    /// The id of the batch's first workgroup.
+    FirstGroup(usize),
     GroupCount(usize),
     RegionWords(usize),
 }
 
 impl Builtin {
     pub fn changes_with_group(self) -> bool {
-        matches!(self, Self::GlobalId(_) | Self::GroupId(_))
+        matches!(self, Self::FirstGroup(_))
     }
+}
+
+/// How an atomic changes a word, given its first operand.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Atomic {
+    Add,
+    Subtract,
+    And,
+    Or,
+    Xor,
+    Min,
+    Max,
+    SignedMin,
+    SignedMax,
+    Exchange,
+    /// If the word equals the second operand.
+    CompareExchange,
+    /// Replaces the bits that the second operand has.
+    Blend,
+}
+
+/// What a loop shares with the code around it.
+pub(super) struct Carried {
+    /// The first `variables` of them are those that it assigns to.
+    pub registers: Vec<Reg>,
+    pub variables: usize,
+    pub scopes: Vec<ScopeId>,
 }
 
 /// The scalar at word `address + offset` of a region.
@@ -127,13 +167,28 @@ pub(super) enum Instr {
         from: Reg,
         access: Access,
     },
-    /// Replaces a word by `update(word, operands)`, and gives the old one.
+    /// Changes a word, and gives the old one.
     Atomic {
         to: Reg,
         operands: [Reg; 2],
-        update: fn(u32, u32, u32) -> u32,
-        clears_bits: bool,
+        function: Atomic,
         access: Access,
+    },
+    /// Folds `op` over each subgroup's lanes that are on. An exclusive scan starts with `nothing`.
+    Combine {
+        op: &'static LaneOp,
+        extent: naga::CollectiveOperation,
+        to: Reg,
+        from: Reg,
+        nothing: Reg,
+        wide: bool,
+    },
+    /// `from`, as that lane of the subgroup has it.
+    Shuffle {
+        to: Reg,
+        from: Reg,
+        lane: Reg,
+        wide: bool,
     },
     If {
         condition: Reg,
@@ -151,12 +206,19 @@ pub(super) enum Instr {
     /// Runs until every lane has exited a scope around it.
     Repeat {
         body: Vec<Instr>,
+        /// Only if the lanes that are left may be moved together.
+        carried: Option<Box<Carried>>,
         span: Span,
     },
     /// Only in checked mode: lanes run in step, so a barrier has nothing to wait for.
     Barrier {
         barrier: naga::Barrier,
         span: Span,
+    },
+    /// Only in checked mode: an access to a region with halves, whose address counts those.
+    Touch {
+        access: Access,
+        writes: bool,
     },
     /// Only in checked mode.
     Bound {
@@ -188,6 +250,15 @@ impl Instr {
                 read(one(from));
                 one(to)
             }
+            Self::Combine { to, from, nothing: other, .. } | Self::Shuffle { to, from, lane: other, .. } => {
+                read(one(from));
+                read(one(other));
+                one(to)
+            }
+            Self::Repeat { carried, .. } => {
+                carried.iter_mut().for_each(|carried| read(&mut carried.registers));
+                &mut []
+            }
             Self::Pick { to, index, choices, .. } => {
                 read(one(index));
                 read(choices);
@@ -209,11 +280,11 @@ impl Instr {
                 read(one(second));
                 &mut []
             }
-            Self::If { condition, .. } => {
-                read(one(condition));
+            Self::If { condition: only, .. } | Self::Touch { access: Access { address: only, .. }, .. } => {
+                read(one(only));
                 &mut []
             }
-            Self::Scope { .. } | Self::Exit { .. } | Self::Repeat { .. } | Self::Barrier { .. } => &mut [],
+            Self::Scope { .. } | Self::Exit { .. } | Self::Barrier { .. } => &mut [],
         };
         written.iter_mut().for_each(|register| visit(register, true));
     }
@@ -238,6 +309,8 @@ impl Instr {
                 | Self::Pick { .. }
                 | Self::Place { .. }
                 | Self::Load { .. }
+                | Self::Combine { .. }
+                | Self::Shuffle { .. }
         )
     }
 }

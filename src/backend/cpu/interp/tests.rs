@@ -1,6 +1,6 @@
 //! The interpreter against plain Rust, on each instruction set, with shaders unlike the library's.
 
-use super::{Words, compile};
+use super::{Sharing, Words, compile};
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::kernel::{Shader, Source};
@@ -23,8 +23,9 @@ fn check(items: &str, expected: impl Fn(u32) -> u32) {
     let program = compile(&Shader::parse(Source::new("sample", &text)).unwrap(), false, &|_| None).unwrap();
     for isa in Isa::available() {
         let mut buffers = [vec![0; 4], (0..COUNT).map(input).collect(), vec![0; COUNT as usize]];
+        let sharing = [Sharing::ReadOnly, Sharing::ReadOnly, Sharing::Disjoint];
         // SAFETY: the vectors outlive the run, and each invocation writes only its own word.
-        let words = [0, 1, 2].map(|k| unsafe { Words::new(buffers[k].as_mut_ptr(), buffers[k].len(), k < 2) });
+        let words = [0, 1, 2].map(|k| unsafe { Words::new(buffers[k].as_mut_ptr(), buffers[k].len(), sharing[k]) });
         program.run(isa, &Threads::Current, &words, [COUNT / 64, 1, 1], u64::MAX).unwrap();
         for (i, &actual) in (0..).zip(&buffers[2]) {
             assert_eq!(actual, expected(i), "at {i} with {isa:?}:\n{items}");

@@ -6,6 +6,7 @@ use super::pairs::{self, Applied};
 use crate::backend::cpu::interp::lane_op::{LaneOp, Rule};
 use crate::backend::cpu::interp::operators;
 use crate::backend::cpu::interp::program::{Access, Builtin, Instr, Keep, Program, Reg, Region, ScopeId};
+use crate::kernel::Shader;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
@@ -65,6 +66,9 @@ impl Builder {
     }
 
     pub fn builtin(&mut self, builtin: Builtin) -> Reg {
+        if let Some(&(register, _)) = self.builtins.iter().find(|(_, known)| *known == builtin) {
+            return register;
+        }
         let register = self.classed(if builtin.changes_with_group() { Class::Dynamic } else { Class::Invariant });
         self.builtins.push((register, builtin));
         register
@@ -184,7 +188,7 @@ impl Builder {
         self.push(Instr::Scope { id, body });
     }
 
-    pub fn finish(self, regions: Vec<Region>, workgroup_size: [u32; 3], merges_groups: bool) -> Program {
+    pub fn finish(self, regions: Vec<Region>, shader: &Shader, merges_groups: bool) -> Program {
         Program {
             registers: self.classes.len(),
             scopes: self.scopes as usize,
@@ -193,8 +197,9 @@ impl Builder {
             setup: self.setup,
             body: self.block,
             regions,
-            workgroup_size,
+            workgroup_size: shader.entry().workgroup_size,
             merges_groups,
+            is_users: shader.is_users,
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use naga::{BinaryOperator, Expression, Handle, Literal, MathFunction, RelationalFunction, TypeInner};
 
+use super::math::{Algebra, transposed};
 use super::operators::{self, Kind};
 use super::types::Packing;
 use super::{Compiler, Frame, Pointer, Value};
 use crate::Result;
-use crate::backend::cpu::interp::lane_op::LaneOp;
+use crate::backend::cpu::interp::functions::ROUND_TO_HALF;
 use crate::backend::cpu::interp::program::Reg;
 
 impl Frame<'_> {
@@ -65,6 +66,7 @@ impl Compiler<'_> {
                     Literal::Bool(value) => value.into(),
                     Literal::U32(value) => value.into(),
                     Literal::I32(value) => (value as u32).into(),
+                    Literal::F16(value) => value.to_f32().to_bits().into(),
                     Literal::F32(value) => value.to_bits().into(),
                     Literal::F64(value) => value.to_bits(),
                     other => return Err(self.unsupported(format!("the literal {other:?}"))),
@@ -120,28 +122,61 @@ impl Compiler<'_> {
         Ok(picks.into_iter().map(|(choices, kind)| self.pick(index, &choices, kind)).collect())
     }
 
-    /// The scalar type of a scalar or vector expression.
-    fn kind_of(&self, frame: &Frame, expression: Handle<Expression>) -> Result<Kind> {
-        match *frame.type_of(&self.shader.module, expression) {
-            TypeInner::Scalar(scalar) | TypeInner::Vector { scalar, .. } => self.kind(scalar),
-            ref other => Err(self.unsupported(format!("arithmetic on {other:?}"))),
+    /// The scalar type of a scalar, vector or matrix expression.
+    fn stored_kind_of(&self, frame: &Frame, expression: Handle<Expression>) -> Result<Kind> {
+        let ty = frame.type_of(&self.shader.module, expression);
+        self.kind(ty.scalar().ok_or_else(|| self.unsupported(format!("arithmetic on {ty:?}")))?)
+    }
+
+    /// The type that its arithmetic is done in.
+    pub(super) fn kind_of(&self, frame: &Frame, expression: Handle<Expression>) -> Result<Kind> {
+        self.stored_kind_of(frame, expression).map(|kind| if kind == Kind::F16 { Kind::F32 } else { kind })
+    }
+
+    /// The results of arithmetic, as values of the expression's type.
+    pub(super) fn rounded(&mut self, frame: &Frame, expression: Handle<Expression>, scalars: Vec<Reg>) -> Vec<Reg> {
+        match frame.type_of(&self.shader.module, expression).scalar() {
+            Some(naga::Scalar::F16) => self.code.map(ROUND_TO_HALF, &[&scalars]),
+            _ => scalars,
         }
     }
 
-    /// Applies `op` to each component. A scalar argument serves them all.
-    fn map(&mut self, frame: &mut Frame, op: &'static LaneOp, arguments: &[Handle<Expression>]) -> Result<Vec<Reg>> {
-        let arguments = arguments.iter().map(|&argument| self.scalars(frame, argument)).collect::<Result<Vec<_>>>()?;
-        let width = arguments.iter().map(Vec::len).max().unwrap_or(0);
-        let components = |k: usize| arguments.iter().map(|scalars| scalars[k % scalars.len()]).collect::<Vec<_>>();
-        Ok((0..width).map(|k| self.code.apply(op, &components(k))).collect())
+    fn operands(&mut self, frame: &mut Frame, operands: &[Handle<Expression>]) -> Result<Vec<Vec<Reg>>> {
+        operands.iter().map(|&operand| self.scalars(frame, operand)).collect()
     }
 
-    fn fold(&mut self, op: &'static LaneOp, scalars: Vec<Reg>) -> Vec<Reg> {
-        scalars.into_iter().reduce(|a, b| self.code.apply(op, &[a, b])).into_iter().collect()
+    fn map(&mut self, frame: &mut Frame, op: operators::Op, operands: &[Handle<Expression>]) -> Result<Vec<Reg>> {
+        let operands = self.operands(frame, operands)?;
+        Ok(self.code.map(op, &operands.iter().map(Vec::as_slice).collect::<Vec<_>>()))
     }
 
-    fn binary_op(&self, op: BinaryOperator, kind: Kind) -> Result<&'static LaneOp> {
-        operators::binary(op, kind).ok_or_else(|| self.unsupported(format!("{op:?} of {kind:?}")))
+    fn binary(&mut self, frame: &mut Frame, op: BinaryOperator, sides: [Handle<Expression>; 2]) -> Result<Vec<Reg>> {
+        use TypeInner::{Matrix, Vector};
+        let (kind, operands) = (self.kind_of(frame, sides[0])?, self.operands(frame, &sides)?);
+        let mut algebra = Algebra { code: &mut self.code, kind };
+        let result = match (op, sides.map(|side| frame.type_of(&self.shader.module, side))) {
+            (BinaryOperator::Multiply, [&Matrix { columns: inner, .. }, Matrix { .. } | Vector { .. }])
+            | (BinaryOperator::Multiply, [&Vector { size: inner, .. }, Matrix { .. }]) => {
+                algebra.product(&operands[0], &operands[1], inner as usize)
+            }
+            _ => algebra.binary(&operands[0], op, &operands[1]),
+        };
+        result.ok_or_else(|| self.unsupported(format!("{op:?} of {kind:?}")))
+    }
+
+    fn math(
+        &mut self,
+        frame: &mut Frame,
+        function: MathFunction,
+        arguments: &[Handle<Expression>],
+    ) -> Result<Vec<Reg>> {
+        let (kind, operands) = (self.kind_of(frame, arguments[0])?, self.operands(frame, arguments)?);
+        let operands: Vec<&[Reg]> = operands.iter().map(Vec::as_slice).collect();
+        let result = match (function, frame.type_of(&self.shader.module, arguments[0])) {
+            (MathFunction::Transpose, &TypeInner::Matrix { rows, .. }) => Some(transposed(operands[0], rows as usize)),
+            _ => Algebra { code: &mut self.code, kind }.call(function, &operands),
+        };
+        result.ok_or_else(|| self.unsupported(format!("{function:?} of {kind:?}")))
     }
 
     fn compute(&mut self, frame: &mut Frame, handle: Handle<Expression>) -> Result<Vec<Reg>> {
@@ -164,8 +199,7 @@ impl Compiler<'_> {
                 self.map(frame, operators::unary(op, self.kind_of(frame, expr)?), &[expr])
             }
             Expression::Binary { op, left, right } => {
-                self.kind_of(frame, right)?;
-                self.map(frame, self.binary_op(op, self.kind_of(frame, left)?)?, &[left, right])
+                self.binary(frame, op, [left, right]).map(|scalars| self.rounded(frame, handle, scalars))
             }
             Expression::Select { condition, accept, reject } => self.map(
                 frame,
@@ -174,38 +208,24 @@ impl Compiler<'_> {
             ),
             Expression::Relational { fun: fun @ (RelationalFunction::All | RelationalFunction::Any), argument } => {
                 let scalars = self.scalars(frame, argument)?;
-                Ok(self.fold(if fun == RelationalFunction::All { operators::AND } else { operators::OR }, scalars))
+                Ok(self.code.fold(if fun == RelationalFunction::All { operators::AND } else { operators::OR }, scalars))
             }
-            Expression::Math { fun: MathFunction::Dot, arg, arg1: Some(other), .. } => {
-                let kind = self.kind_of(frame, arg)?;
-                let products = self.map(frame, self.binary_op(BinaryOperator::Multiply, kind)?, &[arg, other])?;
-                Ok(self.fold(self.binary_op(BinaryOperator::Add, kind)?, products))
+            Expression::Math { fun, arg, arg1, arg2, arg3 } => {
+                let arguments: Vec<_> = [Some(arg), arg1, arg2, arg3].into_iter().flatten().collect();
+                self.math(frame, fun, &arguments).map(|scalars| self.rounded(frame, handle, scalars))
             }
-            Expression::Math { fun, arg, arg1, arg2, .. } => {
-                let kind = self.kind_of(frame, arg)?;
-                let op = operators::math(fun, kind).ok_or_else(|| self.unsupported(format!("{fun:?} of {kind:?}")))?;
-                self.map(frame, op, &[Some(arg), arg1, arg2].into_iter().flatten().collect::<Vec<_>>())
-            }
-            Expression::As { expr, target } => {
-                match operators::convert(self.kind_of(frame, expr)?, self.kind(target)?) {
-                    Some(op) => self.map(frame, op, &[expr]),
-                    None => self.scalars(frame, expr),
-                }
+            Expression::As { expr, .. } => {
+                let scalars = match operators::convert(self.kind_of(frame, expr)?, self.kind_of(frame, handle)?) {
+                    Some(op) => self.map(frame, op, &[expr])?,
+                    None => self.scalars(frame, expr)?,
+                };
+                Ok(self.rounded(frame, handle, scalars))
             }
             Expression::Bitcast { expr, .. } => {
+                let (kind, to) = (self.stored_kind_of(frame, expr)?, self.stored_kind_of(frame, handle)?);
                 let scalars = self.scalars(frame, expr)?;
-                Ok(match [expr, handle].map(|side| self.kind_of(frame, side).map(|kind| kind == Kind::F64)) {
-                    [Ok(true), Ok(false)] => {
-                        let halves = scalars
-                            .into_iter()
-                            .flat_map(|wide| [(operators::LOW_WORD, wide), (operators::HIGH_WORD, wide)]);
-                        halves.map(|(op, wide)| self.code.apply(op, &[wide])).collect()
-                    }
-                    [Ok(false), Ok(true)] => {
-                        scalars.chunks(2).map(|words| self.code.apply(operators::JOIN_WORDS, words)).collect()
-                    }
-                    [from, to] => from.and(to).map(|_| scalars)?,
-                })
+                let cast = Algebra { code: &mut self.code, kind }.bitcast(scalars, to);
+                cast.ok_or_else(|| self.unsupported(format!("a bitcast from {kind:?} to {to:?}")))
             }
             ref other => self.construct(other, |compiler, part| compiler.scalars(frame, part)),
         }

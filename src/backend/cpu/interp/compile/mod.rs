@@ -2,15 +2,23 @@
 
 mod builder;
 mod expression;
+mod invocation;
+mod math;
+mod memory;
+mod packing;
 mod pairs;
+mod plans;
 mod pointer;
 mod registers;
 mod statement;
+mod subgroup;
 mod types;
+
+use std::cell::Cell;
 
 use naga::Handle;
 
-use super::program::{Builtin, Instr, Native, Program, Reg, Region, RegionKind, ScopeId};
+use super::program::{Instr, Native, Program, Reg, Region, RegionKind, ScopeId};
 use super::{MAX_LANES, operators};
 use crate::error::error;
 use crate::kernel::Shader;
@@ -37,6 +45,8 @@ struct Compiler<'a> {
     globals: Vec<Pointer>,
     regions: Vec<Region>,
     merges_groups: bool,
+    /// Whether loops may move their lanes. Not with subgroups, nor with f64s, since a register does not know its width.
+    may_compact: Cell<bool>,
 }
 
 /// One inlined call.
@@ -57,28 +67,40 @@ struct Frame<'a> {
 
 pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Result<Program> {
     let entry = shader.entry();
-    let regions = vec![Region { name: String::new(), kind: RegionKind::ReadOnly }; shader.writable.len() + 1];
-    let merges_groups = entry.workgroup_size[1..] == [1, 1];
-    let mut compiler =
-        Compiler { shader, checked, natives, code: Builder::default(), globals: Vec::new(), regions, merges_groups };
-    if entry.workgroup_size.iter().map(|&size| size as usize).product::<usize>() > MAX_LANES {
+    let unused = Region { name: String::new(), kind: RegionKind::ReadOnly, has_halves: false };
+    let mut compiler = Compiler {
+        shader,
+        checked,
+        natives,
+        code: Builder::default(),
+        globals: Vec::new(),
+        regions: vec![unused; shader.writable.len() + 1],
+        merges_groups: invocation::may_merge(shader),
+        // The library's loops end together, and rely on addresses that stay affine.
+        may_compact: Cell::new(shader.is_users && !checked),
+    };
+    if shader.invocations() > MAX_LANES as u64 {
         return Err(compiler.unsupported(format!("a workgroup of {:?} invocations", entry.workgroup_size)));
     }
-    for (_, variable) in shader.module.global_variables.iter() {
-        let pointer = compiler.global(variable)?;
+    let info = shader.info.get_entry_point(0);
+    for (handle, variable) in shader.module.global_variables.iter() {
+        let pointer = compiler.global(variable, info[handle])?;
         compiler.globals.push(pointer);
     }
-    let info = shader.info.get_entry_point(0);
     let arguments =
         entry.function.arguments.iter().map(|argument| compiler.builtin(argument.ty, argument.binding.as_ref()));
     let arguments = arguments.map(|scalars| scalars.map(Value::Scalars)).collect::<Result<_>>()?;
     compiler.inline(&entry.function, info, arguments)?;
 
-    let Compiler { code, regions, merges_groups, .. } = compiler;
-    let mut program = code.finish(regions, entry.workgroup_size, merges_groups);
+    let Compiler { code, regions, merges_groups, may_compact, .. } = compiler;
+    let mut program = code.finish(regions, shader, merges_groups);
     registers::remove_dead_code(&mut program, checked);
     if !checked {
         registers::join_stores(&mut program);
+        plans::find_tallies(&mut program);
+    }
+    if may_compact.get() {
+        plans::find_carried(&mut program);
     }
     registers::allocate(&mut program);
     Ok(program)
@@ -89,34 +111,11 @@ impl<'a> Compiler<'a> {
         error!(Kernel, "{}: the CPU interpreter does not support {what}", self.shader.source.name())
     }
 
-    fn builtin(&mut self, ty: Handle<naga::Type>, binding: Option<&naga::Binding>) -> Result<Vec<Reg>> {
-        let Some(naga::Binding::BuiltIn(builtin)) = binding else {
-            let naga::TypeInner::Struct { members, .. } = &self.shader.module.types[ty].inner else {
-                return Err(self.unsupported("an argument that is no built-in value"));
-            };
-            let members = members.iter().map(|member| self.builtin(member.ty, member.binding.as_ref()));
-            return Ok(members.collect::<Result<Vec<_>>>()?.concat());
-        };
-        self.merges_groups &= matches!(builtin, naga::BuiltIn::GlobalInvocationId | naga::BuiltIn::NumWorkGroups);
-        let along_axis = match builtin {
-            naga::BuiltIn::GlobalInvocationId => Builtin::GlobalId,
-            naga::BuiltIn::WorkGroupId => Builtin::GroupId,
-            naga::BuiltIn::LocalInvocationId => Builtin::LocalId,
-            naga::BuiltIn::NumWorkGroups => Builtin::GroupCount,
-            naga::BuiltIn::LocalInvocationIndex => {
-                return Ok(vec![self.code.builtin(Builtin::LocalIndex)]);
-            }
-            other => return Err(self.unsupported(format!("the built-in value {other:?}"))),
-        };
-        Ok((0..3).map(|axis| self.code.builtin(along_axis(axis))).collect())
-    }
-
     fn call(&mut self, callee: Handle<naga::Function>, arguments: Vec<Value>) -> Result<Vec<Reg>> {
         let module = &self.shader.module;
         let function = &module.functions[callee];
-        // The identity, which `shaders/elementwise.wgsl` uses to keep a GPU's compiler from rewriting floats.
-        if let Some("opaque_to_driver_f32" | "opaque_to_driver_f64") = function.name.as_deref()
-            && let [Value::Scalars(value), _] = &arguments[..]
+        if function.name.as_deref().is_some_and(|name| self.shader.source.is_identity(name))
+            && let [Value::Scalars(value), ..] = &arguments[..]
         {
             return Ok(value.clone());
         }

@@ -2,13 +2,19 @@
 
 use std::rc::Rc;
 
-use naga::{AddressSpace, Handle, Span, TypeInner};
+use naga::valid::GlobalUse;
+use naga::{AddressSpace, AtomicFunction, Handle, Span, TypeInner};
 
 use super::Compiler;
+use super::memory::Spot;
 use super::operators::{self, Kind};
 use super::types::Packing;
 use crate::Result;
-use crate::backend::cpu::interp::program::{Access, Builtin, Instr, Keep, Reg, Region, RegionKind, ScopeId};
+use crate::backend::cpu::interp::MAX_LANES;
+use crate::backend::cpu::interp::program::{Atomic, Builtin, Instr, Keep, Reg, Region, RegionKind, ScopeId};
+
+/// In registers, a store at an index that differs among lanes takes a pass for each scalar of the variable.
+const MAX_REGISTER_SCALARS: usize = 16;
 
 /// A value of type `ty`, at `index + offset` in its home.
 #[derive(Clone)]
@@ -33,28 +39,27 @@ impl Pointer {
         }
     }
 
-    fn access(&self, region: usize, (kind, offset): (Kind, u32), span: Span) -> Access {
-        let atomic = matches!(self.ty, TypeInner::Atomic(_));
-        Access {
-            region,
-            address: self.index,
-            offset: self.offset.wrapping_add(offset),
-            wide: kind == Kind::F64,
-            atomic,
-            span,
-        }
+    /// One of its scalars, if it points into `region`.
+    fn spot(&self, region: usize, (kind, offset): (Kind, u32), span: Span) -> Spot {
+        let (offset, atomic) = (self.offset.wrapping_add(offset), matches!(self.ty, TypeInner::Atomic(_)));
+        Spot { region, packing: self.packing(), index: self.index, offset, kind, atomic, span }
     }
 }
 
 impl Compiler<'_> {
-    pub(super) fn global(&mut self, variable: &naga::GlobalVariable) -> Result<Pointer> {
+    pub(super) fn global(&mut self, variable: &naga::GlobalVariable, uses: GlobalUse) -> Result<Pointer> {
         let ty = self.inner(variable.ty);
+        let host = if self.holds(&ty, naga::Scalar::F16) { Packing::HostHalves } else { Packing::Host };
         let binding =
             variable.binding.as_ref().map(|at| at.binding as usize).filter(|&binding| binding < self.regions.len());
         let (region, kind, packing) = match (variable.space, binding) {
             (AddressSpace::Private, _) => {
                 let initial = variable.init.map(|init| self.constant_expression(init)).transpose()?;
-                return self.variable(variable.ty, initial, None);
+                // A table that nothing writes is uniform in registers, however long it is.
+                return match uses.contains(GlobalUse::WRITE) {
+                    true => self.variable(variable.ty, initial, None),
+                    false => self.in_registers(variable.ty, initial, None),
+                };
             }
             (AddressSpace::WorkGroup, _) => {
                 self.merges_groups = false;
@@ -65,16 +70,17 @@ impl Compiler<'_> {
                 )
             }
             (AddressSpace::Storage { access }, Some(binding)) if access.contains(naga::StorageAccess::STORE) => {
-                (binding, RegionKind::ReadWrite, Packing::Host)
+                (binding, RegionKind::ReadWrite, host)
             }
             (AddressSpace::Storage { .. } | AddressSpace::Uniform, Some(binding)) => {
-                (binding, RegionKind::ReadOnly, Packing::Host)
+                (binding, RegionKind::ReadOnly, host)
             }
             (space, _) => {
                 return Err(self.unsupported(format!("a variable in the {space:?} address space")));
             }
         };
-        let described = Region { name: variable.name.clone().unwrap_or_default(), kind };
+        let name = variable.name.clone().unwrap_or_default();
+        let described = Region { name, kind, has_halves: packing == Packing::HostHalves };
         match self.regions.get_mut(region) {
             Some(slot) => *slot = described,
             None => self.regions.push(described),
@@ -82,8 +88,34 @@ impl Compiler<'_> {
         Ok(Pointer { home: Home::Memory { region, packing }, ty, index: self.code.constant(0), offset: 0 })
     }
 
-    /// A variable in registers, which starts as `initial` or as zeros.
+    /// A variable of each invocation, which starts as `initial` or as zeros.
     pub(super) fn variable(
+        &mut self,
+        ty: Handle<naga::Type>,
+        initial: Option<Vec<Reg>>,
+        owner: Option<ScopeId>,
+    ) -> Result<Pointer> {
+        let (inner, packing) = (self.inner(ty), Packing::Registers);
+        let rows = self.size(&inner, packing)? as usize;
+        // The library's shaders index their arrays uniformly, which costs nothing in registers.
+        if rows <= MAX_REGISTER_SCALARS || !self.shader.is_users {
+            return self.in_registers(ty, initial, owner);
+        }
+        // One cache line more, or a lane's scalars would all compete for one set of the cache.
+        let row_words = (MAX_LANES << usize::from(self.holds(&inner, naga::Scalar::F64))) as u32 + 16;
+        let home = Home::Memory { region: self.regions.len(), packing };
+        self.regions.push(Region {
+            name: String::new(),
+            kind: RegionKind::Private { rows, row_words },
+            has_halves: false,
+        });
+        let pointer = Pointer { home, ty: inner, index: self.code.constant(0), offset: 0 };
+        let initial = initial.map_or_else(|| self.zeros(ty), Ok)?;
+        self.store(&pointer, initial, Span::UNDEFINED)?;
+        Ok(pointer)
+    }
+
+    fn in_registers(
         &mut self,
         ty: Handle<naga::Type>,
         initial: Option<Vec<Reg>>,
@@ -133,10 +165,11 @@ impl Compiler<'_> {
     pub(super) fn len(&mut self, pointer: &Pointer) -> Result<Reg> {
         let items = self.items(&pointer.ty, pointer.packing())?;
         Ok(match (items.count, &pointer.home) {
-            (None, Home::Memory { region, .. }) => {
+            (None, Home::Memory { region, packing }) => {
                 let words = self.code.builtin(Builtin::RegionWords(*region));
-                let words = self.code.apply_with(operators::SUBTRACT, words, pointer.offset);
-                self.code.apply_with(operators::DIVIDE, words, items.stride)
+                let units = self.code.apply_with(operators::MULTIPLY, words, 4 / packing.host_unit().unwrap_or(4));
+                let units = self.code.apply_with(operators::SUBTRACT, units, pointer.offset);
+                self.code.apply_with(operators::DIVIDE, units, items.stride)
             }
             (count, _) => self.code.constant(count.unwrap_or(0).into()),
         })
@@ -145,7 +178,7 @@ impl Compiler<'_> {
     pub(super) fn load(&mut self, pointer: &Pointer, span: Span) -> Result<Vec<Reg>> {
         let scalars = self.scalars_in(&pointer.ty, pointer.packing())?;
         let load_scalar = |(kind, offset): (Kind, u32)| match &pointer.home {
-            Home::Memory { region, .. } => self.code.load(pointer.access(*region, (kind, offset), span), *region == 0),
+            Home::Memory { region, .. } => self.load_scalar(pointer.spot(*region, (kind, offset), span)),
             Home::Registers { variables, .. } => {
                 let choices = variables.get(pointer.offset.wrapping_add(offset) as usize..).unwrap_or_default();
                 match (self.code.constant_value(pointer.index), choices) {
@@ -166,9 +199,7 @@ impl Compiler<'_> {
     pub(super) fn store(&mut self, pointer: &Pointer, values: Vec<Reg>, span: Span) -> Result<()> {
         for ((kind, offset), from) in self.scalars_in(&pointer.ty, pointer.packing())?.into_iter().zip(values) {
             match &pointer.home {
-                Home::Memory { region, .. } => {
-                    self.code.push(Instr::Store { from, access: pointer.access(*region, (kind, offset), span) })
-                }
+                Home::Memory { region, .. } => self.store_scalar(pointer.spot(*region, (kind, offset), span), from),
                 Home::Registers { variables, owner } => {
                     let keep = Keep { wide: kind == Kind::F64, owner: *owner };
                     let choices = variables.get(pointer.offset.wrapping_add(offset) as usize..).unwrap_or_default();
@@ -188,7 +219,7 @@ impl Compiler<'_> {
     pub(super) fn atomic(
         &mut self,
         pointer: &Pointer,
-        function: naga::AtomicFunction,
+        function: AtomicFunction,
         operands: [Reg; 2],
         span: Span,
     ) -> Result<Reg> {
@@ -197,15 +228,20 @@ impl Compiler<'_> {
         else {
             return Err(self.unsupported("atomics other than u32 and i32"));
         };
-        let (kind, to) = (self.kind(*scalar)?, self.code.register());
-        let (update, clears_bits) = (operators::atomic(function, kind), function == naga::AtomicFunction::And);
-        self.code.push(Instr::Atomic {
-            to,
-            operands,
-            update,
-            clears_bits,
-            access: pointer.access(*region, (kind, 0), span),
-        });
-        Ok(to)
+        let kind = self.kind(*scalar)?;
+        let function = match (function, kind) {
+            (AtomicFunction::Add, _) => Atomic::Add,
+            (AtomicFunction::Subtract, _) => Atomic::Subtract,
+            (AtomicFunction::And, _) => Atomic::And,
+            (AtomicFunction::InclusiveOr, _) => Atomic::Or,
+            (AtomicFunction::ExclusiveOr, _) => Atomic::Xor,
+            (AtomicFunction::Min, Kind::I32) => Atomic::SignedMin,
+            (AtomicFunction::Max, Kind::I32) => Atomic::SignedMax,
+            (AtomicFunction::Min, _) => Atomic::Min,
+            (AtomicFunction::Max, _) => Atomic::Max,
+            (AtomicFunction::Exchange { compare: None }, _) => Atomic::Exchange,
+            (AtomicFunction::Exchange { compare: Some(_) }, _) => Atomic::CompareExchange,
+        };
+        Ok(self.update_scalar(pointer.spot(*region, (kind, 0), span), function, operands))
     }
 }

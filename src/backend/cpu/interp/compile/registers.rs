@@ -2,6 +2,14 @@
 
 use crate::backend::cpu::interp::program::{Instr, Keep, Program, Reg};
 
+/// Visits a block's instructions, and those of the blocks in it.
+pub(super) fn walk(block: &mut [Instr], visit: &mut impl FnMut(&mut Instr)) {
+    for instr in block {
+        visit(instr);
+        instr.blocks().for_each(|inner| walk(inner, visit));
+    }
+}
+
 /// In checked mode loads stay, as each may be a fault.
 pub(super) fn remove_dead_code(program: &mut Program, checked: bool) {
     let mut live = vec![false; program.registers];
@@ -61,14 +69,17 @@ fn unwrap_unused_scopes(block: &mut Vec<Instr>, used: &mut [bool]) {
     }
 }
 
+/// How many instructions of the body read each register.
+pub(super) fn reads(program: &mut Program) -> Vec<u32> {
+    let mut reads = vec![0; program.registers];
+    walk(&mut program.body, &mut |instr| {
+        instr.registers(|register, written| reads[*register as usize] += u32::from(!written));
+    });
+    reads
+}
+
 /// Joins each op to the store just after it, where nothing else reads its result.
 pub(super) fn join_stores(program: &mut Program) {
-    fn count_reads(block: &mut [Instr], reads: &mut [u32]) {
-        for instr in block {
-            instr.registers(|register, written| reads[*register as usize] += u32::from(!written));
-            instr.blocks().for_each(|inner| count_reads(inner, reads));
-        }
-    }
     fn join(block: &mut Vec<Instr>, reads: &[u32]) {
         for mut instr in std::mem::take(block) {
             instr.blocks().for_each(|inner| join(inner, reads));
@@ -81,8 +92,7 @@ pub(super) fn join_stores(program: &mut Program) {
             block.push(instr);
         }
     }
-    let mut reads = vec![0; program.registers];
-    count_reads(&mut program.body, &mut reads);
+    let reads = reads(program);
     join(&mut program.body, &reads);
 }
 

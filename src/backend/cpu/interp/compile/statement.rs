@@ -85,6 +85,16 @@ impl<'a> Compiler<'a> {
                     frame.values[result.index()] = Some(Value::Scalars(scalars));
                 }
             }
+            Statement::SubgroupBallot { result, predicate } => {
+                frame.values[result.index()] = Some(Value::Scalars(self.ballot(frame, predicate)?));
+            }
+            Statement::SubgroupGather { mode, argument, result } => {
+                frame.values[result.index()] = Some(Value::Scalars(self.gather(frame, mode, argument)?));
+            }
+            Statement::SubgroupCollectiveOperation { op, collective_op, argument, result } => {
+                let scalars = self.collective(frame, (op, collective_op), argument)?;
+                frame.values[result.index()] = Some(Value::Scalars(scalars));
+            }
             _ => {
                 return Err(self.unsupported(format!("the statement at {}", self.shader.source.describe(span))));
             }
@@ -203,7 +213,7 @@ impl<'a> Compiler<'a> {
         frame.breaks.pop();
         frame.continues.pop();
         self.code.known.clear();
-        self.code.push_scope(whole, vec![Instr::Repeat { body, span }]);
+        self.code.push_scope(whole, vec![Instr::Repeat { body, carried: None, span }]);
         Ok(())
     }
 }

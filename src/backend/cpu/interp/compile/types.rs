@@ -14,6 +14,19 @@ pub(super) enum Packing {
     Words,
     /// Words, as WGSL lays the type out in a buffer.
     Host,
+    /// The same in half words, for a type with an f16 in it.
+    HostHalves,
+}
+
+impl Packing {
+    /// The size of a position, where the layout is WGSL's.
+    pub fn host_unit(self) -> Option<u32> {
+        match self {
+            Self::Host => Some(4),
+            Self::HostHalves => Some(2),
+            Self::Registers | Self::Words => None,
+        }
+    }
 }
 
 /// The parts of a vector, matrix or array, which are all alike.
@@ -35,11 +48,23 @@ impl Compiler<'_> {
             naga::Scalar::U32 => Kind::U32,
             naga::Scalar::I32 => Kind::I32,
             naga::Scalar::F32 => Kind::F32,
-            naga::Scalar::F64 => Kind::F64,
+            naga::Scalar::F16 => Kind::F16,
+            naga::Scalar::F64 => {
+                self.may_compact.set(false);
+                Kind::F64
+            }
             _ => {
                 return Err(self.unsupported(format!("{}-bit {:?} values", scalar.width * 8, scalar.kind)));
             }
         })
+    }
+
+    pub(super) fn holds(&self, ty: &TypeInner, wanted: naga::Scalar) -> bool {
+        match ty {
+            TypeInner::Struct { members, .. } => members.iter().any(|it| self.holds(&self.inner(it.ty), wanted)),
+            TypeInner::Array { base, .. } => self.holds(&self.inner(*base), wanted),
+            other => other.scalar() == Some(wanted),
+        }
     }
 
     pub(super) fn kinds_of(&self, ty: Handle<naga::Type>) -> Result<Vec<Kind>> {
@@ -66,7 +91,7 @@ impl Compiler<'_> {
         Ok(scalars)
     }
 
-    /// The positions that a type takes, unless it is packed as `Host`.
+    /// The positions that a type takes, unless it is packed as in a buffer.
     pub(super) fn size(&self, ty: &TypeInner, packing: Packing) -> Result<u32> {
         match ty {
             TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => {
@@ -92,7 +117,7 @@ impl Compiler<'_> {
             TypeInner::Array { base, size: naga::ArraySize::Dynamic, stride } => (self.inner(base), stride, None),
             _ => return Err(self.unsupported(format!("the type {ty:?}"))),
         };
-        let stride = if packing == Packing::Host { host_bytes / 4 } else { self.size(&item, packing)? };
+        let stride = packing.host_unit().map_or_else(|| self.size(&item, packing), |unit| Ok(host_bytes / unit))?;
         Ok(Items { ty: item, stride, count })
     }
 
@@ -102,9 +127,9 @@ impl Compiler<'_> {
             return self.items(ty, packing).map(|items| (items.ty, items.stride.wrapping_mul(index)));
         };
         let (before, member) = (&members[..index as usize], &members[index as usize]);
-        let offset = match packing {
-            Packing::Host => member.offset / 4,
-            _ => before.iter().map(|member| self.size(&self.inner(member.ty), packing)).sum::<Result<u32>>()?,
+        let offset = match packing.host_unit() {
+            Some(unit) => member.offset / unit,
+            None => before.iter().map(|member| self.size(&self.inner(member.ty), packing)).sum::<Result<u32>>()?,
         };
         Ok((self.inner(member.ty), offset))
     }

@@ -8,7 +8,8 @@ use super::mask::Mask;
 use super::value::Value;
 use super::{Outcome, Words};
 use crate::Error;
-use crate::backend::cpu::interp::program::{Access, Program, RegionKind};
+use crate::backend::cpu::interp::SUBGROUP_LANES;
+use crate::backend::cpu::interp::program::{Access, Program, Region, RegionKind};
 use crate::error::error;
 use crate::kernel::Source;
 
@@ -34,6 +35,7 @@ pub(super) enum Touch<'a> {
 struct Visit {
     invocation: u64,
     barriers: u32,
+    subgroup_barriers: u32,
 }
 
 /// Two readers are enough: a writer differs from at least one of them.
@@ -56,6 +58,7 @@ pub(crate) struct Checker<'a> {
     lanes: usize,
     storage_barriers: u32,
     workgroup_barriers: u32,
+    subgroup_barriers: u32,
     iterations: Vec<u32>,
 }
 
@@ -67,9 +70,10 @@ impl<'a> Checker<'a> {
         written: &'a [&'a Written],
         grid: [u32; 3],
     ) -> Self {
-        let size = |(index, region): (usize, &super::super::program::Region)| match region.kind {
+        let size = |(index, region): (usize, &Region)| match region.kind {
             RegionKind::Workgroup { words } => words,
-            _ => buffers[index].len(),
+            RegionKind::Private { .. } => 0,
+            _ => buffers[index].len() << usize::from(region.has_halves),
         };
         Self {
             program,
@@ -82,6 +86,7 @@ impl<'a> Checker<'a> {
             lanes: 0,
             storage_barriers: 0,
             workgroup_barriers: 0,
+            subgroup_barriers: 0,
             iterations: Vec::new(),
         }
     }
@@ -108,6 +113,10 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn barrier(&mut self, barrier: Barrier, mask: &Mask, span: Span) -> Outcome {
+        if barrier == Barrier::SUB_GROUP {
+            self.subgroup_barriers += 1;
+            return Ok(());
+        }
         if mask.count != self.lanes {
             let present = mask.iter(self.lanes).next().unwrap_or(0);
             let absent = (0..self.lanes).find(|&lane| mask.lanes.lane(lane, false) == 0).unwrap_or(0);
@@ -123,6 +132,9 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn iteration(&mut self, mask: &Mask, span: Span) -> Outcome {
+        if self.program.is_users {
+            return Ok(());
+        }
         for lane in mask.iter(self.lanes) {
             self.iterations[lane] += 1;
             if self.iterations[lane] > MAX_ITERATIONS {
@@ -137,6 +149,14 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn access(&mut self, access: &Access, address: &Value, mask: &Mask, touch: Touch) -> Outcome {
+        match self.program.regions[access.region] {
+            Region { has_halves: true, .. } | Region { kind: RegionKind::Private { .. }, .. } => Ok(()),
+            _ => self.access_units(access, address, mask, touch),
+        }
+    }
+
+    /// The address counts words, or half words in a region that has those.
+    pub(super) fn access_units(&mut self, access: &Access, address: &Value, mask: &Mask, touch: Touch) -> Outcome {
         if access.region == 0 {
             return Ok(());
         }
@@ -159,6 +179,8 @@ impl<'a> Checker<'a> {
             return Err(self.word_fault(access, word, lane, "out of bounds", "reaches", String::new()));
         }
         let held = match self.written.get(access.region - 1) {
+            // A user's outputs and workgroup variables start as zeros.
+            _ if self.program.is_users => true,
             Some(written) => note_bytes(&written[word], touch, lane),
             None => self.histories[access.region].get(word).is_some_and(|history| history.writer.invocation != 0),
         };
@@ -177,13 +199,20 @@ impl<'a> Checker<'a> {
         }
 
         let barriers = if kind == RegionKind::ReadWrite { self.storage_barriers } else { self.workgroup_barriers };
-        let now = Visit { invocation: self.first_invocation + lane as u64, barriers };
+        let subgroup_barriers = self.subgroup_barriers;
+        let now = Visit { invocation: self.first_invocation + lane as u64, barriers, subgroup_barriers };
         // A barrier orders only the invocations of one workgroup, and a batch with barriers is one workgroup.
         let first_invocation = self.first_invocation;
         let unordered = |earlier: Visit| {
             earlier.invocation != 0 && (earlier.invocation < first_invocation || earlier.barriers == barriers)
         };
-        let races = |earlier: &Visit| !access.atomic && earlier.invocation != now.invocation && unordered(*earlier);
+        let subgroup_waited = |earlier: &Visit| {
+            let subgroup = earlier.invocation.checked_sub(first_invocation).map(|lane| lane as usize / SUBGROUP_LANES);
+            earlier.subgroup_barriers != subgroup_barriers && subgroup == Some(lane / SUBGROUP_LANES)
+        };
+        let races = |earlier: &Visit| {
+            !access.atomic && earlier.invocation != now.invocation && unordered(*earlier) && !subgroup_waited(earlier)
+        };
         let histories = &mut self.histories[access.region];
         if histories.len() <= word {
             histories.resize(word + 1, History::default());
@@ -193,7 +222,7 @@ impl<'a> Checker<'a> {
         if let Touch::Read = touch {
             if !unordered(history.readers[0]) {
                 history.readers = [now, Visit::default()];
-            } else if history.readers[0] != now {
+            } else if history.readers[0].invocation != now.invocation {
                 history.readers[1] = now;
             }
         } else {
@@ -218,8 +247,9 @@ impl<'a> Checker<'a> {
         verb: &str,
         tail: String,
     ) -> Box<Error> {
-        let variable = &self.program.regions[access.region].name;
-        self.fault(access.span, format!("{what}: {} {verb} word {word} of `{variable}`{tail}", self.name(lane)))
+        let Region { name: variable, has_halves, .. } = &self.program.regions[access.region];
+        let unit = if *has_halves { "half word" } else { "word" };
+        self.fault(access.span, format!("{what}: {} {verb} {unit} {word} of `{variable}`{tail}", self.name(lane)))
     }
 
     #[cold]

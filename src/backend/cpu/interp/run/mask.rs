@@ -1,7 +1,8 @@
 //! The set of lanes that are switched on.
 
 use super::value::{Lanes, Value};
-use crate::backend::cpu::interp::operators;
+use crate::backend::cpu::interp::lane_op::CHUNK;
+use crate::backend::cpu::interp::{MAX_LANES, operators};
 
 #[derive(Clone)]
 pub(super) struct Mask {
@@ -21,6 +22,25 @@ impl Mask {
     pub fn iter(&self, count: usize) -> impl Iterator<Item = usize> {
         let words = self.lanes.words();
         (0..count).filter(move |&lane| words.map_or(self.count > 0, |words| words[lane] != 0))
+    }
+
+    /// The same lanes, with no branch to mispredict for each, and no time for those after the last.
+    #[inline(always)]
+    pub fn for_each(&self, count: usize, mut visit: impl FnMut(usize)) {
+        let Some(words) = self.lanes.words() else {
+            return (0..self.count.min(MAX_LANES)).for_each(visit);
+        };
+        let mut left = self.count;
+        for (first, chunk) in (0..count.min(MAX_LANES)).step_by(CHUNK).zip(words.as_chunks::<CHUNK>().0) {
+            let mut on = (0..CHUNK).fold(0_u32, |on, lane| on | chunk[lane].wrapping_neg() & 1 << lane);
+            while on != 0 {
+                visit(first + on.trailing_zeros() as usize % CHUNK);
+                (on, left) = (on & (on - 1), left - 1);
+                if left == 0 {
+                    return;
+                }
+            }
+        }
     }
 }
 

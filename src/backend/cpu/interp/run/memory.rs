@@ -1,4 +1,4 @@
-//! Loads, stores and atomics for a batch of lanes. Outside its region a load gives some value, and a store is dropped.
+//! Loads and stores for a batch of lanes. Outside its region a load gives some value, and a store is dropped.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -7,12 +7,25 @@ use super::value::{Lanes, SLAB_WORDS, Value};
 use crate::backend::cpu::interp::lane_op::{CHUNK, LaneOp};
 use crate::backend::cpu::interp::program::Access;
 
+/// Who else reaches a region.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sharing {
+    /// Nothing writes it.
+    ReadOnly,
+    /// No other thread reaches it.
+    Own,
+    /// Only the launch reaches it, and threads meet in a word only through atomics.
+    Disjoint,
+    /// Only the launch reaches it, but its threads may race. So every access is atomic, and a race is merely wrong.
+    Contested,
+}
+
 /// The memory of one region.
 #[derive(Clone, Copy)]
 pub(crate) struct Words {
     first: *mut u32,
     len: usize,
-    read_only: bool,
+    pub(super) sharing: Sharing,
 }
 
 // SAFETY: threads reach the words only through raw pointers and atomics, under the promise of `Words::new`.
@@ -20,10 +33,9 @@ unsafe impl Sync for Words {}
 
 impl Words {
     /// # Safety
-    /// `len` words, and at least 2, must be valid while this is in use. If they are `read_only` nothing may write them,
-    /// and otherwise only the launch may reach them, with no race among its invocations.
-    pub unsafe fn new(first: *mut u32, len: usize, read_only: bool) -> Self {
-        Self { first, len, read_only }
+    /// `len` aligned words, and at least one, must be valid while this is in use, and be shared only as `sharing` says.
+    pub unsafe fn new(first: *mut u32, len: usize, sharing: Sharing) -> Self {
+        Self { first, len, sharing }
     }
 
     pub fn len(self) -> usize {
@@ -39,28 +51,31 @@ impl Words {
     /// The first of `count` adjacent words that the lanes reach, if they do and may write them.
     #[inline]
     fn writable_run(self, access: &Access, address: &Value, count: usize) -> Option<*mut u32> {
-        self.range(access.run_start(address)?, count).filter(|_| !self.read_only)
+        self.range(access.run_start(address)?, count).filter(|_| self.sharing != Sharing::ReadOnly)
     }
 
-    #[inline]
-    fn read(self, at: u32, wide: bool) -> u64 {
-        match self.range(at, 1 + usize::from(wide)) {
-            // SAFETY: the words are inside.
-            Some(word) if wide => unsafe { word.cast::<u64>().read_unaligned() },
-            // SAFETY: as above.
-            Some(word) => unsafe { word.read() }.into(),
-            None => 0,
-        }
+    /// Relaxed loads and stores of these are plain instructions, but the compiler does not vectorise them.
+    #[inline(always)]
+    fn cells(&self) -> &[AtomicU32] {
+        // SAFETY: the words are valid and aligned, and whoever else may be writing one does so atomically.
+        unsafe { std::slice::from_raw_parts(self.first.cast(), self.len) }
     }
 
-    #[inline]
-    fn write(self, at: u32, wide: bool, bits: u64) {
-        match self.range(at, 1 + usize::from(wide)).filter(|_| !self.read_only) {
-            // SAFETY: the words are inside, and the launch may write them.
-            Some(word) if wide => unsafe { word.cast::<u64>().write_unaligned(bits) },
-            // SAFETY: as above.
-            Some(word) => unsafe { word.write(bits as u32) },
-            None => {}
+    #[inline(always)]
+    pub(super) fn writable(&self, at: u32) -> Option<&AtomicU32> {
+        self.cells().get(at as usize).filter(|_| self.sharing != Sharing::ReadOnly)
+    }
+
+    #[inline(always)]
+    pub(super) fn read(self, at: u32, wide: bool) -> u64 {
+        let word = |at: u32| self.cells().get(at as usize).map_or(0, |word| u64::from(word.load(Ordering::Relaxed)));
+        if wide { word(at.wrapping_add(1)) << 32 | word(at) } else { word(at) }
+    }
+
+    #[inline(always)]
+    fn write(self, at: u32, word: u32) {
+        if let Some(cell) = self.writable(at) {
+            cell.store(word, Ordering::Relaxed);
         }
     }
 }
@@ -82,17 +97,23 @@ impl Access {
 }
 
 impl Lanes {
-    pub fn load(&mut self, memory: Words, access: &Access, address: &Value) -> Value {
+    pub fn load(&mut self, memory: Words, access: &Access, address: &Value, mask: &Mask) -> Value {
         if let Value::Uniform(_) = address {
             return Value::Uniform(memory.read(access.word(address, 0), access.wide));
         }
         if let Some(start) = access.run_start(address) {
-            if let Some(first) = memory.range(start, SLAB_WORDS).filter(|_| memory.read_only) {
+            if let Some(first) = memory.range(start, SLAB_WORDS).filter(|_| memory.sharing == Sharing::ReadOnly) {
                 self.prefetcher.expect_after(first, self.count);
                 return Value::View(first);
             }
             if let Some(first) = memory.range(start, 0) {
                 let count = (self.count << usize::from(access.wide)).min(memory.len - start as usize);
+                if memory.sharing == Sharing::Contested {
+                    let cells = &memory.cells()[start as usize..][..count];
+                    return self.fill(|words| {
+                        words.iter_mut().zip(cells).for_each(|(word, cell)| *word = cell.load(Ordering::Relaxed));
+                    });
+                }
                 // SAFETY: `count` words are inside the region, and fit a slab.
                 return self.fill(|words| unsafe { first.copy_to_nonoverlapping(words.as_mut_ptr(), count) });
             }
@@ -102,6 +123,8 @@ impl Lanes {
         }
         let addresses = self.spread(address);
         let (isa, count, offset) = (self.isa, self.chunks() * CHUNK, access.offset);
+        // A gather of all lanes takes about a third of the time for each.
+        let is_sparse = 3 * mask.count < self.count;
         let last = u32::try_from(memory.len - 1).unwrap_or(u32::MAX);
         let loaded = self.fill(|words| {
             let Some(addresses) = addresses.words() else {
@@ -110,7 +133,15 @@ impl Lanes {
             isa.vectorize(
                 #[inline(always)]
                 || {
-                    for (word, at) in words[..count].iter_mut().zip(&addresses[..count]) {
+                    let read = |at: u32| memory.read(at.wrapping_add(offset), false) as u32;
+                    if is_sparse {
+                        return mask.for_each(count, |lane| words[lane] = read(addresses[lane]));
+                    }
+                    let lanes = words[..count].iter_mut().zip(&addresses[..count]);
+                    if memory.sharing == Sharing::Contested {
+                        return lanes.for_each(|(word, &at)| *word = read(at));
+                    }
+                    for (word, at) in lanes {
                         // SAFETY: the position is clamped to the region.
                         *word = unsafe { memory.first.add(at.wrapping_add(offset).min(last) as usize).read() };
                     }
@@ -123,14 +154,21 @@ impl Lanes {
 
     pub fn store(&mut self, memory: Words, access: &Access, address: &Value, value: &Value, mask: &Mask) {
         if access.wide {
-            return mask
-                .iter(self.count)
-                .for_each(|lane| memory.write(access.word(address, lane), true, value.lane(lane, true)));
+            return mask.for_each(self.count, |lane| {
+                let (at, bits) = (access.word(address, lane), value.lane(lane, true));
+                memory.write(at, bits as u32);
+                memory.write(at.wrapping_add(1), (bits >> 32) as u32);
+            });
         }
         let values = self.spread(value);
         let run = memory.writable_run(access, address, self.count);
-        match (run, values.words()) {
-            (Some(first), Some(words)) if mask.count == self.count => {
+        match (run.filter(|_| mask.count == self.count), values.words()) {
+            (Some(first), Some(words)) if memory.sharing == Sharing::Contested => {
+                // SAFETY: as in `Words::cells`.
+                let cells = unsafe { std::slice::from_raw_parts(first.cast::<AtomicU32>(), self.count) };
+                cells.iter().zip(words).for_each(|(cell, &word)| cell.store(word, Ordering::Relaxed));
+            }
+            (Some(first), Some(words)) => {
                 self.prefetcher.expect_after(first, self.count);
                 // SAFETY: the words are inside and the launch may write them, so they are no slab and no view.
                 unsafe { first.copy_from_nonoverlapping(words.as_ptr(), self.count) }
@@ -138,8 +176,13 @@ impl Lanes {
             (_, words) => {
                 let addresses = self.spread(address);
                 if let Some((words, at)) = words.zip(addresses.words()) {
-                    mask.iter(self.count)
-                        .for_each(|lane| memory.write(at[lane].wrapping_add(access.offset), false, words[lane].into()));
+                    let (count, offset) = (self.count, access.offset);
+                    self.isa.vectorize(
+                        #[inline(always)]
+                        move || {
+                            mask.for_each(count, move |lane| memory.write(at[lane].wrapping_add(offset), words[lane]))
+                        },
+                    );
                 }
                 self.recycle(addresses);
             }
@@ -159,6 +202,7 @@ impl Lanes {
     ) {
         if mask.count == self.count
             && self.count.is_multiple_of(CHUNK)
+            && memory.sharing != Sharing::Contested
             && let Some(first) = memory.writable_run(access, address, self.count)
             && let [Some(a), Some(b), Some(c)] = [arguments[0].source(), arguments[1].source(), arguments[2].source()]
         {
@@ -170,29 +214,5 @@ impl Lanes {
         let value = self.apply(op, arguments);
         self.store(memory, access, address, &value, mask);
         self.recycle(value);
-    }
-
-    /// Replaces each lane's word by `update(lane, word)`, and gives the old words.
-    pub fn update(
-        &mut self,
-        memory: Words,
-        access: &Access,
-        address: &Value,
-        mask: &Mask,
-        update: impl Fn(usize, u32) -> u32,
-    ) -> Value {
-        let count = self.count;
-        self.fill(|old| {
-            for lane in mask.iter(count) {
-                let Some(word) = memory.range(access.word(address, lane), 1).filter(|_| !memory.read_only) else {
-                    continue;
-                };
-                // SAFETY: the word is inside and aligned, and the launch may write it.
-                let word = unsafe { AtomicU32::from_ptr(word) };
-                let (Ok(before) | Err(before)) =
-                    word.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |old| Some(update(lane, old)));
-                old[lane] = before;
-            }
-        })
     }
 }

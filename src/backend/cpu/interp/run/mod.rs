@@ -1,24 +1,28 @@
 //! The machine that runs a [`Program`] for one batch of lanes after another, all lanes in step.
 
+mod atomic;
 mod check;
+mod compact;
 mod mask;
 mod memory;
 mod prefetch;
+mod scratch;
+mod subgroup;
 mod value;
 
 pub(crate) use check::{Checker, Written};
-pub(crate) use memory::Words;
+pub(crate) use memory::{Sharing, Words};
 
-use super::lane_op::CHUNK;
 use super::operators;
-use super::program::{Builtin, Instr, Keep, Program, Reg, RegionKind};
+use super::program::{Atomic, Builtin, Instr, Keep, Program, Reg};
 use crate::Error;
 use crate::backend::cpu::isa::Isa;
 use check::Touch;
 use mask::Mask;
+use scratch::Scratch;
 use value::{Lanes, Value};
 
-/// Only checked mode fails. The box keeps every instruction's result in a register.
+/// Only checked mode fails, once a machine has its memory. The box keeps every instruction's result in a register.
 type Outcome = Result<(), Box<Error>>;
 
 #[derive(Clone)]
@@ -30,18 +34,19 @@ struct ScopeState {
 pub(super) struct Machine<'a> {
     program: &'a Program,
     grid: [u32; 3],
-    regions: Vec<Words>,
-    /// The workgroup variables, which `regions` points into.
-    shared: Vec<u32>,
+    memory: Scratch,
     lanes: Lanes,
     registers: Vec<Value>,
     scopes: Vec<ScopeState>,
     mask: Mask,
+    /// How many times the lanes have been moved together, and not yet back.
+    compactions: usize,
     checker: Option<Checker<'a>>,
 }
 
 impl Drop for Machine<'_> {
     fn drop(&mut self) {
+        self.memory.add_up_tallies();
         self.registers.drain(..).for_each(|value| self.lanes.recycle(value));
     }
 }
@@ -55,27 +60,17 @@ impl<'a> Machine<'a> {
         grid: [u32; 3],
         checker: Option<Checker<'a>>,
     ) -> Result<Self, Box<Error>> {
-        let shared_sizes = program.regions.iter().filter_map(|region| match region.kind {
-            RegionKind::Workgroup { words } => Some(words),
-            _ => None,
-        });
-        let mut shared = vec![0; shared_sizes.clone().sum()];
-        let mut regions = buffers.to_vec();
-        let mut next = shared.as_mut_ptr();
-        for words in shared_sizes {
-            // SAFETY: the variables lie one after another in `shared`, which only this machine reaches.
-            regions.push(unsafe { Words::new(next, words, false) });
-            next = next.wrapping_add(words);
-        }
+        // The setup is for the longest batch. What it leaves holds for the first lanes of that too.
+        let lanes = program.groups_in_batch().min(grid[0] as usize) * program.group_lanes();
         let mut machine = Self {
             program,
             grid,
-            regions,
-            shared,
-            lanes: Lanes::new(isa, program.group_lanes()),
+            memory: Scratch::new(program, buffers, grid)?,
+            lanes: Lanes::new(isa, lanes),
             registers: vec![Value::Uniform(0); program.registers],
             scopes: vec![ScopeState { entered: 0, exited: Mask::NONE }; program.scopes],
-            mask: Mask::all(program.group_lanes()),
+            mask: Mask::all(lanes),
+            compactions: 0,
             checker: None,
         };
         for &(register, bits) in &program.constants {
@@ -91,11 +86,7 @@ impl<'a> Machine<'a> {
     pub fn run_groups(&mut self, group: [u32; 3], count: usize) -> Outcome {
         self.lanes.count = count * self.program.group_lanes();
         self.mask = Mask::all(self.lanes.count);
-        // An empty `memset` of a dangling pointer takes a slow fault path on AVX-512: a sixth of a short chain's time.
-        if !self.shared.is_empty() {
-            // SAFETY: this is the vector's own memory, written through a raw pointer so that those in `regions` stay valid.
-            unsafe { self.shared.as_mut_ptr().write_bytes(0, self.shared.len()) };
-        }
+        self.memory.clear_workgroup();
         self.lanes.prefetcher.start_batch();
         self.provide_builtins(group, true);
         if let Some(checker) = &mut self.checker {
@@ -105,31 +96,19 @@ impl<'a> Machine<'a> {
     }
 
     fn provide_builtins(&mut self, group: [u32; 3], those_that_change: bool) {
-        let size = self.program.workgroup_size;
         for &(register, builtin) in
             self.program.builtins.iter().filter(|(_, builtin)| builtin.changes_with_group() == those_that_change)
         {
             let value = match builtin {
-                Builtin::GlobalId(axis) => self.local_id(axis, group[axis] * size[axis]),
-                Builtin::LocalId(axis) => self.local_id(axis, 0),
-                Builtin::LocalIndex => Value::affine(0, 1),
-                Builtin::GroupId(axis) => Value::affine(group[axis], 0),
+                Builtin::Lane => Value::affine(0, 1),
+                Builtin::FirstGroup(axis) => Value::affine(group[axis], 0),
                 Builtin::GroupCount(axis) => Value::affine(self.grid[axis], 0),
                 Builtin::RegionWords(region) => {
-                    Value::affine(u32::try_from(self.regions[region].len()).unwrap_or(u32::MAX), 0)
+                    Value::affine(u32::try_from(self.memory.regions[region].len()).unwrap_or(u32::MAX), 0)
                 }
             };
             self.set(register, value);
         }
-    }
-
-    fn local_id(&mut self, axis: usize, base: u32) -> Value {
-        let size = self.program.workgroup_size;
-        if size[axis] == 1 || size[1] * size[2] == 1 {
-            return Value::affine(base, (axis == 0 && size[1] * size[2] == 1).into());
-        }
-        let inner: u32 = size[..axis].iter().product();
-        self.lanes.collect(false, |lane| (base + lane as u32 / inner % size[axis]).into())
     }
 
     #[inline(always)]
@@ -152,7 +131,7 @@ impl<'a> Machine<'a> {
                     self.lanes.apply_and_store(
                         op,
                         [get(a), get(b), get(c)],
-                        self.regions[access.region],
+                        self.memory.regions[access.region],
                         access,
                         get(access.address),
                         &self.mask,
@@ -164,14 +143,21 @@ impl<'a> Machine<'a> {
                     if let Some(checker) = &mut self.checker {
                         checker.access(access, get(access.address), &self.mask, Touch::Read)?;
                     }
-                    let value = self.lanes.load(self.regions[access.region], access, get(access.address));
+                    let value =
+                        self.lanes.load(self.memory.regions[access.region], access, get(access.address), &self.mask);
                     self.set(to, value);
                 }
                 Instr::Store { from, ref access } => {
                     if let Some(checker) = &mut self.checker {
                         checker.access(access, get(access.address), &self.mask, Touch::Write)?;
                     }
-                    self.lanes.store(self.regions[access.region], access, get(access.address), get(from), &self.mask);
+                    self.lanes.store(
+                        self.memory.regions[access.region],
+                        access,
+                        get(access.address),
+                        get(from),
+                        &self.mask,
+                    );
                 }
                 Instr::If { condition, ref accept, ref reject } => match *get(condition) {
                     Value::Uniform(0) => self.run(reject)?,
@@ -190,14 +176,7 @@ impl<'a> Machine<'a> {
                         .lanes
                         .join(std::mem::replace(exited, Mask::NONE), std::mem::replace(&mut self.mask, Mask::NONE));
                 }
-                Instr::Repeat { ref body, span } => {
-                    while self.mask.count > 0 {
-                        if let Some(checker) = &mut self.checker {
-                            checker.iteration(&self.mask, span)?;
-                        }
-                        self.run(body)?;
-                    }
-                }
+                Instr::Repeat { ref body, ref carried, span } => self.repeat(body, carried.as_deref(), span)?,
                 _ => self.run_rare(instr)?,
             }
             if self.mask.count == 0 {
@@ -228,15 +207,27 @@ impl<'a> Machine<'a> {
                 self.set(to, value);
             }
             (&Instr::Place { from, index, ref choices, keep }, _) => self.place(from, index, choices, keep),
-            (&Instr::Atomic { to, operands: [operand, expected], update, clears_bits, ref access }, checker) => {
+            (&Instr::Atomic { to, operands: [operand, second], function, ref access }, checker) => {
                 if let Some(checker) = checker {
-                    let touch = if clears_bits { Touch::Clear(get(operand)) } else { Touch::Update };
+                    let touch = if function == Atomic::And { Touch::Clear(get(operand)) } else { Touch::Update };
                     checker.access(access, get(access.address), &self.mask, touch)?;
                 }
-                let word = |register, lane| get(register).lane(lane, false) as u32;
-                let next = |lane, old| update(old, word(operand, lane), word(expected, lane));
-                let old = self.lanes.update(self.regions[access.region], access, get(access.address), &self.mask, next);
+                let arguments = [access.address, operand, second].map(get);
+                let old =
+                    self.lanes.update(function, self.memory.regions[access.region], access, arguments, &self.mask);
                 self.set(to, old);
+            }
+            (&Instr::Combine { op, extent, to, from, nothing, wide }, _) => {
+                let value = self.lanes.combine(op, extent, [get(from), get(nothing)], &self.mask, wide);
+                self.set(to, value);
+            }
+            (&Instr::Shuffle { to, from, lane, wide }, _) => {
+                let value = self.lanes.shuffle(get(from), get(lane), wide);
+                self.set(to, value);
+            }
+            (&Instr::Touch { ref access, writes }, Some(checker)) => {
+                let touch = if writes { Touch::Write } else { Touch::Read };
+                checker.access_units(access, get(access.address), &self.mask, touch)?
             }
             (&Instr::Barrier { barrier, span }, Some(checker)) => checker.barrier(barrier, &self.mask, span)?,
             (&Instr::Bound { index, len, span }, Some(checker)) => {
@@ -295,26 +286,5 @@ impl<'a> Machine<'a> {
         }
         let last = std::mem::replace(&mut self.mask, whole);
         self.lanes.recycle(last.lanes);
-    }
-}
-
-impl Lanes {
-    fn call(&mut self, function: super::program::Native, argument: &Value) -> Value {
-        let is_uniform = matches!(argument, Value::Uniform(_));
-        let len = if is_uniform { CHUNK } else { self.chunks() * CHUNK };
-        let input = self.spread(argument);
-        let output = self.fill(|words| {
-            if let Some(input) = input.words() {
-                // SAFETY: slabs and views hold more than `len` values, and the function is for this CPU.
-                unsafe { function(input.as_ptr().cast(), words.as_mut_ptr().cast(), len) }
-            }
-        });
-        self.recycle(input);
-        if !is_uniform {
-            return output;
-        }
-        let bits = output.lane(0, false);
-        self.recycle(output);
-        Value::Uniform(bits)
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::prefetch::Prefetcher;
 use crate::backend::cpu::interp::lane_op::{CHUNK, LaneOp, Rule, Source};
+use crate::backend::cpu::interp::program::Native;
 use crate::backend::cpu::interp::{MAX_LANES, operators};
 use crate::backend::cpu::isa::Isa;
 
@@ -188,6 +189,25 @@ impl Lanes {
     #[inline(never)]
     pub fn apply(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
         self.apply_inline(op, arguments)
+    }
+
+    pub fn call(&mut self, function: Native, argument: &Value) -> Value {
+        let is_uniform = matches!(argument, Value::Uniform(_));
+        let len = if is_uniform { CHUNK } else { self.chunks() * CHUNK };
+        let input = self.spread(argument);
+        let output = self.fill(|words| {
+            if let Some(input) = input.words() {
+                // SAFETY: slabs and views hold more than `len` values, and the function is for this CPU.
+                unsafe { function(input.as_ptr().cast(), words.as_mut_ptr().cast(), len) }
+            }
+        });
+        self.recycle(input);
+        if !is_uniform {
+            return output;
+        }
+        let bits = output.lane(0, false);
+        self.recycle(output);
+        Value::Uniform(bits)
     }
 
     /// Writes out an affine argument, wherever it is passed, and tries again.

@@ -1,0 +1,104 @@
+//! The built-in values that tell an invocation where it is, as arithmetic on its lane.
+
+use naga::{Binding, BuiltIn, Handle, Type, TypeInner};
+
+use super::{Compiler, operators};
+use crate::Result;
+use crate::backend::cpu::interp::SUBGROUP_LANES;
+use crate::backend::cpu::interp::program::{Builtin, Reg};
+use crate::kernel::Shader;
+
+/// A workgroup no larger than one vector is better merged, even though its id is then no longer uniform.
+const TINY_GROUP: u64 = 16;
+
+/// Whether the entry point's arguments allow several workgroups in one batch, and make that worth while.
+pub(super) fn may_merge(shader: &Shader) -> bool {
+    let allows = |binding: &Option<Binding>| match binding {
+        None | Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId | BuiltIn::NumWorkGroups)) => true,
+        Some(Binding::BuiltIn(BuiltIn::WorkGroupId | BuiltIn::LocalInvocationId | BuiltIn::LocalInvocationIndex)) => {
+            shader.invocations() <= TINY_GROUP
+        }
+        _ => false,
+    };
+    shader.entry().function.arguments.iter().all(|argument| match &shader.module.types[argument.ty].inner {
+        TypeInner::Struct { members, .. } => members.iter().all(|member| allows(&member.binding)),
+        _ => allows(&argument.binding),
+    })
+}
+
+impl Compiler<'_> {
+    /// An argument of the entry point.
+    pub(super) fn builtin(&mut self, ty: Handle<Type>, binding: Option<&Binding>) -> Result<Vec<Reg>> {
+        let Some(Binding::BuiltIn(builtin)) = binding else {
+            let TypeInner::Struct { members, .. } = &self.shader.module.types[ty].inner else {
+                return Err(self.unsupported("an argument that is no built-in value"));
+            };
+            let members = members.iter().map(|member| self.builtin(member.ty, member.binding.as_ref()));
+            return Ok(members.collect::<Result<Vec<_>>>()?.concat());
+        };
+        let (lane, width) = (self.code.builtin(Builtin::Lane), SUBGROUP_LANES as u32);
+        Ok(match builtin {
+            BuiltIn::GlobalInvocationId => (0..3).map(|axis| self.global_id(axis)).collect(),
+            BuiltIn::WorkGroupId => (0..3).map(|axis| self.group_id(axis)).collect(),
+            BuiltIn::LocalInvocationId => (0..3).map(|axis| self.local_id(axis)).collect(),
+            BuiltIn::NumWorkGroups => (0..3).map(|axis| self.code.builtin(Builtin::GroupCount(axis))).collect(),
+            BuiltIn::LocalInvocationIndex => vec![self.local_index()],
+            BuiltIn::SubgroupSize => vec![self.code.constant(width.into())],
+            BuiltIn::NumSubgroups => vec![self.code.constant(self.shader.invocations().div_ceil(width.into()))],
+            BuiltIn::SubgroupId => vec![self.code.apply_with(operators::DIVIDE, lane, width)],
+            BuiltIn::SubgroupInvocationId => vec![self.subgroup_lane()],
+            other => return Err(self.unsupported(format!("the built-in value {other:?}"))),
+        })
+    }
+
+    pub(super) fn subgroup_lane(&mut self) -> Reg {
+        let lane = self.code.builtin(Builtin::Lane);
+        self.code.apply_with(operators::REMAINDER, lane, SUBGROUP_LANES as u32)
+    }
+
+    fn local_index(&mut self) -> Reg {
+        let lane = self.code.builtin(Builtin::Lane);
+        match self.merges_groups {
+            true => self.code.apply_with(operators::REMAINDER, lane, self.shader.invocations() as u32),
+            false => lane,
+        }
+    }
+
+    fn local_id(&mut self, axis: usize) -> Reg {
+        let (size, index) = (self.shader.entry().workgroup_size, self.local_index());
+        if u64::from(size[axis]) == self.shader.invocations() && size[axis] > 1 {
+            return index;
+        }
+        let outer = self.code.apply_with(operators::DIVIDE, index, size[..axis].iter().product());
+        self.code.apply_with(operators::REMAINDER, outer, size[axis])
+    }
+
+    /// How many workgroups past the batch's first the invocation's is.
+    fn groups_ahead(&mut self, axis: usize) -> Reg {
+        let lane = self.code.builtin(Builtin::Lane);
+        match self.merges_groups && axis == 0 {
+            true => self.code.apply_with(operators::DIVIDE, lane, self.shader.invocations() as u32),
+            false => self.code.constant(0),
+        }
+    }
+
+    fn group_id(&mut self, axis: usize) -> Reg {
+        let (first, ahead) = (self.code.builtin(Builtin::FirstGroup(axis)), self.groups_ahead(axis));
+        self.code.apply(operators::ADD, &[first, ahead])
+    }
+
+    fn global_id(&mut self, axis: usize) -> Reg {
+        let size = self.shader.entry().workgroup_size[axis];
+        // Along a row of workgroups this is the lane itself, which keeps it affine.
+        let in_batch = if axis == 0 && u64::from(size) == self.shader.invocations() {
+            self.code.builtin(Builtin::Lane)
+        } else {
+            let (ahead, local) = (self.groups_ahead(axis), self.local_id(axis));
+            let start = self.code.apply_with(operators::MULTIPLY, ahead, size);
+            self.code.apply(operators::ADD, &[start, local])
+        };
+        let first = self.code.builtin(Builtin::FirstGroup(axis));
+        let start = self.code.apply_with(operators::MULTIPLY, first, size);
+        self.code.apply(operators::ADD, &[start, in_batch])
+    }
+}

@@ -1,0 +1,89 @@
+//! Compiles subgroup operations to the two instructions that look across lanes.
+
+use naga::CollectiveOperation::{self as Extent, Reduce};
+use naga::{BinaryOperator, Direction, Expression, GatherMode, Handle, MathFunction, SubgroupOperation};
+
+use super::math::Algebra;
+use super::operators::{self, Kind, Op};
+use super::{Compiler, Frame};
+use crate::Result;
+use crate::backend::cpu::interp::functions;
+use crate::backend::cpu::interp::program::{Instr, Reg};
+
+type Operand = Handle<Expression>;
+
+impl Compiler<'_> {
+    /// `nothing` is what an exclusive scan gives its first lane.
+    fn combine(&mut self, op: Op, extent: Extent, from: Reg, nothing: Reg, kind: Kind) -> Reg {
+        self.tie_to_subgroups();
+        let to = self.code.register();
+        self.code.push(Instr::Combine { op, extent, to, from, nothing, wide: kind == Kind::F64 });
+        to
+    }
+
+    /// Subgroups are runs of a batch's lanes, so those must be one workgroup's, in order.
+    fn tie_to_subgroups(&mut self) {
+        self.merges_groups = false;
+        self.may_compact.set(false);
+    }
+
+    pub(super) fn ballot(&mut self, frame: &mut Frame, predicate: Option<Operand>) -> Result<Vec<Reg>> {
+        let vote = match predicate {
+            Some(predicate) => self.scalar(frame, predicate)?,
+            None => self.code.constant(1),
+        };
+        let (lane, zero) = (self.subgroup_lane(), self.code.constant(0));
+        let bit = self.code.apply(operators::SHIFT_LEFT, &[vote, lane]);
+        Ok(vec![self.combine(operators::BIT_OR, Reduce, bit, zero, Kind::U32), zero, zero, zero])
+    }
+
+    pub(super) fn gather(&mut self, frame: &mut Frame, mode: GatherMode, argument: Operand) -> Result<Vec<Reg>> {
+        self.tie_to_subgroups();
+        let own = self.subgroup_lane();
+        let mut relative = |op, start, operand| self.scalar(frame, operand).map(|by| self.code.apply(op, &[start, by]));
+        let lane = match mode {
+            GatherMode::ShuffleDown(distance) => relative(operators::ADD, own, distance)?,
+            GatherMode::ShuffleUp(distance) => relative(operators::SUBTRACT, own, distance)?,
+            GatherMode::ShuffleXor(mask) => relative(operators::BIT_XOR, own, mask)?,
+            GatherMode::Broadcast(lane) | GatherMode::Shuffle(lane) => self.scalar(frame, lane)?,
+            GatherMode::BroadcastFirst => self.combine(operators::FIRST, Reduce, own, own, Kind::U32),
+            GatherMode::QuadBroadcast(corner) => {
+                let (quad, corner) = (self.code.apply_with(operators::BIT_AND, own, !3), self.scalar(frame, corner)?);
+                self.code.apply(operators::ADD, &[quad, corner])
+            }
+            GatherMode::QuadSwap(Direction::X) => self.code.apply_with(operators::BIT_XOR, own, 1),
+            GatherMode::QuadSwap(Direction::Y) => self.code.apply_with(operators::BIT_XOR, own, 2),
+            GatherMode::QuadSwap(Direction::Diagonal) => self.code.apply_with(operators::BIT_XOR, own, 3),
+        };
+        let (wide, scalars) = (self.kind_of(frame, argument)? == Kind::F64, self.scalars(frame, argument)?);
+        let shuffle = |from| {
+            let to = self.code.register();
+            self.code.push(Instr::Shuffle { to, from, lane, wide });
+            to
+        };
+        Ok(scalars.into_iter().map(shuffle).collect())
+    }
+
+    pub(super) fn collective(
+        &mut self,
+        frame: &mut Frame,
+        (operation, extent): (SubgroupOperation, Extent),
+        argument: Operand,
+    ) -> Result<Vec<Reg>> {
+        let kind = self.kind_of(frame, argument)?;
+        let op = match operation {
+            SubgroupOperation::All | SubgroupOperation::And => Some(operators::BIT_AND),
+            SubgroupOperation::Any | SubgroupOperation::Or => Some(operators::BIT_OR),
+            SubgroupOperation::Xor => Some(operators::BIT_XOR),
+            SubgroupOperation::Add => operators::binary(BinaryOperator::Add, kind),
+            SubgroupOperation::Mul => operators::binary(BinaryOperator::Multiply, kind),
+            SubgroupOperation::Min => functions::math(MathFunction::Min, kind),
+            SubgroupOperation::Max => functions::math(MathFunction::Max, kind),
+        };
+        let op = op.ok_or_else(|| self.unsupported(format!("the subgroup operation {operation:?} of {kind:?}")))?;
+        let [nothing] = Algebra { code: &mut self.code, kind }.number((operation == SubgroupOperation::Mul).into());
+        let scalars = self.scalars(frame, argument)?;
+        let combined = scalars.into_iter().map(|from| self.combine(op, extent, from, nothing, kind)).collect();
+        Ok(self.rounded(frame, argument, combined))
+    }
+}

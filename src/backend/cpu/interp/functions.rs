@@ -1,0 +1,172 @@
+//! WGSL's built-in functions that work on each component alone, and the conversions of f16.
+
+use naga::MathFunction as Math;
+
+use super::lane_op::{LaneOp, Rule, lane_op};
+use super::operators::{FIRST, Kind, Op};
+
+/// A register holds an f16 as the `f32` of the same value.
+pub(super) static ROUND_TO_HALF: Op = lane_op!(|a: f32| -> f32 { from_half(to_half(a)) });
+pub(super) static TO_HALF: Op = lane_op!(|a: f32| -> u32 { to_half(a) });
+/// Of the low 16 bits.
+pub(super) static FROM_HALF: Op = lane_op!(|a: u32| -> f32 { from_half(a) });
+/// The mask of `insertBits`, from its offset and count.
+pub(super) static BIT_FIELD: Op = lane_op!(|offset: u32, count: u32| -> u32 {
+    let ones = if count < 32 { (1 << count) - 1 } else { u32::MAX };
+    if offset < 32 { ones << offset } else { 0 }
+});
+pub(super) static BLEND_BITS: Op = lane_op!(|old: u32, new: u32, mask: u32| -> u32 { old & !mask | new & mask });
+
+/// Rounds to even. Unlike the `half` crate's, these two vectorise.
+#[inline(always)]
+fn to_half(value: f32) -> u32 {
+    let magnitude = value.abs().to_bits();
+    let half = match magnitude {
+        0x7f80_0001.. => 0x7c00 | (magnitude >> 13 & 0x3ff).max(1),
+        0x4780_0000.. => 0x7c00,
+        0x3880_0000.. => (magnitude - 0x3800_0000 + 0xfff + (magnitude >> 13 & 1)) >> 13,
+        // Beside 0.5, the last bit of an `f32` is worth the least subnormal f16.
+        _ => (value.abs() + 0.5).to_bits() - 0.5_f32.to_bits(),
+    };
+    value.to_bits() >> 16 & 0x8000 | half
+}
+
+#[inline(always)]
+fn from_half(half: u32) -> f32 {
+    let magnitude = match half & 0x7fff {
+        special @ 0x7c00.. => special << 13 | 0x7f80_0000,
+        normal @ 0x400.. => (normal << 13) + 0x3800_0000,
+        subnormal => (subnormal as i32 as f32 / 16_777_216.0).to_bits(),
+    };
+    f32::from_bits((half & 0x8000) << 16 | magnitude)
+}
+
+/// Exact unless the result is subnormal, where WGSL allows even zero.
+#[inline(always)]
+fn ldexp(value: f64, exponent: i32) -> f64 {
+    let power = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
+    let (exponent, third) = (exponent.clamp(-2100, 2100), exponent.clamp(-2100, 2100) / 3);
+    value * power(third) * power(third) * power(exponent - 2 * third)
+}
+
+/// That of `frexp`.
+#[inline(always)]
+fn exponent(value: f64) -> i32 {
+    let field = |value: f64| (value.to_bits() >> 52 & 0x7ff) as i32;
+    match field(value) {
+        0 if value != 0.0 => field(ldexp(value, 64)) - 1022 - 64,
+        0 | 0x7ff => 0,
+        biased => biased - 1022,
+    }
+}
+
+macro_rules! float_math {
+    ($function:expr, $T:ty) => {
+        match $function {
+            Math::Abs => lane_op!(|a: $T| -> $T { a.abs() }),
+            Math::Min => lane_op!(|a: $T, b: $T| -> $T { a.min(b) }),
+            Math::Max => lane_op!(|a: $T, b: $T| -> $T { a.max(b) }),
+            Math::Clamp => lane_op!(|a: $T, low: $T, high: $T| -> $T { a.max(low).min(high) }),
+            Math::Floor => lane_op!(|a: $T| -> $T { a.floor() }),
+            Math::Ceil => lane_op!(|a: $T| -> $T { a.ceil() }),
+            Math::Trunc => lane_op!(|a: $T| -> $T { a.trunc() }),
+            Math::Round => lane_op!(|a: $T| -> $T { a.round_ties_even() }),
+            Math::Sqrt => lane_op!(|a: $T| -> $T { a.sqrt() }),
+            Math::InverseSqrt => lane_op!(|a: $T| -> $T { 1.0 / a.sqrt() }),
+            Math::Fma => lane_op!(|a: $T, b: $T, c: $T| -> $T { a.mul_add(b, c) }),
+            Math::Sign => lane_op!(|a: $T| -> $T { if a.abs() > 0.0 { <$T>::copysign(1.0, a) } else { a } }),
+            Math::Ldexp => lane_op!(|a: $T, exponent: i32| -> $T { ldexp(a.into(), exponent) as $T }),
+            // Only the exponent. The fraction follows by `ldexp`.
+            Math::Frexp => lane_op!(|a: $T| -> i32 { exponent(a.into()) }),
+            _ => return None,
+        }
+    };
+}
+
+macro_rules! integer_math {
+    ($function:expr, $T:ty, $rule:expr) => {
+        match $function {
+            Math::Min => lane_op!($rule, |a: $T, b: $T| -> $T { a.min(b) }),
+            Math::Max => lane_op!($rule, |a: $T, b: $T| -> $T { a.max(b) }),
+            Math::Clamp => lane_op!(|a: $T, low: $T, high: $T| -> $T { a.max(low).min(high) }),
+            Math::ExtractBits => lane_op!(|a: $T, offset: u32, count: u32| -> $T {
+                let count = count.min(32 - offset.min(32));
+                if count == 0 { 0 } else { a.wrapping_shl(32 - offset - count).wrapping_shr(32 - count) }
+            }),
+            _ => return None,
+        }
+    };
+}
+
+/// WGSL has these for no wider type.
+fn transcendental(function: Math) -> Option<Op> {
+    Some(match function {
+        Math::Exp => lane_op!(|a: f32| -> f32 { a.exp() }),
+        Math::Exp2 => lane_op!(|a: f32| -> f32 { a.exp2() }),
+        Math::Log => lane_op!(|a: f32| -> f32 { a.ln() }),
+        Math::Log2 => lane_op!(|a: f32| -> f32 { a.log2() }),
+        Math::Pow => lane_op!(|a: f32, b: f32| -> f32 { a.powf(b) }),
+        Math::Sin => lane_op!(|a: f32| -> f32 { a.sin() }),
+        Math::Cos => lane_op!(|a: f32| -> f32 { a.cos() }),
+        Math::Tan => lane_op!(|a: f32| -> f32 { a.tan() }),
+        Math::Asin => lane_op!(|a: f32| -> f32 { a.asin() }),
+        Math::Acos => lane_op!(|a: f32| -> f32 { a.acos() }),
+        Math::Atan => lane_op!(|a: f32| -> f32 { a.atan() }),
+        Math::Atan2 => lane_op!(|a: f32, b: f32| -> f32 { a.atan2(b) }),
+        Math::Sinh => lane_op!(|a: f32| -> f32 { a.sinh() }),
+        Math::Cosh => lane_op!(|a: f32| -> f32 { a.cosh() }),
+        Math::Tanh => lane_op!(|a: f32| -> f32 { a.tanh() }),
+        // Rust's formulas for these overflow or cancel in `f32`.
+        Math::Asinh => lane_op!(|a: f32| -> f32 { f64::from(a).asinh() as f32 }),
+        Math::Acosh => lane_op!(|a: f32| -> f32 { f64::from(a).acosh() as f32 }),
+        Math::Atanh => lane_op!(|a: f32| -> f32 { f64::from(a).atanh() as f32 }),
+        Math::QuantizeToF16 => ROUND_TO_HALF,
+        _ => return None,
+    })
+}
+
+pub(super) fn math(function: Math, kind: Kind) -> Option<Op> {
+    if let Some(op) = transcendental(function) {
+        return (kind == Kind::F32).then_some(op);
+    }
+    Some(match (kind, function) {
+        (Kind::F32, _) => float_math!(function, f32),
+        (Kind::F64, _) => float_math!(function, f64),
+        (_, Math::CountLeadingZeros) => lane_op!(|a: u32| -> u32 { a.leading_zeros() }),
+        (_, Math::CountTrailingZeros) => lane_op!(|a: u32| -> u32 { a.trailing_zeros() }),
+        (_, Math::CountOneBits) => lane_op!(|a: u32| -> u32 { a.count_ones() }),
+        (_, Math::ReverseBits) => lane_op!(|a: u32| -> u32 { a.reverse_bits() }),
+        (_, Math::FirstTrailingBit) => lane_op!(|a: u32| -> u32 { if a == 0 { u32::MAX } else { a.trailing_zeros() } }),
+        (Kind::I32, Math::Abs) => lane_op!(|a: i32| -> i32 { a.wrapping_abs() }),
+        (Kind::I32, Math::Sign) => lane_op!(|a: i32| -> i32 { a.signum() }),
+        (Kind::I32, Math::FirstLeadingBit) => {
+            lane_op!(|a: i32| -> u32 { 31_u32.wrapping_sub((a ^ a >> 31).leading_zeros()) })
+        }
+        (Kind::I32, _) => integer_math!(function, i32, Rule::None),
+        (_, Math::Abs) => FIRST,
+        (_, Math::FirstLeadingBit) => {
+            lane_op!(|a: u32| -> u32 { 31_u32.wrapping_sub(a.leading_zeros()) })
+        }
+        _ => integer_math!(function, u32, Rule::MinOrMax),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use half::f16;
+
+    use super::*;
+
+    #[test]
+    fn f16_conversions_are_exact_at_every_value_and_every_tie() {
+        for bits in 0..=u16::MAX {
+            let (value, exact) = (from_half(bits.into()), f16::from_bits(bits).to_f32());
+            assert!(value.to_bits() == exact.to_bits() || value.is_nan() && exact.is_nan(), "{bits:#x}");
+            assert_eq!(to_half(value), bits.into());
+            let tie = ((value + from_half(u32::from(bits) + 1)) / 2.0).clamp(-65_520.0, 65_520.0).to_bits();
+            for near in [tie.wrapping_sub(1), tie, tie.wrapping_add(1)].map(f32::from_bits) {
+                assert!(near.is_nan() || to_half(near) == f16::from_f32(near).to_bits().into(), "{near}");
+            }
+        }
+    }
+}
