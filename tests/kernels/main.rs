@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod api;
 mod bounds;
 mod everyday;
 mod features;
@@ -21,6 +22,7 @@ fn open(target: Target) -> Outcome<Device> {
 
 fn main() -> std::process::ExitCode {
     let mut suite = support::Suite::default();
+    api::register(&mut suite);
     everyday::register(&mut suite);
     features::register(&mut suite);
     bounds::register(&mut suite);

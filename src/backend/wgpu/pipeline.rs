@@ -10,10 +10,11 @@ use rustc_hash::FxHashMap;
 use super::arguments::with_whole_pointers;
 use super::binder::MAX_BINDINGS;
 use super::driver::Driver;
-use crate::Result;
 use crate::backend::portable::Allowance;
+use crate::error::error;
 use crate::kernel::Shader;
 use crate::sync::lock;
+use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Pipeline {
     /// The id of its shader.
@@ -41,11 +42,20 @@ impl Pipelines {
             allowance(driver).check(shader, "this GPU")?;
         }
         let pipeline = driver
-            .guard(format_args!("{name}: cannot compile the shader"), || Pipeline::new(&driver.device, shader))?;
+            .guard(format_args!("{name}: cannot compile the shader"), || Pipeline::new(&driver.device, shader))
+            .map_err(|error| blame(shader, error))?;
         let mut cache = lock(&self.0);
         cache.retain(|_, pipeline| pipeline.shader.strong_count() > 0);
         Ok(Arc::clone(cache.entry(shader.id).or_insert(Arc::new(pipeline))))
     }
+}
+
+/// wgpu takes any failure of a Vulkan driver's compiler for the loss of the device, and keeps no text of it.
+fn blame(shader: &Shader, error: Error) -> Error {
+    if !shader.is_users || error.kind() != ErrorKind::DeviceLost {
+        return error;
+    }
+    error!(Kernel, "{}: the driver failed to compile the kernel, and {error}", shader.source.name()).caused_by(error)
 }
 
 /// What a user's kernel may ask for. wgpu would refuse only some of what is past it, and as it refuses a bad shader.

@@ -1,7 +1,10 @@
 //! WGSL's built-in functions that work on each component alone, and the conversions of f16.
 
+use std::f64::consts::{LN_2, LOG2_E};
+
 use naga::MathFunction as Math;
 
+use super::elementary::{exp2, log2, pow, sin, tanh};
 use super::lane_op::{LaneOp, Rule, lane_op};
 use super::operators::{FIRST, Kind, Op};
 
@@ -101,13 +104,13 @@ macro_rules! integer_math {
 /// WGSL has these for no wider type.
 fn transcendental(function: Math) -> Option<Op> {
     Some(match function {
-        Math::Exp => lane_op!(|a: f32| -> f32 { a.exp() }),
-        Math::Exp2 => lane_op!(|a: f32| -> f32 { a.exp2() }),
-        Math::Log => lane_op!(|a: f32| -> f32 { a.ln() }),
-        Math::Log2 => lane_op!(|a: f32| -> f32 { a.log2() }),
-        Math::Pow => lane_op!(|a: f32, b: f32| -> f32 { a.powf(b) }),
-        Math::Sin => lane_op!(|a: f32| -> f32 { a.sin() }),
-        Math::Cos => lane_op!(|a: f32| -> f32 { a.cos() }),
+        Math::Exp => lane_op!(|a: f32| -> f32 { exp2(f64::from(a) * LOG2_E) as f32 }),
+        Math::Exp2 => lane_op!(|a: f32| -> f32 { exp2(a.into()) as f32 }),
+        Math::Log => lane_op!(|a: f32| -> f32 { (log2(a) * LN_2) as f32 }),
+        Math::Log2 => lane_op!(|a: f32| -> f32 { log2(a) as f32 }),
+        Math::Pow => lane_op!(|a: f32, b: f32| -> f32 { pow(a, b) }),
+        Math::Sin => lane_op!(|a: f32| -> f32 { sin(a, 0.0) as f32 }),
+        Math::Cos => lane_op!(|a: f32| -> f32 { sin(a, 0.25) as f32 }),
         Math::Tan => lane_op!(|a: f32| -> f32 { a.tan() }),
         Math::Asin => lane_op!(|a: f32| -> f32 { a.asin() }),
         Math::Acos => lane_op!(|a: f32| -> f32 { a.acos() }),
@@ -115,7 +118,7 @@ fn transcendental(function: Math) -> Option<Op> {
         Math::Atan2 => lane_op!(|a: f32, b: f32| -> f32 { a.atan2(b) }),
         Math::Sinh => lane_op!(|a: f32| -> f32 { a.sinh() }),
         Math::Cosh => lane_op!(|a: f32| -> f32 { a.cosh() }),
-        Math::Tanh => lane_op!(|a: f32| -> f32 { a.tanh() }),
+        Math::Tanh => lane_op!(|a: f32| -> f32 { tanh(a) }),
         // Rust's formulas for these overflow or cancel in `f32`.
         Math::Asinh => lane_op!(|a: f32| -> f32 { f64::from(a).asinh() as f32 }),
         Math::Acosh => lane_op!(|a: f32| -> f32 { f64::from(a).acosh() as f32 }),

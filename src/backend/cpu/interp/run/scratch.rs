@@ -24,7 +24,8 @@ pub(super) struct Scratch {
 impl Scratch {
     /// `buffers` are the uniform and the storage buffers.
     pub fn new(program: &Program, buffers: &[Words], grid: [u32; 3]) -> Result<Self, Box<Error>> {
-        let invocations = grid.iter().fold(program.group_lanes(), |count, &groups| count.saturating_mul(groups as usize));
+        let invocations =
+            grid.iter().fold(program.group_lanes(), |count, &groups| count.saturating_mul(groups as usize));
         let sizes = program.regions.iter().enumerate().map(|(index, region)| match region.kind {
             RegionKind::Workgroup { words } => [words, 0],
             RegionKind::Private { rows, row_words } => [0, rows * row_words as usize],

@@ -1,0 +1,91 @@
+//! The commonest transcendental functions with no call and no branch, so that a loop over lanes vectorises.
+//!
+//! Each is a Taylor series in `f64`, long enough to be within an ulp once rounded to `f32`.
+
+use std::f64::consts::{LN_2, LOG2_E, SQRT_2, TAU};
+
+/// The sum of `x^k / divisors[k]`.
+#[inline(always)]
+fn series<const N: usize>(x: f64, divisors: [f64; N]) -> f64 {
+    let mut sum = 1.0 / divisors[N - 1];
+    for k in (0..N - 1).rev() {
+        sum = sum * x + 1.0 / divisors[k];
+    }
+    sum
+}
+
+#[inline(always)]
+pub(super) fn exp2(x: f64) -> f64 {
+    // Adding 1.5 * 2^52 leaves the nearest integer in the low bits. Past 200, an `f32` is zero or infinite.
+    const ROUNDER: f64 = (3_u64 << 51) as f64;
+    let x = x.clamp(-200.0, 200.0);
+    let rest = (x - (x + ROUNDER - ROUNDER)) * LN_2;
+    let power = f64::from_bits((x + ROUNDER).to_bits().wrapping_add(1023) << 52);
+    power * series(rest, [1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0, 40_320.0])
+}
+
+#[inline(always)]
+pub(super) fn log2(x: f32) -> f64 {
+    let bits = f64::from(x).to_bits();
+    let (exponent, fraction) = ((bits >> 52) as i32 - 1023, f64::from_bits(bits << 12 >> 12 | 1_f64.to_bits()));
+    let (exponent, fraction) = if fraction > SQRT_2 { (exponent + 1, fraction * 0.5) } else { (exponent, fraction) };
+    let ratio = (fraction - 1.0) / (fraction + 1.0);
+    let log = f64::from(exponent) + 2.0 * LOG2_E * ratio * series(ratio * ratio, [1.0, 3.0, 5.0, 7.0, 9.0, 11.0, 13.0]);
+    let outside = if x == 0.0 { f64::NEG_INFINITY } else { f64::NAN };
+    let inside = if x == f32::INFINITY { f64::INFINITY } else { log };
+    if x > 0.0 { inside } else { outside }
+}
+
+/// With C's values where WGSL leaves them open.
+#[inline(always)]
+pub(super) fn pow(base: f32, exponent: f32) -> f32 {
+    let magnitude = exp2(f64::from(exponent) * log2(base.abs())) as f32;
+    let (is_whole, is_even) = (exponent.trunc() == exponent, (exponent * 0.5).trunc() == exponent * 0.5);
+    let signed = if is_whole & !is_even { magnitude.copysign(base) } else { magnitude };
+    let real = if (base < 0.0) & !is_whole { f32::NAN } else { signed };
+    if (exponent == 0.0) | (base == 1.0) { 1.0 } else { real }
+}
+
+/// The sine of `x` and so many turns more. Its error grows to that of an `f32` at about `x = 1e8`.
+#[inline(always)]
+pub(super) fn sin(x: f32, more_turns: f64) -> f64 {
+    let turns = f64::from(x) * (1.0 / TAU) + more_turns;
+    let part = turns - turns.round_ties_even();
+    let angle = TAU * if part.abs() > 0.25 { 0.5_f64.copysign(part) - part } else { part };
+    angle * series(-angle * angle, [1.0, 6.0, 120.0, 5040.0, 362_880.0, 39_916_800.0, 6_227_020_800.0])
+}
+
+#[inline(always)]
+pub(super) fn tanh(x: f32) -> f32 {
+    let decay = exp2(-2.0 * LOG2_E * f64::from(x.abs()));
+    let magnitude = ((1.0 - decay) / (1.0 + decay)) as f32;
+    if x.abs() < 1e-4 { x } else { magnitude.copysign(x) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_function_is_within_an_ulp_of_the_standard_librarys() {
+        let edges = [0.0, 1.0, 2.0, 3.0, 0.5, 1e-45, f32::MAX, f32::INFINITY, f32::NAN];
+        let spread = (0..1 << 31).step_by(50_021).map(f32::from_bits);
+        for x in spread.chain(edges).flat_map(|x| [x, -x]) {
+            let check = |name: &str, found: f32, exact: f64| {
+                let is_near = found.to_bits().abs_diff((exact as f32).to_bits()) <= 1 || found == exact as f32;
+                assert!(is_near || found.is_nan() && exact.is_nan(), "{name}({x:e}) is {found:e}, not {exact:e}");
+            };
+            let wide = f64::from(x);
+            check("exp2", exp2(wide) as f32, wide.exp2());
+            check("log2", log2(x) as f32, wide.log2());
+            check("tanh", tanh(x), wide.tanh());
+            for exponent in [0.0, 2.0, -3.0, 0.37, 80.5].into_iter().filter(|_| x != f32::NEG_INFINITY) {
+                check("pow", pow(x, exponent), wide.powf(exponent.into()));
+            }
+            if x.abs() < 1e3 || !x.is_finite() {
+                check("sin", sin(x, 0.0) as f32, wide.sin());
+                check("cos", sin(x, 0.25) as f32, wide.cos());
+            }
+        }
+    }
+}

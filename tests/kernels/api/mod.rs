@@ -1,0 +1,63 @@
+//! What `Kernel` and its launches promise, whatever the kernel computes.
+
+mod arguments;
+mod interpreter;
+mod limits;
+mod source;
+
+use wgtensor::{ErrorKind, Result};
+
+use crate::TARGETS;
+use crate::support::{Suite, Target, tests, tests_on};
+
+pub fn register(suite: &mut Suite) {
+    tests!(suite;
+        source::an_error_shows_its_line_column_and_source,
+        source::what_is_not_compute_on_buffers_is_refused_by_name,
+        source::a_source_too_large_or_too_deep_is_refused,
+        arguments::a_bad_argument_is_an_error_that_names_it,
+        arguments::a_bad_constant_is_an_error_that_names_it,
+        interpreter::checked_mode_allows_what_wgsl_allows,
+        interpreter::checked_mode_tells_neighbouring_f16s_apart,
+        interpreter::a_race_only_gives_wrong_values,
+    );
+    tests_on!(suite, TARGETS;
+        source::only_what_the_entry_point_reaches_matters,
+        arguments::views_are_made_contiguous,
+        arguments::outputs_start_as_zeros_and_come_in_the_order_named,
+        arguments::an_update_is_in_place_unless_shared,
+        arguments::array_length_is_the_tensors_own,
+        arguments::results_inherit_index_checks,
+        limits::a_launch_is_counted_and_traced,
+        limits::a_grid_may_be_empty_but_not_too_large,
+        interpreter::loops_that_end_at_different_times_keep_each_invocations_values,
+        interpreter::large_variables_are_each_invocations_own,
+        interpreter::ids_are_right_for_every_shape_of_workgroup,
+        interpreter::atomic_counters_miss_nothing,
+    );
+    tests_on!(suite, [Target::Cpu, Target::CpuChecked]; source::the_deepest_source_allowed_needs_no_deep_stack);
+    tests_on!(suite, [Target::VulkanPortable]; limits::what_a_device_lacks_falls_back_visibly);
+    tests_on!(suite, [Target::Vulkan]; limits::what_is_past_a_real_devices_limits_falls_back);
+}
+
+#[track_caller]
+fn assert_fails<T>(result: Result<T>, kind: ErrorKind, mentions: &[&str]) {
+    let Err(error) = result else { panic!("there is no {kind:?} error that mentions {mentions:?}") };
+    let is_right = error.kind() == kind && mentions.iter().all(|words| error.to_string().contains(words));
+    assert!(is_right, "expected {kind:?} with {mentions:?}, and got {error:?}");
+}
+
+/// A source whose entry point runs `body` with the global id's `x` as `i`, and writes `y`.
+fn around(items: &str, body: &str) -> String {
+    format!(
+        "{items}
+        @group(0) @binding(0) var<storage, read_write> y: array<u32>;
+        @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {{ let i = id.x; {body} }}"
+    )
+}
+
+/// The `y` of such a source, which has a word for each invocation.
+fn run(source: &str, groups: u32, device: &wgtensor::Device) -> Result<Vec<u32>> {
+    let launch = wgtensor::Kernel::from_wgsl(source, "main")?.launch(device);
+    launch.output("y", [64 * groups as usize], wgtensor::DType::U32).run([groups, 1, 1])?[0].to_vec()
+}

@@ -1,0 +1,112 @@
+//! Which sources `from_wgsl` takes, and how it refuses the others.
+
+use wgtensor::{DType, ErrorKind, Kernel};
+
+use super::{around, assert_fails, run};
+use crate::support::{Outcome, Target};
+
+fn assert_refused(source: &str, mentions: &[&str]) {
+    assert_fails(Kernel::from_wgsl(source, "main"), ErrorKind::Kernel, mentions);
+}
+
+pub fn an_error_shows_its_line_column_and_source() -> Outcome {
+    let with =
+        |line: &str| format!("enable f16, subgroups; // é\n@compute @workgroup_size(1) fn main() {{\n{line}\n}}");
+    Kernel::from_wgsl(&with(""), "main")?;
+    assert_refused(&with("  let a = nothing;"), &[":3:11", "let a = nothing;"]);
+    assert_refused(&with("  let a = (1;"), &[":3:13", "let a = (1;"]);
+    assert_refused(&with("  var a = 1u; let b = sqrt(a);"), &[":3:", "sqrt(a)"]);
+    assert_refused("", &["no entry point `main`"]);
+    assert_fails(Kernel::from_wgsl(&with(""), "other"), ErrorKind::Kernel, &["`other`", "[\"main\"]"]);
+    Ok(())
+}
+
+pub fn what_is_not_compute_on_buffers_is_refused_by_name() -> Outcome {
+    for (items, body, mentions) in [
+        (
+            "@group(1) @binding(0) var photo: texture_2d<u32>;",
+            "y[i] = textureDimensions(photo).x;",
+            ["`photo`", "texture"],
+        ),
+        ("@group(1) @binding(0) var canvas: texture_storage_2d<r32uint, write>;", "", ["`canvas`", "texture"]),
+        ("@group(1) @binding(0) var smoother: sampler;", "", ["`smoother`", "sampler"]),
+        ("var<immediate> pushed: u32;", "y[i] = pushed;", ["`pushed`", "immediate"]),
+        ("enable wgpu_ray_query;", "var ray: ray_query;", ["`ray`", "ray query"]),
+        ("var<workgroup> total: atomic<f32>;", "atomicAdd(&total, 1.0);", ["atomic", "not"]),
+    ] {
+        assert_refused(&around(items, body), &mentions);
+    }
+    assert_refused("@fragment fn main() {}", &["fragment", "@compute"]);
+    Ok(())
+}
+
+pub fn only_what_the_entry_point_reaches_matters(target: Target) -> Outcome {
+    let others = "
+        @group(0) @binding(0) var photo: texture_2d<f32>;
+        @group(5) @binding(9) var<storage, read_write> spare: array<f32>;
+        @group(7) @binding(999) var<uniform> tint: vec4f;
+        override unset: f32;
+        @fragment fn paint() -> @location(0) vec4f { return unset * tint * textureLoad(photo, vec2(0), 0); }
+        // These are also the names of functions that the library's own shaders have.
+        fn exp_float(x: f32) -> f32 { return x + 1.0; }
+        // @identity
+        fn opaque_to_driver_f32(x: f32, zero: u32) -> f32 { return 2.0 * x; }";
+    let (source, device) =
+        (around(others, "y[i] = u32(opaque_to_driver_f32(exp_float(f32(i)), 0u));"), crate::open(target)?);
+    assert_eq!(run(&source, 1, &device)?[..3], [2, 4, 6]);
+
+    let launch =
+        Kernel::from_wgsl(&source, "main")?.launch(&device).uniform("tint", &[0.0_f32; 4]).constant("unset", 1);
+    let outputs = launch.output("spare", [2], DType::F32).output("y", [64], DType::U32).run([1, 1, 1])?;
+    assert_eq!((outputs[0].to_vec::<f32>()?, outputs[1].to_vec::<u32>()?[0]), (vec![0.0; 2], 2));
+    Ok(())
+}
+
+/// Items numbered from 1 to `count`, each made from its own number and the one before.
+fn chain(count: usize, item: impl Fn(usize, usize) -> String) -> String {
+    (1..=count).map(|k| item(k, k - 1)).collect()
+}
+
+fn calls(depth: usize, body: &str) -> String {
+    let links = chain(depth, |k, last| {
+        format!("fn f{k}(x: u32) -> u32 {{ return {}; }}\n", body.replace('#', &last.to_string()))
+    });
+    around(&format!("fn f0(x: u32) -> u32 {{ return x; }}\n{links}"), &format!("y[i] = f{depth}(i);"))
+}
+
+fn sum(terms: usize) -> String {
+    around("", &format!("y[i] = i{};", " + 1u".repeat(terms)))
+}
+
+fn branches(count: usize) -> String {
+    around("", &format!("{} {{ }}", chain(count, |k, _| format!("if i == {k}u {{ y[i] = i; }} else "))))
+}
+
+pub fn a_source_too_large_or_too_deep_is_refused() -> Outcome {
+    let structs = format!(
+        "struct S0 {{ a: u32 }}\n{}",
+        chain(20, |k, last| format!("struct S{k} {{ a: S{last}, b: S{last} }}\n"))
+    );
+    for (source, mention) in [
+        (around(&" ".repeat(1 << 20), ""), "bytes"),
+        (sum(100_000), "operators"),
+        (branches(20_000), "`else`"),
+        (branches(4000), "levels"),
+        (calls(3000, "f#(x)"), "levels"),
+        (calls(100, "f#(x) + f#(x + 1u)"), "operations"),
+        (around(&structs, ""), "members"),
+        (around("", "var a: array<u32, 100000>; y[i] = a[i];"), "variables"),
+        (around("", &format!("y[i] = {}i{};", "(".repeat(5000), ")".repeat(5000))), "limit"),
+        (around("", &format!("{}{}", "{".repeat(5000), "}".repeat(5000))), "limit"),
+    ] {
+        assert_refused(&source, &[mention]);
+    }
+    Ok(())
+}
+
+pub fn the_deepest_source_allowed_needs_no_deep_stack(target: Target) -> Outcome {
+    let device = target.open()?;
+    let third = move || [sum(4000), calls(250, "f#(x) + 1u"), branches(250)].map(|it| run(&it, 1, &device).unwrap()[2]);
+    assert_eq!(std::thread::Builder::new().stack_size(512 << 10).spawn(third)?.join().unwrap(), [4002, 252, 2]);
+    Ok(())
+}
