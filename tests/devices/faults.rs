@@ -1,7 +1,7 @@
 //! A driver that fails: lost devices, failed allocations, and adapters that do not open.
 
 use wgtensor::ErrorKind::{DeviceLost, DeviceUnavailable, OutOfMemory};
-use wgtensor::{DType, Device, Tensor};
+use wgtensor::{DType, Device, ErrorKind, Kernel, Tensor};
 
 use crate::checks::{assert_computes, assert_fails, assert_mentions};
 use crate::machine::Machine;
@@ -38,6 +38,20 @@ pub fn a_lost_device_fails_each_later_call_and_opens_anew() -> Outcome {
         }
     }
     Ok(())
+}
+
+pub fn a_kernel_that_the_driver_cannot_compile_is_a_kernel_error() -> Outcome {
+    Machine::SHIM.run(|| {
+        let kernel = Kernel::from_wgsl("@compute @workgroup_size(1) fn idle() {}", "idle")?;
+        let device = Device::open("vulkan:0")?;
+        Fault::Compile.start();
+        assert_fails(kernel.launch(&device).run([1, 1, 1]), ErrorKind::Kernel, &["idle", "compile", "open it again"]);
+        Fault::Compile.stop();
+        assert_fails(kernel.launch(&device).run([1, 1, 1]), DeviceLost, &[]);
+        let again = Device::open("vulkan:0")?;
+        kernel.launch(&again).run([1, 1, 1])?;
+        Ok(again.synchronize()?)
+    })
 }
 
 fn assert_all_lost(x: &Tensor) {

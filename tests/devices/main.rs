@@ -47,6 +47,7 @@ fn main() -> std::process::ExitCode {
         faults::a_lost_device_fails_each_later_call_and_opens_anew,
         faults::a_loss_reaches_every_reading_thread_and_no_wrong_value_does,
         faults::a_failed_allocation_leaves_the_device_and_its_tensors_usable,
+        faults::a_kernel_that_the_driver_cannot_compile_is_a_kernel_error,
         faults::auto_moves_on_from_a_gpu_that_does_not_work,
         batching::small_launches_share_one_submission,
         batching::a_trace_has_the_devices_own_times_and_keeps_the_batches,

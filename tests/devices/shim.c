@@ -1,7 +1,7 @@
 // A Vulkan driver that forwards to lavapipe (REAL_DRIVER), notes some calls, and fails on demand.
 //
 // The folder in SHIM_DIR is the control panel. While it holds a file named `submit`, `wait`,
-// `allocate` or `create`, those calls fail. Each noted call adds its letter to the file `calls`.
+// `allocate`, `create` or `compile`, those calls fail. Each noted call adds its letter to the file `calls`.
 // The shaders whose entry point SHIM_MISCOMPILE names subtract wherever they should add floats.
 // Unless NVIDIA_BUS is 0, it says that it is an NVIDIA card on that PCI bus.
 // The few Vulkan types used here are spelled out, so that no headers are needed.
@@ -93,6 +93,7 @@ typedef struct { uint32_t type; void *next; uint32_t flags; size_t bytes; uint32
 
 static int (*real_vkCreateShaderModule)(void *, ShaderInfo *, void *, void *);
 static int vkCreateShaderModule(void *device, ShaderInfo *given, void *allocator, void *module) {
+    if (failing("compile")) return INITIALIZATION_FAILED;
     const char *victim = getenv("SHIM_MISCOMPILE");
     ShaderInfo info = *given;
     info.code = memcpy(malloc(info.bytes), given->code, info.bytes);

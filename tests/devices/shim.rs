@@ -10,6 +10,7 @@ pub enum Fault {
     Wait,
     Allocate,
     Create,
+    Compile,
 }
 
 impl Fault {
