@@ -62,8 +62,11 @@ pub fn what_a_device_lacks_falls_back_visibly(target: Target) -> Outcome {
     Ok(())
 }
 
+pub fn too_much_workgroup_memory_falls_back(target: Target) -> Outcome {
+    assert_falls_back(target, &with_workgroup_words(1 << 17), "workgroup memory")
+}
+
 pub fn what_is_past_a_real_devices_limits_falls_back(target: Target) -> Outcome {
-    assert_falls_back(target, &with_workgroup_words(1 << 17), "workgroup memory")?;
     let uniforms: String = (0..20).map(|k| format!("@group(1) @binding({k}) var<uniform> u{k}: u32;")).collect();
     let terms: String = (0..20).map(|k| format!(" + u{k}")).collect();
     let (kernel, device) =

@@ -37,6 +37,7 @@ pub fn register(suite: &mut Suite) {
     );
     tests_on!(suite, [Target::Cpu, Target::CpuChecked]; source::the_deepest_source_allowed_needs_no_deep_stack);
     tests_on!(suite, [Target::VulkanPortable]; limits::what_a_device_lacks_falls_back_visibly);
+    tests_on!(suite, [Target::Vulkan, Target::Cuda]; limits::too_much_workgroup_memory_falls_back);
     tests_on!(suite, [Target::Vulkan]; limits::what_is_past_a_real_devices_limits_falls_back);
 }
 

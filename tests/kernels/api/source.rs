@@ -16,6 +16,7 @@ pub fn an_error_shows_its_line_column_and_source() -> Outcome {
     assert_refused(&with("  let a = nothing;"), &[":3:11", "let a = nothing;"]);
     assert_refused(&with("  let a = (1;"), &[":3:13", "let a = (1;"]);
     assert_refused(&with("  var a = 1u; let b = sqrt(a);"), &[":3:", "sqrt(a)"]);
+    assert_refused(&around("fn f() -> u32 { loop { break; } }", "y[i] = f();"), &[":1:", "return"]);
     assert_refused("", &["no entry point `main`"]);
     assert_fails(Kernel::from_wgsl(&with(""), "other"), ErrorKind::Kernel, &["`other`", "[\"main\"]"]);
     Ok(())
@@ -32,6 +33,7 @@ pub fn what_is_not_compute_on_buffers_is_refused_by_name() -> Outcome {
         ("@group(1) @binding(0) var smoother: sampler;", "", ["`smoother`", "sampler"]),
         ("var<immediate> pushed: u32;", "y[i] = pushed;", ["`pushed`", "immediate"]),
         ("enable wgpu_ray_query;", "var ray: ray_query;", ["`ray`", "ray query"]),
+        ("var<private> wide: u64;", "y[i] = u32(wide);", ["u64", "extension"]),
         ("var<workgroup> total: atomic<f32>;", "atomicAdd(&total, 1.0);", ["atomic", "not"]),
     ] {
         assert_refused(&around(items, body), &mentions);
