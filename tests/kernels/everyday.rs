@@ -134,7 +134,7 @@ fn checked_mode_names_the_line(damage: &Damage) -> Outcome {
     };
     let report = fault.to_string();
     let is_named = |(line, number): (&str, usize)| {
-        report.contains(&format!("wgsl:{number}:")) && damage.culprits.iter().any(|culprit| line.contains(culprit))
+        report.contains(&format!("line {number}:")) && damage.culprits.iter().any(|culprit| line.contains(culprit))
     };
     assert!(fault.kind() == ErrorKind::Kernel && source.lines().zip(1..).any(is_named), "{report}");
     Ok(())
