@@ -5,6 +5,7 @@ use naga::proc::IndexableLength;
 use naga::valid::Capabilities;
 use naga::{AddressSpace, ArraySize, Expression, Handle, Module, ResourceBinding, Type, TypeInner};
 
+use super::text::without_comments;
 use super::{Choices, Definition, Specialized, extent, parse, scope, validate};
 use crate::Result;
 use crate::error::{ensure, error};
@@ -38,7 +39,7 @@ fn without_padding(definition: &Definition, choices: &Choices) -> Result<String>
         return Ok(text);
     }
     let module = narrowed(name, &text)?;
-    let mut insertions = Vec::new();
+    let (code, mut insertions) = (without_comments(&text), Vec::new());
     for expressions in super::functions(&module).map(|function| &function.expressions) {
         for (handle, expression) in expressions.iter() {
             let Expression::ArrayLength(mut pointer) = *expression else { continue };
@@ -54,14 +55,24 @@ fn without_padding(definition: &Definition, choices: &Choices) -> Result<String>
                 ));
             };
             if module.global_variables[variable].name.as_ref().is_some_and(|variable| padded.contains(&variable)) {
-                let call = expressions.get_span(handle).to_range().unwrap_or_default();
-                insertions.extend([(call.start, "("), (call.end, " - 1u)")]);
+                let start = expressions.get_span(handle).to_range().unwrap_or_default().start;
+                insertions.extend([(start, "("), (end_of_call(&code, start), " - 1u)")]);
             }
         }
     }
     insertions.sort_unstable();
     insertions.into_iter().rev().for_each(|(at, piece)| text.insert_str(at, piece));
     Ok(text)
+}
+
+/// The position after the call whose function's name is at `start`.
+fn end_of_call(code: &str, start: usize) -> usize {
+    let mut depth = 0;
+    let last = code[start..].bytes().position(|byte| {
+        depth += i32::from(byte == b'(') - i32::from(byte == b')');
+        byte == b')' && depth == 0
+    });
+    last.map_or(code.len(), |last| start + last + 1)
 }
 
 fn with_constants(definition: &Definition, choices: &Choices, text: &str) -> Result<Module> {

@@ -35,7 +35,7 @@ pub(super) fn admit(name: &str, source: &str) -> Result<String> {
 }
 
 /// The same bytes, with spaces for those of comments.
-fn without_comments(source: &str) -> String {
+pub(super) fn without_comments(source: &str) -> String {
     let (mut code, mut rest) = (String::with_capacity(source.len()), source);
     let (mut depth, mut in_line) = (0_usize, false);
     while let Some(letter) = rest.chars().next() {

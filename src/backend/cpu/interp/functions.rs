@@ -165,10 +165,10 @@ mod tests {
         for bits in 0..=u16::MAX {
             let (value, exact) = (from_half(bits.into()), f16::from_bits(bits).to_f32());
             assert!(value.to_bits() == exact.to_bits() || value.is_nan() && exact.is_nan(), "{bits:#x}");
-            assert_eq!(to_half(value), bits.into());
+            assert_eq!(to_half(value), u32::from(bits));
             let tie = ((value + from_half(u32::from(bits) + 1)) / 2.0).clamp(-65_520.0, 65_520.0).to_bits();
             for near in [tie.wrapping_sub(1), tie, tie.wrapping_add(1)].map(f32::from_bits) {
-                assert!(near.is_nan() || to_half(near) == f16::from_f32(near).to_bits().into(), "{near}");
+                assert!(near.is_nan() || to_half(near) == u32::from(f16::from_f32(near).to_bits()), "{near}");
             }
         }
     }
