@@ -113,7 +113,7 @@ pub(super) struct Access {
 #[derive(Clone, Copy)]
 pub(super) struct Keep {
     pub wide: bool,
-    /// The function that the variable dies with. Lanes that are not in it need not keep their value.
+    /// The function or loop that the variable dies with. Lanes that are not in it need not keep their value.
     pub owner: Option<ScopeId>,
 }
 

@@ -3,6 +3,7 @@
 mod builder;
 mod expression;
 mod invocation;
+mod loops;
 mod math;
 mod memory;
 mod packing;
@@ -68,6 +69,8 @@ struct Frame<'a> {
 pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Result<Program> {
     let entry = shader.entry();
     let unused = Region { name: String::new(), kind: RegionKind::ReadOnly, has_halves: false };
+    // The library's loops end together, and rely on addresses that stay affine.
+    let expects_divergence = shader.is_users && !checked;
     let mut compiler = Compiler {
         shader,
         checked,
@@ -76,8 +79,7 @@ pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Resul
         globals: Vec::new(),
         regions: vec![unused; shader.writable.len() + 1],
         merges_groups: invocation::may_merge(shader),
-        // The library's loops end together, and rely on addresses that stay affine.
-        may_compact: Cell::new(shader.is_users && !checked),
+        may_compact: Cell::new(expects_divergence),
     };
     if shader.invocations() > MAX_LANES as u64 {
         return Err(compiler.unsupported(format!("a workgroup of {:?} invocations", entry.workgroup_size)));
@@ -98,6 +100,9 @@ pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Resul
     if !checked {
         registers::join_stores(&mut program);
         plans::find_tallies(&mut program);
+    }
+    if expects_divergence {
+        loops::copy_variables(&mut program);
     }
     if may_compact.get() {
         plans::find_carried(&mut program);

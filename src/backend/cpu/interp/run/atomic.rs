@@ -1,11 +1,62 @@
 //! Atomics for a batch of lanes, which take effect in the lanes' order.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::mask::Mask;
 use super::memory::{Sharing, Words};
-use super::value::{Lanes, Value};
+use super::value::{Lanes, SLAB_WORDS, Value};
 use crate::backend::cpu::interp::program::{Access, Atomic};
+
+type Row = [u32; SLAB_WORDS];
+
+/// One atomic instruction's words and first operands.
+#[derive(Clone, Copy)]
+struct Update<'a> {
+    cells: &'a [AtomicU32],
+    is_own: bool,
+    addresses: &'a Row,
+    offset: u32,
+    operands: &'a Row,
+    mask: &'a Mask,
+}
+
+impl Update<'_> {
+    /// Notes in `old` what `change` makes of each lane's word, operand and number.
+    #[inline(never)]
+    fn each(self, old: &mut Row, change: impl Fn(&AtomicU32, u32, usize) -> u32) {
+        let Self { cells, addresses, offset, operands, mask, .. } = self;
+        mask.for_each(
+            #[inline(always)]
+            |lane| {
+                let cell = cells.get(addresses[lane].wrapping_add(offset) as usize);
+                old[lane] = cell.map_or(0, |cell| change(cell, operands[lane], lane));
+            },
+        );
+    }
+
+    fn replace(self, old: &mut Row, new: impl Fn(u32, u32, usize) -> u32) {
+        if self.is_own {
+            return self.each(old, |cell, operand, lane| {
+                let was = cell.load(Relaxed);
+                cell.store(new(was, operand, lane), Relaxed);
+                was
+            });
+        }
+        self.each(old, |cell, operand, lane| {
+            let (Ok(was) | Err(was)) = cell.fetch_update(Relaxed, Relaxed, |was| Some(new(was, operand, lane)));
+            was
+        });
+    }
+
+    /// To one counter, as a queue has. A single addition reserves room for the whole batch.
+    fn add_at_once(self, old: &mut Row) {
+        let mut sum = 0_u32;
+        self.mask.for_each(|lane| (old[lane], sum) = (sum, sum.wrapping_add(self.operands[lane])));
+        let cell = self.cells.get(self.addresses[0].wrapping_add(self.offset) as usize);
+        let first = cell.map_or(0, |cell| cell.fetch_add(sum, Relaxed));
+        self.mask.for_each(|lane| old[lane] = old[lane].wrapping_add(first));
+    }
+}
 
 impl Lanes {
     /// Gives the old words. `arguments` are the address and the two operands.
@@ -17,53 +68,30 @@ impl Lanes {
         arguments: [&Value; 3],
         mask: &Mask,
     ) -> Value {
-        let (count, [addresses, operands]) = (self.count, [0, 1].map(|k| self.spread(arguments[k])));
+        let spread = [0, 1].map(|k| self.spread(arguments[k]));
         let second = |lane| arguments[2].lane(lane, false) as u32;
         let old = self.fill(|old| {
-            let Some((at, operands)) = addresses.words().zip(operands.words()) else { return };
-            let word = |lane: usize| memory.writable(at[lane].wrapping_add(access.offset));
-            macro_rules! each_lane {
-                (|$word:ident, $operand:ident, $lane:pat_param| $new:expr) => {
-                    mask.for_each(count, |lane| {
-                        let (Some(word), $operand, $lane) = (word(lane), operands[lane], lane) else { return };
-                        let new = |$word: u32| $new;
-                        if memory.sharing == Sharing::Own {
-                            old[lane] = word.load(Relaxed);
-                            word.store(new(old[lane]), Relaxed);
-                        } else {
-                            let (Ok(was) | Err(was)) = word.fetch_update(Relaxed, Relaxed, |was| Some(new(was)));
-                            old[lane] = was;
-                        }
-                    })
-                };
-            }
+            let Some((addresses, operands)) = spread[0].words().zip(spread[1].words()) else { return };
+            let (cells, is_own) = (memory.writable_cells(), memory.sharing == Sharing::Own);
+            let update = Update { cells, is_own, addresses, offset: access.offset, operands, mask };
             match function {
-                // One counter, as a queue has: a single addition reserves room for the whole batch.
-                Atomic::Add if matches!(arguments[0], Value::Uniform(_)) => {
-                    let mut sum = 0_u32;
-                    mask.for_each(count, |lane| (old[lane], sum) = (sum, sum.wrapping_add(operands[lane])));
-                    let first = word(0).map_or(0, |word| word.fetch_add(sum, Relaxed));
-                    old[..count].iter_mut().for_each(|old| *old = old.wrapping_add(first));
-                }
-                Atomic::Add if memory.sharing != Sharing::Own => mask.for_each(count, |lane| {
-                    old[lane] = word(lane).map_or(0, |word| word.fetch_add(operands[lane], Relaxed));
-                }),
-                Atomic::Add => each_lane!(|word, x, _| word.wrapping_add(x)),
-                Atomic::Subtract => each_lane!(|word, x, _| word.wrapping_sub(x)),
-                Atomic::And => each_lane!(|word, x, _| word & x),
-                Atomic::Or => each_lane!(|word, x, _| word | x),
-                Atomic::Xor => each_lane!(|word, x, _| word ^ x),
-                Atomic::Min => each_lane!(|word, x, _| word.min(x)),
-                Atomic::Max => each_lane!(|word, x, _| word.max(x)),
-                Atomic::SignedMin => each_lane!(|word, x, _| (word as i32).min(x as i32) as u32),
-                Atomic::SignedMax => each_lane!(|word, x, _| (word as i32).max(x as i32) as u32),
-                Atomic::Exchange => each_lane!(|_word, x, _| x),
-                Atomic::CompareExchange => each_lane!(|word, x, lane| if word == second(lane) { x } else { word }),
-                Atomic::Blend => each_lane!(|word, x, lane| word & !second(lane) | x),
+                Atomic::Add if matches!(arguments[0], Value::Uniform(_)) => update.add_at_once(old),
+                Atomic::Add if !is_own => update.each(old, |cell, x, _| cell.fetch_add(x, Relaxed)),
+                Atomic::Add => update.replace(old, |word, x, _| word.wrapping_add(x)),
+                Atomic::Subtract => update.replace(old, |word, x, _| word.wrapping_sub(x)),
+                Atomic::And => update.replace(old, |word, x, _| word & x),
+                Atomic::Or => update.replace(old, |word, x, _| word | x),
+                Atomic::Xor => update.replace(old, |word, x, _| word ^ x),
+                Atomic::Min => update.replace(old, |word, x, _| word.min(x)),
+                Atomic::Max => update.replace(old, |word, x, _| word.max(x)),
+                Atomic::SignedMin => update.replace(old, |word, x, _| (word as i32).min(x as i32) as u32),
+                Atomic::SignedMax => update.replace(old, |word, x, _| (word as i32).max(x as i32) as u32),
+                Atomic::Exchange => update.replace(old, |_, x, _| x),
+                Atomic::CompareExchange => update.replace(old, |word, x, at| if word == second(at) { x } else { word }),
+                Atomic::Blend => update.replace(old, |word, x, at| word & !second(at) | x),
             }
         });
-        self.recycle(addresses);
-        self.recycle(operands);
+        spread.into_iter().for_each(|value| self.recycle(value));
         old
     }
 }

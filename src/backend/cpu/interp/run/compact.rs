@@ -10,6 +10,8 @@ use crate::backend::cpu::interp::program::{Carried, Instr};
 
 /// Moving the lanes costs about as much as a short body does. A loop that has run this often will likely go on.
 const PATIENCE: u32 = 4;
+/// The share of lanes left at which it may pay.
+const THIN_EIGHTHS: usize = 5;
 
 impl Machine<'_> {
     /// Runs `body` until no lane is left on.
@@ -19,10 +21,12 @@ impl Machine<'_> {
             if let Some(checker) = &mut self.checker {
                 checker.iteration(&self.mask, span)?;
             }
-            if let Some(carried) = carried.filter(|_| self.mask.count < self.lanes.count && self.lanes.count > CHUNK) {
-                // Even a few idle lanes make each assignment a pass of its own, which adds up in a long loop.
-                thin_iterations += if 4 * self.mask.count <= 3 * self.lanes.count { 8 } else { 1 };
-                if thin_iterations > 8 * PATIENCE {
+            if let Some(carried) = carried
+                && self.lanes.count > CHUNK
+                && 8 * self.mask.count <= THIN_EIGHTHS * self.lanes.count
+            {
+                thin_iterations += 1;
+                if thin_iterations > PATIENCE {
                     return self.repeat_compacted(body, carried, span);
                 }
             }
@@ -35,7 +39,7 @@ impl Machine<'_> {
     #[inline(never)]
     fn repeat_compacted(&mut self, body: &[Instr], carried: &Carried, span: Span) -> Outcome {
         let (whole, mut kept) = (self.lanes.count, Vec::with_capacity(self.mask.count));
-        self.mask.for_each(whole, |lane| kept.push(lane as u16));
+        self.mask.for_each(|lane| kept.push(lane as u16));
         let mut originals = Vec::with_capacity(carried.registers.len());
         for &register in &carried.registers {
             let compacted = self.lanes.compact(&self.registers[register as usize], &kept);
@@ -48,10 +52,7 @@ impl Machine<'_> {
         self.lanes.recycle(before.lanes);
 
         self.lanes.count = kept.len();
-        self.compactions += 1;
-        let may_go_on = self.compactions < MAX_COMPACTIONS;
-        self.repeat(body, Some(carried).filter(|_| may_go_on), span)?;
-        self.compactions -= 1;
+        self.repeat(body, Some(carried), span)?;
         self.lanes.count = whole;
 
         for (position, (&register, original)) in carried.registers.iter().zip(originals).enumerate() {
@@ -73,9 +74,6 @@ impl Machine<'_> {
         Ok(())
     }
 }
-
-/// Each one holds a stack frame and a copy of the loop's registers.
-const MAX_COMPACTIONS: usize = 48;
 
 impl Lanes {
     /// The `kept` lanes of a 32-bit value. A loop's counter is the same in all of them, and so is uniform again.

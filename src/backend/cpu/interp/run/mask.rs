@@ -26,13 +26,19 @@ impl Mask {
 
     /// The same lanes, with no branch to mispredict for each, and no time for those after the last.
     #[inline(always)]
-    pub fn for_each(&self, count: usize, mut visit: impl FnMut(usize)) {
+    pub fn for_each(&self, mut visit: impl FnMut(usize)) {
         let Some(words) = self.lanes.words() else {
-            return (0..self.count.min(MAX_LANES)).for_each(visit);
+            for lane in 0..self.count.min(MAX_LANES) {
+                visit(lane);
+            }
+            return;
         };
         let mut left = self.count;
-        for (first, chunk) in (0..count.min(MAX_LANES)).step_by(CHUNK).zip(words.as_chunks::<CHUNK>().0) {
-            let mut on = (0..CHUNK).fold(0_u32, |on, lane| on | chunk[lane].wrapping_neg() & 1 << lane);
+        for first in (0..MAX_LANES / CHUNK).map(|chunk| chunk * CHUNK) {
+            let mut on = 0_u32;
+            for lane in 0..CHUNK {
+                on |= words[first + lane].wrapping_neg() & 1 << lane;
+            }
             while on != 0 {
                 visit(first + on.trailing_zeros() as usize % CHUNK);
                 (on, left) = (on & (on - 1), left - 1);
@@ -52,7 +58,7 @@ impl Lanes {
         let count = match lanes.words() {
             Some(words) => self.isa.vectorize(
                 #[inline(always)]
-                || words[..self.count].iter().fold(0_u32, |sum, &bit| sum.wrapping_add(bit)) as usize,
+                || sum(&words[..self.count]) as usize,
             ),
             None => lanes.lane(0, false) as usize * self.count,
         };
@@ -88,4 +94,14 @@ impl Lanes {
         self.recycle(lanes);
         if count == 0 { Mask::NONE } else { Mask::all(count) }
     }
+}
+
+/// A plain loop, since `fold` is not always inlined, and then lacks the instruction set.
+#[inline(always)]
+fn sum(words: &[u32]) -> u32 {
+    let mut sum = 0_u32;
+    for &word in words {
+        sum = sum.wrapping_add(word);
+    }
+    sum
 }

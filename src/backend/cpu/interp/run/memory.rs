@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use super::gather::{gather, gather_each, scatter};
 use super::mask::Mask;
 use super::value::{Lanes, SLAB_WORDS, Value};
 use crate::backend::cpu::interp::lane_op::{CHUNK, LaneOp};
@@ -62,8 +63,8 @@ impl Words {
     }
 
     #[inline(always)]
-    pub(super) fn writable(&self, at: u32) -> Option<&AtomicU32> {
-        self.cells().get(at as usize).filter(|_| self.sharing != Sharing::ReadOnly)
+    pub(super) fn writable_cells(&self) -> &[AtomicU32] {
+        if self.sharing == Sharing::ReadOnly { &[] } else { self.cells() }
     }
 
     #[inline(always)]
@@ -74,7 +75,7 @@ impl Words {
 
     #[inline(always)]
     fn write(self, at: u32, word: u32) {
-        if let Some(cell) = self.writable(at) {
+        if let Some(cell) = self.writable_cells().get(at as usize) {
             cell.store(word, Ordering::Relaxed);
         }
     }
@@ -107,15 +108,21 @@ impl Lanes {
                 return Value::View(first);
             }
             if let Some(first) = memory.range(start, 0) {
-                let count = (self.count << usize::from(access.wide)).min(memory.len - start as usize);
-                if memory.sharing == Sharing::Contested {
-                    let cells = &memory.cells()[start as usize..][..count];
-                    return self.fill(|words| {
-                        words.iter_mut().zip(cells).for_each(|(word, cell)| *word = cell.load(Ordering::Relaxed));
-                    });
-                }
-                // SAFETY: `count` words are inside the region, and fit a slab.
-                return self.fill(|words| unsafe { first.copy_to_nonoverlapping(words.as_mut_ptr(), count) });
+                let wanted = self.count << usize::from(access.wide);
+                let cells = &memory.cells()[start as usize..][..wanted.min(memory.len - start as usize)];
+                return self.fill(|words| {
+                    match memory.sharing {
+                        Sharing::Contested => {
+                            words.iter_mut().zip(cells).for_each(|(word, cell)| *word = cell.load(Ordering::Relaxed))
+                        }
+                        // SAFETY: that many words are inside the region, and fit a slab.
+                        _ => unsafe { first.copy_to_nonoverlapping(words.as_mut_ptr(), cells.len()) },
+                    }
+                    // A slab still holds what other launches computed.
+                    if cells.len() < wanted {
+                        words[cells.len()..wanted].fill(0);
+                    }
+                });
             }
         }
         if access.wide {
@@ -124,7 +131,7 @@ impl Lanes {
         let addresses = self.spread(address);
         let (isa, count, offset) = (self.isa, self.chunks() * CHUNK, access.offset);
         // A gather of all lanes takes about a third of the time for each.
-        let is_sparse = 3 * mask.count < self.count;
+        let one_by_one = 3 * mask.count < self.count || memory.sharing == Sharing::Contested;
         let last = u32::try_from(memory.len - 1).unwrap_or(u32::MAX);
         let loaded = self.fill(|words| {
             let Some(addresses) = addresses.words() else {
@@ -132,19 +139,10 @@ impl Lanes {
             };
             isa.vectorize(
                 #[inline(always)]
-                || {
-                    let read = |at: u32| memory.read(at.wrapping_add(offset), false) as u32;
-                    if is_sparse {
-                        return mask.for_each(count, |lane| words[lane] = read(addresses[lane]));
-                    }
-                    let lanes = words[..count].iter_mut().zip(&addresses[..count]);
-                    if memory.sharing == Sharing::Contested {
-                        return lanes.for_each(|(word, &at)| *word = read(at));
-                    }
-                    for (word, at) in lanes {
-                        // SAFETY: the position is clamped to the region.
-                        *word = unsafe { memory.first.add(at.wrapping_add(offset).min(last) as usize).read() };
-                    }
+                move || match one_by_one {
+                    true => gather_each(words, addresses, offset, memory.cells(), mask),
+                    // SAFETY: `last` is the region's last word, and no other thread writes what this one uses.
+                    false => unsafe { gather(&mut words[..count], &addresses[..count], offset, memory.first, last) },
                 },
             );
         });
@@ -154,7 +152,7 @@ impl Lanes {
 
     pub fn store(&mut self, memory: Words, access: &Access, address: &Value, value: &Value, mask: &Mask) {
         if access.wide {
-            return mask.for_each(self.count, |lane| {
+            return mask.for_each(|lane| {
                 let (at, bits) = (access.word(address, lane), value.lane(lane, true));
                 memory.write(at, bits as u32);
                 memory.write(at.wrapping_add(1), (bits >> 32) as u32);
@@ -176,12 +174,10 @@ impl Lanes {
             (_, words) => {
                 let addresses = self.spread(address);
                 if let Some((words, at)) = words.zip(addresses.words()) {
-                    let (count, offset) = (self.count, access.offset);
+                    let offset = access.offset;
                     self.isa.vectorize(
                         #[inline(always)]
-                        move || {
-                            mask.for_each(count, move |lane| memory.write(at[lane].wrapping_add(offset), words[lane]))
-                        },
+                        move || scatter(words, at, offset, memory.writable_cells(), mask),
                     );
                 }
                 self.recycle(addresses);

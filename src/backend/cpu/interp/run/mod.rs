@@ -3,6 +3,7 @@
 mod atomic;
 mod check;
 mod compact;
+mod gather;
 mod mask;
 mod memory;
 mod prefetch;
@@ -39,8 +40,6 @@ pub(super) struct Machine<'a> {
     registers: Vec<Value>,
     scopes: Vec<ScopeState>,
     mask: Mask,
-    /// How many times the lanes have been moved together, and not yet back.
-    compactions: usize,
     checker: Option<Checker<'a>>,
 }
 
@@ -70,7 +69,6 @@ impl<'a> Machine<'a> {
             registers: vec![Value::Uniform(0); program.registers],
             scopes: vec![ScopeState { entered: 0, exited: Mask::NONE }; program.scopes],
             mask: Mask::all(lanes),
-            compactions: 0,
             checker: None,
         };
         for &(register, bits) in &program.constants {
@@ -222,7 +220,7 @@ impl<'a> Machine<'a> {
                 self.set(to, value);
             }
             (&Instr::Shuffle { to, from, lane, wide }, _) => {
-                let value = self.lanes.shuffle(get(from), get(lane), wide);
+                let value = self.lanes.shuffle(get(from), get(lane), &self.mask, wide);
                 self.set(to, value);
             }
             (&Instr::Touch { ref access, writes }, Some(checker)) => {

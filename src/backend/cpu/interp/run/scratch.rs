@@ -64,7 +64,9 @@ impl Scratch {
     pub fn add_up_tallies(&self) {
         for &(region, buffer) in &self.tallies {
             for at in 0..buffer.len() as u32 {
-                if let (count @ 1.., Some(total)) = (self.regions[region].read(at, false), buffer.writable(at)) {
+                if let (count @ 1.., Some(total)) =
+                    (self.regions[region].read(at, false), buffer.writable_cells().get(at as usize))
+                {
                     total.fetch_add(count as u32, Ordering::Relaxed);
                 }
             }

@@ -38,11 +38,12 @@ impl Lanes {
         })
     }
 
-    /// For each lane, the value in the lane of its subgroup that `source` names.
-    pub fn shuffle(&mut self, value: &Value, source: &Value, wide: bool) -> Value {
+    /// For each lane, the value in the lane of its subgroup that `source` names, or zero if that one is off.
+    pub fn shuffle(&mut self, value: &Value, source: &Value, mask: &Mask, wide: bool) -> Value {
+        let count = self.count;
         self.collect(wide, |lane| {
-            let member = source.lane(lane, false) as usize % SUBGROUP_LANES;
-            value.lane(lane - lane % SUBGROUP_LANES + member, wide)
+            let member = lane - lane % SUBGROUP_LANES + source.lane(lane, false) as usize % SUBGROUP_LANES;
+            if member < count && mask.lanes.lane(member, false) != 0 { value.lane(member, wide) } else { 0 }
         })
     }
 }
