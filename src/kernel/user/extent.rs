@@ -147,9 +147,9 @@ impl Meter<'_> {
             let own = match *statement {
                 Statement::Emit(ref range) => Extent::flat(range.clone().map(size_of).sum()),
                 Statement::Call { function, .. } => self.callees[function.index()].then(Extent::flat(1)),
-                Statement::Store { value, .. } | Statement::Return { value: Some(value) } => {
-                    Extent::flat(size_of(value))
-                }
+                Statement::Store { value, .. }
+                | Statement::WorkGroupUniformLoad { result: value, .. }
+                | Statement::Return { value: Some(value) } => Extent::flat(size_of(value)),
                 _ => Extent::flat(1),
             };
             let inner = super::blocks(statement).into_iter().map(|inner| self.block(inner, size_of));
