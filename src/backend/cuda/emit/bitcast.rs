@@ -37,6 +37,7 @@ fn words_of(shape: Shape) -> Vec<String> {
         Kind::F16 => (2, &["$0.bits | unsigned($1.bits) << 16"]),
         Kind::F64 => (1, &["unsigned(__double2loint($0))", "unsigned(__double2hiint($0))"]),
         Kind::F32 => (1, &["__float_as_uint($0)"]),
+        Kind::U32 => (1, &["$0"]),
         _ => (1, &["unsigned($0)"]),
     };
     each_group(&components, count, formulas)

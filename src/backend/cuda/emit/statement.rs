@@ -4,7 +4,7 @@ use naga::{AtomicFunction, Barrier, Block, Expression, Handle, Statement};
 
 use super::convergence::Jump;
 use super::function::Writer;
-use super::text::operand;
+use super::text::{operand, tested};
 use super::unit::case_value;
 use crate::Result;
 
@@ -99,7 +99,7 @@ impl Writer<'_, '_> {
     pub fn branch(&mut self, condition: String, accept: &Block, reject: &Block) -> Result<()> {
         let (condition, first, second) = match accept.is_empty() {
             true => (format!("!{}", operand(&condition)), reject, accept),
-            false => (condition, accept, reject),
+            false => (tested(&condition), accept, reject),
         };
         if let ([Statement::Break], [], None) = (&first[..], &second[..], &self.exit) {
             return self.act(&format!("if ({condition}) break;"));
@@ -114,7 +114,7 @@ impl Writer<'_, '_> {
     }
 
     fn switch(&mut self, selector: Handle<Expression>, cases: &[naga::SwitchCase]) -> Result<()> {
-        let selector = self.value(selector)?;
+        let selector = tested(&self.value(selector)?);
         self.act(&format!("switch ({selector}) {{"))?;
         for case in cases {
             let label = case_value(case.value).map_or("default:".into(), |value| format!("case {value}:"));
@@ -154,7 +154,7 @@ impl Writer<'_, '_> {
         self.continue_labels.pop();
         continuing.iter().try_for_each(|statement| self.statement(statement))?;
         if let Some(condition) = break_if {
-            let condition = self.value(condition)?;
+            let condition = tested(&self.value(condition)?);
             self.act(&format!("if ({condition}) break;"))?;
         }
         self.act("}")

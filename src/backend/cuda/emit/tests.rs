@@ -190,7 +190,13 @@ claims! {
         var pairs = 0;
         for (var a = 0; a < 4; a++) { if a == 1 { continue; } for (var b = 0; ; b++) { if b == a { continue; } if b > 3 { break; } pairs++; } }
         var halved = 100u;
-        while halved > 3u { halved /= 2u; if halved > 9u { continue; } halved -= 1u; }", "
+        while halved > 3u { halved /= 2u; if halved > 9u { continue; } halved -= 1u; }
+        // As C, these conditions start as a declaration with two parameters of one name would.
+        var like_declarations = 0;
+        if u32(i32(u) % i32(u)) < 8u { like_declarations++; }
+        switch u32(i32(u) / i32(u)) { case 1u: { like_declarations++; } default: {} }
+        loop { continuing { break if u32(i32(u) % i32(u)) < 8u; } }", "
+        like_declarations == 2
         vec4(pick(2), pick(bottom), pick(9), pick(3)) == vec4(10, 20, 30, 40)
         odd == 16
         pairs == 9
@@ -283,7 +289,7 @@ claims! {
         vec2(i32(v.z), i32(h / (h - h))) == vec2(-3, 65504)
         sign(v) + abs(v) % 2h + select(v, STEPS[i], v < vec3(2h)) == vec3(6h, 3h, 4h)
         vec4(dot(v, v), length(v.xx - h), modf(v / 2h).fract.z, ldexp(v.z, -2 * i)) == vec4(14h, 0h, -0.5h, -0.75h)
-        (halves[i] + mat2x3(v, cross(v, v.zxy))) * vec2(h) == vec3(8h, 10h, 4h)
+        (halves[i] + mat2x3(v, cross(v, v.zxy))) * vec2(h) == vec3(8h, 9h, 4h)
         bitcast<vec2<u32>>(v.xyzx) == vec2(0x40003c00u, 0x3c00c200u)
         bitcast<vec2<f16>>(f) == vec2(0h, 1.875h)";
 

@@ -14,6 +14,18 @@ pub(super) fn operand(code: &str) -> String {
     if has_operator || code.starts_with(['-', '!', '~', '*']) { format!("({code})") } else { code.into() }
 }
 
+/// `code`, fit to be all that an `if` or a `switch` tests.
+///
+/// C++ allows a declaration there, and g++ takes `unsigned(f(int(a), int(a))) < b` for a bad one.
+pub(super) fn tested(code: &str) -> String {
+    let is_type = |word: &str| ["bool", "unsigned", "int", "f16", "float", "double"].contains(&word);
+    let is_name = |word: &str| word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    match code.splitn(4, '(').collect::<Vec<_>>()[..] {
+        [ty, name, parameter, _] if is_type(ty) && is_name(name) && is_type(parameter) => format!("({code})"),
+        _ => code.into(),
+    }
+}
+
 /// `formula` with `$0` to `$3` replaced by the arguments.
 pub(super) fn fill(formula: &str, arguments: &[impl AsRef<str>]) -> String {
     let mut pieces = formula.split('$');
