@@ -81,7 +81,6 @@ impl Error {
     }
 
     /// The same error, said to have happened in `place`.
-    #[cfg(feature = "onnx")]
     #[cold]
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }

@@ -49,4 +49,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use layout::{Axes, INFER};
 pub use scalar::Scalar;
 pub use tensor::{Attention, Conv, Kernel, Launch, Operand, PadMode, PerAxis, Pool, Resize, Rope, Tensor, Timing};
+#[cfg(feature = "wgpu-31")]
+pub use wgpu;
 pub use {half, ndarray};

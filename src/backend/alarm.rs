@@ -13,13 +13,15 @@ pub(super) struct Alarm(Arc<Mutex<Option<Waker>>>);
 /// The thread that waits for one GPU on behalf of futures, started by the first of them.
 pub(super) struct Alarms(LazyLock<Sender<(Alarm, Wait)>>);
 
+const THREAD_NAME: &str = "wgtensor-wait";
+
 type Wait = Box<dyn FnOnce() + Send>;
 
 impl Default for Alarms {
     fn default() -> Self {
         Self(LazyLock::new(|| {
             let (sender, alarms) = mpsc::channel::<(Alarm, Wait)>();
-            let thread = std::thread::Builder::new().name("wgtensor-wait".into());
+            let thread = std::thread::Builder::new().name(THREAD_NAME.into());
             let started = thread.spawn(move || {
                 for (alarm, wait) in alarms {
                     wait();
@@ -31,6 +33,20 @@ impl Default for Alarms {
             }
             sender
         }))
+    }
+}
+
+#[cfg(feature = "wgpu-31")]
+impl Alarms {
+    /// Returns once the thread has dropped every wait that was set so far.
+    pub fn settle(&self) {
+        // A waker may drop anything on that very thread.
+        let is_elsewhere = std::thread::current().name() != Some(THREAD_NAME);
+        if let Some(sender) = LazyLock::get(&self.0).filter(|_| is_elsewhere) {
+            let (reached, hang_up) = mpsc::channel::<()>();
+            drop(sender.send((Alarm::default(), Box::new(move || drop(reached)))));
+            let _ = hang_up.recv();
+        }
     }
 }
 

@@ -54,6 +54,13 @@ pub(crate) struct Binding<'a> {
     pub bytes: Range<u64>,
 }
 
+impl Binding<'_> {
+    /// The part of it that lies in `window`.
+    pub fn narrowed(&self, window: Range<u64>) -> Self {
+        Self { memory: self.memory, bytes: window.start..window.end.min(self.bytes.end) }
+    }
+}
+
 /// One run of a program.
 pub(crate) struct Dispatch<'a> {
     pub program: &'a Program,
@@ -68,7 +75,7 @@ pub(crate) struct Dispatch<'a> {
 }
 
 /// Writes, launches and reads take effect in the order of their calls, from whichever threads.
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: Any + Send + Sync {
     fn limits(&self) -> &Limits;
 
     /// Memory with any content. `bytes` is a multiple of 256. Dropping it is safe while work on it is in flight.

@@ -24,15 +24,24 @@ pub enum Fallback {
 pub(super) enum Obstacle {
     F64,
     Size,
+    Bindings,
 }
 
 impl Device {
-    /// Whether an op on such data might need a fallback that is denied. It is a quick test, and may say so in vain.
-    pub(crate) fn may_refuse(&self, has_f64: bool, buffer_bytes: impl IntoIterator<Item = u64>) -> bool {
+    pub(crate) fn denies_fallback(&self) -> bool {
+        self.core.settings.fallback == Fallback::Deny
+    }
+
+    /// The most buffers that one launch can have.
+    pub(crate) fn max_bindings(&self) -> usize {
+        self.core.backend.limits().max_bindings
+    }
+
+    /// Whether an op on such data might need a fallback. It is a quick test, and may say so in vain.
+    pub(crate) fn may_fall_back(&self, has_f64: bool, buffer_bytes: impl IntoIterator<Item = u64>) -> bool {
         let limits = self.core.backend.limits();
         let is_too_large = |bytes: u64| bytes.next_multiple_of(16) > limits.max_binding_bytes;
-        self.core.settings.fallback == Fallback::Deny
-            && ((has_f64 && !limits.f64) || buffer_bytes.into_iter().any(is_too_large))
+        (has_f64 && !limits.f64) || buffer_bytes.into_iter().any(is_too_large)
     }
 
     /// The most bytes that a shader sees of one buffer.
@@ -51,6 +60,10 @@ impl Device {
         let (reason, way_out) = match obstacle {
             Obstacle::F64 => (format!("{self} has no F64 arithmetic"), "cast to F32"),
             Obstacle::Size => (format!("{self} cannot bind more than {limit} bytes of a buffer"), "split the tensor"),
+            Obstacle::Bindings => (
+                format!("{self} lets a shader bind only {} buffers", self.max_bindings()),
+                "ask wgpu for `Limits::default()`",
+            ),
         };
         ensure!(self.info().api != super::Api::Cpu, Unsupported, "{}: {reason}; {way_out}", op.name);
         ensure!(

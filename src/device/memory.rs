@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
@@ -24,7 +25,10 @@ pub(crate) struct Buffer {
     /// The size that was asked for.
     pub bytes: u64,
     capacity: u64,
-    pool: Arc<Pool>,
+    /// None for a buffer of the app's own.
+    pool: Option<Arc<Pool>>,
+    /// The app has a handle on it, so it must not change again.
+    is_lent: AtomicBool,
     /// The index checks that its content depends on, and that a read must pass.
     pub(super) checks: Vec<Arc<Status>>,
     /// The least and greatest element, of indices that came from the host.
@@ -32,14 +36,35 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
+    fn new(memory: Memory, bytes: u64, capacity: u64, pool: Option<Arc<Pool>>) -> Self {
+        Self { memory, bytes, capacity, pool, is_lent: AtomicBool::new(false), checks: Vec::new(), host_range: None }
+    }
+
+    /// `capacity` need only be whole words, which suits elementwise shaders alone.
+    #[cfg(feature = "wgpu-31")]
+    pub(super) fn foreign(memory: Memory, bytes: u64, capacity: u64) -> Self {
+        Self::new(memory, bytes, capacity, None)
+    }
+
+    #[cfg(feature = "wgpu-31")]
+    pub(super) fn mark_lent(&self) {
+        self.is_lent.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.is_lent.load(Ordering::Relaxed)
+    }
+
     pub(super) fn whole(&self) -> Binding<'_> {
-        Binding { memory: &self.memory, bytes: 0..self.bytes.max(1).next_multiple_of(16) }
+        Binding { memory: &self.memory, bytes: 0..self.bytes.max(1).next_multiple_of(16).min(self.capacity) }
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.pool.give_back(self.capacity, self.memory.clone());
+        if let Some(pool) = &self.pool {
+            pool.give_back(self.capacity, (!self.is_lent()).then(|| self.memory.clone()));
+        }
     }
 }
 
@@ -120,9 +145,13 @@ impl Pool {
         }
     }
 
-    fn give_back(&self, capacity: u64, memory: Memory) {
+    /// Counts `capacity` as no longer in use, and keeps the memory if it is given.
+    fn give_back(&self, capacity: u64, memory: Option<Memory>) {
         let mut state = lock(&self.state);
         state.usage.in_use -= capacity;
+        let Some(memory) = memory else {
+            return;
+        };
         state.usage.idle += capacity;
         state.clock += 1;
         let time = state.clock;
@@ -165,7 +194,7 @@ impl Device {
                 allocated?
             }
         };
-        let buffer = Buffer { memory, bytes, capacity, pool: pool.clone(), checks: Vec::new(), host_range: None };
+        let buffer = Buffer::new(memory, bytes, capacity, Some(pool.clone()));
         backend.auditor().map_or(Ok(()), |auditor| auditor.forget(&buffer.memory))?;
         Ok(buffer)
     }

@@ -1,6 +1,8 @@
 //! Devices: a backend with its own options, memory pool and counters on top.
 
 mod fallback;
+#[cfg(feature = "wgpu-31")]
+mod interop;
 mod launch;
 mod memory;
 mod pool;

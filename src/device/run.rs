@@ -66,7 +66,7 @@ impl Device {
         outputs: &mut [Buffer],
         status: Option<&Buffer>,
     ) -> Result<Route> {
-        let mut bindings: Vec<Binding> = inputs.iter().copied().chain(&*outputs).map(Buffer::whole).collect();
+        let bindings: Vec<Binding> = inputs.iter().copied().chain(&*outputs).map(Buffer::whole).collect();
         let (input_bindings, output_bindings) = bindings.split_at(inputs.len());
         if self.core.settings.tuned && self.core.backend.tuned(op, input_bindings, output_bindings)? {
             self.core.counters.launches.add(1);
@@ -86,8 +86,10 @@ impl Device {
             return self.fall_back(op, inputs, outputs, obstacle);
         }
         for (plan, windows) in pieces.into_iter().flatten() {
-            bindings.iter_mut().zip(windows.into_iter().flatten()).for_each(|(binding, window)| binding.bytes = window);
-            self.execute(op, plan, &bindings, status)?;
+            let narrowed = windows.map(|windows| {
+                Vec::from_iter(bindings.iter().zip(windows).map(|(whole, window)| whole.narrowed(window)))
+            });
+            self.execute(op, plan, narrowed.as_ref().unwrap_or(&bindings), status)?;
         }
         Ok(Route::Shaders)
     }
@@ -96,6 +98,9 @@ impl Device {
         let limits = self.core.backend.limits();
         if !limits.f64 && plan.launches.iter().any(|launch| launch.variant.needs_f64()) {
             return Some(Obstacle::F64);
+        }
+        if plan.launches.iter().any(|launch| launch.slots.len() > limits.max_bindings) {
+            return Some(Obstacle::Bindings);
         }
         plan.temporaries
             .iter()

@@ -106,7 +106,7 @@ impl Device {
         }
     }
 
-    fn check_status(&self, status: &Status) -> Result<()> {
+    pub(super) fn check_status(&self, status: &Status) -> Result<()> {
         self.read_status(status)?.map_or(Ok(()), |readback| status.judge(readback))
     }
 

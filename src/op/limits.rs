@@ -8,6 +8,8 @@ pub(crate) struct Limits {
     /// The most bytes that a shader sees of one buffer.
     pub max_binding_bytes: u64,
     pub max_buffer_bytes: u64,
+    /// The most buffers for one shader. Ours need up to 8, which only an app's own device may lack; 4 is the least.
+    pub max_bindings: usize,
     pub f64: bool,
     /// The most work for one launch, and for one submission. The unit is about one multiply-add,
     /// and an element read from or written to memory counts as [`Limits::ELEMENT_WORK`] of them.

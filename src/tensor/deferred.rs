@@ -34,6 +34,15 @@ pub(super) enum Term<'a> {
     Constant(u64, DType),
 }
 
+impl<'a> Term<'a> {
+    fn tensor(&self) -> Option<&'a Tensor> {
+        match self {
+            Self::Tensor(tensor) => Some(tensor),
+            Self::Constant(..) => None,
+        }
+    }
+}
+
 impl Storage {
     pub fn ready(buffer: Buffer, device: &Device) -> Self {
         Self { device: device.clone(), buffer: OnceLock::from(Arc::new(buffer)), recipe: Mutex::new(None) }
@@ -53,9 +62,14 @@ impl Storage {
         if self.buffer.get().is_some() { None } else { lock(&self.recipe).clone() }
     }
 
-    /// The buffer, if it exists and nothing else holds it.
+    /// Whether making the buffer might fall back to the CPU, which waits for the device.
+    pub fn may_fall_back(&self) -> bool {
+        self.pending().is_some_and(|recipe| recipe.may_fall_back(&self.device))
+    }
+
+    /// The buffer, if it exists and nothing else holds it, the app included.
     pub fn exclusive(self: &mut Arc<Self>) -> Option<&mut Buffer> {
-        Arc::get_mut(Arc::get_mut(self)?.buffer.get_mut()?)
+        Arc::get_mut(Arc::get_mut(self)?.buffer.get_mut()?).filter(|buffer| !buffer.is_lent())
     }
 }
 
@@ -68,18 +82,18 @@ impl Recipe {
         waiting: Waiting,
         last: impl Fn(&mut Chain, &[u8]),
     ) -> Result<Self> {
+        let device = terms.iter().find_map(|term| term.tensor().map(Tensor::device));
+        let max_bindings = device.map_or(usize::MAX, Device::max_bindings);
         loop {
             let mut recipe = Self { chain: Chain::default(), inputs: Vec::new(), shape: shape.clone() };
             let positions = terms.iter().map(|&term| recipe.push(op, term, waiting)).collect::<Result<Vec<u8>>>()?;
             last(&mut recipe.chain, &positions);
-            if recipe.chain.fits(recipe.inputs.len()) {
+            if recipe.chain.fits(recipe.inputs.len()) && recipe.inputs.len() < max_bindings {
                 return Ok(recipe);
             }
             // Cut at the longest chain. With none left, an op on three terms always fits.
-            let pending = terms.iter().filter_map(|term| match term {
-                Term::Tensor(tensor) => tensor.storage.pending().map(|recipe| (tensor, recipe.chain.steps.len())),
-                Term::Constant(..) => None,
-            });
+            let tensors = terms.iter().filter_map(Term::tensor);
+            let pending = tensors.filter_map(|tensor| Some((tensor, tensor.storage.pending()?.chain.steps.len())));
             if let Some((tensor, _)) = pending.max_by_key(|&(_, steps)| steps) {
                 tensor.storage.buffer(waiting)?;
             }
@@ -139,14 +153,18 @@ impl Recipe {
         Ok(Tensor::from_buffer(self.evaluate(device, waiting)?, self.dense_spec(), device))
     }
 
+    fn may_fall_back(&self, device: &Device) -> bool {
+        let has_f64 = self.chain.steps.iter().any(|step| step.dtype() == DType::F64);
+        let input_bytes = self.inputs.iter().map(|(buffer, _)| buffer.bytes);
+        device.may_fall_back(has_f64, input_bytes.chain([self.dense_spec().bytes()]))
+    }
+
     /// The tensor that will be its result.
     pub fn defer(self, device: &Device) -> Result<Tensor> {
         device.check_alive()?;
         let spec = self.dense_spec();
         // A refusal must come from the call that asked for the op, not from a later read.
-        let has_f64 = self.chain.steps.iter().any(|step| step.dtype() == DType::F64);
-        let input_bytes = self.inputs.iter().map(|(buffer, _)| buffer.bytes);
-        if device.may_refuse(has_f64, input_bytes.chain([spec.bytes()])) {
+        if device.denies_fallback() && self.may_fall_back(device) {
             return self.run(device, Waiting::Allowed);
         }
         let storage =

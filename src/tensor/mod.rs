@@ -3,6 +3,7 @@
 mod arrange;
 mod assign;
 mod attention;
+mod background;
 mod bench;
 mod conv;
 mod create;
@@ -11,6 +12,8 @@ mod display;
 mod einsum;
 mod elementwise;
 mod index;
+#[cfg(feature = "wgpu-31")]
+mod interop;
 mod kernel;
 mod linalg;
 mod norm;

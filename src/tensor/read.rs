@@ -2,8 +2,8 @@
 
 use ndarray::{ArrayD, IxDyn};
 
-use super::Tensor;
 use super::deferred::Recipe;
+use super::{Tensor, background};
 use crate::device::{Download, Waiting, host_vec};
 use crate::error::{ensure, error};
 use crate::{Device, Element, Result, Scalar};
@@ -11,9 +11,9 @@ use crate::{Device, Element, Result, Scalar};
 /// A read in progress.
 struct Reading {
     op: &'static str,
-    /// It keeps the buffer from being reused or written.
-    source: Tensor,
     download: Download,
+    /// It keeps the buffer from being reused or written, and is last so that the device outlives the download.
+    source: Tensor,
 }
 
 impl Reading {
@@ -57,7 +57,7 @@ impl Tensor {
 
     /// As [`Self::to_vec`], on any executor and with no wait for the GPU. The read starts at this call.
     ///
-    /// The call itself waits in two cases: under a [`Device::trace`] that the host has to time, and if a deferred op has to fall back to the CPU.
+    /// A deferred op is launched first, which compiles its shader once, and on the CPU computes it.
     ///
     /// ```
     /// # use wgtensor::{DType, Device, Tensor};
@@ -66,9 +66,10 @@ impl Tensor {
     /// # Ok::<(), wgtensor::Error>(())
     /// ```
     pub fn to_vec_async<T: Element>(&self) -> impl Future<Output = Result<Vec<T>>> + Send + 'static + use<T> {
-        let reading = self.start_read_as::<T>("to_vec_async", Waiting::Never);
+        let (tensor, may_wait) = (self.clone(), self.storage.may_fall_back() || self.device().waits_for_trace());
+        let reading = background::start(may_wait, move || tensor.start_read_as::<T>("to_vec_async", Waiting::Never));
         async move {
-            let mut reading = reading?;
+            let mut reading = reading.await?;
             std::future::poll_fn(|context| reading.download.poll_ready(context)).await;
             reading.finish().map(T::from_raw)
         }

@@ -49,7 +49,8 @@ fn every_variant_fits_the_default_limits_and_needs_no_optional_feature() {
             .map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16))
             .sum();
         let needs = [
-            ("bytes of workgroup memory", shared, 16_384),
+            // A little under WebGPU's, so that a device with wgpu's downlevel limits runs them too.
+            ("bytes of workgroup memory", shared, 16_352),
             ("invocations", shader.entry().workgroup_size.iter().product(), 256),
             ("storage buffers", shader.writable.len() as u32, 8),
             // WebGPU allows more, but this is what a CUDA kernel's parameters hold.

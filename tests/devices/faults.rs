@@ -54,7 +54,7 @@ pub fn a_kernel_that_the_driver_cannot_compile_is_a_kernel_error() -> Outcome {
     })
 }
 
-fn assert_all_lost(x: &Tensor) {
+pub fn assert_all_lost(x: &Tensor) {
     let device = x.device();
     assert_fails(x.to_vec::<f32>(), DeviceLost, &[]);
     assert_fails(pollster::block_on(x.to_vec_async::<f32>()), DeviceLost, &[]);

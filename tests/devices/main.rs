@@ -11,6 +11,8 @@ mod checks;
 mod child;
 mod fallback;
 mod faults;
+#[cfg(feature = "wgpu-31")]
+mod interop;
 mod leases;
 mod machine;
 mod pool;
@@ -84,6 +86,8 @@ fn main() -> std::process::ExitCode {
         leases::a_rayon_thread_that_hands_leases_to_jobs_waits_for_each,
         leases::a_rayon_thread_that_the_holder_waits_for_shares_the_lease_and_warns,
     ];
+    #[cfg(feature = "wgpu-31")]
+    let tests = [&tests[..], &interop::tests()].concat();
     child::obey(&tests);
 
     let mut suite = Suite::default();

@@ -1,7 +1,8 @@
 // A Vulkan driver that forwards to lavapipe (REAL_DRIVER), notes some calls, and fails on demand.
 //
 // The folder in SHIM_DIR is the control panel. While it holds a file named `submit`, `wait`,
-// `allocate`, `create` or `compile`, those calls fail. Each noted call adds its letter to the file `calls`.
+// `allocate`, `create` or `compile`, those calls fail; with `stall`, no work is seen to finish.
+// Each noted call adds its letter to the file `calls`.
 // The shaders whose entry point SHIM_MISCOMPILE names subtract wherever they should add floats.
 // Unless NVIDIA_BUS is 0, it says that it is an NVIDIA card on that PCI bus.
 // The few Vulkan types used here are spelled out, so that no headers are needed.
@@ -14,7 +15,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OUT_OF_DEVICE_MEMORY = -2, INITIALIZATION_FAILED = -3, DEVICE_LOST = -4 };
+enum { TIMEOUT = 2, OUT_OF_DEVICE_MEMORY = -2, INITIALIZATION_FAILED = -3, DEVICE_LOST = -4 };
 
 typedef void *Lookup(void *owner, const char *name);
 
@@ -79,11 +80,13 @@ static int vkQueueSubmit(void *queue, uint32_t count, void *submits, uint64_t fe
 static int (*real_vkWaitSemaphores)(void *, void *, uint64_t);
 static int vkWaitSemaphores(void *device, void *info, uint64_t timeout) {
     note('w');
+    if (failing("stall")) return usleep(timeout / 1000), TIMEOUT;
     return failing("wait") ? DEVICE_LOST : real_vkWaitSemaphores(device, info, timeout);
 }
 
 static int (*real_vkGetSemaphoreCounterValue)(void *, uint64_t, void *);
-static int vkGetSemaphoreCounterValue(void *device, uint64_t semaphore, void *value) {
+static int vkGetSemaphoreCounterValue(void *device, uint64_t semaphore, uint64_t *value) {
+    if (failing("stall")) return *value = 0;
     return failing("wait") ? DEVICE_LOST : real_vkGetSemaphoreCounterValue(device, semaphore, value);
 }
 

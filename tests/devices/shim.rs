@@ -11,6 +11,8 @@ pub enum Fault {
     Allocate,
     Create,
     Compile,
+    /// No failure: the GPU seems to stay busy.
+    Stall,
 }
 
 impl Fault {

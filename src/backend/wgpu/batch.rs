@@ -130,12 +130,14 @@ impl Batch {
         log::trace!("submitting {} commands, of work {}", self.commands.len(), self.work);
         let submission = self.encode_and_submit(driver, uniforms);
         let uploads = self.uploads.drain(..).map(|(staging, _)| staging);
-        for mut staging in uploads.chain(self.params_staging.take()) {
-            if submission.is_ok() {
-                staging.map(staging.raw.size());
-                pool.give_back(staging);
-            }
-        }
+        let used = uploads.chain(self.params_staging.take());
+        let reuse = |mut staging: Staging| {
+            staging.map(staging.raw.size());
+            pool.give_back(staging);
+        };
+        let reuse_all = || used.for_each(reuse);
+        let submission =
+            submission.and_then(|number| driver.guard(format_args!("cannot map a buffer"), reuse_all).map(|()| number));
         self.commands.clear();
         self.params.clear();
         (self.work, self.staged_bytes) = (0, 0);

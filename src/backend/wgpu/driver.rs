@@ -10,7 +10,7 @@ use wgpu::wgt::PollType;
 
 use super::pipeline::Pipelines;
 use crate::backend::alarm::Alarms;
-use crate::error::error;
+use crate::error::{ensure, error};
 use crate::{Error, ErrorKind, Result};
 
 /// The number of a submission. Numbers rise from 1, and submissions finish in their order.
@@ -18,16 +18,20 @@ pub(super) type Submission = u64;
 
 /// How often a waiting thread looks up to see whether another one has found the device lost.
 const WAIT_SLICE: Duration = Duration::from_millis(250);
+/// wgpu holds a lock while it waits, which the app's thread needs to present a frame.
+const SHARED_WAIT_SLICE: Duration = Duration::from_millis(1);
 
 pub(super) struct Driver {
     pub device: wgpu::Device,
     pub limits: wgpu::Limits,
     pub pipelines: Pipelines,
     pub alarms: Alarms,
+    pub is_the_apps: bool,
     /// The same device and queue one layer down, where a loss is an error and not a panic.
     core: Arc<wgc::device::Device>,
     queue: Arc<wgc::device::queue::Queue>,
     name: String,
+
     /// Why the device cannot be used any more, if we were told.
     loss: Arc<OnceLock<String>>,
     /// The latest submission that a wait has seen finished.
@@ -50,23 +54,34 @@ impl Driver {
         });
         let (device, queue) = pollster::block_on(request)
             .map_err(|cause| error!(DeviceUnavailable, "the driver made no device: {cause}").caused_by(cause))?;
+        let driver = Self::on(device, &queue, false)?;
+        let (on_loss, on_error) = (Arc::clone(&driver.loss), Arc::clone(&driver.loss));
+        driver.device.set_device_lost_callback(move |_, text| drop(on_loss.set(text)));
+        // Nobody knows what an error outside our scopes left undone, so no later result is trusted.
+        driver.device.on_uncaptured_error(Arc::new(move |fault| drop(on_error.set(explain(&fault)))));
+        Ok(driver)
+    }
+
+    /// It sets no handler on the device, which has room for only one of each.
+    pub fn on(device: wgpu::Device, queue: &wgpu::Queue, is_the_apps: bool) -> Result<Self> {
         let (Some(core), Some(queue)) = (device.as_core(), queue.as_core()) else {
             return Err(error!(DeviceUnavailable, "it is not a native wgpu device"));
         };
-        let loss = Arc::new(OnceLock::new());
-        let (on_loss, on_error) = (Arc::clone(&loss), Arc::clone(&loss));
-        device.set_device_lost_callback(move |_, text| drop(on_loss.set(text)));
-        // Nobody knows what an error outside our scopes left undone, so no later result is trusted.
-        device.on_uncaptured_error(Arc::new(move |fault| drop(on_error.set(explain(&fault)))));
+        ensure!(
+            core.get_queue().is_some_and(|own| Arc::ptr_eq(&own, &queue)),
+            InvalidArgument,
+            "the queue is another device's; give the two that `request_device` returned together"
+        );
         Ok(Self {
             limits: device.limits(),
+            name: device.adapter_info().name,
             device,
             pipelines: Pipelines::default(),
             alarms: Alarms::default(),
             core,
             queue,
-            name: adapter.get_info().name,
-            loss,
+            is_the_apps,
+            loss: Arc::default(),
             finished: AtomicU64::new(0),
         })
     }
@@ -136,9 +151,9 @@ impl Driver {
 
     /// Waits for a submission. Its callbacks have run, or are running on another thread.
     pub fn wait(&self, submission: Submission) -> Result<()> {
+        let slice = if self.is_the_apps { SHARED_WAIT_SLICE } else { WAIT_SLICE };
         loop {
-            let outcome =
-                self.core.poll(PollType::Wait { submission_index: Some(submission), timeout: Some(WAIT_SLICE) });
+            let outcome = self.core.poll(PollType::Wait { submission_index: Some(submission), timeout: Some(slice) });
             self.check_alive()?;
             match outcome {
                 Ok(_) => break,

@@ -52,7 +52,8 @@ pub(super) fn driver(adapter: &Adapter) -> Result<Arc<Driver>> {
 #[cfg(target_os = "linux")]
 pub(super) fn software_drivers() -> impl Iterator<Item = Arc<Driver>> {
     let software = |slot: &&Slot| slot.description.kind == DeviceKind::Software;
-    let slots = SLOTS.iter().filter(software);
+    // An app that shares its own device has never listed them.
+    let slots = LazyLock::get(&SLOTS).into_iter().flatten().filter(software);
     slots.filter_map(|slot| lock(&slot.driver).clone())
 }
 
@@ -78,15 +79,22 @@ fn enumerate() -> Vec<Slot> {
     let mut slots = Vec::new();
     for (backend, api) in built_in() {
         for adapter in pollster::block_on(instance.enumerate_adapters(backend)) {
-            slots.push(Slot { description: describe(&adapter, api, slots.len()), adapter, driver: Mutex::new(None) });
+            let description =
+                Adapter { slot: slots.len(), memory: local_memory(&adapter), ..describe(adapter.get_info(), api) };
+            slots.push(Slot { description, adapter, driver: Mutex::new(None) });
         }
     }
     std::mem::forget(instance);
     slots
 }
 
-fn describe(adapter: &wgpu::Adapter, api: Api, slot: usize) -> Adapter {
-    let info = adapter.get_info();
+#[cfg(feature = "wgpu-31")]
+pub(super) fn api_of(backend: wgpu::Backend) -> Option<Api> {
+    APIS.into_iter().find(|(backends, _)| backends.contains(backend.into())).map(|(_, api)| api)
+}
+
+/// All but its slot and its memory.
+pub(super) fn describe(info: wgpu::AdapterInfo, api: Api) -> Adapter {
     let kind = match info.device_type {
         wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
         wgpu::DeviceType::IntegratedGpu => DeviceKind::Integrated,
@@ -96,7 +104,7 @@ fn describe(adapter: &wgpu::Adapter, api: Api, slot: usize) -> Adapter {
     let driver = info.driver.to_lowercase();
     let translators = ["dozen", "moltenvk", "kosmickrisp"];
     Adapter {
-        slot,
+        slot: 0,
         api,
         kind,
         name: info.name,
@@ -105,7 +113,7 @@ fn describe(adapter: &wgpu::Adapter, api: Api, slot: usize) -> Adapter {
         driver_version: info.driver_info,
         model: (info.vendor, info.device),
         address: Some(info.device_pci_bus_id).filter(|address| !address.is_empty()),
-        memory: local_memory(adapter),
+        memory: None,
     }
 }
 

@@ -9,6 +9,8 @@ mod exit;
 mod instance;
 mod pipeline;
 mod readback;
+#[cfg(feature = "wgpu-31")]
+mod shared;
 mod staging;
 #[cfg(test)]
 mod tests;
@@ -73,7 +75,10 @@ struct Queue {
 
 impl Wgpu {
     pub fn open(adapter: &Adapter, portable: bool, work_budget: Option<u64>) -> Result<Self> {
-        let driver = instance::driver(adapter)?;
+        Self::on(instance::driver(adapter)?, adapter.kind, portable, work_budget)
+    }
+
+    fn on(driver: Arc<Driver>, kind: DeviceKind, portable: bool, work_budget: Option<u64>) -> Result<Self> {
         let mut allowed = driver.limits.clone();
         if portable {
             allowed = allowed.or_worse_values_from(&wgpu::Limits::defaults());
@@ -83,8 +88,9 @@ impl Wgpu {
         let limits = Limits {
             max_binding_bytes: whole_blocks(allowed.max_storage_buffer_binding_size).min(max_buffer_bytes),
             max_buffer_bytes,
+            max_bindings: allowed.max_storage_buffers_per_shader_stage as usize,
             f64: !portable && driver.device.features().contains(wgpu::Features::SHADER_F64),
-            work_budget: work_budget.unwrap_or(match adapter.kind {
+            work_budget: work_budget.unwrap_or(match kind {
                 DeviceKind::Discrete => DISCRETE_WORK_BUDGET,
                 _ => WORK_BUDGET,
             }),
@@ -197,7 +203,8 @@ impl Backend for Wgpu {
             OutOfMemory,
             "cannot allocate {bytes} bytes: this device's largest buffer has {most}; split the tensor"
         );
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        // VERTEX is for an app that draws from a tensor.
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST | BufferUsages::VERTEX;
         Ok(self.binder.adopt(self.driver.buffer(bytes, usage)?))
     }
 

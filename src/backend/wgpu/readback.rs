@@ -87,7 +87,7 @@ impl Readback for Download {
             let view = view.map_err(|cause| self.driver.lost(&cause.to_string()))?;
             part.copy_from_slice(&view[piece.wanted]);
             drop(view);
-            piece.staging.raw.unmap();
+            self.driver.guard(format_args!("cannot unmap a buffer"), || piece.staging.raw.unmap())?;
             self.pool.give_back(piece.staging);
             rest = later;
         }

@@ -6,8 +6,8 @@ mod seats;
 
 pub use self::replicas::{Lease, Replicas};
 use super::Device;
+use crate::Result;
 use crate::error::ensure;
-use crate::{Error, Result};
 
 /// The devices to put a model on.
 ///
@@ -56,10 +56,7 @@ impl DevicePool {
 
     /// Makes a copy of a model for each device, in their order. An error names the device that it came from.
     pub fn replicate<M>(&self, mut copy: impl FnMut(&Device) -> Result<M>) -> Result<Replicas<M>> {
-        let model = |device| {
-            copy(device)
-                .map_err(|fault| Error::new(fault.kind(), format!("replicate, on {device}: {fault}")).caused_by(fault))
-        };
+        let model = |device| copy(device).map_err(|fault| fault.within(format_args!("replicate, on {device}")));
         let models = self.devices.iter().map(model).collect::<Result<_>>()?;
         Ok(Replicas::new(self.devices.clone(), models))
     }

@@ -111,6 +111,15 @@ impl DeviceBuilder {
         DevicePool::new(Opener::own(self)?.every_gpu()?)
     }
 
+    /// Computes on the app's own wgpu device, so that [`Tensor::to_wgpu_buffer`](crate::Tensor::to_wgpu_buffer) can be drawn from.
+    ///
+    /// It keeps within the device's limits and features, which must be `Limits::downlevel_defaults()` or better, and
+    /// leaves its error handler and lost callback alone.
+    #[cfg(feature = "wgpu-31")]
+    pub fn open_wgpu(self, device: wgpu::Device, queue: wgpu::Queue) -> Result<Device> {
+        Opener::own(self)?.share(device, &queue).map_err(|fault| fault.within("open_wgpu"))
+    }
+
     /// This starts the threads that were asked for.
     pub(super) fn settings(&self) -> Result<Settings> {
         let defaults = Settings::default();

@@ -9,7 +9,7 @@ use crate::backend::adapter::processor_name;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// The GPU's index, which is the same through every API. The CPU and software adapters have none.
+    /// The GPU's index, which is the same through every API. The CPU, software adapters and an app's own device have none.
     pub index: Option<usize>,
     /// What opens it while the machine stays as it is, such as `vulkan:0`.
     pub selector: String,

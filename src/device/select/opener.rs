@@ -85,6 +85,18 @@ impl Opener {
         opener.new_gpu(entry, &DeviceBuilder::default()).map(drop)
     }
 
+    #[cfg(feature = "wgpu-31")]
+    pub fn share(&self, device: wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
+        let portable = self.options.as_ref().is_some_and(|options| options.portable);
+        let Environment { work_budget, require_gpu, allow_software, .. } = self.environment;
+        let (backend, adapter) = crate::backend::wgpu::Wgpu::share(device, queue, portable, work_budget)?;
+        let info = Entry::unlisted(adapter).info;
+        if require_gpu && !allow_software && info.kind == super::DeviceKind::Software {
+            return Err(super::picker::software_is_ruled_out(&info));
+        }
+        Ok(chosen((self.proven(info, Box::new(backend))?, "it is the app's own wgpu device".into())))
+    }
+
     fn shared_gpu(&self, entry: &Entry) -> Result<Device> {
         static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
         let mut open = lock(&OPEN);
@@ -98,8 +110,11 @@ impl Opener {
     }
 
     fn new_gpu(&self, entry: &Entry, options: &DeviceBuilder) -> Result<Device> {
-        let backend = self.gpu_backend(entry, options)?;
-        let device = Device::new(entry.info.clone(), String::new(), backend, self.settings.clone());
+        self.proven(entry.info.clone(), self.gpu_backend(entry, options)?)
+    }
+
+    fn proven(&self, info: DeviceInfo, backend: Box<dyn Backend>) -> Result<Device> {
+        let device = Device::new(info, String::new(), backend, self.settings.clone());
         device.prove().map_err(|fault| {
             let Verdict { problem, fix } = Verdict::from(&fault);
             error!(DeviceUnavailable, "a trial launch failed: {problem}").with_fix(&fix).caused_by(fault)

@@ -133,12 +133,9 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
             });
         };
         let info = &entry.info;
-        ensure!(
-            info.index.is_some() || !self.require_gpu,
-            DeviceUnavailable,
-            "{} is a software adapter, which {REQUIRE_GPU} rules out; unset that, or set {ALLOW_SOFTWARE}=1",
-            info.name
-        );
+        if info.index.is_none() && self.require_gpu {
+            return Err(software_is_ruled_out(info));
+        }
         let device = (self.open)(Candidate::Gpu(entry))?;
         Ok((device, format!("{} was asked for by name", info.selector)))
     }
@@ -186,6 +183,13 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     fn hiding(&self) -> String {
         self.survey.hiders().map(|(variable, count)| format!(" ({variable} hides {count})")).collect()
     }
+}
+
+pub(super) fn software_is_ruled_out(info: &super::DeviceInfo) -> crate::Error {
+    error!(
+        DeviceUnavailable,
+        "{} is a software adapter, which {REQUIRE_GPU} rules out; unset that, or set {ALLOW_SOFTWARE}=1", info.name
+    )
 }
 
 fn list<'a>(entries: impl Iterator<Item = &'a Entry>) -> String {

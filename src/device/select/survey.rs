@@ -93,6 +93,14 @@ impl Survey {
 }
 
 impl Entry {
+    /// For an adapter that no survey found. Only its id can open it.
+    #[cfg(feature = "wgpu-31")]
+    pub fn unlisted(adapter: Adapter) -> Self {
+        let id = unique_id(&adapter, &[]);
+        let mut entry = Self::new(adapter, id.clone(), None);
+        entry.info.selector = id;
+        entry
+    }
     fn new(adapter: Adapter, id: String, index: Option<usize>) -> Self {
         let driver = format!("{} {}", adapter.driver, adapter.driver_version);
         let info = DeviceInfo {

@@ -111,6 +111,11 @@ impl Device {
         Ok(())
     }
 
+    /// Whether a trace is making the host wait for each op on a GPU.
+    pub(crate) fn waits_for_trace(&self) -> bool {
+        self.core.recorders.any.load(Ordering::Relaxed) && self.clock().is_none() && self.info().api != Api::Cpu
+    }
+
     fn clock(&self) -> Option<&dyn Clock> {
         self.core.backend.clock()
     }

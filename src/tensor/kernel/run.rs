@@ -96,7 +96,7 @@ fn spare_item(kernel: &str, bytes: u64, device: &Device) -> Result<Tensor> {
 
 impl Tensor {
     /// Whether the first bytes of its buffer are its elements in row-major order.
-    fn starts_its_buffer(&self) -> bool {
+    pub(in crate::tensor) fn starts_its_buffer(&self) -> bool {
         self.layout().is_contiguous() && self.layout().span().start == 0
     }
 

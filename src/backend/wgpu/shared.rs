@@ -1,0 +1,101 @@
+//! Working on a device that the app made, and passing buffers to and from it.
+
+use std::sync::Arc;
+
+use wgpu::BufferUsages;
+
+use super::driver::Driver;
+use super::{Wgpu, instance};
+use crate::backend::adapter::Adapter;
+use crate::backend::{Backend, Memory};
+use crate::error::{ensure, error};
+use crate::{ErrorKind, Result};
+
+impl Wgpu {
+    pub fn share(
+        device: wgpu::Device,
+        queue: &wgpu::Queue,
+        portable: bool,
+        work_budget: Option<u64>,
+    ) -> Result<(Self, Adapter)> {
+        let info = device.adapter_info();
+        let api = instance::api_of(info.backend).ok_or_else(|| {
+            error!(
+                Unsupported,
+                "the device is on {}; ask wgpu for `Backends::PRIMARY`, or use `Device::auto()`", info.backend
+            )
+        })?;
+        expect_enough(&device.limits())?;
+        let driver = Driver::on(device, queue, true)?;
+        driver.check_alive()?;
+        let adapter = instance::describe(info, api);
+        Ok((Self::on(Arc::new(driver), adapter.kind, portable, work_budget)?, adapter))
+    }
+
+    /// The buffer behind `memory`, with all that was launched so far submitted.
+    pub fn export(&self, memory: &Memory) -> Result<wgpu::Buffer> {
+        self.submit()?;
+        Ok(self.binder.storage(memory, 0)?.raw.clone())
+    }
+
+    /// The app's buffer as memory that shaders may read.
+    pub fn import(&self, buffer: wgpu::Buffer) -> Result<Memory> {
+        self.check_alive()?;
+        let usage = buffer.usage();
+        ensure!(
+            usage.contains(BufferUsages::STORAGE),
+            InvalidArgument,
+            "the buffer has {usage:?}; make it with STORAGE too"
+        );
+        // wgpu finds a mapped buffer only at submission, and would drop a whole batch for it. So it goes alone first.
+        let transition = wgpu::BufferTransition { buffer: &buffer, state: wgpu::BufferUses::STORAGE_READ_ONLY };
+        match self.driver.submit(|encoder| encoder.transition_resources([transition].into_iter(), [].into_iter())) {
+            Ok(_) => Ok(self.binder.adopt(buffer)),
+            Err(fault) if fault.kind() == ErrorKind::Kernel => {
+                let way_out = "it must be of this device, unmapped and not destroyed";
+                Err(error!(InvalidArgument, "wgpu refuses the buffer ({fault}); {way_out}").caused_by(fault))
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// Submits what is recorded, so that it runs before whatever the app submits next.
+    pub fn submit(&self) -> Result<()> {
+        self.flush(&mut *self.queue()?).map(drop)
+    }
+}
+
+/// The last handle on the app's device must not be our waiting thread's: a driver that is destroyed there crashes if
+/// the process exits meanwhile.
+impl Drop for Wgpu {
+    fn drop(&mut self) {
+        if self.driver.is_the_apps {
+            self.driver.alarms.settle();
+        }
+    }
+}
+
+/// Refuses limits below wgpu's `downlevel_defaults`, with which most shaders could not run.
+fn expect_enough(limits: &wgpu::Limits) -> Result<()> {
+    let least = wgpu::Limits::downlevel_defaults();
+    macro_rules! expect {
+        ($($limit:ident $holds:tt),+) => {$(
+            ensure!(
+                limits.$limit $holds least.$limit,
+                Unsupported,
+                "the device's {} is {}, and ops need {}; ask wgpu for `Limits::downlevel_defaults()` or better",
+                stringify!($limit), limits.$limit, least.$limit
+            );
+        )+};
+    }
+    expect!(
+        max_storage_buffers_per_shader_stage >=,
+        max_compute_invocations_per_workgroup >=,
+        max_compute_workgroup_size_x >=,
+        max_compute_workgroup_storage_size >=,
+        max_compute_workgroups_per_dimension >=,
+        max_uniform_buffer_binding_size >=,
+        min_storage_buffer_offset_alignment <=
+    );
+    Ok(())
+}
