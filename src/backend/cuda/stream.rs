@@ -168,8 +168,8 @@ impl Fence {
         let mut milliseconds = 0.0;
         if let Some(elapsed_time) = self.context.driver.elapsed_time {
             // SAFETY: both events are alive, and it writes one float.
-            self.context
-                .call("timing its work", |_| unsafe { elapsed_time(&mut milliseconds, earlier.raw.0, self.raw.0) })?;
+            let ask = |_: &_| unsafe { elapsed_time(&mut milliseconds, earlier.raw.0, self.raw.0) };
+            self.context.call("timing its work", ask)?;
         }
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
