@@ -46,7 +46,7 @@ def sentences(batch: int, length: int) -> Arrays:
 
 
 def minilm_cases(name: str, sizes: list[tuple[int, int]]) -> list[Arrays]:
-    """The quantised model is judged by a majority, so it has more. See real_models.rs."""
+    """The quantised model has more, since its error varies much from input to input."""
     more = [(1, 3), (1, 4), (1, 5)] if name.endswith("quantized") else []
     return [sentences(*size) for size in sizes + more]
 

@@ -1,5 +1,8 @@
 //! What ONNX's node cases cannot show of the operators: refusals, exactness, BF16, and what is launched or read.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use wgtensor::onnx::Run;
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
@@ -9,7 +12,7 @@ use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite; a_bad_attribute_or_input_count_is_refused_at_load, a_malformed_node_is_a_typed_error);
-    tests!(suite; no_step_on_the_way_loses_what_the_result_can_hold);
+    tests!(suite; no_step_on_the_way_loses_what_the_result_can_hold, a_recurrent_layer_is_cancelled_between_steps);
     tests!(suite; bf16_gives_the_answer_of_f32_rounded, group_norm_scales_by_group_before_opset_21);
     tests!(suite; dropout_in_training_scales_what_it_keeps, views_launch_nothing_and_common_layers_launch_one_op);
     tests_on!(suite, TWO_DEVICES; integer_products_are_exact_past_the_digits_of_f32);
@@ -207,5 +210,23 @@ fn no_step_on_the_way_loses_what_the_result_can_hold() -> Outcome {
     let bases = Tensor::from_slice(&[-1.0_f32, -1.0, -2.0, 0.0], [4], &cpu)?;
     let exponents = Tensor::from_slice(&[16_777_217_i64, 16_777_218, -3, 5], [4], &cpu)?;
     assert_eq!(run(op("Pow", 2), 15, &[&bases, &exponents])?.to_vec::<f32>()?, [-1.0, 1.0, -0.125, 0.0]);
+    Ok(())
+}
+
+fn a_recurrent_layer_is_cancelled_between_steps() -> Outcome {
+    let device = Device::builder().open("cpu")?;
+    let graph = Graph::default().any_input("x", DType::F32).constant("w", &[0.5_f32; 3], &[1, 3, 1]);
+    let gru = node("GRU", &["x", "w", "w"], &["y"]).int("hidden_size", 1);
+    let model = graph.node(gru).output("y", DType::F32).load(14, &device)?;
+    let (x, cancel) = (Tensor::ones([1_000_000, 1, 1], DType::F32, &device)?, AtomicBool::new(false));
+    let outcome = std::thread::scope(|scope| {
+        let run = scope.spawn(|| model.run_with(&[("x", &x)], Run::default().cancel(&cancel)));
+        while device.stats().launches < 100 && !run.is_finished() {
+            std::thread::yield_now();
+        }
+        cancel.store(true, Ordering::Relaxed);
+        run.join().unwrap()
+    });
+    assert_refused(outcome, ErrorKind::Cancelled, &["GRU"]);
     Ok(())
 }

@@ -88,12 +88,13 @@ fn cosine(a: &Tensor, b: &Tensor) -> Outcome<f64> {
     Ok(dot(&a, &b) / (dot(&a, &a) * dot(&b, &b)).sqrt())
 }
 
+/// 0.999, but for one case that misses it.
+///
 /// Where an activation lies within rounding of the middle of two 8-bit steps, two right runtimes may take different
-/// steps, and the later layers spread that until the cosine is about 0.993. ONNX Runtime does it against itself: with
-/// and without its optimisations, it has 0.9932 on the 3 × 37 case. Every other input agrees almost to the bit.
-fn are_close(cosines: &[f64]) -> bool {
-    let close = cosines.iter().filter(|&&cosine| cosine >= 0.999).count();
-    2 * close > cosines.len() && cosines.iter().all(|&cosine| cosine >= 0.99)
+/// steps, and the later layers spread that. ONNX Runtime does it against itself: with and without its optimisations,
+/// it has 0.9932 on that case.
+fn least_cosine(case: &Path) -> f64 {
+    if case.ends_with("3x37") { 0.99 } else { 0.999 }
 }
 
 impl Expected {
@@ -103,7 +104,6 @@ impl Expected {
         let model = Model::load(model, &device)?;
         let cases: Vec<PathBuf> = entries(cases)?.into_iter().filter(|path| path.is_dir()).collect();
         assert!(cases.len() >= 2);
-        let mut cosines = Vec::new();
         for case in cases {
             let inputs = tensors(&case.join("inputs"), &device)?;
             let inputs: Vec<(&str, &Tensor)> = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
@@ -115,14 +115,16 @@ impl Expected {
             assert_eq!(wanted.len(), outputs.len());
             for (name, wanted) in wanted {
                 match self.is_quantized {
-                    true => cosines.push(cosine(&outputs[&name], &wanted)?),
+                    true => {
+                        let cosine = cosine(&outputs[&name], &wanted)?;
+                        assert!(cosine >= least_cosine(&case), "the cosine of {} is {cosine}", case.display());
+                    }
                     false => check_close(&outputs[&name], &wanted, 0.0, 1e-3)?,
                 }
             }
             self.check_trace(&trace);
         }
         assert_eq!(device.stats().fallbacks, 0);
-        assert!(!self.is_quantized || are_close(&cosines), "the cosines are {cosines:?}");
         Ok(())
     }
 

@@ -24,6 +24,7 @@ mod window;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::attributes::Attributes;
 use crate::error::{ensure, error};
@@ -46,6 +47,17 @@ pub(super) struct Operator {
 
 type Compute = dyn Fn(&Call) -> Result<Vec<Tensor>> + Send + Sync;
 
+/// The flag that ends a run, if it has one.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Cancel<'a>(pub Option<&'a AtomicBool>);
+
+impl Cancel<'_> {
+    pub fn check(self) -> Result<()> {
+        ensure!(!self.0.is_some_and(|flag| flag.load(Ordering::Relaxed)), Cancelled, "the run was cancelled");
+        Ok(())
+    }
+}
+
 /// What an operator is given.
 pub(super) struct Call<'a> {
     /// On `device`, but for the host and shape inputs. `None` is an optional input left blank.
@@ -58,6 +70,8 @@ pub(super) struct Call<'a> {
     pub device: &'a Device,
     /// Where to put an output that is made of host numbers, as that of `Shape` is.
     pub host: &'a Device,
+    /// For an operator that makes many launches to look at between them.
+    pub cancel: Cancel<'a>,
 }
 
 impl Operator {

@@ -173,6 +173,7 @@ impl Layer {
 
         let mut outputs = Vec::new();
         for turn in 0..if inflow.is_empty() { 0 } else { steps } {
+            call.cancel.check()?;
             let step = if self.backward[way] { steps - 1 - turn } else { turn };
             let next = direction.step(self.cell, &inflow.narrow(0, step, 1)?.squeeze(0)?, &states)?;
             for (state, next) in states.iter_mut().zip(next) {

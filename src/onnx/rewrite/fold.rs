@@ -109,7 +109,14 @@ impl Folder<'_> {
                 *input = input.to_device(device).ok()?;
             }
         }
-        let call = Call { inputs: &inputs, known: &inputs, outputs: node.outputs.len(), device, host: host().ok()? };
+        let call = Call {
+            inputs: &inputs,
+            known: &inputs,
+            outputs: node.outputs.len(),
+            device,
+            host: host().ok()?,
+            cancel: Default::default(),
+        };
         operator.run(&call).ok()
     }
 

@@ -1,24 +1,23 @@
 //! The options of one run.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
-use crate::Result;
-use crate::error::ensure;
+use crate::onnx::ops::Cancel;
 
 /// Options for [`Model::run_with`](crate::onnx::Model::run_with).
 #[derive(Default)]
 #[must_use]
 #[non_exhaustive]
 pub struct Run<'a> {
-    cancel: Option<&'a AtomicBool>,
+    pub(super) cancel: Cancel<'a>,
     progress: Option<Box<dyn FnMut(usize, usize) + 'a>>,
 }
 
 impl<'a> Run<'a> {
-    /// Once `flag` is true, the run ends before its next node, with a `Cancelled` error. The model stays usable.
+    /// Once `flag` is true, the run ends before its next node or recurrent step, with a `Cancelled` error. The model stays usable.
     pub fn cancel(self, flag: &'a AtomicBool) -> Self {
-        Self { cancel: Some(flag), ..self }
+        Self { cancel: Cancel(Some(flag)), ..self }
     }
 
     /// Calls `report(done, total)` on the running thread after each node has been launched.
@@ -26,11 +25,6 @@ impl<'a> Run<'a> {
     /// Both count the nodes of the main graph, so within an `If` or a `Loop` the same `done` is reported again.
     pub fn progress(self, report: impl FnMut(usize, usize) + 'a) -> Self {
         Self { progress: Some(Box::new(report)), ..self }
-    }
-
-    pub(super) fn check_cancelled(&self) -> Result<()> {
-        ensure!(!self.cancel.is_some_and(|flag| flag.load(Ordering::Relaxed)), Cancelled, "the run was cancelled");
-        Ok(())
     }
 
     pub(super) fn report(&mut self, (done, total): (usize, usize)) {

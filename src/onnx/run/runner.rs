@@ -22,10 +22,10 @@ pub(super) struct Runner<'a, 'r> {
 impl Runner<'_, '_> {
     /// Gives a routine its inputs, and returns its outputs.
     pub fn call(&mut self, routine: &Routine, inputs: Vec<Held>, is_main: bool) -> Result<Vec<Held>> {
-        self.options.check_cancelled()?;
+        self.options.cancel.check()?;
         routine.inputs.iter().zip(inputs).try_for_each(|(&id, input)| self.store(id, input))?;
         for step in &routine.steps {
-            self.options.check_cancelled()?;
+            self.options.cancel.check()?;
             self.take_step(step).map_err(|cause| cause.within(&step.label))?;
             self.progress.0 += usize::from(is_main);
             self.options.report(self.progress);
@@ -69,7 +69,14 @@ impl Runner<'_, '_> {
             });
         }
         let known: Vec<Option<Tensor>> = held.iter().map(|held| held.and_then(Held::known).cloned()).collect();
-        let call = Call { inputs: &inputs, known: &known, outputs: step.outputs.len(), device, host: self.host };
+        let call = Call {
+            inputs: &inputs,
+            known: &known,
+            outputs: step.outputs.len(),
+            device,
+            host: self.host,
+            cancel: self.options.cancel,
+        };
         Ok(operator.run(&call)?.into_iter().map(Held::new).collect())
     }
 
