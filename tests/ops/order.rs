@@ -1,5 +1,7 @@
 //! The ops for which the order along an axis matters: the running sum, sorting and the top k.
 
+use std::cell::RefCell;
+
 use wgtensor::{DType, ErrorKind, Result, Tensor};
 
 use crate::kit::*;
@@ -57,9 +59,18 @@ fn check_order(
         pairs
     });
     let asked = case.rng.axis(*axis, x.rank());
-    case.check(|| Ok(op(&x.tensor, asked)?.1), || sorted.map(DType::U32, |(_, index)| Num::Int(index)))?;
-    let values = op(&x.tensor, asked)?.0;
-    case.check(|| Ok(values.clone()), || sorted.map(x.dtype, |(value, _)| value))
+    // Each check runs its op twice, so the first one's two sorts serve the second too.
+    let values = RefCell::new(Vec::new());
+    let indices = || {
+        let (sorted, indices) = op(&x.tensor, asked)?;
+        values.borrow_mut().push(sorted);
+        Ok(indices)
+    };
+    case.check(indices, || sorted.map(DType::U32, |(_, index)| Num::Int(index)))?;
+    case.check(
+        || Ok(values.borrow_mut().pop().expect("two sorts have run")),
+        || sorted.map(x.dtype, |(value, _)| value),
+    )
 }
 
 fn a_long_sort_is_stable(target: Target) -> Outcome {

@@ -72,7 +72,7 @@ pub fn values_pointers_and_functions_keep_their_meaning(target: Target) -> Outco
         "var list = array(1u, 2u, 3u); var k = m % 3u; let at = &list[k]; k = 0u; *at = 0u; => total(list)" => [320, 301, 21][r.m as usize % 3],
         "var w = vec3(1u, 2u, 3u); w = w.zxy; w[m % 3u] += n; w.x++; => w[m % 3u]" => [4, 1, 2][r.m as usize % 3] + r.n,
         "var s = m; s += 3u; s *= n; s -= 1u; s /= 2u; s %= 97u; s <<= 3u; s >>= 1u; s |= 1u; s &= 0xffu; s ^= 6u; s--; => s" =>
-            ((((r.m + 3) * r.n).wrapping_sub(1) / 2 % 97 << 2 | 1) & 0xff ^ 6) - 1,
+            (((((r.m + 3) * r.n).wrapping_sub(1) / 2 % 97) << 2 | 1) & 0xff ^ 6) - 1,
         "total(array(counter, bump(), counter + bump()))" => 5 + 60 + 1300,
         "add_to(&notes[m % 2u].key, n); => notes[1].key" => r.n * (r.m % 2),
         "_ = bump(); add_to(&counter, m); => counter" => 8 + r.m,
