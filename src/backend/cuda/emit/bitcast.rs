@@ -47,6 +47,7 @@ fn from_words(kind: Kind, words: &[String]) -> Vec<String> {
     match kind {
         Kind::F16 => each_group(words, 1, &[&half::from_bits("$0"), &half::from_bits("$0 >> 16")]),
         Kind::F64 => each_group(words, 2, &["__hiloint2double(int($1), int($0))"]),
+        Kind::U32 => words.to_vec(),
         _ => each_group(words, 1, &[&operators::bitcast(Kind::U32, kind).1]),
     }
 }
