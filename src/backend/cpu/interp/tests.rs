@@ -170,6 +170,19 @@ fn ops_that_run_as_pairs_give_the_same_bits() {
 }
 
 #[test]
+fn sums_of_squares_give_the_same_bits() {
+    let shader = "fn f(i: u32) -> u32 {
+        let v = vec3(f32(x[i]) * 1e-3, f32(i) * 3.7, f32(x[i] % 9999u) * 1.1);
+        return bitcast<u32>(dot(v, v)) + 3u * bitcast<u32>(dot(v.zy, v.zy)) + 5u * bitcast<u32>(v.y * v.y - v.z * v.z);
+    }";
+    check(shader, |i| {
+        let [x, y, z] = [input(i) as f32 * 1e-3, i as f32 * 3.7, (input(i) % 9999) as f32 * 1.1].map(|it| it * it);
+        let terms = [(x + y + z, 1), (z + y, 3), (y - z, 5)];
+        terms.into_iter().fold(0, |sum: u32, (term, factor)| sum.wrapping_add(term.to_bits().wrapping_mul(factor)))
+    });
+}
+
+#[test]
 fn workgroup_memory_starts_as_zeros_and_is_shared_across_a_barrier() {
     let shader = "
         var<workgroup> seen: array<u32, 64>;

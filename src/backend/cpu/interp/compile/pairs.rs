@@ -22,6 +22,9 @@ pub(super) fn join((second, [x, y, z]): Applied, origin: impl Fn(Reg) -> Option<
         let [or_else, instead] = selections(comparison)?;
         return (x == a).then_some((instead, [a, b, y])).or((y == a).then_some((or_else, [a, b, x])));
     }
+    if let Some(joined) = squares((second, [x, y, z]), &origin) {
+        return Some(joined);
+    }
     let with_product = |kind: Kind, product: Reg, other: Reg, op| {
         let (_, [a, b, _]) = origin(product).filter(|(first, _)| is(first, Multiply, kind))?;
         Some((op, [a, b, other]))
@@ -36,6 +39,24 @@ pub(super) fn join((second, [x, y, z]): Applied, origin: impl Fn(Reg) -> Option<
             .or_else(|| with_product(Kind::F32, x, y, lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b - c })))
     } else {
         None
+    }
+}
+
+/// Sums and differences of squares, as in every `length` and `dot(v, v)`.
+fn squares((op, [x, y, _]): Applied, origin: &impl Fn(Reg) -> Option<Applied>) -> Option<Applied> {
+    let operands = |value, operator| origin(value).filter(|(op, _)| is(op, operator, Kind::F32)).map(|(_, it)| it);
+    let root = |value| operands(value, Multiply).and_then(|[a, b, _]| (a == b).then_some(a));
+    let last = root(y)?;
+    match (root(x), is(op, Add, Kind::F32)) {
+        (Some(a), true) => Some((lane_op!(|a: f32, b: f32| -> f32 { a * a + b * b }), [a, last, a])),
+        (Some(a), false) if is(op, Subtract, Kind::F32) => {
+            Some((lane_op!(|a: f32, b: f32| -> f32 { a * a - b * b }), [a, last, a]))
+        }
+        (None, true) => {
+            let [a, b, _] = operands(x, Add)?;
+            Some((lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * a + b * b + c * c }), [root(a)?, root(b)?, last]))
+        }
+        _ => None,
     }
 }
 
