@@ -26,6 +26,8 @@ pub(crate) struct Shader {
     pub info: naga::valid::ModuleInfo,
     /// For each storage buffer, in binding order, whether the shader may write it.
     pub writable: Vec<bool>,
+    /// For each storage buffer of a user's shader, the items at its end that are bound but are not its tensor's.
+    pub padding_items: Vec<u32>,
     /// The size of the uniform.
     pub uniform_bytes: u32,
     /// A user wrote it. So it may rely on zeroed memory, loop for ever or race, and its names mean nothing to us.
@@ -74,6 +76,7 @@ impl Shader {
             module,
             info,
             writable,
+            padding_items: Vec::new(),
             uniform_bytes,
             is_users,
         })

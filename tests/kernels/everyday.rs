@@ -15,8 +15,13 @@ struct Damage {
     culprits: &'static [&'static str],
 }
 
-/// The histogram's barrier is not here: it only orders atomics, so without it the counts are wrong but nothing races.
 const DAMAGES: &[Damage] = &[
+    Damage {
+        example: "histogram",
+        without: "its_barrier",
+        edits: &[("workgroupBarrier();", "")],
+        culprits: &["atomicLoad(&counts[local])"],
+    },
     Damage {
         example: "histogram",
         without: "workgroup_atomics",

@@ -1,23 +1,25 @@
 //! Makes every pointer argument a whole variable, since naga's SPIR-V writer panics on `f(&list[k])`.
 //!
-//! The part is copied to a new variable before the call, and back after it. WGSL's rules on aliasing
-//! keep the function from reaching it by another way meanwhile.
+//! The part is copied to a new variable before the call, and back after it if the function writes it. WGSL's rule on
+//! aliasing, which users' kernels are held to, keeps the function from reaching it by another way meanwhile.
 
+use naga::valid::GlobalUse;
 use naga::{AddressSpace, Arena, Block, Expression, Function, GlobalVariable, Handle, LocalVariable, Module};
 use naga::{Span, Statement, Type, TypeInner};
 
-use crate::kernel::user::blocks_mut;
+use crate::kernel::user::{aliasing, blocks_mut};
 
-/// What a pointer parameter points to, and where.
-type Pointee = Option<(Handle<Type>, AddressSpace)>;
+/// What a pointer parameter points to, where, and whether it is written.
+type Pointee = Option<(Handle<Type>, AddressSpace, bool)>;
 
 pub(super) fn with_whole_pointers(mut module: Module) -> Module {
-    let pointee = |argument: &naga::FunctionArgument| match module.types[argument.ty].inner {
-        TypeInner::Pointer { base, space } => Some((base, space)),
+    let pointee = |(argument, how): (&naga::FunctionArgument, GlobalUse)| match module.types[argument.ty].inner {
+        TypeInner::Pointer { base, space } => Some((base, space, how.contains(GlobalUse::WRITE))),
         _ => None,
     };
-    let signatures: Vec<Vec<Pointee>> =
-        module.functions.iter().map(|(_, function)| function.arguments.iter().map(pointee).collect()).collect();
+    let signatures: Vec<Vec<Pointee>> = (module.functions.iter().zip(aliasing::uses(&module)))
+        .map(|((_, function), uses)| function.arguments.iter().zip(uses.parameters).map(pointee).collect())
+        .collect();
     let entries = module.entry_points.iter_mut().map(|entry| &mut entry.function);
     for function in module.functions.iter_mut().map(|(_, function)| function).chain(entries) {
         let mut body = std::mem::take(&mut function.body);
@@ -40,13 +42,15 @@ impl Caller<'_> {
             let mut after = Block::new();
             if let Statement::Call { function, arguments, .. } = &mut statement {
                 for (argument, pointee) in arguments.iter_mut().zip(&self.signatures[function.index()]) {
-                    if let Some((ty, space)) = *pointee
+                    if let Some((ty, space, is_written)) = *pointee
                         && let Expression::Access { .. } | Expression::AccessIndex { .. } =
                             self.function.expressions[*argument]
                     {
                         let whole = self.variable(ty, space, span);
                         self.copy(*argument, whole, block, span);
-                        self.copy(whole, *argument, &mut after, span);
+                        if is_written {
+                            self.copy(whole, *argument, &mut after, span);
+                        }
                         *argument = whole;
                     }
                 }

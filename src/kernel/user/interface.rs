@@ -181,8 +181,8 @@ impl Parameter {
         bytes.max(self.stride.unwrap_or(0)).next_multiple_of(4)
     }
 
-    /// Whether that has room for one item more than the data.
-    pub fn is_padded(&self, bytes: u64) -> bool {
-        self.stride.is_some_and(|stride| self.bound_bytes(bytes) - bytes >= stride)
+    /// How many items more than the data that has room for.
+    pub fn padding_items(&self, bytes: u64) -> u32 {
+        self.stride.map_or(0, |stride| ((self.bound_bytes(bytes) - bytes) / stride) as u32)
     }
 }

@@ -1,5 +1,7 @@
 //! A user's WGSL: vetted once, and then made into a [`Shader`] for each choice of its `override` constants.
 
+pub(crate) mod aliasing;
+mod consts;
 mod endings;
 mod extent;
 mod interface;
@@ -40,8 +42,8 @@ pub(crate) struct Definition {
 pub(crate) struct Choices {
     /// Positions among the constants, in order, each with the bits of an `f64`.
     pub constants: Vec<(usize, u64)>,
-    /// The parameters whose binding has one item more than their tensor, which `arrayLength` must not count.
-    pub padded: Vec<usize>,
+    /// The parameters whose binding has more items than their tensor, and how many. `arrayLength` must not count those.
+    pub padded: Vec<(usize, u32)>,
 }
 
 pub(crate) struct Specialized {
@@ -60,6 +62,7 @@ impl Definition {
             let mut module = parse(entry, &text)?;
             extent::check_types(entry, &module)?;
             let info = validate(entry, &text, &module, Capabilities::all())?;
+            aliasing::check(entry, &text, &module)?;
             let (mut parameters, mut constants) = interface::declared(&module);
             scope::narrow(entry, &text, &mut module, &info)?;
             interface::mark_used(&module, &mut parameters, &mut constants);

@@ -21,7 +21,9 @@ pub(super) fn specialize(definition: &Definition, choices: &Choices) -> Result<S
     let mut module = with_constants(definition, choices, &text)?;
     let (uniform, storage) = renumber(definition, &mut module);
     dump(name, "wgsl", &text);
-    let shader = Shader::of_user(Source::whole(name, text), module)?;
+    let padding = |index: &usize| choices.padded.iter().find(|padded| padded.0 == *index).map_or(0, |padded| padded.1);
+    let padding_items = storage.iter().map(padding).collect();
+    let shader = Shader { padding_items, ..Shader::of_user(Source::whole(name, text), module)? };
     Ok(Specialized { group_work: extent::measure(&shader)?, shader: shader.into(), uniform, storage })
 }
 
@@ -31,11 +33,10 @@ fn narrowed(name: &str, text: &str) -> Result<Module> {
     Ok(module)
 }
 
-/// The source, with each `arrayLength` of a padded binding lessened by one. Lines stay where they are.
+/// The source, with each `arrayLength` of a padded binding lessened by its padding. Lines stay where they are.
 fn without_padding(definition: &Definition, choices: &Choices) -> Result<String> {
     let (name, mut text) = (&definition.name, definition.text.clone());
-    let padded: Vec<&String> = choices.padded.iter().map(|&index| &definition.parameters[index].name).collect();
-    if padded.is_empty() {
+    if choices.padded.is_empty() {
         return Ok(text);
     }
     let module = narrowed(name, &text)?;
@@ -46,22 +47,17 @@ fn without_padding(definition: &Definition, choices: &Choices) -> Result<String>
             if let Expression::AccessIndex { base, .. } = expressions[pointer] {
                 pointer = base;
             }
-            let Expression::GlobalVariable(variable) = expressions[pointer] else {
-                return Err(error!(
-                    Unsupported,
-                    "{name}: `{}` is empty or has an odd number of f16s, and then `arrayLength` cannot take a \
-                     pointer that is a function's parameter; pass the length instead",
-                    padded[0]
-                ));
-            };
-            if module.global_variables[variable].name.as_ref().is_some_and(|variable| padded.contains(&variable)) {
+            let Expression::GlobalVariable(variable) = expressions[pointer] else { continue };
+            let variable = module.global_variables[variable].name.as_ref();
+            let is_it = |padded: &&(usize, u32)| variable == Some(&definition.parameters[padded.0].name);
+            if let Some((_, items)) = choices.padded.iter().find(is_it) {
                 let start = expressions.get_span(handle).to_range().unwrap_or_default().start;
-                insertions.extend([(start, "("), (end_of_call(&code, start), " - 1u)")]);
+                insertions.extend([(start, "(".into()), (end_of_call(&code, start), format!(" - {items}u)"))]);
             }
         }
     }
     insertions.sort_unstable();
-    insertions.into_iter().rev().for_each(|(at, piece)| text.insert_str(at, piece));
+    insertions.into_iter().rev().for_each(|(at, piece)| text.insert_str(at, &piece));
     Ok(text)
 }
 
@@ -118,14 +114,6 @@ fn replace_type(module: &mut Module, handle: Handle<Type>, inner: TypeInner) {
 
 /// Gives the parameter that stays a uniform, and those of the storage buffers.
 fn renumber(definition: &Definition, module: &mut Module) -> (Option<usize>, Vec<usize>) {
-    // A function that takes a pointer to a uniform may be given any of them, so all must be of one kind.
-    let mut has_room = true;
-    for (handle, ty) in types_of(module) {
-        if let TypeInner::Pointer { base, space: AddressSpace::Uniform } = ty {
-            has_room = false;
-            replace_type(module, handle, TypeInner::Pointer { base, space: READ_ONLY });
-        }
-    }
     let (mut uniform, mut storage) = (None, Vec::new());
     for (_, variable) in module.global_variables.iter_mut() {
         let parameters = &definition.parameters;
@@ -134,7 +122,7 @@ fn renumber(definition: &Definition, module: &mut Module) -> (Option<usize>, Vec
             continue;
         };
         if variable.space == AddressSpace::Uniform {
-            if has_room && uniform.is_none() && parameters[index].fixed_bytes <= MAX_UNIFORM_BYTES.into() {
+            if uniform.is_none() && parameters[index].fixed_bytes <= MAX_UNIFORM_BYTES.into() {
                 uniform = Some(index);
                 variable.binding = Some(ResourceBinding { group: 0, binding: 0 });
                 continue;

@@ -1,7 +1,8 @@
-//! What is settled on the text, before naga sees it: the limits that bound its recursion, and `enable subgroups`.
+//! What is settled on the text, before naga sees it: the limits that bound its work, and `enable subgroups`.
 
+use super::consts;
 use crate::Result;
-use crate::error::ensure;
+use crate::error::{ensure, error};
 
 const MAX_BYTES: usize = 1 << 20;
 /// In one statement. A row of operators is a tree as deep as the row is long.
@@ -16,6 +17,16 @@ pub(super) fn admit(name: &str, source: &str) -> Result<String> {
     let code = without_comments(source);
     let elses = code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|&word| word == "else");
     ensure!(elses.count() <= MAX_ELSES, Kernel, "{name}: the source has more than {MAX_ELSES} `else`s; use `switch`");
+
+    if let Some(end) = consts::first_too_large(&code) {
+        return Err(error!(
+            Kernel,
+            "{name}: with the one on line {}, the `const`s expand to more than {} names and numbers; pass large \
+             tables as buffers",
+            code[..end].matches('\n').count() + 1,
+            consts::MAX_WORDS
+        ));
+    }
 
     let (mut text, mut start) = (source.to_owned(), 0);
     for statement in code.split_inclusive([';', '{', '}']) {

@@ -22,8 +22,8 @@ impl Launch<'_> {
             "{name}: the grid {workgroups:?} has more than {MAX_GROUPS} workgroups along an axis; fold it into the next"
         );
         let used = || matches.iter().map(|it| (it, &parameters[it.parameter])).filter(|(_, it)| it.is_used);
-        let mut padded: Vec<usize> =
-            used().filter(|(it, parameter)| parameter.is_padded(it.bytes)).map(|(it, _)| it.parameter).collect();
+        let padding = used().map(|(it, parameter)| (it.parameter, parameter.padding_items(it.bytes)));
+        let mut padded: Vec<_> = padding.filter(|&(_, items)| items > 0).collect();
         padded.sort_unstable();
         let longest = used().map(|(it, parameter)| (parameter.name.as_str(), parameter.bound_bytes(it.bytes)));
         let kernel = definition.specialized(Choices { constants, padded })?;

@@ -148,6 +148,17 @@ pub fn array_length_is_the_tensors_own(target: Target) -> Outcome {
     Ok(())
 }
 
+pub fn array_length_of_f16s_is_the_tensors_own(target: Target) -> Outcome {
+    let device = crate::open(target)?;
+    let items = "enable f16; @group(0) @binding(1) var<storage, read_write> h: array<f16>;";
+    let kernel = Kernel::from_wgsl(&around(items, "y[i] = arrayLength(&h);"), "main")?;
+    for len in 0..4 {
+        let launch = kernel.launch(&device).output("y", [64], DType::U32).output("h", [len], DType::F16);
+        assert_eq!(launch.run([1, 1, 1])?[0].to_vec::<u32>()?, [len as u32; 64]);
+    }
+    Ok(())
+}
+
 pub fn results_inherit_index_checks(target: Target) -> Outcome {
     let device = crate::open(target)?;
     let x = count(3, &device)?;

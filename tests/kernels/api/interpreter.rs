@@ -152,6 +152,49 @@ pub fn checked_mode_tells_neighbouring_f16s_apart() -> Outcome {
     Ok(())
 }
 
+pub fn checked_mode_does_not_count_padding_as_items() -> Outcome {
+    let device = Target::CpuChecked.open()?;
+    for (scalar, dtype, len) in [("f16", DType::F16, 3), ("f16", DType::F16, 0), ("f32", DType::F32, 0)] {
+        let write_below = |end: usize| {
+            let items = format!("enable f16; @group(0) @binding(1) var<storage, read_write> h: array<{scalar}>;");
+            let kernel = Kernel::from_wgsl(&around(&items, &format!("if i < {end}u {{ h[i] = 1; }}")), "main")?;
+            kernel.launch(&device).output("h", [len], dtype).run([1, 1, 1])
+        };
+        write_below(len)?;
+        assert_fails(write_below(len + 1), ErrorKind::Kernel, &[&format!("index {len} where there are {len} items")]);
+    }
+    Ok(())
+}
+
+pub fn checked_mode_orders_only_the_subgroup_that_waits() -> Outcome {
+    let device = Target::CpuChecked.open()?;
+    let check = |body: &str| run(&around("enable subgroups; var<workgroup> t: array<u32, 64>;", body), 1, &device);
+    for racy in [
+        "t[i] = i; if i < 32u { subgroupBarrier(); } y[i] = t[i ^ 1u];",
+        "y[i] = t[0]; if i == 1u { y[i] += t[0]; } subgroupBarrier(); if i == 0u { t[0] = 1u; }",
+        "if i < 2u { y[i] = t[0]; } subgroupBarrier(); if i < 3u { y[i] = t[0]; } if i == 2u { t[0] = 1u; }",
+    ] {
+        assert_fails(check(racy), ErrorKind::Kernel, &["a data race", "`t`"]);
+    }
+    assert_eq!(check("t[i] = i; if i >= 32u { subgroupBarrier(); y[i] = t[i ^ 1u]; }")?[32], 33);
+    check("if i < 32u { y[i] = t[0]; } subgroupBarrier(); if i == 0u { t[0] = 1u; }")?;
+    Ok(())
+}
+
+pub fn checked_mode_wants_a_barrier_around_updates_of_a_workgroup_atomic() -> Outcome {
+    let device = Target::CpuChecked.open()?;
+    let check = |body: String| run(&around("var<workgroup> n: atomic<u32>;", &body), 2, &device);
+    let update = "atomicAdd(&n, 1u);";
+    for other in ["if i % 64u == 63u { y[i] = atomicLoad(&n); }", "if i % 64u == 0u { atomicStore(&n, 0u); }"] {
+        for (first, second) in [(update, other), (other, update)] {
+            assert_fails(check(format!("{first} {second}")), ErrorKind::Kernel, &["a data race", "`n`"]);
+            check(format!("{first} workgroupBarrier(); {second}"))?;
+        }
+    }
+    check("atomicStore(&n, 1u); y[i] = atomicLoad(&n);".into())?;
+    Ok(())
+}
+
 pub fn a_race_only_gives_wrong_values() -> Outcome {
     let body = "for (var k = 0u; k < 20u; k++) { y[y[(i + k) % 4096u] % 4096u] = i; y[i % 4096u] = y[k]; }";
     let y = run(&around("", body), 1000, &Device::builder().threads(4).open("cpu")?)?;

@@ -3,6 +3,7 @@
 mod arguments;
 mod interpreter;
 mod limits;
+mod pointers;
 mod source;
 
 use wgtensor::{ErrorKind, Result};
@@ -15,10 +16,16 @@ pub fn register(suite: &mut Suite) {
         source::an_error_shows_its_line_column_and_source,
         source::what_is_not_compute_on_buffers_is_refused_by_name,
         source::a_source_too_large_or_too_deep_is_refused,
+        source::consts_that_expand_too_far_are_refused,
+        source::what_naga_lacks_is_refused,
+        pointers::aliased_arguments_are_refused_by_line,
         arguments::a_bad_argument_is_an_error_that_names_it,
         arguments::a_bad_constant_is_an_error_that_names_it,
         interpreter::checked_mode_allows_what_wgsl_allows,
         interpreter::checked_mode_tells_neighbouring_f16s_apart,
+        interpreter::checked_mode_does_not_count_padding_as_items,
+        interpreter::checked_mode_orders_only_the_subgroup_that_waits,
+        interpreter::checked_mode_wants_a_barrier_around_updates_of_a_workgroup_atomic,
         interpreter::a_race_only_gives_wrong_values,
     );
     tests_on!(suite, TARGETS;
@@ -27,6 +34,8 @@ pub fn register(suite: &mut Suite) {
         arguments::outputs_start_as_zeros_and_come_in_the_order_named,
         arguments::an_update_is_in_place_unless_shared,
         arguments::array_length_is_the_tensors_own,
+        arguments::array_length_of_f16s_is_the_tensors_own,
+        pointers::arguments_may_share_a_variable_that_is_only_read_or_has_one_user,
         arguments::results_inherit_index_checks,
         limits::a_launch_is_counted_and_traced,
         limits::a_grid_may_be_empty_but_not_too_large,

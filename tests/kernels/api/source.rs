@@ -106,6 +106,30 @@ pub fn a_source_too_large_or_too_deep_is_refused() -> Outcome {
     Ok(())
 }
 
+pub fn consts_that_expand_too_far_are_refused() -> Outcome {
+    let doubling = |count| chain(count, |k, last| format!("const a{k} = array(a{last}, a{last});\n"));
+    let first = "const a0 = array(1u, 2u);\n";
+    let (forwards, copies) = (format!("{first}{}", doubling(26)), chain(99, |k, _| format!("const b{k} = a14;")));
+    let backwards: String = forwards.split_inclusive('\n').rev().collect();
+    assert_refused(&around(&forwards, ""), &["`const`s expand", "line 20"]);
+    assert_refused(&around(&backwards, ""), &["`const`s expand", "line 8"]);
+    assert_refused(&around("", &forwards), &["`const`s expand"]);
+    assert_refused(&around(&format!("{first}{}{copies}", doubling(14)), ""), &["`const`s expand"]);
+
+    let scalars = chain(30, |k, last| format!("const s{k} = s{last} + s{last};"));
+    let source = around(&format!("{scalars} const s0 = 1u; {first}{}", doubling(2)), "y[i] = s30 + a2[1][0][i % 2u];");
+    assert_eq!(run(&source, 1, &Target::Cpu.open()?)?[1], (1 << 30) + 2);
+    Ok(())
+}
+
+pub fn what_naga_lacks_is_refused() -> Outcome {
+    for space in ["storage", "workgroup", "uniform"] {
+        assert_refused(&around(&format!("fn f(p: ptr<{space}, u32>) {{}}"), ""), &["pointer", "can't be passed"]);
+    }
+    assert_refused(&around("enable subgroups;", "y[i] = u32(subgroupElect());"), &["subgroupElect"]);
+    Ok(())
+}
+
 pub fn the_deepest_source_allowed_needs_no_deep_stack(target: Target) -> Outcome {
     let device = target.open()?;
     let third = move || [sum(4000), calls(250, "f#(x) + 1u"), branches(250)].map(|it| run(&it, 1, &device).unwrap()[2]);

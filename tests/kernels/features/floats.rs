@@ -172,6 +172,8 @@ pub fn f16_rounds_and_shows_its_bits(target: Target) -> Outcome {
         "bitcast<vec2<f16>>(pack2x16float(vec2(f32(x), f32(y))))[m % 2u]" => [r.x, r.y][r.m as usize % 2],
         "bitcast<vec4<f16>>(vec2(0x3c00c000u, 0x44003c00u + (n << 16u)))[m % 4u]" =>
             [-2.0, 1.0, 1.0, 4.0 + f64::from(r.n) / 256.0][r.m as usize % 4],
+        "u32(bitcast<vec2<f16>>(0xfc007c00u + (n >> 8u))[m % 2u])" => [65_504, 0][r.m as usize % 2],
+        "i32(bitcast<vec2<f16>>(0xfc007c00u + (n >> 8u))[m % 2u])" => [65_504, -65_504][r.m as usize % 2],
         "HALF * STEPS[m % 2u].y + carried" => [1.0, 2.0][r.m as usize % 2] + 0.25,
         "cells[row % 64u].y = x; => cells[row % 64u].x + cells[row % 64u].y" => r.x,
     ];

@@ -134,9 +134,12 @@ pub(super) fn unary(op: Unary, kind: Kind) -> Op {
 /// WGSL clamps to the last integer that the float type holds. Rust's `as` would not vectorise.
 macro_rules! saturating {
     ($From:ty, $To:ty, $greatest:expr) => {
+        saturating!($From, $To, <$To>::MIN as $From, $greatest)
+    };
+    ($From:ty, $To:ty, $least:expr, $greatest:expr) => {
         lane_op!(|a: $From| -> $To {
             let number = if a.is_nan() { 0.0 } else { a };
-            let least = <$To>::MIN as $From;
+            let least = $least;
             let above = if number > least { number } else { least };
             // SAFETY: it is not NaN, and it is clamped to the range of the integer.
             unsafe { (if above < $greatest { above } else { $greatest }).to_int_unchecked() }
@@ -148,6 +151,8 @@ macro_rules! saturating {
 pub(super) fn convert(from: Kind, to: Kind) -> Option<Op> {
     Some(match (from, to) {
         _ if from == to => return None,
+        (Kind::F16, Kind::U32) => saturating!(f32, u32, 65_504.0),
+        (Kind::F16, Kind::I32) => saturating!(f32, i32, -65_504.0, 65_504.0),
         (Kind::F16, _) => return convert(Kind::F32, to),
         (_, Kind::F16) => return convert(from, Kind::F32),
         (Kind::Bool | Kind::U32 | Kind::I32, Kind::U32 | Kind::I32) => return None,

@@ -143,7 +143,12 @@ impl Compiler<'_> {
     pub(super) fn item_pointer(&mut self, base: Pointer, index: Reg, span: Span) -> Result<Pointer> {
         let items = self.items(&base.ty, base.packing())?;
         if self.checked {
-            let len = self.len(&base)?;
+            let mut len = self.len(&base)?;
+            if let (None, Home::Memory { region, .. }) = (items.count, &base.home)
+                && let Some(&padding) = self.shader.padding_items.get(region.wrapping_sub(1))
+            {
+                len = self.code.apply_with(operators::SUBTRACT, len, padding);
+            }
             self.check_bound(index, len, span);
         }
         let scaled = self.code.apply_with(operators::MULTIPLY, index, items.stride);

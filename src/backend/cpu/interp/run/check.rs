@@ -3,13 +3,15 @@
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use naga::{Barrier, Span};
+use rustc_hash::FxHashMap;
 
 use super::mask::Mask;
 use super::value::Value;
+use super::visit::{Present, Visit};
 use super::{Outcome, Words};
 use crate::Error;
-use crate::backend::cpu::interp::SUBGROUP_LANES;
 use crate::backend::cpu::interp::program::{Access, Program, Region, RegionKind};
+use crate::backend::cpu::interp::{MAX_LANES, SUBGROUP_LANES};
 use crate::error::error;
 use crate::kernel::Source;
 
@@ -30,19 +32,32 @@ pub(super) enum Touch<'a> {
     Clear(&'a Value),
 }
 
-/// An invocation, counted from 1 over the launch, and the barriers that had passed when it touched a word.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Visit {
-    invocation: u64,
-    barriers: u32,
-    subgroup_barriers: u32,
-}
-
-/// Two readers are enough: a writer differs from at least one of them.
 #[derive(Clone, Copy, Default)]
 struct History {
     writer: Visit,
     readers: [Visit; 2],
+}
+
+/// Of an atomic in workgroup memory.
+#[derive(Default)]
+struct AtomicHistory {
+    loaders: [Visit; 2],
+    storers: [Visit; 2],
+    updaters: [Visit; 2],
+}
+
+impl AtomicHistory {
+    /// Updates commute, but a load or store among them sees or drops a share that differs among devices.
+    fn visit(&mut self, now: Present, touch: Touch) -> Option<(Visit, &'static str)> {
+        let rival = |visits: [Visit; 2], did| visits.into_iter().find(|&it| now.races(it)).map(|it| (it, did));
+        let (rival, peers) = match touch {
+            Touch::Read => (rival(self.updaters, "updated"), &mut self.loaders),
+            Touch::Write => (rival(self.updaters, "updated"), &mut self.storers),
+            _ => (rival(self.loaders, "read").or(rival(self.storers, "wrote")), &mut self.updaters),
+        };
+        now.join(peers);
+        rival
+    }
 }
 
 pub(crate) struct Checker<'a> {
@@ -54,11 +69,13 @@ pub(crate) struct Checker<'a> {
     sizes: Vec<usize>,
     /// For each word of each region that can be written. It grows as words are touched.
     histories: Vec<Vec<History>>,
+    /// By region and word.
+    atomics: FxHashMap<(usize, usize), AtomicHistory>,
     first_invocation: u64,
     lanes: usize,
     storage_barriers: u32,
     workgroup_barriers: u32,
-    subgroup_barriers: u32,
+    subgroup_barriers: [u32; MAX_LANES / SUBGROUP_LANES],
     iterations: Vec<u32>,
 }
 
@@ -82,11 +99,12 @@ impl<'a> Checker<'a> {
             written,
             sizes: program.regions.iter().enumerate().map(size).collect(),
             histories: vec![Vec::new(); program.regions.len()],
+            atomics: FxHashMap::default(),
             first_invocation: 1,
             lanes: 0,
             storage_barriers: 0,
             workgroup_barriers: 0,
-            subgroup_barriers: 0,
+            subgroup_barriers: [0; _],
             iterations: Vec::new(),
         }
     }
@@ -98,6 +116,7 @@ impl<'a> Checker<'a> {
         self.iterations.clear();
         self.iterations.resize(lanes, 0);
         self.histories[self.written.len() + 1..].iter_mut().for_each(Vec::clear);
+        self.atomics.clear();
     }
 
     pub(super) fn bound(&self, index: &Value, len: &Value, mask: &Mask, span: Span) -> Outcome {
@@ -114,7 +133,10 @@ impl<'a> Checker<'a> {
 
     pub(super) fn barrier(&mut self, barrier: Barrier, mask: &Mask, span: Span) -> Outcome {
         if barrier == Barrier::SUB_GROUP {
-            self.subgroup_barriers += 1;
+            let before = self.subgroup_barriers;
+            for subgroup in mask.iter(self.lanes).map(|lane| lane / SUBGROUP_LANES) {
+                self.subgroup_barriers[subgroup] = before[subgroup].wrapping_add(1);
+            }
             return Ok(());
         }
         if mask.count != self.lanes {
@@ -199,20 +221,10 @@ impl<'a> Checker<'a> {
         }
 
         let barriers = if kind == RegionKind::ReadWrite { self.storage_barriers } else { self.workgroup_barriers };
-        let subgroup_barriers = self.subgroup_barriers;
-        let now = Visit { invocation: self.first_invocation + lane as u64, barriers, subgroup_barriers };
-        // A barrier orders only the invocations of one workgroup, and a batch with barriers is one workgroup.
-        let first_invocation = self.first_invocation;
-        let unordered = |earlier: Visit| {
-            earlier.invocation != 0 && (earlier.invocation < first_invocation || earlier.barriers == barriers)
-        };
-        let subgroup_waited = |earlier: &Visit| {
-            let subgroup = earlier.invocation.checked_sub(first_invocation).map(|lane| lane as usize / SUBGROUP_LANES);
-            earlier.subgroup_barriers != subgroup_barriers && subgroup == Some(lane / SUBGROUP_LANES)
-        };
-        let races = |earlier: &Visit| {
-            !access.atomic && earlier.invocation != now.invocation && unordered(*earlier) && !subgroup_waited(earlier)
-        };
+        let subgroup_barriers = self.subgroup_barriers[lane / SUBGROUP_LANES];
+        let visit = Visit { invocation: self.first_invocation + lane as u64, barriers, subgroup_barriers };
+        let now = Present { visit, first_invocation: self.first_invocation };
+        let races = |earlier: &Visit| !access.atomic && now.races(*earlier);
         let histories = &mut self.histories[access.region];
         if histories.len() <= word {
             histories.resize(word + 1, History::default());
@@ -220,14 +232,13 @@ impl<'a> Checker<'a> {
         let history = &mut histories[word];
         let mut rival = Some(history.writer).filter(races).map(|writer| (writer, "wrote"));
         if let Touch::Read = touch {
-            if !unordered(history.readers[0]) {
-                history.readers = [now, Visit::default()];
-            } else if history.readers[0].invocation != now.invocation {
-                history.readers[1] = now;
-            }
+            now.join(&mut history.readers);
         } else {
             rival = rival.or(history.readers.into_iter().find(races).map(|reader| (reader, "read")));
-            history.writer = now;
+            history.writer = visit;
+        }
+        if access.atomic && kind != RegionKind::ReadWrite {
+            rival = self.atomics.entry((access.region, word)).or_default().visit(now, touch);
         }
         let Some((rival, did)) = rival else {
             return Ok(());

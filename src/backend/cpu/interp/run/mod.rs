@@ -10,6 +10,7 @@ mod prefetch;
 mod scratch;
 mod subgroup;
 mod value;
+mod visit;
 
 pub(crate) use check::{Checker, Written};
 pub(crate) use memory::{Sharing, Words};
