@@ -215,7 +215,8 @@ impl Compiler<'_> {
                 self.math(frame, fun, &arguments).map(|scalars| self.rounded(frame, handle, scalars))
             }
             Expression::As { expr, .. } => {
-                let scalars = match operators::convert(self.kind_of(frame, expr)?, self.kind_of(frame, handle)?) {
+                let (from, to) = (self.stored_kind_of(frame, expr)?, self.kind_of(frame, handle)?);
+                let scalars = match operators::convert(from, to) {
                     Some(op) => self.map(frame, op, &[expr])?,
                     None => self.scalars(frame, expr)?,
                 };
