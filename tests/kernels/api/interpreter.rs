@@ -192,6 +192,9 @@ pub fn checked_mode_wants_a_barrier_around_updates_of_a_workgroup_atomic() -> Ou
         }
     }
     check("atomicStore(&n, 1u); y[i] = atomicLoad(&n);".into())?;
+    let add_by_swapping =
+        "loop { let old = atomicLoad(&n); if atomicCompareExchangeWeak(&n, old, old + 2u).exchanged { break; } }";
+    assert_eq!(check(format!("{add_by_swapping} workgroupBarrier(); y[i] = atomicLoad(&n);"))?[0], 128);
     Ok(())
 }
 

@@ -28,6 +28,8 @@ pub(super) enum Touch<'a> {
     Write,
     /// An atomic that depends on the word's value.
     Update,
+    /// A compare-exchange, which is made to follow a load that others may overtake.
+    Attempt,
     /// `atomicAnd` with this operand, whose zero bytes write.
     Clear(&'a Value),
 }
@@ -53,6 +55,7 @@ impl AtomicHistory {
         let (rival, peers) = match touch {
             Touch::Read => (rival(self.updaters, "updated"), &mut self.loaders),
             Touch::Write => (rival(self.updaters, "updated"), &mut self.storers),
+            Touch::Attempt => return None,
             _ => (rival(self.loaders, "read").or(rival(self.storers, "wrote")), &mut self.updaters),
         };
         now.join(peers);
@@ -206,7 +209,7 @@ impl<'a> Checker<'a> {
             Some(written) => note_bytes(&written[word], touch, lane),
             None => self.histories[access.region].get(word).is_some_and(|history| history.writer.invocation != 0),
         };
-        if !held && matches!(touch, Touch::Read | Touch::Update) {
+        if !held && matches!(touch, Touch::Read | Touch::Update | Touch::Attempt) {
             return Err(self.word_fault(
                 access,
                 word,
@@ -287,7 +290,7 @@ impl<'a> Checker<'a> {
 #[inline]
 fn note_bytes(written: &AtomicU8, touch: Touch, lane: usize) -> bool {
     let bytes = match touch {
-        Touch::Read | Touch::Update => return written.load(Ordering::Relaxed) != 0,
+        Touch::Read | Touch::Update | Touch::Attempt => return written.load(Ordering::Relaxed) != 0,
         Touch::Write => WHOLE_WORD,
         Touch::Clear(operand) => {
             let kept = (operand.lane(lane, false) as u32).to_le_bytes();

@@ -208,7 +208,11 @@ impl<'a> Machine<'a> {
             (&Instr::Place { from, index, ref choices, keep }, _) => self.place(from, index, choices, keep),
             (&Instr::Atomic { to, operands: [operand, second], function, ref access }, checker) => {
                 if let Some(checker) = checker {
-                    let touch = if function == Atomic::And { Touch::Clear(get(operand)) } else { Touch::Update };
+                    let touch = match function {
+                        Atomic::And => Touch::Clear(get(operand)),
+                        Atomic::CompareExchange => Touch::Attempt,
+                        _ => Touch::Update,
+                    };
                     checker.access(access, get(access.address), &self.mask, touch)?;
                 }
                 let arguments = [access.address, operand, second].map(get);
