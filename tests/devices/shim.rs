@@ -12,6 +12,7 @@ pub enum Fault {
     Create,
     Compile,
     /// No failure: the GPU seems to stay busy.
+    #[cfg(feature = "wgpu-31")]
     Stall,
 }
 
