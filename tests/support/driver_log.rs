@@ -35,6 +35,10 @@ fn is_fault(level: Level, message: &str) -> bool {
         // Without the layers, their silence would prove nothing.
         return super::in_ci();
     }
+    if message.starts_with("Debug utils not enabled") {
+        // Nor if nobody listens to them.
+        return std::env::var("WGPU_VALIDATION").is_ok_and(|value| value == "1");
+    }
     // GENERAL is the loader speaking of drivers that this machine has no card for, and an
     // indented record continues the one before it.
     if message.starts_with("GENERAL") || message.starts_with('\t') {

@@ -67,10 +67,10 @@ fn enumerate() -> Vec<Slot> {
     if backends.is_empty() {
         return Vec::new(); // `Instance::new` would panic.
     }
-    // Never DEBUG: some validation layers report false errors in the debug SPIR-V that it asks for.
+    // Without DEBUG wgpu does not listen to the layers, which then print their messages and log nothing.
     let mut flags = wgpu::InstanceFlags::empty();
     let validate = std::env::var("WGPU_VALIDATION").is_ok_and(|value| value.trim() == "1");
-    flags.set(wgpu::InstanceFlags::VALIDATION, validate);
+    flags.set(wgpu::InstanceFlags::VALIDATION | wgpu::InstanceFlags::DEBUG, validate);
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
         backends,
         flags,

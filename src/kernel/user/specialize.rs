@@ -122,7 +122,9 @@ fn renumber(definition: &Definition, module: &mut Module) -> (Option<usize>, Vec
             continue;
         };
         if variable.space == AddressSpace::Uniform {
-            if uniform.is_none() && parameters[index].fixed_bytes <= MAX_UNIFORM_BYTES.into() {
+            let fits = parameters[index].fixed_bytes <= MAX_UNIFORM_BYTES.into()
+                && !has_f16_matrix(&module.types, variable.ty);
+            if uniform.is_none() && fits {
                 uniform = Some(index);
                 variable.binding = Some(ResourceBinding { group: 0, binding: 0 });
                 continue;
@@ -133,4 +135,14 @@ fn renumber(definition: &Definition, module: &mut Module) -> (Option<usize>, Vec
         variable.binding = Some(ResourceBinding { group: 0, binding: storage.len() as u32 });
     }
     (uniform, storage)
+}
+
+/// Its columns lie closer together than Vulkan allows in a uniform, and naga passes them on as they are.
+fn has_f16_matrix(types: &naga::UniqueArena<naga::Type>, ty: naga::Handle<naga::Type>) -> bool {
+    match &types[ty].inner {
+        naga::TypeInner::Matrix { scalar, .. } => scalar.width == 2,
+        naga::TypeInner::Array { base, .. } => has_f16_matrix(types, *base),
+        naga::TypeInner::Struct { members, .. } => members.iter().any(|member| has_f16_matrix(types, member.ty)),
+        _ => false,
+    }
 }
