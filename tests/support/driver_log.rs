@@ -44,6 +44,11 @@ fn is_fault(level: Level, message: &str) -> bool {
     if message.starts_with("GENERAL") || message.starts_with('\t') {
         return false;
     }
+    // Debian 12's validator says this of a `continue` in a `switch` that cannot be reached, which one of the random
+    // programs has. SPIRV-Tools 2026.4 accepts that module, and spirv-val sees the library's shaders in any case.
+    if message.contains("not another case construct, corresponding merge, outer loop merge or outer loop continue") {
+        return false;
+    }
     let from_layers = message.starts_with("VALIDATION") || message.starts_with("PERFORMANCE");
     level == Level::Error || (from_layers && level == Level::Warn)
 }
