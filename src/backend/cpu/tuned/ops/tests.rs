@@ -2,9 +2,11 @@
 
 use super::super::testing::{is_close, noise};
 use super::*;
+use crate::DType;
 use crate::backend::Backend;
 use crate::backend::cpu::{Cpu, Mode};
-use crate::op::Function;
+use crate::layout::{Layout, Walk};
+use crate::op::{self, Function, Spec};
 
 /// The length of the one buffer that every operand is a view of.
 const LEN: usize = 4096;

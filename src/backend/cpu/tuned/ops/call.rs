@@ -1,0 +1,104 @@
+//! An op's operands, as addresses in host memory.
+
+use arrayvec::ArrayVec;
+
+use crate::DType;
+use crate::backend::Binding;
+use crate::backend::cpu::tuned::engine::Engine;
+use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target};
+use crate::layout::Layout;
+use crate::op::{Op, Spec};
+
+/// No tuned op has more.
+const MAX_INPUTS: usize = 4;
+
+/// An operand that is not empty, and lies within its buffer.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    pub dtype: DType,
+    pub layout: &'a Layout,
+    pub buffer: *mut u8,
+}
+
+// SAFETY: it only hands out addresses.
+unsafe impl Sync for View<'_> {}
+
+impl<'a> View<'a> {
+    pub fn new(spec: &'a Spec, binding: &Binding) -> Option<Self> {
+        let (Spec { dtype, layout }, (buffer, bytes)) = (spec, binding.host_bytes().ok()?);
+        let fits = !layout.is_empty() && layout.span().end <= bytes / dtype.size();
+        fits.then_some(Self { dtype: *dtype, layout, buffer })
+    }
+
+    pub fn address(self, element: usize) -> *const u8 {
+        self.buffer.wrapping_add(element * self.dtype.size())
+    }
+
+    /// The size and the step of an axis, counted from the last. A missing axis is broadcast.
+    pub fn inner_axis(self, depth: usize) -> (usize, isize) {
+        self.layout.axes().rev().nth(depth).unwrap_or((1, 0))
+    }
+
+    /// The view without its last two axes.
+    pub fn batch(self) -> Layout {
+        self.layout.select(0..self.layout.rank() - 2)
+    }
+
+    /// The last two axes, from the start of the buffer: offset it to the matrix that is wanted.
+    pub fn matrices(self) -> Option<Matrix> {
+        let format = match self.dtype {
+            DType::F32 => Format::F32,
+            DType::F16 => Format::F16,
+            DType::BF16 => Format::BF16,
+            _ => return None,
+        };
+        let (columns, step) = self.inner_axis(0);
+        let column_step = if columns == 1 { 1 } else { step };
+        Some(Matrix { start: self.buffer, format, row_step: self.inner_axis(1).1, column_step })
+    }
+
+    pub fn first_matrix(self) -> Option<Matrix> {
+        Some(self.matrices()?.offset(self.layout.offset as isize))
+    }
+}
+
+/// An op with one output.
+///
+/// Its methods rely on this for safety: the op's constructor has checked the shapes, each view lies within its
+/// buffer, the output has no other user, and nothing writes the inputs during a backend's call.
+pub(super) struct Call<'a> {
+    pub engine: Engine<'a>,
+    pub name: &'static str,
+    pub inputs: ArrayVec<View<'a>, MAX_INPUTS>,
+    pub output: View<'a>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(engine: Engine<'a>, op: &'a Op, bindings: &[Binding], outputs: &[Binding]) -> Option<Self> {
+        let output = View::new(op.outputs.first()?, outputs.first()?)?;
+        let mut inputs = ArrayVec::new();
+        for (index, spec) in op.inputs.iter().enumerate() {
+            inputs.try_push(View::new(spec, bindings.get(index)?)?).ok()?;
+        }
+        Some(Self { engine, name: op.name, inputs, output })
+    }
+
+    /// Whether the first input and the output are F32, and the output is in row order.
+    pub fn is_plain_f32(&self) -> bool {
+        let is_f32 = |view: &View| view.dtype == DType::F32;
+        self.inputs.first().is_some_and(is_f32) && is_f32(&self.output) && self.output.layout.is_contiguous()
+    }
+
+    /// The output, as rows of this length.
+    pub fn target(&self, len: usize) -> Target {
+        Target::new(self.output.address(self.output.layout.offset).cast_mut().cast(), len)
+    }
+
+    /// The first matrix of the input at `position`, if the op has it. The outer `None` declines.
+    pub fn optional_matrix(&self, position: Option<usize>) -> Option<Option<Matrix>> {
+        match position.and_then(|position| self.inputs.get(position)) {
+            Some(view) => view.first_matrix().map(Some),
+            None => Some(None),
+        }
+    }
+}
