@@ -23,7 +23,7 @@ use std::task::{Context, Poll};
 use crate::Result;
 use crate::error::error;
 use crate::kernel::Shader;
-use crate::op::{Limits, Op};
+use crate::op::{Limits, Op, Spec};
 
 /// Something that a backend made, and that only it can look into.
 #[derive(Clone)]
@@ -93,7 +93,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn launch(&self, dispatch: &Dispatch) -> Result<()>;
 
     /// Computes `op` by a faster way than its shader, or declines with `false`.
-    fn tuned(&self, _op: &Op, _inputs: &[Binding], _outputs: &[Binding]) -> Result<bool> {
+    fn tuned(&self, _op: &Op, _inputs: &[Binding], _outputs: &[Binding], _: &dyn Workspace) -> Result<bool> {
         Ok(false)
     }
 
@@ -122,6 +122,29 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn auditor(&self) -> Option<&dyn Auditor> {
         None
     }
+}
+
+/// How a weight is packed: the method, and the view that it is given.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Form {
+    pub method: &'static str,
+    pub view: Spec,
+}
+
+/// Memory for a tuned path, which counts toward the device's limit. What it gives is held until the op ends.
+pub(crate) trait Workspace: Sync {
+    /// Memory with any content.
+    fn temporary(&self, bytes: u64) -> Result<Memory>;
+
+    /// A copy of one input that `pack` has filled, now or for an earlier op. There is none on a buffer's first use,
+    /// if the buffer has a copy in another form, or if memory is short.
+    fn packed(
+        &self,
+        input: usize,
+        form: &Form,
+        bytes: u64,
+        pack: &dyn Fn(&Memory) -> Result<()>,
+    ) -> Result<Option<Memory>>;
 }
 
 /// Tracks which bytes hold a value, across the launches of one op.

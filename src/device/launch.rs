@@ -105,7 +105,7 @@ impl Device {
         // Before the launch: one that checked mode stops has changed some elements.
         for argument in &mut *arguments {
             if let Argument::Write(buffer, _) = argument {
-                buffer.host_range = None;
+                buffer.forget_content();
             }
         }
         self.traced(prepared.kernel.shader.source.name(), || match &prepared.fallback {

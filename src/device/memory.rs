@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Device;
 use super::status::Status;
+use super::workspace::PackedCopy;
 use crate::backend::{Binding, Memory};
 use crate::error::error;
 use crate::sync::lock;
@@ -33,11 +34,26 @@ pub(crate) struct Buffer {
     pub(super) checks: Vec<Arc<Status>>,
     /// The least and greatest element, of indices that came from the host.
     pub(super) host_range: Option<RangeInclusive<i64>>,
+    pub(super) packed: PackedCopy,
 }
 
 impl Buffer {
     fn new(memory: Memory, bytes: u64, capacity: u64, pool: Option<Arc<Pool>>) -> Self {
-        Self { memory, bytes, capacity, pool, is_lent: AtomicBool::new(false), checks: Vec::new(), host_range: None }
+        Self {
+            memory,
+            bytes,
+            capacity,
+            pool,
+            is_lent: AtomicBool::new(false),
+            checks: Vec::new(),
+            host_range: None,
+            packed: PackedCopy::default(),
+        }
+    }
+
+    /// Drops what was worked out from the content, which is about to change.
+    pub(super) fn forget_content(&mut self) {
+        (self.host_range, self.packed) = (None, PackedCopy::default());
     }
 
     /// `capacity` need only be whole words, which suits elementwise shaders alone.
@@ -117,6 +133,10 @@ impl Pool {
         lock(&self.state).usage
     }
 
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        self.usage().in_use.saturating_add(bytes.next_multiple_of(GRAIN)) <= self.limit
+    }
+
     pub fn trim(&self) {
         lock(&self.state).shrink_idle(0);
     }
@@ -180,6 +200,9 @@ impl Device {
         let fitting = [size_class(exact), exact].into_iter().filter(|&capacity| capacity <= largest);
         let Some((capacity, claim)) = fitting.filter_map(|capacity| Some((capacity, pool.claim(capacity)?))).next()
         else {
+            if self.core.packed_copies.drop_all() {
+                return self.alloc(op, bytes);
+            }
             return Err(self.out_of_memory(
                 op,
                 bytes,

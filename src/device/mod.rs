@@ -12,6 +12,7 @@ mod stats;
 mod status;
 mod trace;
 mod transfer;
+mod workspace;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -51,6 +52,7 @@ struct Core {
     backend: Box<dyn Backend>,
     settings: Settings,
     pool: Arc<memory::Pool>,
+    packed_copies: workspace::PackedCopies,
     programs: Mutex<FxHashMap<Variant, Program>>,
     kernels: launch::Kernels,
     counters: stats::Counters,
@@ -93,6 +95,7 @@ impl Device {
             backend,
             pool: Arc::new(memory::Pool::new(settings.memory_limit)),
             settings,
+            packed_copies: workspace::PackedCopies::default(),
             programs: Mutex::default(),
             kernels: launch::Kernels::default(),
             counters: stats::Counters::default(),
@@ -128,8 +131,9 @@ impl Device {
         self.core.backend.synchronize()
     }
 
-    /// Gives back the memory that is kept for reuse.
+    /// Gives back the memory that is kept for reuse, and the packed copies of weights.
     pub fn trim(&self) {
+        self.core.packed_copies.drop_all();
         self.core.pool.trim();
         self.core.backend.trim();
         if let Some(stand_in) = self.core.stand_in.get() {

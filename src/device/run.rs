@@ -1,6 +1,7 @@
 //! Running an op: by a tuned path, by its shaders, or on the CPU in this device's place.
 
 use super::fallback::Obstacle;
+use super::workspace::Loans;
 use super::{Buffer, Device};
 use crate::backend::{Binding, Dispatch, Program};
 use crate::error::ensure;
@@ -39,13 +40,13 @@ impl Device {
         if waiting == Waiting::Allowed {
             self.core.backend.pace()?;
         }
+        outputs.iter_mut().for_each(Buffer::forget_content);
         let mut own_check = None;
         if op.outputs.iter().any(|spec| !spec.layout.is_empty()) {
             let run = |status: Option<&Buffer>| self.traced(op.name, || self.route(op, inputs, outputs, status));
             ((), own_check) = self.with_status(op, inputs, run)?;
         }
         for output in outputs {
-            output.host_range = None;
             output.inherit(inputs.iter().flat_map(|input| &input.checks).chain(&own_check));
             if waiting == Waiting::Allowed {
                 self.limit_checks(output)?;
@@ -68,7 +69,9 @@ impl Device {
     ) -> Result<Route> {
         let bindings: Vec<Binding> = inputs.iter().copied().chain(&*outputs).map(Buffer::whole).collect();
         let (input_bindings, output_bindings) = bindings.split_at(inputs.len());
-        if self.core.settings.tuned && self.core.backend.tuned(op, input_bindings, output_bindings)? {
+        if self.core.settings.tuned
+            && self.core.backend.tuned(op, input_bindings, output_bindings, &Loans::new(self, op.name, inputs))?
+        {
             self.core.counters.launches.add(1);
             return Ok(Route::Tuned);
         }

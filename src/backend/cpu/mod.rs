@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::{Auditor, Backend, Binding, Dispatch, Memory, Program, Readback};
+use super::{Auditor, Backend, Binding, Dispatch, Memory, Program, Readback, Workspace};
 use crate::Result;
 use crate::error::ensure;
 use crate::kernel::Shader;
@@ -124,11 +124,11 @@ impl Backend for Cpu {
         )
     }
 
-    fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {
+    fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding], workspace: &dyn Workspace) -> Result<bool> {
         if self.mode != Mode::Tuned {
             return Ok(false);
         }
-        tuned::run(self.isa, &self.threads, op, inputs, outputs)
+        tuned::run(self.isa, &self.threads, op, inputs, outputs, workspace)
     }
 
     fn synchronize(&self) -> Result<()> {

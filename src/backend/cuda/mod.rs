@@ -260,7 +260,7 @@ impl Backend for Cuda {
         unsafe { self.launch_kernel(&program.kernel, dispatch.grid, program.threads, &mut arguments, dispatch.work) }
     }
 
-    fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {
+    fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding], _: &dyn super::Workspace) -> Result<bool> {
         Ok(!self.portable && tuned::run(self, op, inputs, outputs)?)
     }
 

@@ -1,11 +1,32 @@
 //! Inputs, engines and f64 references for this module's tests.
 
+use std::sync::{Arc, Mutex};
+
 use half::{bf16, f16};
 
 use super::engine::Engine;
 use super::matrix::{Format, Matrix};
+use crate::Result;
 use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::memory::HostBuffer;
 use crate::backend::cpu::threads::Threads;
+use crate::backend::{Form, Memory, Workspace};
+
+/// A workspace that keeps no packed copy.
+#[derive(Default)]
+pub(super) struct Scraps(Mutex<Vec<Memory>>);
+
+impl Workspace for Scraps {
+    fn temporary(&self, bytes: u64) -> Result<Memory> {
+        let memory = Memory::new(Arc::new(HostBuffer::new(bytes, false)?));
+        self.0.lock().unwrap().push(memory.clone());
+        Ok(memory)
+    }
+
+    fn packed(&self, _: usize, _: &Form, _: u64, _: &dyn Fn(&Memory) -> Result<()>) -> Result<Option<Memory>> {
+        Ok(None)
+    }
+}
 
 /// Numbers in -1 to 1 that depend only on the seed.
 pub(super) fn noise(len: usize, seed: u64) -> Vec<f32> {

@@ -2,12 +2,13 @@
 
 use arrayvec::ArrayVec;
 
-use crate::DType;
-use crate::backend::Binding;
+use crate::backend::cpu::memory::HostBuffer;
 use crate::backend::cpu::tuned::engine::Engine;
 use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target};
+use crate::backend::{Binding, Form, Memory, Workspace};
 use crate::layout::Layout;
 use crate::op::{Op, Spec};
+use crate::{DType, Result};
 
 /// No tuned op has more.
 const MAX_INPUTS: usize = 4;
@@ -71,22 +72,46 @@ pub(super) struct Call<'a> {
     pub name: &'static str,
     pub inputs: ArrayVec<View<'a>, MAX_INPUTS>,
     pub output: View<'a>,
+    workspace: &'a dyn Workspace,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(engine: Engine<'a>, op: &'a Op, bindings: &[Binding], outputs: &[Binding]) -> Option<Self> {
+    pub fn new(
+        engine: Engine<'a>,
+        op: &'a Op,
+        bindings: &[Binding],
+        outputs: &[Binding],
+        workspace: &'a dyn Workspace,
+    ) -> Option<Self> {
         let output = View::new(op.outputs.first()?, outputs.first()?)?;
         let mut inputs = ArrayVec::new();
         for (index, spec) in op.inputs.iter().enumerate() {
             inputs.try_push(View::new(spec, bindings.get(index)?)?).ok()?;
         }
-        Some(Self { engine, name: op.name, inputs, output })
+        Some(Self { engine, name: op.name, inputs, output, workspace })
     }
 
     /// Whether the first input and the output are F32, and the output is in row order.
     pub fn is_plain_f32(&self) -> bool {
         let is_f32 = |view: &View| view.dtype == DType::F32;
         self.inputs.first().is_some_and(is_f32) && is_f32(&self.output) && self.output.layout.is_contiguous()
+    }
+
+    /// Memory with any content, aligned to a cache line, until the op ends.
+    pub fn temporary(&self, bytes: usize) -> Result<*mut u8> {
+        start_of(&self.workspace.temporary(bytes as u64)?, bytes)
+    }
+
+    /// As [`Workspace::packed`], by address. The copy is aligned to a cache line, and lasts until the op ends.
+    pub fn packed(
+        &self,
+        input: usize,
+        form: &Form,
+        bytes: usize,
+        pack: impl Fn(*mut u8) -> Result<()>,
+    ) -> Result<Option<*const u8>> {
+        let copy = self.workspace.packed(input, form, bytes as u64, &|memory| pack(start_of(memory, bytes)?))?;
+        copy.map(|memory| Ok(start_of(&memory, bytes)?.cast_const())).transpose()
     }
 
     /// The output, as rows of this length.
@@ -101,4 +126,8 @@ impl<'a> Call<'a> {
             None => Some(None),
         }
     }
+}
+
+fn start_of(memory: &Memory, bytes: usize) -> Result<*mut u8> {
+    Ok(memory.get::<HostBuffer>()?.range(&(0..bytes as u64))?.0)
 }

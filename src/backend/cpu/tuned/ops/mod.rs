@@ -10,15 +10,22 @@ mod tests;
 
 use super::engine::Engine;
 use crate::Result;
-use crate::backend::Binding;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
+use crate::backend::{Binding, Workspace};
 use crate::op::{Kind, Op};
 use call::Call;
 
 /// Computes `op`, or declines with `false`.
-pub(crate) fn run(isa: Isa, threads: &Threads, op: &Op, inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {
-    let call = || Call::new(Engine { isa, threads }, op, inputs, outputs);
+pub(crate) fn run(
+    isa: Isa,
+    threads: &Threads,
+    op: &Op,
+    inputs: &[Binding],
+    outputs: &[Binding],
+    workspace: &dyn Workspace,
+) -> Result<bool> {
+    let call = || Call::new(Engine { isa, threads }, op, inputs, outputs, workspace);
     let plain_f32 = || call().filter(Call::is_plain_f32);
     let outcome = match &op.kind {
         Kind::Attention(family) => plain_f32().and_then(|call| call.attention(family)),
