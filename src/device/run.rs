@@ -75,12 +75,13 @@ impl Device {
             self.core.counters.launches.add(1);
             return Ok(Route::Tuned);
         }
-        let limit = self.core.backend.limits().max_binding_bytes;
+        let limits = self.core.backend.limits();
+        let limit = limits.max_binding_bytes;
         let pieces = match bindings.iter().all(|binding| binding.bytes.end <= limit) {
-            true => Some(vec![(op.lower(), None)]),
+            true => Some(vec![(op.lower(limits), None)]),
             false => op
                 .windows(limit)
-                .map(|pieces| pieces.into_iter().map(|piece| (piece.op.lower(), Some(piece.bytes))).collect()),
+                .map(|pieces| pieces.into_iter().map(|piece| (piece.op.lower(limits), Some(piece.bytes))).collect()),
         };
         let obstacle = pieces
             .as_ref()
@@ -158,7 +159,8 @@ impl Device {
         let terms = [19, 23].map(|term| chain.push_constant(term, DType::U32));
         chain.push_call(Function::known("add", DType::U32), &terms);
         let memory = backend.alloc(256)?;
-        for launch in chain.into_op(Vec::new(), Spec::dense(DType::U32, Shape::new())).lower().launches {
+        for launch in chain.into_op(Vec::new(), Spec::dense(DType::U32, Shape::new())).lower(backend.limits()).launches
+        {
             let program = backend.compile(&launch.variant.shader()?)?;
             let bindings = [Binding { memory: &memory, bytes: 0..16 }];
             backend.launch(&Dispatch {

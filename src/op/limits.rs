@@ -3,7 +3,7 @@
 /// WebGPU's default limit along each axis of a grid.
 pub(crate) const MAX_GROUPS: usize = 65_535;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     /// The most bytes that a shader sees of one buffer.
     pub max_binding_bytes: u64,
@@ -18,6 +18,15 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub const ELEMENT_WORK: u64 = 16;
+
+    /// Those of a device that refuses nothing.
+    pub const NONE: Self = Self {
+        max_binding_bytes: u64::MAX,
+        max_buffer_bytes: u64::MAX,
+        max_bindings: usize::MAX,
+        f64: true,
+        work_budget: u64::MAX,
+    };
 }
 
 /// The work of reading or writing this many elements.

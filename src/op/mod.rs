@@ -1,6 +1,7 @@
 //! Ops: checked descriptions of one piece of work, and their lowering to shader launches.
 //!
-//! A family's constructor makes every check and settles the result's shape. Its `lower` is a pure function.
+//! A family's constructor makes every check and settles the result's shape. Its `lower` is a pure function of
+//! the op and the device's [`Limits`].
 
 mod attention;
 mod conv;
@@ -137,9 +138,9 @@ pub(crate) struct Indices {
 }
 
 impl Op {
-    /// The launches that compute the op. It has at least one element to write.
-    pub fn lower(&self) -> Plan {
-        let mut plan = Plan::default();
+    /// The launches that compute the op on a device with these limits. It has at least one element to write.
+    pub fn lower(&self, limits: &Limits) -> Plan {
+        let mut plan = Plan { limits: *limits, temporaries: Vec::new(), launches: Vec::new() };
         match &self.kind {
             Kind::Attention(family) => family.lower(self, &mut plan),
             Kind::Conv(family) => family.lower(self, &mut plan),

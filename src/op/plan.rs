@@ -16,8 +16,9 @@ pub(crate) enum Slot {
     Status,
 }
 
-#[derive(Default)]
 pub(crate) struct Plan {
+    /// Those of the device that it is for.
+    pub(super) limits: Limits,
     /// The size in bytes of each. They start dirty.
     pub temporaries: Vec<u64>,
     pub launches: Vec<Launch>,
@@ -35,7 +36,7 @@ impl Plan {
 
     /// Appends the launches of another op, with these slots as its operands.
     pub fn include(&mut self, op: &Op, inputs: &[Slot], outputs: &[Slot]) {
-        let mut inner = op.lower();
+        let mut inner = op.lower(&self.limits);
         for slot in inner.launches.iter_mut().flat_map(|launch| &mut launch.slots) {
             *slot = match *slot {
                 Slot::Input(index) => inputs[index],

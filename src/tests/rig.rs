@@ -22,7 +22,7 @@ pub(crate) struct Rig {
 impl Rig {
     pub fn checked() -> Self {
         let cpu = Cpu::new(Threads::Caller, Mode::Checked);
-        Self { limits: cpu.limits().clone(), cpu, on_compile: Box::new(Arc::clone), runs: true }
+        Self { limits: *cpu.limits(), cpu, on_compile: Box::new(Arc::clone), runs: true }
     }
 
     /// Compiles and runs nothing, so an op of any size costs nothing.

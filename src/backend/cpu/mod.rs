@@ -24,13 +24,7 @@ use threads::Threads;
 
 /// The interpreter addresses 32-bit words with 32 bits.
 const MAX_BYTES: u64 = 4 << 32;
-const LIMITS: Limits = Limits {
-    max_binding_bytes: MAX_BYTES,
-    max_buffer_bytes: MAX_BYTES,
-    max_bindings: usize::MAX,
-    f64: true,
-    work_budget: u64::MAX,
-};
+const LIMITS: Limits = Limits { max_binding_bytes: MAX_BYTES, max_buffer_bytes: MAX_BYTES, ..Limits::NONE };
 
 /// How the CPU runs ops.
 #[derive(Clone, Copy, PartialEq)]

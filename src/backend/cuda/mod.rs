@@ -102,13 +102,12 @@ impl Cuda {
             max_binding_bytes: MAX_BINDING_BYTES,
             // The driver alone knows what fits: some lend the host's memory.
             max_buffer_bytes: MAX_BINDING_BYTES.max(adapter.memory.unwrap_or(0) / 256 * 256),
-            max_bindings: usize::MAX,
-            f64: true,
             work_budget: options.work_budget.unwrap_or(match adapter.kind {
                 _ if !context.gpu.has_watchdog => UNWATCHED_WORK_BUDGET,
                 DeviceKind::Discrete => DISCRETE_WORK_BUDGET,
                 _ => INTEGRATED_WORK_BUDGET,
             }),
+            ..Limits::NONE
         };
         if options.portable {
             limits.max_binding_bytes = portable::MAX_BINDING_BYTES;

@@ -3,7 +3,7 @@
 use crate::DType::{self, BF16, F16, F32};
 use crate::Result;
 use crate::backend::cuda::emit;
-use crate::op::{Chain, Function, Spec};
+use crate::op::{Chain, Function, Limits, Spec};
 
 macro_rules! text {
     ($name:literal) => {
@@ -146,7 +146,7 @@ fn translated(function: &'static Function) -> Result<String> {
     let scalar = Spec::dense(F32, Default::default());
     let mut chain = Chain::copy(F32);
     chain.push_call(function, &[0]);
-    let plan = chain.into_op(vec![scalar.clone()], scalar).lower();
+    let plan = chain.into_op(vec![scalar.clone()], scalar).lower(&Limits::NONE);
     let shader = plan.launches[0].variant.shader()?;
     let (text, name) = emit::translate_function(&shader, function.name)?;
     Ok(format!("namespace wgsl {{\n{text}}}\nINLINE float activation(float x) {{ return wgsl::{name}(x); }}\n"))
