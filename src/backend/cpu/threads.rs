@@ -155,6 +155,36 @@ mod tests {
     }
 
     #[test]
+    fn no_more_threads_work_at_once_than_were_asked_for() {
+        let threads = Threads::with_count(3).unwrap();
+        let (working, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        for _ in 0..100 {
+            threads.share(64, |_| {
+                most.fetch_max(working.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
+                std::thread::sleep(std::time::Duration::from_micros(200));
+                working.fetch_sub(1, Ordering::SeqCst);
+            });
+        }
+        assert!((2..=3).contains(&most.into_inner()));
+    }
+
+    #[test]
+    fn a_steady_loop_leaves_the_pools_other_jobs_their_turn() {
+        let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
+        let (threads, ran) = (Threads::Pool(pool.clone()), Arc::new(AtomicUsize::new(0)));
+        // The loop takes one thread of the pool, and its helper the other.
+        pool.install(|| {
+            let both_here = Barrier::new(2);
+            threads.share(2, |_| _ = both_here.wait());
+            let job_ran = ran.clone();
+            pool.spawn(move || job_ran.store(1, Ordering::SeqCst));
+            while ran.load(Ordering::SeqCst) == 0 {
+                assert_each_task_runs_once(&threads, 8);
+            }
+        });
+    }
+
+    #[test]
     fn sharing_inside_a_parallel_iterator_or_another_share_ends() {
         (0..500).into_par_iter().for_each(|count| {
             Threads::Current.share(4, |tasks| {

@@ -8,22 +8,26 @@ use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use rayon::ThreadPool;
+use rayon::{ThreadPool, Yield};
 
 use crate::sync::lock;
 
-/// How long a thread spins before it sleeps: a few times the cost of waking it.
-const SPIN: Duration = Duration::from_micros(100);
-/// How long a helper keeps coming back for more, before the pool's other jobs get their turn.
+/// How long a thread spins before it sleeps: several times the cost of waking it.
+const SPIN: Duration = Duration::from_micros(250);
+/// How long it spins before it starts to offer its core to any thread that waits for one.
+const SPIN_ALONE: Duration = Duration::from_micros(4);
+/// How often a helper looks whether the pool has other jobs, which then get their turn.
 const STAY: Duration = Duration::from_millis(5);
 
 /// One free seat in [`Crew::seats`]. Rayon has fewer threads than this.
-const FREE_SEAT: u32 = 1 << 16;
+const FREE_SEAT: u64 = 1 << 32;
+/// Set in [`Crew::seats`] while the owner waits to be woken.
+const OWNER_SLEEPS: u64 = 1 << 31;
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -35,8 +39,8 @@ struct Crew {
     /// Helpers that are queued or running.
     hired: AtomicUsize,
     /// The free seats in the high half, and the helpers at work in the low half.
-    seats: AtomicU32,
-    /// A [`Work`], which lives for as long as `seats` is not 0.
+    seats: AtomicU64,
+    /// A [`Work`], which lives for as long as a seat is free or taken.
     work: AtomicPtr<()>,
     /// A helper's panic. The owner also sleeps on this lock.
     panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -46,6 +50,8 @@ struct Crew {
 thread_local! {
     /// Empty while in use, so that nested work gets a crew of its own.
     static IDLE_CREW: Cell<Option<Arc<Crew>>> = const { Cell::new(None) };
+    /// Whether this thread is a helper that is running one of the pool's other jobs.
+    static IS_YIELDING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Calls `work(0)`, and meanwhile `work(seat)` on up to `helpers` threads, until any of the calls returns.
@@ -56,13 +62,13 @@ pub(super) fn run(pool: Option<&ThreadPool>, helpers: usize, work: Work) {
 
     crew.work.store((&raw const work).cast_mut().cast(), SeqCst);
     let shift = Shift(&crew);
-    crew.seats.store(helpers as u32 * FREE_SEAT, SeqCst);
+    crew.seats.store(helpers as u64 * FREE_SEAT, SeqCst);
     for _ in crew.hired.load(SeqCst)..helpers {
         crew.hired.fetch_add(1, SeqCst);
         let crew = crew.clone();
         match pool {
-            Some(pool) => pool.spawn(move || crew.serve()),
-            None => rayon::spawn(move || crew.serve()),
+            Some(pool) => pool.spawn(move || crew.serve(helpers)),
+            None => rayon::spawn(move || crew.serve(helpers)),
         }
     }
     work(0);
@@ -81,10 +87,10 @@ struct Shift<'a>(&'a Crew);
 impl Drop for Shift<'_> {
     fn drop(&mut self) {
         let crew = self.0;
-        crew.close();
-        let is_empty = || crew.seats.load(SeqCst) == 0;
-        if !spin_until(is_empty) {
-            drop(crew.all_left.wait_while(lock(&crew.panic), |_| !is_empty()));
+        crew.seats.fetch_and(FREE_SEAT - 1, SeqCst);
+        if !spin_until(|| crew.seats.load(SeqCst) == 0) {
+            crew.seats.fetch_or(OWNER_SLEEPS, SeqCst);
+            drop(crew.all_left.wait_while(lock(&crew.panic), |_| crew.seats.load(SeqCst) != OWNER_SLEEPS));
         }
     }
 }
@@ -95,35 +101,40 @@ impl Crew {
             owner: thread::current().id(),
             pool,
             hired: AtomicUsize::new(0),
-            seats: AtomicU32::new(0),
+            seats: AtomicU64::new(0),
             work: AtomicPtr::default(),
             panic: Mutex::new(None),
             all_left: Condvar::new(),
         }
     }
 
-    fn close(&self) {
-        self.seats.fetch_and(FREE_SEAT - 1, SeqCst);
-    }
-
-    /// A helper's whole life.
-    fn serve(&self) {
+    /// The whole life of a helper, which was hired as one of `wanted`.
+    fn serve(&self, wanted: usize) {
         // An owner that is a pool thread may come upon its own job, and must not wait for itself.
-        let is_owner = thread::current().id() == self.owner;
-        let arrived = Instant::now();
-        while !is_owner && arrived.elapsed() < STAY && spin_until(|| self.seats.load(SeqCst) >= FREE_SEAT) {
-            self.help();
+        if thread::current().id() == self.owner {
+            self.hired.fetch_sub(1, SeqCst);
+            return;
         }
-        self.hired.fetch_sub(1, SeqCst);
-        // The owner may have counted on this helper just before it resigned.
-        if !is_owner {
-            self.help();
+        let has_seat = || self.seats.load(SeqCst) >= FREE_SEAT;
+        loop {
+            let (arrived, mut is_busy) = (Instant::now(), true);
+            while is_busy && arrived.elapsed() < STAY {
+                is_busy = spin_until(has_seat);
+                self.help();
+            }
+            self.hired.fetch_sub(1, SeqCst);
+            // The owner may have counted on this helper just before it resigned, or have hired another just after.
+            let sign_on = |hired: usize| (hired < wanted).then_some(hired + 1);
+            let is_needed = is_busy && pool_is_idle() || has_seat();
+            if !is_needed || self.hired.fetch_update(SeqCst, SeqCst, sign_on).is_err() {
+                return;
+            }
         }
     }
 
     /// Works, if a seat is free.
     fn help(&self) {
-        let sit = |seats: u32| seats.checked_sub(FREE_SEAT).map(|seats| seats + 1);
+        let sit = |seats: u64| seats.checked_sub(FREE_SEAT).map(|seats| seats + 1);
         let Ok(seats) = self.seats.fetch_update(SeqCst, SeqCst, sit) else {
             return;
         };
@@ -132,13 +143,25 @@ impl Crew {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work((seats / FREE_SEAT) as usize))) {
             *lock(&self.panic) = Some(panic);
         }
-        self.close();
-        if self.seats.fetch_sub(1, SeqCst) == 1 {
+        // No task is left, so the free seats go too.
+        let leave = |seats: u64| Some(seats % FREE_SEAT - 1);
+        if self.seats.fetch_update(SeqCst, SeqCst, leave) == Ok(OWNER_SLEEPS + 1) {
             // With the lock taken once, the owner has either seen the count or is asleep.
             drop(lock(&self.panic));
             self.all_left.notify_one();
         }
     }
+}
+
+/// Whether the pool has no other job for this thread. If it has one, that is run now.
+fn pool_is_idle() -> bool {
+    // That job may be another helper, and those must not pile up on the stack.
+    if IS_YIELDING.replace(true) {
+        return false;
+    }
+    let outcome = rayon::yield_now();
+    IS_YIELDING.set(false);
+    outcome == Some(Yield::Idle)
 }
 
 /// Whether the condition came true within [`SPIN`].
@@ -151,8 +174,10 @@ fn spin_until(condition: impl Fn() -> bool) -> bool {
             }
             std::hint::spin_loop();
         }
-        if started.get_or_insert_with(Instant::now).elapsed() > SPIN {
-            return false;
+        match started.get_or_insert_with(Instant::now).elapsed() {
+            spun if spun > SPIN => return condition(),
+            spun if spun > SPIN_ALONE => thread::yield_now(),
+            _ => {}
         }
     }
 }
