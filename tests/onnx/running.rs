@@ -20,6 +20,7 @@ pub fn register(suite: &mut Suite) {
         progress_counts_nodes_and_cancel_stops_before_the_next,
         many_threads_run_one_model,
     );
+    support::tests_on!(suite, [Target::Cpu]; a_chain_writes_over_the_value_that_it_is_the_last_to_need);
 }
 
 /// `count` sums along `x`, which no rewrite merges.
@@ -41,6 +42,18 @@ fn each_intermediate_is_freed_after_its_last_use(target: Target) -> Outcome {
     let stats = device.stats();
     assert!(stats.peak_bytes < 4 * BYTES, "{stats:?}");
     assert_eq!(stats.bytes_in_use, BYTES);
+    Ok(())
+}
+
+fn a_chain_writes_over_the_value_that_it_is_the_last_to_need(target: Target) -> Outcome {
+    const BYTES: u64 = 1 << 16;
+    let device = target.open()?;
+    let graph = x_to_y().op("Neg", &["x"], "a").op("Add", &["a", "a"], "b").op("Mul", &["b", "b"], "y");
+    let (model, x) = (graph.load(14, &device)?, Tensor::ones([4096, 4], DType::F32, &device)?);
+    for _ in 0..2 {
+        assert_eq!(y::<f32>(model.run(&[("x", &x)]))?, [4.0; 4096 * 4]);
+    }
+    assert_eq!(device.stats().peak_bytes, 2 * BYTES);
     Ok(())
 }
 

@@ -69,7 +69,9 @@ impl Program {
             device: &self.device,
             host: host()?,
             usage: &self.usage,
-            values: self.constants.clone(),
+            constants: &self.constants,
+            values: vec![None; self.constants.len()],
+            room: Default::default(),
             options,
             progress: (0, self.main.steps.len()),
         };

@@ -9,11 +9,17 @@ use crate::onnx::graph::ValueId;
 use crate::onnx::ops::{Call, Operator};
 use crate::{DType, Device, Result, Tensor};
 
+/// The two lists of a [`Call`], kept from one node to the next for their memory.
+type Room = [Vec<Option<Tensor>>; 2];
+
 pub(super) struct Runner<'a, 'r> {
     pub device: &'a Device,
     pub host: &'a Device,
     pub usage: &'a [Usage],
+    pub constants: &'a [Option<Held>],
+    /// The inputs and the results that are still needed.
     pub values: Vec<Option<Held>>,
+    pub room: Room,
     pub options: Run<'r>,
     /// The main graph's steps that are done, and all of them.
     pub progress: (usize, usize),
@@ -23,7 +29,7 @@ impl Runner<'_, '_> {
     /// Gives a routine its inputs, and returns its outputs.
     pub fn call(&mut self, routine: &Routine, inputs: Vec<Held>, is_main: bool) -> Result<Vec<Held>> {
         self.options.cancel.check()?;
-        routine.inputs.iter().zip(inputs).try_for_each(|(&id, input)| self.store(id, input))?;
+        self.store(routine.inputs.iter().copied().map(Some), inputs, &[])?;
         for step in &routine.steps {
             self.options.cancel.check()?;
             self.take_step(step).map_err(|cause| cause.within(&step.label))?;
@@ -36,48 +42,49 @@ impl Runner<'_, '_> {
     }
 
     fn take_step(&mut self, step: &Step) -> Result<()> {
-        let outputs = match &step.work {
-            Work::Operator { operator, feeds_host } => self.apply(operator, *feeds_host, step)?,
+        let ids = step.outputs.iter().copied();
+        match &step.work {
+            Work::Operator { operator, feeds_host } => {
+                let mut room = std::mem::take(&mut self.room);
+                let outputs = self.apply(operator, *feeds_host, step, &mut room);
+                room.iter_mut().for_each(Vec::clear);
+                self.room = room;
+                self.store(ids, outputs?.into_iter().map(Held::new), &step.frees)
+            }
             Work::If(branches) => {
                 let condition = self.input(step, 0)?.ok_or_else(|| error!(Format, "it has no condition"))?;
                 let branch = &branches[usize::from(!self.truth(condition)?)];
-                self.call(branch, Vec::new(), false)?
+                let outputs = self.call(branch, Vec::new(), false)?;
+                self.store(ids, outputs, &step.frees)
             }
-            Work::Loop { body, empty_scans } => self.repeat(body, empty_scans, step)?,
-        };
-        for (&id, output) in step.outputs.iter().zip(outputs) {
-            id.map_or(Ok(()), |id| self.store(id, output))?;
+            Work::Loop { body, empty_scans } => {
+                let outputs = self.repeat(body, empty_scans, step)?;
+                self.store(ids, outputs, &step.frees)
+            }
         }
-        self.free(&step.frees);
-        Ok(())
     }
 
-    fn apply(&self, operator: &Operator, feeds_host: bool, step: &Step) -> Result<Vec<Held>> {
-        let held = (0..step.inputs.len()).map(|index| self.input(step, index)).collect::<Result<Vec<_>>>()?;
-        let mut data = held.iter().enumerate().filter_map(|(index, held)| held.filter(|_| is_data(operator, index)));
-        let is_host_work = (feeds_host || !operator.grows)
-            && data.all(|held| held.known().is_some_and(|tensor| feeds_host || tensor.len() <= SMALL));
+    fn apply(&self, operator: &Operator, feeds_host: bool, step: &Step, room: &mut Room) -> Result<Vec<Tensor>> {
+        let mut is_host_work = feeds_host || !operator.grows;
+        for index in (0..step.inputs.len()).filter(|&index| is_data(operator, index)) {
+            let is_on_host = |held: &Held| held.known().is_some_and(|tensor| feeds_host || tensor.len() <= SMALL);
+            is_host_work &= self.input(step, index)?.is_none_or(is_on_host);
+        }
         let device = if is_host_work { self.host } else { self.device };
 
-        let mut inputs = Vec::with_capacity(held.len());
-        for (index, held) in held.iter().enumerate() {
+        let [inputs, known] = room;
+        for index in 0..step.inputs.len() {
+            let held = self.input(step, index)?;
             inputs.push(match held {
                 None => None,
                 Some(held) if operator.host_inputs.contains(&index) => Some(held.on(self.host)?.clone()),
                 Some(held) if operator.shape_inputs.contains(&index) => Some(held.tensor().clone()),
                 Some(held) => Some(held.on(device)?.clone()),
             });
+            known.push(held.and_then(Held::known).cloned());
         }
-        let known: Vec<Option<Tensor>> = held.iter().map(|held| held.and_then(Held::known).cloned()).collect();
-        let call = Call {
-            inputs: &inputs,
-            known: &known,
-            outputs: step.outputs.len(),
-            device,
-            host: self.host,
-            cancel: self.options.cancel,
-        };
-        Ok(operator.run(&call)?.into_iter().map(Held::new).collect())
+        let (outputs, host, cancel) = (step.outputs.len(), self.host, self.options.cancel);
+        operator.run(&Call { inputs, known, outputs, device, host, cancel })
     }
 
     fn repeat(&mut self, body: &Routine, empty_scans: &[(DType, Vec<usize>)], step: &Step) -> Result<Vec<Held>> {
@@ -127,16 +134,25 @@ impl Runner<'_, '_> {
     }
 
     fn value(&self, id: ValueId) -> Result<&Held> {
-        self.values[id].as_ref().ok_or_else(|| error!(Format, "a value is used before it is computed"))
+        let held = self.values[id].as_ref().or(self.constants[id].as_ref());
+        held.ok_or_else(|| error!(Format, "a value is used before it is computed"))
     }
 
-    fn store(&mut self, id: ValueId, value: Held) -> Result<()> {
-        // Each reader would take a deferred chain into its own, and so compute it again.
-        if self.usage[id].reads > 1 {
-            drop(value.tensor().eval()?);
+    /// Keeps new values, and lets go of those that were last needed to make them.
+    fn store(
+        &mut self,
+        ids: impl Iterator<Item = Option<ValueId>> + Clone,
+        values: impl IntoIterator<Item = Held>,
+        frees: &[ValueId],
+    ) -> Result<()> {
+        for (id, value) in ids.clone().zip(values).filter_map(|(id, value)| Some((id?, value))) {
+            self.values[id] = Some(value);
         }
-        self.values[id] = Some(value);
-        Ok(())
+        // First, so that a chain can write over what it was the last to need.
+        self.free(frees);
+        // Each reader would take a deferred chain into its own, and so compute it again.
+        let mut shared = ids.flatten().filter(|&id| self.usage[id].reads > 1).flat_map(|id| &self.values[id]);
+        shared.try_for_each(|value| value.tensor().eval().map(drop))
     }
 
     fn free(&mut self, ids: &[ValueId]) {
