@@ -34,6 +34,10 @@ impl Handle {
         Self(inner)
     }
 
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn get<T: Any>(&self) -> Result<&T> {
         self.0
             .downcast_ref()
@@ -66,7 +70,7 @@ pub(crate) struct Dispatch<'a> {
     pub program: &'a Program,
     /// The start of the uniform; what the shader's struct has beyond it reads as zero.
     pub params: &'a [u32],
-    /// In binding order. Memory that is written is bound only once.
+    /// In binding order. Memory that is written is bound only once, but on the CPU a chain may also read it.
     pub bindings: &'a [Binding<'a>],
     /// Workgroups, 1 to 65,535 along each axis.
     pub grid: [u32; 3],

@@ -1,8 +1,7 @@
 //! Running one op on the CPU when its device cannot, and saying so.
 
 use super::run::Route;
-use super::{Buffer, Device, DeviceInfo, Settings, host_vec};
-use crate::backend::cpu::Cpu;
+use super::{Buffer, Device, Settings, host_vec};
 use crate::error::ensure;
 use crate::op::Op;
 use crate::sync::lock;
@@ -104,11 +103,9 @@ impl Device {
     }
 
     pub(super) fn stand_in(&self) -> &Device {
-        self.core.stand_in.get_or_init(|| {
-            let settings = Settings { memory_limit: None, ..self.core.settings.clone() };
-            let backend = Box::new(Cpu::new(settings.threads.clone(), settings.cpu_mode(false)));
-            Device::new(DeviceInfo::cpu(), String::new(), backend, settings)
-        })
+        self.core
+            .stand_in
+            .get_or_init(|| Device::new_cpu(Settings { memory_limit: None, ..self.core.settings.clone() }, false))
     }
 
     pub(super) fn fetch(&self, op: &str, buffer: &Buffer) -> Result<Vec<u8>> {

@@ -67,6 +67,11 @@ impl Buffer {
         self.is_lent.store(true, Ordering::Relaxed);
     }
 
+    /// A second handle on the memory, which does not keep it from the pool.
+    pub(super) fn alias(&self) -> Self {
+        Self::new(self.memory.clone(), self.bytes, self.capacity, None)
+    }
+
     pub fn is_lent(&self) -> bool {
         self.is_lent.load(Ordering::Relaxed)
     }

@@ -29,8 +29,9 @@ pub use trace::{Event, Trace};
 pub(crate) use transfer::{Download, host_vec};
 
 use crate::Result;
-use crate::backend::cpu::Mode;
+use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
+use crate::backend::cpu::{Cpu, Mode};
 use crate::backend::{Backend, Program};
 use crate::op::Variant;
 
@@ -70,11 +71,12 @@ pub(crate) struct Settings {
     pub tuned: bool,
     /// For the CPU, and for what falls back to it.
     pub threads: Threads,
+    pub isa: Isa,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { memory_limit: None, fallback: Fallback::Allow, tuned: true, threads: Threads::Current }
+        Self { memory_limit: None, fallback: Fallback::Allow, tuned: true, threads: Threads::Current, isa: Isa::best() }
     }
 }
 
@@ -106,9 +108,14 @@ impl Device {
         Self { core: Arc::new(core), reason: reason.into() }
     }
 
+    fn new_cpu(settings: Settings, checked: bool) -> Self {
+        let backend = Cpu::new(settings.threads.clone(), settings.cpu_mode(checked)).with_isa(settings.isa);
+        Self::new(DeviceInfo::cpu(settings.isa), String::new(), Box::new(backend), settings)
+    }
+
     #[cfg(test)]
     pub(crate) fn with_backend(backend: Box<dyn Backend>) -> Self {
-        Self::new(DeviceInfo::cpu(), String::new(), backend, Settings::default())
+        Self::new(DeviceInfo::cpu(Isa::best()), String::new(), backend, Settings::default())
     }
 
     /// The same device, as reached for another reason.

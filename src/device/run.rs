@@ -1,8 +1,10 @@
 //! Running an op: by a tuned path, by its shaders, or on the CPU in this device's place.
 
+use arrayvec::ArrayVec;
+
 use super::fallback::Obstacle;
 use super::workspace::Loans;
-use super::{Buffer, Device};
+use super::{Api, Buffer, Device};
 use crate::backend::{Binding, Dispatch, Program};
 use crate::error::ensure;
 use crate::layout::Shape;
@@ -17,6 +19,8 @@ pub(crate) enum Waiting {
     Never,
 }
 
+type Outputs = ArrayVec<Buffer, { Op::MAX_OUTPUTS }>;
+
 /// How an op ran.
 pub(super) enum Route {
     Shaders,
@@ -26,9 +30,11 @@ pub(super) enum Route {
 
 impl Device {
     /// Runs an op into new buffers.
-    pub(crate) fn run(&self, op: &Op, inputs: &[&Buffer], waiting: Waiting) -> Result<Vec<Buffer>> {
-        let mut outputs =
-            op.outputs.iter().map(|spec| self.alloc(op.name, spec.bytes())).collect::<Result<Vec<_>>>()?;
+    pub(crate) fn run(&self, op: &Op, inputs: &[&Buffer], waiting: Waiting) -> Result<Outputs> {
+        let mut outputs = Outputs::new();
+        for spec in &op.outputs {
+            outputs.push(self.alloc(op.name, spec.bytes())?);
+        }
         self.run_into(op, inputs, &mut outputs, waiting)?;
         outputs.iter().try_for_each(|buffer| self.audit(op.name, buffer))?;
         Ok(outputs)
@@ -55,6 +61,21 @@ impl Device {
         Ok(())
     }
 
+    /// Whether [`Self::run_over`] can be used. wgpu refuses a buffer that is bound twice, and checked mode would lose
+    /// track of what the op has written.
+    pub(crate) fn can_run_over_an_input(&self) -> bool {
+        self.info().api == Api::Cpu && self.core.backend.auditor().is_none()
+    }
+
+    /// Runs an elementwise op into `target`, which is also its input at `position`, with the output's view.
+    /// `others` are the rest of its inputs. The CPU fails only before it writes.
+    pub(crate) fn run_over(&self, op: &Op, others: &[&Buffer], position: usize, target: &mut Buffer) -> Result<()> {
+        let alias = target.alias();
+        let mut inputs: ArrayVec<&Buffer, { Op::MAX_INPUTS }> = others.iter().copied().collect();
+        inputs.insert(position, &alias);
+        self.run_into(op, &inputs, std::slice::from_mut(target), Waiting::Never)
+    }
+
     /// In checked mode, fails unless launches have written all of a new buffer.
     pub(crate) fn audit(&self, op: &str, buffer: &Buffer) -> Result<()> {
         self.core.backend.auditor().map_or(Ok(()), |auditor| auditor.expect_written(op, &buffer.memory, buffer.bytes))
@@ -67,7 +88,8 @@ impl Device {
         outputs: &mut [Buffer],
         status: Option<&Buffer>,
     ) -> Result<Route> {
-        let bindings: Vec<Binding> = inputs.iter().copied().chain(&*outputs).map(Buffer::whole).collect();
+        let bindings: ArrayVec<Binding, { Op::MAX_INPUTS + Op::MAX_OUTPUTS }> =
+            inputs.iter().copied().chain(&*outputs).map(Buffer::whole).collect();
         let (input_bindings, output_bindings) = bindings.split_at(inputs.len());
         if self.core.settings.tuned
             && self.core.backend.tuned(op, input_bindings, output_bindings, &Loans::new(self, op.name, inputs))?
@@ -87,13 +109,14 @@ impl Device {
             .as_ref()
             .map_or(Some(Obstacle::Size), |pieces| pieces.iter().find_map(|(plan, _)| self.obstacle(plan)));
         if let Some(obstacle) = obstacle {
+            drop(bindings);
             return self.fall_back(op, inputs, outputs, obstacle);
         }
         for (plan, windows) in pieces.into_iter().flatten() {
             let narrowed = windows.map(|windows| {
                 Vec::from_iter(bindings.iter().zip(windows).map(|(whole, window)| whole.narrowed(window)))
             });
-            self.execute(op, plan, narrowed.as_ref().unwrap_or(&bindings), status)?;
+            self.execute(op, plan, narrowed.as_deref().unwrap_or(&bindings), status)?;
         }
         Ok(Route::Shaders)
     }
@@ -159,8 +182,7 @@ impl Device {
         let terms = [19, 23].map(|term| chain.push_constant(term, DType::U32));
         chain.push_call(Function::known("add", DType::U32), &terms);
         let memory = backend.alloc(256)?;
-        for launch in chain.into_op(Vec::new(), Spec::dense(DType::U32, Shape::new())).lower(backend.limits()).launches
-        {
+        for launch in chain.into_op([], Spec::dense(DType::U32, Shape::new())).lower(backend.limits()).launches {
             let program = backend.compile(&launch.variant.shader()?)?;
             let bindings = [Binding { memory: &memory, bytes: 0..16 }];
             backend.launch(&Dispatch {

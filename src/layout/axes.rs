@@ -2,15 +2,17 @@
 
 use std::ops::RangeFull;
 
-use super::Shape;
+use arrayvec::ArrayVec;
+
+use super::{MAX_RANK, Shape};
 use crate::Result;
 use crate::error::{ensure, error};
 
 /// The axes of a reduction: `1`, `[0, 2]`, `..` for all, or [`Axes::keep`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Axes {
-    /// `None` is every axis.
-    listed: Option<Vec<isize>>,
+    /// `None` is every axis. Of a longer list, the part that is kept already repeats an axis or names a missing one.
+    listed: Option<ArrayVec<isize, { MAX_RANK + 1 }>>,
     keep: bool,
 }
 
@@ -42,19 +44,19 @@ impl From<RangeFull> for Axes {
 
 impl From<Vec<isize>> for Axes {
     fn from(axes: Vec<isize>) -> Self {
-        Self { listed: Some(axes), keep: false }
+        axes[..].into()
     }
 }
 
 impl From<&[isize]> for Axes {
     fn from(axes: &[isize]) -> Self {
-        axes.to_vec().into()
+        Self { listed: Some(axes.iter().copied().take(MAX_RANK + 1).collect()), keep: false }
     }
 }
 
 impl<const N: usize> From<[isize; N]> for Axes {
     fn from(axes: [isize; N]) -> Self {
-        axes.to_vec().into()
+        axes[..].into()
     }
 }
 

@@ -4,6 +4,7 @@ mod axes;
 mod view;
 mod walk;
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
@@ -35,6 +36,14 @@ pub(crate) fn checked_shape(op: &str, sizes: &[usize]) -> Result<Shape> {
         "{op}: the shape {sizes:?} is past the {MAX_ELEMENTS} elements that a tensor can hold; split the work"
     );
     Ok(shape)
+}
+
+/// As [`checked_shape`], allocating only to refuse.
+pub(crate) fn collect_shape(op: &str, sizes: impl Iterator<Item = usize> + Clone) -> Result<Shape> {
+    match sizes.clone().count() {
+        0..=MAX_RANK => checked_shape(op, &sizes.collect::<Shape>()),
+        _ => checked_shape(op, &sizes.collect::<Vec<_>>()),
+    }
 }
 
 /// The shape that both broadcast to, by NumPy's rule.
@@ -74,6 +83,22 @@ impl Layout {
         Self { shape, strides, offset: 0 }
     }
 
+    /// With no gaps, from the start of the buffer, and with the axes in `order` from the outermost.
+    pub fn dense_in_order(shape: Shape, order: &[usize]) -> Self {
+        let mut layout = Self::dense(shape);
+        let mut stride = 1;
+        for &axis in order.iter().rev() {
+            layout.strides[axis] = stride;
+            stride *= layout.shape[axis].max(1) as isize;
+        }
+        layout
+    }
+
+    /// Whether two views of one shape have each position at the same element.
+    pub fn coincides_with(&self, other: &Self) -> bool {
+        self.offset == other.offset && self.axes().zip(&other.strides).all(|((size, a), &b)| size == 1 || a == b)
+    }
+
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
@@ -95,6 +120,14 @@ impl Layout {
             fits
         });
         in_order || self.is_empty()
+    }
+
+    /// The axes from the widest stride to the narrowest. Those of size 1 keep their places.
+    pub fn memory_order(&self) -> ArrayVec<usize, MAX_RANK> {
+        let mut moving: ArrayVec<usize, MAX_RANK> = (0..self.rank()).filter(|&axis| self.shape[axis] != 1).collect();
+        moving.sort_unstable_by_key(|&axis| (Reverse(self.strides[axis].unsigned_abs()), axis));
+        let mut moving = moving.into_iter();
+        (0..self.rank()).map(|axis| if self.shape[axis] == 1 { axis } else { moving.next().unwrap_or(axis) }).collect()
     }
 
     /// Whether several positions share one element.

@@ -2,7 +2,7 @@
 
 use ndarray::SliceInfoElem;
 
-use super::{Layout, Shape, Strides, checked_shape};
+use super::{Layout, Shape, Strides, checked_shape, collect_shape};
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -12,8 +12,8 @@ pub const INFER: usize = usize::MAX;
 impl Layout {
     /// `requested`, with [`INFER`] worked out, if it has this view's number of elements.
     pub fn infer_shape(&self, op: &str, requested: &[usize]) -> Result<Shape> {
-        let known: Vec<usize> = requested.iter().map(|&size| if size == INFER { 1 } else { size }).collect();
-        let product = known.iter().fold(1_usize, |product, &size| product.saturating_mul(size));
+        let known = requested.iter().map(|&size| if size == INFER { 1 } else { size });
+        let product = known.clone().fold(1, usize::saturating_mul);
         let inferred = requested.iter().filter(|&&size| size == INFER).count();
         let fits = match inferred {
             0 => product == self.len(),
@@ -29,7 +29,7 @@ impl Layout {
             format!("{requested:?}").replace(&INFER.to_string(), "INFER"),
             if inferred > 1 { "; only one size can be INFER" } else { "" }
         );
-        let mut shape = checked_shape(op, &known)?;
+        let mut shape = collect_shape(op, known)?;
         if let Some(axis) = requested.iter().position(|&size| size == INFER) {
             shape[axis] = self.len() / product;
         }

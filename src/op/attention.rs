@@ -74,7 +74,7 @@ impl Attention {
             inputs.push(grouped(mask, &mask.layout.broadcast_to("attention: the mask", &scores)?, true));
         }
         let output = Spec::dense(q.dtype, checked_shape(NAME, &[batch, heads, queries, value_size])?);
-        Ok(Op { name: NAME, inputs, outputs: vec![output], kind: Kind::Attention(Self { causal, scale }) })
+        Ok(Op::new(NAME, inputs, [output], Kind::Attention(Self { causal, scale })))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

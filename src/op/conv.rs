@@ -60,7 +60,7 @@ impl Conv {
         let output = Spec::dense(x.dtype, checked_shape(name, &shape)?);
         let kind =
             Kind::Conv(Self { slides, groups, transposed: output_padding.is_some(), epilogue: epilogue.positions() });
-        Ok(Op { name, inputs, outputs: vec![output], kind })
+        Ok(Op::new(name, inputs, [output], kind))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

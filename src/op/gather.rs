@@ -59,7 +59,7 @@ impl Gather {
         expect_indices(name, &indices, size)?;
         let output = Spec::dense(x.dtype, indices.shape().clone());
         let kind = Kind::Gather(Self { axis, size, part_start: 0 });
-        Ok(Op { name, inputs: vec![x.clone(), indices], outputs: vec![output], kind })
+        Ok(Op::new(name, [x.clone(), indices], [output], kind))
     }
 
     pub(super) fn indices(&self) -> Indices {

@@ -47,7 +47,7 @@ impl Matmul {
         inputs.extend(epilogue.bias.map(|bias| spread(bias, &Shape::from_iter([b_matrix[1]]))).transpose()?);
         inputs.extend(epilogue.residual.map(|residual| spread(residual, &shape)).transpose()?);
         let kind = Kind::Matmul(Self { epilogue: epilogue.positions() });
-        Ok(Op { name, inputs, outputs: vec![Spec::dense(a.dtype, shape)], kind })
+        Ok(Op::new(name, inputs, [Spec::dense(a.dtype, shape)], kind))
     }
 
     /// The cut across `axis` of `operand`, unless that is the inner axis.

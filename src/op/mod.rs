@@ -28,7 +28,7 @@ mod window;
 
 pub(crate) use attention::Attention;
 pub(crate) use conv::Conv;
-pub(crate) use elementwise::{Chain, Step, position_or_push};
+pub(crate) use elementwise::{Chain, Step};
 pub(crate) use epilogue::Epilogue;
 pub(crate) use gather::Gather;
 pub(crate) use limits::{Limits, MAX_GROUPS};
@@ -46,6 +46,8 @@ pub(crate) use sliding::Slide;
 pub(crate) use softmax::Softmax;
 pub(crate) use sort::Sort;
 pub(crate) use teams::MAX_LINE;
+
+use arrayvec::ArrayVec;
 
 use crate::error::ensure;
 use crate::layout::{Layout, Shape};
@@ -104,9 +106,9 @@ impl Spec {
 pub(crate) struct Op {
     /// What errors and traces call it.
     pub name: &'static str,
-    pub inputs: Vec<Spec>,
+    pub inputs: ArrayVec<Spec, { Op::MAX_INPUTS }>,
     /// Dense and new, unless the family says that it writes into a view.
-    pub outputs: Vec<Spec>,
+    pub outputs: ArrayVec<Spec, { Op::MAX_OUTPUTS }>,
     pub kind: Kind,
 }
 
@@ -138,6 +140,23 @@ pub(crate) struct Indices {
 }
 
 impl Op {
+    pub const MAX_INPUTS: usize = Chain::MAX_INPUTS;
+    pub const MAX_OUTPUTS: usize = 2;
+
+    /// No family has more operands than the limits above, so describing an op allocates nothing.
+    #[inline]
+    fn new(
+        name: &'static str,
+        inputs: impl IntoIterator<Item = Spec>,
+        outputs: impl IntoIterator<Item = Spec>,
+        kind: Kind,
+    ) -> Self {
+        let mut op = Self { name, inputs: ArrayVec::new(), outputs: ArrayVec::new(), kind };
+        op.inputs.extend(inputs);
+        op.outputs.extend(outputs);
+        op
+    }
+
     /// The launches that compute the op on a device with these limits. It has at least one element to write.
     pub fn lower(&self, limits: &Limits) -> Plan {
         let mut plan = Plan { limits: *limits, temporaries: Vec::new(), launches: Vec::new() };

@@ -42,7 +42,7 @@ impl Pool {
             "{name}: a window of {taps} elements is past {MAX_TAPS}; use `max` or `mean`"
         );
         let output = Spec::dense(x.dtype, checked_shape(name, &shape)?);
-        Ok(Op { name, inputs: vec![x.clone()], outputs: vec![output], kind: Kind::Pool(self) })
+        Ok(Op::new(name, [x.clone()], [output], Kind::Pool(self)))
     }
 
     fn taps(&self) -> usize {

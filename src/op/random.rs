@@ -22,7 +22,7 @@ impl Random {
     pub fn into_op(self, shape: &[usize]) -> Result<Op> {
         let name = if self.normal { "randn" } else { "rand" };
         let output = Spec::dense(DType::F32, checked_shape(name, shape)?);
-        Ok(Op { name, inputs: Vec::new(), outputs: vec![output], kind: Kind::Random(self) })
+        Ok(Op::new(name, [], [output], Kind::Random(self)))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

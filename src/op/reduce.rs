@@ -91,7 +91,7 @@ impl Reduce {
 
     fn checked_op(self, name: &'static str, x: &Spec) -> Op {
         let output = Spec::dense(self.reduction.result_dtype(x.dtype), self.axes.reduce(x.shape()));
-        Op { name, inputs: vec![x.clone()], outputs: vec![output], kind: Kind::Reduce(self) }
+        Op::new(name, [x.clone()], [output], Kind::Reduce(self))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

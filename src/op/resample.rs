@@ -29,12 +29,7 @@ impl Resample {
         let mut shape = x.shape().clone();
         shape[self.axis] = runs.shape()[0];
         let output = Spec::dense(dtype, checked_shape(name, &shape)?);
-        Ok(Op {
-            name,
-            inputs: vec![x.clone(), runs.clone(), weights.clone()],
-            outputs: vec![output],
-            kind: Kind::Resample(self),
-        })
+        Ok(Op::new(name, [x.clone(), runs.clone(), weights.clone()], [output], Kind::Resample(self)))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

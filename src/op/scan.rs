@@ -20,7 +20,7 @@ pub(crate) struct Scan {
 impl Scan {
     pub fn into_op(self, x: &Spec) -> Op {
         let output = Spec::dense(Reduction::Sum.result_dtype(x.dtype), x.shape().clone());
-        Op { name: "cumsum", inputs: vec![x.clone()], outputs: vec![output], kind: Kind::Scan(self) }
+        Op::new("cumsum", [x.clone()], [output], Kind::Scan(self))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

@@ -41,7 +41,7 @@ impl Scatter {
         expect_indices(name, indices, x.shape()[axis])?;
         let (inputs, output) =
             (vec![x.clone(), indices.clone(), source.clone()], Spec::dense(x.dtype, x.shape().clone()));
-        Ok(Op { name, inputs, outputs: vec![output], kind: Kind::Scatter(Self { axis, fold }) })
+        Ok(Op::new(name, inputs, [output], Kind::Scatter(Self { axis, fold })))
     }
 
     pub(super) fn indices(&self, op: &Op) -> Indices {

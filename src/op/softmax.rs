@@ -18,7 +18,7 @@ pub(crate) struct Softmax {
 impl Softmax {
     pub fn into_op(self, name: &'static str, x: &Spec) -> Op {
         let output = Spec::dense(x.dtype, x.shape().clone());
-        Op { name, inputs: vec![x.clone()], outputs: vec![output], kind: Kind::Softmax(self) }
+        Op::new(name, [x.clone()], [output], Kind::Softmax(self))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

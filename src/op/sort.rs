@@ -23,8 +23,8 @@ impl Sort {
     pub fn into_op(self, name: &'static str, x: &Spec, kept: usize) -> Op {
         let mut shape = x.shape().clone();
         shape[self.axis] = kept;
-        let outputs = vec![Spec::dense(x.dtype, shape.clone()), Spec::dense(DType::U32, shape)];
-        Op { name, inputs: vec![x.clone()], outputs, kind: Kind::Sort(self) }
+        let outputs = [Spec::dense(x.dtype, shape.clone()), Spec::dense(DType::U32, shape)];
+        Op::new(name, [x.clone()], outputs, Kind::Sort(self))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

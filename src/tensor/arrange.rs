@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use super::deferred::Recipe;
+use super::recipe::Recipe;
 use super::{Tensor, expect_device};
 use crate::device::{Waiting, host_vec};
 use crate::error::{ensure, error};

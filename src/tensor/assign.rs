@@ -2,7 +2,7 @@
 
 use ndarray::SliceInfoElem;
 
-use super::deferred::Recipe;
+use super::recipe::Recipe;
 use super::{Tensor, expect_device};
 use crate::Result;
 use crate::device::Waiting;

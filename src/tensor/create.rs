@@ -2,7 +2,7 @@
 
 use ndarray::{ArrayBase, Data, Dimension};
 
-use super::deferred::{Recipe, Term};
+use super::recipe::{Recipe, Term};
 use super::{Tensor, run_all};
 use crate::device::{Waiting, host_vec};
 use crate::error::{ensure, error};

@@ -1,6 +1,8 @@
 //! Elementwise ops, with broadcasting. Each is a function of `shaders/scalar/` with the same name.
 
-use super::deferred::{Recipe, Term};
+use arrayvec::ArrayVec;
+
+use super::recipe::{Recipe, Term};
 use super::{Tensor, expect_device};
 use crate::device::Waiting;
 use crate::error::ensure;
@@ -253,13 +255,17 @@ impl Tensor {
     ) -> Result<Tensor> {
         let tensors = others.iter().filter_map(Operand::tensor);
         expect_device(op, self.device(), tensors.clone())?;
-        let mut terms = vec![Term::Tensor(self)];
+        let mut terms = ArrayVec::<_, { Recipe::MAX_TERMS }>::new();
+        terms.push(Term::Tensor(self));
         for other in others {
             terms.push(other.term(op, dtype)?);
         }
-        let shape = { tensors }
-            .try_fold(self.spec.shape().clone(), |shape, other| broadcast_shapes(op, &shape, other.shape()))?;
-        Recipe::new(op, &shape, &terms, Waiting::Allowed, last)?.defer(self.device())
+        let (mut shape, mut grown) = (self.spec.shape(), None);
+        for other in tensors.filter(|other| other.shape() != self.shape()) {
+            let both = broadcast_shapes(op, shape, other.shape())?;
+            shape = grown.insert(both);
+        }
+        Recipe::new(op, shape, &terms, Waiting::Allowed, last)?.defer(self.device())
     }
 
     /// `number`, with this tensor's dtype, as the left side of `op`.

@@ -20,13 +20,15 @@ mod norm;
 mod order;
 mod pool;
 mod read;
+mod recipe;
 mod reduce;
 mod resize;
 mod rope;
+mod shared;
 mod softmax;
 mod view;
 
-use std::sync::Arc;
+use arrayvec::ArrayVec;
 
 pub use arrange::PadMode;
 pub use attention::Attention;
@@ -44,6 +46,7 @@ use crate::layout::Layout;
 use crate::op::{Op, Spec};
 use crate::{DType, Device, Result};
 use deferred::Storage;
+use shared::Shared;
 
 /// An n-dimensional array on a [`Device`]. It behaves as a value, and a clone shares its memory.
 ///
@@ -59,7 +62,7 @@ use deferred::Storage;
 #[derive(Clone)]
 #[must_use = "ops return a new tensor, and leave their operands as they are"]
 pub struct Tensor {
-    storage: Arc<Storage>,
+    storage: Shared<Storage>,
     spec: Spec,
 }
 
@@ -99,7 +102,7 @@ impl Tensor {
     }
 
     fn from_buffer(buffer: Buffer, spec: Spec, device: &Device) -> Self {
-        Self { storage: Arc::new(Storage::ready(buffer, device)), spec }
+        Self { storage: Shared::new(Storage::ready(buffer, device)), spec }
     }
 
     /// Another view of the same storage.
@@ -124,11 +127,14 @@ fn expect_device<'a>(op: &str, device: &Device, tensors: impl IntoIterator<Item 
 /// Runs an op on the buffers of `inputs`, which go with `op.inputs` one for one, and gives its `N` results.
 fn run_all<const N: usize>(op: Op, device: &Device, inputs: &[&Tensor]) -> Result<[Tensor; N]> {
     expect_device(op.name, device, inputs.iter().copied())?;
-    let buffers = inputs.iter().map(|input| input.storage.buffer(Waiting::Allowed).map(|buffer| &**buffer));
-    let outputs = device.run(&op, &buffers.collect::<Result<Vec<_>>>()?, Waiting::Allowed)?;
-    let tensors: Vec<Tensor> =
-        outputs.into_iter().zip(op.outputs).map(|(buffer, spec)| Tensor::from_buffer(buffer, spec, device)).collect();
-    tensors.try_into().map_err(|_| error!(Kernel, "{}: the op does not have {N} results", op.name))
+    let mut buffers = ArrayVec::<&Buffer, { Op::MAX_INPUTS }>::new();
+    for input in inputs {
+        buffers.push(input.storage.buffer(Waiting::Allowed)?);
+    }
+    let outputs = device.run(&op, &buffers, Waiting::Allowed)?.into_iter().zip(&op.outputs).take(N);
+    let tensors: ArrayVec<Tensor, N> =
+        outputs.map(|(buffer, spec)| Tensor::from_buffer(buffer, spec.clone(), device)).collect();
+    tensors.into_inner().map_err(|_| error!(Kernel, "{}: the op does not have {N} results", op.name))
 }
 
 /// As [`run_all`], for an op with one result and at least one input.

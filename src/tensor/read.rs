@@ -2,7 +2,7 @@
 
 use ndarray::{ArrayD, IxDyn};
 
-use super::deferred::Recipe;
+use super::recipe::Recipe;
 use super::{Tensor, background};
 use crate::device::{Download, Waiting, host_vec};
 use crate::error::{ensure, error};

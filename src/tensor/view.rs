@@ -3,10 +3,10 @@
 use ndarray::SliceInfoElem;
 
 use super::Tensor;
-use super::deferred::Recipe;
+use super::recipe::Recipe;
 use crate::device::Waiting;
 use crate::error::ensure;
-use crate::layout::{Shape, checked_shape, resolve_axis};
+use crate::layout::{Shape, checked_shape, collect_shape, resolve_axis};
 use crate::{Axes, Result};
 
 impl Tensor {
@@ -42,9 +42,10 @@ impl Tensor {
     /// Axis `k` of the result is axis `axes[k]` of this tensor.
     pub fn permute(&self, axes: impl AsRef<[isize]>) -> Result<Tensor> {
         let axes = axes.as_ref();
-        let order = axes.iter().map(|&axis| resolve_axis("permute", axis, self.shape())).collect::<Result<Vec<_>>>()?;
+        let order = axes.iter().take(self.rank()).map(|&axis| resolve_axis("permute", axis, self.shape()));
+        let order = order.collect::<Result<Shape>>()?;
         ensure!(
-            order.len() == self.rank() && (0..self.rank()).all(|axis| order.contains(&axis)),
+            axes.len() == self.rank() && (0..self.rank()).all(|axis| order.contains(&axis)),
             Shape,
             "permute: {axes:?} must name each of the {} axes of {:?} once",
             self.rank(),
@@ -91,9 +92,8 @@ impl Tensor {
             -rank,
             rank - 1
         );
-        let mut shape = self.shape().to_vec();
-        shape.insert(axis.rem_euclid(rank) as usize, size);
-        checked_shape(op, &shape)
+        let (outer, inner) = self.shape().split_at(axis.rem_euclid(rank) as usize);
+        collect_shape(op, outer.iter().chain([&size]).chain(inner).copied())
     }
 
     /// The tensor repeated along new leading axes and along its axes of size 1, with no copy.

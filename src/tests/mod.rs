@@ -1,6 +1,8 @@
 //! Tests that reach inside the crate, and what they share.
 
+mod chains;
 mod checked;
+mod overwriting;
 mod private_ops;
 pub(crate) mod rig;
 mod translation;

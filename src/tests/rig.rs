@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
 use crate::backend::{Auditor, Backend, Dispatch, Memory, Program, Readback};
@@ -16,18 +17,35 @@ pub(crate) struct Rig {
     cpu: Cpu,
     limits: Limits,
     on_compile: Box<OnCompile>,
+    on_launch: Box<dyn Fn() -> Result<()> + Send + Sync>,
     runs: bool,
 }
 
 impl Rig {
     pub fn checked() -> Self {
         let cpu = Cpu::new(Threads::Caller, Mode::Checked);
-        Self { limits: *cpu.limits(), cpu, on_compile: Box::new(Arc::clone), runs: true }
+        Self {
+            limits: *cpu.limits(),
+            cpu,
+            on_compile: Box::new(Arc::clone),
+            on_launch: Box::new(|| Ok(())),
+            runs: true,
+        }
     }
 
     /// Compiles and runs nothing, so an op of any size costs nothing.
     pub fn idle() -> Self {
         Self { cpu: Cpu::new(Threads::Caller, Mode::Untuned), runs: false, ..Self::checked() }
+    }
+
+    /// Runs shaders as a tuned device does those that it has no kernel for.
+    pub fn interpreting(isa: Isa) -> Self {
+        Self { cpu: Cpu::new(Threads::Caller, Mode::Tuned).with_isa(isa), ..Self::checked() }
+    }
+
+    /// `before` runs ahead of each launch, and may fail it.
+    pub fn on_launch(self, before: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { on_launch: Box::new(before), ..self }
     }
 
     pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
@@ -74,6 +92,7 @@ impl Backend for Rig {
                 "bound {start}..{end}"
             );
         }
+        (self.on_launch)()?;
         if self.runs { self.cpu.launch(dispatch) } else { Ok(()) }
     }
 

@@ -26,7 +26,8 @@ pub fn stats_count_launches_compilations_and_transfers(target: Target) -> Outcom
         let x = Tensor::from_vec(vec![4.0_f32; 1000], [1000], &device)?;
         assert_eq!(x.sqrt()?.add(round)?.to_vec::<f32>()?, [2.0 + round as f32; 1000]);
         let stats = device.stats();
-        assert_eq!((stats.launches, stats.compilations), (round, 1));
+        // The CPU has a tuned path for it, which compiles nothing.
+        assert_eq!((stats.launches, stats.compilations), (round, u64::from(target != Target::Cpu)));
         assert_eq!((stats.bytes_uploaded, stats.bytes_downloaded), (4000 * round, 4000 * round));
     }
     Ok(())

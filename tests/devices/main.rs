@@ -18,6 +18,7 @@ mod machine;
 mod pool;
 mod selectors;
 mod shim;
+mod steady;
 mod threads;
 mod variables;
 
@@ -43,6 +44,8 @@ fn main() -> std::process::ExitCode {
         variables::a_switch_is_read_in_its_usual_spellings,
         variables::the_builder_overrides_allow_software,
         variables::visible_devices_hides_and_renumbers,
+        variables::cpu_isa_forces_an_instruction_set,
+        variables::a_cpu_isa_that_cannot_be_had_fails_all_but_device_cpu,
         variables::a_value_that_means_nothing_is_an_error_that_names_it,
         abort::an_aborting_app_survives_having_no_driver,
         abort::an_aborting_app_survives_a_lost_device,
@@ -59,6 +62,7 @@ fn main() -> std::process::ExitCode {
         batching::a_loop_that_never_reads_holds_a_bounded_number_of_buffers,
         batching::dropping_a_device_frees_every_buffer_that_it_made,
         batching::trim_gives_buffers_back_to_the_driver,
+        steady::a_steady_loop_on_the_cpu_allocates_nothing_and_faults_no_page,
         threads::many_threads_open_use_and_drop_devices_at_once,
         threads::two_hundred_devices_share_one_driver_device_and_no_stats,
         threads::exiting_with_tensors_and_work_about_does_not_crash,

@@ -7,6 +7,7 @@ use crate::checks::{assert_computes, assert_fails, assert_mentions};
 use crate::machine::Machine;
 use crate::support::Outcome;
 
+const CPU_ISA: &str = "WGTENSOR_CPU_ISA";
 const DEVICE: &str = "WGTENSOR_DEVICE";
 const REQUIRE_GPU: &str = "WGTENSOR_REQUIRE_GPU";
 const ALLOW_SOFTWARE: &str = "WGTENSOR_ALLOW_SOFTWARE";
@@ -109,6 +110,43 @@ pub fn visible_devices_hides_and_renumbers() -> Outcome {
     Ok(())
 }
 
+pub fn cpu_isa_forces_an_instruction_set() -> Outcome {
+    let mut cases = vec![(" Portable", "(portable)", false)];
+    #[cfg(target_arch = "x86_64")]
+    cases.extend(
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(("AVX2", "(avx2)", true)),
+    );
+    #[cfg(target_arch = "aarch64")]
+    cases.push(("NEON", "(neon)", true));
+    for (value, shown, has_fma) in cases {
+        Machine::NO_DRIVER.with(CPU_ISA, value).run(|| {
+            for device in [Device::cpu(), Device::auto()?, Device::builder().open("cpu")?] {
+                assert_mentions(&device.info().driver, &[shown]);
+                assert_eq!(devices(), [device.info().clone()]);
+                // The second product ends in a bit that only a fused multiply-add keeps.
+                let odd = 1.0 + 1.0 / 4096.0_f32;
+                let left = Tensor::from_slice(&[-1.0, odd].repeat(32), [32, 2], &device)?;
+                let right = Tensor::from_slice(&[[1.0; 32], [odd; 32]].concat(), [2, 32], &device)?;
+                let expected = if has_fma { odd.mul_add(odd, -1.0) } else { odd * odd - 1.0 };
+                assert_eq!(left.matmul(&right)?.to_vec::<f32>()?, [expected; 1024]);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+pub fn a_cpu_isa_that_cannot_be_had_fails_all_but_device_cpu() -> Outcome {
+    let foreign = if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" };
+    Machine::NO_DRIVER.with(CPU_ISA, foreign).run(|| {
+        for outcome in [Device::auto(), Device::open("cpu"), Device::builder().open("cpu")] {
+            assert_fails(outcome, DeviceUnavailable, &[CPU_ISA, foreign, "portable"]);
+        }
+        assert_computes(&Device::cpu());
+        Ok(())
+    })
+}
+
 pub fn a_value_that_means_nothing_is_an_error_that_names_it() -> Outcome {
     let cases = [
         (REQUIRE_GPU, "maybe"),
@@ -116,6 +154,7 @@ pub fn a_value_that_means_nothing_is_an_error_that_names_it() -> Outcome {
         (VISIBLE_DEVICES, "0 1"),
         (VISIBLE_DEVICES, "0-3"),
         (VISIBLE_DEVICES, "first"),
+        (CPU_ISA, "sse9"),
         ("WGTENSOR_WORK_BUDGET", "0"),
         ("WGTENSOR_WORK_BUDGET", "lots"),
     ];

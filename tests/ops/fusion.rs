@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         changing_shapes_and_numbers_soon_compile_nothing,
         a_steady_loop_reserves_no_more_memory,
     );
+    tests_on!(suite, Target::CPUS; a_chain_keeps_the_memory_order_of_its_inputs);
     tests_on!(suite, [Target::CpuUntuned, Target::Vulkan]; each_float_op_gives_the_same_bits_straight_after_another);
 }
 
@@ -48,6 +49,24 @@ fn a_chain_is_one_launch_however_often_it_is_read(target: Target) -> Outcome {
         assert_eq!(y.to_vec::<i32>()?, [3, -1, 4, -1]);
         assert_eq!(device.stats().launches, before + 1);
     }
+    Ok(())
+}
+
+fn a_chain_keeps_the_memory_order_of_its_inputs(target: Target) -> Outcome {
+    let device = target.open()?;
+    let pixels = Tensor::arange(-60, 60, 1, DType::F32, &device)?.reshape([2, 3, 4, 5])?;
+    let (image, scale) = (pixels.permute([0, 3, 1, 2])?, vector(&[1.0_f32, 2.0, 3.0, 4.0, 5.0], &device)?);
+    let (per_channel, before) = (scale.reshape([5, 1, 1])?, device.stats().launches);
+    let result = per_channel.mul(&image)?.add(&image)?.relu()?.eval()?;
+    // With the channels last again it is contiguous, so reading it copies nothing.
+    let values = result.permute([0, 2, 3, 1])?.to_vec::<f32>()?;
+    assert_eq!(device.stats().launches, before + 1);
+    assert_eq!(values, Vec::from_iter((0..120).map(|at| ((at - 60) * (at % 5 + 2)).max(0) as f32)));
+
+    let mixed = image.add(image.contiguous()?)?.eval()?;
+    let before = device.stats().launches;
+    assert_eq!(mixed.to_vec::<f32>()?[..3], [-120.0, -110.0, -100.0]);
+    assert_eq!(device.stats().launches, before);
     Ok(())
 }
 

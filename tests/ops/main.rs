@@ -28,6 +28,7 @@ mod kit;
 mod matmul;
 mod norm;
 mod order;
+mod overwriting;
 mod paths;
 mod pool;
 mod pytorch;
@@ -45,6 +46,7 @@ fn main() -> std::process::ExitCode {
     binary::register(&mut suite);
     chains::register(&mut suite);
     fusion::register(&mut suite);
+    overwriting::register(&mut suite);
     reduce::register(&mut suite);
     order::register(&mut suite);
     index::register(&mut suite);

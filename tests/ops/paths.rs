@@ -17,6 +17,8 @@ const TUNED: &[Tuned] = &[
     ("one_query_attention", |x| x.narrow(2, 0, 1)?.attention(x, x, Attention::default())),
     ("conv1d", |x| x.squeeze(0)?.conv1d(&x.squeeze(0)?, None, Conv::default())),
     ("conv2d", |x| x.conv2d(&x.reshape([64, 16, 4, 4])?, None, Conv::default())),
+    ("exp", |x| x.exp()),
+    ("fused_chain", |x| x.add(x.narrow(2, 0, 1)?)?.gelu()?.mul(2)),
     ("log_softmax", |x| x.log_softmax(-1)),
     ("softmax", |x| x.softmax(-1)),
     ("layer_norm", |x| x.layer_norm(&x.reshape([512, 32])?.narrow(0, 0, 1)?.squeeze(0)?, None, 1e-5)),

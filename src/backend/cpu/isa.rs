@@ -38,6 +38,21 @@ impl Isa {
         std::iter::once(Level::Portable).chain(faster.into_iter().flatten()).map(Self)
     }
 
+    /// What [`Self::name`] gives on some CPU.
+    pub const NAMES: [&str; 4] = ["avx512", "avx2", "neon", "portable"];
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Level::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "avx512",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => "neon",
+        }
+    }
+
     pub fn level(self) -> Level {
         self.0
     }

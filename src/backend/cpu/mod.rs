@@ -51,6 +51,10 @@ impl Cpu {
     pub fn new(threads: Threads, mode: Mode) -> Self {
         Self { isa: Isa::best(), threads, mode }
     }
+
+    pub fn with_isa(self, isa: Isa) -> Self {
+        Self { isa, ..self }
+    }
 }
 
 impl Backend for Cpu {
@@ -94,12 +98,14 @@ impl Backend for Cpu {
         let mut buffers = vec![unsafe { Words::new(uniform.as_mut_ptr(), uniform.len(), Sharing::ReadOnly) }];
         for (binding, &writable) in dispatch.bindings.iter().zip(&shader.writable) {
             let (first, len) = binding.host_bytes()?;
-            let sharing = match (writable, shader.is_users) {
+            let mut outputs = dispatch.bindings.iter().zip(&shader.writable).filter(|&(_, &writable)| writable);
+            let is_written = writable || outputs.any(|(output, _)| output.memory.is(binding.memory));
+            let sharing = match (is_written, shader.is_users) {
                 (false, _) => Sharing::ReadOnly,
                 (true, false) => Sharing::Disjoint,
                 (true, true) => Sharing::Contested,
             };
-            // SAFETY: the dispatch borrows the memory, what it writes is bound once and has no other user,
+            // SAFETY: the dispatch borrows the memory, what it writes has no other user,
             // and checked mode holds our shaders to having no race.
             buffers.push(unsafe { Words::new(first.cast(), len / 4, sharing) });
         }

@@ -124,7 +124,7 @@ impl DeviceBuilder {
     pub(super) fn settings(&self) -> Result<Settings> {
         let defaults = Settings::default();
         let threads = match &self.workers {
-            None => defaults.threads,
+            None => Threads::Current,
             Some(Workers::Pool(pool)) => Threads::Pool(Arc::clone(pool)),
             Some(Workers::Count(count)) => {
                 ensure!(
@@ -140,6 +140,7 @@ impl DeviceBuilder {
             fallback: self.fallback.unwrap_or(defaults.fallback),
             tuned: self.tuned.unwrap_or(defaults.tuned),
             threads,
+            ..defaults
         })
     }
 }

@@ -4,12 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::environment::Environment;
+use super::environment::cpu_isa_or_best;
 use super::opener::Opener;
 use super::survey::Survey;
 use super::verdict::{self, Host, Verdict};
 use super::{Api, DeviceInfo};
 use crate::Device;
-use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 
 /// Others' variables that change what is found, beside our own. Each is named in full: a prefix such as `NVIDIA_`
@@ -100,11 +100,16 @@ pub fn diagnose() -> Diagnosis {
         version: env!("CARGO_PKG_VERSION"),
         features: FEATURES.into_iter().filter_map(|(name, is_on)| is_on.then_some(name)).collect(),
         platform: format!("{} {}{within}", host.os, std::env::consts::ARCH),
-        instruction_set: format!("{:?}", Isa::best().level()).to_lowercase(),
+        instruction_set: cpu_isa_or_best().name().into(),
         threads: Threads::Current.count(),
         variables: variables(),
         apis: apis.iter().map(|&api| examine(api, &survey, &environment, &host)).collect(),
-        devices: survey.entries.into_iter().map(|entry| entry.info).chain([DeviceInfo::cpu()]).collect(),
+        devices: survey
+            .entries
+            .into_iter()
+            .map(|entry| entry.info)
+            .chain([DeviceInfo::cpu(cpu_isa_or_best())])
+            .collect(),
         selected,
         reason,
     }

@@ -2,6 +2,7 @@
 
 use super::selector::{items, normalize};
 use crate::Result;
+use crate::backend::cpu::isa::Isa;
 use crate::error::error;
 
 pub(super) const DEVICE: &str = "WGTENSOR_DEVICE";
@@ -9,6 +10,7 @@ pub(super) const REQUIRE_GPU: &str = "WGTENSOR_REQUIRE_GPU";
 pub(super) const ALLOW_SOFTWARE: &str = "WGTENSOR_ALLOW_SOFTWARE";
 pub(super) const VISIBLE_DEVICES: &str = "WGTENSOR_VISIBLE_DEVICES";
 pub(super) const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+const CPU_ISA: &str = "WGTENSOR_CPU_ISA";
 const WORK_BUDGET: &str = "WGTENSOR_WORK_BUDGET";
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +31,7 @@ impl Environment {
     /// A value that means nothing is an error: a guess could put a job on the wrong device.
     pub fn read() -> Result<Self> {
         let on_or_off = "1 or 0";
+        cpu_isa()?;
         Ok(Self {
             device: value(DEVICE).filter(|text| !normalize(text).is_empty()),
             require_gpu: parsed(REQUIRE_GPU, on_or_off, switch)?.unwrap_or(false),
@@ -47,6 +50,26 @@ impl Environment {
             ..Self::default()
         }
     }
+}
+
+/// The instruction set that the CPU is to use.
+pub(super) fn cpu_isa() -> Result<Isa> {
+    let known = |text: &str| [""].into_iter().chain(Isa::NAMES).find(|name| *name == text);
+    let Some(name) = parsed(CPU_ISA, "avx512, avx2, neon or portable", known)?.filter(|name| !name.is_empty()) else {
+        return Ok(Isa::best());
+    };
+    Isa::available().find(|isa| isa.name() == name).ok_or_else(|| {
+        let available = Vec::from_iter(Isa::available().map(Isa::name)).join(" or ");
+        error!(DeviceUnavailable, "{CPU_ISA} is {name:?}, which this CPU does not run; set it to {available}")
+    })
+}
+
+/// As [`cpu_isa`], for the calls that cannot fail.
+pub(super) fn cpu_isa_or_best() -> Isa {
+    cpu_isa().unwrap_or_else(|fault| {
+        log::warn!("the CPU uses its best instruction set, since {fault}");
+        Isa::best()
+    })
 }
 
 fn value(name: &str) -> Option<String> {

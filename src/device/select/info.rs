@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::{Api, DeviceKind};
 use crate::backend::adapter::processor_name;
+use crate::backend::cpu::isa::Isa;
 
 /// One way to compute: a GPU through one API, or the CPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,14 +22,14 @@ pub struct DeviceInfo {
     pub api: Api,
     /// What sort of hardware it is.
     pub kind: DeviceKind,
-    /// The driver's name and version.
+    /// The driver's name and version. For the CPU that is this library, with the instruction set that it uses.
     pub driver: String,
     /// Its memory in bytes, where the API tells.
     pub memory: Option<u64>,
 }
 
 impl DeviceInfo {
-    pub(crate) fn cpu() -> Self {
+    pub(crate) fn cpu(isa: Isa) -> Self {
         Self {
             index: None,
             selector: "cpu".into(),
@@ -36,7 +37,7 @@ impl DeviceInfo {
             name: processor_name(),
             api: Api::Cpu,
             kind: DeviceKind::Cpu,
-            driver: concat!("wgtensor ", env!("CARGO_PKG_VERSION")).into(),
+            driver: format!("wgtensor {} ({})", env!("CARGO_PKG_VERSION"), isa.name()),
             memory: None,
         }
     }

@@ -41,7 +41,7 @@ pub fn devices() -> Vec<DeviceInfo> {
         }
     };
     let gpus = gpus.into_iter().map(|entry| entry.info);
-    gpus.chain([DeviceInfo::cpu()]).collect()
+    gpus.chain([DeviceInfo::cpu(environment::cpu_isa_or_best())]).collect()
 }
 
 /// Shared handles on each GPU that works, or else on the CPU.
@@ -58,7 +58,7 @@ impl Device {
         Opener::shared()?.auto()
     }
 
-    /// The CPU. This loads no driver library, and reads no environment variable.
+    /// The CPU. This loads no driver library, and of the environment heeds only a valid `WGTENSOR_CPU_ISA`.
     pub fn cpu() -> Device {
         opener::shared_cpu().with_reason(picker::CPU_BY_NAME.into())
     }

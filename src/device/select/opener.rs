@@ -3,14 +3,13 @@
 use std::cell::LazyCell;
 use std::sync::{LazyLock, Mutex};
 
-use super::environment::{DEVICE, Environment};
+use super::environment::{DEVICE, Environment, cpu_isa_or_best};
 use super::picker::{Candidate, Picker};
 use super::selector::Selector;
 use super::survey::{Entry, Survey};
 use super::verdict::{Host, Verdict};
 use super::{DeviceBuilder, DeviceInfo};
 use crate::backend::Backend;
-use crate::backend::cpu::Cpu;
 use crate::device::{Device, Fallback, Settings};
 use crate::error::error;
 use crate::sync::lock;
@@ -37,6 +36,7 @@ impl Opener {
         if let Some(allow) = options.as_ref().and_then(|options| options.allow_software) {
             environment.allow_software = allow;
         }
+        settings.isa = cpu_isa_or_best();
         if environment.require_gpu {
             settings.fallback = Fallback::Deny;
         }
@@ -70,7 +70,7 @@ impl Opener {
             survey: LazyCell::new(|| Survey::of_this_machine(&self.environment)),
             open: |candidate: Candidate| match (candidate, &self.options) {
                 (Candidate::Cpu, None) => Ok(shared_cpu().clone()),
-                (Candidate::Cpu, Some(options)) => Ok(new_cpu(self.settings.clone(), options.checked)),
+                (Candidate::Cpu, Some(options)) => Ok(Device::new_cpu(self.settings.clone(), options.checked)),
                 (Candidate::Gpu(entry), None) => self.shared_gpu(entry),
                 (Candidate::Gpu(entry), Some(options)) => self.new_gpu(entry, options),
             },
@@ -148,11 +148,7 @@ fn chosen((device, reason): (Device, String)) -> Device {
 }
 
 pub(super) fn shared_cpu() -> &'static Device {
-    static CPU: LazyLock<Device> = LazyLock::new(|| new_cpu(Settings::default(), false));
+    static CPU: LazyLock<Device> =
+        LazyLock::new(|| Device::new_cpu(Settings { isa: cpu_isa_or_best(), ..Settings::default() }, false));
     &CPU
-}
-
-fn new_cpu(settings: Settings, checked: bool) -> Device {
-    let backend = Box::new(Cpu::new(settings.threads.clone(), settings.cpu_mode(checked)));
-    Device::new(DeviceInfo::cpu(), String::new(), backend, settings)
 }

@@ -1,5 +1,7 @@
 //! A chain: a short straight-line program over one element of each input, and its WGSL.
 
+use arrayvec::ArrayVec;
+
 use crate::DType;
 use crate::op::Function;
 use crate::op::shader::Format;
@@ -39,7 +41,11 @@ impl Chain {
 
     /// The position of `step`, which is added unless an equal one is there.
     pub fn push(&mut self, step: Step) -> u8 {
-        position_or_push(&mut self.steps, step, |a, b| a == b)
+        let position = self.steps.iter().position(|other| *other == step).unwrap_or_else(|| {
+            self.steps.push(step);
+            self.steps.len() - 1
+        });
+        position as u8
     }
 
     pub fn push_constant(&mut self, bits: u64, dtype: DType) -> u8 {
@@ -52,9 +58,9 @@ impl Chain {
         self.push(Step::Call { function, arguments: std::array::from_fn(|k| positions.get(k).copied()), dtype })
     }
 
-    /// Adds another chain, whose input `k` is `inputs[k]` here, and gives the position of its result.
+    /// Adds another chain that fits, whose input `k` is `inputs[k]` here, and gives the position of its result.
     pub fn append(&mut self, other: &Self, inputs: &[u8]) -> u8 {
-        let mut moved: Vec<u8> = Vec::with_capacity(other.steps.len());
+        let mut moved = ArrayVec::<u8, { Self::MAX_STEPS }>::new();
         for &step in &other.steps {
             let at = |position: u8| moved[usize::from(position)];
             let position = match step {
@@ -78,10 +84,11 @@ impl Chain {
 
     /// Whether one shader can run the chain, given this many inputs. A shader has one `Float` type.
     pub fn fits(&self, inputs: usize) -> bool {
+        let mut floats = self.floats();
         inputs <= Self::MAX_INPUTS
             && self.constants.len() <= Self::MAX_CONSTANTS
             && self.steps.len() <= Self::MAX_STEPS
-            && self.floats().all(|float| Some(float) == self.float())
+            && floats.next().is_none_or(|first| floats.all(|float| float == first))
     }
 
     /// The type that the chain's float functions compute in, if it calls any.
@@ -102,7 +109,7 @@ impl Chain {
     }
 
     /// What traces and errors call the chain: its one op, or `fused`.
-    pub(super) fn name(&self) -> &'static str {
+    pub fn name(&self) -> &'static str {
         let mut names = self.steps.iter().filter_map(|step| match step {
             Step::Load { .. } | Step::Constant { .. } => None,
             Step::Call { function, .. } => function.name.rsplit_once('_').map(|(op, _)| op),
@@ -138,15 +145,6 @@ impl Chain {
         }
         steps
     }
-}
-
-/// The position in `items` of one that is the `same` as `item`, which is added if there is none.
-pub(crate) fn position_or_push<T>(items: &mut Vec<T>, item: T, same: impl Fn(&T, &T) -> bool) -> u8 {
-    let position = items.iter().position(|other| same(other, &item)).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    });
-    position as u8
 }
 
 impl Step {

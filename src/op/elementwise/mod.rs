@@ -3,7 +3,9 @@
 mod chain;
 mod transpose;
 
-pub(crate) use chain::{Chain, Step, position_or_push};
+pub(crate) use chain::{Chain, Step};
+
+use arrayvec::ArrayVec;
 
 use super::limits::{MAX_GROUPS, memory_work};
 use super::shader::{Access, Def, Format, ShaderFile, shader_file};
@@ -27,14 +29,18 @@ const ROW_GROUP: usize = 64;
 
 impl Chain {
     /// The op that writes this chain's values. `inputs` have the shape of `output`, which may be any view.
-    pub fn into_op(self, inputs: Vec<Spec>, output: Spec) -> Op {
-        Op { name: self.name(), inputs, outputs: vec![output], kind: Kind::Elementwise(self) }
+    pub fn into_op(self, inputs: impl IntoIterator<Item = Spec>, output: Spec) -> Op {
+        Op::new(self.name(), inputs, [output], Kind::Elementwise(self))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
-        let output = &op.outputs[0];
-        let views: Vec<&Layout> = [output].into_iter().chain(&op.inputs).map(|spec| &spec.layout).collect();
-        let walks: Vec<Walk> = views.chunks(Walk::VIEWS).map(Walk::new).collect();
+        // Invocations follow the output through memory, whatever the order of its axes.
+        let order = op.outputs[0].layout.memory_order();
+        let in_order = |spec: &Spec| spec.layout.select(order.iter().copied());
+        let output = &op.outputs[0].viewed(in_order(&op.outputs[0]));
+        let inputs: ArrayVec<Layout, { Self::MAX_INPUTS }> = op.inputs.iter().map(in_order).collect();
+        let views: ArrayVec<&Layout, { Self::MAX_INPUTS + 1 }> = [&output.layout].into_iter().chain(&inputs).collect();
+        let walks: ArrayVec<Walk, 2> = views.chunks(Walk::VIEWS).map(Walk::new).collect();
         if self.is_copy()
             && let Some(launch) = transpose::launch(output, &walks[0])
         {

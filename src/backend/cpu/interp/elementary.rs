@@ -1,8 +1,8 @@
-//! The commonest transcendental functions with no call and no branch, so that a loop over lanes vectorises.
+//! The transcendental functions with no call and no branch, so that a loop over lanes vectorises.
 //!
 //! Each is a Taylor series in `f64`, long enough to be within an ulp once rounded to `f32`.
 
-use std::f64::consts::{LN_2, LOG2_E, SQRT_2, TAU};
+use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2, TAU};
 
 /// The sum of `x^k / divisors[k]`.
 #[inline(always)]
@@ -24,22 +24,23 @@ pub(super) fn exp2(x: f64) -> f64 {
     power * series(rest, [1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0, 40_320.0])
 }
 
+/// Of a number that is not subnormal.
 #[inline(always)]
-pub(super) fn log2(x: f32) -> f64 {
-    let bits = f64::from(x).to_bits();
+pub(super) fn log2(x: f64) -> f64 {
+    let bits = x.to_bits();
     let (exponent, fraction) = ((bits >> 52) as i32 - 1023, f64::from_bits(bits << 12 >> 12 | 1_f64.to_bits()));
     let (exponent, fraction) = if fraction > SQRT_2 { (exponent + 1, fraction * 0.5) } else { (exponent, fraction) };
     let ratio = (fraction - 1.0) / (fraction + 1.0);
     let log = f64::from(exponent) + 2.0 * LOG2_E * ratio * series(ratio * ratio, [1.0, 3.0, 5.0, 7.0, 9.0, 11.0, 13.0]);
     let outside = if x == 0.0 { f64::NEG_INFINITY } else { f64::NAN };
-    let inside = if x == f32::INFINITY { f64::INFINITY } else { log };
+    let inside = if x == f64::INFINITY { f64::INFINITY } else { log };
     if x > 0.0 { inside } else { outside }
 }
 
 /// With C's values where WGSL leaves them open.
 #[inline(always)]
 pub(super) fn pow(base: f32, exponent: f32) -> f32 {
-    let magnitude = exp2(f64::from(exponent) * log2(base.abs())) as f32;
+    let magnitude = exp2(f64::from(exponent) * log2(base.abs().into())) as f32;
     let (is_whole, is_even) = (exponent.trunc() == exponent, (exponent * 0.5).trunc() == exponent * 0.5);
     let signed = if is_whole & !is_even { magnitude.copysign(base) } else { magnitude };
     let real = if (base < 0.0) & !is_whole { f32::NAN } else { signed };
@@ -56,10 +57,70 @@ pub(super) fn sin(x: f32, more_turns: f64) -> f64 {
 }
 
 #[inline(always)]
+pub(super) fn tan(x: f32) -> f32 {
+    (sin(x, 0.0) / sin(x, 0.25)) as f32
+}
+
+/// With C's values at zeros and infinities.
+#[inline(always)]
+pub(super) fn atan2(y: f64, x: f64) -> f32 {
+    // Beside any finite `f32`, these bounds are as good as zero and infinity.
+    let (rise, run) = (y.abs().clamp(0.0, 1e150), x.abs().clamp(1e-150, 1e150));
+    let (less, more) = if rise > run { (run, rise) } else { (rise, run) };
+    let is_near_diagonal = less > (SQRT_2 - 1.0) * more;
+    let (from, above, below) = if is_near_diagonal { (FRAC_PI_4, less - more, less + more) } else { (0.0, less, more) };
+    let ratio = above / below;
+    let octant = from + ratio * series(-ratio * ratio, [1.0, 3.0, 5.0, 7.0, 9.0, 11.0, 13.0, 15.0, 17.0]);
+    let quadrant = if rise > run { FRAC_PI_2 - octant } else { octant };
+    (if x.is_sign_negative() { PI - quadrant } else { quadrant }).copysign(y) as f32
+}
+
+/// The other leg of a right triangle whose hypotenuse is 1.
+#[inline(always)]
+pub(super) fn other_leg(x: f32) -> f64 {
+    (1.0 - f64::from(x) * f64::from(x)).sqrt()
+}
+
+/// An odd function whose slope at 0 is 1, from its value for `|x|`. That may cancel near 0, where it is not used.
+#[inline(always)]
+fn odd(x: f32, magnitude: f64) -> f32 {
+    if x.abs() < 1e-4 { x } else { (magnitude as f32).copysign(x) }
+}
+
+#[inline(always)]
+pub(super) fn sinh(x: f32) -> f32 {
+    let growth = exp2(LOG2_E * f64::from(x.abs()));
+    odd(x, 0.5 * growth - 0.5 / growth)
+}
+
+#[inline(always)]
+pub(super) fn cosh(x: f32) -> f32 {
+    let growth = exp2(LOG2_E * f64::from(x));
+    (0.5 * growth + 0.5 / growth) as f32
+}
+
+#[inline(always)]
 pub(super) fn tanh(x: f32) -> f32 {
     let decay = exp2(-2.0 * LOG2_E * f64::from(x.abs()));
-    let magnitude = ((1.0 - decay) / (1.0 + decay)) as f32;
-    if x.abs() < 1e-4 { x } else { magnitude.copysign(x) }
+    odd(x, (1.0 - decay) / (1.0 + decay))
+}
+
+#[inline(always)]
+pub(super) fn asinh(x: f32) -> f32 {
+    let size = f64::from(x.abs());
+    odd(x, LN_2 * log2(size + (size * size + 1.0).sqrt()))
+}
+
+#[inline(always)]
+pub(super) fn acosh(x: f32) -> f32 {
+    let x = f64::from(x);
+    (LN_2 * log2(x + (x - 1.0).sqrt() * (x + 1.0).sqrt())) as f32
+}
+
+#[inline(always)]
+pub(super) fn atanh(x: f32) -> f32 {
+    let size = f64::from(x.abs());
+    odd(x, 0.5 * LN_2 * log2((1.0 + size) / (1.0 - size)))
 }
 
 #[cfg(test)]
@@ -77,14 +138,26 @@ mod tests {
             };
             let wide = f64::from(x);
             check("exp2", exp2(wide) as f32, wide.exp2());
-            check("log2", log2(x) as f32, wide.log2());
+            check("log2", log2(wide) as f32, wide.log2());
             check("tanh", tanh(x), wide.tanh());
+            check("sinh", sinh(x), wide.sinh());
+            check("cosh", cosh(x), wide.cosh());
+            check("asinh", asinh(x), wide.asinh());
+            check("acosh", acosh(x), wide.acosh());
+            check("atanh", atanh(x), wide.atanh());
+            check("asin", atan2(wide, other_leg(x)), wide.asin());
+            check("acos", atan2(other_leg(x), wide), wide.acos());
+            for other in [0.0, -0.0, 1.0, -0.3, f64::INFINITY, f64::NEG_INFINITY, f64::NAN] {
+                check("atan2", atan2(wide, other), wide.atan2(other));
+                check("atan2", atan2(other, wide), other.atan2(wide));
+            }
             for exponent in [0.0, 2.0, -3.0, 0.37, 80.5].into_iter().filter(|_| x != f32::NEG_INFINITY) {
                 check("pow", pow(x, exponent), wide.powf(exponent.into()));
             }
             if x.abs() < 1e3 || !x.is_finite() {
                 check("sin", sin(x, 0.0) as f32, wide.sin());
                 check("cos", sin(x, 0.25) as f32, wide.cos());
+                check("tan", tan(x), wide.tan());
             }
         }
     }

@@ -4,12 +4,12 @@ use std::f64::consts::{LN_2, LOG2_E};
 
 use naga::MathFunction as Math;
 
-use super::elementary::{exp2, log2, pow, sin, tanh};
+use super::elementary::{acosh, asinh, atan2, atanh, cosh, exp2, log2, other_leg, pow, sin, sinh, tan, tanh};
 use super::lane_op::{LaneOp, Rule, lane_op};
 use super::operators::{FIRST, Kind, Op};
 
 /// A register holds an f16 as the `f32` of the same value.
-pub(super) static ROUND_TO_HALF: Op = lane_op!(|a: f32| -> f32 { from_half(to_half(a)) });
+pub(super) static ROUND_TO_HALF: Op = lane_op!(|a: f32| -> f32 { round_to_half(a) });
 pub(super) static TO_HALF: Op = lane_op!(|a: f32| -> u32 { to_half(a) });
 /// Of the low 16 bits.
 pub(super) static FROM_HALF: Op = lane_op!(|a: u32| -> f32 { from_half(a) });
@@ -20,9 +20,14 @@ pub(super) static BIT_FIELD: Op = lane_op!(|offset: u32, count: u32| -> u32 {
 });
 pub(super) static BLEND_BITS: Op = lane_op!(|old: u32, new: u32, mask: u32| -> u32 { old & !mask | new & mask });
 
+#[inline(always)]
+pub(crate) fn round_to_half(value: f32) -> f32 {
+    from_half(to_half(value))
+}
+
 /// Rounds to even. Unlike the `half` crate's, these two vectorise.
 #[inline(always)]
-fn to_half(value: f32) -> u32 {
+pub(crate) fn to_half(value: f32) -> u32 {
     let magnitude = value.abs().to_bits();
     let half = match magnitude {
         0x7f80_0001.. => 0x7c00 | (magnitude >> 13 & 0x3ff).max(1),
@@ -106,23 +111,22 @@ fn transcendental(function: Math) -> Option<Op> {
     Some(match function {
         Math::Exp => lane_op!(|a: f32| -> f32 { exp2(f64::from(a) * LOG2_E) as f32 }),
         Math::Exp2 => lane_op!(|a: f32| -> f32 { exp2(a.into()) as f32 }),
-        Math::Log => lane_op!(|a: f32| -> f32 { (log2(a) * LN_2) as f32 }),
-        Math::Log2 => lane_op!(|a: f32| -> f32 { log2(a) as f32 }),
+        Math::Log => lane_op!(|a: f32| -> f32 { (log2(a.into()) * LN_2) as f32 }),
+        Math::Log2 => lane_op!(|a: f32| -> f32 { log2(a.into()) as f32 }),
         Math::Pow => lane_op!(|a: f32, b: f32| -> f32 { pow(a, b) }),
         Math::Sin => lane_op!(|a: f32| -> f32 { sin(a, 0.0) as f32 }),
         Math::Cos => lane_op!(|a: f32| -> f32 { sin(a, 0.25) as f32 }),
-        Math::Tan => lane_op!(|a: f32| -> f32 { a.tan() }),
-        Math::Asin => lane_op!(|a: f32| -> f32 { a.asin() }),
-        Math::Acos => lane_op!(|a: f32| -> f32 { a.acos() }),
-        Math::Atan => lane_op!(|a: f32| -> f32 { a.atan() }),
-        Math::Atan2 => lane_op!(|a: f32, b: f32| -> f32 { a.atan2(b) }),
-        Math::Sinh => lane_op!(|a: f32| -> f32 { a.sinh() }),
-        Math::Cosh => lane_op!(|a: f32| -> f32 { a.cosh() }),
+        Math::Tan => lane_op!(|a: f32| -> f32 { tan(a) }),
+        Math::Asin => lane_op!(|a: f32| -> f32 { atan2(a.into(), other_leg(a)) }),
+        Math::Acos => lane_op!(|a: f32| -> f32 { atan2(other_leg(a), a.into()) }),
+        Math::Atan => lane_op!(|a: f32| -> f32 { atan2(a.into(), 1.0) }),
+        Math::Atan2 => lane_op!(|a: f32, b: f32| -> f32 { atan2(a.into(), b.into()) }),
+        Math::Sinh => lane_op!(|a: f32| -> f32 { sinh(a) }),
+        Math::Cosh => lane_op!(|a: f32| -> f32 { cosh(a) }),
         Math::Tanh => lane_op!(|a: f32| -> f32 { tanh(a) }),
-        // Rust's formulas for these overflow or cancel in `f32`.
-        Math::Asinh => lane_op!(|a: f32| -> f32 { f64::from(a).asinh() as f32 }),
-        Math::Acosh => lane_op!(|a: f32| -> f32 { f64::from(a).acosh() as f32 }),
-        Math::Atanh => lane_op!(|a: f32| -> f32 { f64::from(a).atanh() as f32 }),
+        Math::Asinh => lane_op!(|a: f32| -> f32 { asinh(a) }),
+        Math::Acosh => lane_op!(|a: f32| -> f32 { acosh(a) }),
+        Math::Atanh => lane_op!(|a: f32| -> f32 { atanh(a) }),
         Math::QuantizeToF16 => ROUND_TO_HALF,
         _ => return None,
     })

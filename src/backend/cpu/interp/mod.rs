@@ -13,6 +13,7 @@ mod tests;
 use std::sync::OnceLock;
 
 pub(super) use compile::compile;
+pub(super) use functions::{round_to_half, to_half};
 pub(super) use program::Program;
 pub(super) use run::{Checker, Sharing, Words, Written};
 

@@ -1,6 +1,7 @@
 //! Faster ways to some ops' answers, in SIMD Rust.
 
 mod attention;
+mod chain;
 mod conv;
 mod engine;
 pub(crate) mod math;

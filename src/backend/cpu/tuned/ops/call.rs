@@ -10,9 +10,6 @@ use crate::layout::Layout;
 use crate::op::{Op, Spec};
 use crate::{DType, Result};
 
-/// No tuned op has more.
-const MAX_INPUTS: usize = 4;
-
 /// An operand that is not empty, and lies within its buffer.
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
@@ -70,7 +67,7 @@ impl<'a> View<'a> {
 pub(super) struct Call<'a> {
     pub engine: Engine<'a>,
     pub name: &'static str,
-    pub inputs: ArrayVec<View<'a>, MAX_INPUTS>,
+    pub inputs: ArrayVec<View<'a>, { Op::MAX_INPUTS }>,
     pub output: View<'a>,
     workspace: &'a dyn Workspace,
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod call;
+mod chain;
 mod conv;
 mod matmul;
 mod rows;
@@ -30,6 +31,7 @@ pub(crate) fn run(
     let outcome = match &op.kind {
         Kind::Attention(family) => plain_f32().and_then(|call| call.attention(family)),
         Kind::Conv(family) => plain_f32().and_then(|call| call.conv(family)),
+        Kind::Elementwise(family) => call().and_then(|call| call.chain(family)),
         Kind::Matmul(family) => plain_f32().and_then(|call| call.matmul(family)),
         Kind::Norm(family) => plain_f32().and_then(|call| call.norm(family)),
         Kind::Softmax(family) => plain_f32().and_then(|call| call.softmax(family)),

@@ -27,6 +27,14 @@ intrinsics! {
     }
 }
 
+#[inline]
+#[target_feature(enable = "avx")]
+fn pinned(mut value: __m256) -> __m256 {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) value, options(nomem, nostack, preserves_flags)) };
+    value
+}
+
 impl Vector for Avx2 {
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
@@ -76,7 +84,12 @@ impl Vector for Avx2 {
             let half = _mm256_srai_epi32::<1>(whole);
             self * power_of_two(half) * power_of_two(_mm256_sub_epi32(whole, half))
         }
+        fn pinned(self) -> Self { Self(pinned(self.0)) }
+        fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
+        fn or(self, other: Self) -> Self { Self(_mm256_or_ps(self.0, other.0)) }
+        fn xor(self, other: Self) -> Self { Self(_mm256_xor_ps(self.0, other.0)) }
 
+        fn equals(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }
         fn less_than(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
         fn select(mask: __m256, on_true: Self, on_false: Self) -> Self {
             Self(_mm256_blendv_ps(on_false.0, on_true.0, mask))

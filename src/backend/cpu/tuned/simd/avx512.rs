@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
-use super::{MAX_LANES, Vector, arithmetic, intrinsics, read, write};
+use super::{MAX_LANES, Table, Vector, arithmetic, intrinsics, read, write};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(__m512);
@@ -22,9 +22,18 @@ fn first_lanes(count: usize) -> __mmask16 {
     1_u32.wrapping_shl(count as u32).wrapping_sub(1) as __mmask16
 }
 
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pinned(mut value: __m512) -> __m512 {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(zmm_reg) value, options(nomem, nostack, preserves_flags)) };
+    value
+}
+
 impl Vector for Avx512 {
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
+    const HAS_TABLES: bool = true;
     type Mask = __mmask16;
 
     #[inline(always)]
@@ -61,12 +70,23 @@ impl Vector for Avx512 {
             Self(_mm512_or_ps(self.0, _mm512_and_ps(other.0, _mm512_set1_ps(-0.0))))
         }
         fn scale(self, exponent: Self) -> Self { Self(_mm512_scalef_ps(self.0, exponent.0)) }
+        fn pinned(self) -> Self { Self(pinned(self.0)) }
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
+        fn or(self, other: Self) -> Self { Self(_mm512_or_ps(self.0, other.0)) }
+        fn xor(self, other: Self) -> Self { Self(_mm512_xor_ps(self.0, other.0)) }
 
+        fn equals(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
         fn less_than(self, other: Self) -> __mmask16 {
             _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0)
         }
         fn select(mask: __mmask16, on_true: Self, on_false: Self) -> Self {
             Self(_mm512_mask_blend_ps(mask, on_false.0, on_true.0))
+        }
+        fn all(mask: __mmask16) -> bool { mask == !0 }
+
+        fn look_up(self, table: &Table) -> Self {
+            let (low, high) = (read(table.0.as_ptr()), read(table.0.as_ptr().wrapping_add(16)));
+            Self(_mm512_permutex2var_ps(low, _mm512_castps_si512(self.0), high))
         }
 
         fn sum(self) -> f32 {

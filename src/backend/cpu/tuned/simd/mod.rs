@@ -15,6 +15,10 @@ use half::{bf16, f16};
 /// The most lanes that a [`Vector`] has.
 pub(super) const MAX_LANES: usize = 16;
 
+/// What [`Vector::look_up`] picks from.
+#[repr(align(64))]
+pub(super) struct Table(pub [f32; 32]);
+
 /// A register of floats. Only [`with_vector`] names a type that has this trait, and only for an `Isa`
 /// that runs it, which is what makes the safe methods safe.
 ///
@@ -26,6 +30,8 @@ pub(super) trait Vector:
     const LANES: usize;
     /// The vectors in a row of the matmul's tile: 4 with 32 registers, and 2 with 16.
     const TILE_VECTORS: usize;
+    /// Whether [`Self::look_up`] is one instruction, and [`Self::scale`] rounds any exponent down.
+    const HAS_TABLES: bool = false;
     type Mask: Copy;
 
     /// Calls `work` in a function of its own that may use this instruction set.
@@ -97,10 +103,40 @@ pub(super) trait Vector:
     fn with_sign_of(self, other: Self) -> Self;
     /// `self * 2^exponent`, for a whole exponent within ±250.
     fn scale(self, exponent: Self) -> Self;
+    fn sqrt(self) -> Self;
+    /// Of the bits.
+    fn or(self, other: Self) -> Self;
+    /// Of the bits.
+    fn xor(self, other: Self) -> Self;
 
+    /// False where either is NaN.
+    fn equals(self, other: Self) -> Self::Mask;
     /// False where either is NaN.
     fn less_than(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, on_true: Self, on_false: Self) -> Self;
+
+    /// `self`, computed before the next vector that is pinned. The compiler would undo an interleaving otherwise.
+    #[inline(always)]
+    fn pinned(self) -> Self {
+        self
+    }
+
+    /// Whether the mask is set in every lane.
+    #[inline(always)]
+    fn all(mask: Self::Mask) -> bool {
+        Self::select(mask, Self::splat(0.0), Self::splat(1.0)).sum() == 0.0
+    }
+
+    /// The entries that each lane's lowest five bits pick.
+    #[inline(always)]
+    fn look_up(self, table: &Table) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: no vector has more lanes.
+        unsafe {
+            self.store(lanes.as_mut_ptr());
+            Self::load(lanes.map(|lane| table.0[lane.to_bits() as usize % 32]).as_ptr())
+        }
+    }
 
     /// Each lane's number.
     #[inline(always)]

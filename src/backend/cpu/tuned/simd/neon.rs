@@ -65,7 +65,15 @@ impl Vector for Neon {
             let half = vshrq_n_s32::<1>(whole);
             self * power_of_two(half) * power_of_two(vsubq_s32(whole, half))
         }
+        fn sqrt(self) -> Self { Self(vsqrtq_f32(self.0)) }
+        fn or(self, other: Self) -> Self {
+            Self(vreinterpretq_f32_u32(vorrq_u32(vreinterpretq_u32_f32(self.0), vreinterpretq_u32_f32(other.0))))
+        }
+        fn xor(self, other: Self) -> Self {
+            Self(vreinterpretq_f32_u32(veorq_u32(vreinterpretq_u32_f32(self.0), vreinterpretq_u32_f32(other.0))))
+        }
 
+        fn equals(self, other: Self) -> uint32x4_t { vceqq_f32(self.0, other.0) }
         fn less_than(self, other: Self) -> uint32x4_t { vcltq_f32(self.0, other.0) }
         fn select(mask: uint32x4_t, on_true: Self, on_false: Self) -> Self {
             Self(vbslq_f32(mask, on_true.0, on_false.0))

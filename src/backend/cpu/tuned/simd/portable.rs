@@ -112,6 +112,27 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self::from_fn(|lane| self.0[lane].sqrt())
+    }
+
+    #[inline(always)]
+    fn or(self, other: Self) -> Self {
+        Self::from_fn(|lane| f32::from_bits(self.0[lane].to_bits() | other.0[lane].to_bits()))
+    }
+
+    #[inline(always)]
+    fn xor(self, other: Self) -> Self {
+        Self::from_fn(|lane| f32::from_bits(self.0[lane].to_bits() ^ other.0[lane].to_bits()))
+    }
+
+    #[inline(always)]
+    fn equals(self, other: Self) -> [bool; 4] {
+        let equal = |lane: usize| self.0[lane] == other.0[lane];
+        [equal(0), equal(1), equal(2), equal(3)]
+    }
+
+    #[inline(always)]
     fn less_than(self, other: Self) -> [bool; 4] {
         let less = |lane: usize| self.0[lane] < other.0[lane];
         [less(0), less(1), less(2), less(3)]

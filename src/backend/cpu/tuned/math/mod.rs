@@ -2,8 +2,15 @@
 //!
 //! The polynomials are minimax fits, weighted by their share of the result's error, highest power first.
 
+mod lanes;
+mod tables;
+#[cfg(test)]
+mod tests;
+
 use super::simd::{Vector, with_vector};
 use crate::backend::cpu::isa::Isa;
+use lanes::{Four, Lanes, Pair};
+use tables::Pieces;
 
 /// Maps `len` floats, a multiple of 16. `input` and `output` are the same or do not overlap.
 pub(crate) type SliceFunction = unsafe fn(input: *const f32, output: *mut f32, len: usize);
@@ -17,13 +24,17 @@ fn named<V: Vector>(name: &str) -> Option<SliceFunction> {
     macro_rules! over_slice {
         ($function:ident) => {
             |input: *const f32, output: *mut f32, len: usize| {
+                // SAFETY: the contracts are the same.
                 V::enabled(
                     #[inline(always)]
-                    || {
-                        for at in (0..len).step_by(V::LANES) {
-                            // SAFETY: both slices have `len` elements, which is whole vectors.
-                            unsafe { $function(V::load(input.add(at))).store(output.add(at)) }
-                        }
+                    move || unsafe {
+                        map_slice::<V>(
+                            input,
+                            output,
+                            len,
+                            #[inline(always)]
+                            |x| $function(x),
+                        )
                     },
                 )
             }
@@ -41,11 +52,31 @@ fn named<V: Vector>(name: &str) -> Option<SliceFunction> {
     })
 }
 
+/// Four vectors at a time. What is left over is computed twice or four times, to need no second copy of the function.
+#[inline(always)]
+unsafe fn map_slice<V: Vector>(input: *const f32, output: *mut f32, len: usize, function: impl Fn(Four<V>) -> Four<V>) {
+    let last = len.wrapping_sub(V::LANES);
+    let mut start = 0;
+    while start < len {
+        let at = |index: usize| start.wrapping_add(index * V::LANES).min(last);
+        // SAFETY: both slices have `len` elements, which is whole vectors.
+        unsafe {
+            let first = Pair(V::load(input.add(start)), V::load(input.add(at(1))));
+            let Pair(first, second) = function(Pair(first, Pair(V::load(input.add(at(2))), V::load(input.add(at(3))))));
+            first.0.store(output.add(start));
+            first.1.store(output.add(at(1)));
+            second.0.store(output.add(at(2)));
+            second.1.store(output.add(at(3)));
+        }
+        start = start.wrapping_add(4 * V::LANES);
+    }
+}
+
 /// Below this, e^x is 0 even when multiplied by x.
 const EXP_FLOOR: f32 = -120.0;
 
 #[inline(always)]
-fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     let mut sum = V::splat(coefficients[0]);
     for &coefficient in &coefficients[1..] {
         sum = sum.mul_add(x, V::splat(coefficient));
@@ -53,38 +84,78 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     sum
 }
 
+/// Adding 1.5 * 2^23 leaves no room for a fraction, and the nearest integer in the lowest bits.
+const ROUNDER: f32 = 12_582_912.0;
+
+/// For `size` from 0 to [`Pieces::end`], or NaN. `first_constant` stands in for the first piece's constant term.
+#[inline(always)]
+fn piecewise<V: Lanes, const N: usize>(size: V, pieces: &Pieces<N>, first_constant: Option<V>) -> V {
+    let piece = size.mul_add(V::splat(1.0 / pieces.width), V::splat(ROUNDER));
+    let distance = (piece - V::splat(ROUNDER)).mul_add(V::splat(-pieces.width), size);
+    let mut sum = piece.look_up(&pieces.coefficients[0]);
+    for coefficients in &pieces.coefficients[1..N - 1] {
+        sum = sum.mul_add(distance, piece.look_up(coefficients));
+    }
+    let mut constant = piece.look_up(&pieces.coefficients[N - 1]);
+    if let Some(first) = first_constant {
+        constant = V::select(piece.less_than(V::splat(ROUNDER + 1.0)), first, constant);
+    }
+    sum.mul_add(distance, constant)
+}
+
 /// Splits a clamped `x` into `n` and `r` such that e^x = 2^n e^r, with |r| at most ln(2) / 2.
 #[inline(always)]
-fn reduce<V: Vector>(x: V) -> (V, V) {
-    // Adding 1.5 * 2^23 leaves no room for a fraction.
-    let rounder = V::splat(12_582_912.0);
-    let n = x.mul_add(V::splat(std::f32::consts::LOG2_E), rounder) - rounder;
+fn reduce<V: Lanes>(x: V) -> (V, V) {
+    let n = x.mul_add(V::splat(std::f32::consts::LOG2_E), V::splat(ROUNDER)) - V::splat(ROUNDER);
+    (n, rest(x, n))
+}
+
+/// `x - n ln(2)`.
+#[inline(always)]
+fn rest<V: Lanes>(x: V, n: V) -> V {
     // The first part of ln(2) is short, so that its product with `n` is exact.
-    let r = n.mul_add(V::splat(-355.0 / 512.0), x);
-    (n, n.mul_add(V::splat(2.121_944_4e-4), r))
+    n.mul_add(V::splat(2.121_944_4e-4), n.mul_add(V::splat(-355.0 / 512.0), x))
 }
 
 #[inline(always)]
-fn exp_reduced<V: Vector>(r: V) -> V {
+fn exp_reduced<V: Lanes>(r: V) -> V {
     polynomial(r, [0.0013820743, 0.008368676, 0.041668266, 0.16666521, 0.49999994, 1.0, 1.0])
 }
 
+/// A clamped e^x as a factor near 1, and the exponent to scale it by.
 #[inline(always)]
-pub(super) fn exp<V: Vector>(x: V) -> V {
-    let (n, r) = reduce(x.at_least(V::splat(EXP_FLOOR)).at_most(V::splat(89.0)));
-    exp_reduced(r).scale(n)
+fn exp_parts<V: Lanes>(x: V) -> (V, V) {
+    if !V::HAS_TABLES {
+        let (n, r) = reduce(x);
+        return (exp_reduced(r), n);
+    }
+    // In steps of a 32nd, whose number ends up in the lowest bits.
+    let rounder = V::splat(ROUNDER / 32.0);
+    let steps = x.mul_add(V::splat(std::f32::consts::LOG2_E), rounder);
+    let (n, power) = (steps - rounder, steps.look_up(&tables::POWERS_OF_TWO));
+    let r = rest(x, n);
+    ((power * r).mul_add(polynomial(r, [0.500_004, 1.000_014_7]), power), n)
+}
+
+#[inline(always)]
+pub(super) fn exp<V: Lanes>(x: V) -> V {
+    let (growth, n) = exp_parts(x.at_least(V::splat(EXP_FLOOR)).at_most(V::splat(89.0)));
+    growth.scale(n)
 }
 
 /// e^x for a softmax's `x <= 0`. It is 0 where it would be subnormal, as those slow many CPUs down a hundredfold.
 #[inline(always)]
-pub(super) fn exp_weight<V: Vector>(x: V) -> V {
+pub(super) fn exp_weight<V: Lanes>(x: V) -> V {
     let floor = V::splat(-87.3365);
-    let (n, r) = reduce(x.at_least(floor));
-    V::select(x.less_than(floor), V::splat(0.0), exp_reduced(r).scale(n))
+    let (growth, n) = exp_parts(x.at_least(floor));
+    V::select(x.less_than(floor), V::splat(0.0), growth.scale(n))
 }
 
 #[inline(always)]
-fn tanh<V: Vector>(x: V) -> V {
+fn tanh<V: Lanes>(x: V) -> V {
+    if V::HAS_TABLES {
+        return piecewise(x.abs().at_most(V::splat(tables::TANH.end())), &tables::TANH, None).with_sign_of(x);
+    }
     let (size, one) = (x.abs().at_most(V::splat(10.0)), V::splat(1.0));
     let square = size * size;
     let series = polynomial(square, [-0.005716203, 0.020649709, -0.053743172, 0.13331486, -0.33333284]);
@@ -95,7 +166,11 @@ fn tanh<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-fn erf<V: Vector>(x: V) -> V {
+fn erf<V: Lanes>(x: V) -> V {
+    if V::HAS_TABLES {
+        let size = x.abs().at_most(V::splat(tables::ERF.end()));
+        return piecewise(size, &tables::ERF, Some(size)).with_sign_of(x);
+    }
     let (size, one) = (x.abs().at_most(V::splat(4.0)), V::splat(1.0));
     let series = polynomial(
         size * size,
@@ -109,7 +184,7 @@ fn erf<V: Vector>(x: V) -> V {
 
 /// `factor / (1 + e^-(x + correction))`, where `correction` is what `x` lost to rounding.
 #[inline(always)]
-fn logistic<V: Vector>(factor: V, x: V, correction: Option<V>) -> V {
+fn logistic<V: Lanes>(factor: V, x: V, correction: Option<V>) -> V {
     let (zero, one) = (V::splat(0.0), V::splat(1.0));
     let negative = x.less_than(zero);
     let (n, mut r) = reduce((zero - x.abs()).at_least(V::splat(EXP_FLOOR)));
@@ -124,18 +199,21 @@ fn logistic<V: Vector>(factor: V, x: V, correction: Option<V>) -> V {
 }
 
 #[inline(always)]
-fn sigmoid<V: Vector>(x: V) -> V {
-    logistic(V::splat(1.0), x, None)
+fn sigmoid<V: Lanes>(x: V) -> V {
+    // Both sides of the quotient are scaled by 2^-64, so that e^-x cannot overflow before the result is 0.
+    let (growth, n) = exp_parts((V::splat(0.0) - x).at_least(V::splat(-30.0)).at_most(V::splat(-EXP_FLOOR)));
+    let one = V::splat(f32::from_bits((127 - 64) << 23));
+    one / (growth.scale(n - V::splat(64.0)) + one)
 }
 
 #[inline(always)]
-pub(super) fn silu<V: Vector>(x: V) -> V {
+pub(super) fn silu<V: Lanes>(x: V) -> V {
     logistic(x, x, None)
 }
 
 /// (1 + tanh(u)) / 2 is the logistic function of 2u, which is carried in two floats since e^2u magnifies its error.
 #[inline(always)]
-pub(super) fn gelu_tanh<V: Vector>(x: V) -> V {
+pub(super) fn gelu_tanh<V: Lanes>(x: V) -> V {
     let (linear, linear_rest) = (V::splat(1.5957692), V::splat(-4.534068e-8));
     let (cubic, cubic_rest) = (V::splat(0.071354814), V::splat(2.3988325e-9));
     let clamped = x.at_least(V::splat(-12.0)).at_most(V::splat(12.0));
@@ -152,7 +230,19 @@ pub(super) fn gelu_tanh<V: Vector>(x: V) -> V {
 
 /// `x` times the normal distribution function, which comes from its tail because 1 + erf cancels.
 #[inline(always)]
-pub(super) fn gelu<V: Vector>(x: V) -> V {
+pub(super) fn gelu<V: Lanes>(x: V) -> V {
+    if !V::HAS_TABLES {
+        return gelu_anywhere(x);
+    }
+    let (zero, end) = (V::splat(0.0), V::splat(tables::NORMAL_TAIL.end()));
+    let size = x.abs().at_most(end);
+    let near = size.with_sign_of(zero - end).mul_add(piecewise(size, &tables::NORMAL_TAIL, None), x.at_least(zero));
+    let is_near = (zero - end).less_than(x);
+    if V::all(is_near) { near } else { V::select(is_near, near, gelu_anywhere(x)) }
+}
+
+#[inline(always)]
+fn gelu_anywhere<V: Lanes>(x: V) -> V {
     let (limit, three, minus_half) = (V::splat(14.5), V::splat(3.0), V::splat(-0.5));
     let size = x.abs().at_most(limit);
     let inverse = V::splat(1.0) / (size + three);
@@ -183,66 +273,6 @@ pub(super) fn gelu<V: Vector>(x: V) -> V {
 
 /// NaN stays, and -0 becomes 0.
 #[inline(always)]
-pub(super) fn relu<V: Vector>(x: V) -> V {
+pub(super) fn relu<V: Lanes>(x: V) -> V {
     x.at_least(V::splat(0.0)) + V::splat(0.0)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::testing::{self, is_close};
-    use super::*;
-
-    /// Each function, its reference, and the most ulp that it may be off by.
-    type Case = (&'static str, fn(f64) -> f64, f64);
-    const CASES: [Case; 7] = [
-        ("exp_float", f64::exp, 2.0),
-        ("tanh_float", f64::tanh, 2.0),
-        ("erf_float", testing::erf, 2.0),
-        ("sigmoid_float", testing::sigmoid, 4.0),
-        ("silu_float", |x| x * testing::sigmoid(x), 4.0),
-        ("gelu_tanh_float", testing::gelu_tanh, 4.0),
-        ("gelu_float", testing::gelu, 5.0),
-    ];
-
-    fn inputs() -> Vec<f32> {
-        let special = [0.0, f32::INFINITY, f32::NAN, f32::MAX, 1e-45, 88.72283, 88.72284, 103.9];
-        let every_size = (0..=u32::MAX).step_by(65_521).map(f32::from_bits);
-        let near = testing::noise(100_000, 1).into_iter().map(|x| x * x * x * 16.0);
-        let far = testing::noise(20_000, 2).into_iter().map(|x| x * 125.0);
-        let special = special.into_iter().flat_map(|x| [x, -x]);
-        let mut inputs: Vec<_> = special.chain(every_size).chain(near).chain(far).collect();
-        inputs.resize(inputs.len().next_multiple_of(16), 1.0);
-        inputs
-    }
-
-    #[test]
-    fn functions_are_within_a_few_ulp_and_keep_special_values() {
-        let inputs = inputs();
-        for (name, reference, most) in CASES {
-            let expected: Vec<_> = inputs.iter().map(|&x| reference(x.into())).collect();
-            for isa in Isa::available() {
-                let mut outputs = inputs.clone();
-                let both = outputs.as_mut_ptr();
-                // SAFETY: the length is a multiple of 16.
-                unsafe { function(name, isa).unwrap()(both, both, inputs.len()) };
-                for ((x, actual), &exact) in inputs.iter().zip(outputs).zip(&expected) {
-                    let rounded = exact as f32;
-                    let exact = if rounded.is_finite() { exact } else { rounded.into() };
-                    let ulp = f64::from(rounded.abs() - rounded.abs().next_down());
-                    let same_sign = rounded.is_nan() || actual.is_sign_negative() == rounded.is_sign_negative();
-                    assert!(
-                        is_close(actual, exact, most * ulp) && same_sign,
-                        "{isa:?}: {name}({x:e}) is {actual:e}, not {exact:e}"
-                    );
-                }
-            }
-        }
-    }
-
-    #[test]
-    fn twins_go_by_their_names_in_the_shader_library() {
-        let has_twin = |op| function(crate::op::Function::known(op, crate::DType::F32).name, Isa::best()).is_some();
-        assert!(["exp", "tanh", "erf", "gelu", "gelu_tanh", "silu", "sigmoid"].into_iter().all(has_twin));
-        assert!(!has_twin("log"));
-    }
 }

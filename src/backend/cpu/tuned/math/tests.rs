@@ -1,0 +1,58 @@
+//! The functions against f64 references.
+
+use super::super::testing::{self, is_close};
+use super::*;
+
+/// Each function, its reference, and the most ulp that it may be off by.
+type Case = (&'static str, fn(f64) -> f64, f64);
+const CASES: [Case; 7] = [
+    ("exp_float", f64::exp, 2.0),
+    ("tanh_float", f64::tanh, 2.0),
+    ("erf_float", testing::erf, 2.0),
+    ("sigmoid_float", testing::sigmoid, 4.0),
+    ("silu_float", |x| x * testing::sigmoid(x), 4.0),
+    ("gelu_tanh_float", testing::gelu_tanh, 4.0),
+    ("gelu_float", testing::gelu, 5.0),
+];
+
+fn inputs() -> Vec<f32> {
+    let special = [0.0, f32::INFINITY, f32::NAN, f32::MAX, 1e-45, 88.72283, 88.72284, 103.9];
+    let every_size = (0..=u32::MAX).step_by(65_521).map(f32::from_bits);
+    let near = testing::noise(100_000, 1).into_iter().map(|x| x * x * x * 16.0);
+    let far = testing::noise(20_000, 2).into_iter().map(|x| x * 125.0);
+    let special = special.into_iter().flat_map(|x| [x, -x]);
+    let mut inputs: Vec<_> = special.chain(every_size).chain(near).chain(far).collect();
+    inputs.resize(inputs.len().next_multiple_of(16), 1.0);
+    inputs
+}
+
+#[test]
+fn functions_are_within_a_few_ulp_and_keep_special_values() {
+    let inputs = inputs();
+    for (name, reference, most) in CASES {
+        let expected: Vec<_> = inputs.iter().map(|&x| reference(x.into())).collect();
+        for isa in Isa::available() {
+            let mut outputs = inputs.clone();
+            let both = outputs.as_mut_ptr();
+            // SAFETY: the length is a multiple of 16.
+            unsafe { function(name, isa).unwrap()(both, both, inputs.len()) };
+            for ((x, actual), &exact) in inputs.iter().zip(outputs).zip(&expected) {
+                let rounded = exact as f32;
+                let exact = if rounded.is_finite() { exact } else { rounded.into() };
+                let ulp = f64::from(rounded.abs() - rounded.abs().next_down());
+                let same_sign = rounded.is_nan() || actual.is_sign_negative() == rounded.is_sign_negative();
+                assert!(
+                    is_close(actual, exact, most * ulp) && same_sign,
+                    "{isa:?}: {name}({x:e}) is {actual:e}, not {exact:e}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn twins_go_by_their_names_in_the_shader_library() {
+    let has_twin = |op| function(crate::op::Function::known(op, crate::DType::F32).name, Isa::best()).is_some();
+    assert!(["exp", "tanh", "erf", "gelu", "gelu_tanh", "silu", "sigmoid"].into_iter().all(has_twin));
+    assert!(!has_twin("log"));
+}

@@ -1,0 +1,256 @@
+//! Recipes: elementwise ops recorded as a chain over buffers that exist, to run as one launch.
+
+use arrayvec::ArrayVec;
+
+use super::Tensor;
+use super::deferred::Storage;
+use super::shared::{Reusable, Shared, spare};
+use crate::device::{Buffer, Waiting};
+use crate::error::error;
+use crate::layout::{Layout, Shape};
+use crate::op::{Chain, Kind, Op, Spec, Step};
+use crate::{Api, DType, Device, Result};
+
+/// A flat chain, not a graph of nodes: nothing recurses, however many ops came before.
+#[derive(Clone)]
+pub(super) struct Recipe(Shared<Parts>);
+
+struct Parts {
+    /// Elementwise, and ready to run.
+    op: Op,
+    /// One for each of the op's inputs, or more if the chain does not fit.
+    buffers: Vec<Shared<Buffer>>,
+}
+
+/// What an elementwise op is applied to.
+#[derive(Clone, Copy)]
+pub(super) enum Term<'a> {
+    Tensor(&'a Tensor),
+    /// As `Scalar::to_bits` gives it.
+    Constant(u64, DType),
+}
+
+impl<'a> Term<'a> {
+    fn tensor(&self) -> Option<&'a Tensor> {
+        match self {
+            Self::Tensor(tensor) => Some(tensor),
+            Self::Constant(..) => None,
+        }
+    }
+}
+
+impl Reusable for Parts {
+    spare!(Parts);
+
+    fn vacate(slot: &mut Option<Self>) {
+        slot.iter_mut().for_each(Self::clear);
+    }
+}
+
+impl Parts {
+    #[cold]
+    fn empty() -> Self {
+        Self { op: Chain::default().into_op([], Spec::dense(DType::Bool, Shape::new())), buffers: Vec::new() }
+    }
+
+    /// The vectors keep their room.
+    fn clear(&mut self) {
+        self.buffers.clear();
+        self.op.inputs.clear();
+        let chain = self.chain_mut();
+        chain.steps.clear();
+        chain.constants.clear();
+    }
+
+    fn chain(&self) -> &Chain {
+        let Kind::Elementwise(chain) = &self.op.kind else { unreachable!("a recipe's op is elementwise") };
+        chain
+    }
+
+    fn chain_mut(&mut self) -> &mut Chain {
+        let Kind::Elementwise(chain) = &mut self.op.kind else { unreachable!("a recipe's op is elementwise") };
+        chain
+    }
+
+    fn output(&self) -> &Spec {
+        &self.op.outputs[0]
+    }
+
+    fn record(
+        &mut self,
+        op: &str,
+        shape: &Shape,
+        terms: &[Term],
+        waiting: Waiting,
+        last: &dyn Fn(&mut Chain, &[u8]),
+    ) -> Result<()> {
+        let device = terms.iter().find_map(|term| term.tensor().map(Tensor::device));
+        let max_bindings = device.map_or(usize::MAX, Device::max_bindings);
+        loop {
+            let mut positions = ArrayVec::<u8, { Recipe::MAX_TERMS }>::new();
+            for &term in terms {
+                positions.push(self.push(op, shape, term, waiting)?);
+            }
+            last(self.chain_mut(), &positions);
+            if self.chain().fits(self.buffers.len()) && self.buffers.len() < max_bindings {
+                break;
+            }
+            // Cut at the longest chain. With none left, an op on three terms always fits.
+            self.clear();
+            let tensors = terms.iter().filter_map(Term::tensor);
+            let pending = tensors.filter_map(|tensor| Some((tensor, tensor.storage.pending()?.0.chain().steps.len())));
+            if let Some((tensor, _)) = pending.max_by_key(|&(_, steps)| steps) {
+                tensor.storage.buffer(waiting)?;
+            }
+        }
+        let chain = self.chain_mut();
+        chain.owns_last_word = true;
+        let (name, dtype) = (chain.name(), chain.steps.last().map_or(DType::Bool, Step::dtype));
+        (self.op.name, self.op.outputs[0]) = (name, Spec::dense(dtype, shape.clone()));
+        Ok(())
+    }
+
+    fn push(&mut self, op: &str, shape: &Shape, term: Term, waiting: Waiting) -> Result<u8> {
+        let tensor = match term {
+            Term::Constant(bits, dtype) => return Ok(self.chain_mut().push_constant(bits, dtype)),
+            Term::Tensor(tensor) => tensor,
+        };
+        let has_shape = tensor.spec.shape() == shape;
+        // Through a view or a broadcast, a chain's work would be skipped or repeated, so then it runs first.
+        if has_shape
+            && let Some(Recipe(inner)) = tensor.storage.pending()
+            && *tensor.layout() == inner.output().layout
+        {
+            let inputs = inner.buffers.iter().zip(&inner.op.inputs).map(|(buffer, spec)| self.push_input(buffer, spec));
+            let inputs: ArrayVec<u8, { Chain::MAX_INPUTS }> = inputs.collect();
+            return Ok(self.chain_mut().append(inner.chain(), &inputs));
+        }
+        let spec = if has_shape { &tensor.spec } else { &tensor.spec.viewed(tensor.layout().broadcast_to(op, shape)?) };
+        let input = self.push_input(tensor.storage.buffer(waiting)?, spec);
+        Ok(self.chain_mut().push(Step::Load { input, dtype: tensor.dtype() }))
+    }
+
+    fn push_input(&mut self, buffer: &Shared<Buffer>, spec: &Spec) -> u8 {
+        let mut inputs = self.buffers.iter().zip(&self.op.inputs);
+        let position = inputs.position(|other| other.0.is(buffer) && other.1 == spec).unwrap_or_else(|| {
+            self.buffers.push(buffer.clone());
+            if !self.op.inputs.is_full() {
+                self.op.inputs.push(spec.clone());
+            }
+            self.buffers.len() - 1
+        });
+        position as u8
+    }
+
+    /// Lays the result out with its axes in the memory order of the inputs that are not broadcast, if they agree.
+    fn keep_memory_order(&mut self) {
+        let mut views = self.op.inputs.iter().map(|spec| &spec.layout).filter(|view| !view.is_broadcast());
+        let Some(first) = views.next().filter(|view| !view.is_contiguous()) else {
+            return;
+        };
+        let order = first.memory_order();
+        if views.all(|view| view.memory_order() == order) {
+            self.op.outputs[0].layout = Layout::dense_in_order(first.shape.clone(), &order);
+        }
+    }
+}
+
+impl Recipe {
+    pub const MAX_TERMS: usize = 3;
+
+    /// The recipe for `last` of the `terms`, broadcast to `shape`. It takes in their own recipes where they fit.
+    pub fn new(
+        op: &str,
+        shape: &Shape,
+        terms: &[Term],
+        waiting: Waiting,
+        last: impl Fn(&mut Chain, &[u8]),
+    ) -> Result<Self> {
+        let mut outcome = Ok(());
+        let parts = Shared::reusing(|slot| {
+            outcome = slot.get_or_insert_with(Parts::empty).record(op, shape, terms, waiting, &last);
+        });
+        outcome.map(|()| Self(parts))
+    }
+
+    /// The recipe for a tensor's own elements, broadcast to `shape`.
+    pub fn copy(op: &str, tensor: &Tensor, shape: &Shape, waiting: Waiting) -> Result<Self> {
+        Self::new(op, shape, &[Term::Tensor(tensor)], waiting, |_, _| {})
+    }
+
+    fn inputs(&self) -> ArrayVec<&Buffer, { Chain::MAX_INPUTS }> {
+        self.0.buffers.iter().map(|buffer| &**buffer).collect()
+    }
+
+    /// The parts of a recipe that has just been made.
+    fn edit(&mut self) -> Result<&mut Parts> {
+        self.0.get_mut().ok_or_else(|| error!(Kernel, "a new recipe is already shared"))
+    }
+
+    pub fn evaluate(&self, device: &Device, waiting: Waiting) -> Result<Buffer> {
+        let op = &self.0.op;
+        device
+            .run(op, &self.inputs(), waiting)?
+            .pop()
+            .ok_or_else(|| error!(Kernel, "{}: the op has no result", op.name))
+    }
+
+    /// Runs it over an input that has the result's very form and no other holder, if there is one, and gives that
+    /// buffer. The recipe is spent then. After an error it is as it was.
+    pub fn overwrite_an_input(&mut self, device: &Device) -> Result<Option<Shared<Buffer>>> {
+        let Some(Parts { op, buffers }) = self.0.get_mut() else {
+            return Ok(None);
+        };
+        let output = &op.outputs[0];
+        let suits = |(buffer, spec): (&mut Shared<Buffer>, &Spec)| {
+            buffer.exclusive().is_some_and(|buffer| buffer.bytes == output.bytes())
+                && spec.dtype == output.dtype
+                && spec.layout.coincides_with(&output.layout)
+        };
+        let Some(position) = buffers.iter_mut().zip(&op.inputs).position(suits) else {
+            return Ok(None);
+        };
+        let (before, rest) = buffers.split_at_mut(position);
+        let (suited, after) = rest.split_at_mut(1);
+        let Some(target) = suited[0].exclusive().filter(|_| device.can_run_over_an_input()) else {
+            return Ok(None);
+        };
+        let others = before.iter().chain(&*after).map(|buffer| &**buffer);
+        device.run_over(op, &others.collect::<ArrayVec<_, { Chain::MAX_INPUTS }>>(), position, target)?;
+        Ok(Some(buffers[position].clone()))
+    }
+
+    /// Runs it now, into a view of `target` that has the recipe's shape and dtype.
+    pub fn write_into(mut self, device: &Device, target: &mut Buffer, view: Layout) -> Result<()> {
+        let parts = self.edit()?;
+        parts.chain_mut().owns_last_word = false;
+        parts.op.outputs[0].layout = view;
+        device.run_into(&self.0.op, &self.inputs(), std::slice::from_mut(target), Waiting::Allowed)
+    }
+
+    /// Runs it now, into a new dense tensor.
+    pub fn run(&self, device: &Device, waiting: Waiting) -> Result<Tensor> {
+        Ok(Tensor::from_buffer(self.evaluate(device, waiting)?, self.0.output().clone(), device))
+    }
+
+    pub fn may_fall_back(&self, device: &Device) -> bool {
+        let has_f64 = self.0.chain().steps.iter().any(|step| step.dtype() == DType::F64);
+        let input_bytes = self.0.buffers.iter().map(|buffer| buffer.bytes);
+        device.may_fall_back(has_f64, input_bytes.chain([self.0.output().bytes()]))
+    }
+
+    /// The tensor that will be its result.
+    pub fn defer(mut self, device: &Device) -> Result<Tensor> {
+        device.check_alive()?;
+        // A refusal must come from the call that asked for the op, not from a later read.
+        if device.denies_fallback() && self.may_fall_back(device) {
+            return self.run(device, Waiting::Allowed);
+        }
+        // Only the CPU's kernels give and prefer other orders than row-major.
+        if device.info().api == Api::Cpu {
+            self.edit()?.keep_memory_order();
+        }
+        let spec = self.0.output().clone();
+        Ok(Tensor { storage: Shared::new(Storage::deferred(self, device)), spec })
+    }
+}

@@ -1,0 +1,105 @@
+//! The CPU's evaluator of chains against the interpreter, bit for bit, with each instruction set.
+
+use ndarray::s;
+
+use super::rig::Rig;
+use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::threads::Threads;
+use crate::backend::cpu::{Cpu, Mode};
+use crate::{DType, Device, Result, Tensor};
+
+/// Runs `work` both ways. The evaluator must take its last launch.
+fn compare(name: &str, work: impl Fn(&Device) -> Result<Tensor>) {
+    thread_local! {
+        static DEVICES: Vec<(Isa, [Device; 2])> = Vec::from_iter(Isa::available().map(|isa| {
+            let tuned = Cpu::new(Threads::with_count(3).unwrap(), Mode::Tuned).with_isa(isa);
+            (isa, [Device::with_backend(Box::new(tuned)), Rig::interpreting(isa).open()])
+        }));
+    }
+    for (isa, [tuned, interpreting]) in DEVICES.with(Vec::clone) {
+        let (actual, trace) = tuned.trace(|| work(&tuned)?.eval()).unwrap();
+        let last = trace.events.last().unwrap();
+        assert!(last.tuned, "{isa:?}: {name} was declined: {trace}");
+        let bits = |tensor: Tensor| {
+            let values = tensor.to_scalars().unwrap().map(|value| value.to_f64());
+            Vec::from_iter(values.map(|value| if value.is_nan() { u64::MAX } else { value.to_bits() }))
+        };
+        let (actual, expected) = (bits(actual), bits(work(&interpreting).unwrap()));
+        let wrong = actual.iter().zip(&expected).position(|(actual, expected)| actual != expected);
+        assert_eq!((wrong, actual.len()), (None, expected.len()), "{isa:?}: {name}");
+    }
+}
+
+/// Two operands that pair every awkward value with every other.
+fn awkward(dtype: DType, device: &Device) -> Result<[Tensor; 2]> {
+    let sizes = [0.0, 1e-45, 3e-6, 0.3, 0.5, 1.0, 1.5, 2.5, 8.1, 90.0, 65_519.0, 3e38, f32::INFINITY, f32::NAN];
+    let values = Vec::from_iter(sizes.into_iter().flat_map(|size| [size, -size]));
+    let column = Tensor::from_slice(&values, [values.len(), 1], device)?.cast(dtype)?.eval()?;
+    Ok([column.transpose(0, 1)?, column])
+}
+
+#[test]
+fn each_operation_gives_the_shaders_bits_with_either_operand_in_the_accumulator() {
+    let unary =
+        "neg abs relu sqrt rsqrt recip floor ceil trunc round is_nan is_inf exp tanh erf gelu gelu_tanh silu sigmoid";
+    let binary = "add sub mul div minimum maximum leaky_relu lt le gt ge eq ne";
+    for dtype in [DType::F32, DType::F16, DType::BF16] {
+        for op in unary.split(' ') {
+            compare(op, |device| awkward(dtype, device).and_then(|[x, y]| x.mul(y)?.apply(op, &[])));
+        }
+        for op in binary.split(' ') {
+            compare(op, |device| {
+                let [x, y] = awkward(dtype, device)?;
+                x.apply(op, &[y.into()])
+            });
+            compare(op, |device| {
+                let [x, y] = awkward(dtype, device)?;
+                x.apply(op, &[y.broadcast_to([y.len(); 2])?.neg()?.into()])
+            });
+        }
+    }
+}
+
+#[test]
+fn shared_values_conditions_and_casts_give_the_shaders_bits() {
+    type Case = fn(&Tensor, &Tensor) -> Result<Tensor>;
+    let cases: [Case; 7] = [
+        |x, y| x.add(y).and_then(|sum| sum.sigmoid()?.mul(&sum)?.sub(sum.mul(&sum)?)),
+        |x, y| x.mul(y)?.clamp(x.add(y)?, x.sub(y)?),
+        |x, y| x.lt(y)?.where_cond(x.mul(y)?, x.div(y)?),
+        |x, y| x.lt(y)?.and(x.ge(y)?.not()?)?.xor(x.eq(y)?.or(false)?)?.ne(true)?.eq(x.gt(y)?),
+        |x, y| x.add(y)?.cast(DType::F16)?.cast(DType::BF16)?.mul(1.1)?.cast(DType::F32),
+        |x, y| x.mul(y)?.cast(DType::Bool)?.cast(DType::F16)?.add(1),
+        |x, y| x.cast(DType::I32)?.eval()?.broadcast_to([y.len(); 2])?.cast(DType::F32)?.add(y),
+    ];
+    for (number, case) in cases.into_iter().enumerate() {
+        compare(&format!("case {number}"), |device| awkward(DType::F32, device).and_then(|[x, y]| case(&x, &y)));
+    }
+}
+
+#[test]
+fn every_kind_of_row_reaches_the_right_elements() {
+    for (rows, columns) in [(1, 1), (1, 127), (40, 3), (23, 49), (9, 128), (5, 257), (70, 512), (3, 1030)] {
+        for dtype in [DType::F32, DType::F16] {
+            let chain = |device: &Device| {
+                let whole = Tensor::rand([2, rows, 2 * columns], 1, device)?.cast(dtype)?.eval()?;
+                let (half, flat) = (whole.narrow(2, 1, columns)?, whole.reshape([crate::INFER])?);
+                let others = [
+                    whole.slice(s![.., ..;-1, ..;2])?,
+                    flat.narrow(0, 1, columns)?,
+                    flat.narrow(0, 0, rows)?.unsqueeze(1)?,
+                    flat.narrow(0, 0, rows * columns)?.reshape([columns, rows])?.transpose(0, 1)?,
+                    flat.narrow(0, 3, 1)?,
+                ];
+                others.iter().try_fold(half, |sum, other| sum.mul(0.5)?.add(other))
+            };
+            let name = format!("{dtype} {rows} by {columns}");
+            compare(&name, chain);
+            compare(&name, |device| {
+                let mut target = Tensor::zeros([2, rows + 1, 3 * columns], dtype, device)?;
+                target.assign(s![.., 1.., ..2 * columns;-2], &chain(device)?)?;
+                target.assign(s![.., ..rows, 2 * columns..], &chain(device)?).map(|()| target)
+            });
+        }
+    }
+}

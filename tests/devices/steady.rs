@@ -1,0 +1,82 @@
+//! What a steady loop asks of the allocator and the kernel, in a process that does nothing else.
+#![allow(unsafe_code, reason = "an allocator cannot be written without it")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use wgtensor::{DType, Device, Result, Tensor};
+
+use crate::machine::Machine;
+use crate::support::Outcome;
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: each call goes on to the system's allocator. The provided `realloc` calls `alloc`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the contracts are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the contracts are the same.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the contracts are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// This process's minor page faults, where Linux tells them.
+fn page_faults() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/stat").ok()?;
+    status.rsplit_once(") ")?.1.split(' ').nth(7)?.parse().ok()
+}
+
+/// Work on an F32 image of `[2, 16, 32, 32]`, and a weight of `[32, 32]`.
+type Work = (&'static str, fn(&Tensor, &Tensor) -> Result<Tensor>);
+
+#[rustfmt::skip]
+const WORK: &[Work] = &[
+    ("add", |x, _| x.add(x)),
+    ("a chain", |x, w| x.add(w)?.gelu()?.mul(0.5)?.clamp(-1, x)),
+    ("a chain that overwrites", |x, _| x.exp()?.eval().and_then(|y| y.relu())),
+    ("a choice", |x, w| x.gt(w)?.where_cond(x, 0)),
+    ("halves", |x, _| x.mul(2)?.cast(DType::F16)?.silu()),
+    ("views", |x, _| x.permute([0, 2, 3, 1])?.unsqueeze(0)?.narrow(1, 1, 1)?.reshape([32, 32, 16])?.neg()),
+    ("softmax", |x, _| x.softmax(-1)),
+];
+
+pub fn a_steady_loop_on_the_cpu_allocates_nothing_and_faults_no_page() -> Outcome {
+    Machine::NO_DRIVER.run(|| {
+        // Waking a thread of rayon's that has gone to sleep allocates its job.
+        let device = Device::builder().threads(1).open("cpu")?;
+        let (x, weight) = (Tensor::randn([2, 16, 32, 32], 1, &device)?, Tensor::randn([32, 32], 2, &device)?);
+        let mut counts = [0; WORK.len()];
+        let mut faults = [None; 4];
+        for faults in &mut faults {
+            counts.fill(0);
+            for _ in 0..5 {
+                for ((_, work), count) in WORK.iter().zip(&mut counts) {
+                    let before = ALLOCATIONS.load(Ordering::Relaxed);
+                    drop(work(&x, &weight)?.eval()?);
+                    *count += ALLOCATIONS.load(Ordering::Relaxed) - before;
+                }
+            }
+            *faults = page_faults();
+        }
+        let allocating = WORK.iter().zip(counts).filter(|&(_, count)| count > 0).map(|(work, count)| (work.0, count));
+        assert_eq!(Vec::from_iter(allocating), []);
+        assert_eq!(faults[3], faults[2]);
+        Ok(())
+    })
+}
