@@ -28,7 +28,7 @@ pub(crate) struct Buffer {
     capacity: u64,
     /// None for a buffer of the app's own.
     pool: Option<Arc<Pool>>,
-    /// The app has a handle on it, so it must not change again.
+    /// It must not change again, or be reused: the app has a handle on it, or it holds a packed weight.
     is_lent: AtomicBool,
     /// The index checks that its content depends on, and that a read must pass.
     pub(super) checks: Vec<Arc<Status>>,
@@ -62,7 +62,7 @@ impl Buffer {
         Self::new(memory, bytes, capacity, None)
     }
 
-    #[cfg(feature = "wgpu-31")]
+    #[cfg(any(feature = "wgpu-31", feature = "onnx"))]
     pub(super) fn mark_lent(&self) {
         self.is_lent.store(true, Ordering::Relaxed);
     }

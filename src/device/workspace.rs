@@ -1,13 +1,16 @@
 //! The memory that a tuned path borrows from its device: temporaries, and packed copies of weights.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use arrayvec::ArrayVec;
 
 use super::{Buffer, Device};
+use crate::backend::cpu::Cpu;
 use crate::backend::{Form, Memory, Workspace};
 use crate::error::error;
+use crate::op::Op;
 use crate::sync::lock;
 use crate::{ErrorKind, Result};
 
@@ -44,6 +47,48 @@ impl PackedCopies {
     }
 }
 
+impl Device {
+    fn cpu_backend(&self) -> Option<&Cpu> {
+        (&*self.core.backend as &dyn Any).downcast_ref()
+    }
+
+    /// Whether a convolution should be made [channels-last](crate::op::Conv::channels_last).
+    pub(crate) fn wants_channels_last(&self, op: &Op) -> bool {
+        self.cpu_backend().is_some_and(|cpu| cpu.wants_channels_last(op))
+    }
+
+    /// A buffer that reads as `plain` does, and holds only the packed form of `weight`, which is all of `plain`.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn packed_only(
+        &self,
+        plain: &Buffer,
+        weight: &crate::op::Spec,
+        role: crate::op::Role,
+    ) -> Result<Option<Buffer>> {
+        let Some((cpu, weight)) = self.cpu_backend().and_then(|cpu| Some((cpu, cpu.packable(weight, role)?))) else {
+            return Ok(None);
+        };
+        let Some(mut packed) = self.spare_buffer("Model::load", weight.bytes())? else { return Ok(None) };
+        // The one cannot be reused, and the other would lie idle beside the model.
+        packed.mark_lent();
+        plain.mark_lent();
+        cpu.pack(weight, &plain.whole(), &packed.memory)?;
+        packed.bytes = plain.bytes;
+        Ok(Some(packed))
+    }
+
+    /// A packed copy only saves time, so it takes no room from anything else.
+    fn spare_buffer(&self, op: &str, bytes: u64) -> Result<Option<Buffer>> {
+        if !self.core.pool.has_room_for(bytes) {
+            return Ok(None);
+        }
+        match self.alloc(op, bytes) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
 /// Holds what one op has borrowed, until it ends.
 pub(super) struct Loans<'a> {
     device: &'a Device,
@@ -56,17 +101,6 @@ pub(super) struct Loans<'a> {
 impl<'a> Loans<'a> {
     pub fn new(device: &'a Device, op: &'static str, inputs: &'a [&'a Buffer]) -> Self {
         Self { device, op, inputs, temporaries: Mutex::default(), packed: OnceLock::new() }
-    }
-
-    /// A packed copy only saves time, so it takes no room from anything else.
-    fn spare_buffer(&self, bytes: u64) -> Result<Option<Buffer>> {
-        if !self.device.core.pool.has_room_for(bytes) {
-            return Ok(None);
-        }
-        match self.device.alloc(self.op, bytes) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
-            other => other.map(Some),
-        }
     }
 }
 
@@ -96,7 +130,7 @@ impl Workspace for Loans<'_> {
             // Two views that took turns would otherwise be packed again every time.
             Some(None) => return Ok(None),
             None => {
-                let Some(buffer) = self.spare_buffer(bytes)?.map(Arc::new) else { return Ok(None) };
+                let Some(buffer) = self.device.spare_buffer(self.op, bytes)?.map(Arc::new) else { return Ok(None) };
                 pack(&buffer.memory)?;
                 lock(slot).get_or_insert_with(|| (form.clone(), buffer.clone()));
                 buffer

@@ -20,21 +20,27 @@ impl Walk {
     pub fn new(views: &[&Layout]) -> Self {
         debug_assert!(views.len() <= Self::VIEWS && views.iter().all(|view| view.shape == views[0].shape));
         let origin = std::array::from_fn(|slot| views.get(slot).map_or(0, |view| view.offset));
-        let mut walk = Self { origin, axes: ArrayVec::new() };
         let shape = views.first().map_or(&[][..], |view| &view.shape);
-        for (axis, &size) in shape.iter().enumerate().filter(|&(_, &size)| size != 1) {
-            let strides = std::array::from_fn(|slot| views.get(slot).map_or(0, |view| view.strides[axis]));
-            match walk.axes.last_mut() {
-                Some(outer) if outer.1 == strides.map(|stride| stride * size as isize) => {
-                    *outer = (outer.0 * size, strides)
-                }
-                _ => walk.axes.push((size, strides)),
-            }
-        }
-        if walk.axes.is_empty() {
-            walk.axes.push((1, [0; Self::VIEWS]));
-        }
+        let strides = |axis: usize| std::array::from_fn(|slot| views.get(slot).map_or(0, |view| view.strides[axis]));
+        Self { origin, ..Self::from_axes(shape.iter().enumerate().map(|(axis, &size)| (size, strides(axis)))) }
+    }
+
+    /// As [`Self::new`], from each axis's size and strides, for views that start at 0.
+    pub fn from_axes(axes: impl IntoIterator<Item = (usize, [isize; Self::VIEWS])>) -> Self {
+        let mut walk = Self { origin: [0; Self::VIEWS], axes: ArrayVec::from_iter([(1, [0; Self::VIEWS])]) };
+        axes.into_iter().for_each(|(size, strides)| walk.push(size, strides));
         walk
+    }
+
+    /// Adds an innermost axis.
+    pub fn push(&mut self, size: usize, strides: [isize; Self::VIEWS]) {
+        match self.axes.last_mut() {
+            _ if size == 1 => {}
+            Some(outer) if outer.0 == 1 || outer.1 == strides.map(|stride| stride * size as isize) => {
+                *outer = (outer.0 * size, strides)
+            }
+            _ => self.axes.push((size, strides)),
+        }
     }
 
     /// The number of positions.

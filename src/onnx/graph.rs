@@ -4,6 +4,7 @@ use super::Dim;
 use super::attributes::Attributes;
 use super::ops::{self, Operator};
 use crate::error::error;
+use crate::op::Role;
 use crate::{DType, Device, Result, Tensor};
 
 /// A position in [`Graph::values`]. One numbering serves every block, and each value has one source.
@@ -29,6 +30,8 @@ pub(super) struct Value {
     pub constant: Option<Tensor>,
     /// The elements of a weight that is listed as an input, which a run may replace.
     pub default: Option<Tensor>,
+    /// What every use of it is, if they are all of one kind.
+    pub role: Option<Role>,
 }
 
 /// The main graph, a branch of an `If`, or the body of a `Loop`. It may use the values of the blocks around it.

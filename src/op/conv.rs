@@ -28,9 +28,15 @@ pub(crate) struct Conv {
     pub transposed: bool,
     /// The operands' positions among the inputs.
     pub epilogue: Epilogue<usize>,
+    /// The channels of the output and of the residual are their innermost axis, and the weight has any strides.
+    /// Only the CPU asks for this, and only for what its tuned path computes: no shader does.
+    pub channels_last: bool,
 }
 
 impl Conv {
+    /// A sum of up to this many terms is computed as written on every device, so one of small integers is exact.
+    pub const PLAIN_TERMS: usize = 256;
+
     /// `output_padding`, one for each axis, makes it a transposed convolution. The caller has checked ranks and groups.
     pub fn op(
         name: &'static str,
@@ -58,9 +64,27 @@ impl Conv {
             ensure!(given == wanted, Shape, "{name}: the {what} must have the shape {wanted:?}, not {given:?}");
         }
         let output = Spec::dense(x.dtype, checked_shape(name, &shape)?);
-        let kind =
-            Kind::Conv(Self { slides, groups, transposed: output_padding.is_some(), epilogue: epilogue.positions() });
+        let kind = Kind::Conv(Self {
+            slides,
+            groups,
+            transposed: output_padding.is_some(),
+            epilogue: epilogue.positions(),
+            channels_last: false,
+        });
         Ok(Op::new(name, inputs, [output], kind))
+    }
+
+    /// Makes a convolution [`Self::channels_last`]. Its residual must be given that order too.
+    pub fn put_channels_last(op: &mut Op) {
+        if let Kind::Conv(conv) = &mut op.kind {
+            conv.channels_last = true;
+            let layout = &mut op.outputs[0].layout;
+            let mut stride = 1;
+            for axis in [1].into_iter().chain((2..layout.rank()).rev()).chain([0]) {
+                layout.strides[axis] = stride;
+                stride *= layout.shape[axis] as isize;
+            }
+        }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

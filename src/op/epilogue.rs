@@ -15,16 +15,19 @@ pub(crate) struct Epilogue<Operand> {
     pub activation: Option<&'static Function>,
     /// Broadcast to the result.
     pub residual: Option<Operand>,
+    /// The activation follows the residual instead. Only a convolution has this.
+    pub activates_last: bool,
 }
 
 impl<Operand> Epilogue<Operand> {
-    pub const NONE: Self = Self { bias: None, activation: None, residual: None };
+    pub const NONE: Self = Self { bias: None, activation: None, residual: None, activates_last: false };
 
     pub fn map<Other>(self, mut convert: impl FnMut(Operand) -> Other) -> Epilogue<Other> {
         Epilogue {
             bias: self.bias.map(&mut convert),
             activation: self.activation,
             residual: self.residual.map(convert),
+            activates_last: self.activates_last,
         }
     }
 
@@ -42,6 +45,7 @@ impl Epilogue<usize> {
         launch
             .optional_input("bias", self.bias.map(Slot::Input), dtype_of(self.bias))
             .optional_input("residual", self.residual.map(Slot::Input), dtype_of(self.residual))
+            .flag("ACTIVATES_LAST", self.activates_last)
             .define(Def::Forward("activation", self.activation.map_or("no_activation", |function| function.name)))
     }
 
@@ -84,11 +88,14 @@ impl Epilogue<usize> {
             value =
                 add(&mut chain, value, input, Layout { shape: output.shape().clone(), strides, offset: bias.offset });
         }
-        if let Some(function) = self.activation {
+        if let Some(function) = self.activation.filter(|_| !self.activates_last) {
             value = chain.push_call(function, &[value]);
         }
         if let Some(input) = self.residual {
             value = add(&mut chain, value, input, op.inputs[input].layout.clone());
+        }
+        if let Some(function) = self.activation.filter(|_| self.activates_last) {
+            value = chain.push_call(function, &[value]);
         }
         chain.push(Step::Cast { argument: value, dtype: output.dtype });
         plan.include(&chain.into_op(specs, output.clone()), &slots, &[Slot::Output(0)]);

@@ -1,5 +1,7 @@
 //! Convolution, and its options.
 
+use arrayvec::ArrayVec;
+
 use super::{Tensor, run};
 use crate::Result;
 use crate::error::{ensure, error};
@@ -175,19 +177,25 @@ impl Tensor {
             let swapped = weight.reshape([&[groups, inputs / groups, *outputs], kernel].concat())?.transpose(1, 2)?;
             weight = swapped.reshape([&[groups * outputs, inputs / groups], kernel].concat())?;
         }
-        let (weight, residual) = (weight.contiguous()?, epilogue.residual.map(Tensor::contiguous).transpose()?);
-        let epilogue = Epilogue { residual: residual.as_ref(), ..epilogue };
-        let inputs: Vec<&Tensor> = [self, &weight].into_iter().chain(epilogue.bias).chain(epilogue.residual).collect();
-        run(
-            op::Conv::op(
-                name,
-                [&self.spec, &weight.spec],
-                slides,
-                groups,
-                output_padding,
-                epilogue.map(|operand| &operand.spec),
-            )?,
-            &inputs,
-        )
+        let epilogue_specs = epilogue.map(|operand| &operand.spec);
+        let mut op = op::Conv::op(name, [&self.spec, &weight.spec], slides, groups, output_padding, epilogue_specs)?;
+        let residual = if self.device().wants_channels_last(&op) {
+            op::Conv::put_channels_last(&mut op);
+            epilogue.residual.map(Tensor::channels_last)
+        } else {
+            weight = weight.contiguous()?;
+            epilogue.residual.map(Tensor::contiguous)
+        };
+        let residual = residual.transpose()?;
+        let inputs: ArrayVec<&Tensor, 4> = [self, &weight].into_iter().chain(epilogue.bias).chain(&residual).collect();
+        op.inputs.iter_mut().zip(&inputs).for_each(|(spec, input)| spec.clone_from(&input.spec));
+        run(op, &inputs)
+    }
+
+    /// The same image with its channels as the innermost axis, and no gaps. It copies only if need be.
+    fn channels_last(&self) -> Result<Tensor> {
+        let rank = self.rank();
+        let moved = self.viewed(self.layout().select([0].into_iter().chain(2..rank).chain([1]))).contiguous()?;
+        Ok(moved.viewed(moved.layout().select([0, rank - 1].into_iter().chain(1..rank - 1))))
     }
 }

@@ -105,6 +105,17 @@ impl Tensor {
         run(Matmul::op(name, &self.spec, &other.spec, epilogue.map(|operand| &operand.spec))?, &inputs)
     }
 
+    /// The same weight, kept only in the form that the device multiplies it in, if it has one.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn into_packed(self, role: crate::op::Role) -> Result<Tensor> {
+        let (device, plain) = (self.device(), self.storage.buffer(crate::device::Waiting::Allowed)?);
+        if plain.bytes != self.spec.bytes() || !self.layout().is_contiguous() {
+            return Ok(self);
+        }
+        let packed = device.packed_only(plain, &self.spec, role)?;
+        Ok(packed.map(|buffer| Tensor::from_buffer(buffer, self.spec.clone(), device)).unwrap_or(self))
+    }
+
     /// How many positions of a product's inner axis the device can bind. It cuts the other axes by itself.
     fn bindable_len(&self, axis: usize) -> usize {
         let (limit, size) = (self.device().max_binding_bytes(), self.dtype().size() as u64);

@@ -52,8 +52,11 @@ fn a_matmul_epilogue_is_the_bias_then_the_activation_then_the_residual() {
             let plain = a.matmul(&b)?.add(&bias)?;
             for name in ["relu", "gelu", "silu"] {
                 let activation = Some(Function::find(name, DType::F32)?);
-                let fused =
-                    a.product("matmul", &b, Epilogue { bias: Some(&bias), activation, residual: Some(&residual) })?;
+                let fused = a.product(
+                    "matmul",
+                    &b,
+                    Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last: false },
+                )?;
                 check_close(&fused, &plain.apply(name, &[])?.add(&residual)?, 1e-5, 1e-5)?;
             }
         }
@@ -70,7 +73,7 @@ fn a_convolution_takes_three_axes_padding_for_each_side_and_an_epilogue() {
             let shape = [2, filters, 4, 3, 3];
             let (bias, residual) = (Tensor::randn([filters], 3, device)?, Tensor::randn(shape, 4, device)?.flip(1)?);
             let activation = Some(Function::find("relu", DType::F32)?);
-            let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual) };
+            let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last: false };
             let actual = x.convolve_slides("conv3d", &weight, SLIDES.into(), 2, None, epilogue)?;
 
             let [x, weight, bias, residual] = [values(&x)?, values(&weight)?, values(&bias)?, values(&residual)?];

@@ -58,7 +58,7 @@ fn products_bind_windows() {
         |device, dtype| {
             let (bias, residual) = (numbers([70], dtype, device)?.mul(-40)?, numbers([2, 3, 70], dtype, device)?);
             let activation = Some(Function::known("relu", dtype));
-            let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual) };
+            let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last: false };
             numbers([2, 3, 41], dtype, device)?.product("matmul", &numbers([41, 70], dtype, device)?, epilogue)
         },
         |device, dtype| numbers([301, 9], dtype, device)?.matmul(&numbers([9, 7], dtype, device)?),

@@ -37,11 +37,13 @@ mod resize;
 mod rope;
 mod unary;
 mod views;
+mod weights;
 
 fn main() -> std::process::ExitCode {
     let mut suite = support::Suite::default();
     create::register(&mut suite);
     views::register(&mut suite);
+    weights::register(&mut suite);
     unary::register(&mut suite);
     binary::register(&mut suite);
     chains::register(&mut suite);

@@ -3,12 +3,15 @@
 use std::alloc::Layout;
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::interp::Written;
+use super::tuned::Panels;
 use crate::Result;
 use crate::backend::Binding;
 use crate::error::{ensure, error};
+use crate::layout::Layout as View;
 
 /// A cache line, and an AVX-512 vector.
 const ALIGNMENT: usize = 64;
@@ -20,6 +23,34 @@ pub(crate) struct HostBuffer {
     len: usize,
     /// Only in checked mode.
     written: Option<Box<Written>>,
+    /// Set if the allocation holds a weight's panels in the place of its elements. It is then never written again.
+    packed: OnceLock<Box<Packed>>,
+}
+
+struct Packed {
+    view: View,
+    panels: Panels,
+    /// The size of the buffer that it stands for.
+    bytes: usize,
+    /// That buffer, made again if an op cannot use the panels.
+    restored: OnceLock<HostBuffer>,
+}
+
+impl Packed {
+    fn unpack(&self) -> Result<HostBuffer> {
+        let plain = HostBuffer::new(self.bytes as u64, false)?;
+        // SAFETY: the panels were filled from this view of a buffer of this size.
+        unsafe { self.panels.unpack(&self.view, plain.range(&(0..0))?.0.cast()) };
+        Ok(plain)
+    }
+
+    fn restored(&self) -> Result<&HostBuffer> {
+        if let Some(plain) = self.restored.get() {
+            return Ok(plain);
+        }
+        let plain = self.unpack()?;
+        Ok(self.restored.get_or_init(|| plain))
+    }
 }
 
 // SAFETY: the buffer owns its allocation, and hands out only raw pointers to it.
@@ -43,11 +74,14 @@ impl HostBuffer {
         // SAFETY: the layout is not empty.
         let allocation = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(refuse)?;
         let written = checked.then(|| std::iter::repeat_with(AtomicU8::default).take(len / 4).collect());
-        Ok(Self { allocation, layout, len, written })
+        Ok(Self { allocation, layout, len, written, packed: OnceLock::new() })
     }
 
     /// The first of these bytes, and their number.
     pub fn range(&self, bytes: &Range<u64>) -> Result<(*mut u8, usize)> {
+        if let Some(packed) = self.packed.get() {
+            return packed.restored()?.range(bytes);
+        }
         let len = self.len;
         ensure!(
             bytes.start <= bytes.end && bytes.end <= len as u64,
@@ -57,6 +91,31 @@ impl HostBuffer {
         let allocation = self.allocation.as_ptr();
         let padding = allocation.addr().wrapping_neg() % ALIGNMENT;
         Ok((allocation.wrapping_add(padding + bytes.start as usize), (bytes.end - bytes.start) as usize))
+    }
+
+    /// Copies these bytes to `target`, as far as it reaches. Nothing may write the buffer meanwhile.
+    pub fn read(&self, bytes: &Range<u64>, target: &mut [u8]) -> Result<()> {
+        if let Some(packed) = self.packed.get() {
+            return packed.unpack()?.read(bytes, target);
+        }
+        let (first, len) = self.range(bytes)?;
+        // SAFETY: both ranges hold that many bytes, and nothing writes a buffer that is being read.
+        unsafe { first.copy_to_nonoverlapping(target.as_mut_ptr(), len.min(target.len())) };
+        Ok(())
+    }
+
+    /// The view that it holds as panels, if it does.
+    pub(super) fn panels(&self) -> Option<(&View, Panels)> {
+        self.packed.get().map(|packed| (&packed.view, packed.panels))
+    }
+
+    /// From now on, it stands for a buffer of `bytes` that has the elements of `view`.
+    ///
+    /// # Safety
+    /// The panels lie in this buffer, and were filled from that view, which lies in those bytes.
+    #[cfg(feature = "onnx")]
+    pub(super) unsafe fn hold_panels(&self, view: View, panels: Panels, bytes: usize) {
+        self.packed.get_or_init(|| Box::new(Packed { view, panels, bytes, restored: OnceLock::new() }));
     }
 
     /// What checked mode knows of each word. It is empty in other modes.

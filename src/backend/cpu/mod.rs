@@ -14,7 +14,7 @@ use super::{Auditor, Backend, Binding, Dispatch, Memory, Program, Readback, Work
 use crate::Result;
 use crate::error::ensure;
 use crate::kernel::Shader;
-use crate::op::{Limits, Op};
+use crate::op::{Kind, Limits, Op};
 use interp::{Checker, Sharing, Words};
 use isa::Isa;
 use memory::HostBuffer;
@@ -54,6 +54,28 @@ impl Cpu {
 
     pub fn with_isa(self, isa: Isa) -> Self {
         Self { isa, ..self }
+    }
+
+    /// Whether a convolution should be made [channels-last](crate::op::Conv::channels_last).
+    pub fn wants_channels_last(&self, op: &Op) -> bool {
+        self.mode == Mode::Tuned && tuned::wants_channels_last(op)
+    }
+}
+
+#[cfg(feature = "onnx")]
+impl Cpu {
+    /// `None` unless the tuned paths would pack this weight.
+    pub fn packable(&self, weight: &crate::op::Spec, role: crate::op::Role) -> Option<tuned::Packable> {
+        tuned::Packable::new(self.engine(), weight, role).filter(|_| self.mode == Mode::Tuned)
+    }
+
+    /// Makes `packed`, which has no other user and is never written again, stand for `plain`, which is all the weight.
+    pub fn pack(&self, weight: tuned::Packable, plain: &Binding, packed: &Memory) -> Result<()> {
+        weight.pack(self.engine(), plain, packed.get()?)
+    }
+
+    fn engine(&self) -> tuned::Engine<'_> {
+        tuned::Engine { isa: self.isa, threads: &self.threads }
     }
 }
 
@@ -128,7 +150,10 @@ impl Backend for Cpu {
         if self.mode != Mode::Tuned {
             return Ok(false);
         }
-        tuned::run(self.isa, &self.threads, op, inputs, outputs, workspace)
+        let is_done = tuned::run(self.isa, &self.threads, op, inputs, outputs, workspace)?;
+        let has_shader = !matches!(&op.kind, Kind::Conv(conv) if conv.channels_last);
+        ensure!(is_done || has_shader, Kernel, "{}: no kernel gives this channels-last output", op.name);
+        Ok(is_done)
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -162,9 +187,6 @@ impl Readback for HostRead {
     }
 
     fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()> {
-        let (first, len) = self.memory.get::<HostBuffer>()?.range(&self.bytes)?;
-        // SAFETY: both ranges hold that many bytes, and nothing writes a buffer that is being read.
-        unsafe { first.copy_to_nonoverlapping(target.as_mut_ptr(), len.min(target.len())) };
-        Ok(())
+        self.memory.get::<HostBuffer>()?.read(&self.bytes, target)
     }
 }

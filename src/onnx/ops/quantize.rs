@@ -19,6 +19,7 @@ pub(super) const OPERATORS: &[Entry] = &[
 
 /// F32 sums this many products of two differences of bytes exactly: 256 * 255 * 255 is below 2^24.
 const EXACT_TERMS: usize = 256;
+const _: () = assert!(EXACT_TERMS <= crate::op::Conv::PLAIN_TERMS);
 
 /// Which elements share a scale and a zero point.
 #[derive(Clone, Copy)]

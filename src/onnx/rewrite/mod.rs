@@ -11,6 +11,7 @@ mod norm;
 mod pattern;
 mod product;
 mod repeats;
+mod roles;
 mod sweep;
 mod transpose;
 mod usage;
@@ -30,6 +31,7 @@ pub(super) fn apply(graph: &mut Graph) -> Result<()> {
     usage.remove_dead_nodes(graph, &mut main);
     fold::apply(graph, &mut usage, &mut main)?;
     batch_norm::apply(graph, &mut usage, &mut main)?;
+    roles::apply(graph, &usage, &main);
     for rule in RULES {
         sweep::apply(graph, &mut usage, &mut main, rule);
     }

@@ -5,7 +5,7 @@ use super::pattern::Match;
 use crate::onnx::graph::ValueId;
 use crate::onnx::ops::conv::Convolution;
 use crate::onnx::ops::product::{Gemm, multiply};
-use crate::op::{Epilogue, Function};
+use crate::op::Epilogue;
 use crate::{Result, Tensor};
 
 pub(super) struct Product {
@@ -44,6 +44,10 @@ impl Product {
         };
         let input = |index: usize| *node.inputs.get(index)?;
         Some(Self { x: input(0)?, weight: input(1)?, bias: input(2), kind })
+    }
+
+    pub fn is_convolution(&self) -> bool {
+        matches!(self.kind, Kind::Conv(_))
     }
 
     /// `None` unless the operands are matrices or more, and what is `added` to the result is a bias.
@@ -85,8 +89,8 @@ impl Ready<'_> {
         Some([&self.x.shape()[..self.x.rank() - 1], &[columns]].concat())
     }
 
-    pub fn launch(&self, activation: Option<&'static Function>, residual: Option<&Tensor>) -> Result<Tensor> {
-        let epilogue = Epilogue { bias: self.bias.as_ref(), activation, residual };
+    pub fn launch(&self, epilogue: Epilogue<&Tensor>) -> Result<Tensor> {
+        let epilogue = Epilogue { bias: self.bias.as_ref(), ..epilogue };
         match self.kind {
             Kind::Conv(convolution) => convolution.run(&self.x, &self.weight, epilogue),
             Kind::MatMul | Kind::Gemm(_) => multiply(&self.x, &self.weight, epilogue),

@@ -13,6 +13,7 @@ pub use options::Run;
 use super::graph::Graph;
 use super::host::host;
 use crate::error::error;
+use crate::op::Role;
 use crate::{Device, Result, Tensor};
 use held::Held;
 use plan::Routine;
@@ -29,6 +30,7 @@ pub(super) struct Program {
     usage: Arc<[Usage]>,
     /// By value: the constants, and the defaults of inputs. A small one is uploaded when the device first needs it.
     constants: Vec<Option<Held>>,
+    roles: Arc<[Option<Role>]>,
 }
 
 impl Program {
@@ -42,20 +44,32 @@ impl Program {
         // A tensor is held twice while it moves, so the largest go when the rest have left.
         weights.sort_by_key(|(_, tensor)| tensor.len() * tensor.dtype().size());
         let mut constants = vec![None; usage.len()];
+        let roles: Arc<[_]> = graph.values.iter().map(|value| value.role).collect();
         for (id, tensor) in weights {
             let home = home(&tensor, device)?;
-            constants[id] = Some(Held::new(relocate(tensor, home)?));
+            constants[id] = Some(settle(relocate(tensor, home)?, roles[id])?);
         }
         graph.device.trim();
         let main = Arc::new(Routine::new(graph.main, &graph.values, &usage));
-        Ok(Self { device: device.clone(), main, usage: usage.into(), constants })
+        Ok(Self { device: device.clone(), main, usage: usage.into(), constants, roles })
     }
 
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         device.check_alive()?;
-        let copy = |held: &Held| held.tensor().to_device(home(held.tensor(), device)?).map(Held::new);
-        let constants = self.constants.iter().map(|held| held.as_ref().map(copy).transpose()).collect::<Result<_>>()?;
-        Ok(Self { device: device.clone(), main: self.main.clone(), usage: self.usage.clone(), constants })
+        let copy = |held: &Held, role| match home(held.tensor(), device)? {
+            home if home == held.tensor().device() => Ok(Held::new(held.tensor().clone())),
+            home => settle(held.tensor().to_device(home)?, role),
+        };
+        let constants = self.constants.iter().zip(&*self.roles);
+        let constants = constants.map(|(held, &role)| held.as_ref().map(|held| copy(held, role)).transpose());
+        let constants = constants.collect::<Result<_>>()?;
+        Ok(Self {
+            device: device.clone(),
+            main: self.main.clone(),
+            usage: self.usage.clone(),
+            constants,
+            roles: self.roles.clone(),
+        })
     }
 
     /// `inputs` are on the device, and go with the main block's. `None` takes the default.
@@ -83,6 +97,14 @@ impl Program {
 /// Where a constant is kept.
 fn home<'a>(constant: &Tensor, device: &'a Device) -> Result<&'a Device> {
     if constant.len() <= SMALL { host() } else { Ok(device) }
+}
+
+/// Keeps a constant in the form that its uses need.
+fn settle(constant: Tensor, role: Option<Role>) -> Result<Held> {
+    match role.filter(|_| constant.len() > SMALL) {
+        Some(role) => constant.into_packed(role).map(Held::new),
+        None => Ok(Held::new(constant)),
+    }
 }
 
 /// As `to_device`, but the original's memory is given back before the new tensor's is taken.

@@ -23,7 +23,7 @@ thread_local! {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Engine<'a> {
+pub(in crate::backend::cpu) struct Engine<'a> {
     pub isa: Isa,
     pub threads: &'a Threads,
 }
@@ -56,7 +56,7 @@ impl Engine<'_> {
     }
 
     /// Calls `worker` on each thread with its units and its scratch, which is dirty and aligned to a cache line.
-    pub fn spread(self, load: Workload, worker: &(dyn Fn(Units, *mut f32) + Sync)) -> Result<()> {
+    pub(super) fn spread(self, load: Workload, worker: &(dyn Fn(Units, *mut f32) + Sync)) -> Result<()> {
         let tasks = load.units.saturating_mul(load.unit_cost) / TASK_COST;
         let grain = load.units.div_ceil(tasks.max(1)).max(1);
         let lines = load.scratch.div_ceil(MAX_LANES);

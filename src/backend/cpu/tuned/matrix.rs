@@ -3,6 +3,8 @@
 use super::simd::{Float, MAX_LANES, Vector, with_vector};
 use crate::backend::cpu::isa::Isa;
 
+pub(super) const LINE_BYTES: usize = 64;
+
 /// How a matrix stores its elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {

@@ -13,4 +13,9 @@ mod simd;
 #[cfg(test)]
 mod testing;
 
-pub(super) use ops::run;
+#[cfg(feature = "onnx")]
+pub(super) use engine::Engine;
+pub(super) use matmul::Panels;
+#[cfg(feature = "onnx")]
+pub(crate) use ops::Packable;
+pub(super) use ops::{run, wants_channels_last};

@@ -60,7 +60,7 @@ impl<'a> Product<'a> {
     }
 
     pub fn has_epilogue(&self) -> bool {
-        let Epilogue { bias, activation, residual } = self.epilogue;
+        let Epilogue { bias, activation, residual, .. } = self.epilogue;
         bias.is_some() || activation.is_some() || residual.is_some()
     }
 

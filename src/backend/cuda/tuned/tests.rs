@@ -52,7 +52,11 @@ fn check(
 fn layer(x: &[Tensor]) -> Result<Tensor> {
     let residual = x[3].transpose(-1, -2)?;
     let activation = Some(Function::find("gelu", F32)?);
-    x[0].product("matmul", &x[1], Epilogue { bias: Some(&x[2]), activation, residual: Some(&residual) })
+    x[0].product(
+        "matmul",
+        &x[1],
+        Epilogue { bias: Some(&x[2]), activation, residual: Some(&residual), ..Epilogue::NONE },
+    )
 }
 
 fn check_layer(device: &Device, [m, k, n]: [usize; 3], [a, b]: [DType; 2], expected: &[&str]) -> Result<()> {

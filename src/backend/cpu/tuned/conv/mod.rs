@@ -1,75 +1,92 @@
-//! Convolution over two axes, as the product of the weights with patches that are gathered straight into panels.
+//! Convolution with vectors along the filters, into a channels-last output, and the choice of a kernel for it.
 
+mod axis;
 mod depthwise;
-mod patches;
+mod direct;
+mod image;
+pub(super) mod planar;
 #[cfg(test)]
 mod tests;
+mod winograd;
 
-use std::ops::Range;
+pub(super) use axis::Axis;
 
 use super::engine::Engine;
-use super::matmul::{self, Operands, Product, packed};
-use super::matrix::Matrix;
+use super::matmul::{Epilogue, Panels};
+use super::matrix::{Matrix, Target};
 use crate::Result;
 
-/// How the window moves along one axis of the image.
+/// Gives memory of this many bytes, aligned to a cache line, until the op ends.
+pub(super) type Temporaries<'a> = &'a (dyn Fn(usize) -> Result<*mut u8> + Sync);
+
+/// A convolution's sizes, none of which is 0.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Axis {
-    pub input: usize,
-    pub output: usize,
-    pub taps: usize,
-    pub stride: usize,
-    pub dilation: usize,
-    /// The zeros before the image.
-    pub padding: usize,
-    /// From one of the image's elements to the next.
-    pub step: isize,
+pub(super) struct Geometry {
+    pub images: usize,
+    pub groups: usize,
+    /// In each group.
+    pub channels: usize,
+    pub filters: usize,
+    /// Missing ones lead.
+    pub axes: [Axis; 3],
+    pub transposed: bool,
 }
 
-impl Axis {
-    /// The height of a signal that has only a width.
-    pub const SINGLE: Self = Self { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, padding: 0, step: 0 };
-
-    /// The input position that an output reads at a tap, which may be in the padding.
-    #[inline(always)]
-    fn source(&self, output: usize, tap: usize) -> isize {
-        (output * self.stride + tap * self.dilation) as isize - self.padding as isize
+impl Geometry {
+    /// Whether each filter has a channel to itself. The weights are then one group, with a column for each.
+    pub fn is_depthwise(&self) -> bool {
+        (self.channels, self.filters, self.axes[0].taps) == (1, 1, 1)
+            && self.groups > 1
+            && !self.transposed
+            && self.is_flat()
     }
 
-    /// The outputs that read the image, and not its padding, at a tap.
-    fn inside(&self, tap: usize) -> Range<usize> {
-        let first_at =
-            |position: usize| (position + self.padding).saturating_sub(tap * self.dilation).div_ceil(self.stride);
-        first_at(0)..first_at(self.input)
+    /// Whether it has at most two axes.
+    pub fn is_flat(&self) -> bool {
+        let z = self.axes[0];
+        (z.input, z.output, z.taps, z.padding) == (1, 1, 1, 0)
     }
 
-    fn is_pointwise(&self) -> bool {
-        self.taps == 1 && self.padding == 0 && self.output <= self.input.div_ceil(self.stride)
+    /// The pixels of one image of the output.
+    pub fn pixels(&self) -> usize {
+        self.axes.iter().map(|axis| axis.output).product()
     }
 }
 
-/// `product` has a batch for each group of each image, a row for each filter and a column for each output pixel.
-/// Its depth runs over the channels and then the taps. Of a right operand, which is an F32 image,
-/// the start is its first element and the row step is that of its channels.
-///
-/// # Safety
-/// As for [`matmul::multiply`], with images of the sizes in `axes`.
-pub(super) unsafe fn convolve(engine: Engine, product: &Product, axes: [Axis; 2]) -> Result<()> {
-    let [y, x] = axes;
-    let [down, across] = axes.map(|axis| axis.step * axis.stride as isize);
-    // SAFETY: the contract is the same, and the packer is only given blocks of the product.
-    unsafe {
-        if y.is_pointwise() && x.is_pointwise() && (y.output == 1 || down == across * x.output as isize) {
-            let operands = |batch| {
-                let operands = (product.operands)(batch);
-                Operands { right: Matrix { column_step: across, ..operands.right }, ..operands }
-            };
-            matmul::multiply(engine, &Product { operands: &operands, ..*product })
-        } else if let Some(staging) = depthwise::Staging::new(product, axes) {
-            staging.convolve(engine, product)
-        } else {
-            let packer = |image, depth, pixels, panel| patches::pack(engine.isa, &axes, image, depth, pixels, panel);
-            packed::multiply(engine, product, Some(&packer))
+pub(super) struct Convolution<'a> {
+    pub op: &'static str,
+    pub geometry: Geometry,
+    /// A row for each image and a column for each channel, at the first pixel. The axes lead to the others.
+    pub input: Matrix,
+    pub weights: Panels,
+    /// With a row for each pixel of each image and a column for each filter, as the output has.
+    pub epilogue: Epilogue,
+    pub output: Target,
+    pub temporaries: Temporaries<'a>,
+}
+
+impl Convolution<'_> {
+    /// The kernel, and so the order of each sum, depends only on an image's sizes and values.
+    ///
+    /// # Safety
+    /// Every operand has its sizes, and [`Geometry::can_be_padded`]. Nothing else uses the output or writes the operands.
+    pub unsafe fn compute(&self, engine: Engine) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe {
+            if self.geometry.is_depthwise() {
+                return depthwise::convolve(engine, self, &self.image(engine, false)?);
+            }
+            if !winograd::suits(&self.geometry) {
+                let pixels = 0..self.geometry.images * self.geometry.pixels();
+                return direct::convolve(engine, self, &self.image(engine, true)?, pixels);
+            }
+            let image = self.image(engine, false)?;
+            let doubts = winograd::convolve(engine, self, &image)?;
+            if doubts.pixels().next().is_none() {
+                return Ok(());
+            }
+            let padded = self.image(engine, true)?;
+            doubts.pixels().try_for_each(|pixels| direct::convolve(engine, self, &padded, pixels))
         }
     }
 }

@@ -1,114 +1,229 @@
-//! The pointwise, depthwise and packed paths on every instruction set, against sums in f64.
+//! The direct, depthwise and Winograd paths on every instruction set, against sums in f64.
 
-use super::super::matmul::{Activation, Epilogue};
-use super::super::matrix::{Format, Target};
-use super::super::testing::{Order, Stored, is_close, on_every_engine};
 use super::*;
-
-const GROUPS: usize = 3;
+use crate::backend::cpu::tuned::matmul::Activation;
+use crate::backend::cpu::tuned::matrix::Format;
+use crate::backend::cpu::tuned::testing::{self, is_close, noise, on_every_engine};
+use crate::layout::Layout;
+use crate::sync::lock;
 
 /// An axis's size, taps, stride, dilation, and padding before and after.
 type Window = [usize; 6];
 
-fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
-    let [height, width] = windows.map(|window| window[0]);
-    let images = Stored::new([GROUPS * channels, height, width], order, Format::F32, 1);
-    let steps = [images.matrix(0).row_step, images.matrix(0).column_step];
-    let axes @ [y, x] = [0, 1].map(|axis| {
-        let [input, taps, stride, dilation, padding, after] = windows[axis];
-        let output = (input + padding + after - (taps - 1) * dilation - 1) / stride + 1;
-        Axis { input, output, taps, stride, dilation, padding, step: steps[axis] }
-    });
-    let (taps, pixels) = (y.taps * x.taps, y.output * x.output);
-    let weights = Stored::new([GROUPS, filters, channels * taps], order, Format::F32, 2);
-    let bias = Stored::new([GROUPS, pixels, filters], Order::Broadcast, Format::F32, 3);
-
-    let expected = |at: usize| {
-        let (group, filter, pixel) = (at / pixels / filters, at / pixels % filters, at % pixels);
-        let term = |k: usize| {
-            let row = (pixel / x.output * y.stride + k % taps / x.taps * y.dilation).wrapping_sub(y.padding);
-            let column = (pixel % x.output * x.stride + k % x.taps * x.dilation).wrapping_sub(x.padding);
-            let is_inside = row < height && column < width;
-            is_inside.then(|| weights.get(group, filter, k) * images.get(group * channels + k / taps, row, column))
-        };
-        ((0..channels * taps).filter_map(term).sum::<f64>() + bias.get(group, 0, filter)).max(0.0)
-    };
-    let expected: Vec<_> = (0..GROUPS * filters * pixels).map(expected).collect();
-    let compute = |engine: Engine| {
-        let mut values = vec![7.0; expected.len()];
-        let output = Target::new(values.as_mut_ptr(), pixels);
-        let channel_step = (images.matrix(1).start.addr() - images.matrix(0).start.addr()) as isize / 4;
-        let operands = |group| Operands {
-            left: weights.matrix(group),
-            right: Matrix { row_step: channel_step, ..images.matrix(group * channels) },
-            epilogue: Epilogue {
-                bias: Some(bias.matrix(group).transposed()),
-                activation: Some(Activation::Relu),
-                residual: None,
-            },
-            output: output.at(group * filters, 0),
-        };
-        let product = Product {
-            op: "conv2d",
-            batches: GROUPS,
-            rows: filters,
-            columns: pixels,
-            depth: channels * taps,
-            operands: &operands,
-        };
-        // SAFETY: the matrices were made with these sizes.
-        unsafe { convolve(engine, &product, axes) }.unwrap();
-        values
-    };
-    let tolerance = 2e-6 * ((channels * taps) as f64).sqrt();
-    on_every_engine(compute, |isa, actual| {
-        for (at, (&actual, &expected)) in actual.iter().zip(&expected).enumerate() {
-            let case = (isa, channels, filters, windows, order);
-            assert!(is_close(actual, expected, tolerance), "{case:?}: element {at} is {actual}, not {expected}");
-        }
-    });
-}
-
-const WINDOWS: [Window; 10] = [
-    [1, 1, 1, 1, 0, 0],
+const FLAT: Window = [1, 1, 1, 1, 0, 0];
+const WINDOWS: [Window; 9] = [
+    FLAT,
     [19, 1, 1, 1, 0, 0],
     [9, 1, 2, 1, 0, 0],
-    [5, 1, 1, 1, 0, 2],
     [7, 3, 1, 1, 1, 1],
-    [70, 3, 2, 1, 1, 1],
-    [20, 7, 2, 1, 3, 3],
-    [23, 2, 3, 4, 5, 0],
+    [24, 3, 2, 1, 1, 1],
+    [10, 7, 2, 1, 3, 3],
+    [13, 2, 3, 4, 5, 0],
     [2, 9, 1, 1, 8, 3],
-    [3, 2, 2, 2, 9, 9],
+    [6, 4, 4, 2, 0, 1],
 ];
 
-#[test]
-fn every_pair_of_windows_is_right() {
-    for y in WINDOWS {
-        for x in WINDOWS {
-            for (channels, filters) in [(1, 2), (2, 7)] {
-                check(channels, filters, [y, x], Order::Rows);
+fn same(size: usize) -> Window {
+    [size, 3, 1, 1, 1, 1]
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Ending {
+    Bare,
+    /// A bias, a residual and then ReLU, which kernels do in registers.
+    Rectified,
+    /// A bias, GELU and then a residual, which they do not.
+    Smooth,
+}
+
+struct Case {
+    geometry: Geometry,
+    ending: Ending,
+    /// Channels-last, unless it has planes.
+    input: Vec<f32>,
+    has_planes: bool,
+    /// `[groups × filters, channels, taps..]`.
+    weight: Vec<f32>,
+    bias: Vec<f32>,
+    residual: Vec<f32>,
+}
+
+impl Case {
+    fn new([groups, channels, filters]: [usize; 3], windows: [Window; 3], transposed: bool, variety: usize) -> Self {
+        let (images, has_planes) = (2, variety.is_multiple_of(2));
+        let mut step = if has_planes { 1 } else { groups * channels };
+        let mut axes = [Axis::SINGLE; 3];
+        for (axis, [input, taps, stride, dilation, padding, after]) in axes.iter_mut().zip(windows).rev() {
+            let reach = (taps - 1) * dilation + 1;
+            let output = match transposed {
+                true => ((input - 1) * stride + reach + after).saturating_sub(padding).max(1),
+                false => (input + padding + after - reach) / stride + 1,
+            };
+            *axis = Axis { input, output, taps, stride, dilation, padding, step: step as isize };
+            step *= input;
+        }
+        let geometry = Geometry { images, groups, channels, filters, axes, transposed };
+        let volume = |size: fn(&Axis) -> usize| axes.iter().map(size).product::<usize>();
+        Self {
+            geometry,
+            ending: [Ending::Bare, Ending::Rectified, Ending::Smooth][variety % 3],
+            input: noise(images * groups * channels * volume(|axis| axis.input), 1),
+            has_planes,
+            weight: noise(groups * filters * channels * volume(|axis| axis.taps), 2),
+            bias: noise(groups * filters, 3),
+            residual: noise(images * geometry.pixels() * groups * filters, 4),
+        }
+    }
+
+    fn input_matrix(&self) -> Matrix {
+        let Geometry { images, groups, channels, .. } = self.geometry;
+        let image_len = self.input.len() / images;
+        let column_step = if self.has_planes { image_len / groups / channels } else { 1 } as isize;
+        Matrix { row_step: image_len as isize, column_step, ..rows_of(&self.input, 0) }
+    }
+
+    /// The result at one element, and the sum of its terms' magnitudes.
+    fn expected(&self, at: usize) -> (f64, f64) {
+        let Geometry { groups, channels, filters, axes: axes @ [_, y, x], transposed, .. } = self.geometry;
+        let (pixel, filter) = (at / (groups * filters), at % (groups * filters));
+        let (image, pixel) = (pixel / self.geometry.pixels(), pixel % self.geometry.pixels());
+        let place = [pixel / x.output / y.output, pixel / x.output % y.output, pixel % x.output];
+        let (input, taps) = (self.input_matrix(), self.weight.len() / (groups * filters * channels));
+        let (mut sum, mut magnitude) = (0.0, 0.0);
+        for tap in 0..taps {
+            let reach = [tap / x.taps / y.taps, tap / x.taps % y.taps, tap % x.taps];
+            let offset = |at: usize| {
+                let axis = axes[at];
+                let source = match transposed {
+                    false => (place[at] * axis.stride + reach[at] * axis.dilation).checked_sub(axis.padding)?,
+                    true => {
+                        let spread = (place[at] + axis.padding).checked_sub(reach[at] * axis.dilation)?;
+                        spread.is_multiple_of(axis.stride).then_some(spread / axis.stride)?
+                    }
+                };
+                (source < axis.input).then_some(source * axis.step as usize)
+            };
+            let Some(offset) = (0..3).map(offset).sum::<Option<usize>>() else { continue };
+            for channel in 0..channels {
+                let plane = (filter / filters * channels + channel) * input.column_step as usize;
+                let value = self.input[image * input.row_step as usize + plane + offset];
+                let term = f64::from(value) * f64::from(self.weight[(filter * channels + channel) * taps + tap]);
+                (sum, magnitude) = (sum + term, magnitude + term.abs());
             }
         }
+        let (biased, residual) = (sum + f64::from(self.bias[filter]), f64::from(self.residual[at]));
+        match self.ending {
+            Ending::Bare => (sum, magnitude),
+            Ending::Rectified => (if biased + residual < 0.0 { 0.0 } else { biased + residual }, magnitude + 2.0),
+            Ending::Smooth => (testing::gelu(biased) + residual, magnitude + 2.0),
+        }
+    }
+
+    fn compute(&self, engine: Engine) -> Vec<f32> {
+        let geometry @ Geometry { groups, channels, filters, .. } = self.geometry;
+        let (outputs, taps) = (groups * filters, self.weight.len() / (groups * filters * channels));
+        let weight_groups = if geometry.is_depthwise() { 1 } else { groups };
+        let dense = Layout::dense([weight_groups, outputs / weight_groups, channels, taps].into_iter().collect());
+        let view = dense.select([0, 2, 3, 1]);
+        let blocks = std::sync::Mutex::new(Vec::new());
+        let temporaries = &|bytes: usize| {
+            let mut blocks = lock(&blocks);
+            blocks.push(vec![f32::NAN; bytes / 4]);
+            Ok(blocks.last_mut().unwrap().as_mut_ptr().cast::<u8>())
+        };
+        let weights = Panels::of(&view, engine.panel_width());
+        let weights = weights.at(temporaries(weights.bytes()).unwrap());
+        let (bias, residual) = (Some(rows_of(&self.bias, 0)), Some(rows_of(&self.residual, outputs)));
+        let epilogue = match self.ending {
+            Ending::Bare => Epilogue::default(),
+            Ending::Rectified => Epilogue { bias, residual, activation: Some(Activation::Relu), activates_last: true },
+            Ending::Smooth => Epilogue { bias, residual, activation: Some(Activation::Gelu), activates_last: false },
+        };
+        let mut values = vec![7.0; self.residual.len() + 16];
+        let (input, output) = (self.input_matrix(), Target::new(values.as_mut_ptr(), outputs));
+        // SAFETY: everything was made with these sizes.
+        unsafe {
+            weights.pack(engine, "conv", (self.weight.as_ptr().cast(), Format::F32), &view).unwrap();
+            Convolution { op: "conv", geometry, input, weights, epilogue, output, temporaries }
+                .compute(engine)
+                .unwrap();
+        }
+        assert_eq!(values.split_off(self.residual.len()), [7.0; 16]);
+        values
+    }
+
+    /// To the tolerance that the docs give every convolution.
+    fn check(&self) {
+        let expected: Vec<_> = (0..self.residual.len()).map(|at| self.expected(at)).collect();
+        on_every_engine(
+            |engine| self.compute(engine),
+            |isa, actual| {
+                for (at, (&actual, &(expected, magnitude))) in actual.iter().zip(&expected).enumerate() {
+                    assert!(
+                        is_close(actual, expected, 8.0 * f64::from(f32::EPSILON) * magnitude),
+                        "{isa:?}, {:?}, {:?}: element {at} is {actual}, not {expected}",
+                        self.geometry,
+                        self.ending
+                    );
+                }
+            },
+        );
+    }
+}
+
+fn rows_of(values: &[f32], row_step: usize) -> Matrix {
+    Matrix { start: values.as_ptr().cast(), format: Format::F32, row_step: row_step as isize, column_step: 1 }
+}
+
+#[test]
+fn every_pair_of_windows_is_right_plain_depthwise_and_transposed() {
+    for (variety, (y, x)) in WINDOWS.into_iter().flat_map(|y| WINDOWS.map(|x| (y, x))).enumerate() {
+        Case::new([1, 3, 17], [FLAT, y, x], false, variety).check();
+        Case::new([19, 1, 1], [FLAT, y, x], false, variety / 2).check();
+        Case::new([2, 1 + variety % 2, 3], [FLAT, y, x], true, variety / 2).check();
     }
 }
 
 #[test]
-fn every_layout_is_right() {
-    for order in [Order::Columns, Order::Scattered, Order::Broadcast] {
-        for x in WINDOWS {
-            for y in [WINDOWS[0], WINDOWS[4]] {
-                check(1, 1, [y, x], order);
-                check(3, 5, [y, x], order);
-            }
-        }
+fn three_axes_groups_and_many_blocks_are_right() {
+    for variety in 0..6 {
+        Case::new([3, 17, 5], [WINDOWS[2], WINDOWS[3], WINDOWS[8]], false, variety).check();
+        Case::new([1, 2, 20], [WINDOWS[8], same(2), same(3)], true, variety).check();
+        Case::new([1, 600, 70], [FLAT, [3, 2, 1, 1, 0, 0], [5, 2, 2, 1, 1, 0]], false, variety).check();
+        Case::new([1, 1, 16], [FLAT, [9, 70, 1, 1, 35, 30], [3, 2, 1, 1, 0, 0]], false, variety).check();
+        Case::new([1, 18, 130], [FLAT, FLAT, [600, 1, 1, 1, 0, 0]], false, variety).check();
+        Case::new([150, 1, 1], [FLAT, same(2), same(130)], false, variety).check();
     }
 }
 
 #[test]
-fn convolutions_of_many_blocks_are_right() {
-    check(250, 7, [[9, 3, 1, 1, 1, 1]; 2], Order::Rows);
-    check(8, 60, [[30, 3, 1, 1, 1, 1]; 2], Order::Rows);
-    check(1, 1, [[150, 3, 1, 1, 1, 1]; 2], Order::Rows);
-    check(2, 5, [[200, 19, 1, 1, 9, 9], [1, 1, 1, 1, 0, 0]], Order::Rows);
+fn winograd_tiles_are_right_at_every_edge() {
+    let windows =
+        [[same(8), same(12)], [same(7), same(7)], [[13, 3, 1, 1, 0, 0], [9, 3, 1, 1, 2, 3]], [same(30), same(17)]];
+    for (variety, [y, x]) in windows.into_iter().cycle().take(6).enumerate() {
+        let [channels, filters] = [[32, 64], [140, 70], [45, 37], [29, 33], [64, 130], [270, 64]][variety];
+        let case = Case::new([1, channels, filters], [FLAT, y, x], false, variety);
+        assert!(winograd::suits(&case.geometry), "{:?}", case.geometry);
+        case.check();
+    }
+}
+
+#[test]
+fn winograd_spreads_no_outlier_infinity_or_nan_beyond_its_windows_and_keeps_zeros() {
+    let plain = || Case::new([1, 32, 48], [FLAT, same(16), same(12)], false, 3);
+    assert!(winograd::suits(&plain().geometry));
+    for (at, value) in [1e12, f32::MAX / 8.0, f32::INFINITY, f32::NAN].into_iter().enumerate() {
+        let mut case = plain();
+        case.input[(5 * 12 + 4 + at) * 32 + 7] = value;
+        case.input[((16 + 15) * 12 + 9) * 32] = value;
+        case.check();
+    }
+    let mut case = plain();
+    case.input[..6 * 12 * 32].fill(0.0);
+    case.input[25 * 12 * 32..].iter_mut().for_each(|value| *value *= 1000.0);
+    case.check();
+    // The middle tap never meets the padding, where it would be multiplied by 0.
+    let mut case = plain();
+    case.weight[5 * 9 + 4] = f32::INFINITY;
+    case.check();
 }

@@ -1,11 +1,12 @@
 //! What is done to a block of a product while it is still in cache.
 
+use super::Finish;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::math;
-use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target};
+use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, with_float};
 use crate::backend::cpu::tuned::simd::{Vector, each_vector, with_vector};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::backend::cpu::tuned) enum Activation {
     Relu,
     Gelu,
@@ -32,11 +33,24 @@ pub(in crate::backend::cpu::tuned) struct Epilogue {
     pub bias: Option<Matrix>,
     pub activation: Option<Activation>,
     pub residual: Option<Matrix>,
+    /// The activation follows the residual instead.
+    pub activates_last: bool,
 }
 
 impl Epilogue {
     pub fn map(self, change: impl Fn(Matrix) -> Matrix) -> Self {
         Self { bias: self.bias.map(&change), residual: self.residual.map(&change), ..self }
+    }
+
+    /// The same from the first element on, if kernels can do it before they store their sums.
+    #[inline]
+    pub fn in_registers(&self) -> Option<Finish> {
+        let rectifies = self.activation == Some(Activation::Relu) && (self.activates_last || self.residual.is_none());
+        let suits = (rectifies || self.activation.is_none())
+            && self.bias.is_none_or(|bias| bias.has_f32_rows() && bias.row_step == 0)
+            && self.residual.is_none_or(Matrix::has_f32_rows);
+        let start = |matrix: Option<Matrix>| matrix.map(|matrix| matrix.row(0));
+        suits.then(|| Finish { bias: start(self.bias), residual: start(self.residual), rectifies })
     }
 
     /// Finishes the block of `output` that has this first element and size.
@@ -69,14 +83,16 @@ impl Epilogue {
             // SAFETY: these elements are in the block.
             unsafe {
                 let (bias, residual) = (Addend::new(self.bias, row), Addend::new(self.residual, row));
+                let (early, late) =
+                    if self.activates_last { (residual, Addend::None) } else { (Addend::None, residual) };
                 let output = output.at(row, 0).start;
                 each_vector::<V>(
                     columns,
                     #[inline(always)]
                     |column, count| {
                         let at = output.wrapping_add(column);
-                        let value = activate(bias.add_to(V::load_first(at, count), column, count));
-                        residual.add_to(value, column, count).store_first(at, count);
+                        let value = bias.add_to(V::load_first(at, count), column, count);
+                        late.add_to(activate(early.add_to(value, column, count)), column, count).store_first(at, count);
                     },
                 );
             }
@@ -115,7 +131,7 @@ impl Addend {
                 Self::None => value,
                 Self::Constant(constant) => value + V::splat(constant),
                 Self::Dense(row) => value + V::load_first(row.wrapping_add(column), count),
-                Self::Other(row) => value + V::load(row.gather(column, count).as_ptr()),
+                Self::Other(row) => value + with_float!(row.format, T => row.load::<V, T>(0, column, count)),
             }
         }
     }

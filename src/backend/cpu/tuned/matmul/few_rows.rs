@@ -8,9 +8,9 @@ use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, copy_block, del
 use crate::backend::cpu::tuned::simd::{Float, MAX_LANES, Vector, with_vector};
 
 /// Up to here, [`dot_columns`] beats packing.
-pub(super) const MAX_DOT_ROWS: usize = 12;
+const MAX_DOT_ROWS: usize = 12;
 /// Up to here, [`add_rows`] beats packing.
-pub(super) const MAX_ADD_ROWS: usize = 4;
+const MAX_ADD_ROWS: usize = 4;
 
 /// Streaming an element from memory takes about as long as this many multiply-adds.
 const READING_COST: usize = 8;
@@ -28,6 +28,14 @@ const ADD_GROUP: usize = 8;
 const ADD_DEPTH: usize = 256;
 /// The most columns of a unit: the sums of four rows are then 32 KiB, and stay in L1.
 const ADD_COLUMNS: usize = 2048;
+
+/// `None` unless this is the faster path; then, whether the right operand is read by columns.
+pub(super) fn suits(product: &Product) -> Option<bool> {
+    let right = (product.operands)(0).right;
+    // Each dot product ends in a sum across lanes, which only enough depth pays for.
+    let by_columns = right.row_step == 1 && product.rows <= (product.depth / 16).clamp(1, MAX_DOT_ROWS);
+    (by_columns || right.column_step == 1 && product.rows <= MAX_ADD_ROWS).then_some(by_columns)
+}
 
 /// Computes a product whose right operands have contiguous columns, or else contiguous rows.
 ///

@@ -2,12 +2,20 @@
 
 mod epilogue;
 pub(super) mod few_rows;
+mod finish;
+mod lookahead;
 pub(super) mod packed;
+mod panels;
+mod prepacked;
 #[cfg(test)]
 mod tests;
 pub(super) mod tile;
 
 pub(super) use epilogue::{Activation, Epilogue};
+pub(super) use finish::Finish;
+pub(super) use lookahead::Lookahead;
+pub(in crate::backend::cpu) use panels::Panels;
+pub(super) use prepacked::Gathered;
 
 use super::engine::Engine;
 use super::matrix::{Matrix, Target};
@@ -41,12 +49,16 @@ impl Product<'_> {
     }
 }
 
+/// Whether [`multiply`] packs its right operand. If so, [`Gathered`] gives the same bits from weights that are packed already.
+pub(super) fn packs(product: &Product) -> bool {
+    product.columns > 1 && few_rows::suits(product).is_none()
+}
+
 /// Computes `product`. The kernel, and so the order of each sum, depends only on its sizes and strides.
 ///
 /// # Safety
 /// Every matrix has the product's sizes. The outputs are disjoint, and nothing else uses them or writes the operands meanwhile.
 pub(super) unsafe fn multiply(engine: Engine, product: &Product) -> Result<()> {
-    let Operands { right, .. } = (product.operands)(0);
     // SAFETY: the contract is the same, and a dense column is also a dense row.
     unsafe {
         if product.columns == 1 && product.rows > 1 {
@@ -63,14 +75,9 @@ pub(super) unsafe fn multiply(engine: Engine, product: &Product) -> Result<()> {
             let transposed = Product { rows: 1, columns: product.rows, operands: &operands, ..*product };
             return multiply(engine, &transposed);
         }
-        // Each dot product ends in a sum across lanes, which only enough depth pays for.
-        let dot_rows = (product.depth / 16).clamp(1, few_rows::MAX_DOT_ROWS);
-        if right.row_step == 1 && product.rows <= dot_rows {
-            few_rows::multiply(engine, product, true)
-        } else if right.column_step == 1 && product.rows <= few_rows::MAX_ADD_ROWS {
-            few_rows::multiply(engine, product, false)
-        } else {
-            packed::multiply(engine, product, None)
+        match few_rows::suits(product) {
+            Some(by_columns) => few_rows::multiply(engine, product, by_columns),
+            None => packed::multiply(engine, product, None),
         }
     }
 }

@@ -6,17 +6,14 @@
 
 use std::ops::Range;
 
-use super::tile::{PREFETCH_PERIOD, TILE_ROWS, Tile};
-use super::{Operands, Product};
+use super::tile::{PREFETCH_PERIOD, TILE_ROWS, Tile, strips, sum_depth};
+use super::{Finish, Lookahead, Operands, Product};
 use crate::Result;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::engine::{Engine, Workload, even_size, part, parts};
 use crate::backend::cpu::tuned::matrix::{Matrix, Target, copy_block};
 use crate::backend::cpu::tuned::simd::{MAX_LANES, with_vector};
 
-/// The depth that a tile sums before it adds to the output. It bounds the rounding error, and
-/// six rows of it are 12 KiB, which stay in L1 while the panels stream past from L2.
-const SUM_DEPTH: usize = 512;
 /// The depth that is packed at once. A panel of it is 512 KiB with AVX-512 and 128 KiB otherwise:
 /// half the smallest L2 of such CPUs. A shallower product fills that room with more panels.
 const PACKED_DEPTH: usize = 2048;
@@ -29,7 +26,6 @@ const SHALLOW_BLOCK: usize = 32 * 1024;
 const UNIT_ROWS: usize = 8 * TILE_ROWS;
 /// Packing an element takes about as long as this many rows' multiply-adds with it.
 const PACKING_COST: usize = 8;
-const LINE_BYTES: usize = 64;
 
 /// Writes the given rows and columns of a right operand to a panel, with the rows padded to whole vectors.
 pub(in crate::backend::cpu::tuned) type Packer<'a> = &'a (dyn Fn(Matrix, Range<usize>, Range<usize>, Target) + Sync);
@@ -40,13 +36,16 @@ struct Blocking {
     columns: usize,
     rows: usize,
     depth: usize,
+    /// The terms that a tile sums at once.
+    sum_depth: usize,
 }
 
 impl Blocking {
     fn new(engine: Engine, product: &Product) -> Self {
         let panel_width = engine.panel_width();
         let threads = engine.threads_for(product.cost());
-        let depth = even_size(product.depth, PACKED_DEPTH, MAX_LANES);
+        let sum_depth = sum_depth(product.depth);
+        let depth = even_size(product.depth.div_ceil(sum_depth), PACKED_DEPTH / sum_depth, 1) * sum_depth;
         // Threads that share a block each pack it, so narrow the blocks until each thread has its own.
         let panels = product.columns.div_ceil(panel_width);
         let wanted = threads.div_ceil(product.batches);
@@ -64,6 +63,7 @@ impl Blocking {
             columns: panels.div_ceil(blocks) * panel_width,
             rows: even_size(product.rows, rows, TILE_ROWS),
             depth,
+            sum_depth,
         }
     }
 
@@ -150,7 +150,9 @@ impl Worker<'_> {
         if std::mem::replace(&mut self.holds, wanted) == wanted {
             return;
         }
-        let has_whole_tiles = rows >= TILE_ROWS && columns.len().is_multiple_of(self.blocking.panel_width);
+        let first_strip = strips(rows.min(UNIT_ROWS)).next();
+        let has_whole_tiles =
+            first_strip == Some(0..TILE_ROWS) && columns.len().is_multiple_of(self.blocking.panel_width);
         self.unpacked = (self.packer.is_none() && right.has_f32_rows() && has_whole_tiles)
             .then(|| right.at(depth.start, columns.start));
         for within in parts(self.blocking.panel_width, if self.unpacked.is_some() { 0 } else { columns.len() }) {
@@ -189,12 +191,16 @@ impl Worker<'_> {
                     copy_block(self.isa, left, [chunk.len(), depth.len()], self.left_copy);
                     left = self.left_copy.matrix();
                 }
-                for strip in parts(TILE_ROWS, chunk.len()) {
+                for strip in strips(chunk.len()) {
                     let corner = [first_row + strip.start, columns.start];
                     let size = [strip.len(), columns.len()];
                     let output = operands.output.at(corner[0], corner[1]);
-                    self.multiply_strip(left.at(strip.start, 0), output, size, depth);
-                    if is_last {
+                    let epilogue = operands.epilogue.map(|matrix| matrix.at(corner[0], corner[1]));
+                    let finish = epilogue.in_registers().filter(|_| is_last);
+                    let residual_step = epilogue.residual.map_or(0, |residual| residual.row_step);
+                    let ending = (finish.unwrap_or(Finish::NONE), residual_step);
+                    self.multiply_strip(left.at(strip.start, 0), output, size, depth, ending);
+                    if is_last && finish.is_none() {
                         operands.epilogue.apply(self.isa, operands.output, corner, size);
                     }
                 }
@@ -209,20 +215,19 @@ impl Worker<'_> {
         output: Target,
         [rows, columns]: [usize; 2],
         depth: &Range<usize>,
+        (finish, residual_step): (Finish, isize),
     ) {
         let unpacked = self.unpacked.take();
         with_vector!(self.isa, V => {
-            for steps in parts(SUM_DEPTH, depth.len()) {
+            for steps in parts(self.blocking.sum_depth, depth.len()) {
                 for within in parts(self.blocking.panel_width, columns) {
+                    let panel = self.blocking.panel(self.packed, &within).at(steps.start, 0);
                     let tile = Tile {
-                        left: left.at(0, steps.start),
-                        panel: self.blocking.panel(self.packed, &within).at(steps.start, 0),
-                        output: output.at(0, within.start),
-                        rows,
-                        columns: within.len(),
-                        depth: steps.len(),
                         accumulate: depth.start + steps.start > 0,
+                        finish: if steps.end == depth.len() { finish.from(within.start) } else { Finish::NONE },
+                        residuals: std::array::from_fn(|row| row as isize * residual_step),
                         prefetch: self.upcoming.take(steps.len().div_ceil(PREFETCH_PERIOD)).unwrap_or((left.start, 0)),
+                        ..Tile::of(left.at(0, steps.start), panel, [rows, steps.len(), within.len()], output.at(0, within.start))
                     };
                     // SAFETY: the tile lies within the strip and the packed block.
                     unsafe {
@@ -234,53 +239,5 @@ impl Worker<'_> {
                 }
             }
         })
-    }
-}
-
-/// The cache lines of the block that will be packed next. The tiles prefetch them a run at a time,
-/// so that weights come in from memory while the multipliers are busy.
-struct Lookahead {
-    start: *const u8,
-    /// The lines in a run, and the bytes between them.
-    run: (usize, isize),
-    /// The runs that are left, and the bytes between them.
-    runs: (usize, isize),
-    taken: usize,
-}
-
-impl Lookahead {
-    const NONE: Self = Self { start: std::ptr::null(), run: (0, 0), runs: (0, 0), taken: 0 };
-
-    fn over(block: Matrix, rows: usize, columns: usize) -> Self {
-        let (along, across, step) = match (block.row_step, block.column_step) {
-            _ if columns == 0 => return Self::NONE,
-            (step, 1) => (columns, rows, step),
-            (1, step) => (rows, columns, step),
-            _ => return Self::NONE,
-        };
-        let size = block.format.size();
-        let lines = |elements: usize| ((elements * size).div_ceil(LINE_BYTES), LINE_BYTES as isize);
-        let (mut run, mut runs) = (lines(along), (across, step * size as isize));
-        if step == along as isize {
-            (run, runs) = (lines(along * across), (1, 0));
-        } else if runs.0 > run.0 {
-            (run, runs) = (runs, run);
-        }
-        Self { start: block.start, run, runs, taken: 0 }
-    }
-
-    /// The first of the next `lines`, and the bytes between them.
-    #[inline(always)]
-    fn take(&mut self, lines: usize) -> Option<(*const u8, isize)> {
-        if self.runs.0 == 0 {
-            return None;
-        }
-        let first = self.start.wrapping_offset(self.taken as isize * self.run.1);
-        self.taken += lines;
-        if self.taken >= self.run.0 {
-            self.start = self.start.wrapping_offset(self.runs.1);
-            (self.runs.0, self.taken) = (self.runs.0 - 1, 0);
-        }
-        Some((first, self.run.1))
     }
 }

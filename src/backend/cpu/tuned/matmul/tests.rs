@@ -45,6 +45,7 @@ impl Case {
                 bias: self.bias.as_ref().map(|bias| bias.matrix(0)),
                 activation: self.activation,
                 residual: self.residual.as_ref().map(|residual| residual.matrix(batch)),
+                activates_last: false,
             },
             output: output.at(batch * rows, 0),
         };

@@ -2,8 +2,10 @@
 
 use arrayvec::ArrayVec;
 
+use super::weights;
 use crate::backend::cpu::memory::HostBuffer;
 use crate::backend::cpu::tuned::engine::Engine;
+use crate::backend::cpu::tuned::matmul::Panels;
 use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target};
 use crate::backend::{Binding, Form, Memory, Workspace};
 use crate::layout::Layout;
@@ -69,6 +71,8 @@ pub(super) struct Call<'a> {
     pub name: &'static str,
     pub inputs: ArrayVec<View<'a>, { Op::MAX_INPUTS }>,
     pub output: View<'a>,
+    /// The panels of a weight that is kept in no other form. Its view then has no buffer.
+    pub stored: Option<Panels>,
     workspace: &'a dyn Workspace,
 }
 
@@ -82,10 +86,15 @@ impl<'a> Call<'a> {
     ) -> Option<Self> {
         let output = View::new(op.outputs.first()?, outputs.first()?)?;
         let mut inputs = ArrayVec::new();
-        for (index, spec) in op.inputs.iter().enumerate() {
-            inputs.try_push(View::new(spec, bindings.get(index)?)?).ok()?;
+        let stored = weights::stored(op, bindings);
+        for (index, spec @ Spec { dtype, layout }) in op.inputs.iter().enumerate() {
+            let view = match stored {
+                Some(_) if index == weights::WEIGHT => View { dtype: *dtype, layout, buffer: std::ptr::null_mut() },
+                _ => View::new(spec, bindings.get(index)?)?,
+            };
+            inputs.try_push(view).ok()?;
         }
-        Some(Self { engine, name: op.name, inputs, output, workspace })
+        Some(Self { engine, name: op.name, inputs, output, stored, workspace })
     }
 
     /// Whether the first input and the output are F32, and the output is in row order.

@@ -1,34 +1,94 @@
 //! Calls the kernels of a convolution.
 
 use super::call::Call;
-use crate::backend::cpu::tuned::conv::{self, Axis};
-use crate::backend::cpu::tuned::matmul::{Epilogue, Operands, Product};
+use super::weights::filters_view;
+use crate::backend::cpu::tuned::conv::{Axis, Convolution, Geometry, planar};
+use crate::backend::cpu::tuned::matmul::{Activation, Epilogue, Operands, Product};
 use crate::backend::cpu::tuned::matrix::Matrix;
-use crate::{Result, op};
+use crate::backend::cpu::tuned::simd::MAX_LANES;
+use crate::layout::Layout;
+use crate::op::{self, Kind, Op};
+use crate::{DType, Result};
+
+/// Whether a convolution is best computed into a channels-last output. If so, the tuned path will not decline it.
+pub(crate) fn wants_channels_last(op: &Op) -> bool {
+    let Kind::Conv(family) = &op.kind else { return false };
+    let x = &op.inputs[0];
+    let is_handled = x.dtype.widened() == DType::F32
+        && op.inputs.iter().chain(&op.outputs).all(|spec| !spec.layout.is_empty())
+        && family.epilogue.activation.is_none_or(|function| Activation::named(function.name).is_some());
+    if !is_handled {
+        return false;
+    }
+    let geometry = geometry(family, &x.layout, &op.outputs[0].layout);
+    let has_planes = x.layout.shape[1] == 1 || x.layout.strides[1] != 1;
+    let is_planar = geometry.filters < MAX_LANES
+        && (has_planes || geometry.channels == 1 && !geometry.is_depthwise())
+        && x.dtype == DType::F32
+        && geometry.is_flat()
+        && !geometry.transposed;
+    !is_planar && geometry.can_be_padded()
+}
+
+fn geometry(family: &op::Conv, x: &Layout, output: &Layout) -> Geometry {
+    let axis = |index: usize| {
+        let (slide, size) = (family.slides[index], output.shape[2 + index]);
+        Axis {
+            input: x.shape[2 + index],
+            output: size,
+            taps: slide.kernel,
+            stride: if size == 1 && !family.transposed { 1 } else { slide.stride },
+            dilation: slide.dilation,
+            padding: slide.padding[0],
+            step: x.strides[2 + index],
+        }
+    };
+    Geometry {
+        images: x.shape[0],
+        groups: family.groups,
+        channels: x.shape[1] / family.groups,
+        filters: output.shape[1] / family.groups,
+        axes: [0, 1, 2].map(|at| (at + family.slides.len()).checked_sub(3).map_or(Axis::SINGLE, axis)),
+        transposed: family.transposed,
+    }
+}
+
+fn with_rows_of(matrix: Matrix, len: usize) -> Matrix {
+    Matrix { row_step: len as isize, column_step: 1, ..matrix }
+}
 
 impl Call<'_> {
     pub fn conv(&self, family: &op::Conv) -> Option<Result<()>> {
-        let (x, weight, shape) = (self.inputs[0], self.inputs[1], &self.output.layout.shape);
-        let axis = |index: usize| {
-            let (slide, output) = (family.slides[index], shape[2 + index]);
-            Axis {
-                input: x.layout.shape[2 + index],
-                output,
-                taps: slide.kernel,
-                stride: if output == 1 { 1 } else { slide.stride },
-                dilation: slide.dilation,
-                padding: slide.padding[0],
-                step: x.layout.strides[2 + index],
-            }
-        };
-        let axes = match (family.transposed, family.slides.len()) {
-            (false, 1) => [Axis::SINGLE, axis(0)],
-            (false, 2) => [axis(0), axis(1)],
-            _ => return None,
-        };
-        let (groups, pixels) = (family.groups, axes[0].output * axes[1].output);
-        let (filters, depth) = (shape[1] / groups, weight.layout.len() / shape[1]);
-        let with_rows_of = |matrix: Matrix, len: usize| Matrix { row_step: len as isize, column_step: 1, ..matrix };
+        let geometry = geometry(family, self.inputs[0].layout, self.output.layout);
+        if family.channels_last {
+            self.conv_channels_last(family, geometry)
+        } else {
+            self.conv_planar(family, geometry)
+        }
+    }
+
+    fn conv_channels_last(&self, family: &op::Conv, geometry: Geometry) -> Option<Result<()>> {
+        let (x, weight, filters) = (self.inputs[0], self.inputs[1], self.output.layout.shape[1]);
+        let channel_step = if x.layout.shape[1] == 1 { 1 } else { x.layout.strides[1] };
+        let input = Matrix { row_step: x.layout.strides[0], column_step: channel_step, ..x.first_matrix()? };
+        let (format, epilogue) = (weight.matrices()?.format, self.epilogue(&family.epilogue)?);
+        let epilogue = Epilogue { residual: epilogue.residual.map(|added| with_rows_of(added, filters)), ..epilogue };
+        let view = filters_view(weight.layout, if geometry.is_depthwise() { 1 } else { geometry.groups });
+        Some(self.in_f32(filters, |output| {
+            let (weights, temporaries) = (self.panels(&view, format)?, &|bytes| self.temporary(bytes));
+            let conv = Convolution { op: self.name, geometry, input, weights, epilogue, output, temporaries };
+            // SAFETY: see `Call`. The output and the residual are channels-last with no gaps.
+            unsafe { conv.compute(self.engine) }
+        }))
+    }
+
+    fn conv_planar(&self, family: &op::Conv, geometry: Geometry) -> Option<Result<()>> {
+        if !self.is_plain_f32() || !geometry.is_flat() || geometry.transposed {
+            return None;
+        }
+        let Geometry { images: image_count, groups, channels, filters, axes: [_, axes @ ..], .. } = geometry;
+        let (x, weight, pixels) = (self.inputs[0], self.inputs[1], geometry.pixels());
+        let depth = weight.layout.len() / (groups * filters);
         let weights = with_rows_of(weight.first_matrix()?, depth);
         let images = Matrix { row_step: x.layout.strides[1], ..x.first_matrix()? };
         let (epilogue, output) = (self.epilogue(&family.epilogue)?, self.target(pixels));
@@ -36,7 +96,7 @@ impl Call<'_> {
             let (image, group) = (batch / groups, batch % groups);
             Operands {
                 left: weights.at(group * filters, 0),
-                right: images.offset(image as isize * x.layout.strides[0]).at(group * weight.layout.shape[1], 0),
+                right: images.offset(image as isize * x.layout.strides[0]).at(group * channels, 0),
                 epilogue: Epilogue {
                     bias: epilogue.bias.map(|bias| bias.transposed().at(group * filters, 0)),
                     residual: epilogue.residual.map(|residual| with_rows_of(residual, pixels).at(batch * filters, 0)),
@@ -45,15 +105,9 @@ impl Call<'_> {
                 output: output.at(batch * filters, 0),
             }
         };
-        let product = Product {
-            op: self.name,
-            batches: shape[0] * groups,
-            rows: filters,
-            columns: pixels,
-            depth,
-            operands: &operands,
-        };
+        let batches = image_count * groups;
+        let product = Product { op: self.name, batches, rows: filters, columns: pixels, depth, operands: &operands };
         // SAFETY: see `Call`. The weight and the residual are contiguous.
-        Some(unsafe { conv::convolve(self.engine, &product, axes) })
+        Some(unsafe { planar::convolve(self.engine, &product, axes) })
     }
 }

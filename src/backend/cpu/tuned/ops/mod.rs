@@ -5,9 +5,11 @@ mod call;
 mod chain;
 mod conv;
 mod matmul;
+mod narrow;
 mod rows;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use super::engine::Engine;
 use crate::Result;
@@ -16,6 +18,9 @@ use crate::backend::cpu::threads::Threads;
 use crate::backend::{Binding, Workspace};
 use crate::op::{Kind, Op};
 use call::Call;
+pub(crate) use conv::wants_channels_last;
+#[cfg(feature = "onnx")]
+pub(crate) use weights::Packable;
 
 /// Computes `op`, or declines with `false`.
 pub(crate) fn run(
@@ -30,9 +35,9 @@ pub(crate) fn run(
     let plain_f32 = || call().filter(Call::is_plain_f32);
     let outcome = match &op.kind {
         Kind::Attention(family) => plain_f32().and_then(|call| call.attention(family)),
-        Kind::Conv(family) => plain_f32().and_then(|call| call.conv(family)),
+        Kind::Conv(family) => call().and_then(|call| call.conv(family)),
         Kind::Elementwise(family) => call().and_then(|call| call.chain(family)),
-        Kind::Matmul(family) => plain_f32().and_then(|call| call.matmul(family)),
+        Kind::Matmul(family) => call().and_then(|call| call.matmul(family)),
         Kind::Norm(family) => plain_f32().and_then(|call| call.norm(family)),
         Kind::Softmax(family) => plain_f32().and_then(|call| call.softmax(family)),
         _ => None,

@@ -48,7 +48,8 @@ fn batches_are_right_whether_or_not_they_merge_into_rows() {
             let b = view(&[2, 3, 5, 4], &rights[choice / 3 % 3], 1002);
             let (bias, residual) = (view(&[4], &[-2], 2000), view(&[2, 3, m, 4], &residuals[choice / 9], 3003));
             let activation = Some(Function::known("relu", DType::F32));
-            let epilogue = op::Epilogue { bias: Some(&bias), activation, residual: Some(&residual) };
+            let epilogue =
+                op::Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last: false };
             let op = op::Matmul::op("matmul", &a, &b, epilogue).unwrap();
             for (at, actual) in tuned(&op, &values).unwrap().into_iter().enumerate() {
                 let (row, column) = (at / 4, at % 4);
@@ -85,7 +86,8 @@ fn a_grouped_convolution_finds_each_bias_and_residual() {
     let (x, weight) = (view(&[2, 4, 9], &[-40, 1, 4], 100), view(&[6, 2, 3], &[6, 3, 1], 1001));
     let (bias, residual) = (view(&[6], &[-2], 2000), view(&[2, 6, 7], &[42, 7, 1], 3003));
     let slide = op::Slide { kernel: 3, stride: 1, dilation: 1, padding: [0, 0] };
-    let epilogue = op::Epilogue { bias: Some(&bias), activation: None, residual: Some(&residual) };
+    let epilogue =
+        op::Epilogue { bias: Some(&bias), activation: None, residual: Some(&residual), activates_last: false };
     let op = op::Conv::op("conv1d", [&x, &weight], vec![slide], 2, None, epilogue).unwrap();
     for (at, actual) in tuned(&op, &values).unwrap().into_iter().enumerate() {
         let (image, filter, pixel) = (at / 42, at / 7 % 6, at % 7);

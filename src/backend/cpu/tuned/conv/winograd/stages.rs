@@ -1,0 +1,221 @@
+//! Taking a unit's inputs and weights to the points of a tile, and its products back to pixels.
+#![expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
+
+use std::ops::Range;
+
+use super::{SIDE, SPAN, Worker, transforms};
+use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::tuned::matmul::Finish;
+use crate::backend::cpu::tuned::matrix::LINE_BYTES;
+use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector, with_vector};
+
+/// How many times a window's magnitude its tile's may be. It is 4 where all pixels are alike.
+const MAX_CONTRAST: f32 = 64.0;
+
+/// Where a tile is.
+struct Place {
+    image: usize,
+    /// Its row of tiles, counted over all images.
+    band: usize,
+    /// Its first output, and how many it has, down and across.
+    corner: [usize; 2],
+    size: [usize; 2],
+}
+
+/// The pixels that a tile reads. Those in the padding read zeros.
+struct Pixels {
+    starts: [[*const f32; SPAN]; SPAN],
+    /// All ones inside the image. Outside it, 0 keeps every channel at the start of the zeros.
+    masks: [[usize; SPAN]; SPAN],
+}
+
+impl Pixels {
+    #[inline(always)]
+    unsafe fn load<V: Vector>(&self, y: usize, x: usize, channel: usize, count: usize) -> V {
+        let from = self.starts[y][x].wrapping_add(channel & self.masks[y][x]);
+        // SAFETY: the caller has `count` channels from this one on, and there is a vector of zeros.
+        unsafe { if count == V::LANES { V::load(from) } else { V::load_first(from, count) } }
+    }
+}
+
+impl Worker<'_> {
+    #[inline(always)]
+    fn place(&self, tile: usize) -> Place {
+        let ([_, y, x], band) = (self.conv.geometry.axes, tile / self.grid[1]);
+        let corner = [band % self.grid[0] * SIDE, tile % self.grid[1] * SIDE];
+        let size = [SIDE.min(y.output - corner[0]), SIDE.min(x.output - corner[1])];
+        Place { image: band / self.grid[0], band, corner, size }
+    }
+
+    #[inline(always)]
+    fn pixels(&self, place: &Place) -> Pixels {
+        static ZEROS: [f32; MAX_LANES] = [0.0; MAX_LANES];
+        let ([_, y, x], [_, down, across]) = (self.conv.geometry.axes, self.image.steps);
+        let mut pixels = Pixels { starts: [[ZEROS.as_ptr(); SPAN]; SPAN], masks: [[0; SPAN]; SPAN] };
+        let image = self.image.start.row::<f32>(place.image);
+        for row in 0..SPAN {
+            for column in 0..SPAN {
+                let (top, left) = (y.source(place.corner[0], row), x.source(place.corner[1], column));
+                if (top as usize) < y.input && (left as usize) < x.input {
+                    pixels.starts[row][column] = image.wrapping_offset(top * down + left * across);
+                    pixels.masks[row][column] = usize::MAX;
+                }
+            }
+        }
+        pixels
+    }
+
+    /// # Safety
+    /// These are a unit's tiles.
+    pub(super) unsafe fn transform_inputs(&self, isa: Isa, tiles: Range<usize>) {
+        let channels = self.conv.geometry.channels;
+        with_vector!(isa, V => for (index, tile) in tiles.enumerate() {
+            let place = self.place(tile);
+            let pixels = self.pixels(&place);
+            // SAFETY: the pixels have these channels, and the scratch has them padded to whole vectors.
+            unsafe {
+                if !is_even::<V>(&pixels, channels, place.size) {
+                    self.doubts.raise(place.band);
+                }
+                each_vector::<V>(channels, #[inline(always)] |channel, count| {
+                    let mut columns = [[V::splat(0.0); SPAN]; SPAN];
+                    for x in 0..SPAN {
+                        let mut column = [V::splat(0.0); SPAN];
+                        for y in 0..SPAN {
+                            column[y] = pixels.load(y, x, channel, count);
+                        }
+                        columns[x] = transforms::inputs(column);
+                    }
+                    for y in 0..SPAN {
+                        for (x, value) in transforms::inputs(across(&columns, y)).into_iter().enumerate() {
+                            value.store(self.inputs.at(y * SPAN + x, index, channel).start);
+                        }
+                    }
+                });
+            }
+        })
+    }
+
+    /// Makes the weights of one row of points.
+    ///
+    /// # Safety
+    /// These are a block of channels, and a panel's filters.
+    pub(super) unsafe fn transform_weights(
+        &self,
+        isa: Isa,
+        row: usize,
+        channels: Range<usize>,
+        filters: &Range<usize>,
+    ) {
+        let panel = self.conv.weights.panel(0, filters.start);
+        let (tap_step, weights) = (self.conv.geometry.channels, self.weights);
+        with_vector!(isa, V => {
+            let [top, middle, bottom] = transforms::TAP_FACTORS[row];
+            let (top, middle, bottom) = (V::splat(top), V::splat(middle), V::splat(bottom));
+            for (index, channel) in channels.enumerate() {
+                for filter in (0..panel.row_step).step_by(V::LANES) {
+                    let tap = |tap: usize| panel.at(tap * tap_step + channel, filter).start;
+                    let mut taps = [V::splat(0.0); 3];
+                    // SAFETY: the panel and the scratch have whole vectors for these channels.
+                    unsafe {
+                        for x in 0..3 {
+                            taps[x] = match row {
+                                0 => V::load(tap(x)),
+                                5 => V::load(tap(6 + x)),
+                                _ => V::load(tap(3 + x)).mul_add(middle, V::load(tap(6 + x)).mul_add(bottom, V::load(tap(x)) * top)),
+                            };
+                        }
+                        for (x, value) in transforms::taps(taps).into_iter().enumerate() {
+                            value.store(weights.at(x, index, filter).start);
+                        }
+                    }
+                }
+            }
+        })
+    }
+
+    /// # Safety
+    /// These are a unit's tiles and filters, and nothing else uses their outputs.
+    pub(super) unsafe fn transform_outputs(&self, isa: Isa, tiles: Range<usize>, filters: Range<usize>) {
+        let (conv, [_, y, x]) = (self.conv, self.conv.geometry.axes);
+        let in_registers = conv.epilogue.in_registers();
+        let finish = in_registers.unwrap_or(Finish::NONE);
+        let residual_step = conv.epilogue.residual.map_or(0, |residual| residual.row_step);
+        with_vector!(isa, V => for (index, tile) in tiles.enumerate() {
+            let Place { image, band, corner, size: [height, width] } = self.place(tile);
+            let first = (image * y.output + corner[0]) * x.output + corner[1];
+            for pixel in (0..height).flat_map(|row| (0..SIDE).map(move |column| first + row * x.output + SIDE + column)) {
+                for filter in filters.clone().step_by(LINE_BYTES / size_of::<f32>()) {
+                    V::prefetch(conv.output.at(pixel, filter).start.cast());
+                }
+            }
+            // Every product of a row goes into one of its ends, which turn this into NaN unless they are finite.
+            let mut zero = V::splat(0.0);
+            // SAFETY: the scratch has whole vectors, and only pixels and filters that exist are stored.
+            unsafe {
+                each_vector::<V>(filters.len(), #[inline(always)] |within, count| {
+                    let mut columns = [[V::splat(0.0); SIDE]; SPAN];
+                    for x in 0..SPAN {
+                        let mut column = [V::splat(0.0); SPAN];
+                        for y in 0..SPAN {
+                            column[y] = V::load(self.products.at(y * SPAN + x, index, within).start);
+                        }
+                        columns[x] = transforms::outputs(column);
+                    }
+                    let filter = filters.start + within;
+                    let finish = finish.from(filter);
+                    for row in 0..height {
+                        let values = transforms::outputs(across(&columns, row));
+                        zero = (values[0] + values[SIDE - 1]).mul_add(V::splat(0.0), zero);
+                        for (column, value) in values.into_iter().enumerate().filter(|&(column, _)| column < width) {
+                            let pixel = first + row * x.output + column;
+                            let output = conv.output.at(pixel, filter).start;
+                            finish.store([[value]], &[output], &[pixel as isize * residual_step], count);
+                        }
+                    }
+                });
+                for row in (0..height).filter(|_| in_registers.is_none()) {
+                    conv.epilogue.apply(isa, conv.output, [first + row * x.output, filters.start], [width, filters.len()]);
+                }
+            }
+            if zero.sum().is_nan() {
+                self.doubts.raise(band);
+            }
+        })
+    }
+}
+
+#[inline(always)]
+fn across<V: Vector, const LEN: usize>(columns: &[[V; LEN]; SPAN], row: usize) -> [V; SPAN] {
+    [columns[0][row], columns[1][row], columns[2][row], columns[3][row], columns[4][row], columns[5][row]]
+}
+
+/// Whether the windows of these outputs all have a fair share of the tile's magnitude. A NaN makes it false.
+#[inline(always)]
+unsafe fn is_even<V: Vector>(pixels: &Pixels, channels: usize, [height, width]: [usize; 2]) -> bool {
+    let (mut windows, mut total) = ([[V::splat(0.0); SIDE]; SPAN], V::splat(0.0));
+    for y in 0..SPAN {
+        let mut row = [V::splat(0.0); SPAN];
+        each_vector::<V>(
+            channels,
+            #[inline(always)]
+            |channel, count| {
+                for x in 0..SPAN {
+                    // SAFETY: the pixels have these channels.
+                    row[x] = row[x] + unsafe { pixels.load::<V>(y, x, channel, count) }.abs();
+                }
+            },
+        );
+        for x in 0..SIDE {
+            windows[y][x] = row[x] + row[x + 1] + row[x + 2];
+        }
+        total = total + windows[y][0] + windows[y][SIDE - 1];
+    }
+    let mut least = total;
+    for y in 0..height {
+        for x in 0..width {
+            least = least.at_most(windows[y][x] + windows[y + 1][x] + windows[y + 2][x]);
+        }
+    }
+    total.sum() <= least.sum() * MAX_CONTRAST
+}

@@ -1,0 +1,58 @@
+//! Winograd's F(4, 3) along one axis: four outputs of a filter of three taps, from six products.
+//!
+//! It evaluates polynomials at 0, ±A, ±B and infinity. These points lose a fraction of the digits that ±1 and ±2 do.
+
+use crate::backend::cpu::tuned::simd::Vector;
+
+const A: f32 = 0.625;
+const B: f32 = 1.5;
+
+/// What the taps are multiplied by for each product. The divisors of the interpolation are left to [`outputs`].
+pub(super) const TAP_FACTORS: [[f32; 3]; 6] =
+    [[1.0, 0.0, 0.0], [1.0, A, A * A], [1.0, -A, A * A], [1.0, B, B * B], [1.0, -B, B * B], [0.0, 0.0, 1.0]];
+
+/// `x * factor + addend`.
+#[inline(always)]
+fn scaled<V: Vector>(x: V, factor: f32, addend: V) -> V {
+    x.mul_add(V::splat(factor), addend)
+}
+
+#[inline(always)]
+pub(super) fn taps<V: Vector>([g0, g1, g2]: [V; 3]) -> [V; 6] {
+    let (even_a, even_b) = (scaled(g2, A * A, g0), scaled(g2, B * B, g0));
+    [g0, scaled(g1, A, even_a), scaled(g1, -A, even_a), scaled(g1, B, even_b), scaled(g1, -B, even_b), g2]
+}
+
+#[inline(always)]
+pub(super) fn inputs<V: Vector>([d0, d1, d2, d3, d4, d5]: [V; 6]) -> [V; 6] {
+    let (even_a, odd_a) = (scaled(d2, -B * B, d4), scaled(d1, -B * B, d3));
+    let (even_b, odd_b) = (scaled(d2, -A * A, d4), scaled(d1, -A * A, d3));
+    [
+        scaled(d0, A * A * B * B, scaled(d2, -A * A - B * B, d4)),
+        scaled(odd_a, A, even_a),
+        scaled(odd_a, -A, even_a),
+        scaled(odd_b, B, even_b),
+        scaled(odd_b, -B, even_b),
+        scaled(d1, A * A * B * B, scaled(d3, -A * A - B * B, d5)),
+    ]
+}
+
+#[inline(always)]
+pub(super) fn outputs<V: Vector>([m0, m1, m2, m3, m4, m5]: [V; 6]) -> [V; 4] {
+    const AT_ZERO: f32 = 1.0 / (A * A * B * B);
+    const AT_A: [f32; 4] = powers_over_divisor(A, B);
+    const AT_B: [f32; 4] = powers_over_divisor(B, A);
+    let (even_a, odd_a, even_b, odd_b) = (m1 + m2, m1 - m2, m3 + m4, m3 - m4);
+    [
+        scaled(even_a, AT_A[0], scaled(m0, AT_ZERO, even_b * V::splat(AT_B[0]))),
+        scaled(odd_a, AT_A[1], odd_b * V::splat(AT_B[1])),
+        scaled(even_a, AT_A[2], even_b * V::splat(AT_B[2])),
+        scaled(odd_a, AT_A[3], scaled(odd_b, AT_B[3], m5)),
+    ]
+}
+
+/// Every step but the division is exact.
+const fn powers_over_divisor(point: f32, other: f32) -> [f32; 4] {
+    let divisor = 2.0 * point * point * (point * point - other * other);
+    [1.0 / divisor, point / divisor, point * point / divisor, point * point * point / divisor]
+}
