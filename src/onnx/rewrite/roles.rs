@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::usage::Usage;
+use super::usage::{Usage, bytes};
 use crate::onnx::graph::{Block, Graph, Node, ValueId};
 use crate::onnx::ops::conv::Convolution;
 use crate::onnx::ops::product::Gemm;
@@ -12,8 +12,12 @@ pub(super) fn apply(graph: &mut Graph, usage: &Usage, main: &Block) {
     let mut uses = FxHashMap::default();
     count(main, &mut uses);
     for ((id, role), count) in uses {
-        if count == usage.count(id) {
-            graph.values[id].role = Some(role);
+        let value = &mut graph.values[id];
+        // A weight is held twice while it is packed.
+        let fits =
+            value.constant.as_ref().or(value.default.as_ref()).is_some_and(|weight| usage.has_room_for(bytes(weight)));
+        if fits && count == usage.count(id) {
+            value.role = Some(role);
         }
     }
 }

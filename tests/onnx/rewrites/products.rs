@@ -2,6 +2,9 @@
 
 use wgtensor::DType::{F32, I64};
 
+use wgtensor::testing::check_close;
+use wgtensor::{Device, Tensor};
+
 use super::Checker;
 use super::Launches::{Count, Only, With};
 use super::activations::{gelu, gelu_tanh};
@@ -14,7 +17,7 @@ pub fn register(suite: &mut Suite) {
         bias_activation_and_residual_join_a_matmul,
         batch_norm_activation_and_residual_join_a_convolution,
     );
-    tests!(suite; what_does_not_fit_an_epilogue_runs_apart, a_batch_norm_stays_unless_its_weights_are_its_own_and_fixed);
+    tests!(suite; what_does_not_fit_an_epilogue_runs_apart, a_batch_norm_stays_unless_its_weights_are_its_own_and_fixed, a_cpu_keeps_only_packed_weights_and_gets_them_back_for_another_device);
 }
 
 /// Of `[2, 3, 5]`.
@@ -61,6 +64,16 @@ fn batch_norm_activation_and_residual_join_a_convolution(target: Target) -> Outc
     checker.check(Count(1), |net| conv(net, Some(net.weight(&[3]))).batch_norm(statistics(net), 0.1).op("Relu"));
     checker.check(Count(1), |net| (conv(net, None) + net.weight(&[3, 1, 1])).op("Relu") + net.input(&[2, 3, 3, 3]));
     checker.check(Count(1), |net| net.input(&[2, 3, 3, 3]) + conv(net, None).batch_norm(statistics(net), 0.1));
+    checker.check(Count(1), |net| (conv(net, Some(net.weight(&[3]))) + net.input(&[2, 3, 3, 3])).op("Relu"));
+    // The inner axis is long enough to be cut on a GPU.
+    checker.check(With("conv"), |net| {
+        let weight = net.constant(net.noise(&[5, 2000, 3, 3]) / 1000.0, F32);
+        (net.input(&[1, 2000, 3, 3]).conv(weight, None) + net.input(&[1, 5, 3, 3])).op("Relu")
+    });
+    checker.check(Only(&["conv", "conv"]), |net| {
+        let shortcut = net.input(&[1, 3, 4, 5]).conv(net.weight(&[17, 3, 3, 3]), None);
+        (shortcut.conv(net.weight(&[17, 17, 3, 3]), Some(net.weight(&[17]))) + shortcut).op("Relu")
+    });
     checker.finish()
 }
 
@@ -84,6 +97,7 @@ fn what_does_not_fit_an_epilogue_runs_apart() -> Outcome {
         let integers = |shape: &[usize]| net.input_of(net.noise(shape).round(), I64);
         integers(&[3, 4]).matmul(integers(&[4, 5])) + integers(&[3, 5])
     });
+    checker.check(Count(2), |net| (conv(net, None) + net.input(&[3, 1, 1])).op("Relu"));
     // As many elements as the product, and yet broadcast against it.
     checker.check(With("add"), |net| gemm(net, 1.0).reshape(&[30, 1]) + net.input(&[1, 30]));
     checker.finish()
@@ -111,4 +125,27 @@ fn a_batch_norm_stays_unless_its_weights_are_its_own_and_fixed() -> Outcome {
         conv(net, None).batch_norm([scale, shift, mean, net.constant(array(&[1.0, 0.0, 1.0], &[3]), F32)], 0.0)
     });
     checker.finish()
+}
+
+fn a_cpu_keeps_only_packed_weights_and_gets_them_back_for_another_device() -> Outcome {
+    let net = Net::new(F32, 14);
+    let image = net.input(&[1, 16, 4, 4]).conv(net.weight(&[80, 16, 3, 3]), None);
+    let rows = image.reshape(&[16, 80]).matmul(net.weight(&[80, 96]));
+    let result = rows.gemm(net.weight(&[128, 96]), net.weight(&[128]), 1.0).output();
+    let weight_bytes = 4 * (80 * 16 * 9 + 80 * 96 + 128 * 96);
+    let expected = Tensor::from_ndarray(&result.array(), &Device::cpu())?.cast(F32)?;
+
+    let mut model = net.graph().load(14, &Target::Cpu.open()?)?;
+    for next in [Target::Cpu, Target::CpuUntuned, Target::Cpu] {
+        let device = model.device().clone();
+        for _ in 0..3 {
+            let inputs = net.inputs(&device)?;
+            let outputs = model.run(&[(&inputs[0].0, &inputs[0].1)])?;
+            check_close(&outputs[&result.name()], &expected, 1e-4, 1e-3)?;
+        }
+        assert!(device.stats().bytes_in_use < weight_bytes * 5 / 4, "{:?}", device.stats());
+        device.trim();
+        model = model.to_device(&next.open()?)?;
+    }
+    Ok(())
 }

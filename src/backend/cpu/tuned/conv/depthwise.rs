@@ -7,6 +7,7 @@ use super::{Axis, Convolution};
 use crate::Result;
 use crate::backend::cpu::tuned::engine::{Engine, Workload, even_size, part, parts};
 use crate::backend::cpu::tuned::matmul::Finish;
+use crate::backend::cpu::tuned::matmul::tile::RowStart;
 use crate::backend::cpu::tuned::simd::{Vector, each_vector, with_vector};
 
 /// The pixels that are summed together, to share their weights and to hide the adder's latency.
@@ -96,9 +97,9 @@ impl Row<'_> {
         let first = self.taps.start as isize * down + x.source(pixel, taps.start) * self.steps[1];
         let (input, pixel_step) = (self.input.wrapping_offset(first), x.stride as isize * self.steps[1]);
         let residual_step = conv.epilogue.residual.map_or(0, |residual| residual.row_step);
-        let pixels: [usize; COUNT] = std::array::from_fn(|index| self.first_pixel + pixel + index);
-        let (outputs, residuals) =
-            (pixels.map(|at| conv.output.at(at, 0).start), pixels.map(|at| at as isize * residual_step));
+        let output = conv.output.at(self.first_pixel + pixel, 0).start;
+        let rows = RowStart::spaced::<COUNT>([0, conv.output.row_step as isize, residual_step]);
+        let finish = self.finish.below((self.first_pixel + pixel) as isize * residual_step);
         let (height, width) = (self.taps.len(), taps.len());
         for channels in parts(conv.weights.width, conv.weights.columns) {
             let panel = conv.weights.panel(0, channels.start).at(self.taps.start * x.taps + taps.start, 0);
@@ -124,12 +125,7 @@ impl Row<'_> {
                                 (weight, at) = (weight.wrapping_add(panel.row_step), at.wrapping_offset(across));
                             }
                         }
-                        self.finish.from(channel).store(
-                            sums,
-                            &outputs.map(|row| row.wrapping_add(channel)),
-                            &residuals,
-                            count,
-                        );
+                        finish.from(channel).store(sums, output.wrapping_add(channel), &rows, count);
                     }
                 },
             );

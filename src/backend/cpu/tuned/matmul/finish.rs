@@ -1,6 +1,8 @@
 //! The usual epilogues, applied to sums that are still in registers.
 
+use super::tile::RowStart;
 use crate::backend::cpu::tuned::math;
+use crate::backend::cpu::tuned::matrix::LINE_BYTES;
 use crate::backend::cpu::tuned::simd::Vector;
 
 /// `sum + bias + residual`, and then perhaps ReLU. Both are F32 with adjacent columns.
@@ -22,13 +24,29 @@ impl Finish {
         Self { bias: moved(self.bias), residual: moved(self.residual), ..self }
     }
 
-    /// Asks for the rows of the residual that start at these elements.
+    /// The same, for the rows from this element of the residual on.
     #[inline(always)]
-    pub(super) fn prefetch<V: Vector, const VECTORS: usize>(&self, residuals: &[isize]) {
+    pub fn below(self, start: isize) -> Self {
+        Self { residual: self.residual.map(|residual| residual.wrapping_offset(start)), ..self }
+    }
+
+    /// Asks for what [`Self::store`] will touch.
+    #[inline(always)]
+    pub fn prefetch<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        output: *mut f32,
+        rows: &[RowStart; ROWS],
+    ) {
+        let line = LINE_BYTES / size_of::<f32>();
+        for row in rows {
+            for at in 0..(VECTORS * V::LANES).div_ceil(line) {
+                V::prefetch(output.wrapping_offset(row.output).wrapping_add(at * line).cast());
+            }
+        }
         let Some(residual) = self.residual else { return };
-        for &start in residuals {
-            for vector in 0..VECTORS {
-                V::prefetch(residual.wrapping_offset(start).wrapping_add(vector * V::LANES).cast());
+        for row in rows {
+            for at in 0..(VECTORS * V::LANES).div_ceil(line) {
+                V::prefetch(residual.wrapping_offset(row.residual).wrapping_add(at * line).cast());
             }
         }
     }
@@ -49,16 +67,14 @@ impl Finish {
         }
     }
 
-    /// Finishes each row of sums with the row of the residual that starts at its element of `residuals`.
-    ///
     /// # Safety
     /// Each row of the output, the residual and the bias is as for [`Self::add_row`]. Nothing else uses the output's.
     #[inline(always)]
     pub unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
         mut sums: [[V; VECTORS]; ROWS],
-        outputs: &[*mut f32],
-        residuals: &[isize],
+        output: *mut f32,
+        rows: &[RowStart; ROWS],
         last: usize,
     ) {
         // SAFETY: the contract is the same.
@@ -70,7 +86,7 @@ impl Finish {
             }
             if let Some(residual) = self.residual {
                 for row in 0..ROWS {
-                    Self::add_row(&mut sums[row], residual.wrapping_offset(residuals[row]), last);
+                    Self::add_row(&mut sums[row], residual.wrapping_offset(rows[row].residual), last);
                 }
             }
             if self.rectifies {
@@ -82,7 +98,8 @@ impl Finish {
             }
             for row in 0..ROWS {
                 for vector in 0..VECTORS {
-                    let (sum, at) = (sums[row][vector], outputs[row].wrapping_add(vector * V::LANES));
+                    let (sum, at) =
+                        (sums[row][vector], output.wrapping_offset(rows[row].output).wrapping_add(vector * V::LANES));
                     if vector + 1 < VECTORS { sum.store(at) } else { sum.store_first(at, last) }
                 }
             }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::tile::{PREFETCH_PERIOD, TILE_ROWS, Tile, strips, sum_depth};
+use super::tile::{RowStart, TILE_ROWS, Tiles, sum_depth};
 use super::{Finish, Lookahead, Operands, Product};
 use crate::Result;
 use crate::backend::cpu::isa::Isa;
@@ -150,9 +150,7 @@ impl Worker<'_> {
         if std::mem::replace(&mut self.holds, wanted) == wanted {
             return;
         }
-        let first_strip = strips(rows.min(UNIT_ROWS)).next();
-        let has_whole_tiles =
-            first_strip == Some(0..TILE_ROWS) && columns.len().is_multiple_of(self.blocking.panel_width);
+        let has_whole_tiles = rows >= TILE_ROWS && columns.len().is_multiple_of(self.blocking.panel_width);
         self.unpacked = (self.packer.is_none() && right.has_f32_rows() && has_whole_tiles)
             .then(|| right.at(depth.start, columns.start));
         for within in parts(self.blocking.panel_width, if self.unpacked.is_some() { 0 } else { columns.len() }) {
@@ -191,7 +189,7 @@ impl Worker<'_> {
                     copy_block(self.isa, left, [chunk.len(), depth.len()], self.left_copy);
                     left = self.left_copy.matrix();
                 }
-                for strip in strips(chunk.len()) {
+                for strip in parts(TILE_ROWS, chunk.len()) {
                     let corner = [first_row + strip.start, columns.start];
                     let size = [strip.len(), columns.len()];
                     let output = operands.output.at(corner[0], corner[1]);
@@ -218,17 +216,16 @@ impl Worker<'_> {
         (finish, residual_step): (Finish, isize),
     ) {
         let unpacked = self.unpacked.take();
+        let starts = RowStart::spaced::<TILE_ROWS>([left.row_step, output.row_step as isize, residual_step]);
         with_vector!(self.isa, V => {
             for steps in parts(self.blocking.sum_depth, depth.len()) {
                 for within in parts(self.blocking.panel_width, columns) {
                     let panel = self.blocking.panel(self.packed, &within).at(steps.start, 0);
-                    let tile = Tile {
-                        accumulate: depth.start + steps.start > 0,
-                        finish: if steps.end == depth.len() { finish.from(within.start) } else { Finish::NONE },
-                        residuals: std::array::from_fn(|row| row as isize * residual_step),
-                        prefetch: self.upcoming.take(steps.len().div_ceil(PREFETCH_PERIOD)).unwrap_or((left.start, 0)),
-                        ..Tile::of(left.at(0, steps.start), panel, [rows, steps.len(), within.len()], output.at(0, within.start))
-                    };
+                    let (left, output) = (left.at(0, steps.start), output.at(0, within.start).start);
+                    let mut tile = Tiles::of(&starts[..rows], left, panel, [steps.len(), within.len()], output);
+                    tile.accumulate = depth.start + steps.start > 0;
+                    tile.finish = if steps.end == depth.len() { finish.from(within.start) } else { Finish::NONE };
+                    tile.prefetch = self.upcoming.take(tile.prefetches()).unwrap_or(tile.prefetch);
                     // SAFETY: the tile lies within the strip and the packed block.
                     unsafe {
                         match unpacked {

@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::tile::{PREFETCH_PERIOD, Run, SUM_DEPTH, TILE_ROWS, Tile, strips, sum_depth};
+use super::tile::{RowStart, Run, SUM_DEPTH, TILE_ROWS, Tiles, sum_depth};
 use super::{Epilogue, Finish, Panels};
 use crate::Result;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::engine::{Engine, Workload, even_size, part, parts};
-use crate::backend::cpu::tuned::matrix::{LINE_BYTES, Matrix, Target};
+use crate::backend::cpu::tuned::matrix::{Matrix, Target};
 use crate::backend::cpu::tuned::simd::{MAX_LANES, with_vector};
 use crate::layout::Walk;
 
@@ -91,15 +91,21 @@ impl Gathered<'_> {
         columns: Range<usize>,
         fetched: &mut *const u8,
     ) {
-        let starts = self.row_starts(rows);
+        let starts = self.row_starts(rows.clone());
         let left = self.left.row::<f32>(group);
-        let first_column = group * self.weights.columns;
+        let first_column = group * self.weights.columns + columns.start;
         let in_registers = self.epilogue.in_registers();
         let (run_len, [left_step, row_step, ..]) = self.depth.axes[self.depth.axes.len() - 1];
         let run_count = self.depth.len().checked_div(run_len).unwrap_or(0);
         let runs_at_once = even_size(run_count, (SUM_DEPTH / run_len.max(1)).min(MAX_RUNS), 1);
-        let (is_deep, ahead) = (self.weights.depth > BLOCK_DEPTH, BLOCK_DEPTH * self.weights.width * size_of::<f32>());
-        let end_of_weights = self.weights.end_of(self.weights.groups, 0);
+        // The next block is fetched while this one is read for the last time.
+        let ahead = BLOCK_DEPTH * self.weights.width * size_of::<f32>();
+        let beyond = if rows.end == self.wanted.end { ahead } else { 0 };
+        let limit = self
+            .weights
+            .end_of(group, columns.end)
+            .wrapping_add(beyond)
+            .min(self.weights.end_of(self.weights.groups, 0));
 
         for chosen in parts(runs_at_once, run_count.max(1)) {
             let locate = |run: usize| self.depth.locate(run * run_len).map(|offset| offset as isize);
@@ -107,78 +113,69 @@ impl Gathered<'_> {
             let runs: ArrayVec<Run, MAX_RUNS> = runs.collect();
             for steps in parts(sum_depth(run_len), run_len.max(1)) {
                 let is_last = chosen.end >= run_count && steps.end >= run_len;
-                let terms = steps.len() * runs.len();
-                // Panels that outgrow the cache are followed as they are read, and others a block ahead.
-                let panel = self.weights.panel(group, columns.start);
-                let read = match is_deep {
-                    true => panel.at(chosen.start * run_len + steps.start + terms, 0).start.cast_const().cast(),
-                    false => self.weights.end_of(group, columns.end),
-                };
-                let limit = read.wrapping_add(ahead).min(end_of_weights);
-                if !(read..=limit.wrapping_add(ahead)).contains(fetched) {
-                    *fetched = read;
-                }
-                for strip in strips(starts.len()) {
-                    let starts = &starts[strip];
-                    let of = |view: usize| -> [isize; TILE_ROWS] {
-                        std::array::from_fn(|row| starts[row.min(starts.len() - 1)][view])
+                let finish = in_registers.filter(|_| is_last).unwrap_or(Finish::NONE);
+                for within in parts(self.weights.width, columns.len()) {
+                    let (panel, column) =
+                        (self.weights.panel(group, columns.start + within.start), first_column + within.start);
+                    let mut tiles = Tiles {
+                        rows: &starts,
+                        left: left.wrapping_offset(steps.start as isize * left_step),
+                        left_step,
+                        runs: &runs,
+                        depth: steps.len(),
+                        panel: panel.at(steps.start * row_step as usize, 0),
+                        panel_step: row_step,
+                        output: self.output.at(0, column).start,
+                        columns: within.len(),
+                        accumulate: chosen.start + steps.start > 0,
+                        finish: finish.from(column),
+                        prefetch: (panel.start.cast_const().cast(), 0),
                     };
-                    let first_term = left.wrapping_offset(steps.start as isize * left_step);
-                    let (left, outputs, residuals) = (of(0).map(|at| first_term.wrapping_offset(at)), of(1), of(2));
-                    with_vector!(isa, V => for within in parts(self.weights.width, columns.len()) {
-                        let column = columns.start + within.start;
-                        let panel = self.weights.panel(group, column);
-                        let finish = in_registers.filter(|_| is_last).unwrap_or(Finish::NONE);
-                        let output = self.output.at(0, first_column + column).start;
-                        let stride = if *fetched < limit { LINE_BYTES } else { 0 };
-                        let tile = Tile {
-                            left,
-                            left_step,
-                            runs: &runs,
-                            depth: steps.len(),
-                            panel: panel.start.wrapping_offset(steps.start as isize * row_step * panel.row_step as isize),
-                            panel_width: panel.row_step,
-                            panel_step: row_step * panel.row_step as isize,
-                            output: outputs.map(|at| output.wrapping_offset(at)),
-                            rows: starts.len(),
-                            columns: within.len(),
-                            accumulate: chosen.start + steps.start > 0,
-                            finish: finish.from(first_column + column),
-                            residuals,
-                            prefetch: (if stride > 0 { *fetched } else { left[0].cast() }, stride as isize),
-                        };
-                        *fetched = fetched.wrapping_add(terms / PREFETCH_PERIOD * stride);
-                        // SAFETY: the tile lies within the unit.
-                        unsafe { tile.multiply::<V>() }
-                    });
-                    if is_last && in_registers.is_none() {
-                        // SAFETY: the strip lies within the unit.
-                        unsafe { self.finish_strip(isa, starts, first_column + columns.start, columns.len()) }
+                    let read: *const u8 = panel
+                        .at((chosen.start + runs.len().max(1) - 1) * run_len + steps.end, 0)
+                        .start
+                        .cast_const()
+                        .cast();
+                    if !(read..=read.wrapping_add(2 * ahead)).contains(fetched) {
+                        *fetched = read;
+                    }
+                    let wanted = limit.min(read.wrapping_add(ahead)).addr().saturating_sub(fetched.addr());
+                    if wanted > 0 {
+                        *fetched = fetched.wrapping_add(tiles.prefetch_some(*fetched, wanted));
+                    }
+                    // SAFETY: the tiles lie within the unit.
+                    unsafe {
+                        with_vector!(isa, V => tiles.multiply::<V>());
+                        if is_last && in_registers.is_none() {
+                            self.finish_rows(isa, &starts, column, within.len());
+                        }
                     }
                 }
             }
         }
     }
 
-    fn row_starts(&self, rows: Range<usize>) -> ArrayVec<[isize; 3], UNIT_ROWS> {
+    fn row_starts(&self, rows: Range<usize>) -> ArrayVec<RowStart, UNIT_ROWS> {
         let (len, steps) = self.rows.axes[self.rows.axes.len() - 1];
         let (mut starts, mut row) = (ArrayVec::new(), rows.start);
         while row < rows.end {
             let (first, count) = (self.rows.locate(row), (len - row % len).min(rows.end - row));
-            let start = |index: isize| [0, 1, 2].map(|view| first[view] as isize + index * steps[view]);
+            let start = |index: isize| RowStart::new([0, 1, 2].map(|view| first[view] as isize + index * steps[view]));
             starts.extend((0..count as isize).map(start));
             row += count;
         }
         starts
     }
 
-    unsafe fn finish_strip(&self, isa: Isa, starts: &[[isize; 3]], column: usize, columns: usize) {
-        // Without a residual, rows that are evenly spaced in the output go in one call.
-        let step = self.output.row_step as isize;
-        for rows in starts.chunk_by(|a, b| b[1] - a[1] == step && self.epilogue.residual.is_none()) {
-            let [_, output, added] = rows[0];
-            let residual = self.epilogue.residual.map(|residual| residual.offset(added));
-            let output = Target::new(self.output.start.wrapping_offset(output), self.output.row_step);
+    unsafe fn finish_rows(&self, isa: Isa, starts: &[RowStart], column: usize, columns: usize) {
+        let residual_step = self.epilogue.residual.map(|residual| residual.row_step);
+        let is_next = |a: &RowStart, b: &RowStart| {
+            b.output - a.output == self.output.row_step as isize
+                && residual_step.is_none_or(|step| b.residual - a.residual == step)
+        };
+        for rows in starts.chunk_by(is_next) {
+            let residual = self.epilogue.residual.map(|residual| residual.offset(rows[0].residual));
+            let output = Target::new(self.output.start.wrapping_offset(rows[0].output), self.output.row_step);
             // SAFETY: the caller has these rows.
             unsafe { Epilogue { residual, ..self.epilogue }.apply(isa, output, [0, column], [rows.len(), columns]) }
         }

@@ -7,6 +7,7 @@
 //! if one of its windows is far smaller than the rest, or if anything in it is not finite.
 
 mod doubts;
+mod few_tiles;
 mod stages;
 mod transforms;
 
@@ -15,11 +16,11 @@ use std::ops::Range;
 use super::image::Image;
 use super::{Convolution, Geometry};
 use crate::Result;
+use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::engine::{Engine, Workload, even_size, part, parts};
-use crate::backend::cpu::tuned::matmul::Lookahead;
-use crate::backend::cpu::tuned::matmul::tile::{PREFETCH_PERIOD, TILE_ROWS, Tile, strips};
-use crate::backend::cpu::tuned::matrix::{Matrix, Target};
-use crate::backend::cpu::tuned::simd::{MAX_LANES, with_vector};
+use crate::backend::cpu::tuned::matmul::tile::{RowStart, TILE_ROWS, Tiles};
+use crate::backend::cpu::tuned::matrix::Target;
+use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
 use crate::op;
 use doubts::Doubts;
 
@@ -34,6 +35,8 @@ const BLOCK_CHANNELS: usize = 128;
 /// The most tiles in a unit, and the most channels that they have together, which bounds a thread's scratch to 3 MiB.
 const UNIT_TILES: usize = 9 * TILE_ROWS;
 const UNIT_CHANNELS: usize = 16 * 1024;
+/// Up to this many groups of tiles, [`few_tiles`] is faster.
+const FEW_GROUPS: usize = 2;
 /// Transforming a weight takes about as long as multiplying it for this many tiles.
 const WEIGHT_COST: usize = 5;
 /// Transforming a tile's inputs or outputs takes about as long as multiplying them by this many filters or channels.
@@ -66,11 +69,13 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image)
     while !(blocks * panels).is_multiple_of(threads) && blocks * panels < 4 * threads && tiles > blocks * TILE_ROWS {
         blocks += 1;
     }
-    let unit_tiles = tiles.div_ceil(blocks);
+    let group = with_vector!(engine.isa, V => V::TILE_VECTORS);
+    let are_few = tiles.div_ceil(blocks) <= FEW_GROUPS * group;
+    let unit_tiles = tiles.div_ceil(blocks).next_multiple_of(if are_few { group } else { 1 });
 
     // The extra lines keep the points in different cache sets.
     let pitch = channels.next_multiple_of(MAX_LANES);
-    let block_channels = even_size(channels, BLOCK_CHANNELS, 1);
+    let block_channels = even_size(channels, BLOCK_CHANNELS, MAX_LANES);
     let steps = [unit_tiles * pitch, unit_tiles * width, block_channels * width].map(|len| len | MAX_LANES);
     let load = Workload {
         op: conv.op,
@@ -78,6 +83,7 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image)
         unit_cost: tile_cost * (unit_tiles + WEIGHT_COST),
         scratch: POINTS * (steps[0] + steps[1]) + SPAN * steps[2],
     };
+    let starts = RowStart::spaced::<UNIT_TILES>([pitch as isize, width as isize, 0]);
     let doubts = Doubts::none(&conv.geometry);
     engine.spread(load, &|units, scratch| {
         let worker = Worker {
@@ -85,7 +91,11 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image)
             image,
             grid,
             doubts: &doubts,
-            inputs: Points { first: Target::new(scratch, pitch), step: steps[0] },
+            inputs: if are_few {
+                Inputs::grouped(scratch, group, pitch)
+            } else {
+                Inputs::matrices(scratch, steps[0], pitch)
+            },
             products: Points { first: Target::new(scratch.wrapping_add(POINTS * steps[0]), width), step: steps[1] },
             weights: Points {
                 first: Target::new(scratch.wrapping_add(POINTS * (steps[0] + steps[1])), width),
@@ -101,7 +111,10 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image)
                     worker.transform_inputs(engine.isa, tiles.clone());
                 }
                 for block in parts(block_channels, channels) {
-                    worker.multiply(engine, tiles.len(), block, &filters);
+                    match are_few {
+                        true => worker.multiply_few(engine.isa, tiles.len(), block, &filters),
+                        false => worker.multiply(engine.isa, &starts[..tiles.len()], block, &filters),
+                    }
                 }
                 worker.transform_outputs(engine.isa, tiles, filters);
             }
@@ -124,6 +137,37 @@ impl Points {
     }
 }
 
+/// Where the transformed inputs are. A cache line has adjacent channels of one tile at one point.
+#[derive(Clone, Copy)]
+struct Inputs {
+    start: *mut f32,
+    /// The tiles whose lines are adjacent: a power of two.
+    group: usize,
+    group_step: usize,
+    point_step: usize,
+    line_step: usize,
+}
+
+impl Inputs {
+    /// `[tiles, channels]` for each point.
+    fn matrices(start: *mut f32, point_step: usize, pitch: usize) -> Self {
+        Self { start, group: 1, group_step: pitch, point_step, line_step: MAX_LANES }
+    }
+
+    /// A group's points are at fixed distances, so that one address serves them all.
+    fn grouped(start: *mut f32, group: usize, pitch: usize) -> Self {
+        let point_step = group * MAX_LANES;
+        Self { start, group, group_step: POINTS * group * pitch, point_step, line_step: POINTS * point_step }
+    }
+
+    #[inline(always)]
+    fn at(self, point: usize, tile: usize, channel: usize) -> *mut f32 {
+        let first = (tile >> self.group.trailing_zeros()) * self.group_step + (tile & (self.group - 1)) * MAX_LANES;
+        self.start
+            .wrapping_add(first + point * self.point_step + channel / MAX_LANES * self.line_step + channel % MAX_LANES)
+    }
+}
+
 /// One thread's state.
 struct Worker<'a> {
     conv: &'a Convolution<'a>,
@@ -131,8 +175,7 @@ struct Worker<'a> {
     /// The tiles down and across an image.
     grid: [usize; 2],
     doubts: &'a Doubts,
-    /// `[tiles, channels]`.
-    inputs: Points,
+    inputs: Inputs,
     /// `[tiles, filters]`.
     products: Points,
     /// `[channels, filters]`, for one row of points.
@@ -141,35 +184,38 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     /// Adds these channels' share to the products of a unit's tiles.
-    unsafe fn multiply(&self, engine: Engine, tiles: usize, channels: Range<usize>, filters: &Range<usize>) {
-        let mut upcoming = self.weights_after(&channels, filters);
-        for row in 0..SPAN {
+    unsafe fn multiply(&self, isa: Isa, tiles: &[RowStart], channels: Range<usize>, filters: &Range<usize>) {
+        let upcoming = self.weights_after(&channels, filters);
+        let size = [channels.len(), self.conv.weights.panel(0, filters.start).row_step];
+        for point in 0..POINTS {
+            let (left, panel) = (
+                Target::new(self.inputs.at(point, 0, channels.start), 0).matrix(),
+                self.weights.at(point % SPAN, 0, 0),
+            );
+            let mut tiles = Tiles::of(tiles, left, panel, size, self.products.at(point, 0, 0).start);
+            tiles.accumulate = channels.start > 0;
+            if let Some((upcoming, len)) = upcoming {
+                let (shares, tap) =
+                    (POINTS / TAPS, upcoming.at(point / (POINTS / TAPS) * self.conv.geometry.channels, 0));
+                let start = tap.at(0, point % shares * len / shares).start;
+                tiles.prefetch_some(start.cast_const().cast(), len / shares * size_of::<f32>());
+            }
             // SAFETY: the scratch has these channels, tiles and filters for each point.
             unsafe {
-                self.transform_weights(engine.isa, row, channels.clone(), filters);
-                with_vector!(engine.isa, V => for column in 0..SPAN {
-                    let (point, panel) = (row * SPAN + column, self.weights.at(column, 0, 0));
-                    for strip in strips(tiles) {
-                        let left = self.inputs.at(point, strip.start, channels.start).matrix();
-                        let size = [strip.len(), channels.len(), filters.len().next_multiple_of(MAX_LANES).min(panel.row_step)];
-                        let prefetch = upcoming.take(channels.len() / PREFETCH_PERIOD).unwrap_or((left.start, 0));
-                        let tile = Tile::of(left, panel, size, self.products.at(point, strip.start, 0));
-                        Tile { accumulate: channels.start > 0, prefetch, ..tile }.multiply::<V>();
-                    }
-                })
+                if point % SPAN == 0 {
+                    self.transform_weights(isa, point / SPAN, channels.clone(), filters);
+                }
+                with_vector!(isa, V => tiles.multiply::<V>());
             }
         }
     }
 
-    /// The weights that will be transformed next.
-    fn weights_after(&self, channels: &Range<usize>, filters: &Range<usize>) -> Lookahead {
+    /// The first tap of the weights that will be transformed next, and how many floats each tap has.
+    #[inline]
+    fn weights_after(&self, channels: &Range<usize>, filters: &Range<usize>) -> Option<(Target, usize)> {
         let (all, weights) = (self.conv.geometry.channels, &self.conv.weights);
         let (channel, filter) = if channels.end < all { (channels.end, filters.start) } else { (0, filters.end) };
-        if filter == weights.columns {
-            return Lookahead::NONE;
-        }
-        let panel = weights.panel(0, filter);
-        let taps = Matrix { row_step: (all * panel.row_step) as isize, ..panel.at(channel, 0).matrix() };
-        Lookahead::over(taps, TAPS, channels.len().min(all - channel) * panel.row_step)
+        let first = (filter < weights.columns).then(|| weights.panel(0, filter).at(channel, 0))?;
+        Some((first, channels.len().min(all - channel) * first.row_step))
     }
 }

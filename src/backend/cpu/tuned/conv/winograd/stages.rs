@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::{SIDE, SPAN, Worker, transforms};
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::matmul::Finish;
+use crate::backend::cpu::tuned::matmul::tile::RowStart;
 use crate::backend::cpu::tuned::matrix::LINE_BYTES;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector, with_vector};
 
@@ -87,8 +88,9 @@ impl Worker<'_> {
                         columns[x] = transforms::inputs(column);
                     }
                     for y in 0..SPAN {
+                        let to = self.inputs.at(y * SPAN, index, channel);
                         for (x, value) in transforms::inputs(across(&columns, y)).into_iter().enumerate() {
-                            value.store(self.inputs.at(y * SPAN + x, index, channel).start);
+                            value.store(to.wrapping_add(x * self.inputs.point_step));
                         }
                     }
                 });
@@ -108,26 +110,14 @@ impl Worker<'_> {
         filters: &Range<usize>,
     ) {
         let panel = self.conv.weights.panel(0, filters.start);
-        let (tap_step, weights) = (self.conv.geometry.channels, self.weights);
-        with_vector!(isa, V => {
-            let [top, middle, bottom] = transforms::TAP_FACTORS[row];
-            let (top, middle, bottom) = (V::splat(top), V::splat(middle), V::splat(bottom));
-            for (index, channel) in channels.enumerate() {
-                for filter in (0..panel.row_step).step_by(V::LANES) {
-                    let tap = |tap: usize| panel.at(tap * tap_step + channel, filter).start;
-                    let mut taps = [V::splat(0.0); 3];
-                    // SAFETY: the panel and the scratch have whole vectors for these channels.
-                    unsafe {
-                        for x in 0..3 {
-                            taps[x] = match row {
-                                0 => V::load(tap(x)),
-                                5 => V::load(tap(6 + x)),
-                                _ => V::load(tap(3 + x)).mul_add(middle, V::load(tap(6 + x)).mul_add(bottom, V::load(tap(x)) * top)),
-                            };
-                        }
-                        for (x, value) in transforms::taps(taps).into_iter().enumerate() {
-                            value.store(weights.at(x, index, filter).start);
-                        }
+        let (tap_step, weights) = (self.conv.geometry.channels * panel.row_step, self.weights);
+        with_vector!(isa, V => for (index, channel) in channels.enumerate() {
+            for filter in (0..panel.row_step).step_by(V::LANES) {
+                // SAFETY: the panel and the scratch have whole vectors for these channels.
+                unsafe {
+                    let points = transforms::taps::<V>(panel.at(channel, filter).start, tap_step, row);
+                    for (x, value) in points.into_iter().enumerate() {
+                        value.store(weights.at(x, index, filter).start);
                     }
                 }
             }
@@ -169,8 +159,8 @@ impl Worker<'_> {
                         zero = (values[0] + values[SIDE - 1]).mul_add(V::splat(0.0), zero);
                         for (column, value) in values.into_iter().enumerate().filter(|&(column, _)| column < width) {
                             let pixel = first + row * x.output + column;
-                            let output = conv.output.at(pixel, filter).start;
-                            finish.store([[value]], &[output], &[pixel as isize * residual_step], count);
+                            let start = RowStart { left: 0, output: 0, residual: pixel as isize * residual_step };
+                            finish.store([[value]], conv.output.at(pixel, filter).start, &[start], count);
                         }
                     }
                 });

@@ -7,18 +7,34 @@ use crate::backend::cpu::tuned::simd::Vector;
 const A: f32 = 0.625;
 const B: f32 = 1.5;
 
-/// What the taps are multiplied by for each product. The divisors of the interpolation are left to [`outputs`].
-pub(super) const TAP_FACTORS: [[f32; 3]; 6] =
-    [[1.0, 0.0, 0.0], [1.0, A, A * A], [1.0, -A, A * A], [1.0, B, B * B], [1.0, -B, B * B], [0.0, 0.0, 1.0]];
-
 /// `x * factor + addend`.
 #[inline(always)]
 fn scaled<V: Vector>(x: V, factor: f32, addend: V) -> V {
     x.mul_add(V::splat(factor), addend)
 }
 
+/// One row of points of a 3×3 filter, whose taps are `step` apart. The divisors of the interpolation are left to [`outputs`].
+///
+/// # Safety
+/// Each tap has a vector.
 #[inline(always)]
-pub(super) fn taps<V: Vector>([g0, g1, g2]: [V; 3]) -> [V; 6] {
+pub(super) unsafe fn taps<V: Vector>(first: *const f32, step: usize, row: usize) -> [V; 6] {
+    const POINTS: [f32; 6] = [0.0, A, -A, B, -B, 0.0];
+    let mut columns = [V::splat(0.0); 3];
+    let tap = |index: usize| first.wrapping_add(index.wrapping_mul(step));
+    // SAFETY: these are the taps.
+    unsafe {
+        if row == 0 || row == 5 {
+            let start = if row == 0 { 0 } else { 6 };
+            columns = [V::load(tap(start)), V::load(tap(start + 1)), V::load(tap(start + 2))];
+        } else {
+            for (x, column) in columns.iter_mut().enumerate() {
+                *column =
+                    scaled(scaled(V::load(tap(6 + x)), POINTS[row], V::load(tap(3 + x))), POINTS[row], V::load(tap(x)));
+            }
+        }
+    }
+    let [g0, g1, g2] = columns;
     let (even_a, even_b) = (scaled(g2, A * A, g0), scaled(g2, B * B, g0));
     [g0, scaled(g1, A, even_a), scaled(g1, -A, even_a), scaled(g1, B, even_b), scaled(g1, -B, even_b), g2]
 }
