@@ -1,5 +1,7 @@
 //! Convolution and transposed convolution over 1 to 3 spatial axes.
 
+use arrayvec::ArrayVec;
+
 use super::epilogue::EPILOGUE;
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
@@ -22,7 +24,7 @@ const DIRECT_SIDE: usize = 16;
 /// a contiguous residual of the output's shape, if any. All have one float dtype.
 #[derive(Clone, Debug)]
 pub(crate) struct Conv {
-    pub slides: Vec<Slide>,
+    pub slides: ArrayVec<Slide, 3>,
     pub groups: usize,
     /// Input `i` then adds to output `i * stride + tap * dilation - padding[0]`.
     pub transposed: bool,
@@ -41,16 +43,16 @@ impl Conv {
     pub fn op(
         name: &'static str,
         [x, weight]: [&Spec; 2],
-        slides: Vec<Slide>,
+        slides: &[Slide],
         groups: usize,
         output_padding: Option<&[usize]>,
         epilogue: Epilogue<&Spec>,
     ) -> Result<Op> {
         x.expect_float(name)?;
-        let inputs: Vec<Spec> =
+        let inputs: ArrayVec<Spec, 4> =
             [x, weight].into_iter().chain(epilogue.bias).chain(epilogue.residual).cloned().collect();
         inputs.iter().try_for_each(|input| input.expect_dtype(name, x.dtype))?;
-        let mut shape = vec![x.shape()[0], weight.shape()[0]];
+        let mut shape = Shape::from_iter([x.shape()[0], weight.shape()[0]]);
         for (axis, (&slide, &size)) in slides.iter().zip(&x.shape()[2..]).enumerate() {
             shape.push(match output_padding {
                 None => slide.windows(name, size, false)?,
@@ -65,7 +67,7 @@ impl Conv {
         }
         let output = Spec::dense(x.dtype, checked_shape(name, &shape)?);
         let kind = Kind::Conv(Self {
-            slides,
+            slides: slides.iter().copied().collect(),
             groups,
             transposed: output_padding.is_some(),
             epilogue: epilogue.positions(),

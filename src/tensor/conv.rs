@@ -5,6 +5,7 @@ use arrayvec::ArrayVec;
 use super::{Tensor, run};
 use crate::Result;
 use crate::error::{ensure, error};
+use crate::layout::Shape;
 use crate::op::{self, Epilogue, Slide};
 
 /// An option of [`Conv`] or [`Pool`](crate::Pool): one number for every spatial axis, or an array with one for each.
@@ -30,10 +31,10 @@ impl<const N: usize> From<[usize; N]> for PerAxis {
 }
 
 impl PerAxis {
-    pub(super) fn resolve(&self, op: &str, option: &str, axes: usize) -> Result<Vec<usize>> {
+    pub(super) fn resolve(&self, op: &str, option: &str, axes: usize) -> Result<ArrayVec<usize, 3>> {
         match &self.0 {
-            Numbers::All(number) => Ok(vec![*number; axes]),
-            Numbers::Each(numbers) if numbers.len() == axes => Ok(numbers.clone()),
+            Numbers::All(number) => Ok((0..axes).map(|_| *number).collect()),
+            Numbers::Each(numbers) if numbers.len() == axes => Ok(numbers.iter().copied().collect()),
             Numbers::Each(numbers) => {
                 Err(error!(InvalidArgument, "{op}: the {option} {numbers:?} must be one number, or an array of {axes}"))
             }
@@ -155,7 +156,7 @@ impl Tensor {
         self.convolve_slides(
             name,
             weight,
-            (0..axes).map(slide).collect(),
+            (0..axes).map(slide).collect::<ArrayVec<_, 3>>(),
             groups,
             transposed.then_some(&extra),
             epilogue,
@@ -167,18 +168,20 @@ impl Tensor {
         &self,
         name: &'static str,
         weight: &Tensor,
-        slides: Vec<Slide>,
+        slides: impl AsRef<[Slide]>,
         groups: usize,
         output_padding: Option<&[usize]>,
         epilogue: Epilogue<&Tensor>,
     ) -> Result<Tensor> {
         let mut weight = weight.clone();
         if let (Some(_), [inputs, outputs, kernel @ ..]) = (output_padding, &weight.spec.shape().clone()[..]) {
-            let swapped = weight.reshape([&[groups, inputs / groups, *outputs], kernel].concat())?.transpose(1, 2)?;
-            weight = swapped.reshape([&[groups * outputs, inputs / groups], kernel].concat())?;
+            let with_kernel = |sizes: &[usize]| sizes.iter().chain(kernel).copied().collect::<Shape>();
+            let swapped = weight.reshape(with_kernel(&[groups, inputs / groups, *outputs]))?.transpose(1, 2)?;
+            weight = swapped.reshape(with_kernel(&[groups * outputs, inputs / groups]))?;
         }
         let epilogue_specs = epilogue.map(|operand| &operand.spec);
-        let mut op = op::Conv::op(name, [&self.spec, &weight.spec], slides, groups, output_padding, epilogue_specs)?;
+        let mut op =
+            op::Conv::op(name, [&self.spec, &weight.spec], slides.as_ref(), groups, output_padding, epilogue_specs)?;
         let residual = if self.device().wants_channels_last(&op) {
             op::Conv::put_channels_last(&mut op);
             epilogue.residual.map(Tensor::channels_last)

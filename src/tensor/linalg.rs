@@ -1,8 +1,10 @@
 //! Matrix products.
 
+use arrayvec::ArrayVec;
+
 use super::{Tensor, run};
 use crate::error::ensure;
-use crate::layout::broadcast_shapes;
+use crate::layout::{Shape, broadcast_shapes};
 use crate::op::{Epilogue, Matmul};
 use crate::{DType, Result};
 
@@ -90,9 +92,9 @@ impl Tensor {
         if let (3.., &[_, columns]) = (self.rank(), other.shape())
             && let Some(left) = tall(self, inner[0])
         {
-            let shape = [leading, &[columns]].concat();
+            let shape: Shape = leading.iter().copied().chain([columns]).collect();
             let residual =
-                epilogue.residual.filter(|added| added.shape() == shape).and_then(|added| tall(added, columns));
+                epilogue.residual.filter(|added| added.shape() == &shape[..]).and_then(|added| tall(added, columns));
             if residual.is_some() == epilogue.residual.is_some() {
                 return left.product(name, other, Epilogue { residual: residual.as_ref(), ..epilogue })?.reshape(shape);
             }
@@ -101,7 +103,8 @@ impl Tensor {
         if part_len < inner[0] {
             return self.product_in_parts(name, other, part_len, epilogue);
         }
-        let inputs: Vec<&Tensor> = [self, other].into_iter().chain(epilogue.bias).chain(epilogue.residual).collect();
+        let inputs: ArrayVec<&Tensor, 4> =
+            [self, other].into_iter().chain(epilogue.bias).chain(epilogue.residual).collect();
         run(Matmul::op(name, &self.spec, &other.spec, epilogue.map(|operand| &operand.spec))?, &inputs)
     }
 

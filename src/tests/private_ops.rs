@@ -74,7 +74,7 @@ fn a_convolution_takes_three_axes_padding_for_each_side_and_an_epilogue() {
             let (bias, residual) = (Tensor::randn([filters], 3, device)?, Tensor::randn(shape, 4, device)?.flip(1)?);
             let activation = Some(Function::find("relu", DType::F32)?);
             let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last: false };
-            let actual = x.convolve_slides("conv3d", &weight, SLIDES.into(), 2, None, epilogue)?;
+            let actual = x.convolve_slides("conv3d", &weight, SLIDES, 2, None, epilogue)?;
 
             let [x, weight, bias, residual] = [values(&x)?, values(&weight)?, values(&bias)?, values(&residual)?];
             let expected = ArrayD::from_shape_fn(IxDyn(&shape), |at| {

@@ -88,7 +88,7 @@ fn a_grouped_convolution_finds_each_bias_and_residual() {
     let slide = op::Slide { kernel: 3, stride: 1, dilation: 1, padding: [0, 0] };
     let epilogue =
         op::Epilogue { bias: Some(&bias), activation: None, residual: Some(&residual), activates_last: false };
-    let op = op::Conv::op("conv1d", [&x, &weight], vec![slide], 2, None, epilogue).unwrap();
+    let op = op::Conv::op("conv1d", [&x, &weight], &[slide], 2, None, epilogue).unwrap();
     for (at, actual) in tuned(&op, &values).unwrap().into_iter().enumerate() {
         let (image, filter, pixel) = (at / 42, at / 7 % 6, at % 7);
         let terms = (0..6).map(|k| {
