@@ -80,6 +80,11 @@ impl AxisSet {
         self.bits >> axis & 1 == 1
     }
 
+    /// The same axes, left in the result with size 1.
+    pub fn kept(self) -> Self {
+        Self { keep: true, ..self }
+    }
+
     /// What is left of `shape` when these axes are reduced.
     pub fn reduce(self, shape: &[usize]) -> Shape {
         let remaining = |(axis, &size)| {

@@ -5,7 +5,7 @@ use super::shader::{Format, ShaderFile, shader_file};
 use super::window::Cut;
 use super::{Indices, Kind, Launch, Op, Plan, Slot, Spec};
 use crate::error::ensure;
-use crate::layout::{Layout, Walk, checked_shape, resolve_axis};
+use crate::layout::{Layout, Shape, Walk, checked_shape, resolve_axis};
 use crate::{DType, Result};
 
 static FILE: ShaderFile = shader_file!("gather.wgsl");
@@ -77,12 +77,17 @@ impl Gather {
         vec![in_source, in_output, in_output]
     }
 
+    /// The source with the output's shape, at the start of the indexed axis.
+    pub fn source(&self, x: &Layout, shape: &Shape) -> Layout {
+        let (before, after) = (&x.strides[..self.axis], &x.strides[self.axis + 1..]);
+        let replaced = std::iter::repeat_n(&0, shape.len() - before.len() - after.len());
+        let strides = before.iter().chain(replaced).chain(after).copied().collect();
+        Layout { shape: shape.clone(), strides, offset: x.offset }
+    }
+
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, indices, output) = (&op.inputs[0], &op.inputs[1], &op.outputs[0]);
-        let (before, after) = (&x.layout.strides[..self.axis], &x.layout.strides[self.axis + 1..]);
-        let replaced = std::iter::repeat_n(&0, output.layout.rank() - before.len() - after.len());
-        let strides = before.iter().chain(replaced).chain(after).copied().collect();
-        let source = Layout { shape: output.shape().clone(), strides, offset: x.layout.offset };
+        let source = self.source(&x.layout, output.shape());
         let (format, len) = (Format::bits(x.dtype), output.layout.len());
         plan.push(
             Launch::new(&FILE, "gather")

@@ -22,6 +22,7 @@ mod shader;
 mod sliding;
 mod softmax;
 mod sort;
+mod summary;
 mod teams;
 mod tiles;
 mod window;
@@ -45,6 +46,7 @@ pub(crate) use shader::{Function, Variant};
 pub(crate) use sliding::Slide;
 pub(crate) use softmax::Softmax;
 pub(crate) use sort::Sort;
+pub(crate) use summary::{Statistic, Summary};
 pub(crate) use teams::MAX_LINE;
 
 use arrayvec::ArrayVec;
@@ -129,6 +131,7 @@ pub(crate) enum Kind {
     Scatter(Scatter),
     Softmax(Softmax),
     Sort(Sort),
+    Summary(Summary),
 }
 
 /// What a model does with a weight.
@@ -188,6 +191,7 @@ impl Op {
             Kind::Scatter(family) => family.lower(self, &mut plan),
             Kind::Softmax(family) => family.lower(self, &mut plan),
             Kind::Sort(family) => family.lower(self, &mut plan),
+            Kind::Summary(family) => family.lower(self, &mut plan),
         }
         plan
     }

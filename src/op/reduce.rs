@@ -81,16 +81,18 @@ impl Reduce {
             empty_axis.unwrap_or_default(),
             x.shape()
         );
-        Ok(Self { reduction, axes }.checked_op(name, x))
+        Ok(Self { reduction, axes }.into_op(name, x, reduction.result_dtype(x.dtype)))
     }
 
     /// The sum along the first axis, for the parts of a product that was split.
     pub(super) fn sum_of_parts(parts: &Spec) -> Op {
-        Self { reduction: Reduction::Sum, axes: AxisSet::FIRST }.checked_op("sum", parts)
+        let reduction = Reduction::Sum;
+        Self { reduction, axes: AxisSet::FIRST }.into_op("sum", parts, reduction.result_dtype(parts.dtype))
     }
 
-    fn checked_op(self, name: &'static str, x: &Spec) -> Op {
-        let output = Spec::dense(self.reduction.result_dtype(x.dtype), self.axes.reduce(x.shape()));
+    /// `dtype` is that of the result, or its widened one. The caller has made the checks.
+    pub fn into_op(self, name: &'static str, x: &Spec, dtype: DType) -> Op {
+        let output = Spec::dense(dtype, self.axes.reduce(x.shape()));
         Op::new(name, [x.clone()], [output], Kind::Reduce(self))
     }
 

@@ -32,7 +32,7 @@ impl Sort {
         let lines = Walk::new(&[&x.layout.without(self.axis), &output.layout.without(self.axis)]);
         let (len, kept, bits) = (x.shape()[self.axis], output.shape()[self.axis], Format::bits(x.dtype));
         let (key, key_of) = if x.dtype.size() == 8 { (DType::I64, "wide_key") } else { (DType::U32, "narrow_key") };
-        let (sign, infinite) = sign_and_infinity(x.dtype);
+        let (sign, infinite) = Self::sign_and_infinity(x.dtype);
         let slots_at = |span: usize| lines.len() * len.div_ceil(span) * span.min(kept);
 
         let first_span = len.next_power_of_two().min(BLOCK);
@@ -90,17 +90,17 @@ impl Sort {
             );
         }
     }
-}
 
-/// The sign bit, and a float's infinity, in the element's highest word.
-fn sign_and_infinity(dtype: DType) -> (u32, u32) {
-    match dtype {
-        DType::F16 => (1 << 15, half::f16::INFINITY.to_bits().into()),
-        DType::BF16 => (1 << 15, half::bf16::INFINITY.to_bits().into()),
-        DType::F32 => (1 << 31, f32::INFINITY.to_bits()),
-        DType::F64 => (1 << 31, (f64::INFINITY.to_bits() >> 32) as u32),
-        DType::I32 | DType::I64 => (1 << 31, 0),
-        DType::I8 => (1 << 7, 0),
-        DType::U32 | DType::U8 | DType::Bool => (0, 0),
+    /// The sign bit, and a float's infinity, in the element's highest word.
+    pub fn sign_and_infinity(dtype: DType) -> (u32, u32) {
+        match dtype {
+            DType::F16 => (1 << 15, half::f16::INFINITY.to_bits().into()),
+            DType::BF16 => (1 << 15, half::bf16::INFINITY.to_bits().into()),
+            DType::F32 => (1 << 31, f32::INFINITY.to_bits()),
+            DType::F64 => (1 << 31, (f64::INFINITY.to_bits() >> 32) as u32),
+            DType::I32 | DType::I64 => (1 << 31, 0),
+            DType::I8 => (1 << 7, 0),
+            DType::U32 | DType::U8 | DType::Bool => (0, 0),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Tensor, expect_device, run};
 use crate::error::ensure;
-use crate::op::{MAX_LINE, Norm};
+use crate::op::{MAX_LINE, Norm, Reduce, Reduction, Statistic, Summary};
 use crate::{Axes, DType, Result};
 
 impl Tensor {
@@ -46,9 +46,30 @@ impl Tensor {
             "{op}: the {channels} channels of {:?} do not divide into {groups} groups",
             self.shape()
         );
-        let rows = self.reshape([batch, groups, self.shape()[1..].iter().product::<usize>() / groups])?;
+        let len = self.shape()[1..].iter().product::<usize>() / groups;
+        if !self.is_empty() && self.rank() > 2 && (len > MAX_LINE || self.with_channels_last().is_some()) {
+            let [mean, var] = self.group_moments(op, groups)?;
+            let scale = var.add(eps)?.rsqrt()?.mul(weight)?;
+            return self.widened()?.sub(mean)?.mul(scale)?.add(bias)?.cast(self.dtype());
+        }
+        let rows = self.reshape([batch, groups, len])?;
         let normal = rows.normalize_rows(op, Norm { centred: true, eps }, &[], self.dtype().widened())?;
         normal.reshape(self.shape())?.mul(weight)?.add(bias)?.cast(self.dtype())
+    }
+
+    /// The widened mean and variance of each channel's group, ready to broadcast. They come from those of the channels,
+    /// which any layout gives in one sweep each.
+    fn group_moments(&self, op: &'static str, groups: usize) -> Result<[Tensor; 2]> {
+        let axes = Axes::keep(Vec::from_iter(2..self.rank() as isize)).resolve(op, self.shape())?;
+        let (shape, dtype) = (axes.reduce(self.shape()), self.dtype().widened());
+        let grouped = [shape[0], groups, shape[1] / groups];
+        let statistic = Statistic::Variance { divisor: self.shape()[2..].iter().product() };
+        let means = run(Reduce { reduction: Reduction::Mean, axes }.into_op(op, &self.spec, dtype), &[self])?;
+        let vars = run(Summary { statistic, axes }.into_op(op, &self.spec, dtype), &[self])?;
+        let (means, vars) = (means.reshape(grouped)?, vars.reshape(grouped)?);
+        let var = vars.mean(Axes::keep(2))?.add(means.var(Axes::keep(2), 0)?)?;
+        let for_each_channel = |moment: Tensor| moment.broadcast_to(grouped)?.reshape(&shape);
+        Ok([for_each_channel(means.mean(Axes::keep(2))?)?, for_each_channel(var)?])
     }
 
     fn check_norm(&self, op: &str, parameters: &[&Tensor], eps: f64) -> Result<()> {

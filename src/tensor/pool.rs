@@ -47,6 +47,8 @@ impl Pool {
 impl Tensor {
     /// The greatest element of each window over `[batch, channels, height, width]`. NaN passes through.
     ///
+    /// As with the other pools and [`Self::resize`], channels that are last in memory stay last.
+    ///
     /// ```
     /// # use wgtensor::{Device, Pool, Tensor};
     /// let image = Tensor::from_slice(&[1.0_f32, 2.0, 3.0, 6.0], [1, 1, 2, 2], &Device::auto()?)?;
@@ -90,6 +92,27 @@ impl Tensor {
         pooling: Pooling,
         ceil_mode: bool,
     ) -> Result<Tensor> {
-        run(op::Pool { slides, pooling }.into_op(name, &self.spec, ceil_mode)?, &[self])
+        let op = op::Pool { slides: slides.clone(), pooling }.into_op(name, &self.spec, ceil_mode)?;
+        let Some(pixels) = self.with_channels_last().filter(|_| slides.len() < 3) else {
+            return run(op, &[self]);
+        };
+        // As one more axis, along which the window stands still, the channels stay last in the result.
+        let still = Slide { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] };
+        let (pixels, slides) = (pixels.unsqueeze(1)?, slides.into_iter().chain([still]).collect());
+        let op = op::Pool { slides, pooling }.into_op(name, &pixels.spec, ceil_mode)?;
+        Ok(run(op, &[&pixels])?.squeeze(1)?.with_channels_second())
+    }
+
+    /// A tensor of `[batch, channels, spatial..]` as `[batch, spatial.., channels]`, if its channels are adjacent.
+    pub(super) fn with_channels_last(&self) -> Option<Tensor> {
+        let is_adjacent = self.rank() > 2 && self.shape()[1] > 1 && self.layout().strides[1] == 1;
+        let order = [0].into_iter().chain(2..self.rank()).chain([1]);
+        (is_adjacent && !self.layout().is_contiguous()).then(|| self.viewed(self.layout().select(order)))
+    }
+
+    /// The inverse of [`Self::with_channels_last`].
+    pub(super) fn with_channels_second(&self) -> Tensor {
+        let last = self.rank() - 1;
+        self.viewed(self.layout().select([0, last].into_iter().chain(1..last)))
     }
 }

@@ -1,7 +1,7 @@
 //! Reductions.
 
 use super::{Tensor, run};
-use crate::op::{Reduce, Reduction};
+use crate::op::{Reduce, Reduction, Statistic, Summary};
 use crate::{Axes, Result};
 
 impl Tensor {
@@ -62,27 +62,32 @@ impl Tensor {
 
     /// `log(sum(exp(x)))`, with no overflow on the way.
     pub fn logsumexp(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        let (op, axes) = ("logsumexp", axes.into());
-        self.spec.expect_float(op)?;
-        let shape = axes.resolve(op, self.shape())?.reduce(self.shape());
-        if self.is_empty() {
-            return Self::filled(op, &shape, f64::NEG_INFINITY.into(), self.dtype(), self.device());
-        }
-        let kept = Axes::keep(axes);
-        let greatest = self.max(kept.clone())?.widened()?;
-        let shift = greatest.is_inf()?.where_cond(0, &greatest)?;
-        self.widened()?.sub(&shift)?.exp()?.sum(kept)?.log()?.add(shift)?.cast(self.dtype())?.reshape(shape)
+        self.summary("logsumexp", &axes.into(), f64::NEG_INFINITY, |_| Statistic::LogSumExp)
     }
 
     /// The variance of floats: the squared distances from the mean, over their count less `correction`.
     pub fn var(&self, axes: impl Into<Axes>, correction: usize) -> Result<Tensor> {
-        let (op, axes) = ("var", axes.into());
+        self.summary("var", &axes.into(), f64::NAN, |count| Statistic::Variance {
+            divisor: count.saturating_sub(correction),
+        })
+    }
+
+    /// `statistic` is given the number of elements behind each result.
+    fn summary(
+        &self,
+        op: &'static str,
+        axes: &Axes,
+        of_nothing: f64,
+        statistic: impl Fn(usize) -> Statistic,
+    ) -> Result<Tensor> {
         self.spec.expect_float(op)?;
-        let reduced = axes.resolve(op, self.shape())?;
-        let count: usize =
-            (0..self.rank()).filter(|&axis| reduced.contains(axis)).map(|axis| self.shape()[axis]).product();
-        let centred = self.centred(&axes)?;
-        centred.mul(&centred)?.sum(axes)?.div(count.saturating_sub(correction))?.cast(self.dtype())
+        let axes = axes.resolve(op, self.shape())?;
+        let shape = axes.reduce(self.shape());
+        if self.is_empty() {
+            return Self::filled(op, &shape, of_nothing.into(), self.dtype(), self.device());
+        }
+        let statistic = statistic(self.len() / shape.iter().product::<usize>());
+        run(Summary { statistic, axes }.into_op(op, &self.spec, self.dtype()), &[self])
     }
 
     /// The widened values less their mean. A second pass takes off the rounding error of the first mean.

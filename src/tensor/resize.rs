@@ -125,7 +125,10 @@ impl Tensor {
         );
         // The axis that shrinks more goes first, which keeps what lies between the passes small.
         let (first, second) = if size[1] * self.shape()[2] <= size[0] * self.shape()[3] { (3, 2) } else { (2, 3) };
-        let resize = |x: &Tensor, axis: usize, dtype| x.resize_axis(axis, size[axis - 2], options, dtype);
+        let resize = |x: &Tensor, axis: usize, dtype| match x.with_channels_last() {
+            Some(pixels) => Ok(pixels.resize_axis(axis - 1, size[axis - 2], options, dtype)?.with_channels_second()),
+            None => x.resize_axis(axis, size[axis - 2], options, dtype),
+        };
         // An axis that keeps its size is left alone: the filter's weights of 0 would make NaN of an infinite neighbour.
         match [first, second].map(|axis| size[axis - 2] != self.shape()[axis]) {
             [false, false] => Ok(self.clone()),

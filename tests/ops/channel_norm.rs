@@ -43,6 +43,22 @@ pub fn register(suite: &mut Suite) {
             || group_norm(&x, *groups, &weight, &bias, 1e-5),
         )
     });
+    conform_as(
+        suite,
+        "group_norm",
+        "conforms_with_channels_last",
+        [([2, 9, 11, 6], 3), ([1, 3, 1, 40], 40)],
+        |case, (shape, groups)| {
+            let values = case.note(activations);
+            let pixels = values.array(case.dtype, shape, &mut case.rng);
+            let pixels = case.dense(pixels)?;
+            let (weight, bias) = (case.input(&shape[3..], Values::FINITE)?, case.input(&shape[3..], Values::FINITE)?);
+            case.check(
+                || pixels.tensor.permute([0, 3, 1, 2])?.group_norm(*groups, &weight.tensor, &bias.tensor, 1e-5),
+                || group_norm(&pixels.permuted(&[0, 3, 1, 2]), *groups, &weight, &bias, 1e-5),
+            )
+        },
+    );
     tests!(suite; channels_that_do_not_fit_are_named);
 }
 

@@ -1,6 +1,6 @@
 //! Where an op really runs: on a tuned path, as its shader, or on the CPU as a fallback.
 
-use wgtensor::{Api, Attention, Conv, DType, Device, ErrorKind, Fallback, Result, Tensor};
+use wgtensor::{Api, Attention, Conv, DType, Device, ErrorKind, Fallback, Pool, Resize, Result, Tensor};
 
 use crate::kit::{assert_values, ones, refuses, vector};
 use crate::support::{Outcome, Suite, Target, tests_on};
@@ -23,6 +23,20 @@ const TUNED: &[Tuned] = &[
     ("softmax", |x| x.softmax(-1)),
     ("layer_norm", |x| x.layer_norm(&x.reshape([512, 32])?.narrow(0, 0, 1)?.squeeze(0)?, None, 1e-5)),
     ("rms_norm", |x| x.rms_norm(&x.reshape([512, 32])?.narrow(0, 0, 1)?.squeeze(0)?, 1e-5)),
+    ("softmax_across_rows", |x| x.softmax(1)),
+    ("transposing_copy", |x| x.permute([0, 2, 3, 1])?.contiguous()),
+    ("concat", |x| Tensor::concat(&[x, x], 2)),
+    ("cast", |x| x.cast(DType::F16)),
+    ("sum", |x| x.sum([0, 2])),
+    ("argmax", |x| x.argmax(-1)),
+    ("var", |x| x.var(1, 0)),
+    ("logsumexp", |x| x.logsumexp(..)),
+    ("max_pool2d", |x| x.max_pool2d(Pool::new(3).stride(2).padding(1))),
+    ("channels_last_avg_pool2d", |x| x.permute([0, 3, 1, 2])?.avg_pool2d(Pool::new(2))),
+    ("resize", |x| x.resize([20, 50], Resize::bilinear())),
+    ("index_select", |x| x.index_select(1, &vector(&[3, -1], x.device())?)),
+    ("cumsum", |x| x.cumsum(2)),
+    ("topk", |x| Ok(x.topk(3, -1)?.0)),
 ];
 
 pub fn register(suite: &mut Suite) {
@@ -38,12 +52,31 @@ pub fn register(suite: &mut Suite) {
             Ok(())
         });
     }
+    tests_on!(suite, Target::CPUS; channels_that_are_last_in_memory_stay_last);
     tests_on!(suite, [Target::VulkanPortable];
         f64_falls_back_visibly_on_a_portable_device,
         a_buffer_past_the_binding_limit_falls_back_visibly,
         copies_lookups_and_products_past_the_binding_limit_stay_on_the_device,
         a_fallback_that_is_denied_is_an_error,
     );
+}
+
+fn channels_that_are_last_in_memory_stay_last(target: Target) -> Outcome {
+    let device = target.open()?;
+    let (x, each) = (ones(&[2, 6, 8, 4], &device)?.permute([0, 3, 1, 2])?, ones(&[4], &device)?);
+    let results = [
+        x.max_pool2d(Pool::new(3).stride(2).padding(1))?,
+        x.avg_pool2d(Pool::new(2))?,
+        x.resize([9, 5], Resize::nearest())?,
+        x.resize([9, 5], Resize::bilinear())?,
+        x.batch_norm(&each, &each, &each, &each, 1e-5)?.eval()?,
+        x.group_norm(2, &each, &each, 1e-5)?.eval()?,
+    ];
+    for (index, result) in results.iter().enumerate() {
+        let (_, trace) = device.trace(|| result.permute([0, 2, 3, 1])?.contiguous())?;
+        assert!(trace.events.is_empty(), "result {index} had to be copied: {trace}");
+    }
+    Ok(())
 }
 
 /// Runs `work`, which must fall back once, for a reason that has `word`.

@@ -1,17 +1,25 @@
 //! Faster ways to some ops' answers, in SIMD Rust.
 
 mod attention;
+mod block;
 mod chain;
 mod conv;
+mod copy;
 mod engine;
+mod gather;
+mod lanes;
+mod lines;
 pub(crate) mod math;
 mod matmul;
 mod matrix;
 mod ops;
-mod rows;
+mod pool;
+mod reduce;
 mod simd;
+mod sort;
 #[cfg(test)]
 mod testing;
+mod view;
 
 #[cfg(feature = "onnx")]
 pub(super) use engine::Engine;

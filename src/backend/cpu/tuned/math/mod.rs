@@ -151,6 +151,13 @@ pub(super) fn exp_weight<V: Lanes>(x: V) -> V {
     V::select(x.less_than(floor), V::splat(0.0), growth.scale(n))
 }
 
+/// [`exp_weight`] of four vectors in step.
+#[inline(always)]
+pub(super) fn exp_weights<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 4] {
+    let Pair(Pair(a, b), Pair(c, d)) = exp_weight(Pair(Pair(a, b), Pair(c, d)));
+    [a, b, c, d]
+}
+
 #[inline(always)]
 fn tanh<V: Lanes>(x: V) -> V {
     if V::HAS_TABLES {

@@ -7,33 +7,13 @@ use crate::backend::cpu::memory::HostBuffer;
 use crate::backend::cpu::tuned::engine::Engine;
 use crate::backend::cpu::tuned::matmul::Panels;
 use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target};
+pub(super) use crate::backend::cpu::tuned::view::View;
 use crate::backend::{Binding, Form, Memory, Workspace};
 use crate::layout::Layout;
 use crate::op::{Op, Spec};
 use crate::{DType, Result};
 
-/// An operand that is not empty, and lies within its buffer.
-#[derive(Clone, Copy)]
-pub(super) struct View<'a> {
-    pub dtype: DType,
-    pub layout: &'a Layout,
-    pub buffer: *mut u8,
-}
-
-// SAFETY: it only hands out addresses.
-unsafe impl Sync for View<'_> {}
-
-impl<'a> View<'a> {
-    pub fn new(spec: &'a Spec, binding: &Binding) -> Option<Self> {
-        let (Spec { dtype, layout }, (buffer, bytes)) = (spec, binding.host_bytes().ok()?);
-        let fits = !layout.is_empty() && layout.span().end <= bytes / dtype.size();
-        fits.then_some(Self { dtype: *dtype, layout, buffer })
-    }
-
-    pub fn address(self, element: usize) -> *const u8 {
-        self.buffer.wrapping_add(element * self.dtype.size())
-    }
-
+impl View<'_> {
     /// The size and the step of an axis, counted from the last. A missing axis is broadcast.
     pub fn inner_axis(self, depth: usize) -> (usize, isize) {
         self.layout.axes().rev().nth(depth).unwrap_or((1, 0))

@@ -73,7 +73,7 @@ fn what_no_kernel_handles_is_declined() {
         product(&integers, &integers, None),
         product(&view(&[8, 0], &[0, 1], 0), &view(&[0, 8], &[8, 1], 0), None),
         product(&square, &view(&[8, 8], &[8, 1], LEN - 63), None),
-        op::Softmax { axis: 0, log: false }.into_op("softmax", &view(&[8, 8], &[1, 8], 0)),
+        op::Softmax { axis: 0, log: false }.into_op("softmax", &Spec { dtype: DType::F64, ..view(&[8], &[1], 0) }),
     ];
     for op in declined {
         assert!(tuned(&op, &noise(LEN, 1)).is_none(), "{op:?}");

@@ -54,6 +54,9 @@ impl Vector for Avx2 {
             Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(read(from)))))
         }
         unsafe fn store(self, to: *mut f32) { write(to, self.0) }
+        unsafe fn store_f16(self, to: *mut f16) {
+            write(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
+        }
         unsafe fn load_first(from: *const f32, count: usize) -> Self {
             Self(_mm256_maskload_ps(from, first_lanes(count)))
         }
@@ -75,6 +78,12 @@ impl Vector for Avx2 {
         }
         fn at_least(self, floor: Self) -> Self { Self(_mm256_max_ps(floor.0, self.0)) }
         fn at_most(self, ceiling: Self) -> Self { Self(_mm256_min_ps(ceiling.0, self.0)) }
+        fn maximum(self, other: Self) -> Self {
+            Self(_mm256_or_ps(_mm256_max_ps(self.0, other.0), _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)))
+        }
+        fn minimum(self, other: Self) -> Self {
+            Self(_mm256_or_ps(_mm256_min_ps(self.0, other.0), _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)))
+        }
         fn abs(self) -> Self { Self(_mm256_andnot_ps(_mm256_set1_ps(-0.0), self.0)) }
         fn with_sign_of(self, other: Self) -> Self {
             Self(_mm256_or_ps(self.0, _mm256_and_ps(other.0, _mm256_set1_ps(-0.0))))
@@ -99,6 +108,14 @@ impl Vector for Avx2 {
             let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+
+        fn exchange(self, distance: usize) -> Self {
+            Self(match distance {
+                1 => _mm256_permute_ps::<0xB1>(self.0),
+                2 => _mm256_permute_ps::<0x4E>(self.0),
+                _ => _mm256_permute2f128_ps::<1>(self.0, self.0),
+            })
         }
 
         fn evens(self, next: Self) -> Self {

@@ -50,6 +50,9 @@ impl Vector for Avx512 {
             Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(read(from)))))
         }
         unsafe fn store(self, to: *mut f32) { write(to, self.0) }
+        unsafe fn store_f16(self, to: *mut f16) {
+            write(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
+        }
         unsafe fn load_first(from: *const f32, count: usize) -> Self {
             Self(_mm512_maskz_loadu_ps(first_lanes(count), from))
         }
@@ -65,6 +68,12 @@ impl Vector for Avx512 {
         }
         fn at_least(self, floor: Self) -> Self { Self(_mm512_max_ps(floor.0, self.0)) }
         fn at_most(self, ceiling: Self) -> Self { Self(_mm512_min_ps(ceiling.0, self.0)) }
+        fn maximum(self, other: Self) -> Self {
+            Self(_mm512_mask_max_ps(self.0, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(self.0, self.0), self.0, other.0))
+        }
+        fn minimum(self, other: Self) -> Self {
+            Self(_mm512_mask_min_ps(self.0, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(self.0, self.0), self.0, other.0))
+        }
         fn abs(self) -> Self { Self(_mm512_abs_ps(self.0)) }
         fn with_sign_of(self, other: Self) -> Self {
             Self(_mm512_or_ps(self.0, _mm512_and_ps(other.0, _mm512_set1_ps(-0.0))))
@@ -92,6 +101,15 @@ impl Vector for Avx512 {
         fn sum(self) -> f32 {
             let halves = _mm256_add_ps(_mm512_castps512_ps256(self.0), _mm512_extractf32x8_ps::<1>(self.0));
             super::avx2::Avx2(halves).sum()
+        }
+
+        fn exchange(self, distance: usize) -> Self {
+            Self(match distance {
+                1 => _mm512_permute_ps::<0xB1>(self.0),
+                2 => _mm512_permute_ps::<0x4E>(self.0),
+                4 => _mm512_shuffle_f32x4::<0xB1>(self.0, self.0),
+                _ => _mm512_shuffle_f32x4::<0x4E>(self.0, self.0),
+            })
         }
 
         fn evens(self, next: Self) -> Self {

@@ -42,6 +42,8 @@ pub(super) trait Vector:
     unsafe fn load_f16(from: *const f16) -> Self;
     unsafe fn load_bf16(from: *const bf16) -> Self;
     unsafe fn store(self, to: *mut f32);
+    /// Rounds to nearest even.
+    unsafe fn store_f16(self, to: *mut f16);
 
     /// Loads up to [`Self::LANES`] elements, with zeros after them.
     #[inline(always)]
@@ -98,6 +100,10 @@ pub(super) trait Vector:
     fn at_least(self, floor: Self) -> Self;
     /// The lesser one. A NaN in `self` stays; one in `ceiling` may not.
     fn at_most(self, ceiling: Self) -> Self;
+    /// The greater one, or NaN if either is.
+    fn maximum(self, other: Self) -> Self;
+    /// The lesser one, or NaN if either is.
+    fn minimum(self, other: Self) -> Self;
     fn abs(self) -> Self;
     /// `self`, which is not negative, with the sign of `other`.
     fn with_sign_of(self, other: Self) -> Self;
@@ -175,6 +181,9 @@ pub(super) trait Vector:
 
     /// The sum of the lanes.
     fn sum(self) -> f32;
+
+    /// Each lane `i` takes lane `i ^ distance`, for a power of two below [`Self::LANES`].
+    fn exchange(self, distance: usize) -> Self;
 
     /// The even lanes of `self`, and then those of `next`.
     fn evens(self, next: Self) -> Self;

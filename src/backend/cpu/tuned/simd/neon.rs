@@ -52,12 +52,24 @@ impl Vector for Neon {
             Self(vreinterpretq_f32_u32(vshll_n_u16::<16>(read(from))))
         }
         unsafe fn store(self, to: *mut f32) { write(to, self.0) }
+        unsafe fn store_f16(self, to: *mut f16) {
+            let halves: uint16x4_t;
+            std::arch::asm!(
+                "fcvtn {0:v}.4h, {1:v}.4s",
+                lateout(vreg) halves,
+                in(vreg) self.0,
+                options(pure, nomem, nostack),
+            );
+            write(to.cast(), halves)
+        }
 
         fn mul_add(self, factor: Self, addend: Self) -> Self {
             Self(vfmaq_f32(addend.0, self.0, factor.0))
         }
         fn at_least(self, floor: Self) -> Self { Self::select(self.less_than(floor), floor, self) }
         fn at_most(self, ceiling: Self) -> Self { Self::select(ceiling.less_than(self), ceiling, self) }
+        fn maximum(self, other: Self) -> Self { Self(vmaxq_f32(self.0, other.0)) }
+        fn minimum(self, other: Self) -> Self { Self(vminq_f32(self.0, other.0)) }
         fn abs(self) -> Self { Self(vabsq_f32(self.0)) }
         fn with_sign_of(self, other: Self) -> Self { Self(vbslq_f32(vdupq_n_u32(1 << 31), other.0, self.0)) }
         fn scale(self, exponent: Self) -> Self {
@@ -80,6 +92,10 @@ impl Vector for Neon {
         }
 
         fn sum(self) -> f32 { vaddvq_f32(self.0) }
+
+        fn exchange(self, distance: usize) -> Self {
+            Self(if distance == 1 { vrev64q_f32(self.0) } else { vextq_f32::<2>(self.0, self.0) })
+        }
 
         fn evens(self, next: Self) -> Self { Self(vuzp1q_f32(self.0, next.0)) }
 

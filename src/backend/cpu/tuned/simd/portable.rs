@@ -70,6 +70,12 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    unsafe fn store_f16(self, to: *mut f16) {
+        // SAFETY: the caller has room for four elements there.
+        unsafe { write(to.cast(), self.0.map(f16::from_f32)) }
+    }
+
+    #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         self * factor + addend
     }
@@ -90,6 +96,16 @@ impl Vector for Portable {
     #[inline(always)]
     fn at_most(self, ceiling: Self) -> Self {
         Self::select(ceiling.less_than(self), ceiling, self)
+    }
+
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        Self::from_fn(|lane| if other.0[lane].is_nan() { f32::NAN } else { self.at_least(other).0[lane] })
+    }
+
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        Self::from_fn(|lane| if other.0[lane].is_nan() { f32::NAN } else { self.at_most(other).0[lane] })
     }
 
     #[inline(always)]
@@ -146,6 +162,11 @@ impl Vector for Portable {
     #[inline(always)]
     fn sum(self) -> f32 {
         (self.0[0] + self.0[2]) + (self.0[1] + self.0[3])
+    }
+
+    #[inline(always)]
+    fn exchange(self, distance: usize) -> Self {
+        Self::from_fn(|lane| self.0[(lane ^ distance) % 4])
     }
 
     #[inline(always)]

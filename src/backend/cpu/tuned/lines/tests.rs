@@ -1,0 +1,94 @@
+//! Softmax and the norms against their definitions, where rounding and special values could spoil them.
+
+use super::super::testing::{is_close, noise, on_every_engine};
+use super::norm::Norm;
+use super::*;
+use crate::layout::{Layout, Shape};
+
+const LENGTHS: [usize; 8] = [1, 3, 15, 16, 17, 100, 1025, 20_000];
+
+/// Plain rows, then rows far from 0, with infinities, and with NaN.
+fn inputs(len: usize) -> Vec<f32> {
+    let changes: [fn(usize, f32) -> f32; 7] = [
+        |_, x| 8.0 * x,
+        |_, x| x + 20_000.0,
+        |_, x| x - 90_000.0,
+        |at, x| if at % 37 == 2 { x } else { f32::NEG_INFINITY },
+        |_, _| f32::NEG_INFINITY,
+        |at, x| if at == 0 { f32::INFINITY } else { x },
+        |at, x| if at == 2 { f32::NAN } else { x },
+    ];
+    let values = noise(changes.len() * len, 1).into_iter().enumerate();
+    values.map(|(at, x)| changes[at / len](at % len, x)).collect()
+}
+
+type Op<'a> = &'a dyn Fn(&Lines) -> Option<Result<()>>;
+
+/// Checks the lines one after another, and side by side.
+fn check(len: usize, atol: f64, op: Op, reference: impl Fn(&[f64]) -> Vec<f64>) {
+    let input = inputs(len);
+    let wide: Vec<_> = input.iter().copied().map(f64::from).collect();
+    let expected: Vec<_> = wide.chunks(len).flat_map(reference).collect();
+    let count = input.len() / len;
+    for layout in
+        [Layout::dense(Shape::from_iter([count, len])), Layout::dense(Shape::from_iter([len, count])).select([1, 0])]
+    {
+        let place = |at: usize| at / len * layout.strides[0] as usize + at % len * layout.strides[1] as usize;
+        let compute = |engine: Engine| {
+            let (mut stored, mut output) = (input.clone(), vec![7.0; input.len()]);
+            input.iter().enumerate().for_each(|(at, &value)| stored[place(at)] = value);
+            let [x, results] = [&mut stored, &mut output].map(|values| View {
+                dtype: DType::F32,
+                layout: &layout,
+                buffer: values.as_mut_ptr().cast(),
+            });
+            op(&Lines { engine, op: "test", x, output: results, axis: 1 }).unwrap().unwrap();
+            output
+        };
+        on_every_engine(compute, |isa, actual| {
+            for (at, &expected) in expected.iter().enumerate() {
+                let actual = actual[place(at)];
+                let close = is_close(actual, expected, atol + 2e-6 * expected.abs());
+                assert!(close, "{isa:?}, {layout:?}: element {at} is {actual}, not {expected}");
+            }
+        });
+    }
+}
+
+#[test]
+fn softmax_matches_its_definition_at_the_edges_too() {
+    for len in LENGTHS {
+        for (log, atol) in [(false, 0.0), (true, 1e-6)] {
+            let reference = |row: &[f64]| {
+                let greatest = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+                let log_sum = row.iter().map(|x| (x - greatest).exp()).sum::<f64>().ln();
+                let logs = row.iter().map(|x| x - greatest - log_sum);
+                logs.map(|x| if log { x } else { x.exp() }).collect()
+            };
+            // SAFETY: `check` makes the rows.
+            check(len, atol, &|lines| unsafe { lines.softmax(log) }, reference);
+        }
+    }
+}
+
+#[test]
+fn norms_match_their_definitions_and_do_not_cancel() {
+    for len in LENGTHS {
+        for centred in [true, false] {
+            let [weight, bias] = [2, 3].map(|seed| noise(len, seed));
+            let row = |values: &[f32]| Grid::dense(values.as_ptr().cast_mut(), DType::F32, len);
+            let norm = Norm { centred, eps: 1e-5, weight: Some(row(&weight)), bias: centred.then(|| row(&bias)) };
+            let reference = |row: &[f64]| {
+                let mean = if centred { row.iter().sum::<f64>() / len as f64 } else { 0.0 };
+                let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len as f64;
+                let value = |at: usize| {
+                    let bias = if centred { f64::from(bias[at]) } else { 0.0 };
+                    (row[at] - mean) / (variance + 1e-5).sqrt() * f64::from(weight[at]) + bias
+                };
+                (0..len).map(value).collect()
+            };
+            // SAFETY: `check` makes the rows, and the weight and the bias are as long.
+            check(len, 1e-6, &|lines| unsafe { lines.normalize(norm) }, reference);
+        }
+    }
+}

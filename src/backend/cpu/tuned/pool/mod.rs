@@ -1,0 +1,209 @@
+//! Max and average pooling over two axes, a tile of the output at a time, for planes and for channels-last pixels.
+
+mod kernels;
+
+use std::ops::Range;
+
+use super::block::{Grid, move_block};
+use super::engine::{Engine, Workload, even_size, part};
+use super::simd::{MAX_LANES, with_vector};
+use super::view::View;
+use crate::layout::Walk;
+use crate::op::{Pooling, Slide};
+use crate::{DType, Result};
+use kernels::{Image, Tile};
+
+/// The most taps along an axis that an average can sum one after another, as the shader does.
+const MAX_SUMMED_TAPS: usize = 64;
+/// About the inputs behind a tile.
+const TILE_ELEMENTS: usize = 1 << 14;
+const MAX_CHANNELS: usize = 512;
+/// A thread keeps its scratch memory, so windows that would need more floats than this are left to the shader.
+const MAX_SCRATCH: usize = 1 << 20;
+
+/// One axis that the window slides along.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    pub slide: Slide,
+    pub input: usize,
+    pub output: usize,
+    /// The input's stride.
+    pub step: isize,
+}
+
+impl Axis {
+    pub const SINGLE: Self =
+        Self { slide: Slide { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] }, input: 1, output: 1, step: 0 };
+
+    /// Whether each output has just the input at its own position.
+    pub fn stands_still(&self) -> bool {
+        (self.slide.kernel, self.slide.stride, self.slide.padding) == (1, 1, [0, 0])
+    }
+
+    /// The positions that this many neighbouring windows span.
+    pub fn extent(&self, windows: usize) -> usize {
+        (windows - 1) * self.slide.stride + (self.slide.kernel - 1) * self.slide.dilation + 1
+    }
+
+    /// How many taps of a window come before `limit`, which counts from the start of the padding.
+    #[inline(always)]
+    fn taps_before(&self, window: usize, limit: usize) -> usize {
+        let room = limit.saturating_sub(window * self.slide.stride);
+        (if self.slide.dilation == 1 { room } else { room.div_ceil(self.slide.dilation) }).min(self.slide.kernel)
+    }
+
+    /// The position of a window's first tap inside the input, and how many are inside.
+    #[inline(always)]
+    fn inside(&self, window: usize) -> (usize, usize) {
+        let Slide { stride, dilation, padding: [before, _], .. } = self.slide;
+        let skipped = self.taps_before(window, before);
+        let first = (window * stride + skipped * dilation).saturating_sub(before);
+        (first, self.taps_before(window, before + self.input) - skipped)
+    }
+
+    /// This axis's factor of what an average divides by.
+    #[inline(always)]
+    fn counted(&self, window: usize, pooling: Pooling) -> f32 {
+        let [before, after] = self.slide.padding;
+        let taps = match pooling {
+            Pooling::Average { count_padding: true } => self.taps_before(window, before + self.input + after),
+            _ => self.inside(window).1,
+        };
+        taps as i32 as f32
+    }
+
+    /// The positions of the input that these windows span.
+    #[inline(always)]
+    fn span(&self, windows: &Range<usize>) -> Range<usize> {
+        let corner = windows.start * self.slide.stride;
+        let inside = |padded: usize| padded.saturating_sub(self.slide.padding[0]).min(self.input);
+        inside(corner)..inside(corner + self.extent(windows.len()))
+    }
+}
+
+pub(super) struct Pool<'a> {
+    pub op: &'static str,
+    pub pooling: Pooling,
+    pub x: View<'a>,
+    /// Over the images of `x`.
+    pub images: Walk,
+    pub axes: [Axis; 2],
+    /// How many elements a pixel has, and their stride.
+    pub channels: (usize, isize),
+    /// It is dense: `[images, rows, columns, channels]`.
+    pub output: View<'a>,
+}
+
+impl Pool<'_> {
+    /// # Safety
+    /// The sizes are those of the views, whose dtype moves to F32 and back. Nothing else uses the output or writes `x`.
+    pub unsafe fn compute(&self, engine: Engine) -> Option<Result<()>> {
+        let ([down, along], (channels, channel_step)) = (self.axes, self.channels);
+        if self.pooling != Pooling::Max && down.slide.kernel.max(along.slide.kernel) > MAX_SUMMED_TAPS {
+            return None;
+        }
+        let is_planar = channels == 1;
+        let depth = even_size(channels, MAX_CHANNELS, MAX_LANES).min(channels);
+        let width =
+            even_size(along.output, TILE_ELEMENTS / 2 / depth / along.slide.stride, MAX_LANES).min(along.output);
+        let span = along.extent(width);
+        let height = even_size(down.output, TILE_ELEMENTS / span.checked_mul(depth)? / down.slide.stride, 1);
+        let tiles = [down.output.div_ceil(height), along.output.div_ceil(width), channels.div_ceil(depth)];
+
+        let is_adjacent = if is_planar { along.step == 1 || along.input == 1 } else { channel_step == 1 };
+        let (stages_input, stages_output) = (self.x.dtype != DType::F32 || !is_adjacent, self.x.dtype != DType::F32);
+        let inputs = down.extent(height).min(down.input) * span.min(along.input) * depth;
+        let room = [
+            if stages_input { inputs } else { 0 },
+            if stages_output { height * width * depth } else { 0 },
+            if is_planar { kernels::row_len(span).checked_mul(height + 1)? } else { 0 },
+        ]
+        .map(|floats| floats.next_multiple_of(MAX_LANES));
+        let (scratch, taps) = (room.iter().sum(), down.slide.kernel.saturating_mul(along.slide.kernel));
+        let unit_cost = (height * width * depth).saturating_mul(taps.saturating_add(2)).saturating_mul(4);
+        let load =
+            Workload { op: self.op, units: self.images.len() * tiles.iter().product::<usize>(), unit_cost, scratch };
+        let work = |unit: usize, scratch: *mut f32| {
+            let [image, band, strip] = [tiles[0] * tiles[1], tiles[1], 1].map(|inner| unit / tiles[2] / inner);
+            let windows = [part(band % tiles[0], height, down.output), part(strip % tiles[1], width, along.output)];
+            let layers = part(unit % tiles[2], depth, channels);
+            let pixel = (image * down.output + windows[0].start) * along.output + windows[1].start;
+            let results =
+                self.output.grid(self.output.layout.offset + pixel * channels + layers.start, [channels as isize, 1]);
+            let results = Pixels { first_row: results, row_step: (along.output * channels) as isize };
+            let x = self.x.grid(self.images.locate(image)[0], [along.step, channel_step]).at(0, layers.start);
+            let x = Pixels { first_row: x, row_step: down.step };
+            let size = [windows[0].len(), windows[1].len(), layers.len()];
+
+            let mut input = x.image();
+            // SAFETY: the tile and its inputs lie within the views and fit the scratch, and no other unit has the tile.
+            unsafe {
+                if stages_input {
+                    let spans = [down.span(&windows[0]), along.span(&windows[1])];
+                    let staged = Pixels::dense(scratch, spans[1].len(), layers.len());
+                    let corner = spans.each_ref().map(|span| span.start as isize);
+                    x.at(corner).move_to(engine, staged, [spans[0].len(), spans[1].len(), layers.len()]);
+                    input = staged.at(corner.map(|position| -position)).image();
+                }
+                let output =
+                    if stages_output { Pixels::dense(scratch.add(room[0]), size[1], size[2]) } else { results };
+                let (axes, pooling, scratch) = (self.axes, self.pooling, scratch.add(room[0] + room[1]));
+                let tile =
+                    Tile { axes, pooling, windows, channels: layers.len(), input, output: output.image(), scratch };
+                match (is_planar, pooling == Pooling::Max) {
+                    (true, true) => with_vector!(engine.isa, V => tile.plane::<V, true>()),
+                    (true, false) => with_vector!(engine.isa, V => tile.plane::<V, false>()),
+                    (false, true) => with_vector!(engine.isa, V => tile.pixels::<V, true>()),
+                    (false, false) => with_vector!(engine.isa, V => tile.pixels::<V, false>()),
+                }
+                if stages_output {
+                    output.move_to(engine, results, size);
+                }
+            }
+        };
+        (scratch <= MAX_SCRATCH)
+            .then(|| engine.spread(load, &|units, scratch| units.flatten().for_each(|unit| work(unit, scratch))))
+    }
+}
+
+/// Rows of pixels of any dtype. Each row is a grid of pixels by channels.
+#[derive(Clone, Copy)]
+struct Pixels {
+    first_row: Grid,
+    row_step: isize,
+}
+
+impl Pixels {
+    fn dense(start: *mut f32, columns: usize, channels: usize) -> Self {
+        Self { first_row: Grid::dense(start, DType::F32, channels), row_step: (columns * channels) as isize }
+    }
+
+    fn at(self, [row, column]: [isize; 2]) -> Self {
+        let Grid { start, dtype, steps } = self.first_row;
+        let start = start.wrapping_offset((row * self.row_step + column * steps[0]) * dtype.size() as isize);
+        Self { first_row: Grid { start, dtype, steps }, ..self }
+    }
+
+    fn image(self) -> Image {
+        Image { start: self.first_row.start.cast(), steps: [self.row_step, self.first_row.steps[0]] }
+    }
+
+    unsafe fn move_to(self, engine: Engine, target: Self, [rows, columns, channels]: [usize; 3]) {
+        let plane = |pixels: Self| Grid { steps: [pixels.row_step, pixels.first_row.steps[0]], ..pixels.first_row };
+        // SAFETY: the caller has these pixels in both.
+        unsafe {
+            match (rows * columns, channels) {
+                (0, _) => {}
+                (_, 1) => move_block(engine.isa, plane(self), plane(target), [rows, columns]),
+                _ => (0..rows as isize).for_each(|row| {
+                    move_block(
+                        engine.isa,
+                        self.at([row, 0]).first_row,
+                        target.at([row, 0]).first_row,
+                        [columns, channels],
+                    )
+                }),
+            }
+        }
+    }
+}
