@@ -122,9 +122,7 @@ pub(super) unsafe fn move_block(isa: Isa, mut from: Grid, mut to: Grid, [mut row
             (Some(line), 1, 1) => convert_rows(isa, line, from, to, size),
             (Some(_), ..) => cast_by_tiles(isa, from, to, size),
             (None, 1, 1) => copy_rows(isa, from, to, size),
-            (None, step, 1) if step != 0 && rows > 1 && from.steps[0] == 1 && from.dtype.size() < 8 => {
-                transpose::block(isa, from, to, size)
-            }
+            (None, step, 1) if step != 0 && rows > 1 && from.steps[0] == 1 => transpose::block(isa, from, to, size),
             (None, ..) => with_bits!(from.dtype, T => copy_strided::<T>(isa, from, to, size)),
         }
     }
@@ -208,8 +206,6 @@ pub(super) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
 
 /// Steps that the compiler knows give vector loops.
 unsafe fn copy_strided<T: Copy>(isa: Isa, from: Grid, to: Grid, [rows, columns]: [usize; 2]) {
-    /// Short rows are done a column at a time, in bands that stay in cache.
-    const BAND: usize = 32;
     // SAFETY: every loop stays within the block.
     unsafe {
         match (from.steps[1], to.steps[1]) {
@@ -226,8 +222,9 @@ unsafe fn copy_strided<T: Copy>(isa: Isa, from: Grid, to: Grid, [rows, columns]:
                     }
                 },
             ),
+            // A column at a time, in bands that stay in cache.
             _ if rows > 1 && (columns < 8 || from.steps[0].unsigned_abs() < from.steps[1].unsigned_abs()) => {
-                for band in parts(if columns < 8 { 8 * BAND } else { BAND / 4 }, rows) {
+                for band in parts(if columns < 8 { 256 } else { 8 }, rows) {
                     for column in 0..columns {
                         let (source, target) = (from.at(band.start, column), to.at(band.start, column));
                         copy_line::<T>(source.row(0), from.steps[0], target.row(0), to.steps[0], band.len());

@@ -111,7 +111,7 @@ impl Kernels {
     fn new<L: Lanes, F: Fold<L>>(dtype: DType) -> Self {
         Self {
             dtype,
-            leaf_len: (256 * L::COUNT).max(1024),
+            leaf_len: if F::IS_PAIR { 4096 } else { (2048 * L::COUNT).max(4096) },
             cost: 64 / L::COUNT,
             along: along::<L, F>,
             across: across::<L, F>,

@@ -146,7 +146,7 @@ impl<'a> Plan<'a> {
                 (width, (STAGED_ELEMENTS / width).next_multiple_of(8).min(LEAF_ROWS))
             }
             (false, _) if is_side_by_side => (lines, kernels.leaf_len.min(STAGED_ELEMENTS / lines)),
-            (false, false) => ((4 * STAGED_ELEMENTS / run_len).clamp(1, MAX_WIDTH), kernels.leaf_len),
+            (false, false) => ((2 * PART_ELEMENTS / run_len).clamp(1, MAX_WIDTH), kernels.leaf_len),
             (false, true) => ((STAGED_ELEMENTS / run_len).clamp(1, MAX_WIDTH), kernels.leaf_len.min(STAGED_ELEMENTS)),
         };
         let (width, leaf_len) = (width.min(lines), leaf_len.min(run_len));
