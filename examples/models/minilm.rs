@@ -75,25 +75,32 @@ impl MiniLm {
         let (batch, length) = (encodings.len(), encodings.first().map_or(0, Encoding::len));
         let upload = |field: fn(&Encoding) -> &[u32]| {
             let values: Vec<u32> = encodings.iter().flat_map(field).copied().collect();
-            Tensor::from_vec(values, [batch * length], self.words.device())
+            Tensor::from_vec(values, [batch, length], self.words.device())
         };
-        let tokens = upload(Encoding::get_ids)?;
         let is_word = upload(Encoding::get_attention_mask)?;
-        let mask = is_word.ne(0)?.eval()?.reshape([batch, 1, 1, length])?;
-
-        let words = self.words.index_select(0, &tokens)?;
-        let words = words.reshape([batch, length, INFER])?;
-        let x = words.add(self.positions.narrow(0, 0, length)?)?;
-        let mut x = self.norm.normalize(&x, self.eps)?;
-        for layer in &self.layers {
-            x = layer.forward(&x, &mask, self.heads, self.eps)?;
-        }
+        let x = self.encode(&upload(Encoding::get_ids)?, &is_word)?;
 
         // The mean over a sentence's tokens points the same way as their sum.
         let is_word = is_word.cast(DType::F32)?.reshape([batch, length, 1])?;
         let sum = x.mul(is_word)?.sum(1)?;
         let norm = sum.mul(&sum)?.sum(Axes::keep(-1))?.sqrt()?;
         Ok(sum.div(norm)?)
+    }
+
+    /// Each token's vector, `[batch, length, hidden]`. Both inputs are `[batch, length]`, and padding is 0 in `is_word`.
+    pub fn encode(&self, tokens: &Tensor, is_word: &Tensor) -> Result<Tensor> {
+        let &[batch, length] = tokens.shape() else {
+            return Err(format!("shape {:?} is not that of a batch of tokens", tokens.shape()).into());
+        };
+        let mask = is_word.ne(0)?.eval()?.reshape([batch, 1, 1, length])?;
+        let words = self.words.index_select(0, &tokens.reshape([batch * length])?)?;
+        let words = words.reshape([batch, length, INFER])?;
+        let x = words.add(self.positions.narrow(0, 0, length)?)?;
+        let mut x = self.norm.normalize(&x, self.eps)?;
+        for layer in &self.layers {
+            x = layer.forward(&x, &mask, self.heads, self.eps)?;
+        }
+        Ok(x)
     }
 }
 

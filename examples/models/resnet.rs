@@ -1,4 +1,4 @@
-//! ResNet-18 as timm stores it, and the preparation of a photo for it.
+//! A ResNet as timm stores it, and the preparation of a photo for it.
 
 use std::path::Path;
 
@@ -25,8 +25,9 @@ pub struct ResNet {
 }
 
 struct Block {
-    first: NormedConv,
-    second: NormedConv,
+    /// One, or two in the deeper models' bottlenecks.
+    inner: Vec<NormedConv>,
+    last: NormedConv,
     shortcut: Option<NormedConv>,
 }
 
@@ -41,7 +42,7 @@ struct NormedConv {
 impl ResNet {
     pub fn load(folder: &Path, device: &Device) -> Result<Self> {
         let config = Config::read(folder)?;
-        config.require("architecture", &[json!("resnet18"), json!("resnet34")])?;
+        config.require("architecture", &[json!("resnet18"), json!("resnet34"), json!("resnet50")])?;
         let [_, _, crop]: [usize; 3] = config.get("pretrained_cfg/input_size")?;
         let crop_share: f64 = config.get("pretrained_cfg/crop_pct")?;
         let per_channel = |key| -> Result<Tensor> {
@@ -103,17 +104,19 @@ impl ResNet {
 
 impl Block {
     fn load(weights: &Weights, stage: usize, block: usize) -> Result<Self> {
-        let conv = |conv, norm, stride| {
-            let name = |part| format!("layer{stage}.{block}.{part}");
-            NormedConv::load(weights, &name(conv), &name(norm), stride)
+        let name = |part: &str| format!("layer{stage}.{block}.{part}");
+        let has = |conv| weights.tensors.contains_key(&format!("{}.weight", name(conv)));
+        let conv = |conv, norm, stride| NormedConv::load(weights, &name(conv), &name(norm), stride);
+        let stride = if stage > 1 && block == 0 { 2 } else { 1 };
+        let is_bottleneck = has("conv3");
+        let (inner, last) = if is_bottleneck {
+            (vec![conv("conv1", "bn1", 1)?, conv("conv2", "bn2", stride)?], conv("conv3", "bn3", 1)?)
+        } else {
+            (vec![conv("conv1", "bn1", stride)?], conv("conv2", "bn2", 1)?)
         };
-        let shrinks = stage > 1 && block == 0;
-        let shortcut = shrinks.then(|| conv("downsample.0", "downsample.1", 2));
-        Ok(Self {
-            first: conv("conv1", "bn1", if shrinks { 2 } else { 1 })?,
-            second: conv("conv2", "bn2", 1)?,
-            shortcut: shortcut.transpose()?,
-        })
+        let changes_shape = block == 0 && (stage > 1 || is_bottleneck);
+        let shortcut = changes_shape.then(|| conv("downsample.0", "downsample.1", stride));
+        Ok(Self { inner, last, shortcut: shortcut.transpose()? })
     }
 
     fn forward(&self, x: &Tensor) -> wgtensor::Result<Tensor> {
@@ -121,8 +124,8 @@ impl Block {
             Some(shortcut) => shortcut.forward(x)?,
             None => x.clone(),
         };
-        let hidden = self.first.forward(x)?.relu()?;
-        self.second.forward(&hidden)?.add(shortcut)?.relu()
+        let hidden = self.inner.iter().try_fold(x.clone(), |x, conv| conv.forward(&x)?.relu())?;
+        self.last.forward(&hidden)?.add(shortcut)?.relu()
     }
 }
 

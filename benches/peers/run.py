@@ -1,0 +1,38 @@
+"""Starts the yardstick in a Python that has the peers, and installs one if need be."""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+from yardstick import options
+
+
+def install() -> Path:
+    folder = options.WORK / "python"
+    python = folder / "bin/python"
+    wanted = options.PACKAGE / "requirements.txt"
+    # It is written last, so an interrupted installation starts again.
+    installed = folder / wanted.name
+    if not installed.exists() or installed.read_text() != wanted.read_text():
+        print(f"Installing the Python peers in {folder}", file=sys.stderr)
+        venv.create(folder, with_pip=True)
+        pip = [str(python), "-m", "pip", "install", "--requirement", str(wanted)]
+        if subprocess.run(pip, stdout=sys.stderr, check=False).returncode:
+            sys.exit("pip failed; --python takes an environment of your own")
+        installed.write_text(wanted.read_text())
+    return python
+
+
+def main() -> None:
+    python = str(options.parse().python or install())
+    environment = os.environ | {"PYTHONPATH": str(options.PACKAGE)}
+    try:
+        os.execvpe(python, [python, "-m", "yardstick", *sys.argv[1:]], environment)
+    except OSError as error:
+        sys.exit(f"cannot start {python}: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+//! Whole models: those of the examples, and ONNX files.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use wgtensor::onnx::Model;
+use wgtensor::{DType, Device, Tensor, io};
+
+use crate::models::llama::Llama;
+use crate::models::minilm::MiniLm;
+use crate::models::resnet::ResNet;
+use crate::serve::{Request, Result, Way};
+use crate::way;
+
+fn checkpoint(request: &Request) -> Result<&Path> {
+    request.text("checkpoint").map(Path::new)
+}
+
+pub fn minilm(request: &Request, tokens: Tensor, is_word: Tensor) -> Result<Way> {
+    let model = MiniLm::load(checkpoint(request)?, tokens.device())?;
+    Ok(way("Tensor", move || model.encode(&tokens, &is_word)))
+}
+
+pub fn resnet(request: &Request, images: Tensor) -> Result<Way> {
+    let model = ResNet::load(checkpoint(request)?, images.device())?;
+    Ok(way("Tensor", move || model.logits(&images)))
+}
+
+/// The time is that of one token after the prompt. The tokens are given, so that every library sees the same text.
+pub fn decode(request: &Request, tokens: &Tensor) -> Result<Way> {
+    let model = Llama::load(checkpoint(request)?, tokens.device())?;
+    let mut prompt = tokens.cast(DType::U32)?.to_vec::<u32>()?;
+    let steps = prompt.split_off(request.setting("prompt")?);
+    let reply = Rc::new(move || -> Result<(Duration, Tensor)> {
+        let mut cache = model.cache(prompt.len() + steps.len())?;
+        let mut logits = model.logits(&prompt, &mut cache)?;
+        let start = Instant::now();
+        for &token in &steps {
+            logits = model.logits(&[token], &mut cache)?;
+            logits.argmax(-1)?.to_scalar::<u32>()?;
+        }
+        Ok((start.elapsed() / steps.len().try_into()?, logits))
+    });
+    let timed = reply.clone();
+    Ok(Way {
+        name: "Tensor".into(),
+        sample: Box::new(move |count| (0..count).map(|_| Ok(timed()?.0)).sum()),
+        result: Box::new(move || Ok(reply()?.1.to_vec()?)),
+    })
+}
+
+/// The job's first ONNX file, run as `wgtensor run` does it, but in a process that stays to be measured.
+pub fn onnx(request: &Request, device: &Device) -> Result<Vec<Way>> {
+    let model = Model::load(request.text("onnx/0/file")?, device)?;
+    let mut inputs = Vec::new();
+    for name in request.field("onnx/0/inputs", Value::as_object)?.keys() {
+        inputs.push((name.clone(), io::load_npy(request.text(&format!("onnx/0/inputs/{name}"))?, device)?));
+    }
+    Ok(vec![way(request.text("onnx/0/way")?, move || {
+        let inputs: Vec<_> = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+        Ok(model.run(&inputs)?.into_values().next().ok_or("the model has no output")?)
+    })])
+}

@@ -1,0 +1,1 @@
+"""Times wgtensor beside the libraries that a user might pick instead."""

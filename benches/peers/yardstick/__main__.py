@@ -1,0 +1,47 @@
+"""Runs the parts that the command line names."""
+
+import fnmatch
+import signal
+import sys
+
+from .options import parse
+from .parts import cpu, memory, scaling, sharing, sweep, wgpu
+from .report import Report
+from .workers import Failure
+
+PARTS = {
+    "cpu": (cpu.run, cpu.CASES),
+    "memory": (memory.run, memory.CASES),
+    "wgpu": (wgpu.run, wgpu.CASES),
+    "scaling": (scaling.run, scaling.CASES),
+    "sweep": (sweep.run, sweep.CASES),
+    "sharing": (sharing.run, sharing.CASES),
+}
+
+
+def main() -> int:
+    options = parse()
+    names = dict.fromkeys(case.name for x in options.parts for case in PARTS[x][1])
+    for pattern in options.cases:
+        if not fnmatch.filter(names, pattern):
+            print(f"no case matches {pattern}; there are", *names, file=sys.stderr)
+            return 2
+    options.output.mkdir(parents=True, exist_ok=True)
+    report = Report(options)
+    try:
+        for run, cases in (PARTS[part] for part in options.parts):
+            if options.picked(cases):
+                run(options, report)
+    finally:
+        report.finish()
+    return 1 if report.disagreements else 0
+
+
+if __name__ == "__main__":
+    # A stopped worker cannot notice that the driver has gone, so the driver ends it.
+    for ending in signal.SIGTERM, signal.SIGHUP, signal.SIGINT:
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(main())
+    except Failure as failure:
+        sys.exit(f"error: {failure}")

@@ -1,0 +1,1 @@
+"""The parts of a run. Each `run` measures, and adds its findings to the report."""

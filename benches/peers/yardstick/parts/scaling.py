@@ -1,0 +1,90 @@
+"""What ten times the elements, the batch or the graph's nodes costs in time and memory."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from statistics import median
+
+from .. import cases, jobs, programs
+from ..jobs import Job
+from ..options import OURS, Options
+from ..race import Judge, take_turns, timer
+from ..report import Report, figure, times, worst
+from .memory import MIB, WORKERS
+
+BOUND = 12
+# The smaller of each pair of ops moves 128 MB, which is past most CPUs' caches.
+PAIRS = [
+    (cases.mapping("softmax", 16_000, 1000), cases.mapping("softmax", 160_000, 1000)),
+    (cases.total("column", 32_000, 1000), cases.total("column", 320_000, 1000)),
+    (cases.gelu(10_700, 1000), cases.gelu(107_000, 1000)),
+    (cases.minilm(2), cases.minilm(20)),
+    (cases.resnet(18, 1), cases.resnet(18, 10)),
+    (cases.matmuls(2000), cases.matmuls(20_000)),
+    (cases.chain(1000), cases.chain(10_000)),
+]
+CASES = [small for small, _ in PAIRS]
+
+
+@dataclass
+class Growth:
+    """Each list has the smaller case's figure, and then the larger one's."""
+
+    case: str
+    library: str
+    ms: list[float]
+    peak_bytes: list[int]
+
+    def of_time(self) -> float:
+        return self.ms[1] / self.ms[0]
+
+    def of_memory(self) -> float:
+        return self.peak_bytes[1] / self.peak_bytes[0]
+
+
+def grow(library: str, judges: list[Judge], options: Options) -> Growth:
+    """The two sizes take turns, each in a fresh process of its own."""
+    with ExitStack() as stack:
+        loaded = []
+        for judge in judges:
+            worker = stack.enter_context(programs.start(WORKERS[library], options))
+            loaded.append((worker, worker.load(judge.job)[0]))
+        turns = [timer(worker, way, options.seconds) for worker, way in loaded]
+        ms = [median(rounds) for rounds in take_turns(turns, options.rounds)]
+        peaks = [worker.peak_bytes() for worker, _ in loaded]
+        for judge, (worker, way) in zip(judges, loaded, strict=True):
+            judge.check(worker, way)
+    return Growth(judges[0].job.case.name, library, ms, peaks)
+
+
+def judge_by_onnx_runtime(job: Job, options: Options) -> Judge:
+    judge = Judge(job)
+    if "onnxruntime" in options.libraries:
+        with programs.start("onnxruntime", options) as worker:
+            judge.check(worker, worker.load(replace(job, onnx=job.onnx[:1]))[0])
+    return judge
+
+
+def run(options: Options, report: Report) -> None:
+    ours = [library for library in OURS if library in options.libraries]
+    found, rows = {}, []
+    for small, large in PAIRS:
+        if not options.picked([small]):
+            continue
+        with jobs.temporary(small) as first, jobs.temporary(large) as second:
+            judges = [judge_by_onnx_runtime(job, options) for job in (first, second)]
+            for library in ours:
+                found[library, small.name] = growth = grow(library, judges, options)
+                report.record("scaling", asdict(growth))
+                ms = " to ".join(map(figure, growth.ms))
+                mib = " to ".join(figure(x / MIB) for x in growth.peak_bytes)
+                of_time, of_memory = times(growth.of_time()), times(growth.of_memory())
+                rows.append([small.title, library, ms, of_time, mib, of_memory])
+        report.disagreements += [line for x in judges for line in x.disagreements]
+    head = ["Ten times this", "Library", "ms", "Time", "MiB", "Memory"]
+    report.table("Scaling", head, rows)
+    for library in ours:
+        growths = {case.name: found.get((library, case.name)) for case in CASES}
+        for cost, of in {"time": Growth.of_time, "memory": Growth.of_memory}.items():
+            ratios = {name: of(x) if x else None for name, x in growths.items()}
+            work = f"{library}: {cost} of ten times the work"
+            report.targets.append(worst(work, BOUND, ratios))

@@ -1,0 +1,69 @@
+"""Builds the Rust programs when they are first needed, and starts the workers."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+from .options import PACKAGE, Options
+from .workers import Command, Failure, Library, Worker
+
+PYTHON_WORKERS = {"pytorch": "pytorch", "onnxruntime": "ort", "openvino": "vino"}
+THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"
+# The peers that allocate each result would otherwise pay for its page faults each time.
+KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+}
+ALLOCATING_PEERS = "pytorch", "burn", "candle"
+
+
+@cache
+def build(package: Path, *targets: str) -> Path:
+    """The folder of the package's release programs."""
+    target = package / "target"
+    command = ["cargo", "build", "--release", f"--target-dir={target}", *targets]
+    if subprocess.run(command, cwd=package, check=False).returncode:
+        raise Failure(f"cannot build {package}")
+    return target / "release"
+
+
+def ours(name: str) -> Path:
+    return build(PACKAGE, "--package=peers", "--package=wgtensor", "--bins") / name
+
+
+def command(name: str, options: Options) -> list[str]:
+    if name in PYTHON_WORKERS:
+        return [sys.executable, "-m", f"yardstick.peers.{PYTHON_WORKERS[name]}"]
+    if name.startswith(("burn", "candle")):
+        rivals = options.rivals or build(PACKAGE / "rivals") / "rivals"
+        return [str(rivals.absolute()), name]
+    worker = str((options.worker or ours("peers")).absolute())
+    if name == "wgtensor-wgpu":
+        return [worker, "wgtensor", options.adapter]
+    return [worker, name]
+
+
+def start(name: str, options: Options) -> Worker:
+    environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(options.threads))
+    # Mesa's device-select layer prints an error on machines with no desktop.
+    environment.setdefault("NODEVICE_SELECT", "1")
+    if name in ALLOCATING_PEERS:
+        environment |= KEEP_FREED_MEMORY
+    return Worker(name, command(name, options), environment)
+
+
+@contextmanager
+def started(names: list[str], options: Options) -> Iterator[list[Library]]:
+    with ExitStack() as workers:
+        libraries: list[Library] = []
+        for name in names:
+            if name == Command.name:
+                program = options.wgtensor or ours("wgtensor")
+                libraries.append(Command(program.absolute(), options.threads))
+            else:
+                libraries.append(workers.enter_context(start(name, options)))
+        yield libraries
