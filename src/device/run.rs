@@ -88,8 +88,10 @@ impl Device {
         outputs: &mut [Buffer],
         status: Option<&Buffer>,
     ) -> Result<Route> {
-        let bindings: ArrayVec<Binding, { Op::MAX_INPUTS + Op::MAX_OUTPUTS }> =
-            inputs.iter().copied().chain(&*outputs).map(Buffer::whole).collect();
+        let mut bindings = ArrayVec::<Binding, { Op::MAX_INPUTS + Op::MAX_OUTPUTS }>::new();
+        for buffer in inputs.iter().copied().chain(&*outputs) {
+            bindings.push(buffer.whole());
+        }
         let (input_bindings, output_bindings) = bindings.split_at(inputs.len());
         if self.core.settings.tuned
             && self.core.backend.tuned(op, input_bindings, output_bindings, &Loans::new(self, op.name, inputs))?

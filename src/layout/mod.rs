@@ -64,23 +64,60 @@ pub(crate) fn broadcast_shapes(op: &str, left: &[usize], right: &[usize]) -> Res
 }
 
 /// A view of a buffer. Strides and the offset count elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub shape: Shape,
     pub strides: Strides,
     pub offset: usize,
 }
 
+/// Written out, since the derived one took a fifth of a small op's time.
+impl Clone for Layout {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        let mut copy = Self::SCALAR;
+        copy.clone_from(self);
+        copy
+    }
+
+    #[inline(always)]
+    fn clone_from(&mut self, source: &Self) {
+        self.shape.clear();
+        self.strides.clear();
+        for (&size, &stride) in source.shape.iter().zip(&source.strides) {
+            self.shape.push(size);
+            self.strides.push(stride);
+        }
+        self.offset = source.offset;
+    }
+}
+
 impl Layout {
+    pub const SCALAR: Self = Self { shape: Shape::new_const(), strides: Strides::new_const(), offset: 0 };
+
     /// Row-major from the start of the buffer.
+    #[inline]
     pub fn dense(shape: Shape) -> Self {
-        let mut strides: Strides = shape.iter().map(|_| 0).collect();
+        let mut layout = Self::SCALAR;
+        layout.set_dense(&shape);
+        layout
+    }
+
+    /// As [`Self::dense`], in place.
+    #[inline]
+    pub fn set_dense(&mut self, shape: &[usize]) {
+        self.shape.clear();
+        self.strides.clear();
+        for &size in shape {
+            self.shape.push(size);
+            self.strides.push(0);
+        }
         let mut stride = 1;
-        for (slot, &size) in strides.iter_mut().zip(&shape).rev() {
+        for (slot, &size) in self.strides.iter_mut().zip(shape).rev() {
             *slot = stride;
             stride *= size.max(1) as isize;
         }
-        Self { shape, strides, offset: 0 }
+        self.offset = 0;
     }
 
     /// With no gaps, from the start of the buffer, and with the axes in `order` from the outermost.
@@ -95,23 +132,28 @@ impl Layout {
     }
 
     /// Whether two views of one shape have each position at the same element.
+    #[inline]
     pub fn coincides_with(&self, other: &Self) -> bool {
         self.offset == other.offset && self.axes().zip(&other.strides).all(|((size, a), &b)| size == 1 || a == b)
     }
 
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.shape.contains(&0)
     }
 
     /// Whether the elements are adjacent and in row-major order, from any offset.
+    #[inline]
     pub fn is_contiguous(&self) -> bool {
         let mut expected = 1;
         let in_order = self.axes().rev().all(|(size, stride)| {
@@ -123,7 +165,11 @@ impl Layout {
     }
 
     /// The axes from the widest stride to the narrowest. Those of size 1 keep their places.
+    #[inline]
     pub fn memory_order(&self) -> ArrayVec<usize, MAX_RANK> {
+        if self.strides.is_sorted_by(|outer, inner| outer.unsigned_abs() >= inner.unsigned_abs()) {
+            return (0..self.rank()).collect();
+        }
         let mut moving: ArrayVec<usize, MAX_RANK> = (0..self.rank()).filter(|&axis| self.shape[axis] != 1).collect();
         moving.sort_unstable_by_key(|&axis| (Reverse(self.strides[axis].unsigned_abs()), axis));
         let mut moving = moving.into_iter();
@@ -131,11 +177,13 @@ impl Layout {
     }
 
     /// Whether several positions share one element.
+    #[inline]
     pub fn is_broadcast(&self) -> bool {
         self.axes().any(|(size, stride)| size > 1 && stride == 0)
     }
 
     /// The part of the buffer that holds every element.
+    #[inline]
     pub fn span(&self) -> Range<usize> {
         if self.is_empty() {
             return 0..0;
@@ -150,6 +198,7 @@ impl Layout {
     }
 
     /// The size and stride of each axis.
+    #[inline]
     pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }

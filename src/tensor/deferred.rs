@@ -8,7 +8,7 @@ use super::shared::{Reusable, Shared, spare};
 use crate::device::{Buffer, Waiting};
 use crate::error::error;
 use crate::sync::lock;
-use crate::{Device, Result};
+use crate::{Api, Device, Result};
 
 /// What views share: a buffer, or the recipe for one with no gaps.
 pub(super) struct Storage {
@@ -41,13 +41,17 @@ impl Storage {
         self.buffer.get().map_or_else(|| self.evaluate(waiting), Ok)
     }
 
-    /// Racing threads may both launch a recipe, and the first to end publishes. But one that overwrites an input can
-    /// run only once, so the others wait for it. That cannot deadlock: the CPU runs no foreign job during a launch.
+    /// On a GPU, racing threads may both launch a recipe, and the first to end publishes. On the CPU a recipe may
+    /// overwrite an input, so the others wait. That cannot deadlock: a launch there runs no foreign job meanwhile.
     fn evaluate(&self, waiting: Waiting) -> Result<&Shared<Buffer>> {
         let mut slot = lock(&self.recipe);
         if let Some(recipe) = slot.as_mut().filter(|_| self.buffer.get().is_none()) {
-            if let Some(overwritten) = recipe.overwrite_an_input(&self.device)? {
-                self.buffer.get_or_init(|| overwritten);
+            if self.device.info().api == Api::Cpu {
+                let made = match recipe.overwrite_an_input(&self.device)? {
+                    Some(overwritten) => overwritten,
+                    None => Shared::new(recipe.evaluate(&self.device, waiting)?),
+                };
+                self.buffer.get_or_init(|| made);
             } else {
                 let recipe = recipe.clone();
                 drop(slot);

@@ -106,7 +106,8 @@ impl Parts {
         let chain = self.chain_mut();
         chain.owns_last_word = true;
         let (name, dtype) = (chain.name(), chain.steps.last().map_or(DType::Bool, Step::dtype));
-        (self.op.name, self.op.outputs[0]) = (name, Spec::dense(dtype, shape.clone()));
+        (self.op.name, self.op.outputs[0].dtype) = (name, dtype);
+        self.op.outputs[0].layout.set_dense(shape);
         Ok(())
     }
 
@@ -135,23 +136,22 @@ impl Parts {
         let position = inputs.position(|other| other.0.is(buffer) && other.1 == spec).unwrap_or_else(|| {
             self.buffers.push(buffer.clone());
             if !self.op.inputs.is_full() {
-                self.op.inputs.push(spec.clone());
+                // Filled where it lies: moving what has just been written stalls the core.
+                self.op.inputs.push(Spec { dtype: spec.dtype, layout: Layout::SCALAR });
+                self.op.inputs[self.buffers.len() - 1].layout.clone_from(&spec.layout);
             }
             self.buffers.len() - 1
         });
         position as u8
     }
 
-    /// Lays the result out with its axes in the memory order of the inputs that are not broadcast, if they agree.
-    fn keep_memory_order(&mut self) {
+    /// A layout for the result in the memory order of the inputs that are not broadcast, if they agree on another
+    /// than row-major.
+    fn in_memory_order(&self) -> Option<Layout> {
         let mut views = self.op.inputs.iter().map(|spec| &spec.layout).filter(|view| !view.is_broadcast());
-        let Some(first) = views.next().filter(|view| !view.is_contiguous()) else {
-            return;
-        };
+        let first = views.next().filter(|view| !view.is_contiguous())?;
         let order = first.memory_order();
-        if views.all(|view| view.memory_order() == order) {
-            self.op.outputs[0].layout = Layout::dense_in_order(first.shape.clone(), &order);
-        }
+        views.all(|view| view.memory_order() == order).then(|| Layout::dense_in_order(first.shape.clone(), &order))
     }
 }
 
@@ -187,18 +187,19 @@ impl Recipe {
         self.0.get_mut().ok_or_else(|| error!(Kernel, "a new recipe is already shared"))
     }
 
+    #[inline]
     pub fn evaluate(&self, device: &Device, waiting: Waiting) -> Result<Buffer> {
         let op = &self.0.op;
-        device
-            .run(op, &self.inputs(), waiting)?
-            .pop()
-            .ok_or_else(|| error!(Kernel, "{}: the op has no result", op.name))
+        let mut result = device.alloc(op.name, self.0.output().bytes())?;
+        device.run_into(op, &self.inputs(), std::slice::from_mut(&mut result), waiting)?;
+        device.audit(op.name, &result).map(|()| result)
     }
 
     /// Runs it over an input that has the result's very form and no other holder, if there is one, and gives that
     /// buffer. The recipe is spent then. After an error it is as it was.
     pub fn overwrite_an_input(&mut self, device: &Device) -> Result<Option<Shared<Buffer>>> {
-        let Some(Parts { op, buffers }) = self.0.get_mut() else {
+        let has_a_chance = self.0.buffers.iter().any(Shared::is_alone);
+        let Some(Parts { op, buffers }) = has_a_chance.then(|| self.0.get_mut()).flatten() else {
             return Ok(None);
         };
         let output = &op.outputs[0];
@@ -247,10 +248,11 @@ impl Recipe {
             return self.run(device, Waiting::Allowed);
         }
         // Only the CPU's kernels give and prefer other orders than row-major.
-        if device.info().api == Api::Cpu {
-            self.edit()?.keep_memory_order();
+        if device.info().api == Api::Cpu
+            && let Some(layout) = self.0.in_memory_order()
+        {
+            self.edit()?.op.outputs[0].layout = layout;
         }
-        let spec = self.0.output().clone();
-        Ok(Tensor { storage: Shared::new(Storage::deferred(self, device)), spec })
+        Ok(Tensor { spec: self.0.output().clone(), storage: Shared::new(Storage::deferred(self, device)) })
     }
 }

@@ -20,8 +20,8 @@ pub(super) trait Reusable: Sized + 'static {
     }
 }
 
-/// An `Arc` that, when its last holder drops it, leaves its allocation with that thread. The option is never empty.
-pub(super) struct Shared<T: Reusable>(Arc<Option<T>>);
+/// An `Arc` that, when its last holder drops it, leaves its allocation with that thread. Until then, neither option is empty.
+pub(super) struct Shared<T: Reusable>(Option<Arc<Option<T>>>);
 
 impl<T: Reusable> Shared<T> {
     #[inline]
@@ -35,7 +35,7 @@ impl<T: Reusable> Shared<T> {
         let spare = T::spare().try_with(|spare| spare.borrow_mut().pop());
         let mut allocation = spare.ok().flatten().unwrap_or_default();
         fill(Arc::get_mut(&mut allocation).unwrap_or_else(|| unreachable!("a spare allocation has no other holder")));
-        Self(allocation)
+        Self(Some(allocation))
     }
 
     /// The value, if nothing else holds it.
@@ -45,13 +45,18 @@ impl<T: Reusable> Shared<T> {
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        std::ptr::eq::<T>(&**self, &**other)
+    }
+
+    /// Whether nothing else seems to hold it. It is a plain load, with no write to a line that other threads read.
+    #[inline]
+    pub fn is_alone(&self) -> bool {
+        self.0.as_ref().is_some_and(|allocation| Arc::strong_count(allocation) == 1)
     }
 
     #[inline]
     fn slot(&mut self) -> Option<&mut Option<T>> {
-        // A plain load rules out most, with no write to a line that other threads read.
-        if Arc::strong_count(&self.0) == 1 { Arc::get_mut(&mut self.0) } else { None }
+        if self.is_alone() { Arc::get_mut(self.0.as_mut()?) } else { None }
     }
 }
 
@@ -66,7 +71,7 @@ impl<T: Reusable> Deref for Shared<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        Option::as_ref(&self.0).unwrap_or_else(|| unreachable!("only a spare allocation is empty"))
+        self.0.as_deref().and_then(Option::as_ref).unwrap_or_else(|| unreachable!("only a spare allocation is empty"))
     }
 }
 
@@ -80,7 +85,7 @@ impl<T: Reusable> Drop for Shared<T> {
         let _ = T::spare().try_with(|spare| {
             let mut spare = spare.borrow_mut();
             if spare.len() < MAX_SPARE {
-                spare.push(self.0.clone());
+                spare.extend(self.0.take());
             }
         });
     }

@@ -40,8 +40,7 @@ fn awkward(dtype: DType, device: &Device) -> Result<[Tensor; 2]> {
 
 #[test]
 fn each_operation_gives_the_shaders_bits_with_either_operand_in_the_accumulator() {
-    let unary =
-        "neg abs relu sqrt rsqrt recip floor ceil trunc round is_nan is_inf exp tanh erf gelu gelu_tanh silu sigmoid";
+    let unary = "neg abs relu sqrt rsqrt recip floor ceil trunc round is_nan is_inf exp tanh erf gelu gelu_tanh silu sigmoid log sin";
     let binary = "add sub mul div minimum maximum leaky_relu lt le gt ge eq ne";
     for dtype in [DType::F32, DType::F16, DType::BF16] {
         for op in unary.split(' ') {
@@ -101,5 +100,18 @@ fn every_kind_of_row_reaches_the_right_elements() {
                 target.assign(s![.., ..rows, 2 * columns..], &chain(device)?).map(|()| target)
             });
         }
+    }
+}
+
+#[test]
+fn work_past_the_caches_is_streamed_to_the_right_elements() {
+    const SHAPE: [usize; 2] = [4200, 1003];
+    let values = Vec::from_iter((0..SHAPE[0] * SHAPE[1]).map(|at| (at % 4093) as f32));
+    for isa in Isa::available() {
+        let device = Device::with_backend(Box::new(Cpu::new(Threads::Current, Mode::Tuned).with_isa(isa)));
+        let x = Tensor::from_slice(&values, SHAPE, &device).unwrap();
+        let sums = x.add(x.narrow(0, 0, 1).unwrap()).unwrap().to_vec::<f32>().unwrap();
+        let expected = values.iter().zip(values[..SHAPE[1]].iter().cycle()).map(|(x, y)| x + y);
+        assert!(sums.into_iter().eq(expected), "{isa:?}");
     }
 }

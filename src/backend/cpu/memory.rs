@@ -73,6 +73,8 @@ impl HostBuffer {
         let layout = Layout::from_size_align(len.saturating_add(ALIGNMENT), 8).map_err(|_| refuse())?;
         // SAFETY: the layout is not empty.
         let allocation = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(refuse)?;
+        #[cfg(target_os = "linux")]
+        prefer_huge_pages(allocation.as_ptr(), len);
         let written = checked.then(|| std::iter::repeat_with(AtomicU8::default).take(len / 4).collect());
         Ok(Self { allocation, layout, len, written, packed: OnceLock::new() })
     }
@@ -146,6 +148,25 @@ impl HostBuffer {
             );
         }
         Ok(())
+    }
+}
+
+/// Asks for huge pages wherever a whole one fits, so the buffer takes no more memory. They save most page faults on
+/// its first use, and most misses of the TLB after that.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(first: *mut u8, len: usize) {
+    use std::ffi::{c_int, c_void};
+
+    unsafe extern "C" {
+        fn madvise(first: *mut c_void, len: usize, advice: c_int) -> c_int;
+    }
+    const HUGE_PAGE: usize = 2 << 20;
+    const MADV_HUGEPAGE: c_int = 14;
+    let padding = first.addr().wrapping_neg() % HUGE_PAGE;
+    let whole = len.saturating_sub(padding) / HUGE_PAGE * HUGE_PAGE;
+    if whole > 0 {
+        // SAFETY: the advice changes no content, and a kernel that refuses it does no harm.
+        unsafe { madvise(first.wrapping_add(padding).cast(), whole, MADV_HUGEPAGE) };
     }
 }
 

@@ -1,5 +1,6 @@
 //! The CPU backend: it interprets any shader, and has tuned kernels for the heaviest ops. Work is done when a call returns.
 
+mod elementary;
 mod interp;
 pub(crate) mod isa;
 mod memory;

@@ -1,7 +1,6 @@
 //! A lane-vectorised interpreter of naga IR: each instruction runs for a workgroup or several, in a SIMD loop.
 
 mod compile;
-mod elementary;
 mod functions;
 mod lane_op;
 mod operators;

@@ -6,13 +6,19 @@
 use std::mem::MaybeUninit;
 
 use super::program::{Instruction, Operation, Place, Truth};
+use crate::DType;
 use crate::backend::cpu::tuned::math;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector};
-use crate::op::Chain;
+use crate::op::{Chain, Step};
 
 /// Half of AVX2's registers.
 const VECTORS: usize = 8;
 pub(super) const MAX_TILE: usize = VECTORS * MAX_LANES;
+
+/// The floats of a cache line.
+pub(super) const LINE: usize = 16;
+/// How many floats ahead a distant run is fetched.
+const LEAD: usize = 512;
 
 #[repr(align(64))]
 pub(super) struct Floats<const N: usize>(MaybeUninit<[f32; N]>);
@@ -25,7 +31,10 @@ impl<const N: usize> Floats<N> {
     }
 }
 
-/// A tile for each step, and one to pass to calls.
+/// The place of what goes to a call, or to the output's last elements.
+const PASSED: Place = Chain::MAX_STEPS as Place;
+
+/// A tile for each step, and one for [`PASSED`].
 pub(super) type Tiles = Floats<{ (Chain::MAX_STEPS + 1) * MAX_TILE }>;
 
 /// Where each step's value is: in a run of memory that moves on with each tile, or in the step's own tile.
@@ -34,12 +43,27 @@ pub(super) struct Places {
     runs: [MaybeUninit<*const f32>; Chain::MAX_STEPS],
     /// A bit for each place that is a run.
     moving: u64,
+    /// A bit for each run that is not in a near cache. A core looks too few instructions ahead to load it in time.
+    pub distant: u64,
+    /// Whether results go past the caches, where the output is aligned for that.
+    pub streams: bool,
 }
 
 impl Places {
+    /// With the chain's numbers set.
     #[inline(always)]
-    pub fn new(tiles: &mut Tiles) -> Self {
-        Self { tiles: tiles.start(), runs: [MaybeUninit::uninit(); Chain::MAX_STEPS], moving: 0 }
+    pub fn new<V: Vector>(tiles: &mut Tiles, chain: &Chain) -> Self {
+        let runs = [MaybeUninit::uninit(); Chain::MAX_STEPS];
+        let mut places = Self { tiles: tiles.start(), runs, moving: 0, distant: 0, streams: false };
+        for (place, step) in (0..PASSED).zip(&chain.steps) {
+            if let Step::Constant { slot, dtype } = *step {
+                let bits = chain.constants[usize::from(slot)] as u32;
+                let number = if dtype == DType::Bool { bits as f32 } else { f32::from_bits(bits) };
+                // SAFETY: the tiles are borrowed, and have this place.
+                unsafe { places.set_number::<V>(place, number) };
+            }
+        }
+        places
     }
 
     #[inline(always)]
@@ -74,7 +98,7 @@ impl Places {
     /// Writes `len` results. Afterwards the runs must be set again.
     ///
     /// # Safety
-    /// The place of each input and number is set, and each run has `len` elements. So has `output`, which overlaps
+    /// The place of each input is set, and each run has `len` elements. So has `output`, which overlaps
     /// no run unless it is that run.
     #[inline(always)]
     pub unsafe fn run<V: Vector>(&mut self, program: &[Instruction], output: *mut f32, len: usize) {
@@ -84,7 +108,9 @@ impl Places {
         unsafe {
             match *program {
                 _ if whole == 0 => {}
-                [Instruction { load: Some(place), operation: Operation::Call(function), .. }] if self.moving != 0 => {
+                [Instruction { load: Some(place), operation: Operation::Call(function), .. }]
+                    if self.moving != 0 && self.distant == 0 =>
+                {
                     function(self.address(place, 0), output, whole)
                 }
                 _ => self.run_tiles::<V>(program, output, whole),
@@ -102,7 +128,7 @@ impl Places {
                 );
                 self.moving &= self.moving - 1;
             }
-            let results = self.tile(Chain::MAX_STEPS as Place);
+            let results = self.tile(PASSED);
             self.run_tiles::<V>(program, results, tile);
             each_vector::<V>(
                 rest,
@@ -118,20 +144,41 @@ impl Places {
         V::enabled(
             #[inline(always)]
             move || {
+                let streams = self.streams && output.addr().is_multiple_of(4 * LINE) && output != self.tile(PASSED);
                 let mut at = 0;
                 while at < len {
+                    self.prefetch::<V>(at);
                     let mut values = [V::splat(0.0); VECTORS];
                     // SAFETY: the caller's promises; and a program keeps a value before it uses that place.
                     unsafe {
                         for instruction in program {
                             self.execute(instruction, &mut values, at);
                         }
-                        store(values, output.wrapping_add(at));
+                        let output = output.wrapping_add(at);
+                        if streams {
+                            for (index, value) in values.iter().enumerate() {
+                                value.store_streaming(output.wrapping_add(index.wrapping_mul(V::LANES)));
+                            }
+                        } else {
+                            store(values, output);
+                        }
                     }
                     at = at.wrapping_add(VECTORS * V::LANES);
                 }
             },
         );
+    }
+
+    #[inline(always)]
+    fn prefetch<V: Vector>(&self, at: usize) {
+        let mut left = self.distant & self.moving;
+        while left != 0 {
+            let ahead = self.address(left.trailing_zeros() as Place, at).wrapping_add(LEAD);
+            for line in 0..VECTORS * V::LANES / LINE {
+                V::prefetch(ahead.wrapping_add(line.wrapping_mul(LINE)).cast());
+            }
+            left &= left.wrapping_sub(1);
+        }
     }
 
     #[inline(always)]
@@ -160,13 +207,12 @@ impl Places {
             Operation::Sqrt => each!(|x| x.sqrt()),
             Operation::Recip => each!(|x| one / x),
             Operation::Call(function) => {
-                let passed = Chain::MAX_STEPS as Place;
                 // SAFETY: that tile is for this, and its length is a multiple of 16.
                 unsafe {
-                    store(*values, self.tile(passed));
-                    function(self.tile(passed), self.tile(passed), VECTORS * V::LANES);
+                    store(*values, self.tile(PASSED));
+                    function(self.tile(PASSED), self.tile(PASSED), VECTORS * V::LANES);
                 }
-                each!(|_, result = passed| result);
+                each!(|_, result = PASSED| result);
             }
             Operation::Add(place) => each!(|x, y = place| x + y),
             Operation::Sub(place) => each!(|x, y = place| x - y),

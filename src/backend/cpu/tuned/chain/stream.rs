@@ -14,8 +14,8 @@ pub(in crate::backend::cpu::tuned) struct Stream {
     /// The innermost axis, once neighbours have merged: its size, and its stride in elements.
     pub(super) row: usize,
     pub(super) step: isize,
-    /// The other axes, from the inside out.
-    outer: ArrayVec<(usize, isize), MAX_RANK>,
+    /// The other axes, from the inside out. A tensor's sizes and strides fit 32 bits.
+    outer: ArrayVec<(u32, i32), { MAX_RANK - 1 }>,
 }
 
 // SAFETY: it only hands out addresses, and its copies are unsafe.
@@ -32,8 +32,8 @@ impl Stream {
                 _ if size == 1 => {}
                 None if stream.row == 1 => (stream.row, stream.step) = (size, stride),
                 None if stride == stream.step * stream.row as isize => stream.row *= size,
-                Some(inner) if stride == inner.1 * inner.0 as isize => inner.0 *= size,
-                _ => stream.outer.push((size, stride)),
+                Some(inner) if stride == inner.1 as isize * inner.0 as isize => inner.0 *= size as u32,
+                _ => stream.outer.push((size as u32, stride as i32)),
             }
         }
         stream
@@ -43,10 +43,18 @@ impl Stream {
         self.outer.is_empty()
     }
 
+    pub(super) fn starts_with(&self, other: &Self) -> bool {
+        self.first == other.first
+    }
+
+    pub(super) fn repeats(&self) -> bool {
+        self.step == 0 || self.outer.iter().any(|&(_, stride)| stride == 0)
+    }
+
     /// After how many elements they repeat, if they do.
     pub(super) fn period(&self) -> Option<usize> {
         let (&(_, stride), within) = self.outer.split_last()?;
-        (stride == 0).then(|| within.iter().fold(self.row, |len, &(size, _)| len * size))
+        (stride == 0).then(|| within.iter().fold(self.row, |len, &(size, _)| len * size as usize))
     }
 
     /// The element at a position, and how many its row has from there on.
@@ -55,8 +63,8 @@ impl Stream {
         let (mut rest, column) = if self.is_one_row() { (0, position) } else { split(position, self.row) };
         let mut element = column as isize * self.step;
         for &(size, stride) in &self.outer {
-            let (above, index) = split(rest, size);
-            (rest, element) = (above, element + index as isize * stride);
+            let (above, index) = split(rest, size as usize);
+            (rest, element) = (above, element + index as isize * stride as isize);
         }
         (self.first.wrapping_offset(element * self.dtype.size() as isize), self.row - column)
     }
@@ -65,7 +73,7 @@ impl Stream {
     /// positions came before it, and its length.
     #[inline(always)]
     fn each_row<T>(&self, start: usize, len: usize, mut visit: impl FnMut(*mut T, usize, usize)) {
-        let (rows, row_stride) = self.outer.first().copied().unwrap_or((1, 0));
+        let (rows, row_stride) = self.outer.first().map_or((1, 0), |&(size, stride)| (size as usize, stride as isize));
         let mut done = 0;
         while done < len {
             let (first, left) = self.locate(start + done);

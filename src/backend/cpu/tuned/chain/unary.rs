@@ -5,27 +5,13 @@ use half::bf16;
 use crate::DType;
 use crate::backend::cpu::interp::round_to_half;
 use crate::backend::cpu::isa::Isa;
-use crate::backend::cpu::tuned::math::SliceFunction;
-use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
+use crate::backend::cpu::tuned::math::{SliceFunction, each_element};
+use crate::backend::cpu::tuned::simd::with_vector;
 
 /// The [`SliceFunction`] for an instruction set that applies a closure to each element.
 macro_rules! each {
     ($isa:expr, |$x:ident| $body:expr) => {
-        with_vector!($isa, V => (|input: *const f32, output: *mut f32, len: usize| {
-            V::enabled(#[inline(always)] || {
-                for chunk in 0..len / MAX_LANES {
-                    // SAFETY: both slices have that many whole chunks.
-                    unsafe {
-                        let mut lanes = input.cast::<[f32; MAX_LANES]>().add(chunk).read();
-                        for lane in &mut lanes {
-                            let $x = *lane;
-                            *lane = $body;
-                        }
-                        output.cast::<[f32; MAX_LANES]>().add(chunk).write(lanes);
-                    }
-                }
-            })
-        }) as SliceFunction)
+        with_vector!($isa, V => each_element!(V, |$x| $body))
     };
 }
 

@@ -3,6 +3,7 @@
 //! The polynomials are minimax fits, weighted by their share of the result's error, highest power first.
 
 mod lanes;
+mod plain;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ mod tests;
 use super::simd::{Vector, with_vector};
 use crate::backend::cpu::isa::Isa;
 use lanes::{Four, Lanes, Pair};
+pub(super) use plain::each_element;
 use tables::Pieces;
 
 /// Maps `len` floats, a multiple of 16. `input` and `output` are the same or do not overlap.
@@ -48,7 +50,7 @@ fn named<V: Vector>(name: &str) -> Option<SliceFunction> {
         "gelu_tanh_float" => over_slice!(gelu_tanh),
         "silu_float" => over_slice!(silu),
         "sigmoid_float" => over_slice!(sigmoid),
-        _ => return None,
+        _ => return plain::named::<V>(name),
     })
 }
 

@@ -5,7 +5,7 @@ use super::*;
 
 /// Each function, its reference, and the most ulp that it may be off by.
 type Case = (&'static str, fn(f64) -> f64, f64);
-const CASES: [Case; 7] = [
+const CASES: [Case; 15] = [
     ("exp_float", f64::exp, 2.0),
     ("tanh_float", f64::tanh, 2.0),
     ("erf_float", testing::erf, 2.0),
@@ -13,6 +13,14 @@ const CASES: [Case; 7] = [
     ("silu_float", |x| x * testing::sigmoid(x), 4.0),
     ("gelu_tanh_float", testing::gelu_tanh, 4.0),
     ("gelu_float", testing::gelu, 5.0),
+    ("log_float", f64::ln, 1.0),
+    ("log2_float", f64::log2, 1.0),
+    ("log10_float", f64::log10, 1.0),
+    ("log1p_float", f64::ln_1p, 1.0),
+    ("expm1_float", f64::exp_m1, 1.0),
+    ("softplus_float", |x| if x > 40.0 { x } else { x.exp().ln_1p() }, 1.0),
+    ("sin_float", f64::sin, 1.0),
+    ("cos_float", f64::cos, 1.0),
 ];
 
 fn inputs() -> Vec<f32> {
@@ -54,5 +62,5 @@ fn functions_are_within_a_few_ulp_and_keep_special_values() {
 fn twins_go_by_their_names_in_the_shader_library() {
     let has_twin = |op| function(crate::op::Function::known(op, crate::DType::F32).name, Isa::best()).is_some();
     assert!(["exp", "tanh", "erf", "gelu", "gelu_tanh", "silu", "sigmoid"].into_iter().all(has_twin));
-    assert!(!has_twin("log"));
+    assert!(!has_twin("tan"));
 }

@@ -3,9 +3,9 @@
 use arrayvec::ArrayVec;
 
 use super::call::{Call, View};
-use crate::Result;
 use crate::backend::cpu::tuned::chain::{self, Stream};
 use crate::op::Chain;
+use crate::{DType, Result};
 
 impl Call<'_> {
     pub fn chain(&self, family: &Chain) -> Option<Result<()>> {
@@ -13,11 +13,19 @@ impl Call<'_> {
         if family.is_copy() {
             return None;
         }
+        let len = self.output.layout.len();
+        let is_flat = |view: &View| view.dtype == DType::F32 && view.layout.is_contiguous();
+        if len <= chain::MAX_SMALL && self.inputs.iter().chain([&self.output]).all(is_flat) {
+            let first = |view: View| view.address(view.layout.offset).cast::<f32>();
+            let (input, output) = (|input: usize| first(self.inputs[input]), first(self.output).cast_mut());
+            // SAFETY: as below.
+            return unsafe { chain::run_small(self.engine.isa, family, input, output, len) }.map(Ok);
+        }
         let order = self.output.layout.memory_order();
         let stream = |view: &View| Stream::new(view.buffer, view.dtype, view.layout, &order);
         let mut inputs = ArrayVec::<Stream, { Chain::MAX_INPUTS }>::new();
         inputs.extend(self.inputs.iter().map(stream));
         // SAFETY: see `Call`. An input that shares the output's memory has the output's view.
-        unsafe { chain::run(self.engine, family, &inputs, &stream(&self.output), self.output.layout.len()) }.map(Ok)
+        unsafe { chain::run(self.engine, family, &inputs, &stream(&self.output), len) }.map(Ok)
     }
 }

@@ -143,6 +143,8 @@ impl Vector for Avx2 {
             }
         }
 
+        unsafe fn store_streaming(self, to: *mut f32) { _mm256_stream_ps(to, self.0) }
+        fn finish_streaming() { _mm_sfence() }
         fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 }

@@ -191,6 +191,17 @@ pub(super) trait Vector:
     /// Transposes the square that the first [`Self::LANES`] vectors make.
     fn transpose(rows: &mut [Self; MAX_LANES]);
 
+    /// Stores past the caches, without reading the line first. `to` is aligned to the vector, and the thread must
+    /// call [`Self::finish_streaming`] before anything else uses the memory.
+    #[inline(always)]
+    unsafe fn store_streaming(self, to: *mut f32) {
+        // SAFETY: the contract is stricter.
+        unsafe { self.store(to) }
+    }
+
+    #[inline(always)]
+    fn finish_streaming() {}
+
     /// Asks for a cache line that will be read a while from now. Any address will do.
     #[inline(always)]
     fn prefetch(_address: *const u8) {}

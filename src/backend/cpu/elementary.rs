@@ -52,7 +52,12 @@ pub(super) fn pow(base: f32, exponent: f32) -> f32 {
 pub(super) fn sin(x: f32, more_turns: f64) -> f64 {
     let turns = f64::from(x) * (1.0 / TAU) + more_turns;
     let part = turns - turns.round_ties_even();
-    let angle = TAU * if part.abs() > 0.25 { 0.5_f64.copysign(part) - part } else { part };
+    sine_near_zero(TAU * if part.abs() > 0.25 { 0.5_f64.copysign(part) - part } else { part })
+}
+
+/// Within a quarter turn.
+#[inline(always)]
+pub(super) fn sine_near_zero(angle: f64) -> f64 {
     angle * series(-angle * angle, [1.0, 6.0, 120.0, 5040.0, 362_880.0, 39_916_800.0, 6_227_020_800.0])
 }
 
