@@ -70,4 +70,16 @@ impl Weights {
         let missing = || format!("{} has no tensor `{name}`", self.path.display());
         Ok(self.tensors.get(name).ok_or_else(missing)?.clone())
     }
+
+    /// Takes some layers' weights or biases out, as those of one wider layer. That is one launch in place of several.
+    #[allow(dead_code, reason = "not every model has layers that share an input")]
+    pub fn take_joined(&mut self, names: &[String]) -> Result<Tensor> {
+        let parts = names.iter().map(|name| self.get(name)).collect::<Result<Vec<_>>>()?;
+        let joined = Tensor::concat(&parts, 0)?;
+        self.tensors.retain(|name, _| !names.contains(name));
+        drop(parts);
+        // Their memory would otherwise wait in the pool for tensors of their size.
+        joined.device().trim();
+        Ok(joined)
+    }
 }

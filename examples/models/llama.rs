@@ -31,13 +31,12 @@ pub struct Llama {
 
 struct Layer {
     attention_norm: RmsNorm,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    /// The queries', keys' and values' weights, one after another.
+    projection: Tensor,
     attention_output: Tensor,
     mlp_norm: RmsNorm,
-    gate: Tensor,
-    up: Tensor,
+    /// The gate's weights, and then those of what it gates.
+    gate_and_up: Tensor,
     down: Tensor,
 }
 
@@ -78,13 +77,14 @@ impl Llama {
         let eps = config.get("rms_norm_eps")?;
 
         let path = folder.join("tokenizer.json");
-        let weights = Weights::load(folder, device)?;
-        let layers = (0..config.get("num_hidden_layers")?).map(|n| Layer::load(&weights, n, eps));
+        let mut weights = Weights::load(folder, device)?;
+        let layers = (0..config.get("num_hidden_layers")?).map(|n| Layer::load(&mut weights, n, eps));
+        let layers = layers.collect::<Result<_>>()?;
         Ok(Self {
             tokenizer: parse_file(&path, |bytes| Tokenizer::from_bytes(bytes))?,
             end_token: config.get("eos_token_id")?,
             embeddings: weights.get("model.embed_tokens.weight")?,
-            layers: layers.collect::<Result<_>>()?,
+            layers,
             norm: RmsNorm::new(weights.get("model.norm.weight")?, eps)?,
             key_heads: config.get("num_key_value_heads")?,
             head_size: hidden_size / heads,
@@ -151,34 +151,33 @@ impl Llama {
 }
 
 impl Layer {
-    fn load(weights: &Weights, number: usize, eps: f64) -> Result<Self> {
-        let weight = |name| weights.get(&format!("model.layers.{number}.{name}.weight"));
+    fn load(weights: &mut Weights, number: usize, eps: f64) -> Result<Self> {
+        let name = |name| format!("model.layers.{number}.{name}.weight");
+        let weight = |part| weights.get(&name(part));
         Ok(Self {
             attention_norm: RmsNorm::new(weight("input_layernorm")?, eps)?,
-            query: weight("self_attn.q_proj")?,
-            key: weight("self_attn.k_proj")?,
-            value: weight("self_attn.v_proj")?,
             attention_output: weight("self_attn.o_proj")?,
             mlp_norm: RmsNorm::new(weight("post_attention_layernorm")?, eps)?,
-            gate: weight("mlp.gate_proj")?,
-            up: weight("mlp.up_proj")?,
             down: weight("mlp.down_proj")?,
+            projection: weights.take_joined(&["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"].map(name))?,
+            gate_and_up: weights.take_joined(&["mlp.gate_proj", "mlp.up_proj"].map(name))?,
         })
     }
 
     /// `x` is `[length, hidden]`, and so is the result.
     fn attend(&self, x: &Tensor, at: &Positions, keys: &mut Tensor, values: &mut Tensor) -> wgtensor::Result<Tensor> {
         let x = self.attention_norm.forward(x)?;
-        let shape = [1, at.end - at.start, INFER, keys.shape()[3]];
-        let by_head = |weight| x.linear(weight, None)?.reshape(shape)?.transpose(1, 2);
-        let rotate = |x: Tensor| x.rope(&at.cos, &at.sin, Rope::Halves);
+        let (key_heads, size) = (keys.shape()[1], keys.shape()[3]);
+        let heads = x.linear(&self.projection, None)?.reshape([1, at.end - at.start, INFER, size])?.transpose(1, 2)?;
+        let query_heads = x.shape()[1] / size;
+        let rotated = heads.narrow(1, 0, query_heads + key_heads)?.rope(&at.cos, &at.sin, Rope::Halves)?;
 
         // No view of the cache outlives this call, so these writes never have to copy it.
         let new = s![.., .., at.start..at.end, ..];
-        keys.assign(new, &rotate(by_head(&self.key)?)?)?;
-        values.assign(new, &by_head(&self.value)?)?;
+        keys.assign(new, &rotated.narrow(1, query_heads, key_heads)?)?;
+        values.assign(new, &heads.narrow(1, query_heads + key_heads, key_heads)?)?;
 
-        let q = rotate(by_head(&self.query)?)?;
+        let q = rotated.narrow(1, 0, query_heads)?;
         let (k, v) = (keys.narrow(2, 0, at.end)?, values.narrow(2, 0, at.end)?);
         let attended = q.attention(&k, &v, Attention::default().causal(true))?;
         let attended = attended.transpose(1, 2)?.reshape(x.shape())?;
@@ -186,9 +185,9 @@ impl Layer {
     }
 
     fn feed_forward(&self, x: &Tensor) -> wgtensor::Result<Tensor> {
-        let x = self.mlp_norm.forward(x)?;
-        let gate = x.linear(&self.gate, None)?.silu()?;
-        let hidden = gate.mul(x.linear(&self.up, None)?)?;
+        let both = self.mlp_norm.forward(x)?.linear(&self.gate_and_up, None)?;
+        let width = both.shape()[1] / 2;
+        let hidden = both.narrow(1, 0, width)?.silu()?.mul(both.narrow(1, width, width)?)?;
         hidden.linear(&self.down, None)
     }
 }

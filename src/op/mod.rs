@@ -13,6 +13,7 @@ mod matmul;
 mod norm;
 mod plan;
 mod pool;
+mod quantized;
 mod random;
 mod reduce;
 mod resample;
@@ -37,6 +38,7 @@ pub(crate) use matmul::Matmul;
 pub(crate) use norm::Norm;
 pub(crate) use plan::{Launch, Plan, Slot};
 pub(crate) use pool::{Pool, Pooling};
+pub(crate) use quantized::{Quantization, QuantizedMatmul};
 pub(crate) use random::Random;
 pub(crate) use reduce::{Reduce, Reduction};
 pub(crate) use resample::Resample;
@@ -124,6 +126,7 @@ pub(crate) enum Kind {
     Matmul(Matmul),
     Norm(Norm),
     Pool(Pool),
+    QuantizedMatmul(QuantizedMatmul),
     Random(Random),
     Reduce(Reduce),
     Resample(Resample),
@@ -177,6 +180,7 @@ impl Op {
     pub fn lower(&self, limits: &Limits) -> Plan {
         let mut plan = Plan { limits: *limits, temporaries: Vec::new(), launches: Vec::new() };
         match &self.kind {
+            Kind::Attention(_) if !self.outputs[0].layout.is_contiguous() => self.lower_in_row_order(&mut plan),
             Kind::Attention(family) => family.lower(self, &mut plan),
             Kind::Conv(family) => family.lower(self, &mut plan),
             Kind::Elementwise(family) => family.lower(self, &mut plan),
@@ -184,6 +188,7 @@ impl Op {
             Kind::Matmul(family) => family.lower(self, &mut plan),
             Kind::Norm(family) => family.lower(self, &mut plan),
             Kind::Pool(family) => family.lower(self, &mut plan),
+            Kind::QuantizedMatmul(family) => family.lower(self, &mut plan),
             Kind::Random(family) => family.lower(self, &mut plan),
             Kind::Reduce(family) => family.lower(self, &mut plan),
             Kind::Resample(family) => family.lower(self, &mut plan),
@@ -194,6 +199,18 @@ impl Op {
             Kind::Summary(family) => family.lower(self, &mut plan),
         }
         plan
+    }
+
+    /// For shaders that write only in row order, where the result has another: they write a temporary, which is copied.
+    fn lower_in_row_order(&self, plan: &mut Plan) {
+        let output = &self.outputs[0];
+        let dense = Spec::dense(output.dtype, output.shape().clone());
+        let temporary = plan.temporary(output.dtype, output.layout.len());
+        let inputs: Vec<Slot> = (0..self.inputs.len()).map(Slot::Input).collect();
+        let mut in_row_order = self.clone();
+        in_row_order.outputs[0] = dense.clone();
+        plan.include(&in_row_order, &inputs, &[temporary]);
+        plan.include(&Chain::copy(output.dtype).into_op(vec![dense], output.clone()), &[temporary], &[Slot::Output(0)]);
     }
 
     /// The input that must be checked against an axis. Such an op's launches bind [`Slot::Status`].

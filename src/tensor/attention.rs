@@ -1,7 +1,11 @@
 //! Scaled dot-product attention, and its options.
 
 use super::{Tensor, run};
-use crate::{Result, op};
+use crate::layout::Layout;
+use crate::{Api, Result, op};
+
+/// `[batch, length, heads, size]`, the order in which a linear layer gives the heads and takes them.
+const BY_POSITION: [usize; 4] = [0, 2, 1, 3];
 
 /// The options of [`Tensor::attention`].
 #[derive(Clone, Debug, Default)]
@@ -45,12 +49,17 @@ impl Tensor {
     /// ```
     pub fn attention(&self, k: &Tensor, v: &Tensor, options: Attention) -> Result<Tensor> {
         let mask = options.mask.as_ref();
-        let op = op::Attention::op(
+        let mut op = op::Attention::op(
             [&self.spec, &k.spec, &v.spec],
             mask.map(|mask| &mask.spec),
             options.causal,
             options.scale,
         )?;
+        // The CPU's kernels write either order as fast, and this one lets a model join the heads without a copy.
+        if self.device().info().api == Api::Cpu && self.layout().strides[2] > self.layout().strides[1] {
+            let output = &mut op.outputs[0].layout;
+            *output = Layout::dense_in_order(output.shape.clone(), &BY_POSITION);
+        }
         run(op, &[self, k, v].into_iter().chain(mask).collect::<Vec<_>>())
     }
 }

@@ -82,6 +82,17 @@ impl Tensor {
         if self.rank() == 1 {
             return self.unsqueeze(0)?.product(name, other, epilogue)?.squeeze(-2);
         }
+        // The CPU has no kernel for these in F64, where applying them afterwards rounds no differently.
+        if self.dtype() == DType::F64
+            && let Some((activation, _)) = epilogue.activation.and_then(|function| function.name.rsplit_once('_'))
+            && activation != "relu"
+        {
+            let biased = self.product(name, other, Epilogue { bias: epilogue.bias, ..Epilogue::NONE })?;
+            let result = biased.apply(activation, &[])?;
+            return epilogue
+                .residual
+                .map_or(Ok(result.clone()), |added| result.add(added.broadcast_to(result.shape())?));
+        }
         // A batch against one matrix is one taller product, which fills tiles better and reads that matrix once.
         let (leading, inner) = self.shape().split_at(self.rank() - 1);
         let tall = |side: &Tensor, columns: usize| {

@@ -19,6 +19,8 @@ mod linalg;
 mod norm;
 mod order;
 mod pool;
+#[cfg(feature = "onnx")]
+mod quantized;
 mod read;
 mod recipe;
 mod reduce;

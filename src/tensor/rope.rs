@@ -62,7 +62,13 @@ impl Tensor {
         let (a, b) = (a.widened()?, b.widened()?);
         let first = a.mul(&cos)?.sub(b.mul(&sin)?)?.cast(self.dtype())?;
         let second = b.mul(&cos)?.add(a.mul(&sin)?)?.cast(self.dtype())?;
-        let whole = Layout::dense(self.spec.shape().clone());
-        self.assemble(op, &whole, pairing.pairs(&whole).into_iter().zip([&first, &second]))
+        // Heads that a linear layer gave by position stay so, and attention then gives them back that way.
+        let whole = match self.layout().strides.last() {
+            Some(1) if !self.layout().is_broadcast() => {
+                Layout::dense_in_order(self.spec.shape().clone(), &self.layout().memory_order())
+            }
+            _ => Layout::dense(self.spec.shape().clone()),
+        };
+        Ok(self.assemble(op, &whole, pairing.pairs(&whole).into_iter().zip([&first, &second]))?.viewed(whole))
     }
 }

@@ -53,6 +53,7 @@ pub fn register(suite: &mut Suite) {
         });
     }
     tests_on!(suite, Target::CPUS; channels_that_are_last_in_memory_stay_last);
+    tests_on!(suite, [Target::Cpu]; products_are_tuned_in_every_dtype, attention_is_tuned_in_halves_and_joins_heads_without_a_copy);
     tests_on!(suite, [Target::VulkanPortable];
         f64_falls_back_visibly_on_a_portable_device,
         a_buffer_past_the_binding_limit_falls_back_visibly,
@@ -75,6 +76,32 @@ fn channels_that_are_last_in_memory_stay_last(target: Target) -> Outcome {
     for (index, result) in results.iter().enumerate() {
         let (_, trace) = device.trace(|| result.permute([0, 2, 3, 1])?.contiguous())?;
         assert!(trace.events.is_empty(), "result {index} had to be copied: {trace}");
+    }
+    Ok(())
+}
+
+/// Whether `work` is one launch, on a tuned path.
+fn assert_tuned(device: &Device, work: impl FnOnce() -> Result<Tensor>) -> Outcome {
+    let (result, trace) = device.trace(|| work()?.eval())?;
+    assert!(matches!(&trace.events[..], [event] if event.tuned), "{}: {trace}", result.dtype());
+    Ok(())
+}
+
+fn products_are_tuned_in_every_dtype(target: Target) -> Outcome {
+    let device = target.open()?;
+    for dtype in [DType::F64, DType::I32, DType::U32, DType::I64, DType::U8, DType::I8] {
+        let x = ones(&[32, 32], &device)?.cast(dtype)?.eval()?;
+        assert_tuned(&device, || x.matmul(&x))?;
+        assert_tuned(&device, || x.narrow(0, 0, 1)?.matmul(&x))?;
+    }
+    Ok(())
+}
+
+fn attention_is_tuned_in_halves_and_joins_heads_without_a_copy(target: Target) -> Outcome {
+    let device = target.open()?;
+    for dtype in [DType::F32, DType::F16, DType::BF16] {
+        let x = ones(&[2, 9, 4, 8], &device)?.cast(dtype)?.eval()?.transpose(1, 2)?;
+        assert_tuned(&device, || x.attention(&x, &x, Attention::default())?.transpose(1, 2)?.reshape([2, 9, 32]))?;
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ mod interpolation;
 mod norm;
 mod pool;
 pub(super) mod product;
-mod quantize;
+pub(super) mod quantize;
 mod recurrent;
 mod reduce;
 mod resize;
@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::attributes::Attributes;
 use crate::error::{ensure, error};
-use crate::{Device, Result, Tensor};
+use crate::{Device, ErrorKind, Result, Tensor};
 
 /// One node's work, with its attributes parsed. It serves every device, so it holds no tensor but on the host.
 #[derive(Clone)]
@@ -125,6 +125,15 @@ impl Call<'_> {
 
     pub fn input(&self, index: usize) -> Result<&Tensor> {
         self.optional(index).ok_or_else(|| error!(Format, "input {index} is required, and missing"))
+    }
+}
+
+/// `None` if an op refused its arguments, which it does before any work.
+pub(super) fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+    use ErrorKind::{DType, InvalidArgument, Shape, Unsupported};
+    match outcome {
+        Err(error) if matches!(error.kind(), Shape | DType | InvalidArgument | Unsupported) => Ok(None),
+        other => other.map(Some),
     }
 }
 

@@ -3,17 +3,18 @@
 use super::arguments::{axis_among, expect_rank_from, expect_shape, size_from};
 use super::conv::Convolution;
 use super::tables::{along, table, volume};
-use super::{Call, Entry, Operator};
+use super::{Call, Entry, Operator, unless_refused};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::Attributes;
-use crate::op::Epilogue;
-use crate::{DType, Result, Tensor};
+use crate::op::{Epilogue, Quantization};
+use crate::{Api, DType, Result, Tensor};
 
 pub(super) const OPERATORS: &[Entry] = &[
     ("ConvInteger", 2..=4, conv_integer),
     ("DequantizeLinear", 2..=3, dequantize),
     ("DynamicQuantizeLinear", 1..=1, |_, _| Ok(Operator::many(dynamic_quantize))),
     ("MatMulInteger", 2..=4, |_, _| Ok(Operator::new(matmul_integer))),
+    ("QLinearMatMul", 8..=8, |_, _| Ok(Operator::new(quantized_matmul))),
     ("QuantizeLinear", 2..=3, quantize),
 ];
 
@@ -117,16 +118,16 @@ fn less_zero(x: &Tensor, zero: Option<Tensor>) -> Result<Tensor> {
     x.cast(DType::F32)?.sub(zero.broadcast_to(x.shape())?.cast(DType::F32)?)
 }
 
-/// Input `index` of an integer product less its zero point, which as a vector runs along `axis`.
-fn factor(call: &Call, index: usize, axis: impl Fn(usize) -> usize) -> Result<Tensor> {
-    let x = call.input(index)?;
-    ensure!(is_byte(x.dtype()), DType, "input {index} must be U8 or I8, not {}", x.dtype());
+/// A side of an integer product less its zero point, which as a vector runs along `axis`.
+fn factor(x: &Tensor, zero: Option<&Tensor>, axis: impl Fn(usize) -> usize) -> Result<Tensor> {
+    ensure!(is_byte(x.dtype()), DType, "its operands must be U8 or I8, not {}", x.dtype());
     expect_rank_from(1, x)?;
-    let zero = call.optional(index + 2).map(|zero| match zero.rank() {
-        1 => along(zero, axis(x.rank()), x.rank()),
-        _ => Ok(zero.clone()),
-    });
-    less_zero(x, zero.transpose()?)
+    less_zero(x, zero.map(|zero| aligned(zero, axis(x.rank()), x.rank())).transpose()?)
+}
+
+/// A scale or a zero point that broadcasts to a tensor of this rank. As a vector it runs along `axis`.
+fn aligned(parameter: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
+    if parameter.rank() == 1 { along(parameter, axis, rank) } else { Ok(parameter.clone()) }
 }
 
 /// The start and length of each block of at most `each` among `len` positions. There is always one.
@@ -140,20 +141,66 @@ fn sum_exactly(parts: impl Iterator<Item = Result<Tensor>>) -> Result<Tensor> {
     sum.unwrap_or_else(|| Err(error!(Kernel, "a product has no parts")))
 }
 
+/// The operands of `MatMulInteger`.
+pub(in crate::onnx) struct IntegerProduct<'a> {
+    pub sides: [&'a Tensor; 2],
+    pub zeros: [Option<&'a Tensor>; 2],
+}
+
+impl IntegerProduct<'_> {
+    /// The sums, or with a scale what follows from them. It is for the CPU, which has 8-bit kernels; a GPU's fastest
+    /// products are in F32. It gives `None` there, and for what is not a product of matrices of bytes.
+    pub fn in_one_launch(&self, scale: Option<&Tensor>, epilogue: Epilogue<&Tensor>) -> Result<Option<Tensor>> {
+        let [a, b] = self.sides;
+        let suits = a.device().info().api == Api::Cpu
+            && self.sides.iter().all(|side| is_byte(side.dtype()) && side.rank() >= 2 && !side.is_empty())
+            && a.shape()[a.rank() - 1] == b.shape()[b.rank() - 2];
+        if !suits {
+            return Ok(None);
+        }
+        let by_row = self.zeros[0].map(|zero| aligned(zero, a.rank() - 2, a.rank())).transpose()?;
+        a.quantized_product(b, Quantization { zeros: [by_row.as_ref(), self.zeros[1]], scale }, epilogue).map(Some)
+    }
+
+    fn sums(&self) -> Result<Tensor> {
+        if let Some(sums) = unless_refused(self.in_one_launch(None, Epilogue::NONE))?.flatten() {
+            return Ok(sums);
+        }
+        let a = factor(self.sides[0], self.zeros[0], |rank| rank.saturating_sub(2))?;
+        let b = factor(self.sides[1], self.zeros[1], |rank| rank - 1)?;
+        let (inner, b_axis) = (a.shape()[a.rank() - 1], b.rank().saturating_sub(2));
+        ensure!(b.shape()[b_axis] == inner, Shape, "cannot multiply {:?} by {:?}", a.shape(), b.shape());
+        sum_exactly(
+            blocks(inner, EXACT_TERMS)
+                .map(|(start, len)| a.narrow(-1, start, len)?.matmul(&b.narrow(b_axis as isize, start, len)?)),
+        )
+    }
+}
+
 fn matmul_integer(call: &Call) -> Result<Tensor> {
-    let (a, b) = (factor(call, 0, |rank| rank.saturating_sub(2))?, factor(call, 1, |rank| rank - 1)?);
-    let (inner, b_axis) = (a.shape()[a.rank() - 1], b.rank().saturating_sub(2));
-    ensure!(b.shape()[b_axis] == inner, Shape, "cannot multiply {:?} by {:?}", a.shape(), b.shape());
-    sum_exactly(
-        blocks(inner, EXACT_TERMS)
-            .map(|(start, len)| a.narrow(-1, start, len)?.matmul(&b.narrow(b_axis as isize, start, len)?)),
-    )
+    IntegerProduct { sides: [call.input(0)?, call.input(1)?], zeros: [call.optional(2), call.optional(3)] }.sums()
+}
+
+fn quantized_matmul(call: &Call) -> Result<Tensor> {
+    let (sides, zeros) = ([call.input(0)?, call.input(3)?], [call.optional(2), call.optional(5)]);
+    let (sums, zero) = (IntegerProduct { sides, zeros }.sums()?, call.input(7)?);
+    ensure!(is_byte(zero.dtype()), DType, "y_zero_point must be U8 or I8, not {}", zero.dtype());
+    let spread = |index: usize, axis: usize| {
+        let parameter = call.input(index)?;
+        let parameter =
+            if parameter.len() == 1 { parameter.reshape([])? } else { aligned(parameter, axis, sums.rank().max(1))? };
+        parameter.cast(DType::F32)
+    };
+    let (rows, columns) = (sums.rank().saturating_sub(2), sums.rank().saturating_sub(1));
+    let factor = spread(1, rows)?.mul(spread(4, columns)?)?.div(spread(6, rows)?)?.broadcast_to(sums.shape())?;
+    sums.cast(DType::F32)?.mul(factor)?.round()?.add(spread(7, rows)?.broadcast_to(sums.shape())?)?.cast(zero.dtype())
 }
 
 fn conv_integer(attributes: &Attributes, _: u32) -> Result<Operator> {
     let conv = Convolution::parse(attributes)?;
     let operator = Operator::new(move |call| {
-        let (x, weight) = (factor(call, 0, |_| 1)?, factor(call, 1, |_| 0)?);
+        let (x, weight) =
+            (factor(call.input(0)?, call.optional(2), |_| 1)?, factor(call.input(1)?, call.optional(3), |_| 0)?);
         conv.slides(&x, &weight, false)?;
         let (channels, kernel) = (weight.shape()[1], &weight.shape()[2..]);
         let taps = volume(kernel).max(1);

@@ -5,8 +5,9 @@ use super::mask::Mask;
 use super::pattern::Match;
 use crate::error::error;
 use crate::onnx::graph::{Action, Node, ValueId};
+pub(super) use crate::onnx::ops::unless_refused;
 use crate::onnx::ops::{Call, Operator};
-use crate::{ErrorKind, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// Matches a pattern whose last node gives this value.
 pub(super) type Rule = fn(&mut Match, ValueId) -> Option<Fusion>;
@@ -123,15 +124,6 @@ impl Fused {
             frame.set(step.output, result);
         }
         frame.results.pop().map(|(_, result)| result).ok_or_else(lost)
-    }
-}
-
-/// `None` if an op refused its arguments, which it does before any work.
-pub(super) fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
-    use ErrorKind::{DType, InvalidArgument, Shape, Unsupported};
-    match outcome {
-        Err(error) if matches!(error.kind(), Shape | DType | InvalidArgument | Unsupported) => Ok(None),
-        other => other.map(Some),
     }
 }
 

@@ -10,6 +10,7 @@ mod mask;
 mod norm;
 mod pattern;
 mod product;
+mod quantized;
 mod repeats;
 mod roles;
 mod sweep;
@@ -22,7 +23,8 @@ use fusion::Rule;
 use usage::Usage;
 
 /// A rule comes before those that would take a part of its pattern.
-const RULES: [Rule; 5] = [attention::rule, transpose::rule, norm::rule, epilogue::rule, activation::rule];
+const RULES: [Rule; 6] =
+    [attention::rule, transpose::rule, norm::rule, epilogue::rule, quantized::rule, activation::rule];
 
 /// Rewrites every block. The model's inputs and outputs keep their number and order; their names are held elsewhere.
 pub(super) fn apply(graph: &mut Graph) -> Result<()> {

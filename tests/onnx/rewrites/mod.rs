@@ -6,6 +6,7 @@ mod constants;
 mod net;
 mod norms;
 mod products;
+mod quantized;
 
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, Fallback, Tensor};
@@ -19,6 +20,7 @@ pub fn register(suite: &mut Suite) {
     constants::register(suite);
     norms::register(suite);
     products::register(suite);
+    quantized::register(suite);
 }
 
 /// What a run's trace must show.

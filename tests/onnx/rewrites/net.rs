@@ -255,7 +255,7 @@ impl<'a> Value<'a> {
     }
 }
 
-fn product(a: Array, b: Array) -> Array {
+pub fn product(a: Array, b: Array) -> Array {
     let (a_rank, b_rank) = (a.ndim(), b.ndim());
     let terms = a.insert_axis(Axis(a_rank)) * b.insert_axis(Axis(b_rank - 2));
     terms.sum_axis(Axis(terms.ndim() - 2))

@@ -7,6 +7,7 @@ mod conv;
 mod copy;
 mod engine;
 mod gather;
+mod general;
 mod lanes;
 mod lines;
 pub(crate) mod math;

@@ -1,121 +1,148 @@
 //! Attention with an online softmax: the keys go by in blocks, and only one block's scores exist at a time.
+//!
+//! The heads that share keys and values are a group, and go together so that those are read once. A group's rows are
+//! its heads' first queries, then their second ones, and so on.
 
-mod few_queries;
+mod few_rows;
+mod operands;
+mod parts;
+mod streaming;
 #[cfg(test)]
 mod tests;
+mod tile;
 mod tiled;
 
 use std::ops::Range;
 
-use super::engine::Engine;
-use super::matrix::{Matrix, Target};
+pub(super) use operands::{ByHead, Group, Mask};
+use operands::{Place, Totals};
+
+use super::engine::{Engine, part};
 use super::simd::Vector;
 use crate::Result;
 
 /// It bounds the scratch memory, and the length of an unblocked sum.
 pub(super) const MAX_HEAD_SIZE: usize = 1024;
 
-/// One query head's F32 matrices, each with a row for each position.
-#[derive(Clone, Copy)]
-pub(super) struct Head {
-    pub q: Matrix,
-    pub k: Matrix,
-    pub v: Matrix,
-    pub mask: Option<Mask>,
-}
-
-/// A row for each query, and a column for each key.
-#[derive(Clone, Copy)]
-pub(super) enum Mask {
-    /// Bytes, of which 0 hides a key, and the steps of the rows and the columns.
-    Keep(*const u8, [isize; 2]),
-    /// F32, added to the scores.
-    Added(Matrix),
-}
-
 /// No size is 0, and neither head size is past [`MAX_HEAD_SIZE`].
 #[derive(Clone, Copy)]
 pub(super) struct Attention<'a> {
     pub op: &'static str,
     /// Over the batch too.
+    pub groups: usize,
+    /// In each group.
     pub heads: usize,
-    /// How many consecutive heads have the same keys and values.
-    pub group: usize,
     pub queries: usize,
     pub keys: usize,
     pub size: usize,
     pub value_size: usize,
     pub scale: f32,
     pub causal: bool,
-    /// Heads differ only in where their matrices start.
-    pub head: &'a (dyn Fn(usize) -> Head + Sync),
-    /// A row for each query of each head.
-    pub output: Target,
+    /// Groups differ only in where their matrices start.
+    pub group: &'a (dyn Fn(usize) -> Group + Sync),
+    /// Lends this many bytes, aligned to a cache line, until the op ends.
+    pub temporary: &'a (dyn Fn(usize) -> Result<*mut u8> + Sync),
+}
+
+/// One group's attention to some of its keys.
+struct Job<'a> {
+    attention: &'a Attention<'a>,
+    group: Group,
+    keys: Range<usize>,
+    /// Whether the output is a part's, as [`parts`] lays it out.
+    is_partial: bool,
+}
+
+/// A number of jobs, and the way to each.
+#[derive(Clone, Copy)]
+struct Jobs<'a> {
+    attention: &'a Attention<'a>,
+    count: usize,
+    /// The most keys of one.
+    keys: usize,
+    get: &'a (dyn Fn(usize) -> Job<'a> + Sync),
 }
 
 impl Attention<'_> {
     /// # Safety
-    /// Every matrix has its sizes, and nothing else uses the output or writes the others meanwhile.
+    /// Every matrix has its sizes, and nothing else uses the outputs or writes the others meanwhile.
     pub unsafe fn compute(&self, engine: Engine) -> Result<()> {
-        let Head { k, v, .. } = (self.head)(0);
+        let whole = |group| Job { attention: self, group: (self.group)(group), keys: 0..self.keys, is_partial: false };
         // SAFETY: the contract is the same.
         unsafe {
-            if self.queries <= few_queries::MAX_QUERIES && k.has_f32_rows() && v.has_f32_rows() {
-                few_queries::compute(engine, self)
-            } else {
-                tiled::compute(engine, self)
+            match parts::length(self) {
+                Some(len) => parts::compute(engine, self, len),
+                None => Jobs { attention: self, count: self.groups, keys: self.keys, get: &whole }.compute(engine),
             }
         }
     }
 
+    /// In a group.
+    fn rows(&self) -> usize {
+        self.heads * self.queries
+    }
+
+    /// The head and the query of each of these rows of a group.
+    #[inline(always)]
+    fn places(&self, rows: &Range<usize>) -> impl Iterator<Item = Place> + use<> {
+        let (heads, mut next) = (self.heads, Place { head: rows.start % self.heads, query: rows.start / self.heads });
+        rows.clone().map(move |_| {
+            let (place, is_last) = (next, next.head + 1 == heads);
+            next = if is_last {
+                Place { head: 0, query: place.query + 1 }
+            } else {
+                Place { head: place.head + 1, ..place }
+            };
+            place
+        })
+    }
+
     /// One past the last key that a query sees.
+    #[inline(always)]
     fn keys_seen(&self, query: usize) -> usize {
         if self.causal { (query + 1 + self.keys).saturating_sub(self.queries) } else { self.keys }
     }
 }
 
-/// A block of a mask, as F32.
-#[derive(Clone, Copy)]
-struct MaskBlock {
-    values: Matrix,
-    is_added: bool,
-}
-
-impl Mask {
+impl Jobs<'_> {
     /// # Safety
-    /// The mask has the block, and `scratch` has room for it.
-    #[inline(always)]
-    unsafe fn block(self, queries: Range<usize>, keys: Range<usize>, scratch: *mut f32) -> MaskBlock {
-        let (start, [query_step, key_step]) = match self {
-            Self::Added(matrix) => {
-                return MaskBlock { values: matrix.at(queries.start, keys.start), is_added: true };
-            }
-            Self::Keep(start, steps) => (start, steps),
-        };
-        let (rows, row_step) = if query_step == 0 { (1, 0) } else { (queries.len(), keys.len()) };
-        let widened = Target::new(scratch, row_step);
-        for row in 0..rows {
-            let first = (queries.start + row) as isize * query_step + keys.start as isize * key_step;
-            let (from, to) = (start.wrapping_offset(first), widened.at(row, 0).start);
-            for key in 0..keys.len() {
-                // SAFETY: the element is in the block.
-                unsafe { *to.add(key) = f32::from(*from.offset(key as isize * key_step)) }
+    /// As for [`Attention::compute`].
+    unsafe fn compute(self, engine: Engine) -> Result<()> {
+        let Group { k, v, .. } = (self.attention.group)(0);
+        // SAFETY: the contract is the same.
+        unsafe {
+            if self.attention.rows() <= few_rows::MAX_ROWS && k.column_step == 1 && v.column_step == 1 {
+                few_rows::compute(engine, self)
+            } else {
+                tiled::compute(engine, self)
             }
         }
-        MaskBlock { values: widened.matrix(), is_added: false }
     }
 }
 
-impl MaskBlock {
-    /// `scores` with the mask's elements from this row and column on. A hidden score is -inf, even if it was NaN.
+impl Job<'_> {
+    /// Its keys in blocks, up to the last that this row sees.
     #[inline(always)]
-    unsafe fn apply<V: Vector>(self, scores: V, row: usize, column: usize, count: usize) -> V {
-        // SAFETY: the caller stays within the block.
-        let values: V = unsafe { self.values.load::<V, f32>(row, column, count) };
-        if self.is_added {
-            scores + values
-        } else {
-            V::select(V::splat(0.0).less_than(values), scores, V::splat(f32::NEG_INFINITY))
+    fn key_blocks(&self, size: usize, row: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let start = self.keys.start;
+        let len = self.attention.keys_seen(row / self.attention.heads).min(self.keys.end).saturating_sub(start);
+        (0..len.div_ceil(size)).map(move |block| part(block, size, len)).map(move |at| start + at.start..start + at.end)
+    }
+
+    /// Writes one row's weighted sum of values.
+    ///
+    /// # Safety
+    /// The group has that row, which nothing else uses, and `weighted` is padded to whole vectors.
+    #[inline(always)]
+    unsafe fn deliver<V: Vector>(&self, place: Place, weighted: *const f32, totals: Totals) {
+        let (row, len) = (self.group.output.row(place), self.attention.value_size);
+        // SAFETY: the contract is the same.
+        unsafe {
+            if self.is_partial {
+                parts::record(row, weighted, len, totals)
+            } else {
+                operands::write_normalized::<V>(row, weighted, len, totals.sum)
+            }
         }
     }
 }
@@ -123,8 +150,23 @@ impl MaskBlock {
 /// The greatest score before any is seen. It is finite, so that a hidden score's weight is 0 even when all are hidden.
 const LEAST_SCORE: f32 = f32::MIN;
 
-/// A query that attends to anything has a weight of 1 in its sum. The others give zeros.
+/// `e^(score - greatest)`, or 0 where that is subnormal.
+///
+/// It takes half the multiplications of `math::exp`, whose relative error is as small far from 0 as near it. This
+/// one's grows with the distance, but by then the weight is small beside the greatest score's 1.
 #[inline(always)]
-fn normalized<V: Vector>(result: V, sum: V) -> V {
-    V::select(sum.less_than(V::splat(0.5)), V::splat(0.0), result / sum)
+fn weight<V: Vector>(score: V, greatest: V) -> V {
+    let exponent = (score - greatest) * V::splat(std::f32::consts::LOG2_E);
+    let power = exponent.exp2_by(
+        #[inline(always)]
+        |fraction| {
+            // A minimax fit, within 10⁻⁷.
+            let mut power = V::splat(0.001_867_130_7);
+            for coefficient in [0.009_017_029, 0.055_799_913, 0.240_164_44, 0.693_151_3, 1.0] {
+                power = power.mul_add(fraction, V::splat(coefficient));
+            }
+            power
+        },
+    );
+    V::select(exponent.less_than(V::splat(-125.0)), V::splat(0.0), power)
 }

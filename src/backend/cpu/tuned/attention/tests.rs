@@ -1,6 +1,6 @@
 //! Both kernels on every instruction set, against a softmax in f64.
 
-use super::super::matrix::Format;
+use super::super::matrix::{Format, Target};
 use super::super::testing::{Order, Stored, is_close, noise, on_every_engine};
 use super::*;
 
@@ -30,8 +30,12 @@ struct Case {
 
 impl Case {
     fn new(sizes: [usize; 4], order: Order, masking: Masking, causal: bool) -> Self {
+        Self::stored_as(Format::F32, sizes, order, masking, causal)
+    }
+
+    fn stored_as(format: Format, sizes: [usize; 4], order: Order, masking: Masking, causal: bool) -> Self {
         let [queries, keys, size, value_size] = sizes;
-        let stored = |sizes, order, seed| Stored::new(sizes, order, Format::F32, seed);
+        let stored = |sizes, order, seed| Stored::new(sizes, order, format, seed);
         let mask_order = if let Masking::Added(order) = masking { order } else { Order::Rows };
         Self {
             sizes,
@@ -50,28 +54,42 @@ impl Case {
     fn compute(&self, engine: Engine) -> Vec<f32> {
         let [queries, keys, size, value_size] = self.sizes;
         let mut output = vec![7.0; HEADS * queries * value_size];
-        let head = |head| Head {
-            q: self.q.matrix(head),
-            k: self.k.matrix(head / self.group),
-            v: self.v.matrix(head / self.group),
-            mask: match self.masking {
-                Masking::None => None,
-                Masking::Keep(rows) => Some(Mask::Keep(self.keep.as_ptr(), [(rows * keys) as isize, 1])),
-                Masking::Added(_) => Some(Mask::Added(self.added.matrix(head))),
-            },
+        let rows = Target::new(output.as_mut_ptr(), value_size).matrix();
+        let group = |group| {
+            let (rows, head) = (&rows, group * self.group);
+            let by_head = |stored: &Stored| {
+                let bytes = stored.matrix(1).start as isize - stored.matrix(0).start as isize;
+                ByHead(stored.matrix(head), bytes / stored.matrix(0).format.size() as isize)
+            };
+            Group {
+                q: by_head(&self.q),
+                k: self.k.matrix(group),
+                v: self.v.matrix(group),
+                mask: match self.masking {
+                    Masking::None => None,
+                    Masking::Keep(rows) => Some(Mask::Keep(self.keep.as_ptr(), [0, (rows * keys) as isize, 1])),
+                    Masking::Added(_) => Some(Mask::Added(by_head(&self.added))),
+                },
+                output: ByHead(rows.at(head * queries, 0), (queries * value_size) as isize),
+            }
         };
+        let temporary = std::sync::Mutex::new(Vec::new());
         let attention = Attention {
             op: "attention",
-            heads: HEADS,
-            group: self.group,
+            groups: HEADS / self.group,
+            heads: self.group,
             queries,
             keys,
             size,
             value_size,
             scale: self.scale,
             causal: self.causal,
-            head: &head,
-            output: Target::new(output.as_mut_ptr(), value_size),
+            group: &group,
+            temporary: &|bytes| {
+                let mut temporary = temporary.lock().unwrap();
+                *temporary = vec![f32::NAN; bytes / 4];
+                Ok(temporary.as_mut_ptr().cast())
+            },
         };
         // SAFETY: the matrices were made with these sizes.
         unsafe { attention.compute(engine) }.unwrap();
@@ -128,6 +146,7 @@ fn every_size_and_mask_is_right() {
     let sizes = [
         [1, 1, 1, 1],
         [1, 600, 64, 64],
+        [2, 259, 20, 7],
         [3, 259, 20, 7],
         [4, 2, 5, 17],
         [5, 130, 16, 33],
@@ -162,6 +181,21 @@ fn every_layout_and_grouping_is_right() {
 }
 
 #[test]
+fn half_formats_are_widened() {
+    for format in [Format::F16, Format::BF16] {
+        for queries in [1, 21] {
+            Case::stored_as(format, [queries, 200, 24, 19], Order::Rows, Masking::Added(Order::Rows), true).check();
+        }
+    }
+}
+
+#[test]
+fn rows_that_share_cache_sets_are_right() {
+    // With their gaps, the rows are 512 apart.
+    Case { scale: 0.05, ..Case::new([3, 20, 509, 509], Order::Rows, Masking::None, false) }.check();
+}
+
+#[test]
 fn a_fully_masked_row_gives_zeros_and_a_masked_block_weighs_nothing() {
     for queries in [2, 20] {
         for masking in [Masking::Keep(1), Masking::Added(Order::Rows)] {
@@ -175,7 +209,7 @@ fn a_fully_masked_row_gives_zeros_and_a_masked_block_weighs_nothing() {
 
 #[test]
 fn a_nan_key_spoils_only_the_queries_that_see_it() {
-    for queries in [3, 20] {
+    for queries in [2, 20] {
         for (masking, causal) in [(Masking::Keep(1), false), (Masking::None, true)] {
             let mut case = Case::new([queries, 30, 8, 8], Order::Rows, masking, causal);
             case.k.set([([0, 29, 3], f32::NAN)]);

@@ -63,10 +63,15 @@ impl Program {
     /// Fills an empty program, or declines a chain that it has no operation for.
     pub fn translate(&mut self, chain: &Chain, isa: Isa) -> Option<()> {
         let dtype_at = |place: Place| chain.steps[usize::from(place)].dtype();
-        if chain.steps.len() > Chain::MAX_STEPS || !is_held_as_f32(chain.steps.last()?.dtype()) {
+        // A last cast to bytes, as in quantising, is made as they are stored.
+        let (last, steps) = match *chain.steps.last()? {
+            Step::Cast { argument, dtype: DType::U8 | DType::I8 } => (argument, chain.steps.split_last()?.1),
+            _ => (chain.steps.len() as Place - 1, &chain.steps[..]),
+        };
+        if chain.steps.len() > Chain::MAX_STEPS || !is_held_as_f32(dtype_at(last)) {
             return None;
         }
-        for (position, &step) in (0..).zip(&chain.steps) {
+        for (position, &step) in (0..).zip(steps) {
             // A half that is not rounded again must be one of the operands, or at most differ from it in sign.
             let is_exact = match step {
                 // An integer is converted as it is loaded, so only a cast can use it.
@@ -97,8 +102,8 @@ impl Program {
             }
             *self.results.last_mut()? = Some(position);
         }
-        if self.instructions.is_empty() {
-            self.begin(0, Operation::Nothing);
+        if !self.holds(last) {
+            self.begin(last, Operation::Nothing);
         }
         Some(())
     }

@@ -154,7 +154,7 @@ impl Stream {
         );
     }
 
-    /// Stores `len` values, which the dtype holds exactly, from a position on.
+    /// Stores `len` values, which a float dtype holds exactly, from a position on.
     ///
     /// # Safety
     /// The stream has those elements, and nothing else uses them.
@@ -168,6 +168,8 @@ impl Stream {
                     DType::F16 => self.write_each(start, len, from, |x| to_half(x) as u16),
                     DType::BF16 => self.write_each(start, len, from, |x| (x.to_bits() >> 16) as u16),
                     DType::Bool => self.write_each(start, len, from, |x| u8::from(x != 0.0)),
+                    DType::U8 => self.write_each(start, len, from, |x| saturated(x, 0.0, 255.0)),
+                    DType::I8 => self.write_each(start, len, from, |x| saturated(x, -128.0, 127.0)),
                     _ => self.write_each(start, len, from, |x| x),
                 }
             },
@@ -189,6 +191,14 @@ impl Stream {
             },
         );
     }
+}
+
+/// The bits of a cast to a byte with this range, in a form that the compiler vectorises.
+#[inline(always)]
+fn saturated(x: f32, least: f32, greatest: f32) -> u8 {
+    let within = if x.is_nan() { 0.0 } else { x.clamp(least, greatest) };
+    // SAFETY: it is a small number.
+    unsafe { within.to_int_unchecked::<i32>() as u8 }
 }
 
 /// The quotient and the remainder. A tensor's positions fit 32 bits, which divide faster.

@@ -1,7 +1,7 @@
 //! Calls the kernels of attention.
 
 use super::call::{Call, View};
-use crate::backend::cpu::tuned::attention::{self, Attention, Head, Mask};
+use crate::backend::cpu::tuned::attention::{self, Attention, ByHead, Group, Mask};
 use crate::layout::Walk;
 use crate::{Result, op};
 
@@ -9,34 +9,39 @@ impl Call<'_> {
     pub fn attention(&self, family: &op::Attention) -> Option<Result<()>> {
         let (q, k, v, mask) = (self.inputs[0], self.inputs[1], self.inputs[2], self.inputs.get(3).copied());
         let (size, value_size) = (q.inner_axis(0).0, v.inner_axis(0).0);
-        if size.max(value_size) > attention::MAX_HEAD_SIZE {
+        let (key_heads, (heads, head_step)) = (q.inner_axis(3).0, q.inner_axis(2));
+        let (matrices, output) = ([q.matrices()?, k.matrices()?, v.matrices()?], self.output.first_matrix()?);
+        if size.max(value_size) > attention::MAX_HEAD_SIZE || output.column_step != 1 {
             return None;
         }
-        let matrices = [q.matrices()?, k.matrices()?, v.matrices()?];
-        let heads = Walk::new(&[q, k, v, mask.unwrap_or(q)].map(View::batch).each_ref());
-        let head = |head| {
-            let at = heads.locate(head);
+        let [output_head_step, output_batch_step] = [2, 3].map(|depth| self.output.inner_axis(depth).1);
+        let groups = [q, k, v, mask.unwrap_or(q)].map(|view: View| view.layout.select(0..2));
+        let groups = Walk::new(&groups.each_ref());
+        let group = |group| {
+            let at = groups.locate(group);
             let [q, k, v] = [0, 1, 2].map(|view| matrices[view].offset(at[view] as isize));
             let mask = mask.map(|mask| match mask.matrices() {
-                Some(added) => Mask::Added(added.offset(at[3] as isize)),
-                None => Mask::Keep(mask.address(at[3]), [mask.inner_axis(1).1, mask.inner_axis(0).1]),
+                Some(added) => Mask::Added(ByHead(added.offset(at[3] as isize), mask.inner_axis(2).1)),
+                None => Mask::Keep(mask.address(at[3]), [2, 1, 0].map(|depth| mask.inner_axis(depth).1)),
             });
-            Head { q, k, v, mask }
+            let (batch, head) = ((group / key_heads) as isize, (group % key_heads * heads) as isize);
+            let output = output.offset(batch * output_batch_step + head * output_head_step);
+            Group { q: ByHead(q, head_step), k, v, mask, output: ByHead(output, output_head_step) }
         };
         let attention = Attention {
             op: self.name,
-            heads: heads.len(),
-            group: q.inner_axis(2).0,
+            groups: groups.len(),
+            heads,
             queries: q.inner_axis(1).0,
             keys: k.inner_axis(1).0,
             size,
             value_size,
             scale: family.scale as f32,
             causal: family.causal,
-            head: &head,
-            output: self.target(value_size),
+            group: &group,
+            temporary: &|bytes| self.temporary(bytes),
         };
-        // SAFETY: see `Call`. The keys, the values and a float mask have the dtype of the queries.
+        // SAFETY: see `Call`.
         Some(unsafe { attention.compute(self.engine) })
     }
 }

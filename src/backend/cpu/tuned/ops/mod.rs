@@ -6,6 +6,7 @@ mod attention;
 mod call;
 mod chain;
 mod conv;
+mod general;
 mod lines;
 mod matmul;
 mod moves;
@@ -16,11 +17,11 @@ mod tests;
 mod weights;
 
 use super::engine::Engine;
-use crate::Result;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::{Binding, Workspace};
 use crate::op::{Kind, Op};
+use crate::{DType, Result};
 use call::{Call, View};
 pub(crate) use conv::wants_channels_last;
 #[cfg(feature = "onnx")]
@@ -36,12 +37,15 @@ pub(crate) fn run(
     workspace: &dyn Workspace,
 ) -> Result<bool> {
     let call = || Call::new(Engine { isa, threads }, op, inputs, outputs, workspace);
-    let plain_f32 = || call().filter(Call::is_plain_f32);
     let outcome = match &op.kind {
-        Kind::Attention(family) => plain_f32().and_then(|call| call.attention(family)),
+        Kind::Attention(family) => call().and_then(|call| call.attention(family)),
         Kind::Conv(family) => call().and_then(|call| call.conv(family)),
         Kind::Elementwise(family) => call().and_then(|call| call.copy(family).or_else(|| call.chain(family))),
         Kind::Gather(family) => call().and_then(|call| call.gather(family)),
+        Kind::Matmul(family) if op.outputs[0].dtype == DType::F64 || !op.outputs[0].dtype.is_float() => {
+            call().and_then(|call| call.general_matmul(family))
+        }
+        Kind::QuantizedMatmul(family) => call().and_then(|call| call.byte_matmul(family.quantization, family.epilogue)),
         Kind::Matmul(family) => call().and_then(|call| call.matmul(family)),
         Kind::Norm(family) => call().and_then(|call| call.norm(family)),
         Kind::Pool(family) => call().and_then(|call| call.pool(family)),

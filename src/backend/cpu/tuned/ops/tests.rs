@@ -67,10 +67,8 @@ fn what_no_kernel_handles_is_declined() {
     let product = |a: &Spec, b: &Spec, activation| {
         op::Matmul::op("matmul", a, b, op::Epilogue { activation, ..op::Epilogue::NONE }).unwrap()
     };
-    let integers = Spec { dtype: DType::I32, ..square.clone() };
     let declined = [
         product(&square, &square, Some(Function::known("sin", DType::F32))),
-        product(&integers, &integers, None),
         product(&view(&[8, 0], &[0, 1], 0), &view(&[0, 8], &[8, 1], 0), None),
         product(&square, &view(&[8, 8], &[8, 1], LEN - 63), None),
         op::Softmax { axis: 0, log: false }.into_op("softmax", &Spec { dtype: DType::F64, ..view(&[8], &[1], 0) }),

@@ -83,6 +83,10 @@ impl Vector for Avx512 {
         fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
         fn or(self, other: Self) -> Self { Self(_mm512_or_ps(self.0, other.0)) }
         fn xor(self, other: Self) -> Self { Self(_mm512_xor_ps(self.0, other.0)) }
+        fn exp2_by(self, of_fraction: impl FnOnce(Self) -> Self) -> Self {
+            // `scalef` rounds its exponent down too.
+            of_fraction(Self(_mm512_reduce_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0))).scale(self)
+        }
 
         fn equals(self, other: Self) -> __mmask16 { _mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0) }
         fn less_than(self, other: Self) -> __mmask16 {

@@ -115,6 +115,15 @@ pub(super) trait Vector:
     /// Of the bits.
     fn xor(self, other: Self) -> Self;
 
+    /// `2^self` for `self` within ±125, given that function from 0 to 1. NaN stays, and other lanes may be anything.
+    #[inline(always)]
+    fn exp2_by(self, of_fraction: impl FnOnce(Self) -> Self) -> Self {
+        // Adding 1.5 * 2^23 leaves no room for a fraction.
+        let (clamped, rounder) = (self.at_least(Self::splat(-125.0)), Self::splat(12_582_912.0));
+        let whole = (clamped - Self::splat(0.5) + rounder) - rounder;
+        of_fraction(clamped - whole).scale(whole)
+    }
+
     /// False where either is NaN.
     fn equals(self, other: Self) -> Self::Mask;
     /// False where either is NaN.
