@@ -66,6 +66,15 @@ fn masked(job: Job, query: u32, key: u32, product: T) -> T {
     return score;
 }
 
+fn masked_four(job: Job, query: u32, key: u32, products: vec4<T>) -> vec4<T> {
+    return vec4(
+        masked(job, query, key, products.x),
+        masked(job, query, key + 1u, products.y),
+        masked(job, query, key + 2u, products.z),
+        masked(job, query, key + 3u, products.w),
+    );
+}
+
 // exp(score - greatest), which is 0 for a hidden score even when all are.
 fn weight(score: T, greatest: T) -> T {
     return select(exp_float(score - greatest), T(), is_hidden(score));
@@ -117,6 +126,13 @@ fn emit(row: u32, column: u32, result: T, sum: T) {
     }
 }
 
+fn emit_four(row: u32, column: u32, results: vec4<T>, sum: T) {
+    emit(row, column, results.x, sum);
+    emit(row, column + 1u, results.y, sum);
+    emit(row, column + 2u, results.z, sum);
+    emit(row, column + 3u, results.w, sum);
+}
+
 @compute @workgroup_size(GROUP)
 fn attention(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
     let index = params.first_group + group.x;
@@ -138,9 +154,7 @@ fn attention(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_
         let key = job.key + local % SIDE * 4u;
         var scores: Block;
         for (var k = 0u; k < 4u; k++) {
-            let row = products[k];
-            let i = query + k;
-            scores[k] = vec4(masked(job, i, key, row.x), masked(job, i, key + 1u, row.y), masked(job, i, key + 2u, row.z), masked(job, i, key + 3u, row.w));
+            scores[k] = masked_four(job, query + k, key, products[k]);
         }
         let by_key = turned(scores);
         shared_by_row[local] = maxima(maxima(by_key[0], by_key[1]), maxima(by_key[2], by_key[3]));
@@ -169,12 +183,7 @@ fn attention(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_
     for (var k = 0u; k < min(4u, remaining(params.q.count, query)); k++) {
         let row = matrix * params.q.count + query + k;
         for (var block = 0u; block < BLOCKS; block++) {
-            let first = column + block * TILE + local % SIDE * 4u;
-            let values = results[block][k];
-            emit(row, first, values.x, total[k]);
-            emit(row, first + 1u, values.y, total[k]);
-            emit(row, first + 2u, values.z, total[k]);
-            emit(row, first + 3u, values.w, total[k]);
+            emit_four(row, column + block * TILE + local % SIDE * 4u, results[block][k], total[k]);
         }
         if (column == 0u) & (local == row_start) {
             record(row, greatest[k], total[k]);

@@ -25,6 +25,16 @@ fn locate(walk: u32, position: u32) -> vec4<u32> {
     return at + rest * params.walks[walk].axes[0].strides;
 }
 
+// What an entry point that may have a variant with subgroups takes.
+struct Invocation {
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(local_invocation_index) local: u32,
+}
+
+fn local_index(who: Invocation) -> u32 {
+    return who.local;
+}
+
 // How many of `size` items lie at or after `start`.
 fn remaining(size: u32, start: u32) -> u32 {
     return size - min(start, size);

@@ -71,7 +71,7 @@ const RIGHT_INNER = false;
 struct Job {
     weight_start: u32,
     row: u32,
-    // An invocation stages the same four columns of every slab, so it finds them once.
+    // An invocation loads the same four columns at every step, so it finds them once.
     columns: array<Column, 4>,
 }
 
@@ -90,28 +90,36 @@ fn right_four(job: Job, line: u32, inner: u32) -> vec4<T> {
 }
 
 @compute @workgroup_size(GROUP)
-fn conv_tiles(@builtin(workgroup_id) workgroup_id: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-    let index = params.first_group + workgroup_id.x;
+fn conv_tiles(who: Invocation) {
+    let index = tile_index(who);
+    let seat = local_index(who) % MEMBERS;
     let column_tiles = (params.batches * volume(params.slides.output) + TILE - 1u) / TILE;
     let row_tiles = (params.filters.count + TILE - 1u) / TILE;
     let group = index / column_tiles / row_tiles % params.groups;
     let part = index / column_tiles / row_tiles / params.groups;
-    let position = index % column_tiles * TILE + local % SIDE * 4u;
+    let tile_start = index % column_tiles * TILE;
+    let loaded = tile_start + loaded_column(seat);
     let job = Job(
         params.weight_start + group * params.filters.count * params.filters.len,
         index / column_tiles % row_tiles * TILE,
-        array(column_at(position, group), column_at(position + 1u, group), column_at(position + 2u, group), column_at(position + 3u, group)),
+        array(column_at(loaded, group), column_at(loaded + 1u, group), column_at(loaded + 2u, group), column_at(loaded + 3u, group)),
     );
-    let block = tile_product(job, local, part * params.part_len, min((part + 1u) * params.part_len, params.filters.len));
-    for (var k = 0u; k < 4u; k++) {
-        let row = job.row + local / SIDE * 4u + k;
-        if row < params.filters.count {
-            let channel = group * params.filters.count + row;
+    let first = part * params.part_len;
+    let blocks = tile_blocks(job, seat, first, min(first + params.part_len, params.filters.len));
+    // The last workgroup may have tiles to spare.
+    if first >= max(params.filters.len, 1u) {
+        return;
+    }
+    for (var own = 0u; own < OWN_BLOCKS; own++) {
+        let corner = vec2(job.row, tile_start) + block_corner(seat, own);
+        let block = blocks[own];
+        for (var k = 0u; k < min(4u, remaining(params.filters.count, corner.x)); k++) {
+            let channel = group * params.filters.count + corner.x + k;
             let sums = block[k];
-            emit(part, channel, position, sums.x);
-            emit(part, channel, position + 1u, sums.y);
-            emit(part, channel, position + 2u, sums.z);
-            emit(part, channel, position + 3u, sums.w);
+            emit(part, channel, corner.y, sums.x);
+            emit(part, channel, corner.y + 1u, sums.y);
+            emit(part, channel, corner.y + 2u, sums.z);
+            emit(part, channel, corner.y + 3u, sums.w);
         }
     }
 }

@@ -1,7 +1,8 @@
 // Batched matrix products, with an epilogue of bias, activation and residual.
 //
-// `matmul_tiles` gives a workgroup one tile of the result. `matmul_dots` gives a team one element: that wastes
-// nothing when a side is thin. A long inner axis is cut into parts, whose results are summed by later launches.
+// `matmul_tiles` computes the result a tile at a time, in one of the ways that `blocks.wgsl` lists. `matmul_dots` gives
+// a team one element: that wastes nothing when a side is thin. The inner axis may be cut into parts, whose results
+// `matmul_parts` or other launches then sum.
 // The prelude gives the inputs `a` and `b`, those of the epilogue, and the output `out`.
 
 struct Params {
@@ -10,10 +11,11 @@ struct Params {
     // Inner positions in a part.
     part_len: u32,
     parts: u32,
-    out_row_step: u32,
     @align(16) a: Lines,
     @align(16) b: Lines,
-    // Where the bias starts and its step; the residual's steps along rows and columns.
+    // The steps of `out` along rows, columns and parts, and where the bias starts.
+    out_steps: vec4<u32>,
+    // The steps along rows and columns of the bias, and of the residual.
     epilogue_steps: vec4<u32>,
     // Over the batch of `a`, `b`, `out` and `residual`.
     walks: array<Walk, 1>,
@@ -26,12 +28,21 @@ struct Job {
     part: u32,
 }
 
-// The work of the `index`-th of the rectangles of `size` that cover every part of every batch's result.
-fn job_at(index: u32, size: u32) -> Job {
-    let columns = (params.b.count + size - 1u) / size;
-    let rows = (params.a.count + size - 1u) / size;
-    let matrix = index / columns / rows;
-    return Job(locate(0u, matrix % params.batches), index / columns % rows * size, index % columns * size, matrix / params.batches);
+// How many rectangles of `size` cover a matrix of the result, down and across.
+fn cover(size: vec2<u32>) -> vec2<u32> {
+    return (vec2(params.a.count, params.b.count) + size - 1u) / size;
+}
+
+fn job_count(size: vec2<u32>) -> u32 {
+    return params.parts * params.batches * cover(size).x * cover(size).y;
+}
+
+// The work of the `index`-th of the rectangles that cover every part of every batch's result.
+fn job_at(index: u32, size: vec2<u32>) -> Job {
+    let counts = cover(size);
+    let matrix = index / counts.y / counts.x;
+    let corner = vec2(index / counts.y % counts.x, index % counts.y) * size;
+    return Job(locate(0u, matrix % params.batches), corner.x, corner.y, matrix / params.batches);
 }
 
 fn part_end(job: Job) -> u32 {
@@ -43,9 +54,15 @@ fn emit(job: Job, row: u32, column: u32, sum: T) {
         return;
     }
     let steps = params.epilogue_steps;
-    let value = with_epilogue(sum, steps.x + column * steps.y, job.starts.w + row * steps.z + column * steps.w);
-    let earlier_rows = job.part * params.batches * params.a.count + row;
-    store_out(job.starts.z + earlier_rows * params.out_row_step + column, value);
+    let value = with_epilogue(sum, params.out_steps.w + row * steps.x + column * steps.y, job.starts.w + row * steps.z + column * steps.w);
+    store_out(job.starts.z + row * params.out_steps.x + column * params.out_steps.y + job.part * params.out_steps.z, value);
+}
+
+fn emit_four(job: Job, row: u32, column: u32, sums: vec4<T>) {
+    emit(job, row, column, sums.x);
+    emit(job, row, column + 1u, sums.y);
+    emit(job, row, column + 2u, sums.z);
+    emit(job, row, column + 3u, sums.w);
 }
 
 fn left_four(job: Job, line: u32, inner: u32) -> vec4<T> {
@@ -59,18 +76,37 @@ fn right_four(job: Job, line: u32, inner: u32) -> vec4<T> {
 }
 
 @compute @workgroup_size(GROUP)
-fn matmul_tiles(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-    let job = job_at(params.first_group + group.x, TILE);
-    let block = tile_product(job, local, job.part * params.part_len, part_end(job));
-    let column = job.column + local % SIDE * 4u;
-    for (var k = 0u; k < 4u; k++) {
-        let row = job.row + local / SIDE * 4u + k;
-        let sums = block[k];
-        emit(job, row, column, sums.x);
-        emit(job, row, column + 1u, sums.y);
-        emit(job, row, column + 2u, sums.z);
-        emit(job, row, column + 3u, sums.w);
+fn matmul_tiles(who: Invocation) {
+    let seat = local_index(who) % MEMBERS;
+    let job = job_at(tile_index(who), vec2(TILE));
+    let blocks = tile_blocks(job, seat, job.part * params.part_len, part_end(job));
+    // The last workgroup may have tiles to spare.
+    if job.part >= params.parts {
+        return;
     }
+    for (var index = 0u; index < OWN_BLOCKS; index++) {
+        let corner = vec2(job.row, job.column) + block_corner(seat, index);
+        let block = blocks[index];
+        for (var k = 0u; k < min(4u, remaining(params.a.count, corner.x)); k++) {
+            emit_four(job, corner.x + k, corner.y, block[k]);
+        }
+    }
+}
+
+// An invocation for each element of the result. The prelude gives GROUP, `plus`, and the input `partials`, which is dense.
+@compute @workgroup_size(GROUP)
+fn matmul_parts(@builtin(global_invocation_id) id: vec3<u32>) {
+    let position = params.first_group * GROUP + id.x;
+    let len = params.batches * params.a.count * params.b.count;
+    if position >= len {
+        return;
+    }
+    var sum = load_partials(position);
+    for (var part = 1u; part < params.parts; part++) {
+        sum = plus(sum, load_partials(part * len + position));
+    }
+    let job = job_at(position, vec2(1u));
+    emit(job, job.row, job.column, sum);
 }
 
 // For `matmul_dots`, the prelude also gives `plus`, `times`, and `products` as one of the next two, with its WIDTH.
@@ -92,8 +128,8 @@ fn four_products(job: Job, inner: u32) -> T {
 
 @compute @workgroup_size(GROUP)
 fn matmul_dots(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-    let me = member(group, local, params.parts * params.batches * params.a.count * params.b.count);
-    let job = job_at(me.team, 1u);
+    let me = member(group, local, job_count(vec2(1u)));
+    let job = job_at(me.team, vec2(1u));
     let end = part_end(job);
     var sum = T();
     for (var inner = job.part * params.part_len + me.rank * WIDTH; inner < end; inner += TEAM * WIDTH) {

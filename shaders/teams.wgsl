@@ -44,3 +44,8 @@ fn team_combine(me: Member, count: u32, value: Partial, how: u32) -> Partial {
     workgroupBarrier();
     return result;
 }
+
+// The same over all members. `subgroups.wgsl` has a faster one.
+fn team_total(who: Invocation, me: Member, value: Partial, how: u32) -> Partial {
+    return team_combine(me, TEAM, value, how);
+}

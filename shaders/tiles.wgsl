@@ -1,20 +1,15 @@
-// The core of every tiled product. A workgroup of SIDE x SIDE invocations computes a tile of TILE x TILE results,
-// a 4 x 4 block in each invocation's registers, from slabs of DEPTH inner positions staged in workgroup memory.
+// The plain tile. A workgroup of SIDE x SIDE invocations computes TILE x TILE results, one block in each
+// invocation's registers, from slabs of DEPTH inner positions staged in workgroup memory as they were loaded.
 //
-// Both operands are seen as lines along the inner axis: the rows of the left one, and the columns of the right.
-// A slab is staged as vectors that run the way the operand lies in memory, along the inner axis (LEFT_INNER,
-// RIGHT_INNER) or across lines, and blocks are turned in registers. So a transposed operand is read in place.
-//
-// The shader gives `Job`, and `left_four(job, line, inner)` and `right_four`, which load one such vector,
-// with zeros outside the operand. `line` counts from the tile's first. The prelude gives SIDE, T and the two flags.
+// It defines what `blocks.wgsl` lists. The prelude gives SIDE.
 
 const GROUP = SIDE * SIDE;
+const MEMBERS = GROUP;
 const TILE = SIDE * 4u;
+const OWN_BLOCKS = 1u;
 const DEPTH = 16u;
 // One spare vector a row keeps the staging stores on different memory banks.
 const SLAB_ROW = SIDE + 1u;
-
-alias Block = array<vec4<T>, 4>;
 
 // Vector `j` of the block for lines `4 * b..` and inner positions `4 * q..` is at `(4 * q + j) * SLAB_ROW + b`.
 var<workgroup> left_slab: array<vec4<T>, DEPTH * SLAB_ROW>;
@@ -37,23 +32,6 @@ fn slab_vector(index: u32, along_inner: bool) -> SlabVector {
     return SlabVector(index % SIDE * 4u, inner, inner * SLAB_ROW + index % SIDE);
 }
 
-fn turned(b: Block) -> Block {
-    return Block(
-        vec4(b[0].x, b[1].x, b[2].x, b[3].x),
-        vec4(b[0].y, b[1].y, b[2].y, b[3].y),
-        vec4(b[0].z, b[1].z, b[2].z, b[3].z),
-        vec4(b[0].w, b[1].w, b[2].w, b[3].w),
-    );
-}
-
-fn block_sum(a: Block, b: Block) -> Block {
-    return Block(a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]);
-}
-
-fn row_product(sum: vec4<T>, row: vec4<T>, right: Block) -> vec4<T> {
-    return sum + row.x * right[0] + row.y * right[1] + row.z * right[2] + row.w * right[3];
-}
-
 // This invocation's block of the staged slabs' product, as four rows.
 fn slab_product(local: u32, left_inner: bool, right_inner: bool) -> Block {
     var sum = Block();
@@ -68,12 +46,7 @@ fn slab_product(local: u32, left_inner: bool, right_inner: bool) -> Block {
         if right_inner {
             right = turned(right);
         }
-        sum = Block(
-            row_product(sum[0], left[0], right),
-            row_product(sum[1], left[1], right),
-            row_product(sum[2], left[2], right),
-            row_product(sum[3], left[3], right),
-        );
+        sum = plus_block_product(sum, left, right);
     }
     return sum;
 }
@@ -97,25 +70,14 @@ fn tile_product(job: Job, local: u32, first: u32, end: u32) -> Block {
     return sum;
 }
 
-// An operand's lines, for `load4_*`.
-struct Lines {
-    count: u32,
-    len: u32,
-    line_step: u32,
-    inner_step: u32,
+fn tile_blocks(job: Job, seat: u32, first: u32, end: u32) -> Blocks {
+    return Blocks(tile_product(job, seat, first, end));
 }
 
-struct Four {
-    at: u32,
-    step: u32,
-    count: u32,
+fn block_corner(seat: u32, block: u32) -> vec2<u32> {
+    return 4u * vec2(seat / SIDE, seat % SIDE);
 }
 
-// Where the slab vector at a line and an inner position lies, and how much of it is inside the operand.
-fn four_at(lines: Lines, start: u32, line: u32, inner: u32, along_inner: bool) -> Four {
-    let at = start + line * lines.line_step + inner * lines.inner_step;
-    if along_inner {
-        return Four(at, lines.inner_step, select(0u, remaining(lines.len, inner), line < lines.count));
-    }
-    return Four(at, lines.line_step, select(0u, remaining(lines.count, line), inner < lines.len));
+fn loaded_column(seat: u32) -> u32 {
+    return seat % SIDE * 4u;
 }

@@ -8,6 +8,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 use ndarray::s;
 
 use crate::kernel::Shader;
+use crate::op::tuning::{Tuning, columns};
+use crate::tests::candidates::forcing;
 use crate::tests::rig::Rig;
 use crate::{Attention, Conv, DType, Device, ErrorKind, Pool, Resize, Result, Tensor};
 
@@ -27,33 +29,60 @@ const DTYPES: [DType; 10] = [
 /// With axis 0 and with axis 1, these give each size and arrangement of team, in one pass and in several.
 const LINES: [[usize; 2]; 5] = [[3, 5], [40, 40], [2, 100], [300, 40], [1, 9000]];
 
-pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
+/// Those that every device runs.
+pub(crate) fn plain_shaders() -> Vec<Arc<Shader>> {
     static SHADERS: LazyLock<Vec<Arc<Shader>>> = LazyLock::new(|| {
-        let seen = Arc::new(Mutex::new(Vec::new()));
-        let list = seen.clone();
-        let record = move |shader: &Arc<Shader>| {
-            list.lock().unwrap().push(shader.clone());
-            shader.clone()
-        };
-        let device = Rig::idle().on_compile(record).open();
-        lower(Tensor::rand([1], 0, &device));
-        lower(Tensor::randn([1], 0, &device));
-        for dtype in DTYPES {
-            let maker = Maker { dtype, device: device.clone() };
-            let families = [
-                Maker::scalar_ops,
-                Maker::layouts,
-                Maker::lines,
-                Maker::indexing,
-                Maker::products,
-                Maker::attention,
-                Maker::images,
-            ];
-            families.into_iter().for_each(|family| family(&maker).unwrap());
-        }
-        std::mem::take(&mut *seen.lock().unwrap())
+        compiled_by(Tuning::PLAIN, |device| {
+            lower(Tensor::rand([1], 0, device));
+            lower(Tensor::randn([1], 0, device));
+            for dtype in DTYPES {
+                let maker = Maker { dtype, device: device.clone() };
+                let families = [
+                    Maker::scalar_ops,
+                    Maker::layouts,
+                    Maker::lines,
+                    Maker::indexing,
+                    Maker::products,
+                    Maker::attention,
+                    Maker::images,
+                ];
+                families.into_iter().for_each(|family| family(&maker).unwrap());
+            }
+        })
     });
     SHADERS.clone()
+}
+
+/// Those, and a few for each candidate of the table. Layouts and dtypes change a candidate as they do a plain variant.
+pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
+    static SHADERS: LazyLock<Vec<Arc<Shader>>> = LazyLock::new(|| {
+        let mut shaders = plain_shaders();
+        for (column, values) in columns().into_iter().filter(|column| ["large", "decode", "rows"].contains(&column.0)) {
+            for value in values {
+                let changes = if column == "large" { forcing(value) } else { format!("{column}={value},f16=on") };
+                shaders.extend(compiled_by(Tuning::PLAIN.with(&changes).unwrap(), |device| {
+                    for (dtype, size) in [(DType::F32, 41), (DType::F16, 40)] {
+                        Maker { dtype, device: device.clone() }.candidate(size).unwrap();
+                    }
+                }));
+            }
+        }
+        shaders.sort_by_key(|shader| shader.id);
+        shaders.dedup_by_key(|shader| shader.id);
+        shaders
+    });
+    SHADERS.clone()
+}
+
+fn compiled_by(tuning: Tuning, work: impl FnOnce(&Device)) -> Vec<Arc<Shader>> {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let list = seen.clone();
+    let record = move |shader: &Arc<Shader>| {
+        list.lock().unwrap().push(shader.clone());
+        shader.clone()
+    };
+    work(&Rig::idle().limits(|limits| limits.tuning = tuning).on_compile(record).open());
+    std::mem::take(&mut *seen.lock().unwrap())
 }
 
 /// Evaluates an op, unless the dtype does not have it.
@@ -168,6 +197,21 @@ impl Maker {
                 masked.chain([plain.clone()]).for_each(|options| lower(q.attention(&k, &k, options)));
             }
         }
+        Ok(())
+    }
+
+    /// Each op that the table picks a shader for.
+    fn candidate(&self, size: usize) -> Result<()> {
+        let [by_rows, by_columns] = self.matrices(size, size)?;
+        lower(by_columns.matmul(&by_rows));
+        lower(self.tensor([size])?.linear(&by_rows, None));
+        let image = self.tensor([1, 4, 300, size])?;
+        lower(image.conv2d(&self.tensor([8, 4, 3, 3])?, None, Conv::default()));
+        lower(image.narrow(2, 0, 1)?.attention(&image, &image, Attention::default()));
+        let (rows, weight) = (self.tensor([2, 400])?, self.tensor([400])?);
+        [rows.softmax(1), rows.layer_norm(&weight, None, 0.1), rows.sum(1)].into_iter().for_each(lower);
+        let line = self.tensor([4096])?;
+        lower((0..6).try_fold(line.flip(0)?, |sum, _| sum.add(self.tensor([4096])?)));
         Ok(())
     }
 

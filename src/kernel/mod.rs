@@ -1,5 +1,7 @@
 //! From WGSL text to a validated naga module, with its bindings.
 
+#[cfg(feature = "wgpu")]
+mod data_flow;
 mod double_words;
 mod dump;
 mod library;

@@ -2,17 +2,25 @@
 
 use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
-use super::tiles::{DEPTH, LOOP_BUDGET, Lines, SLAB_ITERATIONS, TILES};
+use super::teams::TEAMS;
+use super::tiles::{BLOCKS, DEPTH, LOOP_BUDGET, Lines, SLAB_ITERATIONS, TILES};
+use super::tuning::Style;
 use super::{Kind, Launch, Op, Plan, Slot, Spec};
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, Walk, checked_shape};
 use crate::{DType, Result};
 
-static FILE: ShaderFile = shader_file!("attention.wgsl", TILES);
+static FILE: ShaderFile = shader_file!("attention.wgsl", TILES, BLOCKS);
+static DECODE: ShaderFile = shader_file!("decode.wgsl", FILE, TEAMS, BLOCKS);
 
 const NAME: &str = "attention";
 const SIDE: usize = 8;
 const TILE: usize = 4 * SIDE;
+/// Up to this many queries each read the keys for themselves, where the table says so.
+const FEW_QUERIES: usize = 4;
+/// The fewest keys in a part of theirs, and the most parts that are made only to keep a device busy.
+const DECODE_PART: usize = 128;
+const DECODE_PARTS: usize = 64;
 /// One tile of keys must fit an invocation's loop budget.
 const MAX_HEAD_SIZE: usize = 32_768;
 
@@ -86,15 +94,36 @@ impl Attention {
         let matrices = Walk::new(&matrices.each_ref());
 
         let blocks = v.count().div_ceil(TILE).next_power_of_two().min(4);
-        let tile_iterations = (q.len().div_ceil(DEPTH) + blocks * TILE / DEPTH + 3) * SLAB_ITERATIONS;
-        let part_len = LOOP_BUDGET / tile_iterations * TILE;
+        let column_groups = v.count().div_ceil(blocks * TILE);
+        let tuning = plan.limits.tuning_for(dtype);
+        // Either shader has SIDE x SIDE invocations, and takes TILE keys at a step.
+        let (launch, groups, part_steps, key_work) = match tuning.decode {
+            Style::Barriers | Style::Subgroups if q.count() <= FEW_QUERIES => {
+                let groups = matrices.len() * q.count() * column_groups;
+                // Its workgroups are a quarter of the usual size.
+                let parts = (4 * tuning.groups).div_ceil(groups).min(k.count() / DECODE_PART).clamp(1, DECODE_PARTS);
+                let steps = k.count().div_ceil(parts * TILE).clamp(1, LOOP_BUDGET / (q.len().div_ceil(TILE) + 10));
+                let launch = Launch::new(&DECODE, "attention_decode")
+                    .subgroups(tuning.decode == Style::Subgroups)
+                    .constant("GROUP", SIDE * SIDE)
+                    .constant("TEAM", SIDE)
+                    .flag("INTERLEAVED", false);
+                (launch, groups, steps, memory_work(q.len() + blocks * TILE))
+            }
+            _ => {
+                let groups = matrices.len() * q.count().div_ceil(TILE) * column_groups;
+                let step_iterations = (q.len().div_ceil(DEPTH) + blocks * TILE / DEPTH + 3) * SLAB_ITERATIONS;
+                let key_work = TILE * (q.len() + blocks * TILE + 32);
+                (Launch::new(&FILE, "attention"), groups, LOOP_BUDGET / step_iterations, key_work as u64)
+            }
+        };
+        let part_len = part_steps * TILE;
         let parts = k.count().div_ceil(part_len).max(1);
-        let groups = matrices.len() * q.count().div_ceil(TILE) * v.count().div_ceil(blocks * TILE);
-        let work = (groups * TILE) as u64 * k.count().max(TILE) as u64 * (q.len() + blocks * TILE + 32) as u64;
+        let work = groups as u64 * k.count().max(TILE) as u64 * key_work;
 
         let mask_step = |axis: usize| mask.map_or(0, |mask| mask.layout.strides[axis]);
-        let start = |entry| {
-            Launch::new(&FILE, entry)
+        let start = |launch: Launch| {
+            launch
                 .element(dtype)
                 .constant("SIDE", SIDE)
                 .param(matrices.len())
@@ -110,7 +139,7 @@ impl Attention {
                 .param_walk(&matrices)
         };
         let mask_of = |wanted: DType| mask.filter(|mask| mask.dtype == wanted).map(|_| Slot::Input(3));
-        let mut launch = start("attention")
+        let mut launch = start(launch)
             .constant("BLOCKS", blocks)
             .flag("CAUSAL", self.causal)
             .optional_input("keep", mask_of(DType::Bool), DType::Bool)
@@ -120,7 +149,7 @@ impl Attention {
         for (input, (name, lines, along_inner)) in
             [("q", q, true), ("k", k, true), ("v", v, false)].into_iter().enumerate()
         {
-            launch = lines.bind(launch, name, Slot::Input(input), along_inner);
+            launch = lines.bind(launch, &tuning, name, Slot::Input(input), along_inner);
         }
         if parts == 1 {
             return plan.push(launch.output("out", Slot::Output(0), dtype));
@@ -131,7 +160,7 @@ impl Attention {
         let totals = plan.temporary(wide, 2 * parts * matrices.len() * q.count());
         plan.push(launch.output("out", partials, wide).output("totals", totals, wide));
         plan.push(
-            start("attention_merge")
+            start(Launch::new(&FILE, "attention_merge"))
                 .input("partials", partials, wide)
                 .input("totals", totals, wide)
                 .output("out", Slot::Output(0), dtype)

@@ -6,18 +6,18 @@ use super::epilogue::EPILOGUE;
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
 use super::sliding::SLIDING;
-use super::tiles::{Lines, TILES, Tiling};
+use super::tiles::{BLOCKS, Lines, Tiling};
 use super::{Epilogue, Kind, Launch, Op, Plan, Slide, Slot, Spec};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, checked_shape};
 
-static FILE: ShaderFile = shader_file!("conv.wgsl", TILES, SLIDING, EPILOGUE);
+static FILE: ShaderFile = shader_file!("conv.wgsl", BLOCKS, SLIDING, EPILOGUE);
 
 /// With this few filters in a group, and filters this short, an invocation sums one output alone.
 const DIRECT_FILTERS: usize = 4;
 const DIRECT_INNER: usize = 512;
-const DIRECT_SIDE: usize = 16;
+const DIRECT_GROUP: usize = 256;
 
 /// The inputs are `x` as `[batch, channels, spatial..]` with any strides, and a contiguous weight as
 /// `[out channels, channels / groups, kernel..]`, also when `transposed`. Then come the bias `[out channels]` and
@@ -97,18 +97,20 @@ impl Conv {
             Layout { offset: weight.layout.offset, ..Layout::dense(Shape::from_iter([self.groups, rows, inner])) };
         let matrices = weight.viewed(matrices);
         let filters = Lines { spec: &matrices, line_axis: 1, inner_axis: 2 };
-        let tiling = Tiling::new(self.groups, [rows, inner, columns], x.dtype);
-        let parts = inner.div_ceil(tiling.part_len).max(1);
+        let (tiling, tuning) =
+            (Tiling::new(&plan.limits, self.groups, [rows, inner, columns], x.dtype), plan.limits.tuning);
+        let is_direct = rows <= DIRECT_FILTERS && inner <= DIRECT_INNER;
+        let parts = if is_direct { 1 } else { inner.div_ceil(tiling.part_len).max(1) };
 
         self.epilogue.plan_product(op, plan, parts, 1, |epilogue, target, output| {
-            let launch = if rows <= DIRECT_FILTERS && inner <= DIRECT_INNER {
+            let launch = if is_direct {
                 Launch::new(&FILE, "conv_direct")
-                    .constant("SIDE", DIRECT_SIDE)
+                    .constant("GROUP", DIRECT_GROUP)
                     .input("weight", Slot::Input(1), weight.dtype)
-                    .groups(len.div_ceil(DIRECT_SIDE * DIRECT_SIDE), memory_work(len) * (inner as u64 + 1))
+                    .groups(len.div_ceil(DIRECT_GROUP), memory_work(len) * (inner as u64 + 1))
             } else {
                 let launch = tiling.apply(Launch::new(&FILE, "conv_tiles"), 2);
-                filters.bind(launch, "weight", Slot::Input(1), true)
+                filters.bind(launch, &tuning, "weight", Slot::Input(1), true)
             };
             let layout_of = |input: Option<usize>| input.map(|input| &op.inputs[input].layout);
             epilogue

@@ -1,5 +1,8 @@
 //! What a device can do, and what work costs.
 
+use super::tuning::Tuning;
+use crate::DType;
+
 /// WebGPU's default limit along each axis of a grid.
 pub(crate) const MAX_GROUPS: usize = 65_535;
 
@@ -14,19 +17,27 @@ pub(crate) struct Limits {
     /// The most work for one launch, and for one submission. The unit is about one multiply-add,
     /// and an element read from or written to memory counts as [`Limits::ELEMENT_WORK`] of them.
     pub work_budget: u64,
+    /// The variants that suit its class of adapter, and that its features allow.
+    pub tuning: Tuning,
 }
 
 impl Limits {
     pub const ELEMENT_WORK: u64 = 16;
 
-    /// Those of a device that refuses nothing.
+    /// Those of a device that refuses nothing, and runs the plain variants.
     pub const NONE: Self = Self {
         max_binding_bytes: u64::MAX,
         max_buffer_bytes: u64::MAX,
         max_bindings: usize::MAX,
         f64: true,
         work_budget: u64::MAX,
+        tuning: Tuning::PLAIN,
     };
+
+    /// Only what is computed in f32 has more than the plain variants.
+    pub(super) fn tuning_for(&self, dtype: DType) -> Tuning {
+        if dtype.widened() == DType::F32 { self.tuning } else { Tuning::PLAIN }
+    }
 }
 
 /// The work of reading or writing this many elements.

@@ -1,22 +1,28 @@
 //! Batched matrix products, with what may follow them in the same launch.
 
 use super::epilogue::EPILOGUE;
+use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
-use super::tiles::{Lines, TILES, Tiling};
+use super::tiles::{BLOCKS, Lines, Tiling};
+use super::tuning::{Form, Kernel};
 use super::window::Cut;
 use super::{Epilogue, Function, Kind, Launch, Limits, Op, Plan, Slot, Spec};
 use crate::error::ensure;
 use crate::layout::{Shape, Walk, broadcast_shapes, checked_shape};
 use crate::{DType, Result};
 
-static TILED: ShaderFile = shader_file!("matmul.wgsl", TILES, EPILOGUE);
-static DOTS: ShaderFile = shader_file!("matmul.wgsl", TEAMS, TILES, EPILOGUE);
+static FILE: ShaderFile = shader_file!("matmul.wgsl", BLOCKS, EPILOGUE);
+static DOTS: ShaderFile = shader_file!("matmul.wgsl", TEAMS, BLOCKS, EPILOGUE);
+static GEMV: ShaderFile = shader_file!("gemv.wgsl", FILE, TEAMS, BLOCKS, EPILOGUE);
 
-/// With a side this thin, most of a tile would be padding.
-const THIN: usize = 4;
 /// What a member of a team sums in sequence.
 const SERIAL_PRODUCTS: usize = 256;
+/// The most parts that one invocation sums. More take the passes of a reduction.
+const SERIAL_PARTS: usize = 64;
+const PARTS_GROUP: usize = 64;
+/// For a product that needs no more invocations than this in all.
+const SMALL_GROUP: usize = 16;
 
 /// The inputs are `[batch.., m, k]` and `[batch.., k, n]` with equal batch axes, then the bias `[n]` and
 /// the residual `[batch.., m, n]` if any. The output is `[batch.., m, n]`, dense unless the op was cut, with the first input's dtype.
@@ -65,14 +71,98 @@ impl Matmul {
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
+        let (output, limits) = (&op.outputs[0], plan.limits);
+        let product = Product::of(op);
+        let method = Method::choose(product, &limits);
+        let parts = product.a.len().div_ceil(method.part_len()).max(1);
+        let multiply = |epilogue, target, output: &Spec| {
+            let product = if matches!(method, Method::Gemv { .. }) { product.with_fewer_rows() } else { product };
+            product.complete(
+                method.launch(product, &limits, parts),
+                [method.part_len(), parts],
+                epilogue,
+                target,
+                output,
+            )
+        };
+        if !(2..=SERIAL_PARTS).contains(&parts) {
+            return self.epilogue.plan_product(op, plan, parts, output.layout.rank() - 1, multiply);
+        }
+        let (dtype, len) = (output.dtype.widened(), output.layout.len());
+        let partials = plan.temporary(dtype, parts * len);
+        plan.push(multiply(Epilogue::NONE, partials, &Spec::dense(dtype, output.shape().clone())));
+        let sum = Launch::new(&FILE, "matmul_parts")
+            .constant("GROUP", PARTS_GROUP)
+            .function("plus", Function::known("add", dtype))
+            .input("partials", partials, dtype)
+            .groups(len.div_ceil(PARTS_GROUP), memory_work((parts + 1) * len));
+        plan.push(product.complete(sum, [method.part_len(), parts], self.epilogue, Slot::Output(0), output));
+    }
+}
+
+/// The operands as a shader sees them.
+#[derive(Clone, Copy)]
+struct Product<'a> {
+    op: &'a Op,
+    a: Lines<'a>,
+    b: Lines<'a>,
+    /// Their positions among the inputs.
+    inputs: [usize; 2],
+}
+
+impl<'a> Product<'a> {
+    fn of(op: &'a Op) -> Self {
         let rank = op.outputs[0].layout.rank();
         let a = Lines { spec: &op.inputs[0], line_axis: rank - 2, inner_axis: rank - 1 };
         let b = Lines { spec: &op.inputs[1], line_axis: rank - 1, inner_axis: rank - 2 };
-        let method = Method::choose(a, b);
-        let parts = a.len().div_ceil(method.part_len()).max(1);
-        self.epilogue.plan_product(op, plan, parts, rank - 1, |epilogue, target, output| {
-            method.launch(op, [a, b], epilogue, target, output)
-        });
+        Self { op, a, b, inputs: [0, 1] }
+    }
+
+    /// Itself, or the product that gives its transpose.
+    fn with_fewer_rows(self) -> Self {
+        let Self { op, a, b, inputs: [left, right] } = self;
+        if b.count() < a.count() { Self { op, a: b, b: a, inputs: [right, left] } } else { self }
+    }
+
+    fn batch_rank(self) -> usize {
+        self.a.spec.layout.rank() - 2
+    }
+
+    fn matrices(self) -> usize {
+        self.a.spec.shape()[..self.batch_rank()].iter().product()
+    }
+
+    /// Gives a launch of `matmul.wgsl` its epilogue, its output and its `Params`.
+    fn complete(
+        self,
+        launch: Launch,
+        [part_len, parts]: [usize; 2],
+        epilogue: Epilogue<usize>,
+        target: Slot,
+        output: &Spec,
+    ) -> Launch {
+        let Self { op, a, b, .. } = self;
+        let [bias, residual] = [epilogue.bias, epilogue.residual].map(|input| input.map(|at| &op.inputs[at].layout));
+        let batch = [&a.spec.layout, &b.spec.layout, &output.layout, residual.unwrap_or(&output.layout)];
+        let batch = Walk::new(&batch.map(|layout| layout.select(0..self.batch_rank())).each_ref());
+        // An operand's lines run along the same axis of the result as of the operand.
+        let axes = [a.line_axis, b.line_axis];
+        let out_steps = axes.map(|axis| output.layout.strides[axis]);
+        let bias_steps = axes.map(|axis| bias.filter(|_| axis > self.batch_rank()).map_or(0, |bias| bias.strides[0]));
+        let residual_steps = axes.map(|axis| residual.map_or(0, |residual| residual.strides[axis]));
+        let bias_start = bias.map_or(0, |bias| bias.offset as isize);
+        epilogue
+            .bind(launch, op)
+            .element(output.dtype.widened())
+            .output("out", target, output.dtype)
+            .param(batch.len())
+            .param(part_len)
+            .param(parts)
+            .param_vec4(a.param())
+            .param_vec4(b.param())
+            .param_vec4([out_steps[0], out_steps[1], output.layout.len() as isize, bias_start])
+            .param_vec4([bias_steps[0], bias_steps[1], residual_steps[0], residual_steps[1]])
+            .param_walk(&batch)
     }
 }
 
@@ -84,40 +174,67 @@ enum Method {
         teams: Teams,
         width: usize,
     },
+    /// A team for each `rows` x 4 results of the product with fewer rows, which makes `jobs` teams for each part.
+    Gemv {
+        teams: Teams,
+        rows: usize,
+        jobs: usize,
+        part_len: usize,
+        subgroups: bool,
+    },
 }
 
 impl Method {
-    fn choose(a: Lines, b: Lines) -> Self {
-        let dtype = a.spec.dtype;
-        // I64 is itself a vector in shaders, so it cannot go four at a time.
-        if a.count().min(b.count()) <= THIN || dtype == DType::I64 {
-            let along_inner = if a.count() > b.count() && b.count() == 1 { a } else { b }.runs_along_inner();
-            let width = if along_inner && dtype != DType::I64 { 4 } else { 1 };
-            return Self::Dots { teams: Teams::with_direction(a.len().div_ceil(width), !along_inner), width };
+    fn choose(product: Product, limits: &Limits) -> Self {
+        let (Product { a, b, .. }, matrices) = (product, product.matrices());
+        let (dtype, sizes) = (a.spec.dtype, [a.count(), a.len(), b.count()]);
+        let tuning = limits.tuning_for(dtype);
+        match tuning.kernel(Form::of(matrices, sizes)) {
+            Kernel::Gemv { subgroups } => {
+                let Product { a, b, .. } = product.with_fewer_rows();
+                let teams = Teams::with_direction(a.len().div_ceil(4), !b.runs_along_inner()).within(limits, 0);
+                let rows = if a.count() == 1 { 1 } else { 4 };
+                let jobs = matrices * a.count().div_ceil(rows) * b.count().div_ceil(4);
+                let (parts, step) = (tuning.parts(jobs, teams.per_group(), a.len()), 4 * teams.size);
+                let part_len = a.len().div_ceil(parts).div_ceil(step).clamp(1, SERIAL_PRODUCTS) * step;
+                Self::Gemv { teams, rows, jobs, part_len, subgroups: subgroups && teams.size > 1 }
+            }
+            // I64 is itself a vector in shaders, so it cannot go four at a time.
+            kernel if kernel == Kernel::Dots || dtype == DType::I64 => {
+                let along_inner = if a.count() > b.count() && b.count() == 1 { a } else { b }.runs_along_inner();
+                let width = if along_inner && dtype != DType::I64 { 4 } else { 1 };
+                let teams = Teams::with_direction(a.len().div_ceil(width), !along_inner).within(limits, 0);
+                Self::Dots { teams, width }
+            }
+            _ => Self::Tiles(Tiling::new(limits, matrices, sizes, dtype)),
         }
-        let batches = a.spec.shape()[..a.line_axis].iter().product();
-        Self::Tiles(Tiling::new(batches, [a.count(), a.len(), b.count()], dtype))
     }
 
     fn part_len(self) -> usize {
         match self {
             Self::Tiles(tiling) => tiling.part_len,
             Self::Dots { teams, width } => teams.size * width * SERIAL_PRODUCTS,
+            Self::Gemv { part_len, .. } => part_len,
         }
     }
 
-    fn launch(self, op: &Op, [a, b]: [Lines; 2], epilogue: Epilogue<usize>, target: Slot, output: &Spec) -> Launch {
-        let (dtype, rank) = (output.dtype.widened(), output.layout.rank());
-        let (bias, residual) = (epilogue.bias.map(|at| &op.inputs[at]), epilogue.residual.map(|at| &op.inputs[at]));
-        let batch = [a.spec, b.spec, output, residual.unwrap_or(output)].map(|spec| spec.layout.select(0..rank - 2));
-        let batch = Walk::new(&batch.each_ref());
-        let parts = a.len().div_ceil(self.part_len()).max(1);
-        let matrices = parts * batch.len();
-        let products = output.layout.len() as u64 * a.len().max(1) as u64;
-
-        let (launch, left_inner, right_inner) = match self {
+    /// The shader, with its workgroups and the two operands.
+    fn launch(self, product: Product, limits: &Limits, parts: usize) -> Launch {
+        let Product { op, a, b, inputs } = product;
+        let (dtype, tuning) = (op.outputs[0].dtype.widened(), &limits.tuning);
+        let [left, right] = inputs.map(Slot::Input);
+        let loads = |each_step: usize| memory_work(each_step).saturating_mul(a.len().max(1) as u64);
+        let (launch, along_inner) = match self {
             Self::Tiles(tiling) => {
-                (tiling.apply(Launch::new(&TILED, "matmul_tiles"), 1), a.runs_along_inner(), b.runs_along_inner())
+                (tiling.apply(Launch::new(&FILE, "matmul_tiles"), 1), [a, b].map(Lines::runs_along_inner))
+            }
+            Self::Gemv { teams, rows, jobs, subgroups, .. } => {
+                let launch = Launch::new(&GEMV, "matmul_gemv").subgroups(subgroups).constant("ROWS", rows);
+                let launch = match parts * jobs * teams.size <= SMALL_GROUP {
+                    true => launch.constant("GROUP", SMALL_GROUP),
+                    false => launch,
+                };
+                (teams.apply(launch, parts * jobs, loads(4 * jobs)), [true, b.runs_along_inner()])
             }
             Self::Dots { teams, width } => {
                 let launch = Launch::new(&DOTS, "matmul_dots")
@@ -125,31 +242,15 @@ impl Method {
                     .define(Def::Forward("products", if width == 4 { "four_products" } else { "one_product" }))
                     .function("plus", Function::known("add", dtype))
                     .function("times", Function::known("mul", dtype));
-                let work = products.saturating_mul(Limits::ELEMENT_WORK);
-                (teams.apply(launch, matrices * a.count() * b.count(), work), true, true)
+                let results = op.outputs[0].layout.len();
+                let launch = teams.apply(launch, parts * results, loads(results));
+                if width == 1 {
+                    return launch.input("a", left, a.format(tuning)).input("b", right, b.format(tuning));
+                }
+                (launch, [true; 2])
             }
         };
-        let launch = match self {
-            Self::Dots { width: 1, .. } => {
-                launch.input("a", Slot::Input(0), a.spec.dtype).input("b", Slot::Input(1), b.spec.dtype)
-            }
-            _ => b.bind(a.bind(launch, "a", Slot::Input(0), left_inner), "b", Slot::Input(1), right_inner),
-        };
-        let step = |spec: Option<&Spec>, axis: usize| spec.map_or(0, |spec| spec.layout.strides[axis]);
-        let bias_start = bias.map_or(0, |bias| bias.layout.offset as isize);
-        epilogue
-            .bind(launch, op)
-            .element(dtype)
-            .flag("LEFT_INNER", left_inner)
-            .flag("RIGHT_INNER", right_inner)
-            .output("out", target, output.dtype)
-            .param(batch.len())
-            .param(self.part_len())
-            .param(parts)
-            .param(output.layout.strides[rank - 2])
-            .param_vec4(a.param())
-            .param_vec4(b.param())
-            .param_vec4([bias_start, step(bias, 0), step(residual, rank - 2), step(residual, rank - 1)])
-            .param_walk(&batch)
+        let launch = launch.flag("LEFT_INNER", along_inner[0]).flag("RIGHT_INNER", along_inner[1]);
+        b.bind(a.bind(launch, tuning, "a", left, along_inner[0]), tuning, "b", right, along_inner[1])
     }
 }

@@ -7,6 +7,7 @@ mod attention;
 mod conv;
 mod elementwise;
 mod epilogue;
+mod fours;
 mod gather;
 mod limits;
 mod matmul;
@@ -26,6 +27,8 @@ mod sort;
 mod summary;
 mod teams;
 mod tiles;
+#[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
+pub(crate) mod tuning;
 mod window;
 
 pub(crate) use attention::Attention;

@@ -1,9 +1,10 @@
 //! Layer and RMS normalisation of a last axis of at most [`MAX_LINE`](super::MAX_LINE) elements.
 
+use super::fours::Sweep;
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
-use super::teams::{TEAMS, Teams};
-use super::{Kind, Launch, Op, Plan, Slot, Spec};
+use super::teams::TEAMS;
+use super::{Kind, Op, Plan, Slot, Spec};
 use crate::DType;
 use crate::layout::Walk;
 
@@ -29,22 +30,26 @@ impl Norm {
         let last = x.layout.rank() - 1;
         let rows = Walk::new(&[&x.layout.without(last)]);
         let (len, step) = (x.shape()[last], x.layout.strides[last]);
-        let mut launch = Launch::new(&FILE, "normalize_rows")
+        let operands = op.inputs.iter().chain(&op.outputs).map(|spec| (spec, spec.layout.rank() - 1));
+        let sweep = Sweep::new(&plan.limits, operands);
+        let mut launch = sweep
+            .launch(&FILE, ["normalize_rows", "normalize_fours"])
             .element(x.dtype)
             .flag("CENTRED", self.centred)
-            .input("x", Slot::Input(0), x.dtype)
-            .output("out", Slot::Output(0), op.outputs[0].dtype)
+            .bind("x", Slot::Input(0), x.dtype, sweep.read())
+            .bind("out", Slot::Output(0), op.outputs[0].dtype, sweep.write())
             .param(rows.len())
             .param(len)
             .param(step);
         for (name, index) in [("weight", 1), ("bias", 2)] {
             let layout = op.inputs.get(index).map(|spec| &spec.layout);
             launch = launch
-                .optional_input(name, layout.map(|_| Slot::Input(index)), x.dtype)
+                .bind_optional(name, layout.map(|_| Slot::Input(index)), x.dtype, sweep.read())
                 .param(layout.map_or(0, |layout| layout.offset))
                 .param(layout.map_or(0, |layout| layout.strides[0]));
         }
         launch = launch.param_float(x.dtype, self.eps).param_walk(&rows);
-        plan.push(Teams::for_whole_lines(&rows, len, step).apply(launch, rows.len(), 4 * memory_work(x.layout.len())));
+        let teams = sweep.teams(&plan.limits, &rows, len, step);
+        plan.push(teams.apply(launch, rows.len(), 4 * memory_work(x.layout.len())));
     }
 }

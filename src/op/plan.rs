@@ -1,10 +1,12 @@
 //! A plan: the temporaries and launches that compute one op.
 
 use super::limits::MAX_GROUPS;
-use super::shader::{Access, Def, Format, ShaderFile};
+use super::shader::{Access, Def, Format, ShaderFile, shader_file};
 use super::{Function, Limits, Op, Spec, Variant};
 use crate::DType;
 use crate::layout::{MAX_RANK, Walk};
+
+static SUBGROUPS: ShaderFile = shader_file!("subgroups.wgsl");
 
 /// A buffer that a launch binds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,10 +76,13 @@ pub(crate) struct Part {
 
 impl Launch {
     pub fn new(file: &'static ShaderFile, entry: &'static str) -> Self {
+        // These capacities hold what any op adds, so that nothing is moved as a launch grows.
+        let mut params = Vec::with_capacity(256);
+        params.push(0);
         Self {
             variant: Variant::new(file, entry),
-            slots: Vec::new(),
-            params: vec![0],
+            slots: Vec::with_capacity(8),
+            params,
             groups: 0,
             row_width: None,
             work: 0,
@@ -109,6 +114,11 @@ impl Launch {
     pub fn define(mut self, def: Def) -> Self {
         self.variant.defs.push(def);
         self
+    }
+
+    /// If `wanted`, the variant whose invocations exchange values within their subgroups.
+    pub fn subgroups(self, wanted: bool) -> Self {
+        if wanted { self.define(Def::Link(&SUBGROUPS)) } else { self }
     }
 
     /// `alias T`, the type that `dtype` is computed in. For a float it is `Float` too.
@@ -150,9 +160,20 @@ impl Launch {
 
     /// As [`Self::input`], with `const HAS_NAME: bool`. Without a slot it loads zeros.
     pub fn optional_input(self, name: &'static str, slot: Option<Slot>, format: impl Into<Format>) -> Self {
+        self.bind_optional(name, slot, format, Access::Read)
+    }
+
+    /// The same with any access.
+    pub fn bind_optional(
+        self,
+        name: &'static str,
+        slot: Option<Slot>,
+        format: impl Into<Format>,
+        access: Access,
+    ) -> Self {
         let launch = self.define(Def::Has(name, slot.is_some()));
         match slot {
-            Some(slot) => launch.input(name, slot, format),
+            Some(slot) => launch.bind(name, slot, format, access),
             None => launch.define(Def::Absent(name, format.into().widened())),
         }
     }

@@ -1,5 +1,6 @@
 //! Reductions along any set of axes, as a tree in several passes.
 
+use super::fours::Sweep;
 use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
@@ -103,13 +104,18 @@ impl Reduce {
         let kept = x.layout.select(axes.clone().filter(|&axis| !self.axes.contains(axis)));
         let mut reduced: Vec<usize> = axes.filter(|&axis| self.axes.contains(axis)).collect();
         reduced.sort_by_key(|&axis| std::cmp::Reverse(x.layout.strides[axis].unsigned_abs()));
+        let innermost = reduced.iter().copied().rfind(|&axis| x.shape()[axis] > 1);
         let along_x = Walk::new(&[&Layout { offset: 0, ..x.layout.select(reduced) }]);
         let (lines, total_len) = (kept.len(), along_x.len());
         let partial_dtype = output.dtype.widened();
 
         // The first pass reads the input. Later ones read the `[lines, len]` results of the pass before.
         let mut previous: Option<Slot> = None;
-        let mut len = total_len;
+        let mut sweep = match innermost {
+            Some(axis) if along_x.axes.len() == 1 && !by_position => Sweep::new(&plan.limits, [(x, axis)]),
+            _ => Sweep::PLAIN,
+        };
+        let mut len = total_len / sweep.width;
         loop {
             let mut partials = Layout::dense(kept.shape.clone());
             partials.strides.iter_mut().for_each(|stride| *stride *= len as isize);
@@ -118,7 +124,8 @@ impl Reduce {
                 Some(_) if by_position => (Walk::new(&[&kept, &partials]), along_x.clone()),
                 Some(_) => (Walk::new(&[&partials]), Walk::new(&[&Layout::dense(Shape::from_iter([len]))])),
             };
-            let teams = Teams::new(&over, len, along.axes[along.axes.len() - 1].1[0]);
+            let teams =
+                Teams::new(&over, len, along.axes[along.axes.len() - 1].1[0]).within(&plan.limits, SERIAL_ELEMENTS);
             let chunk_len = teams.size * SERIAL_ELEMENTS;
             let chunks = len.div_ceil(chunk_len);
             let is_last = chunks <= 1;
@@ -136,9 +143,10 @@ impl Reduce {
             } else {
                 let (source, source_dtype) = previous.map_or((Slot::Input(0), x.dtype), |slot| (slot, partial_dtype));
                 let divides = is_last && self.reduction == Reduction::Mean;
-                Launch::new(&VALUES, "reduce_pass")
+                sweep
+                    .launch(&VALUES, ["reduce_pass"; 2])
                     .element(partial_dtype)
-                    .input("x", source, source_dtype)
+                    .bind("x", source, source_dtype, sweep.read())
                     .cast("widen", source_dtype, partial_dtype)
                     .function("fold", Function::known(self.reduction.scalar_op(), partial_dtype))
                     .define(Def::Forward("finish", if divides { "divided" } else { "as_it_is" }))
@@ -152,11 +160,11 @@ impl Reduce {
                 .param(total_len)
                 .param_walk(&over)
                 .param_walk(&along);
-            plan.push(teams.apply(launch, lines * chunks, memory_work(lines * len)));
+            plan.push(teams.apply(launch, lines * chunks, memory_work(lines * len * sweep.width)));
             if is_last {
                 return;
             }
-            (previous, len) = (Some(target), chunks);
+            (previous, len, sweep) = (Some(target), chunks, Sweep::PLAIN);
         }
     }
 }

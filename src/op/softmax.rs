@@ -1,9 +1,10 @@
 //! softmax and log_softmax along one axis of at most [`MAX_LINE`](super::MAX_LINE) elements.
 
+use super::fours::Sweep;
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
-use super::teams::{TEAMS, Teams};
-use super::{Kind, Launch, Op, Plan, Slot, Spec};
+use super::teams::TEAMS;
+use super::{Kind, Op, Plan, Slot, Spec};
 use crate::layout::Walk;
 
 static FILE: ShaderFile = shader_file!("softmax.wgsl", TEAMS);
@@ -25,20 +26,19 @@ impl Softmax {
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
         let lines = Walk::new(&[&x.layout.without(self.axis), &output.layout.without(self.axis)]);
         let (len, step) = (x.shape()[self.axis], x.layout.strides[self.axis]);
-        let launch = Launch::new(&FILE, "softmax")
+        let sweep = Sweep::new(&plan.limits, [(x, self.axis), (output, self.axis)]);
+        let launch = sweep
+            .launch(&FILE, ["softmax", "softmax_fours"])
             .element(x.dtype)
             .flag("LOG", self.log)
-            .input("x", Slot::Input(0), x.dtype)
-            .output("out", Slot::Output(0), x.dtype)
+            .bind("x", Slot::Input(0), x.dtype, sweep.read())
+            .bind("out", Slot::Output(0), x.dtype, sweep.write())
             .param(lines.len())
             .param(len)
             .param(step)
             .param(output.layout.strides[self.axis])
             .param_walk(&lines);
-        plan.push(Teams::for_whole_lines(&lines, len, step).apply(
-            launch,
-            lines.len(),
-            6 * memory_work(x.layout.len()),
-        ));
+        let teams = sweep.teams(&plan.limits, &lines, len, step);
+        plan.push(teams.apply(launch, lines.len(), 6 * memory_work(x.layout.len())));
     }
 }

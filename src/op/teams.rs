@@ -1,12 +1,14 @@
 //! How `shaders/teams.wgsl` divides a workgroup among lines of elements.
 
-use super::Launch;
 use super::shader::{ShaderFile, shader_file};
+use super::{Launch, Limits};
 use crate::layout::Walk;
 
 pub(super) static TEAMS: ShaderFile = shader_file!("teams.wgsl");
 
 const GROUP: usize = 256;
+/// Few enough that a serial sum stays accurate.
+const SERIAL_SHARE: usize = 128;
 
 #[derive(Clone, Copy)]
 pub(super) struct Teams {
@@ -45,12 +47,23 @@ impl Teams {
         Self::with_direction(if taps <= 64 { 1 } else { taps }, false)
     }
 
+    /// No larger than the device likes, unless a member would then take more than [`SERIAL_SHARE`] of `len` elements.
+    pub fn within(self, limits: &Limits, len: usize) -> Self {
+        let fits = |size: &usize| *size >= limits.tuning.team && len <= size * SERIAL_SHARE;
+        let size = [1, 8, 32].into_iter().find(fits).unwrap_or(GROUP).min(self.size);
+        Self { size, interleaved: self.interleaved && size > 1 }
+    }
+
+    pub fn per_group(self) -> usize {
+        GROUP / self.size
+    }
+
     /// Gives the launch this division, and enough workgroups for `teams` teams.
     pub fn apply(self, launch: Launch, teams: usize, work: u64) -> Launch {
         launch
             .constant("TEAM", self.size)
             .flag("INTERLEAVED", self.interleaved)
-            .groups(teams.div_ceil(GROUP / self.size), work)
+            .groups(teams.div_ceil(self.per_group()), work)
     }
 }
 

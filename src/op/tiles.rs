@@ -1,48 +1,108 @@
-//! What ops need to know of `shaders/tiles.wgsl`: its sizes, and how it reads an operand.
+//! What ops need to know of the shaders that multiply in tiles: their sizes, and how they read an operand.
 
-use super::shader::{Access, ShaderFile, shader_file};
-use super::{Launch, Slot, Spec};
+use super::shader::{Access, Def, Format, ShaderFile, shader_file};
+use super::tuning::{Form, Kernel, Tuning};
+use super::{Launch, Limits, Slot, Spec};
 use crate::DType;
 
+pub(super) static BLOCKS: ShaderFile = shader_file!("blocks.wgsl");
 pub(super) static TILES: ShaderFile = shader_file!("tiles.wgsl");
+static WIDE_TILES: ShaderFile = shader_file!("wide_tiles.wgsl");
+static REGISTER_TILES: ShaderFile = shader_file!("register_tiles.wgsl");
 
-/// Inner positions in a slab.
+/// Inner positions in a slab of the plain tile.
 pub(super) const DEPTH: usize = 16;
 /// The loop iterations that an invocation spends on one slab, at most.
 pub(super) const SLAB_ITERATIONS: usize = 10;
 /// What a launch may plan to loop in one invocation. Lavapipe silently ends loops after 65,535 iterations in all.
 pub(super) const LOOP_BUDGET: usize = 40_000;
-
-/// About the workgroups that a large GPU needs to be busy.
-const BUSY_GROUPS: usize = 256;
-/// Below this many inner positions, a part would not pay for the launches that sum the parts.
-const MIN_PART: usize = 2048;
+const MAX_GROUP_WORK: u64 = 1 << 29;
 
 /// How workgroups share a product.
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
-    /// The shader's `SIDE`.
-    side: usize,
+    tile: Tile,
     tiles: usize,
     inner: usize,
-    /// The inner positions that one workgroup sums.
+    /// The inner positions that one tile sums.
     pub part_len: usize,
 }
 
-impl Tiling {
-    pub fn new(matrices: usize, [rows, inner, columns]: [usize; 3], dtype: DType) -> Self {
-        // Two slabs of f64 fit WebGPU's 16 KiB of workgroup memory only at the small size.
-        let side = if rows.min(columns) <= 32 || dtype == DType::F64 { 8 } else { 16 };
-        let tiles = matrices * rows.div_ceil(4 * side) * columns.div_ceil(4 * side);
-        let parts = BUSY_GROUPS.div_ceil(tiles).min(inner / MIN_PART).max(1);
-        let part_len = inner.div_ceil(parts).div_ceil(DEPTH).clamp(1, LOOP_BUDGET / SLAB_ITERATIONS) * DEPTH;
-        Self { side, tiles, inner, part_len }
+/// What one of the tiles' shader files makes of its constant.
+#[derive(Clone, Copy)]
+struct Tile {
+    file: &'static ShaderFile,
+    constant: (&'static str, usize),
+    subgroups: bool,
+    /// Results along a side.
+    side: usize,
+    per_group: usize,
+    /// The inner positions in a step, and the loop iterations that it takes at most.
+    depth: usize,
+    iterations: usize,
+}
+
+impl Tile {
+    /// For each inner position: its multiply-adds or, for a small tile, its loads.
+    fn work(self) -> u64 {
+        self.side as u64 * Limits::ELEMENT_WORK.max(self.side as u64)
     }
 
-    /// Gives the launch its `SIDE` and workgroups. `cost` is the work of one multiply-add, with its loads.
+    fn plain(invocations: usize) -> Self {
+        Self {
+            file: &TILES,
+            constant: ("SIDE", invocations),
+            subgroups: false,
+            side: 4 * invocations,
+            per_group: 1,
+            depth: DEPTH,
+            iterations: SLAB_ITERATIONS,
+        }
+    }
+
+    fn wide(side: usize) -> Self {
+        Self { file: &WIDE_TILES, side, depth: 8, iterations: 11, ..Self::plain(side / 8) }
+    }
+
+    fn in_registers(members: usize) -> Self {
+        Self {
+            file: &REGISTER_TILES,
+            constant: ("MEMBERS", members),
+            subgroups: members > 1,
+            side: 4 * members,
+            per_group: 64 / members,
+            depth: 4,
+            iterations: 2,
+        }
+    }
+}
+
+impl Tiling {
+    pub fn new(limits: &Limits, matrices: usize, [rows, inner, columns]: [usize; 3], dtype: DType) -> Self {
+        let tuning = limits.tuning_for(dtype);
+        let tile = match tuning.kernel(Form::of(matrices, [rows, inner, columns])) {
+            Kernel::Wide(side) => Tile::wide(side),
+            Kernel::Registers(members) => Tile::in_registers(members as usize),
+            // Two slabs of f64 fit WebGPU's 16 KiB of workgroup memory only at the small size.
+            _ if rows.min(columns) <= 32 || dtype == DType::F64 => Tile::plain(8),
+            _ => Tile::plain(16),
+        };
+        let tiles = matrices * rows.div_ceil(tile.side) * columns.div_ceil(tile.side);
+        let parts = tuning.parts(tiles, tile.per_group, inner);
+        // A launch is only cut between workgroups, so one must fit the budget, at the cost that a convolution has.
+        let affordable = limits.work_budget.min(MAX_GROUP_WORK) / (2 * tile.work() * tile.per_group as u64);
+        let part_len = inner.div_ceil(parts).min(tuning.part.max(affordable as usize));
+        let steps = part_len.div_ceil(tile.depth).clamp(1, LOOP_BUDGET / tile.iterations);
+        Self { tile, tiles, inner, part_len: steps * tile.depth }
+    }
+
+    /// Gives the launch its kind of tile, and its workgroups. `cost` is the work of one multiply-add, with its loads.
     pub fn apply(self, launch: Launch, cost: u64) -> Launch {
-        let work = cost * (self.tiles * 16 * self.side * self.side) as u64 * self.inner.max(DEPTH) as u64;
-        launch.constant("SIDE", self.side).groups(self.inner.div_ceil(self.part_len).max(1) * self.tiles, work)
+        let Tile { file, constant, subgroups, per_group, depth, .. } = self.tile;
+        let work = cost * self.tile.work() * self.tiles as u64 * self.inner.max(depth) as u64;
+        let tiles = self.inner.div_ceil(self.part_len).max(1) * self.tiles;
+        let launch = launch.subgroups(subgroups).define(Def::Link(file));
+        launch.constant(constant.0, constant.1).groups(tiles.div_ceil(per_group), work)
     }
 }
 
@@ -69,21 +129,16 @@ impl Lines<'_> {
         self.count() == 1 || strides[self.inner_axis].unsigned_abs() <= strides[self.line_axis].unsigned_abs()
     }
 
+    /// How its elements are loaded.
+    pub fn format(self, tuning: &Tuning) -> Format {
+        if tuning.f16 && self.spec.dtype == DType::F16 { Format::NativeF16 } else { self.spec.dtype.into() }
+    }
+
     /// Binds `load4_name`, as single vector loads if the layout allows.
-    pub fn bind(self, launch: Launch, name: &'static str, slot: Slot, along_inner: bool) -> Launch {
-        let layout = &self.spec.layout;
+    pub fn bind(self, launch: Launch, tuning: &Tuning, name: &'static str, slot: Slot, along_inner: bool) -> Launch {
         let vector_axis = if along_inner { self.inner_axis } else { self.line_axis };
-        let aligned = layout.axes().enumerate().all(|(axis, (size, stride))| match axis == vector_axis {
-            true => stride == 1 && size.is_multiple_of(4),
-            false => size == 1 || stride % 4 == 0,
-        });
-        // An empty operand's binding is shorter than one vector of f64, which wgpu refuses.
-        let access = if aligned && layout.offset.is_multiple_of(4) && !layout.is_empty() {
-            Access::ReadVector
-        } else {
-            Access::ReadFour
-        };
-        launch.bind(name, slot, self.spec.dtype, access)
+        let access = if self.spec.has_vectors_along(vector_axis) { Access::ReadVector } else { Access::ReadFour };
+        launch.bind(name, slot, self.format(tuning), access)
     }
 
     /// The shader's `Lines`, for a field with `@align(16)`.

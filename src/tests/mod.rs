@@ -1,5 +1,6 @@
 //! Tests that reach inside the crate, and what they share.
 
+pub(crate) mod candidates;
 mod chains;
 mod checked;
 mod overwriting;
@@ -9,6 +10,12 @@ mod translation;
 mod windows;
 
 use std::io::Write;
+
+/// Whether to run what is too slow for every change.
+#[cfg(feature = "wgpu")]
+fn is_full_run() -> bool {
+    std::env::var("WGTENSOR_TEST_FULL").as_deref() == Ok("1")
+}
 
 /// Says that the current test is skipped. In CI, where everything is installed, that fails.
 pub(crate) fn skip(reason: &str) {

@@ -1,4 +1,4 @@
-//! A checked CPU device that a test can tamper with.
+//! A device, as a rule a checked CPU, that a test can tamper with.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::{Device, Result};
 type OnCompile = dyn Fn(&Arc<Shader>) -> Arc<Shader> + Send + Sync;
 
 pub(crate) struct Rig {
-    cpu: Cpu,
+    inner: Box<dyn Backend>,
     limits: Limits,
     on_compile: Box<OnCompile>,
     on_launch: Box<dyn Fn() -> Result<()> + Send + Sync>,
@@ -22,25 +22,28 @@ pub(crate) struct Rig {
 }
 
 impl Rig {
-    pub fn checked() -> Self {
-        let cpu = Cpu::new(Threads::Caller, Mode::Checked);
+    pub fn on(inner: Box<dyn Backend>) -> Self {
         Self {
-            limits: *cpu.limits(),
-            cpu,
+            limits: *inner.limits(),
+            inner,
             on_compile: Box::new(Arc::clone),
             on_launch: Box::new(|| Ok(())),
             runs: true,
         }
     }
 
+    pub fn checked() -> Self {
+        Self::on(Box::new(Cpu::new(Threads::Caller, Mode::Checked)))
+    }
+
     /// Compiles and runs nothing, so an op of any size costs nothing.
     pub fn idle() -> Self {
-        Self { cpu: Cpu::new(Threads::Caller, Mode::Untuned), runs: false, ..Self::checked() }
+        Self { runs: false, ..Self::on(Box::new(Cpu::new(Threads::Caller, Mode::Untuned))) }
     }
 
     /// Runs shaders as a tuned device does those that it has no kernel for.
     pub fn interpreting(isa: Isa) -> Self {
-        Self { cpu: Cpu::new(Threads::Caller, Mode::Tuned).with_isa(isa), ..Self::checked() }
+        Self::on(Box::new(Cpu::new(Threads::Caller, Mode::Tuned).with_isa(isa)))
     }
 
     /// `before` runs ahead of each launch, and may fail it.
@@ -69,20 +72,20 @@ impl Backend for Rig {
     }
 
     fn alloc(&self, bytes: u64) -> Result<Memory> {
-        self.cpu.alloc(bytes)
+        self.inner.alloc(bytes)
     }
 
     fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
-        self.cpu.write(memory, data)
+        self.inner.write(memory, data)
     }
 
     fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
-        self.cpu.read(memory, bytes)
+        self.inner.read(memory, bytes)
     }
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
         let shader = (self.on_compile)(shader);
-        if self.runs { self.cpu.compile(&shader) } else { Ok(Program::new(shader)) }
+        if self.runs { self.inner.compile(&shader) } else { Ok(Program::new(shader)) }
     }
 
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {
@@ -93,14 +96,14 @@ impl Backend for Rig {
             );
         }
         (self.on_launch)()?;
-        if self.runs { self.cpu.launch(dispatch) } else { Ok(()) }
+        if self.runs { self.inner.launch(dispatch) } else { Ok(()) }
     }
 
     fn synchronize(&self) -> Result<()> {
-        Ok(())
+        self.inner.synchronize()
     }
 
     fn auditor(&self) -> Option<&dyn Auditor> {
-        self.cpu.auditor()
+        self.inner.auditor()
     }
 }

@@ -10,7 +10,7 @@ use naga::{AddressSpace, Expression, Statement, TypeInner};
 use rayon::prelude::*;
 
 use crate::kernel::Shader;
-use crate::variants::library_shaders;
+use crate::variants::{library_shaders, plain_shaders};
 
 fn each_shader(check: impl Fn(&Shader) -> Result<(), String> + Sync) {
     let fault = |shader: &Shader| check(shader).err().map(|fault| format!("{fault}\n{}", shader.source.text()));
@@ -39,10 +39,15 @@ fn the_variants_reach_every_item_of_every_shader_file() {
 }
 
 #[test]
-fn every_variant_fits_the_default_limits_and_needs_no_optional_feature() {
+fn every_variant_fits_the_default_limits_and_a_plain_one_needs_no_optional_feature() {
+    let plain: BTreeSet<u64> = plain_shaders().iter().map(|shader| shader.id).collect();
     each_shader(|shader| {
         let module = &shader.module;
-        let capabilities = if uses_f64(shader) { Capabilities::FLOAT64 } else { Capabilities::empty() };
+        let capabilities = match (plain.contains(&shader.id), uses_f64(shader)) {
+            (true, true) => Capabilities::FLOAT64,
+            (true, false) => Capabilities::empty(),
+            (false, _) => Capabilities::SUBGROUP | Capabilities::SHADER_FLOAT16,
+        };
         Validator::new(ValidationFlags::all(), capabilities).validate(module).map_err(|fault| format!("{fault:?}"))?;
         let shared = module.global_variables.iter().filter(|(_, variable)| variable.space == AddressSpace::WorkGroup);
         let shared: u32 = shared

@@ -36,7 +36,7 @@ fn every_case_passes_on_vulkan() -> Outcome {
 }
 
 fn a_miscompiled_kernel_is_caught_and_its_op_named() -> Outcome {
-    let machine = Machine::SHIM.with("SHIM_MISCOMPILE", "matmul_dots");
+    let machine = Machine::SHIM.with("SHIM_MISCOMPILE", "matmul_gemv");
     let arguments = ["check", "--filter", "matmul F32 1x257", "--filter", "log_softmax"];
     let printed = machine.wgtensor(arguments)?.exits_with(1)?;
     assert_says(&printed.stdout, &["MISMATCH", "vulkan:0: 1 of 2 passed; 1 gave a wrong result", "cpu: 2 of 2 passed"]);

@@ -157,6 +157,7 @@ pub fn a_value_that_means_nothing_is_an_error_that_names_it() -> Outcome {
         (CPU_ISA, "sse9"),
         ("WGTENSOR_WORK_BUDGET", "0"),
         ("WGTENSOR_WORK_BUDGET", "lots"),
+        ("WGTENSOR_TUNING", "large=fastest"),
     ];
     for (variable, value) in cases {
         Machine::THIS.with(variable, value).run(|| {

@@ -6,14 +6,15 @@ use super::driver::{Driver, Submission};
 use super::pipeline::Pipeline;
 use super::staging::{Staging, StagingPool};
 use super::timestamps::Stamp;
+use super::uniforms::{self, Content, Uniforms};
 use crate::Result;
 use crate::backend::Dispatch;
 use crate::op::Limits;
 
-/// The size of the uniform buffer, which holds the parameters of a batch's dispatches.
-pub(super) const UNIFORM_BYTES: u64 = 128 << 10;
 /// Enough to spread the cost of a submission thin, and few enough that the device starts early.
 pub(super) const MAX_COMMANDS: usize = 128;
+/// An idle device is given this many at once, and works on them while the host records the rest.
+const FIRST_COMMANDS: usize = 48;
 const MAX_STAGED_BYTES: u64 = 8 << 20;
 
 enum Command {
@@ -51,9 +52,9 @@ pub(super) struct Batch {
     commands: Vec<Command>,
     work: u64,
     staged_bytes: u64,
-    /// The image of the uniform buffer: a slot for each dispatch.
-    params: Vec<u8>,
-    /// Taken with the first dispatch, so that submitting needs no memory.
+    /// It lasts from one submission to the next.
+    params: Uniforms,
+    /// Taken with the first dispatch whose parameters are new, so that submitting needs no memory.
     params_staging: Option<Staging>,
     /// The buffers that uploads have filled, each with the bytes used.
     uploads: Vec<(Staging, u64)>,
@@ -64,12 +65,13 @@ impl Batch {
         self.commands.is_empty()
     }
 
-    pub fn is_full(&self, work_budget: u64) -> bool {
-        self.commands.len() >= MAX_COMMANDS || self.staged_bytes >= MAX_STAGED_BYTES || self.work >= work_budget
+    pub fn is_full(&self, work_budget: u64, device_is_idle: bool) -> bool {
+        let most = if device_is_idle { FIRST_COMMANDS } else { MAX_COMMANDS };
+        self.commands.len() >= most || self.staged_bytes >= MAX_STAGED_BYTES || self.work >= work_budget
     }
 
     pub fn has_room(&self, uniform_bytes: u64, work: u64, work_budget: u64) -> bool {
-        self.params.len() as u64 + uniform_bytes <= UNIFORM_BYTES && self.work.saturating_add(work) <= work_budget
+        self.params.has_room(uniform_bytes) && self.work.saturating_add(work) <= work_budget
     }
 
     pub fn launch(
@@ -81,19 +83,18 @@ impl Batch {
         dispatch: &Dispatch,
         stamp: Option<Stamp>,
     ) -> Result<()> {
-        if self.params_staging.is_none() {
-            self.params_staging = Some(pool.take(driver, UNIFORM_BYTES)?);
-        }
-        let start = self.params.len();
         let alignment = driver.limits.min_uniform_buffer_offset_alignment as usize;
-        let slot = (pipeline.uniform_bytes as usize).next_multiple_of(alignment);
-        self.params.extend_from_slice(bytemuck::cast_slice(dispatch.params));
-        self.params.resize(start + slot, 0);
+        let content = Content::new(dispatch.params, (pipeline.uniform_bytes as usize).next_multiple_of(alignment));
+        let known = self.params.find(content);
+        if known.is_none() && self.params_staging.is_none() {
+            self.params_staging = Some(pool.take(driver, uniforms::BATCH_BYTES)?);
+        }
+        let uniform_offset = known.unwrap_or_else(|| self.params.add(content));
         self.work = self.work.saturating_add(dispatch.work);
         self.commands.push(Command::Launch(Launch {
             pipeline: Arc::clone(pipeline),
             group,
-            uniform_offset: start as u32,
+            uniform_offset,
             grid: dispatch.grid,
             stamp,
         }));
@@ -130,28 +131,30 @@ impl Batch {
         log::trace!("submitting {} commands, of work {}", self.commands.len(), self.work);
         let submission = self.encode_and_submit(driver, uniforms);
         let uploads = self.uploads.drain(..).map(|(staging, _)| staging);
-        let used = uploads.chain(self.params_staging.take());
+        let mut used = uploads.chain(self.params_staging.take()).peekable();
         let reuse = |mut staging: Staging| {
             staging.map(staging.raw.size());
             pool.give_back(staging);
         };
-        let reuse_all = || used.for_each(reuse);
-        let submission =
-            submission.and_then(|number| driver.guard(format_args!("cannot map a buffer"), reuse_all).map(|()| number));
+        let submission = submission.and_then(|number| match used.peek() {
+            Some(_) => driver.guard(format_args!("cannot map a buffer"), || used.for_each(reuse)).map(|()| number),
+            None => Ok(number),
+        });
         self.commands.clear();
-        self.params.clear();
+        self.params.mark_sent();
         (self.work, self.staged_bytes) = (0, 0);
         submission
     }
 
     fn encode_and_submit(&self, driver: &Driver, uniforms: &wgpu::Buffer) -> Result<Submission> {
+        let (offset, params) = self.params.unsent();
         if let Some(staging) = &self.params_staging {
-            staging.put(driver, 0, &self.params)?;
+            staging.put(driver, 0, params)?;
         }
         driver.submit(|encoder| {
             if let Some(staging) = &self.params_staging {
                 staging.raw.unmap();
-                encoder.copy_buffer_to_buffer(&staging.raw, 0, uniforms, 0, self.params.len() as u64);
+                encoder.copy_buffer_to_buffer(&staging.raw, 0, uniforms, offset, params.len() as u64);
             }
             for (staging, _) in &self.uploads {
                 staging.raw.unmap();

@@ -3,10 +3,12 @@
 mod arguments;
 mod batch;
 mod binder;
+mod checks;
 mod driver;
 #[cfg(target_os = "linux")]
 mod exit;
 mod instance;
+mod limits;
 mod pipeline;
 mod readback;
 #[cfg(feature = "wgpu-31")]
@@ -15,6 +17,7 @@ mod staging;
 #[cfg(test)]
 mod tests;
 mod timestamps;
+mod uniforms;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -27,11 +30,12 @@ use self::batch::{Batch, Copy, copy_work};
 use self::binder::Binder;
 use self::driver::{Driver, Submission};
 pub(crate) use self::instance::{adapters, apis};
+pub(crate) use self::limits::Options;
 use self::pipeline::Pipeline;
 use self::readback::{Download, Piece};
 use self::staging::StagingPool;
 use self::timestamps::Timestamps;
-use super::adapter::{Adapter, DeviceKind};
+use super::adapter::Adapter;
 use super::clock::Clock;
 use super::{Backend, Dispatch, Memory, Program, Readback, portable};
 use crate::error::ensure;
@@ -40,10 +44,6 @@ use crate::op::Limits;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
-/// A tenth of the drivers' 2 s watchdog, on a GPU that manages only 10 G multiply-adds a second.
-const WORK_BUDGET: u64 = 1 << 31;
-/// The same time at 40 G a second. A fast card would idle between smaller launches.
-const DISCRETE_WORK_BUDGET: u64 = 1 << 33;
 /// Enough submissions that the device never waits for the host.
 const MAX_IN_FLIGHT: usize = 3;
 
@@ -74,33 +74,18 @@ struct Queue {
 }
 
 impl Wgpu {
-    pub fn open(adapter: &Adapter, portable: bool, work_budget: Option<u64>) -> Result<Self> {
-        Self::on(instance::driver(adapter)?, adapter.kind, portable, work_budget)
+    pub fn open(adapter: &Adapter, options: Options) -> Result<Self> {
+        Self::on(instance::driver(adapter)?, adapter, options)
     }
 
-    fn on(driver: Arc<Driver>, kind: DeviceKind, portable: bool, work_budget: Option<u64>) -> Result<Self> {
-        let mut allowed = driver.limits.clone();
-        if portable {
-            allowed = allowed.or_worse_values_from(&wgpu::Limits::defaults());
-        }
-        let whole_blocks = |bytes: u64| bytes / 256 * 256;
-        let max_buffer_bytes = whole_blocks(allowed.max_buffer_size);
-        let limits = Limits {
-            max_binding_bytes: whole_blocks(allowed.max_storage_buffer_binding_size).min(max_buffer_bytes),
-            max_buffer_bytes,
-            max_bindings: allowed.max_storage_buffers_per_shader_stage as usize,
-            f64: !portable && driver.device.features().contains(wgpu::Features::SHADER_F64),
-            work_budget: work_budget.unwrap_or(match kind {
-                DeviceKind::Discrete => DISCRETE_WORK_BUDGET,
-                _ => WORK_BUDGET,
-            }),
-        };
-        let uniforms = driver.buffer(batch::UNIFORM_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
+    fn on(driver: Arc<Driver>, adapter: &Adapter, options: Options) -> Result<Self> {
+        let limits = limits::of(&driver, adapter, options)?;
+        let uniforms = driver.buffer(uniforms::BUFFER_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
         Ok(Self {
             binder: Binder::new(uniforms.clone(), limits.max_binding_bytes),
             driver,
             limits,
-            portable,
+            portable: options.portable,
             uniforms,
             uploads: StagingPool::new(MapMode::Write),
             downloads: Arc::new(StagingPool::new(MapMode::Read)),
@@ -139,7 +124,8 @@ impl Wgpu {
     }
 
     fn flush_if_full(&self, queue: &mut Queue) -> Result<()> {
-        if queue.batch.is_full(self.limits.work_budget) {
+        let is_idle = queue.recent.back().is_none_or(|&latest| self.driver.known_finished(latest));
+        if queue.batch.is_full(self.limits.work_budget, is_idle) {
             self.flush(queue)?;
         }
         Ok(())

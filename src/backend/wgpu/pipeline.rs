@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::arguments::with_whole_pointers;
 use super::binder::MAX_BINDINGS;
+use super::checks::Checks;
 use super::driver::Driver;
 use crate::backend::portable::Allowance;
 use crate::error::error;
@@ -94,11 +95,9 @@ impl Pipeline {
             immediate_size: 0,
         });
         let source = wgpu::ShaderSource::Naga(Cow::Owned(with_whole_pointers(shader.module.clone())));
-        // The counter that wgpu would add to each loop keeps drivers from unrolling it.
-        let checks =
-            wgpu::ShaderRuntimeChecks { force_loop_bounding: shader.is_users, ..wgpu::ShaderRuntimeChecks::checked() };
-        // SAFETY: only an endless loop is unsound without that counter. Users' kernels keep it,
-        // and checked mode holds each of the library's shaders to a bounded number of iterations.
+        let Checks { runtime: checks, zeroes_workgroup_memory } = Checks::of(shader);
+        // SAFETY: users' kernels keep every check. Checked mode holds the library's shaders to a bounded number of
+        // iterations and to indices within bounds, and those whose indices depend on a tensor's data keep that check.
         let module =
             unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
         let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
@@ -107,9 +106,7 @@ impl Pipeline {
             module: &module,
             entry_point: Some(&shader.entry().name),
             compilation_options: wgpu::PipelineCompilationOptions {
-                // Where the driver cannot clear it, naga has one invocation do so, in every workgroup.
-                // Checked mode holds our shaders to writing what they read.
-                zero_initialize_workgroup_memory: shader.is_users,
+                zero_initialize_workgroup_memory: zeroes_workgroup_memory,
                 ..Default::default()
             },
             cache: None,

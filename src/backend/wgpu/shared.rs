@@ -5,19 +5,14 @@ use std::sync::Arc;
 use wgpu::BufferUsages;
 
 use super::driver::Driver;
-use super::{Wgpu, instance};
+use super::{Options, Wgpu, instance};
 use crate::backend::adapter::Adapter;
 use crate::backend::{Backend, Memory};
 use crate::error::{ensure, error};
 use crate::{ErrorKind, Result};
 
 impl Wgpu {
-    pub fn share(
-        device: wgpu::Device,
-        queue: &wgpu::Queue,
-        portable: bool,
-        work_budget: Option<u64>,
-    ) -> Result<(Self, Adapter)> {
+    pub fn share(device: wgpu::Device, queue: &wgpu::Queue, options: Options) -> Result<(Self, Adapter)> {
         let info = device.adapter_info();
         let api = instance::api_of(info.backend).ok_or_else(|| {
             error!(
@@ -29,7 +24,7 @@ impl Wgpu {
         let driver = Driver::on(device, queue, true)?;
         driver.check_alive()?;
         let adapter = instance::describe(info, api);
-        Ok((Self::on(Arc::new(driver), adapter.kind, portable, work_budget)?, adapter))
+        Ok((Self::on(Arc::new(driver), &adapter, options)?, adapter))
     }
 
     /// The buffer behind `memory`, with all that was launched so far submitted.

@@ -16,7 +16,7 @@ fn open(portable: bool) -> Option<Wgpu> {
         crate::tests::skip("no GPU adapter");
         return None;
     };
-    Some(Wgpu::open(&adapter, portable, None).unwrap())
+    Some(Wgpu::open(&adapter, Options { portable, ..Options::default() }).unwrap())
 }
 
 fn shader(text: &str) -> Arc<Shader> {
@@ -74,6 +74,34 @@ fn each_of_many_dispatches_sees_its_own_parameters() {
         gpu.pace().unwrap();
     }
     assert_eq!(read(&gpu, &pair[1], 0..4), (3000_u32 * 3001 / 2).to_le_bytes());
+}
+
+#[test]
+fn parameters_that_come_again_are_not_uploaded_again_and_are_right_after_the_buffer_starts_over() {
+    let Some(gpu) = open(false) else { return };
+    let program = gpu.compile(&shader(ADD)).unwrap();
+    let pair = [(); 2].map(|()| gpu.alloc(256).unwrap());
+    gpu.write(&pair[0], &[0; 16]).unwrap();
+    let add_twice = |term: u32| {
+        launch(&gpu, &program, &[term], &[(&pair[0], 0..32), (&pair[1], 0..32)], 1).unwrap();
+        launch(&gpu, &program, &[7], &[(&pair[1], 0..32), (&pair[0], 0..32)], 1).unwrap();
+    };
+    let has_nothing_to_upload = || lock(&gpu.queue).batch.has_room(uniforms::BATCH_BYTES, 0, u64::MAX);
+    add_twice(1);
+    assert!(!has_nothing_to_upload());
+    gpu.synchronize().unwrap();
+    add_twice(1);
+    assert!(has_nothing_to_upload());
+    assert_eq!(read(&gpu, &pair[0], 0..4), 16_u32.to_le_bytes());
+
+    let wide = shader(&ADD.replace("term: u32", "terms: array<vec4<u32>, 1024>").replace("+ term", "+ terms[0].x"));
+    let wide = gpu.compile(&wide).unwrap();
+    let rounds = 3 * (uniforms::BUFFER_BYTES >> 14) as u32;
+    for term in 1..=rounds {
+        launch(&gpu, &wide, &[term], &[(&pair[0], 0..32), (&pair[1], 0..32)], 1).unwrap();
+        launch(&gpu, &program, &[7], &[(&pair[1], 0..32), (&pair[0], 0..32)], 1).unwrap();
+    }
+    assert_eq!(read(&gpu, &pair[0], 0..4), (16 + 7 * rounds + rounds * (rounds + 1) / 2).to_le_bytes());
 }
 
 #[test]

@@ -4,6 +4,7 @@ use super::selector::{items, normalize};
 use crate::Result;
 use crate::backend::cpu::isa::Isa;
 use crate::error::error;
+use crate::op::tuning::{self, Tuning};
 
 pub(super) const DEVICE: &str = "WGTENSOR_DEVICE";
 pub(super) const REQUIRE_GPU: &str = "WGTENSOR_REQUIRE_GPU";
@@ -24,7 +25,11 @@ pub(super) struct Environment {
     pub cuda_visible: Option<String>,
     /// Whether CUDA numbers its GPUs by PCI address, and not fastest first.
     pub cuda_in_pci_order: bool,
+    #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code))]
     pub work_budget: Option<u64>,
+    /// Changes to a wgpu device's row of the table of variants.
+    #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
+    pub tuning: String,
 }
 
 impl Environment {
@@ -38,6 +43,7 @@ impl Environment {
             allow_software: parsed(ALLOW_SOFTWARE, on_or_off, switch)?.unwrap_or(false),
             visible: parsed(VISIBLE_DEVICES, "indices such as 0,2, or to all or none", indices)?.flatten(),
             work_budget: parsed(WORK_BUDGET, "a count of multiply-adds, such as 1e9", count)?.flatten(),
+            tuning: tuning_changes()?,
             ..Self::cudas_alone()
         })
     }
@@ -82,6 +88,17 @@ fn parsed<T>(name: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Result
             .ok_or_else(|| error!(InvalidArgument, "{name} is {text:?}, which means nothing; set it to {expected}"))
     };
     value(name).map(parse).transpose()
+}
+
+fn tuning_changes() -> Result<String> {
+    let Some(text) = value(tuning::VARIABLE) else {
+        return Ok(String::new());
+    };
+    let changes = normalize(&text);
+    Tuning::PLAIN
+        .with(&changes)
+        .map_err(|why| error!(InvalidArgument, "{} is {text:?}, and {why}", tuning::VARIABLE))?;
+    Ok(changes)
 }
 
 fn switch(text: &str) -> Option<bool> {

@@ -88,13 +88,19 @@ impl Opener {
     #[cfg(feature = "wgpu-31")]
     pub fn share(&self, device: wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
         let portable = self.options.as_ref().is_some_and(|options| options.portable);
-        let Environment { work_budget, require_gpu, allow_software, .. } = self.environment;
-        let (backend, adapter) = crate::backend::wgpu::Wgpu::share(device, queue, portable, work_budget)?;
+        let Environment { require_gpu, allow_software, .. } = self.environment;
+        let (backend, adapter) = crate::backend::wgpu::Wgpu::share(device, queue, self.wgpu_options(portable))?;
         let info = Entry::unlisted(adapter).info;
         if require_gpu && !allow_software && info.kind == super::DeviceKind::Software {
             return Err(super::picker::software_is_ruled_out(&info));
         }
         Ok(chosen((self.proven(info, Box::new(backend))?, "it is the app's own wgpu device".into())))
+    }
+
+    #[cfg(feature = "wgpu")]
+    fn wgpu_options(&self, portable: bool) -> crate::backend::wgpu::Options<'_> {
+        let Environment { work_budget, ref tuning, .. } = self.environment;
+        crate::backend::wgpu::Options { portable, work_budget, tuning }
     }
 
     fn shared_gpu(&self, entry: &Entry) -> Result<Device> {
@@ -124,18 +130,18 @@ impl Opener {
 
     #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(unused_variables))]
     fn gpu_backend(&self, entry: &Entry, options: &DeviceBuilder) -> Result<Box<dyn Backend>> {
-        let (portable, work_budget) = (options.portable, self.environment.work_budget);
+        let portable = options.portable;
         match entry.info.api {
             #[cfg(feature = "cuda")]
             super::Api::Cuda => {
                 use crate::backend::cuda::{Cuda, Options};
-                let options = Options { portable, tf32: options.tf32, work_budget };
+                let options = Options { portable, tf32: options.tf32, work_budget: self.environment.work_budget };
                 Ok(Box::new(Cuda::open(&entry.adapter, options)?))
             }
             #[cfg(feature = "wgpu")]
             super::Api::Vulkan | super::Api::Metal | super::Api::Dx12 => {
                 use crate::backend::wgpu::Wgpu;
-                Ok(Box::new(Wgpu::open(&entry.adapter, portable, work_budget)?))
+                Ok(Box::new(Wgpu::open(&entry.adapter, self.wgpu_options(portable))?))
             }
             api => Err(error!(DeviceUnavailable, "{api} was not built in")),
         }

@@ -1,6 +1,7 @@
 //! Elementwise work: a fused chain over views of one shape, written to a dense buffer or into any view.
 
 mod chain;
+mod fours;
 mod transpose;
 
 pub(crate) use chain::{Chain, Step};
@@ -55,7 +56,13 @@ impl Chain {
             && output.layout.is_contiguous()
             && output.layout.offset.is_multiple_of(per_word)
             && (self.owns_last_word || len.is_multiple_of(per_word));
-        let each = if whole_words { per_word } else { 1 };
+        let (entry, access, each) = if whole_words {
+            ("each_word", Access::WriteWords, per_word)
+        } else if fours::suit(&plan.limits, op, &walks, columns) {
+            ("each_four", Access::WriteVector, 4)
+        } else {
+            ("each_element", Access::Write, 1)
+        };
         let row_groups = columns.div_ceil(each * ROW_GROUP);
         let form = if columns == len {
             Form::Line
@@ -69,8 +76,6 @@ impl Chain {
         let format = |dtype| {
             if self.is_copy() { Format::bits(dtype) } else { Format::Value(self.stand_in(dtype)) }
         };
-        let (entry, access) =
-            if whole_words { ("each_word", Access::WriteWords) } else { ("each_element", Access::Write) };
         let mut launch = Launch::new(&FILE, entry)
             .element(format(output.dtype))
             .constant("FORM", form as usize)
@@ -80,8 +85,12 @@ impl Chain {
             .define(Def::Chain(steps))
             .bind("out", Slot::Output(0), format(output.dtype), access);
         launch.variant.float_is_f64 = self.float() == Some(DType::F64);
-        for (index, input) in op.inputs.iter().enumerate() {
-            launch = launch.input(chain::INPUT_NAMES[index], Slot::Input(index), format(input.dtype));
+        if access == Access::WriteVector {
+            launch = fours::bind(launch, op, &walks, format(output.dtype));
+        } else {
+            for (index, input) in op.inputs.iter().enumerate() {
+                launch = launch.input(chain::INPUT_NAMES[index], Slot::Input(index), format(input.dtype));
+            }
         }
 
         launch = launch.param(if form == Form::Rows { columns } else { len });

@@ -79,7 +79,7 @@ pub(crate) struct Variant {
 
 impl Variant {
     pub fn new(file: &'static ShaderFile, entry: &'static str) -> Self {
-        Self { file, entry, defs: Vec::new(), float_is_f64: false }
+        Self { file, entry, defs: Vec::with_capacity(24), float_is_f64: false }
     }
 
     pub fn needs_f64(&self) -> bool {
@@ -101,13 +101,20 @@ impl Variant {
 
     fn source(&self) -> Source {
         let flavour = if self.float_is_f64 { &F64 } else { &F32 };
-        let files =
-            [self.file].into_iter().chain(self.file.uses.iter().copied()).chain([&COMMON, flavour]).chain(&SCALAR);
-        let mut libraries: Vec<&Library> = files.map(ShaderFile::library).collect();
+        let links = self.defs.iter().filter_map(|def| if let Def::Link(file) = def { Some(*file) } else { None });
+        let files = links.chain([self.file]).chain(self.file.uses.iter().copied()).chain([&COMMON, flavour]);
+        let mut libraries: Vec<&Library> = files.chain(&SCALAR).map(ShaderFile::library).collect();
         let (text, bindings) = prelude::generate(&self.defs, &libraries);
         let prelude = Library::default().with("prelude", &text);
         libraries.insert(0, &prelude);
-        let mut source = Source::new(self.entry, if self.needs_f64() { "enable wgpu_f64;\n\n" } else { "" });
+        let directives = if self.needs_f64() {
+            "enable wgpu_f64;\n\n"
+        } else if self.defs.iter().any(|def| matches!(def, Def::Buffer(_, Format::NativeF16, _))) {
+            "enable f16;\n\n"
+        } else {
+            ""
+        };
+        let mut source = Source::new(self.entry, directives);
         let roots = bindings.iter().map(String::as_str).chain([self.entry]);
         Library::link(&libraries, roots, &mut source);
         source

@@ -1,5 +1,6 @@
 //! The generated items that make a file of `shaders/` a variant: types, constants, and buffers with their accessors.
 
+use super::ShaderFile;
 use crate::DType;
 use crate::kernel::Library;
 use crate::op::Step;
@@ -16,10 +17,12 @@ pub(crate) enum Def {
     Forward(&'static str, &'static str),
     /// The next storage binding, `name_data`.
     Buffer(&'static str, Format, Access),
-    /// A `load_name` with no buffer, which gives zero.
+    /// A `load_name` and a `load4_name` with no buffer, which give zeros.
     Absent(&'static str, Format),
     /// `fn evaluate`, the fused expression.
     Chain(Vec<Step>),
+    /// A file whose items hide those of the same names in the variant's other files, and in later links.
+    Link(&'static ShaderFile),
 }
 
 /// How a shader reaches a buffer. Positions count elements.
@@ -33,6 +36,8 @@ pub(crate) enum Access {
     ReadVector,
     /// `store_name(at, value)` and `load_name(at)`. Narrow elements share a word, so they go through atomics.
     Write,
+    /// `store4_name(at, four)`, for elements of whole words, where `at` is a multiple of 4.
+    WriteVector,
     /// `encode_name(value)`, for a shader that stores whole words of narrow elements in `name_data` itself.
     WriteWords,
     /// Only `name_data`, an array of `atomic<u32>`.
@@ -45,6 +50,8 @@ pub(crate) enum Format {
     Value(DType),
     /// 16 bits in a `u32`, not decoded.
     HalfBits,
+    /// F16 that is only read, as WGSL's `f16`, which is an optional feature.
+    NativeF16,
 }
 
 impl From<DType> for Format {
@@ -68,13 +75,14 @@ impl Format {
         match self {
             Self::Value(dtype) => dtype.widened().into(),
             Self::HalfBits => DType::U32.into(),
+            Self::NativeF16 => DType::F32.into(),
         }
     }
 
     /// The type that shaders compute in.
     pub fn wgsl(self) -> &'static str {
         match self {
-            Self::Value(DType::F32 | DType::F16 | DType::BF16) => "f32",
+            Self::Value(DType::F32 | DType::F16 | DType::BF16) | Self::NativeF16 => "f32",
             Self::Value(DType::F64) => "f64",
             Self::Value(DType::I32 | DType::I8) => "i32",
             Self::Value(DType::U32 | DType::U8) | Self::HalfBits => "u32",
@@ -91,7 +99,7 @@ impl Format {
             Self::Value(DType::U8) => (8, "bits", "value & 255u"),
             Self::Value(DType::I8) => (8, "bitcast<i32>(bits << 24u) >> 24u", "bitcast<u32>(value) & 255u"),
             Self::Value(DType::Bool) => (8, "bits != 0u", "u32(value)"),
-            Self::Value(_) => return None,
+            Self::Value(_) | Self::NativeF16 => return None,
         };
         Some(Packing { bits, decode, encode })
     }
@@ -111,7 +119,7 @@ impl Def {
                 *format == DType::F64.into()
             }
             Self::Chain(steps) => steps.iter().any(|step| step.dtype() == DType::F64),
-            Self::Constant(..) | Self::Flag(..) | Self::Has(..) | Self::Forward(..) => false,
+            Self::Constant(..) | Self::Flag(..) | Self::Has(..) | Self::Forward(..) | Self::Link(_) => false,
         }
     }
 }
@@ -127,8 +135,13 @@ pub(super) fn generate(defs: &[Def], libraries: &[&Library]) -> (String, Vec<Str
             Def::Flag(name, value) => format!("const {name} = {value};"),
             Def::Has(name, value) => format!("const HAS_{} = {value};", name.to_uppercase()),
             Def::Forward(name, target) => forward(name, target, libraries),
-            Def::Absent(name, format) => format!("fn load_{name}(at: u32) -> {0} {{ return {0}(); }}", format.wgsl()),
+            Def::Absent(name, format) => format!(
+                "fn load_{name}(at: u32) -> {0} {{ return {0}(); }}\n\
+                 fn load4_{name}(at: u32, step: u32, count: u32) -> vec4<{0}> {{ return vec4<{0}>(); }}",
+                format.wgsl()
+            ),
             Def::Chain(ref steps) => Step::to_wgsl(steps),
+            Def::Link(_) => continue,
             Def::Buffer(name, format, access) => {
                 bindings.push(format!("{name}_data"));
                 buffer(bindings.len() - 1, name, format, access)
@@ -152,21 +165,27 @@ fn forward(name: &str, target: &str, libraries: &[&Library]) -> String {
 fn buffer(binding: usize, name: &str, format: Format, access: Access) -> String {
     let value = format.wgsl();
     let packing = format.packing();
+    let element = if format == Format::NativeF16 { "f16" } else { value };
     let stored = match (access, &packing) {
         (Access::Atomic, _) | (Access::Write, Some(_)) => "atomic<u32>".into(),
-        (Access::ReadVector, None) => format!("vec4<{value}>"),
+        (Access::ReadVector | Access::WriteVector, None) => format!("vec4<{element}>"),
         (Access::ReadVector, Some(Packing { bits: 16, .. })) => "vec2<u32>".into(),
         (_, Some(_)) => "u32".into(),
-        (_, None) => value.to_string(),
+        (_, None) => element.to_string(),
     };
     let mode =
         if matches!(access, Access::Read | Access::ReadFour | Access::ReadVector) { "read" } else { "read_write" };
     // Accessors that the shader does not call are never linked, so all of them can be written out.
     let accessors = match packing {
         Some(packing) => packed_accessors(name, value, &packing, access == Access::Write),
+        None if format == Format::NativeF16 => format!(
+            "fn load_{name}(at: u32) -> f32 {{ return f32({name}_data[at]); }}\n\
+             fn vector_{name}(index: u32) -> vec4<f32> {{ return vec4<f32>({name}_data[index]); }}\n"
+        ),
         None => format!(
             "fn load_{name}(at: u32) -> {value} {{ return {name}_data[at]; }}\n\
              fn store_{name}(at: u32, value: {value}) {{ {name}_data[at] = value; }}\n\
+             fn store4_{name}(at: u32, four: vec4<{value}>) {{ {name}_data[at >> 2u] = four; }}\n\
              fn vector_{name}(index: u32) -> vec4<{value}> {{ return {name}_data[index]; }}\n"
         ),
     };

@@ -206,6 +206,10 @@ impl<'a> Checker<'a> {
         let held = match self.written.get(access.region - 1) {
             // A user's outputs and workgroup variables start as zeros.
             _ if self.program.is_users => true,
+            // The library only reads buffers of f16.
+            Some(written) if self.program.regions[access.region].has_halves => {
+                written[word / 2].load(Ordering::Relaxed) >> (word % 2 * 2) & 0b11 != 0
+            }
             Some(written) => note_bytes(&written[word], touch, lane),
             None => self.histories[access.region].get(word).is_some_and(|history| history.writer.invocation != 0),
         };

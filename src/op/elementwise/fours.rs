@@ -1,0 +1,43 @@
+//! When a chain goes four elements at a time, by `shaders/elementwise_fours.wgsl`.
+
+use super::Chain;
+use crate::DType;
+use crate::layout::Walk;
+use crate::op::shader::{Access, Def, Format, ShaderFile, shader_file};
+use crate::op::tuning::Style;
+use crate::op::{Launch, Limits, Op, Slot};
+
+static FILE: ShaderFile = shader_file!("elementwise_fours.wgsl");
+
+const SOURCES: [&str; Chain::MAX_INPUTS] =
+    ["source0", "source1", "source2", "source3", "source4", "source5", "source6"];
+/// Fewer elements would not repay a shader that is four times as long.
+const MIN_LEN: usize = 4096;
+/// Shorter rows would leave most of a workgroup idle.
+const MIN_COLUMNS: usize = 128;
+
+/// `walks` are over the output and then the inputs, and every view steps evenly through rows of `columns`.
+pub(super) fn suit(limits: &Limits, op: &Op, walks: &[Walk], columns: usize) -> bool {
+    limits.tuning.rows != Style::Plain
+        && op.outputs[0].layout.len() >= MIN_LEN
+        && columns >= MIN_COLUMNS
+        && columns.is_multiple_of(4)
+        && op.inputs.iter().chain(&op.outputs).all(|spec| spec.dtype == DType::F32)
+        && has_vectors(walks, 0)
+}
+
+/// Gives the launch its inputs.
+pub(super) fn bind(launch: Launch, op: &Op, walks: &[Walk], format: Format) -> Launch {
+    SOURCES.into_iter().enumerate().fold(launch.define(Def::Link(&FILE)), |launch, (index, name)| {
+        let slot = (index < op.inputs.len()).then_some(Slot::Input(index));
+        let access =
+            if slot.is_some() && has_vectors(walks, index + 1) { Access::ReadVector } else { Access::ReadFour };
+        launch.bind_optional(name, slot, format, access)
+    })
+}
+
+fn has_vectors(walks: &[Walk], view: usize) -> bool {
+    let (walk, view) = (&walks[view / Walk::VIEWS], view % Walk::VIEWS);
+    let mut strides = walk.axes.iter().rev().map(|(_, strides)| strides[view]);
+    walk.origin[view].is_multiple_of(4) && strides.next() == Some(1) && strides.all(|stride| stride % 4 == 0)
+}

@@ -1,0 +1,350 @@
+//! Each candidate of the table of variants is taken when it is forced, and is right in checked mode and on an adapter.
+
+use std::sync::{Arc, Mutex};
+
+use ndarray::s;
+
+use super::rig::Rig;
+use crate::op::tuning::{Class, Features, Form, Tuning, columns};
+use crate::op::{Epilogue, Function};
+use crate::testing::check_close;
+use crate::{Attention, Conv, DType, Device, Result, Tensor};
+
+/// Each kernel, and what its shader alone has.
+const KERNELS: [(&str, &[&str]); 9] = [
+    ("tiles", &["fn slab_product"]),
+    ("wide64", &["fn staged_block", "SIDE = 8u"]),
+    ("wide128", &["fn staged_block", "SIDE = 16u"]),
+    ("blocks", &["fn plus_step", "MEMBERS = 1u"]),
+    ("shuffled16", &["fn plus_step", "MEMBERS = 4u", "subgroupShuffleXor"]),
+    ("shuffled32", &["fn plus_step", "MEMBERS = 8u", "subgroupShuffleXor"]),
+    ("dots", &["fn matmul_dots"]),
+    ("gemv", &["fn matmul_gemv", "fn team_combine"]),
+    ("gemv-subgroups", &["fn matmul_gemv", "subgroupShuffleXor"]),
+];
+const DECODERS: [(&str, &[&str]); 3] = [
+    ("plain", &["fn attention("]),
+    ("barriers", &["fn attention_decode", "fn team_combine"]),
+    ("subgroups", &["fn attention_decode", "subgroupShuffleXor"]),
+];
+const ROW_STYLES: [(&str, &[&str]); 3] = [
+    ("plain", &["fn load_x"]),
+    ("barriers", &["fn four_of_x", "fn team_combine"]),
+    ("subgroups", &["fn four_of_x", "subgroupShuffleXor"]),
+];
+
+/// Parts are made wherever they can be, and teams have every size.
+const EAGER: &str = "f16=on,groups=512,part=128,team=256";
+
+/// The changes that give every product to one kernel.
+pub(crate) fn forcing(kernel: &str) -> String {
+    format!("{},{EAGER}", Form::NAMES.map(|form| format!("{form}={kernel}")).join(","))
+}
+
+/// A device, and the text of each shader that it has compiled.
+struct Subject {
+    device: Device,
+    compiled: Arc<Mutex<Vec<String>>>,
+    /// Whether to leave out most cases, as an adapter takes long to compile each.
+    is_brief: bool,
+}
+
+impl Subject {
+    fn new(rig: Rig, is_brief: bool) -> Self {
+        let compiled = Arc::new(Mutex::new(Vec::new()));
+        let list = compiled.clone();
+        let rig = rig.on_compile(move |shader| {
+            list.lock().unwrap().push(shader.source.text().to_owned());
+            shader.clone()
+        });
+        Self { device: rig.open(), compiled, is_brief }
+    }
+
+    fn checked(changes: &str) -> Self {
+        Self::new(Rig::checked().limits(|limits| limits.tuning = Tuning::PLAIN.with(changes).unwrap()), false)
+    }
+
+    #[track_caller]
+    fn assert_compiled(&self, marks: &[&str]) {
+        let compiled = self.compiled.lock().unwrap();
+        assert!(compiled.iter().any(|text| marks.iter().all(|mark| text.contains(mark))), "no shader has {marks:?}");
+    }
+
+    /// `work` must give what it gives on the CPU.
+    fn check(&self, what: &str, tolerance: f64, work: impl Fn(&Device) -> Result<Tensor>) {
+        let outcome =
+            work(&self.device).and_then(|got| check_close(&got, &work(&Device::cpu())?, tolerance, tolerance));
+        outcome.unwrap_or_else(|error| panic!("{what}: {error}"));
+    }
+
+    /// All of them, or the first.
+    fn share<'a, T>(&self, cases: &'a [T]) -> &'a [T] {
+        if self.is_brief { &cases[..1] } else { cases }
+    }
+}
+
+/// Small multiples of `unit`, whose products sum exactly in any order.
+fn whole(shape: &[usize], seed: usize, unit: f32, dtype: DType, device: &Device) -> Result<Tensor> {
+    let value = |at: usize| ((at + seed).wrapping_mul(2_654_435_761) % 1_000_003 % 7) as f32 * unit - 3.0 * unit;
+    let values = Tensor::from_vec((0..shape.iter().product()).map(value).collect(), shape, &Device::cpu())?;
+    values.cast(dtype)?.to_device(device)
+}
+
+/// How a batch of matrices lies in memory.
+#[derive(Clone, Copy, Debug)]
+enum Lay {
+    Rows,
+    Columns,
+    /// Backwards along one axis, with gaps along the other, and from an odd offset.
+    Scattered,
+}
+
+fn matrices([batch, rows, columns]: [usize; 3], lay: Lay, dtype: DType, device: &Device) -> Result<Tensor> {
+    let of = |shape: &[usize]| whole(shape, rows, 0.25, dtype, device);
+    match lay {
+        Lay::Rows => of(&[batch, rows, columns]),
+        Lay::Columns => of(&[batch, columns, rows])?.transpose(1, 2),
+        Lay::Scattered => of(&[batch, rows, 2 * columns + 1])?.slice(s![.., ..;-1, 1..;2]),
+    }
+}
+
+fn check_kernel(subject: &Subject, (kernel, marks): (&str, &[&str])) {
+    use DType::{BF16, F16, F32};
+    use Lay::{Columns, Rows, Scattered};
+    #[rustfmt::skip]
+    let products = [
+        ([2, 37, 301, 13], [Scattered, Columns], [F32, F16]),
+        ([1, 12, 72, 136], [Columns, Rows], [F32, F16]),
+        ([1, 131, 21, 35], [Rows, Rows], [F32, F32]),
+        ([1, 8, 68, 20], [Rows, Columns], [F16, F16]),
+        ([3, 9, 7, 11], [Columns, Scattered], [F16, F16]),
+        ([1, 16, 40, 12], [Columns, Columns], [BF16, BF16]),
+        ([19, 5, 3, 6], [Rows, Rows], [F32, F32]),
+        ([1, 1, 4100, 6], [Rows, Columns], [F32, F32]),
+        ([1, 1, 530, 132], [Rows, Rows], [F32, F32]),
+        ([2, 45, 70, 1], [Rows, Scattered], [F32, F32]),
+        ([1, 3, 8500, 2], [Rows, Rows], [F32, F32]),
+        ([1, 5, 0, 6], [Rows, Rows], [F32, F32]),
+    ];
+    for case @ &([batch, m, k, n], lays, dtypes) in subject.share(&products) {
+        subject.check(&format!("{kernel}: {case:?}"), 0.0, |device| {
+            let a = matrices([batch, m, k], lays[0], dtypes[0], device)?;
+            let b = matrices([batch, k, n], lays[1], dtypes[1], device)?;
+            let bias = whole(&[n], 5, 1.0, dtypes[0], device)?.flip(0)?;
+            let residual = matrices([batch, m, n], Columns, dtypes[0], device)?;
+            let activation = Some(Function::known("abs", F32));
+            a.product("matmul", &b, Epilogue { bias: Some(&bias), activation, residual: Some(&residual) })
+        });
+    }
+    subject.assert_compiled(marks);
+    subject.assert_compiled(&[marks[0], "enable f16;"]);
+    if subject.is_brief || marks[0].starts_with("fn matmul") {
+        return;
+    }
+    for [channels, filters, groups] in [[6, 38, 2], [31, 7, 1]] {
+        subject.check(&format!("{kernel}: conv2d of {channels} channels"), 0.0, |device| {
+            let x = whole(&[2, 11, 7, channels], 1, 0.25, F32, device)?.permute([0, 3, 1, 2])?;
+            let weight = whole(&[filters, channels / groups, 3, 3], 2, 0.25, F32, device)?;
+            let options = Conv::default().padding(1).stride([1, 2]).groups(groups);
+            x.conv2d(&weight, Some(&whole(&[filters], 3, 1.0, F32, device)?), options)
+        });
+    }
+    subject.assert_compiled(&[&["fn conv_tiles"], marks].concat());
+}
+
+fn check_decoder(subject: &Subject, (decoder, marks): (&str, &[&str])) {
+    // Queries, keys, head size and value size.
+    let cases = [
+        ([1, 301, 37, 41], DType::F32),
+        ([3, 45, 64, 64], DType::F16),
+        ([4, 2, 5, 3], DType::F32),
+        ([2, 260, 16, 133], DType::F32),
+        ([1, 0, 8, 8], DType::F32),
+    ];
+    for case @ &([queries, keys, size, value_size], dtype) in subject.share(&cases) {
+        subject.check(&format!("{decoder}: {case:?}"), if dtype == DType::F16 { 2e-3 } else { 1e-5 }, |device| {
+            let q = whole(&[2, queries, 4, size], 1, 0.25, dtype, device)?.transpose(1, 2)?;
+            let k = whole(&[2, 2, keys + 3, size], 2, 0.25, dtype, device)?.narrow(2, 1, keys)?;
+            let v = whole(&[2, 2, keys, value_size], 3, 0.25, dtype, device)?;
+            let keep = whole(&[4, 1, keys], 4, 1.0, DType::F32, device)?.gt(0)?;
+            q.attention(&k, &v, Attention::default().causal(true).mask(&keep))
+        });
+    }
+    subject.assert_compiled(marks);
+}
+
+fn check_rows(subject: &Subject, (style, marks): (&str, &[&str])) {
+    for &len in subject.share(&[1100, 4, 36, 4100, 33_000]) {
+        let of = |shape: &[usize], device: &Device| whole(shape, 1, 0.25, DType::F32, device);
+        let x = |device: &Device| of(&[3, len + 8], device)?.narrow(1, 4, len)?.flip(0);
+        let what = format!("{style}: rows of {len}");
+        subject.check(&what, 1e-6, |device| x(device)?.softmax(1));
+        subject
+            .check(&what, 1e-5, |device| x(device)?.layer_norm(&of(&[len], device)?, Some(&of(&[len], device)?), 0.1));
+        subject.check(&what, 1e-6, |device| x(device)?.mean(1));
+        if !subject.is_brief {
+            subject.check(&what, 1e-6, |device| x(device)?.log_softmax(1));
+            subject.check(&what, 1e-5, |device| x(device)?.rms_norm(&of(&[len], device)?, 0.1));
+            subject.check(&what, 0.0, |device| of(&[3, len], device)?.sum(..));
+            subject.check(&what, 0.0, |device| x(device)?.max(..));
+            subject.check(&what, 0.0, |device| x(device)?.all(1));
+        }
+    }
+    subject.check(&format!("{style}: a chain"), 0.0, |device| {
+        let of = |shape: &[usize]| whole(shape, shape[0], 0.25, DType::F32, device);
+        let mut others =
+            vec![of(&[132])?, of(&[33, 1])?, of(&[33, 133])?.narrow(1, 1, 132)?, of(&[132, 33])?.transpose(0, 1)?];
+        others.extend([of(&[33, 132])?.flip(0)?, of(&[33, 132])?.flip(1)?]);
+        let sum = others.iter().try_fold(of(&[33, 132])?, |sum, other| sum.mul(2)?.add(other))?;
+        let mut target = of(&[34, 140])?;
+        target.assign(s![1.., 4..136], &sum)?;
+        Ok(target)
+    });
+    if style != "plain" {
+        subject.assert_compiled(&["fn each_four", "var<storage, read> source6"]);
+    }
+    for entry in ["fn softmax", "fn normalize"] {
+        subject.assert_compiled(&[&[entry], marks].concat());
+    }
+    subject.assert_compiled(&["fn reduce_pass", marks[0]]);
+}
+
+#[test]
+fn each_style_of_rows_is_taken_and_passes_checked_mode() {
+    ROW_STYLES.into_iter().for_each(|style| check_rows(&Subject::checked(&format!("rows={}", style.0)), style));
+}
+
+#[test]
+fn these_tests_name_every_candidate() {
+    let values = |wanted| columns().into_iter().find(|column| column.0 == wanted).unwrap().1;
+    assert_eq!(values("large"), KERNELS.map(|kernel| kernel.0));
+    assert_eq!(values("decode"), DECODERS.map(|decoder| decoder.0));
+    assert_eq!(values("rows"), ROW_STYLES.map(|style| style.0));
+}
+
+#[test]
+fn each_kernel_is_taken_and_passes_checked_mode() {
+    KERNELS.into_iter().for_each(|kernel| check_kernel(&Subject::checked(&forcing(kernel.0)), kernel));
+}
+
+#[test]
+fn each_decoder_is_taken_and_passes_checked_mode() {
+    for decoder in DECODERS {
+        check_decoder(&Subject::checked(&format!("decode={},{EAGER}", decoder.0)), decoder);
+    }
+}
+
+#[test]
+fn smaller_teams_are_taken_and_pass_checked_mode() {
+    for team in [1, 8, 32] {
+        let subject = Subject::checked(&format!("team={team},gemv=gemv-subgroups"));
+        let of = |shape: &[usize], device: &Device| whole(shape, 1, 0.25, DType::F32, device);
+        let len = 100 * team + 27;
+        subject.check("softmax", 1e-6, |device| of(&[3, len], device)?.softmax(1));
+        subject.check("rms_norm", 1e-5, |device| of(&[3, len], device)?.rms_norm(&of(&[len], device)?, 0.1));
+        subject.check("sum", 0.0, |device| of(&[3, len], device)?.sum(1));
+        subject.check("linear", 0.0, |device| of(&[4101], device)?.linear(&of(&[5, 4101], device)?, None));
+        for entry in ["fn softmax", "fn normalize_rows", "fn reduce_pass", "fn matmul_gemv"] {
+            subject.assert_compiled(&[entry, &format!("TEAM = {team}u")]);
+        }
+    }
+}
+
+#[test]
+fn each_column_picks_for_its_own_shapes_alone() {
+    let shapes = [[1, 1024, 1024], [1, 500, 300], [1, 100, 300], [1, 9000, 20], [40, 9, 9], [7, 300, 2]];
+    for (column, name) in Form::NAMES.into_iter().enumerate() {
+        for (form, [batch, m, n]) in shapes.into_iter().enumerate() {
+            let tuning = Tuning::PLAIN.with(&format!("{name}=wide64")).unwrap();
+            let subject = Subject::new(Rig::idle().limits(|limits| limits.tuning = tuning), true);
+            let zeros = |shape| Tensor::zeros(shape, DType::F32, &subject.device).unwrap();
+            drop(zeros([batch, m, 8]).matmul(&zeros([batch, 8, n])).unwrap());
+            let is_taken = subject.compiled.lock().unwrap().iter().any(|text| text.contains("fn staged_block"));
+            assert_eq!(is_taken, form == column, "{name} and {:?}", [batch, m, n]);
+        }
+    }
+}
+
+#[test]
+fn a_row_needs_no_feature_that_the_adapter_lacks_and_a_change_that_does_is_refused() {
+    let bare = Features { subgroup: 0, f16: false };
+    for class in [Class::Discrete, Class::Integrated, Class::Software] {
+        let row = format!("{:?}", Tuning::of(class, bare, "").unwrap());
+        let needs = ["true", "Subgroups", "Registers(4)", "Registers(8)"];
+        assert!(!needs.iter().any(|need| row.contains(need)), "{row}");
+        for change in ["f16=on", "large=shuffled16", "gemv=gemv-subgroups", "decode=subgroups", "rows=subgroups"] {
+            assert!(Tuning::of(class, bare, change).unwrap_err().contains("the adapter lacks"));
+        }
+    }
+    assert!(Tuning::PLAIN.with("huge=tiles").unwrap_err().contains("large, medium"));
+    assert!(Tuning::PLAIN.with("large").unwrap_err().contains("tiles, wide64"));
+}
+
+#[cfg(feature = "wgpu")]
+mod on_an_adapter {
+    use super::*;
+    use crate::backend::wgpu::{Options, Wgpu, adapters};
+    use crate::{ErrorKind, tests};
+
+    /// Set in the process whose lavapipe has subgroups of 4.
+    const NARROW: (&str, &str) = ("LP_NATIVE_VECTOR_WIDTH", "128");
+
+    fn open(tuning: &str) -> Result<Subject> {
+        let backend = Wgpu::open(&adapters()[0], Options { tuning, ..Options::default() })?;
+        Ok(Subject::new(Rig::on(Box::new(backend)), !tests::is_full_run()))
+    }
+
+    fn check_each(wanted: impl Fn(&str, &[&str]) -> bool) {
+        if adapters().is_empty() {
+            return tests::skip("no GPU adapter");
+        }
+        let check = |changes: String, how: &dyn Fn(&Subject)| match open(&changes) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => tests::skip(&error.to_string()),
+            subject => how(&subject.unwrap()),
+        };
+        for kernel in KERNELS.into_iter().filter(|kernel| wanted(kernel.0, kernel.1)) {
+            check(forcing(kernel.0), &|subject| check_kernel(subject, kernel));
+        }
+        for decoder in DECODERS.into_iter().filter(|decoder| wanted(decoder.0, decoder.1)) {
+            check(format!("decode={},{EAGER}", decoder.0), &|subject| check_decoder(subject, decoder));
+        }
+        for style in ROW_STYLES.into_iter().filter(|style| wanted(style.0, style.1)) {
+            check(format!("rows={},{EAGER}", style.0), &|subject| check_rows(subject, style));
+        }
+    }
+
+    #[test]
+    fn each_candidate_is_taken_and_right() {
+        // The plain ones are those that the op suite runs on a portable device.
+        check_each(|name, _| !["tiles", "dots", "plain"].contains(&name));
+    }
+
+    #[test]
+    fn f16_loads_keep_subnormals_infinities_and_nan() {
+        if adapters().is_empty() {
+            return tests::skip("no GPU adapter");
+        }
+        let subject = open("").unwrap();
+        subject.check("every F16 times 1", 0.0, |device| {
+            let weight = Tensor::from_vec((0..=u16::MAX).map(half::f16::from_bits).collect(), [1 << 16, 1], device)?;
+            Tensor::from_slice(&[1.0_f32], [1], device)?.linear(&weight, None)
+        });
+    }
+
+    #[test]
+    fn subgroup_variants_are_right_with_subgroups_of_four() {
+        if !adapters().first().is_some_and(|adapter| adapter.name.contains("llvmpipe")) {
+            return tests::skip("the first adapter is not lavapipe, whose subgroups' width can be set");
+        }
+        if std::env::var(NARROW.0).as_deref() == Ok(NARROW.1) {
+            assert!(open("large=shuffled32").is_err_and(|error| error.to_string().contains("subgroup: 4")));
+            return check_each(|name, marks| name != "shuffled32" && marks.contains(&"subgroupShuffleXor"));
+        }
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        // Its cache of compiled shaders need not tell the widths apart.
+        child.env(NARROW.0, NARROW.1).env("MESA_SHADER_CACHE_DISABLE", "true");
+        let output = child.arg("subgroup_variants_are_right_with_subgroups_of_four").output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
+    }
+}
