@@ -133,7 +133,11 @@ fn check_kernel(subject: &Subject, (kernel, marks): (&str, &[&str])) {
             let bias = whole(&[n], 5, 1.0, dtypes[0], device)?.flip(0)?;
             let residual = matrices([batch, m, n], Columns, dtypes[0], device)?;
             let activation = Some(Function::known("abs", F32));
-            a.product("matmul", &b, Epilogue { bias: Some(&bias), activation, residual: Some(&residual) })
+            a.product(
+                "matmul",
+                &b,
+                Epilogue { bias: Some(&bias), activation, residual: Some(&residual), ..Epilogue::NONE },
+            )
         });
     }
     subject.assert_compiled(marks);

@@ -59,7 +59,8 @@ impl Chain {
         };
         let activation = self.activation.map(|name| Function::find(name, DType::F32)).transpose()?;
         let (scale, bias) = (frame.get(self.scale)?, frame.optional(self.bias)?);
-        let launch = |residual| product.in_one_launch(Some(scale), Epilogue { bias, activation, residual });
+        let launch =
+            |residual| product.in_one_launch(Some(scale), Epilogue { bias, activation, residual, ..Epilogue::NONE });
         let Some(residual) = frame.optional(self.residual)? else { return launch(None) };
         match unless_refused(launch(Some(residual)))? {
             Some(result) => Ok(result),

@@ -188,7 +188,6 @@ unsafe fn load_row<V: Vector, const N: usize>(panel: *const f32, row: usize) -> 
 
 /// The product of some lines, whose elements are `step` apart, with `depth` rows of a panel.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
 unsafe fn multiply<V: Vector, const ROWS: usize, const N: usize>(
     lines: [*const f32; ROWS],
     step: isize,

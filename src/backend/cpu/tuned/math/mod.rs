@@ -26,9 +26,9 @@ fn named<V: Vector>(name: &str) -> Option<SliceFunction> {
     macro_rules! over_slice {
         ($function:ident) => {
             |input: *const f32, output: *mut f32, len: usize| {
-                // SAFETY: the contracts are the same.
                 V::enabled(
                     #[inline(always)]
+                    // SAFETY: the contracts are the same.
                     move || unsafe {
                         map_slice::<V>(
                             input,

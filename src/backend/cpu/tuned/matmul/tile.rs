@@ -1,10 +1,9 @@
 //! The innermost kernel: a tile of the product, held in registers while the depth goes by.
 
 use super::Finish;
-use crate::backend::cpu::isa::Isa;
-use crate::backend::cpu::tuned::engine::{even_size, parts};
+use crate::backend::cpu::tuned::engine::even_size;
 use crate::backend::cpu::tuned::matrix::{LINE_BYTES, Matrix, Target};
-use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
+use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector};
 
 /// Six rows of four vectors are 24 sums, which leaves 8 of 32 registers for the operands; of two, 12 and 4 of 16.
 /// Each step then has 10 loads for 24 multiply-adds, or 8 for 12, so the multipliers never wait.
@@ -17,26 +16,6 @@ pub(super) const SUM_DEPTH: usize = 512;
 /// Where a row of this depth is cut. Every path that uses the tile cuts there, so that all give the same bits.
 pub(super) fn sum_depth(depth: usize) -> usize {
     even_size(depth, SUM_DEPTH, MAX_LANES)
-}
-
-/// `output (+)= left × panel`, for any number of rows, with the meanings of [`Tiles`].
-///
-/// # Safety
-/// As for [`Tiles::multiply`].
-pub(in crate::backend::cpu::tuned) unsafe fn multiply_panel(
-    isa: Isa,
-    left: Matrix,
-    panel: Target,
-    [rows, depth, columns]: [usize; 3],
-    output: Target,
-    accumulate: bool,
-) {
-    let starts = RowStart::spaced::<TILE_ROWS>([left.row_step, output.row_step as isize, 0]);
-    with_vector!(isa, V => for strip in parts(TILE_ROWS, rows) {
-        let (left, output) = (left.at(strip.start, 0), output.at(strip.start, 0).start);
-        // SAFETY: the strip lies within the matrices.
-        unsafe { Tiles { accumulate, ..Tiles::of(&starts[..strip.len()], left, panel, [depth, columns], output) }.multiply::<V>() }
-    })
 }
 
 /// Where a row starts in each operand, in elements.
@@ -209,7 +188,6 @@ impl<'a> Tiles<'a> {
 
     /// Gives the next address to prefetch.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
     unsafe fn compute<V: Vector, const ROWS: usize, const VECTORS: usize, const PACKS: bool>(
         &self,
         rows: &[RowStart],

@@ -11,8 +11,11 @@ use crate::backend::cpu::{Cpu, Mode};
 use crate::op::{Pooling, Slide};
 use crate::{Device, ErrorKind, PadMode, Resize, Tensor};
 
-/// The shaders alone, and then each instruction set on one thread and on three.
-static DEVICES: LazyLock<(Device, Vec<(Isa, [Device; 2])>)> = LazyLock::new(|| {
+/// An instruction set, on one thread and on three.
+type Tuned = (Isa, [Device; 2]);
+
+/// The shaders alone, and then each instruction set.
+static DEVICES: LazyLock<(Device, Vec<Tuned>)> = LazyLock::new(|| {
     let open = |isa, threads, mode| Device::with_backend(Box::new(Cpu::new(threads, mode).with_isa(isa)));
     let pool = Threads::with_count(3).unwrap();
     let tuned = |isa| (isa, [Threads::Caller, pool.clone()].map(|threads| open(isa, threads, Mode::Tuned)));

@@ -13,7 +13,7 @@ use crate::{DType, Result, op};
 
 impl View<'_> {
     /// The last two axes, from this element of the buffer on.
-    fn grid<T>(self, element: usize) -> Grid<T> {
+    fn cell_grid<T>(self, element: usize) -> Grid<T> {
         let step = |depth| match self.inner_axis(depth) {
             (1, _) => 1,
             (_, step) => step,
@@ -60,11 +60,11 @@ impl Call<'_> {
         let operands = |batch| {
             let at = batches.locate(batch);
             plain::Operands::<T> {
-                left: a.grid(at[0]),
-                right: b.grid(at[1]),
-                bias: epilogue.bias.map(|bias| bias.grid(bias.layout.offset)),
+                left: a.cell_grid(at[0]),
+                right: b.cell_grid(at[1]),
+                bias: epilogue.bias.map(|bias| bias.cell_grid(bias.layout.offset)),
                 relu,
-                residual: epilogue.residual.map(|residual| residual.grid(at[2])),
+                residual: epilogue.residual.map(|residual| residual.cell_grid(at[2])),
                 output: self.output_grid(sizes, batch),
             }
         };
@@ -81,8 +81,8 @@ impl Call<'_> {
         let operands = |batch| {
             let at = batches.locate(batch);
             let [left, right] = [0, 1].map(|side| Side {
-                values: sides[side].grid(at[side]),
-                zeros: views.zeros[side].map(|zeros| zeros.grid(at[2 + side])),
+                values: sides[side].cell_grid(at[side]),
+                zeros: views.zeros[side].map(|zeros| zeros.cell_grid(at[2 + side])),
                 is_signed: sides[side].dtype == DType::I8,
             });
             let output = match views.scale {
@@ -92,7 +92,7 @@ impl Call<'_> {
                     };
                     let target = self.target(sizes.columns).at(batch * sizes.rows, 0);
                     let epilogue = Epilogue { residual: epilogue.residual.map(moved), ..epilogue };
-                    Output::Scaled(target, scale.grid(scale.layout.offset), epilogue)
+                    Output::Scaled(target, scale.cell_grid(scale.layout.offset), epilogue)
                 }
                 None if self.output.dtype == DType::I32 => Output::Sums(self.output_grid(sizes, batch)),
                 None => Output::Wrapped(self.output_grid(sizes, batch)),
