@@ -100,7 +100,8 @@ pub(super) fn fold_line<L: Lanes, const N: usize>(
 /// As [`fold_line`], for `terms` that work on several groups in step. They are given a start, and either 4 groups or 1
 /// with the length of each.
 ///
-/// Rounds of four are folded in blocks of 8, or of the square root of a long line's, which bounds the error of a sum.
+/// Rounds of four are folded in blocks, and blocks in sections, each of 8 or of about the cube root of a long line's
+/// rounds. Each serial addition can lose half an ulp, so two levels would pass a sum's tolerance from 512 rounds on.
 #[inline(always)]
 pub(super) fn fold_rounds<L: Lanes, const N: usize>(
     len: usize,
@@ -109,15 +110,20 @@ pub(super) fn fold_rounds<L: Lanes, const N: usize>(
     mut terms: impl FnMut(usize, usize, usize) -> [[L; N]; 4],
 ) -> [L; N] {
     let (round, mut at, mut totals) = (4 * L::COUNT, 0, [L::of(nothing); N]);
-    let block = round << ((len / round).max(64).ilog2() / 2);
+    let side_bits = (len / round).max(512).ilog2().div_ceil(3);
+    let (block, section) = (round << side_bits, round << side_bits << side_bits);
     while len.wrapping_sub(at) >= round {
-        let (end, mut parts) = (len.min(at.wrapping_add(block)), [L::of(nothing); N]);
-        while end.wrapping_sub(at) >= round {
-            let [a, b, c, d] = terms(at, 4, L::COUNT);
-            parts = pairwise(parts, pairwise(pairwise(a, b, combine), pairwise(c, d, combine), combine), combine);
-            at = at.wrapping_add(round);
+        let (section_end, mut subtotals) = (len.min(at.wrapping_add(section)), [L::of(nothing); N]);
+        while section_end.wrapping_sub(at) >= round {
+            let (end, mut parts) = (len.min(at.wrapping_add(block)), [L::of(nothing); N]);
+            while end.wrapping_sub(at) >= round {
+                let [a, b, c, d] = terms(at, 4, L::COUNT);
+                parts = pairwise(parts, pairwise(pairwise(a, b, combine), pairwise(c, d, combine), combine), combine);
+                at = at.wrapping_add(round);
+            }
+            subtotals = pairwise(subtotals, parts, combine);
         }
-        totals = pairwise(totals, parts, combine);
+        totals = pairwise(totals, subtotals, combine);
     }
     each_group::<L>(
         len.wrapping_sub(at),

@@ -134,6 +134,40 @@ fn reductions_over_several_axes_meet_every_element_once() {
     }
 }
 
+/// Holds the first result of `op` on a line to the 16 × 2⁻²³ that sums and softmax promise.
+#[track_caller]
+fn is_within_tolerance(line: &[f32], expected: f64, op: impl Fn(&Tensor) -> Result<Tensor>) {
+    for (isa, [device, _]) in &DEVICES.1 {
+        let x = Tensor::from_slice(line, [1, line.len()], device).unwrap();
+        let actual = f64::from(op(&x).unwrap().to_vec::<f32>().unwrap()[0]);
+        let error = (actual / expected - 1.0).abs() / f64::from(f32::EPSILON);
+        assert!(error <= 16.0, "{isa:?}, {} elements: {actual} is {error} × 2⁻²³ from {expected}", line.len());
+    }
+}
+
+#[test]
+fn a_sum_keeps_the_small_terms_after_a_large_one() {
+    // At one of these lengths, each round and then each block of 16 rounds comes to half an ulp of the first term.
+    for len in [1_usize << 13, 1 << 14, 1 << 15] {
+        let mut line = vec![0.5_f32.powi(30); len];
+        line[..len / 32].fill(0.5_f32.powi(26));
+        line[0] = 1.0;
+        is_within_tolerance(&line, line.iter().copied().map(f64::from).sum::<f64>(), |x| x.sum(1));
+    }
+}
+
+#[test]
+fn a_softmax_counts_a_long_tail_of_unlikely_classes() {
+    // 64 of these weigh just under half an ulp of the first.
+    let unlikely = -20.8_f32;
+    for len in [16_000_usize, 32_000, 65_000] {
+        let mut line = vec![unlikely; len];
+        line[0] = 0.0;
+        let total = 1.0 + (len - 1) as f64 * f64::from(unlikely).exp();
+        is_within_tolerance(&line, total.recip(), |x| x.softmax(1));
+    }
+}
+
 #[test]
 fn halves_and_strided_lines_are_normalised() {
     for (shape, axis) in &LINES[..11] {

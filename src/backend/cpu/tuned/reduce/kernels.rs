@@ -53,7 +53,7 @@ impl States {
 pub(in crate::backend::cpu::tuned) struct Kernels {
     /// What the elements are computed in.
     pub(super) dtype: DType,
-    /// The most elements of a line that `along` sums accurately, and can sweep twice in L1.
+    /// The most elements of a line that `along` sums accurately, or that stay in cache if it sweeps them twice.
     pub(super) leaf_len: usize,
     /// The multiply-adds that take as long as an element.
     pub(super) cost: usize,
