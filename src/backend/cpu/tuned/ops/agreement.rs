@@ -72,7 +72,7 @@ fn copies_keep_every_element_between_any_views() {
         |x| Tensor::concat(&[x, &x.narrow(2, 1, 1)?.broadcast_to(x.shape())?], 2),
         |x| x.transpose(1, 2)?.pad(&[(0, 0), (1, 0), (2, 1)], PadMode::Edge),
     ];
-    let shapes = [[2, 3, 700], [2, 700, 3], [1, 2, 99], [1, 99, 4], [3, 7, 5], [2, 67, 33], [1, 11, 130]];
+    let shapes = [[2, 3, 700], [2, 700, 3], [1, 2, 99], [1, 99, 4], [3, 7, 5], [2, 67, 33], [1, 11, 130], [1, 16, 17]];
     for dtype in [U8, F16, F32, I64] {
         for shape in shapes.into_iter().chain((dtype == F32).then_some([1, 515, 530])) {
             let x = whole_numbers(&shape, dtype, 2000.0, &[]);
