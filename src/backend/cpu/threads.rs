@@ -185,6 +185,29 @@ mod tests {
     }
 
     #[test]
+    fn a_steady_loop_does_not_keep_a_thread_from_ending_its_join() {
+        let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
+        let threads = Threads::Pool(pool.clone());
+        let (halves_apart, helper_hired, both_here) = (Barrier::new(3), Barrier::new(2), Barrier::new(2));
+        std::thread::scope(|scope| {
+            let first = || _ = halves_apart.wait();
+            let second = || {
+                halves_apart.wait();
+                helper_hired.wait();
+            };
+            let pool = &pool;
+            let app = scope.spawn(move || pool.join(first, second));
+            halves_apart.wait();
+            // Only the thread that waits for the second half is free to help.
+            threads.share(2, |_| _ = both_here.wait());
+            helper_hired.wait();
+            while !app.is_finished() {
+                threads.share(2, |_| _ = both_here.wait());
+            }
+        });
+    }
+
+    #[test]
     fn sharing_inside_a_parallel_iterator_or_another_share_ends() {
         (0..500).into_par_iter().for_each(|count| {
             Threads::Current.share(4, |tasks| {

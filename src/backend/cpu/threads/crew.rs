@@ -21,7 +21,7 @@ use crate::sync::lock;
 const SPIN: Duration = Duration::from_micros(250);
 /// How long it spins before it starts to offer its core to any thread that waits for one.
 const SPIN_ALONE: Duration = Duration::from_micros(4);
-/// How often a helper looks whether the pool has other jobs, which then get their turn.
+/// How often a helper gives its thread back to rayon, so that the pool's other jobs get their turn.
 const STAY: Duration = Duration::from_millis(5);
 
 /// One free seat in [`Crew::seats`]. Rayon has fewer threads than this.
@@ -108,27 +108,26 @@ impl Crew {
         }
     }
 
-    /// The whole life of a helper, which was hired as one of `wanted`.
-    fn serve(&self, wanted: usize) {
+    /// One stay of a helper, which was hired as one of `wanted`.
+    fn serve(self: Arc<Self>, wanted: usize) {
         // An owner that is a pool thread may come upon its own job, and must not wait for itself.
         if thread::current().id() == self.owner {
             self.hired.fetch_sub(1, SeqCst);
             return;
         }
         let has_seat = || self.seats.load(SeqCst) >= FREE_SEAT;
-        loop {
-            let (arrived, mut is_busy) = (Instant::now(), true);
-            while is_busy && arrived.elapsed() < STAY {
-                is_busy = spin_until(has_seat);
-                self.help();
-            }
-            self.hired.fetch_sub(1, SeqCst);
-            // The owner may have counted on this helper just before it resigned, or have hired another just after.
-            let sign_on = |hired: usize| (hired < wanted).then_some(hired + 1);
-            let is_needed = is_busy && pool_is_idle() || has_seat();
-            if !is_needed || self.hired.fetch_update(SeqCst, SeqCst, sign_on).is_err() {
-                return;
-            }
+        let (arrived, mut is_busy) = (Instant::now(), true);
+        while is_busy && arrived.elapsed() < STAY {
+            is_busy = spin_until(has_seat);
+            self.help();
+        }
+        self.hired.fetch_sub(1, SeqCst);
+        // The owner may have counted on this helper just before it resigned, or have hired another just after.
+        let sign_on = |hired: usize| (hired < wanted).then_some(hired + 1);
+        let is_needed = is_busy && pool_is_idle() || has_seat();
+        if is_needed && self.hired.fetch_update(SeqCst, SeqCst, sign_on).is_ok() {
+            // A new job, since this thread may have taken this one while it waited in a `join` that is done by now.
+            rayon::spawn(move || self.serve(wanted));
         }
     }
 
