@@ -62,7 +62,7 @@ fn each_operation_gives_the_shaders_bits_with_either_operand_in_the_accumulator(
 #[test]
 fn shared_values_conditions_and_casts_give_the_shaders_bits() {
     type Case = fn(&Tensor, &Tensor) -> Result<Tensor>;
-    let cases: [Case; 7] = [
+    let cases: [Case; 13] = [
         |x, y| x.add(y).and_then(|sum| sum.sigmoid()?.mul(&sum)?.sub(sum.mul(&sum)?)),
         |x, y| x.mul(y)?.clamp(x.add(y)?, x.sub(y)?),
         |x, y| x.lt(y)?.where_cond(x.mul(y)?, x.div(y)?),
@@ -70,6 +70,12 @@ fn shared_values_conditions_and_casts_give_the_shaders_bits() {
         |x, y| x.add(y)?.cast(DType::F16)?.cast(DType::BF16)?.mul(1.1)?.cast(DType::F32),
         |x, y| x.mul(y)?.cast(DType::Bool)?.cast(DType::F16)?.add(1),
         |x, y| x.cast(DType::I32)?.eval()?.broadcast_to([y.len(); 2])?.cast(DType::F32)?.add(y),
+        |x, y| x.cast(DType::U32)?.eval()?.broadcast_to([y.len(); 2])?.cast(DType::F32)?.add(y),
+        |x, y| x.cast(DType::U8)?.eval()?.broadcast_to([y.len(); 2])?.cast(DType::F32)?.add(y),
+        |x, y| x.cast(DType::I8)?.eval()?.broadcast_to([y.len(); 2])?.cast(DType::F16)?.add(y.cast(DType::F16)?),
+        |x, y| x.lt(y)?.eval()?.not()?.where_cond(x, y),
+        |x, y| x.mul(y)?.cast(DType::U8),
+        |x, y| x.mul(y)?.round()?.cast(DType::I8),
     ];
     for (number, case) in cases.into_iter().enumerate() {
         compare(&format!("case {number}"), |device| awkward(DType::F32, device).and_then(|[x, y]| case(&x, &y)));

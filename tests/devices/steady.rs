@@ -4,7 +4,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use wgtensor::{DType, Device, Result, Tensor};
+use wgtensor::{Conv, DType, Device, Result, Tensor};
 
 use crate::machine::Machine;
 use crate::support::Outcome;
@@ -54,6 +54,8 @@ const WORK: &[Work] = &[
     ("halves", |x, _| x.mul(2)?.cast(DType::F16)?.silu()),
     ("views", |x, _| x.permute([0, 2, 3, 1])?.unsqueeze(0)?.narrow(1, 1, 1)?.reshape([32, 32, 16])?.neg()),
     ("softmax", |x, _| x.softmax(-1)),
+    ("a sum", |x, _| x.sum(-1)),
+    ("a convolution", |x, w| x.conv2d(&w.reshape([16, 16, 2, 2])?, None, Conv::default())),
 ];
 
 pub fn a_steady_loop_on_the_cpu_allocates_nothing_and_faults_no_page() -> Outcome {
