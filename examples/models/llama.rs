@@ -170,12 +170,14 @@ impl Layer {
         let (key_heads, size) = (keys.shape()[1], keys.shape()[3]);
         let heads = x.linear(&self.projection, None)?.reshape([1, at.end - at.start, INFER, size])?.transpose(1, 2)?;
         let query_heads = x.shape()[1] / size;
-        let rotated = heads.narrow(1, 0, query_heads + key_heads)?.rope(&at.cos, &at.sin, Rope::Halves)?;
+        // The split fails if the config's heads are not the checkpoint's.
+        let parts = heads.split(1, &[query_heads + key_heads, key_heads])?;
+        let rotated = parts[0].rope(&at.cos, &at.sin, Rope::Halves)?;
 
         // No view of the cache outlives this call, so these writes never have to copy it.
         let new = s![.., .., at.start..at.end, ..];
         keys.assign(new, &rotated.narrow(1, query_heads, key_heads)?)?;
-        values.assign(new, &heads.narrow(1, query_heads + key_heads, key_heads)?)?;
+        values.assign(new, &parts[1])?;
 
         let q = rotated.narrow(1, 0, query_heads)?;
         let (k, v) = (keys.narrow(2, 0, at.end)?, values.narrow(2, 0, at.end)?);
