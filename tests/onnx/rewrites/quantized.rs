@@ -1,11 +1,15 @@
 //! What goes into an integer product's launch: the scale, the bias, the activation and the residual.
 
-use wgtensor::DType::{self, F32, I8, U8};
+use wgtensor::DType::{self, F32, I8, I32, U8};
+use wgtensor::Tensor;
+use wgtensor::ndarray::s;
+use wgtensor::testing::check_close;
 
 use super::Checker;
 use super::Launches::{Only, With, Without};
 use super::activations::gelu;
-use super::net::{Net, Value, product};
+use super::net::{Net, Value, array, product};
+use crate::graphs::Graph;
 use crate::support::{Outcome, Suite, Target, tests_on};
 
 const OP: &str = "quantized_matmul";
@@ -13,6 +17,8 @@ const OP: &str = "quantized_matmul";
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::CPUS; what_follows_an_integer_product_joins_its_launch);
     tests_on!(suite, [Target::Cpu]; what_does_not_fit_an_integer_product_runs_apart);
+    tests_on!(suite, [Target::Cpu]; a_weight_of_bytes_is_packed_on_its_second_use_until_it_is_written);
+    tests_on!(suite, [Target::Cpu, Target::Vulkan]; a_requantized_product_rounds_to_even_and_saturates);
     tests_on!(suite, [Target::Vulkan]; a_gpu_multiplies_integers_as_floats);
 }
 
@@ -58,6 +64,45 @@ fn what_does_not_fit_an_integer_product_runs_apart(target: Target) -> Outcome {
     checker.check(Only(&[OP, "add"]), |net| linear(net) + net.input(&[4, 2, 3, 5]));
     checker.check(With(OP), |net| sums(net, &[&[5, 7], &[7, 5]], [I8, I8]) * scale(net, &[5, 1]));
     checker.check(Without(OP), |net| sums(net, &[&[3, 7], &[7, 5], &[3, 7]], [U8, I8]) * scale(net, &[5]));
+    checker.finish()
+}
+
+fn a_weight_of_bytes_is_packed_on_its_second_use_until_it_is_written(target: Target) -> Outcome {
+    let device = target.open()?;
+    let random = |shape: [usize; 2], seed, dtype| Tensor::randn(shape, seed, &device)?.mul(60.0)?.cast(dtype)?.eval();
+    let (a, mut b) = (random([7, 130], 1, U8)?, random([130, 100], 2, I8)?);
+    let graph = Graph::default().any_input("a", U8).any_input("b", I8).op("MatMulInteger", &["a", "b"], "y");
+    let model = graph.output("y", I32).load(13, &device)?;
+    let check = |b: &Tensor| {
+        let outputs = model.run(&[("a", &a), ("b", b)])?;
+        check_close(&outputs["y"], &a.cast(I32)?.matmul(&b.cast(I32)?)?, 0.0, 0.0)
+    };
+
+    check(&b)?;
+    let unpacked = device.stats().bytes_in_use;
+    for _ in 0..2 {
+        check(&b)?;
+        assert!(device.stats().bytes_in_use >= unpacked + b.len() as u64);
+    }
+    b.assign(s![..1, ..], &random([1, 100], 3, I8)?)?;
+    Ok(check(&b)?)
+}
+
+fn a_requantized_product_rounds_to_even_and_saturates(target: Target) -> Outcome {
+    let mut checker = Checker::on(target)?;
+    let launches = With(if target == Target::Cpu { OP } else { "matmul" });
+    for (dtype, least, most) in [(U8, 0.0, 255.0), (I8, -128.0, 127.0)] {
+        checker.check(launches, |net| {
+            let input = |numbers: &[f64], shape: &[usize], dtype| net.input_of(array(numbers, shape), dtype);
+            let (a, b) = (input(&[4., 3., 0., 103., 8., 5.], &[3, 2], dtype), input(&[0., 1., -1., 7.], &[2, 2], I8));
+            let (a_scale, a_zero) = (input(&[0.5], &[], F32), input(&[3.], &[], dtype));
+            let (b_scale, b_zero) = (input(&[2., 16.], &[2], F32), input(&[-1., 2.], &[2], I8));
+            let (y_scale, y_zero) = (input(&[2.], &[1], F32), input(&[1.], &[1], dtype));
+            // Scaled, the sums are 0.5, -4, -1.5, 2012, 2.5 and 20.
+            let y = array(&[1., -3., -1., 2013., 3., 21.], &[3, 2]).mapv(|y| y.clamp(least, most));
+            a.node("QLinearMatMul", &[a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero], y, |node| node)
+        });
+    }
     checker.finish()
 }
 

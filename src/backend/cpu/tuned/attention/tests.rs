@@ -190,9 +190,16 @@ fn half_formats_are_widened() {
 }
 
 #[test]
-fn rows_that_share_cache_sets_are_right() {
-    // With their gaps, the rows are 512 apart.
+fn large_heads_are_right() {
     Case { scale: 0.05, ..Case::new([3, 20, 509, 509], Order::Rows, Masking::None, false) }.check();
+}
+
+#[test]
+fn a_part_of_the_keys_that_some_queries_cannot_see_weighs_nothing() {
+    // The last part is one key, which only the last query sees.
+    for queries in [2, 16] {
+        Case::new([queries, 785, 8, 8], Order::Rows, Masking::None, true).check();
+    }
 }
 
 #[test]
