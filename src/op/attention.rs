@@ -1,5 +1,7 @@
 //! Scaled dot-product attention, with grouped queries, masks and a causal order.
 
+use arrayvec::ArrayVec;
+
 use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::TEAMS;
@@ -73,7 +75,8 @@ impl Attention {
                 [batch_step, head_steps[0], head_steps[1], layout.strides[2], layout.strides[3]].into_iter().collect();
             spec.viewed(Layout { shape, strides, offset: layout.offset })
         };
-        let mut inputs = vec![grouped(q, &q.layout, true), grouped(k, &k.layout, false), grouped(v, &v.layout, false)];
+        let mut inputs = ArrayVec::<_, 4>::new();
+        inputs.extend([grouped(q, &q.layout, true), grouped(k, &k.layout, false), grouped(v, &v.layout, false)]);
         if let Some(mask) = mask {
             if mask.dtype != DType::Bool {
                 mask.expect_dtype("attention: a mask that is not Bool", q.dtype)?;

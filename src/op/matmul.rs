@@ -1,5 +1,7 @@
 //! Batched matrix products, with what may follow them in the same launch.
 
+use arrayvec::ArrayVec;
+
 use super::epilogue::EPILOGUE;
 use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
@@ -49,7 +51,7 @@ impl Matmul {
         let spread =
             |spec: &Spec, shape: &Shape| spec.layout.broadcast_to(name, shape).map(|layout| spec.viewed(layout));
 
-        let mut inputs = vec![spread(a, &batched(a_matrix))?, spread(b, &batched(b_matrix))?];
+        let mut inputs = ArrayVec::<_, 4>::from_iter([spread(a, &batched(a_matrix))?, spread(b, &batched(b_matrix))?]);
         inputs.extend(epilogue.bias.map(|bias| spread(bias, &Shape::from_iter([b_matrix[1]]))).transpose()?);
         inputs.extend(epilogue.residual.map(|residual| spread(residual, &shape)).transpose()?);
         let kind = Kind::Matmul(Self { epilogue: epilogue.positions() });

@@ -20,9 +20,9 @@ pub(crate) struct Norm {
 
 impl Norm {
     /// `dtype` is that of `x`, or its widened one for a result that is computed on.
-    pub fn into_op(self, name: &'static str, inputs: Vec<Spec>, dtype: DType) -> Op {
+    pub fn into_op(self, name: &'static str, inputs: &[&Spec], dtype: DType) -> Op {
         let output = Spec::dense(dtype, inputs[0].shape().clone());
-        Op::new(name, inputs, [output], Kind::Norm(self))
+        Op::new(name, inputs.iter().copied().cloned(), [output], Kind::Norm(self))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {

@@ -1,5 +1,7 @@
 //! Max and average pooling over 1 to 3 spatial axes.
 
+use arrayvec::ArrayVec;
+
 use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::sliding::SLIDING;
@@ -20,7 +22,7 @@ pub(crate) enum Pooling {
 /// One input, `[batch, channels, spatial..]`.
 #[derive(Clone, Debug)]
 pub(crate) struct Pool {
-    pub slides: Vec<Slide>,
+    pub slides: ArrayVec<Slide, 3>,
     pub pooling: Pooling,
 }
 
@@ -30,7 +32,7 @@ impl Pool {
         if self.pooling != Pooling::Max || x.dtype == DType::Bool {
             x.expect_float(name)?;
         }
-        let mut shape = x.shape().to_vec();
+        let mut shape = x.shape().clone();
         for (slide, size) in self.slides.iter().zip(&mut shape[2..]) {
             ensure!(*size > 0, Shape, "{name}: {:?} has an empty spatial axis, so there is nothing to pool", x.shape());
             *size = slide.windows(name, *size, ceil_mode)?;

@@ -6,9 +6,9 @@ use super::recipe::Recipe;
 use super::{Tensor, expect_device};
 use crate::device::{Waiting, host_vec};
 use crate::error::{ensure, error};
-use crate::layout::{Layout, checked_shape, resolve_axis};
+use crate::layout::{Layout, Shape, checked_shape, resolve_axis};
 use crate::op::Spec;
-use crate::{DType, Result, Scalar};
+use crate::{Api, DType, Result, Scalar};
 
 /// What [`Tensor::pad`] adds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,7 +55,7 @@ impl Tensor {
             );
             shape[at] = shape[at].saturating_add(part.shape()[at]);
         }
-        let whole = Layout::dense(checked_shape(op, &shape)?);
+        let whole = Self::layout_like(parts.clone(), checked_shape(op, &shape)?);
         let mut end = 0;
         let place = |part: &Tensor| {
             end += part.shape()[at];
@@ -101,6 +101,15 @@ impl Tensor {
         Ok((first, all))
     }
 
+    /// A dense layout for `shape`, with the channels last if every part has them so and the CPU's kernels will read it.
+    fn layout_like<'a>(mut parts: impl Iterator<Item = &'a Tensor>, shape: Shape) -> Layout {
+        if !parts.all(|part| part.device().info().api == Api::Cpu && part.with_channels_last().is_some()) {
+            return Layout::dense(shape);
+        }
+        let order: Shape = [0].into_iter().chain(2..shape.len()).chain([1]).collect();
+        Layout::dense_in_order(shape, &order)
+    }
+
     /// A new tensor like this one with the dense layout `whole`, of parts that cover it, each written into its view.
     /// A part's deferred ops run straight into place.
     pub(super) fn assemble<'a>(
@@ -115,7 +124,7 @@ impl Tensor {
             Recipe::copy(op, part, &view.shape, Waiting::Allowed)?.write_into(device, &mut buffer, view)?;
         }
         device.audit(op, &buffer)?;
-        Ok(Self::from_buffer(buffer, spec, device))
+        Ok(Self::from_buffer(buffer, spec.viewed(whole.clone()), device))
     }
 
     /// The whole tensor, `counts[k]` times along each axis, as NumPy's `tile`. The shorter of the two gains leading ones.
@@ -153,7 +162,8 @@ impl Tensor {
         );
         let padded =
             |(&size, &(before, after)): (&usize, &(usize, usize))| size.saturating_add(before).saturating_add(after);
-        let whole = Layout::dense(checked_shape(op, &self.shape().iter().zip(widths).map(padded).collect::<Vec<_>>())?);
+        let shape = checked_shape(op, &self.shape().iter().zip(widths).map(padded).collect::<Vec<_>>())?;
+        let whole = Self::layout_like([self].into_iter(), shape);
         if let PadMode::Constant(value) = mode {
             let filler = Self::filled(op, &[], value, self.dtype(), self.device())?;
             let mut parts = Vec::new();
@@ -204,5 +214,27 @@ impl Tensor {
         let positions =
             |start: isize, count: usize| Tensor::arange(start, start + count as isize, 1, DType::I32, self.device());
         Ok([positions(first, rows)?.unsqueeze(1)?, positions(0, columns)?.broadcast_to(self.shape())?])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Device;
+
+    #[test]
+    fn joining_and_padding_keep_channels_last_and_the_values() -> Result<()> {
+        let image = Tensor::rand([2, 5, 4, 3], 1, &Device::cpu())?.permute([0, 3, 1, 2])?;
+        let works: [fn(&Tensor) -> Result<Tensor>; 3] = [
+            |x| Tensor::concat(&[x, &x.neg()?], 1),
+            |x| Tensor::concat(&[x, x], 3),
+            |x| x.pad(&[(0, 0), (0, 1), (1, 2), (2, 1)], PadMode::constant(7)),
+        ];
+        for work in works {
+            let result = work(&image)?;
+            assert!(result.with_channels_last().is_some_and(|pixels| pixels.layout().is_contiguous()));
+            assert_eq!(result.to_vec::<f32>()?, work(&image.contiguous()?)?.to_vec::<f32>()?);
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Scaled dot-product attention, and its options.
 
+use arrayvec::ArrayVec;
+
 use super::{Tensor, run};
 use crate::layout::Layout;
 use crate::{Api, Result, op};
@@ -60,6 +62,6 @@ impl Tensor {
             let output = &mut op.outputs[0].layout;
             *output = Layout::dense_in_order(output.shape.clone(), &BY_POSITION);
         }
-        run(op, &[self, k, v].into_iter().chain(mask).collect::<Vec<_>>())
+        run(op, &[self, k, v].into_iter().chain(mask).collect::<ArrayVec<_, 4>>())
     }
 }

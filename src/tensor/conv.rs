@@ -15,7 +15,9 @@ pub struct PerAxis(Numbers);
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Numbers {
     All(usize),
-    Each(Vec<usize>),
+    Each(ArrayVec<usize, 3>),
+    /// More than any op has axes, kept for the error's message.
+    TooMany(Vec<usize>),
 }
 
 impl From<usize> for PerAxis {
@@ -26,19 +28,19 @@ impl From<usize> for PerAxis {
 
 impl<const N: usize> From<[usize; N]> for PerAxis {
     fn from(numbers: [usize; N]) -> Self {
-        Self(Numbers::Each(numbers.into()))
+        Self(ArrayVec::try_from(&numbers[..]).map_or_else(|_| Numbers::TooMany(numbers.into()), Numbers::Each))
     }
 }
 
 impl PerAxis {
     pub(super) fn resolve(&self, op: &str, option: &str, axes: usize) -> Result<ArrayVec<usize, 3>> {
-        match &self.0 {
-            Numbers::All(number) => Ok((0..axes).map(|_| *number).collect()),
-            Numbers::Each(numbers) if numbers.len() == axes => Ok(numbers.iter().copied().collect()),
-            Numbers::Each(numbers) => {
-                Err(error!(InvalidArgument, "{op}: the {option} {numbers:?} must be one number, or an array of {axes}"))
-            }
-        }
+        let numbers = match &self.0 {
+            Numbers::All(number) => return Ok((0..axes).map(|_| *number).collect()),
+            Numbers::Each(numbers) if numbers.len() == axes => return Ok(numbers.clone()),
+            Numbers::Each(numbers) => &numbers[..],
+            Numbers::TooMany(numbers) => numbers,
+        };
+        Err(error!(InvalidArgument, "{op}: the {option} {numbers:?} must be one number, or an array of {axes}"))
     }
 }
 

@@ -1,7 +1,10 @@
 //! The normalisations of neural networks.
 
+use arrayvec::ArrayVec;
+
 use super::{Tensor, expect_device, run};
 use crate::error::ensure;
+use crate::layout::Shape;
 use crate::op::{MAX_LINE, Norm, Reduce, Reduction, Statistic, Summary};
 use crate::{Axes, DType, Result};
 
@@ -17,7 +20,7 @@ impl Tensor {
     /// # Ok::<(), wgtensor::Error>(())
     /// ```
     pub fn layer_norm(&self, weight: &Tensor, bias: Option<&Tensor>, eps: f64) -> Result<Tensor> {
-        let affine: Vec<&Tensor> = [weight].into_iter().chain(bias).collect();
+        let affine: ArrayVec<&Tensor, 2> = [weight].into_iter().chain(bias).collect();
         self.normalize_trailing("layer_norm", Norm { centred: true, eps }, &affine)
     }
 
@@ -87,7 +90,7 @@ impl Tensor {
     fn per_channel<const N: usize>(&self, op: &str, parameters: [&Tensor; N], eps: f64) -> Result<[Tensor; N]> {
         self.check_norm(op, &parameters, eps)?;
         ensure!(self.rank() >= 2, Shape, "{op}: needs [batch, channels, ..], not {:?}", self.shape());
-        let mut shape = vec![1; self.rank() - 1];
+        let mut shape = Shape::from_iter(std::iter::repeat_n(1, self.rank() - 1));
         shape[0] = self.shape()[1];
         let mut parameters = parameters.map(Tensor::clone);
         for parameter in &mut parameters {
@@ -117,15 +120,17 @@ impl Tensor {
         let bias = affine[affine.len() - 1].shape();
         ensure!(bias == trailing, Shape, "{op}: the bias must have the weight's shape {trailing:?}, not {bias:?}");
         let len = affine[0].len();
-        let rows = self.reshape([&self.shape()[..self.rank() - trailing.len()], &[len]].concat())?;
-        let affine = affine.iter().map(|parameter| parameter.reshape([len])).collect::<Result<Vec<_>>>()?;
+        let leading = &self.shape()[..self.rank() - trailing.len()];
+        let rows = self.reshape(leading.iter().copied().chain([len]).collect::<Shape>())?;
+        let affine = affine.iter().map(|parameter| parameter.reshape([len])).collect::<Result<ArrayVec<_, 2>>>()?;
         rows.normalize_rows(op, norm, &affine, self.dtype())?.reshape(self.shape())
     }
 
     fn normalize_rows(&self, op: &'static str, norm: Norm, affine: &[Tensor], dtype: DType) -> Result<Tensor> {
         if self.shape()[self.rank() - 1] <= MAX_LINE {
-            let inputs: Vec<&Tensor> = [self].into_iter().chain(affine).collect();
-            return run(norm.into_op(op, inputs.iter().map(|input| input.spec.clone()).collect(), dtype), &inputs);
+            let inputs: ArrayVec<&Tensor, 3> = [self].into_iter().chain(affine).collect();
+            let specs: ArrayVec<_, 3> = inputs.iter().map(|input| &input.spec).collect();
+            return run(norm.into_op(op, &specs, dtype), &inputs);
         }
         let x = if norm.centred { self.centred(&Axes::from(-1))? } else { self.widened()? };
         let mut result = x.mul(x.mul(&x)?.mean(Axes::keep(-1))?.add(norm.eps)?.rsqrt()?)?;

@@ -1,5 +1,7 @@
 //! Pooling, and its options.
 
+use arrayvec::ArrayVec;
+
 use super::{PerAxis, Tensor, run};
 use crate::Result;
 use crate::error::ensure;
@@ -81,17 +83,18 @@ impl Tensor {
             dilation: 1,
             padding: [padding[axis]; 2],
         };
-        self.pool(name, vec![slide(0), slide(1)], pooling, options.ceil_mode)
+        self.pool(name, [slide(0), slide(1)], pooling, options.ceil_mode)
     }
 
     /// Pooling over 1 to 3 axes, with dilation and with padding for each side.
     pub(crate) fn pool(
         &self,
         name: &'static str,
-        slides: Vec<Slide>,
+        slides: impl AsRef<[Slide]>,
         pooling: Pooling,
         ceil_mode: bool,
     ) -> Result<Tensor> {
+        let slides: ArrayVec<Slide, 3> = slides.as_ref().iter().copied().collect();
         let op = op::Pool { slides: slides.clone(), pooling }.into_op(name, &self.spec, ceil_mode)?;
         let Some(pixels) = self.with_channels_last().filter(|_| slides.len() < 3) else {
             return run(op, &[self]);

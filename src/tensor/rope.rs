@@ -69,6 +69,6 @@ impl Tensor {
             }
             _ => Layout::dense(self.spec.shape().clone()),
         };
-        Ok(self.assemble(op, &whole, pairing.pairs(&whole).into_iter().zip([&first, &second]))?.viewed(whole))
+        self.assemble(op, &whole, pairing.pairs(&whole).into_iter().zip([&first, &second]))
     }
 }

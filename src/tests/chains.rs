@@ -46,6 +46,9 @@ fn each_operation_gives_the_shaders_bits_with_either_operand_in_the_accumulator(
         for op in unary.split(' ') {
             compare(op, |device| awkward(dtype, device).and_then(|[x, y]| x.mul(y)?.apply(op, &[])));
         }
+        for exponent in 2..=4 {
+            compare("pow", |device| awkward(dtype, device).and_then(|[x, y]| x.mul(y)?.pow(exponent)));
+        }
         for op in binary.split(' ') {
             compare(op, |device| {
                 let [x, y] = awkward(dtype, device)?;

@@ -113,7 +113,7 @@ fn pooling_takes_three_axes_dilation_and_padding_for_each_side() {
                     }
                 }
             });
-            check(&x.pool("pool3d", SLIDES.into(), pooling, false)?, expected)?;
+            check(&x.pool("pool3d", SLIDES, pooling, false)?, expected)?;
         }
         Ok(())
     });

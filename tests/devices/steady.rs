@@ -4,7 +4,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use wgtensor::{Conv, DType, Device, Result, Tensor};
+use wgtensor::{Attention, Conv, DType, Device, Pool, Result, Tensor};
 
 use crate::machine::Machine;
 use crate::support::Outcome;
@@ -55,7 +55,11 @@ const WORK: &[Work] = &[
     ("views", |x, _| x.permute([0, 2, 3, 1])?.unsqueeze(0)?.narrow(1, 1, 1)?.reshape([32, 32, 16])?.neg()),
     ("softmax", |x, _| x.softmax(-1)),
     ("a sum", |x, _| x.sum(-1)),
-    ("a convolution", |x, w| x.conv2d(&w.reshape([16, 16, 2, 2])?, None, Conv::default())),
+    ("a convolution", |x, w| x.conv2d(&w.reshape([16, 16, 2, 2])?, None, Conv::default().padding([1, 0]))),
+    ("a pool", |x, _| x.max_pool2d(Pool::new([3, 2]))),
+    ("a linear layer", |x, w| x.linear(w, Some(&w.narrow(0, 0, 1)?.squeeze(0)?))),
+    ("a norm", |x, w| x.layer_norm(w, Some(w), 1e-5)),
+    ("attention", |x, _| x.attention(x, x, Attention::default().causal(true))),
 ];
 
 pub fn a_steady_loop_on_the_cpu_allocates_nothing_and_faults_no_page() -> Outcome {

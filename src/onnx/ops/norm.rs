@@ -164,8 +164,7 @@ fn local_response_norm(attributes: &Attributes, _: u32) -> Result<Operator> {
         // The channels become a spatial axis, so that their windows can be pooled.
         let squares = x.mul(x)?.reshape([x.shape()[0], 1, x.shape()[1], volume(&x.shape()[2..])])?;
         let slide = |kernel: usize| Slide { kernel, stride: 1, dilation: 1, padding: [(kernel - 1) / 2, kernel / 2] };
-        let means =
-            squares.pool("lrn", vec![slide(size), slide(1)], Pooling::Average { count_padding: true }, false)?;
+        let means = squares.pool("lrn", [slide(size), slide(1)], Pooling::Average { count_padding: true }, false)?;
         x.div(means.reshape(x.shape())?.mul(alpha)?.add(bias)?.pow(beta)?)
     };
     unary(move |x| rounded_once(x, normalize))

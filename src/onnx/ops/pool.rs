@@ -44,7 +44,7 @@ fn max_pool(attributes: &Attributes, _: u32) -> Result<Operator> {
     Ok(Operator::many(move |call| {
         let x = call.input(0)?;
         let slides = window.slides(x, &window.kernel)?;
-        let maxima = x.pool("max_pool", slides.clone(), Pooling::Max, ceil)?;
+        let maxima = x.pool("max_pool", &slides, Pooling::Max, ceil)?;
         for (axis, slide) in slides.iter().enumerate().filter(|(_, slide)| slide.padding != [0, 0]) {
             ensure!(
                 (0..maxima.shape()[2 + axis]).all(|window| !taps_inside(slide, x.shape()[2 + axis], window).is_empty()),

@@ -18,7 +18,7 @@ const TASK_COST: usize = 1 << 18;
 struct CacheLine(#[expect(dead_code, reason = "used through pointers")] [f32; MAX_LANES]);
 
 thread_local! {
-    /// Block sizes bound it to about a megabyte.
+    /// Block sizes bound it to 4 MiB.
     static SCRATCH: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
 }
 

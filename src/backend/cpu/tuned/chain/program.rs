@@ -77,6 +77,14 @@ impl Program {
                 // An integer is converted as it is loaded, so only a cast can use it.
                 Step::Load { dtype, .. } if !matches!(dtype, DType::F64 | DType::I64) => continue,
                 Step::Constant { dtype, .. } if is_held_as_f32(dtype) => continue,
+                Step::Call { function, arguments: [Some(base), Some(exponent), _], dtype }
+                    if function.name == "pow_float" && is_held_as_f32(dtype) =>
+                {
+                    let Step::Constant { slot, .. } = chain.steps[usize::from(exponent)] else { return None };
+                    let exponent = f32::from_bits(chain.constants[usize::from(slot)] as u32);
+                    self.begin(base, Operation::Call(unary::small_power(exponent, isa)?));
+                    false
+                }
                 Step::Call { function, arguments, .. } if is_held_as_f32(dtype_at(arguments[0]?)) => {
                     self.call(function.name, arguments, isa)?
                 }

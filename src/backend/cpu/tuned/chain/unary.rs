@@ -29,6 +29,16 @@ pub(super) fn exact(name: &str, isa: Isa) -> Option<SliceFunction> {
     })
 }
 
+/// The powers that `pow_float` always computes by multiplying, in its order.
+pub(super) fn small_power(exponent: f32, isa: Isa) -> Option<SliceFunction> {
+    Some(match exponent {
+        2.0 => each!(isa, |x| x * x),
+        3.0 => each!(isa, |x| x * (x * x)),
+        4.0 => each!(isa, |x| (x * x) * (x * x)),
+        _ => return None,
+    })
+}
+
 /// What takes an `f32` to the value that `dtype` holds for it, unless that is itself.
 #[inline]
 pub(super) fn rounding(dtype: DType, isa: Isa) -> Option<SliceFunction> {

@@ -195,10 +195,10 @@ fn pools_fold_the_same_windows_in_both_layouts() {
     for (shape, dtype) in shapes.into_iter().chain([([1, 530, 7, 37], BF16)]) {
         let x = whole_numbers(&shape, dtype, 100.0, &SPIKES);
         for (index, (kernel, stride, dilation, padding)) in windows.into_iter().enumerate() {
-            let slides = vec![Slide { kernel, stride, dilation, padding }; 2];
+            let slides = [Slide { kernel, stride, dilation, padding }; 2];
             for pooling in [Pooling::Max, Pooling::Average { count_padding: index % 2 == 0 }] {
                 for image in IMAGES {
-                    agrees(&x, 0.0, |x| image(x)?.pool("pool", slides.clone(), pooling, index % 3 == 1));
+                    agrees(&x, 0.0, |x| image(x)?.pool("pool", slides, pooling, index % 3 == 1));
                 }
             }
         }
