@@ -9,6 +9,7 @@ use ndarray::s;
 
 use crate::kernel::Shader;
 use crate::op::tuning::{Tuning, columns};
+use crate::op::{Epilogue, Function, Slide};
 use crate::tests::candidates::forcing;
 use crate::tests::rig::Rig;
 use crate::{Attention, Conv, DType, Device, ErrorKind, Pool, Resize, Result, Tensor};
@@ -110,7 +111,7 @@ impl Maker {
     fn scalar_ops(&self) -> Result<()> {
         let x = self.tensor([8])?;
         let mut chain = x.clone();
-        for (op, arity) in crate::op::Function::ops() {
+        for (op, arity) in Function::ops() {
             if let Ok(next) = chain.apply(op, &vec![(&x).into(); arity - 1]) {
                 chain = next.cast(self.dtype)?;
             }
@@ -225,6 +226,15 @@ impl Maker {
             lower(x.conv_transpose2d(&swapped, Some(&bias), Conv::default()));
             lower(line(&x)?.conv1d(&line(&weight)?, Some(&bias), Conv::default()));
             lower(line(&x)?.conv_transpose1d(&line(&swapped)?, None, Conv::default()));
+        }
+        // The end of a ResNet's block, which only a model asks for: summed alone, in tiles, and in parts.
+        for (channels, filters) in [(3, 1), (4, 8), (8000, 8)] {
+            let (x, weight) = (self.tensor([1, channels, 9, 9])?, self.tensor([filters, channels, 3, 3])?);
+            let (bias, residual) = (self.tensor([filters])?, self.tensor([1, filters, 7, 7])?);
+            let activation = Some(Function::known("relu", self.dtype));
+            let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last: true };
+            let slide = Slide { kernel: 3, stride: 1, dilation: 1, padding: [0; 2] };
+            lower(x.convolve_slides("conv2d", &weight, [slide; 2], 1, None, epilogue));
         }
         let image = self.tensor([1, 1, 40, 2000])?;
         for window in [2, 10, 40] {
