@@ -3,6 +3,7 @@
 mod arguments;
 mod batch;
 mod binder;
+mod builtins;
 mod checks;
 mod driver;
 #[cfg(target_os = "linux")]

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::arguments::with_whole_pointers;
 use super::binder::MAX_BINDINGS;
+use super::builtins::with_loose_builtins;
 use super::checks::Checks;
 use super::driver::Driver;
 use crate::backend::portable::Allowance;
@@ -94,7 +95,8 @@ impl Pipeline {
             bind_group_layouts: &[Some(&layout)],
             immediate_size: 0,
         });
-        let source = wgpu::ShaderSource::Naga(Cow::Owned(with_whole_pointers(shader.module.clone())));
+        let rewritten = with_loose_builtins(with_whole_pointers(shader.module.clone()));
+        let source = wgpu::ShaderSource::Naga(Cow::Owned(rewritten));
         let Checks { runtime: checks, zeroes_workgroup_memory } = Checks::of(shader);
         // SAFETY: users' kernels keep every check. Checked mode holds the library's shaders to a bounded number of
         // iterations and to indices within bounds, and those whose indices depend on a tensor's data keep that check.
