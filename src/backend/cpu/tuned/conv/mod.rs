@@ -66,7 +66,8 @@ pub(super) struct Convolution<'a> {
 }
 
 impl Convolution<'_> {
-    /// The kernel, and so the order of each sum, depends only on an image's sizes and values.
+    /// The kernel, and so the order of each sum, depends only on an image's sizes and values, unless a large batch
+    /// makes images share Winograd's doubts.
     ///
     /// # Safety
     /// Every operand has its sizes, and [`Geometry::can_be_padded`]. Nothing else uses the output or writes the operands.
