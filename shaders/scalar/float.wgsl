@@ -185,8 +185,9 @@ fn ceil_float(x: Float) -> Float {
     return float_with_sign(ceil(x), x);
 }
 
+// Without AVX-512, lavapipe's `trunc` leaves an f64 past 2^24 as it is.
 fn trunc_float(x: Float) -> Float {
-    return float_with_sign(trunc(x), x);
+    return float_with_sign(floor(abs_float(x)), x);
 }
 
 fn round_float(x: Float) -> Float {

@@ -72,8 +72,9 @@ fn every_variant_is_valid_spirv() {
         return super::skip("spirv-val is not installed");
     }
     each_shader(|shader| {
-        let words = spv::write_vec(&shader.module, &shader.info, &spv::Options::default(), None)
-            .map_err(|fault| fault.to_string())?;
+        // Vulkan 1.1's version, the first with subgroups.
+        let options = spv::Options { lang_version: (1, 3), ..Default::default() };
+        let words = spv::write_vec(&shader.module, &shader.info, &options, None).map_err(|fault| fault.to_string())?;
         let mut command = Command::new("spirv-val");
         command.args(["--target-env", "vulkan1.1", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped());
         let mut validator = command.spawn().unwrap();

@@ -56,8 +56,8 @@ mod tests {
         let [unchecked, checked] = entries;
         let always = ["gather", "resample", "scatter_sum", "scatter_targets", "scatter_write", "sort_merge"];
         assert_eq!(Vec::from_iter(checked.difference(&unchecked).copied()), always);
-        // The trigonometric functions look up digits of pi by exponent, and later passes look up earlier winners.
-        let sometimes = ["each_element", "each_word", "reduce_pass", "sort_blocks"];
+        // Later passes look up earlier winners.
+        let sometimes = ["reduce_pass", "sort_blocks"];
         assert_eq!(Vec::from_iter(checked.intersection(&unchecked).copied()), sometimes);
     }
 }
