@@ -37,8 +37,6 @@ mod tensor;
 pub mod testing;
 #[cfg(test)]
 mod tests;
-#[cfg(test)]
-mod variants;
 
 pub use device::{
     Api, ApiDiagnosis, Device, DeviceBuilder, DeviceInfo, DeviceKind, DevicePool, Diagnosis, Event, Fallback, Lease,

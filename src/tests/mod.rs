@@ -7,6 +7,7 @@ mod overwriting;
 mod private_ops;
 pub(crate) mod rig;
 mod translation;
+pub(crate) mod variants;
 mod windows;
 
 use std::io::Write;

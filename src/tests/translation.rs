@@ -9,8 +9,8 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Expression, Statement, TypeInner};
 use rayon::prelude::*;
 
+use super::variants::{library_shaders, plain_shaders};
 use crate::kernel::Shader;
-use crate::variants::{library_shaders, plain_shaders};
 
 fn each_shader(check: impl Fn(&Shader) -> Result<(), String> + Sync) {
     let fault = |shader: &Shader| check(shader).err().map(|fault| format!("{fault}\n{}", shader.source.text()));

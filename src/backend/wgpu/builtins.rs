@@ -56,7 +56,7 @@ mod tests {
 
     use super::*;
     use crate::kernel::{Shader, Source};
-    use crate::variants::library_shaders;
+    use crate::tests::variants::library_shaders;
 
     #[track_caller]
     fn assert_hlsl_asks_for_the_width(shader: &Shader) {

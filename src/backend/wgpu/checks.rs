@@ -29,7 +29,7 @@ mod tests {
 
     use super::*;
     use crate::kernel::Source;
-    use crate::variants::library_shaders;
+    use crate::tests::variants::library_shaders;
 
     fn kept(shader: &Shader) -> [bool; 4] {
         let Checks { runtime, zeroes_workgroup_memory } = Checks::of(shader);

@@ -415,7 +415,7 @@ fn what_cuda_cannot_take_is_refused_by_name() {
 
 #[test]
 fn every_variant_translates() {
-    for shader in crate::variants::plain_shaders() {
+    for shader in crate::tests::variants::plain_shaders() {
         translate(&shader).unwrap();
     }
 }

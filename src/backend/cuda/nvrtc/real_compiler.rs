@@ -73,7 +73,7 @@ fn cover(shaders: Vec<Arc<Shader>>) -> Vec<Arc<Shader>> {
 #[test]
 fn the_shader_variants_compile_to_cubins() {
     let Some(nvrtc) = real_nvrtc() else { return };
-    let all = crate::variants::plain_shaders();
+    let all = crate::tests::variants::plain_shaders();
     let count = all.len();
     let shaders = if standins::is_full_run() { all } else { cover(all) };
     println!("{} of {count} variants through {nvrtc}", shaders.len());

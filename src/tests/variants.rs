@@ -7,11 +7,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use ndarray::s;
 
+use super::candidates::forcing;
+use super::rig::Rig;
 use crate::kernel::Shader;
 use crate::op::tuning::{Tuning, columns};
 use crate::op::{Epilogue, Function, Slide};
-use crate::tests::candidates::forcing;
-use crate::tests::rig::Rig;
 use crate::{Attention, Conv, DType, Device, ErrorKind, Pool, Resize, Result, Tensor};
 
 const DTYPES: [DType; 10] = [
