@@ -36,9 +36,10 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
         let widths: Vec<usize> = (0..columns).map(|column| self.width(column)).collect();
-        let padded = |(column, (cell, &width)): (usize, (&String, &usize))| match self.right_aligned.contains(&column) {
-            true => format!("{cell:>width$}"),
-            false => format!("{cell:<width$}"),
+        // By hand, since `format!` panics at a width past `u16::MAX`.
+        let padded = |(column, (cell, &width)): (usize, (&String, &usize))| {
+            let gap = " ".repeat(width - cell.chars().count());
+            if self.right_aligned.contains(&column) { gap + cell } else { format!("{cell}{gap}") }
         };
         let line = |row: &Vec<String>| {
             let cells: Vec<String> = row.iter().zip(&widths).enumerate().map(padded).collect();

@@ -69,13 +69,15 @@ impl std::fmt::Display for Trace {
         let mut rows: Vec<_> = totals.into_iter().collect();
         rows.sort_by_key(|&(_, (_, time))| std::cmp::Reverse(time));
         let all = self.events.iter().map(|event| event.duration).sum::<Duration>().max(Duration::from_nanos(1));
-        let width = self.events.iter().map(|event| event.op.chars().count() + 2).fold(18, usize::max);
+        let width = self.events.iter().map(|event| event.op.chars().count()).fold(16, usize::max);
+        // A user's kernel may have any name, and `format!` panics at a width past `u16::MAX`.
+        let width = width.min(80);
         let unit = if self.device_clock { "device ms" } else { "ms" };
-        write!(f, "{:<width$}{:<22}{:>7}{unit:>12}{:>8}", "op", "ran on", "calls", "share")?;
+        write!(f, "{:<width$}  {:<22}{:>7}{unit:>12}{:>8}", "op", "ran on", "calls", "share")?;
         rows.into_iter().try_for_each(|((op, place), (calls, time))| {
             write!(
                 f,
-                "\n{op:<width$}{place:<22}{calls:>7}{:>12.3}{:>7.1}%",
+                "\n{op:<width$}  {place:<22}{calls:>7}{:>12.3}{:>7.1}%",
                 time.as_secs_f64() * 1e3,
                 100.0 * time.div_duration_f64(all)
             )
@@ -104,6 +106,12 @@ mod tests {
         let table = trace(&[("add", 0, 1), ("matmul", 1, 2), ("matmul", 3, 1)]).to_string();
         let rows: Vec<String> = table.lines().map(|row| Vec::from_iter(row.split_whitespace()).join(" ")).collect();
         assert_eq!(rows, ["op ran on calls ms share", "matmul CPU, tuned 2 3.000 75.0%", "add CPU 1 1.000 25.0%"]);
+    }
+
+    #[test]
+    fn the_table_takes_a_name_of_any_length() {
+        let name = "k".repeat(70_000);
+        assert!(trace(&[(&name, 0, 1)]).to_string().contains(&format!("\n{name}  CPU ")));
     }
 
     #[test]
