@@ -5,6 +5,7 @@ mod data_flow;
 mod double_words;
 mod dump;
 mod library;
+mod scalar;
 mod source;
 pub(crate) mod user;
 
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use dump::dump;
 pub(crate) use library::{Item, Library};
+pub(crate) use scalar::Kind;
 pub(crate) use source::Source;
 
 use crate::Result;

@@ -5,10 +5,11 @@ use std::f64::consts::{LN_2, LOG2_E};
 use naga::MathFunction as Math;
 
 use super::lane_op::{LaneOp, Rule, lane_op};
-use super::operators::{FIRST, Kind, Op};
+use super::operators::{FIRST, Op};
 use crate::backend::cpu::elementary::{
     acosh, asinh, atan2, atanh, cosh, exp2, log2, other_leg, pow, sin, sinh, tan, tanh,
 };
+use crate::kernel::Kind;
 
 /// A register holds an f16 as the `f32` of the same value.
 pub(super) static ROUND_TO_HALF: Op = lane_op!(|a: f32| -> f32 { round_to_half(a) });

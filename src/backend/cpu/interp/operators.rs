@@ -3,18 +3,7 @@
 use naga::{BinaryOperator as Binary, UnaryOperator as Unary};
 
 use super::lane_op::{LaneOp, Rule, lane_op};
-
-/// The scalar types that the interpreter has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Bool,
-    U32,
-    I32,
-    /// Only in memory and in bitcasts. Its arithmetic is that of `F32`, rounded.
-    F16,
-    F32,
-    F64,
-}
+use crate::kernel::Kind;
 
 pub(super) type Op = &'static LaneOp;
 

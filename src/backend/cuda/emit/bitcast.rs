@@ -4,9 +4,10 @@ use naga::{Expression, Handle};
 
 use super::function::Writer;
 use super::text::{fill, operand};
-use super::types::{Kind, Shape};
+use super::types::Shape;
 use super::{half, operators};
 use crate::Result;
+use crate::kernel::Kind;
 
 const WORDS: Shape = Shape { kind: Kind::U32, size: 2 };
 const DOUBLE: Shape = Shape { kind: Kind::F64, size: 1 };

@@ -5,9 +5,10 @@ use naga::{BinaryOperator, Expression, Handle, MathFunction as Math};
 use super::function::Writer;
 use super::operators;
 use super::text::{fill, join};
-use super::types::{Kind, Shape};
+use super::types::Shape;
 use super::unit::{Typed, Unit};
 use crate::Result;
+use crate::kernel::Kind;
 
 impl Writer<'_, '_> {
     pub fn builtin(

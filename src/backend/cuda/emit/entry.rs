@@ -6,9 +6,10 @@ use super::KERNEL_NAME;
 use super::function::Callee;
 use super::place::runtime_array;
 use super::subgroup::{LANE, WARP, all_lanes};
-use super::types::{Index, Kind, Shape};
+use super::types::{Index, Shape};
 use super::unit::Unit;
 use crate::Result;
+use crate::kernel::Kind;
 
 /// The most that every CUDA device takes as a kernel's parameters, as static shared memory, and as a block.
 const PARAMETER_BYTES: usize = 4096;

@@ -5,9 +5,10 @@ use naga::{BinaryOperator, Expression, Handle, Literal, RelationalFunction, Type
 use super::function::Writer;
 use super::operators;
 use super::text::{fill, join};
-use super::types::{Index, Kind, Shape};
+use super::types::{Index, Shape};
 use super::unit::Typed;
 use crate::Result;
+use crate::kernel::Kind;
 
 type Operand = Handle<Expression>;
 

@@ -2,7 +2,7 @@
 
 use naga::{BinaryOperator as Binary, MathFunction as Math, UnaryOperator as Unary};
 
-use super::types::Kind;
+use crate::kernel::Kind;
 
 /// The stem of a helper's name, and an expression or statements on `$0` to `$3`.
 pub(super) type Formula = (&'static str, String);

@@ -7,9 +7,10 @@ use naga::{
 use super::function::Writer;
 use super::operators;
 use super::text::fill;
-use super::types::{Kind, Shape};
+use super::types::Shape;
 use super::unit::Typed;
 use crate::Result;
+use crate::kernel::Kind;
 
 type Operand = Handle<Expression>;
 

@@ -5,19 +5,10 @@ use naga::{Handle, Scalar, ScalarKind, Type, TypeInner, VectorSize};
 use super::text::{join, operand};
 use super::unit::Unit;
 use crate::Result;
+use crate::kernel::Kind;
 
 const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 const ARRAY: &str = "template <class T, int N> struct array { T at[N]; };";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Bool,
-    U32,
-    I32,
-    F16,
-    F32,
-    F64,
-}
 
 impl Kind {
     pub fn is_float(self) -> bool {
@@ -93,21 +84,13 @@ pub(super) fn in_slot(slot: String, element: &TypeInner) -> String {
 
 impl Unit<'_> {
     pub fn kind(&self, scalar: Scalar) -> Result<Kind> {
-        Ok(match (scalar.kind, scalar.width) {
-            (ScalarKind::Bool, _) => Kind::Bool,
-            (ScalarKind::Uint, 4) => Kind::U32,
-            (ScalarKind::Sint, 4) => Kind::I32,
-            (ScalarKind::Float, 2) => Kind::F16,
-            (ScalarKind::Float, 4) => Kind::F32,
-            (ScalarKind::Float, 8) => Kind::F64,
-            (kind, width) => {
-                let letter = match kind {
-                    ScalarKind::Uint => 'u',
-                    ScalarKind::Sint | ScalarKind::AbstractInt => 'i',
-                    _ => 'f',
-                };
-                return Err(self.refuse(format_args!("the type {letter}{}", width * 8)));
-            }
+        Kind::of(scalar).ok_or_else(|| {
+            let letter = match scalar.kind {
+                ScalarKind::Uint => 'u',
+                ScalarKind::Sint | ScalarKind::AbstractInt => 'i',
+                _ => 'f',
+            };
+            self.refuse(format_args!("the type {letter}{}", scalar.width * 8))
         })
     }
 

@@ -9,9 +9,9 @@ use super::function::Callee;
 use super::half;
 use super::names::Names;
 use super::text::{fill, join};
-use super::types::{Kind, Shape};
+use super::types::Shape;
 use crate::error::error;
-use crate::kernel::Shader;
+use crate::kernel::{Kind, Shader};
 use crate::{Error, Result};
 
 /// A formula that is longer than this becomes a named helper.

@@ -3,12 +3,13 @@
 use naga::{BinaryOperator, Expression, Handle, Literal, MathFunction, RelationalFunction, TypeInner};
 
 use super::math::{Algebra, transposed};
-use super::operators::{self, Kind};
+use super::operators;
 use super::types::Packing;
 use super::{Compiler, Frame, Pointer, Value};
 use crate::Result;
 use crate::backend::cpu::interp::functions::ROUND_TO_HALF;
 use crate::backend::cpu::interp::program::Reg;
+use crate::kernel::Kind;
 
 impl Frame<'_> {
     fn type_of<'m>(&'m self, module: &'m naga::Module, expression: Handle<Expression>) -> &'m TypeInner {

@@ -4,10 +4,11 @@ use naga::BinaryOperator::{self as Binary, Add, Divide, Less, LessEqual, Multipl
 use naga::{MathFunction as Math, UnaryOperator};
 
 use super::builder::Builder;
-use super::operators::{self, Kind};
+use super::operators;
 use crate::backend::cpu::interp::functions;
 use crate::backend::cpu::interp::lane_op::LaneOp;
 use crate::backend::cpu::interp::program::Reg;
+use crate::kernel::Kind;
 
 /// Emits arithmetic on scalars of one kind. A method gives `None` if the kind has no such op.
 ///

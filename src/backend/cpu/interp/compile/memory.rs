@@ -3,10 +3,11 @@
 use naga::Span;
 
 use super::Compiler;
-use super::operators::{self, Kind};
+use super::operators;
 use super::types::Packing;
 use crate::backend::cpu::interp::functions::{FROM_HALF, TO_HALF};
 use crate::backend::cpu::interp::program::{Access, Atomic, Builtin, Instr, Reg, RegionKind};
+use crate::kernel::Kind;
 
 /// A scalar at position `index + offset` of a region, counted in the unit of its packing.
 #[derive(Clone, Copy)]

@@ -4,9 +4,10 @@ use naga::BinaryOperator::{Add, And, Divide, InclusiveOr, Multiply, ShiftLeft};
 use naga::MathFunction as Math;
 
 use super::math::Algebra;
-use super::operators::{self, Kind};
+use super::operators;
 use crate::backend::cpu::interp::functions::{FROM_HALF, TO_HALF};
 use crate::backend::cpu::interp::program::Reg;
+use crate::kernel::Kind;
 
 type Scalars = Option<Vec<Reg>>;
 

@@ -4,9 +4,10 @@ use std::ptr;
 
 use naga::BinaryOperator::{self as Binary, Add, Greater, GreaterEqual, Less, LessEqual, Multiply, Subtract};
 
-use super::operators::{self, Kind};
+use super::operators;
 use crate::backend::cpu::interp::lane_op::{LaneOp, Rule, lane_op};
 use crate::backend::cpu::interp::program::Reg;
+use crate::kernel::Kind;
 
 /// An op and its arguments.
 pub(super) type Applied = (&'static LaneOp, [Reg; 3]);

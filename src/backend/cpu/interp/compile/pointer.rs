@@ -7,11 +7,12 @@ use naga::{AddressSpace, AtomicFunction, Handle, Span, TypeInner};
 
 use super::Compiler;
 use super::memory::Spot;
-use super::operators::{self, Kind};
+use super::operators;
 use super::types::Packing;
 use crate::Result;
 use crate::backend::cpu::interp::MAX_LANES;
 use crate::backend::cpu::interp::program::{Atomic, Builtin, Instr, Keep, Reg, Region, RegionKind, ScopeId};
+use crate::kernel::Kind;
 
 /// In registers, a store at an index that differs among lanes takes a pass for each scalar of the variable.
 const MAX_REGISTER_SCALARS: usize = 16;

@@ -2,10 +2,11 @@
 
 use naga::{AtomicFunction, Barrier, Span, Statement, SwitchValue};
 
-use super::operators::{self, Kind};
+use super::operators;
 use super::{Compiler, Frame, Value};
 use crate::Result;
 use crate::backend::cpu::interp::program::{Instr, Keep, Reg, ScopeId};
+use crate::kernel::Kind;
 
 /// Whether any lane can reach the next statement.
 #[derive(Clone, Copy, PartialEq)]

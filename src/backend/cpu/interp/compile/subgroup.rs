@@ -4,11 +4,12 @@ use naga::CollectiveOperation::{self as Extent, Reduce};
 use naga::{BinaryOperator, Direction, Expression, GatherMode, Handle, MathFunction, SubgroupOperation};
 
 use super::math::Algebra;
-use super::operators::{self, Kind, Op};
+use super::operators::{self, Op};
 use super::{Compiler, Frame};
 use crate::Result;
 use crate::backend::cpu::interp::functions;
 use crate::backend::cpu::interp::program::{Instr, Reg};
+use crate::kernel::Kind;
 
 type Operand = Handle<Expression>;
 

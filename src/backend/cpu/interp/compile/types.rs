@@ -3,8 +3,8 @@
 use naga::{Handle, TypeInner};
 
 use super::Compiler;
-use super::operators::Kind;
 use crate::Result;
+use crate::kernel::Kind;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Packing {
@@ -43,20 +43,10 @@ impl Compiler<'_> {
     }
 
     pub(super) fn kind(&self, scalar: naga::Scalar) -> Result<Kind> {
-        Ok(match scalar {
-            naga::Scalar::BOOL => Kind::Bool,
-            naga::Scalar::U32 => Kind::U32,
-            naga::Scalar::I32 => Kind::I32,
-            naga::Scalar::F32 => Kind::F32,
-            naga::Scalar::F16 => Kind::F16,
-            naga::Scalar::F64 => {
-                self.may_compact.set(false);
-                Kind::F64
-            }
-            _ => {
-                return Err(self.unsupported(format!("{}-bit {:?} values", scalar.width * 8, scalar.kind)));
-            }
-        })
+        if scalar == naga::Scalar::F64 {
+            self.may_compact.set(false);
+        }
+        Kind::of(scalar).ok_or_else(|| self.unsupported(format!("{}-bit {:?} values", scalar.width * 8, scalar.kind)))
     }
 
     pub(super) fn holds(&self, ty: &TypeInner, wanted: naga::Scalar) -> bool {
