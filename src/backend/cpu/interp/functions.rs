@@ -1,9 +1,10 @@
-//! WGSL's built-in functions that work on each component alone, and the conversions of f16.
+//! WGSL's built-in functions that work on each component alone.
 
 use std::f64::consts::{LN_2, LOG2_E};
 
 use naga::MathFunction as Math;
 
+use super::half::ROUND_TO_HALF;
 use super::lane_op::{LaneOp, Rule, lane_op};
 use super::operators::{FIRST, Op};
 use crate::backend::cpu::elementary::{
@@ -11,46 +12,12 @@ use crate::backend::cpu::elementary::{
 };
 use crate::kernel::Kind;
 
-/// A register holds an f16 as the `f32` of the same value.
-pub(super) static ROUND_TO_HALF: Op = lane_op!(|a: f32| -> f32 { round_to_half(a) });
-pub(super) static TO_HALF: Op = lane_op!(|a: f32| -> u32 { to_half(a) });
-/// Of the low 16 bits.
-pub(super) static FROM_HALF: Op = lane_op!(|a: u32| -> f32 { from_half(a) });
 /// The mask of `insertBits`, from its offset and count.
 pub(super) static BIT_FIELD: Op = lane_op!(|offset: u32, count: u32| -> u32 {
     let ones = if count < 32 { (1 << count) - 1 } else { u32::MAX };
     if offset < 32 { ones << offset } else { 0 }
 });
 pub(super) static BLEND_BITS: Op = lane_op!(|old: u32, new: u32, mask: u32| -> u32 { old & !mask | new & mask });
-
-#[inline(always)]
-pub(crate) fn round_to_half(value: f32) -> f32 {
-    from_half(to_half(value))
-}
-
-/// Rounds to even. Unlike the `half` crate's, these two vectorise.
-#[inline(always)]
-pub(crate) fn to_half(value: f32) -> u32 {
-    let magnitude = value.abs().to_bits();
-    let half = match magnitude {
-        0x7f80_0001.. => 0x7c00 | (magnitude >> 13 & 0x3ff).max(1),
-        0x4780_0000.. => 0x7c00,
-        0x3880_0000.. => (magnitude - 0x3800_0000 + 0xfff + (magnitude >> 13 & 1)) >> 13,
-        // Beside 0.5, the last bit of an `f32` is worth the least subnormal f16.
-        _ => (value.abs() + 0.5).to_bits() - 0.5_f32.to_bits(),
-    };
-    value.to_bits() >> 16 & 0x8000 | half
-}
-
-#[inline(always)]
-fn from_half(half: u32) -> f32 {
-    let magnitude = match half & 0x7fff {
-        special @ 0x7c00.. => special << 13 | 0x7f80_0000,
-        normal @ 0x400.. => (normal << 13) + 0x3800_0000,
-        subnormal => (subnormal as i32 as f32 / 16_777_216.0).to_bits(),
-    };
-    f32::from_bits((half & 0x8000) << 16 | magnitude)
-}
 
 /// Exact unless the result is subnormal, where WGSL allows even zero.
 #[inline(always)]
@@ -159,24 +126,4 @@ pub(super) fn math(function: Math, kind: Kind) -> Option<Op> {
         }
         _ => integer_math!(function, u32, Rule::MinOrMax),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use half::f16;
-
-    use super::*;
-
-    #[test]
-    fn f16_conversions_are_exact_at_every_value_and_every_tie() {
-        for bits in 0..=u16::MAX {
-            let (value, exact) = (from_half(bits.into()), f16::from_bits(bits).to_f32());
-            assert!(value.to_bits() == exact.to_bits() || value.is_nan() && exact.is_nan(), "{bits:#x}");
-            assert_eq!(to_half(value), u32::from(bits));
-            let tie = ((value + from_half(u32::from(bits) + 1)) / 2.0).clamp(-65_520.0, 65_520.0).to_bits();
-            for near in [tie.wrapping_sub(1), tie, tie.wrapping_add(1)].map(f32::from_bits) {
-                assert!(near.is_nan() || to_half(near) == u32::from(f16::from_f32(near).to_bits()), "{near}");
-            }
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 mod compile;
 mod functions;
+mod half;
 mod lane_op;
 mod operators;
 mod program;
@@ -11,8 +12,8 @@ mod tests;
 
 use std::sync::OnceLock;
 
+pub(super) use self::half::{round_to_half, to_half};
 pub(super) use compile::compile;
-pub(super) use functions::{round_to_half, to_half};
 pub(super) use program::Program;
 pub(super) use run::{Checker, Sharing, Words, Written};
 

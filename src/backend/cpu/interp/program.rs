@@ -314,3 +314,11 @@ impl Instr {
         )
     }
 }
+
+/// Visits a block's instructions, and those of the blocks in it.
+pub(super) fn walk(block: &mut [Instr], visit: &mut impl FnMut(&mut Instr)) {
+    for instr in block {
+        visit(instr);
+        instr.blocks().for_each(|inner| walk(inner, visit));
+    }
+}

@@ -7,7 +7,7 @@ use super::operators;
 use super::types::Packing;
 use super::{Compiler, Frame, Pointer, Value};
 use crate::Result;
-use crate::backend::cpu::interp::functions::ROUND_TO_HALF;
+use crate::backend::cpu::interp::half::ROUND_TO_HALF;
 use crate::backend::cpu::interp::program::Reg;
 use crate::kernel::Kind;
 

@@ -5,8 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::registers::walk;
-use crate::backend::cpu::interp::program::{Instr, Keep, Program, Reg, ScopeId};
+use crate::backend::cpu::interp::program::{Instr, Keep, Program, Reg, ScopeId, walk};
 
 /// With more variables and ways out, handing them back costs more than keeping them did.
 const MAX_HANDOVERS: usize = 64;

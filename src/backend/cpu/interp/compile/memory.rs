@@ -5,7 +5,7 @@ use naga::Span;
 use super::Compiler;
 use super::operators;
 use super::types::Packing;
-use crate::backend::cpu::interp::functions::{FROM_HALF, TO_HALF};
+use crate::backend::cpu::interp::half::{FROM_HALF, TO_HALF};
 use crate::backend::cpu::interp::program::{Access, Atomic, Builtin, Instr, Reg, RegionKind};
 use crate::kernel::Kind;
 

@@ -1,6 +1,7 @@
 //! Compiles naga IR to a [`Program`]: calls are inlined, and every value becomes one register for each scalar in it.
 
 mod builder;
+mod dead_code;
 mod expression;
 mod invocation;
 mod loops;
@@ -96,9 +97,9 @@ pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Resul
 
     let Compiler { code, regions, merges_groups, may_compact, .. } = compiler;
     let mut program = code.finish(regions, shader, merges_groups);
-    registers::remove_dead_code(&mut program, checked);
+    dead_code::remove(&mut program, checked);
     if !checked {
-        registers::join_stores(&mut program);
+        plans::join_stores(&mut program);
         plans::find_tallies(&mut program);
     }
     if expects_divergence {

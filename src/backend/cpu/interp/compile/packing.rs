@@ -5,7 +5,7 @@ use naga::MathFunction as Math;
 
 use super::math::Algebra;
 use super::operators;
-use crate::backend::cpu::interp::functions::{FROM_HALF, TO_HALF};
+use crate::backend::cpu::interp::half::{FROM_HALF, TO_HALF};
 use crate::backend::cpu::interp::program::Reg;
 use crate::kernel::Kind;
 

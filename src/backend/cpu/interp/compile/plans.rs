@@ -1,9 +1,9 @@
-//! Passes that find where the machine may take a faster way: loops that can shed lanes, and buffers that only count.
+//! Passes that find where the machine may take a faster way: loops that can shed lanes, buffers that only count, and
+//! results that are only stored.
 
 use rustc_hash::FxHashSet;
 
-use super::registers::{reads, walk};
-use crate::backend::cpu::interp::program::{Atomic, Carried, Instr, Keep, Program, RegionKind};
+use crate::backend::cpu::interp::program::{Atomic, Carried, Instr, Keep, Program, RegionKind, walk};
 
 /// Notes on each loop what it shares with the code around it.
 pub(super) fn find_carried(program: &mut Program) {
@@ -60,4 +60,31 @@ pub(super) fn find_tallies(program: &mut Program) {
             region.kind = RegionKind::Tally;
         }
     }
+}
+
+/// Joins each op to the store just after it, where nothing else reads its result.
+pub(super) fn join_stores(program: &mut Program) {
+    fn join(block: &mut Vec<Instr>, reads: &[u32]) {
+        for mut instr in std::mem::take(block) {
+            instr.blocks().for_each(|inner| join(inner, reads));
+            if let (Some(&Instr::Apply { op, to, arguments }), Instr::Store { from, access }) = (block.last(), &instr)
+                && (to, reads[to as usize], access.wide) == (*from, 1, false)
+            {
+                instr = Instr::ApplyAndStore { op, arguments, access: access.clone() };
+                block.pop();
+            }
+            block.push(instr);
+        }
+    }
+    let reads = reads(program);
+    join(&mut program.body, &reads);
+}
+
+/// How many instructions of the body read each register.
+fn reads(program: &mut Program) -> Vec<u32> {
+    let mut reads = vec![0; program.registers];
+    walk(&mut program.body, &mut |instr| {
+        instr.registers(|register, written| reads[*register as usize] += u32::from(!written));
+    });
+    reads
 }
