@@ -9,6 +9,7 @@ mod elementwise;
 mod epilogue;
 mod fours;
 mod gather;
+mod launch;
 mod limits;
 mod matmul;
 mod norm;
@@ -24,6 +25,7 @@ mod shader;
 mod sliding;
 mod softmax;
 mod sort;
+mod spec;
 mod summary;
 mod teams;
 mod tiles;
@@ -36,10 +38,11 @@ pub(crate) use conv::Conv;
 pub(crate) use elementwise::{Chain, Step};
 pub(crate) use epilogue::Epilogue;
 pub(crate) use gather::Gather;
+pub(crate) use launch::Launch;
 pub(crate) use limits::{Limits, MAX_GROUPS};
 pub(crate) use matmul::Matmul;
 pub(crate) use norm::Norm;
-pub(crate) use plan::{Launch, Plan, Slot};
+pub(crate) use plan::{Plan, Slot};
 pub(crate) use pool::{Pool, Pooling};
 pub(crate) use quantized::{Quantization, QuantizedMatmul};
 pub(crate) use random::Random;
@@ -51,62 +54,11 @@ pub(crate) use shader::{Function, Variant};
 pub(crate) use sliding::Slide;
 pub(crate) use softmax::Softmax;
 pub(crate) use sort::Sort;
+pub(crate) use spec::Spec;
 pub(crate) use summary::{Statistic, Summary};
 pub(crate) use teams::MAX_LINE;
 
 use arrayvec::ArrayVec;
-
-use crate::error::ensure;
-use crate::layout::{Layout, Shape};
-use crate::{DType, Result};
-
-/// All that an op knows of an operand: its dtype, and where its elements lie in its buffer.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Spec {
-    pub dtype: DType,
-    pub layout: Layout,
-}
-
-impl Spec {
-    pub fn dense(dtype: DType, shape: Shape) -> Self {
-        Self { dtype, layout: Layout::dense(shape) }
-    }
-
-    pub fn shape(&self) -> &Shape {
-        &self.layout.shape
-    }
-
-    /// The size of a dense buffer of these elements.
-    pub fn bytes(&self) -> u64 {
-        self.layout.len() as u64 * self.dtype.size() as u64
-    }
-
-    /// Another view of the same buffer.
-    pub fn viewed(&self, layout: Layout) -> Self {
-        Self { dtype: self.dtype, layout }
-    }
-
-    pub fn expect_float(&self, op: &str) -> Result<()> {
-        ensure!(
-            self.dtype.is_float(),
-            DType,
-            "{op}: needs a float dtype, not {}; cast first, as in `x.cast(DType::F32)`",
-            self.dtype
-        );
-        Ok(())
-    }
-
-    /// Fails unless this operand has the dtype of the op's others.
-    pub fn expect_dtype(&self, op: &str, dtype: DType) -> Result<()> {
-        ensure!(
-            self.dtype == dtype,
-            DType,
-            "{op}: {dtype} and {} do not mix; cast one side, as in `x.cast(DType::{dtype})`",
-            self.dtype
-        );
-        Ok(())
-    }
-}
 
 /// One piece of work. Its operands' buffers are passed beside it, in the same order.
 #[derive(Clone, Debug)]
