@@ -63,6 +63,11 @@ pub(crate) fn broadcast_shapes(op: &str, left: &[usize], right: &[usize]) -> Res
     checked_shape(op, &shape)
 }
 
+/// The axes of `[batch, channels, spatial..]` in the order `[batch, spatial.., channels]`.
+pub(crate) fn channels_last(rank: usize) -> ArrayVec<usize, MAX_RANK> {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
+
 /// A view of a buffer. Strides and the offset count elements.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Layout {

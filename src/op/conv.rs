@@ -10,7 +10,7 @@ use super::tiles::{BLOCKS, Lines, Tiling};
 use super::{Epilogue, Kind, Launch, Op, Plan, Slide, Slot, Spec};
 use crate::Result;
 use crate::error::{ensure, error};
-use crate::layout::{Layout, Shape, checked_shape};
+use crate::layout::{Layout, Shape, channels_last, checked_shape};
 
 static FILE: ShaderFile = shader_file!("conv.wgsl", BLOCKS, SLIDING, EPILOGUE);
 
@@ -81,11 +81,7 @@ impl Conv {
         if let Kind::Conv(conv) = &mut op.kind {
             conv.channels_last = true;
             let layout = &mut op.outputs[0].layout;
-            let mut stride = 1;
-            for axis in [1].into_iter().chain((2..layout.rank()).rev()).chain([0]) {
-                layout.strides[axis] = stride;
-                stride *= layout.shape[axis] as isize;
-            }
+            *layout = Layout::dense_in_order(layout.shape.clone(), &channels_last(layout.rank()));
         }
     }
 

@@ -6,7 +6,7 @@ use super::recipe::Recipe;
 use super::{Tensor, expect_device};
 use crate::device::{Waiting, host_vec};
 use crate::error::{ensure, error};
-use crate::layout::{Layout, Shape, checked_shape, resolve_axis};
+use crate::layout::{Layout, Shape, channels_last, checked_shape, resolve_axis};
 use crate::op::Spec;
 use crate::{Api, DType, Result, Scalar};
 
@@ -106,7 +106,7 @@ impl Tensor {
         if !parts.all(|part| part.device().info().api == Api::Cpu && part.with_channels_last().is_some()) {
             return Layout::dense(shape);
         }
-        let order: Shape = [0].into_iter().chain(2..shape.len()).chain([1]).collect();
+        let order = channels_last(shape.len());
         Layout::dense_in_order(shape, &order)
     }
 

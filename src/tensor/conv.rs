@@ -186,7 +186,7 @@ impl Tensor {
             op::Conv::op(name, [&self.spec, &weight.spec], slides.as_ref(), groups, output_padding, epilogue_specs)?;
         let residual = if self.device().wants_channels_last(&op) {
             op::Conv::put_channels_last(&mut op);
-            epilogue.residual.map(Tensor::channels_last)
+            epilogue.residual.map(Tensor::dense_by_pixel)
         } else {
             weight = weight.contiguous()?;
             epilogue.residual.map(Tensor::contiguous)
@@ -195,12 +195,5 @@ impl Tensor {
         let inputs: ArrayVec<&Tensor, 4> = [self, &weight].into_iter().chain(epilogue.bias).chain(&residual).collect();
         op.inputs.iter_mut().zip(&inputs).for_each(|(spec, input)| spec.clone_from(&input.spec));
         run(op, &inputs)
-    }
-
-    /// The same image with its channels as the innermost axis, and no gaps. It copies only if need be.
-    fn channels_last(&self) -> Result<Tensor> {
-        let rank = self.rank();
-        let moved = self.viewed(self.layout().select([0].into_iter().chain(2..rank).chain([1]))).contiguous()?;
-        Ok(moved.viewed(moved.layout().select([0, rank - 1].into_iter().chain(1..rank - 1))))
     }
 }

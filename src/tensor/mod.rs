@@ -5,6 +5,7 @@ mod assign;
 mod attention;
 mod background;
 mod bench;
+mod channels;
 mod conv;
 mod create;
 mod deferred;

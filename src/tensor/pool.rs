@@ -105,17 +105,4 @@ impl Tensor {
         let op = op::Pool { slides, pooling }.into_op(name, &pixels.spec, ceil_mode)?;
         Ok(run(op, &[&pixels])?.squeeze(1)?.with_channels_second())
     }
-
-    /// A tensor of `[batch, channels, spatial..]` as `[batch, spatial.., channels]`, if its channels are adjacent.
-    pub(super) fn with_channels_last(&self) -> Option<Tensor> {
-        let is_adjacent = self.rank() > 2 && self.shape()[1] > 1 && self.layout().strides[1] == 1;
-        let order = [0].into_iter().chain(2..self.rank()).chain([1]);
-        (is_adjacent && !self.layout().is_contiguous()).then(|| self.viewed(self.layout().select(order)))
-    }
-
-    /// The inverse of [`Self::with_channels_last`].
-    pub(super) fn with_channels_second(&self) -> Tensor {
-        let last = self.rank() - 1;
-        self.viewed(self.layout().select([0, last].into_iter().chain(1..last)))
-    }
 }

@@ -34,6 +34,11 @@ impl Tensor {
         if self.layout().is_contiguous() { Ok(self.clone()) } else { self.copied("contiguous") }
     }
 
+    /// Whether the first bytes of its buffer are its elements in row-major order.
+    pub(super) fn starts_its_buffer(&self) -> bool {
+        self.layout().is_contiguous() && self.layout().span().start == 0
+    }
+
     /// The values in a dense buffer of their own.
     pub(super) fn copied(&self, op: &str) -> Result<Tensor> {
         Recipe::copy(op, self, self.spec.shape(), Waiting::Allowed)?.run(self.device(), Waiting::Allowed)

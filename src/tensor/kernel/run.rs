@@ -95,11 +95,6 @@ fn spare_item(kernel: &str, bytes: u64, device: &Device) -> Result<Tensor> {
 }
 
 impl Tensor {
-    /// Whether the first bytes of its buffer are its elements in row-major order.
-    pub(in crate::tensor) fn starts_its_buffer(&self) -> bool {
-        self.layout().is_contiguous() && self.layout().span().start == 0
-    }
-
     /// Gives it a dense buffer that nothing else holds, with the same values.
     fn make_writable(&mut self, op: &str) -> Result<()> {
         self.storage.buffer(Waiting::Allowed)?;
