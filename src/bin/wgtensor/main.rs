@@ -11,6 +11,7 @@ mod model;
 mod open;
 mod output;
 mod run;
+mod samples;
 mod table;
 
 use std::process::ExitCode;

@@ -14,6 +14,7 @@ use crate::inputs::Inputs;
 use crate::model::Loaded;
 use crate::open;
 use crate::output::{self, harmless};
+use crate::samples::{median, milliseconds};
 use crate::table::Table;
 
 /// Without `--repeat`, this many runs are timed, or as many as start within [`DEFAULT_TIME`].
@@ -69,8 +70,8 @@ struct Report {
     device: Device,
     load_time: Duration,
     first_time: Duration,
-    /// The timed runs, the fastest first.
-    times: Vec<Duration>,
+    /// Of the timed runs.
+    samples_ms: Vec<f64>,
     /// Before and after the last run.
     stats: [Stats; 2],
     outputs: Vec<Output>,
@@ -91,14 +92,14 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
     }
     let (first_time, tensors) = run_first(&loaded)?;
     let outputs = keep(&loaded, tensors, arguments.output_dir.as_deref())?;
-    let (times, stats) = time(&loaded, arguments.repeat)?;
+    let (samples_ms, stats) = time(&loaded, arguments.repeat)?;
     let mut trace_table = None;
     if let Some(file) = &arguments.trace {
         let (_, trace) = device.trace(|| loaded.run(Run::default()))?;
         fs::write(file, trace.to_chrome_json()).map_err(|fault| Failure::of_file("write", file, fault))?;
         trace_table = Some(trace);
     }
-    let report = Report { device, load_time: loaded.load_time, first_time, times, stats, outputs };
+    let report = Report { device, load_time: loaded.load_time, first_time, samples_ms, stats, outputs };
     if json {
         return output::print_json(&report.to_json());
     }
@@ -139,17 +140,16 @@ fn keep(loaded: &Loaded, tensors: Vec<Tensor>, folder: Option<&Path>) -> Result<
     Ok(outputs)
 }
 
-fn time(loaded: &Loaded, repeat: Option<NonZeroUsize>) -> Result<(Vec<Duration>, [Stats; 2])> {
+fn time(loaded: &Loaded, repeat: Option<NonZeroUsize>) -> Result<(Vec<f64>, [Stats; 2])> {
     let (device, runs) = (loaded.model.device(), repeat.map_or(DEFAULT_RUNS, NonZeroUsize::get));
     let bar = output::progress(runs).with_message("timing");
     let (mut times, began) = (Vec::new(), Instant::now());
     loop {
         let (before, start) = (device.stats(), Instant::now());
         loaded.run(Run::default())?;
-        times.push(start.elapsed());
+        times.push(milliseconds(start.elapsed()));
         bar.inc(1);
         if times.len() == runs || repeat.is_none() && began.elapsed() > DEFAULT_TIME {
-            times.sort_unstable();
             return Ok((times, [before, device.stats()]));
         }
     }
@@ -169,10 +169,6 @@ impl Output {
 }
 
 impl Report {
-    fn median(&self) -> Duration {
-        (self.times[(self.times.len() - 1) / 2] + self.times[self.times.len() / 2]) / 2
-    }
-
     fn to_json(&self) -> Value {
         let [before, after] = self.stats;
         let output = |Output { name, tensor, file }: &Output| {
@@ -184,8 +180,8 @@ impl Report {
             "reason": self.device.reason(),
             "load_ms": milliseconds(self.load_time),
             "first_ms": milliseconds(self.first_time),
-            "median_ms": milliseconds(self.median()),
-            "runs": self.times.len(),
+            "median_ms": median(&self.samples_ms),
+            "runs": self.samples_ms.len(),
             "launches": after.launches - before.launches,
             "fallbacks": after.fallbacks - before.fallbacks,
             "peak_bytes": after.peak_bytes,
@@ -202,19 +198,15 @@ impl Report {
             }
         }
         let [before, after] = self.stats;
-        let time = |time| format!("{:.3} ms", milliseconds(time));
+        let time = |milliseconds: f64| format!("{milliseconds:.3} ms");
         let mut table = Table::new(["device", &self.device.to_string()]);
         table.push(["reason", self.device.reason()]);
-        table.push(["load", &time(self.load_time)]);
-        table.push(["first run", &time(self.first_time)]);
-        table.push([format!("median of {}", self.times.len()), time(self.median())]);
+        table.push(["load", &time(milliseconds(self.load_time))]);
+        table.push(["first run", &time(milliseconds(self.first_time))]);
+        table.push([format!("median of {}", self.samples_ms.len()), time(median(&self.samples_ms))]);
         table.push(["launches", &(after.launches - before.launches).to_string()]);
         table.push(["fallbacks", &(after.fallbacks - before.fallbacks).to_string()]);
         table.push(["peak memory", &indicatif::BinaryBytes(after.peak_bytes).to_string()]);
         output::print(format_args!("\n{table}"))
     }
-}
-
-fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
 }

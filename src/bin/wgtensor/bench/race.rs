@@ -7,6 +7,7 @@ use wgtensor::{DType, Device, Error, ErrorKind, Result, Tensor};
 
 use super::report::{Measurement, Outcome};
 use super::workload::{Case, Output, Run, Workload};
+use crate::samples::milliseconds;
 
 const ROUNDS: usize = 5;
 /// A turn opens with runs that do not count: the caches hold another device's data, and a GPU's clock has dropped.
@@ -138,7 +139,7 @@ impl<'a> Runner<'a> {
         let start = Instant::now();
         for _ in 0..SAMPLES_IN_A_TURN {
             self.run_once()?;
-            self.samples_ms.push(self.took.as_nanos() as f64 / 1e6);
+            self.samples_ms.push(milliseconds(self.took));
             if start.elapsed() > TURN.min(share) {
                 break;
             }

@@ -5,6 +5,7 @@ use wgtensor::DeviceInfo;
 
 use crate::devices;
 use crate::failure::{Failure, Result};
+use crate::samples::{median, quantile};
 
 pub struct Report {
     /// In RFC 3339.
@@ -39,17 +40,12 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    /// Interpolated between the two nearest samples.
     pub fn quantile_ms(&self, share: f64) -> f64 {
-        let mut sorted = self.samples_ms.clone();
-        sorted.sort_by(f64::total_cmp);
-        let position = share * (sorted.len() - 1) as f64;
-        let [below, above] = [position.floor(), position.ceil()].map(|position| sorted[position as usize]);
-        below + (above - below) * position.fract()
+        quantile(&self.samples_ms, share)
     }
 
     pub fn median_ms(&self) -> f64 {
-        self.quantile_ms(0.5)
+        median(&self.samples_ms)
     }
 
     /// Half the distance between the quartiles, in percent of the median.

@@ -60,7 +60,7 @@ impl Report {
             "passed": self.verdict().is_ok(),
             "devices": self.devices.iter().map(devices::to_json).collect::<Vec<_>>(),
             "unopened": self.unopened.iter().map(devices::to_json).collect::<Vec<_>>(),
-        "results": results,
+            "results": results,
         })
     }
 

@@ -1,0 +1,20 @@
+//! What the subcommands make of the times that they take.
+
+use std::time::Duration;
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}
+
+/// Of one sample or more, interpolated between the two nearest.
+pub fn quantile(samples: &[f64], share: f64) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let position = share * (sorted.len() - 1) as f64;
+    let [below, above] = [position.floor(), position.ceil()].map(|position| sorted[position as usize]);
+    below + (above - below) * position.fract()
+}
+
+pub fn median(samples: &[f64]) -> f64 {
+    quantile(samples, 0.5)
+}
