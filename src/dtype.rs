@@ -75,18 +75,19 @@ impl std::fmt::Display for DType {
 }
 
 /// A Rust type that a tensor can hold: `f32`, [`f16`](struct@f16), [`bf16`], `f64`, `i32`, `u32`, `i64`, `u8`, `i8` or `bool`.
-pub trait Element: sealed::Stored + Copy + std::fmt::Debug + PartialEq + Send + Sync + 'static {
+///
+/// It is sealed: no other type can implement it.
+#[expect(private_bounds)]
+pub trait Element: Stored + Copy + std::fmt::Debug + PartialEq + Send + Sync + 'static {
     /// The dtype of a tensor of these.
     const DTYPE: DType;
 }
 
-pub(crate) mod sealed {
-    /// How an element lies in a buffer.
-    pub trait Stored: bytemuck::NoUninit {
-        /// A type of the same size for which every bit pattern is valid.
-        type Raw: bytemuck::Pod + Send;
-        fn from_raw(raw: Vec<Self::Raw>) -> Vec<Self>;
-    }
+/// How an element lies in a buffer. Being private, it seals [`Element`], and its items cannot be reached through that.
+pub(crate) trait Stored: bytemuck::NoUninit {
+    /// A type of the same size for which every bit pattern is valid.
+    type Raw: bytemuck::Pod + Send;
+    fn from_raw(raw: Vec<Self::Raw>) -> Vec<Self>;
 }
 
 macro_rules! numeric_elements {
@@ -94,7 +95,7 @@ macro_rules! numeric_elements {
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
         }
-        impl sealed::Stored for $rust {
+        impl Stored for $rust {
             type Raw = Self;
             fn from_raw(raw: Vec<Self>) -> Vec<Self> {
                 raw
@@ -108,7 +109,7 @@ impl Element for bool {
     const DTYPE: DType = DType::Bool;
 }
 
-impl sealed::Stored for bool {
+impl Stored for bool {
     type Raw = u8;
     fn from_raw(raw: Vec<u8>) -> Vec<Self> {
         raw.into_iter().map(|byte| byte != 0).collect()
