@@ -1,4 +1,5 @@
-//! Tensors whose ops are written once, in WGSL, and run on Vulkan, Metal and DX12, or on the CPU when there is no GPU.
+//! Tensors whose ops are written once, in WGSL. One binary runs them on Vulkan, Metal, DX12 or CUDA, and on the CPU when
+//! there is no GPU, and says where they ran and why. It is for inference: there is no autograd.
 //!
 //! ```
 //! use wgtensor::{Device, Tensor};
@@ -11,8 +12,52 @@
 //! # Ok::<(), wgtensor::Error>(())
 //! ```
 //!
-//! Start with [`Tensor`] and [`Device`]. Ops mean what NumPy's do, and the neural-network ones what PyTorch's do.
-//! Every failure is an [`Error`]: the library does not panic, abort or print.
+//! The CPU backend is very slow unoptimised, so put this in an app's `Cargo.toml`:
+//!
+//! ```toml
+//! [profile.dev.package.wgtensor]
+//! opt-level = 2
+//! ```
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | make, combine and read arrays | [`Tensor`] |
+//! | choose where to compute, or find out why a GPU is not used | [`Device::auto`], [`Device::open`], [`devices`], [`diagnose`] |
+//! | bound threads and memory | [`DeviceBuilder`] |
+//! | see where the time and the memory go | [`Device::trace`], [`Device::bench`], [`Device::stats`] |
+//! | load and save safetensors and npy files | [`io`] |
+//! | serve one model from every GPU | [`DevicePool`] |
+//! | run your own WGSL | [`Kernel`] |
+//! | compare results in a test | [`testing::check_close`] |
+//!
+//! The manual is the `docs/` folder of the source: `ops.md` has each op's dtypes and tolerance, and
+//! `troubleshooting.md` goes by symptom.
+//!
+//! # What holds on every device
+//!
+//! - Ops mean what NumPy's do, and the neural-network ones what PyTorch's do, but dtypes are never promoted.
+//! - A tensor behaves as a value. Clones and views share memory, and a write copies first if it must.
+//! - Elementwise ops are deferred and fused, and a GPU op returns before it has run. A read waits for both.
+//! - Every failure is an [`Error`]: the library does not panic, abort or print. It comes from the call at fault, but
+//!   [`Index`](ErrorKind::Index), [`OutOfMemory`](ErrorKind::OutOfMemory) and [`DeviceLost`](ErrorKind::DeviceLost)
+//!   may come from a later one.
+//! - An op that a GPU cannot do runs on the CPU, visibly: see [`Fallback`].
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `wgpu` (default) | Vulkan, Metal and DX12. With no feature, there is only the CPU |
+//! | `cuda` | CUDA, with no toolkit to build and no driver needed to start |
+//! | `onnx` | the module `onnx`, which loads and runs models |
+//! | `wgpu-31` | `DeviceBuilder::open_wgpu` and `Tensor::to_wgpu_buffer`, to share an app's own wgpu device |
+//! | `cli` | the `wgtensor` command |
+//!
+//! [`ndarray`] and [`half`] are re-exported, and `wgpu` under `wgpu-31`, so that their versions need not be matched by
+//! hand. The only other crates in the interface are rayon 1, for [`DeviceBuilder::thread_pool`], and bytemuck 1, for
+//! [`Launch::uniform`].
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
