@@ -3,10 +3,14 @@
 pub(crate) mod candidates;
 mod chains;
 mod checked;
+mod layers;
+mod manual;
 mod overwriting;
 mod private_ops;
 pub(crate) mod rig;
+mod surface;
 mod translation;
+mod tree;
 pub(crate) mod variants;
 mod windows;
 
