@@ -27,6 +27,7 @@ pub(in crate::backend::cpu::tuned) struct Method {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Words {
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only VNNI takes them"))]
     Unsigned,
     Signed,
     /// Unsigned, in 16 bits each.
