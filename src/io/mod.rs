@@ -18,14 +18,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod file;
+mod json;
 mod npy;
 mod npy_header;
 mod reader;
 mod safetensors;
+mod shards;
 mod subject;
 mod writer;
 
 pub use self::npy::{load_npy, save_npy};
-#[cfg(feature = "onnx")]
-pub(crate) use self::reader::failed_download;
 pub use self::safetensors::{load_safetensors, save_safetensors};

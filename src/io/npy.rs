@@ -13,6 +13,8 @@ const SIGNATURE: &[u8] = b"\x93NUMPY";
 const PREFIX_SIZE: u64 = 8;
 /// NumPy pads a header so that the elements start at a multiple of this.
 const ALIGNMENT: usize = 64;
+/// NumPy itself loads no longer header unless it is told to.
+const MAX_HEADER: u64 = 10_000;
 
 /// NumPy's code for each dtype that it shares with us, without the byte order.
 const CODES: [(&str, DType); 9] = [
@@ -124,6 +126,11 @@ fn read_header(reader: &mut Reader) -> Result<(String, u64)> {
     };
     let size = reader.read_number(PREFIX_SIZE, length_size, "the length of its header")?;
     let start = PREFIX_SIZE + length_size;
+    reader.require(start, size, "its header")?;
+    if size > MAX_HEADER {
+        let problem = format_args!("its header takes {size} bytes, and the most is {MAX_HEADER}; save a plain array");
+        return Err(reader.subject.error(ErrorKind::Unsupported, problem));
+    }
     let text = reader.read(start, size, "its header")?;
     // The versions differ in their encoding, but only in the field names of structured dtypes.
     Ok((String::from_utf8_lossy(&text).into_owned(), start + size))

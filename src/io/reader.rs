@@ -1,37 +1,12 @@
 //! Reads a file piece by piece, never allocating for more than it really holds.
 
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
+use super::file;
 use super::subject::Subject;
 use crate::{Error, ErrorKind, Result};
-
-/// What failed downloads start with, in lower case, and what to tell their owner.
-const FAILED_DOWNLOADS: [(&[u8], &str); 4] = [
-    (b"version https://git-lfs", "it is a Git LFS pointer; fetch the real file with `git lfs pull`"),
-    (b"<!doctype", WEB_PAGE),
-    (b"<html", WEB_PAGE),
-    (b"<?xml", WEB_PAGE),
-];
-/// The same for other files that are mistaken for tensors.
-const IMPOSTORS: [(&[u8], &str); 4] = [
-    (b"pk\x03\x04", "it is a zip archive; unzip an .npz file, and convert a PyTorch checkpoint to safetensors"),
-    (b"gguf", "it is a GGUF file, which wgtensor does not read"),
-    (b"\x93numpy", "it is an npy file; use `io::load_npy`"),
-    (b"{", "it is JSON text; the index of a sharded model needs a name that ends in .json"),
-];
-const WEB_PAGE: &str = "it is a web page (HTML or XML), as a failed download leaves; download the raw file again";
-
-/// What a file with these first bytes is, if it is what a failed download leaves.
-pub(crate) fn failed_download(head: &[u8]) -> Option<&'static str> {
-    recognise(head, &FAILED_DOWNLOADS)
-}
-
-fn recognise(head: &[u8], kinds: &[(&[u8], &'static str)]) -> Option<&'static str> {
-    let head = head.trim_ascii_start().to_ascii_lowercase();
-    kinds.iter().find(|(start, _)| head.starts_with(start)).map(|&(_, why)| why)
-}
 
 /// An open file of known length.
 pub(super) struct Reader<'a> {
@@ -42,27 +17,13 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn open(subject: Subject<'a>) -> Result<Self> {
-        let refused = |source| subject.refused("open it", source);
-        // Asked first, because opening a pipe waits for its writer.
-        if !fs::metadata(subject.path).map_err(refused)?.is_file() {
-            let problem = "it is a folder or a special file; name a regular file";
-            return Err(subject.error(ErrorKind::Io, problem));
-        }
-        let file = File::open(subject.path).map_err(refused)?;
-        let len = file.metadata().map_err(refused)?.len();
+        let (file, len) = file::open(subject.path).map_err(|cause| cause.within(subject))?;
         Ok(Self { subject, len, file })
     }
 
     /// Fails unless the file holds `count` bytes at `offset`, which are `what`.
     pub fn require(&self, offset: u64, count: u64, what: impl Display) -> Result<()> {
-        let end = u128::from(offset) + u128::from(count);
-        if end <= u128::from(self.len) {
-            return Ok(());
-        }
-        Err(self.subject.malformed(format_args!(
-            "the file is truncated: it has {} bytes, and needs {end} to hold {what}; download or copy it again",
-            self.len
-        )))
+        file::require(self.len, offset, count, what).map_err(|cause| cause.within(self.subject))
     }
 
     /// The `count` bytes at `offset`, which are `what`.
@@ -94,12 +55,11 @@ impl<'a> Reader<'a> {
     /// The error for a file that is not in `format` at all. It says what the file is instead, where its first bytes
     /// tell, and otherwise gives `problem`.
     pub fn not_a(&mut self, format: &str, problem: impl Display) -> Error {
-        let head = match self.read(0, self.len.min(64), "its first bytes") {
+        let head = match self.read(0, self.len.min(file::HEAD_BYTES), "its first bytes") {
             Ok(head) => head,
             Err(error) => return error,
         };
-        let impostor = failed_download(&head).or_else(|| recognise(&head, &IMPOSTORS));
-        let why = impostor.map_or_else(|| problem.to_string(), str::to_owned);
+        let why = file::impostor(&head).map_or_else(|| problem.to_string(), str::to_owned);
         self.subject.malformed(format_args!("not {format}: {why}"))
     }
 }

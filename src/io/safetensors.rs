@@ -2,21 +2,22 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Map, Value};
 
+use super::json;
 use super::reader::Reader;
+use super::shards::read_index;
 use super::subject::{Subject, byte_count};
 use super::writer::Writer;
+use crate::layout::MAX_RANK;
 use crate::{DType, Device, ErrorKind, Result, Tensor};
 
 /// The size of the header's length, and the alignment of the first tensor.
 const LENGTH_SIZE: u64 = 8;
-/// The format's own limit on a header.
-const MAX_HEADER: u64 = 100_000_000;
 /// The one key of a header that is not a tensor.
 const METADATA_KEY: &str = "__metadata__";
 
@@ -30,7 +31,8 @@ const METADATA_KEY: &str = "__metadata__";
 /// # Errors
 ///
 /// [`Io`](ErrorKind::Io) if a file cannot be read, [`Format`](ErrorKind::Format) if it is truncated, damaged or no
-/// safetensors file, and [`Unsupported`](ErrorKind::Unsupported) for a dtype that [`DType`] lacks.
+/// safetensors file, and [`Unsupported`](ErrorKind::Unsupported) for a dtype that [`DType`] lacks or a
+/// header past the limits.
 pub fn load_safetensors(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<String, Tensor>> {
     let (op, path) = ("load_safetensors", path.as_ref());
     let subject = Subject { op, path };
@@ -50,12 +52,13 @@ pub fn load_safetensors(path: impl AsRef<Path>, device: &Device) -> Result<BTree
         for name in names {
             let Some(entry) = entries.remove(&name) else {
                 return Err(subject.malformed(format_args!(
-                    "the index puts tensor `{name}` in {shard}, which does not hold it; download both again"
+                    "the index puts tensor `{name}` in {}, which does not hold it; download both again",
+                    shard.display()
                 )));
             };
             listed.insert(name, entry);
         }
-        tensors.append(&mut load_entries(&mut reader, listed, device)?);
+        tensors.extend(load_entries(&mut reader, listed, device)?);
     }
     Ok(tensors)
 }
@@ -67,7 +70,7 @@ pub fn load_safetensors(path: impl AsRef<Path>, device: &Device) -> Result<BTree
 /// # Errors
 ///
 /// [`Io`](ErrorKind::Io) if the file cannot be written, [`InvalidArgument`](ErrorKind::InvalidArgument) for a tensor
-/// named `__metadata__`, and whatever reading a tensor gives.
+/// named `__metadata__` or a header past the limits, and whatever reading a tensor gives.
 pub fn save_safetensors(path: impl AsRef<Path>, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
     let (op, path) = ("save_safetensors", path.as_ref());
     let subject = Subject { op, path };
@@ -119,11 +122,12 @@ fn load_entries(
 fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
     let subject = reader.subject;
     let size = reader.read_number(0, LENGTH_SIZE, "the length of its header")?;
-    if size > MAX_HEADER {
-        let problem = format_args!("it claims a header of {size} bytes, over {MAX_HEADER}");
+    if size > json::MAX_BYTES {
+        let problem = format_args!("it claims a header of {size} bytes, over {}", json::MAX_BYTES);
         return Err(reader.not_a("a safetensors file", problem));
     }
     let header = reader.read(LENGTH_SIZE, size, "its header")?;
+    json::check_size(&header).map_err(|excess| subject.error(ErrorKind::Unsupported, too_large(excess)))?;
     let mut header: Map<String, Value> = serde_json::from_slice(&header)
         .map_err(|error| subject.malformed(format_args!("the header is no JSON object: {error}")))?;
     header.remove(METADATA_KEY);
@@ -170,6 +174,11 @@ fn check_description(subject: Subject, name: &str, description: Value) -> Result
         );
         return Err(subject.error(ErrorKind::Unsupported, problem));
     };
+    if info.shape.len() > MAX_RANK {
+        let problem =
+            format_args!("tensor `{name}` has rank {}, and the most is {MAX_RANK}; merge some axes", info.shape.len());
+        return Err(subject.error(ErrorKind::Shape, problem));
+    }
     let (from, to) = info.data_offsets;
     if byte_count(&info.shape, dtype.size()).and_then(|size| from.checked_add(size)) != Some(to) {
         return Err(subject.malformed(format_args!(
@@ -178,40 +187,6 @@ fn check_description(subject: Subject, name: &str, description: Value) -> Result
         )));
     }
     Ok((dtype, info))
-}
-
-/// The shards that an index names, each with the names of its tensors.
-fn read_index(reader: &mut Reader) -> Result<BTreeMap<String, Vec<String>>> {
-    let subject = reader.subject;
-    let text = reader.read(0, reader.len.min(MAX_HEADER), "the index")?;
-    let index: Value = match serde_json::from_slice(&text) {
-        Ok(index) => index,
-        Err(error) if text.trim_ascii_start().starts_with(b"{") => {
-            return Err(subject.malformed(format_args!("the index is no valid JSON: {error}")));
-        }
-        Err(error) => return Err(reader.not_a("the index of a sharded model", error)),
-    };
-    let Some(weight_map) = index.get("weight_map").and_then(Value::as_object) else {
-        return Err(subject
-            .malformed("it has no `weight_map` object; name a .safetensors file or a model.safetensors.index.json"));
-    };
-    let mut shards = BTreeMap::<_, Vec<_>>::new();
-    for (name, shard) in weight_map {
-        let Some(shard) = shard.as_str().filter(|shard| stays_in_folder(shard)) else {
-            return Err(subject.malformed(format_args!(
-                "the shard of tensor `{name}` is {shard}, which is no file in the index's folder"
-            )));
-        };
-        let names = shards.entry(shard.to_owned()).or_default();
-        names.push(name.clone());
-    }
-    Ok(shards)
-}
-
-/// Judges the name alone: model caches fill a folder with links to files elsewhere.
-fn stays_in_folder(name: &str) -> bool {
-    let stays = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    !name.is_empty() && Path::new(name).components().all(stays)
 }
 
 fn encode_header(tensors: &[(&String, &Tensor)]) -> Result<Vec<u8>, String> {
@@ -235,13 +210,12 @@ fn encode_header(tensors: &[(&String, &Tensor)]) -> Result<Vec<u8>, String> {
     let metadata = Metadata::new(None, infos).map_err(|error| error.to_string())?;
     let mut header = serde_json::to_vec(&metadata).map_err(|error| error.to_string())?;
     header.resize(header.len().next_multiple_of(LENGTH_SIZE as usize), b' ');
-    if header.len() as u64 > MAX_HEADER {
-        return Err(format!(
-            "the header takes {} bytes, over the format's {MAX_HEADER}; save them in several files",
-            header.len()
-        ));
-    }
+    json::check_size(&header).map_err(too_large)?;
     Ok(header)
+}
+
+fn too_large(excess: String) -> String {
+    format!("the header {excess}; save the tensors in several files")
 }
 
 fn from_file_dtype(dtype: Dtype) -> Option<DType> {

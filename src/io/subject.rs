@@ -1,8 +1,9 @@
 //! The op and the file that every error of this module opens with.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::path::Path;
 
+use super::file;
 use crate::{Error, ErrorKind};
 
 /// Which op is working on which file.
@@ -12,10 +13,15 @@ pub(super) struct Subject<'a> {
     pub path: &'a Path,
 }
 
+impl Display for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.op, self.path.display())
+    }
+}
+
 impl Subject<'_> {
     pub fn error(self, kind: ErrorKind, problem: impl Display) -> Error {
-        let Self { op, path } = self;
-        Error::new(kind, format!("{op}: {}: {problem}", path.display()))
+        Error::new(kind, format!("{self}: {problem}"))
     }
 
     /// The file's contents break the rules of its format.
@@ -25,7 +31,7 @@ impl Subject<'_> {
 
     /// The operating system refused to do `action`.
     pub fn refused(self, action: &str, source: std::io::Error) -> Error {
-        self.error(ErrorKind::Io, format_args!("cannot {action}: {source}")).caused_by(source)
+        file::refused(action, source).within(self)
     }
 
     /// Moving `what` to or from a device failed. The kind stays that of `source`.

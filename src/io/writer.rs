@@ -6,8 +6,12 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use super::file;
 use super::subject::Subject;
 use crate::{ErrorKind, Result};
+
+/// It tells whose a file is that a killed process has left.
+const TEMPORARY_PREFIX: &str = ".wgtensor-";
 
 /// A file in the making. Dropping it before [`Writer::commit`] leaves no trace.
 pub(super) struct Writer<'a> {
@@ -23,10 +27,7 @@ impl<'a> Writer<'a> {
         let replaced = fs::metadata(&destination).ok();
         // A rename would get past both of these, where a plain write does not.
         if let Some(replaced) = &replaced {
-            if !replaced.is_file() {
-                let problem = "it is a folder or a special file; name a regular file";
-                return Err(subject.error(ErrorKind::Io, problem));
-            }
+            file::expect_regular(replaced).map_err(|cause| cause.within(subject))?;
             if replaced.permissions().readonly() {
                 let problem = "it is read-only; make it writable, or save under another name";
                 return Err(subject.error(ErrorKind::Io, problem));
@@ -57,10 +58,12 @@ impl<'a> Writer<'a> {
 /// An empty file with the permissions of the one it will replace, or else those of any new file.
 fn temporary_beside(path: &Path, replaced: Option<fs::Metadata>) -> io::Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(TEMPORARY_PREFIX);
     let Some(replaced) = replaced else {
-        return tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
+        return builder.make_in(folder, |path| File::create_new(path));
     };
-    let private = NamedTempFile::new_in(folder)?;
+    let private = builder.tempfile_in(folder)?;
     // Some file systems keep no permissions and refuse to set them, which is no reason to lose a save.
     if let Err(error) = private.as_file().set_permissions(replaced.permissions()) {
         log::warn!("cannot keep the permissions of {}: {error}", path.display());

@@ -4,6 +4,9 @@
 mod support;
 
 mod bad_files;
+#[cfg(unix)]
+mod interrupted;
+mod limits;
 mod npy;
 mod safetensors;
 mod samples;
@@ -12,6 +15,9 @@ mod saving;
 fn main() -> std::process::ExitCode {
     let mut suite = support::Suite::default();
     bad_files::register(&mut suite);
+    #[cfg(unix)]
+    interrupted::register(&mut suite);
+    limits::register(&mut suite);
     npy::register(&mut suite);
     safetensors::register(&mut suite);
     saving::register(&mut suite);

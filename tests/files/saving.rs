@@ -12,7 +12,7 @@ use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 type Save = fn(&Path, &Tensor) -> Result<()>;
 
-const SAVERS: [(&str, Save); 2] = [
+pub const SAVERS: [(&str, Save); 2] = [
     ("save_npy", |path, tensor| save_npy(path, tensor)),
     ("save_safetensors", |path, tensor| {
         // A sound tensor comes first, so that a failure strikes in the middle of the file.

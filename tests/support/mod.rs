@@ -25,6 +25,8 @@
 
 pub mod cuda;
 mod driver_log;
+#[cfg(target_os = "linux")]
+pub mod footprint;
 mod outcome;
 pub mod standin;
 mod suite;

@@ -4,10 +4,13 @@ use std::fmt;
 
 use super::Api;
 use crate::Result;
-use crate::error::error;
+use crate::error::{ensure, error};
 
 /// In the order in which one GPU's APIs are tried.
 pub(super) const GPU_APIS: [Api; 4] = [Api::Cuda, Api::Metal, Api::Vulkan, Api::Dx12];
+
+/// Each item that fails adds its story to the error, and may have tried a driver.
+const MAX_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Selector {
@@ -25,6 +28,12 @@ pub(super) enum Selector {
 impl Selector {
     /// One selector or more, in the order to try them. `origin` opens an error's text.
     pub fn parse_list(origin: &str, text: &str) -> Result<Vec<Self>> {
+        ensure!(
+            text.len() <= MAX_BYTES,
+            InvalidArgument,
+            "{origin}: the device selector has {} bytes, and the most is {MAX_BYTES}",
+            text.len()
+        );
         let normal = normalize(text);
         let parse = |item| {
             Self::parse(item).ok_or_else(|| {
@@ -97,4 +106,20 @@ pub(super) fn normalize(text: &str) -> String {
 /// The items of a list, where a stray comma adds none.
 pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', ';']).filter(|item| !item.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_past_the_limit_is_refused_without_being_quoted() {
+        let longest = "cpu,".repeat(1024);
+        assert_eq!(Selector::parse_list("open", &longest).unwrap().len(), 1024);
+        let error = Selector::parse_list("open", &(longest + "0")).unwrap_err();
+        assert_eq!(
+            format!("{error:?}"),
+            "InvalidArgument: open: the device selector has 4097 bytes, and the most is 4096"
+        );
+    }
 }
