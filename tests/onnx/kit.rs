@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use wgtensor::onnx::Model;
 use wgtensor::{DType, Device, Element, ErrorKind, Result, Tensor};
 
-use crate::graphs::{Graph, Message, tensor_header};
+use crate::graphs::{Graph, Message, node, tensor_header};
 use crate::support::Target;
 
 /// For what the runner does alike on every device: one that shares the host's memory, and one that does not.
@@ -33,6 +33,13 @@ pub fn y_of<T: Element>(model: &Model, x: &[f32]) -> Result<Vec<T>> {
 /// A graph with the F32 input `x` and the F32 output `y`.
 pub fn x_to_y() -> Graph {
     Graph::default().any_input("x", DType::F32).output("y", DType::F32)
+}
+
+/// A graph whose output `y` is that of `then`, the branch that an `If` takes.
+pub fn branching(then: Graph) -> Graph {
+    let otherwise = Graph::default().output("x", DType::F32);
+    let choice = node("If", &["true"], &["y"]).graph("then_branch", then).graph("else_branch", otherwise);
+    Graph::default().constant("true", &[true], &[]).node(choice).output("y", DType::F32)
 }
 
 /// An F32 tensor in another file.

@@ -1,18 +1,14 @@
-//! How much memory loading takes, as Linux counts it in a process that does nothing else.
+//! How much memory loading takes, beside the size of the weights.
 
-use std::path::Path;
-use std::process::Command;
-use std::{env, fs};
+use std::fs;
 
 use wgtensor::onnx::Model;
 use wgtensor::{DType, Device};
 
 use crate::graphs::{Graph, tensor, tensor_header};
 use crate::kit::{external, x_to_y};
-use crate::support::{self, Outcome, Suite};
+use crate::support::{self, Outcome, Suite, footprint};
 
-/// In the child, the model to load.
-const MODEL: &str = "ONNX_TEST_LOAD";
 /// Of F32 weights: enough that the program's own growth does not count.
 const ELEMENTS: usize = 12 << 20;
 
@@ -21,8 +17,9 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn loading_peaks_below_one_and_a_half_times_the_file() -> Outcome {
-    if let Some(path) = env::var_os(MODEL) {
-        return measure(path.as_ref());
+    let device = Device::cpu();
+    if let Some(outcome) = footprint::serve(|path| Model::load(path, &device).map(drop)) {
+        return outcome;
     }
     let (folder, weights) = (tempfile::tempdir()?, vec![0.5_f32; ELEMENTS]);
     let bytes: &[u8] = bytemuck::cast_slice(&weights);
@@ -31,10 +28,10 @@ fn loading_peaks_below_one_and_a_half_times_the_file() -> Outcome {
     let check = |name: &str, graph: Graph| -> Outcome {
         let path = folder.path().join(name);
         fs::write(&path, graph.model(13))?;
-        let test = Suite::name_of(&loading_peaks_below_one_and_a_half_times_the_file);
-        let child = Command::new(env::current_exe()?).args(["--exact", test]).env(MODEL, &path).output()?;
-        let report = String::from_utf8_lossy(&child.stdout);
-        assert!(report.contains("1 passed"), "{name}: {report}{}", String::from_utf8_lossy(&child.stderr));
+        let taken = footprint::of(Suite::name_of(&loading_peaks_below_one_and_a_half_times_the_file), &path)?;
+        let ratio = taken.bytes as f64 / (4 * ELEMENTS) as f64;
+        assert_eq!(taken.result, "Ok(())");
+        assert!((0.9..1.5).contains(&ratio), "{name}: loading took {ratio} times the weights");
         Ok(fs::remove_file(path)?)
     };
     check("raw", adding(tensor("w", &weights, &[ELEMENTS])))?;
@@ -55,19 +52,4 @@ fn batch_norms(count: usize, weights: &[f32]) -> Graph {
             .op("Conv", &[&x, &w], &conv)
             .op("BatchNormalization", &[&conv, "ones", "ones", "ones", "ones"], &format!("y{}", layer + 1))
     })
-}
-
-fn measure(path: &Path) -> Outcome {
-    let device = Device::cpu();
-    let before = status_bytes("VmRSS:")?;
-    Model::load(path, &device)?;
-    let ratio = (status_bytes("VmHWM:")? - before) as f64 / (4 * ELEMENTS) as f64;
-    assert!((0.9..1.5).contains(&ratio), "loading took {ratio} times the weights");
-    Ok(())
-}
-
-fn status_bytes(key: &str) -> Outcome<usize> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB"));
-    Ok(kilobytes.unwrap_or_default().parse::<usize>()? * 1024)
 }

@@ -18,6 +18,7 @@ mod control_flow;
 mod field_cases;
 mod graphs;
 mod kit;
+mod limits;
 #[cfg(target_os = "linux")]
 mod load_memory;
 mod loading;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
     let mut suite = support::Suite::default();
     control_flow::register(&mut suite);
     field_cases::register(&mut suite);
+    limits::register(&mut suite);
     #[cfg(target_os = "linux")]
     load_memory::register(&mut suite);
     loading::register(&mut suite);

@@ -6,7 +6,7 @@ use wgtensor::onnx::Model;
 use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
 use crate::graphs::{Graph, Message, node, tensor, tensor_header};
-use crate::kit::{assert_refused, external, x_to_y, y_of};
+use crate::kit::{assert_refused, branching, external, x_to_y};
 use crate::support::{self, Outcome, Suite, Target};
 
 pub fn register(suite: &mut Suite) {
@@ -21,7 +21,6 @@ pub fn register(suite: &mut Suite) {
         unsupported_operators_are_all_listed_before_any_weight_is_read,
         an_attribute_that_is_not_implemented_is_refused,
         unsupported_opsets_and_types_are_named,
-        nesting_and_size_have_limits,
         a_wrong_input_shows_what_the_model_expects,
     );
 }
@@ -32,13 +31,6 @@ fn from_bytes(bytes: impl AsRef<[u8]>) -> Result<Model> {
 
 fn load(graph: Graph) -> Result<Model> {
     from_bytes(graph.model(13))
-}
-
-/// A graph whose output `y` is that of `then`, the branch that an `If` takes.
-fn branching(then: Graph) -> Graph {
-    let otherwise = Graph::default().output("x", DType::F32);
-    let choice = node("If", &["true"], &["y"]).graph("then_branch", then).graph("else_branch", otherwise);
-    Graph::default().constant("true", &[true], &[]).node(choice).output("y", DType::F32)
 }
 
 fn sample() -> Message {
@@ -169,31 +161,6 @@ fn unsupported_opsets_and_types_are_named() -> Outcome {
     assert_refused(load(graph.clone().initializer(int16)), ErrorKind::Unsupported, &["`w`", "int16"]);
     let sequence = Message::default().bytes(1, "list").bytes(2, Message::default().bytes(4, []));
     assert_refused(load(Graph(graph.0.bytes(11, sequence))), ErrorKind::Unsupported, &["`list`", "sequence"]);
-    Ok(())
-}
-
-/// A model whose function `f0` calls `f1` twice, and so on up to one that applies `last`.
-fn doubling(levels: usize, last: &str) -> Message {
-    let call = |name: &str, from, to| node(name, &[from], &[to]).domain(if name == "Neg" { "" } else { "local" });
-    (0..levels).fold(x_to_y().node(call("f0", "x", "y")).model(13), |model, level| {
-        let next = if level + 1 < levels { format!("f{}", level + 1) } else { last.to_owned() };
-        let function = Message::default().bytes(1, format!("f{level}")).bytes(10, "local").bytes(4, "x").bytes(5, "y");
-        model.bytes(25, function.bytes(7, call(&next, "x", "t").0).bytes(7, call(&next, "t", "y").0))
-    })
-}
-
-fn nesting_and_size_have_limits() -> Outcome {
-    let nested = |depth| {
-        let innermost = Graph::default().op("Neg", &["x"], "y").shaped_output("y", DType::F32, &["n"]);
-        load((0..depth).fold(innermost, |graph, _| branching(graph)).any_input("x", DType::F32))
-    };
-    assert_eq!(y_of::<f32>(&nested(30)?, &[2.])?, [-2.]);
-    for depth in [31, 2000] {
-        assert_refused(nested(depth), ErrorKind::Unsupported, &["30 deep"]);
-    }
-    from_bytes(doubling(4, "Neg"))?;
-    assert_refused(from_bytes(doubling(28, "Neg")), ErrorKind::Unsupported, &["1000000 nodes"]);
-    assert_refused(from_bytes(doubling(2, "f0")), ErrorKind::Unsupported, &["calls itself"]);
     Ok(())
 }
 

@@ -1,30 +1,23 @@
-//! Opens a model's file, and the files beside it that hold its external data.
+//! Opens the files beside a model that hold its external data.
 
-use std::fs::{self, File};
 use std::io;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use super::proto;
 use super::wire::Wire;
 use crate::error::{ensure, error};
-use crate::io::failed_download;
+use crate::io::file::{self, failed_download};
 use crate::{Error, Result};
 
-pub(super) fn open(path: &Path) -> Result<Wire<'static>> {
-    // Asked first, because opening a pipe waits for its writer.
-    let is_file = fs::metadata(path).map_err(refused)?.is_file();
-    ensure!(is_file, Io, "it is a folder or a special file; name a regular file");
-    let file = File::open(path).map_err(refused)?;
-    let len = file.metadata().map_err(refused)?.len();
-    Ok(Wire::new(file, len))
+/// An open file, at the first byte of one tensor.
+pub(super) struct Data {
+    pub wire: Wire<'static>,
+    /// With no links, so it tells files apart.
+    pub path: PathBuf,
 }
 
-fn refused(cause: io::Error) -> Error {
-    error!(Io, "cannot open it: {cause}").caused_by(cause)
-}
-
-/// The file that holds the `bytes` of an external tensor, at the first of them.
-pub(super) fn open_data(tensor: &proto::Tensor, bytes: u64, model: Option<&Path>) -> Result<Wire<'static>> {
+/// The file that holds the `bytes` of an external tensor.
+pub(super) fn open_data(tensor: &proto::Tensor, bytes: u64, model: Option<&Path>) -> Result<Data> {
     let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
     let number = |key: &str| {
         let text = entry(key).unwrap_or("0");
@@ -41,7 +34,7 @@ pub(super) fn open_data(tensor: &proto::Tensor, bytes: u64, model: Option<&Path>
     open_range(location, offset, bytes, model).map_err(|cause| cause.within(format_args!("external data `{location}`")))
 }
 
-fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> Result<Wire<'static>> {
+fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> Result<Data> {
     let escapes = || error!(Format, "it is outside the model's folder; put it beside the model");
     if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         return Err(escapes());
@@ -61,11 +54,15 @@ fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> 
     if !real.starts_with(real_folder) && !real_model.parent().is_some_and(|blobs| real.starts_with(blobs)) {
         return Err(escapes());
     }
-    let mut wire = open(&real)?;
+    let mut wire = Wire::open(&real)?;
     if let Some(problem) = failed_download(&wire.head()?) {
         return Err(error!(Format, "{problem}"));
     }
     wire.seek(0)?;
     wire.require(offset.saturating_add(bytes))?;
-    wire.seek(offset).map(|()| wire)
+    wire.seek(offset).map(|()| Data { wire, path: real })
+}
+
+fn refused(cause: io::Error) -> Error {
+    file::refused("open it", cause)
 }

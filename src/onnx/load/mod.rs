@@ -3,6 +3,7 @@
 mod build;
 mod declared;
 mod external;
+mod limits;
 mod order;
 mod outline;
 mod proto;
@@ -18,13 +19,11 @@ use std::path::Path;
 use super::ValueInfo;
 use super::graph::Graph;
 use crate::error::{ensure, error};
-use crate::io::failed_download;
-use crate::{Api, Device, Error, Result};
+use crate::io::file::failed_download;
+use crate::{Api, Device, Result};
 use wire::Wire;
 
 const OPSETS: RangeInclusive<u32> = 7..=27;
-/// Of subgraphs and calls of functions together. Every pass over a graph recurses this deep at most.
-const MAX_NESTING: usize = 30;
 
 pub(super) struct Loaded {
     pub graph: Graph,
@@ -34,7 +33,7 @@ pub(super) struct Loaded {
 }
 
 pub(super) fn from_file(path: &Path, device: &Device) -> Result<Loaded> {
-    read(external::open(path)?, Some(path), device)
+    read(Wire::open(path)?, Some(path), device)
 }
 
 pub(super) fn from_bytes(bytes: &[u8], device: &Device) -> Result<Loaded> {
@@ -95,8 +94,4 @@ fn supported_opset(version: i64) -> Result<u32> {
         OPSETS.end()
     );
     Ok(opset)
-}
-
-fn too_deep() -> Error {
-    error!(Unsupported, "subgraphs and functions are nested more than {MAX_NESTING} deep, or a function calls itself")
 }

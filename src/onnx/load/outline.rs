@@ -4,16 +4,9 @@ use prost::Message;
 use prost::encoding::encode_varint;
 
 use super::wire::{DELIMITED, Field, VARINT, Wire};
-use super::{proto, too_deep};
+use super::{limits, proto};
 use crate::Result;
-use crate::error::{ensure, error};
-
-/// prost decodes messages 100 deep. Each graph takes three levels.
-const MAX_DEPTH: usize = 99;
-/// Names and messages. The largest exports have about 100,000 nodes, with some 15 of these each.
-const MAX_PARTS: usize = 5_000_000;
-/// A message's length is written in four bytes of seven bits, so this must stay below 2²⁸.
-const MAX_BYTES: u64 = 128 << 20;
+use crate::error::error;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -34,6 +27,8 @@ enum Kind {
 enum Treatment {
     Enter(Kind),
     Keep,
+    /// A list of integers, each of which takes eight bytes once it is decoded.
+    KeepIntegers,
     Drop,
 }
 
@@ -50,12 +45,12 @@ fn treatment(kind: Kind, field: u64) -> Treatment {
         (ValueInfo, 2) => Treatment::Enter(Type),
         (Type, 1) => Treatment::Enter(TensorType),
         (TensorType, 2) => Treatment::Enter(Shape),
+        (Attribute, 8) | (Tensor, 1) | (SparseTensor, 3) => Treatment::KeepIntegers,
         (Model, 1 | 8)
         | (Function, 1 | 4 | 5 | 9 | 10 | 13)
         | (Node, 1..=4 | 7 | 8)
-        | (Attribute, 1..=4 | 7..=9 | 20 | 21)
-        | (Tensor, 1 | 2 | 8 | 13 | 14)
-        | (SparseTensor, 3)
+        | (Attribute, 1..=4 | 7 | 9 | 20 | 21)
+        | (Tensor, 2 | 8 | 13 | 14)
         | (ValueInfo | TensorType | Shape, 1) => Treatment::Keep,
         _ => Treatment::Drop,
     }
@@ -72,32 +67,37 @@ pub(super) fn read(wire: &mut Wire) -> Result<proto::Model> {
 #[derive(Default)]
 struct Outline {
     bytes: Vec<u8>,
-    parts: usize,
+    parts: u64,
+    nodes: u64,
 }
 
 impl Outline {
+    /// `depth` counts the subgraphs around the message.
     fn copy_message(&mut self, wire: &mut Wire, kind: Kind, end: u64, depth: usize) -> Result<()> {
-        if depth > MAX_DEPTH {
-            return Err(too_deep());
-        }
+        limits::check_nesting(depth)?;
         if kind == Kind::Tensor {
             for (number, position) in [(1000, wire.position), (1001, end)] {
                 encode_varint(number << 3 | VARINT, &mut self.bytes);
                 encode_varint(position, &mut self.bytes);
             }
         }
+        let mut attributes = 0;
         while let Some(field) = wire.field(end)? {
             match treatment(kind, field.number) {
                 Treatment::Drop => wire.seek(field.end)?,
-                Treatment::Keep => self.copy_field(&field, |outline| {
-                    let (start, len) = (outline.bytes.len(), field.end - wire.position);
-                    outline.expect_room(len)?;
-                    outline.bytes.resize(start + len as usize, 0);
-                    wire.read(&mut outline.bytes[start..])
+                Treatment::Keep => self.copy_field(&field, |outline| outline.copy_bytes(wire, field.end).map(drop))?,
+                Treatment::KeepIntegers => self.copy_field(&field, |outline| {
+                    let last_bytes = outline.copy_bytes(wire, field.end)?.iter().filter(|&&byte| byte < 0x80).count();
+                    outline.count_parts(last_bytes as u64)
                 })?,
                 Treatment::Enter(_) if field.wire_type != DELIMITED => return Err(wire.damaged()),
                 Treatment::Enter(inner) => {
-                    self.copy_field(&field, |outline| outline.copy_message(wire, inner, field.end, depth + 1))?
+                    self.nodes += u64::from(inner == Kind::Node);
+                    attributes += u64::from(inner == Kind::Attribute);
+                    limits::NODES.check(self.nodes)?;
+                    limits::ATTRIBUTES.check(attributes)?;
+                    let depth = depth + usize::from(inner == Kind::Graph && kind != Kind::Model);
+                    self.copy_field(&field, |outline| outline.copy_message(wire, inner, field.end, depth))?
                 }
             }
         }
@@ -110,11 +110,11 @@ impl Outline {
         if field.wire_type != DELIMITED {
             return copy_value(self);
         }
-        self.parts += 1;
+        self.count_parts(1)?;
         self.bytes.extend([0x80, 0x80, 0x80, 0]);
         let start = self.bytes.len();
         copy_value(self)?;
-        self.expect_room(0)?;
+        limits::OUTLINE_BYTES.check(self.bytes.len() as u64)?;
         let len = self.bytes.len() - start;
         for (index, byte) in self.bytes[start - 4..start].iter_mut().enumerate() {
             *byte |= (len >> (7 * index)) as u8 & 0x7f;
@@ -122,12 +122,16 @@ impl Outline {
         Ok(())
     }
 
-    fn expect_room(&self, more: u64) -> Result<()> {
-        ensure!(
-            self.parts <= MAX_PARTS && (self.bytes.len() as u64).saturating_add(more) <= MAX_BYTES,
-            Unsupported,
-            "the graph is too large: weights aside, the most is {MAX_PARTS} names and messages in {MAX_BYTES} bytes"
-        );
-        Ok(())
+    fn copy_bytes(&mut self, wire: &mut Wire, end: u64) -> Result<&[u8]> {
+        let (start, len) = (self.bytes.len(), end - wire.position);
+        limits::OUTLINE_BYTES.check(len.saturating_add(start as u64))?;
+        self.bytes.resize(start + len as usize, 0);
+        wire.read(&mut self.bytes[start..])?;
+        Ok(&self.bytes[start..])
+    }
+
+    fn count_parts(&mut self, more: u64) -> Result<()> {
+        self.parts += more;
+        limits::PARTS.check(self.parts)
     }
 }

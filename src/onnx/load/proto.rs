@@ -76,6 +76,24 @@ pub(super) struct Node {
     pub overload: String,
 }
 
+/// A node's attributes by name, with references to those of a function's call resolved.
+pub(super) type Arguments<'a> = Vec<(&'a str, &'a Attribute)>;
+
+impl Node {
+    /// `call` has the arguments of the function that the node is in, and `callee` is the one that it calls.
+    pub fn arguments<'a>(&'a self, call: Option<&Arguments<'a>>, callee: Option<&'a Function>) -> Arguments<'a> {
+        let resolve = |attribute: &'a Attribute| match call {
+            Some(call) if !attribute.reference.is_empty() => {
+                call.iter().find(|(name, _)| *name == attribute.reference).map(|&(_, value)| (&*attribute.name, value))
+            }
+            _ => Some((&*attribute.name, attribute)),
+        };
+        let defaults =
+            callee.into_iter().flat_map(|function| &function.defaults).map(|default| (&*default.name, default));
+        self.attributes.iter().filter_map(resolve).chain(defaults).collect()
+    }
+}
+
 #[derive(Message)]
 pub(super) struct Attribute {
     #[prost(string, tag = "1")]
@@ -107,9 +125,9 @@ pub(super) struct Attribute {
 }
 
 impl Attribute {
-    /// About what it takes in the file.
-    pub fn stored_bytes(&self) -> u64 {
-        self.encoded_len() as u64 + self.tensor.as_ref().map_or(0, |tensor| tensor.end - tensor.start)
+    /// About the memory that a copy of it takes.
+    pub fn copied_bytes(&self) -> usize {
+        self.encoded_len() + size_of_val(&self.ints[..]) + size_of_val(&self.strings[..])
     }
 }
 

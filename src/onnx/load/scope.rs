@@ -2,13 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{MAX_NESTING, proto, too_deep};
+use super::proto::Arguments;
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::onnx::graph::ValueId;
-
-/// A node's attributes by name, with references to those of a function's call resolved.
-pub(super) type Arguments<'a> = Vec<(&'a str, &'a proto::Attribute)>;
 
 /// The names of one graph, or of one call of a function.
 #[derive(Default)]
@@ -18,25 +15,21 @@ pub(super) struct Scope<'a, 's> {
     outer: Option<&'s Scope<'a, 's>>,
     /// The attributes of the call, within a function.
     pub call: Option<&'s Arguments<'a>>,
-    depth: usize,
 }
 
 impl<'a, 's> Scope<'a, 's> {
     /// The scope of a subgraph, which also sees this one.
-    pub fn inner(&'s self) -> Result<Self> {
-        if self.depth >= MAX_NESTING {
-            return Err(too_deep());
-        }
-        Ok(Self { names: HashMap::new(), outer: Some(self), call: self.call, depth: self.depth + 1 })
+    pub fn inner(&'s self) -> Self {
+        Self { names: HashMap::new(), outer: Some(self), call: self.call }
     }
 
-    /// The scope of a function's body, which sees nothing of this one.
-    pub fn of_call(&'s self, arguments: &'s Arguments<'a>) -> Result<Self> {
-        Ok(Self { outer: None, call: Some(arguments), ..self.inner()? })
+    /// The scope of a function's body, which sees nothing of its caller's.
+    pub fn of_call(arguments: &'s Arguments<'a>) -> Self {
+        Self { call: Some(arguments), ..Self::default() }
     }
 
     pub fn is_main(&self) -> bool {
-        self.depth == 0
+        self.outer.is_none() && self.call.is_none()
     }
 
     pub fn define(&mut self, name: &'a str, id: Option<ValueId>) -> Result<()> {
@@ -62,15 +55,5 @@ impl<'a, 's> Scope<'a, 's> {
         }
         let found = std::iter::successors(Some(self), |scope| scope.outer).find_map(|scope| scope.names.get(name));
         found.copied().ok_or_else(|| error!(Format, "the value `{name}` is used, and nothing defines it"))
-    }
-
-    pub fn arguments(&self, node: &'a proto::Node) -> Arguments<'a> {
-        let resolve = |attribute: &'a proto::Attribute| match self.call {
-            Some(call) if !attribute.reference.is_empty() => {
-                call.iter().find(|(name, _)| *name == attribute.reference).map(|&(_, value)| (&*attribute.name, value))
-            }
-            _ => Some((&*attribute.name, attribute)),
-        };
-        node.attributes.iter().filter_map(resolve).collect()
     }
 }

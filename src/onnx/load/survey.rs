@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{MAX_NESTING, proto, too_deep};
+use prost::Message;
+
+use super::limits;
+use super::proto::{self, Arguments};
 use crate::Result;
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 use crate::onnx::ops;
-
-/// With functions inlined.
-const MAX_NODES: usize = 1_000_000;
-const MAX_ATTRIBUTES: usize = 256;
 
 /// A function's domain, name and overload.
 type Key<'a> = [&'a str; 3];
@@ -34,8 +33,8 @@ fn key_of(function: &proto::Function) -> Key<'_> {
 
 /// Fails if the graph is too large or too deep, or has operators that are not supported. It lists them all.
 pub(super) fn check<'a>(graph: &'a proto::Graph, functions: &Functions<'a>, opset: u32) -> Result<()> {
-    let mut survey = Survey { functions, sizes: HashMap::new(), operators: BTreeSet::new() };
-    survey.count(&graph.nodes, 0)?;
+    let mut survey = Survey { functions, operators: BTreeSet::new(), nodes: 0, values: 0, inlined_bytes: 0 };
+    survey.graph(graph, None, 0)?;
     let unsupported: Vec<String> = (survey.operators.into_iter())
         .filter_map(|(domain, op_type)| match op_type {
             _ if !proto::is_default_domain(domain) => Some(format!("{domain}.{op_type}")),
@@ -52,45 +51,53 @@ pub(super) fn check<'a>(graph: &'a proto::Graph, functions: &Functions<'a>, opse
     Ok(())
 }
 
+/// It goes where the builder will, through every call, and only counts.
 struct Survey<'a, 'f> {
     functions: &'f Functions<'a>,
-    /// The nodes of each function that has been counted.
-    sizes: HashMap<Key<'a>, usize>,
     /// Domains and names.
     operators: BTreeSet<(&'a str, &'a str)>,
+    nodes: u64,
+    values: u64,
+    inlined_bytes: u64,
 }
 
 impl<'a> Survey<'a, '_> {
-    fn count(&mut self, nodes: &'a [proto::Node], depth: usize) -> Result<usize> {
-        if depth > MAX_NESTING {
-            return Err(too_deep());
-        }
-        let mut total = nodes.len();
-        for node in nodes {
-            ensure!(
-                node.attributes.len() <= MAX_ATTRIBUTES,
-                Unsupported,
-                "a {} node has more than {MAX_ATTRIBUTES} attributes",
-                node.op_type
-            );
-            for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
-                total += self.count(&graph.nodes, depth + 1)?;
-            }
-            match self.functions.called_by(node) {
-                Some(function) => total += self.count_function(function, depth + 1)?,
-                None => drop(self.operators.insert((&node.domain, &node.op_type))),
-            }
-            ensure!(total <= MAX_NODES, Unsupported, "the graph is too large: it has more than {MAX_NODES} nodes");
-        }
-        Ok(total)
+    fn graph(&mut self, graph: &'a proto::Graph, call: Option<&Arguments<'a>>, depth: usize) -> Result<()> {
+        self.count_values(graph.initializers.len() + graph.sparse_initializers.len() + graph.inputs.len())?;
+        self.nodes(&graph.nodes, call, depth)
     }
 
-    fn count_function(&mut self, function: &'a proto::Function, depth: usize) -> Result<usize> {
-        if let Some(&size) = self.sizes.get(&key_of(function)) {
-            return Ok(size);
+    fn nodes(&mut self, nodes: &'a [proto::Node], call: Option<&Arguments<'a>>, depth: usize) -> Result<()> {
+        limits::check_nesting(depth)?;
+        self.nodes += nodes.len() as u64;
+        limits::NODES.check(self.nodes)?;
+        for node in nodes {
+            self.count_values(node.outputs.len())?;
+            for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
+                self.graph(graph, call, depth + 1)?;
+            }
+            if let Some(function) = self.functions.called_by(node) {
+                self.count_inlined(function.encoded_len())?;
+                self.nodes(&function.nodes, Some(&node.arguments(call, Some(function))), depth + 1)?;
+                continue;
+            }
+            self.operators.insert((&node.domain, &node.op_type));
+            if call.is_some() {
+                // An attribute may be the call's, and so not have been counted with the function.
+                let attributes: usize = node.arguments(call, None).iter().map(|(_, value)| value.copied_bytes()).sum();
+                self.count_inlined(attributes + size_of_val(&node.inputs[..]))?;
+            }
         }
-        let size = self.count(&function.nodes, depth)?;
-        self.sizes.insert(key_of(function), size);
-        Ok(size)
+        Ok(())
+    }
+
+    fn count_values(&mut self, more: usize) -> Result<()> {
+        self.values += more as u64;
+        limits::VALUES.check(self.values)
+    }
+
+    fn count_inlined(&mut self, bytes: usize) -> Result<()> {
+        self.inlined_bytes += bytes as u64;
+        limits::INLINED_BYTES.check(self.inlined_bytes)
     }
 }

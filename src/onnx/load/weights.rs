@@ -1,14 +1,15 @@
 //! Reads a tensor's elements, in any of their encodings, from the file straight into its buffer.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use super::wire::{DELIMITED, VARINT, Wire};
-use super::{external, proto};
-use crate::error::{ensure, error};
+use super::{declared, external, limits, proto};
+use crate::error::error;
 use crate::layout::{Shape, checked_shape};
 use crate::onnx::attributes::dtype_of;
 use crate::onnx::host::host;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Error, Result, Tensor};
 
 /// The fields of a `TensorProto` that hold elements.
 const FLOAT_DATA: u64 = 4;
@@ -18,36 +19,76 @@ const RAW_DATA: u64 = 9;
 const DOUBLE_DATA: u64 = 10;
 const UINT64_DATA: u64 = 11;
 
-/// What a model's sparse tensors may take once they are dense, since a small file can ask for any size.
-const MAX_SPARSE_BYTES: u64 = 4 << 30;
+/// A constant that is yet to be read.
+#[derive(Clone, Copy)]
+pub(super) enum Stored<'a> {
+    Dense(&'a proto::Tensor),
+    Sparse(&'a proto::SparseTensor),
+}
 
 pub(super) struct Weights<'a> {
     wire: Wire<'a>,
     /// The model's file, if it has one.
     path: Option<&'a Path>,
-    sparse_bytes: u64,
+    /// What the tensors that have been announced will take.
+    bytes: u64,
+    /// The files that hold their external data, and the length of those and the model together.
+    external: HashSet<PathBuf>,
+    file_bytes: u64,
 }
 
 impl<'a> Weights<'a> {
     pub fn new(wire: Wire<'a>, path: Option<&'a Path>) -> Self {
-        Self { wire, path, sparse_bytes: 0 }
+        Self { file_bytes: wire.len, wire, path, bytes: 0, external: HashSet::new() }
     }
 
-    pub fn dense(&mut self, tensor: &proto::Tensor, device: &Device) -> Result<Tensor> {
-        let (shape, dtype) = (shape_of(&tensor.dims)?, dtype_of(tensor.data_type.into())?);
+    /// Checks that the files can hold a tensor, and counts it. Each is announced before it is read, and all that can
+    /// be before the first.
+    pub fn announce(&mut self, stored: Stored) -> Result<()> {
+        let (dims, data_type) = match stored {
+            Stored::Dense(tensor) => (&tensor.dims, tensor.data_type),
+            Stored::Sparse(tensor) => (&tensor.dims, tensor.values.data_type),
+        };
+        let (shape, dtype) = (shape_of(dims)?, dtype_of(data_type.into())?);
         let len = shape.iter().product::<usize>() as u64;
-        if tensor.is_external {
-            let mut file = external::open_data(tensor, len * dtype.size() as u64, self.path)?;
-            return Tensor::read_into(&shape, dtype, device, |target| file.read(target));
+        let bytes = len * dtype.size() as u64;
+        self.bytes += bytes;
+        match stored {
+            Stored::Dense(tensor) if tensor.is_external => {
+                let data = external::open_data(tensor, bytes, self.path)?;
+                if self.external.insert(data.path) {
+                    self.file_bytes = self.file_bytes.saturating_add(data.wire.len);
+                }
+                Ok(())
+            }
+            // No encoding takes less than a byte for each element.
+            Stored::Dense(tensor) if len > tensor.end.saturating_sub(tensor.start) => Err(miscounted(&shape, dtype)),
+            Stored::Dense(_) => Ok(()),
+            Stored::Sparse(tensor) => {
+                [&tensor.values, &tensor.indices].into_iter().try_for_each(|part| self.announce(Stored::Dense(part)))
+            }
         }
-        let miscounted = || error!(Format, "its data is not the {len} {dtype} elements of its shape, {:?}", &shape[..]);
-        // No encoding takes less than a byte for each, so the file's size bounds the allocation.
-        if len > tensor.end.saturating_sub(tensor.start) {
-            return Err(miscounted());
+    }
+
+    /// Fails if what has been announced is out of proportion to the files.
+    pub fn check_total(&self) -> Result<()> {
+        limits::check_weights(self.bytes, self.file_bytes)
+    }
+
+    pub fn read(&mut self, stored: Stored, device: &Device) -> Result<Tensor> {
+        match stored {
+            Stored::Dense(tensor) => self.dense(tensor, device),
+            Stored::Sparse(tensor) => self.sparse(tensor, device),
         }
-        Tensor::read_into(&shape, dtype, device, |target| match self.read_elements(tensor, dtype, target)? {
-            true => Ok(()),
-            false => Err(miscounted()),
+    }
+
+    fn dense(&mut self, tensor: &proto::Tensor, device: &Device) -> Result<Tensor> {
+        let (shape, dtype) = (shape_of(&tensor.dims)?, dtype_of(tensor.data_type.into())?);
+        Tensor::read_into(&shape, dtype, device, |target| {
+            if tensor.is_external {
+                return external::open_data(tensor, target.len() as u64, self.path)?.wire.read(target);
+            }
+            self.read_elements(tensor, dtype, target)?.then_some(()).ok_or_else(|| miscounted(&shape, dtype))
         })
     }
 
@@ -82,16 +123,10 @@ impl<'a> Weights<'a> {
         Ok(target.is_empty())
     }
 
-    pub fn sparse(&mut self, tensor: &proto::SparseTensor, device: &Device) -> Result<Tensor> {
+    fn sparse(&mut self, tensor: &proto::SparseTensor, device: &Device) -> Result<Tensor> {
         let shape = shape_of(&tensor.dims)?;
         let (values, indices) = (self.dense(&tensor.values, host()?)?, self.dense(&tensor.indices, host()?)?);
         let (len, size) = (shape.iter().product::<usize>(), values.dtype().size());
-        self.sparse_bytes += len as u64 * size as u64;
-        ensure!(
-            self.sparse_bytes <= MAX_SPARSE_BYTES,
-            Unsupported,
-            "the model's sparse tensors take more than {MAX_SPARSE_BYTES} bytes; save them dense"
-        );
         // An index is one number that counts through the whole tensor, or one for each axis.
         let sizes = match *indices.shape() {
             [count] if count == values.len() => std::slice::from_ref(&len),
@@ -113,7 +148,13 @@ impl<'a> Weights<'a> {
     }
 }
 
+fn miscounted(shape: &[usize], dtype: DType) -> Error {
+    let len: usize = shape.iter().product();
+    error!(Format, "its data is not the {len} {dtype} elements of its shape, {shape:?}")
+}
+
 fn shape_of(dims: &[i64]) -> Result<Shape> {
+    declared::check_rank(dims.len())?;
     let size = |&size: &i64| usize::try_from(size).map_err(|_| error!(Format, "an axis has the size {size}"));
     checked_shape("load", &dims.iter().map(size).collect::<Result<Vec<_>>>()?)
 }

@@ -1,8 +1,10 @@
 //! Walks protobuf's fields in a file. prost needs a whole message in memory, and a model's weights must not be twice.
 
 use std::io::{self, BufReader, Read, Seek};
+use std::path::Path;
 
-use crate::error::{ensure, error};
+use crate::error::error;
+use crate::io::file;
 use crate::{Error, Result};
 
 pub(super) trait Source: Read + Seek {}
@@ -30,6 +32,10 @@ impl<'a> Wire<'a> {
         Self { reader: BufReader::new(Box::new(source)), position: 0, len }
     }
 
+    pub fn open(path: &Path) -> Result<Self> {
+        file::open(path).map(|(file, len)| Self::new(file, len))
+    }
+
     pub fn seek(&mut self, position: u64) -> Result<()> {
         self.reader.seek_relative(position.wrapping_sub(self.position) as i64).map_err(unreadable)?;
         self.position = position;
@@ -43,9 +49,9 @@ impl<'a> Wire<'a> {
         Ok(())
     }
 
-    /// Up to 64 of the first bytes, which tell what kind of file it is.
+    /// The first bytes, which tell what kind of file it is.
     pub fn head(&mut self) -> Result<Vec<u8>> {
-        let mut head = vec![0; self.len.min(64) as usize];
+        let mut head = vec![0; self.len.min(file::HEAD_BYTES) as usize];
         self.seek(0)?;
         self.read(&mut head).map(|()| head)
     }
@@ -94,14 +100,7 @@ impl<'a> Wire<'a> {
 
     /// Fails unless `count` more bytes follow.
     pub fn require(&self, count: u64) -> Result<()> {
-        let needed = u128::from(self.position) + u128::from(count);
-        ensure!(
-            needed <= u128::from(self.len),
-            Format,
-            "the file is truncated: it has {} bytes, and needs at least {needed}; download or copy it again",
-            self.len
-        );
-        Ok(())
+        file::require(self.len, self.position, count, "its next part")
     }
 
     pub fn damaged(&self) -> Error {
@@ -110,5 +109,5 @@ impl<'a> Wire<'a> {
 }
 
 fn unreadable(cause: io::Error) -> Error {
-    error!(Io, "cannot read it: {cause}").caused_by(cause)
+    file::refused("read it", cause)
 }

@@ -35,13 +35,13 @@ fn parse_window(attributes: &Attributes) -> Result<(Window, bool)> {
 fn average_pool(attributes: &Attributes, _: u32) -> Result<Operator> {
     let (window, ceil) = parse_window(attributes)?;
     let pooling = Pooling::Average { count_padding: attributes.flag_or("count_include_pad", false)? };
-    unary(move |x| x.pool("avg_pool", window.slides(x, &window.kernel)?, pooling, ceil))
+    Ok(unary(move |x| x.pool("avg_pool", window.slides(x, &window.kernel)?, pooling, ceil))?.grows())
 }
 
 fn max_pool(attributes: &Attributes, _: u32) -> Result<Operator> {
     let (window, ceil) = parse_window(attributes)?;
     let by_columns = attributes.flag_or("storage_order", false)?;
-    Ok(Operator::many(move |call| {
+    let operator = Operator::many(move |call| {
         let x = call.input(0)?;
         let slides = window.slides(x, &window.kernel)?;
         let maxima = x.pool("max_pool", &slides, Pooling::Max, ceil)?;
@@ -55,7 +55,8 @@ fn max_pool(attributes: &Attributes, _: u32) -> Result<Operator> {
         }
         let indices = (call.outputs > 1).then(|| indices_of_maxima(x, &slides, maxima.shape(), by_columns));
         [Ok(maxima)].into_iter().chain(indices).collect()
-    }))
+    });
+    Ok(operator.grows())
 }
 
 /// Which taps of a window are not in the padding of an axis of `size`.

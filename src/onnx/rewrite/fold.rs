@@ -10,6 +10,15 @@ use crate::{Device, Result, Tensor};
 /// Bounds the memory of a node whose inputs are small, since its output need not be.
 const SCRATCH_BYTES: u64 = 16 * SMALL_BYTES as u64;
 
+/// The work that folding may do, in bytes read and written: for any model, and for each byte of its weights. The
+/// nodes that are left then run with the rest.
+const FREE_WORK: u64 = 64 << 20;
+const WORK_PER_WEIGHT_BYTE: u64 = 16;
+/// What a launch costs beside its bytes.
+const WORK_PER_LAUNCH: u64 = 256;
+/// The work of one node is counted only when it is over, and that of an `Einsum` grows with its inputs.
+const MAX_EINSUM_INPUTS: usize = 4;
+
 /// The operators that are folded on weights. Each gives a view, defers its work, or gives no more than it takes, so
 /// the result's size is known before it costs anything. `Transpose` is left out: in a run it is a free view, and as a
 /// constant it would be a second copy.
@@ -40,6 +49,7 @@ pub(super) fn apply(graph: &mut Graph, usage: &mut Usage, main: &mut Block) -> R
         sources: (0..graph.values.len()).collect(),
         scratch: Device::builder().threads(1).memory_limit(SCRATCH_BYTES).open("cpu")?,
         allowance: 4 * SMALL_BYTES + usage.weight_bytes / 32,
+        work_left: FREE_WORK + WORK_PER_WEIGHT_BYTE * usage.weight_bytes as u64,
         graph,
         usage,
     }
@@ -54,6 +64,7 @@ struct Folder<'a> {
     scratch: Device,
     /// By how many more bytes the constants may grow.
     allowance: usize,
+    work_left: u64,
 }
 
 impl Folder<'_> {
@@ -65,7 +76,7 @@ impl Folder<'_> {
             if let Some([source, copy]) = as_identity(&node).or_else(|| repeats.find(self.graph, &node)) {
                 self.sources[copy] = source;
                 self.usage.transfer(copy, source);
-            } else if !self.fold_node(&node)? {
+            } else if !self.fold_within_budget(&node)? {
                 block.nodes.push(node);
                 continue;
             }
@@ -75,9 +86,31 @@ impl Folder<'_> {
         Ok(())
     }
 
+    fn fold_within_budget(&mut self, node: &Node) -> Result<bool> {
+        let Action::Operator(operator) = &node.action else { return Ok(false) };
+        let constant =
+            |id: &Option<ValueId>| id.map_or(Some(None), |id| self.graph.values[id].constant.clone().map(Some));
+        let Some(inputs) = node.inputs.iter().map(constant).collect::<Option<Vec<_>>>() else { return Ok(false) };
+        let size = size_read(operator, &inputs);
+        let device = self.device_for(node, operator, size).filter(|_| (size as u64) < self.work_left);
+        let Some(device) = device.cloned() else { return Ok(false) };
+
+        let launches = self.scratch.stats().launches;
+        let is_folded =
+            evaluate(node, operator, inputs, &device).map_or(Ok(false), |outputs| self.fold(node, outputs))?;
+        let stats = self.scratch.stats();
+        let mut work = size as u64 + WORK_PER_LAUNCH * (stats.launches - launches);
+        // The pool still holds what the node wrote, though that may have been far more than its result.
+        if stats.bytes_reserved > SMALL_BYTES as u64 {
+            work += stats.bytes_reserved;
+            self.scratch.trim();
+        }
+        self.work_left = self.work_left.saturating_sub(work);
+        Ok(is_folded)
+    }
+
     /// Makes the node's outputs constants, if it can and they are worth their memory.
-    fn fold_node(&mut self, node: &Node) -> Result<bool> {
-        let Some(outputs) = self.evaluate(node) else { return Ok(false) };
+    fn fold(&mut self, node: &Node, outputs: Vec<Tensor>) -> Result<bool> {
         let used =
             |(id, tensor): (&Option<ValueId>, Tensor)| Some((id.filter(|&id| self.usage.count(id) > 0)?, tensor));
         let outputs: Vec<(ValueId, Tensor)> = node.outputs.iter().zip(outputs).filter_map(used).collect();
@@ -97,35 +130,11 @@ impl Folder<'_> {
         Ok(true)
     }
 
-    /// A node that fails stays, for a run to report if it gets there: its branch may never be taken.
-    fn evaluate(&self, node: &Node) -> Option<Vec<Tensor>> {
-        let Action::Operator(operator) = &node.action else { return None };
-        let constant =
-            |id: &Option<ValueId>| id.map_or(Some(None), |id| self.graph.values[id].constant.clone().map(Some));
-        let mut inputs = node.inputs.iter().map(constant).collect::<Option<Vec<Option<Tensor>>>>()?;
-        let device = self.device_for(&node.op_type, operator, &inputs)?;
-        for (index, input) in inputs.iter_mut().enumerate() {
-            if let Some(input) = input.as_mut().filter(|_| !operator.shape_inputs.contains(&index)) {
-                *input = input.to_device(device).ok()?;
-            }
-        }
-        let call = Call {
-            inputs: &inputs,
-            known: &inputs,
-            outputs: node.outputs.len(),
-            device,
-            host: host().ok()?,
-            cancel: Default::default(),
-        };
-        operator.run(&call).ok()
-    }
-
-    /// Where the operator can run on these constants in bounded memory.
-    fn device_for(&self, op_type: &str, operator: &Operator, inputs: &[Option<Tensor>]) -> Option<&Device> {
-        let read = inputs.iter().enumerate().filter(|(index, _)| !operator.shape_inputs.contains(index));
-        let size = read.filter_map(|(_, input)| input.as_ref()).map(bytes).fold(0, usize::saturating_add);
-        if op_type == "Dropout" {
-            // In training, each run has a mask of its own.
+    /// Where the node can run in bounded memory and time, on constants of `size` bytes.
+    fn device_for(&self, node: &Node, operator: &Operator, size: usize) -> Option<&Device> {
+        let op_type = node.op_type.as_str();
+        // In training, each run of a `Dropout` has a mask of its own.
+        if op_type == "Dropout" || op_type == "Einsum" && node.inputs.len() > MAX_EINSUM_INPUTS {
             None
         } else if size <= SMALL_BYTES {
             (!operator.grows || BOUNDED_GROWTH.contains(&op_type)).then_some(&self.scratch)
@@ -133,6 +142,25 @@ impl Folder<'_> {
             (ON_WEIGHTS.contains(&op_type) && self.usage.has_room_for(size)).then_some(&self.graph.device)
         }
     }
+}
+
+/// The bytes of the inputs whose elements are read. An empty axis counts as 1, since the others still decide the size of
+/// results and of tables.
+fn size_read(operator: &Operator, inputs: &[Option<Tensor>]) -> usize {
+    let read = inputs.iter().enumerate().filter(|(index, _)| !operator.shape_inputs.contains(index));
+    let size = |x: &Tensor| x.shape().iter().map(|&size| size.max(1)).fold(x.dtype().size(), usize::saturating_mul);
+    read.filter_map(|(_, input)| input.as_ref()).map(size).fold(0, usize::saturating_add)
+}
+
+/// A node that fails stays, for a run to report if it gets there: its branch may never be taken.
+fn evaluate(node: &Node, operator: &Operator, mut inputs: Vec<Option<Tensor>>, device: &Device) -> Option<Vec<Tensor>> {
+    for (index, input) in inputs.iter_mut().enumerate() {
+        if let Some(input) = input.as_mut().filter(|_| !operator.shape_inputs.contains(&index)) {
+            *input = input.to_device(device).ok()?;
+        }
+    }
+    let (outputs, host, cancel) = (node.outputs.len(), host().ok()?, Default::default());
+    operator.run(&Call { inputs: &inputs, known: &inputs, outputs, device, host, cancel }).ok()
 }
 
 /// The input and the output of a node that only passes a value on. `Dropout` does, with no `training_mode` input.

@@ -62,7 +62,7 @@ impl<'a> Builder<'a> {
             let graph = node.attributes.iter().find(|attribute| attribute.name == name);
             let graph = graph.and_then(|attribute| attribute.graph.as_ref());
             let graph = graph.ok_or_else(|| error!(Format, "the attribute `{name}` must be there, and be a graph"))?;
-            *block = self.block(graph, scope.inner()?)?;
+            *block = self.block(graph, scope.inner())?;
         }
         Ok(blocks)
     }
@@ -72,7 +72,10 @@ impl<'a> Builder<'a> {
         let values = &mut self.graph.values;
         for (&part, &whole) in body.outputs[1..].iter().zip(outputs).skip(body.inputs.len() - 2) {
             let Some(whole) = whole else { continue };
-            let shape = values[part].shape.as_ref().map(|dims| [&[Dim::Unknown], &dims[..]].concat());
+            // A name may be long, and any number of outputs may have this one part.
+            let unnamed = |dim: &Dim| if let Dim::Fixed(size) = *dim { Dim::Fixed(size) } else { Dim::Unknown };
+            let shape =
+                values[part].shape.as_ref().map(|dims| [&Dim::Unknown].into_iter().chain(dims).map(unnamed).collect());
             values[whole].dtype = values[whole].dtype.or(values[part].dtype);
             values[whole].shape = values[whole].shape.take().or(shape);
         }

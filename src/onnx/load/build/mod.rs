@@ -2,56 +2,46 @@
 
 mod control;
 
-use prost::Message;
-
-use super::scope::{Arguments, Scope};
+use super::proto::Arguments;
+use super::scope::Scope;
 use super::survey::Functions;
-use super::weights::Weights;
+use super::weights::{Stored, Weights};
 use super::{declared, order, proto};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::{Attribute, Attributes};
 use crate::onnx::graph::{Block, Graph, Node, Value, ValueId, label};
 use crate::onnx::host::host;
-use crate::{Device, Result, Tensor};
+use crate::{Device, Error, Result, Tensor};
 
-/// What all calls of functions may copy, since a small file can make any number of them.
-const MAX_INLINED_BYTES: u64 = 256 << 20;
-const MAX_VALUES: usize = 2_000_000;
 /// From this version of the format on, a weight is listed as an input only if a run may replace it.
 const IR_WITH_DEFAULTS: i64 = 4;
 
-/// A constant that is yet to be read.
-enum Stored<'a> {
-    Dense(&'a proto::Tensor),
-    Sparse(&'a proto::SparseTensor),
-}
-
+/// The survey has held the model to the limits on its size and depth.
 pub(super) struct Builder<'a> {
     graph: Graph,
     ir_version: i64,
     functions: Functions<'a>,
     weights: Weights<'a>,
     stored: Vec<(ValueId, Stored<'a>)>,
-    inlined_bytes: u64,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(opset: u32, ir_version: i64, device: Device, functions: Functions<'a>, weights: Weights<'a>) -> Self {
         let graph = Graph { opset, device, values: Vec::new(), main: Block::default() };
-        Self { graph, ir_version, functions, weights, stored: Vec::new(), inlined_bytes: 0 }
+        Self { graph, ir_version, functions, weights, stored: Vec::new() }
     }
 
     /// The weights are read last, so that any other fault is found quickly.
     pub fn build(mut self, main: &'a proto::Graph) -> Result<Graph> {
         self.graph.main = self.block(main, Scope::default())?;
         let Self { mut graph, mut weights, stored, .. } = self;
+        let about = |value: &Value, cause: Error| cause.within(format_args!("the tensor `{}`", value.name));
+        for &(id, stored) in &stored {
+            weights.announce(stored).map_err(|cause| about(&graph.values[id], cause))?;
+        }
+        weights.check_total()?;
         for (id, stored) in stored {
-            let tensor = match stored {
-                Stored::Dense(tensor) => weights.dense(tensor, &graph.device),
-                Stored::Sparse(tensor) => weights.sparse(tensor, &graph.device),
-            };
-            let tensor =
-                tensor.map_err(|cause| cause.within(format_args!("the tensor `{}`", graph.values[id].name)))?;
+            let tensor = weights.read(stored, &graph.device).map_err(|cause| about(&graph.values[id], cause))?;
             match graph.main.inputs.binary_search(&id) {
                 Ok(_) => graph.values[id].default = Some(tensor),
                 Err(_) => graph.set_constant(id, &tensor)?,
@@ -61,8 +51,6 @@ impl<'a> Builder<'a> {
     }
 
     fn define(&mut self, name: &'a str, scope: &mut Scope<'a, '_>) -> Result<ValueId> {
-        let has_room = self.graph.values.len() < MAX_VALUES;
-        ensure!(has_room, Unsupported, "the graph is too large: it has more than {MAX_VALUES} values");
         let id = self.graph.add_value(Value { name: name.to_owned(), ..Value::default() });
         scope.define(name, Some(id)).map(|()| id)
     }
@@ -122,15 +110,10 @@ impl<'a> Builder<'a> {
 
     fn add_node(&mut self, node: &'a proto::Node, scope: &Scope<'a, '_>, built: &mut Vec<Node>) -> Result<()> {
         let (inputs, outputs) = (scope.resolve_all(&node.inputs)?, scope.resolve_all(&node.outputs)?);
-        let mut arguments = scope.arguments(node);
-        if let Some(function) = self.functions.called_by(node) {
-            self.count_inlined(function.encoded_len() as u64)?;
-            arguments.extend(function.defaults.iter().map(|default| (&*default.name, default)));
-            return self.inline(function, scope.of_call(&arguments)?, &inputs, &outputs, built);
-        }
-        if scope.call.is_some() {
-            // An attribute may be the call's, and so not have been counted with the function.
-            self.count_inlined(arguments.iter().map(|(_, value)| value.stored_bytes()).sum())?;
+        let callee = self.functions.called_by(node);
+        let arguments = node.arguments(scope.call, callee);
+        if let Some(function) = callee {
+            return self.inline(function, Scope::of_call(&arguments), &inputs, &outputs, built);
         }
         let new = match &*node.op_type {
             "Constant" => return self.constant(&arguments, &outputs),
@@ -153,16 +136,6 @@ impl<'a> Builder<'a> {
         if !new.outputs.is_empty() {
             built.push(Node { name: node.name.clone(), ..new });
         }
-        Ok(())
-    }
-
-    fn count_inlined(&mut self, bytes: u64) -> Result<()> {
-        self.inlined_bytes += bytes;
-        ensure!(
-            self.inlined_bytes <= MAX_INLINED_BYTES,
-            Unsupported,
-            "the graph is too large: inlining its functions takes more than {MAX_INLINED_BYTES} bytes"
-        );
         Ok(())
     }
 
@@ -220,7 +193,11 @@ impl<'a> Builder<'a> {
             (1, _) => Attribute::Float(value.float),
             (2, _) => Attribute::Int(value.int),
             (3, _) => Attribute::String(text(&value.string)),
-            (4, Some(tensor)) => Attribute::Tensor(self.weights.dense(tensor, host()?)?),
+            (4, Some(tensor)) => {
+                self.weights.announce(Stored::Dense(tensor))?;
+                self.weights.check_total()?;
+                Attribute::Tensor(self.weights.read(Stored::Dense(tensor), host()?)?)
+            }
             (6, _) => Attribute::Floats(value.floats.clone()),
             (7, _) => Attribute::Ints(value.ints.clone()),
             (8, _) => Attribute::Strings(value.strings.iter().map(text).collect()),

@@ -1,0 +1,61 @@
+//! The limits on a model, which `docs/limits.md` states. Each is checked before the memory that it guards is taken.
+
+use crate::Result;
+use crate::error::ensure;
+
+/// The most that a model may have of one thing.
+pub(super) struct Limit {
+    most: u64,
+    of: &'static str,
+}
+
+/// With functions inlined, as are the values. The largest exports have about 100,000.
+pub(super) const NODES: Limit = Limit { most: 1_000_000, of: "nodes" };
+pub(super) const VALUES: Limit = Limit { most: 2_000_000, of: "values" };
+pub(super) const ATTRIBUTES: Limit = Limit { most: 256, of: "attributes on one node or function" };
+/// A node has some 15.
+pub(super) const PARTS: Limit = Limit { most: 5_000_000, of: "names, messages and listed integers" };
+/// The outline writes a message's length in four bytes of seven bits, so this must stay below 2²⁸.
+pub(super) const OUTLINE_BYTES: Limit = Limit { most: 128 << 20, of: "bytes beside its weights" };
+/// A small file can make any number of calls.
+pub(super) const INLINED_BYTES: Limit = Limit { most: 256 << 20, of: "bytes of inlined functions" };
+
+/// Of subgraphs and calls of functions together. Every pass over a graph recurses this deep at most.
+const MAX_NESTING: usize = 30;
+
+/// What weights may take, however small their files are, and for each byte of those.
+const FREE_WEIGHT_BYTES: u64 = 64 << 20;
+const WEIGHT_BYTES_PER_FILE_BYTE: u64 = 256;
+
+impl Limit {
+    pub fn check(&self, found: u64) -> Result<()> {
+        let Self { most, of } = self;
+        ensure!(
+            found <= *most,
+            Unsupported,
+            "the graph is too large: it has more than {most} {of}; export the model in parts"
+        );
+        Ok(())
+    }
+}
+
+pub(super) fn check_nesting(depth: usize) -> Result<()> {
+    ensure!(
+        depth <= MAX_NESTING,
+        Unsupported,
+        "subgraphs and functions are nested more than {MAX_NESTING} deep, or a function calls itself"
+    );
+    Ok(())
+}
+
+/// Sparse tensors, tensors in functions, and tensors that share external data can ask for any size.
+pub(super) fn check_weights(bytes: u64, file_bytes: u64) -> Result<()> {
+    let most = file_bytes.saturating_mul(WEIGHT_BYTES_PER_FILE_BYTE).saturating_add(FREE_WEIGHT_BYTES);
+    ensure!(
+        bytes <= most,
+        Unsupported,
+        "the weights would take {bytes} bytes, and the most for files of {file_bytes} bytes is {most}; save each \
+         weight dense, and once"
+    );
+    Ok(())
+}
