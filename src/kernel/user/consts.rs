@@ -1,18 +1,29 @@
-//! Bounds what a source's `const`s expand to, since naga's parser copies one into each other that names it.
+//! Bounds what a source's `const`s expand to, since naga's parser copies one into each statement that names it.
 
 use rustc_hash::FxHashMap;
 
-/// Names and numbers, in all `const`s together. That is four times what a source has room to spell out.
+/// Names and numbers, in all `const`s and their copies together. That is four times what a source has room to spell out.
 pub(super) const MAX_WORDS: u64 = 1 << 21;
 
-struct Declaration<'a> {
-    name: &'a str,
-    /// The names and numbers that follow it.
+struct Statement<'a> {
+    /// That of the `const` that it declares, if it does.
+    name: Option<&'a str>,
+    /// The names and numbers in it, or in that `const`'s type and value.
     words: Vec<&'a str>,
     /// Without a call, a value is no larger than the largest that it names.
     has_call: bool,
-    /// The position of its statement's end.
+    /// The position of its end.
     end: usize,
+}
+
+impl<'a> Statement<'a> {
+    fn new(text: &'a str, end: usize) -> Self {
+        let words = || text.split(is_separator).filter(|word| !word.is_empty());
+        let mut declared = words().skip_while(|&word| word != "const").skip(1);
+        let name = declared.next();
+        let words = if name.is_some() { declared.collect() } else { words().collect() };
+        Self { name, words, has_call: text.contains('('), end }
+    }
 }
 
 /// The words that each known `const` expands to, and those that were copied to get there.
@@ -24,43 +35,45 @@ struct Expansion<'a> {
 
 impl<'a> Expansion<'a> {
     /// Gives the size of its value, or `None` past the limit.
-    fn measure(&mut self, declaration: &Declaration, locals: &FxHashMap<&'a str, u64>) -> Option<u64> {
+    fn measure(&mut self, statement: &Statement, locals: &FxHashMap<&'a str, u64>) -> Option<u64> {
         // Blocks are not followed, so a name stands for the larger of the things that it may mean.
         let size = |word: &&str| locals.get(word).max(self.sizes.get(word)).copied().unwrap_or(1);
-        let (sum, largest) = declaration.words.iter().map(size).fold((0, 1), |(sum, max), it| (sum + it, it.max(max)));
-        self.total += sum;
-        (self.total <= MAX_WORDS).then_some(if declaration.has_call { sum } else { largest })
+        let (sum, largest) = statement.words.iter().map(size).fold((0, 1), |(sum, max), it| (sum + it, it.max(max)));
+        // What other statements spell out themselves is bounded by the source's size.
+        self.total += if statement.name.is_some() { sum } else { sum - statement.words.len() as u64 };
+        (self.total <= MAX_WORDS).then_some(if statement.has_call { sum.max(1) } else { largest })
     }
 }
 
-/// A position on the last line of the `const` that passes the limit. `code` has no comments.
+/// A position on the last line of the statement that passes the limit. `code` has no comments.
 pub(super) fn first_too_large(code: &str) -> Option<usize> {
-    let (mut globals, mut bodies) = (Vec::new(), Vec::<Vec<Declaration>>::new());
+    // The module's `const`s, and the other statements of each of its declarations.
+    let (mut globals, mut bodies) = (Vec::new(), Vec::<Vec<Statement>>::new());
     let (mut depth, mut end) = (0_usize, 0);
-    for statement in code.split_inclusive([';', '{', '}']) {
-        end += statement.len();
-        let mut words = statement.split(is_separator).filter(|word| !word.is_empty());
-        if let Some(name) = words.find(|&word| word == "const").and_then(|_| words.next()) {
-            let declaration = Declaration { name, words: words.collect(), has_call: statement.contains('('), end };
-            bodies.last_mut().filter(|_| depth > 0).unwrap_or(&mut globals).push(declaration);
+    for text in code.split_inclusive([';', '{', '}']) {
+        end += text.len();
+        let statement = Statement::new(text, end);
+        match bodies.last_mut() {
+            Some(body) if depth > 0 => body.push(statement),
+            _ if statement.name.is_some() => globals.push(statement),
+            _ => bodies.push(vec![statement]),
         }
-        if statement.ends_with('{') && depth == 0 {
-            bodies.push(Vec::new());
-        }
-        depth = (depth + usize::from(statement.ends_with('{'))).saturating_sub(statement.ends_with('}').into());
+        depth = (depth + usize::from(text.ends_with('{'))).saturating_sub(text.ends_with('}').into());
     }
 
     let mut expansion = Expansion::default();
-    for declaration in in_order_of_need(&globals) {
-        let Some(size) = expansion.measure(declaration, &FxHashMap::default()) else { return Some(declaration.end) };
-        expansion.sizes.insert(declaration.name, size);
+    for statement in in_order_of_need(&globals) {
+        let Some(size) = expansion.measure(statement, &FxHashMap::default()) else { return Some(statement.end) };
+        expansion.sizes.extend(statement.name.map(|name| (name, size)));
     }
     for body in bodies {
         let mut locals = FxHashMap::default();
-        for declaration in body {
-            let Some(size) = expansion.measure(&declaration, &locals) else { return Some(declaration.end) };
-            let known = locals.entry(declaration.name).or_insert(size);
-            *known = size.max(*known);
+        for statement in body {
+            let Some(size) = expansion.measure(&statement, &locals) else { return Some(statement.end) };
+            if let Some(name) = statement.name {
+                let known = locals.entry(name).or_insert(size);
+                *known = size.max(*known);
+            }
         }
     }
     None
@@ -72,16 +85,16 @@ fn is_separator(letter: char) -> bool {
 }
 
 /// Each after those that it names. naga refuses a cycle, or a name declared twice, before it evaluates anything.
-fn in_order_of_need<'a, 'b>(globals: &'b [Declaration<'a>]) -> Vec<&'b Declaration<'a>> {
-    let mut unseen: FxHashMap<&str, &Declaration> = globals.iter().map(|it| (it.name, it)).collect();
+fn in_order_of_need<'a, 'b>(globals: &'b [Statement<'a>]) -> Vec<&'b Statement<'a>> {
+    let mut unseen: FxHashMap<Option<&str>, &Statement> = globals.iter().map(|it| (it.name, it)).collect();
     let (mut ordered, mut path) = (Vec::new(), Vec::new());
     for first in globals {
-        path.extend(unseen.remove(first.name).map(|it| (it, it.words.iter())));
-        while let Some((declaration, words)) = path.last_mut() {
-            if let Some(needed) = words.find_map(|word| unseen.remove(word)) {
+        path.extend(unseen.remove(&first.name).map(|it| (it, it.words.iter())));
+        while let Some((statement, words)) = path.last_mut() {
+            if let Some(needed) = words.find_map(|word| unseen.remove(&Some(*word))) {
                 path.push((needed, needed.words.iter()));
             } else {
-                ordered.push(*declaration);
+                ordered.push(*statement);
                 path.pop();
             }
         }

@@ -9,6 +9,8 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_OPERATORS: usize = 4096;
 /// In the whole source. Each `else if` nests in the one before.
 const MAX_ELSES: usize = 4096;
+/// Outside functions. naga keeps a table of every function by every variable.
+const MAX_DECLARATIONS: usize = 16_384;
 
 /// The text to parse, in which everything is where it was in `source`.
 pub(super) fn admit(name: &str, source: &str) -> Result<String> {
@@ -17,11 +19,16 @@ pub(super) fn admit(name: &str, source: &str) -> Result<String> {
     let code = without_comments(source);
     let elses = code.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|&word| word == "else");
     ensure!(elses.count() <= MAX_ELSES, Kernel, "{name}: the source has more than {MAX_ELSES} `else`s; use `switch`");
+    ensure!(
+        declarations(&code) <= MAX_DECLARATIONS,
+        Kernel,
+        "{name}: the source has more than {MAX_DECLARATIONS} declarations; leave out what the kernel does not use"
+    );
 
     if let Some(end) = consts::first_too_large(&code) {
         return Err(error!(
             Kernel,
-            "{name}: with the one on line {}, the `const`s expand to more than {} names and numbers; pass large \
+            "{name}: by line {}, the `const`s expand to more than {} names and numbers; pass large \
              tables as buffers",
             code[..end].matches('\n').count() + 1,
             consts::MAX_WORDS
@@ -64,6 +71,16 @@ pub(super) fn without_comments(source: &str) -> String {
         rest = &rest[len..];
     }
     code
+}
+
+/// Each ends with a `;` or a `}` that is in no block.
+fn declarations(code: &str) -> usize {
+    let mut depth = 0_usize;
+    let ends_one = |&byte: &u8| {
+        depth = (depth + usize::from(byte == b'{')).saturating_sub(usize::from(byte == b'}'));
+        depth == 0 && matches!(byte, b';' | b'}')
+    };
+    code.bytes().filter(ends_one).count()
 }
 
 /// The signs and points of a table's numbers do not count.

@@ -28,6 +28,8 @@ pub fn register(suite: &mut Suite) {
         interpreter::checked_mode_wants_a_barrier_around_updates_of_a_workgroup_atomic,
         interpreter::a_race_only_gives_wrong_values,
     );
+    #[cfg(target_os = "linux")]
+    tests!(suite; source::a_source_past_a_limit_is_refused_in_little_memory);
     tests_on!(suite, TARGETS;
         source::only_what_the_entry_point_reaches_matters,
         arguments::views_are_made_contiguous,
@@ -44,7 +46,7 @@ pub fn register(suite: &mut Suite) {
         interpreter::ids_are_right_for_every_shape_of_workgroup,
         interpreter::atomic_counters_miss_nothing,
     );
-    tests_on!(suite, [Target::Cpu, Target::CpuChecked]; source::the_deepest_source_allowed_needs_no_deep_stack);
+    tests_on!(suite, [Target::Cpu, Target::CpuChecked, Target::Vulkan]; source::the_deepest_source_allowed_needs_no_deep_stack);
     tests_on!(suite, [Target::VulkanPortable]; limits::what_a_device_lacks_falls_back_visibly);
     tests_on!(suite, [Target::Vulkan, Target::Cuda]; limits::too_much_workgroup_memory_falls_back);
     tests_on!(suite, [Target::Vulkan]; limits::what_is_past_a_real_devices_limits_falls_back);

@@ -94,6 +94,7 @@ pub fn a_source_too_large_or_too_deep_is_refused() -> Outcome {
         (sum(100_000), "operators"),
         (branches(20_000), "`else`"),
         (branches(4000), "levels"),
+        (calls(17_000, "f#(x)"), "16384 declarations"),
         (calls(3000, "f#(x)"), "levels"),
         (calls(100, "f#(x) + f#(x + 1u)"), "operations"),
         (around(&structs, ""), "members"),
@@ -115,10 +116,43 @@ pub fn consts_that_expand_too_far_are_refused() -> Outcome {
     assert_refused(&around(&backwards, ""), &["`const`s expand", "line 8"]);
     assert_refused(&around("", &forwards), &["`const`s expand"]);
     assert_refused(&around(&format!("{first}{}{copies}", doubling(14)), ""), &["`const`s expand"]);
+    let table = format!("{first}{}", doubling(14));
+    assert_refused(&around(&table, &chain(99, |k, _| format!("let b{k} = a14[0];"))), &["`const`s expand"]);
+    assert_refused(
+        &around(&(table + &chain(99, |k, _| format!("var<private> b{k} = a14;"))), ""),
+        &["`const`s expand"],
+    );
 
     let scalars = chain(30, |k, last| format!("const s{k} = s{last} + s{last};"));
     let source = around(&format!("{scalars} const s0 = 1u; {first}{}", doubling(2)), "y[i] = s30 + a2[1][0][i % 2u];");
     assert_eq!(run(&source, 1, &Target::Cpu.open()?)?[1], (1 << 30) + 2);
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+pub fn a_source_past_a_limit_is_refused_in_little_memory() -> Outcome {
+    use crate::support::{Suite, footprint};
+
+    let compile = |path: &std::path::Path| Kernel::from_wgsl(&std::fs::read_to_string(path).unwrap(), "main").map(drop);
+    if let Some(outcome) = footprint::serve(compile) {
+        return outcome;
+    }
+    let table = format!("const table = array<u32, 2000>({});", "1u,".repeat(2000));
+    let variables_and_functions = chain(20_000, |k, _| format!("var<private> v{k}: u32; fn f{k}() {{}}"));
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("kernel.wgsl");
+    for (source, mention) in [
+        (sum(100_000), "operators"),
+        (branches(20_000), "`else`"),
+        (around(&table, &"y[i] += table[0];".repeat(50_000)), "`const`s expand"),
+        (around(&variables_and_functions, ""), "declarations"),
+        (calls(100, "f#(x) + f#(x + 1u)"), "operations"),
+        (around("", "var a: array<u32, 100000000>; y[i] = a[i];"), "variables"),
+    ] {
+        std::fs::write(&path, source)?;
+        footprint::of(Suite::name_of(&a_source_past_a_limit_is_refused_in_little_memory), &path)?
+            .assert_refused(&["Kernel", mention], 32);
+    }
     Ok(())
 }
 
