@@ -2,12 +2,17 @@
 //!
 //! Names come from drivers and files, so nothing reaches the terminal with a control character in it.
 
+#[path = "../../device/select/harmless.rs"]
+mod harmless;
+
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
+pub use self::harmless::harmless;
+use self::harmless::spell_controls;
 use crate::failure::{Failure, Result};
 
 /// Prints lines of the result.
@@ -19,7 +24,7 @@ pub fn print(text: impl Display) -> Result {
 pub fn print_json(value: &Value) -> Result {
     // JSON itself escapes only the first 32 control characters.
     let escape = |letter: char| format!("\\u{:04x}", u32::from(letter));
-    write_result(&replace(&format!("{value:#}"), |letter| letter != '\n' && is_control(letter), escape))
+    write_result(&by_line(&format!("{value:#}"), |line| spell_controls(line, escape)))
 }
 
 /// A reader that has left, as `head` does, is no failure: the exit code still tells how the work went.
@@ -56,20 +61,10 @@ pub fn start_log() {
     logger.init();
 }
 
-/// The text on one line, with each control character spelled out, as in `\u{1b}`.
-pub fn harmless(text: &str) -> String {
-    replace(text, is_control, |letter| letter.escape_default().to_string())
-}
-
 fn harmless_lines(text: &str) -> String {
-    text.split('\n').map(harmless).collect::<Vec<_>>().join("\n")
+    by_line(text, harmless)
 }
 
-/// The marks that reverse the direction of writing count too.
-fn is_control(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn replace(text: &str, applies: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> String {
-    text.chars().map(|letter| if applies(letter) { spell(letter) } else { letter.into() }).collect()
+fn by_line(text: &str, change: impl Fn(&str) -> String) -> String {
+    text.split('\n').map(change).collect::<Vec<_>>().join("\n")
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::environment::Environment;
 use super::environment::cpu_isa_or_best;
+use super::harmless::harmless;
 use super::opener::Opener;
 use super::survey::Survey;
 use super::verdict::{self, Host, Verdict};
@@ -177,7 +178,7 @@ impl fmt::Display for Diagnosis {
             writeln!(f, "  {}={value:?}", name.escape_debug())?;
         }
         let selected = self.selected.as_ref().map_or("none".into(), DeviceInfo::to_string);
-        write!(f, "\nSelected: {}\n  {:<10}{}", printable(&selected), "reason", printable(&self.reason))
+        write!(f, "\nSelected: {}\n  {:<10}{}", harmless(&selected), "reason", harmless(&self.reason))
     }
 }
 
@@ -191,19 +192,5 @@ impl Diagnosis {
 }
 
 fn field(f: &mut fmt::Formatter<'_>, label: &str, text: &str) -> fmt::Result {
-    writeln!(f, "  {label:<10}{}", printable(text))
-}
-
-/// Apps print the report as it is, and it holds names from drivers and files.
-fn printable(text: &str) -> String {
-    let turns_direction = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars()
-        .map(|letter| {
-            if letter.is_control() || turns_direction(letter) {
-                letter.escape_default().to_string()
-            } else {
-                letter.into()
-            }
-        })
-        .collect()
+    writeln!(f, "  {label:<10}{}", harmless(text))
 }

@@ -4,6 +4,7 @@ mod builder;
 mod cuda;
 mod diagnosis;
 mod environment;
+mod harmless;
 mod info;
 mod opener;
 mod picker;
