@@ -87,6 +87,8 @@ fn a_rank_over_8_is_refused_at_load() -> Outcome {
         from_bytes(model(8))?;
         assert_refused(from_bytes(model(9)), ErrorKind::Shape, &["`w`", "rank 9", "the most is 8"]);
     }
+    let pool = node("MaxPool", &["x"], &["y"]).ints("kernel_shape", &[1; 1000]);
+    assert_refused(from_bytes(x_to_y().node(pool).model(13)), ErrorKind::Format, &["`kernel_shape` has 1000 numbers"]);
     Ok(())
 }
 

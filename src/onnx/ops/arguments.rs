@@ -2,7 +2,7 @@
 
 use super::Call;
 use crate::error::{ensure, error};
-use crate::layout::MAX_ELEMENTS;
+use crate::layout::{MAX_ELEMENTS, MAX_RANK};
 use crate::onnx::attributes::Attributes;
 use crate::{Operand, Result, Scalar, Tensor};
 
@@ -102,6 +102,13 @@ impl Attributes {
             let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
             error!(Unsupported, "the attribute `{name}` is {given:?}, and must be one of {}", words.join(", "))
         })
+    }
+
+    /// One or two integers from `least` up for each axis. It is empty if the attribute is absent.
+    pub(super) fn sizes(&self, name: &str, least: usize) -> Result<Vec<usize>> {
+        let values = self.ints(name)?.unwrap_or_default();
+        ensure!(values.len() <= 2 * MAX_RANK, Format, "`{name}` has {} numbers, too many for any tensor", values.len());
+        sizes_from(least, name, values)
     }
 
     /// An integer from 1 up.

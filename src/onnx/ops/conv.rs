@@ -1,6 +1,6 @@
 //! Convolution, and its transpose.
 
-use super::arguments::{expect_shape, sizes_from};
+use super::arguments::expect_shape;
 use super::tables::along;
 use super::window::{Window, one_for_each, span};
 use super::{Entry, Operator};
@@ -53,8 +53,7 @@ fn conv(attributes: &Attributes, _: u32) -> Result<Operator> {
 
 fn conv_transpose(attributes: &Attributes, _: u32) -> Result<Operator> {
     let conv = Convolution::parse(attributes)?;
-    let list = |name, least| sizes_from(least, name, attributes.ints(name)?.unwrap_or_default());
-    let (output_padding, output_shape) = (list("output_padding", 0)?, list("output_shape", 1)?);
+    let (output_padding, output_shape) = (attributes.sizes("output_padding", 0)?, attributes.sizes("output_shape", 1)?);
     let operator = Operator::new(move |call| {
         let (x, weight, bias) = (call.input(0)?, call.input(1)?, call.optional(2));
         let (mut slides, auto_pad) = (conv.slides(x, weight, true)?, conv.window.auto_pad);

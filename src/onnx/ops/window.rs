@@ -1,6 +1,5 @@
 //! The attributes that convolution and pooling share: where a window lies, and how the input is padded.
 
-use super::arguments::sizes_from;
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 use crate::op::Slide;
@@ -38,7 +37,7 @@ pub(super) struct Window {
 
 impl Window {
     pub fn parse(attributes: &Attributes) -> Result<Self> {
-        let list = |name, least| sizes_from(least, name, attributes.ints(name)?.unwrap_or_default());
+        let list = |name, least| attributes.sizes(name, least);
         let choices = [
             ("NOTSET", AutoPad::NotSet),
             ("VALID", AutoPad::Valid),

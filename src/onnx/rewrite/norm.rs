@@ -111,7 +111,7 @@ fn mean(found: &mut Match, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
         .node(value, "ReduceMean")
         .filter(|node| node.attributes.flag_or("keepdims", true).is_ok_and(|keep| keep))?;
     let (operand, mut axes) = match node.inputs[..] {
-        [operand] => (operand?, node.attributes.ints("axes").ok()??.to_vec()),
+        [operand] => (operand?, node.attributes.ints("axes").ok()?.filter(|axes| axes.len() <= MAX_RANK)?.to_vec()),
         [operand, axes] => (operand?, found.constant(axes?).filter(|axes| axes.len() <= MAX_RANK)?.to_vec().ok()?),
         _ => return None,
     };
