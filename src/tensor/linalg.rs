@@ -84,7 +84,7 @@ impl Tensor {
         }
         // The CPU has no kernel for these in F64, where applying them afterwards rounds no differently.
         if self.dtype() == DType::F64
-            && let Some((activation, _)) = epilogue.activation.and_then(|function| function.name.rsplit_once('_'))
+            && let Some(activation) = epilogue.activation.map(|function| function.op)
             && activation != "relu"
         {
             let biased = self.product(name, other, Epilogue { bias: epilogue.bias, ..Epilogue::NONE })?;
@@ -161,7 +161,7 @@ impl Tensor {
         if let Some(bias) = epilogue.bias {
             sum = sum.add(bias.widened()?)?;
         }
-        if let Some((op, _)) = epilogue.activation.and_then(|function| function.name.rsplit_once('_')) {
+        if let Some(op) = epilogue.activation.map(|function| function.op) {
             sum = sum.apply(op, &[])?;
         }
         if let Some(residual) = epilogue.residual {

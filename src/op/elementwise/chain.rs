@@ -112,7 +112,7 @@ impl Chain {
     pub fn name(&self) -> &'static str {
         let mut names = self.steps.iter().filter_map(|step| match step {
             Step::Load { .. } | Step::Constant { .. } => None,
-            Step::Call { function, .. } => function.name.rsplit_once('_').map(|(op, _)| op),
+            Step::Call { function, .. } => Some(function.op),
             Step::Cast { .. } => Some("cast"),
             Step::Select { .. } => Some("where_cond"),
         });

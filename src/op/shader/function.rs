@@ -12,6 +12,8 @@ use crate::{DType, Result};
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Function {
     pub name: &'static str,
+    /// The name without its last word.
+    pub op: &'static str,
     pub gives_bool: bool,
 }
 
@@ -20,8 +22,8 @@ static FUNCTIONS: LazyLock<FxHashMap<(&str, &str), Function>> = LazyLock::new(||
     let items = SCALAR.iter().chain([&F32]).flat_map(|file| file.library().items());
     items
         .filter_map(|item| {
-            let function = Function { name: item.name, gives_bool: item.declaration().contains("-> bool") };
-            Some((item.name.rsplit_once('_')?, function))
+            let (op, class) = item.name.rsplit_once('_')?;
+            Some(((op, class), Function { name: item.name, op, gives_bool: item.declaration().contains("-> bool") }))
         })
         .collect()
 });
@@ -67,7 +69,7 @@ impl Function {
     }
 
     /// Makes a gap in the library a `Kernel` error from the shader that calls it, not a panic.
-    const MISSING: Self = Self { name: "missing_scalar_function", gives_bool: false };
+    const MISSING: Self = Self { name: "missing_scalar_function", op: "missing", gives_bool: false };
 }
 
 fn suffix(dtype: DType) -> &'static str {
