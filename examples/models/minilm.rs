@@ -16,6 +16,11 @@ const MAX_TOKENS: usize = 256;
 
 pub struct MiniLm {
     tokenizer: Tokenizer,
+    encoder: Encoder,
+}
+
+/// The network alone: from tokens to a vector for each.
+pub struct Encoder {
     words: Tensor,
     /// Each position's embedding, plus that of the one token type in use.
     positions: Tensor,
@@ -44,29 +49,12 @@ struct Affine {
 
 impl MiniLm {
     pub fn load(folder: &Path, device: &Device) -> Result<Self> {
-        let config = Config::read(folder)?;
-        config.require("model_type", &[json!("bert")])?;
-        config.require("hidden_act", &[json!("gelu")])?;
-        config.require("position_embedding_type", &[json!("absolute"), Value::Null])?;
-
+        let encoder = Encoder::load(folder, device)?;
         let path = folder.join("tokenizer.json");
         let mut tokenizer = parse_file(&path, |bytes| Tokenizer::from_bytes(bytes))?;
         tokenizer.with_padding(Some(PaddingParams::default()));
         tokenizer.with_truncation(Some(TruncationParams { max_length: MAX_TOKENS, ..TruncationParams::default() }))?;
-
-        let weights = Weights::load(folder, device)?;
-        let table = |name| weights.get(&format!("embeddings.{name}_embeddings.weight"));
-        let token_type = table("token_type")?.narrow(0, 0, 1)?;
-        let layers = (0..config.get("num_hidden_layers")?).map(|n| Layer::load(&weights, n));
-        Ok(Self {
-            tokenizer,
-            words: table("word")?,
-            positions: table("position")?.add(token_type)?.eval()?,
-            norm: Affine::load(&weights, "embeddings.LayerNorm")?,
-            layers: layers.collect::<Result<_>>()?,
-            heads: config.get("num_attention_heads")?,
-            eps: config.get("layer_norm_eps")?,
-        })
+        Ok(Self { tokenizer, encoder })
     }
 
     /// One row of length 1 for each sentence. They run as one batch, padded to the longest.
@@ -75,16 +63,38 @@ impl MiniLm {
         let (batch, length) = (encodings.len(), encodings.first().map_or(0, Encoding::len));
         let upload = |field: fn(&Encoding) -> &[u32]| {
             let values: Vec<u32> = encodings.iter().flat_map(field).copied().collect();
-            Tensor::from_vec(values, [batch, length], self.words.device())
+            Tensor::from_vec(values, [batch, length], self.encoder.words.device())
         };
         let is_word = upload(Encoding::get_attention_mask)?;
-        let x = self.encode(&upload(Encoding::get_ids)?, &is_word)?;
+        let x = self.encoder.encode(&upload(Encoding::get_ids)?, &is_word)?;
 
         // The mean over a sentence's tokens points the same way as their sum.
         let is_word = is_word.cast(DType::F32)?.reshape([batch, length, 1])?;
         let sum = x.mul(is_word)?.sum(1)?;
         let norm = sum.mul(&sum)?.sum(Axes::keep(-1))?.sqrt()?;
         Ok(sum.div(norm)?)
+    }
+}
+
+impl Encoder {
+    pub fn load(folder: &Path, device: &Device) -> Result<Self> {
+        let config = Config::read(folder)?;
+        config.require("model_type", &[json!("bert")])?;
+        config.require("hidden_act", &[json!("gelu")])?;
+        config.require("position_embedding_type", &[json!("absolute"), Value::Null])?;
+
+        let weights = Weights::load(folder, device)?;
+        let table = |name| weights.get(&format!("embeddings.{name}_embeddings.weight"));
+        let token_type = table("token_type")?.narrow(0, 0, 1)?;
+        let layers = (0..config.get("num_hidden_layers")?).map(|n| Layer::load(&weights, n));
+        Ok(Self {
+            words: table("word")?,
+            positions: table("position")?.add(token_type)?.eval()?,
+            norm: Affine::load(&weights, "embeddings.LayerNorm")?,
+            layers: layers.collect::<Result<_>>()?,
+            heads: config.get("num_attention_heads")?,
+            eps: config.get("layer_norm_eps")?,
+        })
     }
 
     /// Each token's vector, `[batch, length, hidden]`. Both inputs are `[batch, length]`, and padding is 0 in `is_word`.

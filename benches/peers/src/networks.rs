@@ -9,7 +9,7 @@ use wgtensor::onnx::Model;
 use wgtensor::{DType, Device, Tensor, io};
 
 use crate::models::llama::Llama;
-use crate::models::minilm::MiniLm;
+use crate::models::minilm::Encoder;
 use crate::models::resnet::ResNet;
 use crate::serve::{Request, Result, Way};
 use crate::way;
@@ -19,7 +19,7 @@ fn checkpoint(request: &Request) -> Result<&Path> {
 }
 
 pub fn minilm(request: &Request, tokens: Tensor, is_word: Tensor) -> Result<Way> {
-    let model = MiniLm::load(checkpoint(request)?, tokens.device())?;
+    let model = Encoder::load(checkpoint(request)?, tokens.device())?;
     Ok(way("Tensor", move || model.encode(&tokens, &is_word)))
 }
 
