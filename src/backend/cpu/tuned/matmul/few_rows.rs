@@ -1,4 +1,4 @@
-//! Products of a few rows, which read the right operand once and in place, since memory sets their pace.
+//! Products of a few rows or columns, which read the larger operand once and in place, since memory sets their pace.
 
 use super::Product;
 use crate::Result;
@@ -9,6 +9,8 @@ use crate::backend::cpu::tuned::simd::{Float, MAX_LANES, Vector, with_vector};
 
 /// Up to here, [`dot_columns`] beats packing.
 const MAX_DOT_ROWS: usize = 12;
+/// Up to here, [`dot_columns`] beats a tile that fills only a part of one vector.
+const MAX_DOT_COLUMNS: usize = 8;
 /// Up to here, [`add_rows`] beats packing.
 const MAX_ADD_ROWS: usize = 4;
 
@@ -18,8 +20,8 @@ const READING_COST: usize = 8;
 const DOT_COLUMNS: usize = 4;
 /// Short columns defeat the CPU's own prefetcher. From memory, this distance was 1.4 times as fast as none, on Zen 5.
 const PREFETCH_COLUMNS: usize = 2 * DOT_COLUMNS;
-/// With [`DOT_COLUMNS`], 12 sums and 4 operands: all of AVX2's registers.
-const DOT_ROWS: usize = 3;
+/// The depth that pays for one more sum across lanes.
+const DEPTH_PER_SUM: usize = 16;
 /// The depth that is summed before it is added to the output. Each lane sums only its share of it.
 const DOT_DEPTH: usize = 4096;
 /// The right operand's rows that are added at once.
@@ -33,7 +35,9 @@ const ADD_COLUMNS: usize = 2048;
 pub(super) fn suits(product: &Product) -> Option<bool> {
     let right = (product.operands)(0).right;
     // Each dot product ends in a sum across lanes, which only enough depth pays for.
-    let by_columns = right.row_step == 1 && product.rows <= (product.depth / 16).clamp(1, MAX_DOT_ROWS);
+    let paid = product.depth / DEPTH_PER_SUM;
+    let is_narrow = product.columns.next_multiple_of(DOT_COLUMNS) <= paid.min(MAX_DOT_COLUMNS);
+    let by_columns = right.row_step == 1 && (product.rows <= paid.clamp(1, MAX_DOT_ROWS) || is_narrow);
     (by_columns || right.column_step == 1 && product.rows <= MAX_ADD_ROWS).then_some(by_columns)
 }
 
@@ -42,7 +46,7 @@ pub(super) fn suits(product: &Product) -> Option<bool> {
 /// # Safety
 /// As for [`super::multiply`].
 pub(super) unsafe fn multiply(engine: Engine, product: &Product, by_columns: bool) -> Result<()> {
-    let (isa, rows) = (engine.isa, product.rows);
+    let (isa, rows) = (engine.isa, product.rows.min(MAX_DOT_ROWS));
     let column_cost = (rows + READING_COST).saturating_mul(product.depth + MAX_LANES);
     let (width, deepest) = if by_columns {
         (2 * MAX_LANES, DOT_DEPTH)
@@ -54,10 +58,11 @@ pub(super) unsafe fn multiply(engine: Engine, product: &Product, by_columns: boo
         (product.columns.div_ceil(blocks).next_multiple_of(MAX_LANES), ADD_DEPTH)
     };
     let blocks = product.columns.div_ceil(width);
+    let row_blocks = product.rows.div_ceil(rows);
     let step = even_size(product.depth, deepest, MAX_LANES);
     let load = Workload {
         op: product.op,
-        units: product.batches * blocks,
+        units: product.batches * row_blocks * blocks,
         unit_cost: column_cost.saturating_mul(width.min(product.columns)),
         scratch: rows * (step + width),
     };
@@ -65,15 +70,16 @@ pub(super) unsafe fn multiply(engine: Engine, product: &Product, by_columns: boo
         let (left_copy, sums) = (Target::new(scratch, step), Target::new(scratch.wrapping_add(rows * step), width));
         let mut copied = None;
         for unit in units.flatten() {
-            let operands = (product.operands)(unit / blocks);
-            let columns = part(unit % blocks, width, product.columns);
-            let output = operands.output.at(0, columns.start);
-            // SAFETY: the unit lies within the operands, no other has its columns, and the scratch fits both copies.
+            let operands = (product.operands)(unit / blocks / row_blocks);
+            let strip = part(unit / blocks % row_blocks, rows, product.rows);
+            let (rows, columns) = (strip.len(), part(unit % blocks, width, product.columns));
+            let output = operands.output.at(strip.start, columns.start);
+            // SAFETY: the unit lies within the operands, no other has its results, and the scratch fits both copies.
             unsafe {
                 for depth in parts(step, product.depth) {
-                    let mut left = operands.left.at(0, depth.start);
+                    let mut left = operands.left.at(strip.start, depth.start);
                     if !left.has_f32_rows() {
-                        let wanted = Some((left.start, depth.len()));
+                        let wanted = Some((left.start, rows, depth.len()));
                         if std::mem::replace(&mut copied, wanted) != wanted {
                             copy_block(isa, left, [rows, depth.len()], left_copy);
                         }
@@ -93,7 +99,7 @@ pub(super) unsafe fn multiply(engine: Engine, product: &Product, by_columns: boo
                     }
                     deliver(isa, sums, [rows, columns.len()], output, depth.start > 0);
                 }
-                operands.epilogue.apply(isa, operands.output, [0, columns.start], [rows, columns.len()]);
+                operands.epilogue.apply(isa, operands.output, [strip.start, columns.start], [rows, columns.len()]);
             }
         }
     })
@@ -123,13 +129,19 @@ impl Block {
                     // Past the edge, the last column is computed again.
                     *line = self.right.transposed().row::<T>((column + index).min(self.columns - 1));
                 }
-                for row in (0..self.rows).step_by(DOT_ROWS) {
+                // Three rows take 12 sums and 4 operands, which is all of 16 registers; six take 24 and 7 of 32.
+                let mut row = 0;
+                while row < self.rows {
                     let (left, to) = (self.left.at(row, 0), sums.at(row, column));
-                    match self.rows - row {
+                    let is_roomy = const { V::TILE_VECTORS > 2 };
+                    row += match self.rows - row {
                         1 => dot_group::<V, T, 1>(left, lines, ahead, self.depth, to),
                         2 => dot_group::<V, T, 2>(left, lines, ahead, self.depth, to),
-                        _ => dot_group::<V, T, DOT_ROWS>(left, lines, ahead, self.depth, to),
-                    }
+                        4 | 7 | 8 if is_roomy => dot_group::<V, T, 4>(left, lines, ahead, self.depth, to),
+                        5 | 9 | 10 if is_roomy => dot_group::<V, T, 5>(left, lines, ahead, self.depth, to),
+                        6.. if is_roomy => dot_group::<V, T, 6>(left, lines, ahead, self.depth, to),
+                        _ => dot_group::<V, T, 3>(left, lines, ahead, self.depth, to),
+                    };
                 }
             }
         }))
@@ -196,6 +208,7 @@ unsafe fn add_vector<V: Vector, T: Float, const GROUP: usize>(
     }
 }
 
+/// Gives `ROWS`.
 #[inline(always)]
 unsafe fn dot_group<V: Vector, T: Float, const ROWS: usize>(
     left: Matrix,
@@ -203,7 +216,7 @@ unsafe fn dot_group<V: Vector, T: Float, const ROWS: usize>(
     ahead: isize,
     depth: usize,
     to: Target,
-) {
+) -> usize {
     let mut sums = [[V::splat(0.0); DOT_COLUMNS]; ROWS];
     let whole = depth - depth % V::LANES;
     // SAFETY: the rows and lines have `depth` elements, and `to` has room for the group.
@@ -219,11 +232,31 @@ unsafe fn dot_group<V: Vector, T: Float, const ROWS: usize>(
             dot_step(left, lines, step, V::LANES, &mut sums);
         }
         for (row, sums) in sums.iter().enumerate() {
-            for (column, sum) in sums.iter().enumerate() {
-                *to.at(row, column).start = sum.sum();
-            }
+            let mut lanes = [0.0; MAX_LANES];
+            totals(*sums).store(lanes.as_mut_ptr());
+            to.at(row, 0).start.copy_from_nonoverlapping(lanes.as_ptr(), DOT_COLUMNS);
         }
     }
+    ROWS
+}
+
+/// The sum of each vector's lanes, in the first four lanes. Summing them together takes half the steps.
+#[inline(always)]
+fn totals<V: Vector>([a, b, c, d]: [V; DOT_COLUMNS]) -> V {
+    let mut all = add_pairs::<V, 2>(add_pairs::<V, 1>(a, b), add_pairs::<V, 1>(c, d));
+    for distance in [4, 8] {
+        if distance < V::LANES {
+            all = all + all.exchange(distance);
+        }
+    }
+    all
+}
+
+/// Adds lanes that are `DISTANCE` apart: those of `low` into the lower lane of each pair, and of `high` into the other.
+#[inline(always)]
+fn add_pairs<V: Vector, const DISTANCE: usize>(low: V, high: V) -> V {
+    let is_lower = V::lane_numbers().less_than(V::lane_numbers().exchange(DISTANCE));
+    V::select(is_lower, low, high) + V::select(is_lower, high, low).exchange(DISTANCE)
 }
 
 #[inline(always)]

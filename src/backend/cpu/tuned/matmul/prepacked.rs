@@ -18,6 +18,8 @@ use crate::layout::Walk;
 
 /// The most rows of a unit.
 const UNIT_ROWS: usize = 16 * TILE_ROWS;
+/// The most left floats of a unit that fetches the next one's, so that both fit L2 beside a block.
+const FETCHED_LEFT: usize = 48 * 1024;
 /// The units that each thread should have, so that all finish together.
 const UNITS_PER_THREAD: usize = 8;
 /// The depth of the panels in a block, all told. With AVX-512 that is 256 KiB, so L2 has room for the next as well.
@@ -60,6 +62,7 @@ impl Gathered<'_> {
         let block_columns = even_size(panels, most_panels, 1) * width;
         let column_blocks = columns.div_ceil(block_columns);
         let most_rows = rows.div_ceil(wanted_units.div_ceil(column_blocks)).clamp(2 * TILE_ROWS, UNIT_ROWS);
+        let most_rows = if self.fetches_left() { most_rows.min(FETCHED_LEFT / depth) } else { most_rows };
         let unit_rows = even_size(rows, most_rows, TILE_ROWS);
         let row_blocks = rows.div_ceil(unit_rows);
 
@@ -80,6 +83,14 @@ impl Gathered<'_> {
                 unsafe { self.multiply_unit(engine.isa, block / column_blocks, rows, columns, &mut fetched) }
             }
         })
+    }
+
+    /// Whether a unit prefetches the next one's rows, which must be one stretch of memory.
+    fn fetches_left(&self) -> bool {
+        let (&[(depth, [1, ..])], &[(_, [row_step, ..])]) = (&self.depth.axes[..], &self.rows.axes[..]) else {
+            return false;
+        };
+        row_step == depth as isize && (1..=BLOCK_DEPTH).contains(&depth)
     }
 
     /// `fetched` is how far this thread has prefetched the weights.
@@ -106,6 +117,9 @@ impl Gathered<'_> {
             .end_of(group, columns.end)
             .wrapping_add(beyond)
             .min(self.weights.end_of(self.weights.groups, 0));
+        let next_rows = if self.fetches_left() { rows.len().min(self.wanted.end - rows.end) } else { 0 };
+        let mut next_left: *const u8 = left.wrapping_offset(starts[0].left).wrapping_add(rows.len() * run_len).cast();
+        let next_left_end = next_left.addr().wrapping_add(next_rows * run_len * size_of::<f32>());
 
         for chosen in parts(runs_at_once, run_count.max(1)) {
             let locate = |run: usize| self.depth.locate(run * run_len).map(|offset| offset as isize);
@@ -142,6 +156,8 @@ impl Gathered<'_> {
                     let wanted = limit.min(read.wrapping_add(ahead)).addr().saturating_sub(fetched.addr());
                     if wanted > 0 {
                         *fetched = fetched.wrapping_add(tiles.prefetch_some(*fetched, wanted));
+                    } else if let wanted @ 1.. = next_left_end.saturating_sub(next_left.addr()) {
+                        next_left = next_left.wrapping_add(tiles.prefetch_some(next_left, wanted));
                     }
                     // SAFETY: the tiles lie within the unit.
                     unsafe {

@@ -119,8 +119,15 @@ fn every_layout_and_format_is_right() {
 
 #[test]
 fn products_of_many_blocks_are_right() {
-    let many_blocks =
-        [[1, 101, 530, 300], [1, 110, 2100, 70], [2, 2, 4200, 70], [1, 3, 300, 4200], [5000, 3, 2, 5], [9, 50, 64, 50]];
+    let many_blocks = [
+        [1, 101, 530, 300],
+        [1, 110, 2100, 70],
+        [2, 2, 4200, 70],
+        [1, 3, 300, 4200],
+        [5000, 3, 2, 5],
+        [9, 50, 64, 50],
+        [2, 41, 4200, 7],
+    ];
     for sizes in many_blocks {
         for order in [Order::Rows, Order::Columns] {
             Case::new(sizes, order, order, Format::F32).check();
@@ -131,7 +138,9 @@ fn products_of_many_blocks_are_right() {
 #[test]
 fn the_epilogue_adds_the_bias_activates_and_adds_the_residual() {
     use Activation::*;
-    for sizes @ [batches, rows, _, columns] in [[2, 1, 40, 70], [2, 20, 40, 70], [2, 20, 40, 1], [1, 13, 2100, 20]] {
+    for sizes @ [batches, rows, _, columns] in
+        [[2, 1, 40, 70], [2, 20, 40, 70], [2, 20, 40, 1], [2, 29, 70, 3], [1, 13, 2100, 20]]
+    {
         for activation in [None, Some(Relu), Some(Gelu), Some(GeluTanh), Some(Silu)] {
             for order in ORDERS {
                 let mut case = Case::new(sizes, Order::Rows, order, Format::F32);
