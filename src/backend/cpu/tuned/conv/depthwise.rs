@@ -6,12 +6,15 @@ use super::image::Image;
 use super::{Axis, Convolution};
 use crate::Result;
 use crate::backend::cpu::tuned::engine::{Engine, Workload, even_size, part, parts};
+use crate::backend::cpu::tuned::lanes::Lanes;
 use crate::backend::cpu::tuned::matmul::Finish;
 use crate::backend::cpu::tuned::matmul::tile::RowStart;
 use crate::backend::cpu::tuned::simd::{Vector, each_vector, with_vector};
 
 /// The pixels that are summed together, to share their weights and to hide the adder's latency.
 const PIXELS: usize = 6;
+/// How many pixels ahead the input and the output are fetched.
+const AHEAD: usize = 2 * PIXELS;
 /// The most floats in a unit, so that its epilogue finds them in cache.
 const UNIT_LEN: usize = 16 * 1024;
 /// Reading and writing an element takes about as long as this many multiply-adds.
@@ -101,6 +104,9 @@ impl Row<'_> {
         let rows = RowStart::spaced::<COUNT>([0, conv.output.row_step as isize, residual_step]);
         let finish = self.finish.below((self.first_pixel + pixel) as isize * residual_step);
         let (height, width) = (self.taps.len(), taps.len());
+        let slides = COUNT > 1 && width == 3 && across == pixel_step;
+        // The last row of taps is the one that no earlier row of the output has brought in.
+        let newest = input.wrapping_offset((height as isize - 1) * down + (AHEAD + width) as isize * pixel_step);
         for channels in parts(conv.weights.width, conv.weights.columns) {
             let panel = conv.weights.panel(0, channels.start).at(self.taps.start * x.taps + taps.start, 0);
             each_vector::<V>(
@@ -109,18 +115,24 @@ impl Row<'_> {
                 |within, count| {
                     let channel = channels.start + within;
                     let mut sums = [[V::splat(0.0)]; COUNT];
+                    for index in 0..COUNT {
+                        V::prefetch(newest.wrapping_add(channel).wrapping_offset(index as isize * pixel_step).cast());
+                        V::prefetch(output.wrapping_add(channel + (AHEAD + index) * conv.output.row_step).cast());
+                    }
                     // SAFETY: the taps are inside the image, which has `count` channels here, as have the others.
                     unsafe {
                         for tap_y in 0..height {
                             let mut weight = panel.at(tap_y * x.taps, within).start;
                             let mut at = input.wrapping_add(channel).wrapping_offset(tap_y as isize * down);
+                            if slides {
+                                add_three_taps(&mut sums, (weight, panel.row_step), (at, across), count);
+                                continue;
+                            }
                             for _ in 0..width {
                                 let factor = V::load(weight);
                                 for (index, [sum]) in sums.iter_mut().enumerate() {
                                     let from = at.wrapping_offset(index as isize * pixel_step);
-                                    let values =
-                                        if count == V::LANES { V::load(from) } else { V::load_first(from, count) };
-                                    *sum = factor.mul_add(values, *sum);
+                                    *sum = factor.mul_add(V::read(from, count), *sum);
                                 }
                                 (weight, at) = (weight.wrapping_add(panel.row_step), at.wrapping_offset(across));
                             }
@@ -131,5 +143,27 @@ impl Row<'_> {
             );
         }
         COUNT
+    }
+}
+
+/// Adds a row of three taps to pixels whose windows overlap, reading each input once. Each pair is a start and a step.
+///
+/// # Safety
+/// There are three whole vectors of weights, and `COUNT + 2` pixels of `count` channels.
+#[inline(always)]
+unsafe fn add_three_taps<V: Vector, const COUNT: usize>(
+    sums: &mut [[V; 1]; COUNT],
+    (weight, weight_step): (*const f32, usize),
+    (input, pixel_step): (*const f32, isize),
+    count: usize,
+) {
+    // SAFETY: the contract is the same.
+    unsafe {
+        let factors = [V::load(weight), V::load(weight.add(weight_step)), V::load(weight.add(2 * weight_step))];
+        let mut window = [V::splat(0.0), V::read(input, count), V::read(input.wrapping_offset(pixel_step), count)];
+        for (index, [sum]) in sums.iter_mut().enumerate() {
+            window = [window[1], window[2], V::read(input.wrapping_offset((index as isize + 2) * pixel_step), count)];
+            *sum = factors[2].mul_add(window[2], factors[1].mul_add(window[1], factors[0].mul_add(window[0], *sum)));
+        }
     }
 }
