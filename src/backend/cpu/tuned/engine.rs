@@ -13,6 +13,10 @@ use crate::error::ensure;
 /// The least work worth a task, in multiply-adds: about 2 µs, against 1 µs to bring in a spinning thread.
 const TASK_COST: usize = 1 << 18;
 
+/// Work on more bytes than this writes its results around the caches, which they would leave before their use anyway.
+/// With last caches of 32 and 48 MiB, that starts to pay between 16 and 24 MiB.
+pub(super) const CACHED_BYTES: usize = 20 << 20;
+
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct CacheLine(#[expect(dead_code, reason = "used through pointers")] [f32; MAX_LANES]);

@@ -148,6 +148,9 @@ impl Places {
                 let mut at = 0;
                 while at < len {
                     self.prefetch::<V>(at);
+                    if self.distant != 0 && !streams {
+                        prefetch_tile::<V>(output.wrapping_add(at));
+                    }
                     let mut values = [V::splat(0.0); VECTORS];
                     // SAFETY: the caller's promises; and a program keeps a value before it uses that place.
                     unsafe {
@@ -173,10 +176,7 @@ impl Places {
     fn prefetch<V: Vector>(&self, at: usize) {
         let mut left = self.distant & self.moving;
         while left != 0 {
-            let ahead = self.address(left.trailing_zeros() as Place, at).wrapping_add(LEAD);
-            for line in 0..VECTORS * V::LANES / LINE {
-                V::prefetch(ahead.wrapping_add(line.wrapping_mul(LINE)).cast());
-            }
+            prefetch_tile::<V>(self.address(left.trailing_zeros() as Place, at));
             left &= left.wrapping_sub(1);
         }
     }
@@ -238,6 +238,14 @@ impl Places {
             // SAFETY: each step has a tile.
             unsafe { store(*values, self.tile(place)) }
         }
+    }
+}
+
+/// Asks for the tile that comes [`LEAD`] after this one.
+#[inline(always)]
+fn prefetch_tile<V: Vector>(tile: *const f32) {
+    for line in 0..VECTORS * V::LANES / LINE {
+        V::prefetch(tile.wrapping_add(LEAD).wrapping_add(line.wrapping_mul(LINE)).cast());
     }
 }
 

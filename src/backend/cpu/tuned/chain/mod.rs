@@ -12,7 +12,7 @@ use std::ops::Range;
 
 pub(super) use stream::Stream;
 
-use super::engine::{Engine, part};
+use super::engine::{CACHED_BYTES, Engine, part};
 use super::simd::{MAX_LANES, Vector, with_vector};
 use crate::DType;
 use crate::backend::cpu::isa::Isa;
@@ -32,8 +32,6 @@ const TASK_COST: usize = 1 << 16;
 const CALL_COST: usize = 8;
 /// Work on more bytes than this is taken to come from beyond the cores' own caches.
 const NEAR_BYTES: usize = 4 << 20;
-/// Work on more bytes than this, which is a usual last cache, would push its results out before their use anyway.
-const CACHED_BYTES: usize = 32 << 20;
 
 /// Writes the chain's `len` values to `output`, or declines with `None`. It cannot fail halfway, so an input that it
 /// overwrites is never lost.

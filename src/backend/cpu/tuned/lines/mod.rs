@@ -8,8 +8,10 @@ pub(super) mod softmax;
 #[cfg(test)]
 mod tests;
 
+use std::ops::RangeInclusive;
+
 use super::block::{Grid, move_block};
-use super::engine::{Engine, Workload, even_size, part};
+use super::engine::{CACHED_BYTES, Engine, Workload, even_size, part};
 use super::simd::MAX_LANES;
 use super::view::{View, take_block_axis, walk_in_memory_order};
 use crate::{DType, Result};
@@ -22,6 +24,8 @@ const BATCH_ELEMENTS: usize = 1 << 16;
 const MAX_WIDTH: usize = 1024;
 /// A thread keeps its scratch memory, so lines that would need more floats than this are left to the shader.
 const MAX_SCRATCH: usize = 1 << 20;
+/// The lines that are worth streaming: shorter ones are mostly ends, and longer ones leave L2 between sweeps.
+const STREAMED_LENS: RangeInclusive<usize> = 128..=1 << 16;
 
 /// An input and an output of one shape but for `axis`.
 ///
@@ -44,6 +48,8 @@ struct Batch {
     len: usize,
     /// [`Sweeps::scratch`] floats for each line, and for enough more to make whole vectors.
     scratch: *mut f32,
+    /// If the results should go around the caches: room for [`pipeline::HELD_ROWS`] lines that are under way.
+    streaming: Option<Grid>,
 }
 
 type Kernel<'a> = &'a (dyn Fn(Batch) + Sync);
@@ -96,7 +102,11 @@ impl Lines<'_> {
 
         let floats = |side: usize| (width * lens[side] * dtype.size() / 4).next_multiple_of(MAX_LANES);
         let staged = [0, 1].map(|side| if is_staged[side] { floats(side) } else { 0 });
-        let scratch = staged[0] + staged[1] + sweeps.scratch * width.next_multiple_of(MAX_LANES);
+        let is_past_caches = (outer.len() * lines * len).saturating_mul(2 * dtype.size()) > CACHED_BYTES;
+        let streams = is_past_caches && !across && !is_staged[1] && STREAMED_LENS.contains(&len);
+        let held_len = if streams { len.next_multiple_of(MAX_LANES) } else { 0 };
+        let held = pipeline::HELD_ROWS * held_len;
+        let scratch = staged[0] + staged[1] + held + sweeps.scratch * width.next_multiple_of(MAX_LANES);
         let unit_cost = (width * (len + MAX_LANES)).saturating_mul(sweeps.cost);
         let load = Workload { op: self.op, units: outer.len() * strips, unit_cost, scratch };
         (scratch <= MAX_SCRATCH).then(|| {
@@ -113,12 +123,14 @@ impl Lines<'_> {
                         (grid, if is_staged[side] { room } else { grid }, size)
                     });
                     let scratch = scratch.wrapping_add(staged[0] + staged[1]);
+                    let streaming = streams.then(|| Grid::dense(scratch, DType::F32, held_len));
+                    let scratch = scratch.wrapping_add(held);
                     // SAFETY: the lines lie within the views, no other unit has them, and they fit the scratch.
                     unsafe {
                         if is_staged[0] {
                             move_block(self.engine.isa, x, input, input_size);
                         }
-                        kernel(Batch { input, output, lines: strip.len(), len: lens[0], scratch });
+                        kernel(Batch { input, output, lines: strip.len(), len: lens[0], scratch, streaming });
                         if is_staged[1] {
                             move_block(self.engine.isa, output, result, output_size);
                         }

@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use super::pipeline::{self, Stages, Summaries};
+use super::pipeline::{self, Results, Stages, Summaries, inlined};
 use super::{Batch, Lines, Sweeps};
 use crate::backend::cpu::tuned::block::Grid;
 use crate::backend::cpu::tuned::lanes::{Lanes, first_lane, fold_line, plus};
@@ -30,8 +30,8 @@ impl Lines<'_> {
         // SAFETY: `sweep` gives the kernel its kind of batch.
         unsafe {
             let along = |batch| match norm.centred {
-                true => with_vector!(isa, V => pipeline::run(Rows::<V, true>(norm, PhantomData), batch)),
-                false => with_vector!(isa, V => pipeline::run(Rows::<V, false>(norm, PhantomData), batch)),
+                true => with_vector!(isa, V => pipeline::run::<V, _>(Rows::<V, true>(norm, PhantomData), batch)),
+                false => with_vector!(isa, V => pipeline::run::<V, _>(Rows::<V, false>(norm, PhantomData), batch)),
             };
             self.sweep(Sweeps { dtype: DType::F32, along: Some(&along), across: None, cost: 12, scratch: 0 })
         }
@@ -69,6 +69,20 @@ impl<V: Vector, const CENTRED: bool> Stages for Rows<V, CENTRED> {
         let (estimate, Summary { centre, scale, shift }) =
             (V::splat(summaries.of(rows[1]).centre), *summaries.of(rows[2]));
         let (centre, scale, shift) = (V::splat(centre), V::splat(scale), V::splat(shift));
+        let results = &Results::new(batch, rows[2]);
+        let normalized = inlined(
+            #[inline(always)]
+            // SAFETY: it is asked for elements of the third row, which is as long as the weight and the bias.
+            move |at, count| unsafe {
+                let (value, weight) = (V::read(inputs[2].add(at), count), V::read(weight.0.add(at & weight.1), count));
+                match CENTRED {
+                    true => {
+                        (value - centre).mul_add(scale, shift).mul_add(weight, V::read(bias.0.add(at & bias.1), count))
+                    }
+                    false => value * scale * weight,
+                }
+            },
+        );
         let [sum, distance, squares] = fold_line(
             batch.len,
             -0.0,
@@ -76,7 +90,7 @@ impl<V: Vector, const CENTRED: bool> Stages for Rows<V, CENTRED> {
             #[inline(always)]
             move |at, count| {
                 let (mut first, mut second) = (V::splat(-0.0), V::splat(-0.0));
-                // SAFETY: each sweep that is on stays within its row, which is as long as the weight and the bias.
+                // SAFETY: each sweep that is on stays within its row.
                 unsafe {
                     if FIRST && CENTRED {
                         first = V::read(inputs[0].add(at), count);
@@ -87,23 +101,21 @@ impl<V: Vector, const CENTRED: bool> Stages for Rows<V, CENTRED> {
                     }
                     if FIRST && THIRD {
                         V::fetch_ahead(inputs[usize::from(!CENTRED)].add(at));
-                        V::fetch_ahead(output.add(at));
+                        if batch.streaming.is_none() {
+                            V::fetch_ahead(output.add(at));
+                        }
                     }
                     if THIRD {
-                        let (value, weight) =
-                            (V::read(inputs[2].add(at), count), V::read(weight.0.add(at & weight.1), count));
-                        let value = match CENTRED {
-                            true => (value - centre)
-                                .mul_add(scale, shift)
-                                .mul_add(weight, V::read(bias.0.add(at & bias.1), count)),
-                            false => value * scale * weight,
-                        };
-                        value.write(output.add(at), count);
+                        results.write(at, count, normalized);
                     }
                 }
                 [first, second, second * second]
             },
         );
+        if THIRD {
+            // SAFETY: the third row is the batch's.
+            unsafe { results.write_ends(normalized) };
+        }
         let len = batch.len as i32 as f32;
         if FIRST && CENTRED {
             summaries.of(rows[0]).centre = first_lane(sum) / len;

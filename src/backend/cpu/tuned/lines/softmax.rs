@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use super::pipeline::{self, Stages, Summaries};
+use super::pipeline::{self, Results, Stages, Summaries, held_row, inlined};
 use super::{Batch, Lines, Sweeps};
 use crate::backend::cpu::tuned::engine::parts;
 use crate::backend::cpu::tuned::lanes::{Lanes, Real, first_lane, fold_rounds, plus};
@@ -24,8 +24,8 @@ impl Lines<'_> {
             self.sweep(Sweeps {
                 dtype: DType::F32,
                 along: Some(&|batch| match log {
-                    true => with_vector!(isa, V => pipeline::run(Rows::<V, true>(PhantomData), batch)),
-                    false => with_vector!(isa, V => pipeline::run(Rows::<V, false>(PhantomData), batch)),
+                    true => with_vector!(isa, V => pipeline::run::<V, _>(Rows::<V, true>(PhantomData), batch)),
+                    false => with_vector!(isa, V => pipeline::run::<V, _>(Rows::<V, false>(PhantomData), batch)),
                 }),
                 across: Some(&|batch| with_vector!(isa, V => across::<V>(batch, log))),
                 cost: 16,
@@ -39,16 +39,13 @@ impl Lines<'_> {
 #[inline(always)]
 unsafe fn finish<V: Vector>(
     input: *const f32,
-    output: *mut f32,
+    weights: *const f32,
     count: usize,
     [greatest, last_step]: [V; 2],
     log: bool,
-) {
+) -> V {
     // SAFETY: the caller has `count` elements of each.
-    unsafe {
-        let value = if log { V::read(input, count) - greatest - last_step } else { V::read(output, count) * last_step };
-        value.write(output, count);
-    }
+    unsafe { if log { V::read(input, count) - greatest - last_step } else { V::read(weights, count) * last_step } }
 }
 
 #[derive(Clone, Copy)]
@@ -65,10 +62,15 @@ impl<V: Vector, const LOG: bool> Stages for Rows<V, LOG> {
         rows: [usize; 3],
         summaries: &mut Summaries<[f32; 2]>,
     ) {
-        let (inputs, outputs) =
-            (rows.map(|row| batch.input.row::<f32>(row)), rows.map(|row| batch.output.row::<f32>(row)));
+        let (inputs, held) = (rows.map(|row| batch.input.row::<f32>(row)), rows.map(|row| held_row(batch, row)));
         let (greatest, [top, last_step]) = (V::splat(summaries.of(rows[1])[0]), *summaries.of(rows[2]));
         let summary = [V::splat(top), V::splat(last_step)];
+        let results = Results::new(batch, rows[2]);
+        let finished = inlined(
+            #[inline(always)]
+            // SAFETY: it is asked for elements of the third row.
+            move |at, count| unsafe { finish(inputs[2].add(at), held[2].add(at), count, summary, LOG) },
+        );
         let mut next_top = V::splat(f32::NEG_INFINITY);
         let [sum] = fold_rounds(
             batch.len,
@@ -88,20 +90,22 @@ impl<V: Vector, const LOG: bool> Stages for Rows<V, LOG> {
                         }
                         if FIRST && THIRD {
                             V::fetch_ahead(inputs[0].add(at));
-                            V::fetch_ahead(outputs[1].add(at));
+                            if batch.streaming.is_none() {
+                                V::fetch_ahead(held[1].add(at));
+                            }
                         }
                         if SECOND {
                             *weight = V::read(inputs[1].add(at), count) - greatest;
                         }
                         if THIRD {
-                            finish(inputs[2].add(at), outputs[2].add(at), count, summary, LOG);
+                            results.write(at, count, finished);
                         }
                     }
                     if SECOND {
                         V::weigh(&mut weights, groups);
                     }
                     for (group, weight) in weights[..if SECOND && !LOG { groups } else { 0 }].iter().enumerate() {
-                        weight.write(outputs[1].add(start).add(group * V::LANES), count);
+                        weight.write(held[1].add(start).add(group * V::LANES), count);
                     }
                 }
                 weights.map(
@@ -110,6 +114,10 @@ impl<V: Vector, const LOG: bool> Stages for Rows<V, LOG> {
                 )
             },
         );
+        if THIRD {
+            // SAFETY: the third row is the batch's.
+            unsafe { results.write_ends(finished) };
+        }
         if FIRST {
             summaries.of(rows[0])[0] = first_lane(next_top.folded(V::at_least));
         }
@@ -121,7 +129,7 @@ impl<V: Vector, const LOG: bool> Stages for Rows<V, LOG> {
 
 #[inline(always)]
 unsafe fn across<V: Vector>(batch: Batch, log: bool) {
-    let Batch { input, output, lines, len, scratch } = batch;
+    let Batch { input, output, lines, len, scratch, .. } = batch;
     let padded = lines.next_multiple_of(MAX_LANES);
     // SAFETY: each sweep stays within the batch, and the scratch has three padded rows.
     unsafe {
@@ -171,7 +179,7 @@ unsafe fn across<V: Vector>(batch: Batch, log: bool) {
                 #[inline(always)]
                 move |at, count| {
                     let summary = [V::load(greatest.add(at)), V::load(sums.add(at))];
-                    finish(input.add(at), output.add(at), count, summary, log)
+                    finish(input.add(at), output.add(at), count, summary, log).write(output.add(at), count)
                 },
             );
         }

@@ -3,6 +3,8 @@
 use super::super::testing::{is_close, noise, on_every_engine};
 use super::norm::Norm;
 use super::*;
+use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::threads::Threads;
 use crate::layout::{Layout, Shape};
 
 const LENGTHS: [usize; 8] = [1, 3, 15, 16, 17, 100, 1025, 20_000];
@@ -89,6 +91,34 @@ fn norms_match_their_definitions_and_do_not_cancel() {
             };
             // SAFETY: `check` makes the rows, and the weight and the bias are as long.
             check(len, 1e-6, &|lines| unsafe { lines.normalize(norm) }, reference);
+        }
+    }
+}
+
+#[test]
+fn lines_past_the_caches_get_the_bits_that_they_get_alone() {
+    let norm = Norm { centred: true, eps: 1e-5, weight: None, bias: None };
+    // SAFETY: `apply` makes the rows.
+    let ops: [Op; 3] = unsafe { [&|l| l.softmax(false), &|l| l.softmax(true), &|l| l.normalize(norm)] };
+    // An odd count of rows, repeated, comes at every alignment and every place among the held rows.
+    for (len, op) in [131, 500, 1003].into_iter().flat_map(|len| ops.map(|op| (len, op))) {
+        let few = noise(7 * len, 1);
+        let many = few.repeat(CACHED_BYTES / (2 * size_of_val(&few[..])) + 1);
+        for isa in Isa::available() {
+            let apply = |input: &[f32]| {
+                let (mut output, layout) =
+                    (vec![7.0; input.len()], Layout::dense(Shape::from_iter([input.len() / len, len])));
+                let [x, results] = [input.as_ptr().cast_mut(), output.as_mut_ptr()].map(|start| View {
+                    dtype: DType::F32,
+                    layout: &layout,
+                    buffer: start.cast(),
+                });
+                let engine = Engine { isa, threads: &Threads::Current };
+                op(&Lines { engine, op: "test", x, output: results, axis: 1 }).unwrap().unwrap();
+                output
+            };
+            let expected = apply(&few);
+            assert!(apply(&many).chunks(few.len()).all(|rows| rows == expected), "{isa:?}, lines of {len}");
         }
     }
 }
