@@ -19,7 +19,10 @@ mod kernel;
 mod linalg;
 mod norm;
 mod order;
+#[cfg(feature = "onnx")]
+mod packed;
 mod pool;
+mod product;
 #[cfg(feature = "onnx")]
 mod quantized;
 mod read;
