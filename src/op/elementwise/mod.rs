@@ -3,6 +3,7 @@
 mod chain;
 mod fours;
 mod transpose;
+mod wgsl;
 
 pub(crate) use chain::{Chain, Step};
 
@@ -89,7 +90,7 @@ impl Chain {
             launch = fours::bind(launch, op, &walks, format(output.dtype));
         } else {
             for (index, input) in op.inputs.iter().enumerate() {
-                launch = launch.input(chain::INPUT_NAMES[index], Slot::Input(index), format(input.dtype));
+                launch = launch.input(wgsl::INPUT_NAMES[index], Slot::Input(index), format(input.dtype));
             }
         }
 
