@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use wgtensor::{DType, Device, DeviceKind, Result, Tensor};
+use wgtensor::{DType, Device, Result, Tensor};
 
 use crate::check_suite::input::{given, random};
 use crate::check_suite::unary::UNARY;
@@ -36,8 +36,7 @@ fn every_case_holds_matmul_too(target: Target) -> Outcome {
 
 fn hold(cases: &[Case], target: Target) -> Outcome {
     let (device, reference) = (target.open()?, reference_device()?);
-    let is_hardware = Target::VULKANS.contains(&target) && device.info().kind != DeviceKind::Software;
-    let may_lack_f64 = target == Target::VulkanPortable || is_hardware;
+    let may_lack_f64 = target.may_lack_f64(&device);
     let mut failures = Vec::new();
     for case in cases {
         let finding = Expected::of(case, &reference).map_or_else(Finding::of_error, |it| it.judge(&device));

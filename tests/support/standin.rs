@@ -133,7 +133,7 @@ fn built(name: &str, make: impl FnOnce(&Path) -> Outcome) -> Outcome<PathBuf> {
 /// The folder for the builds of these sources by this compiler.
 fn root() -> Outcome<&'static Path> {
     if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
-        return skip("the CUDA stand-ins need x86-64 Linux");
+        return Err(super::Stop::NotBuilt("the CUDA stand-ins need x86-64 Linux".into()));
     }
     static ROOT: OnceLock<std::io::Result<PathBuf>> = OnceLock::new();
     let root = ROOT.get_or_init(|| {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use wgtensor::{Api, Device, DeviceBuilder};
+use wgtensor::{Api, Device, DeviceBuilder, DeviceKind};
 
 use super::{Outcome, Stop, cuda, skip};
 
@@ -43,6 +43,12 @@ impl Target {
 
     pub fn is_cpu(self) -> bool {
         Target::CPUS.contains(&self)
+    }
+
+    /// Of the adapters, only lavapipe is sure to have f64.
+    pub fn may_lack_f64(self, device: &Device) -> bool {
+        let is_lavapipe = (device.info().api, device.info().kind) == (Api::Vulkan, DeviceKind::Software);
+        self == Target::VulkanPortable || (self == Target::Vulkan && !is_lavapipe)
     }
 
     /// Opens a device with stats and a pool of its own, or skips the test if there is none.

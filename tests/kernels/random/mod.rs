@@ -7,7 +7,7 @@ mod program;
 
 use std::ops::Range;
 
-use wgtensor::{DType, Device, DeviceKind, Kernel, Tensor};
+use wgtensor::{DType, Device, Kernel, Tensor};
 
 use self::program::{INVOCATIONS, Program, SLOTS};
 use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
@@ -72,7 +72,7 @@ fn difference(program: &Program, device: &Device) -> wgtensor::Result<Option<Str
 fn programs_agree_with_the_cpu(target: Target) -> Outcome {
     let device = crate::open(target)?;
     // A graphics driver need not bring a subgroup together again after a branch.
-    let reconverges = target != Target::Vulkan || device.info().kind == DeviceKind::Software;
+    let reconverges = target != Target::Vulkan || device.info().name.contains("llvmpipe");
     let (mut faults, mut first) = (String::new(), None);
     for seed in seeds()? {
         let program = Program::new(seed, reconverges && seed % 4 == 3);

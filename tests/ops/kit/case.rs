@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
-use wgtensor::{DType, Device, DeviceKind, ErrorKind, Result, Tensor};
+use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
 use super::{Array, Contract, DTYPES, Expected, Layout, Rng, Values, compare, cover};
 use crate::support::{Outcome, Stop, Suite, Target, cuda, fail, is_full_run};
@@ -123,9 +123,7 @@ impl Case {
 
     /// Only F64 may fall back, and only on an adapter that may lack it.
     fn check_fallbacks(&self, target: Target, count: u64) -> Outcome {
-        let is_adapter = Target::VULKANS.contains(&target);
-        let is_hardware = is_adapter && self.device.info().kind != DeviceKind::Software;
-        if count == 0 || (self.has_f64 && (target == Target::VulkanPortable || is_hardware)) {
+        if count == 0 || (self.has_f64 && target.may_lack_f64(&self.device)) {
             return Ok(());
         }
         fail(format!("{count} ops fell back to the CPU"))
