@@ -13,8 +13,6 @@ use crate::backend::cpu::tuned::simd::{Vector, each_vector, with_vector};
 
 /// The pixels that are summed together, to share their weights and to hide the adder's latency.
 const PIXELS: usize = 6;
-/// How many pixels ahead the input and the output are fetched.
-const AHEAD: usize = 2 * PIXELS;
 /// The most floats in a unit, so that its epilogue finds them in cache.
 const UNIT_LEN: usize = 16 * 1024;
 /// Reading and writing an element takes about as long as this many multiply-adds.
@@ -105,8 +103,6 @@ impl Row<'_> {
         let finish = self.finish.below((self.first_pixel + pixel) as isize * residual_step);
         let (height, width) = (self.taps.len(), taps.len());
         let slides = COUNT > 1 && width == 3 && across == pixel_step;
-        // The last row of taps is the one that no earlier row of the output has brought in.
-        let newest = input.wrapping_offset((height as isize - 1) * down + (AHEAD + width) as isize * pixel_step);
         for channels in parts(conv.weights.width, conv.weights.columns) {
             let panel = conv.weights.panel(0, channels.start).at(self.taps.start * x.taps + taps.start, 0);
             each_vector::<V>(
@@ -115,10 +111,6 @@ impl Row<'_> {
                 |within, count| {
                     let channel = channels.start + within;
                     let mut sums = [[V::splat(0.0)]; COUNT];
-                    for index in 0..COUNT {
-                        V::prefetch(newest.wrapping_add(channel).wrapping_offset(index as isize * pixel_step).cast());
-                        V::prefetch(output.wrapping_add(channel + (AHEAD + index) * conv.output.row_step).cast());
-                    }
                     // SAFETY: the taps are inside the image, which has `count` channels here, as have the others.
                     unsafe {
                         for tap_y in 0..height {

@@ -7,8 +7,10 @@ use crate::backend::cpu::tuned::engine::{Engine, Workload, even_size, part, part
 use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, copy_block, deliver, with_float};
 use crate::backend::cpu::tuned::simd::{Float, MAX_LANES, Vector, with_vector};
 
-/// Up to here, [`dot_columns`] beats packing.
+/// Up to here, [`dot_columns`] beats packing in each call.
 const MAX_DOT_ROWS: usize = 12;
+/// Up to here, it keeps up with a weight that stays packed, as a lone F32 matrix does.
+const MAX_DOT_ROWS_IF_KEPT: usize = 6;
 /// Up to here, [`dot_columns`] beats a tile that fills only a part of one vector.
 const MAX_DOT_COLUMNS: usize = 8;
 /// Up to here, [`add_rows`] beats packing.
@@ -37,7 +39,8 @@ pub(super) fn suits(product: &Product) -> Option<bool> {
     // Each dot product ends in a sum across lanes, which only enough depth pays for.
     let paid = product.depth / DEPTH_PER_SUM;
     let is_narrow = product.columns.next_multiple_of(DOT_COLUMNS) <= paid.min(MAX_DOT_COLUMNS);
-    let by_columns = right.row_step == 1 && (product.rows <= paid.clamp(1, MAX_DOT_ROWS) || is_narrow);
+    let most = if right.format == Format::F32 && product.batches == 1 { MAX_DOT_ROWS_IF_KEPT } else { MAX_DOT_ROWS };
+    let by_columns = right.row_step == 1 && (product.rows <= paid.clamp(1, most) || is_narrow);
     (by_columns || right.column_step == 1 && product.rows <= MAX_ADD_ROWS).then_some(by_columns)
 }
 
