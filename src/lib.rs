@@ -15,8 +15,8 @@
 //! The CPU backend is very slow unoptimised, so put this in an app's `Cargo.toml`:
 //!
 //! ```toml
-//! [profile.dev.package.wgtensor]
-//! opt-level = 2
+//! [profile.dev.package]
+//! wgtensor = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false }
 //! ```
 //!
 //! # Where to look
