@@ -1,12 +1,12 @@
-//! Changes one field of a protobuf message and mends the lengths around it. Most changes of bytes alone break those,
+//! Changes fields of a protobuf message and mends the lengths around them. Most changes of bytes alone break those,
 //! and so never get past the parser.
 
 use fastrand::Rng;
 use prost::encoding::{decode_varint, encode_varint};
 
 /// Sizes, axes and counts at which arithmetic tends to go wrong.
-const EDGES: [i64; 12] =
-    [0, -1, -2, 65, 46_341, 1 << 16, 1 << 30, i32::MAX as i64, 1 << 31, 1 << 32, i64::MAX, i64::MIN];
+const EDGES: [i64; 14] =
+    [0, 0, 0, -1, -2, 65, 46_341, 1 << 16, 1 << 30, i32::MAX as i64, 1 << 31, 1 << 32, i64::MAX, i64::MIN];
 
 #[derive(Clone)]
 struct Field {
@@ -23,6 +23,34 @@ enum Value {
 
 /// The changed message, or `None` if the bytes are not one.
 pub fn mutate(message: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
+    if random.bool() { change_field(message, random) } else { replace_number(message, random) }
+}
+
+/// Replaces a number in all fields of one key, so that the sizes and types that agreed still do.
+fn replace_number(message: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
+    let mut found = Vec::new();
+    visit_numbers(message, &mut |key, value| found.push((key, *value)))?;
+    let (old, new) = (random.choice(found)?, number(random) as u64);
+    visit_numbers(message, &mut |key, value| *value = if (key, *value) == old { new } else { *value })
+}
+
+/// The message after `visit` has had each number at any depth, with the keys of its message and of its own field.
+fn visit_numbers(message: &[u8], visit: &mut dyn FnMut([u64; 2], &mut u64)) -> Option<Vec<u8>> {
+    fn within(outer: u64, message: &[u8], visit: &mut dyn FnMut([u64; 2], &mut u64)) -> Option<Vec<u8>> {
+        let mut fields = decode(message)?;
+        for Field { key, value } in &mut fields {
+            match value {
+                Value::Varint(value) => visit([outer, *key], value),
+                Value::Fixed(_) => {}
+                Value::Delimited(bytes) => *bytes = within(*key, bytes, visit).unwrap_or_else(|| bytes.clone()),
+            }
+        }
+        Some(encode(&fields))
+    }
+    within(0, message, visit)
+}
+
+fn change_field(message: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
     let mut fields = decode(message)?;
     // The graph is one field among a few short ones, so the longer of two is taken.
     let len = |&at: &usize| if let Value::Delimited(bytes) = &fields[at].value { bytes.len() } else { 0 };
@@ -34,7 +62,9 @@ pub fn mutate(message: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
         (2, _) => fields.swap(at, other),
         (_, Value::Varint(value)) => *value = number(random) as u64,
         (_, Value::Fixed(bytes)) => random.fill(bytes),
-        (_, Value::Delimited(bytes)) => *bytes = mutate(bytes, random).unwrap_or_else(|| mutate_leaf(bytes, random)),
+        (_, Value::Delimited(bytes)) => {
+            *bytes = change_field(bytes, random).unwrap_or_else(|| mutate_leaf(bytes, random))
+        }
     }
     Some(encode(&fields))
 }
