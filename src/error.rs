@@ -60,6 +60,10 @@ impl Error {
         Self { kind, message: message.into(), fix_len: 0, source: None }
     }
 
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        self.kind == ErrorKind::OutOfMemory
+    }
+
     /// Ends the message with the way out, so that [`Self::problem_and_fix`] can part the two again.
     pub(crate) fn with_fix(mut self, fix: &str) -> Self {
         self.message = format!("{}; {fix}", self.message);

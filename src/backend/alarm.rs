@@ -36,7 +36,7 @@ impl Default for Alarms {
     }
 }
 
-#[cfg(feature = "wgpu-31")]
+#[cfg(feature = "wgpu")]
 impl Alarms {
     /// Returns once the thread has dropped every wait that was set so far.
     pub fn settle(&self) {

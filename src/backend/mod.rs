@@ -79,10 +79,13 @@ pub(crate) struct Dispatch<'a> {
 }
 
 /// Writes, launches and reads take effect in the order of their calls, from whichever threads.
+///
+/// After `OutOfMemory` the device trims and makes the same call again, so a launch that fails so has not run.
 pub(crate) trait Backend: Any + Send + Sync {
     fn limits(&self) -> &Limits;
 
-    /// Memory with any content. `bytes` is a multiple of 256. Dropping it is safe while work on it is in flight.
+    /// Memory with any content. `bytes` is a multiple of 256, within the limits. Dropping it is safe while work on it is
+    /// in flight.
     fn alloc(&self, bytes: u64) -> Result<Memory>;
 
     /// Copies `data` to the start of `memory`. The rest of its last word may change too.
@@ -114,7 +117,7 @@ pub(crate) trait Backend: Any + Send + Sync {
         Ok(())
     }
 
-    /// Frees what the backend keeps for reuse.
+    /// Waits for the work in flight, and frees what was dropped and what the backend keeps for reuse.
     fn trim(&self) {}
 
     /// The device's own clock, if it has one.

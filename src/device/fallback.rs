@@ -1,7 +1,9 @@
-//! Running one op on the CPU when its device cannot, and saying so.
+//! Running work on the CPU when its device cannot, and saying so.
+
+use std::fmt::Display;
 
 use super::run::Route;
-use super::{Buffer, Device, Settings, host_vec};
+use super::{Api, Buffer, Device, Settings};
 use crate::error::ensure;
 use crate::op::Op;
 use crate::sync::lock;
@@ -31,21 +33,11 @@ impl Device {
         self.core.settings.fallback == Fallback::Deny
     }
 
-    /// The most buffers that one launch can have.
-    pub(crate) fn max_bindings(&self) -> usize {
-        self.core.backend.limits().max_bindings
-    }
-
     /// Whether an op on such data might need a fallback. It is a quick test, and may say so in vain.
     pub(crate) fn may_fall_back(&self, has_f64: bool, buffer_bytes: impl IntoIterator<Item = u64>) -> bool {
         let limits = self.core.backend.limits();
         let is_too_large = |bytes: u64| bytes.next_multiple_of(16) > limits.max_binding_bytes;
         (has_f64 && !limits.f64) || buffer_bytes.into_iter().any(is_too_large)
-    }
-
-    /// The most bytes that a shader sees of one buffer.
-    pub(crate) fn max_binding_bytes(&self) -> u64 {
-        self.core.backend.limits().max_binding_bytes
     }
 
     pub(super) fn fall_back(
@@ -55,7 +47,7 @@ impl Device {
         outputs: &mut [Buffer],
         obstacle: Obstacle,
     ) -> Result<Route> {
-        let limit = self.core.backend.limits().max_binding_bytes;
+        let limit = self.max_binding_bytes();
         let (reason, way_out) = match obstacle {
             Obstacle::F64 => (format!("{self} has no F64 arithmetic"), "cast to F32"),
             Obstacle::Size => (format!("{self} cannot bind more than {limit} bytes of a buffer"), "split the tensor"),
@@ -64,13 +56,7 @@ impl Device {
                 "ask wgpu for `Limits::default()`",
             ),
         };
-        ensure!(self.info().api != super::Api::Cpu, Unsupported, "{}: {reason}; {way_out}", op.name);
-        ensure!(
-            self.core.settings.fallback == Fallback::Allow,
-            Unsupported,
-            "{}: {reason}, and falling back to the CPU is denied; {way_out}, or allow the fallback",
-            op.name
-        );
+        self.permit_fallback(format_args!("{}: {reason}", op.name), way_out)?;
         let mut logged = lock(&self.core.logged_fallbacks);
         let is_news = !logged.contains(&(op.name, obstacle));
         logged.extend(is_news.then_some((op.name, obstacle)));
@@ -82,24 +68,32 @@ impl Device {
         let cpu = self.stand_in();
         let mut copies = Vec::new();
         for (input, spec) in inputs.iter().zip(&op.inputs) {
-            copies.push(cpu.upload(op.name, &self.fetch(op.name, input)?, spec.dtype)?);
+            copies.push(self.copy_to_stand_in(op.name, input, spec.dtype)?);
         }
         let mut results = Vec::new();
         for (output, spec) in outputs.iter().zip(&op.outputs) {
             // An op that writes into a view must keep the rest of the buffer.
             results.push(match spec.bytes() == output.bytes {
                 true => cpu.alloc(op.name, output.bytes)?,
-                false => cpu.upload(op.name, &self.fetch(op.name, output)?, DType::U8)?,
+                false => self.copy_to_stand_in(op.name, output, DType::U8)?,
             });
         }
         let copies: Vec<&Buffer> = copies.iter().collect();
         // The CPU checks its indices at once, so no check is left for a read.
         let (route, _) = cpu.with_status(op, &copies, |status| cpu.route(op, &copies, &mut results, status))?;
-        for (output, result) in outputs.iter_mut().zip(&results) {
-            self.overwrite(output, &cpu.fetch(op.name, result)?)?;
-        }
-        self.core.counters.fallbacks.add(1);
+        self.finish_fallback(op.name, outputs.iter_mut().zip(&results))?;
         Ok(Route::Fallback { reason, tuned: matches!(route, Route::Tuned) })
+    }
+
+    /// Fails with `problem` unless the CPU may run what this device cannot.
+    pub(super) fn permit_fallback(&self, problem: impl Display, way_out: &str) -> Result<()> {
+        ensure!(self.info().api != Api::Cpu, Unsupported, "{problem}; {way_out}");
+        ensure!(
+            !self.denies_fallback(),
+            Unsupported,
+            "{problem}, and falling back to the CPU is denied; {way_out}, or allow the fallback"
+        );
+        Ok(())
     }
 
     pub(super) fn stand_in(&self) -> &Device {
@@ -108,9 +102,20 @@ impl Device {
             .get_or_init(|| Device::new_cpu(Settings { memory_limit: None, ..self.core.settings.clone() }, false))
     }
 
-    pub(super) fn fetch(&self, op: &str, buffer: &Buffer) -> Result<Vec<u8>> {
-        let mut bytes = host_vec(op, buffer.bytes as usize)?;
-        self.download(buffer, 0..buffer.bytes)?.finish(&mut bytes)?;
-        Ok(bytes)
+    pub(super) fn copy_to_stand_in(&self, op: &str, buffer: &Buffer, dtype: DType) -> Result<Buffer> {
+        self.stand_in().upload(op, &self.fetch(op, buffer, 0..buffer.bytes)?, dtype)
+    }
+
+    /// Overwrites each buffer with its result from the stand-in, and counts the fallback.
+    pub(super) fn finish_fallback<'a>(
+        &self,
+        op: &str,
+        results: impl Iterator<Item = (&'a mut Buffer, &'a Buffer)>,
+    ) -> Result<()> {
+        for (buffer, result) in results {
+            self.overwrite(op, buffer, &self.stand_in().fetch(op, result, 0..result.bytes)?)?;
+        }
+        self.core.counters.fallbacks.add(1);
+        Ok(())
     }
 }

@@ -1,15 +1,12 @@
 //! Running a user's kernel: on this device, or on the CPU in its place.
 
-use std::sync::{Arc, Mutex, Weak};
-
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 use super::run::Route;
-use super::{Api, Buffer, Device, Fallback};
+use super::{Buffer, Device};
 use crate::backend::{Binding, Dispatch, Program};
-use crate::error::{ensure, error};
-use crate::kernel::user::{Specialized, on_deep_stack};
-use crate::sync::lock;
+use crate::error::error;
+use crate::kernel::user::Specialized;
 use crate::{DType, ErrorKind, Result};
 
 /// A storage buffer of a launch, and how many of its bytes are bound: whole words, and at least one.
@@ -35,23 +32,12 @@ pub(crate) struct Prepared {
     fallback: Option<String>,
 }
 
-/// What a device knows of the kernels that are still alive, by their shaders' ids.
-#[derive(Default)]
-pub(super) struct Kernels(Mutex<FxHashMap<u64, Known>>);
-
-struct Known {
-    kernel: Weak<Specialized>,
-    /// The program, or the `Unsupported` error that says what the device lacks.
-    compiled: Result<Program>,
-    has_fallen_back: bool,
-}
-
 impl Device {
     /// Compiles a kernel whose longest binding is `longest`, with its name and bytes.
     pub(crate) fn prepare(&self, kernel: Arc<Specialized>, longest: Option<(&str, u64)>) -> Result<Prepared> {
         self.check_alive()?;
         let (name, limit) = (kernel.shader.source.name(), self.core.backend.limits().max_binding_bytes);
-        let obstacle = match (self.compiled(&kernel), longest) {
+        let obstacle = match (self.kernel_program(&kernel), longest) {
             (Err(error), _) if error.kind() != ErrorKind::Unsupported => return Err(error),
             (Err(error), _) => error,
             (Ok(_), Some((binding, bytes))) if bytes > limit => {
@@ -59,38 +45,11 @@ impl Device {
             }
             (Ok(program), _) => return Ok(Prepared { kernel, program, fallback: None }),
         };
-        if self.info().api == Api::Cpu {
-            return Err(obstacle);
-        }
-        ensure!(
-            self.core.settings.fallback == Fallback::Allow,
-            Unsupported,
-            "{obstacle}; falling back to the CPU is denied, so change the kernel or allow the fallback"
-        );
-        let was_logged = (lock(&self.core.kernels.0).get_mut(&kernel.shader.id))
-            .is_some_and(|known| std::mem::replace(&mut known.has_fallen_back, true));
-        if !was_logged {
+        self.permit_fallback(&obstacle, "change the kernel")?;
+        if !self.core.programs.note_fallback(&kernel) {
             log::warn!("a kernel falls back to the CPU: {obstacle}");
         }
-        Ok(Prepared { program: self.stand_in().compiled(&kernel)?, kernel, fallback: Some(obstacle.to_string()) })
-    }
-
-    fn compiled(&self, kernel: &Arc<Specialized>) -> Result<Program> {
-        let shader = &kernel.shader;
-        if let Some(known) = lock(&self.core.kernels.0).get(&shader.id) {
-            return known.compiled.clone();
-        }
-        let compiled = on_deep_stack(shader.source.name(), || self.core.backend.compile(shader));
-        if compiled.as_ref().is_err_and(|error| error.kind() != ErrorKind::Unsupported) {
-            return compiled;
-        }
-        let known = Known { kernel: Arc::downgrade(kernel), compiled: compiled.clone(), has_fallen_back: false };
-        let mut kernels = lock(&self.core.kernels.0);
-        kernels.retain(|_, known| known.kernel.strong_count() > 0);
-        if kernels.insert(shader.id, known).is_none() && compiled.is_ok() {
-            self.core.counters.compilations.add(1);
-        }
-        compiled
+        Ok(Prepared { program: self.stand_in().kernel_program(&kernel)?, kernel, fallback: Some(obstacle.to_string()) })
     }
 
     /// `params` is the uniform. The grid has 1 to 65,535 workgroups along each axis.
@@ -110,7 +69,8 @@ impl Device {
         }
         self.traced(prepared.kernel.shader.source.name(), || match &prepared.fallback {
             None => {
-                self.dispatch(prepared, params, arguments.iter().map(Argument::parts), grid).map(|()| Route::Shaders)
+                self.dispatch_kernel(prepared, params, arguments.iter().map(Argument::parts), grid)?;
+                Ok(Route::Shaders)
             }
             Some(reason) => {
                 self.launch_on_stand_in(prepared, params, arguments, grid)?;
@@ -127,7 +87,7 @@ impl Device {
         Ok(())
     }
 
-    fn dispatch<'a>(
+    fn dispatch_kernel<'a>(
         &self,
         Prepared { kernel, program, .. }: &Prepared,
         params: &[u32],
@@ -138,9 +98,7 @@ impl Device {
             buffers.map(|(buffer, bytes)| Binding { memory: &buffer.memory, bytes: 0..bytes }).collect();
         let guess = grid.iter().fold(kernel.group_work, |work, &groups| work.saturating_mul(groups.into()));
         let work = guess.min(self.core.backend.limits().work_budget);
-        self.core.backend.launch(&Dispatch { program, params, bindings: &bindings, grid, work })?;
-        self.core.counters.launches.add(1);
-        Ok(())
+        self.dispatch(kernel.shader.source.name(), &Dispatch { program, params, bindings: &bindings, grid, work })
     }
 
     fn launch_on_stand_in(
@@ -150,18 +108,16 @@ impl Device {
         arguments: &mut [Argument],
         grid: [u32; 3],
     ) -> Result<()> {
-        let (name, cpu) = (prepared.kernel.shader.source.name(), self.stand_in());
+        let name = prepared.kernel.shader.source.name();
         let mut copies = Vec::new();
         for (buffer, bytes) in arguments.iter().map(Argument::parts) {
-            copies.push((cpu.upload(name, &self.fetch(name, buffer)?, DType::U8)?, bytes));
+            copies.push((self.copy_to_stand_in(name, buffer, DType::U8)?, bytes));
         }
-        cpu.dispatch(prepared, params, copies.iter().map(|(copy, bytes)| (copy, *bytes)), grid)?;
-        for (argument, (copy, _)) in arguments.iter_mut().zip(&copies) {
-            if let Argument::Write(buffer, _) = argument {
-                self.overwrite(buffer, &cpu.fetch(name, copy)?)?;
-            }
-        }
-        self.core.counters.fallbacks.add(1);
-        Ok(())
+        self.stand_in().dispatch_kernel(prepared, params, copies.iter().map(|(copy, bytes)| (copy, *bytes)), grid)?;
+        let written = arguments.iter_mut().zip(&copies).filter_map(|(argument, (copy, _))| match argument {
+            Argument::Write(buffer, _) => Some((&mut **buffer, copy)),
+            Argument::Read(..) => None,
+        });
+        self.finish_fallback(name, written)
     }
 }

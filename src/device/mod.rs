@@ -6,17 +6,17 @@ mod interop;
 mod launch;
 mod memory;
 mod pool;
+mod programs;
 mod run;
 mod select;
 mod stats;
 mod status;
 mod trace;
 mod transfer;
+mod trial;
 mod workspace;
 
 use std::sync::{Arc, Mutex, OnceLock};
-
-use rustc_hash::FxHashMap;
 
 pub use fallback::Fallback;
 pub(crate) use launch::Argument;
@@ -26,14 +26,13 @@ pub(crate) use run::Waiting;
 pub use select::{Api, ApiDiagnosis, DeviceBuilder, DeviceInfo, DeviceKind, Diagnosis, devices, diagnose};
 pub use stats::Stats;
 pub use trace::{Event, Trace};
-pub(crate) use transfer::{Download, host_vec};
+pub(crate) use transfer::Download;
 
 use crate::Result;
+use crate::backend::Backend;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
-use crate::backend::{Backend, Program};
-use crate::op::Variant;
 
 /// Somewhere to compute: a GPU through one API, or the CPU. Clones are cheap, and are the same device.
 ///
@@ -54,8 +53,7 @@ struct Core {
     settings: Settings,
     pool: Arc<memory::Pool>,
     packed_copies: workspace::PackedCopies,
-    programs: Mutex<FxHashMap<Variant, Program>>,
-    kernels: launch::Kernels,
+    programs: programs::Programs,
     counters: stats::Counters,
     recorders: trace::Recorders,
     /// The CPU device that runs what this one cannot, and what has been logged about that.
@@ -98,8 +96,7 @@ impl Device {
             pool: Arc::new(memory::Pool::new(settings.memory_limit)),
             settings,
             packed_copies: workspace::PackedCopies::default(),
-            programs: Mutex::default(),
-            kernels: launch::Kernels::default(),
+            programs: programs::Programs::default(),
             counters: stats::Counters::default(),
             recorders: trace::Recorders::default(),
             stand_in: OnceLock::new(),
@@ -146,6 +143,16 @@ impl Device {
         if let Some(stand_in) = self.core.stand_in.get() {
             stand_in.trim();
         }
+    }
+
+    /// The most buffers that one launch can have.
+    pub(crate) fn max_bindings(&self) -> usize {
+        self.core.backend.limits().max_bindings
+    }
+
+    /// The most bytes that a shader sees of one buffer.
+    pub(crate) fn max_binding_bytes(&self) -> u64 {
+        self.core.backend.limits().max_binding_bytes
     }
 
     pub(crate) fn check_alive(&self) -> Result<()> {

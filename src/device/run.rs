@@ -5,12 +5,9 @@ use arrayvec::ArrayVec;
 use super::fallback::Obstacle;
 use super::workspace::Loans;
 use super::{Api, Buffer, Device};
-use crate::backend::{Binding, Dispatch, Program};
-use crate::error::ensure;
-use crate::layout::Shape;
-use crate::op::{Chain, Function, Op, Plan, Slot, Spec, Variant};
-use crate::sync::lock;
-use crate::{DType, Result};
+use crate::Result;
+use crate::backend::{Binding, Dispatch};
+use crate::op::{Op, Plan, Slot};
 
 /// Whether a call may wait for the GPU, to keep the work in flight bounded.
 #[derive(Clone, Copy, PartialEq)]
@@ -93,9 +90,7 @@ impl Device {
             bindings.push(buffer.whole());
         }
         let (input_bindings, output_bindings) = bindings.split_at(inputs.len());
-        if self.core.settings.tuned
-            && self.core.backend.tuned(op, input_bindings, output_bindings, &Loans::new(self, op.name, inputs))?
-        {
+        if self.core.settings.tuned && self.run_tuned(op, inputs, input_bindings, output_bindings)? {
             self.core.counters.launches.add(1);
             return Ok(Route::Tuned);
         }
@@ -123,6 +118,15 @@ impl Device {
         Ok(Route::Shaders)
     }
 
+    fn run_tuned(&self, op: &Op, buffers: &[&Buffer], inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {
+        // A second attempt packs nothing, since the packed copy may be what took the room.
+        let mut may_pack = true;
+        self.with_room(op.name, || {
+            let loans = Loans::new(self, buffers, std::mem::take(&mut may_pack));
+            self.core.backend.tuned(op, inputs, outputs, &loans)
+        })
+    }
+
     fn obstacle(&self, plan: &Plan) -> Option<Obstacle> {
         let limits = self.core.backend.limits();
         if !limits.f64 && plan.launches.iter().any(|launch| launch.variant.needs_f64()) {
@@ -138,12 +142,11 @@ impl Device {
     }
 
     /// `operands` are the op's inputs and then its outputs.
-    pub(super) fn execute(&self, op: &Op, plan: Plan, operands: &[Binding], status: Option<&Buffer>) -> Result<()> {
-        let backend = &self.core.backend;
+    fn execute(&self, op: &Op, plan: Plan, operands: &[Binding], status: Option<&Buffer>) -> Result<()> {
         let temporaries =
             plan.temporaries.iter().map(|&bytes| self.alloc(op.name, bytes)).collect::<Result<Vec<_>>>()?;
         for mut launch in plan.launches {
-            let program = self.program(&launch.variant)?;
+            let program = self.program(op.name, &launch.variant)?;
             let bind = |slot: &Slot| match *slot {
                 Slot::Input(index) => Some(operands[index].clone()),
                 Slot::Output(index) => Some(operands[op.inputs.len() + index].clone()),
@@ -151,54 +154,18 @@ impl Device {
                 Slot::Status => status.map(Buffer::whole),
             };
             let bindings: Vec<Binding> = launch.slots.iter().filter_map(bind).collect();
-            for part in launch.parts(backend.limits()) {
+            for part in launch.parts(self.core.backend.limits()) {
                 launch.params[0] = part.first_group;
-                backend.launch(&Dispatch {
-                    program: &program,
-                    params: &launch.params,
-                    bindings: &bindings,
-                    grid: part.grid,
-                    work: part.work,
-                })?;
-                self.core.counters.launches.add(1);
+                let (params, grid, work) = (&launch.params, part.grid, part.work);
+                self.dispatch(op.name, &Dispatch { program: &program, params, bindings: &bindings, grid, work })?;
             }
         }
         Ok(())
     }
 
-    fn program(&self, variant: &Variant) -> Result<Program> {
-        if let Some(program) = lock(&self.core.programs).get(variant) {
-            return Ok(program.clone());
-        }
-        let program = self.core.backend.compile(&variant.shader()?)?;
-        if lock(&self.core.programs).insert(variant.clone(), program.clone()).is_none() {
-            self.core.counters.compilations.add(1);
-        }
-        Ok(program)
-    }
-
-    /// Has the backend add two numbers. It goes around the pool and the counters, which are the user's.
-    pub(super) fn prove(&self) -> Result<()> {
-        let backend = &self.core.backend;
-        let mut chain = Chain::default();
-        let terms = [19, 23].map(|term| chain.push_constant(term, DType::U32));
-        chain.push_call(Function::known("add", DType::U32), &terms);
-        let memory = backend.alloc(256)?;
-        for launch in chain.into_op([], Spec::dense(DType::U32, Shape::new())).lower(backend.limits()).launches {
-            let program = backend.compile(&launch.variant.shader()?)?;
-            let bindings = [Binding { memory: &memory, bytes: 0..16 }];
-            backend.launch(&Dispatch {
-                program: &program,
-                params: &launch.params,
-                bindings: &bindings,
-                grid: [1; 3],
-                work: 1,
-            })?;
-        }
-        let mut sum = [0; 4];
-        backend.read(&memory, 0..4)?.finish(&mut sum)?;
-        let sum = u32::from_le_bytes(sum);
-        ensure!(sum == 42, DeviceUnavailable, "it computes 19 + 23 as {sum}; update its driver");
+    pub(super) fn dispatch(&self, op: &str, dispatch: &Dispatch) -> Result<()> {
+        self.with_room(op, || self.core.backend.launch(dispatch))?;
+        self.core.counters.launches.add(1);
         Ok(())
     }
 }

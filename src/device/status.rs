@@ -93,16 +93,17 @@ impl Device {
         };
         let buffer = self.alloc(op.name, STATUS_BYTES as u64)?;
         if due != Due::Never {
-            self.core.backend.write(&buffer.memory, &[0; STATUS_BYTES])?;
+            self.with_room(op.name, || self.core.backend.write(&buffer.memory, &[0; STATUS_BYTES]))?;
         }
         Ok((Status { buffer, op: op.name, size, verdict: OnceLock::new() }, due))
     }
 
     /// Starts to read a status, unless it has passed.
     pub(super) fn read_status(&self, status: &Status) -> Result<Option<Box<dyn Readback>>> {
+        let read = || self.core.backend.read(&status.buffer.memory, 0..STATUS_BYTES as u64);
         match status.verdict.get() {
             Some(verdict) => verdict.clone().map(|()| None),
-            None => self.core.backend.read(&status.buffer.memory, 0..STATUS_BYTES as u64).map(Some),
+            None => self.with_room(status.op, read).map(Some),
         }
     }
 

@@ -4,22 +4,15 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytemuck::Pod;
+
 use super::status::Status;
-use super::{Buffer, Device};
+use super::{Api, Buffer, Device};
 use crate::backend::Readback;
-use crate::error::error;
 use crate::{DType, Result};
 
-/// Zeros, or an error in place of the abort that `vec!` gives when the host is out of memory.
-pub(crate) fn host_vec<T: bytemuck::Zeroable>(op: &str, len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| {
-        error!(
-            OutOfMemory,
-            "{op}: the host has no room for {len} elements of {} bytes; work on the tensor in parts",
-            size_of::<T>()
-        )
-    })
-}
+/// A read that waits goes in parts of this size, two at a time, which bounds its staging memory.
+const READ_PART_BYTES: usize = 16 << 20;
 
 /// A read that has been started: the bytes, and the index checks that they depend on.
 pub(crate) struct Download {
@@ -44,7 +37,7 @@ impl Device {
     pub(crate) fn upload(&self, op: &str, data: &[u8], dtype: DType) -> Result<Buffer> {
         self.core.backend.pace()?;
         let mut buffer = self.alloc(op, data.len() as u64)?;
-        self.overwrite(&mut buffer, data)?;
+        self.overwrite(op, &mut buffer, data)?;
         buffer.host_range = index_range(data, dtype);
         Ok(buffer)
     }
@@ -66,24 +59,51 @@ impl Device {
         Ok(buffer)
     }
 
-    pub(super) fn overwrite(&self, buffer: &mut Buffer, data: &[u8]) -> Result<()> {
+    pub(super) fn overwrite(&self, op: &str, buffer: &mut Buffer, data: &[u8]) -> Result<()> {
         if !data.is_empty() {
-            self.core.backend.write(&buffer.memory, data)?;
+            self.with_room(op, || self.core.backend.write(&buffer.memory, data))?;
         }
         self.core.counters.bytes_uploaded.add(data.len() as u64);
         Ok(())
     }
 
     /// Starts a read. The caller keeps `buffer` until it has finished or been dropped.
-    pub(crate) fn download(&self, buffer: &Buffer, bytes: Range<u64>) -> Result<Download> {
+    pub(crate) fn download(&self, op: &str, buffer: &Buffer, bytes: Range<u64>) -> Result<Download> {
         self.check_alive()?;
         let mut checks = Vec::new();
         for status in &buffer.checks {
             checks.extend(self.read_status(status)?.map(|readback| (status.clone(), readback)));
         }
+        let read = || self.core.backend.read(&buffer.memory, bytes.clone());
+        let readback = if bytes.is_empty() { None } else { Some(self.with_room(op, read)?) };
         self.core.counters.bytes_downloaded.add(bytes.end - bytes.start);
-        let bytes = if bytes.is_empty() { None } else { Some(self.core.backend.read(&buffer.memory, bytes)?) };
-        Ok(Download { bytes, checks })
+        Ok(Download { bytes: readback, checks })
+    }
+
+    /// Reads these bytes as values of `T`, and waits for them.
+    pub(crate) fn fetch<T: Pod>(&self, op: &str, buffer: &Buffer, bytes: Range<u64>) -> Result<Vec<T>> {
+        let mut values = self.room_for_read(op, bytes.end - bytes.start)?;
+        let target: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
+        let part_bytes = if self.info().api == Api::Cpu { usize::MAX } else { READ_PART_BYTES };
+        // An empty read still makes its checks.
+        let (first, rest) = target.split_at_mut(part_bytes.min(target.len()));
+        let mut end = bytes.start;
+        let mut start = |part: &[u8]| {
+            end += part.len() as u64;
+            self.download(op, buffer, end - part.len() as u64..end)
+        };
+        let mut pending = (start(first)?, first);
+        for part in rest.chunks_mut(part_bytes) {
+            let (download, earlier) = std::mem::replace(&mut pending, (start(part)?, part));
+            download.finish(earlier)?;
+        }
+        pending.0.finish(pending.1)?;
+        Ok(values)
+    }
+
+    /// The values that a read of so many bytes fills.
+    pub(crate) fn room_for_read<T: Pod>(&self, op: &str, bytes: u64) -> Result<Vec<T>> {
+        self.host_vec(op, usize::try_from(bytes / size_of::<T>() as u64).unwrap_or(usize::MAX))
     }
 }
 

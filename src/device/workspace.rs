@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use arrayvec::ArrayVec;
 
 use super::{Buffer, Device};
+use crate::Result;
 use crate::backend::cpu::Cpu;
 use crate::backend::{Form, Memory, Workspace};
 use crate::error::error;
 use crate::op::Op;
 use crate::sync::lock;
-use crate::{ErrorKind, Result};
 
 /// No tuned path needs more at once.
 const MAX_TEMPORARIES: usize = 4;
@@ -68,7 +68,7 @@ impl Device {
         let Some((cpu, weight)) = self.cpu_backend().and_then(|cpu| Some((cpu, cpu.packable(weight, role)?))) else {
             return Ok(None);
         };
-        let Some(mut packed) = self.spare_buffer("Model::load", weight.bytes())? else { return Ok(None) };
+        let Some(mut packed) = self.spare_buffer(weight.bytes())? else { return Ok(None) };
         // The one cannot be reused, and the other would lie idle beside the model.
         packed.mark_lent();
         plain.mark_lent();
@@ -78,12 +78,12 @@ impl Device {
     }
 
     /// A packed copy only saves time, so it takes no room from anything else.
-    fn spare_buffer(&self, op: &str, bytes: u64) -> Result<Option<Buffer>> {
+    fn spare_buffer(&self, bytes: u64) -> Result<Option<Buffer>> {
         if !self.core.pool.has_room_for(bytes) {
             return Ok(None);
         }
-        match self.alloc(op, bytes) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+        match self.try_alloc(bytes) {
+            Err(error) if error.is_out_of_memory() => Ok(None),
             other => other.map(Some),
         }
     }
@@ -92,24 +92,24 @@ impl Device {
 /// Holds what one op has borrowed, until it ends.
 pub(super) struct Loans<'a> {
     device: &'a Device,
-    op: &'static str,
     inputs: &'a [&'a Buffer],
+    may_pack: bool,
     temporaries: Mutex<ArrayVec<Buffer, MAX_TEMPORARIES>>,
     packed: OnceLock<Arc<Buffer>>,
 }
 
 impl<'a> Loans<'a> {
-    pub fn new(device: &'a Device, op: &'static str, inputs: &'a [&'a Buffer]) -> Self {
-        Self { device, op, inputs, temporaries: Mutex::default(), packed: OnceLock::new() }
+    pub fn new(device: &'a Device, inputs: &'a [&'a Buffer], may_pack: bool) -> Self {
+        Self { device, inputs, may_pack, temporaries: Mutex::default(), packed: OnceLock::new() }
     }
 }
 
 impl Workspace for Loans<'_> {
     fn temporary(&self, bytes: u64) -> Result<Memory> {
-        let buffer = self.device.alloc(self.op, bytes)?;
+        let buffer = self.device.try_alloc(bytes)?;
         let memory = buffer.memory.clone();
         let held = lock(&self.temporaries).try_push(buffer);
-        held.map(|()| memory).map_err(|_| error!(Kernel, "{}: a tuned path has too many temporaries", self.op))
+        held.map(|()| memory).map_err(|_| error!(Kernel, "a tuned path has too many temporaries"))
     }
 
     fn packed(
@@ -120,7 +120,7 @@ impl Workspace for Loans<'_> {
         pack: &dyn Fn(&Memory) -> Result<()>,
     ) -> Result<Option<Memory>> {
         let copy = &self.inputs[input].packed;
-        if self.packed.get().is_some() || !copy.was_wanted.swap(true, Ordering::Relaxed) {
+        if !self.may_pack || self.packed.get().is_some() || !copy.was_wanted.swap(true, Ordering::Relaxed) {
             return Ok(None);
         }
         let slot = copy.slot.get_or_init(|| self.device.core.packed_copies.new_slot());
@@ -130,7 +130,7 @@ impl Workspace for Loans<'_> {
             // Two views that took turns would otherwise be packed again every time.
             Some(None) => return Ok(None),
             None => {
-                let Some(buffer) = self.device.spare_buffer(self.op, bytes)?.map(Arc::new) else { return Ok(None) };
+                let Some(buffer) = self.device.spare_buffer(bytes)?.map(Arc::new) else { return Ok(None) };
                 pack(&buffer.memory)?;
                 lock(slot).get_or_insert_with(|| (form.clone(), buffer.clone()));
                 buffer

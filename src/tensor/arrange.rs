@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use super::recipe::Recipe;
 use super::{Tensor, expect_device};
-use crate::device::{Waiting, host_vec};
+use crate::device::Waiting;
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, channels_last, checked_shape, resolve_axis};
 use crate::op::Spec;
@@ -182,7 +182,7 @@ impl Tensor {
             self.shape().iter().zip(widths).enumerate().filter(|(_, (_, widths))| **widths != (0, 0))
         {
             ensure!(size > 0, Shape, "{op}: axis {axis} of {:?} is empty, so only a constant can pad it", self.shape());
-            let (last, mut sources) = (size as i64 - 1, host_vec::<u32>(op, whole.shape[axis])?);
+            let (last, mut sources) = (size as i64 - 1, self.device().host_vec::<u32>(op, whole.shape[axis])?);
             for (position, source) in (-(before as i64)..).zip(&mut sources) {
                 let mirrored = last - (position.rem_euclid((2 * last).max(1)) - last).abs();
                 *source = if mode == PadMode::Edge { position.clamp(0, last) } else { mirrored } as u32;

@@ -4,7 +4,7 @@ use ndarray::{ArrayBase, Data, Dimension};
 
 use super::recipe::{Recipe, Term};
 use super::{Tensor, run_all};
-use crate::device::{Waiting, host_vec};
+use crate::device::Waiting;
 use crate::error::{ensure, error};
 use crate::layout::{MAX_ELEMENTS, checked_shape};
 use crate::op::{Random, Spec};
@@ -43,7 +43,7 @@ impl Tensor {
         if let Some(data) = array.as_slice() {
             return Self::upload(op, bytemuck::cast_slice(data), &shape, dtype, device);
         }
-        let mut bytes: Vec<u8> = host_vec(op, array.len() * dtype.size())?;
+        let mut bytes: Vec<u8> = device.host_vec(op, array.len().saturating_mul(dtype.size()))?;
         for (slot, element) in bytes.chunks_exact_mut(size_of::<S::Elem>()).zip(array) {
             slot.copy_from_slice(bytemuck::bytes_of(element));
         }
@@ -143,7 +143,7 @@ impl Tensor {
                 "{op}: {start} to {end} in steps of {step} is past the {MAX_ELEMENTS} elements that a tensor can hold"
             )
         })?;
-        let mut bytes: Vec<u8> = host_vec(op, count * dtype.size())?;
+        let mut bytes: Vec<u8> = device.host_vec(op, count.saturating_mul(dtype.size()))?;
         for (index, slot) in bytes.chunks_exact_mut(dtype.size()).enumerate() {
             let value = match whole {
                 [Some(start), _, Some(step)] => Scalar::from(start + index as i128 * step),

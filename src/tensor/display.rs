@@ -11,6 +11,8 @@ const MOST_IN_FULL: usize = 1000;
 const EDGE_ITEMS: usize = 3;
 const LINE_WIDTH: usize = 75;
 const PRECISION: usize = 8;
+/// The corners of five axes. Past that an edge has one item, so that no shape makes printing take much memory.
+const MOST_SHOWN: usize = (2 * EDGE_ITEMS).pow(5);
 
 /// It reads nothing, so it is cheap and cannot fail.
 impl fmt::Debug for Tensor {
@@ -31,12 +33,12 @@ impl fmt::Display for Tensor {
 
 impl Tensor {
     fn text(&self, precision: Option<usize>) -> Result<String> {
-        let mut shown = self.clone();
+        let corners: usize = self.shape().iter().map(|&size| size.min(2 * EDGE_ITEMS)).product();
+        let (mut shown, edge) = (self.clone(), if corners > MOST_SHOWN { 1 } else { EDGE_ITEMS });
         for (axis, &size) in self.shape().iter().enumerate() {
-            if self.len() > MOST_IN_FULL && size > 2 * EDGE_ITEMS {
-                let edges: Vec<i32> = (0..EDGE_ITEMS as i32).chain(-(EDGE_ITEMS as i32)..0).collect();
-                shown =
-                    shown.index_select(axis as isize, &Tensor::from_vec(edges, [2 * EDGE_ITEMS], self.device())?)?;
+            if self.len() > MOST_IN_FULL && size > 2 * edge {
+                let edges: Vec<i32> = (0..edge as i32).chain(-(edge as i32)..0).collect();
+                shown = shown.index_select(axis as isize, &Tensor::from_vec(edges, [2 * edge], self.device())?)?;
             }
         }
         let values: Vec<Scalar> = shown.to_scalars()?.collect();
@@ -104,7 +106,7 @@ fn nest(cells: &[String], shown: &[usize], whole: &[usize], depth: usize) -> Str
     };
     let mut items: Vec<String> = cells.chunks(cells.len() / shown[0]).map(inner).collect();
     if shown[0] < whole[0] {
-        items.insert(EDGE_ITEMS, "...".into());
+        items.insert(shown[0] / 2, "...".into());
     }
     let indent = " ".repeat(depth);
     if shown.len() > 1 {

@@ -1,41 +1,53 @@
 //! Reading tensors back, and moving them between devices.
 
+use std::ops::Range;
+
+use bytemuck::Pod;
 use ndarray::{ArrayD, IxDyn};
 
 use super::recipe::Recipe;
 use super::{Tensor, background};
-use crate::device::{Download, Waiting, host_vec};
+use crate::device::{Download, Waiting};
 use crate::error::{ensure, error};
 use crate::{Device, Element, Result, Scalar};
 
-/// A read in progress.
+const ASYNC: &str = "to_vec_async";
+
+/// An asynchronous read in progress.
 struct Reading {
-    op: &'static str,
     download: Download,
     /// It keeps the buffer from being reused or written, and is last so that the device outlives the download.
     source: Tensor,
 }
 
 impl Reading {
-    fn finish<T: bytemuck::Pod>(self) -> Result<Vec<T>> {
-        let mut values = host_vec(self.op, self.source.spec.bytes() as usize / size_of::<T>())?;
+    fn start<T: Element>(tensor: &Tensor) -> Result<Self> {
+        tensor.expect_element::<T>(ASYNC)?;
+        let (source, bytes) = tensor.in_row_major_order(ASYNC, Waiting::Never)?;
+        let download = source.device().download(ASYNC, source.storage.buffer(Waiting::Never)?, bytes)?;
+        Ok(Self { download, source })
+    }
+
+    fn finish<T: Pod>(self) -> Result<Vec<T>> {
+        let mut values = self.source.device().room_for_read(ASYNC, self.source.spec.bytes())?;
         self.download.finish(bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
 }
 
 impl Tensor {
-    fn start_read(&self, op: &'static str, waiting: Waiting) -> Result<Reading> {
+    /// The tensor or a copy of it, and the bytes of its buffer that are the elements.
+    fn in_row_major_order(&self, op: &str, waiting: Waiting) -> Result<(Tensor, Range<u64>)> {
         let source = match self.layout().is_contiguous() {
             true => self.clone(),
             false => Recipe::copy(op, self, self.spec.shape(), waiting)?.run(self.device(), waiting)?,
         };
-        let start = if source.is_empty() { 0 } else { (source.layout().offset * source.dtype().size()) as u64 };
-        let download = self.device().download(source.storage.buffer(waiting)?, start..start + source.spec.bytes())?;
-        Ok(Reading { op, source, download })
+        let start = if source.is_empty() { 0 } else { source.layout().offset as u64 * source.dtype().size() as u64 };
+        let bytes = start..start + source.spec.bytes();
+        Ok((source, bytes))
     }
 
-    fn start_read_as<T: Element>(&self, op: &'static str, waiting: Waiting) -> Result<Reading> {
+    fn expect_element<T: Element>(&self, op: &str) -> Result<()> {
         ensure!(
             self.dtype() == T::DTYPE,
             DType,
@@ -43,11 +55,17 @@ impl Tensor {
             self.dtype(),
             T::DTYPE
         );
-        self.start_read(op, waiting)
+        Ok(())
     }
 
-    fn read<T: Element>(&self, op: &'static str) -> Result<Vec<T>> {
-        self.start_read_as::<T>(op, Waiting::Allowed)?.finish().map(T::from_raw)
+    fn read_raw<T: Pod>(&self, op: &str) -> Result<Vec<T>> {
+        let (source, bytes) = self.in_row_major_order(op, Waiting::Allowed)?;
+        self.device().fetch(op, source.storage.buffer(Waiting::Allowed)?, bytes)
+    }
+
+    fn read<T: Element>(&self, op: &str) -> Result<Vec<T>> {
+        self.expect_element::<T>(op)?;
+        self.read_raw(op).map(T::from_raw)
     }
 
     /// The elements in row-major order. It waits for the device.
@@ -67,7 +85,7 @@ impl Tensor {
     /// ```
     pub fn to_vec_async<T: Element>(&self) -> impl Future<Output = Result<Vec<T>>> + Send + 'static + use<T> {
         let (tensor, may_wait) = (self.clone(), self.storage.may_fall_back() || self.device().waits_for_trace());
-        let reading = background::start(may_wait, move || tensor.start_read_as::<T>("to_vec_async", Waiting::Never));
+        let reading = background::start(may_wait, move || Reading::start::<T>(&tensor));
         async move {
             let mut reading = reading.await?;
             std::future::poll_fn(|context| reading.download.poll_ready(context)).await;
@@ -94,7 +112,7 @@ impl Tensor {
 
     /// The elements' little-endian bytes, in row-major order.
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.start_read("read", Waiting::Allowed)?.finish()
+        self.read_raw("read")
     }
 
     /// The elements of any dtype, exactly.
@@ -109,7 +127,6 @@ impl Tensor {
             return device.check_alive().map(|()| self.clone());
         }
         let op = "to_device";
-        let bytes = self.start_read(op, Waiting::Allowed)?.finish()?;
-        Tensor::upload(op, &bytes, self.shape(), self.dtype(), device)
+        Tensor::upload(op, &self.read_raw(op)?, self.shape(), self.dtype(), device)
     }
 }

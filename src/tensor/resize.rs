@@ -1,7 +1,6 @@
 //! Resizing images with PyTorch's conventions, one axis at a time.
 
 use super::{Tensor, run};
-use crate::device::host_vec;
 use crate::error::ensure;
 use crate::layout::checked_shape;
 use crate::op::Resample;
@@ -146,7 +145,7 @@ impl Tensor {
         let (from, device) = (self.shape()[axis], self.device());
         if options.filter == Filter::Nearest {
             // In f32 as PyTorch has it, so that positions on a boundary fall the same way.
-            let mut sources: Vec<u32> = host_vec(OP, to)?;
+            let mut sources: Vec<u32> = device.host_vec(OP, to)?;
             for (position, source) in sources.iter_mut().enumerate() {
                 *source = ((position as f32 * (from as f32 / to as f32)) as u32).min(from as u32 - 1);
             }
@@ -169,14 +168,19 @@ impl Tensor {
         run_for: impl Fn(usize, &mut [f64]) -> [usize; 2],
     ) -> Result<Tensor> {
         let (device, table_len) = (self.device(), checked_shape(OP, &[to, taps])?.iter().product());
-        let (mut runs, mut weights): (Vec<u32>, Vec<f64>) = (host_vec(OP, 2 * to)?, host_vec(OP, table_len)?);
+        let (mut runs, mut weights): (Vec<u32>, Vec<f64>) =
+            (device.host_vec(OP, 2 * to)?, device.host_vec(OP, table_len)?);
         for (position, (run, weights)) in runs.chunks_mut(2).zip(weights.chunks_mut(taps)).enumerate() {
             run.copy_from_slice(&run_for(position, weights).map(|value| value as u32));
         }
         let runs = Tensor::from_vec(runs, [to, 2], device)?;
         let weights = match self.dtype() {
             DType::F64 => Tensor::from_vec(weights, [to, taps], device)?,
-            _ => Tensor::from_vec(weights.into_iter().map(|weight| weight as f32).collect(), [to, taps], device)?,
+            _ => {
+                let mut narrow: Vec<f32> = device.host_vec(OP, table_len)?;
+                narrow.iter_mut().zip(weights).for_each(|(slot, weight)| *slot = weight as f32);
+                Tensor::from_vec(narrow, [to, taps], device)?
+            }
         };
         run(Resample { axis }.into_op(OP, [&self.spec, &runs.spec, &weights.spec], dtype)?, &[self, &runs, &weights])
     }

@@ -1,6 +1,6 @@
 //! A chain that writes over its input, when its launch fails or another thread asks meanwhile.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 
 use super::rig::Rig;
@@ -15,12 +15,12 @@ fn twos(device: &Device) -> Tensor {
 
 #[test]
 fn a_failed_launch_loses_nothing() {
-    let has_failed = AtomicBool::new(false);
-    let fail_once = move || {
-        ensure!(has_failed.swap(true, Ordering::Relaxed), OutOfMemory, "no room");
+    let attempts = AtomicUsize::new(0);
+    let fail_twice = move || {
+        ensure!(attempts.fetch_add(1, Ordering::Relaxed) >= 2, OutOfMemory, "no room");
         Ok(())
     };
-    let device = Rig::interpreting(Isa::best()).on_launch(fail_once).open();
+    let device = Rig::interpreting(Isa::best()).on_launch(fail_twice).open();
     let result = twos(&device);
     assert_eq!(result.eval().unwrap_err().kind(), ErrorKind::OutOfMemory);
     assert_eq!(result.to_vec::<f32>().unwrap(), [2.0; 1024]);

@@ -177,7 +177,7 @@ pub fn after_a_kernel_crashes_or_a_call_fails() -> Outcome {
         ("kernel=700", "illegal address"),
         ("kernel=702", "watchdog"),
         ("cuLaunchKernel=719", "a kernel crashed"),
-        ("cuMemcpyHtoDAsync=999", "error 999"),
+        ("cuMemcpyDtoHAsync=999", "error 999"),
         ("cuEventQuery=31337", "error 31337"),
     ] {
         let machine = cuda()?.failing_on_demand(failure);

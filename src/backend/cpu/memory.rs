@@ -71,11 +71,11 @@ impl HostBuffer {
         let len = usize::try_from(bytes).map_err(|_| refuse())?;
         // Aligning by hand lets the allocator hand over fresh zero pages, where an aligned request would clear them again.
         let layout = Layout::from_size_align(len.saturating_add(ALIGNMENT), 8).map_err(|_| refuse())?;
+        let written = checked.then(|| unwritten(len / 4).ok_or_else(refuse)).transpose()?;
         // SAFETY: the layout is not empty.
         let allocation = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(refuse)?;
         #[cfg(target_os = "linux")]
         prefer_huge_pages(allocation.as_ptr(), len);
-        let written = checked.then(|| std::iter::repeat_with(AtomicU8::default).take(len / 4).collect());
         Ok(Self { allocation, layout, len, written, packed: OnceLock::new() })
     }
 
@@ -95,11 +95,13 @@ impl HostBuffer {
         Ok((allocation.wrapping_add(padding + bytes.start as usize), (bytes.end - bytes.start) as usize))
     }
 
+    /// A plain copy, if it holds only panels.
+    pub fn unpacked(&self) -> Result<Option<Self>> {
+        self.packed.get().map(|packed| packed.unpack()).transpose()
+    }
+
     /// Copies these bytes to `target`, as far as it reaches. Nothing may write the buffer meanwhile.
     pub fn read(&self, bytes: &Range<u64>, target: &mut [u8]) -> Result<()> {
-        if let Some(packed) = self.packed.get() {
-            return packed.unpack()?.read(bytes, target);
-        }
         let (first, len) = self.range(bytes)?;
         // SAFETY: both ranges hold that many bytes, and nothing writes a buffer that is being read.
         unsafe { first.copy_to_nonoverlapping(target.as_mut_ptr(), len.min(target.len())) };
@@ -168,6 +170,13 @@ fn prefer_huge_pages(first: *mut u8, len: usize) {
         // SAFETY: the advice changes no content, and a kernel that refuses it does no harm.
         unsafe { madvise(first.wrapping_add(padding).cast(), whole, MADV_HUGEPAGE) };
     }
+}
+
+fn unwritten(words: usize) -> Option<Box<Written>> {
+    let mut marks = Vec::new();
+    marks.try_reserve_exact(words).ok()?;
+    marks.resize_with(words, AtomicU8::default);
+    Some(marks.into())
 }
 
 /// A bit for each byte of `word` that is among a buffer's first `bytes`.

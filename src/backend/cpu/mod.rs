@@ -99,7 +99,9 @@ impl Backend for Cpu {
     }
 
     fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
-        Ok(Box::new(HostRead { memory: memory.clone(), bytes }))
+        let unpacked = memory.get::<HostBuffer>()?.unpacked()?;
+        let memory = unpacked.map_or_else(|| memory.clone(), |plain| Memory::new(Arc::new(plain)));
+        Ok(Box::new(HostRead { memory, bytes }))
     }
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
@@ -143,7 +145,7 @@ impl Backend for Cpu {
             self.isa,
             &buffers,
             dispatch.grid,
-            Checker::new(program, &shader.source, &buffers, &written, dispatch.grid),
+            Checker::new(program, &shader.source, &buffers, &written, dispatch.grid)?,
         )
     }
 

@@ -3,9 +3,11 @@
 //! It is retained once and never released: drivers crash when that happens at exit.
 
 use std::ffi::c_int;
+use std::fmt::Display;
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::ptr::null_mut;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cudarc::driver::sys::CUctx_st;
 
@@ -18,6 +20,7 @@ use super::nvrtc::{self, Nvrtc};
 use super::probe::{self, Driver, Functions};
 use crate::backend::alarm::Alarms;
 use crate::error::error;
+use crate::sync::lock;
 use crate::{Error, Result};
 
 /// A pointer from the driver, whose objects any thread may use.
@@ -28,7 +31,7 @@ unsafe impl<T> Send for Raw<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Raw<T> {}
 
-pub(super) struct Context {
+pub(super) struct Primary {
     pub driver: &'static Driver,
     pub gpu: &'static Gpu,
     pub nvrtc: Arc<Nvrtc>,
@@ -37,7 +40,20 @@ pub(super) struct Context {
     pub kernels: Memo<String, Arc<Kernel>>,
     pub alarms: Alarms,
     raw: Raw<CUctx_st>,
+}
+
+/// A primary context up to its next failure, which loses every device that was opened before it.
+pub(super) struct Context {
+    primary: &'static Primary,
     failure: OnceLock<Error>,
+}
+
+impl Deref for Context {
+    type Target = Primary;
+
+    fn deref(&self) -> &Primary {
+        self.primary
+    }
 }
 
 /// The context is current on this thread while it lives, and then the caller's own is again.
@@ -47,13 +63,7 @@ pub(super) struct Guard {
     _this_thread: PhantomData<*const ()>,
 }
 
-impl Context {
-    /// The context of the driver's GPU with this ordinal.
-    pub fn of(ordinal: usize) -> Result<&'static Self> {
-        static CONTEXTS: Memo<usize, &'static Context> = Memo::new();
-        CONTEXTS.get_or_make(&ordinal, || Ok(Box::leak(Box::new(Self::retain(ordinal)?))))
-    }
-
+impl Primary {
     fn retain(ordinal: usize) -> Result<Self> {
         let _pass = Pass::new()?;
         let driver = probe::driver()?;
@@ -67,29 +77,65 @@ impl Context {
         // SAFETY: the device is the driver's own, and it writes one handle.
         gpus::check(driver, unsafe { (driver.functions.cuDevicePrimaryCtxRetain)(&mut raw, gpu.raw) })?;
         exit::go_first();
-        Ok(Self {
-            driver,
-            gpu,
-            nvrtc,
-            architecture,
-            kernels: Memo::new(),
-            alarms: Alarms::default(),
-            raw: Raw(raw),
-            failure: OnceLock::new(),
+        let (kernels, alarms) = (Memo::new(), Alarms::default());
+        Ok(Self { driver, gpu, nvrtc, architecture, kernels, alarms, raw: Raw(raw) })
+    }
+}
+
+impl Context {
+    /// The context of the driver's GPU with this ordinal. After a failure it is a new one, if the driver works again.
+    pub fn of(ordinal: usize) -> Result<&'static Self> {
+        static LATEST: Memo<usize, Arc<Mutex<&'static Context>>> = Memo::new();
+        let latest = LATEST.get_or_make(&ordinal, || {
+            let primary = Box::leak(Box::new(Primary::retain(ordinal)?));
+            Ok(Arc::new(Mutex::new(&*Box::leak(Box::new(Self::on(primary))))))
+        })?;
+        let mut latest = lock(&latest);
+        if let Err(failure) = latest.check_alive() {
+            let fresh = Self::on(latest.primary);
+            fresh.probe().map_err(|_| failure)?;
+            *latest = Box::leak(Box::new(fresh));
+        }
+        Ok(*latest)
+    }
+
+    fn on(primary: &'static Primary) -> Self {
+        Self { primary, failure: OnceLock::new() }
+    }
+
+    /// Fails if a kernel has crashed, since the driver then fails every call on the context.
+    fn probe(&self) -> Result<()> {
+        let mut event = null_mut();
+        // SAFETY: it writes one handle, which nothing else gets.
+        self.call("making an event", |driver| unsafe {
+            match (driver.cuEventCreate)(&mut event, 0) {
+                Code::SUCCESS => (driver.cuEventDestroy_v2)(event),
+                failure => failure,
+            }
         })
     }
 
     pub fn bind(&self) -> Result<Guard> {
         self.check_alive()?;
-        let (pass, functions) = (Pass::new()?, &self.driver.functions);
+        self.bind_even_if_lost()
+    }
+
+    /// For giving things back: a context that was lost by one failed call may still take them.
+    pub fn bind_even_if_lost(&self) -> Result<Guard> {
+        let (pass, functions) = (Pass::new()?, &self.primary.driver.functions);
         // SAFETY: the context is never released.
         self.check("making its context current", unsafe { (functions.cuCtxPushCurrent_v2)(self.raw.0) })?;
         Ok(Guard { functions, _pass: pass, _this_thread: PhantomData })
     }
 
     /// Makes one call with the context current. `doing` names it in an error.
-    pub fn call(&self, doing: &str, call: impl FnOnce(&Functions) -> Code) -> Result<()> {
+    pub fn call(&self, doing: impl Display, call: impl FnOnce(&Functions) -> Code) -> Result<()> {
         self.check(doing, self.ask(call)?)
+    }
+
+    pub fn call_even_if_lost(&self, doing: &str, call: impl FnOnce(&Functions) -> Code) -> Result<()> {
+        let guard = self.bind_even_if_lost()?;
+        self.check(doing, call(guard.functions))
     }
 
     /// As [`Self::call`], for the caller to judge the result.
@@ -99,13 +145,11 @@ impl Context {
     }
 
     /// Any call may report an earlier kernel's crash, after which the driver fails every call on this context.
-    pub fn check(&self, doing: &str, code: Code) -> Result<()> {
+    pub fn check(&self, doing: impl Display, code: Code) -> Result<()> {
         let name = &self.gpu.adapter.name;
         match code {
             Code::SUCCESS => Ok(()),
-            Code::OUT_OF_MEMORY => {
-                Err(error!(OutOfMemory, "{name} failed in {doing}: {code}; drop some tensors, or use a smaller batch"))
-            }
+            Code::OUT_OF_MEMORY => Err(error!(OutOfMemory, "{name} failed in {doing}: {code}")),
             _ if code.is_capture() => Err(error!(
                 Unsupported,
                 "{name} failed in {doing}: {code}; try again once the program has captured its CUDA graph"
@@ -114,8 +158,8 @@ impl Context {
                 let lost = || {
                     error!(
                         DeviceLost,
-                        "{name} was lost in {doing}: {code}; CUDA cannot use it again until the program \
-                         is restarted, so go on with `Device::auto()`"
+                        "{name} was lost in {doing}: {code}; open it again with `Device::auto()`, which takes the next \
+                         choice if CUDA cannot use it until the program is restarted"
                     )
                 };
                 Err(self.failure.get_or_init(lost).clone())

@@ -21,9 +21,11 @@ impl Cuda {
             drop(laps);
             return launch();
         };
-        let start = self.stream.timed_fence()?;
+        // Both are made first, so that running out of memory comes before the launch.
+        let (start, end) = (Fence::timed(self.context)?, Fence::timed(self.context)?);
+        let start = self.stream.record(start)?;
         let outcome = launch()?;
-        marks.push((thread::current().id(), [start, self.stream.timed_fence()?]));
+        marks.push((thread::current().id(), [start, self.stream.record(end)?]));
         Ok(outcome)
     }
 }

@@ -21,8 +21,9 @@ pub(super) struct Allocation {
 impl Allocation {
     pub fn new(stream: &Arc<Stream>, bytes: u64) -> Result<Self> {
         let (mut address, size) = (0, usize::try_from(bytes).unwrap_or(usize::MAX));
+        let doing = format_args!("allocating {bytes} bytes");
         // SAFETY: it writes one address.
-        stream.context.call("allocating memory", |driver| unsafe { (driver.cuMemAlloc_v2)(&mut address, size) })?;
+        stream.context.call(doing, |driver| unsafe { (driver.cuMemAlloc_v2)(&mut address, size) })?;
         Ok(Self { stream: Arc::clone(stream), address, bytes })
     }
 
@@ -55,9 +56,9 @@ pub(super) struct Pinned {
 impl Pinned {
     pub fn new(stream: &Arc<Stream>, bytes: usize) -> Result<Self> {
         let mut start = null_mut();
-        let (context, doing) = (stream.context, "pinning host memory for a transfer");
+        let doing = format_args!("pinning {bytes} bytes of host memory for a transfer");
         // SAFETY: it writes one pointer.
-        context.call(doing, |driver| unsafe { (driver.cuMemAllocHost_v2)(&mut start, bytes) })?;
+        stream.context.call(doing, |driver| unsafe { (driver.cuMemAllocHost_v2)(&mut start, bytes) })?;
         Ok(Self { stream: Arc::clone(stream), start: Raw(start), bytes })
     }
 

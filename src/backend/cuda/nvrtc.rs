@@ -17,6 +17,7 @@ use super::memo::Memo;
 use crate::error::error;
 use crate::{Error, Result};
 
+const OUT_OF_MEMORY: c_int = 1;
 const BUILTINS_FAILED: c_int = 7;
 const MAX_ARCHITECTURES: c_int = 1024;
 const REINSTALL: &str = "install NVRTC again";
@@ -182,6 +183,7 @@ impl Nvrtc {
         exit::go_first();
         match status {
             0 if !output.is_empty() => Ok(output),
+            OUT_OF_MEMORY => Err(error!(OutOfMemory, "the host has no room for {self} to compile {name}")),
             BUILTINS_FAILED => Err(error!(DeviceUnavailable, "{self} cannot load its builtins").with_fix(&format!(
                 "put {} in {}, or {REINSTALL}",
                 self.builtins_name(),

@@ -10,6 +10,7 @@ use cudarc::driver::sys::{CUdeviceptr, CUevent_flags, CUevent_st, CUstream, CUst
 
 use super::code::Code;
 use super::context::{Context, Raw};
+use super::probe::Functions;
 use crate::Result;
 use crate::sync::lock;
 
@@ -25,7 +26,10 @@ pub(super) struct Stream {
     raw: Raw<CUstream_st>,
     work_budget: u64,
     progress: Mutex<Progress>,
-    garbage: Mutex<Vec<Garbage>>,
+    /// Oldest first.
+    garbage: Mutex<VecDeque<Garbage>>,
+    /// Held while garbage is freed, so that no thread takes the GPU for full while another is making room.
+    draining: Mutex<()>,
 }
 
 /// Work is cut into stretches of about one budget, each ended by a fence.
@@ -58,6 +62,7 @@ impl Stream {
             work_budget,
             progress: Mutex::default(),
             garbage: Mutex::default(),
+            draining: Mutex::default(),
         }))
     }
 
@@ -67,23 +72,14 @@ impl Stream {
 
     /// A mark behind everything queued so far.
     pub fn fence(&self) -> Result<Arc<Fence>> {
-        self.event(CUevent_flags::CU_EVENT_DISABLE_TIMING)
+        self.record(Fence::new(self.context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?)
     }
 
-    /// As [`Self::fence`], for [`Fence::since`].
-    pub fn timed_fence(&self) -> Result<Arc<Fence>> {
-        self.event(CUevent_flags::CU_EVENT_DEFAULT)
-    }
-
-    fn event(&self, timing: CUevent_flags) -> Result<Arc<Fence>> {
-        let (context, mut raw) = (self.context, null_mut());
-        let flags = CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing as u32;
-        // SAFETY: it writes one handle.
-        context.call("making an event", |driver| unsafe { (driver.cuEventCreate)(&mut raw, flags) })?;
-        let fence = Arc::new(Fence { context, raw: Raw(raw) });
+    /// Puts a new fence behind everything queued so far.
+    pub fn record(&self, fence: Fence) -> Result<Arc<Fence>> {
         // SAFETY: the event and the stream are alive, and of this context.
-        context.call("recording an event", |driver| unsafe { (driver.cuEventRecord)(raw, self.raw.0) })?;
-        Ok(fence)
+        self.context.call("recording an event", |driver| unsafe { (driver.cuEventRecord)(fence.raw.0, self.raw.0) })?;
+        Ok(Arc::new(fence))
     }
 
     /// Counts one command that has been queued.
@@ -95,7 +91,11 @@ impl Stream {
             return Ok(());
         }
         (progress.work, progress.commands) = (0, 0);
-        let fence = self.fence()?;
+        let fence = match self.fence() {
+            // The command is queued, so it must not seem to have failed.
+            Err(fault) if fault.is_out_of_memory() => return self.synchronize(),
+            fence => fence?,
+        };
         // Windows holds commands back to send many at once, under one watchdog. A query sends them.
         fence.is_passed()?;
         progress.recent.push_back(fence);
@@ -118,33 +118,47 @@ impl Stream {
     }
 
     pub fn discard(&self, garbage: Garbage) {
-        lock(&self.garbage).push(garbage);
+        lock(&self.garbage).push_back(garbage);
     }
 
     /// Waits for everything queued so far, and frees what had been dropped by then.
     pub fn synchronize(&self) -> Result<()> {
-        let garbage = std::mem::take(&mut *lock(&self.garbage));
+        self.context.check_alive()?;
+        self.drain()?;
+        self.context.check_alive()
+    }
+
+    fn drain(&self) -> Result<()> {
+        let (context, _turn) = (self.context, lock(&self.draining));
+        let due = lock(&self.garbage).len();
         // SAFETY: the stream is alive.
-        self.context.call("waiting for its work", |driver| unsafe { (driver.cuStreamSynchronize)(self.raw.0) })?;
-        for memory in garbage {
+        let wait = |driver: &Functions| unsafe { (driver.cuStreamSynchronize)(self.raw.0) };
+        context.call_even_if_lost("waiting for its work", wait)?;
+        for memory in std::iter::from_fn(|| lock(&self.garbage).pop_front()).take(due) {
             // SAFETY: only this stream used it, in work that was queued before it was dropped.
-            self.context.call("freeing memory", |driver| unsafe {
-                match memory {
-                    Garbage::Device(address) => (driver.cuMemFree_v2)(address),
+            let freed = context.call_even_if_lost("freeing memory", |driver| unsafe {
+                match &memory {
+                    Garbage::Device(address) => (driver.cuMemFree_v2)(*address),
                     Garbage::Host(address) => (driver.cuMemFreeHost)(address.0),
                 }
-            })?;
+            });
+            if freed.is_err() && context.check_alive().is_ok() {
+                // The call was only put off.
+                lock(&self.garbage).push_front(memory);
+            }
+            freed?;
         }
         Ok(())
     }
 }
 
-/// A lost context keeps its memory, since the driver would refuse to free it.
+/// After a kernel's crash the memory stays, since the driver refuses to free it.
 impl Drop for Stream {
     fn drop(&mut self) {
-        drop(self.synchronize());
+        drop(self.drain());
         // SAFETY: nothing else holds the stream.
-        drop(self.context.call("ending a stream", |driver| unsafe { (driver.cuStreamDestroy_v2)(self.raw.0) }));
+        let end = |driver: &Functions| unsafe { (driver.cuStreamDestroy_v2)(self.raw.0) };
+        drop(self.context.call_even_if_lost("ending a stream", end));
     }
 }
 
@@ -154,6 +168,18 @@ pub(super) struct Fence {
 }
 
 impl Fence {
+    /// One for [`Self::since`], which is yet to be recorded.
+    pub fn timed(context: &'static Context) -> Result<Self> {
+        Self::new(context, CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn new(context: &'static Context, timing: CUevent_flags) -> Result<Self> {
+        let (mut raw, flags) = (null_mut(), CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing as u32);
+        // SAFETY: it writes one handle.
+        context.call("making an event", |driver| unsafe { (driver.cuEventCreate)(&mut raw, flags) })?;
+        Ok(Self { context, raw: Raw(raw) })
+    }
+
     pub fn is_passed(&self) -> Result<bool> {
         let context = self.context;
         // SAFETY: the event is alive.
@@ -190,6 +216,7 @@ impl Fence {
 impl Drop for Fence {
     fn drop(&mut self) {
         // SAFETY: nothing else holds the event, and one that is still pending may be destroyed.
-        drop(self.context.call("ending an event", |driver| unsafe { (driver.cuEventDestroy_v2)(self.raw.0) }));
+        let end = |driver: &Functions| unsafe { (driver.cuEventDestroy_v2)(self.raw.0) };
+        drop(self.context.call_even_if_lost("ending an event", end));
     }
 }

@@ -52,14 +52,18 @@ impl Uploads {
     }
 
     fn empty_chunk(&mut self, stream: &Arc<Stream>, bytes: usize) -> Result<Pinned> {
-        let fits = |(chunk, _): &(Pinned, _)| chunk.bytes >= bytes;
-        if let Some(oldest) = self.full.iter().position(fits)
-            && self.full[oldest].1.is_passed()?
-            && let Some((chunk, _)) = self.full.remove(oldest)
-        {
-            return Ok(chunk);
+        let Some(oldest) = self.full.iter().position(|(chunk, _)| chunk.bytes >= bytes) else {
+            return Pinned::new(stream, CHUNK_BYTES);
+        };
+        let fence = &self.full[oldest].1;
+        if !fence.is_passed()? {
+            match Pinned::new(stream, CHUNK_BYTES) {
+                // So an upload that has begun can end.
+                Err(fault) if fault.is_out_of_memory() => fence.wait()?,
+                outcome => return outcome,
+            }
         }
-        Pinned::new(stream, CHUNK_BYTES)
+        self.full.remove(oldest).map_or_else(|| Pinned::new(stream, CHUNK_BYTES), |(chunk, _)| Ok(chunk))
     }
 
     /// What to wait for, so that uploads do not pin ever more memory.

@@ -141,6 +141,20 @@ impl Driver {
         submission.ok_or_else(|| self.lost("it took no submission"))
     }
 
+    /// wgpu holds each new buffer, even one that was never used, until the next submission has finished. This is one.
+    pub fn release_new_buffers(&self) -> Result<Submission> {
+        self.check_alive()?;
+        self.submit(|_| {})
+    }
+
+    /// Lets a lost device be dropped, all but its queue: dropping that waits for it, and wgpu aborts the process if
+    /// a broken driver fails the wait.
+    pub fn abandon(&self) {
+        std::mem::forget(Arc::clone(&self.queue));
+        // This frees the buffers of finished work, if the driver still tells which that is.
+        drop(self.poll());
+    }
+
     /// Runs the callbacks of finished work, without waiting.
     pub fn poll(&self) -> Result<()> {
         let outcome = self.core.poll(PollType::Poll);
@@ -168,7 +182,6 @@ impl Driver {
     }
 
     /// Waits a while for all that was submitted, for a caller who could do nothing about a failure.
-    #[cfg(target_os = "linux")]
     pub fn drain(&self, patience: Duration) {
         if self.check_alive().is_ok() {
             drop(self.core.poll(PollType::Wait { submission_index: None, timeout: Some(patience) }));

@@ -44,8 +44,9 @@ pub(super) fn driver(adapter: &Adapter) -> Result<Arc<Driver>> {
         return Ok(Arc::clone(driver));
     }
     let driver = Arc::new(Driver::open(&slot.adapter)?);
-    // Dropping a queue waits for it, and wgpu aborts the process if a broken driver fails that.
-    std::mem::forget(current.replace(Arc::clone(&driver)));
+    if let Some(lost) = current.replace(Arc::clone(&driver)) {
+        lost.abandon();
+    }
     Ok(driver)
 }
 

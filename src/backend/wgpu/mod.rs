@@ -24,6 +24,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use wgpu::{BufferUsages, MapMode};
 
@@ -47,6 +48,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// Enough submissions that the device never waits for the host.
 const MAX_IN_FLIGHT: usize = 3;
+/// The longest that dropping a device waits for its work. Drivers reset a GPU that takes longer for one submission.
+const DROP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// One device's queue of work, on a driver device that it shares with others.
 pub(crate) struct Wgpu {
@@ -138,7 +141,7 @@ impl Wgpu {
         for start in starts.clone() {
             let length = (bytes.end - start).min(staging::MAX_BYTES);
             pieces.push(Piece {
-                staging: self.with_room(|| self.downloads.take(&self.driver, length))?,
+                staging: self.downloads.take(&self.driver, length)?,
                 wanted: bytes.start.saturating_sub(start) as usize..length as usize,
             });
         }
@@ -165,14 +168,25 @@ impl Wgpu {
         failure.clone()
     }
 
-    /// Tries once more after running out of memory, when work in flight has let go of its buffers.
-    fn with_room<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    /// Tries once more after running out of memory, with the staging buffers that the work in flight had. So an op
+    /// that has made one launch can make the rest.
+    fn reusing_staging(&self, mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
         match attempt() {
-            Err(fault) if fault.kind() == ErrorKind::OutOfMemory => {
-                self.trim();
-                attempt()
-            }
+            Err(fault) if fault.is_out_of_memory() => self.synchronize().and_then(|()| attempt()),
             outcome => outcome,
+        }
+    }
+}
+
+impl Drop for Wgpu {
+    fn drop(&mut self) {
+        if self.driver.is_the_apps {
+            // The last handle on the app's device must not be our waiting thread's: a driver that is destroyed there
+            // crashes if the process exits meanwhile.
+            self.driver.alarms.settle();
+        } else if self.driver.release_new_buffers().is_ok() {
+            // wgpu frees a buffer only once a poll has seen its work done, and nobody else may poll again.
+            self.driver.drain(DROP_PATIENCE);
         }
     }
 }
@@ -184,12 +198,6 @@ impl Backend for Wgpu {
 
     fn alloc(&self, bytes: u64) -> Result<Memory> {
         self.check_alive()?;
-        let most = self.limits.max_buffer_bytes;
-        ensure!(
-            bytes <= most,
-            OutOfMemory,
-            "cannot allocate {bytes} bytes: this device's largest buffer has {most}; split the tensor"
-        );
         // VERTEX is for an app that draws from a tensor.
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST | BufferUsages::VERTEX;
         Ok(self.binder.adopt(self.driver.buffer(bytes, usage)?))
@@ -203,7 +211,7 @@ impl Backend for Wgpu {
             if offset > 0 {
                 self.pace()?;
             }
-            self.with_room(|| {
+            self.reusing_staging(|| {
                 let mut queue = self.queue()?;
                 self.make_room(&mut queue, 0, copy_work(piece.len() as u64))?;
                 let to = (target.clone(), offset);
@@ -237,7 +245,7 @@ impl Backend for Wgpu {
             "{}: the grid {grid:?} has more than {most} workgroups along an axis",
             pipeline.name
         );
-        self.with_room(|| {
+        self.reusing_staging(|| {
             let group = self.binder.bind(&self.driver, pipeline, dispatch.bindings)?;
             let mut queue = self.queue()?;
             self.make_room(&mut queue, pipeline.uniform_bytes, dispatch.work)?;
@@ -275,7 +283,7 @@ impl Backend for Wgpu {
 
     fn trim(&self) {
         // Work in flight holds on to buffers. A loss that this meets is kept for the next call.
-        drop(self.synchronize());
+        drop(self.synchronize().and_then(|()| self.driver.wait(self.driver.release_new_buffers()?)));
         self.binder.trim();
         self.uploads.trim();
         self.downloads.trim();

@@ -60,16 +60,6 @@ impl Wgpu {
     }
 }
 
-/// The last handle on the app's device must not be our waiting thread's: a driver that is destroyed there crashes if
-/// the process exits meanwhile.
-impl Drop for Wgpu {
-    fn drop(&mut self) {
-        if self.driver.is_the_apps {
-            self.driver.alarms.settle();
-        }
-    }
-}
-
 /// Refuses limits below wgpu's `downlevel_defaults`, with which most shaders could not run.
 fn expect_enough(limits: &wgpu::Limits) -> Result<()> {
     let least = wgpu::Limits::downlevel_defaults();

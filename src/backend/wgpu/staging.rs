@@ -3,6 +3,7 @@
 //! They are our own because `Queue::write_buffer` would run ahead of the batch, and loses the
 //! device when it runs out of memory.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use wgpu::{BufferUsages, MapMode};
@@ -63,17 +64,24 @@ impl StagingPool {
     /// A buffer of at least `bytes`, which is at most [`MAX_BYTES`].
     pub fn take(&self, driver: &Driver, bytes: u64) -> Result<Staging> {
         let size = bytes.next_power_of_two().max(MIN_BYTES);
-        let mut kept = lock(&self.kept);
-        let fits = |it: &Staging| it.raw.size() == size && it.mapped.get() == Some(&true);
-        if let Some(position) = kept.iter().position(fits) {
-            return Ok(kept.remove(position));
+        if let Some(staging) = self.take_idle(size..=size) {
+            return Ok(staging);
         }
-        drop(kept);
         let usage = match self.mode {
             MapMode::Write => BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
             MapMode::Read => BufferUsages::MAP_READ | BufferUsages::COPY_DST,
         };
-        Ok(Staging { raw: driver.buffer(size, usage)?, mode: self.mode, mapped: Arc::new(OnceLock::from(true)) })
+        match driver.buffer(size, usage) {
+            Ok(raw) => Ok(Staging { raw, mode: self.mode, mapped: Arc::new(OnceLock::from(true)) }),
+            Err(fault) if fault.is_out_of_memory() => self.take_idle(size..=MAX_BYTES).ok_or(fault),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    fn take_idle(&self, sizes: RangeInclusive<u64>) -> Option<Staging> {
+        let mut kept = lock(&self.kept);
+        let position = kept.iter().position(|it| sizes.contains(&it.raw.size()) && it.mapped.get() == Some(&true))?;
+        Some(kept.remove(position))
     }
 
     /// Keeps a buffer for reuse, at the cost of those that have been idle longest.

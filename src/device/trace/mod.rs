@@ -44,7 +44,7 @@ impl<'a> Recording<'a> {
         let recorders = &device.core.recorders;
         let mut active = lock(&recorders.active);
         if active.is_empty() {
-            device.clock().map_or(Ok(()), Clock::start)?;
+            device.with_room("trace", || device.clock().map_or(Ok(()), Clock::start))?;
         }
         let recorder = Arc::new(Recorder { start: Instant::now(), entries: Mutex::default() });
         active.push(recorder.clone());
@@ -83,7 +83,7 @@ impl Device {
         let recording = Recording::start(self)?;
         let result = work()?;
         let entries = std::mem::take(&mut *lock(&recording.1.entries));
-        let laps = self.clock().map(Clock::read).transpose()?;
+        let laps = self.with_room("trace", || self.clock().map(Clock::read).transpose())?;
         let events = timeline(entries, laps.as_deref().unwrap_or_default());
         Ok((result, Trace { events, device_clock: laps.is_some() }))
     }

@@ -3,7 +3,6 @@
 use super::arguments::{axis_among, dimensions, expect_shape, size_from};
 use super::tables::{table, volume};
 use super::{Call, Entry, Operator};
-use crate::device::host_vec;
 use crate::error::ensure;
 use crate::layout::checked_shape;
 use crate::onnx::attributes::Attributes;
@@ -35,7 +34,7 @@ fn non_zero(call: &Call) -> Result<Tensor> {
     let is_set = x.cast(DType::Bool)?.to_vec::<bool>()?;
     let count = is_set.iter().filter(|&&is_set| is_set).count();
     let shape = checked_shape("non_zero", &[x.rank(), count])?;
-    let mut found: Vec<u32> = host_vec("non_zero", count)?;
+    let mut found: Vec<u32> = call.device.host_vec("non_zero", count)?;
     let set_positions = (0..).zip(is_set).filter_map(|(position, is_set)| is_set.then_some(position));
     found.iter_mut().zip(set_positions).for_each(|(slot, position)| *slot = position);
     let coordinate = |at: usize| {

@@ -1,6 +1,5 @@
 //! Small tensors that operators compute on the host: positions, strides and masks.
 
-use crate::device::host_vec;
 use crate::{Device, Element, Result, Tensor};
 
 /// A vector of `value_at` each position.
@@ -9,7 +8,7 @@ pub(super) fn table<T: Element + bytemuck::Zeroable>(
     device: &Device,
     value_at: impl Fn(usize) -> T,
 ) -> Result<Tensor> {
-    let mut values: Vec<T> = host_vec("a table", len)?;
+    let mut values: Vec<T> = device.host_vec("a table", len)?;
     values.iter_mut().enumerate().for_each(|(position, value)| *value = value_at(position));
     Tensor::from_vec(values, [len], device)
 }

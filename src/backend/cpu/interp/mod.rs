@@ -42,17 +42,19 @@ impl Program {
     pub(super) fn run(&self, isa: Isa, threads: &Threads, buffers: &[Words], grid: [u32; 3], work: u64) -> Result<()> {
         let batches = Batches::new(self, grid);
         let per_task = batches.count.div_ceil((work / TASK_WORK).clamp(1, batches.count as u64) as usize);
-        let failure = OnceLock::new();
-        threads.share(batches.count.div_ceil(per_task), |tasks| {
-            let outcome = Machine::new(self, isa, buffers, grid, None).and_then(|mut machine| {
+        let (failure, refusal, has_run) = (OnceLock::new(), OnceLock::new(), OnceLock::new());
+        threads.share(batches.count.div_ceil(per_task), |tasks| match Machine::new(self, isa, buffers, grid, None) {
+            Ok(mut machine) => {
+                has_run.get_or_init(|| ());
                 let mut indices = tasks.flat_map(|task| task * per_task..batches.count.min((task + 1) * per_task));
-                indices.try_for_each(|index| batches.run(&mut machine, index))
-            });
-            if let Err(error) = outcome {
-                failure.get_or_init(|| *error);
+                if let Err(error) = indices.try_for_each(|index| batches.run(&mut machine, index)) {
+                    failure.get_or_init(|| *error);
+                }
             }
+            Err(error) => drop(refusal.set(*error)),
         });
-        failure.into_inner().map_or(Ok(()), Err)
+        // A thread with no memory for a machine leaves every task to the others.
+        failure.into_inner().or(refusal.into_inner().filter(|_| has_run.get().is_none())).map_or(Ok(()), Err)
     }
 
     /// Runs the grid in order on this thread, and stops at the first fault.

@@ -82,9 +82,9 @@ impl Engine<'_> {
         ensure!(
             !short_of_memory.into_inner(),
             OutOfMemory,
-            "{}: the host has no room for {} bytes of working memory; free some",
-            load.op,
-            lines * size_of::<CacheLine>()
+            "the host cannot allocate {} bytes of working memory for {}",
+            lines * size_of::<CacheLine>(),
+            load.op
         );
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_longlong, c_void};
 use std::ops::Range;
 use std::path::Path;
 use std::ptr::{from_ref, null_mut};
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 use super::lines::Lines;
 use super::product::Product;
@@ -83,7 +83,9 @@ impl Cublas {
                 (library.function("cublasGemmStridedBatchedEx")?, library.function("cublasDestroy_v2")?);
             let mut handle = null_mut();
             let status = create(&mut handle);
-            exit::go_first();
+            // An exit handler is never removed, so one for each device would be a leak.
+            static STARTED: Once = Once::new();
+            STARTED.call_once(exit::go_first);
             check("cublasCreate", status)?;
             let cublas = Self { context: cuda.context, handle: Mutex::new(Raw(handle)), gemm, destroy };
             check("cublasSetStream", set_stream(handle, cuda.stream().cast()))?;
@@ -95,9 +97,10 @@ impl Cublas {
 
 impl Drop for Cublas {
     fn drop(&mut self) {
-        let handle = lock(&self.handle).0;
-        // SAFETY: this is the handle's last use. If the context is gone, the handle went with it.
-        drop(self.context.ask(|_| unsafe { (self.destroy)(handle) }));
+        if let Ok(_current) = self.context.bind_even_if_lost() {
+            // SAFETY: this is the handle's last use.
+            unsafe { (self.destroy)(lock(&self.handle).0) };
+        }
     }
 }
 

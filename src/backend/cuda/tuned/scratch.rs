@@ -2,10 +2,10 @@
 
 use std::sync::{Mutex, MutexGuard};
 
+use crate::Result;
 use crate::backend::cuda::Cuda;
 use crate::backend::cuda::memory::Allocation;
 use crate::sync::lock;
-use crate::{ErrorKind, Result};
 
 /// The most F32 values that it holds: 32 MiB, which is outside the pool and its limit.
 pub(super) const SCRATCH_FLOATS: usize = 8 << 20;
@@ -33,7 +33,7 @@ impl Scratch {
             Some(kept) => kept,
             None => match Allocation::new(&cuda.stream, bytes) {
                 Ok(allocation) => (allocation, bytes),
-                Err(fault) if fault.kind() == ErrorKind::OutOfMemory => return Ok(None),
+                Err(fault) if fault.is_out_of_memory() => return Ok(None),
                 Err(fault) => return Err(fault),
             },
         };

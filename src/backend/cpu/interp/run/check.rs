@@ -89,19 +89,26 @@ impl<'a> Checker<'a> {
         buffers: &[Words],
         written: &'a [&'a Written],
         grid: [u32; 3],
-    ) -> Self {
+    ) -> crate::Result<Self> {
         let size = |(index, region): (usize, &Region)| match region.kind {
             RegionKind::Workgroup { words } => words,
             RegionKind::Private { .. } => 0,
             _ => buffers[index].len() << usize::from(region.has_halves),
         };
-        Self {
+        // Reserved now, so that no launch runs out of memory halfway.
+        let reserve = |(index, region): (usize, &Region)| {
+            let words = if region.kind == RegionKind::ReadOnly { 0 } else { size((index, region)) };
+            let (mut histories, bytes) = (Vec::new(), words.saturating_mul(size_of::<History>()));
+            let reserved = histories.try_reserve_exact(words).map(|()| histories);
+            reserved.map_err(|_| error!(OutOfMemory, "the host cannot allocate {bytes} bytes for checked mode"))
+        };
+        Ok(Self {
             program,
             source,
             grid,
             written,
             sizes: program.regions.iter().enumerate().map(size).collect(),
-            histories: vec![Vec::new(); program.regions.len()],
+            histories: program.regions.iter().enumerate().map(reserve).collect::<crate::Result<_>>()?,
             atomics: FxHashMap::default(),
             first_invocation: 1,
             lanes: 0,
@@ -109,7 +116,7 @@ impl<'a> Checker<'a> {
             workgroup_barriers: 0,
             subgroup_barriers: [0; _],
             iterations: Vec::new(),
-        }
+        })
     }
 
     pub(super) fn start_batch(&mut self, group: [u32; 3], lanes: usize) {

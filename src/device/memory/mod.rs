@@ -1,0 +1,93 @@
+//! Allocating on a device and on the host, and what happens when there is no room.
+
+mod buffer;
+mod pool;
+
+pub(crate) use self::buffer::Buffer;
+pub(super) use self::pool::Pool;
+use self::pool::{Claim, GRAIN, size_class};
+use super::Device;
+use crate::error::error;
+use crate::{Error, Result};
+
+impl Device {
+    /// A buffer with any content, for the op `op`.
+    pub(crate) fn alloc(&self, op: &str, bytes: u64) -> Result<Buffer> {
+        self.with_room(op, || self.try_alloc(bytes))
+    }
+
+    /// Zeros, or an error in place of the abort that `vec!` gives when the host is out of memory.
+    pub(crate) fn host_vec<T: bytemuck::Zeroable>(&self, op: &str, len: usize) -> Result<Vec<T>> {
+        self.with_room(op, || {
+            bytemuck::try_zeroed_vec(len).map_err(|()| {
+                let bytes = len as u128 * size_of::<T>() as u128;
+                error!(OutOfMemory, "the host cannot allocate {bytes} bytes").with_fix("work on the tensor in parts")
+            })
+        })
+    }
+
+    /// Calls `attempt`, and if that runs out of memory, frees all that is kept for reuse and calls it once more.
+    ///
+    /// Whatever may need memory goes through here, and only once, so that each such error has the same form.
+    #[inline]
+    pub(super) fn with_room<T>(&self, op: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        match attempt() {
+            Err(error) if error.is_out_of_memory() => self.trim_and_retry(op, &mut attempt),
+            outcome => outcome,
+        }
+    }
+
+    #[cold]
+    fn trim_and_retry<T>(&self, op: &str, attempt: &mut dyn FnMut() -> Result<T>) -> Result<T> {
+        self.trim();
+        attempt().map_err(|error| if error.is_out_of_memory() { self.out_of_memory(op, error) } else { error })
+    }
+
+    fn out_of_memory(&self, op: &str, cause: Error) -> Error {
+        let ((problem, fix), in_use) = (cause.problem_and_fix(), self.core.pool.usage().in_use);
+        error!(OutOfMemory, "{op}: {problem}, with {in_use} bytes in use on {self}")
+            .with_fix(fix.unwrap_or("drop some tensors, or use a smaller batch"))
+            .caused_by(cause)
+    }
+
+    /// One attempt at [`Self::alloc`].
+    #[inline]
+    pub(super) fn try_alloc(&self, bytes: u64) -> Result<Buffer> {
+        self.check_alive()?;
+        let (exact, largest) = (bytes.max(1).next_multiple_of(GRAIN), self.core.backend.limits().max_buffer_bytes);
+        if exact > largest {
+            let problem = error!(OutOfMemory, "cannot allocate {bytes} bytes where the largest buffer has {largest}");
+            return Err(problem.with_fix("split the tensor"));
+        }
+        let class = size_class(exact).min(largest);
+        match self.take(bytes, class) {
+            Err(error) if error.is_out_of_memory() && exact < class => self.take(bytes, exact),
+            outcome => outcome,
+        }
+    }
+
+    /// A buffer of `capacity` from the pool, or else from the backend.
+    #[inline]
+    fn take(&self, bytes: u64, capacity: u64) -> Result<Buffer> {
+        let (backend, pool) = (&self.core.backend, &self.core.pool);
+        let memory = match pool.claim(capacity) {
+            Some(Claim::Reused(memory)) => memory,
+            Some(Claim::Room) => {
+                let allocated = backend.alloc(capacity);
+                pool.settle(capacity, allocated.is_ok());
+                allocated.map_err(|error| match error.is_out_of_memory() {
+                    true => error!(OutOfMemory, "cannot allocate {bytes} bytes").caused_by(error),
+                    false => error,
+                })?
+            }
+            None => {
+                let limit = pool.limit;
+                let problem = error!(OutOfMemory, "cannot allocate {bytes} bytes within the memory_limit of {limit}");
+                return Err(problem.with_fix("drop some tensors, or raise the limit"));
+            }
+        };
+        let buffer = Buffer::new(memory, bytes, capacity, Some(pool.clone()));
+        backend.auditor().map_or(Ok(()), |auditor| auditor.forget(&buffer.memory))?;
+        Ok(buffer)
+    }
+}

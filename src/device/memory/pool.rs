@@ -1,0 +1,117 @@
+//! The size-class pool that lets a steady loop allocate nothing, and holds a device to its limit.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use rustc_hash::FxHashMap;
+
+use crate::backend::Memory;
+use crate::sync::lock;
+
+/// What backends allocate in multiples of.
+pub(super) const GRAIN: u64 = 256;
+/// Idle memory may reach twice the peak use and this much more, so that shapes that keep changing cannot hoard it.
+const IDLE_ALLOWANCE: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Default)]
+pub(in crate::device) struct Usage {
+    pub in_use: u64,
+    pub idle: u64,
+    pub peak: u64,
+}
+
+pub(in crate::device) struct Pool {
+    pub(super) limit: u64,
+    state: Mutex<PoolState>,
+}
+
+#[derive(Default)]
+struct PoolState {
+    usage: Usage,
+    /// By capacity, oldest first, each with the time that it came back.
+    idle: FxHashMap<u64, VecDeque<(u64, Memory)>>,
+    clock: u64,
+}
+
+impl PoolState {
+    /// Frees the longest idle memory until at most `keep` bytes of it are left.
+    fn shrink_idle(&mut self, keep: u64) {
+        while self.usage.idle > keep {
+            let classes = self.idle.iter_mut().filter(|(_, class)| !class.is_empty());
+            let Some((&capacity, class)) = classes.min_by_key(|(_, class)| class.front().map(|&(time, _)| time)) else {
+                return;
+            };
+            class.pop_front();
+            if class.is_empty() {
+                self.idle.remove(&capacity);
+            }
+            self.usage.idle -= capacity;
+        }
+    }
+}
+
+pub(super) enum Claim {
+    Reused(Memory),
+    /// Room under the limit, for the caller to allocate.
+    Room,
+}
+
+impl Pool {
+    pub fn new(limit: Option<u64>) -> Self {
+        Self { limit: limit.unwrap_or(u64::MAX), state: Mutex::default() }
+    }
+
+    pub fn usage(&self) -> Usage {
+        lock(&self.state).usage
+    }
+
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        self.usage().in_use.saturating_add(bytes.next_multiple_of(GRAIN)) <= self.limit
+    }
+
+    pub fn trim(&self) {
+        lock(&self.state).shrink_idle(0);
+    }
+
+    /// Counts `capacity` as in use, unless that passes the limit.
+    pub(super) fn claim(&self, capacity: u64) -> Option<Claim> {
+        let mut state = lock(&self.state);
+        let room = self.limit.checked_sub(state.usage.in_use + capacity)?;
+        state.usage.in_use += capacity;
+        if let Some((_, memory)) = state.idle.get_mut(&capacity).and_then(VecDeque::pop_back) {
+            state.usage.idle -= capacity;
+            state.usage.peak = state.usage.peak.max(state.usage.in_use);
+            return Some(Claim::Reused(memory));
+        }
+        let allowance = 2 * state.usage.peak + IDLE_ALLOWANCE;
+        state.shrink_idle(room.min(allowance));
+        Some(Claim::Room)
+    }
+
+    /// Ends a claim for room: the peak counts only what was really allocated.
+    pub(super) fn settle(&self, capacity: u64, allocated: bool) {
+        let usage = &mut lock(&self.state).usage;
+        match allocated {
+            true => usage.peak = usage.peak.max(usage.in_use),
+            false => usage.in_use -= capacity,
+        }
+    }
+
+    /// Counts `capacity` as no longer in use, and keeps the memory if it is given.
+    pub(super) fn give_back(&self, capacity: u64, memory: Option<Memory>) {
+        let mut state = lock(&self.state);
+        state.usage.in_use -= capacity;
+        let Some(memory) = memory else {
+            return;
+        };
+        state.usage.idle += capacity;
+        state.clock += 1;
+        let time = state.clock;
+        state.idle.entry(capacity).or_default().push_back((time, memory));
+    }
+}
+
+/// Rounds up to one of eight sizes between each two powers of two, so at most an eighth is wasted.
+pub(super) fn size_class(bytes: u64) -> u64 {
+    bytes.next_multiple_of((1 << bytes.ilog2() >> 3).max(GRAIN))
+}

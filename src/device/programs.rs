@@ -1,0 +1,68 @@
+//! The shaders that a device has compiled: the library's variants, and users' kernels for as long as they live.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use rustc_hash::FxHashMap;
+
+use super::Device;
+use crate::backend::Program;
+use crate::kernel::user::{Specialized, on_deep_stack};
+use crate::op::Variant;
+use crate::sync::lock;
+use crate::{ErrorKind, Result};
+
+#[derive(Default)]
+pub(super) struct Programs {
+    variants: Mutex<FxHashMap<Variant, Program>>,
+    /// By their shaders' ids.
+    kernels: Mutex<FxHashMap<u64, Known>>,
+}
+
+struct Known {
+    kernel: Weak<Specialized>,
+    /// The program, or the `Unsupported` error that says what the device lacks.
+    compiled: Result<Program>,
+    has_fallen_back: bool,
+}
+
+impl Programs {
+    /// Notes that a compiled kernel falls back, and tells whether it had before.
+    pub fn note_fallback(&self, kernel: &Specialized) -> bool {
+        let mut kernels = lock(&self.kernels);
+        kernels.get_mut(&kernel.shader.id).is_some_and(|known| std::mem::replace(&mut known.has_fallen_back, true))
+    }
+}
+
+impl Device {
+    pub(super) fn program(&self, op: &str, variant: &Variant) -> Result<Program> {
+        let variants = &self.core.programs.variants;
+        if let Some(program) = lock(variants).get(variant) {
+            return Ok(program.clone());
+        }
+        let shader = variant.shader()?;
+        let program = self.with_room(op, || self.core.backend.compile(&shader))?;
+        if lock(variants).insert(variant.clone(), program.clone()).is_none() {
+            self.core.counters.compilations.add(1);
+        }
+        Ok(program)
+    }
+
+    pub(super) fn kernel_program(&self, kernel: &Arc<Specialized>) -> Result<Program> {
+        let (kernels, shader) = (&self.core.programs.kernels, &kernel.shader);
+        if let Some(known) = lock(kernels).get(&shader.id) {
+            return known.compiled.clone();
+        }
+        let name = shader.source.name();
+        let compiled = self.with_room(name, || on_deep_stack(name, || self.core.backend.compile(shader)));
+        if compiled.as_ref().is_err_and(|error| error.kind() != ErrorKind::Unsupported) {
+            return compiled;
+        }
+        let known = Known { kernel: Arc::downgrade(kernel), compiled: compiled.clone(), has_fallen_back: false };
+        let mut kernels = lock(kernels);
+        kernels.retain(|_, known| known.kernel.strong_count() > 0);
+        if kernels.insert(shader.id, known).is_none() && compiled.is_ok() {
+            self.core.counters.compilations.add(1);
+        }
+        compiled
+    }
+}

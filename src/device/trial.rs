@@ -1,0 +1,35 @@
+//! The tiny launch that a GPU must get right before it is used.
+
+use super::Device;
+use crate::backend::{Binding, Dispatch};
+use crate::error::ensure;
+use crate::layout::Shape;
+use crate::op::{Chain, Function, Spec};
+use crate::{DType, Result};
+
+impl Device {
+    /// Has the backend add two numbers. It goes around the pool and the counters, which are the user's.
+    pub(super) fn prove(&self) -> Result<()> {
+        let backend = &self.core.backend;
+        let mut chain = Chain::default();
+        let terms = [19, 23].map(|term| chain.push_constant(term, DType::U32));
+        chain.push_call(Function::known("add", DType::U32), &terms);
+        let memory = backend.alloc(256)?;
+        for launch in chain.into_op([], Spec::dense(DType::U32, Shape::new())).lower(backend.limits()).launches {
+            let program = backend.compile(&launch.variant.shader()?)?;
+            let bindings = [Binding { memory: &memory, bytes: 0..16 }];
+            backend.launch(&Dispatch {
+                program: &program,
+                params: &launch.params,
+                bindings: &bindings,
+                grid: [1; 3],
+                work: 1,
+            })?;
+        }
+        let mut sum = [0; 4];
+        backend.read(&memory, 0..4)?.finish(&mut sum)?;
+        let sum = u32::from_le_bytes(sum);
+        ensure!(sum == 42, DeviceUnavailable, "it computes 19 + 23 as {sum}; update its driver");
+        Ok(())
+    }
+}
