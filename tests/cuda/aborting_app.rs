@@ -1,4 +1,8 @@
-//! A program in which no panic can be caught. Its arguments are what to expect, and phrases of the error.
+//! A program in which no panic can be caught. Its arguments are what to expect, and phrases of the error;
+//! or `drill` before those of a drill.
+
+#[path = "../drills/mod.rs"]
+mod drills;
 
 use wgtensor::{Api, Device, Error, ErrorKind, Result, Tensor};
 
@@ -58,6 +62,7 @@ fn lost(phrases: &[String]) -> Result<()> {
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.split_first().unwrap() {
+        (what, rest) if what == "drill" => drills::run(rest),
         (what, phrases) if what == "lost" => lost(phrases),
         (next, phrases) => passed_over_for(next, phrases),
     }

@@ -14,6 +14,7 @@ mod child;
 mod machine;
 
 mod cache;
+mod faults;
 mod libraries;
 mod picking;
 mod pool;
@@ -79,13 +80,16 @@ fn main() -> std::process::ExitCode {
         pool::a_card_under_two_apis_is_in_the_pool_once_and_tensors_cross_between_all_backends,
         pool::a_trace_times_cublas_and_kernels_by_events_with_no_wait_between_ops,
         stream::uploads_keep_their_order_and_their_bytes_until_they_are_sent,
-        stream::a_large_transfer_is_right_and_its_upload_pins_little,
+        stream::a_large_transfer_is_right_and_pins_little,
         stream::a_steady_loop_allocates_nothing,
         stream::an_async_read_is_pending_at_first_and_may_be_dropped,
         stream::a_loop_that_never_reads_keeps_bounded_work_in_flight,
         stream::a_launch_past_the_budget_is_split,
         stream::a_full_gpu_frees_what_is_idle_and_then_fails_harmlessly,
         stream::a_host_that_cannot_pin_memory_fails_the_transfer_alone,
+        stream::an_upload_that_has_begun_pins_no_more_if_it_cannot,
+        stream::a_kernel_that_finds_no_room_is_loaded_again_after_a_trim,
+        stream::memory_that_cannot_be_freed_during_the_apps_graph_capture_is_freed_later,
         stream::a_refused_launch_does_not_lose_the_device,
         stream::an_allocation_refused_during_the_apps_graph_capture_does_not_lose_the_device,
         stream::trim_frees_all_that_is_idle_with_work_still_queued_on_it,
@@ -96,7 +100,18 @@ fn main() -> std::process::ExitCode {
         threads::many_threads_open_use_and_drop_devices_at_once,
         threads::threads_that_share_a_device_each_read_their_own_values,
         threads::a_crash_loses_every_device_on_that_gpu_and_no_other,
+        threads::a_dropped_device_gives_all_back_even_if_a_failed_call_lost_it,
         threads::exiting_with_tensors_and_work_about_does_not_crash,
+        faults::each_allocation_of_a_model_may_fail,
+        faults::each_launch_and_event_of_a_model_may_run_out_of_memory,
+        faults::each_large_allocation_on_the_host_may_fail,
+        faults::the_memory_limit_may_be_met_at_each_allocation,
+        faults::a_shape_that_overflows_allocates_nothing,
+        faults::each_submit_and_wait_may_lose_the_device_which_then_opens_again,
+        faults::each_kernel_may_crash_and_auto_then_gives_another_device,
+        faults::sixteen_threads_get_right_results_and_only_their_own_errors,
+        faults::opening_and_dropping_devices_leaks_nothing,
+        faults::long_loops_hold_memory_flat,
     ];
     child::obey(&tests);
 

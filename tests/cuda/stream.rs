@@ -34,12 +34,14 @@ pub fn uploads_keep_their_order_and_their_bytes_until_they_are_sent() -> Outcome
     })
 }
 
-pub fn a_large_transfer_is_right_and_its_upload_pins_little() -> Outcome {
+pub fn a_large_transfer_is_right_and_pins_little() -> Outcome {
     cuda()?.run(|| {
         let bytes: Vec<u8> = (0..(70 << 20) + 3_u32).map(|at| (at % 251) as u8).collect();
         let x = Tensor::from_slice(&bytes, [bytes.len()], &open()?)?;
         assert!(Calls::take().bytes("cuMemAllocHost") <= 40 << 20);
         assert!(x.to_vec::<u8>()? == bytes);
+        assert!(Calls::take().bytes("cuMemAllocHost") <= 40 << 20);
+        assert!(pollster::block_on(x.to_vec_async::<u8>())? == bytes);
         assert!(x.narrow(0, 5, 9 << 20)?.to_vec::<u8>()? == bytes[5..][..9 << 20]);
         Ok(())
     })
@@ -135,6 +137,40 @@ pub fn a_host_that_cannot_pin_memory_fails_the_transfer_alone() -> Outcome {
         assert_fails(failing(|| filled(1, 1 << 20, &device)), OutOfMemory, &["pinning"]);
         assert_fails(failing(|| x.to_vec::<u32>()), OutOfMemory, &["pinning"]);
         assert!(x.add(&filled(1, 5000, &device)?)?.to_vec::<u32>()? == [6; 5000]);
+        Ok(())
+    })
+}
+
+pub fn an_upload_that_has_begun_pins_no_more_if_it_cannot() -> Outcome {
+    cuda()?.failing_on_demand("cuMemAllocHost@2+=2").run(|| {
+        let (device, values) = (open()?, Vec::from_iter(0..5_u32 << 20));
+        let x = failing(|| Tensor::from_slice(&values, [values.len()], &device))?;
+        assert!(x.to_vec::<u32>()? == values);
+        Ok(())
+    })
+}
+
+pub fn a_kernel_that_finds_no_room_is_loaded_again_after_a_trim() -> Outcome {
+    cuda()?.failing_on_demand("cuModuleLoadData=2").run(|| {
+        let device = open()?;
+        drop(filled(1, 1 << 20, &device)?);
+        let x = filled(1, 4, &device)?;
+        assert_fails(failing(|| x.add(&x)?.eval()), OutOfMemory, &["add", "loading a kernel", "bytes in use"]);
+        assert!(device.stats().bytes_reserved < 1 << 20);
+        assert_eq!(x.add(&x)?.to_vec::<u32>()?, [2; 4]);
+        Ok(())
+    })
+}
+
+pub fn memory_that_cannot_be_freed_during_the_apps_graph_capture_is_freed_later() -> Outcome {
+    cuda()?.failing_on_demand("cuMemFree=900").run(|| {
+        let device = open()?;
+        assert_computes(&device);
+        failing(|| device.trim());
+        device.synchronize()?;
+        let calls = Calls::take();
+        assert_eq!(calls.bytes("cuMemAlloc"), calls.bytes("cuMemFree"));
+        assert_eq!(calls.bytes("cuMemAllocHost"), calls.bytes("cuMemFreeHost"));
         Ok(())
     })
 }

@@ -7,11 +7,11 @@ use std::sync::Barrier;
 use std::task::{Context, Waker};
 use std::thread;
 
-use wgtensor::{Device, ErrorKind, Tensor};
+use wgtensor::{DType, Device, ErrorKind, Tensor};
 
 use crate::checks::{assert_computes, assert_fails};
 use crate::child::is_child;
-use crate::rig::{Calls, cuda, failing, folder};
+use crate::rig::{Calls, cuda, failing, folder, with_libraries};
 use crate::support::{Outcome, standin};
 
 fn own_device(number: usize) -> wgtensor::Result<Device> {
@@ -120,6 +120,33 @@ pub fn a_crash_loses_every_device_on_that_gpu_and_no_other() -> Outcome {
         assert_fails(neighbour.synchronize(), ErrorKind::DeviceLost, &["error 719"]);
         assert_computes(&other);
         assert_eq!(Device::auto()?.info().selector, "cuda:1");
+        Ok(())
+    })
+}
+
+pub fn a_dropped_device_gives_all_back_even_if_a_failed_call_lost_it() -> Outcome {
+    let machine = with_libraries(&[standin::driver()?, standin::nvrtc(12)?, standin::cublas()?])?;
+    machine.failing_on_demand("cuMemcpyDtoHAsync=999").run(|| {
+        for is_lost in [false, true] {
+            let x = Tensor::ones([64, 64], DType::F32, &own_device(0)?)?;
+            let (product, _) = x.device().trace(|| x.matmul(&x))?;
+            let read = product.to_vec_async::<f32>();
+            if is_lost {
+                assert_fails(failing(|| x.to_vec::<f32>()), ErrorKind::DeviceLost, &["error 999"]);
+            }
+            drop((x, product, read));
+            let calls = Calls::take();
+            for (made, ended) in [
+                ("cuMemAlloc", "cuMemFree"),
+                ("cuMemAllocHost", "cuMemFreeHost"),
+                ("cuStreamCreate", "cuStreamDestroy"),
+                ("cuEventCreate", "cuEventDestroy"),
+                ("cublasCreate", "cublasDestroy"),
+            ] {
+                assert!(calls.count(made) > 0, "{made}");
+                assert_eq!(calls.count(made), calls.count(ended), "{made}");
+            }
+        }
         Ok(())
     })
 }

@@ -1,14 +1,58 @@
-//! An app built with `panic = "abort"`, in which no panic can be caught.
+//! An app built with `panic = "abort"`, in which no panic can be caught. Most tests run a drill of `tests/drills`.
 
-use crate::aborting::app;
+use crate::aborting::{app, drill};
 use crate::machine::Machine;
-use crate::support::Outcome;
+use crate::support::{Outcome, Target};
 
 pub fn an_aborting_app_survives_having_no_driver() -> Outcome {
     Machine::NO_DRIVER.run_program(app()?.arg("no-driver"))
 }
 
-pub fn an_aborting_app_survives_a_lost_device() -> Outcome {
-    Machine::SHIM.run_program(app()?.arg("submit"))?;
-    Machine::SHIM.run_program(app()?.arg("wait"))
+/// Runs a drill that needs no fault from the driver.
+fn on(target: Target, name: &str) -> Outcome {
+    match target {
+        Target::Cpu => Machine::NO_DRIVER.run_program(&mut drill(name, "cpu", &[])?),
+        _ => Machine::LAVAPIPE.run_program(&mut drill(name, "vulkan:0", &[])?),
+    }
+}
+
+pub fn each_allocation_of_a_model_may_fail() -> Outcome {
+    Machine::SHIM.run_program(&mut drill("allocations", "vulkan:0", &["SHIM_DIR", "/buffer"])?)
+}
+
+pub fn each_submit_may_lose_the_device() -> Outcome {
+    lose_at("/submit")
+}
+
+pub fn each_wait_may_lose_the_device() -> Outcome {
+    lose_at("/wait")
+}
+
+fn lose_at(switch: &str) -> Outcome {
+    let machine = Machine::SHIM.with("WGTENSOR_WORK_BUDGET", "3000");
+    machine.run_program(&mut drill("loss", "vulkan:0", &["SHIM_DIR", switch])?)
+}
+
+pub fn each_large_allocation_on_the_host_may_fail(target: Target) -> Outcome {
+    on(target, "host")
+}
+
+pub fn the_memory_limit_may_be_met_at_each_allocation(target: Target) -> Outcome {
+    on(target, "limit")
+}
+
+pub fn a_shape_that_overflows_allocates_nothing(target: Target) -> Outcome {
+    on(target, "overflow")
+}
+
+pub fn sixteen_threads_get_right_results_and_only_their_own_errors(target: Target) -> Outcome {
+    on(target, "crowd")
+}
+
+pub fn opening_and_dropping_devices_leaks_nothing(target: Target) -> Outcome {
+    on(target, "reopening")
+}
+
+pub fn long_loops_hold_memory_flat(target: Target) -> Outcome {
+    on(target, "loops")
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::support::{Outcome, fail};
+use crate::support::{Outcome, fail, is_full_run};
 
 /// The folder under `tests` that this binary is built from.
 const SUITE: &str = env!("CARGO_CRATE_NAME");
@@ -17,6 +17,13 @@ pub fn app() -> Outcome<Command> {
         Ok(path) => Ok(Command::new(path)),
         Err(stop) => fail(format!("{stop:?}")),
     }
+}
+
+/// That program, to run one of `tests/drills` on a device. The path of a driver's `switch` is a variable, and any ending.
+pub fn drill(name: &str, selector: &str, switch: &[&str]) -> Outcome<Command> {
+    let mut app = app()?;
+    app.args(["drill", name, selector, if is_full_run() { "full" } else { "short" }]).args(switch);
+    Ok(app)
 }
 
 /// Libraries that were built to unwind link into a program that aborts, so nothing is rebuilt.

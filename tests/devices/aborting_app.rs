@@ -1,4 +1,7 @@
-//! The program that `abort.rs` builds. Its argument is `no-driver`, or the driver call to fail.
+//! The program that `abort.rs` builds. Its argument is `no-driver`, or `drill` before those of a drill.
+
+#[path = "../drills/mod.rs"]
+mod drills;
 
 use wgtensor::{Api, Device, ErrorKind, Result, Tensor};
 
@@ -21,20 +24,10 @@ fn no_driver() -> Result<()> {
     Ok(())
 }
 
-fn lose_at(call: &str) -> Result<()> {
-    let device = Device::open("vulkan:0")?;
-    assert_eq!(total(&device)?, 3.0);
-    let panel = std::env::var("SHIM_DIR").unwrap();
-    std::fs::write(format!("{panel}/{call}"), "").unwrap();
-    for _ in 0..2 {
-        assert_eq!(total(&device).unwrap_err().kind(), ErrorKind::DeviceLost);
-    }
-    Ok(())
-}
-
 fn main() -> Result<()> {
-    match std::env::args().nth(1).unwrap().as_str() {
-        "no-driver" => no_driver(),
-        call => lose_at(call),
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments[0].as_str() {
+        "drill" => drills::run(&arguments[1..]),
+        _ => no_driver(),
     }
 }

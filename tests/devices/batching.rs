@@ -99,13 +99,30 @@ pub fn a_loop_that_never_reads_holds_a_bounded_number_of_buffers() -> Outcome {
 
 pub fn dropping_a_device_frees_every_buffer_that_it_made() -> Outcome {
     Machine::SHIM.run(|| {
-        let shared = Device::open("vulkan:0")?;
+        // The driver's own buffers are made with its first device.
+        drop(Device::builder().open("vulkan:0")?);
         Calls::take();
-        chain_of_matmuls(&Device::builder().open("vulkan:0")?)?;
-        shared.synchronize()?;
+        let device = Device::builder().open("vulkan:0")?;
+        chain_of_matmuls(&device)?;
+        // Some work is in flight, and some is not yet submitted.
+        let x = Tensor::ones([256, 256], DType::F32, &device)?;
+        drop(x.matmul(&x)?.to_vec_async::<f32>());
+        drop((Tensor::ones([1 << 20], DType::F32, &device)?, x, device));
         let calls = Calls::take();
         assert!(calls.buffers_made() > 0);
         assert_eq!(calls.buffers_freed(), calls.buffers_made());
+        Ok(())
+    })
+}
+
+pub fn a_large_read_holds_a_bounded_number_of_buffers() -> Outcome {
+    Machine::SHIM.run(|| {
+        let values = Vec::from_iter(0..(25 << 20) + 3_u32);
+        let x = Tensor::from_slice(&values, [values.len()], &Device::open("vulkan:0")?)?;
+        Calls::take();
+        assert!(x.narrow(0, 1, values.len() - 1)?.to_vec::<u32>()? == values[1..]);
+        // Two parts of four, and perhaps a small one for the last bytes.
+        assert!((8..=9).contains(&Calls::take().buffers_made()));
         Ok(())
     })
 }

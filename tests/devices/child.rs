@@ -12,7 +12,7 @@ use std::process::{self, Command};
 use std::time::{Duration, Instant};
 
 use crate::machine::Machine;
-use crate::support::{Outcome, fail};
+use crate::support::{Outcome, fail, is_full_run};
 
 /// A test function, with its name.
 pub type Test = (&'static str, fn() -> Outcome);
@@ -28,7 +28,9 @@ pub(crate) use named;
 /// In a child, the test's name and the number of the call to run.
 const ORDER: &str = "DEVICES_TEST_CHILD";
 /// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+fn patience() -> Duration {
+    Duration::from_secs(if is_full_run() { 1200 } else { 180 })
+}
 
 thread_local! {
     /// The test on this thread, and its calls of `run` so far.
@@ -103,7 +105,7 @@ impl Machine {
         let status = loop {
             match child.try_wait()? {
                 Some(status) => break status,
-                None if start.elapsed() > PATIENCE => child.kill()?,
+                None if start.elapsed() > patience() => child.kill()?,
                 None => std::thread::sleep(Duration::from_millis(2)),
             }
         };

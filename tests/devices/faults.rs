@@ -1,6 +1,7 @@
 //! A driver that fails: lost devices, failed allocations, and adapters that do not open.
 
 use wgtensor::ErrorKind::{DeviceLost, DeviceUnavailable, OutOfMemory};
+use wgtensor::ndarray::s;
 use wgtensor::{DType, Device, ErrorKind, Kernel, Tensor};
 
 use crate::checks::{assert_computes, assert_fails, assert_mentions};
@@ -111,6 +112,44 @@ pub fn a_failed_allocation_leaves_the_device_and_its_tensors_usable() -> Outcome
         assert_eq!(queued.to_scalar::<f32>()?, 100.0);
         assert_eq!(ones()?.to_vec::<f32>()?[length - 1], 1.0);
         assert_eq!(Calls::take().devices_made(), 1);
+        Ok(())
+    })
+}
+
+pub fn the_buffer_of_an_op_that_failed_goes_back_to_the_driver() -> Outcome {
+    Machine::SHIM.run(|| {
+        let device = Device::open("vulkan:0")?;
+        device.trim();
+        Calls::take();
+        // The tensor gets its buffer, and the upload gets none.
+        Fault::Buffer.start_after(1);
+        assert_fails(Tensor::from_slice(&[1_u8], [1], &device), OutOfMemory, &["from_slice"]);
+        Fault::Buffer.stop();
+        device.trim();
+        let calls = Calls::take();
+        assert_eq!((calls.buffers_made(), calls.buffers_freed()), (1, 1));
+
+        // It is never used, so nothing is submitted.
+        drop(Tensor::zeros([0], DType::F32, &device)?);
+        device.trim();
+        let calls = Calls::take();
+        assert_eq!((calls.buffers_made(), calls.buffers_freed()), (1, 1));
+        Ok(())
+    })
+}
+
+pub fn an_assign_of_many_submissions_needs_no_more_memory_once_it_has_begun() -> Outcome {
+    Machine::SHIM.with("WGTENSOR_WORK_BUDGET", "1e6").run(|| {
+        let device = Device::open("vulkan:0")?;
+        let mut x = Tensor::zeros([1 << 20], DType::U32, &device)?;
+        let one = Tensor::from_slice(&[1_u32], [], &device)?;
+        device.trim();
+        Calls::take();
+        Fault::Buffer.start_after(1);
+        x.assign(s![..], &one)?;
+        Fault::Buffer.stop();
+        assert!(Calls::take().submissions().len() > 4);
+        assert!(x.to_vec::<u32>()? == vec![1; 1 << 20]);
         Ok(())
     })
 }

@@ -9,6 +9,8 @@ mod accounting;
 mod batching;
 mod checks;
 mod child;
+#[path = "../drills/mod.rs"]
+mod drills;
 mod fallback;
 mod faults;
 #[cfg(feature = "wgpu-31")]
@@ -48,10 +50,14 @@ fn main() -> std::process::ExitCode {
         variables::a_cpu_isa_that_cannot_be_had_fails_all_but_device_cpu,
         variables::a_value_that_means_nothing_is_an_error_that_names_it,
         abort::an_aborting_app_survives_having_no_driver,
-        abort::an_aborting_app_survives_a_lost_device,
+        abort::each_allocation_of_a_model_may_fail,
+        abort::each_submit_may_lose_the_device,
+        abort::each_wait_may_lose_the_device,
         faults::a_lost_device_fails_each_later_call_and_opens_anew,
         faults::a_loss_reaches_every_reading_thread_and_no_wrong_value_does,
         faults::a_failed_allocation_leaves_the_device_and_its_tensors_usable,
+        faults::the_buffer_of_an_op_that_failed_goes_back_to_the_driver,
+        faults::an_assign_of_many_submissions_needs_no_more_memory_once_it_has_begun,
         faults::a_kernel_that_the_driver_cannot_compile_is_a_kernel_error,
         faults::auto_moves_on_from_a_gpu_that_does_not_work,
         batching::small_launches_share_one_submission,
@@ -61,6 +67,7 @@ fn main() -> std::process::ExitCode {
         batching::a_steady_loop_makes_no_driver_buffer,
         batching::a_loop_that_never_reads_holds_a_bounded_number_of_buffers,
         batching::dropping_a_device_frees_every_buffer_that_it_made,
+        batching::a_large_read_holds_a_bounded_number_of_buffers,
         batching::trim_gives_buffers_back_to_the_driver,
         steady::a_steady_loop_on_the_cpu_allocates_nothing_and_faults_no_page,
         threads::many_threads_open_use_and_drop_devices_at_once,
@@ -99,6 +106,12 @@ fn main() -> std::process::ExitCode {
         suite.test(test.0, move || child::enter(test));
     }
     support::tests_on!(suite, [Target::Cpu, Target::Vulkan];
+        abort::each_large_allocation_on_the_host_may_fail,
+        abort::the_memory_limit_may_be_met_at_each_allocation,
+        abort::a_shape_that_overflows_allocates_nothing,
+        abort::sixteen_threads_get_right_results_and_only_their_own_errors,
+        abort::opening_and_dropping_devices_leaks_nothing,
+        abort::long_loops_hold_memory_flat,
         threads::an_async_read_finishes_with_nothing_else_polling,
         threads::a_read_dropped_midway_harms_no_later_read,
         threads::four_threads_reading_in_loops_each_get_their_own_values,

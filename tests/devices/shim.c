@@ -1,7 +1,7 @@
 // A Vulkan driver that forwards to lavapipe (REAL_DRIVER), notes some calls, and fails on demand.
 //
-// The folder in SHIM_DIR is the control panel. While it holds a file named `submit`, `wait`,
-// `allocate`, `create` or `compile`, those calls fail; with `stall`, no work is seen to finish.
+// The folder in SHIM_DIR is the control panel. A switch there named `submit`, `wait`, `allocate`,
+// `buffer`, `create` or `compile` makes those calls fail; with `stall`, no work is seen to finish.
 // Each noted call adds its letter to the file `calls`.
 // The shaders whose entry point SHIM_MISCOMPILE names subtract wherever they should add floats.
 // Unless NVIDIA_BUS is 0, it says that it is an NVIDIA card on that PCI bus.
@@ -15,6 +15,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../standin/switch.h"
+
 enum { TIMEOUT = 2, OUT_OF_DEVICE_MEMORY = -2, INITIALIZATION_FAILED = -3, DEVICE_LOST = -4 };
 
 typedef void *Lookup(void *owner, const char *name);
@@ -23,19 +25,20 @@ static void *real_symbol(const char *name) {
     return dlsym(dlopen(REAL_DRIVER, RTLD_NOW | RTLD_LOCAL), name);
 }
 
-static int open_control(const char *name, int flags) {
-    char path[4096];
-    snprintf(path, sizeof path, "%s/%s", getenv("SHIM_DIR"), name);
-    return open(path, flags, 0600);
+typedef struct { char text[4096]; } Path;
+
+static Path control(const char *name) {
+    Path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", getenv("SHIM_DIR"), name);
+    return path;
 }
 
 static int failing(const char *name) {
-    int file = open_control(name, O_RDONLY);
-    return file >= 0 && close(file) == 0;
+    return is_switched_on(control(name).text);
 }
 
 static void note(char letter) {
-    int file = open_control("calls", O_WRONLY | O_APPEND | O_CREAT);
+    int file = open(control("calls").text, O_WRONLY | O_APPEND | O_CREAT, 0600);
     if (write(file, &letter, 1) != 1) abort();
     close(file);
 }
@@ -55,6 +58,7 @@ static int vkAllocateMemory(void *device, void *info, void *allocator, void *mem
 
 static int (*real_vkCreateBuffer)(void *, void *, void *, void *);
 static int vkCreateBuffer(void *device, void *info, void *allocator, void *buffer) {
+    if (failing("buffer")) return OUT_OF_DEVICE_MEMORY;
     note('b');
     return real_vkCreateBuffer(device, info, allocator, buffer);
 }

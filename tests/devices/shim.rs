@@ -9,6 +9,8 @@ pub enum Fault {
     Submit,
     Wait,
     Allocate,
+    /// Each buffer, where `Allocate` is only the large blocks that wgpu cuts them from.
+    Buffer,
     Create,
     Compile,
     /// No failure: the GPU seems to stay busy.
@@ -19,6 +21,11 @@ pub enum Fault {
 impl Fault {
     pub fn start(self) {
         fs::write(self.switch(), "").unwrap();
+    }
+
+    /// Lets so many calls through first.
+    pub fn start_after(self, calls: i64) {
+        fs::write(self.switch(), [calls.to_ne_bytes(), i64::MAX.to_ne_bytes()].concat()).unwrap();
     }
 
     pub fn stop(self) {

@@ -1,40 +1,10 @@
 //! What a steady loop asks of the allocator and the kernel, in a process that does nothing else.
-#![allow(unsafe_code, reason = "an allocator cannot be written without it")]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use wgtensor::{Attention, Conv, DType, Device, Pool, Result, Tensor};
 
+use crate::drills::heap;
 use crate::machine::Machine;
 use crate::support::Outcome;
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: each call goes on to the system's allocator. The provided `realloc` calls `alloc`.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the contracts are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the contracts are the same.
-        unsafe { System.alloc_zeroed(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the contracts are the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 /// This process's minor page faults, where Linux tells them.
 fn page_faults() -> Option<usize> {
@@ -73,9 +43,9 @@ pub fn a_steady_loop_on_the_cpu_allocates_nothing_and_faults_no_page() -> Outcom
             counts.fill(0);
             for _ in 0..5 {
                 for ((_, work), count) in WORK.iter().zip(&mut counts) {
-                    let before = ALLOCATIONS.load(Ordering::Relaxed);
+                    let before = heap::allocations();
                     drop(work(&x, &weight)?.eval()?);
-                    *count += ALLOCATIONS.load(Ordering::Relaxed) - before;
+                    *count += heap::allocations() - before;
                 }
             }
             *faults = page_faults();

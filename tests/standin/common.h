@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "switch.h"
+
 #define EXPORT extern "C" __attribute__((visibility("default")))
 #define PRINTF_LIKE(n) __attribute__((format(printf, n, n + 1)))
 
@@ -102,7 +104,7 @@ inline int injected(const char* call, int device) {
     int code = 0;
     for (Fault* fault : faults) {
         if (fault->call != call || (fault->device >= 0 && fault->device != device)) continue;
-        if (trigger && access(trigger, F_OK) != 0) continue;
+        if (trigger && !is_switched_on(trigger)) continue;
         long use = ++fault->uses;
         if (use == fault->first || (fault->repeats && use > fault->first)) code = fault->code;
     }

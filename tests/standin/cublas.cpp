@@ -234,6 +234,7 @@ EXPORT int cublasCreate_v2(Handle** handle) {
 
 EXPORT int cublasDestroy_v2(Handle* handle) {
     ENTER(cublasDestroy);
+    record("device=%d", handle->device);
     require_sole_caller(*handle);
     // The handle is kept, so that a later use is caught.
     handle->state = 0;

@@ -121,6 +121,7 @@ inline int poll(const Mark& mark) {
 
 EXPORT int cuStreamCreate(void** handle, unsigned flags) {
     ENTER(cuStreamCreate, Context);
+    record("device=%d", current()->position);
     REQUIRE(flags <= 1, "%u is not a stream's flag", flags);
     auto stream = std::make_shared<Stream>(Stream{current(), flags == 0});
     LOCKED();
@@ -131,6 +132,7 @@ EXPORT int cuStreamCreate(void** handle, unsigned flags) {
 
 EXPORT int cuStreamDestroy_v2(void* handle) {
     ENTER(cuStreamDestroy, Context);
+    record("device=%d", current()->position);
     auto stream = streams.remove(handle);
     reach(end_of(stream));
     LOCKED();
@@ -163,6 +165,7 @@ EXPORT int cuStreamWaitEvent(void* stream, void* event, unsigned) {
 
 EXPORT int cuEventCreate(void** handle, unsigned flags) {
     ENTER(cuEventCreate, Context);
+    record("device=%d", current()->position);
     REQUIRE(flags <= 7, "%u is not a set of an event's flags", flags);
     constexpr unsigned DISABLE_TIMING = 2;
     *handle = events.add(std::make_shared<Event>(Event{current(), !(flags & DISABLE_TIMING)}));
@@ -171,6 +174,7 @@ EXPORT int cuEventCreate(void** handle, unsigned flags) {
 
 EXPORT int cuEventDestroy_v2(void* event) {
     ENTER(cuEventDestroy, Context);
+    record("device=%d", current()->position);
     events.remove(event);
     return SUCCESS;
 }
