@@ -64,7 +64,7 @@ pub fn load_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
     let what = format!("its {} array of shape {shape:?}", numpy_name(code));
     let size = byte_count(&shape, dtype.size())
         .ok_or_else(|| subject.malformed(format_args!("the size of {what} overflows")))?;
-    let mut bytes = reader.read(start, size as u64, &what)?;
+    let mut bytes = reader.read_for(device, start, size as u64, &what)?;
     if header.descr.starts_with('>') {
         let elements = bytes.chunks_exact_mut(dtype.size());
         elements.for_each(<[u8]>::reverse);

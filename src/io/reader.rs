@@ -6,7 +6,7 @@ use std::io::{Read, Seek, SeekFrom};
 
 use super::file;
 use super::subject::Subject;
-use crate::{Error, ErrorKind, Result};
+use crate::{Device, Error, ErrorKind, Result};
 
 /// An open file of known length.
 pub(super) struct Reader<'a> {
@@ -34,15 +34,26 @@ impl<'a> Reader<'a> {
             let problem = format_args!("no host memory for the {count} bytes of {what}");
             return Err(self.subject.error(ErrorKind::OutOfMemory, problem));
         }
-        self.file
-            .seek(SeekFrom::Start(offset))
-            .and_then(|_| (&self.file).take(count).read_to_end(&mut bytes))
-            .map_err(|source| self.subject.refused("read it", source))?;
-        if (bytes.len() as u64) < count {
-            let problem = format_args!("the file was cut short while {what} was being read");
-            return Err(self.subject.error(ErrorKind::Io, problem));
+        bytes.resize(count as usize, 0);
+        self.fill(offset, bytes, what)
+    }
+
+    /// As [`Self::read`], for a tensor on its way to `device`, which gives up its idle memory if the host is short.
+    pub fn read_for(&mut self, device: &Device, offset: u64, count: u64, what: &str) -> Result<Vec<u8>> {
+        self.require(offset, count, what)?;
+        let bytes = device.host_vec(what, usize::try_from(count).unwrap_or(usize::MAX));
+        self.fill(offset, bytes.map_err(|cause| cause.within(self.subject))?, what)
+    }
+
+    fn fill(&mut self, offset: u64, mut bytes: Vec<u8>, what: impl Display) -> Result<Vec<u8>> {
+        match self.file.seek(SeekFrom::Start(offset)).and_then(|_| self.file.read_exact(&mut bytes)) {
+            Ok(()) => Ok(bytes),
+            Err(source) if source.kind() == std::io::ErrorKind::UnexpectedEof => {
+                let problem = format_args!("the file was cut short while {what} was being read");
+                Err(self.subject.error(ErrorKind::Io, problem))
+            }
+            Err(source) => Err(self.subject.refused("read it", source)),
         }
-        Ok(bytes)
     }
 
     /// The little-endian unsigned number of `size` bytes at `offset`, which is `what`.

@@ -110,7 +110,7 @@ fn load_entries(
     entries.sort_by_key(|(_, entry)| entry.offset);
     let load = |(name, entry): (String, Entry)| {
         let what = format!("tensor `{name}`");
-        let bytes = reader.read(entry.offset, entry.size, &what)?;
+        let bytes = reader.read_for(device, entry.offset, entry.size, &what)?;
         let tensor = Tensor::from_bytes(&bytes, &entry.shape, entry.dtype, device)
             .map_err(|source| reader.subject.failed_on(what, source))?;
         Ok((name, tensor))

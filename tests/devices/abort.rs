@@ -20,6 +20,10 @@ pub fn each_allocation_of_a_model_may_fail() -> Outcome {
     Machine::SHIM.run_program(&mut drill("allocations", "vulkan:0", &["SHIM_DIR", "/buffer"])?)
 }
 
+pub fn a_new_block_of_memory_may_be_refused() -> Outcome {
+    Machine::SHIM.run_program(&mut drill("blocks", "vulkan:0", &["SHIM_DIR", "/allocate"])?)
+}
+
 pub fn each_submit_may_lose_the_device() -> Outcome {
     lose_at("/submit")
 }

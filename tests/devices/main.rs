@@ -51,6 +51,7 @@ fn main() -> std::process::ExitCode {
         variables::a_value_that_means_nothing_is_an_error_that_names_it,
         abort::an_aborting_app_survives_having_no_driver,
         abort::each_allocation_of_a_model_may_fail,
+        abort::a_new_block_of_memory_may_be_refused,
         abort::each_submit_may_lose_the_device,
         abort::each_wait_may_lose_the_device,
         faults::a_lost_device_fails_each_later_call_and_opens_anew,

@@ -44,6 +44,8 @@ fn open_and_drop(drill: &Drill, pool_threads: usize, heap_slack: usize) {
 /// The device goes when the thread ends, with work in flight and work that was never submitted.
 fn use_a_device(device: Device, answer: &[f32]) -> Result<()> {
     thread_local!(static LAST_HANDLE: RefCell<Option<Tensor>> = const { RefCell::new(None) });
+    // First, so that it is destroyed after the thread-locals of the library and the driver.
+    LAST_HANDLE.set(None);
     let mut model = Model::load(&device)?;
     assert_close(&device.trace(|| model.run())?.0, answer);
     let large = Tensor::from_vec(vec![1_u32; 1 << 20], [1 << 20], &device)?;

@@ -1,10 +1,12 @@
 //! Running out of memory: on the device, on the host and against the limit.
 
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::thread;
 
 use wgtensor::ErrorKind::{OutOfMemory, Unsupported};
 use wgtensor::ndarray::{Array2, aview0};
-use wgtensor::{Attention, Conv, DType, Device, Error, Kernel, PadMode, Resize, Result, Tensor};
+use wgtensor::{Attention, Conv, DType, Device, Error, Kernel, PadMode, Resize, Result, Tensor, io};
 
 use super::fault::{FROM_THEN_ON, Fault, ONCE};
 use super::model::{Model, assert_close};
@@ -85,6 +87,20 @@ fn release_the_pool_for_each_kind_of_memory(device: &Device, fault: &Fault) -> R
     Ok(())
 }
 
+/// wgpu asks the driver for memory only when its blocks are full, which a small model never brings about.
+pub fn fail_a_new_block_of_memory(drill: &Drill, fault: &Fault) -> Result<()> {
+    let device = drill.open(Device::builder());
+    let mut model = Model::load(&device)?;
+    let last_of_many = || Tensor::ones([24 << 20], DType::F32, &device)?.eval()?.narrow(0, (24 << 20) - 1, 1);
+    assert_out_of_memory(fault.during(0, FROM_THEN_ON, last_of_many).0.unwrap_err());
+    let (outcome, has_struck) = fault.during(0, ONCE, last_of_many);
+    assert!(has_struck);
+    assert_eq!(outcome?.to_vec::<f32>()?, [1.0]);
+    model.assert_intact();
+    assert_close(&model.run()?, &Model::answer());
+    Ok(())
+}
+
 pub fn meet_the_limit_at_each_allocation(drill: &Drill) -> Result<()> {
     const LIMIT: u64 = 64 << 10;
     let answer = Model::answer();
@@ -130,6 +146,13 @@ struct Given {
 
 type Work = (&'static str, fn(&Given) -> Result<Tensor>);
 
+fn with_file(work: impl FnOnce(&Path) -> Result<Tensor>) -> Result<Tensor> {
+    let path = std::env::temp_dir().join(format!("wgtensor-drill-{}", std::process::id()));
+    let outcome = work(&path);
+    drop(std::fs::remove_file(path));
+    outcome
+}
+
 /// Each result is read too.
 #[rustfmt::skip]
 const HOST_WORK: &[Work] = &[
@@ -141,6 +164,11 @@ const HOST_WORK: &[Work] = &[
     ("to_vec_async", |it| Tensor::from_vec(block_on(it.x.to_vec_async::<f32>())?, [SIDE, SIDE], it.x.device())),
     ("to_device", |it| it.x.to_device(&it.cpu)),
     ("check_close", |it| wgtensor::testing::check_close(&it.x, &it.x, 0.0, 0.0).map(|()| it.x.clone())),
+    ("npy", |it| with_file(|path| io::save_npy(path, &it.x).and_then(|()| io::load_npy(path, it.x.device())))),
+    ("safetensors", |it| with_file(|path| {
+        io::save_safetensors(path, &BTreeMap::from([("x".to_owned(), it.x.clone())]))?;
+        Ok(io::load_safetensors(path, it.x.device())?["x"].clone())
+    })),
     ("arange", |it| Tensor::arange(0, 40_000, 1, DType::I32, it.x.device())),
     ("tril", |it| it.x.reshape([4, SIDE * SIDE / 4])?.tril(2)),
     ("pad", |it| it.x.narrow(0, 0, 1)?.pad(&[(0, 0), (0, 40_000)], PadMode::Reflect)),

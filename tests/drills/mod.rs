@@ -30,6 +30,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     let fault = || Fault::Driver(std::env::var(&switch[0]).unwrap() + switch.get(1).map_or("", String::as_str));
     match name.as_str() {
         "allocations" => memory::fail_each_allocation_of_a_model(drill, &fault()),
+        "blocks" => memory::fail_a_new_block_of_memory(drill, &fault()),
         "host" => memory::fail_each_large_allocation_on_the_host(drill),
         "limit" => memory::meet_the_limit_at_each_allocation(drill),
         "overflow" => memory::refuse_shapes_that_overflow(drill),

@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
         a_chain_fuses_and_is_launched_by_the_run,
         a_value_with_two_readers_is_computed_once,
         constants_are_uploaded_once,
+        a_load_or_run_that_meets_the_memory_limit_keeps_nothing,
         host_results_come_back_on_the_models_device,
         a_shape_made_by_growing_operators_stays_on_the_host,
         progress_counts_nodes_and_cancel_stops_before_the_next,
@@ -42,6 +43,30 @@ fn each_intermediate_is_freed_after_its_last_use(target: Target) -> Outcome {
     let stats = device.stats();
     assert!(stats.peak_bytes < 4 * BYTES, "{stats:?}");
     assert_eq!(stats.bytes_in_use, BYTES);
+    Ok(())
+}
+
+fn a_load_or_run_that_meets_the_memory_limit_keeps_nothing(target: Target) -> Outcome {
+    let mut refusals = [0; 2];
+    for limit in (1..).map(|steps| steps << 14) {
+        let device = target.open_with(|builder| builder.memory_limit(limit))?;
+        let graph = x_to_y().constant("w", &[0.5_f32; 4 * 4096], &[4096, 4]).op("Add", &["x", "w"], "y");
+        let (stage, outcome) = match graph.load(14, &device) {
+            Ok(model) => {
+                let x = Tensor::ones([4096, 4], DType::F32, &device);
+                (1, x.and_then(|x| y::<f32>(model.run(&[("x", &x)]))))
+            }
+            Err(refusal) => (0, Err(refusal)),
+        };
+        assert_eq!(device.stats().bytes_in_use, 0);
+        if let Ok(found) = outcome {
+            assert_eq!(found, [1.5; 4 * 4096]);
+            break;
+        }
+        assert_refused(outcome, ErrorKind::OutOfMemory, &["bytes in use on"]);
+        refusals[stage] += 1;
+    }
+    assert!(refusals.iter().all(|&count| count > 0), "{refusals:?}");
     Ok(())
 }
 
