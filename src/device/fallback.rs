@@ -112,8 +112,10 @@ impl Device {
         op: &str,
         results: impl Iterator<Item = (&'a mut Buffer, &'a Buffer)>,
     ) -> Result<()> {
-        for (buffer, result) in results {
-            self.overwrite(op, buffer, &self.stand_in().fetch(op, result, 0..result.bytes)?)?;
+        // All are fetched first, so that a host with no room for one leaves every buffer as it was.
+        let fetch = |(buffer, result): (_, &Buffer)| Ok((buffer, self.stand_in().fetch(op, result, 0..result.bytes)?));
+        for (buffer, bytes) in results.map(fetch).collect::<Result<Vec<_>>>()? {
+            self.overwrite(op, buffer, &bytes)?;
         }
         self.core.counters.fallbacks.add(1);
         Ok(())

@@ -123,6 +123,8 @@ impl Device {
                     buffer.checks = vec![status.clone()];
                     return Ok(());
                 }
+                // The op has run, so it must not seem to have failed. The checks stay pending.
+                Err(error) if error.is_out_of_memory() => return Ok(()),
                 Err(error) => return Err(error),
             }
         }

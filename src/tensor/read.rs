@@ -75,7 +75,8 @@ impl Tensor {
 
     /// As [`Self::to_vec`], on any executor and with no wait for the GPU. The read starts at this call.
     ///
-    /// A deferred op is launched first, which compiles its shader once, and on the CPU computes it.
+    /// A deferred op is launched first, which compiles its shader once, and on the CPU computes it. If memory
+    /// runs out, it does wait, to free what the device keeps for reuse.
     ///
     /// ```
     /// # use wgtensor::{DType, Device, Tensor};

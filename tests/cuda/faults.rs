@@ -23,7 +23,7 @@ pub fn each_allocation_of_a_model_may_fail() -> Outcome {
 }
 
 pub fn each_launch_and_event_of_a_model_may_run_out_of_memory() -> Outcome {
-    let machine = cuda()?.without("STANDIN_LOG").failing_on_demand("cuLaunchKernel=2,cuEventCreate=2");
+    let machine = cuda()?.without("STANDIN_LOG").failing_on_demand("cuLaunchKernel=2,cuEventCreate=2,cuEventRecord=2");
     machine.with("WGTENSOR_WORK_BUDGET", "1e5").run_program(&mut drill("allocations", "cuda:0", SWITCH)?)
 }
 

@@ -21,11 +21,15 @@ impl Cuda {
             drop(laps);
             return launch();
         };
-        // Both are made first, so that running out of memory comes before the launch.
         let (start, end) = (Fence::timed(self.context)?, Fence::timed(self.context)?);
         let start = self.stream.record(start)?;
         let outcome = launch()?;
-        marks.push((thread::current().id(), [start, self.stream.record(end)?]));
+        match self.stream.record(end) {
+            Ok(end) => marks.push((thread::current().id(), [start, end])),
+            // The launch would be made again if it seemed to lack memory, so it goes untimed.
+            Err(fault) if fault.is_out_of_memory() => {}
+            Err(fault) => return Err(fault),
+        }
         Ok(outcome)
     }
 }

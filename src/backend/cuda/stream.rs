@@ -11,8 +11,8 @@ use cudarc::driver::sys::{CUdeviceptr, CUevent_flags, CUevent_st, CUstream, CUst
 use super::code::Code;
 use super::context::{Context, Raw};
 use super::probe::Functions;
-use crate::Result;
 use crate::sync::lock;
+use crate::{Error, Result};
 
 /// Enough stretches of work that the GPU never waits for the host.
 const MAX_IN_FLIGHT: usize = 3;
@@ -91,11 +91,15 @@ impl Stream {
             return Ok(());
         }
         (progress.work, progress.commands) = (0, 0);
-        let fence = match self.fence() {
-            // The command is queued, so it must not seem to have failed.
-            Err(fault) if fault.is_out_of_memory() => return self.synchronize(),
-            fence => fence?,
-        };
+        // The command is queued, and would be queued again if it seemed to lack memory.
+        let unless_short = |fault: Error| if fault.is_out_of_memory() { Ok(()) } else { Err(fault) };
+        self.end_stretch(&mut progress)
+            .or_else(|fault| unless_short(fault).and_then(|()| self.synchronize()))
+            .or_else(unless_short)
+    }
+
+    fn end_stretch(&self, progress: &mut Progress) -> Result<()> {
+        let fence = self.fence()?;
         // Windows holds commands back to send many at once, under one watchdog. A query sends them.
         fence.is_passed()?;
         progress.recent.push_back(fence);

@@ -95,7 +95,7 @@ impl<'a> Launch<'a> {
     /// A tensor that a `var<storage, read_write>` changes in place.
     ///
     /// As with [`Tensor::assign`], it is copied first if it is a view or something else holds its buffer.
-    /// An error that is found before the kernel starts leaves it unchanged.
+    /// An error that is found before the kernel starts leaves it unchanged; a later one may not.
     pub fn update(self, name: &str, tensor: &'a mut Tensor) -> Self {
         self.with(name, Given::Update(tensor))
     }
