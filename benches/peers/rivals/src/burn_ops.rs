@@ -48,18 +48,23 @@ fn conv(x: &Tensor<4>, w: &Tensor<4>, b: &Tensor<1>, stride: usize) -> Vec<Way> 
     ways.into()
 }
 
+/// burn's tuner does not try the written-out form once a fused one works.
+fn attention(q: &Tensor<4>, k: &Tensor<4>, v: &Tensor<4>) -> Vec<Way> {
+    let ways = [("fused", true), ("written out", false)].map(|(name, is_fused)| {
+        let (q, k, v) = (q.clone(), k.clone(), v.clone());
+        let attend = if is_fused { module::attention } else { module::attention_fallback };
+        way(name, &q.device(), move || attend(q.clone(), k.clone(), v.clone(), None, None, Default::default()))
+    });
+    ways.into()
+}
+
 pub fn load(request: &Request, device: &Device) -> Result<Vec<Way>> {
     let inputs = Inputs(request, device);
     let only = match request.text("op")? {
         "matmul" => return Ok(linear(&inputs.get("x")?, &inputs.get("w")?, None)),
         "linear" => return Ok(linear(&inputs.get("x")?, &inputs.get("w")?.transpose(), Some(inputs.get("b")?))),
         "conv" => return Ok(conv(&inputs.get("x")?, &inputs.get("w")?, &inputs.get("b")?, request.setting("stride")?)),
-        "attention" => {
-            let (q, k, v) = (inputs.get("q")?, inputs.get("k")?, inputs.get("v")?);
-            way("Tensor", device, move || {
-                module::attention(q.clone(), k.clone(), v.clone(), None, None, Default::default())
-            })
-        }
+        "attention" => return Ok(attention(&inputs.get("q")?, &inputs.get("k")?, &inputs.get("v")?)),
         "softmax" => {
             let x = inputs.get::<2>("x")?;
             way("Tensor", device, move || activation::softmax(x.clone(), 1))

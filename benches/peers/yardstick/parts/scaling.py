@@ -19,7 +19,8 @@ PAIRS = [
     (cases.gelu(10_700, 1000), cases.gelu(107_000, 1000)),
     (cases.minilm(2), cases.minilm(20)),
     (cases.resnet(18, 1), cases.resnet(18, 10)),
-    (cases.matmuls(2000), cases.matmuls(20_000)),
+    # Eight of these products give back their input, so neither count is a multiple of 8.
+    (cases.matmuls(2001), cases.matmuls(20_010)),
     (cases.chain(1000), cases.chain(10_000)),
 ]
 CASES = [small for small, _ in PAIRS]

@@ -66,9 +66,10 @@ def run(options: Options, report: Report) -> None:
         report.versions["adapter"] = adapter
         for case in options.picked([*COUNTED, LAUNCHES]):
             races[case.name] = race(jobs.write(case, "wgpu"), workers, options)
+            report.add("wgpu", [races[case.name]])
     if options.picked([FIRST]):
         races[FIRST.name] = first_result(jobs.write(FIRST, "wgpu"), names, options)
-    report.add("wgpu", races.values())
+        report.add("wgpu", [races[FIRST.name]])
 
     def ratio(case: cases.Case) -> float | None:
         return races[case.name].ratio(OURS, [BURN]) if case.name in races else None

@@ -11,7 +11,7 @@ use crate::sync::lock;
 type Window = [usize; 6];
 
 const FLAT: Window = [1, 1, 1, 1, 0, 0];
-const WINDOWS: [Window; 9] = [
+const WINDOWS: [Window; 11] = [
     FLAT,
     [19, 1, 1, 1, 0, 0],
     [9, 1, 2, 1, 0, 0],
@@ -21,6 +21,8 @@ const WINDOWS: [Window; 9] = [
     [13, 2, 3, 4, 5, 0],
     [2, 9, 1, 1, 8, 3],
     [6, 4, 4, 2, 0, 1],
+    [25, 3, 2, 2, 2, 2],
+    [14, 3, 1, 2, 2, 2],
 ];
 
 fn same(size: usize) -> Window {

@@ -97,9 +97,17 @@ fn norms_match_their_definitions_and_do_not_cancel() {
 
 #[test]
 fn lines_past_the_caches_get_the_bits_that_they_get_alone() {
-    let norm = Norm { centred: true, eps: 1e-5, weight: None, bias: None };
+    let [weight, bias] = [2, 3].map(|seed| noise(1003, seed));
+    let normalize = |lines: &Lines, centred: bool| {
+        let row = |values: &[f32]| Grid::dense(values.as_ptr().cast_mut(), DType::F32, lines.x.layout.shape[1]);
+        let norm = Norm { centred, eps: 1e-5, weight: Some(row(&weight)), bias: centred.then(|| row(&bias)) };
+        // SAFETY: `apply` makes the rows, and none is longer than the weight and the bias.
+        unsafe { lines.normalize(norm) }
+    };
     // SAFETY: `apply` makes the rows.
-    let ops: [Op; 3] = unsafe { [&|l| l.softmax(false), &|l| l.softmax(true), &|l| l.normalize(norm)] };
+    let softmax = |lines: &Lines, log| unsafe { lines.softmax(log) };
+    let ops: [Op; 4] =
+        [&|l| softmax(l, false), &|l| softmax(l, true), &|l| normalize(l, true), &|l| normalize(l, false)];
     // An odd count of rows, repeated, comes at every alignment and every place among the held rows.
     for (len, op) in [131, 500, 1003].into_iter().flat_map(|len| ops.map(|op| (len, op))) {
         let few = noise(7 * len, 1);
