@@ -30,6 +30,7 @@ jobs:
         with:
           init-shell: none
       - run: .ci/run
+      - run: .ci/full neon
 
   desktop:
     name: ${{ matrix.name }}
