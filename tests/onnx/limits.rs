@@ -165,7 +165,8 @@ fn a_model_past_a_limit_is_refused_in_little_memory() -> Outcome {
         (doubling(28, start(), vec![negation()]), "1000000 nodes"),
         (doubling(12, start(), vec![negation(), split]), "2000000 values"),
         (Graph::default().node(Node(empties(5, 4_000_000))).model(13), "256 attributes"),
-        (Graph(empties(5, 5_000_001)).model(13), "5000000 names"),
+        (Graph(empties(5, 5_000_001)).model(13), "1000000 stored tensors"),
+        (Graph(empties(11, 5_000_001)).model(13), "5000000 names"),
         (
             x_to_y().node(node("Transpose", &["x"], &["y"]).attribute("perm", 7, ones(20 << 20))).model(13),
             "5000000 names",

@@ -8,6 +8,7 @@ use wgpu::wgc;
 use wgpu::wgc::device::WaitIdleError;
 use wgpu::wgt::PollType;
 
+use super::catch;
 use super::pipeline::Pipelines;
 use crate::backend::alarm::Alarms;
 use crate::error::{ensure, error};
@@ -57,9 +58,19 @@ impl Driver {
         let driver = Self::on(device, &queue, false)?;
         let (on_loss, on_error) = (Arc::clone(&driver.loss), Arc::clone(&driver.loss));
         driver.device.set_device_lost_callback(move |_, text| drop(on_loss.set(text)));
-        // Nobody knows what an error outside our scopes left undone, so no later result is trusted.
-        driver.device.on_uncaptured_error(Arc::new(move |fault| drop(on_error.set(explain(&fault)))));
+        let key = driver.key();
+        driver.device.on_uncaptured_error(Arc::new(move |fault| {
+            // Nobody knows what an error outside `guard` left undone, so no later result is trusted.
+            if let Some(uncaught) = catch::offer(key, fault) {
+                drop(on_error.set(explain(&uncaught)));
+            }
+        }));
         Ok(driver)
+    }
+
+    /// Tells this device from the others.
+    fn key(&self) -> usize {
+        Arc::as_ptr(&self.core).addr()
     }
 
     /// It sets no handler on the device, which has room for only one of each.
@@ -100,14 +111,11 @@ impl Driver {
 
     /// Runs wgpu calls, and returns the first error that they raise, after `what` they were for.
     pub fn guard<T>(&self, what: std::fmt::Arguments, calls: impl FnOnce() -> T) -> Result<T> {
-        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        let scopes = [Validation, Internal, OutOfMemory].map(|f| self.device.push_error_scope(f));
-        let value = calls();
-        let mut first = None;
-        for scope in scopes.into_iter().rev() {
-            first = first.or(pollster::block_on(scope.pop()));
-        }
-        // A lost device reports nothing to a scope.
+        let (value, first) = match self.is_the_apps {
+            true => catch::by_scopes(&self.device, calls),
+            false => catch::by_handler(self.key(), calls),
+        };
+        // A lost device raises no error.
         self.check_alive()?;
         let Some(fault) = first else {
             return Ok(value);

@@ -4,6 +4,7 @@ mod arguments;
 mod batch;
 mod binder;
 mod builtins;
+mod catch;
 mod checks;
 mod driver;
 #[cfg(target_os = "linux")]

@@ -12,6 +12,7 @@ pub(super) struct Limit {
 /// With functions inlined, as are the values. The largest exports have about 100,000.
 pub(super) const NODES: Limit = Limit { most: 1_000_000, of: "nodes" };
 pub(super) const VALUES: Limit = Limit { most: 2_000_000, of: "values" };
+pub(super) const TENSORS: Limit = Limit { most: 1_000_000, of: "stored tensors" };
 pub(super) const ATTRIBUTES: Limit = Limit { most: 256, of: "attributes on one node or function" };
 /// A node has some 15.
 pub(super) const PARTS: Limit = Limit { most: 5_000_000, of: "names, messages and listed integers" };

@@ -69,6 +69,7 @@ struct Outline {
     bytes: Vec<u8>,
     parts: u64,
     nodes: u64,
+    tensors: u64,
 }
 
 impl Outline {
@@ -93,8 +94,10 @@ impl Outline {
                 Treatment::Enter(_) if field.wire_type != DELIMITED => return Err(wire.damaged()),
                 Treatment::Enter(inner) => {
                     self.nodes += u64::from(inner == Kind::Node);
+                    self.tensors += u64::from(inner == Kind::Tensor);
                     attributes += u64::from(inner == Kind::Attribute);
                     limits::NODES.check(self.nodes)?;
+                    limits::TENSORS.check(self.tensors)?;
                     limits::ATTRIBUTES.check(attributes)?;
                     let depth = depth + usize::from(inner == Kind::Graph && kind != Kind::Model);
                     self.copy_field(&field, |outline| outline.copy_message(wire, inner, field.end, depth))?
