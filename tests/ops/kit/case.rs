@@ -215,10 +215,10 @@ impl Matrix {
             take(&cover::every_row(&counts), &everywhere);
             take(&[singles, pairs].concat(), cuda_shaders);
         } else {
-            take(&singles, &[&[Target::Vulkan][..], &Target::CUDAS].concat());
+            take(&singles, &[&[Target::CpuChecked, Target::Vulkan][..], &Target::CUDAS].concat());
             // Its shaders are the plain ones, which the CPU and CUDA run too.
             take(&Vec::from_iter(singles.into_iter().step_by(3)), &[Target::VulkanPortable]);
-            take(&pairs, &[&Target::CPUS[..], cuda_kernels].concat());
+            take(&pairs, &[&[Target::Cpu, Target::CpuUntuned][..], cuda_kernels].concat());
         }
         let refused = DTYPES.into_iter().filter(|dtype| !dtypes.contains(dtype));
         let refused = refused.map(|dtype| Cell { dtype, layout: Layout::Contiguous, size: 0, target: Target::Cpu });

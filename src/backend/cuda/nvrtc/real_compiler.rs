@@ -1,7 +1,8 @@
 //! Compiles the library's kernels with NVIDIA's own NVRTC, which needs no GPU.
 //!
 //! `WGTENSOR_TEST_NVRTC` names the folder of `pip install --target FOLDER nvidia-cuda-nvrtc-cu12`, or of CUDA 13's
-//! `nvidia-cuda-nvrtc`. All variants take minutes, so only `WGTENSOR_TEST_FULL=1` compiles more than a cover of them.
+//! `nvidia-cuda-nvrtc`. All variants take minutes, so only `WGTENSOR_TEST_FULL=1` compiles more than a cover of them,
+//! and for both architectures.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{CString, c_char, c_int};
@@ -32,10 +33,13 @@ fn real_nvrtc() -> Option<Nvrtc> {
     Some(Nvrtc::new(Library::open(&file).unwrap()).unwrap())
 }
 
-/// Runs `check` on every item for each architecture, and reports all that fail.
+/// Runs `check` on every item, and reports all that fail. In a short run the architectures take turns.
 fn check_all<T: Sync>(items: &[T], check: impl Fn(&T, c_int) -> Result<(), String> + Sync) {
     assert!(!items.is_empty());
-    let jobs = items.iter().flat_map(|item| ARCHITECTURES.map(|architecture| (item, architecture)));
+    let jobs = ARCHITECTURES.iter().enumerate().flat_map(|(turn, &architecture)| {
+        let (first, step) = if standins::is_full_run() { (0, 1) } else { (turn, ARCHITECTURES.len()) };
+        items.iter().skip(first).step_by(step).map(move |item| (item, architecture))
+    });
     let results = jobs.par_bridge().map(|(item, architecture)| check(item, architecture));
     let faults: Vec<String> = results.filter_map(Result::err).collect();
     assert!(faults.is_empty(), "{} failed:\n{}", faults.len(), faults.join("\n"));
