@@ -23,6 +23,10 @@ pub fn app() -> Outcome<Command> {
 pub fn drill(name: &str, selector: &str, switch: &[&str]) -> Outcome<Command> {
     let mut app = app()?;
     app.args(["drill", name, selector, if is_full_run() { "full" } else { "short" }]).args(switch);
+    if name == "reopening" {
+        // Its many threads take turns in glibc's arenas, each of which keeps freed memory. That would read as a leak.
+        app.env("MALLOC_ARENA_MAX", "1");
+    }
     Ok(app)
 }
 
