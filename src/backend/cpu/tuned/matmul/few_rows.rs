@@ -26,6 +26,8 @@ const PREFETCH_COLUMNS: usize = 2 * DOT_COLUMNS;
 const DEPTH_PER_SUM: usize = 16;
 /// The depth that is summed before it is added to the output. Each lane sums only its share of it.
 const DOT_DEPTH: usize = 4096;
+/// The right operand's elements that pay for starting a unit, so short columns are taken many at a time.
+const DOT_UNIT: usize = 16 * 1024;
 /// The right operand's rows that are added at once.
 const ADD_GROUP: usize = 8;
 /// The depth that is summed before it is added to the output.
@@ -52,7 +54,8 @@ pub(super) unsafe fn multiply(engine: Engine, product: &Product, by_columns: boo
     let (isa, rows) = (engine.isa, product.rows.min(MAX_DOT_ROWS));
     let column_cost = (rows + READING_COST).saturating_mul(product.depth + MAX_LANES);
     let (width, deepest) = if by_columns {
-        (2 * MAX_LANES, DOT_DEPTH)
+        let columns = (DOT_UNIT / product.depth).min(product.columns).clamp(2 * MAX_LANES, DOT_UNIT / MAX_LANES);
+        (columns.next_multiple_of(MAX_LANES), DOT_DEPTH)
     } else {
         // Long runs of each row suit the prefetcher, so cut no more than the threads need.
         let cost = column_cost.saturating_mul(product.columns).saturating_mul(product.batches);
