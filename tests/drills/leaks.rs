@@ -33,8 +33,13 @@ fn open_and_drop(drill: &Drill, pool_threads: usize, heap_slack: usize) {
         eventually("the devices' threads end", || process::computing_threads() == 0);
         (heap::bytes(), process::resident_bytes(), process::descriptors(), process::other_threads())
     };
-    let (heap_bytes, resident_bytes, descriptors, threads) = holdings_after(5);
-    let later = holdings_after(if drill.is_full { 500 } else { 15 });
+    let (mut heap_bytes, resident_bytes, descriptors, threads) = holdings_after(5);
+    let rounds = if drill.is_full { 500 } else { 15 };
+    let mut later = holdings_after(rounds);
+    // A few small tables grow once, at a time that the scheduler picks. A leak grows as much again.
+    if later.0 > heap_bytes + heap_slack {
+        (heap_bytes, later) = (later.0, holdings_after(rounds));
+    }
     assert!(later.0 <= heap_bytes + heap_slack, "the heap grew from {heap_bytes} to {} bytes", later.0);
     assert!(later.1 <= resident_bytes + RESIDENT_SLACK, "it grew from {resident_bytes} to {} bytes", later.1);
     assert_eq!(later.2, descriptors);
