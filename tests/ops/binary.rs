@@ -14,7 +14,7 @@ pub const BINARY: &[Binary] = &[
     row("mul", |a, b| a.mul(b), Rule::Arithmetic(|a, b| a * b, i64::wrapping_mul)),
     row("div", |a, b| a.div(b), Rule::Arithmetic(|a, b| a / b, |a, b| a.checked_div(b).unwrap_or(a))),
     row("rem", |a, b| a.rem(b), Rule::Arithmetic(|a, b| a % b, |a, b| a.checked_rem(b).unwrap_or(0))),
-    row("pow", |a, b| a.pow(b), Rule::Arithmetic(f64::powf, integer_power)),
+    row("pow", |a, b| a.pow(b), Rule::Arithmetic(libm::pow, integer_power)),
     row("atan2", |a, b| a.atan2(b), Rule::Arithmetic(f64::atan2, |_, _| unreachable!())),
     row("minimum", |a, b| a.minimum(b), Rule::Choice(Num::minimum)),
     row("maximum", |a, b| a.maximum(b), Rule::Choice(Num::maximum)),

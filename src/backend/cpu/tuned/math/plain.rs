@@ -110,7 +110,8 @@ unsafe fn sines<V: Vector, const IS_COSINE: bool>(input: *const f32, output: *mu
                     *lane = sine::<IS_COSINE>((*lane).into()) as f32;
                 }
                 if has_large {
-                    redo_large(&angles, &mut results, if IS_COSINE { f64::cos } else { f64::sin });
+                    // Not the platform's: MinGW's are wrong for large angles.
+                    redo_large(&angles, &mut results, if IS_COSINE { libm::cos } else { libm::sin });
                 }
                 // SAFETY: as above.
                 unsafe { output.cast::<[f32; MAX_LANES]>().add(chunk).write(results) };

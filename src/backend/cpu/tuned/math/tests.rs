@@ -19,8 +19,8 @@ const CASES: [Case; 15] = [
     ("log1p_float", f64::ln_1p, 1.0),
     ("expm1_float", f64::exp_m1, 1.0),
     ("softplus_float", |x| if x > 40.0 { x } else { x.exp().ln_1p() }, 1.0),
-    ("sin_float", f64::sin, 1.0),
-    ("cos_float", f64::cos, 1.0),
+    ("sin_float", libm::sin, 1.0),
+    ("cos_float", libm::cos, 1.0),
 ];
 
 fn inputs() -> Vec<f32> {

@@ -9,7 +9,7 @@ use super::input::given;
 const NAN: f64 = f64::NAN;
 
 pub fn cases() -> Vec<Case> {
-    let large = || [given(&[10000.0, 100000.0])];
+    let large = || [given(&[10000.0, 100000.0, 1e22, f32::MAX.into()])];
     let dividends = given(&[-7.0, 7.0, -1.0, i32::MIN.into()]).of(I32);
     let halves = [1.0009765625, 2048.0, 2052.0, 65504.0, f64::INFINITY, 1.1920928955078125e-7];
     let in_order: Vec<f64> = (4..164).map(|position| f64::from(position / 4)).collect();
@@ -24,8 +24,16 @@ pub fn cases() -> Vec<Case> {
             [0.0, 21.0],
             0.0,
         ),
-        Case::new("sin", large(), |x| x[0].sin()).remark("large arguments").gives(F32, [-0.305614, 0.035749], 1e-6),
-        Case::new("cos", large(), |x| x[0].cos()).remark("large arguments").gives(F32, [-0.952155, -0.999361], 1e-6),
+        Case::new("sin", large(), |x| x[0].sin()).remark("large arguments").gives(
+            F32,
+            [-0.305614, 0.035749, -0.734082, -0.521877],
+            1e-6,
+        ),
+        Case::new("cos", large(), |x| x[0].cos()).remark("large arguments").gives(
+            F32,
+            [-0.952155, -0.999361, 0.679061, 0.853021],
+            1e-6,
+        ),
         Case::new("pow", [given(&[-3.0, -2.0, 0.0, -8.0]), given(&[2.0, 3.0, 0.0, 0.5])], |x| x[0].pow(&x[1]))
             .remark("negative bases")
             .gives(F32, [9.0, -8.0, 1.0, NAN], 0.0),

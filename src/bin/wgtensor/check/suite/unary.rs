@@ -2,7 +2,7 @@
 
 use wgtensor::{Result, Tensor};
 
-/// Gives the rows to the macro `$user`.
+/// Gives the rows to the macro `$user`. MinGW's trigonometry is too coarse for a reference, so that is `libm`'s.
 macro_rules! unary_table {
     ($user:ident) => {
         $user! {
@@ -18,9 +18,9 @@ macro_rules! unary_table {
             log2 => reference(f64::log2);
             log10 => reference(f64::log10);
             log1p => reference(f64::ln_1p);
-            sin => reference(f64::sin);
-            cos => reference(f64::cos);
-            tan => reference(f64::tan);
+            sin => reference(libm::sin);
+            cos => reference(libm::cos);
+            tan => reference(libm::tan);
             asin => reference(f64::asin);
             acos => reference(f64::acos);
             atan => reference(f64::atan);
