@@ -72,7 +72,7 @@ fn a_gpu_that_does_not_open_fails_the_check() -> Outcome {
 
 fn with_no_driver_the_cpu_is_checked() -> Outcome {
     let printed = Machine::NO_DRIVER.wgtensor(["check", "-f", " Large  ARGUMENTS"])?.exits_with(0)?;
-    assert_says(&printed.stdout, &["WORST ERROR", "cos F32 2, large arguments", "1.0e-6  ok", "cpu: 2 of 2 passed"]);
+    assert_says(&printed.stdout, &["WORST ERROR", "cos F32 4, large arguments", "1.0e-6  ok", "cpu: 2 of 2 passed"]);
     assert_eq!(printed.stderr, "");
     Ok(())
 }
