@@ -26,6 +26,8 @@ pub(super) struct Value {
     /// As declared or known. Only those of constants and of the model's inputs are checked.
     pub dtype: Option<DType>,
     pub shape: Option<Vec<Dim>>,
+    /// The dtype that it has in every run, where the rewrites could work that out.
+    pub inferred_dtype: Option<DType>,
     /// Its elements, if they are the same in every run. A `Constant` node becomes this.
     pub constant: Option<Tensor>,
     /// The elements of a weight that is listed as an input, which a run may replace.
@@ -71,7 +73,7 @@ impl Graph {
     /// Makes `id` a constant. What it held before is freed.
     pub fn set_constant(&mut self, id: ValueId, tensor: &Tensor) -> Result<()> {
         let value = &mut self.values[id];
-        value.dtype = Some(tensor.dtype());
+        (value.dtype, value.inferred_dtype) = (Some(tensor.dtype()), Some(tensor.dtype()));
         value.shape = Some(tensor.shape().iter().map(|&size| Dim::Fixed(size)).collect());
         value.constant = Some(tensor.to_device(&self.device)?.eval()?);
         Ok(())

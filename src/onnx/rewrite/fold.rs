@@ -1,5 +1,6 @@
-//! Removes identities and repeats, and computes at load the nodes whose inputs are all constants.
+//! Removes no-ops and repeats, and computes at load the nodes whose inputs are all constants.
 
+use super::no_ops::{NoOps, as_plain_cast};
 use super::repeats::Repeats;
 use super::usage::{SMALL_BYTES, Usage, bytes};
 use crate::onnx::graph::{Action, Block, Graph, Node, ValueId};
@@ -47,6 +48,7 @@ const BOUNDED_GROWTH: &[&str] = &["ConstantOfShape", "Expand", "Tile"];
 pub(super) fn apply(graph: &mut Graph, usage: &mut Usage, main: &mut Block) -> Result<()> {
     Folder {
         sources: (0..graph.values.len()).collect(),
+        no_ops: NoOps::default(),
         scratch: Device::builder().threads(1).memory_limit(SCRATCH_BYTES).open("cpu")?,
         allowance: 4 * SMALL_BYTES + usage.weight_bytes / 32,
         work_left: FREE_WORK + WORK_PER_WEIGHT_BYTE * usage.weight_bytes as u64,
@@ -61,6 +63,7 @@ struct Folder<'a> {
     usage: &'a mut Usage,
     /// For each value, the one that it is a copy of, or itself.
     sources: Vec<ValueId>,
+    no_ops: NoOps,
     scratch: Device,
     /// By how many more bytes the constants may grow.
     allowance: usize,
@@ -73,10 +76,15 @@ impl Folder<'_> {
         for mut node in std::mem::take(&mut block.nodes) {
             node.inputs.iter_mut().flatten().for_each(|id| *id = self.sources[*id]);
             node.blocks_mut().iter_mut().try_for_each(|inner| self.fold_block(inner))?;
-            if let Some([source, copy]) = as_identity(&node).or_else(|| repeats.find(self.graph, &node)) {
+            if let Some(cast) = as_plain_cast(self.graph, &node)? {
+                cast.visit_uses(&mut |id| self.usage.acquire(id));
+                self.usage.release_node(self.graph, &std::mem::replace(&mut node, cast));
+            }
+            if let Some([source, copy]) = self.as_no_op(&node).or_else(|| repeats.find(self.graph, self.usage, &node)) {
                 self.sources[copy] = source;
                 self.usage.transfer(copy, source);
             } else if !self.fold_within_budget(&node)? {
+                self.no_ops.note(self.graph, &node);
                 block.nodes.push(node);
                 continue;
             }
@@ -84,6 +92,13 @@ impl Folder<'_> {
         }
         block.outputs.iter_mut().for_each(|id| *id = self.sources[*id]);
         Ok(())
+    }
+
+    /// The value that a node only passes on, and its output. Any other output, such as a `Dropout`'s mask, is unused.
+    fn as_no_op(&self, node: &Node) -> Option<[ValueId; 2]> {
+        let (&copy, others) = node.outputs.split_first()?;
+        let source = self.no_ops.source(self.graph, node)?;
+        others.iter().flatten().all(|&id| self.usage.count(id) == 0).then_some([source, copy?])
     }
 
     fn fold_within_budget(&mut self, node: &Node) -> Result<bool> {
@@ -161,14 +176,4 @@ fn evaluate(node: &Node, operator: &Operator, mut inputs: Vec<Option<Tensor>>, d
     }
     let (outputs, host, cancel) = (node.outputs.len(), host().ok()?, Default::default());
     operator.run(&Call { inputs: &inputs, known: &inputs, outputs, device, host, cancel }).ok()
-}
-
-/// The input and the output of a node that only passes a value on. `Dropout` does, with no `training_mode` input.
-fn as_identity(node: &Node) -> Option<[ValueId; 2]> {
-    match (node.op_type.as_str(), &node.inputs[..], &node.outputs[..]) {
-        ("Identity" | "Dropout", &[Some(source)], &[Some(copy)]) | ("Dropout", &[Some(source), _], &[Some(copy)]) => {
-            Some([source, copy])
-        }
-        _ => None,
-    }
 }

@@ -3,10 +3,12 @@
 mod activation;
 mod attention;
 mod batch_norm;
+mod dtypes;
 mod epilogue;
 mod fold;
 mod fusion;
 mod mask;
+mod no_ops;
 mod norm;
 mod pattern;
 mod product;
@@ -16,27 +18,63 @@ mod roles;
 mod sweep;
 mod transpose;
 mod usage;
+mod verify;
 
-use super::graph::Graph;
+use super::graph::{Block, Graph};
 use crate::Result;
 use fusion::Rule;
 use usage::Usage;
 
 /// A rule comes before those that would take a part of its pattern.
-const RULES: [Rule; 6] =
-    [attention::rule, transpose::rule, norm::rule, epilogue::rule, quantized::rule, activation::rule];
+const RULES: [(&str, Rule); 6] = [
+    ("fusing attention", attention::rule),
+    ("fusing transposes", transpose::rule),
+    ("fusing norms", norm::rule),
+    ("fusing products", epilogue::rule),
+    ("fusing integer products", quantized::rule),
+    ("fusing activations", activation::rule),
+];
 
 /// Rewrites every block. The model's inputs and outputs keep their number and order; their names are held elsewhere.
 pub(super) fn apply(graph: &mut Graph) -> Result<()> {
-    let mut usage = Usage::of(graph);
-    let mut main = std::mem::take(&mut graph.main);
-    usage.remove_dead_nodes(graph, &mut main);
-    fold::apply(graph, &mut usage, &mut main)?;
-    batch_norm::apply(graph, &mut usage, &mut main)?;
-    roles::apply(graph, &usage, &main);
-    for rule in RULES {
-        sweep::apply(graph, &mut usage, &mut main, rule);
+    let usage = Usage::of(graph);
+    let main = std::mem::take(&mut graph.main);
+    dtypes::apply(graph, &main);
+    let mut passes = Passes { graph, usage, main };
+    let remove_dead_nodes = |graph: &mut Graph, usage: &mut Usage, main: &mut Block| {
+        usage.remove_dead_nodes(graph, main);
+        Ok(())
+    };
+    passes.run("removing unused nodes", remove_dead_nodes)?;
+    passes.run("folding", fold::apply)?;
+    // What only fed a no-op is now unused, and would count as a second reader of a value inside a pattern.
+    passes.run("removing the nodes that folding left unused", remove_dead_nodes)?;
+    passes.run("folding batch norms", batch_norm::apply)?;
+    roles::apply(passes.graph, &passes.usage, &passes.main);
+    for (name, rule) in RULES {
+        passes.run(name, |graph, usage, main| {
+            sweep::apply(graph, usage, main, rule);
+            Ok(())
+        })?;
     }
-    graph.main = main;
+    passes.graph.main = passes.main;
     Ok(())
+}
+
+/// A graph while its main block is being edited.
+struct Passes<'a> {
+    graph: &'a mut Graph,
+    usage: Usage,
+    main: Block,
+}
+
+impl Passes<'_> {
+    fn run(&mut self, name: &str, pass: impl FnOnce(&mut Graph, &mut Usage, &mut Block) -> Result<()>) -> Result<()> {
+        pass(self.graph, &mut self.usage, &mut self.main)?;
+        if cfg!(debug_assertions) {
+            verify::check(self.graph, &self.usage, &self.main)
+                .map_err(|cause| cause.within(format_args!("a bug in wgtensor broke the graph while {name}")))?;
+        }
+        Ok(())
+    }
 }

@@ -78,5 +78,6 @@ impl Step {
 fn empty_scan(declared: Option<&Value>) -> (DType, Vec<usize>) {
     let dims = declared.and_then(|value| value.shape.as_ref()?.get(1..)).unwrap_or_default();
     let sizes = dims.iter().map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 });
-    (declared.and_then(|value| value.dtype).unwrap_or(DType::F32), std::iter::once(0).chain(sizes).collect())
+    let dtype = declared.and_then(|value| value.inferred_dtype.or(value.dtype));
+    (dtype.unwrap_or(DType::F32), std::iter::once(0).chain(sizes).collect())
 }

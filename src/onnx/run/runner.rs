@@ -146,6 +146,15 @@ impl Runner<'_, '_> {
         frees: &[ValueId],
     ) -> Result<()> {
         for (id, value) in ids.clone().zip(values).filter_map(|(id, value)| Some((id?, value))) {
+            if cfg!(debug_assertions) {
+                let found = value.tensor().dtype();
+                let inferred = self.usage[id].dtype.unwrap_or(found);
+                ensure!(
+                    found == inferred,
+                    Kernel,
+                    "a bug in wgtensor: a value is {found}, and was inferred as {inferred}"
+                );
+            }
             self.values[id] = Some(value);
         }
         // First, so that a chain can write over what it was the last to need.

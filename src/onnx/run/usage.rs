@@ -1,12 +1,15 @@
 //! How each value of a graph is used, which decides where and when it is computed.
 
 use super::SMALL;
+use crate::DType;
 use crate::onnx::graph::{Action, Block, Graph, Node, ValueId};
 use crate::onnx::ops::Operator;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Usage {
     pub is_used: bool,
+    /// The dtype that the rewrites took it to have.
+    pub dtype: Option<DType>,
     /// How often its elements are read. A read in a loop's body of a value from outside counts as many.
     pub reads: usize,
     /// It depends on the elements of an input or of a large constant, so it comes from the device.
@@ -20,6 +23,7 @@ pub(super) struct Usage {
 pub(super) fn of(graph: &Graph) -> Vec<Usage> {
     let mut usage = vec![Usage::default(); graph.values.len()];
     for (usage, value) in usage.iter_mut().zip(&graph.values) {
+        usage.dtype = value.inferred_dtype;
         let weight = value.constant.as_ref().or(value.default.as_ref());
         usage.is_from_device = weight.is_some_and(|tensor| tensor.len() > SMALL);
     }

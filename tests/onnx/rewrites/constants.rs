@@ -8,10 +8,11 @@ use super::Checker;
 use super::Launches::{Count, Only, With};
 use super::net::array;
 use crate::graphs::{Graph, node};
-use crate::kit::TWO_DEVICES;
-use crate::support::{Outcome, Suite, Target, tests};
+use crate::kit::{TWO_DEVICES, vector};
+use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
+    tests_on!(suite, Target::ALL; a_folded_constant_outlives_its_first_use_if_a_repeat_needs_it);
     tests!(suite;
         constants_are_computed_at_load_and_unused_nodes_never,
         only_a_node_that_repeats_another_exactly_is_shared,
@@ -21,6 +22,37 @@ pub fn register(suite: &mut Suite) {
         a_constant_node_that_fails_is_an_error_only_when_it_is_reached,
         a_very_long_graph_is_rewritten_whole,
     );
+}
+
+fn a_folded_constant_outlives_its_first_use_if_a_repeat_needs_it(target: Target) -> Outcome {
+    let device = target.open()?;
+    let repeated: [(&str, &[&str]); 6] = [
+        ("Unsqueeze", &["scalar", "zero"]),
+        ("Squeeze", &["matrix", "zero"]),
+        ("Gather", &["pair", "zero"]),
+        ("Slice", &["pair", "zero", "one"]),
+        ("Concat", &["single", "empty"]),
+        ("Where", &["true", "single", "scalar"]),
+    ];
+    for (op_type, inputs) in repeated {
+        let copy = |output: &str| match node(op_type, inputs, &[output]) {
+            node if op_type == "Concat" => node.int("axis", 0),
+            node => node,
+        };
+        let graph = (Graph::default().any_input("x", F32).constant("true", &[true], &[]))
+            .constant("zero", &[0_i64], &[1])
+            .constant("one", &[1_i64], &[1])
+            .constant::<f32>("empty", &[], &[0])
+            .constant("scalar", &[5.0_f32], &[])
+            .constant("single", &[5.0_f32], &[1])
+            .constant("matrix", &[5.0_f32], &[1, 1])
+            .constant("pair", &[5.0_f32, 9.0], &[2]);
+        let graph = graph.node(copy("a")).op("Neg", &["a"], "y").node(copy("b")).op("Add", &["x", "b"], "z");
+        let model = graph.output("y", F32).output("z", F32).load(14, &device)?;
+        let outputs = model.run(&[("x", &vector(&[1.0_f32], &device)?)])?;
+        assert_eq!([outputs["y"].to_vec::<f32>()?, outputs["z"].to_vec()?], [[-5.0], [6.0]], "{op_type}");
+    }
+    Ok(())
 }
 
 fn constants_are_computed_at_load_and_unused_nodes_never() -> Outcome {

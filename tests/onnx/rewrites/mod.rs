@@ -4,6 +4,7 @@ mod activations;
 mod attention;
 mod constants;
 mod net;
+mod no_ops;
 mod norms;
 mod products;
 mod quantized;
@@ -18,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     activations::register(suite);
     attention::register(suite);
     constants::register(suite);
+    no_ops::register(suite);
     norms::register(suite);
     products::register(suite);
     quantized::register(suite);

@@ -95,6 +95,7 @@ impl Net {
         let (name, shape, numbers) = (value.name(), array.shape(), array.iter().copied());
         self.edit(|graph| match dtype {
             DType::F16 => graph.constant(&name, &numbers.map(f16::from_f64).collect::<Vec<_>>(), shape),
+            DType::Bool => graph.constant(&name, &numbers.map(|x| x != 0.0).collect::<Vec<_>>(), shape),
             DType::I64 => graph.constant(&name, &numbers.map(|x| x as i64).collect::<Vec<_>>(), shape),
             _ => graph.constant(&name, &numbers.map(|x| x as f32).collect::<Vec<_>>(), shape),
         });

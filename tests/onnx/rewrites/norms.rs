@@ -64,7 +64,7 @@ fn an_f16_norm_written_out_does_not_overflow(target: Target) -> Outcome {
     for (square, weight_shape) in squares.into_iter().zip([&[2][..], &[]]) {
         checker.check(Only(&["rms_norm"]), |net| {
             let x = net.input_of(array(&[800.0, -800.0], &[2]), F16);
-            x / (square(x).mean(&[-1]) + 1e-6).op("Sqrt") * net.constant(Array::ones(weight_shape), F16)
+            x / (square(x).mean(&[-1]) + 1e-6).op("Sqrt") * net.constant(Array::from_elem(weight_shape, 2.0), F16)
         });
     }
     checker.finish()

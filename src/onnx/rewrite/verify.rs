@@ -1,0 +1,92 @@
+//! Checks that a pass has left a sound graph. A debug build runs it after every pass.
+
+use super::usage::Usage;
+use crate::Result;
+use crate::error::ensure;
+use crate::onnx::graph::{Block, Graph, ValueId};
+
+/// Fails unless each value has one source, that source comes before its uses, and `usage` counts those uses.
+pub(super) fn check(graph: &Graph, usage: &Usage, main: &Block) -> Result<()> {
+    let is_constant: Vec<bool> = graph.values.iter().map(|value| value.constant.is_some()).collect();
+    Definitions { graph, in_scope: is_constant.clone(), has_source: is_constant }.check_block(main)?;
+
+    let mut counts = vec![0; graph.values.len()];
+    main.visit_uses(&mut |id| counts[id] += 1);
+    for (id, (value, count)) in graph.values.iter().zip(counts).enumerate() {
+        let counted = usage.count(id);
+        ensure!(counted == count, Kernel, "`{}` has {count} uses, and {counted} were counted", value.name);
+    }
+    Ok(())
+}
+
+/// Each list has an entry for each value.
+struct Definitions<'a> {
+    graph: &'a Graph,
+    in_scope: Vec<bool>,
+    has_source: Vec<bool>,
+}
+
+impl Definitions<'_> {
+    fn check_block(&mut self, block: &Block) -> Result<()> {
+        block.inputs.iter().try_for_each(|&id| self.define(id))?;
+        for node in &block.nodes {
+            node.inputs.iter().flatten().try_for_each(|&id| self.expect_defined(id))?;
+            node.blocks().iter().try_for_each(|inner| self.check_block(inner))?;
+            node.outputs.iter().flatten().try_for_each(|&id| self.define(id))?;
+        }
+        block.outputs.iter().try_for_each(|&id| self.expect_defined(id))?;
+        let outputs = block.nodes.iter().flat_map(|node| node.outputs.iter().flatten());
+        block.inputs.iter().chain(outputs).for_each(|&id| self.in_scope[id] = false);
+        Ok(())
+    }
+
+    fn define(&mut self, id: ValueId) -> Result<()> {
+        ensure!(!self.has_source[id], Kernel, "`{}` is defined twice", self.graph.values[id].name);
+        (self.has_source[id], self.in_scope[id]) = (true, true);
+        Ok(())
+    }
+
+    fn expect_defined(&self, id: ValueId) -> Result<()> {
+        ensure!(self.in_scope[id], Kernel, "`{}` is used where it is not defined", self.graph.values[id].name);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Device;
+    use crate::onnx::graph::{Action, Node, Value};
+
+    fn negation(x: ValueId, y: ValueId) -> Node {
+        Node::parse("Neg", Default::default(), 13, vec![Some(x)], vec![Some(y)]).unwrap()
+    }
+
+    /// What is wrong with a graph from `v0` to `v2`, if the uses of `extra` are counted as well.
+    fn fault(nodes: Vec<Node>, extra: Option<ValueId>) -> Option<String> {
+        let values = (0..4).map(|id| Value { name: format!("v{id}"), ..Value::default() }).collect();
+        let main = Block { inputs: vec![0], outputs: vec![2], nodes };
+        let graph = Graph { opset: 13, device: Device::cpu(), values, main };
+        let mut usage = Usage::of(&graph);
+        extra.into_iter().for_each(|id| usage.acquire(id));
+        check(&graph, &usage, &graph.main).err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn each_kind_of_unsound_graph_is_found() {
+        assert_eq!(fault(vec![negation(0, 1), negation(1, 2)], None), None);
+        let branch = |nodes, output| Block { inputs: Vec::new(), outputs: vec![output], nodes };
+        let branches = [branch(vec![negation(0, 3)], 3), branch(Vec::new(), 0)];
+        let choice = Node::new("If", Action::If(branches), vec![Some(0)], vec![Some(1)]);
+        for (nodes, extra, expected) in [
+            (vec![negation(1, 2), negation(0, 1)], None, "`v1` is used where it is not defined"),
+            (vec![negation(0, 1)], None, "`v2` is used where it is not defined"),
+            (vec![choice, negation(3, 2)], None, "`v3` is used where it is not defined"),
+            (vec![negation(0, 2), negation(0, 2)], None, "`v2` is defined twice"),
+            (vec![negation(0, 2)], Some(0), "`v0` has 1 uses, and 2 were counted"),
+        ] {
+            let found = fault(nodes, extra).unwrap();
+            assert!(found.contains(expected), "{found}");
+        }
+    }
+}
