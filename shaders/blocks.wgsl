@@ -20,13 +20,10 @@ alias Blocks = array<Block, OWN_BLOCKS>;
 // Inner positions that are summed apart from the total, since a serial sum's error grows with its length.
 const RUN = 64u;
 
-// The number in the whole launch of the tile that an invocation works on.
-fn tile_index(who: Invocation) -> u32 {
-    let group = params.first_group + who.group.x;
-    if MEMBERS == GROUP {
-        return group;
-    }
-    return group * (GROUP / MEMBERS) + local_index(who) / MEMBERS;
+// The number in the whole launch of the tile that an invocation works on, where a workgroup has one tile.
+// Barriers depend on the result, so `local` must not reach it, even in a branch that is never taken.
+fn tile_index(group: Workgroup, local: u32) -> u32 {
+    return params.first_group + group.id.x;
 }
 
 fn turned(b: Block) -> Block {

@@ -25,13 +25,17 @@ fn locate(walk: u32, position: u32) -> vec4<u32> {
     return at + rest * params.walks[walk].axes[0].strides;
 }
 
-// What an entry point that may have a variant with subgroups takes.
+// An entry point that may have a variant with subgroups takes a `Workgroup` and an `Invocation`. The first holds only
+// what all invocations agree on: WGSL lets a barrier depend on a struct only if each of its members is uniform.
+struct Workgroup {
+    @builtin(workgroup_id) id: vec3<u32>,
+}
+
 struct Invocation {
-    @builtin(workgroup_id) group: vec3<u32>,
     @builtin(local_invocation_index) local: u32,
 }
 
-fn local_index(who: Invocation) -> u32 {
+fn local_index(group: Workgroup, who: Invocation) -> u32 {
     return who.local;
 }
 

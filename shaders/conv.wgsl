@@ -90,9 +90,10 @@ fn right_four(job: Job, line: u32, inner: u32) -> vec4<T> {
 }
 
 @compute @workgroup_size(GROUP)
-fn conv_tiles(who: Invocation) {
-    let index = tile_index(who);
-    let seat = local_index(who) % MEMBERS;
+fn conv_tiles(work_group: Workgroup, who: Invocation) {
+    let local = local_index(work_group, who);
+    let index = tile_index(work_group, local);
+    let seat = local % MEMBERS;
     let column_tiles = (params.batches * volume(params.slides.output) + TILE - 1u) / TILE;
     let row_tiles = (params.filters.count + TILE - 1u) / TILE;
     let group = index / column_tiles / row_tiles % params.groups;

@@ -48,10 +48,10 @@ fn sum_over_teams(me: Member, value: vec4<T>) -> vec4<T> {
 var<workgroup> teams_greatest: array<T, TEAMS>;
 
 @compute @workgroup_size(GROUP)
-fn attention_decode(who: Invocation) {
-    let local = local_index(who);
+fn attention_decode(group: Workgroup, who: Invocation) {
+    let local = local_index(group, who);
     let me = Member(local, local / TEAM, true, local % TEAM);
-    let index = params.first_group + who.group.x;
+    let index = params.first_group + group.id.x;
     let column_groups = (params.v.count + BLOCKS * SWEEP - 1u) / (BLOCKS * SWEEP);
     let column = index % column_groups * BLOCKS * SWEEP + 4u * me.rank;
     // Of the results of all parts.
@@ -66,7 +66,7 @@ fn attention_decode(who: Invocation) {
     var sum = T();
     for (var start = first; start < end; start += 4u * TEAMS) {
         let key = start + 4u * me.team;
-        let scores = masked_four(job, job.query, key, team_total(who, me, key_products(job, me.rank, key), 0u));
+        let scores = masked_four(job, job.query, key, team_total(group, me, key_products(job, me.rank, key), 0u));
         let before = greatest;
         greatest = maximum_float(before, maximum_float(maximum_float(scores.x, scores.y), maximum_float(scores.z, scores.w)));
         let fade = weight(before, greatest);

@@ -14,8 +14,8 @@ fn exp_of_four(four: vec4<T>) -> vec4<T> {
 }
 
 @compute @workgroup_size(GROUP)
-fn softmax_fours(who: Invocation) {
-    let me = member(who.group, local_index(who), params.lines);
+fn softmax_fours(group: Workgroup, who: Invocation) {
+    let me = member(group.id, local_index(group, who), params.lines);
     let start = locate(0u, me.team);
 
     var greatest = -infinity();
@@ -23,7 +23,7 @@ fn softmax_fours(who: Invocation) {
         let four = four_of_x(start.x + k);
         greatest = maximum_float(greatest, maximum_float(maximum_float(four.x, four.y), maximum_float(four.z, four.w)));
     }
-    greatest = team_total(who, me, greatest, MAXIMUM);
+    greatest = team_total(group, me, greatest, MAXIMUM);
 
     var sum = T();
     for (var run = 4u * me.rank; run < params.len; run += 4u * RUN * TEAM) {
@@ -33,7 +33,7 @@ fn softmax_fours(who: Invocation) {
         }
         sum += sum_of_four(part);
     }
-    sum = team_total(who, me, sum, SUM);
+    sum = team_total(group, me, sum, SUM);
 
     if !me.is_real {
         return;
@@ -50,7 +50,7 @@ fn softmax_fours(who: Invocation) {
 }
 
 // As `moments`.
-fn moments_in_fours(who: Invocation, me: Member, start: u32, centre: T) -> Partial {
+fn moments_in_fours(group: Workgroup, me: Member, start: u32, centre: T) -> Partial {
     var sums = vec4<T>();
     var squares = vec4<T>();
     for (var k = 4u * me.rank; k < params.len; k += 4u * TEAM) {
@@ -58,20 +58,20 @@ fn moments_in_fours(who: Invocation, me: Member, start: u32, centre: T) -> Parti
         sums += distances;
         squares += distances * distances;
     }
-    return team_total(who, me, Partial(sum_of_four(sums), sum_of_four(squares)), 0u) / T(params.len);
+    return team_total(group, me, Partial(sum_of_four(sums), sum_of_four(squares)), 0u) / T(params.len);
 }
 
 @compute @workgroup_size(GROUP)
-fn normalize_fours(who: Invocation) {
-    let me = member(who.group, local_index(who), params.rows);
+fn normalize_fours(group: Workgroup, who: Invocation) {
+    let me = member(group.id, local_index(group, who), params.rows);
     let start = locate(0u, me.team).x;
-    let raw = moments_in_fours(who, me, start, T());
+    let raw = moments_in_fours(group, me, start, T());
     var centre = T();
     var error = T();
     var variance = raw.y;
     if CENTRED {
         centre = raw.x;
-        let centred = moments_in_fours(who, me, start, centre);
+        let centred = moments_in_fours(group, me, start, centre);
         error = centred.x;
         variance = relu_float(centred.y - error * error);
     }

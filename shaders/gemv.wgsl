@@ -11,9 +11,9 @@ fn combine(a: Partial, b: Partial, how: u32) -> Partial {
 }
 
 @compute @workgroup_size(GROUP)
-fn matmul_gemv(who: Invocation) {
+fn matmul_gemv(group: Workgroup, who: Invocation) {
     let size = vec2(ROWS, 4u);
-    let me = member(who.group, local_index(who), job_count(size));
+    let me = member(group.id, local_index(group, who), job_count(size));
     let job = job_at(me.team, size);
     var sums = Block();
     // Every member takes as many steps, the last perhaps over zeros, so that a subgroup does not diverge.
@@ -27,7 +27,7 @@ fn matmul_gemv(who: Invocation) {
         }
     }
     for (var row = 0u; row < ROWS; row++) {
-        let total = team_total(who, me, sums[0], 0u);
+        let total = team_total(group, me, sums[0], 0u);
         if me.is_real & (me.rank == 0u) {
             emit_four(job, job.row + row, job.column, total);
         }

@@ -76,9 +76,10 @@ fn right_four(job: Job, line: u32, inner: u32) -> vec4<T> {
 }
 
 @compute @workgroup_size(GROUP)
-fn matmul_tiles(who: Invocation) {
-    let seat = local_index(who) % MEMBERS;
-    let job = job_at(tile_index(who), vec2(TILE));
+fn matmul_tiles(group: Workgroup, who: Invocation) {
+    let local = local_index(group, who);
+    let seat = local % MEMBERS;
+    let job = job_at(tile_index(group, local), vec2(TILE));
     let blocks = tile_blocks(job, seat, job.part * params.part_len, part_end(job));
     // The last workgroup may have tiles to spare.
     if job.part >= params.parts {

@@ -8,6 +8,11 @@ const GROUP = 64u;
 const TILE = MEMBERS * 4u;
 const OWN_BLOCKS = MEMBERS;
 
+// This replaces the function of `blocks.wgsl`, since a workgroup here has many tiles.
+fn tile_index(group: Workgroup, local: u32) -> u32 {
+    return (params.first_group + group.id.x) * (GROUP / MEMBERS) + local / MEMBERS;
+}
+
 // Without subgroups, an invocation is its tile's only member.
 fn neighbours_block(block: Block, mask: u32) -> Block {
     return block;

@@ -1,15 +1,18 @@
 // What a variant with subgroups links in place of the items of these names in other files. It takes any width.
 
-struct Invocation {
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(subgroup_id) subgroup: u32,
-    @builtin(subgroup_invocation_id) lane: u32,
+struct Workgroup {
+    @builtin(workgroup_id) id: vec3<u32>,
     @builtin(subgroup_size) width: u32,
 }
 
+struct Invocation {
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(subgroup_invocation_id) lane: u32,
+}
+
 // No API says which `local_invocation_index` a lane has, so invocations are numbered by their lanes.
-fn local_index(who: Invocation) -> u32 {
-    return who.subgroup * who.width + who.lane;
+fn local_index(group: Workgroup, who: Invocation) -> u32 {
+    return who.subgroup * group.width + who.lane;
 }
 
 fn neighbours_block(block: Block, mask: u32) -> Block {
@@ -22,13 +25,13 @@ fn neighbours_block(block: Block, mask: u32) -> Block {
 }
 
 // Members in one subgroup exchange registers. Only a team that spans several goes through workgroup memory.
-fn team_total(who: Invocation, me: Member, value: Partial, how: u32) -> Partial {
+fn team_total(group: Workgroup, me: Member, value: Partial, how: u32) -> Partial {
     let span = TEAM * SPACING;
     var total = value;
-    for (var reach = SPACING; reach < min(span, who.width); reach <<= 1u) {
+    for (var reach = SPACING; reach < min(span, group.width); reach <<= 1u) {
         total = combine(total, subgroupShuffleXor(total, reach), how);
     }
-    let apart = max(who.width, SPACING);
+    let apart = max(group.width, SPACING);
     if apart < span {
         let first = me.local - me.rank * SPACING;
         team_values[me.local] = total;

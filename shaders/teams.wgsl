@@ -46,6 +46,6 @@ fn team_combine(me: Member, count: u32, value: Partial, how: u32) -> Partial {
 }
 
 // The same over all members. `subgroups.wgsl` has a faster one.
-fn team_total(who: Invocation, me: Member, value: Partial, how: u32) -> Partial {
+fn team_total(group: Workgroup, me: Member, value: Partial, how: u32) -> Partial {
     return team_combine(me, TEAM, value, how);
 }
