@@ -1,10 +1,12 @@
-//! Every shader variant translates for each API, and fits WebGPU's defaults.
+//! Every shader variant translates for Vulkan and Metal, and fits WebGPU's defaults.
+//!
+//! The tests for DX12 are in `backend/wgpu/pipeline/hlsl_tests.rs`.
 
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use naga::back::{hlsl, msl, spv};
+use naga::back::{msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Expression, Statement, TypeInner};
 use rayon::prelude::*;
@@ -85,7 +87,7 @@ fn every_variant_is_valid_spirv() {
 }
 
 #[test]
-fn every_variant_without_f64_translates_to_msl_and_hlsl() {
+fn every_variant_without_f64_translates_to_msl() {
     each_shader(|shader| {
         if uses_f64(shader) {
             return Ok(());
@@ -93,10 +95,7 @@ fn every_variant_without_f64_translates_to_msl_and_hlsl() {
         let options = msl::Options { lang_version: (2, 0), ..Default::default() };
         let (_, metal) = msl::write_string(&shader.module, &shader.info, &options, &Default::default())
             .map_err(|fault| fault.to_string())?;
-        metal.entry_point_names[0].as_ref().map_err(ToString::to_string)?;
-        let (options, pipeline, mut text) = (hlsl::Options::default(), hlsl::PipelineOptions::default(), String::new());
-        let written = hlsl::Writer::new(&mut text, &options, &pipeline).write(&shader.module, &shader.info, None);
-        written.map_err(|fault| fault.to_string())?.entry_point_names[0].as_ref().map(drop).map_err(ToString::to_string)
+        metal.entry_point_names[0].as_ref().map(drop).map_err(ToString::to_string)
     });
 }
 

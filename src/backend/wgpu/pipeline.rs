@@ -1,5 +1,9 @@
 //! Compute pipelines, made once for each shader and driver device.
 
+mod aliases;
+#[cfg(test)]
+mod hlsl_tests;
+
 use std::borrow::Cow;
 use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, Weak};
@@ -7,6 +11,7 @@ use std::sync::{Arc, Mutex, Weak};
 use naga::valid::Capabilities;
 use rustc_hash::FxHashMap;
 
+use self::aliases::without_aliases;
 use super::arguments::with_whole_pointers;
 use super::binder::MAX_BINDINGS;
 use super::builtins::with_loose_builtins;
@@ -82,6 +87,11 @@ fn allowance(driver: &Driver) -> Allowance {
     }
 }
 
+/// The shader's module, rewritten to avoid what naga's writers get wrong.
+fn module_for_wgpu(shader: &Shader) -> naga::Module {
+    with_loose_builtins(with_whole_pointers(without_aliases(shader.module.clone())))
+}
+
 impl Pipeline {
     fn new(device: &wgpu::Device, shader: &Arc<Shader>) -> Self {
         let label = Some(shader.source.name());
@@ -95,8 +105,7 @@ impl Pipeline {
             bind_group_layouts: &[Some(&layout)],
             immediate_size: 0,
         });
-        let rewritten = with_loose_builtins(with_whole_pointers(shader.module.clone()));
-        let source = wgpu::ShaderSource::Naga(Cow::Owned(rewritten));
+        let source = wgpu::ShaderSource::Naga(Cow::Owned(module_for_wgpu(shader)));
         let Checks { runtime: checks, zeroes_workgroup_memory } = Checks::of(shader);
         // SAFETY: users' kernels keep every check. Checked mode holds the library's shaders to a bounded number of
         // iterations and to indices within bounds, and those whose indices depend on a tensor's data keep that check.
