@@ -27,7 +27,12 @@ def install() -> Path:
 
 def main() -> None:
     python = str(options.parse().python or install())
-    environment = os.environ | {"PYTHONPATH": str(options.PACKAGE)}
+    folders = filter(None, [str(options.PACKAGE), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(folders),
+        # A folder such as `onnx` in the current one must not be taken for a package.
+        "PYTHONSAFEPATH": "1",
+    }
     try:
         os.execvpe(python, [python, "-m", "yardstick", *sys.argv[1:]], environment)
     except OSError as error:

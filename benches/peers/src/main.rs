@@ -4,6 +4,7 @@ mod limits;
 mod networks;
 mod ops;
 mod serve;
+mod tensors;
 
 #[allow(dead_code)] // The examples use the rest.
 #[path = "../../../examples/models"]
@@ -14,8 +15,9 @@ mod models {
     pub mod resnet;
 }
 
-use serve::{Result, Way, serve};
-use wgtensor::{Device, Fallback, Tensor};
+use serde_json::json;
+use serve::{Result, greet_and_serve, serve};
+use wgtensor::{Device, Fallback};
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -23,19 +25,37 @@ fn main() -> Result<()> {
     let (device, load): (_, fn(&_, &_) -> _) = match arguments[..] {
         ["limits"] => return serve(limits::instruction_set(), "cpu", limits::load),
         ["wgtensor"] => (Device::cpu(), ops::load),
-        ["wgtensor", adapter] => (Device::builder().fallback(Fallback::Deny).open(adapter)?, ops::load),
+        ["wgtensor", adapter] => (open(adapter)?, ops::load),
         ["wgtensor-onnx"] => (Device::cpu(), networks::onnx),
-        _ => return Err("usage: peers limits | wgtensor [ADAPTER] | wgtensor-onnx".into()),
+        ["wgtensor-gpu", selector] => return serve_gpu(selector),
+        _ => return Err("usage: peers limits | wgtensor [ADAPTER] | wgtensor-onnx | wgtensor-gpu DEVICE".into()),
     };
     serve("", &device.info().name, |request| load(request, &device))
 }
 
-/// The time runs until the result is evaluated and the device is idle.
-fn way(name: &str, work: impl Fn() -> Result<Tensor> + 'static) -> Way {
-    let finish = move || {
-        let result = work()?.eval()?;
-        result.device().synchronize()?;
-        Ok(result)
+/// An op that ran on the CPU must not pass for the device's.
+fn open(selector: &str) -> wgtensor::Result<Device> {
+    Device::builder().fallback(Fallback::Deny).open(selector)
+}
+
+/// The worker of the `gpu` part, which runs a model from its ONNX file if it has one.
+fn serve_gpu(selector: &str) -> Result<()> {
+    let device = match open(selector) {
+        Ok(device) => device,
+        Err(error) => return greet_and_serve(&json!({ "error": error.to_string() }), |_| Ok(Vec::new())),
     };
-    Way::new(name, finish, |result| Ok(result.to_vec()?))
+    let info = device.info();
+    let greeting = json!({
+        "version": info.driver,
+        "device": info.name,
+        "api": info.api.to_string().to_lowercase(),
+        "kind": info.kind.to_string(),
+        "memory": info.memory,
+    });
+    greet_and_serve(&greeting, |request| {
+        // The other workers share the card's memory, so the last job's goes back to the driver.
+        device.trim();
+        let is_onnx_model = !request.text("checkpoint")?.is_empty() && request.text("onnx/0/file").is_ok();
+        if is_onnx_model { networks::onnx(request, &device) } else { ops::load(request, &device) }
+    })
 }

@@ -12,7 +12,7 @@ use crate::models::llama::Llama;
 use crate::models::minilm::Encoder;
 use crate::models::resnet::ResNet;
 use crate::serve::{Request, Result, Way};
-use crate::way;
+use crate::tensors::{reader, way};
 
 fn checkpoint(request: &Request) -> Result<&Path> {
     request.text("checkpoint").map(Path::new)
@@ -20,12 +20,12 @@ fn checkpoint(request: &Request) -> Result<&Path> {
 
 pub fn minilm(request: &Request, tokens: Tensor, is_word: Tensor) -> Result<Way> {
     let model = Encoder::load(checkpoint(request)?, tokens.device())?;
-    Ok(way("Tensor", move || model.encode(&tokens, &is_word)))
+    Ok(way(request, "Tensor", move || model.encode(&tokens, &is_word)))
 }
 
 pub fn resnet(request: &Request, images: Tensor) -> Result<Way> {
     let model = ResNet::load(checkpoint(request)?, images.device())?;
-    Ok(way("Tensor", move || model.logits(&images)))
+    Ok(way(request, "Tensor", move || model.logits(&images)))
 }
 
 /// The time is that of one token after the prompt. The tokens are given, so that every library sees the same text.
@@ -36,6 +36,8 @@ pub fn decode(request: &Request, tokens: &Tensor) -> Result<Way> {
     let reply = Rc::new(move || -> Result<(Duration, Tensor)> {
         let mut cache = model.cache(prompt.len() + steps.len())?;
         let mut logits = model.logits(&prompt, &mut cache)?;
+        // On a GPU, this read ends the prompt's work before the clock starts.
+        logits.argmax(-1)?.to_scalar::<u32>()?;
         let start = Instant::now();
         for &token in &steps {
             logits = model.logits(&[token], &mut cache)?;
@@ -43,11 +45,11 @@ pub fn decode(request: &Request, tokens: &Tensor) -> Result<Way> {
         }
         Ok((start.elapsed() / steps.len().try_into()?, logits))
     });
-    let timed = reply.clone();
+    let (timed, read) = (reply.clone(), reader(request));
     Ok(Way {
         name: "Tensor".into(),
         sample: Box::new(move |count| (0..count).map(|_| Ok(timed()?.0)).sum()),
-        result: Box::new(move || Ok(reply()?.1.to_vec()?)),
+        result: Box::new(move || read(reply()?.1)),
     })
 }
 
@@ -58,7 +60,7 @@ pub fn onnx(request: &Request, device: &Device) -> Result<Vec<Way>> {
     for name in request.field("onnx/0/inputs", Value::as_object)?.keys() {
         inputs.push((name.clone(), io::load_npy(request.text(&format!("onnx/0/inputs/{name}"))?, device)?));
     }
-    Ok(vec![way(request.text("onnx/0/way")?, move || {
+    Ok(vec![way(request, request.text("onnx/0/way")?, move || {
         let inputs: Vec<_> = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
         Ok(model.run(&inputs)?.into_values().next().ok_or("the model has no output")?)
     })])

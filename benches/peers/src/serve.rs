@@ -7,8 +7,6 @@ use serde_json::{Value, json};
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// Shorter work is repeated within a sample, so that the clock's own cost vanishes.
-const MIN_SAMPLE: Duration = Duration::from_micros(200);
 const MIN_SAMPLES: usize = 2;
 
 /// One way in which a library can do a job.
@@ -38,10 +36,11 @@ impl Way {
         Self { name: name.into(), sample: Box::new(sample), result: Box::new(move || read(work()?)) }
     }
 
-    fn time(&self, length: Duration) -> Result<Value> {
+    /// Work that takes less than `min_sample` is repeated within a sample.
+    fn time(&self, length: Duration, min_sample: Duration) -> Result<Value> {
         let (mut count, start) = (1, Instant::now());
         loop {
-            if (self.sample)(count)? < MIN_SAMPLE {
+            if (self.sample)(count)? < min_sample {
                 count *= 2;
             } else if start.elapsed() > length / 4 {
                 break;
@@ -86,7 +85,12 @@ impl Request {
 
 /// Answers requests until stdin ends. `load` gives the ways to do a job, which may be none.
 pub fn serve(version: &str, device: &str, load: impl Fn(&Request) -> Result<Vec<Way>>) -> Result<()> {
-    writeln!(stdout(), "{}", json!({ "version": version, "device": device }))?;
+    greet_and_serve(&json!({ "version": version, "device": device }), load)
+}
+
+/// As [`serve`], with a greeting that may say more than the version and the device.
+pub fn greet_and_serve(greeting: &Value, load: impl Fn(&Request) -> Result<Vec<Way>>) -> Result<()> {
+    writeln!(stdout(), "{greeting}")?;
     let mut ways = Vec::new();
     for line in stdin().lines() {
         let reply = answer(&Request(serde_json::from_str(&line?)?), &mut ways, &load);
@@ -105,7 +109,8 @@ fn answer(request: &Request, ways: &mut Vec<Way>, load: impl Fn(&Request) -> Res
     let name = request.text("way")?;
     let way = ways.iter().find(|way| way.name == name).ok_or_else(|| format!("there is no way `{name}`"))?;
     if task == "time" {
-        return way.time(Duration::try_from_secs_f64(request.field("seconds", Value::as_f64)?)?);
+        let duration = |key| -> Result<_> { Ok(Duration::try_from_secs_f64(request.field(key, Value::as_f64)?)?) };
+        return way.time(duration("seconds")?, duration("min_sample_seconds")?);
     }
     let bytes: Vec<u8> = (way.result)()?.into_iter().flat_map(f32::to_ne_bytes).collect();
     std::fs::write(request.text("file")?, bytes)?;

@@ -4,8 +4,8 @@ import fnmatch
 import signal
 import sys
 
-from .options import parse
-from .parts import cpu, memory, scaling, sharing, sweep, wgpu
+from .options import GPU, parse
+from .parts import cpu, gpu, memory, scaling, sharing, sweep, wgpu
 from .report import Report
 from .workers import Failure
 
@@ -21,12 +21,16 @@ PARTS = {
 
 def main() -> int:
     options = parse()
-    names = dict.fromkeys(case.name for x in options.parts for case in PARTS[x][1])
+    is_gpu = GPU in options.parts
+    lists = [gpu.CASES] if is_gpu else [PARTS[part][1] for part in options.parts]
+    names = dict.fromkeys(case.name for cases in lists for case in cases)
     for pattern in options.cases:
         if not fnmatch.filter(names, pattern):
             print(f"no case matches {pattern}; there are", *names, file=sys.stderr)
             return 2
     options.output.mkdir(parents=True, exist_ok=True)
+    if is_gpu:
+        return gpu.run(options)
     report = Report(options)
     try:
         for run, cases in (PARTS[part] for part in options.parts):

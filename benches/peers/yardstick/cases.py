@@ -33,6 +33,8 @@ class Case:
     # Of each element's size plus the result's root mean square. A product in BF16
     # or TF32 is several times further off.
     tolerance: float = 2e-4
+    # NumPy's name for the type of its floats.
+    dtype: Literal["float32", "float16"] = "float32"
 
 
 def size(*sides: int) -> str:
@@ -144,13 +146,13 @@ def minilm(batch: int, length: int = 128) -> Case:
     )
 
 
-def resnet(depth: Literal[18, 50], batch: int = 1) -> Case:
-    multiplies = {18: 1_814_000_000, 50: 4_089_000_000}[depth]
+def resnet(depth: Literal[18, 50], batch: int = 1, side: int = 224) -> Case:
+    multiplies = {18: 1_814_000_000, 50: 4_089_000_000}[depth] * side**2 // 224**2
     return Case(
         f"resnet{depth}",
-        f"ResNet-{depth}, {size(batch, 3, 224, 224)}",
+        f"ResNet-{depth}, {size(batch, 3, side, side)}",
         "resnet",
-        {"x": (batch, 3, 224, 224)},
+        {"x": (batch, 3, side, side)},
         Limit("fma", 2 * batch * multiplies),
         model=f"timm/resnet{depth}.a1_in1k",
         tolerance=1e-3,

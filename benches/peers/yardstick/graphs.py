@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper, save
 
 from .cases import Case
-
-Arrays = dict[str, np.ndarray]
+from .jobs import Arrays
 
 CHANNELS_LAST = (0, 2, 3, 1)
 CHANNELS_FIRST = (0, 3, 1, 2)
@@ -29,9 +28,11 @@ class Graph:
     def is_standard(self) -> bool:
         return not any(node.domain for node in self.nodes)
 
-    def model(self, inputs: Arrays, weights: Arrays) -> ModelProto:
+    def save(self, inputs: Arrays, weights: Arrays, file: str) -> None:
+        dtype = helper.np_dtype_to_tensor_dtype(next(iter(inputs.values())).dtype)
+
         def value(name: str, shape: tuple[int, ...] | None) -> Any:
-            return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+            return helper.make_tensor_value_info(name, dtype, shape)
 
         constants = (weights | self.constants).items()
         graph = helper.make_graph(
@@ -43,7 +44,7 @@ class Graph:
         )
         opsets = [helper.make_opsetid("", self.opset)]
         opsets += [] if self.is_standard else [helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        save(helper.make_model(graph, opset_imports=opsets, ir_version=10), file)
 
 
 def node(op: str, inputs: str, output: str = "out", **attributes: Any) -> NodeProto:
@@ -76,7 +77,7 @@ def attention(case: Case) -> list[Graph]:
         node("MultiHeadAttention", "qs ks vs", domain="com.microsoft", num_heads=heads)
     ]
     return [
-        Graph("written-out", written_out, {"scale": np.array(width**-0.5, np.float32)}),
+        Graph("written-out", written_out, {"scale": np.array(width**-0.5, case.dtype)}),
         Graph("operator", [node("Attention", "q k v")], opset=ATTENTION_OPSET),
         Graph("multi-head", own, {"joined": np.array([0, 0, -1])}, axes=(0, 2, 1, 3)),
     ]

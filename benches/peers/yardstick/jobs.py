@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import onnx
 
 from . import models
 from .cases import MODELS, Case
-from .graphs import Arrays, graphs
 from .options import WORK
+
+Arrays = dict[str, np.ndarray]
 
 # Larger inputs repeat this many numbers. It is a prime, so no two rows are alike.
 FRESH_NUMBERS = 1_000_003
@@ -30,19 +30,35 @@ class OnnxFile:
 
 
 @dataclass(frozen=True)
+class Subset:
+    """Of a result longer than `above`, only every `step`th number is compared."""
+
+    above: int
+    step: int
+
+
+@dataclass(frozen=True)
 class Job:
     case: Case
     folder: Path
     inputs: dict[str, str]
     onnx: list[OnnxFile]
     checkpoint: str = ""
+    # With one, a worker gives its result in the case's own order of axes.
+    subset: Subset | None = None
+    # Whether calls follow each other with no wait for the device between them.
+    is_queued: bool = False
 
     def request(self) -> dict[str, Any]:
         return {
             "op": self.case.op,
             "settings": self.case.settings,
             "limit": self.case.limit and vars(self.case.limit),
+            "dtype": self.case.dtype,
+            "shapes": self.case.shapes,
             "inputs": self.inputs,
+            "subset": self.subset and vars(self.subset),
+            "queued": self.is_queued,
             "checkpoint": self.checkpoint,
             "onnx": [vars(file) for file in self.onnx],
         }
@@ -69,6 +85,9 @@ def save(arrays: Arrays, folder: Path, prefix: str = "") -> dict[str, str]:
 
 
 def op_files(case: Case, arrays: Arrays, job: Job) -> Iterator[OnnxFile]:
+    # The `gpu` part also runs on a machine that lacks the `onnx` package.
+    from .graphs import graphs
+
     weights = {name: arrays[name] for name in case.weights}
     for graph in graphs(case):
         inputs = {name: arrays[name] for name in arrays if name not in weights}
@@ -77,7 +96,7 @@ def op_files(case: Case, arrays: Arrays, job: Job) -> Iterator[OnnxFile]:
             inputs = {name: x.transpose(graph.axes) for name, x in inputs.items()}
             files = save(inputs, job.folder, f"{graph.way}-")
         file = str(job.folder / f"{graph.way}.onnx")
-        onnx.save(graph.model(inputs, weights), file)
+        graph.save(inputs, weights, file)
         yield OnnxFile(graph.way, file, files, graph.is_standard, graph.axes)
 
 

@@ -4,8 +4,6 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-
 from .cases import Case
 from .options import WORK
 
@@ -21,9 +19,15 @@ def made(path: Path, make: Callable[[Path], object]) -> Path:
     return path
 
 
+def download(repository: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(repository, file)).resolve()
+
+
 def fetch(repository: str, file: str, folder: Path) -> Path:
     def link(path: Path) -> None:
-        path.symlink_to(Path(hf_hub_download(repository, file)).resolve())
+        path.symlink_to(download(repository, file))
 
     return made(folder / Path(file).name, link)
 
@@ -45,7 +49,7 @@ def checkpoint(case: Case) -> Path:
 def widen(repository: str, path: Path) -> None:
     from safetensors.torch import load_file, save_file
 
-    weights = load_file(hf_hub_download(repository, "model.safetensors"))
+    weights = load_file(download(repository, "model.safetensors"))
     save_file({name: weight.float() for name, weight in weights.items()}, path)
 
 

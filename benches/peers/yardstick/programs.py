@@ -47,13 +47,15 @@ def command(name: str, options: Options) -> list[str]:
     return [worker, name]
 
 
-def start(name: str, options: Options) -> Worker:
-    environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(options.threads))
+def environment(options: Options) -> dict[str, str]:
+    threads = dict.fromkeys(THREAD_VARIABLES, str(options.threads))
     # Mesa's device-select layer prints an error on machines with no desktop.
-    environment.setdefault("NODEVICE_SELECT", "1")
-    if name in ALLOCATING_PEERS:
-        environment |= KEEP_FREED_MEMORY
-    return Worker(name, command(name, options), environment)
+    return {"NODEVICE_SELECT": "1"} | os.environ | threads
+
+
+def start(name: str, options: Options) -> Worker:
+    more = KEEP_FREED_MEMORY if name in ALLOCATING_PEERS else {}
+    return Worker(name, command(name, options), environment(options) | more)
 
 
 @contextmanager

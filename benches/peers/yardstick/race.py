@@ -67,7 +67,7 @@ def distance(result: np.ndarray, reference: np.ndarray) -> float:
 def as_given(reference: np.ndarray, job: Job, way: str) -> np.ndarray:
     """An ONNX graph that takes its axes in another order gives them so too."""
     axes = next((file.axes for file in job.onnx if file.way == way), None)
-    if not axes:
+    if not axes or job.subset:
         return reference
     batch, channels, height, _ = next(iter(job.case.shapes.values()))
     height = (height - 1) // job.case.settings.get("stride", 1) + 1
@@ -83,8 +83,10 @@ class Judge:
         self.disagreements: list[str] = []
 
     def check(self, library: Library, way: str) -> float:
-        name, case = f"{library.name} ({way})", self.job.case
-        result = library.result(way)
+        return self.compare(library.name, way, library.result(way))
+
+    def compare(self, library: str, way: str, result: np.ndarray) -> float:
+        name, case = f"{library} ({way})", self.job.case
         self.reference = self.reference or (name, result)
         error = distance(result, as_given(self.reference[1], self.job, way))
         if error > case.tolerance:

@@ -37,14 +37,21 @@ class Target:
         return [self.work, bound, measured, self.verdict, self.detail]
 
 
-def worst(work: str, bound: float, ratios: dict[str, float | None]) -> Target:
-    """A bound that each of several cases must stay under."""
+def worst(
+    work: str, bound: float, ratios: dict[str, float | None], is_share: bool = False
+) -> Target:
+    """A bound that each of several cases must stay under, or a share that each must reach."""
+    show, pick = (percent, min) if is_share else (times, max)
     known = {name: ratio for name, ratio in ratios.items() if ratio is not None}
-    over = [f"{name} {times(ratio)}" for name, ratio in known.items() if ratio > bound]
+    missed = [
+        f"{name} {show(ratio)}"
+        for name, ratio in known.items()
+        if Target(name, bound, ratio, is_share).verdict != "met"
+    ]
     # One case can miss the target, but only all of them can meet it.
-    decided = known and (over or len(known) == len(ratios))
-    measured = max(known.values()) if decided else None
-    return Target(work, bound, measured, detail=", ".join(over))
+    decided = known and (missed or len(known) == len(ratios))
+    measured = pick(known.values()) if decided else None
+    return Target(work, bound, measured, is_share, ", ".join(missed))
 
 
 def mean(work: str, bound: float, ratios: Iterable[float | None]) -> Target:
@@ -77,9 +84,12 @@ class Report:
     disagreements: list[str] = field(default_factory=list)
     disturbance: Disturbance = field(default_factory=Disturbance)
     text: str = ""
+    # A report of a run that is still going is only written to its files.
+    is_printed: bool = True
 
     def say(self, text: str) -> None:
-        print(text, end="\n\n", flush=True)
+        if self.is_printed:
+            print(text, end="\n\n", flush=True)
         self.text += text + "\n\n"
 
     def table(self, title: str, head: list[str], rows: Sequence[list[str]]) -> None:

@@ -3,9 +3,13 @@
 import json
 import signal
 import subprocess
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -14,10 +18,20 @@ from .jobs import Job
 
 # `wgtensor run` packs weights in its first runs, and the median must lie after them.
 MIN_REPEATS = 5
+# Shorter work is repeated within a sample, so that the clock's own cost vanishes.
+MIN_SAMPLE_SECONDS = 2e-4
+# A sample of queued calls ends with a wait for the device, whose cost must vanish too.
+MIN_QUEUE_SECONDS = 8e-3
+# A process that is stuck in a GPU's driver may not exit even when it is killed.
+EXIT_SECONDS = 3
 
 
 class Failure(Exception):
     """It ends the run with a message, and no traceback."""
+
+
+class Timeout(Failure):
+    """A worker's reply did not come in time."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +55,21 @@ class Library(Protocol):
 
 
 class Worker:
-    """It is stopped between requests, so that its threads cannot spin in another's turn."""
+    """A process that answers one request at a time.
 
-    def __init__(self, name: str, command: list[str], environment: dict[str, str]):
-        self.name = name
+    Unless `pauses` is off, it is stopped between requests, so that its threads cannot
+    spin in another's turn. `patience` gives the seconds to wait for its next reply.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        command: list[str],
+        environment: dict[str, str],
+        pauses: bool = True,
+        patience: Callable[[], float | None] = lambda: None,
+    ):
+        self.name, self.pauses, self.patience = name, pauses, patience
         pipe = subprocess.PIPE
         try:
             self.process = subprocess.Popen(
@@ -52,31 +77,67 @@ class Worker:
             )
         except OSError as error:
             raise Failure(f"cannot start {name}: {error}") from error
-        greeting = self.receive()
-        self.version: str = greeting["version"]
-        self.device: str = greeting["device"]
+        self.replies: SimpleQueue[str] = SimpleQueue()
+        Thread(target=self.listen, daemon=True).start()
+        try:
+            self.greeting = self.receive()
+        except BaseException:
+            self.kill()
+            raise
+        self.version: str = self.greeting["version"]
+        self.device: str = self.greeting["device"]
         self.idle_bytes = self.status("VmRSS")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def kill(self) -> None:
         self.process.kill()
-        self.process.communicate()
+        self.close()
+
+    def close(self) -> int | None:
+        """Ends its requests, and gives its exit status, unless it fails to exit."""
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
+        try:
+            return self.process.wait(EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            return None
+
+    def listen(self) -> None:
+        """Queues each reply, and then an empty one. A driver may print other lines."""
+        assert self.process.stdout
+        with self.process.stdout as lines:
+            for line in lines:
+                if line.startswith("{"):
+                    self.replies.put(line)
+                else:
+                    print(line, end="", file=sys.stderr)
+        self.replies.put("")
 
     def send(self, **request: Any) -> None:
         assert self.process.stdin
-        self.process.send_signal(signal.SIGCONT)
+        if self.pauses:
+            self.process.send_signal(signal.SIGCONT)
         # If the worker has died, `receive` says so.
         with suppress(BrokenPipeError):
             print(json.dumps(request), file=self.process.stdin, flush=True)
 
     def receive(self) -> dict[str, Any]:
-        assert self.process.stdout
-        line = self.process.stdout.readline()
+        seconds = self.patience()
+        try:
+            line = self.replies.get(timeout=seconds)
+        except Empty:
+            raise Timeout(f"{self.name} gave no reply in {seconds:.0f} s") from None
         if not line:
-            raise Failure(f"{self.name} ended with status {self.process.wait()}")
-        self.process.send_signal(signal.SIGSTOP)
+            raise Failure(f"{self.name} ended with status {self.close()}")
+        if self.pauses:
+            self.process.send_signal(signal.SIGSTOP)
         reply: dict[str, Any] = json.loads(line)
         if "error" in reply:
             raise Failure(f"{self.name}: {reply['error']}")
@@ -84,11 +145,12 @@ class Worker:
 
     def load(self, job: Job) -> list[str]:
         self.folder = job.folder
+        self.min_sample = MIN_QUEUE_SECONDS if job.is_queued else MIN_SAMPLE_SECONDS
         self.send(do="load", **job.request())
         return list(self.receive()["ways"])
 
     def result(self, way: str) -> np.ndarray:
-        file = self.folder / "result.f32"
+        file = self.folder / f"result-{self.process.pid}.f32"
         self.send(do="result", way=way, file=str(file))
         self.receive()
         numbers = np.fromfile(file, np.float32)
@@ -96,7 +158,9 @@ class Worker:
         return numbers
 
     def start_turn(self, way: str, seconds: float) -> None:
-        self.send(do="time", way=way, seconds=seconds)
+        self.send(
+            do="time", way=way, seconds=seconds, min_sample_seconds=self.min_sample
+        )
 
     def end_turn(self) -> Turn:
         return Turn(**self.receive())
@@ -111,7 +175,12 @@ class Worker:
 
     def status(self, key: str) -> int:
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
-        return next(int(x.split()[1]) * 1024 for x in lines if x.startswith(key))
+        # A process that has just ended has no such line.
+        return next((int(x.split()[1]) * 1024 for x in lines if x.startswith(key)), 0)
+
+    def has_loaded(self, library: str) -> bool:
+        """Whether the path of a file that it has mapped holds this text."""
+        return library in Path(f"/proc/{self.process.pid}/maps").read_text()
 
 
 class Command:

@@ -9,7 +9,7 @@ import onnxruntime
 from .serve import THREADS, Request, Way, aligned, arrays, repeating, serve
 
 
-def session(file: str, inputs: dict[str, np.ndarray]) -> Any:
+def session_options(inputs: dict[str, np.ndarray]) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     options.inter_op_num_threads = 1
@@ -19,6 +19,11 @@ def session(file: str, inputs: dict[str, np.ndarray]) -> Any:
     for name, axis in {"batch": 0, "batch_size": 0, "sequence_length": 1}.items():
         if axis < first.ndim:
             options.add_free_dimension_override_by_name(name, first.shape[axis])
+    return options
+
+
+def session(file: str, inputs: dict[str, np.ndarray]) -> Any:
+    options = session_options(inputs)
     return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
 
 

@@ -33,16 +33,21 @@ def linear(x: Tensor, w: Tensor, b: Tensor | None) -> Works:
     }
 
 
+def conv_layouts(x: Tensor, w: Tensor, b: Tensor, stride: int) -> Works:
+    padding, groups = w.shape[3] // 2, x.shape[1] // w.shape[1]
+    run = partial(functional.conv2d, stride=stride, padding=padding, groups=groups)
+    return {
+        "NCHW": partial(run, x, w, b),
+        "NHWC": partial(run, channels_last(x), channels_last(w), b),
+    }
+
+
 def conv(x: Tensor, w: Tensor, b: Tensor, stride: int) -> Works:
     kernel, groups = w.shape[3], x.shape[1] // w.shape[1]
     layer = nn.Conv2d(x.shape[1], len(w), kernel, stride, kernel // 2, groups=groups)
     layer.weight, layer.bias = nn.Parameter(w), nn.Parameter(b)
-    run = partial(functional.conv2d, stride=stride, padding=kernel // 2, groups=groups)
-    return {
-        "NCHW": partial(run, x, w, b),
-        "NHWC": partial(run, channels_last(x), channels_last(w), b),
-        "oneDNN": partial(to_mkldnn(layer), x.to_mkldnn()),
-    }
+    packed = partial(to_mkldnn(layer), x.to_mkldnn())
+    return conv_layouts(x, w, b, stride) | {"oneDNN": packed}
 
 
 def frozen(model: nn.Module, *inputs: Tensor) -> Callable[[], Any]:
@@ -82,11 +87,13 @@ def minilm(checkpoint: str, inputs: dict[str, Tensor]) -> Works:
 
 def decode(checkpoint: str, tokens: Tensor, prompt: int, bits: int) -> Way:
     dtype = torch.bfloat16 if bits == 16 else torch.float32
-    model = pretrained("AutoModelForCausalLM", checkpoint, dtype)
+    model = pretrained("AutoModelForCausalLM", checkpoint, dtype).to(tokens.device)
     steps = tokens[None, prompt:].split(1, dim=1)
 
     def reply() -> tuple[float, Tensor]:
         output = model(tokens[None, :prompt], use_cache=True, logits_to_keep=1)
+        # On a GPU, this read ends the prompt's work before the clock starts.
+        output.logits.argmax().item()
         start = perf_counter()
         for token in steps:
             output = model(token, past_key_values=output.past_key_values)
@@ -95,7 +102,7 @@ def decode(checkpoint: str, tokens: Tensor, prompt: int, bits: int) -> Way:
 
     return Way(
         lambda count: sum(reply()[0] for _ in range(count)),
-        lambda: reply()[1].float().numpy(),
+        lambda: reply()[1].float().cpu().numpy(),
     )
 
 

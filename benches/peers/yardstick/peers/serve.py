@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -12,10 +13,9 @@ from typing import Any
 import numpy as np
 
 Request = dict[str, Any]
+Work = Callable[[], object]
 
 THREADS = int(os.environ["OMP_NUM_THREADS"])
-# Shorter work is repeated within a sample, so that the clock's own cost vanishes.
-MIN_SAMPLE_SECONDS = 2e-4
 MIN_SAMPLES = 2
 
 
@@ -26,7 +26,7 @@ class Way:
     result: Callable[[], np.ndarray]
 
 
-def repeating(work: Callable[[], object]) -> Callable[[int], float]:
+def repeating(work: Work) -> Callable[[int], float]:
     def sample(count: int) -> float:
         start = perf_counter()
         for _ in range(count):
@@ -36,9 +36,30 @@ def repeating(work: Callable[[], object]) -> Callable[[int], float]:
     return sample
 
 
-def time(way: Way, seconds: float) -> dict[str, float]:
+def on_device(request: Request, work: Work, wait: Work) -> Callable[[int], float]:
+    """`wait` follows each call, or only a sample's last if the job is queued."""
+
+    def sample(count: int) -> float:
+        start = perf_counter()
+        for call in range(1, count + 1):
+            work()
+            if not request["queued"] or call == count:
+                wait()
+        return perf_counter() - start
+
+    return sample
+
+
+def subset(request: Request, length: int) -> slice:
+    """The numbers of a result that are compared. They include its last."""
+    step = request["subset"]["step"] if length > request["subset"]["above"] else 1
+    return slice((length - 1) % step, None, step)
+
+
+def time(way: Way, seconds: float, min_sample: float) -> dict[str, float]:
+    """Work that takes less than `min_sample` seconds is repeated within a sample."""
     count, end = 1, perf_counter() + seconds / 4
-    while (short := way.sample(count) < MIN_SAMPLE_SECONDS) or perf_counter() < end:
+    while (short := way.sample(count) < min_sample) or perf_counter() < end:
         count *= 2 if short else 1
     samples: list[float] = []
     end = perf_counter() + seconds
@@ -47,23 +68,30 @@ def time(way: Way, seconds: float) -> dict[str, float]:
     return {"median_ms": median(samples), "mean_ms": fmean(samples)}
 
 
-def serve(version: str, load: Callable[[Request], dict[str, Way]]) -> None:
+def serve(
+    version: str, load: Callable[[Request], dict[str, Way]], device: str = "cpu"
+) -> None:
     # Whatever a library prints must not be taken for a reply.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    print(json.dumps({"version": version, "device": "cpu"}), file=replies, flush=True)
+    print(json.dumps({"version": version, "device": device}), file=replies, flush=True)
     ways: dict[str, Way] = {}
     for line in sys.stdin:
         request = json.loads(line)
         reply: dict[str, Any] = {}
-        if request["do"] == "load":
-            ways.clear()
-            ways = load(request)
-            reply = {"ways": list(ways)}
-        elif request["do"] == "result":
-            ways[request["way"]].result().tofile(request["file"])
-        else:
-            reply = time(ways[request["way"]], request["seconds"])
+        try:
+            if request["do"] == "load":
+                ways.clear()
+                ways = load(request)
+                reply = {"ways": list(ways)}
+            elif request["do"] == "result":
+                ways[request["way"]].result().tofile(request["file"])
+            else:
+                lengths = request["seconds"], request["min_sample_seconds"]
+                reply = time(ways[request["way"]], *lengths)
+        except Exception as error:  # noqa: BLE001
+            traceback.print_exc()
+            reply = {"error": f"{type(error).__name__}: {error}"}
         print(json.dumps(reply), file=replies, flush=True)
 
 

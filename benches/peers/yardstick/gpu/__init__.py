@@ -1,0 +1,1 @@
+"""What the `gpu` part is made of. `parts/gpu.py` runs it."""
