@@ -120,6 +120,11 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Waits for the work in flight, and frees what was dropped and what the backend keeps for reuse.
     fn trim(&self) {}
 
+    /// What decides the device's speed and is not in its description, as labelled lines for the doctor. It may be slow.
+    fn details(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
     /// The device's own clock, if it has one.
     fn clock(&self) -> Option<&dyn clock::Clock> {
         None

@@ -1,4 +1,4 @@
-//! The tiny launch that a GPU must get right before it is used.
+//! The tiny launch that a GPU must get right before it is used, and what the doctor learns from it.
 
 use super::Device;
 use crate::backend::{Binding, Dispatch};
@@ -31,5 +31,26 @@ impl Device {
         let sum = u32::from_le_bytes(sum);
         ensure!(sum == 42, DeviceUnavailable, "it computes 19 + 23 as {sum}; update its driver");
         Ok(())
+    }
+
+    /// For [`ApiDiagnosis::details`](super::ApiDiagnosis::details). Nothing else may be using the device.
+    pub(super) fn details(&self) -> Vec<(&'static str, String)> {
+        let mut details = self.core.backend.details();
+        details.push(("clock", self.describe_clock().unwrap_or_else(|fault| format!("fails: {fault}"))));
+        details
+    }
+
+    /// Times the trial by the device's clock. Metal's timestamps are all zero on some releases of macOS 26 (wgpu issue 9414).
+    fn describe_clock(&self) -> Result<String> {
+        let Some(clock) = self.core.backend.clock() else {
+            return Ok("none, so a trace waits for each op".into());
+        };
+        clock.start()?;
+        let laps = self.prove().and_then(|()| clock.read());
+        clock.stop();
+        Ok(match laps?.iter().any(|lap| !lap.span.is_empty()) {
+            true => "the device times its own launches".into(),
+            false => "the device's timestamps stand still, so a trace's durations mean nothing".into(),
+        })
     }
 }

@@ -70,7 +70,7 @@ fn the_report_has_the_build_the_cpu_and_the_choice() -> Outcome {
     let machine = Machine::NO_DRIVER.with("RAYON_NUM_THREADS", "1");
     let report = report(&machine)?;
     assert_eq!(keys(&report), "apis cpu devices environment features platform reason selected version");
-    assert_eq!(keys(&report["apis"][0]), "api fix library problem usable");
+    assert_eq!(keys(&report["apis"][0]), "api details fix library problem usable");
     assert_eq!((&report["version"], &report["selected"]), (&json!(env!("CARGO_PKG_VERSION")), &json!("cpu")));
     assert_eq!(report["cpu"]["threads"], 1);
     let has = |feature: &str| report["features"].as_array().unwrap().contains(&json!(feature));

@@ -5,10 +5,10 @@ use std::{env, fs};
 
 use wgtensor::{Api, DType, Device, Tensor};
 
-use crate::checks::assert_computes;
+use crate::checks::{Logged, assert_computes, assert_mentions};
 use crate::child::is_child;
 use crate::machine::Machine;
-use crate::rig::{Calls, cuda, files, folder, with_libraries};
+use crate::rig::{Calls, cuda, detail, failing, files, folder, with_libraries};
 use crate::support::{Outcome, standin};
 
 /// The files in this process whose names start so.
@@ -161,4 +161,69 @@ pub fn nvrtc_is_found_beside_the_program() -> Outcome {
         fs::hard_link(env::current_exe()?, &program)?;
     }
     with_libraries(&[standin::driver()?])?.run_as(&program, || uses_the_nvrtc_in(&beside))
+}
+
+pub fn a_python_environment_that_is_only_on_the_path_is_searched() -> Outcome {
+    let root = folder("environment")?;
+    let libraries = root.join("lib/python3.12/site-packages/nvidia/cu13/lib");
+    install_nvrtc(13, &libraries)?;
+    if !is_child() {
+        fs::copy(standin::cublas()?.join("libcublas.so.12"), libraries.join("libcublas.so.12"))?;
+        fs::create_dir(root.join("bin"))?;
+        fs::write(root.join("bin/python3"), "")?;
+    }
+    with_libraries(&[standin::driver()?])?.with("PATH", format!("/usr/bin:{}/bin", root.display())).run(|| {
+        uses_the_nvrtc_in(&libraries)?;
+        assert_mentions(&detail("NVRTC"), &[&libraries.to_string_lossy(), "version 13.0, for sm_86"]);
+        assert_eq!(Path::new(&detail("cuBLAS")), libraries.join("libcublas.so.12"));
+        Ok(())
+    })
+}
+
+/// Whether a product on the device goes through cuBLAS.
+fn multiplies_in_cublas(device: &Device) -> Outcome<bool> {
+    let ones = Tensor::ones([96, 96], DType::F32, device)?.eval()?;
+    Calls::take();
+    assert!(ones.matmul(&ones)?.to_vec::<f32>()? == [96.0; 96 * 96]);
+    Ok(Calls::take().0.iter().any(|call| call.starts_with("cublasGemm")))
+}
+
+pub fn a_missing_cublas_is_a_warning_and_a_line_of_the_diagnosis() -> Outcome {
+    cuda()?.run(|| {
+        let (device, logged) = (Device::open("cuda:0")?, Logged::from_now_on());
+        assert!(!multiplies_in_cublas(&device)? && !multiplies_in_cublas(&device)?);
+        let [warning] = &logged.take(log::Level::Warn)[..] else { panic!("not one warning") };
+        for text in [warning, &detail("cuBLAS"), &wgtensor::diagnose().to_string()] {
+            assert_mentions(text, &["was not found", "pip install nvidia-cublas"]);
+        }
+        Ok(())
+    })
+}
+
+pub fn cublas_can_be_turned_off() -> Outcome {
+    let machine = with_libraries(&[standin::driver()?, standin::nvrtc(12)?, standin::cublas()?])?;
+    machine.clone().with("WGTENSOR_CUBLAS", "0").run(|| {
+        assert!(!multiplies_in_cublas(&Device::open("cuda:0")?)?);
+        assert_eq!((mapped("libcublas")?.len(), &*detail("cuBLAS")), (0, "turned off"));
+        assert!(multiplies_in_cublas(&Device::builder().cublas(true).open("cuda:0")?)?);
+        Ok(())
+    })?;
+    machine.with("WGTENSOR_CUBLAS", "").run(|| {
+        assert!(multiplies_in_cublas(&Device::open("cuda:0")?)?);
+        assert!(!multiplies_in_cublas(&Device::builder().cublas(false).open("cuda:0")?)?);
+        Ok(())
+    })
+}
+
+pub fn a_cublas_that_did_not_start_is_tried_again() -> Outcome {
+    let machine = with_libraries(&[standin::driver()?, standin::nvrtc(12)?, standin::cublas()?])?;
+    machine.failing_on_demand("cublasCreate=3").run(|| {
+        let device = Device::open("cuda:0")?;
+        for _ in 0..4 {
+            assert!(!failing(|| multiplies_in_cublas(&device))?);
+        }
+        assert_mentions(&failing(|| detail("cuBLAS")), &["did not start", "status 3"]);
+        assert!(multiplies_in_cublas(&device)?);
+        Ok(())
+    })
 }

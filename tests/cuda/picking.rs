@@ -6,7 +6,7 @@ use wgtensor::{Api, Device, DeviceKind, devices};
 use crate::checks::{assert_computes, assert_fails, assert_mentions};
 use crate::machine::Machine;
 use crate::rig::{Calls, cuda, equip};
-use crate::support::{Outcome, standin};
+use crate::support::{Outcome, Stop, standin};
 
 fn two_cards() -> Outcome<Machine> {
     let machine = equip(Machine::with_nvidia_cards_on(&[2, 1]), &[standin::driver()?, standin::nvrtc(12)?])?;
@@ -100,4 +100,29 @@ pub fn auto_goes_on_from_a_gpu_that_is_too_old_to_the_next() -> Outcome {
         assert_eq!(Calls::take().of("cuDevicePrimaryCtxRetain"), ["device=1"]);
         Ok(())
     })
+}
+
+pub fn a_vulkan_driver_that_crashes_as_it_loads_does_not_take_cuda_down() -> Outcome {
+    let machine = two_cards()?.with("SHIM_CRASH", "1");
+    machine.clone().with("WGTENSOR_DEVICE", "cuda").run(|| {
+        let id = Device::open("cuda:1")?.info().id.clone();
+        for (selector, index) in [("cuda:0", 0), ("auto", 0), ("gpu", 0), ("1", 1), (&id, 1), ("cuda:2,cuda:1", 1)] {
+            let device = Device::open(selector)?;
+            assert_eq!((device.info().api, device.info().index), (Api::Cuda, Some(index)), "{selector}");
+            assert_computes(&device);
+        }
+        assert_computes(&Device::auto()?);
+        Ok(())
+    })?;
+    machine.clone().with("WGTENSOR_VISIBLE_DEVICES", "1").run(|| {
+        assert_mentions(&Device::open("cuda:0")?.info().id, &["02:00.0"]);
+        Ok(())
+    })?;
+    // Or else this test could not fail.
+    let listed = machine.run(|| {
+        devices();
+        Ok(())
+    });
+    assert!(matches!(&listed, Err(Stop::Failed(text)) if text.contains("signal")), "{listed:?}");
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use crate::child::is_child;
 use crate::machine::Machine;
-use crate::support::{Outcome, Stop, standin};
+use crate::support::{Outcome, Stop, scratch, standin};
 
 /// One stand-in GPU with NVRTC 12, and no other driver.
 pub fn cuda() -> Outcome<Machine> {
@@ -37,6 +37,7 @@ pub fn equip(machine: Machine, folders: &[PathBuf]) -> Outcome<Machine> {
         .into_iter()
         .fold(machine, Machine::without)
         .with("HOME", "{scratch}")
+        .with("PATH", "/usr/bin:/bin")
         .with("LD_LIBRARY_PATH", standin::library_path(folders)?)
         .with("WGTENSOR_CACHE_DIR", standin::cubin_cache()?)
         .with("STANDIN_LOG", "{scratch}/log"))
@@ -44,7 +45,7 @@ pub fn equip(machine: Machine, folders: &[PathBuf]) -> Outcome<Machine> {
 
 /// An empty folder that lasts through one test's children.
 pub fn folder(name: &str) -> Outcome<PathBuf> {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuda").join(name);
+    let folder = scratch().join("cuda").join(name);
     if !is_child() {
         drop(fs::remove_dir_all(&folder));
         fs::create_dir_all(&folder)?;
@@ -73,6 +74,12 @@ pub fn failing<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     fs::remove_file(switch).unwrap();
     result
+}
+
+/// One of the labelled lines that the diagnosis has for CUDA.
+pub fn detail(label: &str) -> String {
+    let details = wgtensor::diagnose().apis.remove(0).details;
+    details.into_iter().find(|(known, _)| *known == label).expect("CUDA is usable, and has that line").1
 }
 
 /// The stand-ins' log of some stretch of time.

@@ -141,6 +141,34 @@ pub fn a_host_that_cannot_pin_memory_fails_the_transfer_alone() -> Outcome {
     })
 }
 
+pub fn where_pinning_is_forbidden_transfers_go_through_pageable_memory() -> Outcome {
+    for code in [304, 801, 31337] {
+        cuda()?.with("STANDIN_FAIL", format!("cuMemAllocHost={code}")).run(|| {
+            let (device, values) = (open()?, Vec::from_iter(0..5_u32 << 20));
+            let x = Tensor::from_slice(&values, [values.len()], &device)?;
+            drop(x.to_vec_async::<u32>());
+            device.trim();
+            assert!(x.to_vec::<u32>()? == values);
+            assert!(crate::rig::detail("uploads").contains("pageable"));
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+pub fn a_resource_that_is_refused_with_an_unknown_code_does_not_lose_the_device() -> Outcome {
+    for call in ["cuMemAlloc", "cuModuleLoadData", "cuEventCreate", "cuStreamCreate"] {
+        cuda()?.failing_on_demand(&format!("{call}=31337")).run(|| {
+            let x = filled(3, 4096, &open()?)?;
+            let work = || Device::builder().open("cuda:0").and_then(|_| x.mul(&x)?.to_vec::<u32>());
+            assert_fails(failing(work), wgtensor::ErrorKind::DeviceUnavailable, &["error 31337"]);
+            assert!(work()? == [9; 4096]);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
 pub fn an_upload_that_has_begun_pins_no_more_if_it_cannot() -> Outcome {
     cuda()?.failing_on_demand("cuMemAllocHost@2+=2").run(|| {
         let (device, values) = (open()?, Vec::from_iter(0..5_u32 << 20));

@@ -9,7 +9,7 @@ use std::{env, fs};
 use crate::aborting::app;
 use crate::machine::Machine;
 use crate::rig::{cuda, equip, files, folder, with_libraries};
-use crate::support::{Outcome, skip, standin};
+use crate::support::{Outcome, scratch, skip, standin};
 
 fn is_passed_over(machine: Machine, phrases: &[&str]) -> Outcome {
     machine.run_program(app()?.arg("cpu").args(phrases))
@@ -41,7 +41,7 @@ fn stub_is_named(stubs: &Path) -> Outcome {
     let machine = with_libraries(&[stubs.into(), standin::nvrtc(12)?])?;
     is_passed_over(machine, &[&stub.to_string_lossy(), "link stub", fix])?;
     // Build images often give the stub the driver's own name, which then hides the driver.
-    let renamed = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let renamed = tempfile::tempdir_in(scratch())?;
     let copy = renamed.path().join("libcuda.so.1");
     fs::copy(stub, &copy)?;
     let machine = with_libraries(&[renamed.path().into(), standin::driver()?])?;
@@ -94,7 +94,6 @@ pub fn with_a_code_that_nobody_has_heard_of_from_any_call() -> Outcome {
         "cuModuleLoadData",
         "cuModuleGetFunction",
         "cuLaunchKernel",
-        "cuMemAllocHost",
         "cuMemcpyDtoHAsync",
         "cuEventCreate",
         "cuEventRecord",

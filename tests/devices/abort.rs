@@ -2,7 +2,7 @@
 
 use crate::aborting::{app, drill};
 use crate::machine::Machine;
-use crate::support::{Outcome, Target};
+use crate::support::{Outcome, Target, named_device};
 
 pub fn an_aborting_app_survives_having_no_driver() -> Outcome {
     Machine::NO_DRIVER.run_program(app()?.arg("no-driver"))
@@ -10,10 +10,18 @@ pub fn an_aborting_app_survives_having_no_driver() -> Outcome {
 
 /// Runs a drill that needs no fault from the driver.
 fn on(target: Target, name: &str) -> Outcome {
-    match target {
-        Target::Cpu => Machine::NO_DRIVER.run_program(&mut drill(name, "cpu", &[])?),
-        _ => Machine::LAVAPIPE.run_program(&mut drill(name, "vulkan:0", &[])?),
-    }
+    let (machine, selector) = match (target, named_device(&target.to_string())) {
+        (Target::Cpu, _) => (Machine::NO_DRIVER, "cpu"),
+        (_, Some(named)) => (Machine::THIS, named),
+        _ => (Machine::LAVAPIPE, "vulkan:0"),
+    };
+    machine.run_program(&mut drill(name, selector, &[])?)
+}
+
+pub fn exiting_with_tensors_and_work_about_does_not_crash(target: Target) -> Outcome {
+    // A real driver takes about a second to start.
+    let rounds = if named_device(&target.to_string()).is_some() { 5 } else { 25 };
+    (0..rounds).try_for_each(|_| on(target, "idle-exit").and_then(|()| on(target, "busy-exit")))
 }
 
 pub fn each_allocation_of_a_model_may_fail() -> Outcome {

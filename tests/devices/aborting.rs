@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::support::{Outcome, fail, is_full_run};
+use crate::support::{Outcome, fail, is_full_run, repository, scratch};
 
 /// The folder under `tests` that this binary is built from.
 const SUITE: &str = env!("CARGO_CRATE_NAME");
@@ -32,13 +32,17 @@ pub fn drill(name: &str, selector: &str, switch: &[&str]) -> Outcome<Command> {
 
 /// Libraries that were built to unwind link into a program that aborts, so nothing is rebuilt.
 fn build() -> Outcome<PathBuf> {
-    let app = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("aborting_{SUITE}_app"));
-    let dependencies = env::current_exe()?.with_file_name("");
+    let (name, dependencies) = (format!("aborting_{SUITE}_app"), env::current_exe()?.with_file_name(""));
+    // The hardware archive has no compiler, and carries the program beside this one.
+    if dependencies.join(&name).exists() {
+        return Ok(dependencies.join(name));
+    }
+    let app = scratch().join(name);
     let mut complaints = format!("no usable build of the library in {dependencies:?}\n");
     // The newest may be another compiler's.
     for library in libraries(&dependencies)? {
         let output = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
-            .arg(format!("{}/tests/{SUITE}/aborting_app.rs", env!("CARGO_MANIFEST_DIR")))
+            .arg(repository(&format!("tests/{SUITE}/aborting_app.rs")))
             .args(["--edition=2024", "-Cpanic=abort", "-Dwarnings"])
             // Only a test that moves the program has such a folder.
             .args(cfg!(target_os = "linux").then_some("-Clink-arg=-Wl,-rpath,$ORIGIN/bundled"))

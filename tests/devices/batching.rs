@@ -121,8 +121,8 @@ pub fn a_large_read_holds_a_bounded_number_of_buffers() -> Outcome {
         let x = Tensor::from_slice(&values, [values.len()], &Device::open("vulkan:0")?)?;
         Calls::take();
         assert!(x.narrow(0, 1, values.len() - 1)?.to_vec::<u32>()? == values[1..]);
-        // Two parts of four, and perhaps a small one for the last bytes.
-        assert!((8..=9).contains(&Calls::take().buffers_made()));
+        // Two parts of four, the second part's receipt, and perhaps a small one for the last bytes.
+        assert!((9..=10).contains(&Calls::take().buffers_made()));
         Ok(())
     })
 }
@@ -150,7 +150,8 @@ pub fn a_trace_has_the_devices_own_times_and_keeps_the_batches() -> Outcome {
         device.synchronize()?;
         Calls::take();
         let ((_, inner), outer) = device.trace(|| x.sum(0).and_then(|_| device.trace(ops)))?;
-        assert_eq!(Calls::take().submissions().into_iter().max(), Some(128));
+        // Each of a batch's launches is timed in a pass of its own.
+        assert_eq!(Calls::take().submissions().into_iter().max(), Some(2 * 128));
         assert_eq!([inner.events.len(), outer.events.len()], [600, 601]);
         assert!(inner.device_clock && inner.events.iter().all(|event| !event.duration.is_zero()));
         assert!(inner.events.is_sorted_by(|earlier, later| earlier.start + earlier.duration <= later.start));

@@ -10,7 +10,7 @@ use std::{env, fs};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Outcome, Stop, fail, skip};
+use crate::support::{Outcome, Stop, fail, repository, scratch, skip};
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -59,9 +59,12 @@ impl Machine {
 
     /// Sets a command up to run on this machine, for as long as the returned folder lives.
     pub fn prepare(&self, command: &mut Command) -> Outcome<TempDir> {
-        let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+        let scratch = tempfile::tempdir_in(scratch())?;
         for (name, _) in env::vars_os() {
-            if name.to_string_lossy().starts_with("WGTENSOR_") {
+            // These two say where this machine keeps its own CUDA libraries and kernels.
+            let is_own =
+                matches!(self.drivers, Drivers::Own) && (name == "WGTENSOR_CUDA_DIR" || name == "WGTENSOR_CACHE_DIR");
+            if name.to_string_lossy().starts_with("WGTENSOR_") && !is_own {
                 command.env_remove(name);
             }
         }
@@ -136,7 +139,7 @@ fn build_shim(folder: &Path, nvidia_bus: u8) -> Outcome<PathBuf> {
     let compiled = Command::new("cc")
         .arg(format!("-DREAL_DRIVER={:?}", lavapipe()?))
         .arg(format!("-DNVIDIA_BUS={nvidia_bus}"))
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/devices/shim.c"))
+        .arg(repository("tests/devices/shim.c"))
         .args(["-shared", "-fPIC", "-Wall", "-Werror", "-ldl", "-o"])
         .arg(&shim)
         .output();

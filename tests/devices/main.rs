@@ -20,6 +20,7 @@ mod machine;
 mod pool;
 mod selectors;
 mod shim;
+mod silent;
 mod steady;
 mod threads;
 mod variables;
@@ -61,6 +62,9 @@ fn main() -> std::process::ExitCode {
         faults::an_assign_of_many_submissions_needs_no_more_memory_once_it_has_begun,
         faults::a_kernel_that_the_driver_cannot_compile_is_a_kernel_error,
         faults::auto_moves_on_from_a_gpu_that_does_not_work,
+        silent::a_dropped_submission_loses_the_device_and_gives_no_stale_data,
+        silent::each_command_buffer_may_be_dropped_alone,
+        silent::subgroups_are_measured_and_not_used_if_the_driver_misreports_them,
         batching::small_launches_share_one_submission,
         batching::a_trace_has_the_devices_own_times_and_keeps_the_batches,
         batching::a_long_chain_is_cut_into_submissions_within_the_budget,
@@ -73,7 +77,6 @@ fn main() -> std::process::ExitCode {
         steady::a_steady_loop_on_the_cpu_allocates_nothing_and_faults_no_page,
         threads::many_threads_open_use_and_drop_devices_at_once,
         threads::two_hundred_devices_share_one_driver_device_and_no_stats,
-        threads::exiting_with_tensors_and_work_about_does_not_crash,
         threads::a_cpu_device_starts_only_the_threads_asked_for,
         threads::a_given_pool_is_used_in_place_of_the_global_one,
         threads::zero_threads_is_an_error,
@@ -102,7 +105,7 @@ fn main() -> std::process::ExitCode {
     let tests = [&tests[..], &interop::tests()].concat();
     child::obey(&tests);
 
-    let mut suite = Suite::default();
+    let mut suite = Suite::for_any_gpu();
     for test in tests {
         suite.test(test.0, move || child::enter(test));
     }
@@ -125,5 +128,6 @@ fn main() -> std::process::ExitCode {
         accounting::bench_warms_up_and_evaluates_what_is_deferred,
         accounting::to_device_carries_a_deferred_view_there_and_back,
     );
+    support::tests_on!(suite, [Target::Vulkan]; abort::exiting_with_tensors_and_work_about_does_not_crash);
     suite.run()
 }

@@ -2,6 +2,8 @@
 //
 // The folder in SHIM_DIR is the control panel. A switch there named `submit`, `wait`, `allocate`,
 // `buffer`, `create` or `compile` makes those calls fail; with `stall`, no work is seen to finish.
+// With `drop`, command buffers are left out of their submission, which then succeeds, as a failed one does on Metal.
+// With SHIM_MISREPORT_SUBGROUPS, `subgroup_size` is not the width of a subgroup. With SHIM_CRASH, it crashes as it loads.
 // Each noted call adds its letter to the file `calls`.
 // The shaders whose entry point SHIM_MISCOMPILE names subtract wherever they should add floats.
 // Unless NVIDIA_BUS is 0, it says that it is an NVIDIA card on that PCI bus.
@@ -9,6 +11,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,10 +78,27 @@ static void vkCmdDispatch(void *commands, uint32_t x, uint32_t y, uint32_t z) {
     real_vkCmdDispatch(commands, x, y, z);
 }
 
-static int (*real_vkQueueSubmit)(void *, uint32_t, void *, uint64_t);
-static int vkQueueSubmit(void *queue, uint32_t count, void *submits, uint64_t fence) {
+typedef struct {
+    uint32_t type; void *next;
+    uint32_t wait_count; void *waits, *stages;
+    uint32_t command_count; void **commands;
+    uint32_t signal_count; void *signals;
+} Submit;
+
+static int (*real_vkQueueSubmit)(void *, uint32_t, Submit *, uint64_t);
+static int vkQueueSubmit(void *queue, uint32_t count, Submit *given, uint64_t fence) {
     note('s');
-    return failing("submit") ? DEVICE_LOST : real_vkQueueSubmit(queue, count, submits, fence);
+    if (failing("submit")) return DEVICE_LOST;
+    if (count != 1) abort();
+    void *kept[given->command_count + 1];
+    Submit submit = *given;
+    submit.commands = kept;
+    submit.command_count = 0;
+    for (uint32_t i = 0; i < given->command_count; i++) {
+        if (failing("drop")) note('x');
+        else kept[submit.command_count++] = given->commands[i];
+    }
+    return real_vkQueueSubmit(queue, 1, &submit, fence);
 }
 
 static int (*real_vkWaitSemaphores)(void *, void *, uint64_t);
@@ -94,7 +114,8 @@ static int vkGetSemaphoreCounterValue(void *device, uint64_t semaphore, uint64_t
     return failing("wait") ? DEVICE_LOST : real_vkGetSemaphoreCounterValue(device, semaphore, value);
 }
 
-enum { HEADER_WORDS = 5, OP_ENTRY_POINT = 15, OP_FADD = 129, OP_FSUB = 131 };
+enum { HEADER_WORDS = 5, OP_ENTRY_POINT = 15, OP_DECORATE = 71, OP_FADD = 129, OP_FSUB = 131 };
+enum { BUILT_IN = 11, SUBGROUP_SIZE = 36, NUM_SUBGROUPS = 38 };
 
 typedef struct { uint32_t type; void *next; uint32_t flags; size_t bytes; uint32_t *code; } ShaderInfo;
 
@@ -104,9 +125,11 @@ static int vkCreateShaderModule(void *device, ShaderInfo *given, void *allocator
     const char *victim = getenv("SHIM_MISCOMPILE");
     ShaderInfo info = *given;
     info.code = memcpy(malloc(info.bytes), given->code, info.bytes);
-    int is_victim = 0;
-    for (uint32_t *word = info.code + HEADER_WORDS; victim && word < info.code + info.bytes / 4; word += *word >> 16) {
-        if ((*word & 0xffff) == OP_ENTRY_POINT) is_victim = !strcmp((char *)(word + 3), victim);
+    int is_victim = 0, misreports = getenv("SHIM_MISREPORT_SUBGROUPS") != NULL;
+    for (uint32_t *word = info.code + HEADER_WORDS; word < info.code + info.bytes / 4; word += *word >> 16) {
+        if ((*word & 0xffff) == OP_ENTRY_POINT) is_victim = victim && !strcmp((char *)(word + 3), victim);
+        int is_width = (*word & 0xffff) == OP_DECORATE && word[2] == BUILT_IN && word[3] == SUBGROUP_SIZE;
+        if (is_width && misreports) word[3] = NUM_SUBGROUPS;
         if ((*word & 0xffff) == OP_FADD && is_victim) *word += OP_FSUB - OP_FADD;
     }
     int result = real_vkCreateShaderModule(device, &info, allocator, module);
@@ -189,6 +212,7 @@ void *vk_icdGetPhysicalDeviceProcAddr(void *instance, const char *name) {
 }
 
 int vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t *version) {
+    if (getenv("SHIM_CRASH")) raise(SIGSEGV), abort();
     int (*negotiate)(uint32_t *) = real_symbol("vk_icdNegotiateLoaderICDInterfaceVersion");
     return negotiate(version);
 }

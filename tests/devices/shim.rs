@@ -13,6 +13,8 @@ pub enum Fault {
     Buffer,
     Create,
     Compile,
+    /// Each command buffer, which is left out of a submission that then succeeds.
+    Drop,
     /// No failure: the GPU seems to stay busy.
     #[cfg(feature = "wgpu-31")]
     Stall,
@@ -25,7 +27,12 @@ impl Fault {
 
     /// Lets so many calls through first.
     pub fn start_after(self, calls: i64) {
-        fs::write(self.switch(), [calls.to_ne_bytes(), i64::MAX.to_ne_bytes()].concat()).unwrap();
+        self.start_for(calls, i64::MAX);
+    }
+
+    /// Lets `pass` calls through, and fails the next `fail` alone.
+    pub fn start_for(self, pass: i64, fail: i64) {
+        fs::write(self.switch(), [pass.to_ne_bytes(), fail.to_ne_bytes()].concat()).unwrap();
     }
 
     pub fn stop(self) {
@@ -62,7 +69,11 @@ impl Calls {
         self.0.matches('f').count()
     }
 
-    /// How many dispatches each submission had.
+    pub fn command_buffers_dropped(&self) -> usize {
+        self.0.matches('x').count()
+    }
+
+    /// How many dispatches each submission had, with the one that ends each compute pass.
     pub fn submissions(&self) -> Vec<usize> {
         let submitted = self.0.split_inclusive('s').filter(|run| run.ends_with('s'));
         submitted.map(|run| run.matches('d').count()).collect()

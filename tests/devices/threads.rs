@@ -1,6 +1,5 @@
 //! Devices that are opened, read and dropped by many threads, and the threads that they start.
 
-use std::cell::RefCell;
 use std::pin::pin;
 use std::process::Command;
 use std::sync::{Arc, Barrier};
@@ -46,25 +45,6 @@ pub fn two_hundred_devices_share_one_driver_device_and_no_stats() -> Outcome {
         assert_eq!(Calls::take().devices_made(), 1);
         Ok(())
     })
-}
-
-pub fn exiting_with_tensors_and_work_about_does_not_crash() -> Outcome {
-    thread_local!(static KEPT: RefCell<Option<Tensor>> = const { RefCell::new(None) });
-    for run in 0..50 {
-        Machine::LAVAPIPE.run(|| {
-            let ones = |device| Tensor::ones([64, 64], DType::F32, &device)?.eval();
-            KEPT.set(Some(ones(Device::open("vulkan:0")?)?));
-            let last_handle = ones(Device::builder().open("vulkan:0")?)?;
-            if run % 2 == 1 {
-                // This leaves the driver at work, and a thread waiting for it.
-                let read = last_handle.matmul(&last_handle)?.to_vec_async::<f32>();
-                drop(pin!(read).poll(&mut Context::from_waker(Waker::noop())));
-            }
-            thread::spawn(move || drop(last_handle));
-            std::process::exit(0)
-        })?;
-    }
-    Ok(())
 }
 
 /// Slow enough on a software adapter that a read of it is still pending when first polled.

@@ -5,6 +5,7 @@
 #![allow(dead_code)] // A test binary has this for its allocator, and for the lints.
 
 mod crowd;
+mod exit;
 mod fault;
 pub mod heap;
 mod leaks;
@@ -38,6 +39,8 @@ pub fn run(arguments: &[String]) -> Result<()> {
         "crowd" => crowd::share_a_device(drill),
         "reopening" => leaks::open_and_drop_devices(drill),
         "loops" => leaks::run_long_loops(drill),
+        "idle-exit" => exit::exit_with_tensors_about(drill, false),
+        "busy-exit" => exit::exit_with_tensors_about(drill, true),
         _ => panic!("there is no drill named {name}"),
     }
 }

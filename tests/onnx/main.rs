@@ -30,7 +30,7 @@ mod rewrites;
 mod running;
 
 fn main() -> std::process::ExitCode {
-    let mut suite = support::Suite::default();
+    let mut suite = support::Suite::for_any_gpu();
     control_flow::register(&mut suite);
     field_cases::register(&mut suite);
     limits::register(&mut suite);

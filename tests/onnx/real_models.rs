@@ -13,7 +13,7 @@ use wgtensor::{Device, Tensor, Trace, io};
 
 use crate::kit::TWO_DEVICES;
 use crate::setup::{model_folder, strict_device};
-use crate::support::{Outcome, Suite, Target, is_full_run, skip};
+use crate::support::{Outcome, Suite, Target, is_full_run, repository, skip};
 
 const MINILM_REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
 
@@ -53,7 +53,7 @@ pub fn register(suite: &mut Suite) {
     for (expected, file) in [(MINILM, "onnx/model.onnx"), (QUANTIZED_MINILM, "onnx/model_quantized.onnx")] {
         let name = format!("real_models::{}_matches_stored_outputs_of_onnx_runtime", expected.name);
         suite.test_on(&name, TWO_DEVICES, move |target| {
-            let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/onnx/expected").join(expected.name);
+            let cases = repository("tests/onnx/expected").join(expected.name);
             expected.check(&model_folder(MINILM_REPOSITORY, &[file])?.join(file), &cases, target)
         });
         exported.push((expected, expected.name.to_owned()));

@@ -50,7 +50,7 @@ fn hold(cases: &[Case], target: Target) -> Outcome {
 
 fn every_public_op_has_a_case() -> Outcome {
     let no_ops = "shape dtype device rank len is_empty to_vec to_vec_async to_scalar to_ndarray";
-    let mut ops = public_methods(concat!(env!("CARGO_MANIFEST_DIR"), "/src/tensor").as_ref())?;
+    let mut ops = public_methods(&crate::support::repository("src/tensor"))?;
     ops.retain(|name| !no_ops.split(' ').any(|other| other == name) && !name.contains("wgpu"));
     let documented: BTreeSet<String> = Contract::ops().chain(UNARY.iter().map(|op| op.0)).map(String::from).collect();
     assert_eq!(ops, documented, "the methods of `Tensor`, and the ops of docs/ops.md");

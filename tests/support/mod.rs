@@ -28,11 +28,13 @@ mod driver_log;
 #[cfg(target_os = "linux")]
 pub mod footprint;
 mod outcome;
+mod paths;
 pub mod standin;
 mod suite;
 mod target;
 
 pub use outcome::{Outcome, Stop, fail, in_ci, is_full_run, skip};
+pub use paths::{repository, scratch};
 pub use suite::Suite;
 pub(crate) use suite::{tests, tests_on};
-pub use target::Target;
+pub use target::{Target, named_device};

@@ -1,19 +1,26 @@
 //! Collects test functions into trials, and runs them as `cargo test` would.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-use super::{Outcome, Stop, Target, cuda, driver_log, in_ci};
+use super::{Outcome, Stop, Target, cuda, driver_log, in_ci, named_device};
 
 /// The tests of one binary.
 #[derive(Default)]
 pub struct Suite {
     trials: Vec<Trial>,
+    vulkan_stands_for_any_gpu: bool,
 }
 
 impl Suite {
+    /// For a binary whose tests on [`Target::Vulkan`] hold for any GPU. They also run on a CUDA device that is named.
+    pub fn for_any_gpu() -> Self {
+        Self { vulkan_stands_for_any_gpu: true, ..Self::default() }
+    }
+
     /// Adds a test that picks its own devices.
     pub fn test(&mut self, name: &str, test: impl FnOnce() -> Outcome + Send + 'static) {
         let trial = Trial::ignorable_test(name, move || judge(test()));
@@ -29,13 +36,17 @@ impl Suite {
     ) {
         let test = Arc::new(test);
         let mut targets = targets.as_ref().to_vec();
+        let is_for_any_gpu = self.vulkan_stands_for_any_gpu && targets.contains(&Target::Vulkan);
+        if is_for_any_gpu && named_device("cuda").is_some() && !targets.contains(&Target::Cuda) {
+            targets.push(Target::Cuda);
+        }
         targets.retain(|target| cfg!(feature = "cuda") || !target.is_cuda());
         if targets.contains(&Target::Cuda) && cuda::multiplies_matrices(name) {
             targets.push(Target::CudaNoCublas);
         }
         for target in targets {
-            let (test, trial) = (Arc::clone(&test), format!("{name}@{target}"));
-            self.test(&trial.clone(), move || cuda::run_apart(&trial, target).unwrap_or_else(|| test(target)));
+            let test = Arc::clone(&test);
+            self.test(&format!("{name}@{target}"), move || test(target));
         }
     }
 
@@ -50,9 +61,18 @@ impl Suite {
         path.split_once("::").map_or(path, |(_binary, rest)| rest)
     }
 
-    /// Runs the trials that the command line selects.
+    /// Runs the trials that the command line selects. Beside libtest's options, `--listed-in FILE` takes only those
+    /// that the file names, one on each line.
     pub fn run(mut self) -> ExitCode {
-        let arguments = Arguments::from_args();
+        let mut words = Vec::from_iter(std::env::args());
+        if let Some(at) = words.iter().position(|word| word == "--listed-in") {
+            let file = words.drain(at..at + 2).next_back().unwrap();
+            let text = std::fs::read_to_string(&file).unwrap_or_else(|fault| panic!("{file}: {fault}"));
+            let listed = BTreeSet::from_iter(text.lines());
+            self.trials.retain(|trial| listed.contains(trial.name()));
+            assert_eq!(self.trials.len(), listed.len(), "{file} names a test that this binary lacks");
+        }
+        let arguments = Arguments::from_iter(words);
         let mut selected = self.trials.iter().filter(|t| !arguments.is_filtered_out(t));
         if !arguments.list
             && selected.any(|trial| trial.name().contains("@cuda"))

@@ -66,10 +66,11 @@ impl Target {
     pub fn builder(self) -> DeviceBuilder {
         let builder = Device::builder();
         match self {
-            Target::Cpu | Target::Vulkan | Target::Cuda | Target::CudaNoCublas => builder,
+            Target::Cpu | Target::Vulkan | Target::Cuda => builder,
             Target::CpuUntuned | Target::CudaUntuned => builder.tuned(false),
             Target::CpuChecked => builder.checked(true),
             Target::VulkanPortable => builder.portable(true),
+            Target::CudaNoCublas => builder.cublas(false),
         }
     }
 
@@ -79,7 +80,7 @@ impl Target {
             return Ok("cpu");
         }
         if self.is_cuda() {
-            return cuda::require(self).map(|()| "cuda:0");
+            return cuda::require().map(|()| named_device("cuda").unwrap_or("cuda:0"));
         }
         if !cfg!(feature = "wgpu") {
             return Err(Stop::NotBuilt("built without the `wgpu` feature".into()));
@@ -92,7 +93,17 @@ impl Target {
     }
 }
 
+/// The selector in `WGTENSOR_TEST_DEVICE`, if it is of this API. That API's targets then use it, and fail without it.
+pub fn named_device(api: &str) -> Option<&'static str> {
+    static NAMED: OnceLock<String> = OnceLock::new();
+    let named = NAMED.get_or_init(|| std::env::var("WGTENSOR_TEST_DEVICE").unwrap_or_default());
+    named.starts_with(api).then_some(named)
+}
+
 fn find_adapter() -> Option<String> {
+    if let Some(named) = named_device("vulkan") {
+        return Some(named.into());
+    }
     if cfg!(target_os = "linux") {
         // `devices()` lists a GPU through its best API, which need not be Vulkan.
         let opened = Device::builder().open("vulkan:0").is_ok();

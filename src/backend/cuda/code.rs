@@ -23,6 +23,11 @@ impl Code {
         matches!(self.0, 1 | 200 | 209 | 218 | 221 | 222 | 300 | 500 | 701)
     }
 
+    /// Whether it tells that the context is gone, or that a kernel has crashed in it, whichever call gave it.
+    pub fn is_fatal(self) -> bool {
+        matches!(self.0, 3 | 4 | 201 | 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 999)
+    }
+
     /// Whether the call is only forbidden while the app, which shares the context, captures a CUDA graph.
     pub fn is_capture(self) -> bool {
         matches!(self.0, 900..=908)
@@ -69,6 +74,8 @@ impl Code {
             701 => "the kernel needs more registers or threads than the GPU has",
             702 => "a kernel ran so long that the watchdog ended it",
             710 | 714..=719 => "a kernel crashed",
+            800 => "the operation is not permitted",
+            801 => "the operation is not supported here",
             802 => "the system is not ready",
             803 => "the driver's library and its kernel module are of different versions",
             804 => "this GPU cannot use a forward-compatibility driver",

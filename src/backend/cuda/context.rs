@@ -133,6 +133,21 @@ impl Context {
         self.check(doing, self.ask(call)?)
     }
 
+    /// As [`Self::call`], for a call that only asks for a new resource: see [`Self::check_acquired`].
+    pub fn acquire(&self, doing: impl Display, call: impl FnOnce(&Functions) -> Code) -> Result<()> {
+        self.check_acquired(doing, self.ask(call)?)
+    }
+
+    /// A refused resource leaves the queued work and the tensors whole, so only a fatal code loses the device here.
+    /// One that is fatal and new to us comes again at the next launch or wait.
+    pub fn check_acquired(&self, doing: impl Display, code: Code) -> Result<()> {
+        if matches!(code, Code::SUCCESS | Code::OUT_OF_MEMORY) || code.is_capture() || code.is_fatal() {
+            return self.check(doing, code);
+        }
+        Err(error!(DeviceUnavailable, "{} failed in {doing}: {code}", self.gpu.adapter.name)
+            .with_fix("its tensors are whole, so try again, and see whether a sandbox or a limit forbids the call"))
+    }
+
     pub fn call_even_if_lost(&self, doing: &str, call: impl FnOnce(&Functions) -> Code) -> Result<()> {
         let guard = self.bind_even_if_lost()?;
         self.check(doing, call(guard.functions))
@@ -144,7 +159,8 @@ impl Context {
         Ok(call(guard.functions))
     }
 
-    /// Any call may report an earlier kernel's crash, after which the driver fails every call on this context.
+    /// Any call may report an earlier kernel's crash, after which the driver fails every call on this context. And if a
+    /// launch, a copy or a wait fails for another reason, nobody knows which work was done.
     pub fn check(&self, doing: impl Display, code: Code) -> Result<()> {
         let name = &self.gpu.adapter.name;
         match code {

@@ -73,7 +73,7 @@ impl Context {
             )
             .with_fix("update the driver, or install the NVRTC of its version"));
         }
-        self.check("loading a kernel", code)?;
+        self.check_acquired("loading a kernel", code)?;
         Ok(Arc::new(Kernel { name: name.into(), function: Raw(function) }))
     }
 }

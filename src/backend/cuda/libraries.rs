@@ -53,6 +53,7 @@ fn chosen_roots() -> Vec<PathBuf> {
 fn usual_roots() -> Vec<PathBuf> {
     let variables = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
     let mut roots: Vec<PathBuf> = variables.into_iter().flat_map(listed).collect();
+    roots.extend(pythons_on_path());
     if cfg!(windows) {
         roots.extend(listed("PATH"));
         for folder in listed("ProgramFiles") {
@@ -69,6 +70,14 @@ fn usual_roots() -> Vec<PathBuf> {
         roots.push("/usr/local".into());
     }
     roots
+}
+
+/// The Python environments that are on `PATH`. A container image often puts one there, and sets no other variable.
+fn pythons_on_path() -> impl Iterator<Item = PathBuf> {
+    let names: &[&str] = if cfg!(windows) { &["python.exe"] } else { &["python3", "python"] };
+    let folders = listed("PATH").into_iter().filter(|folder| names.iter().any(|name| folder.join(name).is_file()));
+    // Not canonical, since a virtual environment's `python` is a link that leads out of it.
+    folders.filter_map(|folder| folder.parent().map(Path::to_owned))
 }
 
 /// Where libraries lie under a plain folder, a toolkit, a conda or Python environment, or pip's target.

@@ -3,14 +3,14 @@
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use cudarc::driver::sys::CUdeviceptr;
 
 use super::context::Raw;
 use super::stream::{Garbage, Stream};
-use crate::Result;
-use crate::error::ensure;
+use crate::error::{ensure, error};
+use crate::{ErrorKind, Result};
 
 pub(super) struct Allocation {
     stream: Arc<Stream>,
@@ -23,7 +23,7 @@ impl Allocation {
         let (mut address, size) = (0, usize::try_from(bytes).unwrap_or(usize::MAX));
         let doing = format_args!("allocating {bytes} bytes");
         // SAFETY: it writes one address.
-        stream.context.call(doing, |driver| unsafe { (driver.cuMemAlloc_v2)(&mut address, size) })?;
+        stream.context.acquire(doing, |driver| unsafe { (driver.cuMemAlloc_v2)(&mut address, size) })?;
         Ok(Self { stream: Arc::clone(stream), address, bytes })
     }
 
@@ -46,29 +46,45 @@ impl Drop for Allocation {
     }
 }
 
-/// Host memory that the GPU copies to and from while the host goes on. With any other, a copy may block.
+/// Host memory that the GPU copies to and from while the host goes on.
+///
+/// Where the system forbids pinning, as some sandboxes do, it is ordinary pageable memory, with which a copy may block.
 pub(super) struct Pinned {
     stream: Arc<Stream>,
     start: Raw<c_void>,
+    pageable: Option<Vec<u8>>,
     pub bytes: usize,
 }
 
 impl Pinned {
     pub fn new(stream: &Arc<Stream>, bytes: usize) -> Result<Self> {
-        let mut start = null_mut();
+        let (mut start, mut pageable) = (null_mut(), None);
         let doing = format_args!("pinning {bytes} bytes of host memory for a transfer");
         // SAFETY: it writes one pointer.
-        stream.context.call(doing, |driver| unsafe { (driver.cuMemAllocHost_v2)(&mut start, bytes) })?;
-        Ok(Self { stream: Arc::clone(stream), start: Raw(start), bytes })
+        match stream.context.acquire(doing, |driver| unsafe { (driver.cuMemAllocHost_v2)(&mut start, bytes) }) {
+            Err(fault) if fault.kind() == ErrorKind::DeviceUnavailable => {
+                static WARNED: Once = Once::new();
+                WARNED.call_once(|| log::warn!("transfers are slower, and may block: {}", fault.problem_and_fix().0));
+                let memory = bytemuck::try_zeroed_vec::<u8>(bytes)
+                    .map_err(|()| error!(OutOfMemory, "the host has no room for a transfer of {bytes} bytes"))?;
+                start = pageable.insert(memory).as_mut_ptr().cast();
+            }
+            outcome => outcome?,
+        }
+        Ok(Self { stream: Arc::clone(stream), start: Raw(start), pageable, bytes })
     }
 
     pub fn start(&self) -> *mut u8 {
         self.start.0.cast()
     }
+
+    pub fn is_pageable(&self) -> bool {
+        self.pageable.is_some()
+    }
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        self.stream.discard(Garbage::Host(Raw(self.start.0)));
+        self.stream.discard(self.pageable.take().map_or(Garbage::Pinned(Raw(self.start.0)), Garbage::Pageable));
     }
 }

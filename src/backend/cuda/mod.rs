@@ -32,7 +32,7 @@ use self::context::{Context, Guard};
 use self::download::{Download, Landings};
 pub(crate) use self::gpus::{adapters, why_no_adapter};
 use self::kernel::Kernel;
-use self::memory::Allocation;
+use self::memory::{Allocation, Pinned};
 pub(crate) use self::probe::driver_file;
 use self::stream::Stream;
 use self::upload::{CHUNK_BYTES, Uploads};
@@ -67,6 +67,7 @@ impl fmt::Display for Version {
 pub(crate) struct Options {
     pub portable: bool,
     pub tf32: bool,
+    pub cublas: bool,
     pub work_budget: Option<u64>,
 }
 
@@ -115,7 +116,7 @@ impl Cuda {
             limits.f64 = false;
         }
         Ok(Self {
-            tuned: tuned::State::default(),
+            tuned: tuned::State::new(options.cublas),
             laps: Mutex::default(),
             context,
             stream: Stream::new(context, limits.work_budget)?,
@@ -275,6 +276,18 @@ impl Backend for Cuda {
 
     fn check_alive(&self) -> Result<()> {
         self.context.check_alive()
+    }
+
+    fn details(&self) -> Vec<(&'static str, String)> {
+        let nvrtc = &self.context.nvrtc;
+        let compiler =
+            format!("{}, version {}, for sm_{}", nvrtc.path.display(), nvrtc.version, self.context.architecture);
+        let transfers = match Pinned::new(&self.stream, 1 << 12) {
+            Ok(memory) if memory.is_pageable() => "staged in pageable memory, since pinning is refused here".into(),
+            Ok(_) => "staged in pinned memory".into(),
+            Err(fault) => fault.to_string(),
+        };
+        vec![("NVRTC", compiler), ("cuBLAS", self.tuned.cublas.describe(self)), ("uploads", transfers)]
     }
 
     fn clock(&self) -> Option<&dyn Clock> {

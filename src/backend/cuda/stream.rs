@@ -12,7 +12,7 @@ use super::code::Code;
 use super::context::{Context, Raw};
 use super::probe::Functions;
 use crate::sync::lock;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Enough stretches of work that the GPU never waits for the host.
 const MAX_IN_FLIGHT: usize = 3;
@@ -46,7 +46,8 @@ struct Progress {
 /// Memory that was dropped. Freeing it makes the driver wait for the GPU, which a drop must not do.
 pub(super) enum Garbage {
     Device(CUdeviceptr),
-    Host(Raw<c_void>),
+    Pinned(Raw<c_void>),
+    Pageable(#[expect(dead_code, reason = "it is only held")] Vec<u8>),
 }
 
 impl Stream {
@@ -55,7 +56,7 @@ impl Stream {
         // It neither waits for the app's default stream nor holds it up.
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: it writes one handle.
-        context.call("making a stream", |driver| unsafe { (driver.cuStreamCreate)(&mut raw, flags) })?;
+        context.acquire("making a stream", |driver| unsafe { (driver.cuStreamCreate)(&mut raw, flags) })?;
         Ok(Arc::new(Self {
             context,
             raw: Raw(raw),
@@ -91,8 +92,11 @@ impl Stream {
             return Ok(());
         }
         (progress.work, progress.commands) = (0, 0);
-        // The command is queued, and would be queued again if it seemed to lack memory.
-        let unless_short = |fault: Error| if fault.is_out_of_memory() { Ok(()) } else { Err(fault) };
+        // The command is queued, and would be queued again if it seemed to lack a resource.
+        let unless_short = |fault: Error| match fault.kind() {
+            ErrorKind::OutOfMemory | ErrorKind::DeviceUnavailable => Ok(()),
+            _ => Err(fault),
+        };
         self.end_stretch(&mut progress)
             .or_else(|fault| unless_short(fault).and_then(|()| self.synchronize()))
             .or_else(unless_short)
@@ -143,7 +147,8 @@ impl Stream {
             let freed = context.call_even_if_lost("freeing memory", |driver| unsafe {
                 match &memory {
                     Garbage::Device(address) => (driver.cuMemFree_v2)(*address),
-                    Garbage::Host(address) => (driver.cuMemFreeHost)(address.0),
+                    Garbage::Pinned(address) => (driver.cuMemFreeHost)(address.0),
+                    Garbage::Pageable(_) => Code::SUCCESS,
                 }
             });
             if freed.is_err() && context.check_alive().is_ok() {
@@ -180,7 +185,7 @@ impl Fence {
     fn new(context: &'static Context, timing: CUevent_flags) -> Result<Self> {
         let (mut raw, flags) = (null_mut(), CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing as u32);
         // SAFETY: it writes one handle.
-        context.call("making an event", |driver| unsafe { (driver.cuEventCreate)(&mut raw, flags) })?;
+        context.acquire("making an event", |driver| unsafe { (driver.cuEventCreate)(&mut raw, flags) })?;
         Ok(Self { context, raw: Raw(raw) })
     }
 

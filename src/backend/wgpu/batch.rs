@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::driver::{Driver, Submission};
+use super::ledger::{Ledger, Receipt};
 use super::pipeline::Pipeline;
 use super::staging::{Staging, StagingPool};
 use super::timestamps::Stamp;
@@ -47,8 +48,9 @@ pub(super) struct Copy {
 }
 
 /// A method that fails has recorded nothing.
-#[derive(Default)]
 pub(super) struct Batch {
+    /// It lasts from one submission to the next.
+    ledger: Ledger,
     commands: Vec<Command>,
     work: u64,
     staged_bytes: u64,
@@ -61,6 +63,11 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    pub fn new(ledger: Ledger) -> Self {
+        let (commands, uploads, params) = Default::default();
+        Self { ledger, commands, work: 0, staged_bytes: 0, params, params_staging: None, uploads }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.commands.is_empty()
     }
@@ -127,9 +134,15 @@ impl Batch {
     }
 
     /// Leaves the batch empty, even on an error.
-    pub fn submit(&mut self, driver: &Driver, pool: &StagingPool, uniforms: &wgpu::Buffer) -> Result<Submission> {
+    pub fn submit(
+        &mut self,
+        driver: &Driver,
+        pool: &StagingPool,
+        uniforms: &wgpu::Buffer,
+        receipt: Option<&mut Receipt>,
+    ) -> Result<Submission> {
         log::trace!("submitting {} commands, of work {}", self.commands.len(), self.work);
-        let submission = self.encode_and_submit(driver, uniforms);
+        let submission = self.encode_and_submit(driver, uniforms, receipt);
         let uploads = self.uploads.drain(..).map(|(staging, _)| staging);
         let mut used = uploads.chain(self.params_staging.take()).peekable();
         let reuse = |mut staging: Staging| {
@@ -146,12 +159,20 @@ impl Batch {
         submission
     }
 
-    fn encode_and_submit(&self, driver: &Driver, uniforms: &wgpu::Buffer) -> Result<Submission> {
+    fn encode_and_submit(
+        &mut self,
+        driver: &Driver,
+        uniforms: &wgpu::Buffer,
+        receipt: Option<&mut Receipt>,
+    ) -> Result<Submission> {
         let (offset, params) = self.params.unsent();
         if let Some(staging) = &self.params_staging {
             staging.put(driver, 0, params)?;
         }
+        let ledger = &mut self.ledger;
         driver.submit(|encoder| {
+            ledger.begin_submission(encoder);
+            let mut has_open_copies = self.params_staging.is_some();
             if let Some(staging) = &self.params_staging {
                 staging.raw.unmap();
                 encoder.copy_buffer_to_buffer(&staging.raw, 0, uniforms, offset, params.len() as u64);
@@ -165,11 +186,26 @@ impl Batch {
                 match run {
                     [Command::Copy(Copy { from, to, bytes })] => {
                         encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *bytes);
+                        has_open_copies = true;
                     }
-                    _ => encode_pass(encoder, run),
+                    _ => {
+                        if std::mem::take(&mut has_open_copies) {
+                            ledger.end_copies(encoder);
+                        }
+                        encode_pass(encoder, run, ledger);
+                    }
                 }
             }
-            self.commands.iter().filter_map(Command::stamp).for_each(|stamp| stamp.resolve(encoder));
+            for stamp in self.commands.iter().filter_map(Command::stamp) {
+                stamp.resolve(encoder);
+                has_open_copies = true;
+            }
+            if has_open_copies {
+                ledger.end_copies(encoder);
+            }
+            if let Some(receipt) = receipt {
+                ledger.fill(encoder, receipt);
+            }
         })
     }
 }
@@ -178,7 +214,7 @@ pub(super) fn copy_work(bytes: u64) -> u64 {
     bytes.div_ceil(4) * Limits::ELEMENT_WORK
 }
 
-fn encode_pass(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
+fn encode_pass(encoder: &mut wgpu::CommandEncoder, run: &[Command], ledger: &mut Ledger) {
     let timestamp_writes = run.first().and_then(Command::stamp).map(Stamp::writes);
     let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
     for command in run {
@@ -189,4 +225,5 @@ fn encode_pass(encoder: &mut wgpu::CommandEncoder, run: &[Command]) {
             pass.dispatch_workgroups(x, y, z);
         }
     }
+    ledger.end_pass(&mut pass);
 }

@@ -10,6 +10,7 @@ use wgpu::wgt::PollType;
 
 use super::catch;
 use super::pipeline::Pipelines;
+use super::subgroups::Subgroups;
 use crate::backend::alarm::Alarms;
 use crate::error::{ensure, error};
 use crate::{Error, ErrorKind, Result};
@@ -28,6 +29,8 @@ pub(super) struct Driver {
     pub pipelines: Pipelines,
     pub alarms: Alarms,
     pub is_the_apps: bool,
+    /// Set by the trial of the first device on it.
+    pub subgroups: OnceLock<Subgroups>,
     /// The same device and queue one layer down, where a loss is an error and not a panic.
     core: Arc<wgc::device::Device>,
     queue: Arc<wgc::device::queue::Queue>,
@@ -92,6 +95,7 @@ impl Driver {
             core,
             queue,
             is_the_apps,
+            subgroups: OnceLock::new(),
             loss: Arc::default(),
             finished: AtomicU64::new(0),
         })
@@ -103,6 +107,11 @@ impl Driver {
             None if self.core.is_valid() => Ok(()),
             None => Err(self.lost("the driver gave it up")),
         }
+    }
+
+    /// Counts the device as lost from now on, though wgpu does not.
+    pub fn give_up(&self, cause: &str) {
+        self.loss.get_or_init(|| cause.into());
     }
 
     pub fn lost(&self, cause: &str) -> Error {

@@ -80,8 +80,8 @@ fn enumerate() -> Vec<Slot> {
     let mut slots = Vec::new();
     for (backend, api) in built_in() {
         for adapter in pollster::block_on(instance.enumerate_adapters(backend)) {
-            let description =
-                Adapter { slot: slots.len(), memory: local_memory(&adapter), ..describe(adapter.get_info(), api) };
+            let memory = vulkan_memory(&adapter).and_then(|memory| memory.local_bytes);
+            let description = Adapter { slot: slots.len(), memory, ..describe(adapter.get_info(), api) };
             slots.push(Slot { description, adapter, driver: Mutex::new(None) });
         }
     }
@@ -118,10 +118,28 @@ pub(super) fn describe(info: wgpu::AdapterInfo, api: Api) -> Adapter {
     }
 }
 
-/// The largest heap on the device, which wgpu lets us ask only of Vulkan.
+/// Where the staging buffers for uploads lie. A virtual machine may map the card's own memory uncached, and so slowly.
+pub(super) fn upload_memory(adapter: &Adapter) -> Option<&'static str> {
+    let memory = vulkan_memory(&SLOTS.get(adapter.slot)?.adapter)?;
+    Some(match memory.maps_local && adapter.kind == DeviceKind::Discrete {
+        true => "staged in the card's own memory; `wgtensor bench -f transfer` shows whether that is slow here",
+        false => "staged in the host's memory",
+    })
+}
+
+/// What Vulkan says of an adapter's memory. wgpu lets us ask no other API.
+struct VulkanMemory {
+    /// The size of the largest heap on the device.
+    local_bytes: Option<u64>,
+    /// Whether the host can map some of the device's own memory, which wgpu then takes for uploads.
+    maps_local: bool,
+}
+
 #[cfg(any(target_os = "linux", target_os = "windows"))]
-fn local_memory(adapter: &wgpu::Adapter) -> Option<u64> {
+fn vulkan_memory(adapter: &wgpu::Adapter) -> Option<VulkanMemory> {
     const DEVICE_LOCAL: u32 = 1;
+    // With HOST_VISIBLE and HOST_COHERENT.
+    const MAPPED_LOCAL: u32 = DEVICE_LOCAL | 2 | 4;
     // SAFETY: the handles are only queried, while `adapter` keeps them alive.
     let properties = unsafe {
         let vulkan = adapter.as_hal::<wgpu::hal::api::Vulkan>()?;
@@ -130,10 +148,14 @@ fn local_memory(adapter: &wgpu::Adapter) -> Option<u64> {
     };
     let heaps = properties.memory_heaps_as_slice().iter();
     let local = heaps.filter(|heap| heap.flags.as_raw() & DEVICE_LOCAL != 0);
-    local.map(|heap| heap.size).max()
+    let mut types = properties.memory_types_as_slice().iter();
+    Some(VulkanMemory {
+        local_bytes: local.map(|heap| heap.size).max(),
+        maps_local: types.any(|it| it.property_flags.as_raw() & MAPPED_LOCAL == MAPPED_LOCAL),
+    })
 }
 
 #[cfg(not(any(target_os = "linux", target_os = "windows")))]
-fn local_memory(_: &wgpu::Adapter) -> Option<u64> {
+fn vulkan_memory(_: &wgpu::Adapter) -> Option<VulkanMemory> {
     None
 }

@@ -1,6 +1,7 @@
 //! What lowering is told of a wgpu device: its limits, its work budget and its row of the table of variants.
 
 use super::driver::Driver;
+use super::subgroups::Subgroups;
 use crate::Result;
 use crate::backend::adapter::{Adapter, Api, DeviceKind, NVIDIA};
 use crate::error::error;
@@ -24,14 +25,15 @@ pub(crate) struct Options<'a> {
     pub tuning: &'a str,
 }
 
-pub(super) fn of(driver: &Driver, adapter: &Adapter, options: Options) -> Result<Limits> {
+/// With the plain variants, since the adapter's [`row`] depends on a trial launch.
+pub(super) fn of(driver: &Driver, adapter: &Adapter, options: Options) -> Limits {
     let mut allowed = driver.limits.clone();
     if options.portable {
         allowed = allowed.or_worse_values_from(&wgpu::Limits::defaults());
     }
     let whole_blocks = |bytes: u64| bytes / 256 * 256;
     let max_buffer_bytes = whole_blocks(allowed.max_buffer_size);
-    Ok(Limits {
+    Limits {
         max_binding_bytes: whole_blocks(allowed.max_storage_buffer_binding_size).min(max_buffer_bytes),
         max_buffer_bytes,
         max_bindings: allowed.max_storage_buffers_per_shader_stage as usize,
@@ -40,20 +42,20 @@ pub(super) fn of(driver: &Driver, adapter: &Adapter, options: Options) -> Result
             DeviceKind::Discrete => DISCRETE_WORK_BUDGET,
             _ => WORK_BUDGET,
         }),
-        tuning: if options.portable { Tuning::PLAIN } else { row(&driver.device, adapter, options.tuning)? },
-    })
+        tuning: Tuning::PLAIN,
+    }
 }
 
-fn row(device: &wgpu::Device, adapter: &Adapter, changes: &str) -> Result<Tuning> {
+pub(super) fn row(device: &wgpu::Device, adapter: &Adapter, subgroups: Subgroups, changes: &str) -> Result<Tuning> {
     let class = match adapter.kind {
         DeviceKind::Discrete => Class::Discrete,
         DeviceKind::Software => Class::Software,
         _ => Class::Integrated,
     };
-    let has = |feature| device.features().contains(feature);
     let features = Features {
-        subgroup: if has(wgpu::Features::SUBGROUP) { device.adapter_info().subgroup_min_size } else { 0 },
-        f16: has(wgpu::Features::SHADER_F16) && (adapter.api != Api::Vulkan || F16_VENDORS.contains(&adapter.model.0)),
+        subgroup: subgroups.width(),
+        f16: device.features().contains(wgpu::Features::SHADER_F16)
+            && (adapter.api != Api::Vulkan || F16_VENDORS.contains(&adapter.model.0)),
     };
     let row = Tuning::of(class, features, changes)
         .map_err(|why| error!(Unsupported, "{} is {changes:?}, and {why}", tuning::VARIABLE))?;

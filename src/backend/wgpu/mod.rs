@@ -10,12 +10,14 @@ mod driver;
 #[cfg(target_os = "linux")]
 mod exit;
 mod instance;
+mod ledger;
 mod limits;
 mod pipeline;
 mod readback;
 #[cfg(feature = "wgpu-31")]
 mod shared;
 mod staging;
+mod subgroups;
 #[cfg(test)]
 mod tests;
 mod timestamps;
@@ -33,10 +35,12 @@ use self::batch::{Batch, Copy, copy_work};
 use self::binder::Binder;
 use self::driver::{Driver, Submission};
 pub(crate) use self::instance::{adapters, apis};
+use self::ledger::{Ledger, Receipt};
 pub(crate) use self::limits::Options;
 use self::pipeline::Pipeline;
-use self::readback::{Download, Piece};
+use self::readback::{Download, Piece, Pools};
 use self::staging::StagingPool;
+use self::subgroups::Subgroups;
 use self::timestamps::Timestamps;
 use super::adapter::Adapter;
 use super::clock::Clock;
@@ -60,16 +64,19 @@ pub(crate) struct Wgpu {
     uniforms: wgpu::Buffer,
     binder: Arc<Binder>,
     uploads: StagingPool,
-    downloads: Arc<StagingPool>,
+    /// Where the driver puts those staging buffers, if it tells.
+    upload_memory: Option<&'static str>,
+    downloads: Arc<Pools>,
     /// Never held while waiting for the device or compiling.
     queue: Mutex<Queue>,
     /// The submission that must finish before more work is taken on.
     overdue: AtomicU64,
+    /// The latest submission that `synchronize` has found to be whole.
+    verified: AtomicU64,
     /// Set when a batch was dropped: from then on any buffer may lack what was written to it.
     failure: OnceLock<Error>,
 }
 
-#[derive(Default)]
 struct Queue {
     batch: Batch,
     /// The latest submissions, oldest first.
@@ -80,24 +87,38 @@ struct Queue {
 
 impl Wgpu {
     pub fn open(adapter: &Adapter, options: Options) -> Result<Self> {
-        Self::on(instance::driver(adapter)?, adapter, options)
+        let mut gpu = Self::on(instance::driver(adapter)?, adapter, options)?;
+        gpu.upload_memory = instance::upload_memory(adapter);
+        Ok(gpu)
     }
 
     fn on(driver: Arc<Driver>, adapter: &Adapter, options: Options) -> Result<Self> {
-        let limits = limits::of(&driver, adapter, options)?;
+        let limits = limits::of(&driver, adapter, options);
         let uniforms = driver.buffer(uniforms::BUFFER_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
-        Ok(Self {
-            binder: Binder::new(uniforms.clone(), limits.max_binding_bytes),
+        let binder = Binder::new(uniforms.clone(), limits.max_binding_bytes);
+        let batch = Batch::new(Ledger::new(&driver, &binder)?);
+        let mut gpu = Self {
+            binder,
             driver,
             limits,
             portable: options.portable,
             uniforms,
-            uploads: StagingPool::new(MapMode::Write),
-            downloads: Arc::new(StagingPool::new(MapMode::Read)),
-            queue: Mutex::default(),
+            uploads: StagingPool::new(MapMode::Write, staging::MIN_BYTES),
+            upload_memory: None,
+            downloads: Arc::new(Pools {
+                data: StagingPool::new(MapMode::Read, staging::MIN_BYTES),
+                receipts: StagingPool::new(MapMode::Read, ledger::BYTES),
+            }),
+            queue: Mutex::new(Queue { batch, recent: VecDeque::new(), timestamps: None }),
             overdue: AtomicU64::new(0),
+            verified: AtomicU64::new(0),
             failure: OnceLock::new(),
-        })
+        };
+        if !options.portable {
+            let subgroups = Subgroups::of(&gpu, adapter.api)?;
+            gpu.limits.tuning = limits::row(&gpu.driver.device, adapter, subgroups, options.tuning)?;
+        }
+        Ok(gpu)
     }
 
     /// Checked under the lock, so that nothing is recorded behind a batch that was dropped.
@@ -109,15 +130,21 @@ impl Wgpu {
 
     /// Submits what is recorded, and returns the latest submission.
     fn flush(&self, queue: &mut Queue) -> Result<Submission> {
-        if !queue.batch.is_empty() {
-            let submitted = queue.batch.submit(&self.driver, &self.uploads, &self.uniforms);
-            queue.recent.push_back(submitted.map_err(|cause| self.fail(cause))?);
-            if queue.recent.len() > MAX_IN_FLIGHT {
-                let oldest = queue.recent.pop_front().unwrap_or_default();
-                self.overdue.store(oldest, Ordering::Relaxed);
-            }
+        if queue.batch.is_empty() {
+            return Ok(queue.recent.back().copied().unwrap_or_default());
         }
-        Ok(queue.recent.back().copied().unwrap_or_default())
+        self.submit_batch(queue, None)
+    }
+
+    fn submit_batch(&self, queue: &mut Queue, receipt: Option<&mut Receipt>) -> Result<Submission> {
+        let submitted = queue.batch.submit(&self.driver, &self.uploads, &self.uniforms, receipt);
+        let submission = submitted.map_err(|cause| self.fail(cause))?;
+        queue.recent.push_back(submission);
+        if queue.recent.len() > MAX_IN_FLIGHT {
+            let oldest = queue.recent.pop_front().unwrap_or_default();
+            self.overdue.store(oldest, Ordering::Relaxed);
+        }
+        Ok(submission)
     }
 
     /// Submits what is recorded, unless one more command of this size fits with it.
@@ -142,10 +169,11 @@ impl Wgpu {
         for start in starts.clone() {
             let length = (bytes.end - start).min(staging::MAX_BYTES);
             pieces.push(Piece {
-                staging: self.downloads.take(&self.driver, length)?,
+                staging: self.downloads.data.take(&self.driver, length)?,
                 wanted: bytes.start.saturating_sub(start) as usize..length as usize,
             });
         }
+        let receipt = Receipt::new(&self.driver, &self.downloads.receipts)?;
         let mut queue = self.queue()?;
         for (piece, start) in pieces.iter().zip(starts) {
             self.make_room(&mut queue, 0, copy_work(piece.copied_bytes()))?;
@@ -155,10 +183,26 @@ impl Wgpu {
                 bytes: piece.copied_bytes(),
             });
         }
-        let submission = self.flush(&mut queue)?;
+        Ok(self.fetch(queue, pieces, receipt)?.1)
+    }
+
+    /// Submits what is recorded, which fills `pieces`, and starts to bring them and the receipt to the host.
+    fn fetch(
+        &self,
+        mut queue: MutexGuard<Queue>,
+        pieces: Vec<Piece>,
+        mut receipt: Receipt,
+    ) -> Result<(Submission, Box<dyn Readback>)> {
+        let submission = self.submit_batch(&mut queue, Some(&mut receipt))?;
         drop(queue);
-        let (driver, pool) = (Arc::clone(&self.driver), Arc::clone(&self.downloads));
-        Ok(Box::new(Download::start(driver, pool, pieces, submission)?))
+        let (driver, pools) = (Arc::clone(&self.driver), Arc::clone(&self.downloads));
+        Ok((submission, Box::new(Download::start(driver, pools, pieces, receipt, submission)?)))
+    }
+
+    /// Waits for everything launched so far. It needs no memory, and does not find work that the driver dropped.
+    fn finish_work(&self) -> Result<()> {
+        let latest = self.flush(&mut *self.queue()?)?;
+        self.driver.wait(latest)
     }
 
     fn fail(&self, cause: Error) -> Error {
@@ -173,7 +217,7 @@ impl Wgpu {
     /// that has made one launch can make the rest.
     fn reusing_staging(&self, mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
         match attempt() {
-            Err(fault) if fault.is_out_of_memory() => self.synchronize().and_then(|()| attempt()),
+            Err(fault) if fault.is_out_of_memory() => self.finish_work().and_then(|()| attempt()),
             outcome => outcome,
         }
     }
@@ -266,8 +310,23 @@ impl Backend for Wgpu {
     }
 
     fn synchronize(&self) -> Result<()> {
-        let latest = self.flush(&mut *self.queue()?)?;
-        self.driver.wait(latest)
+        let queue = self.queue()?;
+        let latest = queue.recent.back().copied().unwrap_or_default();
+        if queue.batch.is_empty() && latest <= self.verified.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let receipt = match Receipt::new(&self.driver, &self.downloads.receipts) {
+            // Other threads hold every receipt. The work can still be waited for, and the next read verifies it.
+            Err(fault) if fault.is_out_of_memory() => {
+                drop(queue);
+                return self.finish_work();
+            }
+            receipt => receipt?,
+        };
+        let (submission, download) = self.fetch(queue, Vec::new(), receipt)?;
+        download.finish(&mut [])?;
+        self.verified.fetch_max(submission, Ordering::Relaxed);
+        Ok(())
     }
 
     fn check_alive(&self) -> Result<()> {
@@ -284,9 +343,17 @@ impl Backend for Wgpu {
 
     fn trim(&self) {
         // Work in flight holds on to buffers. A loss that this meets is kept for the next call.
-        drop(self.synchronize().and_then(|()| self.driver.wait(self.driver.release_new_buffers()?)));
+        drop(self.finish_work().and_then(|()| self.driver.wait(self.driver.release_new_buffers()?)));
         self.binder.trim();
-        self.uploads.trim();
-        self.downloads.trim();
+        self.uploads.trim(0);
+        self.downloads.data.trim(0);
+        // One is kept, so that `synchronize` needs no memory.
+        self.downloads.receipts.trim(1);
+    }
+
+    fn details(&self) -> Vec<(&'static str, String)> {
+        let subgroups = self.driver.subgroups.get().copied().unwrap_or(Subgroups::Absent);
+        let uploads = self.upload_memory.map(|memory| ("uploads", memory.into()));
+        [("subgroups", subgroups.to_string())].into_iter().chain(uploads).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::driver::{Driver, Submission};
+use super::ledger::Receipt;
 use super::staging::{Staging, StagingPool};
 use crate::Result;
 use crate::backend::Readback;
@@ -24,33 +25,42 @@ impl Piece {
     }
 }
 
+/// The idle staging buffers of one device's reads.
+pub(super) struct Pools {
+    pub data: StagingPool,
+    pub receipts: StagingPool,
+}
+
 /// Dropping it frees the staging buffers once the device is done with them.
 pub(super) struct Download {
     driver: Arc<Driver>,
-    pool: Arc<StagingPool>,
+    pools: Arc<Pools>,
     pieces: Vec<Piece>,
+    receipt: Receipt,
     submission: Submission,
     alarm: Alarm,
 }
 
 impl Download {
-    /// `submission` is the one that fills the last of the pieces.
+    /// `submission` is the one that fills the last of the pieces, and the receipt.
     pub fn start(
         driver: Arc<Driver>,
-        pool: Arc<StagingPool>,
+        pools: Arc<Pools>,
         mut pieces: Vec<Piece>,
+        mut receipt: Receipt,
         submission: Submission,
     ) -> Result<Self> {
         driver.guard(format_args!("cannot map a buffer to read it"), || {
             for piece in &mut pieces {
                 piece.staging.map(piece.copied_bytes());
             }
+            receipt.staging.map(receipt.staging.raw.size());
         })?;
-        Ok(Self { driver, pool, pieces, submission, alarm: Alarm::default() })
+        Ok(Self { driver, pools, pieces, receipt, submission, alarm: Alarm::default() })
     }
 
     fn is_settled(&self) -> bool {
-        self.pieces.iter().all(|piece| piece.staging.is_settled())
+        self.receipt.staging.is_settled() && self.pieces.iter().all(|piece| piece.staging.is_settled())
     }
 }
 
@@ -80,15 +90,12 @@ impl Readback for Download {
                 std::thread::yield_now();
             }
         }
+        self.receipt.verify(&self.driver, &self.pools.receipts)?;
         let mut rest = target;
         for piece in self.pieces {
             let (part, later) = rest.split_at_mut(piece.wanted.len());
-            let view = piece.staging.raw.get_mapped_range(..piece.copied_bytes());
-            let view = view.map_err(|cause| self.driver.lost(&cause.to_string()))?;
-            part.copy_from_slice(&view[piece.wanted]);
-            drop(view);
-            self.driver.guard(format_args!("cannot unmap a buffer"), || piece.staging.raw.unmap())?;
-            self.pool.give_back(piece.staging);
+            piece.staging.get(&self.driver, piece.wanted, part)?;
+            self.pools.data.give_back(piece.staging);
             rest = later;
         }
         // A driver that gave up may have signalled work that it never did.

@@ -3,7 +3,7 @@
 //! They are our own because `Queue::write_buffer` would run ahead of the batch, and loses the
 //! device when it runs out of memory.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use wgpu::{BufferUsages, MapMode};
@@ -12,8 +12,8 @@ use super::driver::Driver;
 use crate::Result;
 use crate::sync::lock;
 
-/// Sizes are powers of two from here up, so that small transfers share buffers.
-const MIN_BYTES: u64 = 128 << 10;
+/// The least size for tensors' bytes, so that small transfers share buffers.
+pub(super) const MIN_BYTES: u64 = 128 << 10;
 /// Longer transfers go in pieces, so the host fills one while the device copies another.
 pub(super) const MAX_BYTES: u64 = 4 << 20;
 /// The most that a pool keeps: enough for the uploads of all the submissions in flight.
@@ -48,22 +48,33 @@ impl Staging {
         view.slice(..data.len()).copy_from_slice(data);
         Ok(())
     }
+
+    /// Copies some bytes out of a buffer whose mapping has settled, and unmaps it.
+    pub fn get(&self, driver: &Driver, wanted: Range<usize>, target: &mut [u8]) -> Result<()> {
+        let view = self.raw.get_mapped_range(..wanted.end.next_multiple_of(4) as u64);
+        let view = view.map_err(|cause| driver.lost(&cause.to_string()))?;
+        target.copy_from_slice(&view[wanted]);
+        drop(view);
+        driver.guard(format_args!("cannot unmap a buffer"), || self.raw.unmap())
+    }
 }
 
 /// Staging buffers for one direction. Those for uploads are kept mapped, those for reads unmapped.
 pub(super) struct StagingPool {
     mode: MapMode,
+    /// Sizes are powers of two from here up.
+    min_bytes: u64,
     kept: Mutex<Vec<Staging>>,
 }
 
 impl StagingPool {
-    pub fn new(mode: MapMode) -> Self {
-        Self { mode, kept: Mutex::default() }
+    pub fn new(mode: MapMode, min_bytes: u64) -> Self {
+        Self { mode, min_bytes, kept: Mutex::default() }
     }
 
     /// A buffer of at least `bytes`, which is at most [`MAX_BYTES`].
     pub fn take(&self, driver: &Driver, bytes: u64) -> Result<Staging> {
-        let size = bytes.next_power_of_two().max(MIN_BYTES);
+        let size = bytes.next_power_of_two().max(self.min_bytes);
         if let Some(staging) = self.take_idle(size..=size) {
             return Ok(staging);
         }
@@ -94,7 +105,8 @@ impl StagingPool {
         }
     }
 
-    pub fn trim(&self) {
-        lock(&self.kept).clear();
+    /// Frees all but `spare` of the idle buffers.
+    pub fn trim(&self, spare: usize) {
+        lock(&self.kept).truncate(spare);
     }
 }

@@ -32,6 +32,7 @@ fn to_json(diagnosis: &Diagnosis) -> Value {
             "problem": api.problem,
             "fix": api.fix,
             "library": api.library.as_ref().map(|file| file.to_string_lossy()),
+            "details": api.details.iter().map(|(label, text)| (label.to_lowercase(), json!(text))).collect::<Map<_, _>>(),
         })
     };
     let variables = diagnosis.variables.iter().map(|(name, value)| (name.clone(), json!(value)));

@@ -25,6 +25,8 @@ pub struct DeviceBuilder {
     pub(super) portable: bool,
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) tf32: bool,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub(super) cublas: Option<bool>,
     pub(super) checked: bool,
 }
 
@@ -87,6 +89,14 @@ impl DeviceBuilder {
     /// It needs cuBLAS and a GPU from Ampere on. Other devices ignore it.
     pub fn tf32(mut self, on: bool) -> Self {
         self.tf32 = on;
+        self
+    }
+
+    /// With `false`, CUDA multiplies with this library's own kernels, and never loads cuBLAS.
+    ///
+    /// This overrides `WGTENSOR_CUBLAS`. Other devices ignore it.
+    pub fn cublas(mut self, on: bool) -> Self {
+        self.cublas = Some(on);
         self
     }
 

@@ -70,6 +70,9 @@ pub struct ApiDiagnosis {
     pub fix: Option<String>,
     /// The file that was loaded: CUDA's driver, or Vulkan's loader.
     pub library: Option<PathBuf>,
+    /// What decides the speed of the GPU that opened, as labelled lines: its `subgroups`, `uploads` and `clock`, and for
+    /// CUDA the files of `NVRTC` and `cuBLAS`.
+    pub details: Vec<(&'static str, String)>,
 }
 
 /// Finds out what this very process can compute on, and why not on the rest. It never fails.
@@ -117,13 +120,16 @@ pub fn diagnose() -> Diagnosis {
 }
 
 fn examine(api: Api, survey: &Survey, environment: &Environment, host: &Host) -> ApiDiagnosis {
-    let (mut faults, mut usable) = (Vec::new(), false);
+    let (mut faults, mut details, mut usable) = (Vec::new(), Vec::new(), false);
     // One that works is enough: a CUDA context on every card would take hundreds of megabytes on each.
     for entry in survey.gpus().filter(|entry| entry.info.api == api) {
-        let Err(fault) = Opener::try_out(entry, environment) else {
-            faults.extend(verdict::why_no_more_gpus(api, host));
-            usable = true;
-            break;
+        let fault = match Opener::try_out(entry, environment) {
+            Err(fault) => fault,
+            Ok(device) => {
+                faults.extend(verdict::why_no_more_gpus(api, host));
+                (details, usable) = (device.details(), true);
+                break;
+            }
         };
         let Verdict { problem, fix } = Verdict::from(&fault);
         faults
@@ -137,7 +143,7 @@ fn examine(api: Api, survey: &Survey, environment: &Environment, host: &Host) ->
         _ if survey.apis.contains(&api) => host.library_of(api).ok(),
         _ => None,
     };
-    ApiDiagnosis { api, usable, problem, fix, library }
+    ApiDiagnosis { api, usable, problem, fix, library, details }
 }
 
 fn variables() -> Vec<(String, String)> {
@@ -167,6 +173,7 @@ impl fmt::Display for Diagnosis {
             for (label, text) in [("problem", &api.problem), ("fix", &api.fix), ("library", &library)] {
                 text.iter().try_for_each(|text| field(f, label, text))?;
             }
+            api.details.iter().try_for_each(|(label, text)| field(f, label, text))?;
             self.devices_of(api.api, f)?;
         }
         write!(

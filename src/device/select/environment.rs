@@ -11,6 +11,7 @@ pub(super) const REQUIRE_GPU: &str = "WGTENSOR_REQUIRE_GPU";
 pub(super) const ALLOW_SOFTWARE: &str = "WGTENSOR_ALLOW_SOFTWARE";
 pub(super) const VISIBLE_DEVICES: &str = "WGTENSOR_VISIBLE_DEVICES";
 pub(super) const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+const CUBLAS: &str = "WGTENSOR_CUBLAS";
 const CPU_ISA: &str = "WGTENSOR_CPU_ISA";
 const WORK_BUDGET: &str = "WGTENSOR_WORK_BUDGET";
 
@@ -27,6 +28,8 @@ pub(super) struct Environment {
     pub cuda_in_pci_order: bool,
     #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code))]
     pub work_budget: Option<u64>,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub without_cublas: bool,
     /// Changes to a wgpu device's row of the table of variants.
     #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
     pub tuning: String,
@@ -43,6 +46,9 @@ impl Environment {
             allow_software: parsed(ALLOW_SOFTWARE, on_or_off, switch)?.unwrap_or(false),
             visible: parsed(VISIBLE_DEVICES, "indices such as 0,2, or to all or none", indices)?.flatten(),
             work_budget: parsed(WORK_BUDGET, "a count of multiply-adds, such as 1e9", count)?.flatten(),
+            // An empty value leaves the default, as it does for the switches that are off by default.
+            without_cublas: parsed(CUBLAS, on_or_off, |text| switch(text).map(|on| !on && !text.is_empty()))?
+                .unwrap_or(false),
             tuning: tuning_changes()?,
             ..Self::cudas_alone()
         })

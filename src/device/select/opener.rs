@@ -65,8 +65,9 @@ impl Opener {
         Ok(self.picker().every_gpu()?.into_iter().map(chosen).collect())
     }
 
-    fn picker(&self) -> Picker<impl FnOnce() -> Survey, impl Fn(Candidate) -> Result<Device>> {
+    fn picker(&self) -> Picker<impl FnOnce() -> Survey, impl FnOnce() -> Survey, impl Fn(Candidate) -> Result<Device>> {
         Picker {
+            cuda: LazyCell::new(|| Survey::of_cuda(&self.environment)),
             survey: LazyCell::new(|| Survey::of_this_machine(&self.environment)),
             open: |candidate: Candidate| match (candidate, &self.options) {
                 (Candidate::Cpu, None) => Ok(shared_cpu().clone()),
@@ -79,10 +80,10 @@ impl Opener {
         }
     }
 
-    /// Whether the GPU opens and gets a tiny launch right.
-    pub fn try_out(entry: &Entry, environment: &Environment) -> Result<()> {
+    /// Opens the GPU with the default options, if it gets a tiny launch right.
+    pub fn try_out(entry: &Entry, environment: &Environment) -> Result<Device> {
         let opener = Self { environment: environment.clone(), settings: Settings::default(), options: None };
-        opener.new_gpu(entry, &DeviceBuilder::default()).map(drop)
+        opener.new_gpu(entry, &DeviceBuilder::default())
     }
 
     #[cfg(feature = "wgpu-31")]
@@ -135,7 +136,9 @@ impl Opener {
             #[cfg(feature = "cuda")]
             super::Api::Cuda => {
                 use crate::backend::cuda::{Cuda, Options};
-                let options = Options { portable, tf32: options.tf32, work_budget: self.environment.work_budget };
+                let cublas = options.cublas.unwrap_or(!self.environment.without_cublas);
+                let options =
+                    Options { portable, tf32: options.tf32, cublas, work_budget: self.environment.work_budget };
                 Ok(Box::new(Cuda::open(&entry.adapter, options)?))
             }
             #[cfg(feature = "wgpu")]

@@ -23,8 +23,10 @@ pub(super) enum Candidate<'a> {
 /// Something opened, and why it was the one.
 type Picked<T> = Result<(T, String)>;
 
-pub(super) struct Picker<S, O> {
-    /// Lazy, since the CPU by name must load no driver.
+/// Its surveys are lazy: the CPU by name must load no driver, and a GPU that opens through CUDA no driver but CUDA's.
+pub(super) struct Picker<C, S, O> {
+    /// See [`Survey::of_cuda`].
+    pub cuda: LazyCell<Survey, C>,
     pub survey: LazyCell<Survey, S>,
     pub open: O,
     /// What is looked into when an API has no GPU.
@@ -32,7 +34,7 @@ pub(super) struct Picker<S, O> {
     pub require_gpu: bool,
 }
 
-impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
+impl<T, C: FnOnce() -> Survey, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<C, S, O> {
     /// The first of `selectors` that opens.
     pub fn first_of(&self, selectors: &[Selector]) -> Picked<T> {
         let mut story = Vec::new();
@@ -57,8 +59,7 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
         let indices: BTreeSet<usize> = self.survey.gpus().filter_map(|entry| entry.info.index).collect();
         let (mut opened, mut left_out) = (Vec::new(), Vec::new());
         for index in indices {
-            let ways = self.survey.gpus().filter(|entry| entry.info.index == Some(index));
-            match self.first_working(ways, "one of every GPU that works") {
+            match self.first_working(self.ways(Some(index)), "one of every GPU that works") {
                 Ok(picked) => opened.push(picked),
                 Err(fault) => left_out.push(format!("GPU {index} is left out: {fault}")),
             }
@@ -78,11 +79,11 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     fn pick(&self, selector: &Selector) -> Picked<T> {
         match selector {
             Selector::Cpu => Ok(((self.open)(Candidate::Cpu)?, CPU_BY_NAME.into())),
-            Selector::Auto | Selector::Index(_) if self.survey.gpus().next().is_none() => {
+            Selector::Auto | Selector::Index(_) if self.ways(None).next().is_none() => {
                 self.cpu_instead(self.why_no_gpu())
             }
             Selector::Auto => self
-                .first_working(self.survey.gpus(), "the first GPU that works")
+                .first_working(self.ways(None), "the first GPU that works")
                 .or_else(|fault| self.cpu_instead(format!("no GPU works: {fault}"))),
             Selector::Index(index) | Selector::Gpu(index) => self.gpu(*index),
             Selector::Adapter(api, _) => {
@@ -102,19 +103,29 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
         Ok(((self.open)(Candidate::Cpu)?, format!("the CPU was chosen, as {cause}")))
     }
 
+    /// The ways to reach one GPU or any, best first. The other drivers are loaded only once CUDA's way is passed over.
+    fn ways(&self, index: Option<usize>) -> impl Iterator<Item = &Entry> {
+        let first = self.cuda.gpus().find(|it| it.info.api == Api::Cuda && it.info.index == index.or(Some(0)));
+        let is_further = move |entry: &&Entry| {
+            (index.is_none() || entry.info.index == index) && first.is_none_or(|first| first.info.id != entry.info.id)
+        };
+        let further = std::iter::once_with(|| self.survey.gpus()).flatten().filter(is_further);
+        first.into_iter().chain(further)
+    }
+
     fn gpu(&self, index: usize) -> Picked<T> {
+        if self.ways(Some(index)).next().is_some() {
+            return self.first_working(self.ways(Some(index)), "the one asked for");
+        }
         let Some(last) = self.survey.gpus().filter_map(|entry| entry.info.index).max() else {
             return Err(error!(DeviceUnavailable, "{}", self.why_no_gpu()));
         };
-        ensure!(
-            index <= last,
+        Err(error!(
             DeviceUnavailable,
             "the last GPU is {last}{}; the choices are {}",
             self.hiding(),
             list(self.survey.gpus())
-        );
-        let ways = self.survey.gpus().filter(|entry| entry.info.index == Some(index));
-        self.first_working(ways, "the one asked for")
+        ))
     }
 
     fn named(&self, api: Api, is_it: impl Fn(&Entry) -> bool) -> Picked<T> {
@@ -125,10 +136,11 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
             "{}",
             verdict::not_built(api, &self.host)
         );
-        let own = || self.survey.entries.iter().filter(|entry| entry.info.api == api);
+        let survey: &Survey = if api == Api::Cuda { &self.cuda } else { &self.survey };
+        let own = || survey.entries.iter().filter(|entry| entry.info.api == api);
         let Some(entry) = own().find(|entry| is_it(entry)) else {
             return Err(match own().next() {
-                None => error!(DeviceUnavailable, "{}", verdict::why_no_gpu(api, &self.survey, &self.host)),
+                None => error!(DeviceUnavailable, "{}", verdict::why_no_gpu(api, survey, &self.host)),
                 Some(_) => error!(DeviceUnavailable, "{api} has only {}{}", list(own()), self.hiding()),
             });
         };
@@ -176,12 +188,13 @@ impl<T, S: FnOnce() -> Survey, O: Fn(Candidate) -> Result<T>> Picker<S, O> {
     }
 
     fn why_no_cuda(&self) -> Option<String> {
-        let fault = self.survey.cuda.fault()?;
+        let fault = self.cuda.cuda.fault()?;
         Some(format!("CUDA was passed over ({fault})"))
     }
 
     fn hiding(&self) -> String {
-        self.survey.hiders().map(|(variable, count)| format!(" ({variable} hides {count})")).collect()
+        let survey = LazyCell::get(&self.survey).unwrap_or_else(|| &self.cuda);
+        survey.hiders().map(|(variable, count)| format!(" ({variable} hides {count})")).collect()
     }
 }
 

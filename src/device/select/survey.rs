@@ -45,6 +45,17 @@ impl Survey {
         survey
     }
 
+    /// CUDA's GPUs, with the indices that they have in the whole survey, where their cards come first.
+    ///
+    /// This loads no other driver, which might crash or take long, unless `WGTENSOR_VISIBLE_DEVICES` names another card.
+    pub fn of_cuda(environment: &Environment) -> Self {
+        let (cuda, adapters) = CudaState::of_this_machine(environment);
+        if !adapters.is_empty() && environment.visible.iter().flatten().any(|&index| index >= adapters.len()) {
+            return Self::of_this_machine(environment);
+        }
+        Self::new(Vec::new(), cuda, adapters, environment)
+    }
+
     pub fn new(apis: Vec<Api>, cuda: CudaState, adapters: Vec<Adapter>, environment: &Environment) -> Self {
         let (mut gpus, software): (Vec<Card>, Vec<Card>) = cards(adapters)
             .into_iter()
@@ -117,7 +128,7 @@ impl Entry {
     }
 }
 
-/// The physical cards, discrete before integrated and then by PCI address.
+/// The physical cards: those that CUDA reaches first, then discrete before integrated, and then by PCI address.
 fn cards(mut adapters: Vec<Adapter>) -> Vec<Card> {
     forget_shared_addresses(&mut adapters);
     adapters.sort_by_key(|adapter| {
@@ -133,8 +144,11 @@ fn cards(mut adapters: Vec<Adapter>) -> Vec<Card> {
         }
     }
     cards.sort_by_key(|card| {
-        let address = card.iter().find_map(|(adapter, _)| adapter.address.clone());
-        (kind(card) as u8, address.is_none(), address)
+        let adapters = || card.iter().map(|(adapter, _)| adapter);
+        let cuda = adapters().find(|adapter| adapter.api == Api::Cuda);
+        // The order of CUDA's cards must not depend on what the other drivers say.
+        let address = cuda.map_or_else(|| adapters().find_map(|it| it.address.clone()), |it| it.address.clone());
+        (cuda.is_none(), kind(card) as u8, address.is_none(), address)
     });
     cards
 }

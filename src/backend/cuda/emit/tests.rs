@@ -19,7 +19,7 @@ fn parse(text: &str) -> Arc<Shader> {
 
 /// Launches a shader on one buffer, which is bound but for its last four words, and gives the buffer.
 fn launch(shader: &Arc<Shader>, params: &[u32], buffer: &[u32], grid: [u32; 3]) -> Result<Vec<u32>> {
-    let options = Options { portable: false, tf32: false, work_budget: None };
+    let options = Options { portable: false, tf32: false, cublas: true, work_budget: None };
     let cuda = Cuda::open(&adapters()?[0], options)?;
     let mut words = buffer.to_vec();
     let bytes = 4 * words.len() as u64;

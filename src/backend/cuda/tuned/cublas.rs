@@ -4,22 +4,17 @@
 
 use std::ffi::{c_int, c_longlong, c_void};
 use std::ops::Range;
-use std::path::Path;
-use std::ptr::{from_ref, null_mut};
-use std::sync::{Mutex, Once};
+use std::ptr::from_ref;
 
+use super::cublas_handle::{Cublas, SUCCESS};
 use super::lines::Lines;
 use super::product::Product;
 use super::scratch::SCRATCH_FLOATS;
-use crate::backend::cuda::context::{Context, Raw};
-use crate::backend::cuda::libraries::{self, Library};
-use crate::backend::cuda::{Cuda, Version, exit};
-use crate::error::ensure;
+use crate::backend::cuda::Version;
 use crate::sync::lock;
 use crate::{DType, Result};
 
 // The values of cublas_api.h and library_types.h.
-const SUCCESS: c_int = 0;
 const OP_N: c_int = 0;
 const OP_T: c_int = 1;
 const R_32F: c_int = 0;
@@ -30,79 +25,11 @@ const COMPUTE_32F: c_int = 68;
 const COMPUTE_64F: c_int = 70;
 const COMPUTE_32F_FAST_TF32: c_int = 77;
 const GEMM_DEFAULT: c_int = -1;
-/// With the default mode, which never uses TF32, it keeps the parts of a split sum in the compute type.
-const MATH_DISALLOW_REDUCED_PRECISION_REDUCTION: c_int = 16;
 
 /// cuBLAS may sum in sequence. Past this, an F32 or F64 sum goes to kernels that keep it accurate.
 const LONGEST_WIDE_SUM: usize = 16_384;
 /// Past this many calls for a batch that is not evenly strided, one launch of our kernel is cheaper.
 const MAX_CALLS: usize = 32;
-
-type Handle = *mut c_void;
-#[rustfmt::skip]
-type Gemm = unsafe extern "C" fn(
-    Handle, c_int, c_int, c_int, c_int, c_int,
-    *const c_void, u64, c_int, c_int, c_longlong, u64, c_int, c_int, c_longlong,
-    *const c_void, u64, c_int, c_int, c_longlong, c_int, c_int, c_int,
-) -> c_int;
-
-/// A handle on one device's stream.
-pub(super) struct Cublas {
-    context: &'static Context,
-    handle: Mutex<Raw<c_void>>,
-    gemm: Gemm,
-    destroy: unsafe extern "C" fn(Handle) -> c_int,
-}
-
-impl Cublas {
-    fn find(cuda: &Cuda) -> Option<Self> {
-        libraries::candidates("cublas").iter().find_map(|file| {
-            let opened = Self::open(cuda, file);
-            match &opened {
-                Ok(_) => log::debug!("matmul uses {}", file.display()),
-                Err(fault) => log::debug!("matmul cannot use cuBLAS: {fault}"),
-            }
-            opened.ok()
-        })
-    }
-
-    fn open(cuda: &Cuda, file: &Path) -> Result<Self> {
-        let library = Library::open(file)?;
-        let _current = cuda.bind()?;
-        let check = |call: &str, status: c_int| -> Result<()> {
-            ensure!(status == SUCCESS, DeviceUnavailable, "{call} of {} gave status {status}", file.display());
-            Ok(())
-        };
-        // SAFETY: the signatures are those of cublas_api.h, and the handle is used only once it is made.
-        unsafe {
-            let create: unsafe extern "C" fn(*mut Handle) -> c_int = library.function("cublasCreate_v2")?;
-            let set_stream: unsafe extern "C" fn(Handle, *mut c_void) -> c_int =
-                library.function("cublasSetStream_v2")?;
-            let set_mode: unsafe extern "C" fn(Handle, c_int) -> c_int = library.function("cublasSetMathMode")?;
-            let (gemm, destroy) =
-                (library.function("cublasGemmStridedBatchedEx")?, library.function("cublasDestroy_v2")?);
-            let mut handle = null_mut();
-            let status = create(&mut handle);
-            // An exit handler is never removed, so one for each device would be a leak.
-            static STARTED: Once = Once::new();
-            STARTED.call_once(exit::go_first);
-            check("cublasCreate", status)?;
-            let cublas = Self { context: cuda.context, handle: Mutex::new(Raw(handle)), gemm, destroy };
-            check("cublasSetStream", set_stream(handle, cuda.stream().cast()))?;
-            check("cublasSetMathMode", set_mode(handle, MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))?;
-            Ok(cublas)
-        }
-    }
-}
-
-impl Drop for Cublas {
-    fn drop(&mut self) {
-        if let Ok(_current) = self.context.bind_even_if_lost() {
-            // SAFETY: this is the handle's last use.
-            unsafe { (self.destroy)(lock(&self.handle).0) };
-        }
-    }
-}
 
 /// How a matrix lies in memory, in cuBLAS's terms.
 #[derive(Clone, Copy)]
@@ -140,7 +67,7 @@ pub(super) fn multiply(product: &Product) -> Result<bool> {
     let Some(request) = Request::new(product) else {
         return Ok(false);
     };
-    match cuda.tuned.cublas.get_or_init(|| Cublas::find(cuda)) {
+    match cuda.tuned.cublas.get(cuda) {
         Some(cublas) => request.run(cublas),
         None => Ok(false),
     }

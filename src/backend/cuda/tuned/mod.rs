@@ -3,6 +3,7 @@
 mod attention;
 mod call;
 mod cublas;
+mod cublas_handle;
 mod lines;
 mod matmul;
 mod product;
@@ -12,11 +13,11 @@ pub(super) mod source;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use self::cublas::Cublas;
+use self::cublas_handle::LazyCublas;
 use self::scratch::Scratch;
 use self::source::Specialisation;
 use super::Cuda;
@@ -26,15 +27,17 @@ use crate::backend::Binding;
 use crate::op::{Kind, Op};
 
 /// What one device's tuned paths keep between ops.
-#[derive(Default)]
 pub(super) struct State {
     kernels: Mutex<FxHashMap<Specialisation, Arc<Kernel>>>,
-    /// Looked for at the first matmul, since loading it can take a second.
-    cublas: OnceLock<Option<Cublas>>,
+    pub cublas: LazyCublas,
     scratch: Scratch,
 }
 
 impl State {
+    pub fn new(uses_cublas: bool) -> Self {
+        Self { kernels: Mutex::default(), cublas: LazyCublas::new(uses_cublas), scratch: Scratch::default() }
+    }
+
     pub fn trim(&self) {
         self.scratch.free();
     }

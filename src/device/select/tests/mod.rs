@@ -73,6 +73,7 @@ fn ids(adapters: &[Adapter]) -> Vec<String> {
 /// The name of what opens, and the reason. An adapter named `broken` does not open.
 fn pick_in(adapters: &[Adapter], environment: &Environment, text: &str) -> Result<(String, String)> {
     let picker = Picker {
+        cuda: LazyCell::new(|| survey(adapters, environment)),
         survey: LazyCell::new(|| survey(adapters, environment)),
         open: |candidate: Candidate| match candidate {
             Candidate::Cpu => Ok("cpu".to_owned()),
@@ -180,6 +181,7 @@ fn with_no_gpu_the_reason_names_each_api() {
 #[test]
 fn the_cpu_by_name_needs_no_survey() {
     let picker = Picker {
+        cuda: LazyCell::new(|| -> Survey { panic!("CUDA's driver was loaded") }),
         survey: LazyCell::new(|| -> Survey { panic!("the drivers were loaded") }),
         open: |candidate: Candidate| Ok(matches!(candidate, Candidate::Cpu)),
         host: Host::bare("windows", "".as_ref()),
@@ -191,6 +193,15 @@ fn the_cpu_by_name_needs_no_survey() {
 
 fn cuda(ordinal: usize, name: &str, address: &str) -> Adapter {
     Adapter { slot: ordinal, api: Api::Cuda, model: (0, 0), ..card(name, address) }
+}
+
+#[test]
+fn cudas_cards_come_first_and_have_the_same_indices_without_the_other_drivers() {
+    let other_maker = Adapter { model: (0x1002, 0x744c), ..card("amd", "01") };
+    let cudas = [cuda(0, "b", "41"), cuda(1, "a", "21")];
+    let all = [&[other_maker, card("a", "21"), card("b", "41")], &cudas[..]].concat();
+    assert_eq!(listing(&all), ["0 cuda:1 a", "0 vulkan:0 a", "1 cuda:0 b", "1 vulkan:1 b", "2 vulkan:2 amd"]);
+    assert_eq!(listing(&cudas), ["0 cuda:1 a", "1 cuda:0 b"]);
 }
 
 fn cuda_shows(list: &str) -> Environment {

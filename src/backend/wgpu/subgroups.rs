@@ -1,0 +1,131 @@
+//! Measures an adapter's subgroups, since the shaders that use them assume more than wgpu promises: that every subgroup
+//! is full, that they are numbered in order, and that `subgroup_size` is their true width.
+
+use std::sync::Arc;
+
+use super::Wgpu;
+use crate::Result;
+use crate::backend::adapter::Api;
+use crate::backend::{Backend, Binding, Dispatch};
+use crate::kernel::{Shader, Source};
+
+/// The workgroup sizes of the library's shaders that use subgroups. A driver may pick another width for each.
+pub(super) const GROUPS: [u32; 2] = [64, 256];
+
+/// An invocation's number, its subgroup's width, and how many of its shuffles went wrong.
+type Record = [u32; 3];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Subgroups {
+    Absent,
+    /// The driver does not fill them as the shaders assume.
+    Irregular,
+    /// The least width that a shader may get.
+    Regular(u32),
+}
+
+impl Subgroups {
+    /// Runs the trial once for each driver device.
+    pub fn of(gpu: &Wgpu, api: Api) -> Result<Self> {
+        let driver = &gpu.driver;
+        if !driver.device.features().contains(wgpu::Features::SUBGROUP) {
+            return Ok(Self::Absent);
+        }
+        if let Some(&known) = driver.subgroups.get() {
+            return Ok(known);
+        }
+        let [small, large] = GROUPS.map(|invocations| launch(gpu, invocations));
+        let found = Self::judge(&[small?, large?], api, driver.device.adapter_info().subgroup_min_size);
+        if found == Self::Irregular {
+            log::warn!("the subgroups of {} are {found}", driver.device.adapter_info().name);
+        }
+        Ok(*driver.subgroups.get_or_init(|| found))
+    }
+
+    fn judge(workgroups: &[Vec<Record>], api: Api, reported_least: u32) -> Self {
+        let widths: Option<Vec<u32>> = workgroups.iter().map(|records| regular_width(records)).collect();
+        match widths.and_then(|widths| widths.into_iter().min()) {
+            None => Self::Irregular,
+            // wgpu cannot ask Metal, and says 4 for every GPU.
+            Some(measured) if api == Api::Metal => Self::Regular(measured),
+            // Other drivers may give a shader that needs more registers any width down to the one that they report.
+            Some(measured) => Self::Regular(measured.min(reported_least)),
+        }
+    }
+
+    /// The least width, or 0 if shaders must do without subgroups.
+    pub fn width(self) -> u32 {
+        if let Self::Regular(width) = self { width } else { 0 }
+    }
+}
+
+impl std::fmt::Display for Subgroups {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Absent => f.write_str("none"),
+            Self::Irregular => f.write_str("not filled in order, so slower shaders run without them"),
+            Self::Regular(width) => write!(f, "at least {width} wide, and filled in order"),
+        }
+    }
+}
+
+pub(super) fn shader(invocations: u32) -> Result<Shader> {
+    let text = format!("const GROUP = {invocations}u;\n{}", include_str!("subgroups.wgsl"));
+    Shader::parse(Source::new("measure_subgroups", &text))
+}
+
+fn launch(gpu: &Wgpu, invocations: u32) -> Result<Vec<Record>> {
+    let mut records = vec![Record::default(); invocations as usize];
+    let bytes = 0..size_of_val(&records[..]) as u64;
+    let (program, memory) = (gpu.compile(&Arc::new(shader(invocations)?))?, gpu.alloc(bytes.end)?);
+    let bindings = [Binding { memory: &memory, bytes: bytes.clone() }];
+    gpu.launch(&Dispatch { program: &program, params: &[], bindings: &bindings, grid: [1; 3], work: 1 })?;
+    gpu.read(&memory, bytes)?.finish(bytemuck::cast_slice_mut(&mut records))?;
+    Ok(records)
+}
+
+/// The width of a workgroup's subgroups, if they give each invocation a number of its own from 0, and shuffle by it.
+fn regular_width(records: &[Record]) -> Option<u32> {
+    let &[_, width, _] = records.first()?;
+    let mut sorted = records.to_vec();
+    sorted.sort_unstable();
+    let is_regular = sorted.into_iter().zip(0..).all(|(record, number)| record == [number, width, 0]);
+    (is_regular && width.is_power_of_two()).then_some(width)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::variants::library_shaders;
+
+    /// A workgroup whose subgroups have `filled` invocations each, and say that they are `width` wide.
+    fn workgroup(filled: u32, width: u32) -> Vec<Record> {
+        (0..64).rev().map(|local| [local / filled * width + local % filled, width, 0]).collect()
+    }
+
+    #[test]
+    fn the_measured_width_counts_on_metal_and_the_reported_least_elsewhere() {
+        let workgroups = [workgroup(64, 64), workgroup(32, 32)];
+        assert_eq!(Subgroups::judge(&workgroups, Api::Metal, 4), Subgroups::Regular(32));
+        assert_eq!(Subgroups::judge(&workgroups, Api::Vulkan, 8), Subgroups::Regular(8));
+        assert_eq!(Subgroups::judge(&workgroups, Api::Dx12, 64), Subgroups::Regular(32));
+        assert_eq!(Subgroups::judge(&[workgroup(128, 128)], Api::Vulkan, 64), Subgroups::Regular(64));
+    }
+
+    #[test]
+    fn subgroups_that_are_part_empty_or_shuffle_wrongly_are_not_used() {
+        let mut shuffled = workgroup(8, 8);
+        shuffled[5][2] = 1;
+        for records in [workgroup(16, 32), workgroup(32, 16), shuffled, vec![[0; 3]; 64]] {
+            assert_eq!(Subgroups::judge(&[workgroup(8, 8), records], Api::Vulkan, 8), Subgroups::Irregular);
+        }
+    }
+
+    #[test]
+    fn the_trial_has_each_workgroup_size_that_the_library_uses_subgroups_with() {
+        let mut shaders = library_shaders();
+        shaders.retain(|shader| shader.source.text().contains("subgroupShuffle"));
+        let sizes = std::collections::BTreeSet::from_iter(shaders.iter().map(|shader| shader.invocations() as u32));
+        assert_eq!(Vec::from_iter(sizes), GROUPS);
+    }
+}

@@ -1,0 +1,102 @@
+//! A driver that goes wrong and reports no error: it drops work, or fills its subgroups in another way.
+
+use wgtensor::ErrorKind::DeviceLost;
+use wgtensor::{Api, DType, Device, Tensor};
+
+use crate::checks::{assert_computes, assert_fails, assert_mentions};
+use crate::faults::assert_all_lost;
+use crate::machine::Machine;
+use crate::shim::{Calls, Fault};
+use crate::support::Outcome;
+
+pub fn a_dropped_submission_loses_the_device_and_gives_no_stale_data() -> Outcome {
+    type Discovery = fn(&Tensor) -> wgtensor::Result<()>;
+    let discoveries: [Discovery; 3] = [
+        |y| y.to_vec::<f32>().map(drop),
+        |y| pollster::block_on(y.to_vec_async::<f32>()).map(drop),
+        |y| y.device().synchronize(),
+    ];
+    Machine::SHIM.run(|| {
+        for discover in discoveries {
+            // The work is dropped with the call that waits for it, or in an earlier submission that nothing checks.
+            for is_earlier in [false, true] {
+                let device = Device::open("vulkan:0")?;
+                let x = Tensor::from_slice(&[1.0_f32, 2.0], [2], &device)?;
+                // This leaves a plausible value in the pooled buffer and in the staging buffer.
+                assert_eq!(x.add(1)?.to_vec::<f32>()?, [2.0, 3.0]);
+                let y = x.add(10)?.eval()?;
+                Fault::Drop.start();
+                if is_earlier {
+                    drop(x.to_vec_async::<f32>());
+                    Fault::Drop.stop();
+                }
+                assert_fails(discover(&y), DeviceLost, &["dropped some of its work", "open it again"]);
+                if !is_earlier {
+                    Fault::Drop.stop();
+                }
+                assert_all_lost(&x);
+            }
+        }
+        assert_computes(&Device::open("vulkan:0")?);
+        Ok(())
+    })
+}
+
+/// Uploads alone, more than the ledger has marks for, and then launches and a read. Each takes a submission or more.
+fn total_of_uploads(first: u32, device: &Device) -> wgtensor::Result<Vec<u32>> {
+    let upload = |value| Tensor::from_slice(&[value; 64], [64], device);
+    let terms = (first..first + 10).map(upload).collect::<wgtensor::Result<Vec<_>>>()?;
+    terms[1..].iter().try_fold(terms[0].clone(), |total, term| total.add(term))?.to_vec()
+}
+
+pub fn each_command_buffer_may_be_dropped_alone() -> Outcome {
+    // One upload fills a submission.
+    Machine::SHIM.with("WGTENSOR_WORK_BUDGET", "1000").run(|| {
+        let mut losses = 0;
+        for position in 0.. {
+            let device = Device::builder().open("vulkan:0")?;
+            assert_eq!(total_of_uploads(0, &device)?, [45; 64]);
+            Calls::take();
+            Fault::Drop.start_for(position, 1);
+            let total = total_of_uploads(100, &device);
+            Fault::Drop.stop();
+            match total {
+                // wgpu also makes command buffers that hold only barriers, which lavapipe does not need.
+                Ok(total) => assert_eq!(total, [1045; 64], "without command buffer {position}"),
+                lost => {
+                    assert_fails(lost, DeviceLost, &["dropped"]);
+                    losses += 1;
+                }
+            }
+            if Calls::take().command_buffers_dropped() == 0 {
+                break;
+            }
+        }
+        assert!(losses > 10, "{losses}");
+        Ok(())
+    })
+}
+
+fn subgroups_in_the_diagnosis() -> String {
+    let vulkan = wgtensor::diagnose().apis.into_iter().find(|api| api.api == Api::Vulkan).unwrap();
+    let labels = Vec::from_iter(vulkan.details.iter().map(|(label, _)| *label));
+    assert_eq!(labels, ["subgroups", "uploads", "clock"]);
+    assert_eq!(vulkan.details[2].1, "the device times its own launches");
+    vulkan.details[0].1.clone()
+}
+
+pub fn subgroups_are_measured_and_not_used_if_the_driver_misreports_them() -> Outcome {
+    let machine = Machine::SHIM.with("WGTENSOR_ALLOW_SOFTWARE", "1");
+    machine.clone().with("LP_NATIVE_VECTOR_WIDTH", "128").run(|| {
+        assert_eq!(subgroups_in_the_diagnosis(), "at least 4 wide, and filled in order");
+        Ok(())
+    })?;
+    machine.with("SHIM_MISREPORT_SUBGROUPS", "1").run(|| {
+        let device = Device::open("vulkan:0")?;
+        let ones = Tensor::ones([128, 1024], DType::F32, &device)?.eval()?;
+        assert!(ones.sum(-1)?.to_vec::<f32>()? == [1024.0; 128]);
+        assert!(ones.linear(&ones, None)?.to_vec::<f32>()? == [1024.0; 128 * 128]);
+        assert_mentions(&subgroups_in_the_diagnosis(), &["not filled in order"]);
+        Ok(())
+    })
+}
