@@ -1,14 +1,16 @@
 //! Times every candidate for each column of the table of shader variants, and prints the row that a wgpu device should have.
 //!
-//! `cargo bench --bench tune -- [SELECTOR] [COLUMN...]`. A candidate runs in a process of its own, which is given its
-//! row in `WGTENSOR_TUNING`, so one that crashes its driver loses only itself. Every result is held to the CPU's.
+//! `cargo bench --bench tune -- [SELECTOR] [COLUMN...] [--seconds=N]`. A candidate runs in a process of its own, which is
+//! given its row in `WGTENSOR_TUNING`, so one that crashes its driver loses only itself. Every result is held to the CPU's.
+//! With `--seconds` it ends in that time, and names the candidates that it left out.
 
 #[allow(dead_code)]
 #[path = "../src/op/tuning.rs"]
 mod tuning;
 
 use std::error::Error;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use tuning::Form;
 use wgtensor::testing::check_close;
@@ -20,8 +22,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const ORDER: &str = "TUNE_BENCH_COLUMN";
 /// What a child prints in place of its times when the adapter lacks a feature that the candidate needs.
 const UNSUPPORTED: &str = "unsupported";
-/// The candidates take this many turns, and each case keeps its best time.
-const ROUNDS: usize = 2;
+/// A candidate that takes longer counts as hung.
+const PATIENCE: Duration = Duration::from_secs(300);
 /// A software adapter would take minutes over the others.
 const SOFTWARE_CASES: usize = 2;
 
@@ -150,67 +152,118 @@ fn main() -> Result<()> {
         return Err(format!("{device} does not use the table; name a device that wgpu drives, such as vulkan:0").into());
     }
     println!("{device}, {}; milliseconds, and their geometric mean", device.info().kind);
-    let (mut row, mut failures) = (Vec::new(), 0);
-    for (column, values) in columns.iter().filter(|column| named.is_empty() || named.iter().any(|it| it == column.0)) {
+    let seconds = std::env::args().find_map(|argument| Some(argument.strip_prefix("--seconds=")?.parse()));
+    let deadline = seconds.transpose()?.map(|seconds| Instant::now() + Duration::from_secs(seconds));
+    let columns = Vec::from_iter(columns.iter().filter(|it| named.is_empty() || named.iter().any(|name| name == it.0)));
+    let total: usize = columns.iter().map(|column| column.1.len()).sum();
+    let mut sweep = Sweep { selector, deadline, untried: total, row: Vec::new(), failures: 0, left_out: Vec::new() };
+    for (column, values) in columns {
         let cases = cases_on(&device, column);
         if let Some(case) = cases.iter().find(|case| Form::NAMES.contains(column) && case.column() != Some(column)) {
             return Err(format!("{case:?} is not picked by the column {column}").into());
         }
         println!("\n{column}: {cases:?}");
-        let best = contest(&selector, column, values, &row, &mut failures);
-        row.push(format!("{column}={}", best.ok_or("no candidate ran")?));
+        sweep.settle(column, values);
     }
+    let Sweep { row, failures, left_out, .. } = sweep;
     println!("\nThe {} row of TABLE in src/op/tuning.rs should say:\n{}", device.info().kind, row.join(", "));
-    if failures > 0 { Err(format!("{failures} candidates failed, and were left out").into()) } else { Ok(()) }
+    if !left_out.is_empty() {
+        println!("\nLeft out for time: {}", left_out.join(", "));
+    }
+    let summary = format!("of {total} candidates, {failures} failed and {} were left out for time", left_out.len());
+    if failures > 0 {
+        return Err(summary.into());
+    }
+    println!("\n{summary}");
+    Ok(())
 }
 
-/// Prints the times of each value of a column, beside the cells that are settled, and gives the fastest.
-fn contest<'a>(
-    selector: &str,
-    column: &str,
-    values: &[&'a str],
-    settled: &[String],
-    failures: &mut usize,
-) -> Option<&'a str> {
-    let mut entrants: Vec<(&str, Vec<f64>)> = values.iter().map(|&value| (value, Vec::new())).collect();
-    for _ in 0..ROUNDS {
-        entrants.retain_mut(|(value, best)| {
-            match times(selector, column, &format!("{},{column}={value}", settled.join(","))) {
-                Ok(Some(times)) => {
-                    best.resize(times.len(), f64::INFINITY);
-                    best.iter_mut().zip(times).for_each(|(best, time)| *best = best.min(time));
-                    return true;
-                }
-                Ok(None) => println!("  {value:<16}needs what this adapter lacks"),
-                Err(error) => {
-                    println!("  {value:<16}FAILED: {error}");
-                    *failures += 1;
-                }
+/// The search for one device's row, a column at a time.
+struct Sweep {
+    selector: String,
+    deadline: Option<Instant>,
+    /// The candidates of the columns that are still to come.
+    untried: usize,
+    /// The cells that are settled, with which the later columns are timed.
+    row: Vec<String>,
+    failures: usize,
+    left_out: Vec<String>,
+}
+
+/// What became of one run of a candidate.
+enum Outcome {
+    Times(Vec<f64>),
+    Unsupported,
+    OutOfTime,
+}
+
+impl Sweep {
+    /// Prints the times of each value of a column, and adds the fastest to the row if none was left out.
+    fn settle(&mut self, column: &str, values: &[&str]) {
+        let (start, left_out_before) = (Instant::now(), self.left_out.len());
+        let mut timed: Vec<(&str, Vec<f64>)> = values.iter().map(|&value| (value, Vec::new())).collect();
+        timed.retain_mut(|(value, best)| self.improve(column, value, best));
+        // A second turn, of which each case keeps its better time, is taken only if every later candidate gets a first.
+        let needed = start.elapsed() / values.len() as u32 * self.untried as u32;
+        self.untried -= values.len();
+        if self.deadline.is_none_or(|deadline| Instant::now() + 2 * needed < deadline) {
+            timed.retain_mut(|(value, best)| self.improve(column, value, best));
+        }
+        let mean = |times: &[f64]| (times.iter().map(|time| time.ln()).sum::<f64>() / times.len() as f64).exp();
+        for (value, times) in &timed {
+            let cells = String::from_iter(times.iter().map(|ms| format!("{ms:10.3}")));
+            println!("  {value:<16}{cells}  |{:10.3}", mean(times));
+        }
+        let fastest = timed.iter().min_by(|a, b| mean(&a.1).total_cmp(&mean(&b.1)));
+        if let Some((value, _)) = fastest.filter(|_| self.left_out.len() == left_out_before) {
+            self.row.push(format!("{column}={value}"));
+        }
+    }
+
+    /// Runs a candidate, keeps each case's best time, and tells whether it is still in the running.
+    fn improve(&mut self, column: &str, value: &str, best: &mut Vec<f64>) -> bool {
+        match self.run(column, value) {
+            Ok(Outcome::Times(times)) => {
+                best.resize(times.len(), f64::INFINITY);
+                best.iter_mut().zip(times).for_each(|(best, time)| *best = best.min(time));
+                return true;
             }
-            false
-        });
+            Ok(Outcome::OutOfTime) if !best.is_empty() => return true,
+            Ok(Outcome::OutOfTime) => self.left_out.push(format!("{column}={value}")),
+            Ok(Outcome::Unsupported) => println!("  {value:<16}needs what this adapter lacks"),
+            Err(error) => {
+                println!("  {value:<16}FAILED: {error}");
+                self.failures += 1;
+            }
+        }
+        false
     }
-    let mean = |times: &[f64]| (times.iter().map(|time| time.ln()).sum::<f64>() / times.len() as f64).exp();
-    for (value, times) in &entrants {
-        println!(
-            "  {value:<16}{}  |{:10.3}",
-            String::from_iter(times.iter().map(|ms| format!("{ms:10.3}"))),
-            mean(times)
-        );
-    }
-    entrants.iter().min_by(|a, b| mean(&a.1).total_cmp(&mean(&b.1))).map(|entrant| entrant.0)
-}
 
-/// Of a column's cases, in a child that has these changes to its row.
-fn times(selector: &str, column: &str, changes: &str) -> Result<Option<Vec<f64>>> {
-    let mut child = Command::new(std::env::current_exe()?);
-    let output = child.arg(selector).env(ORDER, column).env(tuning::VARIABLE, changes).output()?;
-    if !output.status.success() {
-        return Err(format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim()).into());
+    /// Times a column's cases in a child whose row has the settled cells and this value.
+    fn run(&self, column: &str, value: &str) -> Result<Outcome> {
+        let (start, is_late) = (Instant::now(), || self.deadline.is_some_and(|deadline| Instant::now() >= deadline));
+        if is_late() {
+            return Ok(Outcome::OutOfTime);
+        }
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg(&self.selector).env(ORDER, column);
+        command.env(tuning::VARIABLE, format!("{},{column}={value}", self.row.join(",")));
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
+        while child.try_wait()?.is_none() {
+            if is_late() || start.elapsed() > PATIENCE {
+                child.kill()?;
+                return if is_late() { Ok(Outcome::OutOfTime) } else { Err("it hung".into()) };
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let output = child.wait_with_output()?;
+        if !output.status.success() {
+            return Err(format!("{}, after the message above", output.status).into());
+        }
+        let printed = String::from_utf8(output.stdout)?;
+        if printed.trim() == UNSUPPORTED {
+            return Ok(Outcome::Unsupported);
+        }
+        Ok(Outcome::Times(printed.lines().map(str::parse).collect::<std::result::Result<_, _>>()?))
     }
-    let printed = String::from_utf8(output.stdout)?;
-    if printed.trim() == UNSUPPORTED {
-        return Ok(None);
-    }
-    Ok(Some(printed.lines().map(str::parse).collect::<std::result::Result<_, _>>()?))
 }

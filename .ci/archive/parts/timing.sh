@@ -1,0 +1,35 @@
+# Sourced by `run`: the parts `compare` and `tune`. Each is told its time, and ends a little before its limit by itself.
+
+part_compare() {
+    if ! command -v python3 >/dev/null; then
+        row compare - - "left out" "it needs python3, with PyTorch"
+        return
+    fi
+    local list="${devices[*]}"
+    # The archive's copy of the WebGPU plugin comes after any that the caller names.
+    reported compare - "${list// /,}" "$1" env PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1 \
+        PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$here/python" \
+        python3 "$here/peers/run.py" gpu --python python3 --worker "$bin/peers" --wgtensor "$bin/wgtensor" \
+        --devices "${list// /,}" --budget "$(usable_seconds "$1")" --output "$out/compare"
+}
+
+part_tune() {
+    local device deadline adapters=()
+    for device in "${devices[@]}"; do
+        case $device in
+        cuda:*) row tune "$device" - "left out" "CUDA has no table of kernels to choose from" ;;
+        *) adapters+=("$device") ;;
+        esac
+    done
+    while [ ${#adapters[@]} -gt 0 ]; do
+        device=${adapters[0]} deadline=$(share "$1" ${#adapters[@]})
+        adapters=("${adapters[@]:1}")
+        reported tune "$device" "kernel table" "$deadline" "$bin/tune" "$device" "--seconds=$(usable_seconds "$deadline")"
+    done
+}
+
+# usable_seconds DEADLINE: the time until then, less a margin for ending.
+usable_seconds() {
+    local seconds=$(($1 - SECONDS - 5))
+    echo $((seconds > 1 ? seconds : 1))
+}
