@@ -24,8 +24,11 @@ SMOLLM2 = {
 }
 # The cases that time a fresh process, with empty caches of kernels and with full ones.
 COLD_STARTS = "start-cold", "start-warm"
-# Two F16 results may each be rounded a few times, or in a model after each of its ops.
-F16_OP_TOLERANCE, F16_MODEL_TOLERANCE = 5e-3, 4e-2
+# Two F16 results of an op may each have been rounded a few times.
+F16_OP_TOLERANCE = 5e-3
+# At full size, PyTorch's own F16 results are 5e-3 from the F32 ones for MiniLM, and 4e-2
+# after SmolLM2's 30 layers.
+F16_MODEL_TOLERANCES = {"minilm": 2e-2, "resnet50": 2e-2, "smollm2": 0.1}
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ def in_f16(case: Case) -> Case:
         name=f"{case.name}-f16",
         title=f"{case.title}, F16",
         limit=limit,
-        tolerance=F16_MODEL_TOLERANCE if case.model else F16_OP_TOLERANCE,
+        tolerance=F16_MODEL_TOLERANCES.get(case.model, F16_OP_TOLERANCE),
         dtype="float16",
     )
 

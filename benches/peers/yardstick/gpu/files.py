@@ -103,6 +103,7 @@ class Makers:
         self.root = root
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self.lacks: dict[str, list[str]] = {}
+        self.shown_logs: set[str] = set()
         environment = environment | {
             "CUDA_VISIBLE_DEVICES": "",
             "OMP_NUM_THREADS": MAKER_THREADS,
@@ -148,7 +149,10 @@ class Makers:
             findings.omissions.append(f"{doing} needs {', '.join(lacks)}")
             return
         log = self.log(case.model).read_text()
-        print(log, file=sys.stderr)
+        if case.model not in self.shown_logs:
+            self.shown_logs.add(case.model)
+            print(log, file=sys.stderr)
         status, last = self.processes[case.model].returncode, log.splitlines()[-1:]
         text = " ".join([f"{doing} ended with status {status}.", *last])
-        findings.fail(text, is_ours=False)
+        # The model goes unchecked though the machine has all that it needs.
+        findings.fail(text, is_ours=True)
