@@ -40,9 +40,8 @@ class FailingWorkers(unittest.TestCase):
                 timeout=120,
                 check=False,
             )
-            self.assertTrue(
-                done.stdout.splitlines()[-1].startswith("gpu: "), done.stderr
-            )
+            self.summary = done.stdout.splitlines()[-1]
+            self.assertTrue(self.summary.startswith("gpu: "), done.stderr)
             return done.returncode, json.loads(Path(folder, "results.json").read_text())
 
     def timed(self, report: dict[str, Any], device: str) -> list[str]:
@@ -65,6 +64,7 @@ class FailingWorkers(unittest.TestCase):
     def test_a_wrong_result_fails_the_run(self) -> None:
         status, report = self.run_part("good,wrong")
         self.assertEqual((status, report["failures"]), (1, []))
+        self.assertIn("3 with no peer to check them; disagreements 1;", self.summary)
         (disagreement,) = report["disagreements"]
         self.assertRegex(disagreement, "^matmul .*: wrong ")
 

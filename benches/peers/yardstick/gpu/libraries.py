@@ -155,6 +155,8 @@ class Libraries:
     def environment(self) -> dict[str, str]:
         caches = caches_in(self.root / "cache")
         fixed = {"HF_HUB_OFFLINE": "1", "NVIDIA_TF32_OVERRIDE": "0"}
+        # The peers leave files of their own in the temporary folder.
+        fixed["TMPDIR"] = str(self.root)
         return caches | programs.environment(self.clock.options) | fixed
 
     def add(

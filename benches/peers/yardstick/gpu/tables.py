@@ -92,8 +92,11 @@ def summary(findings: Findings) -> str:
     verdicts = [target.verdict for target in targets.judge(findings)]
     met, missed = verdicts.count("met"), verdicts.count("MISSED")
     unjudged = len(verdicts) - met - missed
+    references = [x.reference.partition(" (")[0] for x in findings.results.values()]
+    unchecked = sum(name in ours(findings) for name in references)
     return (
-        f"gpu: cases {len(findings.results)} run, {len(findings.pending)} left out; "
+        f"gpu: cases {len(findings.results)} run, {len(findings.pending)} left out, "
+        f"{unchecked} with no peer to check them; "
         f"disagreements {len(findings.disagreements)}; "
         f"failures {len(findings.our_failures)} ours, {len(findings.peer_failures)} "
         "the peers'; "
