@@ -117,7 +117,7 @@ fn add_values(job: Job, local: u32, column: u32, weights: Block, results: ptr<fu
 
 // A row with nothing to attend to has the sum 0, and gives zeros.
 fn normalized(result: T, sum: T) -> T {
-    return select(result / sum, T(), eq_float(sum, T()));
+    return select(div_float(result, sum), T(), eq_float(sum, T()));
 }
 
 fn emit(row: u32, column: u32, result: T, sum: T) {

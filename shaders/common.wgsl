@@ -44,6 +44,14 @@ fn remaining(size: u32, start: u32) -> u32 {
     return size - min(start, size);
 }
 
+// `bits`, which the driver cannot know until it has the uniform. Metal compiles with fast math, which may put any value
+// in place of a constant infinity or NaN. Every `Params` has `first_group`, which is below 2^31.
+// @identity
+fn opaque_to_driver_bits(bits: u32) -> u32 {
+    let unseen_zero = bitcast<u32>(min(bitcast<i32>(params.first_group), 0));
+    return bits ^ unseen_zero;
+}
+
 const BAD_INDEX = 0xffffffffu;
 
 // A position along an axis of `size`, which is not 0; a negative index counts from the end. One out of range

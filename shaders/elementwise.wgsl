@@ -26,7 +26,7 @@ struct Positions {
 }
 
 // `x`, given a zero that the driver cannot see. Without this it folds `x - x` to 0, NaN or not, and
-// reorders or merges the ops of a chain. The CPU interpreter does neither, and skips calls that are marked so.
+// reorders or merges the ops of a chain. The CPU and CUDA do neither, and skip calls that are marked so.
 // @identity
 fn opaque_to_driver_f32(x: f32, zero: u32) -> f32 {
     return bitcast<f32>(bitcast<u32>(x) ^ zero);

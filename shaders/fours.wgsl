@@ -39,12 +39,13 @@ fn softmax_fours(group: Workgroup, who: Invocation) {
         return;
     }
     let log_sum = log_float(sum);
+    let scale = recip_float(sum);
     for (var k = 4u * me.rank; k < params.len; k += 4u * TEAM) {
         let shifted = four_of_x(start.x + k) - greatest;
         if LOG {
             store4_out(start.y + k, shifted - log_sum);
         } else {
-            store4_out(start.y + k, exp_of_four(shifted) / sum);
+            store4_out(start.y + k, exp_of_four(shifted) * scale);
         }
     }
 }
@@ -58,7 +59,7 @@ fn moments_in_fours(group: Workgroup, me: Member, start: u32, centre: T) -> Part
         sums += distances;
         squares += distances * distances;
     }
-    return team_total(group, me, Partial(sum_of_four(sums), sum_of_four(squares)), 0u) / T(params.len);
+    return row_means(team_total(group, me, Partial(sum_of_four(sums), sum_of_four(squares)), 0u));
 }
 
 @compute @workgroup_size(GROUP)

@@ -23,6 +23,10 @@ fn combine(a: Partial, b: Partial, how: u32) -> Partial {
     return a + b;
 }
 
+fn row_means(sums: Partial) -> Partial {
+    return Partial(div_float(sums.x, T(params.len)), div_float(sums.y, T(params.len)));
+}
+
 // The means, over a row, of its distance from `centre` and of that distance squared.
 fn moments(me: Member, start: u32, centre: T) -> Partial {
     var sums = Partial();
@@ -30,7 +34,7 @@ fn moments(me: Member, start: u32, centre: T) -> Partial {
         let distance = load_x(start + k * params.x_step) - centre;
         sums += Partial(distance, distance * distance);
     }
-    return team_combine(me, TEAM, sums, 0u) / T(params.len);
+    return row_means(team_combine(me, TEAM, sums, 0u));
 }
 
 @compute @workgroup_size(GROUP)

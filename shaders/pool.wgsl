@@ -23,7 +23,7 @@ fn as_it_is(total: T, taps: u32) -> T {
 }
 
 fn averaged(total: T, taps: u32) -> T {
-    return total / T(taps);
+    return div_float(total, T(taps));
 }
 
 // How many taps of a window that starts at `corner` come before `limit`. Both count from the start of the padding.

@@ -34,7 +34,7 @@ fn philox(counter: u32) -> vec4<u32> {
 
 // Box and Muller's two normal values from two uniform ones in [0, 1).
 fn normal_pair(unit: vec2<f32>) -> vec2<f32> {
-    let radius = sqrt(-2.0 * log_float(1.0 - unit.x));
+    let radius = float_root(-2.0 * log_float(1.0 - unit.x));
     let angle = 6.283185307179586 * unit.y;
     return radius * vec2(cos_float(angle), sin_float(angle));
 }

@@ -20,5 +20,5 @@ fn as_it_is(total: T) -> T {
 }
 
 fn divided(total: T) -> T {
-    return total / T(params.divisor);
+    return div_float(total, T(params.divisor));
 }

@@ -50,12 +50,13 @@ fn softmax(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
         return;
     }
     let log_sum = log_float(sum);
+    let scale = recip_float(sum);
     for (var k = me.rank; k < params.len; k += TEAM) {
         let shifted = load_x(start.x + k * params.x_step) - greatest;
         if LOG {
             store_out(start.y + k * params.out_step, shifted - log_sum);
         } else {
-            store_out(start.y + k * params.out_step, exp_float(shifted) / sum);
+            store_out(start.y + k * params.out_step, exp_float(shifted) * scale);
         }
     }
 }

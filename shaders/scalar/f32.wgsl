@@ -20,15 +20,12 @@ const FLOAT_QUARTER_PI_TAIL: Float = -2.1855694e-8;
 const FLOAT_HALF_PI_PIECES = vec4<Float>(1.57080078125, -4.453584551811218e-6, -8.706138032721356e-10, 6.223372e-14);
 const FLOAT_SMALL_ANGLE: Float = 6400.0;
 
-// A `let` is never a constant expression, in which WGSL refuses infinity and NaN.
 fn infinity() -> Float {
-    let bits = 0x7f800000u;
-    return bitcast<f32>(bits);
+    return bitcast<f32>(opaque_to_driver_bits(0x7f800000u));
 }
 
 fn nan() -> Float {
-    let bits = 0x7fc00000u;
-    return bitcast<f32>(bits);
+    return bitcast<f32>(opaque_to_driver_bits(0x7fc00000u));
 }
 
 // A word that grows with |x|: 0 for zero alone, and past FLOAT_INFINITE_MAGNITUDE for NaN alone.
@@ -90,6 +87,17 @@ fn float_parts(x: Float) -> FloatParts {
 // Of a normal number, with the implicit bit.
 fn float_significand(x: Float) -> vec2<u32> {
     return vec2((bitcast<u32>(x) & 0x007fffffu) | 0x00800000u, 0u);
+}
+
+// Of a signed integer that is at most 128 times a significand. Only the low word is read, so the
+// compiler drops all the work for the high one.
+fn float_from_short(value: vec2<u32>) -> Float {
+    return f32(bitcast<i32>(value.x));
+}
+
+// The float that is `ulps` places above a positive x.
+fn float_stepped(x: Float, ulps: i32) -> Float {
+    return bitcast<f32>(bitcast<i32>(x) + ulps);
 }
 
 fn neg_float(x: Float) -> Float {
@@ -181,5 +189,5 @@ fn normal_tail_ratio(x: Float) -> Float {
     q = fma(q, x, 1.2033279);
     q = fma(q, x, 1.675039);
     q = fma(q, x, 1.0);
-    return p / q;
+    return float_ratio(p, q);
 }

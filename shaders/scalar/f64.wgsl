@@ -20,13 +20,12 @@ const FLOAT_QUARTER_PI_TAIL: Float = 3.061616997868383e-17;
 const FLOAT_HALF_PI_PIECES = vec4<Float>(1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32);
 const FLOAT_SMALL_ANGLE: Float = 1048576.0;
 
-// A call is never a constant expression, in which WGSL refuses infinity and NaN.
 fn infinity() -> Float {
-    return double_from_words(vec2(0u, 0x7ff00000u));
+    return double_from_words(vec2(0u, opaque_to_driver_bits(0x7ff00000u)));
 }
 
 fn nan() -> Float {
-    return double_from_words(vec2(0u, 0x7ff80000u));
+    return double_from_words(vec2(0u, opaque_to_driver_bits(0x7ff80000u)));
 }
 
 // A word that grows with |x|: 0 for zero alone, and past FLOAT_INFINITE_MAGNITUDE for NaN alone.
@@ -94,6 +93,16 @@ fn float_parts(x: Float) -> FloatParts {
 fn float_significand(x: Float) -> vec2<u32> {
     let bits = double_to_words(x);
     return vec2(bits.x, (bits.y & 0x000fffffu) | 0x00100000u);
+}
+
+// Of a signed integer that is at most 128 times a significand.
+fn float_from_short(value: vec2<u32>) -> Float {
+    return cast_i64_to_f64(value);
+}
+
+// The float that is `ulps` places above a positive x.
+fn float_stepped(x: Float, ulps: i32) -> Float {
+    return double_from_words(add_i64(double_to_words(x), cast_i32_to_i64(ulps)));
 }
 
 fn neg_float(x: Float) -> Float {
@@ -228,5 +237,5 @@ fn normal_tail_ratio(x: Float) -> Float {
     q = fma(q, x, 2.5600929868211377);
     q = fma(q, x, 2.3471312298277063);
     q = fma(q, x, 1.0);
-    return p / q;
+    return float_ratio(p, q);
 }

@@ -3,7 +3,8 @@
 //
 // A driver may assume that there is no NaN, reorder a sum, flush subnormals and split an fma, and
 // its transcendental built-ins are loose. So special values are found on the bits, each ordering
-// that matters is pinned, and only + - * /, sqrt and the roundings are left to the driver.
+// that matters is pinned, and only + - * and the roundings are left to the driver. Quotients and
+// roots come from division.wgsl, but for a few plain `/` whose error is corrected or scaled down.
 
 const FLOAT_LN_2: Float = 0.6931471805599453;
 const FLOAT_LOG2_E: Float = 1.4426950408889634;
@@ -127,25 +128,6 @@ fn mul_float(a: Float, b: Float) -> Float {
     return a * b;
 }
 
-fn div_float(a: Float, b: Float) -> Float {
-    return a / b;
-}
-
-fn recip_float(x: Float) -> Float {
-    return 1.0 / x;
-}
-
-fn sqrt_float(x: Float) -> Float {
-    if !float_is_regular(x) | float_is_negative(x) {
-        return select(x, nan(), float_is_negative(x) & !float_is_zero(x));
-    }
-    return sqrt(x);
-}
-
-fn rsqrt_float(x: Float) -> Float {
-    return 1.0 / sqrt_float(x);
-}
-
 // C's fmod, by long division of the digits, so it is exact.
 fn rem_float(a: Float, b: Float) -> Float {
     if (float_magnitude(a) >= FLOAT_INFINITE_MAGNITUDE) | is_nan_float(b) | float_is_zero(b) {
@@ -260,19 +242,19 @@ fn sinh_float(x: Float) -> Float {
         result = exp_scaled(size, -1);
     } else {
         let growth = expm1_bounded(size);
-        result = 0.5 * (growth + growth / (growth + 1.0));
+        result = 0.5 * (growth + float_ratio(growth, growth + 1.0));
     }
     return float_keep_nan(float_with_sign(result, x), x);
 }
 
 fn cosh_float(x: Float) -> Float {
     let rising = exp_scaled(min(abs(x), FLOAT_EXP_LIMIT), -1);
-    return float_keep_nan(rising + 0.25 / rising, x);
+    return float_keep_nan(rising + div_float(0.25, rising), x);
 }
 
 fn tanh_float(x: Float) -> Float {
     let fall = expm1_bounded(max(abs(x) * -2.0, -40.0));
-    return float_keep_nan(float_with_sign(fall / (fall + 2.0), x), x);
+    return float_keep_nan(float_with_sign(float_ratio(fall, fall + 2.0), x), x);
 }
 
 fn erf_float(x: Float) -> Float {
@@ -394,7 +376,7 @@ fn pow_float(x: Float, y: Float) -> Float {
     } else if float_is_negative(x) & !whole {
         size = nan();
     } else if float_same(y, 0.5) {
-        size = sqrt(x);
+        size = float_root(x);
     } else {
         size = pow_by_logarithm(x, y);
     }
@@ -528,7 +510,7 @@ fn tan_float(x: Float) -> Float {
     let sine = sin_near_zero(angle.rest);
     let cosine = cos_near_zero(angle.rest);
     let odd = (angle.turns & 1u) != 0u;
-    let value = select(sine, cosine, odd) / select(cosine, sine, odd);
+    let value = div_float(select(sine, cosine, odd), select(cosine, sine, odd));
     return select(value, neg_float(value), odd != float_is_negative(x));
 }
 
@@ -537,7 +519,7 @@ fn tan_float(x: Float) -> Float {
 fn angle_of_point(rise: Float, run: Float, mirrored: bool) -> Float {
     let shallow = rise + rise <= run;
     let steep = run + run <= rise;
-    let ratio = select(select(rise - run, -run, steep), rise, shallow) / select(select(rise + run, rise, steep), run, shallow);
+    let ratio = div_float(select(select(rise - run, -run, steep), rise, shallow), select(select(rise + run, rise, steep), run, shallow));
     let square = ratio * ratio;
     let offset = fma(ratio * square, atan_polynomial(square), ratio);
     let octant = select(select(1, 2, steep), 0, shallow);
@@ -548,7 +530,7 @@ fn angle_of_point(rise: Float, run: Float, mirrored: bool) -> Float {
 
 // sqrt(1 - x^2), which does not cancel near 1.
 fn unit_circle_height(x: Float) -> Float {
-    return sqrt(float_pinned(1.0 - x) * float_pinned(1.0 + x));
+    return float_root(float_pinned(1.0 - x) * float_pinned(1.0 + x));
 }
 
 fn asin_float(x: Float) -> Float {
@@ -566,14 +548,15 @@ fn atan_float(x: Float) -> Float {
 }
 
 fn atan2_float(y: Float, x: Float) -> Float {
-    // Both are scaled to bring x near 1. Two infinities have like parts, and give a diagonal.
+    // Both are scaled to bring x near 2, so that y is subnormal, and may be flushed, only if the angle is.
+    // Two infinities have like parts, and give a diagonal.
     let rise = float_parts(y);
     let run = float_parts(x);
     let level = float_is_zero(y) | (is_inf_float(x) & !is_inf_float(y));
     let upright = float_is_zero(x) | (is_inf_float(y) & !is_inf_float(x));
     let shift = select(clamp(rise.exponent - run.exponent, FLOAT_LOWEST_SCALE, 64), 64, upright);
-    let height = select(float_scale(rise.fraction, shift), 0.0, level);
-    let angle = angle_of_point(height, run.fraction, float_is_negative(x));
+    let height = select(float_scale(rise.fraction, shift + 1), 0.0, level);
+    let angle = angle_of_point(height, 2.0 * run.fraction, float_is_negative(x));
     return select(nan(), float_with_sign(angle, y), float_neither_nan(x, y));
 }
 
@@ -586,7 +569,7 @@ fn leaky_relu_float(x: Float, slope: Float) -> Float {
 // The logistic function, or anything for NaN.
 fn logistic_curve(x: Float) -> Float {
     let decay = exp_decay(x);
-    return select(1.0, decay, x < 0.0) / (decay + 1.0);
+    return float_ratio(select(1.0, decay, x < 0.0), decay + 1.0);
 }
 
 fn sigmoid_float(x: Float) -> Float {

@@ -70,11 +70,19 @@ pub(crate) struct Settings {
     /// For the CPU, and for what falls back to it.
     pub threads: Threads,
     pub isa: Isa,
+    pub loose: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { memory_limit: None, fallback: Fallback::Allow, tuned: true, threads: Threads::Current, isa: Isa::best() }
+        Self {
+            memory_limit: None,
+            fallback: Fallback::Allow,
+            tuned: true,
+            threads: Threads::Current,
+            isa: Isa::best(),
+            loose: false,
+        }
     }
 }
 
@@ -82,6 +90,7 @@ impl Settings {
     fn cpu_mode(&self, checked: bool) -> Mode {
         match (checked, self.tuned) {
             (true, _) => Mode::Checked,
+            (false, _) if self.loose => Mode::Loose,
             (false, true) => Mode::Tuned,
             (false, false) => Mode::Untuned,
         }

@@ -4,6 +4,8 @@
 mod data_flow;
 mod double_words;
 mod dump;
+#[cfg(feature = "cuda")]
+mod identities;
 mod library;
 mod scalar;
 mod source;
@@ -22,6 +24,7 @@ use crate::error::error;
 /// A compute shader with one entry point.
 ///
 /// Everything is in group 0. Binding 0 is the uniform, and storage buffers follow from binding 1 with no gap.
+#[derive(Clone)]
 pub(crate) struct Shader {
     /// Unique in the process, for backends to cache by.
     pub id: u64,

@@ -2,9 +2,11 @@
 
 use super::Item;
 
-/// The line above a function that gives its first argument back, and is there only to hide that from a driver.
+/// The line above a function that gives its first argument back under IEEE 754's arithmetic. It is there only for a
+/// driver's: to hide a value from fast math, or to repair an inexact result.
 const IDENTITY_MARK: &str = "// @identity";
 
+#[derive(Clone)]
 pub(crate) struct Source {
     name: String,
     text: String,
@@ -39,7 +41,7 @@ impl Source {
         self.text.push_str("\n\n");
     }
 
-    /// Whether a backend that rewrites no arithmetic may replace calls of this function by their first argument.
+    /// Whether a backend with IEEE 754's arithmetic may replace calls of this function by their first argument.
     pub fn is_identity(&self, function: &str) -> bool {
         self.identities.iter().any(|name| name == function)
     }

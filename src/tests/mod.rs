@@ -4,6 +4,7 @@ pub(crate) mod candidates;
 mod chains;
 mod checked;
 mod layers;
+mod loose;
 mod manual;
 mod overwriting;
 mod private_ops;

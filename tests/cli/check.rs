@@ -9,6 +9,7 @@ use crate::support::{Outcome, Suite, tests};
 pub fn add(suite: &mut Suite) {
     tests!(suite;
         every_case_passes_on_vulkan,
+        every_case_passes_with_loose_arithmetic,
         a_miscompiled_kernel_is_caught_and_its_op_named,
         a_fallback_is_told_apart_from_a_pass,
         a_gpu_that_does_not_open_fails_the_check,
@@ -32,6 +33,16 @@ fn every_case_passes_on_vulkan() -> Outcome {
     }
     // F32 is held to F64, so some error is bound to show.
     assert!(results(&report).iter().any(|result| result["op"] == "matmul" && result["error"] != 0.0));
+    Ok(())
+}
+
+fn every_case_passes_with_loose_arithmetic() -> Outcome {
+    let run = |arguments: &[&str]| Machine::NO_DRIVER.wgtensor(["check", "--json"].iter().chain(arguments));
+    let loose = run(&["--loose"])?.exits_with(0)?.json()?;
+    assert!(results(&loose).len() > 200 && results(&loose).iter().all(|result| result["status"] == "ok"));
+    // Its errors are not those of the same shaders with exact arithmetic, so the flag has reached the device.
+    let exact = run(&["--no-tuned", "-f", "erf F32"])?.exits_with(0)?.json()?;
+    assert!(!results(&loose).contains(&results(&exact)[0]));
     Ok(())
 }
 

@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         external_data_needs_no_length,
         int64_shape_arithmetic_downloads_nothing,
         int64_indices_need_no_fallback,
+        quantization_rounds_ties_to_even,
     );
     #[cfg(unix)]
     support::tests_on!(suite, Target::ALL; external_data_follows_a_caches_links_and_no_other_way_out);
@@ -31,6 +32,17 @@ fn slice_with_a_negative_step_follows_onnx(target: Target) -> Outcome {
         let graph = x_to_y().constant("start", &[start], &[1]).constant("end", &[end], &[1]);
         let graph = graph.constant("step", &[step], &[1]).op("Slice", &["x", "start", "end", "", "step"], "y");
         assert_eq!(y_of::<f32>(&graph.load(13, &device)?, &[0., 1., 2., 3., 4.])?, expected);
+    }
+    Ok(())
+}
+
+fn quantization_rounds_ties_to_even(target: Target) -> Outcome {
+    let device = target.open()?;
+    for scale in [3.0_f32, 7.0, 0.171875, 41.0] {
+        let graph = Graph::default().any_input("x", DType::F32).output("y", DType::U8).constant("scale", &[scale], &[]);
+        let model = graph.op("QuantizeLinear", &["x", "scale"], "y").load(13, &device)?;
+        let ties = Vec::from_iter((0..255_u8).map(|step| (f32::from(step) + 0.5) * scale));
+        assert_eq!(y_of::<u8>(&model, &ties)?, Vec::from_iter((0..255).map(|step| step + step % 2)));
     }
     Ok(())
 }

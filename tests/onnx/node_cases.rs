@@ -15,7 +15,8 @@ pub fn register(suite: &mut Suite) {
         Ok(cases) => cases,
         Err(stop) => return suite.test("node_cases", || Err(stop)),
     };
-    let targets: &[Target] = if is_full_run() { &Target::ALL } else { &[Target::Cpu, Target::Vulkan] };
+    let targets: &[Target] =
+        if is_full_run() { &Target::ALL } else { &[Target::Cpu, Target::CpuLoose, Target::Vulkan] };
     for folder in cases {
         let name = format!("node_cases::{}", folder.file_name().unwrap().display());
         suite.test_on(&name, targets, move |target| gives_the_expected_outputs(&folder, target));

@@ -7,13 +7,13 @@ use wgtensor::{DType, Device, Result, Tensor};
 
 use crate::check_suite::input::{given, random};
 use crate::check_suite::unary::UNARY;
-use crate::check_suite::{Case, Expected, Finding, Status, cases, reference_device, stated};
+use crate::check_suite::{Case, Expected, Finding, Status, cases, division, reference_device, stated};
 use crate::kit::Contract;
 use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; the_stated_results_hold);
-    // By default `tests/cli` runs them on Vulkan, through the command.
+    // By default `tests/cli` runs them on Vulkan and on the loose CPU, through the command.
     let targets = if is_full_run() { &Target::ALL[..] } else { &[Target::Cpu, Target::CpuUntuned] };
     tests_on!(suite, targets; every_case_holds_matmul_too);
     tests!(suite;
@@ -26,7 +26,8 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn the_stated_results_hold(target: Target) -> Outcome {
-    hold(&stated::cases(), target)
+    hold(&stated::cases(), target)?;
+    hold(&division::cases(), target)
 }
 
 /// The word `matmul` in its name adds the target without cuBLAS.

@@ -18,6 +18,7 @@ mod channel_norm;
 mod check;
 mod conv;
 mod create;
+mod division;
 mod einsum;
 mod field_cases;
 mod fusion;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
     weights::register(&mut suite);
     unary::register(&mut suite);
     binary::register(&mut suite);
+    division::register(&mut suite);
     chains::register(&mut suite);
     fusion::register(&mut suite);
     overwriting::register(&mut suite);

@@ -13,6 +13,8 @@ pub enum Target {
     Cpu,
     CpuUntuned,
     CpuChecked,
+    /// The interpreter, with a GPU's shader variants and arithmetic as loose as WGSL allows.
+    CpuLoose,
     /// `vulkan:0`; where the platform has another API, its first adapter.
     Vulkan,
     VulkanPortable,
@@ -24,15 +26,17 @@ pub enum Target {
 }
 
 impl Target {
-    pub const ALL: [Target; 7] = [
+    pub const ALL: [Target; 8] = [
         Target::Cpu,
         Target::CpuUntuned,
         Target::CpuChecked,
+        Target::CpuLoose,
         Target::Vulkan,
         Target::VulkanPortable,
         Target::Cuda,
         Target::CudaUntuned,
     ];
+    /// Those that run as a user's CPU does, so not [`Target::CpuLoose`].
     pub const CPUS: [Target; 3] = [Target::Cpu, Target::CpuUntuned, Target::CpuChecked];
     pub const VULKANS: [Target; 2] = [Target::Vulkan, Target::VulkanPortable];
     pub const CUDAS: [Target; 3] = [Target::Cuda, Target::CudaNoCublas, Target::CudaUntuned];
@@ -42,7 +46,7 @@ impl Target {
     }
 
     pub fn is_cpu(self) -> bool {
-        Target::CPUS.contains(&self)
+        Target::CPUS.contains(&self) || self == Target::CpuLoose
     }
 
     /// Of the adapters, only lavapipe is sure to have f64.
@@ -69,6 +73,7 @@ impl Target {
             Target::Cpu | Target::Vulkan | Target::Cuda => builder,
             Target::CpuUntuned | Target::CudaUntuned => builder.tuned(false),
             Target::CpuChecked => builder.checked(true),
+            Target::CpuLoose => builder.loose_for_tests(true),
             Target::VulkanPortable => builder.portable(true),
             Target::CudaNoCublas => builder.cublas(false),
         }
@@ -121,6 +126,7 @@ impl fmt::Display for Target {
             Target::Cpu => "cpu",
             Target::CpuUntuned => "cpu-untuned",
             Target::CpuChecked => "cpu-checked",
+            Target::CpuLoose => "cpu-loose",
             Target::Vulkan => "vulkan",
             Target::VulkanPortable => "vulkan-portable",
             Target::Cuda => "cuda",

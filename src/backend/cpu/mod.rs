@@ -15,6 +15,7 @@ use super::{Auditor, Backend, Binding, Dispatch, Memory, Program, Readback, Work
 use crate::Result;
 use crate::error::ensure;
 use crate::kernel::Shader;
+use crate::op::tuning::{Class, Features, Tuning};
 use crate::op::{Kind, Limits, Op};
 use interp::{Checker, Sharing, Words};
 use isa::Isa;
@@ -35,12 +36,15 @@ pub(crate) enum Mode {
     Untuned,
     /// Only the WGSL definitions run, and their faults are reported.
     Checked,
+    /// For tests: only the WGSL definitions run, in a GPU's variants, with arithmetic as loose as WGSL allows.
+    Loose,
 }
 
 pub(crate) struct Cpu {
     isa: Isa,
     threads: Threads,
     mode: Mode,
+    limits: Limits,
 }
 
 struct Compiled {
@@ -50,7 +54,9 @@ struct Compiled {
 
 impl Cpu {
     pub fn new(threads: Threads, mode: Mode) -> Self {
-        Self { isa: Isa::best(), threads, mode }
+        let of_a_gpu = || Tuning::of(Class::Integrated, Features { subgroup: 32, f16: true }, "").ok();
+        let tuning = (mode == Mode::Loose).then(of_a_gpu).flatten().unwrap_or(LIMITS.tuning);
+        Self { isa: Isa::best(), threads, mode, limits: Limits { tuning, ..LIMITS } }
     }
 
     pub fn with_isa(self, isa: Isa) -> Self {
@@ -82,7 +88,7 @@ impl Cpu {
 
 impl Backend for Cpu {
     fn limits(&self) -> &Limits {
-        &LIMITS
+        &self.limits
     }
 
     fn alloc(&self, bytes: u64) -> Result<Memory> {
@@ -107,7 +113,7 @@ impl Backend for Cpu {
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
         let twin =
             |name: &str| tuned::math::function(name, self.isa).filter(|_| self.mode == Mode::Tuned && !shader.is_users);
-        let program = interp::compile(shader, self.mode == Mode::Checked, &twin)?;
+        let program = interp::compile(shader, self.mode, &twin)?;
         Ok(Program::new(Arc::new(Compiled { shader: shader.clone(), program })))
     }
 

@@ -21,6 +21,7 @@ pub struct DeviceBuilder {
     memory_limit: Option<u64>,
     fallback: Option<Fallback>,
     tuned: Option<bool>,
+    loose: bool,
     pub(super) allow_software: Option<bool>,
     pub(super) portable: bool,
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
@@ -106,6 +107,14 @@ impl DeviceBuilder {
         self
     }
 
+    /// For this crate's tests, and not supported: with `true`, the CPU runs a GPU's shaders with arithmetic as loose
+    /// as WGSL allows.
+    #[doc(hidden)]
+    pub fn loose_for_tests(mut self, on: bool) -> Self {
+        self.loose = on;
+        self
+    }
+
     /// Chooses as [`Device::auto`] does.
     pub fn auto(self) -> Result<Device> {
         Opener::own(self)?.auto()
@@ -149,6 +158,7 @@ impl DeviceBuilder {
             memory_limit: self.memory_limit,
             fallback: self.fallback.unwrap_or(defaults.fallback),
             tuned: self.tuned.unwrap_or(defaults.tuned),
+            loose: self.loose,
             threads,
             ..defaults
         })

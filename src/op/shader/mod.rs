@@ -59,8 +59,9 @@ impl Hash for ShaderFile {
 static COMMON: ShaderFile = shader_file!("common.wgsl");
 static F32: ShaderFile = shader_file!("scalar/f32.wgsl");
 static F64: ShaderFile = shader_file!("scalar/f64.wgsl");
-static SCALAR: [ShaderFile; 6] = [
+static SCALAR: [ShaderFile; 7] = [
     shader_file!("scalar/float.wgsl"),
+    shader_file!("scalar/division.wgsl"),
     shader_file!("scalar/i32.wgsl"),
     shader_file!("scalar/u32.wgsl"),
     shader_file!("scalar/i64.wgsl"),

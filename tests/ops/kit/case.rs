@@ -211,14 +211,14 @@ impl Matrix {
             false => (&[][..], &Target::CUDAS[..]),
         };
         if is_full_run() {
-            let everywhere = [&Target::CPUS[..], &Target::VULKANS, cuda_kernels].concat();
+            let everywhere = [&Target::CPUS[..], &[Target::CpuLoose], &Target::VULKANS, cuda_kernels].concat();
             take(&cover::every_row(&counts), &everywhere);
             take(&[singles, pairs].concat(), cuda_shaders);
         } else {
             take(&singles, &[&[Target::CpuChecked, Target::Vulkan][..], &Target::CUDAS].concat());
             // Its shaders are the plain ones, which the CPU and CUDA run too.
             take(&Vec::from_iter(singles.into_iter().step_by(3)), &[Target::VulkanPortable]);
-            take(&pairs, &[&[Target::Cpu, Target::CpuUntuned][..], cuda_kernels].concat());
+            take(&pairs, &[&[Target::Cpu, Target::CpuUntuned, Target::CpuLoose][..], cuda_kernels].concat());
         }
         let refused = DTYPES.into_iter().filter(|dtype| !dtypes.contains(dtype));
         let refused = refused.map(|dtype| Cell { dtype, layout: Layout::Contiguous, size: 0, target: Target::Cpu });

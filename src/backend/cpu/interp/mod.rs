@@ -4,6 +4,7 @@ mod compile;
 mod functions;
 mod half;
 mod lane_op;
+mod loose;
 mod operators;
 mod program;
 mod run;

@@ -20,7 +20,9 @@ fn check(items: &str, expected: impl Fn(u32) -> u32) {
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) {{ y[id.x] = f(id.x); }}
         {items}"
     );
-    let program = compile(&Shader::parse(Source::new("sample", &text)).unwrap(), false, &|_| None).unwrap();
+    let program =
+        compile(&Shader::parse(Source::new("sample", &text)).unwrap(), crate::backend::cpu::Mode::Untuned, &|_| None)
+            .unwrap();
     for isa in Isa::available() {
         let mut buffers = [vec![0; 4], (0..COUNT).map(input).collect(), vec![0; COUNT as usize]];
         let sharing = [Sharing::ReadOnly, Sharing::ReadOnly, Sharing::Disjoint];

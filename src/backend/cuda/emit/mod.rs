@@ -40,6 +40,7 @@ pub(crate) const KERNEL_NAME: &str = "wgtensor_main";
 
 /// The shader as CUDA C, or an error that names what CUDA cannot take.
 pub(crate) fn translate(shader: &Shader) -> Result<String> {
+    let shader = &*shader.without_identities()?;
     let mut unit = unit::Unit::new(shader);
     let threads = entry::check_limits(&unit)?;
     let mut functions = String::new();
@@ -57,6 +58,7 @@ pub(crate) fn translate(shader: &Shader) -> Result<String> {
 
 /// The function `name` of a shader as CUDA C, with what it calls, and its name there. It must use no variables.
 pub(crate) fn translate_function(shader: &Shader, name: &str) -> Result<(String, String)> {
+    let shader = &*shader.without_identities()?;
     let mut unit = unit::Unit::new(shader);
     let mut functions = String::new();
     // A function comes after all that it calls.

@@ -414,9 +414,13 @@ fn what_cuda_cannot_take_is_refused_by_name() {
 }
 
 #[test]
-fn every_variant_translates() {
-    for shader in crate::tests::variants::plain_shaders() {
-        translate(&shader).unwrap();
+fn every_variant_translates_and_leaves_out_what_only_wgpu_needs() {
+    let shaders = crate::tests::variants::plain_shaders();
+    let translated = Vec::from_iter(shaders.iter().map(|shader| translate(shader).unwrap()));
+    // Names from the bodies of `rounded_quotient` and `opaque_to_driver_bits`.
+    for name in [" doubled = ", " unseen_zero = "] {
+        assert!(shaders.iter().any(|shader| shader.source.text().contains(name)), "{name}");
+        assert!(!translated.iter().any(|text| text.contains(name)), "{name}");
     }
 }
 

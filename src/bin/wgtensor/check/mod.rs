@@ -41,11 +41,15 @@ pub struct Arguments {
     /// Hold a GPU to WebGPU's default limits, with no optional feature
     #[arg(long)]
     portable: bool,
+    /// For this crate's tests: give the CPU arithmetic as loose as WGSL allows
+    #[arg(long, hide = true)]
+    loose: bool,
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result {
     let cases = arguments.filter.apply(suite::cases(), Case::name)?;
-    let options = Device::builder().tuned(!arguments.no_tuned).portable(arguments.portable);
+    let options =
+        Device::builder().tuned(!arguments.no_tuned).portable(arguments.portable).loose_for_tests(arguments.loose);
     let devices = arguments.devices.open(&options)?;
     let devices: Vec<DeviceInfo> = devices.iter().map(|device| device.info().clone()).collect();
     let mut unopened = if arguments.devices.are_all() { wgtensor::devices() } else { Vec::new() };

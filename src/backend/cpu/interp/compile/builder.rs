@@ -33,9 +33,15 @@ pub(super) struct Builder {
     scopes: ScopeId,
     exited: FxHashSet<ScopeId>,
     pub known: Known,
+    /// Whether float arithmetic is [loose](crate::backend::cpu::interp::loose).
+    pub is_loose: bool,
 }
 
 impl Builder {
+    pub fn new(is_loose: bool) -> Self {
+        Self { is_loose, ..Self::default() }
+    }
+
     pub fn register(&mut self) -> Reg {
         self.classed(Class::Dynamic)
     }

@@ -218,7 +218,11 @@ impl Compiler<'_> {
             Expression::As { expr, .. } => {
                 let (from, to) = (self.stored_kind_of(frame, expr)?, self.kind_of(frame, handle)?);
                 let scalars = match operators::convert(from, to) {
-                    Some(op) => self.map(frame, op, &[expr])?,
+                    Some(op) => {
+                        let operand = self.scalars(frame, expr)?;
+                        let operand = Algebra { code: &mut self.code, kind: from }.flushed(&operand);
+                        self.code.map(op, &[&operand])
+                    }
                     None => self.scalars(frame, expr)?,
                 };
                 Ok(self.rounded(frame, handle, scalars))
@@ -227,7 +231,8 @@ impl Compiler<'_> {
                 let (kind, to) = (self.stored_kind_of(frame, expr)?, self.stored_kind_of(frame, handle)?);
                 let scalars = self.scalars(frame, expr)?;
                 let cast = Algebra { code: &mut self.code, kind }.bitcast(scalars, to);
-                cast.ok_or_else(|| self.unsupported(format!("a bitcast from {kind:?} to {to:?}")))
+                let cast = cast.ok_or_else(|| self.unsupported(format!("a bitcast from {kind:?} to {to:?}")))?;
+                self.expect_no_special_constant(&cast, to, function.expressions.get_span(handle)).map(|()| cast)
             }
             ref other => self.construct(other, |compiler, part| compiler.scalars(frame, part)),
         }

@@ -18,7 +18,7 @@ pub(super) struct Algebra<'a> {
     pub kind: Kind,
 }
 
-type Scalars = Option<Vec<Reg>>;
+pub(super) type Scalars = Option<Vec<Reg>>;
 
 impl Algebra<'_> {
     pub fn number(&mut self, value: f64) -> [Reg; 1] {
@@ -30,10 +30,16 @@ impl Algebra<'_> {
     }
 
     pub fn binary(&mut self, a: &[Reg], op: Binary, b: &[Reg]) -> Scalars {
+        if let Some(loose) = self.loose_ops() {
+            return self.loose_binary(&loose, a, op, b);
+        }
         Some(self.code.map(operators::binary(op, self.kind)?, &[a, b]))
     }
 
     pub fn each(&mut self, function: Math, arguments: &[&[Reg]]) -> Scalars {
+        if let Some(loose) = self.loose_ops() {
+            return self.loose_each(&loose, function, arguments);
+        }
         Some(self.code.map(functions::math(function, self.kind)?, arguments))
     }
 

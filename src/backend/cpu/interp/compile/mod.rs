@@ -5,6 +5,7 @@ mod dead_code;
 mod expression;
 mod invocation;
 mod loops;
+mod loose;
 mod math;
 mod memory;
 mod packing;
@@ -22,6 +23,7 @@ use naga::Handle;
 
 use super::program::{Instr, Native, Program, Reg, Region, RegionKind, ScopeId};
 use super::{MAX_LANES, operators};
+use crate::backend::cpu::Mode;
 use crate::error::error;
 use crate::kernel::Shader;
 use crate::{Error, Result};
@@ -67,8 +69,8 @@ struct Frame<'a> {
     result: Vec<Reg>,
 }
 
-pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Result<Program> {
-    let entry = shader.entry();
+pub(crate) fn compile(shader: &Shader, mode: Mode, natives: Natives) -> Result<Program> {
+    let (entry, checked) = (shader.entry(), mode == Mode::Checked);
     let unused = Region { name: String::new(), kind: RegionKind::ReadOnly, has_halves: false };
     // The library's loops end together, and rely on addresses that stay affine.
     let expects_divergence = shader.is_users && !checked;
@@ -76,7 +78,7 @@ pub(crate) fn compile(shader: &Shader, checked: bool, natives: Natives) -> Resul
         shader,
         checked,
         natives,
-        code: Builder::default(),
+        code: Builder::new(mode == Mode::Loose),
         globals: Vec::new(),
         regions: vec![unused; shader.writable.len() + 1],
         merges_groups: invocation::may_merge(shader),
@@ -120,7 +122,8 @@ impl<'a> Compiler<'a> {
     fn call(&mut self, callee: Handle<naga::Function>, arguments: Vec<Value>) -> Result<Vec<Reg>> {
         let module = &self.shader.module;
         let function = &module.functions[callee];
-        if function.name.as_deref().is_some_and(|name| self.shader.source.is_identity(name))
+        if !self.code.is_loose
+            && function.name.as_deref().is_some_and(|name| self.shader.source.is_identity(name))
             && let [Value::Scalars(value), ..] = &arguments[..]
         {
             return Ok(value.clone());

@@ -5,6 +5,7 @@
 
 mod case;
 pub mod contract;
+pub mod division;
 mod elementwise;
 pub mod input;
 mod judge;
@@ -20,7 +21,7 @@ pub use judge::{Expected, Finding, Status};
 
 /// Every case, with those whose results are stated first.
 pub fn cases() -> Vec<Case> {
-    let families = [stated::cases, movement::cases, elementwise::cases, lines::cases, products::cases];
+    let families = [stated::cases, division::cases, movement::cases, elementwise::cases, lines::cases, products::cases];
     families.into_iter().flat_map(|family| family()).collect()
 }
 

@@ -1,0 +1,50 @@
+//! `div`, `recip` and `sqrt` round correctly on every target, although a GPU's own operations do not.
+
+use wgtensor::{Element, Tensor};
+
+use crate::kit::{Rng, vector};
+use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
+
+pub fn register(suite: &mut Suite) {
+    tests_on!(suite, Target::ALL; f32_rounds_correctly, f64_rounds_correctly);
+}
+
+/// The bits of a normal number with a fraction of `fraction_bits`. Many fractions start or end with a run of zeros or
+/// ones, which puts results next to a power of two, a whole number of ulp or a tie.
+fn normal_bits(rng: &mut Rng, fraction_bits: u32, exponent_bits: u32) -> u64 {
+    let ones = (1 << fraction_bits) - 1;
+    let (random, shift) = (rng.bits() & ones, rng.below(fraction_bits as usize + 1));
+    let fraction = rng.pick(&[random, random >> shift, random << shift & ones]) ^ rng.pick(&[0, ones]);
+    let exponent = 1 + rng.below((1 << exponent_bits) - 2) as u64;
+    (rng.bits() & 1) << (exponent_bits + fraction_bits) | exponent << fraction_bits | fraction
+}
+
+/// Holds `result` to the host's values, but for the subnormal ones.
+fn hold<T: Element + Into<f64>>(op: &str, result: Tensor, least: T, wanted: impl Fn(usize) -> (T, [T; 2])) -> Outcome {
+    for (position, found) in result.to_vec::<T>()?.into_iter().enumerate() {
+        let (exact, operands) = wanted(position);
+        let (found, exact): (f64, f64) = (found.into(), exact.into());
+        if exact.abs() > least.into() && found != exact {
+            return fail(format!("{op} of {:?} is {found:e}, not {exact:e}", operands.map(Into::<f64>::into)));
+        }
+    }
+    Ok(())
+}
+
+macro_rules! rounds_correctly {
+    ($name:ident, $T:ty, $exponent_bits:expr) => {
+        fn $name(target: Target) -> Outcome {
+            let (device, mut rng) = (target.open()?, Rng::seeded("division"));
+            let len = if is_full_run() { 1 << 21 } else { 1 << 16 };
+            let mut draw = |_| <$T>::from_bits(normal_bits(&mut rng, <$T>::MANTISSA_DIGITS - 1, $exponent_bits) as _);
+            let (a, b): (Vec<$T>, Vec<$T>) = ((0..len).map(&mut draw).collect(), (0..len).map(&mut draw).collect());
+            let (x, y, least) = (vector(&a, &device)?, vector(&b, &device)?, <$T>::MIN_POSITIVE);
+            hold("div", x.div(&y)?, least, |at| (a[at] / b[at], [a[at], b[at]]))?;
+            hold("recip", y.recip()?, least, |at| (b[at].recip(), [1.0, b[at]]))?;
+            hold("sqrt", x.abs()?.sqrt()?, least, |at| (a[at].abs().sqrt(), [a[at].abs(); 2]))
+        }
+    };
+}
+
+rounds_correctly!(f32_rounds_correctly, f32, 8);
+rounds_correctly!(f64_rounds_correctly, f64, 11);
