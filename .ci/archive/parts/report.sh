@@ -67,17 +67,19 @@ ending() {
 
 # reported PART DEVICE WHAT DEADLINE COMMAND...: runs a command, with its output in the report, and adds its row.
 #
-# The row's note is the output's last line. Running out of time is a failure unless `if_late` says otherwise.
+# The row's note is the output's last line, or the last that matches `note_from`. Running out of time is a failure,
+# unless `if_late` gives another result.
 reported() {
     local log="$work/log" status last
     if [ "$SECONDS" -ge "$4" ]; then
-        row "${@:1:3}" "left out" "no time was left"
+        row "${@:1:3}" "${if_late:-FAILED}" "no time was left"
         return
     fi
     say "" "-- $3 ($2)"
     is_shown=1 limited "$4" "$log" "${@:5}"
     status=$?
-    last=$(grep . "$log" | tail -n 1 | tr -s ' ' | cut -c 1-160)
+    [ $status = 0 ] || local note_from=.
+    last=$(grep -e "${note_from:-.}" "$log" | tail -n 1 | tr -s ' ' | cut -c 1-160)
     case $status in
     0) row "${@:1:3}" passed "${last# }" ;;
     "$out_of_time") row "${@:1:3}" "${if_late:-FAILED}" "it $(ending $status)" ;;

@@ -130,7 +130,8 @@ count_results() {
         ignored=$(grep -c ' ignored$' "$work/ended") left_out=$(wc -l <"$work/left-out")
         result=passed
         [ "$passed" -gt 0 ] || result="left out"
-        [ "$failed" = 0 ] || result=FAILED
+        # The first target must have run, or this part would pass having shown nothing.
+        if [ "$failed" != 0 ] || [ "$result $target" = "left out ${1%:*}" ]; then result=FAILED; fi
         row tests "$1" "$target" "$result" \
             "$passed passed, $failed failed, $ignored do not apply, $left_out left out for time; tests.txt names each"
     done
