@@ -62,7 +62,7 @@ fn a_miscompiled_kernel_is_caught_and_its_op_named() -> Outcome {
 }
 
 fn a_fallback_is_told_apart_from_a_pass() -> Outcome {
-    let arguments = ["check", "-d", "vulkan:0", "--portable", "-f", "sqrt F64", "-f", "sum U8"];
+    let arguments = ["check", "-d", "vulkan:0", "--portable", "-f", "sqrt F64 3x257", "-f", "sum U8"];
     let printed = Machine::LAVAPIPE.wgtensor(arguments)?.exits_with(0)?;
     assert_says(&printed.stdout, &["  fallback\n", "1 of 2 passed; 1 fell back to the CPU, which proves nothing"]);
     let strict = Machine::LAVAPIPE.with("WGTENSOR_ALLOW_SOFTWARE", "1").with("WGTENSOR_REQUIRE_GPU", "1");
