@@ -18,6 +18,7 @@ mod baseline;
 mod bench;
 mod binary;
 mod check;
+mod destinations;
 mod devices;
 mod doctor;
 mod run;
@@ -34,5 +35,6 @@ fn main() -> std::process::ExitCode {
     bench::add(&mut suite);
     baseline::add(&mut suite);
     run::add(&mut suite);
+    destinations::add(&mut suite);
     suite.run()
 }

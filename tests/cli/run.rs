@@ -20,6 +20,7 @@ pub fn add(suite: &mut Suite) {
         without_a_folder_the_outputs_are_printed_and_nothing_is_written,
         with_no_input_given_the_inputs_are_described,
         a_model_that_needs_no_input_runs_and_bf16_is_saved_as_f32,
+        a_bf16_input_is_read_from_f32,
         an_input_is_read_however_it_is_typed,
         each_mistake_is_named_with_its_exit_code,
         the_counts_are_of_one_run_however_many_are_timed,
@@ -124,6 +125,15 @@ fn a_model_that_needs_no_input_runs_and_bf16_is_saved_as_f32() -> Outcome {
     Ok(())
 }
 
+fn a_bf16_input_is_read_from_f32() -> Outcome {
+    let graph = Graph::default().any_input("x", DType::BF16).op("Add", &["x", "x"], "y").output("y", DType::BF16);
+    let folder = Folder::new(graph)?.saving("x.npy", &[1.501_f32], &[1])?.saving("ints.npy", &[1_i64], &[1])?;
+    assert_says(&folder.run("m.onnx -i x.npy -o .")?.exits_with(0)?.stderr, &["x.npy are rounded"]);
+    assert_eq!(folder.read::<f32>("0.npy")?, [3.0]);
+    assert_says(&folder.run("m.onnx -i ints.npy")?.exits_with(1)?.stderr, &["int64", "astype(\"float32\")"]);
+    Ok(())
+}
+
 fn an_input_is_read_however_it_is_typed() -> Outcome {
     let cases: [(&str, &[&str]); 3] = [
         ("x", &["x=x.npy", " x = x.npy\r", "'x=x.npy'", "\"x\"=\"x.npy\"", "x=“x.npy”", "x=~/x.npy", "x.npy"]),
@@ -144,7 +154,7 @@ fn an_input_is_read_however_it_is_typed() -> Outcome {
 
 fn each_mistake_is_named_with_its_exit_code() -> Outcome {
     let folder = Folder::with_two_outputs()?.saving("doubles.npy", &[1.0_f64, 2.0], &[2])?;
-    let cases: [(&str, i32, &[&str]); 13] = [
+    let cases: [(&str, i32, &[&str]); 14] = [
         ("m.onnx -i x.npy", 2, &["NAME=FILE.npy", "\"shift\""]),
         ("m.onnx -i x=", 2, &["NAME=FILE.npy"]),
         ("m.onnx -i x=x.npy -i x=x.npy", 2, &["twice"]),
@@ -155,9 +165,14 @@ fn each_mistake_is_named_with_its_exit_code() -> Outcome {
         ("m.onnx --device gpu:99", 1, &["gpu:99", "wgtensor doctor"]),
         ("absent.onnx", 1, &["absent.onnx"]),
         ("m.onnx -i x=x.npy", 1, &["shift: F32 [2]"]),
-        ("m.onnx -i x=x.npy -i shift=doubles.npy", 1, &["F64", "shift: F32 [2]"]),
+        (
+            "m.onnx -i x=x.npy -i shift=doubles.npy",
+            1,
+            &["doubles.npy holds float64", "shift: F32 [2]", "astype(\"float32\")"],
+        ),
+        ("x.npy", 1, &["not an ONNX model", "npy file"]),
         ("m.onnx -i x=absent.npy", 1, &["absent.npy"]),
-        ("m.onnx -i x=x.npy -i shift=shift.npy -o x.npy", 1, &["cannot make the folder x.npy"]),
+        ("m.onnx -i x=x.npy -i shift=shift.npy -o x.npy/out", 1, &["cannot make the folder x.npy"]),
     ];
     for (arguments, code, phrases) in cases {
         let printed = folder.run(arguments)?.exits_with(code)?;

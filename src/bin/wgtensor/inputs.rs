@@ -1,10 +1,12 @@
 //! Reads the files that `--input NAME=FILE.npy` names.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use wgtensor::{Device, Tensor};
+use wgtensor::onnx::ValueInfo;
+use wgtensor::{DType, Device, Tensor};
 
 use crate::failure::{Failure, Result};
+use crate::output;
 
 /// The `--input` options of a subcommand that runs a model.
 #[derive(clap::Args)]
@@ -19,12 +21,12 @@ impl Inputs {
         self.typed.is_empty()
     }
 
-    /// Each input's name and tensor. `names` are those of the model's inputs.
-    pub fn read(&self, names: &[&str], device: &Device) -> Result<Vec<(String, Tensor)>> {
-        let mut tensors: Vec<(String, Tensor)> = Vec::new();
+    /// Each input's name and file. `names` are those of the model's inputs.
+    pub fn files(&self, names: &[&str]) -> Result<Vec<(String, PathBuf)>> {
+        let mut files: Vec<(String, PathBuf)> = Vec::new();
         for typed in &self.typed {
             let (name, file) = split(typed, names)?;
-            if tensors.iter().any(|(earlier, _)| earlier == name) {
+            if files.iter().any(|(earlier, _)| earlier == name) {
                 return Err(Failure::Misuse(format!("--input gives {name:?} twice; give each input once")));
             }
             let path = expand_home(file);
@@ -33,10 +35,41 @@ impl Inputs {
                     "--input {typed:?} has several inputs; give one --input for each"
                 )));
             }
-            tensors.push((name.into(), wgtensor::io::load_npy(path, device)?));
+            files.push((name.into(), path));
         }
-        Ok(tensors)
+        Ok(files)
     }
+}
+
+/// Loads one input. A file of another dtype than the model declares is refused in NumPy's terms.
+pub fn read(file: &Path, declared: Option<&ValueInfo>, device: &Device) -> Result<Tensor> {
+    let tensor = wgtensor::io::load_npy(file, device)?;
+    let (file, found) = (file.display(), tensor.dtype());
+    match declared {
+        Some(input) if (found, input.dtype) == (DType::F32, DType::BF16) => {
+            output::note(format_args!("NumPy has no BF16, so the F32 values of {file} are rounded to it"));
+            Ok(tensor.cast(DType::BF16)?.eval()?)
+        }
+        Some(input) if found != input.dtype => Err(Failure::Failed(format!(
+            "{file} holds {} ({found}), and the model expects {input}; save it with \
+             `numpy.save(FILE, array.astype(\"{}\"))`",
+            numpy_name(found),
+            numpy_name(input.dtype)
+        ))),
+        _ => Ok(tensor),
+    }
+}
+
+/// The NumPy dtype in which to save a tensor's values.
+fn numpy_name(dtype: DType) -> String {
+    let family = match dtype {
+        DType::Bool => return "bool".into(),
+        DType::BF16 => return numpy_name(DType::F32),
+        DType::U8 | DType::U32 => "uint",
+        DType::F16 | DType::F32 | DType::F64 => "float",
+        _ => "int",
+    };
+    format!("{family}{}", 8 * dtype.size())
 }
 
 /// Both a name and a path may hold `=`, so the model's own names decide where one ends.

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod destination;
 mod devices;
 mod doctor;
 mod failure;

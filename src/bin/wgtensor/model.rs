@@ -1,6 +1,6 @@
 //! A model with the inputs that the user gave for it, ready to run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use wgtensor::onnx::{Dim, Model, Run, ValueInfo};
 use wgtensor::{Device, Tensor};
 
 use crate::failure::{Failure, Result};
-use crate::inputs::Inputs;
+use crate::inputs::{self, Inputs};
 use crate::output::{self, harmless};
 
 pub struct Loaded {
@@ -16,6 +16,7 @@ pub struct Loaded {
     /// Until the weights were on the device.
     pub load_time: Duration,
     pub inputs: Vec<(String, Tensor)>,
+    pub input_files: Vec<PathBuf>,
 }
 
 impl Loaded {
@@ -33,9 +34,14 @@ impl Loaded {
                 "the model needs inputs; save each with `numpy.save`, and add{options}"
             )));
         }
-        let inputs = inputs.read(&names, device)?;
+        let files = inputs.files(&names)?;
+        let read = |(name, file): &(String, PathBuf)| {
+            let declared = model.inputs().iter().find(|input| input.name == *name);
+            Ok((name.clone(), inputs::read(file, declared, device)?))
+        };
+        let inputs = files.iter().map(read).collect::<Result<_>>()?;
         device.synchronize()?;
-        Ok(Self { model, load_time, inputs })
+        Ok(Self { model, load_time, inputs, input_files: files.into_iter().map(|(_, file)| file).collect() })
     }
 
     /// The outputs in the model's order, once the device has finished them. They stay on it.

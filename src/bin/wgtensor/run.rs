@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use wgtensor::onnx::Run;
 use wgtensor::{DType, Device, Fallback, Stats, Tensor};
 
+use crate::destination::{Destination, Kind};
 use crate::failure::{Failure, Result};
 use crate::inputs::Inputs;
 use crate::model::Loaded;
@@ -85,18 +86,23 @@ struct Output {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result {
+    arguments.check_destinations(std::slice::from_ref(&arguments.model), 0)?;
     let device = arguments.open_device()?;
     let loaded = Loaded::new(&arguments.model, &arguments.inputs, &device, json)?;
+    // Only the model tells which files the inputs are, and how many outputs there are.
+    let in_use = [std::slice::from_ref(&arguments.model), &loaded.input_files[..]].concat();
+    let trace_file = arguments.check_destinations(&in_use, loaded.model.outputs().len())?;
     if let Some(folder) = &arguments.output_dir {
         fs::create_dir_all(folder).map_err(|fault| Failure::of_file("make the folder", folder, fault))?;
     }
+    trace_file.iter().try_for_each(Destination::expect_writable)?;
     let (first_time, tensors) = run_first(&loaded)?;
     let outputs = keep(&loaded, tensors, arguments.output_dir.as_deref())?;
     let (samples_ms, stats) = time(&loaded, arguments.repeat)?;
     let mut trace_table = None;
-    if let Some(file) = &arguments.trace {
+    if let Some(file) = trace_file {
         let (_, trace) = device.trace(|| loaded.run(Run::default()))?;
-        fs::write(file, trace.to_chrome_json()).map_err(|fault| Failure::of_file("write", file, fault))?;
+        file.write(&trace.to_chrome_json())?;
         trace_table = Some(trace);
     }
     let report = Report { device, load_time: loaded.load_time, first_time, samples_ms, stats, outputs };
@@ -108,6 +114,21 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
 }
 
 impl Arguments {
+    /// Fails if the trace, or one of this many outputs, would destroy a file. It gives the trace's destination.
+    fn check_destinations(&self, inputs: &[PathBuf], outputs: usize) -> Result<Option<Destination>> {
+        let mut in_use = inputs.to_vec();
+        if let Some(folder) = &self.output_dir {
+            if folder.exists() && !folder.is_dir() {
+                let folder = folder.display();
+                return Err(Failure::Misuse(format!("--output-dir {folder} is a file; give it a folder")));
+            }
+            for number in 0..outputs {
+                in_use.push(Destination::new(&output_file(folder, number), Kind::Array, inputs)?.path);
+            }
+        }
+        self.trace.as_deref().map(|path| Destination::new(path, Kind::Trace, &in_use)).transpose()
+    }
+
     fn open_device(&self) -> Result<Device> {
         let fallback = if self.no_fallback { Fallback::Deny } else { Fallback::Allow };
         let mut options = Device::builder().tuned(!self.no_tuned).portable(self.portable).fallback(fallback);
@@ -116,6 +137,10 @@ impl Arguments {
         }
         open::one(&options, self.device.as_deref())
     }
+}
+
+fn output_file(folder: &Path, number: usize) -> PathBuf {
+    folder.join(format!("{number}.npy"))
 }
 
 fn run_first(loaded: &Loaded) -> Result<(Duration, Vec<Tensor>)> {
@@ -133,7 +158,7 @@ fn run_first(loaded: &Loaded) -> Result<(Duration, Vec<Tensor>)> {
 fn keep(loaded: &Loaded, tensors: Vec<Tensor>, folder: Option<&Path>) -> Result<Vec<Output>> {
     let mut outputs = Vec::new();
     for (number, (info, tensor)) in loaded.model.outputs().iter().zip(tensors).enumerate() {
-        let file = folder.map(|folder| folder.join(format!("{number}.npy")));
+        let file = folder.map(|folder| output_file(folder, number));
         outputs.push(Output { name: info.name.clone(), tensor: tensor.to_device(&Device::cpu())?, file });
     }
     outputs.iter().try_for_each(Output::save)?;

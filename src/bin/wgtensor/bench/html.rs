@@ -1,30 +1,14 @@
 //! The report as one page with charts. It has no script, and asks nothing of the network.
 
-use std::fs::OpenOptions;
-use std::path::Path;
-
 use wgtensor::{DeviceInfo, DeviceKind};
 
 use super::report::{Measurement, Outcome, Report, Row};
 use super::text::{change, figure, label, spread, time};
-use crate::failure::{Failure, Result};
 use crate::output::harmless;
 
 const STYLE: &str = include_str!("page.css");
 /// How many `.device-N` classes the style has.
 const COLOURS: usize = 8;
-
-/// Finds out before the run whether the page can be written, and leaves the folder as it was.
-pub fn check_destination(path: &Path) -> Result<&Path> {
-    let opened = match path.exists() {
-        true => OpenOptions::new().append(true).open(path).map(drop),
-        false if path.to_string_lossy().ends_with(std::path::is_separator) => {
-            Err(std::io::ErrorKind::IsADirectory.into())
-        }
-        false => tempfile::tempfile_in(Path::new(".").join(path).parent().unwrap_or(path)).map(drop),
-    };
-    opened.map(|()| path).map_err(|fault| Failure::of_file("write", path, fault))
-}
 
 pub fn page(report: &Report) -> String {
     let (version, date) = (env!("CARGO_PKG_VERSION"), &report.date);

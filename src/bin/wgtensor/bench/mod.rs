@@ -9,7 +9,6 @@ mod report;
 mod text;
 mod workload;
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -18,6 +17,7 @@ use wgtensor::Device;
 use self::baseline::Baseline;
 use self::race::Entrant;
 use self::report::{Report, Row};
+use crate::destination::{Destination, Kind};
 use crate::failure::{Failure, Result};
 use crate::filter::Filter;
 use crate::inputs::Inputs;
@@ -67,8 +67,10 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, json: bool) -> Result {
     // What can be wrong with the arguments is found before the time is spent.
+    let in_use: Vec<PathBuf> = arguments.model.iter().chain(&arguments.baseline).cloned().collect();
+    let page = arguments.html.as_deref().map(|path| Destination::new(path, Kind::Page, &in_use)).transpose()?;
+    page.iter().try_for_each(Destination::expect_writable)?;
     let baseline = arguments.baseline.as_deref().map(Baseline::read).transpose()?;
-    let page = arguments.html.as_deref().map(html::check_destination).transpose()?;
     let cases = match &arguments.model {
         Some(file) => {
             let on_cpu = Loaded::new(file, &arguments.inputs, &Device::builder().open("cpu")?, json)?;
@@ -110,8 +112,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
         (true, None) => {}
     }
     text::remarks(&report).chain(baseline.iter().flat_map(|it| it.remarks(&report))).for_each(output::note);
-    if let Some(path) = page {
-        fs::write(path, html::page(&report)).map_err(|fault| Failure::of_file("write", path, fault))?;
+    if let Some(page) = page {
+        page.write(&html::page(&report))?;
     }
     report.verdict(arguments.fail_slower)?;
     let gated = baseline.filter(|_| arguments.fail_slower.is_some() && arguments.devices.are_all());

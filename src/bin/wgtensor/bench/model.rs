@@ -44,7 +44,7 @@ impl Workload for Prepared {
     fn load(&self, device: &Device, patience: Duration) -> Result<Run<'_>> {
         let placed = self.on_cpu.inputs.iter().map(|(name, tensor)| Ok((name.clone(), tensor.to_device(device)?)));
         let (model, inputs) = (self.on_cpu.model.to_device(device)?, placed.collect::<Result<_>>()?);
-        let loaded = Loaded { model, inputs, ..self.on_cpu };
+        let loaded = Loaded { model, inputs, input_files: Vec::new(), ..self.on_cpu };
         Ok(Box::new(move || {
             let (start, is_late) = (Instant::now(), AtomicBool::new(false));
             let watch = |_, _| is_late.store(start.elapsed() > patience, Ordering::Relaxed);
