@@ -37,6 +37,8 @@ pub enum ErrorKind {
     Cancelled,
     /// Two tensors that should agree do not.
     Mismatch,
+    /// A wait for a [`Lease`](crate::Lease) could never end, since the holders wait too.
+    Deadlock,
 }
 
 /// A failure. Its text names the op, the values at fault and the way out.

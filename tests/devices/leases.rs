@@ -4,17 +4,15 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use log::Level;
 use rayon::prelude::*;
 use wgtensor::{DType, Device, DevicePool, Tensor};
 
-use crate::checks::{Logged, assert_mentions};
 use crate::machine::Machine;
 use crate::pool::cpus;
 use crate::support::Outcome;
 use crate::threads::thread_count;
 
-fn app_pool(threads: usize) -> Outcome<rayon::ThreadPool> {
+pub fn app_pool(threads: usize) -> Outcome<rayon::ThreadPool> {
     Ok(rayon::ThreadPoolBuilder::new().num_threads(threads).build()?)
 }
 
@@ -91,20 +89,6 @@ pub fn leases_and_ops_on_shared_deferred_tensors_in_par_iter_end_and_start_no_th
         };
         let totals = app.install(|| (0..64).into_par_iter().map(item).collect::<wgtensor::Result<Vec<f32>>>())?;
         assert_eq!(totals, [3.0 * 512.0 * 512.0 + 9.0 * 512.0; 64]);
-        Ok(())
-    })
-}
-
-/// The holder waits for a job, and the pool's only thread is in a job that waits for the lease.
-pub fn a_rayon_thread_that_the_holder_waits_for_shares_the_lease_and_warns() -> Outcome {
-    Machine::NO_DRIVER.run(|| {
-        let (replicas, app, logged) = (cpus(1)?.replicate(|_| Ok(7))?, app_pool(1)?, Logged::from_now_on());
-        let outer = replicas.lease()?;
-        assert_eq!(*outer + app.install(|| replicas.lease().map(|inner| *inner))?, 14);
-        assert_mentions(&logged.take(Level::Warn).concat(), &["shares a lease"]);
-        assert!(replicas.try_lease()?.is_none());
-        drop(outer);
-        assert!(replicas.try_lease()?.is_some());
         Ok(())
     })
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{panic, thread};
 
 use super::Replicas;
-use super::seats::in_rayon;
+use super::slots::Call;
 use crate::{Device, ErrorKind, Result};
 
 impl<M: Send + Sync> Replicas<M> {
@@ -13,16 +13,17 @@ impl<M: Send + Sync> Replicas<M> {
     /// An item whose device is lost or out of memory is tried on each other device, so `work` may see it more than
     /// once. A lost device gets no more items, and the tensors on it are gone: return values, not tensors.
     ///
-    /// It uses the calling thread and, until it returns, one more for each further device.
+    /// It uses the calling thread and, until it returns, one more for each further device. If it would wait for ever,
+    /// as described at [`Self::lease`], each item that is left fails with [`Deadlock`](ErrorKind::Deadlock).
     pub fn map<T: Sync, R: Send>(
         &self,
         items: &[T],
         work: impl Fn(&M, &Device, &T) -> Result<R> + Sync,
     ) -> Vec<Result<R>> {
-        let (next, may_share) = (AtomicUsize::new(0), in_rayon());
+        let (next, call) = (AtomicUsize::new(0), self.slots().start_call(true));
         let serve = || {
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let result = |number| Some((number, self.attempt(may_share, items.get(number)?, &work)));
+            let result = |number| Some((number, self.attempt(&call, items.get(number)?, &work)));
             numbers.map_while(result).collect::<Vec<_>>()
         };
         let mut results = thread::scope(|scope| {
@@ -43,11 +44,10 @@ impl<M: Send + Sync> Replicas<M> {
     }
 
     /// Tries one device after another, for as long as the fault is the device's.
-    fn attempt<T, R>(&self, may_share: bool, item: &T, work: impl Fn(&M, &Device, &T) -> Result<R>) -> Result<R> {
+    fn attempt<T, R>(&self, call: &Call, item: &T, work: impl Fn(&M, &Device, &T) -> Result<R>) -> Result<R> {
         let (mut tried, mut last_fault) = (Vec::new(), None);
         loop {
-            let lease =
-                self.lease_for(may_share, &tried).map_err(|none_left| last_fault.take().unwrap_or(none_left))?;
+            let lease = self.lease_in(call, &tried).map_err(|none_left| last_fault.take().unwrap_or(none_left))?;
             let device = lease.device();
             // A GPU is free, and is known not to have failed, only once it has finished.
             match work(&lease, device, item).and_then(|result| device.synchronize().map(|()| result)) {
@@ -57,7 +57,7 @@ impl<M: Send + Sync> Replicas<M> {
                 }
                 outcome => return outcome,
             }
-            tried.push(lease.seat);
+            tried.push(lease.slot);
         }
     }
 }

@@ -2,7 +2,8 @@
 
 mod map;
 mod replicas;
-mod seats;
+mod slots;
+mod stall;
 
 pub use self::replicas::{Lease, Replicas};
 use super::Device;

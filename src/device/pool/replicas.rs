@@ -4,14 +4,14 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::seats::{Seats, in_rayon};
+use super::slots::{Call, Slots};
 use crate::{Device, Result};
 
 /// A copy of a model on each device of a [`DevicePool`](super::DevicePool). Clones are cheap, and share the copies.
 pub struct Replicas<M>(Arc<Shared<M>>);
 
 struct Shared<M> {
-    seats: Seats,
+    slots: Slots,
     models: Vec<M>,
 }
 
@@ -19,35 +19,42 @@ struct Shared<M> {
 #[must_use = "the device is free again as soon as the lease is dropped"]
 pub struct Lease<M> {
     replicas: Replicas<M>,
-    pub(super) seat: usize,
+    pub(super) slot: usize,
 }
 
 impl<M> Replicas<M> {
     pub(super) fn new(devices: Vec<Device>, models: Vec<M>) -> Self {
-        Self(Arc::new(Shared { seats: Seats::new(devices), models }))
+        Self(Arc::new(Shared { slots: Slots::new(devices), models }))
     }
 
     /// The devices that have not been lost.
     pub fn devices(&self) -> Vec<Device> {
-        self.0.seats.devices.iter().filter(|device| device.check_alive().is_ok()).cloned().collect()
+        self.0.slots.devices.iter().filter(|device| device.check_alive().is_ok()).cloned().collect()
     }
 
-    /// Waits for a free copy, in turn with other callers. It fails only when every device has been lost.
+    /// Waits for a free copy, in turn with other callers. No two leases ever have one copy.
     ///
-    /// As with a mutex, a thread that keeps every lease and asks for another waits for ever. Parallel work that is
-    /// started under a lease can put rayon's threads in that place. So a rayon thread that has seen no lease move and
-    /// no launch for two seconds logs a warning and shares a copy. Other threads never do.
+    /// # Errors
+    ///
+    /// [`DeviceLost`](crate::ErrorKind::DeviceLost) when every device has been lost, and
+    /// [`Deadlock`](crate::ErrorKind::Deadlock) when the holders wait for this very call: a thread that keeps every
+    /// lease asks for another, or parallel work that was started under a lease does. Since a lease may move to another
+    /// thread, that error comes only after ten seconds in which no lease was freed and nothing was launched.
     pub fn lease(&self) -> Result<Lease<M>> {
-        self.lease_for(in_rayon(), &[])
+        self.lease_in(&self.slots().start_call(false), &[])
     }
 
     /// A free copy, or `None` if all are busy. It fails only when every device has been lost.
     pub fn try_lease(&self) -> Result<Option<Lease<M>>> {
-        Ok(self.0.seats.try_take()?.map(|seat| Lease { replicas: self.clone(), seat }))
+        Ok(self.0.slots.try_take()?.map(|slot| Lease { replicas: self.clone(), slot }))
     }
 
-    pub(super) fn lease_for(&self, may_share: bool, refused: &[usize]) -> Result<Lease<M>> {
-        Ok(Lease { seat: self.0.seats.take(may_share, refused)?, replicas: self.clone() })
+    pub(super) fn lease_in(&self, call: &Call, refused: &[usize]) -> Result<Lease<M>> {
+        Ok(Lease { slot: call.take(refused)?, replicas: self.clone() })
+    }
+
+    pub(super) fn slots(&self) -> &Slots {
+        &self.0.slots
     }
 }
 
@@ -66,7 +73,8 @@ impl<M> fmt::Debug for Replicas<M> {
 impl<M> Lease<M> {
     /// The device that this copy is on.
     pub fn device(&self) -> &Device {
-        &self.replicas.0.seats.devices[self.seat]
+        self.replicas.slots().note_use(self.slot);
+        &self.replicas.0.slots.devices[self.slot]
     }
 }
 
@@ -74,13 +82,14 @@ impl<M> Deref for Lease<M> {
     type Target = M;
 
     fn deref(&self) -> &M {
-        &self.replicas.0.models[self.seat]
+        self.replicas.slots().note_use(self.slot);
+        &self.replicas.0.models[self.slot]
     }
 }
 
 impl<M> Drop for Lease<M> {
     fn drop(&mut self) {
-        self.replicas.0.seats.give_back(self.seat);
+        self.replicas.0.slots.give_back(self.slot);
     }
 }
 
