@@ -19,7 +19,9 @@
 //! ```
 
 pub(crate) mod file;
+pub(crate) mod format;
 mod json;
+mod metadata;
 mod npy;
 mod npy_header;
 mod reader;
@@ -29,4 +31,6 @@ mod subject;
 mod writer;
 
 pub use self::npy::{load_npy, save_npy};
-pub use self::safetensors::{load_safetensors, save_safetensors};
+pub use self::safetensors::{
+    load_safetensors, load_safetensors_metadata, save_safetensors, save_safetensors_with_metadata,
+};

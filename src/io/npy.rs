@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::format::Format;
 use super::npy_header::{Fault, Header};
 use super::reader::Reader;
 use super::subject::{Subject, byte_count};
@@ -121,7 +122,7 @@ fn read_header(reader: &mut Reader) -> Result<(String, u64)> {
         }
         _ => {
             let problem = format_args!("it starts with `{}`", prefix.escape_ascii());
-            return Err(reader.not_a("an npy file", problem));
+            return Err(reader.not_a("an npy file", Format::Npy, problem));
         }
     };
     let size = reader.read_number(PREFIX_SIZE, length_size, "the length of its header")?;

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
 use super::file;
+use super::format::{Format, HEAD_BYTES};
 use super::subject::Subject;
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -63,14 +64,15 @@ impl<'a> Reader<'a> {
         Ok(bytes.iter().rev().fold(0, shift_in))
     }
 
-    /// The error for a file that is not in `format` at all. It says what the file is instead, where its first bytes
-    /// tell, and otherwise gives `problem`.
-    pub fn not_a(&mut self, format: &str, problem: impl Display) -> Error {
-        let head = match self.read(0, self.len.min(file::HEAD_BYTES), "its first bytes") {
+    /// The error for a file that is not in the `expected` format at all, which `name` names. It says what the file is
+    /// instead, where its first bytes tell, and otherwise gives `problem`.
+    pub fn not_a(&mut self, name: &str, expected: Format, problem: impl Display) -> Error {
+        let head = match self.read(0, self.len.min(HEAD_BYTES), "its first bytes") {
             Ok(head) => head,
             Err(error) => return error,
         };
-        let why = file::impostor(&head).map_or_else(|| problem.to_string(), str::to_owned);
-        self.subject.malformed(format_args!("not {format}: {why}"))
+        let other = Format::of(&head).filter(|&found| found != expected);
+        let why = other.map_or_else(|| problem.to_string(), |other| other.advice().to_owned());
+        self.subject.malformed(format_args!("not {name}: {why}"))
     }
 }

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::tensor::{Metadata as TensorTable, TensorInfo};
 use serde_json::{Map, Value};
 
+use super::format::Format;
 use super::json;
+use super::metadata::{self, Metadata};
 use super::reader::Reader;
-use super::shards::read_index;
+use super::shards::{is_index, read_index};
 use super::subject::{Subject, byte_count};
 use super::writer::Writer;
 use crate::layout::MAX_RANK;
@@ -18,8 +20,6 @@ use crate::{DType, Device, ErrorKind, Result, Tensor};
 
 /// The size of the header's length, and the alignment of the first tensor.
 const LENGTH_SIZE: u64 = 8;
-/// The one key of a header that is not a tensor.
-const METADATA_KEY: &str = "__metadata__";
 
 /// Loads every tensor of a safetensors file onto `device`, by name.
 ///
@@ -37,8 +37,7 @@ pub fn load_safetensors(path: impl AsRef<Path>, device: &Device) -> Result<BTree
     let (op, path) = ("load_safetensors", path.as_ref());
     let subject = Subject { op, path };
     let mut reader = Reader::open(subject)?;
-    let extension = path.extension().unwrap_or_default();
-    if !extension.eq_ignore_ascii_case("json") {
+    if !is_index(path) {
         let entries = read_header(&mut reader)?;
         return load_entries(&mut reader, entries, device);
     }
@@ -63,21 +62,85 @@ pub fn load_safetensors(path: impl AsRef<Path>, device: &Device) -> Result<BTree
     Ok(tensors)
 }
 
+/// Reads the `__metadata__` of a safetensors file, which is empty if it has none. No tensor is read.
+///
+/// For the index of a sharded model, it gives the metadata of all the shards together. The format allows only strings
+/// as values, and any other value is given as its JSON text.
+///
+/// # Errors
+///
+/// Those of [`load_safetensors`] for a file or its header, and [`Format`](ErrorKind::Format) if two shards give one
+/// name different values.
+pub fn load_safetensors_metadata(path: impl AsRef<Path>) -> Result<BTreeMap<String, String>> {
+    let (op, path) = ("load_safetensors_metadata", path.as_ref());
+    let subject = Subject { op, path };
+    if !is_index(path) {
+        return metadata::decode(subject, stored_metadata(subject)?);
+    }
+    let mut all = Metadata::new();
+    for shard in read_index(&mut Reader::open(subject)?)?.into_keys() {
+        let shard = Subject { op, path: &path.with_file_name(shard) };
+        for (name, value) in metadata::decode(shard, stored_metadata(shard)?)? {
+            if *all.entry(name.clone()).or_insert_with(|| value.clone()) != value {
+                let problem = format_args!("its shards disagree on the metadata `{name}`; read that of each shard");
+                return Err(subject.malformed(problem));
+            }
+        }
+    }
+    Ok(all)
+}
+
 /// Saves `tensors`, which may be views and may be on different devices, as one safetensors file.
 ///
-/// The host holds one tensor at a time. If anything fails, a file already at `path` stays as it was.
+/// The host holds one tensor at a time. If anything fails, a file already at `path` stays as it was. If that is a
+/// safetensors file, its metadata is kept: to change or drop it, use [`save_safetensors_with_metadata`].
 ///
 /// # Errors
 ///
 /// [`Io`](ErrorKind::Io) if the file cannot be written, [`InvalidArgument`](ErrorKind::InvalidArgument) for a tensor
-/// named `__metadata__` or a header past the limits, and whatever reading a tensor gives.
+/// named `__metadata__`, a header past the limits or a path that ends in `.json`, and whatever reading a tensor or the
+/// old metadata gives.
 pub fn save_safetensors(path: impl AsRef<Path>, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
-    let (op, path) = ("save_safetensors", path.as_ref());
-    let subject = Subject { op, path };
+    let subject = Subject { op: "save_safetensors", path: path.as_ref() };
+    let stored = match subject.path.is_file().then(|| stored_metadata(subject)) {
+        // A file with no readable header has no metadata to lose.
+        Some(Err(error)) if error.kind() == ErrorKind::Format => None,
+        stored => stored.transpose()?.flatten(),
+    };
+    save(subject, tensors, &metadata::decode(subject, stored)?)
+}
+
+/// As [`save_safetensors`], with this `__metadata__` in place of any that a file at `path` has. An empty map writes none.
+///
+/// ```
+/// use std::collections::BTreeMap;
+/// use wgtensor::{DType, Device, Tensor, io};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("model.safetensors");
+/// let tensors = BTreeMap::from([("bias".to_owned(), Tensor::zeros([4], DType::F32, &Device::cpu())?)]);
+/// let metadata = BTreeMap::from([("format".to_owned(), "pt".to_owned())]);
+/// io::save_safetensors_with_metadata(&path, &tensors, &metadata)?;
+/// assert_eq!(io::load_safetensors_metadata(&path)?, metadata);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn save_safetensors_with_metadata(
+    path: impl AsRef<Path>,
+    tensors: &BTreeMap<String, Tensor>,
+    metadata: &BTreeMap<String, String>,
+) -> Result<()> {
+    save(Subject { op: "save_safetensors_with_metadata", path: path.as_ref() }, tensors, metadata)
+}
+
+fn save(subject: Subject, tensors: &BTreeMap<String, Tensor>, metadata: &Metadata) -> Result<()> {
+    if is_index(subject.path) {
+        let problem = "a name that ends in .json is that of a sharded model's index; name a .safetensors file";
+        return Err(subject.error(ErrorKind::InvalidArgument, problem));
+    }
     // Widest elements first, so that each tensor is aligned for readers that map the file.
     let mut ordered: Vec<_> = tensors.iter().collect();
     ordered.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
-    let header = encode_header(&ordered).map_err(|problem| {
+    let header = encode_header(&ordered, metadata).map_err(|problem| {
         let problem = format_args!("cannot describe these tensors: {problem}");
         subject.error(ErrorKind::InvalidArgument, problem)
     })?;
@@ -118,21 +181,32 @@ fn load_entries(
     entries.into_iter().map(load).collect()
 }
 
-/// Reads a header, and checks that its tensors exactly fill the rest of the file.
-fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
+/// A header's JSON, and the offset of the first tensor.
+fn read_json(reader: &mut Reader) -> Result<(Map<String, Value>, u64)> {
     let subject = reader.subject;
     let size = reader.read_number(0, LENGTH_SIZE, "the length of its header")?;
     if size > json::MAX_BYTES {
         let problem = format_args!("it claims a header of {size} bytes, over {}", json::MAX_BYTES);
-        return Err(reader.not_a("a safetensors file", problem));
+        return Err(reader.not_a("a safetensors file", Format::Safetensors, problem));
     }
     let header = reader.read(LENGTH_SIZE, size, "its header")?;
     json::check_size(&header).map_err(|excess| subject.error(ErrorKind::Unsupported, too_large(excess)))?;
-    let mut header: Map<String, Value> = serde_json::from_slice(&header)
+    let header = serde_json::from_slice(&header)
         .map_err(|error| subject.malformed(format_args!("the header is no JSON object: {error}")))?;
-    header.remove(METADATA_KEY);
+    Ok((header, LENGTH_SIZE + size))
+}
 
-    let start = LENGTH_SIZE + size;
+/// The metadata of one file as it is stored, whether or not its tensors are sound.
+fn stored_metadata(subject: Subject) -> Result<Option<Value>> {
+    Ok(read_json(&mut Reader::open(subject)?)?.0.remove(metadata::KEY))
+}
+
+/// Reads a header, and checks that its tensors exactly fill the rest of the file.
+fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
+    let subject = reader.subject;
+    let (mut header, start) = read_json(reader)?;
+    header.remove(metadata::KEY);
+
     let mut entries = BTreeMap::new();
     let mut infos = Vec::new();
     for (name, description) in header {
@@ -149,9 +223,9 @@ fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
     }
 
     infos.sort_by_key(|(_, info)| info.data_offsets);
-    let metadata = Metadata::new(None, infos)
+    let table = TensorTable::new(None, infos)
         .map_err(|error| subject.malformed(format_args!("the tensors overlap or leave a gap: {error}")))?;
-    let data_size = metadata.data_len() as u64;
+    let data_size = table.data_len() as u64;
     reader.require(start, data_size, "its tensors")?;
     if start + data_size < reader.len {
         return Err(subject.malformed(format_args!(
@@ -163,7 +237,7 @@ fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
     Ok(entries)
 }
 
-/// Checks one tensor of a header. [`Metadata`] would refuse the same faults, but without naming the tensor.
+/// Checks one tensor of a header. [`TensorTable`] would refuse the same faults, but without naming the tensor.
 fn check_description(subject: Subject, name: &str, description: Value) -> Result<(DType, TensorInfo)> {
     let info: TensorInfo = serde_json::from_value(description)
         .map_err(|error| subject.malformed(format_args!("tensor `{name}` is ill described: {error}")))?;
@@ -189,11 +263,11 @@ fn check_description(subject: Subject, name: &str, description: Value) -> Result
     Ok((dtype, info))
 }
 
-fn encode_header(tensors: &[(&String, &Tensor)]) -> Result<Vec<u8>, String> {
+fn encode_header(tensors: &[(&String, &Tensor)], metadata: &Metadata) -> Result<Vec<u8>, String> {
     let mut infos = Vec::new();
     let mut offset = 0_usize;
     for &(name, tensor) in tensors {
-        if name == METADATA_KEY {
+        if name == metadata::KEY {
             return Err(format!("the format reserves the name `{name}`; rename that tensor"));
         }
         let end = byte_count(tensor.shape(), tensor.dtype().size())
@@ -207,8 +281,10 @@ fn encode_header(tensors: &[(&String, &Tensor)]) -> Result<Vec<u8>, String> {
         infos.push((name.clone(), info));
         offset = end;
     }
-    let metadata = Metadata::new(None, infos).map_err(|error| error.to_string())?;
-    let mut header = serde_json::to_vec(&metadata).map_err(|error| error.to_string())?;
+    let table = TensorTable::new(None, infos).map_err(|error| error.to_string())?;
+    let mut header = serde_json::to_string(&table).map_err(|error| error.to_string())?;
+    metadata::insert(&mut header, metadata);
+    let mut header = header.into_bytes();
     header.resize(header.len().next_multiple_of(LENGTH_SIZE as usize), b' ');
     json::check_size(&header).map_err(too_large)?;
     Ok(header)

@@ -5,23 +5,30 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
+use super::format::{Format, without_byte_order_mark};
 use super::json;
 use super::reader::Reader;
 use crate::{ErrorKind, Result};
+
+/// Whether the path names an index, and not a file of tensors.
+pub(super) fn is_index(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+}
 
 /// The shards that an index names, each with the names of its tensors.
 pub(super) fn read_index(reader: &mut Reader) -> Result<BTreeMap<PathBuf, Vec<String>>> {
     let subject = reader.subject;
     let too_large = |excess| subject.error(ErrorKind::Unsupported, format_args!("the index {excess}; split the model"));
     json::check_len(reader.len).map_err(too_large)?;
-    let text = reader.read(0, reader.len, "the index")?;
-    json::check_size(&text).map_err(too_large)?;
-    let index: Value = match serde_json::from_slice(&text) {
+    let bytes = reader.read(0, reader.len, "the index")?;
+    let text = without_byte_order_mark(&bytes);
+    json::check_size(text).map_err(too_large)?;
+    let index: Value = match serde_json::from_slice(text) {
         Ok(index) => index,
         Err(error) if text.trim_ascii_start().starts_with(b"{") => {
             return Err(subject.malformed(format_args!("the index is no valid JSON: {error}")));
         }
-        Err(error) => return Err(reader.not_a("the index of a sharded model", error)),
+        Err(error) => return Err(reader.not_a("the index of a sharded model", Format::Json, error)),
     };
     let Some(weight_map) = index.get("weight_map").and_then(Value::as_object) else {
         return Err(subject

@@ -114,9 +114,12 @@ fn a_file_of_another_kind_is_named_for_what_it_is() -> Outcome {
         loader.refuses("\n<!DOCTYPE html><title>404</title>", Format, &["HTML"])?;
         loader.refuses("<html><body>Sign in</body></html>", Format, &["HTML"])?;
         loader.refuses(b"PK\x03\x04\x00\x00\x08\x08", Format, &["zip archive"])?;
+        loader.refuses(b"\x1f\x8b\x08\x08\x01\x02\x03\x04", Format, &["gzip", "gunzip"])?;
+        loader.refuses(b"\xff\xfe{\0\r\0\n\0", Format, &["UTF-16", "as UTF-8"])?;
     }
     SAFETENSORS.refuses(NPY.sound_bytes()?, Format, &["load_npy"])?;
     SAFETENSORS.refuses(INDEX.sound_bytes()?, Format, &["ends in .json"])?;
+    NPY.refuses(SAFETENSORS.sound_bytes()?, Format, &["it is a safetensors file"])?;
     NPY.refuses("1.0,2.0,3.0", Format, &["not an npy file", "1.0,2.0,"])
 }
 

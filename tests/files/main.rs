@@ -7,6 +7,7 @@ mod bad_files;
 #[cfg(unix)]
 mod interrupted;
 mod limits;
+mod metadata;
 mod npy;
 mod safetensors;
 mod samples;
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
     #[cfg(unix)]
     interrupted::register(&mut suite);
     limits::register(&mut suite);
+    metadata::register(&mut suite);
     npy::register(&mut suite);
     safetensors::register(&mut suite);
     saving::register(&mut suite);

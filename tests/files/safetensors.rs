@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite;
         the_reference_reader_finds_each_saved_tensor_aligned,
         no_tensors_and_odd_names_survive_a_round_trip,
+        an_index_may_start_with_a_byte_order_mark,
     );
     #[cfg(unix)]
     tests!(suite; shards_may_be_links_into_a_cache);
@@ -46,6 +47,14 @@ fn a_sharded_model_loads_through_its_index(target: Target) -> Outcome {
     assert_is_sample(&tensors["bool"], DType::Bool)?;
     assert_is_sample(&tensors["float32"], DType::F32)?;
     assert_is_sample(&tensors["int64"], DType::I64)
+}
+
+fn an_index_may_start_with_a_byte_order_mark() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let index = folder.path().join("model.safetensors.index.json");
+    fs::write(&index, "\u{feff}{\r\n\"weight_map\": {\"int8\": \"shard\"}}\r\n")?;
+    fs::copy(fixture("every_dtype.safetensors"), folder.path().join("shard"))?;
+    assert_is_sample(&load_safetensors(index, &Device::cpu())?["int8"], DType::I8)
 }
 
 #[cfg(unix)]

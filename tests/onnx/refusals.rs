@@ -51,7 +51,20 @@ fn other_kinds_of_file_are_named() -> Outcome {
     let path = folder.path().join("m.onnx");
     assert_refused(Model::load(&path, &Device::cpu()), ErrorKind::Io, &["m.onnx", "cannot open"]);
     assert_refused(Model::load(folder.path(), &Device::cpu()), ErrorKind::Io, &["folder"]);
-    let cases: [(&[u8], &str); 5] = [
+    let tar = [&b"m.onnx"[..], &[0; 251], b"ustar\x0000"].concat();
+    let cases: [(&[u8], &str); 17] = [
+        (b"\x1f\x8b\x08\x08....m.onnx\0", "gunzip"),
+        (b"BZh91AY&SY", "bunzip2"),
+        (b"\xfd7zXZ\0\0", "unxz"),
+        (b"\x28\xb5\x2f\xfd\x24", "unzstd"),
+        (&tar, "tar archive"),
+        (b"\x14\0\0\0ORTM\0\0", "ORT format"),
+        (b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite"),
+        (b"GGUF\x03\0\0\0", "GGUF"),
+        (b"\x89HDF\r\n", "HDF5"),
+        (b"\x80\x02\x8a\x0a", "pickle"),
+        (b"\x93NUMPY\x01\0", "npy file"),
+        (b"\xef\xbb\xbf{\"hidden_size\": 384}", "JSON"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html></html>", "HTML"),
         (b"PK\x03\x04....", "zip"),

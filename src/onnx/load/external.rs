@@ -3,10 +3,11 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use super::head::failed_download;
 use super::proto;
 use super::wire::Wire;
 use crate::error::{ensure, error};
-use crate::io::file::{self, failed_download};
+use crate::io::file;
 use crate::{Error, Result};
 
 /// An open file, at the first byte of one tensor.

@@ -3,6 +3,7 @@
 mod build;
 mod declared;
 mod external;
+mod head;
 mod limits;
 mod order;
 mod outline;
@@ -19,7 +20,6 @@ use std::path::Path;
 use super::ValueInfo;
 use super::graph::Graph;
 use crate::error::{ensure, error};
-use crate::io::file::failed_download;
 use crate::{Api, Device, Result};
 use wire::Wire;
 
@@ -41,7 +41,7 @@ pub(super) fn from_bytes(bytes: &[u8], device: &Device) -> Result<Loaded> {
 }
 
 fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> {
-    check_head(&wire.head()?)?;
+    head::expect_model(&wire.head()?)?;
     let model = outline::read(&mut wire)?;
     let incomplete = |what| error!(Format, "the file is truncated, or not an ONNX model: it has no {what}");
     let main = model.graph.as_ref().ok_or_else(|| incomplete("graph"))?;
@@ -72,16 +72,6 @@ fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> 
         Some(ValueInfo { name: input.name.clone(), dtype: input.dtype?, shape: input.shape.clone() })
     });
     Ok(Loaded { inputs: inputs.collect(), outputs, graph })
-}
-
-fn check_head(head: &[u8]) -> Result<()> {
-    let problem = match head {
-        [] => Some("the file is empty, or truncated to nothing; download or copy it again"),
-        [b'P', b'K', 3, 4, ..] => Some("it is a zip archive, such as a PyTorch checkpoint; export the model to ONNX"),
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Some("it is a safetensors file; use `io::load_safetensors`"),
-        _ => failed_download(head),
-    };
-    problem.map_or(Ok(()), |problem| Err(error!(Format, "not an ONNX model: {problem}")))
 }
 
 fn supported_opset(version: i64) -> Result<u32> {

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 
 use crate::error::error;
-use crate::io::file;
+use crate::io::{file, format};
 use crate::{Error, Result};
 
 pub(super) trait Source: Read + Seek {}
@@ -51,7 +51,7 @@ impl<'a> Wire<'a> {
 
     /// The first bytes, which tell what kind of file it is.
     pub fn head(&mut self) -> Result<Vec<u8>> {
-        let mut head = vec![0; self.len.min(file::HEAD_BYTES) as usize];
+        let mut head = vec![0; self.len.min(format::HEAD_BYTES) as usize];
         self.seek(0)?;
         self.read(&mut head).map(|()| head)
     }

@@ -1,0 +1,29 @@
+//! Refuses a file whose first bytes show that it is not what the loader was told it is.
+
+use crate::Result;
+use crate::error::error;
+use crate::io::format::Format;
+
+/// Fails if the file is empty, or is in a known format other than ONNX.
+pub(super) fn expect_model(head: &[u8]) -> Result<()> {
+    let problem = match Format::of(head) {
+        None if head.is_empty() => "the file is empty, or truncated to nothing; download or copy it again",
+        None => return Ok(()),
+        Some(Format::Zip) => "it is a zip archive, such as a PyTorch checkpoint; export the model to ONNX",
+        Some(Format::Safetensors) => {
+            "it is a safetensors file, which has weights and no graph; export the model to ONNX, or look for a .onnx \
+             file where this one came from"
+        }
+        Some(Format::Npy) => {
+            "it is an npy file, which holds one NumPy array; give it as an input, and name the .onnx file as the model"
+        }
+        Some(Format::Json) => "it is JSON text, such as a model's configuration; name the .onnx file",
+        Some(other) => other.advice(),
+    };
+    Err(error!(Format, "not an ONNX model: {problem}"))
+}
+
+/// What a file of weights is, if it is what a failed download leaves. Raw weights may start with any other signature.
+pub(super) fn failed_download(head: &[u8]) -> Option<&'static str> {
+    Format::of(head).filter(|format| matches!(format, Format::GitLfsPointer | Format::WebPage)).map(Format::advice)
+}
