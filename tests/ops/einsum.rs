@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use wgtensor::{DType, ErrorKind, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests};
+use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 /// An equation, the same with everything spelled out, and the operands' shapes.
 type Equation = (&'static str, &'static str, &'static [&'static [usize]]);
 
 #[rustfmt::skip]
-const EQUATIONS: [Equation; 20] = [
+const EQUATIONS: [Equation; 23] = [
     ("ij,jk->ik", "ij,jk->ik", &[&[5, 7], &[7, 3]]),
     ("ij,jk", "ij,jk->ik", &[&[17, 33], &[33, 16]]),
     ("kj,ji", "kj,ji->ik", &[&[2, 3], &[3, 4]]),
@@ -32,6 +32,9 @@ const EQUATIONS: [Equation; 20] = [
     ("...ij,...jk", "aij,ajk->aik", &[&[1, 4, 5], &[3, 5, 2]]),
     ("i...->...", "iab->ab", &[&[3, 4, 5]]),
     ("bi,oij,bj->bo", "bi,oij,bj->bo", &[&[3, 4], &[2, 4, 5], &[3, 5]]),
+    ("ij,kl,jk->il", "ij,kl,jk->il", &[&[2, 3], &[4, 5], &[3, 4]]),
+    ("ai,b,ci,,i->cab", "ai,b,ci,,i->cab", &[&[2, 3], &[2], &[4, 3], &[], &[3]]),
+    ("ij,kk,jl,li", "ij,kk,jl,li->", &[&[2, 3], &[2, 2], &[3, 4], &[4, 2]]),
 ];
 
 pub fn register(suite: &mut Suite) {
@@ -41,6 +44,7 @@ pub fn register(suite: &mut Suite) {
         let tensors: Vec<&Tensor> = inputs.iter().map(|input| &input.tensor).collect();
         case.check(|| Tensor::einsum(equation, &tensors), || reference(spelled_out, &inputs))
     });
+    tests_on!(suite, Target::ALL; the_order_of_contraction_keeps_intermediates_small);
     tests!(suite; equations_that_do_not_fit_are_named);
 }
 
@@ -62,6 +66,25 @@ fn reference(equation: &str, inputs: &[Input]) -> Expected {
         sums.values[place].add(factors.fold(Num::Int(1), Num::times));
     });
     sums.map(dtype, |sum| sum.want(dtype))
+}
+
+/// From left to right, these would pass through too many elements, too many axes, and more bytes than the limit.
+fn the_order_of_contraction_keeps_intermediates_small(target: Target) -> Outcome {
+    let device = target.open_with(|builder| builder.memory_limit(8 << 20))?;
+    // Its fourth power is past the limit on elements. The slower targets are held by the limit on bytes alone.
+    let n = if target == Target::Cpu { 300 } else { 48 };
+    let cases: [(_, [&[usize]; 3], &[usize], _); 3] = [
+        ("ij,kl,jk->il", [&[n, n], &[n, n], &[n, n]], &[n, n], n * n),
+        ("abcde,efghi,abcd->fghi", [&[2; 5], &[2; 5], &[2; 4]], &[2; 4], 32),
+        ("ij,jk,k->i", [&[2000, 2], &[2, 2000], &[2000]], &[2000], 4000),
+    ];
+    for (equation, shapes, shape, terms) in cases {
+        let operands = shapes.iter().map(|shape| ones(shape, &device)).collect::<Result<Vec<_>, _>>()?;
+        let result = Tensor::einsum(equation, &Vec::from_iter(&operands))?;
+        assert_eq!(result.shape(), shape);
+        assert!(result.to_vec::<f32>()?.iter().all(|&sum| sum == terms as f32), "{equation}");
+    }
+    Ok(())
 }
 
 fn equations_that_do_not_fit_are_named() -> Outcome {

@@ -1,12 +1,16 @@
 //! Einstein summation, as views, sums and batched matrix products.
 
 mod equation;
+mod order;
+
+use std::collections::VecDeque;
 
 use super::Tensor;
 use crate::error::ensure;
 use crate::layout::{Layout, checked_shape};
 use crate::{DType, Result};
 use equation::{Equation, Label};
+use order::Usage;
 
 const OP: &str = "einsum";
 
@@ -19,7 +23,8 @@ struct Labelled {
 impl Tensor {
     /// Sums products over the labels that an equation such as `"bij,bjk->bik"` leaves out of its output, as NumPy does.
     ///
-    /// It takes `...`, repeated labels and an implicit output. Operands are contracted from left to right.
+    /// It takes `...`, repeated labels and an implicit output. Operands are contracted two at a time, in an order
+    /// that keeps the intermediate results small.
     ///
     /// ```
     /// # use wgtensor::{Device, Tensor};
@@ -54,24 +59,23 @@ impl Tensor {
             );
         }
 
-        let is_needed =
-            |label: &Label, by: &[Vec<Label>]| output.contains(label) || by.iter().any(|labels| labels.contains(label));
         // One product rounds once by itself. With more steps, half types are widened so that the result does too.
         let is_one_product = matches!(&inputs[..], [a, b] if a.iter().chain(b).all(|label| output.contains(label) || a.contains(label) && b.contains(label)));
-        let mut result: Option<Labelled> = None;
-        for (index, (operand, labels)) in operands.iter().zip(&inputs).enumerate() {
+        let label = |(operand, labels): (&&Tensor, &Vec<Label>)| {
             let operand = if is_one_product { (*operand).clone() } else { operand.widened()? };
-            let later = &inputs[index + 1..];
-            let is_kept = |label: &Label| {
-                is_needed(label, later) || result.as_ref().is_some_and(|result| result.labels.contains(label))
-            };
-            let next = Labelled::new(&operand, labels, size_of)?.summed(is_kept)?;
-            result = Some(match result {
-                Some(result) => result.contract(next, |label| is_needed(label, later))?,
-                None => next,
-            });
+            Labelled::new(&operand, labels, size_of)
+        };
+        let terms = operands.iter().zip(&inputs).map(label).collect::<Result<Vec<_>>>()?;
+        let mut usage = Usage::new(terms.iter().map(|term| &term.labels[..]).chain([&output[..]]), size_of);
+        let summed = terms.into_iter().map(|term| term.summed(|label| usage.is_needed(label, 1)));
+        let mut terms = summed.collect::<Result<VecDeque<_>>>()?;
+        while let Some((left, right)) = usage.best_pair(terms.iter().map(|term| &term.labels[..])) {
+            let product = terms[left].contract(&terms[right], |label| usage.is_needed(label, 2))?;
+            usage.merge(&terms[left].labels, &terms[right].labels);
+            terms[left] = product;
+            terms.remove(right);
         }
-        result.map_or(first.clone(), |result| result.arranged(&output)).cast(first.dtype())
+        terms.front().map_or(first.clone(), |result| result.arranged(&output)).cast(first.dtype())
     }
 }
 
@@ -117,7 +121,7 @@ impl Labelled {
     }
 
     /// The product with `other`, summed over the shared labels that are not kept.
-    fn contract(self, other: Self, is_kept: impl Fn(&Label) -> bool) -> Result<Self> {
+    fn contract(&self, other: &Self, is_kept: impl Fn(&Label) -> bool) -> Result<Self> {
         let (shared, rows): (Vec<Label>, Vec<Label>) =
             self.labels.iter().partition(|label| other.labels.contains(label));
         let columns: Vec<Label> = other.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
@@ -125,7 +129,7 @@ impl Labelled {
         let matrices = |side: &Self, groups: [&[Label]; 3]| {
             side.arranged(&groups.concat()).reshape(groups.map(|group| side.arranged(group).len()))
         };
-        let (a, b) = (matrices(&self, [&batch, &rows, &inner])?, matrices(&other, [&batch, &inner, &columns])?);
+        let (a, b) = (matrices(self, [&batch, &rows, &inner])?, matrices(other, [&batch, &inner, &columns])?);
         let sizes =
             [self.arranged(&batch), self.arranged(&rows), other.arranged(&columns)].map(|view| view.shape().to_vec());
         let shape = checked_shape(OP, &sizes.concat())?;
