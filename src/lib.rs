@@ -67,6 +67,7 @@ struct Readme;
 compile_error!("wgtensor shares little-endian buffers with GPUs and files, so it needs a little-endian target");
 
 mod backend;
+mod cache;
 mod device;
 mod dtype;
 mod error;

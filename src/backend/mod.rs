@@ -125,6 +125,9 @@ pub(crate) trait Backend: Any + Send + Sync {
         Vec::new()
     }
 
+    /// Empties the caches behind [`Self::compile`] and the tuned paths. Programs that are still held stay usable.
+    fn forget_programs(&self) {}
+
     /// The device's own clock, if it has one.
     fn clock(&self) -> Option<&dyn clock::Clock> {
         None

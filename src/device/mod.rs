@@ -33,6 +33,7 @@ use crate::backend::Backend;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
+use crate::op::Variant;
 
 /// Somewhere to compute: a GPU through one API, or the CPU. Clones are cheap, and are the same device.
 ///
@@ -105,7 +106,7 @@ impl Device {
             pool: Arc::new(memory::Pool::new(settings.memory_limit)),
             settings,
             packed_copies: workspace::PackedCopies::default(),
-            programs: programs::Programs::default(),
+            programs: programs::Programs::new(),
             counters: stats::Counters::default(),
             recorders: trace::Recorders::default(),
             stand_in: OnceLock::new(),
@@ -144,13 +145,25 @@ impl Device {
         self.core.backend.synchronize()
     }
 
-    /// Gives back the memory that is kept for reuse, and the packed copies of weights.
+    /// Gives back the memory that is kept for reuse, the packed copies of weights, and the compiled shaders.
+    ///
+    /// Each op then compiles its shader again at its next run. Between the steps of a loop, use [`Self::trim_memory`].
     pub fn trim(&self) {
+        Variant::forget_shaders();
+        for device in std::iter::once(self).chain(self.core.stand_in.get()) {
+            device.core.programs.clear();
+            device.core.backend.forget_programs();
+        }
+        self.trim_memory();
+    }
+
+    /// As [`Self::trim`], but it keeps the compiled shaders, of which there is a bounded number.
+    pub fn trim_memory(&self) {
         self.core.packed_copies.drop_all();
         self.core.pool.trim();
         self.core.backend.trim();
         if let Some(stand_in) = self.core.stand_in.get() {
-            stand_in.trim();
+            stand_in.trim_memory();
         }
     }
 

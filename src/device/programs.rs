@@ -1,4 +1,4 @@
-//! The shaders that a device has compiled: the library's variants, and users' kernels for as long as they live.
+//! The shaders that a device has compiled: the library's latest variants, and users' kernels while they live.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -6,14 +6,14 @@ use rustc_hash::FxHashMap;
 
 use super::Device;
 use crate::backend::Program;
+use crate::cache::{Cache, MAX_SHADERS};
 use crate::kernel::user::{Specialized, on_deep_stack};
 use crate::op::Variant;
 use crate::sync::lock;
 use crate::{ErrorKind, Result};
 
-#[derive(Default)]
 pub(super) struct Programs {
-    variants: Mutex<FxHashMap<Variant, Program>>,
+    variants: Cache<Variant, Program>,
     /// By their shaders' ids.
     kernels: Mutex<FxHashMap<u64, Known>>,
 }
@@ -26,6 +26,15 @@ struct Known {
 }
 
 impl Programs {
+    pub fn new() -> Self {
+        Self { variants: Cache::new(MAX_SHADERS), kernels: Mutex::default() }
+    }
+
+    pub fn clear(&self) {
+        self.variants.clear();
+        *lock(&self.kernels) = FxHashMap::default();
+    }
+
     /// Notes that a compiled kernel falls back, and tells whether it had before.
     pub fn note_fallback(&self, kernel: &Specialized) -> bool {
         let mut kernels = lock(&self.kernels);
@@ -36,12 +45,12 @@ impl Programs {
 impl Device {
     pub(super) fn program(&self, op: &str, variant: &Variant) -> Result<Program> {
         let variants = &self.core.programs.variants;
-        if let Some(program) = lock(variants).get(variant) {
-            return Ok(program.clone());
+        if let Some(program) = variants.get(variant) {
+            return Ok(program);
         }
         let shader = variant.shader()?;
         let program = self.with_room(op, || self.core.backend.compile(&shader))?;
-        if lock(variants).insert(variant.clone(), program.clone()).is_none() {
+        if variants.insert(variant.clone(), program.clone()).is(&program) {
             self.core.counters.compilations.add(1);
         }
         Ok(program)

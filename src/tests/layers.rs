@@ -11,7 +11,7 @@ const LAYERS: [&[&str]; 8] = [
     &["backend"],
     &["op"],
     &["kernel"],
-    &["dtype", "error", "layout", "scalar", "sync"],
+    &["cache", "dtype", "error", "layout", "scalar", "sync"],
 ];
 
 fn is_letter(letter: char) -> bool {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, thread};
 
-use wgtensor::Device;
+use wgtensor::{Device, Tensor};
 
 use crate::checks::assert_computes;
 use crate::machine::Machine;
@@ -155,6 +155,25 @@ pub fn like_gpus_on_many_threads_compile_each_kernel_once_with_no_disk() -> Outc
         let calls = Calls::take();
         assert_eq!(calls.count("nvrtcCompileProgram"), KERNELS);
         assert_eq!(calls.count("cuModuleLoadData"), 4 * KERNELS);
+        Ok(())
+    })
+}
+
+pub fn trim_unloads_each_module_once_no_stream_needs_it() -> Outcome {
+    cuda()?.run(|| {
+        let (first, second) = (Device::builder().open("cuda:0")?, Device::builder().open("cuda:0")?);
+        // A translated shader and a tuned kernel, which stay queued on the mock until something waits for them.
+        let queue = |device| Tensor::from_slice(&[1.0_f32; 64], [1, 64], device)?.add(1)?.softmax(-1);
+        let (mine, theirs) = (queue(&first)?, queue(&second)?);
+        first.trim();
+        let mut calls = Calls::take();
+        assert_eq!(calls.count("cuModuleLoadData") - calls.count("cuModuleUnload"), 2);
+        second.trim();
+        calls.0.extend(Calls::take().0);
+        assert_eq!(calls.count("cuModuleLoadData"), calls.count("cuModuleUnload"));
+        for result in [mine, theirs, queue(&first)?] {
+            assert_eq!(result.to_vec::<f32>()?, [1.0 / 64.0; 64]);
+        }
         Ok(())
     })
 }

@@ -66,3 +66,7 @@ pub fn opening_and_dropping_devices_leaks_nothing() -> Outcome {
 pub fn long_loops_hold_memory_flat() -> Outcome {
     cuda()?.without("STANDIN_LOG").run_program(&mut drill("loops", "cuda:0", &[])?)
 }
+
+pub fn trim_frees_compiled_shaders() -> Outcome {
+    cuda()?.without("STANDIN_LOG").run_program(&mut drill("shaders", "cuda:0", &[])?)
+}

@@ -70,6 +70,7 @@ fn main() -> std::process::ExitCode {
         cache::the_oldest_files_go_when_the_cache_is_too_large,
         cache::processes_that_fill_one_cache_at_once_leave_it_whole,
         cache::like_gpus_on_many_threads_compile_each_kernel_once_with_no_disk,
+        cache::trim_unloads_each_module_once_no_stream_needs_it,
         cache::dump_writes_each_cuda_source_beside_its_wgsl,
         picking::a_gpu_is_described_and_opens_by_its_id,
         picking::a_card_has_one_index_and_cuda_is_its_first_api,
@@ -119,6 +120,7 @@ fn main() -> std::process::ExitCode {
         faults::sixteen_threads_get_right_results_and_only_their_own_errors,
         faults::opening_and_dropping_devices_leaks_nothing,
         faults::long_loops_hold_memory_flat,
+        faults::trim_frees_compiled_shaders,
     ];
     child::obey(&tests);
 

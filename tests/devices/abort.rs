@@ -68,3 +68,7 @@ pub fn opening_and_dropping_devices_leaks_nothing(target: Target) -> Outcome {
 pub fn long_loops_hold_memory_flat(target: Target) -> Outcome {
     on(target, "loops")
 }
+
+pub fn compiled_shaders_are_bounded_and_trim_frees_them(target: Target) -> Outcome {
+    on(target, "shaders")
+}

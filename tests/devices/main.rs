@@ -9,6 +9,7 @@ mod accounting;
 mod batching;
 mod checks;
 mod child;
+mod deadlocks;
 #[path = "../drills/mod.rs"]
 mod drills;
 mod fallback;
@@ -99,7 +100,7 @@ fn main() -> std::process::ExitCode {
         leases::a_waiting_thread_gets_its_turn_while_another_leases_in_a_loop,
         leases::leases_and_ops_on_shared_deferred_tensors_in_par_iter_end_and_start_no_thread,
         leases::a_rayon_thread_that_hands_leases_to_jobs_waits_for_each,
-        leases::a_rayon_thread_that_the_holder_waits_for_shares_the_lease_and_warns,
+        deadlocks::no_wait_shares_a_copy_and_only_one_that_cannot_end_fails,
     ];
     #[cfg(feature = "wgpu-31")]
     let tests = [&tests[..], &interop::tests()].concat();
@@ -116,6 +117,7 @@ fn main() -> std::process::ExitCode {
         abort::sixteen_threads_get_right_results_and_only_their_own_errors,
         abort::opening_and_dropping_devices_leaks_nothing,
         abort::long_loops_hold_memory_flat,
+        abort::compiled_shaders_are_bounded_and_trim_frees_them,
         threads::an_async_read_finishes_with_nothing_else_polling,
         threads::a_read_dropped_midway_harms_no_later_read,
         threads::four_threads_reading_in_loops_each_get_their_own_values,

@@ -113,3 +113,49 @@ fn mix(device: &Device, ops: u32, reads: bool) -> Result<()> {
     assert_eq!(total.to_vec::<f32>()?, [2.0 * rounds as f32; 2]);
     Ok(())
 }
+
+/// Each chain needs a shader of its own. Only the interpreter compiles fast enough to fill the caches in a short run,
+/// and the mock of CUDA, which calls g++, in none.
+pub fn compile_many_chains(drill: &Drill) -> Result<()> {
+    /// A few more than a cache holds.
+    const CACHE_FULL: u32 = 1100;
+    let device = drill.open(Device::builder());
+    let x = Tensor::from_slice(&[3, -4], [2], &device)?;
+    let heap_after = |mut numbers: std::ops::Range<u32>| {
+        numbers.try_for_each(|number| run_chain(&x, number)).map(|()| heap::bytes())
+    };
+    heap_after(0..2)?;
+    device.trim();
+    let empty = heap::bytes();
+    let fills = drill.is_on_the_cpu() || drill.is_full && !drill.selector.starts_with("cuda");
+    let full = heap_after(0..if fills { CACHE_FULL } else { 8 })?;
+    let slack = (full - empty) / 10;
+    if fills {
+        let later = heap_after(CACHE_FULL..CACHE_FULL + 400)?;
+        assert!(later <= full + slack, "the heap grew from {full} to {later} bytes");
+    }
+    device.trim();
+    assert!(heap::bytes() <= empty + slack, "of {} bytes, trim left {}", full - empty, heap::bytes() - empty);
+
+    // A shader is compiled again when it is next needed, and `trim_memory` then keeps it.
+    let before = device.stats().compilations;
+    for _ in 0..2 {
+        run_chain(&x, 0)?;
+        device.trim_memory();
+    }
+    assert_eq!(device.stats().compilations - before, 1);
+    Ok(())
+}
+
+/// The bits of `number` choose the ops.
+fn run_chain(x: &Tensor, number: u32) -> Result<()> {
+    let (mut y, mut expected) = (x.clone(), [3, -4]);
+    for bit in 0..11 {
+        (y, expected) = match number >> bit & 1 {
+            0 => (y.add(5)?, expected.map(|value| value + 5)),
+            _ => (y.mul(2)?, expected.map(|value| value * 2)),
+        };
+    }
+    assert_eq!(y.to_vec::<i32>()?, expected);
+    Ok(())
+}

@@ -42,7 +42,7 @@ pub fn fail_each_allocation_of_a_model(drill: &Drill, fault: &Fault) -> Result<(
         let (device, mut refusals) = (drill.open(Device::builder().portable(portable)), 0);
         for pass in 0.. {
             let mut model = Model::load(&device)?;
-            device.trim();
+            device.trim_memory();
             let work = || Model::load(&device).and_then(|_second| device.trace(|| model.run()));
             let (outcome, has_struck) = fault.during(pass, fail, work);
             match outcome {
@@ -224,8 +224,8 @@ fn fail_each_large_allocation((name, work): &Work, given: &Given) -> Result<()> 
     let expected = attempt()?;
     for fail in [ONCE, FROM_THEN_ON] {
         for pass in 0.. {
-            given.x.device().trim();
-            given.cpu.trim();
+            given.x.device().trim_memory();
+            given.cpu.trim_memory();
             let (outcome, has_struck) = Fault::Host.during(pass, fail, attempt);
             match outcome {
                 Ok(found) => assert!(found == expected, "{name}, allocation {pass}"),

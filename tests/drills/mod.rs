@@ -41,6 +41,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
         "loops" => leaks::run_long_loops(drill),
         "idle-exit" => exit::exit_with_tensors_about(drill, false),
         "busy-exit" => exit::exit_with_tensors_about(drill, true),
+        "shaders" => leaks::compile_many_chains(drill),
         _ => panic!("there is no drill named {name}"),
     }
 }

@@ -53,7 +53,7 @@ fn a_weight_is_packed_on_its_second_use_and_gives_the_same_bits() -> Outcome {
         for other in USES {
             check_close(&other(&x, &w)?, &other(&x, &operands(&device)?[1])?, 0.0, 0.0)?;
         }
-        device.trim();
+        device.trim_memory();
         assert_eq!(device.stats().bytes_reserved, unpacked);
         check_close(&apply(&x, &w)?, &first, 0.0, 0.0)?;
     }

@@ -5,13 +5,15 @@
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs};
 
 /// Its number changes with the files' format.
 const FOLDER: &str = "cubins-1";
 /// Some ten thousand kernels.
 const MAX_BYTES: u64 = 256 << 20;
+/// Pruning lists the whole folder, so a process does it at its first write and then only this often.
+const WRITES_PER_PRUNING: usize = 256;
 
 /// `key` is everything that the cubin depends on.
 pub(super) fn read(key: &str) -> Option<Vec<u8>> {
@@ -22,9 +24,11 @@ pub(super) fn read(key: &str) -> Option<Vec<u8>> {
 }
 
 pub(super) fn write(key: &str, cubin: &[u8]) {
-    static PRUNED: Once = Once::new();
+    static WRITES: AtomicUsize = AtomicUsize::new(0);
     let Some(folder) = folder() else { return };
-    PRUNED.call_once(|| prune(&folder));
+    if WRITES.fetch_add(1, Ordering::Relaxed).is_multiple_of(WRITES_PER_PRUNING) {
+        prune(&folder);
+    }
     let mut content = [key.as_bytes(), b"\0", cubin].concat();
     content.extend(crc32fast::hash(&content).to_le_bytes());
     let store = || -> io::Result<()> {

@@ -14,7 +14,7 @@ use cudarc::driver::sys::CUctx_st;
 use super::code::Code;
 use super::exit::{self, Pass};
 use super::gpus::{self, Gpu};
-use super::kernel::Kernel;
+use super::kernel::Module;
 use super::memo::Memo;
 use super::nvrtc::{self, Nvrtc};
 use super::probe::{self, Driver, Functions};
@@ -37,7 +37,7 @@ pub(super) struct Primary {
     pub nvrtc: Arc<Nvrtc>,
     pub architecture: c_int,
     /// By source.
-    pub kernels: Memo<String, Arc<Kernel>>,
+    pub modules: Memo<String, Arc<Module>>,
     pub alarms: Alarms,
     raw: Raw<CUctx_st>,
 }
@@ -77,8 +77,8 @@ impl Primary {
         // SAFETY: the device is the driver's own, and it writes one handle.
         gpus::check(driver, unsafe { (driver.functions.cuDevicePrimaryCtxRetain)(&mut raw, gpu.raw) })?;
         exit::go_first();
-        let (kernels, alarms) = (Memo::new(), Alarms::default());
-        Ok(Self { driver, gpu, nvrtc, architecture, kernels, alarms, raw: Raw(raw) })
+        let (modules, alarms) = (Memo::new(), Alarms::default());
+        Ok(Self { driver, gpu, nvrtc, architecture, modules, alarms, raw: Raw(raw) })
     }
 }
 

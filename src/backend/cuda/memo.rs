@@ -1,30 +1,36 @@
-//! A map of things that are slow to make, and are made once however many threads ask.
+//! A bounded map of things that are slow to make, and are made once however many threads ask.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 
 use crate::Result;
+use crate::cache::{Cache, MAX_SHADERS};
 use crate::sync::lock;
 
-pub(super) struct Memo<K, V>(Mutex<BTreeMap<K, Arc<Mutex<Option<V>>>>>);
+pub(super) struct Memo<K, V>(Cache<K, Arc<Mutex<Option<V>>>>);
 
-impl<K: Ord, V: Clone> Memo<K, V> {
+impl<K: Eq + Hash, V: Clone> Memo<K, V> {
+    /// It has the capacity of a cache of shaders. The memos of GPUs and libraries never come near that.
     pub const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
+        Self(Cache::new(MAX_SHADERS))
     }
 
     /// Only those who want the same key wait for `make`. A failure is not kept.
     pub fn get_or_make<Q>(&self, key: &Q, make: impl FnOnce() -> Result<V>) -> Result<V>
     where
         K: Borrow<Q>,
-        Q: Ord + ToOwned<Owned = K> + ?Sized,
+        Q: Eq + Hash + ToOwned<Owned = K> + ?Sized,
     {
-        let slot = Arc::clone(lock(&self.0).entry(key.to_owned()).or_default());
+        let slot = self.0.get(key).unwrap_or_else(|| self.0.insert(key.to_owned(), Arc::default()));
         let mut slot = lock(&slot);
         match &*slot {
             Some(value) => Ok(value.clone()),
             None => Ok(slot.insert(make()?).clone()),
         }
+    }
+
+    pub fn clear(&self) {
+        self.0.clear();
     }
 }

@@ -89,7 +89,7 @@ pub(crate) struct Cuda {
 
 /// A shader's kernel, and how to call it.
 struct Translated {
-    kernel: Arc<Kernel>,
+    kernel: Kernel,
     threads: u32,
     /// The uniform's size, in units of 16 bytes.
     uniform_rows: usize,
@@ -135,7 +135,7 @@ impl Cuda {
 
     /// The kernel `name` of `source`.
     fn kernel(&self, name: &str, source: &str) -> Result<Arc<Kernel>> {
-        self.context.kernel(name, name, source)
+        Kernel::new(&self.stream, name, name, source).map(Arc::new)
     }
 
     /// Queues a kernel whose cost is `work`.
@@ -156,7 +156,7 @@ impl Cuda {
         let code = self.timed(|| {
             // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
             self.context.ask(|driver| unsafe {
-                (driver.cuLaunchKernel)(kernel.function.0, x, y, z, block, 1, 1, 0, stream, arguments, extra)
+                (driver.cuLaunchKernel)(kernel.function(), x, y, z, block, 1, 1, 0, stream, arguments, extra)
             })
         })?;
         ensure!(
@@ -230,7 +230,7 @@ impl Backend for Cuda {
         }
         let source = emit::translate(shader)?;
         Ok(Program::new(Arc::new(Translated {
-            kernel: self.context.kernel(shader.source.name(), emit::KERNEL_NAME, &source)?,
+            kernel: Kernel::new(&self.stream, shader.source.name(), emit::KERNEL_NAME, &source)?,
             threads: shader.entry().workgroup_size.iter().product(),
             uniform_rows: (shader.uniform_bytes as usize).div_ceil(16).max(1),
             buffers: shader.writable.len(),
@@ -292,6 +292,11 @@ impl Backend for Cuda {
 
     fn clock(&self) -> Option<&dyn Clock> {
         self.context.driver.elapsed_time.map(|_| self as _)
+    }
+
+    fn forget_programs(&self) {
+        self.tuned.forget_kernels();
+        self.context.forget_modules();
     }
 
     fn trim(&self) {

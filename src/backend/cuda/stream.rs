@@ -10,6 +10,7 @@ use cudarc::driver::sys::{CUdeviceptr, CUevent_flags, CUevent_st, CUstream, CUst
 
 use super::code::Code;
 use super::context::{Context, Raw};
+use super::kernel::Module;
 use super::probe::Functions;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
@@ -48,6 +49,8 @@ pub(super) enum Garbage {
     Device(CUdeviceptr),
     Pinned(Raw<c_void>),
     Pageable(#[expect(dead_code, reason = "it is only held")] Vec<u8>),
+    /// It is unloaded when its last holder drops it.
+    Module(#[expect(dead_code, reason = "it is only held")] Arc<Module>),
 }
 
 impl Stream {
@@ -148,7 +151,7 @@ impl Stream {
                 match &memory {
                     Garbage::Device(address) => (driver.cuMemFree_v2)(*address),
                     Garbage::Pinned(address) => (driver.cuMemFreeHost)(address.0),
-                    Garbage::Pageable(_) => Code::SUCCESS,
+                    Garbage::Pageable(_) | Garbage::Module(_) => Code::SUCCESS,
                 }
             });
             if freed.is_err() && context.check_alive().is_ok() {

@@ -341,6 +341,10 @@ impl Backend for Wgpu {
         has_one.then_some(self)
     }
 
+    fn forget_programs(&self) {
+        self.driver.pipelines.clear();
+    }
+
     fn trim(&self) {
         // Work in flight holds on to buffers. A loss that this meets is kept for the next call.
         drop(self.finish_work().and_then(|()| self.driver.wait(self.driver.release_new_buffers()?)));

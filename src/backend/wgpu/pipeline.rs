@@ -35,6 +35,7 @@ pub(super) struct Pipeline {
     shader: Weak<Shader>,
 }
 
+/// By their shaders' ids. An entry goes once its shader has, so the bounds on shaders bound this too.
 #[derive(Default)]
 pub(super) struct Pipelines(Mutex<FxHashMap<u64, Arc<Pipeline>>>);
 
@@ -54,6 +55,10 @@ impl Pipelines {
         let mut cache = lock(&self.0);
         cache.retain(|_, pipeline| pipeline.shader.strong_count() > 0);
         Ok(Arc::clone(cache.entry(shader.id).or_insert(Arc::new(pipeline))))
+    }
+
+    pub fn clear(&self) {
+        *lock(&self.0) = FxHashMap::default();
     }
 }
 

@@ -39,7 +39,7 @@ impl Device {
 
     #[cold]
     fn trim_and_retry<T>(&self, op: &str, attempt: &mut dyn FnMut() -> Result<T>) -> Result<T> {
-        self.trim();
+        self.trim_memory();
         attempt().map_err(|error| if error.is_out_of_memory() { self.out_of_memory(op, error) } else { error })
     }
 

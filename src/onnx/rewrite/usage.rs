@@ -50,7 +50,7 @@ impl Usage {
         let Some(size) = graph.values[id].constant.as_ref().filter(|_| self.counts[id] == 0).map(bytes) else { return };
         graph.drop_constant(id);
         if size > SMALL_BYTES {
-            graph.device.trim();
+            graph.device.trim_memory();
         }
     }
 

@@ -49,7 +49,7 @@ impl Program {
             let home = home(&tensor, device)?;
             constants[id] = Some(settle(relocate(tensor, home)?, roles[id])?);
         }
-        graph.device.trim();
+        graph.device.trim_memory();
         let main = Arc::new(Routine::new(graph.main, &graph.values, &usage));
         Ok(Self { device: device.clone(), main, usage: usage.into(), constants, roles })
     }

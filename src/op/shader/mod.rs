@@ -4,16 +4,14 @@ mod function;
 mod prelude;
 
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
-
-use rustc_hash::FxHashMap;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use function::Function;
 pub(crate) use prelude::{Access, Def, Format};
 
 use crate::Result;
+use crate::cache::{Cache, MAX_SHADERS};
 use crate::kernel::{Library, Shader, Source, dump};
-use crate::sync::lock;
 
 /// A file of `shaders/`, and the other files whose items it names.
 pub(crate) struct ShaderFile {
@@ -69,6 +67,8 @@ static SCALAR: [ShaderFile; 7] = [
     shader_file!("scalar/cast.wgsl"),
 ];
 
+static SHADERS: Cache<Variant, Arc<Shader>> = Cache::new(MAX_SHADERS);
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Variant {
     file: &'static ShaderFile,
@@ -89,15 +89,17 @@ impl Variant {
 
     /// The validated shader, which all devices share.
     pub fn shader(&self) -> Result<Arc<Shader>> {
-        static SHADERS: LazyLock<Mutex<FxHashMap<Variant, Arc<Shader>>>> = LazyLock::new(Mutex::default);
-        let shaders = || lock(&SHADERS);
-        if let Some(shader) = shaders().get(self) {
-            return Ok(shader.clone());
+        if let Some(shader) = SHADERS.get(self) {
+            return Ok(shader);
         }
         let source = self.source();
         dump(source.name(), "wgsl", source.text());
-        let shader = Arc::new(Shader::parse(source)?);
-        Ok(shaders().entry(self.clone()).or_insert(shader).clone())
+        Ok(SHADERS.insert(self.clone(), Arc::new(Shader::parse(source)?)))
+    }
+
+    /// Empties the cache behind [`Self::shader`]. A device keeps the programs that it has made of them.
+    pub fn forget_shaders() {
+        SHADERS.clear();
     }
 
     fn source(&self) -> Source {

@@ -144,7 +144,7 @@ fn a_cpu_keeps_only_packed_weights_and_gets_them_back_for_another_device() -> Ou
             check_close(&outputs[&result.name()], &expected, 1e-4, 1e-3)?;
         }
         assert!(device.stats().bytes_in_use < weight_bytes * 5 / 4, "{:?}", device.stats());
-        device.trim();
+        device.trim_memory();
         model = model.to_device(&next.open()?)?;
     }
     Ok(())

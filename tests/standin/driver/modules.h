@@ -70,6 +70,7 @@ EXPORT int cuModuleLoadData(void** module, const char* image) {
 EXPORT int cuModuleUnload(void* module) {
     ENTER(cuModuleUnload, Context);
     modules.remove(module)->is_unloaded = true;
+    record("device=%d", current()->position);
     return finish_device(*current());
 }
 
@@ -142,6 +143,7 @@ inline const Image& fastest_image(Module& module) {
 
 inline void run_grid(const Function& function, Dim3 grid, Dim3 size, Arguments& arguments) {
     Module& module = *function.module;
+    REQUIRE(!module.is_unloaded, "the module of %s was unloaded with a launch still queued", function.name.c_str());
     std::vector<void*> values;
     for (size_t start : arguments.starts) values.push_back(&arguments.slots[start]);
     Block block(function.name.c_str(), size, values.data());

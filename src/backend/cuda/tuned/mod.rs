@@ -25,9 +25,11 @@ use super::kernel::Kernel;
 use crate::Result;
 use crate::backend::Binding;
 use crate::op::{Kind, Op};
+use crate::sync::lock;
 
 /// What one device's tuned paths keep between ops.
 pub(super) struct State {
+    /// The files, their types and their choices allow only a fixed number of these.
     kernels: Mutex<FxHashMap<Specialisation, Arc<Kernel>>>,
     pub cublas: LazyCublas,
     scratch: Scratch,
@@ -40,6 +42,10 @@ impl State {
 
     pub fn trim(&self) {
         self.scratch.free();
+    }
+
+    pub fn forget_kernels(&self) {
+        lock(&self.kernels).clear();
     }
 }
 

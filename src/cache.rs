@@ -1,0 +1,87 @@
+//! A bounded map for things that are slow to make, such as shaders. A full one evicts its least recently used entry.
+
+use std::borrow::Borrow;
+use std::hash::{BuildHasherDefault, Hash};
+use std::sync::Mutex;
+
+use rustc_hash::FxHashMap;
+
+use crate::sync::lock;
+
+/// The capacity of each cache of compiled shaders. One model needs at most a few hundred, and one that does not fit
+/// would compile some again in every run. Each takes from 64 KB on the CPU to 570 KB on lavapipe.
+pub(crate) const MAX_SHADERS: usize = 1024;
+
+/// Entries are dropped with the lock released, since dropping one may call a driver.
+pub(crate) struct Cache<K, V> {
+    capacity: usize,
+    state: Mutex<State<K, V>>,
+}
+
+struct State<K, V> {
+    /// Each value, with the number of its latest use.
+    entries: FxHashMap<K, (V, u64)>,
+    uses: u64,
+}
+
+impl<K: Eq + Hash, V: Clone> Cache<K, V> {
+    pub const fn new(capacity: usize) -> Self {
+        let entries = FxHashMap::with_hasher(BuildHasherDefault::new());
+        Self { capacity, state: Mutex::new(State { entries, uses: 0 }) }
+    }
+
+    pub fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+    {
+        let State { entries, uses } = &mut *lock(&self.state);
+        let (value, latest_use) = entries.get_mut(key)?;
+        *uses += 1;
+        *latest_use = *uses;
+        Some(value.clone())
+    }
+
+    /// Stores `value`, unless a racing thread has stored one for the key. It returns the one that is kept.
+    pub fn insert(&self, key: K, value: V) -> V {
+        let mut state = lock(&self.state);
+        if let Some((earlier, _)) = state.entries.get(&key) {
+            return earlier.clone();
+        }
+        let evicted = if state.entries.len() >= self.capacity { state.evict() } else { None };
+        state.uses += 1;
+        let entry = (value.clone(), state.uses);
+        state.entries.insert(key, entry);
+        drop(state);
+        drop(evicted);
+        value
+    }
+
+    pub fn clear(&self) {
+        let entries = std::mem::take(&mut lock(&self.state).entries);
+        drop(entries);
+    }
+}
+
+impl<K, V> State<K, V> {
+    /// A scan keeps a hit as cheap as in a plain map, and costs far less than the compilation that calls for it.
+    fn evict(&mut self) -> Option<V> {
+        let oldest = self.entries.values().map(|&(_, latest_use)| latest_use).min()?;
+        self.entries.extract_if(|_, (_, latest_use)| *latest_use == oldest).next().map(|(_, (value, _))| value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Cache;
+
+    #[test]
+    fn a_full_cache_evicts_the_entry_that_was_used_longest_ago() {
+        let cache = Cache::new(2);
+        assert_eq!([cache.insert('a', 1), cache.insert('b', 2), cache.insert('b', 9)], [1, 2, 2]);
+        assert_eq!(cache.get(&'a'), Some(1));
+        cache.insert('c', 3);
+        assert_eq!(['a', 'b', 'c'].map(|key| cache.get(&key)), [Some(1), None, Some(3)]);
+        cache.clear();
+        assert_eq!(cache.get(&'a'), None);
+    }
+}
