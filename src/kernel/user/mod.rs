@@ -5,26 +5,26 @@ mod consts;
 mod endings;
 mod extent;
 mod interface;
+mod layout;
 mod scope;
 mod specialize;
 mod text;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
-use rustc_hash::FxHashMap;
 
 pub(crate) use interface::{Constant, Parameter, Space};
 
 use super::Shader;
 use crate::Result;
+use crate::cache::Cache;
 use crate::error::error;
-use crate::sync::lock;
 
 /// naga and the backends recurse on the source's nesting, with frames of tens of KiB in an unoptimised build.
 /// Only the pages that are touched become memory.
 const DEEP_STACK_BYTES: usize = 256 << 20;
-/// A full cache starts again, so that constants that keep changing cannot hoard shaders.
+/// For one kernel, so that constants that keep changing cannot hoard shaders.
 const MAX_CACHED_SHADERS: usize = 64;
 
 /// One entry point of a source, and what it takes.
@@ -34,7 +34,7 @@ pub(crate) struct Definition {
     /// Every buffer and `override` that the source declares, used or not.
     pub parameters: Vec<Parameter>,
     pub constants: Vec<Constant>,
-    shaders: Mutex<FxHashMap<Choices, Arc<Specialized>>>,
+    shaders: Cache<Choices, Arc<Specialized>>,
 }
 
 /// What tells one shader of a definition from another.
@@ -66,7 +66,8 @@ impl Definition {
             let (mut parameters, mut constants) = interface::declared(&module);
             scope::narrow(entry, &text, &mut module, &info)?;
             interface::mark_used(&module, &mut parameters, &mut constants);
-            Ok(Self { name: entry.into(), text: text.clone(), parameters, constants, shaders: Mutex::default() })
+            let shaders = Cache::new(MAX_CACHED_SHADERS);
+            Ok(Self { name: entry.into(), text: text.clone(), parameters, constants, shaders })
         })?;
         // Without constants to wait for, all that can be wrong with the shader is known now.
         if definition.constants.iter().all(|constant| !constant.is_used) {
@@ -77,16 +78,11 @@ impl Definition {
 
     /// Racing threads may both make it.
     pub fn specialized(&self, choices: Choices) -> Result<Arc<Specialized>> {
-        let shaders = || lock(&self.shaders);
-        if let Some(shader) = shaders().get(&choices) {
-            return Ok(shader.clone());
+        if let Some(shader) = self.shaders.get(&choices) {
+            return Ok(shader);
         }
         let made = on_deep_stack(&self.name, || specialize::specialize(self, &choices))?;
-        let mut shaders = shaders();
-        if shaders.len() >= MAX_CACHED_SHADERS {
-            shaders.clear();
-        }
-        Ok(shaders.entry(choices).or_insert(Arc::new(made)).clone())
+        Ok(self.shaders.insert(choices, Arc::new(made)))
     }
 }
 
@@ -102,9 +98,9 @@ pub(crate) fn on_deep_stack<T: Send>(name: &str, compile: impl FnOnce() -> Resul
 }
 
 fn parse(name: &str, text: &str) -> Result<naga::Module> {
-    naga::front::wgsl::parse_str(text)
-        .map(endings::without_unreachable_returns)
-        .map_err(|fault| error!(Kernel, "{name}: the WGSL is not valid:\n{}", fault.emit_to_string(text)))
+    let module = naga::front::wgsl::parse_str(text)
+        .map_err(|fault| error!(Kernel, "{name}: the WGSL is not valid:\n{}", fault.emit_to_string(text)))?;
+    layout::with_wgsl_layouts(name, text, endings::without_unreachable_returns(module))
 }
 
 fn validate(name: &str, text: &str, module: &naga::Module, capabilities: Capabilities) -> Result<ModuleInfo> {

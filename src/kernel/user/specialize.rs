@@ -5,7 +5,7 @@ use naga::proc::IndexableLength;
 use naga::valid::Capabilities;
 use naga::{AddressSpace, ArraySize, Expression, Handle, Module, ResourceBinding, Type, TypeInner};
 
-use super::text::without_comments;
+use super::text::{end_of_call, without_comments};
 use super::{Choices, Definition, Specialized, extent, parse, scope, validate};
 use crate::Result;
 use crate::error::{ensure, error};
@@ -59,16 +59,6 @@ fn without_padding(definition: &Definition, choices: &Choices) -> Result<String>
     insertions.sort_unstable();
     insertions.into_iter().rev().for_each(|(at, piece)| text.insert_str(at, &piece));
     Ok(text)
-}
-
-/// The position after the call whose function's name is at `start`.
-fn end_of_call(code: &str, start: usize) -> usize {
-    let mut depth = 0;
-    let last = code[start..].bytes().position(|byte| {
-        depth += i32::from(byte == b'(') - i32::from(byte == b')');
-        byte == b')' && depth == 0
-    });
-    last.map_or(code.len(), |last| start + last + 1)
 }
 
 fn with_constants(definition: &Definition, choices: &Choices, text: &str) -> Result<Module> {

@@ -12,8 +12,9 @@ const MAX_ELSES: usize = 4096;
 /// Outside functions. naga keeps a table of every function by every variable.
 const MAX_DECLARATIONS: usize = 16_384;
 
-/// The text to parse, in which everything is where it was in `source`.
+/// The text to parse, in which everything is where it was in `source`, but for a byte-order mark.
 pub(super) fn admit(name: &str, source: &str) -> Result<String> {
+    let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let len = source.len();
     ensure!(len <= MAX_BYTES, Kernel, "{name}: the source has {len} bytes, and the most is {MAX_BYTES}");
     let code = without_comments(source);
@@ -71,6 +72,16 @@ pub(super) fn without_comments(source: &str) -> String {
         rest = &rest[len..];
     }
     code
+}
+
+/// The position after the call whose function's name is at `start`.
+pub(super) fn end_of_call(code: &str, start: usize) -> usize {
+    let mut depth = 0;
+    let last = code[start..].bytes().position(|byte| {
+        depth += i32::from(byte == b'(') - i32::from(byte == b')');
+        byte == b')' && depth == 0
+    });
+    last.map_or(code.len(), |last| start + last + 1)
 }
 
 /// Each ends with a `;` or a `}` that is in no block.

@@ -1,6 +1,7 @@
 //! What `Kernel` and its launches promise, whatever the kernel computes.
 
 mod arguments;
+mod findings;
 mod interpreter;
 mod limits;
 mod pointers;
@@ -18,6 +19,8 @@ pub fn register(suite: &mut Suite) {
         source::a_source_too_large_or_too_deep_is_refused,
         source::consts_that_expand_too_far_are_refused,
         source::what_naga_lacks_is_refused,
+        source::a_byte_order_mark_is_skipped,
+        source::a_size_below_that_of_an_aligned_struct_is_refused,
         pointers::aliased_arguments_are_refused_by_line,
         arguments::a_bad_argument_is_an_error_that_names_it,
         arguments::a_bad_constant_is_an_error_that_names_it,
@@ -27,6 +30,9 @@ pub fn register(suite: &mut Suite) {
         interpreter::checked_mode_orders_only_the_subgroup_that_waits,
         interpreter::checked_mode_wants_a_barrier_around_updates_of_a_workgroup_atomic,
         interpreter::a_race_only_gives_wrong_values,
+        findings::a_read_out_of_bounds_hides_no_later_fault,
+        findings::checking_ends_where_it_cannot_go_on,
+        findings::a_shuffle_from_an_inactive_lane_is_reported,
     );
     #[cfg(target_os = "linux")]
     tests!(suite; source::a_source_past_a_limit_is_refused_in_little_memory);

@@ -170,3 +170,14 @@ pub fn the_deepest_source_allowed_needs_no_deep_stack(target: Target) -> Outcome
     assert_eq!(std::thread::Builder::new().stack_size(512 << 10).spawn(third)?.join().unwrap(), [4002, 252, 2]);
     Ok(())
 }
+
+pub fn a_byte_order_mark_is_skipped() -> Outcome {
+    assert_eq!(run(&around("\u{feff}enable subgroups;", "y[i] = i;"), 1, &Target::Cpu.open()?)?[9], 9);
+    Ok(())
+}
+
+pub fn a_size_below_that_of_an_aligned_struct_is_refused() -> Outcome {
+    let items = "struct A { @align(16) v: u32 } struct B { a: u32, b: A } struct C { @size(24) inner: B }";
+    assert_fails(Kernel::from_wgsl(&around(items, ""), "main"), ErrorKind::Kernel, &["`inner` in `C`", "32 bytes"]);
+    Ok(())
+}

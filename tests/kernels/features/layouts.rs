@@ -46,6 +46,45 @@ pub fn f16_structs_have_the_layout_of_wgsl(target: Target) -> Outcome {
     check_structs(target, "enable f16; alias T = f16; const BYTES = 2;", DType::F16, &counting().map(f16::from_f32))
 }
 
+pub fn align_and_size_hold_at_every_depth(target: Target) -> Outcome {
+    // In words: an `Outer` has 8, a `Wide` 4 and a `Deep` 48. The items of `Tailed` start at word 4.
+    let source = "
+        const WORD = 4;
+        alias Renamed = Inner;
+        struct Outer { a: f32, inner: Renamed }
+        struct Inner { /* @align(64) not: this */ @ align (4 * WORD,) v: f32 }
+        struct Wide { @size(12) a: f32, b: f32 }
+        struct Deep { a: f32, wide: array<Wide, 2>, pairs: array<array<Outer, 2>, 2>, last: f32 }
+        struct Tailed { head: f32, items: array<Inner> }
+        @group(0) @binding(0) var<storage> x: array<Outer>;
+        @group(0) @binding(1) var<storage> deep: array<Deep>;
+        @group(0) @binding(2) var<storage> tailed: Tailed;
+        @group(0) @binding(3) var<uniform> given: Outer;
+        @group(0) @binding(4) var<storage, read_write> found: array<f32, 10>;
+        @group(0) @binding(5) var<storage, read_write> copies: array<Outer, 2>;
+        var<workgroup> relay: Outer;
+        override second = 0;
+        @compute @workgroup_size(1) fn main() {
+            let whole = deep[second];
+            found = array(
+                x[0].inner.v, x[second].inner.v, f32(arrayLength(&x)), given.inner.v,
+                whole.wide[1].b, whole.pairs[1][second].inner.v, deep[0].last,
+                tailed.items[second].v, f32(arrayLength(&tailed.items)), deep[1].a,
+            );
+            relay = x[2];
+            copies = array(relay, Outer(7, Inner(9)));
+        }";
+    let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(source, "main")?);
+    let (words, given) =
+        (Tensor::arange(0, 96, 1, DType::F32, &device)?, std::array::from_fn::<f32, 8, _>(|k| k as f32));
+    let launch = ["x", "deep", "tailed"].iter().fold(kernel.launch(&device), |launch, name| launch.input(name, &words));
+    let launch = launch.uniform("given", &given).constant("second", 1).output("found", [10], DType::F32);
+    let outputs = launch.output("copies", [16], DType::F32).run([1; 3])?;
+    assert_eq!(outputs[0].cast(DType::I32)?.to_vec::<i32>()?, [4, 12, 12, 4, 56, 88, 44, 8, 23, 48]);
+    assert_eq!(outputs[1].cast(DType::I32)?.to_vec::<i32>()?, [16, 0, 0, 0, 20, 0, 0, 0, 7, 0, 0, 0, 9, 0, 0, 0]);
+    Ok(())
+}
+
 pub fn an_odd_number_of_f16s_keeps_its_length(target: Target) -> Outcome {
     let source = "
         enable f16;

@@ -26,6 +26,7 @@ pub fn register(suite: &mut Suite) {
         language::overrides_set_values_and_sizes,
         layouts::structs_have_the_layout_of_wgsl,
         layouts::f16_structs_have_the_layout_of_wgsl,
+        layouts::align_and_size_hold_at_every_depth,
         layouts::an_odd_number_of_f16s_keeps_its_length,
         layouts::uniforms_may_be_many_and_large,
         subgroups::subgroup_operations_have_their_values,

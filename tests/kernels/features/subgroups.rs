@@ -1,6 +1,6 @@
 //! Subgroup operations, for whatever size of subgroup the device has, and however it deals invocations out.
 
-use wgtensor::{DType, Kernel};
+use wgtensor::{DType, Kernel, Tensor};
 
 use crate::support::{Outcome, Target, fail};
 
@@ -151,9 +151,18 @@ fn check(target: Target, operations: &[Operation], items: &str, body: &str, site
         operations.iter().enumerate().map(store).collect::<String>()
     );
     let device = crate::open(target)?;
-    let launch = Kernel::from_wgsl(&source, "main")?.launch(&device).output("places", [total, 4], DType::U32);
-    let outputs = launch.output("out", [sites.len(), total, count], DType::U32).run([GROUPS, 1, 1])?;
-    let (places, out) = (outputs[0].to_vec::<u32>()?, outputs[1].to_vec::<u32>()?);
+    let mut places = Tensor::zeros([total, 4], DType::U32, &device)?;
+    let mut out = Tensor::zeros([sites.len(), total, count], DType::U32, &device)?;
+    let launch = Kernel::from_wgsl(&source, "main")?.launch(&device).update("places", &mut places);
+    let outcome = launch.update("out", &mut out).run([GROUPS, 1, 1]);
+    // Some shuffles read lanes that do not take part. Checked mode reports those, and still runs to the end.
+    if target == Target::CpuChecked && operations.iter().any(|(wgsl, _)| wgsl.contains("Shuffle")) {
+        let report = outcome.unwrap_err().to_string();
+        assert!(report.lines().all(|line| line.contains("a shuffle from an inactive lane")), "{report}");
+    } else {
+        outcome?;
+    }
+    let (places, out) = (places.to_vec::<u32>()?, out.to_vec::<u32>()?);
 
     // The `num_subgroups` of Mesa 22's lavapipe leaves out a subgroup that is not full.
     let rounds_down = device.info().name.contains("llvmpipe") && device.info().driver.contains("Mesa 22.");

@@ -58,11 +58,12 @@ impl Program {
         failure.into_inner().or(refusal.into_inner().filter(|_| has_run.get().is_none())).map_or(Ok(()), Err)
     }
 
-    /// Runs the grid in order on this thread, and stops at the first fault.
+    /// Runs the grid in order on this thread, and fails with every distinct fault that it meets.
     pub(super) fn run_checked(&self, isa: Isa, buffers: &[Words], grid: [u32; 3], checker: Checker) -> Result<()> {
         let batches = Batches::new(self, grid);
         let mut machine = Machine::new(self, isa, buffers, grid, Some(checker)).map_err(|error| *error)?;
-        (0..batches.count).try_for_each(|index| batches.run(&mut machine, index)).map_err(|error| *error)
+        (0..batches.count).try_for_each(|index| batches.run(&mut machine, index)).map_err(|error| *error)?;
+        machine.finish()
     }
 }
 

@@ -226,6 +226,13 @@ pub(super) enum Instr {
         len: Reg,
         span: Span,
     },
+    /// Only in checked mode: the lane that a shuffle reads must be active.
+    ShuffleSource {
+        lane: Reg,
+        /// The lane may lie outside the subgroup, as it does at one end of every shuffle up or down.
+        may_leave: bool,
+        span: Span,
+    },
 }
 
 impl Instr {
@@ -280,7 +287,9 @@ impl Instr {
                 read(one(second));
                 &mut []
             }
-            Self::If { condition: only, .. } | Self::Touch { access: Access { address: only, .. }, .. } => {
+            Self::If { condition: only, .. }
+            | Self::ShuffleSource { lane: only, .. }
+            | Self::Touch { access: Access { address: only, .. }, .. } => {
                 read(one(only));
                 &mut []
             }

@@ -90,7 +90,7 @@ impl<'a> Compiler<'a> {
                 frame.values[result.index()] = Some(Value::Scalars(self.ballot(frame, predicate)?));
             }
             Statement::SubgroupGather { mode, argument, result } => {
-                frame.values[result.index()] = Some(Value::Scalars(self.gather(frame, mode, argument)?));
+                frame.values[result.index()] = Some(Value::Scalars(self.gather(frame, mode, argument, span)?));
             }
             Statement::SubgroupCollectiveOperation { op, collective_op, argument, result } => {
                 let scalars = self.collective(frame, (op, collective_op), argument)?;

@@ -1,7 +1,7 @@
 //! Compiles subgroup operations to the two instructions that look across lanes.
 
 use naga::CollectiveOperation::{self as Extent, Reduce};
-use naga::{BinaryOperator, Direction, Expression, GatherMode, Handle, MathFunction, SubgroupOperation};
+use naga::{BinaryOperator, Direction, Expression, GatherMode, Handle, MathFunction, Span, SubgroupOperation};
 
 use super::math::Algebra;
 use super::operators::{self, Op};
@@ -38,7 +38,13 @@ impl Compiler<'_> {
         Ok(vec![self.combine(operators::BIT_OR, Reduce, bit, zero, Kind::U32), zero, zero, zero])
     }
 
-    pub(super) fn gather(&mut self, frame: &mut Frame, mode: GatherMode, argument: Operand) -> Result<Vec<Reg>> {
+    pub(super) fn gather(
+        &mut self,
+        frame: &mut Frame,
+        mode: GatherMode,
+        argument: Operand,
+        span: Span,
+    ) -> Result<Vec<Reg>> {
         self.tie_to_subgroups();
         let own = self.subgroup_lane();
         let mut relative = |op, start, operand| self.scalar(frame, operand).map(|by| self.code.apply(op, &[start, by]));
@@ -56,6 +62,10 @@ impl Compiler<'_> {
             GatherMode::QuadSwap(Direction::Y) => self.code.apply_with(operators::BIT_XOR, own, 2),
             GatherMode::QuadSwap(Direction::Diagonal) => self.code.apply_with(operators::BIT_XOR, own, 3),
         };
+        if self.checked {
+            let may_leave = matches!(mode, GatherMode::ShuffleDown(_) | GatherMode::ShuffleUp(_));
+            self.code.push(Instr::ShuffleSource { lane, may_leave, span });
+        }
         let (wide, scalars) = (self.kind_of(frame, argument)? == Kind::F64, self.scalars(frame, argument)?);
         let shuffle = |from| {
             let to = self.code.register();

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use naga::{Barrier, Span};
 use rustc_hash::FxHashMap;
 
+use super::findings::{Fault, Findings};
 use super::mask::Mask;
 use super::value::Value;
 use super::visit::{Present, Visit};
 use super::{Outcome, Words};
-use crate::Error;
 use crate::backend::cpu::interp::program::{Access, Program, Region, RegionKind};
 use crate::backend::cpu::interp::{MAX_LANES, SUBGROUP_LANES};
 use crate::error::error;
@@ -65,7 +65,7 @@ impl AtomicHistory {
 
 pub(crate) struct Checker<'a> {
     program: &'a Program,
-    source: &'a Source,
+    findings: Findings<'a>,
     grid: [u32; 3],
     /// For each storage buffer.
     written: &'a [&'a Written],
@@ -104,7 +104,7 @@ impl<'a> Checker<'a> {
         };
         Ok(Self {
             program,
-            source,
+            findings: Findings::new(source),
             grid,
             written,
             sizes: program.regions.iter().enumerate().map(size).collect(),
@@ -129,16 +129,42 @@ impl<'a> Checker<'a> {
         self.atomics.clear();
     }
 
-    pub(super) fn bound(&self, index: &Value, len: &Value, mask: &Mask, span: Span) -> Outcome {
+    /// Fails with all that was found, if anything was.
+    pub(super) fn finish(&self) -> crate::Result<()> {
+        self.findings.finish()
+    }
+
+    pub(super) fn bound(&mut self, index: &Value, len: &Value, mask: &Mask, span: Span) -> Outcome {
         let len = len.lane(0, false);
-        let Some(lane) = mask.iter(self.lanes).find(|&lane| index.lane(lane, false) >= len) else {
+        let stray = mask.iter(self.lanes).find(|&lane| index.lane(lane, false) >= len);
+        let Some(lane) = stray.filter(|_| !self.findings.has(Fault::OutOfBounds, span)) else {
             return Ok(());
         };
-        let index = index.lane(lane, false);
-        Err(self.fault(
+        let (who, index) = (self.name(lane), index.lane(lane, false));
+        self.findings.add(
+            Fault::OutOfBounds,
             span,
-            format!("out of bounds: {} uses the index {index} where there are {len} items", self.name(lane)),
-        ))
+            &format!("{who} uses the index {index} where there are {len} items"),
+        )
+    }
+
+    /// `sources` are the lanes that a shuffle reads, counted within each subgroup.
+    pub(super) fn shuffle(&mut self, sources: &Value, may_leave: bool, mask: &Mask, span: Span) -> Outcome {
+        let reads_inactive = |&lane: &usize| {
+            let source = sources.lane(lane, false) as usize;
+            if source >= SUBGROUP_LANES {
+                return !may_leave;
+            }
+            let member = lane - lane % SUBGROUP_LANES + source;
+            member >= self.lanes || mask.lanes.lane(member, false) == 0
+        };
+        let reader = mask.iter(self.lanes).find(reads_inactive);
+        let Some(lane) = reader.filter(|_| !self.findings.has(Fault::InactiveLane, span)) else {
+            return Ok(());
+        };
+        let (who, source) = (self.name(lane), sources.lane(lane, false));
+        let details = format!("{who} reads lane {source} of its subgroup, which does not take part in this call");
+        self.findings.add(Fault::InactiveLane, span, &details)
     }
 
     pub(super) fn barrier(&mut self, barrier: Barrier, mask: &Mask, span: Span) -> Outcome {
@@ -153,10 +179,9 @@ impl<'a> Checker<'a> {
             let present = mask.iter(self.lanes).next().unwrap_or(0);
             let absent = (0..self.lanes).find(|&lane| mask.lanes.lane(lane, false) == 0).unwrap_or(0);
             let (present, absent) = (self.name(present), self.name(absent));
-            return Err(self.fault(
-                span,
-                format!("a barrier in divergent control flow: {present} reaches it, and {absent} does not"),
-            ));
+            // What the barrier orders is now unknown, so later races cannot be judged.
+            let what = format!("a barrier in divergent control flow: {present} reaches it, and {absent} does not");
+            return Err(self.findings.stop(span, &what));
         }
         self.storage_barriers += u32::from(barrier.contains(Barrier::STORAGE));
         self.workgroup_barriers += u32::from(barrier.contains(Barrier::WORK_GROUP));
@@ -164,17 +189,21 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn iteration(&mut self, mask: &Mask, span: Span) -> Outcome {
-        if self.program.is_users {
+        // A user's kernel may loop for any time. After a fault it is bounded too, since a wild value may never end a loop.
+        if self.program.is_users && self.findings.is_empty() {
             return Ok(());
         }
         for lane in mask.iter(self.lanes) {
             self.iterations[lane] += 1;
             if self.iterations[lane] > MAX_ITERATIONS {
                 let who = self.name(lane);
-                return Err(self.fault(
-                    span,
-                    format!("{who} loops more than {MAX_ITERATIONS} times in all, which some drivers cut short"),
-                ));
+                let what = match self.program.is_users {
+                    true => format!("checking stopped, as {who} looped {MAX_ITERATIONS} more times after a finding"),
+                    false => {
+                        format!("{who} loops more than {MAX_ITERATIONS} times in all, which some drivers cut short")
+                    }
+                };
+                return Err(self.findings.stop(span, &what));
             }
         }
         Ok(())
@@ -208,7 +237,11 @@ impl<'a> Checker<'a> {
     fn touch(&mut self, access: &Access, word: usize, lane: usize, touch: Touch) -> Outcome {
         let kind = self.program.regions[access.region].kind;
         if word >= self.sizes[access.region] {
-            return Err(self.word_fault(access, word, lane, "out of bounds", "reaches", String::new()));
+            // Most such accesses have been reported already, by their index.
+            if self.findings.has_any(Fault::OutOfBounds) {
+                return Ok(());
+            }
+            return self.word_fault(Fault::OutOfBounds, access, word, lane, "reaches", None);
         }
         let held = match self.written.get(access.region - 1) {
             // A user's outputs and workgroup variables start as zeros.
@@ -221,14 +254,7 @@ impl<'a> Checker<'a> {
             None => self.histories[access.region].get(word).is_some_and(|history| history.writer.invocation != 0),
         };
         if !held && matches!(touch, Touch::Read | Touch::Update | Touch::Attempt) {
-            return Err(self.word_fault(
-                access,
-                word,
-                lane,
-                "a read of what was never written",
-                "reads",
-                String::new(),
-            ));
+            self.word_fault(Fault::Unwritten, access, word, lane, "reads", None)?;
         }
         if kind == RegionKind::ReadOnly {
             return Ok(());
@@ -254,32 +280,35 @@ impl<'a> Checker<'a> {
         if access.atomic && kind != RegionKind::ReadWrite {
             rival = self.atomics.entry((access.region, word)).or_default().visit(now, touch);
         }
-        let Some((rival, did)) = rival else {
+        let Some(rival) = rival else {
             return Ok(());
         };
         let verb = if let Touch::Read = touch { "reads" } else { "writes" };
-        let tail = format!(", which {} {did} with no barrier between them", self.invocation_name(rival.invocation));
-        Err(self.word_fault(access, word, lane, "a data race", verb, tail))
+        self.word_fault(Fault::Race, access, word, lane, verb, Some(rival))
     }
 
+    /// `rival` is the other side of a race, and what it did.
     #[cold]
     fn word_fault(
-        &self,
+        &mut self,
+        fault: Fault,
         access: &Access,
         word: usize,
         lane: usize,
-        what: &str,
         verb: &str,
-        tail: String,
-    ) -> Box<Error> {
+        rival: Option<(Visit, &str)>,
+    ) -> Outcome {
+        if self.findings.has(fault, access.span) {
+            return Ok(());
+        }
         let Region { name: variable, has_halves, .. } = &self.program.regions[access.region];
         let unit = if *has_halves { "half word" } else { "word" };
-        self.fault(access.span, format!("{what}: {} {verb} {unit} {word} of `{variable}`{tail}", self.name(lane)))
-    }
-
-    #[cold]
-    fn fault(&self, span: Span, what: String) -> Box<Error> {
-        Box::new(error!(Kernel, "{}: {what}, at {}", self.source.name(), self.source.describe(span)))
+        let mut details = format!("{} {verb} {unit} {word} of `{variable}`", self.name(lane));
+        if let Some((rival, did)) = rival {
+            details +=
+                &format!(", which {} {did} with no barrier between them", self.invocation_name(rival.invocation));
+        }
+        self.findings.add(fault, access.span, &details)
     }
 
     fn name(&self, lane: usize) -> String {

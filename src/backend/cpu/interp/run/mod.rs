@@ -3,6 +3,7 @@
 mod atomic;
 mod check;
 mod compact;
+mod findings;
 mod gather;
 mod mask;
 mod memory;
@@ -92,6 +93,11 @@ impl<'a> Machine<'a> {
             checker.start_batch(group, self.lanes.count);
         }
         self.run(&self.program.body)
+    }
+
+    /// In checked mode, fails with what the batches have found.
+    pub fn finish(&self) -> crate::Result<()> {
+        self.checker.as_ref().map_or(Ok(()), Checker::finish)
     }
 
     fn provide_builtins(&mut self, group: [u32; 3], those_that_change: bool) {
@@ -235,6 +241,9 @@ impl<'a> Machine<'a> {
             (&Instr::Barrier { barrier, span }, Some(checker)) => checker.barrier(barrier, &self.mask, span)?,
             (&Instr::Bound { index, len, span }, Some(checker)) => {
                 checker.bound(get(index), get(len), &self.mask, span)?
+            }
+            (&Instr::ShuffleSource { lane, may_leave, span }, Some(checker)) => {
+                checker.shuffle(get(lane), may_leave, &self.mask, span)?
             }
             _ => {}
         }

@@ -1,0 +1,69 @@
+//! Checked mode goes on after a fault, and reports each distinct one.
+
+use wgtensor::ErrorKind;
+
+use super::{around, run};
+use crate::support::{Outcome, Target};
+
+/// The lines of the report on four workgroups, of which there are none if the kernel is sound.
+fn findings(body: &str) -> Outcome<Vec<String>> {
+    let source = around("enable subgroups; var<workgroup> t: array<u32, 64>;", body);
+    let Err(report) = run(&source, 4, &Target::CpuChecked.open()?) else {
+        return Ok(Vec::new());
+    };
+    assert_eq!(report.kind(), ErrorKind::Kernel);
+    Ok(report.to_string().lines().map(String::from).collect())
+}
+
+/// Each line of the report must have the words of its entry in `expected`.
+fn assert_finds(body: &str, expected: &[&[&str]]) -> Outcome {
+    let found = findings(body)?;
+    let agrees = |(line, words): (&String, &&[&str])| words.iter().all(|word| line.contains(word));
+    assert!(found.len() == expected.len() && found.iter().zip(expected).all(agrees), "`{body}` gives {found:#?}");
+    Ok(())
+}
+
+pub fn a_read_out_of_bounds_hides_no_later_fault() -> Outcome {
+    let body = "let k = i % 64u;
+        let next = select(0u, t[k + 1u], k < 63u);
+        workgroupBarrier(); t[k] = next;
+        let other = t[k ^ 1u];
+        y[i + 1u] = other;";
+    assert_finds(
+        body,
+        &[
+            &["out of bounds", "index 64 where there are 64", "line 4:"],
+            &["a data race", "`t`", "line 6:"],
+            &["out of bounds", "index 256", "workgroup [3, 0, 0]", "line 7:"],
+        ],
+    )
+}
+
+pub fn checking_ends_where_it_cannot_go_on() -> Outcome {
+    assert_finds("var k = i; while t[k] == 0u { k++; }", &[&["out of bounds"], &["checking stopped", "looped"]])?;
+    assert_finds(
+        "y[i] = t[i + 1u]; if i < 9u { workgroupBarrier(); } t[0] = i;",
+        &[&["out of bounds"], &["divergent"]],
+    )?;
+    let many = findings(&"y[i] += t[i + 1u];".repeat(40))?;
+    assert_eq!((many.len(), many[16].as_str()), (17, "checking stopped at 16 findings"));
+    Ok(())
+}
+
+pub fn a_shuffle_from_an_inactive_lane_is_reported() -> Outcome {
+    for (call, source) in [
+        ("subgroupShuffle(i, 20u)", 20),
+        ("subgroupShuffle(vec3(i), 40u).y", 40),
+        ("subgroupBroadcast(i, 31u)", 31),
+        ("subgroupShuffleXor(i, 16u)", 18),
+        ("subgroupShuffleDown(i, 1u)", 18),
+        ("quadSwapY(i)", 18),
+    ] {
+        let words = ["a shuffle from an inactive lane", &format!("reads lane {source} of"), "line 3:"];
+        assert_finds(&format!("if i % 32u < 18u {{ y[i] = {call}; }}"), &[&words])?;
+    }
+    assert_finds("if i % 32u > 3u { y[i] = subgroupShuffleUp(i, 2u); }", &[&["invocation 4 of", "reads lane 2 of"]])?;
+    // A scan or a reduction shuffles past the subgroup's end, and does not use what it gets there.
+    assert_finds("y[i] = subgroupShuffleUp(i, 2u) + subgroupShuffleDown(i, 16u) + subgroupShuffleXor(i, 31u);", &[])?;
+    assert_finds("if i % 32u > 3u { y[i] = subgroupBroadcastFirst(i) + subgroupShuffleXor(i, 1u); }", &[])
+}
