@@ -8,6 +8,9 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use super::{Outcome, Stop, Target, cuda, driver_log, in_ci, named_device};
 
+/// Trials are reordered only within this many, which compile about a fifth of the shaders that a cache holds.
+const STRETCH_TRIALS: usize = 256;
+
 /// The tests of one binary.
 #[derive(Default)]
 pub struct Suite {
@@ -80,9 +83,12 @@ impl Suite {
         {
             return code;
         }
-        // Run side by side, a test's trials on one driver would each compile the same shaders.
+        // Run side by side, a test's trials on one driver would each compile the same shaders. So some run later, but
+        // soon enough that the library's bounded cache still has those shaders.
         let later = ["@vulkan-portable", "@cuda-"];
-        self.trials.sort_by_key(|trial| later.iter().any(|target| trial.name().contains(target)));
+        for stretch in self.trials.chunks_mut(STRETCH_TRIALS) {
+            stretch.sort_by_key(|trial| later.iter().any(|target| trial.name().contains(target)));
+        }
         driver_log::install();
         let conclusion = libtest_mimic::run(&arguments, self.trials);
         match driver_log::take_all() {
