@@ -62,12 +62,23 @@ impl Pipelines {
     }
 }
 
-/// wgpu takes any failure of a Vulkan driver's compiler for the loss of the device, and keeps no text of it.
+/// Adds what wgpu leaves unsaid when a driver's compiler refuses a user's kernel.
 fn blame(shader: &Shader, error: Error) -> Error {
-    if !shader.is_users || error.kind() != ErrorKind::DeviceLost {
-        return error;
+    let name = shader.source.name();
+    match error.kind() {
+        _ if !shader.is_users => error,
+        // wgpu takes any failure of a Vulkan driver's compiler for the loss of the device, and keeps no text of it.
+        ErrorKind::DeviceLost => {
+            error!(Kernel, "{name}: the driver failed to compile the kernel, and {error}").caused_by(error)
+        }
+        ErrorKind::Kernel if error.to_string().contains("FXC D3DCompile error") => error!(
+            Kernel,
+            "{error}\nFXC, DX12's older compiler, refuses some valid WGSL; put DXC's `dxcompiler.dll` beside the \
+             program, or open the GPU as `vulkan`"
+        )
+        .caused_by(error),
+        _ => error,
     }
-    error!(Kernel, "{}: the driver failed to compile the kernel, and {error}", shader.source.name()).caused_by(error)
 }
 
 /// What a user's kernel may ask for. wgpu would refuse only some of what is past it, and as it refuses a bad shader.

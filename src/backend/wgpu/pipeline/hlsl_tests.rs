@@ -10,7 +10,8 @@ use naga::back::hlsl::{self, ShaderModel};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rayon::prelude::*;
 
-use super::{Checks, module_for_wgpu};
+use super::{Checks, blame, module_for_wgpu};
+use crate::error::error;
 use crate::kernel::user::{Choices, Definition};
 use crate::kernel::{Shader, dump};
 use crate::tests::variants::library_shaders;
@@ -152,4 +153,12 @@ fn an_alias_defines_a_function_twice_unless_it_is_merged() {
         let Hlsl { text, .. } = FXC.translate(&shader, &shader.module);
         assert!(defined_twice(&text).is_some(), "{text}");
     }
+}
+
+#[test]
+fn a_kernel_that_fxc_refuses_gets_the_advice_to_ship_dxc() {
+    let kernel = &kernels_of(ALIASED[0])[0];
+    let advises = |cause: &str| blame(kernel, error!(Kernel, "main: {cause}")).to_string().contains("dxcompiler.dll");
+    assert!(advises("FXC D3DCompile error (Call failed. (0x80004005)): error X3500"));
+    assert!(!advises("DXC compile error: validation errors"));
 }
