@@ -11,6 +11,7 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use rayon::prelude::*;
 
 use super::{Checks, blame, module_for_wgpu};
+use crate::backend::wgpu::{ledger, subgroups};
 use crate::error::error;
 use crate::kernel::user::{Choices, Definition};
 use crate::kernel::{Shader, dump};
@@ -137,6 +138,8 @@ fn assert_translate_for_both_compilers(shaders: &[Arc<Shader>]) {
 #[test]
 fn every_variant_defines_each_function_once_and_gets_its_subgroup_builtins() {
     assert_translate_for_both_compilers(&library_shaders());
+    // The backend has two shaders of its own.
+    assert_translate_for_both_compilers(&[ledger::SHADER.clone().unwrap(), subgroups::shader(256).unwrap().into()]);
 }
 
 #[test]
