@@ -544,7 +544,9 @@ fn acos_float(x: Float) -> Float {
 }
 
 fn atan_float(x: Float) -> Float {
-    return float_keep_nan(float_with_sign(angle_of_point(min(abs(x), 1e20), 1.0, false), x), x);
+    // DX12's FXC compiler aborts with an internal error if it knows finite bounds for both coordinates.
+    let one = Float(bitcast<f32>(opaque_to_driver_bits(0x3f800000u)));
+    return float_keep_nan(float_with_sign(angle_of_point(min(abs(x), 1e20), one, false), x), x);
 }
 
 fn atan2_float(y: Float, x: Float) -> Float {
