@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use wgtensor::onnx::Model;
-use wgtensor::{DType, Device, Element, ErrorKind, Result, Tensor};
+use wgtensor::{DType, Device, Element, ErrorKind, Result, Tensor, io};
 
 use crate::graphs::{Graph, Message, node, tensor_header};
-use crate::support::Target;
+use crate::support::{Outcome, Target};
 
 /// For what the runner does alike on every device: one that shares the host's memory, and one that does not.
 pub const TWO_DEVICES: [Target; 2] = [Target::Cpu, Target::Vulkan];
@@ -48,6 +50,24 @@ pub fn external(name: &str, shape: &[usize], entries: &[(&str, &str)]) -> Messag
         tensor.bytes(13, Message::default().bytes(1, key).bytes(2, value))
     };
     entries.iter().fold(tensor_header(name, DType::F32, shape).int(14, 1), add)
+}
+
+/// What a folder holds, in the order of the names.
+pub fn entries(folder: &Path) -> Outcome<Vec<PathBuf>> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Outcome<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// The npy files of a folder, each under its name.
+pub fn tensors(folder: &Path, device: &Device) -> Outcome<Vec<(String, Tensor)>> {
+    let named = |path: PathBuf| Ok((path.file_stem().unwrap().to_string_lossy().into(), io::load_npy(&path, device)?));
+    entries(folder)?.into_iter().map(named).collect()
+}
+
+/// Named tensors, as a run takes them.
+pub fn by_name(tensors: &[(String, Tensor)]) -> Vec<(&str, &Tensor)> {
+    tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect()
 }
 
 #[track_caller]

@@ -15,6 +15,7 @@ mod models {
 mod setup;
 
 mod control_flow;
+mod exports;
 mod field_cases;
 mod graphs;
 mod kit;
@@ -32,6 +33,7 @@ mod running;
 fn main() -> std::process::ExitCode {
     let mut suite = support::Suite::for_any_gpu();
     control_flow::register(&mut suite);
+    exports::register(&mut suite);
     field_cases::register(&mut suite);
     limits::register(&mut suite);
     #[cfg(target_os = "linux")]

@@ -10,7 +10,8 @@ the Hugging Face hub.
 
 import argparse
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from transformers import AutoModelForCausalLM
 Arrays = dict[str, np.ndarray]
 
 EXPECTED = Path(__file__).parent / "expected"
+EXPORTERS = {"torchscript": False, "dynamo": True}
 MINILM = "Xenova/all-MiniLM-L6-v2"
 MINILM_FILES = {
     "minilm": "onnx/model.onnx",
@@ -75,18 +77,23 @@ def export(
     path: Path,
 ) -> None:
     """Exports with these `axes` of every input dynamic."""
+    tensors = tuple(torch.from_numpy(array) for array in sample.values())
+    shapes = torch.export.ShapesCollection()
+    for tensor in tensors:
+        shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
     dynamic: dict[str, Any] = (
-        {"dynamic_shapes": [axes] * len(sample)}
+        {"dynamic_shapes": shapes.dynamic_shapes(module, tensors)}
         if dynamo
         else {"dynamic_axes": dict.fromkeys(sample, axes)}
     )
     torch.onnx.export(
         module.eval(),
-        tuple(torch.from_numpy(array) for array in sample.values()),
+        tensors,
         path,
         input_names=list(sample),
         output_names=["logits"],
         dynamo=dynamo,
+        verbose=False,
         **dynamic,
     )
 
@@ -105,16 +112,37 @@ def download_minilm(file: str, path: Path) -> None:
     shutil.copyfile(hf_hub_download(MINILM, file), path)
 
 
-def write_cases(model: Path | str, cases: list[Arrays], folder: Path) -> None:
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
+def session(model: Path | str, optimize: bool = True) -> onnxruntime.InferenceSession:
+    """ONNX Runtime's optimiser fails on many files that its own F16 converter wrote."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    if not optimize:
+        levels = onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = levels.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def write_cases(
+    runtime: onnxruntime.InferenceSession, cases: list[Arrays], folder: Path
+) -> None:
+    names = [output.name for output in runtime.get_outputs()]
     for inputs in cases:
         size = "x".join(map(str, next(iter(inputs.values())).shape))
-        outputs = dict(zip(names, session.run(names, inputs), strict=True))
+        outputs = dict(zip(names, runtime.run(names, inputs), strict=True))
         for kind, arrays in {"inputs": inputs, "outputs": outputs}.items():
             (folder / size / kind).mkdir(parents=True, exist_ok=True)
             for name, array in arrays.items():
                 np.save(folder / size / kind / f"{name}.npy", array)
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A run that is interrupted must not leave what looks like a finished folder."""
+    unfinished = folder.with_suffix(".unfinished")
+    shutil.rmtree(unfinished, ignore_errors=True)
+    unfinished.mkdir(parents=True)
+    yield unfinished
+    unfinished.rename(folder)
 
 
 def write_model(
@@ -122,20 +150,16 @@ def write_model(
 ) -> None:
     if folder.exists():
         return
-    # A run that is interrupted must not leave what looks like a finished model.
-    unfinished = folder.with_suffix(".unfinished")
-    shutil.rmtree(unfinished, ignore_errors=True)
-    unfinished.mkdir(parents=True)
-    write(unfinished / "model.onnx")
-    write_cases(unfinished / "model.onnx", cases, unfinished)
-    unfinished.rename(folder)
+    with new_folder(folder) as unfinished:
+        write(unfinished / "model.onnx")
+        write_cases(session(unfinished / "model.onnx"), cases, unfinished)
 
 
 def write_models(root: Path) -> None:
     for name, file in MINILM_FILES.items():
         cases = minilm_cases(name, [(1, 11), (3, 37)])
         write_model(root / name, partial(download_minilm, file), cases)
-    for exporter, dynamo in {"torchscript": False, "dynamo": True}.items():
+    for exporter, dynamo in EXPORTERS.items():
         cases = [images(1, 64, 64), images(2, 75, 50)]
         write_model(
             root / f"resnet50-{exporter}", partial(export_resnet, dynamo), cases
@@ -149,7 +173,7 @@ def write_models(root: Path) -> None:
 def write_stored() -> None:
     for name, file in MINILM_FILES.items():
         cases = minilm_cases(name, [(1, 7), (2, 5)])
-        write_cases(hf_hub_download(MINILM, file), cases, EXPECTED / name)
+        write_cases(session(hf_hub_download(MINILM, file)), cases, EXPECTED / name)
 
 
 if __name__ == "__main__":
