@@ -27,6 +27,7 @@ mod node_cases;
 mod operators;
 mod real_models;
 mod refusals;
+mod resize;
 mod rewrites;
 mod running;
 
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
     load_memory::register(&mut suite);
     loading::register(&mut suite);
     refusals::register(&mut suite);
+    resize::register(&mut suite);
     running::register(&mut suite);
     real_models::register(&mut suite);
     rewrites::register(&mut suite);

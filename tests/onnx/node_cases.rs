@@ -6,9 +6,17 @@ use wgtensor::onnx::Model;
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, Tensor, io};
 
+use crate::kit::entries;
 use crate::support::{Outcome, Suite, Target, fail, is_full_run, skip};
 
 const VARIABLE: &str = "WGTENSOR_TEST_ONNX_NODE";
+
+/// ONNX Runtime's answers to the cases whose stored ones do not align the corners. Those place the samples by the size
+/// before it is rounded, which neither the specification's text nor PyTorch does.
+const CORRECTED: [(&str, &[f32]); 2] = [
+    ("test_resize_downsample_scales_linear_align_corners", &[1., 4.]),
+    ("test_resize_downsample_scales_cubic_align_corners", &[1., 2.5, 4., 7., 8.5, 10., 13., 14.5, 16.]),
+];
 
 pub fn register(suite: &mut Suite) {
     let cases = match case_folders() {
@@ -27,9 +35,8 @@ fn case_folders() -> Outcome<Vec<PathBuf>> {
     let Some(root) = std::env::var_os(VARIABLE) else {
         return skip(format!("{VARIABLE} does not name the folder of ONNX's node cases"));
     };
-    let mut cases = std::fs::read_dir(&root)?.map(|entry| Ok(entry?.path())).collect::<Outcome<Vec<_>>>()?;
+    let mut cases = entries(root.as_ref())?;
     cases.retain(|path| path.is_dir());
-    cases.sort();
     if cases.is_empty() { fail(format!("{} holds no cases", root.display())) } else { Ok(cases) }
 }
 
@@ -41,8 +48,11 @@ fn numbered(folder: &Path, stem: &str, device: &Device) -> Outcome<Vec<Tensor>> 
 fn gives_the_expected_outputs(folder: &Path, target: Target) -> Outcome {
     let device = target.open()?;
     let model = Model::load(folder.join("model.onnx"), &device)?;
-    let (inputs, expected) = (numbered(folder, "input", &device)?, numbered(folder, "output", &Device::cpu())?);
+    let (inputs, mut expected) = (numbered(folder, "input", &device)?, numbered(folder, "output", &Device::cpu())?);
     assert_eq!((inputs.len(), expected.len()), (model.inputs().len(), model.outputs().len()));
+    if let Some((_, answer)) = CORRECTED.iter().find(|(name, _)| folder.ends_with(name)) {
+        expected[0] = Tensor::from_slice(answer, expected[0].shape(), &Device::cpu())?;
+    }
 
     let named: Vec<(&str, &Tensor)> = model.inputs().iter().map(|info| info.name.as_str()).zip(&inputs).collect();
     let ((), trace) = device.trace(|| {

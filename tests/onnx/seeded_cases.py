@@ -207,7 +207,9 @@ def resampling() -> Cases:
         options = each | {"coordinate_transformation_mode": transform, "axes": [3, 2], "extrapolation_value": 9.0}
         # The reference and ONNX Runtime crop differently where a scale gives no whole size.
         scales = floats([0.4375, 1.75] if roi is None else [0.5, 2])
-        yield by_reference(node("Resize", 19, x, roi, scales, **options))
+        # The reference does not align the corners there.
+        scaled = node("Resize", 19, x, roi, scales, **options)
+        yield scaled if transform == "align_corners" else by_reference(scaled)
         yield by_reference(node("Resize", 19, x, roi, None, ints([16, 3]), **options))
     empty = floats([])
     yield node("Resize", 11, x, empty, empty, ints([2, 2, 7, 3]), coordinate_transformation_mode="tf_half_pixel_for_nn")

@@ -4,28 +4,79 @@ use crate::Result;
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 
+/// A scale as a fraction of whole numbers, so that a sample on a pixel or halfway between two is exactly there.
+#[derive(Clone, Copy)]
+pub(super) struct Scale {
+    outputs: f64,
+    inputs: f64,
+}
+
+impl Scale {
+    pub fn of_sizes(from: usize, to: usize) -> Self {
+        Self { outputs: to as f64, inputs: from as f64 }
+    }
+
+    /// The fraction that a positive F32 stands for, such as 1/3 for 0.33333334: the first convergent of its continued
+    /// fraction that rounds to it.
+    pub fn of_f32(scale: f64) -> Self {
+        let (mut earlier, mut latest) = (Self { outputs: 0.0, inputs: 1.0 }, Self { outputs: 1.0, inputs: 0.0 });
+        // Euclid's algorithm, whose remainders are exact in floating point.
+        let (mut dividend, mut divisor) = (scale, 1.0);
+        loop {
+            let remainder: f64 = dividend % divisor;
+            let term = ((dividend - remainder) / divisor).round();
+            let (outputs, inputs) = (term * latest.outputs + earlier.outputs, term * latest.inputs + earlier.inputs);
+            (earlier, latest, dividend, divisor) = (latest, Self { outputs, inputs }, divisor, remainder);
+            if remainder == 0.0 || latest.ratio() as f32 == scale as f32 {
+                return latest;
+            }
+        }
+    }
+
+    pub fn ratio(self) -> f64 {
+        self.outputs / self.inputs
+    }
+
+    /// What a length of the input becomes.
+    pub fn apply(self, length: usize) -> f64 {
+        length as f64 * self.outputs / self.inputs
+    }
+
+    /// A distance in the output, as one in the input. Division comes last, so that a whole result is exact.
+    fn undo(self, distance: f64) -> f64 {
+        distance * self.inputs / self.outputs
+    }
+}
+
 /// What happens to one axis.
 pub(super) struct Stretch {
     pub axis: usize,
     pub from: usize,
     pub to: usize,
-    /// `to` before it was made a whole number. ONNX's own cases place the samples by this.
-    length: f64,
+    /// It differs from `to / from` where the size had to be rounded.
+    pub scale: Scale,
     /// The part of the input that is sampled, from 0 to 1.
     pub region: [f64; 2],
 }
 
 impl Stretch {
-    pub fn new(axis: usize, from: usize, length: f64, to: usize) -> Self {
-        Self { axis, from, to, length, region: [0.0, 1.0] }
+    pub fn new(axis: usize, from: usize, to: usize, scale: Scale) -> Self {
+        Self { axis, from, to, scale, region: [0.0, 1.0] }
     }
 
-    pub fn scale(&self) -> f64 {
-        self.length / self.from as f64
+    /// Whether the whole axis is sampled, and keeps its size.
+    pub fn keeps_size(&self) -> bool {
+        self.to == self.from && self.region == [0.0, 1.0]
     }
 
-    pub fn changes_nothing(&self) -> bool {
-        self.length == self.from as f64 && self.region == [0.0, 1.0]
+    /// Where `tf_crop_and_resize` samples, for a position this far from the start of the output to its end.
+    fn cropped(&self, share: f64) -> f64 {
+        let ([start, end], last) = (self.region, self.from as f64 - 1.0);
+        let source = (start + share * (end - start)) * last;
+        // The region is given in F32, so a sample within that precision of a pixel, or of the middle of two, is meant
+        // to be on it.
+        let (boundary, precision) = ((2.0 * source).round() / 2.0, f64::from(f32::EPSILON) / 2.0);
+        if (source - boundary).abs() <= start.abs().max(end.abs()) * last * precision { boundary } else { source }
     }
 }
 
@@ -54,20 +105,23 @@ impl Transform {
         attributes.choice("coordinate_transformation_mode", &transforms)
     }
 
-    /// Where a position of the output lies in the input. Division comes last, so that a whole result is exact.
+    /// Where a position of the output lies in the input.
     pub fn source(self, stretch: &Stretch, position: usize) -> f64 {
-        let (at, from, length, [start, end]) = (position as f64, stretch.from as f64, stretch.length, stretch.region);
-        let centre = (at + 0.5) * from / length;
+        let (at, from, to, scale) = (position as f64, stretch.from as f64, stretch.to as f64, stretch.scale);
         match self {
             Self::PytorchHalfPixel | Self::AlignCorners if stretch.to == 1 => 0.0,
-            Self::Crop if stretch.to == 1 => (start + end) / 2.0 * (from - 1.0),
-            Self::HalfPixel | Self::PytorchHalfPixel => centre - 0.5,
-            Self::HalfPixelSymmetric => from / 2.0 * (1.0 - stretch.to as f64 / length) + centre - 0.5,
-            Self::HalfPixelForNearest => centre,
-            Self::Asymmetric => at * from / length,
-            Self::AlignCorners => at * (from - 1.0) / (length - 1.0),
-            Self::Crop => start * (from - 1.0) + at * (end - start) * (from - 1.0) / (stretch.to - 1) as f64,
+            Self::HalfPixel | Self::PytorchHalfPixel => scale.undo(at + 0.5) - 0.5,
+            Self::HalfPixelSymmetric => scale.undo(at + 0.5 - to / 2.0) + from / 2.0 - 0.5,
+            Self::HalfPixelForNearest => scale.undo(at + 0.5),
+            Self::Asymmetric => scale.undo(at),
+            Self::AlignCorners => at * (from - 1.0) / (to - 1.0),
+            Self::Crop => stretch.cropped(if stretch.to == 1 { 0.5 } else { at / (to - 1.0) }),
         }
+    }
+
+    /// Whether each sample lies on the input of its own position.
+    pub fn changes_nothing(self, stretch: &Stretch) -> bool {
+        stretch.keeps_size() && (stretch.scale.ratio() == 1.0 || matches!(self, Self::AlignCorners | Self::Crop))
     }
 }
 
@@ -108,13 +162,10 @@ pub(super) enum Rounding {
 
 impl Rounding {
     pub fn nearest(self, stretch: &Stretch, source: f64) -> u32 {
-        // A scale is an F32, so a position within that precision of a boundary is meant to be on it.
-        let boundary = (2.0 * source).round() / 2.0;
-        let source = if source as f32 == boundary as f32 { boundary } else { source };
         let position = match self {
             Self::HalfDown => (source - 0.5).ceil(),
             Self::HalfUp => (source + 0.5).floor(),
-            Self::ByScale if stretch.scale() < 1.0 => source.ceil(),
+            Self::ByScale if stretch.scale.ratio() < 1.0 => source.ceil(),
             Self::Down | Self::ByScale => source.floor(),
             Self::Up => source.ceil(),
         };

@@ -2,7 +2,7 @@
 
 use super::arguments::{axes_among, sizes_from};
 use super::arithmetic::as_float;
-use super::interpolation::{Filter, Kernel, Rounding, Stretch, Transform};
+use super::interpolation::{Filter, Kernel, Rounding, Scale, Stretch, Transform};
 use super::tables::{along, table};
 use super::{Call, Entry, Operator};
 use crate::error::{ensure, error};
@@ -44,8 +44,8 @@ fn resize(attributes: &Attributes, opset: u32) -> Result<Operator> {
     let (filter, transform) = (Filter::parse(attributes)?, Transform::parse(attributes)?);
     let resize = Resize { filter, transform, outside: attributes.float_or("extrapolation_value", 0.0)? };
     let axes = attributes.ints("axes")?.map(<[i64]>::to_vec);
-    let policies: [(_, Option<PickScale>); 3] =
-        [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
+    let policies: [(_, Option<Prefers>); 3] =
+        [("stretch", None), ("not_larger", Some(f64::le)), ("not_smaller", Some(f64::ge))];
     let policy = attributes.choice("keep_aspect_ratio_policy", &policies)?;
     let operator = Operator::new(move |call| {
         let x = call.input(0)?;
@@ -84,22 +84,26 @@ fn by_scales(x: &Tensor, axes: &[usize], scales: &[f64]) -> Result<Vec<Stretch>>
         let from = x.shape()[axis];
         let exact = from as f64 * scale;
         // A scale is an F32, so 5 times 1.4 falls just short of the 7 that is meant.
-        let length = if exact as f32 == exact.round() as f32 { exact.round() } else { exact };
-        Stretch::new(axis, from, length, length as usize)
+        if exact as f32 == exact.round() as f32 {
+            let to = exact.round() as usize;
+            return Stretch::new(axis, from, to, Scale::of_sizes(from, to));
+        }
+        Stretch::new(axis, from, exact as usize, Scale::of_f32(scale))
     };
     Ok(axes.iter().zip(scales).map(stretch).collect())
 }
 
-/// Of the scales that two axes ask for, the one that both get.
-type PickScale = fn(f64, f64) -> f64;
+/// Of the scales that two axes ask for, whether both get the first.
+type Prefers = fn(&f64, &f64) -> bool;
 
-fn by_sizes(x: &Tensor, axes: &[usize], sizes: &[usize], policy: Option<PickScale>) -> Result<Vec<Stretch>> {
+fn by_sizes(x: &Tensor, axes: &[usize], sizes: &[usize], policy: Option<Prefers>) -> Result<Vec<Stretch>> {
     ensure!(sizes.len() == axes.len(), Shape, "`sizes` is {sizes:?}, and must be one for each of {} axes", axes.len());
     let pairs = axes.iter().zip(sizes).map(|(&axis, &to)| (axis, x.shape()[axis], to));
-    let shared = policy.and_then(|pick| pairs.clone().map(|(_, from, to)| to as f64 / from as f64).reduce(pick));
-    let stretch = |(axis, from, to)| match shared.map(|scale| scale * from as f64) {
-        Some(length) => Stretch::new(axis, from, length, length.round() as usize),
-        None => Stretch::new(axis, from, to as f64, to),
+    let scales = pairs.clone().filter(|&(_, from, _)| from > 0).map(|(_, from, to)| Scale::of_sizes(from, to));
+    let shared = policy.and_then(|prefers| scales.reduce(|a, b| if prefers(&a.ratio(), &b.ratio()) { a } else { b }));
+    let stretch = |(axis, from, to)| match shared {
+        Some(scale) => Stretch::new(axis, from, scale.apply(from).round() as usize, scale),
+        None => Stretch::new(axis, from, to, Scale::of_sizes(from, to)),
     };
     Ok(pairs.map(stretch).collect())
 }
@@ -112,9 +116,13 @@ impl Resize {
             return Tensor::zeros(shape, x.dtype(), x.device());
         }
         ensure!(!x.is_empty(), Shape, "cannot resize the empty {:?} to {shape:?}", x.shape());
-        stretches.retain(|stretch| !stretch.changes_nothing());
+        // Scales too near 1 to change any size give a copy, as in PyTorch and ONNX Runtime.
+        if stretches.iter().all(Stretch::keeps_size) {
+            return Ok(x.clone());
+        }
+        stretches.retain(|stretch| !self.transform.changes_nothing(stretch));
         // The axis that shrinks most goes first, which keeps what lies between the passes small.
-        stretches.sort_by(|a, b| a.scale().total_cmp(&b.scale()));
+        stretches.sort_by(|a, b| a.scale.ratio().total_cmp(&b.scale.ratio()));
 
         let mut y = x.clone();
         for (pass, stretch) in stretches.iter().enumerate() {
@@ -125,7 +133,8 @@ impl Resize {
                     y.index_select(stretch.axis as isize, &sources)?
                 }
                 Filter::Weighted { kernel, antialias, exclude_outside } => {
-                    let (y, width) = (as_float(&y)?, if antialias { stretch.scale().recip().max(1.0) } else { 1.0 });
+                    let (y, width) =
+                        (as_float(&y)?, if antialias { stretch.scale.ratio().recip().max(1.0) } else { 1.0 });
                     let is_last = pass + 1 == stretches.len() && x.dtype().is_float();
                     let dtype = if is_last { x.dtype() } else { y.dtype().widened() };
                     y.resample(stretch.axis, stretch.to, kernel.taps(width).min(stretch.from), dtype, |at, weights| {
