@@ -11,6 +11,7 @@ pub fn register(suite: &mut Suite) {
     support::tests!(suite;
         the_deepest_nesting_needs_no_deep_stack,
         a_rank_over_8_is_refused_at_load,
+        functions_may_expand_in_proportion_to_the_file,
         a_sparse_tensor_may_be_far_larger_than_its_file,
         folding_stops_when_it_has_done_its_share_of_work,
         nodes_whose_work_their_constants_do_not_bound_are_not_folded,
@@ -80,6 +81,19 @@ fn the_deepest_nesting_needs_no_deep_stack() -> Outcome {
     std::thread::Builder::new().stack_size(1 << 20).spawn(work)?.join().unwrap()
 }
 
+/// The model with a description of this length, which gives it the allowances of a larger file.
+fn padded(model: Message, bytes: usize) -> Message {
+    model.bytes(6, vec![b' '; bytes])
+}
+
+fn functions_may_expand_in_proportion_to_the_file() -> Outcome {
+    let negations = |levels| doubling(levels, call("f0", "x", "y"), vec![negation()]);
+    assert_eq!(y_of::<f32>(&from_bytes(negations(11))?, &[2.])?, [2.]);
+    assert_refused(from_bytes(negations(12)), ErrorKind::Unsupported, &["functions expand", "nodes", "onnx.inliner"]);
+    assert_eq!(y_of::<f32>(&from_bytes(padded(negations(12), 4000))?, &[2.])?, [2.]);
+    Ok(())
+}
+
 fn a_rank_over_8_is_refused_at_load() -> Outcome {
     let with_weight = |rank| Graph::default().constant("w", &[1_u8], &vec![1; rank]).output("w", DType::U8).model(13);
     let with_input = |rank| Graph::default().input("w", DType::U8, &vec!["1"; rank]).output("w", DType::U8).model(13);
@@ -130,7 +144,7 @@ fn nodes_whose_work_their_constants_do_not_bound_are_not_folded() -> Outcome {
     for (node, sum) in [(window("MaxPool"), 3.0), (window("AveragePool"), 3.0), (product, 1.0)] {
         assert_eq!(nodes_and_sum(one.clone().node(node))?, (1, sum));
     }
-    // It takes a table as long as the first axis.
+    // An empty constant counts as large if its other axes are.
     let empty = Graph::default().constant::<f32>("empty", &[], &[1 << 16, 0]).constant("at", &[0_i64], &[1, 1]);
     assert_eq!(nodes_and_sum(empty.op("GatherND", &["empty", "at"], "y"))?, (1, 0.0));
     Ok(())
@@ -151,6 +165,7 @@ fn a_model_past_a_limit_is_refused_in_little_memory() -> Outcome {
     let path = folder.path().join("m.onnx");
     let measure = || footprint::of(Suite::name_of(&a_model_past_a_limit_is_refused_in_little_memory), &path);
     fs::write(folder.path().join("w.bin"), vec![0; 1 << 20])?;
+    fs::File::create(folder.path().join("large.bin"))?.set_len(32 << 20)?;
 
     let empties = |field, count| Message(Message::default().bytes(field, []).0.repeat(count));
     let (start, ones) = (|| call("f0", "x", "y"), |count| Message::default().bytes(8, vec![1; count]));
@@ -162,8 +177,11 @@ fn a_model_past_a_limit_is_refused_in_little_memory() -> Outcome {
     let sharing = names.iter().map(|name| external(name, &[1 << 18], &[("location", "w.bin")]));
     let cases = [
         (Graph(empties(1, 4_000_000)).model(13), "1000000 nodes"),
-        (doubling(28, start(), vec![negation()]), "1000000 nodes"),
-        (doubling(12, start(), vec![negation(), split]), "2000000 values"),
+        (doubling(18, start(), vec![negation()]), "nodes, the most for a file of"),
+        (padded(doubling(28, start(), vec![negation()]), 1 << 20), "1000000 nodes"),
+        (doubling(10, start(), vec![negation(), split.clone()]), "values, the most for a file of"),
+        (padded(doubling(12, start(), vec![negation(), split]), 1 << 20), "2000000 values"),
+        (doubling(10, start(), vec![negation().named(&"n".repeat(100_000))]), "functions, the most for a file of"),
         (Graph::default().node(Node(empties(5, 4_000_000))).model(13), "256 attributes"),
         (Graph(empties(5, 5_000_001)).model(13), "1000000 stored tensors"),
         (Graph(empties(11, 5_000_001)).model(13), "5000000 names"),
@@ -171,7 +189,7 @@ fn a_model_past_a_limit_is_refused_in_little_memory() -> Outcome {
             x_to_y().node(node("Transpose", &["x"], &["y"]).attribute("perm", 7, ones(20 << 20))).model(13),
             "5000000 names",
         ),
-        (doubling(12, start(), vec![negation().named(&"n".repeat(100_000))]), "inlined functions"),
+        (padded(doubling(12, start(), vec![negation().named(&"n".repeat(100_000))]), 1 << 20), "268435456 bytes"),
         (
             doubling(
                 12,
@@ -181,6 +199,13 @@ fn a_model_past_a_limit_is_refused_in_little_memory() -> Outcome {
             "inlined functions",
         ),
         (Graph(Message::default().bytes(15, sparse(1 << 30))).model(13), "weights would take"),
+        // One element of a large file beside the model must not pay for the sparse tensor.
+        (
+            Graph(Message::default().bytes(15, sparse(1 << 30)))
+                .initializer(external("w", &[1], &[("location", "large.bin")]))
+                .model(13),
+            "weights would take",
+        ),
         (
             doubling(
                 12,

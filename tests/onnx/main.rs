@@ -23,6 +23,7 @@ mod limits;
 #[cfg(target_os = "linux")]
 mod load_memory;
 mod loading;
+mod names;
 mod node_cases;
 mod operators;
 mod real_models;
@@ -40,6 +41,7 @@ fn main() -> std::process::ExitCode {
     #[cfg(target_os = "linux")]
     load_memory::register(&mut suite);
     loading::register(&mut suite);
+    names::register(&mut suite);
     refusals::register(&mut suite);
     resize::register(&mut suite);
     running::register(&mut suite);

@@ -9,9 +9,17 @@ pub(super) struct Limit {
     of: &'static str,
 }
 
+/// A limit on something that inlining functions multiplies, which is also held in proportion to the file.
+pub(super) struct Expansion {
+    limit: Limit,
+    /// What any file may have, however small.
+    free: u64,
+    per_file_byte: u64,
+}
+
 /// With functions inlined, as are the values. The largest exports have about 100,000.
 pub(super) const NODES: Limit = Limit { most: 1_000_000, of: "nodes" };
-pub(super) const VALUES: Limit = Limit { most: 2_000_000, of: "values" };
+const VALUES: Limit = Limit { most: 2_000_000, of: "values" };
 pub(super) const TENSORS: Limit = Limit { most: 1_000_000, of: "stored tensors" };
 pub(super) const ATTRIBUTES: Limit = Limit { most: 256, of: "attributes on one node or function" };
 /// A node has some 15.
@@ -19,7 +27,13 @@ pub(super) const PARTS: Limit = Limit { most: 5_000_000, of: "names, messages an
 /// The outline writes a message's length in four bytes of seven bits, so this must stay below 2²⁸.
 pub(super) const OUTLINE_BYTES: Limit = Limit { most: 128 << 20, of: "bytes beside its weights" };
 /// A small file can make any number of calls.
-pub(super) const INLINED_BYTES: Limit = Limit { most: 256 << 20, of: "bytes of inlined functions" };
+const INLINED_BYTES: Limit = Limit { most: 256 << 20, of: "bytes of inlined functions" };
+
+/// A node takes about a kilobyte to load. One that is written out takes 20 bytes or more of the file, so only calls of
+/// functions can pass these.
+pub(super) const EXPANDED_NODES: Expansion = Expansion { limit: NODES, free: 10_000, per_file_byte: 1 };
+pub(super) const EXPANDED_VALUES: Expansion = Expansion { limit: VALUES, free: 20_000, per_file_byte: 2 };
+pub(super) const EXPANDED_BYTES: Expansion = Expansion { limit: INLINED_BYTES, free: 4 << 20, per_file_byte: 256 };
 
 /// Of subgraphs and calls of functions together. Every pass over a graph recurses this deep at most.
 const MAX_NESTING: usize = 30;
@@ -40,6 +54,20 @@ impl Limit {
     }
 }
 
+impl Expansion {
+    pub fn check(&self, found: u64, file_bytes: u64) -> Result<()> {
+        self.limit.check(found)?;
+        let (most, of) = (file_bytes.saturating_mul(self.per_file_byte).saturating_add(self.free), self.limit.of);
+        ensure!(
+            found <= most,
+            Unsupported,
+            "its functions expand to more than {most} {of}, the most for a file of {file_bytes} bytes; if you trust \
+             the model, write them out with `onnx.inliner`"
+        );
+        Ok(())
+    }
+}
+
 pub(super) fn check_nesting(depth: usize) -> Result<()> {
     ensure!(
         depth <= MAX_NESTING,
@@ -55,7 +83,7 @@ pub(super) fn check_weights(bytes: u64, file_bytes: u64) -> Result<()> {
     ensure!(
         bytes <= most,
         Unsupported,
-        "the weights would take {bytes} bytes, and the most for files of {file_bytes} bytes is {most}; save each \
+        "the weights would take {bytes} bytes, and the most for {file_bytes} stored bytes is {most}; save each \
          weight dense, and once"
     );
     Ok(())

@@ -56,7 +56,7 @@ fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> 
         None => return Err(incomplete("opset")),
     };
     let functions = survey::Functions::new(&model.functions);
-    survey::check(main, &functions, opset)?;
+    survey::check(main, &functions, opset, wire.len)?;
     let describe = |role: &str, declared: &proto::ValueInfo| {
         declared::value_info(declared).map_err(|cause| cause.within(format_args!("the {role} `{}`", declared.name)))
     };

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::proto::Arguments;
+use super::proto::{self, Arguments};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::onnx::graph::ValueId;
@@ -13,14 +13,17 @@ pub(super) struct Scope<'a, 's> {
     /// `None` is an optional input that the call left out.
     names: HashMap<&'a str, Option<ValueId>>,
     outer: Option<&'s Scope<'a, 's>>,
+    /// The values of `outer` from this one on are outputs of the node that holds this graph, or of later nodes.
+    first_later: ValueId,
     /// The attributes of the call, within a function.
     pub call: Option<&'s Arguments<'a>>,
 }
 
 impl<'a, 's> Scope<'a, 's> {
-    /// The scope of a subgraph, which also sees this one.
-    pub fn inner(&'s self) -> Self {
-        Self { names: HashMap::new(), outer: Some(self), call: self.call }
+    /// The scope of a subgraph of `node`, which also sees this one.
+    pub fn inner(&'s self, node: &proto::Node) -> Self {
+        let first_later = node.outputs.iter().find_map(|name| self.own(name)).unwrap_or(0);
+        Self { names: HashMap::new(), outer: Some(self), first_later, call: self.call }
     }
 
     /// The scope of a function's body, which sees nothing of its caller's.
@@ -40,6 +43,22 @@ impl<'a, 's> Scope<'a, 's> {
     /// The value of this name that this very scope defines.
     pub fn own(&self, name: &str) -> Option<ValueId> {
         self.names.get(name).copied().flatten()
+    }
+
+    /// The value of this name that an enclosing graph has defined by the time that this one runs.
+    pub fn in_outer(&self, name: &str) -> Option<ValueId> {
+        let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
+        scopes.find_map(|scope| scope.outer?.own(name).filter(|&id| id < scope.first_later))
+    }
+
+    /// ONNX lets only the inputs of a subgraph hide outer values, and runtimes differ on what any other such name means.
+    pub fn expect_not_in_outer(&self, name: &str) -> Result<()> {
+        ensure!(
+            self.in_outer(name).is_none(),
+            Format,
+            "a subgraph defines `{name}`, and so does a graph around it, which ONNX forbids; rename one of them"
+        );
+        Ok(())
     }
 
     /// The values of these names, without the blanks at the end.

@@ -32,8 +32,9 @@ fn key_of(function: &proto::Function) -> Key<'_> {
 }
 
 /// Fails if the graph is too large or too deep, or has operators that are not supported. It lists them all.
-pub(super) fn check<'a>(graph: &'a proto::Graph, functions: &Functions<'a>, opset: u32) -> Result<()> {
-    let mut survey = Survey { functions, operators: BTreeSet::new(), nodes: 0, values: 0, inlined_bytes: 0 };
+pub(super) fn check<'a>(graph: &'a proto::Graph, functions: &Functions<'a>, opset: u32, file_bytes: u64) -> Result<()> {
+    let mut survey =
+        Survey { functions, file_bytes, operators: BTreeSet::new(), nodes: 0, values: 0, inlined_bytes: 0 };
     survey.graph(graph, None, 0)?;
     let unsupported: Vec<String> = (survey.operators.into_iter())
         .filter_map(|(domain, op_type)| match op_type {
@@ -54,6 +55,7 @@ pub(super) fn check<'a>(graph: &'a proto::Graph, functions: &Functions<'a>, opse
 /// It goes where the builder will, through every call, and only counts.
 struct Survey<'a, 'f> {
     functions: &'f Functions<'a>,
+    file_bytes: u64,
     /// Domains and names.
     operators: BTreeSet<(&'a str, &'a str)>,
     nodes: u64,
@@ -70,7 +72,7 @@ impl<'a> Survey<'a, '_> {
     fn nodes(&mut self, nodes: &'a [proto::Node], call: Option<&Arguments<'a>>, depth: usize) -> Result<()> {
         limits::check_nesting(depth)?;
         self.nodes += nodes.len() as u64;
-        limits::NODES.check(self.nodes)?;
+        limits::EXPANDED_NODES.check(self.nodes, self.file_bytes)?;
         for node in nodes {
             self.count_values(node.outputs.len())?;
             for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
@@ -93,11 +95,11 @@ impl<'a> Survey<'a, '_> {
 
     fn count_values(&mut self, more: usize) -> Result<()> {
         self.values += more as u64;
-        limits::VALUES.check(self.values)
+        limits::EXPANDED_VALUES.check(self.values, self.file_bytes)
     }
 
     fn count_inlined(&mut self, bytes: usize) -> Result<()> {
         self.inlined_bytes += bytes as u64;
-        limits::INLINED_BYTES.check(self.inlined_bytes)
+        limits::EXPANDED_BYTES.check(self.inlined_bytes, self.file_bytes)
     }
 }

@@ -1,6 +1,6 @@
 //! Reads a tensor's elements, in any of their encodings, from the file straight into its buffer.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::wire::{DELIMITED, VARINT, Wire};
@@ -32,14 +32,15 @@ pub(super) struct Weights<'a> {
     path: Option<&'a Path>,
     /// What the tensors that have been announced will take.
     bytes: u64,
-    /// The files that hold their external data, and the length of those and the model together.
-    external: HashSet<PathBuf>,
+    /// For each file of external data, how much of it they take. What else the file holds buys the model no room.
+    external: HashMap<PathBuf, u64>,
+    /// The sum of those, and the length of the model's own file.
     file_bytes: u64,
 }
 
 impl<'a> Weights<'a> {
     pub fn new(wire: Wire<'a>, path: Option<&'a Path>) -> Self {
-        Self { file_bytes: wire.len, wire, path, bytes: 0, external: HashSet::new() }
+        Self { file_bytes: wire.len, wire, path, bytes: 0, external: HashMap::new() }
     }
 
     /// Checks that the files can hold a tensor, and counts it. Each is announced before it is read, and all that can
@@ -56,9 +57,10 @@ impl<'a> Weights<'a> {
         match stored {
             Stored::Dense(tensor) if tensor.is_external => {
                 let data = external::open_data(tensor, bytes, self.path)?;
-                if self.external.insert(data.path) {
-                    self.file_bytes = self.file_bytes.saturating_add(data.wire.len);
-                }
+                let used = self.external.entry(data.path).or_default();
+                let more = bytes.min(data.wire.len.saturating_sub(*used));
+                *used += more;
+                self.file_bytes = self.file_bytes.saturating_add(more);
                 Ok(())
             }
             // No encoding takes less than a byte for each element.
@@ -146,6 +148,21 @@ impl<'a> Weights<'a> {
             Ok(())
         })
     }
+}
+
+/// Whether two tensors agree bit for bit. They are read in parts, so that neither is held twice.
+pub(super) fn are_identical(a: &Tensor, b: &Tensor) -> Result<bool> {
+    const PART: usize = 1 << 16;
+    if (a.dtype(), a.shape()) != (b.dtype(), b.shape()) {
+        return Ok(false);
+    }
+    for start in (0..a.len()).step_by(PART) {
+        let part = |x: &Tensor| x.reshape([x.len()])?.narrow(0, start, PART.min(x.len() - start))?.to_bytes();
+        if part(a)? != part(b)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn miscounted(shape: &[usize], dtype: DType) -> Error {

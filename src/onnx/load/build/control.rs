@@ -62,7 +62,7 @@ impl<'a> Builder<'a> {
             let graph = node.attributes.iter().find(|attribute| attribute.name == name);
             let graph = graph.and_then(|attribute| attribute.graph.as_ref());
             let graph = graph.ok_or_else(|| error!(Format, "the attribute `{name}` must be there, and be a graph"))?;
-            *block = self.block(graph, scope.inner())?;
+            *block = self.block(graph, scope.inner(node))?;
         }
         Ok(blocks)
     }

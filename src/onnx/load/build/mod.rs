@@ -2,10 +2,12 @@
 
 mod control;
 
+use std::collections::HashSet;
+
 use super::proto::Arguments;
 use super::scope::Scope;
 use super::survey::Functions;
-use super::weights::{Stored, Weights};
+use super::weights::{Stored, Weights, are_identical};
 use super::{declared, order, proto};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::{Attribute, Attributes};
@@ -23,20 +25,32 @@ pub(super) struct Builder<'a> {
     functions: Functions<'a>,
     weights: Weights<'a>,
     stored: Vec<(ValueId, Stored<'a>)>,
+    /// The initializers that no run can replace, or that are not yet known to be replaceable.
+    initializers: HashSet<ValueId>,
+    /// Initializers with the name of an earlier one, which they must equal.
+    copies: Vec<(ValueId, Stored<'a>)>,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(opset: u32, ir_version: i64, device: Device, functions: Functions<'a>, weights: Weights<'a>) -> Self {
         let graph = Graph { opset, device, values: Vec::new(), main: Block::default() };
-        Self { graph, ir_version, functions, weights, stored: Vec::new() }
+        Self {
+            graph,
+            ir_version,
+            functions,
+            weights,
+            stored: Vec::new(),
+            initializers: HashSet::new(),
+            copies: Vec::new(),
+        }
     }
 
     /// The weights are read last, so that any other fault is found quickly.
     pub fn build(mut self, main: &'a proto::Graph) -> Result<Graph> {
         self.graph.main = self.block(main, Scope::default())?;
-        let Self { mut graph, mut weights, stored, .. } = self;
+        let Self { mut graph, mut weights, stored, copies, .. } = self;
         let about = |value: &Value, cause: Error| cause.within(format_args!("the tensor `{}`", value.name));
-        for &(id, stored) in &stored {
+        for &(id, stored) in stored.iter().chain(&copies) {
             weights.announce(stored).map_err(|cause| about(&graph.values[id], cause))?;
         }
         weights.check_total()?;
@@ -46,6 +60,18 @@ impl<'a> Builder<'a> {
                 Ok(_) => graph.values[id].default = Some(tensor),
                 Err(_) => graph.set_constant(id, &tensor)?,
             }
+        }
+        for (id, copy) in copies {
+            let value = &graph.values[id];
+            let copy = weights.read(copy, &graph.device).map_err(|cause| about(value, cause))?;
+            let first = value.constant.as_ref().or(value.default.as_ref());
+            ensure!(
+                first.map_or(Ok(false), |first| are_identical(first, &copy))?,
+                Format,
+                "the initializer `{}` is stored twice, in one graph or in a graph and its subgraph, with different \
+                 contents; rename or remove one of them",
+                value.name
+            );
         }
         Ok(graph)
     }
@@ -59,8 +85,7 @@ impl<'a> Builder<'a> {
         let dense = graph.initializers.iter().map(|tensor| (&*tensor.name, Stored::Dense(tensor)));
         let sparse = graph.sparse_initializers.iter().map(|tensor| (&*tensor.values.name, Stored::Sparse(tensor)));
         for (name, stored) in dense.chain(sparse) {
-            let id = self.define(name, &mut scope)?;
-            self.stored.push((id, stored));
+            self.add_initializer(name, stored, &mut scope)?;
         }
         let first_input = self.graph.values.len();
         let (mut inputs, mut defaults) = (Vec::new(), Vec::new());
@@ -74,6 +99,7 @@ impl<'a> Builder<'a> {
         // The main graph's inputs go by name, and `build` looks for weights among them.
         defaults.sort_unstable();
         defaults.dedup();
+        defaults.iter().for_each(|id| _ = self.initializers.remove(id));
         inputs.splice(..0, defaults);
 
         self.define_outputs(&graph.nodes, &mut scope)?;
@@ -94,9 +120,23 @@ impl<'a> Builder<'a> {
         Ok(Block { inputs, outputs, nodes: order::sort(nodes, &self.graph.values)? })
     }
 
+    /// ONNX wants each name once, but tools that merge graphs repeat a weight, and an exact copy changes no answer.
+    fn add_initializer(&mut self, name: &'a str, stored: Stored<'a>, scope: &mut Scope<'a, '_>) -> Result<()> {
+        if let Some(first) =
+            scope.own(name).or_else(|| scope.in_outer(name)).filter(|id| self.initializers.contains(id))
+        {
+            self.copies.push((first, stored));
+            return if scope.own(name).is_some() { Ok(()) } else { scope.define(name, Some(first)) };
+        }
+        scope.expect_not_in_outer(name)?;
+        let id = self.define(name, scope)?;
+        self.initializers.insert(id);
+        self.store(id, stored)
+    }
+
     fn define_outputs(&mut self, nodes: &'a [proto::Node], scope: &mut Scope<'a, '_>) -> Result<()> {
         let mut names = nodes.iter().flat_map(|node| &node.outputs).filter(|name| !name.is_empty());
-        names.try_for_each(|name| self.define(name, scope).map(drop))
+        names.try_for_each(|name| scope.expect_not_in_outer(name).and_then(|()| self.define(name, scope).map(drop)))
     }
 
     fn add_nodes(&mut self, nodes: &'a [proto::Node], scope: &Scope<'a, '_>, built: &mut Vec<Node>) -> Result<()> {
