@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::status::Status;
 use super::{Api, Buffer, Device};
-use crate::backend::Readback;
+use crate::backend::{Readback, cpu};
 use crate::{DType, Result};
 
 /// A read that waits goes in parts of this size, two at a time, which bounds its staging memory.
@@ -42,20 +42,29 @@ impl Device {
         Ok(buffer)
     }
 
-    /// A buffer of a CPU device whose elements `write` sets in place, all of them, so that they are never held twice.
-    #[cfg(feature = "onnx")]
-    pub(crate) fn upload_in_place(
+    /// A buffer whose elements `write` sets, all of them. On the CPU it does so in place, so they are never held twice.
+    ///
+    /// The buffer is allocated first, so one that does not fit fails before the host spends any memory or time on it.
+    pub(crate) fn upload_with(
         &self,
         op: &str,
         bytes: u64,
         dtype: DType,
         write: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Buffer> {
+        self.core.backend.pace()?;
         let mut buffer = self.alloc(op, bytes)?;
-        crate::backend::cpu::write_in_place(&mut buffer.memory, bytes, |data| {
-            write(data).map(|()| buffer.host_range = index_range(data, dtype))
-        })?;
-        self.core.counters.bytes_uploaded.add(bytes);
+        let mut range = None;
+        let write = |data: &mut [u8]| write(data).map(|()| range = index_range(data, dtype));
+        if cpu::is_host_memory(&buffer.memory) {
+            cpu::write_in_place(&mut buffer.memory, bytes, write)?;
+            self.core.counters.bytes_uploaded.add(bytes);
+        } else {
+            let mut data: Vec<u8> = self.host_vec(op, usize::try_from(bytes).unwrap_or(usize::MAX))?;
+            write(&mut data)?;
+            self.overwrite(op, &mut buffer, &data)?;
+        }
+        buffer.host_range = range;
         Ok(buffer)
     }
 

@@ -182,13 +182,14 @@ impl Tensor {
             self.shape().iter().zip(widths).enumerate().filter(|(_, (_, widths))| **widths != (0, 0))
         {
             ensure!(size > 0, Shape, "{op}: axis {axis} of {:?} is empty, so only a constant can pad it", self.shape());
-            let (last, mut sources) = (size as i64 - 1, self.device().host_vec::<u32>(op, whole.shape[axis])?);
-            for (position, source) in (-(before as i64)..).zip(&mut sources) {
-                let mirrored = last - (position.rem_euclid((2 * last).max(1)) - last).abs();
-                *source = if mode == PadMode::Edge { position.clamp(0, last) } else { mirrored } as u32;
-            }
-            result =
-                result.index_select(axis as isize, &Tensor::from_vec(sources, [whole.shape[axis]], self.device())?)?;
+            let last = size as i64 - 1;
+            let source = |position: i64| match mode {
+                PadMode::Edge => position.clamp(0, last) as u32,
+                _ => (last - (position.rem_euclid((2 * last).max(1)) - last).abs()) as u32,
+            };
+            let sources =
+                Self::from_elements(op, &[whole.shape[axis]], self.device(), (-(before as i64)..).map(source))?;
+            result = result.index_select(axis as isize, &sources)?;
         }
         Ok(result)
     }

@@ -43,11 +43,22 @@ impl Tensor {
         if let Some(data) = array.as_slice() {
             return Self::upload(op, bytemuck::cast_slice(data), &shape, dtype, device);
         }
-        let mut bytes: Vec<u8> = device.host_vec(op, array.len().saturating_mul(dtype.size()))?;
-        for (slot, element) in bytes.chunks_exact_mut(size_of::<S::Elem>()).zip(array) {
-            slot.copy_from_slice(bytemuck::bytes_of(element));
-        }
-        Self::upload(op, &bytes, &shape, dtype, device)
+        Self::from_elements(op, &shape, device, array.iter().copied())
+    }
+
+    /// A tensor of values that the host computes, in row-major order. There must be one for each element.
+    pub(crate) fn from_elements<T: Element>(
+        op: &str,
+        shape: &[usize],
+        device: &Device,
+        values: impl IntoIterator<Item = T>,
+    ) -> Result<Tensor> {
+        Self::written_by(op, shape, T::DTYPE, device, |bytes| {
+            for (slot, value) in bytes.chunks_exact_mut(size_of::<T>()).zip(values) {
+                slot.copy_from_slice(bytemuck::bytes_of(&value));
+            }
+            Ok(())
+        })
     }
 
     /// From little-endian elements at any alignment. Any byte but 0 is a true Bool.
@@ -58,17 +69,17 @@ impl Tensor {
         Self::upload("load", bytes, shape, DType::U8, device)?.cast(DType::Bool)?.eval()
     }
 
-    /// A tensor on a CPU device, whose little-endian elements `read` puts straight into its buffer.
-    #[cfg(feature = "onnx")]
-    pub(crate) fn read_into(
+    /// A tensor whose little-endian elements `write` sets, all of them, once the device has found room for it.
+    pub(crate) fn written_by(
+        op: &str,
         shape: &[usize],
         dtype: DType,
         device: &Device,
-        read: impl FnOnce(&mut [u8]) -> Result<()>,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Tensor> {
-        let spec = Spec::dense(dtype, checked_shape("load", shape)?);
-        let buffer = device.upload_in_place("load", spec.bytes(), dtype, |bytes| {
-            read(bytes)?;
+        let spec = Spec::dense(dtype, checked_shape(op, shape)?);
+        let buffer = device.upload_with(op, spec.bytes(), dtype, |bytes| {
+            write(bytes)?;
             if dtype == DType::Bool {
                 bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
             }
@@ -143,15 +154,16 @@ impl Tensor {
                 "{op}: {start} to {end} in steps of {step} is past the {MAX_ELEMENTS} elements that a tensor can hold"
             )
         })?;
-        let mut bytes: Vec<u8> = device.host_vec(op, count.saturating_mul(dtype.size()))?;
-        for (index, slot) in bytes.chunks_exact_mut(dtype.size()).enumerate() {
-            let value = match whole {
-                [Some(start), _, Some(step)] => Scalar::from(start + index as i128 * step),
-                _ => Scalar::from(start.to_f64() + index as f64 * step.to_f64()),
-            };
-            slot.copy_from_slice(&value.to_stored(op, dtype)?.to_le_bytes()[..dtype.size()]);
-        }
-        Self::upload(op, &bytes, &[count], dtype, device)
+        Self::written_by(op, &[count], dtype, device, |bytes| {
+            for (index, slot) in bytes.chunks_exact_mut(dtype.size()).enumerate() {
+                let value = match whole {
+                    [Some(start), _, Some(step)] => Scalar::from(start + index as i128 * step),
+                    _ => Scalar::from(start.to_f64() + index as f64 * step.to_f64()),
+                };
+                slot.copy_from_slice(&value.to_stored(op, dtype)?.to_le_bytes()[..dtype.size()]);
+            }
+            Ok(())
+        })
     }
 
     /// F32 values, uniform in `[0, 1)`. A seed gives the same values on every device.

@@ -3,7 +3,7 @@
 use super::{Tensor, run};
 use crate::error::ensure;
 use crate::layout::checked_shape;
-use crate::op::Resample;
+use crate::op::{Resample, Spec};
 use crate::{DType, Result};
 
 const OP: &str = "resize";
@@ -25,7 +25,7 @@ enum Filter {
 }
 
 impl Resize {
-    /// Each output is the input at `floor(position * input size / output size)`.
+    /// Each output is the input at `floor(position * (input size / output size))`, computed in f32 as PyTorch does.
     pub fn nearest() -> Self {
         Self { filter: Filter::Nearest, antialias: false, align_corners: false }
     }
@@ -145,11 +145,8 @@ impl Tensor {
         let (from, device) = (self.shape()[axis], self.device());
         if options.filter == Filter::Nearest {
             // In f32 as PyTorch has it, so that positions on a boundary fall the same way.
-            let mut sources: Vec<u32> = device.host_vec(OP, to)?;
-            for (position, source) in sources.iter_mut().enumerate() {
-                *source = ((position as f32 * (from as f32 / to as f32)) as u32).min(from as u32 - 1);
-            }
-            return self.index_select(axis as isize, &Tensor::from_vec(sources, [to], device)?);
+            let source = |position| ((position as f32 * (from as f32 / to as f32)) as u32).min(from as u32 - 1);
+            return self.index_select(axis as isize, &Self::from_elements(OP, &[to], device, (0..to).map(source))?);
         }
         let scale = options.scale(from, to);
         let taps = (2 * options.reach(scale).0.ceil() as usize + usize::from(options.antialias)).min(from);
@@ -167,21 +164,32 @@ impl Tensor {
         dtype: DType,
         run_for: impl Fn(usize, &mut [f64]) -> [usize; 2],
     ) -> Result<Tensor> {
-        let (device, table_len) = (self.device(), checked_shape(OP, &[to, taps])?.iter().product());
-        let (mut runs, mut weights): (Vec<u32>, Vec<f64>) =
-            (device.host_vec(OP, 2 * to)?, device.host_vec(OP, table_len)?);
-        for (position, (run, weights)) in runs.chunks_mut(2).zip(weights.chunks_mut(taps)).enumerate() {
-            run.copy_from_slice(&run_for(position, weights).map(|value| value as u32));
-        }
-        let runs = Tensor::from_vec(runs, [to, 2], device)?;
-        let weights = match self.dtype() {
-            DType::F64 => Tensor::from_vec(weights, [to, taps], device)?,
-            _ => {
-                let mut narrow: Vec<f32> = device.host_vec(OP, table_len)?;
-                narrow.iter_mut().zip(weights).for_each(|(slot, weight)| *slot = weight as f32);
-                Tensor::from_vec(narrow, [to, taps], device)?
+        let (device, wide) = (self.device(), self.dtype().widened());
+        let runs = Spec::dense(DType::U32, checked_shape(OP, &[to, 2])?);
+        let weights = Spec::dense(wide, checked_shape(OP, &[to, taps])?);
+        let op = Resample { axis }.into_op(OP, [&self.spec, &runs, &weights], dtype)?;
+
+        // One pass fills both tables, so neither is started until the device has room for the two.
+        let fill = |runs: &mut [u8], weights: &mut [u8]| {
+            let mut row = vec![0.0; taps];
+            let rows = runs.chunks_exact_mut(size_of::<[u32; 2]>()).zip(weights.chunks_exact_mut(taps * wide.size()));
+            for (position, (run, slots)) in rows.enumerate() {
+                row.fill(0.0);
+                run.copy_from_slice(bytemuck::bytes_of(&run_for(position, &mut row).map(|value| value as u32)));
+                for (slot, &weight) in slots.chunks_exact_mut(wide.size()).zip(&row) {
+                    match wide {
+                        DType::F64 => slot.copy_from_slice(&weight.to_le_bytes()),
+                        _ => slot.copy_from_slice(&(weight as f32).to_le_bytes()),
+                    }
+                }
             }
+            Ok(())
         };
-        run(Resample { axis }.into_op(OP, [&self.spec, &runs.spec, &weights.spec], dtype)?, &[self, &runs, &weights])
+        let mut tables = Vec::new();
+        let runs = Self::written_by(OP, runs.shape(), DType::U32, device, |runs| {
+            tables.push(Self::written_by(OP, weights.shape(), wide, device, |weights| fill(runs, weights))?);
+            Ok(())
+        })?;
+        run(op, &[self, &runs, &tables[0]])
     }
 }

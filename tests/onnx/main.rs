@@ -30,6 +30,8 @@ mod real_models;
 mod refusals;
 mod resize;
 mod rewrites;
+#[cfg(target_os = "linux")]
+mod run_memory;
 mod running;
 
 fn main() -> std::process::ExitCode {
@@ -44,6 +46,8 @@ fn main() -> std::process::ExitCode {
     names::register(&mut suite);
     refusals::register(&mut suite);
     resize::register(&mut suite);
+    #[cfg(target_os = "linux")]
+    run_memory::register(&mut suite);
     running::register(&mut suite);
     real_models::register(&mut suite);
     rewrites::register(&mut suite);

@@ -184,8 +184,12 @@ fn leading_bytes(bytes: usize, word: usize) -> u8 {
     (1 << bytes.saturating_sub(4 * word).min(4)) - 1
 }
 
+/// Whether `memory` is the CPU backend's.
+pub(crate) fn is_host_memory(memory: &crate::backend::Memory) -> bool {
+    memory.get::<HostBuffer>().is_ok()
+}
+
 /// Lets `write` set the first `bytes` of `memory` in place, if that is the CPU backend's. It must have no other user.
-#[cfg(feature = "onnx")]
 pub(crate) fn write_in_place(
     memory: &mut crate::backend::Memory,
     bytes: u64,

@@ -20,8 +20,7 @@ use crate::op::{Kind, Limits, Op};
 use interp::{Checker, Sharing, Words};
 use isa::Isa;
 use memory::HostBuffer;
-#[cfg(feature = "onnx")]
-pub(crate) use memory::write_in_place;
+pub(crate) use memory::{is_host_memory, write_in_place};
 use threads::Threads;
 
 /// The interpreter addresses 32-bit words with 32 bits.

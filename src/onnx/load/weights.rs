@@ -86,7 +86,7 @@ impl<'a> Weights<'a> {
 
     fn dense(&mut self, tensor: &proto::Tensor, device: &Device) -> Result<Tensor> {
         let (shape, dtype) = (shape_of(&tensor.dims)?, dtype_of(tensor.data_type.into())?);
-        Tensor::read_into(&shape, dtype, device, |target| {
+        Tensor::written_by("load", &shape, dtype, device, |target| {
             if tensor.is_external {
                 return external::open_data(tensor, target.len() as u64, self.path)?.wire.read(target);
             }
@@ -136,7 +136,7 @@ impl<'a> Weights<'a> {
             _ => return Err(error!(Format, "{} values do not go with indices {:?}", values.len(), indices.shape())),
         };
         let (elements, indices) = (values.to_bytes()?, indices.cast(DType::I64)?.to_vec::<i64>()?);
-        Tensor::read_into(&shape, values.dtype(), device, |target| {
+        Tensor::written_by("load", &shape, values.dtype(), device, |target| {
             target.fill(0);
             for (element, index) in elements.chunks(size).zip(indices.chunks(sizes.len())) {
                 let at = index.iter().zip(sizes).try_fold(0, |at, (&index, &size)| {

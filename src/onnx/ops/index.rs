@@ -111,18 +111,23 @@ impl Slices {
         );
         let (indexed, inner) = x.shape().split_at(batch_axes + len);
         let (batches, each) = (volume(&places[..batch_axes]), volume(&places[batch_axes..]));
-        let offsets = |count: usize, next_axis: usize| {
-            let stride = volume(&indexed[next_axis..]);
-            table(count, x.device(), |position| (position * stride) as i32)
-        };
-        let tuples = tuples.reshape([batches, each, len])?;
-        let mut rows = offsets(batches, batch_axes)?.unsqueeze(1)?.broadcast_to([batches, each])?;
+        let (tuples, batch_stride) = (tuples.reshape([batches, each, len])?, volume(&indexed[batch_axes..]));
+        let starts = table(batches, x.device(), |batch| (batch * batch_stride) as i32)?;
+        let mut rows = starts.unsqueeze(1)?.broadcast_to([batches, each])?;
         for (part, axis) in (batch_axes..indexed.len()).enumerate() {
-            // Looking each offset up checks its index against its own axis, which a product would not.
-            let indices = tuples.narrow(2, part, 1)?.squeeze(2)?;
-            rows = rows.add(offsets(indexed[axis], axis + 1)?.index_select(0, &indices)?)?;
+            let positions = checked_positions(&tuples.narrow(2, part, 1)?.squeeze(2)?, indexed[axis])?;
+            rows = rows.add(positions.mul(volume(&indexed[axis + 1..]))?)?;
         }
         let matrix = x.reshape([volume(indexed), volume(inner)])?;
         Ok(Self { matrix, rows: rows.reshape([batches * each])?, shape: [places, inner].concat() })
     }
+}
+
+/// Indices into an axis of `size`, as I32 positions from its start. One that is out of range is an `Index` error.
+fn checked_positions(indices: &Tensor, size: usize) -> Result<Tensor> {
+    // Picking from a broadcast zero checks each index against its own axis, and needs no table as long as the axis.
+    let zeros = Tensor::zeros([], DType::I32, indices.device())?.broadcast_to([size])?.index_select(0, indices)?;
+    let indices = indices.cast(DType::I32)?;
+    // On a GPU the check fails only later, and the clamp keeps a second error from hiding it.
+    indices.lt(0)?.where_cond(indices.add(size)?, &indices)?.clamp(0, size.saturating_sub(1))?.add(zeros)
 }

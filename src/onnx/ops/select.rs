@@ -1,10 +1,9 @@
 //! Operators that pick elements by their values. Where the values decide the result's shape, the host reads them.
 
 use super::arguments::{axis_among, dimensions, expect_shape, size_from};
-use super::tables::{table, volume};
+use super::tables::volume;
 use super::{Call, Entry, Operator};
 use crate::error::ensure;
-use crate::layout::checked_shape;
 use crate::onnx::attributes::Attributes;
 use crate::{DType, Result, Tensor};
 
@@ -33,15 +32,12 @@ fn non_zero(call: &Call) -> Result<Tensor> {
     let x = call.input(0)?;
     let is_set = x.cast(DType::Bool)?.to_vec::<bool>()?;
     let count = is_set.iter().filter(|&&is_set| is_set).count();
-    let shape = checked_shape("non_zero", &[x.rank(), count])?;
-    let mut found: Vec<u32> = call.device.host_vec("non_zero", count)?;
-    let set_positions = (0..).zip(is_set).filter_map(|(position, is_set)| is_set.then_some(position));
-    found.iter_mut().zip(set_positions).for_each(|(slot, position)| *slot = position);
-    let coordinate = |at: usize| {
-        let (axis, position) = (at / count, found[at % count] as usize);
-        (position / volume(&x.shape()[axis + 1..]) % x.shape()[axis]) as i64
+    let coordinates = |axis: usize| {
+        let (stride, size) = (volume(&x.shape()[axis + 1..]), x.shape()[axis]);
+        let positions = is_set.iter().enumerate().filter(|&(_, &is_set)| is_set);
+        positions.map(move |(position, _)| (position / stride % size) as i64)
     };
-    table(volume(&shape), call.device, coordinate)?.reshape(shape)
+    Tensor::from_elements("non_zero", &[x.rank(), count], call.device, (0..x.rank()).flat_map(coordinates))
 }
 
 /// The least and the greatest coordinate along each of two axes.
@@ -79,9 +75,10 @@ fn non_max_suppression(attributes: &Attributes, _: u32) -> Result<Operator> {
         ensure!((0.0..=1.0).contains(&most_overlap), InvalidArgument, "`iou_threshold` is {most_overlap}, not 0 to 1");
 
         let (boxes, scores) = (boxes.to_vec::<f32>()?, scores.to_vec::<f32>()?);
-        let mut selected: Vec<i64> = Vec::new();
+        // Positions in `scores`, so that this list takes no more memory than they do.
+        let mut selected: Vec<u32> = Vec::new();
         for (line, scores) in scores.chunks(count.max(1)).enumerate() {
-            let (batch, class) = (line / classes, line % classes);
+            let batch = line / classes;
             let passes = |&index: &usize| least_score.is_none_or(|least| f64::from(scores[index]) > least);
             let mut candidates: Vec<usize> = (0..count).filter(passes).collect();
             candidates.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
@@ -93,11 +90,20 @@ fn non_max_suppression(attributes: &Attributes, _: u32) -> Result<Operator> {
                 let candidate = Rectangle::new(&boxes[4 * (batch * count + index)..], is_centred);
                 if !kept.iter().any(|better| better.overlap(candidate) > most_overlap) {
                     kept.push(candidate);
-                    selected.extend([batch, class, index].map(|number| number as i64));
+                    selected.push((line * count + index) as u32);
                 }
             }
         }
-        Tensor::from_slice(&selected, [selected.len() / 3, 3], call.device)
+        let triples = selected
+            .iter()
+            .map(|&at| at as usize)
+            .flat_map(|at| [at / count / classes, at / count % classes, at % count]);
+        Tensor::from_elements(
+            "non_max_suppression",
+            &[selected.len(), 3],
+            call.device,
+            triples.map(|index| index as i64),
+        )
     });
     Ok(operator.host_inputs(&[0, 1, 2, 3, 4]).grows())
 }

@@ -1,16 +1,10 @@
-//! Small tensors that operators compute on the host: positions, strides and masks.
+//! Tensors that operators compute on the host: positions, strides and masks.
 
 use crate::{Device, Element, Result, Tensor};
 
 /// A vector of `value_at` each position.
-pub(super) fn table<T: Element + bytemuck::Zeroable>(
-    len: usize,
-    device: &Device,
-    value_at: impl Fn(usize) -> T,
-) -> Result<Tensor> {
-    let mut values: Vec<T> = device.host_vec("a table", len)?;
-    values.iter_mut().enumerate().for_each(|(position, value)| *value = value_at(position));
-    Tensor::from_vec(values, [len], device)
+pub(super) fn table<T: Element>(len: usize, device: &Device, value_at: impl Fn(usize) -> T) -> Result<Tensor> {
+    Tensor::from_elements("a table", &[len], device, (0..len).map(value_at))
 }
 
 /// 0, 1, 2 and so on, as I64.
