@@ -3,15 +3,14 @@
 //! The default run has the two MiniLM files, with the small cases in `expected/`. The full run adds the folder that
 //! `WGTENSOR_TEST_ONNX_MODELS` names.
 
-use std::fs;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use wgtensor::onnx::Model;
 use wgtensor::testing::check_close;
-use wgtensor::{Device, Tensor, Trace, io};
+use wgtensor::{Device, Tensor, Trace};
 
-use crate::kit::TWO_DEVICES;
+use crate::kit::{TWO_DEVICES, by_name, entries, tensors};
 use crate::setup::{model_folder, strict_device};
 use crate::support::{Outcome, Suite, Target, is_full_run, repository, skip};
 
@@ -72,15 +71,6 @@ pub fn register(suite: &mut Suite) {
     }
 }
 
-fn entries(folder: &Path) -> Outcome<Vec<PathBuf>> {
-    Ok(fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?)
-}
-
-fn tensors(folder: &Path, device: &Device) -> Outcome<Vec<(String, Tensor)>> {
-    let named = |path: PathBuf| Ok((path.file_stem().unwrap().to_string_lossy().into(), io::load_npy(&path, device)?));
-    entries(folder)?.into_iter().map(named).collect()
-}
-
 fn cosine(a: &Tensor, b: &Tensor) -> Outcome<f64> {
     assert_eq!(a.shape(), b.shape());
     let (a, b) = (a.to_vec::<f32>()?, b.to_vec::<f32>()?);
@@ -106,9 +96,8 @@ impl Expected {
         assert!(cases.len() >= 2);
         for case in cases {
             let inputs = tensors(&case.join("inputs"), &device)?;
-            let inputs: Vec<(&str, &Tensor)> = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
             let downloaded = device.stats().bytes_downloaded;
-            let (outputs, trace) = device.trace(|| model.run(&inputs))?;
+            let (outputs, trace) = device.trace(|| model.run(&by_name(&inputs)))?;
             assert_eq!(device.stats().bytes_downloaded, downloaded, "the run read from the device");
 
             let wanted = tensors(&case.join("outputs"), &Device::cpu())?;
