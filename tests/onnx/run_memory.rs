@@ -13,7 +13,7 @@ const LIMIT: u64 = 16 << 20;
 const LONG: i64 = 100_000_000;
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, Target::ALL; no_table_on_the_host_outgrows_the_limit);
+    tests_on!(suite, Target::ALL; no_table_on_the_host_outgrows_the_limit, shape_arithmetic_fits_under_a_small_limit);
 }
 
 fn no_table_on_the_host_outgrows_the_limit(target: Target) -> Outcome {
@@ -63,7 +63,15 @@ fn run_operators(device: &Device) -> Result<()> {
         ),
         broadcasting(&[2, 2, 2, 1_500_000]).op("NonZero", &["wide"], "y"),
     ];
-    for graph in too_large {
+    // These end in a shape, so all of their work is done on the host.
+    let integers = || x_to_y().constant("one", &[1_i64], &[1]).constant("long", &[LONG], &[1]);
+    let as_shape = |graph: Graph| graph.op("ReduceMin", &["many"], "shape").op("Reshape", &["x", "shape"], "y");
+    let on_the_host = [
+        integers().op("Range", &["one", "long", "one"], "many"),
+        integers().op("Tile", &["one", "long"], "many"),
+        integers().op("Expand", &["one", "long"], "ones").op("Neg", &["ones"], "many"),
+    ];
+    for graph in too_large.into_iter().chain(on_the_host.map(as_shape)) {
         assert_refused(run(graph), ErrorKind::OutOfMemory, &["cannot allocate"]);
     }
     let last = broadcasting(&[2 * LONG]).constant("at", &[-1_i64], &[1, 1]).op("GatherND", &["wide", "at"], "y");
@@ -84,6 +92,22 @@ fn call_methods(device: &Device) -> Result<()> {
     ];
     for result in too_large {
         assert_refused(result, ErrorKind::OutOfMemory, &["cannot allocate"]);
+    }
+    Ok(())
+}
+
+fn shape_arithmetic_fits_under_a_small_limit(target: Target) -> Outcome {
+    let limited = target.open_with(|builder| builder.memory_limit(4096))?;
+    // On the host, these constants together take more than the limit and its allowance.
+    let graph = (0..5000_i64).fold(x_to_y().op("Shape", &["x"], "v0"), |graph, at| {
+        let [step, from, to] = [format!("step{at}"), format!("v{at}"), format!("v{}", at + 1)];
+        graph.constant(&step, &[if at % 2 == 0 { at } else { 1 - at }], &[1]).op("Add", &[&from, &step], &to)
+    });
+    let graph = graph.op("Reshape", &["x", "v5000"], "y");
+    assert_eq!(y_of::<f32>(&graph.load(13, &Device::cpu())?.to_device(&limited)?, &[3., 4.])?, [3., 4.]);
+    // A CPU device holds every constant while a model loads on it.
+    if !target.is_cpu() {
+        assert_eq!(y_of::<f32>(&graph.load(13, &limited)?, &[3., 4.])?, [3., 4.]);
     }
     Ok(())
 }

@@ -16,6 +16,11 @@ impl Device {
         self.with_room(op, || self.try_alloc(bytes))
     }
 
+    #[cfg(feature = "onnx")]
+    pub(crate) fn memory_limit(&self) -> Option<u64> {
+        self.core.settings.memory_limit
+    }
+
     /// Zeros, or an error in place of the abort that `vec!` gives when the host is out of memory.
     pub(crate) fn host_vec<T: bytemuck::Zeroable>(&self, op: &str, len: usize) -> Result<Vec<T>> {
         self.with_room(op, || {

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::onnx::host::host;
 use crate::{Device, Result, Tensor};
 
 /// Clones share their copies, so a value crosses over at most once.
@@ -11,7 +10,6 @@ pub(super) struct Held(Arc<Copies>);
 
 struct Copies {
     first: Tensor,
-    first_is_on_host: bool,
     /// On the other side.
     second: OnceLock<Tensor>,
 }
@@ -19,8 +17,7 @@ struct Copies {
 impl Held {
     /// A tensor that is on the host or on the model's device.
     pub fn new(tensor: Tensor) -> Self {
-        let first_is_on_host = host().is_ok_and(|host| tensor.device() == host);
-        Self(Arc::new(Copies { first: tensor, first_is_on_host, second: OnceLock::new() }))
+        Self(Arc::new(Copies { first: tensor, second: OnceLock::new() }))
     }
 
     /// The tensor where it was made.
@@ -29,8 +26,8 @@ impl Held {
     }
 
     /// The tensor, if it was made on the host.
-    pub fn known(&self) -> Option<&Tensor> {
-        self.0.first_is_on_host.then(|| self.tensor())
+    pub fn known(&self, host: &Device) -> Option<&Tensor> {
+        (self.tensor().device() == host).then(|| self.tensor())
     }
 
     /// The tensor on `device`, which is the host or the model's.

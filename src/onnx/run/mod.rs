@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use options::Run;
 
 use super::graph::Graph;
-use super::host::host;
+use super::host::host_for;
 use crate::error::error;
 use crate::op::Role;
 use crate::{Device, Result, Tensor};
@@ -26,6 +26,8 @@ const SMALL: usize = 64;
 #[derive(Clone)]
 pub(super) struct Program {
     pub device: Device,
+    /// Where shape arithmetic runs, and small constants are kept.
+    host: Device,
     main: Arc<Routine>,
     usage: Arc<[Usage]>,
     /// By value: the constants, and the defaults of inputs. A small one is uploaded when the device first needs it.
@@ -45,18 +47,20 @@ impl Program {
         weights.sort_by_key(|(_, tensor)| tensor.len() * tensor.dtype().size());
         let mut constants = vec![None; usage.len()];
         let roles: Arc<[_]> = graph.values.iter().map(|value| value.role).collect();
+        let host = host_for(device, bytes_on_host(weights.iter().map(|(_, tensor)| tensor)))?;
         for (id, tensor) in weights {
-            let home = home(&tensor, device)?;
+            let home = home(&tensor, device, &host);
             constants[id] = Some(settle(relocate(tensor, home)?, roles[id])?);
         }
         graph.device.trim_memory();
         let main = Arc::new(Routine::new(graph.main, &graph.values, &usage));
-        Ok(Self { device: device.clone(), main, usage: usage.into(), constants, roles })
+        Ok(Self { device: device.clone(), host, main, usage: usage.into(), constants, roles })
     }
 
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         device.check_alive()?;
-        let copy = |held: &Held, role| match home(held.tensor(), device)? {
+        let host = host_for(device, bytes_on_host(self.constants.iter().flatten().map(Held::tensor)))?;
+        let copy = |held: &Held, role| match home(held.tensor(), device, &host) {
             home if home == held.tensor().device() => Ok(Held::new(held.tensor().clone())),
             home => settle(held.tensor().to_device(home)?, role),
         };
@@ -65,6 +69,7 @@ impl Program {
         let constants = constants.collect::<Result<_>>()?;
         Ok(Self {
             device: device.clone(),
+            host,
             main: self.main.clone(),
             usage: self.usage.clone(),
             constants,
@@ -81,7 +86,7 @@ impl Program {
         let inputs = self.main.inputs.iter().zip(inputs).map(input).collect::<Result<_>>()?;
         let mut runner = Runner {
             device: &self.device,
-            host: host()?,
+            host: &self.host,
             usage: &self.usage,
             constants: &self.constants,
             values: vec![None; self.constants.len()],
@@ -95,8 +100,13 @@ impl Program {
 }
 
 /// Where a constant is kept.
-fn home<'a>(constant: &Tensor, device: &'a Device) -> Result<&'a Device> {
-    if constant.len() <= SMALL { host() } else { Ok(device) }
+fn home<'a>(constant: &Tensor, device: &'a Device, host: &'a Device) -> &'a Device {
+    if constant.len() <= SMALL { host } else { device }
+}
+
+/// The most memory that those of these constants take which are kept on the host.
+fn bytes_on_host<'a>(constants: impl Iterator<Item = &'a Tensor>) -> u64 {
+    (constants.filter(|constant| constant.len() <= SMALL).count() * SMALL * size_of::<f64>()) as u64
 }
 
 /// Keeps a constant in the form that its uses need.

@@ -67,7 +67,8 @@ impl Runner<'_, '_> {
     fn apply(&self, operator: &Operator, feeds_host: bool, step: &Step, room: &mut Room) -> Result<Vec<Tensor>> {
         let mut is_host_work = feeds_host || !operator.grows;
         for index in (0..step.inputs.len()).filter(|&index| is_data(operator, index)) {
-            let is_on_host = |held: &Held| held.known().is_some_and(|tensor| feeds_host || tensor.len() <= SMALL);
+            let is_on_host =
+                |held: &Held| held.known(self.host).is_some_and(|tensor| feeds_host || tensor.len() <= SMALL);
             is_host_work &= self.input(step, index)?.is_none_or(is_on_host);
         }
         let device = if is_host_work { self.host } else { self.device };
@@ -81,7 +82,7 @@ impl Runner<'_, '_> {
                 Some(held) if operator.shape_inputs.contains(&index) => Some(held.tensor().clone()),
                 Some(held) => Some(held.on(device)?.clone()),
             });
-            known.push(held.and_then(Held::known).cloned());
+            known.push(held.and_then(|held| held.known(self.host)).cloned());
         }
         let (outputs, host, cancel) = (step.outputs.len(), self.host, self.options.cancel);
         operator.run(&Call { inputs, known, outputs, device, host, cancel })
@@ -113,7 +114,7 @@ impl Runner<'_, '_> {
             self.options.report(self.progress);
         }
         for (scan, (dtype, shape)) in scans.iter().zip(empty_scans) {
-            let is_small = |part: &Held| part.known().is_some_and(|part| part.len() <= SMALL);
+            let is_small = |part: &Held| part.known(self.host).is_some_and(|part| part.len() <= SMALL);
             let device = if scan.iter().all(is_small) { self.host } else { self.device };
             let parts = scan.iter().map(|part| part.on(device)).collect::<Result<Vec<_>>>()?;
             let whole = if parts.is_empty() { Tensor::zeros(shape, *dtype, device) } else { Tensor::stack(&parts, 0) };
