@@ -22,8 +22,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const ORDER: &str = "TUNE_BENCH_COLUMN";
 /// What a child prints in place of its times when the adapter lacks a feature that the candidate needs.
 const UNSUPPORTED: &str = "unsupported";
-/// A candidate that takes longer counts as hung.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// A candidate that takes longer counts as hung, on a GPU and on a software adapter.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(300)];
 /// A software adapter would take minutes over the others.
 const SOFTWARE_CASES: usize = 2;
 
@@ -156,7 +156,9 @@ fn main() -> Result<()> {
     let deadline = seconds.transpose()?.map(|seconds| Instant::now() + Duration::from_secs(seconds));
     let columns = Vec::from_iter(columns.iter().filter(|it| named.is_empty() || named.iter().any(|name| name == it.0)));
     let total: usize = columns.iter().map(|column| column.1.len()).sum();
-    let mut sweep = Sweep { selector, deadline, untried: total, row: Vec::new(), failures: 0, left_out: Vec::new() };
+    let patience = PATIENCE[usize::from(device.info().kind == DeviceKind::Software)];
+    let mut sweep =
+        Sweep { selector, deadline, patience, untried: total, row: Vec::new(), failures: 0, left_out: Vec::new() };
     for (column, values) in columns {
         let cases = cases_on(&device, column);
         if let Some(case) = cases.iter().find(|case| Form::NAMES.contains(column) && case.column() != Some(column)) {
@@ -171,7 +173,7 @@ fn main() -> Result<()> {
         println!("\nLeft out for time: {}", left_out.join(", "));
     }
     let summary = format!("of {total} candidates, {failures} failed and {} were left out for time", left_out.len());
-    if failures > 0 {
+    if failures > 0 || left_out.len() == total {
         return Err(summary.into());
     }
     println!("\n{summary}");
@@ -182,6 +184,7 @@ fn main() -> Result<()> {
 struct Sweep {
     selector: String,
     deadline: Option<Instant>,
+    patience: Duration,
     /// The candidates of the columns that are still to come.
     untried: usize,
     /// The cells that are settled, with which the later columns are timed.
@@ -250,7 +253,7 @@ impl Sweep {
         command.env(tuning::VARIABLE, format!("{},{column}={value}", self.row.join(",")));
         let mut child = command.stdout(Stdio::piped()).spawn()?;
         while child.try_wait()?.is_none() {
-            if is_late() || start.elapsed() > PATIENCE {
+            if is_late() || start.elapsed() > self.patience {
                 child.kill()?;
                 return if is_late() { Ok(Outcome::OutOfTime) } else { Err("it hung".into()) };
             }

@@ -142,7 +142,7 @@ pub fn a_host_that_cannot_pin_memory_fails_the_transfer_alone() -> Outcome {
 }
 
 pub fn where_pinning_is_forbidden_transfers_go_through_pageable_memory() -> Outcome {
-    for code in [304, 801, 31337] {
+    for code in [2, 304, 801, 31337] {
         cuda()?.with("STANDIN_FAIL", format!("cuMemAllocHost={code}")).run(|| {
             let (device, values) = (open()?, Vec::from_iter(0..5_u32 << 20));
             let x = Tensor::from_slice(&values, [values.len()], &device)?;

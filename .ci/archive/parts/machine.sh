@@ -13,7 +13,8 @@ describe_machine() {
 
 prepare_environment() {
     # Kernels are compiled afresh and kept only for this run, and nothing is left in the user's cache.
-    export WGTENSOR_CACHE_DIR="$work/cache" XDG_CACHE_HOME="$work/cache" TMPDIR="$work" NODEVICE_SELECT=1
+    export WGTENSOR_CACHE_DIR="$work/cache" XDG_CACHE_HOME="$work/cache" CUDA_CACHE_PATH="$work/cache"
+    export TMPDIR="$work" NODEVICE_SELECT=1
     mkdir "$work/cache"
     unset WGTENSOR_DEVICE WGTENSOR_REQUIRE_GPU WGTENSOR_TEST_FULL
     lend_libraries

@@ -68,7 +68,7 @@ ending() {
 # reported PART DEVICE WHAT DEADLINE COMMAND...: runs a command, with its output in the report, and adds its row.
 #
 # The row's note is the output's last line, or the last that matches `note_from`. Running out of time is a failure,
-# unless `if_late` gives another result.
+# unless `if_late` gives another result and no line of the output matches `fault_sign`.
 reported() {
     local log="$work/log" status last
     if [ "$SECONDS" -ge "$4" ]; then
@@ -79,7 +79,8 @@ reported() {
     is_shown=1 limited "$4" "$log" "${@:5}"
     status=$?
     [ $status = 0 ] || local note_from=.
-    last=$(grep -e "${note_from:-.}" "$log" | tail -n 1 | tr -s ' ' | cut -c 1-160)
+    last=$(grep -e "${note_from:-.}" "$log" | tail -n 1 | tr -s ' ' | cut -c 1-240)
+    if [ $status = $out_of_time ] && [ -n "${fault_sign:-}" ] && grep -q -E "$fault_sign" "$log"; then local if_late=FAILED; fi
     case $status in
     0) row "${@:1:3}" passed "${last# }" ;;
     "$out_of_time") row "${@:1:3}" "${if_late:-FAILED}" "it $(ending $status)" ;;

@@ -11,7 +11,7 @@ declare -A batch_sizes=([ops]=16 [onnx]=100 [kernels]=8 [devices]=4)
 # Each API's targets, the most telling first.
 declare -A targets=([cuda]="cuda cuda-no-cublas cuda-untuned" [vulkan]="vulkan vulkan-portable")
 # A test that takes more seconds than this counts as hung.
-test_patience=120
+test_patience=60
 most_workers=8
 
 part_tests() {
@@ -90,6 +90,12 @@ run_batch() {
             # A crash at the start or at exit, or an error that the driver only logged, belongs to no one test.
             grep -q ' FAILED$' "$folder/new" || echo "(process:$3) FAILED" >>"$folder/new"
         fi
+        if [ $status = $out_of_time ] && [ -n "$running" ]; then
+            local seconds=$(($(date +%s) - $(stat -c %Y "$log"))) result="left out"
+            # It had no chance to reach the full patience.
+            [ "$seconds" -lt $((test_patience / 2)) ] || result=FAILED
+            row tests "$2" "$1" "$result" "the time ended $seconds s into $running"
+        fi
         grep -v ' running$' "$folder/new" | tee -a "$results" | sed "s/^/$2 $1 /" >>"$out/tests.txt"
         [ -n "$running" ] && [ $status != $out_of_time ] || break
         without_results "$work/batches/$3" "$results" >"$pending"
@@ -139,14 +145,22 @@ count_results() {
 
 # sanitize DEVICE DEADLINE: looks for stray accesses, and then for races on shared memory, in the kernels of `check`.
 sanitize() {
-    local sanitizer tool
+    local sanitizer tool deadline=$(($2 - ($2 - SECONDS) / 4))
     if ! sanitizer=$(PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" command -v compute-sanitizer); then
         row tests "$1" compute-sanitizer "left out" "it is not installed"
         return
     fi
+    # In some sandboxes it refuses the device.
+    limited "$(share "$2" 4)" "$work/log" "$sanitizer" "$bin/wgtensor" check --device "$1" --filter arange
+    if grep -q 'Device not supported' "$work/log"; then
+        row tests "$1" compute-sanitizer "left out" "it does not support the device on this machine"
+        return
+    fi
     for tool in memcheck racecheck; do
-        # Without cuBLAS, every kernel that runs is ours.
-        if_late="left out" reported tests "$1" "sanitizer, $tool" "$2" env WGTENSOR_CUBLAS=0 \
+        # Without cuBLAS, every kernel that runs is ours. memcheck gets most of the time.
+        if_late="left out" fault_sign='^=+ (Invalid|Error|Program hit|Warning: Race)' reported tests "$1" "sanitizer, $tool" \
+            "$deadline" env WGTENSOR_CUBLAS=0 \
             "$sanitizer" --tool $tool --error-exitcode 1 --print-limit 20 "$bin/wgtensor" check --device "$1"
+        deadline=$2
     done
 }

@@ -11,6 +11,13 @@ part_compare() {
         PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$here/python" \
         python3 "$here/peers/run.py" gpu --python python3 --worker "$bin/peers" --wgtensor "$bin/wgtensor" \
         --devices "${list// /,}" --budget "$(usable_seconds "$1")" --output "$out/compare"
+    local right
+    right=$(grep '^Right against ONNX Runtime:' "$work/log")
+    if [[ "$right," == *" minilm,"* && "$right," == *" resnet50,"* ]]; then
+        row compare - "models from ONNX" passed "$right"
+    else
+        row compare - "models from ONNX" "left out" "MiniLM and ResNet-50 were not both found right; see compare/results.md"
+    fi
 }
 
 part_tune() {

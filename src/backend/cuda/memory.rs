@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 
 use cudarc::driver::sys::CUdeviceptr;
@@ -10,7 +11,7 @@ use cudarc::driver::sys::CUdeviceptr;
 use super::context::Raw;
 use super::stream::{Garbage, Stream};
 use crate::error::{ensure, error};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Allocation {
     stream: Arc<Stream>,
@@ -60,16 +61,23 @@ impl Pinned {
     pub fn new(stream: &Arc<Stream>, bytes: usize) -> Result<Self> {
         let (mut start, mut pageable) = (null_mut(), None);
         let doing = format_args!("pinning {bytes} bytes of host memory for a transfer");
+        // A system that allows no pinning may say that memory has run out.
+        static HAS_PINNED: AtomicBool = AtomicBool::new(false);
+        let is_forbidden = |fault: &Error| match fault.kind() {
+            ErrorKind::OutOfMemory => !HAS_PINNED.load(Ordering::Relaxed),
+            kind => kind == ErrorKind::DeviceUnavailable,
+        };
         // SAFETY: it writes one pointer.
         match stream.context.acquire(doing, |driver| unsafe { (driver.cuMemAllocHost_v2)(&mut start, bytes) }) {
-            Err(fault) if fault.kind() == ErrorKind::DeviceUnavailable => {
+            Err(fault) if is_forbidden(&fault) => {
                 static WARNED: Once = Once::new();
                 WARNED.call_once(|| log::warn!("transfers are slower, and may block: {}", fault.problem_and_fix().0));
                 let memory = bytemuck::try_zeroed_vec::<u8>(bytes)
                     .map_err(|()| error!(OutOfMemory, "the host has no room for a transfer of {bytes} bytes"))?;
                 start = pageable.insert(memory).as_mut_ptr().cast();
             }
-            outcome => outcome?,
+            Err(fault) => return Err(fault),
+            Ok(()) => HAS_PINNED.store(true, Ordering::Relaxed),
         }
         Ok(Self { stream: Arc::clone(stream), start: Raw(start), pageable, bytes })
     }

@@ -316,7 +316,7 @@ impl Backend for Wgpu {
             return Ok(());
         }
         let receipt = match Receipt::new(&self.driver, &self.downloads.receipts) {
-            // Other threads hold every receipt. The work can still be waited for, and the next read verifies it.
+            // No receipt is idle, and none can be made. The work can still be waited for, and the next read verifies it.
             Err(fault) if fault.is_out_of_memory() => {
                 drop(queue);
                 return self.finish_work();

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 
 use super::Wgpu;
-use crate::Result;
 use crate::backend::adapter::Api;
 use crate::backend::{Backend, Binding, Dispatch};
 use crate::kernel::{Shader, Source};
+use crate::{ErrorKind, Result};
 
 /// The workgroup sizes of the library's shaders that use subgroups. A driver may pick another width for each.
 pub(super) const GROUPS: [u32; 2] = [64, 256];
@@ -18,7 +18,7 @@ type Record = [u32; 3];
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Subgroups {
     Absent,
-    /// The driver does not fill them as the shaders assume.
+    /// The driver does not fill them as the shaders assume, or cannot compile their shuffles.
     Irregular,
     /// The least width that a shader may get.
     Regular(u32),
@@ -34,23 +34,29 @@ impl Subgroups {
         if let Some(&known) = driver.subgroups.get() {
             return Ok(known);
         }
-        let [small, large] = GROUPS.map(|invocations| launch(gpu, invocations));
-        let found = Self::judge(&[small?, large?], api, driver.device.adapter_info().subgroup_min_size);
+        let info = driver.device.adapter_info();
+        let found = match GROUPS.into_iter().map(|invocations| launch(gpu, invocations)).collect::<Result<Vec<_>>>() {
+            // The other shaders may still compile.
+            Err(fault) if fault.kind() == ErrorKind::Kernel => {
+                log::debug!("{fault}");
+                Self::Irregular
+            }
+            workgroups => {
+                // Apple's own GPUs have one width, and wgpu, which cannot ask Metal, reports a least of 4.
+                let has_one_width = api == Api::Metal && info.name.starts_with("Apple");
+                Self::judge(&workgroups?, (!has_one_width).then_some(info.subgroup_min_size))
+            }
+        };
         if found == Self::Irregular {
-            log::warn!("the subgroups of {} are {found}", driver.device.adapter_info().name);
+            log::warn!("the subgroups of {} are {found}", info.name);
         }
         Ok(*driver.subgroups.get_or_init(|| found))
     }
 
-    fn judge(workgroups: &[Vec<Record>], api: Api, reported_least: u32) -> Self {
+    /// A driver may give a shader that needs more registers any width down to `least_possible`, if there is one.
+    fn judge(workgroups: &[Vec<Record>], least_possible: Option<u32>) -> Self {
         let widths: Option<Vec<u32>> = workgroups.iter().map(|records| regular_width(records)).collect();
-        match widths.and_then(|widths| widths.into_iter().min()) {
-            None => Self::Irregular,
-            // wgpu cannot ask Metal, and says 4 for every GPU.
-            Some(measured) if api == Api::Metal => Self::Regular(measured),
-            // Other drivers may give a shader that needs more registers any width down to the one that they report.
-            Some(measured) => Self::Regular(measured.min(reported_least)),
-        }
+        widths.and_then(|widths| widths.into_iter().chain(least_possible).min()).map_or(Self::Irregular, Self::Regular)
     }
 
     /// The least width, or 0 if shaders must do without subgroups.
@@ -63,7 +69,7 @@ impl std::fmt::Display for Subgroups {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Absent => f.write_str("none"),
-            Self::Irregular => f.write_str("not filled in order, so slower shaders run without them"),
+            Self::Irregular => f.write_str("not filled in order or not working, so slower shaders run without them"),
             Self::Regular(width) => write!(f, "at least {width} wide, and filled in order"),
         }
     }
@@ -104,12 +110,12 @@ mod tests {
     }
 
     #[test]
-    fn the_measured_width_counts_on_metal_and_the_reported_least_elsewhere() {
+    fn the_width_is_the_least_of_those_measured_and_that_which_is_possible() {
         let workgroups = [workgroup(64, 64), workgroup(32, 32)];
-        assert_eq!(Subgroups::judge(&workgroups, Api::Metal, 4), Subgroups::Regular(32));
-        assert_eq!(Subgroups::judge(&workgroups, Api::Vulkan, 8), Subgroups::Regular(8));
-        assert_eq!(Subgroups::judge(&workgroups, Api::Dx12, 64), Subgroups::Regular(32));
-        assert_eq!(Subgroups::judge(&[workgroup(128, 128)], Api::Vulkan, 64), Subgroups::Regular(64));
+        assert_eq!(Subgroups::judge(&workgroups, None), Subgroups::Regular(32));
+        assert_eq!(Subgroups::judge(&workgroups, Some(8)), Subgroups::Regular(8));
+        assert_eq!(Subgroups::judge(&workgroups, Some(64)), Subgroups::Regular(32));
+        assert_eq!(Subgroups::judge(&[workgroup(128, 128)], Some(64)), Subgroups::Regular(64));
     }
 
     #[test]
@@ -117,7 +123,7 @@ mod tests {
         let mut shuffled = workgroup(8, 8);
         shuffled[5][2] = 1;
         for records in [workgroup(16, 32), workgroup(32, 16), shuffled, vec![[0; 3]; 64]] {
-            assert_eq!(Subgroups::judge(&[workgroup(8, 8), records], Api::Vulkan, 8), Subgroups::Irregular);
+            assert_eq!(Subgroups::judge(&[workgroup(8, 8), records], Some(8)), Subgroups::Irregular);
         }
     }
 

@@ -10,6 +10,7 @@ from .findings import (
     EAGER_ON_CPU,
     GRAPH,
     PLUGIN,
+    REFERENCE,
     Findings,
     Result,
     without_cublas,
@@ -86,6 +87,19 @@ def limit_table(findings: Findings, report: Report) -> None:
         if (limit := findings.limit(name))
     ]
     report.table("The device's limits, as measured", ["Limit", "Rate", "By"], rows)
+
+
+def right_models(findings: Findings) -> str:
+    """Names the models whose results agreed with ONNX Runtime's on every device."""
+    names = [
+        name
+        for name, result in findings.results.items()
+        if result.case.model
+        and result.reference.partition(" (")[0] == REFERENCE
+        and not result.disagreements
+        and all(result.readings.get(card.selector) for card in findings.cards)
+    ]
+    return f"Right against ONNX Runtime: {', '.join(names) or 'no model'}"
 
 
 def summary(findings: Findings) -> str:

@@ -82,6 +82,7 @@ def run(options: Options) -> int:
                 run_cases(libraries, command.absolute())
     finally:
         tables.write(findings, options, is_final=True)
+        print(tables.right_models(findings))
         print(tables.summary(findings), flush=True)
     # A run that measured nothing has shown nothing to be right.
     has_failed = findings.disagreements or findings.our_failures or not findings.results
