@@ -42,6 +42,12 @@ fn turned_if(wanted: bool, b: Block) -> Block {
     return b;
 }
 
+// False if any of four floats is NaN or infinite, and also if their sum overflows.
+fn is_finite_sum(four: vec4<T>) -> bool {
+    let sum = (four.x + four.y) + (four.z + four.w);
+    return !(is_nan_float(sum) | is_inf_float(sum));
+}
+
 fn block_sum(a: Block, b: Block) -> Block {
     return Block(a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]);
 }

@@ -38,8 +38,14 @@ fn column_at(position: u32, group: u32) -> Column {
     return Column(start, place.xyz * params.slides.stride - params.slides.padding);
 }
 
-// What a tap, with its channel in `w`, reads for a column: zero in the padding.
-fn patch_value(column: Column, tap: vec4<u32>) -> T {
+// Where in its plane a tap reads for a column.
+struct Source {
+    place: vec3<u32>,
+    // False in the padding, and between the inputs of a transposed convolution.
+    is_input: bool,
+}
+
+fn source_of(column: Column, tap: vec4<u32>) -> Source {
     let reach = tap.xyz * params.slides.dilation;
     var place = column.corner + reach;
     var is_real = true;
@@ -47,11 +53,26 @@ fn patch_value(column: Column, tap: vec4<u32>) -> T {
         place = (column.corner - reach) / params.slides.stride;
         is_real = all(column.corner >= reach) & all(place * params.slides.stride + reach == column.corner);
     }
+    return Source(place, is_real & all(place < params.slides.input));
+}
+
+// What a tap, with its channel in `w`, reads for a column: zero where there is no input.
+fn patch_value(column: Column, tap: vec4<u32>) -> T {
+    let source = source_of(column, tap);
     var value = T();
-    if is_real & all(place < params.slides.input) {
-        value = load_x(column.start + tap.w * params.slides.x_channel_step + offset_in_plane(place));
+    if source.is_input {
+        value = load_x(column.start + tap.w * params.slides.x_channel_step + offset_in_plane(source.place));
     }
     return value;
+}
+
+// Those zeros are terms of a plain convolution, and no terms of a transposed one. That matters if a weight is not finite.
+fn is_term(column: Column, tap: vec4<u32>) -> bool {
+    return !TRANSPOSED | source_of(column, tap).is_input;
+}
+
+fn four_columns(position: u32, group: u32) -> array<Column, 4> {
+    return array(column_at(position, group), column_at(position + 1u, group), column_at(position + 2u, group), column_at(position + 3u, group));
 }
 
 fn emit(part: u32, channel: u32, position: u32, sum: T) {
@@ -89,6 +110,24 @@ fn right_four(job: Job, line: u32, inner: u32) -> vec4<T> {
     return four;
 }
 
+// The block at the job's first four rows and its columns, over `first..end` of the inner axis, from true terms alone.
+fn block_of_terms(job: Job, first: u32, end: u32) -> Block {
+    var sums = Block();
+    for (var inner = first; inner < end; inner++) {
+        let tap = unravel(inner, params.slides.kernel);
+        let are_terms = vec4(is_term(job.columns[0], tap), is_term(job.columns[1], tap), is_term(job.columns[2], tap), is_term(job.columns[3], tap));
+        let values = right_four(job, 0u, inner);
+        let weights = turned(left_block(job, 0u, inner - inner % 4u))[inner % 4u];
+        sums = block_sum(sums, Block(
+            select(vec4<T>(), weights.x * values, are_terms),
+            select(vec4<T>(), weights.y * values, are_terms),
+            select(vec4<T>(), weights.z * values, are_terms),
+            select(vec4<T>(), weights.w * values, are_terms),
+        ));
+    }
+    return sums;
+}
+
 @compute @workgroup_size(GROUP)
 fn conv_tiles(work_group: Workgroup, who: Invocation) {
     let local = local_index(work_group, who);
@@ -103,17 +142,22 @@ fn conv_tiles(work_group: Workgroup, who: Invocation) {
     let job = Job(
         params.weight_start + group * params.filters.count * params.filters.len,
         index / column_tiles % row_tiles * TILE,
-        array(column_at(loaded, group), column_at(loaded + 1u, group), column_at(loaded + 2u, group), column_at(loaded + 3u, group)),
+        four_columns(loaded, group),
     );
     let first = part * params.part_len;
-    let blocks = tile_blocks(job, seat, first, min(first + params.part_len, params.filters.len));
+    let end = min(first + params.part_len, params.filters.len);
+    let blocks = tile_blocks(job, seat, first, end);
     // The last workgroup may have tiles to spare.
     if first >= max(params.filters.len, 1u) {
         return;
     }
     for (var own = 0u; own < OWN_BLOCKS; own++) {
         let corner = vec2(job.row, tile_start) + block_corner(seat, own);
-        let block = blocks[own];
+        var block = blocks[own];
+        // A tile multiplies the zeros too, so a weight that is not finite shows in every column of its row.
+        if TRANSPOSED && !is_finite_sum(turned(block)[0]) {
+            block = block_of_terms(Job(job.weight_start, corner.x, four_columns(corner.y, group)), first, end);
+        }
         for (var k = 0u; k < min(4u, remaining(params.filters.count, corner.x)); k++) {
             let channel = group * params.filters.count + corner.x + k;
             let sums = block[k];
@@ -140,7 +184,10 @@ fn conv_direct(@builtin(global_invocation_id) id: vec3<u32>) {
     let weights = params.weight_start + channel * params.filters.len;
     var sum = T();
     for (var inner = 0u; inner < params.filters.len; inner++) {
-        sum += load_weight(weights + inner) * patch_value(column, unravel(inner, params.slides.kernel));
+        let tap = unravel(inner, params.slides.kernel);
+        if is_term(column, tap) {
+            sum += load_weight(weights + inner) * patch_value(column, tap);
+        }
     }
     emit(0u, channel, position, sum);
 }

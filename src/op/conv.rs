@@ -95,6 +95,7 @@ impl Conv {
         let filters = Lines { spec: &matrices, line_axis: 1, inner_axis: 2 };
         let (tiling, tuning) =
             (Tiling::new(&plan.limits, self.groups, [rows, inner, columns], x.dtype), plan.limits.tuning);
+        let tiling = if self.transposed { tiling.with_second_pass() } else { tiling };
         let is_direct = rows <= DIRECT_FILTERS && inner <= DIRECT_INNER;
         let parts = if is_direct { 1 } else { inner.div_ceil(tiling.part_len).max(1) };
 

@@ -37,6 +37,8 @@ struct Tile {
     /// Results along a side.
     side: usize,
     per_group: usize,
+    /// The blocks of 4×4 results that an invocation has.
+    own_blocks: usize,
     /// The inner positions in a step, and the loop iterations that it takes at most.
     depth: usize,
     iterations: usize,
@@ -55,13 +57,14 @@ impl Tile {
             subgroups: false,
             side: 4 * invocations,
             per_group: 1,
+            own_blocks: 1,
             depth: DEPTH,
             iterations: SLAB_ITERATIONS,
         }
     }
 
     fn wide(side: usize) -> Self {
-        Self { file: &WIDE_TILES, side, depth: 8, iterations: 11, ..Self::plain(side / 8) }
+        Self { file: &WIDE_TILES, side, own_blocks: 4, depth: 8, iterations: 11, ..Self::plain(side / 8) }
     }
 
     fn in_registers(members: usize) -> Self {
@@ -71,6 +74,7 @@ impl Tile {
             subgroups: members > 1,
             side: 4 * members,
             per_group: 64 / members,
+            own_blocks: members,
             depth: 4,
             iterations: 2,
         }
@@ -94,6 +98,12 @@ impl Tiling {
         let part_len = inner.div_ceil(parts).min(tuning.part.max(affordable as usize));
         let steps = part_len.div_ceil(tile.depth).clamp(1, LOOP_BUDGET / tile.iterations);
         Self { tile, tiles, inner, part_len: steps * tile.depth }
+    }
+
+    /// With parts short enough that an invocation may also loop over its part once for each of its blocks.
+    pub fn with_second_pass(self) -> Self {
+        let Tile { depth, iterations, own_blocks, .. } = self.tile;
+        Self { part_len: self.part_len.min(LOOP_BUDGET / (iterations + own_blocks * depth) * depth), ..self }
     }
 
     /// Gives the launch its kind of tile, and its workgroups. `cost` is the work of one multiply-add, with its loads.

@@ -18,8 +18,7 @@ mod windows;
 use std::io::Write;
 
 /// Whether to run what is too slow for every change.
-#[cfg(feature = "wgpu")]
-fn is_full_run() -> bool {
+pub(crate) fn is_full_run() -> bool {
     std::env::var("WGTENSOR_TEST_FULL").as_deref() == Ok("1")
 }
 

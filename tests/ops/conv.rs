@@ -1,9 +1,9 @@
 //! Convolutions and their transposes, along one axis and two.
 
-use wgtensor::{Conv, DType, ErrorKind, Tensor};
+use wgtensor::{Conv, DType, Device, ErrorKind, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests};
+use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
@@ -20,7 +20,7 @@ type Size = ([usize; 4], usize, [usize; 2], Geometry);
 
 const PLAIN: Geometry =
     Geometry { stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1, output_padding: [0; 2] };
-const SAME: Geometry = Geometry { padding: [1; 2], ..PLAIN };
+pub const SAME: Geometry = Geometry { padding: [1; 2], ..PLAIN };
 
 #[rustfmt::skip]
 const SIZES: [Size; 24] = [
@@ -55,6 +55,13 @@ pub fn register(suite: &mut Suite) {
     conform(suite, "conv2d", SIZES, |case, size| check(case, *size, 2, false));
     conform(suite, "conv_transpose1d", SIZES, |case, size| check(case, *size, 1, true));
     conform(suite, "conv_transpose2d", SIZES, |case, size| check(case, *size, 2, true));
+    tests_on!(suite, Target::ALL;
+        the_identity_filter_gives_its_input_beside_huge_values,
+        an_error_follows_the_window_and_not_its_neighbours,
+        a_depthwise_filter_multiplies_its_padding,
+        an_infinite_weight_meets_the_padding,
+        an_infinite_weight_of_a_transposed_convolution_meets_only_inputs,
+    );
     tests!(suite; kernels_that_do_not_fit_are_named);
 }
 
@@ -103,7 +110,7 @@ fn check(
     })
 }
 
-/// Both kinds join the same pairs of pixels, in opposite directions.
+/// Both kinds join the same pairs of pixels, in opposite directions. Only the plain one also multiplies its padding.
 pub fn reference(x: &Array, weight: &Array, bias: Option<&Array>, geometry: Geometry, transposed: bool) -> Expected {
     let Geometry { stride, padding, dilation, groups, output_padding } = geometry;
     let length = |axis: usize| {
@@ -127,14 +134,114 @@ pub fn reference(x: &Array, weight: &Array, bias: Option<&Array>, geometry: Geom
                 (at[2 + axis] * stride[axis] + tap[1 + axis] * dilation[axis]).wrapping_sub(padding[axis])
             };
             let other = [at[0], first_channel + tap[0], reach(0), reach(1)];
-            if other[2] < dense[2] && other[3] < dense[3] {
+            let is_inside = other[2] < dense[2] && other[3] < dense[3];
+            if is_inside || !transposed {
                 let (from, to) = if transposed { (at, &other[..]) } else { (&other[..], at) };
-                let place = sums.position(to);
-                sums.values[place].add_product(x.at(from), weight.at(&[at[1], tap[0], tap[1], tap[2]]));
+                let (value, place) = (if is_inside { x.at(from) } else { Num::Float(0.0) }, sums.position(to));
+                sums.values[place].add_product(value, weight.at(&[at[1], tap[0], tap[1], tap[2]]));
             }
         });
     });
     sums.map(x.dtype, |sum| sum.want(x.dtype))
+}
+
+fn floats(shape: &[usize], mut value: impl FnMut(&[usize]) -> f64) -> Array {
+    Array::from_fn(DType::F32, shape, |index| DType::F32.fit(Num::Float(value(index))))
+}
+
+/// The same image on the device, with its channels last in memory.
+fn channels_last(x: &Array, device: &Device) -> Outcome<Tensor> {
+    Ok(x.permuted(&[0, 2, 3, 1]).upload(device)?.permute([0, 3, 1, 2])?)
+}
+
+fn the_identity_filter_gives_its_input_beside_huge_values(target: Target) -> Outcome {
+    let (device, mut rng) = (target.open()?, Rng::seeded("identity"));
+    let x = floats(&[1, 32, 16, 16], |at| match at[1..] {
+        [0, ..] | [1, 5, 6] => 1e5,
+        _ => rng.between(-1.0, 1.0).max(0.0),
+    });
+    let identity = floats(&[32, 32, 3, 3], |at| f64::from(at[0] == at[1] && at[2..] == [1, 1]));
+    let y = x.upload(&device)?.conv2d(&identity.upload(&device)?, None, Conv::default().padding(1))?;
+    assert_within("the identity", &y, &x.map(x.dtype, Want::either_zero), 0.0)
+}
+
+/// On the CPU these sizes take Winograd's method, which mixes the inputs of a tile of windows.
+fn an_error_follows_the_window_and_not_its_neighbours(target: Target) -> Outcome {
+    /// What a random weight and a random input are multiplied by, given their indices.
+    type Factor = fn(&[usize], &mut Rng) -> f64;
+    let (one, spanning): (Factor, Factor) = (|_, _| 1.0, |_, rng| rng.between(-20.0, 20.0).exp2());
+    let outlier: Factor = |at, _| if at[1..] == [3, 6, 6] { 1e6 } else { 1.0 };
+    let cases: [(&str, Factor, Factor); 6] = [
+        ("pruned at random", |_, rng| f64::from(rng.one_in(20)), |_, rng| f64::from(rng.one_in(3))),
+        ("one pruned tap", |at, _| f64::from(at != [7, 3, 0, 0]), outlier),
+        ("a pruned channel", |at, _| f64::from(at[1] != 3), outlier),
+        ("inputs of many magnitudes", one, spanning),
+        ("both of many magnitudes", spanning, spanning),
+        (
+            "a huge channel with tiny weights",
+            |at, _| if at[1] == 0 { 1e-5 } else { 1.0 },
+            |at, _| match at[1..] {
+                [0, ..] | [1, 5, 6] => 1e5,
+                _ => 1.0,
+            },
+        ),
+    ];
+    let device = target.open()?;
+    for (what, weight_factor, input_factor) in cases {
+        let mut rng = Rng::seeded(what);
+        let weight = floats(&[16, 32, 3, 3], |at| weight_factor(at, &mut rng) * rng.between(-1.0, 1.0));
+        let x = floats(&[1, 32, 12, 12], |at| input_factor(at, &mut rng) * rng.between(-1.0, 1.0));
+        let (expected, x, weight) =
+            (reference(&x, &weight, None, SAME, false), x.upload(&device)?, weight.upload(&device)?);
+        // The CPU packs a weight for its first use, keeps a copy at its second, and finds that copy at its third.
+        for _ in 0..3 {
+            assert_within(what, &x.conv2d(&weight, None, Conv::default().padding(1))?, &expected, 128.0)?;
+        }
+    }
+    Ok(())
+}
+
+fn a_depthwise_filter_multiplies_its_padding(target: Target) -> Outcome {
+    let device = target.open()?;
+    let weight = floats(&[16, 1, 3, 3], |at| if at == [0; 4] { f64::INFINITY } else { 1.0 }).upload(&device)?;
+    let x = channels_last(&floats(&[1, 16, 2, 2], |_| 1.0), &device)?;
+    let y = x.conv2d(&weight, None, Conv::default().groups(16).padding(1))?;
+    assert_values(&y.narrow(1, 0, 2)?, &[f64::NAN, f64::NAN, f64::NAN, f64::INFINITY, 4.0, 4.0, 4.0, 4.0], 0.0)
+}
+
+fn an_infinite_weight_meets_the_padding(target: Target) -> Outcome {
+    // Channels, filters and groups: for the planar, depthwise, direct and Winograd kernels, and both shaders.
+    let sizes = [[3, 2, 1], [3, 3, 3], [17, 17, 17], [3, 17, 1], [32, 32, 1]];
+    hold_infinite_weights(target, &sizes, &[SAME, Geometry { stride: [2, 1], dilation: [1, 2], ..SAME }], false)
+}
+
+fn an_infinite_weight_of_a_transposed_convolution_meets_only_inputs(target: Target) -> Outcome {
+    let geometries = [PLAIN, Geometry { stride: [2, 3], dilation: [1, 2], output_padding: [1, 0], ..SAME }];
+    hold_infinite_weights(target, &[[3, 2, 1], [3, 3, 3], [3, 17, 1], [64, 40, 1]], &geometries, true)
+}
+
+/// With infinities at the first and the last tap, for an image in either order.
+fn hold_infinite_weights(target: Target, sizes: &[[usize; 3]], geometries: &[Geometry], transposed: bool) -> Outcome {
+    let (device, mut rng) = (target.open()?, Rng::seeded("infinite weights"));
+    for (&[channels, filters, groups], &geometry) in
+        sizes.iter().flat_map(|size| geometries.iter().map(move |g| (size, g)))
+    {
+        let shape = if transposed { [channels, filters / groups, 3, 3] } else { [filters, channels / groups, 3, 3] };
+        let mut weight = floats(&shape, |_| rng.between(-1.0, 1.0));
+        let last = weight.values.len() - 1;
+        (weight.values[0], weight.values[last]) = (Num::Float(f64::INFINITY), Num::Float(f64::NEG_INFINITY));
+        // A zero in the image is a term like any other, and gives NaN.
+        let x = floats(&[2, channels, 8, 8], |at| if at == [1, 0, 3, 4] { 0.0 } else { rng.between(-1.0, 1.0) });
+        let expected = reference(&x, &weight, None, Geometry { groups, ..geometry }, transposed);
+        let Geometry { stride, padding, dilation, output_padding, .. } = geometry;
+        let options = Conv::default().groups(groups).stride(stride).padding(padding).dilation(dilation);
+        let convolve = if transposed { Tensor::conv_transpose2d } else { Tensor::conv2d };
+        for x in [x.upload(&device)?, channels_last(&x, &device)?] {
+            let y = convolve(&x, &weight.upload(&device)?, None, options.clone().output_padding(output_padding))?;
+            assert_within(&format!("{shape:?} {geometry:?}"), &y, &expected, Contract::of("conv2d").tolerance)?;
+        }
+    }
+    Ok(())
 }
 
 fn kernels_that_do_not_fit_are_named() -> Outcome {

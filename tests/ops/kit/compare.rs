@@ -139,6 +139,14 @@ fn agrees(actual: Num, want: Want, dtype: DType, tolerance: f64) -> bool {
     (actual - exact).abs() <= bound
 }
 
+/// Holds a tensor to a reference's answer as [`compare`] does. `what` opens the report of a failure.
+pub fn assert_within(what: &str, tensor: &Tensor, expected: &Expected, tolerance: f64) -> Outcome {
+    match compare(&Array::download(tensor)?, expected, tolerance) {
+        Some(wrong) => fail(format!("{what}: {}", wrong.message)),
+        None => Ok(()),
+    }
+}
+
 /// Holds a tensor's elements to literal values, each within `absolute`.
 #[track_caller]
 pub fn assert_values(tensor: &Tensor, expected: &[f64], absolute: f64) -> Outcome {

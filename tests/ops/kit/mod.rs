@@ -10,7 +10,7 @@ mod values;
 
 pub use array::{Array, common_shape, for_each_index};
 pub use case::{Case, Input, conform, conform_as};
-pub use compare::{Expected, Sum, Want, assert_values, compare, refuses};
+pub use compare::{Expected, Sum, Want, assert_values, assert_within, compare, refuses};
 pub use layout::Layout;
 pub use num::{DTypeRules, Num};
 pub use values::{Rng, Values, edges};

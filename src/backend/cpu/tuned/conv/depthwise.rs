@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::image::Image;
 use super::{Axis, Convolution};
 use crate::Result;
 use crate::backend::cpu::tuned::engine::{Engine, Workload, even_size, part, parts};
@@ -20,8 +19,14 @@ const MOVING_COST: usize = 16;
 
 /// # Safety
 /// As for [`Convolution::compute`], for a geometry that is depthwise.
-pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image) -> Result<()> {
+pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution) -> Result<()> {
     let (channels, [_, y, x]) = (conv.geometry.groups, conv.geometry.axes);
+    // Taps in the padding are skipped, unless a weight is not finite: its product with a zero there is NaN.
+    // SAFETY: the contract is the same.
+    let reads_padding = conv.geometry.has_margins() && !unsafe { conv.weights.are_finite(engine.isa) };
+    // SAFETY: the contract is the same.
+    let image = unsafe { conv.image(engine, reads_padding)? };
+    let taps_of = |axis: &Axis, output: usize| if reads_padding { 0..axis.taps } else { taps_inside(axis, output) };
     let unit_pixels = even_size(x.output, UNIT_LEN / channels, PIXELS);
     let pieces = x.output.div_ceil(unit_pixels);
     let load = Workload {
@@ -43,10 +48,10 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image)
                     .row::<f32>(line / y.output)
                     .wrapping_offset(y.source(line % y.output, 0) * image.steps[1]),
                 steps: [image.steps[1], image.steps[2]],
-                taps: taps_inside(&y, line % y.output),
+                taps: taps_of(&y, line % y.output),
                 first_pixel: line * x.output,
             };
-            // SAFETY: only taps inside the image are read, and no other unit has these pixels.
+            // SAFETY: only taps inside the image or its written padding are read, and no other unit has these pixels.
             unsafe {
                 with_vector!(engine.isa, V => {
                     let (mut pixel, end) = (pixels.start, whole_windows.end.min(pixels.end));
@@ -55,7 +60,7 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image)
                         pixel += match together {
                             PIXELS.. => row.filter::<V, PIXELS>(pixel, 0..x.taps),
                             3.. => row.filter::<V, 3>(pixel, 0..x.taps),
-                            _ => row.filter::<V, 1>(pixel, taps_inside(&x, pixel)),
+                            _ => row.filter::<V, 1>(pixel, taps_of(&x, pixel)),
                         };
                     }
                 });

@@ -21,7 +21,7 @@ struct Phase {
     input_steps: [isize; 2],
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Progression {
     first: usize,
     step: usize,
@@ -31,6 +31,11 @@ struct Progression {
 impl Progression {
     fn below(end: usize, first: usize, step: usize) -> Self {
         Self { first, step, count: end.saturating_sub(first).div_ceil(step) }
+    }
+
+    /// `count` of its members, from the one at `index` on.
+    fn part(self, index: usize, count: usize) -> Self {
+        Self { first: self.first + index * self.step, count, ..self }
     }
 }
 
@@ -59,6 +64,29 @@ impl Phase {
             input_steps: [1, -((tap_step * axis.dilation) as isize) / stride],
         }
     }
+
+    /// Cuts it into runs of outputs that keep only the taps which read the input.
+    fn without_padding(self, axis: &Axis) -> Vec<Self> {
+        let position = |output: usize, tap: usize| {
+            self.input + output as isize * self.input_steps[0] + tap as isize * self.input_steps[1]
+        };
+        let mut runs: Vec<Self> = Vec::new();
+        for output in 0..self.outputs.count {
+            let inside = (0..self.taps.count).filter(|&tap| (0..axis.input as isize).contains(&position(output, tap)));
+            let first_tap = inside.clone().next().unwrap_or(0);
+            let taps = self.taps.part(first_tap, inside.count());
+            match runs.last_mut() {
+                Some(run) if run.taps == taps => run.outputs.count += 1,
+                _ => runs.push(Self {
+                    outputs: self.outputs.part(output, 1),
+                    taps,
+                    input: position(output, first_tap),
+                    ..self
+                }),
+            }
+        }
+        runs
+    }
 }
 
 /// Computes these pixels, counted over all images. A transposed convolution computes them all.
@@ -76,8 +104,42 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image,
         let firsts = [phase / counts[2] / counts[1], phase / counts[2] % counts[1], phase % counts[2]];
         let phases = [0, 1, 2].map(|at| Phase::transposed(&axes[at], firsts[at]));
         // SAFETY: the contract is the same.
-        unsafe { convolve_phase(engine, conv, image, phases, None) }
+        unsafe { convolve_transposed_phase(engine, conv, image, phases) }
     })
+}
+
+/// The zeros around the image are no terms of a transposed convolution. Multiplying them is faster than leaving them
+/// out, and changes the result only where a weight is not finite. A tap that reads a zero for any output does so for the
+/// first or the last, so a NaN shows in one of those. The phase is then computed again without the zeros.
+unsafe fn convolve_transposed_phase(
+    engine: Engine,
+    conv: &Convolution,
+    image: &Image,
+    phases: [Phase; 3],
+) -> Result<()> {
+    // SAFETY: the contract is that of `convolve`.
+    unsafe { convolve_phase(engine, conv, image, phases, None)? };
+    let geometry = &conv.geometry;
+    let has_nan = |is_last: bool| {
+        let pixel = phases.iter().zip(&geometry.axes).fold(0, |pixel, (Phase { outputs, .. }, axis)| {
+            pixel * axis.output + outputs.part(if is_last { outputs.count - 1 } else { 0 }, 1).first
+        });
+        // SAFETY: the first image's pixel has just been written, for every filter.
+        let values =
+            unsafe { std::slice::from_raw_parts(conv.output.at(pixel, 0).start, geometry.groups * geometry.filters) };
+        values.iter().any(|value| value.is_nan())
+    };
+    if !geometry.has_margins() || !has_nan(false) && !has_nan(true) {
+        return Ok(());
+    }
+    let [depths, heights, widths] = [0, 1, 2].map(|at| phases[at].without_padding(&geometry.axes[at]));
+    for &z in &depths {
+        for &y in &heights {
+            // SAFETY: these are parts of the phase, and read only inside the input.
+            widths.iter().try_for_each(|&x| unsafe { convolve_phase(engine, conv, image, [z, y, x], None) })?;
+        }
+    }
+    Ok(())
 }
 
 unsafe fn convolve_phase(

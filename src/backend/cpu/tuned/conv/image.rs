@@ -33,6 +33,11 @@ impl Geometry {
         [before, end.saturating_sub(axis.input)]
     }
 
+    /// Whether any window reaches past the input.
+    pub(super) fn has_margins(&self) -> bool {
+        self.axes.iter().any(|axis| self.margins(axis) != [0; 2])
+    }
+
     /// False if a huge stride or dilation reaches over far more padding than there is input or output.
     pub fn can_be_padded(&self) -> bool {
         let volume = |size: &dyn Fn(&Axis) -> usize| self.axes.iter().map(size).fold(1, usize::saturating_mul);

@@ -3,6 +3,8 @@
 mod axis;
 mod depthwise;
 mod direct;
+#[cfg(test)]
+mod hostile_tests;
 mod image;
 pub(super) mod planar;
 #[cfg(test)]
@@ -10,6 +12,7 @@ mod tests;
 mod winograd;
 
 pub(super) use axis::Axis;
+pub(super) use winograd::spare_len;
 
 use super::engine::Engine;
 use super::matmul::{Epilogue, Panels};
@@ -58,6 +61,7 @@ pub(super) struct Convolution<'a> {
     pub geometry: Geometry,
     /// A row for each image and a column for each channel, at the first pixel. The axes lead to the others.
     pub input: Matrix,
+    /// With their [`spare_len`].
     pub weights: Panels,
     /// With a row for each pixel of each image and a column for each filter, as the output has.
     pub epilogue: Epilogue,
@@ -67,7 +71,7 @@ pub(super) struct Convolution<'a> {
 
 impl Convolution<'_> {
     /// The kernel, and so the order of each sum, depends only on an image's sizes and values, unless a large batch
-    /// makes images share Winograd's doubts.
+    /// makes images share the rows that are recomputed after Winograd's method.
     ///
     /// # Safety
     /// Every operand has its sizes, and [`Geometry::can_be_padded`]. Nothing else uses the output or writes the operands.
@@ -75,19 +79,19 @@ impl Convolution<'_> {
         // SAFETY: the contract is the same.
         unsafe {
             if self.geometry.is_depthwise() {
-                return depthwise::convolve(engine, self, &self.image(engine, false)?);
+                return depthwise::convolve(engine, self);
             }
             if !winograd::suits(&self.geometry) {
                 let pixels = 0..self.geometry.images * self.geometry.pixels();
                 return direct::convolve(engine, self, &self.image(engine, true)?, pixels);
             }
             let image = self.image(engine, false)?;
-            let doubts = winograd::convolve(engine, self, &image)?;
-            if doubts.pixels().next().is_none() {
+            let recompute = winograd::convolve(engine, self, &image)?;
+            if recompute.pixels().next().is_none() {
                 return Ok(());
             }
             let padded = self.image(engine, true)?;
-            doubts.pixels().try_for_each(|pixels| direct::convolve(engine, self, &padded, pixels))
+            recompute.pixels().try_for_each(|pixels| direct::convolve(engine, self, &padded, pixels))
         }
     }
 }

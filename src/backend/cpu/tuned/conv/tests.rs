@@ -10,7 +10,7 @@ use crate::sync::lock;
 /// An axis's size, taps, stride, dilation, and padding before and after.
 type Window = [usize; 6];
 
-const FLAT: Window = [1, 1, 1, 1, 0, 0];
+pub(super) const FLAT: Window = [1, 1, 1, 1, 0, 0];
 const WINDOWS: [Window; 11] = [
     FLAT,
     [19, 1, 1, 1, 0, 0],
@@ -25,7 +25,7 @@ const WINDOWS: [Window; 11] = [
     [14, 3, 1, 2, 2, 2],
 ];
 
-fn same(size: usize) -> Window {
+pub(super) fn same(size: usize) -> Window {
     [size, 3, 1, 1, 1, 1]
 }
 
@@ -38,20 +38,25 @@ enum Ending {
     Smooth,
 }
 
-struct Case {
-    geometry: Geometry,
+pub(super) struct Case {
+    pub geometry: Geometry,
     ending: Ending,
     /// Channels-last, unless it has planes.
-    input: Vec<f32>,
+    pub input: Vec<f32>,
     has_planes: bool,
     /// `[groups × filters, channels, taps..]`.
-    weight: Vec<f32>,
+    pub weight: Vec<f32>,
     bias: Vec<f32>,
     residual: Vec<f32>,
 }
 
 impl Case {
-    fn new([groups, channels, filters]: [usize; 3], windows: [Window; 3], transposed: bool, variety: usize) -> Self {
+    pub fn new(
+        [groups, channels, filters]: [usize; 3],
+        windows: [Window; 3],
+        transposed: bool,
+        variety: usize,
+    ) -> Self {
         let (images, has_planes) = (2, variety.is_multiple_of(2));
         let mut step = if has_planes { 1 } else { groups * channels };
         let mut axes = [Axis::SINGLE; 3];
@@ -105,10 +110,14 @@ impl Case {
                 };
                 (source < axis.input).then_some(source * axis.step as usize)
             };
-            let Some(offset) = (0..3).map(offset).sum::<Option<usize>>() else { continue };
+            // The padding of a plain convolution is zeros that are multiplied. A transposed one has no such terms.
+            let offset = (0..3).map(offset).sum::<Option<usize>>();
+            if transposed && offset.is_none() {
+                continue;
+            }
             for channel in 0..channels {
                 let plane = (filter / filters * channels + channel) * input.column_step as usize;
-                let value = self.input[image * input.row_step as usize + plane + offset];
+                let value = offset.map_or(0.0, |offset| self.input[image * input.row_step as usize + plane + offset]);
                 let term = f64::from(value) * f64::from(self.weight[(filter * channels + channel) * taps + tap]);
                 (sum, magnitude) = (sum + term, magnitude + term.abs());
             }
@@ -133,7 +142,7 @@ impl Case {
             blocks.push(vec![f32::NAN; bytes / 4]);
             Ok(blocks.last_mut().unwrap().as_mut_ptr().cast::<u8>())
         };
-        let weights = Panels::of(&view, engine.panel_width());
+        let weights = Panels { spare_len: spare_len(&view), ..Panels::of(&view, engine.panel_width()) };
         let weights = weights.at(temporaries(weights.bytes()).unwrap());
         let (bias, residual) = (Some(rows_of(&self.bias, 0)), Some(rows_of(&self.residual, outputs)));
         let epilogue = match self.ending {
@@ -154,16 +163,21 @@ impl Case {
         values
     }
 
-    /// To the tolerance that the docs give every convolution.
+    /// To the tolerance that the docs give every convolution of ordinary data.
     fn check(&self) {
+        self.check_within(8.0, "");
+    }
+
+    /// `tolerance` is in units of 2⁻²³ times the sum of the terms' magnitudes.
+    pub fn check_within(&self, tolerance: f64, label: &str) {
         let expected: Vec<_> = (0..self.residual.len()).map(|at| self.expected(at)).collect();
         on_every_engine(
             |engine| self.compute(engine),
             |isa, actual| {
                 for (at, (&actual, &(expected, magnitude))) in actual.iter().zip(&expected).enumerate() {
                     assert!(
-                        is_close(actual, expected, 8.0 * f64::from(f32::EPSILON) * magnitude),
-                        "{isa:?}, {:?}, {:?}: element {at} is {actual}, not {expected}",
+                        is_close(actual, expected, tolerance * f64::from(f32::EPSILON) * magnitude),
+                        "{label} {isa:?}, {:?}, {:?}: element {at} is {actual}, not {expected}, of {magnitude}",
                         self.geometry,
                         self.ending
                     );
@@ -224,8 +238,24 @@ fn winograd_spreads_no_outlier_infinity_or_nan_beyond_its_windows_and_keeps_zero
     case.input[..6 * 12 * 32].fill(0.0);
     case.input[25 * 12 * 32..].iter_mut().for_each(|value| *value *= 1000.0);
     case.check();
-    // The middle tap never meets the padding, where it would be multiplied by 0.
-    let mut case = plain();
-    case.weight[5 * 9 + 4] = f32::INFINITY;
-    case.check();
+    for tap in [0, 4] {
+        let mut case = plain();
+        case.weight[5 * 9 + tap] = f32::INFINITY;
+        case.check();
+    }
+}
+
+#[test]
+fn an_infinite_weight_meets_the_padding_only_in_a_plain_convolution() {
+    for (variety, (y, x)) in WINDOWS.into_iter().zip(WINDOWS.into_iter().cycle().skip(3)).enumerate() {
+        for (sizes, z, transposed) in
+            [([1, 3, 17], FLAT, false), ([19, 1, 1], FLAT, false), ([2, 2, 3], FLAT, true), ([1, 1, 2], same(3), true)]
+        {
+            // GELU is left out, as its reference is not defined at an infinity.
+            let mut case = Case::new(sizes, [z, y, x], transposed, [0, 1, 3, 4][variety % 4]);
+            let last = case.weight.len() - 1;
+            (case.weight[0], case.weight[last]) = (f32::INFINITY, f32::NEG_INFINITY);
+            case.check();
+        }
+    }
 }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use crate::Result;
+use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::engine::{Engine, Workload, part, parts};
 use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, copy_block};
-use crate::backend::cpu::tuned::simd::MAX_LANES;
+use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
 use crate::layout::{Layout, Walk};
 
 /// The rows that are packed at once: with a panel's width, they fit L1.
@@ -23,6 +24,8 @@ pub(in crate::backend::cpu) struct Panels {
     pub columns: usize,
     /// The columns of each panel but the last.
     pub width: usize,
+    /// The floats after the panels, in which a kernel may keep what it has worked out from them. Packing zeroes them.
+    pub spare_len: usize,
 }
 
 // SAFETY: it is only an address; whoever reads through it vouches that nothing writes there meanwhile.
@@ -33,7 +36,7 @@ impl Panels {
     /// of one tap after those of another.
     pub fn of(view: &Layout, width: usize) -> Self {
         let (groups, columns) = (view.shape[0], view.shape[view.rank() - 1]);
-        Self { start: std::ptr::null_mut(), groups, depth: view.len() / groups / columns, columns, width }
+        Self { start: std::ptr::null_mut(), groups, depth: view.len() / groups / columns, columns, width, spare_len: 0 }
     }
 
     pub fn at(self, start: *const u8) -> Self {
@@ -41,7 +44,31 @@ impl Panels {
     }
 
     pub fn bytes(&self) -> usize {
-        self.groups * self.group_len() * size_of::<f32>()
+        (self.groups * self.group_len() + self.spare_len) * size_of::<f32>()
+    }
+
+    /// The first of the [`Self::spare_len`] floats.
+    pub(in crate::backend::cpu::tuned) fn spare(&self) -> *mut f32 {
+        self.start.wrapping_add(self.groups * self.group_len())
+    }
+
+    /// Whether no weight is NaN or infinite.
+    ///
+    /// # Safety
+    /// The panels have been filled.
+    pub(in crate::backend::cpu::tuned) unsafe fn are_finite(&self, isa: Isa) -> bool {
+        with_vector!(isa, V => {
+            let mut bits = V::splat(0.0);
+            for index in 0..self.groups * self.columns.div_ceil(self.width) {
+                let (group, columns) = self.place(index);
+                let panel = self.panel(group, columns.start);
+                for at in (0..self.depth * panel.row_step).step_by(V::LANES) {
+                    // SAFETY: the rows are padded to whole vectors.
+                    bits = bits.or(unsafe { V::load(panel.start.add(at)) } * V::splat(0.0));
+                }
+            }
+            bits.sum() == 0.0
+        })
     }
 
     fn group_len(&self) -> usize {
@@ -77,6 +104,8 @@ impl Panels {
         (start, format): (*const u8, Format),
         view: &Layout,
     ) -> Result<()> {
+        // SAFETY: the memory has the spare floats.
+        unsafe { self.spare().write_bytes(0, self.spare_len) };
         let rows = Rows::new(view);
         let (run_len, [row_step, ..]) = rows.walk.axes[rows.walk.axes.len() - 1];
         let source = Matrix { row_step, column_step: view.strides[view.rank() - 1], start, format };

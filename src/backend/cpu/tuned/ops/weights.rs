@@ -2,7 +2,7 @@
 
 use super::call::Call;
 use crate::backend::cpu::memory::HostBuffer;
-#[cfg(feature = "onnx")]
+use crate::backend::cpu::tuned::conv;
 use crate::backend::cpu::tuned::engine::Engine;
 use crate::backend::cpu::tuned::matmul::Panels;
 use crate::backend::cpu::tuned::matrix::Format;
@@ -33,6 +33,11 @@ pub(super) fn filters_view(weight: &Layout, groups: usize) -> Layout {
 fn with_axes(weight: &Layout, axes: impl Iterator<Item = (usize, isize)>) -> Layout {
     let (shape, strides) = axes.unzip();
     Layout { shape, strides, offset: weight.offset }
+}
+
+/// The panels of such a view, with no memory yet.
+fn panels_of(view: &Layout, engine: Engine) -> Panels {
+    Panels { spare_len: conv::spare_len(view), ..Panels::of(view, engine.panel_width()) }
 }
 
 /// The panels of a weight that is kept in no other form, if they are the ones that the op needs.
@@ -68,7 +73,7 @@ impl Packable {
             (Role::Filters { groups }, 3..=5) if layout.shape[0].is_multiple_of(groups) => filters_view(layout, groups),
             _ => return None,
         };
-        let panels = Panels::of(&view, engine.panel_width());
+        let panels = panels_of(&view, engine);
         (panels.columns >= MAX_LANES).then_some(Self { view, panels })
     }
 
@@ -100,7 +105,7 @@ impl Call<'_> {
         if self.stored.is_some() {
             return Ok(self.stored);
         }
-        let panels = Panels::of(view, self.engine.panel_width());
+        let panels = panels_of(view, self.engine);
         let form = Form { method: "panels", view: Spec { dtype: self.inputs[WEIGHT].dtype, layout: view.clone() } };
         let copy = self.packed(WEIGHT, &form, panels.bytes(), |start| self.fill(panels.at(start), view, format))?;
         Ok(copy.map(|start| panels.at(start)))
@@ -111,7 +116,7 @@ impl Call<'_> {
         if let Some(panels) = self.kept_panels(view, format)? {
             return Ok(panels);
         }
-        let panels = Panels::of(view, self.engine.panel_width());
+        let panels = panels_of(view, self.engine);
         let panels = panels.at(self.temporary(panels.bytes())?);
         self.fill(panels, view, format).map(|()| panels)
     }

@@ -100,6 +100,7 @@ impl Vector for Avx2 {
 
         fn equals(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0) }
         fn less_than(self, other: Self) -> __m256 { _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0) }
+        fn all(mask: __m256) -> bool { _mm256_movemask_ps(mask) == 0xff }
         fn select(mask: __m256, on_true: Self, on_false: Self) -> Self {
             Self(_mm256_blendv_ps(on_false.0, on_true.0, mask))
         }

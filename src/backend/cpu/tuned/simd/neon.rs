@@ -87,6 +87,7 @@ impl Vector for Neon {
 
         fn equals(self, other: Self) -> uint32x4_t { vceqq_f32(self.0, other.0) }
         fn less_than(self, other: Self) -> uint32x4_t { vcltq_f32(self.0, other.0) }
+        fn all(mask: uint32x4_t) -> bool { vminvq_u32(mask) != 0 }
         fn select(mask: uint32x4_t, on_true: Self, on_false: Self) -> Self {
             Self(vbslq_f32(mask, on_true.0, on_false.0))
         }

@@ -3,11 +3,12 @@
 //! The weights are transformed as they are needed, a cache's worth at a time. Kept that way they would be four
 //! times as large, and slower to read than they are to compute.
 //!
-//! An output's rounding error follows its whole tile, not only its window. So a tile is left to the direct kernel
-//! if one of its windows is far smaller than the rest, or if anything in it is not finite.
+//! An output's rounding error follows its whole tile, not only its window. So [`guard`] checks each output, and has
+//! those that may be too far off computed directly. So are the tiles in which anything is not finite.
 
-mod doubts;
 mod few_tiles;
+mod guard;
+mod recompute;
 mod stages;
 mod transforms;
 
@@ -21,8 +22,12 @@ use crate::backend::cpu::tuned::engine::{Engine, Workload, even_size, part, part
 use crate::backend::cpu::tuned::matmul::tile::{RowStart, TILE_ROWS, Tiles};
 use crate::backend::cpu::tuned::matrix::Target;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
+use crate::layout::Layout;
 use crate::op;
-use doubts::Doubts;
+#[cfg(test)]
+pub(super) use guard::MAX_ERROR;
+use guard::{FilterNorms, TileNorms};
+use recompute::RowsToRecompute;
 
 /// The outputs along a side of a tile, and the inputs.
 const SIDE: usize = 4;
@@ -32,7 +37,7 @@ const TAPS: usize = 9;
 
 /// The channels whose weights are transformed at once. Those of a row of points are then 192 KiB with AVX-512.
 const BLOCK_CHANNELS: usize = 128;
-/// The most tiles in a unit, and the most channels that they have together, which bounds a thread's scratch to 3 MiB.
+/// The most tiles in a unit, and the most channels that they have together, which bounds a thread's scratch to 4 MiB.
 const UNIT_TILES: usize = 9 * TILE_ROWS;
 const UNIT_CHANNELS: usize = 16 * 1024;
 /// Up to this many groups of tiles, [`few_tiles`] is faster.
@@ -42,6 +47,20 @@ const WEIGHT_COST: usize = 5;
 /// Transforming a tile's inputs or outputs takes about as long as multiplying them by this many filters or channels.
 const TILE_COST: usize = 6;
 
+fn takes_channels(channels: usize) -> bool {
+    channels * TAPS > op::Conv::PLAIN_TERMS && channels * TILE_ROWS <= UNIT_CHANNELS
+}
+
+/// The floats that the panels of a weight's view must have to spare, in case the method is used with them.
+pub(in crate::backend::cpu::tuned) fn spare_len(view: &Layout) -> usize {
+    match view.shape[..] {
+        [1, channels, ref taps @ .., filters] if takes_channels(channels) && taps.iter().product::<usize>() == TAPS => {
+            FilterNorms::spare_len(filters)
+        }
+        _ => 0,
+    }
+}
+
 /// Whether the method applies, and saves enough.
 pub(super) fn suits(geometry: &Geometry) -> bool {
     let Geometry { groups, channels, filters, axes: [_, y, x], transposed, .. } = *geometry;
@@ -49,8 +68,7 @@ pub(super) fn suits(geometry: &Geometry) -> bool {
         && !transposed
         && geometry.is_flat()
         && [y, x].iter().all(|axis| (axis.taps, axis.stride, axis.dilation) == (3, 1, 1))
-        && channels * TAPS > op::Conv::PLAIN_TERMS
-        && channels * TILE_ROWS <= UNIT_CHANNELS;
+        && takes_channels(channels);
     let (tiles, filters) = (y.output.div_ceil(SIDE) * x.output.div_ceil(SIDE), filters.next_multiple_of(MAX_LANES));
     let cost = || POINTS * (tiles * (channels + TILE_COST) * (filters + TILE_COST) + WEIGHT_COST * channels * filters);
     applies && cost() < TAPS * geometry.pixels() * channels * filters / 8 * 7
@@ -58,7 +76,7 @@ pub(super) fn suits(geometry: &Geometry) -> bool {
 
 /// # Safety
 /// As for [`Convolution::compute`], for a geometry that [`suits`].
-pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image) -> Result<Doubts> {
+pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image) -> Result<RowsToRecompute> {
     let Geometry { images, channels, filters, axes: [_, y, x], .. } = conv.geometry;
     let (grid, width) = ([y.output.div_ceil(SIDE), x.output.div_ceil(SIDE)], conv.weights.width);
     let (tiles, panels) = (images * grid[0] * grid[1], filters.div_ceil(width));
@@ -77,20 +95,25 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image)
     let pitch = channels.next_multiple_of(MAX_LANES);
     let block_channels = even_size(channels, BLOCK_CHANNELS, MAX_LANES);
     let steps = [unit_tiles * pitch, unit_tiles * width, block_channels * width].map(|len| len | MAX_LANES);
+    let norms_start = POINTS * (steps[0] + steps[1]) + SPAN * steps[2];
     let load = Workload {
         op: conv.op,
         units: tiles.div_ceil(unit_tiles) * panels,
         unit_cost: tile_cost * (unit_tiles + WEIGHT_COST),
-        scratch: POINTS * (steps[0] + steps[1]) + SPAN * steps[2],
+        scratch: norms_start + unit_tiles * size_of::<TileNorms>() / size_of::<f32>(),
     };
     let starts = RowStart::spaced::<UNIT_TILES>([pitch as isize, width as isize, 0]);
-    let doubts = Doubts::none(&conv.geometry);
+    let recompute = RowsToRecompute::none(&conv.geometry);
+    // SAFETY: the contract is the same.
+    let filter_norms = unsafe { FilterNorms::of(engine, conv)? };
     engine.spread(load, &|units, scratch| {
         let worker = Worker {
             conv,
             image,
             grid,
-            doubts: &doubts,
+            recompute: &recompute,
+            filter_norms,
+            tile_norms: scratch.wrapping_add(norms_start).cast(),
             inputs: if are_few {
                 Inputs::grouped(scratch, group, pitch)
             } else {
@@ -105,6 +128,9 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image)
         let mut transformed = None;
         for unit in units.flatten() {
             let (tiles, filters) = (part(unit / panels, unit_tiles, tiles), part(unit % panels, width, filters));
+            if (tiles.start / grid[1]..tiles.end.div_ceil(grid[1])).all(|band| recompute.is_marked(band)) {
+                continue;
+            }
             // SAFETY: the scratch fits a unit, and no other has these outputs.
             unsafe {
                 if transformed.replace(tiles.start) != Some(tiles.start) {
@@ -120,7 +146,7 @@ pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image)
             }
         }
     })?;
-    Ok(doubts)
+    Ok(recompute)
 }
 
 /// A matrix for each point of a tile.
@@ -174,7 +200,10 @@ struct Worker<'a> {
     image: &'a Image,
     /// The tiles down and across an image.
     grid: [usize; 2],
-    doubts: &'a Doubts,
+    recompute: &'a RowsToRecompute,
+    filter_norms: FilterNorms,
+    /// One for each tile of a unit.
+    tile_norms: *mut TileNorms,
     inputs: Inputs,
     /// `[tiles, filters]`.
     products: Points,

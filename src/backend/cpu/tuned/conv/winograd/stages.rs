@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::guard::ByClass;
 use super::{SIDE, SPAN, Worker, transforms};
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::matmul::Finish;
@@ -10,21 +11,19 @@ use crate::backend::cpu::tuned::matmul::tile::RowStart;
 use crate::backend::cpu::tuned::matrix::LINE_BYTES;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector, with_vector};
 
-/// How many times a window's magnitude its tile's may be. It is 4 where all pixels are alike.
-const MAX_CONTRAST: f32 = 64.0;
-
 /// Where a tile is.
-struct Place {
+#[derive(Clone, Copy)]
+pub(super) struct Place {
     image: usize,
     /// Its row of tiles, counted over all images.
-    band: usize,
+    pub band: usize,
     /// Its first output, and how many it has, down and across.
     corner: [usize; 2],
-    size: [usize; 2],
+    pub size: [usize; 2],
 }
 
 /// The pixels that a tile reads. Those in the padding read zeros.
-struct Pixels {
+pub(super) struct Pixels {
     starts: [[*const f32; SPAN]; SPAN],
     /// All ones inside the image. Outside it, 0 keeps every channel at the start of the zeros.
     masks: [[usize; SPAN]; SPAN],
@@ -32,7 +31,7 @@ struct Pixels {
 
 impl Pixels {
     #[inline(always)]
-    unsafe fn load<V: Vector>(&self, y: usize, x: usize, channel: usize, count: usize) -> V {
+    pub unsafe fn load<V: Vector>(&self, y: usize, x: usize, channel: usize, count: usize) -> V {
         let from = self.starts[y][x].wrapping_add(channel & self.masks[y][x]);
         // SAFETY: the caller has `count` channels from this one on, and there is a vector of zeros.
         unsafe { if count == V::LANES { V::load(from) } else { V::load_first(from, count) } }
@@ -48,17 +47,23 @@ impl Worker<'_> {
         Place { image: band / self.grid[0], band, corner, size }
     }
 
+    /// The first channel of one of a tile's input pixels, unless that is in the padding.
+    #[inline(always)]
+    pub(super) fn pixel(&self, place: &Place, row: usize, column: usize) -> Option<*const f32> {
+        let ([_, y, x], [_, down, across]) = (&self.conv.geometry.axes, self.image.steps);
+        let (top, left) = (y.source(place.corner[0], row), x.source(place.corner[1], column));
+        let is_inside = (top as usize) < y.input && (left as usize) < x.input;
+        is_inside.then(|| self.image.start.row::<f32>(place.image).wrapping_offset(top * down + left * across))
+    }
+
     #[inline(always)]
     fn pixels(&self, place: &Place) -> Pixels {
         static ZEROS: [f32; MAX_LANES] = [0.0; MAX_LANES];
-        let ([_, y, x], [_, down, across]) = (self.conv.geometry.axes, self.image.steps);
         let mut pixels = Pixels { starts: [[ZEROS.as_ptr(); SPAN]; SPAN], masks: [[0; SPAN]; SPAN] };
-        let image = self.image.start.row::<f32>(place.image);
         for row in 0..SPAN {
             for column in 0..SPAN {
-                let (top, left) = (y.source(place.corner[0], row), x.source(place.corner[1], column));
-                if (top as usize) < y.input && (left as usize) < x.input {
-                    pixels.starts[row][column] = image.wrapping_offset(top * down + left * across);
+                if let Some(start) = self.pixel(place, row, column) {
+                    pixels.starts[row][column] = start;
                     pixels.masks[row][column] = usize::MAX;
                 }
             }
@@ -71,13 +76,9 @@ impl Worker<'_> {
     pub(super) unsafe fn transform_inputs(&self, isa: Isa, tiles: Range<usize>) {
         let channels = self.conv.geometry.channels;
         with_vector!(isa, V => for (index, tile) in tiles.enumerate() {
-            let place = self.place(tile);
-            let pixels = self.pixels(&place);
+            let (pixels, mut powers) = (self.pixels(&self.place(tile)), ByClass::<V>::for_powers());
             // SAFETY: the pixels have these channels, and the scratch has them padded to whole vectors.
             unsafe {
-                if !is_even::<V>(&pixels, channels, place.size) {
-                    self.doubts.raise(place.band);
-                }
                 each_vector::<V>(channels, #[inline(always)] |channel, count| {
                     let mut columns = [[V::splat(0.0); SPAN]; SPAN];
                     for x in 0..SPAN {
@@ -91,9 +92,11 @@ impl Worker<'_> {
                         let to = self.inputs.at(y * SPAN, index, channel);
                         for (x, value) in transforms::inputs(across(&columns, y)).into_iter().enumerate() {
                             value.store(to.wrapping_add(x * self.inputs.point_step));
+                            powers.add_fourth_power([y, x], value);
                         }
                     }
                 });
+                (*self.tile_norms.add(index)).measure(&pixels, channels, &powers);
             }
         })
     }
@@ -132,7 +135,10 @@ impl Worker<'_> {
         let finish = in_registers.unwrap_or(Finish::NONE);
         let residual_step = conv.epilogue.residual.map_or(0, |residual| residual.row_step);
         with_vector!(isa, V => for (index, tile) in tiles.enumerate() {
-            let Place { image, band, corner, size: [height, width] } = self.place(tile);
+            let place @ Place { image, band, corner, size: [height, width] } = self.place(tile);
+            if self.recompute.is_marked(band) {
+                continue;
+            }
             let first = (image * y.output + corner[0]) * x.output + corner[1];
             for pixel in (0..height).flat_map(|row| (0..SIDE).map(move |column| first + row * x.output + SIDE + column)) {
                 for filter in filters.clone().step_by(LINE_BYTES / size_of::<f32>()) {
@@ -144,23 +150,28 @@ impl Worker<'_> {
             // SAFETY: the scratch has whole vectors, and only pixels and filters that exist are stored.
             unsafe {
                 each_vector::<V>(filters.len(), #[inline(always)] |within, count| {
-                    let mut columns = [[V::splat(0.0); SIDE]; SPAN];
+                    let (mut columns, mut magnitudes) = ([[V::splat(0.0); SIDE]; SPAN], ByClass::<V>::splat(-0.0));
                     for x in 0..SPAN {
                         let mut column = [V::splat(0.0); SPAN];
                         for y in 0..SPAN {
                             column[y] = V::load(self.products.at(y * SPAN + x, index, within).start);
+                            magnitudes.add([y, x], column[y].abs());
                         }
                         columns[x] = transforms::outputs(column);
                     }
+                    let mut outputs = [[V::splat(0.0); SIDE]; SIDE];
+                    for row in 0..SIDE {
+                        outputs[row] = transforms::outputs(across(&columns, row));
+                        zero = (outputs[row][0] + outputs[row][SIDE - 1]).mul_add(V::splat(0.0), zero);
+                    }
+                    self.guard((&place, &mut *self.tile_norms.add(index)), (&filters, within), magnitudes, &mut outputs);
                     let filter = filters.start + within;
                     let finish = finish.from(filter);
                     for row in 0..height {
-                        let values = transforms::outputs(across(&columns, row));
-                        zero = (values[0] + values[SIDE - 1]).mul_add(V::splat(0.0), zero);
-                        for (column, value) in values.into_iter().enumerate().filter(|&(column, _)| column < width) {
+                        for column in 0..width {
                             let pixel = first + row * x.output + column;
                             let start = RowStart { left: 0, output: 0, residual: pixel as isize * residual_step };
-                            finish.store([[value]], conv.output.at(pixel, filter).start, &[start], count);
+                            finish.store([[outputs[row][column]]], conv.output.at(pixel, filter).start, &[start], count);
                         }
                     }
                 });
@@ -169,7 +180,7 @@ impl Worker<'_> {
                 }
             }
             if zero.sum().is_nan() {
-                self.doubts.raise(band);
+                self.recompute.mark(band);
             }
         })
     }
@@ -178,34 +189,4 @@ impl Worker<'_> {
 #[inline(always)]
 fn across<V: Vector, const LEN: usize>(columns: &[[V; LEN]; SPAN], row: usize) -> [V; SPAN] {
     [columns[0][row], columns[1][row], columns[2][row], columns[3][row], columns[4][row], columns[5][row]]
-}
-
-/// Whether the windows of these outputs all have a fair share of the tile's magnitude. A NaN makes it false.
-#[inline(always)]
-unsafe fn is_even<V: Vector>(pixels: &Pixels, channels: usize, [height, width]: [usize; 2]) -> bool {
-    let (mut windows, mut total) = ([[V::splat(0.0); SIDE]; SPAN], V::splat(0.0));
-    for y in 0..SPAN {
-        let mut row = [V::splat(0.0); SPAN];
-        each_vector::<V>(
-            channels,
-            #[inline(always)]
-            |channel, count| {
-                for x in 0..SPAN {
-                    // SAFETY: the pixels have these channels.
-                    row[x] = row[x] + unsafe { pixels.load::<V>(y, x, channel, count) }.abs();
-                }
-            },
-        );
-        for x in 0..SIDE {
-            windows[y][x] = row[x] + row[x + 1] + row[x + 2];
-        }
-        total = total + windows[y][0] + windows[y][SIDE - 1];
-    }
-    let mut least = total;
-    for y in 0..height {
-        for x in 0..width {
-            least = least.at_most(windows[y][x] + windows[y + 1][x] + windows[y + 2][x]);
-        }
-    }
-    total.sum() <= least.sum() * MAX_CONTRAST
 }

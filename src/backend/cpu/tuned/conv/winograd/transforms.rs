@@ -7,6 +7,11 @@ use crate::backend::cpu::tuned::simd::Vector;
 const A: f32 = 0.625;
 const B: f32 = 1.5;
 
+/// The coefficients of the products in the outputs.
+const AT_ZERO: f32 = 1.0 / (A * A * B * B);
+const AT_A: [f32; 4] = powers_over_divisor(A, B);
+const AT_B: [f32; 4] = powers_over_divisor(B, A);
+
 /// `x * factor + addend`.
 #[inline(always)]
 fn scaled<V: Vector>(x: V, factor: f32, addend: V) -> V {
@@ -55,9 +60,6 @@ pub(super) fn inputs<V: Vector>([d0, d1, d2, d3, d4, d5]: [V; 6]) -> [V; 6] {
 
 #[inline(always)]
 pub(super) fn outputs<V: Vector>([m0, m1, m2, m3, m4, m5]: [V; 6]) -> [V; 4] {
-    const AT_ZERO: f32 = 1.0 / (A * A * B * B);
-    const AT_A: [f32; 4] = powers_over_divisor(A, B);
-    const AT_B: [f32; 4] = powers_over_divisor(B, A);
     let (even_a, odd_a, even_b, odd_b) = (m1 + m2, m1 - m2, m3 + m4, m3 - m4);
     [
         scaled(even_a, AT_A[0], scaled(m0, AT_ZERO, even_b * V::splat(AT_B[0]))),
@@ -65,6 +67,18 @@ pub(super) fn outputs<V: Vector>([m0, m1, m2, m3, m4, m5]: [V; 6]) -> [V; 4] {
         scaled(even_a, AT_A[2], even_b * V::splat(AT_B[2])),
         scaled(odd_a, AT_A[3], scaled(odd_b, AT_B[3], m5)),
     ]
+}
+
+/// `factor` times the most that [`outputs`] can make of these magnitudes: those at 0, at ±A, at ±B and at infinity.
+#[inline(always)]
+pub(super) fn output_magnitudes<V: Vector>([at_zero, at_a, at_b, at_infinity]: [V; 4], factor: f32) -> [V; 4] {
+    let mut outputs = [at_zero; 4];
+    for (index, output) in outputs.iter_mut().enumerate() {
+        *output = scaled(at_a, factor * AT_A[index].abs(), at_b * V::splat(factor * AT_B[index].abs()));
+    }
+    outputs[0] = scaled(at_zero, factor * AT_ZERO, outputs[0]);
+    outputs[3] = scaled(at_infinity, factor, outputs[3]);
+    outputs
 }
 
 /// Every step but the division is exact.
