@@ -13,6 +13,7 @@ mod arrange;
 mod assign;
 mod attention;
 mod binary;
+mod bounds;
 mod chains;
 mod channel_norm;
 mod check;
@@ -65,6 +66,7 @@ fn main() -> std::process::ExitCode {
     channel_norm::register(&mut suite);
     rope::register(&mut suite);
     attention::register(&mut suite);
+    bounds::register(&mut suite);
     inspect::register(&mut suite);
     pytorch::register(&mut suite);
     paths::register(&mut suite);

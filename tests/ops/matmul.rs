@@ -60,7 +60,7 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// NumPy's `matmul`, as sums that more can be added to.
-fn product(a: &Array, b: &Array) -> Array<Sum> {
+pub fn product(a: &Array, b: &Array) -> Array<Sum> {
     let rows = if a.rank() == 1 { a.clone().reshaped(&[1, a.shape[0]]) } else { a.clone() };
     let columns = if b.rank() == 1 { b.clone().reshaped(&[b.shape[0], 1]) } else { b.clone() };
     let (a_batch, &[m, k]) = rows.shape.split_last_chunk().expect("a matrix");

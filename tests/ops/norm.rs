@@ -7,15 +7,8 @@ use crate::reduce::{lanes, logits};
 use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
-    conform(suite, "softmax", lanes(), |case, size| {
-        softmax(case, size, Tensor::softmax, |below_top, total| {
-            let share = below_top.exp() / total;
-            Want::scaled(share, share * (1.0 - below_top))
-        })
-    });
-    conform(suite, "log_softmax", lanes(), |case, size| {
-        softmax(case, size, Tensor::log_softmax, |below_top, total| Want::scaled(below_top - total.ln(), 1.0))
-    });
+    conform(suite, "softmax", lanes(), |case, size| softmax(case, size, Tensor::softmax, share));
+    conform(suite, "log_softmax", lanes(), |case, size| softmax(case, size, Tensor::log_softmax, log_share));
     conform(suite, "layer_norm", row_shapes(), |case, shape| {
         let (x, weight, eps) = row_inputs(case, shape)?;
         let bias = case.sometimes(|case| case.input(&weight.shape, Values::FINITE))?;
@@ -32,7 +25,6 @@ pub fn register(suite: &mut Suite) {
     tests!(suite; parameters_that_do_not_fit_are_named);
 }
 
-/// `finish` has an element's distance below the lane's largest, and the sum of their exponentials.
 fn softmax(
     case: &mut Case,
     (shape, axis): &(Vec<usize>, usize),
@@ -41,13 +33,26 @@ fn softmax(
 ) -> Outcome {
     let values = case.note(logits);
     let x = case.input(shape, values)?;
-    let lane = |lane: &[Num]| {
+    let asked = case.rng.axis(*axis, x.rank());
+    case.check(|| op(&x.tensor, asked), || over_exponentials(&x, *axis, finish))
+}
+
+/// `finish` has an element's distance below the lane's largest, and the sum of their exponentials.
+pub fn over_exponentials(x: &Array, axis: usize, finish: fn(f64, f64) -> Want) -> Expected {
+    x.map_lanes(axis, x.dtype, x.shape[axis], |lane| {
         let top = lane.iter().map(|x| x.float()).fold(f64::NEG_INFINITY, f64::max);
         let total = Sum::of(lane.iter().map(|x| (x.float() - top).exp())).total();
         lane.iter().map(|x| finish(x.float() - top, total)).collect()
-    };
-    let asked = case.rng.axis(*axis, x.rank());
-    case.check(|| op(&x.tensor, asked), || x.map_lanes(*axis, x.dtype, shape[*axis], lane))
+    })
+}
+
+pub fn share(below_top: f64, total: f64) -> Want {
+    let share = below_top.exp() / total;
+    Want::scaled(share, share * (1.0 - below_top))
+}
+
+pub fn log_share(below_top: f64, total: f64) -> Want {
+    Want::scaled(below_top - total.ln(), 1.0)
 }
 
 fn row_shapes() -> Vec<Vec<usize>> {

@@ -59,13 +59,13 @@ pub fn logits(rng: &mut Rng) -> Values {
     rng.pick(&[Values::Spiked(-9.0, 9.0), Values::Spiked(990.0, 1000.0), Values::Spiked(-1000.0, -900.0)])
 }
 
-fn sum(lane: &[Num], dtype: DType) -> Want {
+pub fn sum(lane: &[Num], dtype: DType) -> Want {
     let mut sum = Sum::default();
     lane.iter().for_each(|&term| sum.add(term));
     sum.want(dtype)
 }
 
-fn mean(lane: &[Num], _: DType) -> Want {
+pub fn mean(lane: &[Num], _: DType) -> Want {
     let (sum, count) = (Sum::of(lane.iter().map(|x| x.float())), lane.len() as f64);
     Want::scaled(sum.total() / count, sum.magnitude / count)
 }
@@ -82,7 +82,7 @@ fn extreme(lane: &[Num], choose: fn(Num, Num) -> Num) -> Want {
     Want::either_zero(lane.iter().copied().reduce(choose).expect("a lane with elements"))
 }
 
-fn logsumexp(lane: &[Num], _: DType) -> Want {
+pub fn logsumexp(lane: &[Num], _: DType) -> Want {
     let top = lane.iter().copied().fold(Num::Float(f64::NEG_INFINITY), Num::maximum).float();
     if !top.is_finite() {
         return Num::Float(top).into();
@@ -91,7 +91,7 @@ fn logsumexp(lane: &[Num], _: DType) -> Want {
     Want::scaled(top + log, top.abs() + log + 1.0)
 }
 
-fn variance(lane: &[Num], correction: usize) -> Want {
+pub fn variance(lane: &[Num], correction: usize) -> Want {
     let mean = mean(lane, DType::F64).value.float();
     let squares = Sum::of(lane.iter().map(|x| (x.float() - mean).powi(2)));
     let variance = squares.total() / lane.len().saturating_sub(correction) as f64;

@@ -40,6 +40,8 @@ pub struct Case {
     pub call: Box<Call>,
     pub truth: Truth,
     remark: String,
+    /// The terms whose rounding errors may add up.
+    terms: usize,
 }
 
 impl Case {
@@ -48,12 +50,24 @@ impl Case {
         inputs: impl Into<Vec<Input>>,
         call: impl Fn(&Arguments) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        Self { op, inputs: inputs.into(), call: Box::new(call), truth: Truth::Computed(None), remark: String::new() }
+        Self {
+            op,
+            inputs: inputs.into(),
+            call: Box::new(call),
+            truth: Truth::Computed(None),
+            remark: String::new(),
+            terms: 0,
+        }
     }
 
     /// Adds to the name what the inputs do not show.
     pub fn remark(self, remark: impl Into<String>) -> Self {
         Self { remark: remark.into(), ..self }
+    }
+
+    /// For a sum of this many terms of one sign, which is held to the op's whole tolerance and not only its constant part.
+    pub fn of_one_sign(self, terms: usize) -> Self {
+        Self { terms, ..self.remark("one sign") }
     }
 
     pub fn scale(self, scale: impl Fn(&Call, &Arguments, &Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Self {
@@ -66,7 +80,7 @@ impl Case {
 
     /// As `docs/ops.md` states it; 0 is exact.
     pub fn tolerance(&self) -> f64 {
-        if self.op == CHAIN { 0.0 } else { Contract::of(self.op).tolerance }
+        if self.op == CHAIN { 0.0 } else { Contract::of(self.op).bound(self.terms) }
     }
 
     /// Such as `matmul F32 65x33 33x67 transposed`. It shows no more than two inputs.

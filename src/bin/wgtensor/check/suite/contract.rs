@@ -8,7 +8,7 @@ use super::unary::UNARY;
 /// The row for a unary op that no other row names.
 const OTHER_UNARY: &str = "any other of one operand";
 const PAGE: &str = include_str!("../../../../../docs/ops.md");
-/// What an op that is not exact may be off by in F64, relative to the scale.
+/// The least that an op which is not exact may be off by in F64, relative to the scale.
 const F64_TOLERANCE: f64 = 1e-14;
 
 pub const DTYPES: [DType; 10] = [F32, F16, BF16, F64, I32, U32, I64, U8, I8, Bool];
@@ -17,8 +17,11 @@ pub const DTYPES: [DType; 10] = [F32, F16, BF16, F64, I32, U32, I64, U8, I8, Boo
 #[derive(Clone, Debug)]
 pub struct Contract {
     pub dtypes: Vec<DType>,
-    /// In units of f32's epsilon times the result's scale; 0 is exact.
+    /// In units of f32's epsilon times the result's scale; 0 is exact. For an op that sums, this is the constant part,
+    /// which holds where the terms' rounding errors cancel.
     pub tolerance: f64,
+    /// Up to this many terms each add one unit.
+    counted_terms: usize,
 }
 
 impl Contract {
@@ -28,13 +31,27 @@ impl Contract {
         let row = row.or_else(|| rows().find(|(ops, ..)| *ops == OTHER_UNARY && is_unary()));
         let (_, dtypes, tolerance) = row.unwrap_or_else(|| panic!("docs/ops.md has no row for {op}"));
         let listed = |dtype: &DType| dtypes.split(", ").any(|class| is_in(*dtype, class));
+        let (tolerance, growth) = tolerance.split_once(" + ").unwrap_or((tolerance, ""));
         Contract {
             dtypes: DTYPES.into_iter().filter(listed).collect(),
             tolerance: match tolerance {
                 "exact" => 0.0,
                 number => number.parse().expect("a tolerance is a number or `exact`"),
             },
+            counted_terms: match growth {
+                "" => 0,
+                "n" => usize::MAX,
+                capped => {
+                    let cap = capped.strip_prefix("min(n, ").and_then(|rest| rest.strip_suffix(')')?.parse().ok());
+                    cap.expect("a tolerance grows by `n` or by `min(n, NUMBER)`")
+                }
+            },
         }
+    }
+
+    /// The tolerance that holds for any values of this many terms.
+    pub fn bound(&self, terms: usize) -> f64 {
+        self.tolerance + terms.min(self.counted_terms) as f64
     }
 
     /// Every op that the page lists.
@@ -57,7 +74,10 @@ pub fn allowed_error(dtype: DType, tolerance: f64, exact: f64, scale: f64) -> f6
         BF16 => power_of_two.max(bf16::MIN_POSITIVE.to_f64()) * bf16::EPSILON.to_f64(),
         _ => 0.0,
     };
-    let relative = if dtype == F64 { F64_TOLERANCE } else { tolerance * f64::from(f32::EPSILON) };
+    let relative = match dtype {
+        F64 => F64_TOLERANCE.max(tolerance * f64::EPSILON),
+        _ => tolerance * f64::from(f32::EPSILON),
+    };
     relative * exact.abs().max(scale) + smallest_normal(dtype) + ulp
 }
 

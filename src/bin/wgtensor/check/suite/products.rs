@@ -41,6 +41,8 @@ fn matmul() -> Vec<Case> {
     };
     let products = operands.map(|inputs| Case::new("matmul", inputs, |x| x[0].matmul(&x[1])));
     let others = [
+        Case::new("matmul", pair([9, 4096, 9], F32).map(|x| x.within(0.0, 1.0)), |x| x[0].matmul(&x[1]))
+            .of_one_sign(4096),
         linear([65, 128, 67], F32),
         linear([1, 576, 129], F32),
         linear([65, 128, 67], F16),
@@ -85,6 +87,8 @@ fn convolutions() -> Vec<Case> {
     let upsampling = || plain().stride(2).padding(1).output_padding(1);
     vec![
         conv2d(random([2, 16, 15, 17]), [65, 16, 3, 3], plain().padding(1)),
+        // On the CPU this one takes Winograd's method.
+        conv2d(random([1, 64, 12, 12]), [32, 64, 3, 3], plain().padding(1)),
         conv2d(random([1, 3, 33, 31]), [17, 3, 7, 7], plain().stride(2).padding([3, 1])).remark("stride 2"),
         conv2d(random([1, 32, 9, 9]).laid(ChannelsLast), [40, 32, 1, 1], plain()),
         conv2d(random([1, 9, 17, 17]), [9, 1, 3, 3], plain().groups(9).padding(1)).remark("depthwise"),
