@@ -74,7 +74,7 @@ fn normalize_fours(group: Workgroup, who: Invocation) {
         centre = raw.x;
         let centred = moments_in_fours(group, me, start, centre);
         error = centred.x;
-        variance = relu_float(centred.y - error * error);
+        variance = corrected_variance(centred);
     }
     if !me.is_real {
         return;

@@ -37,6 +37,12 @@ fn moments(me: Member, start: u32, centre: T) -> Partial {
     return row_means(team_combine(me, TEAM, sums, 0u));
 }
 
+// The variance, from the moments around an estimate of the mean. If it has overflowed, the square of the estimate's
+// error may have too, and their difference would be NaN.
+fn corrected_variance(centred: Partial) -> T {
+    return select(relu_float(centred.y - centred.x * centred.x), centred.y, is_inf_float(centred.y));
+}
+
 @compute @workgroup_size(GROUP)
 fn normalize_rows(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
     let me = member(group, local, params.rows);
@@ -49,7 +55,7 @@ fn normalize_rows(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invoca
         centre = raw.x;
         let centred = moments(me, start, centre);
         error = centred.x;
-        variance = relu_float(centred.y - error * error);
+        variance = corrected_variance(centred);
     }
     if !me.is_real {
         return;

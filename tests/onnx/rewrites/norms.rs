@@ -11,7 +11,7 @@ use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, TWO_DEVICES; each_spelling_of_a_norm_is_one_op);
-    tests_on!(suite, Target::ALL; an_f16_norm_written_out_does_not_overflow);
+    tests_on!(suite, Target::ALL; an_f16_norm_written_out_does_not_overflow, a_variance_that_overflows_gives_zeros_as_written);
     tests!(suite; a_lookalike_of_a_norm_is_left_alone);
 }
 
@@ -65,6 +65,20 @@ fn an_f16_norm_written_out_does_not_overflow(target: Target) -> Outcome {
         checker.check(Only(&["rms_norm"]), |net| {
             let x = net.input_of(array(&[800.0, -800.0], &[2]), F16);
             x / (square(x).mean(&[-1]) + 1e-6).op("Sqrt") * net.constant(Array::from_elem(weight_shape, 2.0), F16)
+        });
+    }
+    checker.finish()
+}
+
+/// The nodes divide finite numbers by infinity. Most of these means are not exact in F32, and the square of such an
+/// error overflows too.
+fn a_variance_that_overflows_gives_zeros_as_written(target: Target) -> Outcome {
+    let mut checker = Checker::on(target)?;
+    for len in [3, 396] {
+        checker.check(With("layer_norm"), |net| {
+            let rows =
+                Array::from_shape_fn(&[8, len][..], |at| if at[1] == 0 { 1e31 * (at[0] + 1) as f64 } else { 1.0 });
+            standardized(net.input_of(rows, F32), &[-1]).node("Identity", &[], Array::zeros(&[8, len][..]), |node| node)
         });
     }
     checker.finish()

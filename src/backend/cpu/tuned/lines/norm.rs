@@ -122,7 +122,9 @@ impl<V: Vector, const CENTRED: bool> Stages for Rows<V, CENTRED> {
         }
         if SECOND {
             let error = if CENTRED { first_lane(distance) / len } else { 0.0 };
-            let (variance, summary) = (first_lane(squares) / len - error * error, summaries.of(rows[1]));
+            let (mean_square, summary) = (first_lane(squares) / len, summaries.of(rows[1]));
+            // If the mean square has overflowed, the error's square may have too, and their difference would be NaN.
+            let variance = if mean_square == f32::INFINITY { mean_square } else { mean_square - error * error };
             summary.scale = (if variance < 0.0 { 0.0 } else { variance } + self.0.eps).sqrt().recip();
             summary.shift = -error * summary.scale;
         }
