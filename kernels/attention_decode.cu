@@ -29,19 +29,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_decode(unsigned 
         for (int j = 0; j < AHEAD; j++) {
             float product = 0;
 #pragma unroll
-            for (int n = 0; n < N; n++) product = fmaf(mine[n], keys[j][n], product);
+            for (int n = 0; n < N; n++) product = fmaf(mine[n] * scoring.query_scale, keys[j][n], product);
             scores[j] = scoring.score(starts.w, query, first + j * TEAMS + team, lanes_sum<LANES>(product));
             most = fmaxf(most, scores[j]);
         }
         float fresh[N] = {}, fresh_sum = 0;
 #pragma unroll
         for (int j = 0; j < AHEAD; j++) {
-            const float share = weight(scores[j], most);
+            const float share = scoring.weight(scores[j], most);
             fresh_sum += share;
 #pragma unroll
             for (int n = 0; n < N; n++) fresh[n] = fmaf(share, values[j][n], fresh[n]);
         }
-        const float fade = weight(greatest, most);
+        const float fade = scoring.weight(greatest, most);
 #pragma unroll
         for (int n = 0; n < N; n++) results[n] = fmaf(results[n], fade, fresh[n]);
         sum = fmaf(sum, fade, fresh_sum);
@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_decode(unsigned 
     __syncthreads();
     float most = greatest;
     for (unsigned other = 0; other < TEAMS; other++) most = fmaxf(most, team_greatest[other]);
-    const float share = weight(greatest, most);
+    const float share = scoring.weight(greatest, most);
     if (inner == 0) team_sums[team] = sum * share;
 #pragma unroll
     for (int n = 0; n < N; n++) team_results[team][inner + n] = results[n] * share;
@@ -60,5 +60,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_decode(unsigned 
     if (threadIdx.x >= v.len) return;
     float result = 0, total = 0;
     for (unsigned other = 0; other < TEAMS; other++) result += team_results[other][threadIdx.x], total += team_sums[other];
-    out[block * v.len + threadIdx.x].bits = A::encode(normalized(result, total));
+    out[block * v.len + threadIdx.x].bits = A::encode(scoring.normalized(result, total));
 }

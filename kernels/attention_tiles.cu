@@ -16,12 +16,12 @@ template <int COUNT, int LEN> struct __align__(16) Tile {
     }
 
     // Lines from `end` on are zeros.
-    INLINE void fill(const A* data, const Lines& lines, unsigned start, unsigned first, unsigned end) {
+    INLINE void fill(const A* data, const Lines& lines, unsigned start, unsigned first, unsigned end, float factor = 1.0f) {
 #pragma unroll 4
         for (unsigned index = threadIdx.x; index < COUNT * LEN / 4; index += THREADS) {
             const unsigned line = index / (LEN / 4), inner = index % (LEN / 4) * 4;
             const auto four = load_along<4>(data, lines, start, first + line < end ? first + line : lines.count, inner);
-            *(float4*)&at[line][inner] = make_float4(four[0], four[1], four[2], four[3]);
+            *(float4*)&at[line][inner] = make_float4(four[0] * factor, four[1] * factor, four[2] * factor, four[3] * factor);
         }
     }
 };
@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attention_tiles(unsigne
     const unsigned end = scoring.keys_seen(min(first_query + QUERIES, q.count) - 1);
     const unsigned lane = threadIdx.x % LANES, row = threadIdx.x / LANES * ROWS;
     const uint4 starts = locate(heads, matrix);
-    queries.fill(q_data, q, starts.x, first_query, q.count);
+    queries.fill(q_data, q, starts.x, first_query, q.count, scoring.query_scale);
 
     float results[ROWS][FOURS][4] = {}, sums[ROWS] = {}, greatest[ROWS];
 #pragma unroll
@@ -73,8 +73,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attention_tiles(unsigne
 #pragma unroll
             for (int reach = LANES / 2; reach > 0; reach /= 2) most = fmaxf(most, __shfl_xor_sync(ALL_LANES, most, reach));
 #pragma unroll
-            for (int j = 0; j < 4; j++) sum += weights.at[row + i][lane + j * LANES] = weight(scores[i][j], most);
-            fades[i] = weight(greatest[i], most);
+            for (int j = 0; j < 4; j++) sum += weights.at[row + i][lane + j * LANES] = scoring.weight(scores[i][j], most);
+            fades[i] = scoring.weight(greatest[i], most);
             sums[i] = fmaf(sums[i], fades[i], sum);
             greatest[i] = most;
         }
@@ -111,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attention_tiles(unsigne
         for (int four = 0; four < FOURS; four++) {
             const unsigned column = (four * LANES + lane) * 4;
 #pragma unroll
-            for (int n = 0; n < 4; n++) results[i][four][n] = normalized(results[i][four][n], sum);
+            for (int n = 0; n < 4; n++) results[i][four][n] = scoring.normalized(results[i][four][n], sum);
             if (query < q.count) store(out, (matrix * q.count + query) * v.len + column, remaining(v.len, column), results[i][four]);
         }
     }

@@ -116,7 +116,7 @@ template <int N, class T> INLINE void store(T* data, unsigned at, unsigned count
 }
 
 // For operands that are touched too seldom to be worth a specialisation.
-enum Type : unsigned { ABSENT, TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_BOOL };
+enum Type : unsigned { ABSENT, TYPE_F32, TYPE_F16, TYPE_BF16 };
 
 INLINE float load_any(const void* data, Type type, unsigned at) {
     if (type == TYPE_F32) return F32::decode(((const F32*)data)[at].bits);

@@ -3,7 +3,8 @@
 // A workgroup takes a tile of queries and BLOCKS tiles of value columns, and streams the keys a tile at a time.
 // An invocation holds a 4 x 4 block of the scores, and one of each tile of results; its vectors run along a row.
 // Very many keys are cut into parts, each with its own softmax, which `attention_merge` weighs together.
-// The prelude gives BLOCKS, CAUSAL, the inputs `q`, `k`, `v`, `keep` and `added` if any, and the output `out`.
+// The prelude gives BLOCKS, CAUSAL, GUARDED, SCALES_QUERIES, `empty_row`, `record`, the inputs `q`, `k` and `v`, the
+// masks `keep` and `added` if any, and the output `out`.
 
 struct Params {
     first_group: u32,
@@ -16,7 +17,12 @@ struct Params {
     diagonal: u32,
     mask_row_step: u32,
     mask_column_step: u32,
+    // From an element of the first mask to that of `added`.
+    added_shift: u32,
     scale: T,
+    query_scale: T,
+    // The score of a key that `keep` hides.
+    fill: T,
     @align(16) q: Lines,
     @align(16) k: Lines,
     // A line is a column of the values.
@@ -36,7 +42,11 @@ const RIGHT_INNER = true;
 
 fn left_four(job: Job, line: u32, inner: u32) -> vec4<T> {
     let four = four_at(params.q, job.starts.x, job.query + line, inner, true);
-    return load4_q(four.at, four.step, four.count);
+    let queries = load4_q(four.at, four.step, four.count);
+    if SCALES_QUERIES {
+        return queries * params.query_scale;
+    }
+    return queries;
 }
 
 fn right_four(job: Job, line: u32, inner: u32) -> vec4<T> {
@@ -60,8 +70,7 @@ fn masked(job: Job, query: u32, key: u32, product: T) -> T {
     var score = -infinity();
     if (query < params.q.count) & (key < keys_seen(query)) {
         let at = job.starts.w + query * params.mask_row_step + key * params.mask_column_step;
-        let scaled = product * params.scale + load_added(at);
-        score = select(score, scaled, !HAS_KEEP | load_keep(at));
+        score = select(params.fill, product * params.scale, !HAS_KEEP | load_keep(at)) + load_added(at + params.added_shift);
     }
     return score;
 }
@@ -75,8 +84,12 @@ fn masked_four(job: Job, query: u32, key: u32, products: vec4<T>) -> vec4<T> {
     );
 }
 
-// exp(score - greatest), which is 0 for a hidden score even when all are.
+// exp(score - greatest), which is 0 for a hidden score even when all are. If GUARDED, a score of NaN or +inf makes
+// every weight of its row 0: it becomes the greatest for good, and what was summed before it fades by a factor of 0.
 fn weight(score: T, greatest: T) -> T {
+    if GUARDED {
+        return select(exp_float(score - greatest), T(), is_hidden(score) | is_nan_float(greatest) | is_inf_float(greatest));
+    }
     return select(exp_float(score - greatest), T(), is_hidden(score));
 }
 
@@ -115,9 +128,21 @@ fn add_values(job: Job, local: u32, column: u32, weights: Block, results: ptr<fu
     }
 }
 
-// A row with nothing to attend to has the sum 0, and gives zeros.
 fn normalized(result: T, sum: T) -> T {
-    return select(div_float(result, sum), T(), eq_float(sum, T()));
+    return select(div_float(result, sum), empty_row(result), eq_float(sum, T()));
+}
+
+// The prelude names one of these `empty_row`. It is what a row gives if all of its weights are 0.
+fn empty_row_is_zero(result: T) -> T {
+    return T();
+}
+
+fn empty_row_is_nan(result: T) -> T {
+    return nan();
+}
+
+fn empty_row_is_its_sum(result: T) -> T {
+    return result;
 }
 
 fn emit(row: u32, column: u32, result: T, sum: T) {

@@ -85,8 +85,8 @@ pub mod testing;
 mod tests;
 
 pub use device::{
-    Api, ApiDiagnosis, Device, DeviceBuilder, DeviceInfo, DeviceKind, DevicePool, Diagnosis, Event, Fallback, Lease,
-    Replicas, Stats, Trace, devices, diagnose,
+    Api, ApiDiagnosis, DeclinedFusion, Device, DeviceBuilder, DeviceInfo, DeviceKind, DevicePool, Diagnosis, Event,
+    Fallback, Lease, Replicas, Stats, Trace, devices, diagnose,
 };
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};

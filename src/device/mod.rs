@@ -25,7 +25,7 @@ pub use pool::{DevicePool, Lease, Replicas};
 pub(crate) use run::Waiting;
 pub use select::{Api, ApiDiagnosis, DeviceBuilder, DeviceInfo, DeviceKind, Diagnosis, devices, diagnose};
 pub use stats::Stats;
-pub use trace::{Event, Trace};
+pub use trace::{DeclinedFusion, Event, Trace};
 pub(crate) use transfer::Download;
 
 use crate::Result;

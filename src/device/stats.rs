@@ -12,6 +12,8 @@ pub struct Stats {
     pub launches: u64,
     /// Ops that ran on the CPU because this device could not run them.
     pub fallbacks: u64,
+    /// Times that a fused node of an ONNX model ran unfused, in whole or in part. A [`Trace`](crate::Trace) says why.
+    pub declined_fusions: u64,
     /// Shader variants prepared for this device.
     pub compilations: u64,
     /// Times that `assign` or a kernel's `update` had to copy a tensor first, because its buffer was shared.
@@ -45,6 +47,7 @@ impl Counter {
 pub(super) struct Counters {
     pub launches: Counter,
     pub fallbacks: Counter,
+    pub declined_fusions: Counter,
     pub compilations: Counter,
     copies_on_write: Counter,
     pub bytes_uploaded: Counter,
@@ -58,6 +61,7 @@ impl Device {
         Stats {
             launches: counters.launches.get(),
             fallbacks: counters.fallbacks.get(),
+            declined_fusions: counters.declined_fusions.get(),
             compilations: counters.compilations.get(),
             copies_on_write: counters.copies_on_write.get(),
             bytes_in_use: usage.in_use,

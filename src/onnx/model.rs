@@ -34,9 +34,19 @@ impl Model {
         model.map_err(|cause| cause.within("Model::from_bytes"))
     }
 
-    fn prepare(Loaded { mut graph, inputs, outputs }: Loaded, device: &Device) -> Result<Model> {
+    /// As [`Self::from_bytes`], but every node runs as it is written. The tests hold the rewrites to its answers.
+    #[doc(hidden)]
+    pub fn from_bytes_without_rewrites(bytes: &[u8], device: &Device) -> Result<Model> {
+        Self::assemble(load::from_bytes(bytes, device)?, device)
+    }
+
+    fn prepare(mut loaded: Loaded, device: &Device) -> Result<Model> {
+        rewrite::apply(&mut loaded.graph)?;
+        Self::assemble(loaded, device)
+    }
+
+    fn assemble(Loaded { graph, inputs, outputs }: Loaded, device: &Device) -> Result<Model> {
         let replaceable = graph.main.inputs.iter().filter(|&&id| graph.values[id].default.is_some()).count();
-        rewrite::apply(&mut graph)?;
         let signature = Arc::new(Signature::new(inputs, replaceable, outputs));
         Ok(Self { signature, program: Program::new(graph, device)? })
     }

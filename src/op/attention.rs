@@ -27,17 +27,42 @@ const DECODE_PARTS: usize = 64;
 const MAX_HEAD_SIZE: usize = 32_768;
 
 /// The inputs are `q` as `[batch, key heads, group, queries, size]`, `k` and `v` as `[batch, key heads, group, keys, size]`
-/// with stride 0 along the group, and a mask if any as `[batch, key heads, group, queries, keys]`.
+/// with stride 0 along the group, and up to two masks as `[batch, key heads, group, queries, keys]`. Of two masks the
+/// first is Bool and the second a float, and they have the same strides.
 /// The output is a dense `[batch, heads, queries, size of v]`.
-#[derive(Clone, Debug)]
+///
+/// A score is `where(Bool mask, (q * query_scale) · k * scale, fill) + float mask`.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Attention {
     /// Query `i` sees the keys up to `i + keys - queries`.
     pub causal: bool,
     pub scale: f64,
+    /// It is applied before the product, which might otherwise overflow.
+    pub query_scale: f64,
+    pub fill: f64,
+    pub undefined_rows: UndefinedRows,
+}
+
+/// What a query gives if its softmax is undefined: all of its scores are -inf, or one is NaN or +inf.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "onnx"), allow(dead_code, reason = "only ONNX models write attention out"))]
+pub(crate) enum UndefinedRows {
+    /// Zeros if all of its scores are -inf, and otherwise NaN.
+    ZerosIfHidden = 0,
+    /// NaN, as a softmax and a product give.
+    Nan = 1,
+    /// The values' sum with weights of 0, which is NaN only in a column that has a value that is not finite.
+    ZeroWeights = 2,
 }
 
 impl Attention {
-    pub fn op([q, k, v]: [&Spec; 3], mask: Option<&Spec>, causal: bool, scale: Option<f64>) -> Result<Op> {
+    /// What `Tensor::attention` computes.
+    pub fn new(causal: bool, scale: f64) -> Self {
+        Self { causal, scale, query_scale: 1.0, fill: f64::NEG_INFINITY, undefined_rows: UndefinedRows::ZerosIfHidden }
+    }
+
+    /// Two masks must be contiguous and have one shape.
+    pub fn into_op(self, [q, k, v]: [&Spec; 3], masks: &[&Spec]) -> Result<Op> {
         q.expect_float(NAME)?;
         k.expect_dtype(NAME, q.dtype)?;
         v.expect_dtype(NAME, q.dtype)?;
@@ -63,7 +88,7 @@ impl Attention {
             Unsupported,
             "{NAME}: the head size {size} is past {MAX_HEAD_SIZE}; use matmul and softmax"
         );
-        let scale = scale.unwrap_or(1.0 / (size.max(1) as f64).sqrt());
+        let scale = self.scale;
         ensure!(scale.is_finite(), InvalidArgument, "{NAME}: the scale must be a finite number, not {scale}");
 
         let group = heads / key_heads.max(1);
@@ -75,9 +100,9 @@ impl Attention {
                 [batch_step, head_steps[0], head_steps[1], layout.strides[2], layout.strides[3]].into_iter().collect();
             spec.viewed(Layout { shape, strides, offset: layout.offset })
         };
-        let mut inputs = ArrayVec::<_, 4>::new();
+        let mut inputs = ArrayVec::<_, 5>::new();
         inputs.extend([grouped(q, &q.layout, true), grouped(k, &k.layout, false), grouped(v, &v.layout, false)]);
-        if let Some(mask) = mask {
+        for mask in masks {
             if mask.dtype != DType::Bool {
                 mask.expect_dtype("attention: a mask that is not Bool", q.dtype)?;
             }
@@ -85,7 +110,22 @@ impl Attention {
             inputs.push(grouped(mask, &mask.layout.broadcast_to("attention: the mask", &scores)?, true));
         }
         let output = Spec::dense(q.dtype, checked_shape(NAME, &[batch, heads, queries, value_size])?);
-        Ok(Op::new(NAME, inputs, [output], Kind::Attention(Self { causal, scale })))
+        Ok(Op::new(NAME, inputs, [output], Kind::Attention(self)))
+    }
+
+    /// The positions among the op's inputs of the Bool mask and of the float mask.
+    pub fn masks(op: &Op) -> [Option<usize>; 2] {
+        let find = |is_bool| (3..op.inputs.len()).find(|&input| (op.inputs[input].dtype == DType::Bool) == is_bool);
+        [find(true), find(false)]
+    }
+
+    /// What to add to an element's index in the first mask for its index in the last. It wraps below zero.
+    pub fn last_mask_shift(op: &Op) -> usize {
+        if let [_, _, _, first, last] = &op.inputs[..] {
+            last.layout.offset.wrapping_sub(first.layout.offset)
+        } else {
+            0
+        }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
@@ -125,8 +165,15 @@ impl Attention {
         let work = groups as u64 * k.count().max(TILE) as u64 * key_work;
 
         let mask_step = |axis: usize| mask.map_or(0, |mask| mask.layout.strides[axis]);
-        let start = |launch: Launch| {
+        let start = |launch: Launch, is_last: bool| {
+            let empty_row = match self.undefined_rows {
+                UndefinedRows::ZerosIfHidden => "empty_row_is_zero",
+                UndefinedRows::Nan if is_last => "empty_row_is_nan",
+                UndefinedRows::Nan | UndefinedRows::ZeroWeights => "empty_row_is_its_sum",
+            };
             launch
+                .define(Def::Forward("empty_row", empty_row))
+                .flag("GUARDED", self.undefined_rows == UndefinedRows::ZeroWeights)
                 .element(dtype)
                 .constant("SIDE", SIDE)
                 .param(matrices.len())
@@ -135,18 +182,22 @@ impl Attention {
                 .param(k.count().wrapping_sub(q.count()))
                 .param(mask_step(3))
                 .param(mask_step(4))
+                .param(Self::last_mask_shift(op))
                 .param_float(dtype, self.scale)
+                .param_float(dtype, self.query_scale)
+                .param_float(dtype, self.fill)
                 .param_vec4(q.param())
                 .param_vec4(k.param())
                 .param_vec4(v.param())
                 .param_walk(&matrices)
         };
-        let mask_of = |wanted: DType| mask.filter(|mask| mask.dtype == wanted).map(|_| Slot::Input(3));
-        let mut launch = start(launch)
+        let [keep, added] = Self::masks(op).map(|input| input.map(Slot::Input));
+        let mut launch = start(launch, parts == 1)
+            .flag("SCALES_QUERIES", self.query_scale != 1.0)
             .constant("BLOCKS", blocks)
             .flag("CAUSAL", self.causal)
-            .optional_input("keep", mask_of(DType::Bool), DType::Bool)
-            .optional_input("added", mask_of(dtype), dtype)
+            .optional_input("keep", keep, DType::Bool)
+            .optional_input("added", added, dtype)
             .define(Def::Forward("record", if parts == 1 { "record_nothing" } else { "record_part" }))
             .groups(parts * groups, work);
         for (input, (name, lines, along_inner)) in
@@ -163,7 +214,7 @@ impl Attention {
         let totals = plan.temporary(wide, 2 * parts * matrices.len() * q.count());
         plan.push(launch.output("out", partials, wide).output("totals", totals, wide));
         plan.push(
-            start(Launch::new(&FILE, "attention_merge"))
+            start(Launch::new(&FILE, "attention_merge"), true)
                 .input("partials", partials, wide)
                 .input("totals", totals, wide)
                 .output("out", Slot::Output(0), dtype)

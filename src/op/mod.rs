@@ -33,7 +33,7 @@ mod tiles;
 pub(crate) mod tuning;
 mod window;
 
-pub(crate) use attention::Attention;
+pub(crate) use attention::{Attention, UndefinedRows};
 pub(crate) use conv::Conv;
 pub(crate) use elementwise::{Chain, Step};
 pub(crate) use epilogue::Epilogue;

@@ -40,7 +40,7 @@ impl Slide {
     }
 
     /// The number of windows over `size` positions. With `ceil`, a last one may overhang the padding.
-    pub(super) fn windows(self, op: &str, size: usize, ceil: bool) -> Result<usize> {
+    pub fn windows(self, op: &str, size: usize, ceil: bool) -> Result<usize> {
         let extent = self.extent(op)?;
         let padded = size + self.padding[0] + self.padding[1];
         ensure!(

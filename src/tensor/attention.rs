@@ -50,18 +50,20 @@ impl Tensor {
     /// # Ok::<(), wgtensor::Error>(())
     /// ```
     pub fn attention(&self, k: &Tensor, v: &Tensor, options: Attention) -> Result<Tensor> {
-        let mask = options.mask.as_ref();
-        let mut op = op::Attention::op(
-            [&self.spec, &k.spec, &v.spec],
-            mask.map(|mask| &mask.spec),
-            options.causal,
-            options.scale,
-        )?;
+        let size = self.shape().last().map_or(1, |&size| size.max(1));
+        let family = op::Attention::new(options.causal, options.scale.unwrap_or(1.0 / (size as f64).sqrt()));
+        self.attend(k, v, options.mask.as_ref().as_slice(), family)
+    }
+
+    /// Attention with all that the op can do. It takes the masks as [`op::Attention::into_op`] does.
+    pub(crate) fn attend(&self, k: &Tensor, v: &Tensor, masks: &[&Tensor], family: op::Attention) -> Result<Tensor> {
+        let mask_specs: ArrayVec<_, 2> = masks.iter().map(|mask| &mask.spec).collect();
+        let mut op = family.into_op([&self.spec, &k.spec, &v.spec], &mask_specs)?;
         // The CPU's kernels write either order as fast, and this one lets a model join the heads without a copy.
         if self.device().info().api == Api::Cpu && self.layout().strides[2] > self.layout().strides[1] {
             let output = &mut op.outputs[0].layout;
             *output = Layout::dense_in_order(output.shape.clone(), &BY_POSITION);
         }
-        run(op, &[self, k, v].into_iter().chain(mask).collect::<ArrayVec<_, 4>>())
+        run(op, &[self, k, v].into_iter().chain(masks.iter().copied()).collect::<ArrayVec<_, 5>>())
     }
 }

@@ -14,7 +14,7 @@ macro_rules! each {
 }
 
 each!(is_a_value: Tensor, Device, DeviceBuilder, DevicePool, Replicas<Tensor>, Kernel, Error, ErrorKind);
-each!(is_a_value: Api, ApiDiagnosis, DeviceInfo, DeviceKind, Diagnosis, Event, Fallback, Stats, Timing, Trace);
+each!(is_a_value: Api, ApiDiagnosis, DeclinedFusion, DeviceInfo, DeviceKind, Diagnosis, Event, Fallback, Stats, Timing, Trace);
 each!(is_a_value: Attention, Axes, Conv, DType, Operand, PadMode, PerAxis, Pool, Resize, Rope, Scalar);
 each!(is_shareable: Launch<'_>, Lease<Tensor>);
 each!(is_printable: Tensor, Device, DeviceInfo, Diagnosis, Trace, Api, DeviceKind, DType, Scalar);

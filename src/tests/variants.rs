@@ -11,7 +11,7 @@ use super::candidates::forcing;
 use super::rig::Rig;
 use crate::kernel::Shader;
 use crate::op::tuning::{Tuning, columns};
-use crate::op::{Epilogue, Function, Slide};
+use crate::op::{self, Epilogue, Function, Slide, UndefinedRows};
 use crate::{Attention, Conv, DType, Device, ErrorKind, Pool, Resize, Result, Tensor};
 
 const DTYPES: [DType; 10] = [
@@ -196,6 +196,11 @@ impl Maker {
                 let plain = Attention::default().causal(causal);
                 let masked = masks.iter().map(|mask| plain.clone().mask(mask));
                 masked.chain([plain.clone()]).for_each(|options| lower(q.attention(&k, &k, options)));
+            }
+            // The forms that only ONNX's rewrite asks for.
+            for undefined_rows in [UndefinedRows::Nan, UndefinedRows::ZeroWeights].into_iter().filter(|_| size == 64) {
+                let family = op::Attention { query_scale: 0.5, undefined_rows, ..op::Attention::new(false, 1.0) };
+                lower(q.attend(&k, &k, &[&masks[1], &masks[0]], family));
             }
         }
         Ok(())

@@ -29,6 +29,7 @@ mod driver_log;
 pub mod footprint;
 mod outcome;
 mod paths;
+pub mod random;
 pub mod standin;
 mod suite;
 mod target;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-pub use self::report::{Event, Trace};
+pub use self::report::{DeclinedFusion, Event, Trace};
 use super::run::Route;
 use super::{Api, Device};
 use crate::Result;
@@ -19,6 +19,7 @@ use crate::sync::lock;
 struct Recorder {
     start: Instant,
     entries: Mutex<Vec<Entry>>,
+    declined_fusions: Mutex<Vec<DeclinedFusion>>,
 }
 
 /// An op as the host timed it, and where to find the device's own times for it.
@@ -46,7 +47,8 @@ impl<'a> Recording<'a> {
         if active.is_empty() {
             device.with_room("trace", || device.clock().map_or(Ok(()), Clock::start))?;
         }
-        let recorder = Arc::new(Recorder { start: Instant::now(), entries: Mutex::default() });
+        let (entries, declined_fusions) = Default::default();
+        let recorder = Arc::new(Recorder { start: Instant::now(), entries, declined_fusions });
         active.push(recorder.clone());
         recorders.any.store(true, Ordering::Relaxed);
         Ok(Self(device, recorder))
@@ -83,9 +85,10 @@ impl Device {
         let recording = Recording::start(self)?;
         let result = work()?;
         let entries = std::mem::take(&mut *lock(&recording.1.entries));
+        let declined_fusions = std::mem::take(&mut *lock(&recording.1.declined_fusions));
         let laps = self.with_room("trace", || self.clock().map(Clock::read).transpose())?;
         let events = timeline(entries, laps.as_deref().unwrap_or_default());
-        Ok((result, Trace { events, device_clock: laps.is_some() }))
+        Ok((result, Trace { events, declined_fusions, device_clock: laps.is_some() }))
     }
 
     pub(super) fn traced(&self, op: &str, run: impl FnOnce() -> Result<Route>) -> Result<()> {
@@ -109,6 +112,19 @@ impl Device {
             lock(&recorder.entries).push(Entry { event, thread: thread::current().id(), laps: laps.clone() });
         }
         Ok(())
+    }
+
+    /// Counts a fused node that runs unfused, and adds it to the traces that are being taken.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn record_declined_fusion(&self, node: &str, reason: &str) {
+        self.core.counters.declined_fusions.add(1);
+        if self.core.recorders.any.load(Ordering::Relaxed) {
+            for recorder in lock(&self.core.recorders.active).iter() {
+                let declined =
+                    DeclinedFusion { node: node.into(), reason: reason.into(), start: recorder.start.elapsed() };
+                lock(&recorder.declined_fusions).push(declined);
+            }
+        }
     }
 
     /// Whether a trace is making the host wait for each op on a GPU.

@@ -7,12 +7,14 @@ use crate::Api;
 
 /// The ops that a device ran during [`Device::trace`](crate::Device::trace).
 ///
-/// It displays as a table by op, the costliest first.
+/// It displays as a table by op, the costliest first, and then a line for each reason that a fusion was declined.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Trace {
     /// In the order that they started.
     pub events: Vec<Event>,
+    /// The fused nodes of ONNX models that ran unfused. The ops that ran in their place are among the events.
+    pub declined_fusions: Vec<DeclinedFusion>,
     /// Whether the GPU timed its own launches, by timestamp queries or CUDA events.
     ///
     /// If not, and for an op that fell back, a duration is the host's and includes any compiling.
@@ -37,6 +39,18 @@ pub struct Event {
     pub duration: Duration,
 }
 
+/// A fused node of an ONNX model that ran unfused, in whole or in part. That costs time, and gives the same answer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeclinedFusion {
+    /// The operators that were fused, and the name of the last node or of its output.
+    pub node: String,
+    /// What did not fit.
+    pub reason: String,
+    /// From the start of the trace.
+    pub start: Duration,
+}
+
 impl Trace {
     /// The events in Chrome's trace format, which Perfetto opens.
     pub fn to_chrome_json(&self) -> String {
@@ -52,7 +66,14 @@ impl Trace {
                 "args": { "tuned": event.tuned, "fallback": event.fallback },
             })
         };
-        serde_json::json!({ "traceEvents": self.events.iter().map(event).collect::<Vec<_>>() }).to_string()
+        let instant = |declined: &DeclinedFusion| {
+            serde_json::json!({
+                "name": "declined fusion", "ph": "i", "pid": 0, "tid": 0, "ts": declined.start.as_secs_f64() * 1e6,
+                "args": { "node": declined.node, "reason": declined.reason },
+            })
+        };
+        let events = self.events.iter().map(event).chain(self.declined_fusions.iter().map(instant));
+        serde_json::json!({ "traceEvents": events.collect::<Vec<_>>() }).to_string()
     }
 }
 
@@ -81,7 +102,14 @@ impl std::fmt::Display for Trace {
                 time.as_secs_f64() * 1e3,
                 100.0 * time.div_duration_f64(all)
             )
-        })
+        })?;
+        let mut by_reason = BTreeMap::<&str, (usize, &str)>::new();
+        for declined in &self.declined_fusions {
+            by_reason.entry(&declined.reason).or_insert((0, &declined.node)).0 += 1;
+        }
+        by_reason
+            .into_iter()
+            .try_for_each(|(reason, (count, first))| write!(f, "\nnot fused ({count}): {reason}; the first is {first}"))
     }
 }
 
@@ -98,7 +126,7 @@ mod tests {
             start: Duration::from_millis(start),
             duration: Duration::from_millis(length),
         };
-        Trace { events: events.iter().map(event).collect(), device_clock: false }
+        Trace { events: events.iter().map(event).collect(), ..Trace::default() }
     }
 
     #[test]

@@ -29,7 +29,7 @@ impl Convolution {
     }
 
     /// Checks that the weight fits the input.
-    pub(super) fn slides(&self, x: &Tensor, weight: &Tensor, transposed: bool) -> Result<Vec<Slide>> {
+    pub fn slides(&self, x: &Tensor, weight: &Tensor, transposed: bool) -> Result<Vec<Slide>> {
         let (filters, groups) = (weight.shape(), self.groups);
         let slides = self.window.slides(x, filters.get(2..).unwrap_or_default())?;
         ensure!(

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::fusion::Fusion;
+use super::fusion::{Fusion, Outcome};
 use super::pattern::{Match, inputs_of};
 use crate::onnx::graph::ValueId;
 
@@ -24,7 +24,7 @@ pub(super) struct Activation {
 
 pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     let Activation { name, operand } = activation(found, root)?;
-    Some(Fusion::new(operand, [], move |frame| frame.get(operand)?.apply(name, &[]).map(Some)))
+    Some(Fusion::new(operand, [], move |frame| frame.get(operand)?.apply(name, &[]).map(Outcome::Done)))
 }
 
 /// The activation that gives `value`. These are the ones that every tuned product has.

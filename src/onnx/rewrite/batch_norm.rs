@@ -74,20 +74,22 @@ impl Folding {
         fits.then_some(Self { weight, bias, statistics, eps })
     }
 
-    /// The new weight and bias, unless a channel's factor is not finite: a sum of infinities is NaN.
+    /// The new weight and bias, unless they are not finite: a sum of infinities is NaN, where the norm's result need not be.
     fn folded(&self) -> Result<Option<[Tensor; 2]>> {
         let dtype = self.weight.dtype();
         let [scale, shift, mean, variance] = self.statistics.each_ref().map(|tensor| tensor.cast(dtype));
         let factor = scale?.div(variance?.add(self.eps)?.sqrt()?)?.eval()?;
-        if !factor.to_scalars()?.all(|number| number.to_f64().is_finite()) {
-            return Ok(None);
-        }
         let centred = match &self.bias {
             Some(bias) => bias.cast(dtype)?.sub(mean?)?,
             None => mean?.neg()?,
         };
         let mut by_filter = vec![1; self.weight.rank()];
         by_filter[0] = factor.len();
-        Ok(Some([self.weight.mul(factor.reshape(by_filter)?)?, centred.mul(&factor)?.add(shift?)?]))
+        let weight = self.weight.mul(factor.reshape(by_filter)?)?.eval()?;
+        let bias = centred.mul(&factor)?.add(shift?)?.eval()?;
+        // A sum is finite only if all of its terms are.
+        let total = weight.sum(..)?.add(bias.sum(..)?)?;
+        let is_finite = total.to_scalars()?.all(|number| number.to_f64().is_finite());
+        Ok(is_finite.then_some([weight, bias]))
     }
 }

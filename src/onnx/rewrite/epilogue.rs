@@ -2,12 +2,15 @@
 //! or `activation Add residual [Add bias] Conv`.
 
 use super::activation::activation;
-use super::fusion::{Frame, Fusion, unless_refused};
+use super::fused::Frame;
+use super::fusion::{Fusion, Outcome};
 use super::pattern::Match;
-use super::product::Product;
+use super::product::{Product, Ready};
 use crate::onnx::graph::ValueId;
 use crate::op::{Epilogue, Function};
 use crate::{Result, Tensor};
+
+pub(super) const RESIDUAL_DOES_NOT_FIT: &str = "what is added to the product does not have its shape";
 
 struct Chain {
     product: Product,
@@ -68,29 +71,46 @@ fn activated(found: &mut Match, value: ValueId) -> Option<Chain> {
 }
 
 impl Chain {
-    fn run(&self, frame: &mut Frame) -> Result<Option<Tensor>> {
-        let Some(ready) = self.product.prepare(frame, frame.optional(self.bias)?)? else { return Ok(None) };
+    fn run(&self, frame: &mut Frame) -> Result<Outcome> {
+        let Some(ready) = self.product.prepare(frame, frame.optional(self.bias)?)? else {
+            return Ok(Outcome::Declined("the product is not of matrices, or its bias is not one for each channel"));
+        };
         let activation = self.activation.map(|name| Function::find(name, ready.x.dtype())).transpose()?;
-        let residual = frame.optional(self.residual)?;
-        let mut finish = |residual: Option<&Tensor>| {
-            let result =
-                ready.launch(Epilogue { activation, residual, activates_last: self.activates_last, bias: None })?;
-            let Some([input, output]) = self.reshape else { return Ok(result) };
+        let (joined, apart) = match frame.optional(self.residual)? {
+            None => (None, None),
+            Some(residual) => match self.as_launched(frame, &ready, residual)? {
+                Some(joined) => (Some(joined), None),
+                None if self.activates_last => return Ok(Outcome::Declined(RESIDUAL_DOES_NOT_FIT)),
+                None => (None, Some(residual)),
+            },
+        };
+        let (residual, activates_last) = (joined.as_ref(), self.activates_last);
+        let mut result = ready.launch(Epilogue { activation, residual, activates_last, bias: None })?;
+        if let Some([input, output]) = self.reshape {
             frame.set(input, result);
-            frame.run(output)
-        };
-        let Some(residual) = residual else { return finish(None).map(Some) };
-
-        let fused = match (self.reshape, ready.known_shape()) {
-            (None, _) => unless_refused(finish(Some(residual)))?,
-            // The two line up element for element if the reshaped result has the residual's shape.
-            (Some(_), Some(shape)) => unless_refused(residual.reshape(shape).and_then(|flat| finish(Some(&flat))))?
-                .filter(|result| result.shape() == residual.shape()),
-            (Some(_), None) => None,
-        };
-        match fused {
-            None if !self.activates_last => finish(None)?.add(residual).map(Some),
-            fused => Ok(fused),
+            result = frame.run(output)?;
         }
+        if let Some(residual) = apart {
+            frame.report_declined(RESIDUAL_DOES_NOT_FIT);
+            result = result.add(residual)?;
+        }
+        Ok(Outcome::Done(result))
+    }
+
+    /// The residual as the product's launch takes it, if that can.
+    fn as_launched(&self, frame: &mut Frame, ready: &Ready, residual: &Tensor) -> Result<Option<Tensor>> {
+        let (shape, mut launched) = (ready.shape()?, residual.clone());
+        if let Some([input, output]) = self.reshape {
+            if residual.len() != shape.iter().fold(1, |len: usize, &size| len.saturating_mul(size)) {
+                return Ok(None);
+            }
+            // The two line up element for element if the `Reshape` gives the residual's shape.
+            launched = residual.reshape(&shape)?;
+            frame.set(input, launched.clone());
+            if frame.run(output)?.shape() != residual.shape() {
+                return Ok(None);
+            }
+        }
+        Ok(ready.takes_residual(&launched, &shape).then_some(launched))
     }
 }

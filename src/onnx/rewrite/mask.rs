@@ -1,13 +1,11 @@
-//! Turns what a graph does to attention's scores into the one additive mask that has the same effect.
+//! Turns what a graph does to attention's scores into the masks that the attention op takes.
+//!
+//! The op computes `where(keep, score, fill) + added`. A `Where` must stay a choice: adding a large negative number
+//! in its place would not hide a score that is NaN, infinite or larger still.
 
 use crate::onnx::graph::{Action, Node, ValueId};
 use crate::onnx::ops::{Call, Operator};
-use crate::{Axes, DType, Result, Tensor};
-
-/// Added to any score, this or less gives itself, as if it had replaced the score.
-const ABSORBING: f64 = -1e30;
-/// In the place of a score, this or less has no weight beside any other score, and all such have the same weight.
-const NEGLIGIBLE: f64 = -1e9;
+use crate::{DType, Result, Tensor};
 
 /// One step on the scores.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,55 +26,55 @@ impl Masking {
     }
 }
 
+/// One or more steps, in the order that the graph takes them.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Mask {
-    steps: Vec<Masking>,
-    /// Whether the graph wants zeros for a row that is all `-inf`. Without a guard, softmax gives NaN.
-    guarded: bool,
-}
+pub(super) struct Mask(pub Vec<Masking>);
 
 impl Mask {
-    /// `None` if adding a number cannot stand in for filling with it.
-    pub fn new(steps: Vec<Masking>, guarded: bool) -> Option<Self> {
-        // A later step would tell a merely negligible fill from the absorbing one that replaces it.
-        let greatest_fill = if steps.len() == 1 { NEGLIGIBLE } else { ABSORBING };
-        let fits = |step: &Masking| match *step {
-            Masking::Add(_) => true,
-            Masking::Fill { bits, dtype, .. } => dtype.is_float() && f64::from_bits(bits) <= greatest_fill,
-        };
-        steps.iter().all(fits).then_some(Self { steps, guarded })
+    /// Whether the op gets `keep`, and whether it gets `added`. They are the outputs of the mask's node, in that order.
+    pub fn parts(&self) -> [bool; 2] {
+        let has_keep = self.0.iter().any(|step| matches!(step, Masking::Fill { .. }));
+        [has_keep, !has_keep || self.0.len() > 1]
+    }
+
+    pub fn part_count(&self) -> usize {
+        self.parts().into_iter().map(usize::from).sum()
+    }
+
+    /// The op's `fill`. With several steps it is 0, and `added` holds the score of each key that is not kept.
+    pub fn fill(&self) -> f64 {
+        if let [Masking::Fill { bits, .. }] = self.0[..] { f64::from_bits(bits) } else { 0.0 }
     }
 
     pub fn operands(&self) -> impl Iterator<Item = ValueId> {
-        self.steps.iter().map(|&(Masking::Add(operand) | Masking::Fill { condition: operand, .. })| operand)
+        self.0.iter().map(|&(Masking::Add(operand) | Masking::Fill { condition: operand, .. })| operand)
     }
 
-    pub fn into_node(self, output: ValueId) -> Node {
+    pub fn into_node(self, outputs: &[ValueId]) -> Node {
         let inputs = self.operands().map(Some).collect();
-        let operator = Operator::new(move |call| self.compute(call));
-        Node::new("AttentionMask", Action::Operator(operator), inputs, vec![Some(output)])
+        let operator = Operator::many(move |call| self.compute(call));
+        Node::new("AttentionMask", Action::Operator(operator), inputs, outputs.iter().copied().map(Some).collect())
     }
 
-    fn compute(&self, call: &Call) -> Result<Tensor> {
-        let mut mask: Option<Tensor> = None;
-        for (index, &step) in self.steps.iter().enumerate() {
+    fn compute(&self, call: &Call) -> Result<Vec<Tensor>> {
+        let (mut keep, mut added): (Option<Tensor>, Option<Tensor>) = (None, None);
+        for (index, &step) in self.0.iter().enumerate() {
             let operand = call.input(index)?;
-            mask = Some(match (step, mask) {
-                (Masking::Add(_), None) => operand.clone(),
-                (Masking::Add(_), Some(mask)) => mask.add(operand)?,
-                (Masking::Fill { keeps, bits, dtype, .. }, mask) => {
-                    let kept = mask.map_or_else(|| Tensor::zeros([], dtype, call.device), Ok)?;
-                    let fill = f64::from_bits(bits).min(ABSORBING);
-                    if keeps { operand.where_cond(kept, fill) } else { operand.where_cond(fill, kept) }?
-                }
-            });
+            let Masking::Fill { keeps, bits, dtype, .. } = step else {
+                added = Some(added.map_or_else(|| Ok(operand.clone()), |added| added.add(operand))?);
+                continue;
+            };
+            let kept = if keeps { operand.clone() } else { operand.not()? };
+            if self.0.len() > 1 {
+                let earlier = added.map_or_else(|| Tensor::zeros([], dtype, call.device), Ok)?;
+                added = Some(kept.where_cond(earlier, f64::from_bits(bits))?);
+            }
+            keep = Some(keep.map_or_else(|| Ok(kept.clone()), |keep| keep.and(&kept))?);
         }
-        let mask = mask.map_or_else(|| call.input(0).cloned(), Ok)?;
-        if self.guarded || mask.is_empty() || !mask.dtype().is_float() {
-            return Ok(mask);
+        match (keep, added) {
+            // The op finds an element of both by one index. Every step has broadcast `added` to its own shape.
+            (Some(keep), Some(added)) => Ok(vec![keep.broadcast_to(added.shape())?.contiguous()?, added.contiguous()?]),
+            (keep, added) => Ok(keep.into_iter().chain(added).collect()),
         }
-        // Attention gives zeros for a row of `-inf`, and passes on a row of NaN.
-        let greatest = if mask.rank() == 0 { mask.clone() } else { mask.max(Axes::keep(-1))? };
-        greatest.broadcast_to(mask.shape())?.eq(f64::NEG_INFINITY)?.where_cond(f64::NAN, &mask)
     }
 }

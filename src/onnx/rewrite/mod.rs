@@ -6,6 +6,7 @@ mod batch_norm;
 mod dtypes;
 mod epilogue;
 mod fold;
+mod fused;
 mod fusion;
 mod mask;
 mod no_ops;

@@ -2,7 +2,8 @@
 //!
 //! For RMS norm `n` is `x`, and for layer norm it is `x - mean(x)`. With the outer cast, `x` is a cast too.
 
-use super::fusion::{Frame, Fusion};
+use super::fused::Frame;
+use super::fusion::{Fusion, Outcome, broadcasts_to, require};
 use super::pattern::{Match, is_trailing_axis};
 use crate::layout::MAX_RANK;
 use crate::onnx::graph::ValueId;
@@ -22,7 +23,11 @@ struct Norm {
 
 pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     let norm = biased(found, root).or_else(|| weighted(found, root)).or_else(|| bare(found, root))?;
-    Some(Fusion::new(norm.x, [norm.weight, norm.bias], move |frame| norm.run(frame)))
+    let (half_result, has_casts) = (found.half_dtype(root), norm.casts.is_some());
+    let mut fusion = Fusion::new(norm.x, [norm.weight, norm.bias], move |frame| norm.run(frame));
+    // The square of 256 overflows F16, so a norm in a half type is fused even if some of its nodes must stay.
+    (fusion.half_result, fusion.allows_other_readers) = (half_result, half_result.is_some() && !has_casts);
+    Some(fusion)
 }
 
 /// Only layer norm has a bias.
@@ -112,7 +117,7 @@ fn mean(found: &mut Match, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
         .filter(|node| node.attributes.flag_or("keepdims", true).is_ok_and(|keep| keep))?;
     let (operand, mut axes) = match node.inputs[..] {
         [operand] => (operand?, node.attributes.ints("axes").ok()?.filter(|axes| axes.len() <= MAX_RANK)?.to_vec()),
-        [operand, axes] => (operand?, found.constant(axes?).filter(|axes| axes.len() <= MAX_RANK)?.to_vec().ok()?),
+        [operand, axes] => (operand?, found.constant(axes?, MAX_RANK)?.to_vec().ok()?),
         _ => return None,
     };
     axes.sort_unstable();
@@ -120,21 +125,25 @@ fn mean(found: &mut Match, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
 }
 
 impl Norm {
-    fn run(&self, frame: &Frame) -> Result<Option<Tensor>> {
-        let x = frame.get(self.x)?;
+    fn run(&self, frame: &Frame) -> Result<Outcome> {
+        let (x, weight, bias) = (frame.get(self.x)?, frame.optional(self.weight)?, frame.optional(self.bias)?);
         let is_trailing = |(depth, &axis): (usize, &i64)| is_trailing_axis(axis, depth, x.rank());
-        if !self.axes.iter().rev().enumerate().all(is_trailing)
-            || self.casts.is_some_and(|casts| casts != [x.dtype().widened(), x.dtype()])
-        {
-            return Ok(None);
-        }
+        require!(self.axes.iter().rev().enumerate().all(is_trailing), "the norm is not over the last axes");
+        require!(
+            self.casts.is_none_or(|casts| casts == [x.dtype().widened(), x.dtype()]),
+            "the norm's casts are not from a half type to F32 and back"
+        );
+        require!(self.eps >= 0.0 && self.eps.is_finite(), "the norm's epsilon is negative or not finite");
         let shape = &x.shape()[x.rank() - self.axes.len()..];
-        let weight = match frame.optional(self.weight)? {
+        let fits = |parameter: &Tensor| parameter.dtype() == x.dtype() && broadcasts_to(parameter.shape(), shape);
+        require!(weight.into_iter().chain(bias).all(fits), "the norm's weight or bias does not fit its axes");
+
+        let weight = match weight {
             Some(weight) => weight.broadcast_to(shape)?,
             None => Tensor::ones([], x.dtype(), x.device())?.broadcast_to(shape)?,
         };
-        let bias = frame.optional(self.bias)?.map(|bias| bias.broadcast_to(shape)).transpose()?;
+        let bias = bias.map(|bias| bias.broadcast_to(shape)).transpose()?;
         if self.centred { x.layer_norm(&weight, bias.as_ref(), self.eps) } else { x.rms_norm(&weight, self.eps) }
-            .map(Some)
+            .map(Outcome::Done)
     }
 }

@@ -19,13 +19,23 @@ pub(super) struct Match<'a> {
     taken: Vec<ValueId>,
     /// The constants that were read as numbers.
     numbers: Vec<&'a Tensor>,
+    /// The weights whose elements were read, and that a run may replace.
+    defaults: Vec<ValueId>,
+}
+
+/// What a fused node must check in each run, beside what its shortcut does.
+pub(super) struct Assumptions {
+    /// Broadcasting with the pattern's numbers would raise the result to this rank.
+    pub numbers_rank: usize,
+    /// The match holds only while the run leaves these weights as they are.
+    pub defaults: Vec<ValueId>,
 }
 
 pub(super) type Producers = FxHashMap<ValueId, (usize, Node)>;
 
 impl<'a> Match<'a> {
     pub fn new(graph: &'a Graph, usage: &'a Usage, producers: &'a Producers, root: ValueId) -> Self {
-        Self { graph, usage, producers, root, taken: Vec::new(), numbers: Vec::new() }
+        Self { graph, usage, producers, root, taken: Vec::new(), numbers: Vec::new(), defaults: Vec::new() }
     }
 
     pub fn opset(&self) -> u32 {
@@ -41,11 +51,12 @@ impl<'a> Match<'a> {
 
     /// Runs `step`, and forgets what it took in if it fails.
     pub fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        let (taken, numbers) = (self.taken.len(), self.numbers.len());
+        let (taken, numbers, defaults) = (self.taken.len(), self.numbers.len(), self.defaults.len());
         let found = step(self);
         if found.is_none() {
             self.taken.truncate(taken);
             self.numbers.truncate(numbers);
+            self.defaults.truncate(defaults);
         }
         found
     }
@@ -93,19 +104,29 @@ impl<'a> Match<'a> {
         })
     }
 
+    /// The dtype of a value, if that is F16 or BF16.
+    pub fn half_dtype(&self, value: ValueId) -> Option<DType> {
+        self.graph.values[value].inferred_dtype.filter(|dtype| matches!(dtype, DType::F16 | DType::BF16))
+    }
+
     /// A weight, even one that a run may replace. So only its shape is of use, and only as a hint.
     pub fn weight(&self, value: ValueId) -> Option<&'a Tensor> {
         let value = &self.graph.values[value];
         value.constant.as_ref().or(value.default.as_ref())
     }
 
-    pub fn constant(&self, value: ValueId) -> Option<&'a Tensor> {
-        self.graph.values[value].constant.as_ref()
+    /// A weight of at most `most` elements, to be read. If a run replaces it, the fused node declines.
+    pub fn constant(&mut self, value: ValueId, most: usize) -> Option<&'a Tensor> {
+        let tensor = self.weight(value).filter(|tensor| tensor.len() <= most)?;
+        if self.graph.values[value].constant.is_none() {
+            self.defaults.push(value);
+        }
+        Some(tensor)
     }
 
     /// A constant of one element.
     pub fn number(&mut self, value: ValueId) -> Option<f64> {
-        let tensor = self.constant(value).filter(|tensor| tensor.len() == 1)?;
+        let tensor = self.constant(value, 1).filter(|tensor| tensor.len() == 1)?;
         self.numbers.push(tensor);
         Some(tensor.to_scalars().ok()?.next()?.to_f64())
     }
@@ -127,9 +148,9 @@ impl<'a> Match<'a> {
         (found - expected).abs() <= expected.abs() * self.numbers.iter().map(precision).fold(0.0, f64::max)
     }
 
-    /// The greatest rank among the numbers read.
-    pub fn numbers_rank(&self) -> usize {
-        self.numbers.iter().map(|tensor| tensor.rank()).max().unwrap_or(0)
+    pub fn assumptions(&self) -> Assumptions {
+        let numbers_rank = self.numbers.iter().map(|tensor| tensor.rank()).max().unwrap_or(0);
+        Assumptions { numbers_rank, defaults: self.defaults.clone() }
     }
 
     /// The operand and the factor of `x * number` or `x / number`.

@@ -1,7 +1,9 @@
 //! The operators that take an epilogue: `MatMul`, `Gemm` and `Conv`.
 
-use super::fusion::Frame;
+use super::fused::Frame;
+use super::fusion::broadcasts_to;
 use super::pattern::Match;
+use crate::layout::{Shape, broadcast_shapes};
 use crate::onnx::graph::ValueId;
 use crate::onnx::ops::conv::Convolution;
 use crate::onnx::ops::product::{Gemm, multiply};
@@ -50,10 +52,13 @@ impl Product {
         matches!(self.kind, Kind::Conv(_))
     }
 
-    /// `None` unless the operands are matrices or more, and what is `added` to the result is a bias.
+    /// `None` unless the operands are matrices or more of one dtype, and what is `added` to the result is a bias.
     pub fn prepare(&self, frame: &Frame, added: Option<&Tensor>) -> Result<Option<Ready<'_>>> {
         let (mut sides, own_bias) =
             ([frame.get(self.x)?.clone(), frame.get(self.weight)?.clone()], frame.optional(self.bias)?);
+        if sides.iter().chain(own_bias).chain(added).any(|operand| operand.dtype() != sides[0].dtype()) {
+            return Ok(None);
+        }
         let ranks = sides.each_ref().map(Tensor::rank);
         let rank = ranks[0].max(ranks[1]);
         // The axis of the result that a bias runs along, counted back from the last.
@@ -71,7 +76,8 @@ impl Product {
         let [x, weight] = sides;
         let channels = weight.shape()[if depth == 0 { weight.rank() - 1 } else { 0 }];
         let is_bias = |addend: &Tensor| {
-            addend.rank() <= rank && addend.shape().iter().rev().enumerate().all(|(at, &size)| at == depth || size == 1)
+            let mut sizes = addend.shape().iter().rev().enumerate();
+            addend.rank() <= rank && sizes.all(|(at, &size)| size == 1 || (at, size) == (depth, channels))
         };
         let bias = match addend {
             Some(addend) if is_bias(addend) => Some(addend.reshape([addend.len()])?.broadcast_to([channels])?),
@@ -83,10 +89,24 @@ impl Product {
 }
 
 impl Ready<'_> {
-    /// The shape of a product by one matrix.
-    pub fn known_shape(&self) -> Option<Vec<usize>> {
-        let &[_, columns] = self.weight.shape() else { return None };
-        Some([&self.x.shape()[..self.x.rank() - 1], &[columns]].concat())
+    /// The shape of the result.
+    pub fn shape(&self) -> Result<Shape> {
+        let (x, weight) = (self.x.shape(), self.weight.shape());
+        if let Kind::Conv(convolution) = self.kind {
+            let slides = convolution.slides(&self.x, &self.weight, false)?;
+            let sizes = slides.into_iter().zip(&x[2..]).map(|(slide, &size)| slide.windows("conv", size, false));
+            return [Ok(x[0]), Ok(weight[0])].into_iter().chain(sizes).collect();
+        }
+        matmul_shape(x, weight)
+    }
+
+    /// Whether the launch can add this to its result, which has `shape`.
+    pub fn takes_residual(&self, residual: &Tensor, shape: &[usize]) -> bool {
+        let fits = match self.kind {
+            Kind::Conv(_) => residual.shape() == shape,
+            Kind::MatMul | Kind::Gemm(_) => broadcasts_to(residual.shape(), shape),
+        };
+        fits && residual.dtype() == self.x.dtype()
     }
 
     pub fn launch(&self, epilogue: Epilogue<&Tensor>) -> Result<Tensor> {
@@ -96,4 +116,11 @@ impl Ready<'_> {
             Kind::MatMul | Kind::Gemm(_) => multiply(&self.x, &self.weight, epilogue),
         }
     }
+}
+
+/// The shape of the product of two operands of rank 2 or more.
+pub(super) fn matmul_shape(a: &[usize], b: &[usize]) -> Result<Shape> {
+    let mut shape = broadcast_shapes("matmul", &a[..a.len() - 2], &b[..b.len() - 2])?;
+    shape.extend([a[a.len() - 2], b[b.len() - 1]]);
+    Ok(shape)
 }

@@ -27,7 +27,7 @@ pub(super) fn apply(graph: &mut Graph, usage: &mut Usage, block: &mut Block, rul
     }
 
     // A mask comes just before its first user, at the same position, and the sort is stable.
-    let masks = sweep.masks.into_iter().map(|(mask, shared)| (shared.position, mask.into_node(shared.value)));
+    let masks = sweep.masks.into_iter().map(|(mask, shared)| (shared.position, mask.into_node(&shared.parts)));
     let mut nodes: Vec<(usize, Node)> = masks.collect();
     nodes.iter().for_each(|(_, node)| node.visit_uses(&mut |id| sweep.usage.acquire(id)));
     nodes.extend(kept.into_iter().chain(sweep.producers.into_values()));
@@ -44,7 +44,7 @@ struct Sweep<'a> {
 }
 
 struct SharedMask {
-    value: ValueId,
+    parts: Vec<ValueId>,
     /// That of its first user.
     position: usize,
 }
@@ -53,26 +53,32 @@ impl Sweep<'_> {
     fn fuse(&mut self, root: ValueId, rule: Rule) -> Option<()> {
         let position = self.producers.get(&root)?.0;
         let mut found = Match::new(self.graph, self.usage, &self.producers, root);
-        let fusion = rule(&mut found, root).filter(|_| found.is_sealed())?;
-        let (taken, numbers_rank) = (found.taken(), found.numbers_rank());
+        let fusion = rule(&mut found, root).filter(|fusion| fusion.allows_other_readers || found.is_sealed())?;
+        let (taken, assumptions) = (found.taken(), found.assumptions());
         if taken.len() < 2 || fusion.operands().any(|operand| taken.contains(&operand)) {
             return None;
         }
-        let mask = fusion.mask.clone().map(|mask| self.share(mask, position));
+        let mask = fusion.mask.clone().map(|mask| self.share(mask, position)).unwrap_or_default();
         let nodes: Vec<&Node> = taken.iter().map(|id| &self.producers[id].1).collect();
-        let fused = fusion.into_node(&nodes, numbers_rank, mask)?;
+        let fused = fusion.into_node(&nodes, &self.graph.values, assumptions, &mask)?;
         fused.visit_uses(&mut |id| self.usage.acquire(id));
-        for (_, node) in taken.iter().filter_map(|id| self.producers.remove(id)) {
-            self.usage.release_node(self.graph, &node);
+        // From the root back, so that each node's readers inside the pattern have gone before it is looked at.
+        for id in taken.into_iter().rev() {
+            if (id == root || self.usage.count(id) == 0)
+                && let Some((_, node)) = self.producers.remove(&id)
+            {
+                self.usage.release_node(self.graph, &node);
+            }
         }
         self.producers.insert(root, (position, fused));
         Some(())
     }
 
-    fn share(&mut self, mask: Mask, position: usize) -> ValueId {
-        let new = || SharedMask { value: self.usage.add_value(self.graph), position };
+    fn share(&mut self, mask: Mask, position: usize) -> Vec<ValueId> {
+        let parts = 0..mask.part_count();
+        let new = || SharedMask { parts: parts.map(|_| self.usage.add_value(self.graph)).collect(), position };
         let shared = self.masks.entry(mask).or_insert_with(new);
         shared.position = position;
-        shared.value
+        shared.parts.clone()
     }
 }

@@ -30,7 +30,7 @@ pub struct Row {
 impl Row {
     /// The first rows have every pair of edge values.
     fn new(index: usize) -> Self {
-        let mut random = crate::random::Random::new(index as u64);
+        let mut random = crate::support::random::Random::new(index as u64);
         let (a, b) = match EDGES.get(index / EDGES.len()) {
             Some(&a) => (a, EDGES[index % EDGES.len()]),
             None => (random.word(), random.word()),

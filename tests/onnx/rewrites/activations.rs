@@ -11,7 +11,7 @@ use crate::graphs::{Graph, node};
 use crate::kit::TWO_DEVICES;
 use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
-const SLOPE: f64 = 0.797_884_560_8;
+pub const SLOPE: f64 = 0.797_884_560_8;
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, TWO_DEVICES; each_spelling_of_an_activation_is_one_op);
@@ -79,8 +79,8 @@ fn always(net: &Net) -> Value<'_> {
 }
 
 /// An `If` whose branches both give `branch`, which should be `expected`.
-fn either_way<'a>(net: &'a Net, branch: Graph, expected: Value<'a>) -> Value<'a> {
-    let (condition, result) = (always(net).name(), net.value(expected.array(), DType::F32));
+pub fn either_way<'a>(net: &'a Net, branch: Graph, expected: Value<'a>) -> Value<'a> {
+    let (condition, result) = (always(net).name(), net.value(expected.array(), expected.dtype()));
     let choice = node("If", &[&condition], &[&result.name()]);
     net.edit(|graph| graph.node(choice.graph("then_branch", branch.clone()).graph("else_branch", branch)));
     result

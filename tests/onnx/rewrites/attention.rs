@@ -8,7 +8,7 @@ use super::net::{Array, Net, Value};
 use crate::kit::TWO_DEVICES;
 use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
-const LOWEST: f64 = f32::MIN as f64;
+pub const LOWEST: f64 = f32::MIN as f64;
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, TWO_DEVICES;
@@ -29,7 +29,7 @@ fn attend<'a>(net: &'a Net, logits: impl Fn(Value<'a>, Value<'a>) -> Value<'a>) 
     logits(q, k).softmax(-1).matmul(v)
 }
 
-fn guarded(weights: Value) -> Value {
+pub fn guarded(weights: Value) -> Value {
     weights.op("IsNaN").select(weights.number(0.0), weights)
 }
 
@@ -62,6 +62,10 @@ fn each_spelling_of_attention_is_one_op(target: Target) -> Outcome {
     });
     checker.check(With("attention"), |net| attend(net, |q, k| net.input(&[2, 3, 5]) + q.matmul(k) + net.input(&[5])));
     checker.check(With("attention"), |net| attend(net, |q, k| (q * 0.3).output().matmul(k)));
+    checker.check(one, |net| {
+        attend(net, |q, k| net.input_of(triangle(1.0, 0.0), Bool).select(q.matmul(k), q.number(-3.0)))
+    });
+    checker.check(Only(&["mul", "attention"]), |net| attend(net, |q, k| (q * 3.0).matmul(k)));
     checker.dtype = F16;
     checker.check(one, |net| {
         let [q, k, v] = operands(net, &[2, 2]);
@@ -97,9 +101,9 @@ fn a_fully_masked_row_gives_what_the_graph_says(target: Target) -> Outcome {
 
 fn layers_share_the_work_on_their_mask() -> Outcome {
     let mut checker = Checker::on(Target::Cpu)?;
-    checker.check(Only(&["max", "fused", "attention", "attention"]), |net| {
-        let ([q, k, v], mask) = (operands(net, &[2, 2]), net.input(&[3, 5]));
-        (0..2).fold(q, |q, _| (q.matmul(k) + mask).softmax(-1).matmul(v))
+    checker.check(Only(&["add", "attention", "attention"]), |net| {
+        let ([q, k, v], bias, mask) = (operands(net, &[2, 2]), net.input(&[3, 5]), net.input(&[5]));
+        (0..2).fold(q, |q, _| (q.matmul(k) + bias + mask).softmax(-1).matmul(v))
     });
     checker.finish()
 }
@@ -110,9 +114,6 @@ fn a_lookalike_of_attention_is_left_alone() -> Outcome {
     checker.check(plain, |net| attend(net, |q, k| q.matmul(k).output()));
     checker.check(plain, |net| attend(net, |q, k| q.matmul(k) * net.input(&[5])));
     checker.check(plain, |net| attend(net, |q, k| q.matmul(k) + net.input(&[3, 1, 1, 1, 5])));
-    checker.check(plain, |net| {
-        attend(net, |q, k| net.input_of(triangle(1.0, 0.0), Bool).select(q.matmul(k), q.number(-3.0)))
-    });
     checker.check(plain, |net| {
         attend(net, |q, k| {
             let scores = q.matmul(k);

@@ -3,11 +3,14 @@
 mod activations;
 mod attention;
 mod constants;
+mod declined;
+mod extreme_scores;
 mod net;
 mod no_ops;
 mod norms;
 mod products;
 mod quantized;
+mod random;
 
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, Fallback, Tensor};
@@ -19,10 +22,13 @@ pub fn register(suite: &mut Suite) {
     activations::register(suite);
     attention::register(suite);
     constants::register(suite);
+    declined::register(suite);
+    extreme_scores::register(suite);
     no_ops::register(suite);
     norms::register(suite);
     products::register(suite);
     quantized::register(suite);
+    random::register(suite);
 }
 
 /// What a run's trace must show.
@@ -34,6 +40,8 @@ enum Launches {
     With(&'static str),
     Without(&'static str),
     Count(usize),
+    /// One declined fusion, with these words in its reason.
+    Declined(&'static str),
 }
 
 /// Runs small graphs on one device, and gathers what is wrong with them.
@@ -77,8 +85,13 @@ impl Checker {
             Launches::With(op) => ops.contains(&op),
             Launches::Without(op) => !ops.contains(&op),
             Launches::Count(count) => ops.len() == count,
+            Launches::Declined(words) => matches!(&trace.declined_fusions[..], [one] if one.reason.contains(words)),
         };
-        if is_expected { Ok(()) } else { fail(format!("launched {ops:?}, and expected {launches:?}")) }
+        if is_expected {
+            Ok(())
+        } else {
+            fail(format!("launched {ops:?} and declined {:?}, and expected {launches:?}", trace.declined_fusions))
+        }
     }
 
     fn finish(self) -> Outcome {

@@ -26,7 +26,7 @@ fn same<'a>(x: Value<'a>, op_type: &str, others: &[Value<'a>]) -> Value<'a> {
     x.node(op_type, others, x.array(), |node| node)
 }
 
-fn shape<'a>(net: &'a Net, x: Value<'a>) -> Value<'a> {
+pub fn shape<'a>(net: &'a Net, x: Value<'a>) -> Value<'a> {
     let shape = net.value(Array::zeros(&[0][..]), I64);
     net.edit(|graph| graph.op("Shape", &[&x.name()], &shape.name()));
     shape

@@ -27,14 +27,14 @@ fn bytes<'a>(net: &'a Net, shape: &[usize], dtype: DType) -> Value<'a> {
 }
 
 /// The sums as floats, for these shapes of the two sides and of their zero points.
-fn sums<'a>(net: &'a Net, shapes: &[&[usize]], dtypes: [DType; 2]) -> Value<'a> {
+pub fn sums<'a>(net: &'a Net, shapes: &[&[usize]], dtypes: [DType; 2]) -> Value<'a> {
     let inputs: Vec<Value> =
         shapes.iter().zip(dtypes.repeat(2)).map(|(shape, dtype)| bytes(net, shape, dtype)).collect();
     let side = |at: usize| inputs.get(at + 2).map_or(inputs[at].array(), |zero| inputs[at].array() - zero.array());
     inputs[0].node("MatMulInteger", &inputs[1..], product(side(0), side(1)), |node| node).cast(F32)
 }
 
-fn scale<'a>(net: &'a Net, shape: &[usize]) -> Value<'a> {
+pub fn scale<'a>(net: &'a Net, shape: &[usize]) -> Value<'a> {
     net.input_of(net.noise(shape) / 8192.0, F32)
 }
 

@@ -1,7 +1,7 @@
 //! Fused attention, by tiles of queries or a query at a time.
 
 use super::Job;
-use super::call::{Call, type_code, words};
+use super::call::{Call, words};
 use super::lines::{Lines, wide};
 use super::source::File;
 use crate::Result;
@@ -27,15 +27,19 @@ pub(super) fn run(job: &Job, family: &Attention) -> Result<bool> {
     let heads = [&inputs[0], &inputs[1], &inputs[2], mask.unwrap_or(&inputs[0])].map(|spec| spec.layout.select(0..3));
     let heads = Walk::new(&heads.each_ref());
     let mask_step = |axis: usize| mask.map_or(0, |mask| mask.layout.strides[axis]);
+    let masks = Attention::masks(job.op).map(|input| input.map_or(0, |input| job.inputs[input]));
+    let bits = |number: f64| (number as f32).to_bits() as isize;
     let scoring = [
-        type_code(mask.map(|mask| mask.dtype)),
+        Attention::last_mask_shift(job.op) as isize,
         mask_step(3),
         mask_step(4),
         family.causal.into(),
         q.count as isize,
         k.count as isize,
-        (family.scale as f32).to_bits() as isize,
-        0,
+        bits(family.scale),
+        bits(family.query_scale),
+        bits(family.fill),
+        family.undefined_rows as isize,
     ];
     let call = Call::new(kernel)
         .pointer(job.inputs[0])
@@ -46,7 +50,7 @@ pub(super) fn run(job: &Job, family: &Attention) -> Result<bool> {
         .structure(&k.words(&heads, width))
         .structure(&v.words(&heads, width))
         .walk(&heads)
-        .structure(&words(&[job.inputs[3]], &scoring));
+        .structure(&words(&masks, &scoring));
     let blocks = heads.len() * q.count.div_ceil(queries_per_block);
     let work = blocks as u64 * (queries_per_block * k.count * 2 * head) as u64 * pair_work;
     // SAFETY: the arguments describe the op's operands.

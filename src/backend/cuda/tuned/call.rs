@@ -24,7 +24,6 @@ pub(super) fn type_code(dtype: Option<DType>) -> isize {
         None => 0,
         Some(DType::F16) => 2,
         Some(DType::BF16) => 3,
-        Some(DType::Bool) => 4,
         Some(_) => 1,
     }
 }

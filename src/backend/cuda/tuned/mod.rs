@@ -53,14 +53,14 @@ impl State {
 struct Job<'a> {
     cuda: &'a Cuda,
     op: &'a Op,
-    inputs: [u64; 4],
+    inputs: [u64; 5],
     output: u64,
 }
 
 /// Computes `op`, or declines with `false`.
 pub(super) fn run(cuda: &Cuda, op: &Op, inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {
     let job = || -> Result<Job> {
-        let mut addresses = [0; 4];
+        let mut addresses = [0; 5];
         for (address, binding) in addresses.iter_mut().zip(inputs) {
             *address = cuda.address(binding)?;
         }

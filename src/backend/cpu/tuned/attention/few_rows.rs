@@ -66,6 +66,7 @@ impl Panels {
         with_vector!(isa, V => unsafe {
             for (row, place) in places() {
                 copy_block(isa, job.group.q.row(place), [1, size], self.q.at(row, 0));
+                job.attention.scale_queries(self.q.at(row, 0).start, size);
             }
             self.results.start.write_bytes(0, rows * self.results.row_step);
             for keys in job.key_blocks(KEY_BLOCK, rows - 1) {
@@ -78,7 +79,7 @@ impl Panels {
                 block.add_values(isa, self.scores, &fades[..rows], self.results);
             }
             for (row, place) in places() {
-                job.deliver::<V>(place, self.results.at(row, 0).start, totals[row]);
+                job.deliver::<V>(isa, place, self.results.at(row, 0).start, totals[row]);
             }
         })
     }
@@ -96,12 +97,20 @@ impl Panels {
         let seen = job.attention.keys_seen(place.query).min(keys.end);
         // SAFETY: every vector is within its panel's padded row, and the mask has the block.
         unsafe {
+            let mut scale = V::splat(job.attention.scale);
+            if let Some(mask) = job.group.earlier_mask {
+                mask.widen(self.isa, place, keys, self.mask);
+                for key in (0..keys.len()).step_by(V::LANES) {
+                    mask.apply(V::load(scores.add(key)) * scale, V::load(self.mask.add(key))).store(scores.add(key));
+                }
+                scale = V::splat(1.0);
+            }
             if let Some(mask) = job.group.mask {
                 mask.widen(self.isa, place, keys, self.mask);
             }
             let mut greatest = V::splat(totals.greatest);
             for key in (0..keys.len()).step_by(V::LANES) {
-                let mut score = V::load(scores.add(key)) * V::splat(job.attention.scale);
+                let mut score = V::load(scores.add(key)) * scale;
                 if let Some(mask) = job.group.mask {
                     score = mask.apply(score, V::load(self.mask.add(key)));
                 }

@@ -18,8 +18,11 @@ pub(super) use operands::{ByHead, Group, Mask};
 use operands::{Place, Totals};
 
 use super::engine::{Engine, part};
-use super::simd::Vector;
+use super::matrix::{Target, copy_block};
+use super::simd::{MAX_LANES, Vector};
 use crate::Result;
+use crate::backend::cpu::isa::Isa;
+use crate::op::UndefinedRows;
 
 /// It bounds the scratch memory, and the length of an unblocked sum.
 pub(super) const MAX_HEAD_SIZE: usize = 1024;
@@ -37,7 +40,10 @@ pub(super) struct Attention<'a> {
     pub size: usize,
     pub value_size: usize,
     pub scale: f32,
+    /// The queries are multiplied by it as they are copied.
+    pub query_scale: f32,
     pub causal: bool,
+    pub undefined_rows: UndefinedRows,
     /// Groups differ only in where their matrices start.
     pub group: &'a (dyn Fn(usize) -> Group + Sync),
     /// Lends this many bytes, aligned to a cache line, until the op ends.
@@ -97,6 +103,63 @@ impl Attention<'_> {
         })
     }
 
+    /// Applies [`Self::query_scale`] to a part of a copy of the queries.
+    ///
+    /// # Safety
+    /// `start` has `len` elements, which nothing else uses.
+    #[inline(always)]
+    unsafe fn scale_queries(&self, start: *mut f32, len: usize) {
+        if self.query_scale != 1.0 {
+            // SAFETY: the contract is the same.
+            unsafe { std::slice::from_raw_parts_mut(start, len) }.iter_mut().for_each(|x| *x *= self.query_scale);
+        }
+    }
+
+    /// Writes one row of a group's output, from its weighted sum of the values and the sum of its weights.
+    ///
+    /// # Safety
+    /// The group has that row, which nothing else uses, and `weighted` is padded to whole vectors.
+    #[inline(always)]
+    unsafe fn write_row<V: Vector>(&self, isa: Isa, group: &Group, place: Place, mut weighted: *const f32, sum: f32) {
+        let (row, len) = (group.output.row(place), self.value_size);
+        let unweighted;
+        // A query that attends to anything has a weight of 1 in its sum. A score of NaN or +inf makes the sum NaN.
+        let factor = match self.undefined_rows {
+            _ if sum >= 0.5 => sum.recip(),
+            UndefinedRows::ZerosIfHidden if !sum.is_nan() => {
+                // SAFETY: the row has that many elements, and zero bits are 0 in every format.
+                return unsafe { row.start.cast_mut().write_bytes(0, len * row.format.size()) };
+            }
+            UndefinedRows::ZerosIfHidden | UndefinedRows::Nan => f32::NAN,
+            UndefinedRows::ZeroWeights => {
+                if sum.is_nan() {
+                    // SAFETY: the group's values have their sizes.
+                    unweighted = unsafe { self.values_times_zero(isa, group) };
+                    weighted = unweighted.as_ptr();
+                }
+                1.0
+            }
+        };
+        // SAFETY: the contract is the same.
+        unsafe { operands::write_scaled::<V>(row, weighted, len, factor) }
+    }
+
+    /// The sum of a group's values with weights of 0, padded to whole vectors.
+    ///
+    /// # Safety
+    /// The group's values have their sizes.
+    #[cold]
+    unsafe fn values_times_zero(&self, isa: Isa, group: &Group) -> Vec<f32> {
+        let mut sums = vec![0.0; self.value_size.next_multiple_of(MAX_LANES)];
+        let mut values = sums.clone();
+        for key in 0..self.keys {
+            // SAFETY: the group has this row of values, and `values` has room for it in whole vectors.
+            unsafe { copy_block(isa, group.v.at(key, 0), [1, self.value_size], Target::new(values.as_mut_ptr(), 0)) };
+            sums.iter_mut().zip(&values).for_each(|(sum, value)| *sum += 0.0 * value);
+        }
+        sums
+    }
+
     /// One past the last key that a query sees.
     #[inline(always)]
     fn keys_seen(&self, query: usize) -> usize {
@@ -134,14 +197,13 @@ impl Job<'_> {
     /// # Safety
     /// The group has that row, which nothing else uses, and `weighted` is padded to whole vectors.
     #[inline(always)]
-    unsafe fn deliver<V: Vector>(&self, place: Place, weighted: *const f32, totals: Totals) {
-        let (row, len) = (self.group.output.row(place), self.attention.value_size);
+    unsafe fn deliver<V: Vector>(&self, isa: Isa, place: Place, weighted: *const f32, totals: Totals) {
         // SAFETY: the contract is the same.
         unsafe {
             if self.is_partial {
-                parts::record(row, weighted, len, totals)
+                parts::record(self.group.output.row(place), weighted, self.attention.value_size, totals)
             } else {
-                operands::write_normalized::<V>(row, weighted, len, totals.sum)
+                self.attention.write_row::<V>(isa, &self.group, place, weighted, totals.sum)
             }
         }
     }

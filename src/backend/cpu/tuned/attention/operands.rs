@@ -15,6 +15,8 @@ pub(in crate::backend::cpu::tuned) struct Group {
     pub q: ByHead,
     pub k: Matrix,
     pub v: Matrix,
+    /// Of two masks, the one that is applied first.
+    pub earlier_mask: Option<Mask>,
     pub mask: Option<Mask>,
     /// It is written, and has adjacent columns.
     pub output: ByHead,
@@ -27,8 +29,8 @@ pub(in crate::backend::cpu::tuned) struct ByHead(pub Matrix, pub isize);
 /// A row for each query, and a column for each key.
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu::tuned) enum Mask {
-    /// Bytes, of which 0 hides a key, and the steps of the heads, the rows and the columns.
-    Keep(*const u8, [isize; 3]),
+    /// Bytes, of which 0 hides a key, the steps of the heads, the rows and the columns, and a hidden key's score.
+    Keep(*const u8, [isize; 3], f32),
     /// Floats, added to the scores.
     Added(ByHead),
 }
@@ -58,7 +60,7 @@ impl Mask {
     /// The steps of the heads and of the queries.
     pub(super) fn row_steps(self) -> [isize; 2] {
         match self {
-            Self::Keep(_, [head_step, query_step, _]) => [head_step, query_step],
+            Self::Keep(_, [head_step, query_step, _], _) => [head_step, query_step],
             Self::Added(ByHead(matrix, head_step)) => [head_step, matrix.row_step],
         }
     }
@@ -70,7 +72,7 @@ impl Mask {
     #[inline(always)]
     pub(super) unsafe fn widen(self, isa: Isa, place: Place, keys: &Range<usize>, to: *mut f32) {
         let (start, [head_step, query_step, key_step]) = match self {
-            Self::Keep(start, steps) => (start, steps),
+            Self::Keep(start, steps, _) => (start, steps),
             Self::Added(added) => {
                 // SAFETY: the contract is the same.
                 return unsafe {
@@ -90,28 +92,23 @@ impl Mask {
         if key_step == 1 { widen(1) } else { widen(key_step) }
     }
 
-    /// A score that a Bool hides is -inf, even if it was NaN.
+    /// A score that a Bool hides is replaced, even if it was NaN.
     #[inline(always)]
     pub(super) fn apply<V: Vector>(self, scores: V, widened: V) -> V {
         match self {
-            Self::Keep(..) => V::select(widened.less_than(V::splat(0.0)), widened, scores),
+            Self::Keep(.., fill) => V::select(widened.less_than(V::splat(0.0)), V::splat(fill), scores),
             Self::Added(_) => scores + widened,
         }
     }
 }
 
-/// Writes `weighted / sum` to a row of the output. A query that attends to anything has a weight of 1 in its sum, and
-/// the others give zeros.
+/// Writes `weighted * factor` to a row of the output.
 ///
 /// # Safety
 /// Both have `len` elements, `weighted` in whole vectors, and nothing else uses the row.
 #[inline(always)]
-pub(super) unsafe fn write_normalized<V: Vector>(row: Matrix, weighted: *const f32, len: usize, sum: f32) {
-    if sum < 0.5 {
-        // SAFETY: the row has that many, and zero bits are 0 in every format.
-        return unsafe { row.start.cast_mut().write_bytes(0, len * row.format.size()) };
-    }
-    let factor = V::splat(sum.recip());
+pub(super) unsafe fn write_scaled<V: Vector>(row: Matrix, weighted: *const f32, len: usize, factor: f32) {
+    let factor = V::splat(factor);
     each_vector::<V>(
         len,
         #[inline(always)]

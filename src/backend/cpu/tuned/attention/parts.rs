@@ -1,7 +1,7 @@
 //! Work for every thread where the queries are too few, as in decoding: the keys are cut into parts, each with a
 //! softmax of its own, and those are merged. The cut depends on the sizes alone, since it sets the order of the sums.
 
-use super::operands::{ByHead, Group, Totals, write_normalized};
+use super::operands::{ByHead, Group, Totals};
 use super::{Attention, Job, Jobs, LEAST_SCORE};
 use crate::Result;
 use crate::backend::cpu::tuned::engine::{Engine, part};
@@ -40,12 +40,12 @@ pub(super) unsafe fn compute(engine: Engine, attention: &Attention, keys: usize)
     // SAFETY: the temporary is that long, and the jobs are done with it.
     let buffer = unsafe { std::slice::from_raw_parts_mut(partials.start, floats) };
     with_vector!(engine.isa, V => for group in 0..attention.groups {
-        let output = (attention.group)(group).output;
+        let operands = (attention.group)(group);
         for (row, place) in attention.places(&(0..rows)).enumerate() {
             let of_row = &mut buffer[(group * parts * rows + row) * width..];
             let sum = merge(of_row, parts, rows * width, len);
             // SAFETY: the group has this row, and the buffer's rows are padded.
-            unsafe { write_normalized::<V>(output.row(place), of_row.as_ptr(), len, sum) }
+            unsafe { attention.write_row::<V>(engine.isa, &operands, place, of_row.as_ptr(), sum) }
         }
     });
     Ok(())

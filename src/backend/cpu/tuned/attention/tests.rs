@@ -65,9 +65,12 @@ impl Case {
                 q: by_head(&self.q),
                 k: self.k.matrix(group),
                 v: self.v.matrix(group),
+                earlier_mask: None,
                 mask: match self.masking {
                     Masking::None => None,
-                    Masking::Keep(rows) => Some(Mask::Keep(self.keep.as_ptr(), [0, (rows * keys) as isize, 1])),
+                    Masking::Keep(rows) => {
+                        Some(Mask::Keep(self.keep.as_ptr(), [0, (rows * keys) as isize, 1], f32::NEG_INFINITY))
+                    }
                     Masking::Added(_) => Some(Mask::Added(by_head(&self.added))),
                 },
                 output: ByHead(rows.at(head * queries, 0), (queries * value_size) as isize),
@@ -83,7 +86,9 @@ impl Case {
             size,
             value_size,
             scale: self.scale,
+            query_scale: 1.0,
             causal: self.causal,
+            undefined_rows: UndefinedRows::ZerosIfHidden,
             group: &group,
             temporary: &|bytes| {
                 let mut temporary = temporary.lock().unwrap();

@@ -38,7 +38,8 @@ pub(super) struct Step<'a> {
     pub k: Matrix,
     /// F32 rows, which are padded to [`TILE_ROWS`].
     pub v: Matrix,
-    pub masking: Masking,
+    /// They are applied in turn.
+    pub maskings: [Masking; 2],
     pub q: *const f32,
     /// A row for each key: the scores, and then their weights.
     pub scores: *mut f32,
@@ -102,8 +103,10 @@ impl Step<'_> {
                     }
                 }
             }
-            if self.masking.mask.is_some() || self.masking.seen.is_some() {
-                greatest = self.mask::<V, N>(before);
+            for &masking in &self.maskings {
+                if masking.mask.is_some() || masking.seen.is_some() {
+                    greatest = self.mask::<V, N>(masking, before);
+                }
             }
 
             let mut sums = [V::splat(0.0); N];
@@ -144,8 +147,8 @@ impl Step<'_> {
 
     /// Masks the scores, and gives the greatest of them and `greatest`.
     #[inline(always)]
-    unsafe fn mask<V: Vector, const N: usize>(&self, mut greatest: [V; N]) -> [V; N] {
-        let Self { keys, scores, masking, .. } = *self;
+    unsafe fn mask<V: Vector, const N: usize>(&self, masking: Masking, mut greatest: [V; N]) -> [V; N] {
+        let Self { keys, scores, .. } = *self;
         let mut position = V::splat(0.0);
         for key in 0..keys {
             for (vector, greatest) in greatest.iter_mut().enumerate() {

@@ -44,6 +44,7 @@ pub(super) unsafe fn compute(engine: Engine, jobs: Jobs) -> Result<()> {
         KEY_BLOCK * key_step,
         KEY_BLOCK * value_step,
         panels * panel_len,
+        if (attention.group)(0).earlier_mask.is_some() { width * KEY_BLOCK } else { 0 },
     ];
     let load = Workload {
         op: attention.op,
@@ -52,12 +53,24 @@ pub(super) unsafe fn compute(engine: Engine, jobs: Jobs) -> Result<()> {
         scratch: lens.iter().sum(),
     };
     engine.spread(load, &|units, mut scratch| {
-        let [scores, mask, seen, spare, keys, values, panels] = lens.map(|len| {
+        let [scores, mask, seen, spare, keys, values, panels, earlier_mask] = lens.map(|len| {
             let after = scratch.wrapping_add(len);
             std::mem::replace(&mut scratch, after)
         });
         let (keys, values) = (Target::new(keys, key_step), Target::new(values, value_step));
-        let scratch = Scratch { isa: engine.isa, width, scores, mask, seen, spare, keys, values, panels, panel_len };
+        let scratch = Scratch {
+            isa: engine.isa,
+            width,
+            scores,
+            earlier_mask,
+            mask,
+            seen,
+            spare,
+            keys,
+            values,
+            panels,
+            panel_len,
+        };
         for unit in units.flatten() {
             // Later queries see more keys, so they go first, and the threads end together.
             let rows = part(blocks - 1 - unit % blocks, height, rows);
@@ -73,6 +86,8 @@ struct Scratch {
     /// The columns of a panel.
     width: usize,
     scores: *mut f32,
+    /// It has no room unless there are two masks.
+    earlier_mask: *mut f32,
     mask: *mut f32,
     seen: *mut f32,
     /// For a panel's transpose.
@@ -137,13 +152,16 @@ impl Scratch {
                         scale,
                         k,
                         v,
-                        masking: Masking {
-                            mask: match job.group.mask {
-                                Some(mask) => self.widen(job, mask, &panel.rows, &keys),
-                                None => None,
+                        maskings: [
+                            Masking {
+                                mask: self.widen(job, job.group.earlier_mask, &panel.rows, &keys, self.earlier_mask),
+                                seen: None,
                             },
-                            seen: self.seen(job, &panel.rows, &keys),
-                        },
+                            Masking {
+                                mask: self.widen(job, job.group.mask, &panel.rows, &keys, self.mask),
+                                seen: self.seen(job, &panel.rows, &keys),
+                            },
+                        ],
                         q: panel.q.start,
                         scores: self.scores,
                         totals: panel.totals.start,
@@ -158,7 +176,7 @@ impl Scratch {
                 copy_block(self.isa, panel.results.matrix().transposed(), [panel.rows.len(), value_size], by_row);
                 for (lane, place) in job.attention.places(&panel.rows).enumerate() {
                     let (greatest, sum) = (*panel.totals.at(0, lane).start, *panel.totals.at(1, lane).start);
-                    job.deliver::<V>(place, by_row.at(lane, 0).start, Totals { greatest, sum });
+                    job.deliver::<V>(self.isa, place, by_row.at(lane, 0).start, Totals { greatest, sum });
                 }
             }
         })
@@ -178,6 +196,7 @@ impl Scratch {
                 by_row = gathered.matrix();
             }
             copy_block(self.isa, by_row.transposed(), [size, panel.rows.len()], panel.q);
+            (0..size).for_each(|inner| job.attention.scale_queries(panel.q.at(inner, 0).start, panel.rows.len()));
             std::slice::from_raw_parts_mut(panel.totals.start, self.width).fill(LEAST_SCORE);
             panel.totals.at(1, 0).start.write_bytes(0, self.width * (1 + value_size.next_multiple_of(TILE_ROWS)));
         }
@@ -198,33 +217,35 @@ impl Scratch {
         copy.matrix()
     }
 
-    /// The block of the mask as [`Masking`] has it, unless it changes nothing.
+    /// The block of the mask as [`Masking`] has it, written to the panel `to`, unless it changes nothing.
     #[inline(always)]
     unsafe fn widen(
         &self,
         job: &Job,
-        mask: Mask,
+        mask: Option<Mask>,
         rows: &Range<usize>,
         keys: &Range<usize>,
+        to: *mut f32,
     ) -> Option<(Mask, *const f32, bool)> {
+        let mask = mask?;
         let [head_step, query_step] = mask.row_steps();
         let is_by_key = (head_step == 0 || job.attention.heads == 1) && (query_step == 0 || job.attention.queries == 1);
         // SAFETY: the mask has the block, and the scratch has room for it.
         unsafe {
             if is_by_key {
-                mask.widen(self.isa, Place { head: 0, query: 0 }, keys, self.mask);
-                let widened = std::slice::from_raw_parts(self.mask, keys.len());
+                mask.widen(self.isa, Place { head: 0, query: 0 }, keys, to);
+                let widened = std::slice::from_raw_parts(to, keys.len());
                 let changes = widened.iter().fold(false, |changes, &added| changes | (added != 0.0));
-                return changes.then_some((mask, self.mask, true));
+                return changes.then_some((mask, to, true));
             }
             let by_row = Target::new(self.spare, KEY_BLOCK);
             for (row, place) in job.attention.places(rows).enumerate() {
                 mask.widen(self.isa, place, keys, by_row.at(row, 0).start);
             }
-            let by_key = Target::new(self.mask, self.width);
+            let by_key = Target::new(to, self.width);
             copy_block(self.isa, by_row.matrix().transposed(), [keys.len(), rows.len()], by_key);
         }
-        Some((mask, self.mask, false))
+        Some((mask, to, false))
     }
 
     /// How many of the keys each row sees, unless all see all.

@@ -7,7 +7,7 @@ use crate::{Result, op};
 
 impl Call<'_> {
     pub fn attention(&self, family: &op::Attention) -> Option<Result<()>> {
-        let (q, k, v, mask) = (self.inputs[0], self.inputs[1], self.inputs[2], self.inputs.get(3).copied());
+        let (q, k, v, masks) = (self.inputs[0], self.inputs[1], self.inputs[2], &self.inputs[3..]);
         let (size, value_size) = (q.inner_axis(0).0, v.inner_axis(0).0);
         let (key_heads, (heads, head_step)) = (q.inner_axis(3).0, q.inner_axis(2));
         let (matrices, output) = ([q.matrices()?, k.matrices()?, v.matrices()?], self.output.first_matrix()?);
@@ -15,18 +15,24 @@ impl Call<'_> {
             return None;
         }
         let [output_head_step, output_batch_step] = [2, 3].map(|depth| self.output.inner_axis(depth).1);
-        let groups = [q, k, v, mask.unwrap_or(q)].map(|view: View| view.layout.select(0..2));
+        let groups = [q, k, v, *masks.first().unwrap_or(&q)].map(|view: View| view.layout.select(0..2));
         let groups = Walk::new(&groups.each_ref());
         let group = |group| {
             let at = groups.locate(group);
             let [q, k, v] = [0, 1, 2].map(|view| matrices[view].offset(at[view] as isize));
-            let mask = mask.map(|mask| match mask.matrices() {
-                Some(added) => Mask::Added(ByHead(added.offset(at[3] as isize), mask.inner_axis(2).1)),
-                None => Mask::Keep(mask.address(at[3]), [2, 1, 0].map(|depth| mask.inner_axis(depth).1)),
+            let mut masks_from_last = masks.iter().rev().map(|mask| {
+                // The masks have the same strides.
+                let start = at[3].wrapping_sub(masks[0].layout.offset).wrapping_add(mask.layout.offset);
+                let steps = [2, 1, 0].map(|depth| mask.inner_axis(depth).1);
+                match mask.matrices() {
+                    Some(added) => Mask::Added(ByHead(added.offset(start as isize), steps[0])),
+                    None => Mask::Keep(mask.address(start), steps, family.fill as f32),
+                }
             });
+            let (mask, earlier_mask) = (masks_from_last.next(), masks_from_last.next());
             let (batch, head) = ((group / key_heads) as isize, (group % key_heads * heads) as isize);
             let output = output.offset(batch * output_batch_step + head * output_head_step);
-            Group { q: ByHead(q, head_step), k, v, mask, output: ByHead(output, output_head_step) }
+            Group { q: ByHead(q, head_step), k, v, earlier_mask, mask, output: ByHead(output, output_head_step) }
         };
         let attention = Attention {
             op: self.name,
@@ -37,7 +43,9 @@ impl Call<'_> {
             size,
             value_size,
             scale: family.scale as f32,
+            query_scale: family.query_scale as f32,
             causal: family.causal,
+            undefined_rows: family.undefined_rows,
             group: &group,
             temporary: &|bytes| self.temporary(bytes),
         };

@@ -1,0 +1,137 @@
+//! Runs a fused node: its shortcut if the operands fit, and otherwise the nodes that it replaced.
+
+use super::fusion::{Fusion, Outcome, require};
+use super::pattern::Assumptions;
+use crate::error::error;
+use crate::onnx::graph::ValueId;
+use crate::onnx::ops::{Call, Operator};
+use crate::{DType, Result, Tensor};
+
+/// One of the nodes that were replaced.
+pub(super) struct Step {
+    pub operator: Operator,
+    pub inputs: Vec<Option<ValueId>>,
+    pub output: ValueId,
+}
+
+pub(super) struct Fused {
+    /// How the trace names it.
+    pub label: String,
+    pub fusion: Fusion,
+    pub steps: Vec<Step>,
+    /// What the steps call each of the node's inputs. The parts of the fusion's mask come last.
+    pub inputs: Vec<ValueId>,
+    /// How many of them are on the host.
+    pub host_inputs: usize,
+    pub assumptions: Assumptions,
+}
+
+impl Fused {
+    pub fn run(&self, call: &Call) -> Result<Tensor> {
+        let mut frame = Frame { fused: self, call, results: Vec::new() };
+        match self.try_shortcut(&mut frame)? {
+            Outcome::Done(result) => return Ok(result),
+            Outcome::Declined(reason) => frame.report_declined(reason),
+        }
+        frame.results.clear();
+        let half_result = self.fusion.half_result;
+        for (done, step) in self.steps.iter().enumerate() {
+            let result = frame.run_step(step, half_result.is_some())?;
+            let is_needed = |id: ValueId| self.steps[done + 1..].iter().any(|later| later.inputs.contains(&Some(id)));
+            frame.results.retain(|&(id, _)| is_needed(id));
+            frame.set(step.output, result);
+        }
+        let (_, result) = frame.results.pop().ok_or_else(lost)?;
+        result.cast(half_result.unwrap_or(result.dtype()))
+    }
+
+    fn try_shortcut(&self, frame: &mut Frame) -> Result<Outcome> {
+        let call = frame.call;
+        require!(frame.get(self.fusion.subject)?.dtype().is_float(), "its operands are not floats");
+        require!(!call.inputs[self.host_inputs..].iter().flatten().any(Tensor::is_empty), "an operand is empty");
+        // A small weight is kept on the host, and what a run gives in its place is on the device.
+        let mut inputs = self.inputs.iter().zip(call.known);
+        require!(
+            inputs.all(|(id, known)| known.is_some() || !self.assumptions.defaults.contains(id)),
+            "the run has replaced one of its constants"
+        );
+        Ok(match (self.fusion.shortcut)(frame)? {
+            Outcome::Done(result) if result.rank() < self.assumptions.numbers_rank => {
+                Outcome::Declined("a constant has more axes than the result would")
+            }
+            outcome => outcome,
+        })
+    }
+}
+
+fn lost() -> crate::Error {
+    error!(Kernel, "a fused operator lacks one of its values")
+}
+
+/// The values of one run of a fused operator, under the ids that they had when the pattern was matched.
+pub(super) struct Frame<'a> {
+    fused: &'a Fused,
+    call: &'a Call<'a>,
+    results: Vec<(ValueId, Tensor)>,
+}
+
+impl<'a> Frame<'a> {
+    /// One of the pattern's operands, on the call's device.
+    pub fn get(&self, id: ValueId) -> Result<&'a Tensor> {
+        self.call.input(self.position(id, false).ok_or_else(lost)?)
+    }
+
+    pub fn optional(&self, id: Option<ValueId>) -> Result<Option<&'a Tensor>> {
+        id.map(|id| self.get(id)).transpose()
+    }
+
+    /// An operand that its node reads as numbers.
+    pub fn integers(&self, id: ValueId) -> Result<Vec<i64>> {
+        self.call.input(self.position(id, true).ok_or_else(lost)?)?.to_vec()
+    }
+
+    /// The Bool part and the float part of [`Fusion::mask`], where it has them.
+    pub fn masks(&self) -> [Option<&'a Tensor>; 2] {
+        let Some(mask) = &self.fused.fusion.mask else { return [None; 2] };
+        let mut parts = self.call.inputs[self.call.inputs.len() - mask.part_count()..].iter().flatten();
+        mask.parts().map(|is_there| if is_there { parts.next() } else { None })
+    }
+
+    /// Counts, and shows in a trace, that the node or a part of it runs unfused.
+    pub fn report_declined(&self, reason: &'static str) {
+        self.call.device.record_declined_fusion(&self.fused.label, reason);
+    }
+
+    /// Gives a value inside the pattern, for [`Self::run`].
+    pub fn set(&mut self, id: ValueId, tensor: Tensor) {
+        self.results.retain(|&(other, _)| other != id);
+        self.results.push((id, tensor));
+    }
+
+    /// Runs the one node that gave `output`.
+    pub fn run(&self, output: ValueId) -> Result<Tensor> {
+        self.run_step(self.fused.steps.iter().find(|step| step.output == output).ok_or_else(lost)?, false)
+    }
+
+    fn run_step(&self, step: &Step, widens_halves: bool) -> Result<Tensor> {
+        let prepare = |input: &Tensor| match input.dtype() {
+            DType::F16 | DType::BF16 if widens_halves => input.widened(),
+            _ => Ok(input.clone()),
+        };
+        let (mut inputs, mut known) = (Vec::new(), Vec::new());
+        for (index, &id) in step.inputs.iter().enumerate() {
+            let on_host = step.operator.host_inputs.contains(&index);
+            let position = id.and_then(|id| self.position(id, on_host));
+            let result = self.results.iter().find(|(result, _)| Some(*result) == id).map(|(_, tensor)| tensor);
+            inputs.push(result.or_else(|| self.call.optional(position?)).map(prepare).transpose()?);
+            known.push(position.and_then(|position| self.call.known.get(position)?.clone()));
+        }
+        let result = step.operator.run(&Call { inputs: &inputs, known: &known, outputs: 1, ..*self.call })?.pop();
+        result.ok_or_else(lost)?.to_device(self.call.device)
+    }
+
+    fn position(&self, id: ValueId, on_host: bool) -> Option<usize> {
+        let Fused { inputs, host_inputs, .. } = self.fused;
+        (0..inputs.len()).find(|&index| inputs[index] == id && (index < *host_inputs) == on_host)
+    }
+}
