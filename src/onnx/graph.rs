@@ -79,7 +79,7 @@ impl Graph {
         Ok(())
     }
 
-    /// Frees a constant that nothing uses any more. Its memory stays in the device's pool until `Device::trim`.
+    /// Frees a constant that nothing uses any more. Its memory stays in the device's pool until that is trimmed.
     pub fn drop_constant(&mut self, id: ValueId) {
         self.values[id].constant = None;
     }

@@ -118,7 +118,7 @@ impl Folder<'_> {
         // The pool still holds what the node wrote, though that may have been far more than its result.
         if stats.bytes_reserved > SMALL_BYTES as u64 {
             work += stats.bytes_reserved;
-            self.scratch.trim();
+            self.scratch.trim_memory();
         }
         self.work_left = self.work_left.saturating_sub(work);
         Ok(is_folded)

@@ -125,6 +125,6 @@ fn relocate(tensor: Tensor, device: &Device) -> Result<Tensor> {
     }
     let bytes = tensor.to_bytes()?;
     drop(tensor);
-    from.trim();
+    from.trim_memory();
     Tensor::from_bytes(&bytes, &shape, dtype, device)
 }
