@@ -30,6 +30,12 @@ struct Scoring {
         return undefined_rows == ZERO_WEIGHTS && result != result ? infinity() : result;
     }
 
+    // Whether a key's value is left out of the result, since its weight of 0 times a NaN or an infinity would be NaN.
+    // As `skips_hidden_values` in `src/op/attention.rs` says, that is not so for a model's own softmax and product.
+    INLINE bool skips(unsigned mask_start, unsigned query, unsigned key) const {
+        return undefined_rows == ZEROS_IF_HIDDEN && score(mask_start, query, key, 0) == -infinity();
+    }
+
     // exp(score - greatest), which is 0 for a hidden score even when all are. A NaN score stays NaN.
     INLINE float weight(float score, float greatest) const {
         const bool is_zero = score == -infinity() || (undefined_rows == ZERO_WEIGHTS && greatest == infinity());

@@ -38,6 +38,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) attention_decode(unsigned 
         for (int j = 0; j < AHEAD; j++) {
             const float share = scoring.weight(scores[j], most);
             fresh_sum += share;
+            if (share == 0 && scoring.skips(starts.w, query, first + j * TEAMS + team)) continue;
 #pragma unroll
             for (int n = 0; n < N; n++) fresh[n] = fmaf(share, values[j][n], fresh[n]);
         }

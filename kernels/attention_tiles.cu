@@ -95,6 +95,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attention_tiles(unsigne
                 for (int n = 0; n < 4 * ROWS; n++) fresh[n / 4][four][n % 4] = fmaf(left[n / 4][j], right[n % 4], fresh[n / 4][four][n % 4]);
             }
         }
+        // A value that is not finite shows in every query's sums, even where its key is hidden. Then the tile is summed
+        // again, without the hidden keys.
+        float total = 0;
+#pragma unroll
+        for (int n = 0; n < FOURS * 4; n++) total += fresh[0][n / 4][n % 4];
+        if (total - total != 0) {
+#pragma unroll
+            for (int i = 0; i < ROWS; i++) {
+#pragma unroll
+                for (int n = 0; n < FOURS * 4; n++) fresh[i][n / 4][n % 4] = 0;
+#pragma unroll 1
+                for (unsigned key = 0; key < KEYS; key++) {
+                    if (scoring.skips(starts.w, first_query + row + i, first_key + key)) continue;
+#pragma unroll
+                    for (int n = 0; n < FOURS * 4; n++) {
+                        const float value = streamed.at[key][(n / 4 * LANES + lane) * 4 + n % 4];
+                        fresh[i][n / 4][n % 4] = fmaf(weights.at[row + i][key], value, fresh[i][n / 4][n % 4]);
+                    }
+                }
+            }
+        }
 #pragma unroll
         for (int n = 0; n < ROWS * FOURS * 4; n++) {
             const int i = n / 4 / FOURS, four = n / 4 % FOURS;

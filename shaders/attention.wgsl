@@ -3,8 +3,8 @@
 // A workgroup takes a tile of queries and BLOCKS tiles of value columns, and streams the keys a tile at a time.
 // An invocation holds a 4 x 4 block of the scores, and one of each tile of results; its vectors run along a row.
 // Very many keys are cut into parts, each with its own softmax, which `attention_merge` weighs together.
-// The prelude gives BLOCKS, CAUSAL, GUARDED, SCALES_QUERIES, `empty_row`, `record`, the inputs `q`, `k` and `v`, the
-// masks `keep` and `added` if any, and the output `out`.
+// The prelude gives BLOCKS, CAUSAL, GUARDED, SCALES_QUERIES, SKIPS_HIDDEN, `empty_row`, `record`, the inputs
+// `q`, `k` and `v`, the masks `keep` and `added` if any, and the output `out`.
 
 struct Params {
     first_group: u32,
@@ -101,6 +101,42 @@ fn maxima(a: vec4<T>, b: vec4<T>) -> vec4<T> {
     return vec4(maximum_float(a.x, b.x), maximum_float(a.y, b.y), maximum_float(a.z, b.z), maximum_float(a.w, b.w));
 }
 
+// A query's `shares` of the `values` of the four keys from `key` on. If SKIPS_HIDDEN, a hidden key's value is left out,
+// since its share of 0 times a NaN or an infinity would be NaN.
+fn seen_values(job: Job, query: u32, key: u32, shares: vec4<T>, values: Block) -> vec4<T> {
+    if !SKIPS_HIDDEN {
+        return plus_row_product(vec4<T>(), shares, values);
+    }
+    let scores = masked_four(job, query, key, vec4<T>());
+    return plus_row_product(vec4<T>(), shares, Block(
+        select(values[0], vec4<T>(), is_hidden(scores.x)),
+        select(values[1], vec4<T>(), is_hidden(scores.y)),
+        select(values[2], vec4<T>(), is_hidden(scores.z)),
+        select(values[3], vec4<T>(), is_hidden(scores.w)),
+    ));
+}
+
+// This invocation's block of the staged weights times the staged values, which are those of the keys from `key` on.
+fn staged_values(job: Job, local: u32, key: u32) -> Block {
+    var sums = slab_product(local, true, false);
+    // A value that is not finite shows in every query's sums. Only then is it worth reading the mask again.
+    if SKIPS_HIDDEN && !is_finite_sum(sums[0]) {
+        let query = job.query + local / SIDE * 4u;
+        sums = Block();
+        for (var inner = 0u; inner < DEPTH; inner += 4u) {
+            let shares = staged_left(local, inner);
+            let values = staged_right(local, inner);
+            sums = block_sum(sums, Block(
+                seen_values(job, query, key + inner, shares[0], values),
+                seen_values(job, query + 1u, key + inner, shares[1], values),
+                seen_values(job, query + 2u, key + inner, shares[2], values),
+                seen_values(job, query + 3u, key + inner, shares[3], values),
+            ));
+        }
+    }
+    return sums;
+}
+
 // One value for each of an invocation's four queries, shared with the others that have those queries.
 var<workgroup> shared_by_row: array<vec4<T>, GROUP>;
 
@@ -122,7 +158,7 @@ fn add_values(job: Job, local: u32, column: u32, weights: Block, results: ptr<fu
                 right_slab[vector.at] = load4_v(four.at, four.step, four.count);
             }
             workgroupBarrier();
-            (*results)[block] = block_sum((*results)[block], slab_product(local, true, false));
+            (*results)[block] = block_sum((*results)[block], staged_values(job, local, job.key + start));
             workgroupBarrier();
         }
     }

@@ -30,7 +30,7 @@ fn value_four(job: Job, key: u32, column: u32) -> vec4<T> {
 
 fn weighted_values(job: Job, key: u32, column: u32, shares: vec4<T>) -> vec4<T> {
     let rows = Block(value_four(job, key, column), value_four(job, key + 1u, column), value_four(job, key + 2u, column), value_four(job, key + 3u, column));
-    return plus_row_product(vec4<T>(), shares, rows);
+    return seen_values(job, job.query, key, shares, rows);
 }
 
 // The sum over the members of this rank in every team.

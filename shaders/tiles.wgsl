@@ -32,14 +32,23 @@ fn slab_vector(index: u32, along_inner: bool) -> SlabVector {
     return SlabVector(index % SIDE * 4u, inner, inner * SLAB_ROW + index % SIDE);
 }
 
+// The blocks that this invocation multiplies at four inner positions, as they were staged.
+fn staged_left(local: u32, inner: u32) -> Block {
+    let l = inner * SLAB_ROW + local / SIDE;
+    return Block(left_slab[l], left_slab[l + SLAB_ROW], left_slab[l + 2u * SLAB_ROW], left_slab[l + 3u * SLAB_ROW]);
+}
+
+fn staged_right(local: u32, inner: u32) -> Block {
+    let r = inner * SLAB_ROW + local % SIDE;
+    return Block(right_slab[r], right_slab[r + SLAB_ROW], right_slab[r + 2u * SLAB_ROW], right_slab[r + 3u * SLAB_ROW]);
+}
+
 // This invocation's block of the staged slabs' product, as four rows.
 fn slab_product(local: u32, left_inner: bool, right_inner: bool) -> Block {
     var sum = Block();
     for (var inner = 0u; inner < DEPTH; inner += 4u) {
-        let l = inner * SLAB_ROW + local / SIDE;
-        let r = inner * SLAB_ROW + local % SIDE;
-        var left = Block(left_slab[l], left_slab[l + SLAB_ROW], left_slab[l + 2u * SLAB_ROW], left_slab[l + 3u * SLAB_ROW]);
-        var right = Block(right_slab[r], right_slab[r + SLAB_ROW], right_slab[r + 2u * SLAB_ROW], right_slab[r + 3u * SLAB_ROW]);
+        var left = staged_left(local, inner);
+        var right = staged_right(local, inner);
         if !left_inner {
             left = turned(left);
         }

@@ -61,6 +61,12 @@ impl Attention {
         Self { causal, scale, query_scale: 1.0, fill: f64::NEG_INFINITY, undefined_rows: UndefinedRows::ZerosIfHidden }
     }
 
+    /// Whether the value of a key that the mask or the causal order hides is left out, and not multiplied by a weight of 0.
+    /// That is so for `Tensor::attention`. A softmax and a product that a model writes out give NaN for such a value.
+    pub fn skips_hidden_values(&self) -> bool {
+        self.undefined_rows == UndefinedRows::ZerosIfHidden
+    }
+
     /// Two masks must be contiguous and have one shape.
     pub fn into_op(self, [q, k, v]: [&Spec; 3], masks: &[&Spec]) -> Result<Op> {
         q.expect_float(NAME)?;
@@ -139,6 +145,7 @@ impl Attention {
         let blocks = v.count().div_ceil(TILE).next_power_of_two().min(4);
         let column_groups = v.count().div_ceil(blocks * TILE);
         let tuning = plan.limits.tuning_for(dtype);
+        let skips_hidden = self.skips_hidden_values() && (self.causal || mask.is_some());
         // Either shader has SIDE x SIDE invocations, and takes TILE keys at a step.
         let (launch, groups, part_steps, key_work) = match tuning.decode {
             Style::Barriers | Style::Subgroups if q.count() <= FEW_QUERIES => {
@@ -155,7 +162,9 @@ impl Attention {
             }
             _ => {
                 let groups = matrices.len() * q.count().div_ceil(TILE) * column_groups;
-                let step_iterations = (q.len().div_ceil(DEPTH) + blocks * TILE / DEPTH + 3) * SLAB_ITERATIONS;
+                let value_slabs = blocks * TILE / DEPTH;
+                let step_iterations = (q.len().div_ceil(DEPTH) + value_slabs + 3) * SLAB_ITERATIONS
+                    + if skips_hidden { value_slabs * (DEPTH / 4 + 1) } else { 0 };
                 let key_work = TILE * (q.len() + blocks * TILE + 32);
                 (Launch::new(&FILE, "attention"), groups, LOOP_BUDGET / step_iterations, key_work as u64)
             }
@@ -196,6 +205,7 @@ impl Attention {
             .flag("SCALES_QUERIES", self.query_scale != 1.0)
             .constant("BLOCKS", blocks)
             .flag("CAUSAL", self.causal)
+            .flag("SKIPS_HIDDEN", skips_hidden)
             .optional_input("keep", keep, DType::Bool)
             .optional_input("added", added, dtype)
             .define(Def::Forward("record", if parts == 1 { "record_nothing" } else { "record_part" }))

@@ -39,7 +39,7 @@ impl Tensor {
     /// `softmax(q kᵀ · scale) v`, for tensors of `[batch, heads, length, size]`, without storing the scores.
     ///
     /// `k` and `v` may have fewer heads, each of which then serves a group of query heads. A query that may attend
-    /// to nothing gives zeros.
+    /// to nothing gives zeros. The value of a hidden key never reaches the result, even if it is NaN.
     ///
     /// ```
     /// # use wgtensor::{Attention, DType, Device, Tensor};

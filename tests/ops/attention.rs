@@ -3,7 +3,7 @@
 use wgtensor::{Attention, DType, ErrorKind, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
+use crate::support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 
 /// Batch, query heads, key heads, queries, keys, head size, value size.
 #[rustfmt::skip]
@@ -19,6 +19,7 @@ const SIZES: [[usize; 7]; 24] = [
 pub fn register(suite: &mut Suite) {
     conform(suite, "attention", SIZES, attention);
     tests_on!(suite, Target::ALL;
+        a_value_that_is_not_finite_spoils_only_the_queries_that_see_it,
         the_last_of_very_many_keys_counts,
         attention_neither_copies_grouped_keys_nor_stores_the_scores,
     );
@@ -82,11 +83,42 @@ pub fn reference([q, k, v]: [&Array; 3], mask: Option<&Array>, causal: bool, sca
         let weights: Vec<f64> = scores.iter().map(|score| (score - top).exp()).collect();
         let total = Sum::of(weights.iter().copied()).total().max(f64::MIN_POSITIVE);
         values.extend((0..value_size).map(|i| {
-            let sum = Sum::of((0..keys).map(|key| weights[key] / total * v.at(&[batch, shared, key, i]).float()));
+            let seen = (0..keys).filter(|&key| scores[key] != f64::NEG_INFINITY);
+            let sum = Sum::of(seen.map(|key| weights[key] / total * v.at(&[batch, shared, key, i]).float()));
             Want::scaled(sum.total(), sum.magnitude * (1.0 + largest_terms))
         }));
     });
     Array { dtype: q.dtype, shape: vec![q.shape[0], q.shape[1], queries, value_size], values }
+}
+
+/// The sizes reach the kernels for few queries and for tiles, and the ones that split the keys.
+fn a_value_that_is_not_finite_spoils_only_the_queries_that_see_it(target: Target) -> Outcome {
+    let (device, mut rng) = (target.open()?, Rng::seeded("hidden values"));
+    let sizes = [[3, 300], [70, 70]].into_iter().chain(is_full_run().then_some([9, 20_000]));
+    for ([queries, keys], mask) in
+        sizes.flat_map(|size| [None, Some(DType::Bool), Some(DType::F32)].map(|mask| (size, mask)))
+    {
+        let shapes = [[1, 2, queries, 8], [1, 1, keys, 8], [1, 1, keys, 40]];
+        let [q, k, mut v] = shapes.map(|shape| Values::FINITE.array(DType::F32, &shape, &mut rng));
+        for (key, column, value) in [(keys - 1, 0, f64::NAN), (keys - 2, 5, f64::INFINITY), (40, 39, f64::NEG_INFINITY)]
+        {
+            v.values[key * 40 + column] = Num::Float(value);
+        }
+        // The first query sees nothing, and the others a half of the keys.
+        let mask = mask.map(|dtype| {
+            Array::from_fn(dtype, &[queries, keys], |at| match (at[0] > 0 && (at[0] + at[1]) % 2 == 0, dtype) {
+                (attends, DType::Bool) => attends.into(),
+                (attends, _) => Num::Float(if attends { 0.5 } else { f64::NEG_INFINITY }),
+            })
+        });
+        let placed = mask.as_ref().map(|mask| mask.upload(&device)).transpose()?;
+        let options = placed.iter().fold(Attention::default().causal(mask.is_none()), Attention::mask);
+        let result = q.upload(&device)?.attention(&k.upload(&device)?, &v.upload(&device)?, options)?;
+        let expected = reference([&q, &k, &v], mask.as_ref(), mask.is_none(), None);
+        let what = format!("{queries} queries, the mask {:?}", mask.map(|mask| mask.dtype));
+        assert_within(&what, &result, &expected, Contract::of("attention").tolerance)?;
+    }
+    Ok(())
 }
 
 fn the_last_of_very_many_keys_counts(target: Target) -> Outcome {

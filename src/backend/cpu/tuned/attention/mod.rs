@@ -4,6 +4,7 @@
 //! its heads' first queries, then their second ones, and so on.
 
 mod few_rows;
+mod hidden;
 mod operands;
 mod parts;
 mod streaming;
@@ -44,6 +45,8 @@ pub(super) struct Attention<'a> {
     pub query_scale: f32,
     pub causal: bool,
     pub undefined_rows: UndefinedRows,
+    /// As [`crate::op::Attention::skips_hidden_values`]. There is then at most one mask, and `query_scale` is 1.
+    pub skips_hidden_values: bool,
     /// Groups differ only in where their matrices start.
     pub group: &'a (dyn Fn(usize) -> Group + Sync),
     /// Lends this many bytes, aligned to a cache line, until the op ends.
@@ -195,11 +198,14 @@ impl Job<'_> {
     /// Writes one row's weighted sum of values.
     ///
     /// # Safety
-    /// The group has that row, which nothing else uses, and `weighted` is padded to whole vectors.
+    /// The group has that row, which nothing else uses, and `weighted` is scratch that is padded to whole vectors.
     #[inline(always)]
-    unsafe fn deliver<V: Vector>(&self, isa: Isa, place: Place, weighted: *const f32, totals: Totals) {
+    unsafe fn deliver<V: Vector>(&self, isa: Isa, place: Place, weighted: *mut f32, mut totals: Totals) {
         // SAFETY: the contract is the same.
         unsafe {
+            if self.may_be_spoiled::<V>(weighted, totals) {
+                totals = self.attend_to_seen_keys(isa, place, weighted);
+            }
             if self.is_partial {
                 parts::record(self.group.output.row(place), weighted, self.attention.value_size, totals)
             } else {

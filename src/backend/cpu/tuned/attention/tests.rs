@@ -89,6 +89,7 @@ impl Case {
             query_scale: 1.0,
             causal: self.causal,
             undefined_rows: UndefinedRows::ZerosIfHidden,
+            skips_hidden_values: true,
             group: &group,
             temporary: &|bytes| {
                 let mut temporary = temporary.lock().unwrap();
@@ -121,8 +122,8 @@ impl Case {
         let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let weights: Vec<_> = scores.iter().map(|score| (score - greatest).exp()).collect();
         let value = |column| {
-            let terms =
-                weights.iter().enumerate().map(|(key, weight)| weight * self.v.get(head / self.group, key, column));
+            let seen = weights.iter().enumerate().filter(|&(key, _)| scores[key] != f64::NEG_INFINITY);
+            let terms = seen.map(|(key, weight)| weight * self.v.get(head / self.group, key, column));
             terms.sum::<f64>() / weights.iter().sum::<f64>()
         };
         (0..self.sizes[3]).map(value).collect()
@@ -225,6 +226,18 @@ fn a_nan_key_spoils_only_the_queries_that_see_it() {
         for (masking, causal) in [(Masking::Keep(1), false), (Masking::None, true)] {
             let mut case = Case::new([queries, 30, 8, 8], Order::Rows, masking, causal);
             case.k.set([([0, 29, 3], f32::NAN)]);
+            case.check();
+        }
+    }
+}
+
+#[test]
+fn a_value_that_is_not_finite_spoils_only_the_queries_that_see_it() {
+    for (queries, keys, order) in [(2, 30, Order::Rows), (2, 300, Order::Rows), (20, 300, Order::Scattered)] {
+        for (masking, causal) in [(Masking::Keep(1), false), (Masking::Added(order), false), (Masking::None, true)] {
+            let mut case = Case::new([queries, keys, 19, 21], order, masking, causal);
+            case.v.set([([0, keys - 1, 3], f32::NAN), ([0, 7, 20], f32::INFINITY)]);
+            case.added.set([([0, 0, keys - 1], f32::NEG_INFINITY), ([1, 1, 7], f32::NEG_INFINITY)]);
             case.check();
         }
     }

@@ -46,6 +46,7 @@ impl Call<'_> {
             query_scale: family.query_scale as f32,
             causal: family.causal,
             undefined_rows: family.undefined_rows,
+            skips_hidden_values: family.skips_hidden_values(),
             group: &group,
             temporary: &|bytes| self.temporary(bytes),
         };
