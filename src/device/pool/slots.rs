@@ -166,7 +166,10 @@ impl Call<'_> {
         let Some(deadlock) = self.find_deadlock(state, refused, stall) else {
             return Ok(None);
         };
-        self.own_entry(state).into_iter().for_each(|caller| caller.deadlock = Some(deadlock.clone()));
+        // The copies that this item refuses may still serve the other items of its `map`.
+        if let Some(caller) = self.own_entry(state).filter(|_| refused.is_empty()) {
+            caller.deadlock = Some(deadlock.clone());
+        }
         Err(deadlock)
     }
 
