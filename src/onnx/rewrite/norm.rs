@@ -1,6 +1,8 @@
 //! Recognises layer norm and RMS norm, written out: `[+ bias] [* weight] [Cast] (n / Sqrt(mean(n²) + eps))`.
 //!
 //! For RMS norm `n` is `x`, and for layer norm it is `x - mean(x)`. With the outer cast, `x` is a cast too.
+//!
+//! In a half type the squares overflow, so there it also takes a norm with no epsilon, and one with a sum for the mean.
 
 use super::fused::Frame;
 use super::fusion::{Fusion, Outcome, broadcasts_to, require};
@@ -14,6 +16,8 @@ struct Norm {
     /// Sorted.
     axes: Vec<i64>,
     centred: bool,
+    /// The squares are summed, not averaged.
+    sums: bool,
     eps: f64,
     weight: Option<ValueId>,
     bias: Option<ValueId>,
@@ -53,9 +57,12 @@ fn bare(found: &mut Match, value: ValueId) -> Option<Norm> {
         found.attempt(|found| {
             let cast = found.float_cast(value);
             let (numerator, spread) = divided_by_root(found, cast.map_or(value, |(normal, _)| normal))?;
-            let (variance, eps) =
-                found.commuted(spread, "Add", |found, variance, eps| Some((variance, found.number(eps)?)))?;
-            let (square, axes) = mean(found, variance)?;
+            let is_half = found.half_dtype(spread).is_some();
+            let with_eps = found.commuted(spread, "Add", |found, variance, eps| Some((variance, found.number(eps)?)));
+            let (variance, eps) = with_eps.or(is_half.then_some((spread, 0.0)))?;
+            let summed = found.attempt(|found| reduced(found, variance, "ReduceSum").filter(|_| is_half));
+            let sums = summed.is_some();
+            let (square, axes) = summed.or_else(|| reduced(found, variance, "ReduceMean"))?;
             // Exporters may compute the same operand twice, once for each of its uses.
             let mut operands = vec![numerator, squared(found, square)?];
             if centred {
@@ -69,7 +76,16 @@ fn bare(found: &mut Match, value: ValueId) -> Option<Norm> {
                 }
                 None => (common(operands.into_iter().map(Some))?, None),
             };
-            (!centred || found.is_sealed()).then_some(Norm { x, axes, centred, eps, weight: None, bias: None, casts })
+            (!centred || found.is_sealed()).then_some(Norm {
+                x,
+                axes,
+                centred,
+                sums,
+                eps,
+                weight: None,
+                bias: None,
+                casts,
+            })
         })
     })
 }
@@ -107,14 +123,13 @@ fn squared(found: &mut Match, value: ValueId) -> Option<ValueId> {
 /// `a` and `b`, of `a - mean(b)` over these axes.
 fn centred_from(found: &mut Match, value: ValueId, axes: &[i64]) -> Option<[ValueId; 2]> {
     let [a, average] = found.inputs(value, "Sub")?;
-    mean(found, average).filter(|(_, given)| given == axes).map(|(b, _)| [a, b])
+    reduced(found, average, "ReduceMean").filter(|(_, given)| given == axes).map(|(b, _)| [a, b])
 }
 
-/// The operand and the sorted axes of a `ReduceMean` that keeps them.
-fn mean(found: &mut Match, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
-    let node = found
-        .node(value, "ReduceMean")
-        .filter(|node| node.attributes.flag_or("keepdims", true).is_ok_and(|keep| keep))?;
+/// The operand and the sorted axes of a reduction that keeps them.
+fn reduced(found: &mut Match, value: ValueId, op_type: &str) -> Option<(ValueId, Vec<i64>)> {
+    let node =
+        found.node(value, op_type).filter(|node| node.attributes.flag_or("keepdims", true).is_ok_and(|keep| keep))?;
     let (operand, mut axes) = match node.inputs[..] {
         [operand] => (operand?, node.attributes.ints("axes").ok()?.filter(|axes| axes.len() <= MAX_RANK)?.to_vec()),
         [operand, axes] => (operand?, found.constant(axes?, MAX_RANK)?.to_vec().ok()?),
@@ -127,6 +142,7 @@ fn mean(found: &mut Match, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
 impl Norm {
     fn run(&self, frame: &Frame) -> Result<Outcome> {
         let (x, weight, bias) = (frame.get(self.x)?, frame.optional(self.weight)?, frame.optional(self.bias)?);
+        require!(!self.sums, "the norm divides by a sum of squares, not by their mean");
         let is_trailing = |(depth, &axis): (usize, &i64)| is_trailing_axis(axis, depth, x.rank());
         require!(self.axes.iter().rev().enumerate().all(is_trailing), "the norm is not over the last axes");
         require!(

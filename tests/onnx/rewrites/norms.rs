@@ -4,7 +4,7 @@ use wgtensor::DType::{F16, F32};
 use wgtensor::half::f16;
 
 use super::Checker;
-use super::Launches::{Only, With, Without};
+use super::Launches::{Declined, Only, With, Without};
 use super::net::{Array, Value, array};
 use crate::kit::TWO_DEVICES;
 use crate::support::{Outcome, Suite, Target, tests, tests_on};
@@ -67,6 +67,15 @@ fn an_f16_norm_written_out_does_not_overflow(target: Target) -> Outcome {
             x / (square(x).mean(&[-1]) + 1e-6).op("Sqrt") * net.constant(Array::from_elem(weight_shape, 2.0), F16)
         });
     }
+    checker.check(With("rms_norm"), |net| {
+        let x = net.input_of(array(&[800.0, -800.0], &[2]), F16);
+        x / (x * x).mean(&[-1]).op("Sqrt")
+    });
+    checker.check(Declined("sum of squares"), |net| {
+        let x = net.input_of(array(&[600.0, -800.0], &[2]), F16);
+        let sum = (x * x).node("ReduceSum", &[net.integers(&[-1])], array(&[1e6], &[1]), |node| node);
+        x / (sum + 1e-6).op("Sqrt")
+    });
     checker.finish()
 }
 
