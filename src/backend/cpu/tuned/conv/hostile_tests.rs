@@ -81,3 +81,27 @@ fn winograd_keeps_within_its_bound_on_hostile_data() {
         case.check_within(winograd::MAX_ERROR.into(), &format!("seed {seed}"));
     }
 }
+
+/// The guard looks for repeats only one and two channels back. Here the weights repeat every three and cancel in the
+/// second half, and the pixels that lie just outside some windows are far larger than the rest.
+#[test]
+fn winograd_keeps_within_its_bound_on_many_channels_that_repeat() {
+    for channels in [1024, 2688] {
+        let mut dice = Dice(channels as u64);
+        for gain in [100.0, 300.0, 500.0, 800.0] {
+            let mut case = Case::new([1, channels, 16], [FLAT, same(SIDE), same(SIDE)], false, 0);
+            assert_eq!(winograd::suits(&case.geometry), channels == 1024, "{:?}", case.geometry);
+            let (periods, pixels, half) = (dice.many(16 * 3), dice.many(SIDE * SIDE), channels / 2);
+            for (at, weight) in case.weight.iter_mut().enumerate() {
+                let (filter, channel) = (at / 9 / channels, at / 9 % channels);
+                let sign = if channel < half { 1.0 } else { -1.0 };
+                *weight = sign * (0.9 + 0.1 * periods[3 * filter + channel % half % 3]);
+            }
+            for (at, input) in case.input.iter_mut().enumerate() {
+                let is_large = at % 4 == 3 && at / SIDE % 4 == 3;
+                *input = (0.75 + 0.25 * pixels[at % (SIDE * SIDE)]) * if is_large { gain } else { 1.0 };
+            }
+            case.check_within(winograd::MAX_ERROR.into(), &format!("{channels} channels, a gain of {gain}"));
+        }
+    }
+}

@@ -47,8 +47,12 @@ const WEIGHT_COST: usize = 5;
 /// Transforming a tile's inputs or outputs takes about as long as multiplying them by this many filters or channels.
 const TILE_COST: usize = 6;
 
+/// The guard's estimate holds up to here. Weights that repeat with a period of three channels passed its bound at 2,688.
+const MAX_CHANNELS: usize = 1024;
+const _: () = assert!(MAX_CHANNELS * TILE_ROWS <= UNIT_CHANNELS);
+
 fn takes_channels(channels: usize) -> bool {
-    channels * TAPS > op::Conv::PLAIN_TERMS && channels * TILE_ROWS <= UNIT_CHANNELS
+    channels * TAPS > op::Conv::PLAIN_TERMS && channels <= MAX_CHANNELS
 }
 
 /// The floats that the panels of a weight's view must have to spare, in case the method is used with them.
