@@ -118,21 +118,28 @@ fn seen_values(job: Job, query: u32, key: u32, shares: vec4<T>, values: Block) -
 
 // This invocation's block of the staged weights times the staged values, which are those of the keys from `key` on.
 fn staged_values(job: Job, local: u32, key: u32) -> Block {
-    var sums = slab_product(local, true, false);
+    let sums = slab_product(local, true, false);
     // A value that is not finite shows in every query's sums. Only then is it worth reading the mask again.
     if SKIPS_HIDDEN && !is_finite_sum(sums[0]) {
-        let query = job.query + local / SIDE * 4u;
-        sums = Block();
-        for (var inner = 0u; inner < DEPTH; inner += 4u) {
-            let shares = staged_left(local, inner);
-            let values = staged_right(local, inner);
-            sums = block_sum(sums, Block(
-                seen_values(job, query, key + inner, shares[0], values),
-                seen_values(job, query + 1u, key + inner, shares[1], values),
-                seen_values(job, query + 2u, key + inner, shares[2], values),
-                seen_values(job, query + 3u, key + inner, shares[3], values),
-            ));
-        }
+        return staged_seen_values(job, local, key);
+    }
+    return sums;
+}
+
+// The same without the values of hidden keys. Written inside that branch, this loop's counter would count as depending
+// on data, and the whole shader would keep wgpu's bounds checks.
+fn staged_seen_values(job: Job, local: u32, key: u32) -> Block {
+    let query = job.query + local / SIDE * 4u;
+    var sums = Block();
+    for (var inner = 0u; inner < DEPTH; inner += 4u) {
+        let shares = staged_left(local, inner);
+        let values = staged_right(local, inner);
+        sums = block_sum(sums, Block(
+            seen_values(job, query, key + inner, shares[0], values),
+            seen_values(job, query + 1u, key + inner, shares[1], values),
+            seen_values(job, query + 2u, key + inner, shares[2], values),
+            seen_values(job, query + 3u, key + inner, shares[3], values),
+        ));
     }
     return sums;
 }
