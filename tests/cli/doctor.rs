@@ -192,10 +192,14 @@ fn a_variable_that_hides_the_gpu_is_named() -> Outcome {
 fn a_working_cuda_names_its_driver_and_has_no_problem() -> Outcome {
     let report = report(&Machine::NO_DRIVER.with_cuda()?)?;
     let library = standin::driver()?.join("libcuda.so.1");
+    let details = &report["apis"][0]["details"];
     assert_eq!(
         report["apis"][0],
-        json!({"api": "cuda", "usable": true, "problem": null, "fix": null, "library": library})
+        json!({"api": "cuda", "usable": true, "problem": null, "fix": null, "library": library, "details": details})
     );
+    assert_eq!(keys(details), "clock cublas nvrtc uploads");
+    assert_says(details["nvrtc"].as_str().unwrap(), &[&standin::nvrtc(12)?.to_string_lossy(), "version 12.9"]);
+    assert_says(details["cublas"].as_str().unwrap(), &["was not found", "pip install"]);
     assert_eq!(report["selected"], "cuda:0");
     Ok(())
 }
