@@ -1,30 +1,26 @@
-//! Times every candidate for each column of the table of shader variants, and prints the row that a wgpu device should have.
+//! Times every candidate for each column of the tuning table, and prints the row that a wgpu device should have.
 //!
-//! `cargo bench --bench tune -- [SELECTOR] [COLUMN...] [--seconds=N]`. A candidate runs in a process of its own, which is
-//! given its row in `WGTENSOR_TUNING`, so one that crashes its driver loses only itself. Every result is held to the CPU's.
-//! With `--seconds` it ends in that time, and names the candidates that it left out.
-
-#[allow(dead_code)]
-#[path = "../src/op/tuning.rs"]
-mod tuning;
+//! `cargo bench --bench tune -- [SELECTOR] [COLUMN...] [--seconds=N]`. Each candidate runs in a child process that gets
+//! its row from `WGTENSOR_TUNING`, so a candidate that crashes the driver does not end the sweep. Every result is checked
+//! against the CPU's. With `--seconds`, the sweep ends within that time and lists the candidates that it left out.
 
 use std::error::Error;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use tuning::Form;
 use wgtensor::testing::check_close;
+use wgtensor::tuning::{self, Class, ShapeClass};
 use wgtensor::{Api, Attention, Conv, DType, Device, DeviceKind, Tensor};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// In a child, the column whose cases it times.
-const ORDER: &str = "TUNE_BENCH_COLUMN";
+/// The variable that tells a child process which column's cases to time.
+const COLUMN_VARIABLE: &str = "TUNE_BENCH_COLUMN";
 /// What a child prints in place of its times when the adapter lacks a feature that the candidate needs.
 const UNSUPPORTED: &str = "unsupported";
-/// A candidate that takes longer counts as hung, on a GPU and on a software adapter.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(300)];
-/// A software adapter would take minutes over the others.
+/// A candidate that takes longer than this counts as hung. The first is for a GPU, the second for a software adapter.
+const TIMEOUTS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(300)];
+/// A software adapter runs only this many of a column's cases, since the later ones would take it minutes.
 const SOFTWARE_CASES: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +29,7 @@ enum Case {
     Matmul([usize; 4]),
     /// Rows, inner size and outputs, and the weight's dtype.
     Linear([usize; 3], DType),
-    /// 3 x 3, with this many channels in and out, on a square of this side.
+    /// A 3 x 3 convolution with this many channels in and out, on a square of this side.
     Conv(usize, usize),
     /// One query in each head: heads, key heads, keys and head size.
     Decode([usize; 4], DType),
@@ -46,7 +42,7 @@ enum Case {
     Subnormals,
 }
 
-/// The cheapest come first.
+/// The cases that decide a column, cheapest first.
 #[rustfmt::skip]
 fn cases(column: &str) -> Vec<Case> {
     use Case::*;
@@ -101,16 +97,17 @@ impl Case {
 
     /// The column that picks its kernel, if it is a product.
     fn column(self) -> Option<&'static str> {
-        let form = match self {
-            Self::Matmul([batch, m, k, n]) => Form::of(batch, [m, k, n]),
-            Self::Linear(sizes, _) => Form::of(1, sizes),
-            Self::Conv(channels, side) => Form::of(1, [channels, 9 * channels, side * side]),
+        let class = match self {
+            Self::Matmul([batch, m, k, n]) => ShapeClass::of(batch, [m, k, n]),
+            Self::Linear(sizes, _) => ShapeClass::of(1, sizes),
+            Self::Conv(channels, side) => ShapeClass::of(1, [channels, 9 * channels, side * side]),
             _ => return None,
         };
-        Some(Form::NAMES[form as usize])
+        Some(ShapeClass::NAMES[class as usize])
     }
 
-    /// Milliseconds for one run, of as many in a row as hide the wait for the device.
+    /// Checks the result, and returns the milliseconds for one run. On a GPU, eight runs are queued together to
+    /// amortise the wait for the device.
     fn time(self, device: &Device) -> wgtensor::Result<f64> {
         let inputs = self.inputs(device)?;
         let on_cpu: wgtensor::Result<Vec<Tensor>> = inputs.iter().map(|x| x.to_device(&Device::cpu())).collect();
@@ -125,7 +122,8 @@ impl Case {
 }
 
 fn main() -> Result<()> {
-    let columns = tuning::columns();
+    // Every class of wgpu adapter has the same columns.
+    let columns = Class::Discrete.columns();
     let arguments = std::env::args().skip(1).filter(|argument| !argument.starts_with('-'));
     let (named, selectors): (Vec<String>, Vec<String>) =
         arguments.partition(|argument| columns.iter().any(|column| column.0 == argument));
@@ -137,7 +135,7 @@ fn main() -> Result<()> {
         let most = if device.info().kind == DeviceKind::Software { SOFTWARE_CASES } else { usize::MAX };
         Vec::from_iter(cases(column).into_iter().take(most))
     };
-    if let Ok(column) = std::env::var(ORDER) {
+    if let Ok(column) = std::env::var(COLUMN_VARIABLE) {
         match opened {
             Err(error) if error.to_string().contains(tuning::VARIABLE) => println!("{UNSUPPORTED}"),
             other => {
@@ -156,19 +154,26 @@ fn main() -> Result<()> {
     let deadline = seconds.transpose()?.map(|seconds| Instant::now() + Duration::from_secs(seconds));
     let columns = Vec::from_iter(columns.iter().filter(|it| named.is_empty() || named.iter().any(|name| name == it.0)));
     let total: usize = columns.iter().map(|column| column.1.len()).sum();
-    let patience = PATIENCE[usize::from(device.info().kind == DeviceKind::Software)];
+    let timeout = TIMEOUTS[usize::from(device.info().kind == DeviceKind::Software)];
     let mut sweep =
-        Sweep { selector, deadline, patience, untried: total, row: Vec::new(), failures: 0, left_out: Vec::new() };
+        Sweep { selector, deadline, timeout, untried: total, row: Vec::new(), failures: 0, left_out: Vec::new() };
     for (column, values) in columns {
         let cases = cases_on(&device, column);
-        if let Some(case) = cases.iter().find(|case| Form::NAMES.contains(column) && case.column() != Some(column)) {
+        if let Some(case) =
+            cases.iter().find(|case| ShapeClass::NAMES.contains(column) && case.column() != Some(column))
+        {
             return Err(format!("{case:?} is not picked by the column {column}").into());
         }
         println!("\n{column}: {cases:?}");
         sweep.settle(column, values);
     }
     let Sweep { row, failures, left_out, .. } = sweep;
-    println!("\nThe {} row of TABLE in src/op/tuning.rs should say:\n{}", device.info().kind, row.join(", "));
+    println!(
+        "\nThe fastest cells, for {} or the {} row in src/op/tuning.rs:\n{}",
+        tuning::VARIABLE,
+        device.info().kind,
+        row.join(",")
+    );
     if !left_out.is_empty() {
         println!("\nLeft out for time: {}", left_out.join(", "));
     }
@@ -184,10 +189,10 @@ fn main() -> Result<()> {
 struct Sweep {
     selector: String,
     deadline: Option<Instant>,
-    patience: Duration,
-    /// The candidates of the columns that are still to come.
+    timeout: Duration,
+    /// The number of candidates in the columns that are still to be timed.
     untried: usize,
-    /// The cells that are settled, with which the later columns are timed.
+    /// The cells chosen so far. Later columns are timed with these in place.
     row: Vec<String>,
     failures: usize,
     left_out: Vec<String>,
@@ -202,11 +207,11 @@ enum Outcome {
 
 impl Sweep {
     /// Prints the times of each value of a column, and adds the fastest to the row if none was left out.
-    fn settle(&mut self, column: &str, values: &[&str]) {
+    fn settle(&mut self, column: &str, values: &[String]) {
         let (start, left_out_before) = (Instant::now(), self.left_out.len());
-        let mut timed: Vec<(&str, Vec<f64>)> = values.iter().map(|&value| (value, Vec::new())).collect();
+        let mut timed: Vec<(&str, Vec<f64>)> = values.iter().map(|value| (value.as_str(), Vec::new())).collect();
         timed.retain_mut(|(value, best)| self.improve(column, value, best));
-        // A second turn, of which each case keeps its better time, is taken only if every later candidate gets a first.
+        // A second round reduces noise. It is run only if that leaves time for a first round of every later candidate.
         let needed = start.elapsed() / values.len() as u32 * self.untried as u32;
         self.untried -= values.len();
         if self.deadline.is_none_or(|deadline| Instant::now() + 2 * needed < deadline) {
@@ -223,7 +228,7 @@ impl Sweep {
         }
     }
 
-    /// Runs a candidate, keeps each case's best time, and tells whether it is still in the running.
+    /// Runs a candidate, and keeps each case's best time. Returns `false` if the candidate is out of the sweep.
     fn improve(&mut self, column: &str, value: &str, best: &mut Vec<f64>) -> bool {
         match self.run(column, value) {
             Ok(Outcome::Times(times)) => {
@@ -249,11 +254,11 @@ impl Sweep {
             return Ok(Outcome::OutOfTime);
         }
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg(&self.selector).env(ORDER, column);
+        command.arg(&self.selector).env(COLUMN_VARIABLE, column);
         command.env(tuning::VARIABLE, format!("{},{column}={value}", self.row.join(",")));
         let mut child = command.stdout(Stdio::piped()).spawn()?;
         while child.try_wait()?.is_none() {
-            if is_late() || start.elapsed() > self.patience {
+            if is_late() || start.elapsed() > self.timeout {
                 child.kill()?;
                 return if is_late() { Ok(Outcome::OutOfTime) } else { Err("it hung".into()) };
             }

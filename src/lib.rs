@@ -91,6 +91,8 @@ pub use device::{
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Axes, INFER};
+#[doc(hidden)]
+pub use op::tuning;
 pub use scalar::Scalar;
 pub use tensor::{Attention, Conv, Kernel, Launch, Operand, PadMode, PerAxis, Pool, Resize, Rope, Tensor, Timing};
 #[cfg(feature = "wgpu-31")]

@@ -6,7 +6,7 @@ use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::TEAMS;
 use super::tiles::{BLOCKS, DEPTH, LOOP_BUDGET, Lines, SLAB_ITERATIONS, TILES};
-use super::tuning::Style;
+use super::tuning::TeamVariant;
 use super::{Kind, Launch, Op, Plan, Slot, Spec};
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, Walk, checked_shape};
@@ -148,13 +148,13 @@ impl Attention {
         let skips_hidden = self.skips_hidden_values() && (self.causal || mask.is_some());
         // Either shader has SIDE x SIDE invocations, and takes TILE keys at a step.
         let (launch, groups, part_steps, key_work) = match tuning.decode {
-            Style::Barriers | Style::Subgroups if q.count() <= FEW_QUERIES => {
+            TeamVariant::Barriers | TeamVariant::Subgroups if q.count() <= FEW_QUERIES => {
                 let groups = matrices.len() * q.count() * column_groups;
                 // Its workgroups are a quarter of the usual size.
                 let parts = (4 * tuning.groups).div_ceil(groups).min(k.count() / DECODE_PART).clamp(1, DECODE_PARTS);
                 let steps = k.count().div_ceil(parts * TILE).clamp(1, LOOP_BUDGET / (q.len().div_ceil(TILE) + 10));
                 let launch = Launch::new(&DECODE, "attention_decode")
-                    .subgroups(tuning.decode == Style::Subgroups)
+                    .subgroups(tuning.decode == TeamVariant::Subgroups)
                     .constant("GROUP", SIDE * SIDE)
                     .constant("TEAM", SIDE)
                     .flag("INTERLEAVED", false);

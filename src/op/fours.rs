@@ -2,7 +2,7 @@
 
 use super::shader::{Access, Def, ShaderFile, shader_file};
 use super::teams::Teams;
-use super::tuning::Style;
+use super::tuning::TeamVariant;
 use super::{Launch, Limits, Spec};
 use crate::DType;
 use crate::layout::Walk;
@@ -37,10 +37,10 @@ impl Sweep {
     pub fn new<'a>(limits: &Limits, operands: impl IntoIterator<Item = (&'a Spec, usize)>) -> Self {
         let style = limits.tuning.rows;
         let fits = |(spec, axis): (&Spec, usize)| spec.dtype == DType::F32 && spec.has_vectors_along(axis);
-        if style == Style::Plain || !operands.into_iter().all(fits) {
+        if style == TeamVariant::Plain || !operands.into_iter().all(fits) {
             return Self::PLAIN;
         }
-        Self { width: 4, subgroups: style == Style::Subgroups }
+        Self { width: 4, subgroups: style == TeamVariant::Subgroups }
     }
 
     /// The launch of `file` from the first entry point, or in fours from the second.

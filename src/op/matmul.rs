@@ -7,7 +7,7 @@ use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
 use super::tiles::{BLOCKS, Lines, Tiling};
-use super::tuning::{Form, Kernel};
+use super::tuning::{ProductShader, ShapeClass};
 use super::window::Cut;
 use super::{Epilogue, Function, Kind, Launch, Limits, Op, Plan, Slot, Spec};
 use crate::error::ensure;
@@ -191,18 +191,18 @@ impl Method {
         let (Product { a, b, .. }, matrices) = (product, product.matrices());
         let (dtype, sizes) = (a.spec.dtype, [a.count(), a.len(), b.count()]);
         let tuning = limits.tuning_for(dtype);
-        match tuning.kernel(Form::of(matrices, sizes)) {
-            Kernel::Gemv { subgroups } => {
+        match tuning.product_shader(ShapeClass::of(matrices, sizes)) {
+            ProductShader::Gemv { subgroups } => {
                 let Product { a, b, .. } = product.with_fewer_rows();
                 let teams = Teams::with_direction(a.len().div_ceil(4), !b.runs_along_inner()).within(limits, 0);
                 let rows = if a.count() == 1 { 1 } else { 4 };
                 let jobs = matrices * a.count().div_ceil(rows) * b.count().div_ceil(4);
-                let (parts, step) = (tuning.parts(jobs, teams.per_group(), a.len()), 4 * teams.size);
+                let (parts, step) = (tuning.splits(jobs, teams.per_group(), a.len()), 4 * teams.size);
                 let part_len = a.len().div_ceil(parts).div_ceil(step).clamp(1, SERIAL_PRODUCTS) * step;
                 Self::Gemv { teams, rows, jobs, part_len, subgroups: subgroups && teams.size > 1 }
             }
             // I64 is itself a vector in shaders, so it cannot go four at a time.
-            kernel if kernel == Kernel::Dots || dtype == DType::I64 => {
+            kernel if kernel == ProductShader::Dots || dtype == DType::I64 => {
                 let along_inner = if a.count() > b.count() && b.count() == 1 { a } else { b }.runs_along_inner();
                 let width = if along_inner && dtype != DType::I64 { 4 } else { 1 };
                 let teams = Teams::with_direction(a.len().div_ceil(width), !along_inner).within(limits, 0);

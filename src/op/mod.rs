@@ -30,7 +30,7 @@ mod summary;
 mod teams;
 mod tiles;
 #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
-pub(crate) mod tuning;
+pub mod tuning;
 mod window;
 
 pub(crate) use attention::{Attention, UndefinedRows};

@@ -1,7 +1,7 @@
 //! What ops need to know of the shaders that multiply in tiles: their sizes, and how they read an operand.
 
 use super::shader::{Access, Def, Format, ShaderFile, shader_file};
-use super::tuning::{Form, Kernel, Tuning};
+use super::tuning::{ProductShader, ShapeClass, Tuning};
 use super::{Launch, Limits, Slot, Spec};
 use crate::DType;
 
@@ -84,18 +84,18 @@ impl Tile {
 impl Tiling {
     pub fn new(limits: &Limits, matrices: usize, [rows, inner, columns]: [usize; 3], dtype: DType) -> Self {
         let tuning = limits.tuning_for(dtype);
-        let tile = match tuning.kernel(Form::of(matrices, [rows, inner, columns])) {
-            Kernel::Wide(side) => Tile::wide(side),
-            Kernel::Registers(members) => Tile::in_registers(members as usize),
+        let tile = match tuning.product_shader(ShapeClass::of(matrices, [rows, inner, columns])) {
+            ProductShader::Wide(side) => Tile::wide(side),
+            ProductShader::Registers(members) => Tile::in_registers(members as usize),
             // Two slabs of f64 fit WebGPU's 16 KiB of workgroup memory only at the small size.
             _ if rows.min(columns) <= 32 || dtype == DType::F64 => Tile::plain(8),
             _ => Tile::plain(16),
         };
         let tiles = matrices * rows.div_ceil(tile.side) * columns.div_ceil(tile.side);
-        let parts = tuning.parts(tiles, tile.per_group, inner);
+        let parts = tuning.splits(tiles, tile.per_group, inner);
         // A launch is only cut between workgroups, so one must fit the budget, at the cost that a convolution has.
         let affordable = limits.work_budget.min(MAX_GROUP_WORK) / (2 * tile.work() * tile.per_group as u64);
-        let part_len = inner.div_ceil(parts).min(tuning.part.max(affordable as usize));
+        let part_len = inner.div_ceil(parts).min(tuning.min_split_len.max(affordable as usize));
         let steps = part_len.div_ceil(tile.depth).clamp(1, LOOP_BUDGET / tile.iterations);
         Self { tile, tiles, inner, part_len: steps * tile.depth }
     }

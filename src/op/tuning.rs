@@ -1,32 +1,47 @@
-//! The table that picks among the shader variants, for each class of adapter.
+//! The tuning table: which shader variants and block sizes each class of adapter uses.
 //!
-//! `benches/tune.rs` includes this file, so it names nothing else of the crate.
+//! A row is a [`Tuning`], and lowering reads it from [`Limits`](super::Limits). A row also has a text form, a list of
+//! `column=value` cells, which [`VARIABLE`] takes and `Display` prints. The public items are for `benches/tune.rs`,
+//! and are not part of the library's supported interface.
 
-/// Changes cells of the device's row, as in `large=wide64,f16=off`.
-pub(crate) const VARIABLE: &str = "WGTENSOR_TUNING";
+use std::fmt;
 
-/// The rows are in the form that [`VARIABLE`] takes, and that `cargo bench --bench tune` prints.
-/// The first two are reasoned, and were never measured. The last is from lavapipe, but for `small`: there a faster kernel
-/// takes a second more to compile, and saves a fraction of a millisecond.
-#[rustfmt::skip]
-const TABLE: [&str; 3] = [
-    "large=wide128,    medium=tiles,      small=tiles, skinny=shuffled16, batched=blocks,     gemv=gemv-subgroups, decode=subgroups, rows=subgroups, f16=on, groups=256, part=512, team=256",
-    "large=wide64,     medium=tiles,      small=tiles, skinny=shuffled16, batched=blocks,     gemv=gemv-subgroups, decode=subgroups, rows=subgroups, f16=on, groups=64,  part=512, team=256",
-    "large=shuffled32, medium=shuffled32, small=tiles, skinny=shuffled16, batched=shuffled16, gemv=gemv-subgroups, decode=subgroups, rows=subgroups, f16=on, groups=4,   part=512, team=8",
-];
+/// The environment variable that changes cells of a device's row, as in `large=wide64,f16=off`.
+pub const VARIABLE: &str = "WGTENSOR_TUNING";
 
 /// Which row of the table an adapter takes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Class {
+pub enum Class {
+    /// A discrete GPU, through wgpu.
     Discrete,
+    /// An integrated GPU, through wgpu.
     Integrated,
+    /// A driver that runs on the CPU, such as lavapipe.
     Software,
+    /// Any GPU, through CUDA.
+    Cuda,
 }
 
-/// What an adapter has, of what variants need.
+impl Class {
+    fn row(self) -> Tuning {
+        match self {
+            Self::Discrete => Tuning::DISCRETE,
+            Self::Integrated => Tuning::INTEGRATED,
+            Self::Software => Tuning::SOFTWARE,
+            Self::Cuda => Tuning::CUDA,
+        }
+    }
+
+    /// The name and the candidate values of each column that this class of adapter reads.
+    pub fn columns(self) -> Vec<(&'static str, Vec<String>)> {
+        self.row().cells().into_iter().map(|cell| (cell.column, cell.candidates)).collect()
+    }
+}
+
+/// The optional features of an adapter that some variants need.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Features {
-    /// The lanes of its narrowest subgroup, or 0 without subgroups.
+    /// The number of lanes in its narrowest subgroup, or 0 without subgroups.
     pub subgroup: u32,
     pub f16: bool,
 }
@@ -34,60 +49,107 @@ pub(crate) struct Features {
 /// One row of the table.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Tuning {
-    /// For each [`Form`].
-    kernels: [Kernel; 6],
-    /// For attention with few queries: `decode.wgsl`.
-    pub decode: Style,
-    /// For chains, softmax, norms and reductions along dense rows: the two `fours` shaders.
-    pub rows: Style,
-    /// Whether F16 operands are loaded as `f16`, and so widened by the hardware.
+    /// The shader for each [`ShapeClass`], in that order.
+    products: [ProductShader; 6],
+    /// Whether attention with few queries uses `decode.wgsl`.
+    pub decode: TeamVariant,
+    /// Whether chains, softmax, norms and reductions along dense rows use the shaders that load vec4s.
+    pub rows: TeamVariant,
+    /// Whether F16 operands are loaded as `f16`, so that the hardware widens them.
     pub f16: bool,
-    /// About the workgroups that keep the device busy. A product with fewer is cut along its inner axis.
+    /// About how many workgroups keep the device busy. A product with fewer uses split-K.
     pub groups: usize,
-    /// The fewest inner positions that pay for being such a part.
-    pub part: usize,
+    /// The shortest split of the inner axis that pays for the extra sum. Its column is `part`.
+    pub min_split_len: usize,
     /// The largest team that is worth its barriers.
     pub team: usize,
+    /// The columns for the kernels in `kernels/`. Only CUDA's row has them.
+    pub cuda: Option<CudaTuning>,
 }
 
-/// A way to multiply. Each takes any sizes and strides.
+/// The choices of CUDA's tuned paths that affect only speed. Limits that protect accuracy are constants of those paths.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kernel {
+pub(crate) struct CudaTuning {
+    /// The side of the largest tile that `matmul_tiles.cu` may use.
+    pub max_tile: usize,
+    /// How many blocks of `matmul_tiles.cu` keep a multiprocessor busy. A product with fewer uses split-K.
+    pub tile_blocks: usize,
+    /// A product with a side no longer than this is a GEMV.
+    pub gemv_vectors: usize,
+    /// How many blocks of a GEMV keep a multiprocessor busy. A product with fewer uses split-K.
+    pub gemv_blocks: usize,
+    /// The threads in a block of `gemv_along.cu`.
+    pub gemv_threads: usize,
+    /// The shortest split of the inner axis that pays for the extra sum.
+    pub min_split_len: usize,
+    /// The most cuBLAS calls for a batch that has no single stride. Past this, one launch of our kernel is cheaper.
+    pub cublas_calls: usize,
+    /// The most queries for `attention_decode.cu`. With so few, most of a tile of queries would be padding.
+    pub decode_queries: usize,
+    /// The threads in a block of the kernels for softmax, norms and reductions.
+    pub row_threads: usize,
+}
+
+impl CudaTuning {
+    /// Chosen by reasoning, and not measured.
+    pub const DEFAULT: Self = Self {
+        max_tile: 128,
+        tile_blocks: 1,
+        gemv_vectors: 4,
+        gemv_blocks: 4,
+        gemv_threads: 128,
+        min_split_len: 256,
+        cublas_calls: 32,
+        decode_queries: 4,
+        row_threads: 256,
+    };
+}
+
+/// A shader that multiplies matrices. Each one takes any sizes and strides.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ProductShader {
     /// `tiles.wgsl`.
     Tiles,
     /// `wide_tiles.wgsl`, with a tile of this side.
     Wide(usize),
-    /// `register_tiles.wgsl`, with this many members. More than one need subgroups.
+    /// `register_tiles.wgsl`, with this many lanes to a tile. More than one lane needs subgroups.
     Registers(u32),
-    /// A team for each result.
+    /// A team computes each result as a dot product.
     Dots,
     /// `gemv.wgsl`.
     Gemv { subgroups: bool },
 }
 
-/// Whether a special shader is used, and how its teams exchange values.
+/// Whether an op uses its plain shader or a specialised one, and how the teams of the latter exchange values.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Style {
+pub(crate) enum TeamVariant {
     Plain,
     Barriers,
     Subgroups,
 }
 
-/// The kinds of product that the table tells apart.
+/// The shapes of product that the table tells apart. Each has a column, which names its shader.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Form {
+pub enum ShapeClass {
+    /// At least 2²⁰ results, and no side under 128.
     Large,
+    /// Any shape that is in no other class.
     Medium,
+    /// Fewer than 2²⁰ multiply-adds.
     Small,
+    /// A side of 32 or less.
     Skinny,
+    /// At least 16 matrices, with no side past 32.
     Batched,
+    /// A side of 4 or less.
     Gemv,
 }
 
-impl Form {
-    /// Their columns' names.
+impl ShapeClass {
+    /// The name of each class's column.
     pub const NAMES: [&str; 6] = ["large", "medium", "small", "skinny", "batched", "gemv"];
 
+    /// The class of a batch of `matrices` products of these sizes.
     pub fn of(matrices: usize, [rows, inner, columns]: [usize; 3]) -> Self {
         let results = matrices * rows * columns;
         match (rows.min(columns), rows.max(columns)) {
@@ -101,100 +163,210 @@ impl Form {
     }
 }
 
-const KERNELS: [(&str, Kernel); 9] = [
-    ("tiles", Kernel::Tiles),
-    ("wide64", Kernel::Wide(64)),
-    ("wide128", Kernel::Wide(128)),
-    ("blocks", Kernel::Registers(1)),
-    ("shuffled16", Kernel::Registers(4)),
-    ("shuffled32", Kernel::Registers(8)),
-    ("dots", Kernel::Dots),
-    ("gemv", Kernel::Gemv { subgroups: false }),
-    ("gemv-subgroups", Kernel::Gemv { subgroups: true }),
-];
-const STYLES: [(&str, Style); 3] =
-    [("plain", Style::Plain), ("barriers", Style::Barriers), ("subgroups", Style::Subgroups)];
-const OTHER_COLUMNS: [(&str, &[&str]); 4] = [
-    ("f16", &["off", "on"]),
-    ("groups", &["4", "16", "64", "256", "512"]),
-    ("part", &["128", "512", "2048"]),
-    ("team", &["1", "8", "32", "256"]),
-];
+const TILES: ProductShader = ProductShader::Tiles;
+const WIDE64: ProductShader = ProductShader::Wide(64);
+const WIDE128: ProductShader = ProductShader::Wide(128);
+const BLOCKS: ProductShader = ProductShader::Registers(1);
+const SHUFFLED16: ProductShader = ProductShader::Registers(4);
+const SHUFFLED32: ProductShader = ProductShader::Registers(8);
+const GEMV_SUBGROUPS: ProductShader = ProductShader::Gemv { subgroups: true };
 
-/// Each column's name, and the values that it may have.
-pub(crate) fn columns() -> Vec<(&'static str, Vec<&'static str>)> {
-    let kernels = Form::NAMES.map(|form| (form, KERNELS.map(|(name, _)| name).to_vec()));
-    let styles = ["decode", "rows"].map(|column| (column, STYLES.map(|(name, _)| name).to_vec()));
-    kernels.into_iter().chain(styles).chain(OTHER_COLUMNS.map(|(name, values)| (name, values.to_vec()))).collect()
-}
+const PRODUCT_SHADERS: [(&str, ProductShader); 9] = [
+    ("tiles", TILES),
+    ("wide64", WIDE64),
+    ("wide128", WIDE128),
+    ("blocks", BLOCKS),
+    ("shuffled16", SHUFFLED16),
+    ("shuffled32", SHUFFLED32),
+    ("dots", ProductShader::Dots),
+    ("gemv", ProductShader::Gemv { subgroups: false }),
+    ("gemv-subgroups", GEMV_SUBGROUPS),
+];
+const TEAM_VARIANTS: [(&str, TeamVariant); 3] =
+    [("plain", TeamVariant::Plain), ("barriers", TeamVariant::Barriers), ("subgroups", TeamVariant::Subgroups)];
 
 impl Tuning {
-    /// It needs no optional feature. For the CPU, CUDA, `portable(true)`, and dtypes that are not computed in f32.
+    /// The row that needs no optional feature: for the CPU, `portable(true)`, and dtypes that are not computed in f32.
     pub const PLAIN: Self = Self {
-        kernels: [Kernel::Tiles, Kernel::Tiles, Kernel::Tiles, Kernel::Tiles, Kernel::Tiles, Kernel::Dots],
-        decode: Style::Plain,
-        rows: Style::Plain,
+        products: [TILES, TILES, TILES, TILES, TILES, ProductShader::Dots],
+        decode: TeamVariant::Plain,
+        rows: TeamVariant::Plain,
         f16: false,
         groups: 256,
-        part: 2048,
+        min_split_len: 2048,
         team: 256,
+        cuda: None,
     };
+    /// Chosen by reasoning, and not measured.
+    const DISCRETE: Self = Self {
+        products: [WIDE128, TILES, TILES, SHUFFLED16, BLOCKS, GEMV_SUBGROUPS],
+        decode: TeamVariant::Subgroups,
+        rows: TeamVariant::Subgroups,
+        f16: true,
+        min_split_len: 512,
+        ..Self::PLAIN
+    };
+    /// Chosen by reasoning, and not measured.
+    const INTEGRATED: Self =
+        Self { products: [WIDE64, TILES, TILES, SHUFFLED16, BLOCKS, GEMV_SUBGROUPS], groups: 64, ..Self::DISCRETE };
+    /// From `cargo bench --bench tune` on lavapipe, except for small products. The fastest shader for those takes a
+    /// second longer to compile, and saves a fraction of a millisecond.
+    const SOFTWARE: Self = Self {
+        products: [SHUFFLED32, SHUFFLED32, TILES, SHUFFLED16, SHUFFLED16, GEMV_SUBGROUPS],
+        groups: 4,
+        team: 8,
+        ..Self::DISCRETE
+    };
+    /// CUDA runs a translated shader only where its tuned paths decline an op, and then takes the plain variant.
+    const CUDA: Self = Self { cuda: Some(CudaTuning::DEFAULT), ..Self::PLAIN };
 
-    /// The row of an adapter, with `changes` made to it.
+    /// The row of an adapter, with `changes` made to it. A change that needs a feature the adapter lacks is an error.
     pub fn of(class: Class, features: Features, changes: &str) -> Result<Self, String> {
-        let tuning = Self::PLAIN.with(TABLE[class as usize])?.within(features).with(changes)?;
+        let tuning = class.row().within(features).with(changes)?;
         if tuning != tuning.within(features) {
             return Err(format!("it needs subgroups or f16 that the adapter lacks ({features:?}); take that cell out"));
         }
         Ok(tuning)
     }
 
-    /// With the cells that a list such as `large=wide64,f16=off` names changed.
-    pub fn with(mut self, changes: &str) -> Result<Self, String> {
-        let columns = columns();
+    /// Changes the cells that a list such as `large=wide64,f16=off` names.
+    ///
+    /// One list serves every device of a process, so a row without CUDA's columns checks those cells and ignores them.
+    pub fn with(self, changes: &str) -> Result<Self, String> {
+        let mut row = Self { cuda: self.cuda.or(Self::CUDA.cuda), ..self };
         for change in changes.split(',').map(str::trim).filter(|change| !change.is_empty()) {
             let (name, value) = change.split_once('=').unwrap_or((change, ""));
-            let Some(column) = columns.iter().position(|column| column.0 == name) else {
-                let names: Vec<&str> = columns.iter().map(|column| column.0).collect();
+            let mut cells = row.cells();
+            let Some(cell) = cells.iter_mut().find(|cell| cell.column == name) else {
+                let names = Vec::from_iter(cells.iter().map(|cell| cell.column));
                 return Err(format!("the table has no column {name:?}; name one of {}", names.join(", ")));
             };
-            let values = &columns[column].1;
-            let choice = values.iter().position(|&known| known == value);
-            let choice = choice.ok_or_else(|| format!("{name} cannot be {value:?}; use {}", values.join(", ")))?;
-            let number = value.parse().unwrap_or(1);
-            match name {
-                "decode" => self.decode = STYLES[choice].1,
-                "rows" => self.rows = STYLES[choice].1,
-                "f16" => self.f16 = value == "on",
-                "groups" => self.groups = number,
-                "part" => self.part = number,
-                "team" => self.team = number,
-                _ => self.kernels[column] = KERNELS[choice].1,
-            }
+            let choice = cell.candidates.iter().position(|candidate| candidate == value);
+            let choice =
+                choice.ok_or_else(|| format!("{name} cannot be {value:?}; use {}", cell.candidates.join(", ")))?;
+            (cell.choose)(choice);
         }
-        Ok(self)
+        Ok(Self { cuda: self.cuda.and(row.cuda), ..row })
     }
 
-    /// With the nearest choice in place of each that the adapter cannot run.
+    /// The row's cells. This is the one list of the columns' names and candidates, for both parsing and printing.
+    fn cells(&mut self) -> Vec<Cell<'_>> {
+        let products = ShapeClass::NAMES.into_iter().zip(&mut self.products);
+        let mut cells = Vec::from_iter(products.map(|(column, shader)| Cell::new(column, shader, PRODUCT_SHADERS)));
+        cells.extend([
+            Cell::new("decode", &mut self.decode, TEAM_VARIANTS),
+            Cell::new("rows", &mut self.rows, TEAM_VARIANTS),
+            Cell::new("f16", &mut self.f16, [("off", false), ("on", true)]),
+            Cell::number("groups", &mut self.groups, [4, 16, 64, 256, 512]),
+            Cell::number("part", &mut self.min_split_len, [128, 512, 2048]),
+            Cell::number("team", &mut self.team, [1, 8, 32, 256]),
+        ]);
+        if let Some(cuda) = &mut self.cuda {
+            cells.extend([
+                Cell::number("cuda-tile", &mut cuda.max_tile, [64, 128]),
+                Cell::number("cuda-tile-blocks", &mut cuda.tile_blocks, [1, 2, 4]),
+                Cell::number("cuda-gemv-vectors", &mut cuda.gemv_vectors, [1, 4]),
+                Cell::number("cuda-gemv-blocks", &mut cuda.gemv_blocks, [1, 4, 16]),
+                Cell::number("cuda-gemv-threads", &mut cuda.gemv_threads, [64, 128, 256]),
+                Cell::number("cuda-split", &mut cuda.min_split_len, [256, 512, 2048]),
+                Cell::number("cuda-cublas-calls", &mut cuda.cublas_calls, [1, 8, 32, 128]),
+                Cell::number("cuda-decode-queries", &mut cuda.decode_queries, [1, 4, 16]),
+                Cell::number("cuda-row-threads", &mut cuda.row_threads, [128, 256, 512]),
+            ]);
+        }
+        cells
+    }
+
+    /// Replaces each choice that the adapter cannot run with the nearest one that it can.
     fn within(self, features: Features) -> Self {
         let has_subgroups = features.subgroup >= 4;
-        let kernels = self.kernels.map(|kernel| match kernel {
-            Kernel::Registers(2..) if !has_subgroups => Kernel::Tiles,
-            Kernel::Registers(members @ 2..) if members > features.subgroup => Kernel::Registers(4),
-            Kernel::Gemv { subgroups } => Kernel::Gemv { subgroups: subgroups && has_subgroups },
+        let products = self.products.map(|shader| match shader {
+            ProductShader::Registers(2..) if !has_subgroups => TILES,
+            ProductShader::Registers(lanes @ 2..) if lanes > features.subgroup => SHUFFLED16,
+            ProductShader::Gemv { subgroups } => ProductShader::Gemv { subgroups: subgroups && has_subgroups },
             other => other,
         });
-        let [decode, rows] = [self.decode, self.rows]
-            .map(|style| if style == Style::Subgroups && !has_subgroups { Style::Barriers } else { style });
-        Self { kernels, decode, rows, f16: self.f16 && features.f16, ..self }
+        let [decode, rows] = [self.decode, self.rows].map(|variant| match variant {
+            TeamVariant::Subgroups if !has_subgroups => TeamVariant::Barriers,
+            other => other,
+        });
+        Self { products, decode, rows, f16: self.f16 && features.f16, ..self }
     }
 
-    pub fn kernel(&self, form: Form) -> Kernel {
-        self.kernels[form as usize]
+    pub fn product_shader(&self, class: ShapeClass) -> ProductShader {
+        self.products[class as usize]
     }
 
-    /// How many parts to cut an inner axis into, for `jobs` that go `per_group` to a workgroup.
-    pub fn parts(&self, jobs: usize, per_group: usize, inner: usize) -> usize {
-        (self.groups * per_group).div_ceil(jobs).min(inner / self.part).max(1)
+    /// How many splits of an inner axis keep the device busy, when each split has `jobs` tiles or teams, and a
+    /// workgroup runs `per_group` of those.
+    pub fn splits(&self, jobs: usize, per_group: usize, inner: usize) -> usize {
+        (self.groups * per_group).div_ceil(jobs).min(inner / self.min_split_len).max(1)
+    }
+}
+
+/// Prints every cell, in the form that [`Tuning::with`] parses.
+impl fmt::Display for Tuning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cells = Vec::from_iter({ *self }.cells().iter().map(|cell| format!("{}={}", cell.column, cell.value)));
+        f.write_str(&cells.join(","))
+    }
+}
+
+/// One field of a row, seen as text.
+struct Cell<'a> {
+    column: &'static str,
+    value: String,
+    candidates: Vec<String>,
+    /// Sets the field to the candidate at an index.
+    choose: Box<dyn FnMut(usize) + 'a>,
+}
+
+impl<'a> Cell<'a> {
+    fn new<T: Copy + PartialEq, const N: usize>(
+        column: &'static str,
+        field: &'a mut T,
+        candidates: [(impl ToString, T); N],
+    ) -> Self {
+        let (candidates, values): (Vec<_>, Vec<_>) =
+            candidates.map(|(name, it)| (name.to_string(), it)).into_iter().unzip();
+        let value = values.iter().position(|it| it == field).map(|at| candidates[at].clone()).unwrap_or_default();
+        Self { column, value, candidates, choose: Box::new(move |at| *field = values[at]) }
+    }
+
+    fn number<const N: usize>(column: &'static str, field: &'a mut usize, candidates: [usize; N]) -> Self {
+        Self::new(column, field, candidates.map(|number| (number, number)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FEATURES: Features = Features { subgroup: 32, f16: true };
+
+    #[test]
+    fn a_row_prints_and_parses_back_with_any_candidate_in_it() {
+        for class in [Class::Discrete, Class::Integrated, Class::Software, Class::Cuda] {
+            let columns = class.columns();
+            // Parsing starts from a row with other values, so that a cell which is not printed would show.
+            let firsts = Vec::from_iter(columns.iter().map(|(column, values)| format!("{column}={}", values[0])));
+            let other = class.row().with(&firsts.join(",")).unwrap();
+            for (column, values) in &columns {
+                for cell in values.iter().map(|value| format!("{column}={value}")) {
+                    let row = Tuning::of(class, FEATURES, &cell).unwrap();
+                    assert!(row.to_string().split(',').any(|printed| printed == cell), "{row} lacks {cell}");
+                    assert_eq!(other.with(&row.to_string()), Ok(row));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn only_cudas_row_has_cudas_columns() {
+        let row = |class| Tuning::of(class, FEATURES, "cuda-tile=64").unwrap();
+        assert_eq!(row(Class::Cuda).cuda.unwrap().max_tile, 64);
+        assert_eq!(row(Class::Discrete), Tuning::DISCRETE);
+        assert!(Class::Discrete.columns().iter().all(|column| !column.0.starts_with("cuda")));
+        assert_eq!(Tuning::PLAIN.with("cuda-tile=32").unwrap_err(), "cuda-tile cannot be \"32\"; use 64, 128");
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use ndarray::s;
 
 use super::rig::Rig;
-use crate::op::tuning::{Class, Features, Form, Tuning, columns};
+use crate::op::tuning::{Class, Features, ShapeClass, Tuning};
 use crate::op::{Epilogue, Function};
 use crate::testing::check_close;
 use crate::{Attention, Conv, DType, Device, Result, Tensor};
@@ -38,7 +38,7 @@ const EAGER: &str = "f16=on,groups=512,part=128,team=256";
 
 /// The changes that give every product to one kernel.
 pub(crate) fn forcing(kernel: &str) -> String {
-    format!("{},{EAGER}", Form::NAMES.map(|form| format!("{form}={kernel}")).join(","))
+    format!("{},{EAGER}", ShapeClass::NAMES.map(|form| format!("{form}={kernel}")).join(","))
 }
 
 /// A device, and the text of each shader that it has compiled.
@@ -220,7 +220,7 @@ fn each_style_of_rows_is_taken_and_passes_checked_mode() {
 
 #[test]
 fn these_tests_name_every_candidate() {
-    let values = |wanted| columns().into_iter().find(|column| column.0 == wanted).unwrap().1;
+    let values = |wanted| Class::Discrete.columns().into_iter().find(|column| column.0 == wanted).unwrap().1;
     assert_eq!(values("large"), KERNELS.map(|kernel| kernel.0));
     assert_eq!(values("decode"), DECODERS.map(|decoder| decoder.0));
     assert_eq!(values("rows"), ROW_STYLES.map(|style| style.0));
@@ -257,7 +257,7 @@ fn smaller_teams_are_taken_and_pass_checked_mode() {
 #[test]
 fn each_column_picks_for_its_own_shapes_alone() {
     let shapes = [[1, 1024, 1024], [1, 500, 300], [1, 100, 300], [1, 9000, 20], [40, 9, 9], [7, 300, 2]];
-    for (column, name) in Form::NAMES.into_iter().enumerate() {
+    for (column, name) in ShapeClass::NAMES.into_iter().enumerate() {
         for (form, [batch, m, n]) in shapes.into_iter().enumerate() {
             let tuning = Tuning::PLAIN.with(&format!("{name}=wide64")).unwrap();
             let subject = Subject::new(Rig::idle().limits(|limits| limits.tuning = tuning), true);

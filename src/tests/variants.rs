@@ -10,7 +10,7 @@ use ndarray::s;
 use super::candidates::forcing;
 use super::rig::Rig;
 use crate::kernel::Shader;
-use crate::op::tuning::{Tuning, columns};
+use crate::op::tuning::{Class, Tuning};
 use crate::op::{self, Epilogue, Function, Slide, UndefinedRows};
 use crate::{Attention, Conv, DType, Device, ErrorKind, Pool, Resize, Result, Tensor};
 
@@ -58,9 +58,11 @@ pub(crate) fn plain_shaders() -> Vec<Arc<Shader>> {
 pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
     static SHADERS: LazyLock<Vec<Arc<Shader>>> = LazyLock::new(|| {
         let mut shaders = plain_shaders();
-        for (column, values) in columns().into_iter().filter(|column| ["large", "decode", "rows"].contains(&column.0)) {
+        for (column, values) in
+            Class::Discrete.columns().into_iter().filter(|column| ["large", "decode", "rows"].contains(&column.0))
+        {
             for value in values {
-                let changes = if column == "large" { forcing(value) } else { format!("{column}={value},f16=on") };
+                let changes = if column == "large" { forcing(&value) } else { format!("{column}={value},f16=on") };
                 shaders.extend(compiled_by(Tuning::PLAIN.with(&changes).unwrap(), |device| {
                     for (dtype, size) in [(DType::F32, 41), (DType::F16, 40)] {
                         Maker { dtype, device: device.clone() }.candidate(size).unwrap();

@@ -4,7 +4,7 @@ use super::Chain;
 use crate::DType;
 use crate::layout::Walk;
 use crate::op::shader::{Access, Def, Format, ShaderFile, shader_file};
-use crate::op::tuning::Style;
+use crate::op::tuning::TeamVariant;
 use crate::op::{Launch, Limits, Op, Slot};
 
 static FILE: ShaderFile = shader_file!("elementwise_fours.wgsl");
@@ -18,7 +18,7 @@ const MIN_COLUMNS: usize = 128;
 
 /// `walks` are over the output and then the inputs, and every view steps evenly through rows of `columns`.
 pub(super) fn suit(limits: &Limits, op: &Op, walks: &[Walk], columns: usize) -> bool {
-    limits.tuning.rows != Style::Plain
+    limits.tuning.rows != TeamVariant::Plain
         && op.outputs[0].layout.len() >= MIN_LEN
         && columns >= MIN_COLUMNS
         && columns.is_multiple_of(4)
