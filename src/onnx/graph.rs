@@ -2,8 +2,8 @@
 
 use super::Dim;
 use super::attributes::Attributes;
-use super::ops::{self, Operator};
-use crate::error::error;
+use super::ops::Operator;
+use super::ops::registry::{Registry, qualified_name};
 use crate::op::Role;
 use crate::{DType, Device, Result, Tensor};
 
@@ -11,8 +11,8 @@ use crate::{DType, Device, Result, Tensor};
 pub(super) type ValueId = usize;
 
 pub(super) struct Graph {
-    /// The version of the default operator set.
-    pub opset: u32,
+    /// The operators that the model can use, and their opset versions.
+    pub registry: Registry,
     /// The CPU device that holds every constant while the model loads.
     pub device: Device,
     pub values: Vec<Value>,
@@ -48,6 +48,7 @@ pub(super) struct Block {
 pub(super) struct Node {
     /// For errors. It may be empty.
     pub name: String,
+    /// The [`qualified_name`] of its operator. That of a fused node is those of the nodes it replaced, joined by `+`.
     pub op_type: String,
     /// What `action` was made from. Changing them later changes nothing.
     pub attributes: Attributes,
@@ -86,19 +87,16 @@ impl Graph {
 }
 
 impl Node {
-    /// A node of one of ONNX's own operators.
+    /// A node of the operator `name` of `domain`, at the opset version that `registry` has for that domain.
     pub fn parse(
-        op_type: &str,
+        registry: &Registry,
+        (domain, name): (&str, &str),
         attributes: Attributes,
-        opset: u32,
         inputs: Vec<Option<ValueId>>,
         outputs: Vec<Option<ValueId>>,
     ) -> Result<Self> {
-        let operator = ops::parse(op_type, &attributes, opset)?;
-        let operator = operator.ok_or_else(|| error!(Unsupported, "the operator {op_type} is not supported"))?;
-        attributes.expect_all_taken()?;
-        operator.expect_inputs(inputs.len())?;
-        Ok(Self { attributes, ..Self::new(op_type, Action::Operator(operator), inputs, outputs) })
+        let action = Action::Operator(registry.parse(domain, name, &attributes, inputs.len())?);
+        Ok(Self { attributes, ..Self::new(&qualified_name(domain, name), action, inputs, outputs) })
     }
 
     /// A node with no name and no attributes.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::load::{self, Loaded};
-use super::run::Program;
+use super::run::CompiledGraph;
 use super::signature::Signature;
 use super::{Run, ValueInfo, rewrite};
 use crate::{Device, Result, Tensor};
@@ -15,7 +15,7 @@ use crate::{Device, Result, Tensor};
 #[derive(Clone)]
 pub struct Model {
     signature: Arc<Signature>,
-    program: Program,
+    compiled: CompiledGraph,
 }
 
 impl Model {
@@ -48,7 +48,7 @@ impl Model {
     fn assemble(Loaded { graph, inputs, outputs }: Loaded, device: &Device) -> Result<Model> {
         let replaceable = graph.main.inputs.iter().filter(|&&id| graph.values[id].default.is_some()).count();
         let signature = Arc::new(Signature::new(inputs, replaceable, outputs));
-        Ok(Self { signature, program: Program::new(graph, device)? })
+        Ok(Self { signature, compiled: CompiledGraph::new(graph, device)? })
     }
 
     /// The inputs that a run needs, in the model's order.
@@ -65,13 +65,13 @@ impl Model {
 
     /// Where the weights are, and where inputs must be.
     pub fn device(&self) -> &Device {
-        &self.program.device
+        &self.compiled.device
     }
 
     /// The same model on another device. Nothing is read from disk or parsed again.
     pub fn to_device(&self, device: &Device) -> Result<Model> {
-        let program = self.program.to_device(device).map_err(|cause| cause.within("Model::to_device"))?;
-        Ok(Self { signature: self.signature.clone(), program })
+        let compiled = self.compiled.to_device(device).map_err(|cause| cause.within("Model::to_device"))?;
+        Ok(Self { signature: self.signature.clone(), compiled })
     }
 
     /// Launches the work for every output, and returns them by name, on the model's device. Reading one waits for it.
@@ -82,7 +82,7 @@ impl Model {
     /// As [`Self::run`], with progress reports or a way to cancel.
     pub fn run_with(&self, inputs: &[(&str, &Tensor)], run: Run) -> Result<BTreeMap<String, Tensor>> {
         let outputs = (self.signature.bind(inputs, self.device()))
-            .and_then(|bound| self.program.run(&bound, run).map_err(|cause| self.signature.explain(cause, &bound)))
+            .and_then(|bound| self.compiled.run(&bound, run).map_err(|cause| self.signature.explain(cause, &bound)))
             .map_err(|cause| cause.within("Model::run"))?;
         Ok(self.outputs().iter().map(|output| output.name.clone()).zip(outputs).collect())
     }

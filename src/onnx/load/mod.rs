@@ -1,4 +1,10 @@
-//! The loader: from a file's bytes to a graph whose constants are on a CPU device.
+//! The loader, which turns a file's bytes into a [`Graph`] whose constants are on a CPU device.
+//!
+//! 1. `head` recognises files that are not models at all, such as Git LFS pointers.
+//! 2. `outline` decodes the protobuf messages but skips the tensors' elements, and notes where in the file they are.
+//! 3. `preflight` refuses a model that is past the limits or has unsupported operators.
+//! 4. `build` resolves names, inlines functions and parses each node's operator.
+//! 5. `weights` reads each tensor straight into its buffer. This comes last, so that other faults are found quickly.
 
 mod build;
 mod declared;
@@ -7,27 +13,25 @@ mod head;
 mod limits;
 mod order;
 mod outline;
+mod preflight;
 mod proto;
 mod scope;
-mod survey;
 mod weights;
 mod wire;
 
 use std::io::Cursor;
-use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::ValueInfo;
 use super::graph::Graph;
-use crate::error::{ensure, error};
+use super::ops::registry::{DEFAULT_DOMAIN, DOMAINS, Registry, canonical_domain};
+use crate::error::error;
 use crate::{Api, Device, Result};
 use wire::Wire;
 
-const OPSETS: RangeInclusive<u32> = 7..=27;
-
 pub(super) struct Loaded {
     pub graph: Graph,
-    /// One for each of the main block's.
+    /// One for each input of the main block, including the weights that a run may replace.
     pub inputs: Vec<ValueInfo>,
     pub outputs: Vec<ValueInfo>,
 }
@@ -45,18 +49,16 @@ fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> 
     let model = outline::read(&mut wire)?;
     let incomplete = |what| error!(Format, "the file is truncated, or not an ONNX model: it has no {what}");
     let main = model.graph.as_ref().ok_or_else(|| incomplete("graph"))?;
-    // ONNX demands that a function's opset agree with the model's, which may leave it to its functions to name one.
-    let mut opsets = model.opsets.iter().chain(model.functions.iter().flat_map(|function| &function.opsets));
-    let opset = match opsets.find(|opset| proto::is_default_domain(&opset.domain)) {
-        Some(opset) => supported_opset(opset.version)?,
-        // It uses other domains alone, and the survey lists their operators.
-        None if !model.opsets.is_empty() && !main.nodes.iter().any(|node| proto::is_default_domain(&node.domain)) => {
-            *OPSETS.end()
-        }
-        None => return Err(incomplete("opset")),
-    };
-    let functions = survey::Functions::new(&model.functions);
-    survey::check(main, &functions, opset, wire.len)?;
+    // ONNX requires a function's opsets to agree with the model's, but a model may leave it to its functions to name one.
+    let imports = model.opsets.iter().chain(model.functions.iter().flat_map(|function| &function.opsets));
+    let imported =
+        |domain: &str| Some(imports.clone().find(|import| canonical_domain(&import.domain) == domain)?.version);
+    let uses_default = main.nodes.iter().any(|node| canonical_domain(&node.domain) == DEFAULT_DOMAIN);
+    if imported(DEFAULT_DOMAIN).is_none() && (uses_default || model.opsets.is_empty()) {
+        return Err(incomplete("opset"));
+    }
+    let (registry, functions) = (Registry::new(DOMAINS, imported)?, preflight::Functions::new(&model.functions));
+    preflight::check(main, &functions, &registry, wire.len)?;
     let describe = |role: &str, declared: &proto::ValueInfo| {
         declared::value_info(declared).map_err(|cause| cause.within(format_args!("the {role} `{}`", declared.name)))
     };
@@ -66,22 +68,10 @@ fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> 
     // A CPU device takes its weights as they are read. Another gets them once they have been rewritten.
     let device = if device.info().api == Api::Cpu { device.clone() } else { Device::builder().open("cpu")? };
     let weights = weights::Weights::new(wire, path);
-    let graph = build::Builder::new(opset, model.ir_version, device, functions, weights).build(main)?;
+    let graph = build::Builder::new(registry, model.ir_version, device, functions, weights).build(main)?;
     let inputs = graph.main.inputs.iter().map(|&id| &graph.values[id]);
     let inputs = inputs.filter_map(|input| {
         Some(ValueInfo { name: input.name.clone(), dtype: input.dtype?, shape: input.shape.clone() })
     });
     Ok(Loaded { inputs: inputs.collect(), outputs, graph })
-}
-
-fn supported_opset(version: i64) -> Result<u32> {
-    let opset = u32::try_from(version).unwrap_or(0);
-    ensure!(
-        OPSETS.contains(&opset),
-        Unsupported,
-        "the model has opset {version}, and those supported are {} to {}; convert it with `onnx.version_converter`",
-        OPSETS.start(),
-        OPSETS.end()
-    );
-    Ok(opset)
 }

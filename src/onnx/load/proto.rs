@@ -204,8 +204,3 @@ pub(super) struct Dimension {
     #[prost(string, tag = "2")]
     pub name: String,
 }
-
-/// Whether this names ONNX's own operators.
-pub(super) fn is_default_domain(domain: &str) -> bool {
-    matches!(domain, "" | "ai.onnx")
-}

@@ -5,36 +5,36 @@ use std::hash::{BuildHasher, RandomState};
 use super::arguments::axis_among;
 use super::arithmetic::{rounded_once, unary};
 use super::tables::volume;
-use super::{Call, Entry, Operator};
+use super::{OpCall, Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 use crate::{DType, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("Celu", 1..=1, |attributes, _| with_alpha(attributes, 1.0, celu)),
-    ("Dropout", 1..=3, dropout),
-    ("Elu", 1..=1, |attributes, _| with_alpha(attributes, 1.0, elu)),
-    ("Gelu", 1..=1, gelu),
-    ("HardSigmoid", 1..=1, |attributes, _| {
+pub(super) const OPERATORS: &[Schema] = &[
+    ("Celu", 1..=1, SAME, |attributes, _| with_alpha(attributes, 1.0, celu)),
+    ("Dropout", 1..=3, SAME, dropout),
+    ("Elu", 1..=1, SAME, |attributes, _| with_alpha(attributes, 1.0, elu)),
+    ("Gelu", 1..=1, SAME, gelu),
+    ("HardSigmoid", 1..=1, SAME, |attributes, _| {
         let beta = attributes.float_or("beta", 0.5)?.into();
         with_alpha(attributes, 0.2, move |x, alpha| hard_sigmoid(x, alpha, beta))
     }),
-    ("HardSwish", 1..=1, |_, _| unary(|x| rounded_once(x, |x| x.mul(hard_sigmoid(x, 1.0 / 6.0, 0.5)?)))),
-    ("LeakyRelu", 1..=1, |attributes, _| with_alpha(attributes, 0.01, Tensor::leaky_relu)),
-    ("LogSoftmax", 1..=1, |attributes, opset| along_axis(attributes, opset, Tensor::log_softmax)),
-    ("Mish", 1..=1, |_, _| unary(|x| rounded_once(x, |x| x.mul(x.softplus()?.tanh()?)))),
-    ("PRelu", 2..=2, |_, _| Ok(Operator::new(prelu))),
-    ("Relu", 1..=1, |_, _| unary(Tensor::relu)),
-    ("Selu", 1..=1, |attributes, _| {
+    ("HardSwish", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, |x| x.mul(hard_sigmoid(x, 1.0 / 6.0, 0.5)?)))),
+    ("LeakyRelu", 1..=1, SAME, |attributes, _| with_alpha(attributes, 0.01, Tensor::leaky_relu)),
+    ("LogSoftmax", 1..=1, SAME, |attributes, opset| along_axis(attributes, opset, Tensor::log_softmax)),
+    ("Mish", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, |x| x.mul(x.softplus()?.tanh()?)))),
+    ("PRelu", 2..=2, SAME, |_, _| Ok(Operator::new(prelu))),
+    ("Relu", 1..=1, SAME, |_, _| unary(Tensor::relu)),
+    ("Selu", 1..=1, SAME, |attributes, _| {
         let gamma = attributes.float_or("gamma", 1.050_701)?;
         with_alpha(attributes, 1.673_263_2, move |x, alpha| elu(x, alpha)?.mul(gamma))
     }),
-    ("Sigmoid", 1..=1, |_, _| unary(Tensor::sigmoid)),
-    ("Softmax", 1..=1, |attributes, opset| along_axis(attributes, opset, Tensor::softmax)),
-    ("Softplus", 1..=1, |_, _| unary(Tensor::softplus)),
-    ("Softsign", 1..=1, |_, _| unary(|x| rounded_once(x, softsign))),
-    ("Swish", 1..=1, |attributes, _| with_alpha(attributes, 1.0, swish)),
-    ("Tanh", 1..=1, |_, _| unary(Tensor::tanh)),
+    ("Sigmoid", 1..=1, SAME, |_, _| unary(Tensor::sigmoid)),
+    ("Softmax", 1..=1, SAME, |attributes, opset| along_axis(attributes, opset, Tensor::softmax)),
+    ("Softplus", 1..=1, SAME, |_, _| unary(Tensor::softplus)),
+    ("Softsign", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, softsign))),
+    ("Swish", 1..=1, SAME, |attributes, _| with_alpha(attributes, 1.0, swish)),
+    ("Tanh", 1..=1, SAME, |_, _| unary(Tensor::tanh)),
 ];
 
 fn with_alpha(
@@ -71,7 +71,7 @@ fn gelu(attributes: &Attributes, _: u32) -> Result<Operator> {
     unary(move |x| x.apply(op, &[]))
 }
 
-fn prelu(call: &Call) -> Result<Tensor> {
+fn prelu(call: &OpCall) -> Result<Tensor> {
     let x = call.input(0)?;
     x.lt(0)?.where_cond(x.mul(call.input(1)?.broadcast_to(x.shape())?)?, x)
 }
@@ -105,5 +105,5 @@ fn dropout(attributes: &Attributes, opset: u32) -> Result<Operator> {
         let kept = Tensor::rand(x.shape(), seed, call.device)?.ge(ratio)?;
         Ok(vec![rounded_once(x, |x| kept.where_cond(x.div(1.0 - ratio)?, 0))?, kept])
     });
-    Ok(operator.host_inputs(&[1, 2]))
+    Ok(Operator { is_random: true, ..operator.host_inputs(&[1, 2]) })
 }

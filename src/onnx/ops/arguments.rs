@@ -1,6 +1,6 @@
 //! Reading and checking what a node is given: axes, sizes, numbers and named choices.
 
-use super::Call;
+use super::OpCall;
 use crate::error::{ensure, error};
 use crate::layout::{MAX_ELEMENTS, MAX_RANK};
 use crate::onnx::attributes::Attributes;
@@ -9,7 +9,7 @@ use crate::{Operand, Result, Scalar, Tensor};
 /// No list of sizes, axes or scales is longer, so a longer one is refused before it is read.
 const LONGEST_LIST: usize = 1 << 20;
 
-impl Call<'_> {
+impl OpCall<'_> {
     pub(super) fn all_inputs(&self) -> Result<Vec<&Tensor>> {
         (0..self.inputs.len()).map(|index| self.input(index)).collect()
     }
@@ -81,7 +81,7 @@ impl MovedInts {
         Ok(Self { name, input, attribute })
     }
 
-    pub fn optional(&self, call: &Call) -> Result<Option<Vec<i64>>> {
+    pub fn optional(&self, call: &OpCall) -> Result<Option<Vec<i64>>> {
         if call.optional(self.input).is_none() {
             return Ok(self.attribute.clone());
         }
@@ -89,7 +89,7 @@ impl MovedInts {
         call.ints(self.input).map(Some)
     }
 
-    pub fn required(&self, call: &Call) -> Result<Vec<i64>> {
+    pub fn required(&self, call: &OpCall) -> Result<Vec<i64>> {
         self.optional(call)?.ok_or_else(|| error!(Format, "`{}` is required, and missing", self.name))
     }
 }

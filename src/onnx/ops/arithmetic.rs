@@ -2,64 +2,69 @@
 
 use std::f64::consts::LN_2;
 
-use super::{ANY, Call, Entry, Operator};
+use super::{ANY, BOOL, OpCall, Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 use crate::{DType, Operand, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("Abs", 1..=1, |_, _| unary(Tensor::abs)),
-    ("Acos", 1..=1, |_, _| unary(Tensor::acos)),
-    ("Acosh", 1..=1, |_, _| unary(|x| rounded_once(x, acosh))),
-    ("Add", 2..=2, |_, _| binary("add")),
-    ("And", 2..=2, |_, _| binary("and")),
-    ("Asin", 1..=1, |_, _| unary(Tensor::asin)),
-    ("Asinh", 1..=1, |_, _| unary(|x| rounded_once(x, asinh))),
-    ("Atan", 1..=1, |_, _| unary(Tensor::atan)),
-    ("Atanh", 1..=1, |_, _| unary(|x| rounded_once(x, |x| x.log1p()?.sub(x.neg()?.log1p()?)?.mul(0.5)))),
-    ("BitShift", 2..=2, bit_shift),
-    ("BitwiseAnd", 2..=2, |_, _| binary("and")),
-    ("BitwiseNot", 1..=1, |_, _| unary(Tensor::not)),
-    ("BitwiseOr", 2..=2, |_, _| binary("or")),
-    ("BitwiseXor", 2..=2, |_, _| binary("xor")),
-    ("Cast", 1..=1, cast),
-    ("CastLike", 2..=2, cast_like),
-    ("Ceil", 1..=1, |_, _| unary(Tensor::ceil)),
-    ("Clip", 1..=3, clip),
-    ("Cos", 1..=1, |_, _| unary(Tensor::cos)),
-    ("Cosh", 1..=1, |_, _| unary(Tensor::cosh)),
-    ("Div", 2..=2, |_, _| binary("div")),
-    ("Equal", 2..=2, |_, _| binary("eq")),
-    ("Erf", 1..=1, |_, _| unary(|x| as_float(x)?.erf()?.cast(x.dtype()))),
-    ("Exp", 1..=1, |_, _| unary(Tensor::exp)),
-    ("Floor", 1..=1, |_, _| unary(Tensor::floor)),
-    ("Greater", 2..=2, |_, _| binary("gt")),
-    ("GreaterOrEqual", 2..=2, |_, _| binary("ge")),
-    ("IsInf", 1..=1, is_inf),
-    ("IsNaN", 1..=1, |_, _| unary(Tensor::is_nan)),
-    ("Less", 2..=2, |_, _| binary("lt")),
-    ("LessOrEqual", 2..=2, |_, _| binary("le")),
-    ("Log", 1..=1, |_, _| unary(Tensor::log)),
-    ("Max", 1..=ANY, |_, _| binary("maximum")),
-    ("Mean", 1..=ANY, |_, _| Ok(Operator::new(mean))),
-    ("Min", 1..=ANY, |_, _| binary("minimum")),
-    ("Mod", 2..=2, modulo),
-    ("Mul", 2..=2, |_, _| binary("mul")),
-    ("Neg", 1..=1, |_, _| unary(Tensor::neg)),
-    ("Not", 1..=1, |_, _| unary(Tensor::not)),
-    ("Or", 2..=2, |_, _| binary("or")),
-    ("Pow", 2..=2, |_, _| Ok(Operator::new(pow))),
-    ("Reciprocal", 1..=1, |_, _| unary(Tensor::recip)),
-    ("Round", 1..=1, |_, _| unary(Tensor::round)),
-    ("Sign", 1..=1, |_, _| unary(Tensor::sign)),
-    ("Sin", 1..=1, |_, _| unary(Tensor::sin)),
-    ("Sinh", 1..=1, |_, _| unary(Tensor::sinh)),
-    ("Sqrt", 1..=1, |_, _| unary(Tensor::sqrt)),
-    ("Sub", 2..=2, |_, _| binary("sub")),
-    ("Sum", 1..=ANY, |_, _| binary("add")),
-    ("Tan", 1..=1, |_, _| unary(Tensor::tan)),
-    ("Where", 3..=3, |_, _| Ok(Operator::new(|call| call.input(0)?.where_cond(call.input(1)?, call.input(2)?)))),
-    ("Xor", 2..=2, |_, _| binary("xor")),
+pub(super) const OPERATORS: &[Schema] = &[
+    ("Abs", 1..=1, SAME, |_, _| unary(Tensor::abs)),
+    ("Acos", 1..=1, SAME, |_, _| unary(Tensor::acos)),
+    ("Acosh", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, acosh))),
+    ("Add", 2..=2, SAME, |_, _| binary("add")),
+    ("And", 2..=2, SAME, |_, _| binary("and")),
+    ("Asin", 1..=1, SAME, |_, _| unary(Tensor::asin)),
+    ("Asinh", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, asinh))),
+    ("Atan", 1..=1, SAME, |_, _| unary(Tensor::atan)),
+    ("Atanh", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, |x| x.log1p()?.sub(x.neg()?.log1p()?)?.mul(0.5)))),
+    ("BitShift", 2..=2, SAME, bit_shift),
+    ("BitwiseAnd", 2..=2, SAME, |_, _| binary("and")),
+    ("BitwiseNot", 1..=1, SAME, |_, _| unary(Tensor::not)),
+    ("BitwiseOr", 2..=2, SAME, |_, _| binary("or")),
+    ("BitwiseXor", 2..=2, SAME, |_, _| binary("xor")),
+    ("Cast", 1..=1, |node, _| node.attribute("to"), cast),
+    ("CastLike", 2..=2, |node, _| node.input(1), cast_like),
+    ("Ceil", 1..=1, SAME, |_, _| unary(Tensor::ceil)),
+    ("Clip", 1..=3, SAME, clip),
+    ("Cos", 1..=1, SAME, |_, _| unary(Tensor::cos)),
+    ("Cosh", 1..=1, SAME, |_, _| unary(Tensor::cosh)),
+    ("Div", 2..=2, SAME, |_, _| binary("div")),
+    ("Equal", 2..=2, BOOL, |_, _| binary("eq")),
+    ("Erf", 1..=1, SAME, |_, _| unary(|x| as_float(x)?.erf()?.cast(x.dtype()))),
+    ("Exp", 1..=1, SAME, |_, _| unary(Tensor::exp)),
+    ("Floor", 1..=1, SAME, |_, _| unary(Tensor::floor)),
+    ("Greater", 2..=2, BOOL, |_, _| binary("gt")),
+    ("GreaterOrEqual", 2..=2, BOOL, |_, _| binary("ge")),
+    ("IsInf", 1..=1, BOOL, is_inf),
+    ("IsNaN", 1..=1, BOOL, |_, _| unary(Tensor::is_nan)),
+    ("Less", 2..=2, BOOL, |_, _| binary("lt")),
+    ("LessOrEqual", 2..=2, BOOL, |_, _| binary("le")),
+    ("Log", 1..=1, SAME, |_, _| unary(Tensor::log)),
+    ("Max", 1..=ANY, SAME, |_, _| binary("maximum")),
+    ("Mean", 1..=ANY, SAME, |_, _| Ok(Operator::new(mean))),
+    ("Min", 1..=ANY, SAME, |_, _| binary("minimum")),
+    ("Mod", 2..=2, SAME, modulo),
+    ("Mul", 2..=2, SAME, |_, _| binary("mul")),
+    ("Neg", 1..=1, SAME, |_, _| unary(Tensor::neg)),
+    ("Not", 1..=1, SAME, |_, _| unary(Tensor::not)),
+    ("Or", 2..=2, SAME, |_, _| binary("or")),
+    ("Pow", 2..=2, SAME, |_, _| Ok(Operator::new(pow))),
+    ("Reciprocal", 1..=1, SAME, |_, _| unary(Tensor::recip)),
+    ("Round", 1..=1, SAME, |_, _| unary(Tensor::round)),
+    ("Sign", 1..=1, SAME, |_, _| unary(Tensor::sign)),
+    ("Sin", 1..=1, SAME, |_, _| unary(Tensor::sin)),
+    ("Sinh", 1..=1, SAME, |_, _| unary(Tensor::sinh)),
+    ("Sqrt", 1..=1, SAME, |_, _| unary(Tensor::sqrt)),
+    ("Sub", 2..=2, SAME, |_, _| binary("sub")),
+    ("Sum", 1..=ANY, SAME, |_, _| binary("add")),
+    ("Tan", 1..=1, SAME, |_, _| unary(Tensor::tan)),
+    (
+        "Where",
+        3..=3,
+        |node, _| node.shared_from(1),
+        |_, _| Ok(Operator::new(|call| call.input(0)?.where_cond(call.input(1)?, call.input(2)?))),
+    ),
+    ("Xor", 2..=2, SAME, |_, _| binary("xor")),
 ];
 
 /// From here up, 1 is lost beside a square, even in F64, and well above it the square overflows.
@@ -83,12 +88,12 @@ fn binary(op: &'static str) -> Result<Operator> {
     Ok(Operator::new(move |call| fold(op, call)))
 }
 
-fn fold(op: &'static str, call: &Call) -> Result<Tensor> {
+fn fold(op: &'static str, call: &OpCall) -> Result<Tensor> {
     (1..call.inputs.len()).try_fold(call.input(0)?.clone(), |x, index| x.apply(op, &[call.operand(index, &x)?]))
 }
 
 /// The sum of a half type could overflow where its mean does not.
-fn mean(call: &Call) -> Result<Tensor> {
+fn mean(call: &OpCall) -> Result<Tensor> {
     let dtype = call.input(0)?.dtype();
     let add = |sum: Tensor, index| {
         let term = call.input(index)?;
@@ -177,7 +182,7 @@ fn modulo(attributes: &Attributes, _: u32) -> Result<Operator> {
 }
 
 /// The exponent may have a dtype of its own. The result has that of the base.
-fn pow(call: &Call) -> Result<Tensor> {
+fn pow(call: &OpCall) -> Result<Tensor> {
     let (base, exponent) = (call.input(0)?, call.input(1)?);
     ensure!(base.dtype() != DType::Bool, DType, "the base must be a number, not Bool");
     let known = call.known_number(1)?.filter(|_| exponent.rank() <= base.rank());

@@ -3,19 +3,20 @@
 use super::arguments::{MovedInts, axes_among, axis_among, dimensions, size_from, sizes_from};
 use super::arithmetic::unary;
 use super::tables::table;
-use super::{ANY, Call, Entry, Operator};
+use super::{ANY, OpCall, Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::layout::checked_shape;
 use crate::onnx::attributes::Attributes;
 use crate::{DType, PadMode, Result, Scalar, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("Concat", 1..=ANY, concat),
-    ("DepthToSpace", 1..=1, depth_to_space),
-    ("Pad", 1..=4, pad),
-    ("SpaceToDepth", 1..=1, space_to_depth),
-    ("Tile", 2..=2, |_, _| Ok(Operator::new(tile).host_inputs(&[1]).grows())),
-    ("Trilu", 1..=2, trilu),
+pub(super) const OPERATORS: &[Schema] = &[
+    // The first input does not decide the dtype: an empty one of another dtype, as from `torch.tensor([])`, is skipped.
+    ("Concat", 1..=ANY, |node, _| node.shared_from(0), concat),
+    ("DepthToSpace", 1..=1, SAME, depth_to_space),
+    ("Pad", 1..=4, SAME, pad),
+    ("SpaceToDepth", 1..=1, SAME, space_to_depth),
+    ("Tile", 2..=2, SAME, |_, _| Ok(Operator::new(tile).host_inputs(&[1]).grows())),
+    ("Trilu", 1..=2, SAME, trilu),
 ];
 
 const IMAGE: &str = "[batch, channels, height, width]";
@@ -135,7 +136,7 @@ fn wrap(mut x: Tensor, widths: &[(usize, usize)]) -> Result<Tensor> {
     Ok(x)
 }
 
-fn tile(call: &Call) -> Result<Tensor> {
+fn tile(call: &OpCall) -> Result<Tensor> {
     let (x, counts) = (call.input(0)?, sizes_from(0, "repeats", &call.ints(1)?)?);
     ensure!(counts.len() == x.rank(), Shape, "the repeats {counts:?} must be one for each axis of {:?}", x.shape());
     x.repeat(counts)

@@ -2,16 +2,21 @@
 
 use super::arguments::{dimensions, expect_rank_from, expect_shape, size_from};
 use super::tables::positions;
-use super::{Call, Entry, Operator};
+use super::{OpCall, Operator, SAME, Schema};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::Attributes;
 use crate::{Axes, DType, PadMode, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("Attention", 3..=7, |attributes, opset| {
-        Attention::parse(attributes, opset).map(|attention| Operator::many(move |call| attention.run(call)))
-    }),
-    ("RotaryEmbedding", 3..=4, rotary_embedding),
+pub(super) const OPERATORS: &[Schema] = &[
+    (
+        "Attention",
+        3..=7,
+        |node, output| node.input(*[0, 0, 2].get(output)?),
+        |attributes, opset| {
+            Attention::parse(attributes, opset).map(|attention| Operator::many(move |call| attention.run(call)))
+        },
+    ),
+    ("RotaryEmbedding", 3..=4, SAME, rotary_embedding),
 ];
 
 const HEADS: &str = "[batch, heads, length, size]";
@@ -71,7 +76,7 @@ impl Attention {
         })
     }
 
-    fn run(&self, call: &Call) -> Result<Vec<Tensor>> {
+    fn run(&self, call: &OpCall) -> Result<Vec<Tensor>> {
         let q = split_heads(call.input(0)?, "q_num_heads", self.query_heads)?;
         let with_past = |new: usize, past: usize| {
             let new = split_heads(call.input(new)?, "kv_num_heads", self.key_heads)?;
@@ -112,7 +117,7 @@ impl Attention {
     }
 
     /// Which keys each query sees for their positions alone, unless that is all of them.
-    fn visible(&self, call: &Call, q: &Tensor, past: usize, keys: usize) -> Result<Option<Tensor>> {
+    fn visible(&self, call: &OpCall, q: &Tensor, past: usize, keys: usize) -> Result<Option<Tensor>> {
         if self.reach == [None, None] && call.optional(6).is_none() {
             return Ok(None);
         }

@@ -1,15 +1,15 @@
-//! Convolution, and its transpose.
+//! Convolution and transposed convolution.
 
 use super::arguments::expect_shape;
 use super::tables::along;
 use super::window::{Window, one_for_each, span};
-use super::{Entry, Operator};
+use super::{Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 use crate::op::{Epilogue, Slide};
 use crate::{PadMode, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[("Conv", 2..=3, conv), ("ConvTranspose", 2..=3, conv_transpose)];
+pub(super) const OPERATORS: &[Schema] = &[("Conv", 2..=3, SAME, conv), ("ConvTranspose", 2..=3, SAME, conv_transpose)];
 
 /// The attributes of a `Conv`.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl Convolution {
         x.convolve_slides("conv", weight, self.slides(x, weight, false)?, self.groups, None, epilogue)
     }
 
-    /// Checks that the weight fits the input.
+    /// The window of each spatial axis. It also checks that the channels of the weight fit those of the input.
     pub fn slides(&self, x: &Tensor, weight: &Tensor, transposed: bool) -> Result<Vec<Slide>> {
         let (filters, groups) = (weight.shape(), self.groups);
         let slides = self.window.slides(x, filters.get(2..).unwrap_or_default())?;
@@ -62,7 +62,7 @@ fn conv_transpose(attributes: &Attributes, _: u32) -> Result<Operator> {
         let asked = &output_shape[if output_shape.len() == x.rank() { 2 } else { 0 }..];
         one_for_each("output_shape", asked, slides.len(), 0)?;
 
-        // What is asked for beyond the reach of any window.
+        // The requested output may be larger than what the windows cover. The extra positions are zeros, plus the bias.
         let mut beyond = vec![(0, 0); x.rank()];
         for (axis, slide) in slides.iter_mut().enumerate() {
             let size = x.shape()[2 + axis];

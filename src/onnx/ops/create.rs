@@ -2,22 +2,26 @@
 
 use super::arguments::{axis_among, dimensions, size_from, sizes_from};
 use super::tables::{along, positions};
-use super::{Call, Entry, Operator};
+use super::{NodeDtypes, OpCall, Operator, SAME, Schema};
 use crate::error::{ensure, error};
 use crate::layout::checked_shape;
 use crate::onnx::attributes::Attributes;
 use crate::{DType, Result, Scalar, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("ConstantOfShape", 1..=1, constant_of_shape),
-    ("EyeLike", 1..=1, eye_like),
-    ("OneHot", 3..=3, one_hot),
-    ("Range", 3..=3, |attributes, _| {
+pub(super) const OPERATORS: &[Schema] = &[
+    ("ConstantOfShape", 1..=1, filled_dtype, constant_of_shape),
+    ("EyeLike", 1..=1, |node, _| node.attribute("dtype").or(node.input(0)), eye_like),
+    ("OneHot", 3..=3, |node, _| node.input(2), one_hot),
+    ("Range", 3..=3, SAME, |attributes, _| {
         // Each element is computed in f64, which is at least what any `stash_type` asks for.
         attributes.dtype("stash_type")?;
         Ok(Operator::new(range).host_inputs(&[0, 1, 2]).grows())
     }),
 ];
+
+fn filled_dtype(node: &NodeDtypes, _: usize) -> Option<DType> {
+    Some(node.attributes.tensor("value").ok()?.map_or(DType::F32, Tensor::dtype))
+}
 
 fn constant_of_shape(attributes: &Attributes, _: u32) -> Result<Operator> {
     let (value, dtype) = match attributes.tensor("value")? {
@@ -63,6 +67,6 @@ fn one_hot(attributes: &Attributes, opset: u32) -> Result<Operator> {
     Ok(operator.host_inputs(&[1]).grows())
 }
 
-fn range(call: &Call) -> Result<Tensor> {
+fn range(call: &OpCall) -> Result<Tensor> {
     Tensor::arange(call.number(0)?, call.number(1)?, call.number(2)?, call.input(0)?.dtype(), call.device)
 }

@@ -3,12 +3,12 @@
 use super::arguments::expect_rank_from;
 use super::arithmetic::as_float;
 use super::tables::volume;
-use super::{Call, Entry, Operator};
+use super::{OpCall, Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 use crate::{DType, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[("GridSample", 2..=2, |attributes, opset| {
+pub(super) const OPERATORS: &[Schema] = &[("GridSample", 2..=2, SAME, |attributes, opset| {
     GridSample::parse(attributes, opset).map(|sampler| Operator::new(move |call| sampler.run(call)))
 })];
 
@@ -63,7 +63,7 @@ impl GridSample {
         })
     }
 
-    fn run(&self, call: &Call) -> Result<Tensor> {
+    fn run(&self, call: &OpCall) -> Result<Tensor> {
         let (x, grid) = (call.input(0)?, call.input(1)?);
         expect_rank_from(3, x)?;
         let (batch, channels, sizes) = (x.shape()[0], x.shape()[1], &x.shape()[2..]);

@@ -2,17 +2,17 @@
 
 use super::arguments::{axis_among, expect_rank_from, expect_shape, size_from};
 use super::tables::{positions, table, volume};
-use super::{Entry, Operator};
+use super::{Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 use crate::{DType, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("Gather", 2..=2, gather),
-    ("GatherElements", 2..=2, gather_elements),
-    ("GatherND", 2..=2, gather_nd),
-    ("ScatterElements", 3..=3, scatter_elements),
-    ("ScatterND", 3..=3, scatter_nd),
+pub(super) const OPERATORS: &[Schema] = &[
+    ("Gather", 2..=2, SAME, gather),
+    ("GatherElements", 2..=2, SAME, gather_elements),
+    ("GatherND", 2..=2, SAME, gather_nd),
+    ("ScatterElements", 3..=3, SAME, scatter_elements),
+    ("ScatterND", 3..=3, SAME, scatter_nd),
 ];
 
 fn gather(attributes: &Attributes, _: u32) -> Result<Operator> {

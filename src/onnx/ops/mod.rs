@@ -1,4 +1,9 @@
-//! ONNX's operators, one file a family, and the interface that the runner calls them through.
+//! The ONNX operators, and the interface through which the runner calls them.
+//!
+//! Each family of operators has a file, which begins with a table that has one row for each operator. `registry` finds
+//! a node's row, and the row's function parses the node's attributes into an [`Operator`], once, at load. In each run
+//! the operator gets an [`OpCall`] and computes its outputs with [`Tensor`]'s ops. `fused` has the operators that no
+//! file can name, which the rewrites put in the place of several nodes.
 
 mod activation;
 mod arguments;
@@ -7,6 +12,8 @@ mod arrange;
 mod attention;
 pub(super) mod conv;
 mod create;
+mod dtypes;
+pub(super) mod fused;
 mod grid_sample;
 mod index;
 mod interpolation;
@@ -16,38 +23,70 @@ pub(super) mod product;
 pub(super) mod quantize;
 mod recurrent;
 mod reduce;
+pub(super) mod registry;
 mod resize;
 mod select;
 mod tables;
 mod views;
 mod window;
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::attributes::Attributes;
 use crate::error::{ensure, error};
 use crate::{Device, ErrorKind, Result, Tensor};
+pub(super) use dtypes::NodeDtypes;
+use dtypes::{ALL_SAME, BOOL, DtypeRule, INDICES, SAME, WITH_INDICES};
+use registry::Schema;
 
-/// One node's work, with its attributes parsed. It serves every device, so it holds no tensor but on the host.
+/// The operators of the default domain.
+const FAMILIES: &[&[Schema]] = &[
+    activation::OPERATORS,
+    arithmetic::OPERATORS,
+    arrange::OPERATORS,
+    attention::OPERATORS,
+    conv::OPERATORS,
+    create::OPERATORS,
+    grid_sample::OPERATORS,
+    index::OPERATORS,
+    norm::OPERATORS,
+    pool::OPERATORS,
+    product::OPERATORS,
+    quantize::OPERATORS,
+    recurrent::OPERATORS,
+    reduce::OPERATORS,
+    resize::OPERATORS,
+    select::OPERATORS,
+    views::OPERATORS,
+];
+
+/// The upper bound on the inputs of a variadic operator.
+const ANY: usize = usize::MAX;
+
+/// What one node computes, with its attributes already parsed. A model shares it between devices, so any tensor that
+/// it holds is on the host.
 #[derive(Clone)]
 pub(super) struct Operator {
     compute: Arc<Compute>,
-    /// How many inputs it takes, blank ones included.
-    inputs: RangeInclusive<usize>,
-    /// The inputs whose elements it reads as numbers: shapes, axes, pads. They arrive on a CPU device, which need
-    /// not be the call's.
+    /// A tighter bound than that of the operator's row, for an opset at which the later inputs do not exist yet.
+    max_inputs: usize,
+    /// The registry copies this from the operator's row.
+    pub output_dtype: DtypeRule,
+    /// The inputs that the operator reads as numbers on the host, such as shapes, axes and pads. They arrive on a CPU
+    /// device, which need not be the call's device.
     pub host_inputs: &'static [usize],
-    /// The inputs of which it takes only the shape and dtype. They arrive on any device, perhaps not yet computed.
+    /// The inputs of which the operator uses only the shape and dtype. They arrive on any device, and their elements
+    /// may not be computed yet.
     pub shape_inputs: &'static [usize],
-    /// Whether small inputs can give a large output, as with `Expand`. Such work stays off the host.
+    /// Whether small inputs can give a large output, as with `Expand`. The runner keeps such a node off the host.
     pub grows: bool,
+    /// Whether the same inputs can give different outputs in each run. Such a node is never folded into a constant.
+    pub is_random: bool,
 }
 
-type Compute = dyn Fn(&Call) -> Result<Vec<Tensor>> + Send + Sync;
+type Compute = dyn Fn(&OpCall) -> Result<Vec<Tensor>> + Send + Sync;
 
-/// The flag that ends a run, if it has one.
+/// The flag by which the user can cancel a run, if they gave one.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cancel<'a>(pub Option<&'a AtomicBool>);
 
@@ -58,30 +97,40 @@ impl Cancel<'_> {
     }
 }
 
-/// What an operator is given.
-pub(super) struct Call<'a> {
-    /// On `device`, but for the host and shape inputs. `None` is an optional input left blank.
+/// The arguments of one call of an [`Operator`].
+pub(super) struct OpCall<'a> {
+    /// The inputs, which are on `device` except for the host and shape inputs. `None` is an omitted optional input.
     pub inputs: &'a [Option<Tensor>],
-    /// For each input, a copy on a CPU device if one is at hand: a small constant, or a result of shape arithmetic.
+    /// For each input, its copy on a CPU device if it already has one, as small constants and the results of shape
+    /// arithmetic do. Reading that copy never waits for the device.
     pub known: &'a [Option<Tensor>],
-    /// How many outputs are wanted. More may be returned.
+    /// How many outputs the node has. The operator may return more, and the extra ones are dropped.
     pub outputs: usize,
-    /// Where to compute. For shape arithmetic it is `host`.
+    /// The device to compute on. For shape arithmetic it is `host`.
     pub device: &'a Device,
-    /// Where to put an output that is made of host numbers, as that of `Shape` is.
+    /// The device for an output that is made from numbers on the host, such as that of `Shape`.
     pub host: &'a Device,
-    /// For an operator that makes many launches to look at between them.
+    /// An operator that makes many launches checks this between them.
     pub cancel: Cancel<'a>,
 }
 
 impl Operator {
     /// An operator with one output.
-    pub fn new(compute: impl Fn(&Call) -> Result<Tensor> + Send + Sync + 'static) -> Self {
+    pub fn new(compute: impl Fn(&OpCall) -> Result<Tensor> + Send + Sync + 'static) -> Self {
         Self::many(move |call| Ok(vec![compute(call)?]))
     }
 
-    pub fn many(compute: impl Fn(&Call) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Self {
-        Self { compute: Arc::new(compute), inputs: 0..=ANY, host_inputs: &[], shape_inputs: &[], grows: false }
+    /// An operator with several outputs.
+    pub fn many(compute: impl Fn(&OpCall) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Self {
+        Self {
+            compute: Arc::new(compute),
+            max_inputs: ANY,
+            output_dtype: |_, _| None,
+            host_inputs: &[],
+            shape_inputs: &[],
+            grows: false,
+            is_random: false,
+        }
     }
 
     pub fn host_inputs(self, host_inputs: &'static [usize]) -> Self {
@@ -96,21 +145,13 @@ impl Operator {
         Self { grows: true, ..self }
     }
 
-    /// For an opset at which the later inputs do not exist yet.
-    fn at_most_inputs(self, most: usize) -> Self {
-        Self { inputs: 0..=most, ..self }
+    fn at_most_inputs(self, max_inputs: usize) -> Self {
+        Self { max_inputs, ..self }
     }
 
-    /// Fails unless a node may have this many inputs.
-    pub fn expect_inputs(&self, count: usize) -> Result<()> {
-        let (least, most) = (*self.inputs.start(), *self.inputs.end());
-        ensure!(count >= least, Format, "it has {count} inputs, and needs at least {least}");
-        ensure!(count <= most, Format, "it has {count} inputs, and takes at most {most}");
-        Ok(())
-    }
-
-    /// Exactly `call.outputs` tensors, each on the call's device or its host. The caller adds the node to an error.
-    pub fn run(&self, call: &Call) -> Result<Vec<Tensor>> {
+    /// Returns exactly `call.outputs` tensors, each on the call's device or on the host. An error does not name the
+    /// node, which the caller adds.
+    pub fn run(&self, call: &OpCall) -> Result<Vec<Tensor>> {
         let mut outputs = (self.compute)(call)?;
         ensure!(outputs.len() >= call.outputs, Format, "it has {} outputs, not {}", outputs.len(), call.outputs);
         outputs.truncate(call.outputs);
@@ -118,7 +159,7 @@ impl Operator {
     }
 }
 
-impl Call<'_> {
+impl OpCall<'_> {
     pub fn optional(&self, index: usize) -> Option<&Tensor> {
         self.inputs.get(index)?.as_ref()
     }
@@ -137,43 +178,6 @@ pub(super) fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// The operator for a node of the default domain, or `None` if there is none of that name. The caller refuses any
-/// attribute that was not taken.
-pub(super) fn parse(op_type: &str, attributes: &Attributes, opset: u32) -> Result<Option<Operator>> {
-    let Some((_, inputs, parse)) = entries().find(|(name, ..)| *name == op_type) else { return Ok(None) };
-    let operator = parse(attributes, opset)?;
-    Ok(Some(Operator { inputs: *inputs.start()..=*inputs.end().min(operator.inputs.end()), ..operator }))
-}
-
-/// An operator's name, how many inputs it takes, and what makes it from a node's attributes and the opset.
-type Entry = (&'static str, RangeInclusive<usize>, fn(&Attributes, u32) -> Result<Operator>);
-
-/// Any number of inputs.
-const ANY: usize = usize::MAX;
-
-fn entries() -> impl Iterator<Item = &'static Entry> {
-    let families = [
-        activation::OPERATORS,
-        arithmetic::OPERATORS,
-        arrange::OPERATORS,
-        attention::OPERATORS,
-        conv::OPERATORS,
-        create::OPERATORS,
-        grid_sample::OPERATORS,
-        index::OPERATORS,
-        norm::OPERATORS,
-        pool::OPERATORS,
-        product::OPERATORS,
-        quantize::OPERATORS,
-        recurrent::OPERATORS,
-        reduce::OPERATORS,
-        resize::OPERATORS,
-        select::OPERATORS,
-        views::OPERATORS,
-    ];
-    families.into_iter().flatten()
-}
-
 #[cfg(test)]
 mod tests {
     #[test]
@@ -184,7 +188,8 @@ mod tests {
         let mut listed: Vec<&str> =
             cells.flat_map(|cell| cell.split(',')).map(|name| name.trim_matches([' ', '`'])).collect();
         // The loader and the runner do these three themselves.
-        let mut built: Vec<&str> = super::entries().map(|entry| entry.0).chain(["Constant", "If", "Loop"]).collect();
+        let rows = super::FAMILIES.iter().copied().flatten();
+        let mut built: Vec<&str> = rows.map(|schema| schema.0).chain(["Constant", "If", "Loop"]).collect();
         listed.sort_unstable();
         built.sort_unstable();
         assert_eq!(listed, built);

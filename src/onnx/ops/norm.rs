@@ -3,20 +3,20 @@
 use super::arguments::{axis_among, expect_rank_from, expect_shape, signed};
 use super::arithmetic::{rounded_once, unary};
 use super::tables::volume;
-use super::{Call, Entry, Operator};
+use super::{OpCall, Operator, SAME, Schema};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::Attributes;
 use crate::op::{Pooling, Slide};
 use crate::{Axes, DType, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("BatchNormalization", 5..=5, batch_norm),
-    ("GroupNormalization", 3..=3, group_norm),
-    ("InstanceNormalization", 3..=3, instance_norm),
-    ("LRN", 1..=1, local_response_norm),
-    ("LayerNormalization", 2..=3, layer_norm),
-    ("LpNormalization", 1..=1, lp_norm),
-    ("RMSNormalization", 2..=2, rms_norm),
+pub(super) const OPERATORS: &[Schema] = &[
+    ("BatchNormalization", 5..=5, SAME, batch_norm),
+    ("GroupNormalization", 3..=3, SAME, group_norm),
+    ("InstanceNormalization", 3..=3, SAME, instance_norm),
+    ("LRN", 1..=1, SAME, local_response_norm),
+    ("LayerNormalization", 2..=3, |node, output| node.input(1).filter(|_| output == 0), layer_norm),
+    ("LpNormalization", 1..=1, SAME, lp_norm),
+    ("RMSNormalization", 2..=2, |node, _| node.input(1), rms_norm),
 ];
 
 fn epsilon(attributes: &Attributes) -> Result<f64> {
@@ -113,7 +113,7 @@ impl Trailing {
     }
 
     /// The result has the dtype of the scale.
-    fn run(self, call: &Call) -> Result<Tensor> {
+    fn run(self, call: &OpCall) -> Result<Tensor> {
         let (x, scale, bias) = (call.input(0)?, call.input(1)?, call.optional(2));
         let (trailing, dtype) = (&x.shape()[axis_among(x.rank(), self.axis)?..], self.stash.dtype_for(x));
         let normalize = |x: &Tensor, scale, bias| match self.centred {

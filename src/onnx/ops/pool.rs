@@ -6,18 +6,18 @@ use super::arguments::{expect_rank_from, signed};
 use super::arithmetic::unary;
 use super::tables::{positions, table, volume};
 use super::window::{AutoPad, Window};
-use super::{Entry, Operator};
+use super::{Operator, SAME, Schema, WITH_INDICES};
 use crate::error::ensure;
 use crate::layout::checked_shape;
 use crate::onnx::attributes::Attributes;
 use crate::op::{Pooling, Slide};
 use crate::{Axes, DType, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("AveragePool", 1..=1, average_pool),
-    ("GlobalAveragePool", 1..=1, |_, _| global(Tensor::mean)),
-    ("GlobalMaxPool", 1..=1, |_, _| global(Tensor::max)),
-    ("MaxPool", 1..=1, max_pool),
+pub(super) const OPERATORS: &[Schema] = &[
+    ("AveragePool", 1..=1, SAME, average_pool),
+    ("GlobalAveragePool", 1..=1, SAME, |_, _| global(Tensor::mean)),
+    ("GlobalMaxPool", 1..=1, SAME, |_, _| global(Tensor::max)),
+    ("MaxPool", 1..=1, WITH_INDICES, max_pool),
 ];
 
 fn global(op: fn(&Tensor, Axes) -> Result<Tensor>) -> Result<Operator> {

@@ -1,16 +1,18 @@
 //! Matrix products and Einstein sums.
 
 use super::arguments::dimensions;
-use super::{ANY, Call, Entry, Operator};
+use super::{ANY, OpCall, Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 use crate::op::Epilogue;
 use crate::{DType, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("Einsum", 1..=ANY, einsum),
-    ("Gemm", 2..=3, |attributes, _| Gemm::parse(attributes).map(|gemm| Operator::new(move |call| gemm.run(call)))),
-    ("MatMul", 2..=2, |_, _| Ok(Operator::new(|call| call.input(0)?.matmul(call.input(1)?)))),
+pub(super) const OPERATORS: &[Schema] = &[
+    ("Einsum", 1..=ANY, SAME, einsum),
+    ("Gemm", 2..=3, SAME, |attributes, _| {
+        Gemm::parse(attributes).map(|gemm| Operator::new(move |call| gemm.run(call)))
+    }),
+    ("MatMul", 2..=2, SAME, |_, _| Ok(Operator::new(|call| call.input(0)?.matmul(call.input(1)?)))),
 ];
 
 fn einsum(attributes: &Attributes, _: u32) -> Result<Operator> {
@@ -18,7 +20,7 @@ fn einsum(attributes: &Attributes, _: u32) -> Result<Operator> {
     Ok(Operator::new(move |call| Tensor::einsum(&equation, &call.all_inputs()?)?.cast(call.input(0)?.dtype())))
 }
 
-/// `a` times a `b` of rank 2 or more, and then the epilogue, which is only for floats.
+/// Multiplies `a` by `b`, which has rank 2 or more, and applies the epilogue. Only floats can have an epilogue.
 pub(in crate::onnx) fn multiply(a: &Tensor, b: &Tensor, epilogue: Epilogue<&Tensor>) -> Result<Tensor> {
     ensure!(
         b.rank() >= 2 && a.shape().last() == Some(&b.shape()[b.rank() - 2]),
@@ -33,12 +35,12 @@ pub(in crate::onnx) fn multiply(a: &Tensor, b: &Tensor, epilogue: Epilogue<&Tens
     a.product("matmul", b, epilogue)
 }
 
-/// `alpha * a * b + beta * c`.
+/// The attributes of a `Gemm`, which computes `alpha * a * b + beta * c`.
 #[derive(Clone, Copy)]
 pub(in crate::onnx) struct Gemm {
     pub alpha: f32,
     pub beta: f32,
-    /// Of `a`, and of `b`.
+    /// Whether `a` and `b` are transposed before they are multiplied.
     pub transposed: [bool; 2],
 }
 
@@ -48,8 +50,8 @@ impl Gemm {
         Ok(Self { alpha: attributes.float_or("alpha", 1.0)?, beta: attributes.float_or("beta", 1.0)?, transposed })
     }
 
-    /// The first two inputs, as views that are ready to multiply.
-    pub fn operands(self, call: &Call) -> Result<[Tensor; 2]> {
+    /// `a` and `b`, each as a transposed view if its attribute asks for that.
+    pub fn operands(self, call: &OpCall) -> Result<[Tensor; 2]> {
         let operand = |index: usize| {
             let matrix = call.input(index)?;
             dimensions::<2>(matrix, "two matrices")?;
@@ -58,7 +60,7 @@ impl Gemm {
         Ok([operand(0)?, operand(1)?])
     }
 
-    fn run(self, call: &Call) -> Result<Tensor> {
+    fn run(self, call: &OpCall) -> Result<Tensor> {
         let [a, b] = self.operands(call)?;
         let (shape, dtype) = ([a.shape()[0], b.shape()[1]], a.dtype());
         let c = call.optional(2).filter(|_| self.beta != 0.0);

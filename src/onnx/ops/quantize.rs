@@ -3,30 +3,30 @@
 use super::arguments::{axis_among, expect_rank_from, expect_shape, size_from};
 use super::conv::Convolution;
 use super::tables::{along, table, volume};
-use super::{Call, Entry, Operator, unless_refused};
+use super::{NodeDtypes, OpCall, Operator, Schema, unless_refused};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::Attributes;
 use crate::op::{Epilogue, Quantization};
 use crate::{Api, DType, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("ConvInteger", 2..=4, conv_integer),
-    ("DequantizeLinear", 2..=3, dequantize),
-    ("DynamicQuantizeLinear", 1..=1, |_, _| Ok(Operator::many(dynamic_quantize))),
-    ("MatMulInteger", 2..=4, |_, _| Ok(Operator::new(matmul_integer))),
-    ("QLinearMatMul", 8..=8, |_, _| Ok(Operator::new(quantized_matmul))),
-    ("QuantizeLinear", 2..=3, quantize),
+pub(super) const OPERATORS: &[Schema] = &[
+    ("ConvInteger", 2..=4, |_, _| Some(DType::I32), conv_integer),
+    ("DequantizeLinear", 2..=3, |node, _| node.attribute("output_dtype").or(node.input(1)), dequantize),
+    ("DynamicQuantizeLinear", 1..=1, dynamic_dtypes, |_, _| Ok(Operator::many(dynamic_quantize))),
+    ("MatMulInteger", 2..=4, |_, _| Some(DType::I32), |_, _| Ok(Operator::new(matmul_integer))),
+    ("QLinearMatMul", 8..=8, |node, _| node.input(7), |_, _| Ok(Operator::new(quantized_matmul))),
+    ("QuantizeLinear", 2..=3, quantized_dtype, quantize),
 ];
 
 /// F32 sums this many products of two differences of bytes exactly: 256 * 255 * 255 is below 2^24.
 const EXACT_TERMS: usize = 256;
 const _: () = assert!(EXACT_TERMS <= crate::op::Conv::PLAIN_TERMS);
 
-/// Which elements share a scale and a zero point.
+/// Which elements share a scale and a zero point: the whole tensor, each position of an axis, or each block of it.
 #[derive(Clone, Copy)]
 struct Granularity {
     axis: i64,
-    /// 0 unless the axis is quantised in blocks.
+    /// The length of a block along `axis`, or 0 if the axis is not quantised in blocks.
     block: usize,
 }
 
@@ -36,7 +36,7 @@ impl Granularity {
         Ok(Self { axis: attributes.int_or("axis", 1)?, block })
     }
 
-    /// A scale or a zero point, for each element of `x`.
+    /// Expands a scale or a zero point to the shape of `x`.
     fn spread(self, name: &str, parameter: &Tensor, x: &Tensor) -> Result<Tensor> {
         if parameter.len() == 1 {
             return parameter.reshape([])?.broadcast_to(x.shape());
@@ -54,7 +54,7 @@ impl Granularity {
     }
 }
 
-/// An attribute for a dtype, where 0 stands for none.
+/// Reads an attribute that names a dtype. The value 0 means that it is not set.
 fn dtype_if_set(attributes: &Attributes, name: &str, allowed: fn(DType) -> bool) -> Result<Option<DType>> {
     let Some(dtype) = (if attributes.int_or(name, 0)? == 0 { None } else { attributes.dtype(name)? }) else {
         return Ok(None);
@@ -67,11 +67,15 @@ fn is_byte(dtype: DType) -> bool {
     matches!(dtype, DType::U8 | DType::I8)
 }
 
+fn quantized_dtype(node: &NodeDtypes, _: usize) -> Option<DType> {
+    if node.inputs.len() > 2 { node.input(2) } else { node.attribute("output_dtype").or(Some(DType::U8)) }
+}
+
 fn quantize(attributes: &Attributes, _: u32) -> Result<Operator> {
     let granularity = Granularity::parse(attributes)?;
     let asked = dtype_if_set(attributes, "output_dtype", is_byte)?;
     let precision = dtype_if_set(attributes, "precision", DType::is_float)?;
-    // It steers only 8-bit floats: integers always saturate.
+    // `saturate` affects only float8 outputs. Integers always saturate.
     attributes.int("saturate")?;
     Ok(Operator::new(move |call| {
         let (x, scale, zero) = (call.input(0)?, call.input(1)?, call.optional(2));
@@ -100,7 +104,12 @@ fn dequantize(attributes: &Attributes, _: u32) -> Result<Operator> {
     }))
 }
 
-fn dynamic_quantize(call: &Call) -> Result<Vec<Tensor>> {
+/// The outputs are the quantised tensor, its scale and its zero point.
+fn dynamic_dtypes(node: &NodeDtypes, output: usize) -> Option<DType> {
+    if output == 1 { node.input(0) } else { Some(DType::U8) }
+}
+
+fn dynamic_quantize(call: &OpCall) -> Result<Vec<Tensor>> {
     let x = call.input(0)?;
     let values = if x.is_empty() { &Tensor::zeros([1], x.dtype(), call.device)? } else { x };
     let (low, high) = (values.min(..)?.minimum(0)?, values.max(..)?.maximum(0)?);
@@ -111,7 +120,7 @@ fn dynamic_quantize(call: &Call) -> Result<Vec<Tensor>> {
     Ok(vec![quantized, scale, zero])
 }
 
-/// `x` less a zero point that broadcasts to it, as F32.
+/// `x - zero` in F32. The zero point must broadcast to `x`.
 fn less_zero(x: &Tensor, zero: Option<Tensor>) -> Result<Tensor> {
     let Some(zero) = zero else { return x.cast(DType::F32) };
     ensure!(zero.dtype() == x.dtype(), DType, "the zero point of a tensor of {} is {}", x.dtype(), zero.dtype());
@@ -177,11 +186,11 @@ impl IntegerProduct<'_> {
     }
 }
 
-fn matmul_integer(call: &Call) -> Result<Tensor> {
+fn matmul_integer(call: &OpCall) -> Result<Tensor> {
     IntegerProduct { sides: [call.input(0)?, call.input(1)?], zeros: [call.optional(2), call.optional(3)] }.sums()
 }
 
-fn quantized_matmul(call: &Call) -> Result<Tensor> {
+fn quantized_matmul(call: &OpCall) -> Result<Tensor> {
     let (sides, zeros) = ([call.input(0)?, call.input(3)?], [call.optional(2), call.optional(5)]);
     let (sums, zero) = (IntegerProduct { sides, zeros }.sums()?, call.input(7)?);
     ensure!(is_byte(zero.dtype()), DType, "y_zero_point must be U8 or I8, not {}", zero.dtype());

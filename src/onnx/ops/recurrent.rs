@@ -3,20 +3,20 @@
 use super::activation::{elu, hard_sigmoid, softsign};
 use super::arguments::{dimensions, expect_shape};
 use super::product::multiply;
-use super::{Call, Entry, Operator};
+use super::{ALL_SAME, OpCall, Operator, Schema};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::Attributes;
 use crate::op::Epilogue;
 use crate::{Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("GRU", 3..=6, |attributes, _| {
+pub(super) const OPERATORS: &[Schema] = &[
+    ("GRU", 3..=6, ALL_SAME, |attributes, _| {
         Layer::operator(
             attributes,
             Cell::Gru { linear_before_reset: attributes.flag_or("linear_before_reset", false)? },
         )
     }),
-    ("LSTM", 3..=8, |attributes, _| {
+    ("LSTM", 3..=8, ALL_SAME, |attributes, _| {
         Layer::operator(attributes, Cell::Lstm { input_forget: attributes.flag_or("input_forget", false)? })
     }),
 ];
@@ -125,7 +125,7 @@ impl Layer {
         if self.batch_first { x.transpose(0, 1) } else { Ok(x.clone()) }
     }
 
-    fn run(&self, call: &Call) -> Result<Vec<Tensor>> {
+    fn run(&self, call: &OpCall) -> Result<Vec<Tensor>> {
         let passes = (0..self.backward.len()).map(|way| self.run_direction(call, way)).collect::<Result<Vec<_>>>()?;
         let joined = |output: usize| {
             let parts: Vec<&Tensor> = passes.iter().map(|pass| &pass[output]).collect();
@@ -137,7 +137,7 @@ impl Layer {
     }
 
     /// The output of every step, and then each last state.
-    fn run_direction(&self, call: &Call, way: usize) -> Result<Vec<Tensor>> {
+    fn run_direction(&self, call: &OpCall, way: usize) -> Result<Vec<Tensor>> {
         let (x, ways) = (self.swapped(call.input(0)?)?.widened()?, self.backward.len());
         let [steps, batch, width] = dimensions(&x, "an input of [steps, batch, size]")?;
         let (gates, state_count, activations) = self.cell.parts();

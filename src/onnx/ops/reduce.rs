@@ -2,25 +2,27 @@
 
 use super::arguments::{MovedInts, axes_among, axis_among, signed};
 use super::arithmetic::{as_float, unary};
-use super::{Entry, Operator};
+use super::{INDICES, Operator, SAME, Schema};
 use crate::layout::Shape;
 use crate::onnx::attributes::Attributes;
 use crate::{Axes, DType, PadMode, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("ArgMax", 1..=1, |attributes, _| position_of(attributes, Tensor::argmax)),
-    ("ArgMin", 1..=1, |attributes, _| position_of(attributes, Tensor::argmin)),
-    ("CumSum", 2..=2, cum_sum),
-    ("ReduceL1", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.sum(&x.abs()?))),
-    ("ReduceL2", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, l2_norm)),
-    ("ReduceLogSum", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, log_sum)),
-    ("ReduceLogSumExp", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, log_sum_exp)),
-    ("ReduceMax", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.extreme(x, true))),
-    ("ReduceMean", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, mean)),
-    ("ReduceMin", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.extreme(x, false))),
-    ("ReduceProd", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.apply(x, Tensor::prod))),
-    ("ReduceSum", 1..=2, |attributes, opset| reduce(attributes, opset >= 13, |x, over| over.sum(x))),
-    ("ReduceSumSquare", 1..=2, |attributes, opset| reduce(attributes, opset >= 18, sum_of_squares)),
+pub(super) const OPERATORS: &[Schema] = &[
+    ("ArgMax", 1..=1, INDICES, |attributes, _| position_of(attributes, Tensor::argmax)),
+    ("ArgMin", 1..=1, INDICES, |attributes, _| position_of(attributes, Tensor::argmin)),
+    ("CumSum", 2..=2, SAME, cum_sum),
+    ("ReduceL1", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.sum(&x.abs()?))),
+    ("ReduceL2", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, l2_norm)),
+    ("ReduceLogSum", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, log_sum)),
+    ("ReduceLogSumExp", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, log_sum_exp)),
+    ("ReduceMax", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.extreme(x, true))),
+    ("ReduceMean", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, mean)),
+    ("ReduceMin", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.extreme(x, false))),
+    ("ReduceProd", 1..=2, SAME, |attributes, opset| {
+        reduce(attributes, opset >= 18, |x, over| over.apply(x, Tensor::prod))
+    }),
+    ("ReduceSum", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 13, |x, over| over.sum(x))),
+    ("ReduceSumSquare", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, sum_of_squares)),
 ];
 
 /// The axes of one reduction. With none, only the elementwise part of an operator is left.

@@ -4,13 +4,13 @@ use super::arguments::{axes_among, sizes_from};
 use super::arithmetic::as_float;
 use super::interpolation::{Filter, Kernel, Rounding, Scale, Stretch, Transform};
 use super::tables::{along, table};
-use super::{Call, Entry, Operator};
+use super::{OpCall, Operator, SAME, Schema};
 use crate::error::{ensure, error};
 use crate::layout::checked_shape;
 use crate::onnx::attributes::Attributes;
 use crate::{Result, Scalar, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[("Resize", 2..=4, resize), ("Upsample", 1..=2, upsample)];
+pub(super) const OPERATORS: &[Schema] = &[("Resize", 2..=4, SAME, resize), ("Upsample", 1..=2, SAME, upsample)];
 
 struct Resize {
     filter: Filter,
@@ -19,7 +19,7 @@ struct Resize {
     outside: f32,
 }
 
-fn floats(call: &Call, index: usize) -> Result<Vec<f64>> {
+fn floats(call: &OpCall, index: usize) -> Result<Vec<f64>> {
     Ok(call.numbers(index)?.into_iter().map(Scalar::to_f64).collect())
 }
 

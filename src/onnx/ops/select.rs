@@ -2,15 +2,15 @@
 
 use super::arguments::{axis_among, dimensions, expect_shape, size_from};
 use super::tables::volume;
-use super::{Call, Entry, Operator};
+use super::{INDICES, OpCall, Operator, Schema, WITH_INDICES};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 use crate::{DType, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("NonMaxSuppression", 2..=5, non_max_suppression),
-    ("NonZero", 1..=1, |_, _| Ok(Operator::new(non_zero))),
-    ("TopK", 1..=2, top_k),
+pub(super) const OPERATORS: &[Schema] = &[
+    ("NonMaxSuppression", 2..=5, INDICES, non_max_suppression),
+    ("NonZero", 1..=1, INDICES, |_, _| Ok(Operator::new(non_zero))),
+    ("TopK", 1..=2, WITH_INDICES, top_k),
 ];
 
 fn top_k(attributes: &Attributes, opset: u32) -> Result<Operator> {
@@ -28,7 +28,7 @@ fn top_k(attributes: &Attributes, opset: u32) -> Result<Operator> {
     Ok(operator.host_inputs(&[1]).at_most_inputs(if opset < 10 { 1 } else { 2 }))
 }
 
-fn non_zero(call: &Call) -> Result<Tensor> {
+fn non_zero(call: &OpCall) -> Result<Tensor> {
     let x = call.input(0)?;
     let is_set = x.cast(DType::Bool)?.to_vec::<bool>()?;
     let count = is_set.iter().filter(|&&is_set| is_set).count();

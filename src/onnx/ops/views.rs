@@ -5,24 +5,24 @@ use ndarray::SliceInfoElem;
 use super::arguments::{MovedInts, axes_among, axis_among, signed, size_from, sizes_from};
 use super::arithmetic::unary;
 use super::tables::volume;
-use super::{Call, Entry, Operator};
+use super::{ALL_SAME, INDICES, OpCall, Operator, SAME, Schema};
 use crate::error::{ensure, error};
 use crate::layout::{MAX_RANK, broadcast_shapes};
 use crate::onnx::attributes::Attributes;
 use crate::{INFER, Result, Tensor};
 
-pub(super) const OPERATORS: &[Entry] = &[
-    ("Expand", 2..=2, |_, _| Ok(Operator::new(expand).host_inputs(&[1]).grows())),
-    ("Flatten", 1..=1, flatten),
-    ("Identity", 1..=1, |_, _| unary(|x| Ok(x.clone()))),
-    ("Reshape", 2..=2, reshape),
-    ("Shape", 1..=1, shape),
-    ("Size", 1..=1, |_, _| Ok(Operator::new(size).shape_inputs(&[0]))),
-    ("Slice", 1..=5, slice),
-    ("Split", 1..=2, split),
-    ("Squeeze", 1..=2, squeeze),
-    ("Transpose", 1..=1, transpose),
-    ("Unsqueeze", 1..=2, unsqueeze),
+pub(super) const OPERATORS: &[Schema] = &[
+    ("Expand", 2..=2, SAME, |_, _| Ok(Operator::new(expand).host_inputs(&[1]).grows())),
+    ("Flatten", 1..=1, SAME, flatten),
+    ("Identity", 1..=1, SAME, |_, _| unary(|x| Ok(x.clone()))),
+    ("Reshape", 2..=2, SAME, reshape),
+    ("Shape", 1..=1, INDICES, shape),
+    ("Size", 1..=1, INDICES, |_, _| Ok(Operator::new(size).shape_inputs(&[0]))),
+    ("Slice", 1..=5, SAME, slice),
+    ("Split", 1..=2, ALL_SAME, split),
+    ("Squeeze", 1..=2, SAME, squeeze),
+    ("Transpose", 1..=1, SAME, transpose),
+    ("Unsqueeze", 1..=2, SAME, unsqueeze),
 ];
 
 /// A position that may count from the end of `size`. It is not yet within bounds.
@@ -30,7 +30,7 @@ fn from_start(position: i64, size: usize) -> i64 {
     if position < 0 { position + size as i64 } else { position }
 }
 
-fn expand(call: &Call) -> Result<Tensor> {
+fn expand(call: &OpCall) -> Result<Tensor> {
     let x = call.input(0)?;
     x.broadcast_to(broadcast_shapes("expand", x.shape(), &sizes_from(0, "shape", &call.ints(1)?)?)?)
 }
@@ -70,7 +70,7 @@ fn shape(attributes: &Attributes, _: u32) -> Result<Operator> {
     Ok(operator.shape_inputs(&[0]))
 }
 
-fn size(call: &Call) -> Result<Tensor> {
+fn size(call: &OpCall) -> Result<Tensor> {
     Tensor::from_slice(&[call.input(0)?.len() as i64], [], call.host)
 }
 

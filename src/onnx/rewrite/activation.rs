@@ -2,9 +2,10 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::fusion::{Fusion, Outcome};
+use super::fusion::Fusion;
 use super::pattern::{Match, inputs_of};
 use crate::onnx::graph::ValueId;
+use crate::onnx::ops::fused::apply_activation;
 
 /// The coefficients of `1`, `x`, `x²` and `x³`.
 type Cubic = [f64; 4];
@@ -24,7 +25,7 @@ pub(super) struct Activation {
 
 pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     let Activation { name, operand } = activation(found, root)?;
-    Some(Fusion::new(operand, [], move |frame| frame.get(operand)?.apply(name, &[]).map(Outcome::Done)))
+    Some(Fusion::new(operand, [], move |frame| apply_activation(frame, name, operand)))
 }
 
 /// The activation that gives `value`. These are the ones that every tuned product has.

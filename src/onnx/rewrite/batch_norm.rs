@@ -2,32 +2,32 @@
 
 use rustc_hash::FxHashMap;
 
-use super::usage::{Usage, bytes};
+use super::use_counts::{UseCounts, bytes};
 use crate::onnx::graph::{Block, Graph, Node, ValueId};
 use crate::{DType, Result, Tensor};
 
-pub(super) fn apply(graph: &mut Graph, usage: &mut Usage, block: &mut Block) -> Result<()> {
+pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, block: &mut Block) -> Result<()> {
     // The position of each convolution, by its output.
     let mut convolutions = FxHashMap::default();
     for mut node in std::mem::take(&mut block.nodes) {
-        node.blocks_mut().iter_mut().try_for_each(|inner| apply(graph, usage, inner))?;
+        node.blocks_mut().iter_mut().try_for_each(|inner| apply(graph, uses, inner))?;
         if node.op_type == "BatchNormalization"
             && let Some(&position) = node.inputs.first().and_then(|input| convolutions.get(input))
-            && let Some(norm) = Folding::find(graph, usage, &block.nodes[position], &node)
+            && let Some(norm) = Folding::find(graph, uses, &block.nodes[position], &node)
             && let Some([weight, bias]) = norm.folded()?
         {
             drop(norm);
             let conv: &mut Node = &mut block.nodes[position];
             let replaced = conv.inputs.split_off(1);
             for tensor in [weight, bias] {
-                let id = usage.add_value(graph);
+                let id = uses.add_value(graph);
                 graph.set_constant(id, &tensor)?;
-                usage.acquire(id);
+                uses.acquire(id);
                 conv.inputs.push(Some(id));
             }
             conv.outputs.clone_from(&node.outputs);
-            replaced.into_iter().flatten().for_each(|id| usage.release(graph, id));
-            usage.release_node(graph, &node);
+            replaced.into_iter().flatten().for_each(|id| uses.release(graph, id));
+            uses.release_node(graph, &node);
             continue;
         }
         if let ("Conv", &[output]) = (node.op_type.as_str(), &node.outputs[..]) {
@@ -48,7 +48,7 @@ struct Folding {
 }
 
 impl Folding {
-    fn find(graph: &Graph, usage: &Usage, conv: &Node, norm: &Node) -> Option<Self> {
+    fn find(graph: &Graph, uses: &UseCounts, conv: &Node, norm: &Node) -> Option<Self> {
         let constant = |id: Option<ValueId>| graph.values[id?].constant.clone();
         let (&[Some(x), scale, shift, mean, variance], [_]) = (&norm.inputs[..], &norm.outputs[..]) else {
             return None;
@@ -65,9 +65,9 @@ impl Folding {
         let fits = matches!(weight.dtype(), DType::F32 | DType::F64)
             && weight.rank() >= 3
             && statistics.iter().chain(&bias).all(is_per_channel)
-            && usage.count(x) == 1
-            && usage.count(weight_id) == 1
-            && usage.has_room_for(bytes(&weight))
+            && uses.count(x) == 1
+            && uses.count(weight_id) == 1
+            && uses.has_room_for(bytes(&weight))
             && !norm.attributes.flag_or("training_mode", false).ok()?
             && norm.attributes.flag_or("spatial", true).ok()?;
         let eps = norm.attributes.float_or("epsilon", 1e-5).ok()?;

@@ -2,26 +2,12 @@
 //! or `activation Add residual [Add bias] Conv`.
 
 use super::activation::activation;
-use super::fused::Frame;
-use super::fusion::{Fusion, Outcome};
+use super::fusion::Fusion;
 use super::pattern::Match;
-use super::product::{Product, Ready};
 use crate::onnx::graph::ValueId;
-use crate::op::{Epilogue, Function};
-use crate::{Result, Tensor};
-
-pub(super) const RESIDUAL_DOES_NOT_FIT: &str = "what is added to the product does not have its shape";
-
-struct Chain {
-    product: Product,
-    /// The operand of an `Add`, where the product has no bias of its own.
-    bias: Option<ValueId>,
-    /// The input and the output of a `Reshape`. Exporters put one after a `Gemm`, which takes only matrices.
-    reshape: Option<[ValueId; 2]>,
-    activation: Option<&'static str>,
-    residual: Option<ValueId>,
-    activates_last: bool,
-}
+use crate::onnx::ops::conv::Convolution;
+use crate::onnx::ops::fused::{FusedProduct, Product, ProductKind};
+use crate::onnx::ops::product::Gemm;
 
 pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     let chain = (found.attempt(|found| activated(found, root)))
@@ -34,33 +20,34 @@ pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     Some(Fusion::new(x, [Some(weight), bias, chain.bias, chain.residual], move |frame| chain.run(frame)))
 }
 
-fn with_residual(found: &mut Match, sum: ValueId, suits: impl Fn(&Chain) -> bool) -> Option<Chain> {
+fn with_residual(found: &mut Match, sum: ValueId, suits: impl Fn(&FusedProduct) -> bool) -> Option<FusedProduct> {
     found.commuted(sum, "Add", |found, value, residual| {
         let chain = activated(found, value).filter(|chain| found.is_sealed() && suits(chain))?;
-        Some(Chain { residual: Some(residual), ..chain })
+        Some(FusedProduct { residual: Some(residual), ..chain })
     })
 }
 
 /// The end of a ResNet's block.
-fn activated_last(found: &mut Match, value: ValueId) -> Option<Chain> {
+fn activated_last(found: &mut Match, value: ValueId) -> Option<FusedProduct> {
     let activation = activation(found, value)?;
-    let is_bare =
-        |chain: &Chain| chain.product.is_convolution() && chain.activation.is_none() && chain.reshape.is_none();
+    let is_bare = |chain: &FusedProduct| {
+        matches!(chain.product.kind, ProductKind::Conv(_)) && chain.activation.is_none() && chain.reshape.is_none()
+    };
     let chain = with_residual(found, activation.operand, is_bare)?;
-    Some(Chain { activation: Some(activation.name), activates_last: true, ..chain })
+    Some(FusedProduct { activation: Some(activation.name), activates_last: true, ..chain })
 }
 
-fn activated(found: &mut Match, value: ValueId) -> Option<Chain> {
+fn activated(found: &mut Match, value: ValueId) -> Option<FusedProduct> {
     let activation = activation(found, value);
     let value = activation.map_or(value, |activation| activation.operand);
     let reshape = found.inputs(value, "Reshape").map(|[input, _]| [input, value]);
     let value = reshape.map_or(value, |[input, _]| input);
     let biased = found.commuted(value, "Add", |found, value, bias| {
         found.weight(bias).filter(|bias| bias.shape().iter().filter(|&&size| size != 1).count() <= 1)?;
-        Product::find(found, value).filter(|product| product.bias.is_none()).map(|product| (product, Some(bias)))
+        find_product(found, value).filter(|product| product.bias.is_none()).map(|product| (product, Some(bias)))
     });
-    let (product, bias) = biased.or_else(|| Some((Product::find(found, value)?, None)))?;
-    Some(Chain {
+    let (product, bias) = biased.or_else(|| Some((find_product(found, value)?, None)))?;
+    Some(FusedProduct {
         product,
         bias,
         reshape,
@@ -70,47 +57,17 @@ fn activated(found: &mut Match, value: ValueId) -> Option<Chain> {
     })
 }
 
-impl Chain {
-    fn run(&self, frame: &mut Frame) -> Result<Outcome> {
-        let Some(ready) = self.product.prepare(frame, frame.optional(self.bias)?)? else {
-            return Ok(Outcome::Declined("the product is not of matrices, or its bias is not one for each channel"));
-        };
-        let activation = self.activation.map(|name| Function::find(name, ready.x.dtype())).transpose()?;
-        let (joined, apart) = match frame.optional(self.residual)? {
-            None => (None, None),
-            Some(residual) => match self.as_launched(frame, &ready, residual)? {
-                Some(joined) => (Some(joined), None),
-                None if self.activates_last => return Ok(Outcome::Declined(RESIDUAL_DOES_NOT_FIT)),
-                None => (None, Some(residual)),
-            },
-        };
-        let (residual, activates_last) = (joined.as_ref(), self.activates_last);
-        let mut result = ready.launch(Epilogue { activation, residual, activates_last, bias: None })?;
-        if let Some([input, output]) = self.reshape {
-            frame.set(input, result);
-            result = frame.run(output)?;
+/// The `MatMul`, `Conv` or unscaled `Gemm` that gives `value`.
+fn find_product(found: &mut Match, value: ValueId) -> Option<Product> {
+    let node = ["MatMul", "Gemm", "Conv"].into_iter().find_map(|op_type| found.node(value, op_type))?;
+    let kind = match node.op_type.as_str() {
+        "MatMul" => ProductKind::MatMul,
+        "Conv" => ProductKind::Conv(Convolution::parse(&node.attributes).ok()?),
+        _ => {
+            let is_unscaled = |gemm: &Gemm| gemm.alpha == 1.0 && (gemm.beta == 1.0 || node.inputs.len() == 2);
+            ProductKind::Gemm(Gemm::parse(&node.attributes).ok().filter(is_unscaled)?.transposed)
         }
-        if let Some(residual) = apart {
-            frame.report_declined(RESIDUAL_DOES_NOT_FIT);
-            result = result.add(residual)?;
-        }
-        Ok(Outcome::Done(result))
-    }
-
-    /// The residual as the product's launch takes it, if that can.
-    fn as_launched(&self, frame: &mut Frame, ready: &Ready, residual: &Tensor) -> Result<Option<Tensor>> {
-        let (shape, mut launched) = (ready.shape()?, residual.clone());
-        if let Some([input, output]) = self.reshape {
-            if residual.len() != shape.iter().fold(1, |len: usize, &size| len.saturating_mul(size)) {
-                return Ok(None);
-            }
-            // The two line up element for element if the `Reshape` gives the residual's shape.
-            launched = residual.reshape(&shape)?;
-            frame.set(input, launched.clone());
-            if frame.run(output)?.shape() != residual.shape() {
-                return Ok(None);
-            }
-        }
-        Ok(ready.takes_residual(&launched, &shape).then_some(launched))
-    }
+    };
+    let input = |index: usize| *node.inputs.get(index)?;
+    Some(Product { x: input(0)?, weight: input(1)?, bias: input(2), kind })
 }

@@ -2,10 +2,10 @@
 
 use super::no_ops::{NoOps, as_plain_cast};
 use super::repeats::Repeats;
-use super::usage::{SMALL_BYTES, Usage, bytes};
+use super::use_counts::{SMALL_BYTES, UseCounts, bytes};
 use crate::onnx::graph::{Action, Block, Graph, Node, ValueId};
 use crate::onnx::host::host;
-use crate::onnx::ops::{Call, Operator};
+use crate::onnx::ops::{OpCall, Operator};
 use crate::{Device, Result, Tensor};
 
 /// Bounds the memory of a node whose inputs are small, since its output need not be.
@@ -45,22 +45,22 @@ const ON_WEIGHTS: &[&str] = &[
 /// The growing operators that take no memory outside the device, where its limit would not bind them.
 const BOUNDED_GROWTH: &[&str] = &["ConstantOfShape", "Expand", "Tile"];
 
-pub(super) fn apply(graph: &mut Graph, usage: &mut Usage, main: &mut Block) -> Result<()> {
+pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, main: &mut Block) -> Result<()> {
     Folder {
         sources: (0..graph.values.len()).collect(),
         no_ops: NoOps::default(),
         scratch: Device::builder().threads(1).memory_limit(SCRATCH_BYTES).open("cpu")?,
-        allowance: 4 * SMALL_BYTES + usage.weight_bytes / 32,
-        work_left: FREE_WORK + WORK_PER_WEIGHT_BYTE * usage.weight_bytes as u64,
+        allowance: 4 * SMALL_BYTES + uses.weight_bytes / 32,
+        work_left: FREE_WORK + WORK_PER_WEIGHT_BYTE * uses.weight_bytes as u64,
         graph,
-        usage,
+        uses,
     }
     .fold_block(main)
 }
 
 struct Folder<'a> {
     graph: &'a mut Graph,
-    usage: &'a mut Usage,
+    uses: &'a mut UseCounts,
     /// For each value, the one that it is a copy of, or itself.
     sources: Vec<ValueId>,
     no_ops: NoOps,
@@ -77,18 +77,18 @@ impl Folder<'_> {
             node.inputs.iter_mut().flatten().for_each(|id| *id = self.sources[*id]);
             node.blocks_mut().iter_mut().try_for_each(|inner| self.fold_block(inner))?;
             if let Some(cast) = as_plain_cast(self.graph, &node)? {
-                cast.visit_uses(&mut |id| self.usage.acquire(id));
-                self.usage.release_node(self.graph, &std::mem::replace(&mut node, cast));
+                cast.visit_uses(&mut |id| self.uses.acquire(id));
+                self.uses.release_node(self.graph, &std::mem::replace(&mut node, cast));
             }
-            if let Some([source, copy]) = self.as_no_op(&node).or_else(|| repeats.find(self.graph, self.usage, &node)) {
+            if let Some([source, copy]) = self.as_no_op(&node).or_else(|| repeats.find(self.graph, self.uses, &node)) {
                 self.sources[copy] = source;
-                self.usage.transfer(copy, source);
+                self.uses.transfer(copy, source);
             } else if !self.fold_within_budget(&node)? {
                 self.no_ops.note(self.graph, &node);
                 block.nodes.push(node);
                 continue;
             }
-            self.usage.release_node(self.graph, &node);
+            self.uses.release_node(self.graph, &node);
         }
         block.outputs.iter_mut().for_each(|id| *id = self.sources[*id]);
         Ok(())
@@ -98,7 +98,7 @@ impl Folder<'_> {
     fn as_no_op(&self, node: &Node) -> Option<[ValueId; 2]> {
         let (&copy, others) = node.outputs.split_first()?;
         let source = self.no_ops.source(self.graph, node)?;
-        others.iter().flatten().all(|&id| self.usage.count(id) == 0).then_some([source, copy?])
+        others.iter().flatten().all(|&id| self.uses.count(id) == 0).then_some([source, copy?])
     }
 
     fn fold_within_budget(&mut self, node: &Node) -> Result<bool> {
@@ -126,15 +126,14 @@ impl Folder<'_> {
 
     /// Makes the node's outputs constants, if it can and they are worth their memory.
     fn fold(&mut self, node: &Node, outputs: Vec<Tensor>) -> Result<bool> {
-        let used =
-            |(id, tensor): (&Option<ValueId>, Tensor)| Some((id.filter(|&id| self.usage.count(id) > 0)?, tensor));
+        let used = |(id, tensor): (&Option<ValueId>, Tensor)| Some((id.filter(|&id| self.uses.count(id) > 0)?, tensor));
         let outputs: Vec<(ValueId, Tensor)> = node.outputs.iter().zip(outputs).filter_map(used).collect();
 
-        let last_uses = node.inputs.iter().flatten().filter(|&&id| self.usage.count(id) == 1);
+        let last_uses = node.inputs.iter().flatten().filter(|&&id| self.uses.count(id) == 1);
         let freed: usize = last_uses.filter_map(|&id| self.graph.values[id].constant.as_ref()).map(bytes).sum();
         let added = outputs.iter().map(|(_, tensor)| bytes(tensor)).fold(0, usize::saturating_add);
         let growth = added.saturating_sub(freed);
-        if growth > SMALL_BYTES.min(self.allowance) || !self.usage.has_room_for(added) {
+        if growth > SMALL_BYTES.min(self.allowance) || !self.uses.has_room_for(added) {
             return Ok(false);
         }
         // Deferred work and index checks fail only now.
@@ -148,13 +147,12 @@ impl Folder<'_> {
     /// Where the node can run in bounded memory and time, on constants of `size` bytes.
     fn device_for(&self, node: &Node, operator: &Operator, size: usize) -> Option<&Device> {
         let op_type = node.op_type.as_str();
-        // In training, each run of a `Dropout` has a mask of its own.
-        if op_type == "Dropout" || op_type == "Einsum" && node.inputs.len() > MAX_EINSUM_INPUTS {
+        if operator.is_random || op_type == "Einsum" && node.inputs.len() > MAX_EINSUM_INPUTS {
             None
         } else if size <= SMALL_BYTES {
             (!operator.grows || BOUNDED_GROWTH.contains(&op_type)).then_some(&self.scratch)
         } else {
-            (ON_WEIGHTS.contains(&op_type) && self.usage.has_room_for(size)).then_some(&self.graph.device)
+            (ON_WEIGHTS.contains(&op_type) && self.uses.has_room_for(size)).then_some(&self.graph.device)
         }
     }
 }
@@ -175,5 +173,5 @@ fn evaluate(node: &Node, operator: &Operator, mut inputs: Vec<Option<Tensor>>, d
         }
     }
     let (outputs, host, cancel) = (node.outputs.len(), host().ok()?, Default::default());
-    operator.run(&Call { inputs: &inputs, known: &inputs, outputs, device, host, cancel }).ok()
+    operator.run(&OpCall { inputs: &inputs, known: &inputs, outputs, device, host, cancel }).ok()
 }

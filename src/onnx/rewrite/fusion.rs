@@ -1,51 +1,30 @@
 //! One operator in the place of several nodes. Shapes are known only in a run, so it keeps those nodes, and runs
-//! them when its shortcut declines.
+//! them when its fast path declines.
 
-use super::fused::{Frame, Fused, Step};
-use super::mask::Mask;
-use super::pattern::{Assumptions, Match};
+use super::pattern::Match;
 use crate::onnx::graph::{Action, Node, Value, ValueId, label};
 use crate::onnx::ops::Operator;
-use crate::{DType, Result, Tensor};
+use crate::onnx::ops::fused::{Assumptions, FastPath, Frame, FusedOperator, Mask, Outcome, ReplacedNode};
+use crate::{DType, Result};
 
 /// Matches a pattern whose last node gives this value.
 pub(super) type Rule = fn(&mut Match, ValueId) -> Option<Fusion>;
 
 /// What a rule found.
 pub(super) struct Fusion {
-    /// The main operand. A shortcut is tried only if this is a float, and no operand is empty.
+    /// The main operand. A fast path is tried only if this is a float, and no operand is empty.
     pub subject: ValueId,
-    /// What else the shortcut reads.
+    /// What else the fast path reads.
     others: Vec<ValueId>,
-    pub shortcut: Box<Shortcut>,
-    /// Values that the shortcut needs and the graph does not yet have. They become [`Frame::masks`].
+    pub fast_path: Box<FastPath>,
+    /// Values that the fast path needs and the graph does not yet have. They become [`Frame::masks`].
     pub mask: Option<Mask>,
-    /// The half type of the result, for a pattern that could overflow in it. If the shortcut declines, the nodes
-    /// then run in F32 as the shortcut would have, so that declining costs only time.
+    /// The half type of the result, for a pattern that could overflow in it. If the fast path declines, the nodes
+    /// then run in F32 as the fast path would have, so that declining costs only time.
     pub half_result: Option<DType>,
     /// Whether to fuse even if others read values inside the pattern. The nodes that give those stay in the graph.
     pub allows_other_readers: bool,
 }
-
-/// Gives the pattern's result. It checks for itself that the operands fit its ops: any error ends the run.
-pub(super) type Shortcut = dyn Fn(&mut Frame) -> Result<Outcome> + Send + Sync;
-
-pub(super) enum Outcome {
-    Done(Tensor),
-    /// The operands do not fit, for this reason, which the trace shows.
-    Declined(&'static str),
-}
-
-/// Makes a shortcut decline, for the reason given, unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $reason:expr) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Ok($crate::onnx::rewrite::fusion::Outcome::Declined($reason));
-        }
-    };
-}
-pub(super) use require;
 
 /// The positions of host inputs, which come first. No pattern has more.
 const HOST_INPUTS: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
@@ -54,13 +33,13 @@ impl Fusion {
     pub fn new(
         subject: ValueId,
         others: impl IntoIterator<Item = Option<ValueId>>,
-        shortcut: impl Fn(&mut Frame) -> Result<Outcome> + Send + Sync + 'static,
+        fast_path: impl Fn(&mut Frame) -> Result<Outcome> + Send + Sync + 'static,
     ) -> Self {
-        let (others, shortcut) = (others.into_iter().flatten().collect(), Box::new(shortcut));
-        Self { subject, others, shortcut, mask: None, half_result: None, allows_other_readers: false }
+        let (others, fast_path) = (others.into_iter().flatten().collect(), Box::new(fast_path));
+        Self { subject, others, fast_path, mask: None, half_result: None, allows_other_readers: false }
     }
 
-    /// All that the shortcut reads. None may be computed inside the pattern.
+    /// All that the fast path reads. None may be computed inside the pattern.
     pub fn operands(&self) -> impl Iterator<Item = ValueId> {
         self.others.iter().copied().chain([self.subject]).chain(self.mask.iter().flat_map(Mask::operands))
     }
@@ -75,11 +54,11 @@ impl Fusion {
     ) -> Option<Node> {
         let step = |node: &&Node| match (&node.action, &node.outputs[..]) {
             (Action::Operator(operator), &[Some(output)]) => {
-                Some(Step { operator: operator.clone(), inputs: node.inputs.clone(), output })
+                Some(ReplacedNode { operator: operator.clone(), inputs: node.inputs.clone(), output })
             }
             _ => None,
         };
-        let steps = nodes.iter().map(step).collect::<Option<Vec<Step>>>()?;
+        let steps = nodes.iter().map(step).collect::<Option<Vec<ReplacedNode>>>()?;
         let (on_host, on_device) = (outer_inputs(&steps, true), outer_inputs(&steps, false));
         let host_inputs = HOST_INPUTS.get(..on_host.len())?;
         let inputs: Vec<ValueId> = on_host.into_iter().chain(on_device).chain(mask.iter().copied()).collect();
@@ -87,7 +66,18 @@ impl Fusion {
         let op_type = nodes.iter().map(|node| node.op_type.as_str()).collect::<Vec<_>>().join("+");
         let (last, node_inputs) = (nodes.last()?, inputs.iter().copied().map(Some).collect());
         let label = label(&op_type, &last.name, &values[steps.last()?.output].name);
-        let fused = Fused { label, fusion: self, steps, inputs, host_inputs: host_inputs.len(), assumptions };
+        let Self { subject, fast_path, mask, half_result, .. } = self;
+        let fused = FusedOperator {
+            label,
+            subject,
+            fast_path,
+            mask,
+            half_result,
+            steps,
+            inputs,
+            host_inputs: host_inputs.len(),
+            assumptions,
+        };
         let operator = Operator::new(move |call| fused.run(call)).host_inputs(host_inputs);
         let is_growing = |node: &&Node| matches!(&node.action, Action::Operator(operator) if operator.grows);
         let operator = if nodes.iter().any(is_growing) { operator.grows() } else { operator };
@@ -97,7 +87,7 @@ impl Fusion {
 }
 
 /// The values from outside that the steps take on the host, or those that they take on the device.
-fn outer_inputs(steps: &[Step], on_host: bool) -> Vec<ValueId> {
+fn outer_inputs(steps: &[ReplacedNode], on_host: bool) -> Vec<ValueId> {
     let mut found = Vec::new();
     for step in steps {
         for (index, &input) in step.inputs.iter().enumerate() {
@@ -106,10 +96,4 @@ fn outer_inputs(steps: &[Step], on_host: bool) -> Vec<ValueId> {
         }
     }
     found
-}
-
-/// Whether a tensor of this shape broadcasts to `target`, and so leaves the shape of a sum with it as it is.
-pub(super) fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
-    let mut sizes = shape.iter().rev().zip(target.iter().rev());
-    shape.len() <= target.len() && sizes.all(|(&size, &wanted)| size == wanted || size == 1)
 }

@@ -6,25 +6,22 @@ mod batch_norm;
 mod dtypes;
 mod epilogue;
 mod fold;
-mod fused;
 mod fusion;
-mod mask;
 mod no_ops;
 mod norm;
 mod pattern;
-mod product;
 mod quantized;
 mod repeats;
 mod roles;
 mod sweep;
 mod transpose;
-mod usage;
+mod use_counts;
 mod verify;
 
 use super::graph::{Block, Graph};
 use crate::Result;
 use fusion::Rule;
-use usage::Usage;
+use use_counts::UseCounts;
 
 /// A rule comes before those that would take a part of its pattern.
 const RULES: [(&str, Rule); 6] = [
@@ -38,12 +35,12 @@ const RULES: [(&str, Rule); 6] = [
 
 /// Rewrites every block. The model's inputs and outputs keep their number and order; their names are held elsewhere.
 pub(super) fn apply(graph: &mut Graph) -> Result<()> {
-    let usage = Usage::of(graph);
+    let uses = UseCounts::of(graph);
     let main = std::mem::take(&mut graph.main);
     dtypes::apply(graph, &main);
-    let mut passes = Passes { graph, usage, main };
-    let remove_dead_nodes = |graph: &mut Graph, usage: &mut Usage, main: &mut Block| {
-        usage.remove_dead_nodes(graph, main);
+    let mut passes = Passes { graph, uses, main };
+    let remove_dead_nodes = |graph: &mut Graph, uses: &mut UseCounts, main: &mut Block| {
+        uses.remove_dead_nodes(graph, main);
         Ok(())
     };
     passes.run("removing unused nodes", remove_dead_nodes)?;
@@ -51,10 +48,10 @@ pub(super) fn apply(graph: &mut Graph) -> Result<()> {
     // What only fed a no-op is now unused, and would count as a second reader of a value inside a pattern.
     passes.run("removing the nodes that folding left unused", remove_dead_nodes)?;
     passes.run("folding batch norms", batch_norm::apply)?;
-    roles::apply(passes.graph, &passes.usage, &passes.main);
+    roles::apply(passes.graph, &passes.uses, &passes.main);
     for (name, rule) in RULES {
-        passes.run(name, |graph, usage, main| {
-            sweep::apply(graph, usage, main, rule);
+        passes.run(name, |graph, uses, main| {
+            sweep::apply(graph, uses, main, rule);
             Ok(())
         })?;
     }
@@ -65,15 +62,19 @@ pub(super) fn apply(graph: &mut Graph) -> Result<()> {
 /// A graph while its main block is being edited.
 struct Passes<'a> {
     graph: &'a mut Graph,
-    usage: Usage,
+    uses: UseCounts,
     main: Block,
 }
 
 impl Passes<'_> {
-    fn run(&mut self, name: &str, pass: impl FnOnce(&mut Graph, &mut Usage, &mut Block) -> Result<()>) -> Result<()> {
-        pass(self.graph, &mut self.usage, &mut self.main)?;
+    fn run(
+        &mut self,
+        name: &str,
+        pass: impl FnOnce(&mut Graph, &mut UseCounts, &mut Block) -> Result<()>,
+    ) -> Result<()> {
+        pass(self.graph, &mut self.uses, &mut self.main)?;
         if cfg!(debug_assertions) {
-            verify::check(self.graph, &self.usage, &self.main)
+            verify::check(self.graph, &self.uses, &self.main)
                 .map_err(|cause| cause.within(format_args!("a bug in wgtensor broke the graph while {name}")))?;
         }
         Ok(())

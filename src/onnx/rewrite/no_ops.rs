@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::layout::MAX_RANK;
 use crate::onnx::attributes::{Attribute, Attributes, dtype_of};
 use crate::onnx::graph::{Graph, Node, ValueId};
+use crate::onnx::ops::registry::DEFAULT_DOMAIN;
 use crate::{DType, Result};
 
 /// How a value was made, where that lets a later node undo it.
@@ -90,7 +91,7 @@ pub(super) fn as_plain_cast(graph: &Graph, node: &Node) -> Result<Option<Node>> 
     let Some(dtype) = graph.values[like].inferred_dtype else { return Ok(None) };
     let Some(code) = (1..=16).find(|&code| dtype_of(code).is_ok_and(|found| found == dtype)) else { return Ok(None) };
     let attributes = Attributes::default().with("to", Attribute::Int(code));
-    let cast = Node::parse("Cast", attributes, graph.opset, vec![x], node.outputs.clone())?;
+    let cast = Node::parse(&graph.registry, (DEFAULT_DOMAIN, "Cast"), attributes, vec![x], node.outputs.clone())?;
     Ok(Some(Node { name: node.name.clone(), ..cast }))
 }
 

@@ -4,26 +4,11 @@
 //!
 //! In a half type the squares overflow, so there it also takes a norm with no epsilon, and one with a sum for the mean.
 
-use super::fused::Frame;
-use super::fusion::{Fusion, Outcome, broadcasts_to, require};
-use super::pattern::{Match, is_trailing_axis};
+use super::fusion::Fusion;
+use super::pattern::Match;
 use crate::layout::MAX_RANK;
 use crate::onnx::graph::ValueId;
-use crate::{DType, Result, Tensor};
-
-struct Norm {
-    x: ValueId,
-    /// Sorted.
-    axes: Vec<i64>,
-    centred: bool,
-    /// The squares are summed, not averaged.
-    sums: bool,
-    eps: f64,
-    weight: Option<ValueId>,
-    bias: Option<ValueId>,
-    /// The dtype that it is computed in, and that of the result.
-    casts: Option<[DType; 2]>,
-}
+use crate::onnx::ops::fused::FusedNorm;
 
 pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     let norm = biased(found, root).or_else(|| weighted(found, root)).or_else(|| bare(found, root))?;
@@ -35,24 +20,24 @@ pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
 }
 
 /// Only layer norm has a bias.
-fn biased(found: &mut Match, value: ValueId) -> Option<Norm> {
+fn biased(found: &mut Match, value: ValueId) -> Option<FusedNorm> {
     found.commuted(value, "Add", |found, scaled, bias| {
         let rank = found.weight(bias)?.rank();
         let norm = weighted(found, scaled).filter(|norm| norm.centred && rank <= norm.axes.len())?;
-        Some(Norm { bias: Some(bias), ..norm })
+        Some(FusedNorm { bias: Some(bias), ..norm })
     })
 }
 
-fn weighted(found: &mut Match, value: ValueId) -> Option<Norm> {
+fn weighted(found: &mut Match, value: ValueId) -> Option<FusedNorm> {
     found.commuted(value, "Mul", |found, normal, weight| {
         let rank = found.weight(weight)?.rank();
         let norm = bare(found, normal).filter(|norm| rank <= norm.axes.len())?;
-        Some(Norm { weight: Some(weight), ..norm })
+        Some(FusedNorm { weight: Some(weight), ..norm })
     })
 }
 
 /// The norm with no weight. If others use `x - mean(x)` too, what is left is the RMS norm of that.
-fn bare(found: &mut Match, value: ValueId) -> Option<Norm> {
+fn bare(found: &mut Match, value: ValueId) -> Option<FusedNorm> {
     [true, false].into_iter().find_map(|centred| {
         found.attempt(|found| {
             let cast = found.float_cast(value);
@@ -76,7 +61,7 @@ fn bare(found: &mut Match, value: ValueId) -> Option<Norm> {
                 }
                 None => (common(operands.into_iter().map(Some))?, None),
             };
-            (!centred || found.is_sealed()).then_some(Norm {
+            (!centred || found.is_sealed()).then_some(FusedNorm {
                 x,
                 axes,
                 centred,
@@ -137,29 +122,4 @@ fn reduced(found: &mut Match, value: ValueId, op_type: &str) -> Option<(ValueId,
     };
     axes.sort_unstable();
     (!axes.is_empty()).then_some((operand, axes))
-}
-
-impl Norm {
-    fn run(&self, frame: &Frame) -> Result<Outcome> {
-        let (x, weight, bias) = (frame.get(self.x)?, frame.optional(self.weight)?, frame.optional(self.bias)?);
-        require!(!self.sums, "the norm divides by a sum of squares, not by their mean");
-        let is_trailing = |(depth, &axis): (usize, &i64)| is_trailing_axis(axis, depth, x.rank());
-        require!(self.axes.iter().rev().enumerate().all(is_trailing), "the norm is not over the last axes");
-        require!(
-            self.casts.is_none_or(|casts| casts == [x.dtype().widened(), x.dtype()]),
-            "the norm's casts are not from a half type to F32 and back"
-        );
-        require!(self.eps >= 0.0 && self.eps.is_finite(), "the norm's epsilon is negative or not finite");
-        let shape = &x.shape()[x.rank() - self.axes.len()..];
-        let fits = |parameter: &Tensor| parameter.dtype() == x.dtype() && broadcasts_to(parameter.shape(), shape);
-        require!(weight.into_iter().chain(bias).all(fits), "the norm's weight or bias does not fit its axes");
-
-        let weight = match weight {
-            Some(weight) => weight.broadcast_to(shape)?,
-            None => Tensor::ones([], x.dtype(), x.device())?.broadcast_to(shape)?,
-        };
-        let bias = bias.map(|bias| bias.broadcast_to(shape)).transpose()?;
-        if self.centred { x.layer_norm(&weight, bias.as_ref(), self.eps) } else { x.rms_norm(&weight, self.eps) }
-            .map(Outcome::Done)
-    }
 }

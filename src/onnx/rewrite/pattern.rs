@@ -2,15 +2,17 @@
 
 use rustc_hash::FxHashMap;
 
-use super::usage::Usage;
+use super::use_counts::UseCounts;
 use crate::onnx::graph::{Graph, Node, ValueId};
+use crate::onnx::ops::fused::Assumptions;
+use crate::onnx::ops::registry::DEFAULT_DOMAIN;
 use crate::{DType, Tensor};
 
 /// A match in progress within one block. A step that gives `None` may leave nodes recorded, so alternatives go
 /// through [`Self::attempt`].
 pub(super) struct Match<'a> {
     graph: &'a Graph,
-    usage: &'a Usage,
+    uses: &'a UseCounts,
     /// The block's nodes that have one output, by that output, each with its position.
     producers: &'a Producers,
     /// The output of the pattern's last node.
@@ -23,23 +25,16 @@ pub(super) struct Match<'a> {
     defaults: Vec<ValueId>,
 }
 
-/// What a fused node must check in each run, beside what its shortcut does.
-pub(super) struct Assumptions {
-    /// Broadcasting with the pattern's numbers would raise the result to this rank.
-    pub numbers_rank: usize,
-    /// The match holds only while the run leaves these weights as they are.
-    pub defaults: Vec<ValueId>,
-}
-
 pub(super) type Producers = FxHashMap<ValueId, (usize, Node)>;
 
 impl<'a> Match<'a> {
-    pub fn new(graph: &'a Graph, usage: &'a Usage, producers: &'a Producers, root: ValueId) -> Self {
-        Self { graph, usage, producers, root, taken: Vec::new(), numbers: Vec::new(), defaults: Vec::new() }
+    pub fn new(graph: &'a Graph, uses: &'a UseCounts, producers: &'a Producers, root: ValueId) -> Self {
+        Self { graph, uses, producers, root, taken: Vec::new(), numbers: Vec::new(), defaults: Vec::new() }
     }
 
-    pub fn opset(&self) -> u32 {
-        self.graph.opset
+    /// The opset version at which the model uses this operator of the default domain.
+    pub fn opset(&self, name: &str) -> Option<u32> {
+        self.graph.registry.find(DEFAULT_DOMAIN, name).map(|(_, opset)| opset)
     }
 
     /// The outputs of the nodes taken in, in the block's order.
@@ -69,7 +64,7 @@ impl<'a> Match<'a> {
     /// Whether only the nodes taken in use `value`: no other node, subgraph or output does.
     fn is_private(&self, value: ValueId) -> bool {
         let inputs = self.taken.iter().flat_map(|id| &self.producers[id].1.inputs);
-        inputs.filter(|&&input| input == Some(value)).count() == self.usage.count(value)
+        inputs.filter(|&&input| input == Some(value)).count() == self.uses.count(value)
     }
 
     /// Whether the nodes taken in can go, once something else gives the root.
@@ -176,10 +171,4 @@ impl<'a> Match<'a> {
 /// The inputs of a node that has exactly `N`.
 pub(super) fn inputs_of<const N: usize>(node: &Node) -> Option<[ValueId; N]> {
     node.inputs.iter().copied().collect::<Option<Vec<_>>>()?.try_into().ok()
-}
-
-/// Whether `axis` is the one `depth` places before the last of `rank` axes.
-pub(super) fn is_trailing_axis(axis: i64, depth: usize, rank: usize) -> bool {
-    let from_end = -1 - depth as i64;
-    depth < rank && (axis == from_end || axis == rank as i64 + from_end)
 }

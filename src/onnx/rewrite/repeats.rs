@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::usage::Usage;
+use super::use_counts::UseCounts;
 use crate::layout::MAX_RANK;
 use crate::onnx::graph::{Graph, Node, ValueId};
 use crate::{DType, Tensor};
@@ -30,7 +30,7 @@ enum Operand {
 
 impl Repeats {
     /// The output of the earlier node that this one repeats, and its own.
-    pub fn find(&mut self, graph: &Graph, usage: &Usage, node: &Node) -> Option<[ValueId; 2]> {
+    pub fn find(&mut self, graph: &Graph, uses: &UseCounts, node: &Node) -> Option<[ValueId; 2]> {
         let ([Some(output)], true) = (&node.outputs[..], SHARED.contains(&node.op_type.as_str())) else { return None };
         let literal =
             |tensor: &Tensor| Some(Operand::Literal(tensor.dtype(), tensor.shape().into(), tensor.to_bytes().ok()?));
@@ -42,7 +42,7 @@ impl Repeats {
         let work = Work { op_type: node.op_type.clone(), attributes: node.attributes.as_integers()?, inputs };
         let first = self.0.entry(work).or_insert(*output);
         // An earlier output with no use left is gone: if it was folded, its constant has been freed.
-        if usage.count(*first) == 0 {
+        if uses.count(*first) == 0 {
             *first = *output;
         }
         (first != output).then_some([*first, *output])

@@ -2,13 +2,13 @@
 
 use rustc_hash::FxHashMap;
 
-use super::usage::{Usage, bytes};
+use super::use_counts::{UseCounts, bytes};
 use crate::onnx::graph::{Block, Graph, Node, ValueId};
 use crate::onnx::ops::conv::Convolution;
 use crate::onnx::ops::product::Gemm;
 use crate::op::Role;
 
-pub(super) fn apply(graph: &mut Graph, usage: &Usage, main: &Block) {
+pub(super) fn apply(graph: &mut Graph, usage: &UseCounts, main: &Block) {
     let mut uses = FxHashMap::default();
     count(main, &mut uses);
     for ((id, role), count) in uses {

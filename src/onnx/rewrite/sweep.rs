@@ -3,18 +3,19 @@
 use rustc_hash::FxHashMap;
 
 use super::fusion::Rule;
-use super::mask::Mask;
 use super::pattern::{Match, Producers};
-use super::usage::Usage;
-use crate::onnx::graph::{Block, Graph, Node, ValueId};
+use super::use_counts::UseCounts;
+use crate::onnx::graph::{Action, Block, Graph, Node, ValueId};
+use crate::onnx::ops::Operator;
+use crate::onnx::ops::fused::Mask;
 
 /// It goes from the last node to the first, so that the longest form of a pattern is met first. Each pattern has a
 /// bounded size, which keeps the time linear.
-pub(super) fn apply(graph: &mut Graph, usage: &mut Usage, block: &mut Block, rule: Rule) {
-    let mut sweep = Sweep { graph, usage, producers: Producers::default(), masks: FxHashMap::default() };
+pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, block: &mut Block, rule: Rule) {
+    let mut sweep = Sweep { graph, uses, producers: Producers::default(), masks: FxHashMap::default() };
     let (mut roots, mut kept) = (Vec::new(), Vec::new());
     for (position, mut node) in std::mem::take(&mut block.nodes).into_iter().enumerate() {
-        node.blocks_mut().iter_mut().for_each(|inner| apply(sweep.graph, sweep.usage, inner, rule));
+        node.blocks_mut().iter_mut().for_each(|inner| apply(sweep.graph, sweep.uses, inner, rule));
         if let [Some(output)] = node.outputs[..] {
             roots.push(output);
             sweep.producers.insert(output, (position, node));
@@ -27,17 +28,22 @@ pub(super) fn apply(graph: &mut Graph, usage: &mut Usage, block: &mut Block, rul
     }
 
     // A mask comes just before its first user, at the same position, and the sort is stable.
-    let masks = sweep.masks.into_iter().map(|(mask, shared)| (shared.position, mask.into_node(&shared.parts)));
+    let masks = sweep.masks.into_iter().map(|(mask, shared)| (shared.position, mask_node(mask, &shared.parts)));
     let mut nodes: Vec<(usize, Node)> = masks.collect();
-    nodes.iter().for_each(|(_, node)| node.visit_uses(&mut |id| sweep.usage.acquire(id)));
+    nodes.iter().for_each(|(_, node)| node.visit_uses(&mut |id| sweep.uses.acquire(id)));
     nodes.extend(kept.into_iter().chain(sweep.producers.into_values()));
     nodes.sort_by_key(|&(position, _)| position);
     block.nodes = nodes.into_iter().map(|(_, node)| node).collect();
 }
 
+fn mask_node(mask: Mask, outputs: &[ValueId]) -> Node {
+    let (inputs, outputs) = (mask.operands().map(Some).collect(), outputs.iter().copied().map(Some).collect());
+    Node::new("AttentionMask", Action::Operator(Operator::many(move |call| mask.compute(call))), inputs, outputs)
+}
+
 struct Sweep<'a> {
     graph: &'a mut Graph,
-    usage: &'a mut Usage,
+    uses: &'a mut UseCounts,
     producers: Producers,
     /// A model's layers all have one mask, which is made once.
     masks: FxHashMap<Mask, SharedMask>,
@@ -52,7 +58,7 @@ struct SharedMask {
 impl Sweep<'_> {
     fn fuse(&mut self, root: ValueId, rule: Rule) -> Option<()> {
         let position = self.producers.get(&root)?.0;
-        let mut found = Match::new(self.graph, self.usage, &self.producers, root);
+        let mut found = Match::new(self.graph, self.uses, &self.producers, root);
         let fusion = rule(&mut found, root).filter(|fusion| fusion.allows_other_readers || found.is_sealed())?;
         let (taken, assumptions) = (found.taken(), found.assumptions());
         if taken.len() < 2 || fusion.operands().any(|operand| taken.contains(&operand)) {
@@ -61,13 +67,13 @@ impl Sweep<'_> {
         let mask = fusion.mask.clone().map(|mask| self.share(mask, position)).unwrap_or_default();
         let nodes: Vec<&Node> = taken.iter().map(|id| &self.producers[id].1).collect();
         let fused = fusion.into_node(&nodes, &self.graph.values, assumptions, &mask)?;
-        fused.visit_uses(&mut |id| self.usage.acquire(id));
+        fused.visit_uses(&mut |id| self.uses.acquire(id));
         // From the root back, so that each node's readers inside the pattern have gone before it is looked at.
         for id in taken.into_iter().rev() {
-            if (id == root || self.usage.count(id) == 0)
+            if (id == root || self.uses.count(id) == 0)
                 && let Some((_, node)) = self.producers.remove(&id)
             {
-                self.usage.release_node(self.graph, &node);
+                self.uses.release_node(self.graph, &node);
             }
         }
         self.producers.insert(root, (position, fused));
@@ -76,7 +82,7 @@ impl Sweep<'_> {
 
     fn share(&mut self, mask: Mask, position: usize) -> Vec<ValueId> {
         let parts = 0..mask.part_count();
-        let new = || SharedMask { parts: parts.map(|_| self.usage.add_value(self.graph)).collect(), position };
+        let new = || SharedMask { parts: parts.map(|_| self.uses.add_value(self.graph)).collect(), position };
         let shared = self.masks.entry(mask).or_insert_with(new);
         shared.position = position;
         shared.parts.clone()

@@ -1,19 +1,19 @@
 //! Checks that a pass has left a sound graph. A debug build runs it after every pass.
 
-use super::usage::Usage;
+use super::use_counts::UseCounts;
 use crate::Result;
 use crate::error::ensure;
 use crate::onnx::graph::{Block, Graph, ValueId};
 
-/// Fails unless each value has one source, that source comes before its uses, and `usage` counts those uses.
-pub(super) fn check(graph: &Graph, usage: &Usage, main: &Block) -> Result<()> {
+/// Fails unless each value has one source, that source comes before its uses, and `uses` counts those uses.
+pub(super) fn check(graph: &Graph, uses: &UseCounts, main: &Block) -> Result<()> {
     let is_constant: Vec<bool> = graph.values.iter().map(|value| value.constant.is_some()).collect();
     Definitions { graph, in_scope: is_constant.clone(), has_source: is_constant }.check_block(main)?;
 
     let mut counts = vec![0; graph.values.len()];
     main.visit_uses(&mut |id| counts[id] += 1);
     for (id, (value, count)) in graph.values.iter().zip(counts).enumerate() {
-        let counted = usage.count(id);
+        let counted = uses.count(id);
         ensure!(counted == count, Kernel, "`{}` has {count} uses, and {counted} were counted", value.name);
     }
     Ok(())
@@ -57,19 +57,24 @@ mod tests {
     use super::*;
     use crate::Device;
     use crate::onnx::graph::{Action, Node, Value};
+    use crate::onnx::ops::registry::{DOMAINS, Registry};
+
+    fn registry() -> Registry {
+        Registry::new(DOMAINS, |_| None).unwrap()
+    }
 
     fn negation(x: ValueId, y: ValueId) -> Node {
-        Node::parse("Neg", Default::default(), 13, vec![Some(x)], vec![Some(y)]).unwrap()
+        Node::parse(&registry(), ("", "Neg"), Default::default(), vec![Some(x)], vec![Some(y)]).unwrap()
     }
 
     /// What is wrong with a graph from `v0` to `v2`, if the uses of `extra` are counted as well.
     fn fault(nodes: Vec<Node>, extra: Option<ValueId>) -> Option<String> {
         let values = (0..4).map(|id| Value { name: format!("v{id}"), ..Value::default() }).collect();
         let main = Block { inputs: vec![0], outputs: vec![2], nodes };
-        let graph = Graph { opset: 13, device: Device::cpu(), values, main };
-        let mut usage = Usage::of(&graph);
-        extra.into_iter().for_each(|id| usage.acquire(id));
-        check(&graph, &usage, &graph.main).err().map(|error| error.to_string())
+        let graph = Graph { registry: registry(), device: Device::cpu(), values, main };
+        let mut uses = UseCounts::of(&graph);
+        extra.into_iter().for_each(|id| uses.acquire(id));
+        check(&graph, &uses, &graph.main).err().map(|error| error.to_string())
     }
 
     #[test]

@@ -1,10 +1,14 @@
-//! The runner: a planned graph, with its constants on one device.
+//! Runs a loaded graph.
+//!
+//! A [`CompiledGraph`] holds the graph's steps in order, and its constants on one device. Each run makes a [`Runner`],
+//! which takes the steps one by one. Small constants and shape arithmetic stay on the host, a CPU device of this
+//! module's own, so that they launch nothing on the model's device and never wait for it.
 
-mod held;
 mod options;
 mod plan;
 mod runner;
 mod usage;
+mod value;
 
 use std::sync::Arc;
 
@@ -15,27 +19,28 @@ use super::host::host_for;
 use crate::error::error;
 use crate::op::Role;
 use crate::{Device, Result, Tensor};
-use held::Held;
-use plan::Routine;
+use plan::BlockPlan;
 use runner::Runner;
 use usage::Usage;
+use value::RunValue;
 
-/// The most elements of a constant that stays on the host, and of the inputs of a node that runs there unasked.
+/// A constant of at most this many elements stays on the host, and so does a node whose inputs are all there and this
+/// small. It was chosen by reasoning, to hold any list of sizes, axes or pads, and not measured.
 const SMALL: usize = 64;
 
 #[derive(Clone)]
-pub(super) struct Program {
+pub(super) struct CompiledGraph {
     pub device: Device,
     /// Where shape arithmetic runs, and small constants are kept.
     host: Device,
-    main: Arc<Routine>,
+    main: Arc<BlockPlan>,
     usage: Arc<[Usage]>,
-    /// By value: the constants, and the defaults of inputs. A small one is uploaded when the device first needs it.
-    constants: Vec<Option<Held>>,
+    /// The constants and the defaults of inputs, indexed by value. A small one is uploaded when the device first needs it.
+    constants: Vec<Option<RunValue>>,
     roles: Arc<[Option<Role>]>,
 }
 
-impl Program {
+impl CompiledGraph {
     pub fn new(mut graph: Graph, device: &Device) -> Result<Self> {
         let usage = usage::of(&graph);
         let mut weights = Vec::new();
@@ -43,7 +48,7 @@ impl Program {
             let constant = value.constant.take().filter(|_| usage[id].is_used);
             weights.extend(constant.or(value.default.take()).map(|tensor| (id, tensor)));
         }
-        // A tensor is held twice while it moves, so the largest go when the rest have left.
+        // A tensor is held twice while it moves. Moving the largest last, when the others have been freed, lowers the peak.
         weights.sort_by_key(|(_, tensor)| tensor.len() * tensor.dtype().size());
         let mut constants = vec![None; usage.len()];
         let roles: Arc<[_]> = graph.values.iter().map(|value| value.role).collect();
@@ -53,15 +58,15 @@ impl Program {
             constants[id] = Some(settle(relocate(tensor, home)?, roles[id])?);
         }
         graph.device.trim_memory();
-        let main = Arc::new(Routine::new(graph.main, &graph.values, &usage));
+        let main = Arc::new(BlockPlan::new(graph.main, &graph.values, &usage));
         Ok(Self { device: device.clone(), host, main, usage: usage.into(), constants, roles })
     }
 
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         device.check_alive()?;
-        let host = host_for(device, bytes_on_host(self.constants.iter().flatten().map(Held::tensor)))?;
-        let copy = |held: &Held, role| match home(held.tensor(), device, &host) {
-            home if home == held.tensor().device() => Ok(Held::new(held.tensor().clone())),
+        let host = host_for(device, bytes_on_host(self.constants.iter().flatten().map(RunValue::tensor)))?;
+        let copy = |held: &RunValue, role| match home(held.tensor(), device, &host) {
+            home if home == held.tensor().device() => Ok(RunValue::new(held.tensor().clone())),
             home => settle(held.tensor().to_device(home)?, role),
         };
         let constants = self.constants.iter().zip(&*self.roles);
@@ -77,10 +82,10 @@ impl Program {
         })
     }
 
-    /// `inputs` are on the device, and go with the main block's. `None` takes the default.
+    /// `inputs` are on the device, in the order of the main block's inputs. For `None`, the input's default is used.
     pub fn run(&self, inputs: &[Option<&Tensor>], options: Run) -> Result<Vec<Tensor>> {
         let input = |(&id, given): (&usize, &Option<&Tensor>)| {
-            let held = given.map(|tensor| Held::new(tensor.clone())).or_else(|| self.constants[id].clone());
+            let held = given.map(|tensor| RunValue::new(tensor.clone())).or_else(|| self.constants[id].clone());
             held.ok_or_else(|| error!(InvalidArgument, "an input is missing"))
         };
         let inputs = self.main.inputs.iter().zip(inputs).map(input).collect::<Result<_>>()?;
@@ -90,7 +95,7 @@ impl Program {
             usage: &self.usage,
             constants: &self.constants,
             values: vec![None; self.constants.len()],
-            room: Default::default(),
+            buffers: Default::default(),
             options,
             progress: (0, self.main.steps.len()),
         };
@@ -99,21 +104,21 @@ impl Program {
     }
 }
 
-/// Where a constant is kept.
+/// The device on which a constant is kept.
 fn home<'a>(constant: &Tensor, device: &'a Device, host: &'a Device) -> &'a Device {
     if constant.len() <= SMALL { host } else { device }
 }
 
-/// The most memory that those of these constants take which are kept on the host.
+/// An upper bound on the memory that the small ones among these constants take on the host.
 fn bytes_on_host<'a>(constants: impl Iterator<Item = &'a Tensor>) -> u64 {
     (constants.filter(|constant| constant.len() <= SMALL).count() * SMALL * size_of::<f64>()) as u64
 }
 
 /// Keeps a constant in the form that its uses need.
-fn settle(constant: Tensor, role: Option<Role>) -> Result<Held> {
+fn settle(constant: Tensor, role: Option<Role>) -> Result<RunValue> {
     match role.filter(|_| constant.len() > SMALL) {
-        Some(role) => constant.into_packed(role).map(Held::new),
-        None => Ok(Held::new(constant)),
+        Some(role) => constant.into_packed(role).map(RunValue::new),
+        None => Ok(RunValue::new(constant)),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::onnx::graph::{Action, Block, Node, Value, ValueId};
 use crate::onnx::ops::Operator;
 
 /// A block's steps.
-pub(super) struct Routine {
+pub(super) struct BlockPlan {
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
     pub steps: Vec<Step>,
@@ -30,15 +30,15 @@ pub(super) enum Work {
         operator: Operator,
         feeds_host: bool,
     },
-    If(Box<[Routine; 2]>),
+    If(Box<[BlockPlan; 2]>),
     Loop {
-        body: Box<Routine>,
+        body: Box<BlockPlan>,
         /// The dtype and shape of each scan output after no turns.
         empty_scans: Vec<(DType, Vec<usize>)>,
     },
 }
 
-impl Routine {
+impl BlockPlan {
     pub fn new(block: Block, values: &[Value], usage: &[Usage]) -> Self {
         // The position of the last step that needs each of the block's own values, or one past the last step.
         let end = block.nodes.len();
@@ -61,7 +61,7 @@ impl Routine {
 impl Step {
     fn new(node: Node, values: &[Value], usage: &[Usage]) -> Self {
         let (label, feeds_host) = (node.label(values), usage::feeds_host(&node, usage));
-        let routine = |block| Routine::new(block, values, usage);
+        let routine = |block| BlockPlan::new(block, values, usage);
         let work = match node.action {
             Action::Operator(operator) => Work::Operator { operator, feeds_host },
             Action::If(branches) => Work::If(Box::new(branches.map(routine))),

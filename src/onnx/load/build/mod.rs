@@ -4,21 +4,22 @@ mod control;
 
 use std::collections::HashSet;
 
+use super::preflight::Functions;
 use super::proto::Arguments;
 use super::scope::Scope;
-use super::survey::Functions;
 use super::weights::{Stored, Weights, are_identical};
 use super::{declared, order, proto};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::{Attribute, Attributes};
 use crate::onnx::graph::{Block, Graph, Node, Value, ValueId, label};
 use crate::onnx::host::host;
+use crate::onnx::ops::registry::{DEFAULT_DOMAIN, Registry, qualified_name};
 use crate::{Device, Error, Result, Tensor};
 
 /// From this version of the format on, a weight is listed as an input only if a run may replace it.
 const IR_WITH_DEFAULTS: i64 = 4;
 
-/// The survey has held the model to the limits on its size and depth.
+/// The preflight check has held the model to the limits on its size and depth.
 pub(super) struct Builder<'a> {
     graph: Graph,
     ir_version: i64,
@@ -32,8 +33,14 @@ pub(super) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(opset: u32, ir_version: i64, device: Device, functions: Functions<'a>, weights: Weights<'a>) -> Self {
-        let graph = Graph { opset, device, values: Vec::new(), main: Block::default() };
+    pub fn new(
+        registry: Registry,
+        ir_version: i64,
+        device: Device,
+        functions: Functions<'a>,
+        weights: Weights<'a>,
+    ) -> Self {
+        let graph = Graph { registry, device, values: Vec::new(), main: Block::default() };
         Self {
             graph,
             ir_version,
@@ -155,7 +162,7 @@ impl<'a> Builder<'a> {
         if let Some(function) = callee {
             return self.inline(function, Scope::of_call(&arguments), &inputs, &outputs, built);
         }
-        let new = match &*node.op_type {
+        let new = match &*qualified_name(&node.domain, &node.op_type) {
             "Constant" => return self.constant(&arguments, &outputs),
             "If" => Node::new("If", self.branches(node, &inputs, scope)?, inputs, outputs),
             "Loop" => Node::new("Loop", self.body(node, &inputs, &outputs, scope)?, inputs, outputs),
@@ -170,7 +177,7 @@ impl<'a> Builder<'a> {
                     Format,
                     "its last output must have a name"
                 );
-                Node::parse(op_type, attributes, self.graph.opset, inputs, outputs)?
+                Node::parse(&self.graph.registry, (&node.domain, &node.op_type), attributes, inputs, outputs)?
             }
         };
         if !new.outputs.is_empty() {
@@ -200,7 +207,8 @@ impl<'a> Builder<'a> {
         self.add_nodes(&function.nodes, &scope, built)?;
         for (name, &output) in function.outputs.iter().zip(outputs).filter(|(_, output)| output.is_some()) {
             let result = scope.resolve_all(std::slice::from_ref(name))?;
-            built.push(Node::parse("Identity", Attributes::default(), self.graph.opset, result, vec![output])?);
+            let identity = (DEFAULT_DOMAIN, "Identity");
+            built.push(Node::parse(&self.graph.registry, identity, Attributes::default(), result, vec![output])?);
         }
         Ok(())
     }

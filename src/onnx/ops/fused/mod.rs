@@ -1,24 +1,67 @@
-//! Runs a fused node: its shortcut if the operands fit, and otherwise the nodes that it replaced.
+//! Runs a fused node: its fast path if the operands fit, and otherwise the nodes that it replaced.
 
-use super::fusion::{Fusion, Outcome, require};
-use super::pattern::Assumptions;
+mod attention;
+mod mask;
+mod norm;
+mod product;
+mod quantized;
+mod transpose;
+
+pub(in crate::onnx) use attention::{FusedAttention, Scores};
+pub(in crate::onnx) use mask::{Mask, Masking};
+pub(in crate::onnx) use norm::FusedNorm;
+pub(in crate::onnx) use product::{FusedProduct, Product, ProductKind};
+pub(in crate::onnx) use quantized::ScaledProduct;
+pub(in crate::onnx) use transpose::swap_last_axes;
+
 use crate::error::error;
 use crate::onnx::graph::ValueId;
-use crate::onnx::ops::{Call, Operator};
+use crate::onnx::ops::{OpCall, Operator};
 use crate::{DType, Result, Tensor};
 
+/// Gives the pattern's result. It checks for itself that the operands fit its ops: any error ends the run.
+pub(in crate::onnx) type FastPath = dyn Fn(&mut Frame) -> Result<Outcome> + Send + Sync;
+
+pub(in crate::onnx) enum Outcome {
+    Done(Tensor),
+    /// The operands do not fit, for this reason, which the trace shows.
+    Declined(&'static str),
+}
+
+/// Makes a fast path decline, for the reason given, unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $reason:expr) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Ok($crate::onnx::ops::fused::Outcome::Declined($reason));
+        }
+    };
+}
+use require;
+
+/// What a fused node must check in each run, beside what its fast path does.
+pub(in crate::onnx) struct Assumptions {
+    /// Broadcasting with the pattern's numbers would raise the result to this rank.
+    pub numbers_rank: usize,
+    /// The match holds only while the run leaves these weights as they are.
+    pub defaults: Vec<ValueId>,
+}
+
 /// One of the nodes that were replaced.
-pub(super) struct Step {
+pub(in crate::onnx) struct ReplacedNode {
     pub operator: Operator,
     pub inputs: Vec<Option<ValueId>>,
     pub output: ValueId,
 }
 
-pub(super) struct Fused {
+pub(in crate::onnx) struct FusedOperator {
     /// How the trace names it.
     pub label: String,
-    pub fusion: Fusion,
-    pub steps: Vec<Step>,
+    pub subject: ValueId,
+    pub fast_path: Box<FastPath>,
+    pub mask: Option<Mask>,
+    pub half_result: Option<DType>,
+    pub steps: Vec<ReplacedNode>,
     /// What the steps call each of the node's inputs. The parts of the fusion's mask come last.
     pub inputs: Vec<ValueId>,
     /// How many of them are on the host.
@@ -26,15 +69,15 @@ pub(super) struct Fused {
     pub assumptions: Assumptions,
 }
 
-impl Fused {
-    pub fn run(&self, call: &Call) -> Result<Tensor> {
+impl FusedOperator {
+    pub fn run(&self, call: &OpCall) -> Result<Tensor> {
         let mut frame = Frame { fused: self, call, results: Vec::new() };
-        match self.try_shortcut(&mut frame)? {
+        match self.try_fast_path(&mut frame)? {
             Outcome::Done(result) => return Ok(result),
             Outcome::Declined(reason) => frame.report_declined(reason),
         }
         frame.results.clear();
-        let half_result = self.fusion.half_result;
+        let half_result = self.half_result;
         for (done, step) in self.steps.iter().enumerate() {
             let result = frame.run_step(step, half_result.is_some())?;
             let is_needed = |id: ValueId| self.steps[done + 1..].iter().any(|later| later.inputs.contains(&Some(id)));
@@ -45,9 +88,9 @@ impl Fused {
         result.cast(half_result.unwrap_or(result.dtype()))
     }
 
-    fn try_shortcut(&self, frame: &mut Frame) -> Result<Outcome> {
+    fn try_fast_path(&self, frame: &mut Frame) -> Result<Outcome> {
         let call = frame.call;
-        require!(frame.get(self.fusion.subject)?.dtype().is_float(), "its operands are not floats");
+        require!(frame.get(self.subject)?.dtype().is_float(), "its operands are not floats");
         require!(!call.inputs[self.host_inputs..].iter().flatten().any(Tensor::is_empty), "an operand is empty");
         // A small weight is kept on the host, and what a run gives in its place is on the device.
         let mut inputs = self.inputs.iter().zip(call.known);
@@ -55,7 +98,7 @@ impl Fused {
             inputs.all(|(id, known)| known.is_some() || !self.assumptions.defaults.contains(id)),
             "the run has replaced one of its constants"
         );
-        Ok(match (self.fusion.shortcut)(frame)? {
+        Ok(match (self.fast_path)(frame)? {
             Outcome::Done(result) if result.rank() < self.assumptions.numbers_rank => {
                 Outcome::Declined("a constant has more axes than the result would")
             }
@@ -69,9 +112,9 @@ fn lost() -> crate::Error {
 }
 
 /// The values of one run of a fused operator, under the ids that they had when the pattern was matched.
-pub(super) struct Frame<'a> {
-    fused: &'a Fused,
-    call: &'a Call<'a>,
+pub(in crate::onnx) struct Frame<'a> {
+    fused: &'a FusedOperator,
+    call: &'a OpCall<'a>,
     results: Vec<(ValueId, Tensor)>,
 }
 
@@ -90,9 +133,9 @@ impl<'a> Frame<'a> {
         self.call.input(self.position(id, true).ok_or_else(lost)?)?.to_vec()
     }
 
-    /// The Bool part and the float part of [`Fusion::mask`], where it has them.
+    /// The Bool part and the float part of the mask, where it has them.
     pub fn masks(&self) -> [Option<&'a Tensor>; 2] {
-        let Some(mask) = &self.fused.fusion.mask else { return [None; 2] };
+        let Some(mask) = &self.fused.mask else { return [None; 2] };
         let mut parts = self.call.inputs[self.call.inputs.len() - mask.part_count()..].iter().flatten();
         mask.parts().map(|is_there| if is_there { parts.next() } else { None })
     }
@@ -113,7 +156,7 @@ impl<'a> Frame<'a> {
         self.run_step(self.fused.steps.iter().find(|step| step.output == output).ok_or_else(lost)?, false)
     }
 
-    fn run_step(&self, step: &Step, widens_halves: bool) -> Result<Tensor> {
+    fn run_step(&self, step: &ReplacedNode, widens_halves: bool) -> Result<Tensor> {
         let prepare = |input: &Tensor| match input.dtype() {
             DType::F16 | DType::BF16 if widens_halves => input.widened(),
             _ => Ok(input.clone()),
@@ -126,12 +169,29 @@ impl<'a> Frame<'a> {
             inputs.push(result.or_else(|| self.call.optional(position?)).map(prepare).transpose()?);
             known.push(position.and_then(|position| self.call.known.get(position)?.clone()));
         }
-        let result = step.operator.run(&Call { inputs: &inputs, known: &known, outputs: 1, ..*self.call })?.pop();
+        let result = step.operator.run(&OpCall { inputs: &inputs, known: &known, outputs: 1, ..*self.call })?.pop();
         result.ok_or_else(lost)?.to_device(self.call.device)
     }
 
     fn position(&self, id: ValueId, on_host: bool) -> Option<usize> {
-        let Fused { inputs, host_inputs, .. } = self.fused;
+        let FusedOperator { inputs, host_inputs, .. } = self.fused;
         (0..inputs.len()).find(|&index| inputs[index] == id && (index < *host_inputs) == on_host)
     }
+}
+
+/// Runs a written-out activation as the one scalar function `name`.
+pub(in crate::onnx) fn apply_activation(frame: &Frame, name: &'static str, operand: ValueId) -> Result<Outcome> {
+    frame.get(operand)?.apply(name, &[]).map(Outcome::Done)
+}
+
+/// Whether a tensor of this shape broadcasts to `target`, and so leaves the shape of a sum with it as it is.
+fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
+    let mut sizes = shape.iter().rev().zip(target.iter().rev());
+    shape.len() <= target.len() && sizes.all(|(&size, &wanted)| size == wanted || size == 1)
+}
+
+/// Whether `axis` is the one `depth` places before the last of `rank` axes.
+fn is_trailing_axis(axis: i64, depth: usize, rank: usize) -> bool {
+    let from_end = -1 - depth as i64;
+    depth < rank && (axis == from_end || axis == rank as i64 + from_end)
 }

@@ -8,8 +8,7 @@ use super::limits;
 use super::proto::{self, Arguments};
 use crate::Result;
 use crate::error::ensure;
-use crate::onnx::attributes::Attributes;
-use crate::onnx::ops;
+use crate::onnx::ops::registry::{DEFAULT_DOMAIN, Registry, canonical_domain, qualified_name};
 
 /// A function's domain, name and overload.
 type Key<'a> = [&'a str; 3];
@@ -23,25 +22,28 @@ impl<'a> Functions<'a> {
     }
 
     pub fn called_by(&self, node: &'a proto::Node) -> Option<&'a proto::Function> {
-        self.0.get(&[&*node.domain, &node.op_type, &node.overload]).copied()
+        self.0.get(&[canonical_domain(&node.domain), &node.op_type, &node.overload]).copied()
     }
 }
 
 fn key_of(function: &proto::Function) -> Key<'_> {
-    [&function.domain, &function.name, &function.overload]
+    [canonical_domain(&function.domain), &function.name, &function.overload]
 }
 
 /// Fails if the graph is too large or too deep, or has operators that are not supported. It lists them all.
-pub(super) fn check<'a>(graph: &'a proto::Graph, functions: &Functions<'a>, opset: u32, file_bytes: u64) -> Result<()> {
-    let mut survey =
-        Survey { functions, file_bytes, operators: BTreeSet::new(), nodes: 0, values: 0, inlined_bytes: 0 };
-    survey.graph(graph, None, 0)?;
-    let unsupported: Vec<String> = (survey.operators.into_iter())
-        .filter_map(|(domain, op_type)| match op_type {
-            _ if !proto::is_default_domain(domain) => Some(format!("{domain}.{op_type}")),
-            "Constant" | "If" | "Loop" => None,
-            _ => matches!(ops::parse(op_type, &Attributes::default(), opset), Ok(None)).then(|| op_type.to_owned()),
-        })
+pub(super) fn check<'a>(
+    graph: &'a proto::Graph,
+    functions: &Functions<'a>,
+    registry: &Registry,
+    file_bytes: u64,
+) -> Result<()> {
+    let mut counts =
+        Counts { functions, file_bytes, operators: BTreeSet::new(), nodes: 0, values: 0, inlined_bytes: 0 };
+    counts.graph(graph, None, 0)?;
+    let unsupported: Vec<String> = (counts.operators.into_iter())
+        .filter(|&(domain, name)| registry.find(domain, name).is_none())
+        .filter(|operator| !matches!(operator, &(DEFAULT_DOMAIN, "Constant" | "If" | "Loop")))
+        .map(|(domain, name)| qualified_name(domain, name))
         .collect();
     ensure!(
         unsupported.is_empty(),
@@ -53,7 +55,7 @@ pub(super) fn check<'a>(graph: &'a proto::Graph, functions: &Functions<'a>, opse
 }
 
 /// It goes where the builder will, through every call, and only counts.
-struct Survey<'a, 'f> {
+struct Counts<'a, 'f> {
     functions: &'f Functions<'a>,
     file_bytes: u64,
     /// Domains and names.
@@ -63,7 +65,7 @@ struct Survey<'a, 'f> {
     inlined_bytes: u64,
 }
 
-impl<'a> Survey<'a, '_> {
+impl<'a> Counts<'a, '_> {
     fn graph(&mut self, graph: &'a proto::Graph, call: Option<&Arguments<'a>>, depth: usize) -> Result<()> {
         self.count_values(graph.initializers.len() + graph.sparse_initializers.len() + graph.inputs.len())?;
         self.nodes(&graph.nodes, call, depth)
@@ -83,7 +85,7 @@ impl<'a> Survey<'a, '_> {
                 self.nodes(&function.nodes, Some(&node.arguments(call, Some(function))), depth + 1)?;
                 continue;
             }
-            self.operators.insert((&node.domain, &node.op_type));
+            self.operators.insert((canonical_domain(&node.domain), &node.op_type));
             if call.is_some() {
                 // An attribute may be the call's, and so not have been counted with the function.
                 let attributes: usize = node.arguments(call, None).iter().map(|(_, value)| value.copied_bytes()).sum();

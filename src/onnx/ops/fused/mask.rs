@@ -3,13 +3,13 @@
 //! The op computes `where(keep, score, fill) + added`. A `Where` must stay a choice: adding a large negative number
 //! in its place would not hide a score that is NaN, infinite or larger still.
 
-use crate::onnx::graph::{Action, Node, ValueId};
-use crate::onnx::ops::{Call, Operator};
+use crate::onnx::graph::ValueId;
+use crate::onnx::ops::OpCall;
 use crate::{DType, Result, Tensor};
 
 /// One step on the scores.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Masking {
+pub(in crate::onnx) enum Masking {
     Add(ValueId),
     /// Keeps the scores where the condition is `keeps`, and puts the number with these bits elsewhere.
     Fill {
@@ -28,7 +28,7 @@ impl Masking {
 
 /// One or more steps, in the order that the graph takes them.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Mask(pub Vec<Masking>);
+pub(in crate::onnx) struct Mask(pub Vec<Masking>);
 
 impl Mask {
     /// Whether the op gets `keep`, and whether it gets `added`. They are the outputs of the mask's node, in that order.
@@ -50,13 +50,7 @@ impl Mask {
         self.0.iter().map(|&(Masking::Add(operand) | Masking::Fill { condition: operand, .. })| operand)
     }
 
-    pub fn into_node(self, outputs: &[ValueId]) -> Node {
-        let inputs = self.operands().map(Some).collect();
-        let operator = Operator::many(move |call| self.compute(call));
-        Node::new("AttentionMask", Action::Operator(operator), inputs, outputs.iter().copied().map(Some).collect())
-    }
-
-    fn compute(&self, call: &Call) -> Result<Vec<Tensor>> {
+    pub fn compute(&self, call: &OpCall) -> Result<Vec<Tensor>> {
         let (mut keep, mut added): (Option<Tensor>, Option<Tensor>) = (None, None);
         for (index, &step) in self.0.iter().enumerate() {
             let operand = call.input(index)?;

@@ -6,7 +6,7 @@ use crate::{Device, Result, Tensor};
 
 /// Clones share their copies, so a value crosses over at most once.
 #[derive(Clone)]
-pub(super) struct Held(Arc<Copies>);
+pub(super) struct RunValue(Arc<Copies>);
 
 struct Copies {
     first: Tensor,
@@ -14,7 +14,7 @@ struct Copies {
     second: OnceLock<Tensor>,
 }
 
-impl Held {
+impl RunValue {
     /// A tensor that is on the host or on the model's device.
     pub fn new(tensor: Tensor) -> Self {
         Self(Arc::new(Copies { first: tensor, second: OnceLock::new() }))

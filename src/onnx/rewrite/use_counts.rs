@@ -6,7 +6,7 @@ use crate::onnx::graph::{Block, Graph, Node, Value, ValueId};
 /// A constant of at most this many bytes is not a weight, and may be copied freely.
 pub(super) const SMALL_BYTES: usize = 64 << 10;
 
-pub(super) struct Usage {
+pub(super) struct UseCounts {
     /// For each value: its uses by nodes at any depth, and as an output of any block.
     counts: Vec<usize>,
     /// The size of the constants that the model came with.
@@ -17,7 +17,7 @@ pub(super) fn bytes(tensor: &Tensor) -> usize {
     tensor.len().saturating_mul(tensor.dtype().size())
 }
 
-impl Usage {
+impl UseCounts {
     pub fn of(graph: &Graph) -> Self {
         let mut counts = vec![0; graph.values.len()];
         graph.main.visit_uses(&mut |id| counts[id] += 1);
