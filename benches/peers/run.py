@@ -1,4 +1,7 @@
-"""Starts the yardstick in a Python that has the peers, and installs one if need be."""
+"""Starts the benchmark in a Python that has the peer libraries.
+
+Unless `--python` names one, the first run installs them in a virtual environment.
+"""
 
 import os
 import subprocess
@@ -6,14 +9,14 @@ import sys
 import venv
 from pathlib import Path
 
-from yardstick import options
+from benchmark import options
 
 
 def install() -> Path:
     folder = options.WORK / "python"
     python = folder / "bin/python"
     wanted = options.PACKAGE / "requirements.txt"
-    # It is written last, so an interrupted installation starts again.
+    # This copy is written last, so an interrupted installation starts again.
     installed = folder / wanted.name
     if not installed.exists() or installed.read_text() != wanted.read_text():
         print(f"Installing the Python peers in {folder}", file=sys.stderr)
@@ -34,7 +37,7 @@ def main() -> None:
         "PYTHONSAFEPATH": "1",
     }
     try:
-        os.execvpe(python, [python, "-m", "yardstick", *sys.argv[1:]], environment)
+        os.execvpe(python, [python, "-m", "benchmark", *sys.argv[1:]], environment)
     except OSError as error:
         sys.exit(f"cannot start {python}: {error}")
 

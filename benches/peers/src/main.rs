@@ -3,7 +3,6 @@
 mod limits;
 mod networks;
 mod ops;
-mod serve;
 mod tensors;
 
 #[allow(dead_code)] // The examples use the rest.
@@ -15,8 +14,8 @@ mod models {
     pub mod resnet;
 }
 
+use protocol::{Result, greet_and_serve, serve};
 use serde_json::json;
-use serve::{Result, greet_and_serve, serve};
 use wgtensor::{Device, Fallback};
 
 fn main() -> Result<()> {
@@ -33,7 +32,7 @@ fn main() -> Result<()> {
     serve("", &device.info().name, |request| load(request, &device))
 }
 
-/// An op that ran on the CPU must not pass for the device's.
+/// Opens a device with fallback denied, so that an op that ran on the CPU is never timed as the device's.
 fn open(selector: &str) -> wgtensor::Result<Device> {
     Device::builder().fallback(Fallback::Deny).open(selector)
 }
@@ -53,7 +52,7 @@ fn serve_gpu(selector: &str) -> Result<()> {
         "memory": info.memory,
     });
     greet_and_serve(&greeting, |request| {
-        // The other workers share the card's memory, so the last job's goes back to the driver.
+        // The other workers share the card's memory, so release what the last job used.
         device.trim();
         let is_onnx_model = !request.text("checkpoint")?.is_empty() && request.text("onnx/0/file").is_ok();
         if is_onnx_model { networks::onnx(request, &device) } else { ops::load(request, &device) }

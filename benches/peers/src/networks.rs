@@ -4,6 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use protocol::{Request, Result, Way};
 use serde_json::Value;
 use wgtensor::onnx::Model;
 use wgtensor::{DType, Device, Tensor, io};
@@ -11,7 +12,6 @@ use wgtensor::{DType, Device, Tensor, io};
 use crate::models::llama::Llama;
 use crate::models::minilm::Encoder;
 use crate::models::resnet::ResNet;
-use crate::serve::{Request, Result, Way};
 use crate::tensors::{reader, way};
 
 fn checkpoint(request: &Request) -> Result<&Path> {
@@ -28,7 +28,7 @@ pub fn resnet(request: &Request, images: Tensor) -> Result<Way> {
     Ok(way(request, "Tensor", move || model.logits(&images)))
 }
 
-/// The time is that of one token after the prompt. The tokens are given, so that every library sees the same text.
+/// Times decoding per token, after the prompt. The tokens are given, so that every library sees the same text.
 pub fn decode(request: &Request, tokens: &Tensor) -> Result<Way> {
     let model = Llama::load(checkpoint(request)?, tokens.device())?;
     let mut prompt = tokens.cast(DType::U32)?.to_vec::<u32>()?;
@@ -53,7 +53,8 @@ pub fn decode(request: &Request, tokens: &Tensor) -> Result<Way> {
     })
 }
 
-/// The job's first ONNX file, run as `wgtensor run` does it, but in a process that stays to be measured.
+/// Runs the job's first ONNX file as `wgtensor run` would, but in this long-lived process, whose memory can be
+/// measured.
 pub fn onnx(request: &Request, device: &Device) -> Result<Vec<Way>> {
     let model = Model::load(request.text("onnx/0/file")?, device)?;
     let mut inputs = Vec::new();

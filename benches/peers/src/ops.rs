@@ -1,8 +1,8 @@
-//! Each job as `Tensor` calls.
+//! Runs each of the benchmark's jobs through `Tensor` calls.
 
+use protocol::{Request, Result, Way};
 use wgtensor::{Attention, Conv, Device, Pool, Tensor};
 
-use crate::serve::{Request, Result, Way};
 use crate::tensors::way;
 use crate::{networks, tensors};
 

@@ -3,13 +3,12 @@
 use std::rc::Rc;
 use std::time::Instant;
 
+use protocol::{Request, Result, Way};
 use serde_json::Value;
 use wgtensor::ndarray::s;
 use wgtensor::{DType, Device, Tensor, io};
 
-use crate::serve::{Request, Result, Way};
-
-/// The input of this name. The file of a large one holds only its first numbers, which are repeated on the device.
+/// Loads the named input. The file of a large input holds only its first values, which are repeated on the device.
 pub fn input(request: &Request, name: &str, device: &Device) -> Result<Tensor> {
     let stored = io::load_npy(request.input(name)?, device)?;
     let rank = request.field(&format!("shapes/{name}"), Value::as_array)?.len();
@@ -21,7 +20,8 @@ pub fn input(request: &Request, name: &str, device: &Device) -> Result<Tensor> {
     Ok(stored.repeat([len.div_ceil(stored.len())])?.narrow(0, 0, len)?.reshape(shape)?.eval()?)
 }
 
-/// Reads a result as F32 numbers. If the job has a `subset`, a long result gives only every `step`th, up to its last.
+/// Makes a function that reads a result as F32 values. If the job has a `subset`, only every `step`th value of a long
+/// result is read, ending with its last.
 pub fn reader(request: &Request) -> impl Fn(Tensor) -> Result<Vec<f32>> + use<> {
     let subset = request.number("subset/above").ok().zip(request.number("subset/step").ok());
     move |mut result| {
@@ -33,7 +33,8 @@ pub fn reader(request: &Request) -> impl Fn(Tensor) -> Result<Vec<f32>> + use<> 
     }
 }
 
-/// The time runs until the result is evaluated and the device is idle. A `queued` job waits only once in each sample.
+/// Makes a way that is timed until its result is evaluated and the device is idle. A `queued` job waits for the device
+/// only once in each sample.
 pub fn way(request: &Request, name: &str, work: impl Fn() -> Result<Tensor> + 'static) -> Way {
     let work = Rc::new(move || -> Result<Tensor> { Ok(work()?.eval()?) });
     let finish = {

@@ -1,4 +1,4 @@
-"""Takes the place of `peers wgtensor-gpu DEVICE`. The device's name says how it fails."""
+"""A mock of `peers wgtensor-gpu DEVICE`. The device's name says how it fails."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The `gpu` part's handling of workers that fail, and its verdicts."""
+"""Tests how the `gpu` part handles workers that fail, and how it evaluates its targets."""
 
 import json
 import shlex
@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from yardstick.gpu import cases, targets
-from yardstick.gpu.findings import EAGER, EAGER_ON_CPU, PLUGIN, Card, Findings, Result
-from yardstick.race import Reading
+from benchmark.compare import Reading
+from benchmark.gpu import cases, targets
+from benchmark.gpu.findings import EAGER, EAGER_ON_CPU, PLUGIN, Card, Findings, Result
 
 TESTS = Path(__file__).resolve().parent
 
@@ -89,7 +89,7 @@ class FailingWorkers(unittest.TestCase):
         self.assertIn("software: A card is no GPU", report["left_out"])
 
 
-class Verdicts(unittest.TestCase):
+class Targets(unittest.TestCase):
     def setUp(self) -> None:
         apis = "cuda", "vulkan"
         self.findings = Findings([Card(x, "H100", x, "discrete", None) for x in apis])
@@ -102,7 +102,9 @@ class Verdicts(unittest.TestCase):
         result.readings.setdefault(library, []).append(Reading(way, [ms], error))
 
     def verdict(self, work: str) -> tuple[str, float | None]:
-        (found,) = (x for x in targets.judge(self.findings) if x.work.startswith(work))
+        (found,) = (
+            x for x in targets.evaluate(self.findings) if x.work.startswith(work)
+        )
         return found.verdict, found.measured and round(found.measured, 2)
 
     def test_matmul_is_judged_by_its_share_of_cublas(self) -> None:
@@ -138,4 +140,6 @@ class Verdicts(unittest.TestCase):
     def test_pytorch_on_the_cpu_decides_nothing(self) -> None:
         self.add("minilm", EAGER_ON_CPU, 1)
         self.add("minilm", "cuda", 9)
-        self.assertEqual({x.verdict for x in targets.judge(self.findings)}, {"not run"})
+        self.assertEqual(
+            {x.verdict for x in targets.evaluate(self.findings)}, {"not run"}
+        )

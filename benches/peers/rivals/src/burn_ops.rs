@@ -1,9 +1,8 @@
-//! Each op in burn, on any of its devices. Its calls take tensors by value, and a clone only counts a reference.
+//! Each op in burn, on any of its devices. burn takes tensors by value, and cloning one only raises a reference count.
 
 use burn::tensor::ops::ConvOptions;
 use burn::tensor::{Device, Tensor, TensorData, activation, module};
-
-use crate::serve::{Request, Result, Way};
+use protocol::{Request, Result, Way};
 
 /// The result is held until the device is idle, so that fusion cannot drop the work as unused.
 fn way<const RANK: usize>(name: &str, device: &Device, work: impl Fn() -> Tensor<RANK> + 'static) -> Way {
@@ -16,7 +15,7 @@ fn way<const RANK: usize>(name: &str, device: &Device, work: impl Fn() -> Tensor
     Way::new(name, finish, |result| Ok(result.try_into_data()?.try_into_vec()?))
 }
 
-/// With its axes in this order in memory.
+/// A tensor equal to `x`, whose axes lie in memory in the given order.
 fn laid_out<const RANK: usize>(x: &Tensor<RANK>, order: [usize; RANK]) -> Tensor<RANK> {
     let back = std::array::from_fn(|axis| order.iter().position(|&other| other == axis).unwrap_or(axis));
     Tensor::<RANK>::from_data(x.clone().permute(order).into_data(), &x.device()).permute(back)

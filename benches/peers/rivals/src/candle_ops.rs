@@ -3,8 +3,7 @@
 use candle_core::{Module, Tensor};
 use candle_nn::attention::{AttnMask, flash_attn};
 use candle_nn::{Conv2d, Conv2dConfig, Linear, ops};
-
-use crate::serve::{Request, Result, Way};
+use protocol::{Request, Result, Way};
 
 fn way(name: &str, work: impl Fn() -> candle_core::Result<Tensor> + 'static) -> Way {
     Way::new(name, move || Ok(work()?), |result| Ok(result.flatten_all()?.to_vec1()?))

@@ -2,11 +2,9 @@
 
 mod burn_ops;
 mod candle_ops;
-#[path = "../../src/serve.rs"]
-mod serve;
 
 use burn::tensor::{Device, DeviceKind};
-use serve::{Result, serve};
+use protocol::{Result, serve};
 
 fn main() -> Result<()> {
     match std::env::args().nth(1).as_deref() {
@@ -21,6 +19,7 @@ fn main() -> Result<()> {
     }
 }
 
+/// The version of a dependency, as this package's lock file records it.
 fn version(package: &str) -> &'static str {
     let entry = include_str!("../Cargo.lock").split_once(&format!("name = \"{package}\""));
     entry.and_then(|(_, rest)| rest.split('"').nth(1)).unwrap_or_default()

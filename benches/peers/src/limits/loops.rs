@@ -20,7 +20,7 @@ pub enum Loop {
     ReadStreams,
     Copy,
     Memcpy,
-    /// With stores that pass the caches by, where the CPU has them.
+    /// A copy with non-temporal stores, which bypass the caches, where the CPU has them.
     CopyStreaming,
 }
 
@@ -34,7 +34,8 @@ macro_rules! loops {
 
             #[target_feature(enable = $features)]
             pub fn run(work: Loop, source: &[Line], target: &mut [Line]) {
-                // SAFETY: any floats make a vector, and a line is a whole number of vectors and as well aligned.
+                // SAFETY: every bit pattern is a valid vector of floats and a valid `Line`. A `Line` holds a whole
+                // number of vectors and is at least as aligned as one.
                 let (one, source, target) = unsafe {
                     let one = transmute::<[f32; LANES], $vector>(black_box([1.0; LANES]));
                     (one, source.align_to::<$vector>().1, target.align_to_mut::<$vector>().1)
@@ -42,7 +43,8 @@ macro_rules! loops {
                 let (add, fma) = ($add, $fma);
                 match work {
                     Loop::Fma { operations } => {
-                        // There are enough sums to hide the latency, and the compiler cannot know that they are equal.
+                        // There are enough independent sums to hide the FMA's latency. `black_box` keeps the compiler
+                        // from merging them.
                         let mut sums = black_box([one; $sums]);
                         for _ in 0..operations.div_ceil(2 * LANES * $sums) {
                             for sum in &mut sums {
@@ -52,15 +54,15 @@ macro_rules! loops {
                         black_box(sums);
                     }
                     Loop::Read | Loop::ReadStreams => {
-                        let (fours, rest) = source.as_chunks::<4>();
+                        let (quads, rest) = source.as_chunks::<4>();
                         let mut sums = [rest.iter().fold(one, |sum, &x| add(sum, x)); 4];
                         if let Loop::Read = work {
-                            for four in fours {
-                                sums = std::array::from_fn(|n| add(sums[n], four[n]));
+                            for quad in quads {
+                                sums = std::array::from_fn(|n| add(sums[n], quad[n]));
                             }
                         } else {
-                            let streams: [_; 4] = std::array::from_fn(|n| &source[n * fours.len()..][..fours.len()]);
-                            for at in 0..fours.len() {
+                            let streams: [_; 4] = std::array::from_fn(|n| &source[n * quads.len()..][..quads.len()]);
+                            for at in 0..quads.len() {
                                 sums = std::array::from_fn(|n| add(sums[n], streams[n][at]));
                             }
                         }
@@ -86,7 +88,8 @@ mod native {
     macro_rules! streaming {
         ($vector:ty, $store:ident) => {
             |source: &[$vector], target: &mut [$vector]| {
-                // SAFETY: each target is an aligned vector, and the fence comes before anything else touches them.
+                // SAFETY: `to` is a valid, aligned vector. The fence below completes the non-temporal stores before
+                // anything else accesses the target.
                 target.iter_mut().zip(source).for_each(|(to, &from)| unsafe { $store((&raw mut *to).cast(), from) });
                 _mm_sfence();
             }
@@ -161,19 +164,20 @@ pub fn instruction_set() -> &'static str {
 
 impl Loop {
     pub fn run(self, source: &[Line], target: &mut [Line]) {
-        // SAFETY: `best` gives only what this CPU can run.
+        // SAFETY: `best` returns a loop only if this CPU has the target features that it was compiled for.
         unsafe { native::best().1(self, source, target) }
     }
 }
 
-/// `memory` starts on a page. Where the system declines, the pages stay small.
+/// Asks Linux to back `memory`, which must start on a page, with huge pages. If it declines, the pages stay small.
 pub fn prefer_huge_pages(memory: &mut [MaybeUninit<Line>]) {
     unsafe extern "C" {
         fn madvise(start: *mut MaybeUninit<Line>, bytes: usize, advice: i32) -> i32;
     }
     const MADV_HUGEPAGE: i32 = 14;
     if cfg!(target_os = "linux") {
-        // SAFETY: the memory is ours, and this advice changes none of its contents.
+        // SAFETY: the pointer and the length are those of a live slice, and `MADV_HUGEPAGE` does not change its
+        // contents.
         unsafe { madvise(memory.as_mut_ptr(), size_of_val(memory), MADV_HUGEPAGE) };
     }
 }

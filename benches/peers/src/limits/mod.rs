@@ -1,4 +1,5 @@
-//! The machine's limits, as a contender: the time of a case's bare arithmetic, or of its bare traffic.
+//! Measures the machine's roofline limits for a case: the time that its arithmetic alone, or its memory traffic alone,
+//! would take. The benchmark runs this like one more library.
 
 mod loops;
 
@@ -6,13 +7,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::serve::{Request, Result, Way};
+use protocol::{Request, Result, Way};
+
 pub use loops::instruction_set;
 use loops::{Line, Loop};
 
 /// Linux backs aligned runs of this size with huge pages, on request.
 const HUGE_PAGE: usize = 2 << 20;
-/// Half a page between a copy's source and its target keeps loads from being mistaken for reads of recent stores.
+/// Offsets a copy's target from its source by half a 4 KiB page. This avoids 4K aliasing, in which a load stalls behind
+/// a recent store whose address has the same low bits.
 const GAP_LINES: usize = 32;
 
 pub fn load(request: &Request) -> Result<Vec<Way>> {
@@ -29,23 +32,23 @@ pub fn load(request: &Request) -> Result<Vec<Way>> {
         }
     };
     let target_lines = if kind == "copy" { lines } else { 0 };
-    let pieces = Arc::new(rayon::broadcast(|_| Mutex::new(Piece::new(lines, target_lines))));
+    let buffers = Arc::new(rayon::broadcast(|_| Mutex::new(ThreadBuffer::new(lines, target_lines))));
     let way = |(name, work): (&str, Loop)| {
-        let pieces = pieces.clone();
-        let sample = Box::new(move |count| sample(&pieces, work, count));
+        let buffers = buffers.clone();
+        let sample = Box::new(move |count| sample(&buffers, work, count));
         Way { name: name.into(), sample, result: Box::new(|| Err("a limit has no result".into())) }
     };
     Ok(loops.into_iter().map(way).collect())
 }
 
-/// The threads start together, and their rates add up, as they would if work were shared out perfectly.
-fn sample(pieces: &[Mutex<Piece>], work: Loop, count: u32) -> Result<Duration> {
+/// Runs the loop on all threads at once. Their rates are added, as if the work had been balanced perfectly.
+fn sample(buffers: &[Mutex<ThreadBuffer>], work: Loop, count: u32) -> Result<Duration> {
     let ready = AtomicUsize::new(0);
     let rates = rayon::broadcast(|thread| {
-        let mut piece = pieces[thread.index()].lock().ok()?;
-        let (source, target) = piece.halves();
+        let mut buffer = buffers[thread.index()].lock().ok()?;
+        let (source, target) = buffer.source_and_target();
         ready.fetch_add(1, Ordering::Relaxed);
-        while ready.load(Ordering::Relaxed) < pieces.len() {
+        while ready.load(Ordering::Relaxed) < buffers.len() {
             std::thread::yield_now();
         }
         let start = Instant::now();
@@ -53,17 +56,17 @@ fn sample(pieces: &[Mutex<Piece>], work: Loop, count: u32) -> Result<Duration> {
         Some(start.elapsed().as_secs_f64().recip())
     });
     let rate = rates.into_iter().sum::<Option<f64>>().ok_or("a thread failed")?;
-    Ok(Duration::try_from_secs_f64(pieces.len() as f64 / rate)?)
+    Ok(Duration::try_from_secs_f64(buffers.len() as f64 / rate)?)
 }
 
 /// One thread's memory.
-struct Piece {
+struct ThreadBuffer {
     memory: Vec<Line>,
     source: std::ops::Range<usize>,
     target: std::ops::Range<usize>,
 }
 
-impl Piece {
+impl ThreadBuffer {
     fn new(source_lines: usize, target_lines: usize) -> Self {
         let page_lines = HUGE_PAGE / size_of::<Line>();
         let target_start = source_lines.next_multiple_of(2 * GAP_LINES) + GAP_LINES;
@@ -76,7 +79,7 @@ impl Piece {
         Self { memory, source: start..start + source_lines, target: target_start..target_start + target_lines }
     }
 
-    fn halves(&mut self) -> (&[Line], &mut [Line]) {
+    fn source_and_target(&mut self) -> (&[Line], &mut [Line]) {
         let (front, back) = self.memory.split_at_mut(self.target.start);
         (&front[self.source.clone()], &mut back[..self.target.len()])
     }

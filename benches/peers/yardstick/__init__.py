@@ -1,1 +1,0 @@
-"""Times wgtensor beside the libraries that a user might pick instead."""

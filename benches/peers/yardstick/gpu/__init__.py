@@ -1,1 +1,0 @@
-"""What the `gpu` part is made of. `parts/gpu.py` runs it."""
