@@ -1,4 +1,4 @@
-//! `wgtensor devices`: every way to compute here.
+//! `wgtensor devices`: lists the devices of this machine, with one row for each API that reaches a GPU.
 
 use serde_json::{Value, json};
 use wgtensor::{Device, DeviceInfo};
@@ -25,8 +25,8 @@ pub fn run(json: bool) -> Result {
     if json {
         return output::print_json(&json!({ "devices": devices.iter().map(to_json).collect::<Vec<_>>() }));
     }
-    // The table still has a use where the environment leaves no default.
-    let default = Device::auto().map_err(|fault| output::note(format_args!("there is no default device: {fault}")));
+    // The table is still printed if the environment rules out every default, as `WGTENSOR_REQUIRE_GPU` can.
+    let default = Device::auto().map_err(|error| output::note(format_args!("there is no default device: {error}")));
     output::print(table(&devices, default.as_ref().ok().map(Device::info)))?;
     if default.is_ok() {
         output::note("\n* is the default. `wgtensor doctor` says why, and what keeps a GPU off this list.");
@@ -34,7 +34,7 @@ pub fn run(json: bool) -> Result {
     Ok(())
 }
 
-/// A device, as every subcommand's JSON has it.
+/// Describes a device in the form that every subcommand's JSON uses.
 pub fn to_json(info: &DeviceInfo) -> Value {
     json!({
         "index": info.index,
@@ -50,17 +50,17 @@ pub fn to_json(info: &DeviceInfo) -> Value {
 
 fn table(devices: &[DeviceInfo], default: Option<&DeviceInfo>) -> Table {
     let mut table = Table::new(["", "GPU", "SELECTOR", "NAME", "KIND", "MEMORY", "DRIVER"]).right_aligned([1, 5]);
-    let mut above = None;
+    let mut previous_index = None;
     for info in devices {
         let mark = if default.is_some_and(|default| default.id == info.id) { "*" } else { "" };
         let index = match info.index {
             None => "-".into(),
-            Some(_) if info.index == above => String::new(),
+            Some(_) if info.index == previous_index => String::new(),
             Some(index) => index.to_string(),
         };
         let memory = info.memory.map_or("-".into(), |bytes| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)));
         table.push([mark, &index, &info.selector, &info.name, &info.kind.to_string(), &memory, &info.driver]);
-        above = info.index;
+        previous_index = info.index;
     }
     table
 }

@@ -10,14 +10,14 @@ pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 pub enum Failure {
     /// The work was tried, and failed: exit code 1.
     Failed(String),
-    /// What was typed makes no sense: exit code 2.
+    /// The arguments are invalid: exit code 2.
     Misuse(String),
 }
 
 impl Failure {
     /// For a file that could not be read or written; `action` is a verb, such as `write`.
-    pub fn of_file(action: &str, path: &std::path::Path, fault: impl std::fmt::Display) -> Self {
-        Self::Failed(format!("cannot {action} {}: {fault}", path.display()))
+    pub fn of_file(action: &str, path: &std::path::Path, error: impl std::fmt::Display) -> Self {
+        Self::Failed(format!("cannot {action} {}: {error}", path.display()))
     }
 
     pub fn report(self) -> ExitCode {

@@ -11,9 +11,10 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// A text that matches nothing is an error, since a mistyped one would pass for a success.
+    /// Keeps the cases whose name contains any of the texts. A text that matches nothing is an error, since a mistyped
+    /// filter would otherwise look like a success.
     pub fn apply<T>(&self, mut cases: Vec<T>, name: impl Fn(&T) -> String) -> Result<Vec<T>> {
-        let matches = |case: &T, text: &str| plain(&name(case)).contains(&plain(text));
+        let matches = |case: &T, text: &str| normalize(&name(case)).contains(&normalize(text));
         if let Some(text) = self.texts.iter().find(|text| !cases.iter().any(|case| matches(case, text))) {
             let names: String = cases.iter().map(|case| format!("\n  {}", name(case))).collect();
             return Err(Failure::Misuse(format!("the cases are:{names}\n--filter {text:?} matches none of them")));
@@ -23,6 +24,7 @@ impl Filter {
     }
 }
 
-fn plain(text: &str) -> String {
+/// Makes matching ignore letter case, runs of white space, and the difference between `×` and `x`.
+fn normalize(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase().replace('×', "x")
 }

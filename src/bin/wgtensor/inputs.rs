@@ -21,7 +21,7 @@ impl Inputs {
         self.typed.is_empty()
     }
 
-    /// Each input's name and file. `names` are those of the model's inputs.
+    /// Parses the options into each input's name and file. `names` lists the model's inputs.
     pub fn files(&self, names: &[&str]) -> Result<Vec<(String, PathBuf)>> {
         let mut files: Vec<(String, PathBuf)> = Vec::new();
         for typed in &self.typed {
@@ -41,7 +41,7 @@ impl Inputs {
     }
 }
 
-/// Loads one input. A file of another dtype than the model declares is refused in NumPy's terms.
+/// Loads one input. If its dtype is not the one that the model declares, the error says how to convert it in NumPy.
 pub fn read(file: &Path, declared: Option<&ValueInfo>, device: &Device) -> Result<Tensor> {
     let tensor = wgtensor::io::load_npy(file, device)?;
     let (file, found) = (file.display(), tensor.dtype());
@@ -72,7 +72,8 @@ fn numpy_name(dtype: DType) -> String {
     format!("{family}{}", 8 * dtype.size())
 }
 
-/// Both a name and a path may hold `=`, so the model's own names decide where one ends.
+/// Splits `NAME=FILE`. Both halves may contain `=`, so the model's input names decide where to split. A model with a
+/// single input needs no `NAME=`.
 fn split<'a>(typed: &'a str, names: &[&'a str]) -> Result<(&'a str, &'a str)> {
     let typed = unquote(typed);
     let splits = || typed.match_indices('=').map(|(at, _)| (unquote(&typed[..at]), unquote(&typed[at + 1..])));
@@ -87,14 +88,14 @@ fn split<'a>(typed: &'a str, names: &[&'a str]) -> Result<(&'a str, &'a str)> {
     }
 }
 
-/// Without the spaces and the pair of quotes that some shells and editors leave in.
+/// Strips the spaces and the pair of quotes that some shells and editors leave around an argument.
 fn unquote(text: &str) -> &str {
     let text = text.trim();
     let within = |(open, close)| text.strip_prefix(open)?.strip_suffix(close).filter(|inner| !inner.contains(close));
     [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')].into_iter().find_map(within).unwrap_or(text)
 }
 
-/// Most shells leave a `~` alone after `NAME=`.
+/// Expands a leading `~/`, which most shells leave alone after `NAME=`.
 fn expand_home(file: &str) -> PathBuf {
     match (file.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),

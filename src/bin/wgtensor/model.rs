@@ -11,16 +11,17 @@ use crate::failure::{Failure, Result};
 use crate::inputs::{self, Inputs};
 use crate::output::{self, harmless};
 
-pub struct Loaded {
+pub struct LoadedModel {
     pub model: Model,
-    /// Until the weights were on the device.
+    /// The time from opening the file until the weights were on the device.
     pub load_time: Duration,
     pub inputs: Vec<(String, Tensor)>,
     pub input_files: Vec<PathBuf>,
 }
 
-impl Loaded {
-    /// Where the model needs inputs and none is given, this prints what it takes and gives, and fails as misuse.
+impl LoadedModel {
+    /// Loads the model and its inputs onto `device`. If the model needs inputs and none is given, this prints its
+    /// signature and fails as misuse.
     pub fn new(file: &Path, inputs: &Inputs, device: &Device, json: bool) -> Result<Self> {
         let start = Instant::now();
         let model = Model::load(file, device)?;
@@ -44,7 +45,7 @@ impl Loaded {
         Ok(Self { model, load_time, inputs, input_files: files.into_iter().map(|(_, file)| file).collect() })
     }
 
-    /// The outputs in the model's order, once the device has finished them. They stay on it.
+    /// Runs the model and waits for the device. The outputs are in the model's order, and stay on the device.
     pub fn run(&self, options: Run) -> wgtensor::Result<Vec<Tensor>> {
         let inputs: Vec<(&str, &Tensor)> = self.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
         let by_name = self.model.run_with(&inputs, options)?;

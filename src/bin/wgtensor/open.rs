@@ -14,14 +14,14 @@ pub struct Devices {
 }
 
 impl Devices {
-    /// Whether it asks for every device, of which [`Self::open`] skips those that fail.
+    /// Whether neither `--device` nor `WGTENSOR_DEVICE` names a device. [`Self::open`] then opens them all, and skips
+    /// any that fails.
     pub fn are_all(&self) -> bool {
         let variable = std::env::var_os("WGTENSOR_DEVICE").unwrap_or_default();
-        self.selectors.is_empty()
-            && variable.to_string_lossy().chars().all(|letter| letter.is_whitespace() || "\"',".contains(letter))
+        self.selectors.is_empty() && variable.to_string_lossy().chars().all(|c| c.is_whitespace() || "\"',".contains(c))
     }
 
-    /// Each device once, with these options. There is at least one.
+    /// Opens the chosen devices with `options`. The list is not empty, and has no duplicates.
     pub fn open(&self, options: &DeviceBuilder) -> Result<Vec<Device>> {
         if self.are_all() {
             return all(options);
@@ -45,18 +45,19 @@ pub fn one(options: &DeviceBuilder, selector: Option<&str>) -> Result<Device> {
         Some(selector) => options.clone().open(selector),
         None => options.clone().auto(),
     };
-    device.map_err(|fault| match fault.kind() {
-        ErrorKind::InvalidArgument => Failure::Misuse(fault.to_string()),
-        _ => Failure::Failed(format!("{fault}\n`wgtensor doctor` tells more.")),
+    device.map_err(|error| match error.kind() {
+        ErrorKind::InvalidArgument => Failure::Misuse(error.to_string()),
+        _ => Failure::Failed(format!("{error}\n`wgtensor doctor` tells more.")),
     })
 }
 
 fn all(options: &DeviceBuilder) -> Result<Vec<Device>> {
-    // This is what fails under WGTENSOR_REQUIRE_GPU, since the CPU would still open by name.
+    // Opening the default device first makes `WGTENSOR_REQUIRE_GPU` fail the run when there is no GPU. Opening each
+    // device by its id would not, since the CPU always opens by name.
     let default = one(options, None)?;
     let open = |info: wgtensor::DeviceInfo| match info.id == default.info().id {
         true => Some(default.clone()),
-        false => options.clone().open(&info.id).map_err(|fault| output::note(format_args!("skipped: {fault}"))).ok(),
+        false => options.clone().open(&info.id).map_err(|error| output::note(format_args!("skipped: {error}"))).ok(),
     };
     Ok(wgtensor::devices().into_iter().filter_map(open).collect())
 }

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use wgtensor::onnx::Run;
 use wgtensor::{DType, Device, Fallback, Stats, Tensor};
 
-use crate::destination::{Destination, Kind};
+use crate::destination::{Destination, FileKind};
 use crate::failure::{Failure, Result};
 use crate::inputs::Inputs;
-use crate::model::Loaded;
+use crate::model::LoadedModel;
 use crate::open;
 use crate::output::{self, harmless};
 use crate::samples::{median, milliseconds};
@@ -71,16 +71,18 @@ struct Report {
     device: Device,
     load_time: Duration,
     first_time: Duration,
-    /// Of the timed runs.
+    /// The time of each run after the first.
     samples_ms: Vec<f64>,
-    /// Before and after the last run.
-    stats: [Stats; 2],
+    /// The launches and the fallbacks of the last run.
+    launches: u64,
+    fallbacks: u64,
+    peak_bytes: u64,
     outputs: Vec<Output>,
 }
 
 struct Output {
     name: String,
-    /// A copy on the CPU, so that it adds nothing to the device's peak.
+    /// A copy on the CPU, so that keeping it does not raise the device's peak memory.
     tensor: Tensor,
     file: Option<PathBuf>,
 }
@@ -88,24 +90,27 @@ struct Output {
 pub fn run(arguments: &Arguments, json: bool) -> Result {
     arguments.check_destinations(std::slice::from_ref(&arguments.model), 0)?;
     let device = arguments.open_device()?;
-    let loaded = Loaded::new(&arguments.model, &arguments.inputs, &device, json)?;
-    // Only the model tells which files the inputs are, and how many outputs there are.
+    let loaded = LoadedModel::new(&arguments.model, &arguments.inputs, &device, json)?;
+    // The destinations are checked again, now that the input files and the number of outputs are known.
     let in_use = [std::slice::from_ref(&arguments.model), &loaded.input_files[..]].concat();
     let trace_file = arguments.check_destinations(&in_use, loaded.model.outputs().len())?;
     if let Some(folder) = &arguments.output_dir {
-        fs::create_dir_all(folder).map_err(|fault| Failure::of_file("make the folder", folder, fault))?;
+        fs::create_dir_all(folder).map_err(|error| Failure::of_file("make the folder", folder, error))?;
     }
     trace_file.iter().try_for_each(Destination::expect_writable)?;
     let (first_time, tensors) = run_first(&loaded)?;
-    let outputs = keep(&loaded, tensors, arguments.output_dir.as_deref())?;
-    let (samples_ms, stats) = time(&loaded, arguments.repeat)?;
+    let outputs = collect_outputs(&loaded, tensors, arguments.output_dir.as_deref())?;
+    let (samples_ms, before) = time_runs(&loaded, arguments.repeat)?;
+    let Stats { launches, fallbacks, peak_bytes, .. } = device.stats();
+    let (launches, fallbacks) = (launches - before.launches, fallbacks - before.fallbacks);
     let mut trace_table = None;
     if let Some(file) = trace_file {
         let (_, trace) = device.trace(|| loaded.run(Run::default()))?;
         file.write(&trace.to_chrome_json())?;
         trace_table = Some(trace);
     }
-    let report = Report { device, load_time: loaded.load_time, first_time, samples_ms, stats, outputs };
+    let load_time = loaded.load_time;
+    let report = Report { device, load_time, first_time, samples_ms, launches, fallbacks, peak_bytes, outputs };
     if json {
         return output::print_json(&report.to_json());
     }
@@ -114,7 +119,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
 }
 
 impl Arguments {
-    /// Fails if the trace, or one of this many outputs, would destroy a file. It gives the trace's destination.
+    /// Fails if writing the trace or any of `outputs` output files would destroy a file, and returns the trace's
+    /// destination.
     fn check_destinations(&self, inputs: &[PathBuf], outputs: usize) -> Result<Option<Destination>> {
         let mut in_use = inputs.to_vec();
         if let Some(folder) = &self.output_dir {
@@ -123,10 +129,10 @@ impl Arguments {
                 return Err(Failure::Misuse(format!("--output-dir {folder} is a file; give it a folder")));
             }
             for number in 0..outputs {
-                in_use.push(Destination::new(&output_file(folder, number), Kind::Array, inputs)?.path);
+                in_use.push(Destination::new(&output_file(folder, number), FileKind::NPY, inputs)?.path);
             }
         }
-        self.trace.as_deref().map(|path| Destination::new(path, Kind::Trace, &in_use)).transpose()
+        self.trace.as_deref().map(|path| Destination::new(path, FileKind::TRACE, &in_use)).transpose()
     }
 
     fn open_device(&self) -> Result<Device> {
@@ -143,7 +149,7 @@ fn output_file(folder: &Path, number: usize) -> PathBuf {
     folder.join(format!("{number}.npy"))
 }
 
-fn run_first(loaded: &Loaded) -> Result<(Duration, Vec<Tensor>)> {
+fn run_first(loaded: &LoadedModel) -> Result<(Duration, Vec<Tensor>)> {
     let bar = output::progress(0).with_message("first run");
     let show = |done: usize, total: usize| {
         bar.set_length(total as u64);
@@ -154,8 +160,9 @@ fn run_first(loaded: &Loaded) -> Result<(Duration, Vec<Tensor>)> {
     Ok((start.elapsed(), tensors))
 }
 
-/// Reads every output before it writes any, since a bad index may show only in a read.
-fn keep(loaded: &Loaded, tensors: Vec<Tensor>, folder: Option<&Path>) -> Result<Vec<Output>> {
+/// Copies the outputs to the CPU, and saves them if there is a `folder`. All are read before any is written, because an
+/// index error from a GPU may surface only in a read.
+fn collect_outputs(loaded: &LoadedModel, tensors: Vec<Tensor>, folder: Option<&Path>) -> Result<Vec<Output>> {
     let mut outputs = Vec::new();
     for (number, (info, tensor)) in loaded.model.outputs().iter().zip(tensors).enumerate() {
         let file = folder.map(|folder| output_file(folder, number));
@@ -165,7 +172,8 @@ fn keep(loaded: &Loaded, tensors: Vec<Tensor>, folder: Option<&Path>) -> Result<
     Ok(outputs)
 }
 
-fn time(loaded: &Loaded, repeat: Option<NonZeroUsize>) -> Result<(Vec<f64>, [Stats; 2])> {
+/// Returns the time of each run, and the device's statistics from just before the last one.
+fn time_runs(loaded: &LoadedModel, repeat: Option<NonZeroUsize>) -> Result<(Vec<f64>, Stats)> {
     let (device, runs) = (loaded.model.device(), repeat.map_or(DEFAULT_RUNS, NonZeroUsize::get));
     let bar = output::progress(runs).with_message("timing");
     let (mut times, began) = (Vec::new(), Instant::now());
@@ -175,7 +183,7 @@ fn time(loaded: &Loaded, repeat: Option<NonZeroUsize>) -> Result<(Vec<f64>, [Sta
         times.push(milliseconds(start.elapsed()));
         bar.inc(1);
         if times.len() == runs || repeat.is_none() && began.elapsed() > DEFAULT_TIME {
-            return Ok((times, [before, device.stats()]));
+            return Ok((times, before));
         }
     }
 }
@@ -195,7 +203,6 @@ impl Output {
 
 impl Report {
     fn to_json(&self) -> Value {
-        let [before, after] = self.stats;
         let output = |Output { name, tensor, file }: &Output| {
             let file = file.as_ref().map(|file| file.to_string_lossy());
             json!({ "name": name, "file": file, "dtype": tensor.dtype().to_string(), "shape": tensor.shape() })
@@ -207,9 +214,9 @@ impl Report {
             "first_ms": milliseconds(self.first_time),
             "median_ms": median(&self.samples_ms),
             "runs": self.samples_ms.len(),
-            "launches": after.launches - before.launches,
-            "fallbacks": after.fallbacks - before.fallbacks,
-            "peak_bytes": after.peak_bytes,
+            "launches": self.launches,
+            "fallbacks": self.fallbacks,
+            "peak_bytes": self.peak_bytes,
             "outputs": self.outputs.iter().map(output).collect::<Vec<_>>(),
         })
     }
@@ -222,16 +229,15 @@ impl Report {
                 None => output::print(format_args!("{heading}\n{tensor}"))?,
             }
         }
-        let [before, after] = self.stats;
         let time = |milliseconds: f64| format!("{milliseconds:.3} ms");
         let mut table = Table::new(["device", &self.device.to_string()]);
         table.push(["reason", self.device.reason()]);
         table.push(["load", &time(milliseconds(self.load_time))]);
         table.push(["first run", &time(milliseconds(self.first_time))]);
         table.push([format!("median of {}", self.samples_ms.len()), time(median(&self.samples_ms))]);
-        table.push(["launches", &(after.launches - before.launches).to_string()]);
-        table.push(["fallbacks", &(after.fallbacks - before.fallbacks).to_string()]);
-        table.push(["peak memory", &indicatif::BinaryBytes(after.peak_bytes).to_string()]);
+        table.push(["launches", &self.launches.to_string()]);
+        table.push(["fallbacks", &self.fallbacks.to_string()]);
+        table.push(["peak memory", &indicatif::BinaryBytes(self.peak_bytes).to_string()]);
         output::print(format_args!("\n{table}"))
     }
 }

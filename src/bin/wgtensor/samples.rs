@@ -1,4 +1,4 @@
-//! What the subcommands make of the times that they take.
+//! Statistics of timing samples.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ pub fn milliseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
 }
 
-/// Of one sample or more, interpolated between the two nearest.
+/// The quantile at `share`, from 0 to 1, interpolated between the two nearest samples. `samples` must not be empty.
 pub fn quantile(samples: &[f64], share: f64) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::output::harmless;
 
 pub struct Table {
-    /// The first is the headings.
+    /// The first row holds the headings.
     rows: Vec<Vec<String>>,
     right_aligned: Vec<usize>,
 }
@@ -36,7 +36,8 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
         let widths: Vec<usize> = (0..columns).map(|column| self.width(column)).collect();
-        // By hand, since `format!` panics at a width past `u16::MAX`.
+        // Cells are padded by hand, because `format!` panics at a width above `u16::MAX`, and a model chooses its own
+        // names.
         let padded = |(column, (cell, &width)): (usize, (&String, &usize))| {
             let gap = " ".repeat(width - cell.chars().count());
             if self.right_aligned.contains(&column) { gap + cell } else { format!("{cell}{gap}") }

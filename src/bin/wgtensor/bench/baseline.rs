@@ -1,4 +1,5 @@
-//! Reads what an earlier `bench --json` printed. It takes only the keys that it needs, so any release's will do.
+//! Reads the output of an earlier `bench --json` as a baseline. Only the keys that are needed are read, so a file from
+//! any release works.
 
 use std::fs::File;
 use std::io::Read;
@@ -10,7 +11,7 @@ use wgtensor::DeviceInfo;
 use super::report::Report;
 use crate::failure::{Failure, Result};
 
-/// Far above any report, and keeps a model given by mistake out of memory.
+/// The most that is read. It is far above any report's size, and keeps a model that is given by mistake out of memory.
 const MAX_BYTES: u64 = 64 << 20;
 
 pub struct Baseline {
@@ -28,11 +29,11 @@ impl Baseline {
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         let read = File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes));
-        read.map_err(|fault| Failure::of_file("read the baseline", path, fault))?;
+        read.map_err(|error| Failure::of_file("read the baseline", path, error))?;
         // PowerShell's `>` writes a byte order mark, and often UTF-16.
-        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|fault| {
+        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|error| {
             let way_out = "make one with `wgtensor bench --json > FILE`";
-            Failure::Failed(format!("{} is no baseline: {fault}; {way_out}", path.display()))
+            Failure::Failed(format!("{} is no baseline: {error}; {way_out}", path.display()))
         })
     }
 
@@ -40,7 +41,7 @@ impl Baseline {
         if text.trim().is_empty() {
             return Err("it is empty".into());
         }
-        let report: Value = serde_json::from_str(text).map_err(|fault| format!("it is not JSON ({fault})"))?;
+        let report: Value = serde_json::from_str(text).map_err(|error| format!("it is not JSON ({error})"))?;
         let results = report["results"].as_array().ok_or("it has no list of `results`")?;
         let stored = |(position, result): (usize, &Value)| {
             let lacks = |what: &str| format!("results[{position}] has no {what}");
@@ -53,7 +54,7 @@ impl Baseline {
         Ok(Self { devices: report["devices"].as_array().cloned().unwrap_or_default(), results })
     }
 
-    /// The very card, whatever its selector was then; or else what had its selector.
+    /// The baseline's entry for `device`: the one with the same id, or failing that the one with the same selector.
     fn counterpart(&self, device: &DeviceInfo) -> Option<&Value> {
         let with = |key: &str, value: &str| self.devices.iter().find(|stored| stored[key] == value);
         with("id", &device.id).or_else(|| with("selector", &device.selector))
@@ -66,13 +67,13 @@ impl Baseline {
         stored.map(|stored| stored.median_ms)
     }
 
-    /// The selectors of its devices that this run does not have.
+    /// The selectors of the baseline's devices that are missing from this run.
     pub fn absent(&self, report: &Report) -> impl Iterator<Item = &str> {
         let is_absent = |stored: &&Value| report.devices.iter().all(|device| self.counterpart(device) != Some(stored));
         self.devices.iter().filter(is_absent).filter_map(|stored| stored["selector"].as_str())
     }
 
-    /// Where the comparison is not of like with like, or is missing.
+    /// Warnings about the comparison: different hardware, a missing device, or results that have no baseline.
     pub fn remarks(&self, report: &Report) -> Vec<String> {
         let other_hardware = |device: &DeviceInfo| {
             let before = self.counterpart(device)?["name"].as_str().filter(|&name| name != device.name)?;

@@ -1,4 +1,4 @@
-//! The report as one page with charts. It has no script, and asks nothing of the network.
+//! Renders the report as one self-contained HTML page with charts. The page has no script and loads nothing.
 
 use wgtensor::{DeviceInfo, DeviceKind};
 
@@ -14,8 +14,7 @@ pub fn page(report: &Report) -> String {
     let (version, date) = (env!("CARGO_PKG_VERSION"), &report.date);
     let devices: String = report.devices.iter().enumerate().map(legend_entry).collect();
     let charts: String = report.cases().map(chart).collect();
-    let is_compared = report.rows.iter().any(|row| row.baseline_ms.is_some());
-    let baseline = if is_compared { " A triangle marks the baseline." } else { "" };
+    let baseline = if report.has_baseline() { " A triangle marks the baseline." } else { "" };
     format!(
         r#"<!DOCTYPE html>
 <html lang="en">
@@ -73,7 +72,8 @@ fn chart(rows: &[Row]) -> String {
     format!("<section>\n<h2>{}</h2>\n{}</section>\n", escape(&rows[0].case), entries.collect::<String>())
 }
 
-/// Positions are in percent, so the bar stretches with the window while the text keeps its size.
+/// Draws one result as a bar, whose length is its speed relative to `shortest_ms`. Positions are percentages, so the
+/// bar stretches with the window while the text keeps its size.
 fn bar(measurement: &Measurement, baseline_ms: Option<f64>, shortest_ms: f64) -> String {
     let at = |milliseconds: f64| format!("{:.2}%", (98.0 * shortest_ms / milliseconds).max(0.5));
     let [fast, median, slow] = [0.25, 0.5, 0.75].map(|share| at(measurement.quantile_ms(share)));
@@ -99,7 +99,7 @@ fn figures(row: &Row, measurement: &Measurement) -> String {
     format!("<p class=\"quiet figures\">{}</p>{fallbacks}", parts.join(" "))
 }
 
-/// Names come from drivers and files.
+/// Escapes text for HTML. Names come from drivers and files, so they may contain anything.
 fn escape(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
     entities.into_iter().fold(harmless(text), |text, (letter, entity)| text.replace(letter, entity))

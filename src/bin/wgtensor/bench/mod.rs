@@ -2,9 +2,9 @@
 
 mod baseline;
 mod html;
+mod interleave;
 mod model;
 mod ops;
-mod race;
 mod report;
 mod text;
 mod workload;
@@ -15,13 +15,13 @@ use std::time::{Duration, SystemTime};
 use wgtensor::Device;
 
 use self::baseline::Baseline;
-use self::race::Entrant;
+use self::interleave::BenchDevice;
 use self::report::{Report, Row};
-use crate::destination::{Destination, Kind};
+use crate::destination::{Destination, FileKind};
 use crate::failure::{Failure, Result};
 use crate::filter::Filter;
 use crate::inputs::Inputs;
-use crate::model::Loaded;
+use crate::model::LoadedModel;
 use crate::{open, output};
 
 const EXAMPLES: &str = "\
@@ -66,33 +66,33 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result {
-    // What can be wrong with the arguments is found before the time is spent.
+    // Check the paths and read the baseline first, so that a mistake does not surface after a long run.
     let in_use: Vec<PathBuf> = arguments.model.iter().chain(&arguments.baseline).cloned().collect();
-    let page = arguments.html.as_deref().map(|path| Destination::new(path, Kind::Page, &in_use)).transpose()?;
+    let page = arguments.html.as_deref().map(|path| Destination::new(path, FileKind::HTML, &in_use)).transpose()?;
     page.iter().try_for_each(Destination::expect_writable)?;
     let baseline = arguments.baseline.as_deref().map(Baseline::read).transpose()?;
     let cases = match &arguments.model {
         Some(file) => {
-            let on_cpu = Loaded::new(file, &arguments.inputs, &Device::builder().open("cpu")?, json)?;
+            let on_cpu = LoadedModel::new(file, &arguments.inputs, &Device::builder().open("cpu")?, json)?;
             vec![model::case(file, on_cpu, arguments.tolerance)]
         }
         None if arguments.inputs.is_empty() => ops::cases(),
         None => return Err(Failure::Misuse("--input needs a model, as in `wgtensor bench MODEL.onnx -i ...`".into())),
     };
     let cases = arguments.filter.apply(cases, |case| case.name.clone())?;
-    let mut entrants: Vec<Entrant> =
-        arguments.devices.open(&Device::builder())?.into_iter().map(Entrant::new).collect();
+    let mut targets: Vec<BenchDevice> =
+        arguments.devices.open(&Device::builder())?.into_iter().map(BenchDevice::new).collect();
 
     let mut report = Report {
         date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-        devices: entrants.iter().map(|entrant| entrant.device.info().clone()).collect(),
+        devices: targets.iter().map(|target| target.device.info().clone()).collect(),
         rows: Vec::new(),
     };
     let progress = output::progress(cases.len());
     for case in cases {
         progress.set_message(output::harmless(&case.name));
         let name = case.name.clone();
-        let outcomes = race::run(case, &mut entrants, arguments.budget)?;
+        let outcomes = interleave::run(case, &mut targets, arguments.budget)?;
         report.rows.extend(report.devices.iter().zip(outcomes).map(|(device, outcome)| Row {
             baseline_ms: baseline.as_ref().and_then(|baseline| baseline.median_ms(&name, device)),
             case: name.clone(),
@@ -115,7 +115,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
     if let Some(page) = page {
         page.write(&html::page(&report))?;
     }
-    report.verdict(arguments.fail_slower)?;
+    report.to_result(arguments.fail_slower)?;
     let gated = baseline.filter(|_| arguments.fail_slower.is_some() && arguments.devices.are_all());
     match gated.as_ref().and_then(|baseline| baseline.absent(&report).next()) {
         Some(gone) => Err(Failure::Failed(format!(

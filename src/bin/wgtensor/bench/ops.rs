@@ -7,7 +7,7 @@ use wgtensor::{Attention, Conv, Device, Result, Tensor};
 
 use super::workload::{Case, Output, Reference, Run, Workload};
 
-/// As a share of the result's largest value.
+/// The allowed error, as a fraction of the result's largest magnitude.
 const TOLERANCE: f64 = 1e-4;
 
 type Function = fn(&[Tensor]) -> Result<Tensor>;
@@ -15,17 +15,19 @@ type Function = fn(&[Tensor]) -> Result<Tensor>;
 #[derive(Clone, Copy)]
 enum Work {
     Compute(Function),
-    /// So little work that only the launches count.
+    /// An op on one element, which measures only the cost of launching it.
     Launch(Function),
     Upload,
     Download,
 }
 
-struct Recipe {
+/// Describes a built-in case. Its inputs are made only if a device runs it.
+struct CaseSpec {
     work: Work,
     inputs: Vec<(Vec<usize>, DType)>,
     flops: Option<f64>,
-    /// How many of the first inputs have the result's first axis, where all of it is too much for the interpreter.
+    /// How many of the leading inputs share their first axis with the result. If nonzero, the case is too large for the
+    /// interpreter, which then computes only the last rows along that axis.
     batched: usize,
 }
 
@@ -35,8 +37,8 @@ pub fn cases() -> Vec<Case> {
     cases.extend([conv(4), conv(64), depthwise()]);
     cases.extend([attention([4, 4, 512, 512]), attention([32, 2, 1024, 1024]), attention([4, 8, 1, 4096])]);
     let (rows, square, long) = (&[4096, 1024][..], &[4096, 4096][..], &[1 << 24][..]);
-    let compute = |shapes: &[&[usize]], function| Recipe::new(Work::Compute(function), shapes);
-    let launch = |function| Recipe::new(Work::Launch(function), &[&[1]]);
+    let compute = |shapes: &[&[usize]], function| CaseSpec::new(Work::Compute(function), shapes);
+    let launch = |function| CaseSpec::new(Work::Launch(function), &[&[1]]);
     cases.extend([
         compute(&[rows], |x| x[0].softmax(-1)).named("softmax 4096x1024"),
         compute(&[rows, &[1024], &[1024]], |x| x[0].layer_norm(&x[1], Some(&x[2]), 1e-5)).named("layer_norm 4096x1024"),
@@ -45,8 +47,8 @@ pub fn cases() -> Vec<Case> {
         compute(&[square], |x| x[0].sum(0)).named("reduce sum columns 4096x4096"),
         compute(&[rows], |x| x[0].argmax(1)).named("reduce argmax rows 4096x1024"),
         compute(&[rows; 3], |x| x[0].mul(&x[1])?.add(&x[2])?.relu()).named("fused chain mul add relu 4096x1024"),
-        Recipe::new(Work::Upload, &[long]).named("transfer upload 64 MiB"),
-        Recipe::new(Work::Download, &[long]).named("transfer download 64 MiB"),
+        CaseSpec::new(Work::Upload, &[long]).named("transfer upload 64 MiB"),
+        CaseSpec::new(Work::Download, &[long]).named("transfer download 64 MiB"),
         launch(|x| x[0].add(1)).named("launch one and wait"),
         launch(|x| (0..100).try_fold(x[0].clone(), |x, _| x.add(1)?.eval())).named("launch 100 and wait"),
     ]);
@@ -56,44 +58,44 @@ pub fn cases() -> Vec<Case> {
 fn matmul([m, k, n]: [usize; 3], dtype: DType) -> Case {
     let inputs = vec![(vec![m, k], dtype), (vec![k, n], dtype)];
     let work = Work::Compute(|x| x[0].matmul(&x[1]));
-    Recipe { work, inputs, flops: products(m * n, k), batched: 1 }.named(format!("matmul {dtype} {m}x{k}x{n}"))
+    CaseSpec { work, inputs, flops: dot_flops(m * n, k), batched: 1 }.named(format!("matmul {dtype} {m}x{k}x{n}"))
 }
 
-/// One step of a language model's layer.
+/// A GEMV, as in one decoding step of a language model's layer.
 fn gemv(weights: DType) -> Case {
     let inputs = vec![(vec![1, 4096], F32), (vec![4096, 4096], weights)];
     let work = Work::Compute(|x| x[0].linear(&x[1], None));
-    Recipe { work, inputs, flops: products(4096, 4096), batched: 0 }.named(format!("gemv {weights} 4096x4096"))
+    CaseSpec { work, inputs, flops: dot_flops(4096, 4096), batched: 0 }.named(format!("gemv {weights} 4096x4096"))
 }
 
-/// As in ResNet's first stage.
+/// A 3×3 convolution with the shape of those in ResNet's first stage.
 fn conv(batch: usize) -> Case {
     let work = Work::Compute(|x| x[0].conv2d(&x[1], None, Conv::default().padding(1)));
-    let recipe = Recipe::new(work, &[&[batch, 64, 56, 56], &[64, 64, 3, 3]]);
-    Recipe { flops: products(batch * 64 * 56 * 56, 64 * 9), batched: 1, ..recipe }
+    let spec = CaseSpec::new(work, &[&[batch, 64, 56, 56], &[64, 64, 3, 3]]);
+    CaseSpec { flops: dot_flops(batch * 64 * 56 * 56, 64 * 9), batched: 1, ..spec }
         .named(format!("conv 3x3 {batch}x64x56x56"))
 }
 
 fn depthwise() -> Case {
     let work = Work::Compute(|x| x[0].conv2d(&x[1], None, Conv::default().padding(1).groups(128)));
-    let recipe = Recipe::new(work, &[&[4, 128, 56, 56], &[128, 1, 3, 3]]);
-    Recipe { flops: products(4 * 128 * 56 * 56, 9), batched: 1, ..recipe }.named("conv depthwise 4x128x56x56")
+    let spec = CaseSpec::new(work, &[&[4, 128, 56, 56], &[128, 1, 3, 3]]);
+    CaseSpec { flops: dot_flops(4 * 128 * 56 * 56, 9), batched: 1, ..spec }.named("conv depthwise 4x128x56x56")
 }
 
 fn attention([batch, heads, queries, keys]: [usize; 4]) -> Case {
     let work = Work::Compute(|x| x[0].attention(&x[1], &x[2], Attention::default()));
     let cache = &[batch, heads, keys, 64];
-    let recipe = Recipe::new(work, &[&[batch, heads, queries, 64], cache, cache]);
-    Recipe { flops: products(batch * heads * queries * keys, 2 * 64), batched: 3, ..recipe }
+    let spec = CaseSpec::new(work, &[&[batch, heads, queries, 64], cache, cache]);
+    CaseSpec { flops: dot_flops(batch * heads * queries * keys, 2 * 64), batched: 3, ..spec }
         .named(format!("attention {batch}x{heads}x{queries}x64, {keys} keys"))
 }
 
-/// A multiply-add counts as two operations.
-fn products(sums: usize, terms: usize) -> Option<f64> {
-    Some(2.0 * sums as f64 * terms as f64)
+/// The FLOPs of `outputs` dot products of length `inner`. A multiply-add counts as two operations.
+fn dot_flops(outputs: usize, inner: usize) -> Option<f64> {
+    Some(2.0 * outputs as f64 * inner as f64)
 }
 
-impl Recipe {
+impl CaseSpec {
     fn new(work: Work, shapes: &[&[usize]]) -> Self {
         Self { work, inputs: shapes.iter().map(|shape| (shape.to_vec(), F32)).collect(), flops: None, batched: 0 }
     }
@@ -103,8 +105,9 @@ impl Recipe {
         Case { name: name.into(), flops, dtype, prepare: Box::new(move || Ok(Box::new(self.prepare()?))) }
     }
 
-    /// The shaders in the interpreter vouch for every device, the CPU's tuned code included.
-    fn prepare(self) -> Result<Prepared> {
+    /// Makes the inputs and the expected result. The reference is the ops' WGSL in the interpreter, so that the CPU's
+    /// tuned code is verified too. For a large case the interpreter checks the last rows, and the tuned CPU the rest.
+    fn prepare(self) -> Result<OpWorkload> {
         let (cpu, untuned) = (Device::builder().open("cpu")?, Device::builder().tuned(false).open("cpu")?);
         let random = |((shape, dtype), seed): (&(Vec<usize>, DType), u64)| {
             Tensor::rand(shape, seed, &cpu)?.mul(2)?.sub(1)?.cast(*dtype)?.eval()
@@ -114,40 +117,41 @@ impl Recipe {
             Work::Compute(function) | Work::Launch(function) => function,
             Work::Upload | Work::Download => {
                 let whole = Reference::new(inputs[0].clone(), 0.0)?;
-                return Ok(Prepared { work: self.work, inputs, whole, last_part: None });
+                return Ok(OpWorkload { work: self.work, inputs, whole, last_rows: None });
             }
         };
-        let part = |(position, x): (usize, &Tensor)| {
-            if position < self.batched { last_part(x)?.to_device(&untuned) } else { x.to_device(&untuned) }
+        let for_interpreter = |(position, x): (usize, &Tensor)| {
+            if position < self.batched { last_rows(x)?.to_device(&untuned) } else { x.to_device(&untuned) }
         };
-        let parts = inputs.iter().enumerate().map(part).collect::<Result<Vec<_>>>()?;
-        let by_shaders = Reference::by_dtype(function(&parts)?, TOLERANCE)?;
-        let (whole, last_part) = match self.batched {
+        let interpreter_inputs = inputs.iter().enumerate().map(for_interpreter).collect::<Result<Vec<_>>>()?;
+        let by_shaders = Reference::by_dtype(function(&interpreter_inputs)?, TOLERANCE)?;
+        let (whole, last_rows) = match self.batched {
             0 => (by_shaders, None),
             _ => {
-                // In F32, where the CPU is sure to have a tuned path.
+                // Computed in F32, for which the CPU is sure to have a tuned path.
                 let widened = inputs.iter().map(|x| x.cast(F32)).collect::<Result<Vec<_>>>()?;
                 let whole = function(&widened)?.cast(inputs[0].dtype())?;
                 (Reference::by_dtype(whole, TOLERANCE)?, Some(by_shaders))
             }
         };
-        Ok(Prepared { work: self.work, inputs, whole, last_part })
+        Ok(OpWorkload { work: self.work, inputs, whole, last_rows })
     }
 }
 
-fn last_part(x: &Tensor) -> Result<Tensor> {
+/// The last 512th of `x` along its first axis, rounded up.
+fn last_rows(x: &Tensor) -> Result<Tensor> {
     let (size, len) = (x.shape()[0], x.shape()[0].div_ceil(512));
     x.narrow(0, size - len, len)
 }
 
-struct Prepared {
+struct OpWorkload {
     work: Work,
     inputs: Vec<Tensor>,
     whole: Reference,
-    last_part: Option<Reference>,
+    last_rows: Option<Reference>,
 }
 
-impl Workload for Prepared {
+impl Workload for OpWorkload {
     fn bytes(&self) -> Option<f64> {
         let bytes = |x: &Tensor| x.len() as f64 * x.dtype().size() as f64;
         match self.work {
@@ -176,9 +180,9 @@ impl Workload for Prepared {
     }
 
     fn verify(&self, results: &[Tensor]) -> Result<(), String> {
-        self.whole.hold(&results[0])?;
-        match &self.last_part {
-            Some(reference) => reference.hold(&last_part(&results[0]).map_err(|fault| fault.to_string())?),
+        self.whole.check(&results[0])?;
+        match &self.last_rows {
+            Some(reference) => reference.check(&last_rows(&results[0]).map_err(|error| error.to_string())?),
             None => Ok(()),
         }
     }

@@ -8,10 +8,10 @@ use crate::failure::{Failure, Result};
 use crate::samples::{median, quantile};
 
 pub struct Report {
-    /// In RFC 3339.
+    /// When the run started, in RFC 3339 form.
     pub date: String,
     pub devices: Vec<DeviceInfo>,
-    /// For each case, one for each device.
+    /// One row for each case and device, grouped by case.
     pub rows: Vec<Row>,
 }
 
@@ -31,9 +31,9 @@ pub enum Outcome {
 
 /// The times of a result that was verified.
 pub struct Measurement {
-    /// In the order in which they were taken. There is at least one.
+    /// The samples, in the order in which they were taken. There is at least one.
     pub samples_ms: Vec<f64>,
-    /// These three are of one run.
+    /// `fallbacks`, `flops` and `bytes` are each counted for a single run.
     pub fallbacks: u64,
     pub flops: Option<f64>,
     pub bytes: Option<f64>,
@@ -103,12 +103,17 @@ impl Row {
 }
 
 impl Report {
+    /// Whether any result has a baseline time to compare with.
+    pub fn has_baseline(&self) -> bool {
+        self.rows.iter().any(|row| row.baseline_ms.is_some())
+    }
+
     /// The rows of each case.
     pub fn cases(&self) -> impl Iterator<Item = &[Row]> {
         self.rows.chunks(self.devices.len())
     }
 
-    /// Every later release must read this as a baseline, so keys may be added but not changed.
+    /// Every later release must accept this JSON as a baseline, so keys may be added but not changed.
     pub fn to_json(&self) -> Value {
         json!({
             "version": env!("CARGO_PKG_VERSION"),
@@ -118,7 +123,9 @@ impl Report {
         })
     }
 
-    pub fn verdict(&self, fail_slower: Option<f64>) -> Result {
+    /// Fails if a measurement failed, if nothing was timed, or if `--fail-slower` was exceeded or had nothing to
+    /// compare.
+    pub fn to_result(&self, fail_slower: Option<f64>) -> Result {
         let line =
             |row: &Row| Some(format!("\n  {} on {}: {}", row.case, row.device.selector, row.problem(fail_slower)?));
         let lines: Vec<String> = self.rows.iter().filter_map(line).collect();
@@ -126,7 +133,7 @@ impl Report {
             format!("{} of {} measurements failed:{}", lines.len(), self.rows.len(), lines.concat())
         } else if self.rows.iter().all(|row| row.measurement().is_none()) {
             "nothing was timed; give a larger --budget".into()
-        } else if fail_slower.is_some() && self.rows.iter().all(|row| row.baseline_ms.is_none()) {
+        } else if fail_slower.is_some() && !self.has_baseline() {
             "--fail-slower has nothing to compare: the baseline has none of these cases on these devices".into()
         } else {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The report in words and columns.
+//! Renders the report as text, and formats the numbers that the HTML page shares.
 
 use wgtensor::{DeviceInfo, DeviceKind};
 
@@ -6,16 +6,15 @@ use super::report::{Outcome, Report, Row};
 use crate::output::harmless;
 use crate::table::Table;
 
-/// The devices, and then the table.
+/// The full text report: a line for each device, and then the table.
 pub fn whole(report: &Report) -> String {
     let devices = report.devices.iter().map(|device| harmless(&format!("{device}, {}", device.driver)) + "\n");
     format!("{}\n{}", devices.collect::<String>(), table(report))
 }
 
 pub fn table(report: &Report) -> Table {
-    let is_compared = report.rows.iter().any(|row| row.baseline_ms.is_some());
     let mut headings = vec!["CASE", "DEVICE", "MEDIAN", "SPREAD", "GFLOP/S", "GB/S", "FALLBACKS"];
-    headings.extend(is_compared.then_some("BASELINE"));
+    headings.extend(report.has_baseline().then_some("BASELINE"));
     let mut table = Table::new(headings).right_aligned(2..7);
     let or_dash = |cell: Option<String>| cell.unwrap_or("-".into());
     for (position, row) in report.cases().flat_map(|rows| rows.iter().enumerate()) {
@@ -37,7 +36,7 @@ pub fn table(report: &Report) -> Table {
     table
 }
 
-/// What a reader must know before quoting a figure. JSON has no place for it.
+/// Caveats that a reader needs before quoting a figure. They go to stderr, so they are shown with `--json` too.
 pub fn remarks(report: &Report) -> impl Iterator<Item = String> {
     let software = report.devices.iter().filter(|device| device.kind == DeviceKind::Software);
     let software =
@@ -59,7 +58,7 @@ pub fn label(device: &DeviceInfo) -> String {
     format!("{}{kind}", device.selector)
 }
 
-/// Such as `was 1.50 ms (time +12%)`.
+/// Describes the change from the baseline, as in `was 1.50 ms (time +12%)`.
 pub fn change(row: &Row) -> Option<String> {
     let (slowdown, before) = (row.slowdown()?, time(row.baseline_ms?));
     Some(format!("was {before} (time {slowdown:+.0}%)"))
@@ -77,7 +76,7 @@ pub fn spread(percent: f64) -> String {
     format!("±{percent:.1}%")
 }
 
-/// To three significant digits, or all of the whole part.
+/// Formats a value to three significant digits, or with its whole integer part if that is longer.
 pub fn figure(value: f64) -> String {
     let decimals = (2.0 - (value * 1.0005).log10().floor()).clamp(0.0, 6.0) as usize;
     format!("{value:.decimals$}")
