@@ -3,12 +3,12 @@
 mod support;
 
 use rayon::prelude::*;
-use support::{Contender, race};
+use support::{Candidate, interleave};
 use wgtensor::testing::check_close;
 use wgtensor::{Device, Result, Tensor};
 
 const LEN: usize = 1 << 22;
-/// The loop's share of one task, large enough that rayon costs it nothing.
+/// The elements in one task of the plain loop: enough to make rayon's overhead negligible.
 const CHUNK: usize = 1 << 16;
 
 fn main() -> Result<()> {
@@ -41,24 +41,25 @@ fn main() -> Result<()> {
     )
 }
 
-/// `plain` fills a chunk of results from a position on, in a buffer that is allocated once.
+/// Times `chain` against `plain`, and checks that they agree. `plain` fills one chunk of a preallocated output, and is
+/// given the chunk's offset.
 fn compare(case: &str, chain: impl Fn() -> Result<Tensor>, plain: impl Fn(usize, &mut [f32]) + Sync) -> Result<()> {
     let mut results = vec![0.0; LEN];
     let run_plain = || {
         results.par_chunks_mut(CHUNK).enumerate().for_each(|(index, chunk)| plain(index * CHUNK, chunk));
         Ok(())
     };
-    let readings = race(vec![
-        Contender::new("interpreter", || chain()?.eval().map(drop)),
-        Contender::new("Rust loop", run_plain),
+    let timings = interleave(vec![
+        Candidate::new("interpreter", || chain()?.eval().map(drop)),
+        Candidate::new("Rust loop", run_plain),
     ])?;
     check_close(&chain()?, &Tensor::from_vec(results, [LEN], &Device::cpu())?, 0.0, 0.0)?;
     let times: Vec<String> =
-        readings.iter().map(|reading| format!("{} {:.3} ms", reading.name, reading.milliseconds())).collect();
+        timings.iter().map(|timing| format!("{} {:.3} ms", timing.name, timing.milliseconds())).collect();
     println!(
         "{case}: {}: {:.2}x the loop's time",
         times.join(", "),
-        readings[0].median.div_duration_f64(readings[1].median)
+        timings[0].median.div_duration_f64(timings[1].median)
     );
     Ok(())
 }

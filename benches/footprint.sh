@@ -9,7 +9,7 @@ shift
 [ $# -gt 0 ] || set -- wgtensor wgtensor-fast burn candle
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-# Or a path dependency would be built as no dependency from git or a registry is.
+# Cargo builds a path dependency incrementally, but not one from git or a registry, so that is turned off.
 export CARGO_INCREMENTAL=0 CARGO_TARGET_DIR="$scratch/target" RUSTC_WRAPPER=""
 
 write_wgtensor() {
@@ -23,7 +23,7 @@ write_wgtensor-fast() {
     awk '/^\[profile\.dev/ { inside = 1 } inside && /^```/ { exit } inside' "$root/README.md" >>Cargo.toml
 }
 
-# Its defaults with `wgpu`, less the features for training.
+# burn gets its default features and `wgpu`, without the features for training.
 write_burn() {
     cp "$root/benches/peers/rivals/Cargo.lock" .
     echo 'burn = { version = "*", default-features = false, features = ["std", "wgpu", "fusion", "autotune"] }' >>Cargo.toml

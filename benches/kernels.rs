@@ -1,13 +1,13 @@
 //! Seven ordinary WGSL kernels on the CPU interpreter, beside `vulkan:0`. With no GPU that is lavapipe, a JIT.
 //!
-//! An argument picks the kernels whose names hold it.
+//! An argument picks the kernels whose names contain it.
 
 #[path = "../tests/kernels/ordinary/mod.rs"]
 #[expect(dead_code, reason = "the small sizes are the tests'")]
 mod ordinary;
 mod support;
 
-use support::{Contender, race};
+use support::{Candidate, interleave};
 use wgtensor::{Device, Result};
 
 fn main() -> Result<()> {
@@ -16,16 +16,16 @@ fn main() -> Result<()> {
     println!("{} and {}, {} threads; medians", devices[0], devices[1], rayon::current_num_threads());
     let mut ratios = Vec::new();
     for example in ordinary::EXAMPLES.iter().filter(|example| example.name.contains(&filter)) {
-        let mut contenders = Vec::new();
+        let mut candidates = Vec::new();
         for device in &devices {
             let work = example.prepare(example.source, example.large, device)?;
             assert_eq!(work.first_mistake(&work.run()?)?, None, "{} on {device}", example.name);
-            contenders.push(Contender::new(&device.info().selector, move || work.run().and(device.synchronize())));
+            candidates.push(Candidate::new(&device.info().selector, move || work.run().and(device.synchronize())));
         }
-        let readings = race(contenders)?;
+        let timings = interleave(candidates)?;
         let times: Vec<String> =
-            readings.iter().map(|reading| format!("{} {:7.2} ms", reading.name, reading.milliseconds())).collect();
-        let ratio = readings[0].median.div_duration_f64(readings[1].median);
+            timings.iter().map(|timing| format!("{} {:7.2} ms", timing.name, timing.milliseconds())).collect();
+        let ratio = timings[0].median.div_duration_f64(timings[1].median);
         println!("{:<14}{}   {ratio:.2}x", example.name, times.join("   "));
         ratios.push(ratio);
     }

@@ -1,4 +1,4 @@
-//! The CPU's f32 matmul beside the `gemm` crate, which gets its best of every layout and of one thread or all.
+//! Times the CPU's F32 matmul against the `gemm` crate, which is given its fastest layout and thread count.
 //!
 //! Shapes are `MxKxN`, and others can be named: `cargo bench --bench matmul -- 1x4096x4096`.
 
@@ -6,12 +6,12 @@ mod support;
 
 use gemm::Parallelism;
 use ndarray::{Array2, ShapeBuilder};
-use support::{Contender, Reading, race};
+use support::{Candidate, Timing, interleave};
 use wgtensor::testing::check_close;
 use wgtensor::{Device, Tensor};
 
 const SHAPES: [&str; 2] = ["1024x1024x1024", "128x384x1536"];
-/// How many of gemm's settings go on from the heat.
+/// How many of gemm's settings are kept after the screening round.
 const FINALISTS: usize = 3;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -58,33 +58,34 @@ fn compare([m, k, n]: [usize; 3], device: &Device) -> Result<()> {
             settings.push((name, peer.clone(), parallelism));
         }
     }
-    let contender = |index: usize| {
+    let candidate = |index: usize| {
         let (name, mut peer, parallelism) = settings[index].clone();
-        Contender::new(name, move || {
+        Candidate::new(name, move || {
             peer.multiply(parallelism);
             Ok(())
         })
     };
 
-    // The least of many noisy readings is mostly luck, so a heat picks the settings that are timed beside ours.
-    let heat = race((0..settings.len()).map(contender).collect())?;
+    // The minimum of many noisy timings is mostly luck. So a screening round picks gemm's best settings, and those are
+    // timed afresh beside ours.
+    let screening = interleave((0..settings.len()).map(candidate).collect())?;
     let mut ranking: Vec<_> = (0..settings.len()).collect();
-    ranking.sort_by_key(|&index| heat[index].median);
-    let mut contenders = vec![
-        Contender::new("matmul, [k, n]", || a.matmul(&b)?.eval().map(drop)),
-        Contender::new("linear, [n, k]", || a.linear(&weight, None)?.eval().map(drop)),
+    ranking.sort_by_key(|&index| screening[index].median);
+    let mut candidates = vec![
+        Candidate::new("matmul, [k, n]", || a.matmul(&b)?.eval().map(drop)),
+        Candidate::new("linear, [n, k]", || a.linear(&weight, None)?.eval().map(drop)),
     ];
-    contenders.extend(ranking.into_iter().take(FINALISTS).map(contender));
-    let readings = race(contenders)?;
-    let (ours, peers) = readings.split_at(products.len());
-    let best = peers.iter().min_by_key(|reading| reading.median).ok_or("gemm did not run")?;
-    let line = |reading: &Reading| {
-        let (name, time) = (&reading.name, reading.milliseconds());
+    candidates.extend(ranking.into_iter().take(FINALISTS).map(candidate));
+    let timings = interleave(candidates)?;
+    let (ours, peers) = timings.split_at(products.len());
+    let best = peers.iter().min_by_key(|timing| timing.median).ok_or("gemm did not run")?;
+    let line = |timing: &Timing| {
+        let (name, time) = (&timing.name, timing.milliseconds());
         format!("  {name:<48}{time:9.3} ms{:6.0} GFLOP/s", 2e-6 * (m * k * n) as f64 / time)
     };
     println!("{m}x{k}x{n}\n{}", line(best));
-    for reading in ours {
-        println!("{}   {:.2}x gemm's speed", line(reading), best.milliseconds() / reading.milliseconds());
+    for timing in ours {
+        println!("{}   {:.2}x gemm's speed", line(timing), best.milliseconds() / timing.milliseconds());
     }
     Ok(())
 }
@@ -108,7 +109,8 @@ impl Peer {
     fn multiply(&mut self, parallelism: Parallelism) {
         let ((m, k), n) = (self.a.dim(), self.b.ncols());
         let [a, b, output] = [&self.a, &self.b, &self.output].map(|array| (array.strides()[1], array.strides()[0]));
-        // SAFETY: the sizes and strides are the arrays' own.
+        // SAFETY: `compare` makes `a` m×k, `b` k×n and `output` m×n, and each pointer is passed with its own array's
+        // strides. `output` is a separate allocation, to which `&mut self` gives exclusive access.
         unsafe {
             gemm::gemm(
                 m,

@@ -1,4 +1,4 @@
-//! What a fresh process pays before its first answer: `wgtensor devices` with no driver, and a first op on the CPU.
+//! Times start-up in fresh processes: `wgtensor devices` with no driver, and a first op on the CPU.
 
 use std::error::Error;
 use std::process::Command;
@@ -11,8 +11,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Case = (&'static str, fn(&Tensor) -> wgtensor::Result<Tensor>, &'static [f32]);
 
 const RUNS: usize = 31;
-/// In a child, the name of the op to time.
-const ORDER: &str = "STARTUP_BENCH_OP";
+/// The variable that tells a child process which op to time.
+const OP_VARIABLE: &str = "STARTUP_BENCH_OP";
 const CASES: [Case; 4] = [
     ("add", |x| x.add(x), &[2.0, 4.0, 6.0, 8.0]),
     ("gelu", |x| x.gelu(), &[0.841345, 1.9545, 2.99595, 3.999873]),
@@ -21,7 +21,7 @@ const CASES: [Case; 4] = [
 ];
 
 fn main() -> Result<()> {
-    if let Ok(name) = std::env::var(ORDER) {
+    if let Ok(name) = std::env::var(OP_VARIABLE) {
         println!("{}", first_op(&name)?.as_nanos());
         return Ok(());
     }
@@ -29,7 +29,7 @@ fn main() -> Result<()> {
     report("`wgtensor devices`, from its start to its exit", 50, list_devices)?;
     for (name, ..) in CASES {
         report(&format!("`Device::cpu()`, a first {name} and its read"), 5, || {
-            let printed = output(Command::new(std::env::current_exe()?).env(ORDER, name))?;
+            let printed = output(Command::new(std::env::current_exe()?).env(OP_VARIABLE, name))?;
             Ok(Duration::from_nanos(printed.trim().parse()?))
         })?;
     }

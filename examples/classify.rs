@@ -52,23 +52,23 @@ fn run(arguments: &Arguments) -> Result<()> {
     let shape = [photo.height() as usize, photo.width() as usize, 3];
     let pixels = Tensor::from_vec(photo.into_raw(), shape, &device)?;
     let logits = model.logits(&model.prepare(&pixels)?)?;
-    let (chances, classes) = logits.softmax(-1)?.topk(logits.len().min(5), -1)?;
-    let (chances, classes) = (chances.to_vec::<f32>()?, classes.to_vec::<u32>()?);
+    let (probabilities, classes) = logits.softmax(-1)?.topk(logits.len().min(5), -1)?;
+    let (probabilities, classes) = (probabilities.to_vec::<f32>()?, classes.to_vec::<u32>()?);
     eprintln!("Classified the photo in {:.2?}", started.elapsed());
 
     let labels = imagenet_labels(logits.len()).unwrap_or_else(|error| {
         eprintln!("Showing class numbers, for want of labels: {error}");
         Vec::new()
     });
-    for (chance, class) in chances.into_iter().zip(classes) {
+    for (probability, class) in probabilities.into_iter().zip(classes) {
         let label = labels.get(class as usize).cloned();
         let label = label.unwrap_or_else(|| format!("class {class}"));
-        writeln!(stdout(), "{:5.1}%  {label}", 100.0 * chance)?;
+        writeln!(stdout(), "{:5.1}%  {label}", 100.0 * probability)?;
     }
     Ok(())
 }
 
-/// Decodes a photo and turns it upright.
+/// Decodes a photo, and rotates it as its EXIF orientation says.
 fn read_photo(path: &str) -> ImageResult<RgbImage> {
     let reader = ImageReader::open(path)?.with_guessed_format()?;
     let mut decoder = reader.into_decoder()?;

@@ -17,7 +17,8 @@ LONGEST_SEED = 4096
 
 SELECTORS = ["auto", "cpu:0", "0 1", "gpu:1;vulkan:0,CPU", '"cuda:0", dx12', "metal/106b:0001/0", "\ufeffcpu"]
 
-# What the node cases lack: functions, control flow, and the patterns that are rewritten.
+# These graphs cover what the node cases lack: functions, control flow, and the patterns
+# that the loader rewrites.
 GRAPHS = [
     """g (float[n, 4] x) => (float[n, 4] y) { y = local.Twice <slope = 0.5> (x) }
     <domain: "local", opset_import: ["": 17]>
@@ -64,7 +65,12 @@ def written_models() -> Iterator[onnx.ModelProto]:
 
 
 def node_cases(folder: Path) -> Iterator[onnx.ModelProto]:
-    """Shapes, axes and scales become constants, since the target would make up inputs that are refused."""
+    """Yields ONNX's node cases, with their shapes, axes and scales turned into
+    constants.
+
+    The fuzz target makes up the values of inputs, and for those operands they would be
+    refused.
+    """
     for path in sorted(folder.glob("*/model.onnx")):
         model = onnx.load(path)
         for index, declared in reversed(list(enumerate(model.graph.input))):

@@ -15,7 +15,7 @@ const ENVIRONMENT: &str = "Environment:
   WGTENSOR_MODELS  where downloads are kept (default: wgtensor/models in your cache folder)
   HF_ENDPOINT      a mirror of https://huggingface.co";
 
-/// The options, each with its value, and the other words.
+/// The parsed command line: the options with their values, and the positional arguments as `words`.
 #[derive(Default)]
 pub struct Arguments {
     options: HashMap<String, String>,
@@ -64,7 +64,7 @@ impl Arguments {
 #[error("{0}")]
 struct Misuse(String);
 
-/// An error that the usage message follows.
+/// Returns an error that [`main`] prints with the usage message, and that exits with 2.
 pub fn misuse<T>(problem: impl Into<String>) -> Result<T> {
     Err(Misuse(problem.into()).into())
 }
@@ -78,7 +78,7 @@ pub fn device() -> Result<Device> {
 
 /// Runs an example that takes `--model` and `options`. Exits with 1 on failure and 2 on misuse.
 pub fn main(usage: &str, options: &[&str], run: fn(&Arguments) -> Result<()>) -> ExitCode {
-    let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     let outcome = match Arguments::parse(options) {
         Ok(arguments) if arguments.help => {
             println!("{usage}\n\n{ENVIRONMENT}");
@@ -88,7 +88,7 @@ pub fn main(usage: &str, options: &[&str], run: fn(&Arguments) -> Result<()>) ->
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.downcast_ref().is_some_and(reader_left) => ExitCode::SUCCESS,
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) if error.is::<Misuse>() => {
             eprintln!("error: {error}\n\n{usage}");
             ExitCode::from(2)

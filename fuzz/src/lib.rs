@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 use wgtensor::{Device, Result};
 
-/// It is kept from one input to the next, for its compiled shaders.
+/// The device that the targets share. It lives across inputs, so that each shader is compiled only once.
 pub static DEVICE: LazyLock<Device> =
     LazyLock::new(|| Device::builder().threads(1).memory_limit(4 << 20).open("cpu").unwrap());
 
@@ -23,7 +23,7 @@ pub fn file(name: &str, contents: &[u8]) -> PathBuf {
     path
 }
 
-/// What loads from `path` must save as a file that loads, and saves as the same bytes again.
+/// If `path` loads, checks that saving the result, loading that and saving again writes the same bytes twice.
 pub fn check_round_trip<T>(path: &Path, load: fn(&Path) -> Result<T>, save: fn(&Path, &T) -> Result<()>) {
     let Ok(loaded) = load(path) else { return };
     let copy = FOLDER.path().join("copy");

@@ -1,5 +1,6 @@
-//! Changes fields of a protobuf message and mends the lengths around them. Most changes of bytes alone break those,
-//! and so never get past the parser.
+//! A structure-aware mutator for protobuf messages: it changes a field, and then repairs the length prefixes around it.
+//!
+//! Plain byte mutations mostly break those prefixes, and so never get past the parser.
 
 use fastrand::Rng;
 use prost::encoding::{decode_varint, encode_varint};
@@ -26,7 +27,7 @@ pub fn mutate(message: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
     if random.bool() { change_field(message, random) } else { replace_number(message, random) }
 }
 
-/// Replaces a number in all fields of one key, so that the sizes and types that agreed still do.
+/// Replaces one value in every field that has the same key, so that sizes and types that agreed before still agree.
 fn replace_number(message: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
     let mut found = Vec::new();
     visit_numbers(message, &mut |key, value| found.push((key, *value)))?;
@@ -34,7 +35,8 @@ fn replace_number(message: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
     visit_numbers(message, &mut |key, value| *value = if (key, *value) == old { new } else { *value })
 }
 
-/// The message after `visit` has had each number at any depth, with the keys of its message and of its own field.
+/// Calls `visit` on each varint at any depth, with the keys of its enclosing message and of its own field, and returns
+/// the re-encoded message.
 fn visit_numbers(message: &[u8], visit: &mut dyn FnMut([u64; 2], &mut u64)) -> Option<Vec<u8>> {
     fn within(outer: u64, message: &[u8], visit: &mut dyn FnMut([u64; 2], &mut u64)) -> Option<Vec<u8>> {
         let mut fields = decode(message)?;
@@ -52,7 +54,7 @@ fn visit_numbers(message: &[u8], visit: &mut dyn FnMut([u64; 2], &mut u64)) -> O
 
 fn change_field(message: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
     let mut fields = decode(message)?;
-    // The graph is one field among a few short ones, so the longer of two is taken.
+    // A model's graph is one long field among a few short ones, so the longer of two random fields is chosen.
     let len = |&at: &usize| if let Value::Delimited(bytes) = &fields[at].value { bytes.len() } else { 0 };
     let [at, other] = [random.choice(0..fields.len())?, random.choice(0..fields.len())?];
     let at = std::cmp::max_by_key(at, other, len);
@@ -73,7 +75,7 @@ fn number(random: &mut Rng) -> i64 {
     if random.bool() { random.i64(0..14) } else { EDGES[random.usize(..EDGES.len())] }
 }
 
-/// A name, or a tensor's elements.
+/// Mutates bytes that are not a message, such as a name or a tensor's elements.
 fn mutate_leaf(bytes: &[u8], random: &mut Rng) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     if let (numbers @ [_, ..], []) = bytes.as_chunks_mut::<8>()

@@ -9,9 +9,9 @@ use wgtensor::onnx::{Dim, Model, Run, ValueInfo};
 use wgtensor::{ErrorKind, Result, Tensor};
 use wgtensor_fuzz::{DEVICE, file, protobuf};
 
-/// A `Loop` may rightly run for ever.
+/// A run is cancelled after this many steps, since a valid `Loop` may run for ever.
 const MAX_STEPS: usize = 300;
-/// Larger inputs only take longer.
+/// Models with larger inputs are loaded but not run, since size would only slow the fuzzer down.
 const MAX_ELEMENTS: usize = 1 << 14;
 const VALUES: [&[f32]; 3] =
     [&[1.0, 0.0], &[2.5, -1.0, 0.0, 3.0, 1.0], &[f32::NAN, f32::MIN, -1.0, f32::INFINITY, 1e-40]];

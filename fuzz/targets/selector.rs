@@ -1,4 +1,4 @@
-//! The text that names a device. This build has no GPU backend, so no driver is loaded.
+//! Fuzzes device selectors. This build has no GPU backend, so no driver is loaded.
 
 #![no_main]
 

@@ -1,4 +1,4 @@
-//! One frame after another: advance the simulation, draw its buffer, and draw the controls over it.
+//! The frame loop: it advances the simulation, draws the simulation's buffer, and draws the controls over that.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -23,7 +23,7 @@ pub struct App {
     problem: Option<String>,
     frames: u64,
     last_frame: Instant,
-    /// Smoothed over the last few frames.
+    /// The time per frame, smoothed over the last few frames.
     frame_ms: f64,
     field_painter: FieldPainter,
     ui_painter: UiPainter,
@@ -70,7 +70,8 @@ impl App {
         Ok(())
     }
 
-    /// A device that does not open, such as a card that was removed, leaves the current one in use.
+    /// Moves the simulation to the chosen device. If that device does not open, as when its card was removed, the
+    /// current one stays in use.
     fn choose(&mut self, choice: String) {
         self.problem = match self.menu.open(&choice).and_then(|device| self.simulation.move_to(&device)) {
             Ok(()) => self.menu.remember(choice).err().map(|error| format!("the choice was not saved: {error}")),

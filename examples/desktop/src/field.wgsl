@@ -1,4 +1,5 @@
-// Colours the window from a tensor's buffer, with one triangle that covers it.
+// Colours the window from a tensor's buffer. One triangle covers the window, and each fragment interpolates the four
+// nearest cells.
 
 @group(0) @binding(0) var<storage> field: array<f32>;
 @group(0) @binding(1) var<uniform> size: vec2<u32>;

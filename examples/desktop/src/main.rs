@@ -22,7 +22,8 @@ use crate::app::App;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// The app exists only once the window system is ready, and may end in an error.
+/// Adapts [`App`] to winit's event loop. It holds `None` until the window system is ready, and an error once the app
+/// has failed.
 struct Shell(Result<Option<App>>);
 
 impl ApplicationHandler for Shell {
@@ -48,7 +49,7 @@ impl ApplicationHandler for Shell {
         }
     }
 
-    /// Windows must be gone before the event loop is.
+    /// Drops the app, because its window must be destroyed before the event loop is.
     fn exiting(&mut self, _: &ActiveEventLoop) {
         if let Ok(app) = &mut self.0 {
             *app = None;

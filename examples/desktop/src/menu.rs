@@ -5,11 +5,12 @@ use std::{fs, io};
 
 use wgtensor::{Device, DeviceInfo};
 
-/// What is saved for the window's own device. Any other is saved by its id, which outlasts changes to the machine.
+/// The name that is saved for the window's own device. Any other device is saved by its id, which stays the same when
+/// devices are added or removed.
 const WINDOW: &str = "window";
 
 pub struct Menu {
-    /// The one that the window draws with.
+    /// The device that the window draws with.
     pub shared: Device,
     others: Vec<DeviceInfo>,
     chosen: String,
@@ -41,7 +42,7 @@ impl Menu {
         self.chosen = WINDOW.into();
     }
 
-    /// The choice that was clicked, if any.
+    /// Draws the menu, and returns the choice that was clicked, if any.
     pub fn show(&self, ui: &mut egui::Ui) -> Option<String> {
         let window = (WINDOW, format!("The window's device: {}", self.shared.info().name));
         let others = self.others.iter().map(|info| (info.id.as_str(), info.to_string()));

@@ -1,12 +1,13 @@
-//! The Gray-Scott model: one WGSL kernel for the steps, and tensor ops around it. It knows nothing of windows.
+//! The Gray-Scott reaction-diffusion model: one WGSL kernel for a time step, and tensor ops around it. Nothing here
+//! depends on the window.
 
 use wgtensor::{DType, Device, Kernel, Resize, Result, Tensor};
 
 pub const WIDTH: usize = 480;
 pub const HEIGHT: usize = 300;
-const STEPS_A_FRAME: usize = 12;
-/// Those of `step.wgsl`'s workgroups.
-const GROUP: [usize; 2] = [32, 4];
+const STEPS_PER_FRAME: usize = 12;
+/// The workgroup size that `step.wgsl` declares.
+const WORKGROUP_SIZE: [usize; 2] = [32, 4];
 
 pub struct Simulation {
     step: Kernel,
@@ -33,8 +34,8 @@ impl Simulation {
     }
 
     pub fn advance(&mut self) -> Result<()> {
-        let groups = [WIDTH.div_ceil(GROUP[0]) as u32, HEIGHT.div_ceil(GROUP[1]) as u32, 1];
-        for _ in 0..STEPS_A_FRAME {
+        let groups = [WIDTH.div_ceil(WORKGROUP_SIZE[0]) as u32, HEIGHT.div_ceil(WORKGROUP_SIZE[1]) as u32, 1];
+        for _ in 0..STEPS_PER_FRAME {
             let launch = self.step.launch(self.device()).uniform("size", &[WIDTH as u32, HEIGHT as u32]);
             let launch = launch.input("before", &self.state).output("after", self.state.shape(), DType::F32);
             self.state = launch.run(groups)?.remove(0);
@@ -42,7 +43,7 @@ impl Simulation {
         Ok(())
     }
 
-    /// `[HEIGHT, WIDTH]`, from 0 to 1.
+    /// The second chemical's concentration, scaled to lie from 0 to 1, with shape `[HEIGHT, WIDTH]`.
     pub fn picture(&self) -> Result<Tensor> {
         self.state.narrow(0, 1, 1)?.squeeze(0)?.mul(2.6)?.clamp(0, 1)
     }

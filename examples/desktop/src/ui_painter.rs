@@ -1,4 +1,4 @@
-//! Draws egui's output. The egui-wgpu crate would, but its release is on another version of wgpu.
+//! Draws egui's output. The egui-wgpu crate does the same, but its release depends on another version of wgpu.
 
 use std::collections::HashMap;
 
