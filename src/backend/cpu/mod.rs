@@ -110,8 +110,9 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
-        let twin =
-            |name: &str| tuned::math::function(name, self.isa).filter(|_| self.mode == Mode::Tuned && !shader.is_users);
+        let twin = |name: &str| {
+            tuned::FastForm::transcendental(name, self.isa).filter(|_| self.mode == Mode::Tuned && !shader.is_users)
+        };
         let program = interp::compile(shader, self.mode, &twin)?;
         Ok(Program::new(Arc::new(Compiled { shader: shader.clone(), program })))
     }

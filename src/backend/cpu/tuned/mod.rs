@@ -6,11 +6,12 @@ mod chain;
 mod conv;
 mod copy;
 mod engine;
+mod fast_form;
 mod gather;
 mod general;
 mod lanes;
 mod lines;
-pub(crate) mod math;
+mod math;
 mod matmul;
 mod matrix;
 mod ops;
@@ -24,6 +25,7 @@ mod view;
 
 #[cfg(feature = "onnx")]
 pub(super) use engine::Engine;
+pub(super) use fast_form::FastForm;
 pub(super) use matmul::Panels;
 #[cfg(feature = "onnx")]
 pub(crate) use ops::Packable;

@@ -5,7 +5,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::program::{Instruction, Operation, Place, Truth};
+use super::program::{Instruction, Operation, Place};
 use crate::DType;
 use crate::backend::cpu::tuned::math;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector};
@@ -225,7 +225,7 @@ impl Places {
             Operation::LeakyRelu(place) => {
                 each!(|x, slope = place| V::select(one.with_sign_of(x).less_than(zero), x * slope, x))
             }
-            Operation::Compare(place, Truth([below, equal, above, unordered])) => each!(|x, y = place| {
+            Operation::Compare(place, [below, equal, above, unordered]) => each!(|x, y = place| {
                 let unless_below = V::select(x.equals(y), V::splat(equal.into()), V::splat(unordered.into()));
                 let unless_below = V::select(y.less_than(x), V::splat(above.into()), unless_below);
                 V::select(x.less_than(y), V::splat(below.into()), unless_below)

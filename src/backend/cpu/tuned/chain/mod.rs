@@ -6,7 +6,6 @@
 mod machine;
 mod program;
 mod stream;
-mod unary;
 
 use std::ops::Range;
 

@@ -1,11 +1,13 @@
 //! A chain, translated for a machine with one accumulator.
 
 use arrayvec::ArrayVec;
+use half::bf16;
 
-use super::unary;
 use crate::DType;
+use crate::backend::cpu::interp::round_to_half;
 use crate::backend::cpu::isa::Isa;
-use crate::backend::cpu::tuned::math::{self, SliceFunction};
+use crate::backend::cpu::tuned::FastForm;
+use crate::backend::cpu::tuned::math::{SliceFunction, SliceFunctionFor, map_elements};
 use crate::op::{Chain, Step};
 
 /// The position of a step, as the name of the place where its value is.
@@ -30,13 +32,13 @@ pub(super) enum Operation {
     Minimum(Place),
     Maximum(Place),
     LeakyRelu(Place),
-    Compare(Place, Truth),
-    Select { on_true: Place, on_false: Place },
+    /// Holds the result for an accumulator that is below, equal to, above or unordered with the operand.
+    Compare(Place, [u8; 4]),
+    Select {
+        on_true: Place,
+        on_false: Place,
+    },
 }
-
-/// A comparison's result when the accumulator is below, equal to, above or unordered with the operand.
-#[derive(Clone, Copy)]
-pub(super) struct Truth(pub [u8; 4]);
 
 #[derive(Clone, Copy)]
 pub(super) struct Instruction {
@@ -77,16 +79,8 @@ impl Program {
                 // An integer is converted as it is loaded, so only a cast can use it.
                 Step::Load { dtype, .. } if !matches!(dtype, DType::F64 | DType::I64) => continue,
                 Step::Constant { dtype, .. } if is_held_as_f32(dtype) => continue,
-                Step::Call { function, arguments: [Some(base), Some(exponent), _], dtype }
-                    if function.name == "pow_float" && is_held_as_f32(dtype) =>
-                {
-                    let Step::Constant { slot, .. } = chain.steps[usize::from(exponent)] else { return None };
-                    let exponent = f32::from_bits(chain.constants[usize::from(slot)] as u32);
-                    self.begin(base, Operation::Call(unary::small_power(exponent, isa)?));
-                    false
-                }
                 Step::Call { function, arguments, .. } if is_held_as_f32(dtype_at(arguments[0]?)) => {
-                    self.call(function.name, arguments, isa)?
+                    self.call(chain, FastForm::named(function.name)?, arguments, isa)?
                 }
                 Step::Cast { argument, dtype } if is_held_as_f32(dtype) => {
                     let from = dtype_at(argument);
@@ -105,8 +99,8 @@ impl Program {
                 }
                 _ => return None,
             };
-            if !is_exact && let Some(round) = unary::rounding(step.dtype(), isa) {
-                self.then(Operation::Call(round));
+            if !is_exact && let Some(round) = rounding(step.dtype()) {
+                self.then(Operation::Call(round(isa)));
             }
             *self.results.last_mut()? = Some(position);
         }
@@ -116,55 +110,45 @@ impl Program {
         Some(())
     }
 
-    /// Gives whether the result needs no rounding.
-    fn call(&mut self, name: &str, [first, second, third]: [Option<Place>; 3], isa: Isa) -> Option<bool> {
+    /// Appends the instructions of a function's call. Returns whether its result needs no rounding to a half type.
+    fn call(&mut self, chain: &Chain, form: FastForm, arguments: [Option<Place>; 3], isa: Isa) -> Option<bool> {
         use Operation::*;
+        let [first, second, third] = arguments;
         let first = first?;
-        let Some(second) = second else {
-            let (operation, is_exact) = match name {
-                "neg_float" => (Neg, true),
-                "abs_float" => (Abs, true),
-                "relu_float" => (Relu, true),
-                "sqrt_float" | "rsqrt_float" => (Sqrt, false),
-                "recip_float" => (Recip, false),
-                _ => match math::function(name, isa) {
-                    Some(function) => (Call(function), false),
-                    None => (Call(unary::exact(name, isa)?), true),
-                },
-            };
-            self.begin(first, operation);
-            if name == "rsqrt_float" {
-                self.then(Recip);
+        // If the accumulator holds the second operand, a mirrored operation saves reloading the first.
+        let is_swapped = second.is_some_and(|second| self.holds(second))
+            && !self.holds(first)
+            && !matches!(form, FastForm::LeakyRelu | FastForm::Pow);
+        let (own, other) = if is_swapped { (second?, Some(first)) } else { (first, second) };
+        let (operation, is_exact) = match form {
+            FastForm::Neg => (Neg, true),
+            FastForm::Abs => (Abs, true),
+            FastForm::Relu => (Relu, true),
+            FastForm::Sqrt | FastForm::Rsqrt => (Sqrt, false),
+            FastForm::Recip => (Recip, false),
+            FastForm::Add => (Add(other?), false),
+            FastForm::Mul => (Mul(other?), false),
+            FastForm::Sub => (if is_swapped { SubFrom(other?) } else { Sub(other?) }, false),
+            FastForm::Div => (if is_swapped { DivInto(other?) } else { Div(other?) }, false),
+            FastForm::LeakyRelu => (LeakyRelu(other?), false),
+            FastForm::Minimum => (Minimum(other?), true),
+            FastForm::Maximum | FastForm::Clamp => (Maximum(other?), true),
+            FastForm::Compare(truth @ [below, equal, above, unordered]) => {
+                (Compare(other?, if is_swapped { [above, equal, below, unordered] } else { truth }), true)
             }
-            return Some(is_exact);
-        };
-        let is_swapped = self.holds(second) && !self.holds(first) && !matches!(name, "leaky_relu_float");
-        let (own, other) = if is_swapped { (second, first) } else { (first, second) };
-        let compare = |[below, equal, above, unordered]: [u8; 4]| {
-            let truth = if is_swapped { [above, equal, below, unordered] } else { [below, equal, above, unordered] };
-            (Compare(other, Truth(truth)), true)
-        };
-        let (operation, is_exact) = match name {
-            "add_float" => (Add(other), false),
-            "mul_float" => (Mul(other), false),
-            "sub_float" => (if is_swapped { SubFrom(other) } else { Sub(other) }, false),
-            "div_float" => (if is_swapped { DivInto(other) } else { Div(other) }, false),
-            "leaky_relu_float" => (LeakyRelu(other), false),
-            "minimum_float" | "and_bool" => (Minimum(other), true),
-            "maximum_float" | "clamp_float" | "or_bool" => (Maximum(other), true),
-            "lt_float" => compare([1, 0, 0, 0]),
-            "le_float" => compare([1, 1, 0, 0]),
-            "eq_float" | "eq_bool" => compare([0, 1, 0, 0]),
-            "ge_float" => compare([0, 1, 1, 0]),
-            "gt_float" => compare([0, 0, 1, 0]),
-            "ne_float" | "ne_bool" | "xor_bool" => compare([1, 0, 1, 1]),
-            _ => return None,
+            FastForm::Pow => (Call(small_power(chain, other?)?(isa)), false),
+            FastForm::Exact(function_for) => (Call(function_for(isa)), true),
+            FastForm::Transcendental(function_for) => (Call(function_for(isa)), false),
         };
         self.begin(own, operation);
-        self.keep(other);
-        if let Some(high) = third {
-            self.then(Minimum(high));
-            self.keep(high);
+        other.into_iter().for_each(|place| self.keep(place));
+        match form {
+            FastForm::Rsqrt => self.then(Recip),
+            FastForm::Clamp => {
+                self.then(Minimum(third?));
+                self.keep(third?);
+            }
+            _ => {}
         }
         Some(is_exact)
     }
@@ -191,5 +175,27 @@ impl Program {
         if let Some(source) = self.results.iter().position(|&result| result == Some(place)) {
             self.instructions[source].keep = Some(place);
         }
+    }
+}
+
+/// Raises to the power at `exponent`, if that is a constant for which `pow_float` always multiplies. The products are
+/// in the shader's order.
+fn small_power(chain: &Chain, exponent: Place) -> Option<SliceFunctionFor> {
+    let Step::Constant { slot, .. } = chain.steps[usize::from(exponent)] else { return None };
+    match f32::from_bits(chain.constants[usize::from(slot)] as u32) {
+        2.0 => Some(map_elements!(|x| x * x)),
+        3.0 => Some(map_elements!(|x| x * (x * x))),
+        4.0 => Some(map_elements!(|x| (x * x) * (x * x))),
+        _ => None,
+    }
+}
+
+/// The function that rounds an `f32` to the nearest value of `dtype`. F32 needs none.
+fn rounding(dtype: DType) -> Option<SliceFunctionFor> {
+    match dtype {
+        DType::F16 => Some(map_elements!(|x| round_to_half(x))),
+        DType::BF16 => Some(map_elements!(|x| bf16::from_f32_const(x).to_f32_const())),
+        DType::Bool => Some(map_elements!(|x| if x == 0.0 { 0.0 } else { 1.0 })),
+        _ => None,
     }
 }

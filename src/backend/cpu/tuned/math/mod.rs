@@ -2,77 +2,17 @@
 //!
 //! The polynomials are minimax fits, weighted by their share of the result's error, highest power first.
 
-mod lanes;
-mod plain;
+mod interleaved;
+pub(super) mod scalar;
+pub(super) mod slices;
 mod tables;
 #[cfg(test)]
 mod tests;
 
-use super::simd::{Vector, with_vector};
-use crate::backend::cpu::isa::Isa;
-use lanes::{Four, Lanes, Pair};
-pub(super) use plain::each_element;
+use super::simd::Vector;
+use interleaved::{Lanes, Pair};
+pub(super) use slices::{SliceFunction, SliceFunctionFor, map_elements, map_vectors};
 use tables::Pieces;
-
-/// Maps `len` floats, a multiple of 16. `input` and `output` are the same or do not overlap.
-pub(crate) type SliceFunction = unsafe fn(input: *const f32, output: *mut f32, len: usize);
-
-/// The SIMD twin of the function with this name in `shaders/scalar`, if it has one.
-pub(crate) fn function(name: &str, isa: Isa) -> Option<SliceFunction> {
-    with_vector!(isa, V => named::<V>(name))
-}
-
-fn named<V: Vector>(name: &str) -> Option<SliceFunction> {
-    macro_rules! over_slice {
-        ($function:ident) => {
-            |input: *const f32, output: *mut f32, len: usize| {
-                V::enabled(
-                    #[inline(always)]
-                    // SAFETY: the contracts are the same.
-                    move || unsafe {
-                        map_slice::<V>(
-                            input,
-                            output,
-                            len,
-                            #[inline(always)]
-                            |x| $function(x),
-                        )
-                    },
-                )
-            }
-        };
-    }
-    Some(match name {
-        "exp_float" => over_slice!(exp),
-        "tanh_float" => over_slice!(tanh),
-        "erf_float" => over_slice!(erf),
-        "gelu_float" => over_slice!(gelu),
-        "gelu_tanh_float" => over_slice!(gelu_tanh),
-        "silu_float" => over_slice!(silu),
-        "sigmoid_float" => over_slice!(sigmoid),
-        _ => return plain::named::<V>(name),
-    })
-}
-
-/// Four vectors at a time. What is left over is computed twice or four times, to need no second copy of the function.
-#[inline(always)]
-unsafe fn map_slice<V: Vector>(input: *const f32, output: *mut f32, len: usize, function: impl Fn(Four<V>) -> Four<V>) {
-    let last = len.wrapping_sub(V::LANES);
-    let mut start = 0;
-    while start < len {
-        let at = |index: usize| start.wrapping_add(index * V::LANES).min(last);
-        // SAFETY: both slices have `len` elements, which is whole vectors.
-        unsafe {
-            let first = Pair(V::load(input.add(start)), V::load(input.add(at(1))));
-            let Pair(first, second) = function(Pair(first, Pair(V::load(input.add(at(2))), V::load(input.add(at(3))))));
-            first.0.store(output.add(start));
-            first.1.store(output.add(at(1)));
-            second.0.store(output.add(at(2)));
-            second.1.store(output.add(at(3)));
-        }
-        start = start.wrapping_add(4 * V::LANES);
-    }
-}
 
 /// Below this, e^x is 0 even when multiplied by x.
 const EXP_FLOOR: f32 = -120.0;
@@ -161,7 +101,7 @@ pub(super) fn exp_weights<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 4] {
 }
 
 #[inline(always)]
-fn tanh<V: Lanes>(x: V) -> V {
+pub(super) fn tanh<V: Lanes>(x: V) -> V {
     if V::HAS_TABLES {
         return piecewise(x.abs().at_most(V::splat(tables::TANH.end())), &tables::TANH, None).with_sign_of(x);
     }
@@ -175,7 +115,7 @@ fn tanh<V: Lanes>(x: V) -> V {
 }
 
 #[inline(always)]
-fn erf<V: Lanes>(x: V) -> V {
+pub(super) fn erf<V: Lanes>(x: V) -> V {
     if V::HAS_TABLES {
         let size = x.abs().at_most(V::splat(tables::ERF.end()));
         return piecewise(size, &tables::ERF, Some(size)).with_sign_of(x);
@@ -208,7 +148,7 @@ fn logistic<V: Lanes>(factor: V, x: V, correction: Option<V>) -> V {
 }
 
 #[inline(always)]
-fn sigmoid<V: Lanes>(x: V) -> V {
+pub(super) fn sigmoid<V: Lanes>(x: V) -> V {
     // Both sides of the quotient are scaled by 2^-64, so that e^-x cannot overflow before the result is 0.
     let (growth, n) = exp_parts((V::splat(0.0) - x).at_least(V::splat(-30.0)).at_most(V::splat(-EXP_FLOOR)));
     let one = V::splat(f32::from_bits((127 - 64) << 23));

@@ -1,7 +1,8 @@
 //! The functions against f64 references.
 
 use super::super::testing::{self, is_close};
-use super::*;
+use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::tuned::FastForm;
 
 /// Each function, its reference, and the most ulp that it may be off by.
 type Case = (&'static str, fn(f64) -> f64, f64);
@@ -43,7 +44,7 @@ fn functions_are_within_a_few_ulp_and_keep_special_values() {
             let mut outputs = inputs.clone();
             let both = outputs.as_mut_ptr();
             // SAFETY: the length is a multiple of 16.
-            unsafe { function(name, isa).unwrap()(both, both, inputs.len()) };
+            unsafe { FastForm::transcendental(name, isa).unwrap()(both, both, inputs.len()) };
             for ((x, actual), &exact) in inputs.iter().zip(outputs).zip(&expected) {
                 let rounded = exact as f32;
                 let exact = if rounded.is_finite() { exact } else { rounded.into() };
@@ -56,11 +57,4 @@ fn functions_are_within_a_few_ulp_and_keep_special_values() {
             }
         }
     }
-}
-
-#[test]
-fn twins_go_by_their_names_in_the_shader_library() {
-    let has_twin = |op| function(crate::op::Function::known(op, crate::DType::F32).name, Isa::best()).is_some();
-    assert!(["exp", "tanh", "erf", "gelu", "gelu_tanh", "silu", "sigmoid"].into_iter().all(has_twin));
-    assert!(!has_twin("tan"));
 }

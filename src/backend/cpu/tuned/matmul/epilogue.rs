@@ -14,19 +14,6 @@ pub(in crate::backend::cpu::tuned) enum Activation {
     Silu,
 }
 
-impl Activation {
-    /// The twin of the function with this name in `shaders/scalar`.
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "relu_float" => Some(Self::Relu),
-            "gelu_float" => Some(Self::Gelu),
-            "gelu_tanh_float" => Some(Self::GeluTanh),
-            "silu_float" => Some(Self::Silu),
-            _ => None,
-        }
-    }
-}
-
 /// `activation(product + bias) + residual`. Both matrices have the product's shape.
 #[derive(Clone, Copy, Default)]
 pub(in crate::backend::cpu::tuned) struct Epilogue {

@@ -5,6 +5,7 @@ use crate::backend::Form;
 use crate::backend::cpu::tuned::general::bytes::{self, Method, Output, Side};
 use crate::backend::cpu::tuned::general::plain::{self, Number};
 use crate::backend::cpu::tuned::general::{Grid, Packed, Sizes};
+use crate::backend::cpu::tuned::matmul::Activation;
 use crate::backend::cpu::tuned::matmul::Epilogue;
 use crate::backend::cpu::tuned::matrix::Matrix;
 use crate::layout::Walk;
@@ -51,7 +52,7 @@ impl Call<'_> {
 
     fn plain_matmul<T: Number>(&self, epilogue: op::Epilogue<usize>) -> Option<Result<()>> {
         let relu = epilogue.activation.is_some();
-        if epilogue.activation.is_some_and(|function| function.name != "relu_float") {
+        if epilogue.activation.is_some_and(|function| Activation::named(function.name) != Some(Activation::Relu)) {
             return None;
         }
         let (a, b, epilogue) = (self.inputs[0], self.inputs[1], epilogue.map(|position| self.inputs[position]));

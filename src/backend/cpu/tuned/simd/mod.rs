@@ -233,16 +233,16 @@ macro_rules! with_vector {
     ($isa:expr, $vector:ident => $body:expr) => {
         match $isa.level() {
             $crate::backend::cpu::isa::Level::Portable => {
-                with_vector!(@ portable::Portable, $vector, $body)
+                $crate::backend::cpu::tuned::simd::with_vector!(@ portable::Portable, $vector, $body)
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::backend::cpu::isa::Level::Avx2 => with_vector!(@ avx2::Avx2, $vector, $body),
+            $crate::backend::cpu::isa::Level::Avx2 => $crate::backend::cpu::tuned::simd::with_vector!(@ avx2::Avx2, $vector, $body),
             #[cfg(target_arch = "x86_64")]
             $crate::backend::cpu::isa::Level::Avx512 => {
-                with_vector!(@ avx512::Avx512, $vector, $body)
+                $crate::backend::cpu::tuned::simd::with_vector!(@ avx512::Avx512, $vector, $body)
             }
             #[cfg(target_arch = "aarch64")]
-            $crate::backend::cpu::isa::Level::Neon => with_vector!(@ neon::Neon, $vector, $body),
+            $crate::backend::cpu::isa::Level::Neon => $crate::backend::cpu::tuned::simd::with_vector!(@ neon::Neon, $vector, $body),
         }
     };
     (@ $module:ident::$name:ident, $vector:ident, $body:expr) => {{

@@ -30,9 +30,9 @@ pub(in crate::backend::cpu::tuned) trait Lanes:
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Pair<L>(pub L, pub L);
+pub(in crate::backend::cpu::tuned) struct Pair<L>(pub L, pub L);
 
-pub(super) type Four<L> = Pair<Pair<L>>;
+pub(in crate::backend::cpu::tuned) type Quad<L> = Pair<Pair<L>>;
 
 /// Defines the methods whose operands and result are all `Self`, for a vector and for a pair.
 macro_rules! methods {
