@@ -2,12 +2,10 @@
 //!
 //! An argument picks the kernels whose names contain it.
 
-#[path = "../tests/kernels/ordinary/mod.rs"]
-#[expect(dead_code, reason = "the small sizes are the tests'")]
-mod ordinary;
 mod support;
 
 use support::{Candidate, interleave};
+use test_support::ordinary_kernels;
 use wgtensor::{Device, Result};
 
 fn main() -> Result<()> {
@@ -15,7 +13,7 @@ fn main() -> Result<()> {
     let devices = [Device::cpu(), Device::open("vulkan:0")?];
     println!("{} and {}, {} threads; medians", devices[0], devices[1], rayon::current_num_threads());
     let mut ratios = Vec::new();
-    for example in ordinary::EXAMPLES.iter().filter(|example| example.name.contains(&filter)) {
+    for example in ordinary_kernels::EXAMPLES.iter().filter(|example| example.name.contains(&filter)) {
         let mut candidates = Vec::new();
         for device in &devices {
             let work = example.prepare(example.source, example.large, device)?;

@@ -68,6 +68,9 @@ compile_error!("wgtensor shares little-endian buffers with GPUs and files, so it
 
 mod backend;
 mod cache;
+#[cfg(feature = "check-suite")]
+#[doc(hidden)]
+pub mod check;
 mod device;
 mod dtype;
 mod error;

@@ -45,7 +45,7 @@ jobs:
           # What an app gets unless it ships dxcompiler.dll. It has no f16 and no subgroups, which users' kernels may ask for.
           - { name: "Windows (WARP, FXC)", os: windows-2025, adapter: "dx12:0", lacks: "--skip f16 --skip subgroup" }
     env:
-      # The stand-in for CUDA's driver needs x86-64 Linux, so `cuda` is only linted here.
+      # The mock of CUDA's driver needs x86-64 Linux, so `cuda` is only linted here.
       FEATURES: cli,wgpu-31
       WGTENSOR_TEST_DOWNLOAD: 1
     steps:

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use ndarray::s;
 
-use super::rig::Rig;
+use super::test_device::TestDevice;
 use crate::op::tuning::{Class, Features, ShapeClass, Tuning};
 use crate::op::{Epilogue, Function};
 use crate::testing::check_close;
@@ -50,18 +50,18 @@ struct Subject {
 }
 
 impl Subject {
-    fn new(rig: Rig, is_brief: bool) -> Self {
+    fn new(test_device: TestDevice, is_brief: bool) -> Self {
         let compiled = Arc::new(Mutex::new(Vec::new()));
         let list = compiled.clone();
-        let rig = rig.on_compile(move |shader| {
+        let test_device = test_device.on_compile(move |shader| {
             list.lock().unwrap().push(shader.source.text().to_owned());
             shader.clone()
         });
-        Self { device: rig.open(), compiled, is_brief }
+        Self { device: test_device.open(), compiled, is_brief }
     }
 
     fn checked(changes: &str) -> Self {
-        Self::new(Rig::checked().limits(|limits| limits.tuning = Tuning::PLAIN.with(changes).unwrap()), false)
+        Self::new(TestDevice::checked().limits(|limits| limits.tuning = Tuning::PLAIN.with(changes).unwrap()), false)
     }
 
     #[track_caller]
@@ -260,7 +260,7 @@ fn each_column_picks_for_its_own_shapes_alone() {
     for (column, name) in ShapeClass::NAMES.into_iter().enumerate() {
         for (form, [batch, m, n]) in shapes.into_iter().enumerate() {
             let tuning = Tuning::PLAIN.with(&format!("{name}=wide64")).unwrap();
-            let subject = Subject::new(Rig::idle().limits(|limits| limits.tuning = tuning), true);
+            let subject = Subject::new(TestDevice::idle().limits(|limits| limits.tuning = tuning), true);
             let zeros = |shape| Tensor::zeros(shape, DType::F32, &subject.device).unwrap();
             drop(zeros([batch, m, 8]).matmul(&zeros([batch, 8, n])).unwrap());
             let is_taken = subject.compiled.lock().unwrap().iter().any(|text| text.contains("fn staged_block"));
@@ -295,7 +295,7 @@ mod on_an_adapter {
 
     fn open(tuning: &str) -> Result<Subject> {
         let backend = Wgpu::open(&adapters()[0], Options { tuning, ..Options::default() })?;
-        Ok(Subject::new(Rig::on(Box::new(backend)), !tests::is_full_run()))
+        Ok(Subject::new(TestDevice::on(Box::new(backend)), !tests::is_full_run()))
     }
 
     fn check_each(wanted: impl Fn(&str, &[&str]) -> bool) {

@@ -2,7 +2,7 @@
 
 use ndarray::s;
 
-use super::rig::Rig;
+use super::test_device::TestDevice;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
@@ -13,7 +13,7 @@ fn compare(name: &str, work: impl Fn(&Device) -> Result<Tensor>) {
     thread_local! {
         static DEVICES: Vec<(Isa, [Device; 2])> = Vec::from_iter(Isa::available().map(|isa| {
             let tuned = Cpu::new(Threads::with_count(3).unwrap(), Mode::Tuned).with_isa(isa);
-            (isa, [Device::with_backend(Box::new(tuned)), Rig::interpreting(isa).open()])
+            (isa, [Device::with_backend(Box::new(tuned)), TestDevice::interpreting(isa).open()])
         }));
     }
     for (isa, [tuned, interpreting]) in DEVICES.with(Vec::clone) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::rig::Rig;
+use super::test_device::TestDevice;
 use crate::kernel::Shader;
 use crate::{DType, Device, ErrorKind, Result, Tensor};
 
@@ -13,12 +13,12 @@ fn report(
     replacement: &'static str,
     work: fn(&Device) -> Result<Tensor>,
 ) -> String {
-    drop(work(&Rig::checked().open()).and_then(|result| result.eval()).unwrap());
+    drop(work(&TestDevice::checked().open()).and_then(|result| result.eval()).unwrap());
     let damage = move |shader: &Arc<Shader>| match shader.source.text().match_indices(text).nth(occurrence) {
         Some((at, _)) => Arc::new(Shader::parse(shader.source.overwritten(at..at + text.len(), replacement)).unwrap()),
         None => shader.clone(),
     };
-    let error = work(&Rig::checked().on_compile(damage).open()).and_then(|result| result.eval()).unwrap_err();
+    let error = work(&TestDevice::checked().on_compile(damage).open()).and_then(|result| result.eval()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Kernel, "{error}");
     error.to_string()
 }

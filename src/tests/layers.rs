@@ -4,7 +4,7 @@ use super::tree::{Module, library};
 
 /// From the top. A module may name those of its own row, and of the rows below.
 const LAYERS: [&[&str]; 8] = [
-    &["onnx", "testing"],
+    &["check", "onnx", "testing"],
     &["io"],
     &["tensor"],
     &["device"],

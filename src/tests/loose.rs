@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::rig::Rig;
+use super::test_device::TestDevice;
 use super::variants::library_shaders;
 use crate::backend::Backend;
 use crate::backend::cpu::threads::Threads;
@@ -15,7 +15,7 @@ fn edited(old: &'static str, new: &'static str) -> Device {
     let edit = move |shader: &Arc<Shader>| {
         Arc::new(Shader::parse(Source::new("edited", &shader.source.text().replace(old, new))).unwrap())
     };
-    Rig::on(Box::new(Cpu::new(Threads::Caller, Mode::Loose))).on_compile(edit).open()
+    TestDevice::on(Box::new(Cpu::new(Threads::Caller, Mode::Loose))).on_compile(edit).open()
 }
 
 fn vector(values: &[f32], device: &Device) -> Result<Tensor> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 
-use super::rig::Rig;
+use super::test_device::TestDevice;
 use crate::backend::cpu::isa::Isa;
 use crate::error::ensure;
 use crate::{Device, ErrorKind, Tensor};
@@ -20,7 +20,7 @@ fn a_failed_launch_loses_nothing() {
         ensure!(attempts.fetch_add(1, Ordering::Relaxed) >= 2, OutOfMemory, "no room");
         Ok(())
     };
-    let device = Rig::interpreting(Isa::best()).on_launch(fail_twice).open();
+    let device = TestDevice::interpreting(Isa::best()).on_launch(fail_twice).open();
     let result = twos(&device);
     assert_eq!(result.eval().unwrap_err().kind(), ErrorKind::OutOfMemory);
     assert_eq!(result.to_vec::<f32>().unwrap(), [2.0; 1024]);
@@ -38,7 +38,7 @@ fn threads_that_come_during_the_launch_get_its_result() {
         }
         Ok(())
     };
-    let device = Rig::interpreting(Isa::best()).on_launch(linger).open();
+    let device = TestDevice::interpreting(Isa::best()).on_launch(linger).open();
     let result = twos(&device);
     std::thread::scope(|scope| {
         for (factor, expected) in [(None, 2.0), (Some(3), 6.0)] {

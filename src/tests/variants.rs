@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use ndarray::s;
 
 use super::candidates::forcing;
-use super::rig::Rig;
+use super::test_device::TestDevice;
 use crate::kernel::Shader;
 use crate::op::tuning::{Class, Tuning};
 use crate::op::{self, Epilogue, Function, Slide, UndefinedRows};
@@ -84,7 +84,7 @@ fn compiled_by(tuning: Tuning, work: impl FnOnce(&Device)) -> Vec<Arc<Shader>> {
         list.lock().unwrap().push(shader.clone());
         shader.clone()
     };
-    work(&Rig::idle().limits(|limits| limits.tuning = tuning).on_compile(record).open());
+    work(&TestDevice::idle().limits(|limits| limits.tuning = tuning).on_compile(record).open());
     std::mem::take(&mut *seen.lock().unwrap())
 }
 

@@ -2,7 +2,7 @@
 
 use ndarray::s;
 
-use super::rig::Rig;
+use super::test_device::TestDevice;
 use crate::op::{Epilogue, Function};
 use crate::testing::check_close;
 use crate::{Attention, Conv, DType, Device, ErrorKind, Result, Tensor};
@@ -29,7 +29,7 @@ fn assert_same_as_whole(device: &Device, dtypes: &[DType], cases: &[Work]) {
 }
 
 fn with_small_bindings() -> Device {
-    Rig::checked().limits(|limits| limits.max_binding_bytes = 2048).open()
+    TestDevice::checked().limits(|limits| limits.max_binding_bytes = 2048).open()
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn launches_split_by_the_work_budget_cover_their_output_once() {
     ];
     for case in cases {
         let [split, whole] = [1, u64::MAX].map(|budget| {
-            let device = Rig::checked().limits(|limits| limits.work_budget = budget).open();
+            let device = TestDevice::checked().limits(|limits| limits.work_budget = budget).open();
             assert_same_as_whole(&device, &[DType::F32], &[case]);
             device.stats().launches
         });

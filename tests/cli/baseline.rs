@@ -3,10 +3,10 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use test_support::machine::Machine;
+use test_support::{Outcome, Suite, tests};
 
-use crate::binary::{Printed, assert_says};
-use crate::machine::Machine;
-use crate::support::{Outcome, Suite, tests};
+use crate::binary::{Printed, RunCommand, assert_says};
 
 /// In the first release's format, with times that no run comes near. Every later release must read it as it is.
 const STORED: &str = include_str!("fixtures/bench-0.1.0.json");

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::Value;
+use test_support::graphs::Graph;
+use test_support::machine::Machine;
+use test_support::{Outcome, Suite, is_full_run, tests};
 use wgtensor::{DType, Device, Tensor};
 
-use crate::binary::{assert_says, keys};
+use crate::binary::{RunCommand, assert_says, keys};
 use crate::check::results;
-use crate::graphs::Graph;
-use crate::machine::Machine;
-use crate::support::{Outcome, Suite, is_full_run, tests};
 
 const MARKUP: &str = "<img src=x onerror='alert(1)'>&amp";
 const AS_TEXT: &str = "&lt;img src=x onerror=&#39;alert(1)&#39;&gt;&amp;amp";
@@ -113,7 +113,7 @@ fn a_software_adapter_is_labelled_in_the_table_and_on_the_page() -> Outcome {
 }
 
 fn a_device_name_stays_text_on_the_page() -> Outcome {
-    let machine = Machine::NO_DRIVER.with_cuda()?.with("STANDIN_DEVICES", "name=<script>\"GPU\"</script>");
+    let machine = Machine::NO_DRIVER.with_cuda()?.with("MOCK_DEVICES", "name=<script>\"GPU\"</script>");
     let (_, page) = with_page(&machine, &["-d", "cuda:0", "-f", "launch one"])?;
     assert_says(&page, &["&lt;script&gt;&quot;GPU&quot;&lt;/script&gt;"]);
     assert!(!page.contains("<script"));

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
-
-use crate::machine::Machine;
-use crate::rig;
-use crate::support::{Outcome, Stop, fail, standin};
+use test_support::cuda_machine;
+use test_support::machine::Machine;
+use test_support::{Outcome, Stop, fail, mock_cuda};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_wgtensor");
 
@@ -20,27 +19,38 @@ pub struct Printed {
     pub stderr: String,
 }
 
-impl Machine {
-    /// With the stand-ins for NVIDIA's driver and NVRTC.
-    pub fn with_cuda(self) -> Outcome<Self> {
-        self.with_cuda_libraries(&[standin::driver()?, standin::nvrtc(12)?])
+/// What the tests of the command do with a [`Machine`].
+pub trait RunCommand: Sized {
+    /// Adds the mocks of NVIDIA's driver and NVRTC.
+    fn with_cuda(self) -> Outcome<Self>;
+
+    /// Makes these the only folders in which NVIDIA's libraries can be found.
+    fn with_cuda_libraries(self, folders: &[PathBuf]) -> Outcome<Self>;
+
+    /// Runs `wgtensor` with these arguments.
+    fn wgtensor(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome<Printed>;
+
+    /// Runs a command that the caller has set up, for example with a working folder.
+    fn capture(&self, command: &mut Command) -> Outcome<Printed>;
+}
+
+impl RunCommand for Machine {
+    fn with_cuda(self) -> Outcome<Self> {
+        self.with_cuda_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?])
     }
 
-    /// With only these folders to find NVIDIA's libraries in.
-    pub fn with_cuda_libraries(self, folders: &[PathBuf]) -> Outcome<Self> {
+    fn with_cuda_libraries(self, folders: &[PathBuf]) -> Outcome<Self> {
         if !cfg!(feature = "cuda") {
             return Err(Stop::NotBuilt("built without the `cuda` feature".into()));
         }
-        rig::equip(self, folders)
+        cuda_machine::equip(self, folders)
     }
 
-    /// Runs `wgtensor` with these arguments.
-    pub fn wgtensor(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome<Printed> {
+    fn wgtensor(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Outcome<Printed> {
         self.capture(Command::new(PROGRAM).args(arguments))
     }
 
-    /// Runs a command that the caller has set up, as with a working folder.
-    pub fn capture(&self, command: &mut Command) -> Outcome<Printed> {
+    fn capture(&self, command: &mut Command) -> Outcome<Printed> {
         let _scratch = self.prepare(command.env_remove("RUST_LOG"))?;
         let output = command.output()?;
         let (stdout, stderr) = (String::from_utf8(output.stdout)?, String::from_utf8_lossy(&output.stderr).into());

@@ -1,10 +1,10 @@
 //! `wgtensor check`: it passes on a sound driver, and names the op on a faulty one.
 
 use serde_json::Value;
+use test_support::machine::Machine;
+use test_support::{Outcome, Suite, tests};
 
-use crate::binary::assert_says;
-use crate::machine::Machine;
-use crate::support::{Outcome, Suite, tests};
+use crate::binary::{RunCommand, assert_says};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite;
@@ -71,9 +71,9 @@ fn a_fallback_is_told_apart_from_a_pass() -> Outcome {
 }
 
 fn a_gpu_that_does_not_open_fails_the_check() -> Outcome {
-    let machine = Machine::NO_DRIVER.with_cuda()?.with("STANDIN_FAIL", "cuModuleLoadData=222");
+    let machine = Machine::NO_DRIVER.with_cuda()?.with("MOCK_FAIL", "cuModuleLoadData=222");
     let printed = machine.wgtensor(["check", "-f", "arange", "--json"])?.exits_with(1)?;
-    assert_says(&printed.stderr, &["cuda:0: Stand-in GPU", "did not open"]);
+    assert_says(&printed.stderr, &["cuda:0: Mock GPU", "did not open"]);
     assert_eq!(printed.json()?["passed"], false);
     assert_eq!(printed.json()?["unopened"][0]["selector"], "cuda:0");
     machine.clone().with("WGTENSOR_DEVICE", "\"\"").wgtensor(["check", "-f", "arange"])?.exits_with(1)?;

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
+use test_support::graphs::Graph;
+use test_support::machine::Machine;
+use test_support::{Outcome, Suite, tests};
 use wgtensor::io::save_npy;
 use wgtensor::{DType, Device, Tensor};
 
-use crate::binary::{PROGRAM, Printed, assert_says};
-use crate::graphs::Graph;
-use crate::machine::Machine;
-use crate::support::{Outcome, Suite, tests};
+use crate::binary::{PROGRAM, Printed, RunCommand, assert_says};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite;

@@ -1,10 +1,10 @@
 //! `wgtensor devices`.
 
 use serde_json::json;
+use test_support::machine::Machine;
+use test_support::{Outcome, Suite, tests};
 
-use crate::binary::{assert_says, keys};
-use crate::machine::Machine;
-use crate::support::{Outcome, Suite, tests};
+use crate::binary::{RunCommand, assert_says, keys};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite;
@@ -35,7 +35,7 @@ fn with_no_driver_the_cpu_is_listed_alone() -> Outcome {
 }
 
 fn json_describes_a_software_adapter_and_a_gpu() -> Outcome {
-    let machine = Machine::LAVAPIPE.with_cuda()?.with("STANDIN_DEVICES", "name=RTX,memory=1048576");
+    let machine = Machine::LAVAPIPE.with_cuda()?.with("MOCK_DEVICES", "name=RTX,memory=1048576");
     let listed = &machine.wgtensor(["devices", "--json"])?.exits_with(0)?.json()?["devices"];
     let gpu = json!({
         "index": 0, "selector": "cuda:0", "id": "cuda/rtx@0000:01:00.0", "name": "RTX",
@@ -47,7 +47,7 @@ fn json_describes_a_software_adapter_and_a_gpu() -> Outcome {
 }
 
 fn the_table_groups_a_cards_apis_under_its_index_and_marks_the_default() -> Outcome {
-    let machine = Machine::with_nvidia_cards_on(&[2, 1]).with_cuda()?.with("STANDIN_DEVICES", "2");
+    let machine = Machine::with_nvidia_cards_on(&[2, 1]).with_cuda()?.with("MOCK_DEVICES", "2");
     let table = machine.wgtensor(["devices"])?.exits_with(0)?.stdout;
     let rows = ["*    0  cuda:0", "        vulkan:0", "     1  cuda:1", "        vulkan:1", "     -  cpu"];
     assert_eq!(first_columns(&table), rows);
@@ -69,7 +69,7 @@ fn a_variable_that_leaves_no_default_is_named_and_the_table_still_printed() -> O
 
 fn control_characters_in_a_name_never_reach_the_terminal() -> Outcome {
     let name = "A\u{1b}[2J\u{9b}B\r\u{202e}C";
-    let machine = Machine::NO_DRIVER.with_cuda()?.with("STANDIN_DEVICES", format!("name={name}"));
+    let machine = Machine::NO_DRIVER.with_cuda()?.with("MOCK_DEVICES", format!("name={name}"));
     let machine = machine.with("RUST_LOG", "wgtensor=debug");
     for arguments in [&["devices"][..], &["doctor"], &["devices", "--json"], &["run", "absent.onnx", "-d", "cuda:1"]] {
         let printed = machine.wgtensor(arguments)?;

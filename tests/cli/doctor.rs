@@ -7,10 +7,10 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use test_support::machine::Machine;
+use test_support::{Outcome, Stop, Suite, mock_cuda, skip, tests};
 
-use crate::binary::{assert_says, keys};
-use crate::machine::Machine;
-use crate::support::{Outcome, Stop, Suite, skip, standin, tests};
+use crate::binary::{RunCommand, assert_says, keys};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite;
@@ -191,30 +191,30 @@ fn a_variable_that_hides_the_gpu_is_named() -> Outcome {
 
 fn a_working_cuda_names_its_driver_and_has_no_problem() -> Outcome {
     let report = report(&Machine::NO_DRIVER.with_cuda()?)?;
-    let library = standin::driver()?.join("libcuda.so.1");
+    let library = mock_cuda::driver()?.join("libcuda.so.1");
     let details = &report["apis"][0]["details"];
     assert_eq!(
         report["apis"][0],
         json!({"api": "cuda", "usable": true, "problem": null, "fix": null, "library": library, "details": details})
     );
     assert_eq!(keys(details), "clock cublas nvrtc uploads");
-    assert_says(details["nvrtc"].as_str().unwrap(), &[&standin::nvrtc(12)?.to_string_lossy(), "version 12.9"]);
+    assert_says(details["nvrtc"].as_str().unwrap(), &[&mock_cuda::nvrtc(12)?.to_string_lossy(), "version 12.9"]);
     assert_says(details["cublas"].as_str().unwrap(), &["was not found", "pip install"]);
     assert_eq!(report["selected"], "cuda:0");
     Ok(())
 }
 
 fn a_cuda_failure_has_its_problem_its_fix_and_its_file_apart() -> Outcome {
-    let (driver, stubs) = (standin::driver()?, standin::stub_driver()?);
+    let (driver, stubs) = (mock_cuda::driver()?, mock_cuda::stub_driver()?);
     let (working, file) = (Machine::NO_DRIVER.with_cuda()?, json!(driver.join("libcuda.so.1")));
     let only = |folder: &Path| Machine::NO_DRIVER.with_cuda_libraries(&[folder.into()]);
-    let failing = |failure| working.clone().with("STANDIN_FAIL", failure);
+    let failing = |failure| working.clone().with("MOCK_FAIL", failure);
     for (machine, problem, fix, library) in [
-        (only(&standin::nvrtc(12)?)?, "did not load", "install it", &Value::Null),
+        (only(&mock_cuda::nvrtc(12)?)?, "did not load", "install it", &Value::Null),
         (only(&stubs)?, "reached through LD_LIBRARY_PATH", "take that folder out", &json!(stubs.join("libcuda.so"))),
         (failing("cuInit=803"), "different versions", "reboot if", &file),
         (only(&driver)?, "NVRTC, which compiles the kernels, was not found", "pip install", &file),
-        (working.clone().with("STANDIN_DEVICES", "cc=14.0"), "too new for NVRTC", "a newer NVRTC", &file),
+        (working.clone().with("MOCK_DEVICES", "cc=14.0"), "too new for NVRTC", "a newer NVRTC", &file),
         (failing("cuModuleLoadData=222"), "refuses an sm_86 kernel", "update the driver", &file),
     ] {
         let cuda = api(&machine, "cuda")?;

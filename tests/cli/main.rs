@@ -1,19 +1,5 @@
 //! The `wgtensor` command, run as a user runs it, on machines made up for each test.
 
-#[path = "../support/mod.rs"]
-mod support;
-
-#[path = "../devices/child.rs"]
-#[allow(unused_imports, unused_macros)] // Only `rig` uses it.
-mod child;
-#[path = "../onnx/graphs.rs"]
-mod graphs;
-#[path = "../devices/machine.rs"]
-mod machine;
-#[path = "../cuda/rig.rs"]
-#[allow(dead_code)] // This suite uses a part of it.
-mod rig;
-
 mod baseline;
 mod bench;
 mod binary;
@@ -24,7 +10,7 @@ mod doctor;
 mod run;
 mod usage;
 
-use support::Suite;
+use test_support::Suite;
 
 fn main() -> std::process::ExitCode {
     let mut suite = Suite::default();

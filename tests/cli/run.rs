@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use test_support::graphs::{Graph, code, node};
+use test_support::machine::Machine;
+use test_support::{Outcome, Stop, Suite, Target, fail, tests, tests_on};
 use wgtensor::io::{load_npy, save_npy};
 use wgtensor::{DType, Device, Element, Tensor};
 
-use crate::binary::{PROGRAM, Printed, assert_says, keys};
-use crate::graphs::{Graph, code, node};
-use crate::machine::Machine;
-use crate::support::{Outcome, Stop, Suite, Target, fail, tests, tests_on};
+use crate::binary::{PROGRAM, Printed, RunCommand, assert_says, keys};
 
 pub fn add(suite: &mut Suite) {
     tests_on!(suite, [Target::Cpu, Target::Vulkan]; outputs_are_written_by_number_in_the_models_order);

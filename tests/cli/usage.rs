@@ -2,9 +2,10 @@
 
 use std::process::Command;
 
-use crate::binary::{PROGRAM, assert_says};
-use crate::machine::Machine;
-use crate::support::{Outcome, Suite, tests};
+use test_support::machine::Machine;
+use test_support::{Outcome, Suite, tests};
+
+use crate::binary::{PROGRAM, RunCommand, assert_says};
 
 pub fn add(suite: &mut Suite) {
     tests!(suite;

@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, thread};
 
+use test_support::checks::assert_computes;
+use test_support::cuda_machine::{Calls, cuda, files, folder, with_libraries};
+use test_support::machine::Machine;
+use test_support::{Outcome, mock_cuda};
 use wgtensor::{Device, Tensor};
-
-use crate::checks::assert_computes;
-use crate::machine::Machine;
-use crate::rig::{Calls, cuda, files, folder, with_libraries};
-use crate::support::{Outcome, standin};
 
 /// The trial launch's kernel, and the one of `assert_computes`.
 const KERNELS: usize = 2;
@@ -34,9 +33,9 @@ pub fn a_second_process_compiles_nothing() -> Outcome {
 pub fn another_gpu_or_another_nvrtc_gets_its_own_cubins() -> Outcome {
     let (machine, _) = with_cache("keyed")?;
     machine.run(|| compiles(KERNELS))?;
-    let older = machine.clone().with("STANDIN_DEVICES", "cc=8.0");
+    let older = machine.clone().with("MOCK_DEVICES", "cc=8.0");
     older.run(|| compiles(KERNELS))?;
-    let libraries = standin::library_path(&[standin::driver()?, standin::nvrtc(13)?])?;
+    let libraries = mock_cuda::library_path(&[mock_cuda::driver()?, mock_cuda::nvrtc(13)?])?;
     machine.clone().with("LD_LIBRARY_PATH", libraries).run(|| compiles(KERNELS))?;
     machine.run(|| compiles(0))
 }
@@ -52,7 +51,7 @@ pub fn a_damaged_file_never_reaches_the_driver_and_is_replaced() -> Outcome {
     let (machine, cubins) = with_cache("damaged")?;
     machine.run(|| compiles(KERNELS))?;
     // A real driver may crash on a bad image, so it must be shown only the good ones.
-    let strict = machine.clone().with("STANDIN_FAIL", format!("cuModuleLoadData@{}=999", KERNELS + 1));
+    let strict = machine.clone().with("MOCK_FAIL", format!("cuModuleLoadData@{}=999", KERNELS + 1));
     for damage in damages {
         strict.run(|| {
             let paths = files(&cubins)?;
@@ -68,7 +67,7 @@ pub fn a_damaged_file_never_reaches_the_driver_and_is_replaced() -> Outcome {
 pub fn a_cached_cubin_that_the_driver_refuses_is_compiled_again() -> Outcome {
     let (machine, _) = with_cache("refused")?;
     machine.run(|| compiles(KERNELS))?;
-    machine.with("STANDIN_FAIL", "cuModuleLoadData@1=200").run(|| compiles(1))
+    machine.with("MOCK_FAIL", "cuModuleLoadData@1=200").run(|| compiles(1))
 }
 
 pub fn a_cache_that_cannot_be_had_is_harmless() -> Outcome {
@@ -145,7 +144,7 @@ pub fn processes_that_fill_one_cache_at_once_leave_it_whole() -> Outcome {
 
 pub fn like_gpus_on_many_threads_compile_each_kernel_once_with_no_disk() -> Outcome {
     let machine = cuda()?.without("WGTENSOR_CACHE_DIR").without("HOME");
-    machine.with("STANDIN_DEVICES", "4").run(|| {
+    machine.with("MOCK_DEVICES", "4").run(|| {
         thread::scope(|scope| {
             for number in 0..8 {
                 let selector = format!("cuda:{}", number % 4);
@@ -180,7 +179,7 @@ pub fn trim_unloads_each_module_once_no_stream_needs_it() -> Outcome {
 
 pub fn dump_writes_each_cuda_source_beside_its_wgsl() -> Outcome {
     let dump = folder("dump")?;
-    with_libraries(&[standin::driver()?, standin::nvrtc(12)?])?.with("WGTENSOR_DUMP", &dump).run(|| {
+    with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?])?.with("WGTENSOR_DUMP", &dump).run(|| {
         assert_computes(&Device::builder().tuned(false).open("cuda:0")?);
         for (extension, mark) in [("cu", "__global__"), ("wgsl", "@compute")] {
             let mut sources = files(&dump)?;

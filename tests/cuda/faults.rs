@@ -1,15 +1,15 @@
-//! The drills of `tests/drills`, on the stand-ins.
+//! The scenarios of `tests/support/src/fault_injection`, on the mock driver.
 
-use crate::aborting::drill;
-use crate::machine::Machine;
-use crate::rig::{cuda, with_libraries};
-use crate::support::{Outcome, standin};
+use test_support::aborting::scenario;
+use test_support::cuda_machine::{cuda, with_libraries};
+use test_support::machine::Machine;
+use test_support::{Outcome, mock_cuda};
 
-const SWITCH: &[&str] = &["STANDIN_FAIL_WHILE"];
+const SWITCH: &[&str] = &["MOCK_FAIL_WHILE"];
 
 /// With cuBLAS, and no log to grow.
 fn whole_toolkit() -> Outcome<Machine> {
-    Ok(with_libraries(&[standin::driver()?, standin::nvrtc(12)?, standin::cublas()?])?.without("STANDIN_LOG"))
+    Ok(with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::cublas()?])?.without("MOCK_LOG"))
 }
 
 /// A stretch of work ends at each launch.
@@ -19,54 +19,54 @@ fn paced(machine: Machine) -> Machine {
 
 pub fn each_allocation_of_a_model_may_fail() -> Outcome {
     let machine = whole_toolkit()?.failing_on_demand("cuMemAlloc=2,cuMemAllocHost=2");
-    machine.run_program(&mut drill("allocations", "cuda:0", SWITCH)?)
+    machine.run_program(&mut scenario("allocations", "cuda:0", SWITCH)?)
 }
 
 pub fn each_launch_and_event_of_a_model_may_run_out_of_memory() -> Outcome {
-    let machine = cuda()?.without("STANDIN_LOG").failing_on_demand("cuLaunchKernel=2,cuEventCreate=2,cuEventRecord=2");
-    machine.with("WGTENSOR_WORK_BUDGET", "1e5").run_program(&mut drill("allocations", "cuda:0", SWITCH)?)
+    let machine = cuda()?.without("MOCK_LOG").failing_on_demand("cuLaunchKernel=2,cuEventCreate=2,cuEventRecord=2");
+    machine.with("WGTENSOR_WORK_BUDGET", "1e5").run_program(&mut scenario("allocations", "cuda:0", SWITCH)?)
 }
 
 pub fn each_large_allocation_on_the_host_may_fail() -> Outcome {
-    whole_toolkit()?.run_program(&mut drill("host", "cuda:0", &[])?)
+    whole_toolkit()?.run_program(&mut scenario("host", "cuda:0", &[])?)
 }
 
 pub fn the_memory_limit_may_be_met_at_each_allocation() -> Outcome {
-    whole_toolkit()?.run_program(&mut drill("limit", "cuda:0", &[])?)
+    whole_toolkit()?.run_program(&mut scenario("limit", "cuda:0", &[])?)
 }
 
 pub fn a_shape_that_overflows_allocates_nothing() -> Outcome {
-    whole_toolkit()?.run_program(&mut drill("overflow", "cuda:0", &[])?)
+    whole_toolkit()?.run_program(&mut scenario("overflow", "cuda:0", &[])?)
 }
 
 pub fn each_submit_and_wait_may_lose_the_device_which_then_opens_again() -> Outcome {
     let submits = ["cuLaunchKernel", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuEventRecord"];
     for calls in [&submits[..], &["cuEventQuery", "cuEventSynchronize", "cuStreamSynchronize"]] {
         let failures = Vec::from_iter(calls.iter().map(|call| format!("{call}=999"))).join(",");
-        let machine = paced(cuda()?.without("STANDIN_LOG")).failing_on_demand(&failures);
-        machine.run_program(&mut drill("loss", "cuda:0", SWITCH)?)?;
+        let machine = paced(cuda()?.without("MOCK_LOG")).failing_on_demand(&failures);
+        machine.run_program(&mut scenario("loss", "cuda:0", SWITCH)?)?;
     }
     Ok(())
 }
 
 /// A crash ends CUDA on that GPU for the process, so each takes one.
 pub fn each_kernel_may_crash_and_auto_then_gives_another_device() -> Outcome {
-    let machine = paced(whole_toolkit()?).with("STANDIN_DEVICES", "90").failing_on_demand("kernel=719");
-    machine.run_program(&mut drill("loss", "auto", SWITCH)?)
+    let machine = paced(whole_toolkit()?).with("MOCK_DEVICES", "90").failing_on_demand("kernel=719");
+    machine.run_program(&mut scenario("loss", "auto", SWITCH)?)
 }
 
 pub fn sixteen_threads_get_right_results_and_only_their_own_errors() -> Outcome {
-    whole_toolkit()?.run_program(&mut drill("crowd", "cuda:0", &[])?)
+    whole_toolkit()?.run_program(&mut scenario("crowd", "cuda:0", &[])?)
 }
 
 pub fn opening_and_dropping_devices_leaks_nothing() -> Outcome {
-    whole_toolkit()?.run_program(&mut drill("reopening", "cuda:0", &[])?)
+    whole_toolkit()?.run_program(&mut scenario("reopening", "cuda:0", &[])?)
 }
 
 pub fn long_loops_hold_memory_flat() -> Outcome {
-    cuda()?.without("STANDIN_LOG").run_program(&mut drill("loops", "cuda:0", &[])?)
+    cuda()?.without("MOCK_LOG").run_program(&mut scenario("loops", "cuda:0", &[])?)
 }
 
 pub fn trim_frees_compiled_shaders() -> Outcome {
-    cuda()?.without("STANDIN_LOG").run_program(&mut drill("shaders", "cuda:0", &[])?)
+    cuda()?.without("MOCK_LOG").run_program(&mut scenario("shaders", "cuda:0", &[])?)
 }

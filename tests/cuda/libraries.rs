@@ -3,13 +3,12 @@
 use std::path::Path;
 use std::{env, fs};
 
+use test_support::checks::{Logged, assert_computes, assert_mentions};
+use test_support::child::is_child;
+use test_support::cuda_machine::{Calls, cuda, detail, failing, files, folder, with_libraries};
+use test_support::machine::Machine;
+use test_support::{Outcome, mock_cuda};
 use wgtensor::{Api, DType, Device, Tensor};
-
-use crate::checks::{Logged, assert_computes, assert_mentions};
-use crate::child::is_child;
-use crate::machine::Machine;
-use crate::rig::{Calls, cuda, detail, failing, files, folder, with_libraries};
-use crate::support::{Outcome, standin};
 
 /// The files in this process whose names start so.
 fn mapped(name: &str) -> Outcome<Vec<String>> {
@@ -23,7 +22,7 @@ fn mapped(name: &str) -> Outcome<Vec<String>> {
 fn install_nvrtc(major: u32, folder: &Path) -> Outcome {
     if !is_child() {
         fs::create_dir_all(folder)?;
-        for file in files(&standin::nvrtc(major)?)? {
+        for file in files(&mock_cuda::nvrtc(major)?)? {
             fs::copy(&file, folder.join(file.file_name().unwrap()))?;
         }
     }
@@ -63,7 +62,7 @@ pub fn the_cpu_loads_none_and_listing_loads_only_the_driver() -> Outcome {
 }
 
 pub fn a_driver_may_lack_a_function_that_we_never_call() -> Outcome {
-    with_libraries(&[standin::driver_without("cuGetErrorString")?, standin::nvrtc(12)?])?.run(|| {
+    with_libraries(&[mock_cuda::driver_without("cuGetErrorString")?, mock_cuda::nvrtc(12)?])?.run(|| {
         let device = Device::open("cuda:0,cpu")?;
         assert_eq!(device.info().api, Api::Cuda, "{}", device.reason());
         assert_computes(&device);
@@ -72,7 +71,7 @@ pub fn a_driver_may_lack_a_function_that_we_never_call() -> Outcome {
 }
 
 pub fn a_stub_earlier_on_the_path_does_not_hide_the_driver() -> Outcome {
-    with_libraries(&[standin::stub_driver()?, standin::driver()?, standin::nvrtc(12)?])?.run(|| {
+    with_libraries(&[mock_cuda::stub_driver()?, mock_cuda::driver()?, mock_cuda::nvrtc(12)?])?.run(|| {
         assert_computes(&Device::open("cuda:0")?);
         Ok(())
     })
@@ -93,7 +92,7 @@ pub fn with_only_the_versioned_driver_and_nvrtc_matmul_uses_our_kernel() -> Outc
 }
 
 pub fn a_driver_older_than_nvrtc_gets_cubins_and_no_ptx() -> Outcome {
-    cuda()?.with("STANDIN_DRIVER_VERSION", "12000").run(|| {
+    cuda()?.with("MOCK_DRIVER_VERSION", "12000").run(|| {
         assert_computes(&Device::open("cuda:0")?);
         let calls = Calls::take();
         let loads = calls.of("cuModuleLoadData");
@@ -103,25 +102,22 @@ pub fn a_driver_older_than_nvrtc_gets_cubins_and_no_ptx() -> Outcome {
 }
 
 pub fn the_nvrtc_that_suits_the_gpu_and_the_driver_is_chosen() -> Outcome {
-    let both = with_libraries(&[standin::driver()?, standin::nvrtc(12)?, standin::nvrtc(13)?])?;
+    let both = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::nvrtc(13)?])?;
     for (driver, gpu, expected) in [
         ("13000", "cc=8.6", "arch=86 version=13.0"),
         ("12040", "cc=8.6", "arch=86 version=12.9"),
         ("13000", "cc=6.1", "arch=61 version=12.9"),
         ("14010", "cc=12.7", "arch=121 version=13.0"),
     ] {
-        let machine = both.clone().with("STANDIN_DRIVER_VERSION", driver);
-        compiles_with(machine.with("STANDIN_DEVICES", gpu), expected)?;
+        let machine = both.clone().with("MOCK_DRIVER_VERSION", driver);
+        compiles_with(machine.with("MOCK_DEVICES", gpu), expected)?;
     }
     // 101 is a Tegra's.
-    compiles_with(
-        both.with("STANDIN_NVRTC_ARCHS", "100,101,120").with("STANDIN_DEVICES", "cc=10.3"),
-        "arch=100 version=13.0",
-    )
+    compiles_with(both.with("MOCK_NVRTC_ARCHS", "100,101,120").with("MOCK_DEVICES", "cc=10.3"), "arch=100 version=13.0")
 }
 
 pub fn an_nvrtc_without_builtins_is_passed_over_for_one_with_them() -> Outcome {
-    let folders = [standin::driver()?, standin::nvrtc_without_builtins(13)?, standin::nvrtc(12)?];
+    let folders = [mock_cuda::driver()?, mock_cuda::nvrtc_without_builtins(13)?, mock_cuda::nvrtc(12)?];
     compiles_with(with_libraries(&folders)?, "version=12.9")
 }
 
@@ -140,7 +136,7 @@ pub fn nvrtc_is_found_in_toolkits_and_in_conda_and_pip_environments() -> Outcome
     for (number, (variable, inner, major)) in places.into_iter().enumerate() {
         let root = folder(&format!("place {number}"))?;
         install_nvrtc(major, &root.join(inner))?;
-        let machine = with_libraries(&[standin::driver()?])?.with(variable, &root);
+        let machine = with_libraries(&[mock_cuda::driver()?])?.with(variable, &root);
         machine.run(|| uses_the_nvrtc_in(&root.join(inner)))?;
     }
     Ok(())
@@ -149,7 +145,7 @@ pub fn nvrtc_is_found_in_toolkits_and_in_conda_and_pip_environments() -> Outcome
 pub fn the_named_folder_comes_before_the_loaders_path() -> Outcome {
     let named = folder("named")?;
     install_nvrtc(12, &named)?;
-    let machine = with_libraries(&[standin::driver()?, standin::nvrtc(13)?])?;
+    let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(13)?])?;
     machine.with("WGTENSOR_CUDA_DIR", &named).run(|| uses_the_nvrtc_in(&named))
 }
 
@@ -160,7 +156,7 @@ pub fn nvrtc_is_found_beside_the_program() -> Outcome {
     if !is_child() {
         fs::hard_link(env::current_exe()?, &program)?;
     }
-    with_libraries(&[standin::driver()?])?.run_as(&program, || uses_the_nvrtc_in(&beside))
+    with_libraries(&[mock_cuda::driver()?])?.run_as(&program, || uses_the_nvrtc_in(&beside))
 }
 
 pub fn a_python_environment_that_is_only_on_the_path_is_searched() -> Outcome {
@@ -168,11 +164,11 @@ pub fn a_python_environment_that_is_only_on_the_path_is_searched() -> Outcome {
     let libraries = root.join("lib/python3.12/site-packages/nvidia/cu13/lib");
     install_nvrtc(13, &libraries)?;
     if !is_child() {
-        fs::copy(standin::cublas()?.join("libcublas.so.12"), libraries.join("libcublas.so.12"))?;
+        fs::copy(mock_cuda::cublas()?.join("libcublas.so.12"), libraries.join("libcublas.so.12"))?;
         fs::create_dir(root.join("bin"))?;
         fs::write(root.join("bin/python3"), "")?;
     }
-    with_libraries(&[standin::driver()?])?.with("PATH", format!("/usr/bin:{}/bin", root.display())).run(|| {
+    with_libraries(&[mock_cuda::driver()?])?.with("PATH", format!("/usr/bin:{}/bin", root.display())).run(|| {
         uses_the_nvrtc_in(&libraries)?;
         assert_mentions(&detail("NVRTC"), &[&libraries.to_string_lossy(), "version 13.0, for sm_86"]);
         assert_eq!(Path::new(&detail("cuBLAS")), libraries.join("libcublas.so.12"));
@@ -201,7 +197,7 @@ pub fn a_missing_cublas_is_a_warning_and_a_line_of_the_diagnosis() -> Outcome {
 }
 
 pub fn cublas_can_be_turned_off() -> Outcome {
-    let machine = with_libraries(&[standin::driver()?, standin::nvrtc(12)?, standin::cublas()?])?;
+    let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::cublas()?])?;
     machine.clone().with("WGTENSOR_CUBLAS", "0").run(|| {
         assert!(!multiplies_in_cublas(&Device::open("cuda:0")?)?);
         assert_eq!((mapped("libcublas")?.len(), &*detail("cuBLAS")), (0, "turned off"));
@@ -216,7 +212,7 @@ pub fn cublas_can_be_turned_off() -> Outcome {
 }
 
 pub fn a_cublas_that_did_not_start_is_tried_again() -> Outcome {
-    let machine = with_libraries(&[standin::driver()?, standin::nvrtc(12)?, standin::cublas()?])?;
+    let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::cublas()?])?;
     machine.failing_on_demand("cublasCreate=3").run(|| {
         let device = Device::open("cuda:0")?;
         for _ in 0..4 {

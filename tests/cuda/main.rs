@@ -1,30 +1,18 @@
-//! The CUDA backend through the public API, in child processes that have the stand-ins of `tests/standin`.
-
-#[path = "../support/mod.rs"]
-mod support;
-
-#[path = "../devices/aborting.rs"]
-mod aborting;
-#[path = "../devices/checks.rs"]
-#[allow(dead_code)] // This suite uses a part of it.
-mod checks;
-#[path = "../devices/child.rs"]
-mod child;
-#[path = "../devices/machine.rs"]
-mod machine;
+//! The CUDA backend through the public API, in child processes that have the mock libraries of `tests/mock_cuda`.
 
 mod cache;
 mod faults;
 mod libraries;
 mod picking;
 mod pool;
-mod rig;
 mod stream;
 mod threads;
 mod unavailable;
 
+use test_support::child;
+
 fn main() -> std::process::ExitCode {
-    let tests = child::named![
+    let tests = test_support::named![
         unavailable::with_no_driver,
         unavailable::with_a_driver_file_that_is_no_library,
         unavailable::with_a_stub_for_a_driver,
@@ -124,7 +112,7 @@ fn main() -> std::process::ExitCode {
     ];
     child::obey(&tests);
 
-    let mut suite = support::Suite::default();
+    let mut suite = test_support::Suite::default();
     for test in tests {
         suite.test(test.0, move || child::enter(test));
     }

@@ -1,16 +1,15 @@
 //! Cards that both CUDA and Vulkan reach. Lavapipe poses as the NVIDIA cards on buses 1 and 2.
 
+use test_support::checks::{assert_computes, assert_fails, assert_mentions};
+use test_support::cuda_machine::{Calls, cuda, equip};
+use test_support::machine::Machine;
+use test_support::{Outcome, Stop, mock_cuda};
 use wgtensor::ErrorKind::DeviceUnavailable;
 use wgtensor::{Api, Device, DeviceKind, devices};
 
-use crate::checks::{assert_computes, assert_fails, assert_mentions};
-use crate::machine::Machine;
-use crate::rig::{Calls, cuda, equip};
-use crate::support::{Outcome, Stop, standin};
-
 fn two_cards() -> Outcome<Machine> {
-    let machine = equip(Machine::with_nvidia_cards_on(&[2, 1]), &[standin::driver()?, standin::nvrtc(12)?])?;
-    Ok(machine.with("STANDIN_DEVICES", "2"))
+    let machine = equip(Machine::with_nvidia_cards_on(&[2, 1]), &[mock_cuda::driver()?, mock_cuda::nvrtc(12)?])?;
+    Ok(machine.with("MOCK_DEVICES", "2"))
 }
 
 /// Each GPU as `index selector address`.
@@ -24,7 +23,7 @@ fn listing() -> Vec<String> {
 
 pub fn a_gpu_is_described_and_opens_by_its_id() -> Outcome {
     let gpu = "name=RTX 4090,pci=0000:c1:00.0,memory=1073741824";
-    cuda()?.with("STANDIN_DEVICES", gpu).run(|| {
+    cuda()?.with("MOCK_DEVICES", gpu).run(|| {
         let info = devices().remove(0);
         assert_eq!(info.id, "cuda/rtx-4090@0000:c1:00.0");
         assert_eq!((info.api, info.kind, info.memory), (Api::Cuda, DeviceKind::Discrete, Some(1 << 30)));
@@ -72,7 +71,7 @@ pub fn an_empty_cuda_visible_devices_hides_every_card_from_vulkan() -> Outcome {
 pub fn a_hidden_card_stays_hidden_when_cuda_does_not_work() -> Outcome {
     for failure in ["cuInit=803", "cuDevicePrimaryCtxRetain=46"] {
         let machine = two_cards()?.with("CUDA_VISIBLE_DEVICES", "1");
-        machine.with("STANDIN_FAIL", failure).run(|| {
+        machine.with("MOCK_FAIL", failure).run(|| {
             let device = Device::auto()?;
             assert_eq!(device.info().id, "vulkan/10de-0000@0000:02:00.0");
             assert_mentions(device.reason(), &["CUDA error"]);
@@ -84,7 +83,7 @@ pub fn a_hidden_card_stays_hidden_when_cuda_does_not_work() -> Outcome {
 }
 
 pub fn cuda_keeps_its_own_numbers_when_they_are_not_in_pci_order() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "2").with("CUDA_VISIBLE_DEVICES", "1,0").run(|| {
+    cuda()?.with("MOCK_DEVICES", "2").with("CUDA_VISIBLE_DEVICES", "1,0").run(|| {
         assert_eq!(listing(), ["0 cuda:1 01:00.0", "1 cuda:0 02:00.0"]);
         Device::open("cuda:0")?;
         assert_eq!(Calls::take().of("cuDevicePrimaryCtxRetain"), ["device=1"]);
@@ -93,7 +92,7 @@ pub fn cuda_keeps_its_own_numbers_when_they_are_not_in_pci_order() -> Outcome {
 }
 
 pub fn auto_goes_on_from_a_gpu_that_is_too_old_to_the_next() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "cc=3.5;cc=8.6").run(|| {
+    cuda()?.with("MOCK_DEVICES", "cc=3.5;cc=8.6").run(|| {
         let device = Device::auto()?;
         assert_eq!(device.info().selector, "cuda:1");
         assert_mentions(device.reason(), &["cuda:0", "too old"]);

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::{fs, thread};
 
+use test_support::checks::assert_mentions;
+use test_support::cuda_machine::{Calls, cuda, equip};
+use test_support::machine::Machine;
+use test_support::{Outcome, mock_cuda};
 use wgtensor::{Api, Device, DevicePool, Replicas, Result, Tensor, io};
-
-use crate::checks::assert_mentions;
-use crate::machine::Machine;
-use crate::rig::{Calls, cuda, equip};
-use crate::support::{Outcome, standin};
 
 const ITEMS: usize = 1000;
 const THREADS: usize = 16;
@@ -59,7 +58,7 @@ fn answers_of_one_device(model: &Model) -> Result<Vec<Vec<f32>>> {
 }
 
 pub fn eight_gpus_serve_sixteen_threads_in_order_with_one_gpus_answers() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "8").run(|| {
+    cuda()?.with("MOCK_DEVICES", "8").run(|| {
         let (model, pool) = (load_once()?, DevicePool::all()?);
         let replicas = replicate(&model, &pool)?;
         let (answers, tries) = serve_from_many_threads(&replicas);
@@ -80,7 +79,7 @@ pub fn eight_gpus_serve_sixteen_threads_in_order_with_one_gpus_answers() -> Outc
 }
 
 pub fn a_gpu_that_crashes_midway_is_retired_and_its_item_is_answered_once() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "8").with("STANDIN_FAIL", "kernel:3@12=719").run(|| {
+    cuda()?.with("MOCK_DEVICES", "8").with("MOCK_FAIL", "kernel:3@12=719").run(|| {
         let model = load_once()?;
         let replicas = replicate(&model, &DevicePool::all()?)?;
         let (answers, tries) = serve_from_many_threads(&replicas);
@@ -93,7 +92,7 @@ pub fn a_gpu_that_crashes_midway_is_retired_and_its_item_is_answered_once() -> O
 }
 
 pub fn a_gpu_that_does_not_open_is_left_out_and_the_others_say_so() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "cc=8.6;cc=3.5;cc=8.6").run(|| {
+    cuda()?.with("MOCK_DEVICES", "cc=8.6;cc=3.5;cc=8.6").run(|| {
         let pool = DevicePool::all()?;
         assert_eq!(Vec::from_iter(pool.devices().iter().map(|device| &device.info().selector)), ["cuda:0", "cuda:2"]);
         assert_mentions(pool.devices()[1].reason(), &["GPU 1 is left out", "sm_35"]);
@@ -102,7 +101,7 @@ pub fn a_gpu_that_does_not_open_is_left_out_and_the_others_say_so() -> Outcome {
 }
 
 pub fn a_card_under_two_apis_is_in_the_pool_once_and_tensors_cross_between_all_backends() -> Outcome {
-    equip(Machine::with_nvidia_cards_on(&[1]), &[standin::driver()?, standin::nvrtc(12)?])?.run(|| {
+    equip(Machine::with_nvidia_cards_on(&[1]), &[mock_cuda::driver()?, mock_cuda::nvrtc(12)?])?.run(|| {
         let pool = DevicePool::all()?;
         assert_eq!(Vec::from_iter(pool.devices().iter().map(|device| device.info().api)), [Api::Cuda]);
         let devices = [Device::cpu(), Device::open("cuda:0")?, Device::open("vulkan:0")?];
@@ -116,7 +115,11 @@ pub fn a_card_under_two_apis_is_in_the_pool_once_and_tensors_cross_between_all_b
 }
 
 pub fn a_trace_times_cublas_and_kernels_by_events_with_no_wait_between_ops() -> Outcome {
-    let machine = crate::rig::with_libraries(&[standin::driver()?, standin::nvrtc(12)?, standin::cublas()?])?;
+    let machine = test_support::cuda_machine::with_libraries(&[
+        mock_cuda::driver()?,
+        mock_cuda::nvrtc(12)?,
+        mock_cuda::cublas()?,
+    ])?;
     machine.run(|| {
         let device = Device::open("cuda:0")?;
         let x = Tensor::randn([256, 256], 1, &device)?;

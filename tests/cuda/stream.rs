@@ -1,14 +1,13 @@
-//! Memory, transfers and the work in flight. The stand-in runs work only when it is waited for.
+//! Memory, transfers and the work in flight. The mock runs work only when it is waited for.
 
 use std::pin::pin;
 use std::task::{Context, Waker};
 
+use test_support::Outcome;
+use test_support::checks::{assert_computes, assert_fails};
+use test_support::cuda_machine::{Calls, cuda, failing};
 use wgtensor::ErrorKind::{OutOfMemory, Unsupported};
 use wgtensor::{DType, Device, Fallback, Tensor};
-
-use crate::checks::{assert_computes, assert_fails};
-use crate::rig::{Calls, cuda, failing};
-use crate::support::Outcome;
 
 fn open() -> wgtensor::Result<Device> {
     Device::builder().tuned(false).open("cuda:0")
@@ -116,7 +115,7 @@ pub fn a_launch_past_the_budget_is_split() -> Outcome {
 }
 
 pub fn a_full_gpu_frees_what_is_idle_and_then_fails_harmlessly() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "memory=10000000").run(|| {
+    cuda()?.with("MOCK_DEVICES", "memory=10000000").run(|| {
         let device = open()?;
         let kept = filled(7, 4, &device)?;
         for length in (1..=8).map(|step| step << 17) {
@@ -143,13 +142,13 @@ pub fn a_host_that_cannot_pin_memory_fails_the_transfer_alone() -> Outcome {
 
 pub fn where_pinning_is_forbidden_transfers_go_through_pageable_memory() -> Outcome {
     for code in [2, 304, 801, 31337] {
-        cuda()?.with("STANDIN_FAIL", format!("cuMemAllocHost={code}")).run(|| {
+        cuda()?.with("MOCK_FAIL", format!("cuMemAllocHost={code}")).run(|| {
             let (device, values) = (open()?, Vec::from_iter(0..5_u32 << 20));
             let x = Tensor::from_slice(&values, [values.len()], &device)?;
             drop(x.to_vec_async::<u32>());
             device.trim();
             assert!(x.to_vec::<u32>()? == values);
-            assert!(crate::rig::detail("uploads").contains("pageable"));
+            assert!(test_support::cuda_machine::detail("uploads").contains("pageable"));
             Ok(())
         })?;
     }

@@ -1,4 +1,4 @@
-//! Several GPUs and threads. The stand-in aborts if a call, a free included, has the wrong context.
+//! Several GPUs and threads. The mock aborts if a call, a free included, has the wrong context.
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -7,19 +7,18 @@ use std::sync::Barrier;
 use std::task::{Context, Waker};
 use std::thread;
 
+use test_support::checks::{assert_computes, assert_fails};
+use test_support::child::is_child;
+use test_support::cuda_machine::{Calls, cuda, failing, folder, with_libraries};
+use test_support::{Outcome, mock_cuda};
 use wgtensor::{DType, Device, ErrorKind, Tensor};
-
-use crate::checks::{assert_computes, assert_fails};
-use crate::child::is_child;
-use crate::rig::{Calls, cuda, failing, folder, with_libraries};
-use crate::support::{Outcome, standin};
 
 fn own_device(number: usize) -> wgtensor::Result<Device> {
     Device::builder().open(&format!("cuda:{number}"))
 }
 
 pub fn two_gpus_used_in_turn_are_read_and_dropped_on_a_new_thread() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "cc=7.5;cc=9.0").run(|| {
+    cuda()?.with("MOCK_DEVICES", "cc=7.5;cc=9.0").run(|| {
         let mut tensors = Vec::new();
         for number in 0..2 {
             tensors.push(Tensor::from_slice(&[number as u32, 10], [2], &own_device(number)?)?);
@@ -44,7 +43,7 @@ pub fn two_gpus_used_in_turn_are_read_and_dropped_on_a_new_thread() -> Outcome {
 }
 
 pub fn tensors_cross_between_gpus_only_by_to_device() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "2").run(|| {
+    cuda()?.with("MOCK_DEVICES", "2").run(|| {
         let x = Tensor::from_slice(&[1.0_f32, 2.0], [2], &own_device(0)?)?;
         let y = x.add(&x)?.to_device(&own_device(1)?)?;
         assert_fails(x.add(&y), ErrorKind::DeviceMismatch, &["cuda:0", "cuda:1"]);
@@ -58,10 +57,10 @@ pub fn the_apps_own_context_stays_current() -> Outcome {
     if !is_child() {
         let mut compile = Command::new("cc");
         compile.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cuda/host_app.c"));
-        compile.arg(standin::driver()?.join("libcuda.so.1"));
+        compile.arg(mock_cuda::driver()?.join("libcuda.so.1"));
         assert!(compile.args(["-shared", "-fPIC", "-o"]).arg(&host).status()?.success());
     }
-    let machine = cuda()?.with("STANDIN_DEVICES", "2").with("LD_PRELOAD", host);
+    let machine = cuda()?.with("MOCK_DEVICES", "2").with("LD_PRELOAD", host);
     machine.failing_on_demand("kernel=700").run(|| {
         assert_eq!(Calls::take().of("cuDevicePrimaryCtxRetain"), ["device=1"]);
         assert_computes(&own_device(0)?);
@@ -71,7 +70,7 @@ pub fn the_apps_own_context_stays_current() -> Outcome {
 }
 
 pub fn many_threads_open_use_and_drop_devices_at_once() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "3").run(|| {
+    cuda()?.with("MOCK_DEVICES", "3").run(|| {
         let barrier = &Barrier::new(8);
         thread::scope(|scope| {
             for first in 0..8 {
@@ -112,7 +111,7 @@ pub fn threads_that_share_a_device_each_read_their_own_values() -> Outcome {
 }
 
 pub fn a_crash_loses_every_device_on_that_gpu_and_no_other() -> Outcome {
-    cuda()?.with("STANDIN_DEVICES", "2").failing_on_demand("kernel:0=719").run(|| {
+    cuda()?.with("MOCK_DEVICES", "2").failing_on_demand("kernel:0=719").run(|| {
         let (crashing, neighbour, other) = (own_device(0)?, own_device(0)?, own_device(1)?);
         let x = Tensor::from_slice(&[1_u32], [1], &crashing)?;
         let read = failing(|| x.add(&x).map(|sum| sum.to_vec_async::<u32>()))?;
@@ -125,7 +124,7 @@ pub fn a_crash_loses_every_device_on_that_gpu_and_no_other() -> Outcome {
 }
 
 pub fn a_dropped_device_gives_all_back_even_if_a_failed_call_lost_it() -> Outcome {
-    let machine = with_libraries(&[standin::driver()?, standin::nvrtc(12)?, standin::cublas()?])?;
+    let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::cublas()?])?;
     machine.failing_on_demand("cuMemcpyDtoHAsync=999").run(|| {
         for is_lost in [false, true] {
             let x = Tensor::ones([64, 64], DType::F32, &own_device(0)?)?;

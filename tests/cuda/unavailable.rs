@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use crate::aborting::app;
-use crate::machine::Machine;
-use crate::rig::{cuda, equip, files, folder, with_libraries};
-use crate::support::{Outcome, scratch, skip, standin};
+use test_support::aborting::app;
+use test_support::cuda_machine::{cuda, equip, files, folder, with_libraries};
+use test_support::machine::Machine;
+use test_support::{Outcome, mock_cuda, scratch, skip};
 
 fn is_passed_over(machine: Machine, phrases: &[&str]) -> Outcome {
     machine.run_program(app()?.arg("cpu").args(phrases))
@@ -24,7 +24,7 @@ fn named_by(variable: &str, what: &str) -> Outcome<Vec<PathBuf>> {
 }
 
 pub fn with_no_driver() -> Outcome {
-    let machine = with_libraries(&[standin::nvrtc(12)?])?;
+    let machine = with_libraries(&[mock_cuda::nvrtc(12)?])?;
     is_passed_over(machine, &["libcuda.so.1", "did not load", "install it"])
 }
 
@@ -38,18 +38,18 @@ pub fn with_a_driver_file_that_is_no_library() -> Outcome {
 fn stub_is_named(stubs: &Path) -> Outcome {
     let fix = "take that folder out of LD_LIBRARY_PATH";
     let stub = stubs.join("libcuda.so");
-    let machine = with_libraries(&[stubs.into(), standin::nvrtc(12)?])?;
+    let machine = with_libraries(&[stubs.into(), mock_cuda::nvrtc(12)?])?;
     is_passed_over(machine, &[&stub.to_string_lossy(), "link stub", fix])?;
     // Build images often give the stub the driver's own name, which then hides the driver.
     let renamed = tempfile::tempdir_in(scratch())?;
     let copy = renamed.path().join("libcuda.so.1");
     fs::copy(stub, &copy)?;
-    let machine = with_libraries(&[renamed.path().into(), standin::driver()?])?;
+    let machine = with_libraries(&[renamed.path().into(), mock_cuda::driver()?])?;
     is_passed_over(machine, &[&copy.to_string_lossy(), "link stub", fix])
 }
 
 pub fn with_a_stub_for_a_driver() -> Outcome {
-    stub_is_named(&standin::stub_driver()?)
+    stub_is_named(&mock_cuda::stub_driver()?)
 }
 
 pub fn with_a_stub_that_the_programs_run_path_reaches() -> Outcome {
@@ -57,10 +57,10 @@ pub fn with_a_stub_that_the_programs_run_path_reaches() -> Outcome {
     let (program, stub) = (folder.join("app"), folder.join("bundled/libcuda.so"));
     fs::hard_link(app()?.get_program(), &program)?;
     fs::create_dir(folder.join("bundled"))?;
-    fs::copy(standin::stub_driver()?.join("libcuda.so"), &stub)?;
+    fs::copy(mock_cuda::stub_driver()?.join("libcuda.so"), &stub)?;
     let phrases =
         [&stub.to_string_lossy(), "link stub", "through the program's R", "PATH ($ORIGIN/bundled)", "patchelf"];
-    with_libraries(&[standin::nvrtc(12)?])?.run_program(Command::new(program).arg("cpu").args(phrases))
+    with_libraries(&[mock_cuda::nvrtc(12)?])?.run_program(Command::new(program).arg("cpu").args(phrases))
 }
 
 pub fn with_the_toolkits_real_stub() -> Outcome {
@@ -69,12 +69,12 @@ pub fn with_the_toolkits_real_stub() -> Outcome {
 }
 
 pub fn with_no_gpu() -> Outcome {
-    let machine = cuda()?.with("STANDIN_DEVICES", "0");
+    let machine = cuda()?.with("MOCK_DEVICES", "0");
     is_passed_over(machine, &["no NVIDIA GPU", "error 100", "nvidia-smi"])
 }
 
 pub fn with_a_kernel_module_of_another_version() -> Outcome {
-    let machine = cuda()?.with("STANDIN_FAIL", "cuInit=803");
+    let machine = cuda()?.with("MOCK_FAIL", "cuInit=803");
     is_passed_over(machine, &["kernel module", "error 803", "reboot"])
 }
 
@@ -100,62 +100,62 @@ pub fn with_a_code_that_nobody_has_heard_of_from_any_call() -> Outcome {
         "cuEventQuery",
     ];
     calls.into_iter().try_for_each(|call| {
-        let machine = cuda()?.with("STANDIN_FAIL", format!("{call}=31337"));
+        let machine = cuda()?.with("MOCK_FAIL", format!("{call}=31337"));
         is_passed_over(machine, &["an unknown failure", "error 31337"])
     })
 }
 
 pub fn with_a_gpu_that_another_process_holds() -> Outcome {
-    let machine = cuda()?.with("STANDIN_FAIL", "cuDevicePrimaryCtxRetain=46");
+    let machine = cuda()?.with("MOCK_FAIL", "cuDevicePrimaryCtxRetain=46");
     is_passed_over(machine, &["error 46", "exclusive mode"])
 }
 
 pub fn with_a_driver_that_lacks_a_function_that_we_call() -> Outcome {
     // The second is called only by a drop.
     ["cuLaunchKernel", "cuStreamDestroy_v2"].into_iter().try_for_each(|symbol| {
-        let machine = with_libraries(&[standin::driver_without(symbol)?, standin::nvrtc(12)?])?;
+        let machine = with_libraries(&[mock_cuda::driver_without(symbol)?, mock_cuda::nvrtc(12)?])?;
         is_passed_over(machine, &[symbol, "libcuda.so.1", "update NVIDIA's driver"])
     })
 }
 
 pub fn with_a_driver_for_cuda_11() -> Outcome {
-    let machine = cuda()?.with("STANDIN_DRIVER_VERSION", "11080");
+    let machine = cuda()?.with("MOCK_DRIVER_VERSION", "11080");
     is_passed_over(machine, &["CUDA 11.8", "update NVIDIA's driver"])
 }
 
 pub fn with_no_nvrtc() -> Outcome {
     let phrases = ["NVRTC", "was not found", "pip install", "WGTENSOR_CUDA_DIR"];
-    is_passed_over(with_libraries(&[standin::driver()?])?, &phrases)
+    is_passed_over(with_libraries(&[mock_cuda::driver()?])?, &phrases)
 }
 
 pub fn with_an_nvrtc_that_lacks_its_builtins() -> Outcome {
-    let alone = standin::nvrtc_without_builtins(12)?;
+    let alone = mock_cuda::nvrtc_without_builtins(12)?;
     let fix = format!("put libnvrtc-builtins.so.12.9 in {}", alone.display());
-    is_passed_over(with_libraries(&[standin::driver()?, alone])?, &[&fix])
+    is_passed_over(with_libraries(&[mock_cuda::driver()?, alone])?, &[&fix])
 }
 
 pub fn with_an_nvrtc_newer_than_the_driver() -> Outcome {
-    let machine = with_libraries(&[standin::driver()?, standin::nvrtc(13)?])?;
-    let machine = machine.with("STANDIN_DRIVER_VERSION", "12040");
+    let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(13)?])?;
+    let machine = machine.with("MOCK_DRIVER_VERSION", "12040");
     is_passed_over(machine, &["NVRTC 13.0", "CUDA 12.4", "install NVRTC 12"])
 }
 
 pub fn with_a_driver_that_refuses_the_cubins() -> Outcome {
-    let machine = cuda()?.with("STANDIN_DRIVER_VERSION", "12000");
-    let machine = machine.with("STANDIN_FAIL", "cuModuleLoadData=222");
+    let machine = cuda()?.with("MOCK_DRIVER_VERSION", "12000");
+    let machine = machine.with("MOCK_FAIL", "cuModuleLoadData=222");
     is_passed_over(machine, &["NVRTC 12.9", "CUDA 12.0", "update the driver"])
 }
 
 pub fn with_a_gpu_too_old_for_nvrtc() -> Outcome {
-    let machine = with_libraries(&[standin::driver()?, standin::nvrtc(13)?])?;
+    let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(13)?])?;
     let phrases = ["(sm_61) is too old", "NVRTC 13.0", "sm_75", "install NVRTC 12"];
-    is_passed_over(machine.with("STANDIN_DEVICES", "cc=6.1"), &phrases)?;
-    let machine = cuda()?.with("STANDIN_DEVICES", "cc=3.5");
+    is_passed_over(machine.with("MOCK_DEVICES", "cc=6.1"), &phrases)?;
+    let machine = cuda()?.with("MOCK_DEVICES", "cc=3.5");
     is_passed_over(machine, &["(sm_35) is too old", "Vulkan"])
 }
 
 pub fn with_a_gpu_too_new_for_nvrtc() -> Outcome {
-    let machine = cuda()?.with("STANDIN_DEVICES", "cc=14.0");
+    let machine = cuda()?.with("MOCK_DEVICES", "cc=14.0");
     is_passed_over(machine, &["(sm_140) is too new", "NVRTC 12.9", "a newer NVRTC"])
 }
 
@@ -166,9 +166,9 @@ pub fn with_an_empty_cuda_visible_devices() -> Outcome {
 
 pub fn the_next_choice_is_the_same_card_through_vulkan() -> Outcome {
     let card = || Machine::with_nvidia_cards_on(&[1]);
-    let no_nvrtc = equip(card(), &[standin::driver()?])?;
+    let no_nvrtc = equip(card(), &[mock_cuda::driver()?])?;
     no_nvrtc.run_program(app()?.args(["vulkan:0", "NVRTC", "was not found"]))?;
-    equip(card(), &[standin::stub_driver()?])?.run_program(app()?.args(["vulkan:0", "link stub"]))
+    equip(card(), &[mock_cuda::stub_driver()?])?.run_program(app()?.args(["vulkan:0", "link stub"]))
 }
 
 pub fn after_a_kernel_crashes_or_a_call_fails() -> Outcome {
@@ -185,10 +185,10 @@ pub fn after_a_kernel_crashes_or_a_call_fails() -> Outcome {
     Ok(())
 }
 
-/// The stand-in driver cannot run a real cubin, so its refusal shows that NVRTC was loaded and made one.
+/// The mock driver cannot run a real cubin, so its refusal shows that NVRTC was loaded and made one.
 pub fn the_real_nvrtc_gets_as_far_as_the_driver_unless_it_lacks_its_builtins() -> Outcome {
     for root in named_by("WGTENSOR_TEST_NVRTC", "the folders that pip put NVRTC in")? {
-        let machine = with_libraries(&[standin::driver()?])?.with("WGTENSOR_CACHE_DIR", "{scratch}");
+        let machine = with_libraries(&[mock_cuda::driver()?])?.with("WGTENSOR_CACHE_DIR", "{scratch}");
         let phrases = ["refuses an sm_86 kernel from NVRTC 1", &root.to_string_lossy()];
         is_passed_over(machine.clone().with("WGTENSOR_CUDA_DIR", &root), &phrases)?;
 

@@ -1,21 +1,21 @@
-//! An app built with `panic = "abort"`, in which no panic can be caught. Most tests run a drill of `tests/drills`.
+//! An app built with `panic = "abort"`, in which no panic can be caught. Most tests run a scenario of `tests/support/src/fault_injection`.
 
-use crate::aborting::{app, drill};
-use crate::machine::Machine;
-use crate::support::{Outcome, Target, named_device};
+use test_support::aborting::{app, scenario};
+use test_support::machine::Machine;
+use test_support::{Outcome, Target, named_device};
 
 pub fn an_aborting_app_survives_having_no_driver() -> Outcome {
     Machine::NO_DRIVER.run_program(app()?.arg("no-driver"))
 }
 
-/// Runs a drill that needs no fault from the driver.
+/// Runs a scenario that needs no fault from the driver.
 fn on(target: Target, name: &str) -> Outcome {
     let (machine, selector) = match (target, named_device(&target.to_string())) {
         (Target::Cpu, _) => (Machine::NO_DRIVER, "cpu"),
         (_, Some(named)) => (Machine::THIS, named),
         _ => (Machine::LAVAPIPE, "vulkan:0"),
     };
-    machine.run_program(&mut drill(name, selector, &[])?)
+    machine.run_program(&mut scenario(name, selector, &[])?)
 }
 
 pub fn exiting_with_tensors_and_work_about_does_not_crash(target: Target) -> Outcome {
@@ -25,11 +25,11 @@ pub fn exiting_with_tensors_and_work_about_does_not_crash(target: Target) -> Out
 }
 
 pub fn each_allocation_of_a_model_may_fail() -> Outcome {
-    Machine::SHIM.run_program(&mut drill("allocations", "vulkan:0", &["SHIM_DIR", "/buffer"])?)
+    Machine::SHIM.run_program(&mut scenario("allocations", "vulkan:0", &["SHIM_DIR", "/buffer"])?)
 }
 
 pub fn a_new_block_of_memory_may_be_refused() -> Outcome {
-    Machine::SHIM.run_program(&mut drill("blocks", "vulkan:0", &["SHIM_DIR", "/allocate"])?)
+    Machine::SHIM.run_program(&mut scenario("blocks", "vulkan:0", &["SHIM_DIR", "/allocate"])?)
 }
 
 pub fn each_submit_may_lose_the_device() -> Outcome {
@@ -42,7 +42,7 @@ pub fn each_wait_may_lose_the_device() -> Outcome {
 
 fn lose_at(switch: &str) -> Outcome {
     let machine = Machine::SHIM.with("WGTENSOR_WORK_BUDGET", "3000");
-    machine.run_program(&mut drill("loss", "vulkan:0", &["SHIM_DIR", switch])?)
+    machine.run_program(&mut scenario("loss", "vulkan:0", &["SHIM_DIR", switch])?)
 }
 
 pub fn each_large_allocation_on_the_host_may_fail(target: Target) -> Outcome {

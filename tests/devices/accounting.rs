@@ -1,9 +1,8 @@
 //! A device's memory, stats, traces and timings, and copies between devices.
 
+use test_support::checks::{assert_computes, assert_fails, assert_mentions};
+use test_support::{Outcome, Target};
 use wgtensor::{DType, Device, ErrorKind, Tensor};
-
-use crate::checks::{assert_computes, assert_fails, assert_mentions};
-use crate::support::{Outcome, Target};
 
 const MIB: u64 = 1 << 20;
 

@@ -1,11 +1,11 @@
 //! What reaches the driver: how work is cut into submissions, and which buffers are made.
 
+use test_support::Outcome;
+use test_support::checks::Logged;
+use test_support::machine::Machine;
 use wgtensor::{DType, Device, Tensor};
 
-use crate::checks::Logged;
-use crate::machine::Machine;
 use crate::shim::Calls;
-use crate::support::Outcome;
 
 /// Forty products of 128³ multiply-adds each.
 fn chain_of_matmuls(device: &Device) -> Outcome {

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
+use test_support::checks::assert_fails;
+use test_support::{Outcome, is_full_run};
 use wgtensor::ErrorKind::Deadlock;
 use wgtensor::Replicas;
 
-use crate::checks::assert_fails;
 use crate::leases::app_pool;
 use crate::pool::cpus;
-use crate::support::{Outcome, is_full_run};
 
 /// Longer than the ten seconds after which a wait may be taken for a deadlock.
 const LONG: Duration = Duration::from_secs(13);

@@ -1,10 +1,9 @@
 //! An op that a device cannot do: F64 under `portable`.
 
+use test_support::checks::{Logged, assert_computes, assert_fails, assert_mentions};
+use test_support::machine::Machine;
+use test_support::{Outcome, Target};
 use wgtensor::{Api, Device, ErrorKind, Fallback, Tensor};
-
-use crate::checks::{Logged, assert_computes, assert_fails, assert_mentions};
-use crate::machine::Machine;
-use crate::support::{Outcome, Target};
 
 /// Their sum is 1 in f32.
 fn terms(device: &Device) -> wgtensor::Result<Tensor> {

@@ -1,13 +1,13 @@
 //! A driver that fails: lost devices, failed allocations, and adapters that do not open.
 
+use test_support::Outcome;
+use test_support::checks::{assert_computes, assert_fails, assert_mentions};
+use test_support::machine::Machine;
 use wgtensor::ErrorKind::{DeviceLost, DeviceUnavailable, OutOfMemory};
 use wgtensor::ndarray::s;
 use wgtensor::{DType, Device, ErrorKind, Kernel, Tensor};
 
-use crate::checks::{assert_computes, assert_fails, assert_mentions};
-use crate::machine::Machine;
 use crate::shim::{Calls, Fault};
-use crate::support::Outcome;
 
 pub fn a_lost_device_fails_each_later_call_and_opens_anew() -> Outcome {
     type Discovery = fn(&Tensor) -> wgtensor::Result<()>;

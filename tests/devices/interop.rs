@@ -4,16 +4,16 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Waker};
 
+use test_support::checks::{assert_computes, assert_fails, assert_mentions};
+use test_support::child::Test;
+use test_support::machine::Machine;
+use test_support::{Outcome, named};
 use wgtensor::ErrorKind::{DeviceLost, DeviceMismatch, DeviceUnavailable, Index, InvalidArgument, Shape, Unsupported};
 use wgtensor::ndarray::s;
 use wgtensor::wgpu::{self, BufferUsages, Limits};
 use wgtensor::{Attention, DType, Device, DeviceBuilder, DeviceKind, Fallback, Kernel, Tensor};
 
-use crate::checks::{assert_computes, assert_fails, assert_mentions};
-use crate::child::{Test, named};
-use crate::machine::Machine;
 use crate::shim::Fault;
-use crate::support::Outcome;
 
 pub fn tests() -> [Test; 11] {
     named![

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
 use rayon::prelude::*;
+use test_support::Outcome;
+use test_support::machine::Machine;
 use wgtensor::{DType, Device, DevicePool, Tensor};
 
-use crate::machine::Machine;
 use crate::pool::cpus;
-use crate::support::Outcome;
 use crate::threads::thread_count;
 
 pub fn app_pool(threads: usize) -> Outcome<rayon::ThreadPool> {

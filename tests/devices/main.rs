@@ -1,23 +1,14 @@
 //! Devices through the public API: choosing them, what they count, and drivers that fail.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod abort;
-mod aborting;
 mod accounting;
 mod batching;
-mod checks;
-mod child;
 mod deadlocks;
-#[path = "../drills/mod.rs"]
-mod drills;
 mod fallback;
 mod faults;
 #[cfg(feature = "wgpu-31")]
 mod interop;
 mod leases;
-mod machine;
 mod pool;
 mod selectors;
 mod shim;
@@ -26,10 +17,15 @@ mod steady;
 mod threads;
 mod variables;
 
-use support::{Suite, Target};
+use test_support::fault_injection::heap::Heap;
+use test_support::{Suite, Target, child};
+
+/// The tests of `steady` count allocations.
+#[global_allocator]
+static HEAP: Heap = Heap;
 
 fn main() -> std::process::ExitCode {
-    let tests = child::named![
+    let tests = test_support::named![
         selectors::the_cpu_alone_maps_no_driver_library,
         selectors::listing_devices_maps_a_driver_library,
         selectors::with_no_driver_everything_that_may_be_the_cpu_is,
@@ -110,7 +106,7 @@ fn main() -> std::process::ExitCode {
     for test in tests {
         suite.test(test.0, move || child::enter(test));
     }
-    support::tests_on!(suite, [Target::Cpu, Target::Vulkan];
+    test_support::tests_on!(suite, [Target::Cpu, Target::Vulkan];
         abort::each_large_allocation_on_the_host_may_fail,
         abort::the_memory_limit_may_be_met_at_each_allocation,
         abort::a_shape_that_overflows_allocates_nothing,
@@ -130,6 +126,6 @@ fn main() -> std::process::ExitCode {
         accounting::bench_warms_up_and_evaluates_what_is_deferred,
         accounting::to_device_carries_a_deferred_view_there_and_back,
     );
-    support::tests_on!(suite, [Target::Vulkan]; abort::exiting_with_tensors_and_work_about_does_not_crash);
+    test_support::tests_on!(suite, [Target::Vulkan]; abort::exiting_with_tensors_and_work_about_does_not_crash);
     suite.run()
 }

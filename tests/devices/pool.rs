@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, mpsc};
 
+use test_support::checks::{assert_fails, assert_mentions};
+use test_support::machine::Machine;
+use test_support::{Outcome, Target};
 use wgtensor::ErrorKind::{DeviceLost, DeviceUnavailable, InvalidArgument, OutOfMemory, Shape};
 use wgtensor::{Api, DType, Device, DevicePool, Tensor};
 
-use crate::checks::{assert_fails, assert_mentions};
-use crate::machine::Machine;
 use crate::shim::Fault;
-use crate::support::{Outcome, Target};
 
 /// `count` CPU devices of their own.
 pub fn cpus(count: usize) -> Outcome<DevicePool> {

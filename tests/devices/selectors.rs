@@ -1,11 +1,10 @@
 //! What each selector opens, and what the device list shows.
 
+use test_support::checks::{Logged, assert_computes, assert_fails, assert_mentions};
+use test_support::machine::Machine;
+use test_support::{Outcome, Stop};
 use wgtensor::ErrorKind::{DeviceMismatch, DeviceUnavailable, InvalidArgument};
 use wgtensor::{Api, DType, Device, DeviceKind, Tensor, devices};
-
-use crate::checks::{Logged, assert_computes, assert_fails, assert_mentions};
-use crate::machine::Machine;
-use crate::support::{Outcome, Stop};
 
 pub fn the_cpu_alone_maps_no_driver_library() -> Outcome {
     if !cfg!(target_os = "linux") {

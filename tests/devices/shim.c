@@ -18,7 +18,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../standin/switch.h"
+#include "../mock_cuda/switch.h"
 
 enum { TIMEOUT = 2, OUT_OF_DEVICE_MEMORY = -2, INITIALIZATION_FAILED = -3, DEVICE_LOST = -4 };
 

@@ -1,13 +1,13 @@
 //! A driver that goes wrong and reports no error: it drops work, or fills its subgroups in another way.
 
+use test_support::Outcome;
+use test_support::checks::{assert_computes, assert_fails, assert_mentions};
+use test_support::machine::Machine;
 use wgtensor::ErrorKind::DeviceLost;
 use wgtensor::{Api, DType, Device, Tensor};
 
-use crate::checks::{assert_computes, assert_fails, assert_mentions};
 use crate::faults::assert_all_lost;
-use crate::machine::Machine;
 use crate::shim::{Calls, Fault};
-use crate::support::Outcome;
 
 pub fn a_dropped_submission_loses_the_device_and_gives_no_stale_data() -> Outcome {
     type Discovery = fn(&Tensor) -> wgtensor::Result<()>;

@@ -1,10 +1,9 @@
 //! What a steady loop asks of the allocator and the kernel, in a process that does nothing else.
 
+use test_support::Outcome;
+use test_support::fault_injection::heap;
+use test_support::machine::Machine;
 use wgtensor::{Attention, Conv, DType, Device, Pool, Result, Tensor};
-
-use crate::drills::heap;
-use crate::machine::Machine;
-use crate::support::Outcome;
 
 /// This process's minor page faults, where Linux tells them.
 fn page_faults() -> Option<usize> {

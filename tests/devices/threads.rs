@@ -6,12 +6,12 @@ use std::sync::{Arc, Barrier};
 use std::task::{Context, Waker};
 use std::thread;
 
+use test_support::checks::{assert_computes, assert_fails};
+use test_support::machine::Machine;
+use test_support::{Outcome, Stop, Target};
 use wgtensor::{DType, Device, ErrorKind, Tensor};
 
-use crate::checks::{assert_computes, assert_fails};
-use crate::machine::Machine;
 use crate::shim::Calls;
-use crate::support::{Outcome, Stop, Target};
 
 pub fn many_threads_open_use_and_drop_devices_at_once() -> Outcome {
     Machine::LAVAPIPE.run(|| {

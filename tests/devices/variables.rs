@@ -1,11 +1,10 @@
 //! The environment variables, spelled as people spell them.
 
+use test_support::Outcome;
+use test_support::checks::{assert_computes, assert_fails, assert_mentions};
+use test_support::machine::Machine;
 use wgtensor::ErrorKind::{DeviceUnavailable, InvalidArgument, Unsupported};
 use wgtensor::{Api, Device, Fallback, Tensor, devices};
-
-use crate::checks::{assert_computes, assert_fails, assert_mentions};
-use crate::machine::Machine;
-use crate::support::Outcome;
 
 const CPU_ISA: &str = "WGTENSOR_CPU_ISA";
 const DEVICE: &str = "WGTENSOR_DEVICE";

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::{fs, io};
 
 use serde_json::json;
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::ErrorKind::{self, Format, Io, Unsupported};
 use wgtensor::io::{load_npy, load_safetensors};
 use wgtensor::{Device, Result};
 
 use crate::safetensors::with_header;
 use crate::samples::{assert_error, fixture};
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite;

@@ -8,10 +8,10 @@ use std::path::Path;
 use std::process::{Command, Output};
 use std::{env, fs};
 
+use test_support::{Outcome, Suite, tests};
 use wgtensor::{DType, Device, Tensor};
 
 use crate::saving::SAVERS;
-use crate::support::{Outcome, Suite, tests};
 
 /// In the child: the saver, the tensor's length and the path, with a space after each of the first two.
 const TASK: &str = "WGTENSOR_TEST_SAVE";

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use test_support::{Outcome, Suite, tests};
 use wgtensor::io::{load_npy, load_safetensors, save_safetensors};
 use wgtensor::{DType, Device, ErrorKind, Tensor};
 
 use crate::safetensors::with_header;
 use crate::samples::assert_error;
-use crate::support::{Outcome, Suite, tests};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite;
@@ -62,7 +62,7 @@ fn the_most_tensors_that_save_also_load() -> Outcome {
 
 #[cfg(target_os = "linux")]
 fn a_header_past_a_limit_is_refused_in_little_memory() -> Outcome {
-    use crate::support::footprint;
+    use test_support::footprint;
 
     let load = |path: &std::path::Path| match path.ends_with("x.npy") {
         true => load_npy(path, &Device::cpu()).map(drop),

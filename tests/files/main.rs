@@ -1,8 +1,5 @@
 //! Loading and saving safetensors and npy files. `make_fixtures.py` wrote the files in `fixtures/`.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod bad_files;
 #[cfg(unix)]
 mod interrupted;
@@ -14,7 +11,7 @@ mod samples;
 mod saving;
 
 fn main() -> std::process::ExitCode {
-    let mut suite = support::Suite::default();
+    let mut suite = test_support::Suite::default();
     bad_files::register(&mut suite);
     #[cfg(unix)]
     interrupted::register(&mut suite);

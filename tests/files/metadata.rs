@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::io::{load_safetensors, load_safetensors_metadata, save_safetensors, save_safetensors_with_metadata};
 use wgtensor::{Device, ErrorKind};
 
 use crate::safetensors::with_header;
 use crate::samples::assert_error;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; saving_over_a_file_keeps_its_metadata);

@@ -2,11 +2,11 @@
 
 use std::fs;
 
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::io::{load_npy, save_npy};
 use wgtensor::{DType, ErrorKind, Tensor};
 
 use crate::samples::{DTYPES, assert_error, assert_is_sample, fixture, sample, views};
-use crate::support::{Outcome, Suite, Target, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::io::{load_safetensors, save_safetensors};
 use wgtensor::{DType, Device, Tensor};
 
 use crate::samples::{DTYPES, assert_is_sample, fixture, sample, views};
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;

@@ -3,11 +3,10 @@
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
+use test_support::Outcome;
 use wgtensor::half::{bf16, f16};
 use wgtensor::ndarray::s;
 use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
-
-use crate::support::Outcome;
 
 /// Every dtype, under its name in NumPy or PyTorch.
 pub const DTYPES: [(&str, DType); 10] = [

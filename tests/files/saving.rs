@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::io::{save_npy, save_safetensors};
 use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
 use crate::samples::{assert_error, sample};
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 type Save = fn(&Path, &Tensor) -> Result<()>;
 

@@ -1,8 +1,7 @@
 //! Unchecked, a kernel that indexes wildly still touches nothing but its own buffers.
 
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::{DType, Kernel, Tensor};
-
-use crate::support::{Outcome, Suite, Target, tests_on};
 
 const UNCHECKED: [Target; 3] = [Target::Cpu, Target::Vulkan, Target::Cuda];
 const SECRET: u32 = 0x5ec2_e700;

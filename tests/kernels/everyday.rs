@@ -1,10 +1,10 @@
 //! The ordinary kernels give plain Rust's answers everywhere, and checked mode finds the faults that are put in them.
 
+use test_support::ordinary_kernels::{EXAMPLES, Example};
+use test_support::{Outcome, Suite, Target, fail, is_full_run};
 use wgtensor::ErrorKind;
 
 use crate::TARGETS;
-use crate::ordinary::{EXAMPLES, Example};
-use crate::support::{Outcome, Suite, Target, fail, is_full_run};
 
 /// Edits that break an example.
 struct Damage {
@@ -117,7 +117,7 @@ pub fn register(suite: &mut Suite) {
 fn agrees_with_plain_rust(example: &'static Example, target: Target) -> Outcome {
     let size = if is_full_run() && target != Target::CpuChecked { example.large } else { example.small };
     let work = example.prepare(example.source, size, &crate::open(target)?)?;
-    // The second run gets used buffers, and on the stand-in runs its threads in the other order.
+    // The second run gets used buffers, and on the mock runs its threads in the other order.
     for _ in 0..2 {
         if let Some(mistake) = work.first_mistake(&work.run()?)? {
             return fail(mistake);

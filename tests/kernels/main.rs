@@ -1,16 +1,12 @@
 //! Holds users' own WGSL kernels to answers worked out in Rust, on every backend.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod api;
 mod bounds;
 mod everyday;
 mod features;
-mod ordinary;
 mod random;
 
-use support::{Outcome, Target};
+use test_support::{Outcome, Target};
 use wgtensor::{Device, Fallback};
 
 const TARGETS: [Target; 4] = [Target::Cpu, Target::CpuChecked, Target::Vulkan, Target::Cuda];
@@ -21,7 +17,7 @@ fn open(target: Target) -> Outcome<Device> {
 }
 
 fn main() -> std::process::ExitCode {
-    let mut suite = support::Suite::default();
+    let mut suite = test_support::Suite::default();
     api::register(&mut suite);
     everyday::register(&mut suite);
     features::register(&mut suite);

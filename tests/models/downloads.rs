@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::thread;
 
-use crate::models::hub::download;
-use crate::setup::OrFail;
-use crate::support::{Outcome, Suite, tests};
+use example_models::hub::download;
+use test_support::pretrained::OrFail;
+use test_support::{Outcome, Suite, tests};
 
 const WHOLE: &str = "HTTP/1.1 200 OK\r\nContent-Length: 7\r\n\r\nweights";
 

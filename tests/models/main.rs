@@ -2,26 +2,14 @@
 //!
 //! A test whose model is not in the cache is skipped, unless `WGTENSOR_TEST_DOWNLOAD=1` lets it download the model.
 
-#[path = "../support/mod.rs"]
-mod support;
-
-#[path = "../../examples/models"]
-mod models {
-    pub mod checkpoint;
-    pub mod hub;
-    pub mod llama;
-    pub mod minilm;
-    pub mod resnet;
-}
-
 mod downloads;
+mod expected;
 mod minilm;
 mod resnet;
-mod setup;
 mod smollm2;
 
 fn main() -> std::process::ExitCode {
-    let mut suite = support::Suite::default();
+    let mut suite = test_support::Suite::default();
     downloads::register(&mut suite);
     minilm::register(&mut suite);
     resnet::register(&mut suite);

@@ -1,10 +1,11 @@
 //! all-MiniLM-L6-v2.
 
+use example_models::minilm::{FILES, MiniLm, REPOSITORY};
+use test_support::pretrained::{OrFail, model_folder, strict_device};
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::testing::check_close;
 
-use crate::models::minilm::{FILES, MiniLm, REPOSITORY};
-use crate::setup::{OrFail, expected_tensor, expected_value, model_folder, strict_device};
-use crate::support::{Outcome, Suite, Target, tests_on};
+use crate::expected::{expected_tensor, expected_value};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, [Target::Cpu, Target::CpuUntuned, Target::Vulkan, Target::Cuda, Target::CudaUntuned];

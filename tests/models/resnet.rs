@@ -1,12 +1,13 @@
 //! ResNet-18, and the preparation of its photos.
 
+use example_models::resnet::{FILES, REPOSITORY, ResNet};
+use test_support::pretrained::{OrFail, model_folder, strict_device};
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::ndarray::{Array3, s};
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, Tensor};
 
-use crate::models::resnet::{FILES, REPOSITORY, ResNet};
-use crate::setup::{OrFail, expected_tensor, model_folder, strict_device};
-use crate::support::{Outcome, Suite, Target, tests_on};
+use crate::expected::expected_tensor;
 
 /// The expected images hold only every so many rows and columns.
 const PIXEL_STEP: isize = 13;

@@ -1,12 +1,13 @@
 //! SmolLM2-135M-Instruct, and what generating with a KV cache costs.
 
+use example_models::llama::{FILES, Llama, REPOSITORY};
+use test_support::pretrained::{OrFail, model_folder, strict_device};
+use test_support::{Outcome, Stop, Suite, Target, is_full_run, tests_on};
 use wgtensor::ndarray::s;
 use wgtensor::testing::check_close;
 use wgtensor::{Device, DeviceKind, Tensor};
 
-use crate::models::llama::{FILES, Llama, REPOSITORY};
-use crate::setup::{OrFail, expected_tensor, expected_value, model_folder, strict_device};
-use crate::support::{Outcome, Stop, Suite, Target, is_full_run, tests_on};
+use crate::expected::{expected_tensor, expected_value};
 
 /// The expected logits hold only every so many tokens.
 const LOGIT_STEP: isize = 64;

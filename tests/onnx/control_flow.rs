@@ -2,21 +2,21 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use test_support::graphs::{Graph, code, node};
+use test_support::{self, Outcome, Suite, Target};
 use wgtensor::onnx::Run;
 use wgtensor::{DType, Device, ErrorKind};
 
-use crate::graphs::{Graph, code, node};
-use crate::kit::{TWO_DEVICES, assert_refused, scalar, vector, x_to_y, y, y_of};
-use crate::support::{self, Outcome, Suite, Target};
+use crate::kit::{Load, TWO_DEVICES, assert_refused, scalar, vector, x_to_y, y, y_of};
 
 pub fn register(suite: &mut Suite) {
-    support::tests_on!(suite, TWO_DEVICES;
+    test_support::tests_on!(suite, TWO_DEVICES;
         if_runs_one_branch_and_sees_outer_values,
         loop_carries_values_and_stacks_its_scans,
         loop_ends_when_its_body_says_so,
         nested_loops_with_constant_counts_download_nothing,
     );
-    support::tests!(suite; an_endless_loop_can_be_cancelled, control_flow_checks_its_graphs_and_conditions);
+    test_support::tests!(suite; an_endless_loop_can_be_cancelled, control_flow_checks_its_graphs_and_conditions);
 }
 
 /// A loop's body that carries `value`, and so far has no outputs.

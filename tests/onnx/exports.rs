@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use test_support::pretrained::strict_device;
+use test_support::{Outcome, Stop, Suite, Target, is_full_run, skip, tests};
 use wgtensor::onnx::Model;
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, Tensor, io};
 
 use crate::kit::{TWO_DEVICES, by_name, entries, tensors};
-use crate::setup::strict_device;
-use crate::support::{Outcome, Stop, Suite, Target, is_full_run, skip, tests};
 
 /// Tolerances, as shares of the largest output. That for F16 is 20 of its steps: ONNX Runtime computes runs of F16
 /// nodes in F32, and we round after each.

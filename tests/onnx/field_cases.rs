@@ -2,15 +2,15 @@
 
 use std::fs;
 
+use test_support::graphs::{Graph, Message, code, node};
+use test_support::{self, Outcome, Suite, Target};
 use wgtensor::onnx::Model;
 use wgtensor::{DType, ErrorKind, Fallback, Tensor};
 
-use crate::graphs::{Graph, Message, code, node};
-use crate::kit::{assert_refused, external, vector, x_to_y, y, y_of};
-use crate::support::{self, Outcome, Suite, Target};
+use crate::kit::{Load, assert_refused, external, vector, x_to_y, y, y_of};
 
 pub fn register(suite: &mut Suite) {
-    support::tests_on!(suite, Target::ALL;
+    test_support::tests_on!(suite, Target::ALL;
         slice_with_a_negative_step_follows_onnx,
         softmax_changes_its_meaning_at_opset_13,
         optional_inputs_may_be_blank_or_empty,
@@ -21,7 +21,7 @@ pub fn register(suite: &mut Suite) {
         quantization_rounds_ties_to_even,
     );
     #[cfg(unix)]
-    support::tests_on!(suite, Target::ALL; external_data_follows_a_caches_links_and_no_other_way_out);
+    test_support::tests_on!(suite, Target::ALL; external_data_follows_a_caches_links_and_no_other_way_out);
 }
 
 fn slice_with_a_negative_step_follows_onnx(target: Target) -> Outcome {

@@ -5,11 +5,10 @@ use std::fmt::Debug;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use test_support::graphs::{Graph, Message, node, tensor_header};
+use test_support::{Outcome, Target};
 use wgtensor::onnx::Model;
 use wgtensor::{DType, Device, Element, ErrorKind, Result, Tensor, io};
-
-use crate::graphs::{Graph, Message, node, tensor_header};
-use crate::support::{Outcome, Target};
 
 /// For what the runner does alike on every device: one that shares the host's memory, and one that does not.
 pub const TWO_DEVICES: [Target; 2] = [Target::Cpu, Target::Vulkan];
@@ -76,5 +75,16 @@ pub fn assert_refused(result: Result<impl Debug>, kind: ErrorKind, words: &[&str
     assert_eq!(error.kind(), kind, "{error}");
     for word in words {
         assert!(error.to_string().contains(word), "`{word}` is not in: {error}");
+    }
+}
+
+/// Loads a graph that a test has built. The shared `Graph` cannot do this, since it also builds without the `onnx` feature.
+pub trait Load {
+    fn load(&self, opset: i64, device: &Device) -> Result<Model>;
+}
+
+impl Load for Graph {
+    fn load(&self, opset: i64, device: &Device) -> Result<Model> {
+        Model::from_bytes(&self.model(opset).0, device)
     }
 }

@@ -1,14 +1,14 @@
 //! Models at the limits on size and depth, and past them.
 
+use test_support::graphs::{Graph, Message, Node, node, tensor};
+use test_support::{self, Outcome, Suite};
 use wgtensor::onnx::{Model, Run};
 use wgtensor::{DType, Device, ErrorKind, Result};
 
-use crate::graphs::{Graph, Message, Node, node, tensor};
 use crate::kit::{assert_refused, branching, x_to_y, y_of};
-use crate::support::{self, Outcome, Suite};
 
 pub fn register(suite: &mut Suite) {
-    support::tests!(suite;
+    test_support::tests!(suite;
         the_deepest_nesting_needs_no_deep_stack,
         a_rank_over_8_is_refused_at_load,
         functions_may_expand_in_proportion_to_the_file,
@@ -17,7 +17,7 @@ pub fn register(suite: &mut Suite) {
         nodes_whose_work_their_constants_do_not_bound_are_not_folded,
     );
     #[cfg(target_os = "linux")]
-    support::tests!(suite; a_model_past_a_limit_is_refused_in_little_memory);
+    test_support::tests!(suite; a_model_past_a_limit_is_refused_in_little_memory);
 }
 
 fn from_bytes(model: Message) -> Result<Model> {
@@ -154,9 +154,9 @@ fn nodes_whose_work_their_constants_do_not_bound_are_not_folded() -> Outcome {
 fn a_model_past_a_limit_is_refused_in_little_memory() -> Outcome {
     use std::fs;
 
-    use crate::graphs::tensor_header;
     use crate::kit::external;
-    use crate::support::footprint;
+    use test_support::footprint;
+    use test_support::graphs::tensor_header;
 
     if let Some(outcome) = footprint::serve(|path| Model::load(path, &Device::cpu()).map(drop)) {
         return outcome;

@@ -2,18 +2,18 @@
 
 use std::fs;
 
+use test_support::graphs::{Graph, tensor, tensor_header};
+use test_support::{self, Outcome, Suite, footprint};
 use wgtensor::onnx::Model;
 use wgtensor::{DType, Device};
 
-use crate::graphs::{Graph, tensor, tensor_header};
 use crate::kit::{external, x_to_y};
-use crate::support::{self, Outcome, Suite, footprint};
 
 /// Of F32 weights: enough that the program's own growth does not count.
 const ELEMENTS: usize = 12 << 20;
 
 pub fn register(suite: &mut Suite) {
-    support::tests!(suite; loading_peaks_below_one_and_a_half_times_the_file);
+    test_support::tests!(suite; loading_peaks_below_one_and_a_half_times_the_file);
 }
 
 fn loading_peaks_below_one_and_a_half_times_the_file() -> Outcome {

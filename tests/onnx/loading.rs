@@ -2,16 +2,16 @@
 
 use std::fs;
 
+use test_support::graphs::{Graph, Message, Node, node, tensor, tensor_header};
+use test_support::{self, Outcome, Suite, Target};
 use wgtensor::half::{bf16, f16};
 use wgtensor::onnx::{Dim, Model};
 use wgtensor::{DType, Device, Element, ErrorKind, Tensor};
 
-use crate::graphs::{Graph, Message, Node, node, tensor, tensor_header};
-use crate::kit::{TWO_DEVICES, assert_refused, external, vector, x_to_y, y, y_of};
-use crate::support::{self, Outcome, Suite, Target};
+use crate::kit::{Load, TWO_DEVICES, assert_refused, external, vector, x_to_y, y, y_of};
 
 pub fn register(suite: &mut Suite) {
-    support::tests!(suite;
+    test_support::tests!(suite;
         every_dtype_loads_raw_packed_and_unpacked,
         sparse_tensors_take_both_kinds_of_index,
         constant_nodes_load_in_every_form,
@@ -22,7 +22,7 @@ pub fn register(suite: &mut Suite) {
         old_files_list_constants_as_inputs,
         a_tensors_name_is_never_a_path,
     );
-    support::tests_on!(suite, TWO_DEVICES; to_device_needs_neither_the_files_nor_the_first_model);
+    test_support::tests_on!(suite, TWO_DEVICES; to_device_needs_neither_the_files_nor_the_first_model);
 }
 
 /// The output `y` of a graph with no inputs.

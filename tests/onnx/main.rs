@@ -1,23 +1,8 @@
 //! ONNX models: loading, running, operators and rewrites.
 
-#[path = "../support/mod.rs"]
-mod support;
-
-#[path = "../../examples/models"]
-#[allow(dead_code)] // Only the downloader is used.
-mod models {
-    pub mod checkpoint;
-    pub mod hub;
-}
-
-#[path = "../models/setup.rs"]
-#[allow(dead_code)] // The examples' tests use the rest.
-mod setup;
-
 mod control_flow;
 mod exports;
 mod field_cases;
-mod graphs;
 mod kit;
 mod limits;
 #[cfg(target_os = "linux")]
@@ -35,7 +20,7 @@ mod run_memory;
 mod running;
 
 fn main() -> std::process::ExitCode {
-    let mut suite = support::Suite::for_any_gpu();
+    let mut suite = test_support::Suite::for_any_gpu();
     control_flow::register(&mut suite);
     exports::register(&mut suite);
     field_cases::register(&mut suite);

@@ -1,10 +1,10 @@
 //! Names that a file defines more than once, in one graph or in a graph and its subgraphs.
 
+use test_support::graphs::{Graph, Message, node, tensor, tensor_header};
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::{DType, ErrorKind};
 
-use crate::graphs::{Graph, Message, node, tensor, tensor_header};
-use crate::kit::{assert_refused, branching, x_to_y, y_of};
-use crate::support::{Outcome, Suite, Target, tests_on};
+use crate::kit::{Load, assert_refused, branching, x_to_y, y_of};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;

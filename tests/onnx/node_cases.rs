@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use test_support::{Outcome, Suite, Target, fail, is_full_run, skip};
 use wgtensor::onnx::Model;
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, Tensor, io};
 
 use crate::kit::entries;
-use crate::support::{Outcome, Suite, Target, fail, is_full_run, skip};
 
 const VARIABLE: &str = "WGTENSOR_TEST_ONNX_NODE";
 

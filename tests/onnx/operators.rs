@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use test_support::graphs::{Graph, Node, node};
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::onnx::Run;
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
-use crate::graphs::{Graph, Node, node};
-use crate::kit::{TWO_DEVICES, assert_refused, scalar, vector};
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
+use crate::kit::{Load, TWO_DEVICES, assert_refused, scalar, vector};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite; a_bad_attribute_or_input_count_is_refused_at_load, a_malformed_node_is_a_typed_error);

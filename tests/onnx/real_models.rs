@@ -6,13 +6,13 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use test_support::pretrained::{model_folder, strict_device};
+use test_support::{Outcome, Suite, Target, is_full_run, repository, skip};
 use wgtensor::onnx::Model;
 use wgtensor::testing::check_close;
 use wgtensor::{Device, Tensor, Trace};
 
 use crate::kit::{TWO_DEVICES, by_name, entries, tensors};
-use crate::setup::{model_folder, strict_device};
-use crate::support::{Outcome, Suite, Target, is_full_run, repository, skip};
 
 const MINILM_REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
 

@@ -2,15 +2,15 @@
 
 use std::fs;
 
+use test_support::graphs::{Graph, Message, node, tensor, tensor_header};
+use test_support::{self, Outcome, Suite, Target};
 use wgtensor::onnx::Model;
 use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
-use crate::graphs::{Graph, Message, node, tensor, tensor_header};
 use crate::kit::{assert_refused, branching, external, x_to_y};
-use crate::support::{self, Outcome, Suite, Target};
 
 pub fn register(suite: &mut Suite) {
-    support::tests!(suite;
+    test_support::tests!(suite;
         a_file_cut_at_any_byte_is_called_truncated,
         other_kinds_of_file_are_named,
         damage_to_any_byte_is_an_error_or_a_model,

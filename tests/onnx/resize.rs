@@ -1,10 +1,10 @@
 //! Where `Resize` places its samples when `scales` give no whole size, or put a sample on a boundary.
 
+use test_support::graphs::{Node, node};
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{DType, Device, Result, Tensor};
 
-use crate::graphs::{Node, node};
-use crate::kit::{vector, x_to_y, y};
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
+use crate::kit::{Load, vector, x_to_y, y};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use test_support::graphs::{Graph, Node, node};
+use test_support::{Outcome, Suite, Target, footprint, tests_on};
 use wgtensor::{DType, Device, ErrorKind, PadMode, Resize, Result, Tensor};
 
-use crate::graphs::{Graph, Node, node};
-use crate::kit::{assert_refused, x_to_y, y_of};
-use crate::support::{Outcome, Suite, Target, footprint, tests_on};
+use crate::kit::{Load, assert_refused, x_to_y, y_of};
 
 const LIMIT: u64 = 16 << 20;
 /// A table of this length takes 400 MB or more.

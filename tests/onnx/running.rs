@@ -2,15 +2,15 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use test_support::graphs::{Graph, code, node};
+use test_support::{self, Outcome, Suite, Target};
 use wgtensor::onnx::Run;
 use wgtensor::{DType, ErrorKind, Tensor};
 
-use crate::graphs::{Graph, code, node};
-use crate::kit::{TWO_DEVICES, assert_refused, vector, x_to_y, y, y_of};
-use crate::support::{self, Outcome, Suite, Target};
+use crate::kit::{Load, TWO_DEVICES, assert_refused, vector, x_to_y, y, y_of};
 
 pub fn register(suite: &mut Suite) {
-    support::tests_on!(suite, TWO_DEVICES;
+    test_support::tests_on!(suite, TWO_DEVICES;
         each_intermediate_is_freed_after_its_last_use,
         a_chain_fuses_and_is_launched_by_the_run,
         a_value_with_two_readers_is_computed_once,
@@ -21,7 +21,7 @@ pub fn register(suite: &mut Suite) {
         progress_counts_nodes_and_cancel_stops_before_the_next,
         many_threads_run_one_model,
     );
-    support::tests_on!(suite, [Target::Cpu]; a_chain_writes_over_the_value_that_it_is_the_last_to_need);
+    test_support::tests_on!(suite, [Target::Cpu]; a_chain_writes_over_the_value_that_it_is_the_last_to_need);
 }
 
 /// `count` sums along `x`, which no rewrite merges.

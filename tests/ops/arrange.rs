@@ -1,9 +1,9 @@
 //! The ops that copy elements into a new arrangement: joining, tiling, padding and triangles.
 
+use test_support::{Outcome, Suite, Target, tests};
 use wgtensor::{DType, ErrorKind, PadMode, Result, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests};
 
 fn shapes_of_rank(ranks: std::ops::RangeInclusive<usize>) -> Vec<Vec<usize>> {
     any_shapes().into_iter().filter(|shape| ranks.contains(&shape.len())).collect()

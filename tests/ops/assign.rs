@@ -1,10 +1,10 @@
 //! Writing into a tensor: in place when nothing shares the buffer, and into a copy otherwise.
 
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::ndarray::s;
 use wgtensor::{DType, ErrorKind, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests_on};
 use crate::views::{random_slicing, sliced_positions};
 
 pub fn register(suite: &mut Suite) {

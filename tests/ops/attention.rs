@@ -1,9 +1,9 @@
 //! Scaled dot-product attention, with masks and grouped queries.
 
+use test_support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 use wgtensor::{Attention, DType, ErrorKind, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 
 /// Batch, query heads, key heads, queries, keys, head size, value size.
 #[rustfmt::skip]

@@ -2,10 +2,10 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{DType, ErrorKind, Operand, Result, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 #[rustfmt::skip]
 pub const BINARY: &[Binary] = &[

@@ -2,10 +2,10 @@
 //!
 //! The other tests draw terms of mixed sign, and hold each op to the constant part of its tolerance alone.
 
+use test_support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 use wgtensor::{Attention, Conv, DType, Device, Pool, Resize, Result, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 use crate::{attention, conv, matmul, norm, reduce};
 
 pub fn register(suite: &mut Suite) {

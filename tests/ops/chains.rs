@@ -1,10 +1,10 @@
 //! Random chains of views and elementwise ops: where a chain is cut must never change its result.
 
+use test_support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use wgtensor::{DType, Result, Tensor};
 
 use crate::binary::BINARY;
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use crate::unary::UNARY;
 use crate::views::{random_slicing, sliced_positions};
 

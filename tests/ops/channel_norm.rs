@@ -1,10 +1,10 @@
 //! The normalisations with one weight for each channel.
 
+use test_support::{Outcome, Suite, Target, tests};
 use wgtensor::ErrorKind;
 
 use crate::kit::*;
 use crate::norm::{activations, affine, standardised};
-use crate::support::{Outcome, Suite, Target, tests};
 
 /// A shape, and a number of groups that divides its channels.
 fn sizes() -> Vec<(Vec<usize>, usize)> {

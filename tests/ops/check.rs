@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use test_support::{Outcome, Suite, Target, fail, is_full_run, tests, tests_on};
+use wgtensor::check::input::{given, random};
+use wgtensor::check::unary::UNARY;
+use wgtensor::check::{Case, Expected, Finding, Status, cases, division, reference_device, stated};
 use wgtensor::{DType, Device, Result, Tensor};
 
-use crate::check_suite::input::{given, random};
-use crate::check_suite::unary::UNARY;
-use crate::check_suite::{Case, Expected, Finding, Status, cases, division, reference_device, stated};
 use crate::kit::Contract;
-use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; the_stated_results_hold);
@@ -51,7 +51,7 @@ fn hold(cases: &[Case], target: Target) -> Outcome {
 
 fn every_public_op_has_a_case() -> Outcome {
     let no_ops = "shape dtype device rank len is_empty to_vec to_vec_async to_scalar to_ndarray";
-    let mut ops = public_methods(&crate::support::repository("src/tensor"))?;
+    let mut ops = public_methods(&test_support::repository("src/tensor"))?;
     ops.retain(|name| !no_ops.split(' ').any(|other| other == name) && !name.contains("wgpu"));
     let documented: BTreeSet<String> = Contract::ops().chain(UNARY.iter().map(|op| op.0)).map(String::from).collect();
     assert_eq!(ops, documented, "the methods of `Tensor`, and the ops of docs/ops.md");

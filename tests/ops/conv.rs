@@ -1,9 +1,9 @@
 //! Convolutions and their transposes, along one axis and two.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{Conv, DType, Device, ErrorKind, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {

@@ -1,11 +1,11 @@
 //! The constructors, casts, and the ways in and out of a tensor.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::half::f16;
 use wgtensor::ndarray::{self, Array3, ArrayViewD, ShapeBuilder, s};
 use wgtensor::{DType, ErrorKind, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     conform(suite, "from_vec", any_shapes(), |case, shape| {

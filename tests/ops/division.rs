@@ -1,9 +1,9 @@
 //! `div`, `recip` and `sqrt` round correctly on every target, although a GPU's own operations do not.
 
+use test_support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use wgtensor::{Element, Tensor};
 
 use crate::kit::{Rng, vector};
-use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; f32_rounds_correctly, f64_rounds_correctly);

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{DType, ErrorKind, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 /// An equation, the same with everything spelled out, and the operands' shapes.
 type Equation = (&'static str, &'static str, &'static [&'static [usize]]);

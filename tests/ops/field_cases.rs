@@ -4,12 +4,12 @@
 
 use std::process::Command;
 
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::half::f16;
 use wgtensor::ndarray::s;
 use wgtensor::{Attention, Conv, DType, Device, ErrorKind, Pool, Resize, Result, Tensor};
 
 use crate::kit::{assert_values, ones, refuses, vector};
-use crate::support::{Outcome, Suite, Target, tests_on};
 
 const NAN: f32 = f32::NAN;
 const INF: f32 = f32::INFINITY;
@@ -28,7 +28,7 @@ pub fn register(suite: &mut Suite) {
         variance_does_not_cancel,
         half_types_accumulate_in_f32,
         softmax_survives_whole_tiles_of_minus_infinity,
-        attention_has_no_finite_stand_in_for_minus_infinity,
+        attention_has_no_finite_substitute_for_minus_infinity,
         average_pooling_in_ceil_mode_clips_its_windows,
         a_grouped_convolution_keeps_its_groups_apart,
         byte_lengths_need_be_no_multiple_of_four,
@@ -147,7 +147,7 @@ fn softmax_survives_whole_tiles_of_minus_infinity(target: Target) -> Outcome {
     assert_values(&floats(&logits, &target.open()?)?.softmax(0)?, &expected, 0.0)
 }
 
-fn attention_has_no_finite_stand_in_for_minus_infinity(target: Target) -> Outcome {
+fn attention_has_no_finite_substitute_for_minus_infinity(target: Target) -> Outcome {
     let device = &target.open()?;
     let column = |values: &[f32]| Tensor::from_slice(values, [1, 1, values.len(), 1], device);
     let (q, k, v) = (column(&[1.0])?, column(&[-1e6, -1e6])?, column(&[2.0, 4.0])?);

@@ -1,10 +1,10 @@
 //! What deferring elementwise ops saves, as `stats()` counts it.
 
+use test_support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Tensor};
 
 use crate::kit::{DTypeRules, assert_values, ones, vector};
-use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use crate::unary::{UNARY, Unary};
 
 pub fn register(suite: &mut Suite) {

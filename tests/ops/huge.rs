@@ -3,10 +3,10 @@
 //! No host reference is quick at this size. Instead the input repeats a small block along its first
 //! axis, and the result must repeat the op's result for that block, which the other tests vouch for.
 
+use test_support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use wgtensor::{Attention, Conv, DType, PadMode, Pool, Resize, Result, Rope, Tensor};
 
 use crate::kit::{Rng, ones, vector};
-use crate::support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 
 /// The block's rows: a prime, so that a workgroup in the wrong place meets other values.
 const PERIOD: usize = 251;

@@ -2,10 +2,10 @@
 
 use std::sync::Barrier;
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 const INDEX_DTYPES: [DType; 3] = [DType::I32, DType::U32, DType::I64];
 

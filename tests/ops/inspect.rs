@@ -1,10 +1,10 @@
 //! The ways to look at a tensor: printing it, and `testing::check_close`.
 
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::testing::check_close;
 use wgtensor::{DType, ErrorKind, Tensor};
 
 use crate::kit::{ones, refuses, vector};
-use crate::support::{Outcome, Suite, Target, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;

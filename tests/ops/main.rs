@@ -3,12 +3,6 @@
 //! A trial is named `op::behaviour@target`, so `cargo test --test ops -- matmul` takes one op and
 //! `-- @vulkan` one kind of device. `docs/ops.md` supplies each op's dtypes and tolerance.
 
-#[path = "../support/mod.rs"]
-mod support;
-
-#[path = "../../src/bin/wgtensor/check/suite/mod.rs"]
-mod check_suite;
-
 mod arrange;
 mod assign;
 mod attention;
@@ -42,7 +36,7 @@ mod views;
 mod weights;
 
 fn main() -> std::process::ExitCode {
-    let mut suite = support::Suite::default();
+    let mut suite = test_support::Suite::default();
     create::register(&mut suite);
     views::register(&mut suite);
     weights::register(&mut suite);
@@ -77,7 +71,7 @@ fn main() -> std::process::ExitCode {
     suite.run()
 }
 
-fn check_that_every_documented_op_has_trials(suite: &mut support::Suite) {
+fn check_that_every_documented_op_has_trials(suite: &mut test_support::Suite) {
     let is_tested = |op: &str| {
         let (own, named) = (format!("{op}::"), format!("::{op}_"));
         suite.names().any(|name| name.starts_with(&own) || name.contains(&named))

@@ -1,10 +1,10 @@
 //! Matrix products: `matmul` and `linear`.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::ndarray::s;
 use wgtensor::{DType, ErrorKind, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 /// Rows, inner size and columns: each on both sides of the tiles, and the thin cases.
 #[rustfmt::skip]

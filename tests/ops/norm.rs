@@ -1,10 +1,10 @@
 //! Softmax, and the normalisations of the last axis.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{DType, ErrorKind, Result, Tensor};
 
 use crate::kit::*;
 use crate::reduce::{lanes, logits};
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     conform(suite, "softmax", lanes(), |case, size| softmax(case, size, Tensor::softmax, share));

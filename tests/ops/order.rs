@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
+use test_support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 use wgtensor::{DType, ErrorKind, Result, Tensor};
 
 use crate::kit::*;
 use crate::reduce::{lanes, rivals, sum_dtype, summands};
-use crate::support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     conform(suite, "cumsum", lanes(), |case, (shape, axis)| {

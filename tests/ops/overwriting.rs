@@ -1,9 +1,9 @@
 //! A chain on the CPU writes over an input that nothing else holds, and over no other.
 
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::{DType, Device, Result, Tensor};
 
 use crate::kit::assert_values;
-use crate::support::{Outcome, Suite, Target, tests_on};
 
 const SIDE: usize = 160;
 

@@ -1,9 +1,9 @@
 //! Where an op really runs: on a tuned path, as its shader, or on the CPU as a fallback.
 
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::{Api, Attention, Conv, DType, Device, ErrorKind, Fallback, Pool, Resize, Result, Tensor};
 
 use crate::kit::{assert_values, ones, refuses, vector};
-use crate::support::{Outcome, Suite, Target, tests_on};
 
 /// Ops on an F32 image of `[1, 16, 32, 32]` for which the CPU has a tuned path.
 type Tuned = (&'static str, fn(&Tensor) -> Result<Tensor>);

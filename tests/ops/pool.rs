@@ -1,10 +1,10 @@
 //! Max and average pooling.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{ErrorKind, Pool};
 
 use crate::kit::*;
 use crate::reduce::rivals;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Window {

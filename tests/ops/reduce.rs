@@ -1,9 +1,9 @@
 //! Reductions, and the searches for the best element.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{Axes, DType, ErrorKind, Result, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 #[rustfmt::skip]
 const REDUCTIONS: &[Reduction] = &[

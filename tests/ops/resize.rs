@@ -1,9 +1,9 @@
 //! Resizing images, by PyTorch's conventions.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{ErrorKind, Resize};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Filter {

@@ -1,9 +1,9 @@
 //! Rotary position embeddings.
 
+use test_support::{Outcome, Suite, Target, tests};
 use wgtensor::{ErrorKind, Rope};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests};
 
 #[rustfmt::skip]
 const SHAPES: [[usize; 4]; 12] = [

@@ -2,11 +2,11 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
+use test_support::{Outcome, Suite};
+use wgtensor::unary_table;
 use wgtensor::{DType, Result, Tensor};
 
-use crate::check_suite::unary::unary_table;
 use crate::kit::{Array, Case, Expected, Input, Num, Values, Want, any_shapes, conform, conform_as, edges};
-use crate::support::{Outcome, Suite};
 
 macro_rules! rows {
     ($($op:ident => $reference:expr;)*) => {

@@ -1,10 +1,10 @@
 //! The ops that only look at a buffer in another way, and those that make it dense.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::ndarray::{ArrayD, IxDyn, NewAxis, SliceInfo, SliceInfoElem, s};
 use wgtensor::{ErrorKind, INFER, Tensor};
 
 use crate::kit::*;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 /// As `any_shapes`, with matrices around the tiles of a transpose and past one thread's work.
 fn shapes_with_an_axis() -> Vec<Vec<usize>> {

@@ -1,10 +1,9 @@
 //! The CPU's packed copies of weights, which may change nothing but the time that an op takes.
 
+use test_support::{Outcome, Suite, Target, tests};
 use wgtensor::ndarray::s;
 use wgtensor::testing::check_close;
 use wgtensor::{Conv, DType, Device, Result, Tensor};
-
-use crate::support::{Outcome, Suite, Target, tests};
 
 type Use = fn(&Tensor, &Tensor) -> Result<Tensor>;
 

@@ -5,15 +5,6 @@ mod networks;
 mod ops;
 mod tensors;
 
-#[allow(dead_code)] // The examples use the rest.
-#[path = "../../../examples/models"]
-mod models {
-    pub mod checkpoint;
-    pub mod llama;
-    pub mod minilm;
-    pub mod resnet;
-}
-
 use protocol::{Result, greet_and_serve, serve};
 use serde_json::json;
 use wgtensor::{Device, Fallback};

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use example_models::llama::Llama;
+use example_models::minilm::Encoder;
+use example_models::resnet::ResNet;
 use protocol::{Request, Result, Way};
 use serde_json::Value;
 use wgtensor::onnx::Model;
 use wgtensor::{DType, Device, Tensor, io};
 
-use crate::models::llama::Llama;
-use crate::models::minilm::Encoder;
-use crate::models::resnet::ResNet;
 use crate::tensors::{reader, way};
 
 fn checkpoint(request: &Request) -> Result<&Path> {

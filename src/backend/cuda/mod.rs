@@ -12,10 +12,10 @@ mod kernel;
 mod libraries;
 mod memo;
 mod memory;
+#[cfg(test)]
+mod mock;
 mod nvrtc;
 mod probe;
-#[cfg(test)]
-mod standins;
 mod stream;
 mod stub;
 mod tuned;

@@ -1,11 +1,11 @@
 //! How tensors, uniforms and constants reach a kernel.
 
+use test_support::{Outcome, Target};
 use wgtensor::ErrorKind::{DType as WrongDType, DeviceMismatch, Index, InvalidArgument, Kernel as BadKernel, Shape};
 use wgtensor::ndarray::s;
 use wgtensor::{DType, Device, Kernel, Launch, Result, Tensor};
 
 use super::{around, assert_fails};
-use crate::support::{Outcome, Target};
 
 const ACCUMULATE: &str = "
     @group(3) @binding(7) var<storage> x: array<i32>;

@@ -1,9 +1,9 @@
 //! Checked mode goes on after a fault, and reports each distinct one.
 
+use test_support::{Outcome, Target};
 use wgtensor::ErrorKind;
 
 use super::{around, run};
-use crate::support::{Outcome, Target};
 
 /// The lines of the report on four workgroups, of which there are none if the kernel is sound.
 fn findings(body: &str) -> Outcome<Vec<String>> {

@@ -1,9 +1,9 @@
 //! Kernels that take the CPU interpreter's special paths, and what its checked mode lets pass.
 
+use test_support::{Outcome, Target};
 use wgtensor::{DType, Device, ErrorKind, Kernel};
 
 use super::{around, assert_fails, run};
-use crate::support::{Outcome, Target};
 
 /// Two batches of lanes and part of a third.
 const GROUPS: u32 = 37;

@@ -1,10 +1,10 @@
 //! Launches in a device's accounts, and at its limits.
 
+use test_support::{Outcome, Target};
 use wgtensor::ErrorKind::Unsupported;
 use wgtensor::{Api, DType, Kernel, Tensor};
 
 use super::{around, assert_fails, run};
-use crate::support::{Outcome, Target};
 
 pub fn a_launch_is_counted_and_traced(target: Target) -> Outcome {
     let device = crate::open(target)?;

@@ -7,10 +7,10 @@ mod limits;
 mod pointers;
 mod source;
 
+use test_support::{Suite, Target, tests, tests_on};
 use wgtensor::{ErrorKind, Result};
 
 use crate::TARGETS;
-use crate::support::{Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite;

@@ -1,9 +1,9 @@
 //! Pointer arguments: those that alias are refused, and the rest mean the same everywhere.
 
+use test_support::{Outcome, Target};
 use wgtensor::{ErrorKind, Kernel};
 
 use super::{around, assert_fails, run};
-use crate::support::{Outcome, Target};
 
 const FUNCTIONS: &str = "var<private> a: array<u32, 2>; \
     fn add(p: ptr<function, u32>, q: ptr<function, u32>) { *p += *q; } \

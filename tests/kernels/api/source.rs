@@ -1,9 +1,9 @@
 //! Which sources `from_wgsl` takes, and how it refuses the others.
 
+use test_support::{Outcome, Target};
 use wgtensor::{DType, ErrorKind, Kernel};
 
 use super::{around, assert_fails, run};
-use crate::support::{Outcome, Target};
 
 fn assert_refused(source: &str, mentions: &[&str]) {
     assert_fails(Kernel::from_wgsl(source, "main"), ErrorKind::Kernel, mentions);
@@ -131,7 +131,7 @@ pub fn consts_that_expand_too_far_are_refused() -> Outcome {
 
 #[cfg(target_os = "linux")]
 pub fn a_source_past_a_limit_is_refused_in_little_memory() -> Outcome {
-    use crate::support::{Suite, footprint};
+    use test_support::{Suite, footprint};
 
     let compile = |path: &std::path::Path| Kernel::from_wgsl(&std::fs::read_to_string(path).unwrap(), "main").map(drop);
     if let Some(outcome) = footprint::serve(compile) {

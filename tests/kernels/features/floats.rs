@@ -1,9 +1,9 @@
 //! Operators and built-ins on floats, and on vectors and matrices of them.
 
 use half::f16;
+use test_support::{Outcome, Target};
 
 use super::table::{Case, Expected::Near, Row, Table, cases};
-use crate::support::{Outcome, Target};
 
 /// The operands have so few bits that whatever is not `Near` is exact in f16 too.
 const COMPONENTWISE: &[Case] = cases![r;

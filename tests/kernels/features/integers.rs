@@ -1,7 +1,8 @@
 //! Operators and built-ins on integers and bools.
 
+use test_support::{Outcome, Target};
+
 use super::table::{Expected::Near, Table, cases};
-use crate::support::{Outcome, Target};
 
 pub fn integer_operators_wrap_and_never_trap(target: Target) -> Outcome {
     Table::componentwise(cases![r;

@@ -1,9 +1,9 @@
 //! Statements, composite values, pointers, functions, atomics and overrides.
 
+use test_support::{Outcome, Target};
 use wgtensor::{DType, Kernel};
 
 use super::table::{Case, Table, cases};
-use crate::support::{Outcome, Target};
 
 pub fn control_flow_takes_every_form(target: Target) -> Outcome {
     let items = "

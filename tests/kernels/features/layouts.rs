@@ -1,9 +1,8 @@
 //! Where each member of a struct lies in a buffer, and how long a buffer's array is.
 
 use half::f16;
+use test_support::{Outcome, Target};
 use wgtensor::{DType, Kernel, Tensor};
-
-use crate::support::{Outcome, Target};
 
 /// Counted in scalars of the type `T`, which have `BYTES` bytes, the layout is the same for any.
 const STRUCTS: &str = "

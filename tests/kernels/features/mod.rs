@@ -7,8 +7,9 @@ mod layouts;
 mod subgroups;
 mod table;
 
+use test_support::{Suite, tests_on};
+
 use crate::TARGETS;
-use crate::support::{Suite, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, TARGETS;

@@ -1,8 +1,7 @@
 //! Subgroup operations, for whatever size of subgroup the device has, and however it deals invocations out.
 
+use test_support::{Outcome, Target, fail};
 use wgtensor::{DType, Kernel, Tensor};
-
-use crate::support::{Outcome, Target, fail};
 
 /// No subgroup size divides it, so the last subgroup of each workgroup is not full.
 const THREADS: u32 = 77;

@@ -1,8 +1,7 @@
 //! Runs a table of WGSL expressions in one kernel, on many rows of operands, and names each one that is wrong.
 
+use test_support::{Outcome, Target, fail};
 use wgtensor::{DType, Kernel, Tensor};
-
-use crate::support::{Outcome, Target, fail};
 
 const ROWS: usize = 256;
 const EDGES: [u32; 12] = [0, 1, 2, 7, 31, 32, 33, 0xffff, 0x7fff_ffff, 0x8000_0000, 0xffff_fff9, 0xffff_ffff];
@@ -30,7 +29,7 @@ pub struct Row {
 impl Row {
     /// The first rows have every pair of edge values.
     fn new(index: usize) -> Self {
-        let mut random = crate::support::random::Random::new(index as u64);
+        let mut random = test_support::random::Random::new(index as u64);
         let (a, b) = match EDGES.get(index / EDGES.len()) {
             Some(&a) => (a, EDGES[index % EDGES.len()]),
             None => (random.word(), random.word()),

@@ -64,7 +64,7 @@ impl Writer {
     }
 
     pub fn operand(&mut self, depth: usize) -> String {
-        if self.random.below(2) == 0 { format!("{}u", self.random.number()) } else { self.word(depth) }
+        if self.random.below(2) == 0 { format!("{}u", super::number(&mut self.random)) } else { self.word(depth) }
     }
 
     pub fn condition(&mut self, depth: usize) -> String {

@@ -5,22 +5,20 @@
 mod expressions;
 mod program;
 
+use test_support::random::{Random, seeds};
+use test_support::{Outcome, Suite, Target, fail, tests_on};
 use wgtensor::{DType, Device, Kernel, Tensor};
 
 use self::program::{INVOCATIONS, Program, SLOTS};
-use crate::support::random::{Random, seeds};
-use crate::support::{Outcome, Suite, Target, fail, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, [Target::CpuChecked, Target::Vulkan, Target::Cuda]; programs_agree_with_the_cpu);
 }
 
-impl Random {
-    /// Often small, or at an edge.
-    fn number(&mut self) -> u32 {
-        let (small, any) = (self.word() % 9, self.word());
-        self.pick(&[small, small, small, any, any, any % 256, !small, 0x7fff_ffff, 0x8000_0000])
-    }
+/// A random operand, which is often small or at the edge of a range.
+fn number(random: &mut Random) -> u32 {
+    let (small, any) = (random.word() % 9, random.word());
+    random.pick(&[small, small, small, any, any, any % 256, !small, 0x7fff_ffff, 0x8000_0000])
 }
 
 fn run(kernel: &Kernel, program: &Program, device: &Device) -> wgtensor::Result<Vec<u32>> {

@@ -20,8 +20,8 @@ impl Program {
         let mut random = Random::new(seed);
         // Four invocations are one subgroup on any device.
         let threads = if has_subgroups { 4 } else { random.pick(&[1, 12, 32, 64, 96, 192]) };
-        let inputs = (0..INVOCATIONS).map(|_| random.number()).collect();
-        let params = [(); 4].map(|()| random.number());
+        let inputs = (0..INVOCATIONS).map(|_| super::number(&mut random)).collect();
+        let params = [(); 4].map(|()| super::number(&mut random));
         let mut writer = Writer { random, has_subgroups, text: PRELUDE.into(), ..Writer::default() };
         for _ in 0..writer.random.below(4) {
             writer.function();

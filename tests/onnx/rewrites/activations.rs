@@ -2,14 +2,14 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
+use test_support::graphs::{Graph, node};
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::DType;
 
 use super::Launches::{Only, Without};
 use super::net::{Net, Value, array};
 use super::{Checker, Launches};
-use crate::graphs::{Graph, node};
 use crate::kit::TWO_DEVICES;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub const SLOPE: f64 = 0.797_884_560_8;
 

@@ -1,12 +1,12 @@
 //! Attention, written out.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::DType::{Bool, F16, F32};
 
 use super::Checker;
 use super::Launches::{Only, With, Without};
 use super::net::{Array, Net, Value};
 use crate::kit::TWO_DEVICES;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub const LOWEST: f64 = f32::MIN as f64;
 

@@ -1,5 +1,7 @@
 //! Folding constants and removing nodes, within the memory and the time that loading may take.
 
+use test_support::graphs::{Graph, node};
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::DType::{Bool, F32, I64};
 use wgtensor::ndarray::{Axis, concatenate};
 use wgtensor::{ErrorKind, Tensor};
@@ -7,9 +9,7 @@ use wgtensor::{ErrorKind, Tensor};
 use super::Checker;
 use super::Launches::{Count, Only, With};
 use super::net::array;
-use crate::graphs::{Graph, node};
-use crate::kit::{TWO_DEVICES, vector};
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
+use crate::kit::{Load, TWO_DEVICES, vector};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; a_folded_constant_outlives_its_first_use_if_a_repeat_needs_it);

@@ -1,5 +1,7 @@
 //! A fused node whose operands do not fit says so, and gives the same answer.
 
+use test_support::graphs::Graph;
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::DType::{F16, F32, I64};
 use wgtensor::Tensor;
 use wgtensor::half::f16;
@@ -8,9 +10,7 @@ use wgtensor::testing::check_close;
 use super::Checker;
 use super::Launches::{Declined, Only, With};
 use super::net::{Net, array};
-use crate::graphs::Graph;
-use crate::kit::{scalar, vector};
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
+use crate::kit::{Load, scalar, vector};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;

@@ -1,12 +1,12 @@
 //! Fused attention gives what the graph says for scores that are NaN, infinite or huge.
 
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::DType::{Bool, F32};
 
 use super::Checker;
 use super::Launches::{Only, With};
 use super::attention::{LOWEST, guarded};
 use super::net::{Array, Net, Value, array};
-use crate::support::{Outcome, Suite, Target, tests_on};
 
 const NAN: f64 = f64::NAN;
 const INFINITY: f64 = f64::INFINITY;

@@ -12,11 +12,12 @@ mod products;
 mod quantized;
 mod random;
 
+use net::{Net, Value};
+use test_support::{Outcome, Stop, Suite, Target, fail};
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, Fallback, Tensor};
 
-use crate::support::{Outcome, Stop, Suite, Target, fail};
-use net::{Net, Value};
+use crate::kit::Load;
 
 pub fn register(suite: &mut Suite) {
     activations::register(suite);

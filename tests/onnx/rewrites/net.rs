@@ -3,11 +3,10 @@
 use std::cell::RefCell;
 use std::ops::{Add, Div, Mul, Sub};
 
+use test_support::graphs::{Graph, Node, code, node};
 use wgtensor::half::f16;
 use wgtensor::ndarray::{ArrayD, Axis, Dimension, IxDyn, Zip, arr0};
 use wgtensor::{DType, Device, Tensor};
-
-use crate::graphs::{Graph, Node, code, node};
 
 pub type Array = ArrayD<f64>;
 

@@ -1,14 +1,14 @@
 //! Nodes that do nothing: each is removed, so that it cannot hide a pattern, and its lookalikes are kept.
 
+use test_support::graphs::{Graph, code, node};
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::DType::{Bool, F16, F32, I64};
 use wgtensor::ndarray::{Axis, Slice};
 
 use super::Checker;
 use super::Launches::{Only, Without};
 use super::net::{Array, Net, Value, array};
-use crate::graphs::{Graph, code, node};
-use crate::kit::{vector, x_to_y, y, y_of};
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
+use crate::kit::{Load, vector, x_to_y, y, y_of};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; casts_to_the_same_dtype_do_not_make_an_f16_norm_overflow);

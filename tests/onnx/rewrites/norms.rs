@@ -1,5 +1,6 @@
 //! Layer norm and RMS norm, written out.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::DType::{F16, F32};
 use wgtensor::half::f16;
 
@@ -7,7 +8,6 @@ use super::Checker;
 use super::Launches::{Declined, Only, With, Without};
 use super::net::{Array, Value, array};
 use crate::kit::TWO_DEVICES;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, TWO_DEVICES; each_spelling_of_a_norm_is_one_op);

@@ -1,7 +1,7 @@
 //! What goes into a matmul's or a convolution's launch: bias, batch norm, activation and residual.
 
+use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::DType::{F32, I64};
-
 use wgtensor::testing::check_close;
 use wgtensor::{Device, Tensor};
 
@@ -9,8 +9,7 @@ use super::Checker;
 use super::Launches::{Count, Only, With};
 use super::activations::{gelu, gelu_tanh};
 use super::net::{Net, Value, array};
-use crate::kit::TWO_DEVICES;
-use crate::support::{Outcome, Suite, Target, tests, tests_on};
+use crate::kit::{Load, TWO_DEVICES};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, TWO_DEVICES;

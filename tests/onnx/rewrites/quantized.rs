@@ -1,5 +1,7 @@
 //! What goes into an integer product's launch: the scale, the bias, the activation and the residual.
 
+use test_support::graphs::Graph;
+use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::DType::{self, F32, I8, I32, U8};
 use wgtensor::Tensor;
 use wgtensor::ndarray::s;
@@ -9,8 +11,7 @@ use super::Checker;
 use super::Launches::{Only, With, Without};
 use super::activations::gelu;
 use super::net::{Net, Value, array, product};
-use crate::graphs::Graph;
-use crate::support::{Outcome, Suite, Target, tests_on};
+use crate::kit::Load;
 
 const OP: &str = "quantized_matmul";
 

@@ -4,10 +4,10 @@ use std::fmt::Debug;
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
+use test_support::{Outcome, Stop, Suite, Target, cuda, fail, is_full_run};
 use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
 use super::{Array, Contract, DTYPES, Expected, Layout, Rng, Values, compare, cover};
-use crate::support::{Outcome, Stop, Suite, Target, cuda, fail, is_full_run};
 
 /// The same values on the host and on the device.
 #[derive(Clone)]

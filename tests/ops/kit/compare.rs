@@ -1,10 +1,10 @@
 //! Judges a result against the reference, and an error against what it should say.
 
+use test_support::{Outcome, fail};
+use wgtensor::check::contract::{allowed_error, smallest_normal};
 use wgtensor::{DType, ErrorKind, Result, Tensor};
 
 use super::{Array, DTypeRules, Num, for_each_index};
-use crate::check_suite::contract::{allowed_error, smallest_normal};
-use crate::support::{Outcome, fail};
 
 /// One element of a reference's answer, before it is rounded to the dtype.
 #[derive(Clone, Copy, Debug)]

@@ -17,7 +17,7 @@ pub use values::{Rng, Values, edges};
 
 use wgtensor::{DType, Device, Element, Result, Tensor};
 
-pub use crate::check_suite::contract::{Contract, DTYPES};
+pub use wgtensor::check::contract::{Contract, DTYPES};
 
 /// Lengths on both sides of the vector, tile and workgroup sizes that kernels use.
 pub const TILE_EDGES: [usize; 21] =

@@ -1,6 +1,7 @@
 //! Holds the suite's own references to PyTorch's answers, which `make_answers.py` recorded.
 
 use serde_json::Value;
+use test_support::{Outcome, Suite, tests};
 use wgtensor::DType;
 
 use crate::arrange::{Border, padded};
@@ -10,7 +11,6 @@ use crate::kit::{Array, Expected, Num};
 use crate::norm::{affine, over_rms, standardised};
 use crate::pool::Window;
 use crate::resize::{Filter, nearest};
-use crate::support::{Outcome, Suite, tests};
 use crate::{attention, conv};
 
 pub fn register(suite: &mut Suite) {

@@ -1,9 +1,9 @@
-//! Runs hand-written shaders on the stand-ins, which trap on undefined behaviour, and holds them to WGSL's meaning.
+//! Runs hand-written shaders on the mock driver, which trap on undefined behaviour, and holds them to WGSL's meaning.
 
 use std::sync::Arc;
 
 use super::translate;
-use crate::backend::cuda::standins::with_standins;
+use crate::backend::cuda::mock::with_mock;
 use crate::backend::cuda::{Cuda, Options, adapters};
 use crate::backend::{Backend, Binding, Dispatch};
 use crate::kernel::{Shader, Source};
@@ -64,7 +64,7 @@ impl Claims {
     }
 
     fn check(&self) {
-        with_standins(false, &[], || {
+        with_mock(false, &[], || {
             let words = launch(&self.shader(), &[], &[UNTOUCHED; 128], [1; 3])?;
             let failed: Vec<_> = self.conditions().zip(words).filter(|&(_, word)| word != 1).collect();
             assert!(failed.is_empty(), "{failed:#?}");
@@ -328,7 +328,7 @@ const LAYOUT: &str = "
 #[test]
 fn structs_have_the_layout_of_wgsl_and_their_padding_is_never_written() {
     const X: u32 = UNTOUCHED;
-    with_standins(false, &[], || {
+    with_mock(false, &[], || {
         let words = launch(&parse(LAYOUT), &Vec::from_iter(100..120), &[X; 60], [1; 3])?;
         assert_eq!(words[..12], [2, X, X, X, 0, 0, 0, X, 0, 0, 0, X]);
         let copied = [100, X, X, X, 104, 105, 106, 107, 108, X, 110, 111, 112, 113, 114, X, 116, 117, 118, X];
@@ -365,7 +365,7 @@ const OUT_OF_BOUNDS: &str = "
 
 #[test]
 fn an_index_out_of_bounds_touches_nothing_outside() {
-    with_standins(false, &[], || {
+    with_mock(false, &[], || {
         let words = launch(&parse(OUT_OF_BOUNDS), &[], &[UNTOUCHED; 12], [1; 3])?;
         assert_eq!(words[..4], [0, 9, 6, 4]);
         assert_eq!(words[4..], [UNTOUCHED; 8]);
@@ -384,7 +384,7 @@ const POSITIONS: &str = "
 
 #[test]
 fn invocations_know_their_place_in_three_dimensions() {
-    with_standins(false, &[], || {
+    with_mock(false, &[], || {
         let words = launch(&parse(POSITIONS), &[], &[UNTOUCHED; 4 * 73], [2, 1, 3])?;
         for (position, found) in (0..72).zip(words.chunks(4)) {
             let (x, y, z) = (position % 4, position / 4 % 3, position / 12);

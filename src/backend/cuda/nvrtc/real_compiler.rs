@@ -13,9 +13,10 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{Library, MAJORS, Nvrtc, OPTIONS, fetch, libraries};
+use crate::backend::cuda::emit;
 use crate::backend::cuda::tuned::source::Specialisation;
-use crate::backend::cuda::{emit, standins};
 use crate::kernel::Shader;
+use crate::tests::is_full_run;
 
 const VARIABLE: &str = "WGTENSOR_TEST_NVRTC";
 const ARCHITECTURES: [c_int; 2] = [75, 90];
@@ -37,7 +38,7 @@ fn real_nvrtc() -> Option<Nvrtc> {
 fn check_all<T: Sync>(items: &[T], check: impl Fn(&T, c_int) -> Result<(), String> + Sync) {
     assert!(!items.is_empty());
     let jobs = ARCHITECTURES.iter().enumerate().flat_map(|(turn, &architecture)| {
-        let (first, step) = if standins::is_full_run() { (0, 1) } else { (turn, ARCHITECTURES.len()) };
+        let (first, step) = if is_full_run() { (0, 1) } else { (turn, ARCHITECTURES.len()) };
         items.iter().skip(first).step_by(step).map(move |item| (item, architecture))
     });
     let results = jobs.par_bridge().map(|(item, architecture)| check(item, architecture));
@@ -79,7 +80,7 @@ fn the_shader_variants_compile_to_cubins() {
     let Some(nvrtc) = real_nvrtc() else { return };
     let all = crate::tests::variants::plain_shaders();
     let count = all.len();
-    let shaders = if standins::is_full_run() { all } else { cover(all) };
+    let shaders = if is_full_run() { all } else { cover(all) };
     println!("{} of {count} variants through {nvrtc}", shaders.len());
     compile_shaders(&nvrtc, &shaders);
 }

@@ -1,9 +1,9 @@
-//! Shows on the stand-ins that each tuned path is taken, gives the CPU's answer, and gives the same bits again.
+//! Shows on the mock driver that each tuned path is taken, gives the CPU's answer, and gives the same bits again.
 
 use ndarray::s;
 
 use crate::DType::{self, BF16, F16, F32, F64};
-use crate::backend::cuda::standins::{calls_of, with_standins};
+use crate::backend::cuda::mock::{calls_of, with_mock};
 use crate::op::{Epilogue, Function};
 use crate::testing::check_close;
 use crate::{Attention, Device, Result, Tensor};
@@ -13,7 +13,7 @@ const SHADER: &str = "wgtensor_main";
 const GEMM: &str = "cublasGemm";
 
 fn on_cuda(has_cublas: bool, test: impl FnOnce(&Device) -> Result<()>) {
-    with_standins(has_cublas, &[], || test(&Device::open("cuda:0")?));
+    with_mock(has_cublas, &[], || test(&Device::open("cuda:0")?));
 }
 
 fn random(shape: &[usize], dtype: DType) -> Result<Tensor> {
@@ -177,7 +177,7 @@ fn what_cublas_cannot_take_goes_to_our_kernels() {
 
 #[test]
 fn a_product_that_cublas_fails_is_computed_by_our_kernel() {
-    with_standins(true, &[("STANDIN_FAIL", "cublasGemmStridedBatchedEx=15")], || {
+    with_mock(true, &[("MOCK_FAIL", "cublasGemmStridedBatchedEx=15")], || {
         let (x, device) = (random(&[16, 16], F32)?, Device::open("cuda:0")?);
         let copy = x.to_device(&device)?;
         let (actual, calls) = calls_of(|| copy.matmul(&copy))?;
@@ -188,7 +188,7 @@ fn a_product_that_cublas_fails_is_computed_by_our_kernel() {
 
 #[test]
 fn work_past_the_budget_is_cut_into_launches() {
-    with_standins(true, &[("WGTENSOR_WORK_BUDGET", "10000")], || {
+    with_mock(true, &[("WGTENSOR_WORK_BUDGET", "10000")], || {
         let device = &Device::open("cuda:0")?;
         check_layer(device, [9, 50, 40], [F16, F16], &[GEMM, "matmul_finish"].repeat(4))?;
         check_layer(device, [9, 50, 40], [F32, F16], &["matmul_tiles"; 2])?;

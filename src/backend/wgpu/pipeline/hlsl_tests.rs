@@ -105,7 +105,7 @@ fn kernels_of(source: &str) -> Vec<Arc<Shader>> {
 }
 
 fn ordinary_kernels() -> Vec<Arc<Shader>> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/kernels/ordinary");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/support/src/ordinary_kernels");
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let sources = paths.filter(|path| path.extension().is_some_and(|extension| extension == "wgsl"));
     sources.flat_map(|path| kernels_of(&std::fs::read_to_string(path).unwrap())).collect()

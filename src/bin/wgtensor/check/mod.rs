@@ -1,15 +1,14 @@
 //! `wgtensor check`: every op on each device, against the CPU.
 
 mod report;
-mod suite;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use wgtensor::check::{self as suite, Case, Expected, Finding};
 use wgtensor::{Device, DeviceBuilder, DeviceInfo};
 
 use self::report::Report;
-use self::suite::{Case, Expected, Finding};
 use crate::failure::Result;
 use crate::filter::Filter;
 use crate::{open, output};

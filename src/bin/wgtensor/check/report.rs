@@ -3,9 +3,9 @@
 use std::fmt;
 
 use serde_json::{Value, json};
+use wgtensor::check::{Case, Finding, Status};
 use wgtensor::{DeviceInfo, DeviceKind};
 
-use super::suite::{Case, Finding, Status};
 use crate::devices;
 use crate::failure::{Failure, Result};
 use crate::output::harmless;

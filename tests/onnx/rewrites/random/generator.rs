@@ -2,15 +2,15 @@
 
 use std::cell::{Cell, RefCell};
 
+use test_support::graphs::Graph;
+use test_support::random::Random;
 use wgtensor::DType::{Bool, F32};
 use wgtensor::ndarray::{Axis, Slice, concatenate};
 
 use super::patterns::PATTERNS;
-use crate::graphs::Graph;
 use crate::rewrites::activations::either_way;
 use crate::rewrites::net::{Array, Net, Value};
 use crate::rewrites::no_ops::{self, NO_OPS};
-use crate::support::random::Random;
 
 /// A result is used again only if it is within this, as the inputs are, so that rounding errors do not grow.
 const TAME: f64 = 2.0;

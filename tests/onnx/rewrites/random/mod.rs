@@ -7,13 +7,13 @@ mod patterns;
 
 use std::collections::BTreeSet;
 
+use test_support::random::{Random, seeds};
+use test_support::{Outcome, Stop, Suite, Target, fail, tests_on};
 use wgtensor::onnx::Model;
 use wgtensor::testing::check_close;
 use wgtensor::{DType, Device, Tensor};
 
 use super::net::Net;
-use crate::support::random::{Random, seeds};
-use crate::support::{Outcome, Stop, Suite, Target, fail, tests_on};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, [Target::Cpu, Target::CpuUntuned, Target::Vulkan]; rewritten_graphs_agree_with_the_graphs_as_written);

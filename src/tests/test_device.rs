@@ -1,0 +1,109 @@
+//! A device, as a rule a checked CPU, that a test can tamper with.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::threads::Threads;
+use crate::backend::cpu::{Cpu, Mode};
+use crate::backend::{Auditor, Backend, Dispatch, Memory, Program, Readback};
+use crate::kernel::Shader;
+use crate::op::Limits;
+use crate::{Device, Result};
+
+type OnCompile = dyn Fn(&Arc<Shader>) -> Arc<Shader> + Send + Sync;
+
+pub(crate) struct TestDevice {
+    inner: Box<dyn Backend>,
+    limits: Limits,
+    on_compile: Box<OnCompile>,
+    on_launch: Box<dyn Fn() -> Result<()> + Send + Sync>,
+    runs: bool,
+}
+
+impl TestDevice {
+    pub fn on(inner: Box<dyn Backend>) -> Self {
+        Self {
+            limits: *inner.limits(),
+            inner,
+            on_compile: Box::new(Arc::clone),
+            on_launch: Box::new(|| Ok(())),
+            runs: true,
+        }
+    }
+
+    pub fn checked() -> Self {
+        Self::on(Box::new(Cpu::new(Threads::Caller, Mode::Checked)))
+    }
+
+    /// Compiles and runs nothing, so an op of any size costs nothing.
+    pub fn idle() -> Self {
+        Self { runs: false, ..Self::on(Box::new(Cpu::new(Threads::Caller, Mode::Untuned))) }
+    }
+
+    /// Runs shaders as a tuned device does those that it has no kernel for.
+    pub fn interpreting(isa: Isa) -> Self {
+        Self::on(Box::new(Cpu::new(Threads::Caller, Mode::Tuned).with_isa(isa)))
+    }
+
+    /// `before` runs ahead of each launch, and may fail it.
+    pub fn on_launch(self, before: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { on_launch: Box::new(before), ..self }
+    }
+
+    pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
+        change(&mut self.limits);
+        self
+    }
+
+    /// `swap` sees each shader, and gives the one to compile in its place.
+    pub fn on_compile(self, swap: impl Fn(&Arc<Shader>) -> Arc<Shader> + Send + Sync + 'static) -> Self {
+        Self { on_compile: Box::new(swap), ..self }
+    }
+
+    pub fn open(self) -> Device {
+        Device::with_backend(Box::new(self))
+    }
+}
+
+impl Backend for TestDevice {
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn alloc(&self, bytes: u64) -> Result<Memory> {
+        self.inner.alloc(bytes)
+    }
+
+    fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
+        self.inner.write(memory, data)
+    }
+
+    fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
+        self.inner.read(memory, bytes)
+    }
+
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
+        let shader = (self.on_compile)(shader);
+        if self.runs { self.inner.compile(&shader) } else { Ok(Program::new(shader)) }
+    }
+
+    fn launch(&self, dispatch: &Dispatch) -> Result<()> {
+        for Range { start, end } in dispatch.bindings.iter().map(|binding| binding.bytes.clone()) {
+            assert!(
+                start % 256 == 0 && end % 16 == 0 && end - start <= self.limits.max_binding_bytes,
+                "bound {start}..{end}"
+            );
+        }
+        (self.on_launch)()?;
+        if self.runs { self.inner.launch(dispatch) } else { Ok(()) }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.inner.synchronize()
+    }
+
+    fn auditor(&self) -> Option<&dyn Auditor> {
+        self.inner.auditor()
+    }
+}

@@ -1,0 +1,180 @@
+// Modules, and the launch of their kernels.
+#pragma once
+
+#include "../compiler.h"
+#include "loader.h"
+
+struct Module {
+    Device* device;
+    std::string source;
+    std::unique_ptr<Image> quick, optimised = {};
+    std::atomic<bool> is_unloaded{false};
+    double milliseconds_run = 0;
+    unsigned launches = 0;
+};
+
+struct Function {
+    Device* device;
+    std::shared_ptr<Module> module;
+    std::string name;
+    const Entry& entry;
+};
+
+inline auto& modules = *new Handles<Module>("module");
+inline auto& functions = *new Handles<Function>("function");
+
+// About what an optimising compile costs.
+constexpr double MILLISECONDS_BEFORE_OPTIMISING = 150;
+constexpr size_t MOST_PARAMETER_BYTES = 4096;
+
+inline int load_module(void** handle, const char* cubin, bool is_from_ptx) {
+    CubinHeader header;
+    if (strncmp(cubin, header.magic, sizeof header.magic) != 0) return INVALID_IMAGE;
+    memcpy(&header, cubin, sizeof header);
+    const char* contents = cubin + sizeof header;
+    if (header.checksum != header.checksum_with(contents)) return INVALID_IMAGE;
+    Device* device = current();
+    int major = header.architecture / 10, minor = header.architecture % 10;
+    if (is_from_ptx) {
+        if (int(header.toolkit) > driver_version()) return UNSUPPORTED_PTX_VERSION;
+        if (major * 10 + minor > device->major * 10 + device->minor) return INVALID_PTX;
+    } else {
+        // A cubin runs on any driver of its major release or later, and on later chips of its generation.
+        if (int(header.toolkit) / 1000 > driver_version() / 1000) return INVALID_IMAGE;
+        if (major != device->major || minor > device->minor) return NO_BINARY_FOR_GPU;
+    }
+    record("device=%d arch=%u format=%s", device->position, header.architecture, is_from_ptx ? "ptx" : "cubin");
+    std::string object(contents, header.object_size), source(contents + header.object_size, header.source_size);
+    *handle = modules.add(std::shared_ptr<Module>(new Module{device, source, std::make_unique<Image>(object)}));
+    return SUCCESS;
+}
+
+inline int load_image(void** handle, const char* image) {
+    REQUIRE(image, "the image is null");
+    unsigned toolkit, architecture;
+    int opening = 0;
+    if (*image != '/' || sscanf(image, PTX_OPENING "%n", &toolkit, &architecture, &opening) != 2) {
+        return load_module(handle, image, false);
+    }
+    auto digit = [](char c) { return c <= '9' ? c - '0' : c - 'a' + 10; };
+    std::string cubin;
+    for (const char* at = image + opening; at[0] && at[1]; at += 2) cubin += digit(at[0]) << 4 | digit(at[1]);
+    return load_module(handle, cubin.data(), true);
+}
+
+EXPORT int cuModuleLoadData(void** module, const char* image) {
+    ENTER(cuModuleLoadData, Context);
+    return load_image(module, image);
+}
+
+EXPORT int cuModuleUnload(void* module) {
+    ENTER(cuModuleUnload, Context);
+    modules.remove(module)->is_unloaded = true;
+    record("device=%d", current()->position);
+    return finish_device(*current());
+}
+
+EXPORT int cuModuleGetFunction(void** function, void* handle, const char* name) {
+    ENTER(cuModuleGetFunction, Context);
+    auto module = modules.get(handle);
+    auto found = module->quick->entries.find(name);
+    if (found == module->quick->entries.end()) return NOT_FOUND;
+    *function = functions.add(std::make_shared<Function>(Function{current(), module, name, *found->second}));
+    return SUCCESS;
+}
+
+// A launch's parameters, copied during the call as the real driver copies them.
+struct Arguments {
+    struct alignas(16) Slot {
+        char bytes[16];
+    };
+    std::vector<Slot> slots;
+    std::vector<size_t> starts;
+
+    Arguments(const Entry& entry, void** values) {
+        size_t total = 0;
+        for (unsigned i = 0; i < entry.count; i++) {
+            REQUIRE(values && values[i], "parameter %u is missing", i);
+            size_t size = entry.parameters[i] == Entry::POINTER ? sizeof(void*) : entry.parameters[i];
+            starts.push_back(slots.size());
+            slots.resize(slots.size() + round_up(size, sizeof(Slot)) / sizeof(Slot));
+            memcpy(&slots[starts[i]], values[i], size);
+            total += size;
+        }
+        REQUIRE(total <= MOST_PARAMETER_BYTES, "the parameters take %zu bytes", total);
+    }
+
+    template <class T> T get(unsigned index) const {
+        T value;
+        memcpy(&value, &slots[starts[index]], sizeof value);
+        return value;
+    }
+};
+
+inline void check_pointers(const Function& function, const Arguments& arguments) {
+    for (unsigned i = 0; i < function.entry.count; i++) {
+        if (function.entry.parameters[i] != Entry::POINTER) continue;
+        // A translated shader trusts the length in words that follows each of its pointers.
+        bool has_length = function.name == "wgtensor_main" && i + 1 < function.entry.count;
+        size_t size = has_length ? arguments.get<uint64_t>(i + 1) * 4 : 0;
+        const char* address = arguments.get<const char*>(i);
+        std::string what = "parameter " + std::to_string(i) + " of " + function.name;
+        if (address || size) require_on(function.device, address, size, what.c_str());
+    }
+}
+
+inline void check_shape(const Function& function, Dim3 grid, Dim3 block) {
+    REQUIRE(grid.x && grid.y && grid.z && grid.x <= INT32_MAX && grid.y <= 65535 && grid.z <= 65535,
+            "the grid (%u, %u, %u) is empty or past the limits", grid.x, grid.y, grid.z);
+    Hash threads = Hash(block.x) * block.y * block.z;
+    unsigned most = std::min(function.entry.most_threads, 1024u);
+    REQUIRE(threads > 0 && threads <= most && block.z <= 64, "the block (%u, %u, %u) is empty or past %s's limit of %u",
+            block.x, block.y, block.z, function.name.c_str(), most);
+}
+
+inline const Image& fastest_image(Module& module) {
+    if (!module.optimised && module.milliseconds_run > MILLISECONDS_BEFORE_OPTIMISING) {
+        Compiled compiled = compile(module.source, Effort::Optimised);
+        REQUIRE(!compiled.object.empty(), "a module does not compile when optimised: %s", compiled.log.c_str());
+        module.optimised = std::make_unique<Image>(compiled.object);
+    }
+    return module.optimised ? *module.optimised : *module.quick;
+}
+
+inline void run_grid(const Function& function, Dim3 grid, Dim3 size, Arguments& arguments) {
+    Module& module = *function.module;
+    REQUIRE(!module.is_unloaded, "the module of %s was unloaded with a launch still queued", function.name.c_str());
+    std::vector<void*> values;
+    for (size_t start : arguments.starts) values.push_back(&arguments.slots[start]);
+    Block block(function.name.c_str(), size, values.data());
+    // A GPU promises no order, so every other launch of a module runs back to front.
+    bool backwards = module.launches++ % 2;
+    uint64_t count = uint64_t(grid.x) * grid.y * grid.z;
+    for (uint64_t step = 0; step < count; step++) {
+        uint64_t i = backwards ? count - 1 - step : step;
+        const Image& image = fastest_image(module);
+        double start = milliseconds_now();
+        Dim3 index{unsigned(i % grid.x), unsigned(i / grid.x % grid.y), unsigned(i / grid.x / grid.y)};
+        *image.place() = {{}, index, size, grid};
+        image.soil_shared_memory();
+        block.run(image.entries.at(function.name)->call, image.place(), image.threads_meet, backwards);
+        module.milliseconds_run += milliseconds_now() - start;
+    }
+}
+
+EXPORT int cuLaunchKernel(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                          unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** values,
+                          void** extra) {
+    ENTER(cuLaunchKernel, Context);
+    auto function = functions.get(handle);
+    REQUIRE(!function->module->is_unloaded, "the module of %s was unloaded", function->name.c_str());
+    REQUIRE(shared_bytes == 0 && !extra, "the mock has neither dynamic shared memory nor `extra`");
+    Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
+    check_shape(*function, grid, block);
+    Arguments arguments(function->entry, values);
+    check_pointers(*function, arguments);
+    record("device=%d kernel=%s grid=%u,%u,%u block=%u,%u,%u", current()->position, function->name.c_str(), grid_x,
+           grid_y, grid_z, block_x, block_y, block_z);
+    enqueue_kernel(stream_of(stream), [=]() mutable { run_grid(*function, grid, block, arguments); });
+    return SUCCESS;
+}

@@ -1,0 +1,131 @@
+//! Collects test functions into trials, and runs them as `cargo test` would.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+use super::{Outcome, Stop, Target, cuda, driver_log, in_ci, named_device};
+
+/// Trials are reordered only within this many, which compile about a fifth of the shaders that a cache holds.
+const STRETCH_TRIALS: usize = 256;
+
+/// The tests of one binary.
+#[derive(Default)]
+pub struct Suite {
+    trials: Vec<Trial>,
+    vulkan_stands_for_any_gpu: bool,
+}
+
+impl Suite {
+    /// For a binary whose tests on [`Target::Vulkan`] hold for any GPU. They also run on a CUDA device that is named.
+    pub fn for_any_gpu() -> Self {
+        Self { vulkan_stands_for_any_gpu: true, ..Self::default() }
+    }
+
+    /// Adds a test that picks its own devices.
+    pub fn test(&mut self, name: &str, test: impl FnOnce() -> Outcome + Send + 'static) {
+        let trial = Trial::ignorable_test(name, move || judge(test()));
+        self.trials.push(trial);
+    }
+
+    /// Adds one trial for each target, named `name@target`.
+    pub fn test_on(
+        &mut self,
+        name: &str,
+        targets: impl AsRef<[Target]>,
+        test: impl Fn(Target) -> Outcome + Send + Sync + 'static,
+    ) {
+        let test = Arc::new(test);
+        let mut targets = targets.as_ref().to_vec();
+        let is_for_any_gpu = self.vulkan_stands_for_any_gpu && targets.contains(&Target::Vulkan);
+        if is_for_any_gpu && named_device("cuda").is_some() && !targets.contains(&Target::Cuda) {
+            targets.push(Target::Cuda);
+        }
+        targets.retain(|target| wgtensor::check::HAS_CUDA || !target.is_cuda());
+        if targets.contains(&Target::Cuda) && cuda::multiplies_matrices(name) {
+            targets.push(Target::CudaNoCublas);
+        }
+        for target in targets {
+            let test = Arc::clone(&test);
+            self.test(&format!("{name}@{target}"), move || test(target));
+        }
+    }
+
+    /// The names of the trials added so far.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.trials.iter().map(Trial::name)
+    }
+
+    /// A function's name within its binary: `module::function`.
+    pub fn name_of<F>(_: &F) -> &'static str {
+        let path = std::any::type_name::<F>();
+        path.split_once("::").map_or(path, |(_binary, rest)| rest)
+    }
+
+    /// Runs the trials that the command line selects. Beside libtest's options, `--listed-in FILE` takes only those
+    /// that the file names, one on each line.
+    pub fn run(mut self) -> ExitCode {
+        let mut words = Vec::from_iter(std::env::args());
+        if let Some(at) = words.iter().position(|word| word == "--listed-in") {
+            let file = words.drain(at..at + 2).next_back().unwrap();
+            let text = std::fs::read_to_string(&file).unwrap_or_else(|fault| panic!("{file}: {fault}"));
+            let listed = BTreeSet::from_iter(text.lines());
+            self.trials.retain(|trial| listed.contains(trial.name()));
+            assert_eq!(self.trials.len(), listed.len(), "{file} names a test that this binary lacks");
+        }
+        let arguments = Arguments::from_iter(words);
+        let mut selected = self.trials.iter().filter(|t| !arguments.is_filtered_out(t));
+        if !arguments.list
+            && selected.any(|trial| trial.name().contains("@cuda"))
+            && let Some(code) = cuda::rerun_on_mock()
+        {
+            return code;
+        }
+        // Run side by side, a test's trials on one driver would each compile the same shaders. So some run later, but
+        // soon enough that the library's bounded cache still has those shaders.
+        let later = ["@vulkan-portable", "@cuda-"];
+        for stretch in self.trials.chunks_mut(STRETCH_TRIALS) {
+            stretch.sort_by_key(|trial| later.iter().any(|target| trial.name().contains(target)));
+        }
+        driver_log::install();
+        let conclusion = libtest_mimic::run(&arguments, self.trials);
+        match driver_log::take_all() {
+            None => conclusion.exit_code(),
+            Some(faults) => {
+                eprintln!("the driver reported, outside any test's own thread:\n{faults}");
+                ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+fn judge(outcome: Outcome) -> Result<Completion, Failed> {
+    match (outcome, driver_log::take_this_threads()) {
+        (Err(Stop::Failed(message)), Some(faults)) => Err(format!("{message}\n{faults}").into()),
+        (_, Some(faults)) => Err(format!("the driver reported:\n{faults}").into()),
+        (Ok(()), None) => Ok(Completion::Completed),
+        (Err(Stop::Failed(message)), None) => Err(message.into()),
+        (Err(Stop::Skipped(reason)), None) if in_ci() => {
+            Err(format!("cannot be skipped with CI=true: {reason}").into())
+        }
+        (Err(Stop::Skipped(reason) | Stop::NotBuilt(reason)), None) => Ok(Completion::ignored_with(reason)),
+    }
+}
+
+/// `tests!(suite; a, b)` adds functions of type `fn() -> Outcome` under their own names.
+#[macro_export]
+macro_rules! tests {
+    ($suite:expr; $($test:path),+ $(,)?) => {{
+        $($suite.test($crate::Suite::name_of(&$test), $test);)+
+    }};
+}
+
+/// `tests_on!(suite, targets; a, b)` does the same for `fn(Target) -> Outcome`, once a target.
+#[macro_export]
+macro_rules! tests_on {
+    ($suite:expr, $targets:expr; $($test:path),+ $(,)?) => {{
+        $($suite.test_on($crate::Suite::name_of(&$test), $targets, $test);)+
+    }};
+}
