@@ -15,6 +15,9 @@ struct Params {
     bias_start: u32,
     bias_step: u32,
     residual_start: u32,
+    // The strides of `out` and `residual` from one image, channel and spatial position to the next, and from one split-K
+    // partial result to the next. The spatial axes are dense among themselves, so they count as one.
+    out_strides: vec4<u32>,
     // One group's filters.
     @align(16) filters: Lines,
     slides: Slides,
@@ -79,10 +82,10 @@ fn emit(part: u32, channel: u32, position: u32, sum: T) {
     let plane = volume(params.slides.output);
     let batch = position / plane;
     if batch < params.batches {
-        let channels = params.groups * params.filters.count;
-        let at = (batch * channels + channel) * plane + (position - batch * plane);
+        let strides = params.out_strides;
+        let at = batch * strides.x + channel * strides.y + (position - batch * plane) * strides.z;
         let value = with_epilogue(sum, params.bias_start + channel * params.bias_step, params.residual_start + at);
-        store_out(part * params.batches * channels * plane + at, value);
+        store_out(part * strides.w + at, value);
     }
 }
 

@@ -2,7 +2,7 @@
 //
 // `matmul_tiles` computes the result a tile at a time, in one of the ways that `blocks.wgsl` lists. `matmul_dots` gives
 // a team one element: that wastes nothing when a side is thin. The inner axis may be cut into parts, whose results
-// `matmul_parts` or other launches then sum.
+// `product_sum.wgsl` then sums.
 // The prelude gives the inputs `a` and `b`, those of the epilogue, and the output `out`.
 
 struct Params {
@@ -92,22 +92,6 @@ fn matmul_tiles(group: Workgroup, who: Invocation) {
             emit_four(job, corner.x + k, corner.y, block[k]);
         }
     }
-}
-
-// An invocation for each element of the result. The prelude gives GROUP, `plus`, and the input `partials`, which is dense.
-@compute @workgroup_size(GROUP)
-fn matmul_parts(@builtin(global_invocation_id) id: vec3<u32>) {
-    let position = params.first_group * GROUP + id.x;
-    let len = params.batches * params.a.count * params.b.count;
-    if position >= len {
-        return;
-    }
-    var sum = load_partials(position);
-    for (var part = 1u; part < params.parts; part++) {
-        sum = plus(sum, load_partials(part * len + position));
-    }
-    let job = job_at(position, vec2(1u));
-    emit(job, job.row, job.column, sum);
 }
 
 // For `matmul_dots`, the prelude also gives `plus`, `times`, and `products` as one of the next two, with its WIDTH.

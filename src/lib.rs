@@ -59,6 +59,9 @@
 //! hand. The only other crates in the interface are rayon 1, for [`DeviceBuilder::thread_pool`], and bytemuck 1, for
 //! [`Launch::uniform`].
 
+// Some of what the lower layers offer is used only by ONNX models. The build with every feature still finds dead code.
+#![cfg_attr(not(feature = "onnx"), allow(dead_code))]
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

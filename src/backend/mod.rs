@@ -104,6 +104,17 @@ pub(crate) trait Backend: Any + Send + Sync {
         Ok(false)
     }
 
+    /// Whether its kernels are as fast with a result's axes in any order in memory. If so, a result takes the order of
+    /// its inputs, which keeps images channels-last between convolutions and saves the copy after attention.
+    fn keeps_memory_order(&self) -> bool {
+        false
+    }
+
+    /// Whether this convolution is faster with a channels-last result. The answer is the same with tuned paths off.
+    fn prefers_channels_last(&self, _convolution: &Op) -> bool {
+        false
+    }
+
     /// Waits until no more than a bounded amount of work is in flight. It is called between ops.
     fn pace(&self) -> Result<()> {
         Ok(())
@@ -160,6 +171,10 @@ pub(crate) trait Workspace: Sync {
         bytes: u64,
         pack: &dyn Fn(&Memory) -> Result<()>,
     ) -> Result<Option<Memory>>;
+
+    /// Runs another op's shaders as a step of the tuned path, so that the path needs no kernel of its own for that step.
+    /// The op takes no indices, and the device can bind its operands whole.
+    fn run(&self, op: &Op, inputs: &[Binding], output: &Binding) -> Result<()>;
 }
 
 /// Tracks which bytes hold a value, across the launches of one op.

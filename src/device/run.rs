@@ -58,10 +58,25 @@ impl Device {
         Ok(())
     }
 
+    /// Whether the device's memory is the host's, and an op has finished when its call returns.
+    pub(crate) fn runs_on_host(&self) -> bool {
+        self.info().api == Api::Cpu
+    }
+
+    /// See [`Backend::keeps_memory_order`](crate::backend::Backend::keeps_memory_order).
+    pub(crate) fn keeps_memory_order(&self) -> bool {
+        self.core.backend.keeps_memory_order()
+    }
+
+    /// See [`Backend::prefers_channels_last`](crate::backend::Backend::prefers_channels_last).
+    pub(crate) fn prefers_channels_last(&self, convolution: &Op) -> bool {
+        self.core.backend.prefers_channels_last(convolution)
+    }
+
     /// Whether [`Self::run_over`] can be used. wgpu refuses a buffer that is bound twice, and checked mode would lose
     /// track of what the op has written.
     pub(crate) fn can_run_over_an_input(&self) -> bool {
-        self.info().api == Api::Cpu && self.core.backend.auditor().is_none()
+        self.runs_on_host() && self.core.backend.auditor().is_none()
     }
 
     /// Runs an elementwise op into `target`, which is also its input at `position`, with the output's view.
@@ -113,7 +128,8 @@ impl Device {
             let narrowed = windows.map(|windows| {
                 Vec::from_iter(bindings.iter().zip(windows).map(|(whole, window)| whole.narrowed(window)))
             });
-            self.execute(op, plan, narrowed.as_deref().unwrap_or(&bindings), status)?;
+            let operands = narrowed.as_deref().unwrap_or(&bindings);
+            self.execute(op, plan, operands, status, &|dispatch| self.dispatch(op.name, dispatch))?;
         }
         Ok(Route::Shaders)
     }
@@ -141,8 +157,16 @@ impl Device {
             .then_some(Obstacle::Size)
     }
 
+    /// Allocates a plan's temporaries, compiles its shaders, and gives each of its dispatches to `dispatch`.
     /// `operands` are the op's inputs and then its outputs.
-    fn execute(&self, op: &Op, plan: Plan, operands: &[Binding], status: Option<&Buffer>) -> Result<()> {
+    pub(super) fn execute(
+        &self,
+        op: &Op,
+        plan: Plan,
+        operands: &[Binding],
+        status: Option<&Buffer>,
+        dispatch: &dyn Fn(&Dispatch) -> Result<()>,
+    ) -> Result<()> {
         let temporaries =
             plan.temporaries.iter().map(|&bytes| self.alloc(op.name, bytes)).collect::<Result<Vec<_>>>()?;
         for mut launch in plan.launches {
@@ -157,7 +181,7 @@ impl Device {
             for part in launch.parts(self.core.backend.limits()) {
                 launch.params[0] = part.first_group;
                 let (params, grid, work) = (&launch.params, part.grid, part.work);
-                self.dispatch(op.name, &Dispatch { program: &program, params, bindings: &bindings, grid, work })?;
+                dispatch(&Dispatch { program: &program, params, bindings: &bindings, grid, work })?;
             }
         }
         Ok(())

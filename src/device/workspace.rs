@@ -1,6 +1,5 @@
 //! The memory that a tuned path borrows from its device: temporaries, and packed copies of weights.
 
-use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -8,8 +7,7 @@ use arrayvec::ArrayVec;
 
 use super::{Buffer, Device};
 use crate::Result;
-use crate::backend::cpu::Cpu;
-use crate::backend::{Form, Memory, Workspace};
+use crate::backend::{Binding, Form, Memory, Workspace};
 use crate::error::error;
 use crate::op::Op;
 use crate::sync::lock;
@@ -48,13 +46,9 @@ impl PackedCopies {
 }
 
 impl Device {
-    fn cpu_backend(&self) -> Option<&Cpu> {
-        (&*self.core.backend as &dyn Any).downcast_ref()
-    }
-
-    /// Whether a convolution should be made [channels-last](crate::op::Conv::channels_last).
-    pub(crate) fn wants_channels_last(&self, op: &Op) -> bool {
-        self.cpu_backend().is_some_and(|cpu| cpu.wants_channels_last(op))
+    #[cfg(feature = "onnx")]
+    fn cpu_backend(&self) -> Option<&crate::backend::cpu::Cpu> {
+        (&*self.core.backend as &dyn std::any::Any).downcast_ref()
     }
 
     /// A buffer that reads as `plain` does, and holds only the packed form of `weight`, which is all of `plain`.
@@ -137,5 +131,11 @@ impl Workspace for Loans<'_> {
             }
         };
         Ok(Some(self.packed.get_or_init(|| buffer).memory.clone()))
+    }
+
+    fn run(&self, op: &Op, inputs: &[Binding], output: &Binding) -> Result<()> {
+        let (backend, operands) = (&self.device.core.backend, [inputs, std::slice::from_ref(output)].concat());
+        // The tuned op counts as one launch, and is retried as a whole if memory runs out.
+        self.device.execute(op, op.lower(backend.limits()), &operands, None, &|dispatch| backend.launch(dispatch))
     }
 }

@@ -45,7 +45,6 @@ pub(crate) struct Attention {
 
 /// What a query gives if its softmax is undefined: all of its scores are -inf, or one is NaN or +inf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "onnx"), allow(dead_code, reason = "only ONNX models write attention out"))]
 pub(crate) enum UndefinedRows {
     /// Zeros if all of its scores are -inf, and otherwise NaN.
     ZerosIfHidden = 0,

@@ -7,7 +7,7 @@ use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
 use super::sliding::SLIDING;
 use super::tiles::{BLOCKS, Lines, Tiling};
-use super::{Epilogue, Kind, Launch, Op, Plan, Slide, Slot, Spec};
+use super::{Chain, Epilogue, Kind, Launch, Op, Plan, Slide, Slot, Spec};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, channels_last, checked_shape};
@@ -30,8 +30,8 @@ pub(crate) struct Conv {
     pub transposed: bool,
     /// The operands' positions among the inputs.
     pub epilogue: Epilogue<usize>,
-    /// The channels of the output and of the residual are their innermost axis, and the weight has any strides.
-    /// Only the CPU asks for this, and only for what its tuned path computes: no shader does.
+    /// The output and the residual are `[batch, spatial.., channels]` in memory, with no gaps, and the weight may have
+    /// any strides. A backend asks for this layout through `Backend::prefers_channels_last`.
     pub channels_last: bool,
 }
 
@@ -49,8 +49,7 @@ impl Conv {
         epilogue: Epilogue<&Spec>,
     ) -> Result<Op> {
         x.expect_float(name)?;
-        let inputs: ArrayVec<Spec, 4> =
-            [x, weight].into_iter().chain(epilogue.bias).chain(epilogue.residual).cloned().collect();
+        let inputs: ArrayVec<Spec, 4> = [x, weight].into_iter().chain(epilogue.operands()).cloned().collect();
         inputs.iter().try_for_each(|input| input.expect_dtype(name, x.dtype))?;
         let mut shape = Shape::from_iter([x.shape()[0], weight.shape()[0]]);
         for (axis, (&slide, &size)) in slides.iter().zip(&x.shape()[2..]).enumerate() {
@@ -70,7 +69,7 @@ impl Conv {
             slides: slides.iter().copied().collect(),
             groups,
             transposed: output_padding.is_some(),
-            epilogue: epilogue.positions(),
+            epilogue: epilogue.positions(2),
             channels_last: false,
         });
         Ok(Op::new(name, inputs, [output], kind))
@@ -86,7 +85,15 @@ impl Conv {
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
-        let (x, weight, shape) = (&op.inputs[0], &op.inputs[1], op.outputs[0].shape());
+        let (x, shape) = (&op.inputs[0], op.outputs[0].shape());
+        // The shaders read each filter as one run of memory.
+        let (mut weight, mut weight_slot) = (op.inputs[1].clone(), Slot::Input(1));
+        if !weight.layout.is_contiguous() {
+            let dense = Spec::dense(weight.dtype, weight.shape().clone());
+            weight_slot = plan.temporary(dense.dtype, dense.layout.len());
+            plan.include(&Chain::copy(dense.dtype).into_op([weight], dense.clone()), &[Slot::Input(1)], &[weight_slot]);
+            weight = dense;
+        }
         let (rows, inner) = (shape[1] / self.groups, weight.layout.len() / shape[1]);
         let (len, columns) = (op.outputs[0].layout.len(), op.outputs[0].layout.len() / shape[1]);
         let matrices =
@@ -99,17 +106,18 @@ impl Conv {
         let is_direct = rows <= DIRECT_FILTERS && inner <= DIRECT_INNER;
         let parts = if is_direct { 1 } else { inner.div_ceil(tiling.part_len).max(1) };
 
-        self.epilogue.plan_product(op, plan, parts, 1, |epilogue, target, output| {
+        plan.push_product(op, parts, (self.epilogue, 1), |epilogue, target, output| {
             let launch = if is_direct {
                 Launch::new(&FILE, "conv_direct")
                     .constant("GROUP", DIRECT_GROUP)
-                    .input("weight", Slot::Input(1), weight.dtype)
+                    .input("weight", weight_slot, weight.dtype)
                     .groups(len.div_ceil(DIRECT_GROUP), memory_work(len) * (inner as u64 + 1))
             } else {
                 let launch = tiling.apply(Launch::new(&FILE, "conv_tiles"), 2);
-                filters.bind(launch, &tuning, "weight", Slot::Input(1), true)
+                filters.bind(launch, &tuning, "weight", weight_slot, true)
             };
             let layout_of = |input: Option<usize>| input.map(|input| &op.inputs[input].layout);
+            let out_strides = &output.layout.strides;
             epilogue
                 .bind(launch, op)
                 .element(x.dtype)
@@ -123,6 +131,7 @@ impl Conv {
                 .param(layout_of(epilogue.bias).map_or(0, |bias| bias.offset))
                 .param(layout_of(epilogue.bias).map_or(0, |bias| bias.strides[0]))
                 .param(layout_of(epilogue.residual).map_or(0, |residual| residual.offset))
+                .param_vec4([out_strides[0], out_strides[1], out_strides[shape.len() - 1], len as isize])
                 .param_vec4(filters.param())
                 .slides(&self.slides, x, output)
         });

@@ -1,21 +1,28 @@
-//! What follows a product in the same launch, and the sum of a product that was cut along its inner axis.
+//! The epilogue of a matmul or a convolution: the bias, activation and residual that it applies before it stores a result.
+//!
+//! [`Epilogue`] is the one description. Each kernel language has one form of it that runs inside a product's kernel:
+//! `shaders/epilogue.wgsl`, `kernels/epilogue.cuh`, and the CPU's GEMM. [`Epilogue::append_to`] is the generic form, an
+//! elementwise chain, for sums that are already in memory.
 
+use super::elementwise::ChainBuilder;
 use super::shader::{Def, ShaderFile, shader_file};
-use super::{Chain, Function, Launch, Op, Plan, Reduce, Slot, Spec, Step};
-use crate::layout::{Layout, Shape};
+use super::{Function, Launch, Op, Slot, Spec};
 
 pub(super) static EPILOGUE: ShaderFile = shader_file!("epilogue.wgsl");
 
-/// What follows a float product: `activation(product + bias) + residual`, rounded once.
+/// Computes `activation(product + bias) + residual` in the dtype of the sums, so a half-precision result is rounded once.
+///
+/// `Operand` is whatever stands for a tensor at the layer that holds it: a `&Tensor`, a `&Spec`, or a position among
+/// an op's inputs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Epilogue<Operand> {
-    /// One value for each column of a matmul, or each output channel of a convolution.
+    /// One value for each column of a matmul, or for each output channel of a convolution.
     pub bias: Option<Operand>,
     /// A unary function.
     pub activation: Option<&'static Function>,
-    /// Broadcast to the result.
+    /// It is broadcast to the result's shape.
     pub residual: Option<Operand>,
-    /// The activation follows the residual instead. Only a convolution has this.
+    /// Makes the epilogue `activation(product + bias + residual)`, as at the end of a ResNet's block.
     pub activates_last: bool,
 }
 
@@ -31,15 +38,28 @@ impl<Operand> Epilogue<Operand> {
         }
     }
 
-    /// The operands' positions among an op's inputs, where they follow the product's two.
-    pub(super) fn positions(self) -> Epilogue<usize> {
-        let mut positions = 2..;
+    /// The bias and then the residual, which is their order among an op's inputs.
+    pub fn operands(self) -> impl Iterator<Item = Operand> {
+        self.bias.into_iter().chain(self.residual)
+    }
+
+    /// The positions that the operands have among an op's inputs, when they start at `first`.
+    pub(super) fn positions(self, first: usize) -> Epilogue<usize> {
+        let mut positions = first..;
         self.map(|_| positions.next().unwrap_or_default())
     }
 }
 
+impl Epilogue<&Spec> {
+    /// Adds the epilogue's steps to a chain whose value is the product. The chain gains [`Self::operands`] as inputs.
+    pub(super) fn append_to(self, chain: ChainBuilder) -> ChainBuilder {
+        let (before, after) = if self.activates_last { (None, self.activation) } else { (self.activation, None) };
+        chain.combine("add", self.bias).apply(before).combine("add", self.residual).apply(after)
+    }
+}
+
 impl Epilogue<usize> {
-    /// Gives a launch what `shaders/epilogue.wgsl` needs.
+    /// Gives a launch the bindings and the constants that `shaders/epilogue.wgsl` needs.
     pub(super) fn bind(self, launch: Launch, op: &Op) -> Launch {
         let dtype_of = |input: Option<usize>| op.inputs[input.unwrap_or(0)].dtype;
         launch
@@ -47,57 +67,5 @@ impl Epilogue<usize> {
             .optional_input("residual", self.residual.map(Slot::Input), dtype_of(self.residual))
             .flag("ACTIVATES_LAST", self.activates_last)
             .define(Def::Forward("activation", self.activation.map_or("no_activation", |function| function.name)))
-    }
-
-    /// Plans a product whose inner axis is in `parts`, and whose bias runs along `bias_axis` of the result.
-    ///
-    /// `product` makes its launch, given an epilogue and a target. With several parts it writes one result after
-    /// another, and later launches sum them and apply the epilogue.
-    pub(super) fn plan_product(
-        self,
-        op: &Op,
-        plan: &mut Plan,
-        parts: usize,
-        bias_axis: usize,
-        product: impl FnOnce(Self, Slot, &Spec) -> Launch,
-    ) {
-        let output = &op.outputs[0];
-        if parts == 1 {
-            return plan.push(product(self, Slot::Output(0), output));
-        }
-        let (dtype, len) = (output.dtype.widened(), output.layout.len());
-        let (partials, sums) = (plan.temporary(dtype, parts * len), plan.temporary(dtype, len));
-        let wide = Spec::dense(dtype, output.shape().clone());
-        plan.push(product(Self::NONE, partials, &wide));
-        plan.include(&Reduce::sum_of_parts(&Spec::dense(dtype, Shape::from_iter([parts, len]))), &[partials], &[sums]);
-
-        let mut chain = Chain::copy(dtype);
-        let (mut specs, mut slots) = (vec![wide], vec![sums]);
-        let mut add = |chain: &mut Chain, value: u8, input: usize, layout: Layout| {
-            let loaded = chain.push(Step::Load { input: specs.len() as u8, dtype: op.inputs[input].dtype });
-            let widened = chain.push(Step::Cast { argument: loaded, dtype });
-            specs.push(op.inputs[input].viewed(layout));
-            slots.push(Slot::Input(input));
-            chain.push_call(Function::known("add", dtype), &[value, widened])
-        };
-        let mut value = 0;
-        if let Some(input) = self.bias {
-            let bias = &op.inputs[input].layout;
-            let strides =
-                (0..output.layout.rank()).map(|axis| if axis == bias_axis { bias.strides[0] } else { 0 }).collect();
-            value =
-                add(&mut chain, value, input, Layout { shape: output.shape().clone(), strides, offset: bias.offset });
-        }
-        if let Some(function) = self.activation.filter(|_| !self.activates_last) {
-            value = chain.push_call(function, &[value]);
-        }
-        if let Some(input) = self.residual {
-            value = add(&mut chain, value, input, op.inputs[input].layout.clone());
-        }
-        if let Some(function) = self.activation.filter(|_| self.activates_last) {
-            value = chain.push_call(function, &[value]);
-        }
-        chain.push(Step::Cast { argument: value, dtype: output.dtype });
-        plan.include(&chain.into_op(specs, output.clone()), &slots, &[Slot::Output(0)]);
     }
 }

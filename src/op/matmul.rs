@@ -8,7 +8,6 @@ use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
 use super::tiles::{BLOCKS, Lines, Tiling};
 use super::tuning::{ProductShader, ShapeClass};
-use super::window::Cut;
 use super::{Epilogue, Function, Kind, Launch, Limits, Op, Plan, Slot, Spec};
 use crate::error::ensure;
 use crate::layout::{Shape, Walk, broadcast_shapes, checked_shape};
@@ -20,9 +19,6 @@ static GEMV: ShaderFile = shader_file!("gemv.wgsl", FILE, TEAMS, BLOCKS, EPILOGU
 
 /// What a member of a team sums in sequence.
 const SERIAL_PRODUCTS: usize = 256;
-/// The most parts that one invocation sums. More take the passes of a reduction.
-const SERIAL_PARTS: usize = 64;
-const PARTS_GROUP: usize = 64;
 /// For a product that needs no more invocations than this in all.
 const SMALL_GROUP: usize = 16;
 
@@ -54,22 +50,8 @@ impl Matmul {
         let mut inputs = ArrayVec::<_, 4>::from_iter([spread(a, &batched(a_matrix))?, spread(b, &batched(b_matrix))?]);
         inputs.extend(epilogue.bias.map(|bias| spread(bias, &Shape::from_iter([b_matrix[1]]))).transpose()?);
         inputs.extend(epilogue.residual.map(|residual| spread(residual, &shape)).transpose()?);
-        let kind = Kind::Matmul(Self { epilogue: epilogue.positions() });
+        let kind = Kind::Matmul(Self { epilogue: epilogue.positions(2) });
         Ok(Op::new(name, inputs, [Spec::dense(a.dtype, shape)], kind))
-    }
-
-    /// The cut across `axis` of `operand`, unless that is the inner axis.
-    pub(super) fn cut(&self, op: &Op, operand: usize, axis: usize) -> Option<Cut> {
-        let columns = op.outputs[0].layout.rank() - 1;
-        let rows = columns - 1;
-        if [(0, columns), (1, rows)].contains(&(operand, axis)) {
-            return None;
-        }
-        let axis = if Some(operand) == self.epilogue.bias { columns } else { axis };
-        let mut cut = vec![(axis != columns).then_some(axis), (axis != rows).then_some(axis)];
-        cut.extend(self.epilogue.bias.map(|_| (axis == columns).then_some(0)));
-        cut.resize(op.inputs.len() + 1, Some(axis));
-        Some(cut)
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
@@ -77,28 +59,11 @@ impl Matmul {
         let product = Product::of(op);
         let method = Method::choose(product, &limits);
         let parts = product.a.len().div_ceil(method.part_len()).max(1);
-        let multiply = |epilogue, target, output: &Spec| {
-            let product = if matches!(method, Method::Gemv { .. }) { product.with_fewer_rows() } else { product };
-            product.complete(
-                method.launch(product, &limits, parts),
-                [method.part_len(), parts],
-                epilogue,
-                target,
-                output,
-            )
-        };
-        if !(2..=SERIAL_PARTS).contains(&parts) {
-            return self.epilogue.plan_product(op, plan, parts, output.layout.rank() - 1, multiply);
-        }
-        let (dtype, len) = (output.dtype.widened(), output.layout.len());
-        let partials = plan.temporary(dtype, parts * len);
-        plan.push(multiply(Epilogue::NONE, partials, &Spec::dense(dtype, output.shape().clone())));
-        let sum = Launch::new(&FILE, "matmul_parts")
-            .constant("GROUP", PARTS_GROUP)
-            .function("plus", Function::known("add", dtype))
-            .input("partials", partials, dtype)
-            .groups(len.div_ceil(PARTS_GROUP), memory_work((parts + 1) * len));
-        plan.push(product.complete(sum, [method.part_len(), parts], self.epilogue, Slot::Output(0), output));
+        let product = if matches!(method, Method::Gemv { .. }) { product.with_fewer_rows() } else { product };
+        plan.push_product(op, parts, (self.epilogue, output.layout.rank() - 1), |epilogue, target, output| {
+            let launch = method.launch(product, &limits, parts);
+            product.complete(launch, [method.part_len(), parts], epilogue, target, output)
+        });
     }
 }
 

@@ -15,6 +15,8 @@ mod matmul;
 mod norm;
 mod plan;
 mod pool;
+mod product_axes;
+mod product_sum;
 mod quantized;
 mod random;
 mod reduce;
@@ -44,7 +46,8 @@ pub(crate) use matmul::Matmul;
 pub(crate) use norm::Norm;
 pub(crate) use plan::{Plan, Slot};
 pub(crate) use pool::{Pool, Pooling};
-pub(crate) use quantized::{Quantization, QuantizedMatmul};
+pub(crate) use product_sum::ProductSum;
+pub(crate) use quantized::{QuantizationParams, QuantizedMatmul};
 pub(crate) use random::Random;
 pub(crate) use reduce::{Reduce, Reduction};
 pub(crate) use resample::Resample;
@@ -81,6 +84,7 @@ pub(crate) enum Kind {
     Matmul(Matmul),
     Norm(Norm),
     Pool(Pool),
+    ProductSum(ProductSum),
     QuantizedMatmul(QuantizedMatmul),
     Random(Random),
     Reduce(Reduce),
@@ -143,6 +147,7 @@ impl Op {
             Kind::Matmul(family) => family.lower(self, &mut plan),
             Kind::Norm(family) => family.lower(self, &mut plan),
             Kind::Pool(family) => family.lower(self, &mut plan),
+            Kind::ProductSum(family) => family.lower(self, &mut plan),
             Kind::QuantizedMatmul(family) => family.lower(self, &mut plan),
             Kind::Random(family) => family.lower(self, &mut plan),
             Kind::Reduce(family) => family.lower(self, &mut plan),

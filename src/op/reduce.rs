@@ -85,10 +85,10 @@ impl Reduce {
         Ok(Self { reduction, axes }.into_op(name, x, reduction.result_dtype(x.dtype)))
     }
 
-    /// The sum along the first axis, for the parts of a product that was split.
-    pub(super) fn sum_of_parts(parts: &Spec) -> Op {
+    /// The sum along the first axis, which holds a product's split-K partial results.
+    pub(super) fn sum_of_splits(partials: &Spec) -> Op {
         let reduction = Reduction::Sum;
-        Self { reduction, axes: AxisSet::FIRST }.into_op("sum", parts, reduction.result_dtype(parts.dtype))
+        Self { reduction, axes: AxisSet::FIRST }.into_op("sum", partials, reduction.result_dtype(partials.dtype))
     }
 
     /// `dtype` is that of the result, or its widened one. The caller has made the checks.

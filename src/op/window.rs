@@ -44,7 +44,7 @@ impl Op {
         Some(pieces)
     }
 
-    fn operands(&mut self) -> impl Iterator<Item = &mut Spec> {
+    pub(super) fn operands(&mut self) -> impl Iterator<Item = &mut Spec> {
         self.inputs.iter_mut().chain(&mut self.outputs)
     }
 
@@ -55,7 +55,7 @@ impl Op {
         let cut = match &self.kind {
             Kind::Elementwise(_) => vec![Some(axis); self.inputs.len() + 1],
             Kind::Gather(gather) => gather.cut(&self, operand, axis),
-            Kind::Matmul(matmul) => matmul.cut(&self, operand, axis)?,
+            Kind::Matmul(_) | Kind::QuantizedMatmul(_) => self.cut_product(operand, axis)?,
             _ => return None,
         };
         let half = |start: usize, len: usize| {

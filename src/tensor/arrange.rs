@@ -8,7 +8,7 @@ use crate::device::Waiting;
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, channels_last, checked_shape, resolve_axis};
 use crate::op::Spec;
-use crate::{Api, DType, Result, Scalar};
+use crate::{DType, Result, Scalar};
 
 /// What [`Tensor::pad`] adds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,9 +101,9 @@ impl Tensor {
         Ok((first, all))
     }
 
-    /// A dense layout for `shape`, with the channels last if every part has them so and the CPU's kernels will read it.
+    /// A dense layout for `shape`, with the channels last if every part has them so and the device keeps that order.
     fn layout_like<'a>(mut parts: impl Iterator<Item = &'a Tensor>, shape: Shape) -> Layout {
-        if !parts.all(|part| part.device().info().api == Api::Cpu && part.with_channels_last().is_some()) {
+        if !parts.all(|part| part.device().keeps_memory_order() && part.with_channels_last().is_some()) {
             return Layout::dense(shape);
         }
         let order = channels_last(shape.len());

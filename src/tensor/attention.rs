@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 
 use super::{Tensor, run};
 use crate::layout::Layout;
-use crate::{Api, Result, op};
+use crate::{Result, op};
 
 /// `[batch, length, heads, size]`, the order in which a linear layer gives the heads and takes them.
 const BY_POSITION: [usize; 4] = [0, 2, 1, 3];
@@ -59,8 +59,8 @@ impl Tensor {
     pub(crate) fn attend(&self, k: &Tensor, v: &Tensor, masks: &[&Tensor], family: op::Attention) -> Result<Tensor> {
         let mask_specs: ArrayVec<_, 2> = masks.iter().map(|mask| &mask.spec).collect();
         let mut op = family.into_op([&self.spec, &k.spec, &v.spec], &mask_specs)?;
-        // The CPU's kernels write either order as fast, and this one lets a model join the heads without a copy.
-        if self.device().info().api == Api::Cpu && self.layout().strides[2] > self.layout().strides[1] {
+        // A result in the queries' order lets a model join the heads again without a copy.
+        if self.device().keeps_memory_order() && self.layout().strides[2] > self.layout().strides[1] {
             let output = &mut op.outputs[0].layout;
             *output = Layout::dense_in_order(output.shape.clone(), &BY_POSITION);
         }

@@ -26,3 +26,44 @@ impl Tensor {
         self.viewed(self.layout().select(channels_last(self.rank())))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::check_close;
+    use crate::{Attention, Conv, Device, Pool, Resize, Result, Tensor};
+
+    /// Each takes an image of `[2, 32, 9, 8]` and filters of `[32, 32, 3, 3]`.
+    const OPS: [fn(&Tensor, &Tensor) -> Result<Tensor>; 9] = [
+        |x, filters| x.conv2d(filters, None, Conv::default().padding(1)),
+        |x, filters| x.conv2d(&filters.flip(3)?.narrow(1, 0, 1)?, None, Conv::default().groups(32)),
+        |x, filters| x.conv2d(&filters.narrow(0, 0, 2)?, None, Conv::default()),
+        |x, filters| x.conv_transpose2d(filters, None, Conv::default().stride(2)),
+        |x, _| x.max_pool2d(Pool::new(2)),
+        |x, _| x.resize([5, 11], Resize::bilinear()),
+        |x, _| x.relu()?.add(x),
+        |x, _| Tensor::concat(&[x, x], 1),
+        |x, _| x.transpose(1, 2).and_then(|heads| heads.attention(&heads, &heads, Attention::default())),
+    ];
+
+    #[test]
+    fn the_shaders_give_a_result_the_layout_that_the_tuned_paths_give_it() -> Result<()> {
+        let devices = [Device::builder(), Device::builder().tuned(false), Device::builder().checked(true)];
+        let devices = devices.map(|builder| builder.open("cpu").unwrap());
+        let mut other_than_row_major = 0;
+        for (op, is_channels_last) in OPS.into_iter().flat_map(|op| [(op, false), (op, true)]) {
+            let [tuned, untuned, checked] = devices.each_ref().map(|device| {
+                let x = Tensor::randn([2, 32, 9, 8], 1, device)?;
+                let x = if is_channels_last { x.dense_by_pixel()? } else { x };
+                op(&x, &Tensor::randn([32, 32, 3, 3], 2, device)?)
+            });
+            let tuned = tuned?;
+            for by_shaders in [untuned?, checked?] {
+                assert_eq!(by_shaders.layout(), tuned.layout());
+                check_close(&by_shaders, &tuned, 1e-4, 1e-3)?;
+            }
+            other_than_row_major += usize::from(!tuned.layout().is_contiguous());
+        }
+        assert!(other_than_row_major >= OPS.len(), "only {other_than_row_major} results had another order");
+        Ok(())
+    }
+}

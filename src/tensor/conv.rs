@@ -184,7 +184,7 @@ impl Tensor {
         let epilogue_specs = epilogue.map(|operand| &operand.spec);
         let mut op =
             op::Conv::op(name, [&self.spec, &weight.spec], slides.as_ref(), groups, output_padding, epilogue_specs)?;
-        let residual = if self.device().wants_channels_last(&op) {
+        let residual = if self.device().prefers_channels_last(&op) {
             op::Conv::put_channels_last(&mut op);
             epilogue.residual.map(Tensor::dense_by_pixel)
         } else {

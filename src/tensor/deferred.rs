@@ -8,7 +8,7 @@ use super::shared::{Reusable, Shared, spare};
 use crate::device::{Buffer, Waiting};
 use crate::error::error;
 use crate::sync::lock;
-use crate::{Api, Device, Result};
+use crate::{Device, Result};
 
 /// What views share: a buffer, or the recipe for one with no gaps.
 pub(super) struct Storage {
@@ -46,7 +46,7 @@ impl Storage {
     fn evaluate(&self, waiting: Waiting) -> Result<&Shared<Buffer>> {
         let mut slot = lock(&self.recipe);
         if let Some(recipe) = slot.as_mut().filter(|_| self.buffer.get().is_none()) {
-            if self.device.info().api == Api::Cpu {
+            if self.device.runs_on_host() {
                 let made = match recipe.overwrite_an_input(&self.device)? {
                     Some(overwritten) => overwritten,
                     None => Shared::new(recipe.evaluate(&self.device, waiting)?),

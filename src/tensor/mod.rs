@@ -23,8 +23,6 @@ mod order;
 mod packed;
 mod pool;
 mod product;
-#[cfg(feature = "onnx")]
-mod quantized;
 mod read;
 mod recipe;
 mod reduce;

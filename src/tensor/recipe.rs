@@ -9,7 +9,7 @@ use crate::device::{Buffer, Waiting};
 use crate::error::error;
 use crate::layout::{Layout, Shape};
 use crate::op::{Chain, Kind, Op, Spec, Step};
-use crate::{Api, DType, Device, Result};
+use crate::{DType, Device, Result};
 
 /// A flat chain, not a graph of nodes: nothing recurses, however many ops came before.
 #[derive(Clone)]
@@ -247,8 +247,7 @@ impl Recipe {
         if device.denies_fallback() && self.may_fall_back(device) {
             return self.run(device, Waiting::Allowed);
         }
-        // Only the CPU's kernels give and prefer other orders than row-major.
-        if device.info().api == Api::Cpu
+        if device.keeps_memory_order()
             && let Some(layout) = self.0.in_memory_order()
         {
             self.edit()?.op.outputs[0].layout = layout;

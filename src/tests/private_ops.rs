@@ -42,7 +42,7 @@ fn taps(position: &[usize], sizes: &[usize]) -> Vec<([usize; 3], Option<[usize; 
 }
 
 #[test]
-fn a_matmul_epilogue_is_the_bias_then_the_activation_then_the_residual() {
+fn a_matmul_epilogue_adds_the_bias_and_activates_before_or_after_the_residual() {
     on_each_device(|device| {
         for [m, k, n] in [[37, 20, 45], [1, 20, 45], [5, 70_000, 6], [1, 300_000, 2]] {
             let (a, b) =
@@ -50,14 +50,14 @@ fn a_matmul_epilogue_is_the_bias_then_the_activation_then_the_residual() {
             let (bias, residual) =
                 (Tensor::randn([n], 3, device)?, Tensor::randn([2, n, m], 4, device)?.transpose(1, 2)?);
             let plain = a.matmul(&b)?.add(&bias)?;
-            for name in ["relu", "gelu", "silu"] {
+            for (name, activates_last) in [("relu", false), ("gelu", false), ("silu", false), ("relu", true)] {
                 let activation = Some(Function::find(name, DType::F32)?);
-                let fused = a.product(
-                    "matmul",
-                    &b,
-                    Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last: false },
-                )?;
-                check_close(&fused, &plain.apply(name, &[])?.add(&residual)?, 1e-5, 1e-5)?;
+                let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last };
+                let expected = match activates_last {
+                    true => plain.add(&residual)?.apply(name, &[])?,
+                    false => plain.apply(name, &[])?.add(&residual)?,
+                };
+                check_close(&a.product("matmul", &b, epilogue)?, &expected, 1e-5, 1e-5)?;
             }
         }
         Ok(())
@@ -67,7 +67,8 @@ fn a_matmul_epilogue_is_the_bias_then_the_activation_then_the_residual() {
 #[test]
 fn a_convolution_takes_three_axes_padding_for_each_side_and_an_epilogue() {
     on_each_device(|device| {
-        for filters in [2, 14] {
+        // The CPU gives the last of these a channels-last result.
+        for filters in [2, 14, 34] {
             let (x, weight) =
                 (Tensor::randn([2, 6, 5, 6, 7], 1, device)?, Tensor::randn([filters, 3, 2, 3, 2], 2, device)?);
             let shape = [2, filters, 4, 3, 3];

@@ -3,7 +3,7 @@
 use ndarray::s;
 
 use super::test_device::TestDevice;
-use crate::op::{Epilogue, Function};
+use crate::op::{Epilogue, Function, QuantizationParams};
 use crate::testing::check_close;
 use crate::{Attention, Conv, DType, Device, ErrorKind, Result, Tensor};
 
@@ -70,6 +70,25 @@ fn products_bind_windows() {
         |device, dtype| numbers([12], dtype, device)?.linear(&numbers([301, 12], dtype, device)?, None),
     ];
     assert_same_as_whole(&with_small_bindings(), &[DType::F32, DType::BF16], &cases);
+}
+
+#[test]
+fn quantized_products_bind_windows() {
+    fn product(device: &Device, dtype: DType, [m, k, n]: [usize; 3]) -> Result<Tensor> {
+        let (left, right) = (numbers([2, m, k], dtype, device)?, numbers([k, n], dtype, device)?);
+        let zeros = [numbers([2, m, 1], dtype, device)?, numbers([n], dtype, device)?];
+        let (scale, residual) = (numbers([n], DType::F32, device)?, numbers([m, n], DType::F32, device)?);
+        let quantization = QuantizationParams { zeros: zeros.each_ref().map(Some), scale: Some(&scale) };
+        let epilogue = Epilogue { bias: Some(&scale), residual: Some(&residual), ..Epilogue::NONE };
+        left.quantized_product(&right, quantization, epilogue)
+    }
+    // In turn, the widened right side, the widened left side and the result are too large to bind.
+    let cases: [Work; 3] = [
+        |device, dtype| product(device, dtype, [3, 41, 70]),
+        |device, dtype| product(device, dtype, [30, 41, 3]),
+        |device, dtype| product(device, dtype, [40, 2, 50]),
+    ];
+    assert_same_as_whole(&with_small_bindings(), &[DType::U8, DType::I8], &cases);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::kernel::Shader;
 use crate::op::tuning::{Class, Features, Tuning};
-use crate::op::{Kind, Limits, Op};
+use crate::op::{Limits, Op};
 use interp::{Checker, Sharing, Words};
 use isa::Isa;
 use memory::HostBuffer;
@@ -60,11 +60,6 @@ impl Cpu {
 
     pub fn with_isa(self, isa: Isa) -> Self {
         Self { isa, ..self }
-    }
-
-    /// Whether a convolution should be made [channels-last](crate::op::Conv::channels_last).
-    pub fn wants_channels_last(&self, op: &Op) -> bool {
-        self.mode == Mode::Tuned && tuned::wants_channels_last(op)
     }
 }
 
@@ -156,13 +151,15 @@ impl Backend for Cpu {
     }
 
     fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding], workspace: &dyn Workspace) -> Result<bool> {
-        if self.mode != Mode::Tuned {
-            return Ok(false);
-        }
-        let is_done = tuned::run(self.isa, &self.threads, op, inputs, outputs, workspace)?;
-        let has_shader = !matches!(&op.kind, Kind::Conv(conv) if conv.channels_last);
-        ensure!(is_done || has_shader, Kernel, "{}: no kernel gives this channels-last output", op.name);
-        Ok(is_done)
+        Ok(self.mode == Mode::Tuned && tuned::run(self.isa, &self.threads, op, inputs, outputs, workspace)?)
+    }
+
+    fn keeps_memory_order(&self) -> bool {
+        true
+    }
+
+    fn prefers_channels_last(&self, convolution: &Op) -> bool {
+        tuned::prefers_channels_last(convolution)
     }
 
     fn synchronize(&self) -> Result<()> {

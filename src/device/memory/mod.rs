@@ -16,7 +16,6 @@ impl Device {
         self.with_room(op, || self.try_alloc(bytes))
     }
 
-    #[cfg(feature = "onnx")]
     pub(crate) fn memory_limit(&self) -> Option<u64> {
         self.core.settings.memory_limit
     }

@@ -115,7 +115,6 @@ impl Device {
     }
 
     /// Counts a fused node that runs unfused, and adds it to the traces that are being taken.
-    #[cfg(feature = "onnx")]
     pub(crate) fn record_declined_fusion(&self, node: &str, reason: &str) {
         self.core.counters.declined_fusions.add(1);
         if self.core.recorders.any.load(Ordering::Relaxed) {

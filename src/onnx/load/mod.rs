@@ -26,7 +26,7 @@ use super::ValueInfo;
 use super::graph::Graph;
 use super::ops::registry::{DEFAULT_DOMAIN, DOMAINS, Registry, canonical_domain};
 use crate::error::error;
-use crate::{Api, Device, Result};
+use crate::{Device, Result};
 use wire::Wire;
 
 pub(super) struct Loaded {
@@ -66,7 +66,7 @@ fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> 
     let outputs = main.outputs.iter().map(|output| describe("output", output)).collect::<Result<_>>()?;
 
     // A CPU device takes its weights as they are read. Another gets them once they have been rewritten.
-    let device = if device.info().api == Api::Cpu { device.clone() } else { Device::builder().open("cpu")? };
+    let device = if device.runs_on_host() { device.clone() } else { Device::builder().open("cpu")? };
     let weights = weights::Weights::new(wire, path);
     let graph = build::Builder::new(registry, model.ir_version, device, functions, weights).build(main)?;
     let inputs = graph.main.inputs.iter().map(|&id| &graph.values[id]);

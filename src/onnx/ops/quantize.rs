@@ -6,7 +6,7 @@ use super::tables::{along, table, volume};
 use super::{NodeDtypes, OpCall, Operator, Schema, unless_refused};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::Attributes;
-use crate::op::{Epilogue, Quantization};
+use crate::op::{Epilogue, QuantizationParams};
 use crate::{Api, DType, Result, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[
@@ -168,7 +168,8 @@ impl IntegerProduct<'_> {
             return Ok(None);
         }
         let by_row = self.zeros[0].map(|zero| aligned(zero, a.rank() - 2, a.rank())).transpose()?;
-        a.quantized_product(b, Quantization { zeros: [by_row.as_ref(), self.zeros[1]], scale }, epilogue).map(Some)
+        a.quantized_product(b, QuantizationParams { zeros: [by_row.as_ref(), self.zeros[1]], scale }, epilogue)
+            .map(Some)
     }
 
     fn sums(&self) -> Result<Tensor> {

@@ -1,10 +1,12 @@
 //! Elementwise work: a fused chain over views of one shape, written to a dense buffer or into any view.
 
+mod builder;
 mod chain;
 mod fours;
 mod transpose;
 mod wgsl;
 
+pub(super) use builder::ChainBuilder;
 pub(crate) use chain::{Chain, Step};
 
 use arrayvec::ArrayVec;

@@ -29,4 +29,4 @@ pub(super) use fast_form::FastForm;
 pub(super) use matmul::Panels;
 #[cfg(feature = "onnx")]
 pub(crate) use ops::Packable;
-pub(super) use ops::{run, wants_channels_last};
+pub(super) use ops::{prefers_channels_last, run};

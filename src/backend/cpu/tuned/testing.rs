@@ -10,7 +10,8 @@ use crate::Result;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::memory::HostBuffer;
 use crate::backend::cpu::threads::Threads;
-use crate::backend::{Form, Memory, Workspace};
+use crate::backend::{Binding, Form, Memory, Workspace};
+use crate::op::Op;
 
 /// A workspace that keeps no packed copy.
 #[derive(Default)]
@@ -25,6 +26,10 @@ impl Workspace for Scraps {
 
     fn packed(&self, _: usize, _: &Form, _: u64, _: &dyn Fn(&Memory) -> Result<()>) -> Result<Option<Memory>> {
         Ok(None)
+    }
+
+    fn run(&self, op: &Op, _: &[Binding], _: &Binding) -> Result<()> {
+        panic!("these tests have no device that could run the shader of `{}`", op.name)
     }
 }
 

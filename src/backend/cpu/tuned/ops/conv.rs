@@ -10,8 +10,8 @@ use crate::layout::Layout;
 use crate::op::{self, Kind, Op};
 use crate::{DType, Result};
 
-/// Whether a convolution is best computed into a channels-last output. If so, the tuned path will not decline it.
-pub(crate) fn wants_channels_last(op: &Op) -> bool {
+/// Whether a convolution is best computed into a channels-last output. If so, the tuned path takes it in that layout.
+pub(crate) fn prefers_channels_last(op: &Op) -> bool {
     let Kind::Conv(family) = &op.kind else { return false };
     let x = &op.inputs[0];
     let is_handled = x.dtype.widened() == DType::F32

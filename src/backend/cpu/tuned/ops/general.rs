@@ -9,7 +9,7 @@ use crate::backend::cpu::tuned::matmul::Activation;
 use crate::backend::cpu::tuned::matmul::Epilogue;
 use crate::backend::cpu::tuned::matrix::Matrix;
 use crate::layout::Walk;
-use crate::op::{Quantization, Spec};
+use crate::op::{QuantizationParams, Spec};
 use crate::{DType, Result, op};
 
 impl View<'_> {
@@ -35,7 +35,9 @@ impl Call<'_> {
             DType::F64 => self.plain_matmul::<f64>(family.epilogue),
             DType::I32 | DType::U32 => self.plain_matmul::<i32>(family.epilogue),
             DType::I64 => self.plain_matmul::<i64>(family.epilogue),
-            DType::U8 | DType::I8 if self.inputs.len() == 2 => self.byte_matmul(Quantization::NONE, op::Epilogue::NONE),
+            DType::U8 | DType::I8 if self.inputs.len() == 2 => {
+                self.byte_matmul(QuantizationParams::NONE, op::Epilogue::NONE)
+            }
             _ => None,
         }
     }
@@ -73,7 +75,11 @@ impl Call<'_> {
         Some(unsafe { plain::multiply(self.engine, sizes, &operands) })
     }
 
-    pub fn byte_matmul(&self, quantization: Quantization<usize>, epilogue: op::Epilogue<usize>) -> Option<Result<()>> {
+    pub fn byte_matmul(
+        &self,
+        quantization: QuantizationParams<usize>,
+        epilogue: op::Epilogue<usize>,
+    ) -> Option<Result<()>> {
         let (sides, views) = ([self.inputs[0], self.inputs[1]], quantization.map(|position| self.inputs[position]));
         let zeros = [0, 1].map(|side| views.zeros[side].unwrap_or(sides[side]));
         let batches = Walk::new(&[sides[0], sides[1], zeros[0], zeros[1]].map(View::batch).each_ref());

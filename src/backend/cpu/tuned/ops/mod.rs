@@ -20,10 +20,10 @@ use super::engine::Engine;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::{Binding, Workspace};
-use crate::op::{Kind, Op};
+use crate::op::{Epilogue, Kind, Matmul, Op, ProductSum};
 use crate::{DType, Result};
 use call::{Call, View};
-pub(crate) use conv::wants_channels_last;
+pub(crate) use conv::prefers_channels_last;
 #[cfg(feature = "onnx")]
 pub(crate) use weights::Packable;
 
@@ -42,6 +42,9 @@ pub(crate) fn run(
         Kind::Conv(family) => call().and_then(|call| call.conv(family)),
         Kind::Elementwise(family) => call().and_then(|call| call.copy(family).or_else(|| call.chain(family))),
         Kind::Gather(family) => call().and_then(|call| call.gather(family)),
+        Kind::Matmul(family) if op.outputs[0].dtype == DType::F64 && lacks_f64_kernel(family.epilogue) => {
+            return run_activation_apart(Engine { isa, threads }, op, family.epilogue, inputs, &outputs[0], workspace);
+        }
         Kind::Matmul(family) if op.outputs[0].dtype == DType::F64 || !op.outputs[0].dtype.is_float() => {
             call().and_then(|call| call.general_matmul(family))
         }
@@ -60,4 +63,29 @@ pub(crate) fn run(
         _ => None,
     };
     outcome.transpose().map(|done| done.is_some())
+}
+
+/// The F64 GEMM has no activation but ReLU.
+fn lacks_f64_kernel(epilogue: Epilogue<usize>) -> bool {
+    epilogue.activation.is_some_and(|function| function.op != "relu")
+}
+
+/// Runs an F64 matmul with its bias alone, and then the rest of its epilogue as a shader, in place.
+/// The sums are stored in F64, so this rounds no differently from one pass.
+fn run_activation_apart(
+    Engine { isa, threads }: Engine,
+    op: &Op,
+    epilogue: Epilogue<usize>,
+    inputs: &[Binding],
+    output: &Binding,
+    workspace: &dyn Workspace,
+) -> Result<bool> {
+    let kind = Kind::Matmul(Matmul { epilogue: Epilogue { bias: epilogue.bias, ..Epilogue::NONE } });
+    if !run(isa, threads, &Op { kind, ..op.clone() }, inputs, std::slice::from_ref(output), workspace)? {
+        return Ok(false);
+    }
+    let (rest, sums) = (Epilogue { bias: None, ..epilogue }, &op.outputs[0]);
+    let finish = ProductSum::op(sums, 1, rest.map(|input| &op.inputs[input]), sums.clone());
+    let operands = Vec::from_iter([output].into_iter().chain(rest.operands().map(|input| &inputs[input])).cloned());
+    workspace.run(&finish, &operands, output).map(|()| true)
 }
