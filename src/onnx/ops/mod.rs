@@ -34,7 +34,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{ensure, error};
-use crate::{Device, ErrorKind, Result, Tensor};
+use crate::{Device, Result, Tensor};
 pub(super) use dtypes::NodeDtypes;
 use dtypes::{ALL_SAME, BOOL, DtypeRule, INDICES, SAME, WITH_INDICES};
 use registry::Schema;
@@ -166,15 +166,6 @@ impl OpCall<'_> {
 
     pub fn input(&self, index: usize) -> Result<&Tensor> {
         self.optional(index).ok_or_else(|| error!(Format, "input {index} is required, and missing"))
-    }
-}
-
-/// `None` if an op refused its arguments, which it does before any work.
-pub(super) fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
-    use ErrorKind::{DType, InvalidArgument, Shape, Unsupported};
-    match outcome {
-        Err(error) if matches!(error.kind(), Shape | DType | InvalidArgument | Unsupported) => Ok(None),
-        other => other.map(Some),
     }
 }
 

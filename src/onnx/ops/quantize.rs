@@ -2,12 +2,13 @@
 
 use super::arguments::{axis_among, expect_rank_from, expect_shape, size_from};
 use super::conv::Convolution;
+use super::fused::broadcasts_to;
 use super::tables::{along, table, volume};
-use super::{NodeDtypes, OpCall, Operator, Schema, unless_refused};
+use super::{NodeDtypes, OpCall, Operator, Schema};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::Attributes;
 use crate::op::{Epilogue, QuantizationParams};
-use crate::{Api, DType, Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[
     ("ConvInteger", 2..=4, |_, _| Some(DType::I32), conv_integer),
@@ -18,7 +19,7 @@ pub(super) const OPERATORS: &[Schema] = &[
     ("QuantizeLinear", 2..=3, quantized_dtype, quantize),
 ];
 
-/// F32 sums this many products of two differences of bytes exactly: 256 * 255 * 255 is below 2^24.
+/// `ConvInteger` is a sum of F32 convolutions of this many terms each, which are exact: 256 * 255 * 255 is below 2^24.
 const EXACT_TERMS: usize = 256;
 const _: () = assert!(EXACT_TERMS <= crate::op::Conv::PLAIN_TERMS);
 
@@ -99,7 +100,7 @@ fn dequantize(attributes: &Attributes, _: u32) -> Result<Operator> {
     Ok(Operator::new(move |call| {
         let (x, scale) = (call.input(0)?, call.input(1)?);
         let zero = call.optional(2).map(|zero| granularity.spread("x_zero_point", zero, x)).transpose()?;
-        let scaled = less_zero(x, zero)?.mul(granularity.spread("x_scale", scale, x)?.cast(DType::F32)?)?;
+        let scaled = less_zero(x, zero, DType::F32)?.mul(granularity.spread("x_scale", scale, x)?.cast(DType::F32)?)?;
         scaled.cast(asked.unwrap_or(scale.dtype()))
     }))
 }
@@ -120,18 +121,18 @@ fn dynamic_quantize(call: &OpCall) -> Result<Vec<Tensor>> {
     Ok(vec![quantized, scale, zero])
 }
 
-/// `x - zero` in F32. The zero point must broadcast to `x`.
-fn less_zero(x: &Tensor, zero: Option<Tensor>) -> Result<Tensor> {
-    let Some(zero) = zero else { return x.cast(DType::F32) };
+/// `x - zero` in `dtype`. The zero point must broadcast to `x`.
+fn less_zero(x: &Tensor, zero: Option<Tensor>, dtype: DType) -> Result<Tensor> {
+    let Some(zero) = zero else { return x.cast(dtype) };
     ensure!(zero.dtype() == x.dtype(), DType, "the zero point of a tensor of {} is {}", x.dtype(), zero.dtype());
-    x.cast(DType::F32)?.sub(zero.broadcast_to(x.shape())?.cast(DType::F32)?)
+    x.cast(dtype)?.sub(zero.broadcast_to(x.shape())?.cast(dtype)?)
 }
 
-/// A side of an integer product less its zero point, which as a vector runs along `axis`.
-fn factor(x: &Tensor, zero: Option<&Tensor>, axis: impl Fn(usize) -> usize) -> Result<Tensor> {
+/// A side of an integer product less its zero point, in `dtype`. A zero point that is a vector runs along `axis`.
+fn factor(x: &Tensor, zero: Option<&Tensor>, axis: impl Fn(usize) -> usize, dtype: DType) -> Result<Tensor> {
     ensure!(is_byte(x.dtype()), DType, "its operands must be U8 or I8, not {}", x.dtype());
     expect_rank_from(1, x)?;
-    less_zero(x, zero.map(|zero| aligned(zero, axis(x.rank()), x.rank())).transpose()?)
+    less_zero(x, zero.map(|zero| aligned(zero, axis(x.rank()), x.rank())).transpose()?, dtype)
 }
 
 /// A scale or a zero point that broadcasts to a tensor of this rank. As a vector it runs along `axis`.
@@ -157,33 +158,36 @@ pub(in crate::onnx) struct IntegerProduct<'a> {
 }
 
 impl IntegerProduct<'_> {
-    /// The sums, or with a scale what follows from them. It is for the CPU, which has 8-bit kernels; a GPU's fastest
-    /// products are in F32. It gives `None` there, and for what is not a product of matrices of bytes.
-    pub fn in_one_launch(&self, scale: Option<&Tensor>, epilogue: Epilogue<&Tensor>) -> Result<Option<Tensor>> {
+    /// Whether the 8-bit op can multiply them. The sides must be matrices of bytes that fit and are not empty, and each
+    /// zero point must have the dtype of its side and be constant along the inner axis.
+    pub fn suits_the_8_bit_op(&self) -> bool {
+        let is_plain = |index: usize| {
+            let (side, Some(zero)) = (self.sides[index], self.zeros[index]) else { return true };
+            let mut shape = side.shape().to_vec();
+            shape[side.rank() - 1 - index] = 1;
+            // As a vector, the left side's zero point runs along its rows.
+            let target = if index == 0 && zero.rank() == 1 { &shape[side.rank() - 2..][..1] } else { &shape[..] };
+            zero.dtype() == side.dtype() && broadcasts_to(zero.shape(), target)
+        };
         let [a, b] = self.sides;
-        let suits = a.device().info().api == Api::Cpu
-            && self.sides.iter().all(|side| is_byte(side.dtype()) && side.rank() >= 2 && !side.is_empty())
-            && a.shape()[a.rank() - 1] == b.shape()[b.rank() - 2];
-        if !suits {
-            return Ok(None);
-        }
+        self.sides.iter().all(|side| is_byte(side.dtype()) && side.rank() >= 2 && !side.is_empty())
+            && a.shape()[a.rank() - 1] == b.shape()[b.rank() - 2]
+            && (0..2).all(is_plain)
+    }
+
+    /// The I32 sums or, with a scale, the F32 result of the epilogue. [`Self::suits_the_8_bit_op`] must hold.
+    pub fn as_one_op(&self, scale: Option<&Tensor>, epilogue: Epilogue<&Tensor>) -> Result<Tensor> {
+        let [a, b] = self.sides;
         let by_row = self.zeros[0].map(|zero| aligned(zero, a.rank() - 2, a.rank())).transpose()?;
         a.quantized_product(b, QuantizationParams { zeros: [by_row.as_ref(), self.zeros[1]], scale }, epilogue)
-            .map(Some)
     }
 
     fn sums(&self) -> Result<Tensor> {
-        if let Some(sums) = unless_refused(self.in_one_launch(None, Epilogue::NONE))?.flatten() {
-            return Ok(sums);
+        if self.suits_the_8_bit_op() {
+            return self.as_one_op(None, Epilogue::NONE);
         }
-        let a = factor(self.sides[0], self.zeros[0], |rank| rank.saturating_sub(2))?;
-        let b = factor(self.sides[1], self.zeros[1], |rank| rank - 1)?;
-        let (inner, b_axis) = (a.shape()[a.rank() - 1], b.rank().saturating_sub(2));
-        ensure!(b.shape()[b_axis] == inner, Shape, "cannot multiply {:?} by {:?}", a.shape(), b.shape());
-        sum_exactly(
-            blocks(inner, EXACT_TERMS)
-                .map(|(start, len)| a.narrow(-1, start, len)?.matmul(&b.narrow(b_axis as isize, start, len)?)),
-        )
+        let a = factor(self.sides[0], self.zeros[0], |rank| rank.saturating_sub(2), DType::I32)?;
+        a.matmul(&factor(self.sides[1], self.zeros[1], |rank| rank - 1, DType::I32)?)
     }
 }
 
@@ -209,8 +213,8 @@ fn quantized_matmul(call: &OpCall) -> Result<Tensor> {
 fn conv_integer(attributes: &Attributes, _: u32) -> Result<Operator> {
     let conv = Convolution::parse(attributes)?;
     let operator = Operator::new(move |call| {
-        let (x, weight) =
-            (factor(call.input(0)?, call.optional(2), |_| 1)?, factor(call.input(1)?, call.optional(3), |_| 0)?);
+        let x = factor(call.input(0)?, call.optional(2), |_| 1, DType::F32)?;
+        let weight = factor(call.input(1)?, call.optional(3), |_| 0, DType::F32)?;
         conv.slides(&x, &weight, false)?;
         let (channels, kernel) = (weight.shape()[1], &weight.shape()[2..]);
         let taps = volume(kernel).max(1);

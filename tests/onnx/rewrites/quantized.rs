@@ -16,11 +16,10 @@ use crate::kit::Load;
 const OP: &str = "quantized_matmul";
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, Target::CPUS; what_follows_an_integer_product_joins_its_launch);
-    tests_on!(suite, [Target::Cpu]; what_does_not_fit_an_integer_product_runs_apart);
+    tests_on!(suite, Target::ALL; what_follows_an_integer_product_joins_its_launch);
+    tests_on!(suite, [Target::Cpu, Target::Vulkan]; what_does_not_fit_an_integer_product_runs_apart);
     tests_on!(suite, [Target::Cpu]; a_weight_of_bytes_is_packed_on_its_second_use_until_it_is_written);
     tests_on!(suite, [Target::Cpu, Target::Vulkan]; a_requantized_product_rounds_to_even_and_saturates);
-    tests_on!(suite, [Target::Vulkan]; a_gpu_multiplies_integers_as_floats);
 }
 
 fn bytes<'a>(net: &'a Net, shape: &[usize], dtype: DType) -> Value<'a> {
@@ -91,9 +90,8 @@ fn a_weight_of_bytes_is_packed_on_its_second_use_until_it_is_written(target: Tar
 
 fn a_requantized_product_rounds_to_even_and_saturates(target: Target) -> Outcome {
     let mut checker = Checker::on(target)?;
-    let launches = With(if target == Target::Cpu { OP } else { "matmul" });
     for (dtype, least, most) in [(U8, 0.0, 255.0), (I8, -128.0, 127.0)] {
-        checker.check(launches, |net| {
+        checker.check(With(OP), |net| {
             let input = |numbers: &[f64], shape: &[usize], dtype| net.input_of(array(numbers, shape), dtype);
             let (a, b) = (input(&[4., 3., 0., 103., 8., 5.], &[3, 2], dtype), input(&[0., 1., -1., 7.], &[2, 2], I8));
             let (a_scale, a_zero) = (input(&[0.5], &[], F32), input(&[3.], &[], dtype));
@@ -104,11 +102,5 @@ fn a_requantized_product_rounds_to_even_and_saturates(target: Target) -> Outcome
             a.node("QLinearMatMul", &[a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero], y, |node| node)
         });
     }
-    checker.finish()
-}
-
-fn a_gpu_multiplies_integers_as_floats(target: Target) -> Outcome {
-    let mut checker = Checker::on(target)?;
-    checker.check(With("matmul"), |net| gelu(linear(net) + net.weight(&[5])));
     checker.finish()
 }

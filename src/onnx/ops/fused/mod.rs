@@ -185,7 +185,7 @@ pub(in crate::onnx) fn apply_activation(frame: &Frame, name: &'static str, opera
 }
 
 /// Whether a tensor of this shape broadcasts to `target`, and so leaves the shape of a sum with it as it is.
-fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
+pub(super) fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
     let mut sizes = shape.iter().rev().zip(target.iter().rev());
     shape.len() <= target.len() && sizes.all(|(&size, &wanted)| size == wanted || size == 1)
 }
