@@ -133,61 +133,61 @@ fn maximum_float(a: Float, b: Float) -> Float {
 
 // (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
 fn exp_polynomial(r: Float) -> Float {
-    var p = fma(r, 0.0013864731, 0.008366559);
-    p = fma(p, r, 0.041667502);
-    p = fma(p, r, 0.16666543);
+    var p = fma(r, 0.0013869666, 0.008366249);
+    p = fma(p, r, 0.041667446);
+    p = fma(p, r, 0.16666546);
     return fma(p, r, 0.49999997);
 }
 
 // (2 atanh(s) - 2s) / s^3 in z = s^2, for |s| <= 0.1716.
 fn log_polynomial(z: Float) -> Float {
-    var p = fma(z, 0.24034429, 0.28509888);
-    p = fma(p, z, 0.40000853);
+    var p = fma(z, 0.24286237, 0.28498486);
+    p = fma(p, z, 0.40000975);
     return fma(p, z, 0.6666666);
 }
 
 // (sin(r) - r) / r^3 in z = r^2, for |r| <= pi/4.
 fn sin_polynomial(z: Float) -> Float {
-    var p = fma(z, -0.00019518203, 0.008332189);
+    var p = fma(z, -1.9518292e-4, 0.008332189);
     return fma(p, z, -0.16666655);
 }
 
 // (cos(r) - 1 + r^2 / 2) / r^4 in z = r^2, for |r| <= pi/4.
 fn cos_polynomial(z: Float) -> Float {
-    var p = fma(z, 2.4432722e-5, -0.0013887312);
+    var p = fma(z, 2.4432327e-5, -0.001388731);
     return fma(p, z, 0.041666646);
 }
 
 // (atan(t) - t) / t^3 in z = t^2, for |t| <= 1/2.
 fn atan_polynomial(z: Float) -> Float {
-    var p = fma(z, -0.051396485, 0.10164247);
-    p = fma(p, z, -0.1417588);
-    p = fma(p, z, 0.19994296);
-    return fma(p, z, -0.33333236);
+    var p = fma(z, -0.05125161, 0.101558276);
+    p = fma(p, z, -0.14174213);
+    p = fma(p, z, 0.19994168);
+    return fma(p, z, -0.33333233);
 }
 
 // ln(erfc(x)) / x + 1 from 0 to FLOAT_ERF_LIMIT.
 fn erf_polynomial(x: Float) -> Float {
-    var p = fma(x, 9.318573e-6, -0.000118226104);
-    p = fma(p, x, 0.00063504407);
-    p = fma(p, x, -0.001671343);
-    p = fma(p, x, 0.00016509015);
-    p = fma(p, x, 0.01915023);
-    p = fma(p, x, -0.10277694);
-    p = fma(p, x, -0.6366195);
+    var p = fma(x, 9.385943e-6, -1.18847965e-4);
+    p = fma(p, x, 6.3733035e-4);
+    p = fma(p, x, -0.0016756385);
+    p = fma(p, x, 1.6948441e-4);
+    p = fma(p, x, 0.019147826);
+    p = fma(p, x, -0.102776304);
+    p = fma(p, x, -0.63661957);
     return fma(p, x, -0.12837917);
 }
 
 // The standard normal's mass above x, over e^(-x^2 / 2), from 0 to FLOAT_NORMAL_LIMIT.
 fn normal_tail_ratio(x: Float) -> Float {
-    var p = fma(x, 0.0041227126, 0.04068977);
-    p = fma(p, x, 0.18342216);
-    p = fma(p, x, 0.4385771);
+    var p = fma(x, 0.0041093645, 0.040585667);
+    p = fma(p, x, 0.18309104);
+    p = fma(p, x, 0.4380966);
     p = fma(p, x, 0.5);
-    var q = fma(x, 0.0103339935, 0.10200039);
-    q = fma(q, x, 0.4699583);
-    q = fma(q, x, 1.2033279);
-    q = fma(q, x, 1.675039);
+    var q = fma(x, 0.010300528, 0.10173969);
+    q = fma(q, x, 0.46909082);
+    q = fma(q, x, 1.2018988);
+    q = fma(q, x, 1.6740781);
     q = fma(q, x, 1.0);
     return float_ratio(p, q);
 }

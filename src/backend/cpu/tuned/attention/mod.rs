@@ -19,6 +19,7 @@ pub(super) use operands::{ByHead, Group, Mask};
 use operands::{Place, Totals};
 
 use super::engine::{Engine, part};
+use super::math::polynomial;
 use super::matrix::{Target, copy_block};
 use super::simd::{MAX_LANES, Vector};
 use crate::Result;
@@ -227,14 +228,7 @@ fn weight<V: Vector>(score: V, greatest: V) -> V {
     let exponent = (score - greatest) * V::splat(std::f32::consts::LOG2_E);
     let power = exponent.exp2_by(
         #[inline(always)]
-        |fraction| {
-            // A minimax fit, within 10⁻⁷.
-            let mut power = V::splat(0.001_867_130_7);
-            for coefficient in [0.009_017_029, 0.055_799_913, 0.240_164_44, 0.693_151_3, 1.0] {
-                power = power.mul_add(fraction, V::splat(coefficient));
-            }
-            power
-        },
+        |fraction| polynomial(fraction, [0.0018669516, 0.0090174815, 0.055799514, 0.2401646, 0.693_151_3, 1.0]),
     );
     V::select(exponent.less_than(V::splat(-125.0)), V::splat(0.0), power)
 }

@@ -18,7 +18,7 @@ use tables::Pieces;
 const EXP_FLOOR: f32 = -120.0;
 
 #[inline(always)]
-fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+pub(super) fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     let mut sum = V::splat(coefficients[0]);
     for &coefficient in &coefficients[1..] {
         sum = sum.mul_add(x, V::splat(coefficient));
@@ -52,16 +52,18 @@ fn reduce<V: Lanes>(x: V) -> (V, V) {
     (n, rest(x, n))
 }
 
-/// `x - n ln(2)`.
+/// ln 2 as a sum. The first piece has 9 bits, so its product with an exponent is exact.
+const LN_2_PIECES: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
+
+/// `x - n ln 2`.
 #[inline(always)]
 fn rest<V: Lanes>(x: V, n: V) -> V {
-    // The first part of ln(2) is short, so that its product with `n` is exact.
-    n.mul_add(V::splat(2.121_944_4e-4), n.mul_add(V::splat(-355.0 / 512.0), x))
+    n.mul_add(V::splat(-LN_2_PIECES[1]), n.mul_add(V::splat(-LN_2_PIECES[0]), x))
 }
 
 #[inline(always)]
 fn exp_reduced<V: Lanes>(r: V) -> V {
-    polynomial(r, [0.0013820743, 0.008368676, 0.041668266, 0.16666521, 0.49999994, 1.0, 1.0])
+    polynomial(r, [0.0013818298, 0.008368532, 0.041668292, 0.16666523, 0.49999994, 1.0, 1.0])
 }
 
 /// A clamped e^x as a factor near 1, and the exponent to scale it by.
@@ -76,7 +78,7 @@ fn exp_parts<V: Lanes>(x: V) -> (V, V) {
     let steps = x.mul_add(V::splat(std::f32::consts::LOG2_E), rounder);
     let (n, power) = (steps - rounder, steps.look_up(&tables::POWERS_OF_TWO));
     let r = rest(x, n);
-    ((power * r).mul_add(polynomial(r, [0.500_004, 1.000_014_7]), power), n)
+    ((power * r).mul_add(polynomial(r, [0.5000025, 1.000_014_7]), power), n)
 }
 
 #[inline(always)]
@@ -107,7 +109,7 @@ pub(super) fn tanh<V: Lanes>(x: V) -> V {
     }
     let (size, one) = (x.abs().at_most(V::splat(10.0)), V::splat(1.0));
     let square = size * size;
-    let series = polynomial(square, [-0.005716203, 0.020649709, -0.053743172, 0.13331486, -0.33333284]);
+    let series = polynomial(square, [-0.005692296, 0.020628167, -0.053736515, 0.13331406, -0.3333328]);
     let small = (size * square).mul_add(series, size);
     let (n, r) = reduce(size + size);
     let large = one - V::splat(2.0) / (exp_reduced(r).scale(n) + one);
@@ -125,7 +127,8 @@ pub(super) fn erf<V: Lanes>(x: V) -> V {
         size * size,
         [7.806903e-5, -0.0007997853, 0.005187162, -0.026853347, 0.11283579, -0.37612626, 0.12837917],
     );
-    let log_erfc = polynomial(size - one, [-0.0011569681, 0.009046319, -0.04104715, -0.8432181, -2.63896, -1.8496056]);
+    let log_erfc =
+        polynomial(size - one, [-0.0011627967, 0.009062959, -0.041062385, -0.843213, -2.6389604, -1.8496056]);
     let (n, r) = reduce(log_erfc);
     let large = one - exp_reduced(r).scale(n);
     V::select(size.less_than(one), size.mul_add(series, size), large).with_sign_of(x)
@@ -200,12 +203,12 @@ fn gelu_anywhere<V: Lanes>(x: V) -> V {
         // (size - 3) / (size + 3), in the form that loses least near 0.
         (size + size).mul_add(inverse, V::splat(-1.0)),
         [
-            -0.0002649741,
-            -0.00090183166,
-            0.0010751936,
-            0.0069240876,
-            -0.010479717,
-            -0.047256656,
+            -2.6499128e-4,
+            -9.018527e-4,
+            0.0010752055,
+            0.0069241053,
+            -0.010479718,
+            -0.04725666,
             0.23001935,
             -0.5093322,
             0.72908366,

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E};
 
+use super::LN_2_PIECES;
 use super::slices::{SliceFunction, slice_function};
 use crate::backend::cpu::elementary::{exp2, log2, sine_near_zero};
 use crate::backend::cpu::isa::Isa;
@@ -15,10 +16,10 @@ pub(in crate::backend::cpu::tuned) fn log(x: f32) -> f32 {
     let (n, f) = (((offset >> 23) - shift) as f32, f32::from_bits(((offset & 0x007f_ffff) + LEAST) as u32) - 1.0);
     let (ratio, half_square) = (f / (2.0 + f), 0.5 * f * f);
     let square = ratio * ratio;
-    let series = square * (((0.240_344_29 * square + 0.285_098_88) * square + 0.400_008_53) * square + 0.666_666_6);
+    let series = square * (((0.24286237 * square + 0.28498486) * square + 0.40000975) * square + 0.666_666_6);
     // The small terms are summed first, and the first part of ln(2) is short, so that its product is exact.
-    let small = ratio * (half_square + series) - n * 2.121_944_4e-4 - half_square;
-    let regular = small + f + n * (355.0 / 512.0);
+    let small = ratio * (half_square + series) + n * LN_2_PIECES[1] - half_square;
+    let regular = small + f + n * LN_2_PIECES[0];
     let outside = if x == 0.0 { f32::NEG_INFINITY } else { f32::NAN };
     let inside = if x == f32::INFINITY { x } else { regular };
     if x > 0.0 { inside } else { outside }
