@@ -4,7 +4,7 @@
 // A float saturates as an integer, with NaN as 0, and an integer wraps. Narrowing a float rounds
 // once, to nearest even, in integer arithmetic, since drivers differ in rounding and subnormals.
 
-// The count is from 1 to 31, and the rounded bits must not overflow.
+// bits / 2^count, rounded to nearest even. The count is from 1 to 31, and adding the half must not overflow.
 fn shift_to_nearest_even(bits: u32, count: u32) -> u32 {
     return (bits + ((1u << (count - 1u)) - 1u) + ((bits >> count) & 1u)) >> count;
 }
@@ -35,8 +35,8 @@ fn encode_bf16(x: f32) -> u32 {
     return select(shift_to_nearest_even(bits, 16u), (bits >> 16u) | 0x0040u, (bits & 0x7fffffffu) > 0x7f800000u);
 }
 
-// The f32 bits of a magnitude whose top digit, bit 63, is set and stands for 2^exponent. Rounding
-// to odd keeps a trace of what was lost, so rounding again to F16 or BF16 is as good as once.
+// Rounds a magnitude to the bits of an f32. Bit 63 of `digits` is set, and stands for 2^exponent. Rounding to odd keeps
+// a trace of what was lost, so that a second rounding to F16 or BF16 gives the same result as rounding once.
 fn narrow_digits(digits: vec2<u32>, exponent: i32, to_odd: bool) -> u32 {
     let top = (digits.y >> 1u) | u32(((digits.y & 1u) | digits.x) != 0u);
     let count = u32(clamp(-119 - exponent, 7, 31));
@@ -47,7 +47,7 @@ fn narrow_digits(digits: vec2<u32>, exponent: i32, to_odd: bool) -> u32 {
     return select(min(bits, 0x7f800000u), 0u, exponent < -150);
 }
 
-// The I64 of such a magnitude and a sign, truncated and saturated.
+// Truncates a magnitude in the form that `narrow_digits` takes to an I64 with this sign, and saturates.
 fn truncate_digits(digits: vec2<u32>, exponent: i32, negative: bool) -> vec2<u32> {
     let size = select(wide_right(digits, bitcast<u32>(63 - exponent)), vec2(0u), exponent < 0);
     let saturated = select(vec2(0xffffffffu, 0x7fffffffu), vec2(0u, 0x80000000u), negative);

@@ -7,7 +7,7 @@
 // Each function that is marked `@identity` takes the driver's own result first. The CPU and CUDA round that correctly,
 // so they skip the call.
 
-// The nearest number in [1, 2).
+// Clamps x to [1, 2).
 fn float_within_binade(x: Float) -> Float {
     return clamp(x, 1.0, 2.0 - float_two_to(-FLOAT_FRACTION_BITS));
 }
@@ -75,7 +75,7 @@ fn float_ratio(a: Float, b: Float) -> Float {
     return refined_quotient(a / b, a, b);
 }
 
-// As `sqrt_float`, but anything for a negative x.
+// As `sqrt_float`, except that the result for a negative x is unspecified.
 fn float_root(x: Float) -> Float {
     return rounded_root(sqrt(x), x);
 }

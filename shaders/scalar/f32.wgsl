@@ -11,12 +11,13 @@ const FLOAT_LOWEST_SCALE: i32 = -160;
 const FLOAT_EXP_LIMIT: Float = 110.0;
 const FLOAT_ERF_LIMIT: Float = 4.0;
 const FLOAT_NORMAL_LIMIT: Float = 14.75;
-// The head is short enough for its product with any exponent to be exact.
+// ln 2 as a sum, whose head is short enough for its product with any exponent to be exact. These pieces, and those of
+// pi below, come from scripts/coefficients.
 const FLOAT_LN_2_HEAD: Float = 0.693145751953125;
 const FLOAT_LN_2_TAIL: Float = 1.4286068e-6;
-// What FLOAT_QUARTER_PI lacks.
+// pi/4 minus FLOAT_QUARTER_PI, as this precision rounds it.
 const FLOAT_QUARTER_PI_TAIL: Float = -2.1855694e-8;
-// The first three have 12 bits, so their products with a small angle's quarter turns are exact.
+// pi/2 as a sum. The first three pieces have 12 bits, so their products with a small angle's quarter turns are exact.
 const FLOAT_HALF_PI_PIECES = vec4<Float>(1.57080078125, -4.453584551811218e-6, -8.706138032721356e-10, 6.223372e-14);
 const FLOAT_SMALL_ANGLE: Float = 6400.0;
 
@@ -28,12 +29,12 @@ fn nan() -> Float {
     return bitcast<f32>(opaque_to_driver_bits(0x7fc00000u));
 }
 
-// A word that grows with |x|: 0 for zero alone, and past FLOAT_INFINITE_MAGNITUDE for NaN alone.
+// A word that grows with |x|. It is 0 only for zero, and above FLOAT_INFINITE_MAGNITUDE only for NaN.
 fn float_magnitude(x: Float) -> u32 {
     return bitcast<u32>(x) & 0x7fffffffu;
 }
 
-// The sign bit, so -0 is negative.
+// Whether the sign bit is set, so -0 counts as negative.
 fn float_is_negative(x: Float) -> bool {
     return bitcast<i32>(x) < 0;
 }
@@ -52,29 +53,30 @@ fn float_below(a: Float, b: Float) -> bool {
     return float_rank(a) < float_rank(b);
 }
 
-// Equal ranks, so a NaN is the same as itself.
+// Whether the ranks are equal. Unlike in `eq_float`, a NaN is the same as itself.
 fn float_same(a: Float, b: Float) -> bool {
     return (bitcast<u32>(a) == bitcast<u32>(b)) | ((float_magnitude(a) | float_magnitude(b)) == 0u);
 }
 
-// The leading 12 bits.
+// x cut to its leading 12 bits, so that the product of two such heads is exact.
 fn float_head(x: Float) -> Float {
     return bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
 }
 
-// For a normal result.
+// 2^n, for an n whose result is a normal number.
 fn float_two_to(n: i32) -> Float {
     return bitcast<f32>((n + 127) << 23u);
 }
 
-// x * 2^n for an x that half of n leaves normal. That half is added to the exponent, and the other
-// is a product, which underflows and overflows as it should.
+// x * 2^n, where x * 2^(n / 2) must be a normal number. The first half of n is added to the exponent's bits. The second
+// half is a multiplication, which underflows and overflows as it should.
 fn float_scale(x: Float, n: i32) -> Float {
     let first = n >> 1u;
     return bitcast<f32>(bitcast<i32>(x) + (first << 23u)) * float_two_to(n - first);
 }
 
-// Of |x|, subnormals included. The fraction is in range even for zero, infinity and NaN.
+// Splits |x|, even if it is subnormal, into a fraction and an exponent. The fraction is in range even for zero,
+// infinity and NaN.
 fn float_parts(x: Float) -> FloatParts {
     var bits = bitcast<i32>(float_magnitude(x));
     if bits < 0x00800000 {
@@ -84,13 +86,13 @@ fn float_parts(x: Float) -> FloatParts {
     return FloatParts(bitcast<f32>((offset & 0x007fffff) + 0x3f3504f3), offset >> 23u);
 }
 
-// Of a normal number, with the implicit bit.
+// The significand of a normal number as a wide integer, with the implicit bit set.
 fn float_significand(x: Float) -> vec2<u32> {
     return vec2((bitcast<u32>(x) & 0x007fffffu) | 0x00800000u, 0u);
 }
 
-// Of a signed integer that is at most 128 times a significand. Only the low word is read, so the
-// compiler drops all the work for the high one.
+// Converts a signed wide integer that is at most 128 times a significand. Only the low word is read, so the compiler
+// drops all the work for the high one.
 fn float_from_short(value: vec2<u32>) -> Float {
     return f32(bitcast<i32>(value.x));
 }
@@ -129,7 +131,8 @@ fn maximum_float(a: Float, b: Float) -> Float {
     return bitcast<f32>(select(bitcast<u32>(greatest), unsigned, unsigned > 0xff800000u));
 }
 
-// Minimax fits, each weighted by its share of the op's relative error.
+// The polynomials are minimax fits, each weighted by its share of the op's relative error. scripts/coefficients
+// computes them, and states their errors.
 
 // (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
 fn exp_polynomial(r: Float) -> Float {

@@ -11,12 +11,13 @@ const FLOAT_LOWEST_SCALE: i32 = -1090;
 const FLOAT_EXP_LIMIT: Float = 760.0;
 const FLOAT_ERF_LIMIT: Float = 6.0;
 const FLOAT_NORMAL_LIMIT: Float = 38.875;
-// The head is short enough for its product with any exponent to be exact.
+// ln 2 as a sum, whose head is short enough for its product with any exponent to be exact. These pieces, and those of
+// pi below, come from scripts/coefficients.
 const FLOAT_LN_2_HEAD: Float = 0.6931471805601177;
 const FLOAT_LN_2_TAIL: Float = -1.7239444525614835e-13;
-// What FLOAT_QUARTER_PI lacks.
+// pi/4 minus FLOAT_QUARTER_PI, as this precision rounds it.
 const FLOAT_QUARTER_PI_TAIL: Float = 3.061616997868383e-17;
-// The first three have 33 bits, so their products with a small angle's quarter turns are exact.
+// pi/2 as a sum. The first three pieces have 33 bits, so their products with a small angle's quarter turns are exact.
 const FLOAT_HALF_PI_PIECES = vec4<Float>(1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32);
 const FLOAT_SMALL_ANGLE: Float = 1048576.0;
 
@@ -28,13 +29,13 @@ fn nan() -> Float {
     return double_from_words(vec2(0u, opaque_to_driver_bits(0x7ff80000u)));
 }
 
-// A word that grows with |x|: 0 for zero alone, and past FLOAT_INFINITE_MAGNITUDE for NaN alone.
+// A word that grows with |x|. It is 0 only for zero, and above FLOAT_INFINITE_MAGNITUDE only for NaN.
 fn float_magnitude(x: Float) -> u32 {
     let bits = double_to_words(x);
     return (bits.y & 0x7fffffffu) | min(bits.x, 1u);
 }
 
-// The sign bit, so -0 is negative.
+// Whether the sign bit is set, so -0 counts as negative.
 fn float_is_negative(x: Float) -> bool {
     return double_to_words(x).y >= 0x80000000u;
 }
@@ -54,31 +55,32 @@ fn float_below(a: Float, b: Float) -> bool {
     return lt_i64(float_rank(a), float_rank(b));
 }
 
-// Equal ranks, so a NaN is the same as itself.
+// Whether the ranks are equal. Unlike in `eq_float`, a NaN is the same as itself.
 fn float_same(a: Float, b: Float) -> bool {
     return eq_i64(double_to_words(a), double_to_words(b)) | ((float_magnitude(a) | float_magnitude(b)) == 0u);
 }
 
-// The leading 26 bits.
+// x cut to its leading 26 bits, so that the product of two such heads is exact.
 fn float_head(x: Float) -> Float {
     let bits = double_to_words(x);
     return double_from_words(vec2(bits.x & 0xf8000000u, bits.y));
 }
 
-// For a normal result.
+// 2^n, for an n whose result is a normal number.
 fn float_two_to(n: i32) -> Float {
     return double_from_words(vec2(0u, bitcast<u32>(n + 1023) << 20u));
 }
 
-// x * 2^n for an x that half of n leaves normal. That half is added to the exponent, and the other
-// is a product, which underflows and overflows as it should.
+// x * 2^n, where x * 2^(n / 2) must be a normal number. The first half of n is added to the exponent's bits. The second
+// half is a multiplication, which underflows and overflows as it should.
 fn float_scale(x: Float, n: i32) -> Float {
     let bits = double_to_words(x);
     let first = n >> 1u;
     return double_from_words(vec2(bits.x, bits.y + (bitcast<u32>(first) << 20u))) * float_two_to(n - first);
 }
 
-// Of |x|, subnormals included. The fraction is in range even for zero, infinity and NaN.
+// Splits |x|, even if it is subnormal, into a fraction and an exponent. The fraction is in range even for zero,
+// infinity and NaN.
 fn float_parts(x: Float) -> FloatParts {
     var bits = double_to_words(abs_float(x));
     if bits.y < 0x00100000u {
@@ -89,13 +91,13 @@ fn float_parts(x: Float) -> FloatParts {
     return FloatParts(fraction, bitcast<i32>(offset) >> 20u);
 }
 
-// Of a normal number, with the implicit bit.
+// The significand of a normal number as a wide integer, with the implicit bit set.
 fn float_significand(x: Float) -> vec2<u32> {
     let bits = double_to_words(x);
     return vec2(bits.x, (bits.y & 0x000fffffu) | 0x00100000u);
 }
 
-// Of a signed integer that is at most 128 times a significand.
+// Converts a signed wide integer that is at most 128 times a significand.
 fn float_from_short(value: vec2<u32>) -> Float {
     return cast_i64_to_f64(value);
 }
@@ -129,7 +131,8 @@ fn maximum_float(a: Float, b: Float) -> Float {
     return neg_float(minimum_float(neg_float(a), neg_float(b)));
 }
 
-// Minimax fits, each weighted by its share of the op's relative error.
+// The polynomials are minimax fits, each weighted by its share of the op's relative error. scripts/coefficients
+// computes them, and states their errors.
 
 // (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
 fn exp_polynomial(r: Float) -> Float {

@@ -1,10 +1,13 @@
-// The float ops, written once for both precisions. Link with exactly one of f32.wgsl and f64.wgsl,
-// which give the type, the tests on its bits and the polynomials; i64.wgsl gives wide integers.
+// The scalar float ops, written once for both precisions. A shader links this with exactly one of f32.wgsl and
+// f64.wgsl, which give the type `Float`, the tests on its bits and the polynomials, and with i64.wgsl for wide
+// integers. A function named `<op>_float` is an op, and the others are helpers.
 //
-// A driver may assume that there is no NaN, reorder a sum, flush subnormals and split an fma, and
-// its transcendental built-ins are loose. So special values are found on the bits, each ordering
-// that matters is pinned, and only + - * and the roundings are left to the driver. Quotients and
-// roots come from division.wgsl, but for a few plain `/` whose error is corrected or scaled down.
+// A driver may assume that there is no NaN, reorder a sum, flush subnormals and split an fma, and its transcendental
+// built-ins are inaccurate. So special values are found by their bits, each order of operations that matters is pinned,
+// and only + - * and the roundings are left to the driver. Quotients and roots come from division.wgsl, except for a
+// few plain `/` whose error is corrected or scaled down.
+//
+// scripts/coefficients computes the mathematical constants here, the bits of 2/pi among them.
 
 const FLOAT_LN_2: Float = 0.6931471805599453;
 const FLOAT_LOG2_E: Float = 1.4426950408889634;
@@ -29,13 +32,15 @@ struct QuarterTurns {
     rest: Float,
 }
 
-// The identity below 1e30. A compiler cannot know that, so it moves no arithmetic across it.
+// An optimisation barrier. It returns any x below 1e30 as it is, but a compiler cannot know that, so it does not
+// reassociate arithmetic across the call.
 fn float_pinned(x: Float) -> Float {
     return min(x, 1e30);
 }
 
-// A new NaN, not x itself: on AVX-512, lavapipe with LLVM 15 miscompiles a select between a value
-// and a blend of that value's bits, such as `float_with_sign` makes.
+// Gives NaN if x is NaN, and otherwise the result. It makes a new NaN instead of returning x, because on AVX-512
+// lavapipe with LLVM 15 miscompiles a select between a value and a blend of that value's bits, such as
+// `float_with_sign` makes.
 fn float_keep_nan(result: Float, x: Float) -> Float {
     return select(result, nan(), is_nan_float(x));
 }
@@ -44,7 +49,7 @@ fn float_is_zero(x: Float) -> bool {
     return float_magnitude(x) == 0u;
 }
 
-// Neither zero, infinite nor NaN.
+// Whether x is finite and not zero.
 fn float_is_regular(x: Float) -> bool {
     return float_magnitude(x) - 1u < FLOAT_INFINITE_MAGNITUDE - 1u;
 }
@@ -57,7 +62,7 @@ fn float_is_whole(x: Float) -> bool {
     return float_same(floor(x), x);
 }
 
-// For whole numbers. Infinity is even.
+// Whether a whole number is odd. Infinity counts as even.
 fn float_is_odd(x: Float) -> bool {
     return !float_is_whole(x * 0.5);
 }
@@ -128,7 +133,7 @@ fn mul_float(a: Float, b: Float) -> Float {
     return a * b;
 }
 
-// C's fmod, by long division of the digits, so it is exact.
+// C's fmod. It is exact, because it is a long division of the significands in integers, 16 bits at a time.
 fn rem_float(a: Float, b: Float) -> Float {
     if (float_magnitude(a) >= FLOAT_INFINITE_MAGNITUDE) | is_nan_float(b) | float_is_zero(b) {
         return nan();
@@ -186,7 +191,7 @@ fn exp_doublings(x: Float) -> Float {
     return floor(fma(x, FLOAT_LOG2_E, 0.5));
 }
 
-// x - n ln 2, but for the part of ln 2 in FLOAT_LN_2_TAIL. It is exact.
+// x - n * FLOAT_LN_2_HEAD, which is exact. The caller subtracts n * FLOAT_LN_2_TAIL.
 fn exp_rough_rest(x: Float, n: Float) -> Float {
     return float_pinned(fma(n, -FLOAT_LN_2_HEAD, x));
 }
@@ -219,7 +224,7 @@ fn expm1_bounded(x: Float) -> Float {
     return fma(scale, growth, float_pinned(scale - 1.0));
 }
 
-// e^-|x|, or anything for NaN.
+// e^-|x|. The result for NaN is unspecified.
 fn exp_decay(x: Float) -> Float {
     return exp_scaled(max(-abs(x), -FLOAT_EXP_LIMIT), 0);
 }
@@ -265,7 +270,7 @@ fn erf_float(x: Float) -> Float {
 
 // Logarithms: ln(1 + f) = 2 atanh(s), where s = f / (2 + f).
 
-// For 1 + f between sqrt(1/2) and sqrt(2).
+// ln(1 + f), for 1 + f between sqrt(1/2) and sqrt(2).
 fn log1p_near_zero(f: Float) -> Float {
     let s = f / (f + 2.0);
     let square = s * s;
@@ -276,7 +281,7 @@ fn log_of_fraction(parts: FloatParts) -> Float {
     return log1p_near_zero(float_pinned(parts.fraction - 1.0));
 }
 
-// The result, unless x is not positive and finite; then what a logarithm in any base gives.
+// Gives the result if x is positive and finite, and otherwise the special value that a logarithm has in any base.
 fn log_with_edges(result: Float, x: Float) -> Float {
     if !float_is_regular(x) | float_is_negative(x) {
         return select(select(x, nan(), float_is_negative(x)), neg_float(infinity()), float_is_zero(x));
@@ -305,7 +310,7 @@ fn log10_float(x: Float) -> Float {
 fn log1p_float(x: Float) -> Float {
     let sum = 1.0 + x;
     let parts = float_parts(sum);
-    // The sum has lost x's low digits, so (1 + x) / 2^n - 1 is worked out from x again.
+    // Rounding the sum has lost x's low digits, so f = (1 + x) / 2^n - 1 is computed from x again.
     let scale = float_two_to(-min(parts.exponent, 64));
     let rescaled = fma(x, scale, float_pinned(scale - 1.0));
     let f = float_pinned(select(rescaled, parts.fraction - 1.0, parts.exponent > 64));
@@ -315,8 +320,13 @@ fn log1p_float(x: Float) -> Float {
 
 // Powers
 
-// |x|^y for a regular x. The exponential multiplies the error of y ln x by up to 709, so that
-// product is carried as a head and a tail. The product of two heads is exact.
+// |x|^y = e^(y ln |x|), for a finite x other than zero.
+//
+// The exponential multiplies the error of y ln |x| by up to 709, so that product needs about twice the precision. Each
+// value is therefore carried as a short head and a tail, where the product of two heads is exact.
+// 1. s = f / (2 + f), as a head and a tail.
+// 2. ln |x| = n ln 2 + 2 atanh(s), as a head and a tail.
+// 3. Multiply by y, and exponentiate the two parts without adding them.
 fn pow_by_logarithm(x: Float, y: Float) -> Float {
     let parts = float_parts(x);
     let n = Float(parts.exponent);
@@ -385,7 +395,7 @@ fn pow_float(x: Float, y: Float) -> Float {
 
 // Trigonometry
 
-// The bits of 2/pi, after 64 zeros.
+// The bits of 2/pi in words of 32, after two words of zeros.
 fn two_over_pi_word(index: u32) -> u32 {
     switch index {
         case 2u: { return 0xa2f9836eu; }
@@ -429,8 +439,9 @@ fn two_over_pi_word(index: u32) -> u32 {
     }
 }
 
-// Payne and Hanek's reduction: the digits times 2/pi, modulo 4, in integers. Earlier bits of 2/pi
-// only add whole turns. A window of 192 bits leaves enough after the worst cancellation, of 62.
+// Payne and Hanek's reduction of a large angle: its significand times 2/pi, modulo 4, in integers. Only a window of 192
+// bits of 2/pi is needed. Earlier bits add whole turns, and the window leaves enough bits after the worst cancellation,
+// which is of 62.
 fn quarter_turns_of_large(size: Float) -> QuarterTurns {
     let angle = float_digits(size);
     let first_bit = u32(angle.exponent + 62);
@@ -464,7 +475,8 @@ fn quarter_turns_of_large(size: Float) -> QuarterTurns {
     return QuarterTurns(turns, select(rest, -rest, negative));
 }
 
-// Of |x|. The rest is NaN unless x is finite.
+// Reduces |x| to quarter turns and a rest, which is NaN unless x is finite. A small angle subtracts pi/2 in four
+// pieces, by Cody and Waite's method.
 fn quarter_turns(x: Float) -> QuarterTurns {
     let size = abs_float(x);
     if float_magnitude(x) >= float_magnitude(FLOAT_SMALL_ANGLE) {
@@ -514,8 +526,9 @@ fn tan_float(x: Float) -> Float {
     return select(value, neg_float(value), odd != float_is_negative(x));
 }
 
-// The angle of the point (run, rise), or of (-run, rise) if mirrored. Neither is negative or huge,
-// and one is not zero. It is measured from the nearest axis or diagonal.
+// The angle of the point (run, rise), or of (-run, rise) if mirrored. Neither coordinate is negative or huge, and they
+// are not both zero. The angle is measured from the nearest axis or diagonal, so that the polynomial's argument is at
+// most 1/2.
 fn angle_of_point(rise: Float, run: Float, mirrored: bool) -> Float {
     let shallow = rise + rise <= run;
     let steep = run + run <= rise;
@@ -550,8 +563,8 @@ fn atan_float(x: Float) -> Float {
 }
 
 fn atan2_float(y: Float, x: Float) -> Float {
-    // Both are scaled to bring x near 2, so that y is subnormal, and may be flushed, only if the angle is.
-    // Two infinities have like parts, and give a diagonal.
+    // Both coordinates are scaled to bring x near 2. Then y is subnormal, and may be flushed, only if the angle is too.
+    // Two infinities have the same fraction and exponent, and so give a diagonal.
     let rise = float_parts(y);
     let run = float_parts(x);
     let level = float_is_zero(y) | (is_inf_float(x) & !is_inf_float(y));
@@ -568,7 +581,7 @@ fn leaky_relu_float(x: Float, slope: Float) -> Float {
     return select(x, x * slope, float_is_negative(x));
 }
 
-// The logistic function, or anything for NaN.
+// 1 / (1 + e^-x). The result for NaN is unspecified.
 fn logistic_curve(x: Float) -> Float {
     let decay = exp_decay(x);
     return float_ratio(select(1.0, decay, x < 0.0), decay + 1.0);

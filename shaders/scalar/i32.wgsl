@@ -52,7 +52,7 @@ fn mul_i32(a: i32, b: i32) -> i32 {
     return a * b;
 }
 
-// On the magnitudes, since drivers disagree about negative operands.
+// Divides the magnitudes, since drivers disagree about negative operands.
 fn div_i32(a: i32, b: i32) -> i32 {
     let size = bitcast<i32>(div_u32(bitcast<u32>(abs_i32(a)), bitcast<u32>(abs_i32(b))));
     return select(size, neg_i32(size), (a ^ b) < 0);

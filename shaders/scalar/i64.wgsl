@@ -18,7 +18,7 @@ fn wide_leading_zeros(x: vec2<u32>) -> u32 {
     return select(countLeadingZeros(x.y), countLeadingZeros(x.x) + 32u, x.y == 0u);
 }
 
-// The count is below 64. Bits cross between the words in two shifts, as one of 32 would wrap.
+// Shifts left by a count below 64. Bits cross between the words in two shifts, because WGSL would wrap a count of 32.
 fn wide_left(x: vec2<u32>, count: u32) -> vec2<u32> {
     let bits = count & 31u;
     let low = x.x << bits;
@@ -43,7 +43,7 @@ fn wide_product(a: u32, b: u32) -> vec2<u32> {
     return vec2(a * b, a_high * b_high + (first >> 16u) + (second >> 16u));
 }
 
-// Dividing by 0 is dividing by 1.
+// Unsigned division, where a divisor of 0 counts as 1.
 fn wide_divide(a: vec2<u32>, b: vec2<u32>) -> WideDivision {
     let by = vec2(b.x | u32((b.x | b.y) == 0u), b.y);
     if (a.y | by.y) == 0u {

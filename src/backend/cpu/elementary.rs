@@ -1,8 +1,13 @@
-//! The transcendental functions with no call and no branch, so that a loop over lanes vectorises.
+//! Transcendental functions with no call and no branch, so that the compiler vectorises a loop over lanes. The
+//! interpreter uses them for WGSL's built-ins, and some fast forms build on them.
 //!
-//! Each is a Taylor series in `f64`, long enough to be within an ulp once rounded to `f32`.
+//! Each reduces its argument and sums a Taylor series in `f64`, with enough terms to be within an ulp once rounded to
+//! `f32`. `scripts/coefficients` checks the series' divisors, and states each one's interval and error.
 
 use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2, TAU};
+
+/// Adding 1.5 * 2^52 rounds an `f64` to the nearest integer, and leaves that integer in the sum's lowest bits.
+pub(super) const ROUNDER: f64 = (3_u64 << 51) as f64;
 
 /// The sum of `x^k / divisors[k]`.
 #[inline(always)]
@@ -14,17 +19,18 @@ fn series<const N: usize>(x: f64, divisors: [f64; N]) -> f64 {
     sum
 }
 
+/// 2^x as 2^n e^r, where `n` is the nearest integer to `x`, and `r` is `(x - n) ln 2`.
 #[inline(always)]
 pub(super) fn exp2(x: f64) -> f64 {
-    // Adding 1.5 * 2^52 leaves the nearest integer in the low bits. Past 200, an `f32` is zero or infinite.
-    const ROUNDER: f64 = (3_u64 << 51) as f64;
+    // Past ±200, the result is zero or infinite as an `f32`.
     let x = x.clamp(-200.0, 200.0);
     let rest = (x - (x + ROUNDER - ROUNDER)) * LN_2;
     let power = f64::from_bits((x + ROUNDER).to_bits().wrapping_add(1023) << 52);
     power * series(rest, [1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0, 40_320.0])
 }
 
-/// Of a number that is not subnormal.
+/// log2(x) for an `x` that is not a subnormal `f64`. With x = 2^n m and `m` between sqrt(1/2) and sqrt(2), it is `n + 2
+/// log2(e) atanh((m - 1) / (m + 1))`.
 #[inline(always)]
 pub(super) fn log2(x: f64) -> f64 {
     let bits = x.to_bits();
@@ -37,7 +43,7 @@ pub(super) fn log2(x: f64) -> f64 {
     if x > 0.0 { inside } else { outside }
 }
 
-/// With C's values where WGSL leaves them open.
+/// `2^(exponent log2|base|)`, with C's results for the special cases that WGSL leaves undefined.
 #[inline(always)]
 pub(super) fn pow(base: f32, exponent: f32) -> f32 {
     let magnitude = exp2(f64::from(exponent) * log2(base.abs().into())) as f32;
@@ -47,7 +53,7 @@ pub(super) fn pow(base: f32, exponent: f32) -> f32 {
     if (exponent == 0.0) | (base == 1.0) { 1.0 } else { real }
 }
 
-/// The sine of `x` and so many turns more. Its error grows to that of an `f32` at about `x = 1e8`.
+/// sin(x + 2π `more_turns`), so a quarter turn gives the cosine. Its error grows to an `f32`'s ulp at about `x = 1e8`.
 #[inline(always)]
 pub(super) fn sin(x: f32, more_turns: f64) -> f64 {
     let turns = f64::from(x) * (1.0 / TAU) + more_turns;
@@ -55,7 +61,7 @@ pub(super) fn sin(x: f32, more_turns: f64) -> f64 {
     sine_near_zero(TAU * if part.abs() > 0.25 { 0.5_f64.copysign(part) - part } else { part })
 }
 
-/// Within a quarter turn.
+/// The sine of an angle between -π/2 and π/2.
 #[inline(always)]
 pub(super) fn sine_near_zero(angle: f64) -> f64 {
     angle * series(-angle * angle, [1.0, 6.0, 120.0, 5040.0, 362_880.0, 39_916_800.0, 6_227_020_800.0])
@@ -66,7 +72,10 @@ pub(super) fn tan(x: f32) -> f32 {
     (sin(x, 0.0) / sin(x, 0.25)) as f32
 }
 
-/// With C's values at zeros and infinities.
+/// The angle of the point (x, y), with C's results at zeros and infinities.
+///
+/// The point is reflected into the first octant. Its angle there is measured from the axis or from the diagonal,
+/// whichever is nearer, so that the series' argument is at most tan(π/8).
 #[inline(always)]
 pub(super) fn atan2(y: f64, x: f64) -> f32 {
     // Beside any finite `f32`, these bounds are as good as zero and infinity.
@@ -80,13 +89,14 @@ pub(super) fn atan2(y: f64, x: f64) -> f32 {
     (if x.is_sign_negative() { PI - quadrant } else { quadrant }).copysign(y) as f32
 }
 
-/// The other leg of a right triangle whose hypotenuse is 1.
+/// sqrt(1 - x²): the other leg of a right triangle with a leg of `x` and a hypotenuse of 1.
 #[inline(always)]
 pub(super) fn other_leg(x: f32) -> f64 {
     (1.0 - f64::from(x) * f64::from(x)).sqrt()
 }
 
-/// An odd function whose slope at 0 is 1, from its value for `|x|`. That may cancel near 0, where it is not used.
+/// Completes an odd function whose slope at 0 is 1, given its `magnitude` at `|x|`. Near 0, where the formula for that
+/// may cancel, the result is `x` itself.
 #[inline(always)]
 fn odd(x: f32, magnitude: f64) -> f32 {
     if x.abs() < 1e-4 { x } else { (magnitude as f32).copysign(x) }

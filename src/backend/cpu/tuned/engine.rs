@@ -1,4 +1,6 @@
-//! What tuned ops run on: an instruction set, threads, and each thread's scratch memory.
+//! What the tuned kernels run on: an instruction set, a pool of threads, and each thread's scratch memory.
+//!
+//! A kernel describes its work as a [`Workload`] of equal units, and [`Engine::spread`] shares those among the threads.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -10,19 +12,23 @@ use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::error::ensure;
 
-/// The least work worth a task, in multiply-adds: about 2 µs, against 1 µs to bring in a spinning thread.
+/// The least work that is worth a task of its own, in multiply-adds. It takes about 2 µs, against the 1 µs that a
+/// spinning worker needs to join in.
 const TASK_COST: usize = 1 << 18;
 
-/// Work on more bytes than this writes its results around the caches, which they would leave before their use anyway.
-/// With last caches of 32 and 48 MiB, that starts to pay between 16 and 24 MiB.
+/// An op that touches more bytes than this writes its results with non-temporal stores, since they would be evicted
+/// before their next use anyway. With last-level caches of 32 and 48 MiB, that starts to pay between 16 and 24 MiB.
 pub(super) const CACHED_BYTES: usize = 20 << 20;
+
+/// The most floats of scratch memory that a kernel should use, since a thread keeps it. That is 4 MiB.
+pub(super) const MAX_SCRATCH: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct CacheLine(#[expect(dead_code, reason = "used through pointers")] [f32; MAX_LANES]);
 
 thread_local! {
-    /// Block sizes bound it to 4 MiB.
+    /// Each thread keeps its scratch memory from op to op. The kernels' block sizes keep it within [`MAX_SCRATCH`].
     static SCRATCH: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
 }
 
@@ -32,21 +38,22 @@ pub(in crate::backend::cpu) struct Engine<'a> {
     pub threads: &'a Threads,
 }
 
-/// Work in like units, each of which any thread may do.
+/// Work that is divided into units of equal cost, each of which any thread may do.
 pub(super) struct Workload {
+    /// The op's name, for errors.
     pub op: &'static str,
     pub units: usize,
-    /// The multiply-adds that take as long as a unit.
+    /// The cost of a unit, as the number of multiply-adds that take as long.
     pub unit_cost: usize,
-    /// The floats that each thread needs.
+    /// The floats of scratch memory that each thread needs.
     pub scratch: usize,
 }
 
-/// The units that one thread does, in runs of consecutive ones.
+/// The units that one thread does, as ranges of their indices.
 pub(super) type Units<'a> = &'a mut dyn Iterator<Item = Range<usize>>;
 
 impl Engine<'_> {
-    /// The columns of the matmul's tile.
+    /// The columns of the GEMM microkernel's tile, which is also the width of a packed panel.
     pub fn panel_width(self) -> usize {
         with_vector!(self.isa, V => V::LANES * V::TILE_VECTORS)
     }
@@ -59,7 +66,8 @@ impl Engine<'_> {
         }
     }
 
-    /// Calls `worker` on each thread with its units and its scratch, which is dirty and aligned to a cache line.
+    /// Calls `worker` on each thread that takes part, with that thread's units and scratch memory. Every unit goes to
+    /// exactly one thread. The scratch is aligned to a cache line, and holds whatever an earlier op left in it.
     pub(super) fn spread(self, load: Workload, worker: &(dyn Fn(Units, *mut f32) + Sync)) -> Result<()> {
         let tasks = load.units.saturating_mul(load.unit_cost) / TASK_COST;
         let grain = load.units.div_ceil(tasks.max(1)).max(1);
@@ -76,7 +84,7 @@ impl Engine<'_> {
             }
             let mut units = tasks.map(|task| part(task, grain, load.units));
             worker(&mut units, scratch.as_mut_ptr().cast());
-            // A thread that is exiting has nowhere to keep it.
+            // This fails only on a thread that is exiting, and the scratch is then freed.
             let _ = SCRATCH.try_with(|kept| kept.set(scratch));
         });
         ensure!(
@@ -90,19 +98,19 @@ impl Engine<'_> {
     }
 }
 
-/// The `index`th part of `0..total`, cut every `size`.
+/// Chunk number `index` when `0..total` is cut into chunks of `size`. The last chunk may be shorter.
 #[inline]
 pub(super) fn part(index: usize, size: usize, total: usize) -> Range<usize> {
     index * size..total.min((index + 1) * size)
 }
 
-/// The parts of `0..total`, cut every `size`.
+/// Cuts `0..total` into chunks of `size`. The last chunk may be shorter.
 #[inline]
 pub(super) fn parts(size: usize, total: usize) -> impl Iterator<Item = Range<usize>> {
     (0..total).step_by(size).map(move |start| start..total.min(start + size))
 }
 
-/// The size, a multiple of `unit`, that cuts `total` most evenly into parts of about `most` or less.
+/// The chunk size, a multiple of `unit`, that cuts `total` most evenly into chunks of about `most` or less.
 pub(super) fn even_size(total: usize, most: usize, unit: usize) -> usize {
     let total = total.max(1);
     total.div_ceil(total.div_ceil(most.max(1))).next_multiple_of(unit)

@@ -1,4 +1,6 @@
-//! gather and index_select: each index picks a run of adjacent elements, or a single one.
+//! `gather` and `index_select`, where each index picks one element of the source or a run of them.
+//!
+//! A unit of work checks a batch of indices and turns them into offsets, and then copies a run for each.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,37 +13,38 @@ use crate::{DType, Result};
 
 /// The most indices that are checked and turned into offsets together.
 const BATCH: usize = 512;
-/// About the elements of a unit.
+/// Roughly the number of elements that a unit of work copies.
 const UNIT_ELEMENTS: usize = 1 << 13;
 
 pub(super) struct Gather<'a> {
     pub op: &'static str,
-    /// It has the output's shape, and stays at the start of the indexed axis.
+    /// The source, viewed with the output's shape and a stride of 0 along the indexed axis.
     pub x: View<'a>,
-    /// The size of that axis, and its stride.
+    /// The size and the stride of the indexed axis in the source.
     pub axis: (usize, isize),
-    /// They have the output's shape.
+    /// The indices, broadcast to the output's shape.
     pub indices: View<'a>,
-    /// It is contiguous.
+    /// The output, which is contiguous.
     pub output: View<'a>,
 }
 
 impl Gather<'_> {
-    /// Whether every index was in range. If one was not, the output is incomplete.
+    /// Returns whether every index was in range. If one was not, the output is incomplete.
     ///
     /// # Safety
-    /// The source has the whole axis. Nothing else uses the output or writes the inputs meanwhile.
+    /// From each element of `x`, the source has the whole indexed axis. The indices are I32, U32 or I64. Nothing else
+    /// uses the output or writes the inputs meanwhile.
     pub unsafe fn compute(&self, engine: Engine) -> Result<bool> {
         let mut outer = Walk::new(&[self.output.layout, self.indices.layout, self.x.layout]);
-        let run = outer.axes.last().filter(|(_, steps)| steps[1] == 0).copied();
-        let (run_len, [_, _, run_step, _]) = run.and_then(|_| outer.axes.pop()).unwrap_or((1, [1; Walk::VIEWS]));
-        let (rows, steps) = take_block_axis(&mut outer, run_len.max(32));
+        let run = outer.axes.last().filter(|(_, strides)| strides[1] == 0).copied();
+        let (run_len, [_, _, run_stride, _]) = run.and_then(|_| outer.axes.pop()).unwrap_or((1, [1; Walk::VIEWS]));
+        let (rows, strides) = take_block_axis(&mut outer, run_len.max(32));
         let width = even_size(run_len, 4 * UNIT_ELEMENTS, 64).min(run_len);
         let height = even_size(rows, BATCH.min(UNIT_ELEMENTS / width), 1);
         let (bands, strips, size) = (rows.div_ceil(height), run_len.div_ceil(width), self.x.dtype.size());
-        // The small rows of one table all have the same indices, so a unit takes several and checks those once.
-        let shares_indices = outer.axes.last().is_some_and(|(_, steps)| steps[1] == 0);
-        let (repeats, repeat_steps) =
+        // Along an outer axis where the indices are broadcast, a unit takes several layers and checks the indices once.
+        let shares_indices = outer.axes.last().is_some_and(|(_, strides)| strides[1] == 0);
+        let (repeats, repeat_strides) =
             shares_indices.then(|| outer.axes.pop()).flatten().unwrap_or((1, [0; Walk::VIEWS]));
         let depth = even_size(repeats, UNIT_ELEMENTS / (height * width), 1);
         let layers = repeats.div_ceil(depth);
@@ -54,16 +57,17 @@ impl Gather<'_> {
             for unit in units.flatten() {
                 let (band, strip) = (part(unit / strips % bands, height, rows), part(unit % strips, width, run_len));
                 let (at, offsets) = (outer.locate(unit / strips / bands / layers), &mut offsets[..band.len()]);
-                let indices = self.indices.grid(at[1], [steps[1], 0]).at(band.start, 0);
-                // SAFETY: the view has these indices.
-                if !unsafe { self.resolve(indices, steps[2], offsets) } {
+                let indices = self.indices.grid(at[1], [strides[1], 0]).at(band.start, 0);
+                // SAFETY: `band` is within the rows of the indices' view, and `offsets` has one entry for each of them.
+                if !unsafe { self.resolve(indices, strides[2], offsets) } {
                     return all_in_range.store(false, Ordering::Relaxed);
                 }
                 for layer in part(unit / strips / bands % layers, depth, repeats) {
-                    let at = [0, 2].map(|view| at[view].wrapping_add_signed(layer as isize * repeat_steps[view]));
-                    let to = self.output.grid(at[0], [steps[0], 1]).at(band.start, strip.start);
-                    let from = self.x.grid(at[1], [steps[2], run_step]).at(band.start, strip.start);
-                    // SAFETY: the offsets are of positions on the axis, and no other unit has this part of the output.
+                    let at = [0, 2].map(|view| at[view].wrapping_add_signed(layer as isize * repeat_strides[view]));
+                    let to = self.output.grid(at[0], [strides[0], 1]).at(band.start, strip.start);
+                    let from = self.x.grid(at[1], [strides[2], run_stride]).at(band.start, strip.start);
+                    // SAFETY: `resolve` found every index on the axis, so each offset starts a run within the source.
+                    // No other unit has this block of the output.
                     unsafe { copy_runs(engine, from, offsets, to, strip.len()) };
                 }
             }
@@ -71,11 +75,14 @@ impl Gather<'_> {
         Ok(all_in_range.into_inner())
     }
 
-    /// Sets the offset of each run in the source, in elements, unless an index is out of range.
-    unsafe fn resolve(&self, indices: Grid, row_step: isize, offsets: &mut [isize]) -> bool {
-        let (size, step, mut in_range) = (self.axis.0 as i64, self.axis.1, true);
+    /// Sets the offset of each run in the source, in elements. Returns whether every index was in range.
+    ///
+    /// # Safety
+    /// `indices` has a row for each offset, of I32, U32 or I64.
+    unsafe fn resolve(&self, indices: Grid, row_stride: isize, offsets: &mut [isize]) -> bool {
+        let (size, stride, mut in_range) = (self.axis.0 as i64, self.axis.1, true);
         for (row, offset) in offsets.iter_mut().enumerate() {
-            // SAFETY: the caller has an index for each offset.
+            // SAFETY: `row` is below `offsets.len()`, and each arm reads the type of its dtype.
             let index = unsafe {
                 match indices.dtype {
                     DType::I32 => i64::from(*indices.row::<i32>(row)),
@@ -85,21 +92,25 @@ impl Gather<'_> {
             };
             let position = if index < 0 { index + size } else { index };
             in_range &= (0..size).contains(&position);
-            *offset = (position as isize).wrapping_mul(step).wrapping_add(row as isize * row_step);
+            *offset = (position as isize).wrapping_mul(stride).wrapping_add(row as isize * row_stride);
         }
         in_range
     }
 }
 
-/// Copies to each row of `to` the run of `len` elements at that offset in `from`.
+/// Copies to each row of `to` the run of `len` elements that starts at that row's offset in `from`.
+///
+/// # Safety
+/// `from` has each of those runs. `to` has the same dtype and a contiguous row of `len` for each offset, which nothing
+/// else uses.
 unsafe fn copy_runs(engine: Engine, from: Grid, offsets: &[isize], to: Grid, len: usize) {
     let size = from.dtype.size();
     let runs = offsets.iter().enumerate();
-    // SAFETY: the caller has the runs and the rows.
+    // SAFETY: each branch copies `len` elements from one offset to its own row, both of which the caller guarantees.
     unsafe {
         if len == 1 {
             with_bits!(from.dtype, T => runs.for_each(|(row, &offset)| *to.row::<T>(row) = *from.row::<T>(0).offset(offset)))
-        } else if from.steps[1] == 1 {
+        } else if from.strides[1] == 1 {
             engine.isa.vectorize(
                 #[inline(always)]
                 move || {

@@ -1,46 +1,56 @@
-//! What lets one kernel serve F32, F64 and the integers: a vector of floats, or a single 64-bit number.
+//! [`Lanes`] lets one kernel serve F32, F64 and the integers: it is a SIMD vector of `f32`, or a single 64-bit number.
+//!
+//! This file also has the blocked summation that reductions, softmax and the norms share.
 
 use std::num::Wrapping;
 use std::ops::{Add, Div, Mul, Sub};
 
 use super::math::{exp_weight, exp_weights};
-use super::simd::{MAX_LANES, Vector};
+use super::simd::{Vector, each_vector};
 
-/// How far ahead, in elements, a loop that computes asks for what it will read and write. On Zen 4 a layer norm of
-/// 4096×768 then takes 1.1 times as long as a copy, against 1.5 times at 512 elements and twice with no asking.
+/// The prefetch distance, in elements, of loops that compute as they read. On Zen 4, a layer norm of 4096×768 then
+/// takes 1.1 times as long as a copy, against 1.5 times at a distance of 512 and twice as long with no prefetch.
 const AHEAD: usize = 1536;
 
 pub(super) type Integer = Wrapping<i64>;
 
-/// As for [`Vector`], code that is generic over it must be `#[inline(always)]`.
+/// One or more numbers that are computed in step. As for [`Vector`], generic code must be `#[inline(always)]`.
 pub(super) trait Lanes:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
     type Item: Copy + PartialOrd;
     const COUNT: usize;
 
-    /// As [`Vector::enabled`].
+    /// Calls `work` with this type's instruction set enabled, as [`Vector::enabled`] does.
     fn compiled<R>(work: impl FnOnce() -> R) -> R;
-    /// The nearest value in every lane. An infinity is the least or the greatest integer.
+    /// Sets every lane to the nearest value that it can hold. For integers, an infinity gives the least or the
+    /// greatest.
     fn of(value: f64) -> Self;
-    /// Loads from 1 to [`Self::COUNT`] elements, with zeros after them.
+    /// Loads the first `count` lanes, and sets the others to zero.
+    ///
+    /// # Safety
+    /// `count` is from 1 to [`Self::COUNT`], and `from` has that many readable elements.
     unsafe fn read(from: *const Self::Item, count: usize) -> Self;
+    /// Stores the first `count` lanes.
+    ///
+    /// # Safety
+    /// `count` is from 1 to [`Self::COUNT`], and `to` has that many writable elements.
     unsafe fn write(self, to: *mut Self::Item, count: usize);
     /// The first `count` lanes, and `filler` in the others.
     fn padded(self, count: usize, filler: f64) -> Self;
-    /// Asks for the cache line that comes a while after this element. Any address will do.
+    /// Prefetches the cache line that lies [`AHEAD`] elements past this address, which need not be valid.
     #[inline(always)]
-    fn fetch_ahead(_address: *const Self::Item) {}
+    fn prefetch_ahead(_address: *const Self::Item) {}
 
-    /// NaN passes through.
+    /// The greater of the two, or NaN if either is NaN.
     fn greater(self, other: Self) -> Self;
-    /// NaN passes through.
+    /// The lesser of the two, or NaN if either is NaN.
     fn lesser(self, other: Self) -> Self;
     fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
     /// 0 for a zero, and 1 for anything else.
     fn truth(self) -> Self;
 
-    /// Each lane's number.
+    /// Sets each lane to its own index.
     fn numbers() -> Self;
     /// The first lane.
     fn first(self) -> f64;
@@ -48,11 +58,12 @@ pub(super) trait Lanes:
     fn folded(self, combine: impl Fn(Self, Self) -> Self) -> Self;
 }
 
+/// Floating-point [`Lanes`].
 pub(super) trait Real: Lanes {
     const GREATEST: f64;
-    /// e^x for `x <= 0`.
+    /// e^x for `x <= 0`, which is the weight that a softmax gives an element `x` below the greatest.
     fn weight(self) -> Self;
-    /// Replaces the first `count` values, which are 4 or 1, by their weights.
+    /// Applies [`Self::weight`] to the first `count` values. `count` is 4 or 1.
     #[inline(always)]
     fn weigh(values: &mut [Self; 4], count: usize) {
         for value in &mut values[..count] {
@@ -63,32 +74,24 @@ pub(super) trait Real: Lanes {
     fn logarithm(self, count: usize) -> Self;
 }
 
-/// As [`super::simd::each_vector`].
-#[inline(always)]
-pub(super) fn each_group<L: Lanes>(len: usize, mut step: impl FnMut(usize, usize)) {
-    for index in 0..len / L::COUNT {
-        step(index.wrapping_mul(L::COUNT), L::COUNT);
-    }
-    if !len.is_multiple_of(L::COUNT) {
-        step(len - len % L::COUNT, len % L::COUNT);
-    }
-}
-
-/// Folds the `term` of each group of lanes, given its start and length, into every lane. No term gives `nothing`.
+/// Reduces a line of `len` elements with `combine`, and leaves the result in every lane.
+///
+/// `term` gives the `N` terms of one vector, from its start and its number of elements. `identity` is the identity of
+/// `combine`, and so the result for an empty line.
 #[inline(always)]
 pub(super) fn fold_line<L: Lanes, const N: usize>(
     len: usize,
-    nothing: f64,
+    identity: f64,
     combine: impl Fn(L, L) -> L + Copy,
     mut term: impl FnMut(usize, usize) -> [L; N],
 ) -> [L; N] {
     fold_rounds(
         len,
-        nothing,
+        identity,
         combine,
         #[inline(always)]
         |at, groups, count| {
-            let mut terms = [[L::of(nothing); N]; 4];
+            let mut terms = [[L::of(identity); N]; 4];
             for (group, slot) in terms[..groups].iter_mut().enumerate() {
                 *slot = term(at.wrapping_add(group * L::COUNT), count);
             }
@@ -97,40 +100,49 @@ pub(super) fn fold_line<L: Lanes, const N: usize>(
     )
 }
 
-/// As [`fold_line`], for `terms` that work on several groups in step. They are given a start, and either 4 groups or 1
-/// with the length of each.
+/// As [`fold_line`], for `terms` that computes several vectors in step. Its arguments are a start, a number of vectors
+/// (4 or 1), and the number of elements in each.
 ///
-/// Rounds of four are folded in blocks, and blocks in sections, each of 8 or of about the cube root of a long line's
-/// rounds. Each serial addition can lose half an ulp, so two levels would pass a sum's tolerance from 512 rounds on.
+/// A serial addition can lose half an ulp, so the sum is blocked to keep its error small:
+/// 1. A *round* combines four vectors as a tree.
+/// 2. A *block* adds up `side` rounds, and a *section* adds up `side` blocks.
+/// 3. The sections, and then the vectors that are left over, are added to the total.
+///
+/// `side` is 8, or about the cube root of the number of rounds in a long line. With one level fewer, a sum would exceed
+/// its tolerance from 512 rounds on.
 #[inline(always)]
 pub(super) fn fold_rounds<L: Lanes, const N: usize>(
     len: usize,
-    nothing: f64,
+    identity: f64,
     combine: impl Fn(L, L) -> L + Copy,
     mut terms: impl FnMut(usize, usize, usize) -> [[L; N]; 4],
 ) -> [L; N] {
-    let (round, mut at, mut totals) = (4 * L::COUNT, 0, [L::of(nothing); N]);
+    let (round, mut at, mut totals) = (4 * L::COUNT, 0, [L::of(identity); N]);
     let side_bits = (len / round).max(512).ilog2().div_ceil(3);
     let (block, section) = (round << side_bits, round << side_bits << side_bits);
     while len.wrapping_sub(at) >= round {
-        let (section_end, mut subtotals) = (len.min(at.wrapping_add(section)), [L::of(nothing); N]);
+        let (section_end, mut subtotals) = (len.min(at.wrapping_add(section)), [L::of(identity); N]);
         while section_end.wrapping_sub(at) >= round {
-            let (end, mut parts) = (len.min(at.wrapping_add(block)), [L::of(nothing); N]);
+            let (end, mut block_totals) = (len.min(at.wrapping_add(block)), [L::of(identity); N]);
             while end.wrapping_sub(at) >= round {
                 let [a, b, c, d] = terms(at, 4, L::COUNT);
-                parts = pairwise(parts, pairwise(pairwise(a, b, combine), pairwise(c, d, combine), combine), combine);
+                block_totals = pairwise(
+                    block_totals,
+                    pairwise(pairwise(a, b, combine), pairwise(c, d, combine), combine),
+                    combine,
+                );
                 at = at.wrapping_add(round);
             }
-            subtotals = pairwise(subtotals, parts, combine);
+            subtotals = pairwise(subtotals, block_totals, combine);
         }
         totals = pairwise(totals, subtotals, combine);
     }
-    each_group::<L>(
+    each_vector::<L>(
         len.wrapping_sub(at),
         #[inline(always)]
         |offset, count| {
             for (total, term) in totals.iter_mut().zip(terms(at.wrapping_add(offset), 1, count)[0]) {
-                *total = combine(*total, term.padded(count, nothing));
+                *total = combine(*total, term.padded(count, identity));
             }
         },
     );
@@ -166,21 +178,22 @@ impl<V: Vector> Lanes for V {
         fn compiled<R>(work: impl FnOnce() -> R) -> R { V::enabled(work) }
         fn of(value: f64) -> Self { V::splat(value as f32) }
         unsafe fn read(from: *const f32, count: usize) -> Self {
-            // SAFETY: the contracts are the same.
+            // SAFETY: the caller guarantees `count` readable elements, and a whole vector is loaded only if `count` is
+            // that.
             unsafe { if count == V::LANES { V::load(from) } else { V::load_first(from, count) } }
         }
         unsafe fn write(self, to: *mut f32, count: usize) {
-            // SAFETY: the contracts are the same.
+            // SAFETY: each arm writes exactly `count` elements, which the caller guarantees are writable.
             unsafe {
                 match count {
-                    1 => *to = first_lane(self),
+                    1 => *to = self.first_lane(),
                     _ if count == V::LANES => self.store(to),
                     _ => self.store_first(to, count),
                 }
             }
         }
         fn padded(self, count: usize, filler: f64) -> Self { self.first_or(count, filler as f32) }
-        fn fetch_ahead(address: *const f32) { V::prefetch(address.wrapping_add(AHEAD).cast()) }
+        fn prefetch_ahead(address: *const f32) { V::prefetch(address.wrapping_add(AHEAD).cast()) }
         fn greater(self, other: Self) -> Self { other.maximum(self) }
         fn lesser(self, other: Self) -> Self { other.minimum(self) }
         fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
@@ -188,7 +201,7 @@ impl<V: Vector> Lanes for V {
         }
         fn truth(self) -> Self { self.abs().if_less(V::splat(f32::from_bits(1)), V::splat(0.0), V::splat(1.0)) }
         fn numbers() -> Self { V::lane_numbers() }
-        fn first(self) -> f64 { first_lane(self).into() }
+        fn first(self) -> f64 { self.first_lane().into() }
         fn folded(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
             for distance in [8, 4, 2, 1] {
                 if distance < V::LANES {
@@ -200,14 +213,6 @@ impl<V: Vector> Lanes for V {
     }
 }
 
-#[inline(always)]
-pub(super) fn first_lane<V: Vector>(vector: V) -> f32 {
-    let mut lanes = [0.0; MAX_LANES];
-    // SAFETY: no vector has more lanes.
-    unsafe { vector.store(lanes.as_mut_ptr()) };
-    lanes[0]
-}
-
 impl<V: Vector> Real for V {
     const GREATEST: f64 = f32::MAX as f64;
 
@@ -217,18 +222,14 @@ impl<V: Vector> Real for V {
             if count == 4 { *values = exp_weights(*values) } else { values[0] = exp_weight(values[0]) }
         }
         fn logarithm(self, count: usize) -> Self {
-            let mut lanes = [0.0; MAX_LANES];
-            // SAFETY: no vector has more lanes.
-            unsafe {
-                self.store(lanes.as_mut_ptr());
-                lanes.iter_mut().take(count).for_each(|lane| *lane = lane.ln());
-                V::load(lanes.as_ptr())
-            }
+            let mut lanes = self.to_array();
+            lanes.iter_mut().take(count).for_each(|lane| *lane = lane.ln());
+            V::from_array(&lanes)
         }
     }
 }
 
-/// One lane of 64 bits at a time nearly keeps up with memory.
+/// Implements [`Lanes`] for one 64-bit number. Scalar loops over those nearly keep up with memory.
 macro_rules! single_lane {
     ($type:ty, $of:expr, $first:expr) => {
         impl Lanes for $type {
@@ -239,11 +240,11 @@ macro_rules! single_lane {
                 fn compiled<R>(work: impl FnOnce() -> R) -> R { work() }
                 fn of(value: f64) -> Self { $of(value) }
                 unsafe fn read(from: *const Self, _: usize) -> Self {
-                    // SAFETY: the caller has the element.
+                    // SAFETY: `count` is at least 1, so the caller guarantees one readable element.
                     unsafe { *from }
                 }
                 unsafe fn write(self, to: *mut Self, _: usize) {
-                    // SAFETY: the caller has room for the element.
+                    // SAFETY: `count` is at least 1, so the caller guarantees one writable element.
                     unsafe { *to = self }
                 }
                 fn padded(self, _: usize, _: f64) -> Self { self }

@@ -1,4 +1,7 @@
-//! Faster ways to some ops' answers, in SIMD Rust.
+//! The CPU's tuned paths: SIMD Rust that gives an op's answer faster than the interpreter runs its shader.
+//!
+//! `ops` turns an op into a kernel's arguments, or declines it. The kernels are written once over `simd::Vector`, and
+//! `engine` shares their work among threads. `docs/cpu-kernels.md` lists them with their methods.
 
 mod attention;
 mod block;

@@ -1,4 +1,4 @@
-//! Inputs, engines and f64 references for this module's tests.
+//! Inputs, engines and `f64` references that the tests of the tuned kernels share.
 
 use std::sync::{Arc, Mutex};
 
@@ -75,13 +75,13 @@ pub(super) enum Order {
     Broadcast,
 }
 
-/// Random matrices in a buffer whose gaps hold NaN, so that reading one shows.
+/// Random matrices in a buffer whose gaps hold NaN, so that a read outside a matrix shows in the result.
 pub(super) struct Stored {
     words: Vec<u32>,
     values: Vec<f32>,
     format: Format,
     origin: isize,
-    steps: [isize; 3],
+    strides: [isize; 3],
 }
 
 impl Stored {
@@ -94,13 +94,13 @@ impl Stored {
             Order::Broadcast => (0, 1),
         };
         let reach = (height - 1) * row_step + (width - 1) * column_step;
-        let batch_step = reach.abs() + 2;
+        let batch_stride = reach.abs() + 2;
         let mut stored = Self {
             words: Vec::new(),
-            values: vec![f32::NAN; batches * batch_step as usize + 1],
+            values: vec![f32::NAN; batches * batch_stride as usize + 1],
             format,
             origin: 1 - reach.min(0),
-            steps: [batch_step, row_step, column_step],
+            strides: [batch_stride, row_step, column_step],
         };
         for (at, value) in noise(batches * rows * columns, seed).into_iter().enumerate() {
             let index = stored.index(at / columns / rows, at / columns % rows, at % columns);
@@ -126,8 +126,8 @@ impl Stored {
     }
 
     fn index(&self, batch: usize, row: usize, column: usize) -> usize {
-        let [batch_step, row_step, column_step] = self.steps;
-        (self.origin + batch as isize * batch_step + row as isize * row_step + column as isize * column_step) as usize
+        let [batch_stride, row_step, column_step] = self.strides;
+        (self.origin + batch as isize * batch_stride + row as isize * row_step + column as isize * column_step) as usize
     }
 
     pub fn get(&self, batch: usize, row: usize, column: usize) -> f64 {
@@ -146,29 +146,10 @@ impl Stored {
         let whole = Matrix {
             start: self.words.as_ptr().cast(),
             format: self.format,
-            row_step: self.steps[1],
-            column_step: self.steps[2],
+            row_step: self.strides[1],
+            column_step: self.strides[2],
         };
         whole.offset(self.index(batch, 0, 0) as isize)
-    }
-}
-
-pub(super) fn erfc(x: f64) -> f64 {
-    let (size, root_pi) = (x.abs(), std::f64::consts::PI.sqrt());
-    if size < 2.0 {
-        return 1.0 - erf(x);
-    }
-    let fraction = (1..80).rev().fold(size, |rest, k| size + f64::from(k) / 2.0 / rest);
-    let tail = (-size * size).exp() / root_pi / fraction;
-    if x < 0.0 { 2.0 - tail } else { tail }
-}
-
-pub(super) fn erf(x: f64) -> f64 {
-    if x.abs() < 2.0 {
-        let series = (1..50).rev().fold(1.0, |rest, k| 1.0 + rest * 2.0 * x * x / f64::from(2 * k + 1));
-        x * series * (-x * x).exp() * std::f64::consts::FRAC_2_SQRT_PI
-    } else {
-        1.0 - erfc(x)
     }
 }
 
@@ -177,7 +158,7 @@ pub(super) fn sigmoid(x: f64) -> f64 {
 }
 
 pub(super) fn gelu(x: f64) -> f64 {
-    x * erfc(-x * std::f64::consts::FRAC_1_SQRT_2) / 2.0
+    x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2) / 2.0
 }
 
 pub(super) fn gelu_tanh(x: f64) -> f64 {

@@ -16,30 +16,33 @@ pub(super) struct View<'a> {
     pub buffer: *mut u8,
 }
 
-// SAFETY: it only hands out addresses.
+// SAFETY: a view never dereferences its pointer. Each unsafe kernel that does requires its caller to rule out data
+// races.
 unsafe impl Sync for View<'_> {}
 
 impl<'a> View<'a> {
+    /// Gives `None` if the operand is empty, is not in host memory, or reaches past the end of its buffer.
     pub fn new(spec: &'a Spec, binding: &Binding) -> Option<Self> {
         let (Spec { dtype, layout }, (buffer, bytes)) = (spec, binding.host_bytes().ok()?);
         let fits = !layout.is_empty() && layout.span().end <= bytes / dtype.size();
         fits.then_some(Self { dtype: *dtype, layout, buffer })
     }
 
+    /// The address of an element, counted from the start of the buffer.
     pub fn address(self, element: usize) -> *const u8 {
         self.buffer.wrapping_add(element * self.dtype.size())
     }
 
-    /// The grid with these steps that starts at an element of the buffer.
-    pub fn grid(self, element: usize, steps: [isize; 2]) -> Grid {
-        Grid { start: self.address(element).cast_mut(), dtype: self.dtype, steps }
+    /// The grid with these strides that starts at an element of the buffer.
+    pub fn grid(self, element: usize, strides: [isize; 2]) -> Grid {
+        Grid { start: self.address(element).cast_mut(), dtype: self.dtype, strides }
     }
 }
 
 /// An axis of a [`Walk`]: its size, and each view's stride.
 pub(super) type Axis = (usize, [isize; Walk::VIEWS]);
 
-/// The walk that goes through the first view as it lies in memory.
+/// A walk over views of one shape, with the axes ordered so that it follows the first view through memory.
 pub(super) fn walk_in_memory_order<const N: usize>(views: [&Layout; N]) -> Walk {
     let mut order: Shape = (0..views[0].rank()).collect();
     // A broadcast axis goes outside, where it does not break up a run.
@@ -47,8 +50,10 @@ pub(super) fn walk_in_memory_order<const N: usize>(views: [&Layout; N]) -> Walk 
     Walk::new(&views.map(|view| view.select(order.iter().copied())).each_ref())
 }
 
-/// Takes the innermost axis out of a walk. A block of it by `other_size` should be worth a kernel's call, and if it is
-/// not, the longest axis is taken instead.
+/// Removes from a walk the axis that a kernel will loop over itself, and returns it.
+///
+/// That is the innermost axis, unless a block of it by `other_size` is too small to be worth a kernel's call. The
+/// longest axis is then taken instead.
 pub(super) fn take_block_axis(walk: &mut Walk, other_size: usize) -> Axis {
     const LEAST_ELEMENTS: usize = 512;
     let taken = match walk.axes.last() {

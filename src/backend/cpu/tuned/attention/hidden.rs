@@ -3,48 +3,49 @@
 //! The kernels give a hidden key the weight 0, and 0 times such a value is NaN. So a row that comes out with a NaN is
 //! computed again here, key by key, from only the keys that it sees. Finite values never take this path.
 
-use super::operands::{Place, Totals};
-use super::{Attention, Job, LEAST_SCORE, MAX_HEAD_SIZE};
+use super::operands::{RowIndex, SoftmaxState};
+use super::{Attention, GroupTask, LEAST_SCORE, MAX_HEAD_SIZE};
 use crate::backend::cpu::isa::Isa;
-use crate::backend::cpu::tuned::lanes::{Lanes, first_lane, fold_line, plus};
+use crate::backend::cpu::tuned::lanes::{Lanes, fold_line, plus};
 use crate::backend::cpu::tuned::matrix::{Matrix, Target, copy_block};
 use crate::backend::cpu::tuned::simd::{Vector, each_vector, with_vector};
 
 /// The keys whose mask is widened at once.
 const KEY_BLOCK: usize = 64;
 
-impl Job<'_> {
-    /// Whether a hidden key may have put a NaN in a row's weighted sum of values.
+impl GroupTask<'_> {
+    /// Whether a row must be recomputed, because a hidden key may have put a NaN in its weighted sum of values.
     ///
     /// # Safety
-    /// `weighted` has the size of a value.
+    /// `weighted` has `value_size` readable floats.
     #[inline(always)]
-    pub(super) unsafe fn may_be_spoiled<V: Vector>(&self, weighted: *const f32, totals: Totals) -> bool {
+    pub(super) unsafe fn needs_recompute<V: Vector>(&self, weighted: *const f32, state: SoftmaxState) -> bool {
         let hides_keys = self.group.mask.is_some() || self.attention.causal;
         // With a NaN among the weights, the whole row is rightly NaN.
-        if !hides_keys || !self.attention.skips_hidden_values || totals.sum.is_nan() {
+        if !hides_keys || !self.attention.skips_hidden_values || state.sum.is_nan() {
             return false;
         }
         let mut total = V::splat(0.0);
         each_vector::<V>(
             self.attention.value_size,
             #[inline(always)]
-            // SAFETY: the row has these elements.
+            // SAFETY: `each_vector` keeps `column + count` within the `value_size` floats of `weighted`.
             |column, count| total = total + unsafe { V::read(weighted.add(column), count) },
         );
         total.sum().is_nan()
     }
 
-    /// Replaces a row's weighted sum of values by that over the keys that it sees, and gives the totals to match.
+    /// Recomputes a row's weighted sum of values from only the keys that it sees, and returns the matching state.
     ///
     /// # Safety
-    /// The group has that row, and `weighted` has the size of a value and no other user.
+    /// The group has that row, and `weighted` has `value_size` writable floats that nothing else uses.
     #[cold]
     #[inline(never)]
-    pub(super) unsafe fn attend_to_seen_keys(&self, isa: Isa, place: Place, weighted: *mut f32) -> Totals {
+    pub(super) unsafe fn attend_to_seen_keys(&self, isa: Isa, place: RowIndex, weighted: *mut f32) -> SoftmaxState {
         let Attention { heads, size, value_size, scale, .. } = *self.attention;
         let widen = |row: Matrix, len: usize, to: &mut [f32; MAX_HEAD_SIZE]| {
-            // SAFETY: the row has `len` elements, and `MAX_HEAD_SIZE` is whole vectors.
+            // SAFETY: each call passes a row of the group with its head size as `len`. That is at most `MAX_HEAD_SIZE`,
+            // which is whole vectors.
             unsafe { copy_block(isa, row, [1, len], Target::new(to.as_mut_ptr(), 0)) }
         };
         let ([mut query, mut row], mut added) = ([[0.0; MAX_HEAD_SIZE]; 2], [0.0; KEY_BLOCK]);
@@ -53,22 +54,22 @@ impl Job<'_> {
         widen(self.group.q.row(place), size, &mut query);
         with_vector!(isa, V => for keys in self.key_blocks(KEY_BLOCK, place.query * heads) {
             if let Some(mask) = self.group.mask {
-                // SAFETY: the mask has these keys, and a block is whole vectors.
+                // SAFETY: the mask has this row and the task's keys, and `added` holds a block, which is whole vectors.
                 unsafe { mask.widen(isa, place, &keys, added.as_mut_ptr()) };
             }
             for (key, added) in keys.zip(added).filter(|&(_, added)| added != f32::NEG_INFINITY) {
                 widen(self.group.k.at(key, 0), size, &mut row);
                 let [product] = fold_line(size, 0.0, plus, #[inline(always)] |at, count| {
-                    // SAFETY: both rows have `size` elements.
+                    // SAFETY: `at + count` is at most `size`, and both arrays have `MAX_HEAD_SIZE` floats.
                     unsafe { [V::read(query.as_ptr().add(at), count) * V::read(row.as_ptr().add(at), count)] }
                 });
-                let (score, before) = (first_lane(product) * scale + added, greatest);
+                let (score, before) = (product.first_lane() * scale + added, greatest);
                 greatest = greatest.max(score);
-                let [fade, weight] = [before, score].map(|score| (f64::from(score) - f64::from(greatest)).exp());
-                sum = sum * fade + weight;
+                let [rescale, weight] = [before, score].map(|score| (f64::from(score) - f64::from(greatest)).exp());
+                sum = sum * rescale + weight;
                 widen(self.group.v.at(key, 0), value_size, &mut row);
                 for (total, &value) in sums[..value_size].iter_mut().zip(&row) {
-                    *total = *total * fade + weight * f64::from(value);
+                    *total = *total * rescale + weight * f64::from(value);
                 }
             }
         });
@@ -76,6 +77,6 @@ impl Job<'_> {
             // SAFETY: `weighted` has `value_size` elements.
             unsafe { *weighted.add(column) = total as f32 };
         }
-        Totals { greatest, sum: sum as f32 }
+        SoftmaxState { greatest, sum: sum as f32 }
     }
 }

@@ -1,4 +1,4 @@
-//! A group's matrices, and moving their rows to and from F32.
+//! The matrices and masks of one group of heads, and the conversion of their rows to and from F32.
 
 use std::ops::Range;
 
@@ -7,9 +7,9 @@ use half::{bf16, f16};
 
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, copy_block};
-use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector};
+use crate::backend::cpu::tuned::simd::{Vector, each_vector};
 
-/// Each matrix has a row for each position.
+/// The operands of the query heads that share keys and values. Each matrix has a row for each query or key.
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu::tuned) struct Group {
     pub q: ByHead,
@@ -18,81 +18,84 @@ pub(in crate::backend::cpu::tuned) struct Group {
     /// Of two masks, the one that is applied first.
     pub earlier_mask: Option<Mask>,
     pub mask: Option<Mask>,
-    /// It is written, and has adjacent columns.
+    /// The output, whose rows are contiguous.
     pub output: ByHead,
 }
 
-/// The first head's matrix, and the step to the next one's.
+/// A matrix for each head: the first head's, and the stride from one head's to the next.
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu::tuned) struct ByHead(pub Matrix, pub isize);
 
-/// A row for each query, and a column for each key.
+/// A mask, which has a row for each query and a column for each key.
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu::tuned) enum Mask {
-    /// Bytes, of which 0 hides a key, the steps of the heads, the rows and the columns, and a hidden key's score.
+    /// A Bool mask, where 0 hides a key. It has its first byte, the strides of the heads, the queries and the keys, and
+    /// the score that a hidden key gets.
     Keep(*const u8, [isize; 3], f32),
-    /// Floats, added to the scores.
+    /// A float mask, which is added to the scores.
     Added(ByHead),
 }
 
-/// Which of a group's rows.
+/// The head and the query of one of a group's rows.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct RowIndex {
     pub head: usize,
     pub query: usize,
 }
 
-/// One row's softmax so far: its greatest score, and the sum of its weights beside that one's.
+/// One row's online softmax so far: its greatest score, and the sum of `e^(score - greatest)`.
 #[derive(Clone, Copy)]
-pub(super) struct Totals {
+pub(super) struct SoftmaxState {
     pub greatest: f32,
     pub sum: f32,
 }
 
 impl ByHead {
     #[inline(always)]
-    pub(super) fn row(self, place: Place) -> Matrix {
+    pub(super) fn row(self, place: RowIndex) -> Matrix {
         self.0.offset(place.head as isize * self.1).at(place.query, 0)
     }
 }
 
 impl Mask {
-    /// The steps of the heads and of the queries.
-    pub(super) fn row_steps(self) -> [isize; 2] {
+    /// The strides of the heads and of the queries.
+    pub(super) fn row_strides(self) -> [isize; 2] {
         match self {
-            Self::Keep(_, [head_step, query_step, _], _) => [head_step, query_step],
-            Self::Added(ByHead(matrix, head_step)) => [head_step, matrix.row_step],
+            Self::Keep(_, [head_stride, query_stride, _], _) => [head_stride, query_stride],
+            Self::Added(ByHead(matrix, head_stride)) => [head_stride, matrix.row_step],
         }
     }
 
-    /// Writes a part of one row as what to add to the scores, for [`Self::apply`].
+    /// Writes one row's mask for `keys` as floats, for [`Self::apply`]. A Bool becomes 0, or -inf if it hides its key.
     ///
     /// # Safety
-    /// The mask has that part, and `to` has room for it in whole vectors.
+    /// The mask has that row and those keys, and `to` has room for a float for each key, padded to whole vectors.
     #[inline(always)]
-    pub(super) unsafe fn widen(self, isa: Isa, place: Place, keys: &Range<usize>, to: *mut f32) {
-        let (start, [head_step, query_step, key_step]) = match self {
-            Self::Keep(start, steps, _) => (start, steps),
+    pub(super) unsafe fn widen(self, isa: Isa, place: RowIndex, keys: &Range<usize>, to: *mut f32) {
+        let (start, [head_stride, query_stride, key_stride]) = match self {
+            Self::Keep(start, strides, _) => (start, strides),
             Self::Added(added) => {
-                // SAFETY: the contract is the same.
+                // SAFETY: the caller guarantees that the mask has these keys in this row, and that `to` has padded
+                // room.
                 return unsafe {
                     copy_block(isa, added.row(place).at(0, keys.start), [1, keys.len()], Target::new(to, 0))
                 };
             }
         };
-        let first = place.head as isize * head_step + place.query as isize * query_step;
-        let from = start.wrapping_offset(first + keys.start as isize * key_step);
-        let widen = |step: isize| {
+        let first = place.head as isize * head_stride + place.query as isize * query_stride;
+        let from = start.wrapping_offset(first + keys.start as isize * key_stride);
+        let widen = |stride: isize| {
             for key in 0..keys.len() {
-                // SAFETY: both have the element.
-                unsafe { *to.add(key) = if *from.offset(key as isize * step) == 0 { f32::NEG_INFINITY } else { 0.0 } }
+                // SAFETY: `key` is below `keys.len()`, for which the caller guarantees a byte of the mask and a float
+                // of `to`.
+                unsafe { *to.add(key) = if *from.offset(key as isize * stride) == 0 { f32::NEG_INFINITY } else { 0.0 } }
             }
         };
-        // A constant step lets the loop be vectorised.
-        if key_step == 1 { widen(1) } else { widen(key_step) }
+        // A constant stride lets the compiler vectorise the loop.
+        if key_stride == 1 { widen(1) } else { widen(key_stride) }
     }
 
-    /// A score that a Bool hides is replaced, even if it was NaN.
+    /// Applies the floats of [`Self::widen`] to scores. A score that a Bool mask hides is replaced, even if it was NaN.
     #[inline(always)]
     pub(super) fn apply<V: Vector>(self, scores: V, widened: V) -> V {
         match self {
@@ -105,7 +108,8 @@ impl Mask {
 /// Writes `weighted * factor` to a row of the output.
 ///
 /// # Safety
-/// Both have `len` elements, `weighted` in whole vectors, and nothing else uses the row.
+/// `row` has `len` contiguous elements that nothing else uses, and `weighted` has `len` floats, padded to whole
+/// vectors.
 #[inline(always)]
 pub(super) unsafe fn write_scaled<V: Vector>(row: Matrix, weighted: *const f32, len: usize, factor: f32) {
     let factor = V::splat(factor);
@@ -113,26 +117,25 @@ pub(super) unsafe fn write_scaled<V: Vector>(row: Matrix, weighted: *const f32, 
         len,
         #[inline(always)]
         |column, count| {
-            // SAFETY: both have these elements, and no vector is longer than `lanes`.
+            // SAFETY: `weighted` is padded, so a whole vector is readable at `column`, and only `count` elements of the
+            // row are written.
             unsafe {
                 let values = V::load(weighted.add(column)) * factor;
                 if row.format == Format::F32 {
                     return values.store_first(row.start.cast::<f32>().cast_mut().add(column), count);
                 }
-                let mut lanes = [0.0; MAX_LANES];
-                values.store(lanes.as_mut_ptr());
-                write_halves(row.offset(column as isize), &lanes[..count]);
+                write_halves(row.offset(column as isize), &values.to_array()[..count]);
             }
         },
     );
 }
 
 /// # Safety
-/// The row is of a half format, has room for the values, and has no other user.
+/// The row is F16 or BF16, and has a contiguous element for each value, which nothing else uses.
 #[inline(never)]
 unsafe fn write_halves(row: Matrix, values: &[f32]) {
     let to = row.start.cast_mut();
-    // SAFETY: the contract is the same.
+    // SAFETY: the slice has the row's own half type, and covers only the elements that the caller grants exclusively.
     unsafe {
         match row.format {
             Format::F16 => {

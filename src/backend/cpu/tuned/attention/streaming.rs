@@ -1,21 +1,21 @@
-//! The two products of a few rows with keys and values that are read once, where they lie.
+//! The two matrix products of the few-rows kernel, which read each key and value once, in place.
 //!
-//! A cache of keys and values has seldom stayed in the CPU's, so each product prefetches what the next will read.
+//! A KV cache is seldom still in the CPU's caches, so each product prefetches what the next one will read.
 
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, with_float};
 use crate::backend::cpu::tuned::simd::{Float, Vector, with_vector};
 
-/// With [`WIDTH`], 12 sums and 4 operands: all of AVX2's registers.
+/// The rows of a register tile. With [`WIDTH`], it takes 12 sums and 4 operands, which is all of AVX2's registers.
 const HEIGHT: usize = 3;
-/// The keys, or the vectors of a value, that go together.
+/// The columns of a register tile: keys in the first product, and vectors of a value in the second.
 const WIDTH: usize = 4;
 /// How many keys ahead of those in use to prefetch.
 const AHEAD: usize = 16;
 
-/// A block of keys and their values, of one format and with adjacent columns.
+/// A block of keys and their values, which have one format and contiguous rows.
 #[derive(Clone, Copy)]
-pub(super) struct Block {
+pub(super) struct KeyBlock {
     pub k: Matrix,
     pub v: Matrix,
     pub keys: usize,
@@ -23,6 +23,7 @@ pub(super) struct Block {
     pub value_size: usize,
 }
 
+/// Calls a method of [`KeyBlock`] for each tile of up to [`HEIGHT`] rows, with the tile's height as a constant.
 macro_rules! by_height {
     ($rows:expr, $isa:expr, $format:expr, |$row:ident| $block:ident.$method:ident $arguments:tt) => {
         with_float!($format, T => with_vector!($isa, V => for $row in (0..$rows).step_by(HEIGHT) {
@@ -35,47 +36,53 @@ macro_rules! by_height {
     };
 }
 
-impl Block {
+impl KeyBlock {
     /// `scores = q × kᵀ`.
     ///
     /// # Safety
-    /// The matrices have their sizes, and the rows of `q` and of `scores` are padded to whole vectors.
+    /// The block has its sizes. `q` has `rows` rows of `size` floats, and `scores` has `rows` writable rows of `keys`.
+    /// The rows of both are padded to whole vectors, with zeros in those of `q`.
     pub unsafe fn score(self, isa: Isa, rows: usize, q: Target, scores: Target) {
-        // SAFETY: the contract is the same.
+        // SAFETY: `by_height` passes tiles that lie within the `rows` rows, and picks `T` from the keys' format.
         unsafe { by_height!(rows, isa, self.k.format, |row| self.dots(q.at(row, 0), scores.at(row, 0))) }
     }
 
-    /// `results = results * fades + weights × v`, with a fade for each row.
+    /// `results = results * rescales + weights × v`, with a factor in `rescales` for each row.
     ///
     /// # Safety
-    /// The matrices have their sizes, and the rows of `results` are padded to whole vectors.
-    pub unsafe fn add_values(self, isa: Isa, weights: Target, fades: &[f32], results: Target) {
-        // SAFETY: the contract is the same.
+    /// The block has its sizes. For each factor, `weights` has a row of `keys` floats, and `results` has a writable row
+    /// of `value_size`, padded to whole vectors.
+    pub unsafe fn add_values(self, isa: Isa, weights: Target, rescales: &[f32], results: Target) {
+        // SAFETY: `by_height` passes tiles that lie within the rows of `rescales`, and picks `T` from the values'
+        // format.
         unsafe {
-            by_height!(fades.len(), isa, self.v.format, |row| self.sums(
+            by_height!(rescales.len(), isa, self.v.format, |row| self.sums(
                 weights.at(row, 0),
-                &fades[row..],
+                &rescales[row..],
                 results.at(row, 0)
             ))
         }
     }
 
+    /// # Safety
+    /// The contract of [`Self::score`] holds for `ROWS` rows, and `T` is the keys' element type.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
     unsafe fn dots<V: Vector, T: Float, const ROWS: usize>(self, q: Target, scores: Target) {
         let whole = self.size - self.size % V::LANES;
         for first in (0..self.keys).step_by(WIDTH) {
-            // Past the edge, the last key is taken again.
+            // Past the end of the block, the last key is repeated. Those scores land in the padding.
             let keys: [usize; WIDTH] = std::array::from_fn(|key| (first + key).min(self.keys - 1));
             let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
-            // SAFETY: the rows and the keys have these elements, and the scores have room for the group.
+            // SAFETY: `keys` are clamped to the block, and the columns stay below `size`. A row of `scores` is padded
+            // to whole vectors, which is a multiple of `WIDTH`.
             unsafe {
-                // The odd end goes first, so that no sum is alive across the call that may pad it.
+                // The partial vector goes first, so that no sum is live in a register across the call that may pad it.
                 if whole < self.size {
-                    self.dot_step::<V, T, ROWS>(q, keys, whole, self.size - whole, &mut sums);
+                    self.add_dots::<V, T, ROWS>(q, keys, whole, self.size - whole, &mut sums);
                 }
                 for column in (0..whole).step_by(V::LANES) {
-                    self.dot_step::<V, T, ROWS>(q, keys, column, V::LANES, &mut sums);
+                    self.add_dots::<V, T, ROWS>(q, keys, column, V::LANES, &mut sums);
                 }
                 for row in 0..ROWS {
                     for key in 0..WIDTH {
@@ -86,8 +93,13 @@ impl Block {
         }
     }
 
+    /// Adds the products of `count` columns to the sums of a tile.
+    ///
+    /// # Safety
+    /// The block has `keys`, of type `T`, with `count` elements from `column`. `q` has a whole vector there in `ROWS`
+    /// rows.
     #[inline(always)]
-    unsafe fn dot_step<V: Vector, T: Float, const ROWS: usize>(
+    unsafe fn add_dots<V: Vector, T: Float, const ROWS: usize>(
         self,
         q: Target,
         keys: [usize; WIDTH],
@@ -99,7 +111,8 @@ impl Block {
             let from = self.k.row::<T>(key).wrapping_add(column);
             V::prefetch(from.wrapping_offset(self.k.row_step.wrapping_mul(AHEAD as isize)).cast());
             V::prefetch(self.v.row::<T>(key).wrapping_add(column).cast());
-            // SAFETY: the caller has these elements.
+            // SAFETY: the caller guarantees `count` elements of each key at `column`, and a whole vector of each row of
+            // `q`.
             unsafe {
                 let elements: V = T::load_first(from, count);
                 for (row, sums) in sums.iter_mut().enumerate() {
@@ -109,18 +122,20 @@ impl Block {
         }
     }
 
+    /// # Safety
+    /// The contract of [`Self::add_values`] holds for `ROWS` rows, and `T` is the values' element type.
     #[inline(always)]
-    unsafe fn sums<V: Vector, T: Float, const ROWS: usize>(self, weights: Target, fades: &[f32], results: Target) {
+    unsafe fn sums<V: Vector, T: Float, const ROWS: usize>(self, weights: Target, rescales: &[f32], results: Target) {
         let grouped = self.value_size - self.value_size % (WIDTH * V::LANES);
-        // SAFETY: the values have these columns.
+        // SAFETY: the first loop takes whole groups of vectors below `grouped`, and the second stops at `value_size`.
         unsafe {
             for column in (0..grouped).step_by(WIDTH * V::LANES) {
-                self.sum_columns::<V, T, ROWS, WIDTH>(weights, fades, results, column, V::LANES);
+                self.sum_columns::<V, T, ROWS, WIDTH>(weights, rescales, results, column, V::LANES);
             }
             for column in (grouped..self.value_size).step_by(V::LANES) {
                 self.sum_columns::<V, T, ROWS, 1>(
                     weights,
-                    fades,
+                    rescales,
                     results,
                     column,
                     V::LANES.min(self.value_size - column),
@@ -129,19 +144,23 @@ impl Block {
         }
     }
 
-    /// Takes `N` vectors of `count` elements from each value.
+    /// Computes `N` vectors of `count` columns each, from `column` on.
+    ///
+    /// # Safety
+    /// The contract of [`Self::sums`] holds, and the values have those columns.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
     unsafe fn sum_columns<V: Vector, T: Float, const ROWS: usize, const N: usize>(
         self,
         weights: Target,
-        fades: &[f32],
+        rescales: &[f32],
         results: Target,
         column: usize,
         count: usize,
     ) {
         let mut sums = [[V::splat(0.0); N]; ROWS];
-        // SAFETY: the caller has these elements.
+        // SAFETY: the caller guarantees these columns of every value, a weight for each row and key, and whole vectors
+        // in the padded rows of `results`.
         unsafe {
             for key in 0..self.keys {
                 for vector in 0..N {
@@ -156,7 +175,7 @@ impl Block {
             for row in 0..ROWS {
                 for vector in 0..N {
                     let at = results.at(row, column + vector * V::LANES).start;
-                    V::load(at).mul_add(V::splat(fades[row]), sums[row][vector]).store(at);
+                    V::load(at).mul_add(V::splat(rescales[row]), sums[row][vector]).store(at);
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Both kernels on every instruction set, against a softmax in f64.
+//! Tests both attention kernels with every instruction set, against a softmax in `f64`.
 
 use super::super::matrix::{Format, Target};
 use super::super::testing::{Order, Stored, is_close, noise, on_every_engine};
@@ -9,13 +9,13 @@ const HEADS: usize = 6;
 #[derive(Clone, Copy, Debug)]
 enum Masking {
     None,
-    /// Bytes, with these steps from one query to the next, in rows of keys.
+    /// A Bool mask, with a row for each query (1) or one row that is broadcast to all (0).
     Keep(usize),
     Added(Order),
 }
 
 struct Case {
-    /// Queries, keys, and the sizes of a key and of a value.
+    /// The numbers of queries and of keys, and the sizes of a key and of a value.
     sizes: [usize; 4],
     group: usize,
     causal: bool,
@@ -97,7 +97,8 @@ impl Case {
                 Ok(temporary.as_mut_ptr().cast())
             },
         };
-        // SAFETY: the matrices were made with these sizes.
+        // SAFETY: `stored_as` made the operands with these sizes, and each group has its own rows of the local
+        // `output`.
         unsafe { attention.compute(engine) }.unwrap();
         output
     }
@@ -201,8 +202,8 @@ fn large_heads_are_right() {
 }
 
 #[test]
-fn a_part_of_the_keys_that_some_queries_cannot_see_weighs_nothing() {
-    // The last part is one key, which only the last query sees.
+fn a_split_of_the_keys_that_some_queries_cannot_see_has_no_weight() {
+    // The last split is one key, which only the last query sees.
     for queries in [2, 16] {
         Case::new([queries, 785, 8, 8], Order::Rows, Masking::None, true).check();
     }
@@ -221,7 +222,7 @@ fn a_fully_masked_row_gives_zeros_and_a_masked_block_weighs_nothing() {
 }
 
 #[test]
-fn a_nan_key_spoils_only_the_queries_that_see_it() {
+fn a_nan_key_affects_only_the_queries_that_see_it() {
     for queries in [2, 20] {
         for (masking, causal) in [(Masking::Keep(1), false), (Masking::None, true)] {
             let mut case = Case::new([queries, 30, 8, 8], Order::Rows, masking, causal);
@@ -232,7 +233,7 @@ fn a_nan_key_spoils_only_the_queries_that_see_it() {
 }
 
 #[test]
-fn a_value_that_is_not_finite_spoils_only_the_queries_that_see_it() {
+fn a_value_that_is_not_finite_affects_only_the_queries_that_see_it() {
     for (queries, keys, order) in [(2, 30, Order::Rows), (2, 300, Order::Rows), (20, 300, Order::Scattered)] {
         for (masking, causal) in [(Masking::Keep(1), false), (Masking::Added(order), false), (Masking::None, true)] {
             let mut case = Case::new([queries, keys, 19, 21], order, masking, causal);

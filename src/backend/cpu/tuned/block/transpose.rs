@@ -1,23 +1,28 @@
-//! Copying a block whose source has adjacent rows to a target that has adjacent columns.
+//! Transposes: copies a block whose source has contiguous columns to a target that has contiguous rows.
+//!
+//! Most blocks go through registers, in squares of one vector a side. Throughout this file, `lines` is the transposed
+//! source, whose rows are contiguous.
 
-use super::{Grid, Tile, convert, convert_rows, each_tile};
+use super::{Grid, StackTile, convert, convert_rows, each_tile};
 use crate::DType;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::engine::parts;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
 
-/// The columns of the target that are done together. On Zen 4, a 2048² matrix takes 0.7 ms in strips of 32, and twice
-/// that in strips of 256, whose source rows are too many streams to fetch ahead.
+/// The columns of the target that are done together. On Zen 4, a 2048² matrix takes 0.7 ms in strips of 32. It takes
+/// twice that in strips of 256, which read more source rows than the hardware can prefetch.
 const STRIP: usize = 32;
-/// The distance from which rows count as [far](is_far).
+/// The stride, in bytes, from which rows count as [far](is_far) apart.
 const FAR_BYTES: usize = 2048;
 /// The bytes of a cache line.
 const LINE: usize = 64;
 
 /// # Safety
-/// As for [`super::move_block`]. The elements have one dtype.
+/// The grids meet the contract of [`super::move_block`] and have one dtype. The source's row stride and the target's
+/// column stride are 1.
 pub(super) unsafe fn block(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
-    // SAFETY: the contract is the same.
+    // SAFETY: each arm gets the caller's block with a type of the dtype's size, and `squares` gets a narrow type only
+    // if both sides have a whole square.
     unsafe {
         match (from.dtype.size(), size[0].min(size[1]) >= MAX_LANES) {
             (4, _) => words(isa, from, to, size),
@@ -29,22 +34,25 @@ pub(super) unsafe fn block(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
     }
 }
 
-/// Whether both the source's `lines` and the target's rows are beyond the CPU's own prefetchers.
+/// Whether the rows of both grids are too far apart for the CPU's own prefetchers.
 #[inline(always)]
 fn is_far(lines: Grid, to: Grid) -> bool {
-    lines.steps[0].unsigned_abs().min(to.steps[0].unsigned_abs()) * to.dtype.size() >= FAR_BYTES
+    lines.strides[0].unsigned_abs().min(to.strides[0].unsigned_abs()) * to.dtype.size() >= FAR_BYTES
 }
 
-/// Asks for what lies `bytes` along each of a grid's first rows.
+/// Prefetches the cache line that lies `bytes` into each of a grid's first `rows` rows.
 #[inline(always)]
-fn fetch_rows<V: Vector>(grid: Grid, rows: usize, bytes: usize) {
-    let step = grid.steps[0] * grid.dtype.size() as isize;
+fn prefetch_rows<V: Vector>(grid: Grid, rows: usize, bytes: usize) {
+    let stride = grid.strides[0] * grid.dtype.size() as isize;
     for row in 0..rows as isize {
-        V::prefetch(grid.start.wrapping_add(bytes).wrapping_offset(row.wrapping_mul(step)));
+        V::prefetch(grid.start.wrapping_add(bytes).wrapping_offset(row.wrapping_mul(stride)));
     }
 }
 
-/// Elements of 8 bytes go one by one, in squares whose rows are cache lines.
+/// Moves 8-byte elements one at a time, in squares whose rows are cache lines.
+///
+/// # Safety
+/// `to` and the transpose of `lines` meet the contract of [`block`], and their elements have 8 bytes.
 #[inline(always)]
 unsafe fn wide<V: Vector>(lines: Grid, to: Grid, [rows, columns]: [usize; 2]) {
     const SIDE: usize = LINE / size_of::<u64>();
@@ -54,12 +62,13 @@ unsafe fn wide<V: Vector>(lines: Grid, to: Grid, [rows, columns]: [usize; 2]) {
             for column in strip.clone().step_by(SIDE) {
                 let (source, target) = (lines.at(column, band.start), to.at(band.start, column));
                 if is_far {
-                    fetch_rows::<V>(source, SIDE, LINE);
-                    fetch_rows::<V>(target, SIDE, STRIP * size_of::<u64>());
+                    prefetch_rows::<V>(source, SIDE, LINE);
+                    prefetch_rows::<V>(target, SIDE, STRIP * size_of::<u64>());
                 }
                 for row in 0..band.len() {
                     for line in 0..SIDE.min(columns - column) {
-                        // SAFETY: the element lies within the block.
+                        // SAFETY: `row` is within the band and `column + line` is below `columns`, so both grids have
+                        // the element.
                         unsafe { *target.row::<u64>(row).add(line) = *source.row::<u64>(line).add(row) };
                     }
                 }
@@ -68,14 +77,18 @@ unsafe fn wide<V: Vector>(lines: Grid, to: Grid, [rows, columns]: [usize; 2]) {
     }
 }
 
-/// A thin block of elements of 1 or 2 bytes is transposed as words.
+/// Transposes a thin block of 1-byte or 2-byte elements by widening them to words, a tile at a time.
+///
+/// # Safety
+/// The arguments meet the contract of [`block`], and the elements have 1 or 2 bytes.
 #[inline(never)]
 unsafe fn narrow(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
     let [widen, narrow] = convert::to_words_and_back(from.dtype);
-    let (mut before, mut after) = (Tile::new(), Tile::new());
+    let (mut before, mut after) = (StackTile::new(), StackTile::new());
     each_tile(from, to, size, &mut |from, to, [rows, columns]| {
         let (before, after) = (before.grid(DType::U32, rows), after.grid(DType::U32, columns));
-        // SAFETY: the tiles have room for the part.
+        // SAFETY: `each_tile` gives a piece of both grids that fits a tile, and each step reads the tile that the step
+        // before wrote.
         unsafe {
             convert_rows(isa, widen, from.transposed(), before, [columns, rows]);
             words(isa, before.transposed(), after, [rows, columns]);
@@ -84,23 +97,29 @@ unsafe fn narrow(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
     });
 }
 
+/// # Safety
+/// The arguments meet the contract of [`block`], and the elements have 4 bytes.
 unsafe fn words(isa: Isa, from: Grid, to: Grid, [rows, columns]: [usize; 2]) {
     let lines = from.transposed();
-    // SAFETY: each arm stays within the block.
+    // SAFETY: each guard checks that one side is `N` channels with no gaps, as its function requires. `squares` takes
+    // any block of `f32`.
     unsafe {
         match (columns, rows) {
-            (2, _) if to.steps[0] == 2 => interleave::<2>(isa, lines, to.row(0), rows),
-            (3, _) if to.steps[0] == 3 => interleave::<3>(isa, lines, to.row(0), rows),
-            (4, _) if to.steps[0] == 4 => interleave::<4>(isa, lines, to.row(0), rows),
-            (_, 2) if lines.steps[0] == 2 => deinterleave::<2>(isa, lines.row(0), to, columns),
-            (_, 3) if lines.steps[0] == 3 => deinterleave::<3>(isa, lines.row(0), to, columns),
-            (_, 4) if lines.steps[0] == 4 => deinterleave::<4>(isa, lines.row(0), to, columns),
+            (2, _) if to.strides[0] == 2 => interleave::<2>(isa, lines, to.row(0), rows),
+            (3, _) if to.strides[0] == 3 => interleave::<3>(isa, lines, to.row(0), rows),
+            (4, _) if to.strides[0] == 4 => interleave::<4>(isa, lines, to.row(0), rows),
+            (_, 2) if lines.strides[0] == 2 => deinterleave::<2>(isa, lines.row(0), to, columns),
+            (_, 3) if lines.strides[0] == 3 => deinterleave::<3>(isa, lines.row(0), to, columns),
+            (_, 4) if lines.strides[0] == 4 => deinterleave::<4>(isa, lines.row(0), to, columns),
             _ => with_vector!(isa, V => squares::<V, f32>(lines, to, [rows, columns])),
         }
     }
 }
 
-/// From `N` planes to `len` pixels of `N` channels.
+/// Copies `N` planes to `len` pixels of `N` channels.
+///
+/// # Safety
+/// `planes` has `N` contiguous rows of `len` words, and `pixels` has `N * len` writable words.
 unsafe fn interleave<const N: usize>(isa: Isa, planes: Grid, pixels: *mut u32, len: usize) {
     let planes: [*mut u32; N] = std::array::from_fn(|plane| planes.row(plane));
     isa.vectorize(
@@ -108,7 +127,8 @@ unsafe fn interleave<const N: usize>(isa: Isa, planes: Grid, pixels: *mut u32, l
         move || {
             for at in 0..len {
                 for (channel, plane) in planes.into_iter().enumerate() {
-                    // SAFETY: the caller has the planes and the pixels.
+                    // SAFETY: `at` is below `len` and `channel` below `N`, so the plane has the word and `pixels` has
+                    // its place.
                     unsafe { *pixels.add(at.wrapping_mul(N)).add(channel) = *plane.add(at) };
                 }
             }
@@ -116,7 +136,10 @@ unsafe fn interleave<const N: usize>(isa: Isa, planes: Grid, pixels: *mut u32, l
     )
 }
 
-/// From `len` pixels of `N` channels to `N` planes.
+/// Copies `len` pixels of `N` channels to `N` planes.
+///
+/// # Safety
+/// `pixels` has `N * len` words, and `planes` has `N` contiguous, writable rows of `len` words.
 unsafe fn deinterleave<const N: usize>(isa: Isa, pixels: *const u32, planes: Grid, len: usize) {
     let planes: [*mut u32; N] = std::array::from_fn(|plane| planes.row(plane));
     isa.vectorize(
@@ -124,7 +147,8 @@ unsafe fn deinterleave<const N: usize>(isa: Isa, pixels: *const u32, planes: Gri
         move || {
             for at in 0..len {
                 for (channel, plane) in planes.into_iter().enumerate() {
-                    // SAFETY: the caller has the planes and the pixels.
+                    // SAFETY: `at` is below `len` and `channel` below `N`, so `pixels` has the word and the plane has
+                    // its place.
                     unsafe { *plane.add(at) = *pixels.add(at.wrapping_mul(N)).add(channel) };
                 }
             }
@@ -132,33 +156,38 @@ unsafe fn deinterleave<const N: usize>(isa: Isa, pixels: *const u32, planes: Gri
     )
 }
 
-/// An element whose bits go through a lane. Only `f32` takes less than a whole vector.
-trait Bits: Sized {
+/// An element whose bits can be carried in a vector's lane.
+trait LaneBits: Sized {
+    /// # Safety
+    /// `from` has `count` readable elements. `count` is at most `V::LANES`, and exactly that unless `Self` is `f32`.
     unsafe fn load<V: Vector>(from: *const Self, count: usize) -> V;
+    /// # Safety
+    /// `to` has `count` writable elements. `count` is at most `V::LANES`, and exactly that unless `Self` is `f32`.
     unsafe fn store<V: Vector>(lanes: V, to: *mut Self, count: usize);
 }
 
-impl Bits for f32 {
+impl LaneBits for f32 {
     #[inline(always)]
     unsafe fn load<V: Vector>(from: *const f32, count: usize) -> V {
-        // SAFETY: the caller has the elements.
+        // SAFETY: the caller guarantees `count` readable elements, and at most a vector of them.
         unsafe { V::load_first(from, count) }
     }
 
     #[inline(always)]
     unsafe fn store<V: Vector>(lanes: V, to: *mut f32, count: usize) {
-        // SAFETY: the caller has room for the elements.
+        // SAFETY: the caller guarantees `count` writable elements, and at most a vector of them.
         unsafe { lanes.store_first(to, count) }
     }
 }
 
 macro_rules! narrow_bits {
     ($($type:ty),*) => {$(
-        impl Bits for $type {
+        impl LaneBits for $type {
             #[inline(always)]
             unsafe fn load<V: Vector>(from: *const Self, _: usize) -> V {
                 let mut words = [0_u32; MAX_LANES];
-                // SAFETY: the caller has a vector's worth.
+                // SAFETY: for a narrow type the caller guarantees `V::LANES` readable elements, and `words` has as
+                // many.
                 unsafe {
                     for (lane, word) in words[..V::LANES].iter_mut().enumerate() {
                         *word = u32::from(*from.add(lane));
@@ -170,7 +199,8 @@ macro_rules! narrow_bits {
             #[inline(always)]
             unsafe fn store<V: Vector>(lanes: V, to: *mut Self, _: usize) {
                 let mut words = [0_u32; MAX_LANES];
-                // SAFETY: the caller has room for a vector's worth.
+                // SAFETY: for a narrow type the caller guarantees `V::LANES` writable elements, and `words` has as
+                // many.
                 unsafe {
                     lanes.store(words.as_mut_ptr().cast());
                     for (lane, &word) in words[..V::LANES].iter().enumerate() {
@@ -183,9 +213,13 @@ macro_rules! narrow_bits {
 }
 narrow_bits!(u8, u16);
 
-/// `lines` has the source's columns as its rows. Unless `T` is `f32`, the block has at least a whole square.
+/// Transposes a block square by square.
+///
+/// # Safety
+/// `to` and the transpose of `lines` meet the contract of [`block`], and `T` has the size of their dtype. Unless `T` is
+/// `f32`, the block is at least `V::LANES` on each side.
 #[inline(always)]
-unsafe fn squares<V: Vector, T: Bits>(lines: Grid, to: Grid, [rows, columns]: [usize; 2]) {
+unsafe fn squares<V: Vector, T: LaneBits>(lines: Grid, to: Grid, [rows, columns]: [usize; 2]) {
     let is_far = is_far(lines, to);
     let (height, width) = (rows.min(V::LANES), columns.min(V::LANES));
     let strip_len = STRIP.max(LINE / size_of::<T>());
@@ -197,10 +231,11 @@ unsafe fn squares<V: Vector, T: Bits>(lines: Grid, to: Grid, [rows, columns]: [u
                 let source = Grid { start: lines.row::<T>(column).wrapping_add(row).cast(), ..lines };
                 let target = Grid { start: to.row::<T>(row).wrapping_add(column).cast(), ..to };
                 if is_far {
-                    fetch_rows::<V>(source, V::LANES, LINE);
-                    fetch_rows::<V>(target, V::LANES, strip_len * size_of::<T>());
+                    prefetch_rows::<V>(source, V::LANES, LINE);
+                    prefetch_rows::<V>(target, V::LANES, strip_len * size_of::<T>());
                 }
-                // SAFETY: the square lies within the block.
+                // SAFETY: `row` and `column` were clamped so that `height` by `width` elements from them lie within the
+                // block. For a narrow type, both are `V::LANES`.
                 unsafe {
                     if size_of::<T>() < 4 || height == V::LANES && width == V::LANES {
                         square::<V, T>(source, target, V::LANES, V::LANES);
@@ -213,9 +248,13 @@ unsafe fn squares<V: Vector, T: Bits>(lines: Grid, to: Grid, [rows, columns]: [u
     }
 }
 
-/// Its loops have constant lengths, so that the square stays in registers.
+/// Transposes one square. Its loops have constant lengths, so that the square stays in registers.
+///
+/// # Safety
+/// `lines` has `width` rows of `height` elements, and `to` has `height` writable rows of `width`. Both are at most
+/// `V::LANES`, and exactly that unless `T` is `f32`.
 #[inline(always)]
-unsafe fn square<V: Vector, T: Bits>(lines: Grid, to: Grid, height: usize, width: usize) {
+unsafe fn square<V: Vector, T: LaneBits>(lines: Grid, to: Grid, height: usize, width: usize) {
     let mut square = [V::splat(0.0); MAX_LANES];
     for (line, values) in square[..V::LANES].iter_mut().enumerate() {
         if line < width {

@@ -1,7 +1,7 @@
-//! Runs a program on one tile of elements after another, with the accumulator in registers.
+//! The machine that runs a chain's program on one tile of elements after another, with the accumulator in registers.
 //!
-//! A tile goes through the whole chain before the next is touched, so loads, arithmetic and stores overlap as they
-//! do in a native loop, and an instruction's dispatch is shared by eight vectors.
+//! A tile goes through the whole chain before the next is touched. So loads, arithmetic and stores overlap as they do
+//! in a compiled loop, and the cost of dispatching an instruction is shared by eight vectors.
 
 use std::mem::MaybeUninit;
 
@@ -11,15 +11,16 @@ use crate::backend::cpu::tuned::math;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector};
 use crate::op::{Chain, Step};
 
-/// Half of AVX2's registers.
+/// The vectors of a tile, and so of the accumulator. They take half of AVX2's registers.
 const VECTORS: usize = 8;
 pub(super) const MAX_TILE: usize = VECTORS * MAX_LANES;
 
 /// The floats of a cache line.
 pub(super) const LINE: usize = 16;
-/// How many floats ahead a distant run is fetched.
+/// The prefetch distance, in floats.
 const LEAD: usize = 512;
 
+/// Uninitialised floats on the stack, aligned to a cache line.
 #[repr(align(64))]
 pub(super) struct Floats<const N: usize>(MaybeUninit<[f32; N]>);
 
@@ -31,26 +32,27 @@ impl<const N: usize> Floats<N> {
     }
 }
 
-/// The place of what goes to a call, or to the output's last elements.
+/// A spare place, for the argument of a call and for the last, partial tile of the output.
 const PASSED: Place = Chain::MAX_STEPS as Place;
 
 /// A tile for each step, and one for [`PASSED`].
 pub(super) type Tiles = Floats<{ (Chain::MAX_STEPS + 1) * MAX_TILE }>;
 
-/// Where each step's value is: in a run of memory that moves on with each tile, or in the step's own tile.
+/// Where each step's value is in memory. It is either in a *run*, an array that the machine advances through tile by
+/// tile, or in the step's own tile, which stays where it is.
 pub(super) struct Places {
     tiles: *mut f32,
     runs: [MaybeUninit<*const f32>; Chain::MAX_STEPS],
     /// A bit for each place that is a run.
     moving: u64,
-    /// A bit for each run that is not in a near cache. A core looks too few instructions ahead to load it in time.
+    /// A bit for each run to prefetch. A core's out-of-order window is too short to hide those runs' cache misses.
     pub distant: u64,
-    /// Whether results go past the caches, where the output is aligned for that.
+    /// Whether results are written with non-temporal stores, where the output is aligned for them.
     pub streams: bool,
 }
 
 impl Places {
-    /// With the chain's numbers set.
+    /// Makes the places, and fills the tiles of the chain's constants.
     #[inline(always)]
     pub fn new<V: Vector>(tiles: &mut Tiles, chain: &Chain) -> Self {
         let runs = [MaybeUninit::uninit(); Chain::MAX_STEPS];
@@ -59,7 +61,7 @@ impl Places {
             if let Step::Constant { slot, dtype } = *step {
                 let bits = chain.constants[usize::from(slot)] as u32;
                 let number = if dtype == DType::Bool { bits as f32 } else { f32::from_bits(bits) };
-                // SAFETY: the tiles are borrowed, and have this place.
+                // SAFETY: `tiles` is borrowed for this call, and `place` is below `PASSED`, so it has a tile.
                 unsafe { places.set_number::<V>(place, number) };
             }
         }
@@ -77,37 +79,42 @@ impl Places {
         self.moving |= 1 << place;
     }
 
+    /// Fills a place's tile with one number.
+    ///
     /// # Safety
-    /// The place is a step's, and the tiles are still there.
+    /// `place` is at most [`PASSED`], and the tiles that were given to [`Self::new`] are still alive.
     #[inline(always)]
     pub unsafe fn set_number<V: Vector>(&mut self, place: Place, number: f32) {
-        // SAFETY: each step has a tile.
+        // SAFETY: the caller guarantees that `place` has a live tile, and a tile holds `VECTORS` of any vector.
         unsafe { store([V::splat(number); VECTORS], self.tile(place)) }
     }
 
-    /// The tile that starts `at` elements into the runs.
+    /// The address of a place's values for the tile that starts `at` elements into the runs.
     #[inline(always)]
     fn address(&self, place: Place, at: usize) -> *const f32 {
         match self.moving.wrapping_shr(place.into()) & 1 {
             0 => self.tile(place),
-            // SAFETY: a place's bit is only set once its run is.
+            // SAFETY: only `set_run` sets a place's bit, after it has written that entry of `runs` with a checked
+            // index.
             _ => unsafe { self.runs.get_unchecked(usize::from(place)).assume_init().wrapping_add(at) },
         }
     }
 
-    /// Writes `len` results. Afterwards the runs must be set again.
+    /// Writes `len` results. The runs must be set again before the next call.
     ///
     /// # Safety
-    /// The place of each input is set, and each run has `len` elements. So has `output`, which overlaps
-    /// no run unless it is that run.
+    /// The tiles are still alive, the place of each input is set, and each run has `len` readable floats. `output` has
+    /// `len` writable floats, and overlaps no run unless it is that very run.
     #[inline(always)]
     pub unsafe fn run<V: Vector>(&mut self, program: &[Instruction], output: *mut f32, len: usize) {
         let tile = VECTORS * V::LANES;
         let (whole, rest) = (len - len % tile, len % tile);
-        // SAFETY: the caller's promises cover the whole tiles, and the last one is copied.
+        // SAFETY: the runs and the output have `whole` elements, a multiple of both a tile and `MAX_LANES`. The `rest`
+        // are copied with masked loads and stores, through tiles that have room for a whole one.
         unsafe {
             match *program {
                 _ if whole == 0 => {}
+                // A chain of one call needs no accumulator, and goes straight from the input to the output.
                 [Instruction { load: Some(place), operation: Operation::Call(function), .. }]
                     if self.moving != 0 && self.distant == 0 =>
                 {
@@ -138,7 +145,10 @@ impl Places {
         }
     }
 
-    /// As [`Self::run`], where `len` is whole tiles.
+    /// Runs the program on whole tiles.
+    ///
+    /// # Safety
+    /// The contract of [`Self::run`] holds, and `len` is a multiple of a tile.
     #[inline(always)]
     unsafe fn run_tiles<V: Vector>(&self, program: &[Instruction], output: *mut f32, len: usize) {
         V::enabled(
@@ -152,7 +162,9 @@ impl Places {
                         prefetch_tile::<V>(output.wrapping_add(at));
                     }
                     let mut values = [V::splat(0.0); VECTORS];
-                    // SAFETY: the caller's promises; and a program keeps a value before it uses that place.
+                    // SAFETY: the runs and the output have a whole tile at `at`, and a program stores a value before it
+                    // reads that place. Non-temporal stores are used only if `output` is aligned to a cache line, and
+                    // whoever sets `streams` finishes them.
                     unsafe {
                         for instruction in program {
                             self.execute(instruction, &mut values, at);
@@ -181,15 +193,20 @@ impl Places {
         }
     }
 
+    /// Applies one instruction to the accumulator, `values`.
+    ///
+    /// # Safety
+    /// The tiles are still alive, each run has a whole tile at `at`, and each place that is read has been written.
     #[inline(always)]
     unsafe fn execute<V: Vector>(&self, instruction: &Instruction, values: &mut [V; VECTORS], at: usize) {
         let (zero, one, sign) = (V::splat(0.0), V::splat(1.0), V::splat(-0.0));
-        // `each!(|x, y = place| ..)` replaces each vector `x` of the accumulator, given its counterparts in places.
+        // `each!(|x, y = place| ..)` replaces each vector `x` of the accumulator. `y` is the matching vector of
+        // `place`.
         macro_rules! each {
             (|$x:pat_param $(, $other:ident = $place:ident)*| $body:expr) => {{
                 $(let $other = self.address($place, at);)*
                 for index in 0..VECTORS {
-                    // SAFETY: a place has a whole tile.
+                    // SAFETY: the caller guarantees a whole initialised tile at each place, and `index` is within it.
                     $(let $other = unsafe { V::load($other.wrapping_add(index.wrapping_mul(V::LANES))) };)*
                     let $x = values[index];
                     values[index] = $body;
@@ -207,7 +224,8 @@ impl Places {
             Operation::Sqrt => each!(|x| x.sqrt()),
             Operation::Recip => each!(|x| one / x),
             Operation::Call(function) => {
-                // SAFETY: that tile is for this, and its length is a multiple of 16.
+                // SAFETY: the `PASSED` tile holds no step's value. Its length is a multiple of `MAX_LANES`, and a
+                // `SliceFunction` may map in place.
                 unsafe {
                     store(*values, self.tile(PASSED));
                     function(self.tile(PASSED), self.tile(PASSED), VECTORS * V::LANES);
@@ -235,13 +253,13 @@ impl Places {
             }
         }
         if let Some(place) = instruction.keep {
-            // SAFETY: each step has a tile.
+            // SAFETY: `place` is the index of a step, and `Tiles` has a tile for each.
             unsafe { store(*values, self.tile(place)) }
         }
     }
 }
 
-/// Asks for the tile that comes [`LEAD`] after this one.
+/// Prefetches the tile that lies [`LEAD`] floats past this one.
 #[inline(always)]
 fn prefetch_tile<V: Vector>(tile: *const f32) {
     for line in 0..VECTORS * V::LANES / LINE {
@@ -249,16 +267,19 @@ fn prefetch_tile<V: Vector>(tile: *const f32) {
     }
 }
 
-/// The two orders differ only for a NaN, whose bits survive the union, and for two zeros, where -0 wins.
+/// The minimum with the shader's special cases. The two orders of `at_most` differ only for a NaN, which survives the
+/// bitwise or, and for zeros of both signs, where the or gives -0.
 #[inline(always)]
 fn minimum<V: Vector>(x: V, y: V) -> V {
     x.at_most(y).or(y.at_most(x))
 }
 
+/// # Safety
+/// `to` has room for [`VECTORS`] vectors.
 #[inline(always)]
 unsafe fn store<V: Vector>(values: [V; VECTORS], to: *mut f32) {
     for (index, value) in values.iter().enumerate() {
-        // SAFETY: the caller has room for a tile.
+        // SAFETY: `index` is below `VECTORS`, and the caller guarantees room for that many vectors.
         unsafe { value.store(to.wrapping_add(index.wrapping_mul(V::LANES))) }
     }
 }

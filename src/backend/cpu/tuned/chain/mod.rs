@@ -1,7 +1,8 @@
-//! Fused chains of F32, F16, BF16 and Bool, with the bits that their shaders give.
+//! Evaluates fused elementwise chains of F32, F16, BF16 and Bool, with the same bits as their shaders.
 //!
-//! Positions are visited in the output's memory order, a block at a time. Long rows of F32 are used where they lie;
-//! any other view goes through a buffer that stays in the first cache.
+//! `program` translates a chain for the accumulator machine in `machine`, and this file feeds that machine. Elements
+//! are visited in the output's memory order, a block at a time. Long rows of F32 are used in place, and any other view
+//! is converted through a buffer that stays in L1.
 
 mod machine;
 mod program;
@@ -17,40 +18,41 @@ use crate::DType;
 use crate::backend::cpu::isa::Isa;
 use crate::op::{Chain, Step};
 use machine::{Floats, LINE, MAX_TILE, Places, Tiles};
-use program::{Operation, Program};
+use program::{ChainProgram, Operation};
 
-/// The most positions that go through a buffer at once. A row this long is worth a run of its own.
+/// The most elements that go through a buffer at once. Rows of over half this length are used in place.
 const BLOCK: usize = 4 * MAX_TILE;
-/// Room for a block from any point of a period of up to a block.
+/// The floats of a buffer. It holds a block that starts anywhere in a period of up to a block, and one spare vector.
 const BUFFER: usize = 2 * BLOCK + MAX_LANES;
-/// Too few positions for any chain to be worth a second thread.
+/// Up to this many elements, no chain is worth a second thread.
 pub(super) const MAX_SMALL: usize = 1024;
-/// The least work worth a task, in elements times simple operations: about 2 µs.
+/// The least work that is worth a task of its own, in elements times simple operations. It takes about 2 µs.
 const TASK_COST: usize = 1 << 16;
-/// How many simple operations a call is worth.
+/// The cost of an [`Operation::Call`], in simple operations. It is a rough estimate.
 const CALL_COST: usize = 8;
-/// Work on more bytes than this is taken to come from beyond the cores' own caches.
+/// A chain that touches more bytes than this is taken to miss the cores' private caches, so its inputs are prefetched.
 const NEAR_BYTES: usize = 4 << 20;
 
-/// Writes the chain's `len` values to `output`, or declines with `None`. It cannot fail halfway, so an input that it
+/// Writes the chain's `len` values to `output`, or declines with `None`. It never stops halfway, so an input that it
 /// overwrites is never lost.
 ///
 /// # Safety
-/// Each stream has `len` elements in memory, and they are the chain's. Nothing else uses the output's, but an input
-/// may have the very same.
+/// `inputs` are the chain's, in order, and each stream has `len` valid elements. Nothing else uses the output's
+/// elements or writes the inputs' meanwhile. An input may share memory with the output only if it is the same view.
 pub(super) unsafe fn run(engine: Engine, chain: &Chain, inputs: &[Stream], output: &Stream, len: usize) -> Option<()> {
-    let mut program = Program::default();
+    let mut program = ChainProgram::default();
     program.translate(chain, engine.isa)?;
-    let job = Job { chain, program: &program, inputs, output, len };
+    let evaluation = Evaluation { chain, program: &program, inputs, output, len };
     let operations = program.instructions.iter().map(|instruction| match instruction.operation {
         Operation::Call(_) => CALL_COST,
         _ => 1,
     });
     let cost = operations.sum::<usize>() + 2 * (inputs.len() + 1);
-    let needs_buffers = inputs.iter().chain([output]).any(|stream| Supply::of(stream).is_buffered());
-    let work = |parts: &mut dyn Iterator<Item = Range<usize>>| {
-        // SAFETY: the caller's promises, and no two threads have the same positions.
-        let mut work = |buffers| with_vector!(engine.isa, V => unsafe { job.work::<V>(parts, buffers) });
+    let needs_buffers = inputs.iter().chain([output]).any(|stream| Access::of(stream).is_buffered());
+    let work = |ranges: &mut dyn Iterator<Item = Range<usize>>| {
+        // SAFETY: the caller guarantees the streams, the threads get disjoint ranges within `0..len`, and `buffers` is
+        // null only if no stream needs one.
+        let mut work = |buffers| with_vector!(engine.isa, V => unsafe { evaluation.work::<V>(ranges, buffers) });
         if needs_buffers { with_buffers(&mut work) } else { work(std::ptr::null_mut()) }
     };
     match len.saturating_mul(cost) / TASK_COST {
@@ -63,7 +65,12 @@ pub(super) unsafe fn run(engine: Engine, chain: &Chain, inputs: &[Stream], outpu
     Some(())
 }
 
-/// As [`run`], where each operand is up to [`MAX_SMALL`] adjacent floats. Their streams would cost more than the work.
+/// As [`run`], for operands of up to [`MAX_SMALL`] contiguous floats, where making streams would cost more than the
+/// work. `input` gives the start of each input.
+///
+/// # Safety
+/// Each input has `len` readable floats, and `output` has `len` writable ones that nothing else uses. An input overlaps
+/// the output only if it starts at the same address.
 #[inline]
 pub(super) unsafe fn run_small(
     isa: Isa,
@@ -72,9 +79,10 @@ pub(super) unsafe fn run_small(
     output: *mut f32,
     len: usize,
 ) -> Option<()> {
-    let mut program = Program::default();
+    let mut program = ChainProgram::default();
     program.translate(chain, isa)?;
-    // SAFETY: the caller's promises.
+    // SAFETY: the loop gives each input's place a run of `len` floats, `tiles` outlives `places`, and the caller
+    // guarantees the output.
     with_vector!(isa, V => unsafe {
         let mut tiles = Tiles::UNSET;
         let mut places = Places::new::<V>(&mut tiles, chain);
@@ -88,34 +96,37 @@ pub(super) unsafe fn run_small(
     Some(())
 }
 
-/// In a frame of its own, since each page of a frame is touched on entry.
+/// Calls `work` with a buffer for the output and for each input. They have a stack frame of their own, because every
+/// page of a frame is probed on entry, which a chain without buffers should not pay for.
 #[inline(never)]
 fn with_buffers(work: &mut dyn FnMut(*mut f32)) {
     let mut buffers = Floats::<{ (Chain::MAX_INPUTS + 1) * BUFFER }>::UNSET;
     work(buffers.start());
 }
 
-struct Job<'a> {
+/// One evaluation of a chain, which its threads share.
+struct Evaluation<'a> {
     chain: &'a Chain,
-    program: &'a Program,
+    program: &'a ChainProgram,
     inputs: &'a [Stream],
     output: &'a Stream,
     len: usize,
 }
 
-/// How a stream's elements get to their place.
+/// How the machine reaches a stream's elements.
 #[derive(Clone, Copy, PartialEq)]
-enum Supply {
-    /// A row is used where it lies.
+enum Access {
+    /// Each row is contiguous F32, and is used in place.
     Direct,
-    /// A row is one number.
+    /// Each row is one broadcast number.
     Number,
-    /// They repeat with this period, so the buffer is filled once.
+    /// The elements repeat with this period, so the buffer is filled only once.
     Periodic(usize),
+    /// Each block is converted through the buffer.
     Buffered,
 }
 
-impl Supply {
+impl Access {
     fn is_buffered(self) -> bool {
         matches!(self, Self::Periodic(_) | Self::Buffered)
     }
@@ -123,71 +134,77 @@ impl Supply {
     #[inline(always)]
     fn of(stream: &Stream) -> Self {
         let has_long_rows = stream.dtype == DType::F32 && (stream.is_one_row() || stream.row > BLOCK / 2);
-        match stream.step {
+        match stream.stride {
             1 if has_long_rows && stream.is_one_row() => Self::Direct,
             0 if has_long_rows => Self::Number,
-            step => match stream.period() {
+            stride => match stream.period() {
                 Some(period @ ..=BLOCK) => Self::Periodic(period),
-                _ if has_long_rows && step == 1 => Self::Direct,
+                _ if has_long_rows && stride == 1 => Self::Direct,
                 _ => Self::Buffered,
             },
         }
     }
 }
 
-impl Job<'_> {
-    /// The bytes that it reads and writes, but for those of inputs that repeat or that it overwrites.
+impl Evaluation<'_> {
+    /// The bytes that the chain reads and writes, not counting inputs that are broadcast or overwritten.
     fn footprint(&self) -> usize {
         let inputs = self.inputs.iter().filter(|input| !input.repeats() && !input.starts_with(self.output));
         inputs.chain([self.output]).map(|stream| stream.dtype.size()).sum::<usize>().saturating_mul(self.len)
     }
 
-    /// `buffers` are the output's and then each input's, if any stream needs one.
+    /// Computes the elements in `ranges` on this thread.
+    ///
+    /// # Safety
+    /// The streams meet the contract of [`run`], and no other thread has these ranges. If any stream is buffered,
+    /// `buffers` has [`BUFFER`] floats for the output and then for each input.
     #[inline(always)]
-    unsafe fn work<V: Vector>(&self, parts: &mut dyn Iterator<Item = Range<usize>>, buffers: *mut f32) {
+    unsafe fn work<V: Vector>(&self, ranges: &mut dyn Iterator<Item = Range<usize>>, buffers: *mut f32) {
         let mut tiles = Tiles::UNSET;
         let mut places = Places::new::<V>(&mut tiles, self.chain);
         let (results, buffer) = (buffers, |input: usize| buffers.wrapping_add((input + 1) * BUFFER));
         let mut loads = arrayvec::ArrayVec::<_, { Chain::MAX_INPUTS }>::new();
-        let is_output_direct = Supply::of(self.output) == Supply::Direct;
+        let is_output_direct = Access::of(self.output) == Access::Direct;
         let footprint = self.footprint();
         places.streams = footprint > CACHED_BYTES
             && is_output_direct
             && !self.inputs.iter().any(|input| input.starts_with(self.output));
-        // SAFETY: the streams have every position, and no block is longer than a buffer that it goes through, or
-        // than the rest of a row that it uses directly.
+        // SAFETY: the ranges are within the streams. `count` is cut to a block if the output or an input is buffered,
+        // and to the rest of each row that is used in place. A periodic buffer holds a block past any point of its
+        // period.
         unsafe {
             for (place, step) in (0..).zip(&self.chain.steps) {
                 let Step::Load { input, .. } = *step else { continue };
                 let (stream, buffer) = (&self.inputs[usize::from(input)], buffer(input.into()));
-                let supply = Supply::of(stream);
-                if let Supply::Periodic(period) = supply {
+                let access = Access::of(stream);
+                if let Access::Periodic(period) = access {
                     stream.read::<V>(0, self.len.min(BLOCK + period), buffer);
                 }
-                let is_distant = footprint > NEAR_BYTES && supply == Supply::Direct && !stream.repeats();
+                let is_distant = footprint > NEAR_BYTES && access == Access::Direct && !stream.repeats();
                 places.distant |= u64::from(is_distant) << place;
-                loads.push((place, stream, supply, buffer));
+                loads.push((place, stream, access, buffer));
             }
-            for Range { start: mut at, end } in parts {
+            for Range { start: mut at, end } in ranges {
                 while at < end {
                     let (target, left) = self.output.locate(at);
                     let mut count = (end - at).min(if is_output_direct { left } else { BLOCK });
+                    // Non-temporal stores need an aligned output, so a short block goes first to reach a cache line.
                     if let (true, short @ 1..) = (places.streams, (target.addr() / 4).wrapping_neg() % LINE) {
                         count = count.min(short);
                     }
-                    for &(place, stream, supply, buffer) in &loads {
-                        let (first, left) = match supply {
-                            Supply::Periodic(period) => (buffer.add(at % period).cast(), BLOCK),
-                            Supply::Buffered => (buffer.cast(), BLOCK),
+                    for &(place, stream, access, buffer) in &loads {
+                        let (first, left) = match access {
+                            Access::Periodic(period) => (buffer.add(at % period).cast(), BLOCK),
+                            Access::Buffered => (buffer.cast(), BLOCK),
                             _ => stream.locate(at),
                         };
-                        match supply {
-                            Supply::Number => places.set_number::<V>(place, *first.cast()),
+                        match access {
+                            Access::Number => places.set_number::<V>(place, *first.cast()),
                             _ => places.set_run(place, first.cast()),
                         }
                         count = count.min(left);
                     }
-                    for &(_, stream, _, buffer) in loads.iter().filter(|load| load.2 == Supply::Buffered) {
+                    for &(_, stream, _, buffer) in loads.iter().filter(|load| load.2 == Access::Buffered) {
                         stream.read::<V>(at, count, buffer);
                     }
                     let target = if is_output_direct { target.cast() } else { results };

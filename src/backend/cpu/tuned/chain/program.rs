@@ -1,4 +1,6 @@
-//! A chain, translated for a machine with one accumulator.
+//! Translates a chain into instructions for a machine with one accumulator.
+//!
+//! A step's result stays in the accumulator for the next step. It is stored to memory only if a later step needs it.
 
 use arrayvec::ArrayVec;
 use half::bf16;
@@ -10,10 +12,10 @@ use crate::backend::cpu::tuned::FastForm;
 use crate::backend::cpu::tuned::math::{SliceFunction, SliceFunctionFor, map_elements};
 use crate::op::{Chain, Step};
 
-/// The position of a step, as the name of the place where its value is.
+/// The index of a chain's step, which also names the place in memory where that step's value is.
 pub(super) type Place = u8;
 
-/// What is done to the accumulator. Every value is an `f32`, and a Bool is 0 or 1.
+/// An operation on the accumulator, with any other operands in places. Every value is an `f32`, and a Bool is 0 or 1.
 #[derive(Clone, Copy)]
 pub(super) enum Operation {
     Nothing,
@@ -25,9 +27,11 @@ pub(super) enum Operation {
     Call(SliceFunction),
     Add(Place),
     Sub(Place),
+    /// The operand minus the accumulator.
     SubFrom(Place),
     Mul(Place),
     Div(Place),
+    /// The operand divided by the accumulator.
     DivInto(Place),
     Minimum(Place),
     Maximum(Place),
@@ -42,18 +46,18 @@ pub(super) enum Operation {
 
 #[derive(Clone, Copy)]
 pub(super) struct Instruction {
-    /// What the accumulator takes first, unless it has the right value.
+    /// The value to load into the accumulator first, unless it already holds the right one.
     pub load: Option<Place>,
     pub operation: Operation,
-    /// Where the result is kept for a later step.
+    /// Where to store the result, if a later step needs it.
     pub keep: Option<Place>,
 }
 
-/// A step takes at most two operations, and one more to round.
+/// A chain's instructions. A step takes at most two, and one more to round its result.
 #[derive(Default)]
-pub(super) struct Program {
+pub(super) struct ChainProgram {
     pub instructions: ArrayVec<Instruction, { 3 * Chain::MAX_STEPS }>,
-    /// For each instruction that ends a step, that step.
+    /// For each instruction, the step whose value it leaves in the accumulator, if it is that step's last.
     results: ArrayVec<Option<Place>, { 3 * Chain::MAX_STEPS }>,
 }
 
@@ -61,11 +65,11 @@ fn is_held_as_f32(dtype: DType) -> bool {
     dtype.widened() == DType::F32 || dtype == DType::Bool
 }
 
-impl Program {
-    /// Fills an empty program, or declines a chain that it has no operation for.
+impl ChainProgram {
+    /// Fills an empty program, or gives `None` if the machine cannot run one of the chain's steps.
     pub fn translate(&mut self, chain: &Chain, isa: Isa) -> Option<()> {
         let dtype_at = |place: Place| chain.steps[usize::from(place)].dtype();
-        // A last cast to bytes, as in quantising, is made as they are stored.
+        // A final cast to U8 or I8, as in quantisation, is left to the output's stream, which makes it as it stores.
         let (last, steps) = match *chain.steps.last()? {
             Step::Cast { argument, dtype: DType::U8 | DType::I8 } => (argument, chain.steps.split_last()?.1),
             _ => (chain.steps.len() as Place - 1, &chain.steps[..]),
@@ -74,7 +78,8 @@ impl Program {
             return None;
         }
         for (position, &step) in (0..).zip(steps) {
-            // A half that is not rounded again must be one of the operands, or at most differ from it in sign.
+            // A step is exact if its result already is a value of its dtype, such as an operand or its negation. Other
+            // results are rounded to a half type after each step, as in the shader.
             let is_exact = match step {
                 // An integer is converted as it is loaded, so only a cast can use it.
                 Step::Load { dtype, .. } if !matches!(dtype, DType::F64 | DType::I64) => continue,
@@ -84,7 +89,7 @@ impl Program {
                 }
                 Step::Cast { argument, dtype } if is_held_as_f32(dtype) => {
                     let from = dtype_at(argument);
-                    // To a half, the `f32` of such an integer would be rounded a second time.
+                    // Such an integer was rounded to `f32` as it was loaded, so a cast to a half would round twice.
                     if matches!(from, DType::I32 | DType::U32) && dtype.size() == 2 {
                         return None;
                     }
@@ -153,6 +158,7 @@ impl Program {
         Some(is_exact)
     }
 
+    /// Whether the accumulator holds this step's value after the instructions so far.
     fn holds(&self, place: Place) -> bool {
         self.results.last() == Some(&Some(place))
     }
@@ -165,12 +171,13 @@ impl Program {
         self.results.push(None);
     }
 
+    /// Continues a step with another operation on the accumulator.
     fn then(&mut self, operation: Operation) {
         self.instructions.push(Instruction { load: None, operation, keep: None });
         self.results.push(None);
     }
 
-    /// Makes sure that a value is in its place, where those of inputs and numbers always are.
+    /// Makes the instruction that computes a value store it in its place. Inputs and constants are always in theirs.
     fn keep(&mut self, place: Place) {
         if let Some(source) = self.results.iter().position(|&result| result == Some(place)) {
             self.instructions[source].keep = Some(place);

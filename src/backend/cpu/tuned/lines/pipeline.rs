@@ -1,7 +1,7 @@
-//! Three sweeps over each row of a batch, with those of different rows in one loop.
+//! A software pipeline that makes three passes over each row of a batch, with the passes of different rows in one loop.
 //!
-//! The first sweep waits for memory, the second computes and the third stores, so together they take little longer
-//! than the slowest. The scalar work between a row's sweeps hides behind the other rows too.
+//! The first pass waits for memory, the second computes and the third stores, so together they take little longer than
+//! the slowest. The scalar work between a row's passes is hidden behind the other rows too.
 
 use std::ops::Range;
 
@@ -10,21 +10,24 @@ use crate::backend::cpu::tuned::lanes::Lanes;
 use crate::backend::cpu::tuned::matrix::LINE_BYTES;
 use crate::backend::cpu::tuned::simd::{Vector, each_vector};
 
-/// The elements from one sweep to the next, unless a row is longer, so that they stay in L1.
+/// The distance in elements from one pass to the next, unless a row is longer. It keeps the rows in L1.
 const NEAR_ELEMENTS: usize = 1024;
-/// The most rows from one sweep to the next.
+/// The most rows by which one pass lags behind the one before.
 const MAX_LAG: usize = 3;
-/// More than the rows that are under way at once.
+/// The size of the ring of summaries, which is more than the rows that are in progress at once.
 const RING: usize = 2 * HELD_ROWS;
-/// The most rows that are between their second sweep and the end of their third.
+/// The most rows that are between their second pass and the end of their third.
 pub(super) const HELD_ROWS: usize = MAX_LAG + 1;
 
-pub(super) trait Stages: Copy {
-    /// What a row's sweeps hand on.
+pub(super) trait RowPasses: Copy {
+    /// What one pass over a row hands to the next.
     type Summary: Copy + Default;
 
-    /// Makes the sweeps that are switched on, each over its own row.
-    unsafe fn sweep<const FIRST: bool, const SECOND: bool, const THIRD: bool>(
+    /// Makes the passes that are switched on in one loop, each over its own entry of `rows`.
+    ///
+    /// # Safety
+    /// The batch meets the contract of [`run`], and has the row of each pass that is switched on.
+    unsafe fn passes<const FIRST: bool, const SECOND: bool, const THIRD: bool>(
         self,
         batch: Batch,
         rows: [usize; 3],
@@ -32,7 +35,7 @@ pub(super) trait Stages: Copy {
     );
 }
 
-/// Of the rows that are under way.
+/// The summaries of the rows that are in progress.
 pub(super) struct Summaries<T>([T; RING]);
 
 impl<T> Summaries<T> {
@@ -42,7 +45,7 @@ impl<T> Summaries<T> {
     }
 }
 
-/// Where a row's second sweep can leave values for its third.
+/// Where a row's second pass can leave values for its third: the output's row, unless that is to bypass the caches.
 #[inline(always)]
 pub(super) fn held_row(batch: Batch, row: usize) -> *mut f32 {
     match batch.streaming {
@@ -52,17 +55,11 @@ pub(super) fn held_row(batch: Batch, row: usize) -> *mut f32 {
     }
 }
 
-/// The closure itself. Only as an argument can one be marked `#[inline(always)]`.
-#[inline(always)]
-pub(super) fn inlined<V, F: Fn(usize, usize) -> V>(values: F) -> F {
-    values
-}
-
-/// A row of the output, as the third sweep writes it.
+/// A row of the output, as the third pass writes it.
 pub(super) struct Results {
     start: *mut f32,
     len: usize,
-    /// Its whole cache lines, if they go around the caches.
+    /// The elements in the row's whole cache lines, if those are written with non-temporal stores.
     streamed: Option<Range<usize>>,
 }
 
@@ -75,13 +72,15 @@ impl Results {
         Self { start, len: batch.len, streamed }
     }
 
-    /// Writes the `count` results from `at` on, or else a streamed vector that is up to a cache line further.
+    /// Writes the `count` results from `at` on, which `values` computes. In a streamed row, it writes the vector that
+    /// lies `at` past the first whole cache line instead, if there is one.
     ///
     /// # Safety
-    /// The row has those elements, and `at` is a multiple of the vector's lanes.
+    /// The row is one of the batch's and has those elements, and `at` is a multiple of `V::LANES`.
     #[inline(always)]
     pub unsafe fn write<V: Vector>(&self, at: usize, count: usize, values: impl Fn(usize, usize) -> V) {
-        // SAFETY: a streamed vector is aligned and within the row, and `run` finishes the streaming.
+        // SAFETY: the caller guarantees a plain store's elements. A streamed vector is a multiple of `V::LANES` into
+        // whole cache lines of the row, so it is aligned, and `run` finishes the streaming.
         unsafe {
             match &self.streamed {
                 None => values(at, count).write(self.start.add(at), count),
@@ -94,7 +93,7 @@ impl Results {
         }
     }
 
-    /// Writes what [`Self::write`] leaves of a streamed row.
+    /// Writes the partial cache lines at both ends of a streamed row, which [`Self::write`] leaves out.
     ///
     /// # Safety
     /// The row is one of the batch's.
@@ -105,36 +104,40 @@ impl Results {
             each_vector::<V>(
                 end.len(),
                 #[inline(always)]
-                // SAFETY: both ends are within the row.
+                // SAFETY: `new` kept `lines` within `0..len`, so both ends are in the row, and `at + count` is within
+                // the end.
                 |at, count| unsafe { values(end.start + at, count).write(self.start.add(end.start + at), count) },
             );
         }
     }
 }
 
+/// Makes all three passes over every row.
+///
 /// # Safety
-/// The batch's rows are its lines.
+/// The batch's grids have `lines` rows of `len` F32, and nothing else uses its output or its scratch memory.
 #[inline(always)]
-pub(super) unsafe fn run<V: Vector, S: Stages>(stages: S, batch: Batch) {
+pub(super) unsafe fn run<V: Vector, S: RowPasses>(op: S, batch: Batch) {
     let lag = (NEAR_ELEMENTS / batch.len).clamp(1, MAX_LAG).min(batch.lines);
     let mut summaries = Summaries([S::Summary::default(); RING]);
-    for step in 0..batch.lines + 2 * lag {
-        let rows = [step, step.wrapping_sub(lag), step.wrapping_sub(2 * lag)];
+    for iteration in 0..batch.lines + 2 * lag {
+        let rows = [iteration, iteration.wrapping_sub(lag), iteration.wrapping_sub(2 * lag)];
         let [first, second, third] = rows.map(|row| row < batch.lines);
-        // SAFETY: only rows of the batch are swept.
+        // SAFETY: a pass is switched on only if its row is below `batch.lines`. If the first and the third rows are, so
+        // is the second, which lies between them.
         unsafe {
             if first && third {
-                stages.sweep::<true, true, true>(batch, rows, &mut summaries);
+                op.passes::<true, true, true>(batch, rows, &mut summaries);
                 continue;
             }
             if first {
-                stages.sweep::<true, false, false>(batch, rows, &mut summaries);
+                op.passes::<true, false, false>(batch, rows, &mut summaries);
             }
             if second {
-                stages.sweep::<false, true, false>(batch, rows, &mut summaries);
+                op.passes::<false, true, false>(batch, rows, &mut summaries);
             }
             if third {
-                stages.sweep::<false, false, true>(batch, rows, &mut summaries);
+                op.passes::<false, false, true>(batch, rows, &mut summaries);
             }
         }
     }

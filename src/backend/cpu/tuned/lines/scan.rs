@@ -1,6 +1,7 @@
-//! Running sums. Each is carried in more digits than its terms have, so a long line loses none.
+//! Running sums, for `cumsum`. A float total has more digits than its terms, so that a long line loses none: F32 is
+//! summed in `f64`, and F64 with a compensation term.
 
-use super::{Batch, Lines, Sweeps};
+use super::{Batch, LineKernels, Lines};
 use crate::backend::cpu::isa::Isa;
 use crate::{DType, Result};
 
@@ -9,15 +10,15 @@ const TOTAL_FLOATS: usize = 4;
 
 trait Term: Copy {
     type Total: Copy;
-    /// For floats that is -0: adding +0 would turn a sum of -0 into +0.
-    const NOTHING: Self::Total;
+    /// The empty sum. For floats it is -0, because starting from +0 would turn a sum of -0 into +0.
+    const ZERO: Self::Total;
     fn add_to(self, total: Self::Total) -> Self::Total;
     fn rounded(total: Self::Total) -> Self;
 }
 
 impl Term for f32 {
     type Total = f64;
-    const NOTHING: f64 = -0.0;
+    const ZERO: f64 = -0.0;
 
     #[inline(always)]
     fn add_to(self, total: f64) -> f64 {
@@ -31,9 +32,9 @@ impl Term for f32 {
 }
 
 impl Term for f64 {
-    /// The sum, and what rounding has added to it.
+    /// The sum, and the error that rounding has added to it, which Knuth's two-sum gives.
     type Total = [f64; 2];
-    const NOTHING: [f64; 2] = [-0.0, 0.0];
+    const ZERO: [f64; 2] = [-0.0, 0.0];
 
     #[inline(always)]
     fn add_to(self, [before, excess]: [f64; 2]) -> [f64; 2] {
@@ -50,7 +51,7 @@ impl Term for f64 {
 
 impl Term for i64 {
     type Total = i64;
-    const NOTHING: i64 = 0;
+    const ZERO: i64 = 0;
 
     #[inline(always)]
     fn add_to(self, total: i64) -> i64 {
@@ -65,9 +66,10 @@ impl Term for i64 {
 
 impl Lines<'_> {
     /// # Safety
-    /// See [`Lines`]. The output has the dtype of the input's sum.
+    /// The output has the dtype of the input's sum. Nothing else uses the output or writes the input meanwhile.
     pub unsafe fn cumsum(&self) -> Option<Result<()>> {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller guarantees the views, and each arm pairs a type with its own dtype, which the input casts
+        // to.
         unsafe {
             match self.x.dtype.widened() {
                 DType::F32 => self.running_sums::<f32>(DType::F32),
@@ -77,24 +79,36 @@ impl Lines<'_> {
         }
     }
 
+    /// # Safety
+    /// The contract of [`Self::cumsum`] holds, and `T` is the type of `dtype`, which the sums are computed in.
     unsafe fn running_sums<T: Term>(&self, dtype: DType) -> Option<Result<()>> {
         let isa = self.engine.isa;
-        // SAFETY: `sweep` gives each kernel its kind of batch.
+        // SAFETY: `run_batches` gives `along` batches of `dtype` whose rows are lines, and `across` batches whose
+        // columns are, with `TOTAL_FLOATS` of scratch for each line.
         unsafe {
             let (along, across) = (|batch| along::<T>(batch), |batch| across::<T>(isa, batch));
-            self.sweep(Sweeps { dtype, along: Some(&along), across: Some(&across), cost: 48, scratch: TOTAL_FLOATS })
+            self.run_batches(LineKernels {
+                dtype,
+                along: Some(&along),
+                across: Some(&across),
+                cost: 48,
+                scratch: TOTAL_FLOATS,
+            })
         }
     }
 }
 
-/// Two lines at a time, since each addition waits for the one before. An odd last line is both.
+/// Sums two lines at a time, since each addition waits for the one before. An odd last line is summed twice.
+///
+/// # Safety
+/// The batch's grids have `lines` rows of `len` elements of `T`. They do not overlap, and nothing else uses the output.
 unsafe fn along<T: Term>(batch: Batch) {
     for first in (0..batch.lines).step_by(2) {
         let mut lines = [first, (first + 1).min(batch.lines - 1)]
-            .map(|line| (batch.input.row::<T>(line), batch.output.row::<T>(line), T::NOTHING));
+            .map(|line| (batch.input.row::<T>(line), batch.output.row::<T>(line), T::ZERO));
         for at in 0..batch.len {
             for (input, output, total) in &mut lines {
-                // SAFETY: both lines have the element.
+                // SAFETY: the line was clamped to the batch, and `at` is below its length.
                 unsafe {
                     *total = (*input.add(at)).add_to(*total);
                     *output.add(at) = T::rounded(*total);
@@ -104,17 +118,21 @@ unsafe fn along<T: Term>(batch: Batch) {
     }
 }
 
+/// # Safety
+/// The batch's grids have `len` rows of `lines` elements of `T`, and its scratch has [`TOTAL_FLOATS`] for each line.
+/// Nothing else uses the output or the scratch.
 unsafe fn across<T: Term>(isa: Isa, batch: Batch) {
-    // SAFETY: the scratch has a total for each line.
+    // SAFETY: the scratch is aligned to a cache line and has `TOTAL_FLOATS` for each line, which hold any total.
     let totals = unsafe { std::slice::from_raw_parts_mut(batch.scratch.cast::<T::Total>(), batch.lines) };
-    totals.fill(T::NOTHING);
+    totals.fill(T::ZERO);
     isa.vectorize(
         #[inline(always)]
         move || {
             for row in 0..batch.len {
                 let (input, output) = (batch.input.row::<T>(row), batch.output.row::<T>(row));
                 for (line, total) in totals.iter_mut().enumerate() {
-                    // SAFETY: both rows have the element.
+                    // SAFETY: `row` is below `batch.len` and `line` below `batch.lines`, so both grids have the
+                    // element.
                     unsafe {
                         *total = (*input.add(line)).add_to(*total);
                         *output.add(line) = T::rounded(*total);

@@ -1,27 +1,30 @@
-//! softmax and log_softmax, in three sweeps: for the greatest element, for the sum of the weights, and for the results.
+//! `softmax` and `log_softmax`, in three passes: find the greatest element, sum the weights `e^(x - greatest)`, and
+//! write the results.
 //!
-//! A NaN need not be the greatest: it spoils the sum, and so the whole line, anyway.
+//! The first pass may miss a NaN. That does no harm, since the NaN reaches the sum and so the whole line anyway.
 
+use std::convert::identity;
 use std::marker::PhantomData;
 
-use super::pipeline::{self, Results, Stages, Summaries, held_row, inlined};
-use super::{Batch, Lines, Sweeps};
+use super::pipeline::{self, Results, RowPasses, Summaries, held_row};
+use super::{Batch, LineKernels, Lines};
 use crate::backend::cpu::tuned::engine::parts;
-use crate::backend::cpu::tuned::lanes::{Lanes, Real, first_lane, fold_rounds, plus};
+use crate::backend::cpu::tuned::lanes::{Lanes, Real, fold_rounds, plus};
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector, with_vector};
 use crate::{DType, Result};
 
-/// The rows of side-by-side lines that go through a sweep together.
+/// When lines lie side by side, the rows that a pass takes together.
 const BAND: usize = 8;
 
 impl Lines<'_> {
     /// # Safety
-    /// See [`Lines`]. The dtypes widen to F32.
+    /// The dtypes widen to F32. Nothing else uses the output or writes the input meanwhile.
     pub unsafe fn softmax(&self, log: bool) -> Option<Result<()>> {
         let isa = self.engine.isa;
-        // SAFETY: `sweep` gives each kernel its kind of batch.
+        // SAFETY: the caller guarantees the views. `run_batches` gives `along` batches whose rows are lines, and
+        // `across` batches whose columns are, with the three floats of scratch for each line.
         unsafe {
-            self.sweep(Sweeps {
+            self.run_batches(LineKernels {
                 dtype: DType::F32,
                 along: Some(&|batch| match log {
                     true => with_vector!(isa, V => pipeline::run::<V, _>(Rows::<V, true>(PhantomData), batch)),
@@ -35,41 +38,45 @@ impl Lines<'_> {
     }
 }
 
-/// The results from their inputs or their weights, and the logarithm or the reciprocal of the sum.
+/// Computes `count` results. `normaliser` is the logarithm of the weights' sum if `log`, and otherwise its reciprocal.
+///
+/// # Safety
+/// `input`, if `log`, or else `weights` has `count` readable floats, from 1 to a vector of them.
 #[inline(always)]
 unsafe fn finish<V: Vector>(
     input: *const f32,
     weights: *const f32,
     count: usize,
-    [greatest, last_step]: [V; 2],
+    [greatest, normaliser]: [V; 2],
     log: bool,
 ) -> V {
-    // SAFETY: the caller has `count` elements of each.
-    unsafe { if log { V::read(input, count) - greatest - last_step } else { V::read(weights, count) * last_step } }
+    // SAFETY: each branch reads `count` floats from the pointer that the caller guarantees for it.
+    unsafe { if log { V::read(input, count) - greatest - normaliser } else { V::read(weights, count) * normaliser } }
 }
 
 #[derive(Clone, Copy)]
 struct Rows<V, const LOG: bool>(PhantomData<V>);
 
-impl<V: Vector, const LOG: bool> Stages for Rows<V, LOG> {
+impl<V: Vector, const LOG: bool> RowPasses for Rows<V, LOG> {
     /// The greatest element, and the logarithm or the reciprocal of the sum.
     type Summary = [f32; 2];
 
     #[inline(always)]
-    unsafe fn sweep<const FIRST: bool, const SECOND: bool, const THIRD: bool>(
+    unsafe fn passes<const FIRST: bool, const SECOND: bool, const THIRD: bool>(
         self,
         batch: Batch,
         rows: [usize; 3],
         summaries: &mut Summaries<[f32; 2]>,
     ) {
         let (inputs, held) = (rows.map(|row| batch.input.row::<f32>(row)), rows.map(|row| held_row(batch, row)));
-        let (greatest, [top, last_step]) = (V::splat(summaries.of(rows[1])[0]), *summaries.of(rows[2]));
-        let summary = [V::splat(top), V::splat(last_step)];
+        let (greatest, [top, normaliser]) = (V::splat(summaries.of(rows[1])[0]), *summaries.of(rows[2]));
+        let summary = [V::splat(top), V::splat(normaliser)];
         let results = Results::new(batch, rows[2]);
-        let finished = inlined(
+        let finished = identity(
             #[inline(always)]
-            // SAFETY: it is asked for elements of the third row.
-            move |at, count| unsafe { finish(inputs[2].add(at), held[2].add(at), count, summary, LOG) },
+            // SAFETY: `Results` calls this only for elements of the third row, whose input and held weights both have
+            // `batch.len`.
+            move |at: usize, count: usize| unsafe { finish(inputs[2].add(at), held[2].add(at), count, summary, LOG) },
         );
         let mut next_top = V::splat(f32::NEG_INFINITY);
         let [sum] = fold_rounds(
@@ -79,19 +86,21 @@ impl<V: Vector, const LOG: bool> Stages for Rows<V, LOG> {
             #[inline(always)]
             |start, groups, count| {
                 let mut weights = [V::splat(0.0); 4];
-                // SAFETY: each sweep that is on stays within its row.
+                // SAFETY: `fold_rounds` keeps each of the `groups` vectors within `batch.len`, and a row is accessed
+                // only if its pass is switched on.
                 unsafe {
                     for (group, weight) in weights[..groups].iter_mut().enumerate() {
                         let at = start.wrapping_add(group * V::LANES);
                         if FIRST {
                             let value = V::read(inputs[0].add(at), count).padded(count, f64::NEG_INFINITY);
-                            // Pinned, or it would hold its register all through the exponentials.
+                            // Without the pin, the compiler would hold `value` in a register all through the
+                            // exponentials.
                             next_top = next_top.at_least(value).pinned();
                         }
                         if FIRST && THIRD {
-                            V::fetch_ahead(inputs[0].add(at));
+                            V::prefetch_ahead(inputs[0].add(at));
                             if batch.streaming.is_none() {
-                                V::fetch_ahead(held[1].add(at));
+                                V::prefetch_ahead(held[1].add(at));
                             }
                         }
                         if SECOND {
@@ -115,23 +124,29 @@ impl<V: Vector, const LOG: bool> Stages for Rows<V, LOG> {
             },
         );
         if THIRD {
-            // SAFETY: the third row is the batch's.
+            // SAFETY: the third pass is switched on, so the caller guarantees that its row is in the batch.
             unsafe { results.write_ends(finished) };
         }
         if FIRST {
-            summaries.of(rows[0])[0] = first_lane(next_top.folded(V::at_least));
+            summaries.of(rows[0])[0] = next_top.folded(V::at_least).first_lane();
         }
         if SECOND {
-            summaries.of(rows[1])[1] = if LOG { first_lane(sum).ln() } else { first_lane(sum).recip() };
+            summaries.of(rows[1])[1] = if LOG { sum.first_lane().ln() } else { sum.first_lane().recip() };
         }
     }
 }
 
+/// The softmax of lines that lie side by side, with a line in each lane.
+///
+/// # Safety
+/// The batch's grids have `len` rows of `lines` F32, and its scratch has three floats for each line, padded to whole
+/// vectors. Nothing else uses the output or the scratch.
 #[inline(always)]
 unsafe fn across<V: Vector>(batch: Batch, log: bool) {
     let Batch { input, output, lines, len, scratch, .. } = batch;
     let padded = lines.next_multiple_of(MAX_LANES);
-    // SAFETY: each sweep stays within the batch, and the scratch has three padded rows.
+    // SAFETY: the grids are accessed at rows below `len`, and only for the `count` lines that exist. Whole vectors are
+    // used only in the three padded rows of the scratch.
     unsafe {
         let (greatest, sums, excess) = (scratch, scratch.add(padded), scratch.add(2 * padded));
         std::slice::from_raw_parts_mut(greatest, padded).fill(f32::NEG_INFINITY);
@@ -160,7 +175,8 @@ unsafe fn across<V: Vector>(batch: Batch, log: bool) {
                         weight.write(output.row::<f32>(row).add(at), count);
                         part = part + weight;
                     }
-                    // Kahan's sum: what rounding added to the total comes off the next part.
+                    // Kahan's summation: the error that rounding added to the total is subtracted from the next band's
+                    // sum.
                     let (before, part) = (V::load(sums.add(at)), part - V::load(excess.add(at)));
                     let after = before + part;
                     after.store(sums.add(at));

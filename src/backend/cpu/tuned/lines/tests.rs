@@ -1,4 +1,4 @@
-//! Softmax and the norms against their definitions, where rounding and special values could spoil them.
+//! Tests softmax and the norms against their definitions, on inputs where rounding and special values matter.
 
 use super::super::testing::{is_close, noise, on_every_engine};
 use super::norm::Norm;
@@ -26,7 +26,7 @@ fn inputs(len: usize) -> Vec<f32> {
 
 type Op<'a> = &'a dyn Fn(&Lines) -> Option<Result<()>>;
 
-/// Checks the lines one after another, and side by side.
+/// Checks an op on contiguous lines, and on lines that lie side by side.
 fn check(len: usize, atol: f64, op: Op, reference: impl Fn(&[f64]) -> Vec<f64>) {
     let input = inputs(len);
     let wide: Vec<_> = input.iter().copied().map(f64::from).collect();
@@ -67,7 +67,7 @@ fn softmax_matches_its_definition_at_the_edges_too() {
                 let logs = row.iter().map(|x| x - greatest - log_sum);
                 logs.map(|x| if log { x } else { x.exp() }).collect()
             };
-            // SAFETY: `check` makes the rows.
+            // SAFETY: `check` passes F32 views of two local vectors with one shape.
             check(len, atol, &|lines| unsafe { lines.softmax(log) }, reference);
         }
     }
@@ -89,26 +89,28 @@ fn norms_match_their_definitions_and_do_not_cancel() {
                 };
                 (0..len).map(value).collect()
             };
-            // SAFETY: `check` makes the rows, and the weight and the bias are as long.
+            // SAFETY: `check` passes F32 views of two local vectors, whose lines have `len` elements as the weight and
+            // the bias do.
             check(len, 1e-6, &|lines| unsafe { lines.normalize(norm) }, reference);
         }
     }
 }
 
 #[test]
-fn lines_past_the_caches_get_the_bits_that_they_get_alone() {
+fn non_temporal_stores_give_the_same_bits_as_plain_ones() {
     let [weight, bias] = [2, 3].map(|seed| noise(1003, seed));
     let normalize = |lines: &Lines, centred: bool| {
         let row = |values: &[f32]| Grid::dense(values.as_ptr().cast_mut(), DType::F32, lines.x.layout.shape[1]);
         let norm = Norm { centred, eps: 1e-5, weight: Some(row(&weight)), bias: centred.then(|| row(&bias)) };
-        // SAFETY: `apply` makes the rows, and none is longer than the weight and the bias.
+        // SAFETY: `apply` passes F32 views of two separate vectors, whose lines are no longer than the weight and the
+        // bias.
         unsafe { lines.normalize(norm) }
     };
-    // SAFETY: `apply` makes the rows.
+    // SAFETY: `apply` passes F32 views of two separate vectors with one shape.
     let softmax = |lines: &Lines, log| unsafe { lines.softmax(log) };
     let ops: [Op; 4] =
         [&|l| softmax(l, false), &|l| softmax(l, true), &|l| normalize(l, true), &|l| normalize(l, false)];
-    // An odd count of rows, repeated, comes at every alignment and every place among the held rows.
+    // Repeating an odd number of rows puts each of them at every alignment, and in every slot of the held rows.
     for (len, op) in [131, 500, 1003].into_iter().flat_map(|len| ops.map(|op| (len, op))) {
         let few = noise(7 * len, 1);
         let many = few.repeat(CACHED_BYTES / (2 * size_of_val(&few[..])) + 1);

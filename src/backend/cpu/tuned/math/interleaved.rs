@@ -1,14 +1,14 @@
-//! The arithmetic that the scalar functions need, on one vector or on several in step.
+//! The arithmetic that the functions of `math` need, on one vector or on several that are interleaved.
 //!
-//! A function of one vector is a long line of dependent instructions, longer than a core looks ahead. Several vectors
-//! in step give it independent ones to overlap, and each lane's result stays the same.
+//! A function of one vector is a long chain of dependent instructions, longer than a core's out-of-order window.
+//! Interleaving several vectors gives the core independent instructions to overlap, and changes no lane's result.
 
 use std::ops::{Add, Div, Mul, Sub};
 
 use crate::backend::cpu::tuned::simd::{Table, Vector};
 
-/// The methods of [`Vector`] with the same names.
-pub(in crate::backend::cpu::tuned) trait Lanes:
+/// A vector, or a [`Pair`] of them. Each method does what the method of [`Vector`] with the same name does.
+pub(in crate::backend::cpu::tuned) trait Arithmetic:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
     const HAS_TABLES: bool;
@@ -54,7 +54,7 @@ macro_rules! methods {
     )*};
 }
 
-impl<V: Vector> Lanes for V {
+impl<V: Vector> Arithmetic for V {
     const HAS_TABLES: bool = V::HAS_TABLES;
     type Mask = V::Mask;
     methods!(vector);
@@ -86,7 +86,7 @@ impl<V: Vector> Lanes for V {
     }
 }
 
-impl<L: Lanes> Lanes for Pair<L> {
+impl<L: Arithmetic> Arithmetic for Pair<L> {
     const HAS_TABLES: bool = L::HAS_TABLES;
     type Mask = [L::Mask; 2];
     methods!(pair);
@@ -124,7 +124,7 @@ impl<L: Lanes> Lanes for Pair<L> {
 
 macro_rules! operators {
     ($($operator:ident $method:ident),*) => {$(
-        impl<L: Lanes> $operator for Pair<L> {
+        impl<L: Arithmetic> $operator for Pair<L> {
             type Output = Self;
             methods!(pair: $method(other));
         }

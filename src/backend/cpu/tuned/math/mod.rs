@@ -1,6 +1,10 @@
-//! The heavy scalar functions, over vectors and slices, to about 4 ulp.
+//! The common transcendental functions and activations over SIMD vectors, to within 5 ulp.
 //!
-//! The polynomials are minimax fits, weighted by their share of the result's error, highest power first.
+//! Each reduces its argument to a short interval, and evaluates a polynomial there. With AVX-512, which looks up a
+//! table of 32 in one instruction, some use the piecewise polynomials of `tables` instead.
+//!
+//! `scripts/coefficients` computes every polynomial and split constant here, and states its interval and error.
+//! Coefficients are listed from the highest power down.
 
 mod interleaved;
 pub(super) mod scalar;
@@ -10,15 +14,16 @@ mod tables;
 mod tests;
 
 use super::simd::Vector;
-use interleaved::{Lanes, Pair};
+use interleaved::{Arithmetic, Pair};
 pub(super) use slices::{SliceFunction, SliceFunctionFor, map_elements, map_vectors};
 use tables::Pieces;
 
-/// Below this, e^x is 0 even when multiplied by x.
+/// Below this, e^x rounds to 0 even after it is multiplied by x.
 const EXP_FLOOR: f32 = -120.0;
 
+/// Horner's rule. The coefficients are listed from the highest power down.
 #[inline(always)]
-pub(super) fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+pub(super) fn polynomial<V: Arithmetic, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     let mut sum = V::splat(coefficients[0]);
     for &coefficient in &coefficients[1..] {
         sum = sum.mul_add(x, V::splat(coefficient));
@@ -26,12 +31,13 @@ pub(super) fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [f32; N])
     sum
 }
 
-/// Adding 1.5 * 2^23 leaves no room for a fraction, and the nearest integer in the lowest bits.
+/// Adding 1.5 * 2^23 rounds an `f32` to the nearest integer, and leaves that integer in the sum's lowest bits.
 const ROUNDER: f32 = 12_582_912.0;
 
-/// For `size` from 0 to [`Pieces::end`], or NaN. `first_constant` stands in for the first piece's constant term.
+/// Evaluates a piecewise polynomial at `size`, which is from 0 to [`Pieces::end`] or is NaN. If `first_constant` is
+/// given, it replaces the constant term of the first piece.
 #[inline(always)]
-fn piecewise<V: Lanes, const N: usize>(size: V, pieces: &Pieces<N>, first_constant: Option<V>) -> V {
+fn piecewise<V: Arithmetic, const N: usize>(size: V, pieces: &Pieces<N>, first_constant: Option<V>) -> V {
     let piece = size.mul_add(V::splat(1.0 / pieces.width), V::splat(ROUNDER));
     let distance = (piece - V::splat(ROUNDER)).mul_add(V::splat(-pieces.width), size);
     let mut sum = piece.look_up(&pieces.coefficients[0]);
@@ -45,9 +51,10 @@ fn piecewise<V: Lanes, const N: usize>(size: V, pieces: &Pieces<N>, first_consta
     sum.mul_add(distance, constant)
 }
 
-/// Splits a clamped `x` into `n` and `r` such that e^x = 2^n e^r, with |r| at most ln(2) / 2.
+/// Range reduction: gives `n` and `r` such that e^x = 2^n e^r, where `n` is whole and |r| is at most ln(2) / 2. The
+/// caller has clamped `x` to about ±120.
 #[inline(always)]
-fn reduce<V: Lanes>(x: V) -> (V, V) {
+fn reduce<V: Arithmetic>(x: V) -> (V, V) {
     let n = x.mul_add(V::splat(std::f32::consts::LOG2_E), V::splat(ROUNDER)) - V::splat(ROUNDER);
     (n, rest(x, n))
 }
@@ -57,23 +64,25 @@ const LN_2_PIECES: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
 
 /// `x - n ln 2`.
 #[inline(always)]
-fn rest<V: Lanes>(x: V, n: V) -> V {
+fn rest<V: Arithmetic>(x: V, n: V) -> V {
     n.mul_add(V::splat(-LN_2_PIECES[1]), n.mul_add(V::splat(-LN_2_PIECES[0]), x))
 }
 
+/// e^r for |r| up to ln(2) / 2.
 #[inline(always)]
-fn exp_reduced<V: Lanes>(r: V) -> V {
+fn exp_reduced<V: Arithmetic>(r: V) -> V {
     polynomial(r, [0.0013818298, 0.008368532, 0.041668292, 0.16666523, 0.49999994, 1.0, 1.0])
 }
 
-/// A clamped e^x as a factor near 1, and the exponent to scale it by.
+/// e^x for a clamped `x`, as a factor near 1 and the exponent to give to `scale` with it.
 #[inline(always)]
-fn exp_parts<V: Lanes>(x: V) -> (V, V) {
+fn exp_parts<V: Arithmetic>(x: V) -> (V, V) {
     if !V::HAS_TABLES {
         let (n, r) = reduce(x);
         return (exp_reduced(r), n);
     }
-    // In steps of a 32nd, whose number ends up in the lowest bits.
+    // e^x = 2^floor(n) * 2^(k / 32) * e^r, where `n` is x / ln 2 rounded to a multiple of 1/32. The rounding leaves `k`
+    // in the lowest five bits, where it indexes the table. `r` is so small that a quadratic is enough.
     let rounder = V::splat(ROUNDER / 32.0);
     let steps = x.mul_add(V::splat(std::f32::consts::LOG2_E), rounder);
     let (n, power) = (steps - rounder, steps.look_up(&tables::POWERS_OF_TWO));
@@ -82,28 +91,29 @@ fn exp_parts<V: Lanes>(x: V) -> (V, V) {
 }
 
 #[inline(always)]
-pub(super) fn exp<V: Lanes>(x: V) -> V {
+pub(super) fn exp<V: Arithmetic>(x: V) -> V {
     let (growth, n) = exp_parts(x.at_least(V::splat(EXP_FLOOR)).at_most(V::splat(89.0)));
     growth.scale(n)
 }
 
-/// e^x for a softmax's `x <= 0`. It is 0 where it would be subnormal, as those slow many CPUs down a hundredfold.
+/// e^x for a softmax's `x <= 0`. A result that would be subnormal is 0, since those slow many CPUs a hundredfold.
 #[inline(always)]
-pub(super) fn exp_weight<V: Lanes>(x: V) -> V {
+pub(super) fn exp_weight<V: Arithmetic>(x: V) -> V {
     let floor = V::splat(-87.3365);
     let (growth, n) = exp_parts(x.at_least(floor));
     V::select(x.less_than(floor), V::splat(0.0), growth.scale(n))
 }
 
-/// [`exp_weight`] of four vectors in step.
+/// [`exp_weight`] of four vectors, interleaved.
 #[inline(always)]
 pub(super) fn exp_weights<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 4] {
     let Pair(Pair(a, b), Pair(c, d)) = exp_weight(Pair(Pair(a, b), Pair(c, d)));
     [a, b, c, d]
 }
 
+/// Without tables, this is an odd polynomial below 0.625, and `1 - 2 / (e^2x + 1)` from there on.
 #[inline(always)]
-pub(super) fn tanh<V: Lanes>(x: V) -> V {
+pub(super) fn tanh<V: Arithmetic>(x: V) -> V {
     if V::HAS_TABLES {
         return piecewise(x.abs().at_most(V::splat(tables::TANH.end())), &tables::TANH, None).with_sign_of(x);
     }
@@ -116,8 +126,9 @@ pub(super) fn tanh<V: Lanes>(x: V) -> V {
     V::select(size.less_than(V::splat(0.625)), small, large).with_sign_of(x)
 }
 
+/// Without tables, this is an odd polynomial below 1, and `1 - e^p(x - 1)` from there on, where p fits ln(erfc).
 #[inline(always)]
-pub(super) fn erf<V: Lanes>(x: V) -> V {
+pub(super) fn erf<V: Arithmetic>(x: V) -> V {
     if V::HAS_TABLES {
         let size = x.abs().at_most(V::splat(tables::ERF.end()));
         return piecewise(size, &tables::ERF, Some(size)).with_sign_of(x);
@@ -134,9 +145,11 @@ pub(super) fn erf<V: Lanes>(x: V) -> V {
     V::select(size.less_than(one), size.mul_add(series, size), large).with_sign_of(x)
 }
 
-/// `factor / (1 + e^-(x + correction))`, where `correction` is what `x` lost to rounding.
+/// `factor / (1 + e^-(x + correction))`, where `correction` is the rounding error of `x`.
+///
+/// For a negative `x` it computes `factor e^x / (1 + e^x)` instead, so that the exponential cannot overflow.
 #[inline(always)]
-fn logistic<V: Lanes>(factor: V, x: V, correction: Option<V>) -> V {
+fn logistic<V: Arithmetic>(factor: V, x: V, correction: Option<V>) -> V {
     let (zero, one) = (V::splat(0.0), V::splat(1.0));
     let negative = x.less_than(zero);
     let (n, mut r) = reduce((zero - x.abs()).at_least(V::splat(EXP_FLOOR)));
@@ -145,13 +158,13 @@ fn logistic<V: Lanes>(factor: V, x: V, correction: Option<V>) -> V {
     }
     let growth = exp_reduced(r);
     let decay = growth.scale(n);
-    // Scaling last keeps the digits that a subnormal `decay` has lost. Past the floor, the result is 0.
+    // Multiplying by `factor` before scaling keeps the digits that a subnormal `decay` has lost.
     let tail = V::select(x.less_than(V::splat(EXP_FLOOR)), factor * zero, (factor * growth).scale(n));
     V::select(negative, tail, factor) / (one + decay)
 }
 
 #[inline(always)]
-pub(super) fn sigmoid<V: Lanes>(x: V) -> V {
+pub(super) fn sigmoid<V: Arithmetic>(x: V) -> V {
     // Both sides of the quotient are scaled by 2^-64, so that e^-x cannot overflow before the result is 0.
     let (growth, n) = exp_parts((V::splat(0.0) - x).at_least(V::splat(-30.0)).at_most(V::splat(-EXP_FLOOR)));
     let one = V::splat(f32::from_bits((127 - 64) << 23));
@@ -159,13 +172,16 @@ pub(super) fn sigmoid<V: Lanes>(x: V) -> V {
 }
 
 #[inline(always)]
-pub(super) fn silu<V: Lanes>(x: V) -> V {
+pub(super) fn silu<V: Arithmetic>(x: V) -> V {
     logistic(x, x, None)
 }
 
-/// (1 + tanh(u)) / 2 is the logistic function of 2u, which is carried in two floats since e^2u magnifies its error.
+/// `x (1 + tanh(u)) / 2`, with `u = sqrt(2 / π) (x + 0.044715 x³)`.
+///
+/// That is `x` times the logistic function of 2u. The exponential magnifies the error of 2u, so each value on the way
+/// to 2u is carried as two floats: the rounded value, and the `rest` that rounding took from it.
 #[inline(always)]
-pub(super) fn gelu_tanh<V: Lanes>(x: V) -> V {
+pub(super) fn gelu_tanh<V: Arithmetic>(x: V) -> V {
     let (linear, linear_rest) = (V::splat(1.5957692), V::splat(-4.534068e-8));
     let (cubic, cubic_rest) = (V::splat(0.071354814), V::splat(2.3988325e-9));
     let clamped = x.at_least(V::splat(-12.0)).at_most(V::splat(12.0));
@@ -180,9 +196,11 @@ pub(super) fn gelu_tanh<V: Lanes>(x: V) -> V {
     logistic(x, clamped * slope, Some(rest))
 }
 
-/// `x` times the normal distribution function, which comes from its tail because 1 + erf cancels.
+/// `x Φ(x)`, where Φ is the normal distribution function.
+///
+/// It is computed as `max(x, 0) - |x| Q(|x|)` from the upper tail Q, because `1 + erf` cancels for a negative `x`.
 #[inline(always)]
-pub(super) fn gelu<V: Lanes>(x: V) -> V {
+pub(super) fn gelu<V: Arithmetic>(x: V) -> V {
     if !V::HAS_TABLES {
         return gelu_anywhere(x);
     }
@@ -193,12 +211,13 @@ pub(super) fn gelu<V: Lanes>(x: V) -> V {
     if V::all(is_near) { near } else { V::select(is_near, near, gelu_anywhere(x)) }
 }
 
+/// [`gelu`] without tables, which also covers the very negative `x` that they do not reach.
 #[inline(always)]
-fn gelu_anywhere<V: Lanes>(x: V) -> V {
+fn gelu_anywhere<V: Arithmetic>(x: V) -> V {
     let (limit, three, minus_half) = (V::splat(14.5), V::splat(3.0), V::splat(-0.5));
     let size = x.abs().at_most(limit);
     let inverse = V::splat(1.0) / (size + three);
-    // The tail beyond `size`, times (size + 3) e^(size² / 2).
+    // `ratio` is Q(size) (size + 3) e^(size² / 2), which varies slowly enough for one polynomial.
     let ratio = polynomial(
         // (size - 3) / (size + 3), in the form that loses least near 0.
         (size + size).mul_add(inverse, V::splat(-1.0)),
@@ -218,13 +237,13 @@ fn gelu_anywhere<V: Lanes>(x: V) -> V {
     let (n, r) = reduce(half * size);
     let growth = exp_reduced(r + half.product_error(size));
     let shortfall = (size * inverse * ratio * growth).scale(n);
-    // The product with 0 makes NaN of -inf, as the shader's does.
+    // Multiplying by 0 turns -inf into NaN, which is what the shader and PyTorch give.
     let zero = V::splat(0.0);
     (V::select(x.less_than(zero), x * zero, x) - shortfall).abs().with_sign_of(x)
 }
 
-/// NaN stays, and -0 becomes 0.
+/// As in the shader, NaN stays NaN and -0 becomes 0.
 #[inline(always)]
-pub(super) fn relu<V: Lanes>(x: V) -> V {
+pub(super) fn relu<V: Arithmetic>(x: V) -> V {
     x.at_least(V::splat(0.0)) + V::splat(0.0)
 }

@@ -1,13 +1,18 @@
-//! The less common functions, as plain loops that the compiler vectorises. Most compute in `f64`.
+//! The less common functions, written for one element and without branches, so that the compiler vectorises a loop over
+//! them. Most compute in `f64`. `scripts/coefficients` computes the polynomial and the pieces of π.
 
 use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E};
 
 use super::LN_2_PIECES;
 use super::slices::{SliceFunction, slice_function};
-use crate::backend::cpu::elementary::{exp2, log2, sine_near_zero};
+use crate::backend::cpu::elementary::{ROUNDER, exp2, log2, sine_near_zero};
 use crate::backend::cpu::isa::Isa;
 
-/// With `x` as 2^n (1 + f), and 1 + f between sqrt(1/2) and sqrt(2), ln(1 + f) is 2 atanh(f / (2 + f)).
+/// The natural logarithm.
+///
+/// 1. Write `x` as 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+/// 2. ln(1 + f) is 2 atanh(s) for s = f / (2 + f), which an odd polynomial gives.
+/// 3. Add n ln 2.
 #[inline(always)]
 pub(in crate::backend::cpu::tuned) fn log(x: f32) -> f32 {
     const LEAST: i32 = std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32;
@@ -17,7 +22,7 @@ pub(in crate::backend::cpu::tuned) fn log(x: f32) -> f32 {
     let (ratio, half_square) = (f / (2.0 + f), 0.5 * f * f);
     let square = ratio * ratio;
     let series = square * (((0.24286237 * square + 0.28498486) * square + 0.40000975) * square + 0.666_666_6);
-    // The small terms are summed first, and the first part of ln(2) is short, so that its product is exact.
+    // The small terms are summed first, so that their rounding errors stay small.
     let small = ratio * (half_square + series) + n * LN_2_PIECES[1] - half_square;
     let regular = small + f + n * LN_2_PIECES[0];
     let outside = if x == 0.0 { f32::NEG_INFINITY } else { f32::NAN };
@@ -25,7 +30,7 @@ pub(in crate::backend::cpu::tuned) fn log(x: f32) -> f32 {
     if x > 0.0 { inside } else { outside }
 }
 
-/// Below this, two terms of a series are enough, and adding 1 would lose too much.
+/// Below this, two terms of a Taylor series are enough, and adding or subtracting 1 would lose too many digits.
 const TINY: f64 = 1e-5;
 
 #[inline(always)]
@@ -45,12 +50,13 @@ pub(in crate::backend::cpu::tuned) fn softplus(x: f64) -> f64 {
     x.max(0.0) + log1p(exp2(-LOG2_E * x.abs()))
 }
 
-/// Up to here, a number of quarter turns times the head of π is exact.
+/// Up to this angle, the number of half turns times the first piece of π is exact.
 const SMALL_ANGLE: f32 = 1e6;
 
+/// Subtracts the nearest multiple of π (for the cosine, of π offset by a half), and takes the sine of the rest. An odd
+/// multiple flips the sign.
 #[inline(always)]
 fn sine<const IS_COSINE: bool>(x: f64) -> f64 {
-    const ROUNDER: f64 = (3_u64 << 51) as f64;
     const PI_PIECES: [f64; 2] = [3.141_592_653_468_251_2, 1.215_420_101_301_238_4e-10];
     let shift = if IS_COSINE { 0.5 } else { 0.0 };
     let rounded = x * FRAC_1_PI + shift + ROUNDER;

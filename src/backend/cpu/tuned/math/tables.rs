@@ -1,6 +1,7 @@
-//! Functions as polynomials on 32 pieces, for instruction sets that look a table up in one step.
+//! Functions as polynomials on 32 pieces, for instruction sets that look up a table of 32 in one instruction.
 //!
-//! Each is a minimax fit of the relative error, with its coefficients rounded one by one from the lowest power.
+//! `scripts/coefficients` computes these numbers. Each piece is a least-squares fit of the relative error, whose
+//! coefficients are rounded one at a time from the lowest power up.
 #![allow(clippy::approx_constant, reason = "a fitted value is not the constant that it is near")]
 
 use crate::backend::cpu::tuned::simd::Table;
@@ -8,7 +9,7 @@ use crate::backend::cpu::tuned::simd::Table;
 /// Piece `k` is a polynomial in the distance from `k * width`, and reaches half a width to each side.
 pub(super) struct Pieces<const N: usize> {
     pub width: f32,
-    /// The highest power first.
+    /// A table for each power, from the highest down, with an entry for each piece.
     pub coefficients: [Table; N],
 }
 
@@ -72,7 +73,7 @@ pub(super) static NORMAL_TAIL: Pieces<8> = Pieces { width: 0.25, coefficients: [
         2.0522634e-10, 4.0160004e-11, 7.392258e-12, 1.2798125e-12, 2.0838581e-13, 3.1908914e-14, 4.5946273e-15]),
 ] };
 
-/// The error function, but in the first piece less `x`, which keeps more of its digits.
+/// The error function. The first piece fits `erf(x) - x`, which keeps more digits near 0.
 #[rustfmt::skip]
 pub(super) static ERF: Pieces<6> = Pieces { width: 0.1328125, coefficients: [
     Table([0.11094641, 0.11403629, 0.09718644, 0.035565805, -0.0044212933, -0.03963402, -0.059419066, -0.07300714,

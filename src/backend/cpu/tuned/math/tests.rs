@@ -1,4 +1,4 @@
-//! The functions against f64 references.
+//! Tests each transcendental fast form against an `f64` reference, with every instruction set.
 
 use super::super::testing::{self, is_close};
 use crate::backend::cpu::isa::Isa;
@@ -9,7 +9,7 @@ type Case = (&'static str, fn(f64) -> f64, f64);
 const CASES: [Case; 15] = [
     ("exp_float", f64::exp, 2.0),
     ("tanh_float", f64::tanh, 2.0),
-    ("erf_float", testing::erf, 2.0),
+    ("erf_float", libm::erf, 2.0),
     ("sigmoid_float", testing::sigmoid, 4.0),
     ("silu_float", |x| x * testing::sigmoid(x), 4.0),
     ("gelu_tanh_float", testing::gelu_tanh, 4.0),
@@ -43,7 +43,7 @@ fn functions_are_within_a_few_ulp_and_keep_special_values() {
         for isa in Isa::available() {
             let mut outputs = inputs.clone();
             let both = outputs.as_mut_ptr();
-            // SAFETY: the length is a multiple of 16.
+            // SAFETY: `inputs` pads its length to a multiple of 16, and `outputs` is as long and is mapped in place.
             unsafe { FastForm::transcendental(name, isa).unwrap()(both, both, inputs.len()) };
             for ((x, actual), &exact) in inputs.iter().zip(outputs).zip(&expected) {
                 let rounded = exact as f32;

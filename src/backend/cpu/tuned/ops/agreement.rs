@@ -1,4 +1,5 @@
-//! The memory-bound paths give their shaders' answers with every instruction set, at sizes that cross their blocks.
+//! Tests that the memory-bound kernels give their shaders' answers with every instruction set, at sizes that cross
+//! their block boundaries.
 
 use std::sync::LazyLock;
 
@@ -11,10 +12,10 @@ use crate::backend::cpu::{Cpu, Mode};
 use crate::op::{Pooling, Slide};
 use crate::{Device, ErrorKind, PadMode, Resize, Tensor};
 
-/// An instruction set, on one thread and on three.
+/// An instruction set, with a device of one thread and a device of three.
 type Tuned = (Isa, [Device; 2]);
 
-/// The shaders alone, and then each instruction set.
+/// A device that runs only shaders, and the tuned devices of each instruction set.
 static DEVICES: LazyLock<(Device, Vec<Tuned>)> = LazyLock::new(|| {
     let open = |isa, threads, mode| Device::with_backend(Box::new(Cpu::new(threads, mode).with_isa(isa)));
     let pool = Threads::with_count(3).unwrap();
@@ -22,7 +23,7 @@ static DEVICES: LazyLock<(Device, Vec<Tuned>)> = LazyLock::new(|| {
     (open(Isa::best(), Threads::Caller, Mode::Untuned), Isa::available().map(tuned).collect())
 });
 
-/// Holds `op` of `x` to the shader's result, within `tolerance` times the larger of that and 1.
+/// Asserts that `op` of `x` is the shader's result, within `tolerance` times the larger of that result's size and 1.
 #[track_caller]
 fn agrees(x: &Tensor, tolerance: f64, op: impl Fn(&Tensor) -> Result<Tensor>) {
     let values = |result: &Tensor| Vec::from_iter(result.to_scalars().unwrap().map(|value| value.to_f64()));
@@ -41,7 +42,7 @@ fn agrees(x: &Tensor, tolerance: f64, op: impl Fn(&Tensor) -> Result<Tensor>) {
     }
 }
 
-/// Whole numbers below `limit` in size, so that sums are exact and ties are common. `spikes` are a few other values.
+/// Whole numbers below `limit` in size, so that sums are exact and ties are common. Each of `spikes` replaces three.
 fn whole_numbers(shape: &[usize], dtype: DType, limit: f32, spikes: &[f32]) -> Tensor {
     let mut values = Vec::from_iter(noise(shape.iter().product(), 1).into_iter().map(|x| (x * limit).trunc()));
     let len = values.len();
@@ -53,7 +54,7 @@ fn whole_numbers(shape: &[usize], dtype: DType, limit: f32, spikes: &[f32]) -> T
 
 const SPIKES: [f32; 3] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
 
-/// Shapes with an axis: long and short lines, few and many, one after another and side by side.
+/// Shapes, each with an axis to work along. The lines are long and short, few and many, contiguous and strided.
 #[rustfmt::skip]
 const LINES: [(&[usize], isize); 12] = [
     (&[1], 0), (&[37, 100], 1), (&[100, 37], 0), (&[700, 3], 1), (&[9001, 3], 0), (&[3, 1100], 0), (&[2, 9001], 1),
@@ -134,7 +135,7 @@ fn reductions_over_several_axes_meet_every_element_once() {
     }
 }
 
-/// Holds the first result of `op` on a line to the 16 × 2⁻²³ that sums and softmax promise.
+/// Asserts that the first result of `op` on a line is within the 16 × 2⁻²³ that sums and softmax promise.
 #[track_caller]
 fn is_within_tolerance(line: &[f32], expected: f64, op: impl Fn(&Tensor) -> Result<Tensor>) {
     for (isa, [device, _]) in &DEVICES.1 {

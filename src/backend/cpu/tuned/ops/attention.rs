@@ -1,4 +1,4 @@
-//! Calls the kernels of attention.
+//! Runs an attention op: finds each group's matrices in the operands' views, and calls the kernels.
 
 use super::call::{Call, View};
 use crate::backend::cpu::tuned::attention::{self, Attention, ByHead, Group, Mask};
@@ -9,30 +9,30 @@ impl Call<'_> {
     pub fn attention(&self, family: &op::Attention) -> Option<Result<()>> {
         let (q, k, v, masks) = (self.inputs[0], self.inputs[1], self.inputs[2], &self.inputs[3..]);
         let (size, value_size) = (q.inner_axis(0).0, v.inner_axis(0).0);
-        let (key_heads, (heads, head_step)) = (q.inner_axis(3).0, q.inner_axis(2));
+        let (key_heads, (heads, head_stride)) = (q.inner_axis(3).0, q.inner_axis(2));
         let (matrices, output) = ([q.matrices()?, k.matrices()?, v.matrices()?], self.output.first_matrix()?);
         if size.max(value_size) > attention::MAX_HEAD_SIZE || output.column_step != 1 {
             return None;
         }
-        let [output_head_step, output_batch_step] = [2, 3].map(|depth| self.output.inner_axis(depth).1);
+        let [output_head_stride, output_batch_stride] = [2, 3].map(|depth| self.output.inner_axis(depth).1);
         let groups = [q, k, v, *masks.first().unwrap_or(&q)].map(|view: View| view.layout.select(0..2));
         let groups = Walk::new(&groups.each_ref());
         let group = |group| {
             let at = groups.locate(group);
             let [q, k, v] = [0, 1, 2].map(|view| matrices[view].offset(at[view] as isize));
             let mut masks_from_last = masks.iter().rev().map(|mask| {
-                // The masks have the same strides.
+                // All masks have the same strides, so the walk over the first one locates the others too.
                 let start = at[3].wrapping_sub(masks[0].layout.offset).wrapping_add(mask.layout.offset);
-                let steps = [2, 1, 0].map(|depth| mask.inner_axis(depth).1);
+                let strides = [2, 1, 0].map(|depth| mask.inner_axis(depth).1);
                 match mask.matrices() {
-                    Some(added) => Mask::Added(ByHead(added.offset(start as isize), steps[0])),
-                    None => Mask::Keep(mask.address(start), steps, family.fill as f32),
+                    Some(added) => Mask::Added(ByHead(added.offset(start as isize), strides[0])),
+                    None => Mask::Keep(mask.address(start), strides, family.fill as f32),
                 }
             });
             let (mask, earlier_mask) = (masks_from_last.next(), masks_from_last.next());
             let (batch, head) = ((group / key_heads) as isize, (group % key_heads * heads) as isize);
-            let output = output.offset(batch * output_batch_step + head * output_head_step);
-            Group { q: ByHead(q, head_step), k, v, earlier_mask, mask, output: ByHead(output, output_head_step) }
+            let output = output.offset(batch * output_batch_stride + head * output_head_stride);
+            Group { q: ByHead(q, head_stride), k, v, earlier_mask, mask, output: ByHead(output, output_head_stride) }
         };
         let attention = Attention {
             op: self.name,
@@ -50,7 +50,8 @@ impl Call<'_> {
             group: &group,
             temporary: &|bytes| self.temporary(bytes),
         };
-        // SAFETY: see `Call`.
+        // SAFETY: every size and stride comes from a view that lies within its buffer, and the op's constructor has
+        // checked that the shapes agree. Groups have disjoint rows of the output, which has no other user.
         Some(unsafe { attention.compute(self.engine) })
     }
 }

@@ -1,4 +1,4 @@
-//! Calls the evaluator of fused chains.
+//! Runs an elementwise op with the evaluator of fused chains.
 
 use arrayvec::ArrayVec;
 
@@ -18,14 +18,16 @@ impl Call<'_> {
         if len <= chain::MAX_SMALL && self.inputs.iter().chain([&self.output]).all(is_flat) {
             let first = |view: View| view.address(view.layout.offset).cast::<f32>();
             let (input, output) = (|input: usize| first(self.inputs[input]), first(self.output).cast_mut());
-            // SAFETY: as below.
+            // SAFETY: each view is `len` contiguous floats within its buffer, and the output has no other user. An
+            // input that shares the output's memory has the output's view.
             return unsafe { chain::run_small(self.engine.isa, family, input, output, len) }.map(Ok);
         }
         let order = self.output.layout.memory_order();
         let stream = |view: &View| Stream::new(view.buffer, view.dtype, view.layout, &order);
         let mut inputs = ArrayVec::<Stream, { Chain::MAX_INPUTS }>::new();
         inputs.extend(self.inputs.iter().map(stream));
-        // SAFETY: see `Call`. An input that shares the output's memory has the output's view.
+        // SAFETY: each stream is a view of `len` elements within its buffer, and the output has no other user. An input
+        // that shares the output's memory has the output's view.
         unsafe { chain::run(self.engine, family, &inputs, &stream(&self.output), len) }.map(Ok)
     }
 }

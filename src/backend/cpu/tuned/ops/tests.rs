@@ -1,4 +1,4 @@
-//! What the public interface cannot reach: every epilogue, and the reasons to decline.
+//! Tests of what the public API cannot reach: every form of epilogue, and the reasons for a tuned path to decline.
 
 use super::super::testing::{Scraps, is_close, noise};
 use super::*;

@@ -1,51 +1,51 @@
-//! The loops that pool one tile of F32.
+//! The loops that pool one tile of F32. `MAX` selects a max pool, and otherwise they average.
 
 use std::convert::identity;
 use std::ops::Range;
 
-use super::Axis;
+use super::PoolAxis;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector};
 use crate::op::Pooling;
 
-/// The vectors of a pixel that are folded together.
+/// The vectors of a pixel's channels that are pooled together.
 const VECTORS: usize = 4;
 
-/// Pixels whose channels are adjacent, or a plane whose columns are.
+/// An image of F32: pixels whose channels are contiguous, or a plane whose rows are.
 #[derive(Clone, Copy)]
 pub(super) struct Image {
     pub start: *mut f32,
-    /// From row to row and from column to column.
-    pub steps: [isize; 2],
+    /// The stride of the rows and the stride of the columns.
+    pub strides: [isize; 2],
 }
 
 impl Image {
     #[inline(always)]
     fn at(self, row: usize, column: usize) -> *mut f32 {
-        self.start.wrapping_offset(row as isize * self.steps[0] + column as isize * self.steps[1])
+        self.start.wrapping_offset(row as isize * self.strides[0] + column as isize * self.strides[1])
     }
 }
 
-pub(super) struct Tile {
-    pub axes: [Axis; 2],
+pub(super) struct PoolTile {
+    pub axes: [PoolAxis; 2],
     pub pooling: Pooling,
     /// The tile's rows and columns of the output.
     pub windows: [Range<usize>; 2],
     pub channels: usize,
-    /// From the corner of the whole input. Only what the tile's windows span need exist.
+    /// The input, addressed from the corner of the whole image. Only what the tile's windows span need exist.
     pub input: Image,
-    /// From the corner of the tile.
+    /// The output, addressed from the corner of the tile.
     pub output: Image,
-    /// For a plane, a [`row_len`] for each of the tile's rows, and one more.
+    /// For a plane, [`row_len`] floats for each of the tile's rows and for one more.
     pub scratch: *mut f32,
 }
 
-/// The floats for a row of which windows span this many. Vectors run past its end.
+/// The floats of a scratch row whose windows span this many positions. It has room for vectors that run past the end.
 pub(super) fn row_len(span: usize) -> usize {
     span.next_multiple_of(MAX_LANES) + 2 * MAX_LANES
 }
 
-/// What a tap in the padding counts as.
-const fn nothing<const MAX: bool>() -> f32 {
+/// The identity of the fold, which is what a tap in the padding counts as.
+const fn neutral<const MAX: bool>() -> f32 {
     if MAX { f32::NEG_INFINITY } else { -0.0 }
 }
 
@@ -54,16 +54,19 @@ fn fold<V: Vector, const MAX: bool>(total: V, value: V) -> V {
     if MAX { value.maximum(total) } else { total + value }
 }
 
-/// Folds at least one tap, `step` apart, for each of `N` vectors.
+/// Folds `taps` taps, at least one, that are `stride` apart. `load` gives the `N` vectors at a tap's address.
+///
+/// # Safety
+/// `load` may read at the address of each tap.
 #[inline(always)]
 unsafe fn fold_taps<V: Vector, const MAX: bool, const N: usize>(
     mut at: *const f32,
-    (taps, step): (usize, isize),
+    (taps, memory_stride): (usize, isize),
     load: impl Fn(*const f32) -> [V; N],
 ) -> [V; N] {
     let mut totals = load(at);
     for _ in 1..taps {
-        at = at.wrapping_offset(step);
+        at = at.wrapping_offset(memory_stride);
         for (total, value) in totals.iter_mut().zip(load(at)) {
             *total = fold::<V, MAX>(*total, value);
         }
@@ -71,16 +74,23 @@ unsafe fn fold_taps<V: Vector, const MAX: bool, const N: usize>(
     totals
 }
 
-impl Tile {
-    /// Folds each window's rows into one padded row, and then along that row.
+impl PoolTile {
+    /// Pools a plane in two steps: it folds the rows of each window into one padded scratch row, and then folds along
+    /// that.
+    ///
+    /// # Safety
+    /// The input has all that the tile's windows span, in contiguous rows. The output has the tile, the scratch has the
+    /// size that its field gives, and nothing else uses those two.
     #[inline(always)]
     pub unsafe fn plane<V: Vector, const MAX: bool>(&self) {
         let ([down, along], [rows, columns], pooling) = (self.axes, self.windows.clone(), self.pooling);
         let (input, output, width) = (self.input, self.output, columns.len());
         let (span, extent) = (along.span(&columns), along.extent(width));
         let lead = (span.start + along.slide.padding[0]).saturating_sub(columns.start * along.slide.stride).min(extent);
-        let (pitch, filler) = (row_len(extent), V::splat(nothing::<MAX>()));
-        // SAFETY: the input has the span, and the scratch its padded rows.
+        let (pitch, filler) = (row_len(extent), V::splat(neutral::<MAX>()));
+        // SAFETY: the input is read only in `span`, at the rows that `inside` gives. Whole vectors are used only in
+        // scratch rows of `pitch`, which has two vectors to spare after `extent`, and the output gets `width` elements
+        // a row.
         unsafe {
             let (counts, folded) = (self.scratch, self.scratch.add(pitch));
             for (index, column) in columns.enumerate().filter(|_| !MAX) {
@@ -89,7 +99,7 @@ impl Tile {
             for (index, row) in rows.clone().enumerate() {
                 let ((first, taps), to) = (down.inside(row), folded.add(index * pitch));
                 let (from, len) = (input.at(first, span.start), if taps == 0 { 0 } else { span.len() });
-                let taps = (taps, input.steps[0] * down.slide.dilation as isize);
+                let taps = (taps, input.strides[0] * down.slide.dilation as isize);
                 (0..lead).step_by(V::LANES).for_each(
                     #[inline(always)]
                     |at| filler.store(to.add(at)),
@@ -134,7 +144,7 @@ impl Tile {
                                 #[inline(always)]
                                 |tap| [V::load(tap).evens(V::load(tap.add(V::LANES)))],
                             ),
-                            _ => [V::load(far_windows::<MAX>(from, taps, stride, count).as_ptr())],
+                            _ => [V::load(strided_windows::<MAX>(from, taps, stride, count).as_ptr())],
                         };
                         let result = if MAX { total } else { total / (counted * V::load(counts.add(at))) };
                         result.store_first(to.add(at), count);
@@ -144,12 +154,17 @@ impl Tile {
         }
     }
 
-    /// Folds each window's pixels, some vectors of channels at a time.
+    /// Pools channels-last pixels, a window at a time and a few vectors of channels at a time.
+    ///
+    /// # Safety
+    /// The input has all that the tile's windows span, with contiguous channels. The output has the tile, and nothing
+    /// else uses it.
     #[inline(always)]
     pub unsafe fn pixels<V: Vector, const MAX: bool>(&self) {
         let ([down, along], [rows, columns], pooling) = (self.axes, self.windows.clone(), self.pooling);
         let (input, output, channels) = (self.input, self.output, self.channels);
-        let steps = [input.steps[0] * down.slide.dilation as isize, input.steps[1] * along.slide.dilation as isize];
+        let strides =
+            [input.strides[0] * down.slide.dilation as isize, input.strides[1] * along.slide.dilation as isize];
         let whole = channels - channels % (VECTORS * V::LANES);
         for (row_index, row) in rows.enumerate() {
             let ((top, height), counted) = (down.inside(row), down.counted(row, pooling));
@@ -158,10 +173,11 @@ impl Tile {
                 let window = Window {
                     from: input.at(top, left),
                     to: output.at(row_index, column_index),
-                    taps: [(height, steps[0]), (width, steps[1])],
+                    taps: [(height, strides[0]), (width, strides[1])],
                     divisor: if MAX { 1.0 } else { counted * along.counted(column, pooling) },
                 };
-                // SAFETY: the input has the taps that are inside it, and the output has the pixel.
+                // SAFETY: `inside` keeps the window's taps within the input, the pixel is in the tile, and both loops
+                // stop at `channels`.
                 unsafe {
                     for at in (0..whole).step_by(VECTORS * V::LANES) {
                         window.pool::<V, MAX, VECTORS>(at, V::LANES);
@@ -177,19 +193,22 @@ impl Tile {
     }
 }
 
-/// Up to a vector of windows that are too far apart for shuffles.
+/// Pools `count` windows one at a time, for strides above 2, which no shuffle serves.
+///
+/// # Safety
+/// `from` has every tap of `count` windows that are `stride` apart.
 #[inline(never)]
-unsafe fn far_windows<const MAX: bool>(
+unsafe fn strided_windows<const MAX: bool>(
     from: *const f32,
-    (taps, step): (usize, isize),
+    (taps, memory_stride): (usize, isize),
     stride: usize,
     count: usize,
 ) -> [f32; MAX_LANES] {
-    let mut totals = [nothing::<MAX>(); MAX_LANES];
+    let mut totals = [neutral::<MAX>(); MAX_LANES];
     for (window, total) in totals.iter_mut().enumerate().take(count) {
         for tap in 0..taps as isize {
-            // SAFETY: the caller has the windows.
-            let value = unsafe { *from.add(window * stride).offset(tap * step) };
+            // SAFETY: `window` is below `count` and `tap` below `taps`, and the caller guarantees each such tap.
+            let value = unsafe { *from.add(window * stride).offset(tap * memory_stride) };
             let greater = if *total < value { value } else { *total };
             *total = if MAX && !value.is_nan() { greater } else { *total + value };
         }
@@ -202,17 +221,21 @@ unsafe fn far_windows<const MAX: bool>(
 struct Window {
     from: *const f32,
     to: *mut f32,
-    /// Their number and their step, down and along.
+    /// The number of taps and their stride, down the rows and along the columns.
     taps: [(usize, isize); 2],
     divisor: f32,
 }
 
 impl Window {
-    /// Does `N` vectors of `count` channels each.
+    /// Pools `N` vectors of `count` channels each, from `channel` on.
+    ///
+    /// # Safety
+    /// Each of the window's taps and its output pixel have those channels, and `count` is at most `V::LANES`.
     #[inline(always)]
     unsafe fn pool<V: Vector, const MAX: bool, const N: usize>(self, channel: usize, count: usize) {
-        let mut totals = [V::splat(nothing::<MAX>()); N];
-        // SAFETY: every pixel has these channels.
+        let mut totals = [V::splat(neutral::<MAX>()); N];
+        // SAFETY: the caller guarantees these channels at each tap and in the output, and a window with no tap reads
+        // nothing.
         unsafe {
             let pixel = identity(
                 #[inline(always)]

@@ -1,46 +1,55 @@
-//! Max and average pooling over two axes, a tile of the output at a time, for planes and for channels-last pixels.
+//! Max and average pooling over two axes.
+//!
+//! The output is cut into tiles for the threads. An image is either a *plane*, whose vectors run along a row, or
+//! channels-last *pixels*, whose vectors run along the channels. A tile of another dtype or layout is staged in scratch
+//! memory. A *tap* is one element of a window.
 
 mod kernels;
 
 use std::ops::Range;
 
 use super::block::{Grid, move_block};
-use super::engine::{Engine, Workload, even_size, part};
+use super::engine::{Engine, MAX_SCRATCH, Workload, even_size, part};
 use super::simd::{MAX_LANES, with_vector};
 use super::view::View;
 use crate::layout::Walk;
 use crate::op::{Pooling, Slide};
 use crate::{DType, Result};
-use kernels::{Image, Tile};
+use kernels::{Image, PoolTile};
 
-/// The most taps along an axis that an average can sum one after another, as the shader does.
+/// The most taps along an axis of an average. They are summed serially, as in the shader, so more would lose accuracy.
 const MAX_SUMMED_TAPS: usize = 64;
-/// About the inputs behind a tile.
+/// Roughly the number of input elements that a tile reads.
 const TILE_ELEMENTS: usize = 1 << 14;
+/// The most channels of a tile.
 const MAX_CHANNELS: usize = 512;
-/// A thread keeps its scratch memory, so windows that would need more floats than this are left to the shader.
-const MAX_SCRATCH: usize = 1 << 20;
 
 /// One axis that the window slides along.
 #[derive(Clone, Copy)]
-pub(super) struct Axis {
+pub(super) struct PoolAxis {
     pub slide: Slide,
+    /// The input's size along the axis, and below it the output's.
     pub input: usize,
     pub output: usize,
     /// The input's stride.
-    pub step: isize,
+    pub memory_stride: isize,
 }
 
-impl Axis {
-    pub const SINGLE: Self =
-        Self { slide: Slide { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] }, input: 1, output: 1, step: 0 };
+impl PoolAxis {
+    /// An axis of size 1, which makes a 1-D pool a 2-D one.
+    pub const SINGLE: Self = Self {
+        slide: Slide { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] },
+        input: 1,
+        output: 1,
+        memory_stride: 0,
+    };
 
-    /// Whether each output has just the input at its own position.
-    pub fn stands_still(&self) -> bool {
+    /// Whether pooling leaves this axis as it is: each window is the one input at its own position.
+    pub fn is_identity(&self) -> bool {
         (self.slide.kernel, self.slide.stride, self.slide.padding) == (1, 1, [0, 0])
     }
 
-    /// The positions that this many neighbouring windows span.
+    /// The number of positions that this many neighbouring windows span, padding included.
     pub fn extent(&self, windows: usize) -> usize {
         (windows - 1) * self.slide.stride + (self.slide.kernel - 1) * self.slide.dilation + 1
     }
@@ -61,7 +70,7 @@ impl Axis {
         (first, self.taps_before(window, before + self.input) - skipped)
     }
 
-    /// This axis's factor of what an average divides by.
+    /// This axis's factor of the divisor of a window's average.
     #[inline(always)]
     fn counted(&self, window: usize, pooling: Pooling) -> f32 {
         let [before, after] = self.slide.padding;
@@ -85,20 +94,23 @@ pub(super) struct Pool<'a> {
     pub op: &'static str,
     pub pooling: Pooling,
     pub x: View<'a>,
-    /// Over the images of `x`.
+    /// The walk over the images of `x`.
     pub images: Walk,
-    pub axes: [Axis; 2],
-    /// How many elements a pixel has, and their stride.
+    pub axes: [PoolAxis; 2],
+    /// The number of channels in a pixel, and their stride. A plane has one.
     pub channels: (usize, isize),
-    /// It is dense: `[images, rows, columns, channels]`.
+    /// The output, which is contiguous: `[images, rows, columns, channels]`.
     pub output: View<'a>,
 }
 
 impl Pool<'_> {
+    /// Pools every image, or declines if the windows are too large.
+    ///
     /// # Safety
-    /// The sizes are those of the views, whose dtype moves to F32 and back. Nothing else uses the output or writes `x`.
+    /// The axes and the channels have the views' sizes and strides, and the dtype casts to F32 and back. Nothing else
+    /// uses the output or writes `x` meanwhile.
     pub unsafe fn compute(&self, engine: Engine) -> Option<Result<()>> {
-        let ([down, along], (channels, channel_step)) = (self.axes, self.channels);
+        let ([down, along], (channels, channel_stride)) = (self.axes, self.channels);
         if self.pooling != Pooling::Max && down.slide.kernel.max(along.slide.kernel) > MAX_SUMMED_TAPS {
             return None;
         }
@@ -110,7 +122,7 @@ impl Pool<'_> {
         let height = even_size(down.output, TILE_ELEMENTS / span.checked_mul(depth)? / down.slide.stride, 1);
         let tiles = [down.output.div_ceil(height), along.output.div_ceil(width), channels.div_ceil(depth)];
 
-        let is_adjacent = if is_planar { along.step == 1 || along.input == 1 } else { channel_step == 1 };
+        let is_adjacent = if is_planar { along.memory_stride == 1 || along.input == 1 } else { channel_stride == 1 };
         let (stages_input, stages_output) = (self.x.dtype != DType::F32 || !is_adjacent, self.x.dtype != DType::F32);
         let inputs = down.extent(height).min(down.input) * span.min(along.input) * depth;
         let room = [
@@ -130,13 +142,15 @@ impl Pool<'_> {
             let pixel = (image * down.output + windows[0].start) * along.output + windows[1].start;
             let results =
                 self.output.grid(self.output.layout.offset + pixel * channels + layers.start, [channels as isize, 1]);
-            let results = Pixels { first_row: results, row_step: (along.output * channels) as isize };
-            let x = self.x.grid(self.images.locate(image)[0], [along.step, channel_step]).at(0, layers.start);
-            let x = Pixels { first_row: x, row_step: down.step };
+            let results = Pixels { first_row: results, row_stride: (along.output * channels) as isize };
+            let x =
+                self.x.grid(self.images.locate(image)[0], [along.memory_stride, channel_stride]).at(0, layers.start);
+            let x = Pixels { first_row: x, row_stride: down.memory_stride };
             let size = [windows[0].len(), windows[1].len(), layers.len()];
 
             let mut input = x.image();
-            // SAFETY: the tile and its inputs lie within the views and fit the scratch, and no other unit has the tile.
+            // SAFETY: `windows` and `layers` are within the output, and `span` clamps their inputs to `x`. The scratch
+            // has the three regions of `room`, sized for the largest tile, and no other unit has this tile.
             unsafe {
                 if stages_input {
                     let spans = [down.span(&windows[0]), along.span(&windows[1])];
@@ -149,7 +163,7 @@ impl Pool<'_> {
                     if stages_output { Pixels::dense(scratch.add(room[0]), size[1], size[2]) } else { results };
                 let (axes, pooling, scratch) = (self.axes, self.pooling, scratch.add(room[0] + room[1]));
                 let tile =
-                    Tile { axes, pooling, windows, channels: layers.len(), input, output: output.image(), scratch };
+                    PoolTile { axes, pooling, windows, channels: layers.len(), input, output: output.image(), scratch };
                 match (is_planar, pooling == Pooling::Max) {
                     (true, true) => with_vector!(engine.isa, V => tile.plane::<V, true>()),
                     (true, false) => with_vector!(engine.isa, V => tile.plane::<V, false>()),
@@ -166,31 +180,35 @@ impl Pool<'_> {
     }
 }
 
-/// Rows of pixels of any dtype. Each row is a grid of pixels by channels.
+/// An image of any dtype. Each of its rows is a grid of pixels by channels.
 #[derive(Clone, Copy)]
 struct Pixels {
     first_row: Grid,
-    row_step: isize,
+    row_stride: isize,
 }
 
 impl Pixels {
     fn dense(start: *mut f32, columns: usize, channels: usize) -> Self {
-        Self { first_row: Grid::dense(start, DType::F32, channels), row_step: (columns * channels) as isize }
+        Self { first_row: Grid::dense(start, DType::F32, channels), row_stride: (columns * channels) as isize }
     }
 
     fn at(self, [row, column]: [isize; 2]) -> Self {
-        let Grid { start, dtype, steps } = self.first_row;
-        let start = start.wrapping_offset((row * self.row_step + column * steps[0]) * dtype.size() as isize);
-        Self { first_row: Grid { start, dtype, steps }, ..self }
+        let Grid { start, dtype, strides } = self.first_row;
+        let start = start.wrapping_offset((row * self.row_stride + column * strides[0]) * dtype.size() as isize);
+        Self { first_row: Grid { start, dtype, strides }, ..self }
     }
 
     fn image(self) -> Image {
-        Image { start: self.first_row.start.cast(), steps: [self.row_step, self.first_row.steps[0]] }
+        Image { start: self.first_row.start.cast(), strides: [self.row_stride, self.first_row.strides[0]] }
     }
 
+    /// # Safety
+    /// Both images have this many rows, columns and channels, and meet the contract of [`move_block`] in each row.
     unsafe fn move_to(self, engine: Engine, target: Self, [rows, columns, channels]: [usize; 3]) {
-        let plane = |pixels: Self| Grid { steps: [pixels.row_step, pixels.first_row.steps[0]], ..pixels.first_row };
-        // SAFETY: the caller has these pixels in both.
+        let plane =
+            |pixels: Self| Grid { strides: [pixels.row_stride, pixels.first_row.strides[0]], ..pixels.first_row };
+        // SAFETY: each arm moves only the pixels and channels that the caller guarantees, and an empty block is
+        // skipped.
         unsafe {
             match (rows * columns, channels) {
                 (0, _) => {}

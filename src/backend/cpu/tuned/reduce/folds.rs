@@ -1,27 +1,33 @@
 //! What each reduction keeps of the elements that it has seen, and how two such states merge.
 
+use std::convert::identity;
+
 use crate::backend::cpu::tuned::lanes::{Lanes, Real, fold_line, fold_rounds, plus};
 
-/// The second half is used only by a fold that [`Fold::IS_PAIR`].
+/// A reduction's state. The second value is used only if [`Fold::IS_PAIR`].
 pub(super) type State<L> = [L; 2];
 
 pub(super) trait Fold<L: Lanes> {
     const IS_PAIR: bool;
 
-    /// The state of `len` adjacent elements, in every lane.
+    /// The state of `len` contiguous elements, in every lane.
+    ///
+    /// # Safety
+    /// `from` has `len` readable elements.
     unsafe fn line(from: *const L::Item, len: usize) -> State<L>;
-    /// The state of each lane, over a power of two of values.
+    /// The state of `N` values, for each lane on its own. `N` is a power of two, up to 8.
     fn group<const N: usize>(values: [L; N]) -> State<L>;
-    /// `counts` are the elements behind each state.
+    /// Merges two states. `counts` are the numbers of elements that they cover.
     fn merge(earlier: State<L>, later: State<L>, counts: [f64; 2]) -> State<L>;
 
-    /// The result, for the first `lanes` lanes.
+    /// The result of a state. Only the first `lanes` lanes need be right.
     #[inline(always)]
     fn finish(state: State<L>, _lanes: usize) -> L {
         state[0]
     }
 }
 
+/// Combines up to 8 values pairwise.
 #[inline(always)]
 fn tree<L: Lanes, const N: usize>(mut values: [L; N], combine: impl Fn(L, L) -> L) -> L {
     for half in [4, 2, 1] {
@@ -32,7 +38,7 @@ fn tree<L: Lanes, const N: usize>(mut values: [L; N], combine: impl Fn(L, L) -> 
     values[0]
 }
 
-/// `map`, which is always inlined.
+/// As `array::map`, but always inlined, so that it is compiled with the caller's instruction set.
 #[inline(always)]
 fn mapped<L: Lanes, const N: usize>(mut values: [L; N], term: impl Fn(L) -> L) -> [L; N] {
     for value in &mut values {
@@ -42,18 +48,13 @@ fn mapped<L: Lanes, const N: usize>(mut values: [L; N], term: impl Fn(L) -> L) -
 }
 
 #[inline(always)]
-fn itself<L>(value: L) -> L {
-    value
-}
-
-#[inline(always)]
 fn times<L: Lanes>(a: L, b: L) -> L {
     a * b
 }
 
-/// The folds that keep one value: the result of no elements, each element's term, and how terms combine.
+/// Defines folds whose state is one value, each from its identity, an element's term, and how two terms combine.
 macro_rules! plain_folds {
-    ($($name:ident: $nothing:expr, $term:expr, $combine:expr;)*) => {$(
+    ($($name:ident: $empty:expr, $term:expr, $combine:expr;)*) => {$(
         pub(super) struct $name;
 
         impl<L: Lanes> Fold<L> for $name {
@@ -61,9 +62,9 @@ macro_rules! plain_folds {
 
             #[inline(always)]
             unsafe fn line(from: *const L::Item, len: usize) -> State<L> {
-                // SAFETY: the caller has the line.
+                // SAFETY: `fold_line` keeps `at + count` within the `len` elements that the caller guarantees.
                 let [total] = unsafe {
-                    fold_line(len, $nothing, $combine, #[inline(always)] |at, count| [$term(L::read(from.add(at), count))])
+                    fold_line(len, $empty, $combine, #[inline(always)] |at, count| [$term(L::read(from.add(at), count))])
                 };
                 [total; 2]
             }
@@ -82,34 +83,36 @@ macro_rules! plain_folds {
 }
 
 plain_folds! {
-    Sum: -0.0, itself, plus;
-    Product: 1.0, itself, times;
-    Least: f64::INFINITY, itself, L::lesser;
-    Greatest: f64::NEG_INFINITY, itself, L::greater;
+    Sum: -0.0, identity, plus;
+    Product: 1.0, identity, times;
+    Minimum: f64::INFINITY, identity, L::lesser;
+    Maximum: f64::NEG_INFINITY, identity, L::greater;
     Any: 0.0, L::truth, L::greater;
     All: 1.0, L::truth, times;
 }
 
-/// The mean, and the sum of the squared distances from it.
-pub(super) struct Spread;
+/// The fold of a variance. Its state is the mean, and the sum of the squared distances from it.
+pub(super) struct Variance;
 
-impl Spread {
-    /// From the sums of the distances from a first estimate of the mean, and of their squares.
+impl Variance {
+    /// The state, from a first estimate of the mean and the sums of the distances from it and of their squares. `share`
+    /// is 1 over the number of elements. This is the corrected two-pass algorithm.
     #[inline(always)]
     fn corrected<L: Real>(estimate: L, [distance, squares]: [L; 2], share: L) -> State<L> {
         let error = distance * share;
-        // Squares that overflowed stay infinite.
+        // Clamping the correction keeps a sum of squares that overflowed infinite, where it would become NaN.
         [estimate + error, (squares - (error * distance).lesser(L::of(L::GREATEST))).greater(L::of(0.0))]
     }
 }
 
-impl<L: Real> Fold<L> for Spread {
+impl<L: Real> Fold<L> for Variance {
     const IS_PAIR: bool = true;
 
     #[inline(always)]
     unsafe fn line(from: *const L::Item, len: usize) -> State<L> {
         let share = L::of((len as f64).recip());
-        // SAFETY: the caller has the line.
+        // SAFETY: both passes read only the `len` elements that the caller guarantees. The next line is only
+        // prefetched.
         unsafe {
             let estimate = <Sum as Fold<L>>::line(from, len)[0] * share;
             let sums = fold_line(
@@ -118,7 +121,7 @@ impl<L: Real> Fold<L> for Spread {
                 plus,
                 #[inline(always)]
                 |at, count| {
-                    L::fetch_ahead(from.wrapping_add(len).wrapping_add(at));
+                    L::prefetch_ahead(from.wrapping_add(len).wrapping_add(at));
                     let distance = L::read(from.add(at), count) - estimate;
                     [distance, distance * distance]
                 },
@@ -151,10 +154,10 @@ impl<L: Real> Fold<L> for Spread {
     }
 }
 
-/// The greatest element, and the sum of the exponentials of the distances from it.
+/// The fold of `logsumexp`. Its state is the greatest element, and the sum of `e^(x - greatest)`.
 pub(super) struct LogSumExp;
 
-/// At most 0. Holding an infinite `greatest` to a finite number keeps NaN out of the difference.
+/// `value - greatest`, and at most 0. An infinite `greatest` is clamped to a finite number, since inf - inf is NaN.
 #[inline(always)]
 fn distance_below<L: Real>(value: L, greatest: L) -> L {
     let distance = value - greatest.lesser(L::of(L::GREATEST)).greater(L::of(-L::GREATEST));
@@ -166,9 +169,10 @@ impl<L: Real> Fold<L> for LogSumExp {
 
     #[inline(always)]
     unsafe fn line(from: *const L::Item, len: usize) -> State<L> {
-        // SAFETY: the caller has the line.
+        // SAFETY: `fold_rounds` keeps each of the `groups` vectors within the `len` elements that the caller
+        // guarantees.
         unsafe {
-            let [greatest, _] = <Greatest as Fold<L>>::line(from, len);
+            let [greatest, _] = <Maximum as Fold<L>>::line(from, len);
             let [sum] = fold_rounds(
                 len,
                 0.0,
@@ -178,7 +182,7 @@ impl<L: Real> Fold<L> for LogSumExp {
                     let mut weights = [greatest; 4];
                     for (group, weight) in weights[..groups].iter_mut().enumerate() {
                         let at = from.add(start).add(group * L::COUNT);
-                        L::fetch_ahead(at.wrapping_add(len));
+                        L::prefetch_ahead(at.wrapping_add(len));
                         *weight = distance_below(L::read(at, count), greatest);
                     }
                     L::weigh(&mut weights, groups);

@@ -1,11 +1,13 @@
 //! Reductions along any axes, as a tree.
 //!
-//! A *line* is the elements behind one result. Lines are cut into leaves, which a kernel takes to a state for each
-//! line, and states merge pairwise. The cuts depend on the shape alone, so the threads do not change a result.
+//! A *line* is the elements that are reduced to one result. Lines are cut into *leaves*. A kernel reduces a leaf to a
+//! state for each of its lines, and the states are merged pairwise. With few lines, each is also cut into *splits* of
+//! several leaves for the threads. All cuts depend on the shape alone, so the number of threads does not change a
+//! result.
 
+mod arg_extremum;
 mod folds;
 mod kernels;
-mod search;
 
 use std::ops::Range;
 
@@ -15,130 +17,136 @@ use super::simd::MAX_LANES;
 use super::view::{View, take_block_axis, walk_in_memory_order};
 use crate::layout::{Layout, Walk};
 use crate::{DType, Result};
-pub(super) use kernels::Kernels;
+pub(super) use kernels::ReduceKernels;
 use kernels::{Leaf, States};
 
-/// The most lines that are worked on together. Side by side, they are a page of each row.
+/// The most lines in a unit of work. When they lie side by side, they cover a 4 KiB page of each row.
 const MAX_WIDTH: usize = 1024;
-/// The most rows in a leaf of lines that lie side by side: 8 groups, merged one after another.
+/// The most rows in a leaf of lines that lie side by side. They are 8 groups of 8, which are merged serially.
 const LEAF_ROWS: usize = 64;
-/// The elements of a leaf that is staged, so that it stays in L1.
+/// The elements of a leaf that is staged in scratch memory, so that it stays in L1.
 const STAGED_ELEMENTS: usize = 4096;
-/// With fewer units than this, long lines are cut into parts for the threads.
+/// With fewer units of work than this, long lines are split among the threads.
 const ENOUGH_UNITS: usize = 32;
-/// The least elements of such a part.
-const PART_ELEMENTS: usize = 1 << 15;
+/// The fewest elements of such a split.
+const SPLIT_ELEMENTS: usize = 1 << 15;
 
 pub(super) struct Reduce<'a> {
     pub op: &'static str,
-    pub kernels: Kernels,
-    /// It is viewed along the axes that are kept.
+    pub kernels: ReduceKernels,
+    /// The input, viewed along the axes that are kept.
     pub x: View<'a>,
-    /// The axes that are reduced. Its offset is ignored.
+    /// The input's layout along the axes that are reduced. Its offset is ignored.
     pub along: Layout,
     /// What each result is divided by.
     pub divisor: Option<f64>,
-    /// It is contiguous, with an element for each of `x`.
+    /// The output, which is contiguous and has an element for each of `x`.
     pub output: View<'a>,
 }
 
-/// How the work is cut.
-struct Plan<'a> {
+/// How a reduction is cut into units of work and leaves.
+struct ReducePlan<'a> {
     engine: Engine<'a>,
     reduce: &'a Reduce<'a>,
-    /// Over the other kept axes, in `x` and in the output.
+    /// The walk over the kept axes other than that of `lines`, in `x` and in the output.
     outer: Walk,
-    /// The kept axis whose lines are worked on together, and how many of them.
+    /// The size of the kept axis whose lines are reduced together.
     lines: usize,
-    line_steps: [isize; 2],
+    /// That axis's strides in `x` and in the output.
+    line_strides: [isize; 2],
+    /// The lines in a unit of work.
     width: usize,
-    /// Over the other reduced axes.
+    /// The walk over the reduced axes other than that of `run_len`. Each of its positions starts a *run* along that
+    /// axis.
     runs: Walk,
-    /// The reduced axis that leaves are cut from.
+    /// The size of the reduced axis that leaves are cut from, and below it that axis's stride.
     run_len: usize,
-    step: isize,
+    stride: isize,
     leaf_len: usize,
     leaves_in_a_run: usize,
-    /// Whether the kernel's vectors hold neighbouring lines.
+    /// Whether the kernel has a line in each lane. Otherwise its vectors run along a line.
     across: bool,
+    /// Whether each leaf is first copied to scratch memory, to change its dtype or its layout.
     is_staged: bool,
 }
 
 impl Reduce<'_> {
-    /// `temporary` gives that many bytes until the op ends.
+    /// `temporary` allocates that many bytes, aligned to a cache line, until the op ends.
     ///
     /// # Safety
-    /// Every sum of positions in `x` and `along` is an element. Nothing else uses the output or writes `x` meanwhile.
+    /// Each position of `x` plus each position of `along` is an element of the input, and the kernels are for its
+    /// dtype. Nothing else uses the output or writes `x` meanwhile.
     pub unsafe fn compute(&self, engine: Engine, temporary: &dyn Fn(usize) -> Result<*mut u8>) -> Result<()> {
-        let plan = Plan::new(engine, self);
+        let plan = ReducePlan::new(engine, self);
         let (units, leaves) =
             (plan.outer.len() * plan.lines.div_ceil(plan.width), plan.runs.len() * plan.leaves_in_a_run);
         let unit_elements = plan.width * self.along.len();
-        let least_part = PART_ELEMENTS.max(if plan.across { 4 * LEAF_ROWS * plan.width } else { 0 });
-        let parts = (ENOUGH_UNITS / units).min(unit_elements / least_part).clamp(1, leaves);
-        let leaves_of =
-            |parts_taken: Range<usize>| parts_taken.start * leaves / parts..parts_taken.end * leaves / parts;
+        let least_split = SPLIT_ELEMENTS.max(if plan.across { 4 * LEAF_ROWS * plan.width } else { 0 });
+        let splits = (ENOUGH_UNITS / units).min(unit_elements / least_split).clamp(1, leaves);
+        let leaves_of = |taken: Range<usize>| taken.start * leaves / splits..taken.end * leaves / splits;
 
         let staged = if plan.is_staged { plan.floats(plan.width * plan.leaf_len) } else { 0 };
         let load = Workload {
             op: self.op,
-            units: units * parts,
-            unit_cost: (unit_elements / parts).saturating_mul(self.kernels.cost * if plan.is_staged { 2 } else { 1 }),
+            units: units * splits,
+            unit_cost: (unit_elements / splits).saturating_mul(self.kernels.cost * if plan.is_staged { 2 } else { 1 }),
             scratch: staged + (leaves.ilog2() as usize + 2) * plan.states_len(),
         };
-        let kept = if parts > 1 {
-            temporary(units * parts * plan.states_len() * size_of::<f32>())?
+        let kept = if splits > 1 {
+            temporary(units * splits * plan.states_len() * size_of::<f32>())?
         } else {
             std::ptr::null_mut()
         };
         let kept = Grid::dense(kept, DType::F32, plan.states_len());
-        // SAFETY: each unit has its own results and each part its own states; the scratch has a state for each level.
+        // SAFETY: each unit has its own results, and each split its own row of `kept`, which is merged only after all
+        // threads have finished. The scratch holds a staged leaf, and then states for each level of the tree.
         unsafe {
             engine.spread(load, &|tasks, scratch| {
                 let stack = scratch.add(staged);
                 for task in tasks.flatten() {
-                    let (unit, taken) = (task / parts, task % parts);
+                    let (unit, taken) = (task / splits, task % splits);
                     let (elements, output, lines) = plan.unit(unit);
-                    let states = plan.states(if parts > 1 { kept.row(task) } else { stack });
+                    let states = plan.states(if splits > 1 { kept.row(task) } else { stack });
                     let tree = Tree { plan: &plan, elements, lines, staged: scratch };
                     tree.fold(leaves_of(taken..taken + 1), states, stack.add(plan.states_len()));
-                    if parts == 1 {
-                        plan.deliver(states, lines, output);
+                    if splits == 1 {
+                        plan.write_results(states, lines, output);
                     }
                 }
             })?;
-            for unit in (0..units).filter(|_| parts > 1) {
+            for unit in (0..units).filter(|_| splits > 1) {
                 let (_, output, lines) = plan.unit(unit);
-                let states = |taken: usize| plan.states(kept.row(unit * parts + taken));
-                for span in (0..=parts.ilog2()).map(|level| 1 << level) {
-                    for middle in (span..parts).step_by(2 * span) {
-                        let halves = [middle - span..middle, middle..parts.min(middle + span)];
+                let states = |taken: usize| plan.states(kept.row(unit * splits + taken));
+                for span in (0..=splits.ilog2()).map(|level| 1 << level) {
+                    for middle in (span..splits).step_by(2 * span) {
+                        let halves = [middle - span..middle, middle..splits.min(middle + span)];
                         let counts = halves.map(|half| plan.count(leaves_of(half)));
                         (self.kernels.merge)([states(middle - span), states(middle)], lines, counts);
                     }
                 }
-                plan.deliver(states(0), lines, output);
+                plan.write_results(states(0), lines, output);
             }
         }
         Ok(())
     }
 }
 
-impl<'a> Plan<'a> {
+impl<'a> ReducePlan<'a> {
     fn new(engine: Engine<'a>, reduce: &'a Reduce<'a>) -> Self {
         let (x, kernels) = (reduce.x, &reduce.kernels);
         let results = Layout { offset: reduce.output.layout.offset, ..Layout::dense(x.layout.shape.clone()) };
         let mut outer = walk_in_memory_order([x.layout, &results]);
         let mut runs = walk_in_memory_order([&reduce.along]);
         runs.origin[0] = 0;
-        let (lines, [line_step, output_step, ..]) =
+        let (lines, [line_stride, output_stride, ..]) =
             take_block_axis(&mut outer, runs.axes.last().map_or(1, |axis| axis.0).max(32));
-        let (run_len, [step, ..]) = take_block_axis(&mut runs, lines.max(32));
+        let (run_len, [stride, ..]) = take_block_axis(&mut runs, lines.max(32));
 
-        // A few channels are better transposed than left in the corner of a vector, and so are short lines.
-        let is_side_by_side = line_step != 0 && line_step.unsigned_abs() < step.unsigned_abs();
+        // A few lines side by side would leave most lanes empty, so they are transposed and reduced along. Short
+        // contiguous lines are transposed the other way for the same reason.
+        let is_side_by_side = line_stride != 0 && line_stride.unsigned_abs() < stride.unsigned_abs();
         let across = is_side_by_side && lines > 4 || run_len < MAX_LANES && lines > run_len;
-        let is_staged = x.dtype != kernels.dtype || if across { line_step != 1 } else { step != 1 && run_len > 1 };
+        let is_staged = x.dtype != kernels.dtype || if across { line_stride != 1 } else { stride != 1 && run_len > 1 };
         let (width, leaf_len) = match (across, is_staged) {
             (true, false) => (even_size(lines, MAX_WIDTH, MAX_LANES), LEAF_ROWS),
             (true, true) => {
@@ -146,21 +154,21 @@ impl<'a> Plan<'a> {
                 (width, (STAGED_ELEMENTS / width).next_multiple_of(8).min(LEAF_ROWS))
             }
             (false, _) if is_side_by_side => (lines, kernels.leaf_len.min(STAGED_ELEMENTS / lines)),
-            (false, false) => ((2 * PART_ELEMENTS / run_len).clamp(1, MAX_WIDTH), kernels.leaf_len),
+            (false, false) => ((2 * SPLIT_ELEMENTS / run_len).clamp(1, MAX_WIDTH), kernels.leaf_len),
             (false, true) => ((STAGED_ELEMENTS / run_len).clamp(1, MAX_WIDTH), kernels.leaf_len.min(STAGED_ELEMENTS)),
         };
         let (width, leaf_len) = (width.min(lines), leaf_len.min(run_len));
-        let (line_steps, leaves_in_a_run) = ([line_step, output_step], run_len.div_ceil(leaf_len));
+        let (line_strides, leaves_in_a_run) = ([line_stride, output_stride], run_len.div_ceil(leaf_len));
         Self {
             engine,
             reduce,
             outer,
             lines,
-            line_steps,
+            line_strides,
             width,
             runs,
             run_len,
-            step,
+            stride,
             leaf_len,
             leaves_in_a_run,
             across,
@@ -182,12 +190,12 @@ impl<'a> Plan<'a> {
         States([start.cast(), start.wrapping_add(self.floats(self.width)).cast()])
     }
 
-    /// A unit's first run, with a row for each line; its results, as a row; and the number of its lines.
+    /// Gives a unit's first run, with a row for each line; its results, as one row; and its number of lines.
     fn unit(&self, unit: usize) -> (Grid, Grid, usize) {
         let strips = self.lines.div_ceil(self.width);
         let (at, strip) = (self.outer.locate(unit / strips), part(unit % strips, self.width, self.lines));
-        let elements = self.reduce.x.grid(at[0], [self.line_steps[0], self.step]).at(strip.start, 0);
-        (elements, self.reduce.output.grid(at[1], [0, self.line_steps[1]]).at(0, strip.start), strip.len())
+        let elements = self.reduce.x.grid(at[0], [self.line_strides[0], self.stride]).at(strip.start, 0);
+        (elements, self.reduce.output.grid(at[1], [0, self.line_strides[1]]).at(0, strip.start), strip.len())
     }
 
     /// The elements that a line has in these leaves.
@@ -197,9 +205,15 @@ impl<'a> Plan<'a> {
         (before(leaves.end) - before(leaves.start)) as f64
     }
 
-    unsafe fn deliver(&self, states: States, lines: usize, output: Grid) {
+    /// Turns the final states of some lines into their results, and writes those to the output.
+    ///
+    /// # Safety
+    /// `states` holds a state for each of `lines`, and `output` has a row of that many elements, which nothing else
+    /// uses.
+    unsafe fn write_results(&self, states: States, lines: usize, output: Grid) {
         let kernels = &self.reduce.kernels;
-        // SAFETY: there is a state and an element of the output for each line.
+        // SAFETY: the caller guarantees a state and an output element for each line, and `finish` leaves the results in
+        // the first array of `states`.
         unsafe {
             (kernels.finish)(states, lines, self.reduce.divisor);
             move_block(self.engine.isa, Grid::dense(states.0[0], kernels.results, lines), output, [1, lines]);
@@ -207,20 +221,25 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// One unit's lines, on one thread.
+/// The tree that reduces one unit's lines, on one thread.
 struct Tree<'a> {
-    plan: &'a Plan<'a>,
+    plan: &'a ReducePlan<'a>,
     elements: Grid,
     lines: usize,
-    /// Room for a leaf, if they are staged.
+    /// Room for a leaf, if leaves are staged.
     staged: *mut f32,
 }
 
 impl Tree<'_> {
-    /// `spare` has room for the states of each level below. There are at most 31.
+    /// Reduces a range of leaves into `states`, by halving it. The recursion is at most 31 deep.
+    ///
+    /// # Safety
+    /// The range is not empty and is within the lines' leaves. `states` has room for the unit's states, and `spare` for
+    /// those of each level below.
     unsafe fn fold(&self, leaves: Range<usize>, states: States, spare: *mut f32) {
         let plan = self.plan;
-        // SAFETY: the contract is the same.
+        // SAFETY: both halves are non-empty ranges of the caller's leaves. The later half keeps its states in the first
+        // level of `spare`, and passes on the rest.
         unsafe {
             if leaves.len() == 1 {
                 return self.fold_leaf(leaves.start, states);
@@ -233,6 +252,8 @@ impl Tree<'_> {
         }
     }
 
+    /// # Safety
+    /// `index` is one of the lines' leaves, and `states` has room for the unit's states.
     unsafe fn fold_leaf(&self, index: usize, states: States) {
         let (plan, kernels) = (self.plan, &self.plan.reduce.kernels);
         let positions = part(index % plan.leaves_in_a_run, plan.leaf_len, plan.run_len);
@@ -243,7 +264,8 @@ impl Tree<'_> {
         if plan.across {
             (elements, size) = (elements.transposed(), [size[1], size[0]]);
         }
-        // SAFETY: the leaf lies within `x`, and fits the room for it.
+        // SAFETY: `positions` are within one run of `x`, and `staged` holds `width` by `leaf_len` elements. The plan
+        // stages each leaf that lacks the kernel's dtype or contiguous rows.
         unsafe {
             if plan.is_staged {
                 let staged = Grid::dense(self.staged, kernels.dtype, size[1]);

@@ -1,4 +1,4 @@
-//! Eight lanes, in AVX2 with FMA.
+//! The [`Vector`] of eight lanes, for x86-64 with AVX2, FMA and F16C.
 
 use std::arch::x86_64::*;
 
@@ -30,7 +30,7 @@ intrinsics! {
 #[inline]
 #[target_feature(enable = "avx")]
 fn pinned(mut value: __m256) -> __m256 {
-    // SAFETY: there is no instruction.
+    // SAFETY: the assembly is only a comment, so it leaves the register and all other state as they are.
     unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) value, options(nomem, nostack, preserves_flags)) };
     value
 }
@@ -42,7 +42,7 @@ impl Vector for Avx2 {
 
     #[inline(always)]
     fn enabled<R>(work: impl FnOnce() -> R) -> R {
-        // SAFETY: the type is only used on a CPU that runs it.
+        // SAFETY: `with_vector` names this type only for an `Isa` whose detection found AVX2, FMA and F16C.
         unsafe { call(work) }
     }
 
@@ -125,7 +125,7 @@ impl Vector for Avx2 {
         }
 
         fn transpose(rows: &mut [Self; MAX_LANES]) {
-            // Squares of 4 within each 128-bit half, and then the square of halves.
+            // Transpose the 4×4 blocks within each 128-bit half, and then swap the halves across the diagonal.
             let mut squares = [rows[0].0; 8];
             for group in 0..2 {
                 let at = 4 * group;

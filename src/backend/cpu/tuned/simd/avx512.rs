@@ -1,4 +1,4 @@
-//! Sixteen lanes, in AVX-512.
+//! The [`Vector`] of sixteen lanes, for x86-64 with AVX-512.
 
 use std::arch::x86_64::*;
 
@@ -25,7 +25,7 @@ fn first_lanes(count: usize) -> __mmask16 {
 #[inline]
 #[target_feature(enable = "avx512f")]
 fn pinned(mut value: __m512) -> __m512 {
-    // SAFETY: there is no instruction.
+    // SAFETY: the assembly is only a comment, so it leaves the register and all other state as they are.
     unsafe { std::arch::asm!("/* {0} */", inout(zmm_reg) value, options(nomem, nostack, preserves_flags)) };
     value
 }
@@ -38,7 +38,8 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     fn enabled<R>(work: impl FnOnce() -> R) -> R {
-        // SAFETY: the type is only used on a CPU that runs it.
+        // SAFETY: `with_vector` names this type only for an `Isa` whose detection found each feature that `call`
+        // enables.
         unsafe { call(work) }
     }
 
@@ -84,7 +85,7 @@ impl Vector for Avx512 {
         fn or(self, other: Self) -> Self { Self(_mm512_or_ps(self.0, other.0)) }
         fn xor(self, other: Self) -> Self { Self(_mm512_xor_ps(self.0, other.0)) }
         fn exp2_by(self, of_fraction: impl FnOnce(Self) -> Self) -> Self {
-            // `scalef` rounds its exponent down too.
+            // `reduce` gives `self - floor(self)`, and `scalef` multiplies by `2^floor(self)`.
             of_fraction(Self(_mm512_reduce_ps::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0))).scale(self)
         }
 
@@ -122,7 +123,7 @@ impl Vector for Avx512 {
         }
 
         fn transpose(rows: &mut [Self; MAX_LANES]) {
-            // Squares of 4 within each 128-bit quarter, and then the square of quarters.
+            // Transpose the 4×4 blocks within each 128-bit quarter, and then the 4×4 matrix of those blocks.
             let mut squares = [rows[0].0; 16];
             for group in 0..4 {
                 let at = 4 * group;

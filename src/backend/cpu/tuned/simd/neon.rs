@@ -1,4 +1,4 @@
-//! Four lanes, in NEON.
+//! The [`Vector`] of four lanes, for AArch64 with NEON.
 
 use std::arch::aarch64::*;
 
@@ -30,7 +30,7 @@ impl Vector for Neon {
 
     #[inline(always)]
     fn enabled<R>(work: impl FnOnce() -> R) -> R {
-        // SAFETY: the type is only used on a CPU that runs it.
+        // SAFETY: `with_vector` names this type only for an `Isa` whose detection found NEON.
         unsafe { call(work) }
     }
 

@@ -1,4 +1,4 @@
-//! Four lanes in plain Rust, which the compiler maps to whatever vectors the target has.
+//! The [`Vector`] of four lanes in plain Rust, which the compiler maps to whatever SIMD the target has.
 
 use half::{bf16, f16};
 
@@ -45,33 +45,33 @@ impl Vector for Portable {
 
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
-        // SAFETY: the caller has four elements there.
+        // SAFETY: the caller guarantees `LANES` readable `f32`, which is the array that is read.
         Self(unsafe { read(from) })
     }
 
     #[inline(always)]
     unsafe fn load_f16(from: *const f16) -> Self {
-        // SAFETY: the caller has four elements there.
+        // SAFETY: the caller guarantees `LANES` readable `f16`, which is the array that is read.
         let halves: [f16; 4] = unsafe { read(from) };
         Self::from_fn(|lane| halves[lane].to_f32())
     }
 
     #[inline(always)]
     unsafe fn load_bf16(from: *const bf16) -> Self {
-        // SAFETY: the caller has four elements there.
+        // SAFETY: the caller guarantees `LANES` readable `bf16`, each of which is a valid `u16`.
         let halves: [u16; 4] = unsafe { read(from) };
         Self::from_fn(|lane| f32::from_bits(u32::from(halves[lane]) << 16))
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
-        // SAFETY: the caller has room for four elements there.
+        // SAFETY: the caller guarantees room for `LANES` of `f32`, which is the array that is written.
         unsafe { write(to, self.0) }
     }
 
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut f16) {
-        // SAFETY: the caller has room for four elements there.
+        // SAFETY: the caller guarantees room for `LANES` of `f16`, which is the array that is written.
         unsafe { write(to.cast(), self.0.map(f16::from_f32)) }
     }
 

@@ -1,18 +1,20 @@
-//! argmax and argmin. A line's state is the position of its best element so far, and that element.
+//! The kernels of `argmax` and `argmin`. A line's state is the position of its best element so far, and that element.
+//! As in PyTorch, the first NaN wins, and otherwise the first of equal elements.
 
 use std::convert::identity;
 
-use super::kernels::{Kernels, Leaf, States};
+use super::kernels::{Leaf, ReduceKernels, States};
 use crate::DType;
-use crate::backend::cpu::tuned::lanes::{Lanes, each_group};
+use crate::backend::cpu::tuned::lanes::Lanes;
+use crate::backend::cpu::tuned::simd::each_vector;
 
-/// The rows, or the groups of lanes, that are compared with the best so far together.
+/// The rows, or the vectors of a line, that are compared with the best so far in one round.
 const ROUND: usize = 4;
 
-pub(super) fn kernels<L: Lanes, const GREATEST: bool>(dtype: DType) -> Kernels {
-    Kernels {
+pub(super) fn kernels<L: Lanes, const GREATEST: bool>(dtype: DType) -> ReduceKernels {
+    ReduceKernels {
         dtype,
-        // Positions within a leaf are exact as F32.
+        // Positions are carried in the lanes, so a leaf must be short enough for them to be exact in F32.
         leaf_len: 1 << 13,
         cost: 96 / L::COUNT,
         along: along::<L, GREATEST>,
@@ -28,7 +30,7 @@ fn is_nan<T: PartialOrd>(value: T) -> bool {
     value.partial_cmp(&value).is_none()
 }
 
-/// Whether a later element takes the place of the best. NaN wins, and a tie does not.
+/// Whether a later element replaces the best so far. A NaN beats any number, and a tie keeps the earlier element.
 #[inline(always)]
 fn wins<T: Copy + PartialOrd, const GREATEST: bool>(later: T, best: T) -> bool {
     let holds = if GREATEST { later <= best } else { later >= best };
@@ -45,8 +47,13 @@ fn if_worse<L: Lanes, const GREATEST: bool>(value: L, other: L, then: L, otherwi
     if GREATEST { value.if_less(other, then, otherwise) } else { other.if_less(value, then, otherwise) }
 }
 
-/// The position of the best of `len` adjacent elements. Each lane notes the round in which its best came, and only the
-/// first round that has the line's best is looked at again.
+/// The position of the best of `len` contiguous elements.
+///
+/// 1. Each lane tracks its best value, and the start of the round in which that came.
+/// 2. The earliest round that holds the line's best value is read again, to find the position within it.
+///
+/// # Safety
+/// `from` has `len` readable elements, and `len` is at least 1.
 #[inline(always)]
 unsafe fn best_of_line<L: Lanes, const GREATEST: bool>(from: *const L::Item, len: usize) -> usize {
     let (worst, nowhere) = (if GREATEST { f64::NEG_INFINITY } else { f64::INFINITY }, L::of(f64::INFINITY));
@@ -54,13 +61,14 @@ unsafe fn best_of_line<L: Lanes, const GREATEST: bool>(from: *const L::Item, len
     let (mut best, mut best_start, mut start) = (L::of(worst), L::of(0.0), L::of(0.0));
     let mut note = identity(
         #[inline(always)]
-        |value: L, step: usize| {
+        |value: L, advance: usize| {
             best_start = if_worse::<L, GREATEST>(best, value, start, best_start);
             best = better::<L, GREATEST>(best, value);
-            start = start + L::of(step as f64);
+            start = start + L::of(advance as f64);
         },
     );
-    // SAFETY: every read stays within the line.
+    // SAFETY: the first loop reads only whole rounds within `len`, and the others read `count` elements that end by
+    // `len`. `start` is that of a round that was read.
     unsafe {
         for index in 0..len / round {
             let at = from.add(index.wrapping_mul(round));
@@ -70,7 +78,7 @@ unsafe fn best_of_line<L: Lanes, const GREATEST: bool>(from: *const L::Item, len
             note(better::<L, GREATEST>(first, second), round);
         }
         let rest = from.add(len - len % round);
-        each_group::<L>(
+        each_vector::<L>(
             len % round,
             #[inline(always)]
             |at, count| note(L::read(rest.add(at), count).padded(count, worst), 0),
@@ -81,7 +89,7 @@ unsafe fn best_of_line<L: Lanes, const GREATEST: bool>(from: *const L::Item, len
         }
         let start = if_worse::<L, GREATEST>(best, top, nowhere, best_start).folded(L::lesser).first() as usize;
         let mut offset = nowhere;
-        each_group::<L>(
+        each_vector::<L>(
             round.min(len - start),
             #[inline(always)]
             |at, count| {
@@ -93,13 +101,16 @@ unsafe fn best_of_line<L: Lanes, const GREATEST: bool>(from: *const L::Item, len
     }
 }
 
+/// # Safety
+/// The leaf has `lines` rows of `len` elements of `L::Item`, and the states have room for each line.
 unsafe fn along<L: Lanes, const GREATEST: bool>(leaf: Leaf, States([positions, values]): States) {
     L::compiled(
         #[inline(always)]
         move || {
             for line in 0..leaf.lines {
                 let from = leaf.elements.row::<L::Item>(line);
-                // SAFETY: the leaf has the line, and there is room for its state.
+                // SAFETY: `line` is below `leaf.lines`, so it is a row of `leaf.len` elements and has a state, and `at`
+                // is within it.
                 unsafe {
                     let at = best_of_line::<L, GREATEST>(from, leaf.len);
                     *positions.cast::<u32>().add(line) = (leaf.first + at) as u32;
@@ -110,8 +121,10 @@ unsafe fn along<L: Lanes, const GREATEST: bool>(leaf: Leaf, States([positions, v
     )
 }
 
+/// # Safety
+/// The leaf has `len` rows of `lines` elements of `L::Item`, and the states have room for each line and no other user.
 unsafe fn across<L: Lanes, const GREATEST: bool>(leaf: Leaf, States([positions, values]): States) {
-    // SAFETY: the leaf has these rows, and there is room for a state for each line.
+    // SAFETY: the two arrays are separate and have `leaf.lines` entries each, and every row is clamped to the leaf.
     unsafe {
         let positions = std::slice::from_raw_parts_mut(positions.cast::<u32>(), leaf.lines);
         let values = std::slice::from_raw_parts_mut(values.cast::<L::Item>(), leaf.lines);
@@ -121,7 +134,7 @@ unsafe fn across<L: Lanes, const GREATEST: bool>(leaf: Leaf, States([positions, 
             #[inline(always)]
             move || {
                 for first in (1..leaf.len).step_by(ROUND) {
-                    // Past the end the last row comes again, and ties with itself.
+                    // Past the end of the leaf the last row is repeated, which changes nothing since a tie never wins.
                     let rows: [usize; ROUND] = std::array::from_fn(|index| (first + index).min(leaf.len - 1));
                     let rows = rows.map(|row| ((leaf.first + row) as u32, leaf.elements.row::<L::Item>(row)));
                     for (line, (position, value)) in positions.iter_mut().zip(&mut *values).enumerate() {
@@ -138,13 +151,15 @@ unsafe fn across<L: Lanes, const GREATEST: bool>(leaf: Leaf, States([positions, 
     }
 }
 
+/// # Safety
+/// Both arguments hold a position and a value for each of `lines`.
 unsafe fn merge<L: Lanes, const GREATEST: bool>(both: [States; 2], lines: usize, _: [f64; 2]) {
     let [earlier, later] = both.map(|States([positions, values])| (positions.cast::<u32>(), values.cast::<L::Item>()));
     L::compiled(
         #[inline(always)]
         move || {
             for line in 0..lines {
-                // SAFETY: both have a state for each line.
+                // SAFETY: `line` is below `lines`, for which the caller guarantees an entry in all four arrays.
                 unsafe {
                     let (best, rival) =
                         ((*earlier.0.add(line), *earlier.1.add(line)), (*later.0.add(line), *later.1.add(line)));
