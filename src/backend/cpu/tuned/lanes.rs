@@ -160,12 +160,6 @@ fn pairwise<L: Lanes, const N: usize>(mut a: [L; N], b: [L; N], combine: impl Fn
     a
 }
 
-/// `a + b`, as a function that is always inlined.
-#[inline(always)]
-pub(super) fn plus<L: Lanes>(a: L, b: L) -> L {
-    a + b
-}
-
 macro_rules! inlined {
     ($($function:item)*) => {$(#[inline(always)] $function)*};
 }

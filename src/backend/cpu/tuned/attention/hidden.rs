@@ -6,7 +6,7 @@
 use super::operands::{RowIndex, SoftmaxState};
 use super::{Attention, GroupTask, LEAST_SCORE, MAX_HEAD_SIZE};
 use crate::backend::cpu::isa::Isa;
-use crate::backend::cpu::tuned::lanes::{Lanes, fold_line, plus};
+use crate::backend::cpu::tuned::lanes::{Lanes, fold_line};
 use crate::backend::cpu::tuned::matrix::{Matrix, Target, copy_block};
 use crate::backend::cpu::tuned::simd::{Vector, each_vector, with_vector};
 
@@ -59,7 +59,7 @@ impl GroupTask<'_> {
             }
             for (key, added) in keys.zip(added).filter(|&(_, added)| added != f32::NEG_INFINITY) {
                 widen(self.group.k.at(key, 0), size, &mut row);
-                let [product] = fold_line(size, 0.0, plus, #[inline(always)] |at, count| {
+                let [product] = fold_line(size, 0.0, std::ops::Add::add, #[inline(always)] |at, count| {
                     // SAFETY: `at + count` is at most `size`, and both arrays have `MAX_HEAD_SIZE` floats.
                     unsafe { [V::read(query.as_ptr().add(at), count) * V::read(row.as_ptr().add(at), count)] }
                 });

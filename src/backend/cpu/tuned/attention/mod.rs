@@ -133,18 +133,11 @@ impl Attention<'_> {
     ///
     /// # Safety
     /// The group's matrices have their sizes, and nothing else uses that row of its output. `weighted` has `value_size`
-    /// floats, padded to whole vectors.
+    /// writable floats, padded to whole vectors.
     #[inline(always)]
-    unsafe fn write_row<V: Vector>(
-        &self,
-        isa: Isa,
-        group: &Group,
-        place: RowIndex,
-        mut weighted: *const f32,
-        sum: f32,
-    ) {
+    unsafe fn write_row<V: Vector>(&self, isa: Isa, group: &Group, place: RowIndex, mut weighted: *mut f32, sum: f32) {
         let (row, len) = (group.output.row(place), self.value_size);
-        let unweighted;
+        let mut unweighted;
         // If a query sees any key, the key with its greatest score has the weight 1, so the sum is at least that. A
         // score of NaN or +inf makes the sum NaN.
         let factor = match self.undefined_rows {
@@ -158,14 +151,14 @@ impl Attention<'_> {
                 if sum.is_nan() {
                     // SAFETY: the caller guarantees that the group has `keys` values of `value_size`.
                     unweighted = unsafe { self.values_times_zero(isa, group) };
-                    weighted = unweighted.as_ptr();
+                    weighted = unweighted.as_mut_ptr();
                 }
                 1.0
             }
         };
         // SAFETY: the caller guarantees the row, and `weighted` is either the caller's padded floats or `unweighted`,
         // which is padded too and still alive.
-        unsafe { operands::write_scaled::<V>(row, weighted, len, factor) }
+        unsafe { operands::write_scaled::<V>(isa, row, weighted, len, factor) }
     }
 
     /// The sum of a group's values with weights of 0, padded to whole vectors. It is NaN where a value is not finite.

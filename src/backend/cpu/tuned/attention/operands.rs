@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
-
+use crate::DType;
 use crate::backend::cpu::isa::Isa;
+use crate::backend::cpu::tuned::block::{Grid, move_block};
 use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, copy_block};
 use crate::backend::cpu::tuned::simd::{Vector, each_vector};
 
@@ -105,43 +104,24 @@ impl Mask {
     }
 }
 
-/// Writes `weighted * factor` to a row of the output.
+/// Writes `weighted * factor` to a row of the output. For a half format, it scales `weighted` in place and then casts.
 ///
 /// # Safety
-/// `row` has `len` contiguous elements that nothing else uses, and `weighted` has `len` floats, padded to whole
-/// vectors.
+/// `row` has `len` contiguous elements, and `weighted` has `len` floats, padded to whole vectors. Nothing else uses
+/// either.
 #[inline(always)]
-pub(super) unsafe fn write_scaled<V: Vector>(row: Matrix, weighted: *const f32, len: usize, factor: f32) {
-    let factor = V::splat(factor);
+pub(super) unsafe fn write_scaled<V: Vector>(isa: Isa, row: Matrix, weighted: *mut f32, len: usize, factor: f32) {
+    let (output, factor) = (row.start.cast_mut(), V::splat(factor));
+    let scaled = if row.format == Format::F32 { output.cast() } else { weighted };
     each_vector::<V>(
         len,
         #[inline(always)]
-        |column, count| {
-            // SAFETY: `weighted` is padded, so a whole vector is readable at `column`, and only `count` elements of the
-            // row are written.
-            unsafe {
-                let values = V::load(weighted.add(column)) * factor;
-                if row.format == Format::F32 {
-                    return values.store_first(row.start.cast::<f32>().cast_mut().add(column), count);
-                }
-                write_halves(row.offset(column as isize), &values.to_array()[..count]);
-            }
-        },
+        // SAFETY: `weighted` is padded, so it has a whole vector at `column`, and `scaled` has `count` floats there.
+        |column, count| unsafe { (V::load(weighted.add(column)) * factor).store_first(scaled.add(column), count) },
     );
-}
-
-/// # Safety
-/// The row is F16 or BF16, and has a contiguous element for each value, which nothing else uses.
-#[inline(never)]
-unsafe fn write_halves(row: Matrix, values: &[f32]) {
-    let to = row.start.cast_mut();
-    // SAFETY: the slice has the row's own half type, and covers only the elements that the caller grants exclusively.
-    unsafe {
-        match row.format {
-            Format::F16 => {
-                std::slice::from_raw_parts_mut(to.cast::<f16>(), values.len()).convert_from_f32_slice(values)
-            }
-            _ => std::slice::from_raw_parts_mut(to.cast::<bf16>(), values.len()).convert_from_f32_slice(values),
-        }
+    if row.format != Format::F32 {
+        let dtype = if row.format == Format::F16 { DType::F16 } else { DType::BF16 };
+        // SAFETY: both rows have `len` elements of these dtypes, and scratch memory does not overlap the output.
+        unsafe { move_block(isa, Grid::dense(scaled, DType::F32, len), Grid::dense(output, dtype, len), [1, len]) }
     }
 }

@@ -48,7 +48,7 @@ pub(super) unsafe fn compute(engine: Engine, attention: &Attention, split_len: u
             let sum = merge(of_row, splits, rows * width, len);
             // SAFETY: `place` is a row of the group, which only this thread writes now, and `of_row` starts a buffer
             // row of `width`, which is whole vectors.
-            unsafe { attention.write_row::<V>(engine.isa, &operands, place, of_row.as_ptr(), sum) }
+            unsafe { attention.write_row::<V>(engine.isa, &operands, place, of_row.as_mut_ptr(), sum) }
         }
     });
     Ok(())

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use super::pipeline::{self, Results, RowPasses, Summaries};
 use super::{Batch, LineKernels, Lines};
 use crate::backend::cpu::tuned::block::Grid;
-use crate::backend::cpu::tuned::lanes::{Lanes, fold_line, plus};
+use crate::backend::cpu::tuned::lanes::{Lanes, fold_line};
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
 use crate::{DType, Result};
 
@@ -93,7 +93,7 @@ impl<V: Vector, const CENTRED: bool> RowPasses for Rows<V, CENTRED> {
         let [sum, distance, squares] = fold_line(
             batch.len,
             -0.0,
-            plus,
+            V::add,
             #[inline(always)]
             move |at, count| {
                 let (mut first, mut second) = (V::splat(-0.0), V::splat(-0.0));

@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use super::pipeline::{self, Results, RowPasses, Summaries, held_row};
 use super::{Batch, LineKernels, Lines};
 use crate::backend::cpu::tuned::engine::parts;
-use crate::backend::cpu::tuned::lanes::{Lanes, Real, fold_rounds, plus};
+use crate::backend::cpu::tuned::lanes::{Lanes, Real, fold_rounds};
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector, with_vector};
 use crate::{DType, Result};
 
@@ -82,7 +82,7 @@ impl<V: Vector, const LOG: bool> RowPasses for Rows<V, LOG> {
         let [sum] = fold_rounds(
             batch.len,
             0.0,
-            plus,
+            V::add,
             #[inline(always)]
             |start, groups, count| {
                 let mut weights = [V::splat(0.0); 4];

@@ -26,6 +26,15 @@ fn inputs(len: usize) -> Vec<f32> {
 
 type Op<'a> = &'a dyn Fn(&Lines) -> Option<Result<()>>;
 
+/// Runs `op` along axis 1 of `input`, and gives the output in the same layout.
+fn run(engine: Engine, op: Op, layout: &Layout, input: &[f32]) -> Vec<f32> {
+    let mut results = vec![7.0; input.len()];
+    let view = |start: *mut f32| View { dtype: DType::F32, layout, buffer: start.cast() };
+    let (x, output) = (view(input.as_ptr().cast_mut()), view(results.as_mut_ptr()));
+    op(&Lines { engine, op: "test", x, output, axis: 1 }).unwrap().unwrap();
+    results
+}
+
 /// Checks an op on contiguous lines, and on lines that lie side by side.
 fn check(len: usize, atol: f64, op: Op, reference: impl Fn(&[f64]) -> Vec<f64>) {
     let input = inputs(len);
@@ -36,17 +45,9 @@ fn check(len: usize, atol: f64, op: Op, reference: impl Fn(&[f64]) -> Vec<f64>) 
         [Layout::dense(Shape::from_iter([count, len])), Layout::dense(Shape::from_iter([len, count])).select([1, 0])]
     {
         let place = |at: usize| at / len * layout.strides[0] as usize + at % len * layout.strides[1] as usize;
-        let compute = |engine: Engine| {
-            let (mut stored, mut output) = (input.clone(), vec![7.0; input.len()]);
-            input.iter().enumerate().for_each(|(at, &value)| stored[place(at)] = value);
-            let [x, results] = [&mut stored, &mut output].map(|values| View {
-                dtype: DType::F32,
-                layout: &layout,
-                buffer: values.as_mut_ptr().cast(),
-            });
-            op(&Lines { engine, op: "test", x, output: results, axis: 1 }).unwrap().unwrap();
-            output
-        };
+        let mut stored = input.clone();
+        input.iter().enumerate().for_each(|(at, &value)| stored[place(at)] = value);
+        let compute = |engine: Engine| run(engine, op, &layout, &stored);
         on_every_engine(compute, |isa, actual| {
             for (at, &expected) in expected.iter().enumerate() {
                 let actual = actual[place(at)];
@@ -116,16 +117,8 @@ fn non_temporal_stores_give_the_same_bits_as_plain_ones() {
         let many = few.repeat(CACHED_BYTES / (2 * size_of_val(&few[..])) + 1);
         for isa in Isa::available() {
             let apply = |input: &[f32]| {
-                let (mut output, layout) =
-                    (vec![7.0; input.len()], Layout::dense(Shape::from_iter([input.len() / len, len])));
-                let [x, results] = [input.as_ptr().cast_mut(), output.as_mut_ptr()].map(|start| View {
-                    dtype: DType::F32,
-                    layout: &layout,
-                    buffer: start.cast(),
-                });
-                let engine = Engine { isa, threads: &Threads::Current };
-                op(&Lines { engine, op: "test", x, output: results, axis: 1 }).unwrap().unwrap();
-                output
+                let layout = Layout::dense(Shape::from_iter([input.len() / len, len]));
+                run(Engine { isa, threads: &Threads::Current }, op, &layout, input)
             };
             let expected = apply(&few);
             assert!(apply(&many).chunks(few.len()).all(|rows| rows == expected), "{isa:?}, lines of {len}");

@@ -4,25 +4,17 @@ use std::convert::identity;
 use std::ops::Range;
 
 use super::PoolAxis;
+use crate::backend::cpu::tuned::block::Grid;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector};
 use crate::op::Pooling;
 
 /// The vectors of a pixel's channels that are pooled together.
 const VECTORS: usize = 4;
 
-/// An image of F32: pixels whose channels are contiguous, or a plane whose rows are.
-#[derive(Clone, Copy)]
-pub(super) struct Image {
-    pub start: *mut f32,
-    /// The stride of the rows and the stride of the columns.
-    pub strides: [isize; 2],
-}
-
-impl Image {
-    #[inline(always)]
-    fn at(self, row: usize, column: usize) -> *mut f32 {
-        self.start.wrapping_offset(row as isize * self.strides[0] + column as isize * self.strides[1])
-    }
+/// The address of a pixel of an F32 image, which is a grid of rows by columns whatever its channels.
+#[inline(always)]
+fn pixel_at(image: Grid, row: usize, column: usize) -> *mut f32 {
+    image.row::<f32>(row).wrapping_offset(column as isize * image.strides[1])
 }
 
 pub(super) struct PoolTile {
@@ -32,9 +24,9 @@ pub(super) struct PoolTile {
     pub windows: [Range<usize>; 2],
     pub channels: usize,
     /// The input, addressed from the corner of the whole image. Only what the tile's windows span need exist.
-    pub input: Image,
+    pub input: Grid,
     /// The output, addressed from the corner of the tile.
-    pub output: Image,
+    pub output: Grid,
     /// For a plane, [`row_len`] floats for each of the tile's rows and for one more.
     pub scratch: *mut f32,
 }
@@ -98,7 +90,7 @@ impl PoolTile {
             }
             for (index, row) in rows.clone().enumerate() {
                 let ((first, taps), to) = (down.inside(row), folded.add(index * pitch));
-                let (from, len) = (input.at(first, span.start), if taps == 0 { 0 } else { span.len() });
+                let (from, len) = (pixel_at(input, first, span.start), if taps == 0 { 0 } else { span.len() });
                 let taps = (taps, input.strides[0] * down.slide.dilation as isize);
                 (0..lead).step_by(V::LANES).for_each(
                     #[inline(always)]
@@ -124,7 +116,7 @@ impl PoolTile {
             }
             let (taps, stride) = ((along.slide.kernel, along.slide.dilation as isize), along.slide.stride);
             for (index, row) in rows.enumerate() {
-                let (from, to) = (folded.add(index * pitch), output.at(index, 0));
+                let (from, to) = (folded.add(index * pitch), pixel_at(output, index, 0));
                 let counted = V::splat(if MAX { 1.0 } else { down.counted(row, pooling) });
                 each_vector::<V>(
                     width,
@@ -171,8 +163,8 @@ impl PoolTile {
             for (column_index, column) in columns.clone().enumerate() {
                 let (left, width) = along.inside(column);
                 let window = Window {
-                    from: input.at(top, left),
-                    to: output.at(row_index, column_index),
+                    from: pixel_at(input, top, left),
+                    to: pixel_at(output, row_index, column_index),
                     taps: [(height, strides[0]), (width, strides[1])],
                     divisor: if MAX { 1.0 } else { counted * along.counted(column, pooling) },
                 };

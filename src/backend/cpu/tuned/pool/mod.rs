@@ -15,7 +15,7 @@ use super::view::View;
 use crate::layout::Walk;
 use crate::op::{Pooling, Slide};
 use crate::{DType, Result};
-use kernels::{Image, PoolTile};
+use kernels::PoolTile;
 
 /// The most taps along an axis of an average. They are summed serially, as in the shader, so more would lose accuracy.
 const MAX_SUMMED_TAPS: usize = 64;
@@ -198,21 +198,20 @@ impl Pixels {
         Self { first_row: Grid { start, dtype, strides }, ..self }
     }
 
-    fn image(self) -> Image {
-        Image { start: self.first_row.start.cast(), strides: [self.row_stride, self.first_row.strides[0]] }
+    /// The first channel, as a grid of rows by columns.
+    fn image(self) -> Grid {
+        Grid { strides: [self.row_stride, self.first_row.strides[0]], ..self.first_row }
     }
 
     /// # Safety
     /// Both images have this many rows, columns and channels, and meet the contract of [`move_block`] in each row.
     unsafe fn move_to(self, engine: Engine, target: Self, [rows, columns, channels]: [usize; 3]) {
-        let plane =
-            |pixels: Self| Grid { strides: [pixels.row_stride, pixels.first_row.strides[0]], ..pixels.first_row };
         // SAFETY: each arm moves only the pixels and channels that the caller guarantees, and an empty block is
         // skipped.
         unsafe {
             match (rows * columns, channels) {
                 (0, _) => {}
-                (_, 1) => move_block(engine.isa, plane(self), plane(target), [rows, columns]),
+                (_, 1) => move_block(engine.isa, self.image(), target.image(), [rows, columns]),
                 _ => (0..rows as isize).for_each(|row| {
                     move_block(
                         engine.isa,

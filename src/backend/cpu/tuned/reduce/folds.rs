@@ -2,7 +2,7 @@
 
 use std::convert::identity;
 
-use crate::backend::cpu::tuned::lanes::{Lanes, Real, fold_line, fold_rounds, plus};
+use crate::backend::cpu::tuned::lanes::{Lanes, Real, fold_line, fold_rounds};
 
 /// A reduction's state. The second value is used only if [`Fold::IS_PAIR`].
 pub(super) type State<L> = [L; 2];
@@ -47,11 +47,6 @@ fn mapped<L: Lanes, const N: usize>(mut values: [L; N], term: impl Fn(L) -> L) -
     values
 }
 
-#[inline(always)]
-fn times<L: Lanes>(a: L, b: L) -> L {
-    a * b
-}
-
 /// Defines folds whose state is one value, each from its identity, an element's term, and how two terms combine.
 macro_rules! plain_folds {
     ($($name:ident: $empty:expr, $term:expr, $combine:expr;)*) => {$(
@@ -83,12 +78,12 @@ macro_rules! plain_folds {
 }
 
 plain_folds! {
-    Sum: -0.0, identity, plus;
-    Product: 1.0, identity, times;
+    Sum: -0.0, identity, L::add;
+    Product: 1.0, identity, L::mul;
     Minimum: f64::INFINITY, identity, L::lesser;
     Maximum: f64::NEG_INFINITY, identity, L::greater;
     Any: 0.0, L::truth, L::greater;
-    All: 1.0, L::truth, times;
+    All: 1.0, L::truth, L::mul;
 }
 
 /// The fold of a variance. Its state is the mean, and the sum of the squared distances from it.
@@ -118,7 +113,7 @@ impl<L: Real> Fold<L> for Variance {
             let sums = fold_line(
                 len,
                 0.0,
-                plus,
+                L::add,
                 #[inline(always)]
                 |at, count| {
                     L::prefetch_ahead(from.wrapping_add(len).wrapping_add(at));
@@ -132,13 +127,13 @@ impl<L: Real> Fold<L> for Variance {
 
     #[inline(always)]
     fn group<const N: usize>(values: [L; N]) -> State<L> {
-        let mean = tree(values, plus) * L::of((N as f64).recip());
+        let mean = tree(values, L::add) * L::of((N as f64).recip());
         let squares = mapped(
             values,
             #[inline(always)]
             |value| (value - mean) * (value - mean),
         );
-        [mean, tree(squares, plus)]
+        [mean, tree(squares, L::add)]
     }
 
     /// Chan, Golub and LeVeque's update.
@@ -176,7 +171,7 @@ impl<L: Real> Fold<L> for LogSumExp {
             let [sum] = fold_rounds(
                 len,
                 0.0,
-                plus,
+                L::add,
                 #[inline(always)]
                 |start, groups, count| {
                     let mut weights = [greatest; 4];
@@ -204,7 +199,7 @@ impl<L: Real> Fold<L> for LogSumExp {
             #[inline(always)]
             |value| distance_below(value, greatest).weight(),
         );
-        [greatest, tree(weights, plus)]
+        [greatest, tree(weights, L::add)]
     }
 
     #[inline(always)]

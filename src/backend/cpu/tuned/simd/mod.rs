@@ -353,8 +353,11 @@ unsafe fn padded<T: Copy + Default>(from: *const T, count: usize) -> [T; MAX_LAN
 }
 
 /// A float type in memory, which is widened to `f32` as it is loaded.
-pub(super) trait Float: Copy + Default {
-    fn widen(self) -> f32;
+pub(super) trait Float: Copy + Default + Into<f32> {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self.into()
+    }
 
     /// # Safety
     /// `from` has `V::LANES` readable elements.
@@ -378,10 +381,6 @@ pub(super) trait Float: Copy + Default {
 }
 
 impl Float for f32 {
-    fn widen(self) -> f32 {
-        self
-    }
-
     #[inline(always)]
     unsafe fn load<V: Vector>(from: *const Self) -> V {
         // SAFETY: the caller guarantees a whole vector of `f32` at `from`.
@@ -396,10 +395,6 @@ impl Float for f32 {
 }
 
 impl Float for f16 {
-    fn widen(self) -> f32 {
-        self.to_f32()
-    }
-
     #[inline(always)]
     unsafe fn load<V: Vector>(from: *const Self) -> V {
         // SAFETY: the caller guarantees a whole vector of `f16` at `from`.
@@ -408,10 +403,6 @@ impl Float for f16 {
 }
 
 impl Float for bf16 {
-    fn widen(self) -> f32 {
-        self.to_f32()
-    }
-
     #[inline(always)]
     unsafe fn load<V: Vector>(from: *const Self) -> V {
         // SAFETY: the caller guarantees a whole vector of `bf16` at `from`.
