@@ -15,9 +15,9 @@ use crate::op::Op;
 
 /// A workspace that keeps no packed copy.
 #[derive(Default)]
-pub(super) struct Scraps(Mutex<Vec<Memory>>);
+pub(super) struct TestWorkspace(Mutex<Vec<Memory>>);
 
-impl Workspace for Scraps {
+impl Workspace for TestWorkspace {
     fn temporary(&self, bytes: u64) -> Result<Memory> {
         let memory = Memory::new(Arc::new(HostBuffer::new(bytes, false)?));
         self.0.lock().unwrap().push(memory.clone());

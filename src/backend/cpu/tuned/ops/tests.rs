@@ -1,6 +1,6 @@
 //! Tests of what the public API cannot reach: every form of epilogue, and the reasons for a tuned path to decline.
 
-use super::super::testing::{Scraps, is_close, noise};
+use super::super::testing::{TestWorkspace, is_close, noise};
 use super::*;
 use crate::DType;
 use crate::backend::Backend;
@@ -25,7 +25,7 @@ fn tuned(op: &Op, values: &[f32]) -> Option<Vec<f32>> {
     let [input, output] = [(); 2].map(|()| cpu.alloc(bytes.end).unwrap());
     cpu.write(&input, bytemuck::cast_slice(values)).unwrap();
     let whole = |memory| Binding { memory, bytes: bytes.clone() };
-    let taken = cpu.tuned(op, &vec![whole(&input); op.inputs.len()], &[whole(&output)], &Scraps::default());
+    let taken = cpu.tuned(op, &vec![whole(&input); op.inputs.len()], &[whole(&output)], &TestWorkspace::default());
     taken.unwrap().then(|| {
         let mut results = vec![0.0_f32; op.outputs[0].layout.len()];
         let readback = cpu.read(&output, 0..op.outputs[0].bytes()).unwrap();
