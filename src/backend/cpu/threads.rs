@@ -1,6 +1,13 @@
-//! Spreading independent tasks over rayon's threads.
+//! Runs the independent tasks of one op on several threads of a rayon pool.
+//!
+//! [`Threads::share`] numbers the tasks and cuts them into one range for each thread. A thread works through its own
+//! range first, so that it streams through memory, and then steals from the others. [`protocol`] gets the job to the
+//! other threads without the cost of a rayon scope.
 
-mod crew;
+mod protocol;
+mod runtime;
+#[cfg(test)]
+mod tests;
 
 use std::cell::Cell;
 use std::error::Error as _;
@@ -11,8 +18,10 @@ use arrayvec::ArrayVec;
 
 use crate::Result;
 use crate::error::error;
+use protocol::{SharedJob, Workers};
+use runtime::Rayon;
 
-/// Past this many threads, several start in one range of tasks.
+/// The most ranges that tasks are cut into, so that the ranges fit on the stack. Further threads share a range.
 const MAX_RANGES: usize = 64;
 
 /// The threads that a CPU device computes on.
@@ -26,7 +35,7 @@ pub(crate) enum Threads {
 }
 
 impl Threads {
-    /// At least one thread.
+    /// Starts a pool of `count` threads, or uses only the calling thread if `count` is 0 or 1.
     pub fn with_count(count: usize) -> Result<Self> {
         if count <= 1 {
             return Ok(Self::Caller);
@@ -49,28 +58,48 @@ impl Threads {
 
     /// Runs `worker` on as many threads as `count` tasks can use. Each takes task numbers until none is left.
     ///
-    /// A thread starts on a range of consecutive tasks of its own, and then helps with the others'.
-    /// The caller works too, and never waits for a thread that has not started.
+    /// The caller runs `worker` too, and never waits for a thread that has not started. So `worker` may be called only
+    /// once, and one call must not wait for another.
     pub fn share(&self, count: usize, worker: impl Fn(&Tasks) + Sync) {
         self.share_dyn(count, &worker);
     }
 
+    /// The body of [`Self::share`], which is not generic so that it is compiled once.
     fn share_dyn(&self, count: usize, worker: &(dyn Fn(&Tasks) + Sync)) {
         let threads = if count > 1 { self.count().min(count) } else { 1 };
-        let parts = threads.min(MAX_RANGES);
-        let start = |part: usize| count / parts * part + (count % parts).min(part);
+        let range_count = threads.min(MAX_RANGES);
+        let start = |range: usize| count / range_count * range + (count % range_count).min(range);
         let mut ranges = ArrayVec::<_, MAX_RANGES>::new();
-        ranges.extend((0..parts).map(|part| Range { next: AtomicUsize::new(start(part)), end: start(part + 1) }));
-        let work = |seat: usize| worker(&Tasks { ranges: &ranges, first: seat, emptied: Cell::new(0) });
+        ranges.extend((0..range_count).map(|at| TaskRange { next: AtomicUsize::new(start(at)), end: start(at + 1) }));
+        let job = |slot: usize| worker(&Tasks { ranges: &ranges, first: slot, emptied: Cell::new(0) });
         match self {
-            _ if threads == 1 => work(0),
-            Self::Pool(pool) => crew::run(Some(pool), threads - 1, &work),
-            _ => crew::run(None, threads - 1, &work),
+            _ if threads == 1 => job(0),
+            Self::Pool(pool) => run_on_workers(Some(pool), threads - 1, &job),
+            _ => run_on_workers(None, threads - 1, &job),
         }
     }
 }
 
-/// Rayon panics when it cannot start its global pool on first use, so start it here, where that is an error.
+/// Runs `job` on this thread and on up to `count` workers in `pool`, or in the current pool if that is `None`.
+fn run_on_workers(pool: Option<&rayon::ThreadPool>, count: usize, job: SharedJob) {
+    thread_local! {
+        /// The workers of this thread's last job, with their pool's address. They are taken out while a job runs, so
+        /// that a nested job gets workers of its own.
+        static LAST_WORKERS: Cell<Option<(usize, Workers<Rayon>)>> = const { Cell::new(None) };
+    }
+    let address = pool.map_or(0, |pool| std::ptr::from_ref(pool).addr());
+    let last = LAST_WORKERS.try_with(Cell::take).ok().flatten().filter(|last| last.0 == address);
+    let mut workers = last.map_or_else(Workers::new, |last| last.1);
+    workers.run(count, job, |worker| match pool {
+        Some(pool) => pool.spawn(|| worker.run()),
+        None => rayon::spawn(|| worker.run()),
+    });
+    // This fails only on a thread that is exiting, which has no next job to keep the workers for.
+    let _ = LAST_WORKERS.try_with(|last| last.set(Some((address, workers))));
+}
+
+/// Whether this thread is in a rayon pool, or the global pool runs. Rayon panics if it cannot start the global pool on
+/// first use, so the pool is started here, where a failure can be handled.
 fn has_current_pool() -> bool {
     static GLOBAL_POOL_RUNS: LazyLock<bool> = LazyLock::new(|| {
         // Only a failure to start threads has a source; the other error says that the pool exists.
@@ -84,17 +113,19 @@ fn has_current_pool() -> bool {
     rayon::current_thread_index().is_some() || *GLOBAL_POOL_RUNS
 }
 
-/// Consecutive task numbers, on cache lines of their own.
+/// Consecutive task numbers. The alignment keeps the counters of two threads off one pair of cache lines.
 #[repr(align(128))]
-struct Range {
+struct TaskRange {
     next: AtomicUsize,
     end: usize,
 }
 
-/// One thread's way to the task numbers that no thread has taken yet.
+/// One thread's iterator over the task numbers that no thread has taken yet.
 pub(crate) struct Tasks<'a> {
-    ranges: &'a [Range],
+    ranges: &'a [TaskRange],
+    /// The range that this thread starts in.
     first: usize,
+    /// How many ranges, from `first` on, this thread has found empty.
     emptied: Cell<usize>,
 }
 
@@ -104,6 +135,7 @@ impl Iterator for &Tasks<'_> {
     fn next(&mut self) -> Option<usize> {
         while self.emptied.get() < self.ranges.len() {
             let range = &self.ranges[(self.first + self.emptied.get()) % self.ranges.len()];
+            // Relaxed is enough: the counter only hands out distinct numbers, and the protocol orders the tasks' data.
             let task = range.next.fetch_add(1, Ordering::Relaxed);
             if task < range.end {
                 return Some(task);
@@ -111,155 +143,5 @@ impl Iterator for &Tasks<'_> {
             self.emptied.set(self.emptied.get() + 1);
         }
         None
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::panic::{AssertUnwindSafe, catch_unwind};
-    use std::sync::Barrier;
-
-    use rayon::prelude::*;
-
-    use super::*;
-
-    fn assert_each_task_runs_once(threads: &Threads, count: usize) {
-        let runs: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
-        threads.share(count, |tasks| {
-            for task in tasks {
-                runs[task].fetch_add(1, Ordering::Relaxed);
-            }
-        });
-        assert!(runs.into_iter().all(|runs| runs.into_inner() == 1));
-    }
-
-    #[test]
-    fn each_task_runs_once() {
-        let pool = Threads::with_count(MAX_RANGES + 3).unwrap();
-        for threads in [Threads::Caller, Threads::Current, pool] {
-            for count in 0..200 {
-                assert_each_task_runs_once(&threads, count);
-            }
-        }
-    }
-
-    #[test]
-    fn every_thread_of_the_pool_joins_in_time_after_time() {
-        let threads = Threads::with_count(3).unwrap();
-        let all_here = Barrier::new(3);
-        for _ in 0..300 {
-            threads.share(3, |_| {
-                all_here.wait();
-            });
-        }
-    }
-
-    #[test]
-    fn no_more_threads_work_at_once_than_were_asked_for() {
-        let threads = Threads::with_count(3).unwrap();
-        let (working, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        for _ in 0..100 {
-            threads.share(64, |_| {
-                most.fetch_max(working.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
-                std::thread::sleep(std::time::Duration::from_micros(200));
-                working.fetch_sub(1, Ordering::SeqCst);
-            });
-        }
-        assert!((2..=3).contains(&most.into_inner()));
-    }
-
-    #[test]
-    fn a_steady_loop_leaves_the_pools_other_jobs_their_turn() {
-        let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
-        let (threads, ran) = (Threads::Pool(pool.clone()), Arc::new(AtomicUsize::new(0)));
-        // The loop takes one thread of the pool, and its helper the other.
-        pool.install(|| {
-            let both_here = Barrier::new(2);
-            threads.share(2, |_| _ = both_here.wait());
-            let job_ran = ran.clone();
-            pool.spawn(move || job_ran.store(1, Ordering::SeqCst));
-            while ran.load(Ordering::SeqCst) == 0 {
-                assert_each_task_runs_once(&threads, 8);
-            }
-        });
-    }
-
-    #[test]
-    fn a_steady_loop_does_not_keep_a_thread_from_ending_its_join() {
-        let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
-        let threads = Threads::Pool(pool.clone());
-        let (halves_apart, helper_hired, both_here) = (Barrier::new(3), Barrier::new(2), Barrier::new(2));
-        std::thread::scope(|scope| {
-            let first = || _ = halves_apart.wait();
-            let second = || {
-                halves_apart.wait();
-                helper_hired.wait();
-            };
-            let pool = &pool;
-            let app = scope.spawn(move || pool.join(first, second));
-            halves_apart.wait();
-            // Only the thread that waits for the second half is free to help.
-            threads.share(2, |_| _ = both_here.wait());
-            helper_hired.wait();
-            while !app.is_finished() {
-                threads.share(2, |_| _ = both_here.wait());
-            }
-        });
-    }
-
-    #[test]
-    fn sharing_inside_a_parallel_iterator_or_another_share_ends() {
-        (0..500).into_par_iter().for_each(|count| {
-            Threads::Current.share(4, |tasks| {
-                tasks.for_each(|_| assert_each_task_runs_once(&Threads::Current, count));
-            });
-        });
-    }
-
-    #[test]
-    fn the_caller_does_everything_while_the_pool_is_busy() {
-        let builder = rayon::ThreadPoolBuilder::new().num_threads(2);
-        let pool = Arc::new(builder.build().unwrap());
-        let gate = Arc::new(Barrier::new(3));
-        let held = gate.clone();
-        pool.spawn_broadcast(move |_| {
-            held.wait();
-            held.wait();
-        });
-        gate.wait();
-        assert_each_task_runs_once(&Threads::Pool(pool), 100);
-        gate.wait();
-    }
-
-    /// It starts itself again, as a process in which no stack can be had. An emulator cannot.
-    #[test]
-    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-    fn work_stays_on_the_caller_if_the_global_pool_cannot_start() {
-        let impossible = (1_u64 << 60).to_string();
-        if std::env::var("RUST_MIN_STACK").is_ok_and(|size| size == impossible) {
-            assert_eq!(Threads::Current.count(), 1);
-            return assert_each_task_runs_once(&Threads::Current, 100);
-        }
-        let child = std::process::Command::new(std::env::current_exe().unwrap())
-            .args(["if_the_global_pool_cannot_start", "--test-threads=1"])
-            .env("RUST_MIN_STACK", impossible)
-            .output()
-            .unwrap();
-        let report = String::from_utf8_lossy(&child.stdout);
-        assert!(report.contains("ok. 1 passed"), "{child:?}");
-    }
-
-    #[test]
-    fn a_panic_on_another_thread_reaches_the_caller() {
-        let threads = Threads::with_count(2).unwrap();
-        let (caller, both_here) = (std::thread::current().id(), Barrier::new(2));
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            threads.share(2, |_| {
-                both_here.wait();
-                assert_eq!(std::thread::current().id(), caller);
-            });
-        }));
-        assert!(outcome.is_err());
-        assert_each_task_runs_once(&threads, 100);
     }
 }
