@@ -1,9 +1,15 @@
-//! Finds out whether what a shader loads from its buffers can reach an index. Where it cannot tell, it says yes.
+//! A taint analysis that finds whether a value loaded from a buffer can reach an index, in which case the shader needs
+//! bounds checks.
+//!
+//! An expression is *data* if it depends on any variable but the uniform and the function's own. Each function is
+//! analysed until nothing changes. The analysis is conservative: where it cannot tell, it says yes.
 
 use naga::{AddressSpace, Block, Expression, Function, Handle, Module, Statement};
 use rustc_hash::FxHashMap;
 
 use super::Shader;
+use super::ir::root_of;
+use super::user::blocks;
 
 impl Shader {
     /// Whether some index depends on a tensor's elements, by its value or by the branches that led to it.
@@ -19,6 +25,7 @@ struct Search<'a> {
     module: &'a Module,
     /// Whether a function returns data, given which of its arguments are.
     results: FxHashMap<(Handle<Function>, Vec<bool>), bool>,
+    /// Whether an index that is data has been found.
     found: bool,
 }
 
@@ -27,13 +34,13 @@ struct Search<'a> {
 struct Marks {
     expressions: Vec<bool>,
     variables: Vec<bool>,
-    /// Data decides some `break`, `continue` or `return`, and so perhaps every store.
+    /// Whether data decides some `break`, `continue` or `return`. If so, every store is taken to depend on data.
     jumps: bool,
     result: bool,
 }
 
 impl Search<'_> {
-    /// Whether the call returns data.
+    /// Analyses a call whose `arguments` are data or not, and returns whether its result is data.
     fn follow(&mut self, function: &Function, arguments: &[bool]) -> bool {
         let mut marks = Marks {
             expressions: vec![false; function.expressions.len()],
@@ -58,7 +65,7 @@ impl Search<'_> {
         let of = |operand: Handle<Expression>| marks.expressions[operand.index()];
         match *expression {
             Expression::Literal(_) | Expression::Constant(_) | Expression::ZeroValue(_) => false,
-            // Its call marks it.
+            // `walk` marks a call's result when it reaches the call.
             Expression::CallResult(_) => false,
             Expression::FunctionArgument(position) => arguments[position as usize],
             Expression::GlobalVariable(global) => self.module.global_variables[global].space != AddressSpace::Uniform,
@@ -84,24 +91,16 @@ impl Search<'_> {
         }
     }
 
-    /// `steered`: data decides whether the block runs.
+    /// Marks what the block's statements make data. `steered` says that data decides whether the block runs.
     fn walk(&mut self, function: &Function, block: &Block, steered: bool, marks: &mut Marks) {
         for statement in block {
             let of = |operand: &Handle<Expression>| marks.expressions[operand.index()];
+            let steers = match statement {
+                Statement::If { condition, .. } | Statement::Switch { selector: condition, .. } => of(condition),
+                _ => false,
+            };
             match statement {
-                Statement::Block(inner) => self.walk(function, inner, steered, marks),
-                Statement::If { condition, accept, reject } => {
-                    let steered = steered || of(condition);
-                    [accept, reject].into_iter().for_each(|inner| self.walk(function, inner, steered, marks));
-                }
-                Statement::Switch { selector, cases } => {
-                    let steered = steered || of(selector);
-                    cases.iter().for_each(|case| self.walk(function, &case.body, steered, marks));
-                }
-                Statement::Loop { body, continuing, break_if } => {
-                    marks.jumps |= break_if.as_ref().is_some_and(of);
-                    [body, continuing].into_iter().for_each(|inner| self.walk(function, inner, steered, marks));
-                }
+                Statement::Loop { break_if, .. } => marks.jumps |= break_if.as_ref().is_some_and(of),
                 Statement::Break | Statement::Continue => marks.jumps |= steered,
                 Statement::Return { value } => {
                     marks.result |= value.as_ref().is_some_and(of);
@@ -123,16 +122,14 @@ impl Search<'_> {
                 }
                 _ => {}
             }
+            blocks(statement).into_iter().for_each(|inner| self.walk(function, inner, steered || steers, marks));
         }
     }
 }
 
 /// Marks the local variable that `pointer` leads into, if it is such a pointer.
-fn mark_variable(function: &Function, mut pointer: Handle<Expression>, marks: &mut Marks) {
-    while let Expression::Access { base, .. } | Expression::AccessIndex { base, .. } = function.expressions[pointer] {
-        pointer = base;
-    }
-    if let Expression::LocalVariable(variable) = function.expressions[pointer] {
+fn mark_variable(function: &Function, pointer: Handle<Expression>, marks: &mut Marks) {
+    if let Expression::LocalVariable(variable) = *root_of(function, pointer) {
         marks.variables[variable.index()] = true;
     }
 }

@@ -1,8 +1,11 @@
 //! Bitcasts between `f64` and `vec2<u32>`, which naga's IR has but its WGSL parser refuses.
 //!
-//! The scalar library spells them through `u64`. Rewriting that spares every backend 64-bit integers.
+//! The scalar library writes them as conversions through `u64`. Replacing those functions by direct bitcasts means that
+//! no backend needs 64-bit integers.
 
-use naga::{Arena, Block, Expression, Module, Statement};
+use naga::{Expression, Module};
+
+use super::ir::replace_body;
 
 const CONVERSIONS: [&str; 2] = ["double_to_words", "double_from_words"];
 
@@ -16,20 +19,12 @@ pub(super) fn with_direct_bitcasts(mut module: Module) -> Module {
         if !CONVERSIONS.contains(&name.as_str()) {
             continue;
         }
-        let span = naga::Span::total_span(function.body.span_iter().map(|(_, span)| *span));
-        let mut expressions = Arena::new();
-        let expr = expressions.append(Expression::FunctionArgument(0), span);
         let ty = result.ty;
-        let value = Some(expressions.append(Expression::Bitcast { expr, ty }, span));
-        function.body = Block::new();
-        function.body.push(Statement::Emit(expressions.range_from(1)), span);
-        function.body.push(Statement::Return { value }, span);
-        function.expressions = expressions;
-        function.named_expressions.clear();
+        replace_body(function, |expr| Some(Expression::Bitcast { expr, ty }));
         changed = true;
     }
     if changed {
-        // The `u64` type alone would ask for the device feature.
+        // Even an unused `u64` type would require the device feature, so remove it.
         naga::compact::compact(&mut module, naga::compact::KeepUnused::Yes);
     }
     module

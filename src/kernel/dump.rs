@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
+/// Writes `text` to a file named after `name` and the text's hash, so that variants do not overwrite each other.
 pub(crate) fn dump(name: &str, extension: &str, text: &str) {
     let Some(folder) = std::env::var_os("WGTENSOR_DUMP").filter(|folder| !folder.is_empty()) else {
         return;

@@ -1,10 +1,10 @@
-//! Empties the functions that are marked `@identity`, for a compiler whose arithmetic is IEEE 754's.
+//! Empties the functions that are marked `@identity`, for a backend whose arithmetic follows IEEE 754 and so does not
+//! need them.
 
 use std::borrow::Cow;
 
-use naga::{Arena, Block, Expression, Statement};
-
 use super::Shader;
+use super::ir::replace_body;
 use crate::Result;
 
 impl Shader {
@@ -17,11 +17,7 @@ impl Shader {
         }
         let mut module = self.module.clone();
         for (_, function) in module.functions.iter_mut().filter(|(_, function)| is_marked(function)) {
-            function.local_variables = Arena::new();
-            function.expressions = Arena::new();
-            function.named_expressions.clear();
-            let value = Some(function.expressions.append(Expression::FunctionArgument(0), naga::Span::UNDEFINED));
-            function.body = Block::from_vec(vec![Statement::Return { value }]);
+            replace_body(function, |_| None);
         }
         Self::validate(self.source.clone(), module, self.is_users).map(Cow::Owned)
     }

@@ -1,4 +1,4 @@
-//! Linking: WGSL has no imports, so a shader is its entry point and every item that this reaches by name.
+//! Links shaders. WGSL has no imports, so a shader is made of its entry point and every item that it reaches by name.
 //!
 //! Leaving the rest out keeps compiles short, and lets one file hold entry points with different preludes.
 
@@ -28,7 +28,7 @@ pub(crate) struct Library<'a> {
 }
 
 impl<'a> Library<'a> {
-    /// Adds a file whose items each start at column 0, with their bodies indented.
+    /// Adds the items of a file. Each must start at column 0, and have its body indented.
     pub fn with(mut self, file: &'static str, text: &'a str) -> Self {
         let mut starts: Vec<(&str, usize, usize)> = Vec::new();
         let mut heading = None;
@@ -60,7 +60,8 @@ impl<'a> Library<'a> {
         self.items.values()
     }
 
-    /// Adds to `source` the `roots` and all that they name. The first library that has a name defines it.
+    /// Appends to `source` the `roots` and every item that they reach by name. If several libraries define a name, the
+    /// first one wins.
     pub fn link(libraries: &[&Library<'a>], roots: impl IntoIterator<Item = &'a str>, source: &mut Source) {
         let mut wanted: std::collections::VecDeque<&str> = roots.into_iter().collect();
         let mut seen: FxHashSet<&str> = wanted.iter().copied().collect();
@@ -79,6 +80,7 @@ fn words(line: &str) -> impl Iterator<Item = &str> {
     code.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').filter(|word| !word.is_empty())
 }
 
+/// The name that the line declares, if it starts a top-level item.
 fn declared_name(line: &str) -> Option<&str> {
     if !line.starts_with(|letter: char| letter.is_ascii_lowercase() || letter == '@') {
         return None;

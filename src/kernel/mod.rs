@@ -1,4 +1,7 @@
-//! From WGSL text to a validated naga module, with its bindings.
+//! Turns WGSL text into a [`Shader`]: a validated naga module with its bindings, which is what backends compile.
+//!
+//! The library's shaders are linked from items in `shaders/` by a [`Library`], into a [`Source`]. A user's kernel goes
+//! through [`user`], which checks it and brings it into the same form.
 
 #[cfg(feature = "wgpu")]
 mod data_flow;
@@ -6,6 +9,7 @@ mod double_words;
 mod dump;
 #[cfg(feature = "cuda")]
 mod identities;
+mod ir;
 mod library;
 mod scalar;
 mod source;
@@ -14,6 +18,7 @@ pub(crate) mod user;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use dump::dump;
+pub(crate) use ir::leaf_types;
 pub(crate) use library::{Item, Library};
 pub(crate) use scalar::Kind;
 pub(crate) use source::Source;
@@ -26,31 +31,29 @@ use crate::error::error;
 /// Everything is in group 0. Binding 0 is the uniform, and storage buffers follow from binding 1 with no gap.
 #[derive(Clone)]
 pub(crate) struct Shader {
-    /// Unique in the process, for backends to cache by.
+    /// Unique in the process, so that backends can use it as a cache key.
     pub id: u64,
     pub source: Source,
     pub module: naga::Module,
     pub info: naga::valid::ModuleInfo,
     /// For each storage buffer, in binding order, whether the shader may write it.
     pub writable: Vec<bool>,
-    /// For each storage buffer of a user's shader, the items at its end that are bound but are not its tensor's.
+    /// For each storage buffer of a user's shader, how many items at the end of its binding are padding past its
+    /// tensor.
     pub padding_items: Vec<u32>,
     /// The size of the uniform.
     pub uniform_bytes: u32,
-    /// A user wrote it. So it may rely on zeroed memory, loop for ever or race, and its names mean nothing to us.
+    /// Whether a user wrote the shader. Such a shader may rely on zeroed memory, loop for ever or race, and a
+    /// function's name says nothing about what it computes.
     pub is_users: bool,
 }
 
 impl Shader {
-    /// One of the library's.
+    /// Parses and validates one of the library's shaders.
     pub fn parse(source: Source) -> Result<Self> {
         let module = naga::front::wgsl::parse_str(source.text())
             .map_err(|fault| invalid(&source, fault.emit_to_string(source.text())))?;
         Self::validate(source, double_words::with_direct_bitcasts(module), false)
-    }
-
-    fn of_user(source: Source, module: naga::Module) -> Result<Self> {
-        Self::validate(source, module, true)
     }
 
     fn validate(source: Source, module: naga::Module, is_users: bool) -> Result<Self> {
@@ -93,12 +96,12 @@ impl Shader {
         &self.module.entry_points[0]
     }
 
-    /// In one workgroup.
+    /// The number of invocations in one workgroup.
     pub fn invocations(&self) -> u64 {
         self.entry().workgroup_size.iter().map(|&size| u64::from(size)).fold(1, u64::saturating_mul)
     }
 
-    /// The workgroup memory that it uses, counted as WebGPU does.
+    /// The bytes of workgroup memory that the shader uses. As in WebGPU, each variable is rounded up to 16 bytes.
     pub fn workgroup_bytes(&self) -> u64 {
         let (module, uses) = (&self.module, self.info.get_entry_point(0));
         (module.global_variables.iter())

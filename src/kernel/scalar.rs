@@ -7,7 +7,7 @@ pub(crate) enum Kind {
     Bool,
     U32,
     I32,
-    /// Its arithmetic is that of `F32`, rounded.
+    /// Computed in `F32`, and rounded after each op.
     F16,
     F32,
     F64,

@@ -2,18 +2,21 @@
 
 use super::Item;
 
-/// The line above a function that gives its first argument back under IEEE 754's arithmetic. It is there only for a
-/// driver's: to hide a value from fast math, or to repair an inexact result.
+/// The line that marks a function which, under IEEE 754 arithmetic, returns its first argument. Such a function exists
+/// only for GPU drivers: to hide a value from fast math, or to repair an inexact result.
 const IDENTITY_MARK: &str = "// @identity";
 
+/// The text of one shader.
 #[derive(Clone)]
 pub(crate) struct Source {
     name: String,
     text: String,
     pieces: Vec<Piece>,
+    /// The names of the functions that have [`IDENTITY_MARK`].
     identities: Vec<String>,
 }
 
+/// The origin of the text from byte `start` up to the next piece.
 #[derive(Clone)]
 struct Piece {
     start: usize,
@@ -22,12 +25,12 @@ struct Piece {
 }
 
 impl Source {
-    /// `directives` are what WGSL wants before any item.
+    /// Starts a source with its `directives`, such as `enable f16;`, which WGSL requires before any item.
     pub fn new(name: &str, directives: &str) -> Self {
         Self { name: name.into(), text: directives.into(), pieces: Vec::new(), identities: Vec::new() }
     }
 
-    /// A text that is one file, which has no name.
+    /// A source that is one whole file with no name, as a user's kernel is.
     pub fn whole(name: &str, text: String) -> Self {
         Self { text, pieces: vec![Piece { start: 0, file: "", first_line: 1 }], ..Self::new(name, "") }
     }
@@ -54,7 +57,7 @@ impl Source {
         &self.text
     }
 
-    /// A copy with a range overwritten by text that is no longer, so that every line stays where it was.
+    /// A copy with `range` overwritten by `replacement`, which is padded to the same length so that spans stay valid.
     #[cfg(test)]
     pub fn overwritten(&self, range: std::ops::Range<usize>, replacement: &str) -> Self {
         assert!(replacement.len() <= range.len());

@@ -1,4 +1,5 @@
-//! WGSL's rule on aliasing, which naga does not enforce: a call may not reach one variable by two names and write it.
+//! Enforces WGSL's rule on aliasing, which naga does not: a call may not reach one variable by two names if it writes
+//! through either.
 
 use naga::valid::GlobalUse as Use;
 use naga::{Block, Expression, Function, Handle, Module, Span, Statement};
@@ -6,8 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::Result;
 use crate::error::error;
+use crate::kernel::ir::root_of;
 
-/// What a pointer is derived from, by its position among those of its kind.
+/// The variable or parameter that a pointer is derived from, with its index.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Root {
     Parameter(usize),
@@ -19,11 +21,11 @@ enum Root {
 pub(crate) struct Uses {
     pub parameters: Vec<Use>,
     globals: Vec<Use>,
-    /// Its first call that breaks the rule, and the callee.
+    /// The function's first call that breaks the rule, and the callee.
     aliased_call: Option<(Span, Handle<Function>)>,
 }
 
-/// `module` is valid.
+/// Fails if any call in the valid `module` breaks the rule.
 pub(super) fn check(name: &str, text: &str, module: &Module) -> Result<()> {
     let Some((span, callee)) = uses(module).iter().find_map(|uses| uses.aliased_call) else {
         return Ok(());
@@ -37,7 +39,7 @@ pub(super) fn check(name: &str, text: &str, module: &Module) -> Result<()> {
     ))
 }
 
-/// For each function of a valid module by its handle, and then for the entry points.
+/// The uses of each function of a valid module, indexed by its handle, followed by those of the entry points.
 pub(crate) fn uses(module: &Module) -> Vec<Uses> {
     let mut all = Vec::new();
     for function in super::functions(module) {
@@ -66,7 +68,8 @@ impl Uses {
         }
     }
 
-    /// Atomics do not matter: no pointer to one can be passed. A function comes after its `callees`.
+    /// Records the block's stores and calls. `callees` has every function that it may call, since naga orders a
+    /// function after its callees. Atomics are ignored, as no pointer to one can be passed.
     fn note_block(&mut self, caller: &Function, block: &Block, callees: &[Self]) {
         for (statement, &span) in block.span_iter() {
             super::blocks(statement).into_iter().for_each(|inner| self.note_block(caller, inner, callees));
@@ -86,6 +89,7 @@ impl Uses {
         }
     }
 
+    /// Whether a call of this function with pointers from these roots breaks the rule.
     fn is_aliased_by(&self, arguments: &[Option<Root>]) -> bool {
         let mut so_far = FxHashMap::default();
         arguments.iter().zip(&self.parameters).any(|(&root, &how)| {
@@ -99,14 +103,11 @@ impl Uses {
     }
 }
 
-fn root(function: &Function, mut pointer: Handle<Expression>) -> Option<Root> {
-    loop {
-        match function.expressions[pointer] {
-            Expression::Access { base, .. } | Expression::AccessIndex { base, .. } => pointer = base,
-            Expression::FunctionArgument(index) => return Some(Root::Parameter(index as usize)),
-            Expression::GlobalVariable(variable) => return Some(Root::Global(variable.index())),
-            Expression::LocalVariable(variable) => return Some(Root::Local(variable.index())),
-            _ => return None,
-        }
+fn root(function: &Function, pointer: Handle<Expression>) -> Option<Root> {
+    match *root_of(function, pointer) {
+        Expression::FunctionArgument(index) => Some(Root::Parameter(index as usize)),
+        Expression::GlobalVariable(variable) => Some(Root::Global(variable.index())),
+        Expression::LocalVariable(variable) => Some(Root::Local(variable.index())),
+        _ => None,
     }
 }

@@ -1,18 +1,21 @@
-//! Bounds what a source's `const`s expand to, since naga's parser copies one into each statement that names it.
+//! Limits what a source's `const`s expand to.
+//!
+//! naga's parser copies a `const` into each statement that names it, so a few lines that each double the last can
+//! exhaust memory. This estimates the expansion from the text, in *words* (names and numbers), before naga runs.
 
 use rustc_hash::FxHashMap;
 
-/// Names and numbers, in all `const`s and their copies together. That is four times what a source has room to spell out.
+/// The most words in all `const`s and their copies together: four times what the longest source could spell out.
 pub(super) const MAX_WORDS: u64 = 1 << 21;
 
 struct Statement<'a> {
-    /// That of the `const` that it declares, if it does.
+    /// The name of the `const` that the statement declares, if it declares one.
     name: Option<&'a str>,
-    /// The names and numbers in it, or in that `const`'s type and value.
+    /// The statement's words, or only those of the type and value if it declares a `const`.
     words: Vec<&'a str>,
-    /// Without a call, a value is no larger than the largest that it names.
+    /// Whether it calls a function or a constructor. If not, its value is no larger than the largest `const` it names.
     has_call: bool,
-    /// The position of its end.
+    /// The byte offset of the statement's end.
     end: usize,
 }
 
@@ -26,7 +29,7 @@ impl<'a> Statement<'a> {
     }
 }
 
-/// The words that each known `const` expands to, and those that were copied to get there.
+/// The number of words that each module-scope `const` expands to, and the total that has been copied so far.
 #[derive(Default)]
 struct Expansion<'a> {
     sizes: FxHashMap<&'a str, u64>,
@@ -34,18 +37,18 @@ struct Expansion<'a> {
 }
 
 impl<'a> Expansion<'a> {
-    /// Gives the size of its value, or `None` past the limit.
+    /// Adds a statement to the total, and returns the size of its value, or `None` if the total passes the limit.
     fn measure(&mut self, statement: &Statement, locals: &FxHashMap<&'a str, u64>) -> Option<u64> {
-        // Blocks are not followed, so a name stands for the larger of the things that it may mean.
+        // Block scopes are not tracked, so a name that is both local and global counts as the larger of the two.
         let size = |word: &&str| locals.get(word).max(self.sizes.get(word)).copied().unwrap_or(1);
         let (sum, largest) = statement.words.iter().map(size).fold((0, 1), |(sum, max), it| (sum + it, it.max(max)));
-        // What other statements spell out themselves is bounded by the source's size.
+        // Other statements count only what they copy. Their own words are bounded by the size of the source.
         self.total += if statement.name.is_some() { sum } else { sum - statement.words.len() as u64 };
         (self.total <= MAX_WORDS).then_some(if statement.has_call { sum.max(1) } else { largest })
     }
 }
 
-/// A position on the last line of the statement that passes the limit. `code` has no comments.
+/// The end of the first statement that passes the limit, if any does. `code` must have no comments.
 pub(super) fn first_too_large(code: &str) -> Option<usize> {
     // The module's `const`s, and the other statements of each of its declarations.
     let (mut globals, mut bodies) = (Vec::new(), Vec::<Vec<Statement>>::new());
@@ -84,7 +87,8 @@ fn is_separator(letter: char) -> bool {
     is_punctuation || letter.is_whitespace() || matches!(letter, '\u{200e}' | '\u{200f}')
 }
 
-/// Each after those that it names. naga refuses a cycle, or a name declared twice, before it evaluates anything.
+/// Sorts the `const`s so that each comes after those that it names. Cycles and repeated names need no care here, since
+/// naga refuses them before it evaluates anything.
 fn in_order_of_need<'a, 'b>(globals: &'b [Statement<'a>]) -> Vec<&'b Statement<'a>> {
     let mut unseen: FxHashMap<Option<&str>, &Statement> = globals.iter().map(|it| (it.name, it)).collect();
     let (mut ordered, mut path) = (Vec::new(), Vec::new());

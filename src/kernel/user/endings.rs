@@ -1,4 +1,4 @@
-//! Lets a function that gives a value end in a `loop` that only `return` leaves.
+//! Allows a function that returns a value to end in a `loop` which only `return` leaves.
 //!
 //! WGSL allows that. naga's parser puts a `return` with no value after the loop, which its validator then refuses.
 
@@ -11,6 +11,7 @@ pub(super) fn without_unreachable_returns(mut module: Module) -> Module {
     module
 }
 
+/// Removes the `return` that naga added at the end of `block`, or of the blocks that end it, after such a loop.
 fn trim(block: &mut Block) {
     match &mut block[..] {
         [.., Statement::Loop { body, break_if: None, .. }, Statement::Return { value: None }] if !breaks(body) => {

@@ -1,4 +1,7 @@
-//! How large and how deep a kernel is once its calls are inlined, and the limits on that.
+//! Measures how large and how deeply nested a kernel is once its calls are inlined, and enforces limits on that.
+//!
+//! The limits keep a source from exhausting a compiler's memory or stack. They were chosen by reasoning, to be far
+//! above what a real kernel needs.
 
 use naga::{AddressSpace, ArraySize, Block, Function, Handle, Module, Statement, Type, TypeInner};
 
@@ -7,21 +10,22 @@ use crate::error::ensure;
 use crate::kernel::Shader;
 
 const MAX_TYPE_DEPTH: u64 = 32;
-/// Counting a nested struct's members each time that it appears.
+/// The most members in a type, where a nested struct's members count each time that it appears.
 const MAX_MEMBERS: u64 = 1 << 16;
-/// Blocks and calls around one statement.
+/// The most blocks and calls around one statement.
 const MAX_NESTING: u64 = 256;
-/// Statements, and the scalars that expressions give.
+/// The most statements and scalar results of expressions, together.
 const MAX_SIZE: u64 = 1 << 19;
-/// The scalars in one invocation's variables.
+/// The most scalars in one invocation's variables.
 const MAX_VARIABLES: u64 = 1 << 15;
-/// No GPU has more invocations, nor a fourth of this memory.
+/// The most invocations in a workgroup. No GPU allows more.
 const MAX_INVOCATIONS: u64 = 1024;
+/// The most workgroup memory. No GPU has even a quarter of this.
 const MAX_WORKGROUP_BYTES: u64 = 1 << 20;
-/// How often a loop is taken to run, where only the order of the cost matters.
+/// How many times a loop is assumed to run. It is a guess, since only the order of magnitude of the cost matters.
 const GUESSED_ITERATIONS: u64 = 32;
 
-/// Whatever walks a type recurses on its depth, and visits each member.
+/// Limits the depth and the members of each type, since code that walks a type recurses and visits every member.
 pub(super) fn check_types(name: &str, module: &Module) -> Result<()> {
     let mut measured: Vec<(u64, u64)> = Vec::new();
     for (_, ty) in module.types.iter() {
@@ -43,6 +47,7 @@ pub(super) fn check_types(name: &str, module: &Module) -> Result<()> {
     Ok(())
 }
 
+/// The measures of a piece of code. `work` is its `size` with each loop counted [`GUESSED_ITERATIONS`] times.
 #[derive(Clone, Copy, Default)]
 struct Extent {
     nesting: u64,
@@ -66,7 +71,7 @@ impl Extent {
     }
 }
 
-/// Holds a shader to the limits, and guesses the work of one workgroup.
+/// Fails if the shader passes a limit, and otherwise returns an estimate of the work of one workgroup.
 pub(super) fn measure(shader: &Shader) -> Result<u64> {
     let (name, module) = (shader.source.name(), &shader.module);
     let mut meter = Meter { module, callees: Vec::new() };
@@ -103,7 +108,7 @@ pub(super) fn measure(shader: &Shader) -> Result<u64> {
 
 struct Meter<'a> {
     module: &'a Module,
-    /// By handle. A function comes after all that it calls.
+    /// The extents of the functions so far, by handle. naga orders a function after all that it calls.
     callees: Vec<Extent>,
 }
 
@@ -126,7 +131,7 @@ impl Meter<'_> {
 
     fn function(&self, function: &Function, info: &naga::valid::FunctionInfo) -> Extent {
         let size_of = |expression: Handle<naga::Expression>| {
-            // An item at a computed index is chosen among all that the value has.
+            // Indexing a value at run time selects among all its items, so it costs the size of the whole value.
             let whole = match function.expressions[expression] {
                 naga::Expression::Access { base, .. } => base,
                 _ => expression,

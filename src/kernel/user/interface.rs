@@ -1,8 +1,9 @@
-//! The buffers and constants that a kernel takes, and which tensors fit a buffer.
+//! The buffers and constants that a kernel takes, and the rules for which tensors may be bound to a buffer.
 
 use naga::{AddressSpace, ArraySize, Handle, Module, Scalar, Type, TypeInner};
 
 use crate::error::ensure;
+use crate::kernel::leaf_types;
 use crate::{DType, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,11 +21,11 @@ pub(crate) struct Parameter {
     pub is_used: bool,
     /// The type as WGSL spells it.
     ty: String,
-    /// Those of its scalars.
+    /// The distinct dtypes of the scalars in the type.
     dtypes: Vec<DType>,
-    /// Its size, short of any array as long as the buffer.
+    /// The size of the type, without the runtime-sized array at its end if it has one.
     pub fixed_bytes: u64,
-    /// The size of that array's items.
+    /// The stride in bytes of that runtime-sized array.
     pub stride: Option<u64>,
     has_vec3_items: bool,
 }
@@ -32,13 +33,14 @@ pub(crate) struct Parameter {
 /// An `override`.
 pub(crate) struct Constant {
     pub name: String,
-    /// What naga knows it by: its `@id`, or else its name.
+    /// The key under which naga takes its value: its `@id`, or else its name.
     pub key: String,
     pub dtype: DType,
     pub has_default: bool,
     pub is_used: bool,
 }
 
+/// Every parameter and constant that the module declares, all marked as unused.
 pub(super) fn declared(module: &Module) -> (Vec<Parameter>, Vec<Constant>) {
     let parameters = module.global_variables.iter().filter_map(|(_, variable)| Parameter::new(module, variable));
     let constants = module.overrides.iter().filter_map(|(_, constant)| {
@@ -54,7 +56,7 @@ pub(super) fn declared(module: &Module) -> (Vec<Parameter>, Vec<Constant>) {
     (parameters.collect(), constants.collect())
 }
 
-/// `module` has only what the entry point reaches.
+/// Marks those that remain in `module`, which has been narrowed to what the entry point reaches.
 pub(super) fn mark_used(module: &Module, parameters: &mut [Parameter], constants: &mut [Constant]) {
     for Parameter { name, is_used, .. } in parameters {
         *is_used = module.global_variables.iter().any(|(_, variable)| variable.name.as_ref() == Some(name));
@@ -74,18 +76,6 @@ fn dtype_of(scalar: Scalar) -> Option<DType> {
         Scalar::F64 => DType::F64,
         _ => return None,
     })
-}
-
-fn gather_dtypes(module: &Module, ty: Handle<Type>, dtypes: &mut Vec<DType>) {
-    match module.types[ty].inner {
-        TypeInner::Struct { ref members, .. } => members.iter().for_each(|it| gather_dtypes(module, it.ty, dtypes)),
-        TypeInner::Array { base, .. } => gather_dtypes(module, base, dtypes),
-        TypeInner::Scalar(scalar)
-        | TypeInner::Atomic(scalar)
-        | TypeInner::Vector { scalar, .. }
-        | TypeInner::Matrix { scalar, .. } => dtypes.extend(dtype_of(scalar).filter(|dtype| !dtypes.contains(dtype))),
-        _ => {}
-    }
 }
 
 impl Parameter {
@@ -108,7 +98,10 @@ impl Parameter {
         };
         let is_vec3 = |ty| matches!(inner(ty), TypeInner::Vector { size: naga::VectorSize::Tri, .. });
         let mut dtypes = Vec::new();
-        gather_dtypes(module, variable.ty, &mut dtypes);
+        for leaf in leaf_types(&module.types, variable.ty) {
+            let scalar = if let TypeInner::Atomic(scalar) = *leaf { Some(scalar) } else { leaf.scalar() };
+            dtypes.extend(scalar.and_then(dtype_of).filter(|dtype| !dtypes.contains(dtype)));
+        }
         Some(Self {
             name: variable.name.clone()?,
             space,
@@ -121,9 +114,10 @@ impl Parameter {
         })
     }
 
+    /// Whether a tensor of `dtype` may be bound. Words of `u32` can also hold the dtypes that WGSL lacks, packed.
     fn takes(&self, dtype: DType) -> bool {
         match (&self.dtypes[..], dtype) {
-            // Any byte but 0 and 1 would be no Bool.
+            // A kernel could write a byte other than 0 or 1, which is not a valid Bool.
             (_, DType::Bool) if self.space == Space::ReadWrite => false,
             ([DType::U32], DType::U8 | DType::I8 | DType::Bool | DType::F16 | DType::BF16) => true,
             ([DType::U32], DType::I64) => self.stride.unwrap_or(self.fixed_bytes).is_multiple_of(8),
@@ -176,12 +170,12 @@ impl Parameter {
         Ok(())
     }
 
-    /// What is bound for `bytes` of data. Drivers bind whole words, and never an empty array.
+    /// The size of the binding for `bytes` of data. Drivers bind whole words, and never an empty array.
     pub fn bound_bytes(&self, bytes: u64) -> u64 {
         bytes.max(self.stride.unwrap_or(0)).next_multiple_of(4)
     }
 
-    /// How many items more than the data that has room for.
+    /// How many items the binding has beyond those of the data.
     pub fn padding_items(&self, bytes: u64) -> u32 {
         self.stride.map_or(0, |stride| ((self.bound_bytes(bytes) - bytes) / stride) as u32)
     }

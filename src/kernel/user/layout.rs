@@ -1,7 +1,8 @@
 //! Lays out nested structs as WGSL says, where naga does not.
 //!
 //! A struct is aligned as its most aligned member is. naga forgets a member's `@align` once it has placed that member,
-//! so it puts the struct too early inside another one. This reads the attributes from the text, and places all again.
+//! so it puts the struct too early inside another one. This reads the attributes from the text, and lays out every type
+//! again.
 
 use naga::proc::Layouter;
 use naga::valid::MAX_TYPE_SIZE;
@@ -12,7 +13,7 @@ use super::text::{end_of_call, without_comments};
 use crate::Result;
 use crate::error::{ensure, error};
 
-/// Starts the names of the constants that evaluate the attributes' arguments.
+/// The prefix of the constants that [`evaluate`] appends to the source.
 const PROBE_PREFIX: &str = "wgtensor_attribute_";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,7 +25,7 @@ enum Attribute {
 /// An attribute, with its struct and its member's position.
 type Site = (Handle<Type>, usize, Attribute);
 
-/// `module` was parsed from `text`.
+/// Corrects the offsets, sizes and strides in `module`, which was parsed from `text`.
 pub(super) fn with_wgsl_layouts(name: &str, text: &str, mut module: Module) -> Result<Module> {
     let code = without_comments(text);
     let written = attributes(&code, &module);
@@ -38,7 +39,7 @@ pub(super) fn with_wgsl_layouts(name: &str, text: &str, mut module: Module) -> R
     let mut natural = Layouter::default();
     natural.update(module.to_ctx()).map_err(|_| too_large())?;
 
-    // By handle. A type comes after the types that it holds.
+    // The alignment of each type so far, by handle. naga orders a type after the types that it holds.
     let mut alignments: Vec<u32> = Vec::new();
     for handle in Vec::from_iter(module.types.iter().map(|(handle, _)| handle)) {
         let mut ty = module.types[handle].clone();
@@ -85,7 +86,8 @@ pub(super) fn with_wgsl_layouts(name: &str, text: &str, mut module: Module) -> R
     Ok(module)
 }
 
-/// Each `@align` and `@size` of a struct's member, and its argument with the parentheses. `code` has no comments.
+/// Finds each `@align` and `@size` on a struct's member, with its argument in parentheses. `code` must have no
+/// comments.
 fn attributes<'a>(code: &'a str, module: &Module) -> Vec<(Site, &'a str)> {
     let mut found = Vec::new();
     for (handle, _) in module.types.iter().filter(|(_, ty)| matches!(ty.inner, TypeInner::Struct { .. })) {
@@ -106,7 +108,8 @@ fn attributes<'a>(code: &'a str, module: &Module) -> Vec<(Site, &'a str)> {
     found
 }
 
-/// An argument may be any constant expression, so naga evaluates each as a constant after the source's own.
+/// Evaluates the attributes' arguments. Each may be any constant expression, so this appends it to the source as a
+/// `const` and lets naga evaluate that.
 fn evaluate(code: &str, written: &[(Site, &str)]) -> Option<FxHashMap<Site, u32>> {
     let probe =
         |(number, (_, argument)): (usize, &(Site, &str))| format!("\nconst {PROBE_PREFIX}{number} = u32{argument};");

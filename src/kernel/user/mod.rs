@@ -1,4 +1,7 @@
-//! A user's WGSL: vetted once, and then made into a [`Shader`] for each choice of its `override` constants.
+//! A user's WGSL kernel, which is checked once and then made into a [`Shader`] for each choice of its `override`s.
+//!
+//! [`Definition::parse`] limits the text, parses it, corrects naga where it departs from WGSL, validates it, and
+//! narrows it to one entry point. [`Definition::specialized`] then gives it the form of the library's own shaders.
 
 pub(crate) mod aliasing;
 mod consts;
@@ -24,10 +27,10 @@ use crate::error::error;
 /// naga and the backends recurse on the source's nesting, with frames of tens of KiB in an unoptimised build.
 /// Only the pages that are touched become memory.
 const DEEP_STACK_BYTES: usize = 256 << 20;
-/// For one kernel, so that constants that keep changing cannot hoard shaders.
+/// The most shaders cached for one kernel, so that constants that keep changing cannot use up memory.
 const MAX_CACHED_SHADERS: usize = 64;
 
-/// One entry point of a source, and what it takes.
+/// One entry point of a checked source, with the parameters and constants that it takes.
 pub(crate) struct Definition {
     pub name: String,
     text: String,
@@ -37,15 +40,18 @@ pub(crate) struct Definition {
     shaders: Cache<Choices, Arc<Specialized>>,
 }
 
-/// What tells one shader of a definition from another.
+/// What distinguishes one shader of a definition from another, and so the key of its cache.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Choices {
-    /// Positions among the constants, in order, each with the bits of an `f64`.
+    /// The `override`s that were given, in order: each as an index into [`Definition::constants`] and the bits of an
+    /// `f64`.
     pub constants: Vec<(usize, u64)>,
-    /// The parameters whose binding has more items than their tensor, and how many. `arrayLength` must not count those.
+    /// The parameters whose binding has more items than their tensor, and how many more. `arrayLength` must not count
+    /// those.
     pub padded: Vec<(usize, u32)>,
 }
 
+/// A shader made from a definition, with the order in which it binds the definition's parameters.
 pub(crate) struct Specialized {
     pub shader: Arc<Shader>,
     /// The parameter that is the shader's uniform, and those that are its storage buffers, in binding order.
@@ -69,14 +75,14 @@ impl Definition {
             let shaders = Cache::new(MAX_CACHED_SHADERS);
             Ok(Self { name: entry.into(), text: text.clone(), parameters, constants, shaders })
         })?;
-        // Without constants to wait for, all that can be wrong with the shader is known now.
+        // A kernel that uses no `override` can be specialised now, so that any error is reported at once.
         if definition.constants.iter().all(|constant| !constant.is_used) {
             definition.specialized(Choices::default())?;
         }
         Ok(definition)
     }
 
-    /// Racing threads may both make it.
+    /// The shader for `choices`, from the cache if it is there. Two threads that miss at once may both make it.
     pub fn specialized(&self, choices: Choices) -> Result<Arc<Specialized>> {
         if let Some(shader) = self.shaders.get(&choices) {
             return Ok(shader);
@@ -112,7 +118,7 @@ fn validate(name: &str, text: &str, module: &naga::Module, capabilities: Capabil
         .map_err(|fault| error!(Kernel, "{name}: {what}:\n{}", fault.emit_to_string(text)))
 }
 
-/// The entry point and all the other functions.
+/// Every function of the module, with the entry points last.
 fn functions(module: &naga::Module) -> impl Iterator<Item = &naga::Function> {
     let entries = module.entry_points.iter().map(|entry| &entry.function);
     module.functions.iter().map(|(_, function)| function).chain(entries)

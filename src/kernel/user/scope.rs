@@ -1,4 +1,4 @@
-//! Narrows a module to one entry point, and refuses whatever in it is not compute on buffers.
+//! Narrows a module to one entry point, and refuses anything in it but computing on buffers, such as textures.
 
 use naga::valid::{Capabilities, ModuleInfo};
 use naga::{AddressSpace, Module, TypeInner};
@@ -7,13 +7,13 @@ use super::validate;
 use crate::Result;
 use crate::error::{ensure, error};
 
-/// What every kernel may use. A device that lacks one of them falls back.
+/// The optional WGSL features that a kernel may use. On a device that lacks one, the kernel falls back to the CPU.
 const EXTENSIONS: Capabilities = Capabilities::FLOAT64
     .union(Capabilities::SHADER_FLOAT16)
     .union(Capabilities::SUBGROUP)
     .union(Capabilities::SUBGROUP_BARRIER);
 
-/// `module` is valid, with this `info`.
+/// Narrows the valid `module`, whose analysis is `info`, to the entry point `name`.
 pub(super) fn narrow(name: &str, text: &str, module: &mut Module, info: &ModuleInfo) -> Result<()> {
     let entries = &module.entry_points;
     let position = entries.iter().position(|entry| entry.name == name).ok_or_else(|| {
@@ -29,6 +29,7 @@ pub(super) fn narrow(name: &str, text: &str, module: &mut Module, info: &ModuleI
     };
     for (handle, variable) in module.global_variables.iter() {
         let is_used_by = |entry: usize| !info.get_entry_point(entry)[handle].is_empty();
+        // A variable that only other entry points use is dropped below, so it may be of any kind.
         let is_anothers = !is_used_by(position) && (0..entries.len()).any(is_used_by);
         let what = foreign_type(&module.types[variable.ty].inner).or(foreign_space(variable.space));
         if let Some(what) = what.filter(|_| !is_anothers) {

@@ -1,17 +1,19 @@
-//! Makes a user's module look like one of the library's: no overrides, one uniform, and bindings numbered in a row.
+//! Gives a user's module the form of the library's own: no overrides, one uniform, and consecutive binding numbers.
 
 use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
 use naga::proc::IndexableLength;
 use naga::valid::Capabilities;
-use naga::{AddressSpace, ArraySize, Expression, Handle, Module, ResourceBinding, Type, TypeInner};
+use naga::{AddressSpace, ArraySize, Expression, Module, ResourceBinding, Type, TypeInner};
 
 use super::text::{end_of_call, without_comments};
 use super::{Choices, Definition, Specialized, extent, parse, scope, validate};
 use crate::Result;
 use crate::error::{ensure, error};
-use crate::kernel::{Shader, Source, dump};
+use crate::kernel::ir::root_of;
+use crate::kernel::{Shader, Source, dump, leaf_types};
 
-/// Half of what CUDA takes as a kernel's parameters. Other uniforms become buffers that are only read.
+/// The largest uniform: half of the 4 KiB that CUDA allows for a kernel's parameters. A larger uniform, and any after
+/// the first, becomes a read-only storage buffer.
 const MAX_UNIFORM_BYTES: u32 = 2048;
 const READ_ONLY: AddressSpace = AddressSpace::Storage { access: naga::StorageAccess::LOAD };
 
@@ -23,7 +25,7 @@ pub(super) fn specialize(definition: &Definition, choices: &Choices) -> Result<S
     dump(name, "wgsl", &text);
     let padding = |index: &usize| choices.padded.iter().find(|padded| padded.0 == *index).map_or(0, |padded| padded.1);
     let padding_items = storage.iter().map(padding).collect();
-    let shader = Shader { padding_items, ..Shader::of_user(Source::whole(name, text), module)? };
+    let shader = Shader { padding_items, ..Shader::validate(Source::whole(name, text), module, true)? };
     Ok(Specialized { group_work: extent::measure(&shader)?, shader: shader.into(), uniform, storage })
 }
 
@@ -33,7 +35,7 @@ fn narrowed(name: &str, text: &str) -> Result<Module> {
     Ok(module)
 }
 
-/// The source, with each `arrayLength` of a padded binding lessened by its padding. Lines stay where they are.
+/// The source, with the padding subtracted from each `arrayLength` of a padded binding. Line numbers do not change.
 fn without_padding(definition: &Definition, choices: &Choices) -> Result<String> {
     let (name, mut text) = (&definition.name, definition.text.clone());
     if choices.padded.is_empty() {
@@ -41,17 +43,14 @@ fn without_padding(definition: &Definition, choices: &Choices) -> Result<String>
     }
     let module = narrowed(name, &text)?;
     let (code, mut insertions) = (without_comments(&text), Vec::new());
-    for expressions in super::functions(&module).map(|function| &function.expressions) {
-        for (handle, expression) in expressions.iter() {
-            let Expression::ArrayLength(mut pointer) = *expression else { continue };
-            if let Expression::AccessIndex { base, .. } = expressions[pointer] {
-                pointer = base;
-            }
-            let Expression::GlobalVariable(variable) = expressions[pointer] else { continue };
+    for function in super::functions(&module) {
+        for (handle, expression) in function.expressions.iter() {
+            let Expression::ArrayLength(pointer) = *expression else { continue };
+            let Expression::GlobalVariable(variable) = *root_of(function, pointer) else { continue };
             let variable = module.global_variables[variable].name.as_ref();
             let is_it = |padded: &&(usize, u32)| variable == Some(&definition.parameters[padded.0].name);
             if let Some((_, items)) = choices.padded.iter().find(is_it) {
-                let start = expressions.get_span(handle).to_range().unwrap_or_default().start;
+                let start = function.expressions.get_span(handle).to_range().unwrap_or_default().start;
                 insertions.extend([(start, "(".into()), (end_of_call(&code, start), format!(" - {items}u)"))]);
             }
         }
@@ -61,6 +60,7 @@ fn without_padding(definition: &Definition, choices: &Choices) -> Result<String>
     Ok(text)
 }
 
+/// Parses `text` and replaces its `override`s by their values, including those that are the lengths of arrays.
 fn with_constants(definition: &Definition, choices: &Choices, text: &str) -> Result<Module> {
     let name = &definition.name;
     let module = narrowed(name, text)?;
@@ -76,7 +76,7 @@ fn with_constants(definition: &Definition, choices: &Choices, text: &str) -> Res
         other => refuse(other.to_string()),
     })?;
     let mut module = module.into_owned();
-    for (handle, ty) in types_of(&module) {
+    for (handle, ty) in Vec::from_iter(module.types.iter().map(|(handle, ty)| (handle, ty.inner.clone()))) {
         if let TypeInner::Array { base, size: size @ ArraySize::Pending(_), stride } = ty {
             let count = match size.resolve(module.to_ctx()) {
                 Ok(IndexableLength::Known(count)) => std::num::NonZeroU32::new(count),
@@ -85,7 +85,9 @@ fn with_constants(definition: &Definition, choices: &Choices, text: &str) -> Res
             let count = count.ok_or_else(|| refuse("an array's length is not positive".into()))?;
             let fits = count.get().checked_mul(stride).is_some_and(|bytes| bytes <= naga::valid::MAX_TYPE_SIZE);
             ensure!(fits, Unsupported, "{name}: no device has workgroup memory for an array of {count} items");
-            replace_type(&mut module, handle, TypeInner::Array { base, size: ArraySize::Constant(count), stride });
+            // The arena cannot hold two equal types, so the new one gets a unique name that no WGSL item can have.
+            let inner = TypeInner::Array { base, size: ArraySize::Constant(count), stride };
+            module.types.replace(handle, Type { name: Some(format!("type {}", handle.index())), inner });
         }
     }
     module.overrides.clear();
@@ -93,16 +95,7 @@ fn with_constants(definition: &Definition, choices: &Choices, text: &str) -> Res
     Ok(module)
 }
 
-fn types_of(module: &Module) -> Vec<(Handle<Type>, TypeInner)> {
-    module.types.iter().map(|(handle, ty)| (handle, ty.inner.clone())).collect()
-}
-
-/// The arena holds each type once, so the new one gets a name that no WGSL item can have.
-fn replace_type(module: &mut Module, handle: Handle<Type>, inner: TypeInner) {
-    module.types.replace(handle, Type { name: Some(format!("type {}", handle.index())), inner });
-}
-
-/// Gives the parameter that stays a uniform, and those of the storage buffers.
+/// Renumbers the bindings. Returns the parameter that stays a uniform, and those that are storage buffers, in order.
 fn renumber(definition: &Definition, module: &mut Module) -> (Option<usize>, Vec<usize>) {
     let (mut uniform, mut storage) = (None, Vec::new());
     for (_, variable) in module.global_variables.iter_mut() {
@@ -112,8 +105,11 @@ fn renumber(definition: &Definition, module: &mut Module) -> (Option<usize>, Vec
             continue;
         };
         if variable.space == AddressSpace::Uniform {
-            let fits = parameters[index].fixed_bytes <= MAX_UNIFORM_BYTES.into()
-                && !has_f16_matrix(&module.types, variable.ty);
+            // The columns of an f16 matrix lie closer together than Vulkan allows in a uniform, and naga does not pad
+            // them.
+            let has_f16_matrix = leaf_types(&module.types, variable.ty)
+                .any(|leaf| matches!(leaf, TypeInner::Matrix { scalar, .. } if scalar.width == 2));
+            let fits = parameters[index].fixed_bytes <= MAX_UNIFORM_BYTES.into() && !has_f16_matrix;
             if uniform.is_none() && fits {
                 uniform = Some(index);
                 variable.binding = Some(ResourceBinding { group: 0, binding: 0 });
@@ -125,14 +121,4 @@ fn renumber(definition: &Definition, module: &mut Module) -> (Option<usize>, Vec
         variable.binding = Some(ResourceBinding { group: 0, binding: storage.len() as u32 });
     }
     (uniform, storage)
-}
-
-/// Its columns lie closer together than Vulkan allows in a uniform, and naga passes them on as they are.
-fn has_f16_matrix(types: &naga::UniqueArena<naga::Type>, ty: naga::Handle<naga::Type>) -> bool {
-    match &types[ty].inner {
-        naga::TypeInner::Matrix { scalar, .. } => scalar.width == 2,
-        naga::TypeInner::Array { base, .. } => has_f16_matrix(types, *base),
-        naga::TypeInner::Struct { members, .. } => members.iter().any(|member| has_f16_matrix(types, member.ty)),
-        _ => false,
-    }
 }

@@ -1,18 +1,22 @@
-//! What is settled on the text, before naga sees it: the limits that bound its work, and `enable subgroups`.
+//! What is done to a kernel's text before naga sees it: limits that bound naga's time, memory and stack, and the
+//! removal of `enable subgroups`.
+//!
+//! The limits were chosen by reasoning, to be far above what a real kernel needs.
 
 use super::consts;
 use crate::Result;
 use crate::error::{ensure, error};
 
 const MAX_BYTES: usize = 1 << 20;
-/// In one statement. A row of operators is a tree as deep as the row is long.
+/// The most operators in one statement. A chain of operators parses to a tree as deep as the chain is long.
 const MAX_OPERATORS: usize = 4096;
-/// In the whole source. Each `else if` nests in the one before.
+/// The most `else`s in the whole source, since each `else if` nests in the one before.
 const MAX_ELSES: usize = 4096;
-/// Outside functions. naga keeps a table of every function by every variable.
+/// The most module-scope declarations, since naga keeps a table with an entry for every function and variable pair.
 const MAX_DECLARATIONS: usize = 16_384;
 
-/// The text to parse, in which everything is where it was in `source`, but for a byte-order mark.
+/// Checks the limits, and returns the text to parse. Apart from a byte-order mark, which is dropped, everything keeps
+/// its position, so that errors point into the user's source.
 pub(super) fn admit(name: &str, source: &str) -> Result<String> {
     let source = source.strip_prefix('\u{feff}').unwrap_or(source);
     let len = source.len();
@@ -53,7 +57,7 @@ pub(super) fn admit(name: &str, source: &str) -> Result<String> {
     Ok(text)
 }
 
-/// The same bytes, with spaces for those of comments.
+/// The source with each byte of its comments replaced by a space, so that positions and line numbers do not change.
 pub(super) fn without_comments(source: &str) -> String {
     let (mut code, mut rest) = (String::with_capacity(source.len()), source);
     let (mut depth, mut in_line) = (0_usize, false);
@@ -84,7 +88,7 @@ pub(super) fn end_of_call(code: &str, start: usize) -> usize {
     last.map_or(code.len(), |last| start + last + 1)
 }
 
-/// Each ends with a `;` or a `}` that is in no block.
+/// Counts the module-scope declarations, each of which ends with a `;` or a `}` that is in no block.
 fn declarations(code: &str) -> usize {
     let mut depth = 0_usize;
     let ends_one = |&byte: &u8| {
@@ -94,7 +98,7 @@ fn declarations(code: &str) -> usize {
     code.bytes().filter(ends_one).count()
 }
 
-/// The signs and points of a table's numbers do not count.
+/// Counts a statement's operators. The signs and decimal points of the numbers in a table do not count.
 fn operators(statement: &str) -> usize {
     let bytes: Vec<u8> = statement.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
     let is_operator = |around: &&[u8]| match around[1] {
@@ -105,7 +109,8 @@ fn operators(statement: &str) -> usize {
     bytes.windows(3).filter(is_operator).count()
 }
 
-/// WGSL asks for `enable subgroups;`, and naga, which has subgroups without it, refuses it.
+/// Rewrites an `enable` directive without `subgroups`, at the same length. WGSL requires that extension to be enabled,
+/// but naga has subgroups without it and refuses the name.
 fn without_subgroups(statement: &str) -> Option<String> {
     let list =
         statement.strip_prefix("enable")?.strip_suffix(';').filter(|list| list.starts_with([' ', '\t', '\n']))?;
