@@ -1,9 +1,12 @@
-//! The SIMD instruction set, picked at run time.
+//! The SIMD instruction set, which is picked at run time so that one binary suits every CPU.
+//!
+//! Kernels are written once. [`Isa::vectorize`] compiles a closure for each instruction set and runs the chosen copy.
 
-/// An instruction set that this CPU runs. Only detection makes one, so holding it is the proof.
+/// An instruction set that this CPU supports. Only feature detection creates one, so unsafe code may rely on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Isa(Level);
 
+/// The instruction sets that the library has code for, whether or not this CPU supports them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Level {
     Portable,
@@ -38,7 +41,7 @@ impl Isa {
         std::iter::once(Level::Portable).chain(faster.into_iter().flatten()).map(Self)
     }
 
-    /// What [`Self::name`] gives on some CPU.
+    /// Every name that [`Self::name`] can return, on any CPU.
     pub const NAMES: [&str; 4] = ["avx512", "avx2", "neon", "portable"];
 
     pub fn name(self) -> &'static str {
@@ -57,7 +60,10 @@ impl Isa {
         self.0
     }
 
-    /// Runs `work` as code for this instruction set. It must be `#[inline(always)]`, as must what it calls.
+    /// Runs `work` as code compiled for this instruction set.
+    ///
+    /// `work` and all that it calls must be `#[inline(always)]`. A function that is not inlined is compiled for the
+    /// baseline CPU, and is then correct but slow.
     #[inline(always)]
     pub fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
         #[cfg(target_arch = "x86_64")]
@@ -71,10 +77,11 @@ impl Isa {
             work()
         }
         match self.0 {
-            // SAFETY: an `Isa` is only made for features that were detected.
+            // SAFETY: `available` creates `Level::Avx2` only after it has detected AVX2, FMA and F16C.
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => unsafe { avx2(work) },
-            // SAFETY: as above.
+            // SAFETY: `available` creates `Level::Avx512` only after it has detected all seven features that `avx512`
+            // enables.
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => unsafe { avx512(work) },
             _ => work(),

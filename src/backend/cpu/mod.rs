@@ -48,7 +48,7 @@ pub(crate) struct Cpu {
 
 struct Compiled {
     shader: Arc<Shader>,
-    program: interp::Program,
+    program: interp::LaneProgram,
 }
 
 impl Cpu {

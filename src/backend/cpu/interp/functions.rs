@@ -1,4 +1,6 @@
-//! WGSL's built-in functions that work on each component alone.
+//! WGSL's built-in functions that work on each component separately, as lane ops.
+//!
+//! Those that are formulas over other ops, such as `mix` and `dot`, are expanded in `compile/math.rs`.
 
 use std::f64::consts::{LN_2, LOG2_E};
 
@@ -6,20 +8,22 @@ use naga::MathFunction as Math;
 
 use super::half::ROUND_TO_HALF;
 use super::lane_op::{LaneOp, Rule, lane_op};
-use super::operators::{FIRST, Op};
+use super::operators::{FIRST, OpRef};
 use crate::backend::cpu::elementary::{
     acosh, asinh, atan2, atanh, cosh, exp2, log2, other_leg, pow, sin, sinh, tan, tanh,
 };
 use crate::kernel::Kind;
 
 /// The mask of `insertBits`, from its offset and count.
-pub(super) static BIT_FIELD: Op = lane_op!(|offset: u32, count: u32| -> u32 {
+pub(super) static BIT_FIELD: OpRef = lane_op!(|offset: u32, count: u32| -> u32 {
     let ones = if count < 32 { (1 << count) - 1 } else { u32::MAX };
     if offset < 32 { ones << offset } else { 0 }
 });
-pub(super) static BLEND_BITS: Op = lane_op!(|old: u32, new: u32, mask: u32| -> u32 { old & !mask | new & mask });
+/// The last step of `insertBits`: the bits of `new` where `mask` is set, and those of `old` elsewhere.
+pub(super) static BLEND_BITS: OpRef = lane_op!(|old: u32, new: u32, mask: u32| -> u32 { old & !mask | new & mask });
 
-/// Exact unless the result is subnormal, where WGSL allows even zero.
+/// `value * 2^exponent`, in three factors so that each is a normal `f64`. It is exact unless the result is subnormal,
+/// where WGSL allows even zero.
 #[inline(always)]
 fn ldexp(value: f64, exponent: i32) -> f64 {
     let power = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
@@ -27,7 +31,8 @@ fn ldexp(value: f64, exponent: i32) -> f64 {
     value * power(third) * power(third) * power(exponent - 2 * third)
 }
 
-/// That of `frexp`.
+/// The exponent that `frexp` returns: `e` such that `value = f * 2^e` with `0.5 <= |f| < 1`, or 0 for zero, an infinity
+/// or a NaN. A subnormal is scaled into the normal range first.
 #[inline(always)]
 fn exponent(value: f64) -> i32 {
     let field = |value: f64| (value.to_bits() >> 52 & 0x7ff) as i32;
@@ -54,7 +59,7 @@ macro_rules! float_math {
             Math::Fma => lane_op!(|a: $T, b: $T, c: $T| -> $T { a.mul_add(b, c) }),
             Math::Sign => lane_op!(|a: $T| -> $T { if a.abs() > 0.0 { <$T>::copysign(1.0, a) } else { a } }),
             Math::Ldexp => lane_op!(|a: $T, exponent: i32| -> $T { ldexp(a.into(), exponent) as $T }),
-            // Only the exponent. The fraction follows by `ldexp`.
+            // This gives only the exponent. The compiler derives the fraction from it with `ldexp`.
             Math::Frexp => lane_op!(|a: $T| -> i32 { exponent(a.into()) }),
             _ => return None,
         }
@@ -76,8 +81,8 @@ macro_rules! integer_math {
     };
 }
 
-/// WGSL has these for no wider type.
-fn transcendental(function: Math) -> Option<Op> {
+/// The functions that WGSL defines for no type wider than `f32`. They are computed in `f64`, and rounded.
+fn transcendental(function: Math) -> Option<OpRef> {
     Some(match function {
         Math::Exp => lane_op!(|a: f32| -> f32 { exp2(f64::from(a) * LOG2_E) as f32 }),
         Math::Exp2 => lane_op!(|a: f32| -> f32 { exp2(a.into()) as f32 }),
@@ -102,7 +107,8 @@ fn transcendental(function: Math) -> Option<Op> {
     })
 }
 
-pub(super) fn math(function: Math, kind: Kind) -> Option<Op> {
+/// The lane op for `function` on scalars of `kind`, or `None` if there is no such single op.
+pub(super) fn math(function: Math, kind: Kind) -> Option<OpRef> {
     if let Some(op) = transcendental(function) {
         return (kind == Kind::F32).then_some(op);
     }

@@ -1,52 +1,62 @@
 //! A scalar operation as the interpreter runs it: on one value, or on many lanes in a loop that vectorises.
+//!
+//! [`lane_op!`] builds both forms from one definition, so constant folding and execution cannot disagree.
 
 use crate::backend::cpu::isa::Isa;
 
-/// Lanes go through loops this many at a time: one AVX-512 vector, and no remainder.
+/// The number of lanes that a loop handles in each iteration: one AVX-512 vector of 32-bit values. Loops have no
+/// remainder, and compute the unused lanes of the last chunk too.
 pub(super) const CHUNK: usize = 16;
 
 pub(super) struct LaneOp {
+    /// Applies the op to the bits of one lane's arguments.
     pub one: fn([u64; 3]) -> u64,
+    /// Applies the op to `chunks` chunks of lanes, and meanwhile prefetches `ahead`.
+    ///
     /// # Safety
-    /// The output and each `Source::Lanes` must hold `chunks * CHUNK` values of their types.
-    pub many: unsafe fn(isa: Isa, output: *mut u32, sources: &[Source; 3], chunks: usize, ahead: Ahead),
+    /// `output` must be writable, and each `Operand::Lanes` readable, for `chunks * CHUNK` values of its type.
+    pub many: unsafe fn(isa: Isa, output: *mut u32, sources: &[Operand; 3], chunks: usize, ahead: Prefetch),
     pub rule: Rule,
 }
 
-/// What the op does to arguments that are uniform or affine in the lane, so that it need not visit the lanes.
+/// The algebra of an op. It lets the compiler simplify the op, and lets the machine compute it on uniform or affine
+/// arguments without a loop over the lanes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rule {
+    /// The op has no shortcut.
     None,
     Add,
     Subtract,
     Multiply,
     MultiplyAdd,
     ShiftLeft,
-    /// The unsigned ops of these names.
+    /// This and the next five are ops on `u32`, though `Equality` also serves `i32`.
     Divide,
     Remainder,
     ShiftRight,
     BitAnd,
     MinOrMax,
+    /// `<`, `<=`, `>` or `>=`.
     Order,
     Equality,
-    /// The Bool op for which this argument decides the result.
+    /// A Bool op that short-circuits: if either argument has this value, so has the result.
     DecidedBy(u64),
     /// The arguments are the value if false, the value if true, and the condition.
     Select,
 }
 
+/// An argument of a loop: the bits that every lane has, or the address of an array of lanes.
 #[derive(Clone, Copy)]
-pub(super) enum Source {
+pub(super) enum Operand {
     Uniform(u64),
     Lanes(*const u32),
 }
 
-/// What a loop prefetches: from `first`, `step` words further with each chunk.
+/// The memory that a loop prefetches: at `first`, and `stride` words further with each chunk.
 #[derive(Clone, Copy)]
-pub(super) struct Ahead {
+pub(super) struct Prefetch {
     pub first: *const u32,
-    pub step: usize,
+    pub stride: usize,
 }
 
 /// A type that a register holds. A Bool is a `u32` that is 0 or 1, and `()` is an argument that an op lacks.
@@ -79,6 +89,7 @@ lanes! {
     f64: |bits| f64::from_bits(bits), |value| f64::to_bits(value);
 }
 
+/// The scalar definition of an op, which [`lane_op!`] implements on a type of its own for each op.
 pub(super) trait Function {
     type A: Lane;
     type B: Lane;
@@ -100,52 +111,58 @@ fn one<F: Function>([a, b, c]: [u64; 3]) -> u64 {
 /// Reads chunks of a source. A uniform one is a single chunk read over and over, so one loop serves every mix.
 struct Chunks<T> {
     next: *const [T; CHUNK],
-    step: usize,
+    stride: usize,
 }
 
 impl<T: Lane> Chunks<T> {
     #[inline(always)]
-    fn new(source: Source, spare: &mut [T; CHUNK]) -> Self {
+    fn new(source: Operand, broadcast: &mut [T; CHUNK]) -> Self {
         match source {
-            Source::Lanes(first) => Self { next: first.cast(), step: 1 },
-            Source::Uniform(bits) => {
-                *spare = [T::from_bits(bits); CHUNK];
-                Self { next: spare, step: 0 }
+            Operand::Lanes(first) => Self { next: first.cast(), stride: 1 },
+            Operand::Uniform(bits) => {
+                *broadcast = [T::from_bits(bits); CHUNK];
+                Self { next: broadcast, stride: 0 }
             }
         }
     }
 
     /// # Safety
-    /// The source must have another chunk.
+    /// A `Operand::Lanes` must have another readable chunk, and the `broadcast` given to [`Self::new`] must still be
+    /// alive.
     #[inline(always)]
     unsafe fn take(&mut self) -> [T; CHUNK] {
-        // SAFETY: the caller's promise.
+        // SAFETY: `next` points to the source's next chunk or to `broadcast`, and the caller promises that it is
+        // readable.
         let chunk = unsafe { self.next.read_unaligned() };
-        self.next = self.next.wrapping_add(self.step);
+        self.next = self.next.wrapping_add(self.stride);
         chunk
     }
 }
 
-/// Any address will do: a prefetch never faults.
+/// Hints that `_address` will be read soon. Any address will do, since a prefetch never faults.
 #[inline(always)]
 fn prefetch(_address: *const u32) {
-    // SAFETY: every x86-64 CPU has the instruction, and it reads nothing.
+    // SAFETY: the instruction is part of SSE, which every x86-64 CPU has, and it does not access the address.
     #[cfg(target_arch = "x86_64")]
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
     }
 }
 
-unsafe fn many<F: Function>(isa: Isa, output: *mut u32, &[a, b, c]: &[Source; 3], chunks: usize, ahead: Ahead) {
+/// # Safety
+/// `output` must be writable, and each `Operand::Lanes` readable, for `chunks * CHUNK` values of its type.
+unsafe fn many<F: Function>(isa: Isa, output: *mut u32, &[a, b, c]: &[Operand; 3], chunks: usize, ahead: Prefetch) {
     isa.vectorize(
         #[inline(always)]
         move || {
             let (has_b, has_c) = (size_of::<F::B>() > 0, size_of::<F::C>() > 0);
-            // SAFETY: the caller's promise.
+            // SAFETY: both arms pass on this function's pointers and `chunks`. `b` replaces `c` only if the op has no
+            // third argument, and then zero bytes are read from it.
             unsafe {
-                // The first arm is the same loop, compiled with its numbers in registers. That is the commonest mix.
+                // The arms are the same loop. The first is specialised for uniform `b` and `c`, the commonest mix, so
+                // that they stay in machine registers.
                 match (b, if has_c { c } else { b }) {
-                    (b @ Source::Uniform(_), c @ Source::Uniform(_)) if has_b => {
+                    (b @ Operand::Uniform(_), c @ Operand::Uniform(_)) if has_b => {
                         each_chunk::<F>(output, [a, b, c], chunks, ahead)
                     }
                     _ => each_chunk::<F>(output, [a, b, c], chunks, ahead),
@@ -155,21 +172,23 @@ unsafe fn many<F: Function>(isa: Isa, output: *mut u32, &[a, b, c]: &[Source; 3]
     );
 }
 
+/// # Safety
+/// `output` must be writable, and each `Operand::Lanes` readable, for `chunks * CHUNK` values of its type.
 #[inline(always)]
-unsafe fn each_chunk<F: Function>(output: *mut u32, [a, b, c]: [Source; 3], chunks: usize, ahead: Ahead) {
-    let mut spare = ([F::A::default(); CHUNK], [F::B::default(); CHUNK], [F::C::default(); CHUNK]);
+unsafe fn each_chunk<F: Function>(output: *mut u32, [a, b, c]: [Operand; 3], chunks: usize, ahead: Prefetch) {
+    let mut broadcast = ([F::A::default(); CHUNK], [F::B::default(); CHUNK], [F::C::default(); CHUNK]);
     let (mut a, mut b, mut c) =
-        (Chunks::new(a, &mut spare.0), Chunks::new(b, &mut spare.1), Chunks::new(c, &mut spare.2));
+        (Chunks::new(a, &mut broadcast.0), Chunks::new(b, &mut broadcast.1), Chunks::new(c, &mut broadcast.2));
     let mut output = output.cast::<[F::Result; CHUNK]>();
     for chunk in 0..chunks {
-        prefetch(ahead.first.wrapping_add(chunk * ahead.step));
-        // SAFETY: the caller promises `chunks` chunks in each.
+        prefetch(ahead.first.wrapping_add(chunk * ahead.stride));
+        // SAFETY: each source has `chunks` chunks, of which fewer have been taken, and `broadcast` outlives the loop.
         let (a, b, c) = unsafe { (a.take(), b.take(), c.take()) };
         let mut results = [F::Result::default(); CHUNK];
         for lane in 0..CHUNK {
             results[lane] = F::apply(a[lane], b[lane], c[lane]);
         }
-        // SAFETY: as above.
+        // SAFETY: `output` has room for `chunks` chunks, and has advanced by only `chunk` of them.
         unsafe { output.write_unaligned(results) };
         output = output.wrapping_add(1);
     }

@@ -1,18 +1,19 @@
-//! Float arithmetic that is as loose as WGSL allows, which tests use in place of a GPU's.
+//! Float arithmetic that is as inexact as WGSL allows. Tests run shaders with it to see what a GPU might compute.
 //!
 //! Subnormal operands and results are flushed to zero, and `fma` rounds twice. A quotient is up to 2.5 ulp off and an
 //! inverse square root up to 2, always as far as that allows. A divisor whose reciprocal is subnormal divides as a
 //! product with zero. Sums and products still round to nearest, as on every GPU.
 
 use super::lane_op::{LaneOp, Rule, lane_op};
-use super::operators::Op;
+use super::operators::OpRef;
 use crate::kernel::Kind;
 
 /// The ops of one precision that differ from IEEE 754's. WGSL defines `sqrt` and `%` in terms of them.
+/// Replaces a subnormal by the zero of the same sign.
 pub(super) struct LooseOps {
-    pub flush: Op,
-    pub divide: Op,
-    pub inverse_sqrt: Op,
+    pub flush: OpRef,
+    pub divide: OpRef,
+    pub inverse_sqrt: OpRef,
     pub is_finite: fn(bits: u64) -> bool,
 }
 
@@ -45,7 +46,8 @@ macro_rules! precision {
                 if b.recip().is_subnormal() { a * <$T>::copysign(0.0, b) } else { moved(a / b, 2, a) }
             }
 
-            /// Rounding twice costs up to 1.5 ulp, so one Newton step comes first, which leaves about half of one.
+            /// `1 / sqrt(a)` rounds twice and may be 1.5 ulp off. One Newton step brings that to about 0.5 ulp, so that
+            /// the deliberate error of 1 ulp stays within WGSL's limit of 2.
             #[inline(never)]
             pub fn inverse_sqrt(a: $T) -> $T {
                 let rough = a.sqrt().recip();
@@ -57,8 +59,8 @@ macro_rules! precision {
                 moved(shortfall.mul_add(0.5 * rough, rough), 1, a)
             }
 
-            /// `value` moved by `ulps`, up or down by a hash of `seed`, but never up across a power of two, where the
-            /// steps double.
+            /// Moves `value` by `ulps`, up or down according to a hash of `seed`. It never moves up across a power of
+            /// two, where an ulp doubles and the error would pass the limit.
             fn moved(value: $T, ulps: u8, seed: $T) -> $T {
                 if !value.is_normal() {
                     return value;

@@ -1,4 +1,25 @@
-//! A lane-vectorised interpreter of naga IR: each instruction runs for a workgroup or several, in a SIMD loop.
+//! The CPU interpreter, which runs any WGSL compute shader from naga's IR.
+//!
+//! It interprets in the style of a GPU. Each invocation is a *lane*, and each instruction runs for a *batch* of up to
+//! [`MAX_LANES`] lanes in one SIMD loop, so the cost of dispatching the instruction is shared among them. A batch is
+//! one workgroup, or several if the shader cannot tell where one ends. Batches are shared among threads.
+//!
+//! 1. **Compiling** ([`mod@compile`]) turns the module into a [`LaneProgram`], once. Calls are inlined, each vector,
+//!    matrix and struct becomes one register for each scalar, and constants are folded. What is the same for every
+//!    workgroup moves into a setup block, which a thread runs once for each launch.
+//! 2. **Registers** hold one scalar for each lane, in the cheapest form that fits at run time: uniform, affine in the
+//!    lane number, a view of a buffer, or an array of lanes (`run/value.rs`). So `y[i] = x[i] + 1.0` computes `i` once
+//!    for the whole batch, and reads `x` in place.
+//! 3. **Masks** implement control flow. A branch on which the lanes disagree runs both sides, each with only its own
+//!    lanes *active*. `break`, `continue` and `return` deactivate lanes until their scope ends. Arithmetic runs for all
+//!    lanes, but stores and assignments respect the mask. Lanes run in lockstep, so a barrier has nothing to wait for.
+//! 4. **Running** (`run`) gives each thread a [`Machine`], with its own registers and workgroup memory. An access out
+//!    of bounds reads an unspecified value or is dropped, so no shader can reach other memory.
+//! 5. **Checked mode** runs the batches in order on one thread, and a [`Checker`] follows every access. It reports the
+//!    faults that only a real GPU would expose, such as data races. **Loose mode** ([`loose`]) is its counterpart for
+//!    accuracy: float arithmetic is as inexact as WGSL allows.
+//!
+//! `docs/interpreter.md` describes what users' kernels get, and both modes.
 
 mod compile;
 mod functions;
@@ -15,7 +36,7 @@ use std::sync::OnceLock;
 
 pub(super) use self::half::{round_to_half, to_half};
 pub(super) use compile::compile;
-pub(super) use program::Program;
+pub(super) use program::LaneProgram;
 pub(super) use run::{Checker, Sharing, Words, Written};
 
 use super::isa::Isa;
@@ -23,14 +44,17 @@ use super::threads::Threads;
 use crate::Result;
 use run::Machine;
 
-/// Enough lanes to hide an instruction's dispatch, and few enough that a dozen live registers fit a 48 KiB L1 cache.
+/// The most lanes in a batch: enough to hide an instruction's dispatch, and few enough that a dozen live registers of 4
+/// KiB each fit a 48 KiB L1 cache.
 const MAX_LANES: usize = 1024;
-/// As on most GPUs. A ballot is then one word.
+/// The size of a subgroup, as on most GPUs. A ballot is then one word.
 const SUBGROUP_LANES: usize = 32;
-/// The work that pays for waking another thread, in the unit of `Limits::work_budget`: some tens of microseconds.
+/// The least work that is worth a task of its own, in the unit of `Limits::work_budget`. It is an estimate of some tens
+/// of microseconds, which is what waking another thread costs.
 const TASK_WORK: u64 = 1 << 22;
 
-impl Program {
+impl LaneProgram {
+    /// The number of invocations in one workgroup.
     fn group_lanes(&self) -> usize {
         self.workgroup_size.iter().product::<u32>() as usize
     }
@@ -43,7 +67,7 @@ impl Program {
     pub(super) fn run(&self, isa: Isa, threads: &Threads, buffers: &[Words], grid: [u32; 3], work: u64) -> Result<()> {
         let batches = Batches::new(self, grid);
         let per_task = batches.count.div_ceil((work / TASK_WORK).clamp(1, batches.count as u64) as usize);
-        let (failure, refusal, has_run) = (OnceLock::new(), OnceLock::new(), OnceLock::new());
+        let (failure, out_of_memory, has_run) = (OnceLock::new(), OnceLock::new(), OnceLock::new());
         threads.share(batches.count.div_ceil(per_task), |tasks| match Machine::new(self, isa, buffers, grid, None) {
             Ok(mut machine) => {
                 has_run.get_or_init(|| ());
@@ -52,10 +76,10 @@ impl Program {
                     failure.get_or_init(|| *error);
                 }
             }
-            Err(error) => drop(refusal.set(*error)),
+            Err(error) => drop(out_of_memory.set(*error)),
         });
-        // A thread with no memory for a machine leaves every task to the others.
-        failure.into_inner().or(refusal.into_inner().filter(|_| has_run.get().is_none())).map_or(Ok(()), Err)
+        // A thread that cannot allocate a machine takes no task. That is an error only if no other thread could either.
+        failure.into_inner().or(out_of_memory.into_inner().filter(|_| has_run.get().is_none())).map_or(Ok(()), Err)
     }
 
     /// Runs the grid in order on this thread, and fails with every distinct fault that it meets.
@@ -67,7 +91,7 @@ impl Program {
     }
 }
 
-/// A grid, cut along x into the runs of workgroups that share the lanes.
+/// A grid of workgroups, cut along x into batches. The last batch of each row may be shorter.
 struct Batches {
     grid: [u32; 3],
     groups_in_batch: usize,
@@ -76,7 +100,7 @@ struct Batches {
 }
 
 impl Batches {
-    fn new(program: &Program, grid: [u32; 3]) -> Self {
+    fn new(program: &LaneProgram, grid: [u32; 3]) -> Self {
         let groups_in_batch = program.groups_in_batch();
         let batches_in_row = (grid[0] as usize).div_ceil(groups_in_batch);
         Self { grid, groups_in_batch, batches_in_row, count: batches_in_row * grid[1] as usize * grid[2] as usize }

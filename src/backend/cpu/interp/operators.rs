@@ -1,51 +1,56 @@
-//! WGSL's scalar operators and conversions, with WGSL's meaning at the edges.
+//! WGSL's scalar operators and conversions as lane ops. They follow WGSL at the edges: integers wrap, a shift takes its
+//! count modulo 32, a division by zero does not trap, and conversions to integers saturate.
 
 use naga::{BinaryOperator as Binary, UnaryOperator as Unary};
 
 use super::lane_op::{LaneOp, Rule, lane_op};
 use crate::kernel::Kind;
 
-pub(super) type Op = &'static LaneOp;
+/// Each op is a static, so two ops are the same exactly if their addresses are.
+pub(super) type OpRef = &'static LaneOp;
 
-pub(super) static ADD: Op = lane_op!(Rule::Add, |a: u32, b: u32| -> u32 { a.wrapping_add(b) });
-pub(super) static SUBTRACT: Op = lane_op!(Rule::Subtract, |a: u32, b: u32| -> u32 { a.wrapping_sub(b) });
-pub(super) static MULTIPLY: Op = lane_op!(Rule::Multiply, |a: u32, b: u32| -> u32 { a.wrapping_mul(b) });
-pub(super) static MULTIPLY_ADD: Op =
+pub(super) static ADD: OpRef = lane_op!(Rule::Add, |a: u32, b: u32| -> u32 { a.wrapping_add(b) });
+pub(super) static SUBTRACT: OpRef = lane_op!(Rule::Subtract, |a: u32, b: u32| -> u32 { a.wrapping_sub(b) });
+pub(super) static MULTIPLY: OpRef = lane_op!(Rule::Multiply, |a: u32, b: u32| -> u32 { a.wrapping_mul(b) });
+pub(super) static MULTIPLY_ADD: OpRef =
     lane_op!(Rule::MultiplyAdd, |a: u32, b: u32, c: u32| -> u32 { a.wrapping_mul(b).wrapping_add(c) });
-pub(super) static SHIFT_RIGHT: Op = lane_op!(Rule::ShiftRight, |a: u32, b: u32| -> u32 { a.wrapping_shr(b) });
-pub(super) static SHIFT_LEFT: Op = lane_op!(Rule::ShiftLeft, |a: u32, b: u32| -> u32 { a.wrapping_shl(b) });
-pub(super) static BIT_OR: Op = lane_op!(|a: u32, b: u32| -> u32 { a | b });
-pub(super) static BIT_XOR: Op = lane_op!(|a: u32, b: u32| -> u32 { a ^ b });
-pub(super) static BIT_AND: Op = lane_op!(Rule::BitAnd, |a: u32, b: u32| -> u32 { a & b });
-pub(super) static AND: Op = lane_op!(Rule::DecidedBy(0), |a: u32, b: u32| -> u32 { a & b });
-pub(super) static OR: Op = lane_op!(Rule::DecidedBy(1), |a: u32, b: u32| -> u32 { a | b });
-pub(super) static EQUAL: Op = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a == b).into() });
-pub(super) static NOT_EQUAL: Op = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a != b).into() });
-pub(super) static DIVIDE: Op = lane_op!(Rule::Divide, |a: u32, b: u32| -> u32 { quotient(a, b) });
-pub(super) static REMAINDER: Op =
+pub(super) static SHIFT_RIGHT: OpRef = lane_op!(Rule::ShiftRight, |a: u32, b: u32| -> u32 { a.wrapping_shr(b) });
+pub(super) static SHIFT_LEFT: OpRef = lane_op!(Rule::ShiftLeft, |a: u32, b: u32| -> u32 { a.wrapping_shl(b) });
+pub(super) static BIT_OR: OpRef = lane_op!(|a: u32, b: u32| -> u32 { a | b });
+pub(super) static BIT_XOR: OpRef = lane_op!(|a: u32, b: u32| -> u32 { a ^ b });
+pub(super) static BIT_AND: OpRef = lane_op!(Rule::BitAnd, |a: u32, b: u32| -> u32 { a & b });
+pub(super) static AND: OpRef = lane_op!(Rule::DecidedBy(0), |a: u32, b: u32| -> u32 { a & b });
+pub(super) static OR: OpRef = lane_op!(Rule::DecidedBy(1), |a: u32, b: u32| -> u32 { a | b });
+pub(super) static EQUAL: OpRef = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a == b).into() });
+pub(super) static NOT_EQUAL: OpRef = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a != b).into() });
+pub(super) static DIVIDE: OpRef = lane_op!(Rule::Divide, |a: u32, b: u32| -> u32 { quotient(a, b) });
+pub(super) static REMAINDER: OpRef =
     lane_op!(Rule::Remainder, |a: u32, b: u32| -> u32 { a.wrapping_sub(quotient(a, b).wrapping_mul(b.max(1))) });
-pub(super) static FIRST: Op = lane_op!(|a: u32| -> u32 { a });
-pub(super) static LOW_WORD: Op = lane_op!(|a: u64| -> u32 { a as u32 });
-pub(super) static HIGH_WORD: Op = lane_op!(|a: u64| -> u32 { (a >> 32) as u32 });
-pub(super) static JOIN_WORDS: Op = lane_op!(|low: u32, high: u32| -> u64 { u64::from(high) << 32 | u64::from(low) });
+/// Returns its first argument.
+pub(super) static FIRST: OpRef = lane_op!(|a: u32| -> u32 { a });
+pub(super) static LOW_WORD: OpRef = lane_op!(|a: u64| -> u32 { a as u32 });
+pub(super) static HIGH_WORD: OpRef = lane_op!(|a: u64| -> u32 { (a >> 32) as u32 });
+pub(super) static JOIN_WORDS: OpRef = lane_op!(|low: u32, high: u32| -> u64 { u64::from(high) << 32 | u64::from(low) });
 
-/// Every u32 is exact in f64, whose division vectorises and is close enough that truncating it is exact.
+/// `a / b`, or `a` if `b` is zero. Integer division does not vectorise, so this divides in `f64`, where every `u32` is
+/// exact and the rounding error is too small to change the truncated result.
 #[inline(always)]
 fn quotient(a: u32, b: u32) -> u32 {
-    // SAFETY: the quotient is finite, and from 0 to `a`.
+    // SAFETY: the divisor is at least 1, so the quotient is finite and lies in `0..=a`, which fits a `u32`.
     unsafe { (f64::from(a) / f64::from(b.max(1))).to_int_unchecked() }
 }
 
-/// The quotient and remainder, in the same way. WGSL divides by 1 where the division would trap.
+/// The signed quotient and remainder, computed in `f64` like [`quotient`]. WGSL divides by 1 where a CPU would trap.
 #[inline(always)]
 fn signed_division(a: i32, b: i32) -> (i32, i32) {
     let divisor = if (b == 0) | (a == i32::MIN) & (b == -1) { 1 } else { b };
-    // SAFETY: the quotient is finite, and an `i32`.
+    // SAFETY: the divisor is not zero and `i32::MIN / -1` is excluded, so the quotient is finite and fits an `i32`.
     let quotient: i32 = unsafe { (f64::from(a) / f64::from(divisor)).to_int_unchecked() };
     (quotient, a.wrapping_sub(quotient.wrapping_mul(divisor)))
 }
 
-pub(super) fn select(wide: bool) -> Op {
+/// WGSL's `select`, on 64-bit values if `wide` and otherwise on 32-bit ones.
+pub(super) fn select(wide: bool) -> OpRef {
     if wide {
         lane_op!(Rule::Select, |no: u64, yes: u64, condition: u32| -> u64 { if condition == 0 { no } else { yes } })
     } else {
@@ -80,7 +85,7 @@ macro_rules! float_binary {
     };
 }
 
-pub(super) fn binary(op: Binary, kind: Kind) -> Option<Op> {
+pub(super) fn binary(op: Binary, kind: Kind) -> Option<OpRef> {
     Some(match (kind, op) {
         (Kind::F32, _) => float_binary!(op, f32),
         (Kind::F64, _) => float_binary!(op, f64),
@@ -110,7 +115,7 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Option<Op> {
     })
 }
 
-pub(super) fn unary(op: Unary, kind: Kind) -> Op {
+pub(super) fn unary(op: Unary, kind: Kind) -> OpRef {
     match (op, kind) {
         (Unary::Negate, Kind::F32) => lane_op!(|a: f32| -> f32 { -a }),
         (Unary::Negate, Kind::F64) => lane_op!(|a: f64| -> f64 { -a }),
@@ -120,7 +125,8 @@ pub(super) fn unary(op: Unary, kind: Kind) -> Op {
     }
 }
 
-/// WGSL clamps to the last integer that the float type holds. Rust's `as` would not vectorise.
+/// A conversion from a float to an integer. WGSL clamps to the last integer that the float type holds exactly, which is
+/// `$greatest`. Rust's `as` clamps differently, and would not vectorise.
 macro_rules! saturating {
     ($From:ty, $To:ty, $greatest:expr) => {
         saturating!($From, $To, <$To>::MIN as $From, $greatest)
@@ -130,14 +136,14 @@ macro_rules! saturating {
             let number = if a.is_nan() { 0.0 } else { a };
             let least = $least;
             let above = if number > least { number } else { least };
-            // SAFETY: it is not NaN, and it is clamped to the range of the integer.
+            // SAFETY: NaN was replaced by zero, and the value is clamped to bounds that lie in the integer's range.
             unsafe { (if above < $greatest { above } else { $greatest }).to_int_unchecked() }
         })
     };
 }
 
-/// `None` where the bits stay as they are.
-pub(super) fn convert(from: Kind, to: Kind) -> Option<Op> {
+/// The op that converts a value, or `None` if its bits stay as they are. Rounding to f16 is left to the caller.
+pub(super) fn convert(from: Kind, to: Kind) -> Option<OpRef> {
     Some(match (from, to) {
         _ if from == to => return None,
         (Kind::F16, Kind::U32) => saturating!(f32, u32, 65_504.0),

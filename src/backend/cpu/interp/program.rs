@@ -4,20 +4,24 @@ use naga::Span;
 
 use super::lane_op::LaneOp;
 
-/// Holds one scalar for each lane.
+/// The number of a register, which holds one scalar for each lane.
 pub(super) type Reg = u32;
 /// Names an [`Instr::Scope`].
 pub(super) type ScopeId = u32;
 /// Computes `len` values, a multiple of 16, from as many.
 pub(super) type Native = unsafe fn(input: *const f32, output: *mut f32, len: usize);
 
-pub(crate) struct Program {
+/// A compiled shader.
+pub(crate) struct LaneProgram {
+    /// The number of registers.
     pub(super) registers: usize,
+    /// The number of scopes.
     pub(super) scopes: usize,
     pub(super) constants: Vec<(Reg, u64)>,
     pub(super) builtins: Vec<(Reg, Builtin)>,
-    /// What is the same for every workgroup. A thread runs it once for a launch.
+    /// The instructions whose results are the same for every workgroup. A thread runs them once for each launch.
     pub(super) setup: Vec<Instr>,
+    /// The instructions that run for each batch.
     pub(super) body: Vec<Instr>,
     /// The uniform, the storage buffers in binding order, and then the other variables in memory.
     pub(super) regions: Vec<Region>,
@@ -33,7 +37,7 @@ pub(crate) struct Program {
 pub(super) struct Region {
     pub name: String,
     pub kind: RegionKind,
-    /// It is a buffer with f16s in it, which checked mode follows by half words.
+    /// Whether it is a buffer that holds f16s, whose accesses checked mode tracks by half words.
     pub has_halves: bool,
 }
 
@@ -41,26 +45,29 @@ pub(super) struct Region {
 pub(super) enum RegionKind {
     ReadOnly,
     ReadWrite,
-    /// A buffer that is only added to, so each thread may count on its own. Never in checked mode.
-    Tally,
+    /// A buffer that atomics only add to, so each thread may add to a copy of its own. Not used in checked mode.
+    Accumulator,
     Workgroup {
         words: usize,
     },
-    /// A variable of each invocation: a row for each of its scalars, with that scalar of every lane.
+    /// A large variable that each invocation has. It is stored as one row for each of its scalars, which holds that
+    /// scalar for every lane.
     Private {
         rows: usize,
         row_words: u32,
     },
 }
 
-/// A value that the machine provides. Those of a vector carry their axis.
+/// A value that the machine provides, from which WGSL's built-in values are computed.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Builtin {
     /// The lane's number in its batch.
     Lane,
-    /// The id of the batch's first workgroup.
+    /// The id of the batch's first workgroup, along this axis.
     FirstGroup(usize),
+    /// The number of workgroups along this axis.
     GroupCount(usize),
+    /// The length of this region, for `arrayLength`.
     RegionWords(usize),
 }
 
@@ -71,27 +78,19 @@ impl Builtin {
 }
 
 /// How an atomic changes a word, given its first operand.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Atomic {
-    Add,
-    Subtract,
-    And,
-    Or,
-    Xor,
-    Min,
-    Max,
+    /// One of WGSL's, on unsigned words. A compare-exchange expects the second operand.
+    Wgsl(naga::AtomicFunction),
     SignedMin,
     SignedMax,
-    Exchange,
-    /// If the word equals the second operand.
-    CompareExchange,
-    /// Replaces the bits that the second operand has.
+    /// Clears the bits of the second operand and sets those of the first. This is how an f16 is stored.
     Blend,
 }
 
-/// What a loop shares with the code around it.
-pub(super) struct Carried {
-    /// The first `variables` of them are those that it assigns to.
+/// The registers and scopes that a loop shares with the code around it, which must move when its lanes are compacted.
+pub(super) struct LoopCarried {
+    /// The `variables` that the loop assigns to, followed by the values that it only reads.
     pub registers: Vec<Reg>,
     pub variables: usize,
     pub scopes: Vec<ScopeId>,
@@ -103,29 +102,30 @@ pub(super) struct Access {
     pub region: usize,
     pub address: Reg,
     pub offset: u32,
-    /// Two words, an `f64`.
+    /// Whether the scalar is an `f64`, which takes two words.
     pub wide: bool,
     pub atomic: bool,
     pub span: Span,
 }
 
-/// How an assignment treats the lanes that are switched off.
+/// How an assignment preserves the variable's value in inactive lanes.
 #[derive(Clone, Copy)]
-pub(super) struct Keep {
+pub(super) struct Masking {
+    /// Whether the variable is an `f64`.
     pub wide: bool,
-    /// The function or loop that the variable dies with. Lanes that are not in it need not keep their value.
+    /// The function or loop at whose end the variable dies. Lanes that are outside it need not keep their value.
     pub owner: Option<ScopeId>,
 }
 
-/// Instructions without a side effect run for all lanes, switched off or not. None of them can trap.
+/// An instruction. Those without a side effect run for all lanes, active or not, which is safe since none can trap.
 pub(super) enum Instr {
-    /// Arguments beyond the op's own repeat the first.
+    /// `to = op(arguments)`. An op with fewer than three arguments has the first repeated in the unused places.
     Apply {
         op: &'static LaneOp,
         to: Reg,
         arguments: [Reg; 3],
     },
-    /// An `Apply` whose result is only stored. Never in checked mode.
+    /// An `Apply` fused with the store that is the only use of its result. Not used in checked mode.
     ApplyAndStore {
         op: &'static LaneOp,
         arguments: [Reg; 3],
@@ -136,28 +136,30 @@ pub(super) enum Instr {
         to: Reg,
         argument: Reg,
     },
+    /// `to = from`, in every lane.
     Move {
         to: Reg,
         from: Reg,
     },
+    /// `to = from`, in the active lanes.
     Assign {
         to: Reg,
         from: Reg,
-        keep: Keep,
+        masking: Masking,
     },
     /// `to = choices[index]`.
-    Pick {
+    Extract {
         to: Reg,
         index: Reg,
         choices: Vec<Reg>,
         wide: bool,
     },
     /// `choices[index] = from`.
-    Place {
+    Insert {
         from: Reg,
         index: Reg,
         choices: Vec<Reg>,
-        keep: Keep,
+        masking: Masking,
     },
     Load {
         to: Reg,
@@ -167,23 +169,24 @@ pub(super) enum Instr {
         from: Reg,
         access: Access,
     },
-    /// Changes a word, and gives the old one.
+    /// Changes a word atomically, and puts its old value in `to`.
     Atomic {
         to: Reg,
         operands: [Reg; 2],
         function: Atomic,
         access: Access,
     },
-    /// Folds `op` over each subgroup's lanes that are on. An exclusive scan starts with `nothing`.
-    Combine {
+    /// Reduces or scans `from` with `op`, over the active lanes of each subgroup. An exclusive scan starts with
+    /// `identity`.
+    SubgroupFold {
         op: &'static LaneOp,
         extent: naga::CollectiveOperation,
         to: Reg,
         from: Reg,
-        nothing: Reg,
+        identity: Reg,
         wide: bool,
     },
-    /// `from`, as that lane of the subgroup has it.
+    /// Gives each lane the value that `from` has in the lane of its subgroup that `lane` names.
     Shuffle {
         to: Reg,
         from: Reg,
@@ -195,39 +198,41 @@ pub(super) enum Instr {
         accept: Vec<Instr>,
         reject: Vec<Instr>,
     },
-    /// The lanes that exit it wait at its end. `break`, `continue` and `return` are all this.
+    /// Runs `body`, and then reactivates the lanes that exited this scope. A function, a loop, one iteration of a loop
+    /// and a `switch` are each a scope.
     Scope {
         id: ScopeId,
         body: Vec<Instr>,
     },
+    /// Deactivates the active lanes until `scope` ends. `break`, `continue` and `return` all compile to this.
     Exit {
         scope: ScopeId,
     },
     /// Runs until every lane has exited a scope around it.
-    Repeat {
+    Loop {
         body: Vec<Instr>,
-        /// Only if the lanes that are left may be moved together.
-        carried: Option<Box<Carried>>,
+        /// Present if the lanes that remain active may be compacted.
+        carried: Option<Box<LoopCarried>>,
         span: Span,
     },
-    /// Only in checked mode: lanes run in step, so a barrier has nothing to wait for.
+    /// Only in checked mode, which tracks what it orders. Lanes run in lockstep, so a barrier has nothing to wait for.
     Barrier {
         barrier: naga::Barrier,
         span: Span,
     },
-    /// Only in checked mode: an access to a region with halves, whose address counts those.
-    Touch {
+    /// Only in checked mode: reports an access to a region with f16s. The address counts half words.
+    CheckHalfWords {
         access: Access,
         writes: bool,
     },
-    /// Only in checked mode.
-    Bound {
+    /// Only in checked mode: `index` must be below `len`.
+    CheckBound {
         index: Reg,
         len: Reg,
         span: Span,
     },
     /// Only in checked mode: the lane that a shuffle reads must be active.
-    ShuffleSource {
+    CheckShuffle {
         lane: Reg,
         /// The lane may lie outside the subgroup, as it does at one end of every shuffle up or down.
         may_leave: bool,
@@ -257,21 +262,21 @@ impl Instr {
                 read(one(from));
                 one(to)
             }
-            Self::Combine { to, from, nothing: other, .. } | Self::Shuffle { to, from, lane: other, .. } => {
+            Self::SubgroupFold { to, from, identity: other, .. } | Self::Shuffle { to, from, lane: other, .. } => {
                 read(one(from));
                 read(one(other));
                 one(to)
             }
-            Self::Repeat { carried, .. } => {
+            Self::Loop { carried, .. } => {
                 carried.iter_mut().for_each(|carried| read(&mut carried.registers));
                 &mut []
             }
-            Self::Pick { to, index, choices, .. } => {
+            Self::Extract { to, index, choices, .. } => {
                 read(one(index));
                 read(choices);
                 one(to)
             }
-            Self::Place { from, index, choices, .. } => {
+            Self::Insert { from, index, choices, .. } => {
                 read(one(from));
                 read(one(index));
                 choices
@@ -282,14 +287,14 @@ impl Instr {
                 one(to)
             }
             Self::Store { from: first, access: Access { address: second, .. } }
-            | Self::Bound { index: first, len: second, .. } => {
+            | Self::CheckBound { index: first, len: second, .. } => {
                 read(one(first));
                 read(one(second));
                 &mut []
             }
             Self::If { condition: only, .. }
-            | Self::ShuffleSource { lane: only, .. }
-            | Self::Touch { access: Access { address: only, .. }, .. } => {
+            | Self::CheckShuffle { lane: only, .. }
+            | Self::CheckHalfWords { access: Access { address: only, .. }, .. } => {
                 read(one(only));
                 &mut []
             }
@@ -301,13 +306,13 @@ impl Instr {
     pub fn blocks(&mut self) -> impl Iterator<Item = &mut Vec<Instr>> {
         let blocks = match self {
             Self::If { accept, reject, .. } => [Some(accept), Some(reject)],
-            Self::Scope { body, .. } | Self::Repeat { body, .. } => [Some(body), None],
+            Self::Scope { body, .. } | Self::Loop { body, .. } => [Some(body), None],
             _ => [None, None],
         };
         blocks.into_iter().flatten()
     }
 
-    /// Whether writing its registers is all that it does.
+    /// Whether the instruction has no effect other than writing its registers.
     pub fn is_pure(&self) -> bool {
         matches!(
             self,
@@ -315,10 +320,10 @@ impl Instr {
                 | Self::Native { .. }
                 | Self::Move { .. }
                 | Self::Assign { .. }
-                | Self::Pick { .. }
-                | Self::Place { .. }
+                | Self::Extract { .. }
+                | Self::Insert { .. }
                 | Self::Load { .. }
-                | Self::Combine { .. }
+                | Self::SubgroupFold { .. }
                 | Self::Shuffle { .. }
         )
     }

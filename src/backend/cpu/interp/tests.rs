@@ -1,4 +1,4 @@
-//! The interpreter against plain Rust, on each instruction set, with shaders unlike the library's.
+//! Compares the interpreter with plain Rust, on each instruction set, using shaders unlike the library's.
 
 use super::{Sharing, Words, compile};
 use crate::backend::cpu::isa::Isa;
@@ -95,7 +95,7 @@ fn a_switch_takes_one_case_and_break_leaves_only_it() {
 }
 
 #[test]
-fn variables_keep_their_value_in_lanes_that_are_off() {
+fn variables_keep_their_value_in_inactive_lanes() {
     let shader = "
         struct Pair { first: u32, items: array<vec2<u32>, 3> }
         var<private> calls = 5u;
@@ -154,7 +154,7 @@ fn index_arithmetic_that_wraps_or_runs_backwards_is_exact() {
 }
 
 #[test]
-fn ops_that_run_as_pairs_give_the_same_bits() {
+fn fused_ops_give_the_same_bits() {
     let shader = "fn f(i: u32) -> u32 {
         let a = f32(x[i]) * 1e-3 - 16000.0;
         let b = f32(i) * 0.37;

@@ -1,13 +1,15 @@
-//! Emits instructions, folding constants and moving out of the body what no workgroup changes.
+//! Emits instructions. As it goes it folds constants, simplifies identities such as `x + 0`, fuses pairs of ops, and
+//! hoists what is the same for every workgroup into the setup block.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::pairs::{self, Applied};
+use super::fusion::{self, Applied};
 use crate::backend::cpu::interp::lane_op::{LaneOp, Rule};
 use crate::backend::cpu::interp::operators;
-use crate::backend::cpu::interp::program::{Access, Builtin, Instr, Keep, Program, Reg, Region, ScopeId};
+use crate::backend::cpu::interp::program::{Access, Builtin, Instr, LaneProgram, Masking, Reg, Region, ScopeId};
 use crate::kernel::Shader;
 
+/// What is known at compile time about a register's value.
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
     Constant(u64),
@@ -16,21 +18,26 @@ enum Class {
     Dynamic,
 }
 
-/// What variables are known to hold in the lanes that are on, which saves reading them.
+/// For each variable whose value in the active lanes is known, the register that has that value. Reading such a
+/// variable takes no instruction.
 pub(super) type Known = FxHashMap<Reg, Reg>;
 
 #[derive(Default)]
 pub(super) struct Builder {
+    /// For each register.
     classes: Vec<Class>,
     constants: FxHashMap<u64, Reg>,
     builtins: Vec<(Reg, Builtin)>,
     setup: Vec<Instr>,
     /// What `setup` has computed already, by op and arguments.
     hoisted: FxHashMap<(*const LaneOp, [Reg; 3]), Reg>,
-    /// How each value of the body was computed.
+    /// The op that computed each register of the body, for fusion.
     origins: FxHashMap<Reg, Applied>,
+    /// The block that is being emitted.
     block: Vec<Instr>,
+    /// The number of scopes so far.
     scopes: ScopeId,
+    /// The scopes that some instruction exits.
     exited: FxHashSet<ScopeId>,
     pub known: Known,
     /// Whether float arithmetic is [loose](crate::backend::cpu::interp::loose).
@@ -40,6 +47,13 @@ pub(super) struct Builder {
 impl Builder {
     pub fn new(is_loose: bool) -> Self {
         Self { is_loose, ..Self::default() }
+    }
+
+    /// Emits the instruction that `instr` makes for a new register, and returns that register.
+    pub fn emit(&mut self, instr: impl FnOnce(Reg) -> Instr) -> Reg {
+        let to = self.classed(Class::Dynamic);
+        self.push(instr(to));
+        to
     }
 
     pub fn register(&mut self) -> Reg {
@@ -84,7 +98,7 @@ impl Builder {
         self.block.push(instr);
     }
 
-    /// `op` of one to three arguments.
+    /// Returns a register that holds `op` of the one to three `given` arguments.
     pub fn apply(&mut self, op: &'static LaneOp, given: &[Reg]) -> Reg {
         let arguments: [Reg; 3] = std::array::from_fn(|k| given.get(k).copied().unwrap_or(given[0]));
         let [a, b, c] = arguments;
@@ -115,7 +129,7 @@ impl Builder {
             let to = self.register();
             self.origins.insert(to, (op, arguments));
             let origin = |register| self.origins.get(&register).copied();
-            let (op, arguments) = pairs::join((op, arguments), origin).unwrap_or((op, arguments));
+            let (op, arguments) = fusion::fuse((op, arguments), origin).unwrap_or((op, arguments));
             self.push(Instr::Apply { op, to, arguments });
             return to;
         }
@@ -128,12 +142,14 @@ impl Builder {
         to
     }
 
+    /// [`Self::apply`] with a constant as the second argument.
     pub fn apply_with(&mut self, op: &'static LaneOp, argument: Reg, constant: u32) -> Reg {
         let constant = self.constant(constant.into());
         self.apply(op, &[argument, constant])
     }
 
-    /// `unchanging`: the region keeps its content for the whole launch, and reading it needs no check.
+    /// `unchanging` says that the region is constant for the whole launch and is not checked, so the load may be
+    /// hoisted.
     pub fn load(&mut self, access: Access, unchanging: bool) -> Reg {
         let hoist = unchanging && self.is_invariant(access.address);
         let to = self.classed(if hoist { Class::Invariant } else { Class::Dynamic });
@@ -143,28 +159,27 @@ impl Builder {
 
     /// A register that may be assigned to, which starts as `initial` in every lane.
     pub fn variable(&mut self, initial: Reg) -> Reg {
-        let to = self.register();
-        self.push(Instr::Move { to, from: initial });
+        let to = self.emit(|to| Instr::Move { to, from: initial });
         self.known.insert(to, initial);
         to
     }
 
+    /// Returns a register with the variable's present value, which later assignments do not change.
     pub fn read(&mut self, variable: Reg) -> Reg {
         if let Some(&value) = self.known.get(&variable) {
             return value;
         }
-        let to = self.register();
-        self.push(Instr::Move { to, from: variable });
+        let to = self.emit(|to| Instr::Move { to, from: variable });
         self.known.insert(variable, to);
         to
     }
 
-    pub fn assign(&mut self, to: Reg, from: Reg, keep: Keep) {
-        self.push(Instr::Assign { to, from, keep });
+    pub fn assign(&mut self, to: Reg, from: Reg, masking: Masking) {
+        self.push(Instr::Assign { to, from, masking });
         self.known.insert(to, from);
     }
 
-    /// Starts an inner block, and gives the outer one to pass to [`Self::close_block`].
+    /// Starts an inner block, and returns the outer one, which must be passed to [`Self::close_block`].
     pub fn open_block(&mut self) -> Vec<Instr> {
         std::mem::take(&mut self.block)
     }
@@ -189,13 +204,14 @@ impl Builder {
 
     pub fn push_scope(&mut self, id: ScopeId, body: Vec<Instr>) {
         if self.has_exit(id) {
+            // Lanes that exited early rejoin here, and their variables may hold other values.
             self.known.clear();
         }
         self.push(Instr::Scope { id, body });
     }
 
-    pub fn finish(self, regions: Vec<Region>, shader: &Shader, merges_groups: bool) -> Program {
-        Program {
+    pub fn finish(self, regions: Vec<Region>, shader: &Shader, merges_groups: bool) -> LaneProgram {
+        LaneProgram {
             registers: self.classes.len(),
             scopes: self.scopes as usize,
             constants: self.constants.into_iter().map(|(bits, register)| (register, bits)).collect(),

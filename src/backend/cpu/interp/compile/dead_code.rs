@@ -1,9 +1,10 @@
-//! Drops from a finished program what nothing needs.
+//! Dead code elimination: marks the registers that side effects depend on, and drops the instructions and scopes that
+//! nothing needs.
 
-use crate::backend::cpu::interp::program::{Instr, Keep, Program};
+use crate::backend::cpu::interp::program::{Instr, LaneProgram, Masking};
 
-/// In checked mode loads stay, as each may be a fault.
-pub(super) fn remove(program: &mut Program, checked: bool) {
+/// In checked mode every load stays, since even an unused one may be a fault.
+pub(super) fn remove(program: &mut LaneProgram, checked: bool) {
     let mut live = vec![false; program.registers];
     // A loop's variable may be read above the instruction that writes it, so repeat until nothing is added.
     while mark(&mut program.body, &mut live, checked) {}
@@ -22,6 +23,7 @@ fn is_needed(instr: &mut Instr, live: &[bool], checked: bool) -> bool {
     needed
 }
 
+/// Marks the registers that the block's needed instructions read, and returns whether any is newly live.
 fn mark(block: &mut [Instr], live: &mut [bool], checked: bool) -> bool {
     let mut added = false;
     for instr in block.iter_mut().rev() {
@@ -49,8 +51,8 @@ fn unwrap_unused_scopes(block: &mut Vec<Instr>, used: &mut [bool]) {
     for mut instr in std::mem::take(block) {
         instr.blocks().for_each(|inner| unwrap_unused_scopes(inner, used));
         if let Instr::Exit { scope }
-        | Instr::Assign { keep: Keep { owner: Some(scope), .. }, .. }
-        | Instr::Place { keep: Keep { owner: Some(scope), .. }, .. } = instr
+        | Instr::Assign { masking: Masking { owner: Some(scope), .. }, .. }
+        | Instr::Insert { masking: Masking { owner: Some(scope), .. }, .. } = instr
         {
             used[scope as usize] = true;
         }

@@ -1,4 +1,4 @@
-//! Compiles expressions.
+//! Compiles naga's expressions, each to a list of scalar registers or to a pointer.
 
 use naga::{BinaryOperator, Expression, Handle, Literal, MathFunction, RelationalFunction, TypeInner};
 
@@ -18,7 +18,7 @@ impl Frame<'_> {
 }
 
 impl Compiler<'_> {
-    /// The expression's value. It is compiled here unless that has happened before.
+    /// The expression's value. The expression is compiled now, unless it already has been in this frame.
     pub(super) fn value(&mut self, frame: &mut Frame, expression: Handle<Expression>) -> Result<Value> {
         if let Some(value) = &frame.values[expression.index()] {
             return Ok(value.clone());
@@ -55,7 +55,8 @@ impl Compiler<'_> {
         self.construct(&self.shader.module.global_expressions[expression], Self::constant_expression)
     }
 
-    /// The expressions that only put a value together, from parts that `part` compiles.
+    /// Compiles the expressions that only assemble a value: literals, constants and constructors. `part` compiles their
+    /// components.
     fn construct(
         &mut self,
         expression: &Expression,
@@ -84,6 +85,7 @@ impl Compiler<'_> {
         }
     }
 
+    /// Compiles the expressions that may be pointers, and passes the others to [`Self::compute`].
     fn evaluate(&mut self, frame: &mut Frame, handle: Handle<Expression>) -> Result<Value> {
         let (module, function) = (&self.shader.module, frame.function);
         let span = function.expressions.get_span(handle);
@@ -111,16 +113,17 @@ impl Compiler<'_> {
         })
     }
 
+    /// The item of an array, vector or matrix value at an index that is known only at run time.
     fn item(&mut self, scalars: &[Reg], ty: &TypeInner, index: Reg, span: naga::Span) -> Result<Vec<Reg>> {
         let items = self.items(ty, Packing::Registers)?;
         let len = self.code.constant(items.count.unwrap_or(0).into());
         self.check_bound(index, len, span);
-        let pick = |(kind, offset): (Kind, u32)| {
+        let item_scalars = self.scalars_in(&items.ty, Packing::Registers)?;
+        let extract = |(kind, offset): (Kind, u32)| {
             let choices: Vec<Reg> = scalars[offset as usize..].iter().copied().step_by(items.stride as usize).collect();
-            (choices, kind)
+            self.extract(index, &choices, kind)
         };
-        let picks: Vec<_> = self.scalars_in(&items.ty, Packing::Registers)?.into_iter().map(pick).collect();
-        Ok(picks.into_iter().map(|(choices, kind)| self.pick(index, &choices, kind)).collect())
+        Ok(item_scalars.into_iter().map(extract).collect())
     }
 
     /// The scalar type of a scalar, vector or matrix expression.
@@ -129,12 +132,12 @@ impl Compiler<'_> {
         self.kind(ty.scalar().ok_or_else(|| self.unsupported(format!("arithmetic on {ty:?}")))?)
     }
 
-    /// The type that its arithmetic is done in.
+    /// The type in which arithmetic on the expression is done: its scalar type, but `f32` for an f16.
     pub(super) fn kind_of(&self, frame: &Frame, expression: Handle<Expression>) -> Result<Kind> {
         self.stored_kind_of(frame, expression).map(|kind| if kind == Kind::F16 { Kind::F32 } else { kind })
     }
 
-    /// The results of arithmetic, as values of the expression's type.
+    /// Rounds the results of arithmetic to f16, if that is the expression's scalar type.
     pub(super) fn rounded(&mut self, frame: &Frame, expression: Handle<Expression>, scalars: Vec<Reg>) -> Vec<Reg> {
         match frame.type_of(&self.shader.module, expression).scalar() {
             Some(naga::Scalar::F16) => self.code.map(ROUND_TO_HALF, &[&scalars]),
@@ -146,7 +149,7 @@ impl Compiler<'_> {
         operands.iter().map(|&operand| self.scalars(frame, operand)).collect()
     }
 
-    fn map(&mut self, frame: &mut Frame, op: operators::Op, operands: &[Handle<Expression>]) -> Result<Vec<Reg>> {
+    fn map(&mut self, frame: &mut Frame, op: operators::OpRef, operands: &[Handle<Expression>]) -> Result<Vec<Reg>> {
         let operands = self.operands(frame, operands)?;
         Ok(self.code.map(op, &operands.iter().map(Vec::as_slice).collect::<Vec<_>>()))
     }
@@ -180,6 +183,7 @@ impl Compiler<'_> {
         result.ok_or_else(|| self.unsupported(format!("{function:?} of {kind:?}")))
     }
 
+    /// Compiles an expression whose result is a value, not a pointer.
     fn compute(&mut self, frame: &mut Frame, handle: Handle<Expression>) -> Result<Vec<Reg>> {
         let function = frame.function;
         match function.expressions[handle] {
@@ -202,11 +206,10 @@ impl Compiler<'_> {
             Expression::Binary { op, left, right } => {
                 self.binary(frame, op, [left, right]).map(|scalars| self.rounded(frame, handle, scalars))
             }
-            Expression::Select { condition, accept, reject } => self.map(
-                frame,
-                operators::select(self.kind_of(frame, accept)? == Kind::F64),
-                &[reject, accept, condition],
-            ),
+            Expression::Select { condition, accept, reject } => {
+                let op = operators::select(self.kind_of(frame, accept)? == Kind::F64);
+                self.map(frame, op, &[reject, accept, condition])
+            }
             Expression::Relational { fun: fun @ (RelationalFunction::All | RelationalFunction::Any), argument } => {
                 let scalars = self.scalars(frame, argument)?;
                 Ok(self.code.fold(if fun == RelationalFunction::All { operators::AND } else { operators::OR }, scalars))

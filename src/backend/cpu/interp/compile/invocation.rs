@@ -1,4 +1,4 @@
-//! The built-in values that tell an invocation where it is, as arithmetic on its lane.
+//! Compiles WGSL's built-in values, such as `global_invocation_id`, to arithmetic on the lane number.
 
 use naga::{Binding, BuiltIn, Handle, Type, TypeInner};
 
@@ -8,10 +8,12 @@ use crate::backend::cpu::interp::SUBGROUP_LANES;
 use crate::backend::cpu::interp::program::{Builtin, Reg};
 use crate::kernel::Shader;
 
-/// A workgroup no larger than one vector is better merged, even though its id is then no longer uniform.
+/// A workgroup no larger than one SIMD vector is merged even if that makes its id vary among the lanes, since a batch
+/// so small would be all overhead. Chosen by reasoning.
 const TINY_GROUP: u64 = 16;
 
-/// Whether the entry point's arguments allow several workgroups in one batch, and make that worth while.
+/// Whether the entry point's built-in arguments allow several workgroups in one batch, and leave that worthwhile.
+/// Workgroup memory, barriers and subgroup operations rule it out later, as the compiler meets them.
 pub(super) fn may_merge(shader: &Shader) -> bool {
     let allows = |binding: &Option<Binding>| match binding {
         None | Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId | BuiltIn::NumWorkGroups)) => true,
@@ -27,7 +29,7 @@ pub(super) fn may_merge(shader: &Shader) -> bool {
 }
 
 impl Compiler<'_> {
-    /// An argument of the entry point.
+    /// Compiles an argument of the entry point: a built-in value, or a struct of them.
     pub(super) fn builtin(&mut self, ty: Handle<Type>, binding: Option<&Binding>) -> Result<Vec<Reg>> {
         let Some(Binding::BuiltIn(builtin)) = binding else {
             let TypeInner::Struct { members, .. } = &self.shader.module.types[ty].inner else {
@@ -73,7 +75,7 @@ impl Compiler<'_> {
         self.code.apply_with(operators::REMAINDER, outer, size[axis])
     }
 
-    /// How many workgroups past the batch's first the invocation's is.
+    /// The offset of the lane's workgroup from the batch's first, along `axis`.
     fn groups_ahead(&mut self, axis: usize) -> Reg {
         let lane = self.code.builtin(Builtin::Lane);
         match self.merges_groups && axis == 0 {
@@ -89,7 +91,7 @@ impl Compiler<'_> {
 
     fn global_id(&mut self, axis: usize) -> Reg {
         let size = self.shader.entry().workgroup_size[axis];
-        // Along a row of workgroups this is the lane itself, which keeps it affine.
+        // For one-dimensional workgroups the offset in the batch is the lane number itself, which keeps the id affine.
         let in_batch = if axis == 0 && u64::from(size) == self.shader.invocations() {
             self.code.builtin(Builtin::Lane)
         } else {

@@ -1,16 +1,18 @@
-//! Gives a loop its own copies of the variables that it assigns to, which lanes hand back as they leave.
+//! Gives a loop its own copies of the variables that it assigns to, which lanes write back as they leave the loop.
 //!
-//! Lanes that have left need not keep their copies. So an assignment is no pass over the lanes, and a counter stays
-//! uniform, however many have left.
+//! Without this, once some lanes have left, every assignment is a `select` over the batch that preserves their values.
+//! Lanes that have left do not need the copies, so an assignment to a copy only replaces the register, and a loop
+//! counter stays uniform.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::backend::cpu::interp::program::{Instr, Keep, Program, Reg, ScopeId, walk};
+use crate::backend::cpu::interp::program::{Instr, LaneProgram, Masking, Reg, ScopeId, walk};
 
-/// With more variables and ways out, handing them back costs more than keeping them did.
-const MAX_HANDOVERS: usize = 64;
+/// The most write-backs (variables times exits) for one loop. With more, they would cost more than the selects that
+/// they save. The value is an estimate.
+const MAX_WRITE_BACKS: usize = 64;
 
-pub(super) fn copy_variables(program: &mut Program) {
+pub(super) fn copy_variables(program: &mut LaneProgram) {
     let (mut uses, mut now) = (vec![(usize::MAX, 0); program.registers], 0);
     walk(&mut program.body, &mut |instr| {
         now += 1;
@@ -24,21 +26,23 @@ pub(super) fn copy_variables(program: &mut Program) {
 }
 
 struct Pass<'a> {
-    /// Where each register first appears and is last read, counting the instructions as they were.
+    /// For each register, the instructions at which it first appears and is last read, numbered before this pass.
     uses: Vec<(usize, usize)>,
+    /// The number of the instruction that is being visited.
     now: usize,
     registers: &'a mut usize,
 }
 
 impl Pass<'_> {
-    /// `outer_loop` is where the innermost loop around the block starts. Inner loops come first.
+    /// Rewrites the block's loops, the inner ones first. `outer_loop` is where the innermost loop around the block
+    /// starts.
     fn block(&mut self, block: &mut Vec<Instr>, outer_loop: usize) {
         for mut instr in std::mem::take(block) {
             self.now += 1;
-            let inner_loop = if matches!(instr, Instr::Repeat { .. }) { self.now } else { outer_loop };
+            let inner_loop = if matches!(instr, Instr::Loop { .. }) { self.now } else { outer_loop };
             instr.blocks().for_each(|inner| self.block(inner, inner_loop));
             if let Instr::Scope { id, body } = &mut instr
-                && let [Instr::Repeat { body, .. }] = &mut body[..]
+                && let [Instr::Loop { body, .. }] = &mut body[..]
             {
                 block.extend(self.copy_for(*id, body, outer_loop));
             }
@@ -46,25 +50,26 @@ impl Pass<'_> {
         }
     }
 
-    /// Rewrites the loop that is all of `scope` and has just ended, and gives the instructions that make its copies.
+    /// Rewrites the loop that has just been visited and is the whole of `scope`. Returns the instructions that
+    /// initialise its copies.
     fn copy_for(&mut self, scope: ScopeId, body: &mut Vec<Instr>, outer_loop: usize) -> Vec<Instr> {
         let (mut variables, mut own_variables) = (FxHashMap::default(), FxHashSet::default());
         let (mut own_scopes, mut exits) = (FxHashSet::default(), 0);
         walk(body, &mut |instr| match *instr {
             Instr::Move { to, .. } => own_variables.extend([to]),
-            Instr::Assign { to, keep, .. } => variables.extend([(to, keep)]),
-            Instr::Place { ref choices, keep, .. } => variables.extend(choices.iter().map(|&to| (to, keep))),
+            Instr::Assign { to, masking, .. } => variables.extend([(to, masking)]),
+            Instr::Insert { ref choices, masking, .. } => variables.extend(choices.iter().map(|&to| (to, masking))),
             Instr::Scope { id, .. } => own_scopes.extend([id]),
             Instr::Exit { scope } => exits += usize::from(!own_scopes.contains(&scope)),
             _ => {}
         });
         variables.retain(|variable, _| !own_variables.contains(variable));
-        let is_needed_later = |&(&variable, _): &(&Reg, &Keep)| {
+        let is_needed_later = |&(&variable, _): &(&Reg, &Masking)| {
             let (first, last_read) = self.uses[variable as usize];
             last_read > self.now || first < outer_loop
         };
         let needed: Vec<_> = variables.iter().filter(is_needed_later).collect();
-        if needed.len() * exits > MAX_HANDOVERS {
+        if needed.len() * exits > MAX_WRITE_BACKS {
             return Vec::new();
         }
         let copies: FxHashMap<Reg, Reg> = variables.keys().copied().zip(*self.registers as Reg..).collect();
@@ -75,22 +80,22 @@ impl Pass<'_> {
                 writes_copy |= written && copies.contains_key(register);
                 *register = *copies.get(register).unwrap_or(register);
             });
-            if let (true, Instr::Assign { keep, .. } | Instr::Place { keep, .. }) = (writes_copy, instr) {
-                keep.owner = Some(scope);
+            if let (true, Instr::Assign { masking, .. } | Instr::Insert { masking, .. }) = (writes_copy, instr) {
+                masking.owner = Some(scope);
             }
         });
-        let handovers: Vec<_> = needed.into_iter().map(|(&to, &keep)| (to, copies[&to], keep)).collect();
-        hand_back(body, &own_scopes, &handovers);
+        let write_backs: Vec<_> = needed.into_iter().map(|(&to, &masking)| (to, copies[&to], masking)).collect();
+        write_back(body, &own_scopes, &write_backs);
         copies.into_iter().map(|(from, to)| Instr::Move { to, from }).collect()
     }
 }
 
-/// Assigns each variable its copy, before every exit from the loop.
-fn hand_back(block: &mut Vec<Instr>, own_scopes: &FxHashSet<ScopeId>, handovers: &[(Reg, Reg, Keep)]) {
+/// Inserts, before every exit from the loop, an assignment of each copy to its variable.
+fn write_back(block: &mut Vec<Instr>, own_scopes: &FxHashSet<ScopeId>, write_backs: &[(Reg, Reg, Masking)]) {
     for mut instr in std::mem::take(block) {
-        instr.blocks().for_each(|inner| hand_back(inner, own_scopes, handovers));
+        instr.blocks().for_each(|inner| write_back(inner, own_scopes, write_backs));
         if matches!(instr, Instr::Exit { scope } if !own_scopes.contains(&scope)) {
-            block.extend(handovers.iter().map(|&(to, from, keep)| Instr::Assign { to, from, keep }));
+            block.extend(write_backs.iter().map(|&(to, from, masking)| Instr::Assign { to, from, masking }));
         }
         block.push(instr);
     }

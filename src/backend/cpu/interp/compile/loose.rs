@@ -18,6 +18,7 @@ impl Algebra<'_> {
         LooseOps::of(self.kind).filter(|_| self.code.is_loose)
     }
 
+    /// In loose mode, flushes subnormals to zero. Otherwise returns `value` as it is.
     pub fn flushed(&mut self, value: &[Reg]) -> Vec<Reg> {
         self.loose_ops().map_or_else(|| value.to_vec(), |loose| self.code.map(loose.flush, &[value]))
     }
@@ -41,7 +42,7 @@ impl Algebra<'_> {
                 let (one, inverse) = (self.number(1.0), self.each(Math::InverseSqrt, arguments)?);
                 self.binary(&one, Divide, &inverse)
             }
-            // Each has an integer operand or result.
+            // These have an integer operand or result, which must not be flushed as a float.
             (Math::Ldexp | Math::Frexp, _) => Some(self.code.map(functions::math(function, self.kind)?, arguments)),
             _ => {
                 let is_root = function == Math::InverseSqrt;

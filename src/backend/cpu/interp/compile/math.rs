@@ -1,4 +1,5 @@
-//! The built-in functions and matrix products that are formulas over simpler ops.
+//! Expands matrix products, and the built-in functions that are formulas over simpler ops, as the WGSL specification
+//! defines them.
 
 use naga::BinaryOperator::{self as Binary, Add, Divide, Less, LessEqual, Multiply, Subtract};
 use naga::{MathFunction as Math, UnaryOperator};
@@ -12,7 +13,7 @@ use crate::kernel::Kind;
 
 /// Emits arithmetic on scalars of one kind. A method gives `None` if the kind has no such op.
 ///
-/// Values are lists of scalars, a matrix's by columns. Beside a vector, a scalar serves each component.
+/// A value is a list of scalar registers, column by column for a matrix. A scalar operand is broadcast.
 pub(super) struct Algebra<'a> {
     pub code: &'a mut Builder,
     pub kind: Kind,
@@ -21,6 +22,7 @@ pub(super) struct Algebra<'a> {
 pub(super) type Scalars = Option<Vec<Reg>>;
 
 impl Algebra<'_> {
+    /// A constant of this kind.
     pub fn number(&mut self, value: f64) -> [Reg; 1] {
         [self.code.constant(match self.kind {
             Kind::F64 => value.to_bits(),
@@ -36,6 +38,7 @@ impl Algebra<'_> {
         Some(self.code.map(operators::binary(op, self.kind)?, &[a, b]))
     }
 
+    /// Applies a built-in function to each component.
     pub fn each(&mut self, function: Math, arguments: &[&[Reg]]) -> Scalars {
         if let Some(loose) = self.loose_ops() {
             return self.loose_each(&loose, function, arguments);
@@ -48,12 +51,14 @@ impl Algebra<'_> {
         self.each(Math::Clamp, &[value, &low, &high])
     }
 
+    /// `value op number`.
     pub fn by_number(&mut self, value: &[Reg], op: Binary, number: f64) -> Scalars {
         let number = self.number(number);
         self.binary(value, op, &number)
     }
 
-    fn taken_from(&mut self, number: f64, value: &[Reg]) -> Scalars {
+    /// `number - value`.
+    fn subtracted_from(&mut self, number: f64, value: &[Reg]) -> Scalars {
         let number = self.number(number);
         self.binary(&number, Subtract, value)
     }
@@ -79,14 +84,14 @@ impl Algebra<'_> {
         self.each(Math::Sqrt, &[&square])
     }
 
-    /// `left` has `inner` columns, and `right` as many rows.
+    /// The matrix product, where `left` has `inner` columns and `right` has `inner` rows.
     pub fn product(&mut self, left: &[Reg], right: &[Reg], inner: usize) -> Scalars {
         let rows = transposed(left, left.len() / inner);
         let pairs = right.chunks(inner).flat_map(|column| rows.chunks(inner).map(move |row| (row, column)));
         Some(pairs.map(|(row, column)| self.dot(row, column)).collect::<Option<Vec<_>>>()?.concat())
     }
 
-    /// By the minors of the first column.
+    /// The determinant, by Laplace expansion along the first column.
     fn determinant(&mut self, matrix: &[Reg]) -> Scalars {
         let (size, mut sum) = (matrix.len().isqrt(), Vec::new());
         if size == 1 {
@@ -101,7 +106,7 @@ impl Algebra<'_> {
         Some(sum)
     }
 
-    /// Any built-in function but `transpose`. The members of a struct that it gives follow one another.
+    /// Compiles any built-in function but `transpose`. A struct result is returned as its members, one after another.
     pub fn call(&mut self, function: Math, arguments: &[&[Reg]]) -> Scalars {
         match (function, arguments) {
             (Math::Saturate, &[x]) => self.clamp(x, 0.0, 1.0),
@@ -122,14 +127,14 @@ impl Algebra<'_> {
                 Some(self.select(&zero, &one, &is_past))
             }
             (Math::Mix, &[from, to, share]) => {
-                let rest = self.taken_from(1.0, share)?;
+                let rest = self.subtracted_from(1.0, share)?;
                 let (from, to) = (self.binary(from, Multiply, &rest)?, self.binary(to, Multiply, share)?);
                 self.binary(&from, Add, &to)
             }
             (Math::SmoothStep, &[low, high, x]) => {
                 let (along, span) = (self.binary(x, Subtract, low)?, self.binary(high, Subtract, low)?);
                 let t = self.binary(&along, Divide, &span).and_then(|t| self.clamp(&t, 0.0, 1.0))?;
-                let slope = self.by_number(&t, Multiply, 2.0).and_then(|twice| self.taken_from(3.0, &twice))?;
+                let slope = self.by_number(&t, Multiply, 2.0).and_then(|twice| self.subtracted_from(3.0, &twice))?;
                 self.binary(&t, Multiply, &t).and_then(|square| self.binary(&square, Multiply, &slope))
             }
             (Math::InsertBits, &[old, new, offset, count]) => {
@@ -166,9 +171,9 @@ impl Algebra<'_> {
             }
             (Math::Refract, &[ray, normal, ratio]) => {
                 let cosine = self.dot(normal, ray)?;
-                let sine_squared = self.dot(&cosine, &cosine).and_then(|square| self.taken_from(1.0, &square))?;
+                let sine_squared = self.dot(&cosine, &cosine).and_then(|square| self.subtracted_from(1.0, &square))?;
                 let bent = self.dot(ratio, ratio).and_then(|square| self.dot(&square, &sine_squared))?;
-                let k = self.taken_from(1.0, &bent)?;
+                let k = self.subtracted_from(1.0, &bent)?;
                 let (root, along) = (self.each(Math::Sqrt, &[&k])?, self.dot(ratio, &cosine)?);
                 let turn = self.binary(&along, Add, &root).and_then(|size| self.binary(&size, Multiply, normal))?;
                 let through = self.binary(ratio, Multiply, ray).and_then(|ray| self.binary(&ray, Subtract, &turn))?;
@@ -180,19 +185,20 @@ impl Algebra<'_> {
     }
 }
 
-/// The scalars of a matrix with this many rows, by rows.
+/// The scalars of a column-major matrix with `rows` rows, in row-major order.
 pub(super) fn transposed(matrix: &[Reg], rows: usize) -> Vec<Reg> {
     (0..rows).flat_map(|row| matrix[row..].iter().copied().step_by(rows)).collect()
 }
 
 impl Builder {
-    /// Applies `op` to each component. A scalar argument serves them all.
+    /// Applies `op` to each component, and broadcasts scalar arguments.
     pub fn map(&mut self, op: &'static LaneOp, arguments: &[&[Reg]]) -> Vec<Reg> {
         let width = arguments.iter().map(|scalars| scalars.len()).max().unwrap_or(0);
         let components = |k: usize| arguments.iter().map(|scalars| scalars[k % scalars.len()]).collect::<Vec<_>>();
         (0..width).map(|k| self.apply(op, &components(k))).collect()
     }
 
+    /// Reduces `scalars` to one with `op`, from the left.
     pub fn fold(&mut self, op: &'static LaneOp, scalars: Vec<Reg>) -> Vec<Reg> {
         scalars.into_iter().reduce(|a, b| self.apply(op, &[a, b])).into_iter().collect()
     }

@@ -1,4 +1,4 @@
-//! Loads, stores and atomics on one scalar in memory, however its variable is laid out there.
+//! Compiles loads, stores and atomics on one scalar in memory, for each layout that its variable may have.
 
 use naga::Span;
 
@@ -11,7 +11,7 @@ use crate::kernel::Kind;
 
 /// A scalar at position `index + offset` of a region, counted in the unit of its packing.
 #[derive(Clone, Copy)]
-pub(super) struct Spot {
+pub(super) struct ScalarLocation {
     pub region: usize,
     pub packing: Packing,
     pub index: Reg,
@@ -21,13 +21,13 @@ pub(super) struct Spot {
     pub span: Span,
 }
 
-impl Spot {
+impl ScalarLocation {
     fn access(self, address: Reg, offset: u32) -> Access {
         let Self { region, atomic, span, .. } = self;
         Access { region, address, offset, wide: self.kind == Kind::F64, atomic, span }
     }
 
-    /// Whether it shares its word. Outside buffers, an f16 has a word of its own.
+    /// Whether the scalar is an f16 that shares its word with another. Outside buffers, an f16 has a whole word.
     fn is_half_word(self) -> bool {
         self.packing == Packing::HostHalves && self.kind == Kind::F16
     }
@@ -35,61 +35,63 @@ impl Spot {
 
 impl Compiler<'_> {
     /// The word or words that hold the scalar.
-    fn access(&mut self, spot: Spot) -> Access {
-        if let RegionKind::Private { row_words, .. } = self.regions[spot.region].kind {
+    fn access(&mut self, location: ScalarLocation) -> Access {
+        if let RegionKind::Private { row_words, .. } = self.regions[location.region].kind {
             let lane = self.code.builtin(Builtin::Lane);
-            let in_row = self.code.apply_with(operators::MULTIPLY, lane, if spot.kind == Kind::F64 { 2 } else { 1 });
-            let row = self.code.apply_with(operators::MULTIPLY, spot.index, row_words);
-            return spot.access(self.code.apply(operators::ADD, &[row, in_row]), spot.offset.wrapping_mul(row_words));
+            let in_row =
+                self.code.apply_with(operators::MULTIPLY, lane, if location.kind == Kind::F64 { 2 } else { 1 });
+            let row = self.code.apply_with(operators::MULTIPLY, location.index, row_words);
+            return location
+                .access(self.code.apply(operators::ADD, &[row, in_row]), location.offset.wrapping_mul(row_words));
         }
-        if spot.packing != Packing::HostHalves {
-            return spot.access(spot.index, spot.offset);
+        if location.packing != Packing::HostHalves {
+            return location.access(location.index, location.offset);
         }
-        let half = self.code.apply_with(operators::ADD, spot.index, spot.offset);
-        spot.access(self.code.apply_with(operators::SHIFT_RIGHT, half, 1), 0)
+        let half = self.code.apply_with(operators::ADD, location.index, location.offset);
+        location.access(self.code.apply_with(operators::SHIFT_RIGHT, half, 1), 0)
     }
 
-    /// Where an f16 starts in its word. A shift takes its count modulo 32.
-    fn shift(&mut self, spot: Spot) -> Reg {
-        let half = self.code.apply_with(operators::ADD, spot.index, spot.offset);
+    /// The bit at which an f16 starts in its word. This is 16 times its position, since shifts count modulo 32.
+    fn shift(&mut self, location: ScalarLocation) -> Reg {
+        let half = self.code.apply_with(operators::ADD, location.index, location.offset);
         self.code.apply_with(operators::SHIFT_LEFT, half, 4)
     }
 
-    /// Tells checked mode of an access by half words, since neighbours in one word do not race.
-    fn note_halves(&mut self, spot: Spot, writes: bool) {
-        if self.checked && spot.packing == Packing::HostHalves {
-            self.code.push(Instr::Touch { access: spot.access(spot.index, spot.offset), writes });
+    /// Reports the access to checked mode in half words, so that two f16s in one word are not taken to race.
+    fn note_halves(&mut self, location: ScalarLocation, writes: bool) {
+        if self.checked && location.packing == Packing::HostHalves {
+            self.code.push(Instr::CheckHalfWords { access: location.access(location.index, location.offset), writes });
         }
     }
 
-    pub(super) fn load_scalar(&mut self, spot: Spot) -> Reg {
-        self.note_halves(spot, false);
-        let access = self.access(spot);
-        let word = self.code.load(access, spot.region == 0);
-        if !spot.is_half_word() {
+    pub(super) fn load_scalar(&mut self, location: ScalarLocation) -> Reg {
+        self.note_halves(location, false);
+        let access = self.access(location);
+        let word = self.code.load(access, location.region == 0);
+        if !location.is_half_word() {
             return word;
         }
-        let shift = self.shift(spot);
+        let shift = self.shift(location);
         let half = self.code.apply(operators::SHIFT_RIGHT, &[word, shift]);
         self.code.apply(FROM_HALF, &[half])
     }
 
-    pub(super) fn store_scalar(&mut self, spot: Spot, from: Reg) {
-        self.note_halves(spot, true);
-        if spot.is_half_word() {
-            let (shift, parts) = (self.shift(spot), [self.code.apply(TO_HALF, &[from]), self.code.constant(0xffff)]);
+    pub(super) fn store_scalar(&mut self, location: ScalarLocation, from: Reg) {
+        self.note_halves(location, true);
+        if location.is_half_word() {
+            let (shift, parts) =
+                (self.shift(location), [self.code.apply(TO_HALF, &[from]), self.code.constant(0xffff)]);
             let operands = parts.map(|part| self.code.apply(operators::SHIFT_LEFT, &[part, shift]));
-            self.update_scalar(spot, Atomic::Blend, operands);
+            self.update_scalar(location, Atomic::Blend, operands);
         } else {
-            let access = self.access(spot);
+            let access = self.access(location);
             self.code.push(Instr::Store { from, access });
         }
     }
 
-    /// Gives the word's old value.
-    pub(super) fn update_scalar(&mut self, spot: Spot, function: Atomic, operands: [Reg; 2]) -> Reg {
-        let (access, to) = (self.access(spot), self.code.register());
-        self.code.push(Instr::Atomic { to, operands, function, access });
-        to
+    /// Emits an atomic on the scalar's word, and returns the register with the word's old value.
+    pub(super) fn update_scalar(&mut self, location: ScalarLocation, function: Atomic, operands: [Reg; 2]) -> Reg {
+        let access = self.access(location);
+        self.code.emit(|to| Instr::Atomic { to, operands, function, access })
     }
 }

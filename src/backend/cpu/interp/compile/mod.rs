@@ -1,16 +1,20 @@
-//! Compiles naga IR to a [`Program`]: calls are inlined, and every value becomes one register for each scalar in it.
+//! Compiles naga IR to a [`LaneProgram`]: calls are inlined, and every value becomes one register for each scalar in
+//! it.
+//!
+//! One walk over the entry point emits the instructions through a [`Builder`], which folds constants as it goes. Passes
+//! over the result then remove dead code, find fast paths, and allocate registers.
 
 mod builder;
 mod dead_code;
 mod expression;
+mod fast_paths;
+mod fusion;
 mod invocation;
 mod loops;
 mod loose;
 mod math;
 mod memory;
 mod packing;
-mod pairs;
-mod plans;
 mod pointer;
 mod registers;
 mod statement;
@@ -21,11 +25,11 @@ use std::cell::Cell;
 
 use naga::Handle;
 
-use super::program::{Instr, Native, Program, Reg, Region, RegionKind, ScopeId};
+use super::program::{Instr, LaneProgram, Native, Reg, Region, RegionKind, ScopeId};
 use super::{MAX_LANES, operators};
 use crate::backend::cpu::Mode;
 use crate::error::error;
-use crate::kernel::Shader;
+use crate::kernel::{Kind, Shader};
 use crate::{Error, Result};
 use builder::Builder;
 use pointer::Pointer;
@@ -43,36 +47,44 @@ pub(crate) type Natives<'a> = &'a dyn Fn(&str) -> Option<Native>;
 
 struct Compiler<'a> {
     shader: &'a Shader,
+    /// Whether to emit the instructions that only checked mode needs.
     checked: bool,
     natives: Natives<'a>,
     code: Builder,
     globals: Vec<Pointer>,
     regions: Vec<Region>,
+    /// Whether several workgroups may still share a batch.
     merges_groups: bool,
-    /// Whether loops may move their lanes. Not with subgroups, nor with f64s, since a register does not know its width.
+    /// Whether loops may still compact their lanes. Subgroups rule that out, since they depend on the lanes' positions.
+    /// So does any `f64`, since compaction moves words and a register does not know its width.
     may_compact: Cell<bool>,
 }
 
-/// One inlined call.
+/// The compiler's state for one inlined call.
 struct Frame<'a> {
     function: &'a naga::Function,
     info: &'a naga::valid::FunctionInfo,
     arguments: Vec<Value>,
     locals: Vec<Pointer>,
+    /// The value of each expression that has been compiled, by its handle.
     values: Vec<Option<Value>>,
+    /// The scope that `return` exits.
     scope: ScopeId,
     /// The scopes that `break` and `continue` exit, innermost last.
     breaks: Vec<ScopeId>,
     continues: Vec<ScopeId>,
     /// How many branches and loops surround the statement that is being compiled.
     nesting: usize,
+    /// The variables that an early `return` assigns to, or the values of the only `return`.
     result: Vec<Reg>,
+    result_kinds: Vec<Kind>,
 }
 
-pub(crate) fn compile(shader: &Shader, mode: Mode, natives: Natives) -> Result<Program> {
+pub(crate) fn compile(shader: &Shader, mode: Mode, natives: Natives) -> Result<LaneProgram> {
     let (entry, checked) = (shader.entry(), mode == Mode::Checked);
     let unused = Region { name: String::new(), kind: RegionKind::ReadOnly, has_halves: false };
-    // The library's loops end together, and rely on addresses that stay affine.
+    // In the library's loops all lanes end together, and addresses stay affine, which the passes for divergent loops
+    // would spoil.
     let expects_divergence = shader.is_users && !checked;
     let mut compiler = Compiler {
         shader,
@@ -101,14 +113,14 @@ pub(crate) fn compile(shader: &Shader, mode: Mode, natives: Natives) -> Result<P
     let mut program = code.finish(regions, shader, merges_groups);
     dead_code::remove(&mut program, checked);
     if !checked {
-        plans::join_stores(&mut program);
-        plans::find_tallies(&mut program);
+        fast_paths::fuse_stores(&mut program);
+        fast_paths::find_accumulators(&mut program);
     }
     if expects_divergence {
         loops::copy_variables(&mut program);
     }
     if may_compact.get() {
-        plans::find_carried(&mut program);
+        fast_paths::find_carried(&mut program);
     }
     registers::allocate(&mut program);
     Ok(program)
@@ -159,6 +171,7 @@ impl<'a> Compiler<'a> {
             continues: Vec::new(),
             nesting: 0,
             result: result_kinds.iter().map(|_| self.code.variable(zero)).collect(),
+            result_kinds,
         };
         let variables = frame.result.clone();
         for (_, local) in function.local_variables.iter() {
@@ -170,7 +183,7 @@ impl<'a> Compiler<'a> {
         self.block(&mut frame, &function.body)?;
         let body = self.code.close_block(outer);
         self.code.push_scope(frame.scope, body);
-        // A function that only returns at its end has replaced the variables by its values.
+        // In a function whose only `return` is at its end, that statement has replaced the variables by its values.
         Ok(if frame.result == variables {
             variables.iter().map(|&variable| self.code.read(variable)).collect()
         } else {

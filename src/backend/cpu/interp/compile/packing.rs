@@ -1,15 +1,14 @@
-//! Values that share a word: the packing built-ins, and bitcasts between types of different widths.
+//! Compiles what puts several values in one word: the packing built-ins, and bitcasts between types of different
+//! widths.
 
 use naga::BinaryOperator::{Add, And, Divide, InclusiveOr, Multiply, ShiftLeft};
 use naga::MathFunction as Math;
 
-use super::math::Algebra;
+use super::math::{Algebra, Scalars};
 use super::operators;
 use crate::backend::cpu::interp::half::{FROM_HALF, TO_HALF};
 use crate::backend::cpu::interp::program::Reg;
 use crate::kernel::Kind;
-
-type Scalars = Option<Vec<Reg>>;
 
 impl Algebra<'_> {
     fn of(&mut self, kind: Kind) -> Algebra<'_> {
@@ -21,7 +20,7 @@ impl Algebra<'_> {
         (0..count).map(|field| self.code.constant((field * 32 / count) as u64)).collect()
     }
 
-    /// One word, of the low bits of each field.
+    /// Packs the low bits of each field into one word, the first field lowest.
     fn pack(&mut self, fields: &[Reg]) -> Scalars {
         let (offsets, mut words) = (self.offsets(fields.len()), self.of(Kind::U32));
         let low = words.by_number(fields, And, f64::from((1 << (32 / fields.len())) - 1))?;
@@ -44,7 +43,7 @@ impl Algebra<'_> {
         self.unpack(word, 2, Kind::U32).map(|halves| self.code.map(FROM_HALF, &[&halves]))
     }
 
-    /// Floats from `least` to 1, as integers up to `scale`.
+    /// Clamps floats to `least..=1`, multiplies them by `scale`, rounds them and packs them.
     fn pack_normalized(&mut self, values: &[Reg], least: f64, scale: f64) -> Scalars {
         let scaled = self.clamp(values, least, 1.0).and_then(|values| self.by_number(&values, Multiply, scale))?;
         let rounded = self.by_number(&scaled, Add, 0.5).and_then(|values| self.each(Math::Floor, &[&values]))?;
@@ -86,7 +85,7 @@ impl Algebra<'_> {
         }
     }
 
-    /// The same bits, as scalars of another kind.
+    /// Reinterprets `scalars` as scalars of the kind `to`, by way of 32-bit words.
     pub(super) fn bitcast(&mut self, scalars: Vec<Reg>, to: Kind) -> Scalars {
         let words = match self.kind {
             from if from == to => return Some(scalars),

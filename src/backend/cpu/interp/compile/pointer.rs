@@ -1,4 +1,6 @@
-//! Pointers, which exist only at compile time, and the loads and stores through them.
+//! Variables and pointers, and the loads and stores through them.
+//!
+//! Calls are inlined, so a pointer's variable is always known at compile time. Only its index is a run-time value.
 
 use std::rc::Rc;
 
@@ -6,57 +8,60 @@ use naga::valid::GlobalUse;
 use naga::{AddressSpace, AtomicFunction, Handle, Span, TypeInner};
 
 use super::Compiler;
-use super::memory::Spot;
+use super::memory::ScalarLocation;
 use super::operators;
 use super::types::Packing;
 use crate::Result;
 use crate::backend::cpu::interp::MAX_LANES;
-use crate::backend::cpu::interp::program::{Atomic, Builtin, Instr, Keep, Reg, Region, RegionKind, ScopeId};
+use crate::backend::cpu::interp::program::{Atomic, Builtin, Instr, Masking, Reg, Region, RegionKind, ScopeId};
 use crate::kernel::Kind;
 
-/// In registers, a store at an index that differs among lanes takes a pass for each scalar of the variable.
+/// The most scalars that a user's variable may have and still live in registers. There, a store at an index that
+/// differs among lanes takes one pass for each scalar. The value is an estimate.
 const MAX_REGISTER_SCALARS: usize = 16;
 
-/// A value of type `ty`, at `index + offset` in its home.
+/// Points to a value of type `ty`, at position `index + offset` of a variable.
 #[derive(Clone)]
 pub(super) struct Pointer {
-    home: Home,
+    backing: Backing,
     pub ty: TypeInner,
     index: Reg,
     offset: u32,
 }
 
+/// Where a variable lives.
 #[derive(Clone)]
-enum Home {
+enum Backing {
     Registers { variables: Rc<[Reg]>, owner: Option<ScopeId> },
     Memory { region: usize, packing: Packing },
 }
 
 impl Pointer {
     fn packing(&self) -> Packing {
-        match self.home {
-            Home::Registers { .. } => Packing::Registers,
-            Home::Memory { packing, .. } => packing,
+        match self.backing {
+            Backing::Registers { .. } => Packing::Registers,
+            Backing::Memory { packing, .. } => packing,
         }
     }
 
-    /// One of its scalars, if it points into `region`.
-    fn spot(&self, region: usize, (kind, offset): (Kind, u32), span: Span) -> Spot {
+    /// The location of the pointee's scalar at `offset`, for a pointer into `region`.
+    fn location(&self, region: usize, (kind, offset): (Kind, u32), span: Span) -> ScalarLocation {
         let (offset, atomic) = (self.offset.wrapping_add(offset), matches!(self.ty, TypeInner::Atomic(_)));
-        Spot { region, packing: self.packing(), index: self.index, offset, kind, atomic, span }
+        ScalarLocation { region, packing: self.packing(), index: self.index, offset, kind, atomic, span }
     }
 }
 
 impl Compiler<'_> {
+    /// Declares a module-scope variable, and returns a pointer to it.
     pub(super) fn global(&mut self, variable: &naga::GlobalVariable, uses: GlobalUse) -> Result<Pointer> {
         let ty = self.inner(variable.ty);
-        let host = if self.holds(&ty, naga::Scalar::F16) { Packing::HostHalves } else { Packing::Host };
+        let host = if self.holds(variable.ty, naga::Scalar::F16) { Packing::HostHalves } else { Packing::Host };
         let binding =
             variable.binding.as_ref().map(|at| at.binding as usize).filter(|&binding| binding < self.regions.len());
         let (region, kind, packing) = match (variable.space, binding) {
             (AddressSpace::Private, _) => {
                 let initial = variable.init.map(|init| self.constant_expression(init)).transpose()?;
-                // A table that nothing writes is uniform in registers, however long it is.
+                // A table that is never written stays in registers, however long it is, since each of them is uniform.
                 return match uses.contains(GlobalUse::WRITE) {
                     true => self.variable(variable.ty, initial, None),
                     false => self.in_registers(variable.ty, initial, None),
@@ -64,11 +69,8 @@ impl Compiler<'_> {
             }
             (AddressSpace::WorkGroup, _) => {
                 self.merges_groups = false;
-                (
-                    self.regions.len(),
-                    RegionKind::Workgroup { words: self.size(&ty, Packing::Words)? as usize },
-                    Packing::Words,
-                )
+                let words = self.size(&ty, Packing::Words)? as usize;
+                (self.regions.len(), RegionKind::Workgroup { words }, Packing::Words)
             }
             (AddressSpace::Storage { access }, Some(binding)) if access.contains(naga::StorageAccess::STORE) => {
                 (binding, RegionKind::ReadWrite, host)
@@ -86,10 +88,15 @@ impl Compiler<'_> {
             Some(slot) => *slot = described,
             None => self.regions.push(described),
         }
-        Ok(Pointer { home: Home::Memory { region, packing }, ty, index: self.code.constant(0), offset: 0 })
+        Ok(self.pointer_to(Backing::Memory { region, packing }, variable.ty))
     }
 
-    /// A variable of each invocation, which starts as `initial` or as zeros.
+    /// A pointer to the whole of a variable.
+    fn pointer_to(&mut self, backing: Backing, ty: Handle<naga::Type>) -> Pointer {
+        Pointer { backing, ty: self.inner(ty), index: self.code.constant(0), offset: 0 }
+    }
+
+    /// Declares a variable that each invocation has, which starts as `initial` or as zeros.
     pub(super) fn variable(
         &mut self,
         ty: Handle<naga::Type>,
@@ -102,15 +109,12 @@ impl Compiler<'_> {
         if rows <= MAX_REGISTER_SCALARS || !self.shader.is_users {
             return self.in_registers(ty, initial, owner);
         }
-        // One cache line more, or a lane's scalars would all compete for one set of the cache.
-        let row_words = (MAX_LANES << usize::from(self.holds(&inner, naga::Scalar::F64))) as u32 + 16;
-        let home = Home::Memory { region: self.regions.len(), packing };
-        self.regions.push(Region {
-            name: String::new(),
-            kind: RegionKind::Private { rows, row_words },
-            has_halves: false,
-        });
-        let pointer = Pointer { home, ty: inner, index: self.code.constant(0), offset: 0 };
+        // Rows are padded by a cache line. Otherwise all the scalars of one lane would map to the same cache set.
+        let row_words = (MAX_LANES << usize::from(self.holds(ty, naga::Scalar::F64))) as u32 + 16;
+        let backing = Backing::Memory { region: self.regions.len(), packing };
+        let kind = RegionKind::Private { rows, row_words };
+        self.regions.push(Region { name: String::new(), kind, has_halves: false });
+        let pointer = self.pointer_to(backing, ty);
         let initial = initial.map_or_else(|| self.zeros(ty), Ok)?;
         self.store(&pointer, initial, Span::UNDEFINED)?;
         Ok(pointer)
@@ -124,12 +128,7 @@ impl Compiler<'_> {
     ) -> Result<Pointer> {
         let initial = initial.map_or_else(|| self.zeros(ty), Ok)?;
         let variables = initial.into_iter().map(|value| self.code.variable(value)).collect();
-        Ok(Pointer {
-            home: Home::Registers { variables, owner },
-            ty: self.inner(ty),
-            index: self.code.constant(0),
-            offset: 0,
-        })
+        Ok(self.pointer_to(Backing::Registers { variables, owner }, ty))
     }
 
     pub(super) fn member_pointer(&mut self, base: Pointer, index: u32, span: Span) -> Result<Pointer> {
@@ -145,7 +144,8 @@ impl Compiler<'_> {
         let items = self.items(&base.ty, base.packing())?;
         if self.checked {
             let mut len = self.len(&base)?;
-            if let (None, Home::Memory { region, .. }) = (items.count, &base.home)
+            // A binding may be padded past its tensor's end, and those items are out of bounds too.
+            if let (None, Backing::Memory { region, .. }) = (items.count, &base.backing)
                 && let Some(&padding) = self.shader.padding_items.get(region.wrapping_sub(1))
             {
                 len = self.code.apply_with(operators::SUBTRACT, len, padding);
@@ -159,19 +159,20 @@ impl Compiler<'_> {
         })
     }
 
+    /// In checked mode, emits a check that `index < len`, unless constants prove it.
     pub(super) fn check_bound(&mut self, index: Reg, len: Reg, span: Span) {
         let proved =
             self.code.constant_value(index).zip(self.code.constant_value(len)).is_some_and(|(index, len)| index < len);
         if self.checked && !proved {
-            self.code.push(Instr::Bound { index, len, span });
+            self.code.push(Instr::CheckBound { index, len, span });
         }
     }
 
     /// The number of items that a pointer to an array, vector or matrix points to.
     pub(super) fn len(&mut self, pointer: &Pointer) -> Result<Reg> {
         let items = self.items(&pointer.ty, pointer.packing())?;
-        Ok(match (items.count, &pointer.home) {
-            (None, Home::Memory { region, packing }) => {
+        Ok(match (items.count, &pointer.backing) {
+            (None, Backing::Memory { region, packing }) => {
                 let words = self.code.builtin(Builtin::RegionWords(*region));
                 let units = self.code.apply_with(operators::MULTIPLY, words, 4 / packing.host_unit().unwrap_or(4));
                 let units = self.code.apply_with(operators::SUBTRACT, units, pointer.offset);
@@ -183,37 +184,43 @@ impl Compiler<'_> {
 
     pub(super) fn load(&mut self, pointer: &Pointer, span: Span) -> Result<Vec<Reg>> {
         let scalars = self.scalars_in(&pointer.ty, pointer.packing())?;
-        let load_scalar = |(kind, offset): (Kind, u32)| match &pointer.home {
-            Home::Memory { region, .. } => self.load_scalar(pointer.spot(*region, (kind, offset), span)),
-            Home::Registers { variables, .. } => {
+        let load_scalar = |(kind, offset): (Kind, u32)| match &pointer.backing {
+            Backing::Memory { region, .. } => self.load_scalar(pointer.location(*region, (kind, offset), span)),
+            Backing::Registers { variables, .. } => {
                 let choices = variables.get(pointer.offset.wrapping_add(offset) as usize..).unwrap_or_default();
                 match (self.code.constant_value(pointer.index), choices) {
                     (Some(_), [variable, ..]) => self.code.read(*variable),
-                    _ => self.pick(pointer.index, choices, kind),
+                    _ => self.extract(pointer.index, choices, kind),
                 }
             }
         };
         Ok(scalars.into_iter().map(load_scalar).collect())
     }
 
-    pub(super) fn pick(&mut self, index: Reg, choices: &[Reg], kind: Kind) -> Reg {
-        let to = self.code.register();
-        self.code.push(Instr::Pick { to, index, choices: choices.to_vec(), wide: kind == Kind::F64 });
-        to
+    /// Returns a register that holds `choices[index]`.
+    pub(super) fn extract(&mut self, index: Reg, choices: &[Reg], kind: Kind) -> Reg {
+        self.code.emit(|to| Instr::Extract { to, index, choices: choices.to_vec(), wide: kind == Kind::F64 })
     }
 
     pub(super) fn store(&mut self, pointer: &Pointer, values: Vec<Reg>, span: Span) -> Result<()> {
         for ((kind, offset), from) in self.scalars_in(&pointer.ty, pointer.packing())?.into_iter().zip(values) {
-            match &pointer.home {
-                Home::Memory { region, .. } => self.store_scalar(pointer.spot(*region, (kind, offset), span), from),
-                Home::Registers { variables, owner } => {
-                    let keep = Keep { wide: kind == Kind::F64, owner: *owner };
+            match &pointer.backing {
+                Backing::Memory { region, .. } => {
+                    self.store_scalar(pointer.location(*region, (kind, offset), span), from)
+                }
+                Backing::Registers { variables, owner } => {
+                    let masking = Masking { wide: kind == Kind::F64, owner: *owner };
                     let choices = variables.get(pointer.offset.wrapping_add(offset) as usize..).unwrap_or_default();
                     if let (Some(_), [variable, ..]) = (self.code.constant_value(pointer.index), choices) {
-                        self.code.assign(*variable, from, keep);
+                        self.code.assign(*variable, from, masking);
                     } else {
                         self.code.known.retain(|variable, _| !choices.contains(variable));
-                        self.code.push(Instr::Place { from, index: pointer.index, choices: choices.to_vec(), keep });
+                        self.code.push(Instr::Insert {
+                            from,
+                            index: pointer.index,
+                            choices: choices.to_vec(),
+                            masking,
+                        });
                     }
                 }
             }
@@ -221,7 +228,7 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    /// Gives the word's old value.
+    /// Emits an atomic operation, and returns the register with the word's old value.
     pub(super) fn atomic(
         &mut self,
         pointer: &Pointer,
@@ -229,25 +236,17 @@ impl Compiler<'_> {
         operands: [Reg; 2],
         span: Span,
     ) -> Result<Reg> {
-        let (Home::Memory { region, .. }, TypeInner::Atomic(scalar @ (naga::Scalar::U32 | naga::Scalar::I32))) =
-            (&pointer.home, &pointer.ty)
+        let (Backing::Memory { region, .. }, TypeInner::Atomic(scalar @ (naga::Scalar::U32 | naga::Scalar::I32))) =
+            (&pointer.backing, &pointer.ty)
         else {
             return Err(self.unsupported("atomics other than u32 and i32"));
         };
         let kind = self.kind(*scalar)?;
         let function = match (function, kind) {
-            (AtomicFunction::Add, _) => Atomic::Add,
-            (AtomicFunction::Subtract, _) => Atomic::Subtract,
-            (AtomicFunction::And, _) => Atomic::And,
-            (AtomicFunction::InclusiveOr, _) => Atomic::Or,
-            (AtomicFunction::ExclusiveOr, _) => Atomic::Xor,
             (AtomicFunction::Min, Kind::I32) => Atomic::SignedMin,
             (AtomicFunction::Max, Kind::I32) => Atomic::SignedMax,
-            (AtomicFunction::Min, _) => Atomic::Min,
-            (AtomicFunction::Max, _) => Atomic::Max,
-            (AtomicFunction::Exchange { compare: None }, _) => Atomic::Exchange,
-            (AtomicFunction::Exchange { compare: Some(_) }, _) => Atomic::CompareExchange,
+            _ => Atomic::Wgsl(function),
         };
-        Ok(self.update_scalar(pointer.spot(*region, (kind, 0), span), function, operands))
+        Ok(self.update_scalar(pointer.location(*region, (kind, 0), span), function, operands))
     }
 }

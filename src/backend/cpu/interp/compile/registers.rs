@@ -1,9 +1,10 @@
-//! Reuses the registers of a finished program, so that lanes stay in the cache.
+//! Register allocation. The compiler gives each value a new register, and this pass reuses those that are dead, so that
+//! the live ones fit the cache.
 
-use crate::backend::cpu::interp::program::{Instr, Program, Reg};
+use crate::backend::cpu::interp::program::{Instr, LaneProgram, Reg};
 
-/// Linear scan. Constants, built-ins and the setup's results keep their registers.
-pub(super) fn allocate(program: &mut Program) {
+/// Renumbers the registers by linear scan. Those of constants, built-ins and the setup's results are never reused.
+pub(super) fn allocate(program: &mut LaneProgram) {
     let mut lifetimes = Lifetimes { spans: vec![None; program.registers], now: 0, loops: Vec::new() };
     lifetimes.measure(&mut program.body);
     let mut allocator = Allocator {
@@ -29,7 +30,8 @@ struct Lifetimes {
     /// For each register, the first and the last instruction that needs it, counted in program order.
     spans: Vec<Option<(usize, usize)>>,
     now: usize,
-    /// The loops around the instruction, outermost first: where each starts, and what it uses from before that.
+    /// The loops around the instruction, outermost first. Each has its start and the registers that it uses from before
+    /// that, which must live until the loop ends.
     loops: Vec<(usize, Vec<Reg>)>,
 }
 
@@ -44,7 +46,7 @@ impl Lifetimes {
                     carried.push(register);
                 }
             });
-            let is_loop = matches!(instr, Instr::Repeat { .. });
+            let is_loop = matches!(instr, Instr::Loop { .. });
             if is_loop {
                 self.loops.push((self.now, Vec::new()));
             }
@@ -69,14 +71,14 @@ struct Allocator {
 }
 
 impl Allocator {
-    fn rename(&mut self, register: &mut Reg, for_good: bool) {
+    fn rename(&mut self, register: &mut Reg, is_permanent: bool) {
         let old = *register as usize;
         *register = *self.physical[old].get_or_insert_with(|| {
             let new = self.free.pop().unwrap_or_else(|| {
                 self.count += 1;
                 self.count - 1
             });
-            if let Some((_, last)) = self.spans[old].filter(|_| !for_good) {
+            if let Some((_, last)) = self.spans[old].filter(|_| !is_permanent) {
                 self.ending[last].push(new);
             }
             new

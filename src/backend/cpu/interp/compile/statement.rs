@@ -1,11 +1,11 @@
-//! Compiles statements and control flow.
+//! Compiles statements. Structured control flow stays structured, and every jump becomes an exit from a scope.
 
-use naga::{AtomicFunction, Barrier, Span, Statement, SwitchValue};
+use naga::{AtomicFunction, Barrier, Expression, Handle, Span, Statement, SwitchValue};
 
 use super::operators;
 use super::{Compiler, Frame, Value};
 use crate::Result;
-use crate::backend::cpu::interp::program::{Instr, Keep, Reg, ScopeId};
+use crate::backend::cpu::interp::program::{Instr, Masking, Reg, ScopeId};
 use crate::kernel::Kind;
 
 /// Whether any lane can reach the next statement.
@@ -17,6 +17,15 @@ pub(super) enum Flow {
 
 /// Compiles one side of a branch.
 type Side<'s, 'a> = &'s dyn Fn(&mut Compiler<'a>, &mut Frame) -> Result<Flow>;
+
+impl Frame<'_> {
+    /// Gives its value to the expression, if any, that stands for a statement's result.
+    fn set_result(&mut self, result: impl Into<Option<Handle<Expression>>>, scalars: Vec<Reg>) {
+        if let Some(result) = result.into() {
+            self.values[result.index()] = Some(Value::Scalars(scalars));
+        }
+    }
+}
 
 impl<'a> Compiler<'a> {
     pub(super) fn block(&mut self, frame: &mut Frame, block: &naga::Block) -> Result<Flow> {
@@ -48,13 +57,13 @@ impl<'a> Compiler<'a> {
                 self.switch(frame, selector, cases)?;
             }
             Statement::Loop { ref body, ref continuing, break_if } => {
-                self.repeat(frame, body, continuing, break_if, span)?
+                self.compile_loop(frame, body, continuing, break_if, span)?
             }
             Statement::Break => return self.exit(frame.breaks.last()),
             Statement::Continue => return self.exit(frame.continues.last()),
             Statement::Return { value } => {
                 let values = value.map(|value| self.scalars(frame, value)).transpose()?.unwrap_or_default();
-                return self.give_back(frame, values);
+                return self.compile_return(frame, values);
             }
             Statement::ControlBarrier(barrier) | Statement::MemoryBarrier(barrier) => self.barrier(barrier, span),
             Statement::Store { pointer, value } => {
@@ -69,32 +78,27 @@ impl<'a> Compiler<'a> {
                 };
                 let mut scalars = vec![self.atomic(&pointer, fun, [value, expected.unwrap_or(value)], span)?];
                 scalars.extend(expected.map(|expected| self.code.apply(operators::EQUAL, &[scalars[0], expected])));
-                if let Some(result) = result {
-                    frame.values[result.index()] = Some(Value::Scalars(scalars));
-                }
+                frame.set_result(result, scalars);
             }
             Statement::WorkGroupUniformLoad { pointer, result } => {
                 let pointer = self.pointer(frame, pointer)?;
                 self.barrier(Barrier::WORK_GROUP, span);
-                frame.values[result.index()] = Some(Value::Scalars(self.load(&pointer, span)?));
+                frame.set_result(result, self.load(&pointer, span)?);
                 self.barrier(Barrier::WORK_GROUP, span);
             }
             Statement::Call { function, ref arguments, result } => {
                 let arguments = arguments.iter().map(|&argument| self.value(frame, argument)).collect::<Result<_>>()?;
-                let scalars = self.call(function, arguments)?;
-                if let Some(result) = result {
-                    frame.values[result.index()] = Some(Value::Scalars(scalars));
-                }
+                frame.set_result(result, self.call(function, arguments)?);
             }
             Statement::SubgroupBallot { result, predicate } => {
-                frame.values[result.index()] = Some(Value::Scalars(self.ballot(frame, predicate)?));
+                self.ballot(frame, predicate).map(|scalars| frame.set_result(result, scalars))?;
             }
             Statement::SubgroupGather { mode, argument, result } => {
-                frame.values[result.index()] = Some(Value::Scalars(self.gather(frame, mode, argument, span)?));
+                self.gather(frame, mode, argument, span).map(|scalars| frame.set_result(result, scalars))?;
             }
             Statement::SubgroupCollectiveOperation { op, collective_op, argument, result } => {
                 let scalars = self.collective(frame, (op, collective_op), argument)?;
-                frame.values[result.index()] = Some(Value::Scalars(scalars));
+                frame.set_result(result, scalars);
             }
             _ => {
                 return Err(self.unsupported(format!("the statement at {}", self.shader.source.describe(span))));
@@ -116,20 +120,19 @@ impl<'a> Compiler<'a> {
         Ok(Flow::Ends)
     }
 
-    fn give_back(&mut self, frame: &mut Frame, values: Vec<Reg>) -> Result<Flow> {
+    fn compile_return(&mut self, frame: &mut Frame, values: Vec<Reg>) -> Result<Flow> {
+        // The function's only `return` needs neither an assignment nor an exit.
         if frame.nesting == 0 && !self.code.has_exit(frame.scope) {
             frame.result = values;
             return Ok(Flow::Ends);
         }
-        let kinds =
-            frame.function.result.as_ref().map(|result| self.kinds_of(result.ty)).transpose()?.unwrap_or_default();
-        for ((&to, from), kind) in frame.result.iter().zip(values).zip(kinds) {
-            self.code.assign(to, from, Keep { wide: kind == Kind::F64, owner: None });
+        for ((&to, from), &kind) in frame.result.iter().zip(values).zip(&frame.result_kinds) {
+            self.code.assign(to, from, Masking { wide: kind == Kind::F64, owner: None });
         }
         self.exit(Some(&frame.scope))
     }
 
-    /// The instructions of a block that not every lane may run, or run only once.
+    /// Compiles a block that some lanes may skip or repeat, and returns its instructions.
     fn nested(&mut self, frame: &mut Frame, compile: Side<'_, 'a>) -> Result<(Vec<Instr>, Flow)> {
         let outer = self.code.open_block();
         frame.nesting += 1;
@@ -160,7 +163,7 @@ impl<'a> Compiler<'a> {
         Ok(if accept_flow == Flow::Ends { reject_flow } else { Flow::Continues })
     }
 
-    /// A row of `if`s in a scope that `break` exits.
+    /// Compiles a `switch` to a sequence of `if`s, in a scope that `break` exits.
     fn switch(&mut self, frame: &mut Frame, selector: Reg, cases: &[naga::SwitchCase]) -> Result<()> {
         let mut matches_of = |case: &naga::SwitchCase| match case.value {
             SwitchValue::I32(value) => Some(self.code.apply_with(operators::EQUAL, selector, value as u32)),
@@ -189,12 +192,12 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    fn repeat(
+    fn compile_loop(
         &mut self,
         frame: &mut Frame,
         body: &naga::Block,
         continuing: &naga::Block,
-        break_if: Option<naga::Handle<naga::Expression>>,
+        break_if: Option<Handle<Expression>>,
         span: Span,
     ) -> Result<()> {
         let (whole, iteration) = (self.code.scope(), self.code.scope());
@@ -214,7 +217,7 @@ impl<'a> Compiler<'a> {
         frame.breaks.pop();
         frame.continues.pop();
         self.code.known.clear();
-        self.code.push_scope(whole, vec![Instr::Repeat { body, carried: None, span }]);
+        self.code.push_scope(whole, vec![Instr::Loop { body, carried: None, span }]);
         Ok(())
     }
 }

@@ -1,48 +1,46 @@
-//! Compiles subgroup operations to the two instructions that look across lanes.
+//! Compiles subgroup operations to the two instructions that read other lanes: a fold and a shuffle.
 
 use naga::CollectiveOperation::{self as Extent, Reduce};
 use naga::{BinaryOperator, Direction, Expression, GatherMode, Handle, MathFunction, Span, SubgroupOperation};
 
 use super::math::Algebra;
-use super::operators::{self, Op};
+use super::operators::{self, OpRef};
 use super::{Compiler, Frame};
 use crate::Result;
 use crate::backend::cpu::interp::functions;
 use crate::backend::cpu::interp::program::{Instr, Reg};
 use crate::kernel::Kind;
 
-type Operand = Handle<Expression>;
+type Argument = Handle<Expression>;
 
 impl Compiler<'_> {
-    /// `nothing` is what an exclusive scan gives its first lane.
-    fn combine(&mut self, op: Op, extent: Extent, from: Reg, nothing: Reg, kind: Kind) -> Reg {
+    /// Emits a reduction or a scan. `identity` is what an exclusive scan gives its first lane.
+    fn subgroup_fold(&mut self, op: OpRef, extent: Extent, from: Reg, identity: Reg, kind: Kind) -> Reg {
         self.tie_to_subgroups();
-        let to = self.code.register();
-        self.code.push(Instr::Combine { op, extent, to, from, nothing, wide: kind == Kind::F64 });
-        to
+        self.code.emit(|to| Instr::SubgroupFold { op, extent, to, from, identity, wide: kind == Kind::F64 })
     }
 
-    /// Subgroups are runs of a batch's lanes, so those must be one workgroup's, in order.
+    /// A subgroup is a run of adjacent lanes, so the batch must be one workgroup and its lanes must stay in place.
     fn tie_to_subgroups(&mut self) {
         self.merges_groups = false;
         self.may_compact.set(false);
     }
 
-    pub(super) fn ballot(&mut self, frame: &mut Frame, predicate: Option<Operand>) -> Result<Vec<Reg>> {
+    pub(super) fn ballot(&mut self, frame: &mut Frame, predicate: Option<Argument>) -> Result<Vec<Reg>> {
         let vote = match predicate {
             Some(predicate) => self.scalar(frame, predicate)?,
             None => self.code.constant(1),
         };
         let (lane, zero) = (self.subgroup_lane(), self.code.constant(0));
         let bit = self.code.apply(operators::SHIFT_LEFT, &[vote, lane]);
-        Ok(vec![self.combine(operators::BIT_OR, Reduce, bit, zero, Kind::U32), zero, zero, zero])
+        Ok(vec![self.subgroup_fold(operators::BIT_OR, Reduce, bit, zero, Kind::U32), zero, zero, zero])
     }
 
     pub(super) fn gather(
         &mut self,
         frame: &mut Frame,
         mode: GatherMode,
-        argument: Operand,
+        argument: Argument,
         span: Span,
     ) -> Result<Vec<Reg>> {
         self.tie_to_subgroups();
@@ -53,7 +51,7 @@ impl Compiler<'_> {
             GatherMode::ShuffleUp(distance) => relative(operators::SUBTRACT, own, distance)?,
             GatherMode::ShuffleXor(mask) => relative(operators::BIT_XOR, own, mask)?,
             GatherMode::Broadcast(lane) | GatherMode::Shuffle(lane) => self.scalar(frame, lane)?,
-            GatherMode::BroadcastFirst => self.combine(operators::FIRST, Reduce, own, own, Kind::U32),
+            GatherMode::BroadcastFirst => self.subgroup_fold(operators::FIRST, Reduce, own, own, Kind::U32),
             GatherMode::QuadBroadcast(corner) => {
                 let (quad, corner) = (self.code.apply_with(operators::BIT_AND, own, !3), self.scalar(frame, corner)?);
                 self.code.apply(operators::ADD, &[quad, corner])
@@ -64,22 +62,17 @@ impl Compiler<'_> {
         };
         if self.checked {
             let may_leave = matches!(mode, GatherMode::ShuffleDown(_) | GatherMode::ShuffleUp(_));
-            self.code.push(Instr::ShuffleSource { lane, may_leave, span });
+            self.code.push(Instr::CheckShuffle { lane, may_leave, span });
         }
         let (wide, scalars) = (self.kind_of(frame, argument)? == Kind::F64, self.scalars(frame, argument)?);
-        let shuffle = |from| {
-            let to = self.code.register();
-            self.code.push(Instr::Shuffle { to, from, lane, wide });
-            to
-        };
-        Ok(scalars.into_iter().map(shuffle).collect())
+        Ok(scalars.into_iter().map(|from| self.code.emit(|to| Instr::Shuffle { to, from, lane, wide })).collect())
     }
 
     pub(super) fn collective(
         &mut self,
         frame: &mut Frame,
         (operation, extent): (SubgroupOperation, Extent),
-        argument: Operand,
+        argument: Argument,
     ) -> Result<Vec<Reg>> {
         let kind = self.kind_of(frame, argument)?;
         let op = match operation {
@@ -92,9 +85,9 @@ impl Compiler<'_> {
             SubgroupOperation::Max => functions::math(MathFunction::Max, kind),
         };
         let op = op.ok_or_else(|| self.unsupported(format!("the subgroup operation {operation:?} of {kind:?}")))?;
-        let [nothing] = Algebra { code: &mut self.code, kind }.number((operation == SubgroupOperation::Mul).into());
+        let [identity] = Algebra { code: &mut self.code, kind }.number((operation == SubgroupOperation::Mul).into());
         let scalars = self.scalars(frame, argument)?;
-        let combined = scalars.into_iter().map(|from| self.combine(op, extent, from, nothing, kind)).collect();
+        let combined = scalars.into_iter().map(|from| self.subgroup_fold(op, extent, from, identity, kind)).collect();
         Ok(self.rounded(frame, argument, combined))
     }
 }

@@ -1,11 +1,12 @@
-//! Where the scalars of a WGSL type lie: in registers, in a buffer, or in workgroup memory.
+//! The layout of a WGSL type's scalars: in registers, in a buffer, or in workgroup memory.
 
 use naga::{Handle, TypeInner};
 
 use super::Compiler;
 use crate::Result;
-use crate::kernel::Kind;
+use crate::kernel::{Kind, leaf_types};
 
+/// A layout, with the unit in which it counts positions.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Packing {
     /// One position for each scalar.
@@ -14,12 +15,12 @@ pub(super) enum Packing {
     Words,
     /// Words, as WGSL lays the type out in a buffer.
     Host,
-    /// The same in half words, for a type with an f16 in it.
+    /// Half words, as WGSL lays the type out in a buffer. It is used for a type with an f16 in it.
     HostHalves,
 }
 
 impl Packing {
-    /// The size of a position, where the layout is WGSL's.
+    /// The bytes in one position, if the layout is that of a buffer.
     pub fn host_unit(self) -> Option<u32> {
         match self {
             Self::Host => Some(4),
@@ -29,7 +30,7 @@ impl Packing {
     }
 }
 
-/// The parts of a vector, matrix or array, which are all alike.
+/// The items of an array, the components of a vector, or the columns of a matrix.
 pub(super) struct Items {
     pub ty: TypeInner,
     pub stride: u32,
@@ -42,6 +43,7 @@ impl Compiler<'_> {
         self.shader.module.types[ty].inner.clone()
     }
 
+    /// The kind of a scalar type. Every type passes through here, so this is also where an `f64` rules out compaction.
     pub(super) fn kind(&self, scalar: naga::Scalar) -> Result<Kind> {
         if scalar == naga::Scalar::F64 {
             self.may_compact.set(false);
@@ -49,12 +51,9 @@ impl Compiler<'_> {
         Kind::of(scalar).ok_or_else(|| self.unsupported(format!("{}-bit {:?} values", scalar.width * 8, scalar.kind)))
     }
 
-    pub(super) fn holds(&self, ty: &TypeInner, wanted: naga::Scalar) -> bool {
-        match ty {
-            TypeInner::Struct { members, .. } => members.iter().any(|it| self.holds(&self.inner(it.ty), wanted)),
-            TypeInner::Array { base, .. } => self.holds(&self.inner(*base), wanted),
-            other => other.scalar() == Some(wanted),
-        }
+    /// Whether any scalar in the type is `wanted`.
+    pub(super) fn holds(&self, ty: Handle<naga::Type>, wanted: naga::Scalar) -> bool {
+        leaf_types(&self.shader.module.types, ty).any(|leaf| leaf.scalar() == Some(wanted))
     }
 
     pub(super) fn kinds_of(&self, ty: Handle<naga::Type>) -> Result<Vec<Kind>> {
@@ -81,7 +80,7 @@ impl Compiler<'_> {
         Ok(scalars)
     }
 
-    /// The positions that a type takes, unless it is packed as in a buffer.
+    /// The number of positions that a type takes. It ignores padding, so it is not for the layouts of buffers.
     pub(super) fn size(&self, ty: &TypeInner, packing: Packing) -> Result<u32> {
         match ty {
             TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => {

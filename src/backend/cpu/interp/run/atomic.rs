@@ -1,18 +1,22 @@
-//! Atomics for a batch of lanes, which take effect in the lanes' order.
+//! Runs an atomic instruction for a batch. The active lanes take effect in order.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use naga::AtomicFunction::{Add, And, Exchange, ExclusiveOr, InclusiveOr, Max, Min, Subtract};
 
 use super::mask::Mask;
 use super::memory::{Sharing, Words};
 use super::value::{Lanes, SLAB_WORDS, Value};
-use crate::backend::cpu::interp::program::{Access, Atomic};
+use crate::backend::cpu::interp::program::Access;
+use crate::backend::cpu::interp::program::Atomic::{self, Wgsl};
 
 type Row = [u32; SLAB_WORDS];
 
-/// One atomic instruction's words and first operands.
+/// The memory, addresses and first operands of one atomic instruction.
 #[derive(Clone, Copy)]
 struct Update<'a> {
     cells: &'a [AtomicU32],
+    /// Whether no other thread reaches the memory, so that a plain load and store can replace a locked instruction.
     is_own: bool,
     addresses: &'a Row,
     offset: u32,
@@ -21,7 +25,7 @@ struct Update<'a> {
 }
 
 impl Update<'_> {
-    /// Notes in `old` what `change` makes of each lane's word, operand and number.
+    /// Calls `change` with each active lane's word, operand and lane number, and stores the results in `old`.
     #[inline(never)]
     fn each(self, old: &mut Row, change: impl Fn(&AtomicU32, u32, usize) -> u32) {
         let Self { cells, addresses, offset, operands, mask, .. } = self;
@@ -34,6 +38,7 @@ impl Update<'_> {
         );
     }
 
+    /// Replaces each active lane's word by `new(word, operand, lane)`.
     fn replace(self, old: &mut Row, new: impl Fn(u32, u32, usize) -> u32) {
         if self.is_own {
             return self.each(old, |cell, operand, lane| {
@@ -48,7 +53,8 @@ impl Update<'_> {
         });
     }
 
-    /// To one counter, as a queue has. A single addition reserves room for the whole batch.
+    /// Adds every lane's operand to the same word, such as the length of a queue, with one atomic addition. Each lane's
+    /// old value follows from a prefix sum.
     fn add_at_once(self, old: &mut Row) {
         let mut sum = 0_u32;
         self.mask.for_each(|lane| (old[lane], sum) = (sum, sum.wrapping_add(self.operands[lane])));
@@ -59,7 +65,7 @@ impl Update<'_> {
 }
 
 impl Lanes {
-    /// Gives the old words. `arguments` are the address and the two operands.
+    /// Runs the atomic, and returns the words' old values. `arguments` are the address and the two operands.
     pub fn update(
         &mut self,
         function: Atomic,
@@ -68,30 +74,30 @@ impl Lanes {
         arguments: [&Value; 3],
         mask: &Mask,
     ) -> Value {
-        let spread = [0, 1].map(|k| self.spread(arguments[k]));
+        let arrays = [0, 1].map(|k| self.materialize(arguments[k]));
         let second = |lane| arguments[2].lane(lane, false) as u32;
         let old = self.fill(|old| {
-            let Some((addresses, operands)) = spread[0].words().zip(spread[1].words()) else { return };
+            let Some((addresses, operands)) = arrays[0].words().zip(arrays[1].words()) else { return };
             let (cells, is_own) = (memory.writable_cells(), memory.sharing == Sharing::Own);
             let update = Update { cells, is_own, addresses, offset: access.offset, operands, mask };
             match function {
-                Atomic::Add if matches!(arguments[0], Value::Uniform(_)) => update.add_at_once(old),
-                Atomic::Add if !is_own => update.each(old, |cell, x, _| cell.fetch_add(x, Relaxed)),
-                Atomic::Add => update.replace(old, |word, x, _| word.wrapping_add(x)),
-                Atomic::Subtract => update.replace(old, |word, x, _| word.wrapping_sub(x)),
-                Atomic::And => update.replace(old, |word, x, _| word & x),
-                Atomic::Or => update.replace(old, |word, x, _| word | x),
-                Atomic::Xor => update.replace(old, |word, x, _| word ^ x),
-                Atomic::Min => update.replace(old, |word, x, _| word.min(x)),
-                Atomic::Max => update.replace(old, |word, x, _| word.max(x)),
+                Wgsl(Add) if matches!(arguments[0], Value::Uniform(_)) => update.add_at_once(old),
+                Wgsl(Add) if !is_own => update.each(old, |cell, x, _| cell.fetch_add(x, Relaxed)),
+                Wgsl(Add) => update.replace(old, |word, x, _| word.wrapping_add(x)),
+                Wgsl(Subtract) => update.replace(old, |word, x, _| word.wrapping_sub(x)),
+                Wgsl(And) => update.replace(old, |word, x, _| word & x),
+                Wgsl(InclusiveOr) => update.replace(old, |word, x, _| word | x),
+                Wgsl(ExclusiveOr) => update.replace(old, |word, x, _| word ^ x),
+                Wgsl(Min) => update.replace(old, |word, x, _| word.min(x)),
+                Wgsl(Max) => update.replace(old, |word, x, _| word.max(x)),
                 Atomic::SignedMin => update.replace(old, |word, x, _| (word as i32).min(x as i32) as u32),
                 Atomic::SignedMax => update.replace(old, |word, x, _| (word as i32).max(x as i32) as u32),
-                Atomic::Exchange => update.replace(old, |_, x, _| x),
-                Atomic::CompareExchange => update.replace(old, |word, x, at| if word == second(at) { x } else { word }),
+                Wgsl(Exchange { compare: None }) => update.replace(old, |_, x, _| x),
+                Wgsl(Exchange { .. }) => update.replace(old, |was, x, at| if was == second(at) { x } else { was }),
                 Atomic::Blend => update.replace(old, |word, x, at| word & !second(at) | x),
             }
         });
-        spread.into_iter().for_each(|value| self.recycle(value));
+        arrays.into_iter().for_each(|value| self.recycle(value));
         old
     }
 }

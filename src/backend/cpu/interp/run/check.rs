@@ -1,4 +1,8 @@
 //! Checked mode: finds the faults that a software driver hides and a real GPU exposes.
+//!
+//! The machine reports each access, barrier and loop iteration to a [`Checker`]. For each word, the checker remembers
+//! the last writer and two readers, with the number of barriers that each had passed. Two accesses race if they come
+//! from different invocations, one of them writes, and no barrier lies between them.
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -7,10 +11,10 @@ use rustc_hash::FxHashMap;
 
 use super::findings::{Fault, Findings};
 use super::mask::Mask;
+use super::races::{AccessStamp, CurrentAccess};
 use super::value::Value;
-use super::visit::{Present, Visit};
 use super::{Outcome, Words};
-use crate::backend::cpu::interp::program::{Access, Program, Region, RegionKind};
+use crate::backend::cpu::interp::program::{Access, LaneProgram, Region, RegionKind};
 use crate::backend::cpu::interp::{MAX_LANES, SUBGROUP_LANES};
 use crate::error::error;
 use crate::kernel::Source;
@@ -22,69 +26,78 @@ const MAX_ITERATIONS: u32 = 65_535;
 pub(crate) type Written = [AtomicU8];
 const WHOLE_WORD: u8 = 0b1111;
 
+/// What an access does to a word.
 #[derive(Clone, Copy)]
-pub(super) enum Touch<'a> {
+pub(super) enum AccessKind<'a> {
     Read,
     Write,
     /// An atomic that depends on the word's value.
     Update,
-    /// A compare-exchange, which is made to follow a load that others may overtake.
-    Attempt,
-    /// `atomicAnd` with this operand, whose zero bytes write.
+    /// A compare-exchange. It usually follows a load that other invocations may overtake, and is no race with that
+    /// load.
+    CompareExchange,
+    /// `atomicAnd` with this operand. The bytes that it clears count as written, since a narrow store starts this way.
     Clear(&'a Value),
 }
 
+/// The earlier accesses to a word that a new access could race with.
 #[derive(Clone, Copy, Default)]
 struct History {
-    writer: Visit,
-    readers: [Visit; 2],
+    writer: AccessStamp,
+    readers: [AccessStamp; 2],
 }
 
-/// Of an atomic in workgroup memory.
+/// The earlier accesses to an atomic in workgroup memory.
 #[derive(Default)]
 struct AtomicHistory {
-    loaders: [Visit; 2],
-    storers: [Visit; 2],
-    updaters: [Visit; 2],
+    loaders: [AccessStamp; 2],
+    storers: [AccessStamp; 2],
+    updaters: [AccessStamp; 2],
 }
 
 impl AtomicHistory {
-    /// Updates commute, but a load or store among them sees or drops a share that differs among devices.
-    fn visit(&mut self, now: Present, touch: Touch) -> Option<(Visit, &'static str)> {
-        let rival = |visits: [Visit; 2], did| visits.into_iter().find(|&it| now.races(it)).map(|it| (it, did));
-        let (rival, peers) = match touch {
-            Touch::Read => (rival(self.updaters, "updated"), &mut self.loaders),
-            Touch::Write => (rival(self.updaters, "updated"), &mut self.storers),
-            Touch::Attempt => return None,
-            _ => (rival(self.loaders, "read").or(rival(self.storers, "wrote")), &mut self.updaters),
+    /// Records an access, and returns one that it races with and a verb for the report. Updates commute with each
+    /// other, but the effect of a load or store among them depends on an order that differs among devices.
+    fn record(&mut self, now: CurrentAccess, how: AccessKind) -> Option<(AccessStamp, &'static str)> {
+        let conflict = |stamps: [AccessStamp; 2], did| stamps.into_iter().find(|&it| now.races(it)).map(|it| (it, did));
+        let (conflict, peers) = match how {
+            AccessKind::Read => (conflict(self.updaters, "updated"), &mut self.loaders),
+            AccessKind::Write => (conflict(self.updaters, "updated"), &mut self.storers),
+            AccessKind::CompareExchange => return None,
+            _ => (conflict(self.loaders, "read").or(conflict(self.storers, "wrote")), &mut self.updaters),
         };
-        now.join(peers);
-        rival
+        now.record_in(peers);
+        conflict
     }
 }
 
+/// Follows one launch.
 pub(crate) struct Checker<'a> {
-    program: &'a Program,
-    findings: Findings<'a>,
+    program: &'a LaneProgram,
+    pub(super) findings: Findings<'a>,
     grid: [u32; 3],
-    /// For each storage buffer.
+    /// For each storage buffer, which of its bytes hold values.
     written: &'a [&'a Written],
+    /// The length of each region, in words, or in half words if it has f16s.
     sizes: Vec<usize>,
     /// For each word of each region that can be written. It grows as words are touched.
     histories: Vec<Vec<History>>,
     /// By region and word.
     atomics: FxHashMap<(usize, usize), AtomicHistory>,
+    /// The number of the batch's first invocation, counted from 1 over the launch.
     first_invocation: u64,
     lanes: usize,
+    /// This and the next two count the barriers that have been passed.
     storage_barriers: u32,
     workgroup_barriers: u32,
     subgroup_barriers: [u32; MAX_LANES / SUBGROUP_LANES],
+    /// For each lane, how many loop iterations it has run in all.
     iterations: Vec<u32>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(
-        program: &'a Program,
+        program: &'a LaneProgram,
         source: &'a Source,
         buffers: &[Words],
         written: &'a [&'a Written],
@@ -95,7 +108,7 @@ impl<'a> Checker<'a> {
             RegionKind::Private { .. } => 0,
             _ => buffers[index].len() << usize::from(region.has_halves),
         };
-        // Reserved now, so that no launch runs out of memory halfway.
+        // The histories are reserved now, so that a launch cannot run out of memory halfway.
         let reserve = |(index, region): (usize, &Region)| {
             let words = if region.kind == RegionKind::ReadOnly { 0 } else { size((index, region)) };
             let (mut histories, bytes) = (Vec::new(), words.saturating_mul(size_of::<History>()));
@@ -125,13 +138,9 @@ impl<'a> Checker<'a> {
         self.lanes = lanes;
         self.iterations.clear();
         self.iterations.resize(lanes, 0);
+        // The regions after the uniform and the storage buffers are workgroup memory, which each batch has anew.
         self.histories[self.written.len() + 1..].iter_mut().for_each(Vec::clear);
         self.atomics.clear();
-    }
-
-    /// Fails with all that was found, if anything was.
-    pub(super) fn finish(&self) -> crate::Result<()> {
-        self.findings.finish()
     }
 
     pub(super) fn bound(&mut self, index: &Value, len: &Value, mask: &Mask, span: Span) -> Outcome {
@@ -141,11 +150,8 @@ impl<'a> Checker<'a> {
             return Ok(());
         };
         let (who, index) = (self.name(lane), index.lane(lane, false));
-        self.findings.add(
-            Fault::OutOfBounds,
-            span,
-            &format!("{who} uses the index {index} where there are {len} items"),
-        )
+        let details = format!("{who} uses the index {index} where there are {len} items");
+        self.findings.add(Fault::OutOfBounds, span, &details)
     }
 
     /// `sources` are the lanes that a shuffle reads, counted within each subgroup.
@@ -189,7 +195,8 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn iteration(&mut self, mask: &Mask, span: Span) -> Outcome {
-        // A user's kernel may loop for any time. After a fault it is bounded too, since a wild value may never end a loop.
+        // A user's kernel may loop for as long as it likes. After a finding it gets the limit too, since a value read
+        // out of bounds could keep a loop from ever ending.
         if self.program.is_users && self.findings.is_empty() {
             return Ok(());
         }
@@ -209,32 +216,35 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    pub(super) fn access(&mut self, access: &Access, address: &Value, mask: &Mask, touch: Touch) -> Outcome {
+    /// Checks an access whose address counts words. Regions with f16s are reported separately, in half words, and
+    /// private variables cannot race.
+    pub(super) fn access(&mut self, access: &Access, address: &Value, mask: &Mask, how: AccessKind) -> Outcome {
         match self.program.regions[access.region] {
             Region { has_halves: true, .. } | Region { kind: RegionKind::Private { .. }, .. } => Ok(()),
-            _ => self.access_units(access, address, mask, touch),
+            _ => self.access_units(access, address, mask, how),
         }
     }
 
-    /// The address counts words, or half words in a region that has those.
-    pub(super) fn access_units(&mut self, access: &Access, address: &Value, mask: &Mask, touch: Touch) -> Outcome {
+    /// Checks an access whose address counts words, or half words if the region has f16s.
+    pub(super) fn access_units(&mut self, access: &Access, address: &Value, mask: &Mask, how: AccessKind) -> Outcome {
         if access.region == 0 {
             return Ok(());
         }
-        // Any number of lanes that read one word of a read-only buffer are as one.
+        // If every lane reads the same word of a read-only buffer, checking one lane is enough.
         let is_shared =
             matches!(address, Value::Uniform(_)) && self.program.regions[access.region].kind == RegionKind::ReadOnly;
         for lane in mask.iter(self.lanes).take(if is_shared { 1 } else { self.lanes }) {
             let first = access.word(address, lane) as usize;
             for word in first..=first + usize::from(access.wide) {
-                self.touch(access, word, lane, touch)?;
+                self.check_word(access, word, lane, how)?;
             }
         }
         Ok(())
     }
 
+    /// Checks one lane's access to one word: its bounds, then whether the word was ever written, then races.
     #[inline]
-    fn touch(&mut self, access: &Access, word: usize, lane: usize, touch: Touch) -> Outcome {
+    fn check_word(&mut self, access: &Access, word: usize, lane: usize, how: AccessKind) -> Outcome {
         let kind = self.program.regions[access.region].kind;
         if word >= self.sizes[access.region] {
             // Most such accesses have been reported already, by their index.
@@ -246,14 +256,14 @@ impl<'a> Checker<'a> {
         let held = match self.written.get(access.region - 1) {
             // A user's outputs and workgroup variables start as zeros.
             _ if self.program.is_users => true,
-            // The library only reads buffers of f16.
+            // The library's shaders never write a buffer of f16s, so this can only be a read.
             Some(written) if self.program.regions[access.region].has_halves => {
                 written[word / 2].load(Ordering::Relaxed) >> (word % 2 * 2) & 0b11 != 0
             }
-            Some(written) => note_bytes(&written[word], touch, lane),
+            Some(written) => note_bytes(&written[word], how, lane),
             None => self.histories[access.region].get(word).is_some_and(|history| history.writer.invocation != 0),
         };
-        if !held && matches!(touch, Touch::Read | Touch::Update | Touch::Attempt) {
+        if !held && matches!(how, AccessKind::Read | AccessKind::Update | AccessKind::CompareExchange) {
             self.word_fault(Fault::Unwritten, access, word, lane, "reads", None)?;
         }
         if kind == RegionKind::ReadOnly {
@@ -262,32 +272,32 @@ impl<'a> Checker<'a> {
 
         let barriers = if kind == RegionKind::ReadWrite { self.storage_barriers } else { self.workgroup_barriers };
         let subgroup_barriers = self.subgroup_barriers[lane / SUBGROUP_LANES];
-        let visit = Visit { invocation: self.first_invocation + lane as u64, barriers, subgroup_barriers };
-        let now = Present { visit, first_invocation: self.first_invocation };
-        let races = |earlier: &Visit| !access.atomic && now.races(*earlier);
+        let stamp = AccessStamp { invocation: self.first_invocation + lane as u64, barriers, subgroup_barriers };
+        let now = CurrentAccess { stamp, first_invocation: self.first_invocation };
+        let races = |earlier: &AccessStamp| !access.atomic && now.races(*earlier);
         let histories = &mut self.histories[access.region];
         if histories.len() <= word {
             histories.resize(word + 1, History::default());
         }
         let history = &mut histories[word];
-        let mut rival = Some(history.writer).filter(races).map(|writer| (writer, "wrote"));
-        if let Touch::Read = touch {
-            now.join(&mut history.readers);
+        let mut conflict = Some(history.writer).filter(races).map(|writer| (writer, "wrote"));
+        if let AccessKind::Read = how {
+            now.record_in(&mut history.readers);
         } else {
-            rival = rival.or(history.readers.into_iter().find(races).map(|reader| (reader, "read")));
-            history.writer = visit;
+            conflict = conflict.or(history.readers.into_iter().find(races).map(|reader| (reader, "read")));
+            history.writer = stamp;
         }
         if access.atomic && kind != RegionKind::ReadWrite {
-            rival = self.atomics.entry((access.region, word)).or_default().visit(now, touch);
+            conflict = self.atomics.entry((access.region, word)).or_default().record(now, how);
         }
-        let Some(rival) = rival else {
+        let Some(conflict) = conflict else {
             return Ok(());
         };
-        let verb = if let Touch::Read = touch { "reads" } else { "writes" };
-        self.word_fault(Fault::Race, access, word, lane, verb, Some(rival))
+        let verb = if let AccessKind::Read = how { "reads" } else { "writes" };
+        self.word_fault(Fault::Race, access, word, lane, verb, Some(conflict))
     }
 
-    /// `rival` is the other side of a race, and what it did.
+    /// Reports a fault at a word. For a race, `conflict` is the earlier access and a verb for what it did.
     #[cold]
     fn word_fault(
         &mut self,
@@ -296,7 +306,7 @@ impl<'a> Checker<'a> {
         word: usize,
         lane: usize,
         verb: &str,
-        rival: Option<(Visit, &str)>,
+        conflict: Option<(AccessStamp, &str)>,
     ) -> Outcome {
         if self.findings.has(fault, access.span) {
             return Ok(());
@@ -304,9 +314,9 @@ impl<'a> Checker<'a> {
         let Region { name: variable, has_halves, .. } = &self.program.regions[access.region];
         let unit = if *has_halves { "half word" } else { "word" };
         let mut details = format!("{} {verb} {unit} {word} of `{variable}`", self.name(lane));
-        if let Some((rival, did)) = rival {
+        if let Some((conflict, did)) = conflict {
             details +=
-                &format!(", which {} {did} with no barrier between them", self.invocation_name(rival.invocation));
+                &format!(", which {} {did} with no barrier between them", self.invocation_name(conflict.invocation));
         }
         self.findings.add(fault, access.span, &details)
     }
@@ -326,18 +336,20 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// Marks the bytes of a storage word that a touch writes, and tells whether any held a value before.
+/// Marks the bytes of a storage word that an access writes, and returns whether any byte held a value before.
 #[inline]
-fn note_bytes(written: &AtomicU8, touch: Touch, lane: usize) -> bool {
-    let bytes = match touch {
-        Touch::Read | Touch::Update | Touch::Attempt => return written.load(Ordering::Relaxed) != 0,
-        Touch::Write => WHOLE_WORD,
-        Touch::Clear(operand) => {
+fn note_bytes(written: &AtomicU8, how: AccessKind, lane: usize) -> bool {
+    let bytes = match how {
+        AccessKind::Read | AccessKind::Update | AccessKind::CompareExchange => {
+            return written.load(Ordering::Relaxed) != 0;
+        }
+        AccessKind::Write => WHOLE_WORD,
+        AccessKind::Clear(operand) => {
             let kept = (operand.lane(lane, false) as u32).to_le_bytes();
             (0..4).filter(|&byte| kept[byte] == 0).fold(0, |bytes, byte| bytes | 1 << byte)
         }
     };
-    // Checked mode runs a launch on one thread, and nobody else has its outputs.
+    // A load and a store are enough: checked mode runs a launch on one thread, and nothing else uses its outputs.
     let before = written.load(Ordering::Relaxed);
     written.store(before | bytes, Ordering::Relaxed);
     before != 0

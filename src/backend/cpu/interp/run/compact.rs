@@ -1,4 +1,5 @@
-//! Loops whose lanes end at different times. Those that are left move together, so that the rest cost nothing.
+//! Runs loops. When few of a loop's lanes remain active, they are *compacted*: copied to the front of a smaller batch,
+//! so that the lanes that have left cost nothing. When the loop ends, their variables are scattered back.
 
 use naga::Span;
 
@@ -6,28 +7,29 @@ use super::mask::Mask;
 use super::value::{Lanes, Value};
 use super::{Machine, Outcome, ScopeState};
 use crate::backend::cpu::interp::lane_op::CHUNK;
-use crate::backend::cpu::interp::program::{Carried, Instr};
+use crate::backend::cpu::interp::program::{Instr, LoopCarried};
 
-/// Moving the lanes costs about as much as a short body does. A loop that has run this often will likely go on.
-const PATIENCE: u32 = 4;
-/// The share of lanes left at which it may pay.
-const THIN_EIGHTHS: usize = 5;
+/// How many sparse iterations run before a loop is compacted. Compaction costs about as much as a short loop body, and
+/// a loop that has gone on this long will probably go on. The value is an estimate.
+const SPARSE_ITERATIONS: u32 = 4;
+/// An iteration is sparse if at most this many eighths of the lanes are active. This is an estimate too.
+const SPARSE_EIGHTHS: usize = 5;
 
 impl Machine<'_> {
-    /// Runs `body` until no lane is left on.
-    pub(super) fn repeat(&mut self, body: &[Instr], carried: Option<&Carried>, span: Span) -> Outcome {
-        let mut thin_iterations = 0;
+    /// Runs `body` until no lane is active.
+    pub(super) fn run_loop(&mut self, body: &[Instr], carried: Option<&LoopCarried>, span: Span) -> Outcome {
+        let mut sparse_iterations = 0;
         while self.mask.count > 0 {
             if let Some(checker) = &mut self.checker {
                 checker.iteration(&self.mask, span)?;
             }
             if let Some(carried) = carried
                 && self.lanes.count > CHUNK
-                && 8 * self.mask.count <= THIN_EIGHTHS * self.lanes.count
+                && 8 * self.mask.count <= SPARSE_EIGHTHS * self.lanes.count
             {
-                thin_iterations += 1;
-                if thin_iterations > PATIENCE {
-                    return self.repeat_compacted(body, carried, span);
+                sparse_iterations += 1;
+                if sparse_iterations > SPARSE_ITERATIONS {
+                    return self.run_loop_compacted(body, carried, span);
                 }
             }
             self.run(body)?;
@@ -35,9 +37,9 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Runs the rest of a loop as a batch of only the lanes that are on.
+    /// Runs the rest of a loop as a batch of only the active lanes.
     #[inline(never)]
-    fn repeat_compacted(&mut self, body: &[Instr], carried: &Carried, span: Span) -> Outcome {
+    fn run_loop_compacted(&mut self, body: &[Instr], carried: &LoopCarried, span: Span) -> Outcome {
         let (whole, mut kept) = (self.lanes.count, Vec::with_capacity(self.mask.count));
         self.mask.for_each(|lane| kept.push(lane as u16));
         let mut originals = Vec::with_capacity(carried.registers.len());
@@ -52,7 +54,7 @@ impl Machine<'_> {
         self.lanes.recycle(before.lanes);
 
         self.lanes.count = kept.len();
-        self.repeat(body, Some(carried), span)?;
+        self.run_loop(body, Some(carried), span)?;
         self.lanes.count = whole;
 
         for (position, (&register, original)) in carried.registers.iter().zip(originals).enumerate() {
@@ -76,12 +78,12 @@ impl Machine<'_> {
 }
 
 impl Lanes {
-    /// The `kept` lanes of a 32-bit value. A loop's counter is the same in all of them, and so is uniform again.
+    /// Gathers the `kept` lanes of a 32-bit value. If they all agree, as a loop counter does, the result is uniform.
     fn compact(&mut self, value: &Value, kept: &[u16]) -> Value {
         if let Value::Uniform(_) = value {
             return value.clone();
         }
-        let (all, first, mut differences) = (self.spread(value), value.lane(kept[0].into(), false), 0);
+        let (all, first, mut differences) = (self.materialize(value), value.lane(kept[0].into(), false), 0);
         let compacted = self.fill(|words| {
             let Some(all) = all.words() else { return };
             for (word, &lane) in words.iter_mut().zip(kept) {
@@ -97,9 +99,9 @@ impl Lanes {
         Value::Uniform(first)
     }
 
-    /// `others`, with the lanes of `compacted` back in their places.
+    /// Scatters the lanes of `compacted` to the positions `kept`, and takes the remaining lanes from `others`.
     fn expand(&mut self, compacted: &Value, kept: &[u16], others: Value) -> Value {
-        let (count, new, old) = (self.count, self.spread(compacted), self.spread(&others));
+        let (count, new, old) = (self.count, self.materialize(compacted), self.materialize(&others));
         let expanded = self.fill(|words| {
             let Some((new, old)) = new.words().zip(old.words()) else { return };
             words[..count].copy_from_slice(&old[..count]);

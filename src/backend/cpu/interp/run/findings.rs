@@ -1,4 +1,5 @@
-//! What checked mode has found in one launch. It goes on after a fault, so that a harmless one cannot hide a later one.
+//! The faults that checked mode has found in one launch. Checking goes on after a fault, so that a minor one cannot
+//! hide a later one.
 
 use naga::Span;
 
@@ -7,7 +8,7 @@ use crate::error::error;
 use crate::kernel::Source;
 use crate::{Error, ErrorKind};
 
-/// The launch is stopped at this many, since later ones mostly follow from the first.
+/// A launch stops at this many findings, since later ones mostly follow from the first.
 const MAX_FINDINGS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +54,7 @@ impl<'a> Findings<'a> {
         self.sites.contains(&(fault, span))
     }
 
-    /// Notes a fault that the launch can go on after. It fails once there are too many.
+    /// Records a fault after which the launch can go on. Returns the report as an error once there are too many.
     #[cold]
     pub fn add(&mut self, fault: Fault, span: Span, details: &str) -> Outcome {
         self.sites.push((fault, span));
@@ -65,7 +66,7 @@ impl<'a> Findings<'a> {
         Err(Box::new(report))
     }
 
-    /// Notes a fault that ends the launch, and gives the whole report.
+    /// Records a fault that ends the launch, and returns the whole report.
     #[cold]
     pub fn stop(&mut self, span: Span, what: &str) -> Box<Error> {
         self.push_line(span, what);

@@ -1,4 +1,4 @@
-//! The set of lanes that are switched on.
+//! The mask of active lanes, and the set operations that control flow needs.
 
 use super::value::{Lanes, Value};
 use crate::backend::cpu::interp::lane_op::CHUNK;
@@ -6,8 +6,9 @@ use crate::backend::cpu::interp::{MAX_LANES, operators};
 
 #[derive(Clone)]
 pub(super) struct Mask {
+    /// The number of active lanes.
     pub count: usize,
-    /// 0 or 1 in each lane. It is uniform when all lanes agree, which is what makes such a mask free.
+    /// 1 in each active lane and 0 in the others. It is uniform if all lanes agree, so such a mask costs nothing.
     pub lanes: Value,
 }
 
@@ -18,13 +19,20 @@ impl Mask {
         Self { count, lanes: Value::Uniform(1) }
     }
 
-    /// The lanes that are on, of a batch of `count`.
+    /// Returns the mask, and leaves no lane active.
+    #[inline(always)]
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::NONE)
+    }
+
+    /// The active lanes of a batch of `count`.
     pub fn iter(&self, count: usize) -> impl Iterator<Item = usize> {
         let words = self.lanes.words();
         (0..count).filter(move |&lane| words.map_or(self.count > 0, |words| words[lane] != 0))
     }
 
-    /// The same lanes, with no branch to mispredict for each, and no time for those after the last.
+    /// Visits the active lanes. It is faster than [`Self::iter`]: it turns each chunk into a bit set, so there is no
+    /// branch to mispredict for each lane, and it stops at the last active one.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(usize)) {
         let Some(words) = self.lanes.words() else {
@@ -54,7 +62,7 @@ impl Lanes {
     /// The lanes of `mask` where `condition` holds.
     pub fn restrict(&mut self, mask: &Mask, condition: &Value) -> Mask {
         let both = self.apply(operators::AND, [&mask.lanes, condition, condition]);
-        let lanes = if matches!(both, Value::Affine(_)) { self.spread(&both) } else { both };
+        let lanes = if matches!(both, Value::Affine(_)) { self.materialize(&both) } else { both };
         let count = match lanes.words() {
             Some(words) => self.isa.vectorize(
                 #[inline(always)]
@@ -65,13 +73,13 @@ impl Lanes {
         self.mask(count, lanes)
     }
 
-    /// `mask` without the lanes of `part`, which are all in it.
+    /// The difference `mask - part`, where `part` is a subset of `mask`.
     pub fn without(&mut self, mask: &Mask, part: &Mask) -> Mask {
         let lanes = self.apply(operators::SUBTRACT, [&mask.lanes, &part.lanes, &part.lanes]);
         self.mask(mask.count - part.count, lanes)
     }
 
-    /// The lanes of two masks that share none.
+    /// The union of two disjoint masks.
     #[inline]
     pub fn join(&mut self, a: Mask, b: Mask) -> Mask {
         if a.count == 0 || b.count == 0 {
@@ -87,6 +95,7 @@ impl Lanes {
         joined
     }
 
+    /// Makes a mask of `count` active lanes, in the uniform form if that is all or none of them.
     fn mask(&mut self, count: usize, lanes: Value) -> Mask {
         if count != 0 && count != self.count {
             return Mask { count, lanes };
@@ -96,7 +105,7 @@ impl Lanes {
     }
 }
 
-/// A plain loop, since `fold` is not always inlined, and then lacks the instruction set.
+/// This is a plain loop because `fold` is not always inlined, and would then be compiled without SIMD.
 #[inline(always)]
 fn sum(words: &[u32]) -> u32 {
     let mut sum = 0_u32;

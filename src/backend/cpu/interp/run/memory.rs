@@ -1,4 +1,7 @@
-//! Loads and stores for a batch of lanes. Outside its region a load gives some value, and a store is dropped.
+//! Loads and stores for a batch. Out of bounds, a load gives an unspecified value and a store is dropped.
+//!
+//! The form of the address picks the method: a uniform address is one access, adjacent addresses are a view or a copy,
+//! and any others are a gather or a scatter.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -8,16 +11,17 @@ use super::value::{Lanes, SLAB_WORDS, Value};
 use crate::backend::cpu::interp::lane_op::{CHUNK, LaneOp};
 use crate::backend::cpu::interp::program::Access;
 
-/// Who else reaches a region.
+/// Which other threads access a region during a launch.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Sharing {
     /// Nothing writes it.
     ReadOnly,
     /// No other thread reaches it.
     Own,
-    /// Only the launch reaches it, and threads meet in a word only through atomics.
+    /// Only the launch reaches it, and two threads access the same word only if both use atomics or both read.
     Disjoint,
-    /// Only the launch reaches it, but its threads may race. So every access is atomic, and a race is merely wrong.
+    /// Only the launch reaches it, but its threads may race, as in a user's kernel. Every access is a relaxed atomic,
+    /// so a race gives wrong values and no undefined behaviour.
     Contested,
 }
 
@@ -29,12 +33,14 @@ pub(crate) struct Words {
     pub(super) sharing: Sharing,
 }
 
-// SAFETY: threads reach the words only through raw pointers and atomics, under the promise of `Words::new`.
+// SAFETY: the pointer is the only part that is not `Sync`. `Words::new` requires that it stay valid, and each access
+// through it is atomic unless `sharing` rules out a conflicting access by another thread.
 unsafe impl Sync for Words {}
 
 impl Words {
     /// # Safety
-    /// `len` aligned words, and at least one, must be valid while this is in use, and be shared only as `sharing` says.
+    /// `first` must point to `len` aligned words, with `len >= 1`, which stay valid while any copy of the result is in
+    /// use. Other threads may access them only as `sharing` says.
     pub unsafe fn new(first: *mut u32, len: usize, sharing: Sharing) -> Self {
         Self { first, len, sharing }
     }
@@ -43,22 +49,30 @@ impl Words {
         self.len
     }
 
-    /// `count` words from `start`, if they are all inside.
+    /// The address of word `start`, if `count` words from there are all in bounds.
     #[inline]
     fn range(self, start: u32, count: usize) -> Option<*mut u32> {
         (start as usize + count <= self.len).then(|| self.first.wrapping_add(start as usize))
     }
 
-    /// The first of `count` adjacent words that the lanes reach, if they do and may write them.
+    /// The address of the first lane's word, if the `count` lanes address adjacent words that are in bounds and
+    /// writable.
     #[inline]
     fn writable_run(self, access: &Access, address: &Value, count: usize) -> Option<*mut u32> {
         self.range(access.run_start(address)?, count).filter(|_| self.sharing != Sharing::ReadOnly)
     }
 
-    /// Relaxed loads and stores of these are plain instructions, but the compiler does not vectorise them.
+    /// Whether another thread may access the words that the active lanes of `access` address, and conflict with them.
+    #[inline]
+    fn needs_atomics(self, access: &Access) -> bool {
+        self.sharing == Sharing::Contested || self.sharing == Sharing::Disjoint && access.atomic
+    }
+
+    /// The words as atomics. Relaxed loads and stores are plain instructions, but the compiler does not vectorise them.
     #[inline(always)]
     fn cells(&self) -> &[AtomicU32] {
-        // SAFETY: the words are valid and aligned, and whoever else may be writing one does so atomically.
+        // SAFETY: `Words::new` requires `len` valid and aligned words, and `AtomicU32` has the layout of `u32`. Another
+        // thread makes plain accesses only to words that this one does not access in conflict with them.
         unsafe { std::slice::from_raw_parts(self.first.cast(), self.len) }
     }
 
@@ -87,13 +101,13 @@ impl Access {
         (address.lane(lane, false) as u32).wrapping_add(self.offset)
     }
 
-    /// The first word, if the lanes reach adjacent values.
+    /// The first lane's word, if the lanes address adjacent values.
     fn run_start(&self, address: &Value) -> Option<u32> {
-        let &Value::Affine(line) = address else {
+        let &Value::Affine(affine) = address else {
             return None;
         };
-        let (base, step) = line.parts();
-        (step == 1 + u32::from(self.wide)).then(|| base.wrapping_add(self.offset))
+        let (base, stride) = affine.base_and_stride();
+        (stride == 1 + u32::from(self.wide)).then(|| base.wrapping_add(self.offset))
     }
 }
 
@@ -102,6 +116,10 @@ impl Lanes {
         if let Value::Uniform(_) = address {
             return Value::Uniform(memory.read(access.word(address, 0), access.wide));
         }
+        // A plain load reads `lanes` lanes, active or not. An inactive lane may address a word that another thread is
+        // writing, so then only atomics will do.
+        let may_race =
+            |lanes: usize| memory.needs_atomics(access) || memory.sharing == Sharing::Disjoint && mask.count < lanes;
         if let Some(start) = access.run_start(address) {
             if let Some(first) = memory.range(start, SLAB_WORDS).filter(|_| memory.sharing == Sharing::ReadOnly) {
                 self.prefetcher.expect_after(first, self.count);
@@ -110,15 +128,16 @@ impl Lanes {
             if let Some(first) = memory.range(start, 0) {
                 let wanted = self.count << usize::from(access.wide);
                 let cells = &memory.cells()[start as usize..][..wanted.min(memory.len - start as usize)];
+                let may_race = may_race(self.count);
                 return self.fill(|words| {
-                    match memory.sharing {
-                        Sharing::Contested => {
-                            words.iter_mut().zip(cells).for_each(|(word, cell)| *word = cell.load(Ordering::Relaxed))
-                        }
-                        // SAFETY: that many words are inside the region, and fit a slab.
-                        _ => unsafe { first.copy_to_nonoverlapping(words.as_mut_ptr(), cells.len()) },
+                    if may_race {
+                        words.iter_mut().zip(cells).for_each(|(word, cell)| *word = cell.load(Ordering::Relaxed));
+                    } else {
+                        // SAFETY: `cells` is in bounds and no longer than a slab, which is separate memory. `may_race`
+                        // is false, so no other thread writes these words.
+                        unsafe { first.copy_to_nonoverlapping(words.as_mut_ptr(), cells.len()) };
                     }
-                    // A slab still holds what other launches computed.
+                    // Lanes past the region's end get zeros, since the slab may still hold another launch's data.
                     if cells.len() < wanted {
                         words[cells.len()..wanted].fill(0);
                     }
@@ -128,10 +147,10 @@ impl Lanes {
         if access.wide {
             return self.collect(true, |lane| memory.read(access.word(address, lane), true));
         }
-        let addresses = self.spread(address);
+        let addresses = self.materialize(address);
         let (isa, count, offset) = (self.isa, self.chunks() * CHUNK, access.offset);
-        // A gather of all lanes takes about a third of the time for each.
-        let one_by_one = 3 * mask.count < self.count || memory.sharing == Sharing::Contested;
+        // A vectorised gather takes about a third of the time for each lane, but loads the inactive lanes too.
+        let one_by_one = 3 * mask.count < self.count || may_race(count);
         let last = u32::try_from(memory.len - 1).unwrap_or(u32::MAX);
         let loaded = self.fill(|words| {
             let Some(addresses) = addresses.words() else {
@@ -141,7 +160,8 @@ impl Lanes {
                 #[inline(always)]
                 move || match one_by_one {
                     true => gather_each(words, addresses, offset, memory.cells(), mask),
-                    // SAFETY: `last` is the region's last word, and no other thread writes what this one uses.
+                    // SAFETY: `last` is at most the region's last word. `may_race` is false, so no other thread writes
+                    // a word that these lanes address.
                     false => unsafe { gather(&mut words[..count], &addresses[..count], offset, memory.first, last) },
                 },
             );
@@ -158,21 +178,24 @@ impl Lanes {
                 memory.write(at.wrapping_add(1), (bits >> 32) as u32);
             });
         }
-        let values = self.spread(value);
+        let values = self.materialize(value);
         let run = memory.writable_run(access, address, self.count);
         match (run.filter(|_| mask.count == self.count), values.words()) {
-            (Some(first), Some(words)) if memory.sharing == Sharing::Contested => {
-                // SAFETY: as in `Words::cells`.
+            (Some(first), Some(words)) if memory.needs_atomics(access) => {
+                // SAFETY: `writable_run` found these words in bounds and writable, and any other thread that accesses
+                // them does so atomically too.
                 let cells = unsafe { std::slice::from_raw_parts(first.cast::<AtomicU32>(), self.count) };
                 cells.iter().zip(words).for_each(|(cell, &word)| cell.store(word, Ordering::Relaxed));
             }
             (Some(first), Some(words)) => {
                 self.prefetcher.expect_after(first, self.count);
-                // SAFETY: the words are inside and the launch may write them, so they are no slab and no view.
+                // SAFETY: `writable_run` found these words in bounds. Every lane is active and `needs_atomics` is
+                // false, so no other thread accesses them. The source is a slab or a view of a read-only region, and
+                // cannot overlap them.
                 unsafe { first.copy_from_nonoverlapping(words.as_ptr(), self.count) }
             }
             (_, words) => {
-                let addresses = self.spread(address);
+                let addresses = self.materialize(address);
                 if let Some((words, at)) = words.zip(addresses.words()) {
                     let offset = access.offset;
                     self.isa.vectorize(
@@ -186,7 +209,7 @@ impl Lanes {
         self.recycle(values);
     }
 
-    /// Stores the result of `op`, which is not wide. Into a whole run of words, it is computed in place.
+    /// Stores the 32-bit result of `op`. If all lanes store to adjacent words, it is computed straight into them.
     pub fn apply_and_store(
         &mut self,
         op: &LaneOp,
@@ -198,14 +221,15 @@ impl Lanes {
     ) {
         if mask.count == self.count
             && self.count.is_multiple_of(CHUNK)
-            && memory.sharing != Sharing::Contested
+            && !memory.needs_atomics(access)
             && let Some(first) = memory.writable_run(access, address, self.count)
             && let [Some(a), Some(b), Some(c)] = [arguments[0].source(), arguments[1].source(), arguments[2].source()]
         {
             self.prefetcher.expect_after(first, self.count);
-            let ahead = self.prefetcher.next(first);
-            // SAFETY: the run holds exactly this many chunks, and slabs and views no fewer.
-            return unsafe { (op.many)(self.isa, first, &[a, b, c], self.chunks(), ahead) };
+            let prefetch = self.prefetcher.next(first);
+            // SAFETY: `writable_run` found `count` writable words, which is a whole number of chunks, and no other
+            // thread accesses them. Each source is uniform, or a slab or view of `SLAB_WORDS` words.
+            return unsafe { (op.many)(self.isa, first, &[a, b, c], self.chunks(), prefetch) };
         }
         let value = self.apply(op, arguments);
         self.store(memory, access, address, &value, mask);

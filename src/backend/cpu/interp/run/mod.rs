@@ -1,4 +1,6 @@
-//! The machine that runs a [`Program`] for one batch of lanes after another, all lanes in step.
+//! The machine that runs a [`LaneProgram`] on one thread, for one batch after another, with all lanes in lockstep.
+//!
+//! This file has the dispatch loop and control flow. The work on lanes is done by methods of [`Lanes`].
 
 mod atomic;
 mod check;
@@ -8,34 +10,39 @@ mod gather;
 mod mask;
 mod memory;
 mod prefetch;
+mod races;
 mod scratch;
 mod subgroup;
 mod value;
-mod visit;
+
+use naga::AtomicFunction;
 
 pub(crate) use check::{Checker, Written};
 pub(crate) use memory::{Sharing, Words};
 
 use super::operators;
-use super::program::{Atomic, Builtin, Instr, Keep, Program, Reg};
+use super::program::{Atomic, Builtin, Instr, LaneProgram, Masking, Reg};
 use crate::Error;
 use crate::backend::cpu::isa::Isa;
-use check::Touch;
+use check::AccessKind;
 use mask::Mask;
 use scratch::Scratch;
 use value::{Lanes, Value};
 
-/// Only checked mode fails, once a machine has its memory. The box keeps every instruction's result in a register.
+/// Once a machine has its memory, only checked mode can fail. The error is boxed so that the result fits a CPU
+/// register.
 type Outcome = Result<(), Box<Error>>;
 
 #[derive(Clone)]
 struct ScopeState {
+    /// How many lanes were active when the scope began.
     entered: usize,
+    /// The lanes that have exited the scope, and wait for its end.
     exited: Mask,
 }
 
 pub(super) struct Machine<'a> {
-    program: &'a Program,
+    program: &'a LaneProgram,
     grid: [u32; 3],
     memory: Scratch,
     lanes: Lanes,
@@ -47,7 +54,7 @@ pub(super) struct Machine<'a> {
 
 impl Drop for Machine<'_> {
     fn drop(&mut self) {
-        self.memory.add_up_tallies();
+        self.memory.flush_accumulators();
         self.registers.drain(..).for_each(|value| self.lanes.recycle(value));
     }
 }
@@ -55,13 +62,13 @@ impl Drop for Machine<'_> {
 impl<'a> Machine<'a> {
     /// `buffers` are the uniform and the storage buffers.
     pub fn new(
-        program: &'a Program,
+        program: &'a LaneProgram,
         isa: Isa,
         buffers: &[Words],
         grid: [u32; 3],
         checker: Option<Checker<'a>>,
     ) -> Result<Self, Box<Error>> {
-        // The setup is for the longest batch. What it leaves holds for the first lanes of that too.
+        // The setup runs for the longest batch. A shorter batch uses the first lanes of its results.
         let lanes = program.groups_in_batch().min(grid[0] as usize) * program.group_lanes();
         let mut machine = Self {
             program,
@@ -95,15 +102,14 @@ impl<'a> Machine<'a> {
         self.run(&self.program.body)
     }
 
-    /// In checked mode, fails with what the batches have found.
+    /// In checked mode, returns an error that lists the findings of all batches, if there are any.
     pub fn finish(&self) -> crate::Result<()> {
-        self.checker.as_ref().map_or(Ok(()), Checker::finish)
+        self.checker.as_ref().map_or(Ok(()), |checker| checker.findings.finish())
     }
 
-    fn provide_builtins(&mut self, group: [u32; 3], those_that_change: bool) {
-        for &(register, builtin) in
-            self.program.builtins.iter().filter(|(_, builtin)| builtin.changes_with_group() == those_that_change)
-        {
+    /// Sets the built-in values that change with each batch, or else the others.
+    fn provide_builtins(&mut self, group: [u32; 3], per_batch: bool) {
+        for &(register, builtin) in self.program.builtins.iter().filter(|it| it.1.changes_with_group() == per_batch) {
             let value = match builtin {
                 Builtin::Lane => Value::affine(0, 1),
                 Builtin::FirstGroup(axis) => Value::affine(group[axis], 0),
@@ -122,7 +128,7 @@ impl<'a> Machine<'a> {
         self.lanes.recycle(old);
     }
 
-    /// Runs a block until it ends or no lane is left on.
+    /// Runs a block until it ends or no lane is active.
     fn run(&mut self, block: &[Instr]) -> Outcome {
         for instr in block {
             let registers = &self.registers;
@@ -133,36 +139,25 @@ impl<'a> Machine<'a> {
                     self.set(to, value);
                 }
                 Instr::ApplyAndStore { op, arguments: [a, b, c], ref access } => {
-                    self.lanes.apply_and_store(
-                        op,
-                        [get(a), get(b), get(c)],
-                        self.memory.regions[access.region],
-                        access,
-                        get(access.address),
-                        &self.mask,
-                    );
+                    let (memory, address) = (self.memory.regions[access.region], get(access.address));
+                    self.lanes.apply_and_store(op, [get(a), get(b), get(c)], memory, access, address, &self.mask);
                 }
                 Instr::Move { to, from } => self.set(to, get(from).clone()),
-                Instr::Assign { to, from, keep } => self.assign(to, from, keep),
+                Instr::Assign { to, from, masking } => self.assign(to, from, masking),
                 Instr::Load { to, ref access } => {
+                    let address = get(access.address);
                     if let Some(checker) = &mut self.checker {
-                        checker.access(access, get(access.address), &self.mask, Touch::Read)?;
+                        checker.access(access, address, &self.mask, AccessKind::Read)?;
                     }
-                    let value =
-                        self.lanes.load(self.memory.regions[access.region], access, get(access.address), &self.mask);
+                    let value = self.lanes.load(self.memory.regions[access.region], access, address, &self.mask);
                     self.set(to, value);
                 }
                 Instr::Store { from, ref access } => {
+                    let address = get(access.address);
                     if let Some(checker) = &mut self.checker {
-                        checker.access(access, get(access.address), &self.mask, Touch::Write)?;
+                        checker.access(access, address, &self.mask, AccessKind::Write)?;
                     }
-                    self.lanes.store(
-                        self.memory.regions[access.region],
-                        access,
-                        get(access.address),
-                        get(from),
-                        &self.mask,
-                    );
+                    self.lanes.store(self.memory.regions[access.region], access, address, get(from), &self.mask);
                 }
                 Instr::If { condition, ref accept, ref reject } => match *get(condition) {
                     Value::Uniform(0) => self.run(reject)?,
@@ -172,16 +167,13 @@ impl<'a> Machine<'a> {
                 Instr::Scope { id, ref body } => {
                     self.scopes[id as usize].entered = self.mask.count;
                     self.run(body)?;
-                    let exited = std::mem::replace(&mut self.scopes[id as usize].exited, Mask::NONE);
-                    self.mask = self.lanes.join(std::mem::replace(&mut self.mask, Mask::NONE), exited);
+                    self.mask = self.lanes.join(self.mask.take(), self.scopes[id as usize].exited.take());
                 }
                 Instr::Exit { scope } => {
                     let exited = &mut self.scopes[scope as usize].exited;
-                    *exited = self
-                        .lanes
-                        .join(std::mem::replace(exited, Mask::NONE), std::mem::replace(&mut self.mask, Mask::NONE));
+                    *exited = self.lanes.join(exited.take(), self.mask.take());
                 }
-                Instr::Repeat { ref body, ref carried, span } => self.repeat(body, carried.as_deref(), span)?,
+                Instr::Loop { ref body, ref carried, span } => self.run_loop(body, carried.as_deref(), span)?,
                 _ => self.run_rare(instr)?,
             }
             if self.mask.count == 0 {
@@ -191,7 +183,7 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
-    /// The instructions that would only make the main loop larger.
+    /// Runs the less common instructions, which are kept out of the dispatch loop so that it stays small.
     #[inline(never)]
     fn run_rare(&mut self, instr: &Instr) -> Outcome {
         let registers = &self.registers;
@@ -201,7 +193,7 @@ impl<'a> Machine<'a> {
                 let value = self.lanes.call(function, get(argument));
                 self.set(to, value);
             }
-            (&Instr::Pick { to, index, ref choices, wide }, _) => {
+            (&Instr::Extract { to, index, ref choices, wide }, _) => {
                 let choice = |lane| {
                     choices.get(get(index).lane(lane, false) as usize).map_or(&Value::Uniform(0), |&choice| get(choice))
                 };
@@ -211,38 +203,38 @@ impl<'a> Machine<'a> {
                 };
                 self.set(to, value);
             }
-            (&Instr::Place { from, index, ref choices, keep }, _) => self.place(from, index, choices, keep),
+            (&Instr::Insert { from, index, ref choices, masking }, _) => self.insert(from, index, choices, masking),
             (&Instr::Atomic { to, operands: [operand, second], function, ref access }, checker) => {
                 if let Some(checker) = checker {
-                    let touch = match function {
-                        Atomic::And => Touch::Clear(get(operand)),
-                        Atomic::CompareExchange => Touch::Attempt,
-                        _ => Touch::Update,
+                    let how = match function {
+                        Atomic::Wgsl(AtomicFunction::And) => AccessKind::Clear(get(operand)),
+                        Atomic::Wgsl(AtomicFunction::Exchange { compare: Some(_) }) => AccessKind::CompareExchange,
+                        _ => AccessKind::Update,
                     };
-                    checker.access(access, get(access.address), &self.mask, touch)?;
+                    checker.access(access, get(access.address), &self.mask, how)?;
                 }
                 let arguments = [access.address, operand, second].map(get);
                 let old =
                     self.lanes.update(function, self.memory.regions[access.region], access, arguments, &self.mask);
                 self.set(to, old);
             }
-            (&Instr::Combine { op, extent, to, from, nothing, wide }, _) => {
-                let value = self.lanes.combine(op, extent, [get(from), get(nothing)], &self.mask, wide);
+            (&Instr::SubgroupFold { op, extent, to, from, identity, wide }, _) => {
+                let value = self.lanes.subgroup_fold(op, extent, [get(from), get(identity)], &self.mask, wide);
                 self.set(to, value);
             }
             (&Instr::Shuffle { to, from, lane, wide }, _) => {
                 let value = self.lanes.shuffle(get(from), get(lane), &self.mask, wide);
                 self.set(to, value);
             }
-            (&Instr::Touch { ref access, writes }, Some(checker)) => {
-                let touch = if writes { Touch::Write } else { Touch::Read };
-                checker.access_units(access, get(access.address), &self.mask, touch)?
+            (&Instr::CheckHalfWords { ref access, writes }, Some(checker)) => {
+                let how = if writes { AccessKind::Write } else { AccessKind::Read };
+                checker.access_units(access, get(access.address), &self.mask, how)?
             }
             (&Instr::Barrier { barrier, span }, Some(checker)) => checker.barrier(barrier, &self.mask, span)?,
-            (&Instr::Bound { index, len, span }, Some(checker)) => {
+            (&Instr::CheckBound { index, len, span }, Some(checker)) => {
                 checker.bound(get(index), get(len), &self.mask, span)?
             }
-            (&Instr::ShuffleSource { lane, may_leave, span }, Some(checker)) => {
+            (&Instr::CheckShuffle { lane, may_leave, span }, Some(checker)) => {
                 checker.shuffle(get(lane), may_leave, &self.mask, span)?
             }
             _ => {}
@@ -250,6 +242,7 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
+    /// Runs a branch whose condition is not uniform. If the active lanes disagree, each side runs under its own mask.
     fn diverge(&mut self, condition: Reg, accept: &[Instr], reject: &[Instr]) -> Outcome {
         let taken = self.lanes.restrict(&self.mask, &self.registers[condition as usize]);
         if taken.count == 0 || taken.count == self.mask.count {
@@ -258,33 +251,41 @@ impl<'a> Machine<'a> {
             return self.run(side);
         }
         let passed = self.lanes.without(&self.mask, &taken);
-        let whole = std::mem::replace(&mut self.mask, taken);
-        self.lanes.recycle(whole.lanes);
+        self.set_mask(taken);
         self.run(accept)?;
         let after_accept = std::mem::replace(&mut self.mask, passed);
         self.run(reject)?;
-        self.mask = self.lanes.join(after_accept, std::mem::replace(&mut self.mask, Mask::NONE));
+        self.mask = self.lanes.join(after_accept, self.mask.take());
         Ok(())
     }
 
+    #[inline(always)]
+    fn set_mask(&mut self, mask: Mask) {
+        let old = std::mem::replace(&mut self.mask, mask);
+        self.lanes.recycle(old.lanes);
+    }
+
+    /// Assigns in the active lanes. If no other lane needs the variable any more, the whole register is replaced.
     #[inline]
-    fn assign(&mut self, to: Reg, from: Reg, keep: Keep) {
+    fn assign(&mut self, to: Reg, from: Reg, masking: Masking) {
         let in_owner = |owner| {
             let scope: &ScopeState = &self.scopes[owner as usize];
             scope.entered - scope.exited.count
         };
         let (old, new) = (&self.registers[to as usize], &self.registers[from as usize]);
-        let value = if self.mask.count == keep.owner.map_or(self.lanes.count, in_owner) {
+        let value = if self.mask.count == masking.owner.map_or(self.lanes.count, in_owner) {
             new.clone()
         } else {
-            self.lanes.apply(operators::select(keep.wide), [old, new, &self.mask.lanes])
+            self.lanes.apply(operators::select(masking.wide), [old, new, &self.mask.lanes])
         };
         self.set(to, value);
     }
 
-    fn place(&mut self, from: Reg, index: Reg, choices: &[Reg], keep: Keep) {
+    /// Runs `choices[index] = from`. If the index varies, each choice is assigned under the mask of the lanes that name
+    /// it.
+    fn insert(&mut self, from: Reg, index: Reg, choices: &[Reg], masking: Masking) {
         if let Value::Uniform(index) = self.registers[index as usize] {
-            return choices.get(index as usize).into_iter().for_each(|&to| self.assign(to, from, keep));
+            return choices.get(index as usize).into_iter().for_each(|&to| self.assign(to, from, masking));
         }
         let whole = self.mask.clone();
         for (position, &to) in choices.iter().enumerate() {
@@ -292,11 +293,9 @@ impl<'a> Machine<'a> {
             let chosen = self.lanes.apply(operators::EQUAL, [&self.registers[index as usize], &position, &position]);
             let part = self.lanes.restrict(&whole, &chosen);
             self.lanes.recycle(chosen);
-            let last = std::mem::replace(&mut self.mask, part);
-            self.lanes.recycle(last.lanes);
-            self.assign(to, from, keep);
+            self.set_mask(part);
+            self.assign(to, from, masking);
         }
-        let last = std::mem::replace(&mut self.mask, whole);
-        self.lanes.recycle(last.lanes);
+        self.set_mask(whole);
     }
 }

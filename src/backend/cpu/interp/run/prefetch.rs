@@ -1,29 +1,30 @@
-//! Keeps memory busy while lanes compute, by fetching during one batch what the next will touch.
+//! Prefetches, during one batch, the memory that the next batch will probably access.
 //!
 //! A native loop overlaps its loads with its arithmetic. Here one instruction loads a whole batch and the next few
-//! touch only the cache, so without this a chain takes the sum of the two times.
+//! touch only the cache, so without prefetching an elementwise chain takes the sum of the two times. Each access to
+//! adjacent words (a *run*) queues the words that follow it, and the lane loops that come next each prefetch a share.
 
 use arrayvec::ArrayVec;
 
-use crate::backend::cpu::interp::lane_op::{Ahead, CHUNK};
+use crate::backend::cpu::interp::lane_op::{CHUNK, Prefetch};
 
-/// A run is shared among at most this many loops.
+/// The most loops that share the prefetching of one run. The value is an estimate.
 const MAX_SHARES: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Prefetcher {
-    queue: ArrayVec<Ahead, 16>,
-    /// The runs and the loops of the batch so far.
+    queue: ArrayVec<Prefetch, 16>,
+    /// The numbers of runs and of loops in this batch so far.
     runs: usize,
     loops: usize,
-    /// Among how many loops a run is shared, as a power of two.
-    spread: u32,
+    /// The base-2 logarithm of the number of loops that share each run.
+    log_shares: u32,
 }
 
 impl Prefetcher {
-    /// Takes the last batch as the pattern of the next.
+    /// Assumes that the new batch will have as many loops for each run as the last one had.
     pub fn start_batch(&mut self) {
-        self.spread = (self.loops / self.runs.max(1)).clamp(1, MAX_SHARES).ilog2();
+        self.log_shares = (self.loops / self.runs.max(1)).clamp(1, MAX_SHARES).ilog2();
         (self.runs, self.loops) = (0, 0);
     }
 
@@ -33,18 +34,17 @@ impl Prefetcher {
         if self.queue.remaining_capacity() < MAX_SHARES {
             self.queue.clear();
         }
-        for share in (0..1 << self.spread).rev() {
-            self.queue.push(Ahead {
-                first: first.wrapping_add(len + share * (len >> self.spread)),
-                step: CHUNK >> self.spread,
-            });
+        let (share_len, stride) = (len >> self.log_shares, CHUNK >> self.log_shares);
+        for share in (0..1 << self.log_shares).rev() {
+            self.queue.push(Prefetch { first: first.wrapping_add(len + share * share_len), stride });
         }
     }
 
-    /// What the next loop should fetch. With nothing to fetch it stays on `cached`.
+    /// What the next loop should prefetch. If the queue is empty that is `cached`, an address in the cache already, so
+    /// that loops need no branch.
     #[inline(always)]
-    pub fn next(&mut self, cached: *const u32) -> Ahead {
+    pub fn next(&mut self, cached: *const u32) -> Prefetch {
         self.loops += 1;
-        self.queue.pop().unwrap_or(Ahead { first: cached, step: 0 })
+        self.queue.pop().unwrap_or(Prefetch { first: cached, stride: 0 })
     }
 }

@@ -1,4 +1,4 @@
-//! The instructions that look across lanes. A subgroup is a run of [`SUBGROUP_LANES`] of them.
+//! The instructions that read other lanes. A subgroup is [`SUBGROUP_LANES`] adjacent lanes.
 
 use naga::CollectiveOperation as Extent;
 
@@ -8,16 +8,16 @@ use crate::backend::cpu::interp::SUBGROUP_LANES;
 use crate::backend::cpu::interp::lane_op::LaneOp;
 
 impl Lanes {
-    /// Folds `op` over the lanes of each subgroup that are on, in order.
-    pub fn combine(
+    /// Reduces or scans `value` with `op`, over the active lanes of each subgroup in order.
+    pub fn subgroup_fold(
         &mut self,
         op: &LaneOp,
         extent: Extent,
-        [value, nothing]: [&Value; 2],
+        [value, identity]: [&Value; 2],
         mask: &Mask,
         wide: bool,
     ) -> Value {
-        let (count, nothing) = (self.count, nothing.lane(0, wide));
+        let (count, identity) = (self.count, identity.lane(0, wide));
         let mut results = [0; SUBGROUP_LANES];
         self.collect(wide, |lane| {
             if lane % SUBGROUP_LANES == 0 {
@@ -28,17 +28,17 @@ impl Lanes {
                         let own = value.lane(member, wide);
                         total = Some(total.map_or(own, |total| (op.one)([total, own, 0])));
                     }
-                    *result = if extent == Extent::ExclusiveScan { before } else { total }.unwrap_or(nothing);
+                    *result = if extent == Extent::ExclusiveScan { before } else { total }.unwrap_or(identity);
                 }
                 if extent == Extent::Reduce {
-                    results.fill(total.unwrap_or(nothing));
+                    results.fill(total.unwrap_or(identity));
                 }
             }
             results[lane % SUBGROUP_LANES]
         })
     }
 
-    /// For each lane, the value in the lane of its subgroup that `source` names, or zero if that one is off.
+    /// Gives each lane the value in the lane of its subgroup that `source` names, or zero if that lane is inactive.
     pub fn shuffle(&mut self, value: &Value, source: &Value, mask: &Mask, wide: bool) -> Value {
         let count = self.count;
         self.collect(wide, |lane| {

@@ -1,10 +1,13 @@
-//! What a register holds at run time, and applying an op to it in the cheapest way that its form allows.
+//! What a register holds at run time, and how an op is applied to it in the cheapest way that its form allows.
+//!
+//! An op on uniform values runs once. An op on affine values often has an affine or uniform result, which its [`Rule`]
+//! finds in constant time. Only the remaining cases loop over the lanes, into a slab from a free list.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 use super::prefetch::Prefetcher;
-use crate::backend::cpu::interp::lane_op::{CHUNK, LaneOp, Rule, Source};
+use crate::backend::cpu::interp::lane_op::{CHUNK, LaneOp, Operand, Rule};
 use crate::backend::cpu::interp::program::Native;
 use crate::backend::cpu::interp::{MAX_LANES, operators};
 use crate::backend::cpu::isa::Isa;
@@ -12,6 +15,7 @@ use crate::backend::cpu::isa::Isa;
 /// Room for every lane to be an `f64`.
 pub(super) const SLAB_WORDS: usize = 2 * MAX_LANES;
 
+/// The storage for a register's lanes.
 #[repr(align(64))]
 pub(super) struct Slab(pub [u32; SLAB_WORDS]);
 
@@ -25,12 +29,12 @@ static LANE_NUMBERS: Slab = {
     Slab(numbers)
 };
 
-/// A base and a step in one word. With every payload one word, a `Value` travels in two machine registers.
+/// A base and a stride, packed in 64 bits. With every payload that small, a `Value` is passed in two CPU registers.
 #[derive(Clone, Copy)]
-pub(super) struct Line(u64);
+pub(super) struct Affine(u64);
 
-impl Line {
-    pub fn parts(self) -> (u32, u32) {
+impl Affine {
+    pub fn base_and_stride(self) -> (u32, u32) {
         (self.0 as u32, (self.0 >> 32) as u32)
     }
 }
@@ -39,51 +43,62 @@ impl Line {
 pub(super) enum Value {
     /// The same in every lane.
     Uniform(u64),
-    /// `base + lane * step`, wrapping. Index arithmetic stays in this form, and a load at it is a slice.
-    Affine(Line),
-    /// Shared, so that copying a register copies no lanes.
+    /// `base + lane * stride`, wrapping. Index arithmetic stays in this form, so that a load can see that its lanes are
+    /// adjacent.
+    Affine(Affine),
+    /// One value for each lane. The slab is shared, so copying a register copies no lanes.
     Lanes(Rc<Slab>),
     /// `SLAB_WORDS` words of a buffer that the launch only reads, used in place.
     View(*const u32),
 }
 
 impl Value {
-    pub fn affine(base: u32, step: u32) -> Self {
-        if step == 0 { Self::Uniform(base.into()) } else { Self::Affine(Line(u64::from(step) << 32 | u64::from(base))) }
+    pub fn affine(base: u32, stride: u32) -> Self {
+        if stride == 0 {
+            Self::Uniform(base.into())
+        } else {
+            Self::Affine(Affine(u64::from(stride) << 32 | u64::from(base)))
+        }
     }
 
-    fn line(&self) -> Option<(u32, u32)> {
+    /// The base and stride of a uniform or affine 32-bit value.
+    fn as_affine(&self) -> Option<(u32, u32)> {
         match *self {
             Self::Uniform(bits) => Some((bits as u32, 0)),
-            Self::Affine(line) => Some(line.parts()),
+            Self::Affine(affine) => Some(affine.base_and_stride()),
             _ => None,
         }
     }
 
-    /// The lanes' words, if they are written out.
+    /// The lanes' words, if the value is stored as an array.
     pub fn words(&self) -> Option<&[u32; SLAB_WORDS]> {
         match self {
             Self::Lanes(slab) => Some(&slab.0),
-            // SAFETY: a view is only made of this many words, which nothing writes while registers exist.
+            // SAFETY: `Lanes::load` makes a view only of `SLAB_WORDS` aligned words inside a read-only region, and the
+            // region outlives the machine that holds the view.
             Self::View(first) => Some(unsafe { &*first.cast() }),
             _ => None,
         }
     }
 
-    /// The value as a loop reads it, unless it has to be written out first.
+    /// The value as an argument of a lane loop, or `None` if it is affine and must be materialised first.
     #[inline(always)]
-    pub fn source(&self) -> Option<Source> {
+    pub fn source(&self) -> Option<Operand> {
         match self {
-            &Self::Uniform(bits) => Some(Source::Uniform(bits)),
-            _ => self.words().map(|words| Source::Lanes(words.as_ptr())),
+            &Self::Uniform(bits) => Some(Operand::Uniform(bits)),
+            _ => self.words().map(|words| Operand::Lanes(words.as_ptr())),
         }
     }
 
+    /// The bits of one lane. `wide` says that the register holds `f64`s.
     pub fn lane(&self, lane: usize, wide: bool) -> u64 {
         match (self, self.words()) {
             (_, Some(words)) if wide => u64::from(words[2 * lane + 1]) << 32 | u64::from(words[2 * lane]),
             (_, Some(words)) => words[lane].into(),
-            (&Self::Affine(line), _) => line.parts().0.wrapping_add(line.parts().1.wrapping_mul(lane as u32)).into(),
+            (&Self::Affine(affine), _) => {
+                let (base, stride) = affine.base_and_stride();
+                base.wrapping_add(stride.wrapping_mul(lane as u32)).into()
+            }
             (&Self::Uniform(bits), _) => bits,
             _ => 0,
         }
@@ -91,22 +106,23 @@ impl Value {
 }
 
 thread_local! {
-    /// Slabs outlive a launch, so that a steady loop allocates none.
+    /// Free slabs, which are kept between launches so that a steady loop of ops allocates none.
     static SPARE: Cell<Vec<Rc<Slab>>> = const { Cell::new(Vec::new()) };
 }
 
-/// Computes on the lanes of the current batch.
+/// The context for computing on the current batch: its size, the instruction set, and the free slabs.
 pub(super) struct Lanes {
     pub isa: Isa,
+    /// The number of lanes in the batch.
     pub count: usize,
-    /// Unshared. The last one freed is reused first, while it is still in the cache.
+    /// Slabs that nothing else refers to. The last one freed is reused first, while it is still in the cache.
     free: Vec<Rc<Slab>>,
     pub prefetcher: Prefetcher,
 }
 
 impl Drop for Lanes {
     fn drop(&mut self) {
-        // A thread that is ending has no use for them.
+        // This fails only on a thread that is exiting, which has no further use for the slabs.
         let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.free)));
     }
 }
@@ -120,7 +136,7 @@ impl Lanes {
         self.count.div_ceil(CHUNK)
     }
 
-    /// New lanes, which `write` fills. They start with any content.
+    /// Makes a value in a free slab, which `write` fills. The slab starts with whatever it last held.
     #[inline(always)]
     pub fn fill(&mut self, write: impl FnOnce(&mut [u32; SLAB_WORDS])) -> Value {
         let mut slab = self.free.pop().unwrap_or_else(new_slab);
@@ -130,7 +146,7 @@ impl Lanes {
         Value::Lanes(slab)
     }
 
-    /// New lanes from each one's bits.
+    /// Makes a value by calling `bits_of` for each lane.
     pub fn collect(&mut self, wide: bool, mut bits_of: impl FnMut(usize) -> u64) -> Value {
         let count = self.count;
         self.fill(|words| {
@@ -144,6 +160,7 @@ impl Lanes {
         })
     }
 
+    /// Drops a value, and keeps its slab for reuse if nothing else refers to it.
     #[inline(always)]
     pub fn recycle(&mut self, value: Value) {
         if let Value::Lanes(slab) = value
@@ -153,23 +170,25 @@ impl Lanes {
         }
     }
 
-    /// The same 32-bit value, with [`Value::words`].
-    pub fn spread(&mut self, value: &Value) -> Value {
-        let Some((base, step)) = value.line() else {
+    /// The same 32-bit value, stored as an array, so that [`Value::words`] returns it.
+    pub fn materialize(&mut self, value: &Value) -> Value {
+        let Some((base, stride)) = value.as_affine() else {
             return value.clone();
         };
         let sources =
-            [Source::Lanes(LANE_NUMBERS.0.as_ptr()), Source::Uniform(step.into()), Source::Uniform(base.into())];
+            [Operand::Lanes(LANE_NUMBERS.0.as_ptr()), Operand::Uniform(stride.into()), Operand::Uniform(base.into())];
         self.run(operators::MULTIPLY_ADD, sources)
     }
 
     #[inline(always)]
-    fn run(&mut self, op: &LaneOp, sources: [Source; 3]) -> Value {
-        let (isa, chunks, ahead) = (self.isa, self.chunks(), self.prefetcher.next(LANE_NUMBERS.0.as_ptr()));
-        // SAFETY: slabs and views hold `MAX_LANES` values of any type, and a batch has no more lanes.
-        self.fill(|words| unsafe { (op.many)(isa, words.as_mut_ptr(), &sources, chunks, ahead) })
+    fn run(&mut self, op: &LaneOp, sources: [Operand; 3]) -> Value {
+        let (isa, chunks, prefetch) = (self.isa, self.chunks(), self.prefetcher.next(LANE_NUMBERS.0.as_ptr()));
+        // SAFETY: the output is a slab, and each source is uniform, a slab or a view. Those hold `MAX_LANES` values of
+        // any type, and `MAX_LANES` is a multiple of `CHUNK` that no batch exceeds.
+        self.fill(|words| unsafe { (op.many)(isa, words.as_mut_ptr(), &sources, chunks, prefetch) })
     }
 
+    /// Applies `op`. Only the dispatch loop uses this inlined form; other callers use [`Self::apply`].
     #[inline(always)]
     pub fn apply_inline(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
         if let [&Value::Uniform(a), &Value::Uniform(b), &Value::Uniform(c)] = arguments {
@@ -182,7 +201,7 @@ impl Lanes {
         }
         match [arguments[0].source(), arguments[1].source(), arguments[2].source()] {
             [Some(a), Some(b), Some(c)] => self.run(op, [a, b, c]),
-            _ => self.apply_spread(op, arguments),
+            _ => self.apply_materialized(op, arguments),
         }
     }
 
@@ -191,13 +210,16 @@ impl Lanes {
         self.apply_inline(op, arguments)
     }
 
+    /// Applies a tuned function of one `f32`. A uniform argument goes through it too, as one chunk, to get the same
+    /// bits.
     pub fn call(&mut self, function: Native, argument: &Value) -> Value {
         let is_uniform = matches!(argument, Value::Uniform(_));
         let len = if is_uniform { CHUNK } else { self.chunks() * CHUNK };
-        let input = self.spread(argument);
+        let input = self.materialize(argument);
         let output = self.fill(|words| {
             if let Some(input) = input.words() {
-                // SAFETY: slabs and views hold more than `len` values, and the function is for this CPU.
+                // SAFETY: both arrays have `SLAB_WORDS` words, more than `len`, which is a multiple of 16. The backend
+                // chose the function for an instruction set that it detected.
                 unsafe { function(input.as_ptr().cast(), words.as_mut_ptr().cast(), len) }
             }
         });
@@ -210,16 +232,16 @@ impl Lanes {
         Value::Uniform(bits)
     }
 
-    /// Writes out an affine argument, wherever it is passed, and tries again.
-    fn apply_spread(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
+    /// Materialises one affine argument, in every place where it is passed, and applies the op again.
+    fn apply_materialized(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
         let affine = arguments.into_iter().find(|value| matches!(value, Value::Affine(_))).unwrap_or(arguments[0]);
-        let spread = self.spread(affine);
-        let result = self.apply(op, arguments.map(|value| if std::ptr::eq(value, affine) { &spread } else { value }));
-        self.recycle(spread);
+        let array = self.materialize(affine);
+        let result = self.apply(op, arguments.map(|value| if std::ptr::eq(value, affine) { &array } else { value }));
+        self.recycle(array);
         result
     }
 
-    /// The result, where the op's rule gives it without visiting the lanes.
+    /// The result, if the op's rule gives it without a loop over the lanes.
     #[inline(always)]
     fn shortcut(&self, op: &LaneOp, [a, b, c]: [&Value; 3]) -> Option<Value> {
         match (op.rule, a, b, c) {
@@ -235,18 +257,20 @@ impl Lanes {
             }
             _ => {}
         }
-        let (a, b) = (a.line()?, b.line()?);
+        // From here on, `a` and `b` are each a base and a stride.
+        let (a, b) = (a.as_affine()?, b.as_affine()?);
         let at = |a: u32, b: u32| (op.one)([a.into(), b.into(), 0]) as u32;
         match op.rule {
             Rule::Add => Some(Value::affine(a.0.wrapping_add(b.0), a.1.wrapping_add(b.1))),
             Rule::Subtract => Some(Value::affine(a.0.wrapping_sub(b.0), a.1.wrapping_sub(b.1))),
             Rule::Multiply | Rule::ShiftLeft if b.1 == 0 => Some(Value::affine(at(a.0, b.0), at(a.1, b.0))),
             Rule::MultiplyAdd if a.1 == 0 || b.1 == 0 => {
-                let (c, step) = (c.line()?, a.0.wrapping_mul(b.1) | a.1.wrapping_mul(b.0));
-                Some(Value::affine(a.0.wrapping_mul(b.0).wrapping_add(c.0), step.wrapping_add(c.1)))
+                let (c, stride) = (c.as_affine()?, a.0.wrapping_mul(b.1) | a.1.wrapping_mul(b.0));
+                Some(Value::affine(a.0.wrapping_mul(b.0).wrapping_add(c.0), stride.wrapping_add(c.1)))
             }
             Rule::Multiply if a.1 == 0 => Some(Value::affine(at(a.0, b.0), at(a.0, b.1))),
-            // The difference of two lines that do not wrap is a line, so what holds at both ends holds between them.
+            // The difference of two affine values that do not wrap is affine, so an order that holds in the first and
+            // the last lane holds in all between.
             Rule::Order | Rule::MinOrMax | Rule::Equality => {
                 let ends = (self.last(a)?, self.last(b)?);
                 let (first, last) = (at(a.0, b.0), at(ends.0, ends.1));
@@ -268,18 +292,19 @@ impl Lanes {
         }
     }
 
-    /// A line's value in the last lane, unless it wraps on the way.
-    pub fn last(&self, (base, step): (u32, u32)) -> Option<u32> {
-        u32::try_from(i64::from(base) + i64::from(step as i32) * (self.count as i64 - 1)).ok()
+    /// An affine value's last lane, or `None` if the value wraps before that.
+    fn last(&self, (base, stride): (u32, u32)) -> Option<u32> {
+        u32::try_from(i64::from(base) + i64::from(stride as i32) * (self.count as i64 - 1)).ok()
     }
 
-    /// The quotient and remainder of a line, if both are lines.
-    fn divide(&self, (base, step): (u32, u32), divisor: u32) -> Option<(Value, Value)> {
-        let (quotient, last) = (base.checked_div(divisor)?, self.last((base, step))?);
+    /// The quotient and remainder of an affine value, if both are affine: either the quotient is the same in every
+    /// lane, or the divisor divides the stride.
+    fn divide(&self, (base, stride): (u32, u32), divisor: u32) -> Option<(Value, Value)> {
+        let (quotient, last) = (base.checked_div(divisor)?, self.last((base, stride))?);
         if quotient == last / divisor {
-            Some((Value::affine(quotient, 0), Value::affine(base % divisor, step)))
-        } else if last > base && step % divisor == 0 {
-            Some((Value::affine(quotient, step / divisor), Value::affine(base % divisor, 0)))
+            Some((Value::affine(quotient, 0), Value::affine(base % divisor, stride)))
+        } else if last > base && stride % divisor == 0 {
+            Some((Value::affine(quotient, stride / divisor), Value::affine(base % divisor, 0)))
         } else {
             None
         }

@@ -1,4 +1,7 @@
-//! Common pairs of ops that run as one, which saves a pass over the lanes. A pair gives the same bits as its two ops.
+//! Fuses common pairs of ops into one, which saves a pass over the lanes.
+//!
+//! A fused op gives the same bits as the two ops: `a * b + c` still rounds twice. The first op is left in place, and is
+//! removed later as dead code if nothing else reads it.
 
 use std::ptr;
 
@@ -16,15 +19,16 @@ fn is(op: &LaneOp, operator: Binary, kind: Kind) -> bool {
     operators::binary(operator, kind).is_some_and(|other| ptr::eq(op, other))
 }
 
-/// One op in place of `second` and of the op behind one of its arguments, which `origin` finds.
-pub(super) fn join((second, [x, y, z]): Applied, origin: impl Fn(Reg) -> Option<Applied>) -> Option<Applied> {
+/// Fuses `second` with the op that computed one of its arguments, if such a fused op exists. `origin` finds the op
+/// behind a register.
+pub(super) fn fuse((second, [x, y, z]): Applied, origin: impl Fn(Reg) -> Option<Applied>) -> Option<Applied> {
     if ptr::eq(second, operators::select(false)) {
         let (comparison, [a, b, _]) = origin(z)?;
         let [or_else, instead] = selections(comparison)?;
         return (x == a).then_some((instead, [a, b, y])).or((y == a).then_some((or_else, [a, b, x])));
     }
-    if let Some(joined) = squares((second, [x, y, z]), &origin) {
-        return Some(joined);
+    if let Some(fused) = squares((second, [x, y, z]), &origin) {
+        return Some(fused);
     }
     let with_product = |kind: Kind, product: Reg, other: Reg, op| {
         let (_, [a, b, _]) = origin(product).filter(|(first, _)| is(first, Multiply, kind))?;
@@ -43,7 +47,7 @@ pub(super) fn join((second, [x, y, z]): Applied, origin: impl Fn(Reg) -> Option<
     }
 }
 
-/// Sums and differences of squares, as in every `length` and `dot(v, v)`.
+/// Fuses sums and differences of squares, which every `length` and `dot(v, v)` has.
 fn squares((op, [x, y, _]): Applied, origin: &impl Fn(Reg) -> Option<Applied>) -> Option<Applied> {
     let operands = |value, operator| origin(value).filter(|(op, _)| is(op, operator, Kind::F32)).map(|(_, it)| it);
     let root = |value| operands(value, Multiply).and_then(|[a, b, _]| (a == b).then_some(a));
@@ -61,9 +65,10 @@ fn squares((op, [x, y, _]): Applied, origin: &impl Fn(Reg) -> Option<Applied>) -
     }
 }
 
-/// For a comparison of `a` with `b`: the op that keeps `a` where it holds, and the one that replaces `a` there.
+/// For a comparison of `a` with `b`, the fused ops `if a op b { a } else { other }` and `if a op b { other } else { a
+/// }`.
 ///
-/// Unsigned comparisons are left alone: they are mostly of indices, which need no pass at all.
+/// Unsigned comparisons are not fused. They mostly compare affine indices, which takes no pass over the lanes at all.
 fn selections(comparison: &LaneOp) -> Option<[&'static LaneOp; 2]> {
     macro_rules! each_order {
         ($kind:expr, $T:ty) => {
