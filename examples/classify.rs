@@ -14,7 +14,7 @@ use std::time::Instant;
 use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, RgbImage};
 use models::checkpoint::{Config, Result};
 use models::cli::{self, Arguments};
-use models::hub;
+use models::hub::Hub;
 use models::resnet::{self, ResNet};
 use wgtensor::Tensor;
 
@@ -82,7 +82,7 @@ fn imagenet_labels(classes: usize) -> Result<Vec<String>> {
     if classes != IMAGENET_CLASSES {
         return Err(format!("the model has {classes} classes, which are not ImageNet's").into());
     }
-    let config = Config::read(&hub::fetch(LABELS_REPOSITORY, &["config.json"])?)?;
+    let config = Config::read(&Hub::from_env()?.fetch(LABELS_REPOSITORY, &["config.json"])?)?;
     let label = |class| config.get(&format!("id2label/{class}"));
     (0..classes).map(label).collect()
 }

@@ -8,11 +8,11 @@ use std::{env, io};
 use wgtensor::Device;
 
 use super::checkpoint::Result;
-use super::hub;
+use super::hub::Hub;
 
 const ENVIRONMENT: &str = "Environment:
   WGTENSOR_DEVICE  where to run, such as cpu or gpu:1 (default: the best GPU, or the CPU)
-  WGTENSOR_MODELS  where downloads are kept (default: wgtensor/models in your cache folder)
+  WGTENSOR_MODELS  a folder to keep downloads in (default: the Hugging Face cache, which HF_HOME moves)
   HF_ENDPOINT      a mirror of https://huggingface.co";
 
 /// The parsed command line: the options with their values, and the positional arguments as `words`.
@@ -54,7 +54,8 @@ impl Arguments {
     pub fn model_folder(&self, repository: &str, files: &[&str]) -> Result<PathBuf> {
         match self.option("--model") {
             Some(folder) => Ok(folder.into()),
-            None => hub::fetch(repository, files)
+            None => Hub::from_env()
+                .and_then(|hub| hub.fetch(repository, files))
                 .map_err(|error| format!("{error}\nTo use a copy that you have, pass --model DIR.").into()),
         }
     }

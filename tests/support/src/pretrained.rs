@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use example_models::{checkpoint, hub};
+use example_models::checkpoint;
+use example_models::hub::Hub;
 use wgtensor::{Device, Fallback};
 
 use crate::{Outcome, Target, fail, skip};
@@ -26,10 +27,10 @@ pub fn strict_device(target: Target) -> Outcome<Device> {
 /// The folder that holds the model. If there is none and downloads are not allowed, the test is skipped.
 pub fn model_folder(repository: &str, files: &[&str]) -> Outcome<PathBuf> {
     if std::env::var("WGTENSOR_TEST_DOWNLOAD").is_ok_and(|value| value == "1") {
-        return hub::fetch(repository, files).or_fail();
+        return Hub::from_env().and_then(|hub| hub.fetch(repository, files)).or_fail();
     }
-    match hub::folder(repository) {
-        Ok(folder) if files.iter().all(|file| folder.join(file).exists()) => Ok(folder),
-        _ => skip(format!("{repository} is absent; WGTENSOR_TEST_DOWNLOAD=1 downloads it")),
+    match Hub::from_env().ok().and_then(|hub| hub.find(repository, files)) {
+        Some(folder) => Ok(folder),
+        None => skip(format!("{repository} is absent; WGTENSOR_TEST_DOWNLOAD=1 downloads it")),
     }
 }
