@@ -1,6 +1,6 @@
-//! All that is printed: results to stdout, and messages, the log and progress to stderr.
+//! Does all of the command's printing. Results go to stdout, and messages, the log and progress go to stderr.
 //!
-//! Names come from drivers and files, so nothing reaches the terminal with a control character in it.
+//! Names come from drivers and files, so control characters are escaped before any text reaches the terminal.
 
 #[path = "../../device/select/harmless.rs"]
 mod harmless;
@@ -27,7 +27,7 @@ pub fn print_json(value: &Value) -> Result {
     write_result(&by_line(&format!("{value:#}"), |line| spell_controls(line, escape)))
 }
 
-/// A reader that has left, as `head` does, is no failure: the exit code still tells how the work went.
+/// Writes to stdout. A closed pipe, as after `| head`, is ignored, so the exit code still reflects the work itself.
 fn write_result(text: &str) -> Result {
     match writeln!(io::stdout().lock(), "{text}") {
         Err(fault) if fault.kind() != io::ErrorKind::BrokenPipe => {
@@ -37,7 +37,7 @@ fn write_result(text: &str) -> Result {
     }
 }
 
-/// Prints a message that is no part of the result.
+/// Prints a message that is not part of the result.
 pub fn note(text: impl Display) {
     // There is nowhere left to report that stderr has failed.
     let _ = writeln!(io::stderr().lock(), "{}", harmless_lines(&text.to_string()));
