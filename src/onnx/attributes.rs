@@ -1,4 +1,5 @@
-//! A node's attributes. Getters record what was taken, so that one that is not implemented is never ignored.
+//! A node's attributes. Each getter marks its attribute as taken, and the loader refuses a node that has one left over.
+//! So an attribute that we do not implement is an error, and is never silently ignored.
 
 use std::cell::Cell;
 
@@ -14,21 +15,21 @@ pub(super) enum Attribute {
     Floats(Vec<f32>),
     String(String),
     Strings(Vec<String>),
-    /// On the host device.
+    /// The tensor is on the host device.
     Tensor(Tensor),
 }
 
 #[derive(Clone)]
-struct Entry {
+struct NamedAttribute {
     name: String,
     value: Attribute,
     taken: Cell<bool>,
 }
 
-/// Each getter gives `None` for an absent attribute, and an error for one of another type. Errors name the attribute,
-/// and the loader adds the node.
+/// The attributes of one node. Each getter returns `None` if the attribute is absent, and an error if it has another
+/// type. An error names the attribute, and the loader adds the node's name.
 #[derive(Clone, Default)]
-pub(super) struct Attributes(Vec<Entry>);
+pub(super) struct Attributes(Vec<NamedAttribute>);
 
 macro_rules! getters {
     ($($getter:ident -> $result:ty, $what:literal, $pattern:pat => $value:expr;)*) => {$(
@@ -46,11 +47,11 @@ impl Attributes {
     /// These attributes, with `name` set to `value`.
     pub fn with(mut self, name: &str, value: Attribute) -> Self {
         self.0.retain(|entry| entry.name != name);
-        self.0.push(Entry { name: name.to_owned(), value, taken: Cell::new(false) });
+        self.0.push(NamedAttribute { name: name.to_owned(), value, taken: Cell::new(false) });
         self
     }
 
-    /// The attribute, of whatever type. It now counts as implemented.
+    /// Returns the attribute, whatever its type, and marks it as taken.
     pub fn take(&self, name: &str) -> Option<&Attribute> {
         let entry = self.0.iter().find(|entry| entry.name == name)?;
         entry.taken.set(true);
@@ -75,11 +76,7 @@ impl Attributes {
         Ok(self.float(name)?.unwrap_or(default))
     }
 
-    pub fn string_or<'a>(&'a self, name: &str, default: &'a str) -> Result<&'a str> {
-        Ok(self.string(name)?.unwrap_or(default))
-    }
-
-    /// An integer that stands for a truth value.
+    /// Reads an integer attribute that must be 0 or 1.
     pub fn flag_or(&self, name: &str, default: bool) -> Result<bool> {
         match self.int_or(name, default.into())? {
             value @ (0 | 1) => Ok(value == 1),
@@ -87,19 +84,19 @@ impl Attributes {
         }
     }
 
-    /// An integer that stands for an element type.
+    /// Reads an integer attribute that names an element type.
     pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
         self.int(name)?.map(dtype_of).transpose()
     }
 
-    /// As in `attributes.required("axis", Attributes::int)?`.
+    /// Reads an attribute that must be present, as in `attributes.required("axis", Attributes::int)?`.
     pub fn required<'a, T>(&'a self, name: &str, getter: fn(&'a Self, &str) -> Result<Option<T>>) -> Result<T> {
         getter(self, name)?.ok_or_else(|| error!(Format, "the attribute `{name}` is required, and missing"))
     }
 
-    /// Each attribute's name and numbers, if all are integers or lists of them.
+    /// The name and the numbers of each attribute, or `None` unless all are integers or lists of integers.
     pub fn as_integers(&self) -> Option<Vec<(String, Vec<i64>)>> {
-        let integers = |entry: &Entry| match &entry.value {
+        let integers = |entry: &NamedAttribute| match &entry.value {
             Attribute::Int(value) => Some((entry.name.clone(), vec![*value])),
             Attribute::Ints(values) => Some((entry.name.clone(), values.clone())),
             _ => None,
@@ -116,19 +113,23 @@ impl Attributes {
     }
 }
 
-/// The dtype for a number of ONNX's `TensorProto.DataType`.
+/// Our dtypes, under their numbers in ONNX's `TensorProto.DataType`.
+const DTYPE_CODES: [(i64, DType); 10] = {
+    use DType::*;
+    [(1, F32), (2, U8), (3, I8), (6, I32), (7, I64), (9, Bool), (10, F16), (11, F64), (12, U32), (16, BF16)]
+};
+
+/// The number by which ONNX names `dtype`.
+pub(super) fn code_of(dtype: DType) -> i64 {
+    DTYPE_CODES.iter().find(|entry| entry.1 == dtype).map_or(0, |entry| entry.0)
+}
+
+/// The dtype that ONNX names by `code`.
 pub(super) fn dtype_of(code: i64) -> Result<DType> {
+    if let Some(&(_, dtype)) = DTYPE_CODES.iter().find(|entry| entry.0 == code) {
+        return Ok(dtype);
+    }
     let name = match code {
-        1 => return Ok(DType::F32),
-        2 => return Ok(DType::U8),
-        3 => return Ok(DType::I8),
-        6 => return Ok(DType::I32),
-        7 => return Ok(DType::I64),
-        9 => return Ok(DType::Bool),
-        10 => return Ok(DType::F16),
-        11 => return Ok(DType::F64),
-        12 => return Ok(DType::U32),
-        16 => return Ok(DType::BF16),
         4 => "uint16",
         5 => "int16",
         8 => "string",
@@ -142,5 +143,8 @@ pub(super) fn dtype_of(code: i64) -> Result<DType> {
         26 => "int2",
         _ => return Err(error!(Format, "{code} is not an ONNX element type")),
     };
-    Err(error!(Unsupported, "the element type {name} is not supported; export the model with another"))
+    Err(error!(
+        Unsupported,
+        "the element type {name} is not supported; use a variant of the model without it, such as its F32 file"
+    ))
 }

@@ -1,13 +1,15 @@
-//! A model in memory, between the loader and the runner: what rewrites edit.
+//! A model's graph in memory. The loader builds it, the rewrites edit it, and the runner compiles it into steps.
+//!
+//! It is in SSA form: names have been resolved to [`ValueId`]s, and each value is defined once.
 
 use super::Dim;
-use super::attributes::Attributes;
+use super::attributes::{Attribute, Attributes, code_of};
 use super::ops::Operator;
-use super::ops::registry::{Registry, qualified_name};
+use super::ops::registry::{DEFAULT_DOMAIN, Registry, qualified_name};
 use crate::op::Role;
 use crate::{DType, Device, Result, Tensor};
 
-/// A position in [`Graph::values`]. One numbering serves every block, and each value has one source.
+/// An index into [`Graph::values`]. All blocks share one numbering.
 pub(super) type ValueId = usize;
 
 pub(super) struct Graph {
@@ -23,14 +25,15 @@ pub(super) struct Graph {
 #[derive(Default)]
 pub(super) struct Value {
     pub name: String,
-    /// As declared or known. Only those of constants and of the model's inputs are checked.
+    /// The dtype and the shape that the file declares, or those of the constant. They can be trusted only for constants
+    /// and for the model's inputs, since nothing checks the others.
     pub dtype: Option<DType>,
     pub shape: Option<Vec<Dim>>,
-    /// The dtype that it has in every run, where the rewrites could work that out.
+    /// The dtype that the value has in every run, if dtype inference could work it out.
     pub inferred_dtype: Option<DType>,
-    /// Its elements, if they are the same in every run. A `Constant` node becomes this.
+    /// The value's elements, if they are the same in every run. A `Constant` node is stored here, and not as a node.
     pub constant: Option<Tensor>,
-    /// The elements of a weight that is listed as an input, which a run may replace.
+    /// The elements of an initializer that is also listed as an input. A run may replace them.
     pub default: Option<Tensor>,
     /// What every use of it is, if they are all of one kind.
     pub role: Option<Role>,
@@ -41,18 +44,18 @@ pub(super) struct Value {
 pub(super) struct Block {
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
-    /// Each comes after those whose outputs it uses.
+    /// In topological order: each node comes after those whose outputs it uses.
     pub nodes: Vec<Node>,
 }
 
 pub(super) struct Node {
-    /// For errors. It may be empty.
+    /// The node's name in the file, which errors show. It may be empty.
     pub name: String,
     /// The [`qualified_name`] of its operator. That of a fused node is those of the nodes it replaced, joined by `+`.
     pub op_type: String,
-    /// What `action` was made from. Changing them later changes nothing.
+    /// The attributes from which `action` was parsed. Rewrites read them, and changing them has no effect on `action`.
     pub attributes: Attributes,
-    /// `None` is an optional one left blank. Neither list ends with a blank.
+    /// `None` is an omitted optional input or output. Neither list ends with `None`.
     pub inputs: Vec<Option<ValueId>>,
     pub outputs: Vec<Option<ValueId>>,
     pub action: Action,
@@ -60,9 +63,16 @@ pub(super) struct Node {
 
 pub(super) enum Action {
     Operator(Operator),
-    /// The branches for true and for false.
+    /// The `then` branch and the `else` branch.
     If([Block; 2]),
     Loop(Block),
+}
+
+impl Value {
+    /// Its stored elements, whether it is a constant or an input with a default.
+    pub fn weight(&self) -> Option<&Tensor> {
+        self.constant.as_ref().or(self.default.as_ref())
+    }
 }
 
 impl Graph {
@@ -71,18 +81,13 @@ impl Graph {
         self.values.len() - 1
     }
 
-    /// Makes `id` a constant. What it held before is freed.
+    /// Makes the value `id` a constant, and frees any constant that it held before.
     pub fn set_constant(&mut self, id: ValueId, tensor: &Tensor) -> Result<()> {
         let value = &mut self.values[id];
         (value.dtype, value.inferred_dtype) = (Some(tensor.dtype()), Some(tensor.dtype()));
         value.shape = Some(tensor.shape().iter().map(|&size| Dim::Fixed(size)).collect());
         value.constant = Some(tensor.to_device(&self.device)?.eval()?);
         Ok(())
-    }
-
-    /// Frees a constant that nothing uses any more. Its memory stays in the device's pool until that is trimmed.
-    pub fn drop_constant(&mut self, id: ValueId) {
-        self.values[id].constant = None;
     }
 }
 
@@ -99,13 +104,29 @@ impl Node {
         Ok(Self { attributes, ..Self::new(&qualified_name(domain, name), action, inputs, outputs) })
     }
 
+    /// A `Cast` of `input` to `dtype`.
+    pub fn cast(registry: &Registry, input: ValueId, dtype: DType, output: ValueId) -> Result<Self> {
+        let attributes = Attributes::default().with("to", Attribute::Int(code_of(dtype)));
+        Self::parse(registry, (DEFAULT_DOMAIN, "Cast"), attributes, vec![Some(input)], vec![Some(output)])
+    }
+
     /// A node with no name and no attributes.
     pub fn new(op_type: &str, action: Action, inputs: Vec<Option<ValueId>>, outputs: Vec<Option<ValueId>>) -> Self {
         let (name, op_type) = (String::new(), op_type.to_owned());
         Self { name, op_type, attributes: Attributes::default(), inputs, outputs, action }
     }
 
-    /// How errors name it.
+    /// The input at this position, unless it is omitted.
+    pub fn input(&self, index: usize) -> Option<ValueId> {
+        *self.inputs.get(index)?
+    }
+
+    /// The output of a node that has exactly one.
+    pub fn output(&self) -> Option<ValueId> {
+        if let [output] = self.outputs[..] { output } else { None }
+    }
+
+    /// The words by which errors and traces name this node.
     pub fn label(&self, values: &[Value]) -> String {
         label(&self.op_type, &self.name, self.outputs.iter().flatten().next().map_or("", |&id| &values[id].name))
     }
@@ -126,7 +147,8 @@ impl Node {
         }
     }
 
-    /// Visits each use of a value: the node's inputs, and all that its blocks use or give, be it theirs or captured.
+    /// Visits each use of a value: the node's own inputs, and every input and output inside its subgraphs. That
+    /// includes the values that a subgraph captures from the graphs around it.
     pub fn visit_uses(&self, visit: &mut impl FnMut(ValueId)) {
         self.inputs.iter().flatten().for_each(|&id| visit(id));
         self.blocks().iter().for_each(|block| block.visit_uses(visit));
@@ -134,14 +156,14 @@ impl Node {
 }
 
 impl Block {
-    /// Visits each use of a value by a node at any depth, or as an output.
+    /// Visits each use of a value, by a node at any depth or as an output of a block.
     pub fn visit_uses(&self, visit: &mut impl FnMut(ValueId)) {
         self.nodes.iter().for_each(|node| node.visit_uses(visit));
         self.outputs.iter().for_each(|&id| visit(id));
     }
 }
 
-/// A node by its name, or else by that of its first output.
+/// Describes a node by its name, or by the name of its first output if it has none.
 pub(super) fn label(op_type: &str, name: &str, output: &str) -> String {
     if name.is_empty() {
         format!("the {op_type} node that gives `{output}`")

@@ -1,4 +1,4 @@
-//! The public model.
+//! [`Model`], the public type, which ties together loading, rewriting and running.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,7 +11,7 @@ use super::signature::Signature;
 use super::{Run, ValueInfo, rewrite};
 use crate::{Device, Result, Tensor};
 
-/// An ONNX model, with its weights on one device. Clones share them, and many threads may run it at once.
+/// An ONNX model, with its weights on one device. Clones share the weights, and many threads may run a model at once.
 #[derive(Clone)]
 pub struct Model {
     signature: Arc<Signature>,
@@ -19,9 +19,9 @@ pub struct Model {
 }
 
 impl Model {
-    /// Reads a model, and the external data files beside it. It does not depend on them afterwards.
+    /// Reads a model, and any external data files beside it. The files are not needed afterwards.
     ///
-    /// A model with operators that are not supported is refused here, with a list of them all.
+    /// A model that has unsupported operators is refused here, with a list of them all.
     pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<Model> {
         let path = path.as_ref();
         let model = load::from_file(path, device).and_then(|loaded| Self::prepare(loaded, device));
@@ -34,7 +34,8 @@ impl Model {
         model.map_err(|cause| cause.within("Model::from_bytes"))
     }
 
-    /// As [`Self::from_bytes`], but every node runs as it is written. The tests hold the rewrites to its answers.
+    /// Like [`Self::from_bytes`], but every node runs as it is written. The tests compare the rewritten model with
+    /// this.
     #[doc(hidden)]
     pub fn from_bytes_without_rewrites(bytes: &[u8], device: &Device) -> Result<Model> {
         Self::assemble(load::from_bytes(bytes, device)?, device)
@@ -63,7 +64,7 @@ impl Model {
         &self.signature.outputs
     }
 
-    /// Where the weights are, and where inputs must be.
+    /// The device that holds the weights. Inputs must be on it too.
     pub fn device(&self) -> &Device {
         &self.compiled.device
     }
@@ -74,12 +75,13 @@ impl Model {
         Ok(Self { signature: self.signature.clone(), compiled })
     }
 
-    /// Launches the work for every output, and returns them by name, on the model's device. Reading one waits for it.
+    /// Launches the work for every output, and returns the outputs by name, on the model's device. It does not wait for
+    /// the work to finish, but reading an output does.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<BTreeMap<String, Tensor>> {
         self.run_with(inputs, Run::default())
     }
 
-    /// As [`Self::run`], with progress reports or a way to cancel.
+    /// Like [`Self::run`], with progress reports or a way to cancel.
     pub fn run_with(&self, inputs: &[(&str, &Tensor)], run: Run) -> Result<BTreeMap<String, Tensor>> {
         let outputs = (self.signature.bind(inputs, self.device()))
             .and_then(|bound| self.compiled.run(&bound, run).map_err(|cause| self.signature.explain(cause, &bound)))

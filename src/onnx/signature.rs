@@ -1,4 +1,4 @@
-//! Checks what a run is given against what the model declares.
+//! A model's declared inputs and outputs, and the check of a run's inputs against them.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use crate::error::ensure;
 use crate::{Device, Error, ErrorKind, Result, Tensor};
 
 pub(super) struct Signature {
-    /// Those of the main block: first the weights that a run may replace, and then the `required` ones.
+    /// The main block's inputs. The first `replaceable` are weights that a run may replace, and the rest are required.
     inputs: Vec<ValueInfo>,
     replaceable: usize,
     positions: HashMap<String, usize>,
@@ -24,27 +24,24 @@ impl Signature {
         &self.inputs[self.replaceable..]
     }
 
-    /// The tensor that was given for each input of the main block.
+    /// Checks the given tensors, and returns them in the order of the main block's inputs. An input that is `None`
+    /// takes its default.
     pub fn bind<'a>(&self, given: &[(&str, &'a Tensor)], device: &Device) -> Result<Vec<Option<&'a Tensor>>> {
         let mut bound = vec![None; self.inputs.len()];
         for &(name, tensor) in given {
             let Some(&position) = self.positions.get(name) else {
-                return Err(self.refuse(ErrorKind::InvalidArgument, format!("there is no input `{name}`")));
+                return Err(self.refuse(format!("there is no input `{name}`")));
             };
             ensure!(bound[position].replace(tensor).is_none(), InvalidArgument, "the input `{name}` is given twice");
             check(&self.inputs[position], tensor, device)?;
         }
         let missing = self.inputs.iter().zip(&bound).skip(self.replaceable).find(|(_, tensor)| tensor.is_none());
-        match missing {
-            Some((input, _)) => {
-                Err(self.refuse(ErrorKind::InvalidArgument, format!("the input `{}` is missing", input.name)))
-            }
-            None => Ok(bound),
-        }
+        missing.map_or(Ok(()), |(input, _)| Err(self.refuse(format!("the input `{}` is missing", input.name))))?;
+        Ok(bound)
     }
 
-    /// Puts the likely cause before a run's `Shape` error: inputs that disagree on a named size. That is not refused
-    /// beforehand, since exporters give one name to sizes that may well differ.
+    /// Adds the likely cause to a run's `Shape` error, if two inputs disagree on a named size. Such inputs are not
+    /// refused up front, because exporters often give one name to sizes that may differ.
     pub fn explain(&self, failure: Error, bound: &[Option<&Tensor>]) -> Error {
         if failure.kind() != ErrorKind::Shape {
             return failure;
@@ -63,10 +60,10 @@ impl Signature {
         failure
     }
 
-    fn refuse(&self, kind: ErrorKind, problem: String) -> Error {
+    fn refuse(&self, problem: String) -> Error {
         let inputs: Vec<String> = self.required().iter().map(ValueInfo::to_string).collect();
         let inputs = if inputs.is_empty() { "no inputs".to_owned() } else { inputs.join(", ") };
-        Error::new(kind, format!("{problem}; the model expects {inputs}"))
+        Error::new(ErrorKind::InvalidArgument, format!("{problem}; the model expects {inputs}"))
     }
 }
 

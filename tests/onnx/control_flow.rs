@@ -19,7 +19,7 @@ pub fn register(suite: &mut Suite) {
     test_support::tests!(suite; an_endless_loop_can_be_cancelled, control_flow_checks_its_graphs_and_conditions);
 }
 
-/// A loop's body that carries `value`, and so far has no outputs.
+/// The start of a loop's body: it takes the carried input `value`, and has no outputs yet.
 fn body() -> Graph {
     Graph::default().input("turn", DType::I64, &[]).input("go", DType::Bool, &[]).any_input("value", DType::F32)
 }

@@ -53,7 +53,7 @@ def ids(length: int) -> Input:
 
 
 def mask(_: np.random.Generator, batch: int) -> np.ndarray:
-    """Each row after the first ends in more padding."""
+    """An attention mask in which each row ends in more padding than the one before."""
     return (np.arange(LENGTH) < LENGTH - np.arange(batch)[:, None] % 4).astype(np.int64)
 
 
@@ -61,7 +61,7 @@ TEXT: dict[str, Input] = {"input_ids": ids(LENGTH), "attention_mask": mask}
 
 
 class FirstOutput(torch.nn.Module):
-    """Gives a model that takes keywords and returns a dictionary plain tensors."""
+    """Wraps a transformers model so that it takes and returns plain tensors."""
 
     def __init__(self, model: torch.nn.Module, keywords: list[str]) -> None:
         super().__init__()

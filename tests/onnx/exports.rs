@@ -1,5 +1,5 @@
-//! The export suite, which `make_exports.py` wrote into the folder that `WGTENSOR_TEST_ONNX_EXPORTS` names: small
-//! networks as PyTorch exports them, and a language model in F16, against ONNX Runtime.
+//! The export suite: small networks as PyTorch exports them, and a language model in F16, compared with ONNX Runtime.
+//! `make_exports.py` writes the files into the folder that `WGTENSOR_TEST_ONNX_EXPORTS` names.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,12 +13,12 @@ use wgtensor::{DType, Device, Tensor, io};
 
 use crate::kit::{TWO_DEVICES, by_name, entries, tensors};
 
-/// Tolerances, as shares of the largest output. That for F16 is 20 of its steps: ONNX Runtime computes runs of F16
-/// nodes in F32, and we round after each.
+/// The tolerances, as fractions of the largest output. The F16 one is 20 ulps, because ONNX Runtime computes
+/// consecutive F16 nodes in F32, whereas we round after most of them.
 const F32_TOLERANCE: f64 = 1e-4;
 const F16_TOLERANCE: f64 = 2e-2;
 
-/// Two exporters, two kinds of batch size and two dtypes.
+/// Each network has a file for each of two exporters, two kinds of batch size and two dtypes.
 const FILES_PER_NETWORK: usize = 8;
 
 pub fn register(suite: &mut Suite) {
@@ -26,7 +26,7 @@ pub fn register(suite: &mut Suite) {
         return;
     }
     tests!(suite; forty_networks_have_all_their_files, smollm2_in_f16_writes_the_tokens_of_onnx_runtime);
-    // If there are none, the first test above says why.
+    // If there are no files, the test registered above reports why.
     for folder in files().unwrap_or_default() {
         suite.test_on(&format!("exports::{}", name_of(&folder)), TWO_DEVICES, move |target| {
             matches_onnx_runtime(&folder, target)

@@ -13,7 +13,7 @@ pub fn register(suite: &mut Suite) {
     test_support::tests_on!(suite, Target::ALL;
         slice_with_a_negative_step_follows_onnx,
         softmax_changes_its_meaning_at_opset_13,
-        optional_inputs_may_be_blank_or_empty,
+        optional_inputs_may_be_omitted_or_empty,
         a_weight_listed_as_an_input_may_be_replaced,
         external_data_needs_no_length,
         int64_shape_arithmetic_downloads_nothing,
@@ -21,7 +21,7 @@ pub fn register(suite: &mut Suite) {
         quantization_rounds_ties_to_even,
     );
     #[cfg(unix)]
-    test_support::tests_on!(suite, Target::ALL; external_data_follows_a_caches_links_and_no_other_way_out);
+    test_support::tests_on!(suite, Target::ALL; external_data_may_leave_the_folder_only_by_a_caches_links);
 }
 
 fn slice_with_a_negative_step_follows_onnx(target: Target) -> Outcome {
@@ -57,7 +57,7 @@ fn softmax_changes_its_meaning_at_opset_13(target: Target) -> Outcome {
     Ok(())
 }
 
-fn optional_inputs_may_be_blank_or_empty(target: Target) -> Outcome {
+fn optional_inputs_may_be_omitted_or_empty(target: Target) -> Outcome {
     let device = target.open()?;
     let clip = x_to_y().constant("one", &[1.0_f32], &[]).op("Clip", &["x", "", "one"], "y");
     assert_eq!(y_of::<f32>(&clip.load(13, &device)?, &[-5., 5.])?, [-5., 1.]);
@@ -105,7 +105,7 @@ fn external_data_needs_no_length(target: Target) -> Outcome {
 }
 
 #[cfg(unix)]
-fn external_data_follows_a_caches_links_and_no_other_way_out(target: Target) -> Outcome {
+fn external_data_may_leave_the_folder_only_by_a_caches_links(target: Target) -> Outcome {
     use std::os::unix::fs::symlink;
 
     let (device, folder) = (target.open()?, tempfile::tempdir()?);

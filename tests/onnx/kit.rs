@@ -10,7 +10,8 @@ use test_support::{Outcome, Target};
 use wgtensor::onnx::Model;
 use wgtensor::{DType, Device, Element, ErrorKind, Result, Tensor, io};
 
-/// For what the runner does alike on every device: one that shares the host's memory, and one that does not.
+/// The targets for behaviour that is the same on every backend: one device that shares the host's memory, and one that
+/// does not.
 pub const TWO_DEVICES: [Target; 2] = [Target::Cpu, Target::Vulkan];
 
 pub fn vector<T: Element>(values: &[T], device: &Device) -> Result<Tensor> {
@@ -51,7 +52,7 @@ pub fn external(name: &str, shape: &[usize], entries: &[(&str, &str)]) -> Messag
     entries.iter().fold(tensor_header(name, DType::F32, shape).int(14, 1), add)
 }
 
-/// What a folder holds, in the order of the names.
+/// The entries of a folder, sorted by name.
 pub fn entries(folder: &Path) -> Outcome<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Outcome<Vec<_>>>()?;
     paths.sort();

@@ -13,8 +13,8 @@ pub fn register(suite: &mut Suite) {
         a_rank_over_8_is_refused_at_load,
         functions_may_expand_in_proportion_to_the_file,
         a_sparse_tensor_may_be_far_larger_than_its_file,
-        folding_stops_when_it_has_done_its_share_of_work,
-        nodes_whose_work_their_constants_do_not_bound_are_not_folded,
+        folding_stops_when_its_work_budget_is_spent,
+        nodes_with_unbounded_work_are_not_folded,
     );
     #[cfg(target_os = "linux")]
     test_support::tests!(suite; a_model_past_a_limit_is_refused_in_little_memory);
@@ -33,8 +33,8 @@ fn with_function(model: Message, name: &str, nodes: impl IntoIterator<Item = Nod
     model.bytes(25, nodes.into_iter().fold(function, |function, node| function.bytes(7, node.0)))
 }
 
-/// A model that runs `last` 2 to the power of `levels` times, as each function calls the next twice. Each passes on
-/// the attribute `list`, which `first` may give.
+/// A model that runs the node `last` 2^`levels` times, because each of its functions calls the next twice. Each call
+/// passes on the attribute `list`, which the node `first` may set.
 fn doubling(levels: usize, first: Node, last: Vec<Node>) -> Message {
     let model = (0..levels).fold(x_to_y().node(first).model(13), |model, level| {
         let next = |from, to| with_list(call(&format!("f{}", level + 1), from, to), "list");
@@ -81,7 +81,7 @@ fn the_deepest_nesting_needs_no_deep_stack() -> Outcome {
     std::thread::Builder::new().stack_size(1 << 20).spawn(work)?.join().unwrap()
 }
 
-/// The model with a description of this length, which gives it the allowances of a larger file.
+/// Pads the model with a description of this length, so that it gets the higher limits of a larger file.
 fn padded(model: Message, bytes: usize) -> Message {
     model.bytes(6, vec![b' '; bytes])
 }
@@ -106,7 +106,7 @@ fn a_rank_over_8_is_refused_at_load() -> Outcome {
     Ok(())
 }
 
-/// A `SparseTensorProto` named `y`, of this many F32s, whose last is 7.
+/// A `SparseTensorProto` named `y` that has this many F32 elements, the last of which is 7.
 fn sparse(len: i64) -> Message {
     Message::default().bytes(1, tensor("y", &[7.0_f32], &[1])).bytes(2, tensor("", &[len - 1], &[1])).int(3, len)
 }
@@ -118,14 +118,14 @@ fn a_sparse_tensor_may_be_far_larger_than_its_file() -> Outcome {
     Ok(())
 }
 
-/// The nodes that are left to run, and the sum of the output `y`.
+/// The number of nodes that folding left to run, and the sum of the output `y`.
 fn nodes_and_sum(graph: Graph) -> Result<(usize, f32)> {
     let (model, mut nodes) = (from_bytes(graph.output("y", DType::F32).model(13))?, 0);
     let outputs = model.run_with(&[], Run::default().progress(|_, total| nodes = total))?;
     Ok((nodes, outputs["y"].sum(..)?.to_scalar()?))
 }
 
-fn folding_stops_when_it_has_done_its_share_of_work() -> Outcome {
+fn folding_stops_when_its_work_budget_is_spent() -> Outcome {
     let negations = |count: usize| {
         let first = Graph::default().constant("v0", &vec![1.0_f32; 16 << 10], &[16 << 10]);
         let graph = (0..count).fold(first, |graph, at| graph.op("Neg", &[&format!("v{at}")], &format!("v{}", at + 1)));
@@ -137,7 +137,7 @@ fn folding_stops_when_it_has_done_its_share_of_work() -> Outcome {
     Ok(())
 }
 
-fn nodes_whose_work_their_constants_do_not_bound_are_not_folded() -> Outcome {
+fn nodes_with_unbounded_work_are_not_folded() -> Outcome {
     let one = Graph::default().constant("one", &[1.0_f32], &[1, 1, 1]);
     let window = |op| node(op, &["one"], &["y"]).ints("kernel_shape", &[3]).ints("pads", &[2, 2]);
     let product = node("Einsum", &["one"; 5], &["y"]).string("equation", "ijk,ijk,ijk,ijk,ijk->i");
@@ -199,7 +199,7 @@ fn a_model_past_a_limit_is_refused_in_little_memory() -> Outcome {
             "inlined functions",
         ),
         (Graph(Message::default().bytes(15, sparse(1 << 30))).model(13), "weights would take"),
-        // One element of a large file beside the model must not pay for the sparse tensor.
+        // Using one element of a large external file must not raise the limit enough to admit the sparse tensor.
         (
             Graph(Message::default().bytes(15, sparse(1 << 30)))
                 .initializer(external("w", &[1], &[("location", "large.bin")]))
@@ -225,7 +225,7 @@ fn a_model_past_a_limit_is_refused_in_little_memory() -> Outcome {
         measure()?.assert_refused(&["Unsupported", words], 64);
     }
 
-    // A model whose one field, an opset, is a gigabyte of zeros that takes no room on the disk.
+    // The model's only field is an opset of a gigabyte of zeros. The file is sparse, so it takes no room on the disk.
     fs::write(&path, Message::default().varint(8 << 3 | 2).varint(1 << 30))?;
     fs::File::options().write(true).open(&path)?.set_len(2 << 30)?;
     measure()?.assert_refused(&["Unsupported", "134217728 bytes"], 16);

@@ -1,4 +1,4 @@
-//! How much memory loading takes, beside the size of the weights.
+//! The peak memory of loading, relative to the size of the weights.
 
 use std::fs;
 
@@ -9,7 +9,7 @@ use wgtensor::{DType, Device};
 
 use crate::kit::{external, x_to_y};
 
-/// Of F32 weights: enough that the program's own growth does not count.
+/// The size of the F32 weights. It is large enough that the process's other allocations do not matter.
 const ELEMENTS: usize = 12 << 20;
 
 pub fn register(suite: &mut Suite) {
@@ -41,7 +41,7 @@ fn loading_peaks_below_one_and_a_half_times_the_file() -> Outcome {
     check("many batch norms", batch_norms(12, &weights))
 }
 
-/// Convolutions that share out `weights`, each with a batch norm that a rewrite can fold into it.
+/// A chain of convolutions that divide `weights` among them, each with a batch norm that can be folded into it.
 fn batch_norms(count: usize, weights: &[f32]) -> Graph {
     const CHANNELS: usize = 1024;
     let graph = Graph::default().input("y0", DType::F32, &["1", "1024", "?", "?"]);

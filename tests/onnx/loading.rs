@@ -1,4 +1,4 @@
-//! Each way in which a valid file may be written.
+//! Every encoding and layout that a valid file may use.
 
 use std::fs;
 
@@ -30,7 +30,7 @@ fn output_of(graph: Graph, dtype: DType) -> Outcome<Tensor> {
     Ok(graph.output("y", dtype).load(13, &Device::cpu())?.run(&[])?["y"].clone())
 }
 
-/// `encode` writes an element as the typed `field` does, whose protobuf wire type is `wire_type`.
+/// `encode` writes one element in the encoding of the typed `field`, whose protobuf wire type is `wire_type`.
 fn loads<T: Element>(values: [T; 2], field: u64, wire_type: u64, encode: fn(Message, T) -> Message) -> Outcome {
     let header = || tensor_header("y", T::DTYPE, &[1, 2]);
     let packed = header().bytes(field, values.into_iter().fold(Message::default(), encode));

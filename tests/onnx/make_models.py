@@ -48,7 +48,7 @@ def sentences(batch: int, length: int) -> Arrays:
 
 
 def minilm_cases(name: str, sizes: list[tuple[int, int]]) -> list[Arrays]:
-    """The quantised model has more, since its error varies much from input to input."""
+    """The inputs. The quantised model gets more, since its error varies with them."""
     more = [(1, 3), (1, 4), (1, 5)] if name.endswith("quantized") else []
     return [sentences(*size) for size in sizes + more]
 
@@ -59,7 +59,7 @@ def images(batch: int, height: int, width: int) -> Arrays:
 
 
 class Logits(torch.nn.Module):
-    """distilgpt2 with tensors for arguments and one for a result, as exporters need."""
+    """Wraps distilgpt2 to take and return plain tensors, as the exporters need."""
 
     def __init__(self) -> None:
         super().__init__()

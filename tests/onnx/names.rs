@@ -10,7 +10,7 @@ pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;
         an_initializer_may_be_stored_twice_with_equal_contents,
         a_subgraph_may_not_redefine_an_outer_name,
-        a_subgraph_may_use_a_name_that_hides_nothing,
+        a_subgraph_may_reuse_a_name_that_it_does_not_shadow,
         a_loops_inputs_may_have_outer_names,
     );
 }
@@ -69,7 +69,7 @@ fn a_subgraph_may_not_redefine_an_outer_name(target: Target) -> Outcome {
     Ok(())
 }
 
-fn a_subgraph_may_use_a_name_that_hides_nothing(target: Target) -> Outcome {
+fn a_subgraph_may_reuse_a_name_that_it_does_not_shadow(target: Target) -> Outcome {
     let device = target.open()?;
     let choice = || branching(adding_w().constant("w", &[100.0_f32], &[1])).any_input("x", DType::F32);
     let (with_a_copy, with_a_later_one) = (choice().constant("w", &[100.0_f32], &[1]), choice().op("Neg", &["y"], "w"));

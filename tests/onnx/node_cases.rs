@@ -1,4 +1,4 @@
-//! ONNX's node cases: a folder each, with `model.onnx`, `input_N.npy` and `output_N.npy`.
+//! Runs ONNX's node cases. Each is a folder with `model.onnx`, `input_N.npy` and `output_N.npy`.
 
 use std::path::{Path, PathBuf};
 
@@ -11,8 +11,8 @@ use crate::kit::entries;
 
 const VARIABLE: &str = "WGTENSOR_TEST_ONNX_NODE";
 
-/// ONNX Runtime's answers to the cases whose stored ones do not align the corners. Those place the samples by the size
-/// before it is rounded, which neither the specification's text nor PyTorch does.
+/// ONNX Runtime's answers for the two cases whose stored answers do not align the corners. The stored ones place the
+/// samples by the output size before it is rounded, which neither the specification's text nor PyTorch does.
 const CORRECTED: [(&str, &[f32]); 2] = [
     ("test_resize_downsample_scales_linear_align_corners", &[1., 4.]),
     ("test_resize_downsample_scales_cubic_align_corners", &[1., 2.5, 4., 7., 8.5, 10., 13., 14.5, 16.]),

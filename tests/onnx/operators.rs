@@ -1,4 +1,4 @@
-//! What ONNX's node cases cannot show of the operators: refusals, exactness, BF16, and what is launched or read.
+//! What ONNX's node cases do not test about the operators: errors, exactness, BF16, and what is launched or read back.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,7 +12,7 @@ use crate::kit::{Load, TWO_DEVICES, assert_refused, scalar, vector};
 
 pub fn register(suite: &mut Suite) {
     tests!(suite; a_bad_attribute_or_input_count_is_refused_at_load, a_malformed_node_is_a_typed_error);
-    tests!(suite; no_step_on_the_way_loses_what_the_result_can_hold, a_recurrent_layer_is_cancelled_between_steps);
+    tests!(suite; intermediates_keep_the_range_and_digits_of_the_result, a_recurrent_layer_is_cancelled_between_steps);
     tests!(suite; bf16_gives_the_answer_of_f32_rounded, group_norm_scales_by_group_before_opset_21);
     tests!(suite; dropout_in_training_scales_what_it_keeps, views_launch_nothing_and_common_layers_launch_one_op);
     tests_on!(suite, TWO_DEVICES; integer_products_are_exact_past_the_digits_of_f32);
@@ -110,7 +110,7 @@ fn bf16_gives_the_answer_of_f32_rounded() -> Outcome {
             let inputs = (1..).zip(shapes).map(make).collect::<Result<Vec<_>>>()?;
             run(node.clone(), 23, &inputs.iter().collect::<Vec<_>>())
         };
-        // One step of BF16, for a value on the boundary between two.
+        // The tolerance is one BF16 ulp, since a value near a rounding boundary may round either way.
         check_close(&answer_in(DType::BF16)?, &answer_in(DType::F32)?.cast(DType::BF16)?, 1.0 / 128.0, 0.0)?;
     }
     Ok(())
@@ -174,7 +174,7 @@ fn integer_products_are_exact_past_the_digits_of_f32(target: Target) -> Outcome 
 fn each_index_of_a_tuple_is_checked_against_its_own_axis(target: Target) -> Outcome {
     let device = target.open()?;
     let (x, update) = (Tensor::rand([30, 3], 1, &device)?, Tensor::rand([1], 2, &device)?);
-    // As one offset, it would name the valid element [1, 0].
+    // Flattened to one offset, this tuple would name the valid element [1, 0].
     let tuple = Tensor::from_slice(&[0_i64, 3], [1, 2], &device)?;
     for (node, inputs) in [(op("GatherND", 2), &[&x, &tuple][..]), (op("ScatterND", 3), &[&x, &tuple, &update])] {
         assert_refused(run(node, 13, inputs).and_then(|y| y.to_vec::<f32>()), ErrorKind::Index, &["index 3"]);
@@ -203,7 +203,7 @@ fn data_stays_on_the_device(target: Target) -> Outcome {
     Ok(())
 }
 
-fn no_step_on_the_way_loses_what_the_result_can_hold() -> Outcome {
+fn intermediates_keep_the_range_and_digits_of_the_result() -> Outcome {
     let cpu = Device::cpu();
     let large = Tensor::full([1], 40_000, DType::F16, &cpu)?;
     check_close(&run(op("Mean", 2), 13, &[&large, &large])?, &large, 0.0, 0.0)?;

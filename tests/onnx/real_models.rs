@@ -78,11 +78,11 @@ fn cosine(a: &Tensor, b: &Tensor) -> Outcome<f64> {
     Ok(dot(&a, &b) / (dot(&a, &a) * dot(&b, &b)).sqrt())
 }
 
-/// 0.999, but for two cases that miss it.
+/// The least cosine with ONNX Runtime's output. It is 0.999, except for two cases that fall short of that.
 ///
-/// Where an activation lies within rounding of the middle of two 8-bit steps, two right runtimes may take different
-/// steps, and the later layers spread that. ONNX Runtime does it against itself: with and without its optimisations,
-/// it has 0.9932 on the larger one.
+/// If an activation is within rounding error of the midpoint of two 8-bit values, two correct runtimes may round it
+/// differently, and the later layers spread the difference. ONNX Runtime differs from itself in the same way: on the
+/// larger case, its outputs with and without optimisations have a cosine of 0.9932.
 fn least_cosine(case: &Path) -> f64 {
     if case.ends_with("2x5") || case.ends_with("3x37") { 0.99 } else { 0.999 }
 }

@@ -1,4 +1,4 @@
-//! Bad files, models that cannot be run, and wrong inputs: each error says which it is.
+//! Bad files, models that cannot run, and wrong inputs. Each error must say which fault it is.
 
 use std::fs;
 

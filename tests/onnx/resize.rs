@@ -1,16 +1,18 @@
-//! Where `Resize` places its samples when `scales` give no whole size, or put a sample on a boundary.
+//! Where `Resize` places its samples when `scales` give no whole size or put a sample on a boundary, and how exactly
+//! it interpolates integers.
 
-use test_support::graphs::{Node, node};
+use test_support::graphs::{Graph, Node, node};
 use test_support::{Outcome, Suite, Target, tests, tests_on};
-use wgtensor::{DType, Device, Result, Tensor};
+use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
-use crate::kit::{Load, vector, x_to_y, y};
+use crate::kit::{Load, assert_refused, vector, x_to_y, y};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;
         aligned_corners_stay_aligned_when_the_size_is_rounded,
         nearest_takes_the_pixel_that_a_sample_lies_on,
         scales_that_change_no_size_give_a_copy,
+        wide_integers_keep_their_digits,
     );
     tests!(suite; nearest_agrees_with_exact_fractions, a_sample_just_short_of_a_pixel_of_a_long_axis_is_not_on_it);
 }
@@ -55,6 +57,33 @@ fn nearest_takes_the_pixel_that_a_sample_lies_on(target: Target) -> Outcome {
 fn scales_that_change_no_size_give_a_copy(target: Target) -> Outcome {
     let linear = resize("scales", "half_pixel").string("mode", "linear");
     assert_eq!(scaled(linear, 4, 1.2, &target.open()?)?, [0., 1., 2., 3.]);
+    Ok(())
+}
+
+/// The answers are those of `onnx.reference` for `Resize`, and of ONNX Runtime for `ReduceLogSumExp`.
+fn wide_integers_keep_their_digits(target: Target) -> Outcome {
+    let device = target.open()?;
+    let aligned = |mode| resize("sizes", "align_corners").string("mode", mode);
+    let (sizes, grid) = (vector(&[1_i64, 1, 1, 3], &device)?, vector(&[-1_f32, 0., 0., 0., 1., 0.], &device)?);
+    let grid = grid.reshape([1, 1, 3, 2])?;
+    let cases = [
+        (aligned("linear"), &sizes, &[1, 31, 61][..]),
+        (aligned("cubic"), &sizes, &[1, 31, 61]),
+        (node("GridSample", &["x", "by"], &["y"]).int("align_corners", 1), &grid, &[1, 31, 61]),
+        (node("ReduceLogSumExp", &["x"], &["y"]), &sizes, &[61]),
+    ];
+    for (node, by, expected) in cases {
+        let run = |dtype, base: i64| {
+            let x = vector(&[base + 1, base + 61], &device)?.cast(dtype)?.reshape([1, 1, 1, 2])?;
+            let graph = Graph::default().any_input("x", dtype).any_input("by", by.dtype()).node(node.clone());
+            let outputs = graph.output("y", dtype).load(20, &device)?.run(&[("x", &x), ("by", by)])?;
+            outputs["y"].cast(DType::I64)?.to_vec::<i64>()
+        };
+        for (dtype, base) in [(DType::I32, -1 << 30), (DType::U32, 3 << 30), (DType::I64, 1 << 47)] {
+            assert_eq!(run(dtype, base)?, Vec::from_iter(expected.iter().map(|offset| base + offset)), "{dtype}");
+        }
+        assert_refused(run(DType::I64, -1 << 60), ErrorKind::InvalidArgument, &["2^48"]);
+    }
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! What a run takes of the host's memory, on a device with a `memory_limit`.
+//! The host memory that a run takes, on a device that has a `memory_limit`.
 
 use std::path::Path;
 
@@ -63,7 +63,7 @@ fn run_operators(device: &Device) -> Result<()> {
         ),
         broadcasting(&[2, 2, 2, 1_500_000]).op("NonZero", &["wide"], "y"),
     ];
-    // These end in a shape, so all of their work is done on the host.
+    // These graphs use their result as a shape, so all of their work is done on the host.
     let integers = || x_to_y().constant("one", &[1_i64], &[1]).constant("long", &[LONG], &[1]);
     let as_shape = |graph: Graph| graph.op("ReduceMin", &["many"], "shape").op("Reshape", &["x", "shape"], "y");
     let on_the_host = [

@@ -1,4 +1,4 @@
-//! What a run costs, and how it is watched, stopped and shared.
+//! What a run costs, and how it reports progress, is cancelled and is shared between threads.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,7 +12,7 @@ use crate::kit::{Load, TWO_DEVICES, assert_refused, vector, x_to_y, y, y_of};
 pub fn register(suite: &mut Suite) {
     test_support::tests_on!(suite, TWO_DEVICES;
         each_intermediate_is_freed_after_its_last_use,
-        a_chain_fuses_and_is_launched_by_the_run,
+        elementwise_nodes_fuse_and_launch_before_run_returns,
         a_value_with_two_readers_is_computed_once,
         constants_are_uploaded_once,
         a_load_or_run_that_meets_the_memory_limit_keeps_nothing,
@@ -21,7 +21,7 @@ pub fn register(suite: &mut Suite) {
         progress_counts_nodes_and_cancel_stops_before_the_next,
         many_threads_run_one_model,
     );
-    test_support::tests_on!(suite, [Target::Cpu]; a_chain_writes_over_the_value_that_it_is_the_last_to_need);
+    test_support::tests_on!(suite, [Target::Cpu]; an_elementwise_chain_overwrites_its_last_used_input);
 }
 
 /// `count` sums along `x`, which no rewrite merges.
@@ -70,7 +70,7 @@ fn a_load_or_run_that_meets_the_memory_limit_keeps_nothing(target: Target) -> Ou
     Ok(())
 }
 
-fn a_chain_writes_over_the_value_that_it_is_the_last_to_need(target: Target) -> Outcome {
+fn an_elementwise_chain_overwrites_its_last_used_input(target: Target) -> Outcome {
     const BYTES: u64 = 1 << 16;
     let device = target.open()?;
     let graph = x_to_y().op("Neg", &["x"], "a").op("Add", &["a", "a"], "b").op("Mul", &["b", "b"], "y");
@@ -82,7 +82,7 @@ fn a_chain_writes_over_the_value_that_it_is_the_last_to_need(target: Target) -> 
     Ok(())
 }
 
-fn a_chain_fuses_and_is_launched_by_the_run(target: Target) -> Outcome {
+fn elementwise_nodes_fuse_and_launch_before_run_returns(target: Target) -> Outcome {
     let device = target.open()?;
     let model = x_to_y().op("Abs", &["x"], "a").op("Neg", &["a"], "b").op("Mul", &["b", "x"], "y").load(13, &device)?;
     let before = device.stats().launches;
@@ -99,7 +99,7 @@ fn a_value_with_two_readers_is_computed_once(target: Target) -> Outcome {
     let model = graph.op("Neg", &["shared"], "y").op("Floor", &["shared"], "z").load(13, &device)?;
     let before = device.stats().launches;
     assert_eq!(y_of::<f32>(&model, &[-2.5])?, [-2.5]);
-    // Two launches would each have taken in the `Abs`.
+    // If the `Abs` were not evaluated first, each of its two readers would fuse it and compute it again.
     assert_eq!(device.stats().launches - before, 3);
     Ok(())
 }
@@ -127,7 +127,7 @@ fn host_results_come_back_on_the_models_device(target: Target) -> Outcome {
     Ok(())
 }
 
-/// The shape arithmetic is as PyTorch writes `expand`. The mask beside it is large, and belongs on the device.
+/// The shape arithmetic is what PyTorch exports for `expand`. The mask beside it is large, and must stay on the device.
 fn a_shape_made_by_growing_operators_stays_on_the_host(target: Target) -> Outcome {
     let device = target.open()?;
     let model = (x_to_y().constant("rows", &[-1_i64], &[1]).op("Shape", &["x"], "columns"))

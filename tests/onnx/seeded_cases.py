@@ -24,7 +24,7 @@ class Case:
     inputs: tuple[Array | None, ...]
     attributes: dict[str, Any]
     outputs: int
-    # For what ONNX Runtime has no kernel for.
+    # Whether `onnx.reference` gives the answer, because ONNX Runtime has no kernel for the case.
     by_reference: bool = False
 
 

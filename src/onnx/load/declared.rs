@@ -1,4 +1,4 @@
-//! The types that a graph declares for its values.
+//! Converts the type that a graph declares for a value into a [`ValueInfo`].
 
 use super::proto;
 use crate::Result;
@@ -18,7 +18,7 @@ pub(super) fn value_info(declared: &proto::ValueInfo) -> Result<ValueInfo> {
 }
 
 pub(super) fn check_rank(rank: usize) -> Result<()> {
-    ensure!(rank <= MAX_RANK, Shape, "it has rank {rank}, and the most is {MAX_RANK}; merge some axes");
+    ensure!(rank <= MAX_RANK, Shape, "it has rank {rank}, and the most is {MAX_RANK}");
     Ok(())
 }
 

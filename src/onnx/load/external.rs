@@ -10,15 +10,15 @@ use crate::error::{ensure, error};
 use crate::io::file;
 use crate::{Error, Result};
 
-/// An open file, at the first byte of one tensor.
-pub(super) struct Data {
+/// An open data file, positioned at the first byte of one tensor.
+pub(super) struct DataFile {
     pub wire: Wire<'static>,
-    /// With no links, so it tells files apart.
+    /// The canonical path, so that two names for one file compare equal.
     pub path: PathBuf,
 }
 
-/// The file that holds the `bytes` of an external tensor.
-pub(super) fn open_data(tensor: &proto::Tensor, bytes: u64, model: Option<&Path>) -> Result<Data> {
+/// Opens the file that holds an external tensor of `bytes` bytes. `model` is the path of the model's own file.
+pub(super) fn open_data(tensor: &proto::Tensor, bytes: u64, model: Option<&Path>) -> Result<DataFile> {
     let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
     let number = |key: &str| {
         let text = entry(key).unwrap_or("0");
@@ -35,7 +35,7 @@ pub(super) fn open_data(tensor: &proto::Tensor, bytes: u64, model: Option<&Path>
     open_range(location, offset, bytes, model).map_err(|cause| cause.within(format_args!("external data `{location}`")))
 }
 
-fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> Result<Data> {
+fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> Result<DataFile> {
     let escapes = || error!(Format, "it is outside the model's folder; put it beside the model");
     if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         return Err(escapes());
@@ -50,7 +50,7 @@ fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> 
         }
         _ => refused(cause),
     })?;
-    // In a model cache, the model and its data are both links into one folder of blobs.
+    // In a Hugging Face cache, the model and its data are both symbolic links into one folder of blobs.
     let (real_folder, real_model) = (folder.canonicalize().map_err(refused)?, model.canonicalize().map_err(refused)?);
     if !real.starts_with(real_folder) && !real_model.parent().is_some_and(|blobs| real.starts_with(blobs)) {
         return Err(escapes());
@@ -61,7 +61,7 @@ fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> 
     }
     wire.seek(0)?;
     wire.require(offset.saturating_add(bytes))?;
-    wire.seek(offset).map(|()| Data { wire, path: real })
+    wire.seek(offset).map(|()| DataFile { wire, path: real })
 }
 
 fn refused(cause: io::Error) -> Error {

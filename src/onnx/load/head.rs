@@ -1,4 +1,4 @@
-//! Refuses a file whose first bytes show that it is not what the loader was told it is.
+//! Recognises, by its first bytes, a file that is not an ONNX model or its data, so that the error can say what it is.
 
 use crate::Result;
 use crate::error::error;
@@ -9,7 +9,10 @@ pub(super) fn expect_model(head: &[u8]) -> Result<()> {
     let problem = match Format::of(head) {
         None if head.is_empty() => "the file is empty, or truncated to nothing; download or copy it again",
         None => return Ok(()),
-        Some(Format::Zip) => "it is a zip archive, such as a PyTorch checkpoint; export the model to ONNX",
+        Some(Format::Zip) => {
+            "it is a zip archive, such as a PyTorch checkpoint; unpack it if it holds a .onnx file, look for one \
+             where this file came from, or export the model to ONNX"
+        }
         Some(Format::Safetensors) => {
             "it is a safetensors file, which has weights and no graph; export the model to ONNX, or look for a .onnx \
              file where this one came from"
@@ -23,7 +26,8 @@ pub(super) fn expect_model(head: &[u8]) -> Result<()> {
     Err(error!(Format, "not an ONNX model: {problem}"))
 }
 
-/// What a file of weights is, if it is what a failed download leaves. Raw weights may start with any other signature.
+/// Advice for an external data file that is what a failed download leaves: a Git LFS pointer or a web page. Other
+/// formats are not looked for, since raw weights may start with any bytes.
 pub(super) fn failed_download(head: &[u8]) -> Option<&'static str> {
     Format::of(head).filter(|format| matches!(format, Format::GitLfsPointer | Format::WebPage)).map(Format::advice)
 }

@@ -1,4 +1,6 @@
-//! The limits on a model, which `docs/limits.md` states. Each is checked before the memory that it guards is taken.
+//! The limits on a model's size, which `docs/limits.md` states. They keep a small or damaged file from taking unbounded
+//! memory, and each is checked before the memory that it guards is allocated. The numbers were chosen by reasoning, to
+//! be well above what real exports need.
 
 use crate::Result;
 use crate::error::ensure;
@@ -9,36 +11,37 @@ pub(super) struct Limit {
     of: &'static str,
 }
 
-/// A limit on something that inlining functions multiplies, which is also held in proportion to the file.
+/// A limit on something that inlining functions multiplies. Beside the absolute limit, it must stay in proportion to
+/// the size of the file.
 pub(super) struct Expansion {
     limit: Limit,
-    /// What any file may have, however small.
+    /// The amount that is allowed for any file, however small.
     free: u64,
     per_file_byte: u64,
 }
 
-/// With functions inlined, as are the values. The largest exports have about 100,000.
+/// Nodes and values are counted with functions inlined. The largest exports have about 100,000 nodes.
 pub(super) const NODES: Limit = Limit { most: 1_000_000, of: "nodes" };
 const VALUES: Limit = Limit { most: 2_000_000, of: "values" };
 pub(super) const TENSORS: Limit = Limit { most: 1_000_000, of: "stored tensors" };
 pub(super) const ATTRIBUTES: Limit = Limit { most: 256, of: "attributes on one node or function" };
-/// A node has some 15.
+/// A typical node has about 15 of these.
 pub(super) const PARTS: Limit = Limit { most: 5_000_000, of: "names, messages and listed integers" };
-/// The outline writes a message's length in four bytes of seven bits, so this must stay below 2²⁸.
+/// The outline writes a message's length as a varint of four bytes, so this must stay below 2²⁸.
 pub(super) const OUTLINE_BYTES: Limit = Limit { most: 128 << 20, of: "bytes beside its weights" };
-/// A small file can make any number of calls.
+/// A small file can call a function any number of times, and each call copies the function.
 const INLINED_BYTES: Limit = Limit { most: 256 << 20, of: "bytes of inlined functions" };
 
-/// A node takes about a kilobyte to load. One that is written out takes 20 bytes or more of the file, so only calls of
-/// functions can pass these.
+/// A node takes about a kilobyte of memory to load. A node that is written out takes at least 20 bytes of the file, so
+/// only function calls can exceed these three limits.
 pub(super) const EXPANDED_NODES: Expansion = Expansion { limit: NODES, free: 10_000, per_file_byte: 1 };
 pub(super) const EXPANDED_VALUES: Expansion = Expansion { limit: VALUES, free: 20_000, per_file_byte: 2 };
 pub(super) const EXPANDED_BYTES: Expansion = Expansion { limit: INLINED_BYTES, free: 4 << 20, per_file_byte: 256 };
 
-/// Of subgraphs and calls of functions together. Every pass over a graph recurses this deep at most.
+/// The deepest nesting of subgraphs and function calls together. It bounds the recursion of every pass over a graph.
 const MAX_NESTING: usize = 30;
 
-/// What weights may take, however small their files are, and for each byte of those.
+/// The weights may take this much memory whatever their files' size, and this much more for each byte of the files.
 const FREE_WEIGHT_BYTES: u64 = 64 << 20;
 const WEIGHT_BYTES_PER_FILE_BYTE: u64 = 256;
 
@@ -48,7 +51,7 @@ impl Limit {
         ensure!(
             found <= *most,
             Unsupported,
-            "the graph is too large: it has more than {most} {of}; export the model in parts"
+            "the graph is too large: it has more than {most} {of}; split it with `onnx.utils.extract_model`"
         );
         Ok(())
     }
@@ -77,14 +80,14 @@ pub(super) fn check_nesting(depth: usize) -> Result<()> {
     Ok(())
 }
 
-/// Sparse tensors, tensors in functions, and tensors that share external data can ask for any size.
+/// Sparse tensors, tensors in functions, and tensors that share external data can all take far more memory than file.
 pub(super) fn check_weights(bytes: u64, file_bytes: u64) -> Result<()> {
     let most = file_bytes.saturating_mul(WEIGHT_BYTES_PER_FILE_BYTE).saturating_add(FREE_WEIGHT_BYTES);
     ensure!(
         bytes <= most,
         Unsupported,
-        "the weights would take {bytes} bytes, and the most for {file_bytes} stored bytes is {most}; save each \
-         weight dense, and once"
+        "the weights would take {bytes} bytes, and the most for {file_bytes} stored bytes is {most}; if you trust \
+         the model, save it again with the `onnx` package, with each weight dense and stored separately"
     );
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Puts a block's nodes in an order in which they can run.
+//! Sorts a block's nodes topologically, since not every tool writes them in an order in which they can run.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -9,7 +9,7 @@ use crate::Result;
 use crate::error::error;
 use crate::onnx::graph::{Node, Value};
 
-/// Each node after those whose outputs it uses. Nodes that are in order already stay as they are.
+/// Kahn's algorithm. It always takes the earliest node that is ready, so a sorted list keeps its order.
 pub(super) fn sort(nodes: Vec<Node>, values: &[Value]) -> Result<Vec<Node>> {
     let mut producers = FxHashMap::default();
     for (index, node) in nodes.iter().enumerate() {
@@ -36,7 +36,8 @@ pub(super) fn sort(nodes: Vec<Node>, values: &[Value]) -> Result<Vec<Node>> {
         }
     }
     if let Some(mut stuck) = waits.iter().position(|&waits| waits > 0) {
-        // Going back from a node that waits, the first to be met twice is on the cycle, and not merely behind it.
+        // A stuck node may only depend on a cycle. Walking back through stuck producers, the first node that is met
+        // twice is on the cycle itself.
         let mut seen = vec![false; nodes.len()];
         while !std::mem::replace(&mut seen[stuck], true) {
             nodes[stuck].visit_uses(&mut |id| {

@@ -1,4 +1,8 @@
-//! Reads all of a model but its tensors' elements, which stay in the file until each has a buffer to go to.
+//! Decodes all of a model except its tensors' elements, which stay in the file until each has a buffer to go to.
+//!
+//! It walks the file's protobuf fields, and copies those that we use into a smaller message, the outline, which prost
+//! then decodes. Each tensor in the outline gets two extra fields that say where it is in the file. The walk also
+//! counts what it copies, so that a file past the limits is refused before it takes memory.
 
 use prost::Message;
 use prost::encoding::encode_varint;
@@ -8,8 +12,9 @@ use super::{limits, proto};
 use crate::Result;
 use crate::error::error;
 
+/// The message types of `onnx.proto` that the walk goes into.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum MessageKind {
     Model,
     Function,
     Graph,
@@ -24,16 +29,18 @@ enum Kind {
     Shape,
 }
 
+/// What the walk does with a field.
 enum Treatment {
-    Enter(Kind),
+    Enter(MessageKind),
     Keep,
     /// A list of integers, each of which takes eight bytes once it is decoded.
     KeepIntegers,
     Drop,
 }
 
-fn treatment(kind: Kind, field: u64) -> Treatment {
-    use Kind::*;
+/// `field` is the field's number in `onnx.proto`.
+fn treatment(kind: MessageKind, field: u64) -> Treatment {
+    use MessageKind::*;
     match (kind, field) {
         (Model, 7) | (Attribute, 6) => Treatment::Enter(Graph),
         (Model, 25) => Treatment::Enter(Function),
@@ -59,7 +66,7 @@ fn treatment(kind: Kind, field: u64) -> Treatment {
 pub(super) fn read(wire: &mut Wire) -> Result<proto::Model> {
     let mut outline = Outline::default();
     wire.seek(0)?;
-    outline.copy_message(wire, Kind::Model, wire.len, 0)?;
+    outline.copy_message(wire, MessageKind::Model, wire.len, 0)?;
     proto::Model::decode(&outline.bytes[..])
         .map_err(|cause| error!(Format, "the file is damaged, or not an ONNX model: {cause}").caused_by(cause))
 }
@@ -67,16 +74,17 @@ pub(super) fn read(wire: &mut Wire) -> Result<proto::Model> {
 #[derive(Default)]
 struct Outline {
     bytes: Vec<u8>,
+    /// The names, messages and listed integers so far. Each takes memory of its own once it is decoded.
     parts: u64,
     nodes: u64,
     tensors: u64,
 }
 
 impl Outline {
-    /// `depth` counts the subgraphs around the message.
-    fn copy_message(&mut self, wire: &mut Wire, kind: Kind, end: u64, depth: usize) -> Result<()> {
+    /// Copies the message that ends at the file position `end`. `depth` counts the subgraphs around it.
+    fn copy_message(&mut self, wire: &mut Wire, kind: MessageKind, end: u64, depth: usize) -> Result<()> {
         limits::check_nesting(depth)?;
-        if kind == Kind::Tensor {
+        if kind == MessageKind::Tensor {
             for (number, position) in [(1000, wire.position), (1001, end)] {
                 encode_varint(number << 3 | VARINT, &mut self.bytes);
                 encode_varint(position, &mut self.bytes);
@@ -93,13 +101,13 @@ impl Outline {
                 })?,
                 Treatment::Enter(_) if field.wire_type != DELIMITED => return Err(wire.damaged()),
                 Treatment::Enter(inner) => {
-                    self.nodes += u64::from(inner == Kind::Node);
-                    self.tensors += u64::from(inner == Kind::Tensor);
-                    attributes += u64::from(inner == Kind::Attribute);
+                    self.nodes += u64::from(inner == MessageKind::Node);
+                    self.tensors += u64::from(inner == MessageKind::Tensor);
+                    attributes += u64::from(inner == MessageKind::Attribute);
                     limits::NODES.check(self.nodes)?;
                     limits::TENSORS.check(self.tensors)?;
                     limits::ATTRIBUTES.check(attributes)?;
-                    let depth = depth + usize::from(inner == Kind::Graph && kind != Kind::Model);
+                    let depth = depth + usize::from(inner == MessageKind::Graph && kind != MessageKind::Model);
                     self.copy_field(&field, |outline| outline.copy_message(wire, inner, field.end, depth))?
                 }
             }
@@ -107,7 +115,8 @@ impl Outline {
         Ok(())
     }
 
-    /// Writes the field's key and, once `copy_value` has shown what it is, its new length.
+    /// Writes a field's key, its length and its value. The length is known only after `copy_value` has run, so four
+    /// bytes are reserved for it, and filled in as a padded varint.
     fn copy_field(&mut self, field: &Field, copy_value: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         encode_varint(field.number << 3 | field.wire_type, &mut self.bytes);
         if field.wire_type != DELIMITED {

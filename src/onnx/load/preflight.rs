@@ -1,4 +1,5 @@
-//! A first look at every node that would run, which refuses a model before any of its weights is read.
+//! Checks a model's structure before anything is built or any weight is read. It walks every node that would run,
+//! through subgraphs and function calls, and refuses a model that is too large or has unsupported operators.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -30,7 +31,7 @@ fn key_of(function: &proto::Function) -> Key<'_> {
     [canonical_domain(&function.domain), &function.name, &function.overload]
 }
 
-/// Fails if the graph is too large or too deep, or has operators that are not supported. It lists them all.
+/// Fails if the graph is too large or too deep, or has unsupported operators. The error lists all such operators.
 pub(super) fn check<'a>(
     graph: &'a proto::Graph,
     functions: &Functions<'a>,
@@ -48,17 +49,18 @@ pub(super) fn check<'a>(
     ensure!(
         unsupported.is_empty(),
         Unsupported,
-        "the model has operators that are not supported: {}; export it without them",
+        "the model has operators that are not supported: {}; use a variant of the model without them, such as one \
+         that no runtime has optimised or quantised, or cut them off with `onnx.utils.extract_model`",
         unsupported.join(", ")
     );
     Ok(())
 }
 
-/// It goes where the builder will, through every call, and only counts.
+/// What the builder would make, counted by following the same subgraphs and calls.
 struct Counts<'a, 'f> {
     functions: &'f Functions<'a>,
     file_bytes: u64,
-    /// Domains and names.
+    /// The domain and the name of each operator in use.
     operators: BTreeSet<(&'a str, &'a str)>,
     nodes: u64,
     values: u64,
@@ -87,7 +89,8 @@ impl<'a> Counts<'a, '_> {
             }
             self.operators.insert((canonical_domain(&node.domain), &node.op_type));
             if call.is_some() {
-                // An attribute may be the call's, and so not have been counted with the function.
+                // An attribute's value may come from the caller, in which case the function's own size did not include
+                // it.
                 let attributes: usize = node.arguments(call, None).iter().map(|(_, value)| value.copied_bytes()).sum();
                 self.count_inlined(attributes + size_of_val(&node.inputs[..]))?;
             }

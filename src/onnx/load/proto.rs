@@ -1,4 +1,5 @@
-//! The messages of `onnx.proto`, with only the fields that are used. `outline` has taken the tensors' elements out.
+//! The messages of `onnx.proto`, with only the fields that we use. A tensor has no fields for its elements, which
+//! `outline` leaves in the file.
 
 use prost::Message;
 
@@ -76,11 +77,12 @@ pub(super) struct Node {
     pub overload: String,
 }
 
-/// A node's attributes by name, with references to those of a function's call resolved.
+/// A node's attributes by name. Inside a function, a reference to an attribute of the call has been resolved.
 pub(super) type Arguments<'a> = Vec<(&'a str, &'a Attribute)>;
 
 impl Node {
-    /// `call` has the arguments of the function that the node is in, and `callee` is the one that it calls.
+    /// `call` has the arguments of the function that this node is in, if any. `callee` is the function that this node
+    /// calls, if any, whose default attributes come after the node's own.
     pub fn arguments<'a>(&'a self, call: Option<&Arguments<'a>>, callee: Option<&'a Function>) -> Arguments<'a> {
         let resolve = |attribute: &'a Attribute| match call {
             Some(call) if !attribute.reference.is_empty() => {
@@ -125,7 +127,7 @@ pub(super) struct Attribute {
 }
 
 impl Attribute {
-    /// About the memory that a copy of it takes.
+    /// Roughly the memory that a decoded copy of the attribute takes.
     pub fn copied_bytes(&self) -> usize {
         self.encoded_len() + size_of_val(&self.ints[..]) + size_of_val(&self.strings[..])
     }
@@ -140,10 +142,10 @@ pub(super) struct Tensor {
     #[prost(string, tag = "8")]
     pub name: String,
     #[prost(message, repeated, tag = "13")]
-    pub external_data: Vec<Entry>,
+    pub external_data: Vec<KeyValue>,
     #[prost(bool, tag = "14")]
     pub is_external: bool,
-    /// Not ONNX's: where in the file the whole message is, elements included.
+    /// These two fields are not ONNX's. `outline` adds them, to say where in the file the whole message is.
     #[prost(uint64, tag = "1000")]
     pub start: u64,
     #[prost(uint64, tag = "1001")]
@@ -151,7 +153,7 @@ pub(super) struct Tensor {
 }
 
 #[derive(Message)]
-pub(super) struct Entry {
+pub(super) struct KeyValue {
     #[prost(string, tag = "1")]
     pub key: String,
     #[prost(string, tag = "2")]

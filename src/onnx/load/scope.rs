@@ -1,4 +1,4 @@
-//! What names mean at one place in a model.
+//! Resolves value names. A subgraph sees the names of the graphs around it, and a function's body sees only its own.
 
 use std::collections::HashMap;
 
@@ -10,12 +10,13 @@ use crate::onnx::graph::ValueId;
 /// The names of one graph, or of one call of a function.
 #[derive(Default)]
 pub(super) struct Scope<'a, 's> {
-    /// `None` is an optional input that the call left out.
+    /// `None` is an optional input of a function that the call omitted.
     names: HashMap<&'a str, Option<ValueId>>,
     outer: Option<&'s Scope<'a, 's>>,
-    /// The values of `outer` from this one on are outputs of the node that holds this graph, or of later nodes.
+    /// Values of `outer` from this id on are outputs of the node that holds this subgraph, or of later nodes. They do
+    /// not exist yet when the subgraph runs.
     first_later: ValueId,
-    /// The attributes of the call, within a function.
+    /// Inside a function, the attributes of the call.
     pub call: Option<&'s Arguments<'a>>,
 }
 
@@ -40,28 +41,30 @@ impl<'a, 's> Scope<'a, 's> {
         Ok(())
     }
 
-    /// The value of this name that this very scope defines.
+    /// The value with this name, if this scope itself defines it.
     pub fn own(&self, name: &str) -> Option<ValueId> {
         self.names.get(name).copied().flatten()
     }
 
-    /// The value of this name that an enclosing graph has defined by the time that this one runs.
+    /// The value with this name, if an enclosing graph has defined it by the time that this graph runs.
     pub fn in_outer(&self, name: &str) -> Option<ValueId> {
         let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
         scopes.find_map(|scope| scope.outer?.own(name).filter(|&id| id < scope.first_later))
     }
 
-    /// ONNX lets only the inputs of a subgraph hide outer values, and runtimes differ on what any other such name means.
+    /// ONNX lets only a subgraph's inputs shadow outer values. Runtimes disagree on what any other shadowing means, so
+    /// it is refused.
     pub fn expect_not_in_outer(&self, name: &str) -> Result<()> {
         ensure!(
             self.in_outer(name).is_none(),
             Format,
-            "a subgraph defines `{name}`, and so does a graph around it, which ONNX forbids; rename one of them"
+            "a subgraph defines `{name}`, and so does a graph around it, which ONNX forbids; rename one of them with \
+             the `onnx` package"
         );
         Ok(())
     }
 
-    /// The values of these names, without the blanks at the end.
+    /// The values with these names. An empty name gives `None`, and those at the end are dropped.
     pub fn resolve_all(&self, names: &[String]) -> Result<Vec<Option<ValueId>>> {
         let mut ids = names.iter().map(|name| self.resolve(name)).collect::<Result<Vec<_>>>()?;
         while ids.pop_if(|id| id.is_none()).is_some() {}

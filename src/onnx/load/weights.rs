@@ -19,7 +19,7 @@ const RAW_DATA: u64 = 9;
 const DOUBLE_DATA: u64 = 10;
 const UINT64_DATA: u64 = 11;
 
-/// A constant that is yet to be read.
+/// A tensor in the file whose elements have not been read yet.
 #[derive(Clone, Copy)]
 pub(super) enum Stored<'a> {
     Dense(&'a proto::Tensor),
@@ -30,11 +30,12 @@ pub(super) struct Weights<'a> {
     wire: Wire<'a>,
     /// The model's file, if it has one.
     path: Option<&'a Path>,
-    /// What the tensors that have been announced will take.
+    /// The memory that all the tensors announced so far will take.
     bytes: u64,
-    /// For each file of external data, how much of it they take. What else the file holds buys the model no room.
+    /// For each external data file, how many of its bytes the tensors use. The rest of the file does not count towards
+    /// the limit on weights, so pointing at a large unrelated file cannot raise that limit.
     external: HashMap<PathBuf, u64>,
-    /// The sum of those, and the length of the model's own file.
+    /// The sum of `external`, plus the length of the model's own file.
     file_bytes: u64,
 }
 
@@ -43,8 +44,8 @@ impl<'a> Weights<'a> {
         Self { file_bytes: wire.len, wire, path, bytes: 0, external: HashMap::new() }
     }
 
-    /// Checks that the files can hold a tensor, and counts it. Each is announced before it is read, and all that can
-    /// be before the first.
+    /// Checks that the files are long enough to hold a tensor, and adds it to the totals. Every tensor is announced
+    /// before it is read, and all initializers are announced before the first of them is read.
     pub fn announce(&mut self, stored: Stored) -> Result<()> {
         let (dims, data_type) = match stored {
             Stored::Dense(tensor) => (&tensor.dims, tensor.data_type),
@@ -72,7 +73,7 @@ impl<'a> Weights<'a> {
         }
     }
 
-    /// Fails if what has been announced is out of proportion to the files.
+    /// Fails if the announced tensors would take far more memory than their files' size can explain.
     pub fn check_total(&self) -> Result<()> {
         limits::check_weights(self.bytes, self.file_bytes)
     }
@@ -94,7 +95,7 @@ impl<'a> Weights<'a> {
         })
     }
 
-    /// Whether the tensor's elements filled `target` exactly.
+    /// Reads raw or typed data into `target`, and returns whether the data had exactly the right length.
     fn read_elements(&mut self, tensor: &proto::Tensor, dtype: DType, mut target: &mut [u8]) -> Result<bool> {
         let typed = match dtype {
             DType::F32 => FLOAT_DATA,
@@ -129,7 +130,7 @@ impl<'a> Weights<'a> {
         let shape = shape_of(&tensor.dims)?;
         let (values, indices) = (self.dense(&tensor.values, host()?)?, self.dense(&tensor.indices, host()?)?);
         let (len, size) = (shape.iter().product::<usize>(), values.dtype().size());
-        // An index is one number that counts through the whole tensor, or one for each axis.
+        // ONNX allows two forms of indices: one linear index for each value, or one coordinate for each axis.
         let sizes = match *indices.shape() {
             [count] if count == values.len() => std::slice::from_ref(&len),
             [count, rank] if count == values.len() && rank == shape.len() && rank > 0 => &shape[..],
@@ -150,7 +151,7 @@ impl<'a> Weights<'a> {
     }
 }
 
-/// Whether two tensors agree bit for bit. They are read in parts, so that neither is held twice.
+/// Whether two tensors are equal bit for bit. They are compared in chunks, so that neither is copied whole.
 pub(super) fn are_identical(a: &Tensor, b: &Tensor) -> Result<bool> {
     const PART: usize = 1 << 16;
     if (a.dtype(), a.shape()) != (b.dtype(), b.shape()) {

@@ -1,4 +1,5 @@
-//! Walks protobuf's fields in a file. prost needs a whole message in memory, and a model's weights must not be twice.
+//! Reads protobuf's wire format field by field, from a file or a slice. prost needs a whole message in memory, which
+//! would hold a model's weights twice.
 
 use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
@@ -17,13 +18,15 @@ pub(super) struct Wire<'a> {
     pub len: u64,
 }
 
-/// A field whose value, less any length prefix, is next to be read.
+/// A field whose key and length have been read, so that its value comes next.
 pub(super) struct Field {
     pub number: u64,
     pub wire_type: u64,
+    /// The position in the file just after the value.
     pub end: u64,
 }
 
+/// Two of protobuf's wire types. The others in use are 1, for 8 bytes, and 5, for 4 bytes.
 pub(super) const VARINT: u64 = 0;
 pub(super) const DELIMITED: u64 = 2;
 

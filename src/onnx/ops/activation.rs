@@ -76,7 +76,7 @@ fn prelu(call: &OpCall) -> Result<Tensor> {
     x.lt(0)?.where_cond(x.mul(call.input(1)?.broadcast_to(x.shape())?)?, x)
 }
 
-/// Before opset 13, a softmax runs over all the axes from `axis` on.
+/// Before opset 13, a softmax runs over all the axes from `axis` on, as if they were one.
 fn along_axis(attributes: &Attributes, opset: u32, op: fn(&Tensor, isize) -> Result<Tensor>) -> Result<Operator> {
     let axis = attributes.int_or("axis", if opset < 13 { 1 } else { -1 })?;
     unary(move |x| {

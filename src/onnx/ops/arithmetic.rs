@@ -67,32 +67,52 @@ pub(super) const OPERATORS: &[Schema] = &[
     ("Xor", 2..=2, SAME, |_, _| binary("xor")),
 ];
 
-/// From here up, 1 is lost beside a square, even in F64, and well above it the square overflows.
+/// Above this, `x² + 1` equals `x²` even in F64, so `asinh` and `acosh` are `log(2x)`. That form needs no square, which
+/// could overflow.
 const LARGE: f64 = 1e9;
 
 pub(super) fn unary(op: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Result<Operator> {
     Ok(Operator::new(move |call| op(call.input(0)?)))
 }
 
-/// Several ops on a half type, with no rounding between them.
+/// Runs `ops` on a half type in F32, and rounds only the final result.
 pub(super) fn rounded_once(x: &Tensor, ops: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     ops(&x.widened()?)?.cast(x.dtype())
 }
 
-/// Floats as they are, and the rest as F32.
+/// Casts an integer or a Bool tensor to F32, and leaves a float tensor as it is.
 pub(super) fn as_float(x: &Tensor) -> Result<Tensor> {
     x.cast(if x.dtype().is_float() { x.dtype() } else { DType::F32 })
+}
+
+/// Casts an integer tensor to a float dtype that keeps all of its digits, and leaves a float tensor as it is.
+///
+/// F64 has 53 bits. An I64 may use 48 of them, which leaves room for the rounding errors of a weighted sum.
+pub(super) fn as_exact_float(x: &Tensor) -> Result<Tensor> {
+    let wide =
+        if matches!(x.dtype(), DType::I32 | DType::U32 | DType::I64) { x.cast(DType::F64) } else { as_float(x) }?;
+    if x.dtype() == DType::I64 && !x.is_empty() {
+        let largest: f64 = wide.abs()?.max(..)?.to_scalar()?;
+        ensure!(
+            largest <= 2_f64.powi(48),
+            InvalidArgument,
+            "it computes in F64, which is exact only for I64 elements within ±2^48, and one has the magnitude \
+             {largest:e}; subtract an offset from the elements first"
+        );
+    }
+    Ok(wide)
 }
 
 fn binary(op: &'static str) -> Result<Operator> {
     Ok(Operator::new(move |call| fold(op, call)))
 }
 
+/// Applies a binary op to all the inputs, from left to right.
 fn fold(op: &'static str, call: &OpCall) -> Result<Tensor> {
     (1..call.inputs.len()).try_fold(call.input(0)?.clone(), |x, index| x.apply(op, &[call.operand(index, &x)?]))
 }
 
-/// The sum of a half type could overflow where its mean does not.
+/// The sum is taken in F32 for a half type, in which it could overflow although the mean does not.
 fn mean(call: &OpCall) -> Result<Tensor> {
     let dtype = call.input(0)?.dtype();
     let add = |sum: Tensor, index| {
@@ -103,18 +123,21 @@ fn mean(call: &OpCall) -> Result<Tensor> {
     rounded_once(call.input(0)?, |first| (1..call.inputs.len()).try_fold(first.clone(), add)?.div(call.inputs.len()))
 }
 
+/// `asinh(x) = sign(x) * log1p(|x| + x² / (sqrt(x² + 1) + 1))`, a form that stays accurate near 0.
 fn asinh(x: &Tensor) -> Result<Tensor> {
     let (size, square) = (x.abs()?, x.mul(x)?);
     let excess = square.div(square.add(1)?.sqrt()?.add(1)?)?;
     log_of_double(&size, &size.add(excess)?)?.mul(x.sign()?)
 }
 
+/// `acosh(x) = log1p((x - 1) + sqrt(x - 1) * sqrt(x + 1))`, a form that stays accurate near 1.
 fn acosh(x: &Tensor) -> Result<Tensor> {
     let above_one = x.sub(1)?;
     log_of_double(x, &above_one.add(above_one.sqrt()?.mul(x.add(1)?.sqrt()?)?)?)
 }
 
-/// `log(1 + rest)`, where that tends to `log(2 * size)` and `rest` may have overflowed.
+/// `log1p(rest)`, except that it is `log(2 * size)` where `size` is above [`LARGE`], since `rest` may have overflowed
+/// there.
 fn log_of_double(size: &Tensor, rest: &Tensor) -> Result<Tensor> {
     let is_large = size.gt(LARGE)?;
     let log = is_large.where_cond(size, rest)?.log1p()?;
@@ -126,7 +149,7 @@ fn bit_shift(attributes: &Attributes, _: u32) -> Result<Operator> {
     binary(attributes.choice("direction", &[("LEFT", "shl"), ("RIGHT", "shr")])?)
 }
 
-/// These two steer only casts to 8-bit floats, which are refused by their type.
+/// These two attributes affect only casts to float8 types, which are refused anyway.
 fn take_float8_options(attributes: &Attributes) -> Result<()> {
     attributes.int("saturate")?;
     attributes.choice("round_mode", &[("up", ()), ("down", ()), ("nearest", ())])
@@ -173,7 +196,7 @@ fn modulo(attributes: &Attributes, _: u32) -> Result<Operator> {
     if attributes.flag_or("fmod", false)? {
         return binary("rem");
     }
-    // The result takes the divisor's sign.
+    // As in Python, the result has the sign of the divisor.
     Ok(Operator::new(|call| {
         let (rest, divisor) = (fold("rem", call)?, call.input(1)?);
         let divisor = divisor.broadcast_to(rest.shape())?;
@@ -181,7 +204,7 @@ fn modulo(attributes: &Attributes, _: u32) -> Result<Operator> {
     }))
 }
 
-/// The exponent may have a dtype of its own. The result has that of the base.
+/// The exponent's dtype may differ from the base's. The result has the dtype of the base.
 fn pow(call: &OpCall) -> Result<Tensor> {
     let (base, exponent) = (call.input(0)?, call.input(1)?);
     ensure!(base.dtype() != DType::Bool, DType, "the base must be a number, not Bool");
@@ -191,7 +214,8 @@ fn pow(call: &OpCall) -> Result<Tensor> {
         Some(2.0) => base.mul(base),
         Some(3.0) => rounded_once(base, |x| x.mul(x)?.mul(x)),
         _ if base.dtype() == exponent.dtype() => fold("pow", call),
-        // A float may be too short to keep a whole exponent's last bit, which decides the sign.
+        // Casting a large integer exponent to a float can lose its last bit, which decides the sign of the result. So
+        // the even and the odd part are applied separately.
         _ if base.dtype().is_float() && !exponent.dtype().is_float() => rounded_once(base, |x| {
             let odd = exponent.rem(2)?;
             x.pow(exponent.sub(&odd)?.cast(x.dtype())?)?.mul(x.pow(odd.cast(x.dtype())?)?)
@@ -201,7 +225,7 @@ fn pow(call: &OpCall) -> Result<Tensor> {
         _ => {
             let exponent = exponent.widened()?;
             let power = base.cast(exponent.dtype())?.pow(&exponent)?;
-            // An exact root that comes out an ulp short must not be truncated to the integer below.
+            // A root such as `27 ^ (1/3)` may come out an ulp short, and must not be truncated to the integer below.
             let ulps = 2.0 * if exponent.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
             let is_whole = power.sub(power.round()?)?.abs()?.le(power.abs()?.mul(ulps)?)?;
             let power = is_whole.where_cond(power.round()?, &power)?.cast(DType::I64)?;

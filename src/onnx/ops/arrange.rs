@@ -1,6 +1,6 @@
 //! Operators that copy elements into a new arrangement.
 
-use super::arguments::{MovedInts, axes_among, axis_among, dimensions, size_from, sizes_from};
+use super::arguments::{AttributeOrInput, axes_among, axis_among, dimensions, size_from, sizes_from};
 use super::arithmetic::unary;
 use super::tables::table;
 use super::{ANY, OpCall, Operator, SAME, Schema};
@@ -28,7 +28,7 @@ fn concat(attributes: &Attributes, _: u32) -> Result<Operator> {
         let first = parts.iter().copied().find(|part| !part.is_empty()).unwrap_or(call.input(0)?);
         let axis = axis_among(first.rank(), axis)?;
         if !first.is_empty() {
-            // Exporters write a cache that is still empty as `[0]`, whatever it is joined to.
+            // Exporters give a key-value cache that is still empty the shape `[0]`, whatever the other inputs' rank is.
             parts.retain(|part| part.shape() != [0] && (part.rank() != first.rank() || part.shape()[axis] > 0));
         }
         if parts.len() == 1 { Ok(first.clone()) } else { Tensor::concat(&parts, axis as isize) }
@@ -84,7 +84,7 @@ fn pad(attributes: &Attributes, opset: u32) -> Result<Operator> {
         ("wrap", Filling::Wrap),
     ];
     let filling = attributes.choice("mode", &fillings)?;
-    let pads = MovedInts::parse(attributes, "pads", 1, opset >= 11)?;
+    let pads = AttributeOrInput::parse(attributes, "pads", 1, opset >= 11)?;
     let default = Scalar::from(if opset < 11 { attributes.float_or("value", 0.0)? } else { 0.0 });
     let operator = Operator::new(move |call| {
         let axes = call.optional(3).map(|_| call.ints(3)).transpose()?;
@@ -109,7 +109,7 @@ fn pad(attributes: &Attributes, opset: u32) -> Result<Operator> {
     Ok(operator.host_inputs(&[1, 3]).grows())
 }
 
-/// Takes off what negative pads ask for, and gives the widths that remain to be added to each axis.
+/// Crops `x` by the negative pads, and returns it with the padding that is still to be added to each axis.
 fn crop(x: &Tensor, pads: &[i64], axes: Option<&[i64]>) -> Result<(Tensor, Vec<(usize, usize)>)> {
     let axes = axes_among(x.rank(), axes)?;
     ensure!(pads.len() == 2 * axes.len(), Shape, "the pads {pads:?} must be two for each of {} axes", axes.len());
@@ -124,6 +124,7 @@ fn crop(x: &Tensor, pads: &[i64], axes: Option<&[i64]>) -> Result<(Tensor, Vec<(
     Ok((x, widths))
 }
 
+/// Pads each axis with elements from its other end, as if the axis were periodic.
 fn wrap(mut x: Tensor, widths: &[(usize, usize)]) -> Result<Tensor> {
     let padded = x.shape().iter().zip(widths).map(|(size, (before, after))| before + size + after);
     let shape = checked_shape("pad", &padded.collect::<Vec<_>>())?;

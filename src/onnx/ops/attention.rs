@@ -1,4 +1,4 @@
-//! Attention, and rotary position embedding.
+//! The `Attention` and `RotaryEmbedding` operators. Attention that a model writes out as separate nodes is in `fused`.
 
 use super::arguments::{dimensions, expect_rank_from, expect_shape, size_from};
 use super::tables::positions;
@@ -8,20 +8,14 @@ use crate::onnx::attributes::Attributes;
 use crate::{Axes, DType, PadMode, Result, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[
-    (
-        "Attention",
-        3..=7,
-        |node, output| node.input(*[0, 0, 2].get(output)?),
-        |attributes, opset| {
-            Attention::parse(attributes, opset).map(|attention| Operator::many(move |call| attention.run(call)))
-        },
-    ),
+    ("Attention", 3..=7, |node, output| node.input(*[0, 0, 2].get(output)?), Attention::operator),
     ("RotaryEmbedding", 3..=4, SAME, rotary_embedding),
 ];
 
 const HEADS: &str = "[batch, heads, length, size]";
 
-/// `[batch, length, heads * size]` as a view of `[batch, heads, length, size]`, which any other must already be.
+/// Views `[batch, length, heads * size]` as `[batch, heads, length, size]`. An input of rank 4 must already have that
+/// form.
 fn split_heads(x: &Tensor, attribute: &str, heads: Option<usize>) -> Result<Tensor> {
     let &[batch, length, width] = x.shape() else {
         let [_, found, ..] = dimensions::<4>(x, HEADS)?;
@@ -32,7 +26,7 @@ fn split_heads(x: &Tensor, attribute: &str, heads: Option<usize>) -> Result<Tens
     x.reshape([batch, length, heads, width / heads])?.transpose(1, 2)
 }
 
-/// Undoes [`split_heads`] for a result, if that changed `input`.
+/// Joins the heads of the result `y` again, if [`split_heads`] had to split those of `input`.
 fn join_heads(y: Tensor, input: &Tensor) -> Result<Tensor> {
     let [batch, heads, length, size] = dimensions(&y, HEADS)?;
     if input.rank() == 3 { y.transpose(1, 2)?.reshape([batch, length, heads * size]) } else { Ok(y) }
@@ -43,17 +37,18 @@ struct Attention {
     key_heads: Option<usize>,
     scale: Option<f64>,
     softcap: Option<f32>,
-    /// How many keys before and after its own position a query sees. A causal one sees none after.
-    reach: [Option<usize>; 2],
-    /// After which step the scores are an output: the product, the cap, the mask or the softmax.
-    shown_step: usize,
+    /// The sliding window: how many keys before and after its own position a query sees. `None` means all of them.
+    window_sizes: [Option<usize>; 2],
+    /// Which scores the fourth output has: those after the product (0), the softcap (1), the mask (2) or the softmax
+    /// (3).
+    scores_output: usize,
     softmax_in_f64: bool,
-    /// Whether a mask of one key is padded as any short one is, and not broadcast.
+    /// Whether a mask whose last axis has size 1 is padded like any other short mask. Before opset 24 it is broadcast.
     pads_single_key: bool,
 }
 
 impl Attention {
-    fn parse(attributes: &Attributes, opset: u32) -> Result<Self> {
+    fn operator(attributes: &Attributes, opset: u32) -> Result<Operator> {
         let window = |name| match attributes.int_or(name, -1)? {
             -1 => Ok(None),
             size => size_from(0, name, size).map(Some),
@@ -61,19 +56,20 @@ impl Attention {
         let (before, after) = (window("left_window_size")?, window("right_window_size")?);
         let mode = attributes.int_or("qk_matmul_output_mode", 0)?;
         ensure!((0..=3).contains(&mode), Unsupported, "the attribute `qk_matmul_output_mode` is {mode}, not 0 to 3");
-        // Softmax runs in F32 at the least.
+        // The softmax always runs in F32 or better, so only a request for F64 changes anything.
         let precision = attributes.dtype("softmax_precision")?.unwrap_or(DType::F32);
         ensure!(precision.is_float(), Unsupported, "the attribute `softmax_precision` is {precision}, not a float");
-        Ok(Self {
+        let attention = Self {
             query_heads: attributes.count("q_num_heads")?,
             key_heads: attributes.count("kv_num_heads")?,
             scale: attributes.float("scale")?.map(f64::from),
             softcap: attributes.float("softcap")?.filter(|&cap| cap != 0.0),
-            reach: [before, if attributes.flag_or("is_causal", false)? { Some(0) } else { after }],
-            shown_step: mode as usize,
+            window_sizes: [before, if attributes.flag_or("is_causal", false)? { Some(0) } else { after }],
+            scores_output: mode as usize,
             softmax_in_f64: precision == DType::F64,
             pads_single_key: opset >= 24,
-        })
+        };
+        Ok(Operator::many(move |call| attention.run(call)))
     }
 
     fn run(&self, call: &OpCall) -> Result<Vec<Tensor>> {
@@ -88,7 +84,8 @@ impl Attention {
         let mask = call.optional(3).map(|mask| self.padded(mask, keys, q.dtype())).transpose()?;
 
         let is_fused = call.outputs < 4 && self.softcap.is_none() && !self.softmax_in_f64;
-        let causal = is_fused && self.reach == [None, Some(0)] && call.optional(6).is_none() && past + queries == keys;
+        let causal =
+            is_fused && self.window_sizes == [None, Some(0)] && call.optional(6).is_none() && past + queries == keys;
         let visible = if causal { None } else { self.visible(call, &q, past, keys)? };
         let mask = match (mask, visible) {
             (Some(mask), Some(visible)) => Some(visible.where_cond(&mask, hidden(mask.dtype()))?),
@@ -99,12 +96,13 @@ impl Attention {
             let options = self.scale.into_iter().fold(options, crate::Attention::scale);
             (q.attention(&k, &v.cast(q.dtype())?, mask.iter().fold(options, crate::Attention::mask))?, None)
         } else {
-            self.step_by_step(&q, &k, &v, mask).map(|[y, scores]| (y, Some(scores)))?
+            self.run_unfused(&q, &k, &v, mask).map(|[y, scores]| (y, Some(scores)))?
         };
         Ok([join_heads(y, call.input(0)?)?, k, v].into_iter().chain(scores).collect())
     }
 
-    /// The mask as Bool or as `dtype`, hiding the keys that it does not reach.
+    /// Casts a float mask to `dtype`, and pads a mask that is shorter than the keys so that it hides the remaining
+    /// ones.
     fn padded(&self, mask: &Tensor, keys: usize, dtype: DType) -> Result<Tensor> {
         expect_rank_from(1, mask)?;
         let mask = if mask.dtype() == DType::Bool { mask.clone() } else { mask.cast(dtype)? };
@@ -116,9 +114,9 @@ impl Attention {
         mask.pad(&widths, PadMode::constant(hidden(mask.dtype())))
     }
 
-    /// Which keys each query sees for their positions alone, unless that is all of them.
+    /// The Bool mask that follows from the window and from `nonpad_kv_seqlen`, or `None` if every query sees every key.
     fn visible(&self, call: &OpCall, q: &Tensor, past: usize, keys: usize) -> Result<Option<Tensor>> {
-        if self.reach == [None, None] && call.optional(6).is_none() {
+        if self.window_sizes == [None, None] && call.optional(6).is_none() {
             return Ok(None);
         }
         let (batch, queries) = (q.shape()[0], q.shape()[2]);
@@ -131,18 +129,19 @@ impl Attention {
             own = rows.add(lengths.sub(queries)?)?;
             conditions.push(columns.lt(lengths));
         }
-        conditions.extend(self.reach[0].map(|before| columns.ge(own.sub(before)?)));
-        conditions.extend(self.reach[1].map(|after| columns.le(own.add(after)?)));
+        conditions.extend(self.window_sizes[0].map(|before| columns.ge(own.sub(before)?)));
+        conditions.extend(self.window_sizes[1].map(|after| columns.le(own.add(after)?)));
         conditions.into_iter().reduce(|all, next| all?.and(next?)).transpose()
     }
 
-    /// The result and the scores that are shown, with the scores stored.
-    fn step_by_step(&self, q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<Tensor>) -> Result<[Tensor; 2]> {
+    /// Computes attention as separate ops, which store the scores. Returns the result, and the scores for the fourth
+    /// output.
+    fn run_unfused(&self, q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<Tensor>) -> Result<[Tensor; 2]> {
         let ([batch, heads, queries, size], [_, key_heads, keys, value_size]) =
             (dimensions(q, HEADS)?, dimensions(v, HEADS)?);
         ensure!(heads.is_multiple_of(key_heads), Shape, "{heads} query heads cannot share {key_heads} key heads");
         expect_shape("K", k, &[batch, key_heads, keys, size])?;
-        // The queries of the heads that share keys make one taller matrix.
+        // In grouped-query attention, the query heads that share a key head are stacked into one taller matrix.
         let grouped = |x: &Tensor, width| x.reshape([batch, key_heads, heads / key_heads.max(1) * queries, width]);
         let (wide, shape) = (q.dtype().widened(), [batch, heads, queries, keys]);
 
@@ -159,44 +158,50 @@ impl Attention {
         let sees_nothing = masked.eq(hidden(wide))?.all(Axes::keep(-1))?;
         let weights = sees_nothing.where_cond(0, weights)?;
         let y = grouped(&weights, keys)?.matmul(&v.cast(wide)?)?.reshape([batch, heads, queries, value_size])?;
-        Ok([y.cast(q.dtype())?, [product, capped, masked, weights][self.shown_step].cast(q.dtype())?])
+        Ok([y.cast(q.dtype())?, [product, capped, masked, weights][self.scores_output].cast(q.dtype())?])
     }
 }
 
-/// What a mask of this dtype holds for a key that is not seen.
+/// The element by which a mask of this dtype hides a key.
 fn hidden(dtype: DType) -> f64 {
     if dtype == DType::Bool { 0.0 } else { f64::NEG_INFINITY }
 }
 
+/// Rotates each pair `(a, b)` among the first `rotary_embedding_dim` elements of a head to `(a cos - b sin, b cos + a
+/// sin)`. A pair is two neighbours if `interleaved` is set, and otherwise one element from each half.
 fn rotary_embedding(attributes: &Attributes, _: u32) -> Result<Operator> {
     let size_if_set =
         |name| Ok::<_, crate::Error>(Some(size_from(0, name, attributes.int_or(name, 0)?)?).filter(|&size| size > 0));
-    let (heads, turned) = (size_if_set("num_heads")?, size_if_set("rotary_embedding_dim")?);
+    let (heads, rotated) = (size_if_set("num_heads")?, size_if_set("rotary_embedding_dim")?);
     let interleaved = attributes.flag_or("interleaved", false)?;
     Ok(Operator::new(move |call| {
         let x = split_heads(call.input(0)?, "num_heads", heads)?;
         let [batch, heads, length, size] = dimensions(&x, HEADS)?;
-        let turned = turned.unwrap_or(size);
-        ensure!(turned.is_multiple_of(2) && turned <= size, Shape, "cannot turn {turned} of {size} elements in pairs");
-        let shape = [batch, heads, length, turned / 2];
+        let rotated = rotated.unwrap_or(size);
+        ensure!(
+            rotated.is_multiple_of(2) && rotated <= size,
+            Shape,
+            "cannot rotate {rotated} of {size} elements in pairs"
+        );
+        let shape = [batch, heads, length, rotated / 2];
         let angles = |index| {
             let cache = call.input(index)?;
             let rows = call.optional(3).map_or(Ok(cache.clone()), |ids| cache.index_select(0, ids))?;
             let [.., pairs] = dimensions::<3>(&rows, "sines and cosines for [batch, length, pairs]")?;
-            ensure!(pairs == turned / 2, Shape, "the cache {:?} does not fit {} pairs", cache.shape(), turned / 2);
+            ensure!(pairs == rotated / 2, Shape, "the cache {:?} does not fit {} pairs", cache.shape(), rotated / 2);
             rows.unsqueeze(1)?.broadcast_to(shape)?.widened()
         };
         let (cos, sin) = (angles(1)?, angles(2)?);
 
-        let (axis, sides) = if interleaved { (4, [turned / 2, 2]) } else { (3, [2, turned / 2]) };
-        let pairs = x.narrow(3, 0, turned)?.reshape([&shape[..3], &sides].concat())?;
+        let (axis, sides) = if interleaved { (4, [rotated / 2, 2]) } else { (3, [2, rotated / 2]) };
+        let pairs = x.narrow(3, 0, rotated)?.reshape([&shape[..3], &sides].concat())?;
         let side = |side| pairs.narrow(axis, side, 1)?.squeeze(axis)?.widened();
         let (a, b) = (side(0)?, side(1)?);
         let first = a.mul(&cos)?.sub(b.mul(&sin)?)?.cast(x.dtype())?;
         let second = b.mul(&cos)?.add(a.mul(&sin)?)?.cast(x.dtype())?;
-        let mut y = Tensor::stack(&[first, second], axis)?.reshape([batch, heads, length, turned])?;
-        if turned < size {
-            y = Tensor::concat(&[y, x.narrow(3, turned, size - turned)?], 3)?;
+        let mut y = Tensor::stack(&[first, second], axis)?.reshape([batch, heads, length, rotated])?;
+        if rotated < size {
+            y = Tensor::concat(&[y, x.narrow(3, rotated, size - rotated)?], 3)?;
         }
         join_heads(y, call.input(0)?)
     }))

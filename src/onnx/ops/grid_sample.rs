@@ -1,7 +1,8 @@
-//! `GridSample`: a weighted sum of gathers, one for each combination of a tap along every axis.
+//! `GridSample`, as a weighted sum of gathers. Along each spatial axis a sample has 1, 2 or 4 taps, for the modes
+//! nearest, linear and cubic. There is one gather for each combination of a tap from every axis.
 
 use super::arguments::expect_rank_from;
-use super::arithmetic::as_float;
+use super::arithmetic::as_exact_float;
 use super::tables::volume;
 use super::{OpCall, Operator, SAME, Schema};
 use crate::error::ensure;
@@ -12,6 +13,7 @@ pub(super) const OPERATORS: &[Schema] = &[("GridSample", 2..=2, SAME, |attribute
     GridSample::parse(attributes, opset).map(|sampler| Operator::new(move |call| sampler.run(call)))
 })];
 
+/// The `a` of Keys' cubic convolution kernel, which the specification fixes.
 const CUBIC_COEFFICIENT: f64 = -0.75;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,17 +36,17 @@ struct GridSample {
     align_corners: bool,
 }
 
-/// One input behind each sample. Each tensor is `[batch, 1, samples]`.
+/// One of the input elements that contribute to each sample. Each tensor is `[batch, 1, samples]`.
 #[derive(Clone)]
 struct Tap {
-    /// Within a plane of the input, and always in range.
+    /// The element's offset within one channel of the input. It is clamped, so it is always in range.
     offset: Tensor,
     weight: Tensor,
     is_inside: Tensor,
 }
 
 impl Tap {
-    /// This tap, moved along a further axis.
+    /// Combines this tap with one along another axis.
     fn and(&self, other: &Self) -> Result<Self> {
         let (offset, weight) = (self.offset.add(&other.offset)?, self.weight.mul(&other.weight)?);
         Ok(Self { offset, weight, is_inside: self.is_inside.and(&other.is_inside)? })
@@ -76,10 +78,13 @@ impl GridSample {
         );
         ensure!(!sizes.contains(&0), Shape, "{:?} has an empty spatial axis, so there is nothing to sample", x.shape());
         let places = &grid.shape()[1..x.rank() - 1];
+        let values = if self.mode == Mode::Nearest { x.clone() } else { as_exact_float(x)? };
+        // The weights come from the coordinates, and must be as precise as the values that they multiply.
+        let precision = if values.dtype() == DType::F64 { DType::F64 } else { grid.dtype().widened() };
         let grid = grid.reshape([batch, 1, volume(places), sizes.len()])?;
         let taps_along = |axis: usize| {
             // The grid lists the last axis first.
-            let coordinate = grid.narrow(3, sizes.len() - 1 - axis, 1)?.squeeze(3)?.widened()?;
+            let coordinate = grid.narrow(3, sizes.len() - 1 - axis, 1)?.squeeze(3)?.cast(precision)?;
             self.taps(&coordinate, sizes[axis], volume(&sizes[axis + 1..]))
         };
         let mut taps = taps_along(0)?;
@@ -88,21 +93,21 @@ impl GridSample {
             taps = taps.iter().flat_map(|tap| further.iter().map(|other| tap.and(other))).collect::<Result<_>>()?;
         }
 
-        let (planes, shape) = (x.reshape([batch, channels, volume(sizes)])?, [batch, channels, volume(places)]);
+        let (planes, shape) = (values.reshape([batch, channels, volume(sizes)])?, [batch, channels, volume(places)]);
         let term = |tap: &Tap| {
             let mut value = planes.gather(2, &tap.offset.broadcast_to(shape)?)?;
             if self.mode != Mode::Nearest {
-                value = as_float(&value)?.widened()?;
-                value = value.mul(tap.weight.cast(value.dtype())?)?;
+                value = value.widened()?.mul(tap.weight.cast(value.dtype().widened())?)?;
             }
             if self.padding == Padding::Zeros { tap.is_inside.where_cond(value, 0) } else { Ok(value) }
         };
         let sum = taps[1..].iter().try_fold(term(&taps[0])?, |sum, tap| sum.add(term(tap)?))?;
+        let sum = if values.dtype() == x.dtype() { sum } else { sum.round()? };
         sum.cast(x.dtype())?.reshape([&shape[..2], places].concat())
     }
 
-    /// The taps along an axis of `size`, whose positions are `step` apart, for coordinates from -1 to 1.
-    fn taps(&self, coordinate: &Tensor, size: usize, step: usize) -> Result<Vec<Tap>> {
+    /// The taps along an axis that has this `size` and `stride`, for coordinates that run from -1 to 1.
+    fn taps(&self, coordinate: &Tensor, size: usize, stride: usize) -> Result<Vec<Tap>> {
         let last = size as f64 - 1.0;
         let (edge, span) = if self.align_corners { (0.0, last) } else { (-0.5, size as f64) };
         let source = coordinate.add(1)?.mul(span / 2.0)?.add(edge)?.eval()?;
@@ -124,8 +129,8 @@ impl GridSample {
                 let from_far_edge = position.sub(edge)?.abs()?.rem(2.0 * span)?.sub(span)?.abs()?;
                 position = (edge + span - from_far_edge)?;
             }
-            let offset = position.cast(DType::I32)?.clamp(0, size - 1)?.mul(step)?;
-            // Many combinations use each, so each is worked out once.
+            let offset = position.cast(DType::I32)?.clamp(0, size - 1)?.mul(stride)?;
+            // Many combinations use this tap, so it is evaluated here, once.
             Ok(Tap { offset: offset.eval()?, weight: weight.eval()?, is_inside })
         };
         shifts.map(tap).collect()

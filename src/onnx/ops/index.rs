@@ -20,7 +20,7 @@ fn gather(attributes: &Attributes, _: u32) -> Result<Operator> {
     Ok(Operator::new(move |call| {
         let (x, indices) = (call.input(0)?, call.input(1)?);
         let axis = axis_among(x.rank(), axis)?;
-        // One valid index that the host knows makes a view.
+        // A single valid index that the host already knows needs no launch: the result is a view.
         let known = call.known_number(1)?.filter(|index| index.is_integer());
         match known.and_then(|index| axis_among(x.shape()[axis], index.to_f64() as i64).ok()) {
             Some(position) => {
@@ -79,7 +79,8 @@ fn scatter_nd(attributes: &Attributes, _: u32) -> Result<Operator> {
         let result = if fold.is_some() || width == 1 || count == 0 {
             matrix.scatter_by(fold, 0, &rows.unsqueeze(1)?.broadcast_to([count, width])?, &updates)?
         } else {
-            // A scatter sorts its indices, so only one column is scattered: which update each row takes.
+            // A scatter has to sort its indices, so it is cheaper to scatter a single column, which says for each row
+            // which update it takes, and then to gather the rows.
             let untouched = Tensor::full([matrix.shape()[0]], -1, DType::I64, call.device)?;
             let sources = untouched.scatter(0, &rows, &positions(count, call.device)?)?;
             sources.ge(0)?.unsqueeze(1)?.where_cond(updates.index_select(0, &sources)?, matrix)?
@@ -88,13 +89,13 @@ fn scatter_nd(attributes: &Attributes, _: u32) -> Result<Operator> {
     }))
 }
 
-/// What tuples of indices pick from a tensor.
+/// The slices that the index tuples of `GatherND` or `ScatterND` name, restated as rows of a matrix.
 struct Slices {
-    /// The tensor, with one row for each slice that a tuple can name.
+    /// The data, reshaped to one row for each slice that a tuple can name.
     matrix: Tensor,
     /// A vector with the row that each tuple names.
     rows: Tensor,
-    /// The shape of the picked slices together.
+    /// The shape of `GatherND`'s result, and of `ScatterND`'s updates.
     shape: Vec<usize>,
 }
 
@@ -123,11 +124,12 @@ impl Slices {
     }
 }
 
-/// Indices into an axis of `size`, as I32 positions from its start. One that is out of range is an `Index` error.
+/// Resolves indices into an axis of `size`, which may be negative, to I32 positions. An index that is out of range
+/// gives an `Index` error.
 fn checked_positions(indices: &Tensor, size: usize) -> Result<Tensor> {
-    // Picking from a broadcast zero checks each index against its own axis, and needs no table as long as the axis.
+    // Gathering from a broadcast zero checks each index against this axis, without a table as long as the axis.
     let zeros = Tensor::zeros([], DType::I32, indices.device())?.broadcast_to([size])?.index_select(0, indices)?;
     let indices = indices.cast(DType::I32)?;
-    // On a GPU the check fails only later, and the clamp keeps a second error from hiding it.
+    // A GPU reports the failed check only later. The clamp keeps a second error, from the row index, from hiding it.
     indices.lt(0)?.where_cond(indices.add(size)?, &indices)?.clamp(0, size.saturating_sub(1))?.add(zeros)
 }

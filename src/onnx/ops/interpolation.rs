@@ -1,10 +1,12 @@
-//! Where `Resize` samples along one axis, and with what weights.
+//! The geometry of `Resize` along one axis: where each output position samples the input, and with what weights. All of
+//! it runs on the host, in f64.
 
 use crate::Result;
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
 
-/// A scale as a fraction of whole numbers, so that a sample on a pixel or halfway between two is exactly there.
+/// A scale as a fraction of whole numbers. With a fraction, a sample that should lie on a pixel, or halfway between
+/// two, is computed to lie exactly there.
 #[derive(Clone, Copy)]
 pub(super) struct Scale {
     outputs: f64,
@@ -37,29 +39,29 @@ impl Scale {
         self.outputs / self.inputs
     }
 
-    /// What a length of the input becomes.
+    /// Scales a length in the input to one in the output.
     pub fn apply(self, length: usize) -> f64 {
         length as f64 * self.outputs / self.inputs
     }
 
-    /// A distance in the output, as one in the input. Division comes last, so that a whole result is exact.
+    /// Converts a distance in the output to one in the input. It divides last, so that a whole result is exact.
     fn undo(self, distance: f64) -> f64 {
         distance * self.inputs / self.outputs
     }
 }
 
-/// What happens to one axis.
-pub(super) struct Stretch {
+/// How one axis is resized, from the size `from` to the size `to`.
+pub(super) struct AxisResize {
     pub axis: usize,
     pub from: usize,
     pub to: usize,
-    /// It differs from `to / from` where the size had to be rounded.
+    /// This differs from `to / from` if the output size had to be rounded.
     pub scale: Scale,
-    /// The part of the input that is sampled, from 0 to 1.
+    /// The start and the end of the part of the input that is sampled, as fractions of the axis.
     pub region: [f64; 2],
 }
 
-impl Stretch {
+impl AxisResize {
     pub fn new(axis: usize, from: usize, to: usize, scale: Scale) -> Self {
         Self { axis, from, to, scale, region: [0.0, 1.0] }
     }
@@ -69,19 +71,21 @@ impl Stretch {
         self.to == self.from && self.region == [0.0, 1.0]
     }
 
-    /// Where `tf_crop_and_resize` samples, for a position this far from the start of the output to its end.
+    /// Where `tf_crop_and_resize` samples for the output position that is the fraction `share` of the way along the
+    /// axis.
     fn cropped(&self, share: f64) -> f64 {
         let ([start, end], last) = (self.region, self.from as f64 - 1.0);
         let source = (start + share * (end - start)) * last;
-        // The region is given in F32, so a sample within that precision of a pixel, or of the middle of two, is meant
-        // to be on it.
+        // The region is given in F32. A sample that is within that precision of a pixel, or of the midpoint of two, is
+        // moved onto it.
         let (boundary, precision) = ((2.0 * source).round() / 2.0, f64::from(f32::EPSILON) / 2.0);
         if (source - boundary).abs() <= start.abs().max(end.abs()) * last * precision { boundary } else { source }
     }
 }
 
+/// The attribute `coordinate_transformation_mode`.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Transform {
+pub(super) enum CoordinateTransform {
     HalfPixel,
     HalfPixelSymmetric,
     PytorchHalfPixel,
@@ -91,7 +95,7 @@ pub(super) enum Transform {
     Crop,
 }
 
-impl Transform {
+impl CoordinateTransform {
     pub fn parse(attributes: &Attributes) -> Result<Self> {
         let transforms = [
             ("half_pixel", Self::HalfPixel),
@@ -105,8 +109,8 @@ impl Transform {
         attributes.choice("coordinate_transformation_mode", &transforms)
     }
 
-    /// Where a position of the output lies in the input.
-    pub fn source(self, stretch: &Stretch, position: usize) -> f64 {
+    /// The coordinate in the input at which an output position samples.
+    pub fn source(self, stretch: &AxisResize, position: usize) -> f64 {
         let (at, from, to, scale) = (position as f64, stretch.from as f64, stretch.to as f64, stretch.scale);
         match self {
             Self::PytorchHalfPixel | Self::AlignCorners if stretch.to == 1 => 0.0,
@@ -119,16 +123,17 @@ impl Transform {
         }
     }
 
-    /// Whether each sample lies on the input of its own position.
-    pub fn changes_nothing(self, stretch: &Stretch) -> bool {
+    /// Whether each output position samples exactly the same position of the input, so that the axis can be skipped.
+    pub fn changes_nothing(self, stretch: &AxisResize) -> bool {
         stretch.keeps_size() && (stretch.scale.ratio() == 1.0 || matches!(self, Self::AlignCorners | Self::Crop))
     }
 }
 
+/// The attribute `mode`, with the attributes that go with it.
 #[derive(Clone, Copy)]
 pub(super) enum Filter {
     Nearest(Rounding),
-    Weighted { kernel: Kernel, antialias: bool, exclude_outside: bool },
+    Weighted { kernel: FilterKernel, antialias: bool, exclude_outside: bool },
 }
 
 impl Filter {
@@ -140,9 +145,9 @@ impl Filter {
             ("ceil", Rounding::Up),
         ];
         let rounding = attributes.choice("nearest_mode", &roundings)?;
-        let cubic = Kernel::Cubic(attributes.float_or("cubic_coeff_a", -0.75)?.into());
+        let cubic = FilterKernel::Cubic(attributes.float_or("cubic_coeff_a", -0.75)?.into());
         let kernel = attributes
-            .choice("mode", &[("nearest", None), ("linear", Some(Kernel::Linear)), ("cubic", Some(cubic))])?;
+            .choice("mode", &[("nearest", None), ("linear", Some(FilterKernel::Linear)), ("cubic", Some(cubic))])?;
         let antialias = attributes.flag_or("antialias", false)?;
         let exclude_outside = attributes.flag_or("exclude_outside", false)?;
         ensure!(kernel.is_some() || !antialias, Unsupported, "`antialias` needs the mode linear or cubic");
@@ -156,12 +161,12 @@ pub(super) enum Rounding {
     HalfUp,
     Down,
     Up,
-    /// Before opset 11: up to shrink, and down to grow.
+    /// The rule before opset 11: round up when shrinking, and down when enlarging.
     ByScale,
 }
 
 impl Rounding {
-    pub fn nearest(self, stretch: &Stretch, source: f64) -> u32 {
+    pub fn nearest(self, stretch: &AxisResize, source: f64) -> u32 {
         let position = match self {
             Self::HalfDown => (source - 0.5).ceil(),
             Self::HalfUp => (source + 0.5).floor(),
@@ -174,18 +179,18 @@ impl Rounding {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Kernel {
+pub(super) enum FilterKernel {
     Linear,
-    /// With its coefficient.
+    /// Keys' cubic convolution kernel, with its coefficient `a`.
     Cubic(f64),
 }
 
-impl Kernel {
+impl FilterKernel {
     fn reach(self, width: f64) -> f64 {
         if matches!(self, Self::Linear) { width } else { 2.0 * width }
     }
 
-    /// The most inputs behind one output, for a kernel that is `width` times as wide as usual.
+    /// The most input elements that contribute to one output. `width` is above 1 when antialiasing widens the kernel.
     pub fn taps(self, width: f64) -> usize {
         ((2.0 * self.reach(width)).ceil() as usize).saturating_add(1)
     }
@@ -199,9 +204,16 @@ impl Kernel {
         }
     }
 
-    /// Fills in the weights of the inputs around `source`, and gives the start and length of their run.
-    /// A tap outside the axis reads its edge, unless it is excluded.
-    pub fn run(self, source: f64, width: f64, size: usize, exclude_outside: bool, weights: &mut [f64]) -> [usize; 2] {
+    /// Writes the normalised weights of the consecutive input elements around `source`, and returns the first element's
+    /// position and their count. A tap outside the axis reads the edge, unless `exclude_outside` is set.
+    pub fn fill_weights(
+        self,
+        source: f64,
+        width: f64,
+        size: usize,
+        exclude_outside: bool,
+        weights: &mut [f64],
+    ) -> [usize; 2] {
         let (reach, last) = (self.reach(width), size as i64 - 1);
         let source = source.clamp(-reach, last as f64 + reach);
         let taps = (source - reach).floor() as i64 + 1..(source + reach).ceil() as i64;

@@ -1,4 +1,4 @@
-//! Normalisations.
+//! The normalisation operators. A norm that a model writes out as separate nodes is in `fused`.
 
 use super::arguments::{axis_among, expect_rank_from, expect_shape, signed};
 use super::arithmetic::{rounded_once, unary};
@@ -23,18 +23,18 @@ fn epsilon(attributes: &Attributes) -> Result<f64> {
     attributes.float_or("epsilon", 1e-5).map(f64::from)
 }
 
-/// The least precision that a norm's statistics are to have.
+/// The attribute `stash_type`: the least precision in which a norm computes its mean and variance.
 #[derive(Clone, Copy)]
-struct Stash(DType);
+struct StashType(DType);
 
-impl Stash {
+impl StashType {
     fn parse(attributes: &Attributes) -> Result<Self> {
         let dtype = attributes.dtype("stash_type")?.unwrap_or(DType::F32);
         ensure!(dtype.is_float(), Unsupported, "the attribute `stash_type` must be a float type, not {dtype}");
         Ok(Self(dtype))
     }
 
-    /// The dtype to hand to an op. Ops compute half types in F32 by themselves.
+    /// The dtype to cast `x` to before the op. The ops already compute half types in F32, so only F64 needs a cast.
     fn dtype_for(self, x: &Tensor) -> DType {
         if self.0 == DType::F64 { DType::F64 } else { x.dtype() }
     }
@@ -48,8 +48,8 @@ fn batch_norm(attributes: &Attributes, opset: u32) -> Result<Operator> {
         ensure!(
             training || call.outputs == 1,
             Unsupported,
-            "the outputs of training, the running and saved statistics, need opset 14 and `training_mode`; export the \
-             model for inference"
+            "the outputs of training, the running and saved statistics, need opset 14 and `training_mode`; remove all \
+             but the node's first output with the `onnx` package, or use a variant of the model that is for inference"
         );
         let given = call.input(0)?;
         expect_rank_from(1, given)?;
@@ -74,13 +74,13 @@ fn batch_norm(attributes: &Attributes, opset: u32) -> Result<Operator> {
 
 fn group_norm(attributes: &Attributes, opset: u32) -> Result<Operator> {
     let groups = attributes.required("num_groups", Attributes::count)?;
-    let (eps, stash) = (epsilon(attributes)?, Stash::parse(attributes)?);
+    let (eps, stash) = (epsilon(attributes)?, StashType::parse(attributes)?);
     Ok(Operator::new(move |call| {
         let x = call.input(0)?;
         expect_rank_from(2, x)?;
         let (dtype, each) = (stash.dtype_for(x), x.shape()[1] / groups);
         let parameter = |index| match call.input(index)?.cast(dtype)? {
-            // Before opset 21 there is one for each group, not each channel.
+            // Before opset 21, the scale and the bias have one element for each group, and not for each channel.
             given if opset < 21 => given.reshape([groups, 1])?.broadcast_to([groups, each])?.reshape([groups * each]),
             given => Ok(given),
         };
@@ -97,18 +97,18 @@ fn instance_norm(attributes: &Attributes, _: u32) -> Result<Operator> {
     }))
 }
 
-/// A norm of the axes from `axis` on.
+/// A `LayerNormalization` (if `centred`) or an `RMSNormalization`, which normalise over the axes from `axis` on.
 #[derive(Clone, Copy)]
-struct Trailing {
+struct TrailingNorm {
     axis: i64,
     eps: f64,
-    stash: Stash,
+    stash: StashType,
     centred: bool,
 }
 
-impl Trailing {
+impl TrailingNorm {
     fn parse(attributes: &Attributes, centred: bool) -> Result<Self> {
-        let (axis, eps, stash) = (attributes.int_or("axis", -1)?, epsilon(attributes)?, Stash::parse(attributes)?);
+        let (axis, eps, stash) = (attributes.int_or("axis", -1)?, epsilon(attributes)?, StashType::parse(attributes)?);
         Ok(Self { axis, eps, stash, centred })
     }
 
@@ -133,7 +133,7 @@ impl Trailing {
 }
 
 fn layer_norm(attributes: &Attributes, _: u32) -> Result<Operator> {
-    let norm = Trailing::parse(attributes, true)?;
+    let norm = TrailingNorm::parse(attributes, true)?;
     Ok(Operator::many(move |call| {
         let mut outputs = vec![norm.run(call)?];
         if call.outputs > 1 {
@@ -148,10 +148,11 @@ fn layer_norm(attributes: &Attributes, _: u32) -> Result<Operator> {
 }
 
 fn rms_norm(attributes: &Attributes, _: u32) -> Result<Operator> {
-    let norm = Trailing::parse(attributes, false)?;
+    let norm = TrailingNorm::parse(attributes, false)?;
     Ok(Operator::new(move |call| norm.run(call)))
 }
 
+/// `x / (bias + alpha * mean(x²)) ^ beta`, where the mean is over a window of `size` neighbouring channels.
 fn local_response_norm(attributes: &Attributes, _: u32) -> Result<Operator> {
     let size = attributes.required("size", Attributes::count)?;
     let (alpha, beta) = (attributes.float_or("alpha", 1e-4)?, attributes.float_or("beta", 0.75)?);
@@ -161,7 +162,7 @@ fn local_response_norm(attributes: &Attributes, _: u32) -> Result<Operator> {
         if x.is_empty() {
             return Ok(x.clone());
         }
-        // The channels become a spatial axis, so that their windows can be pooled.
+        // The channels are viewed as a spatial axis, so that average pooling can compute the windows' means.
         let squares = x.mul(x)?.reshape([x.shape()[0], 1, x.shape()[1], volume(&x.shape()[2..])])?;
         let slide = |kernel: usize| Slide { kernel, stride: 1, dilation: 1, padding: [(kernel - 1) / 2, kernel / 2] };
         let means = squares.pool("lrn", [slide(size), slide(1)], Pooling::Average { count_padding: true }, false)?;

@@ -1,4 +1,4 @@
-//! Pooling.
+//! Average and max pooling, over windows or over whole channels.
 
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ fn global(op: fn(&Tensor, Axes) -> Result<Tensor>) -> Result<Operator> {
     unary(move |x| expect_rank_from(3, x).and_then(|()| op(x, Axes::keep(signed(2..x.rank())))))
 }
 
-/// The window, and whether a last one may overhang. With `auto_pad`, ONNX's sizes are the same either way.
+/// The window, and whether the output size is rounded up. With `auto_pad`, ONNX's formulas ignore `ceil_mode`.
 fn parse_window(attributes: &Attributes) -> Result<(Window, bool)> {
     attributes.required("kernel_shape", Attributes::ints)?;
     let window = Window::parse(attributes)?;
@@ -59,13 +59,13 @@ fn max_pool(attributes: &Attributes, _: u32) -> Result<Operator> {
     Ok(operator.grows())
 }
 
-/// Which taps of a window are not in the padding of an axis of `size`.
+/// The taps of window number `window` that fall inside an axis of `size`, and not in its padding.
 fn taps_inside(slide: &Slide, size: usize, window: usize) -> Range<usize> {
     let taps_before = |limit: usize| limit.saturating_sub(window * slide.stride).div_ceil(slide.dilation);
     taps_before(slide.padding[0])..taps_before(slide.padding[0] + size).min(slide.kernel)
 }
 
-/// Where the first greatest element of each window lies in the whole of `x`.
+/// `MaxPool`'s second output: for each window, the flat index in `x` of its first greatest element.
 fn indices_of_maxima(x: &Tensor, slides: &[Slide], shape: &[usize], by_columns: bool) -> Result<Tensor> {
     let (planes, plane_len) = (volume(&x.shape()[..2]), volume(&x.shape()[2..]));
     let taps = |by_columns| taps_of_windows(x, slides, &shape[2..], by_columns);
@@ -75,22 +75,23 @@ fn indices_of_maxima(x: &Tensor, slides: &[Slide], shape: &[usize], by_columns: 
     within.cast(DType::I64)?.add(starts)?.reshape(shape)
 }
 
-/// `[windows, taps]`: the position of each tap in a plane. One in the padding repeats the nearest that is not.
+/// A `[windows, taps]` table of each tap's offset within one channel. A tap in the padding repeats the nearest tap that
+/// is inside, which cannot change the maximum.
 fn taps_of_windows(x: &Tensor, slides: &[Slide], windows: &[usize], by_columns: bool) -> Result<Tensor> {
     let (sizes, kernel) = (&x.shape()[2..], slides.iter().map(|slide| slide.kernel).collect::<Vec<_>>());
     checked_shape("max_pool", &[windows, &kernel].concat())?;
-    let mut places = Tensor::zeros([], DType::I32, x.device())?;
+    let mut offsets = Tensor::zeros([], DType::I32, x.device())?;
     for (axis, slide) in slides.iter().enumerate() {
-        let step = volume(if by_columns { &sizes[..axis] } else { &sizes[axis + 1..] });
-        let place = |at: usize| {
+        let stride = volume(if by_columns { &sizes[..axis] } else { &sizes[axis + 1..] });
+        let offset = |at: usize| {
             let (window, tap) = (at / slide.kernel, at % slide.kernel);
             let inside = taps_inside(slide, sizes[axis], window);
             let tap = tap.clamp(inside.start, inside.end - 1);
-            ((window * slide.stride + tap * slide.dilation - slide.padding[0]) * step) as i32
+            ((window * slide.stride + tap * slide.dilation - slide.padding[0]) * stride) as i32
         };
         let mut shape = vec![1; 2 * slides.len()];
         (shape[axis], shape[slides.len() + axis]) = (windows[axis], slide.kernel);
-        places = places.add(table(volume(&shape), x.device(), place)?.reshape(shape)?)?;
+        offsets = offsets.add(table(volume(&shape), x.device(), offset)?.reshape(shape)?)?;
     }
-    places.reshape([volume(windows), volume(&kernel)])
+    offsets.reshape([volume(windows), volume(&kernel)])
 }

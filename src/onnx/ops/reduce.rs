@@ -1,7 +1,7 @@
-//! Reductions, and the running sum.
+//! Reductions, `ArgMax` and `ArgMin`, and `CumSum`.
 
-use super::arguments::{MovedInts, axes_among, axis_among, signed};
-use super::arithmetic::{as_float, unary};
+use super::arguments::{AttributeOrInput, axes_among, axis_among, signed};
+use super::arithmetic::{as_exact_float, as_float, unary};
 use super::{INDICES, Operator, SAME, Schema};
 use crate::layout::Shape;
 use crate::onnx::attributes::Attributes;
@@ -25,13 +25,13 @@ pub(super) const OPERATORS: &[Schema] = &[
     ("ReduceSumSquare", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, sum_of_squares)),
 ];
 
-/// The axes of one reduction. With none, only the elementwise part of an operator is left.
-struct Over {
+/// The axes of one reduction, and whether they are kept. With no axes, an operator does only its elementwise part.
+struct ReducedAxes {
     axes: Vec<usize>,
     keep: bool,
 }
 
-impl Over {
+impl ReducedAxes {
     fn axes(&self) -> Axes {
         let axes = signed(self.axes.iter().copied());
         if self.keep { Axes::keep(axes) } else { axes.into() }
@@ -45,7 +45,7 @@ impl Over {
         self.apply(x, Tensor::sum)
     }
 
-    /// Of no elements, it is the dtype's other extreme.
+    /// The maximum or the minimum. The maximum of no elements is the dtype's lowest value, and the minimum its highest.
     fn extreme(&self, x: &Tensor, greatest: bool) -> Result<Tensor> {
         if !x.is_empty() {
             return self.apply(x, if greatest { Tensor::max } else { Tensor::min });
@@ -58,44 +58,49 @@ impl Over {
     }
 }
 
-/// `op` may give a wider dtype than that of its input.
-fn reduce(attributes: &Attributes, axes_are_input: bool, op: fn(&Tensor, &Over) -> Result<Tensor>) -> Result<Operator> {
-    let axes = MovedInts::parse(attributes, "axes", 1, axes_are_input)?;
+/// Makes a reduction operator. `op` may return a wider dtype, and its result is cast back to that of the input.
+fn reduce(
+    attributes: &Attributes,
+    axes_are_input: bool,
+    op: fn(&Tensor, &ReducedAxes) -> Result<Tensor>,
+) -> Result<Operator> {
+    let axes = AttributeOrInput::parse(attributes, "axes", 1, axes_are_input)?;
     let keep = attributes.flag_or("keepdims", true)?;
     let none_is_all = !attributes.flag_or("noop_with_empty_axes", false)?;
     let operator = Operator::new(move |call| {
         let (x, axes) = (call.input(0)?, axes.optional(call)?.unwrap_or_default());
         let axes = axes_among(x.rank(), if axes.is_empty() && none_is_all { None } else { Some(&axes) })?;
-        op(x, &Over { axes, keep })?.cast(x.dtype())
+        op(x, &ReducedAxes { axes, keep })?.cast(x.dtype())
     });
     Ok(operator.host_inputs(&[1]))
 }
 
-fn sum_of_squares(x: &Tensor, over: &Over) -> Result<Tensor> {
+fn sum_of_squares(x: &Tensor, over: &ReducedAxes) -> Result<Tensor> {
     let x = x.widened()?;
     over.sum(&x.mul(&x)?)
 }
 
-fn l2_norm(x: &Tensor, over: &Over) -> Result<Tensor> {
+fn l2_norm(x: &Tensor, over: &ReducedAxes) -> Result<Tensor> {
     if x.dtype().is_float() {
         return sum_of_squares(x, over)?.sqrt();
     }
-    // A step of Newton's method restores the digits that F32 lacks, and leaves the root right or one too large.
+    // The integer square root. One step of Newton's method restores the digits that F32 lacks, and leaves the root
+    // either right or one too large.
     let sum = sum_of_squares(&x.cast(DType::I64)?, over)?;
     let guess = sum.cast(DType::F32)?.sqrt()?.round()?.cast(DType::I64)?;
     let root = guess.add(sum.div(&guess)?)?.div(2)?;
     root.sub(root.mul(&root)?.gt(sum)?.cast(DType::I64)?)
 }
 
-fn log_sum(x: &Tensor, over: &Over) -> Result<Tensor> {
+fn log_sum(x: &Tensor, over: &ReducedAxes) -> Result<Tensor> {
     as_float(&over.sum(&x.widened()?)?)?.log()
 }
 
-fn log_sum_exp(x: &Tensor, over: &Over) -> Result<Tensor> {
-    over.apply(&as_float(x)?, Tensor::logsumexp)
+fn log_sum_exp(x: &Tensor, over: &ReducedAxes) -> Result<Tensor> {
+    over.apply(&as_exact_float(x)?, Tensor::logsumexp)
 }
 
-fn mean(x: &Tensor, over: &Over) -> Result<Tensor> {
+fn mean(x: &Tensor, over: &ReducedAxes) -> Result<Tensor> {
     if x.dtype().is_float() {
         return over.apply(x, Tensor::mean);
     }

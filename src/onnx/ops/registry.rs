@@ -56,9 +56,9 @@ impl Registry {
             ensure!(
                 domain.opsets.contains(&opset),
                 Unsupported,
-                "the model has {} {version}, and those supported are {oldest} to {newest}; convert it with \
+                "the model has opset {version} of `{}`, and those supported are {oldest} to {newest}; convert it with \
                  `onnx.version_converter`",
-                qualified_name(domain.name, "opset")
+                if domain.name == DEFAULT_DOMAIN { "ai.onnx" } else { domain.name }
             );
             Ok((domain, opset))
         };
@@ -81,5 +81,43 @@ impl Registry {
         ensure!(inputs >= least, Format, "it has {inputs} inputs, and needs at least {least}");
         ensure!(inputs <= most, Format, "it has {inputs} inputs, and takes at most {most}");
         Ok(Operator { output_dtype: *output_dtype, ..operator })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::onnx::graph::{Block, Graph, Node, Value};
+    use crate::onnx::ops::{FAMILIES, SAME};
+    use crate::onnx::{Run, rewrite, run::CompiledGraph};
+    use crate::{Device, Tensor};
+
+    /// An `Identity` that is none: it adds its domain's opset version.
+    const IMPOSTOR: Schema =
+        ("Identity", 1..=1, SAME, |_, opset| Ok(Operator::new(move |call| call.input(0)?.add(opset))));
+    const TWO_DOMAINS: &[Domain] = &[
+        Domain { name: DEFAULT_DOMAIN, opsets: 7..=27, families: FAMILIES },
+        Domain { name: "com.example", opsets: 1..=3, families: &[&[IMPOSTOR]] },
+    ];
+
+    #[test]
+    fn another_domain_has_its_own_operators_and_opset_and_no_rewrite_matches_them() -> Result<()> {
+        let registry = Registry::new(TWO_DOMAINS, |domain| Some(if domain == DEFAULT_DOMAIN { 13 } else { 2 }))?;
+        assert!(registry.find("com.example", "Relu").is_none());
+        let identity = |(x, domain)| {
+            Node::parse(&registry, (domain, "Identity"), Attributes::default(), vec![Some(x)], vec![Some(x + 1)])
+        };
+        let nodes = ["", "com.example", "ai.onnx"].into_iter().enumerate().map(identity).collect::<Result<_>>()?;
+        let (device, main) = (Device::cpu(), Block { inputs: vec![0], outputs: vec![3], nodes });
+        let mut graph =
+            Graph { registry, device: device.clone(), values: (0..4).map(|_| Value::default()).collect(), main };
+        rewrite::apply(&mut graph)?;
+        assert_eq!(Vec::from_iter(graph.main.nodes.iter().map(|node| &node.op_type)), ["com.example.Identity"]);
+
+        let x = Tensor::from_slice(&[1.0_f32], [1], &device)?;
+        assert_eq!(CompiledGraph::new(graph, &device)?.run(&[Some(&x)], Run::default())?[0].to_vec::<f32>()?, [3.0]);
+        let too_new = Registry::new(TWO_DOMAINS, |_| Some(13)).err().unwrap().to_string();
+        assert!(too_new.contains("opset 13 of `com.example`") && too_new.contains("1 to 3"), "{too_new}");
+        Ok(())
     }
 }

@@ -1,8 +1,9 @@
-//! `Resize` and `Upsample`, one axis at a time, by tables from the host.
+//! `Resize` and `Upsample`. They resample one axis at a time, by tables of positions and weights that `interpolation`
+//! computes on the host.
 
 use super::arguments::{axes_among, sizes_from};
-use super::arithmetic::as_float;
-use super::interpolation::{Filter, Kernel, Rounding, Scale, Stretch, Transform};
+use super::arithmetic::as_exact_float;
+use super::interpolation::{AxisResize, CoordinateTransform, Filter, FilterKernel, Rounding, Scale};
 use super::tables::{along, table};
 use super::{OpCall, Operator, SAME, Schema};
 use crate::error::{ensure, error};
@@ -14,8 +15,8 @@ pub(super) const OPERATORS: &[Schema] = &[("Resize", 2..=4, SAME, resize), ("Ups
 
 struct Resize {
     filter: Filter,
-    transform: Transform,
-    /// What `tf_crop_and_resize` finds outside the input.
+    transform: CoordinateTransform,
+    /// The attribute `extrapolation_value`, which `tf_crop_and_resize` gives for a sample outside the input.
     outside: f32,
 }
 
@@ -23,13 +24,13 @@ fn floats(call: &OpCall, index: usize) -> Result<Vec<f64>> {
     Ok(call.numbers(index)?.into_iter().map(Scalar::to_f64).collect())
 }
 
-/// `Resize` was this too at opset 10.
+/// `Upsample`, and also `Resize` at opset 10, which had the same definition.
 fn upsample(attributes: &Attributes, opset: u32) -> Result<Operator> {
-    let linear = Filter::Weighted { kernel: Kernel::Linear, antialias: false, exclude_outside: false };
+    let linear = Filter::Weighted { kernel: FilterKernel::Linear, antialias: false, exclude_outside: false };
     let filter = attributes.choice("mode", &[("nearest", Filter::Nearest(Rounding::ByScale)), ("linear", linear)])?;
     let fixed = (opset < 9).then(|| attributes.required("scales", Attributes::floats)).transpose()?;
     let fixed: Option<Vec<f64>> = fixed.map(|scales| scales.iter().copied().map(f64::from).collect());
-    let resize = Resize { filter, transform: Transform::Asymmetric, outside: 0.0 };
+    let resize = Resize { filter, transform: CoordinateTransform::Asymmetric, outside: 0.0 };
     let operator = Operator::new(move |call| {
         let (x, scales) = (call.input(0)?, fixed.clone().map_or_else(|| floats(call, 1), Ok)?);
         resize.run(x, by_scales(x, &axes_among(x.rank(), None)?, &scales)?)
@@ -41,7 +42,7 @@ fn resize(attributes: &Attributes, opset: u32) -> Result<Operator> {
     if opset < 11 {
         return upsample(attributes, opset);
     }
-    let (filter, transform) = (Filter::parse(attributes)?, Transform::parse(attributes)?);
+    let (filter, transform) = (Filter::parse(attributes)?, CoordinateTransform::parse(attributes)?);
     let resize = Resize { filter, transform, outside: attributes.float_or("extrapolation_value", 0.0)? };
     let axes = attributes.ints("axes")?.map(<[i64]>::to_vec);
     let policies: [(_, Option<Prefers>); 3] =
@@ -55,7 +56,7 @@ fn resize(attributes: &Attributes, opset: u32) -> Result<Operator> {
             [false, true] => by_sizes(x, &axes, &sizes_from(0, "sizes", &call.ints(3)?)?, policy)?,
             _ => return Err(error!(Format, "it needs either `scales` or `sizes`, and not both")),
         };
-        if transform == Transform::Crop {
+        if transform == CoordinateTransform::Crop {
             let roi = floats(call, 1)?;
             ensure!(
                 roi.is_empty() || roi.len() == 2 * axes.len() && roi.iter().all(|bound| bound.is_finite()),
@@ -73,7 +74,7 @@ fn resize(attributes: &Attributes, opset: u32) -> Result<Operator> {
     Ok(operator.host_inputs(&[1, 2, 3]).grows())
 }
 
-fn by_scales(x: &Tensor, axes: &[usize], scales: &[f64]) -> Result<Vec<Stretch>> {
+fn by_scales(x: &Tensor, axes: &[usize], scales: &[f64]) -> Result<Vec<AxisResize>> {
     ensure!(
         scales.len() == axes.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()),
         InvalidArgument,
@@ -83,45 +84,45 @@ fn by_scales(x: &Tensor, axes: &[usize], scales: &[f64]) -> Result<Vec<Stretch>>
     let stretch = |(&axis, &scale): (&usize, &f64)| {
         let from = x.shape()[axis];
         let exact = from as f64 * scale;
-        // A scale is an F32, so 5 times 1.4 falls just short of the 7 that is meant.
+        // A scale is an F32, so 5 times 1.4 falls just short of the 7 that is meant, and must not be truncated to 6.
         if exact as f32 == exact.round() as f32 {
             let to = exact.round() as usize;
-            return Stretch::new(axis, from, to, Scale::of_sizes(from, to));
+            return AxisResize::new(axis, from, to, Scale::of_sizes(from, to));
         }
-        Stretch::new(axis, from, exact as usize, Scale::of_f32(scale))
+        AxisResize::new(axis, from, exact as usize, Scale::of_f32(scale))
     };
     Ok(axes.iter().zip(scales).map(stretch).collect())
 }
 
-/// Of the scales that two axes ask for, whether both get the first.
+/// A `keep_aspect_ratio_policy`: given the scales that two axes ask for, whether to use the first for both.
 type Prefers = fn(&f64, &f64) -> bool;
 
-fn by_sizes(x: &Tensor, axes: &[usize], sizes: &[usize], policy: Option<Prefers>) -> Result<Vec<Stretch>> {
+fn by_sizes(x: &Tensor, axes: &[usize], sizes: &[usize], policy: Option<Prefers>) -> Result<Vec<AxisResize>> {
     ensure!(sizes.len() == axes.len(), Shape, "`sizes` is {sizes:?}, and must be one for each of {} axes", axes.len());
     let pairs = axes.iter().zip(sizes).map(|(&axis, &to)| (axis, x.shape()[axis], to));
     let scales = pairs.clone().filter(|&(_, from, _)| from > 0).map(|(_, from, to)| Scale::of_sizes(from, to));
     let shared = policy.and_then(|prefers| scales.reduce(|a, b| if prefers(&a.ratio(), &b.ratio()) { a } else { b }));
     let stretch = |(axis, from, to)| match shared {
-        Some(scale) => Stretch::new(axis, from, scale.apply(from).round() as usize, scale),
-        None => Stretch::new(axis, from, to, Scale::of_sizes(from, to)),
+        Some(scale) => AxisResize::new(axis, from, scale.apply(from).round() as usize, scale),
+        None => AxisResize::new(axis, from, to, Scale::of_sizes(from, to)),
     };
     Ok(pairs.map(stretch).collect())
 }
 
 impl Resize {
-    fn run(&self, x: &Tensor, mut stretches: Vec<Stretch>) -> Result<Tensor> {
+    fn run(&self, x: &Tensor, mut stretches: Vec<AxisResize>) -> Result<Tensor> {
         let mut shape = x.shape().to_vec();
         stretches.iter().for_each(|stretch| shape[stretch.axis] = stretch.to);
         if checked_shape("resize", &shape)?.contains(&0) {
             return Tensor::zeros(shape, x.dtype(), x.device());
         }
         ensure!(!x.is_empty(), Shape, "cannot resize the empty {:?} to {shape:?}", x.shape());
-        // Scales too near 1 to change any size give a copy, as in PyTorch and ONNX Runtime.
-        if stretches.iter().all(Stretch::keeps_size) {
+        // Scales so close to 1 that no size changes give a copy, as in PyTorch and ONNX Runtime.
+        if stretches.iter().all(AxisResize::keeps_size) {
             return Ok(x.clone());
         }
         stretches.retain(|stretch| !self.transform.changes_nothing(stretch));
-        // The axis that shrinks most goes first, which keeps what lies between the passes small.
+        // The axis that shrinks most goes first, which keeps the intermediate tensors small.
         stretches.sort_by(|a, b| a.scale.ratio().total_cmp(&b.scale.ratio()));
 
         let mut y = x.clone();
@@ -134,11 +135,11 @@ impl Resize {
                 }
                 Filter::Weighted { kernel, antialias, exclude_outside } => {
                     let (y, width) =
-                        (as_float(&y)?, if antialias { stretch.scale.ratio().recip().max(1.0) } else { 1.0 });
+                        (as_exact_float(&y)?, if antialias { stretch.scale.ratio().recip().max(1.0) } else { 1.0 });
                     let is_last = pass + 1 == stretches.len() && x.dtype().is_float();
                     let dtype = if is_last { x.dtype() } else { y.dtype().widened() };
                     y.resample(stretch.axis, stretch.to, kernel.taps(width).min(stretch.from), dtype, |at, weights| {
-                        kernel.run(source(at), width, stretch.from, exclude_outside, weights)
+                        kernel.fill_weights(source(at), width, stretch.from, exclude_outside, weights)
                     })?
                 }
             };
@@ -146,7 +147,7 @@ impl Resize {
         if y.dtype() != x.dtype() {
             y = y.round()?.cast(x.dtype())?;
         }
-        stretches.iter().filter(|_| self.transform == Transform::Crop).try_fold(y, |y, stretch| {
+        stretches.iter().filter(|_| self.transform == CoordinateTransform::Crop).try_fold(y, |y, stretch| {
             let inside = 0.0..=(stretch.from - 1) as f64;
             let is_inside = table(stretch.to, x.device(), |at| inside.contains(&self.transform.source(stretch, at)))?;
             along(&is_inside, stretch.axis, x.rank())?.where_cond(y, self.outside)

@@ -1,4 +1,5 @@
-//! Operators that pick elements by their values. Where the values decide the result's shape, the host reads them.
+//! Operators that select elements by their values. For `NonZero` and `NonMaxSuppression` the values decide the shape of
+//! the result, so those two read their data on the host.
 
 use super::arguments::{axis_among, dimensions, expect_shape, size_from};
 use super::tables::volume;
@@ -15,7 +16,7 @@ pub(super) const OPERATORS: &[Schema] = &[
 
 fn top_k(attributes: &Attributes, opset: u32) -> Result<Operator> {
     let (axis, largest) = (attributes.int_or("axis", -1)?, attributes.flag_or("largest", true)?);
-    // Without `sorted` any order will do, so the sorted one does too.
+    // With `sorted` set to 0 any order is allowed, so the result is always sorted.
     attributes.int("sorted")?;
     let fixed = (opset < 10).then(|| attributes.required("k", Attributes::int)).transpose()?;
     let operator = Operator::many(move |call| {
@@ -40,7 +41,7 @@ fn non_zero(call: &OpCall) -> Result<Tensor> {
     Tensor::from_elements("non_zero", &[x.rank(), count], call.device, (0..x.rank()).flat_map(coordinates))
 }
 
-/// The least and the greatest coordinate along each of two axes.
+/// A box, as its least and greatest coordinate along each of the two axes.
 #[derive(Clone, Copy)]
 struct Rectangle([[f32; 2]; 2]);
 
@@ -56,7 +57,7 @@ impl Rectangle {
         self.0.iter().zip(other.0).map(|(a, b)| (a[1].min(b[1]) - a[0].max(b[0])).max(0.0)).product()
     }
 
-    /// The intersection over the union. It is NaN, and so past no threshold, if both are empty.
+    /// The intersection over union. If both boxes are empty it is NaN, which exceeds no threshold.
     fn overlap(self, other: Self) -> f32 {
         let shared = self.shared_area(other);
         shared / (self.shared_area(self) + other.shared_area(other) - shared)
@@ -75,7 +76,7 @@ fn non_max_suppression(attributes: &Attributes, _: u32) -> Result<Operator> {
         ensure!((0.0..=1.0).contains(&most_overlap), InvalidArgument, "`iou_threshold` is {most_overlap}, not 0 to 1");
 
         let (boxes, scores) = (boxes.to_vec::<f32>()?, scores.to_vec::<f32>()?);
-        // Positions in `scores`, so that this list takes no more memory than they do.
+        // This holds flat positions in `scores`, and not triples, so that it never takes more memory than they do.
         let mut selected: Vec<u32> = Vec::new();
         for (line, scores) in scores.chunks(count.max(1)).enumerate() {
             let batch = line / classes;
@@ -94,16 +95,9 @@ fn non_max_suppression(attributes: &Attributes, _: u32) -> Result<Operator> {
                 }
             }
         }
-        let triples = selected
-            .iter()
-            .map(|&at| at as usize)
-            .flat_map(|at| [at / count / classes, at / count % classes, at % count]);
-        Tensor::from_elements(
-            "non_max_suppression",
-            &[selected.len(), 3],
-            call.device,
-            triples.map(|index| index as i64),
-        )
+        let triple = |at: usize| [at / count / classes, at / count % classes, at % count].map(|index| index as i64);
+        let triples = selected.iter().flat_map(|&at| triple(at as usize));
+        Tensor::from_elements("non_max_suppression", &[selected.len(), 3], call.device, triples)
     });
     Ok(operator.host_inputs(&[0, 1, 2, 3, 4]).grows())
 }

@@ -2,7 +2,7 @@
 
 use ndarray::SliceInfoElem;
 
-use super::arguments::{MovedInts, axes_among, axis_among, signed, size_from, sizes_from};
+use super::arguments::{AttributeOrInput, axes_among, axis_among, signed, size_from, sizes_from};
 use super::arithmetic::unary;
 use super::tables::volume;
 use super::{ALL_SAME, INDICES, OpCall, Operator, SAME, Schema};
@@ -25,7 +25,7 @@ pub(super) const OPERATORS: &[Schema] = &[
     ("Unsqueeze", 1..=2, SAME, unsqueeze),
 ];
 
-/// A position that may count from the end of `size`. It is not yet within bounds.
+/// Resolves a position that counts from the end if it is negative. The result may still be out of bounds.
 fn from_start(position: i64, size: usize) -> i64 {
     if position < 0 { position + size as i64 } else { position }
 }
@@ -75,7 +75,7 @@ fn size(call: &OpCall) -> Result<Tensor> {
 }
 
 fn slice(attributes: &Attributes, opset: u32) -> Result<Operator> {
-    let list = |name, input| MovedInts::parse(attributes, name, input, opset >= 10);
+    let list = |name, input| AttributeOrInput::parse(attributes, name, input, opset >= 10);
     let (starts, ends, axes) = (list("starts", 1)?, list("ends", 2)?, list("axes", 3)?);
     let operator = Operator::new(move |call| {
         let (x, starts, ends) = (call.input(0)?, starts.required(call)?, ends.required(call)?);
@@ -95,7 +95,8 @@ fn slice(attributes: &Attributes, opset: u32) -> Result<Operator> {
     Ok(operator.host_inputs(&[1, 2, 3, 4]))
 }
 
-/// With a negative step ONNX goes down from `start`, and ndarray from the end of the range.
+/// Converts ONNX's bounds to ndarray's. With a negative step, ONNX goes down from `start`, whereas ndarray takes the
+/// range from low to high and goes down from its end.
 fn slice_of_axis(size: usize, start: i64, end: i64, step: i64) -> SliceInfoElem {
     let (start, end, size) = (from_start(start, size), from_start(end, size), size as i64);
     let (low, high) = if step < 0 { (end.saturating_add(1), start.max(0).saturating_add(1)) } else { (start, end) };
@@ -105,7 +106,7 @@ fn slice_of_axis(size: usize, start: i64, end: i64, step: i64) -> SliceInfoElem 
 
 fn split(attributes: &Attributes, opset: u32) -> Result<Operator> {
     let (axis, parts) = (attributes.int_or("axis", 0)?, attributes.count("num_outputs")?);
-    let listed = MovedInts::parse(attributes, "split", 1, opset >= 13)?;
+    let listed = AttributeOrInput::parse(attributes, "split", 1, opset >= 13)?;
     let operator = Operator::many(move |call| {
         let (x, count) = (call.input(0)?, call.outputs.max(1));
         let axis = axis_among(x.rank(), axis)?;
@@ -127,7 +128,7 @@ fn split(attributes: &Attributes, opset: u32) -> Result<Operator> {
 }
 
 fn squeeze(attributes: &Attributes, opset: u32) -> Result<Operator> {
-    let axes = MovedInts::parse(attributes, "axes", 1, opset >= 13)?;
+    let axes = AttributeOrInput::parse(attributes, "axes", 1, opset >= 13)?;
     let operator = Operator::new(move |call| {
         let x = call.input(0)?;
         let mut axes = match axes.optional(call)?.filter(|axes| !axes.is_empty()) {
@@ -141,7 +142,7 @@ fn squeeze(attributes: &Attributes, opset: u32) -> Result<Operator> {
 }
 
 fn unsqueeze(attributes: &Attributes, opset: u32) -> Result<Operator> {
-    let axes = MovedInts::parse(attributes, "axes", 1, opset >= 13)?;
+    let axes = AttributeOrInput::parse(attributes, "axes", 1, opset >= 13)?;
     let operator = Operator::new(move |call| {
         let (x, axes) = (call.input(0)?, axes.required(call)?);
         let rank = x.rank() + axes.len();

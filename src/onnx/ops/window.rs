@@ -9,7 +9,7 @@ use crate::{Result, Tensor};
 pub(super) enum AutoPad {
     NotSet,
     Valid,
-    /// An odd position of padding goes at the end.
+    /// If the total padding is odd, the extra position goes at the end. With `SameLower` it goes at the start.
     SameUpper,
     SameLower,
 }
@@ -19,13 +19,13 @@ impl AutoPad {
         matches!(self, Self::SameUpper | Self::SameLower)
     }
 
-    /// The padding before and after.
+    /// Splits a total padding into the parts before and after the axis.
     pub fn share(self, total: usize) -> [usize; 2] {
         if self == Self::SameUpper { [total / 2, total.div_ceil(2)] } else { [total.div_ceil(2), total / 2] }
     }
 }
 
-/// An empty list stands for the default along every axis.
+/// The window attributes of a node. An empty list means the default along every axis.
 #[derive(Clone)]
 pub(super) struct Window {
     pub kernel: Vec<usize>,
@@ -54,7 +54,7 @@ impl Window {
         Ok(Self { kernel, strides, dilations, pads, auto_pad })
     }
 
-    /// How a kernel of these sizes slides over `x`.
+    /// The window's geometry along each spatial axis of `x`, for a kernel of this shape. It resolves `auto_pad`.
     pub fn slides(&self, x: &Tensor, kernel: &[usize]) -> Result<Vec<Slide>> {
         let axes = kernel.len();
         ensure!(
@@ -85,12 +85,12 @@ impl Window {
     }
 }
 
-/// The positions that this many windows cover.
+/// The number of input positions that this many consecutive windows span.
 pub(super) fn span(slide: Slide, windows: usize) -> usize {
     windows.saturating_sub(1) * slide.stride + slide.kernel.saturating_sub(1) * slide.dilation + 1
 }
 
-/// A list of `len` numbers. An empty one gives the default for each.
+/// Checks that a list has `len` numbers. An empty list gives `len` copies of the default.
 pub(super) fn one_for_each(name: &str, list: &[usize], len: usize, default: usize) -> Result<Vec<usize>> {
     ensure!(list.is_empty() || list.len() == len, Shape, "`{name}` is {list:?}, and must have {len} numbers");
     Ok(if list.is_empty() { vec![default; len] } else { list.to_vec() })

@@ -1,4 +1,4 @@
-//! Recognises ReLU, GELU in both forms and SiLU, as one operator or written out.
+//! Matches ReLU, both forms of GELU, and SiLU, whether each is one operator or is written out as several nodes.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -10,13 +10,14 @@ use crate::onnx::ops::fused::apply_activation;
 /// The coefficients of `1`, `x`, `x²` and `x³`.
 type Cubic = [f64; 4];
 
+// GELU is `0.5 x (1 + erf(x / √2))`, and its approximation is `0.5 x (1 + tanh(√(2/π) (x + 0.044715 x³)))`.
 const ERF_ARGUMENT: Cubic = [0.0, FRAC_1_SQRT_2, 0.0, 0.0];
 const TANH_SLOPE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 const TANH_ARGUMENT: Cubic = [0.0, TANH_SLOPE, 0.0, TANH_SLOPE * 0.044715];
-/// Enough for `c * (x + d * x * x * x)`, however it is bracketed.
+/// The most levels of nodes in a polynomial. It is enough for `c * (x + d * x * x * x)`, however that is bracketed.
 const CUBIC_DEPTH: usize = 5;
 
-/// A function of `shaders/scalar/`, and its operand.
+/// A matched activation: the name of its function in `shaders/scalar/`, and its operand.
 #[derive(Clone, Copy)]
 pub(super) struct Activation {
     pub name: &'static str,
@@ -28,7 +29,7 @@ pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     Some(Fusion::new(operand, [], move |frame| apply_activation(frame, name, operand)))
 }
 
-/// The activation that gives `value`. These are the ones that every tuned product has.
+/// Matches an activation that computes `value`. Only those that every tuned product has as an epilogue are matched.
 pub(super) fn activation(found: &mut Match, value: ValueId) -> Option<Activation> {
     [relu, gelu_operator, swish_operator, silu, gelu]
         .into_iter()
@@ -57,7 +58,7 @@ fn silu(found: &mut Match, value: ValueId) -> Option<Activation> {
     })
 }
 
-/// `0.5 * x * gate(x)`, with the half taken of either factor or of their product.
+/// Matches `0.5 * x * gate(x)`, where the 0.5 may multiply either factor or their product.
 fn gelu(found: &mut Match, value: ValueId) -> Option<Activation> {
     let of_product = found.attempt(|found| {
         let product = halved(found, value)?;
@@ -75,7 +76,7 @@ fn halved(found: &mut Match, value: ValueId) -> Option<ValueId> {
     found.scaled(value).filter(|&(_, factor)| factor == 0.5).map(|(whole, _)| whole)
 }
 
-/// Requires that `gate` is `1 + Erf(..)` or `1 + Tanh(..)` of the right polynomial in `operand`.
+/// Matches `gate` as `1 + Erf(p)` or `1 + Tanh(p)`, where `p` is GELU's polynomial in `operand`.
 fn gelu_gate(found: &mut Match, operand: ValueId, gate: ValueId) -> Option<Activation> {
     let curve = found.commuted(gate, "Add", |found, one, curve| found.exactly(one, 1.0).map(|()| curve))?;
     let (name, expected, [argument]) = match found.inputs(curve, "Erf") {
@@ -87,7 +88,8 @@ fn gelu_gate(found: &mut Match, operand: ValueId, gate: ValueId) -> Option<Activ
     is_expected.then_some(Activation { name, operand })
 }
 
-/// `value` as a polynomial in `x`. Its numbers must be positive, so that no terms cancel.
+/// Reads `value` as a polynomial in `x`. Its constants must be positive, so that no terms cancel: the graph would give
+/// NaN for an infinite `x` there, and GELU would not.
 fn cubic(found: &mut Match, value: ValueId, x: ValueId, depth: usize) -> Option<Cubic> {
     if value == x {
         return Some([0.0, 1.0, 0.0, 0.0]);
@@ -109,6 +111,7 @@ fn cubic(found: &mut Match, value: ValueId, x: ValueId, depth: usize) -> Option<
     }
 }
 
+/// The product of two polynomials, or `None` if its degree is above 3.
 fn multiply(a: Cubic, b: Cubic) -> Option<Cubic> {
     let mut product = [0.0; 7];
     for (power, coefficient) in a.into_iter().enumerate() {

@@ -1,4 +1,5 @@
-//! Recognises attention, written out: `MatMul(guard(Softmax(masks(scale(MatMul(scale(q), scale(kᵀ)))))), v)`.
+//! Matches attention that is written out: `MatMul(guard(Softmax(masks(scale(MatMul(scale(q), scale(kᵀ)))))), v)`. The
+//! scales, the masks, the guard against NaN and casts around the softmax are all optional.
 
 use std::ops::RangeInclusive;
 
@@ -9,10 +10,10 @@ use crate::onnx::graph::ValueId;
 use crate::onnx::ops::fused::{FusedAttention, Mask, Masking, Scores};
 use crate::op::UndefinedRows;
 
-/// The most casts or masks in a row that a model is known to have.
+/// The most consecutive casts, or masks, that are matched. No model is known to have more.
 const MAX_REPEATS: usize = 3;
-/// The magnitudes of the factors of `q` and of `k` that are taken in. Both go on the queries, where they must not
-/// make a number overflow, and their product must be a normal F32.
+/// The magnitudes of the factors on `q` and on `k` that are fused. The op applies both factors to the queries, so they
+/// must not make a query overflow, and their product must be a normal F32.
 const OPERAND_SCALES: RangeInclusive<f64> = 1e-18..=1.0;
 
 pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
@@ -22,7 +23,8 @@ pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     let unguarded = found.attempt(|found| unguarded(found, weights));
     let weights = uncast(found, unguarded.unwrap_or(weights), &mut casts);
     let softmax = found.node(weights, "Softmax")?;
-    // Before opset 13 it covers every axis from this one on, which for the last is the same.
+    // Before opset 13 a softmax covers every axis from this one on. For the last axis, which is the only one that the
+    // fast path takes, that is the same.
     let axis = softmax.attributes.int_or("axis", if found.opset("Softmax")? < 13 { 1 } else { -1 }).ok()?;
     let [logits] = inputs_of(softmax)?;
     let logits = uncast(found, logits, &mut casts);
@@ -37,6 +39,7 @@ pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     Some(fusion)
 }
 
+/// Skips back over float casts, and appends their target dtypes to `casts`.
 fn uncast(found: &mut Match, mut value: ValueId, casts: &mut Vec<DType>) -> ValueId {
     for _ in 0..MAX_REPEATS {
         let Some((operand, dtype)) = found.float_cast(value) else { break };
@@ -46,14 +49,14 @@ fn uncast(found: &mut Match, mut value: ValueId, casts: &mut Vec<DType>) -> Valu
     value
 }
 
-/// `p`, of `Where(IsNaN(p), 0, p)`, which gives no weight to any key of a row whose softmax is NaN.
+/// Matches PyTorch's guard `Where(IsNaN(p), 0, p)`, which zeroes a row whose softmax is NaN, and returns `p`.
 fn unguarded(found: &mut Match, value: ValueId) -> Option<ValueId> {
     let [is_nan, zero, weights] = found.inputs(value, "Where")?;
     found.exactly(zero, 0.0)?;
     (found.inputs(is_nan, "IsNaN")? == [weights]).then_some(weights)
 }
 
-/// The scores under at most `most` masks, and those masks in the order that they are applied.
+/// Matches the scores under at most `most` masks. Returns them, and the masks in the order in which they are applied.
 fn masked(found: &mut Match, value: ValueId, most: usize) -> Option<(Scores, Vec<Masking>)> {
     if let Some(scores) = found.attempt(|found| scores(found, value)) {
         return Some((scores, Vec::new()));

@@ -1,4 +1,5 @@
-//! Folds a batch norm into the weight and the bias of the convolution before it.
+//! Folds a `BatchNormalization` into the `Conv` before it. With `factor = scale / sqrt(variance + eps)` for each output
+//! channel, the new weight is `weight * factor`, and the new bias is `(bias - mean) * factor + shift`.
 
 use rustc_hash::FxHashMap;
 
@@ -13,7 +14,7 @@ pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, block: &mut Block) 
         node.blocks_mut().iter_mut().try_for_each(|inner| apply(graph, uses, inner))?;
         if node.op_type == "BatchNormalization"
             && let Some(&position) = node.inputs.first().and_then(|input| convolutions.get(input))
-            && let Some(norm) = Folding::find(graph, uses, &block.nodes[position], &node)
+            && let Some(norm) = ConvAndNorm::find(graph, uses, &block.nodes[position], &node)
             && let Some([weight, bias]) = norm.folded()?
         {
             drop(norm);
@@ -39,7 +40,7 @@ pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, block: &mut Block) 
 }
 
 /// The constants of a convolution and of its batch norm.
-struct Folding {
+struct ConvAndNorm {
     weight: Tensor,
     bias: Option<Tensor>,
     /// The scale, the shift, the mean and the variance.
@@ -47,7 +48,7 @@ struct Folding {
     eps: f32,
 }
 
-impl Folding {
+impl ConvAndNorm {
     fn find(graph: &Graph, uses: &UseCounts, conv: &Node, norm: &Node) -> Option<Self> {
         let constant = |id: Option<ValueId>| graph.values[id?].constant.clone();
         let (&[Some(x), scale, shift, mean, variance], [_]) = (&norm.inputs[..], &norm.outputs[..]) else {
@@ -61,7 +62,7 @@ impl Folding {
         let weight = constant(Some(weight_id))?;
         let statistics = [constant(scale)?, constant(shift)?, constant(mean)?, constant(variance)?];
         let is_per_channel = |tensor: &Tensor| tensor.dtype().is_float() && tensor.shape() == &weight.shape()[..1];
-        // A scaled weight would be rounded again, which in a half type shows.
+        // The scaled weight is rounded again, and in a half type that error would show in the results.
         let fits = matches!(weight.dtype(), DType::F32 | DType::F64)
             && weight.rank() >= 3
             && statistics.iter().chain(&bias).all(is_per_channel)
@@ -74,7 +75,8 @@ impl Folding {
         fits.then_some(Self { weight, bias, statistics, eps })
     }
 
-    /// The new weight and bias, unless they are not finite: a sum of infinities is NaN, where the norm's result need not be.
+    /// The new weight and bias, or `None` if any element is not finite. The convolution could then sum infinities to
+    /// NaN, where the original nodes would not.
     fn folded(&self) -> Result<Option<[Tensor; 2]>> {
         let dtype = self.weight.dtype();
         let [scale, shift, mean, variance] = self.statistics.each_ref().map(|tensor| tensor.cast(dtype));

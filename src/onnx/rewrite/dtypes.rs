@@ -1,24 +1,27 @@
-//! Works out each value's dtype from those of the inputs and the constants.
+//! Infers each value's dtype from those of the model's inputs and constants, by the rule in each operator's row.
 //!
-//! The types that a file declares for other values are not used. Nothing checks them, and tools that convert a model
-//! to F16 often leave them as they were.
+//! The types that a file declares for other values are not used. Nothing checks them, and tools that convert a model to
+//! F16 often leave them as they were.
 
+use super::use_counts::UseCounts;
 use crate::DType::{self, Bool, I64};
+use crate::Result;
 use crate::onnx::graph::{Action, Block, Graph, Node, Value};
 use crate::onnx::ops::NodeDtypes;
 
 /// Fills in [`Value::inferred_dtype`].
-pub(super) fn apply(graph: &mut Graph, main: &Block) {
+pub(super) fn apply(graph: &mut Graph, _: &mut UseCounts, main: &mut Block) -> Result<()> {
     for value in &mut graph.values {
         value.inferred_dtype = value.constant.as_ref().map(|constant| constant.dtype());
     }
     for &id in &main.inputs {
         let input = &mut graph.values[id];
-        // A run checks what it is given against the declared dtype. A default is not checked.
+        // A run's input is checked against the declared dtype, but a default is not, so the two must agree.
         let agrees = |dtype: &DType| input.default.as_ref().is_none_or(|default| default.dtype() == *dtype);
         input.inferred_dtype = input.dtype.filter(agrees);
     }
     infer_block(&mut graph.values, main);
+    Ok(())
 }
 
 fn infer_block(values: &mut [Value], block: &Block) {
@@ -46,7 +49,8 @@ fn of_outputs(values: &[Value], block: &Block) -> Vec<Option<DType>> {
     block.outputs.iter().map(|&id| values[id].inferred_dtype).collect()
 }
 
-/// The dtypes of a loop's outputs. The body is taken to keep the dtypes that it carries, which is then checked.
+/// The dtypes of a loop's outputs. It assumes that the body keeps the dtypes of the carried values, and discards all
+/// that it inferred in the body if that turns out to be false.
 fn of_loop(values: &mut [Value], body: &Block, carried: &[Option<DType>]) -> Vec<Option<DType>> {
     for (&id, &dtype) in body.inputs.iter().zip([Some(I64), Some(Bool)].iter().chain(carried)) {
         values[id].inferred_dtype = dtype;
@@ -57,7 +61,7 @@ fn of_loop(values: &mut [Value], body: &Block, carried: &[Option<DType>]) -> Vec
         forget(values, body);
         return Vec::new();
     }
-    // A loop of no turns gives back what it was given.
+    // A loop that runs no iterations returns its initial values, so an output's dtype is known only if theirs is.
     outputs.iter_mut().zip(carried).for_each(|(output, &first)| *output = first);
     outputs
 }

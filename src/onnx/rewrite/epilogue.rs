@@ -1,5 +1,7 @@
-//! Puts what follows a product into its launch: `[Add residual] [activation] [Reshape] [Add bias] product`,
-//! or `activation Add residual [Add bias] Conv`.
+//! Matches a product and the nodes after it that its launch can do as an epilogue.
+//!
+//! The product is a `MatMul`, a `Gemm` or a `Conv`. It may be followed, in this order, by the `Add` of a bias, a
+//! `Reshape`, an activation and the `Add` of a residual. After a `Conv`, the activation may also follow the residual.
 
 use super::activation::activation;
 use super::fusion::Fusion;
@@ -10,33 +12,35 @@ use crate::onnx::ops::fused::{FusedProduct, Product, ProductKind};
 use crate::onnx::ops::product::Gemm;
 
 pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
-    let chain = (found.attempt(|found| activated(found, root)))
+    let fused = (found.attempt(|found| activated(found, root)))
         .or_else(|| with_residual(found, root, |_| true))
         .or_else(|| found.attempt(|found| activated_last(found, root)))?;
-    if chain.reshape.is_some_and(|[_, reshaped]| reshaped == root) {
+    // A `Reshape` with nothing after it is a free view, and gains nothing from being fused.
+    if fused.reshape.is_some_and(|[_, reshaped]| reshaped == root) {
         return None;
     }
-    let Product { x, weight, bias, .. } = chain.product;
-    Some(Fusion::new(x, [Some(weight), bias, chain.bias, chain.residual], move |frame| chain.run(frame)))
+    let Product { x, weight, bias, .. } = fused.product;
+    Some(Fusion::new(x, [Some(weight), bias, fused.bias, fused.residual], move |frame| fused.run(frame)))
 }
 
 fn with_residual(found: &mut Match, sum: ValueId, suits: impl Fn(&FusedProduct) -> bool) -> Option<FusedProduct> {
     found.commuted(sum, "Add", |found, value, residual| {
-        let chain = activated(found, value).filter(|chain| found.is_sealed() && suits(chain))?;
-        Some(FusedProduct { residual: Some(residual), ..chain })
+        let fused = activated(found, value).filter(|fused| found.is_sealed() && suits(fused))?;
+        Some(FusedProduct { residual: Some(residual), ..fused })
     })
 }
 
-/// The end of a ResNet's block.
+/// Matches `activation(Conv + residual)`, which ends a ResNet block.
 fn activated_last(found: &mut Match, value: ValueId) -> Option<FusedProduct> {
     let activation = activation(found, value)?;
-    let is_bare = |chain: &FusedProduct| {
-        matches!(chain.product.kind, ProductKind::Conv(_)) && chain.activation.is_none() && chain.reshape.is_none()
+    let is_bare = |fused: &FusedProduct| {
+        matches!(fused.product.kind, ProductKind::Conv(_)) && fused.activation.is_none() && fused.reshape.is_none()
     };
-    let chain = with_residual(found, activation.operand, is_bare)?;
-    Some(FusedProduct { activation: Some(activation.name), activates_last: true, ..chain })
+    let fused = with_residual(found, activation.operand, is_bare)?;
+    Some(FusedProduct { activation: Some(activation.name), activates_last: true, ..fused })
 }
 
+/// Matches a product with an optional bias, `Reshape` and activation.
 fn activated(found: &mut Match, value: ValueId) -> Option<FusedProduct> {
     let activation = activation(found, value);
     let value = activation.map_or(value, |activation| activation.operand);
@@ -47,14 +51,8 @@ fn activated(found: &mut Match, value: ValueId) -> Option<FusedProduct> {
         find_product(found, value).filter(|product| product.bias.is_none()).map(|product| (product, Some(bias)))
     });
     let (product, bias) = biased.or_else(|| Some((find_product(found, value)?, None)))?;
-    Some(FusedProduct {
-        product,
-        bias,
-        reshape,
-        activation: activation.map(|activation| activation.name),
-        residual: None,
-        activates_last: false,
-    })
+    let activation = activation.map(|activation| activation.name);
+    Some(FusedProduct { product, bias, reshape, activation, residual: None, activates_last: false })
 }
 
 /// The `MatMul`, `Conv` or unscaled `Gemm` that gives `value`.
@@ -68,6 +66,5 @@ fn find_product(found: &mut Match, value: ValueId) -> Option<Product> {
             ProductKind::Gemm(Gemm::parse(&node.attributes).ok().filter(is_unscaled)?.transposed)
         }
     };
-    let input = |index: usize| *node.inputs.get(index)?;
-    Some(Product { x: input(0)?, weight: input(1)?, bias: input(2), kind })
+    Some(Product { x: node.input(0)?, weight: node.input(1)?, bias: node.input(2), kind })
 }

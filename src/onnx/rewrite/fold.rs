@@ -1,4 +1,8 @@
-//! Removes no-ops and repeats, and computes at load the nodes whose inputs are all constants.
+//! Constant folding. One pass over the nodes removes those that do nothing or repeat an earlier one, and computes at
+//! load those whose inputs are all constants.
+//!
+//! Folding is optional, so it has budgets: a node stays in the graph if folding it would take too much memory or time,
+//! or would make the constants much larger. The budgets were chosen by reasoning, and not measured.
 
 use super::no_ops::{NoOps, as_plain_cast};
 use super::repeats::Repeats;
@@ -8,21 +12,21 @@ use crate::onnx::host::host;
 use crate::onnx::ops::{OpCall, Operator};
 use crate::{Device, Result, Tensor};
 
-/// Bounds the memory of a node whose inputs are small, since its output need not be.
+/// The memory limit of the device that folds nodes with small inputs, since their outputs need not be small.
 const SCRATCH_BYTES: u64 = 16 * SMALL_BYTES as u64;
 
-/// The work that folding may do, in bytes read and written: for any model, and for each byte of its weights. The
-/// nodes that are left then run with the rest.
+/// The budget of work, in bytes read and written: a fixed amount, and an amount for each byte of the weights. Once it
+/// is spent, the remaining nodes are left for the runs.
 const FREE_WORK: u64 = 64 << 20;
 const WORK_PER_WEIGHT_BYTE: u64 = 16;
-/// What a launch costs beside its bytes.
+/// The fixed cost of a launch, in the same unit.
 const WORK_PER_LAUNCH: u64 = 256;
-/// The work of one node is counted only when it is over, and that of an `Einsum` grows with its inputs.
+/// A node's work is counted only after it has run, and the work of an `Einsum` grows quickly with its number of inputs.
 const MAX_EINSUM_INPUTS: usize = 4;
 
-/// The operators that are folded on weights. Each gives a view, defers its work, or gives no more than it takes, so
-/// the result's size is known before it costs anything. `Transpose` is left out: in a run it is a free view, and as a
-/// constant it would be a second copy.
+/// The operators that are folded even on large constants. Each gives a view, defers its work, or gives no more than it
+/// takes, so the size of its result is known before it costs anything. `Transpose` is left out, because in a run it is
+/// a free view, and as a constant it would be a second copy of the weight.
 const ON_WEIGHTS: &[&str] = &[
     "Add",
     "Cast",
@@ -42,7 +46,8 @@ const ON_WEIGHTS: &[&str] = &[
     "Unsqueeze",
 ];
 
-/// The growing operators that take no memory outside the device, where its limit would not bind them.
+/// The operators with [`Operator::grows`] that are folded. They allocate only on the device, where the scratch limit
+/// bounds them. The others may also build tables in host memory, which no limit bounds.
 const BOUNDED_GROWTH: &[&str] = &["ConstantOfShape", "Expand", "Tile"];
 
 pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, main: &mut Block) -> Result<()> {
@@ -61,11 +66,11 @@ pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, main: &mut Block) -
 struct Folder<'a> {
     graph: &'a mut Graph,
     uses: &'a mut UseCounts,
-    /// For each value, the one that it is a copy of, or itself.
+    /// For each value, the earlier value that replaces it, or else the value itself.
     sources: Vec<ValueId>,
     no_ops: NoOps,
     scratch: Device,
-    /// By how many more bytes the constants may grow.
+    /// How many more bytes folding may add to the constants.
     allowance: usize,
     work_left: u64,
 }
@@ -94,7 +99,8 @@ impl Folder<'_> {
         Ok(())
     }
 
-    /// The value that a node only passes on, and its output. Any other output, such as a `Dropout`'s mask, is unused.
+    /// If the node only passes a value on, returns that value and the node's output. Any other output, such as a
+    /// `Dropout`'s mask, must be unused.
     fn as_no_op(&self, node: &Node) -> Option<[ValueId; 2]> {
         let (&copy, others) = node.outputs.split_first()?;
         let source = self.no_ops.source(self.graph, node)?;
@@ -115,7 +121,7 @@ impl Folder<'_> {
             evaluate(node, operator, inputs, &device).map_or(Ok(false), |outputs| self.fold(node, outputs))?;
         let stats = self.scratch.stats();
         let mut work = size as u64 + WORK_PER_LAUNCH * (stats.launches - launches);
-        // The pool still holds what the node wrote, though that may have been far more than its result.
+        // The pool's size shows how much the node wrote, which may be far more than its result.
         if stats.bytes_reserved > SMALL_BYTES as u64 {
             work += stats.bytes_reserved;
             self.scratch.trim_memory();
@@ -124,7 +130,7 @@ impl Folder<'_> {
         Ok(is_folded)
     }
 
-    /// Makes the node's outputs constants, if it can and they are worth their memory.
+    /// Makes the node's outputs constants, and returns true, unless they take too much memory or cannot be computed.
     fn fold(&mut self, node: &Node, outputs: Vec<Tensor>) -> Result<bool> {
         let used = |(id, tensor): (&Option<ValueId>, Tensor)| Some((id.filter(|&id| self.uses.count(id) > 0)?, tensor));
         let outputs: Vec<(ValueId, Tensor)> = node.outputs.iter().zip(outputs).filter_map(used).collect();
@@ -136,7 +142,7 @@ impl Folder<'_> {
         if growth > SMALL_BYTES.min(self.allowance) || !self.uses.has_room_for(added) {
             return Ok(false);
         }
-        // Deferred work and index checks fail only now.
+        // Deferred ops and index checks can still fail here, when the outputs are evaluated.
         let settle = |(_, tensor): &(ValueId, Tensor)| tensor.to_device(&self.graph.device)?.eval();
         let Ok(settled) = outputs.iter().map(settle).collect::<Result<Vec<Tensor>>>() else { return Ok(false) };
         self.allowance -= growth;
@@ -144,7 +150,8 @@ impl Folder<'_> {
         Ok(true)
     }
 
-    /// Where the node can run in bounded memory and time, on constants of `size` bytes.
+    /// The device on which to fold a node whose inputs take `size` bytes, or `None` if its memory or time could not be
+    /// bounded.
     fn device_for(&self, node: &Node, operator: &Operator, size: usize) -> Option<&Device> {
         let op_type = node.op_type.as_str();
         if operator.is_random || op_type == "Einsum" && node.inputs.len() > MAX_EINSUM_INPUTS {
@@ -157,15 +164,16 @@ impl Folder<'_> {
     }
 }
 
-/// The bytes of the inputs whose elements are read. An empty axis counts as 1, since the others still decide the size of
-/// results and of tables.
+/// The size in bytes of the inputs whose elements the operator reads. An empty axis counts as 1, since the other axes
+/// still decide the size of results and of tables.
 fn size_read(operator: &Operator, inputs: &[Option<Tensor>]) -> usize {
     let read = inputs.iter().enumerate().filter(|(index, _)| !operator.shape_inputs.contains(index));
     let size = |x: &Tensor| x.shape().iter().map(|&size| size.max(1)).fold(x.dtype().size(), usize::saturating_mul);
     read.filter_map(|(_, input)| input.as_ref()).map(size).fold(0, usize::saturating_add)
 }
 
-/// A node that fails stays, for a run to report if it gets there: its branch may never be taken.
+/// Runs the node, or returns `None` if it fails. Such a node stays in the graph, and a run reports the error if it gets
+/// there. It may be in a branch that is never taken.
 fn evaluate(node: &Node, operator: &Operator, mut inputs: Vec<Option<Tensor>>, device: &Device) -> Option<Vec<Tensor>> {
     for (index, input) in inputs.iter_mut().enumerate() {
         if let Some(input) = input.as_mut().filter(|_| !operator.shape_inputs.contains(&index)) {

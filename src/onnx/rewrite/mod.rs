@@ -1,4 +1,8 @@
-//! Rewrites at load, which make a graph faster and leave its answers as they are.
+//! The rewrites, which run once, at load. They make a graph faster, and keep its answers but for rounding.
+//!
+//! [`PASSES`] lists them in order. A fusion has a rule, which matches a pattern backwards from its last node with the
+//! helpers in `pattern`. `sweep` tries the rule on every node, and replaces each match with one node, whose operator is
+//! in `ops::fused`.
 
 mod activation;
 mod attention;
@@ -17,66 +21,51 @@ mod sweep;
 mod transpose;
 mod use_counts;
 mod verify;
+mod widen;
 
 use super::graph::{Block, Graph};
 use crate::Result;
-use fusion::Rule;
-use use_counts::UseCounts;
+use sweep::fuse;
+use use_counts::{UseCounts, remove_dead_nodes};
 
-/// A rule comes before those that would take a part of its pattern.
-const RULES: [(&str, Rule); 6] = [
-    ("fusing attention", attention::rule),
-    ("fusing transposes", transpose::rule),
-    ("fusing norms", norm::rule),
-    ("fusing products", epilogue::rule),
-    ("fusing integer products", quantized::rule),
-    ("fusing activations", activation::rule),
+/// A pass edits a block and the blocks inside it, and keeps the use counts up to date.
+type Pass = fn(&mut Graph, &mut UseCounts, &mut Block) -> Result<()>;
+
+/// The passes in order, each with the words by which an error names it. A fusion comes before any other that would
+/// take some of its nodes.
+const PASSES: &[(&str, Pass)] = &[
+    ("inferring dtypes", dtypes::apply),
+    ("removing unused nodes", remove_dead_nodes),
+    ("folding", fold::apply),
+    // A node that only fed a no-op is now unused, and would count as a second reader of a value inside a pattern.
+    ("removing the nodes that folding left unused", remove_dead_nodes),
+    ("folding batch norms", batch_norm::apply),
+    ("choosing the weights to pack", |graph, uses, main| {
+        roles::apply(graph, uses, main);
+        Ok(())
+    }),
+    ("fusing attention", |graph, uses, main| fuse(graph, uses, main, attention::rule)),
+    ("fusing transposes", |graph, uses, main| fuse(graph, uses, main, transpose::rule)),
+    ("fusing norms", |graph, uses, main| fuse(graph, uses, main, norm::rule)),
+    ("fusing products", |graph, uses, main| fuse(graph, uses, main, epilogue::rule)),
+    ("fusing integer products", |graph, uses, main| fuse(graph, uses, main, quantized::rule)),
+    ("fusing activations", |graph, uses, main| fuse(graph, uses, main, activation::rule)),
+    ("widening F16 intermediates", widen::apply),
+    ("removing the casts that widening left unused", remove_dead_nodes),
 ];
 
-/// Rewrites every block. The model's inputs and outputs keep their number and order; their names are held elsewhere.
+/// Rewrites every block. The main block's inputs and outputs keep their number and order, but not their names, which
+/// the model's signature holds.
 pub(super) fn apply(graph: &mut Graph) -> Result<()> {
-    let uses = UseCounts::of(graph);
-    let main = std::mem::take(&mut graph.main);
-    dtypes::apply(graph, &main);
-    let mut passes = Passes { graph, uses, main };
-    let remove_dead_nodes = |graph: &mut Graph, uses: &mut UseCounts, main: &mut Block| {
-        uses.remove_dead_nodes(graph, main);
-        Ok(())
-    };
-    passes.run("removing unused nodes", remove_dead_nodes)?;
-    passes.run("folding", fold::apply)?;
-    // What only fed a no-op is now unused, and would count as a second reader of a value inside a pattern.
-    passes.run("removing the nodes that folding left unused", remove_dead_nodes)?;
-    passes.run("folding batch norms", batch_norm::apply)?;
-    roles::apply(passes.graph, &passes.uses, &passes.main);
-    for (name, rule) in RULES {
-        passes.run(name, |graph, uses, main| {
-            sweep::apply(graph, uses, main, rule);
-            Ok(())
-        })?;
-    }
-    passes.graph.main = passes.main;
-    Ok(())
-}
-
-/// A graph while its main block is being edited.
-struct Passes<'a> {
-    graph: &'a mut Graph,
-    uses: UseCounts,
-    main: Block,
-}
-
-impl Passes<'_> {
-    fn run(
-        &mut self,
-        name: &str,
-        pass: impl FnOnce(&mut Graph, &mut UseCounts, &mut Block) -> Result<()>,
-    ) -> Result<()> {
-        pass(self.graph, &mut self.uses, &mut self.main)?;
+    let mut uses = UseCounts::of(graph, &graph.main);
+    let mut main = std::mem::take(&mut graph.main);
+    for (name, pass) in PASSES {
+        pass(graph, &mut uses, &mut main)?;
         if cfg!(debug_assertions) {
-            verify::check(self.graph, &self.uses, &self.main)
+            verify::check(graph, &uses, &main)
                 .map_err(|cause| cause.within(format_args!("a bug in wgtensor broke the graph while {name}")))?;
         }
-        Ok(())
     }
+    graph.main = main;
+    Ok(())
 }

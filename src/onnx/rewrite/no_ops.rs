@@ -3,18 +3,16 @@
 use rustc_hash::FxHashMap;
 
 use crate::layout::MAX_RANK;
-use crate::onnx::attributes::{Attribute, Attributes, dtype_of};
 use crate::onnx::graph::{Graph, Node, ValueId};
-use crate::onnx::ops::registry::DEFAULT_DOMAIN;
 use crate::{DType, Result};
 
-/// How a value was made, where that lets a later node undo it.
+/// How a value was computed, for the cases in which a later node can undo that or be made redundant by it.
 enum Origin {
-    /// A cast of this value that loses nothing.
+    /// A lossless cast of this value.
     ExactCast(ValueId),
     /// The whole shape of this value.
     Shape(ValueId),
-    /// This value, with its axes in this order.
+    /// A transpose of this value by this permutation.
     Transpose(ValueId, Vec<i64>),
 }
 
@@ -22,7 +20,8 @@ enum Origin {
 pub(super) struct NoOps(FxHashMap<ValueId, Origin>);
 
 impl NoOps {
-    /// Takes note of a node that stays in the graph. Such a node keeps its input alive for [`Self::source`] to give.
+    /// Records the origin of the output of a node that stays in the graph. Because the node stays, its input is still
+    /// defined when [`Self::source`] returns it.
     pub fn note(&mut self, graph: &Graph, node: &Node) {
         let (&[Some(x)], &[Some(output)]) = (&node.inputs[..], &node.outputs[..]) else { return };
         let dtypes = graph.values[x].inferred_dtype.zip(graph.values[output].inferred_dtype);
@@ -35,14 +34,15 @@ impl NoOps {
         self.0.extend(origin.map(|origin| (output, origin)));
     }
 
-    /// The earlier value that the node's first output always equals, in its dtype, its shape and every element.
+    /// The earlier value that the node's first output always equals, in dtype, in shape and in every element, if there
+    /// is one.
     pub fn source(&self, graph: &Graph, node: &Node) -> Option<ValueId> {
-        let input = |index: usize| *node.inputs.get(index)?;
         let dtype = |id: ValueId| graph.values[id].inferred_dtype;
-        let (x, output) = (input(0)?, (*node.outputs.first()?)?);
-        // The numbers of a short constant.
+        let (x, output) = (node.input(0)?, (*node.outputs.first()?)?);
+        // The elements of an input that is a short constant.
         let list = |index: usize| -> Option<Vec<f64>> {
-            let constant = graph.values[input(index)?].constant.as_ref().filter(|list| list.len() <= 2 * MAX_RANK)?;
+            let constant =
+                graph.values[node.input(index)?].constant.as_ref().filter(|list| list.len() <= 2 * MAX_RANK)?;
             Some(constant.to_scalars().ok()?.map(|number| number.to_f64()).collect())
         };
         let is_all = |index: usize, number: f64| {
@@ -50,22 +50,23 @@ impl NoOps {
         };
         // Broadcasting with a constant of rank 1 or more could change the shape.
         let is_scalar = |index: usize, number: f64| {
-            let constant = input(index).and_then(|id| graph.values[id].constant.as_ref());
+            let constant = node.input(index).and_then(|id| graph.values[id].constant.as_ref());
             constant.is_some_and(|constant| constant.rank() == 0) && is_all(index, number)
         };
         let has_one_dtype =
-            || dtype(x).is_some_and(|first| first != DType::Bool && input(1).and_then(dtype) == Some(first));
-        let is_own_shape = || matches!(input(1).and_then(|id| self.0.get(&id)), Some(&Origin::Shape(of)) if of == x);
+            || dtype(x).is_some_and(|first| first != DType::Bool && node.input(1).and_then(dtype) == Some(first));
+        let is_own_shape =
+            || matches!(node.input(1).and_then(|id| self.0.get(&id)), Some(&Origin::Shape(of)) if of == x);
 
         let passes_x = match (node.op_type.as_str(), self.0.get(&x)) {
             ("Cast", Some(&Origin::ExactCast(original))) if dtype(original) == dtype(output) => return Some(original),
             ("Transpose", Some(Origin::Transpose(original, first))) if undoes(axis_order(node)?, first) => {
                 return Some(*original);
             }
-            ("Mul", _) if has_one_dtype() && is_scalar(0, 1.0) => return input(1),
+            ("Mul", _) if has_one_dtype() && is_scalar(0, 1.0) => return node.input(1),
             ("Identity", _) => true,
             ("Cast", _) => dtype(x).is_some() && dtype(x) == dtype(output),
-            ("Dropout", _) => input(2).is_none() || is_scalar(2, 0.0),
+            ("Dropout", _) => node.input(2).is_none() || is_scalar(2, 0.0),
             ("Concat" | "Max" | "Mean" | "Min" | "Sum", _) => node.inputs.len() == 1,
             ("Div" | "Mul" | "Pow", _) => has_one_dtype() && is_scalar(1, 1.0),
             // Adding 0 is not among these, since it turns -0 into 0.
@@ -75,7 +76,7 @@ impl NoOps {
             ("Pad", _) => is_all(1, 0.0),
             ("Slice", _) => {
                 let reaches_the_end = list(2).is_some_and(|ends| ends.iter().all(|&end| end >= f64::from(i32::MAX)));
-                is_all(1, 0.0) && reaches_the_end && (input(4).is_none() || is_all(4, 1.0))
+                is_all(1, 0.0) && reaches_the_end && (node.input(4).is_none() || is_all(4, 1.0))
             }
             ("Tile", _) => is_all(1, 1.0),
             ("Transpose", _) => axis_order(node)?.iter().zip(0..).all(|(&axis, position)| axis == position),
@@ -85,14 +86,13 @@ impl NoOps {
     }
 }
 
-/// The `Cast` that a `CastLike` amounts to. It no longer uses the second input, so it can be folded and matched.
+/// Turns a `CastLike` whose target dtype is known into a `Cast`, which can be folded and which patterns match.
 pub(super) fn as_plain_cast(graph: &Graph, node: &Node) -> Result<Option<Node>> {
-    let ("CastLike", &[x, Some(like)]) = (node.op_type.as_str(), &node.inputs[..]) else { return Ok(None) };
-    let Some(dtype) = graph.values[like].inferred_dtype else { return Ok(None) };
-    let Some(code) = (1..=16).find(|&code| dtype_of(code).is_ok_and(|found| found == dtype)) else { return Ok(None) };
-    let attributes = Attributes::default().with("to", Attribute::Int(code));
-    let cast = Node::parse(&graph.registry, (DEFAULT_DOMAIN, "Cast"), attributes, vec![x], node.outputs.clone())?;
-    Ok(Some(Node { name: node.name.clone(), ..cast }))
+    let ("CastLike", &[Some(x), Some(like)], Some(output)) = (&*node.op_type, &node.inputs[..], node.output()) else {
+        return Ok(None);
+    };
+    let cast = graph.values[like].inferred_dtype.map(|dtype| Node::cast(&graph.registry, x, dtype, output));
+    Ok(cast.transpose()?.map(|cast| Node { name: node.name.clone(), ..cast }))
 }
 
 fn is_exact_cast(from: DType, to: DType) -> bool {

@@ -1,8 +1,6 @@
-//! Recognises layer norm and RMS norm, written out: `[+ bias] [* weight] [Cast] (n / Sqrt(mean(n²) + eps))`.
-//!
-//! For RMS norm `n` is `x`, and for layer norm it is `x - mean(x)`. With the outer cast, `x` is a cast too.
-//!
-//! In a half type the squares overflow, so there it also takes a norm with no epsilon, and one with a sum for the mean.
+//! Matches a layer norm or an RMS norm that is written out: `n / Sqrt(mean(n²) + eps)`, optionally followed by a
+//! `Cast`, a weight and a bias. For RMS norm `n` is `x`, and for layer norm it is `x - mean(x)`. If the result is cast,
+//! `x` must be a cast too. In a half type, a norm with no epsilon is matched as well.
 
 use super::fusion::Fusion;
 use super::pattern::Match;
@@ -19,7 +17,7 @@ pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     Some(fusion)
 }
 
-/// Only layer norm has a bias.
+/// Matches a layer norm with a weight and a bias. The RMS norm op takes no bias.
 fn biased(found: &mut Match, value: ValueId) -> Option<FusedNorm> {
     found.commuted(value, "Add", |found, scaled, bias| {
         let rank = found.weight(bias)?.rank();
@@ -36,18 +34,17 @@ fn weighted(found: &mut Match, value: ValueId) -> Option<FusedNorm> {
     })
 }
 
-/// The norm with no weight. If others use `x - mean(x)` too, what is left is the RMS norm of that.
+/// Matches a norm with no weight. If other nodes read `x - mean(x)` too, it matches only the RMS norm of that value.
 fn bare(found: &mut Match, value: ValueId) -> Option<FusedNorm> {
     [true, false].into_iter().find_map(|centred| {
         found.attempt(|found| {
             let cast = found.float_cast(value);
-            let (numerator, spread) = divided_by_root(found, cast.map_or(value, |(normal, _)| normal))?;
-            let is_half = found.half_dtype(spread).is_some();
-            let with_eps = found.commuted(spread, "Add", |found, variance, eps| Some((variance, found.number(eps)?)));
-            let (variance, eps) = with_eps.or(is_half.then_some((spread, 0.0)))?;
-            let summed = found.attempt(|found| reduced(found, variance, "ReduceSum").filter(|_| is_half));
-            let sums = summed.is_some();
-            let (square, axes) = summed.or_else(|| reduced(found, variance, "ReduceMean"))?;
+            let (numerator, variance_eps) = divided_by_root(found, cast.map_or(value, |(normal, _)| normal))?;
+            let is_half = found.half_dtype(variance_eps).is_some();
+            let with_eps =
+                found.commuted(variance_eps, "Add", |found, variance, eps| Some((variance, found.number(eps)?)));
+            let (variance, eps) = with_eps.or(is_half.then_some((variance_eps, 0.0)))?;
+            let (square, axes) = mean_of(found, variance)?;
             // Exporters may compute the same operand twice, once for each of its uses.
             let mut operands = vec![numerator, squared(found, square)?];
             if centred {
@@ -61,43 +58,36 @@ fn bare(found: &mut Match, value: ValueId) -> Option<FusedNorm> {
                 }
                 None => (common(operands.into_iter().map(Some))?, None),
             };
-            (!centred || found.is_sealed()).then_some(FusedNorm {
-                x,
-                axes,
-                centred,
-                sums,
-                eps,
-                weight: None,
-                bias: None,
-                casts,
-            })
+            let norm = FusedNorm { x, axes, centred, eps, weight: None, bias: None, casts };
+            (!centred || found.is_sealed()).then_some(norm)
         })
     })
 }
 
-/// The one item that all are.
+/// The item that all the items equal, if they do.
 fn common<T: PartialEq>(mut items: impl Iterator<Item = Option<T>>) -> Option<T> {
     let first = items.next()?;
     if items.all(|item| item == first) { first } else { None }
 }
 
-/// `n` and `s`, of any spelling of `n / Sqrt(s)`.
+/// Matches any spelling of `n / Sqrt(s)`, and returns `n` and `s`.
 fn divided_by_root(found: &mut Match, value: ValueId) -> Option<(ValueId, ValueId)> {
     if let Some([numerator, root]) = found.inputs(value, "Div") {
-        return found.inputs(root, "Sqrt").map(|[spread]| (numerator, spread));
+        return found.inputs(root, "Sqrt").map(|[variance_eps]| (numerator, variance_eps));
     }
     found.commuted(value, "Mul", |found, numerator, inverse| {
-        if let Some([spread, exponent]) = found.inputs(inverse, "Pow") {
-            return found.exactly(exponent, -0.5).map(|()| (numerator, spread));
+        if let Some([variance_eps, exponent]) = found.inputs(inverse, "Pow") {
+            return found.exactly(exponent, -0.5).map(|()| (numerator, variance_eps));
         }
         let root = match found.inputs(inverse, "Div") {
             Some([one, root]) => found.exactly(one, 1.0).map(|()| root)?,
             None => found.inputs(inverse, "Reciprocal").map(|[root]| root)?,
         };
-        found.inputs(root, "Sqrt").map(|[spread]| (numerator, spread))
+        found.inputs(root, "Sqrt").map(|[variance_eps]| (numerator, variance_eps))
     })
 }
 
+/// Matches `Pow(x, 2)` or `Mul(x, x)`, and returns `x`.
 fn squared(found: &mut Match, value: ValueId) -> Option<ValueId> {
     match found.inputs(value, "Pow") {
         Some([base, exponent]) => found.exactly(exponent, 2.0).map(|()| base),
@@ -105,16 +95,16 @@ fn squared(found: &mut Match, value: ValueId) -> Option<ValueId> {
     }
 }
 
-/// `a` and `b`, of `a - mean(b)` over these axes.
+/// Matches `a - mean(b)` over these axes, and returns `a` and `b`.
 fn centred_from(found: &mut Match, value: ValueId, axes: &[i64]) -> Option<[ValueId; 2]> {
     let [a, average] = found.inputs(value, "Sub")?;
-    reduced(found, average, "ReduceMean").filter(|(_, given)| given == axes).map(|(b, _)| [a, b])
+    mean_of(found, average).filter(|(_, given)| given == axes).map(|(b, _)| [a, b])
 }
 
-/// The operand and the sorted axes of a reduction that keeps them.
-fn reduced(found: &mut Match, value: ValueId, op_type: &str) -> Option<(ValueId, Vec<i64>)> {
+/// Matches a `ReduceMean` that keeps its axes, and returns its operand and its sorted axes.
+fn mean_of(found: &mut Match, value: ValueId) -> Option<(ValueId, Vec<i64>)> {
     let node =
-        found.node(value, op_type).filter(|node| node.attributes.flag_or("keepdims", true).is_ok_and(|keep| keep))?;
+        found.node(value, "ReduceMean").filter(|node| node.attributes.flag_or("keepdims", true).unwrap_or(false))?;
     let (operand, mut axes) = match node.inputs[..] {
         [operand] => (operand?, node.attributes.ints("axes").ok()?.filter(|axes| axes.len() <= MAX_RANK)?.to_vec()),
         [operand, axes] => (operand?, found.constant(axes?, MAX_RANK)?.to_vec().ok()?),

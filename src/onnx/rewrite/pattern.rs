@@ -1,4 +1,5 @@
-//! Matches a pattern backwards from its last node, and records the nodes that it takes in.
+//! The helpers with which a rule matches a pattern. A match goes backwards from the pattern's last node, and records
+//! each node that it takes as part of the pattern.
 
 use rustc_hash::FxHashMap;
 
@@ -8,20 +9,20 @@ use crate::onnx::ops::fused::Assumptions;
 use crate::onnx::ops::registry::DEFAULT_DOMAIN;
 use crate::{DType, Tensor};
 
-/// A match in progress within one block. A step that gives `None` may leave nodes recorded, so alternatives go
-/// through [`Self::attempt`].
+/// A match in progress within one block. A step that returns `None` may leave nodes recorded, so a rule that has
+/// alternatives tries each through [`Self::attempt`].
 pub(super) struct Match<'a> {
     graph: &'a Graph,
     uses: &'a UseCounts,
-    /// The block's nodes that have one output, by that output, each with its position.
+    /// The block's nodes that have one output, keyed by that output, each with its position in the block.
     producers: &'a Producers,
     /// The output of the pattern's last node.
     root: ValueId,
-    /// The outputs of the nodes taken in.
+    /// The outputs of the nodes taken so far.
     taken: Vec<ValueId>,
     /// The constants that were read as numbers.
     numbers: Vec<&'a Tensor>,
-    /// The weights whose elements were read, and that a run may replace.
+    /// The replaceable weights whose elements were read.
     defaults: Vec<ValueId>,
 }
 
@@ -37,14 +38,14 @@ impl<'a> Match<'a> {
         self.graph.registry.find(DEFAULT_DOMAIN, name).map(|(_, opset)| opset)
     }
 
-    /// The outputs of the nodes taken in, in the block's order.
+    /// The outputs of the nodes taken, in the block's order.
     pub fn taken(&self) -> Vec<ValueId> {
         let mut taken = self.taken.clone();
         taken.sort_by_key(|id| self.producers[id].0);
         taken
     }
 
-    /// Runs `step`, and forgets what it took in if it fails.
+    /// Runs `step`, and forgets the nodes and constants that it took if it fails.
     pub fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let (taken, numbers, defaults) = (self.taken.len(), self.numbers.len(), self.defaults.len());
         let found = step(self);
@@ -56,23 +57,23 @@ impl<'a> Match<'a> {
         found
     }
 
-    /// As [`Self::attempt`], for a part that the pattern can do without. It is left alone if others use `value` too.
+    /// Like [`Self::attempt`], for an optional part of a pattern. The part is not taken if other nodes use `value` too.
     pub fn optional<T>(&mut self, value: ValueId, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.attempt(|this| step(this).filter(|_| this.is_private(value)))
     }
 
-    /// Whether only the nodes taken in use `value`: no other node, subgraph or output does.
+    /// Whether only the nodes taken use `value`, and no other node, subgraph or graph output does.
     fn is_private(&self, value: ValueId) -> bool {
         let inputs = self.taken.iter().flat_map(|id| &self.producers[id].1.inputs);
         inputs.filter(|&&input| input == Some(value)).count() == self.uses.count(value)
     }
 
-    /// Whether the nodes taken in can go, once something else gives the root.
+    /// Whether nothing outside the pattern uses its intermediate values, so that all of its nodes can be removed.
     pub fn is_sealed(&self) -> bool {
         self.taken.iter().all(|&id| id == self.root || self.is_private(id))
     }
 
-    /// Takes in the node that gives `value`, if it is an `op_type`.
+    /// Takes the node that computes `value`, if its operator has this qualified name.
     pub fn node(&mut self, value: ValueId, op_type: &str) -> Option<&'a Node> {
         let (_, node) = self.producers.get(&value).filter(|(_, node)| node.op_type == op_type)?;
         if !self.taken.contains(&value) {
@@ -81,7 +82,7 @@ impl<'a> Match<'a> {
         Some(node)
     }
 
-    /// As [`Self::node`], giving its `N` inputs.
+    /// Like [`Self::node`], but returns the node's inputs, of which there must be `N`.
     pub fn inputs<const N: usize>(&mut self, value: ValueId, op_type: &str) -> Option<[ValueId; N]> {
         self.attempt(|this| inputs_of(this.node(value, op_type)?))
     }
@@ -104,13 +105,13 @@ impl<'a> Match<'a> {
         self.graph.values[value].inferred_dtype.filter(|dtype| matches!(dtype, DType::F16 | DType::BF16))
     }
 
-    /// A weight, even one that a run may replace. So only its shape is of use, and only as a hint.
+    /// A constant, or the default of an input. A run may replace a default, so a rule may use only the shape, and only
+    /// as a hint.
     pub fn weight(&self, value: ValueId) -> Option<&'a Tensor> {
-        let value = &self.graph.values[value];
-        value.constant.as_ref().or(value.default.as_ref())
+        self.graph.values[value].weight()
     }
 
-    /// A weight of at most `most` elements, to be read. If a run replaces it, the fused node declines.
+    /// A weight of at most `most` elements, which the rule may read. If a run replaces it, the fused node declines.
     pub fn constant(&mut self, value: ValueId, most: usize) -> Option<&'a Tensor> {
         let tensor = self.weight(value).filter(|tensor| tensor.len() <= most)?;
         if self.graph.values[value].constant.is_none() {
@@ -119,20 +120,20 @@ impl<'a> Match<'a> {
         Some(tensor)
     }
 
-    /// A constant of one element.
+    /// The element of a weight that has exactly one.
     pub fn number(&mut self, value: ValueId) -> Option<f64> {
         let tensor = self.constant(value, 1).filter(|tensor| tensor.len() == 1)?;
         self.numbers.push(tensor);
         Some(tensor.to_scalars().ok()?.next()?.to_f64())
     }
 
-    /// Requires a constant that is exactly `expected`.
+    /// Matches a one-element weight that equals `expected` exactly.
     pub fn exactly(&mut self, value: ValueId, expected: f64) -> Option<()> {
         (self.number(value)? == expected).then_some(())
     }
 
-    /// Whether `found` is `expected` but for the rounding of two of the numbers read. Exporters write F32 constants
-    /// with as few as 6 digits.
+    /// Whether `found` equals `expected`, allowing for the rounding of two of the constants read so far. Exporters
+    /// write F32 constants with as few as 6 digits.
     pub fn is_close(&self, found: f64, expected: f64) -> bool {
         let precision = |tensor: &&Tensor| match tensor.dtype() {
             DType::F16 => 1e-3,
@@ -148,7 +149,7 @@ impl<'a> Match<'a> {
         Assumptions { numbers_rank, defaults: self.defaults.clone() }
     }
 
-    /// The operand and the factor of `x * number` or `x / number`.
+    /// Matches `x * number` or `x / number`, and returns `x` and the factor.
     pub fn scaled(&mut self, value: ValueId) -> Option<(ValueId, f64)> {
         self.commuted(value, "Mul", |this, x, factor| Some((x, this.number(factor)?))).or_else(|| {
             self.attempt(|this| {
@@ -158,7 +159,7 @@ impl<'a> Match<'a> {
         })
     }
 
-    /// The operand and the target of a cast to a float type.
+    /// Matches a `Cast` to a float dtype, and returns its operand and that dtype.
     pub fn float_cast(&mut self, value: ValueId) -> Option<(ValueId, DType)> {
         self.attempt(|this| {
             let node = this.node(value, "Cast")?;

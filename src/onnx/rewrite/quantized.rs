@@ -33,9 +33,8 @@ fn activated(found: &mut Match, value: ValueId) -> Option<ScaledProduct> {
 fn scaled(found: &mut Match, value: ValueId) -> Option<ScaledProduct> {
     found.commuted(value, "Mul", |found, cast, scale| {
         let (sums, _) = found.float_cast(cast).filter(|&(_, dtype)| dtype == DType::F32)?;
-        let inputs = &found.node(sums, "MatMulInteger")?.inputs;
-        let input = |index: usize| *inputs.get(index)?;
-        let (sides, zeros) = ([input(0)?, input(1)?], [input(2), input(3)]);
+        let node = found.node(sums, "MatMulInteger")?;
+        let (sides, zeros) = ([node.input(0)?, node.input(1)?], [node.input(2), node.input(3)]);
         Some(ScaledProduct { sides, zeros, scale, bias: None, activation: None, residual: None })
     })
 }

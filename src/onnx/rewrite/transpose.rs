@@ -1,6 +1,5 @@
-//! Recognises a swap of the last two axes that goes through rank 3, as PyTorch writes it for attention's keys.
-//!
-//! The swap is a view, where the first reshape would copy a batch of several.
+//! Matches `Reshape`, `Transpose`, `Reshape` through rank 3, which is how PyTorch's exporter swaps the last two axes of
+//! attention's keys. The swap itself is a view, whereas the first `Reshape` may have to copy.
 
 use super::fusion::Fusion;
 use super::pattern::{Match, inputs_of};

@@ -1,15 +1,15 @@
-//! Counts each value's uses, and frees the constants and nodes that have none.
+//! Counts each value's uses while the passes edit the graph, and removes the constants and nodes that have none.
 
-use crate::Tensor;
 use crate::onnx::graph::{Block, Graph, Node, Value, ValueId};
+use crate::{Result, Tensor};
 
-/// A constant of at most this many bytes is not a weight, and may be copied freely.
+/// A constant of at most this many bytes is too small to matter for peak memory, and may be copied freely.
 pub(super) const SMALL_BYTES: usize = 64 << 10;
 
 pub(super) struct UseCounts {
-    /// For each value: its uses by nodes at any depth, and as an output of any block.
+    /// For each value, its uses by nodes at any depth and as an output of any block.
     counts: Vec<usize>,
-    /// The size of the constants that the model came with.
+    /// The size of the constants that the model had before any rewrite.
     pub weight_bytes: usize,
 }
 
@@ -18,9 +18,9 @@ pub(super) fn bytes(tensor: &Tensor) -> usize {
 }
 
 impl UseCounts {
-    pub fn of(graph: &Graph) -> Self {
+    pub fn of(graph: &Graph, main: &Block) -> Self {
         let mut counts = vec![0; graph.values.len()];
-        graph.main.visit_uses(&mut |id| counts[id] += 1);
+        main.visit_uses(&mut |id| counts[id] += 1);
         let weight_bytes = graph.values.iter().filter_map(|value| value.constant.as_ref()).map(bytes).sum();
         Self { counts, weight_bytes }
     }
@@ -35,6 +35,7 @@ impl UseCounts {
         graph.add_value(Value::default())
     }
 
+    /// Adds one use.
     pub fn acquire(&mut self, id: ValueId) {
         self.counts[id] += 1;
     }
@@ -44,35 +45,38 @@ impl UseCounts {
         self.counts[to] += std::mem::take(&mut self.counts[from]);
     }
 
-    /// Ends one use. A constant's last frees it.
+    /// Removes one use. A constant is freed when its last use is removed.
     pub fn release(&mut self, graph: &mut Graph, id: ValueId) {
         self.counts[id] -= 1;
         let Some(size) = graph.values[id].constant.as_ref().filter(|_| self.counts[id] == 0).map(bytes) else { return };
-        graph.drop_constant(id);
+        graph.values[id].constant = None;
         if size > SMALL_BYTES {
             graph.device.trim_memory();
         }
     }
 
-    /// Ends the uses by a node that has left the graph.
+    /// Removes all the uses by a node that has left the graph.
     pub fn release_node(&mut self, graph: &mut Graph, node: &Node) {
         node.visit_uses(&mut |id| self.release(graph, id));
     }
 
-    /// Whether this many more bytes, held while a weight is replaced, keep loading under 1.5 times the model's size.
+    /// Whether loading can hold this many more bytes, while it replaces a weight, and stay under 1.5 times the model's
+    /// size.
     pub fn has_room_for(&self, bytes: usize) -> bool {
         bytes <= SMALL_BYTES.max(self.weight_bytes / 4)
     }
+}
 
-    pub fn remove_dead_nodes(&mut self, graph: &mut Graph, block: &mut Block) {
-        for mut node in std::mem::take(&mut block.nodes).into_iter().rev() {
-            if node.outputs.iter().flatten().all(|&id| self.count(id) == 0) {
-                self.release_node(graph, &node);
-            } else {
-                node.blocks_mut().iter_mut().for_each(|inner| self.remove_dead_nodes(graph, inner));
-                block.nodes.push(node);
-            }
+/// Removes the nodes whose outputs nothing uses. It goes from the last node back, so that a whole dead chain goes.
+pub(super) fn remove_dead_nodes(graph: &mut Graph, uses: &mut UseCounts, block: &mut Block) -> Result<()> {
+    for mut node in std::mem::take(&mut block.nodes).into_iter().rev() {
+        if node.outputs.iter().flatten().all(|&id| uses.count(id) == 0) {
+            uses.release_node(graph, &node);
+        } else {
+            node.blocks_mut().iter_mut().try_for_each(|inner| remove_dead_nodes(graph, uses, inner))?;
+            block.nodes.push(node);
         }
-        block.nodes.reverse();
     }
+    block.nodes.reverse();
+    Ok(())
 }

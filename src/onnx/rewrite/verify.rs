@@ -1,25 +1,24 @@
-//! Checks that a pass has left a sound graph. A debug build runs it after every pass.
+//! Checks that a pass has left a well-formed graph. A debug build runs this after every pass.
 
 use super::use_counts::UseCounts;
 use crate::Result;
 use crate::error::ensure;
 use crate::onnx::graph::{Block, Graph, ValueId};
 
-/// Fails unless each value has one source, that source comes before its uses, and `uses` counts those uses.
+/// Fails unless each value is defined once, before its uses and in their scope, and `uses` has the right counts.
 pub(super) fn check(graph: &Graph, uses: &UseCounts, main: &Block) -> Result<()> {
     let is_constant: Vec<bool> = graph.values.iter().map(|value| value.constant.is_some()).collect();
     Definitions { graph, in_scope: is_constant.clone(), has_source: is_constant }.check_block(main)?;
 
-    let mut counts = vec![0; graph.values.len()];
-    main.visit_uses(&mut |id| counts[id] += 1);
-    for (id, (value, count)) in graph.values.iter().zip(counts).enumerate() {
-        let counted = uses.count(id);
+    let actual = UseCounts::of(graph, main);
+    for (id, value) in graph.values.iter().enumerate() {
+        let (count, counted) = (actual.count(id), uses.count(id));
         ensure!(counted == count, Kernel, "`{}` has {count} uses, and {counted} were counted", value.name);
     }
     Ok(())
 }
 
-/// Each list has an entry for each value.
+/// Both lists are indexed by value.
 struct Definitions<'a> {
     graph: &'a Graph,
     in_scope: Vec<bool>,
@@ -67,12 +66,12 @@ mod tests {
         Node::parse(&registry(), ("", "Neg"), Default::default(), vec![Some(x)], vec![Some(y)]).unwrap()
     }
 
-    /// What is wrong with a graph from `v0` to `v2`, if the uses of `extra` are counted as well.
+    /// The error, if any, for a graph with the input `v0` and the output `v2`. `extra` gets one use too many.
     fn fault(nodes: Vec<Node>, extra: Option<ValueId>) -> Option<String> {
         let values = (0..4).map(|id| Value { name: format!("v{id}"), ..Value::default() }).collect();
         let main = Block { inputs: vec![0], outputs: vec![2], nodes };
         let graph = Graph { registry: registry(), device: Device::cpu(), values, main };
-        let mut uses = UseCounts::of(&graph);
+        let mut uses = UseCounts::of(&graph, &graph.main);
         extra.into_iter().for_each(|id| uses.acquire(id));
         check(&graph, &uses, &graph.main).err().map(|error| error.to_string())
     }

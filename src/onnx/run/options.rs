@@ -15,7 +15,8 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Once `flag` is true, the run ends before its next node or recurrent step, with a `Cancelled` error. The model stays usable.
+    /// Once `flag` is true, the run ends with a `Cancelled` error, before its next node or recurrent step. The model
+    /// stays usable.
     pub fn cancel(self, flag: &'a AtomicBool) -> Self {
         Self { cancel: Cancel(Some(flag)), ..self }
     }

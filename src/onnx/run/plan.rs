@@ -1,4 +1,5 @@
-//! A graph made ready to run, on whatever device: its steps, and the values that each is the last to need.
+//! Compiles a block into a list of steps that does not depend on the device. Each step lists the values that it is the
+//! last to need, which the runner frees after it.
 
 use rustc_hash::FxHashMap;
 
@@ -8,12 +9,12 @@ use crate::onnx::Dim;
 use crate::onnx::graph::{Action, Block, Node, Value, ValueId};
 use crate::onnx::ops::Operator;
 
-/// A block's steps.
+/// The steps of one block.
 pub(super) struct BlockPlan {
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
     pub steps: Vec<Step>,
-    /// The values of its own that are left when the last step is done.
+    /// The block's own values that are still live after its last step.
     pub frees: Vec<ValueId>,
 }
 
@@ -21,26 +22,27 @@ pub(super) struct Step {
     pub label: String,
     pub inputs: Vec<Option<ValueId>>,
     pub outputs: Vec<Option<ValueId>>,
-    pub work: Work,
+    pub action: StepAction,
     pub frees: Vec<ValueId>,
 }
 
-pub(super) enum Work {
+pub(super) enum StepAction {
     Operator {
         operator: Operator,
+        /// Whether the node is shape arithmetic whose result the host will read.
         feeds_host: bool,
     },
     If(Box<[BlockPlan; 2]>),
     Loop {
         body: Box<BlockPlan>,
-        /// The dtype and shape of each scan output after no turns.
+        /// The dtype and shape of each scan output if the loop runs no iterations.
         empty_scans: Vec<(DType, Vec<usize>)>,
     },
 }
 
 impl BlockPlan {
     pub fn new(block: Block, values: &[Value], usage: &[Usage]) -> Self {
-        // The position of the last step that needs each of the block's own values, or one past the last step.
+        // For each of the block's own values, the position of the last step that needs it. For an output it is `end`.
         let end = block.nodes.len();
         let mut last_uses: FxHashMap<ValueId, usize> = block.inputs.iter().map(|&id| (id, 0)).collect();
         for (index, node) in block.nodes.iter().enumerate() {
@@ -61,17 +63,17 @@ impl BlockPlan {
 impl Step {
     fn new(node: Node, values: &[Value], usage: &[Usage]) -> Self {
         let (label, feeds_host) = (node.label(values), usage::feeds_host(&node, usage));
-        let routine = |block| BlockPlan::new(block, values, usage);
-        let work = match node.action {
-            Action::Operator(operator) => Work::Operator { operator, feeds_host },
-            Action::If(branches) => Work::If(Box::new(branches.map(routine))),
+        let plan = |block| BlockPlan::new(block, values, usage);
+        let action = match node.action {
+            Action::Operator(operator) => StepAction::Operator { operator, feeds_host },
+            Action::If(branches) => StepAction::If(Box::new(branches.map(plan))),
             Action::Loop(body) => {
                 let scans = node.outputs.iter().skip(body.inputs.len().saturating_sub(2));
                 let empty_scans = scans.map(|id| empty_scan(id.map(|id| &values[id]))).collect();
-                Work::Loop { body: Box::new(routine(body)), empty_scans }
+                StepAction::Loop { body: Box::new(plan(body)), empty_scans }
             }
         };
-        Self { label, inputs: node.inputs, outputs: node.outputs, work, frees: Vec::new() }
+        Self { label, inputs: node.inputs, outputs: node.outputs, action, frees: Vec::new() }
     }
 }
 

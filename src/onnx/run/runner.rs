@@ -1,6 +1,6 @@
-//! One run: takes the steps in turn, each on the host or on the model's device.
+//! One run of a model. It takes the steps in order, each on the host or on the model's device.
 
-use super::plan::{BlockPlan, Step, Work};
+use super::plan::{BlockPlan, Step, StepAction};
 use super::usage::{Usage, is_data};
 use super::value::RunValue;
 use super::{Run, SMALL};
@@ -9,7 +9,7 @@ use crate::onnx::graph::ValueId;
 use crate::onnx::ops::{OpCall, Operator};
 use crate::{DType, Device, Result, Tensor};
 
-/// The two lists of a [`OpCall`], kept from one node to the next for their memory.
+/// The `inputs` and the `known` of an [`OpCall`]. They are reused from node to node, to save two allocations each time.
 type CallBuffers = [Vec<Option<Tensor>>; 2];
 
 pub(super) struct Runner<'a, 'r> {
@@ -17,53 +17,55 @@ pub(super) struct Runner<'a, 'r> {
     pub host: &'a Device,
     pub usage: &'a [Usage],
     pub constants: &'a [Option<RunValue>],
-    /// The inputs and the results that are still needed.
+    /// The inputs and the results that are still needed, indexed by value.
     pub values: Vec<Option<RunValue>>,
     pub buffers: CallBuffers,
     pub options: Run<'r>,
-    /// The main graph's steps that are done, and all of them.
+    /// How many of the main graph's steps are done, and how many it has.
     pub progress: (usize, usize),
 }
 
 impl Runner<'_, '_> {
-    /// Gives a routine its inputs, and returns its outputs.
-    pub fn call(&mut self, routine: &BlockPlan, inputs: Vec<RunValue>, is_main: bool) -> Result<Vec<RunValue>> {
+    /// Runs a block on these inputs, and returns its outputs.
+    pub fn call(&mut self, plan: &BlockPlan, inputs: Vec<RunValue>, is_main: bool) -> Result<Vec<RunValue>> {
         self.options.cancel.check()?;
-        self.store(routine.inputs.iter().copied().map(Some), inputs, &[])?;
-        for step in &routine.steps {
+        self.store(plan.inputs.iter().copied().map(Some), inputs, &[])?;
+        for step in &plan.steps {
             self.options.cancel.check()?;
             self.take_step(step).map_err(|cause| cause.within(&step.label))?;
             self.progress.0 += usize::from(is_main);
             self.options.report(self.progress);
         }
-        let outputs = routine.outputs.iter().map(|&id| self.value(id).cloned()).collect();
-        self.free(&routine.frees);
+        let outputs = plan.outputs.iter().map(|&id| self.value(id).cloned()).collect();
+        self.free(&plan.frees);
         outputs
     }
 
     fn take_step(&mut self, step: &Step) -> Result<()> {
         let ids = step.outputs.iter().copied();
-        match &step.work {
-            Work::Operator { operator, feeds_host } => {
+        match &step.action {
+            StepAction::Operator { operator, feeds_host } => {
                 let mut buffers = std::mem::take(&mut self.buffers);
                 let outputs = self.apply(operator, *feeds_host, step, &mut buffers);
                 buffers.iter_mut().for_each(Vec::clear);
                 self.buffers = buffers;
                 self.store(ids, outputs?.into_iter().map(RunValue::new), &step.frees)
             }
-            Work::If(branches) => {
+            StepAction::If(branches) => {
                 let condition = self.input(step, 0)?.ok_or_else(|| error!(Format, "it has no condition"))?;
                 let branch = &branches[usize::from(!self.truth(condition)?)];
                 let outputs = self.call(branch, Vec::new(), false)?;
                 self.store(ids, outputs, &step.frees)
             }
-            Work::Loop { body, empty_scans } => {
+            StepAction::Loop { body, empty_scans } => {
                 let outputs = self.repeat(body, empty_scans, step)?;
                 self.store(ids, outputs, &step.frees)
             }
         }
     }
 
+    /// Runs an operator. It runs on the host if all of its data is already there, and either that data is small or the
+    /// host is going to read the result. Otherwise it runs on the model's device.
     fn apply(
         &self,
         operator: &Operator,
@@ -74,28 +76,31 @@ impl Runner<'_, '_> {
         let mut is_host_work = feeds_host || !operator.grows;
         for index in (0..step.inputs.len()).filter(|&index| is_data(operator, index)) {
             let is_on_host =
-                |held: &RunValue| held.known(self.host).is_some_and(|tensor| feeds_host || tensor.len() <= SMALL);
+                |value: &RunValue| value.known(self.host).is_some_and(|tensor| feeds_host || tensor.len() <= SMALL);
             is_host_work &= self.input(step, index)?.is_none_or(is_on_host);
         }
         let device = if is_host_work { self.host } else { self.device };
 
         let [inputs, known] = buffers;
         for index in 0..step.inputs.len() {
-            let held = self.input(step, index)?;
-            inputs.push(match held {
+            let value = self.input(step, index)?;
+            inputs.push(match value {
                 None => None,
-                Some(held) if operator.host_inputs.contains(&index) => Some(held.on(self.host)?.clone()),
-                Some(held) if operator.shape_inputs.contains(&index) => Some(held.tensor().clone()),
-                Some(held) => Some(held.on(device)?.clone()),
+                Some(value) if operator.host_inputs.contains(&index) => Some(value.on(self.host)?.clone()),
+                Some(value) if operator.shape_inputs.contains(&index) => Some(value.tensor().clone()),
+                Some(value) => Some(value.on(device)?.clone()),
             });
-            known.push(held.and_then(|held| held.known(self.host)).cloned());
+            known.push(value.and_then(|value| value.known(self.host)).cloned());
         }
         let (outputs, host, cancel) = (step.outputs.len(), self.host, self.options.cancel);
         operator.run(&OpCall { inputs, known, outputs, device, host, cancel })
     }
 
+    /// Runs a `Loop`, whose inputs are the trip count, the condition and the carried values. Returns the final carried
+    /// values, followed by the stacked scan outputs.
     fn repeat(&mut self, body: &BlockPlan, empty_scans: &[(DType, Vec<usize>)], step: &Step) -> Result<Vec<RunValue>> {
-        let turns = self.input(step, 0)?.map_or(Ok(i64::MAX), |turns| turns.on(self.host)?.to_scalar::<i64>())?;
+        let trip_count =
+            self.input(step, 0)?.map_or(Ok(i64::MAX), |trip_count| trip_count.on(self.host)?.to_scalar::<i64>())?;
         let mut condition = match self.input(step, 1)? {
             Some(condition) => condition.clone(),
             None => RunValue::new(Tensor::from_slice(&[true], [], self.host)?),
@@ -103,17 +108,17 @@ impl Runner<'_, '_> {
         let carried = step.inputs.iter().skip(2).flatten().map(|&id| self.value(id).cloned());
         let mut carried = carried.collect::<Result<Vec<_>>>()?;
         let mut scans = vec![Vec::new(); empty_scans.len()];
-        for turn in 0..turns {
+        for iteration in 0..trip_count {
             if !self.truth(&condition)? {
                 break;
             }
             let count = carried.len();
-            carried.splice(..0, [RunValue::new(Tensor::from_slice(&[turn], [], self.host)?), condition.clone()]);
+            carried.splice(..0, [RunValue::new(Tensor::from_slice(&[iteration], [], self.host)?), condition.clone()]);
             let mut outputs = self.call(body, carried, false)?.into_iter();
             condition = outputs.next().unwrap_or(condition);
             carried = outputs.by_ref().take(count).collect();
             for (scan, part) in scans.iter_mut().zip(outputs) {
-                // Deferred, it would keep this turn's intermediates until the loop ends.
+                // If this stayed deferred, it would keep the iteration's intermediates alive until the loop ends.
                 drop(part.tensor().eval()?);
                 scan.push(part);
             }
@@ -141,11 +146,11 @@ impl Runner<'_, '_> {
     }
 
     fn value(&self, id: ValueId) -> Result<&RunValue> {
-        let held = self.values[id].as_ref().or(self.constants[id].as_ref());
-        held.ok_or_else(|| error!(Format, "a value is used before it is computed"))
+        let value = self.values[id].as_ref().or(self.constants[id].as_ref());
+        value.ok_or_else(|| error!(Format, "a value is used before it is computed"))
     }
 
-    /// Keeps new values, and lets go of those that were last needed to make them.
+    /// Stores a step's outputs, and frees the values that the step was the last to need.
     fn store(
         &mut self,
         ids: impl Iterator<Item = Option<ValueId>> + Clone,
@@ -164,9 +169,10 @@ impl Runner<'_, '_> {
             }
             self.values[id] = Some(value);
         }
-        // First, so that a chain can write over what it was the last to need.
+        // Freeing comes before evaluating, so that a deferred chain of elementwise ops can overwrite an input in place.
         self.free(frees);
-        // Each reader would take a deferred chain into its own, and so compute it again.
+        // A deferred value that has several readers is evaluated now. Otherwise each reader would fuse it, and compute
+        // it again.
         let mut shared = ids.flatten().filter(|&id| self.usage[id].reads > 1).flat_map(|id| &self.values[id]);
         shared.try_for_each(|value| value.tensor().eval().map(drop))
     }

@@ -1,4 +1,5 @@
-//! How each value of a graph is used, which decides where and when it is computed.
+//! Works out how each value of a graph is used, which decides on which device and when it is computed. A forward pass
+//! finds the values that depend on data on the device, and a backward pass finds those that the host will read.
 
 use super::SMALL;
 use crate::DType;
@@ -8,15 +9,16 @@ use crate::onnx::ops::Operator;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Usage {
     pub is_used: bool,
-    /// The dtype that the rewrites took it to have.
+    /// The dtype that was inferred at load. A debug build checks it in each run.
     pub dtype: Option<DType>,
-    /// How often its elements are read. A read in a loop's body of a value from outside counts as many.
+    /// How often the value's elements are read. A read inside a loop, of a value from outside it, counts as more than
+    /// one.
     pub reads: usize,
-    /// It depends on the elements of an input or of a large constant, so it comes from the device.
+    /// Whether the value depends on the elements of an input or of a large constant, and so is computed on the device.
     is_from_device: bool,
-    /// It is read as host numbers, or goes into host arithmetic that is.
+    /// Whether the value is read on the host, or goes into shape arithmetic whose result is.
     is_wanted_on_host: bool,
-    /// The number of loops around its source.
+    /// The number of loops around the value's definition.
     loops: usize,
 }
 
@@ -24,8 +26,7 @@ pub(super) fn of(graph: &Graph) -> Vec<Usage> {
     let mut usage = vec![Usage::default(); graph.values.len()];
     for (usage, value) in usage.iter_mut().zip(&graph.values) {
         usage.dtype = value.inferred_dtype;
-        let weight = value.constant.as_ref().or(value.default.as_ref());
-        usage.is_from_device = weight.is_some_and(|tensor| tensor.len() > SMALL);
+        usage.is_from_device = value.weight().is_some_and(|tensor| tensor.len() > SMALL);
     }
     for &id in graph.main.inputs.iter().filter(|&&id| graph.values[id].default.is_none()) {
         usage[id].is_from_device = true;
@@ -75,7 +76,7 @@ fn forward(block: &Block, loops: usize, usage: &mut [Usage]) {
 fn backward(block: &Block, usage: &mut [Usage]) {
     for node in block.nodes.iter().rev() {
         for block in node.blocks() {
-            // A loop's body gives its condition first.
+            // The first output of a loop's body is the condition, which the host always reads.
             let condition = matches!(node.action, Action::Loop(_)).then_some(true);
             let outputs = node.outputs.iter().map(|id| id.is_some_and(|id| usage[id].is_wanted_on_host));
             let wanted: Vec<bool> = condition.into_iter().chain(outputs).collect();

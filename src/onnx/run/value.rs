@@ -4,23 +4,23 @@ use std::sync::{Arc, OnceLock};
 
 use crate::{Device, Result, Tensor};
 
-/// Clones share their copies, so a value crosses over at most once.
+/// Clones share both copies, so a value is moved between the host and the device at most once.
 #[derive(Clone)]
 pub(super) struct RunValue(Arc<Copies>);
 
 struct Copies {
     first: Tensor,
-    /// On the other side.
+    /// The copy on the other of the two devices, which is made when it is first needed.
     second: OnceLock<Tensor>,
 }
 
 impl RunValue {
-    /// A tensor that is on the host or on the model's device.
+    /// `tensor` must be on the host or on the model's device.
     pub fn new(tensor: Tensor) -> Self {
         Self(Arc::new(Copies { first: tensor, second: OnceLock::new() }))
     }
 
-    /// The tensor where it was made.
+    /// The tensor, on the device on which it was made.
     pub fn tensor(&self) -> &Tensor {
         &self.0.first
     }

@@ -62,7 +62,7 @@ fn a_lookalike_of_an_activation_is_left_alone() -> Outcome {
     check(&mut checker, Without("gelu_tanh"), |x| x * 0.5 * (((x + x.pow(3.0) * 0.045) * SLOPE).op("Tanh") + 1.0));
     check(&mut checker, Without("silu"), |x| x * (1.702 * x).op("Sigmoid"));
     checker.check(Without("gelu"), |net| net.input(&[5]) * ((net.input(&[5]) / SQRT_2).op("Erf") + 1.0) * 0.5);
-    // A number that raises the rank, and one that the run replaces.
+    // In the first graph a constant raises the result's rank, and in the second the run replaces a constant.
     checker.check(Without("gelu"), |net| {
         let x = net.input(&[5]);
         x * ((x / SQRT_2).op("Erf") + 1.0) * net.constant(array(&[0.5], &[1, 1]), DType::F32)
@@ -78,7 +78,7 @@ fn always(net: &Net) -> Value<'_> {
     net.input_of(array(&[1.0], &[]), DType::Bool)
 }
 
-/// An `If` whose branches both give `branch`, which should be `expected`.
+/// An `If` that has `branch` as both of its branches. Its output should equal `expected`.
 pub fn either_way<'a>(net: &'a Net, branch: Graph, expected: Value<'a>) -> Value<'a> {
     let (condition, result) = (always(net).name(), net.value(expected.array(), expected.dtype()));
     let choice = node("If", &[&condition], &[&result.name()]);

@@ -23,7 +23,7 @@ fn operands<'a>(net: &'a Net, batch: &[usize]) -> [Value<'a>; 3] {
     [[3, 4], [4, 5], [5, 4]].map(|matrix| net.input(&[batch, &matrix].concat()))
 }
 
-/// Attention with `logits` of the queries and the transposed keys.
+/// Attention whose logits `logits` computes from the queries and the transposed keys.
 fn attend<'a>(net: &'a Net, logits: impl Fn(Value<'a>, Value<'a>) -> Value<'a>) -> Value<'a> {
     let [q, k, v] = operands(net, &[2, 2]);
     logits(q, k).softmax(-1).matmul(v)
@@ -33,7 +33,7 @@ pub fn guarded(weights: Value) -> Value {
     weights.op("IsNaN").select(weights.number(0.0), weights)
 }
 
-/// `seen` up to a diagonal and `hidden` past it. The first query sees nothing.
+/// A mask that has `seen` up to a diagonal and `hidden` past it. The first query sees no key.
 fn triangle(seen: f64, hidden: f64) -> Array {
     Array::from_shape_fn(&[3, 5][..], |at| if at[1] < 2 * at[0] { seen } else { hidden })
 }
@@ -74,7 +74,8 @@ fn each_spelling_of_attention_is_one_op(target: Target) -> Outcome {
     checker.finish()
 }
 
-/// NaN for `-inf`, zeros for that under a guard, and the values' mean for a finite number.
+/// A row that is masked with `-inf` gives NaN, or zeros under the guard. One that is masked with a finite number gives
+/// the mean of the values.
 fn a_fully_masked_row_gives_what_the_graph_says(target: Target) -> Outcome {
     let mut checker = Checker::on(target)?;
     let guards: [fn(Value) -> Value; 2] = [|weights| weights, guarded];
@@ -142,7 +143,7 @@ fn a_lookalike_of_attention_is_left_alone() -> Outcome {
             q.matmul(k).softmax(-1).matmul(v)
         });
     }
-    // Reshapes round a transpose that are more than a swap of the last axes.
+    // These reshapes around a transpose do more than swap the last two axes.
     checker.check(plain, |net| net.input(&[2, 3, 4]).reshape(&[-1, 4, 3]).transpose(&[0, 2, 1]).reshape(&[2, 4, 3]));
     checker.check(plain, |net| net.input(&[2, 3, 4]).reshape(&[-1, 3, 4]).transpose(&[0, 2, 1]).reshape(&[2, 3, 4]));
     checker.finish()

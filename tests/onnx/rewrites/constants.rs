@@ -103,7 +103,7 @@ fn folding_never_makes_a_large_constant_of_small_ones() -> Outcome {
     let shape = |graph: Graph| graph.constant("shape", &[2048_i64, 2048], &[2]);
     let numbers = [("start", 0.0_f32), ("limit", 4e6), ("step", 1.0)];
     let range = numbers.iter().fold(Graph::default(), |graph, &(name, number)| graph.constant(name, &[number], &[]));
-    // Each is small enough to fold, but not all of them.
+    // Each constant is small enough to fold, but together they exceed the allowance.
     let many = (0..200).fold(column().constant("wide", &[2048_i64, 8], &[2]), |graph, index| {
         let name = format!("copy{index}");
         graph.op("Expand", &["column", "wide"], &name).output(&name, F32)
@@ -182,7 +182,7 @@ fn a_constant_node_that_fails_is_an_error_only_when_it_is_reached() -> Outcome {
     Ok(())
 }
 
-/// Time that grew with the square of the size, or a recursion along the graph, would not get through this.
+/// A pass that took quadratic time, or that recursed along the graph, would not get through this.
 fn a_very_long_graph_is_rewritten_whole() -> Outcome {
     const LAYERS: usize = 20_000;
     let graph = (0..LAYERS).fold(Graph::default().any_input("x0", F32), |graph, layer| {

@@ -1,4 +1,4 @@
-//! A fused node whose operands do not fit says so, and gives the same answer.
+//! A fused node whose operands do not fit reports that it declined, and still gives the right answer.
 
 use test_support::graphs::Graph;
 use test_support::{Outcome, Suite, Target, tests, tests_on};

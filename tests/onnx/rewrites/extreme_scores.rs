@@ -20,7 +20,8 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-/// Checks attention of one query to two keys, whose values are 5 and 7. `weigh` takes the query and the keys.
+/// Checks the attention of one query to two keys, whose values are 5 and 7. `weigh` computes the weights from the query
+/// and the keys.
 #[track_caller]
 fn check_two_keys(
     checker: &mut Checker,
@@ -63,8 +64,8 @@ fn scales_before_the_product_keep_it_from_overflowing(target: Target) -> Outcome
     checker.finish()
 }
 
-/// The sizes reach the kernels for many queries and for few, and keys that come in several blocks or are cut into
-/// parts. The reference is the graph in f64.
+/// The sizes reach the kernels for many queries and for few, with keys that come in several blocks or are split among
+/// workgroups. The reference is the graph in f64.
 fn every_kernel_follows_the_graph_for_extreme_scores(target: Target) -> Outcome {
     let mut checker = Checker::on(target)?;
     let guards: [fn(Value) -> Value; 2] = [|weights| weights, guarded];

@@ -1,10 +1,12 @@
-//! The rewrites at load: that each is taken, that near misses are not, and that the values are right either way.
+//! Tests of the rewrites: each applies to its pattern, none applies to a near miss, and the values are right either
+//! way.
 
 mod activations;
 mod attention;
 mod constants;
 mod declined;
 mod extreme_scores;
+mod f16_range;
 mod net;
 mod no_ops;
 mod norms;
@@ -25,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     constants::register(suite);
     declined::register(suite);
     extreme_scores::register(suite);
+    f16_range::register(suite);
     no_ops::register(suite);
     norms::register(suite);
     products::register(suite);
@@ -45,7 +48,7 @@ enum Launches {
     Declined(&'static str),
 }
 
-/// Runs small graphs on one device, and gathers what is wrong with them.
+/// Runs small graphs on one device, checks their values and their launches, and collects the failures.
 struct Checker {
     device: Device,
     dtype: DType,
@@ -59,7 +62,7 @@ impl Checker {
         Ok(Self { device, dtype: DType::F32, opset: 14, faults: Vec::new() })
     }
 
-    /// What `build` gives becomes the last output.
+    /// Checks the graph that `build` makes. The value that it returns becomes the graph's last output.
     #[track_caller]
     fn check(&mut self, launches: Launches, build: impl Fn(&Net) -> Value) {
         let net = Net::new(self.dtype, self.opset);

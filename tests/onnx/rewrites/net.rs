@@ -1,4 +1,4 @@
-//! Builds a graph with ordinary arithmetic, and works out each of its values in plain f64 on the way.
+//! Builds an ONNX graph from ordinary Rust arithmetic, and computes each of its values in f64 as the reference.
 
 use std::cell::RefCell;
 use std::ops::{Add, Div, Mul, Sub};
@@ -51,13 +51,13 @@ impl Net {
         self.outputs.borrow().iter().map(|&id| Value { net: self, id }).collect()
     }
 
-    /// A value that the graph does not yet give.
+    /// Registers a value and its reference elements. The caller adds whatever defines it to the graph.
     pub fn value(&self, array: Array, dtype: DType) -> Value<'_> {
         self.values.borrow_mut().push((array, dtype));
         Value { net: self, id: self.values.borrow().len() - 1 }
     }
 
-    /// Scattered multiples of 1/64 within ±2, which F16 holds too.
+    /// Pseudo-random multiples of 1/64 within ±2, which F16 holds exactly.
     pub fn noise(&self, shape: &[usize]) -> Array {
         let mut state = self.values.borrow().len() as u32 + 1;
         Array::from_shape_simple_fn(shape, || {
@@ -70,7 +70,7 @@ impl Net {
         self.input_of(self.noise(shape), self.dtype)
     }
 
-    /// The model does not say what shape it has.
+    /// An input with these elements, whose shape the model does not declare.
     pub fn input_of(&self, array: Array, dtype: DType) -> Value<'_> {
         let value = self.value(array, dtype);
         self.edit(|graph| graph.any_input(&value.name(), dtype));
@@ -195,7 +195,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// As from opset 13.
+    /// A softmax over one axis, as it is defined from opset 13.
     pub fn softmax(self, axis: i64) -> Self {
         let mut result = self.array();
         for mut line in result.lanes_mut(self.axis(axis)) {
@@ -228,7 +228,7 @@ impl<'a> Value<'a> {
         self.node("Gemm", &[weight, bias], result, |node| node.int("transB", 1).float("alpha", alpha))
     }
 
-    /// Over two axes, with 3 × 3 taps and padding that keeps the size.
+    /// A 2-D convolution with a 3 × 3 kernel, and padding that keeps the size.
     pub fn conv(self, weight: Self, bias: Option<Self>) -> Self {
         let (x, taps, biases) = (self.array(), weight.array(), bias.map(Self::array));
         let shape = [x.shape()[0], taps.shape()[0], x.shape()[2], x.shape()[3]];

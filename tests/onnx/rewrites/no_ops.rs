@@ -13,7 +13,7 @@ use crate::kit::{Load, vector, x_to_y, y, y_of};
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; casts_to_the_same_dtype_do_not_make_an_f16_norm_overflow);
     tests!(suite;
-        no_node_that_does_nothing_hides_a_pattern,
+        a_no_op_does_not_hide_a_pattern,
         a_node_that_does_something_is_kept,
         a_declared_dtype_is_not_believed,
         a_cast_stays_in_a_loop_that_changes_the_dtype_that_it_carries,
@@ -36,7 +36,7 @@ fn axes(x: Value) -> Vec<i64> {
     (0..x.array().ndim() as i64).collect()
 }
 
-/// Each is for a float of rank 1 or more, from opset 13.
+/// Each takes a float tensor of rank 1 or more, and needs opset 13 or later.
 pub const NO_OPS: [NoOp; 21] = [
     |_, x| x.op("Identity"),
     |_, x| x.cast(x.dtype()),
@@ -82,7 +82,7 @@ fn casts_to_the_same_dtype_do_not_make_an_f16_norm_overflow(target: Target) -> O
     checker.finish()
 }
 
-fn no_node_that_does_nothing_hides_a_pattern() -> Outcome {
+fn a_no_op_does_not_hide_a_pattern() -> Outcome {
     let mut checker = Checker::on(Target::Cpu)?;
     for (dtype, no_op) in [F32, F16].into_iter().flat_map(|dtype| NO_OPS.map(|no_op| (dtype, no_op))) {
         checker.dtype = dtype;

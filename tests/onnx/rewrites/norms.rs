@@ -5,7 +5,7 @@ use wgtensor::DType::{F16, F32};
 use wgtensor::half::f16;
 
 use super::Checker;
-use super::Launches::{Declined, Only, With, Without};
+use super::Launches::{Only, With, Without};
 use super::net::{Array, Value, array};
 use crate::kit::TWO_DEVICES;
 
@@ -71,7 +71,7 @@ fn an_f16_norm_written_out_does_not_overflow(target: Target) -> Outcome {
         let x = net.input_of(array(&[800.0, -800.0], &[2]), F16);
         x / (x * x).mean(&[-1]).op("Sqrt")
     });
-    checker.check(Declined("sum of squares"), |net| {
+    checker.check(Without("rms_norm"), |net| {
         let x = net.input_of(array(&[600.0, -800.0], &[2]), F16);
         let sum = (x * x).node("ReduceSum", &[net.integers(&[-1])], array(&[1e6], &[1]), |node| node);
         x / (sum + 1e-6).op("Sqrt")
@@ -79,8 +79,8 @@ fn an_f16_norm_written_out_does_not_overflow(target: Target) -> Outcome {
     checker.finish()
 }
 
-/// The nodes divide finite numbers by infinity. Most of these means are not exact in F32, and the square of such an
-/// error overflows too.
+/// As written, the nodes divide finite numbers by an infinite variance. Most of these means are not exact in F32, and
+/// the square of that rounding error overflows too.
 fn a_variance_that_overflows_gives_zeros_as_written(target: Target) -> Outcome {
     let mut checker = Checker::on(target)?;
     for len in [3, 396] {
@@ -119,7 +119,7 @@ fn a_lookalike_of_a_norm_is_left_alone() -> Outcome {
         let x = net.input(&[3, 8]);
         x / (x.pow(2.0).mean(&[-1]).output() + 0.01).op("Sqrt")
     });
-    // What does fit is still taken.
+    // The part of each graph that does fit the pattern is still fused.
     checker.check(With("layer_norm"), |net| standardized(net.input(&[8, 8]), &[-1]) * net.weight(&[8, 1]));
     checker.check(With("rms_norm"), |net| {
         let x = net.input(&[3, 8]);

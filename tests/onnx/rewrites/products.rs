@@ -1,4 +1,4 @@
-//! What goes into a matmul's or a convolution's launch: bias, batch norm, activation and residual.
+//! The nodes that fuse into a matmul's or a convolution's launch: a bias, a batch norm, an activation and a residual.
 
 use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::DType::{F32, I64};
@@ -16,20 +16,20 @@ pub fn register(suite: &mut Suite) {
         bias_activation_and_residual_join_a_matmul,
         batch_norm_activation_and_residual_join_a_convolution,
     );
-    tests!(suite; what_does_not_fit_an_epilogue_runs_apart, a_batch_norm_stays_unless_its_weights_are_its_own_and_fixed, a_cpu_keeps_only_packed_weights_and_gets_them_back_for_another_device);
+    tests!(suite; nodes_that_do_not_fit_an_epilogue_run_separately, a_batch_norm_stays_unless_its_weights_are_its_own_and_fixed, a_cpu_keeps_only_packed_weights_and_gets_them_back_for_another_device);
 }
 
-/// Of `[2, 3, 5]`.
+/// A product whose result has the shape `[2, 3, 5]`.
 fn matmul(net: &Net) -> Value<'_> {
     net.input(&[2, 3, 4]).matmul(net.weight(&[4, 5]))
 }
 
-/// Of `[6, 5]`.
+/// A product whose result has the shape `[6, 5]`.
 fn gemm(net: &Net, alpha: f32) -> Value<'_> {
     net.input(&[6, 4]).gemm(net.weight(&[5, 4]), net.weight(&[5]), alpha)
 }
 
-/// Of `[2, 3, 3, 3]`, so that a bias along the wrong axis would broadcast too.
+/// A convolution whose result has the shape `[2, 3, 3, 3]`, so that a bias along the wrong axis would broadcast too.
 fn conv<'a>(net: &'a Net, bias: Option<Value<'a>>) -> Value<'a> {
     net.input(&[2, 2, 3, 3]).conv(net.weight(&[3, 2, 3, 3]), bias)
 }
@@ -64,7 +64,7 @@ fn batch_norm_activation_and_residual_join_a_convolution(target: Target) -> Outc
     checker.check(Count(1), |net| (conv(net, None) + net.weight(&[3, 1, 1])).op("Relu") + net.input(&[2, 3, 3, 3]));
     checker.check(Count(1), |net| net.input(&[2, 3, 3, 3]) + conv(net, None).batch_norm(statistics(net), 0.1));
     checker.check(Count(1), |net| (conv(net, Some(net.weight(&[3]))) + net.input(&[2, 3, 3, 3])).op("Relu"));
-    // The inner axis is long enough to be cut on a GPU.
+    // The inner axis is long enough for a GPU to use split-K.
     checker.check(With("conv"), |net| {
         let weight = net.constant(net.noise(&[5, 2000, 3, 3]) / 1000.0, F32);
         (net.input(&[1, 2000, 3, 3]).conv(weight, None) + net.input(&[1, 5, 3, 3])).op("Relu")
@@ -76,7 +76,7 @@ fn batch_norm_activation_and_residual_join_a_convolution(target: Target) -> Outc
     checker.finish()
 }
 
-fn what_does_not_fit_an_epilogue_runs_apart() -> Outcome {
+fn nodes_that_do_not_fit_an_epilogue_run_separately() -> Outcome {
     let mut checker = Checker::on(Target::Cpu)?;
     let then_add = Only(&["matmul", "add"]);
     checker.check(then_add, |net| matmul(net).output() + net.weight(&[5]));
@@ -97,7 +97,7 @@ fn what_does_not_fit_an_epilogue_runs_apart() -> Outcome {
         integers(&[3, 4]).matmul(integers(&[4, 5])) + integers(&[3, 5])
     });
     checker.check(Count(2), |net| (conv(net, None) + net.input(&[3, 1, 1])).op("Relu"));
-    // As many elements as the product, and yet broadcast against it.
+    // The residual has as many elements as the product, but another shape, so the two broadcast.
     checker.check(With("add"), |net| gemm(net, 1.0).reshape(&[30, 1]) + net.input(&[1, 30]));
     checker.finish()
 }

@@ -1,4 +1,4 @@
-//! What goes into an integer product's launch: the scale, the bias, the activation and the residual.
+//! The nodes that fuse into an integer product's launch: a scale, a bias, an activation and a residual.
 
 use test_support::graphs::Graph;
 use test_support::{Outcome, Suite, Target, tests_on};
@@ -16,8 +16,8 @@ use crate::kit::Load;
 const OP: &str = "quantized_matmul";
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, Target::ALL; what_follows_an_integer_product_joins_its_launch);
-    tests_on!(suite, [Target::Cpu, Target::Vulkan]; what_does_not_fit_an_integer_product_runs_apart);
+    tests_on!(suite, Target::ALL; an_integer_product_and_its_epilogue_are_one_launch);
+    tests_on!(suite, [Target::Cpu, Target::Vulkan]; nodes_that_do_not_fit_an_integer_epilogue_run_separately);
     tests_on!(suite, [Target::Cpu]; a_weight_of_bytes_is_packed_on_its_second_use_until_it_is_written);
     tests_on!(suite, [Target::Cpu, Target::Vulkan]; a_requantized_product_rounds_to_even_and_saturates);
 }
@@ -26,7 +26,7 @@ fn bytes<'a>(net: &'a Net, shape: &[usize], dtype: DType) -> Value<'a> {
     net.input_of(net.noise(shape) * 64.0 + if dtype == U8 { 128.0 } else { 0.0 }, dtype)
 }
 
-/// The sums as floats, for these shapes of the two sides and of their zero points.
+/// A `MatMulInteger` cast to F32. The shapes are those of its two operands and then of their zero points.
 pub fn sums<'a>(net: &'a Net, shapes: &[&[usize]], dtypes: [DType; 2]) -> Value<'a> {
     let inputs: Vec<Value> =
         shapes.iter().zip(dtypes.repeat(2)).map(|(shape, dtype)| bytes(net, shape, dtype)).collect();
@@ -38,12 +38,12 @@ pub fn scale<'a>(net: &'a Net, shape: &[usize]) -> Value<'a> {
     net.input_of(net.noise(shape) / 8192.0, F32)
 }
 
-/// Of `[2, 3, 5]`, as dynamic quantisation writes a linear layer.
+/// A linear layer as dynamic quantisation writes it. Its result has the shape `[2, 3, 5]`.
 fn linear(net: &Net) -> Value<'_> {
     sums(net, &[&[2, 3, 7], &[7, 5], &[], &[5]], [U8, I8]) * scale(net, &[5])
 }
 
-fn what_follows_an_integer_product_joins_its_launch(target: Target) -> Outcome {
+fn an_integer_product_and_its_epilogue_are_one_launch(target: Target) -> Outcome {
     let mut checker = Checker::on(target)?;
     let one = Only(&[OP]);
     checker.check(one, linear);
@@ -59,7 +59,7 @@ fn what_follows_an_integer_product_joins_its_launch(target: Target) -> Outcome {
     checker.finish()
 }
 
-fn what_does_not_fit_an_integer_product_runs_apart(target: Target) -> Outcome {
+fn nodes_that_do_not_fit_an_integer_epilogue_run_separately(target: Target) -> Outcome {
     let mut checker = Checker::on(target)?;
     checker.check(Only(&[OP, "add"]), |net| linear(net) + net.input(&[4, 2, 3, 5]));
     checker.check(With(OP), |net| sums(net, &[&[5, 7], &[7, 5]], [I8, I8]) * scale(net, &[5, 1]));

@@ -34,7 +34,7 @@ impl<'a> Builder<'a> {
     ) -> Result<Action> {
         let [body] = self.subgraphs(["body"], node, scope)?;
         let carried = inputs.get(2..).unwrap_or_default();
-        ensure!(carried.iter().all(Option::is_some), Format, "a value that it carries is blank");
+        ensure!(carried.iter().all(Option::is_some), Format, "a value that it carries is omitted");
         let (takes, gives) = (2 + carried.len(), 1 + carried.len().max(outputs.len()));
         ensure!(
             body.inputs.len() == takes && body.outputs.len() >= gives,
@@ -47,7 +47,7 @@ impl<'a> Builder<'a> {
         Ok(Action::Loop(body))
     }
 
-    /// The graphs that are all of a node's attributes.
+    /// Builds the subgraphs in the attributes with these names. The node may have no other attribute.
     fn subgraphs<const N: usize>(
         &mut self,
         names: [&str; N],
@@ -67,12 +67,13 @@ impl<'a> Builder<'a> {
         Ok(blocks)
     }
 
-    /// Gives a loop's scan outputs the types that its body declares, which are all there is when it runs no turn.
+    /// Gives a loop's scan outputs the types that its body declares. If the loop runs no iterations, nothing else says
+    /// what dtype and shape those outputs have.
     fn declare_scans(&mut self, body: &Block, outputs: &[Option<ValueId>]) {
         let values = &mut self.graph.values;
         for (&part, &whole) in body.outputs[1..].iter().zip(outputs).skip(body.inputs.len() - 2) {
             let Some(whole) = whole else { continue };
-            // A name may be long, and any number of outputs may have this one part.
+            // The names of sizes are dropped. A name may be long, and any number of outputs may copy this one shape.
             let unnamed = |dim: &Dim| if let Dim::Fixed(size) = *dim { Dim::Fixed(size) } else { Dim::Unknown };
             let shape =
                 values[part].shape.as_ref().map(|dims| [&Dim::Unknown].into_iter().chain(dims).map(unnamed).collect());

@@ -1,4 +1,5 @@
-//! Turns the file's messages into a graph: names become numbers, functions are inlined, and nodes become operators.
+//! Builds a [`Graph`] from the file's messages. It resolves names to value ids, inlines functions, parses each node's
+//! operator, and finally reads the weights.
 
 mod control;
 
@@ -16,19 +17,21 @@ use crate::onnx::host::host;
 use crate::onnx::ops::registry::{DEFAULT_DOMAIN, Registry, qualified_name};
 use crate::{Device, Error, Result, Tensor};
 
-/// From this version of the format on, a weight is listed as an input only if a run may replace it.
+/// From this IR version on, an initializer is listed as an input only if a run may replace it. Before it, every
+/// initializer had to be listed.
 const IR_WITH_DEFAULTS: i64 = 4;
 
-/// The preflight check has held the model to the limits on its size and depth.
+/// The builder checks no limits on size or depth, since `preflight` already has.
 pub(super) struct Builder<'a> {
     graph: Graph,
     ir_version: i64,
     functions: Functions<'a>,
     weights: Weights<'a>,
+    /// The tensors to read once the graph is built.
     stored: Vec<(ValueId, Stored<'a>)>,
-    /// The initializers that no run can replace, or that are not yet known to be replaceable.
+    /// The initializers, except for those that have turned out to be replaceable inputs.
     initializers: HashSet<ValueId>,
-    /// Initializers with the name of an earlier one, which they must equal.
+    /// Initializers that repeat the name of an earlier one. Each must equal that one.
     copies: Vec<(ValueId, Stored<'a>)>,
 }
 
@@ -41,15 +44,8 @@ impl<'a> Builder<'a> {
         weights: Weights<'a>,
     ) -> Self {
         let graph = Graph { registry, device, values: Vec::new(), main: Block::default() };
-        Self {
-            graph,
-            ir_version,
-            functions,
-            weights,
-            stored: Vec::new(),
-            initializers: HashSet::new(),
-            copies: Vec::new(),
-        }
+        let (stored, initializers, copies) = Default::default();
+        Self { graph, ir_version, functions, weights, stored, initializers, copies }
     }
 
     /// The weights are read last, so that any other fault is found quickly.
@@ -71,12 +67,11 @@ impl<'a> Builder<'a> {
         for (id, copy) in copies {
             let value = &graph.values[id];
             let copy = weights.read(copy, &graph.device).map_err(|cause| about(value, cause))?;
-            let first = value.constant.as_ref().or(value.default.as_ref());
             ensure!(
-                first.map_or(Ok(false), |first| are_identical(first, &copy))?,
+                value.weight().map_or(Ok(false), |first| are_identical(first, &copy))?,
                 Format,
                 "the initializer `{}` is stored twice, in one graph or in a graph and its subgraph, with different \
-                 contents; rename or remove one of them",
+                 contents; rename or remove one of them with the `onnx` package",
                 value.name
             );
         }
@@ -103,7 +98,8 @@ impl<'a> Builder<'a> {
                 None => inputs.push(self.define(&input.name, &mut scope)?),
             }
         }
-        // The main graph's inputs go by name, and `build` looks for weights among them.
+        // A run gives the main graph's inputs by name, so their order is free. `build` finds the weights among them by
+        // binary search, which needs them sorted.
         defaults.sort_unstable();
         defaults.dedup();
         defaults.iter().for_each(|id| _ = self.initializers.remove(id));
@@ -113,7 +109,8 @@ impl<'a> Builder<'a> {
         for declared in graph.value_infos.iter().chain(&graph.outputs).chain(&graph.inputs) {
             if let (Some(id), Ok(info)) = (scope.own(&declared.name), declared::value_info(declared)) {
                 let value = &mut self.graph.values[id];
-                // An input of the model has the shape that is checked, and no other.
+                // A run's inputs are checked against the shape in the list of inputs, which comes last here. So in the
+                // main graph, an earlier declaration must not fill in a shape that the last one omits.
                 let earlier = value.shape.take().filter(|_| !scope.is_main());
                 (value.dtype, value.shape) = (Some(info.dtype), info.shape.or(earlier));
             }
@@ -127,7 +124,8 @@ impl<'a> Builder<'a> {
         Ok(Block { inputs, outputs, nodes: order::sort(nodes, &self.graph.values)? })
     }
 
-    /// ONNX wants each name once, but tools that merge graphs repeat a weight, and an exact copy changes no answer.
+    /// ONNX requires unique names, but tools that merge graphs repeat a weight. An exact copy is allowed, since it
+    /// cannot change an answer.
     fn add_initializer(&mut self, name: &'a str, stored: Stored<'a>, scope: &mut Scope<'a, '_>) -> Result<()> {
         if let Some(first) =
             scope.own(name).or_else(|| scope.in_outer(name)).filter(|id| self.initializers.contains(id))
@@ -171,7 +169,8 @@ impl<'a> Builder<'a> {
                 for (name, value) in arguments {
                     attributes = attributes.with(name, self.attribute(name, value)?);
                 }
-                // Its outputs say into how many parts it cuts, and blanks at their end have been dropped.
+                // The number of a `Split`'s outputs decides how it cuts, and omitted outputs at the end have been
+                // dropped.
                 ensure!(
                     op_type != "Split" || outputs.len() == node.outputs.len(),
                     Format,
@@ -230,11 +229,13 @@ impl<'a> Builder<'a> {
         self.graph.set_constant(id, &tensor?)
     }
 
+    /// Notes a tensor that `build` is to read at the end.
     fn store(&mut self, id: ValueId, stored: Stored<'a>) -> Result<()> {
         self.stored.push((id, stored));
         Ok(())
     }
 
+    /// The numbers are those of `AttributeProto.AttributeType`.
     fn attribute(&mut self, name: &str, value: &proto::Attribute) -> Result<Attribute> {
         let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
         Ok(match (value.kind, &value.tensor) {

@@ -1,17 +1,18 @@
-//! Turns what a graph does to attention's scores into the masks that the attention op takes.
+//! Combines the masks that a graph applies to attention's scores into the two that the attention op takes.
 //!
-//! The op computes `where(keep, score, fill) + added`. A `Where` must stay a choice: adding a large negative number
-//! in its place would not hide a score that is NaN, infinite or larger still.
+//! The op computes `where(keep, score, fill) + added`. A `Where` cannot become part of `added`, because adding a large
+//! negative number would not hide a score that is NaN, infinite or larger still. The combining is a node of its own, so
+//! that all the layers of a model share its work.
 
 use crate::onnx::graph::ValueId;
 use crate::onnx::ops::OpCall;
 use crate::{DType, Result, Tensor};
 
-/// One step on the scores.
+/// One `Add` or `Where` on the scores.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(in crate::onnx) enum Masking {
     Add(ValueId),
-    /// Keeps the scores where the condition is `keeps`, and puts the number with these bits elsewhere.
+    /// A `Where` that keeps a score where the condition equals `keeps`, and elsewhere puts the f64 with these bits.
     Fill {
         condition: ValueId,
         keeps: bool,
@@ -26,12 +27,16 @@ impl Masking {
     }
 }
 
-/// One or more steps, in the order that the graph takes them.
+/// One or more steps, in the order in which the graph applies them.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(in crate::onnx) struct Mask(pub Vec<Masking>);
 
 impl Mask {
-    /// Whether the op gets `keep`, and whether it gets `added`. They are the outputs of the mask's node, in that order.
+    /// The name of the node that computes a mask.
+    pub const OP_TYPE: &str = "AttentionMask";
+
+    /// Whether there is a `keep` tensor, and whether there is an `added` one. The mask's node outputs them in that
+    /// order.
     pub fn parts(&self) -> [bool; 2] {
         let has_keep = self.0.iter().any(|step| matches!(step, Masking::Fill { .. }));
         [has_keep, !has_keep || self.0.len() > 1]
@@ -55,7 +60,9 @@ impl Mask {
         for (index, &step) in self.0.iter().enumerate() {
             let operand = call.input(index)?;
             let Masking::Fill { keeps, bits, dtype, .. } = step else {
-                added = Some(added.map_or_else(|| Ok(operand.clone()), |added| added.add(operand))?);
+                // Two F16 masks that each hide a key with -65504 would sum to -inf, so the sum is in F32.
+                let add = |earlier: Tensor| earlier.widened()?.add(operand.widened()?);
+                added = Some(added.map_or_else(|| Ok(operand.clone()), add)?);
                 continue;
             };
             let kept = if keeps { operand.clone() } else { operand.not()? };
@@ -66,7 +73,8 @@ impl Mask {
             keep = Some(keep.map_or_else(|| Ok(kept.clone()), |keep| keep.and(&kept))?);
         }
         match (keep, added) {
-            // The op finds an element of both by one index. Every step has broadcast `added` to its own shape.
+            // The op uses one index for both tensors, so they need the same layout. `added` already has the full shape,
+            // since every step has broadcast it.
             (Some(keep), Some(added)) => Ok(vec![keep.broadcast_to(added.shape())?.contiguous()?, added.contiguous()?]),
             (keep, added) => Ok(keep.into_iter().chain(added).collect()),
         }

@@ -4,24 +4,23 @@ use super::{Frame, Outcome, broadcasts_to, is_trailing_axis, require};
 use crate::onnx::graph::ValueId;
 use crate::{DType, Result, Tensor};
 
+/// A matched norm, `n / sqrt(mean(n²) + eps) * weight + bias`.
 pub(in crate::onnx) struct FusedNorm {
     pub x: ValueId,
-    /// Sorted.
+    /// The axes of the means, sorted.
     pub axes: Vec<i64>,
+    /// Whether `n` is `x - mean(x)`, as in layer norm, and not `x`, as in RMS norm.
     pub centred: bool,
-    /// The squares are summed, not averaged.
-    pub sums: bool,
     pub eps: f64,
     pub weight: Option<ValueId>,
     pub bias: Option<ValueId>,
-    /// The dtype that it is computed in, and that of the result.
+    /// If the norm is between two casts: the dtype in which it is computed, and the dtype of its result.
     pub casts: Option<[DType; 2]>,
 }
 
 impl FusedNorm {
     pub fn run(&self, frame: &Frame) -> Result<Outcome> {
         let (x, weight, bias) = (frame.get(self.x)?, frame.optional(self.weight)?, frame.optional(self.bias)?);
-        require!(!self.sums, "the norm divides by a sum of squares, not by their mean");
         let is_trailing = |(depth, &axis): (usize, &i64)| is_trailing_axis(axis, depth, x.rank());
         require!(self.axes.iter().rev().enumerate().all(is_trailing), "the norm is not over the last axes");
         require!(

@@ -1,4 +1,5 @@
-//! Puts a graph together from patterns, and supplies their operands and what gets in their way.
+//! Builds a random graph from `patterns`. It supplies each pattern's operands, and disturbs the pattern with no-ops,
+//! extra readers and `If` nodes, which the rewrites must handle.
 
 use std::cell::{Cell, RefCell};
 
@@ -12,17 +13,18 @@ use crate::rewrites::activations::either_way;
 use crate::rewrites::net::{Array, Net, Value};
 use crate::rewrites::no_ops::{self, NO_OPS};
 
-/// A result is used again only if it is within this, as the inputs are, so that rounding errors do not grow.
-const TAME: f64 = 2.0;
+/// A result becomes another pattern's operand only if its magnitude is within this, as that of the inputs is. That
+/// keeps rounding errors from growing.
+const REUSE_BOUND: f64 = 2.0;
 
 pub struct Generator<'a> {
     pub net: &'a Net,
     /// The shape of most operands and results.
     pub shape: Vec<usize>,
     random: RefCell<Random>,
-    /// Of 100 values inside a pattern, how many get a no-op, and how many another reader.
+    /// The percentages of the values inside a pattern that get a no-op, and that get an extra reader.
     disturbances: [usize; 2],
-    /// The tame values of that shape so far.
+    /// The results so far that have that shape and are within [`REUSE_BOUND`].
     results: RefCell<Vec<Value<'a>>>,
     /// The few constants that every constant subgraph starts from, so that its nodes often repeat earlier ones.
     seeds: [Value<'a>; 2],
@@ -30,7 +32,7 @@ pub struct Generator<'a> {
     is_in_branch: Cell<bool>,
 }
 
-/// Fills an empty graph, and names its patterns.
+/// Fills an empty graph with random patterns, and returns their names.
 pub fn fill(net: &Net, mut random: Random) -> Vec<&'static str> {
     let batch = (0..random.below(3)).map(|_| 1 + random.below(3)).collect::<Vec<_>>();
     let shape = [batch, vec![random.pick(&[1, 2, 3, 9]), random.pick(&[2, 3, 4])]].concat();
@@ -47,7 +49,7 @@ pub fn fill(net: &Net, mut random: Random) -> Vec<&'static str> {
         let (name, pattern) = generator.pick(&PATTERNS);
         let result = pattern(&generator);
         let elements = result.array();
-        let is_reusable = elements.shape() == generator.shape && elements.iter().all(|x| x.abs() <= TAME);
+        let is_reusable = elements.shape() == generator.shape && elements.iter().all(|x| x.abs() <= REUSE_BOUND);
         if is_reusable && result.dtype() == net.dtype {
             generator.results.borrow_mut().push(result);
         }
@@ -77,10 +79,10 @@ impl<'a> Generator<'a> {
 
     /// Multiples of 1/64 within ±2, which F16 holds too.
     pub fn noise(&self, shape: &[usize]) -> Array {
-        Array::from_shape_simple_fn(shape, || self.below(256) as f64 / 64.0 - TAME)
+        Array::from_shape_simple_fn(shape, || self.below(256) as f64 / 64.0 - REUSE_BOUND)
     }
 
-    /// An input of the model, or now and then a constant.
+    /// A value with these elements: usually an input of the model, and sometimes a constant.
     pub fn given(&self, elements: Array, dtype: wgtensor::DType) -> Value<'a> {
         if self.is_in_branch.get() || self.one_in(6) {
             self.net.constant(elements, dtype)
@@ -89,7 +91,8 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// An earlier result, or a new value. One element of that may be NaN, infinite, or in F32 as large as `huge`.
+    /// An earlier result, or a new value. One element of a new value may be NaN, infinite or, in F32, as large as
+    /// `huge`.
     pub fn operand(&self, shape: &[usize], huge: f64) -> Value<'a> {
         if shape == self.shape && !self.results.borrow().is_empty() && self.one_in(2) {
             return self.pick(&self.results.borrow());
@@ -115,7 +118,7 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// A value of the same shape and range, mostly by the operators whose repeats are shared.
+    /// A value with the shape and the range of `x`, mostly computed by the operators whose repeats the rewrites remove.
     pub fn rearranged(&self, x: Value<'a>) -> Value<'a> {
         let (net, elements, width) = (self.net, x.array(), self.width());
         let last = Axis(elements.ndim() - 1);
@@ -148,7 +151,8 @@ impl<'a> Generator<'a> {
         self.disturb(result)
     }
 
-    /// The same value. On its way it may pass through a no-op, and be read by more than the pattern.
+    /// Returns a value equal to `x`. It may have passed through no-ops, and `x` may have gained a reader outside the
+    /// pattern.
     pub fn disturb(&self, mut x: Value<'a>) -> Value<'a> {
         let [passed_on, readers] = self.disturbances;
         if self.below(100) < readers && !self.is_in_branch.get() {
@@ -166,7 +170,7 @@ impl<'a> Generator<'a> {
         x
     }
 
-    /// What `build` gives, now and then from inside an `If`.
+    /// The value that `build` makes, sometimes inside an `If`.
     pub fn perhaps_in_branch(&self, build: impl FnOnce() -> Value<'a>) -> Value<'a> {
         if !self.one_in(5) {
             return build();

@@ -20,14 +20,14 @@ pub fn register(suite: &mut Suite) {
 }
 
 const DECLINED: &str = "a declined fusion";
-/// What the rewritten graphs must have between them, if there are at least [`ENOUGH_GRAPHS`].
+/// The ops that the rewritten graphs must launch between them, if there are at least [`ENOUGH_GRAPHS`].
 const REACHED: [&str; 9] =
     ["attention", "conv", "gelu", "gelu_tanh", "layer_norm", "quantized_matmul", "rms_norm", "silu", DECLINED];
 const ENOUGH_GRAPHS: u64 = 300;
 
 fn rewritten_graphs_agree_with_the_graphs_as_written(target: Target) -> Outcome {
     let device = target.open()?;
-    // Each graph has chains of its own, for which the other targets must first prepare shaders.
+    // The other targets run fewer graphs, since they must compile a shader for each new chain of elementwise ops.
     let seeds = match target {
         Target::Cpu => seeds(600, 20_000)?,
         Target::CpuUntuned => seeds(40, 1000)?,

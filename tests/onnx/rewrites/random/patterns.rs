@@ -1,4 +1,4 @@
-//! What the rewrites look for, each in a random spelling, and often with operands that the fused op does not take.
+//! The patterns that the rewrites match, each in a random spelling, and often with operands that the fused op declines.
 
 use std::f64::consts::SQRT_2;
 
@@ -24,7 +24,7 @@ pub const PATTERNS: [(&str, Pattern); 9] = [
     ("repeats", repeats),
 ];
 
-/// Its square overflows F32, and a sum of a few of its multiples does not.
+/// The square of this overflows F32, but a sum of a few small multiples of it does not.
 const HUGE: f64 = 1e31;
 
 fn constants<'a>(g: &Generator<'a>) -> Value<'a> {
@@ -107,7 +107,7 @@ fn epilogue<'a>(g: &Generator<'a>, mut y: Value<'a>, bias_shape: &[usize]) -> Va
     }
     if g.one_in(2) {
         let shape = y.array().shape().to_vec();
-        // It is never huge, since it could then cancel a huge product.
+        // The residual is never huge, since it could then cancel a huge product.
         let residual = g.given(g.noise(&if g.one_in(3) { addend_shape(g, &shape) } else { shape }), y.dtype());
         y = add(y, residual);
     }
@@ -186,7 +186,8 @@ fn masked<'a>(g: &Generator<'a>, scores: Value<'a>) -> Value<'a> {
     };
     let hidden_in_four = g.pick(&[1, 2, 3, 4]);
     let is_hidden = Array::from_shape_simple_fn(shape, || f64::from(g.below(4) < hidden_in_four));
-    // As written, an F16 sum with a large finite number keeps nothing of the score, and fused it keeps all.
+    // F16 masks use only -inf. Without rewrites, adding a large finite number in F16 loses the score, which fused
+    // attention keeps.
     let lows = [f64::NEG_INFINITY, LOWEST, -1e9];
     let low = g.pick(&lows[..if scores.dtype() == F32 { 3 } else { 1 }]);
     let fill = g.pick(&[low, low, low, low, 0.0, -3.0, f64::NAN, f64::INFINITY]);
