@@ -94,6 +94,8 @@ pub use device::{
     Api, ApiDiagnosis, DeclinedFusion, Device, DeviceBuilder, DeviceInfo, DeviceKind, DevicePool, Diagnosis, Event,
     Fallback, Lease, Replicas, Stats, Trace, devices, diagnose,
 };
+#[doc(hidden)]
+pub use device::{escape_controls, escape_controls_with};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Axes, INFER};

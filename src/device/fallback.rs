@@ -65,17 +65,17 @@ impl Device {
             log::warn!("{} falls back to the CPU: {reason}", op.name);
         }
 
-        let cpu = self.stand_in();
+        let cpu = self.fallback_cpu();
         let mut copies = Vec::new();
         for (input, spec) in inputs.iter().zip(&op.inputs) {
-            copies.push(self.copy_to_stand_in(op.name, input, spec.dtype)?);
+            copies.push(self.copy_to_fallback(op.name, input, spec.dtype)?);
         }
         let mut results = Vec::new();
         for (output, spec) in outputs.iter().zip(&op.outputs) {
             // An op that writes into a view must keep the rest of the buffer.
             results.push(match spec.bytes() == output.bytes {
                 true => cpu.alloc(op.name, output.bytes)?,
-                false => self.copy_to_stand_in(op.name, output, DType::U8)?,
+                false => self.copy_to_fallback(op.name, output, DType::U8)?,
             });
         }
         let copies: Vec<&Buffer> = copies.iter().collect();
@@ -96,14 +96,14 @@ impl Device {
         Ok(())
     }
 
-    pub(super) fn stand_in(&self) -> &Device {
+    pub(super) fn fallback_cpu(&self) -> &Device {
         self.core
-            .stand_in
+            .fallback_cpu
             .get_or_init(|| Device::new_cpu(Settings { memory_limit: None, ..self.core.settings.clone() }, false))
     }
 
-    pub(super) fn copy_to_stand_in(&self, op: &str, buffer: &Buffer, dtype: DType) -> Result<Buffer> {
-        self.stand_in().upload(op, &self.fetch(op, buffer, 0..buffer.bytes)?, dtype)
+    pub(super) fn copy_to_fallback(&self, op: &str, buffer: &Buffer, dtype: DType) -> Result<Buffer> {
+        self.fallback_cpu().upload(op, &self.fetch(op, buffer, 0..buffer.bytes)?, dtype)
     }
 
     /// Overwrites each buffer with its result from the stand-in, and counts the fallback.
@@ -113,7 +113,8 @@ impl Device {
         results: impl Iterator<Item = (&'a mut Buffer, &'a Buffer)>,
     ) -> Result<()> {
         // All are fetched first, so that a host with no room for one leaves every buffer as it was.
-        let fetch = |(buffer, result): (_, &Buffer)| Ok((buffer, self.stand_in().fetch(op, result, 0..result.bytes)?));
+        let fetch =
+            |(buffer, result): (_, &Buffer)| Ok((buffer, self.fallback_cpu().fetch(op, result, 0..result.bytes)?));
         for (buffer, bytes) in results.map(fetch).collect::<Result<Vec<_>>>()? {
             self.overwrite(op, buffer, &bytes)?;
         }

@@ -49,7 +49,11 @@ impl Device {
         if !self.core.programs.note_fallback(&kernel) {
             log::warn!("a kernel falls back to the CPU: {obstacle}");
         }
-        Ok(Prepared { program: self.stand_in().kernel_program(&kernel)?, kernel, fallback: Some(obstacle.to_string()) })
+        Ok(Prepared {
+            program: self.fallback_cpu().kernel_program(&kernel)?,
+            kernel,
+            fallback: Some(obstacle.to_string()),
+        })
     }
 
     /// `params` is the uniform. The grid has 1 to 65,535 workgroups along each axis.
@@ -73,7 +77,7 @@ impl Device {
                 Ok(Route::Shaders)
             }
             Some(reason) => {
-                self.launch_on_stand_in(prepared, params, arguments, grid)?;
+                self.launch_on_fallback(prepared, params, arguments, grid)?;
                 Ok(Route::Fallback { reason: reason.clone(), tuned: false })
             }
         })?;
@@ -101,7 +105,7 @@ impl Device {
         self.dispatch(kernel.shader.source.name(), &Dispatch { program, params, bindings: &bindings, grid, work })
     }
 
-    fn launch_on_stand_in(
+    fn launch_on_fallback(
         &self,
         prepared: &Prepared,
         params: &[u32],
@@ -111,9 +115,14 @@ impl Device {
         let name = prepared.kernel.shader.source.name();
         let mut copies = Vec::new();
         for (buffer, bytes) in arguments.iter().map(Argument::parts) {
-            copies.push((self.copy_to_stand_in(name, buffer, DType::U8)?, bytes));
+            copies.push((self.copy_to_fallback(name, buffer, DType::U8)?, bytes));
         }
-        self.stand_in().dispatch_kernel(prepared, params, copies.iter().map(|(copy, bytes)| (copy, *bytes)), grid)?;
+        self.fallback_cpu().dispatch_kernel(
+            prepared,
+            params,
+            copies.iter().map(|(copy, bytes)| (copy, *bytes)),
+            grid,
+        )?;
         let written = arguments.iter_mut().zip(&copies).filter_map(|(argument, (copy, _))| match argument {
             Argument::Write(buffer, _) => Some((&mut **buffer, copy)),
             Argument::Read(..) => None,

@@ -24,6 +24,7 @@ pub(crate) use memory::Buffer;
 pub use pool::{DevicePool, Lease, Replicas};
 pub(crate) use run::Waiting;
 pub use select::{Api, ApiDiagnosis, DeviceBuilder, DeviceInfo, DeviceKind, Diagnosis, devices, diagnose};
+pub use select::{escape_controls, escape_controls_with};
 pub use stats::Stats;
 pub use trace::{DeclinedFusion, Event, Trace};
 pub(crate) use transfer::Download;
@@ -58,7 +59,7 @@ struct Core {
     counters: stats::Counters,
     recorders: trace::Recorders,
     /// The CPU device that runs what this one cannot, and what has been logged about that.
-    stand_in: OnceLock<Device>,
+    fallback_cpu: OnceLock<Device>,
     logged_fallbacks: Mutex<Vec<(&'static str, fallback::Obstacle)>>,
 }
 
@@ -109,7 +110,7 @@ impl Device {
             programs: programs::Programs::new(),
             counters: stats::Counters::default(),
             recorders: trace::Recorders::default(),
-            stand_in: OnceLock::new(),
+            fallback_cpu: OnceLock::new(),
             logged_fallbacks: Mutex::default(),
         };
         Self { core: Arc::new(core), reason: reason.into() }
@@ -150,7 +151,7 @@ impl Device {
     /// Each op then compiles its shader again at its next run. Between the steps of a loop, use [`Self::trim_memory`].
     pub fn trim(&self) {
         Variant::forget_shaders();
-        for device in std::iter::once(self).chain(self.core.stand_in.get()) {
+        for device in std::iter::once(self).chain(self.core.fallback_cpu.get()) {
             device.core.programs.clear();
             device.core.backend.forget_programs();
         }
@@ -162,8 +163,8 @@ impl Device {
         self.core.packed_copies.drop_all();
         self.core.pool.trim();
         self.core.backend.trim();
-        if let Some(stand_in) = self.core.stand_in.get() {
-            stand_in.trim_memory();
+        if let Some(cpu) = self.core.fallback_cpu.get() {
+            cpu.trim_memory();
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::environment::Environment;
 use super::environment::cpu_isa_or_best;
-use super::harmless::harmless;
+use super::escape_controls::escape_controls;
 use super::opener::Opener;
 use super::survey::Survey;
 use super::verdict::{self, Host, Verdict};
@@ -185,7 +185,7 @@ impl fmt::Display for Diagnosis {
             writeln!(f, "  {}={value:?}", name.escape_debug())?;
         }
         let selected = self.selected.as_ref().map_or("none".into(), DeviceInfo::to_string);
-        write!(f, "\nSelected: {}\n  {:<10}{}", harmless(&selected), "reason", harmless(&self.reason))
+        write!(f, "\nSelected: {}\n  {:<10}{}", escape_controls(&selected), "reason", escape_controls(&self.reason))
     }
 }
 
@@ -199,5 +199,5 @@ impl Diagnosis {
 }
 
 fn field(f: &mut fmt::Formatter<'_>, label: &str, text: &str) -> fmt::Result {
-    writeln!(f, "  {label:<10}{}", harmless(text))
+    writeln!(f, "  {label:<10}{}", escape_controls(text))
 }
