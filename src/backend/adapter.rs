@@ -1,8 +1,8 @@
-//! What is known of a way to compute before it is opened.
+//! Describes an adapter, which is one GPU as one API's driver lists it, before any device is opened on it.
 
 use std::fmt;
 
-/// Its PCI vendor number.
+/// NVIDIA's PCI vendor number.
 pub(crate) const NVIDIA: u32 = 0x10de;
 
 /// The interface through which a device is driven.
@@ -22,7 +22,7 @@ pub enum Api {
 }
 
 impl Api {
-    /// Its name in selectors and ids.
+    /// The API's name in selectors and ids.
     pub(crate) fn keyword(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
@@ -77,14 +77,14 @@ impl fmt::Display for DeviceKind {
 /// One GPU, as one driver lists it.
 #[derive(Clone, Debug)]
 pub(crate) struct Adapter {
-    /// Its place in its backend's list, by which it is opened.
+    /// The adapter's index in its backend's list, which the backend opens it by.
     pub slot: usize,
     pub api: Api,
     pub kind: DeviceKind,
     pub name: String,
     pub driver: String,
     pub driver_version: String,
-    /// Whether the driver only translates to another API, as Dozen does.
+    /// Whether the driver is a translation layer over another API, as Dozen (Vulkan on DX12) and MoltenVK are.
     pub layered: bool,
     /// The PCI vendor and device numbers; zero where the API has none.
     pub model: (u32, u32),
@@ -93,12 +93,12 @@ pub(crate) struct Adapter {
     pub memory: Option<u64>,
 }
 
-/// The processor's own name for itself, where it has one.
+/// The processor's brand string from CPUID, or a name made from the architecture where there is none.
 pub(crate) fn processor_name() -> String {
     #[cfg(target_arch = "x86_64")]
     {
         #[allow(unused_unsafe)] // Newer compilers call it safe.
-        // SAFETY: every x86-64 processor has CPUID.
+        // SAFETY: every x86-64 processor has the CPUID instruction, and it does not fault on an unknown leaf.
         let ask = |leaf| unsafe { std::arch::x86_64::__cpuid(leaf) };
         if ask(0x8000_0000).eax >= 0x8000_0004 {
             let leaves = [0x8000_0002, 0x8000_0003, 0x8000_0004].map(ask);

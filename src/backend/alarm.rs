@@ -1,4 +1,7 @@
-//! Wakes a future when a GPU has got far enough, from a thread that does the waiting for it.
+//! Wakes a future when the GPU has finished the work that it waits for.
+//!
+//! Drivers offer only blocking waits, and the app's executor must not block. So each GPU has one background thread,
+//! which makes the blocking waits in order and calls each future's waker after its wait.
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -6,11 +9,11 @@ use std::task::Waker;
 
 use crate::sync::lock;
 
-/// One future's place among [`Alarms`]. It holds a waker while a wait for it is pending.
+/// The handle through which one future is woken. It holds the future's waker while a wait is pending.
 #[derive(Clone, Default)]
 pub(super) struct Alarm(Arc<Mutex<Option<Waker>>>);
 
-/// The thread that waits for one GPU on behalf of futures, started by the first of them.
+/// The queue of the thread that waits for one GPU. The first wait starts the thread.
 pub(super) struct Alarms(LazyLock<Sender<(Alarm, Wait)>>);
 
 const THREAD_NAME: &str = "wgtensor-wait";
@@ -38,9 +41,9 @@ impl Default for Alarms {
 
 #[cfg(feature = "wgpu")]
 impl Alarms {
-    /// Returns once the thread has dropped every wait that was set so far.
+    /// Blocks until the thread has finished and dropped every wait that was queued so far.
     pub fn settle(&self) {
-        // A waker may drop anything on that very thread.
+        // A waker runs on the waiting thread and may drop the device there. That thread must not wait for itself.
         let is_elsewhere = std::thread::current().name() != Some(THREAD_NAME);
         if let Some(sender) = LazyLock::get(&self.0).filter(|_| is_elsewhere) {
             let (reached, hang_up) = mpsc::channel::<()>();
@@ -51,7 +54,8 @@ impl Alarms {
 }
 
 impl Alarm {
-    /// Has `waker` woken once `wait` returns. While an earlier wait is pending, this only changes its waker.
+    /// Runs `wait` on the thread and then wakes `waker`. If an earlier wait is still pending, only its waker is
+    /// replaced.
     pub fn set(&self, alarms: &Alarms, waker: &Waker, wait: impl FnOnce() + Send + 'static) {
         let is_new = self.swap(Some(waker.clone())).is_none();
         if is_new && alarms.0.send((self.clone(), Box::new(wait))).is_err() {

@@ -1,4 +1,4 @@
-//! Timing launches by the device's own clock.
+//! The interface through which a trace times launches by the device's own clock.
 
 use std::ops::Range;
 use std::thread::ThreadId;
@@ -6,25 +6,25 @@ use std::time::Duration;
 
 use crate::Result;
 
-/// Between `start` and `stop`, it records a [`Lap`] for each launch, without making the host wait.
+/// Between `start` and `stop`, a clock records a [`Lap`] for each launch, without making the host wait.
 pub(crate) trait Clock {
     fn start(&self) -> Result<()>;
 
-    /// Forgets the laps.
+    /// Stops recording, and discards the laps.
     fn stop(&self);
 
     /// The number of laps so far.
     fn laps(&self) -> usize;
 
-    /// Waits for the laps so far, and gives them in the order of their launches.
+    /// Waits for the launches recorded so far, and returns their laps in launch order.
     fn read(&self) -> Result<Vec<Lap>>;
 }
 
-/// When the device ran one launch.
+/// The time during which the device ran one launch.
 #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code))]
 pub(crate) struct Lap {
-    /// The thread that launched it.
+    /// The host thread that made the launch.
     pub thread: ThreadId,
-    /// From an origin that is the same for all laps.
+    /// The start and end, measured from an arbitrary origin that all laps share.
     pub span: Range<Duration>,
 }

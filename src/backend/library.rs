@@ -1,4 +1,4 @@
-//! Loading a driver's shared library, and learning which file that was.
+//! Loads a driver's shared library at run time, and finds out which file the system's loader chose.
 
 use std::error::Error as _;
 use std::mem::ManuallyDrop;
@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use crate::Result;
 use crate::error::error;
 
-/// Loads a library to see whether it loads and has `symbol`, and gives its file.
-pub(crate) fn try_out(name: &Path, symbol: Option<&str>) -> Result<PathBuf> {
+/// Checks that a library loads and has `symbol`. Returns the path of its file, or `name` if no symbol is given.
+pub(crate) fn probe(name: &Path, symbol: Option<&str>) -> Result<PathBuf> {
     let mut library = Library::open(name)?;
     let Some(symbol) = symbol else {
         return Ok(name.into());
     };
-    // SAFETY: the function is never called.
+    // SAFETY: any function's address is a valid `*const ()`, and it is never called or dereferenced.
     unsafe { library.function::<*const ()>(symbol)? };
     Ok(library.locate(symbol).into())
 }
@@ -37,17 +37,20 @@ impl Library {
         Ok(Self { raw: ManuallyDrop::new(raw), name: name.into() })
     }
 
+    /// Looks up a function by name.
+    ///
     /// # Safety
-    /// `F` must be the type of a pointer to that function.
+    /// `F` must be a function pointer type with the signature of `symbol`, or a raw pointer type.
     pub unsafe fn function<F: Copy>(&self, symbol: &str) -> Result<F> {
-        // SAFETY: the caller vouches for the type, and the library stays loaded.
+        // SAFETY: the caller guarantees that `F` matches the symbol. The pointer may outlive `self`, because the
+        // library is never unloaded.
         let found = unsafe { self.raw.get::<F>(symbol) };
         found
             .map(|function| *function)
             .map_err(|_| error!(DeviceUnavailable, "{} lacks the function {symbol}", self.name.display()))
     }
 
-    /// Takes for its name the file that the loader found, if it has this symbol.
+    /// Replaces the library's name by the path of the loaded file that holds `symbol`, if that can be found.
     pub fn locate(&mut self, symbol: &str) -> &Path {
         if let Some(path) = self.file_with(symbol) {
             self.name = path;
@@ -68,7 +71,8 @@ impl Library {
             fn dladdr(address: *const c_void, info: *mut [*const c_char; 4]) -> c_int;
         }
         let mut info = [std::ptr::null(); 4];
-        // SAFETY: the address is only looked up, and the name lasts as long as the library.
+        // SAFETY: `dladdr` does not dereference the address, and `info` has the size and alignment of `Dl_info`. The
+        // name is checked for null, and is a C string that lasts as long as the library, which is never unloaded.
         let name = unsafe {
             let found = dladdr(self.function(symbol).ok()?, &mut info) != 0;
             (found && !info[0].is_null()).then(|| CStr::from_ptr(info[0]))?
@@ -88,7 +92,8 @@ impl Library {
         const FROM_ADDRESS_WITH_NO_NEW_REFERENCE: u32 = 4 | 2;
         const LONGEST_PATH: u32 = 1 << 15;
         let (mut module, mut name) = (std::ptr::null_mut(), vec![0; LONGEST_PATH as usize]);
-        // SAFETY: the address is only looked up, and the name is written within its capacity.
+        // SAFETY: with the `FROM_ADDRESS` flag, Windows only looks the address up. `module` is a valid place for the
+        // handle, and `name` has the `LONGEST_PATH` elements that `GetModuleFileNameW` is told it may write.
         let length = unsafe {
             let found =
                 GetModuleHandleExW(FROM_ADDRESS_WITH_NO_NEW_REFERENCE, self.function(symbol).ok()?, &mut module);
@@ -100,15 +105,17 @@ impl Library {
 
 #[cfg(not(windows))]
 fn load(name: &Path) -> Result<libloading::Library, libloading::Error> {
-    // SAFETY: drivers and their tools are made to be loaded at run time.
+    // SAFETY: `dlopen` runs the library's initialisers. Callers name only GPU drivers and their tools, which are built
+    // to be loaded this way, and no finaliser runs early because the library is never unloaded.
     unsafe { libloading::Library::new(name) }
 }
 
-/// What a library needs is looked for beside it, and never in the current folder.
+/// A library's dependencies are searched for beside it and in the default folders, but never in the current folder.
 #[cfg(windows)]
 fn load(name: &Path) -> Result<libloading::Library, libloading::Error> {
     use libloading::os::windows::{LOAD_LIBRARY_SEARCH_DEFAULT_DIRS, LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR, Library};
     let beside = if name.is_absolute() { LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR } else { 0 };
-    // SAFETY: drivers and their tools are made to be loaded at run time.
+    // SAFETY: loading runs `DllMain`. Callers name only GPU drivers and their tools, which are built to be loaded this
+    // way, and the flags keep a DLL in the current folder from being taken for one of their dependencies.
     unsafe { Library::load_with_flags(name, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | beside) }.map(Into::into)
 }

@@ -1,6 +1,7 @@
-//! Holds a shader to a device's limits and features, or to WebGPU's default ones.
+//! Checks a shader against a device's limits and features, or against WebGPU's defaults for `portable(true)`.
 //!
-//! A driver cannot do the latter: its device is shared, and has all that the GPU offers.
+//! The driver cannot enforce WebGPU's defaults for us, because every `Device` on a GPU shares one driver device, which
+//! is opened with all that the GPU offers.
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
@@ -13,8 +14,8 @@ pub(super) const MAX_BINDING_BYTES: u64 = 128 << 20;
 #[cfg(feature = "cuda")]
 pub(super) const MAX_BUFFER_BYTES: u64 = 256 << 20;
 
-/// What a shader may use.
-pub(super) struct Allowance {
+/// The features and resources that a shader may use.
+pub(super) struct ShaderLimits {
     pub features: Capabilities,
     pub storage_buffers: u32,
     pub workgroup_bytes: u32,
@@ -22,7 +23,7 @@ pub(super) struct Allowance {
     pub workgroup_size: [u32; 3],
 }
 
-const WEBGPU: Allowance = Allowance {
+const WEBGPU: ShaderLimits = ShaderLimits {
     features: Capabilities::empty(),
     storage_buffers: 8,
     workgroup_bytes: 16 << 10,
@@ -41,8 +42,8 @@ pub(super) fn check(shader: &Shader) -> Result<()> {
     WEBGPU.check(shader, "`portable(true)`")
 }
 
-impl Allowance {
-    /// `Unsupported` unless the shader keeps within it. `whose` is its owner, for the message.
+impl ShaderLimits {
+    /// Fails with `Unsupported` if the shader exceeds these limits. `whose` names their owner in the message.
     pub fn check(&self, shader: &Shader, whose: &str) -> Result<()> {
         let name = shader.source.name();
         let is_valid_with =

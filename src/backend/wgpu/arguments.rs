@@ -1,7 +1,9 @@
-//! Makes every pointer argument a whole variable, since naga's SPIR-V writer panics on `f(&list[k])`.
+//! Rewrites a module so that every pointer argument points to a whole variable, because naga's SPIR-V writer panics on
+//! a call such as `f(&list[k])`.
 //!
-//! The part is copied to a new variable before the call, and back after it if the function writes it. WGSL's rule on
-//! aliasing, which users' kernels are held to, keeps the function from reaching it by another way meanwhile.
+//! The element or member is copied to a new variable before the call, and copied back afterwards if the function writes
+//! it. That is equivalent, because users' kernels are checked against WGSL's aliasing rule, so the function cannot
+//! reach the original in another way.
 
 use naga::valid::GlobalUse;
 use naga::{AddressSpace, Arena, Block, Expression, Function, GlobalVariable, Handle, LocalVariable, Module};
@@ -9,7 +11,7 @@ use naga::{Span, Statement, Type, TypeInner};
 
 use crate::kernel::user::{aliasing, blocks_mut};
 
-/// What a pointer parameter points to, where, and whether it is written.
+/// For a pointer parameter: the type that it points to, its address space, and whether the function writes through it.
 type Pointee = Option<(Handle<Type>, AddressSpace, bool)>;
 
 pub(super) fn with_whole_pointers(mut module: Module) -> Module {

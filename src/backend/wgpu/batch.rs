@@ -1,4 +1,4 @@
-//! Work that has been recorded and not yet submitted, and how it becomes one submission.
+//! A batch of recorded launches and copies, and its encoding as one wgpu submission.
 
 use std::sync::Arc;
 
@@ -6,25 +6,27 @@ use super::driver::{Driver, Submission};
 use super::ledger::{Ledger, Receipt};
 use super::pipeline::Pipeline;
 use super::staging::{Staging, StagingPool};
-use super::timestamps::Stamp;
-use super::uniforms::{self, Content, Uniforms};
+use super::timestamps::TimestampSlot;
+use super::uniforms::{self, SlotContent, Uniforms};
 use crate::Result;
 use crate::backend::Dispatch;
 use crate::op::Limits;
 
-/// Enough to spread the cost of a submission thin, and few enough that the device starts early.
+/// A batch is submitted at this many commands: enough to amortise the cost of a submission, and few enough that the
+/// device starts early. It has not been tuned on a GPU.
 pub(super) const MAX_COMMANDS: usize = 128;
-/// An idle device is given this many at once, and works on them while the host records the rest.
-const FIRST_COMMANDS: usize = 48;
+/// An idle device gets a smaller first batch, so that it works while the host records the rest.
+const MAX_COMMANDS_WHEN_IDLE: usize = 48;
+/// A batch is also submitted once its copies reach this size, which bounds the staging memory in flight.
 const MAX_STAGED_BYTES: u64 = 8 << 20;
 
 enum Command {
-    Launch(Launch),
-    Copy(Copy),
+    Launch(RecordedLaunch),
+    Copy(BufferCopy),
 }
 
 impl Command {
-    fn stamp(&self) -> Option<&Stamp> {
+    fn stamp(&self) -> Option<&TimestampSlot> {
         match self {
             Self::Launch(launch) => launch.stamp.as_ref(),
             Self::Copy(_) => None,
@@ -32,33 +34,36 @@ impl Command {
     }
 }
 
-struct Launch {
+struct RecordedLaunch {
     pipeline: Arc<Pipeline>,
     group: wgpu::BindGroup,
     uniform_offset: u32,
     grid: [u32; 3],
-    stamp: Option<Stamp>,
+    stamp: Option<TimestampSlot>,
 }
 
-/// Each side is a buffer and an offset. Offsets and `bytes` are multiples of 4.
-pub(super) struct Copy {
+/// `from` and `to` are each a buffer and an offset in bytes. The offsets and `bytes` are multiples of 4.
+pub(super) struct BufferCopy {
     pub from: (wgpu::Buffer, u64),
     pub to: (wgpu::Buffer, u64),
     pub bytes: u64,
 }
 
+/// The commands since the last submission, and the `ledger` and `params` that carry over from one submission to the
+/// next.
+///
 /// A method that fails has recorded nothing.
 pub(super) struct Batch {
-    /// It lasts from one submission to the next.
     ledger: Ledger,
     commands: Vec<Command>,
+    /// The estimated cost of the commands, in the unit of `Limits::work_budget`.
     work: u64,
     staged_bytes: u64,
-    /// It lasts from one submission to the next.
     params: Uniforms,
-    /// Taken with the first dispatch whose parameters are new, so that submitting needs no memory.
+    /// The staging buffer for new uniforms. The first launch that needs it takes it, so that submitting allocates
+    /// nothing.
     params_staging: Option<Staging>,
-    /// The buffers that uploads have filled, each with the bytes used.
+    /// The staging buffers of this batch's uploads, each with the number of bytes used.
     uploads: Vec<(Staging, u64)>,
 }
 
@@ -73,7 +78,7 @@ impl Batch {
     }
 
     pub fn is_full(&self, work_budget: u64, device_is_idle: bool) -> bool {
-        let most = if device_is_idle { FIRST_COMMANDS } else { MAX_COMMANDS };
+        let most = if device_is_idle { MAX_COMMANDS_WHEN_IDLE } else { MAX_COMMANDS };
         self.commands.len() >= most || self.staged_bytes >= MAX_STAGED_BYTES || self.work >= work_budget
     }
 
@@ -88,17 +93,17 @@ impl Batch {
         pipeline: &Arc<Pipeline>,
         group: wgpu::BindGroup,
         dispatch: &Dispatch,
-        stamp: Option<Stamp>,
+        stamp: Option<TimestampSlot>,
     ) -> Result<()> {
         let alignment = driver.limits.min_uniform_buffer_offset_alignment as usize;
-        let content = Content::new(dispatch.params, (pipeline.uniform_bytes as usize).next_multiple_of(alignment));
+        let content = SlotContent::new(dispatch.params, (pipeline.uniform_bytes as usize).next_multiple_of(alignment));
         let known = self.params.find(content);
         if known.is_none() && self.params_staging.is_none() {
             self.params_staging = Some(pool.take(driver, uniforms::BATCH_BYTES)?);
         }
         let uniform_offset = known.unwrap_or_else(|| self.params.add(content));
         self.work = self.work.saturating_add(dispatch.work);
-        self.commands.push(Command::Launch(Launch {
+        self.commands.push(Command::Launch(RecordedLaunch {
             pipeline: Arc::clone(pipeline),
             group,
             uniform_offset,
@@ -108,7 +113,7 @@ impl Batch {
         Ok(())
     }
 
-    /// `data` is not empty, and fits one staging buffer.
+    /// Stages `data` and records its copy to `to`. `data` is not empty, and fits one staging buffer.
     pub fn upload(&mut self, driver: &Driver, pool: &StagingPool, data: &[u8], to: (wgpu::Buffer, u64)) -> Result<()> {
         let bytes = (data.len() as u64).next_multiple_of(4);
         let fits = |(staging, used): &(Staging, u64)| used + bytes <= staging.raw.size();
@@ -123,17 +128,17 @@ impl Batch {
         staging.put(driver, *used, data)?;
         let from = (staging.raw.clone(), *used);
         *used += bytes.next_multiple_of(wgpu::MAP_ALIGNMENT);
-        self.copy(Copy { from, to, bytes });
+        self.copy(BufferCopy { from, to, bytes });
         Ok(())
     }
 
-    pub fn copy(&mut self, copy: Copy) {
+    pub fn copy(&mut self, copy: BufferCopy) {
         self.staged_bytes += copy.bytes;
         self.work = self.work.saturating_add(copy_work(copy.bytes));
         self.commands.push(Command::Copy(copy));
     }
 
-    /// Leaves the batch empty, even on an error.
+    /// Submits the commands, and returns the staging buffers to `pool`. The batch is left empty even on an error.
     pub fn submit(
         &mut self,
         driver: &Driver,
@@ -172,40 +177,28 @@ impl Batch {
         let ledger = &mut self.ledger;
         driver.submit(|encoder| {
             ledger.begin_submission(encoder);
-            let mut has_open_copies = self.params_staging.is_some();
             if let Some(staging) = &self.params_staging {
                 staging.raw.unmap();
-                encoder.copy_buffer_to_buffer(&staging.raw, 0, uniforms, offset, params.len() as u64);
+                ledger.copies(encoder).copy_buffer_to_buffer(&staging.raw, 0, uniforms, offset, params.len() as u64);
             }
             for (staging, _) in &self.uploads {
                 staging.raw.unmap();
             }
-            // Timestamps are taken at the ends of a pass, so a launch that is timed has its own.
-            let shares_a_pass = |command: &Command| matches!(command, Command::Launch(Launch { stamp: None, .. }));
+            // Timestamps are taken only at the ends of a pass, so a timed launch needs a pass of its own.
+            let shares_a_pass =
+                |command: &Command| matches!(command, Command::Launch(RecordedLaunch { stamp: None, .. }));
             for run in self.commands.chunk_by(|a, b| shares_a_pass(a) && shares_a_pass(b)) {
-                match run {
-                    [Command::Copy(Copy { from, to, bytes })] => {
-                        encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *bytes);
-                        has_open_copies = true;
-                    }
-                    _ => {
-                        if std::mem::take(&mut has_open_copies) {
-                            ledger.end_copies(encoder);
-                        }
-                        encode_pass(encoder, run, ledger);
-                    }
+                if let [Command::Copy(BufferCopy { from, to, bytes })] = run {
+                    ledger.copies(encoder).copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *bytes);
+                } else {
+                    let timestamps = run.first().and_then(Command::stamp).map(TimestampSlot::writes);
+                    ledger.pass(encoder, timestamps, |pass| encode_launches(pass, run));
                 }
             }
             for stamp in self.commands.iter().filter_map(Command::stamp) {
-                stamp.resolve(encoder);
-                has_open_copies = true;
+                stamp.resolve(ledger.copies(encoder));
             }
-            if has_open_copies {
-                ledger.end_copies(encoder);
-            }
-            if let Some(receipt) = receipt {
-                ledger.fill(encoder, receipt);
-            }
+            ledger.end_submission(encoder, receipt);
         })
     }
 }
@@ -214,9 +207,7 @@ pub(super) fn copy_work(bytes: u64) -> u64 {
     bytes.div_ceil(4) * Limits::ELEMENT_WORK
 }
 
-fn encode_pass(encoder: &mut wgpu::CommandEncoder, run: &[Command], ledger: &mut Ledger) {
-    let timestamp_writes = run.first().and_then(Command::stamp).map(Stamp::writes);
-    let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+fn encode_launches(pass: &mut wgpu::ComputePass, run: &[Command]) {
     for command in run {
         if let Command::Launch(launch) = command {
             let [x, y, z] = launch.grid;
@@ -225,5 +216,4 @@ fn encode_pass(encoder: &mut wgpu::CommandEncoder, run: &[Command], ledger: &mut
             pass.dispatch_workgroups(x, y, z);
         }
     }
-    ledger.end_pass(&mut pass);
 }

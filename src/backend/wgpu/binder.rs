@@ -1,7 +1,7 @@
-//! Storage buffers, and the bind groups that show them to a pipeline.
+//! Tensors' storage buffers, and a cache of the bind groups that attach them to pipelines.
 //!
-//! wgpu reports a bad dispatch at submission and discards its whole batch, other threads' work
-//! included. So all that could be wrong with one is found here, before it is recorded.
+//! wgpu reports a bad dispatch only at submission, and then discards the whole batch, with other threads' work in it.
+//! So a dispatch's bindings are fully checked here, before it is recorded.
 
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,10 +19,10 @@ use crate::sync::lock;
 
 /// Twice the storage buffers that WebGPU promises a shader.
 pub(super) const MAX_BINDINGS: usize = 16;
-/// Several times the launches of a large model's run. A full cache starts again.
+/// Chosen by reasoning, as several times the launches in one run of a large model. A full cache is emptied.
 const MAX_CACHED_GROUPS: usize = 4096;
 
-/// An allocation for tensors.
+/// The buffer behind a [`Memory`] of this backend.
 pub(super) struct Storage {
     pub raw: wgpu::Buffer,
     id: u64,
@@ -30,32 +30,32 @@ pub(super) struct Storage {
 }
 
 impl Drop for Storage {
-    /// A cached bind group would keep the memory alive.
+    /// Evicts the cached bind groups that use this buffer, which would otherwise keep its memory alive.
     fn drop(&mut self) {
         let mut groups = lock(&self.binder.groups);
-        groups.retain(|key, _| key.windows.iter().all(|window| window.storage != self.id));
+        groups.retain(|key, _| key.ranges.iter().all(|range| range.storage != self.id));
     }
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
+struct GroupKey {
     pipeline: u64,
-    windows: ArrayVec<Window, MAX_BINDINGS>,
+    ranges: ArrayVec<BoundRange, MAX_BINDINGS>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Window {
+struct BoundRange {
     storage: u64,
     start: u64,
     end: u64,
 }
 
-/// Pooled buffers come round again, so a steady loop finds all its bind groups here.
+/// Makes and caches bind groups. The device's pool reuses buffers, so a steady loop finds all its groups in the cache.
 pub(super) struct Binder {
     uniforms: wgpu::Buffer,
     max_binding_bytes: u64,
     next_id: AtomicU64,
-    groups: Mutex<FxHashMap<Key, wgpu::BindGroup>>,
+    groups: Mutex<FxHashMap<GroupKey, wgpu::BindGroup>>,
 }
 
 impl Binder {
@@ -63,6 +63,7 @@ impl Binder {
         Arc::new(Self { uniforms, max_binding_bytes, next_id: AtomicU64::new(0), groups: Mutex::default() })
     }
 
+    /// Wraps a buffer as memory that this binder can bind.
     pub fn adopt(self: &Arc<Self>, raw: wgpu::Buffer) -> Memory {
         Memory::new(Arc::new(Storage {
             raw,
@@ -71,7 +72,7 @@ impl Binder {
         }))
     }
 
-    /// The buffer behind `memory`, if it is this device's own and has `end` bytes.
+    /// The buffer behind `memory`. It fails unless that belongs to this backend and has at least `end` bytes.
     pub fn storage<'a>(&self, memory: &'a Memory, end: u64) -> Result<&'a Storage> {
         let storage: &Storage = memory.get()?;
         ensure!(std::ptr::eq(&*storage.binder, self), DeviceMismatch, "a buffer reached another device's backend");
@@ -88,9 +89,9 @@ impl Binder {
             "{name}: {} buffers were given to a shader that has {count}; the most is {MAX_BINDINGS}",
             bindings.len()
         );
-        let mut key = Key { pipeline: pipeline.id, windows: ArrayVec::new() };
+        let mut key = GroupKey { pipeline: pipeline.id, ranges: ArrayVec::new() };
         for Binding { memory, bytes } in bindings {
-            key.windows.push(Window {
+            key.ranges.push(BoundRange {
                 storage: self.storage(memory, bytes.end)?.id,
                 start: bytes.start,
                 end: bytes.end,
@@ -99,7 +100,7 @@ impl Binder {
         if let Some(group) = lock(&self.groups).get(&key) {
             return Ok(group.clone());
         }
-        self.check(pipeline, &key.windows)?;
+        self.check(pipeline, &key.ranges)?;
         let group = self.create(driver, pipeline, bindings)?;
         let mut groups = lock(&self.groups);
         if groups.len() >= MAX_CACHED_GROUPS {
@@ -113,17 +114,18 @@ impl Binder {
         *lock(&self.groups) = FxHashMap::default();
     }
 
-    /// What wgpu would let through until submission, or for good on a portable device.
-    fn check(&self, pipeline: &Pipeline, windows: &[Window]) -> Result<()> {
+    /// Checks the rules that wgpu enforces only at submission, and a portable device's binding limit, which it never
+    /// sees.
+    fn check(&self, pipeline: &Pipeline, ranges: &[BoundRange]) -> Result<()> {
         let (name, most) = (&pipeline.name, self.max_binding_bytes);
-        for ((window, &writable), binding) in windows.iter().zip(&pipeline.writable).zip(1..) {
-            let bytes = window.end.saturating_sub(window.start);
+        for ((range, &writable), binding) in ranges.iter().zip(&pipeline.writable).zip(1..) {
+            let bytes = range.end.saturating_sub(range.start);
             ensure!(
                 (1..=most).contains(&bytes),
                 Unsupported,
                 "{name}: binding {binding} has {bytes} bytes, and this device binds 1 to {most}"
             );
-            let sharers = windows.iter().filter(|other| other.storage == window.storage);
+            let sharers = ranges.iter().filter(|other| other.storage == range.storage);
             ensure!(
                 !writable || sharers.count() == 1,
                 Kernel,

@@ -1,11 +1,12 @@
-//! Takes subgroup built-ins out of an entry point's struct, since naga's HLSL writer only fills in those that are
-//! arguments of their own. It writes the others as inputs with no semantic, which DX12's compiler refuses.
+//! Turns subgroup built-ins that an entry point takes in a struct into separate arguments. naga's HLSL writer fills in
+//! only separate ones. It writes those in a struct as inputs with no semantic, which DX12's compiler refuses.
 
 use naga::{Binding, BuiltIn, Expression, Function, FunctionArgument, Handle, Module, Span, Statement};
 use naga::{StructMember, Type, TypeInner};
 
-/// Where needed, the entry point becomes an ordinary function, and a new one builds its structs and calls it.
-pub(super) fn with_loose_builtins(mut module: Module) -> Module {
+/// If the entry point has such a struct, it becomes an ordinary function. A new entry point takes each member as an
+/// argument, builds the structs and calls that function.
+pub(super) fn with_unpacked_builtins(mut module: Module) -> Module {
     let is_hidden = |argument: &FunctionArgument| members(&module.types[argument.ty]).iter().any(is_of_subgroups);
     if !module.entry_points[0].function.arguments.iter().any(is_hidden) {
         return module;

@@ -1,7 +1,8 @@
-//! Catching the errors that wgpu raises while this thread calls it.
+//! Catches the errors that wgpu raises during this thread's calls.
 //!
-//! wgpu keeps an entry for each thread that ever opened an error scope, for as long as its device lives. So scopes serve
-//! only on an app's device, whose handler is not ours to set.
+//! Error scopes are the usual way, but wgpu keeps an entry for each thread that ever opened one, for as long as the
+//! device lives. So on our own devices, the uncaptured-error handler passes each error to a thread-local catcher.
+//! Scopes are used only on an app's device, whose handler belongs to the app.
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
@@ -14,7 +15,7 @@ struct Catcher {
 }
 
 thread_local! {
-    /// It has no destructor, so it is still there for a device that is dropped as its thread ends.
+    /// `ManuallyDrop` gives this no destructor, so it stays usable for a device that is dropped while its thread exits.
     static CATCHER: Cell<ManuallyDrop<Option<Catcher>>> = const { Cell::new(ManuallyDrop::new(None)) };
 }
 
@@ -22,7 +23,7 @@ fn replace(catcher: Option<Catcher>) -> Option<Catcher> {
     ManuallyDrop::into_inner(CATCHER.replace(ManuallyDrop::new(catcher)))
 }
 
-/// Puts back the catcher of an outer call, also if a callback of the app's panics.
+/// Restores the catcher of an enclosing call when dropped, even if one of the app's callbacks panics.
 struct Outer(Option<Catcher>);
 
 impl Drop for Outer {
@@ -31,13 +32,13 @@ impl Drop for Outer {
     }
 }
 
-/// The first error that the handler of the device with this key [`offer`]s during `calls`.
+/// Runs `calls`, and also returns the first error that the handler of `device` passes to [`offer`] meanwhile.
 pub(super) fn by_handler<T>(device: usize, calls: impl FnOnce() -> T) -> (T, Option<Error>) {
     let _outer = Outer(replace(Some(Catcher { device, caught: None })));
     (calls(), replace(None).and_then(|catcher| catcher.caught))
 }
 
-/// Gives the error back unless this thread is catching those of the device.
+/// Passes an error to this thread's catcher. Returns the error if the thread is not catching errors of `device`.
 pub(super) fn offer(device: usize, fault: Error) -> Option<Error> {
     let mut current = replace(None);
     let uncaught = match &mut current {
@@ -51,6 +52,7 @@ pub(super) fn offer(device: usize, fault: Error) -> Option<Error> {
     uncaught
 }
 
+/// Runs `calls` inside error scopes, and also returns an error that they caught, if any.
 pub(super) fn by_scopes<T>(device: &wgpu::Device, calls: impl FnOnce() -> T) -> (T, Option<Error>) {
     use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
     let scopes = [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));

@@ -1,4 +1,7 @@
-//! Which of wgpu's safeguards a shader runs with. The library's do without those that checked mode has shown idle.
+//! Chooses the runtime checks that wgpu compiles into a shader.
+//!
+//! A user's kernel gets all of them. The library's shaders go without those that the tests, in checked mode, show to be
+//! unnecessary.
 
 use wgpu::ShaderRuntimeChecks;
 
@@ -12,7 +15,8 @@ pub(super) struct Checks {
 impl Checks {
     pub fn of(shader: &Shader) -> Self {
         let runtime = ShaderRuntimeChecks {
-            // Checked mode sees every index that sizes and strides give, but only a sample of those that data gives.
+            // The tests cover the indices that follow from sizes and strides, but cannot cover all those read from a
+            // tensor.
             bounds_checks: shader.is_users || shader.indexes_by_data(),
             // The counter that wgpu would add to each loop keeps drivers from unrolling it.
             force_loop_bounding: shader.is_users,

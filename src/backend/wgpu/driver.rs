@@ -15,12 +15,12 @@ use crate::backend::alarm::Alarms;
 use crate::error::{ensure, error};
 use crate::{Error, ErrorKind, Result};
 
-/// The number of a submission. Numbers rise from 1, and submissions finish in their order.
+/// The index of a submission. Indices start at 1, and submissions finish in order.
 pub(super) type Submission = u64;
 
-/// How often a waiting thread looks up to see whether another one has found the device lost.
+/// A wait is cut into slices of this length, so that the thread notices when another one has found the device lost.
 const WAIT_SLICE: Duration = Duration::from_millis(250);
-/// wgpu holds a lock while it waits, which the app's thread needs to present a frame.
+/// The slice on an app's device. wgpu holds a lock while it waits, and the app needs that lock to present a frame.
 const SHARED_WAIT_SLICE: Duration = Duration::from_millis(1);
 
 pub(super) struct Driver {
@@ -28,22 +28,23 @@ pub(super) struct Driver {
     pub limits: wgpu::Limits,
     pub pipelines: Pipelines,
     pub alarms: Alarms,
-    pub is_the_apps: bool,
-    /// Set by the trial of the first device on it.
+    /// Whether the app made the device and shares it through `open_wgpu`.
+    pub is_app_owned: bool,
+    /// Measured when the first backend is opened on this driver.
     pub subgroups: OnceLock<Subgroups>,
-    /// The same device and queue one layer down, where a loss is an error and not a panic.
+    /// The same device and queue in wgpu-core, whose calls return an error for a lost device where wgpu's panic.
     core: Arc<wgc::device::Device>,
     queue: Arc<wgc::device::queue::Queue>,
     name: String,
 
-    /// Why the device cannot be used any more, if we were told.
+    /// Why the device is lost, if wgpu reported that or the ledger found it.
     loss: Arc<OnceLock<String>>,
     /// The latest submission that a wait has seen finished.
     finished: AtomicU64,
 }
 
 impl Driver {
-    /// Makes a device with all that the adapter offers a compute shader.
+    /// Opens a device with the adapter's full limits, and with each optional feature that our shaders can use.
     pub fn open(adapter: &wgpu::Adapter) -> Result<Self> {
         use wgpu::Features;
         let subgroups = Features::SUBGROUP | Features::SUBGROUP_BARRIER;
@@ -52,7 +53,8 @@ impl Driver {
             label: Some("wgtensor"),
             required_features: adapter.features() & optional,
             required_limits: adapter.limits(),
-            // Tensors are pooled above this, so large blocks would only hold memory back.
+            // The library pools tensors' buffers itself, so large blocks in wgpu's allocator would only hold memory
+            // back.
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         });
@@ -63,7 +65,7 @@ impl Driver {
         driver.device.set_device_lost_callback(move |_, text| drop(on_loss.set(text)));
         let key = driver.key();
         driver.device.on_uncaptured_error(Arc::new(move |fault| {
-            // Nobody knows what an error outside `guard` left undone, so no later result is trusted.
+            // An error outside `guard` may have left any work undone, so it loses the device.
             if let Some(uncaught) = catch::offer(key, fault) {
                 drop(on_error.set(explain(&uncaught)));
             }
@@ -71,13 +73,13 @@ impl Driver {
         Ok(driver)
     }
 
-    /// Tells this device from the others.
+    /// Identifies this device to [`catch`].
     fn key(&self) -> usize {
         Arc::as_ptr(&self.core).addr()
     }
 
-    /// It sets no handler on the device, which has room for only one of each.
-    pub fn on(device: wgpu::Device, queue: &wgpu::Queue, is_the_apps: bool) -> Result<Self> {
+    /// Wraps an existing device. It sets no error handler or lost callback, since those would replace the app's.
+    pub fn on(device: wgpu::Device, queue: &wgpu::Queue, is_app_owned: bool) -> Result<Self> {
         let (Some(core), Some(queue)) = (device.as_core(), queue.as_core()) else {
             return Err(error!(DeviceUnavailable, "it is not a native wgpu device"));
         };
@@ -94,7 +96,7 @@ impl Driver {
             alarms: Alarms::default(),
             core,
             queue,
-            is_the_apps,
+            is_app_owned,
             subgroups: OnceLock::new(),
             loss: Arc::default(),
             finished: AtomicU64::new(0),
@@ -109,8 +111,8 @@ impl Driver {
         }
     }
 
-    /// Counts the device as lost from now on, though wgpu does not.
-    pub fn give_up(&self, cause: &str) {
+    /// Treats the device as lost from now on, although wgpu still considers it valid.
+    pub fn mark_lost(&self, cause: &str) {
         self.loss.get_or_init(|| cause.into());
     }
 
@@ -118,13 +120,13 @@ impl Driver {
         error!(DeviceLost, "the device {} is lost ({cause}); its tensors are gone, so open it again", self.name)
     }
 
-    /// Runs wgpu calls, and returns the first error that they raise, after `what` they were for.
+    /// Runs wgpu calls, and returns the first error that they raise. `what` opens that error's message.
     pub fn guard<T>(&self, what: std::fmt::Arguments, calls: impl FnOnce() -> T) -> Result<T> {
-        let (value, first) = match self.is_the_apps {
+        let (value, first) = match self.is_app_owned {
             true => catch::by_scopes(&self.device, calls),
             false => catch::by_handler(self.key(), calls),
         };
-        // A lost device raises no error.
+        // wgpu raises no error for a call on a lost device, so a loss needs its own check.
         self.check_alive()?;
         let Some(fault) = first else {
             return Ok(value);
@@ -137,7 +139,7 @@ impl Driver {
         Err(Error::new(kind, message).caused_by(fault))
     }
 
-    /// A buffer for uploads starts out mapped.
+    /// Creates a buffer. One for uploads starts out mapped.
     pub fn buffer(&self, bytes: u64, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
         self.guard(format_args!("cannot allocate {bytes} bytes"), || {
             self.device.create_buffer(&wgpu::BufferDescriptor {
@@ -158,17 +160,18 @@ impl Driver {
         submission.ok_or_else(|| self.lost("it took no submission"))
     }
 
-    /// wgpu holds each new buffer, even one that was never used, until the next submission has finished. This is one.
+    /// Makes an empty submission. wgpu keeps each new buffer alive, even an unused one, until a later submission
+    /// finishes.
     pub fn release_new_buffers(&self) -> Result<Submission> {
         self.check_alive()?;
         self.submit(|_| {})
     }
 
-    /// Lets a lost device be dropped, all but its queue: dropping that waits for it, and wgpu aborts the process if
-    /// a broken driver fails the wait.
+    /// Leaks the queue of a lost device, so that the rest can be dropped. Dropping a queue waits for it, and wgpu
+    /// aborts the process if a broken driver fails that wait.
     pub fn abandon(&self) {
         std::mem::forget(Arc::clone(&self.queue));
-        // This frees the buffers of finished work, if the driver still tells which that is.
+        // The poll frees the buffers of finished work, if the driver can still report which work has finished.
         drop(self.poll());
     }
 
@@ -176,13 +179,12 @@ impl Driver {
     pub fn poll(&self) -> Result<()> {
         let outcome = self.core.poll(PollType::Poll);
         self.check_alive()?;
-        outcome.map_err(|cause| self.lost(&cause.to_string()))?;
-        Ok(())
+        outcome.map(drop).map_err(|cause| self.lost(&cause.to_string()))
     }
 
-    /// Waits for a submission. Its callbacks have run, or are running on another thread.
+    /// Waits for a submission. On return, its mapping callbacks have run or are running on another thread.
     pub fn wait(&self, submission: Submission) -> Result<()> {
-        let slice = if self.is_the_apps { SHARED_WAIT_SLICE } else { WAIT_SLICE };
+        let slice = if self.is_app_owned { SHARED_WAIT_SLICE } else { WAIT_SLICE };
         loop {
             let outcome = self.core.poll(PollType::Wait { submission_index: Some(submission), timeout: Some(slice) });
             self.check_alive()?;
@@ -198,14 +200,14 @@ impl Driver {
         Ok(())
     }
 
-    /// Waits a while for all that was submitted, for a caller who could do nothing about a failure.
-    pub fn drain(&self, patience: Duration) {
+    /// Waits up to `timeout` for all submitted work. It ignores errors, since it is called only on drop and at exit.
+    pub fn drain(&self, timeout: Duration) {
         if self.check_alive().is_ok() {
-            drop(self.core.poll(PollType::Wait { submission_index: None, timeout: Some(patience) }));
+            drop(self.core.poll(PollType::Wait { submission_index: None, timeout: Some(timeout) }));
         }
     }
 
-    /// In nanoseconds.
+    /// The length of one timestamp tick, in nanoseconds.
     pub fn timestamp_period(&self) -> f32 {
         self.queue.get_timestamp_period()
     }
@@ -215,7 +217,7 @@ impl Driver {
     }
 }
 
-/// The chain of causes on one line; wgpu's own text opens with "Validation Error" whatever happened.
+/// Joins an error's causes on one line. The error's own text is skipped, since it says "Validation Error" for anything.
 fn explain(fault: &wgpu::Error) -> String {
     let causes = std::iter::successors(std::error::Error::source(fault), |cause| cause.source());
     let texts: Vec<String> = causes.map(ToString::to_string).collect();

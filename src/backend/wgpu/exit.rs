@@ -7,18 +7,20 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-/// An exit is held up no longer than this for each adapter.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The longest that the exit waits for each adapter.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The process that registered the handler. A fork has the handler too, but not the driver's threads.
+/// The process that registered the handler. A forked child inherits the handler, but not the driver's threads.
 static OWNER: OnceLock<u32> = OnceLock::new();
 
-// SAFETY: this is the C standard's signature, and a plain function stays valid until the exit.
+// SAFETY: the declaration matches the C standard's `atexit`. Calling it is safe with any `extern "C" fn()`, since the
+// handler takes no arguments and its code stays loaded until it has run.
 unsafe extern "C" {
     safe fn atexit(handler: extern "C" fn()) -> c_int;
 }
 
-/// Call it once a shader has run. Handlers run newest first, and LLVM's come with its first compile.
+/// Registers the exit handler, once. Call this only after a shader has run: LLVM registers its destructors when it
+/// first compiles, and handlers run newest first, so ours then runs before them.
 pub(super) fn drain_before_exit() {
     OWNER.get_or_init(|| {
         if atexit(drain) != 0 {
@@ -30,6 +32,6 @@ pub(super) fn drain_before_exit() {
 
 extern "C" fn drain() {
     if OWNER.get() == Some(&std::process::id()) {
-        super::instance::software_drivers().for_each(|driver| driver.drain(PATIENCE));
+        super::instance::software_drivers().for_each(|driver| driver.drain(EXIT_TIMEOUT));
     }
 }

@@ -1,7 +1,7 @@
 //! The process's one wgpu instance, its adapters, and the one driver device of each.
 //!
-//! All of it lives in a static and is never dropped: drivers crash when their devices are
-//! destroyed from many threads or at exit.
+//! These live in a static and are never dropped, because drivers crash when their devices are destroyed from many
+//! threads or at exit.
 
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -17,15 +17,15 @@ use crate::sync::lock;
 const APIS: [(Backends, Api); 3] =
     [(Backends::METAL, Api::Metal), (Backends::VULKAN, Api::Vulkan), (Backends::DX12, Api::Dx12)];
 
-struct Slot {
+struct AdapterSlot {
     adapter: wgpu::Adapter,
     description: Adapter,
     driver: Mutex<Option<Arc<Driver>>>,
 }
 
-static SLOTS: LazyLock<Vec<Slot>> = LazyLock::new(enumerate);
+static SLOTS: LazyLock<Vec<AdapterSlot>> = LazyLock::new(enumerate);
 
-/// The APIs that wgpu has on this platform. Asking loads no driver.
+/// The APIs that wgpu was built with on this platform. This loads no driver.
 pub(crate) fn apis() -> impl Iterator<Item = Api> {
     built_in().map(|(_, api)| api)
 }
@@ -52,8 +52,8 @@ pub(super) fn driver(adapter: &Adapter) -> Result<Arc<Driver>> {
 
 #[cfg(target_os = "linux")]
 pub(super) fn software_drivers() -> impl Iterator<Item = Arc<Driver>> {
-    let software = |slot: &&Slot| slot.description.kind == DeviceKind::Software;
-    // An app that shares its own device has never listed them.
+    let software = |slot: &&AdapterSlot| slot.description.kind == DeviceKind::Software;
+    // If the app only shares its own device, the adapters were never enumerated, and the exit must not load drivers.
     let slots = LazyLock::get(&SLOTS).into_iter().flatten().filter(software);
     slots.filter_map(|slot| lock(&slot.driver).clone())
 }
@@ -63,12 +63,12 @@ fn built_in() -> impl Iterator<Item = (Backends, Api)> {
     APIS.into_iter().filter(move |&(backend, _)| enabled.contains(backend))
 }
 
-fn enumerate() -> Vec<Slot> {
+fn enumerate() -> Vec<AdapterSlot> {
     let backends: Backends = built_in().map(|(backend, _)| backend).collect();
     if backends.is_empty() {
         return Vec::new(); // `Instance::new` would panic.
     }
-    // Without DEBUG wgpu does not listen to the layers, which then print their messages and log nothing.
+    // Without DEBUG, wgpu installs no callback for the validation layers, which then print in place of logging.
     let mut flags = wgpu::InstanceFlags::empty();
     let validate = std::env::var("WGPU_VALIDATION").is_ok_and(|value| value.trim() == "1");
     flags.set(wgpu::InstanceFlags::VALIDATION | wgpu::InstanceFlags::DEBUG, validate);
@@ -82,7 +82,7 @@ fn enumerate() -> Vec<Slot> {
         for adapter in pollster::block_on(instance.enumerate_adapters(backend)) {
             let memory = vulkan_memory(&adapter).and_then(|memory| memory.local_bytes);
             let description = Adapter { slot: slots.len(), memory, ..describe(adapter.get_info(), api) };
-            slots.push(Slot { description, adapter, driver: Mutex::new(None) });
+            slots.push(AdapterSlot { description, adapter, driver: Mutex::new(None) });
         }
     }
     std::mem::forget(instance);
@@ -94,7 +94,7 @@ pub(super) fn api_of(backend: wgpu::Backend) -> Option<Api> {
     APIS.into_iter().find(|(backends, _)| backends.contains(backend.into())).map(|(_, api)| api)
 }
 
-/// All but its slot and its memory.
+/// Converts wgpu's description of an adapter. The caller fills in `slot` and `memory`.
 pub(super) fn describe(info: wgpu::AdapterInfo, api: Api) -> Adapter {
     let kind = match info.device_type {
         wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
@@ -118,7 +118,8 @@ pub(super) fn describe(info: wgpu::AdapterInfo, api: Api) -> Adapter {
     }
 }
 
-/// Where the staging buffers for uploads lie. A virtual machine may map the card's own memory uncached, and so slowly.
+/// Says which memory holds the staging buffers for uploads. A virtual machine may map the card's own memory uncached,
+/// which makes uploads slow.
 pub(super) fn upload_memory(adapter: &Adapter) -> Option<&'static str> {
     let memory = vulkan_memory(&SLOTS.get(adapter.slot)?.adapter)?;
     Some(match memory.maps_local && adapter.kind == DeviceKind::Discrete {
@@ -127,7 +128,7 @@ pub(super) fn upload_memory(adapter: &Adapter) -> Option<&'static str> {
     })
 }
 
-/// What Vulkan says of an adapter's memory. wgpu lets us ask no other API.
+/// An adapter's memory as Vulkan reports it. We query no other API for this.
 struct VulkanMemory {
     /// The size of the largest heap on the device.
     local_bytes: Option<u64>,
@@ -138,9 +139,10 @@ struct VulkanMemory {
 #[cfg(any(target_os = "linux", target_os = "windows"))]
 fn vulkan_memory(adapter: &wgpu::Adapter) -> Option<VulkanMemory> {
     const DEVICE_LOCAL: u32 = 1;
-    // With HOST_VISIBLE and HOST_COHERENT.
+    // Vulkan's memory property flags DEVICE_LOCAL, HOST_VISIBLE and HOST_COHERENT.
     const MAPPED_LOCAL: u32 = DEVICE_LOCAL | 2 | 4;
-    // SAFETY: the handles are only queried, while `adapter` keeps them alive.
+    // SAFETY: `as_hal` requires that the adapter is not destroyed, and this only reads its properties. The physical
+    // device belongs to that instance, and the borrow of `adapter` keeps both alive.
     let properties = unsafe {
         let vulkan = adapter.as_hal::<wgpu::hal::api::Vulkan>()?;
         let instance = vulkan.shared_instance().raw_instance();

@@ -1,15 +1,15 @@
-//! Proof that the device ran what it was given, since a driver may drop work and report success. Metal does so with a
-//! command buffer that failed (wgpu issue 9545), and a read would then return stale data.
+//! Detects work that the driver dropped while reporting success. Metal does that with a command buffer that failed
+//! (wgpu issue 9545), and a read would then return stale data.
 //!
-//! wgpu makes a command buffer of each compute pass, and of each run of copies between passes. Any one of them may fail
-//! alone, so each leaves a trace in a small buffer on the device:
+//! wgpu makes one command buffer of each compute pass, and one of each run of copies between passes. Any of them may
+//! fail alone, so each one updates a small buffer on the device, which holds a serial number and a few marks:
 //!
-//! 1. A run of copies ends by clearing the next of a few marks.
-//! 2. A pass ends with `ledger.wgsl`, which adds one to a serial number for itself and one for each cleared mark, and
-//!    sets the marks again.
-//! 3. A read also fetches that buffer, as a [`Receipt`], and compares it with what the host has counted.
+//! 1. A run of copies cannot run a shader, so it ends by clearing the next mark.
+//! 2. A pass ends with `ledger.wgsl`, which adds one to the serial number for the pass and one for each cleared mark,
+//!    and then sets all the marks again.
+//! 3. Each read also copies that buffer to the host, as a [`Receipt`], and compares it with the host's own count.
 //!
-//! The serial number of a device that dropped anything stays too low, so any later read finds the loss.
+//! Once anything has been dropped the serial number stays too low, so any later read detects the loss.
 
 use std::sync::{Arc, LazyLock};
 
@@ -23,7 +23,7 @@ use crate::Result;
 use crate::backend::{Binding, Memory};
 use crate::kernel::{Shader, Source};
 
-/// As many as `ledger.wgsl` has. After that many runs of copies in a row, an empty pass counts them.
+/// The length of `marks` in `ledger.wgsl`. After this many runs of copies with no pass, an empty pass counts them.
 const MARKS: usize = 7;
 /// The serial number and the marks.
 type State = [u32; 1 + MARKS];
@@ -32,15 +32,18 @@ pub(super) const BYTES: u64 = size_of::<State>() as u64;
 pub(super) static SHADER: LazyLock<Result<Arc<Shader>>> =
     LazyLock::new(|| Shader::parse(Source::new("count_pass", include_str!("ledger.wgsl"))).map(Arc::new));
 
-/// The buffer on the device, and the state that it will have once all that was encoded has run.
+/// The buffer on the device, and the state that the buffer will hold once everything encoded so far has run.
 pub(super) struct Ledger {
     buffer: wgpu::Buffer,
-    /// The binder forgets its bind group when this is dropped.
+    /// Keeps the buffer registered with the binder, which evicts the cached bind group when this is dropped.
     _memory: Memory,
     pipeline: Arc<Pipeline>,
     group: wgpu::BindGroup,
     serial: u32,
+    /// How many marks have been cleared since the last pass.
     cleared: usize,
+    /// Whether copies have been encoded that no cleared mark accounts for yet.
+    has_open_copies: bool,
 }
 
 impl Ledger {
@@ -50,22 +53,32 @@ impl Ledger {
         let pipeline = driver.pipelines.get(driver, &SHADER.clone()?)?;
         let group = binder.bind(driver, &pipeline, &[Binding { memory: &memory, bytes: 0..BYTES }])?;
         // A new buffer holds zeros, as if every mark had been cleared.
-        Ok(Self { buffer, _memory: memory, pipeline, group, serial: 0, cleared: MARKS })
+        Ok(Self { buffer, _memory: memory, pipeline, group, serial: 0, cleared: MARKS, has_open_copies: false })
     }
 
-    /// Makes sure that a mark is free for the run of copies with which a submission may open.
+    /// Makes sure that a mark is free, since the submission may start with a run of copies.
     pub fn begin_submission(&mut self, encoder: &mut wgpu::CommandEncoder) {
         if self.cleared == MARKS {
-            self.end_pass(&mut encoder.begin_compute_pass(&Default::default()));
+            self.pass(encoder, None, |_| {});
         }
     }
 
-    pub fn end_copies(&mut self, encoder: &mut wgpu::CommandEncoder) {
-        self.cleared += 1;
-        encoder.clear_buffer(&self.buffer, 4 * self.cleared as u64, Some(4));
+    /// Returns `encoder`, for the caller to encode a copy that the ledger then accounts for.
+    pub fn copies<'e>(&mut self, encoder: &'e mut wgpu::CommandEncoder) -> &'e mut wgpu::CommandEncoder {
+        self.has_open_copies = true;
+        encoder
     }
 
-    pub fn end_pass(&mut self, pass: &mut wgpu::ComputePass) {
+    /// Encodes a compute pass that holds the dispatches of `encode`, and then the dispatch that counts the pass.
+    pub fn pass(
+        &mut self,
+        encoder: &mut wgpu::CommandEncoder,
+        timestamp_writes: Option<wgpu::ComputePassTimestampWrites>,
+        encode: impl FnOnce(&mut wgpu::ComputePass),
+    ) {
+        self.end_copies(encoder);
+        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+        encode(&mut pass);
         pass.set_pipeline(&self.pipeline.raw);
         pass.set_bind_group(0, &self.group, &[0]);
         pass.dispatch_workgroups(1, 1, 1);
@@ -73,17 +86,27 @@ impl Ledger {
         self.cleared = 0;
     }
 
-    /// Has the device copy its state to the receipt. This is the last command of a submission.
-    pub fn fill(&self, encoder: &mut wgpu::CommandEncoder, receipt: &mut Receipt) {
-        encoder.copy_buffer_to_buffer(&self.buffer, 0, &receipt.staging.raw, 0, BYTES);
-        receipt.expected = std::array::from_fn(|word| match word {
-            0 => self.serial,
-            mark => u32::from(mark > self.cleared),
-        });
+    /// Encodes the last commands of a submission, which copy the ledger's buffer to the receipt if there is one.
+    pub fn end_submission(&mut self, encoder: &mut wgpu::CommandEncoder, receipt: Option<&mut Receipt>) {
+        self.end_copies(encoder);
+        if let Some(receipt) = receipt {
+            encoder.copy_buffer_to_buffer(&self.buffer, 0, &receipt.staging.raw, 0, BYTES);
+            receipt.expected = std::array::from_fn(|word| match word {
+                0 => self.serial,
+                mark => u32::from(mark > self.cleared),
+            });
+        }
+    }
+
+    fn end_copies(&mut self, encoder: &mut wgpu::CommandEncoder) {
+        if std::mem::take(&mut self.has_open_copies) {
+            self.cleared += 1;
+            encoder.clear_buffer(&self.buffer, 4 * self.cleared as u64, Some(4));
+        }
     }
 }
 
-/// The ledger's state on its way to the host.
+/// A staging buffer that receives the ledger's state, and the state that the host expects to find in it.
 pub(super) struct Receipt {
     pub staging: Staging,
     expected: State,
@@ -94,13 +117,14 @@ impl Receipt {
         Ok(Self { staging: pool.take(driver, BYTES)?, expected: State::default() })
     }
 
-    /// Loses the device unless it ran everything before this receipt, whose mapping has settled.
+    /// Marks the device as lost unless it ran everything before this receipt. The receipt's mapping must have
+    /// completed.
     pub fn verify(self, driver: &Driver, pool: &StagingPool) -> Result<()> {
         let mut found = State::default();
         self.staging.get(driver, 0..BYTES as usize, bytemuck::bytes_of_mut(&mut found))?;
         pool.give_back(self.staging);
         if found != self.expected {
-            driver.give_up("the driver dropped some of its work without an error");
+            driver.mark_lost("the driver dropped some of its work without an error");
         }
         driver.check_alive()
     }

@@ -1,4 +1,5 @@
-//! What lowering is told of a wgpu device: its limits, its work budget and its row of the table of variants.
+//! Builds the [`Limits`] by which ops are lowered for a wgpu device: its sizes, its work budget and its shader
+//! variants.
 
 use super::driver::Driver;
 use super::subgroups::Subgroups;
@@ -8,24 +9,27 @@ use crate::error::error;
 use crate::op::Limits;
 use crate::op::tuning::{self, Class, Features, Tuning};
 
-/// A tenth of the drivers' 2 s watchdog, on a GPU that manages only 10 G multiply-adds a second.
+/// The most work in one submission. It takes a tenth of the drivers' 2 s watchdog at 10 G multiply-adds a second, which
+/// is an estimate for a slow GPU.
 const WORK_BUDGET: u64 = 1 << 31;
-/// The same time at 40 G a second. A fast card would idle between smaller launches.
+/// The same time at 40 G multiply-adds a second. A discrete GPU would idle between smaller submissions.
 const DISCRETE_WORK_BUDGET: u64 = 1 << 33;
 
-/// Vulkan lets a driver read an f16 subnormal as zero. So there we load `f16` only on the desktop's GPUs and lavapipe:
-/// these are the vendor numbers of NVIDIA, AMD, Intel and Mesa.
+/// Vulkan lets a driver flush an f16 subnormal to zero. So on Vulkan, shaders load `f16` natively only on desktop GPUs
+/// and lavapipe. These are the vendor numbers of NVIDIA, AMD, Intel and Mesa.
 const F16_VENDORS: [u32; 4] = [NVIDIA, 0x1002, 0x8086, 0x10005];
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Options<'a> {
     pub portable: bool,
     pub work_budget: Option<u64>,
-    /// Changes to the adapter's row, which a portable device has no use for.
+    /// The value of `WGTENSOR_TUNING`, which overrides the adapter's row of the tuning table. A portable device ignores
+    /// it.
     pub tuning: &'a str,
 }
 
-/// With the plain variants, since the adapter's [`row`] depends on a trial launch.
+/// The device's limits, with the plain variants. [`tuning_for`] gives the real ones later, since it needs a trial
+/// launch.
 pub(super) fn of(driver: &Driver, adapter: &Adapter, options: Options) -> Limits {
     let mut allowed = driver.limits.clone();
     if options.portable {
@@ -46,7 +50,12 @@ pub(super) fn of(driver: &Driver, adapter: &Adapter, options: Options) -> Limits
     }
 }
 
-pub(super) fn row(device: &wgpu::Device, adapter: &Adapter, subgroups: Subgroups, changes: &str) -> Result<Tuning> {
+pub(super) fn tuning_for(
+    device: &wgpu::Device,
+    adapter: &Adapter,
+    subgroups: Subgroups,
+    changes: &str,
+) -> Result<Tuning> {
     let class = match adapter.kind {
         DeviceKind::Discrete => Class::Discrete,
         DeviceKind::Software => Class::Software,

@@ -1,4 +1,7 @@
-//! The backend for Vulkan, Metal and DX12: it records work in batches, and submits them through wgpu.
+//! The backend for Vulkan, Metal and DX12, through wgpu.
+//!
+//! Launches and copies are recorded in a [`Batch`], which is submitted when it is full or when a result is read. Bytes
+//! travel through staging buffers, and the [`Ledger`] checks at each read that the driver ran all that it was given.
 
 mod arguments;
 mod batch;
@@ -31,14 +34,14 @@ use std::time::Duration;
 
 use wgpu::{BufferUsages, MapMode};
 
-use self::batch::{Batch, Copy, copy_work};
+use self::batch::{Batch, BufferCopy, copy_work};
 use self::binder::Binder;
 use self::driver::{Driver, Submission};
 pub(crate) use self::instance::{adapters, apis};
 use self::ledger::{Ledger, Receipt};
 pub(crate) use self::limits::Options;
 use self::pipeline::Pipeline;
-use self::readback::{Download, Piece, Pools};
+use self::readback::{Chunk, ReadPools, WgpuReadback};
 use self::staging::StagingPool;
 use self::subgroups::Subgroups;
 use self::timestamps::Timestamps;
@@ -51,12 +54,13 @@ use crate::op::Limits;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
-/// Enough submissions that the device never waits for the host.
+/// With more submissions than this in flight, the next op waits for the oldest. Chosen by reasoning: one runs while
+/// others are queued, so the device does not wait for the host.
 const MAX_IN_FLIGHT: usize = 3;
-/// The longest that dropping a device waits for its work. Drivers reset a GPU that takes longer for one submission.
-const DROP_PATIENCE: Duration = Duration::from_secs(2);
+/// The longest that dropping a device waits for its work. Drivers reset a GPU whose submission takes longer.
+const DROP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// One device's queue of work, on a driver device that it shares with others.
+/// The backend of one `Device`. All the backends on one adapter share a [`Driver`].
 pub(crate) struct Wgpu {
     driver: Arc<Driver>,
     limits: Limits,
@@ -64,16 +68,16 @@ pub(crate) struct Wgpu {
     uniforms: wgpu::Buffer,
     binder: Arc<Binder>,
     uploads: StagingPool,
-    /// Where the driver puts those staging buffers, if it tells.
+    /// For the diagnosis: which memory holds the staging buffers of uploads, if the driver says.
     upload_memory: Option<&'static str>,
-    downloads: Arc<Pools>,
-    /// Never held while waiting for the device or compiling.
+    downloads: Arc<ReadPools>,
+    /// This lock is never held while waiting for the device or compiling a shader.
     queue: Mutex<Queue>,
-    /// The submission that must finish before more work is taken on.
+    /// The submission that `pace` waits for, so that at most [`MAX_IN_FLIGHT`] are in flight.
     overdue: AtomicU64,
-    /// The latest submission that `synchronize` has found to be whole.
+    /// The latest submission up to which `synchronize` has verified that no work was dropped.
     verified: AtomicU64,
-    /// Set when a batch was dropped: from then on any buffer may lack what was written to it.
+    /// Set when a batch could not be submitted. Any buffer may then be missing a write, so the device counts as lost.
     failure: OnceLock<Error>,
 }
 
@@ -81,8 +85,15 @@ struct Queue {
     batch: Batch,
     /// The latest submissions, oldest first.
     recent: VecDeque<Submission>,
-    /// While the clock runs.
+    /// Present while a trace times the launches.
     timestamps: Option<Timestamps>,
+}
+
+impl Queue {
+    /// The latest submission, or 0, which counts as finished, if there has been none.
+    fn latest(&self) -> Submission {
+        self.recent.back().copied().unwrap_or_default()
+    }
 }
 
 impl Wgpu {
@@ -105,7 +116,7 @@ impl Wgpu {
             uniforms,
             uploads: StagingPool::new(MapMode::Write, staging::MIN_BYTES),
             upload_memory: None,
-            downloads: Arc::new(Pools {
+            downloads: Arc::new(ReadPools {
                 data: StagingPool::new(MapMode::Read, staging::MIN_BYTES),
                 receipts: StagingPool::new(MapMode::Read, ledger::BYTES),
             }),
@@ -116,12 +127,12 @@ impl Wgpu {
         };
         if !options.portable {
             let subgroups = Subgroups::of(&gpu, adapter.api)?;
-            gpu.limits.tuning = limits::row(&gpu.driver.device, adapter, subgroups, options.tuning)?;
+            gpu.limits.tuning = limits::tuning_for(&gpu.driver.device, adapter, subgroups, options.tuning)?;
         }
         Ok(gpu)
     }
 
-    /// Checked under the lock, so that nothing is recorded behind a batch that was dropped.
+    /// Locks the queue. The check for a loss is made under the lock, so that nothing is recorded after a failed batch.
     fn queue(&self) -> Result<MutexGuard<'_, Queue>> {
         let queue = lock(&self.queue);
         self.check_alive()?;
@@ -131,7 +142,7 @@ impl Wgpu {
     /// Submits what is recorded, and returns the latest submission.
     fn flush(&self, queue: &mut Queue) -> Result<Submission> {
         if queue.batch.is_empty() {
-            return Ok(queue.recent.back().copied().unwrap_or_default());
+            return Ok(queue.latest());
         }
         self.submit_batch(queue, None)
     }
@@ -147,7 +158,7 @@ impl Wgpu {
         Ok(submission)
     }
 
-    /// Submits what is recorded, unless one more command of this size fits with it.
+    /// Submits the batch if it has no room for one more command with this many uniform bytes and this much work.
     fn make_room(&self, queue: &mut Queue, uniform_bytes: u64, work: u64) -> Result<()> {
         if !queue.batch.has_room(uniform_bytes, work, self.limits.work_budget) {
             self.flush(queue)?;
@@ -156,55 +167,57 @@ impl Wgpu {
     }
 
     fn flush_if_full(&self, queue: &mut Queue) -> Result<()> {
-        let is_idle = queue.recent.back().is_none_or(|&latest| self.driver.known_finished(latest));
-        if queue.batch.is_full(self.limits.work_budget, is_idle) {
+        if queue.batch.is_full(self.limits.work_budget, self.driver.known_finished(queue.latest())) {
             self.flush(queue)?;
         }
         Ok(())
     }
 
+    /// Starts to read `bytes` of `source`, in chunks that each fit one staging buffer.
     fn download(&self, source: &wgpu::Buffer, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
         let starts = (bytes.start / 4 * 4..bytes.end).step_by(staging::MAX_BYTES as usize);
-        let mut pieces = Vec::new();
+        let mut chunks = Vec::new();
         for start in starts.clone() {
             let length = (bytes.end - start).min(staging::MAX_BYTES);
-            pieces.push(Piece {
+            chunks.push(Chunk {
                 staging: self.downloads.data.take(&self.driver, length)?,
                 wanted: bytes.start.saturating_sub(start) as usize..length as usize,
             });
         }
         let receipt = Receipt::new(&self.driver, &self.downloads.receipts)?;
         let mut queue = self.queue()?;
-        for (piece, start) in pieces.iter().zip(starts) {
-            self.make_room(&mut queue, 0, copy_work(piece.copied_bytes()))?;
-            queue.batch.copy(Copy {
+        for (chunk, start) in chunks.iter().zip(starts) {
+            self.make_room(&mut queue, 0, copy_work(chunk.copied_bytes()))?;
+            queue.batch.copy(BufferCopy {
                 from: (source.clone(), start),
-                to: (piece.staging.raw.clone(), 0),
-                bytes: piece.copied_bytes(),
+                to: (chunk.staging.raw.clone(), 0),
+                bytes: chunk.copied_bytes(),
             });
         }
-        Ok(self.fetch(queue, pieces, receipt)?.1)
+        Ok(self.fetch(queue, chunks, receipt)?.1)
     }
 
-    /// Submits what is recorded, which fills `pieces`, and starts to bring them and the receipt to the host.
+    /// Submits the batch, which holds the copies into `chunks`, and starts to map them and the receipt.
     fn fetch(
         &self,
         mut queue: MutexGuard<Queue>,
-        pieces: Vec<Piece>,
+        chunks: Vec<Chunk>,
         mut receipt: Receipt,
     ) -> Result<(Submission, Box<dyn Readback>)> {
         let submission = self.submit_batch(&mut queue, Some(&mut receipt))?;
         drop(queue);
         let (driver, pools) = (Arc::clone(&self.driver), Arc::clone(&self.downloads));
-        Ok((submission, Box::new(Download::start(driver, pools, pieces, receipt, submission)?)))
+        Ok((submission, Box::new(WgpuReadback::start(driver, pools, chunks, receipt, submission)?)))
     }
 
-    /// Waits for everything launched so far. It needs no memory, and does not find work that the driver dropped.
+    /// Waits for everything launched so far. Unlike `synchronize`, it allocates nothing and does not detect dropped
+    /// work.
     fn finish_work(&self) -> Result<()> {
         let latest = self.flush(&mut *self.queue()?)?;
         self.driver.wait(latest)
     }
 
+    /// Marks this backend as lost because of `cause`, and returns the error that every later call gives.
     fn fail(&self, cause: Error) -> Error {
         let failure = self.failure.get_or_init(|| match cause.kind() {
             ErrorKind::DeviceLost => cause,
@@ -213,9 +226,9 @@ impl Wgpu {
         failure.clone()
     }
 
-    /// Tries once more after running out of memory, with the staging buffers that the work in flight had. So an op
-    /// that has made one launch can make the rest.
-    fn reusing_staging(&self, mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
+    /// Calls `attempt`. If that runs out of memory, waits for the work in flight, which frees its staging buffers, and
+    /// calls it again. So an op that has made its first launch can also make the rest.
+    fn retry_with_freed_staging(&self, mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
         match attempt() {
             Err(fault) if fault.is_out_of_memory() => self.finish_work().and_then(|()| attempt()),
             outcome => outcome,
@@ -225,13 +238,13 @@ impl Wgpu {
 
 impl Drop for Wgpu {
     fn drop(&mut self) {
-        if self.driver.is_the_apps {
-            // The last handle on the app's device must not be our waiting thread's: a driver that is destroyed there
-            // crashes if the process exits meanwhile.
+        if self.driver.is_app_owned {
+            // Our waiting thread must not be left with the last handle on the app's device. The driver would be
+            // destroyed on that thread, and would crash if the process exited meanwhile.
             self.driver.alarms.settle();
         } else if self.driver.release_new_buffers().is_ok() {
             // wgpu frees a buffer only once a poll has seen its work done, and nobody else may poll again.
-            self.driver.drain(DROP_PATIENCE);
+            self.driver.drain(DROP_TIMEOUT);
         }
     }
 }
@@ -243,24 +256,24 @@ impl Backend for Wgpu {
 
     fn alloc(&self, bytes: u64) -> Result<Memory> {
         self.check_alive()?;
-        // VERTEX is for an app that draws from a tensor.
+        // VERTEX lets an app draw from a tensor's buffer.
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST | BufferUsages::VERTEX;
         Ok(self.binder.adopt(self.driver.buffer(bytes, usage)?))
     }
 
     fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
         let target = &self.binder.storage(memory, data.len() as u64)?.raw;
-        let step = staging::MAX_BYTES as usize;
-        for (piece, offset) in data.chunks(step).zip((0..).step_by(step)) {
-            // Or a large upload would need staging buffers for the whole of it.
+        let chunk_bytes = staging::MAX_BYTES as usize;
+        for (chunk, offset) in data.chunks(chunk_bytes).zip((0..).step_by(chunk_bytes)) {
+            // Without this wait, a large upload would hold staging buffers for all of its bytes at once.
             if offset > 0 {
                 self.pace()?;
             }
-            self.reusing_staging(|| {
+            self.retry_with_freed_staging(|| {
                 let mut queue = self.queue()?;
-                self.make_room(&mut queue, 0, copy_work(piece.len() as u64))?;
+                self.make_room(&mut queue, 0, copy_work(chunk.len() as u64))?;
                 let to = (target.clone(), offset);
-                queue.batch.upload(&self.driver, &self.uploads, piece, to)?;
+                queue.batch.upload(&self.driver, &self.uploads, chunk, to)?;
                 self.flush_if_full(&mut queue)
             })?;
         }
@@ -277,7 +290,7 @@ impl Backend for Wgpu {
             portable::check(shader)?;
         }
         let pipeline = self.driver.pipelines.get(&self.driver, shader)?;
-        // Wrapped once more, so that a batch can share it.
+        // The handle holds an `Arc<Pipeline>`, which `launch` clones into the batch.
         Ok(Program::new(Arc::new(pipeline)))
     }
 
@@ -290,7 +303,7 @@ impl Backend for Wgpu {
             "{}: the grid {grid:?} has more than {most} workgroups along an axis",
             pipeline.name
         );
-        self.reusing_staging(|| {
+        self.retry_with_freed_staging(|| {
             let group = self.binder.bind(&self.driver, pipeline, dispatch.bindings)?;
             let mut queue = self.queue()?;
             self.make_room(&mut queue, pipeline.uniform_bytes, dispatch.work)?;
@@ -311,12 +324,11 @@ impl Backend for Wgpu {
 
     fn synchronize(&self) -> Result<()> {
         let queue = self.queue()?;
-        let latest = queue.recent.back().copied().unwrap_or_default();
-        if queue.batch.is_empty() && latest <= self.verified.load(Ordering::Relaxed) {
+        if queue.batch.is_empty() && queue.latest() <= self.verified.load(Ordering::Relaxed) {
             return Ok(());
         }
         let receipt = match Receipt::new(&self.driver, &self.downloads.receipts) {
-            // No receipt is idle, and none can be made. The work can still be waited for, and the next read verifies it.
+            // There is no memory for a receipt. Wait without one; the next read verifies this work too.
             Err(fault) if fault.is_out_of_memory() => {
                 drop(queue);
                 return self.finish_work();
@@ -346,12 +358,12 @@ impl Backend for Wgpu {
     }
 
     fn trim(&self) {
-        // Work in flight holds on to buffers. A loss that this meets is kept for the next call.
+        // Work in flight keeps its buffers alive. If the wait finds the device lost, the next call reports that.
         drop(self.finish_work().and_then(|()| self.driver.wait(self.driver.release_new_buffers()?)));
         self.binder.trim();
         self.uploads.trim(0);
         self.downloads.data.trim(0);
-        // One is kept, so that `synchronize` needs no memory.
+        // One receipt buffer is kept, so that `synchronize` needs no new memory.
         self.downloads.receipts.trim(1);
     }
 

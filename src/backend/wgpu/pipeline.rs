@@ -1,4 +1,4 @@
-//! Compute pipelines, made once for each shader and driver device.
+//! Compiles shaders to wgpu compute pipelines, and caches them for each driver device.
 
 mod aliases;
 #[cfg(test)]
@@ -14,40 +14,41 @@ use rustc_hash::FxHashMap;
 use self::aliases::without_aliases;
 use super::arguments::with_whole_pointers;
 use super::binder::MAX_BINDINGS;
-use super::builtins::with_loose_builtins;
+use super::builtins::with_unpacked_builtins;
 use super::checks::Checks;
 use super::driver::Driver;
-use crate::backend::portable::Allowance;
+use crate::backend::portable::ShaderLimits;
 use crate::error::error;
 use crate::kernel::Shader;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) struct Pipeline {
-    /// The id of its shader.
+    /// The id of the shader that it was compiled from.
     pub id: u64,
     pub name: String,
     pub raw: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
     pub writable: Vec<bool>,
-    /// The size of its slot in the uniform buffer. Never zero: a binding cannot be empty.
+    /// The size of the uniform binding. It is never zero, since a binding cannot be empty.
     pub uniform_bytes: u64,
     shader: Weak<Shader>,
 }
 
-/// By their shaders' ids. An entry goes once its shader has, so the bounds on shaders bound this too.
+/// The pipelines, by shader id. An entry is removed after its shader is dropped, so the shader caches bound this one
+/// too.
 #[derive(Default)]
 pub(super) struct Pipelines(Mutex<FxHashMap<u64, Arc<Pipeline>>>);
 
 impl Pipelines {
-    /// Racing threads may both compile, so that none waits for another's shader.
+    /// Compiles outside the lock, so that no thread waits for another's shader. Two threads may compile the same one.
     pub fn get(&self, driver: &Driver, shader: &Arc<Shader>) -> Result<Arc<Pipeline>> {
         if let Some(pipeline) = lock(&self.0).get(&shader.id) {
             return Ok(Arc::clone(pipeline));
         }
         let name = shader.source.name();
         if shader.is_users {
-            allowance(driver).check(shader, "this GPU")?;
+            shader_limits(driver).check(shader, "this GPU")?;
         }
         let pipeline = driver
             .guard(format_args!("{name}: cannot compile the shader"), || Pipeline::new(&driver.device, shader))
@@ -62,12 +63,12 @@ impl Pipelines {
     }
 }
 
-/// Adds what wgpu leaves unsaid when a driver's compiler refuses a user's kernel.
+/// Adds the likely cause and the way out to the error for a user's kernel that a driver's compiler refused.
 fn blame(shader: &Shader, error: Error) -> Error {
     let name = shader.source.name();
     match error.kind() {
         _ if !shader.is_users => error,
-        // wgpu takes any failure of a Vulkan driver's compiler for the loss of the device, and keeps no text of it.
+        // wgpu reports any failure of a Vulkan driver's compiler as a lost device, and drops the compiler's message.
         ErrorKind::DeviceLost => {
             error!(Kernel, "{name}: the driver failed to compile the kernel, and {error}").caused_by(error)
         }
@@ -81,8 +82,9 @@ fn blame(shader: &Shader, error: Error) -> Error {
     }
 }
 
-/// What a user's kernel may ask for. wgpu would refuse only some of what is past it, and as it refuses a bad shader.
-fn allowance(driver: &Driver) -> Allowance {
+/// The device's limits for a user's kernel. They are checked here because wgpu enforces only some of them, and reports
+/// those as an invalid shader, which would not let the kernel fall back.
+fn shader_limits(driver: &Driver) -> ShaderLimits {
     let (limits, has) = (&driver.limits, driver.device.features());
     let features = [
         (wgpu::Features::SHADER_F64, Capabilities::FLOAT64),
@@ -90,7 +92,7 @@ fn allowance(driver: &Driver) -> Allowance {
         (wgpu::Features::SUBGROUP, Capabilities::SUBGROUP),
         (wgpu::Features::SUBGROUP_BARRIER, Capabilities::SUBGROUP_BARRIER),
     ];
-    Allowance {
+    ShaderLimits {
         features: features.into_iter().filter(|&(feature, _)| has.contains(feature)).map(|(_, it)| it).collect(),
         storage_buffers: limits.max_storage_buffers_per_shader_stage.min(MAX_BINDINGS as u32),
         workgroup_bytes: limits.max_compute_workgroup_storage_size,
@@ -105,7 +107,7 @@ fn allowance(driver: &Driver) -> Allowance {
 
 /// The shader's module, rewritten to avoid what naga's writers get wrong.
 fn module_for_wgpu(shader: &Shader) -> naga::Module {
-    with_loose_builtins(with_whole_pointers(without_aliases(shader.module.clone())))
+    with_unpacked_builtins(with_whole_pointers(without_aliases(shader.module.clone())))
 }
 
 impl Pipeline {
@@ -123,8 +125,9 @@ impl Pipeline {
         });
         let source = wgpu::ShaderSource::Naga(Cow::Owned(module_for_wgpu(shader)));
         let Checks { runtime: checks, zeroes_workgroup_memory } = Checks::of(shader);
-        // SAFETY: users' kernels keep every check. Checked mode holds the library's shaders to a bounded number of
-        // iterations and to indices within bounds, and those whose indices depend on a tensor's data keep that check.
+        // SAFETY: a shader without a check must not need it. Users' kernels keep every check. The library's shaders are
+        // tested in checked mode, which fails on an unbounded loop or an access out of bounds, and those that index by
+        // a tensor's data keep their bounds checks.
         let module =
             unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
         let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
@@ -150,8 +153,8 @@ impl Pipeline {
     }
 }
 
-/// With each least size stated, a short binding is refused when it is bound, and not at submission,
-/// where it would take the whole batch with it.
+/// The bind group's layout. It states each binding's minimum size, so that wgpu refuses a short binding when the group
+/// is made. Otherwise wgpu would refuse it at submission, and discard the whole batch.
 fn layout_entries(shader: &Shader, uniform_bytes: u64) -> Vec<wgpu::BindGroupLayoutEntry> {
     let entry = |binding, ty, least_bytes| wgpu::BindGroupLayoutEntry {
         binding,

@@ -1,4 +1,4 @@
-//! Bytes on their way to the host, for a caller that blocks or one that polls a future.
+//! A read from the device that has been submitted. A caller may block on it, or poll it as a future.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,93 +12,94 @@ use crate::backend::Readback;
 use crate::backend::alarm::Alarm;
 use crate::error::ensure;
 
-/// A staging buffer that is being mapped, and the part of it that was asked for.
-pub(super) struct Piece {
+/// One staging buffer of a read, and the range of its bytes that the caller asked for.
+pub(super) struct Chunk {
     pub staging: Staging,
     pub wanted: Range<usize>,
 }
 
-impl Piece {
-    /// Copies and mappings are of whole words.
+impl Chunk {
+    /// The bytes to copy and to map, which wgpu requires to be whole words.
     pub fn copied_bytes(&self) -> u64 {
         self.wanted.end.next_multiple_of(4) as u64
     }
 }
 
 /// The idle staging buffers of one device's reads.
-pub(super) struct Pools {
+pub(super) struct ReadPools {
     pub data: StagingPool,
     pub receipts: StagingPool,
 }
 
-/// Dropping it frees the staging buffers once the device is done with them.
-pub(super) struct Download {
+/// If it is dropped unfinished, wgpu frees the staging buffers once the device is done with them.
+pub(super) struct WgpuReadback {
     driver: Arc<Driver>,
-    pools: Arc<Pools>,
-    pieces: Vec<Piece>,
+    pools: Arc<ReadPools>,
+    chunks: Vec<Chunk>,
     receipt: Receipt,
     submission: Submission,
     alarm: Alarm,
 }
 
-impl Download {
-    /// `submission` is the one that fills the last of the pieces, and the receipt.
+impl WgpuReadback {
+    /// Starts to map the buffers. `submission` is the one that fills the last chunk and the receipt.
     pub fn start(
         driver: Arc<Driver>,
-        pools: Arc<Pools>,
-        mut pieces: Vec<Piece>,
+        pools: Arc<ReadPools>,
+        mut chunks: Vec<Chunk>,
         mut receipt: Receipt,
         submission: Submission,
     ) -> Result<Self> {
         driver.guard(format_args!("cannot map a buffer to read it"), || {
-            for piece in &mut pieces {
-                piece.staging.map(piece.copied_bytes());
+            for chunk in &mut chunks {
+                chunk.staging.map(chunk.copied_bytes());
             }
             receipt.staging.map(receipt.staging.raw.size());
         })?;
-        Ok(Self { driver, pools, pieces, receipt, submission, alarm: Alarm::default() })
+        Ok(Self { driver, pools, chunks, receipt, submission, alarm: Alarm::default() })
     }
 
-    fn is_settled(&self) -> bool {
-        self.receipt.staging.is_settled() && self.pieces.iter().all(|piece| piece.staging.is_settled())
+    fn is_map_done(&self) -> bool {
+        self.receipt.staging.is_map_done() && self.chunks.iter().all(|chunk| chunk.staging.is_map_done())
     }
 }
 
-impl Readback for Download {
+impl Readback for WgpuReadback {
     fn poll_ready(&mut self, context: &mut Context) -> Poll<()> {
-        if self.driver.poll().is_err() || self.is_settled() {
+        if self.driver.poll().is_err() || self.is_map_done() {
             return Poll::Ready(());
         }
-        // wgpu calls back only while someone polls it. The future meets any error itself, when it is polled again.
+        // wgpu runs mapping callbacks only while a thread polls the device, so the alarm's thread does that. It can
+        // ignore an error, because the future finds the same error when it is polled again.
         let (driver, submission) = (Arc::clone(&self.driver), self.submission);
         self.alarm.set(&self.driver.alarms, context.waker(), move || drop(driver.wait(submission)));
         Poll::Pending
     }
 
     fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()> {
-        let length: usize = self.pieces.iter().map(|piece| piece.wanted.len()).sum();
+        let length: usize = self.chunks.iter().map(|chunk| chunk.wanted.len()).sum();
         ensure!(
             length == target.len(),
             InvalidArgument,
             "a read of {length} bytes was given room for {}",
             target.len()
         );
-        while !self.is_settled() {
+        while !self.is_map_done() {
             self.driver.wait(self.submission)?;
-            if !self.is_settled() {
+            if !self.is_map_done() {
                 // Another thread's poll took our callbacks, and is about to run them.
                 std::thread::yield_now();
             }
         }
         self.receipt.verify(&self.driver, &self.pools.receipts)?;
         let mut rest = target;
-        for piece in self.pieces {
-            let (part, later) = rest.split_at_mut(piece.wanted.len());
-            piece.staging.get(&self.driver, piece.wanted, part)?;
-            self.pools.data.give_back(piece.staging);
+        for chunk in self.chunks {
+            let (part, later) = rest.split_at_mut(chunk.wanted.len());
+            chunk.staging.get(&self.driver, chunk.wanted, part)?;
+            self.pools.data.give_back(chunk.staging);
             rest = later;
         }
-        // A driver that gave up may have signalled work that it never did.
+        // A driver that lost the device meanwhile may have signalled work that it never did.
         self.driver.check_alive()
     }
 }

@@ -1,4 +1,4 @@
-//! Working on a device that the app made, and passing buffers to and from it.
+//! Runs the backend on a wgpu device that the app made, and passes buffers to and from the app.
 
 use std::sync::Arc;
 
@@ -27,13 +27,13 @@ impl Wgpu {
         Ok((Self::on(Arc::new(driver), &adapter, options)?, adapter))
     }
 
-    /// The buffer behind `memory`, with all that was launched so far submitted.
+    /// Submits the batch, and returns the buffer behind `memory` for the app to use.
     pub fn export(&self, memory: &Memory) -> Result<wgpu::Buffer> {
         self.submit()?;
         Ok(self.binder.storage(memory, 0)?.raw.clone())
     }
 
-    /// The app's buffer as memory that shaders may read.
+    /// Wraps the app's buffer as memory that shaders may read.
     pub fn import(&self, buffer: wgpu::Buffer) -> Result<Memory> {
         self.check_alive()?;
         let usage = buffer.usage();
@@ -42,7 +42,8 @@ impl Wgpu {
             InvalidArgument,
             "the buffer has {usage:?}; make it with STORAGE too"
         );
-        // wgpu finds a mapped buffer only at submission, and would drop a whole batch for it. So it goes alone first.
+        // wgpu notices that a buffer is mapped only at submission, and would discard a whole batch. So the buffer is
+        // first tested in a submission of its own.
         let transition = wgpu::BufferTransition { buffer: &buffer, state: wgpu::BufferUses::STORAGE_READ_ONLY };
         match self.driver.submit(|encoder| encoder.transition_resources([transition].into_iter(), [].into_iter())) {
             Ok(_) => Ok(self.binder.adopt(buffer)),
@@ -60,7 +61,7 @@ impl Wgpu {
     }
 }
 
-/// Refuses limits below wgpu's `downlevel_defaults`, with which most shaders could not run.
+/// Refuses a device whose limits are below wgpu's `downlevel_defaults`, since most shaders could not run on it.
 fn expect_enough(limits: &wgpu::Limits) -> Result<()> {
     let least = wgpu::Limits::downlevel_defaults();
     macro_rules! expect {

@@ -1,7 +1,7 @@
-//! Buffers that the host can map, through which bytes travel to and from the device.
+//! Staging buffers: the mappable buffers through which bytes travel between the host and the device.
 //!
-//! They are our own because `Queue::write_buffer` would run ahead of the batch, and loses the
-//! device when it runs out of memory.
+//! `Queue::write_buffer` is not used, because its copy would run before the commands that are already in the batch, and
+//! because it loses the device when it runs out of memory.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -12,22 +12,22 @@ use super::driver::Driver;
 use crate::Result;
 use crate::sync::lock;
 
-/// The least size for tensors' bytes, so that small transfers share buffers.
+/// The smallest staging buffer for tensor data. Rounding up to it lets small transfers reuse each other's buffers.
 pub(super) const MIN_BYTES: u64 = 128 << 10;
-/// Longer transfers go in pieces, so the host fills one while the device copies another.
+/// The largest staging buffer. A longer transfer goes in chunks, so the host fills one while the device copies another.
 pub(super) const MAX_BYTES: u64 = 4 << 20;
-/// The most that a pool keeps: enough for the uploads of all the submissions in flight.
+/// The most idle memory that a pool keeps: about the uploads of the submissions in flight and of the open batch.
 const MAX_KEPT_BYTES: u64 = 48 << 20;
 
 pub(super) struct Staging {
     pub raw: wgpu::Buffer,
     mode: MapMode,
-    /// Whether the last mapping worked, once that is known. Any thread's poll may set it.
+    /// Whether the latest mapping succeeded, once it has completed. Its callback may run in any thread's poll.
     mapped: Arc<OnceLock<bool>>,
 }
 
 impl Staging {
-    /// Asks for the first `bytes` once the submitted work is done with them.
+    /// Starts to map the first `bytes`. The mapping completes once the submitted work no longer uses the buffer.
     pub fn map(&mut self, bytes: u64) {
         self.mapped = Arc::default();
         let mapped = Arc::clone(&self.mapped);
@@ -36,11 +36,11 @@ impl Staging {
         });
     }
 
-    pub fn is_settled(&self) -> bool {
+    pub fn is_map_done(&self) -> bool {
         self.mapped.get().is_some()
     }
 
-    /// `offset` is a multiple of 8. The bytes up to the next whole word keep what they had.
+    /// Writes `data` at `offset`, a multiple of 8, in a mapped buffer. The rest of the last word is left as it was.
     pub fn put(&self, driver: &Driver, offset: u64, data: &[u8]) -> Result<()> {
         let end = offset + (data.len() as u64).next_multiple_of(4);
         let view = self.raw.get_mapped_range_mut(offset..end);
@@ -49,7 +49,7 @@ impl Staging {
         Ok(())
     }
 
-    /// Copies some bytes out of a buffer whose mapping has settled, and unmaps it.
+    /// Copies the `wanted` bytes out of a buffer whose mapping has completed, and unmaps the buffer.
     pub fn get(&self, driver: &Driver, wanted: Range<usize>, target: &mut [u8]) -> Result<()> {
         let view = self.raw.get_mapped_range(..wanted.end.next_multiple_of(4) as u64);
         let view = view.map_err(|cause| driver.lost(&cause.to_string()))?;
@@ -59,10 +59,10 @@ impl Staging {
     }
 }
 
-/// Staging buffers for one direction. Those for uploads are kept mapped, those for reads unmapped.
+/// The idle staging buffers for one direction. Upload buffers are kept mapped, and read buffers unmapped.
 pub(super) struct StagingPool {
     mode: MapMode,
-    /// Sizes are powers of two from here up.
+    /// The smallest buffer's size. Every size is a power of two.
     min_bytes: u64,
     kept: Mutex<Vec<Staging>>,
 }
@@ -72,7 +72,8 @@ impl StagingPool {
         Self { mode, min_bytes, kept: Mutex::default() }
     }
 
-    /// A buffer of at least `bytes`, which is at most [`MAX_BYTES`].
+    /// Reuses or makes a buffer of at least `bytes`, which is at most [`MAX_BYTES`]. If there is no memory for a new
+    /// one, a larger idle buffer serves.
     pub fn take(&self, driver: &Driver, bytes: u64) -> Result<Staging> {
         let size = bytes.next_power_of_two().max(self.min_bytes);
         if let Some(staging) = self.take_idle(size..=size) {
@@ -95,7 +96,7 @@ impl StagingPool {
         Some(kept.remove(position))
     }
 
-    /// Keeps a buffer for reuse, at the cost of those that have been idle longest.
+    /// Keeps a buffer for reuse. If the pool is then too large, the buffers that have been idle longest are freed.
     pub fn give_back(&self, staging: Staging) {
         let mut kept = lock(&self.kept);
         kept.push(staging);

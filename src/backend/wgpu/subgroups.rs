@@ -1,5 +1,5 @@
-//! Measures an adapter's subgroups, since the shaders that use them assume more than wgpu promises: that every subgroup
-//! is full, that they are numbered in order, and that `subgroup_size` is their true width.
+//! Measures an adapter's subgroups with a trial launch. The shaders that use subgroups assume more than wgpu promises:
+//! that every subgroup is full, that subgroups are numbered in order, and that `subgroup_size` is their true width.
 
 use std::sync::Arc;
 
@@ -12,15 +12,15 @@ use crate::{ErrorKind, Result};
 /// The workgroup sizes of the library's shaders that use subgroups. A driver may pick another width for each.
 pub(super) const GROUPS: [u32; 2] = [64, 256];
 
-/// An invocation's number, its subgroup's width, and how many of its shuffles went wrong.
+/// What `subgroups.wgsl` writes for one invocation: its number, its subgroup's width, and its count of wrong shuffles.
 type Record = [u32; 3];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Subgroups {
     Absent,
-    /// The driver does not fill them as the shaders assume, or cannot compile their shuffles.
+    /// The driver does not fill subgroups as the shaders assume, or cannot compile shuffles.
     Irregular,
-    /// The least width that a shader may get.
+    /// Subgroups are usable, and no shader gets a narrower one than this.
     Regular(u32),
 }
 
@@ -36,15 +36,15 @@ impl Subgroups {
         }
         let info = driver.device.adapter_info();
         let found = match GROUPS.into_iter().map(|invocations| launch(gpu, invocations)).collect::<Result<Vec<_>>>() {
-            // The other shaders may still compile.
+            // The device is still usable, since shaders without subgroups may compile.
             Err(fault) if fault.kind() == ErrorKind::Kernel => {
                 log::debug!("{fault}");
                 Self::Irregular
             }
             workgroups => {
-                // Apple's own GPUs have one width, and wgpu, which cannot ask Metal, reports a least of 4.
+                // Apple's GPUs have a single width. wgpu cannot query it from Metal, and reports a minimum of 4.
                 let has_one_width = api == Api::Metal && info.name.starts_with("Apple");
-                Self::judge(&workgroups?, (!has_one_width).then_some(info.subgroup_min_size))
+                Self::classify(&workgroups?, (!has_one_width).then_some(info.subgroup_min_size))
             }
         };
         if found == Self::Irregular {
@@ -53,8 +53,9 @@ impl Subgroups {
         Ok(*driver.subgroups.get_or_init(|| found))
     }
 
-    /// A driver may give a shader that needs more registers any width down to `least_possible`, if there is one.
-    fn judge(workgroups: &[Vec<Record>], least_possible: Option<u32>) -> Self {
+    /// Takes the smallest of the measured widths and of `least_possible`, the driver's own minimum. A driver may give a
+    /// shader that needs more registers than the trial a narrower subgroup.
+    fn classify(workgroups: &[Vec<Record>], least_possible: Option<u32>) -> Self {
         let widths: Option<Vec<u32>> = workgroups.iter().map(|records| regular_width(records)).collect();
         widths.and_then(|widths| widths.into_iter().chain(least_possible).min()).map_or(Self::Irregular, Self::Regular)
     }
@@ -90,7 +91,7 @@ fn launch(gpu: &Wgpu, invocations: u32) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-/// The width of a workgroup's subgroups, if they give each invocation a number of its own from 0, and shuffle by it.
+/// The width of a workgroup's subgroups, provided that they number its invocations 0, 1, 2, .. and shuffle correctly.
 fn regular_width(records: &[Record]) -> Option<u32> {
     let &[_, width, _] = records.first()?;
     let mut sorted = records.to_vec();
@@ -112,10 +113,10 @@ mod tests {
     #[test]
     fn the_width_is_the_least_of_those_measured_and_that_which_is_possible() {
         let workgroups = [workgroup(64, 64), workgroup(32, 32)];
-        assert_eq!(Subgroups::judge(&workgroups, None), Subgroups::Regular(32));
-        assert_eq!(Subgroups::judge(&workgroups, Some(8)), Subgroups::Regular(8));
-        assert_eq!(Subgroups::judge(&workgroups, Some(64)), Subgroups::Regular(32));
-        assert_eq!(Subgroups::judge(&[workgroup(128, 128)], Some(64)), Subgroups::Regular(64));
+        assert_eq!(Subgroups::classify(&workgroups, None), Subgroups::Regular(32));
+        assert_eq!(Subgroups::classify(&workgroups, Some(8)), Subgroups::Regular(8));
+        assert_eq!(Subgroups::classify(&workgroups, Some(64)), Subgroups::Regular(32));
+        assert_eq!(Subgroups::classify(&[workgroup(128, 128)], Some(64)), Subgroups::Regular(64));
     }
 
     #[test]
@@ -123,7 +124,7 @@ mod tests {
         let mut shuffled = workgroup(8, 8);
         shuffled[5][2] = 1;
         for records in [workgroup(16, 32), workgroup(32, 16), shuffled, vec![[0; 3]; 64]] {
-            assert_eq!(Subgroups::judge(&[workgroup(8, 8), records], Some(8)), Subgroups::Irregular);
+            assert_eq!(Subgroups::classify(&[workgroup(8, 8), records], Some(8)), Subgroups::Irregular);
         }
     }
 

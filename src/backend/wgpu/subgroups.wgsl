@@ -5,7 +5,7 @@ struct Record {
     // The number that the library's shaders with subgroups give this invocation.
     number: u32,
     width: u32,
-    // How many shuffles gave another number than that of the invocation that they named.
+    // How many shuffles returned another value than the number of the invocation that they read from.
     wrong_shuffles: u32,
 }
 

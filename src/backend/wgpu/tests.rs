@@ -1,4 +1,4 @@
-//! What the backend does with shaders and dispatches that no op would hand it.
+//! Tests the backend directly, with shaders and dispatches that no op would give it.
 
 use super::*;
 use crate::backend::Binding;
@@ -23,8 +23,8 @@ fn shader(text: &str) -> Arc<Shader> {
     Arc::new(Shader::parse(Source::new("sample", text)).unwrap())
 }
 
-fn launch(gpu: &Wgpu, program: &Program, params: &[u32], windows: &[(&Memory, Range<u64>)], groups: u32) -> Result<()> {
-    let bindings: Vec<Binding> = windows.iter().cloned().map(|(memory, bytes)| Binding { memory, bytes }).collect();
+fn launch(gpu: &Wgpu, program: &Program, params: &[u32], ranges: &[(&Memory, Range<u64>)], groups: u32) -> Result<()> {
+    let bindings: Vec<Binding> = ranges.iter().cloned().map(|(memory, bytes)| Binding { memory, bytes }).collect();
     gpu.launch(&Dispatch { program, params, bindings: &bindings, grid: [groups, 1, 1], work: 4 })
 }
 
@@ -54,8 +54,8 @@ fn a_bad_dispatch_fails_alone_and_leaves_its_batch_whole() {
         ("another device's buffer", vec![(&foreign, 0..32), (&y, 0..32)], 1),
         ("too many workgroups", vec![(&x, 0..32), (&y, 0..32)], 65_536),
     ];
-    for (what, windows, groups) in bad {
-        assert!(launch(&gpu, &program, &[0], &windows, groups).is_err(), "{what}");
+    for (what, ranges, groups) in bad {
+        assert!(launch(&gpu, &program, &[0], &ranges, groups).is_err(), "{what}");
     }
     // With no parameters, the uniform reads as zero.
     launch(&gpu, &program, &[], &[(&y, 0..32), (&z, 0..32)], 1).unwrap();
@@ -107,12 +107,12 @@ fn parameters_that_come_again_are_not_uploaded_again_and_are_right_after_the_buf
 #[test]
 fn any_range_of_bytes_survives_a_trip_in_pieces() {
     let Some(gpu) = open(false) else { return };
-    let piece = staging::MAX_BYTES;
-    let length = 5 * piece + 3;
+    let chunk = staging::MAX_BYTES;
+    let length = 5 * chunk + 3;
     let data: Vec<u8> = (0..length).map(|at| (at % 251) as u8).collect();
     let memory = gpu.alloc(length.next_multiple_of(256)).unwrap();
     gpu.write(&memory, &data).unwrap();
-    for bytes in [0..length, 1..2, 3..9, piece - 1..2 * piece + 1, 5..piece + 4, length - 1..length] {
+    for bytes in [0..length, 1..2, 3..9, chunk - 1..2 * chunk + 1, 5..chunk + 4, length - 1..length] {
         let expected = &data[bytes.start as usize..bytes.end as usize];
         assert!(read(&gpu, &memory, bytes.clone()) == expected, "{bytes:?}");
     }

@@ -1,4 +1,4 @@
-//! The device's clock: timestamp queries around each dispatch, while a trace is taken.
+//! Implements [`Clock`] with a pair of timestamp queries around each dispatch, while a trace is taken.
 
 use std::thread::{self, ThreadId};
 use std::time::Duration;
@@ -12,21 +12,21 @@ use crate::Result;
 use crate::backend::clock::{Clock, Lap};
 use crate::sync::lock;
 
-/// A lap's two timestamps take 16 bytes, but can only be resolved to such an offset.
+/// The stride of the resolved laps. Two timestamps take 16 bytes, but wgpu resolves queries only to aligned offsets.
 const LAP_BYTES: u64 = wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT;
 const PAGE_LAPS: usize = 512;
 
 pub(super) struct Timestamps {
-    /// Two for each dispatch of one batch. Every batch uses them again, since Metal allows few sets.
+    /// Two queries for each dispatch of one batch. Every batch reuses this set, since Metal allows few query sets.
     queries: wgpu::QuerySet,
-    /// Where the queries are resolved to.
+    /// The buffers that the queries are resolved into, each with room for [`PAGE_LAPS`] laps.
     pages: Vec<wgpu::Buffer>,
-    /// One for each lap.
+    /// The thread that launched each lap.
     threads: Vec<ThreadId>,
 }
 
-/// Where one dispatch's timestamps go.
-pub(super) struct Stamp {
+/// The two queries of one dispatch, and the place that they are resolved to.
+pub(super) struct TimestampSlot {
     queries: wgpu::QuerySet,
     first_query: u32,
     page: wgpu::Buffer,
@@ -34,14 +34,14 @@ pub(super) struct Stamp {
 }
 
 impl Timestamps {
-    /// The place for the next lap, which counts once [`Self::commit`] is called.
-    pub fn next(&mut self, driver: &Driver) -> Result<Stamp> {
+    /// The slot for the next lap. The lap counts only once [`Self::commit`] is called, since its launch may still fail.
+    pub fn next(&mut self, driver: &Driver) -> Result<TimestampSlot> {
         let lap = self.threads.len();
         if lap / PAGE_LAPS == self.pages.len() {
             let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
             self.pages.push(driver.buffer(PAGE_LAPS as u64 * LAP_BYTES, usage)?);
         }
-        Ok(Stamp {
+        Ok(TimestampSlot {
             queries: self.queries.clone(),
             first_query: (lap % MAX_COMMANDS * 2) as u32,
             page: self.pages[lap / PAGE_LAPS].clone(),
@@ -54,7 +54,7 @@ impl Timestamps {
     }
 }
 
-impl Stamp {
+impl TimestampSlot {
     pub fn writes(&self) -> wgpu::ComputePassTimestampWrites<'_> {
         wgpu::ComputePassTimestampWrites {
             query_set: &self.queries,
@@ -96,7 +96,7 @@ impl Clock for Wgpu {
             self.download(page, 0..bytes.len() as u64)?.finish(bytes)?;
             ticks.extend(laps.iter().map(|lap| [lap[0], lap[1]]));
         }
-        // Counting from the first keeps the nanoseconds within what an f64 holds exactly.
+        // Subtracting the first timestamp keeps the nanoseconds small enough for an f64 to hold exactly.
         let origin = ticks.first().map_or(0, |&[start, _]| start);
         let nanoseconds_a_tick = f64::from(self.driver.timestamp_period());
         let time = |tick: u64| Duration::from_nanos((tick.saturating_sub(origin) as f64 * nanoseconds_a_tick) as u64);

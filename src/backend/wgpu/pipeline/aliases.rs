@@ -6,11 +6,11 @@
 
 use naga::{Arena, Expression, Function, Handle, Module, SpecialTypes, Type, TypeInner};
 
-/// Afterwards only structs have names, and so each other type is in the module once.
+/// Removes the name of every type but a struct, so that naga's arena merges the types that have the same structure.
 pub(super) fn without_aliases(mut module: Module) -> Module {
     let old_types = std::mem::take(&mut module.types);
     let mut merged = Merged(Vec::with_capacity(old_types.len()));
-    // A type comes after those that it is made of, so they are merged first.
+    // In the arena a type comes after the types that it contains, so their new handles are already known.
     for (handle, ty) in old_types.iter() {
         let mut inner = ty.inner.clone();
         let mut name = None;
