@@ -1,4 +1,4 @@
-//! The tiny launch that a GPU must get right before it is used, and what the doctor learns from it.
+//! The trial launch that a GPU must get right before it is used, and the details that the diagnosis reports.
 
 use super::Device;
 use crate::backend::{Binding, Dispatch};
@@ -8,8 +8,9 @@ use crate::op::{Chain, Function, Spec};
 use crate::{DType, Result};
 
 impl Device {
-    /// Has the backend add two numbers. It goes around the pool and the counters, which are the user's.
-    pub(super) fn prove(&self) -> Result<()> {
+    /// Has the backend add two numbers. It bypasses the pool and the counters, so that `stats()` shows only the user's
+    /// work.
+    pub(super) fn run_trial(&self) -> Result<()> {
         let backend = &self.core.backend;
         let mut chain = Chain::default();
         let terms = [19, 23].map(|term| chain.push_constant(term, DType::U32));
@@ -33,20 +34,21 @@ impl Device {
         Ok(())
     }
 
-    /// For [`ApiDiagnosis::details`](super::ApiDiagnosis::details). Nothing else may be using the device.
+    /// The lines of [`ApiDiagnosis::details`](super::ApiDiagnosis::details). No other thread may be using the device.
     pub(super) fn details(&self) -> Vec<(&'static str, String)> {
         let mut details = self.core.backend.details();
         details.push(("clock", self.describe_clock().unwrap_or_else(|fault| format!("fails: {fault}"))));
         details
     }
 
-    /// Times the trial by the device's clock. Metal's timestamps are all zero on some releases of macOS 26 (wgpu issue 9414).
+    /// Times the trial launch to see whether the device's clock works. Metal's timestamps are all zero on some releases
+    /// of macOS 26 (wgpu issue 9414).
     fn describe_clock(&self) -> Result<String> {
         let Some(clock) = self.core.backend.clock() else {
             return Ok("none, so a trace waits for each op".into());
         };
         clock.start()?;
-        let laps = self.prove().and_then(|()| clock.read());
+        let laps = self.run_trial().and_then(|()| clock.read());
         clock.stop();
         Ok(match laps?.iter().any(|lap| !lap.span.is_empty()) {
             true => "the device times its own launches".into(),

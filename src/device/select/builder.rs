@@ -1,4 +1,4 @@
-//! The options of a device of its own.
+//! The builder of a device that has its own options, and is not shared with the rest of the process.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ enum Workers {
 }
 
 impl DeviceBuilder {
-    /// Computes on this many threads of its own; with 1, on the caller's alone.
+    /// Computes on a pool of this many threads. With 1, all work stays on the calling thread.
     ///
     /// On a GPU they serve the ops that fall back. The default is the caller's current rayon pool. Rayon's global one
     /// follows `RAYON_NUM_THREADS`, or else the process's CPU affinity and cgroup quota.
@@ -139,7 +139,7 @@ impl DeviceBuilder {
         Opener::own(self)?.share(device, &queue).map_err(|fault| fault.within("open_wgpu"))
     }
 
-    /// This starts the threads that were asked for.
+    /// Converts the options to settings, which starts the threads that [`Self::threads`] asked for.
     pub(super) fn settings(&self) -> Result<Settings> {
         let defaults = Settings::default();
         let threads = match &self.workers {

@@ -1,38 +1,39 @@
-//! What CUDA's driver found, and the cards that `CUDA_VISIBLE_DEVICES` hides from every API.
+//! The state of CUDA's driver, and the hiding of cards from every API by `CUDA_VISIBLE_DEVICES`.
 //!
-//! A job scheduler hands out NVIDIA cards through that variable, so reaching one through Vulkan would take another job's.
+//! A job scheduler assigns NVIDIA cards through that variable, so using a hidden card through Vulkan would take it from
+//! another job.
 
 use super::Api;
+use super::causes::Cause;
+use super::enumeration::Card;
 use super::environment::Environment;
-use super::survey::Card;
-use super::verdict::Verdict;
 use crate::backend::adapter::{Adapter, NVIDIA};
 
 #[derive(Clone, Debug)]
-#[allow(dead_code)] // A build makes either the first or the others.
+#[allow(dead_code)] // A build with CUDA never makes `NotBuilt`, and one without it makes nothing else.
 pub(super) enum CudaState {
     NotBuilt,
     /// The driver cannot list GPUs, for this reason.
-    Failed(Verdict),
-    /// The driver lists none, for this reason.
-    Empty(Verdict),
+    Failed(Cause),
+    /// The driver works and lists no GPU, for this reason.
+    Empty(Cause),
     Working,
 }
 
 impl CudaState {
-    /// This loads the driver.
+    /// Loads CUDA's driver, and lists its adapters.
     #[cfg(feature = "cuda")]
     pub fn of_this_machine(environment: &Environment) -> (Self, Vec<Adapter>) {
         use super::environment::CUDA_VISIBLE_DEVICES;
         use crate::backend::cuda;
         let adapters = match cuda::adapters() {
             Ok(adapters) => adapters,
-            Err(fault) => return (Self::Failed(Verdict::from(&fault)), Vec::new()),
+            Err(fault) => return (Self::Failed(Cause::from(&fault)), Vec::new()),
         };
         let state = match &environment.cuda_visible {
             _ if !adapters.is_empty() => Self::Working,
-            None => Self::Empty(Verdict::from(&cuda::why_no_adapter())),
-            Some(list) => Self::Empty(Verdict::new(
+            None => Self::Empty(Cause::from(&cuda::why_no_adapter())),
+            Some(list) => Self::Empty(Cause::new(
                 format!("{CUDA_VISIBLE_DEVICES} is {list:?}, which names no GPU that is here"),
                 "unset it, or set it to an index such as 0",
             )),
@@ -46,14 +47,15 @@ impl CudaState {
     }
 
     /// Why CUDA has no adapter, though it was built in.
-    pub fn fault(&self) -> Option<&Verdict> {
+    pub fn fault(&self) -> Option<&Cause> {
         match self {
             Self::Failed(fault) | Self::Empty(fault) => Some(fault),
             Self::NotBuilt | Self::Working => None,
         }
     }
 
-    /// Takes the hidden ones out of `cards`, which are in PCI order, and counts them.
+    /// Removes the cards that `CUDA_VISIBLE_DEVICES` hides from `cards`, which are in PCI order, and returns their
+    /// number. CUDA's own list decides if its driver answers, and [`surely_shown`] otherwise.
     pub fn hide(&self, cards: &mut Vec<Card>, environment: &Environment) -> usize {
         let Some(list) = &environment.cuda_visible else {
             return 0;
@@ -75,7 +77,8 @@ impl CudaState {
                 hidden.push(cards.remove(at));
             }
         }
-        // An adapter with no address was given to its card by a guess, and may be the hidden twin.
+        // An adapter with no address was matched to its card by model alone, so it may really be an identical hidden
+        // card.
         let may_be_hidden = |adapter: &Adapter| {
             adapter.api != Api::Cuda
                 && adapter.address.is_none()
@@ -96,14 +99,14 @@ fn is_nvidia(adapter: &Adapter) -> bool {
     adapter.api == Api::Cuda || adapter.model.0 == NVIDIA
 }
 
-/// The places in PCI order of the cards that `list` shows, as far as that can be known without CUDA's driver.
+/// The positions in PCI order of the cards that `list` certainly shows, worked out without CUDA's driver.
 fn surely_shown(list: &str, cards: usize, in_pci_order: bool) -> Vec<usize> {
     let (mut indices, mut uuids) = (Vec::new(), Vec::new());
     for item in list.split(',').map(str::trim) {
         match item.parse::<usize>() {
             Ok(index) if index < cards && !indices.contains(&index) => indices.push(index),
             Err(_) if item.starts_with("GPU-") && !uuids.contains(&item) => uuids.push(item),
-            // CUDA ignores all from the first bad item on.
+            // CUDA ignores the first invalid item and everything after it.
             _ => break,
         }
     }

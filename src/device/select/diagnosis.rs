@@ -1,20 +1,19 @@
-//! The doctor's report: what this process can compute on, and why not on the rest.
+//! The report of `wgtensor doctor`: which devices this process can use, and why it cannot use the others.
 
 use std::fmt;
 use std::path::PathBuf;
 
-use super::environment::Environment;
-use super::environment::cpu_isa_or_best;
+use super::causes::{self, Cause, Host};
+use super::enumeration::{Enumeration, Enumerator};
+use super::environment::{Environment, cpu_isa_or_best};
 use super::escape_controls::escape_controls;
 use super::opener::Opener;
-use super::survey::Survey;
-use super::verdict::{self, Host, Verdict};
 use super::{Api, DeviceInfo};
 use crate::Device;
 use crate::backend::cpu::threads::Threads;
 
-/// Others' variables that change what is found, beside our own. Each is named in full: a prefix such as `NVIDIA_`
-/// would put API keys in bug reports.
+/// The variables of other software that affect which devices are found. Each is named in full, because a prefix such as
+/// `NVIDIA_` would put API keys in bug reports.
 const VARIABLES: &str = "CONDA_PREFIX CUDA_DEVICE_ORDER CUDA_HOME CUDA_PATH CUDA_ROOT CUDA_VISIBLE_DEVICES DRI_PRIME \
     LD_LIBRARY_PATH LD_PRELOAD MESA_VK_DEVICE_SELECT MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE \
     NVIDIA_DRIVER_CAPABILITIES NVIDIA_VISIBLE_DEVICES RAYON_NUM_THREADS VIRTUAL_ENV VK_ADD_DRIVER_FILES VK_DRIVER_FILES \
@@ -48,7 +47,7 @@ pub struct Diagnosis {
     pub variables: Vec<(String, String)>,
     /// The GPU APIs of this operating system, built in or not.
     pub apis: Vec<ApiDiagnosis>,
-    /// Every way to compute here, best first and the CPU last.
+    /// Every device that can be opened here, best first and the CPU last.
     pub devices: Vec<DeviceInfo>,
     /// What [`Device::auto`] gives, unless it fails.
     pub selected: Option<DeviceInfo>,
@@ -75,7 +74,7 @@ pub struct ApiDiagnosis {
     pub details: Vec<(&'static str, String)>,
 }
 
-/// Finds out what this very process can compute on, and why not on the rest. It never fails.
+/// Finds out which devices this process can use, and why it cannot use the others. It never fails.
 ///
 /// It loads every driver and opens a GPU through each API, so it is for a bug report, not for start-up.
 ///
@@ -87,9 +86,10 @@ pub struct ApiDiagnosis {
 /// assert!(diagnosis.apis.iter().all(|api| api.usable || api.fix.is_some()));
 /// ```
 pub fn diagnose() -> Diagnosis {
-    // The reason names a variable that means nothing, and the rest is told as if it were not set.
-    let environment = Environment::read().unwrap_or_else(|_| Environment::cudas_alone());
-    let (survey, host) = (Survey::of_this_machine(&environment), Host { thorough: true, ..Host::this() });
+    // If one of our variables is invalid, `reason` names it, and the rest of the report ignores all of our variables.
+    let environment = Environment::read().unwrap_or_else(|_| Environment::with_only_cuda_variables());
+    let enumerator = Enumerator::new(&environment);
+    let (enumeration, host) = (enumerator.all(), Host { thorough: true, ..Host::current() });
     let apis: &[Api] = match host.os {
         "windows" => &[Api::Cuda, Api::Vulkan, Api::Dx12],
         "macos" | "ios" => &[Api::Cuda, Api::Metal],
@@ -107,40 +107,34 @@ pub fn diagnose() -> Diagnosis {
         instruction_set: cpu_isa_or_best().name().into(),
         threads: Threads::Current.count(),
         variables: variables(),
-        apis: apis.iter().map(|&api| examine(api, &survey, &environment, &host)).collect(),
-        devices: survey
-            .entries
-            .into_iter()
-            .map(|entry| entry.info)
-            .chain([DeviceInfo::cpu(cpu_isa_or_best())])
-            .collect(),
+        apis: apis.iter().map(|&api| examine(api, enumeration, &environment, &host)).collect(),
+        devices: enumeration.devices(),
         selected,
         reason,
     }
 }
 
-fn examine(api: Api, survey: &Survey, environment: &Environment, host: &Host) -> ApiDiagnosis {
+fn examine(api: Api, enumeration: &Enumeration, environment: &Environment, host: &Host) -> ApiDiagnosis {
     let (mut faults, mut details, mut usable) = (Vec::new(), Vec::new(), false);
-    // One that works is enough: a CUDA context on every card would take hundreds of megabytes on each.
-    for entry in survey.gpus().filter(|entry| entry.info.api == api) {
-        let fault = match Opener::try_out(entry, environment) {
+    // Stop at the first GPU that works, since a CUDA context takes hundreds of megabytes on each card.
+    for entry in enumeration.gpus().filter(|entry| entry.info.api == api) {
+        let fault = match Opener::open_for_diagnosis(entry, environment) {
             Err(fault) => fault,
             Ok(device) => {
-                faults.extend(verdict::why_no_more_gpus(api, host));
+                faults.extend(causes::why_no_more_gpus(api, host));
                 (details, usable) = (device.details(), true);
                 break;
             }
         };
-        let Verdict { problem, fix } = Verdict::from(&fault);
-        faults
-            .push(Verdict::new(format!("{} ({}) does not open: {problem}", entry.info.selector, entry.info.name), fix));
+        let Cause { problem, fix } = Cause::from(&fault);
+        faults.push(Cause::new(format!("{} ({}) does not open: {problem}", entry.info.selector, entry.info.name), fix));
     }
-    let verdict = Verdict::join(faults).or_else(|| (!usable).then(|| verdict::why_no_gpu(api, survey, host)));
-    let (problem, fix) = verdict.map(|verdict| (verdict.problem, verdict.fix)).unzip();
+    let cause = Cause::join(faults).or_else(|| (!usable).then(|| causes::why_no_gpu(api, enumeration, host)));
+    let (problem, fix) = cause.map(|cause| (cause.problem, cause.fix)).unzip();
     let library = match api {
         #[cfg(feature = "cuda")]
         Api::Cuda => crate::backend::cuda::driver_file().map(PathBuf::from),
-        _ if survey.apis.contains(&api) => host.library_of(api).ok(),
+        _ if enumeration.apis.contains(&api) => host.library_of(api).ok(),
         _ => None,
     };
     ApiDiagnosis { api, usable, problem, fix, library, details }
@@ -149,7 +143,7 @@ fn examine(api: Api, survey: &Survey, environment: &Environment, host: &Host) ->
 fn variables() -> Vec<(String, String)> {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let mut variables: Vec<_> = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
-    // In any letter case, so that a misspelt one shows.
+    // Letter case is ignored, so that a variable that was set in the wrong case shows in the report.
     variables.retain(|(name, _)| {
         name.to_ascii_uppercase().starts_with("WGTENSOR_")
             || VARIABLES.split(' ').any(|known| known.eq_ignore_ascii_case(name))

@@ -20,9 +20,9 @@ pub(super) struct Environment {
     pub device: Option<String>,
     pub require_gpu: bool,
     pub allow_software: bool,
-    /// The indices that exist, in their new order.
+    /// From `WGTENSOR_VISIBLE_DEVICES`: the indices of the GPUs to show, in their new order.
     pub visible: Option<Vec<usize>>,
-    /// As it is written, since NVIDIA's driver decides what it means.
+    /// `CUDA_VISIBLE_DEVICES`, unparsed, since NVIDIA's driver decides what it means.
     pub cuda_visible: Option<String>,
     /// Whether CUDA numbers its GPUs by PCI address, and not fastest first.
     pub cuda_in_pci_order: bool,
@@ -36,7 +36,7 @@ pub(super) struct Environment {
 }
 
 impl Environment {
-    /// A value that means nothing is an error: a guess could put a job on the wrong device.
+    /// Reads the variables. An invalid value is an error, since a guess could put a job on the wrong device.
     pub fn read() -> Result<Self> {
         let on_or_off = "1 or 0";
         cpu_isa()?;
@@ -50,12 +50,12 @@ impl Environment {
             without_cublas: parsed(CUBLAS, on_or_off, |text| switch(text).map(|on| !on && !text.is_empty()))?
                 .unwrap_or(false),
             tuning: tuning_changes()?,
-            ..Self::cudas_alone()
+            ..Self::with_only_cuda_variables()
         })
     }
 
-    /// As if none of our own variables were set.
-    pub fn cudas_alone() -> Self {
+    /// Reads only CUDA's variables, as if no `WGTENSOR_` variable were set.
+    pub fn with_only_cuda_variables() -> Self {
         Self {
             cuda_visible: value(CUDA_VISIBLE_DEVICES),
             cuda_in_pci_order: value("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID"),

@@ -1,4 +1,4 @@
-//! The public description of one way to compute.
+//! The public description of a device.
 
 use std::fmt;
 
@@ -6,15 +6,15 @@ use super::{Api, DeviceKind};
 use crate::backend::adapter::processor_name;
 use crate::backend::cpu::isa::Isa;
 
-/// One way to compute: a GPU through one API, or the CPU.
+/// Describes a device: a GPU through one API, or the CPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// The GPU's index, which is the same through every API. The CPU, software adapters and an app's own device have none.
     pub index: Option<usize>,
-    /// What opens it while the machine stays as it is, such as `vulkan:0`.
+    /// A short selector for the device, such as `vulkan:0`. It may change when cards are added or removed.
     pub selector: String,
-    /// What opens it after other cards were added or removed: the selector to save in settings.
+    /// A selector that stays the same when other cards are added or removed. Save this one in settings.
     pub id: String,
     /// The hardware's name.
     pub name: String,
@@ -24,7 +24,7 @@ pub struct DeviceInfo {
     pub kind: DeviceKind,
     /// The driver's name and version. For the CPU that is this library, with the instruction set that it uses.
     pub driver: String,
-    /// Its memory in bytes, where the API tells.
+    /// The device's memory in bytes, if the API reports it.
     pub memory: Option<u64>,
 }
 

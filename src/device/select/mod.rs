@@ -1,31 +1,34 @@
-//! Finding the ways to compute on this machine, and choosing among them.
+//! Finds the devices on this machine, and chooses among them.
+//!
+//! `enumeration` merges the drivers' adapters into numbered GPUs. `picker` decides which of them a `selector` means,
+//! and `opener` opens that one. `causes` explains why an API has no GPU, for error messages and for the `diagnosis`.
 
 mod builder;
+mod causes;
 mod cuda;
 mod diagnosis;
+mod enumeration;
 mod environment;
 mod escape_controls;
 mod info;
 mod opener;
 mod picker;
 mod selector;
-mod survey;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 pub use self::builder::DeviceBuilder;
 pub use self::diagnosis::{ApiDiagnosis, Diagnosis, diagnose};
+use self::enumeration::Enumerator;
 use self::environment::Environment;
 pub use self::escape_controls::{escape_controls, escape_controls_with};
 pub use self::info::DeviceInfo;
 use self::opener::Opener;
-use self::survey::Survey;
 use super::Device;
 use crate::Result;
 pub use crate::backend::adapter::{Api, DeviceKind};
 
-/// Every way to compute here, best first and the CPU last.
+/// Lists every device that can be opened here, best first and the CPU last.
 ///
 /// A GPU that several APIs reach appears once for each, under one index.
 ///
@@ -35,15 +38,13 @@ pub use crate::backend::adapter::{Api, DeviceKind};
 /// }
 /// ```
 pub fn devices() -> Vec<DeviceInfo> {
-    let gpus = match Environment::read() {
-        Ok(environment) => Survey::of_this_machine(&environment).entries,
+    match Environment::read() {
+        Ok(environment) => Enumerator::new(&environment).all().devices(),
         Err(fault) => {
             log::warn!("no GPU is listed, since none would open: {fault}");
-            Vec::new()
+            vec![DeviceInfo::cpu(environment::cpu_isa_or_best())]
         }
-    };
-    let gpus = gpus.into_iter().map(|entry| entry.info);
-    gpus.chain([DeviceInfo::cpu(environment::cpu_isa_or_best())]).collect()
+    }
 }
 
 /// Shared handles on each GPU that works, or else on the CPU.
@@ -51,16 +52,17 @@ pub(super) fn every_gpu() -> Result<Vec<Device>> {
     Opener::shared()?.every_gpu()
 }
 
-/// These give shared handles: two on one adapter are equal, and their tensors mix.
+/// These constructors give shared handles: two handles on one adapter are equal, and their tensors can be used
+/// together.
 impl Device {
     /// The first GPU that works, or else the CPU; or what `WGTENSOR_DEVICE` selects.
     ///
-    /// It fails only if the environment asks for what cannot be had.
+    /// It fails only if an environment variable is invalid, or asks for a device that is not available.
     pub fn auto() -> Result<Device> {
         Opener::shared()?.auto()
     }
 
-    /// The CPU. This loads no driver library, and of the environment heeds only a valid `WGTENSOR_CPU_ISA`.
+    /// The CPU. This loads no driver library, and ignores every environment variable but a valid `WGTENSOR_CPU_ISA`.
     pub fn cpu() -> Device {
         opener::shared_cpu().with_reason(picker::CPU_BY_NAME.into())
     }

@@ -1,13 +1,12 @@
-//! Opens what the picker asks for, and keeps the devices that handles share.
+//! Opens the device that the picker chooses, and keeps the process-wide devices behind the shared handles.
 
-use std::cell::LazyCell;
 use std::sync::{LazyLock, Mutex};
 
+use super::causes::{Cause, Host};
+use super::enumeration::{Enumerator, VisibleAdapter};
 use super::environment::{DEVICE, Environment, cpu_isa_or_best};
 use super::picker::{Candidate, Picker};
 use super::selector::Selector;
-use super::survey::{Entry, Survey};
-use super::verdict::{Host, Verdict};
 use super::{DeviceBuilder, DeviceInfo};
 use crate::backend::Backend;
 use crate::device::{Device, Fallback, Settings};
@@ -18,7 +17,7 @@ use crate::{Error, Result};
 pub(super) struct Opener {
     environment: Environment,
     settings: Settings,
-    /// Without them, handles are shared.
+    /// The builder's options. With `None`, the opener returns shared handles.
     options: Option<DeviceBuilder>,
 }
 
@@ -65,23 +64,21 @@ impl Opener {
         Ok(self.picker().every_gpu()?.into_iter().map(chosen).collect())
     }
 
-    fn picker(&self) -> Picker<impl FnOnce() -> Survey, impl FnOnce() -> Survey, impl Fn(Candidate) -> Result<Device>> {
+    fn picker(&self) -> Picker<'_, impl Fn(Candidate) -> Result<Device>> {
         Picker {
-            cuda: LazyCell::new(|| Survey::of_cuda(&self.environment)),
-            survey: LazyCell::new(|| Survey::of_this_machine(&self.environment)),
+            adapters: Enumerator::new(&self.environment),
             open: |candidate: Candidate| match (candidate, &self.options) {
                 (Candidate::Cpu, None) => Ok(shared_cpu().clone()),
                 (Candidate::Cpu, Some(options)) => Ok(Device::new_cpu(self.settings.clone(), options.checked)),
                 (Candidate::Gpu(entry), None) => self.shared_gpu(entry),
                 (Candidate::Gpu(entry), Some(options)) => self.new_gpu(entry, options),
             },
-            host: Host::this(),
-            require_gpu: self.environment.require_gpu,
+            host: Host::current(),
         }
     }
 
-    /// Opens the GPU with the default options, if it gets a tiny launch right.
-    pub fn try_out(entry: &Entry, environment: &Environment) -> Result<Device> {
+    /// Opens a private device with the default options, which fails unless the trial launch is right.
+    pub fn open_for_diagnosis(entry: &VisibleAdapter, environment: &Environment) -> Result<Device> {
         let opener = Self { environment: environment.clone(), settings: Settings::default(), options: None };
         opener.new_gpu(entry, &DeviceBuilder::default())
     }
@@ -91,11 +88,11 @@ impl Opener {
         let portable = self.options.as_ref().is_some_and(|options| options.portable);
         let Environment { require_gpu, allow_software, .. } = self.environment;
         let (backend, adapter) = crate::backend::wgpu::Wgpu::share(device, queue, self.wgpu_options(portable))?;
-        let info = Entry::unlisted(adapter).info;
+        let info = VisibleAdapter::unlisted(adapter).info;
         if require_gpu && !allow_software && info.kind == super::DeviceKind::Software {
             return Err(super::picker::software_is_ruled_out(&info));
         }
-        Ok(chosen((self.proven(info, Box::new(backend))?, "it is the app's own wgpu device".into())))
+        Ok(chosen((self.verified(info, Box::new(backend))?, "it is the app's own wgpu device".into())))
     }
 
     #[cfg(feature = "wgpu")]
@@ -104,7 +101,7 @@ impl Opener {
         crate::backend::wgpu::Options { portable, work_budget, tuning }
     }
 
-    fn shared_gpu(&self, entry: &Entry) -> Result<Device> {
+    fn shared_gpu(&self, entry: &VisibleAdapter) -> Result<Device> {
         static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
         let mut open = lock(&OPEN);
         open.retain(|device| device.check_alive().is_ok());
@@ -116,21 +113,22 @@ impl Opener {
         Ok(device)
     }
 
-    fn new_gpu(&self, entry: &Entry, options: &DeviceBuilder) -> Result<Device> {
-        self.proven(entry.info.clone(), self.gpu_backend(entry, options)?)
+    fn new_gpu(&self, entry: &VisibleAdapter, options: &DeviceBuilder) -> Result<Device> {
+        self.verified(entry.info.clone(), self.gpu_backend(entry, options)?)
     }
 
-    fn proven(&self, info: DeviceInfo, backend: Box<dyn Backend>) -> Result<Device> {
+    /// Makes a device of `backend`, if that gets the trial launch right.
+    fn verified(&self, info: DeviceInfo, backend: Box<dyn Backend>) -> Result<Device> {
         let device = Device::new(info, String::new(), backend, self.settings.clone());
-        device.prove().map_err(|fault| {
-            let Verdict { problem, fix } = Verdict::from(&fault);
+        device.run_trial().map_err(|fault| {
+            let Cause { problem, fix } = Cause::from(&fault);
             error!(DeviceUnavailable, "a trial launch failed: {problem}").with_fix(&fix).caused_by(fault)
         })?;
         Ok(device)
     }
 
     #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(unused_variables))]
-    fn gpu_backend(&self, entry: &Entry, options: &DeviceBuilder) -> Result<Box<dyn Backend>> {
+    fn gpu_backend(&self, entry: &VisibleAdapter, options: &DeviceBuilder) -> Result<Box<dyn Backend>> {
         let portable = options.portable;
         match entry.info.api {
             #[cfg(feature = "cuda")]

@@ -1,4 +1,4 @@
-//! The text by which a user names a device.
+//! Parses selectors, the text by which a user names a device, such as `gpu:1,cpu`.
 
 use std::fmt;
 
@@ -6,17 +6,18 @@ use super::Api;
 use crate::Result;
 use crate::error::{ensure, error};
 
-/// In the order in which one GPU's APIs are tried.
+/// The GPU APIs, in the order in which they are tried for one card.
 pub(super) const GPU_APIS: [Api; 4] = [Api::Cuda, Api::Metal, Api::Vulkan, Api::Dx12];
 
-/// Each item that fails adds its story to the error, and may have tried a driver.
+/// The longest list of selectors. It is bounded because each item that fails may call a driver, and lengthens the
+/// error.
 const MAX_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Selector {
     Auto,
     Cpu,
-    /// That GPU, or the CPU where there is none at all.
+    /// The GPU with this index, or the CPU on a machine with no GPU at all.
     Index(usize),
     Gpu(usize),
     /// An API's n-th adapter.
@@ -26,7 +27,7 @@ pub(super) enum Selector {
 }
 
 impl Selector {
-    /// One selector or more, in the order to try them. `origin` opens an error's text.
+    /// Parses a list of one selector or more, in the order to try them. An error's message starts with `origin`.
     pub fn parse_list(origin: &str, text: &str) -> Result<Vec<Self>> {
         ensure!(
             text.len() <= MAX_BYTES,
@@ -83,9 +84,9 @@ impl fmt::Display for Selector {
     }
 }
 
-/// Lower case, without the spaces, quotes and byte-order mark that shells and settings files leave in.
+/// Converts to lower case, and removes the spaces, quotes and byte-order mark that shells and settings files leave in.
 ///
-/// Spaces between digits become one that stays, so that `0 1` is refused and not read as 1.
+/// One space is kept between digits, so that `0 1` is refused and not read as 1.
 pub(super) fn normalize(text: &str) -> String {
     let mut normal = String::new();
     let mut after_gap = false;
@@ -103,7 +104,7 @@ pub(super) fn normalize(text: &str) -> String {
     normal
 }
 
-/// The items of a list, where a stray comma adds none.
+/// Splits a list at commas and semicolons, and skips empty items.
 pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', ';']).filter(|item| !item.is_empty())
 }

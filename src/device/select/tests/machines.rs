@@ -7,7 +7,7 @@ fn assert_ids_hold(adapters: &[Adapter]) {
     let reversed: Vec<Adapter> = adapters.iter().rev().cloned().collect();
     assert_eq!(listing(&reversed), listing(adapters));
     assert_eq!(ids(&reversed), ids(adapters));
-    for entry in survey(adapters, &Environment::default()).entries {
+    for entry in enumeration(adapters, &Environment::default()).entries {
         if entry.info.api != Api::Cuda || cfg!(feature = "cuda") {
             let (_, reason) = pick(&reversed, &entry.info.id).unwrap();
             assert_eq!(reason, format!("{} was asked for by name", entry.info.selector));

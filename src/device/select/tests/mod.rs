@@ -1,15 +1,13 @@
-//! The survey and the picker, on made-up machines.
+//! Tests the enumeration and the picker on mock machines.
 
 mod machines;
 
-use std::cell::LazyCell;
-
+use super::causes::{Cause, Host};
 use super::cuda::CudaState;
+use super::enumeration::{Enumeration, Enumerator};
 use super::environment::Environment;
 use super::picker::{Candidate, Picker};
 use super::selector::Selector;
-use super::survey::Survey;
-use super::verdict::{Host, Verdict};
 use super::{Api, DeviceKind};
 use crate::backend::adapter::Adapter;
 use crate::error::error;
@@ -46,17 +44,17 @@ fn through(api: Api, adapter: Adapter) -> Adapter {
     Adapter { api, ..adapter }
 }
 
-fn survey(adapters: &[Adapter], environment: &Environment) -> Survey {
+fn enumeration(adapters: &[Adapter], environment: &Environment) -> Enumeration {
     let cuda = match adapters.iter().any(|adapter| adapter.api == Api::Cuda) {
         true => CudaState::Working,
-        false => CudaState::Failed(Verdict::new("its driver is missing", "install it")),
+        false => CudaState::Failed(Cause::new("its driver is missing", "install it")),
     };
-    Survey::new(vec![Api::Vulkan, Api::Dx12], cuda, adapters.to_vec(), environment)
+    Enumeration::new(vec![Api::Vulkan, Api::Dx12], cuda, adapters.to_vec(), environment)
 }
 
 /// Each entry as `index selector name`.
 fn listing_in(adapters: &[Adapter], environment: &Environment) -> Vec<String> {
-    let infos = survey(adapters, environment).entries.into_iter().map(|entry| entry.info);
+    let infos = enumeration(adapters, environment).entries.into_iter().map(|entry| entry.info);
     let index = |index: Option<usize>| index.map_or("-".into(), |index| index.to_string());
     infos.map(|info| format!("{} {} {}", index(info.index), info.selector, info.name)).collect()
 }
@@ -66,22 +64,20 @@ fn listing(adapters: &[Adapter]) -> Vec<String> {
 }
 
 fn ids(adapters: &[Adapter]) -> Vec<String> {
-    let entries = survey(adapters, &Environment::default()).entries;
+    let entries = enumeration(adapters, &Environment::default()).entries;
     entries.into_iter().map(|entry| entry.info.id).collect()
 }
 
 /// The name of what opens, and the reason. An adapter named `broken` does not open.
 fn pick_in(adapters: &[Adapter], environment: &Environment, text: &str) -> Result<(String, String)> {
     let picker = Picker {
-        cuda: LazyCell::new(|| survey(adapters, environment)),
-        survey: LazyCell::new(|| survey(adapters, environment)),
+        adapters: Enumerator::mock(environment, enumeration(adapters, environment)),
         open: |candidate: Candidate| match candidate {
             Candidate::Cpu => Ok("cpu".to_owned()),
             Candidate::Gpu(entry) if entry.info.name == "broken" => Err(error!(DeviceLost, "it hung")),
             Candidate::Gpu(entry) => Ok(entry.info.name.clone()),
         },
-        host: Host::bare("windows", "".as_ref()),
-        require_gpu: environment.require_gpu,
+        host: Host::empty("windows", "".as_ref()),
     };
     picker.first_of(&Selector::parse_list("open", text)?)
 }
@@ -179,16 +175,16 @@ fn with_no_gpu_the_reason_names_each_api() {
 }
 
 #[test]
-fn the_cpu_by_name_needs_no_survey() {
+fn the_cpu_by_name_needs_no_enumeration() {
+    let environment = Environment { require_gpu: true, ..Environment::default() };
     let picker = Picker {
-        cuda: LazyCell::new(|| -> Survey { panic!("CUDA's driver was loaded") }),
-        survey: LazyCell::new(|| -> Survey { panic!("the drivers were loaded") }),
+        adapters: Enumerator::new(&environment),
         open: |candidate: Candidate| Ok(matches!(candidate, Candidate::Cpu)),
-        host: Host::bare("windows", "".as_ref()),
-        require_gpu: true,
+        host: Host::empty("windows", "".as_ref()),
     };
     let selectors = Selector::parse_list("open", "cpu,cuda:0,gpu").unwrap();
     assert!(picker.first_of(&selectors).unwrap().0);
+    assert!(!picker.adapters.has_loaded_a_driver());
 }
 
 fn cuda(ordinal: usize, name: &str, address: &str) -> Adapter {

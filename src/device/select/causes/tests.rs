@@ -1,4 +1,4 @@
-//! The verdicts that rest on `/dev`, `/sys` and the system's folders, each on a made-up tree of files.
+//! Tests the causes that depend on `/dev`, `/sys` and the system's folders, each on a mock tree of files.
 #![cfg(all(unix, feature = "wgpu"))]
 
 use std::fs::{self, Permissions};
@@ -24,7 +24,7 @@ struct Tree {
 impl Tree {
     fn of(os: &'static str) -> Self {
         let root = tempfile::tempdir().unwrap();
-        Self { host: Host::bare(os, root.path()), root, adapters: Vec::new() }
+        Self { host: Host::empty(os, root.path()), root, adapters: Vec::new() }
     }
 
     fn linux() -> Self {
@@ -70,23 +70,25 @@ impl Tree {
         self
     }
 
-    fn verdict(&self, api: Api) -> Verdict {
-        let cuda = CudaState::Empty(Verdict::new("the driver lists none", "see `nvidia-smi`"));
-        why_no_gpu(api, &Survey::new(vec![api], cuda, self.adapters.clone(), &Environment::default()), &self.host)
+    fn cause(&self, api: Api) -> Cause {
+        let cuda = CudaState::Empty(Cause::new("the driver lists none", "see `nvidia-smi`"));
+        why_no_gpu(api, &Enumeration::new(vec![api], cuda, self.adapters.clone(), &Environment::default()), &self.host)
     }
 
-    /// The problem must end so, with no further cause tacked on.
+    /// Checks that the problem ends with `problem`, so that no further cause follows it, and that the fix contains
+    /// `fix`.
     #[track_caller]
     fn assert(&self, api: Api, problem: &str, fix: &str) {
-        let verdict = self.verdict(api);
-        assert!(verdict.problem.ends_with(problem) && verdict.fix.contains(fix), "{verdict:?}");
+        let cause = self.cause(api);
+        assert!(cause.problem.ends_with(problem) && cause.fix.contains(fix), "{cause:?}");
     }
 }
 
 #[test]
 fn an_api_that_was_not_built_in_names_its_feature() {
-    let survey = Survey::new(vec![Api::Vulkan], CudaState::NotBuilt, vec![card("a", "01")], &Environment::default());
-    let Verdict { problem, fix } = why_no_gpu(Api::Cuda, &survey, &Tree::linux().host);
+    let enumeration =
+        Enumeration::new(vec![Api::Vulkan], CudaState::NotBuilt, vec![card("a", "01")], &Environment::default());
+    let Cause { problem, fix } = why_no_gpu(Api::Cuda, &enumeration, &Tree::linux().host);
     assert_eq!(problem, "CUDA was not built in");
     assert!(fix.contains("`cuda` feature"), "{fix}");
 }
@@ -113,7 +115,7 @@ fn a_card_whose_maker_has_no_manifest_is_named_whatever_else_is_installed() {
     let problem = "no Vulkan driver is installed for the NVIDIA card at 0000:01:00.0";
     let tree = tree.listing(software());
     tree.assert(Api::Vulkan, &format!("slower than the CPU backend: {problem}"), "graphics libraries");
-    assert_eq!(Verdict::join(why_no_more_gpus(Api::Vulkan, &tree.host)).unwrap().problem, problem);
+    assert_eq!(Cause::join(why_no_more_gpus(Api::Vulkan, &tree.host)).unwrap().problem, problem);
     tree.file(".dockerenv", "").assert(Api::Vulkan, problem, "NVIDIA_DRIVER_CAPABILITIES=all");
 }
 
@@ -217,10 +219,10 @@ fn other_jobs_cards_are_no_fault_while_one_card_opens() {
     tree.assert(Api::Cuda, "dev/nvidia0", "ask for the GPU");
 }
 
-/// Root may open any file.
+/// Runs the current test again as another user, since root may open any file.
 fn rerun_without_roots_rights() {
     const NOBODY: u32 = 65534;
-    // The link, since that user may not be let into the folder that this binary is in.
+    // The link in `/proc` is used because that user may have no access to the folder that holds this binary.
     let mut command = Command::new("/proc/self/exe");
     command.args(["--exact", std::thread::current().name().unwrap()]).env_remove("TMPDIR");
     match command.uid(NOBODY).gid(NOBODY).output() {
@@ -230,7 +232,7 @@ fn rerun_without_roots_rights() {
 }
 
 #[test]
-fn windows_and_macos_get_verdicts_of_their_own() {
+fn windows_and_macos_get_causes_of_their_own() {
     let warp = Adapter { api: Api::Dx12, ..software() };
     Tree::of("windows").listing(warp).assert(Api::Dx12, "backend: no GPU has a driver for DX12", "Device Manager");
     Tree::of("windows").assert(Api::Vulkan, "no adapter: no GPU has a driver for Vulkan", "maker's own driver");

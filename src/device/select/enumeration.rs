@@ -1,66 +1,109 @@
-//! From the drivers' adapters to numbered GPUs: one index for each physical card.
+//! Merges the adapters that the drivers list into numbered GPUs. One physical card may be an adapter of several APIs,
+//! and gets one index. The variables that hide or renumber GPUs are applied here.
+
+use std::cell::OnceCell;
 
 use super::cuda::CudaState;
-use super::environment::{CUDA_VISIBLE_DEVICES, Environment, VISIBLE_DEVICES};
+use super::environment::{CUDA_VISIBLE_DEVICES, Environment, VISIBLE_DEVICES, cpu_isa_or_best};
 use super::selector::GPU_APIS;
 use super::{Api, DeviceInfo, DeviceKind};
 use crate::backend::adapter::Adapter;
 
-/// One adapter that the environment lets us see.
-pub(super) struct Entry {
+/// An adapter that no environment variable hides, with its public description.
+pub(super) struct VisibleAdapter {
     pub info: DeviceInfo,
     pub adapter: Adapter,
 }
 
-pub(super) struct Survey {
-    /// Best first: by index, then by API; those with no index last.
-    pub entries: Vec<Entry>,
-    /// The APIs that wgpu was asked for adapters of.
+/// The adapters of this machine, and what is needed to explain why a GPU is missing.
+pub(super) struct Enumeration {
+    /// Best first: by GPU index and then by API, with the adapters that have no index last.
+    pub entries: Vec<VisibleAdapter>,
+    /// The APIs whose adapters wgpu was asked to list.
     pub apis: Vec<Api>,
     pub cuda: CudaState,
-    /// How many GPUs `CUDA_VISIBLE_DEVICES` hides, of those that another API shows.
+    /// How many GPUs another API lists and `CUDA_VISIBLE_DEVICES` hides.
     pub hidden_by_cuda: usize,
     /// How many GPUs `WGTENSOR_VISIBLE_DEVICES` hides.
     pub hidden: usize,
-    /// The APIs that reach a GPU, be it hidden or not.
-    pub reaching: Vec<Api>,
+    /// The APIs that list a GPU, whether or not a variable hides it.
+    pub apis_with_gpus: Vec<Api>,
 }
 
-/// The adapters that reach one card, best first, each with its id.
+/// The adapters of one physical card, best first, each with its id.
 pub(super) type Card = Vec<(Adapter, String)>;
 
-impl Survey {
-    /// This loads the drivers.
-    pub fn of_this_machine(environment: &Environment) -> Self {
-        #[cfg(feature = "wgpu")]
-        let (apis, adapters) = (crate::backend::wgpu::apis().collect(), crate::backend::wgpu::adapters());
-        #[cfg(not(feature = "wgpu"))]
-        let (apis, adapters) = (Vec::new(), Vec::new());
-        let (cuda, mut all) = CudaState::of_this_machine(environment);
-        all.extend::<Vec<_>>(adapters);
-        let survey = Self::new(apis, cuda, all, environment);
-        for Entry { info, .. } in &survey.entries {
-            log::debug!("found {info}, with the id {} and the driver {}", info.id, info.driver);
-        }
-        survey
+/// Enumerates the adapters on demand, so that no driver is loaded before it is needed, and none is asked twice.
+pub(super) struct Enumerator<'a> {
+    pub environment: &'a Environment,
+    cuda_driver: OnceCell<(CudaState, Vec<Adapter>)>,
+    /// It holds `None` if CUDA's cards cannot be numbered without the other drivers.
+    cuda_only: OnceCell<Option<Enumeration>>,
+    all: OnceCell<Enumeration>,
+}
+
+impl<'a> Enumerator<'a> {
+    pub fn new(environment: &'a Environment) -> Self {
+        Self { environment, cuda_driver: OnceCell::new(), cuda_only: OnceCell::new(), all: OnceCell::new() }
     }
 
-    /// CUDA's GPUs, with the indices that they have in the whole survey, where their cards come first.
+    /// An enumerator that gives `all` and never loads a driver.
+    #[cfg(test)]
+    pub fn mock(environment: &'a Environment, all: Enumeration) -> Self {
+        Self { cuda_only: OnceCell::from(None), all: OnceCell::from(all), ..Self::new(environment) }
+    }
+
+    #[cfg(test)]
+    pub fn has_loaded_a_driver(&self) -> bool {
+        self.cuda_driver.get().is_some() || self.all.get().is_some()
+    }
+
+    /// The adapters of every API. The first call loads every driver.
+    pub fn all(&self) -> &Enumeration {
+        self.all.get_or_init(|| {
+            #[cfg(feature = "wgpu")]
+            let (apis, adapters) = (crate::backend::wgpu::apis().collect(), crate::backend::wgpu::adapters());
+            #[cfg(not(feature = "wgpu"))]
+            let (apis, adapters) = (Vec::new(), Vec::new());
+            let (cuda, cuda_adapters) = self.cuda_driver();
+            let all = Enumeration::new(apis, cuda, [cuda_adapters, adapters].concat(), self.environment);
+            for VisibleAdapter { info, .. } in &all.entries {
+                log::debug!("found {info}, with the id {} and the driver {}", info.id, info.driver);
+            }
+            all
+        })
+    }
+
+    /// At least CUDA's adapters. CUDA's cards are numbered first, so they have the same indices as in [`Self::all`].
     ///
-    /// This loads no other driver, which might crash or take long, unless `WGTENSOR_VISIBLE_DEVICES` names another card.
-    pub fn of_cuda(environment: &Environment) -> Self {
-        let (cuda, adapters) = CudaState::of_this_machine(environment);
-        if !adapters.is_empty() && environment.visible.iter().flatten().any(|&index| index >= adapters.len()) {
-            return Self::of_this_machine(environment);
-        }
-        Self::new(Vec::new(), cuda, adapters, environment)
+    /// Another driver might crash or be slow to load, so none is loaded unless `WGTENSOR_VISIBLE_DEVICES` names a card
+    /// that is not CUDA's.
+    pub fn cuda(&self) -> &Enumeration {
+        let cuda_only = self.cuda_only.get_or_init(|| {
+            let (cuda, adapters) = self.cuda_driver();
+            let mut visible = self.environment.visible.iter().flatten();
+            (adapters.is_empty() || visible.all(|&index| index < adapters.len()))
+                .then(|| Enumeration::new(Vec::new(), cuda, adapters, self.environment))
+        });
+        cuda_only.as_ref().unwrap_or_else(|| self.all())
     }
 
+    /// [`Self::all`] if its drivers are already loaded, and otherwise [`Self::cuda`].
+    pub fn loaded(&self) -> &Enumeration {
+        self.all.get().unwrap_or_else(|| self.cuda())
+    }
+
+    fn cuda_driver(&self) -> (CudaState, Vec<Adapter>) {
+        self.cuda_driver.get_or_init(|| CudaState::of_this_machine(self.environment)).clone()
+    }
+}
+
+impl Enumeration {
     pub fn new(apis: Vec<Api>, cuda: CudaState, adapters: Vec<Adapter>, environment: &Environment) -> Self {
         let (mut gpus, software): (Vec<Card>, Vec<Card>) = cards(adapters)
             .into_iter()
             .partition(|card| environment.allow_software || kind(card) != DeviceKind::Software);
-        let reaching = gpus.iter().flatten().map(|(adapter, _)| adapter.api).collect();
+        let apis_with_gpus = gpus.iter().flatten().map(|(adapter, _)| adapter.api).collect();
         let hidden_by_cuda = cuda.hide(&mut gpus, environment);
         let present = gpus.len();
         if let Some(visible) = &environment.visible {
@@ -69,14 +112,16 @@ impl Survey {
         let hidden = present.saturating_sub(gpus.len());
         let numbered = gpus.into_iter().zip((0..).map(Some));
         let unnumbered = software.into_iter().map(|card| (card, None));
-        let mut entries: Vec<Entry> = numbered
+        let mut entries: Vec<VisibleAdapter> = numbered
             .chain(unnumbered)
-            .flat_map(|(card, index)| card.into_iter().map(move |(adapter, id)| Entry::new(adapter, id, index)))
+            .flat_map(|(card, index)| {
+                card.into_iter().map(move |(adapter, id)| VisibleAdapter::new(adapter, id, index))
+            })
             .collect();
         for api in GPU_APIS {
-            // Layered drivers come late, so that installing one leaves `vulkan:1` the second card.
+            // Translation layers are numbered after native drivers, so that installing one does not change `vulkan:1`.
             let mut own: Vec<_> = entries.iter_mut().filter(|entry| entry.info.api == api).collect();
-            // `cuda:1` is the card that other CUDA programs call so, unless the user has renumbered them.
+            // `cuda:1` is device 1 of other CUDA programs too, unless `WGTENSOR_VISIBLE_DEVICES` renumbers the cards.
             let by_ordinal = api == Api::Cuda && environment.visible.is_none();
             own.sort_by_key(|entry| {
                 (
@@ -89,22 +134,28 @@ impl Survey {
                 entry.info.selector = format!("{}:{number}", api.keyword());
             }
         }
-        Self { entries, apis, cuda, hidden_by_cuda, hidden, reaching }
+        Self { entries, apis, cuda, hidden_by_cuda, hidden, apis_with_gpus }
     }
 
     /// Each variable that hides GPUs, with how many.
-    pub fn hiders(&self) -> impl Iterator<Item = (&'static str, usize)> {
+    pub fn hiding_variables(&self) -> impl Iterator<Item = (&'static str, usize)> {
         let counts = [(CUDA_VISIBLE_DEVICES, self.hidden_by_cuda), (VISIBLE_DEVICES, self.hidden)];
         counts.into_iter().filter(|&(_, count)| count > 0)
     }
 
-    pub fn gpus(&self) -> impl Iterator<Item = &Entry> {
+    /// The description of each adapter, and then the CPU's.
+    pub fn devices(&self) -> Vec<DeviceInfo> {
+        self.entries.iter().map(|entry| entry.info.clone()).chain([DeviceInfo::cpu(cpu_isa_or_best())]).collect()
+    }
+
+    pub fn gpus(&self) -> impl Iterator<Item = &VisibleAdapter> {
         self.entries.iter().filter(|entry| entry.info.index.is_some())
     }
 }
 
-impl Entry {
-    /// For an adapter that no survey found. Only its id can open it.
+impl VisibleAdapter {
+    /// Describes the adapter of an app's own wgpu device, which was not enumerated. It has no index, and its selector
+    /// is its id.
     #[cfg(feature = "wgpu-31")]
     pub fn unlisted(adapter: Adapter) -> Self {
         let id = unique_id(&adapter, &[]);
@@ -112,6 +163,7 @@ impl Entry {
         entry.info.selector = id;
         entry
     }
+
     fn new(adapter: Adapter, id: String, index: Option<usize>) -> Self {
         let driver = format!("{} {}", adapter.driver, adapter.driver_version);
         let info = DeviceInfo {
@@ -128,7 +180,7 @@ impl Entry {
     }
 }
 
-/// The physical cards: those that CUDA reaches first, then discrete before integrated, and then by PCI address.
+/// Groups adapters into physical cards. CUDA's cards come first, then discrete before integrated, and then PCI order.
 fn cards(mut adapters: Vec<Adapter>) -> Vec<Card> {
     forget_shared_addresses(&mut adapters);
     adapters.sort_by_key(|adapter| {
@@ -167,7 +219,8 @@ fn same_name(a: &Adapter, b: &Adapter) -> bool {
     a.name == b.name || wraps(a, b) || wraps(b, a)
 }
 
-/// DX12 gives identical cards one address, which then says nothing about either.
+/// Clears each address that one driver gives to several adapters. DX12 does that for identical cards, so it identifies
+/// none.
 fn forget_shared_addresses(adapters: &mut [Adapter]) {
     let is_shared = |adapter: &Adapter| {
         let twin = |other: &&Adapter| same_driver(adapter, other) && other.address == adapter.address;
@@ -179,7 +232,8 @@ fn forget_shared_addresses(adapters: &mut [Adapter]) {
     }
 }
 
-/// Whether `adapter` is one more way to `card`. What one driver lists twice is two cards.
+/// Whether `adapter` is the same physical card as `card`, by PCI address, or else by model or name. Two adapters that
+/// one driver lists are always two cards.
 fn reaches(adapter: &Adapter, card: &Card) -> bool {
     let agrees = |other: &Adapter| match (&adapter.address, &other.address) {
         (Some(ours), Some(theirs)) => ours == theirs,
@@ -190,8 +244,8 @@ fn reaches(adapter: &Adapter, card: &Card) -> bool {
     !software && card.iter().all(|(other, _)| !same_driver(adapter, other) && agrees(other))
 }
 
-/// It holds nothing that a driver's update or another card changes. Only cards that nothing tells
-/// apart are numbered.
+/// Makes an id from the API, the model and the PCI address, so that driver updates and other cards do not change it.
+/// Only cards that these cannot tell apart get a suffix, such as `+1`.
 fn unique_id(adapter: &Adapter, earlier: &[Card]) -> String {
     let mut id = format!("{}/", adapter.api.keyword());
     match adapter.model {

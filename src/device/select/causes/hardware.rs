@@ -1,10 +1,11 @@
-//! What Linux shows beneath the drivers' libraries: the cards, their device files, and whether we may open those.
+//! Finds causes below the user-space drivers, on Linux: in the cards on the PCI bus, their kernel drivers, and the
+//! permissions of their device files.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use super::host::{Host, entries, file_name, text};
-use super::{Api, Verdict};
+use super::{Api, Cause};
 use crate::backend::adapter::NVIDIA;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,7 +15,7 @@ pub(super) enum Maker {
     Intel,
 }
 
-/// A display controller that can compute. A server's management chip or a hypervisor's screen is none.
+/// A PCI display controller from a maker of GPUs. A server's management chip or a hypervisor's display does not count.
 pub(super) struct Card {
     pub maker: Maker,
     pub address: String,
@@ -32,7 +33,7 @@ impl fmt::Display for Card {
     }
 }
 
-/// The cards on the PCI bus. A container sees all of its host's.
+/// The cards on the PCI bus. A container sees all of its host's cards here, even those that it cannot use.
 pub(super) fn cards(host: &Host) -> Vec<Card> {
     let card = |folder: PathBuf| {
         text(&folder.join("class")).ok().filter(|class| class.starts_with("0x03"))?;
@@ -50,8 +51,8 @@ pub(super) fn cards(host: &Host) -> Vec<Card> {
     bus.into_iter().filter_map(card).collect()
 }
 
-/// Why no library of this API's could reach a GPU, however well it was installed.
-pub(super) fn fault(api: Api, host: &Host) -> Option<Verdict> {
+/// A reason that `api` could not reach a GPU even with its libraries correctly installed, if there is one.
+pub(super) fn fault(api: Api, host: &Host) -> Option<Cause> {
     if host.os != "linux" {
         return None;
     }
@@ -62,17 +63,17 @@ pub(super) fn fault(api: Api, host: &Host) -> Option<Verdict> {
     cards.retain(|card| api != Api::Cuda || card.maker == Maker::Nvidia);
     let has_nodes = !nodes(api, host).is_empty();
     let gpu = if api == Api::Cuda { "NVIDIA GPU" } else { "GPU" };
-    let undriven = Verdict::join(cards.iter().filter_map(|card| undriven(card, api)));
+    let undriven = Cause::join(cards.iter().filter_map(|card| undriven(card, api)));
     match cards.first() {
         _ if undriven.is_some() || has_nodes => undriven,
-        Some(card) if host.is_container() => Some(Verdict::new(
+        Some(card) if host.is_container() => Some(Cause::new(
             format!("this container was started without its host's GPU, {card}"),
             match card.maker {
                 Maker::Nvidia => "start the container with `--gpus all`",
                 Maker::Amd | Maker::Intel => "start the container with `--device /dev/dri`",
             },
         )),
-        None if host.is_container() => Some(Verdict::new(
+        None if host.is_container() => Some(Cause::new(
             format!("this container was started with no {gpu}"),
             match api {
                 Api::Cuda => "start the container with `--gpus all`",
@@ -83,28 +84,28 @@ pub(super) fn fault(api: Api, host: &Host) -> Option<Verdict> {
         )),
         // NVIDIA's libraries make their device files themselves.
         Some(card) if card.kernel_driver.as_deref() == Some("nvidia") => None,
-        Some(card) => Some(Verdict::new(
+        Some(card) => Some(Cause::new(
             format!("{card} has no render node in /dev/dri"),
             "let the sandbox or service see /dev/dri, or see in `dmesg` why the kernel's driver failed",
         )),
-        None => Some(Verdict::new(
+        None => Some(Cause::new(
             format!("this machine shows no {gpu}"),
             "if it has one, turn it on in the firmware, or pass it to the virtual machine",
         )),
     }
 }
 
-fn undriven(card: &Card, api: Api) -> Option<Verdict> {
+fn undriven(card: &Card, api: Api) -> Option<Cause> {
     match card.kernel_driver.as_deref() {
-        None => Some(Verdict::new(
+        None => Some(Cause::new(
             format!("{card} has no kernel driver"),
             "install its maker's kernel driver and firmware, and reboot; under Secure Boot the module must be signed",
         )),
-        Some(driver @ ("vfio-pci" | "pci-stub")) => Some(Verdict::new(
+        Some(driver @ ("vfio-pci" | "pci-stub")) => Some(Cause::new(
             format!("{card} is set aside for virtual machines by {driver}"),
             "bind it to its own kernel driver, or run in the virtual machine",
         )),
-        Some("nouveau") if api == Api::Cuda => Some(Verdict::new(
+        Some("nouveau") if api == Api::Cuda => Some(Cause::new(
             format!("{card} is driven by nouveau, which has no CUDA"),
             "install NVIDIA's own kernel driver and reboot, or use Vulkan",
         )),
@@ -128,15 +129,17 @@ fn is_one_nvidia_gpu(node: &Path) -> bool {
     file_name(node).strip_prefix("nvidia").is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// Only opening tells, as access lists and cgroups have a say besides a file's mode.
-pub(super) fn denied(api: Api, host: &Host) -> Option<Verdict> {
+/// Finds a device file that this user may not open. It tries to open each, since access lists and cgroups can deny
+/// access whatever the file's mode says.
+pub(super) fn denied(api: Api, host: &Host) -> Option<Cause> {
     let is_denied = |node: &&PathBuf| {
         let opened = fs::OpenOptions::new().read(true).write(true).open(node);
         opened.is_err_and(|fault| fault.kind() == io::ErrorKind::PermissionDenied)
     };
     let nodes = if host.os == "linux" { nodes(api, host) } else { return None };
     let (gpus, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| is_one_nvidia_gpu(node));
-    // Opening one of these starts its card, which may take seconds; and a scheduler rightly denies other jobs' cards.
+    // Opening `/dev/nvidiaN` starts that card, which may take seconds, so only a thorough check does it. A scheduler
+    // denies other jobs' cards on purpose, so it is a fault only if every card is denied.
     let every_gpu = || gpus.first().copied().filter(|_| host.thorough && gpus.iter().all(is_denied));
     let node = others.into_iter().find(is_denied).or_else(every_gpu)?;
     let kind = if file_name(node).starts_with("renderD") { "render node" } else { "device file" };
@@ -145,7 +148,7 @@ pub(super) fn denied(api: Api, host: &Host) -> Option<Verdict> {
         Some(group) => format!("run `sudo usermod -aG {} $USER`, and log in again", group_name(group, host)),
         None => "have the administrator give you access to it; in a job or a container, ask for the GPU".into(),
     };
-    Some(Verdict::new(format!("this user has no permission to open the {kind} {}", node.display()), fix))
+    Some(Cause::new(format!("this user has no permission to open the {kind} {}", node.display()), fix))
 }
 
 /// The file's group, if joining it is what would let a user open the file.

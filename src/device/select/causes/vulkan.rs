@@ -1,31 +1,32 @@
-//! Faults in how Vulkan is installed: its loader, and the manifests by which the loader finds the drivers.
+//! Finds faults in the Vulkan installation: in the loader, and in the JSON manifests by which it finds the drivers.
 //!
-//! The loader tells no program what it passed over, so this looks where its documentation says that it looks.
+//! The loader has no API that reports the drivers that it skipped, so this repeats the search that its documentation
+//! describes.
 
 use std::path::{Path, PathBuf};
 
 use super::hardware::{self, Card, Maker};
 use super::host::{Host, entries, file_name, text};
-use super::{Api, Verdict};
+use super::{Api, Cause};
 
-/// Either takes the place of the loader's search. The first overrules the second.
+/// Each of these variables replaces the loader's search. If both are set, the first one wins.
 const REPLACING: [&str; 2] = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"];
 const ADDING: &str = "VK_ADD_DRIVER_FILES";
 const SELECTING: &str = "VK_LOADER_DRIVERS_SELECT";
 const DISABLING: &str = "VK_LOADER_DRIVERS_DISABLE";
-/// The variables that name the folders to search, and the folders that stand in for each.
+/// The variables that name the folders to search, each with the folders that are searched when it is unset.
 const SEARCHED: [(&str, &[&str]); 2] =
     [("XDG_CONFIG_DIRS", &["etc/xdg"]), ("XDG_DATA_DIRS", &["usr/local/share", "usr/share"])];
 const INSTALL_MESA: &str = "install Mesa's Vulkan drivers (`mesa-vulkan-drivers` on Debian, Ubuntu and Fedora)";
 
-/// For when Vulkan has no GPU.
-pub(super) fn faults(has_software: bool, host: &Host) -> Vec<Verdict> {
+/// The faults that may explain why Vulkan lists no GPU.
+pub(super) fn faults(has_software: bool, host: &Host) -> Vec<Cause> {
     if !has_software && let Err(fault) = host.library_of(Api::Vulkan) {
         let fix = match host.os {
             "windows" => "install the GPU maker's own driver, which brings the loader",
             _ => "install the loader (`libvulkan1` on Debian and Ubuntu, `vulkan-loader` on Fedora)",
         };
-        return vec![Verdict::new(format!("the Vulkan loader is missing or damaged ({fault})"), fix)];
+        return vec![Cause::new(format!("the Vulkan loader is missing or damaged ({fault})"), fix)];
     }
     let manifests = Manifests::find(has_software, host);
     let mut faults = manifests.broken(host);
@@ -37,23 +38,23 @@ pub(super) fn faults(has_software: bool, host: &Host) -> Vec<Verdict> {
     // Windows lists its drivers in the registry, which is not read.
     if faults.is_empty() && manifests.used.is_empty() && host.os == "linux" {
         let fix = format!("{INSTALL_MESA}, or NVIDIA's driver");
-        faults.push(Verdict::new("no Vulkan driver is installed", fix));
+        faults.push(Cause::new("no Vulkan driver is installed", fix));
     }
     faults
 }
 
-/// For when it has one, and a variable that hides other drivers is no fault.
-pub(super) fn faults_beside_a_gpu(host: &Host) -> Vec<Verdict> {
+/// The faults to report when Vulkan does list a GPU. A variable that hides other drivers is then taken as deliberate.
+pub(super) fn faults_beside_a_gpu(host: &Host) -> Vec<Cause> {
     let manifests = Manifests::find(true, host);
     manifests.broken(host).into_iter().chain(manifests.lacking(host)).collect()
 }
 
-/// Mesa's layer that chooses a default adapter can be told to show that one alone.
-fn narrowed_by_mesa(host: &Host) -> Option<Verdict> {
+/// Detects a setting that makes Mesa's device-select layer show only the adapter that it selects.
+fn narrowed_by_mesa(host: &Host) -> Option<Cause> {
     let endings = [("MESA_VK_DEVICE_SELECT", '!'), ("MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE", '1')];
     endings.into_iter().find_map(|(variable, ending)| {
         let value = host.variable(variable).filter(|value| value.ends_with(ending))?;
-        Some(Verdict::new(
+        Some(Cause::new(
             format!("{variable} is {value:?}, which hides all other adapters"),
             format!("unset {variable}"),
         ))
@@ -61,16 +62,17 @@ fn narrowed_by_mesa(host: &Host) -> Option<Verdict> {
 }
 
 struct Manifests {
-    /// What the loader reads, each with the variable that names it, if one does.
+    /// The manifests that the loader reads, each with the variable that names it, if one does.
     used: Vec<(PathBuf, Option<&'static str>)>,
-    /// What it would read but for a variable, each with that variable.
+    /// The manifests that a variable hides from the loader, each with that variable.
     unused: Vec<(PathBuf, &'static str)>,
 }
 
 impl Manifests {
     fn find(has_adapter: bool, host: &Host) -> Self {
         let named = |variable: &'static str| {
-            // Some loaders take an empty list for none at all, and others for a list of no driver.
+            // Some loaders treat an empty variable as unset, and others as a list of no drivers. If there is an
+            // adapter, this loader is of the first kind.
             let empty = || host.variable(variable).filter(|_| !has_adapter).map(|_| Vec::new());
             let files = host.paths_in(variable).or_else(empty)?.into_iter().flat_map(|path| match path.is_dir() {
                 true => in_folder(&path),
@@ -119,41 +121,41 @@ impl Manifests {
         Self { used, unused }
     }
 
-    fn broken(&self, host: &Host) -> Vec<Verdict> {
-        let verdict = |(file, variable): &(PathBuf, Option<&str>)| {
+    fn broken(&self, host: &Host) -> Vec<Cause> {
+        let cause = |(file, variable): &(PathBuf, Option<&str>)| {
             let (fault, file) = (check(file, host).err()?, file.display());
             Some(match variable {
-                Some(variable) => Verdict::new(
+                Some(variable) => Cause::new(
                     format!("the driver manifest {file}, which {variable} names, {fault}"),
                     format!("unset {variable}, or point it at a working driver's manifest"),
                 ),
-                None => Verdict::new(
+                None => Cause::new(
                     format!("the driver manifest {file} {fault}"),
                     format!("install that driver again, or remove {file}"),
                 ),
             })
         };
-        self.used.iter().filter_map(verdict).collect()
+        self.used.iter().filter_map(cause).collect()
     }
 
-    fn hidden(&self, host: &Host) -> Vec<Verdict> {
-        let verdict = |files: &[(PathBuf, &str)]| {
+    fn hidden(&self, host: &Host) -> Vec<Cause> {
+        let cause = |files: &[(PathBuf, &str)]| {
             let variable = files.first()?.1;
             let names: Vec<String> = files.iter().map(|(file, _)| file_name(file)).collect();
             let problem =
                 format!("{variable} is {:?}, which hides the drivers {}", host.variable(variable)?, names.join(", "));
-            Some(Verdict::new(problem, format!("unset {variable}")))
+            Some(Cause::new(problem, format!("unset {variable}")))
         };
-        self.unused.chunk_by(|a, b| a.1 == b.1).filter_map(verdict).collect()
+        self.unused.chunk_by(|a, b| a.1 == b.1).filter_map(cause).collect()
     }
 
-    /// The makers whose cards the kernel drives, and for which no manifest is installed.
-    fn lacking(&self, host: &Host) -> Vec<Verdict> {
+    /// Reports each maker whose card has a kernel driver but no Vulkan manifest.
+    fn lacking(&self, host: &Host) -> Vec<Cause> {
         let files = self.used.iter().map(|(file, _)| file).chain(self.unused.iter().map(|(file, _)| file));
         let names: Vec<String> = files.map(|file| file_name(file).to_lowercase()).collect();
         let mut cards = hardware::cards(host);
         cards.dedup_by_key(|card| card.maker);
-        let verdict = |card: &Card| {
+        let cause = |card: &Card| {
             let (words, fix): (&[&str], _) = match (card.maker, card.kernel_driver.as_deref()?) {
                 (Maker::Nvidia, "nvidia") if host.is_container() => {
                     (&["nvidia"], "start the container with `--gpus all -e NVIDIA_DRIVER_CAPABILITIES=all`")
@@ -168,9 +170,9 @@ impl Manifests {
                 _ => return None,
             };
             let is_served = names.iter().any(|name| words.iter().any(|word| name.contains(word)));
-            (!is_served).then(|| Verdict::new(format!("no Vulkan driver is installed for {card}"), fix))
+            (!is_served).then(|| Cause::new(format!("no Vulkan driver is installed for {card}"), fix))
         };
-        cards.iter().filter_map(verdict).collect()
+        cards.iter().filter_map(cause).collect()
     }
 }
 
@@ -178,7 +180,7 @@ fn in_folder(folder: &Path) -> Vec<PathBuf> {
     entries(folder).into_iter().filter(|file| file.extension().is_some_and(|ending| ending == "json")).collect()
 }
 
-/// The variable that filters this manifest out. Each holds names, which may start or end with `*`.
+/// The variable that filters this manifest out, if any. Each lists file names, which may start or end with `*`.
 fn filtered_by(file: &Path, host: &Host) -> Option<&'static str> {
     let name = file_name(file).to_lowercase();
     let matches = |pattern: &str| match (pattern.starts_with('*'), pattern.trim_matches('*'), pattern.ends_with('*')) {
@@ -197,7 +199,7 @@ fn filtered_by(file: &Path, host: &Host) -> Option<&'static str> {
     }
 }
 
-/// What is wrong with a manifest, as the end of a sentence about it.
+/// Checks a manifest. The error is the end of a sentence whose subject is the manifest.
 fn check(file: &Path, host: &Host) -> Result<(), String> {
     let content = text(file).map_err(|fault| match fault.kind() {
         std::io::ErrorKind::NotFound => "does not exist".into(),
@@ -212,7 +214,7 @@ fn check(file: &Path, host: &Host) -> Result<(), String> {
     if usize::BITS == 64 && (is_foreign || manifest["ICD"]["library_arch"] == "32") {
         return Ok(());
     }
-    // A bare name is for the system's loader to find, and so is a path with one of its tokens, such as `$LIB`.
+    // The system's loader resolves a bare name, or a path with a token such as `$LIB`, so we cannot look for that file.
     let is_path = named.components().count() > 1 && !named.to_string_lossy().contains('$');
     let library = if is_path { file.parent().unwrap_or(file).join(named) } else { named.into() };
     if is_path && !library.exists() {

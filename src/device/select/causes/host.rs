@@ -1,4 +1,4 @@
-//! The machine as the verdicts see it: its files, variables and libraries. Tests make one up.
+//! The machine's files, variables and libraries, behind one struct so that tests can substitute a mock machine.
 
 use std::ffi::OsString;
 use std::fs;
@@ -8,28 +8,28 @@ use std::path::{Path, PathBuf};
 use super::Api;
 use crate::Result;
 
-/// More than any manifest or table of the system's takes.
+/// The most that is read of a file. It is far more than a driver manifest or `/etc/group` needs.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Variables = Box<dyn Fn(&str) -> Option<OsString>>;
 
 pub(in super::super) struct Host {
-    /// As `std::env::consts::OS` has it.
+    /// The operating system, as named by `std::env::consts::OS`.
     pub os: &'static str,
     /// The folder that holds `dev`, `sys` and the like.
     pub root: PathBuf,
     pub variables: Variables,
-    /// Loads a library that must have the symbol, and gives its file.
+    /// Loads a library, checks that it has the symbol if one is given, and returns the path of its file.
     pub load: fn(&Path, Option<&str>) -> Result<PathBuf>,
-    /// Whether each Vulkan driver is loaded to see whether it loads, which is too slow for start-up.
+    /// Whether to make the checks that are too slow for start-up, such as loading each Vulkan driver.
     pub thorough: bool,
 }
 
 impl Host {
-    /// This reads nothing yet.
-    pub fn this() -> Self {
+    /// The real machine. Nothing is read until it is asked for.
+    pub fn current() -> Self {
         #[cfg(any(feature = "wgpu", feature = "cuda"))]
-        let load = crate::backend::library::try_out;
+        let load = crate::backend::library::probe;
         #[cfg(not(any(feature = "wgpu", feature = "cuda")))]
         let load = |_: &Path, _: Option<&str>| Err(crate::error::error!(Unsupported, "this build loads no library"));
         let variables = Box::new(|name: &str| std::env::var_os(name));
@@ -38,7 +38,7 @@ impl Host {
 
     /// A machine with no file and no variable, on which every library loads.
     #[cfg(test)]
-    pub fn bare(os: &'static str, root: &Path) -> Self {
+    pub fn empty(os: &'static str, root: &Path) -> Self {
         Self { os, root: root.into(), variables: Box::new(|_| None), load: |name, _| Ok(name.into()), thorough: true }
     }
 
@@ -46,7 +46,7 @@ impl Host {
         (self.variables)(name).map(|value| value.to_string_lossy().into_owned())
     }
 
-    /// The paths in a variable that is written as `PATH` is, unless it has none.
+    /// The paths in a variable with the syntax of `PATH`, or `None` if it is unset or lists none.
     pub(super) fn paths_in(&self, name: &str) -> Option<Vec<PathBuf>> {
         let list = (self.variables)(name)?;
         let paths: Vec<PathBuf> = std::env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect();
@@ -72,7 +72,7 @@ impl Host {
     }
 }
 
-/// What a folder holds, in order; nothing if it cannot be read.
+/// The sorted paths in a folder. The list is empty if the folder cannot be read.
 pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> =
         fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
@@ -80,7 +80,7 @@ pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// A plain file's text. Anything else is refused, as a pipe would block.
+/// Reads a regular file as text. Other kinds of file are refused, since reading a pipe would block.
 pub(super) fn text(file: &Path) -> std::io::Result<String> {
     if !fs::metadata(file)?.is_file() {
         return Err(std::io::Error::other("it is not a file"));
