@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::sync::lock;
 
-/// The capacity of each cache of compiled shaders. One model needs at most a few hundred, and one that does not fit
-/// would compile some again in every run. Each takes from 64 KB on the CPU to 570 KB on lavapipe.
+/// The capacity of each cache of compiled shaders. One model needs at most a few hundred, and a model that needed more
+/// than the capacity would recompile some in every run. A shader takes from 64 KB on the CPU to 570 KB on lavapipe.
 pub(crate) const MAX_SHADERS: usize = 1024;
 
 /// Entries are dropped with the lock released, since dropping one may call a driver.
@@ -19,7 +19,7 @@ pub(crate) struct Cache<K, V> {
 }
 
 struct State<K, V> {
-    /// Each value, with the number of its latest use.
+    /// Each value, with what `uses` was when the value was last used.
     entries: FxHashMap<K, (V, u64)>,
     uses: u64,
 }
@@ -41,7 +41,8 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
         Some(value.clone())
     }
 
-    /// Stores `value`, unless a racing thread has stored one for the key. It returns the one that is kept.
+    /// Stores `value`, unless another thread has stored one for `key` meanwhile. Returns the value that is in the
+    /// cache.
     pub fn insert(&self, key: K, value: V) -> V {
         let mut state = lock(&self.state);
         if let Some((earlier, _)) = state.entries.get(&key) {
@@ -63,7 +64,8 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
 }
 
 impl<K, V> State<K, V> {
-    /// A scan keeps a hit as cheap as in a plain map, and costs far less than the compilation that calls for it.
+    /// Finds the oldest entry by a scan. With no list to maintain, a hit is as cheap as in a plain map, and the scan
+    /// costs far less than the compilation that causes it.
     fn evict(&mut self) -> Option<V> {
         let oldest = self.entries.values().map(|&(_, latest_use)| latest_use).min()?;
         self.entries.extract_if(|_, (_, latest_use)| *latest_use == oldest).next().map(|(_, (value, _))| value)

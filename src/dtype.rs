@@ -83,7 +83,8 @@ pub trait Element: Stored + Copy + std::fmt::Debug + PartialEq + Send + Sync + '
     const DTYPE: DType;
 }
 
-/// How an element lies in a buffer. Being private, it seals [`Element`], and its items cannot be reached through that.
+/// How an element is stored in a buffer. This trait is private, which seals [`Element`] and hides these items from
+/// users.
 pub(crate) trait Stored: bytemuck::NoUninit {
     /// A type of the same size for which every bit pattern is valid.
     type Raw: bytemuck::Pod + Send;

@@ -1,11 +1,11 @@
-//! Numbers given to ops, carried exactly until they meet a tensor's dtype.
+//! The scalar operands of ops. A scalar keeps its exact value until an op converts it to a tensor's dtype.
 
 use half::{bf16, f16};
 
 use crate::error::error;
 use crate::{DType, Result};
 
-/// Any Rust number or `bool`. It takes the dtype of the tensor that it meets.
+/// Any Rust number or `bool`. An op converts it to the dtype of the tensor that it is used with.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scalar(pub(crate) Number);
 
@@ -57,7 +57,7 @@ impl Scalar {
         })
     }
 
-    /// The value rounded to `dtype`, whose low bytes are that element in a buffer.
+    /// The value rounded to `dtype`. The low bytes of the result are the element as a buffer stores it.
     pub(crate) fn to_stored(self, op: &str, dtype: DType) -> Result<u64> {
         match dtype {
             DType::F16 => Ok(f16::from_f32(self.round_to_odd()).to_bits().into()),
@@ -81,7 +81,8 @@ impl Scalar {
         }
     }
 
-    /// An `f32` whose last bit remembers what was lost, so that a second rounding gives what one would.
+    /// Rounds to `f32` toward zero, and sets the last bit if that was inexact. Rounding this again to a half type gives
+    /// the same result as rounding the exact value once, which rounding to nearest twice would not.
     fn round_to_odd(self) -> f32 {
         let nearest = self.to_f64() as f32;
         let overshoot = match self.0 {
@@ -122,7 +123,7 @@ scalars_from!(Float, |value| value, f64);
 
 impl From<u128> for Scalar {
     fn from(value: u128) -> Self {
-        // Only float dtypes reach past `i128`, and they round there anyway.
+        // Only a float dtype can hold a value beyond `i128`, and it would round the value anyway.
         Self(i128::try_from(value).map_or(Number::Float(value as f64), Number::Integer))
     }
 }

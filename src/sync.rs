@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// No lock of ours guards state that a panic elsewhere could leave half changed, so poison is ignored.
+/// Locks a mutex and ignores poisoning, since none of our locks guards state that a panic could leave half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! Running work on the CPU when its device cannot, and saying so.
+//! Runs an op on the CPU when its device cannot: the operands are copied to a CPU device, and the results copied back.
 
 use std::fmt::Display;
 
@@ -33,7 +33,8 @@ impl Device {
         self.core.settings.fallback == Fallback::Deny
     }
 
-    /// Whether an op on such data might need a fallback. It is a quick test, and may say so in vain.
+    /// Whether an op on such data might need a fallback. This is a cheap, conservative check: it may report a fallback
+    /// that turns out not to be needed.
     pub(crate) fn may_fall_back(&self, has_f64: bool, buffer_bytes: impl IntoIterator<Item = u64>) -> bool {
         let limits = self.core.backend.limits();
         let is_too_large = |bytes: u64| bytes.next_multiple_of(16) > limits.max_binding_bytes;
@@ -58,10 +59,10 @@ impl Device {
         };
         self.permit_fallback(format_args!("{}: {reason}", op.name), way_out)?;
         let mut logged = lock(&self.core.logged_fallbacks);
-        let is_news = !logged.contains(&(op.name, obstacle));
-        logged.extend(is_news.then_some((op.name, obstacle)));
+        let is_first_time = !logged.contains(&(op.name, obstacle));
+        logged.extend(is_first_time.then_some((op.name, obstacle)));
         drop(logged);
-        if is_news {
+        if is_first_time {
             log::warn!("{} falls back to the CPU: {reason}", op.name);
         }
 
@@ -72,14 +73,14 @@ impl Device {
         }
         let mut results = Vec::new();
         for (output, spec) in outputs.iter().zip(&op.outputs) {
-            // An op that writes into a view must keep the rest of the buffer.
+            // An op that writes into a view must keep the rest of the buffer, so the old content is copied too.
             results.push(match spec.bytes() == output.bytes {
                 true => cpu.alloc(op.name, output.bytes)?,
                 false => self.copy_to_fallback(op.name, output, DType::U8)?,
             });
         }
         let copies: Vec<&Buffer> = copies.iter().collect();
-        // The CPU checks its indices at once, so no check is left for a read.
+        // The CPU checks indices during the call, so it leaves no pending check for a later read.
         let (route, _) = cpu.with_status(op, &copies, |status| cpu.route(op, &copies, &mut results, status))?;
         self.finish_fallback(op.name, outputs.iter_mut().zip(&results))?;
         Ok(Route::Fallback { reason, tuned: matches!(route, Route::Tuned) })
@@ -106,13 +107,13 @@ impl Device {
         self.fallback_cpu().upload(op, &self.fetch(op, buffer, 0..buffer.bytes)?, dtype)
     }
 
-    /// Overwrites each buffer with its result from the stand-in, and counts the fallback.
+    /// Overwrites each buffer with its result from the fallback CPU, and counts the fallback.
     pub(super) fn finish_fallback<'a>(
         &self,
         op: &str,
         results: impl Iterator<Item = (&'a mut Buffer, &'a Buffer)>,
     ) -> Result<()> {
-        // All are fetched first, so that a host with no room for one leaves every buffer as it was.
+        // Every result is fetched before any is written, so that running out of host memory changes no buffer.
         let fetch =
             |(buffer, result): (_, &Buffer)| Ok((buffer, self.fallback_cpu().fetch(op, result, 0..result.bytes)?));
         for (buffer, bytes) in results.map(fetch).collect::<Result<Vec<_>>>()? {

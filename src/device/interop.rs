@@ -1,4 +1,4 @@
-//! Buffers that pass between a device and the app's own wgpu code.
+//! Passes buffers between a device and the app's own wgpu code.
 
 use std::any::Any;
 
@@ -11,13 +11,14 @@ impl Device {
     /// Gives the app a handle on `buffer`, which from then on is never written or reused.
     pub(crate) fn lend(&self, buffer: &Buffer) -> Result<wgpu::Buffer> {
         let backend = self.wgpu()?;
-        // The app's use is a read, and no later call could report a bad index.
+        // The app reads the buffer outside the library, so this is the last chance to report a bad index.
         buffer.checks.iter().try_for_each(|status| self.check_status(status))?;
         buffer.mark_lent();
         backend.export(&buffer.memory)
     }
 
-    /// Calls `launch` with the first `bytes` of the app's buffer, and submits its work before the app can change them.
+    /// Calls `launch` with the first `bytes` of the app's buffer, and submits that work before the app can change the
+    /// buffer.
     pub(crate) fn borrow<T>(
         &self,
         raw: wgpu::Buffer,

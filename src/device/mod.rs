@@ -1,4 +1,5 @@
-//! Devices: a backend with its own options, memory pool and counters on top.
+//! A [`Device`] is a backend with its own options, memory pool and counters. This module adds what all backends share:
+//! selection, allocation, transfers, index checks, the CPU fallback and tracing.
 
 mod fallback;
 #[cfg(feature = "wgpu-31")]
@@ -49,6 +50,7 @@ pub struct Device {
     reason: Arc<str>,
 }
 
+/// The state that all clones of a device share.
 struct Core {
     info: DeviceInfo,
     backend: Box<dyn Backend>,
@@ -58,18 +60,19 @@ struct Core {
     programs: programs::Programs,
     counters: stats::Counters,
     recorders: trace::Recorders,
-    /// The CPU device that runs what this one cannot, and what has been logged about that.
+    /// The CPU device that runs the ops that this device cannot. It is made on the first fallback.
     fallback_cpu: OnceLock<Device>,
+    /// The ops whose fallback has been logged, each with its cause, so that each is logged once.
     logged_fallbacks: Mutex<Vec<(&'static str, fallback::Obstacle)>>,
 }
 
-/// The builder's options, but for those that make the backend.
+/// The builder's options that apply to any backend. Those for one backend alone go straight to it.
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub memory_limit: Option<u64>,
     pub fallback: Fallback,
     pub tuned: bool,
-    /// For the CPU, and for what falls back to it.
+    /// Where the CPU backend computes. On a GPU device, these threads run the fallbacks.
     pub threads: Threads,
     pub isa: Isa,
     pub loose: bool,
@@ -126,7 +129,7 @@ impl Device {
         Self::new(DeviceInfo::cpu(Isa::best()), String::new(), backend, Settings::default())
     }
 
-    /// The same device, as reached for another reason.
+    /// Another handle on the same device, with a different [`Self::reason`].
     fn with_reason(&self, reason: String) -> Self {
         Self { core: self.core.clone(), reason: reason.into() }
     }
@@ -141,7 +144,8 @@ impl Device {
         &self.reason
     }
 
-    /// Waits for all that has been launched. Deferred elementwise ops have not been: see [`Tensor::eval`](crate::Tensor::eval).
+    /// Waits for all launched work. Deferred elementwise ops are not launched yet: see
+    /// [`Tensor::eval`](crate::Tensor::eval).
     pub fn synchronize(&self) -> Result<()> {
         self.core.backend.synchronize()
     }

@@ -1,4 +1,5 @@
-//! The shaders that a device has compiled: the library's latest variants, and users' kernels while they live.
+//! A device's cache of compiled shaders. It keeps the library's most recently used variants, and each user's kernel for
+//! as long as the kernel lives.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -14,11 +15,11 @@ use crate::{ErrorKind, Result};
 
 pub(super) struct Programs {
     variants: Cache<Variant, Program>,
-    /// By their shaders' ids.
-    kernels: Mutex<FxHashMap<u64, Known>>,
+    /// Users' kernels, by shader id.
+    kernels: Mutex<FxHashMap<u64, CompiledKernel>>,
 }
 
-struct Known {
+struct CompiledKernel {
     kernel: Weak<Specialized>,
     /// The program, or the `Unsupported` error that says what the device lacks.
     compiled: Result<Program>,
@@ -35,7 +36,7 @@ impl Programs {
         *lock(&self.kernels) = FxHashMap::default();
     }
 
-    /// Notes that a compiled kernel falls back, and tells whether it had before.
+    /// Records that a kernel falls back to the CPU. Returns whether it already had, so that the caller logs it once.
     pub fn note_fallback(&self, kernel: &Specialized) -> bool {
         let mut kernels = lock(&self.kernels);
         kernels.get_mut(&kernel.shader.id).is_some_and(|known| std::mem::replace(&mut known.has_fallen_back, true))
@@ -66,7 +67,8 @@ impl Device {
         if compiled.as_ref().is_err_and(|error| error.kind() != ErrorKind::Unsupported) {
             return compiled;
         }
-        let known = Known { kernel: Arc::downgrade(kernel), compiled: compiled.clone(), has_fallen_back: false };
+        let known =
+            CompiledKernel { kernel: Arc::downgrade(kernel), compiled: compiled.clone(), has_fallen_back: false };
         let mut kernels = lock(kernels);
         kernels.retain(|_, known| known.kernel.strong_count() > 0);
         if kernels.insert(shader.id, known).is_none() && compiled.is_ok() {

@@ -1,4 +1,4 @@
-//! What a device has done, in numbers.
+//! A device's counters, and the public snapshot of them.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -20,7 +20,7 @@ pub struct Stats {
     pub copies_on_write: u64,
     /// Memory that tensors hold, in the sizes that the pool rounds to.
     pub bytes_in_use: u64,
-    /// That, and the idle memory that is kept for reuse. It is what `memory_limit` bounds.
+    /// `bytes_in_use` plus the idle memory that is kept for reuse. This is what `memory_limit` bounds.
     pub bytes_reserved: u64,
     /// The most that `bytes_in_use` has been.
     pub peak_bytes: u64,

@@ -1,4 +1,8 @@
-//! Index errors. A launch that may meet a bad index gets its own status words, which its results inherit and reads check.
+//! Reports indices that are out of range.
+//!
+//! A shader cannot return an error, so a launch that takes indices gets two status words of its own, in which it
+//! records a bad one. Its outputs, and all that is computed from them, carry that [`Status`] as a pending check, which
+//! a read resolves. So a bad index fails only the reads that depend on it.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,16 +12,18 @@ use crate::error::error;
 use crate::op::{Indices, Op};
 use crate::{Error, Result};
 
-/// The magnitudes of the worst positive and the worst negative index, or zeros.
+/// Two words: the magnitudes of the worst positive and the worst negative index, or zeros if all were in range.
 const STATUS_BYTES: usize = 8;
-/// Past this many unread checks on one buffer they are read, so that a loop that never reads keeps memory flat.
+/// When a buffer has more pending checks than this, they are resolved, so that a loop that never reads uses bounded
+/// memory.
 const MAX_PENDING: usize = 64;
 
 pub(super) struct Status {
     buffer: Buffer,
     op: &'static str,
+    /// The size of the axis that is indexed.
     size: usize,
-    verdict: OnceLock<Result<()>>,
+    outcome: OnceLock<Result<()>>,
 }
 
 /// When a launch's status is read.
@@ -25,21 +31,23 @@ pub(super) struct Status {
 enum Due {
     /// The indices are known to be in range.
     Never,
-    /// At the call: the device has finished by then, or the indices came from the host.
+    /// During the call, because the device is the CPU, or because the host saw a bad index that the view may not
+    /// include.
     Now,
+    /// When a result is read.
     AtRead,
 }
 
 impl Status {
     fn passed(&self) -> bool {
-        matches!(self.verdict.get(), Some(Ok(())))
+        matches!(self.outcome.get(), Some(Ok(())))
     }
 
-    /// Takes the status words from a read of them.
-    pub fn judge(&self, readback: Box<dyn Readback>) -> Result<()> {
+    /// Waits for a read of the status words, and records and returns the outcome of the check.
+    pub fn resolve(&self, readback: Box<dyn Readback>) -> Result<()> {
         let mut words = [0_u32; 2];
         readback.finish(bytemuck::bytes_of_mut(&mut words))?;
-        let judge = || match words {
+        let decode = || match words {
             [0, 0] => Ok(()),
             [u32::MAX, _] | [0, u32::MAX] => {
                 Err(out_of_range(self.op, "an index of magnitude 4294967295 or more", self.size))
@@ -47,7 +55,7 @@ impl Status {
             [0, magnitude] => Err(out_of_range(self.op, &format!("the index -{magnitude}"), self.size)),
             [index, _] => Err(out_of_range(self.op, &format!("the index {index}"), self.size)),
         };
-        self.verdict.get_or_init(judge).clone()
+        self.outcome.get_or_init(decode).clone()
     }
 }
 
@@ -56,7 +64,8 @@ fn out_of_range(op: &str, index: &str, size: usize) -> Error {
 }
 
 impl Device {
-    /// Calls `run` with the status words that the op needs, if any. Also gives the check that is left for a read to make.
+    /// Calls `run` with the op's status words, if it takes indices. Also returns the check, if it is left for a later
+    /// read.
     pub(super) fn with_status<T>(
         &self,
         op: &Op,
@@ -74,7 +83,8 @@ impl Device {
         Ok((outcome, (due == Due::AtRead).then(|| Arc::new(status))))
     }
 
-    /// The status for an op that takes indices. It fails at once for bad ones that the host has seen.
+    /// Allocates the status of an op that takes indices. It fails at once if the op reads all of an uploaded buffer, in
+    /// which the host has seen a bad index.
     fn new_status(&self, op: &Op, Indices { input, size }: Indices, inputs: &[&Buffer]) -> Result<(Status, Due)> {
         let (spec, buffer) = (&op.inputs[input], inputs[input]);
         let valid = -(size as i64)..size as i64;
@@ -95,23 +105,23 @@ impl Device {
         if due != Due::Never {
             self.with_room(op.name, || self.core.backend.write(&buffer.memory, &[0; STATUS_BYTES]))?;
         }
-        Ok((Status { buffer, op: op.name, size, verdict: OnceLock::new() }, due))
+        Ok((Status { buffer, op: op.name, size, outcome: OnceLock::new() }, due))
     }
 
-    /// Starts to read a status, unless it has passed.
+    /// Starts to read a status, unless its outcome is already known.
     pub(super) fn read_status(&self, status: &Status) -> Result<Option<Box<dyn Readback>>> {
         let read = || self.core.backend.read(&status.buffer.memory, 0..STATUS_BYTES as u64);
-        match status.verdict.get() {
-            Some(verdict) => verdict.clone().map(|()| None),
+        match status.outcome.get() {
+            Some(outcome) => outcome.clone().map(|()| None),
             None => self.with_room(status.op, read).map(Some),
         }
     }
 
     pub(super) fn check_status(&self, status: &Status) -> Result<()> {
-        self.read_status(status)?.map_or(Ok(()), |readback| status.judge(readback))
+        self.read_status(status)?.map_or(Ok(()), |readback| status.resolve(readback))
     }
 
-    /// Keeps a buffer's checks few, by waiting for them when there are many.
+    /// Resolves a buffer's pending checks if there are too many. A failed one is kept, for the next read to report.
     pub(super) fn limit_checks(&self, buffer: &mut Buffer) -> Result<()> {
         if buffer.checks.len() <= MAX_PENDING {
             return Ok(());
@@ -119,11 +129,11 @@ impl Device {
         for status in &buffer.checks {
             match self.check_status(status) {
                 Ok(()) => {}
-                Err(_) if status.verdict.get().is_some() => {
+                Err(_) if status.outcome.get().is_some() => {
                     buffer.checks = vec![status.clone()];
                     return Ok(());
                 }
-                // The op has run, so it must not seem to have failed. The checks stay pending.
+                // The op has already run, so it must not report this error. The checks stay pending.
                 Err(error) if error.is_out_of_memory() => return Ok(()),
                 Err(error) => return Err(error),
             }
@@ -134,7 +144,7 @@ impl Device {
 }
 
 impl Buffer {
-    /// Makes reads of this buffer depend on these checks too.
+    /// Adds pending checks that each read of this buffer must pass, and drops those that have passed.
     pub(super) fn inherit<'a>(&mut self, checks: impl Iterator<Item = &'a Arc<Status>>) {
         self.checks.retain(|status| !status.passed());
         for status in checks {

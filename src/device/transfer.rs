@@ -11,7 +11,7 @@ use super::{Api, Buffer, Device};
 use crate::backend::{Readback, cpu};
 use crate::{DType, Result};
 
-/// A read that waits goes in parts of this size, two at a time, which bounds its staging memory.
+/// A blocking read goes in parts of this size, with two in flight at a time, which bounds its staging memory.
 const READ_PART_BYTES: usize = 16 << 20;
 
 /// A read that has been started: the bytes, and the index checks that they depend on.
@@ -27,13 +27,13 @@ impl Download {
     }
 
     pub fn finish(self, target: &mut [u8]) -> Result<()> {
-        self.checks.into_iter().try_for_each(|(status, readback)| status.judge(readback))?;
+        self.checks.into_iter().try_for_each(|(status, readback)| status.resolve(readback))?;
         self.bytes.map_or(Ok(()), |readback| readback.finish(target))
     }
 }
 
 impl Device {
-    /// A buffer of these little-endian elements, which need not be aligned.
+    /// Copies little-endian elements into a new buffer. `data` need not be aligned.
     pub(crate) fn upload(&self, op: &str, data: &[u8], dtype: DType) -> Result<Buffer> {
         self.core.backend.pace()?;
         let mut buffer = self.alloc(op, data.len() as u64)?;
@@ -42,7 +42,7 @@ impl Device {
         Ok(buffer)
     }
 
-    /// A buffer whose elements `write` sets, all of them. On the CPU it does so in place, so they are never held twice.
+    /// Makes a buffer, and has `write` set every element. On the CPU it writes in place, so there is no second copy.
     ///
     /// The buffer is allocated first, so one that does not fit fails before the host spends any memory or time on it.
     pub(crate) fn upload_with(
@@ -76,7 +76,7 @@ impl Device {
         Ok(())
     }
 
-    /// Starts a read. The caller keeps `buffer` until it has finished or been dropped.
+    /// Starts a read. The caller must keep `buffer` alive until the read has finished or been dropped.
     pub(crate) fn download(&self, op: &str, buffer: &Buffer, bytes: Range<u64>) -> Result<Download> {
         self.check_alive()?;
         let mut checks = Vec::new();
@@ -94,7 +94,7 @@ impl Device {
         let mut values = self.room_for_read(op, bytes.end - bytes.start)?;
         let target: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
         let part_bytes = if self.info().api == Api::Cpu { usize::MAX } else { READ_PART_BYTES };
-        // An empty read still makes its checks.
+        // `first` may be empty: a read of nothing still resolves the buffer's index checks.
         let (first, rest) = target.split_at_mut(part_bytes.min(target.len()));
         let mut end = bytes.start;
         let mut start = |part: &[u8]| {
@@ -110,12 +110,13 @@ impl Device {
         Ok(values)
     }
 
-    /// The values that a read of so many bytes fills.
+    /// Allocates the host vector for a read of `bytes`.
     pub(crate) fn room_for_read<T: Pod>(&self, op: &str, bytes: u64) -> Result<Vec<T>> {
         self.host_vec(op, usize::try_from(bytes / size_of::<T>() as u64).unwrap_or(usize::MAX))
     }
 }
 
+/// The least and greatest element, if the dtype can be an index. With it, most ops need no index check on the device.
 fn index_range(data: &[u8], dtype: DType) -> Option<RangeInclusive<i64>> {
     match dtype {
         DType::I32 => range_of(data, |bytes| i32::from_le_bytes(bytes).into()),

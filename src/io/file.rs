@@ -1,4 +1,4 @@
-//! What every loader asks of a file: that it is a regular one, and is long enough.
+//! The checks that every loader makes: that a file is a regular file, and that it is long enough.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -8,10 +8,10 @@ use std::path::Path;
 use crate::error::{ensure, error};
 use crate::{Error, Result};
 
-/// The open file, and its length.
+/// Opens a regular file, and also returns its length.
 pub(crate) fn open(path: &Path) -> Result<(File, u64)> {
     let refused = |cause| refused("open it", cause);
-    // Asked first, because opening a pipe waits for its writer.
+    // The file's type is checked before it is opened, because opening a pipe blocks until it has a writer.
     expect_regular(&fs::metadata(path).map_err(refused)?)?;
     let file = File::open(path).map_err(refused)?;
     let len = file.metadata().map_err(refused)?.len();
@@ -23,12 +23,12 @@ pub(super) fn expect_regular(metadata: &fs::Metadata) -> Result<()> {
     Ok(())
 }
 
-/// The operating system refused to do `action`.
+/// The `Io` error for an `action`, such as "open it", that the operating system refused.
 pub(crate) fn refused(action: &str, cause: io::Error) -> Error {
     error!(Io, "cannot {action}: {cause}").caused_by(cause)
 }
 
-/// Fails unless a file of `len` bytes holds `count` at `offset`, which are `what`.
+/// Fails unless a file of `len` bytes has `count` bytes at `offset`. `what` names those bytes in the message.
 pub(crate) fn require(len: u64, offset: u64, count: u64, what: impl Display) -> Result<()> {
     let end = u128::from(offset) + u128::from(count);
     ensure!(

@@ -1,6 +1,6 @@
-//! Tells a file's format from its first bytes, so that a loader can say what it was given in place of its own.
+//! Recognises a file's format from its first bytes, so that a loader that is given the wrong kind of file can name it.
 
-/// How many of a file's first bytes tell its format. A tar archive's signature ends at byte 265.
+/// How many bytes [`Format::of`] needs. The furthest signature is that of a tar archive, which ends at byte 265.
 pub(crate) const HEAD_BYTES: u64 = 265;
 
 /// The formats that users give to a loader, rightly or by mistake.
@@ -26,12 +26,14 @@ pub(crate) enum Format {
 }
 
 impl Format {
-    /// No valid ONNX model has one of these signatures, so a model may be tested before it is parsed.
+    /// The format whose signature `head` has, if any. No valid ONNX model has one, so a model can be tested before
+    /// parsing.
     pub fn of(head: &[u8]) -> Option<Self> {
         let text = without_byte_order_mark(head).trim_ascii_start().to_ascii_lowercase();
         let has = |offset: usize, signature: &[u8]| head.get(offset..).is_some_and(|rest| rest.starts_with(signature));
         let signs = [
-            // First, since the length that such a file starts with may look like any other signature.
+            // This comes first, because the header length that starts a safetensors file may look like another
+            // signature.
             (has(4, b"\0\0\0\0{"), Self::Safetensors),
             (has(0, b"\x93NUMPY"), Self::Npy),
             (has(0, b"GGUF"), Self::Gguf),
@@ -53,7 +55,7 @@ impl Format {
         signs.into_iter().find_map(|(matches, format)| matches.then_some(format))
     }
 
-    /// What the file is, and what to do about it, for someone who wanted tensors from it.
+    /// Says what the file is, and how to get tensors from it.
     pub fn advice(self) -> &'static str {
         match self {
             Self::GitLfsPointer => "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
@@ -83,7 +85,7 @@ impl Format {
     }
 }
 
-/// Editors on Windows may put this mark before UTF-8 text.
+/// Strips the byte-order mark that editors on Windows may put before UTF-8 text.
 pub(super) fn without_byte_order_mark(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

@@ -1,13 +1,14 @@
-//! The limits on JSON text, checked before it is parsed, since its values take far more memory than their text.
+//! Limits the size of JSON text before it is parsed, because parsed values take far more memory than their text.
 
 /// The safetensors format's own limit on a header.
 pub(super) const MAX_BYTES: u64 = 100_000_000;
-/// Each tensor of a header is one.
+/// A safetensors header has one object for each tensor.
 const MAX_OBJECTS: usize = 250_000;
-/// A tensor has up to 15, and an entry of an index is one.
+/// A tensor in a header takes up to 15 values, and an entry in an index takes one.
 const MAX_VALUES: usize = 4_000_000;
 
-/// Says which limit `text` is past, if any. It need not be valid JSON.
+/// Fails with the limit that `text` exceeds, if any. It only counts brackets and commas, so `text` need not be valid
+/// JSON.
 pub(super) fn check_size(text: &[u8]) -> Result<(), String> {
     check_len(text.len() as u64)?;
     let (mut objects, mut values, mut in_string) = (0, 0, false);

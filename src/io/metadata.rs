@@ -1,4 +1,5 @@
-//! The `__metadata__` of a safetensors header: text by name, such as `{"format": "pt"}`, which other libraries rely on.
+//! The `__metadata__` entry of a safetensors header. It maps strings to strings, such as `{"format": "pt"}`, and other
+//! libraries rely on it.
 
 use std::collections::BTreeMap;
 

@@ -14,7 +14,7 @@ const SIGNATURE: &[u8] = b"\x93NUMPY";
 const PREFIX_SIZE: u64 = 8;
 /// NumPy pads a header so that the elements start at a multiple of this.
 const ALIGNMENT: usize = 64;
-/// NumPy itself loads no longer header unless it is told to.
+/// The longest header in bytes, which is the default of `max_header_size` in `numpy.load`.
 const MAX_HEADER: u64 = 10_000;
 
 /// NumPy's code for each dtype that it shares with us, without the byte order.
@@ -110,7 +110,7 @@ pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     writer.commit()
 }
 
-/// The text of the header, and the offset of the elements.
+/// Reads the header's text, and also returns the offset of the elements.
 fn read_header(reader: &mut Reader) -> Result<(String, u64)> {
     let prefix = reader.read(0, PREFIX_SIZE, "its signature")?;
     let length_size = match prefix.strip_prefix(SIGNATURE) {
@@ -137,7 +137,7 @@ fn read_header(reader: &mut Reader) -> Result<(String, u64)> {
     Ok((String::from_utf8_lossy(&text).into_owned(), start + size))
 }
 
-/// All that precedes the elements, in version 1.0, whose 16-bit length is ample for any rank that a tensor can have.
+/// Encodes everything before the elements. It uses version 1.0, whose 16-bit length is ample for a tensor of any rank.
 fn encode_header(header: &Header) -> Vec<u8> {
     let text = header.to_string();
     let start = PREFIX_SIZE as usize + size_of::<u16>();
@@ -147,7 +147,7 @@ fn encode_header(header: &Header) -> Vec<u8> {
     [SIGNATURE, &[1, 0], &length, text.as_bytes()].concat()
 }
 
-/// The name that NumPy's users know a type code by.
+/// NumPy's name for a type code, such as `float32` for `f4`.
 fn numpy_name(code: &str) -> String {
     let (kind, size) = code.split_at_checked(1).unwrap_or_default();
     let bits = size.parse::<u16>().map_or(0, |size| u32::from(size) * 8);

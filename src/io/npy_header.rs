@@ -1,6 +1,6 @@
 //! The header of an npy file: a Python dict such as `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
 
-/// What a header says of its array.
+/// The description of an array that a header holds.
 #[derive(Debug, PartialEq)]
 pub(super) struct Header<'a> {
     /// NumPy's code for the element type, such as `<f4`.
@@ -14,7 +14,7 @@ pub(super) struct Header<'a> {
 pub(super) enum Fault<'a> {
     /// The elements are records with named fields.
     Structured,
-    /// The text breaks the format at `found`.
+    /// The format requires `wanted` where the remaining text is `found`.
     Expected { wanted: &'a str, found: &'a str },
 }
 
@@ -78,7 +78,7 @@ impl<'a> Cursor<'a> {
         self.eat(token).then_some(()).ok_or(self.fault(token))
     }
 
-    /// Items between brackets, with commas between them and perhaps one after the last.
+    /// Parses comma-separated items between brackets. A trailing comma is allowed.
     fn sequence(
         &mut self,
         open: &'a str,
@@ -119,7 +119,7 @@ impl<'a> Cursor<'a> {
             let text = cursor.0.trim_start();
             let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
             shape.push(digits.parse().map_err(|_| cursor.fault("a size"))?);
-            // Python 2 marked its long integers.
+            // Python 2 wrote long integers with the suffix `L`.
             cursor.0 = rest.strip_prefix('L').unwrap_or(rest);
             Ok(())
         })?;

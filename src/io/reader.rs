@@ -1,4 +1,5 @@
-//! Reads a file piece by piece, never allocating for more than it really holds.
+//! Reads ranges of a file. Each range is checked against the file's length before memory is allocated for it, so a
+//! damaged header cannot cause a huge allocation.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -9,7 +10,7 @@ use super::format::{Format, HEAD_BYTES};
 use super::subject::Subject;
 use crate::{Device, Error, ErrorKind, Result};
 
-/// An open file of known length.
+/// An open file of known length. In each method, `what` names the bytes for an error message.
 pub(super) struct Reader<'a> {
     pub subject: Subject<'a>,
     pub len: u64,
@@ -22,12 +23,12 @@ impl<'a> Reader<'a> {
         Ok(Self { subject, len, file })
     }
 
-    /// Fails unless the file holds `count` bytes at `offset`, which are `what`.
+    /// Fails unless the file has `count` bytes at `offset`.
     pub fn require(&self, offset: u64, count: u64, what: impl Display) -> Result<()> {
         file::require(self.len, offset, count, what).map_err(|cause| cause.within(self.subject))
     }
 
-    /// The `count` bytes at `offset`, which are `what`.
+    /// Reads `count` bytes at `offset`.
     pub fn read(&mut self, offset: u64, count: u64, what: impl Display) -> Result<Vec<u8>> {
         self.require(offset, count, &what)?;
         let mut bytes = Vec::new();
@@ -39,7 +40,7 @@ impl<'a> Reader<'a> {
         self.fill(offset, bytes, what)
     }
 
-    /// As [`Self::read`], for a tensor on its way to `device`, which gives up its idle memory if the host is short.
+    /// As [`Self::read`], for a tensor's bytes. If the host is out of memory, `device` frees its idle memory first.
     pub fn read_for(&mut self, device: &Device, offset: u64, count: u64, what: &str) -> Result<Vec<u8>> {
         self.require(offset, count, what)?;
         let bytes = device.host_vec(what, usize::try_from(count).unwrap_or(usize::MAX));
@@ -57,15 +58,15 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The little-endian unsigned number of `size` bytes at `offset`, which is `what`.
+    /// Reads a little-endian unsigned number of `size` bytes at `offset`.
     pub fn read_number(&mut self, offset: u64, size: u64, what: &str) -> Result<u64> {
         let bytes = self.read(offset, size, what)?;
         let shift_in = |number, &byte| number << 8 | u64::from(byte);
         Ok(bytes.iter().rev().fold(0, shift_in))
     }
 
-    /// The error for a file that is not in the `expected` format at all, which `name` names. It says what the file is
-    /// instead, where its first bytes tell, and otherwise gives `problem`.
+    /// The error for a file that is not in the `expected` format, which the message calls `name`. If the first bytes
+    /// show another known format, the message says which. Otherwise it gives `problem`.
     pub fn not_a(&mut self, name: &str, expected: Format, problem: impl Display) -> Error {
         let head = match self.read(0, self.len.min(HEAD_BYTES), "its first bytes") {
             Ok(head) => head,

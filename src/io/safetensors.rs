@@ -21,6 +21,20 @@ use crate::{DType, Device, ErrorKind, Result, Tensor};
 /// The size of the header's length, and the alignment of the first tensor.
 const LENGTH_SIZE: u64 = 8;
 
+/// The format's name for each of our dtypes.
+const DTYPES: [(Dtype, DType); 10] = [
+    (Dtype::F32, DType::F32),
+    (Dtype::F16, DType::F16),
+    (Dtype::BF16, DType::BF16),
+    (Dtype::F64, DType::F64),
+    (Dtype::I32, DType::I32),
+    (Dtype::U32, DType::U32),
+    (Dtype::I64, DType::I64),
+    (Dtype::U8, DType::U8),
+    (Dtype::I8, DType::I8),
+    (Dtype::BOOL, DType::Bool),
+];
+
 /// Loads every tensor of a safetensors file onto `device`, by name.
 ///
 /// A path that ends in `.json` is the index of a sharded model, such as `model.safetensors.index.json`. The tensors
@@ -155,8 +169,8 @@ fn save(subject: Subject, tensors: &BTreeMap<String, Tensor>, metadata: &Metadat
     writer.commit()
 }
 
-/// A tensor that a file is known to hold.
-struct Entry {
+/// A tensor's description, after it has been checked against the file. `offset` counts from the start of the file.
+struct StoredTensor {
     dtype: DType,
     shape: Vec<usize>,
     offset: u64,
@@ -165,13 +179,13 @@ struct Entry {
 
 fn load_entries(
     reader: &mut Reader,
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, StoredTensor>,
     device: &Device,
 ) -> Result<BTreeMap<String, Tensor>> {
-    // In the file's order, which lets the system read ahead.
+    // Tensors are read in the file's order, which lets the operating system read ahead.
     let mut entries: Vec<_> = entries.into_iter().collect();
     entries.sort_by_key(|(_, entry)| entry.offset);
-    let load = |(name, entry): (String, Entry)| {
+    let load = |(name, entry): (String, StoredTensor)| {
         let what = format!("tensor `{name}`");
         let bytes = reader.read_for(device, entry.offset, entry.size, &what)?;
         let tensor = Tensor::from_bytes(&bytes, &entry.shape, entry.dtype, device)
@@ -181,7 +195,7 @@ fn load_entries(
     entries.into_iter().map(load).collect()
 }
 
-/// A header's JSON, and the offset of the first tensor.
+/// Parses the header's JSON, and also returns the offset of the first tensor.
 fn read_json(reader: &mut Reader) -> Result<(Map<String, Value>, u64)> {
     let subject = reader.subject;
     let size = reader.read_number(0, LENGTH_SIZE, "the length of its header")?;
@@ -196,13 +210,13 @@ fn read_json(reader: &mut Reader) -> Result<(Map<String, Value>, u64)> {
     Ok((header, LENGTH_SIZE + size))
 }
 
-/// The metadata of one file as it is stored, whether or not its tensors are sound.
+/// The raw `__metadata__` of one file. The descriptions of its tensors are not checked.
 fn stored_metadata(subject: Subject) -> Result<Option<Value>> {
     Ok(read_json(&mut Reader::open(subject)?)?.0.remove(metadata::KEY))
 }
 
 /// Reads a header, and checks that its tensors exactly fill the rest of the file.
-fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
+fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, StoredTensor>> {
     let subject = reader.subject;
     let (mut header, start) = read_json(reader)?;
     header.remove(metadata::KEY);
@@ -212,7 +226,7 @@ fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
     for (name, description) in header {
         let (dtype, info) = check_description(subject, &name, description)?;
         let (from, to) = info.data_offsets;
-        let entry = Entry {
+        let entry = StoredTensor {
             dtype,
             shape: info.shape.clone(),
             offset: start.saturating_add(from as u64),
@@ -241,7 +255,7 @@ fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, Entry>> {
 fn check_description(subject: Subject, name: &str, description: Value) -> Result<(DType, TensorInfo)> {
     let info: TensorInfo = serde_json::from_value(description)
         .map_err(|error| subject.malformed(format_args!("tensor `{name}` is ill described: {error}")))?;
-    let Some(dtype) = from_file_dtype(info.dtype) else {
+    let Some(&(_, dtype)) = DTYPES.iter().find(|(known, _)| *known == info.dtype) else {
         let problem = format_args!(
             "tensor `{name}` is {}, which wgtensor lacks; convert it to one of F32, F16, BF16, F64, I32, U32, I64, U8, I8 or BOOL",
             info.dtype
@@ -273,11 +287,10 @@ fn encode_header(tensors: &[(&String, &Tensor)], metadata: &Metadata) -> Result<
         let end = byte_count(tensor.shape(), tensor.dtype().size())
             .and_then(|size| offset.checked_add(size))
             .ok_or_else(|| format!("the file's size overflows at tensor `{name}`"))?;
-        let info = TensorInfo {
-            dtype: to_file_dtype(tensor.dtype()),
-            shape: tensor.shape().to_vec(),
-            data_offsets: (offset, end),
+        let Some(&(dtype, _)) = DTYPES.iter().find(|(_, known)| *known == tensor.dtype()) else {
+            return Err(format!("the format has no {}; cast tensor `{name}`", tensor.dtype()));
         };
+        let info = TensorInfo { dtype, shape: tensor.shape().to_vec(), data_offsets: (offset, end) };
         infos.push((name.clone(), info));
         offset = end;
     }
@@ -292,35 +305,4 @@ fn encode_header(tensors: &[(&String, &Tensor)], metadata: &Metadata) -> Result<
 
 fn too_large(excess: String) -> String {
     format!("the header {excess}; save the tensors in several files")
-}
-
-fn from_file_dtype(dtype: Dtype) -> Option<DType> {
-    Some(match dtype {
-        Dtype::F32 => DType::F32,
-        Dtype::F16 => DType::F16,
-        Dtype::BF16 => DType::BF16,
-        Dtype::F64 => DType::F64,
-        Dtype::I32 => DType::I32,
-        Dtype::U32 => DType::U32,
-        Dtype::I64 => DType::I64,
-        Dtype::U8 => DType::U8,
-        Dtype::I8 => DType::I8,
-        Dtype::BOOL => DType::Bool,
-        _ => return None,
-    })
-}
-
-fn to_file_dtype(dtype: DType) -> Dtype {
-    match dtype {
-        DType::F32 => Dtype::F32,
-        DType::F16 => Dtype::F16,
-        DType::BF16 => Dtype::BF16,
-        DType::F64 => Dtype::F64,
-        DType::I32 => Dtype::I32,
-        DType::U32 => Dtype::U32,
-        DType::I64 => Dtype::I64,
-        DType::U8 => Dtype::U8,
-        DType::I8 => Dtype::I8,
-        DType::Bool => Dtype::BOOL,
-    }
 }

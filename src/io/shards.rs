@@ -46,9 +46,9 @@ pub(super) fn read_index(reader: &mut Reader) -> Result<BTreeMap<PathBuf, Vec<St
     Ok(shards)
 }
 
-/// One spelling of the path, so that each shard is read once, unless it leaves the folder.
+/// Normalises a shard's path, so that each shard is read once. Returns `None` if the path leaves the index's folder.
 ///
-/// It judges the name alone: model caches fill a folder with links to files elsewhere.
+/// Symbolic links are not resolved, because model caches fill a folder with links to files elsewhere.
 fn within_folder(name: &str) -> Option<PathBuf> {
     let parts = Path::new(name).components().filter(|&part| part != Component::CurDir);
     let path: PathBuf =

@@ -1,4 +1,4 @@
-//! The op and the file that every error of this module opens with.
+//! Builds this module's errors, each of which starts with the public function and the path that it was given.
 
 use std::fmt::{self, Display};
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use super::file;
 use crate::{Error, ErrorKind};
 
-/// Which op is working on which file.
+/// The public function and the file that an error is about.
 #[derive(Clone, Copy)]
 pub(super) struct Subject<'a> {
     pub op: &'static str,
@@ -24,17 +24,17 @@ impl Subject<'_> {
         Error::new(kind, format!("{self}: {problem}"))
     }
 
-    /// The file's contents break the rules of its format.
+    /// The error for contents that break the rules of the file's format.
     pub fn malformed(self, problem: impl Display) -> Error {
         self.error(ErrorKind::Format, problem)
     }
 
-    /// The operating system refused to do `action`.
+    /// The error for an `action` that the operating system refused.
     pub fn refused(self, action: &str, source: std::io::Error) -> Error {
         file::refused(action, source).within(self)
     }
 
-    /// Moving `what` to or from a device failed. The kind stays that of `source`.
+    /// The error for a failure to move `what` to or from a device. It keeps the kind of `source`.
     pub fn failed_on(self, what: impl Display, source: Error) -> Error {
         self.error(source.kind(), format_args!("{what}: {source}")).caused_by(source)
     }

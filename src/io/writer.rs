@@ -1,4 +1,4 @@
-//! Replaces a file whole or not at all: the bytes go to a temporary file beside it, which is synced and then renamed.
+//! Replaces a file atomically: the bytes go to a temporary file in the same folder, which is synced and then renamed.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -10,10 +10,10 @@ use super::file;
 use super::subject::Subject;
 use crate::{ErrorKind, Result};
 
-/// It tells whose a file is that a killed process has left.
+/// The prefix lets a user recognise a temporary file that a killed process has left behind.
 const TEMPORARY_PREFIX: &str = ".wgtensor-";
 
-/// A file in the making. Dropping it before [`Writer::commit`] leaves no trace.
+/// A file that is being written. Dropping it before [`Writer::commit`] deletes the temporary file.
 pub(super) struct Writer<'a> {
     subject: Subject<'a>,
     destination: PathBuf,
@@ -22,10 +22,11 @@ pub(super) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn create(subject: Subject<'a>) -> Result<Self> {
-        // A link is written through, as by any other program.
+        // For a symbolic link, replace the file that it points to, as an ordinary write would.
         let destination = fs::canonicalize(subject.path).unwrap_or_else(|_| subject.path.into());
         let replaced = fs::metadata(&destination).ok();
-        // A rename would get past both of these, where a plain write does not.
+        // An ordinary write would not replace a special or read-only file, but a rename would, so both are refused
+        // here.
         if let Some(replaced) = &replaced {
             file::expect_regular(replaced).map_err(|cause| cause.within(subject))?;
             if replaced.permissions().readonly() {
@@ -42,7 +43,7 @@ impl<'a> Writer<'a> {
         self.temporary.write_all(bytes).map_err(|source| self.subject.refused("write it", source))
     }
 
-    /// Puts the finished file in its place.
+    /// Syncs the temporary file, and renames it over the destination.
     pub fn commit(self) -> Result<()> {
         let unwritten = |source| self.subject.refused("write it", source);
         let temporary = self.temporary.into_inner();
@@ -55,7 +56,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// An empty file with the permissions of the one it will replace, or else those of any new file.
+/// Creates the temporary file, with the permissions of the file that it will replace, or else those of any new file.
 fn temporary_beside(path: &Path, replaced: Option<fs::Metadata>) -> io::Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut builder = tempfile::Builder::new();
@@ -64,7 +65,7 @@ fn temporary_beside(path: &Path, replaced: Option<fs::Metadata>) -> io::Result<N
         return builder.make_in(folder, |path| File::create_new(path));
     };
     let private = builder.tempfile_in(folder)?;
-    // Some file systems keep no permissions and refuse to set them, which is no reason to lose a save.
+    // Some file systems have no permissions and refuse to set them, which should not fail the save.
     if let Err(error) = private.as_file().set_permissions(replaced.permissions()) {
         log::warn!("cannot keep the permissions of {}: {error}", path.display());
     }

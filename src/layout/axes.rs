@@ -1,4 +1,4 @@
-//! Axis arguments: negative from the end, one or several.
+//! The axis arguments of ops. A negative axis counts from the end.
 
 use std::ops::RangeFull;
 
@@ -11,13 +11,14 @@ use crate::error::{ensure, error};
 /// The axes of a reduction: `1`, `[0, 2]`, `..` for all, or [`Axes::keep`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Axes {
-    /// `None` is every axis. Of a longer list, the part that is kept already repeats an axis or names a missing one.
+    /// `None` means every axis. A longer list is truncated, which hides no error: any `MAX_RANK + 1` axes already
+    /// include a repeated or invalid one.
     listed: Option<ArrayVec<isize, { MAX_RANK + 1 }>>,
     keep: bool,
 }
 
 impl Axes {
-    /// These axes, left in the result with size 1.
+    /// These axes, kept in the result with size 1, as with NumPy's `keepdims`.
     pub fn keep(axes: impl Into<Axes>) -> Self {
         Self { keep: true, ..axes.into() }
     }
@@ -66,7 +67,7 @@ impl From<isize> for Axes {
     }
 }
 
-/// [`Axes`] checked against a shape.
+/// [`Axes`] that have been checked against a shape, as one bit for each axis.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AxisSet {
     bits: u32,
@@ -85,7 +86,7 @@ impl AxisSet {
         Self { keep: true, ..self }
     }
 
-    /// What is left of `shape` when these axes are reduced.
+    /// The shape of the result when these axes of `shape` are reduced.
     pub fn reduce(self, shape: &[usize]) -> Shape {
         let remaining = |(axis, &size)| {
             if self.contains(axis) { self.keep.then_some(1) } else { Some(size) }

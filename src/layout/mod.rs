@@ -1,4 +1,4 @@
-//! Shapes, and where a view's elements lie in its buffer.
+//! Shapes, and the [`Layout`] that maps a view's positions to the elements of its buffer.
 
 mod axes;
 mod view;
@@ -24,7 +24,7 @@ pub(crate) const MAX_ELEMENTS: usize = i32::MAX as usize;
 pub(crate) type Shape = ArrayVec<usize, MAX_RANK>;
 pub(crate) type Strides = ArrayVec<isize, MAX_RANK>;
 
-/// Accepts a shape that a tensor can have. No product of its sizes overflows afterwards.
+/// Checks the rank and the number of elements of a shape. No product of the sizes of an accepted shape overflows.
 pub(crate) fn checked_shape(op: &str, sizes: &[usize]) -> Result<Shape> {
     let shape = Shape::try_from(sizes).map_err(|_| {
         error!(Shape, "{op}: the shape {sizes:?} has rank {}, and the most is {MAX_RANK}; merge some axes", sizes.len())
@@ -38,7 +38,7 @@ pub(crate) fn checked_shape(op: &str, sizes: &[usize]) -> Result<Shape> {
     Ok(shape)
 }
 
-/// As [`checked_shape`], allocating only to refuse.
+/// As [`checked_shape`], for an iterator. It allocates only to report a rank that is too high.
 pub(crate) fn collect_shape(op: &str, sizes: impl Iterator<Item = usize> + Clone) -> Result<Shape> {
     match sizes.clone().count() {
         0..=MAX_RANK => checked_shape(op, &sizes.collect::<Shape>()),
@@ -76,7 +76,7 @@ pub(crate) struct Layout {
     pub offset: usize,
 }
 
-/// Written out, since the derived one took a fifth of a small op's time.
+/// Written by hand, because the derived `Clone` took a fifth of a small op's time.
 impl Clone for Layout {
     #[inline(always)]
     fn clone(&self) -> Self {
@@ -100,7 +100,7 @@ impl Clone for Layout {
 impl Layout {
     pub const SCALAR: Self = Self { shape: Shape::new_const(), strides: Strides::new_const(), offset: 0 };
 
-    /// Row-major from the start of the buffer.
+    /// The row-major layout of `shape`, at offset 0.
     #[inline]
     pub fn dense(shape: Shape) -> Self {
         let mut layout = Self::SCALAR;
@@ -125,7 +125,7 @@ impl Layout {
         self.offset = 0;
     }
 
-    /// With no gaps, from the start of the buffer, and with the axes in `order` from the outermost.
+    /// A layout with no gaps, at offset 0, whose axes lie in memory in `order`, outermost first.
     pub fn dense_in_order(shape: Shape, order: &[usize]) -> Self {
         let mut layout = Self::dense(shape);
         let mut stride = 1;
@@ -136,7 +136,7 @@ impl Layout {
         layout
     }
 
-    /// Whether two views of one shape have each position at the same element.
+    /// Whether two views of the same shape map every position to the same element.
     #[inline]
     pub fn coincides_with(&self, other: &Self) -> bool {
         self.offset == other.offset && self.axes().zip(&other.strides).all(|((size, a), &b)| size == 1 || a == b)
@@ -169,7 +169,7 @@ impl Layout {
         in_order || self.is_empty()
     }
 
-    /// The axes from the widest stride to the narrowest. Those of size 1 keep their places.
+    /// The axes, from the largest absolute stride to the smallest. Axes of size 1 keep their places.
     #[inline]
     pub fn memory_order(&self) -> ArrayVec<usize, MAX_RANK> {
         if self.strides.is_sorted_by(|outer, inner| outer.unsigned_abs() >= inner.unsigned_abs()) {
@@ -187,7 +187,7 @@ impl Layout {
         self.axes().any(|(size, stride)| size > 1 && stride == 0)
     }
 
-    /// The part of the buffer that holds every element.
+    /// The smallest range of the buffer's elements that contains the whole view.
     #[inline]
     pub fn span(&self) -> Range<usize> {
         if self.is_empty() {
@@ -208,7 +208,7 @@ impl Layout {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
-    /// The view along only these axes, in this order, with the others at position 0.
+    /// The view that has only these axes, in this order. The other axes are fixed at index 0.
     pub fn select(&self, axes: impl IntoIterator<Item = usize>) -> Self {
         let (shape, strides) = axes.into_iter().map(|axis| (self.shape[axis], self.strides[axis])).unzip();
         Self { shape, strides, offset: self.offset }

@@ -10,7 +10,7 @@ use crate::error::{ensure, error};
 pub const INFER: usize = usize::MAX;
 
 impl Layout {
-    /// `requested`, with [`INFER`] worked out, if it has this view's number of elements.
+    /// Resolves [`INFER`] in `requested`, and checks that the shape has as many elements as this view.
     pub fn infer_shape(&self, op: &str, requested: &[usize]) -> Result<Shape> {
         let known = requested.iter().map(|&size| if size == INFER { 1 } else { size });
         let product = known.clone().fold(1, usize::saturating_mul);
@@ -36,13 +36,15 @@ impl Layout {
         Ok(shape)
     }
 
-    /// The same elements in the same order under `shape`, unless that takes a copy.
+    /// The same elements in the same order under `shape`, or `None` if no strides can express that.
     pub fn reshape(&self, shape: &Shape) -> Option<Self> {
         let mut reshaped = Self { offset: self.offset, ..Self::dense(shape.clone()) };
         if self.is_contiguous() {
             return Some(reshaped);
         }
-        // From the inside out, each new axis takes its size from a run of evenly spaced elements.
+        // Work from the innermost axis outwards. `run` counts the evenly spaced elements, `stride` apart, that no new
+        // axis has taken yet. When a new axis does not divide it, the next old axis must extend it with the same
+        // spacing.
         let mut old = self.axes().rev().filter(|&(size, _)| size != 1);
         let (mut run, mut stride) = (1, 1);
         for (slot, &size) in reshaped.strides.iter_mut().zip(shape).rev() {
@@ -76,7 +78,7 @@ impl Layout {
         Ok(Self { shape: shape.clone(), strides, offset: self.offset })
     }
 
-    /// `len` positions from `start`, which the caller has checked.
+    /// The view of `len` positions from `start` along `axis`. The caller has checked the range.
     pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
         let mut narrowed = self.clone();
         narrowed.shape[axis] = len;

@@ -1,22 +1,22 @@
-//! Stepping through up to four views of one shape together, with as few axes as possible.
+//! Iterates over up to four views of one shape together, with their axes coalesced into as few as possible.
 
 use arrayvec::ArrayVec;
 
 use super::{Layout, MAX_RANK};
 
-/// Maps a row-major position to an element of each view. `locate` in `shaders/common.wgsl` is its twin.
+/// Maps a row-major position to an element of each view. `locate` in `shaders/common.wgsl` does the same in shaders.
 #[derive(Clone, Debug)]
 pub(crate) struct Walk {
     /// Each view's first element.
     pub origin: [usize; Self::VIEWS],
-    /// Outermost first, and never empty: the size, and each view's stride.
+    /// Each axis's size and its stride in each view, outermost first. There is always at least one axis.
     pub axes: ArrayVec<(usize, [isize; Self::VIEWS]), MAX_RANK>,
 }
 
 impl Walk {
     pub const VIEWS: usize = 4;
 
-    /// Drops the axes of size 1, and merges neighbours that every view steps through evenly.
+    /// Drops the axes of size 1, and merges adjacent axes that are contiguous with each other in every view.
     pub fn new(views: &[&Layout]) -> Self {
         debug_assert!(views.len() <= Self::VIEWS && views.iter().all(|view| view.shape == views[0].shape));
         let origin = std::array::from_fn(|slot| views.get(slot).map_or(0, |view| view.offset));
@@ -32,7 +32,7 @@ impl Walk {
         walk
     }
 
-    /// Adds an innermost axis.
+    /// Adds an innermost axis, and merges it with the previous one if possible.
     pub fn push(&mut self, size: usize, strides: [isize; Self::VIEWS]) {
         match self.axes.last_mut() {
             _ if size == 1 => {}

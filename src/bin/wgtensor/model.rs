@@ -9,7 +9,7 @@ use wgtensor::{Device, Tensor};
 
 use crate::failure::{Failure, Result};
 use crate::inputs::{self, Inputs};
-use crate::output::{self, harmless};
+use crate::output::{self, escape_controls};
 
 pub struct LoadedModel {
     pub model: Model,
@@ -30,7 +30,8 @@ impl LoadedModel {
         let names: Vec<&str> = model.inputs().iter().map(|input| input.name.as_str()).collect();
         if inputs.is_empty() && !names.is_empty() {
             describe(&model, json)?;
-            let options: String = names.iter().map(|name| format!(" --input {}=FILE.npy", harmless(name))).collect();
+            let options: String =
+                names.iter().map(|name| format!(" --input {}=FILE.npy", escape_controls(name))).collect();
             return Err(Failure::Misuse(format!(
                 "the model needs inputs; save each with `numpy.save`, and add{options}"
             )));
@@ -62,7 +63,7 @@ fn describe(model: &Model, json: bool) -> Result {
         return output::print_json(&json!({ "inputs": all(model.inputs()), "outputs": all(model.outputs()) }));
     }
     let lines = |values: &[ValueInfo]| {
-        values.iter().map(|value| format!("\n  {}", harmless(&value.to_string()))).collect::<String>()
+        values.iter().map(|value| format!("\n  {}", escape_controls(&value.to_string()))).collect::<String>()
     };
     output::print(format_args!("Inputs:{}\nOutputs:{}", lines(model.inputs()), lines(model.outputs())))
 }

@@ -8,7 +8,8 @@ use std::io::{self, Write};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 pub use wgtensor::escape_controls as harmless;
-use wgtensor::{escape_controls, escape_controls_with};
+pub use wgtensor::escape_controls;
+use wgtensor::escape_controls_with;
 
 use crate::failure::{Failure, Result};
 

@@ -14,7 +14,7 @@ use crate::failure::{Failure, Result};
 use crate::inputs::Inputs;
 use crate::model::LoadedModel;
 use crate::open;
-use crate::output::{self, harmless};
+use crate::output::{self, escape_controls};
 use crate::samples::{median, milliseconds};
 use crate::table::Table;
 
@@ -223,7 +223,7 @@ impl Report {
 
     fn print(&self) -> Result {
         for Output { name, tensor, file } in &self.outputs {
-            let heading = format!("{}: {} {:?}", harmless(name), tensor.dtype(), tensor.shape());
+            let heading = format!("{}: {} {:?}", escape_controls(name), tensor.dtype(), tensor.shape());
             match file {
                 Some(file) => output::print(format_args!("{heading} in {}", file.display()))?,
                 None => output::print(format_args!("{heading}\n{tensor}"))?,

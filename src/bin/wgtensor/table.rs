@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::output::harmless;
+use crate::output::escape_controls;
 
 pub struct Table {
     /// The first row holds the headings.
@@ -24,7 +24,7 @@ impl Table {
     }
 
     pub fn push(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
-        self.rows.push(cells.into_iter().map(|cell| harmless(cell.as_ref())).collect());
+        self.rows.push(cells.into_iter().map(|cell| escape_controls(cell.as_ref())).collect());
     }
 
     fn width(&self, column: usize) -> usize {

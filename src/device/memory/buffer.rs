@@ -9,19 +9,20 @@ use crate::backend::{Binding, Memory};
 use crate::device::status::Status;
 use crate::device::workspace::PackedCopy;
 
-/// Device memory, which goes back to its pool when dropped. Whoever holds it mutably may write it.
+/// Device memory, which returns to its pool when dropped. Writing it requires a mutable reference.
 pub(crate) struct Buffer {
     pub(in crate::device) memory: Memory,
-    /// The size that was asked for.
+    /// The size that was asked for. `capacity` is the size that was allocated.
     pub bytes: u64,
     capacity: u64,
-    /// None for a buffer of the app's own.
+    /// `None` if the memory is not this buffer's to give back: it is the app's own, or this is an alias.
     pool: Option<Arc<Pool>>,
-    /// It must not change again, or be reused: the app has a handle on it, or it holds a packed weight.
+    /// Whether the memory must never be written or reused, because the app has a handle on it or it holds a packed
+    /// weight.
     is_lent: AtomicBool,
-    /// The index checks that its content depends on, and that a read must pass.
+    /// The pending index checks that the content depends on. A read fails if one of them does.
     pub(in crate::device) checks: Vec<Arc<Status>>,
-    /// The least and greatest element, of indices that came from the host.
+    /// The least and greatest element, if the buffer holds integers that were uploaded from the host.
     pub(in crate::device) host_range: Option<RangeInclusive<i64>>,
     pub(in crate::device) packed: PackedCopy,
 }
@@ -40,12 +41,12 @@ impl Buffer {
         }
     }
 
-    /// Drops what was worked out from the content, which is about to change.
+    /// Drops all that was derived from the content, which is about to change.
     pub(in crate::device) fn forget_content(&mut self) {
         (self.host_range, self.packed) = (None, PackedCopy::default());
     }
 
-    /// `capacity` need only be whole words, which suits elementwise shaders alone.
+    /// Wraps the app's memory. Its `capacity` may be any multiple of 4 bytes, so only elementwise shaders may read it.
     #[cfg(feature = "wgpu-31")]
     pub(in crate::device) fn foreign(memory: Memory, bytes: u64, capacity: u64) -> Self {
         Self::new(memory, bytes, capacity, None)
@@ -56,7 +57,7 @@ impl Buffer {
         self.is_lent.store(true, Ordering::Relaxed);
     }
 
-    /// A second handle on the memory, which does not keep it from the pool.
+    /// A second handle on the memory. It owns nothing: the memory returns to the pool when `self` is dropped.
     pub(in crate::device) fn alias(&self) -> Self {
         Self::new(self.memory.clone(), self.bytes, self.capacity, None)
     }

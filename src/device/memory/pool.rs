@@ -1,4 +1,4 @@
-//! The size-class pool that lets a steady loop allocate nothing, and holds a device to its limit.
+//! A device's pool of idle buffers, by size class. It lets a steady loop allocate nothing, and enforces `memory_limit`.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use crate::backend::Memory;
 use crate::sync::lock;
 
-/// What backends allocate in multiples of.
+/// Every allocation is a multiple of this many bytes.
 pub(super) const GRAIN: u64 = 256;
-/// Idle memory may reach twice the peak use and this much more, so that shapes that keep changing cannot hoard it.
+/// Idle memory is bounded by twice the peak use plus this allowance, so that ever-changing shapes cannot hoard memory.
 const IDLE_ALLOWANCE: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Default)]
@@ -28,13 +28,13 @@ pub(in crate::device) struct Pool {
 #[derive(Default)]
 struct PoolState {
     usage: Usage,
-    /// By capacity, oldest first, each with the time that it came back.
+    /// The idle buffers of each capacity, oldest first, each with the value of `clock` when it was returned.
     idle: FxHashMap<u64, VecDeque<(u64, Memory)>>,
     clock: u64,
 }
 
 impl PoolState {
-    /// Frees the longest idle memory until at most `keep` bytes of it are left.
+    /// Frees the buffers that have been idle longest, until at most `keep` idle bytes are left.
     fn shrink_idle(&mut self, keep: u64) {
         while self.usage.idle > keep {
             let classes = self.idle.iter_mut().filter(|(_, class)| !class.is_empty());
@@ -52,7 +52,7 @@ impl PoolState {
 
 pub(super) enum Claim {
     Reused(Memory),
-    /// Room under the limit, for the caller to allocate.
+    /// No idle buffer fits. The caller allocates one, and then calls [`Pool::settle`].
     Room,
 }
 
@@ -73,7 +73,8 @@ impl Pool {
         lock(&self.state).shrink_idle(0);
     }
 
-    /// Counts `capacity` as in use, unless that passes the limit.
+    /// Counts `capacity` as in use and looks for an idle buffer of that size. Returns `None` if the limit would be
+    /// exceeded.
     pub(super) fn claim(&self, capacity: u64) -> Option<Claim> {
         let mut state = lock(&self.state);
         let room = self.limit.checked_sub(state.usage.in_use + capacity)?;
@@ -88,7 +89,7 @@ impl Pool {
         Some(Claim::Room)
     }
 
-    /// Ends a claim for room: the peak counts only what was really allocated.
+    /// Completes a [`Claim::Room`]. A failed allocation is taken off the count, and does not raise the peak.
     pub(super) fn settle(&self, capacity: u64, allocated: bool) {
         let usage = &mut lock(&self.state).usage;
         match allocated {
@@ -97,7 +98,7 @@ impl Pool {
         }
     }
 
-    /// Counts `capacity` as no longer in use, and keeps the memory if it is given.
+    /// Counts `capacity` as no longer in use. `memory` is kept for reuse, if it is given.
     pub(super) fn give_back(&self, capacity: u64, memory: Option<Memory>) {
         let mut state = lock(&self.state);
         state.usage.in_use -= capacity;
@@ -111,7 +112,7 @@ impl Pool {
     }
 }
 
-/// Rounds up to one of eight sizes between each two powers of two, so at most an eighth is wasted.
+/// Rounds up to one of eight sizes between consecutive powers of two, so that at most an eighth is wasted.
 pub(super) fn size_class(bytes: u64) -> u64 {
     bytes.next_multiple_of((1 << bytes.ilog2() >> 3).max(GRAIN))
 }

@@ -1,4 +1,4 @@
-//! A finished trace, as a table and as Chrome's JSON.
+//! A finished trace, and its output as a table or as Chrome's JSON.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,11 +27,11 @@ pub struct Trace {
 pub struct Event {
     /// The op's name. Several elementwise ops in one launch are `fused`.
     pub op: String,
-    /// Where it really ran.
+    /// The API that the op ran on, which is the CPU if it fell back.
     pub api: Api,
     /// Whether a tuned kernel ran in place of the op's shader.
     pub tuned: bool,
-    /// Why it ran on the CPU in its device's place, if it did.
+    /// Why the op fell back to the CPU, if it did.
     pub fallback: Option<String>,
     /// From the start of the trace.
     pub start: Duration,
@@ -45,7 +45,7 @@ pub struct Event {
 pub struct DeclinedFusion {
     /// The operators that were fused, and the name of the last node or of its output.
     pub node: String,
-    /// What did not fit.
+    /// Why the fused op could not run.
     pub reason: String,
     /// From the start of the trace.
     pub start: Duration,
@@ -54,7 +54,7 @@ pub struct DeclinedFusion {
 impl Trace {
     /// The events in Chrome's trace format, which Perfetto opens.
     pub fn to_chrome_json(&self) -> String {
-        // A viewer takes events that overlap on one track for calls within calls, so each gets a track that is free.
+        // A viewer shows events that overlap on one track as nested calls, so each event goes on the first free track.
         let mut busy_until: Vec<Duration> = Vec::new();
         let event = |event: &Event| {
             let track = busy_until.iter().position(|&end| end <= event.start).unwrap_or(busy_until.len());
@@ -81,9 +81,9 @@ impl std::fmt::Display for Trace {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut totals = BTreeMap::<(&str, String), (usize, Duration)>::new();
         for event in &self.events {
-            let how = [(event.tuned, ", tuned"), (event.fallback.is_some(), ", fallback")];
-            let place = event.api.to_string()
-                + &how.iter().filter(|(applies, _)| *applies).map(|(_, text)| *text).collect::<String>();
+            let tuned = if event.tuned { ", tuned" } else { "" };
+            let fallback = if event.fallback.is_some() { ", fallback" } else { "" };
+            let place = format!("{}{tuned}{fallback}", event.api);
             let (calls, time) = totals.entry((&event.op, place)).or_default();
             (*calls, *time) = (*calls + 1, *time + event.duration);
         }

@@ -4,7 +4,7 @@ use wgtensor::{DeviceInfo, DeviceKind};
 
 use super::report::{Measurement, Outcome, Report, Row};
 use super::text::{change, figure, label, spread, time};
-use crate::output::harmless;
+use crate::output::escape_controls;
 
 const STYLE: &str = include_str!("page.css");
 /// How many `.device-N` classes the style has.
@@ -102,5 +102,5 @@ fn figures(row: &Row, measurement: &Measurement) -> String {
 /// Escapes text for HTML. Names come from drivers and files, so they may contain anything.
 fn escape(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
-    entities.into_iter().fold(harmless(text), |text, (letter, entity)| text.replace(letter, entity))
+    entities.into_iter().fold(escape_controls(text), |text, (letter, entity)| text.replace(letter, entity))
 }

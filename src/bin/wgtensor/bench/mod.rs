@@ -90,7 +90,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
     };
     let progress = output::progress(cases.len());
     for case in cases {
-        progress.set_message(output::harmless(&case.name));
+        progress.set_message(output::escape_controls(&case.name));
         let name = case.name.clone();
         let outcomes = interleave::run(case, &mut targets, arguments.budget)?;
         report.rows.extend(report.devices.iter().zip(outcomes).map(|(device, outcome)| Row {

@@ -3,12 +3,12 @@
 use wgtensor::{DeviceInfo, DeviceKind};
 
 use super::report::{Outcome, Report, Row};
-use crate::output::harmless;
+use crate::output::escape_controls;
 use crate::table::Table;
 
 /// The full text report: a line for each device, and then the table.
 pub fn whole(report: &Report) -> String {
-    let devices = report.devices.iter().map(|device| harmless(&format!("{device}, {}", device.driver)) + "\n");
+    let devices = report.devices.iter().map(|device| escape_controls(&format!("{device}, {}", device.driver)) + "\n");
     format!("{}\n{}", devices.collect::<String>(), table(report))
 }
 
@@ -49,7 +49,7 @@ pub fn remarks(report: &Report) -> impl Iterator<Item = String> {
             }
             _ => return None,
         };
-        Some(format!("{} on {}: {remark}", harmless(&row.case), row.device.selector))
+        Some(format!("{} on {}: {remark}", escape_controls(&row.case), row.device.selector))
     }))
 }
 
