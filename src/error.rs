@@ -19,9 +19,9 @@ pub enum ErrorKind {
     InvalidArgument,
     /// The tensors of one op are on different devices.
     DeviceMismatch,
-    /// The device that was asked for cannot be had.
+    /// The device that was asked for is absent or does not work.
     DeviceUnavailable,
-    /// The driver gave the device up. Its tensors are gone; open it again.
+    /// The driver has lost the device. Its tensors are gone; open it again.
     DeviceLost,
     /// The device, the host or `memory_limit` has no room.
     OutOfMemory,
@@ -37,7 +37,7 @@ pub enum ErrorKind {
     Cancelled,
     /// Two tensors that should agree do not.
     Mismatch,
-    /// A wait for a [`Lease`](crate::Lease) could never end, since the holders wait too.
+    /// A wait for a [`Lease`](crate::Lease) cannot end, because each copy's holder is itself waiting for a copy.
     Deadlock,
 }
 
@@ -46,7 +46,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    /// How many bytes at the message's end are the way out, where that was given apart.
+    /// The length in bytes of the advice that [`Self::with_fix`] appended to `message`, or 0.
     fix_len: u16,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -66,7 +66,7 @@ impl Error {
         self.kind == ErrorKind::OutOfMemory
     }
 
-    /// Ends the message with the way out, so that [`Self::problem_and_fix`] can part the two again.
+    /// Appends advice to the message, and records its length so that [`Self::problem_and_fix`] can separate it again.
     pub(crate) fn with_fix(mut self, fix: &str) -> Self {
         self.message = format!("{}; {fix}", self.message);
         self.fix_len = fix.len().try_into().unwrap_or(0);
@@ -86,7 +86,7 @@ impl Error {
         self
     }
 
-    /// The same error, said to have happened in `place`.
+    /// The same error, with `place` in front of its message.
     #[cold]
     pub(crate) fn within(self, place: impl std::fmt::Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }

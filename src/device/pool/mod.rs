@@ -1,9 +1,9 @@
-//! Several devices that serve one model: a copy on each, and the free one takes the next piece of work.
+//! Serves one model from several devices: each device has a copy, and the next request goes to a free one.
 
 mod map;
 mod replicas;
 mod slots;
-mod stall;
+mod thread_id;
 
 pub use self::replicas::{Lease, Replicas};
 use super::Device;
@@ -40,7 +40,8 @@ impl DevicePool {
         Self::new(super::select::every_gpu()?)
     }
 
-    /// These devices, of any backends. One that is listed twice serves two items at a time.
+    /// A pool of these devices, which may have different backends. A device that is listed twice serves two items at a
+    /// time.
     pub fn new(devices: Vec<Device>) -> Result<Self> {
         ensure!(
             !devices.is_empty(),
@@ -50,7 +51,7 @@ impl DevicePool {
         Ok(Self { devices })
     }
 
-    /// Its devices, of which there is at least one.
+    /// The pool's devices, of which there is at least one.
     pub fn devices(&self) -> &[Device] {
         &self.devices
     }

@@ -1,10 +1,10 @@
-//! A model's copies, and the loan of one of them.
+//! A model's copies, and the lease that gives one caller the use of one copy.
 
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::slots::{Call, Slots};
+use super::slots::{Method, Request, Slots};
 use crate::{Device, Result};
 
 /// A copy of a model on each device of a [`DevicePool`](super::DevicePool). Clones are cheap, and share the copies.
@@ -37,11 +37,14 @@ impl<M> Replicas<M> {
     /// # Errors
     ///
     /// [`DeviceLost`](crate::ErrorKind::DeviceLost) when every device has been lost, and
-    /// [`Deadlock`](crate::ErrorKind::Deadlock) when the holders wait for this very call: a thread that keeps every
-    /// lease asks for another, or parallel work that was started under a lease does. Since a lease may move to another
-    /// thread, that error comes only after ten seconds in which no lease was freed and nothing was launched.
+    /// [`Deadlock`](crate::ErrorKind::Deadlock) when every copy is held by a thread that is itself waiting for a copy,
+    /// as when one thread keeps every lease and asks for another. Since a lease may be on its way to another thread,
+    /// that error comes only after ten seconds in which no lease was freed and nothing was launched.
+    ///
+    /// A holder that is not waiting for a copy is waited for without limit. So do not hold a lease while waiting for
+    /// other work that needs one.
     pub fn lease(&self) -> Result<Lease<M>> {
-        self.lease_in(&self.slots().start_call(false), &[])
+        self.lease_in(&self.slots().start_request(Method::Lease), &[])
     }
 
     /// A free copy, or `None` if all are busy. It fails only when every device has been lost.
@@ -49,8 +52,8 @@ impl<M> Replicas<M> {
         Ok(self.0.slots.try_take()?.map(|slot| Lease { replicas: self.clone(), slot }))
     }
 
-    pub(super) fn lease_in(&self, call: &Call, refused: &[usize]) -> Result<Lease<M>> {
-        Ok(Lease { slot: call.take(refused)?, replicas: self.clone() })
+    pub(super) fn lease_in(&self, request: &Request, refused: &[usize]) -> Result<Lease<M>> {
+        Ok(Lease { slot: request.take(refused)?, replicas: self.clone() })
     }
 
     pub(super) fn slots(&self) -> &Slots {
@@ -89,7 +92,7 @@ impl<M> Deref for Lease<M> {
 
 impl<M> Drop for Lease<M> {
     fn drop(&mut self) {
-        self.replicas.0.slots.give_back(self.slot);
+        self.replicas.0.slots.release(self.slot);
     }
 }
 

@@ -1,18 +1,32 @@
-//! Who holds each device of a pool, and whose turn is next. A slot never has two holders.
+//! The queue for a pool's devices. Each device is a slot, which has at most one holder, and waiters are served in order.
+//!
+//! A wait fails with `Deadlock` only if every slot that could end it is held by a thread that is itself inside `lease`
+//! or `map`. A holder that does anything else is waited for, however long it takes, since a slow thread cannot be told
+//! from a blocked one.
+//!
+//! `map` keeps a slot on one thread, so the holder of such a slot is certain and the error is immediate. A `Lease` is
+//! `Send`, and Rust runs no code when a value moves, so its holder is inferred: see [`Slots::holder`].
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use super::stall::{PATIENCE, Stall, TICK};
+use super::thread_id;
 use crate::error::error;
 use crate::sync::lock;
 use crate::{Device, Error, Result};
 
-/// Gives out devices, first come first served. A slot's number is its device's place in the list.
+/// A wait has stalled once no slot has changed hands and nothing has been launched for this long. It was chosen by
+/// reasoning: far longer than a thread takes to receive a lease and use it, and short enough for a person to wait for.
+const STALL: Duration = Duration::from_secs(10);
+/// How often a waiter looks for launches and lost devices, which do not signal the condition variable.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A slot's number is the index of its device in `devices`.
 pub(super) struct Slots {
     pub devices: Vec<Device>,
-    /// For each slot, the thread that took or used it last. A lease is `Send`, so that is only a guess at who has it.
-    users: Vec<AtomicU64>,
+    /// For each slot, the thread that took it or dereferenced its lease last.
+    last_users: Vec<AtomicU64>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -23,98 +37,117 @@ struct State {
     callers: Vec<Caller>,
     /// Oldest first.
     waiting: Vec<Waiter>,
-    /// Numbers the calls, the waits and the leases, in the order of their starts.
+    /// A logical clock, which orders the starts of requests, waits and holds.
     clock: u64,
-    /// Slots taken and given back so far.
-    moves: u64,
+    /// How many times a slot has been taken or released.
+    transfers: u64,
+    /// Whether a lease has ever been dropped on another thread than the one that took it.
+    leases_change_threads: bool,
 }
 
 #[derive(Default)]
 struct Slot {
     hold: Option<Hold>,
+    /// The error that retired the slot's device.
     loss: Option<Error>,
 }
 
 #[derive(Clone, Copy)]
 struct Hold {
     start: u64,
-    /// The thread that `map` lends the slot to. A lease from `lease` may move to any thread, and has none.
-    pinned_to: Option<u64>,
+    taker: u64,
+    method: Method,
 }
 
-/// A thread in `lease` or `map`. Until that call returns, the thread cannot drop the leases that it had before.
+/// The method of `Replicas` that asks for a slot.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Method {
+    /// The lease may move to any thread.
+    Lease,
+    /// The thread that takes the slot also releases it.
+    Map,
+}
+
+/// The thread that made a [`Request`]. Until the request ends, that thread cannot drop the leases that it had before.
 struct Caller {
     start: u64,
     thread: u64,
-    /// Once it is set, each wait of the call fails at once.
+    /// Once this is set, each later wait of the request fails with it at once.
     deadlock: Option<Error>,
 }
 
 struct Waiter {
     start: u64,
-    /// The slots that it does not want.
+    /// The slots that the waiter does not want, because its item has already failed on them.
     refused: Vec<usize>,
-    rayon_index: Option<usize>,
 }
 
-/// One call of `lease` or `map`, from its start to its return. The threads of a `map` share it.
-pub(super) struct Call<'a> {
+/// One call of `lease` or `map`, from its start to its return. The threads of a `map` share one request.
+pub(super) struct Request<'a> {
     slots: &'a Slots,
     start: u64,
-    pins: bool,
-}
-
-/// A number for the calling thread. Unlike a `ThreadId`, it fits an atomic.
-fn this_thread() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    thread_local!(static NUMBER: u64 = NEXT.fetch_add(1, Ordering::Relaxed));
-    NUMBER.with(|&number| number)
+    method: Method,
 }
 
 impl Slots {
     pub fn new(devices: Vec<Device>) -> Self {
         let state = State { slots: devices.iter().map(|_| Slot::default()).collect(), ..State::default() };
-        let users = devices.iter().map(|_| AtomicU64::default()).collect();
-        Self { devices, users, state: Mutex::new(state), changed: Condvar::new() }
+        let last_users = devices.iter().map(|_| AtomicU64::default()).collect();
+        Self { devices, last_users, state: Mutex::new(state), changed: Condvar::new() }
     }
 
-    /// `pins` says that each slot that the call takes is given back by the thread that took it.
-    pub fn start_call(&self, pins: bool) -> Call<'_> {
+    pub fn start_request(&self, method: Method) -> Request<'_> {
         let mut state = lock(&self.state);
         let start = state.tick();
-        state.callers.push(Caller { start, thread: this_thread(), deadlock: None });
-        Call { slots: self, start, pins }
+        state.callers.push(Caller { start, thread: thread_id::current(), deadlock: None });
+        Request { slots: self, start, method }
     }
 
-    /// A slot that is free, and that nobody waits for.
+    /// Takes a slot that is free and that no waiter is due to get, if there is one.
     pub fn try_take(&self) -> Result<Option<usize>> {
         let mut state = lock(&self.state);
         self.expect_a_live_slot(&mut state, &[])?;
         let waiter = state.enqueue(&[]);
         let slot = state.free_for(waiter);
         state.waiting.pop();
-        Ok(slot.inspect(|&slot| self.occupy(&mut state, slot, false)))
+        Ok(slot.inspect(|&slot| self.occupy(&mut state, slot, Method::Lease)))
     }
 
-    /// Notes that the calling thread seems to have the slot's lease.
+    /// Records that the calling thread has used the slot's lease, and so may own it now.
     pub fn note_use(&self, slot: usize) {
-        self.users[slot].store(this_thread(), Ordering::Relaxed);
+        self.last_users[slot].store(thread_id::current(), Ordering::Relaxed);
     }
 
-    pub fn give_back(&self, slot: usize) {
+    pub fn release(&self, slot: usize) {
         let mut state = lock(&self.state);
-        state.slots[slot].hold = None;
-        state.moves += 1;
+        let hold = state.slots[slot].hold.take();
+        state.leases_change_threads |= hold.is_some_and(|hold| hold.taker != thread_id::current());
+        state.transfers += 1;
         self.changed.notify_all();
     }
 
-    fn occupy(&self, state: &mut State, slot: usize, pins: bool) {
-        state.slots[slot].hold = Some(Hold { start: state.tick(), pinned_to: pins.then(this_thread) });
-        state.moves += 1;
+    fn occupy(&self, state: &mut State, slot: usize, method: Method) {
+        state.slots[slot].hold = Some(Hold { start: state.tick(), taker: thread_id::current(), method });
+        state.transfers += 1;
         self.note_use(slot);
     }
 
-    /// Retires the devices that have been lost, and fails if that leaves none but the `refused`.
+    /// The thread that has to release a slot, if that is known.
+    ///
+    /// A lease is attributed to the thread that used it last, or to its taker if that thread has ended. This is wrong for
+    /// a lease that has moved to a thread which has not used it yet. So no lease is attributed before the wait has
+    /// stalled, and none at all in a program that is known to move its leases.
+    fn holder(&self, state: &State, slot: usize, has_stalled: bool) -> Option<u64> {
+        let hold = state.slots[slot].hold?;
+        if hold.method == Method::Map {
+            return Some(hold.taker);
+        }
+        let user = self.last_users[slot].load(Ordering::Relaxed);
+        (has_stalled && !state.leases_change_threads)
+            .then(|| if thread_id::is_running(user) { user } else { hold.taker })
+    }
+
+    /// Retires the devices that have been lost, and fails if no slot is left but the `refused` ones.
     fn expect_a_live_slot(&self, state: &mut State, refused: &[usize]) -> Result<()> {
         for (slot, device) in state.slots.iter_mut().zip(&self.devices).filter(|(slot, _)| slot.loss.is_none()) {
             slot.loss = device.check_alive().err().inspect(|loss| log::warn!("the pool retires {device}: {loss}"));
@@ -126,80 +159,89 @@ impl Slots {
         Err(error!(DeviceLost, "the pool has no device left, so make a new one: {cause}"))
     }
 
-    /// A number that grows while anything happens.
+    /// A count that grows whenever a slot changes hands or one of the devices launches something.
     fn progress(&self, state: &State) -> u64 {
-        state.moves + self.devices.iter().map(|device| device.stats().launches).sum::<u64>()
+        state.transfers + self.devices.iter().map(|device| device.stats().launches).sum::<u64>()
     }
 }
 
-impl Call<'_> {
-    /// Waits for a slot that is not among `refused`. It fails if all of the others are lost, or will never be free.
+impl Request<'_> {
+    /// Waits for a slot that is not among `refused`. It fails if all the other slots are lost, or on a deadlock.
     pub fn take(&self, refused: &[usize]) -> Result<usize> {
         let mut state = lock(&self.slots.state);
         let waiter = state.enqueue(refused);
-        let mut stall = Stall::default();
+        let (mut progress, mut last_change, mut has_warned) = (0, Instant::now(), false);
         let outcome = loop {
-            if let Some(outcome) = self.try_to_end_wait(&mut state, waiter, refused, &mut stall).transpose() {
+            let latest = self.slots.progress(&state);
+            if latest != progress {
+                (progress, last_change) = (latest, Instant::now());
+            }
+            let has_stalled = last_change.elapsed() >= STALL;
+            if let Some(outcome) = self.try_to_end_wait(&mut state, waiter, refused, has_stalled).transpose() {
                 break outcome;
             }
-            (state, _) = self.slots.changed.wait_timeout(state, TICK).unwrap_or_else(PoisonError::into_inner);
+            if has_stalled && !std::mem::replace(&mut has_warned, true) {
+                log::warn!(
+                    "no copy has been used or freed for {STALL:?}; this wait is endless if the holders wait for it"
+                );
+            }
+            (state, _) = self.slots.changed.wait_timeout(state, POLL_INTERVAL).unwrap_or_else(PoisonError::into_inner);
         };
         state.waiting.retain(|other| other.start != waiter);
-        // Which slot is whose depends on who else waits.
+        // A waiter that leaves the queue can change which free slot each later waiter is due.
         self.slots.changed.notify_all();
         outcome
     }
 
+    /// Returns the slot that the waiter now gets, or `None` if it has to go on waiting.
     fn try_to_end_wait(
         &self,
         state: &mut State,
         waiter: u64,
         refused: &[usize],
-        stall: &mut Stall,
+        has_stalled: bool,
     ) -> Result<Option<usize>> {
-        self.own_entry(state).and_then(|caller| caller.deadlock.clone()).map_or(Ok(()), Err)?;
+        self.caller(state).and_then(|caller| caller.deadlock.clone()).map_or(Ok(()), Err)?;
         self.slots.expect_a_live_slot(state, refused)?;
         if let Some(slot) = state.free_for(waiter) {
-            self.slots.occupy(state, slot, self.pins);
+            self.slots.occupy(state, slot, self.method);
             return Ok(Some(slot));
         }
-        let Some(deadlock) = self.find_deadlock(state, refused, stall) else {
+        if !self.is_deadlocked(state, refused, has_stalled) {
             return Ok(None);
-        };
-        // The copies that this item refuses may still serve the other items of its `map`.
-        if let Some(caller) = self.own_entry(state).filter(|_| refused.is_empty()) {
+        }
+        let op = if self.method == Method::Map { "map" } else { "lease" };
+        let deadlock = error!(Deadlock, "{op}: every copy is held by a thread that is itself waiting for a copy")
+            .with_fix("drop a lease before asking for another, also in parallel work under it");
+        // If this item refuses some slots, those may still serve the other items of its `map`.
+        if let Some(caller) = self.caller(state).filter(|_| refused.is_empty()) {
             caller.deadlock = Some(deadlock.clone());
         }
         Err(deadlock)
     }
 
-    fn own_entry<'s>(&self, state: &'s mut State) -> Option<&'s mut Caller> {
+    fn caller<'s>(&self, state: &'s mut State) -> Option<&'s mut Caller> {
         state.callers.iter_mut().find(|caller| caller.start == self.start)
     }
 
-    fn find_deadlock(&self, state: &State, refused: &[usize], stall: &mut Stall) -> Option<Error> {
-        let op = if self.pins { "map" } else { "lease" };
-        let waiting_workers: Vec<usize> = state.waiting.iter().filter_map(|waiter| waiter.rayon_index).collect();
-        stall.observe(self.slots.progress(state), &waiting_workers);
-        // Who has a pinned slot is certain. A lease may be on its way to another thread, which gets time to use it.
-        let user = |slot: usize| stall.has_lasted().then(|| self.slots.users[slot].load(Ordering::Relaxed));
-        let holder = |slot: usize, hold: Hold| hold.pinned_to.or_else(|| user(slot));
-        if state.waits_for_itself(self.start, refused, holder) {
-            let problem = error!(Deadlock, "{op}: every copy is held by a thread that is itself waiting for a copy");
-            return Some(problem.with_fix("drop a lease before asking for another, also in parallel work under it"));
-        }
-        stall.has_starved_rayon().then(|| {
-            error!(
-                Deadlock,
-                "{op}: no copy has been used or freed for {PATIENCE:?}, and each thread of this rayon pool is idle or \
-                 waits for a copy, so the holders seem to wait for these threads"
-            )
-            .with_fix("start no parallel work that needs a lease while holding one, or lease from a plain thread")
-        })
+    /// Whether no slot can reach this request, and failing it would let one be released.
+    ///
+    /// A request blocks the slots that its thread held when it began. This request is deadlocked if it blocks all the
+    /// slots that it wants, or if it blocks some slot and other requests block the rest.
+    fn is_deadlocked(&self, state: &State, refused: &[usize], has_stalled: bool) -> bool {
+        let blocker = |slot: usize| {
+            let (hold, thread) = (state.slots[slot].hold?, self.slots.holder(state, slot, has_stalled)?);
+            // Of one thread's nested requests, the innermost is the one that waits. A failed one is about to return.
+            let innermost = state.callers.iter().rfind(|caller| caller.thread == thread && caller.start > hold.start);
+            innermost.filter(|caller| caller.deadlock.is_none()).map(|caller| caller.start)
+        };
+        let is_own = |slot| blocker(slot) == Some(self.start);
+        state.live_slots(refused).all(is_own)
+            || state.live_slots(&[]).any(is_own) && state.live_slots(&[]).all(|slot| blocker(slot).is_some())
     }
 }
 
-impl Drop for Call<'_> {
+impl Drop for Request<'_> {
     fn drop(&mut self) {
         lock(&self.slots.state).callers.retain(|caller| caller.start != self.start);
     }
@@ -213,7 +255,7 @@ impl State {
 
     fn enqueue(&mut self, refused: &[usize]) -> u64 {
         let start = self.tick();
-        self.waiting.push(Waiter { start, refused: refused.to_vec(), rayon_index: rayon::current_thread_index() });
+        self.waiting.push(Waiter { start, refused: refused.to_vec() });
         start
     }
 
@@ -221,30 +263,15 @@ impl State {
         (0..self.slots.len()).filter(move |slot| self.slots[*slot].loss.is_none() && !refused.contains(slot))
     }
 
-    /// The free slot that this waiter gets when each earlier one has had its pick.
+    /// The free slot that is left for this waiter once each earlier waiter has taken the first that it accepts.
     fn free_for(&self, waiter: u64) -> Option<usize> {
         let mut free: Vec<usize> = self.live_slots(&[]).filter(|&slot| self.slots[slot].hold.is_none()).collect();
-        for Waiter { start, refused, .. } in &self.waiting {
+        for Waiter { start, refused } in &self.waiting {
             let pick = free.iter().position(|slot| !refused.contains(slot)).map(|position| free.remove(position));
             if *start == waiter {
                 return pick;
             }
         }
         None
-    }
-
-    /// Whether the call that started at `call` keeps a slot from being given back, and no slot can reach it: it keeps
-    /// all that it wants, or other calls keep the rest. `holder` gives a slot's thread, where that is known.
-    fn waits_for_itself(&self, call: u64, refused: &[usize], holder: impl Fn(usize, Hold) -> Option<u64>) -> bool {
-        // A call that has failed is about to return. Of nested calls, the innermost is the one that waits.
-        let keeper = |slot: usize| {
-            let hold = self.slots[slot].hold?;
-            let thread = holder(slot, hold)?;
-            let keeps = |caller: &&Caller| caller.thread == thread && caller.start > hold.start;
-            self.callers.iter().rfind(keeps).filter(|caller| caller.deadlock.is_none()).map(|caller| caller.start)
-        };
-        let is_own = |slot| keeper(slot) == Some(call);
-        self.live_slots(refused).all(is_own)
-            || self.live_slots(&[]).any(is_own) && self.live_slots(&[]).all(|slot| keeper(slot).is_some())
     }
 }
