@@ -23,14 +23,8 @@ pub enum Api {
 
 impl Api {
     /// The API's name in selectors and ids.
-    pub(crate) fn keyword(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Cuda => "cuda",
-            Self::Vulkan => "vulkan",
-            Self::Metal => "metal",
-            Self::Dx12 => "dx12",
-        }
+    pub(crate) fn keyword(self) -> String {
+        self.to_string().to_lowercase()
     }
 }
 
@@ -64,13 +58,7 @@ pub enum DeviceKind {
 
 impl fmt::Display for DeviceKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Discrete => "discrete",
-            Self::Integrated => "integrated",
-            Self::Virtual => "virtual",
-            Self::Software => "software",
-            Self::Cpu => "cpu",
-        })
+        f.pad(&format!("{self:?}").to_lowercase())
     }
 }
 

@@ -70,7 +70,6 @@ impl Alarm {
     }
 
     fn swap(&self, waker: Option<Waker>) -> Option<Waker> {
-        let mut slot = lock(&self.0);
-        std::mem::replace(&mut slot, waker)
+        std::mem::replace(&mut lock(&self.0), waker)
     }
 }

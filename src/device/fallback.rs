@@ -21,7 +21,7 @@ pub enum Fallback {
 }
 
 /// Why a device cannot run an op.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Obstacle {
     F64,
     Size,
@@ -58,11 +58,7 @@ impl Device {
             ),
         };
         self.permit_fallback(format_args!("{}: {reason}", op.name), way_out)?;
-        let mut logged = lock(&self.core.logged_fallbacks);
-        let is_first_time = !logged.contains(&(op.name, obstacle));
-        logged.extend(is_first_time.then_some((op.name, obstacle)));
-        drop(logged);
-        if is_first_time {
+        if lock(&self.core.logged_fallbacks).insert((op.name, obstacle)) {
             log::warn!("{} falls back to the CPU: {reason}", op.name);
         }
 

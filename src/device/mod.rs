@@ -17,6 +17,7 @@ mod transfer;
 mod trial;
 mod workspace;
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use fallback::Fallback;
@@ -63,7 +64,7 @@ struct Core {
     /// The CPU device that runs the ops that this device cannot. It is made on the first fallback.
     fallback_cpu: OnceLock<Device>,
     /// The ops whose fallback has been logged, each with its cause, so that each is logged once.
-    logged_fallbacks: Mutex<Vec<(&'static str, fallback::Obstacle)>>,
+    logged_fallbacks: Mutex<HashSet<(&'static str, fallback::Obstacle)>>,
 }
 
 /// The builder's options that apply to any backend. Those for one backend alone go straight to it.
@@ -103,7 +104,7 @@ impl Settings {
 }
 
 impl Device {
-    fn new(info: DeviceInfo, reason: String, backend: Box<dyn Backend>, settings: Settings) -> Self {
+    fn new(info: DeviceInfo, backend: Box<dyn Backend>, settings: Settings) -> Self {
         let core = Core {
             info,
             backend,
@@ -116,17 +117,17 @@ impl Device {
             fallback_cpu: OnceLock::new(),
             logged_fallbacks: Mutex::default(),
         };
-        Self { core: Arc::new(core), reason: reason.into() }
+        Self { core: Arc::new(core), reason: "".into() }
     }
 
     fn new_cpu(settings: Settings, checked: bool) -> Self {
         let backend = Cpu::new(settings.threads.clone(), settings.cpu_mode(checked)).with_isa(settings.isa);
-        Self::new(DeviceInfo::cpu(settings.isa), String::new(), Box::new(backend), settings)
+        Self::new(DeviceInfo::cpu(settings.isa), Box::new(backend), settings)
     }
 
     #[cfg(test)]
     pub(crate) fn with_backend(backend: Box<dyn Backend>) -> Self {
-        Self::new(DeviceInfo::cpu(Isa::best()), String::new(), backend, Settings::default())
+        Self::new(DeviceInfo::cpu(Isa::best()), backend, Settings::default())
     }
 
     /// Another handle on the same device, with a different [`Self::reason`].

@@ -31,12 +31,9 @@ impl<'a> Reader<'a> {
     /// Reads `count` bytes at `offset`.
     pub fn read(&mut self, offset: u64, count: u64, what: impl Display) -> Result<Vec<u8>> {
         self.require(offset, count, &what)?;
-        let mut bytes = Vec::new();
-        if !usize::try_from(count).is_ok_and(|count| bytes.try_reserve_exact(count).is_ok()) {
-            let problem = format_args!("no host memory for the {count} bytes of {what}");
-            return Err(self.subject.error(ErrorKind::OutOfMemory, problem));
-        }
-        bytes.resize(count as usize, 0);
+        let bytes = bytemuck::try_zeroed_vec(usize::try_from(count).unwrap_or(usize::MAX)).map_err(|()| {
+            self.subject.error(ErrorKind::OutOfMemory, format_args!("no host memory for the {count} bytes of {what}"))
+        })?;
         self.fill(offset, bytes, what)
     }
 

@@ -169,12 +169,12 @@ fn save(subject: Subject, tensors: &BTreeMap<String, Tensor>, metadata: &Metadat
     writer.commit()
 }
 
-/// A tensor's description, after it has been checked against the file. `offset` counts from the start of the file.
+/// A tensor's description, after it has been checked against the file.
 struct StoredTensor {
     dtype: DType,
-    shape: Vec<usize>,
+    info: TensorInfo,
+    /// Where the tensor's bytes start, counted from the start of the file.
     offset: u64,
-    size: u64,
 }
 
 fn load_entries(
@@ -187,8 +187,9 @@ fn load_entries(
     entries.sort_by_key(|(_, entry)| entry.offset);
     let load = |(name, entry): (String, StoredTensor)| {
         let what = format!("tensor `{name}`");
-        let bytes = reader.read_for(device, entry.offset, entry.size, &what)?;
-        let tensor = Tensor::from_bytes(&bytes, &entry.shape, entry.dtype, device)
+        let (from, to) = entry.info.data_offsets;
+        let bytes = reader.read_for(device, entry.offset, (to - from) as u64, &what)?;
+        let tensor = Tensor::from_bytes(&bytes, &entry.info.shape, entry.dtype, device)
             .map_err(|source| reader.subject.failed_on(what, source))?;
         Ok((name, tensor))
     };
@@ -225,14 +226,8 @@ fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, StoredTensor>> {
     let mut infos = Vec::new();
     for (name, description) in header {
         let (dtype, info) = check_description(subject, &name, description)?;
-        let (from, to) = info.data_offsets;
-        let entry = StoredTensor {
-            dtype,
-            shape: info.shape.clone(),
-            offset: start.saturating_add(from as u64),
-            size: (to - from) as u64,
-        };
-        entries.insert(name.clone(), entry);
+        let offset = start.saturating_add(info.data_offsets.0 as u64);
+        entries.insert(name.clone(), StoredTensor { dtype, info: info.clone(), offset });
         infos.push((name, info));
     }
 

@@ -46,13 +46,12 @@ impl<'a> Writer<'a> {
     /// Syncs the temporary file, and renames it over the destination.
     pub fn commit(self) -> Result<()> {
         let unwritten = |source| self.subject.refused("write it", source);
-        let temporary = self.temporary.into_inner();
-        let temporary = temporary.map_err(|error| unwritten(error.into_error()))?;
+        let temporary = self.temporary.into_inner().map_err(|error| unwritten(error.into_error()))?;
         temporary.as_file().sync_all().map_err(unwritten)?;
-        match temporary.persist(&self.destination) {
-            Ok(_) => Ok(()),
-            Err(failure) => Err(self.subject.refused("replace it", failure.error)),
-        }
+        temporary
+            .persist(&self.destination)
+            .map(drop)
+            .map_err(|failure| self.subject.refused("replace it", failure.error))
     }
 }
 

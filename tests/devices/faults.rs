@@ -9,22 +9,23 @@ use wgtensor::{DType, Device, ErrorKind, Kernel, Tensor};
 
 use crate::shim::{Calls, Fault};
 
+/// Each call that waits for the device, and so can discover that it is lost.
+pub const WAITS: [fn(&Tensor) -> wgtensor::Result<()>; 3] = [
+    |y| y.to_vec::<f32>().map(drop),
+    |y| pollster::block_on(y.to_vec_async::<f32>()).map(drop),
+    |y| y.device().synchronize(),
+];
+
 pub fn a_lost_device_fails_each_later_call_and_opens_anew() -> Outcome {
-    type Discovery = fn(&Tensor) -> wgtensor::Result<()>;
-    let discoveries: [Discovery; 3] = [
-        |y| y.to_vec::<f32>().map(drop),
-        |y| pollster::block_on(y.to_vec_async::<f32>()).map(drop),
-        |y| y.device().synchronize(),
-    ];
     for fault in [Fault::Submit, Fault::Wait] {
-        for discover in discoveries {
+        for wait in WAITS {
             Machine::SHIM.run(|| {
                 let device = Device::open("vulkan:0")?;
                 let bystander = Device::builder().open("vulkan:0")?;
                 let x = Tensor::from_slice(&[1.0_f32, 2.0], [2], &device)?;
                 let y = x.sum(..)?;
                 fault.start();
-                assert_fails(discover(&y), DeviceLost, &["lost", "open it again"]);
+                assert_fails(wait(&y), DeviceLost, &["lost", "open it again"]);
                 fault.stop();
                 assert_all_lost(&x);
                 assert_fails(bystander.synchronize(), DeviceLost, &[]);

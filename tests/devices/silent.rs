@@ -6,18 +6,12 @@ use test_support::machine::Machine;
 use wgtensor::ErrorKind::DeviceLost;
 use wgtensor::{Api, DType, Device, Tensor};
 
-use crate::faults::assert_all_lost;
+use crate::faults::{WAITS, assert_all_lost};
 use crate::shim::{Calls, Fault};
 
 pub fn a_dropped_submission_loses_the_device_and_gives_no_stale_data() -> Outcome {
-    type Discovery = fn(&Tensor) -> wgtensor::Result<()>;
-    let discoveries: [Discovery; 3] = [
-        |y| y.to_vec::<f32>().map(drop),
-        |y| pollster::block_on(y.to_vec_async::<f32>()).map(drop),
-        |y| y.device().synchronize(),
-    ];
     Machine::SHIM.run(|| {
-        for discover in discoveries {
+        for wait in WAITS {
             // The work is dropped with the call that waits for it, or in an earlier submission that nothing checks.
             for is_earlier in [false, true] {
                 let device = Device::open("vulkan:0")?;
@@ -30,7 +24,7 @@ pub fn a_dropped_submission_loses_the_device_and_gives_no_stale_data() -> Outcom
                     drop(x.to_vec_async::<f32>());
                     Fault::Drop.stop();
                 }
-                assert_fails(discover(&y), DeviceLost, &["dropped some of its work", "open it again"]);
+                assert_fails(wait(&y), DeviceLost, &["dropped some of its work", "open it again"]);
                 if !is_earlier {
                     Fault::Drop.stop();
                 }

@@ -7,7 +7,6 @@ use std::io::{self, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
-pub use wgtensor::escape_controls as harmless;
 pub use wgtensor::escape_controls;
 use wgtensor::escape_controls_with;
 

@@ -119,7 +119,7 @@ impl Opener {
 
     /// Makes a device of `backend`, if that gets the trial launch right.
     fn verified(&self, info: DeviceInfo, backend: Box<dyn Backend>) -> Result<Device> {
-        let device = Device::new(info, String::new(), backend, self.settings.clone());
+        let device = Device::new(info, backend, self.settings.clone());
         device.run_trial().map_err(|fault| {
             let Cause { problem, fix } = Cause::from(&fault);
             error!(DeviceUnavailable, "a trial launch failed: {problem}").with_fix(&fix).caused_by(fault)

@@ -3,12 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use super::Api;
 use super::causes::{self, Host};
 use super::cuda::CudaState;
 use super::enumeration::{Enumerator, VisibleAdapter};
 use super::environment::{ALLOW_SOFTWARE, REQUIRE_GPU};
 use super::selector::Selector;
+use super::{Api, DeviceInfo};
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -35,21 +35,8 @@ pub(super) struct Picker<'a, O> {
 impl<T, O: Fn(Candidate) -> Result<T>> Picker<'_, O> {
     /// The first of `selectors` that opens.
     pub fn first_of(&self, selectors: &[Selector]) -> Picked<T> {
-        let mut attempts = Vec::new();
-        for selector in selectors {
-            match self.pick(selector) {
-                Ok((device, reason)) => {
-                    attempts.push(reason);
-                    return Ok((device, attempts.join("; so ")));
-                }
-                Err(fault) => {
-                    let failure = format!("{selector} is unavailable: {fault}");
-                    log::debug!("{failure}");
-                    attempts.push(failure);
-                }
-            }
-        }
-        Err(error!(DeviceUnavailable, "{}", attempts.join("; and ")))
+        let attempt = |selector| self.pick(selector).map_err(|fault| format!("{selector} is unavailable: {fault}"));
+        first_success(Vec::new(), selectors.iter().map(attempt), "; so ", "; and ")
     }
 
     /// Opens each GPU that works, through its best API, or the CPU if none does.
@@ -153,28 +140,14 @@ impl<T, O: Fn(Candidate) -> Result<T>> Picker<'_, O> {
     }
 
     fn first_working<'a>(&self, entries: impl Iterator<Item = &'a VisibleAdapter>, role: &str) -> Picked<T> {
-        let mut attempts = Vec::from_iter(self.why_no_cuda());
-        for entry in entries {
-            let info = &entry.info;
-            match (self.open)(Candidate::Gpu(entry)) {
-                Ok(device) => {
-                    let index = info.index.unwrap_or_default();
-                    attempts.push(format!(
-                        "GPU {index} ({}, through {}) is {role}{}",
-                        info.kind,
-                        info.api,
-                        self.hiding()
-                    ));
-                    return Ok((device, attempts.join("; ")));
-                }
-                Err(fault) => {
-                    let failure = format!("{} ({}) failed: {fault}", info.selector, info.name);
-                    log::debug!("{failure}");
-                    attempts.push(failure);
-                }
-            }
-        }
-        Err(error!(DeviceUnavailable, "{}", attempts.join("; ")))
+        let attempt = |entry: &VisibleAdapter| {
+            let DeviceInfo { index, selector, name, kind, api, .. } = &entry.info;
+            let device =
+                (self.open)(Candidate::Gpu(entry)).map_err(|fault| format!("{selector} ({name}) failed: {fault}"))?;
+            let index = index.unwrap_or_default();
+            Ok((device, format!("GPU {index} ({kind}, through {api}) is {role}{}", self.hiding())))
+        };
+        first_success(Vec::from_iter(self.why_no_cuda()), entries.map(attempt), "; ", "; ")
     }
 
     /// Explains, for each API that was tried, why it has no GPU.
@@ -204,7 +177,24 @@ impl<T, O: Fn(Candidate) -> Result<T>> Picker<'_, O> {
     }
 }
 
-pub(super) fn software_is_ruled_out(info: &super::DeviceInfo) -> crate::Error {
+/// Makes the attempts until one succeeds. The reason, or else the error, lists `notes` and what each attempt said,
+/// joined by the separator for that outcome.
+fn first_success<T>(
+    mut notes: Vec<String>,
+    attempts: impl Iterator<Item = Result<(T, String), String>>,
+    success_separator: &str,
+    failure_separator: &str,
+) -> Picked<T> {
+    for attempt in attempts {
+        match attempt.inspect_err(|failure| log::debug!("{failure}")) {
+            Ok((device, reason)) => return Ok((device, [notes, vec![reason]].concat().join(success_separator))),
+            Err(failure) => notes.push(failure),
+        }
+    }
+    Err(error!(DeviceUnavailable, "{}", notes.join(failure_separator)))
+}
+
+pub(super) fn software_is_ruled_out(info: &DeviceInfo) -> crate::Error {
     error!(
         DeviceUnavailable,
         "{} is a software adapter, which {REQUIRE_GPU} rules out; unset that, or set {ALLOW_SOFTWARE}=1", info.name

@@ -8,7 +8,7 @@ use wgtensor::{DeviceInfo, DeviceKind};
 
 use crate::devices;
 use crate::failure::{Failure, Result};
-use crate::output::harmless;
+use crate::output::escape_controls;
 use crate::table::Table;
 
 pub struct Report {
@@ -115,7 +115,7 @@ fn name_of(status: Status) -> &'static str {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, device) in self.devices.iter().enumerate() {
-            writeln!(f, "{}\n{}\n", harmless(&format!("{device}, {}", device.driver)), self.table(position))?;
+            writeln!(f, "{}\n{}\n", escape_controls(&format!("{device}, {}", device.driver)), self.table(position))?;
         }
         let summaries: Vec<String> = (0..self.devices.len()).map(|device| self.summary(device)).collect();
         f.write_str(&summaries.join("\n"))
