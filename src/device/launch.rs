@@ -1,4 +1,4 @@
-//! Running a user's kernel: on this device, or on the CPU in its place.
+//! Compiles and launches a user's kernel, on this device or, if it exceeds the device's limits, on the fallback CPU.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::error::error;
 use crate::kernel::user::Specialized;
 use crate::{DType, ErrorKind, Result};
 
-/// A storage buffer of a launch, and how many of its bytes are bound: whole words, and at least one.
+/// A storage buffer of a launch, and the number of its bytes to bind, which is a nonzero multiple of 4.
 pub(crate) enum Argument<'a> {
     Read(&'a Buffer, u64),
     Write(&'a mut Buffer, u64),
@@ -24,16 +24,17 @@ impl Argument<'_> {
     }
 }
 
-/// A kernel that is ready to run, and where.
+/// A kernel that has been compiled, for this device or for its fallback CPU.
 pub(crate) struct Prepared {
     kernel: Arc<Specialized>,
     program: Program,
-    /// Why the program is the CPU's and not this device's, if it is.
+    /// Why the kernel falls back to the CPU, if it does.
     fallback: Option<String>,
 }
 
 impl Device {
-    /// Compiles a kernel whose longest binding is `longest`, with its name and bytes.
+    /// Compiles a kernel, and decides whether it falls back. `longest` is the name and size in bytes of its largest
+    /// binding.
     pub(crate) fn prepare(&self, kernel: Arc<Specialized>, longest: Option<(&str, u64)>) -> Result<Prepared> {
         self.check_alive()?;
         let (name, limit) = (kernel.shader.source.name(), self.core.backend.limits().max_binding_bytes);
@@ -56,7 +57,7 @@ impl Device {
         })
     }
 
-    /// `params` is the uniform. The grid has 1 to 65,535 workgroups along each axis.
+    /// Launches a kernel with `params` as its uniform. The grid has 1 to 65,535 workgroups along each axis.
     pub(crate) fn launch(
         &self,
         prepared: &Prepared,
@@ -65,7 +66,7 @@ impl Device {
         grid: [u32; 3],
     ) -> Result<()> {
         self.core.backend.pace()?;
-        // Before the launch: one that checked mode stops has changed some elements.
+        // This comes before the launch, because a launch that checked mode fails has still changed some elements.
         for argument in &mut *arguments {
             if let Argument::Write(buffer, _) = argument {
                 buffer.forget_content();

@@ -1,4 +1,7 @@
-//! Recording which ops ran, where and for how long.
+//! Records which ops ran, where and for how long.
+//!
+//! The host times each op. If the backend has a clock, it also times each launch, and those times replace the host's
+//! when the trace ends. Several traces may be taken at once, from different threads.
 
 mod report;
 
@@ -18,15 +21,15 @@ use crate::sync::lock;
 /// One trace that is being taken.
 struct Recorder {
     start: Instant,
-    entries: Mutex<Vec<Entry>>,
+    entries: Mutex<Vec<RecordedOp>>,
     declined_fusions: Mutex<Vec<DeclinedFusion>>,
 }
 
-/// An op as the host timed it, and where to find the device's own times for it.
-struct Entry {
+/// An op as the host timed it, with what is needed to find the device's own times for it.
+struct RecordedOp {
     event: Event,
     thread: ThreadId,
-    /// Its launches are those of its thread among these laps.
+    /// The laps that were recorded during the op. The op's own launches are those that `thread` made.
     laps: Range<usize>,
 }
 
@@ -37,7 +40,7 @@ pub(super) struct Recorders {
     active: Mutex<Vec<Arc<Recorder>>>,
 }
 
-/// Ends a trace, also when its work fails or panics.
+/// A guard that ends a trace when it is dropped, even if the traced work fails or panics.
 struct Recording<'a>(&'a Device, Arc<Recorder>);
 
 impl<'a> Recording<'a> {
@@ -91,12 +94,14 @@ impl Device {
         Ok((result, Trace { events, declined_fusions, device_clock: laps.is_some() }))
     }
 
+    /// Runs an op, and records it in each trace that is being taken.
     pub(super) fn traced(&self, op: &str, run: impl FnOnce() -> Result<Route>) -> Result<()> {
         let recorders = &self.core.recorders;
         if !recorders.any.load(Ordering::Relaxed) {
             return run().map(drop);
         }
-        // A trace that begins during the op does not get it: its laps may count from another start of the clock.
+        // A trace that begins during this op does not record it, because that trace may have restarted the count of
+        // laps.
         let listening = lock(&recorders.active).clone();
         let checkpoint = || self.clock().map_or_else(|| self.synchronize().map(|()| 0), |clock| Ok(clock.laps()));
         let (first_lap, start) = (checkpoint()?, Instant::now());
@@ -109,7 +114,7 @@ impl Device {
         for recorder in listening {
             let start = start.saturating_duration_since(recorder.start);
             let event = Event { op: op.into(), api, tuned, fallback: fallback.clone(), start, duration };
-            lock(&recorder.entries).push(Entry { event, thread: thread::current().id(), laps: laps.clone() });
+            lock(&recorder.entries).push(RecordedOp { event, thread: thread::current().id(), laps: laps.clone() });
         }
         Ok(())
     }
@@ -136,18 +141,20 @@ impl Device {
     }
 }
 
-/// The events in order, with the device's times for those that made launches.
-fn timeline(entries: Vec<Entry>, laps: &[Lap]) -> Vec<Event> {
-    let on_device = |entry: &Entry| {
+/// The events in order of their starts. An op that made launches gets the device's times in place of the host's.
+fn timeline(entries: Vec<RecordedOp>, laps: &[Lap]) -> Vec<Event> {
+    let on_device = |entry: &RecordedOp| {
         let own = || laps.get(entry.laps.clone()).into_iter().flatten().filter(|lap| lap.thread == entry.thread);
         let duration: Duration = own().map(|lap| lap.span.end.saturating_sub(lap.span.start)).sum();
         own().next().map(|first| (first.span.start, duration))
     };
-    // The two clocks share no origin. The device's is set as early as it can be with no op before its own call.
+    // The two clocks share no origin. Shift the device's times to be as early as possible without any op starting
+    // before the host called it.
     let nanoseconds = |time: Duration| time.as_nanos() as i128;
-    let lead = |entry: &Entry| on_device(entry).map(|(start, _)| nanoseconds(entry.event.start) - nanoseconds(start));
+    let lead =
+        |entry: &RecordedOp| on_device(entry).map(|(start, _)| nanoseconds(entry.event.start) - nanoseconds(start));
     let shift = entries.iter().filter_map(lead).max().unwrap_or(0);
-    let event = |entry: Entry| match on_device(&entry) {
+    let event = |entry: RecordedOp| match on_device(&entry) {
         Some((start, duration)) => {
             Event { start: Duration::from_nanos((nanoseconds(start) + shift) as u64), duration, ..entry.event }
         }
@@ -170,7 +177,7 @@ mod tests {
         let laps = laps.map(|(thread, start, end)| Lap { thread, span: ms(start)..ms(end) });
         let entry = |op: &str, thread, called, laps| {
             let (start, duration) = (ms(called), ms(50));
-            Entry {
+            RecordedOp {
                 event: Event { op: op.into(), api: Api::Cuda, tuned: false, fallback: None, start, duration },
                 thread,
                 laps,
