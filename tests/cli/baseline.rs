@@ -1,4 +1,5 @@
-//! `wgtensor bench --baseline`: stored results open however they were saved, and gate a run.
+//! Tests `wgtensor bench --baseline`: a stored report opens in any usual encoding, and `--fail-slower` fails a run that
+//! is slower than the report (a regression gate).
 
 use std::fs;
 
@@ -8,12 +9,15 @@ use test_support::{Outcome, Suite, tests};
 
 use crate::binary::{Printed, RunCommand, assert_says};
 
-/// In the first release's format, with times that no run comes near. Every later release must read it as it is.
+/// A report in the first release's format, which every later release must read unchanged. Its times are so extreme that
+/// no test depends on the machine's speed.
 const STORED: &str = include_str!("fixtures/bench-0.1.0.json");
-const AN_HOUR_THEN: &str = "launch one";
-const A_NANOSECOND_THEN: &str = "launch 100";
+/// A filter for the case that took an hour in [`STORED`].
+const ALWAYS_FASTER: &str = "launch one";
+/// A filter for the case that took a nanosecond in [`STORED`].
+const ALWAYS_SLOWER: &str = "launch 100";
 
-pub fn add(suite: &mut Suite) {
+pub fn register(suite: &mut Suite) {
     tests!(suite;
         only_fail_slower_makes_a_slower_case_fail,
         a_run_is_the_next_runs_baseline,
@@ -25,7 +29,8 @@ pub fn add(suite: &mut Suite) {
     );
 }
 
-fn against(baseline: impl AsRef<[u8]>, case: &str, more: &[&str]) -> Outcome<Printed> {
+/// Benchmarks the cases that match `case` on the CPU, against a baseline file with these contents.
+fn bench_against(baseline: impl AsRef<[u8]>, case: &str, more: &[&str]) -> Outcome<Printed> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("old.json");
     fs::write(&path, baseline)?;
@@ -34,21 +39,21 @@ fn against(baseline: impl AsRef<[u8]>, case: &str, more: &[&str]) -> Outcome<Pri
 }
 
 fn only_fail_slower_makes_a_slower_case_fail() -> Outcome {
-    let printed = against(STORED, "launch", &[])?.exits_with(0)?;
+    let printed = bench_against(STORED, "launch", &[])?.exits_with(0)?;
     assert_says(&printed.stdout, &["was 3600 s (time -100%)", "was 0.00100 µs (time +"]);
     assert_says(&printed.stderr, &["cpu was \"An earlier processor\" in the baseline"]);
 
-    against(STORED, AN_HOUR_THEN, &["--fail-slower", "0"])?.exits_with(0)?;
-    against(STORED, A_NANOSECOND_THEN, &["--fail-slower", "1e15"])?.exits_with(0)?;
-    let printed = against(STORED, "launch", &["--fail-slower", "20%", "--json"])?.exits_with(1)?;
+    bench_against(STORED, ALWAYS_FASTER, &["--fail-slower", "0"])?.exits_with(0)?;
+    bench_against(STORED, ALWAYS_SLOWER, &["--fail-slower", "1e15"])?.exits_with(0)?;
+    let printed = bench_against(STORED, "launch", &["--fail-slower", "20%", "--json"])?.exits_with(1)?;
     assert_says(&printed.stderr, &["1 of 2 measurements failed", "launch 100 and wait on cpu", "20% is allowed"]);
     assert_eq!(printed.json()?["results"].as_array().map(Vec::len), Some(2));
     Ok(())
 }
 
 fn a_run_is_the_next_runs_baseline() -> Outcome {
-    let first = against(STORED, "launch", &["--json"])?.exits_with(0)?;
-    let second = against(first.stdout, "launch", &[])?.exits_with(0)?;
+    let first = bench_against(STORED, "launch", &["--json"])?.exits_with(0)?;
+    let second = bench_against(first.stdout, "launch", &[])?.exits_with(0)?;
     assert_eq!((second.stdout.matches(" was ").count(), second.stderr.as_str()), (2, ""));
     Ok(())
 }
@@ -58,7 +63,7 @@ fn a_byte_order_mark_utf16_and_unknown_keys_change_nothing() -> Outcome {
     let utf16 = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
     let later = STORED.replace('{', r#"{"added_later": [{"case": null}],"#);
     for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), marked.clone().into_bytes(), later.into_bytes()] {
-        assert_says(&against(bytes, AN_HOUR_THEN, &[])?.exits_with(0)?.stdout, &["was 3600 s"]);
+        assert_says(&bench_against(bytes, ALWAYS_FASTER, &[])?.exits_with(0)?.stdout, &["was 3600 s"]);
     }
     Ok(())
 }
@@ -67,18 +72,18 @@ fn a_device_is_matched_by_its_id_before_its_selector() -> Outcome {
     let result = |device, median_ms| json!({"case": "launch one and wait", "device": device, "median_ms": median_ms});
     let devices = json!([{"selector": "cpu", "id": "another"}, {"selector": "moved", "id": "cpu"}]);
     let stored: Value = json!({"devices": devices, "results": [result("cpu", 1e6), result("moved", 2e6)]});
-    assert_says(&against(stored.to_string(), AN_HOUR_THEN, &[])?.exits_with(0)?.stdout, &["was 2000 s"]);
+    assert_says(&bench_against(stored.to_string(), ALWAYS_FASTER, &[])?.exits_with(0)?.stdout, &["was 2000 s"]);
     Ok(())
 }
 
 fn a_gate_that_compares_nothing_fails() -> Outcome {
     let elsewhere = STORED.replace("\"cpu\"", "\"metal:0\"");
-    let printed = against(elsewhere, AN_HOUR_THEN, &["--fail-slower", "5"])?.exits_with(1)?;
+    let printed = bench_against(elsewhere, ALWAYS_FASTER, &["--fail-slower", "5"])?.exits_with(1)?;
     assert_says(&printed.stderr, &["nothing to compare", "the baseline's \"metal:0\" is not in this run"]);
 
     let too_slow_now = STORED.replace("launch 100 and wait", "matmul F32 4096x4096x4096");
     let printed =
-        against(too_slow_now, "4096x4096x4096", &["-f", AN_HOUR_THEN, "--fail-slower", "5"])?.exits_with(1)?;
+        bench_against(too_slow_now, "4096x4096x4096", &["-f", ALWAYS_FASTER, "--fail-slower", "5"])?.exits_with(1)?;
     assert_says(&printed.stderr, &["4096 on cpu: the baseline has a time, and now"]);
     Ok(())
 }
@@ -93,7 +98,7 @@ fn a_wrong_file_is_refused_with_the_cause() -> Outcome {
         (&STORED.replace("\"case\"", "\"name\""), "results[0] has no `case`"),
     ];
     for (content, cause) in files {
-        let printed = against(content, AN_HOUR_THEN, &[])?.exits_with(1)?;
+        let printed = bench_against(content, ALWAYS_FASTER, &[])?.exits_with(1)?;
         assert_eq!(printed.stdout, "");
         assert_says(&printed.stderr, &["old.json is no baseline", cause, "bench --json"]);
     }
@@ -105,7 +110,8 @@ fn a_wrong_file_is_refused_with_the_cause() -> Outcome {
 fn a_gate_fails_when_a_gpu_of_the_baseline_is_gone() -> Outcome {
     let mut stored: Value = serde_json::from_str(STORED)?;
     stored["devices"].as_array_mut().unwrap().push(json!({"selector": "vulkan:7", "id": "vulkan/gone"}));
-    let gate = |more: &[&str]| against(stored.to_string(), AN_HOUR_THEN, &[&["--fail-slower", "20"], more].concat());
+    let gate =
+        |more: &[&str]| bench_against(stored.to_string(), ALWAYS_FASTER, &[&["--fail-slower", "20"], more].concat());
     assert_says(&gate(&[])?.exits_with(1)?.stderr, &["\"vulkan:7\" is gone"]);
     gate(&["--device", "cpu"])?.exits_with(0)?;
     Ok(())

@@ -1,4 +1,5 @@
-//! `wgtensor bench`: its figures, what it refuses to time, its page, and models.
+//! Tests `wgtensor bench`: its figures agree with each other, a wrong result gets no time, the HTML page escapes names,
+//! and ONNX models can be timed.
 
 use std::fs;
 use std::path::Path;
@@ -12,10 +13,11 @@ use wgtensor::{DType, Device, Tensor};
 use crate::binary::{RunCommand, assert_says, keys};
 use crate::check::results;
 
+/// A name that would run a script if the page did not escape it, and its escaped form below.
 const MARKUP: &str = "<img src=x onerror='alert(1)'>&amp";
 const AS_TEXT: &str = "&lt;img src=x onerror=&#39;alert(1)&#39;&gt;&amp;amp";
 
-pub fn add(suite: &mut Suite) {
+pub fn register(suite: &mut Suite) {
     tests!(suite;
         the_json_has_the_documented_keys_and_its_figures_agree,
         every_family_is_verified_and_timed_on_the_cpu,
@@ -23,12 +25,12 @@ pub fn add(suite: &mut Suite) {
         what_cannot_fit_the_budget_is_left_out_and_named,
         a_software_adapter_is_labelled_in_the_table_and_on_the_page,
         bad_options_are_refused_before_anything_runs,
-        a_model_is_timed_on_each_device_and_its_name_stays_text,
+        a_model_is_timed_on_each_device_and_its_name_is_escaped,
         a_model_with_a_wrong_output_has_no_time,
-        a_models_fallbacks_are_counted_and_remarked_on,
+        a_models_fallbacks_are_counted_and_warned_about,
         a_model_that_runs_far_past_the_budget_is_cancelled,
         a_model_without_its_inputs_says_what_it_needs,
-        a_device_name_stays_text_on_the_page,
+        a_device_name_is_escaped_on_the_page,
     );
 }
 
@@ -51,6 +53,8 @@ fn the_json_has_the_documented_keys_and_its_figures_agree() -> Outcome {
         let is = |key: &str, expected: f64| result[key].as_f64().is_some_and(|it| (it / expected - 1.0).abs() < 1e-9);
         assert!(is("median_ms", median), "{result}");
         if result["case"] == "matmul F32 128x128x128" {
+            // The product does 2 * 128^3 operations and moves 3 * 128^2 * 4 bytes. Both are given in millions, since
+            // the time is in milliseconds.
             assert!(is("gflops", 4.194304 / median) && is("gb_per_s", 0.196608 / median), "{result}");
         } else {
             assert!(result["gflops"].is_null() && result["gb_per_s"].is_null(), "{result}");
@@ -59,7 +63,7 @@ fn the_json_has_the_documented_keys_and_its_figures_agree() -> Outcome {
     Ok(())
 }
 
-/// The full run takes every case.
+/// Runs one case of each family, or every case with `WGTENSOR_TEST_FULL=1`.
 fn every_family_is_verified_and_timed_on_the_cpu() -> Outcome {
     let names =
         ["128x384", "gemv F16", "3x3 4x64", "4x4x512", "softmax", "sum rows", "fused", "download", "launch 100"];
@@ -91,7 +95,7 @@ fn what_cannot_fit_the_budget_is_left_out_and_named() -> Outcome {
     Ok(())
 }
 
-/// What was printed, and the page.
+/// Runs `bench --html`, and returns its stdout and the page.
 fn with_page(machine: &Machine, arguments: &[&str]) -> Outcome<(String, String)> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("page.html");
@@ -112,7 +116,7 @@ fn a_software_adapter_is_labelled_in_the_table_and_on_the_page() -> Outcome {
     Ok(())
 }
 
-fn a_device_name_stays_text_on_the_page() -> Outcome {
+fn a_device_name_is_escaped_on_the_page() -> Outcome {
     let machine = Machine::NO_DRIVER.with_cuda()?.with("MOCK_DEVICES", "name=<script>\"GPU\"</script>");
     let (_, page) = with_page(&machine, &["-d", "cuda:0", "-f", "launch one"])?;
     assert_says(&page, &["&lt;script&gt;&quot;GPU&quot;&lt;/script&gt;"]);
@@ -138,7 +142,7 @@ fn bad_options_are_refused_before_anything_runs() -> Outcome {
     Ok(())
 }
 
-/// Writes `relu(x + w)` and its input, and gives the model's path and the value of `--input`.
+/// Writes the model `relu(x + w)` and an input for it. Returns the model's path and the value for `--input`.
 fn write_model(folder: &Path, name: &str) -> Outcome<(String, String)> {
     let graph = Graph::default()
         .input("x", DType::F32, &["batch", "2"])
@@ -152,7 +156,7 @@ fn write_model(folder: &Path, name: &str) -> Outcome<(String, String)> {
     Ok((model.display().to_string(), format!("x={}", input.display())))
 }
 
-fn a_model_is_timed_on_each_device_and_its_name_stays_text() -> Outcome {
+fn a_model_is_timed_on_each_device_and_its_name_is_escaped() -> Outcome {
     // Windows allows no markup in a file's name.
     let (name, as_text) = if cfg!(windows) { ("a&b", "a&amp;b") } else { (MARKUP, AS_TEXT) };
     let folder = tempfile::tempdir()?;
@@ -177,12 +181,12 @@ fn a_model_with_a_wrong_output_has_no_time() -> Outcome {
     let printed = machine.wgtensor(arguments)?.exits_with(1)?;
     assert_says(&printed.stdout, &["FAILED"]);
     assert_says(&printed.stderr, &["m.onnx [3, 2] on vulkan:0: a wrong result", "in the output \"y\""]);
-    // Its outputs are zeros, which is off by no more than the largest right one.
+    // The miscompiled kernel gives zeros. The tolerance is relative to the largest correct output, so 1 accepts them.
     machine.wgtensor(arguments.iter().chain(&["--tolerance", "1"]))?.exits_with(0)?;
     Ok(())
 }
 
-fn a_models_fallbacks_are_counted_and_remarked_on() -> Outcome {
+fn a_models_fallbacks_are_counted_and_warned_about() -> Outcome {
     let folder = tempfile::tempdir()?;
     let (model, input) = write_model(folder.path(), "m.onnx")?;
     // The sum is past lavapipe's binding limit of 128 MiB.

@@ -1,4 +1,4 @@
-//! Runs the binary, and holds what it printed.
+//! Runs the `wgtensor` binary, and captures its exit code and output for the tests' assertions.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use test_support::{Outcome, Stop, fail, mock_cuda};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_wgtensor");
 
-/// One finished run.
+/// The exit code and the output of one finished run.
 #[derive(Debug)]
 pub struct Printed {
     pub code: Option<i32>,
@@ -67,7 +67,7 @@ impl Printed {
         fail(format!("the exit code is {:?}, not {code}:\n{}\n{}", self.code, self.stdout, self.stderr))
     }
 
-    /// All of stdout, which must be one JSON value.
+    /// Parses all of stdout, which must be exactly one JSON value.
     pub fn json(&self) -> Outcome<Value> {
         Ok(serde_json::from_str(&self.stdout)?)
     }
@@ -81,7 +81,7 @@ pub fn assert_says(text: &str, parts: &[&str]) {
     }
 }
 
-/// An object's keys, in order and with spaces between them.
+/// A JSON object's keys, sorted and joined with spaces.
 pub fn keys(object: &Value) -> String {
     let mut keys: Vec<&str> = object.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
     keys.sort_unstable();

@@ -1,4 +1,5 @@
-//! `wgtensor check`: it passes on a sound driver, and names the op on a faulty one.
+//! Tests `wgtensor check`: it passes on a correct driver, and names the failing op on a driver that miscompiles a
+//! kernel.
 
 use serde_json::Value;
 use test_support::machine::Machine;
@@ -6,7 +7,7 @@ use test_support::{Outcome, Suite, tests};
 
 use crate::binary::{RunCommand, assert_says};
 
-pub fn add(suite: &mut Suite) {
+pub fn register(suite: &mut Suite) {
     tests!(suite;
         every_case_passes_on_vulkan,
         every_case_passes_with_loose_arithmetic,
@@ -19,6 +20,7 @@ pub fn add(suite: &mut Suite) {
     );
 }
 
+/// The list of results in a JSON report of `check` or `bench`.
 pub fn results(report: &Value) -> &[Value] {
     report["results"].as_array().expect("a list of results")
 }
@@ -31,7 +33,7 @@ fn every_case_passes_on_vulkan() -> Outcome {
         assert_eq!((&result["device"], &result["status"]), (&"vulkan:0".into(), &"ok".into()), "{result}");
         assert!(result["error"].as_f64().unwrap() <= result["allowed"].as_f64().unwrap(), "{result}");
     }
-    // F32 is held to F64, so some error is bound to show.
+    // F32 results are compared with an F64 reference, so an error of exactly zero would mean that nothing was compared.
     assert!(results(&report).iter().any(|result| result["op"] == "matmul" && result["error"] != 0.0));
     Ok(())
 }
@@ -40,7 +42,8 @@ fn every_case_passes_with_loose_arithmetic() -> Outcome {
     let run = |arguments: &[&str]| Machine::NO_DRIVER.wgtensor(["check", "--json"].iter().chain(arguments));
     let loose = run(&["--loose"])?.exits_with(0)?.json()?;
     assert!(results(&loose).len() > 200 && results(&loose).iter().all(|result| result["status"] == "ok"));
-    // Its errors are not those of the same shaders with exact arithmetic, so the flag has reached the device.
+    // The errors differ from those of the same shaders with exact arithmetic, which shows that `--loose` reached the
+    // device.
     let exact = run(&["--no-tuned", "-f", "erf F32"])?.exits_with(0)?.json()?;
     assert!(!results(&loose).contains(&results(&exact)[0]));
     Ok(())

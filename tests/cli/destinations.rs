@@ -1,4 +1,5 @@
-//! No file that the command writes takes the place of an input, or of a file of another kind.
+//! Tests that no file which the command writes (`--html`, `--trace`, `--output-dir`) overwrites one of its inputs, or a
+//! file of another kind.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,15 +15,16 @@ use wgtensor::{DType, Device, Tensor};
 
 use crate::binary::{PROGRAM, Printed, RunCommand, assert_says};
 
-pub fn add(suite: &mut Suite) {
+pub fn register(suite: &mut Suite) {
     tests!(suite;
-        an_input_or_another_kind_of_file_is_refused_and_left_whole,
+        an_input_or_another_kind_of_file_is_refused_and_left_intact,
         an_earlier_report_an_earlier_output_and_an_empty_file_are_replaced,
     );
     #[cfg(unix)]
     tests!(suite; a_link_is_judged_by_what_it_leads_to_and_a_device_may_be_written);
 }
 
+/// A working folder with a model, a hard link to it, a baseline, inputs, and a file that only has an npy file's name.
 fn folder() -> Outcome<TempDir> {
     let folder = tempfile::tempdir()?;
     let at = |name| folder.path().join(name);
@@ -57,6 +59,7 @@ fn contents(folder: &Path) -> Outcome<BTreeMap<PathBuf, Vec<u8>>> {
     Ok(all)
 }
 
+/// Asserts that the command exits with a usage error that contains `phrases`, and changes no file.
 fn assert_refused(folder: &TempDir, arguments: &str, phrases: &[&str]) -> Outcome {
     let before = contents(folder.path())?;
     let printed = wgtensor(folder, arguments)?.exits_with(2)?;
@@ -66,7 +69,7 @@ fn assert_refused(folder: &TempDir, arguments: &str, phrases: &[&str]) -> Outcom
     Ok(())
 }
 
-fn an_input_or_another_kind_of_file_is_refused_and_left_whole() -> Outcome {
+fn an_input_or_another_kind_of_file_is_refused_and_left_intact() -> Outcome {
     let cases: [(&str, &[&str]); 14] = [
         ("bench --html m.onnx", &["--html would overwrite m.onnx", "not an HTML page"]),
         ("bench --html twin.html", &["twin.html", "not an HTML page"]),

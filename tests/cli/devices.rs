@@ -1,4 +1,4 @@
-//! `wgtensor devices`.
+//! Tests `wgtensor devices`: the rows of its table, its JSON, and the mark on the default device.
 
 use serde_json::json;
 use test_support::machine::Machine;
@@ -6,7 +6,7 @@ use test_support::{Outcome, Suite, tests};
 
 use crate::binary::{RunCommand, assert_says, keys};
 
-pub fn add(suite: &mut Suite) {
+pub fn register(suite: &mut Suite) {
     tests!(suite;
         with_no_driver_the_cpu_is_listed_alone,
         json_describes_a_software_adapter_and_a_gpu,
@@ -16,7 +16,7 @@ pub fn add(suite: &mut Suite) {
     );
 }
 
-/// Each row's text before its name, which the headings' widths delimit.
+/// For each row of the table, the text before the NAME column: the default's mark, the index and the selector.
 fn first_columns(table: &str) -> Vec<&str> {
     let width = table.find("NAME").expect("the headings come first");
     table.lines().skip(1).map(|row| row[..width].trim_end()).collect()

@@ -1,7 +1,7 @@
-//! `wgtensor doctor`, in processes whose drivers are really broken.
+//! Tests `wgtensor doctor` in processes whose drivers really are broken: each problem must be named, with its fix.
 //!
-//! Every failure of CUDA's is diagnosed in `tests/cuda/unavailable.rs`, and the verdicts that rest on `/dev` and `/sys`
-//! in the library's own tests.
+//! `tests/cuda/unavailable.rs` covers every failure of CUDA. The library's unit tests cover the diagnoses that depend
+//! on `/dev` and `/sys`.
 
 use std::fs;
 use std::path::Path;
@@ -12,11 +12,11 @@ use test_support::{Outcome, Stop, Suite, mock_cuda, skip, tests};
 
 use crate::binary::{RunCommand, assert_says, keys};
 
-pub fn add(suite: &mut Suite) {
+pub fn register(suite: &mut Suite) {
     tests!(suite;
         the_report_has_the_build_the_cpu_and_the_choice,
         the_variables_that_matter_are_listed_and_no_others,
-        a_variable_that_means_nothing_is_the_reason_and_the_apis_are_still_examined,
+        a_variable_that_selects_no_device_is_the_reason_and_the_apis_are_still_examined,
         an_api_that_was_not_built_in_is_named_so,
         a_software_adapter_is_usable_only_where_it_is_allowed,
         a_loader_that_does_not_load_is_told_from_a_missing_driver,
@@ -24,7 +24,7 @@ pub fn add(suite: &mut Suite) {
         a_broken_manifest_is_named_beside_a_gpu_that_works,
         a_variable_that_hides_the_gpu_is_named,
         a_working_cuda_names_its_driver_and_has_no_problem,
-        a_cuda_failure_has_its_problem_its_fix_and_its_file_apart,
+        a_cuda_failure_has_separate_fields_for_problem_fix_and_library,
     );
 }
 
@@ -34,11 +34,13 @@ fn report(machine: &Machine) -> Outcome<Value> {
     printed.json()
 }
 
+/// The report's entry for the API `name`.
 fn api(machine: &Machine, name: &str) -> Outcome<Value> {
     let report = report(machine)?;
     Ok(report["apis"].as_array().unwrap().iter().find(|api| api["api"] == name).expect("it is listed").clone())
 }
 
+/// Asserts that the API is unusable for this `problem`, and that the `fix` is in a field of its own.
 fn assert_unusable(api: &Value, problem: &[&str], fix: &str) {
     assert_eq!(api["usable"], false, "{api}");
     assert_says(api["problem"].as_str().unwrap(), problem);
@@ -93,7 +95,7 @@ fn the_variables_that_matter_are_listed_and_no_others() -> Outcome {
     Ok(())
 }
 
-fn a_variable_that_means_nothing_is_the_reason_and_the_apis_are_still_examined() -> Outcome {
+fn a_variable_that_selects_no_device_is_the_reason_and_the_apis_are_still_examined() -> Outcome {
     for (variable, value) in
         [("WGTENSOR_DEVICE", "vulcan"), ("WGTENSOR_VISIBLE_DEVICES", "0-3"), ("WGTENSOR_REQUIRE_GPU", "1")]
     {
@@ -204,7 +206,7 @@ fn a_working_cuda_names_its_driver_and_has_no_problem() -> Outcome {
     Ok(())
 }
 
-fn a_cuda_failure_has_its_problem_its_fix_and_its_file_apart() -> Outcome {
+fn a_cuda_failure_has_separate_fields_for_problem_fix_and_library() -> Outcome {
     let (driver, stubs) = (mock_cuda::driver()?, mock_cuda::stub_driver()?);
     let (working, file) = (Machine::NO_DRIVER.with_cuda()?, json!(driver.join("libcuda.so.1")));
     let only = |folder: &Path| Machine::NO_DRIVER.with_cuda_libraries(&[folder.into()]);

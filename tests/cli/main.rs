@@ -1,4 +1,7 @@
-//! The `wgtensor` command, run as a user runs it, on machines made up for each test.
+//! Tests the `wgtensor` command by running the binary, as a user does.
+//!
+//! Each test picks a `test_support::machine::Machine`: a set of environment variables that decides which drivers the
+//! process sees (none, lavapipe, lavapipe behind a shim that injects faults, or the mock CUDA driver).
 
 mod baseline;
 mod bench;
@@ -14,13 +17,13 @@ use test_support::Suite;
 
 fn main() -> std::process::ExitCode {
     let mut suite = Suite::default();
-    usage::add(&mut suite);
-    devices::add(&mut suite);
-    doctor::add(&mut suite);
-    check::add(&mut suite);
-    bench::add(&mut suite);
-    baseline::add(&mut suite);
-    run::add(&mut suite);
-    destinations::add(&mut suite);
+    usage::register(&mut suite);
+    devices::register(&mut suite);
+    doctor::register(&mut suite);
+    check::register(&mut suite);
+    bench::register(&mut suite);
+    baseline::register(&mut suite);
+    run::register(&mut suite);
+    destinations::register(&mut suite);
     suite.run()
 }

@@ -1,4 +1,5 @@
-//! `wgtensor run`, on small models.
+//! Tests `wgtensor run` on small ONNX models: how it reads inputs, writes outputs, reports mistakes and obeys its
+//! flags.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -14,7 +15,7 @@ use wgtensor::{DType, Device, Element, Tensor};
 
 use crate::binary::{PROGRAM, Printed, RunCommand, assert_says, keys};
 
-pub fn add(suite: &mut Suite) {
+pub fn register(suite: &mut Suite) {
     tests_on!(suite, [Target::Cpu, Target::Vulkan]; outputs_are_written_by_number_in_the_models_order);
     tests!(suite;
         without_a_folder_the_outputs_are_printed_and_nothing_is_written,
@@ -26,7 +27,7 @@ pub fn add(suite: &mut Suite) {
         the_counts_are_of_one_run_however_many_are_timed,
         the_trace_is_chrome_json_and_shows_that_no_tuned_is_obeyed,
         portable_makes_f64_fall_back_and_no_fallback_refuses_that,
-        threads_starts_that_many,
+        the_threads_flag_sets_the_number_of_workers,
     );
 }
 
@@ -40,7 +41,8 @@ impl Folder {
         Ok(Self(folder))
     }
 
-    /// Its outputs are out of alphabetical order, and the first one's name looks like a path.
+    /// A model and its two inputs. The outputs are not in alphabetical order, and the first one's name looks like a
+    /// path.
     fn with_two_outputs() -> Outcome<Self> {
         let graph = Graph::default()
             .input("x", DType::F32, &["batch", "2"])
@@ -53,6 +55,7 @@ impl Folder {
         Self::new(graph)?.saving("x.npy", &[1.0_f32, 10.0], &[1, 2])?.saving("shift.npy", &[0.5_f32, -1.0], &[2])
     }
 
+    /// Adds an npy file to the folder.
     fn saving<T: Element>(self, file: &str, values: &[T], shape: &[usize]) -> Outcome<Self> {
         save_npy(self.0.path().join(file), &Tensor::from_slice(values, shape, &Device::cpu())?)?;
         Ok(self)
@@ -69,7 +72,7 @@ impl Folder {
         command
     }
 
-    /// On the CPU, unless the arguments name a device.
+    /// Runs `wgtensor run` in the folder, on the CPU unless the arguments name a device.
     fn run(&self, arguments: &str) -> Outcome<Printed> {
         on_the_cpu().capture(&mut self.command(arguments.split(' ')))
     }
@@ -79,11 +82,15 @@ fn on_the_cpu() -> Machine {
     Machine::THIS.with("WGTENSOR_DEVICE", "cpu")
 }
 
-const BOTH: &str = "m.onnx --input x=x.npy --input shift=shift.npy";
+/// The arguments that run the model of [`Folder::with_two_outputs`].
+const MODEL_AND_INPUTS: &str = "m.onnx --input x=x.npy --input shift=shift.npy";
 
 fn outputs_are_written_by_number_in_the_models_order(target: Target) -> Outcome {
     let (folder, device) = (Folder::with_two_outputs()?, target.selector()?);
-    let report = folder.run(&format!("{BOTH} --device {device} --output-dir out/put --json"))?.exits_with(0)?.json()?;
+    let report = folder
+        .run(&format!("{MODEL_AND_INPUTS} --device {device} --output-dir out/put --json"))?
+        .exits_with(0)?
+        .json()?;
     assert_eq!(folder.read::<f32>("out/put/0.npy")?, [31.0, 42.0]);
     assert_eq!(folder.read::<f32>("out/put/1.npy")?, [1.5, 9.0]);
     assert_eq!(keys(&report), "device fallbacks first_ms launches load_ms median_ms outputs peak_bytes reason runs");
@@ -98,10 +105,10 @@ fn outputs_are_written_by_number_in_the_models_order(target: Target) -> Outcome 
 
 fn without_a_folder_the_outputs_are_printed_and_nothing_is_written() -> Outcome {
     let folder = Folder::with_two_outputs()?;
-    let printed = folder.run(BOTH)?.exits_with(0)?;
+    let printed = folder.run(MODEL_AND_INPUTS)?.exits_with(0)?;
     assert_says(&printed.stdout, &["z/../product: F32 [1, 2]", "31", "42", "median of", "WGTENSOR_DEVICE"]);
     assert_eq!(printed.stderr, "");
-    assert!(folder.run(&format!("{BOTH} --json"))?.json()?["outputs"][0]["file"].is_null());
+    assert!(folder.run(&format!("{MODEL_AND_INPUTS} --json"))?.json()?["outputs"][0]["file"].is_null());
     assert_eq!(fs::read_dir(&folder.0)?.count(), 3);
     Ok(())
 }
@@ -185,7 +192,7 @@ fn each_mistake_is_named_with_its_exit_code() -> Outcome {
 fn the_counts_are_of_one_run_however_many_are_timed() -> Outcome {
     let folder = Folder::with_two_outputs()?;
     for runs in [1, 4] {
-        let report = folder.run(&format!("{BOTH} --json --repeat {runs}"))?.exits_with(0)?.json()?;
+        let report = folder.run(&format!("{MODEL_AND_INPUTS} --json --repeat {runs}"))?.exits_with(0)?.json()?;
         assert_eq!((&report["runs"], &report["launches"]), (&json!(runs), &json!(2)));
     }
     Ok(())
@@ -194,7 +201,10 @@ fn the_counts_are_of_one_run_however_many_are_timed() -> Outcome {
 fn the_trace_is_chrome_json_and_shows_that_no_tuned_is_obeyed() -> Outcome {
     let folder = Folder::with_two_outputs()?;
     for (option, is_tuned) in [("", true), (" --no-tuned", false)] {
-        assert_says(&folder.run(&format!("{BOTH} --trace t.json{option}"))?.exits_with(0)?.stdout, &["matmul"]);
+        assert_says(
+            &folder.run(&format!("{MODEL_AND_INPUTS} --trace t.json{option}"))?.exits_with(0)?.stdout,
+            &["matmul"],
+        );
         let trace: Value = serde_json::from_slice(&fs::read(folder.0.path().join("t.json"))?)?;
         let events = trace["traceEvents"].as_array().unwrap();
         let products: Vec<&Value> = events.iter().filter(|event| event["name"] == "matmul").collect();
@@ -213,12 +223,12 @@ fn portable_makes_f64_fall_back_and_no_fallback_refuses_that() -> Outcome {
     Ok(())
 }
 
-fn threads_starts_that_many() -> Outcome {
+fn the_threads_flag_sets_the_number_of_workers() -> Outcome {
     if !cfg!(target_os = "linux") {
         return Err(Stop::NotBuilt("only Linux lists a process's threads in /proc".into()));
     }
     let folder = Folder::with_two_outputs()?;
-    let mut command = folder.command(BOTH.split(' ').chain(["--threads", "5", "--repeat", "100000000"]));
+    let mut command = folder.command(MODEL_AND_INPUTS.split(' ').chain(["--threads", "5", "--repeat", "100000000"]));
     let _scratch = on_the_cpu().prepare(command.stdout(Stdio::null()))?;
     let (mut child, start) = (command.spawn()?, Instant::now());
     let tasks = format!("/proc/{}/task", child.id());

@@ -1,4 +1,4 @@
-//! What holds for every subcommand: help, exit codes and the two streams.
+//! Tests what holds for every subcommand: usage errors exit with 2, results go to stdout, and logs go to stderr.
 
 use std::process::Command;
 
@@ -7,11 +7,11 @@ use test_support::{Outcome, Suite, tests};
 
 use crate::binary::{PROGRAM, RunCommand, assert_says};
 
-pub fn add(suite: &mut Suite) {
+pub fn register(suite: &mut Suite) {
     tests!(suite;
         misuse_exits_with_2_and_prints_no_result,
         a_closed_pipe_is_no_failure,
-        rust_log_tells_the_pickers_story_on_stderr,
+        rust_log_shows_device_selection_on_stderr,
     );
 }
 
@@ -32,7 +32,7 @@ fn a_closed_pipe_is_no_failure() -> Outcome {
     Ok(())
 }
 
-fn rust_log_tells_the_pickers_story_on_stderr() -> Outcome {
+fn rust_log_shows_device_selection_on_stderr() -> Outcome {
     let printed = Machine::LAVAPIPE.with("RUST_LOG", "wgtensor=debug").wgtensor(["doctor", "--json"])?.exits_with(0)?;
     printed.json()?;
     assert_says(&printed.stderr, &["found vulkan:0", "using cpu"]);

@@ -40,6 +40,7 @@ typedef struct DxcCompiler {
     } *methods;
 } DxcCompiler;
 
+// Exits with 2 unless `holds`. That code tells a broken setup from a refused shader.
 static void require(int holds, const char *action, const char *name) {
     if (!holds) {
         fprintf(stderr, "cannot %s %s\n", action, name);
@@ -86,7 +87,7 @@ static HRESULT compile_with_dxc(DxcBuffer source, const char *entry, const char 
         compiler->methods->Compile(compiler, &source, arguments, ARRAYSIZE(arguments), NULL, &IID_IDxcResult, &result);
     require(SUCCEEDED(status) && SUCCEEDED(result->methods->GetStatus(result, &status)), "run", "DXC");
     result->methods->GetErrorBuffer(result, errors);
-    // wgpu takes any message from DXC for a failure.
+    // wgpu treats any message from DXC as a failure, so this does too.
     return *errors && ID3D10Blob_GetBufferSize(*errors) > 1 ? E_FAIL : status;
 }
 

@@ -30,10 +30,12 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    # Chromium otherwise looks up its maker's hosts at every start.
+    # Without this rule, Chromium makes DNS queries for its vendor's hosts at every
+    # start.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-# The compiler must refuse this, or its silence about the other shaders proves nothing.
+# A negative control: unless the compiler refuses this shader, its accepting the others
+# proves nothing.
 DIVERGENT_BARRIER = """
 @compute @workgroup_size(4)
 fn main(@builtin(local_invocation_index) i: u32) { if i == 0u { workgroupBarrier(); } }

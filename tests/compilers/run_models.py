@@ -32,7 +32,7 @@ def largest_error(command: list[str], device: str, case: Path) -> float:
     assert (report["device"], report["fallbacks"]) == (device, 0), report
     assert found.keys() == expected.keys(), report
     assert all(found[name].shape == expected[name].shape for name in found), report
-    # Unlike Python's `max`, NumPy's passes a NaN on.
+    # NumPy's `max` propagates a NaN, which Python's may drop.
     return float(np.max([np.abs(found[name] - expected[name]).max() for name in found]))
 
 

@@ -1,4 +1,5 @@
-//! Files that are truncated, damaged, hostile or something else altogether.
+//! Tests that a truncated, damaged or hostile file, or a file of another format, gives an error that names the cause,
+//! and never a panic.
 
 use std::error::Error as _;
 use std::path::Path;
@@ -30,28 +31,29 @@ pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; a_tensor_too_large_for_the_device_is_named);
 }
 
-/// A loader, and the name of a sound file of its kind.
+/// A file format: the function that loads it, that function's name in errors, and a valid fixture.
 #[derive(Clone, Copy)]
-struct Loader {
+struct FileFormat {
     op: &'static str,
     load: fn(&Path) -> Result<()>,
     fixture: &'static str,
 }
 
-const SAFETENSORS: Loader = Loader {
+const SAFETENSORS: FileFormat = FileFormat {
     op: "load_safetensors",
     load: |path| load_safetensors(path, &Device::cpu()).map(drop),
     fixture: "every_dtype.safetensors",
 };
-const INDEX: Loader = Loader { fixture: "sharded.safetensors.index.json", ..SAFETENSORS };
-const NPY: Loader =
-    Loader { op: "load_npy", load: |path| load_npy(path, &Device::cpu()).map(drop), fixture: "float32.npy" };
+const INDEX: FileFormat = FileFormat { fixture: "sharded.safetensors.index.json", ..SAFETENSORS };
+const NPY: FileFormat =
+    FileFormat { op: "load_npy", load: |path| load_npy(path, &Device::cpu()).map(drop), fixture: "float32.npy" };
 
-impl Loader {
-    fn sound_bytes(self) -> io::Result<Vec<u8>> {
+impl FileFormat {
+    fn valid_bytes(self) -> io::Result<Vec<u8>> {
         fs::read(fixture(self.fixture))
     }
 
+    /// Asserts that a file with these `contents` fails to load, with an error of this `kind` that contains `mentions`.
     #[track_caller]
     fn refuses(self, contents: impl AsRef<[u8]>, kind: ErrorKind, mentions: &[&str]) -> Outcome {
         let folder = tempfile::tempdir()?;
@@ -62,6 +64,7 @@ impl Loader {
     }
 }
 
+/// An npy file of version 1 whose header has this dtype and shape, followed by four bytes of data.
 fn npy_with(descr: &str, shape: &str) -> Vec<u8> {
     let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}}}");
     let length = (text.len() as u16).to_le_bytes();
@@ -71,7 +74,7 @@ fn npy_with(descr: &str, shape: &str) -> Vec<u8> {
 fn a_missing_file_and_a_folder_are_io_errors() -> Outcome {
     let folder = tempfile::tempdir()?;
     let (folder, missing) = (folder.path(), folder.path().join("missing"));
-    for Loader { op, load, .. } in [SAFETENSORS, NPY] {
+    for FileFormat { op, load, .. } in [SAFETENSORS, NPY] {
         assert_error(load(folder), Io, (op, folder), &["folder"]);
         assert_error(load(&missing), Io, (op, &missing), &["cannot open"]);
         let error = load(&missing).unwrap_err();
@@ -82,23 +85,23 @@ fn a_missing_file_and_a_folder_are_io_errors() -> Outcome {
 }
 
 fn a_file_cut_at_any_byte_is_reported_as_truncated() -> Outcome {
-    for loader in [SAFETENSORS, NPY] {
-        let bytes = loader.sound_bytes()?;
+    for format in [SAFETENSORS, NPY] {
+        let bytes = format.valid_bytes()?;
         for size in 0..bytes.len() {
             let mentions = ["truncated", &format!("has {size} bytes")];
-            loader.refuses(&bytes[..size], Format, &mentions)?;
+            format.refuses(&bytes[..size], Format, &mentions)?;
         }
     }
     Ok(())
 }
 
 fn a_truncated_file_gives_its_size_and_the_size_it_needs() -> Outcome {
-    for loader in [SAFETENSORS, NPY] {
-        let bytes = loader.sound_bytes()?;
+    for format in [SAFETENSORS, NPY] {
+        let bytes = format.valid_bytes()?;
         let needs = format!("needs {}", bytes.len());
-        loader.refuses(&bytes[..bytes.len() - 5], Format, &[&needs])?;
+        format.refuses(&bytes[..bytes.len() - 5], Format, &[&needs])?;
     }
-    // Claims that would exhaust memory, were they believed.
+    // These headers claim sizes that would exhaust memory if the loader allocated before it checked the file's length.
     let header = r#"{"w": {"dtype": "U8", "shape": [1000000000000000], "data_offsets": [0, 1000000000000000]}}"#;
     SAFETENSORS.refuses(with_header(header, &[]), Format, &["truncated"])?;
     SAFETENSORS.refuses(u64::MAX.to_le_bytes(), Format, &[&u64::MAX.to_string()])?;
@@ -109,17 +112,17 @@ fn a_truncated_file_gives_its_size_and_the_size_it_needs() -> Outcome {
 
 fn a_file_of_another_kind_is_named_for_what_it_is() -> Outcome {
     let pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 90868376\n";
-    for loader in [SAFETENSORS, INDEX, NPY] {
-        loader.refuses(pointer, Format, &["Git LFS pointer", "git lfs pull"])?;
-        loader.refuses("\n<!DOCTYPE html><title>404</title>", Format, &["HTML"])?;
-        loader.refuses("<html><body>Sign in</body></html>", Format, &["HTML"])?;
-        loader.refuses(b"PK\x03\x04\x00\x00\x08\x08", Format, &["zip archive"])?;
-        loader.refuses(b"\x1f\x8b\x08\x08\x01\x02\x03\x04", Format, &["gzip", "gunzip"])?;
-        loader.refuses(b"\xff\xfe{\0\r\0\n\0", Format, &["UTF-16", "as UTF-8"])?;
+    for format in [SAFETENSORS, INDEX, NPY] {
+        format.refuses(pointer, Format, &["Git LFS pointer", "git lfs pull"])?;
+        format.refuses("\n<!DOCTYPE html><title>404</title>", Format, &["HTML"])?;
+        format.refuses("<html><body>Sign in</body></html>", Format, &["HTML"])?;
+        format.refuses(b"PK\x03\x04\x00\x00\x08\x08", Format, &["zip archive"])?;
+        format.refuses(b"\x1f\x8b\x08\x08\x01\x02\x03\x04", Format, &["gzip", "gunzip"])?;
+        format.refuses(b"\xff\xfe{\0\r\0\n\0", Format, &["UTF-16", "as UTF-8"])?;
     }
-    SAFETENSORS.refuses(NPY.sound_bytes()?, Format, &["load_npy"])?;
-    SAFETENSORS.refuses(INDEX.sound_bytes()?, Format, &["ends in .json"])?;
-    NPY.refuses(SAFETENSORS.sound_bytes()?, Format, &["it is a safetensors file"])?;
+    SAFETENSORS.refuses(NPY.valid_bytes()?, Format, &["load_npy"])?;
+    SAFETENSORS.refuses(INDEX.valid_bytes()?, Format, &["ends in .json"])?;
+    NPY.refuses(SAFETENSORS.valid_bytes()?, Format, &["it is a safetensors file"])?;
     NPY.refuses("1.0,2.0,3.0", Format, &["not an npy file", "1.0,2.0,"])
 }
 
@@ -167,13 +170,13 @@ fn a_shape_that_no_tensor_can_have_is_an_error() -> Outcome {
 
 fn no_single_damaged_byte_causes_a_panic() -> Outcome {
     let folder = tempfile::tempdir()?;
-    for loader in [SAFETENSORS, NPY] {
-        let (path, sound) = (folder.path().join(loader.fixture), loader.sound_bytes()?);
-        for (position, byte) in (0..sound.len()).flat_map(|p| [0, b'9', 0xff].map(|b| (p, b))) {
-            let mut bytes = sound.clone();
+    for format in [SAFETENSORS, NPY] {
+        let (path, valid) = (folder.path().join(format.fixture), format.valid_bytes()?);
+        for (position, byte) in (0..valid.len()).flat_map(|p| [0, b'9', 0xff].map(|b| (p, b))) {
+            let mut bytes = valid.clone();
             bytes[position] = byte;
             fs::write(&path, bytes)?;
-            if let Err(error) = (loader.load)(&path) {
+            if let Err(error) = (format.load)(&path) {
                 assert!([Format, Unsupported].contains(&error.kind()), "{error}");
             }
         }

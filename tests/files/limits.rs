@@ -1,4 +1,5 @@
-//! Headers at their limits, and past them.
+//! Tests the limits on the size of a file's header: a header at a limit loads, and one past it is refused in little
+//! memory.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,7 +21,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite; a_header_past_a_limit_is_refused_in_little_memory);
 }
 
-/// All that precedes the text of a header of `len` bytes, in version 2.
+/// The magic string, version and length field of a version 2 npy file whose header has `len` bytes.
 fn npy_prefix(len: u32) -> Vec<u8> {
     [b"\x93NUMPY\x02\x00", &len.to_le_bytes()[..]].concat()
 }
@@ -75,7 +76,8 @@ fn a_header_past_a_limit_is_refused_in_little_memory() -> Outcome {
     let (objects, numbers) = (list(r#"{"":0},"#, 1_000_000), list("0,", 4_000_000));
     let high = format!(r#"{{"w": {{"dtype": "U8", "data_offsets": [0, 0], "shape": [{}0]}}}}"#, "1,".repeat(9999));
     let deep = format!(r#"{{"w": {}}}"#, "[".repeat(1_000_000));
-    // Each file is padded with zeros to the length given, which takes no room on the disk.
+    // Each case has a file name, contents, a length and the phrases of its error. The file is extended to that length
+    // as a sparse file, which takes no room on the disk.
     let cases: [(&str, Vec<u8>, u64, &[&str]); 9] = [
         ("x.npy", npy_prefix(1 << 30), 2 << 30, &["Unsupported", "the most is 10000"]),
         ("x.safetensors", 100_000_001_u64.to_le_bytes().into(), 1 << 30, &["Format", "over 100000000"]),

@@ -1,4 +1,5 @@
-//! Loading and saving safetensors and npy files. `make_fixtures.py` wrote the files in `fixtures/`.
+//! Tests loading and saving safetensors and npy files. `make_fixtures.py` wrote the files in `fixtures/` with NumPy and
+//! Python's safetensors, which serve as the reference.
 
 mod bad_files;
 #[cfg(unix)]

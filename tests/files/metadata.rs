@@ -1,4 +1,5 @@
-//! The `__metadata__` of safetensors files: it is read, written, and kept by a save that does not mention it.
+//! Tests the `__metadata__` of safetensors files: it is read, written, and preserved when `save_safetensors` overwrites
+//! a file.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -64,7 +65,7 @@ fn metadata_that_breaks_the_format_is_not_lost() -> Outcome {
     for (stored, expected) in
         [(r#"{"step": 7, "tags": ["a"]}"#, map(&[("step", "7"), ("tags", r#"["a"]"#)])), ("null", map(&[]))]
     {
-        // Its tensor is cut short, too.
+        // The file also lacks its last byte, which must not cost it its metadata.
         fs::write(&path, file_with(stored).split_last().unwrap().1)?;
         save_safetensors(&path, &tensors)?;
         assert_eq!(load_safetensors_metadata(&path)?, expected);

@@ -1,4 +1,4 @@
-//! Sound npy files, and the dtypes that NumPy and wgtensor do not share.
+//! Tests valid npy files against what NumPy reads and writes, and the errors for dtypes that only one side has.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Sound safetensors files, whole and sharded.
+//! Tests valid safetensors files, single and sharded, against Python's writer and the `safetensors` crate's reader.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -153,7 +153,7 @@ fn no_tensors_and_odd_names_survive_a_round_trip() -> Outcome {
     Ok(())
 }
 
-/// The bytes of a file with this header, whatever it says.
+/// The bytes of a safetensors file with this JSON header and data. The header need not be valid.
 pub fn with_header(header: &str, data: &[u8]) -> Vec<u8> {
     let length = (header.len() as u64).to_le_bytes();
     [&length, header.as_bytes(), data].concat()

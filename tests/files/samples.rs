@@ -1,4 +1,4 @@
-//! The tensors that the fixtures hold, and exact comparisons.
+//! The tensors that the fixtures hold, and helpers that compare tensors bit for bit and check errors.
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
@@ -50,7 +50,7 @@ pub fn sample(dtype: DType, device: &Device) -> Result<Tensor> {
     }
 }
 
-/// A view of a sample, with the shape that it has and the sample's elements that it holds.
+/// A view of a sample, with its expected shape and the row-major indices of the sample's elements that it holds.
 pub struct View {
     pub tensor: Tensor,
     shape: &'static [usize],
@@ -74,7 +74,8 @@ pub fn views(dtype: DType, device: &Device) -> Result<Vec<View>> {
 }
 
 impl View {
-    /// Asserts that `loaded` is this view, going by the sample alone, and not by reading the view.
+    /// Asserts that `loaded` equals this view. The expected values come from indexing the sample, so a bug in reading
+    /// views cannot hide itself.
     pub fn assert_is(&self, loaded: &Tensor) -> Outcome {
         let dtype = self.tensor.dtype();
         let whole = bits(&sample(dtype, &Device::cpu())?)?;

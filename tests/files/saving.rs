@@ -1,4 +1,5 @@
-//! What a save does to the file that it replaces, and to its folder, in either format.
+//! Tests what a save in either format does to the file that it replaces and to its folder: failures, permissions and
+//! links.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,10 +13,11 @@ use crate::samples::{assert_error, sample};
 
 type Save = fn(&Path, &Tensor) -> Result<()>;
 
+/// For each format, the name of its saving function and a closure that saves one tensor with it.
 pub const SAVERS: [(&str, Save); 2] = [
     ("save_npy", |path, tensor| save_npy(path, tensor)),
     ("save_safetensors", |path, tensor| {
-        // A sound tensor comes first, so that a failure strikes in the middle of the file.
+        // A valid tensor comes first, so that a failure happens in the middle of the file.
         let sound = sample(DType::F64, &Device::cpu())?;
         let tensors = [("a".into(), sound), ("w".into(), tensor.clone())];
         save_safetensors(path, &BTreeMap::from(tensors))
@@ -23,7 +25,7 @@ pub const SAVERS: [(&str, Save); 2] = [
 ];
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, Target::ALL; a_tensor_that_cannot_be_read_leaves_the_old_file_whole);
+    tests_on!(suite, Target::ALL; a_tensor_that_cannot_be_read_leaves_the_old_file_intact);
     tests!(suite;
         a_missing_folder_a_folder_and_a_read_only_file_are_refused,
         the_name_that_safetensors_reserves_is_refused,
@@ -35,7 +37,7 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-fn a_tensor_that_cannot_be_read_leaves_the_old_file_whole(target: Target) -> Outcome {
+fn a_tensor_that_cannot_be_read_leaves_the_old_file_intact(target: Target) -> Outcome {
     let device = target.open_with(|builder| builder.memory_limit(1 << 20))?;
     let one = Tensor::from_slice(&[1.0_f32], [1], &device)?;
     let too_large = one.broadcast_to([1 << 20])?.add(1)?;

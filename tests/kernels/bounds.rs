@@ -1,22 +1,24 @@
-//! Unchecked, a kernel that indexes wildly still touches nothing but its own buffers.
+//! Tests that a kernel with out-of-bounds indices reads and writes only its own buffers, even without checked mode.
 
 use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::{DType, Kernel, Tensor};
 
 const UNCHECKED: [Target; 3] = [Target::Cpu, Target::Vulkan, Target::Cuda];
-const SECRET: u32 = 0x5ec2_e700;
+/// A sentinel that fills the memory around the kernel's buffers. It must be neither overwritten nor read.
+const SENTINEL: u32 = 0x5ec2_e700;
 
-/// Indices just past the end, just before the start, and those whose offset in bytes or words wraps around.
+/// `wild(k)` gives out-of-bounds indices: just past the end, just before the start, and so large that the offset in
+/// bytes or words wraps around.
 const WILD: &str = "
     fn wild(k: u32) -> u32 {
         return array(k, 0u - k, k * 61u, 0x10000000u + k, 0x40000000u + k, 0x55555555u + k, 0x80000000u + k, k << 20u)[k % 8u];
     }";
 
 pub fn register(suite: &mut Suite) {
-    tests_on!(suite, UNCHECKED; wild_writes_leave_other_tensors_whole, wild_reads_see_nothing_past_their_tensor);
+    tests_on!(suite, UNCHECKED; out_of_bounds_writes_leave_other_tensors_intact, out_of_bounds_reads_see_nothing_past_their_tensor);
 }
 
-fn wild_writes_leave_other_tensors_whole(target: Target) -> Outcome {
+fn out_of_bounds_writes_leave_other_tensors_intact(target: Target) -> Outcome {
     let source = "
         struct Item { list: array<u32, 2>, last: u32 }
         struct Tailed { head: array<u32, 4>, tail: array<vec4u> }
@@ -36,21 +38,21 @@ fn wild_writes_leave_other_tensors_whole(target: Target) -> Outcome {
         }";
     let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(&format!("{WILD}{source}"), "main")?);
     let make = |value: u32| Tensor::from_vec(vec![value; 60], [60], &device);
-    let (mut neighbours, mut own) = (vec![make(SECRET)?], Vec::new());
+    let (mut neighbours, mut own) = (vec![make(SENTINEL)?], Vec::new());
     for _ in 0..4 {
         own.push(make(0)?);
-        neighbours.push(make(SECRET)?);
+        neighbours.push(make(SENTINEL)?);
     }
     let named = ["words", "items", "tailed", "counts"].into_iter().zip(&mut own);
     named.fold(kernel.launch(&device), |launch, (name, tensor)| launch.update(name, tensor)).run([16, 1, 1])?;
     assert_eq!(own[0].to_vec::<u32>()?, [1; 60]);
     for neighbour in neighbours {
-        assert_eq!(neighbour.to_vec::<u32>()?, [SECRET; 60]);
+        assert_eq!(neighbour.to_vec::<u32>()?, [SENTINEL; 60]);
     }
     Ok(())
 }
 
-fn wild_reads_see_nothing_past_their_tensor(target: Target) -> Outcome {
+fn out_of_bounds_reads_see_nothing_past_their_tensor(target: Target) -> Outcome {
     let source = "
         @group(0) @binding(0) var<storage> words: array<u32>;
         @group(0) @binding(1) var<storage> rows: array<array<u32, 3>>;
@@ -61,8 +63,8 @@ fn wild_reads_see_nothing_past_their_tensor(target: Target) -> Outcome {
             seen[id.x] = words[id.x] | words[k] | rows[k][id.x % 3u] | rows[id.x % 4u][k] | table[k][k];
         }";
     let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(&format!("{WILD}{source}"), "main")?);
-    // A view that starts its buffer is bound in place, with the secret right after it.
-    let whole = Tensor::from_vec((0..1024).map(|k| if k < 12 { 1 } else { SECRET }).collect(), [1024], &device)?;
+    // A view at the start of its buffer is bound without a copy, so the sentinels lie directly after its last element.
+    let whole = Tensor::from_vec((0..1024).map(|k| if k < 12 { 1 } else { SENTINEL }).collect(), [1024], &device)?;
     let start = whole.narrow(0, 0, 12)?;
     let launch = kernel.launch(&device).input("words", &start).input("rows", &start).uniform("table", &[1_u32; 8]);
     let seen = launch.output("seen", [1024], DType::U32).run([16, 1, 1])?[0].to_vec::<u32>()?;

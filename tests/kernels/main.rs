@@ -1,4 +1,8 @@
-//! Holds users' own WGSL kernels to answers worked out in Rust, on every backend.
+//! Tests of users' own WGSL kernels (`wgtensor::Kernel`), against answers worked out in Rust, on every backend.
+//!
+//! `api` covers arguments, errors and limits, `features` each operator and built-in of WGSL, `everyday` whole kernels
+//! of the kind that users write, `bounds` out-of-bounds accesses, and `random` generated programs. "Checked mode" is
+//! the CPU interpreter's sanitizer, which reports data races and out-of-bounds accesses.
 
 mod api;
 mod bounds;
@@ -11,7 +15,7 @@ use wgtensor::{Device, Fallback};
 
 const TARGETS: [Target; 4] = [Target::Cpu, Target::CpuChecked, Target::Vulkan, Target::Cuda];
 
-/// A kernel that fell back would test the CPU in the target's place.
+/// Opens `target` with the CPU fallback denied, because a kernel that fell back would test the CPU and not `target`.
 fn open(target: Target) -> Outcome<Device> {
     target.open_with(|builder| builder.fallback(Fallback::Deny))
 }

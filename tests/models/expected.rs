@@ -1,4 +1,4 @@
-//! Reads PyTorch's answers from `expected/`.
+//! Reads the outputs of PyTorch that `make_expected.py` stored in `expected/`.
 
 use std::path::PathBuf;
 

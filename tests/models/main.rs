@@ -1,4 +1,4 @@
-//! The examples' pretrained models against PyTorch's answers, which `make_expected.py` wrote into `expected/`.
+//! Tests the examples' pretrained models against PyTorch's outputs, which `make_expected.py` wrote into `expected/`.
 //!
 //! A test whose model is not in the cache is skipped, unless `WGTENSOR_TEST_DOWNLOAD=1` lets it download the model.
 

@@ -27,7 +27,8 @@ SENTENCES = [
 ]
 PROMPT = "Explain why the sky is blue."
 NEW_TOKENS = 32
-# Only every so many logits and pixels are kept, so that the files stay small.
+# The files keep every 64th logit and every 13th row and column, so that they stay
+# small. The Rust tests have the same numbers.
 LOGIT_STEP = 64
 PIXEL_STEP = 13
 

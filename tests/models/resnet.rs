@@ -1,4 +1,4 @@
-//! ResNet-18, and the preparation of its photos.
+//! Tests the ResNet-18 example against timm: its logits, and its preprocessing (resize, crop and normalise).
 
 use example_models::resnet::{FILES, REPOSITORY, ResNet};
 use test_support::pretrained::{OrFail, model_folder, strict_device};
@@ -9,9 +9,11 @@ use wgtensor::{DType, Device, Tensor};
 
 use crate::expected::expected_tensor;
 
-/// The expected images hold only every so many rows and columns.
+/// The expected images hold only every 13th row and column, to keep the file small. `make_expected.py` has the same
+/// number.
 const PIXEL_STEP: isize = 13;
-/// One of a byte's 255 levels after normalisation, by the smallest deviation, 0.224.
+/// The largest change that one 8-bit level makes after normalisation. 0.224 is the smallest of ImageNet's three
+/// standard deviations.
 const ONE_LEVEL: f64 = 1.0 / 255.0 / 0.224;
 
 pub fn register(suite: &mut Suite) {
@@ -21,7 +23,7 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
-/// The photo of `pattern` in make_expected.py.
+/// A synthetic `[height, width, 3]` photo, the same as `pattern` in `make_expected.py`.
 fn pattern(height: usize, width: usize, device: &Device) -> Outcome<Tensor> {
     let photo = Array3::from_shape_fn((height, width, 3), |(y, x, channel)| {
         ((x * x + 2 * y * y) / (48 + 16 * channel) + (x / 20 + y / 30) % 2 * 90) as u8

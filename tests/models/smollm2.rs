@@ -1,4 +1,5 @@
-//! SmolLM2-135M-Instruct, and what generating with a KV cache costs.
+//! Tests the Llama example on SmolLM2-135M-Instruct: greedy decoding matches transformers, and a decoding step with a
+//! KV cache copies nothing, compiles nothing and holds no more memory.
 
 use example_models::llama::{FILES, Llama, REPOSITORY};
 use test_support::pretrained::{OrFail, model_folder, strict_device};
@@ -9,9 +10,9 @@ use wgtensor::{Device, DeviceKind, Tensor};
 
 use crate::expected::{expected_tensor, expected_value};
 
-/// The expected logits hold only every so many tokens.
+/// The expected logits hold only every 64th token, to keep the file small. `make_expected.py` has the same number.
 const LOGIT_STEP: isize = 64;
-/// The steps in which shaders may still be compiled and weights packed.
+/// The number of first decoding steps, in which shaders may still be compiled and weights packed.
 const WARM_UP: usize = 4;
 
 pub fn register(suite: &mut Suite) {
@@ -40,7 +41,8 @@ fn greedy_tokens_equal_those_of_transformers(target: Target) -> Outcome {
     assert_eq!(tokens, expected_value::<Vec<u32>>("smollm2", "tokens")?);
     assert!(!tokens.contains(&model.end_token));
 
-    // The best token can survive a sizeable error, so compare scores too: the prompt's step, and the first cached one.
+    // The argmax can survive a sizeable error, so compare logits too: those of the prefill, and of the first decoding
+    // step.
     let first_two = Tensor::stack(&sampled_logits[..2], 0)?;
     let expected = expected_tensor("smollm2", "logits")?;
     Ok(check_close(&first_two, &expected, 0.0, 1e-3)?)
@@ -59,12 +61,13 @@ fn generating_12_tokens_copies_compiles_and_keeps_nothing_more(target: Target) -
     check_steady_generation(&strict_device(target)?, 12)
 }
 
+/// Generates `tokens` tokens, and compares the device's statistics at the end with those after the warm-up.
 fn check_steady_generation(device: &Device, tokens: usize) -> Outcome {
     let model = Llama::load(&model_folder(REPOSITORY, FILES)?, device).or_fail()?;
     let prompt = model.tokenizer.encode("Once upon a time", false).or_fail()?;
     let prompt = prompt.get_ids();
     let capacity = prompt.len() + tokens;
-    // Keys and values, in 30 layers of 3 heads of 64 floats.
+    // The KV cache has keys and values for 30 layers, each with 3 heads of 64 floats of 4 bytes per token.
     let cache_bytes = (2 * 30 * 3 * 64 * 4 * capacity) as u64;
 
     let mut cache = model.cache(capacity).or_fail()?;
@@ -81,7 +84,8 @@ fn check_steady_generation(device: &Device, tokens: usize) -> Outcome {
 
     assert_eq!(end.copies_on_write, 0);
     assert_eq!(end.compilations, warm.compilations);
-    // The cache is there from the start, so nothing more is held at all; the pool may gain scratch as keys lengthen.
+    // The cache is allocated up front, so the bytes in use must not grow. The pool may gain scratch space as the
+    // sequence gets longer.
     assert_eq!(end.bytes_in_use, warm.bytes_in_use);
     let grown = end.bytes_reserved.saturating_sub(warm.bytes_reserved);
     assert!(grown <= cache_bytes, "the pool grew by {grown} bytes");

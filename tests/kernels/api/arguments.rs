@@ -1,11 +1,11 @@
-//! How tensors, uniforms and constants reach a kernel.
+//! Tests how tensors, uniforms and override constants reach a kernel, and that a bad one gives an error that names it.
 
 use test_support::{Outcome, Target};
 use wgtensor::ErrorKind::{DType as WrongDType, DeviceMismatch, Index, InvalidArgument, Kernel as BadKernel, Shape};
 use wgtensor::ndarray::s;
 use wgtensor::{DType, Device, Kernel, Launch, Result, Tensor};
 
-use super::{around, assert_fails};
+use super::{assert_fails, shader_with};
 
 const ACCUMULATE: &str = "
     @group(3) @binding(7) var<storage> x: array<i32>;
@@ -14,11 +14,13 @@ const ACCUMULATE: &str = "
         if id.x < arrayLength(&total) { total[id.x] += x[id.x]; }
     }";
 
+/// Computes `total += x` with the kernel [`ACCUMULATE`], for at most 64 elements.
 fn accumulate(total: &mut Tensor, x: &Tensor) -> Result<()> {
     let launch = Kernel::from_wgsl(ACCUMULATE, "main")?.launch(x.device());
     launch.input("x", x).update("total", total).run([1, 1, 1]).map(drop)
 }
 
+/// The I32 tensor `0, 1, .., len - 1`.
 fn count(len: usize, device: &Device) -> Result<Tensor> {
     Tensor::arange(0, len, 1, DType::I32, device)
 }
@@ -67,7 +69,7 @@ pub fn a_bad_argument_is_an_error_that_names_it() -> Outcome {
 pub fn a_bad_constant_is_an_error_that_names_it() -> Outcome {
     let items = "@id(4) override size: u32; override scale = 2.0; var<workgroup> tile: array<u32, size>;";
     let (kernel, device) =
-        (Kernel::from_wgsl(&around(items, "y[i] = tile[0] + u32(scale) * size;"), "main")?, Device::cpu());
+        (Kernel::from_wgsl(&shader_with(items, "y[i] = tile[0] + u32(scale) * size;"), "main")?, Device::cpu());
     let launch = || kernel.launch(&device).output("y", [64], DType::U32);
     let check = |launch: Launch, kind, mention| assert_fails(launch.run([1, 1, 1]), kind, &[mention]);
     check(launch(), InvalidArgument, "`size`");
@@ -104,12 +106,13 @@ pub fn views_are_made_contiguous(target: Target) -> Outcome {
 
 pub fn outputs_start_as_zeros_and_come_in_the_order_named(target: Target) -> Outcome {
     let device = crate::open(target)?;
-    let source = around(
+    let source = shader_with(
         "@group(0) @binding(1) var<storage, read_write> z: array<f32>;",
         "if i == 1u { y[i] += 7u; z[i] += 1.0; }",
     );
     let kernel = Kernel::from_wgsl(&source, "main")?;
     for _ in 0..2 {
+        // Leave nonzero bytes in the memory pool's free buffers, which the outputs then reuse.
         drop([Tensor::ones([3], DType::I32, &device)?.eval()?, Tensor::ones([3], DType::I32, &device)?.eval()?]);
         let outputs =
             kernel.launch(&device).output("z", [3], DType::F32).output("y", [1, 2], DType::U32).run([1, 1, 1])?;
@@ -133,12 +136,12 @@ pub fn an_update_is_in_place_unless_shared(target: Target) -> Outcome {
     Ok(())
 }
 
-pub fn array_length_is_the_tensors_own(target: Target) -> Outcome {
+pub fn array_length_is_that_of_the_tensor_not_its_buffer(target: Target) -> Outcome {
     let device = crate::open(target)?;
     let items = "@group(0) @binding(1) var<storage> x: array<i32>;
         @group(0) @binding(2) var<storage, read_write> z: array<vec2f>;";
     let body = "if i == 0u { y[0] = 10u * arrayLength(&x); y[1] = arrayLength(&z); y[2] = arrayLength(&y); }";
-    let (kernel, all) = (Kernel::from_wgsl(&around(items, body), "main")?, count(5000, &device)?);
+    let (kernel, all) = (Kernel::from_wgsl(&shader_with(items, body), "main")?, count(5000, &device)?);
     for len in [0, 1, 5, 63, 4097] {
         let launch = kernel.launch(&device).input("x", &all.narrow(0, 0, len)?).output("y", [3], DType::U32);
         let outputs = launch.output("z", [len, 2], DType::F32).run([1, 1, 1])?;
@@ -148,10 +151,10 @@ pub fn array_length_is_the_tensors_own(target: Target) -> Outcome {
     Ok(())
 }
 
-pub fn array_length_of_f16s_is_the_tensors_own(target: Target) -> Outcome {
+pub fn array_length_of_f16s_leaves_out_padding(target: Target) -> Outcome {
     let device = crate::open(target)?;
     let items = "enable f16; @group(0) @binding(1) var<storage, read_write> h: array<f16>;";
-    let kernel = Kernel::from_wgsl(&around(items, "y[i] = arrayLength(&h);"), "main")?;
+    let kernel = Kernel::from_wgsl(&shader_with(items, "y[i] = arrayLength(&h);"), "main")?;
     for len in 0..4 {
         let launch = kernel.launch(&device).output("y", [64], DType::U32).output("h", [len], DType::F16);
         assert_eq!(launch.run([1, 1, 1])?[0].to_vec::<u32>()?, [len as u32; 64]);
@@ -159,7 +162,7 @@ pub fn array_length_of_f16s_is_the_tensors_own(target: Target) -> Outcome {
     Ok(())
 }
 
-pub fn results_inherit_index_checks(target: Target) -> Outcome {
+pub fn a_bad_index_is_still_reported_after_a_kernel(target: Target) -> Outcome {
     let device = crate::open(target)?;
     let x = count(3, &device)?;
     let through_a_kernel = || {
@@ -169,7 +172,8 @@ pub fn results_inherit_index_checks(target: Target) -> Outcome {
     };
     assert_fails(through_a_kernel(), Index, &["index_select"]);
 
-    // What the host saw of these indices no longer holds once a kernel has changed them.
+    // The host knew that these indices were in range when it uploaded them. It must forget that once a kernel has
+    // changed them.
     let mut indices = Tensor::from_slice(&[0, 1, 2], [3], &device)?;
     accumulate(&mut indices, &x)?;
     assert_fails(x.index_select(0, &indices).and_then(|picked| picked.to_vec::<i32>()), Index, &["4"]);

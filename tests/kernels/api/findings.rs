@@ -1,13 +1,13 @@
-//! Checked mode goes on after a fault, and reports each distinct one.
+//! Tests that checked mode keeps running after a fault, and reports each distinct fault (a "finding") once.
 
 use test_support::{Outcome, Target};
 use wgtensor::ErrorKind;
 
-use super::{around, run};
+use super::{run, shader_with};
 
-/// The lines of the report on four workgroups, of which there are none if the kernel is sound.
+/// Runs `body` in four workgroups in checked mode, and returns the report's lines. A correct kernel gives none.
 fn findings(body: &str) -> Outcome<Vec<String>> {
-    let source = around("enable subgroups; var<workgroup> t: array<u32, 64>;", body);
+    let source = shader_with("enable subgroups; var<workgroup> t: array<u32, 64>;", body);
     let Err(report) = run(&source, 4, &Target::CpuChecked.open()?) else {
         return Ok(Vec::new());
     };
@@ -15,7 +15,7 @@ fn findings(body: &str) -> Outcome<Vec<String>> {
     Ok(report.to_string().lines().map(String::from).collect())
 }
 
-/// Each line of the report must have the words of its entry in `expected`.
+/// Asserts that the report has one line per entry of `expected`, and that each line contains its entry's phrases.
 fn assert_finds(body: &str, expected: &[&[&str]]) -> Outcome {
     let found = findings(body)?;
     let agrees = |(line, words): (&String, &&[&str])| words.iter().all(|word| line.contains(word));
@@ -63,7 +63,8 @@ pub fn a_shuffle_from_an_inactive_lane_is_reported() -> Outcome {
         assert_finds(&format!("if i % 32u < 18u {{ y[i] = {call}; }}"), &[&words])?;
     }
     assert_finds("if i % 32u > 3u { y[i] = subgroupShuffleUp(i, 2u); }", &[&["invocation 4 of", "reads lane 2 of"]])?;
-    // A scan or a reduction shuffles past the subgroup's end, and does not use what it gets there.
+    // Scans and reductions commonly shuffle from past the subgroup's end and discard the value, so that is not
+    // reported.
     assert_finds("y[i] = subgroupShuffleUp(i, 2u) + subgroupShuffleDown(i, 16u) + subgroupShuffleXor(i, 31u);", &[])?;
     assert_finds("if i % 32u > 3u { y[i] = subgroupBroadcastFirst(i) + subgroupShuffleXor(i, 1u); }", &[])
 }

@@ -1,13 +1,18 @@
-//! Kernels that take the CPU interpreter's special paths, and what its checked mode lets pass.
+//! Tests kernels that reach the CPU interpreter's special cases, and where checked mode draws the line between a data
+//! race and correct code.
+//!
+//! The interpreter runs many invocations at once as SIMD lanes. So the risks are divergent loops, variables too large
+//! for registers, the computation of ids, and atomics. The same kernels run on the other backends for comparison.
 
 use test_support::{Outcome, Target};
 use wgtensor::{DType, Device, ErrorKind, Kernel};
 
-use super::{around, assert_fails, run};
+use super::{assert_fails, run, shader_with};
 
-/// Two batches of lanes and part of a third.
+/// Enough workgroups to fill two of the interpreter's batches of lanes and part of a third.
 const GROUPS: u32 = 37;
 
+/// Asserts that `source` writes `expected(i)` to `y[i]` for each invocation `i`.
 fn assert_each(source: &str, target: Target, expected: impl Fn(u32) -> u32) -> Outcome {
     for (i, found) in (0..).zip(run(source, GROUPS, &crate::open(target)?)?) {
         assert_eq!(found, expected(i), "at {i}");
@@ -34,7 +39,7 @@ pub fn loops_that_end_at_different_times_keep_each_invocations_values(target: Ta
     let body = "var total = 0u;
         for (var k = 0u; k < i % 11u; k++) { if i % 7u != 0u { total += walk(i + k); } }
         y[i] = 3u * total + visits;";
-    assert_each(&around(items, body), target, |i| {
+    assert_each(&shader_with(items, body), target, |i| {
         let mut visits = 0;
         let walk = |start: u32| {
             let (mut n, mut seen) = (start, [0; 3]);
@@ -57,7 +62,7 @@ pub fn loops_that_end_at_different_times_keep_each_invocations_values(target: Ta
     })
 }
 
-pub fn large_variables_are_each_invocations_own(target: Target) -> Outcome {
+pub fn large_variables_are_private_to_each_invocation(target: Target) -> Outcome {
     let items = "
         struct Stack { top: u32, items: array<vec2u, 40> }
         var<private> counts: array<u32, 50>;
@@ -69,7 +74,7 @@ pub fn large_variables_are_each_invocations_own(target: Target) -> Outcome {
             let copy = stack;
             y[i] += copy.items[i % 13u].y + stack.top + 1000u * counts[0];
         }";
-    assert_each(&around(items, body), target, |i| {
+    assert_each(&shader_with(items, body), target, |i| {
         let item = if i % 13 < i % 40 { i + i % 13 } else { 0 };
         2 * (item + i % 40) + 3000 * (0..i % 40).filter(|k| i * k % 50 == 0).count() as u32
     })
@@ -114,7 +119,7 @@ pub fn atomic_counters_miss_nothing(target: Target) -> Outcome {
     let items = "@group(0) @binding(1) var<storage, read_write> bins: array<atomic<i32>>;
         @group(0) @binding(2) var<storage, read_write> next: atomic<u32>;";
     let body = "atomicAdd(&bins[i % 3u], 2); atomicSub(&bins[3], 1); if i % 4u == 0u { y[atomicAdd(&next, 1u)] = i; }";
-    let (kernel, device) = (Kernel::from_wgsl(&around(items, body), "main")?, crate::open(target)?);
+    let (kernel, device) = (Kernel::from_wgsl(&shader_with(items, body), "main")?, crate::open(target)?);
     let mut bins = wgtensor::Tensor::full([4], 5, DType::I32, &device)?;
     let launch = kernel.launch(&device).update("bins", &mut bins).output("y", [48_000], DType::U32);
     let outputs = launch.output("next", [], DType::U32).run([3000, 1, 1])?;
@@ -128,11 +133,11 @@ pub fn atomic_counters_miss_nothing(target: Target) -> Outcome {
 pub fn checked_mode_allows_what_wgsl_allows() -> Outcome {
     let device = Target::CpuChecked.open()?;
     let body = "if i == 1u { for (var k = 0u; k < 70000u; k++) { y[i] += 1u + fresh[k % 4u]; } }";
-    assert_eq!(run(&around("var<workgroup> fresh: array<u32, 4>;", body), 1, &device)?[..3], [0, 70_000, 0]);
+    assert_eq!(run(&shader_with("var<workgroup> fresh: array<u32, 4>;", body), 1, &device)?[..3], [0, 70_000, 0]);
 
     let exchange = |partner: u32| {
         let body = format!("tile[i] = i; subgroupBarrier(); y[i] = tile[i ^ {partner}u];");
-        run(&around("var<workgroup> tile: array<u32, 64>;", &body), 1, &device)
+        run(&shader_with("var<workgroup> tile: array<u32, 64>;", &body), 1, &device)
     };
     assert_eq!(exchange(1)?[..2], [1, 0]);
     assert_fails(exchange(32), ErrorKind::Kernel, &["a data race", "`tile`", "line 3"]);
@@ -143,7 +148,7 @@ pub fn checked_mode_tells_neighbouring_f16s_apart() -> Outcome {
     let device = Target::CpuChecked.open()?;
     let write_at = |index: &str| {
         let items = "enable f16; @group(0) @binding(1) var<storage, read_write> h: array<f16>;";
-        let kernel = Kernel::from_wgsl(&around(items, &format!("h[{index}] = f16(i);")), "main")?;
+        let kernel = Kernel::from_wgsl(&shader_with(items, &format!("h[{index}] = f16(i);")), "main")?;
         kernel.launch(&device).output("h", [64], DType::F16).run([1, 1, 1])?[0].cast(DType::U32)?.to_vec::<u32>()
     };
     assert!(write_at("i")?.into_iter().eq(0..64));
@@ -157,7 +162,7 @@ pub fn checked_mode_does_not_count_padding_as_items() -> Outcome {
     for (scalar, dtype, len) in [("f16", DType::F16, 3), ("f16", DType::F16, 0), ("f32", DType::F32, 0)] {
         let write_below = |end: usize| {
             let items = format!("enable f16; @group(0) @binding(1) var<storage, read_write> h: array<{scalar}>;");
-            let kernel = Kernel::from_wgsl(&around(&items, &format!("if i < {end}u {{ h[i] = 1; }}")), "main")?;
+            let kernel = Kernel::from_wgsl(&shader_with(&items, &format!("if i < {end}u {{ h[i] = 1; }}")), "main")?;
             kernel.launch(&device).output("h", [len], dtype).run([1, 1, 1])
         };
         write_below(len)?;
@@ -168,7 +173,7 @@ pub fn checked_mode_does_not_count_padding_as_items() -> Outcome {
 
 pub fn checked_mode_orders_only_the_subgroup_that_waits() -> Outcome {
     let device = Target::CpuChecked.open()?;
-    let check = |body: &str| run(&around("enable subgroups; var<workgroup> t: array<u32, 64>;", body), 1, &device);
+    let check = |body: &str| run(&shader_with("enable subgroups; var<workgroup> t: array<u32, 64>;", body), 1, &device);
     for racy in [
         "t[i] = i; if i < 32u { subgroupBarrier(); } y[i] = t[i ^ 1u];",
         "y[i] = t[0]; if i == 1u { y[i] += t[0]; } subgroupBarrier(); if i == 0u { t[0] = 1u; }",
@@ -181,9 +186,9 @@ pub fn checked_mode_orders_only_the_subgroup_that_waits() -> Outcome {
     Ok(())
 }
 
-pub fn checked_mode_wants_a_barrier_around_updates_of_a_workgroup_atomic() -> Outcome {
+pub fn checked_mode_requires_a_barrier_around_updates_of_a_workgroup_atomic() -> Outcome {
     let device = Target::CpuChecked.open()?;
-    let check = |body: String| run(&around("var<workgroup> n: atomic<u32>;", &body), 2, &device);
+    let check = |body: String| run(&shader_with("var<workgroup> n: atomic<u32>;", &body), 2, &device);
     let update = "atomicAdd(&n, 1u);";
     for other in ["if i % 64u == 63u { y[i] = atomicLoad(&n); }", "if i % 64u == 0u { atomicStore(&n, 0u); }"] {
         for (first, second) in [(update, other), (other, update)] {
@@ -198,9 +203,9 @@ pub fn checked_mode_wants_a_barrier_around_updates_of_a_workgroup_atomic() -> Ou
     Ok(())
 }
 
-pub fn a_race_only_gives_wrong_values() -> Outcome {
+pub fn an_unchecked_data_race_stays_inside_its_buffer() -> Outcome {
     let body = "for (var k = 0u; k < 20u; k++) { y[y[(i + k) % 4096u] % 4096u] = i; y[i % 4096u] = y[k]; }";
-    let y = run(&around("", body), 1000, &Device::builder().threads(4).open("cpu")?)?;
+    let y = run(&shader_with("", body), 1000, &Device::builder().threads(4).open("cpu")?)?;
     assert!(y[..4096].iter().all(|&writer| writer < 64_000) && y[4096..].iter().all(|&word| word == 0));
     Ok(())
 }

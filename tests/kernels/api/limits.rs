@@ -1,14 +1,15 @@
-//! Launches in a device's accounts, and at its limits.
+//! Tests that a launch appears in the device's statistics and trace, and that a kernel which exceeds the device's
+//! limits or needs a feature that it lacks falls back to the CPU visibly.
 
 use test_support::{Outcome, Target};
 use wgtensor::ErrorKind::Unsupported;
 use wgtensor::{Api, DType, Kernel, Tensor};
 
-use super::{around, assert_fails, run};
+use super::{assert_fails, run, shader_with};
 
 pub fn a_launch_is_counted_and_traced(target: Target) -> Outcome {
     let device = crate::open(target)?;
-    let kernel = Kernel::from_wgsl(&around("", "y[i] += 1u;").replace("main", "bump"), "bump")?;
+    let kernel = Kernel::from_wgsl(&shader_with("", "y[i] += 1u;").replace("main", "bump"), "bump")?;
     let mut y = Tensor::zeros([64], DType::U32, &device)?.eval()?;
     let before = device.stats();
     let (_, trace) = device
@@ -23,18 +24,19 @@ pub fn a_launch_is_counted_and_traced(target: Target) -> Outcome {
 
 pub fn a_grid_may_be_empty_but_not_too_large(target: Target) -> Outcome {
     let device = crate::open(target)?;
-    let kernel = Kernel::from_wgsl(&around("", "y[i] = 1u;"), "main")?;
+    let kernel = Kernel::from_wgsl(&shader_with("", "y[i] = 1u;"), "main")?;
     let launch = |grid| kernel.launch(&device).output("y", [64], DType::U32).run(grid);
     let earlier = launch([1, 1, 1])?;
     assert_fails(launch([65_536, 1, 1]), Unsupported, &["65536", "65535"]);
     assert_fails(launch([1, 1, u32::MAX]), Unsupported, &["65535"]);
     assert_eq!(launch([1, 0, 1])?[0].to_vec::<u32>()?, [0; 64]);
     assert_eq!(earlier[0].to_vec::<u32>()?, [1; 64]);
-    assert_fails(Kernel::from_wgsl(&around("", "").replace("(64)", "(64, 32)"), "main"), Unsupported, &["2048"]);
+    assert_fails(Kernel::from_wgsl(&shader_with("", "").replace("(64)", "(64, 32)"), "main"), Unsupported, &["2048"]);
     Ok(())
 }
 
-/// `source` gives each invocation its own number.
+/// Asserts that `source` falls back to the CPU with `reason` in the trace, and fails for that reason if fallback is
+/// denied. `source` must compute `y[i] = i`.
 fn assert_falls_back(target: Target, source: &str, reason: &str) -> Outcome {
     let device = target.open()?;
     let (y, trace) = device.trace(|| run(source, 1, &device))?;
@@ -45,16 +47,17 @@ fn assert_falls_back(target: Target, source: &str, reason: &str) -> Outcome {
     Ok(())
 }
 
+/// A shader that computes `y[i] = i` through an array of `words` words of workgroup memory.
 fn with_workgroup_words(words: usize) -> String {
-    around(&format!("var<workgroup> tile: array<u32, {words}>;"), "tile[i] = i; y[i] = tile[i];")
+    shader_with(&format!("var<workgroup> tile: array<u32, {words}>;"), "tile[i] = i; y[i] = tile[i];")
 }
 
 pub fn what_a_device_lacks_falls_back_visibly(target: Target) -> Outcome {
     for (source, reason) in [
-        (around("enable f16;", "y[i] = u32(f16(i));"), "f16"),
-        (around("enable wgpu_f64;", "y[i] = u32(f64(i));"), "f64"),
-        (around("enable subgroups;", "y[i] = i + subgroupMin(i & 1u);"), "subgroups"),
-        (around("", "if i < 64u { y[i] = i; }").replace("(64)", "(512)"), "512 invocations"),
+        (shader_with("enable f16;", "y[i] = u32(f16(i));"), "f16"),
+        (shader_with("enable wgpu_f64;", "y[i] = u32(f64(i));"), "f64"),
+        (shader_with("enable subgroups;", "y[i] = i + subgroupMin(i & 1u);"), "subgroups"),
+        (shader_with("", "if i < 64u { y[i] = i; }").replace("(64)", "(512)"), "512 invocations"),
         (with_workgroup_words(5000), "workgroup memory"),
     ] {
         assert_falls_back(target, &source, reason)?;
@@ -70,7 +73,7 @@ pub fn what_is_past_a_real_devices_limits_falls_back(target: Target) -> Outcome 
     let uniforms: String = (0..20).map(|k| format!("@group(1) @binding({k}) var<uniform> u{k}: u32;")).collect();
     let terms: String = (0..20).map(|k| format!(" + u{k}")).collect();
     let (kernel, device) =
-        (Kernel::from_wgsl(&around(&uniforms, &format!("y[i] += i{terms};")), "main")?, target.open()?);
+        (Kernel::from_wgsl(&shader_with(&uniforms, &format!("y[i] += i{terms};")), "main")?, target.open()?);
     let mut y = Tensor::full([64], 1000, DType::U32, &device)?;
     (0..20_u32)
         .fold(kernel.launch(&device), |launch, k| launch.uniform(&format!("u{k}"), &k))

@@ -1,4 +1,4 @@
-//! What `Kernel` and its launches promise, whatever the kernel computes.
+//! Tests what `Kernel` and `Launch` promise whatever the kernel computes: argument checks, errors, limits and fallback.
 
 mod arguments;
 mod findings;
@@ -28,8 +28,8 @@ pub fn register(suite: &mut Suite) {
         interpreter::checked_mode_tells_neighbouring_f16s_apart,
         interpreter::checked_mode_does_not_count_padding_as_items,
         interpreter::checked_mode_orders_only_the_subgroup_that_waits,
-        interpreter::checked_mode_wants_a_barrier_around_updates_of_a_workgroup_atomic,
-        interpreter::a_race_only_gives_wrong_values,
+        interpreter::checked_mode_requires_a_barrier_around_updates_of_a_workgroup_atomic,
+        interpreter::an_unchecked_data_race_stays_inside_its_buffer,
         findings::a_read_out_of_bounds_hides_no_later_fault,
         findings::checking_ends_where_it_cannot_go_on,
         findings::a_shuffle_from_an_inactive_lane_is_reported,
@@ -41,14 +41,14 @@ pub fn register(suite: &mut Suite) {
         arguments::views_are_made_contiguous,
         arguments::outputs_start_as_zeros_and_come_in_the_order_named,
         arguments::an_update_is_in_place_unless_shared,
-        arguments::array_length_is_the_tensors_own,
-        arguments::array_length_of_f16s_is_the_tensors_own,
+        arguments::array_length_is_that_of_the_tensor_not_its_buffer,
+        arguments::array_length_of_f16s_leaves_out_padding,
         pointers::arguments_may_share_a_variable_that_is_only_read_or_has_one_user,
-        arguments::results_inherit_index_checks,
+        arguments::a_bad_index_is_still_reported_after_a_kernel,
         limits::a_launch_is_counted_and_traced,
         limits::a_grid_may_be_empty_but_not_too_large,
         interpreter::loops_that_end_at_different_times_keep_each_invocations_values,
-        interpreter::large_variables_are_each_invocations_own,
+        interpreter::large_variables_are_private_to_each_invocation,
         interpreter::ids_are_right_for_every_shape_of_workgroup,
         interpreter::atomic_counters_miss_nothing,
     );
@@ -58,6 +58,7 @@ pub fn register(suite: &mut Suite) {
     tests_on!(suite, [Target::Vulkan]; limits::what_is_past_a_real_devices_limits_falls_back);
 }
 
+/// Asserts that `result` is an error of this `kind`, whose message contains each of `mentions`.
 #[track_caller]
 fn assert_fails<T>(result: Result<T>, kind: ErrorKind, mentions: &[&str]) {
     let Err(error) = result else { panic!("there is no {kind:?} error that mentions {mentions:?}") };
@@ -65,8 +66,11 @@ fn assert_fails<T>(result: Result<T>, kind: ErrorKind, mentions: &[&str]) {
     assert!(is_right, "expected {kind:?} with {mentions:?}, and got {error:?}");
 }
 
-/// A source whose entry point runs `body` with the global id's `x` as `i`, and writes `y`.
-fn around(items: &str, body: &str) -> String {
+/// Wraps `body` in a shader with 64 invocations per workgroup, after the module-scope declarations `items`.
+///
+/// `body` can use `i`, the global invocation's index, and the output `y: array<u32>`. If `items` is a single line,
+/// `body` starts on line 3, and tests of error messages rely on that.
+fn shader_with(items: &str, body: &str) -> String {
     format!(
         "{items}
         @group(0) @binding(0) var<storage, read_write> y: array<u32>;
@@ -74,7 +78,7 @@ fn around(items: &str, body: &str) -> String {
     )
 }
 
-/// The `y` of such a source, which has a word for each invocation.
+/// Runs a shader from [`shader_with`] in `groups` workgroups, and returns its `y`, which has one word per invocation.
 fn run(source: &str, groups: u32, device: &wgtensor::Device) -> Result<Vec<u32>> {
     let launch = wgtensor::Kernel::from_wgsl(source, "main")?.launch(device);
     launch.output("y", [64 * groups as usize], wgtensor::DType::U32).run([groups, 1, 1])?[0].to_vec()

@@ -1,10 +1,13 @@
-//! Pointer arguments: those that alias are refused, and the rest mean the same everywhere.
+//! Tests WGSL's rule on aliased pointer arguments: two pointers to one variable are refused if one is written and the
+//! other is used. Calls that the rule allows must give the same result on every backend.
 
 use test_support::{Outcome, Target};
 use wgtensor::{ErrorKind, Kernel};
 
-use super::{around, assert_fails, run};
+use super::{assert_fails, run, shader_with};
 
+/// Functions that read and write through their pointers in each combination. They are all on one line, so that the line
+/// numbers in errors are easy to predict.
 const FUNCTIONS: &str = "var<private> a: array<u32, 2>; \
     fn add(p: ptr<function, u32>, q: ptr<function, u32>) { *p += *q; } \
     fn relay(p: ptr<function, u32>, q: ptr<function, u32>) { if true { add(q, p); } } \
@@ -17,8 +20,9 @@ const FUNCTIONS: &str = "var<private> a: array<u32, 2>; \
     fn read_and_peek(p: ptr<private, u32>) -> u32 { return *p + peek(); } \
     fn only_poke(p: ptr<private, u32>) { poke(); }";
 
+/// A shader that runs `calls` on its line 4. `z` is zero in the first workgroup, but is not a constant.
 fn calling(calls: &str) -> String {
-    around(FUNCTIONS, &format!("var v = array(3u, 4u); let z = i / 64u;\n{calls}"))
+    shader_with(FUNCTIONS, &format!("var v = array(3u, 4u); let z = i / 64u;\n{calls}"))
 }
 
 pub fn aliased_arguments_are_refused_by_line() -> Outcome {

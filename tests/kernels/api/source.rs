@@ -1,9 +1,10 @@
-//! Which sources `from_wgsl` takes, and how it refuses the others.
+//! Tests which sources `Kernel::from_wgsl` accepts, and that it refuses the others with a clear error and in bounded
+//! memory and stack.
 
 use test_support::{Outcome, Target};
 use wgtensor::{DType, ErrorKind, Kernel};
 
-use super::{around, assert_fails, run};
+use super::{assert_fails, run, shader_with};
 
 fn assert_refused(source: &str, mentions: &[&str]) {
     assert_fails(Kernel::from_wgsl(source, "main"), ErrorKind::Kernel, mentions);
@@ -16,7 +17,7 @@ pub fn an_error_shows_its_line_column_and_source() -> Outcome {
     assert_refused(&with("  let a = nothing;"), &[":3:11", "let a = nothing;"]);
     assert_refused(&with("  let a = (1;"), &[":3:13", "let a = (1;"]);
     assert_refused(&with("  var a = 1u; let b = sqrt(a);"), &[":3:", "sqrt(a)"]);
-    assert_refused(&around("fn f() -> u32 { loop { break; } }", "y[i] = f();"), &[":1:", "return"]);
+    assert_refused(&shader_with("fn f() -> u32 { loop { break; } }", "y[i] = f();"), &[":1:", "return"]);
     assert_refused("", &["no entry point `main`"]);
     assert_fails(Kernel::from_wgsl(&with(""), "other"), ErrorKind::Kernel, &["`other`", "[\"main\"]"]);
     Ok(())
@@ -36,7 +37,7 @@ pub fn what_is_not_compute_on_buffers_is_refused_by_name() -> Outcome {
         ("var<private> wide: u64;", "y[i] = u32(wide);", ["u64", "extension"]),
         ("var<workgroup> total: atomic<f32>;", "atomicAdd(&total, 1.0);", ["atomic", "not"]),
     ] {
-        assert_refused(&around(items, body), &mentions);
+        assert_refused(&shader_with(items, body), &mentions);
     }
     assert_refused("@fragment fn main() {}", &["fragment", "@compute"]);
     Ok(())
@@ -54,7 +55,7 @@ pub fn only_what_the_entry_point_reaches_matters(target: Target) -> Outcome {
         // @identity
         fn opaque_to_driver_f32(x: f32, zero: u32) -> f32 { return 2.0 * x; }";
     let (source, device) =
-        (around(others, "y[i] = u32(opaque_to_driver_f32(exp_float(f32(i)), 0u));"), crate::open(target)?);
+        (shader_with(others, "y[i] = u32(opaque_to_driver_f32(exp_float(f32(i)), 0u));"), crate::open(target)?);
     assert_eq!(run(&source, 1, &device)?[..3], [2, 4, 6]);
 
     let launch =
@@ -64,24 +65,27 @@ pub fn only_what_the_entry_point_reaches_matters(target: Target) -> Outcome {
     Ok(())
 }
 
-/// Items numbered from 1 to `count`, each made from its own number and the one before.
+/// Concatenates `item(k, k - 1)` for `k` from 1 to `count`.
 fn chain(count: usize, item: impl Fn(usize, usize) -> String) -> String {
     (1..=count).map(|k| item(k, k - 1)).collect()
 }
 
+/// A shader with a call chain `depth` functions deep. Each returns `body`, in which `f#` names the previous function.
 fn calls(depth: usize, body: &str) -> String {
     let links = chain(depth, |k, last| {
         format!("fn f{k}(x: u32) -> u32 {{ return {}; }}\n", body.replace('#', &last.to_string()))
     });
-    around(&format!("fn f0(x: u32) -> u32 {{ return x; }}\n{links}"), &format!("y[i] = f{depth}(i);"))
+    shader_with(&format!("fn f0(x: u32) -> u32 {{ return x; }}\n{links}"), &format!("y[i] = f{depth}(i);"))
 }
 
+/// A shader with one expression of `terms` additions.
 fn sum(terms: usize) -> String {
-    around("", &format!("y[i] = i{};", " + 1u".repeat(terms)))
+    shader_with("", &format!("y[i] = i{};", " + 1u".repeat(terms)))
 }
 
+/// A shader with an `if`/`else if` chain of `count` branches.
 fn branches(count: usize) -> String {
-    around("", &format!("{} {{ }}", chain(count, |k, _| format!("if i == {k}u {{ y[i] = i; }} else "))))
+    shader_with("", &format!("{} {{ }}", chain(count, |k, _| format!("if i == {k}u {{ y[i] = i; }} else "))))
 }
 
 pub fn a_source_too_large_or_too_deep_is_refused() -> Outcome {
@@ -90,17 +94,17 @@ pub fn a_source_too_large_or_too_deep_is_refused() -> Outcome {
         chain(20, |k, last| format!("struct S{k} {{ a: S{last}, b: S{last} }}\n"))
     );
     for (source, mention) in [
-        (around(&" ".repeat(1 << 20), ""), "bytes"),
+        (shader_with(&" ".repeat(1 << 20), ""), "bytes"),
         (sum(100_000), "operators"),
         (branches(20_000), "`else`"),
         (branches(4000), "levels"),
         (calls(17_000, "f#(x)"), "16384 declarations"),
         (calls(3000, "f#(x)"), "levels"),
         (calls(100, "f#(x) + f#(x + 1u)"), "operations"),
-        (around(&structs, ""), "members"),
-        (around("", "var a: array<u32, 100000>; y[i] = a[i];"), "variables"),
-        (around("", &format!("y[i] = {}i{};", "(".repeat(5000), ")".repeat(5000))), "limit"),
-        (around("", &format!("{}{}", "{".repeat(5000), "}".repeat(5000))), "limit"),
+        (shader_with(&structs, ""), "members"),
+        (shader_with("", "var a: array<u32, 100000>; y[i] = a[i];"), "variables"),
+        (shader_with("", &format!("y[i] = {}i{};", "(".repeat(5000), ")".repeat(5000))), "limit"),
+        (shader_with("", &format!("{}{}", "{".repeat(5000), "}".repeat(5000))), "limit"),
     ] {
         assert_refused(&source, &[mention]);
     }
@@ -112,19 +116,20 @@ pub fn consts_that_expand_too_far_are_refused() -> Outcome {
     let first = "const a0 = array(1u, 2u);\n";
     let (forwards, copies) = (format!("{first}{}", doubling(26)), chain(99, |k, _| format!("const b{k} = a14;")));
     let backwards: String = forwards.split_inclusive('\n').rev().collect();
-    assert_refused(&around(&forwards, ""), &["`const`s expand", "line 20"]);
-    assert_refused(&around(&backwards, ""), &["`const`s expand", "line 8"]);
-    assert_refused(&around("", &forwards), &["`const`s expand"]);
-    assert_refused(&around(&format!("{first}{}{copies}", doubling(14)), ""), &["`const`s expand"]);
+    assert_refused(&shader_with(&forwards, ""), &["`const`s expand", "line 20"]);
+    assert_refused(&shader_with(&backwards, ""), &["`const`s expand", "line 8"]);
+    assert_refused(&shader_with("", &forwards), &["`const`s expand"]);
+    assert_refused(&shader_with(&format!("{first}{}{copies}", doubling(14)), ""), &["`const`s expand"]);
     let table = format!("{first}{}", doubling(14));
-    assert_refused(&around(&table, &chain(99, |k, _| format!("let b{k} = a14[0];"))), &["`const`s expand"]);
+    assert_refused(&shader_with(&table, &chain(99, |k, _| format!("let b{k} = a14[0];"))), &["`const`s expand"]);
     assert_refused(
-        &around(&(table + &chain(99, |k, _| format!("var<private> b{k} = a14;"))), ""),
+        &shader_with(&(table + &chain(99, |k, _| format!("var<private> b{k} = a14;"))), ""),
         &["`const`s expand"],
     );
 
     let scalars = chain(30, |k, last| format!("const s{k} = s{last} + s{last};"));
-    let source = around(&format!("{scalars} const s0 = 1u; {first}{}", doubling(2)), "y[i] = s30 + a2[1][0][i % 2u];");
+    let source =
+        shader_with(&format!("{scalars} const s0 = 1u; {first}{}", doubling(2)), "y[i] = s30 + a2[1][0][i % 2u];");
     assert_eq!(run(&source, 1, &Target::Cpu.open()?)?[1], (1 << 30) + 2);
     Ok(())
 }
@@ -144,10 +149,10 @@ pub fn a_source_past_a_limit_is_refused_in_little_memory() -> Outcome {
     for (source, mention) in [
         (sum(100_000), "operators"),
         (branches(20_000), "`else`"),
-        (around(&table, &"y[i] += table[0];".repeat(50_000)), "`const`s expand"),
-        (around(&variables_and_functions, ""), "declarations"),
+        (shader_with(&table, &"y[i] += table[0];".repeat(50_000)), "`const`s expand"),
+        (shader_with(&variables_and_functions, ""), "declarations"),
         (calls(100, "f#(x) + f#(x + 1u)"), "operations"),
-        (around("", "var a: array<u32, 100000000>; y[i] = a[i];"), "variables"),
+        (shader_with("", "var a: array<u32, 100000000>; y[i] = a[i];"), "variables"),
     ] {
         std::fs::write(&path, source)?;
         footprint::of(Suite::name_of(&a_source_past_a_limit_is_refused_in_little_memory), &path)?
@@ -158,9 +163,9 @@ pub fn a_source_past_a_limit_is_refused_in_little_memory() -> Outcome {
 
 pub fn what_naga_lacks_is_refused() -> Outcome {
     for space in ["storage", "workgroup", "uniform"] {
-        assert_refused(&around(&format!("fn f(p: ptr<{space}, u32>) {{}}"), ""), &["pointer", "can't be passed"]);
+        assert_refused(&shader_with(&format!("fn f(p: ptr<{space}, u32>) {{}}"), ""), &["pointer", "can't be passed"]);
     }
-    assert_refused(&around("enable subgroups;", "y[i] = u32(subgroupElect());"), &["subgroupElect"]);
+    assert_refused(&shader_with("enable subgroups;", "y[i] = u32(subgroupElect());"), &["subgroupElect"]);
     Ok(())
 }
 
@@ -172,12 +177,16 @@ pub fn the_deepest_source_allowed_needs_no_deep_stack(target: Target) -> Outcome
 }
 
 pub fn a_byte_order_mark_is_skipped() -> Outcome {
-    assert_eq!(run(&around("\u{feff}enable subgroups;", "y[i] = i;"), 1, &Target::Cpu.open()?)?[9], 9);
+    assert_eq!(run(&shader_with("\u{feff}enable subgroups;", "y[i] = i;"), 1, &Target::Cpu.open()?)?[9], 9);
     Ok(())
 }
 
 pub fn a_size_below_that_of_an_aligned_struct_is_refused() -> Outcome {
     let items = "struct A { @align(16) v: u32 } struct B { a: u32, b: A } struct C { @size(24) inner: B }";
-    assert_fails(Kernel::from_wgsl(&around(items, ""), "main"), ErrorKind::Kernel, &["`inner` in `C`", "32 bytes"]);
+    assert_fails(
+        Kernel::from_wgsl(&shader_with(items, ""), "main"),
+        ErrorKind::Kernel,
+        &["`inner` in `C`", "32 bytes"],
+    );
     Ok(())
 }

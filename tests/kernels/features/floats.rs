@@ -1,11 +1,11 @@
-//! Operators and built-ins on floats, and on vectors and matrices of them.
+//! Tests WGSL's operators and built-in functions on f32 and f16, and on vectors and matrices of them.
 
 use half::f16;
 use test_support::{Outcome, Target};
 
 use super::table::{Case, Expected::Near, Row, Table, cases};
 
-/// The operands have so few bits that whatever is not `Near` is exact in f16 too.
+/// The operands have so few significant bits that every case not marked `Near` is exact, even in f16.
 const COMPONENTWISE: &[Case] = cases![r;
     "x + y" => r.x + r.y,
     "x - y" => r.x - r.y,
@@ -34,7 +34,7 @@ const COMPONENTWISE: &[Case] = cases![r;
     "fract(x)" => r.x - r.x.floor(),
     "modf(x).whole" => r.x.trunc(),
     "modf(x).fract" => r.x.fract(),
-    // naga gives the `frexp` of an f16 an exponent of 16 bits, which is not WGSL.
+    // These use f32, because naga gives the `frexp` of an f16 a 16-bit exponent, where WGSL specifies an i32.
     "frexp($w(p)).exp" => libm::frexp(r.p).1,
     "frexp($w(-p)).fract" => libm::frexp(-r.p).0,
     "ldexp(x, $i(m % 8u) - 4)" => libm::ldexp(r.x, r.m as i32 % 8 - 4),
@@ -82,7 +82,8 @@ pub fn f16_built_ins_have_their_values(target: Target) -> Outcome {
 
 type Vector = [f64; 3];
 
-/// Small whole numbers, so that products of three are exact.
+/// WGSL helpers that build vectors of small whole numbers, so that a product of three components is exact in f16.
+/// `Row::u` and `Row::v` are the same in Rust.
 const VECTORS: &str = "
     fn u(x: $f, y: $f) -> vec3<$f> { return vec3(floor(x), floor(y), 2.0); }
     fn v(p: $f, y: $f) -> vec3<$f> { return vec3(ceil(p), -1.0, ceil(y)); }
@@ -97,11 +98,12 @@ impl Row {
         [self.p.ceil(), -1.0, self.y.ceil()]
     }
 
-    /// The component and the column that this row looks at: `m % 3u` and `n % 2u`.
+    /// The component that this row's cases select, which is `m % 3u` in WGSL.
     fn k(self) -> usize {
         self.m as usize % 3
     }
 
+    /// The column of `mat2x3(u, v)` that this row's cases select, which is `n % 2u` in WGSL.
     fn column(self) -> Vector {
         [self.u(), self.v()][self.n as usize % 2]
     }
@@ -115,7 +117,7 @@ fn cross(a: Vector, b: Vector) -> Vector {
     [0, 1, 2].map(|k| a[(k + 1) % 3] * b[(k + 2) % 3] - a[(k + 2) % 3] * b[(k + 1) % 3])
 }
 
-/// Through a surface whose normal is `UP`.
+/// WGSL's `refract`, for a surface whose normal is `UP`.
 fn refract(ray: Vector, ratio: f64) -> Vector {
     let k = 1.0 - ratio * ratio * (1.0 - ray[1] * ray[1]);
     if k < 0.0 { [0.0; 3] } else { [ratio * ray[0], -k.sqrt(), ratio * ray[2]] }
@@ -157,11 +159,12 @@ pub fn f16_vectors_and_matrices_have_their_values(target: Target) -> Outcome {
     Table { float: "f16", items: VECTORS, ..Table::new(GEOMETRY) }.check(target)
 }
 
+/// Two f16 values packed into a word.
 fn bits(low: f64, high: f64) -> u32 {
     u32::from(f16::from_f64(low).to_bits()) | u32::from(f16::from_f64(high).to_bits()) << 16
 }
 
-pub fn f16_rounds_and_shows_its_bits(target: Target) -> Outcome {
+pub fn f16_rounding_conversions_and_bitcasts_are_exact(target: Target) -> Outcome {
     let cases: &[Case] = cases![r;
         "p + 0x1p-14" => f16::from_f64(r.p + 1.0 / 16384.0).to_f64(),
         "f16(f32(p) + 0x1p-16f)" => r.p,

@@ -1,4 +1,5 @@
-//! Operators and built-ins on integers and bools.
+//! Tests WGSL's operators and built-in functions on integers and bools, including its defined results for overflow,
+//! division by zero and oversized shifts.
 
 use test_support::{Outcome, Target};
 
@@ -62,6 +63,7 @@ fn field(offset: u32, count: u32) -> u32 {
     (offset..(offset + count).min(32)).map(|bit| 1 << bit).sum()
 }
 
+/// Extracts that bit field from `word`, and sign-extends it.
 fn signed_field(word: u32, offset: u32, count: u32) -> i32 {
     let mask = field(offset, count);
     if mask == 0 { 0 } else { ((word << mask.leading_zeros()) as i32) >> (32 - mask.count_ones()) }
@@ -88,12 +90,13 @@ pub fn bit_built_ins_have_their_values(target: Target) -> Outcome {
     .check(target)
 }
 
-/// Fields of `32 / N` bits, the first lowest.
+/// Packs `N` fields of `32 / N` bits into a word, with the first in the lowest bits.
 fn pack<const N: usize>(fields: [i32; N]) -> u32 {
     let bits = 32 / N as u32;
     (0..).zip(fields).map(|(k, value)| (value as u32 & field(0, bits)) << (k * bits)).sum()
 }
 
+/// The reference for the `pack*unorm` and `pack*snorm` functions: clamp to `least..=1`, scale, round and pack.
 fn normalised<const N: usize>(values: [f64; N], least: f64, scale: f64) -> u32 {
     pack(values.map(|value| (0.5 + scale * value.clamp(least, 1.0)).floor() as i32))
 }
@@ -131,7 +134,8 @@ pub fn packing_built_ins_have_their_values(target: Target) -> Outcome {
     .check(target)
 }
 
-/// A driver may round a tie to even, where WGSL rounds it up.
+/// Adds the cases' `0x1p-6`, which keeps a value away from rounding ties. WGSL rounds a tie up, but a driver may round
+/// it to even.
 fn off_ties(value: f64) -> f64 {
     value + 1.0 / 64.0
 }

@@ -1,4 +1,4 @@
-//! Statements, composite values, pointers, functions, atomics and overrides.
+//! Tests WGSL's statements, composite values, pointers, functions, atomics and overrides.
 
 use test_support::{Outcome, Target};
 use wgtensor::{DType, Kernel};
@@ -98,6 +98,7 @@ pub fn atomics_return_what_they_replace(target: Target) -> Outcome {
                 if outcome.exchanged || outcome.old_value != expected { return outcome.old_value + u32(outcome.exchanged); }
             }
         }";
+    // Folds the atomic's new value and the returned old one into one word, as `word` and `int` do in the shader.
     fn both(new: impl Into<i64>, old: u32) -> u32 {
         (new.into() as u32).wrapping_add(old.wrapping_mul(3))
     }

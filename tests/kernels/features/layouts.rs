@@ -1,10 +1,12 @@
-//! Where each member of a struct lies in a buffer, and how long a buffer's array is.
+//! Tests that structs in buffers have the offsets, alignment and padding that WGSL specifies, and that `arrayLength`
+//! agrees.
 
 use half::f16;
 use test_support::{Outcome, Target};
 use wgtensor::{DType, Kernel, Tensor};
 
-/// Counted in scalars of the type `T`, which have `BYTES` bytes, the layout is the same for any.
+/// A shader that is generic over a scalar type `T` of `BYTES` bytes. Counted in scalars, its layout is the same for
+/// every `T`.
 const STRUCTS: &str = "
     struct Item { a: T, v: vec3<T>, b: T, @size(3 * BYTES) c: T, d: T, @align(8 * BYTES) m: mat2x3<T> }
     struct All { count: T, pair: vec2<T>, list: array<vec3<T>, 3>, items: array<Item> }
@@ -18,7 +20,10 @@ const STRUCTS: &str = "
         data.items[1] = Item(1, vec3<T>(2), 3, 4, 5, mat2x3(vec3<T>(6), given.m[1]));
     }";
 
-/// `given` counts from 100, and the buffer from 200. Padding keeps its value, which is 0 in `expected`.
+/// Runs [`STRUCTS`] after `prelude`, which defines `T` and `BYTES`.
+///
+/// The uniform `given` holds 100, 101, .. and the buffer starts as 200, 201, .., so each value shows where it came
+/// from. A 0 in `expected` marks a scalar that must keep its old value, such as padding.
 fn check_structs(target: Target, prelude: &str, dtype: DType, given: &impl bytemuck::Pod) -> Outcome {
     let expected = [
         &[2, 0, 203, 202, 204, 205, 206, 0, 206, 205, 204, 0, 0, 0, 0, 0][..],
@@ -46,7 +51,8 @@ pub fn f16_structs_have_the_layout_of_wgsl(target: Target) -> Outcome {
 }
 
 pub fn align_and_size_hold_at_every_depth(target: Target) -> Outcome {
-    // In words: an `Outer` has 8, a `Wide` 4 and a `Deep` 48. The items of `Tailed` start at word 4.
+    // Sizes in 4-byte words: `Outer` has 8, `Wide` 4 and `Deep` 48. The items of `Tailed` start at word 4. Each input
+    // word holds its own index, so each value read is its offset.
     let source = "
         const WORD = 4;
         alias Renamed = Inner;

@@ -1,4 +1,6 @@
-//! Each feature and built-in of compute WGSL, against values worked out in Rust.
+//! Tests each feature and built-in function of compute WGSL on every backend, against values worked out in Rust.
+//!
+//! Most tests are tables of `"WGSL expression" => Rust expression`, which `table.rs` explains and runs.
 
 mod floats;
 mod integers;
@@ -20,7 +22,7 @@ pub fn register(suite: &mut Suite) {
         floats::f16_built_ins_have_their_values,
         floats::f32_vectors_and_matrices_have_their_values,
         floats::f16_vectors_and_matrices_have_their_values,
-        floats::f16_rounds_and_shows_its_bits,
+        floats::f16_rounding_conversions_and_bitcasts_are_exact,
         language::control_flow_takes_every_form,
         language::values_pointers_and_functions_keep_their_meaning,
         language::atomics_return_what_they_replace,
@@ -31,6 +33,6 @@ pub fn register(suite: &mut Suite) {
         layouts::an_odd_number_of_f16s_keeps_its_length,
         layouts::uniforms_may_be_many_and_large,
         subgroups::subgroup_operations_have_their_values,
-        subgroups::subgroup_operations_see_the_invocations_on_their_own_path,
+        subgroups::subgroup_operations_see_only_the_active_lanes_in_divergent_code,
     );
 }

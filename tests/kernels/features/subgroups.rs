@@ -1,23 +1,28 @@
-//! Subgroup operations, for whatever size of subgroup the device has, and however it deals invocations out.
+//! Tests subgroup (warp) operations, without assuming a subgroup size or how the device assigns invocations to
+//! subgroups.
+//!
+//! The kernel reports each invocation's subgroup and lane. The expected values are then computed in Rust from that
+//! report.
 
 use test_support::{Outcome, Target, fail};
 use wgtensor::{DType, Kernel, Tensor};
 
-/// No subgroup size divides it, so the last subgroup of each workgroup is not full.
+/// The workgroup size. No subgroup size divides it, so the last subgroup of each workgroup is partly empty.
 const THREADS: u32 = 77;
 const GROUPS: u32 = 2;
 
+/// An invocation's place, as the kernel reported it.
 #[derive(Clone, Copy, Debug)]
 struct Invocation {
-    /// Its global id, from which `value` is made.
+    /// The global invocation id, from which `value` is computed.
     id: u32,
     subgroup: u32,
     lane: u32,
     size: u32,
 }
 
-/// An invocation, and all that take part with it, in the order of their lanes.
-struct Team(Invocation, Vec<Invocation>);
+/// An invocation, and the invocations of its subgroup that are active with it (itself included), in lane order.
+struct ActiveLanes(Invocation, Vec<Invocation>);
 
 impl Invocation {
     fn value(self) -> u32 {
@@ -25,7 +30,8 @@ impl Invocation {
     }
 }
 
-impl Team {
+impl ActiveLanes {
+    /// Folds the values of the active lanes for which `counts(their lane, this lane)` holds.
     fn fold(&self, counts: fn(u32, u32) -> bool, first: u32, op: fn(u32, u32) -> u32) -> Option<u32> {
         Some(self.1.iter().filter(|other| counts(other.lane, self.0.lane)).map(|other| other.value()).fold(first, op))
     }
@@ -34,7 +40,7 @@ impl Team {
         self.fold(|_, _| true, first, op)
     }
 
-    /// Nothing if that lane does not take part, and WGSL then allows any value.
+    /// The value in `lane`, or `None` if that lane is inactive, in which case WGSL allows any result.
     fn at(&self, lane: u32) -> Option<u32> {
         self.1.iter().find(|other| other.lane == lane).map(|other| other.value())
     }
@@ -44,9 +50,9 @@ impl Team {
     }
 }
 
-/// WGSL on `value` and `id`, and what it gives.
-type Operation = (&'static str, fn(&Team) -> Option<u32>);
-/// For a place in the kernel: whether the invocation with this id gets there.
+/// A WGSL expression of `value` and `id`, and its expected result. `None` accepts any result.
+type Operation = (&'static str, fn(&ActiveLanes) -> Option<u32>);
+/// For one call of `probe` in the kernel, tells whether the invocation with this id reaches it.
 type Site = fn(u32) -> bool;
 
 const OPERATIONS: &[Operation] = &[
@@ -88,7 +94,7 @@ pub fn subgroup_operations_have_their_values(target: Target) -> Outcome {
     check(target, OPERATIONS, "", body, &[|_| true, |id| id % 5 != 0])
 }
 
-pub fn subgroup_operations_see_the_invocations_on_their_own_path(target: Target) -> Outcome {
+pub fn subgroup_operations_see_only_the_active_lanes_in_divergent_code(target: Target) -> Outcome {
     let items = "fn leave_early() -> u32 { if id % 4u == 1u { return 1u; } probe(11u); return 2u; }";
     let body = "
         if id % 3u == 0u { probe(0u); } else { if id % 2u == 0u { probe(1u); } probe(2u); }
@@ -127,7 +133,8 @@ pub fn subgroup_operations_see_the_invocations_on_their_own_path(target: Target)
     check(target, &OPERATIONS[..4], items, body, sites)
 }
 
-/// Runs `body`, in which `probe(site)` does all the operations.
+/// Runs `body`, in which `probe(site)` performs all the `operations` and stores their results. `sites[site]` says which
+/// invocations are active there.
 fn check(target: Target, operations: &[Operation], items: &str, body: &str, sites: &[Site]) -> Outcome {
     let (count, total) = (operations.len(), (THREADS * GROUPS) as usize);
     let store =
@@ -154,7 +161,7 @@ fn check(target: Target, operations: &[Operation], items: &str, body: &str, site
     let mut out = Tensor::zeros([sites.len(), total, count], DType::U32, &device)?;
     let launch = Kernel::from_wgsl(&source, "main")?.launch(&device).update("places", &mut places);
     let outcome = launch.update("out", &mut out).run([GROUPS, 1, 1]);
-    // Some shuffles read lanes that do not take part. Checked mode reports those, and still runs to the end.
+    // Some shuffles read inactive lanes. Checked mode reports those, but still runs the kernel to its end.
     if target == Target::CpuChecked && operations.iter().any(|(wgsl, _)| wgsl.contains("Shuffle")) {
         let report = outcome.unwrap_err().to_string();
         assert!(report.lines().all(|line| line.contains("a shuffle from an inactive lane")), "{report}");
@@ -175,17 +182,17 @@ fn check(target: Target, operations: &[Operation], items: &str, body: &str, site
     let invocations: Vec<Invocation> = (0..).zip(places.chunks(4)).map(invocation).collect();
     let mut faults = Vec::new();
     for (site, (reaches, out)) in sites.iter().zip(out.chunks(total * count)).enumerate() {
-        let team = |own: Invocation| {
+        let active_lanes = |own: Invocation| {
             let is_with = |other: &Invocation| (other.id / THREADS, other.subgroup) == (own.id / THREADS, own.subgroup);
             let mut members: Vec<_> =
                 invocations.iter().copied().filter(|other| is_with(other) && reaches(other.id)).collect();
             members.sort_by_key(|other| other.lane);
-            Team(own, members)
+            ActiveLanes(own, members)
         };
         for (k, (wgsl, expected)) in operations.iter().enumerate() {
             faults.extend(invocations.iter().find_map(|&own| {
                 let (found, right) =
-                    (out[own.id as usize * count + k], if reaches(own.id) { expected(&team(own))? } else { 0 });
+                    (out[own.id as usize * count + k], if reaches(own.id) { expected(&active_lanes(own))? } else { 0 });
                 (found != right).then(|| format!("`{wgsl}` at site {site} is {found:#x}, not {right:#x}, in {own:?}"))
             }));
         }

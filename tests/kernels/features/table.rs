@@ -1,33 +1,37 @@
-//! Runs a table of WGSL expressions in one kernel, on many rows of operands, and names each one that is wrong.
+//! Runs a table of WGSL expressions in one kernel, and names each expression whose value differs from Rust's.
+//!
+//! Each invocation takes one [`Row`] of operands and evaluates every [`Case`] on it. The operands come from a buffer,
+//! so that no compiler can fold the expressions into constants.
 
 use test_support::{Outcome, Target, fail};
 use wgtensor::{DType, Kernel, Tensor};
 
 const ROWS: usize = 256;
+/// Words at which shifts, division and signedness have special cases.
 const EDGES: [u32; 12] = [0, 1, 2, 7, 31, 32, 33, 0xffff, 0x7fff_ffff, 0x8000_0000, 0xffff_fff9, 0xffff_ffff];
 
-/// One invocation's operands, under their names in WGSL.
+/// One invocation's operands. A case's WGSL has variables of the same names.
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
     pub a: u32,
     pub b: u32,
-    /// From 0 to 39.
+    /// `m` and `n` are in `0..40`, so as shift counts they fall on both sides of 32.
     pub m: u32,
     pub n: u32,
-    /// The bits of `a` and `b`.
+    /// `i` and `j` are `a` and `b`, reinterpreted as signed.
     pub i: i32,
     pub j: i32,
-    /// Eighths from -4 to 4.
+    /// `x` and `y` are multiples of 1/8 from -4 to 4, which f16 holds exactly.
     pub x: f64,
     pub y: f64,
-    /// Eighths above 0, up to 4.
+    /// A positive multiple of 1/8, at most 4.
     pub p: f64,
-    /// Sixteenths between -1 and 1.
+    /// A multiple of 1/16, strictly between -1 and 1.
     pub t: f64,
 }
 
 impl Row {
-    /// The first rows have every pair of edge values.
+    /// Makes row `index`. In the first rows `a` and `b` run through every pair of [`EDGES`], and the rest are random.
     fn new(index: usize) -> Self {
         let mut random = test_support::random::Random::new(index as u64);
         let (a, b) = match EDGES.get(index / EDGES.len()) {
@@ -46,10 +50,11 @@ impl Row {
     }
 }
 
+/// The value that a case must have. A `Word` or a `Float` is compared exactly.
 pub enum Expected {
     Word(u32),
     Float(f64),
-    /// To within the precision of the table's float type.
+    /// A float that is compared with a tolerance, which depends on the table's float type and on the target.
     Near(f64),
 }
 
@@ -69,7 +74,7 @@ expected_from!(u32 => Word, i32 => Word, bool => Word, f64 => Float);
 /// `$u`, `$i`, `$b`, `$w` and `$f` stand for u32, i32, bool, f32 and the table's float, or for vectors of them.
 pub type Case = (&'static str, fn(Row) -> Expected);
 
-/// `cases![r; "a + 1u" => r.a + 1, ..]`
+/// Builds a list of [`Case`]s, as in `cases![r; "a + 1u" => r.a + 1,]`, where `r` names the [`Row`].
 macro_rules! cases {
     ($row:ident; $($wgsl:literal => $expected:expr,)*) => {
         &[$(($wgsl, (|$row| { let _ = $row; $expected.into() }) as fn($crate::features::table::Row) -> $crate::features::table::Expected)),*]
@@ -77,21 +82,23 @@ macro_rules! cases {
 }
 pub(super) use cases;
 
+/// How the kernel gets its operands. Each way reaches different code in the backends.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Form {
+enum Operands {
     Scalar,
     /// The row's operands are one component of a `vec3`, beside those of other rows.
     Vector,
-    /// The operands come from a uniform, which the CPU computes with by other code.
+    /// The operands come from a uniform buffer. The interpreter has separate code for values that all lanes share.
     Uniform,
 }
 
+/// A list of cases, with what their shader needs.
 pub struct Table<'a> {
     /// `f32` or `f16`.
     pub float: &'a str,
     /// Declarations at module scope.
     pub items: &'a str,
-    /// Whether each case also means something on vectors.
+    /// Whether every case is also valid on vectors, and so is run on them too.
     pub is_componentwise: bool,
     pub cases: &'a [Case],
 }
@@ -105,6 +112,7 @@ impl<'a> Table<'a> {
         Self { is_componentwise: true, ..Self::new(cases) }
     }
 
+    /// Runs every case on `target`, and fails with the first wrong row of each wrong case.
     pub fn check(&self, target: Target) -> Outcome {
         let rows: Vec<Row> = (0..ROWS).map(Row::new).collect();
         // WGSL lets a driver's transcendental functions be right to 11 bits in f32, and to 7 in f16.
@@ -114,7 +122,8 @@ impl<'a> Table<'a> {
             (_, Target::Vulkan) => 1e-3,
             _ => 1e-5,
         };
-        let forms = [(Form::Scalar, true), (Form::Vector, self.is_componentwise), (Form::Uniform, target.is_cpu())];
+        let forms =
+            [(Operands::Scalar, true), (Operands::Vector, self.is_componentwise), (Operands::Uniform, target.is_cpu())];
         let mut faults = Vec::new();
         for (form, _) in forms.into_iter().filter(|&(_, applies)| applies) {
             let words = self.run(form, &rows, target)?;
@@ -136,11 +145,12 @@ impl<'a> Table<'a> {
         if faults.is_empty() { Ok(()) } else { fail(faults.join("\n")) }
     }
 
-    fn run(&self, form: Form, rows: &[Row], target: Target) -> Outcome<Vec<u32>> {
+    /// Returns the results as a `[rows, cases]` matrix of words.
+    fn run(&self, form: Operands, rows: &[Row], target: Target) -> Outcome<Vec<u32>> {
         let (device, kernel) = (crate::open(target)?, Kernel::from_wgsl(&self.source(form), "main")?);
         let launch = |rows: usize| kernel.launch(&device).output("out", [rows, self.cases.len()], DType::U32);
         let mut words = Vec::new();
-        if form == Form::Uniform {
+        if form == Operands::Uniform {
             for row in rows {
                 words.extend(launch(1).uniform("only", &row.words()).run([1; 3])?[0].to_vec::<u32>()?);
             }
@@ -151,11 +161,11 @@ impl<'a> Table<'a> {
         Ok(words)
     }
 
-    fn source(&self, form: Form) -> String {
+    fn source(&self, form: Operands) -> String {
         let operand = |(name, ty): (&str, &str)| match form {
-            Form::Scalar => format!("let {name} = {ty}(rows[row].{name});\n"),
-            Form::Uniform => format!("let {name} = {ty}(only.{name});\n"),
-            Form::Vector => {
+            Operands::Scalar => format!("let {name} = {ty}(rows[row].{name});\n"),
+            Operands::Uniform => format!("let {name} = {ty}(only.{name});\n"),
+            Operands::Vector => {
                 let [x, y, z] = [0, 1, 2].map(|k| format!("rows[(row - row % 3u + {k}u) % {ROWS}u].{name}"));
                 format!("let {name} = {ty}(vec3({x}, {y}, {z}));\n")
             }
@@ -170,7 +180,7 @@ impl<'a> Table<'a> {
                 Expected::Word(_) => format!("$u({value})"),
                 _ => format!("bitcast<$u>($w({value}))"),
             };
-            let pick = if form == Form::Vector { "[row % 3u]" } else { "" };
+            let pick = if form == Operands::Vector { "[row % 3u]" } else { "" };
             body += &format!("{{ {statements} out[row * {}u + {column}u] = {word}{pick}; }}\n", self.cases.len());
         }
         let source = format!(
@@ -186,11 +196,11 @@ impl<'a> Table<'a> {
             }}",
             if self.float == "f16" { "enable f16;" } else { "" },
             self.items,
-            if form == Form::Uniform { 1 } else { 64 },
+            if form == Operands::Uniform { 1 } else { 64 },
         );
         let types = [("$u", "u32"), ("$i", "i32"), ("$b", "bool"), ("$w", "f32"), ("$f", self.float)];
         types.iter().fold(source, |source, (mark, ty)| match form {
-            Form::Vector => source.replace(mark, &format!("vec3<{ty}>")),
+            Operands::Vector => source.replace(mark, &format!("vec3<{ty}>")),
             _ => source.replace(mark, ty),
         })
     }

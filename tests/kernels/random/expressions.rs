@@ -1,8 +1,9 @@
-//! Random expressions. Each has a variable in it, since WGSL refuses overflow among constants alone.
+//! Generates random WGSL expressions. Each contains a variable, because WGSL rejects overflow in a constant expression.
 
-use super::program::{INVOCATIONS, Writer};
+use super::program::{Generator, INVOCATIONS};
 
-/// `#a` stands for an expression of type u32, `#n` for one or a literal, and `#c` for a condition.
+/// Templates for expressions of type u32. `#a` stands for a non-constant u32 expression, `#n` for either that or a
+/// literal, and `#c` for a condition.
 const WORDS: &[&str] = &[
     "(#a + #n)",
     "(#a + #n)",
@@ -51,7 +52,7 @@ const COMPARISONS: &[&str] = &[
 
 const CONNECTIVES: &[&str] = &["(#c && #c)", "(#c || #c)", "(#c & #c)", "(#c != #c)", "(!#c)"];
 
-impl Writer {
+impl Generator {
     /// A u32, with at most `depth` levels of operators.
     pub fn word(&mut self, depth: usize) -> String {
         match self.random.below(12) {
@@ -63,6 +64,7 @@ impl Writer {
         }
     }
 
+    /// A u32 expression or a literal.
     pub fn operand(&mut self, depth: usize) -> String {
         if self.random.below(2) == 0 { format!("{}u", super::number(&mut self.random)) } else { self.word(depth) }
     }
@@ -72,7 +74,7 @@ impl Writer {
         self.expand(forms, depth.saturating_sub(1))
     }
 
-    /// Something of type u32 that may be assigned to.
+    /// An assignable u32: a variable, or an element of an array or vector.
     pub fn place(&mut self) -> String {
         if self.scope.lists.is_empty() || self.random.below(3) > 0 {
             return self.random.pick(&self.scope.variables);
@@ -84,6 +86,7 @@ impl Writer {
         }
     }
 
+    /// Picks one of the templates `forms`, and fills in its placeholders.
     fn expand(&mut self, forms: &[&'static str], depth: usize) -> String {
         let mut pieces = self.random.pick(forms).split('#');
         let mut text = pieces.next().unwrap().to_owned();

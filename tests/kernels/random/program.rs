@@ -1,33 +1,39 @@
-//! Writes a random WGSL program that ends soon, and whose every result WGSL defines.
+//! Generates a random WGSL program that terminates quickly, and that has no undefined or implementation-defined result.
+//!
+//! The program calls `note(value)` on the variables of each block as the block ends. `note` folds them into a hash that
+//! the invocation writes out, so that a wrong intermediate value shows in the output.
 
 use super::Random;
 
 pub const INVOCATIONS: usize = 192;
-/// The words that each invocation writes. The first is the hash of all that it has noted.
+/// The number of output words per invocation. The first is the hash of all the values passed to `note`.
 pub const SLOTS: usize = 4;
-/// The most statements that one invocation runs in a function. lavapipe ends loops after 65,535 iterations.
+/// Roughly the most statements that one invocation may execute in a function. It keeps the program well below the
+/// 65,535 iterations after which lavapipe ends a loop.
 const BUDGET: usize = 3000;
 
-pub struct Program {
+/// A generated shader, with the inputs and the grid to run it on.
+pub struct RandomProgram {
     pub source: String,
     pub inputs: Vec<u32>,
     pub params: [u32; 4],
     pub workgroups: u32,
 }
 
-impl Program {
+impl RandomProgram {
     pub fn new(seed: u64, has_subgroups: bool) -> Self {
         let mut random = Random::new(seed);
-        // Four invocations are one subgroup on any device.
+        // A workgroup of four invocations is a single subgroup on any device, so results do not depend on the subgroup
+        // size.
         let threads = if has_subgroups { 4 } else { random.pick(&[1, 12, 32, 64, 96, 192]) };
         let inputs = (0..INVOCATIONS).map(|_| super::number(&mut random)).collect();
         let params = [(); 4].map(|()| super::number(&mut random));
-        let mut writer = Writer { random, has_subgroups, text: PRELUDE.into(), ..Writer::default() };
-        for _ in 0..writer.random.below(4) {
-            writer.function();
+        let mut generator = Generator { random, has_subgroups, text: PRELUDE.into(), ..Generator::default() };
+        for _ in 0..generator.random.below(4) {
+            generator.function();
         }
-        writer.main(threads);
-        Self { source: writer.text, inputs, params, workgroups: INVOCATIONS as u32 / threads }
+        generator.main(threads);
+        Self { source: generator.text, inputs, params, workgroups: INVOCATIONS as u32 / threads }
     }
 }
 
@@ -41,7 +47,7 @@ var<private> base: u32;
 fn note(word: u32) { notes = (notes ^ (notes >> 15u)) * 0x2c1b3c6du + word; }
 ";
 
-/// What a statement may use.
+/// The names and jumps that are available to the next statement.
 #[derive(Clone, Default)]
 pub(super) struct Scope {
     /// Expressions of type u32 that are not constant.
@@ -51,7 +57,7 @@ pub(super) struct Scope {
     /// Arrays and vectors of u32, with their lengths.
     pub lists: Vec<(String, usize)>,
     depth: usize,
-    /// How often a statement here may run.
+    /// An upper bound on how often the enclosing loops execute a statement in this scope.
     repeats: usize,
     can_break: bool,
     can_continue: bool,
@@ -59,21 +65,24 @@ pub(super) struct Scope {
     in_main: bool,
 }
 
+/// The state of the generator: the source so far, and the budgets that bound the rest.
 #[derive(Default)]
-pub(super) struct Writer {
+pub(super) struct Generator {
     pub random: Random,
     pub scope: Scope,
     has_subgroups: bool,
     text: String,
-    /// The statements that each finished function may run, and those of this one so far.
+    /// For each finished function, an upper bound on the statements that one call executes.
     costs: Vec<usize>,
+    /// The same bound for the current function so far.
     cost: usize,
-    /// The statements and calls that this function may still get.
+    /// How many more statements the current function may get before nesting stops. A call counts as three.
     room: usize,
+    /// A counter that makes variable names unique.
     names: usize,
 }
 
-impl Writer {
+impl Generator {
     fn line(&mut self, text: &str) {
         self.text += &format!("{}{text}\n", "    ".repeat(self.scope.depth));
     }
@@ -109,7 +118,8 @@ impl Writer {
         self.line("}");
     }
 
-    /// Up to `most` statements in a scope that `enter` adjusts. They end by noting what they declared, and with `end`.
+    /// Writes up to `most` statements in a new scope, which `enter` adjusts first. The block then calls `note` on every
+    /// variable that it declared, and `end` writes its last statement.
     fn block(&mut self, most: usize, enter: impl FnOnce(&mut Scope), end: impl FnOnce(&mut Self)) {
         let outer = self.scope.clone();
         self.scope.depth += 1;
@@ -128,6 +138,7 @@ impl Writer {
         self.scope = outer;
     }
 
+    /// Writes the statement that returns from the current function.
     fn leave(&mut self) {
         let line = match self.scope.in_main {
             true => "note(own); out[base] = notes; return;".into(),
@@ -141,7 +152,7 @@ impl Writer {
         match self.random.below(10) {
             0 | 1 if self.scope.can_break => self.line("break;"),
             2 | 3 if self.scope.can_continue => self.line("continue;"),
-            // Seldom in main, or little of the program would run.
+            // `main` returns early only from deep nesting, since otherwise little of the program would run.
             4 if !self.scope.in_continuing && (!self.scope.in_main || self.scope.depth > 3) => self.leave(),
             _ => {}
         }
@@ -203,7 +214,7 @@ impl Writer {
         self.line(&line);
     }
 
-    /// A call, if there is a function that the budget allows.
+    /// Returns a call of an earlier function, if there is one and the budget allows it.
     pub fn call(&mut self) -> Option<String> {
         let callee = self.random.below(self.costs.len().max(1));
         let cost = self.cost + self.costs.get(callee)? * self.scope.repeats;
@@ -237,7 +248,8 @@ impl Writer {
     fn switch(&mut self) {
         let selector = self.word(2);
         self.line(&format!("switch {selector} % 6u {{"));
-        // Whether two values of one clause run together is not defined.
+        // WGSL does not define whether invocations that match different values of one clause run together, so programs
+        // with subgroup operations get one value per clause.
         let clauses: &[&[&str]] = match self.has_subgroups {
             true => &[&["case 0u", "case 1u", "case 2u", "case 3u", "case 4u", "default"]],
             false => &[&["case 0u, 3u", "default", "case 1u"], &["case 2u", "case 4u, default"], &["default"]],
