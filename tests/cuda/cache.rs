@@ -1,4 +1,5 @@
-//! The cubins that are kept in memory and on disk, and the sources that are dumped.
+//! Tests the cache of compiled kernels (cubins), in memory and on disk, and `WGTENSOR_DUMP`. Each `Machine::run` is a
+//! new process, so only the disk's cache carries over from one to the next.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,15 +11,17 @@ use test_support::machine::Machine;
 use test_support::{Outcome, mock_cuda};
 use wgtensor::{Device, Tensor};
 
-/// The trial launch's kernel, and the one of `assert_computes`.
+/// The kernels that opening a device and `assert_computes` compile: the trial launch's, and one more.
 const KERNELS: usize = 2;
 
-fn compiles(count: usize) -> Outcome {
+/// Opens `cuda:0`, computes on it, and asserts that NVRTC compiled `count` kernels.
+fn assert_compiles(count: usize) -> Outcome {
     assert_computes(&Device::open("cuda:0")?);
     assert_eq!(Calls::take().count("nvrtcCompileProgram"), count);
     Ok(())
 }
 
+/// A machine with a cache folder of its own, and the subfolder in which the cubins will be.
 fn with_cache(name: &str) -> Outcome<(Machine, PathBuf)> {
     let root = folder(name)?;
     Ok((cuda()?.with("WGTENSOR_CACHE_DIR", &root), root.join("cubins-1")))
@@ -26,18 +29,18 @@ fn with_cache(name: &str) -> Outcome<(Machine, PathBuf)> {
 
 pub fn a_second_process_compiles_nothing() -> Outcome {
     let (machine, _) = with_cache("warm")?;
-    machine.run(|| compiles(KERNELS))?;
-    machine.run(|| compiles(0))
+    machine.run(|| assert_compiles(KERNELS))?;
+    machine.run(|| assert_compiles(0))
 }
 
 pub fn another_gpu_or_another_nvrtc_gets_its_own_cubins() -> Outcome {
     let (machine, _) = with_cache("keyed")?;
-    machine.run(|| compiles(KERNELS))?;
+    machine.run(|| assert_compiles(KERNELS))?;
     let older = machine.clone().with("MOCK_DEVICES", "cc=8.0");
-    older.run(|| compiles(KERNELS))?;
+    older.run(|| assert_compiles(KERNELS))?;
     let libraries = mock_cuda::library_path(&[mock_cuda::driver()?, mock_cuda::nvrtc(13)?])?;
-    machine.clone().with("LD_LIBRARY_PATH", libraries).run(|| compiles(KERNELS))?;
-    machine.run(|| compiles(0))
+    machine.clone().with("LD_LIBRARY_PATH", libraries).run(|| assert_compiles(KERNELS))?;
+    machine.run(|| assert_compiles(0))
 }
 
 pub fn a_damaged_file_never_reaches_the_driver_and_is_replaced() -> Outcome {
@@ -45,12 +48,13 @@ pub fn a_damaged_file_never_reaches_the_driver_and_is_replaced() -> Outcome {
         |all| all.iter_mut().for_each(Vec::clear),
         |all| all.iter_mut().for_each(|file| file.truncate(file.len() - 100)),
         |all| all.iter_mut().for_each(|file| *file.iter_mut().nth_back(100).unwrap() ^= 1),
-        // Each is whole, and under the other's name.
+        // Both files stay valid, but each has the other's name.
         |all| all.reverse(),
     ];
     let (machine, cubins) = with_cache("damaged")?;
-    machine.run(|| compiles(KERNELS))?;
-    // A real driver may crash on a bad image, so it must be shown only the good ones.
+    machine.run(|| assert_compiles(KERNELS))?;
+    // A real driver may crash on a bad image, so only the good ones may be loaded. The mock is set to fail any further
+    // load.
     let strict = machine.clone().with("MOCK_FAIL", format!("cuModuleLoadData@{}=999", KERNELS + 1));
     for damage in damages {
         strict.run(|| {
@@ -58,23 +62,23 @@ pub fn a_damaged_file_never_reaches_the_driver_and_is_replaced() -> Outcome {
             let mut contents = paths.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?;
             damage(&mut contents);
             paths.iter().zip(contents).try_for_each(|(path, content)| fs::write(path, content))?;
-            compiles(KERNELS)
+            assert_compiles(KERNELS)
         })?;
     }
-    machine.run(|| compiles(0))
+    machine.run(|| assert_compiles(0))
 }
 
 pub fn a_cached_cubin_that_the_driver_refuses_is_compiled_again() -> Outcome {
     let (machine, _) = with_cache("refused")?;
-    machine.run(|| compiles(KERNELS))?;
-    machine.with("MOCK_FAIL", "cuModuleLoadData@1=200").run(|| compiles(1))
+    machine.run(|| assert_compiles(KERNELS))?;
+    machine.with("MOCK_FAIL", "cuModuleLoadData@1=200").run(|| assert_compiles(1))
 }
 
 pub fn a_cache_that_cannot_be_had_is_harmless() -> Outcome {
     let file = folder("blocked")?.join("file");
     fs::write(&file, "")?;
-    cuda()?.with("WGTENSOR_CACHE_DIR", &file).run(|| compiles(KERNELS))?;
-    cuda()?.without("WGTENSOR_CACHE_DIR").without("HOME").run(|| compiles(KERNELS))
+    cuda()?.with("WGTENSOR_CACHE_DIR", &file).run(|| assert_compiles(KERNELS))?;
+    cuda()?.without("WGTENSOR_CACHE_DIR").without("HOME").run(|| assert_compiles(KERNELS))
 }
 
 pub fn a_read_only_cache_is_read_and_left_alone() -> Outcome {
@@ -84,9 +88,10 @@ pub fn a_read_only_cache_is_read_and_left_alone() -> Outcome {
         let before = files(&cubins)?;
         let chmod = |mode| Command::new("chmod").arg(mode).arg(&cubins).status();
         assert!(chmod("a-w")?.success());
-        // Root ignores modes, so for it every write is made to fail by a folder in the file's place.
+        // Root ignores permissions. To make its writes fail too, a folder is put in each new file's place for the next
+        // run.
         let is_root = tempfile::tempfile_in(&cubins).is_ok();
-        compiles(KERNELS - 1)?;
+        assert_compiles(KERNELS - 1)?;
         assert!(chmod("u+w")?.success());
         for path in files(&cubins)?.into_iter().filter(|path| !before.contains(path)) {
             assert!(is_root, "{path:?} was written");
@@ -96,8 +101,8 @@ pub fn a_read_only_cache_is_read_and_left_alone() -> Outcome {
         Ok(())
     })?;
     machine.run(|| {
-        compiles(KERNELS - 1)?;
-        assert_eq!(files(&cubins)?.len(), KERNELS, "a draft was left behind");
+        assert_compiles(KERNELS - 1)?;
+        assert_eq!(files(&cubins)?.len(), KERNELS, "a temporary file was left behind");
         Ok(())
     })
 }
@@ -106,7 +111,7 @@ pub fn the_cache_is_made_in_the_users_cache_folder() -> Outcome {
     let home = folder("home")?;
     let machine = cuda()?.without("WGTENSOR_CACHE_DIR").with("HOME", &home);
     let fills = |cache: &Path| {
-        compiles(KERNELS)?;
+        assert_compiles(KERNELS)?;
         assert_eq!(files(&cache.join("wgtensor/cubins-1"))?.len(), KERNELS);
         Ok(())
     };
@@ -124,7 +129,7 @@ pub fn the_oldest_files_go_when_the_cache_is_too_large() -> Outcome {
             file.set_len(200 << 20)?;
             file.set_modified(std::time::SystemTime::now() - std::time::Duration::from_secs(age))?;
         }
-        compiles(KERNELS)?;
+        assert_compiles(KERNELS)?;
         assert!(!cubins.join("old").exists());
         Ok(fs::remove_file(cubins.join("recent"))?)
     })
@@ -138,7 +143,7 @@ pub fn processes_that_fill_one_cache_at_once_leave_it_whole() -> Outcome {
     })?;
     machine.run(|| {
         assert_eq!(files(&cubins)?.len(), KERNELS);
-        compiles(0)
+        assert_compiles(0)
     })
 }
 

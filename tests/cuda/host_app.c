@@ -1,5 +1,5 @@
-// Stands for an app with CUDA code of its own. Preloaded, it makes GPU 1's context current on the
-// main thread, and aborts at exit unless that is still so.
+// Mimics an app that has CUDA code of its own. When it is preloaded, it makes GPU 1's context current on the main
+// thread. At exit it aborts unless that context is still the only one on the thread's stack.
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-//! Which of NVIDIA's libraries are loaded, and from where.
+//! Tests which of NVIDIA's libraries (the driver, NVRTC and cuBLAS) are loaded, when, and from which folder.
 
 use std::path::Path;
 use std::{env, fs};
@@ -10,7 +10,7 @@ use test_support::machine::Machine;
 use test_support::{Outcome, mock_cuda};
 use wgtensor::{Api, DType, Device, Tensor};
 
-/// The files in this process whose names start so.
+/// The paths of the files that are mapped into this process and whose names start with `name`.
 fn mapped(name: &str) -> Outcome<Vec<String>> {
     let maps = fs::read_to_string("/proc/self/maps")?;
     let paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
@@ -19,6 +19,8 @@ fn mapped(name: &str) -> Outcome<Vec<String>> {
     Ok(paths)
 }
 
+/// Copies the mock NVRTC of this major version into `folder`. The child process reruns the test's body, and skips the
+/// copy.
 fn install_nvrtc(major: u32, folder: &Path) -> Outcome {
     if !is_child() {
         fs::create_dir_all(folder)?;
@@ -38,7 +40,8 @@ fn uses_the_nvrtc_in(folder: &Path) -> Outcome {
     Ok(())
 }
 
-/// Opens `cuda:0` with an empty cache, and checks the end of what NVRTC logged.
+/// Opens `cuda:0` with an empty cache, and asserts that the mock NVRTC's log line for each compilation ends with
+/// `expected`.
 fn compiles_with(machine: Machine, expected: &str) -> Outcome {
     machine.with("WGTENSOR_CACHE_DIR", "{scratch}").run(|| {
         assert_computes(&Device::open("cuda:0")?);
@@ -112,7 +115,7 @@ pub fn the_nvrtc_that_suits_the_gpu_and_the_driver_is_chosen() -> Outcome {
         let machine = both.clone().with("MOCK_DRIVER_VERSION", driver);
         compiles_with(machine.with("MOCK_DEVICES", gpu), expected)?;
     }
-    // 101 is a Tegra's.
+    // sm_101 is nearer to this GPU's 10.3, but it is a Tegra architecture and must not be chosen.
     compiles_with(both.with("MOCK_NVRTC_ARCHS", "100,101,120").with("MOCK_DEVICES", "cc=10.3"), "arch=100 version=13.0")
 }
 

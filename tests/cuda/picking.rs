@@ -1,4 +1,5 @@
-//! Cards that both CUDA and Vulkan reach. Lavapipe poses as the NVIDIA cards on buses 1 and 2.
+//! Tests device selection for cards that both CUDA and Vulkan can reach. The Vulkan shim makes lavapipe pose as NVIDIA
+//! cards on PCI buses 1 and 2, which are also the buses of the mock CUDA driver's GPUs.
 
 use test_support::checks::{assert_computes, assert_fails, assert_mentions};
 use test_support::cuda_machine::{Calls, cuda, equip};
@@ -117,7 +118,8 @@ pub fn a_vulkan_driver_that_crashes_as_it_loads_does_not_take_cuda_down() -> Out
         assert_mentions(&Device::open("cuda:0")?.info().id, &["02:00.0"]);
         Ok(())
     })?;
-    // Or else this test could not fail.
+    // A control: listing all devices does load the Vulkan driver and crash. Without that, the runs above would prove
+    // nothing.
     let listed = machine.run(|| {
         devices();
         Ok(())

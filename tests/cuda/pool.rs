@@ -1,4 +1,4 @@
-//! One model on eight GPUs.
+//! Tests `DevicePool` by serving one small model on eight mock GPUs, some of which fail. It also tests tracing on CUDA.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -15,7 +15,7 @@ const THREADS: usize = 16;
 
 type Model = BTreeMap<String, Tensor>;
 
-/// The weights on the CPU. Their file is gone, so nothing can read it again.
+/// Loads a two-layer model's weights on the CPU and deletes their file, so that no replica can read it again.
 fn load_once() -> Outcome<Model> {
     let (cpu, folder) = (Device::cpu(), tempfile::tempdir()?);
     let path = folder.path().join("model.safetensors");
@@ -36,7 +36,7 @@ fn answer(model: &Model, device: &Device, item: &usize) -> Result<Vec<f32>> {
     hidden.linear(&model["down"], None)?.to_vec()
 }
 
-/// Each thread maps its own stretch of the items. Also gives the number of tries of each item.
+/// Has each thread `map` its own range of the items. Returns the answers, and how often each item was tried.
 fn serve_from_many_threads(replicas: &Replicas<Model>) -> (Vec<Vec<f32>>, Vec<usize>) {
     let (items, tries) = (Vec::from_iter(0..ITEMS), Mutex::new(vec![0; ITEMS]));
     let counted = |model: &Model, device: &Device, item: &usize| {

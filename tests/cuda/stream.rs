@@ -1,4 +1,8 @@
-//! Memory, transfers and the work in flight. The mock runs work only when it is waited for.
+//! Tests CUDA's memory, transfers and queued work. The mock driver runs work only when something waits for it, so a
+//! missing synchronisation gives a wrong result.
+//!
+//! The injected failures are `CUresult` codes: 2 is out of memory, 701 a launch that is out of resources, 719 a crashed
+//! kernel, and 900 a call that is not allowed during a graph capture. 31337 is no real code.
 
 use std::pin::pin;
 use std::task::{Context, Waker};
@@ -21,7 +25,7 @@ pub fn uploads_keep_their_order_and_their_bytes_until_they_are_sent() -> Outcome
     cuda()?.run(|| {
         let device = open()?;
         let mut sums = Vec::new();
-        // Each reuses the buffer of the one before, and together they fill several pinned chunks.
+        // Each upload reuses the previous one's device buffer, and together they fill several chunks of pinned memory.
         for value in 0..60 {
             let x = filled(value, 60_000, &device)?;
             sums.push(x.add(&x)?.eval()?);
@@ -81,7 +85,8 @@ pub fn an_async_read_is_pending_at_first_and_may_be_dropped() -> Outcome {
     })
 }
 
-/// How many launches a loop that never reads makes before it learns that the first one crashed.
+/// Counts the launches that a loop with no reads makes before it learns that the first one crashed. That is how much
+/// work the library lets queue up.
 fn launches_in_flight(length: usize) -> Outcome<usize> {
     let x = filled(1, length, &open()?)?;
     let launch = || x.add(&x)?.eval().map(drop);
@@ -95,7 +100,7 @@ pub fn a_loop_that_never_reads_keeps_bounded_work_in_flight() -> Outcome {
         assert!((256..=512).contains(&launches), "{launches}");
         Ok(())
     })?;
-    // Each launch is most of this budget.
+    // At this budget, each launch uses up most of the work that is allowed between two events.
     machine.with("WGTENSOR_WORK_BUDGET", "1e6").run(|| {
         let launches = launches_in_flight(16_000)?;
         assert!((2..=8).contains(&launches), "{launches}");
@@ -108,7 +113,7 @@ pub fn a_launch_past_the_budget_is_split() -> Outcome {
         let x = filled(3, 400_000, &open()?)?;
         Calls::take();
         assert!(x.add(&x)?.to_vec::<u32>()? == vec![6; 400_000]);
-        // It reads and writes 800,000 elements, at 16 each.
+        // The op is charged 16 units of work for each of 800,000 elements read or written, which is 12.8 budgets.
         assert!(Calls::take().count("cuLaunchKernel") >= 12);
         Ok(())
     })

@@ -1,4 +1,5 @@
-//! Several GPUs and threads. The mock aborts if a call, a free included, has the wrong context.
+//! Tests several GPUs and threads at once. The mock driver aborts if any call, even a free, is made with the wrong
+//! context current.
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -13,6 +14,7 @@ use test_support::cuda_machine::{Calls, cuda, failing, folder, with_libraries};
 use test_support::{Outcome, mock_cuda};
 use wgtensor::{DType, Device, ErrorKind, Tensor};
 
+/// Opens a separate `Device` on this GPU, which shares no memory pool with the one from `Device::open`.
 fn own_device(number: usize) -> wgtensor::Result<Device> {
     Device::builder().open(&format!("cuda:{number}"))
 }

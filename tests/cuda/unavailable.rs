@@ -1,6 +1,6 @@
-//! Each way for CUDA to be unusable, in a program that aborts on a panic and must print nothing.
+//! Tests each way in which CUDA can be unusable, in a program that aborts on a panic and must print nothing.
 //!
-//! `auto` must go on to the next choice, and both `cuda:0` and `diagnose` must name the cause and the fix.
+//! `auto` must go on to the next device, and both opening `cuda:0` and `diagnose` must name the cause and the fix.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,11 +11,12 @@ use test_support::cuda_machine::{cuda, equip, files, folder, with_libraries};
 use test_support::machine::Machine;
 use test_support::{Outcome, mock_cuda, scratch, skip};
 
-fn is_passed_over(machine: Machine, phrases: &[&str]) -> Outcome {
+/// Asserts that on `machine`, `auto` gives the CPU and the reason for skipping CUDA contains `phrases`.
+fn assert_cuda_is_skipped(machine: Machine, phrases: &[&str]) -> Outcome {
     machine.run_program(app()?.arg("cpu").args(phrases))
 }
 
-/// The folders in a variable, which CI must set.
+/// The folders that `variable` lists. If it is unset, the test is skipped, which CI treats as a failure.
 fn named_by(variable: &str, what: &str) -> Outcome<Vec<PathBuf>> {
     match env::var_os(variable) {
         Some(list) => Ok(env::split_paths(&list).collect()),
@@ -25,27 +26,27 @@ fn named_by(variable: &str, what: &str) -> Outcome<Vec<PathBuf>> {
 
 pub fn with_no_driver() -> Outcome {
     let machine = with_libraries(&[mock_cuda::nvrtc(12)?])?;
-    is_passed_over(machine, &["libcuda.so.1", "did not load", "install it"])
+    assert_cuda_is_skipped(machine, &["libcuda.so.1", "did not load", "install it"])
 }
 
 pub fn with_a_driver_file_that_is_no_library() -> Outcome {
     let folder = folder("garbage-driver")?;
     let file = folder.join("libcuda.so.1");
     fs::write(&file, "")?;
-    is_passed_over(with_libraries(&[folder])?, &[&file.to_string_lossy(), "did not load"])
+    assert_cuda_is_skipped(with_libraries(&[folder])?, &[&file.to_string_lossy(), "did not load"])
 }
 
 fn stub_is_named(stubs: &Path) -> Outcome {
     let fix = "take that folder out of LD_LIBRARY_PATH";
     let stub = stubs.join("libcuda.so");
     let machine = with_libraries(&[stubs.into(), mock_cuda::nvrtc(12)?])?;
-    is_passed_over(machine, &[&stub.to_string_lossy(), "link stub", fix])?;
+    assert_cuda_is_skipped(machine, &[&stub.to_string_lossy(), "link stub", fix])?;
     // Build images often give the stub the driver's own name, which then hides the driver.
     let renamed = tempfile::tempdir_in(scratch())?;
     let copy = renamed.path().join("libcuda.so.1");
     fs::copy(stub, &copy)?;
     let machine = with_libraries(&[renamed.path().into(), mock_cuda::driver()?])?;
-    is_passed_over(machine, &[&copy.to_string_lossy(), "link stub", fix])
+    assert_cuda_is_skipped(machine, &[&copy.to_string_lossy(), "link stub", fix])
 }
 
 pub fn with_a_stub_for_a_driver() -> Outcome {
@@ -70,12 +71,12 @@ pub fn with_the_toolkits_real_stub() -> Outcome {
 
 pub fn with_no_gpu() -> Outcome {
     let machine = cuda()?.with("MOCK_DEVICES", "0");
-    is_passed_over(machine, &["no NVIDIA GPU", "error 100", "nvidia-smi"])
+    assert_cuda_is_skipped(machine, &["no NVIDIA GPU", "error 100", "nvidia-smi"])
 }
 
 pub fn with_a_kernel_module_of_another_version() -> Outcome {
     let machine = cuda()?.with("MOCK_FAIL", "cuInit=803");
-    is_passed_over(machine, &["kernel module", "error 803", "reboot"])
+    assert_cuda_is_skipped(machine, &["kernel module", "error 803", "reboot"])
 }
 
 pub fn with_a_code_that_nobody_has_heard_of_from_any_call() -> Outcome {
@@ -101,67 +102,68 @@ pub fn with_a_code_that_nobody_has_heard_of_from_any_call() -> Outcome {
     ];
     calls.into_iter().try_for_each(|call| {
         let machine = cuda()?.with("MOCK_FAIL", format!("{call}=31337"));
-        is_passed_over(machine, &["an unknown failure", "error 31337"])
+        assert_cuda_is_skipped(machine, &["an unknown failure", "error 31337"])
     })
 }
 
 pub fn with_a_gpu_that_another_process_holds() -> Outcome {
     let machine = cuda()?.with("MOCK_FAIL", "cuDevicePrimaryCtxRetain=46");
-    is_passed_over(machine, &["error 46", "exclusive mode"])
+    assert_cuda_is_skipped(machine, &["error 46", "exclusive mode"])
 }
 
 pub fn with_a_driver_that_lacks_a_function_that_we_call() -> Outcome {
-    // The second is called only by a drop.
+    // The second function is called only when a device is dropped, but its absence must be noticed when the driver is
+    // loaded.
     ["cuLaunchKernel", "cuStreamDestroy_v2"].into_iter().try_for_each(|symbol| {
         let machine = with_libraries(&[mock_cuda::driver_without(symbol)?, mock_cuda::nvrtc(12)?])?;
-        is_passed_over(machine, &[symbol, "libcuda.so.1", "update NVIDIA's driver"])
+        assert_cuda_is_skipped(machine, &[symbol, "libcuda.so.1", "update NVIDIA's driver"])
     })
 }
 
 pub fn with_a_driver_for_cuda_11() -> Outcome {
     let machine = cuda()?.with("MOCK_DRIVER_VERSION", "11080");
-    is_passed_over(machine, &["CUDA 11.8", "update NVIDIA's driver"])
+    assert_cuda_is_skipped(machine, &["CUDA 11.8", "update NVIDIA's driver"])
 }
 
 pub fn with_no_nvrtc() -> Outcome {
     let phrases = ["NVRTC", "was not found", "pip install", "WGTENSOR_CUDA_DIR"];
-    is_passed_over(with_libraries(&[mock_cuda::driver()?])?, &phrases)
+    assert_cuda_is_skipped(with_libraries(&[mock_cuda::driver()?])?, &phrases)
 }
 
 pub fn with_an_nvrtc_that_lacks_its_builtins() -> Outcome {
     let alone = mock_cuda::nvrtc_without_builtins(12)?;
     let fix = format!("put libnvrtc-builtins.so.12.9 in {}", alone.display());
-    is_passed_over(with_libraries(&[mock_cuda::driver()?, alone])?, &[&fix])
+    assert_cuda_is_skipped(with_libraries(&[mock_cuda::driver()?, alone])?, &[&fix])
 }
 
 pub fn with_an_nvrtc_newer_than_the_driver() -> Outcome {
     let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(13)?])?;
     let machine = machine.with("MOCK_DRIVER_VERSION", "12040");
-    is_passed_over(machine, &["NVRTC 13.0", "CUDA 12.4", "install NVRTC 12"])
+    assert_cuda_is_skipped(machine, &["NVRTC 13.0", "CUDA 12.4", "install NVRTC 12"])
 }
 
 pub fn with_a_driver_that_refuses_the_cubins() -> Outcome {
     let machine = cuda()?.with("MOCK_DRIVER_VERSION", "12000");
     let machine = machine.with("MOCK_FAIL", "cuModuleLoadData=222");
-    is_passed_over(machine, &["NVRTC 12.9", "CUDA 12.0", "update the driver"])
+    assert_cuda_is_skipped(machine, &["NVRTC 12.9", "CUDA 12.0", "update the driver"])
 }
 
 pub fn with_a_gpu_too_old_for_nvrtc() -> Outcome {
     let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(13)?])?;
     let phrases = ["(sm_61) is too old", "NVRTC 13.0", "sm_75", "install NVRTC 12"];
-    is_passed_over(machine.with("MOCK_DEVICES", "cc=6.1"), &phrases)?;
+    assert_cuda_is_skipped(machine.with("MOCK_DEVICES", "cc=6.1"), &phrases)?;
     let machine = cuda()?.with("MOCK_DEVICES", "cc=3.5");
-    is_passed_over(machine, &["(sm_35) is too old", "Vulkan"])
+    assert_cuda_is_skipped(machine, &["(sm_35) is too old", "Vulkan"])
 }
 
 pub fn with_a_gpu_too_new_for_nvrtc() -> Outcome {
     let machine = cuda()?.with("MOCK_DEVICES", "cc=14.0");
-    is_passed_over(machine, &["(sm_140) is too new", "NVRTC 12.9", "a newer NVRTC"])
+    assert_cuda_is_skipped(machine, &["(sm_140) is too new", "NVRTC 12.9", "a newer NVRTC"])
 }
 
 pub fn with_an_empty_cuda_visible_devices() -> Outcome {
     let machine = cuda()?.with("CUDA_VISIBLE_DEVICES", "");
-    is_passed_over(machine, &["CUDA_VISIBLE_DEVICES is \"\"", "unset it"])
+    assert_cuda_is_skipped(machine, &["CUDA_VISIBLE_DEVICES is \"\"", "unset it"])
 }
 
 pub fn the_next_choice_is_the_same_card_through_vulkan() -> Outcome {
@@ -190,7 +192,7 @@ pub fn the_real_nvrtc_gets_as_far_as_the_driver_unless_it_lacks_its_builtins() -
     for root in named_by("WGTENSOR_TEST_NVRTC", "the folders that pip put NVRTC in")? {
         let machine = with_libraries(&[mock_cuda::driver()?])?.with("WGTENSOR_CACHE_DIR", "{scratch}");
         let phrases = ["refuses an sm_86 kernel from NVRTC 1", &root.to_string_lossy()];
-        is_passed_over(machine.clone().with("WGTENSOR_CUDA_DIR", &root), &phrases)?;
+        assert_cuda_is_skipped(machine.clone().with("WGTENSOR_CUDA_DIR", &root), &phrases)?;
 
         let alone = folder("real-nvrtc-alone")?;
         for package in files(&root.join("nvidia"))? {
@@ -201,7 +203,7 @@ pub fn the_real_nvrtc_gets_as_far_as_the_driver_unless_it_lacks_its_builtins() -
                 }
             }
         }
-        is_passed_over(machine.with("WGTENSOR_CUDA_DIR", &alone), &["cannot load its builtins"])?;
+        assert_cuda_is_skipped(machine.with("WGTENSOR_CUDA_DIR", &alone), &["cannot load its builtins"])?;
         fs::remove_dir_all(alone)?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! A device's memory, stats, traces and timings, and copies between devices.
+//! Tests what a device counts and limits (its statistics, memory pool, traces and timings), and copies between devices.
 
 use test_support::checks::{assert_computes, assert_fails, assert_mentions};
 use test_support::{Outcome, Target};
@@ -25,7 +25,7 @@ pub fn stats_count_launches_compilations_and_transfers(target: Target) -> Outcom
         let x = Tensor::from_vec(vec![4.0_f32; 1000], [1000], &device)?;
         assert_eq!(x.sqrt()?.add(round)?.to_vec::<f32>()?, [2.0 + round as f32; 1000]);
         let stats = device.stats();
-        // The CPU has a tuned path for it, which compiles nothing.
+        // The CPU runs this chain on a tuned path, which compiles no shader.
         assert_eq!((stats.launches, stats.compilations), (round, u64::from(target != Target::Cpu)));
         assert_eq!((stats.bytes_uploaded, stats.bytes_downloaded), (4000 * round, 4000 * round));
     }

@@ -1,4 +1,7 @@
-//! What reaches the driver: how work is cut into submissions, and which buffers are made.
+//! Tests what reaches the Vulkan driver, as the shim logs it: how launches are batched into submissions, and which
+//! buffers are created and freed.
+//!
+//! The work budget caps the estimated work of one submission, so that a GPU's watchdog does not reset the device.
 
 use test_support::Outcome;
 use test_support::checks::Logged;
@@ -45,6 +48,8 @@ pub fn one_large_matmul_is_cut_into_submissions_within_the_budget() -> Outcome {
     Ok(())
 }
 
+/// Runs `work` under this work budget. Asserts that it took enough submissions for its `multiply_adds`, and that the
+/// library's logged estimate for each submission was within the budget.
 fn within_budget(budget: u64, multiply_adds: u64, work: impl FnOnce(&Device) -> Outcome) -> Outcome {
     Machine::SHIM.with("WGTENSOR_WORK_BUDGET", budget.to_string()).run(|| {
         let device = Device::open("vulkan:0")?;
@@ -121,7 +126,8 @@ pub fn a_large_read_holds_a_bounded_number_of_buffers() -> Outcome {
         let x = Tensor::from_slice(&values, [values.len()], &Device::open("vulkan:0")?)?;
         Calls::take();
         assert!(x.narrow(0, 1, values.len() - 1)?.to_vec::<u32>()? == values[1..]);
-        // Two parts of four, the second part's receipt, and perhaps a small one for the last bytes.
+        // The 100 MiB are read in chunks, with two in flight. Each has four staging buffers, the second also has a
+        // buffer for its receipt, and the last bytes may need a small one.
         assert!((9..=10).contains(&Calls::take().buffers_made()));
         Ok(())
     })
@@ -145,12 +151,13 @@ pub fn a_trace_has_the_devices_own_times_and_keeps_the_batches() -> Outcome {
     Machine::SHIM.run(|| {
         let device = Device::open("vulkan:0")?;
         let x = Tensor::ones([64], DType::F32, &device)?.eval()?;
-        // More than one batch's queries, and more than one page of their results.
+        // This many launches need more timestamp queries than one batch has, and more than one page of query results.
         let ops = || (0..600).try_for_each(|_| x.softmax(0).map(drop));
         device.synchronize()?;
         Calls::take();
         let ((_, inner), outer) = device.trace(|| x.sum(0).and_then(|_| device.trace(ops)))?;
-        // Each of a batch's launches is timed in a pass of its own.
+        // A full batch has 128 launches. Each is timed in a compute pass of its own, and each pass ends with an extra
+        // dispatch.
         assert_eq!(Calls::take().submissions().into_iter().max(), Some(2 * 128));
         assert_eq!([inner.events.len(), outer.events.len()], [600, 601]);
         assert!(inner.device_clock && inner.events.iter().all(|event| !event.duration.is_zero()));

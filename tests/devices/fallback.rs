@@ -1,11 +1,12 @@
-//! An op that a device cannot do: F64 under `portable`.
+//! Tests the fallback to the CPU for an op that a device cannot run. The example is F64 on a device opened with
+//! `portable`.
 
 use test_support::checks::{Logged, assert_computes, assert_fails, assert_mentions};
 use test_support::machine::Machine;
 use test_support::{Outcome, Target};
 use wgtensor::{Api, Device, ErrorKind, Fallback, Tensor};
 
-/// Their sum is 1 in f32.
+/// Two terms whose sum would round to 1 in f32, so the sum shows that the op ran in f64.
 fn terms(device: &Device) -> wgtensor::Result<Tensor> {
     Tensor::from_slice(&[1.0_f64, 1e-12], [2], device)
 }

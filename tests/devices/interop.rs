@@ -1,4 +1,5 @@
-//! Sharing an app's own wgpu device, and passing buffers both ways.
+//! Tests running on an app's own wgpu device (`open_wgpu`), and passing buffers between the app and tensors in both
+//! directions.
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -31,7 +32,8 @@ pub fn tests() -> [Test; 11] {
     ]
 }
 
-/// An app with wgpu's default error handler, which panics.
+/// Plays the app that owns the wgpu device. It keeps wgpu's default error handler, which panics, so a validation error
+/// that leaks from the library fails the test.
 struct App {
     device: wgpu::Device,
     queue: wgpu::Queue,
@@ -67,13 +69,13 @@ impl App {
     }
 
     fn read(&self, buffer: &wgpu::Buffer, len: u64) -> Outcome<Vec<f32>> {
-        let landing = self.buffer(4 * len, BufferUsages::MAP_READ | BufferUsages::COPY_DST, false);
+        let readback = self.buffer(4 * len, BufferUsages::MAP_READ | BufferUsages::COPY_DST, false);
         let mut encoder = self.device.create_command_encoder(&Default::default());
-        encoder.copy_buffer_to_buffer(buffer, 0, &landing, 0, 4 * len);
+        encoder.copy_buffer_to_buffer(buffer, 0, &readback, 0, 4 * len);
         self.queue.submit([encoder.finish()]);
-        landing.map_async(wgpu::MapMode::Read, .., Result::unwrap);
+        readback.map_async(wgpu::MapMode::Read, .., Result::unwrap);
         self.device.poll(wgpu::PollType::wait_indefinitely())?;
-        Ok(bytemuck::pod_collect_to_vec(&landing.get_mapped_range(..)?))
+        Ok(bytemuck::pod_collect_to_vec(&readback.get_mapped_range(..)?))
     }
 }
 
@@ -121,7 +123,7 @@ fn a_tensor_from_a_buffer_keeps_its_values_whatever_the_app_does_next() -> Outco
     Machine::LAVAPIPE.run(|| {
         let app = App::with_limits(Limits { max_storage_buffer_binding_size: 1 << 16, ..Limits::default() })?;
         let device = app.share(Device::builder().fallback(Fallback::Deny))?;
-        // Neither is a whole number of vectors, and the second cannot be bound at once.
+        // Neither length is a multiple of 4, and the second buffer is larger than one binding may be.
         for len in [3, 40_001] {
             let values = Vec::from_iter(0..len as u32);
             let buffer = app.upload(&values);
@@ -217,7 +219,7 @@ fn a_downlevel_device_runs_what_fits_and_falls_back_visibly_for_the_rest() -> Ou
         assert_eq!(total.transpose(0, 1)?.matmul(&total)?.max(..)?.to_scalar::<f32>()?, 55.0 * 55.0);
         assert_fails(total.cast(DType::F64).and_then(|x| x.sqrt()), Unsupported, &["F64"]);
 
-        // Four inputs and the output are one buffer too many.
+        // Four inputs and the output need five storage buffers, and a downlevel device allows four.
         let attend = |device| {
             let x = Tensor::from_slice(&[1.0_f32, 2.0], [1, 1, 2, 1], device)?;
             let mask = Tensor::from_slice(&[false, true], [2], device)?;
@@ -253,7 +255,8 @@ fn an_async_read_returns_while_the_gpu_is_busy_even_if_it_must_fall_back() -> Ou
             (pin!(x.sqrt()?.to_vec_async::<f32>()), pin!(x.cast(DType::F64)?.sqrt()?.to_vec_async::<f64>()));
         let context = &mut Context::from_waker(Waker::noop());
         assert!(plain.as_mut().poll(context).is_pending() && fallen.as_mut().poll(context).is_pending());
-        // This needs the lock that a wait holds, as presenting a frame does.
+        // Destroying a buffer takes the wgpu lock that a blocking wait holds, as presenting a frame does. It would hang
+        // if a pending read held that lock.
         app.upload(&[0_u32]).destroy();
         Fault::Stall.stop();
         assert_eq!((pollster::block_on(plain)?, pollster::block_on(fallen)?), (vec![2.0], vec![2.0]));

@@ -1,4 +1,5 @@
-//! Leases on a pool's copies, from plain threads and from inside the app's rayon.
+//! Tests `Replicas::lease`, which lends one device's copy of a model to one holder at a time, from plain threads and
+//! from inside the app's rayon pool.
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -12,6 +13,7 @@ use wgtensor::{DType, Device, DevicePool, Tensor};
 use crate::pool::cpus;
 use crate::threads::thread_count;
 
+/// A rayon pool that stands for the app's own.
 pub fn app_pool(threads: usize) -> Outcome<rayon::ThreadPool> {
     Ok(rayon::ThreadPoolBuilder::new().num_threads(threads).build()?)
 }

@@ -1,4 +1,4 @@
-//! Device pools: which devices they have, how items spread over them, and what happens when one fails.
+//! Tests `DevicePool`: which devices it has, how items are spread over them, and what happens when a device fails.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, mpsc};
@@ -11,7 +11,7 @@ use wgtensor::{Api, DType, Device, DevicePool, Tensor};
 
 use crate::shim::Fault;
 
-/// `count` CPU devices of their own.
+/// A pool of `count` separate CPU devices.
 pub fn cpus(count: usize) -> Outcome<DevicePool> {
     Ok(DevicePool::new((0..count).map(|_| Device::builder().open("cpu")).collect::<Result<_, _>>()?)?)
 }
@@ -20,7 +20,7 @@ fn selectors(pool: &DevicePool) -> Vec<&str> {
     pool.devices().iter().map(|device| device.info().selector.as_str()).collect()
 }
 
-/// One program for any pool. `before` runs ahead of each try of an item.
+/// Maps 40 items over `pool`, and computes `2 * item + 1` for each. `before` runs ahead of each attempt at an item.
 fn serve(pool: &DevicePool, before: impl Fn(&Device, f32) + Sync) -> Outcome<Vec<wgtensor::Result<f32>>> {
     let weights = Tensor::from_slice(&[2.0_f32, 1.0], [2], &Device::cpu())?;
     let replicas = pool.replicate(|device| weights.to_device(device))?;
@@ -158,6 +158,8 @@ pub fn a_result_that_its_device_never_finished_is_made_again() -> Outcome {
         Fault::Submit.start();
         let mut sums = replicas.map(&[3], |(), device, &len| Tensor::ones([len], DType::F32, device)?.sum(..));
         assert_eq!(sums.remove(0)?.to_scalar::<f32>()?, 3.0);
+        // The GPU is lost only if the item was tried there first.
+        assert_eq!(replicas.devices().len(), 1);
         Ok(())
     })
 }

@@ -1,4 +1,4 @@
-//! What each selector opens, and what the device list shows.
+//! Tests which device each selector (such as `gpu:1` or `vulkan:0,cpu`) opens, and what `devices()` lists.
 
 use test_support::checks::{Logged, assert_computes, assert_fails, assert_mentions};
 use test_support::machine::Machine;
@@ -19,7 +19,7 @@ pub fn the_cpu_alone_maps_no_driver_library() -> Outcome {
     })
 }
 
-/// Or else the test above could not fail.
+/// A control for the test above: it shows that `mapped_drivers` does see a driver once one is loaded.
 pub fn listing_devices_maps_a_driver_library() -> Outcome {
     Machine::LAVAPIPE.run(|| {
         devices();
@@ -28,6 +28,7 @@ pub fn listing_devices_maps_a_driver_library() -> Outcome {
     })
 }
 
+/// The names of the GPU driver libraries that are mapped into this process.
 fn mapped_drivers() -> Outcome<Vec<&'static str>> {
     let maps = std::fs::read_to_string("/proc/self/maps")?;
     let drivers = ["libvulkan", "libVkLayer", "libGL", "libEGL", "libOpenGL", "libcuda", "libnvidia", "libnvrtc"];
@@ -108,7 +109,8 @@ pub fn an_unknown_selector_is_an_error_that_names_it() -> Outcome {
     for selector in unknown.into_iter().chain(["gpu:99999999999999999999999"]) {
         assert_fails(Device::open(selector), InvalidArgument, &[selector, "vulkan:N"]);
     }
-    // Or the slip would show only on the machine that needs the second choice.
+    // A misspelt second choice is an error even though the first choice works. Otherwise it would show only on the
+    // machine that needs it.
     assert_fails(Device::open("cpu,vulcan"), InvalidArgument, &["\"vulcan\""]);
     Ok(())
 }

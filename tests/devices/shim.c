@@ -1,13 +1,18 @@
-// A Vulkan driver that forwards to lavapipe (REAL_DRIVER), notes some calls, and fails on demand.
+// A Vulkan driver that forwards to lavapipe, logs some calls, and fails on demand. shim.rs controls it.
 //
-// The folder in SHIM_DIR is the control panel. A switch there named `submit`, `wait`, `allocate`,
-// `buffer`, `create` or `compile` makes those calls fail; with `stall`, no work is seen to finish.
-// With `drop`, command buffers are left out of their submission, which then succeeds, as a failed one does on Metal.
-// With SHIM_MISREPORT_SUBGROUPS, `subgroup_size` is not the width of a subgroup. With SHIM_CRASH, it crashes as it loads.
-// Each noted call adds its letter to the file `calls`.
-// The shaders whose entry point SHIM_MISCOMPILE names subtract wherever they should add floats.
-// Unless NVIDIA_BUS is 0, it says that it is an NVIDIA card on that PCI bus.
-// The few Vulkan types used here are spelled out, so that no headers are needed.
+// It is compiled with REAL_DRIVER, the path of lavapipe, and NVIDIA_BUS. Unless NVIDIA_BUS is 0, it poses as an NVIDIA
+// card on that PCI bus. The few Vulkan types that it needs are declared here, so that it builds without headers.
+//
+// Files in the folder SHIM_DIR act as switches (see switch.h). A file named `submit`, `wait`, `allocate`, `buffer`,
+// `create` or `compile` makes those calls fail. With `stall`, no work appears to finish. With `drop`, command buffers
+// are left out of their submission, which then succeeds, as a failed one does on Metal.
+//
+// Each logged call appends a letter to the file `calls` in that folder: c for a new device, b for a new buffer, f for a
+// freed buffer, d for a dispatch, s for a submission, w for a wait, and x for a dropped command buffer.
+//
+// Three variables inject other faults. SHIM_MISCOMPILE names an entry point whose float additions become subtractions.
+// SHIM_MISREPORT_SUBGROUPS makes `subgroup_size` give the number of subgroups. SHIM_CRASH makes the driver crash as it
+// loads.
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -114,6 +119,8 @@ static int vkGetSemaphoreCounterValue(void *device, uint64_t semaphore, uint64_t
     return failing("wait") ? DEVICE_LOST : real_vkGetSemaphoreCounterValue(device, semaphore, value);
 }
 
+// Numbers from the SPIR-V specification. An instruction's first word has its length in the high half and its opcode in
+// the low half.
 enum { HEADER_WORDS = 5, OP_ENTRY_POINT = 15, OP_DECORATE = 71, OP_FADD = 129, OP_FSUB = 131 };
 enum { BUILT_IN = 11, SUBGROUP_SIZE = 36, NUM_SUBGROUPS = 38 };
 

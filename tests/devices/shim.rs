@@ -1,4 +1,5 @@
-//! The control panel of `shim.c`, for use in a process that runs on it.
+//! Controls the Vulkan shim (`shim.c`) from a process that runs on it: it turns faults on and off, and reads the log of
+//! calls.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,13 +10,14 @@ pub enum Fault {
     Submit,
     Wait,
     Allocate,
-    /// Each buffer, where `Allocate` is only the large blocks that wgpu cuts them from.
+    /// `vkCreateBuffer`. `Allocate` fails only `vkAllocateMemory`, for the large blocks from which wgpu suballocates
+    /// buffers.
     Buffer,
     Create,
     Compile,
-    /// Each command buffer, which is left out of a submission that then succeeds.
+    /// A command buffer is silently left out of its submission, which then succeeds.
     Drop,
-    /// No failure: the GPU seems to stay busy.
+    /// No call fails, but submitted work never appears to finish.
     #[cfg(feature = "wgpu-31")]
     Stall,
 }
@@ -25,12 +27,12 @@ impl Fault {
         fs::write(self.switch(), "").unwrap();
     }
 
-    /// Lets so many calls through first.
+    /// Lets `calls` calls succeed, and fails all that follow.
     pub fn start_after(self, calls: i64) {
         self.start_for(calls, i64::MAX);
     }
 
-    /// Lets `pass` calls through, and fails the next `fail` alone.
+    /// Lets `pass` calls succeed, fails the next `fail`, and lets the rest succeed.
     pub fn start_for(self, pass: i64, fail: i64) {
         fs::write(self.switch(), [pass.to_ne_bytes(), fail.to_ne_bytes()].concat()).unwrap();
     }
@@ -40,18 +42,18 @@ impl Fault {
     }
 
     fn switch(self) -> PathBuf {
-        panel().join(format!("{self:?}").to_lowercase())
+        control_folder().join(format!("{self:?}").to_lowercase())
     }
 }
 
-/// The driver calls of some stretch of time.
+/// A part of the shim's log, with one letter per driver call.
 #[derive(Debug)]
 pub struct Calls(String);
 
 impl Calls {
-    /// Those since the last call of this.
+    /// Returns the calls that were logged since the last `take`, and clears the log.
     pub fn take() -> Self {
-        let path = panel().join("calls");
+        let path = control_folder().join("calls");
         let letters = fs::read_to_string(&path).unwrap_or_default();
         fs::write(path, "").unwrap();
         Self(letters)
@@ -73,13 +75,14 @@ impl Calls {
         self.0.matches('x').count()
     }
 
-    /// How many dispatches each submission had, with the one that ends each compute pass.
+    /// The number of dispatches in each submission, including the extra one with which the library ends each compute
+    /// pass.
     pub fn submissions(&self) -> Vec<usize> {
         let submitted = self.0.split_inclusive('s').filter(|run| run.ends_with('s'));
         submitted.map(|run| run.matches('d').count()).collect()
     }
 }
 
-fn panel() -> PathBuf {
+fn control_folder() -> PathBuf {
     std::env::var_os("SHIM_DIR").expect("this runs on the shim").into()
 }

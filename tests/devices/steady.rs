@@ -1,17 +1,18 @@
-//! What a steady loop asks of the allocator and the kernel, in a process that does nothing else.
+//! Tests that a warmed-up loop on the CPU makes no heap allocation and causes no page fault, in a process that does
+//! nothing else.
 
 use test_support::Outcome;
 use test_support::fault_injection::heap;
 use test_support::machine::Machine;
 use wgtensor::{Attention, Conv, DType, Device, Pool, Result, Tensor};
 
-/// This process's minor page faults, where Linux tells them.
+/// This process's count of minor page faults, or `None` on a system without Linux's `/proc`.
 fn page_faults() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/stat").ok()?;
     status.rsplit_once(") ")?.1.split(' ').nth(7)?.parse().ok()
 }
 
-/// Work on an F32 image of `[2, 16, 32, 32]`, and a weight of `[32, 32]`.
+/// A name, and ops on an F32 image of `[2, 16, 32, 32]` and a weight of `[32, 32]`.
 type Work = (&'static str, fn(&Tensor, &Tensor) -> Result<Tensor>);
 
 #[rustfmt::skip]
@@ -33,10 +34,11 @@ const WORK: &[Work] = &[
 
 pub fn a_steady_loop_on_the_cpu_allocates_nothing_and_faults_no_page() -> Outcome {
     Machine::NO_DRIVER.run(|| {
-        // Waking a thread of rayon's that has gone to sleep allocates its job.
+        // The device has one thread, because waking a sleeping rayon thread allocates a job.
         let device = Device::builder().threads(1).open("cpu")?;
         let (x, weight) = (Tensor::randn([2, 16, 32, 32], 1, &device)?, Tensor::randn([32, 32], 2, &device)?);
         let mut counts = [0; WORK.len()];
+        // There are four rounds. The first three warm up, and only the last one's counts are checked.
         let mut faults = [None; 4];
         for faults in &mut faults {
             counts.fill(0);

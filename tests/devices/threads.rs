@@ -1,4 +1,4 @@
-//! Devices that are opened, read and dropped by many threads, and the threads that they start.
+//! Tests devices that many threads open, read and drop at once, and how many threads a CPU device starts.
 
 use std::pin::pin;
 use std::process::Command;
@@ -145,6 +145,7 @@ pub fn a_given_pool_is_used_in_place_of_the_global_one() -> Outcome {
     })
 }
 
+/// Runs ops that are large enough for the CPU to start its threads.
 fn large_work(device: &Device) -> Outcome {
     let x = Tensor::ones([1024, 1024], DType::F32, device)?;
     let largest = x.matmul(&x)?.add(1)?.max(..)?;

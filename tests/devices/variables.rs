@@ -1,4 +1,5 @@
-//! The environment variables, spelled as people spell them.
+//! Tests the environment variables that steer devices, in the spellings that people really use, and the errors for bad
+//! values.
 
 use test_support::Outcome;
 use test_support::checks::{assert_computes, assert_fails, assert_mentions};
@@ -95,7 +96,7 @@ pub fn visible_devices_hides_and_renumbers() -> Outcome {
             for (index, &card) in cards.iter().enumerate() {
                 let device = Device::by_index(index)?;
                 assert_eq!(device.info().selector, format!("vulkan:{index}"));
-                // The second of two like adapters has this in its id.
+                // The id of the second of two identical adapters ends in `+1`.
                 assert_eq!(device.info().id.ends_with("+1"), card == 1);
             }
             let past = format!("vulkan:{}", cards.len());
@@ -122,7 +123,8 @@ pub fn cpu_isa_forces_an_instruction_set() -> Outcome {
             for device in [Device::cpu(), Device::auto()?, Device::builder().open("cpu")?] {
                 assert_mentions(&device.info().driver, &[shown]);
                 assert_eq!(devices(), [device.info().clone()]);
-                // The second product ends in a bit that only a fused multiply-add keeps.
+                // `odd * odd` has a low bit that f32 rounds away, and that a fused multiply-add keeps. So the result
+                // shows which instructions ran.
                 let odd = 1.0 + 1.0 / 4096.0_f32;
                 let left = Tensor::from_slice(&[-1.0, odd].repeat(32), [32, 2], &device)?;
                 let right = Tensor::from_slice(&[[1.0; 32], [odd; 32]].concat(), [2, 32], &device)?;

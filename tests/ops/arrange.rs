@@ -1,4 +1,4 @@
-//! The ops that copy elements into a new arrangement: joining, tiling, padding and triangles.
+//! Tests the ops that copy elements into a new arrangement: `concat`, `stack`, `repeat`, `pad`, `tril` and `triu`.
 
 use test_support::{Outcome, Suite, Target, tests};
 use wgtensor::{DType, ErrorKind, PadMode, Result, Tensor};
@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite; arrangements_that_do_not_exist_are_refused);
 }
 
+/// The reference for `concat`.
 fn joined(parts: &[Array], axis: usize) -> Array {
     let mut shape = parts[0].shape.clone();
     shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();
@@ -41,8 +42,8 @@ fn concat(case: &mut Case, shape: &[usize]) -> Outcome {
         tensors.push(part.tensor);
         shape[axis] = case.rng.below(6);
     }
-    let asked = case.rng.axis(axis, shape.len());
-    case.check(|| Tensor::concat(&tensors, asked), || joined(&arrays, axis))
+    let axis_arg = case.rng.axis(axis, shape.len());
+    case.check(|| Tensor::concat(&tensors, axis_arg), || joined(&arrays, axis))
 }
 
 fn stack(case: &mut Case, shape: &[usize]) -> Outcome {
@@ -52,8 +53,8 @@ fn stack(case: &mut Case, shape: &[usize]) -> Outcome {
     let layer = [&shape[..axis], &[1], &shape[axis..]].concat();
     let layers: Vec<Array> = parts.iter().map(|part| part.array.clone().reshaped(&layer)).collect();
     let tensors: Vec<&Tensor> = parts.iter().map(|part| &part.tensor).collect();
-    let asked = case.rng.axis(axis, layer.len());
-    case.check(|| Tensor::stack(&tensors, asked), || joined(&layers, axis))
+    let axis_arg = case.rng.axis(axis, layer.len());
+    case.check(|| Tensor::stack(&tensors, axis_arg), || joined(&layers, axis))
 }
 
 fn repeat(case: &mut Case, shape: &[usize]) -> Outcome {
@@ -68,6 +69,7 @@ fn repeat(case: &mut Case, shape: &[usize]) -> Outcome {
     case.check(|| x.tensor.repeat(&counts), || x.rearranged(&tiled, wrap))
 }
 
+/// The reference's counterpart of `PadMode`.
 #[derive(Clone, Copy, Debug)]
 pub enum Border {
     Constant(Num),
@@ -75,6 +77,7 @@ pub enum Border {
     Edge,
 }
 
+/// The reference for `pad`.
 pub fn padded(x: &Array, widths: &[(usize, usize)], border: Border) -> Array {
     let shape: Vec<usize> = x.shape.iter().zip(widths).map(|(size, (before, after))| before + size + after).collect();
     let mut source = vec![0; x.rank()];
@@ -106,6 +109,7 @@ fn pad(case: &mut Case, shape: &[usize]) -> Outcome {
     case.check(|| x.tensor.pad(&widths, mode()), || padded(&x, &widths, border))
 }
 
+/// Tests `tril` or `triu`. An element is kept if `keeps(column - row, diagonal)` holds.
 fn triangle(
     case: &mut Case,
     shape: &[usize],

@@ -1,4 +1,5 @@
-//! Writing into a tensor: in place when nothing shares the buffer, and into a copy otherwise.
+//! Tests `assign` and its copy-on-write rule: it writes in place if nothing else shares the buffer, and into a copy
+//! otherwise.
 
 use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::ndarray::s;
@@ -13,7 +14,7 @@ pub fn register(suite: &mut Suite) {
         a_cache_is_filled_in_place,
         a_clone_a_view_and_a_pending_chain_keep_their_values,
         a_launch_in_flight_sees_the_old_values_and_forces_no_copy,
-        a_broadcast_tensor_is_written_as_the_array_that_it_stands_for,
+        assigning_to_a_broadcast_or_deferred_tensor_materialises_it,
         an_error_leaves_the_tensor_unchanged,
     );
 }
@@ -73,7 +74,7 @@ fn a_launch_in_flight_sees_the_old_values_and_forces_no_copy(target: Target) -> 
     Ok(())
 }
 
-fn a_broadcast_tensor_is_written_as_the_array_that_it_stands_for(target: Target) -> Outcome {
+fn assigning_to_a_broadcast_or_deferred_tensor_materialises_it(target: Target) -> Outcome {
     let device = target.open()?;
     let mut x = vector(&[1_u8, 2], &device)?.broadcast_to([3, 2])?;
     x.assign(s![1, ..], &vector(&[8_u8, 9], &device)?)?;

@@ -1,4 +1,4 @@
-//! Scaled dot-product attention, with masks and grouped queries.
+//! Tests scaled dot-product attention, with masks and grouped queries, against a naive reference in f64.
 
 use test_support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 use wgtensor::{Attention, DType, ErrorKind, Tensor};
@@ -45,7 +45,7 @@ fn attention(case: &mut Case, &[batch, heads, key_heads, queries, keys, size, va
     case.check(op, || reference([&q, &k, &v], mask.as_deref(), causal, scale))
 }
 
-/// A Bool or an additive mask, which hides a few keys or nearly all, so whole rows and tiles too.
+/// A random Bool or additive mask. Some hide nearly all keys, so that whole rows and whole tiles are masked.
 fn random_mask(case: &mut Case, scores: &[usize]) -> Outcome<Input> {
     let (shape, dtype) = (case.rng.broadcastable(scores), case.rng.pick(&[DType::Bool, case.dtype]));
     let hidden = case.note(|rng| rng.pick(&[0.2, 0.5, 0.97]));
@@ -57,6 +57,8 @@ fn random_mask(case: &mut Case, scores: &[usize]) -> Outcome<Input> {
     case.place(mask)
 }
 
+/// Computes `softmax(q kᵀ * scale + mask) v`. A causal mask is aligned with the last key, and a query that sees no key
+/// gives zeros.
 pub fn reference([q, k, v]: [&Array; 3], mask: Option<&Array>, causal: bool, scale: Option<f64>) -> Expected {
     let (queries, keys, size, value_size) = (q.shape[2], k.shape[2], q.shape[3], v.shape[3]);
     let scale = scale.unwrap_or(1.0 / (size as f64).sqrt());
@@ -64,7 +66,8 @@ pub fn reference([q, k, v]: [&Array; 3], mask: Option<&Array>, causal: bool, sca
     for_each_index(&q.shape[..3], &mut |row| {
         let (batch, head, query) = (row[0], row[1], row[2]);
         let shared = head / (q.shape[1] / k.shape[1]);
-        // Rounding in a score grows with its terms, and passes through the exponential.
+        // A score's rounding error grows with the size of its terms, and becomes a relative error in the weight. So the
+        // tolerance is widened by the largest such size.
         let mut largest_terms = 0.0_f64;
         let score = |key: usize| {
             let term = |i| q.at(&[batch, head, query, i]).float() * k.at(&[batch, shared, key, i]).float();
@@ -91,7 +94,8 @@ pub fn reference([q, k, v]: [&Array; 3], mask: Option<&Array>, causal: bool, sca
     Array { dtype: q.dtype, shape: vec![q.shape[0], q.shape[1], queries, value_size], values }
 }
 
-/// The sizes reach the kernels for few queries and for tiles, and the ones that split the keys.
+/// A masked key has weight 0, and 0 times NaN or infinity must not reach the result. The sizes reach the kernel for few
+/// queries, the tiled kernel, and the kernels that split the keys.
 fn a_value_that_is_not_finite_spoils_only_the_queries_that_see_it(target: Target) -> Outcome {
     let (device, mut rng) = (target.open()?, Rng::seeded("hidden values"));
     let sizes = [[3, 300], [70, 70]].into_iter().chain(is_full_run().then_some([9, 20_000]));
@@ -104,7 +108,7 @@ fn a_value_that_is_not_finite_spoils_only_the_queries_that_see_it(target: Target
         {
             v.values[key * 40 + column] = Num::Float(value);
         }
-        // The first query sees nothing, and the others a half of the keys.
+        // The first query sees no key, and each other query sees every second key.
         let mask = mask.map(|dtype| {
             Array::from_fn(dtype, &[queries, keys], |at| match (at[0] > 0 && (at[0] + at[1]) % 2 == 0, dtype) {
                 (attends, DType::Bool) => attends.into(),
@@ -140,7 +144,8 @@ fn attention_neither_copies_grouped_keys_nor_stores_the_scores(target: Target) -
     let before = device.stats().peak_bytes;
     let result = q.attention(&used, &used, Attention::default().causal(true))?;
     device.synchronize()?;
-    // Keys copied for each of the 8 heads would take this much, and the scores 8 times more.
+    // The bound is the size of the keys if they were copied for each of the 8 heads. The scores would take 8 times as
+    // much.
     assert!(device.stats().peak_bytes - before < (8 * keys * 8 * 4) as u64);
     assert_values(&result, &[1.0; 8 * 64 * 8], 1e-5)
 }

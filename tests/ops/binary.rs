@@ -1,4 +1,4 @@
-//! The elementwise ops of two and three operands, with broadcasting and with numbers.
+//! Tests the elementwise ops of two and three operands, with broadcasting and with scalar operands.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
@@ -7,6 +7,7 @@ use wgtensor::{DType, ErrorKind, Operand, Result, Tensor};
 
 use crate::kit::*;
 
+/// Each binary op, with its reference.
 #[rustfmt::skip]
 pub const BINARY: &[Binary] = &[
     row("add", |a, b| a.add(b), Rule::Arithmetic(|a, b| a + b, i64::wrapping_add)),
@@ -27,11 +28,12 @@ pub const BINARY: &[Binary] = &[
     row("and", |a, b| a.and(b), Rule::Bits(|a, b| a & b)),
     row("or", |a, b| a.or(b), Rule::Bits(|a, b| a | b)),
     row("xor", |a, b| a.xor(b), Rule::Bits(|a, b| a ^ b)),
-    // A narrower dtype's bits are all gone by its own width, so 64 serves for every one.
+    // The result is wrapped to the dtype afterwards, so the 64-bit rule for oversized shifts serves every width.
     row("shl", |a, b| a.shl(b), Rule::Bits(|a, b| if (0..64).contains(&b) { a << b } else { 0 })),
     row("shr", |a, b| a.shr(b), Rule::Bits(|a, b| a >> if (0..64).contains(&b) { b } else { 63 })),
 ];
 
+/// A wrapping power by repeated squaring. A negative exponent gives 0, unless the base is 1 or -1.
 fn integer_power(base: i64, exponent: i64) -> i64 {
     if exponent < 0 && base.unsigned_abs() != 1 {
         return 0;
@@ -47,10 +49,13 @@ pub struct Binary {
     rule: Rule,
 }
 
+/// How the reference computes one element.
 enum Rule {
+    /// One function for floats, and one for integers.
     Arithmetic(fn(f64, f64) -> f64, fn(i64, i64) -> i64),
+    /// The result is one of the two operands.
     Choice(fn(Num, Num) -> Num),
-    /// The orders that give true.
+    /// The orderings for which the result is true. `None` means that an operand is NaN.
     Comparison(&'static [Option<Ordering>]),
     Bits(fn(i64, i64) -> i64),
 }
@@ -80,7 +85,7 @@ struct Argument {
 }
 
 impl Argument {
-    /// Anything that broadcasts to `shape`.
+    /// A scalar one time in five, and otherwise a tensor that broadcasts to `shape`.
     fn random(case: &mut Case, shape: &[usize]) -> Outcome<Argument> {
         if case.rng.one_in(5) {
             let array = Values::Any.array(case.dtype, &[], &mut case.rng);

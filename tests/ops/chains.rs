@@ -1,4 +1,5 @@
-//! Random chains of views and elementwise ops: where a chain is cut must never change its result.
+//! Tests fusion on random chains of views and elementwise ops. A chain must give the same bits when it is fused into
+//! one kernel as when each op is evaluated separately, and each separate op must match its reference.
 
 use test_support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use wgtensor::{DType, Result, Tensor};
@@ -17,11 +18,12 @@ fn a_chain_gives_the_same_bits_fused_and_step_by_step(target: Target) -> Outcome
     for seed in 0..if is_full_run() { 400 } else { 60 } {
         let mut rng = Rng::seeded(&format!("chain {seed}"));
         let shape: Vec<usize> = (0..rng.below(4) + 1).map(|_| rng.pick(&[1, 3, 4, 5, 8])).collect();
+        // The modulus of 14 picks the first four dtypes, which are the floats, twice as often as the others.
         let array = Values::SPIKED.array(DTYPES[seed % 14 % 10], &shape, &mut rng);
         let start = rng.pick(&Layout::ALL).place(array, &device, &mut rng)?;
-        let story = format!("seed {seed}: {:?} {shape:?}", start.dtype);
-        let first = Link { fused: start.tensor.clone(), stepped: start };
-        let mut chain = Chain { links: vec![first], rng, story };
+        let description = format!("seed {seed}: {:?} {shape:?}", start.dtype);
+        let first = Link { fused: start.tensor.clone(), unfused: start };
+        let mut chain = Chain { links: vec![first], rng, description };
         for _ in 0..2 + seed % 11 {
             chain.grow()?;
         }
@@ -30,22 +32,24 @@ fn a_chain_gives_the_same_bits_fused_and_step_by_step(target: Target) -> Outcome
     Ok(())
 }
 
-/// One value, both left deferred and evaluated after every op.
+/// One value of the chain in two forms: left deferred so that it fuses, and evaluated after every op.
 #[derive(Clone)]
 struct Link {
     fused: Tensor,
-    stepped: Input,
+    unfused: Input,
 }
 
 struct Chain {
     links: Vec<Link>,
     rng: Rng,
-    story: String,
+    /// The ops so far, for the message of a failure.
+    description: String,
 }
 
 impl Chain {
+    /// Appends a random op to the chain.
     fn grow(&mut self) -> Outcome {
-        let x = self.links[self.links.len() - 1].stepped.array.clone();
+        let x = self.links[self.links.len() - 1].unfused.array.clone();
         let axis = self.rng.below(x.rank().max(1));
         match self.rng.below(12) {
             0 if x.rank() > 0 => self.push("flip", None, &|x, _| x.flip(axis as isize), x.flipped(&[axis]).into()),
@@ -77,12 +81,13 @@ impl Chain {
             }
             _ => {
                 let (binary, other) = (self.pick(BINARY, |binary| binary.name, x.dtype), self.partner(&x)?);
-                let expected = binary.reference(&x, &other.stepped);
+                let expected = binary.reference(&x, &other.unfused);
                 self.push(binary.name, Some(other), &|x, y| (binary.op)(x, y.into()), expected)
             }
         }
     }
 
+    /// Picks one of `ops` that accepts `dtype`.
     fn pick<T>(&mut self, ops: &'static [T], name: fn(&T) -> &str, dtype: DType) -> &'static T {
         let suits = |op: &&T| Contract::of(name(op)).dtypes.contains(&dtype);
         self.rng.pick(&Vec::from_iter(ops.iter().filter(suits)))
@@ -91,16 +96,16 @@ impl Chain {
     /// A second operand: an earlier link, which makes the chain a graph, or a new tensor.
     fn partner(&mut self, x: &Array) -> Outcome<Link> {
         let earlier = &self.links[self.rng.below(self.links.len())];
-        if (earlier.stepped.dtype, &earlier.stepped.shape) == (x.dtype, &x.shape) && self.rng.one_in(2) {
+        if (earlier.unfused.dtype, &earlier.unfused.shape) == (x.dtype, &x.shape) && self.rng.one_in(2) {
             return Ok(earlier.clone());
         }
         let shape = self.rng.broadcastable(&x.shape);
         let array = Values::SPIKED.array(x.dtype, &shape, &mut self.rng);
-        let stepped = self.rng.pick(&Layout::ALL).place(array, earlier.fused.device(), &mut self.rng)?;
-        Ok(Link { fused: stepped.tensor.clone(), stepped })
+        let unfused = self.rng.pick(&Layout::ALL).place(array, earlier.fused.device(), &mut self.rng)?;
+        Ok(Link { fused: unfused.tensor.clone(), unfused })
     }
 
-    /// Applies `op` both ways, and holds the evaluated step to its reference.
+    /// Applies `op` to both forms of the last link, and checks the unfused result against `expected`.
     fn push(
         &mut self,
         name: &str,
@@ -108,25 +113,26 @@ impl Chain {
         op: &dyn Fn(&Tensor, &Tensor) -> Result<Tensor>,
         expected: Expected,
     ) -> Outcome {
-        self.story += &format!(" -> {name} {:?} {:?}", expected.dtype, expected.shape);
+        self.description += &format!(" -> {name} {:?} {:?}", expected.dtype, expected.shape);
         let last = &self.links[self.links.len() - 1];
         let other = other.as_ref().unwrap_or(last);
-        let tensor = op(&last.stepped.tensor, &other.stepped.tensor)?.eval()?;
+        let tensor = op(&last.unfused.tensor, &other.unfused.tensor)?.eval()?;
         let array = Array::download(&tensor)?;
         if let Some(wrong) = compare(&array, &expected, Contract::of(name).tolerance) {
-            return fail(format!("{}: {}", self.story, wrong.message));
+            return fail(format!("{}: {}", self.description, wrong.message));
         }
         let fused = op(&last.fused, &other.fused)?;
-        self.links.push(Link { fused, stepped: Input { array, tensor } });
+        self.links.push(Link { fused, unfused: Input { array, tensor } });
         Ok(())
     }
 
-    /// From the end, so that the whole chain is fused first, and then each shorter one.
+    /// Compares the two forms of each link. It starts at the last, because reading an earlier link first would evaluate
+    /// it and so shorten the fused chain.
     fn check(&self) -> Outcome {
         for (step, link) in self.links.iter().enumerate().rev() {
-            let stepped = Expected::from(link.stepped.array.clone());
-            if let Some(wrong) = compare(&Array::download(&link.fused)?, &stepped, 0.0) {
-                return fail(format!("{}: fused up to step {step}, {}", self.story, wrong.message));
+            let unfused = Expected::from(link.unfused.array.clone());
+            if let Some(wrong) = compare(&Array::download(&link.fused)?, &unfused, 0.0) {
+                return fail(format!("{}: fused up to step {step}, {}", self.description, wrong.message));
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The normalisations with one weight for each channel.
+//! Tests `batch_norm` and `group_norm`, the normalisations that have one weight for each channel.
 
 use test_support::{Outcome, Suite, Target, tests};
 use wgtensor::ErrorKind;
@@ -62,6 +62,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite; channels_that_do_not_fit_are_named);
 }
 
+/// Computes `x * weight + bias`, with the parameters along axis 1.
 fn affine_by_channel(x: &Expected, weight: &Array, bias: &Array) -> Expected {
     let mut shape = vec![1; x.rank() - 1];
     shape[0] = x.shape[1];

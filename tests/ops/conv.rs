@@ -1,21 +1,22 @@
-//! Convolutions and their transposes, along one axis and two.
+//! Tests 1-D and 2-D convolutions and transposed convolutions against a direct reference in f64.
 
 use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{Conv, DType, Device, ErrorKind, Tensor};
 
 use crate::kit::*;
 
+/// A convolution's options, each as `[height, width]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
     pub stride: [usize; 2],
     pub padding: [usize; 2],
     pub dilation: [usize; 2],
     pub groups: usize,
-    /// Only a transposed convolution has it.
+    /// Used by transposed convolutions only.
     pub output_padding: [usize; 2],
 }
 
-/// The input's shape, the output's channels, the kernel's size, and the rest.
+/// The input's NCHW shape, the number of output channels, the filter's height and width, and the options.
 type Size = ([usize; 4], usize, [usize; 2], Geometry);
 
 const PLAIN: Geometry =
@@ -59,12 +60,14 @@ pub fn register(suite: &mut Suite) {
         the_identity_filter_gives_its_input_beside_huge_values,
         an_error_follows_the_window_and_not_its_neighbours,
         a_depthwise_filter_multiplies_its_padding,
-        an_infinite_weight_meets_the_padding,
+        an_infinite_weight_times_zero_padding_gives_nan,
         an_infinite_weight_of_a_transposed_convolution_meets_only_inputs,
     );
     tests!(suite; kernels_that_do_not_fit_are_named);
 }
 
+/// Tests one size with `axes` spatial axes. A 1-D convolution uses the size's width, and is checked as an image of
+/// height 1.
 fn check(
     case: &mut Case,
     (mut shape, outputs, mut kernel, mut geometry): Size,
@@ -110,7 +113,11 @@ fn check(
     })
 }
 
-/// Both kinds join the same pairs of pixels, in opposite directions. Only the plain one also multiplies its padding.
+/// The reference for both `conv2d` and `conv_transpose2d`.
+///
+/// Both connect the same pairs of pixels, in opposite directions. The loop visits the side that steps by `stride` (the
+/// output, or the input if `transposed`), and each filter tap gives a pixel of the other side. Only the ordinary
+/// convolution multiplies its zero padding, which matters when a weight is infinite.
 pub fn reference(x: &Array, weight: &Array, bias: Option<&Array>, geometry: Geometry, transposed: bool) -> Expected {
     let Geometry { stride, padding, dilation, groups, output_padding } = geometry;
     let length = |axis: usize| {
@@ -165,9 +172,10 @@ fn the_identity_filter_gives_its_input_beside_huge_values(target: Target) -> Out
     assert_within("the identity", &y, &x.map(x.dtype, Want::either_zero), 0.0)
 }
 
-/// On the CPU these sizes take Winograd's method, which mixes the inputs of a tile of windows.
+/// On the CPU these sizes use Winograd's method, which mixes the inputs of neighbouring windows. Each output's error
+/// must still be within 128 epsilons of its own window's terms, as `docs/ops.md` promises.
 fn an_error_follows_the_window_and_not_its_neighbours(target: Target) -> Outcome {
-    /// What a random weight and a random input are multiplied by, given their indices.
+    /// Gives the factor by which the random weight or input at this index is multiplied.
     type Factor = fn(&[usize], &mut Rng) -> f64;
     let (one, spanning): (Factor, Factor) = (|_, _| 1.0, |_, rng| rng.between(-20.0, 20.0).exp2());
     let outlier: Factor = |at, _| if at[1..] == [3, 6, 6] { 1e6 } else { 1.0 };
@@ -193,7 +201,8 @@ fn an_error_follows_the_window_and_not_its_neighbours(target: Target) -> Outcome
         let x = floats(&[1, 32, 12, 12], |at| input_factor(at, &mut rng) * rng.between(-1.0, 1.0));
         let (expected, x, weight) =
             (reference(&x, &weight, None, SAME, false), x.upload(&device)?, weight.upload(&device)?);
-        // The CPU packs a weight for its first use, keeps a copy at its second, and finds that copy at its third.
+        // Three runs cover the CPU's cache of packed weights: before the weight is cached, while it is added, and
+        // after.
         for _ in 0..3 {
             assert_within(what, &x.conv2d(&weight, None, Conv::default().padding(1))?, &expected, 128.0)?;
         }
@@ -209,19 +218,20 @@ fn a_depthwise_filter_multiplies_its_padding(target: Target) -> Outcome {
     assert_values(&y.narrow(1, 0, 2)?, &[f64::NAN, f64::NAN, f64::NAN, f64::INFINITY, 4.0, 4.0, 4.0, 4.0], 0.0)
 }
 
-fn an_infinite_weight_meets_the_padding(target: Target) -> Outcome {
-    // Channels, filters and groups: for the planar, depthwise, direct and Winograd kernels, and both shaders.
+fn an_infinite_weight_times_zero_padding_gives_nan(target: Target) -> Outcome {
+    // Channels, filters and groups, chosen to reach the CPU's planar, depthwise, direct and Winograd kernels, and both
+    // shaders.
     let sizes = [[3, 2, 1], [3, 3, 3], [17, 17, 17], [3, 17, 1], [32, 32, 1]];
-    hold_infinite_weights(target, &sizes, &[SAME, Geometry { stride: [2, 1], dilation: [1, 2], ..SAME }], false)
+    check_infinite_weights(target, &sizes, &[SAME, Geometry { stride: [2, 1], dilation: [1, 2], ..SAME }], false)
 }
 
 fn an_infinite_weight_of_a_transposed_convolution_meets_only_inputs(target: Target) -> Outcome {
     let geometries = [PLAIN, Geometry { stride: [2, 3], dilation: [1, 2], output_padding: [1, 0], ..SAME }];
-    hold_infinite_weights(target, &[[3, 2, 1], [3, 3, 3], [3, 17, 1], [64, 40, 1]], &geometries, true)
+    check_infinite_weights(target, &[[3, 2, 1], [3, 3, 3], [3, 17, 1], [64, 40, 1]], &geometries, true)
 }
 
-/// With infinities at the first and the last tap, for an image in either order.
-fn hold_infinite_weights(target: Target, sizes: &[[usize; 3]], geometries: &[Geometry], transposed: bool) -> Outcome {
+/// Checks convolutions whose first and last weights are infinite, on images with channels first and with channels last.
+fn check_infinite_weights(target: Target, sizes: &[[usize; 3]], geometries: &[Geometry], transposed: bool) -> Outcome {
     let (device, mut rng) = (target.open()?, Rng::seeded("infinite weights"));
     for (&[channels, filters, groups], &geometry) in
         sizes.iter().flat_map(|size| geometries.iter().map(move |g| (size, g)))
@@ -230,7 +240,7 @@ fn hold_infinite_weights(target: Target, sizes: &[[usize; 3]], geometries: &[Geo
         let mut weight = floats(&shape, |_| rng.between(-1.0, 1.0));
         let last = weight.values.len() - 1;
         (weight.values[0], weight.values[last]) = (Num::Float(f64::INFINITY), Num::Float(f64::NEG_INFINITY));
-        // A zero in the image is a term like any other, and gives NaN.
+        // A zero in the image times an infinite weight must give NaN, so no kernel may skip zeros.
         let x = floats(&[2, channels, 8, 8], |at| if at == [1, 0, 3, 4] { 0.0 } else { rng.between(-1.0, 1.0) });
         let expected = reference(&x, &weight, None, Geometry { groups, ..geometry }, transposed);
         let Geometry { stride, padding, dilation, output_padding, .. } = geometry;

@@ -1,4 +1,4 @@
-//! The constructors, casts, and the ways in and out of a tensor.
+//! Tests the constructors, the random generators, `cast`, and the ways to move data into and out of a tensor.
 
 use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::half::f16;
@@ -106,7 +106,8 @@ fn arange_is_exact_for_large_integers_and_short_of_its_end(target: Target) -> Ou
     Ok(())
 }
 
-/// The largest gap between the distribution of `samples` and `cdf`, times the root of their number.
+/// The Kolmogorov-Smirnov statistic: the largest gap between the samples' distribution and `cdf`, times the square root
+/// of their number.
 fn kolmogorov_distance(samples: &[f32], cdf: fn(f64) -> f64) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f32::total_cmp);
@@ -115,7 +116,8 @@ fn kolmogorov_distance(samples: &[f32], cdf: fn(f64) -> f64) -> f64 {
     gaps.fold(0.0, f64::max) * count.sqrt()
 }
 
-/// Holds a generator to its distribution, to its seed, and to the CPU's stream.
+/// Checks that a generator follows `cdf`, has uncorrelated neighbours, depends on all of its seed and on nothing else,
+/// and gives the same values as on the CPU. Returns the samples.
 fn check_stream(
     target: Target,
     op: &str,
@@ -125,8 +127,10 @@ fn check_stream(
     let device = target.open()?;
     let tensor = draw(&[257, 255], 7, &device)?;
     let samples = tensor.to_vec::<f32>()?;
-    // A true sample exceeds 2.2 about once in 8,000 seeds.
+    // A correct generator exceeds 2.2 for about one seed in 8,000.
     assert!(kolmogorov_distance(&samples, cdf) < 2.2);
+    // Mapped through `cdf`, the samples are uniform with variance 1/12. So the scaled lag-1 autocorrelation below is a
+    // standard normal variable, and the bound is 4 standard deviations.
     let centred = |x: f32| cdf(x.into()) - 0.5;
     let neighbours = Sum::of(samples.windows(2).map(|pair| centred(pair[0]) * centred(pair[1])));
     assert!((12.0 * neighbours.total() / (samples.len() as f64).sqrt()).abs() < 4.0);

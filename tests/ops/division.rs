@@ -1,4 +1,5 @@
-//! `div`, `recip` and `sqrt` round correctly on every target, although a GPU's own operations do not.
+//! Tests that `div`, `recip` and `sqrt` are correctly rounded on every target, although a GPU's own instructions need
+//! not be.
 
 use test_support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use wgtensor::{Element, Tensor};
@@ -9,8 +10,8 @@ pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; f32_rounds_correctly, f64_rounds_correctly);
 }
 
-/// The bits of a normal number with a fraction of `fraction_bits`. Many fractions start or end with a run of zeros or
-/// ones, which puts results next to a power of two, a whole number of ulp or a tie.
+/// The bits of a random normal float. Many of the fractions start or end with a run of zeros or ones, which puts
+/// results close to a power of two, an exactly representable value or a rounding tie.
 fn normal_bits(rng: &mut Rng, fraction_bits: u32, exponent_bits: u32) -> u64 {
     let ones = (1 << fraction_bits) - 1;
     let (random, shift) = (rng.bits() & ones, rng.below(fraction_bits as usize + 1));
@@ -19,8 +20,14 @@ fn normal_bits(rng: &mut Rng, fraction_bits: u32, exponent_bits: u32) -> u64 {
     (rng.bits() & 1) << (exponent_bits + fraction_bits) | exponent << fraction_bits | fraction
 }
 
-/// Holds `result` to the host's values, but for the subnormal ones.
-fn hold<T: Element + Into<f64>>(op: &str, result: Tensor, least: T, wanted: impl Fn(usize) -> (T, [T; 2])) -> Outcome {
+/// Asserts that each element equals the host's result, unless that is at most `least` in magnitude and so may be
+/// flushed to zero. `wanted` gives the host's result and the operands at a position.
+fn assert_exact<T: Element + Into<f64>>(
+    op: &str,
+    result: Tensor,
+    least: T,
+    wanted: impl Fn(usize) -> (T, [T; 2]),
+) -> Outcome {
     for (position, found) in result.to_vec::<T>()?.into_iter().enumerate() {
         let (exact, operands) = wanted(position);
         let (found, exact): (f64, f64) = (found.into(), exact.into());
@@ -39,9 +46,9 @@ macro_rules! rounds_correctly {
             let mut draw = |_| <$T>::from_bits(normal_bits(&mut rng, <$T>::MANTISSA_DIGITS - 1, $exponent_bits) as _);
             let (a, b): (Vec<$T>, Vec<$T>) = ((0..len).map(&mut draw).collect(), (0..len).map(&mut draw).collect());
             let (x, y, least) = (vector(&a, &device)?, vector(&b, &device)?, <$T>::MIN_POSITIVE);
-            hold("div", x.div(&y)?, least, |at| (a[at] / b[at], [a[at], b[at]]))?;
-            hold("recip", y.recip()?, least, |at| (b[at].recip(), [1.0, b[at]]))?;
-            hold("sqrt", x.abs()?.sqrt()?, least, |at| (a[at].abs().sqrt(), [a[at].abs(); 2]))
+            assert_exact("div", x.div(&y)?, least, |at| (a[at] / b[at], [a[at], b[at]]))?;
+            assert_exact("recip", y.recip()?, least, |at| (b[at].recip(), [1.0, b[at]]))?;
+            assert_exact("sqrt", x.abs()?.sqrt()?, least, |at| (a[at].abs().sqrt(), [a[at].abs(); 2]))
         }
     };
 }

@@ -1,4 +1,4 @@
-//! `einsum`, against a sum over every value of every label.
+//! Tests `einsum` against a naive reference that sums over every value of every label.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use wgtensor::{DType, ErrorKind, Tensor};
 
 use crate::kit::*;
 
-/// An equation, the same with everything spelled out, and the operands' shapes.
+/// An equation, its explicit form for the reference (with an output and no ellipsis), and the operands' shapes.
 type Equation = (&'static str, &'static str, &'static [&'static [usize]]);
 
 #[rustfmt::skip]
@@ -68,10 +68,12 @@ fn reference(equation: &str, inputs: &[Input]) -> Expected {
     sums.map(dtype, |sum| sum.want(dtype))
 }
 
-/// From left to right, these would pass through too many elements, too many axes, and more bytes than the limit.
+/// Contracted from left to right, these equations would need an intermediate with too many elements, too many axes, and
+/// more bytes than the memory limit, respectively.
 fn the_order_of_contraction_keeps_intermediates_small(target: Target) -> Outcome {
     let device = target.open_with(|builder| builder.memory_limit(8 << 20))?;
-    // Its fourth power is past the limit on elements. The slower targets are held by the limit on bytes alone.
+    // 300^4 is more elements than a tensor may have. The slower targets use a smaller size, where the memory limit
+    // catches a bad order.
     let n = if target == Target::Cpu { 300 } else { 48 };
     let cases: [(_, [&[usize]; 3], &[usize], _); 3] = [
         ("ij,kl,jk->il", [&[n, n], &[n, n], &[n, n]], &[n, n], n * n),

@@ -1,6 +1,6 @@
-//! Small inputs of the kinds that have gone wrong in other tensor libraries.
+//! Regression tests from the field: small inputs of the kinds that have caused bugs in other tensor libraries.
 //!
-//! Those that real GPUs get wrong are among the cases of `wgtensor check`, which `check.rs` runs.
+//! The inputs that real GPUs get wrong are among the cases of `wgtensor check`, which `check.rs` runs.
 
 use std::process::Command;
 
@@ -18,12 +18,12 @@ pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;
         a_bool_is_whatever_is_not_zero,
         i64_keeps_its_high_word,
-        a_grid_folds_past_65535_workgroups,
+        a_launch_of_more_than_65535_workgroups_reaches_every_element,
         a_buffer_past_the_binding_limit_is_read_to_its_end,
         empty_tensors_pass_through,
         an_empty_product_clears_a_dirty_buffer,
         an_upload_never_overtakes_queued_work,
-        max_starts_from_no_made_up_value,
+        max_is_right_when_every_element_is_very_negative,
         argmax_gives_nan_and_ties_to_the_first_index,
         variance_does_not_cancel,
         half_types_accumulate_in_f32,
@@ -31,7 +31,7 @@ pub fn register(suite: &mut Suite) {
         attention_has_no_finite_substitute_for_minus_infinity,
         average_pooling_in_ceil_mode_clips_its_windows,
         a_grouped_convolution_keeps_its_groups_apart,
-        byte_lengths_need_be_no_multiple_of_four,
+        byte_lengths_need_not_be_multiples_of_four,
         one_buffer_can_be_two_operands,
         long_loops_run_to_their_end,
         rows_of_257_sum_to_257,
@@ -61,9 +61,10 @@ fn i64_keeps_its_high_word(target: Target) -> Outcome {
     Ok(())
 }
 
-fn a_grid_folds_past_65535_workgroups(target: Target) -> Outcome {
+fn a_launch_of_more_than_65535_workgroups_reaches_every_element(target: Target) -> Outcome {
     let device = &target.open()?;
     let twos = |x: Tensor| x.to_vec::<f32>().map(|all| all.iter().filter(|&&x| x == 2.0).count());
+    // One grid axis holds 65,535 workgroups. This is one element more than that many workgroups of 256.
     assert_eq!(twos(ones(&[16776961], device)?.add(1)?)?, 16776961);
     assert_eq!(twos(ones(&[65537, 1, 2], device)?.matmul(&ones(&[65537, 2, 1], device)?)?)?, 65537);
     assert_eq!(device.stats().fallbacks, 0);
@@ -72,6 +73,7 @@ fn a_grid_folds_past_65535_workgroups(target: Target) -> Outcome {
 
 fn a_buffer_past_the_binding_limit_is_read_to_its_end(target: Target) -> Outcome {
     let device = &target.open()?;
+    // One F32 more than WebGPU's default binding limit of 128 MiB.
     let mut long = ones(&[33554433], device)?;
     assert_values(&long.max(..)?, &[1.0], 0.0)?;
     long.assign(s![-1..], &floats(&[2.0], device)?)?;
@@ -109,7 +111,7 @@ fn an_upload_never_overtakes_queued_work(target: Target) -> Outcome {
     assert_values(&other, &[5.0; 1000], 0.0)
 }
 
-fn max_starts_from_no_made_up_value(target: Target) -> Outcome {
+fn max_is_right_when_every_element_is_very_negative(target: Target) -> Outcome {
     let device = &target.open()?;
     assert_eq!(floats(&[-9e4, -5e4], device)?.max(0)?.to_scalar::<f32>()?, -50000.0);
     assert_eq!(floats(&[-INF, -INF], device)?.max(0)?.to_scalar::<f32>()?, -INF);
@@ -172,7 +174,7 @@ fn a_grouped_convolution_keeps_its_groups_apart(target: Target) -> Outcome {
     assert_values(&x.conv2d(&weight, None, Conv::default().groups(2))?, &[1.0, 2.0, 30.0, 40.0], 0.0)
 }
 
-fn byte_lengths_need_be_no_multiple_of_four(target: Target) -> Outcome {
+fn byte_lengths_need_not_be_multiples_of_four(target: Target) -> Outcome {
     let device = &target.open()?;
     assert_eq!(vector(&[1_u8, 2, 3, 4, 5], device)?.narrow(0, 1, 3)?.to_vec::<u8>()?, [2, 3, 4]);
     let joined = Tensor::concat(&[vector(&[1_u8], device)?, vector(&[2_u8, 3], device)?], 0)?;
@@ -191,6 +193,7 @@ fn one_buffer_can_be_two_operands(target: Target) -> Outcome {
     assert_values(&view, &[1.0, 2.0, 3.0], 0.0)
 }
 
+/// Lavapipe silently ends a shader's loop after 65,535 iterations.
 fn long_loops_run_to_their_end(target: Target) -> Outcome {
     let device = &target.open()?;
     assert_values(&ones(&[1, 200000], device)?.matmul(&ones(&[200000, 1], device)?)?, &[200000.0], 0.0)?;

@@ -1,4 +1,5 @@
-//! What deferring elementwise ops saves, as `stats()` counts it.
+//! Tests deferred elementwise ops: a chain of them runs as one launch, keeps the rounding of separate ops, and does not
+//! make the counts of shaders or the memory in `stats()` grow.
 
 use test_support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use wgtensor::testing::check_close;
@@ -11,11 +12,11 @@ pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL;
         a_chain_is_one_launch_however_often_it_is_read,
         halves_are_rounded_after_each_op_of_a_chain,
-        no_driver_rewrites_the_floats_of_a_chain,
+        a_chain_is_compiled_without_fast_math,
         a_chain_of_any_length_or_sharing_runs,
         evaluation_frees_a_chains_inputs,
         racing_threads_read_one_chain_alike,
-        changing_shapes_and_numbers_soon_compile_nothing,
+        new_shapes_and_scalars_soon_need_no_compilation,
         a_steady_loop_reserves_no_more_memory,
     );
     tests_on!(suite, Target::CPUS; a_chain_keeps_the_memory_order_of_its_inputs);
@@ -31,8 +32,8 @@ fn each_float_op_gives_the_same_bits_straight_after_another(target: Target) -> O
     for first in rows.clone().filter(|row| is_full_run() || ["cosh", "erf"].contains(&row.name)) {
         let evaluated = (first.op)(&x)?.eval()?;
         for second in rows.clone() {
-            let verdict = check_close(&(second.op)(&(first.op)(&x)?)?, &(second.op)(&evaluated)?, 0.0, 0.0);
-            verdict.or_else(|error| fail(format!("{} of {}: {error}", second.name, first.name)))?;
+            let comparison = check_close(&(second.op)(&(first.op)(&x)?)?, &(second.op)(&evaluated)?, 0.0, 0.0);
+            comparison.or_else(|error| fail(format!("{} of {}: {error}", second.name, first.name)))?;
         }
     }
     Ok(())
@@ -58,7 +59,7 @@ fn a_chain_keeps_the_memory_order_of_its_inputs(target: Target) -> Outcome {
     let (image, scale) = (pixels.permute([0, 3, 1, 2])?, vector(&[1.0_f32, 2.0, 3.0, 4.0, 5.0], &device)?);
     let (per_channel, before) = (scale.reshape([5, 1, 1])?, device.stats().launches);
     let result = per_channel.mul(&image)?.add(&image)?.relu()?.eval()?;
-    // With the channels last again it is contiguous, so reading it copies nothing.
+    // The result kept the channels-last order, so this permutation is contiguous and reading it launches no copy.
     let values = result.permute([0, 2, 3, 1])?.to_vec::<f32>()?;
     assert_eq!(device.stats().launches, before + 1);
     assert_eq!(values, Vec::from_iter((0..120).map(|at| ((at - 60) * (at % 5 + 2)).max(0) as f32)));
@@ -78,7 +79,7 @@ fn halves_are_rounded_after_each_op_of_a_chain(target: Target) -> Outcome {
     assert_values(&x.cast(DType::BF16)?.add(7)?.sub(2048)?, &[0.0; 3], 0.0)
 }
 
-fn no_driver_rewrites_the_floats_of_a_chain(target: Target) -> Outcome {
+fn a_chain_is_compiled_without_fast_math(target: Target) -> Outcome {
     let device = target.open()?;
     for dtype in [DType::F32, DType::F64] {
         let of = |values: &[f64]| vector(values, &device)?.cast(dtype)?.eval();
@@ -87,7 +88,8 @@ fn no_driver_rewrites_the_floats_of_a_chain(target: Target) -> Outcome {
         assert_values(&x.div(&x)?, &[f64::NAN; 3], 0.0)?;
         let (one, large) = (of(&[1.0])?, of(&[1e20])?);
         assert_values(&one.add(&large)?.sub(&large)?, &[0.0], 0.0)?;
-        // A fused multiply-add would leave the square of epsilon.
+        // The product rounds to 1. If the compiler contracted it into a fused multiply-add, the result would be
+        // -epsilon².
         let epsilon = dtype.ulp(1.0);
         let (above, below) = (of(&[1.0 + epsilon])?, of(&[1.0 - epsilon])?);
         assert_values(&above.mul(&below)?.sub(&one)?, &[0.0], 0.0)?;
@@ -128,14 +130,15 @@ fn racing_threads_read_one_chain_alike(target: Target) -> Outcome {
     Ok(())
 }
 
-/// A transformer's kind of work, whose every result is `length`.
+/// An attention-like computation in which both the shapes and a scalar operand depend on `length`. It checks its own
+/// result.
 fn workload(length: usize, device: &wgtensor::Device) -> Outcome {
     let x = ones(&[length, 24], device)?.mul(length)?.add(0.5)?;
     let shares = x.matmul(&ones(&[24, length], device)?)?.softmax(-1)?;
     assert_values(&shares.sum(..)?, &[length as f64], 1e-3)
 }
 
-fn changing_shapes_and_numbers_soon_compile_nothing(target: Target) -> Outcome {
+fn new_shapes_and_scalars_soon_need_no_compilation(target: Target) -> Outcome {
     let device = target.open()?;
     (1..=72).try_for_each(|length| workload(length, &device))?;
     let compiled = device.stats().compilations;

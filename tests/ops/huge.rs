@@ -1,23 +1,24 @@
-//! Each shader on more work than 65,535 workgroups take, which is all that one grid axis may have.
+//! Tests each shader on work that needs more than 65,535 workgroups. That is the most that one grid axis may have, so
+//! the launch must be folded over a second axis.
 //!
-//! No host reference is quick at this size. Instead the input repeats a small block along its first
-//! axis, and the result must repeat the op's result for that block, which the other tests vouch for.
+//! No host reference is fast enough at this size. Instead the input repeats a small block along its first axis, and the
+//! result must repeat the op's result for that block, which the other tests cover.
 
 use test_support::{Outcome, Suite, Target, fail, is_full_run, tests_on};
 use wgtensor::{Attention, Conv, DType, PadMode, Pool, Resize, Result, Rope, Tensor};
 
 use crate::kit::{Rng, ones, vector};
 
-/// The block's rows: a prime, so that a workgroup in the wrong place meets other values.
+/// The number of rows in the block. It is a prime, so that a misplaced workgroup almost surely reads different values.
 const PERIOD: usize = 251;
-/// With a workgroup for each row, or for each 256 elements of rows that long, the grid folds.
+/// Enough rows to exceed 65,535 workgroups, whether a shader uses a workgroup per row or per 256 elements of such rows.
 const ROWS: usize = 65_600;
 
 /// A name, the input's shape, and an op that treats each index of the first axis on its own.
-type Row = (&'static str, &'static [usize], fn(&Tensor) -> Result<Tensor>);
+type HugeCase = (&'static str, &'static [usize], fn(&Tensor) -> Result<Tensor>);
 
 #[rustfmt::skip]
-const HUGE: &[Row] = &[
+const HUGE: &[HugeCase] = &[
     ("strided_elementwise", &[ROWS, 257], |x| x.flip(1)?.add(x)),
     ("packed_elementwise", &[ROWS, 1], |x| x.cast(DType::I8)?.broadcast_to([x.shape()[0], 1027])?.add(1)?.eval()?.narrow(1, 1020, 7)),
     ("transpose", &[ROWS, 17, 16], |x| x.transpose(1, 2)?.contiguous()),
@@ -55,7 +56,7 @@ pub fn register(suite: &mut Suite) {
     tests_on!(suite, targets; constructors_fill_every_element);
 }
 
-fn check(&(_, shape, op): &Row, target: Target) -> Outcome {
+fn check(&(_, shape, op): &HugeCase, target: Target) -> Outcome {
     let (device, mut rng) = (target.open()?, Rng::seeded("huge"));
     let width: usize = shape[1..].iter().product();
     let block: Vec<f32> = (0..PERIOD * width).map(|_| rng.below(41) as f32 - 20.0).collect();

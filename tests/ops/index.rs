@@ -1,4 +1,4 @@
-//! Reading and writing at indices that are themselves tensors.
+//! Tests `index_select`, `gather`, `scatter` and `scatter_add`, and how an out-of-range index is reported.
 
 use std::sync::Barrier;
 
@@ -62,7 +62,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite; indices_that_do_not_fit_are_named);
 }
 
-/// The indexed tensor, its indices, and the axis as the op is given it.
+/// Makes the indexed tensor, its indices, and the axis argument, which may be negative.
 fn inputs(case: &mut Case, (shape, axis, indices): &Size, values: Values) -> Outcome<(Input, Input, isize)> {
     let x = case.input(shape, values)?;
     let dtype = case.rng.pick(&INDEX_DTYPES);
@@ -75,30 +75,30 @@ fn resolve(index: Num, size: usize) -> usize {
 }
 
 fn index_select(case: &mut Case, size: &Size) -> Outcome {
-    let (x, indices, asked) = inputs(case, size, Values::Any)?;
+    let (x, indices, axis_arg) = inputs(case, size, Values::Any)?;
     let (axis, rank) = (size.1, indices.rank());
     let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
     let redirect = |index: &mut Vec<usize>| {
         let chosen = resolve(indices.at(&index[axis..axis + rank]), x.shape[axis]);
         index.splice(axis..axis + rank, [chosen]);
     };
-    case.check(|| x.tensor.index_select(asked, &indices.tensor), || x.rearranged(&shape, redirect))
+    case.check(|| x.tensor.index_select(axis_arg, &indices.tensor), || x.rearranged(&shape, redirect))
 }
 
 fn gather(case: &mut Case, size: &Size) -> Outcome {
-    let (x, indices, asked) = inputs(case, size, Values::Any)?;
+    let (x, indices, axis_arg) = inputs(case, size, Values::Any)?;
     let redirect = |index: &mut Vec<usize>| index[size.1] = resolve(indices.at(index), x.shape[size.1]);
-    case.check(|| x.tensor.gather(asked, &indices.tensor), || x.rearranged(&indices.shape, redirect))
+    case.check(|| x.tensor.gather(axis_arg, &indices.tensor), || x.rearranged(&indices.shape, redirect))
 }
 
-/// What is scattered, which may be larger than the indices.
+/// Makes the source of a scatter, which may be larger than the indices.
 fn source(case: &mut Case, indices: &Array, values: Values) -> Outcome<Input> {
     let mut shape = indices.shape.clone();
     shape[case.rng.below(indices.rank())] += case.rng.below(2);
     case.input(&shape, values)
 }
 
-/// Calls `write` with the place in `x` and the value of each write, in order.
+/// Calls `write` with the offset in `x` and the value of each element that a scatter writes, in order.
 fn for_each_write(x: &Array, axis: usize, indices: &Array, source: &Array, mut write: impl FnMut(usize, Num)) {
     for_each_index(&indices.shape, &mut |index| {
         let mut place = index.to_vec();
@@ -108,27 +108,27 @@ fn for_each_write(x: &Array, axis: usize, indices: &Array, source: &Array, mut w
 }
 
 fn scatter(case: &mut Case, size: &Size) -> Outcome {
-    let (x, indices, asked) = inputs(case, size, Values::Any)?;
+    let (x, indices, axis_arg) = inputs(case, size, Values::Any)?;
     let source = source(case, &indices, Values::Any)?;
     let mut expected = x.array.clone();
     for_each_write(&x, size.1, &indices, &source, |place, value| expected.values[place] = value);
-    case.check(|| x.tensor.scatter(asked, &indices.tensor, &source.tensor), || expected.clone())?;
+    case.check(|| x.tensor.scatter(axis_arg, &indices.tensor, &source.tensor), || expected.clone())?;
     case.check(|| Ok(x.tensor.clone()), || x.array.clone())
 }
 
 fn scatter_add(case: &mut Case, size: &Size) -> Outcome {
-    let (x, indices, asked) = inputs(case, size, Values::SPIKED)?;
+    let (x, indices, axis_arg) = inputs(case, size, Values::SPIKED)?;
     let source = source(case, &indices, Values::SPIKED)?;
     let mut sums = x.map(x.dtype, |_| Sum::default());
     sums.values.iter_mut().zip(&x.values).for_each(|(sum, &start)| sum.add(start));
     for_each_write(&x, size.1, &indices, &source, |place, value| sums.values[place].add(value));
     case.check(
-        || x.tensor.scatter_add(asked, &indices.tensor, &source.tensor),
+        || x.tensor.scatter_add(axis_arg, &indices.tensor, &source.tensor),
         || sums.map(x.dtype, |sum| sum.want(x.dtype)),
     )
 }
 
-/// Indices that the host has never seen, so that only the device can check them.
+/// Computes these indices on the device, so that the host cannot check their range and the kernel has to.
 fn computed(indices: &[i64], dtype: DType, device: &Device) -> Result<Tensor> {
     vector(indices, device)?.neg()?.eval()?.neg()?.cast(dtype)?.eval()
 }

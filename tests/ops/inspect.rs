@@ -1,4 +1,4 @@
-//! The ways to look at a tensor: printing it, and `testing::check_close`.
+//! Tests the ways to inspect a tensor: printing it in NumPy's format, and comparing it with `testing::check_close`.
 
 use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::testing::check_close;
@@ -49,9 +49,9 @@ fn a_large_tensor_prints_only_its_corners(target: Target) -> Outcome {
 fn check_close_takes_what_is_within_both_tolerances(target: Target) -> Outcome {
     let (device, other) = (target.open()?, Target::Cpu.open()?);
     let is_close = |actual: f32, expected: f32, rtol, atol| -> Outcome<bool> {
-        let verdict = check_close(&vector(&[actual], &device)?, &vector(&[expected], &other)?, rtol, atol);
-        assert!(verdict.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Mismatch));
-        Ok(verdict.is_ok())
+        let result = check_close(&vector(&[actual], &device)?, &vector(&[expected], &other)?, rtol, atol);
+        assert!(result.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Mismatch));
+        Ok(result.is_ok())
     };
     assert!(is_close(11.0, 8.0, 0.25, 1.0)? && !is_close(11.5, 8.0, 0.25, 1.0)?);
     assert!(is_close(-0.0, 0.0, 0.0, 0.0)? && is_close(f32::INFINITY, f32::INFINITY, 0.0, 0.0)?);

@@ -1,4 +1,4 @@
-//! Softmax, and the normalisations of the last axis.
+//! Tests `softmax`, `log_softmax`, `layer_norm` and `rms_norm`.
 
 use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{DType, ErrorKind, Result, Tensor};
@@ -33,11 +33,12 @@ fn softmax(
 ) -> Outcome {
     let values = case.note(logits);
     let x = case.input(shape, values)?;
-    let asked = case.rng.axis(*axis, x.rank());
-    case.check(|| op(&x.tensor, asked), || over_exponentials(&x, *axis, finish))
+    let axis_arg = case.rng.axis(*axis, x.rank());
+    case.check(|| op(&x.tensor, axis_arg), || over_exponentials(&x, *axis, finish))
 }
 
-/// `finish` has an element's distance below the lane's largest, and the sum of their exponentials.
+/// The common part of the references for `softmax` and `log_softmax`. `finish` gets an element minus its lane's
+/// maximum, and the sum of the exponentials of all such differences in the lane.
 pub fn over_exponentials(x: &Array, axis: usize, finish: fn(f64, f64) -> Want) -> Expected {
     x.map_lanes(axis, x.dtype, x.shape[axis], |lane| {
         let top = lane.iter().map(|x| x.float()).fold(f64::NEG_INFINITY, f64::max);
@@ -46,11 +47,13 @@ pub fn over_exponentials(x: &Array, axis: usize, finish: fn(f64, f64) -> Want) -
     })
 }
 
+/// One element of a softmax. The rounding error of the exponent grows with `|below_top|`, and so does the tolerance.
 pub fn share(below_top: f64, total: f64) -> Want {
     let share = below_top.exp() / total;
     Want::scaled(share, share * (1.0 - below_top))
 }
 
+/// One element of a log-softmax.
 pub fn log_share(below_top: f64, total: f64) -> Want {
     Want::scaled(below_top - total.ln(), 1.0)
 }
@@ -59,7 +62,7 @@ fn row_shapes() -> Vec<Vec<usize>> {
     lanes().into_iter().map(|(shape, _)| shape).chain([vec![3, 0]]).collect()
 }
 
-/// Inputs with a large mean expose a variance that cancels.
+/// Picks a distribution of inputs for a normalisation. A large mean exposes cancellation in the variance.
 pub fn activations(rng: &mut Rng) -> Values {
     rng.pick(&[Values::SPIKED, Values::SPIKED, Values::Between(999.0, 1001.0), Values::Between(-1e-3, 1e-3)])
 }
@@ -71,7 +74,7 @@ fn row_inputs(case: &mut Case, shape: &[usize]) -> Outcome<(Input, Input, f64)> 
     Ok((x, weight, case.note(|rng| rng.pick(&[1e-5, 1e-6, 0.1]))))
 }
 
-/// Each row less its mean, over its deviation.
+/// The reference for `(x - mean) / sqrt(variance + eps)` along the last axis.
 pub fn standardised(x: &Array, eps: f64) -> Expected {
     let (last, len) = (x.rank() - 1, x.shape[x.rank() - 1]);
     x.map_lanes(last, x.dtype, len, |row| {
@@ -83,6 +86,7 @@ pub fn standardised(x: &Array, eps: f64) -> Expected {
     })
 }
 
+/// The reference for `x / sqrt(mean(x²) + eps)` along the last axis.
 pub fn over_rms(x: &Array, eps: f64) -> Expected {
     let (last, len) = (x.rank() - 1, x.shape[x.rank() - 1]);
     x.map_lanes(last, x.dtype, len, |row| {

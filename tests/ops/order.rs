@@ -1,4 +1,4 @@
-//! The ops for which the order along an axis matters: the running sum, sorting and the top k.
+//! Tests the ops for which the order along an axis matters: `cumsum`, `sort` and `topk`.
 
 use std::cell::RefCell;
 
@@ -6,13 +6,13 @@ use test_support::{Outcome, Suite, Target, is_full_run, tests, tests_on};
 use wgtensor::{DType, ErrorKind, Result, Tensor};
 
 use crate::kit::*;
-use crate::reduce::{lanes, rivals, sum_dtype, summands};
+use crate::reduce::{lanes, search_values, sum_dtype, summands};
 
 pub fn register(suite: &mut Suite) {
     conform(suite, "cumsum", lanes(), |case, (shape, axis)| {
         let values = case.note(|rng| summands(rng, 0));
         let x = case.input(shape, values)?;
-        let (asked, dtype) = (case.rng.axis(*axis, x.rank()), sum_dtype(x.dtype));
+        let (axis_arg, dtype) = (case.rng.axis(*axis, x.rank()), sum_dtype(x.dtype));
         let running = |lane: &[Num]| {
             let mut sum = Sum::default();
             let add = |&term| {
@@ -21,7 +21,7 @@ pub fn register(suite: &mut Suite) {
             };
             lane.iter().map(add).collect()
         };
-        case.check(|| x.tensor.cumsum(asked), || x.map_lanes(*axis, dtype, shape[*axis], running))
+        case.check(|| x.tensor.cumsum(axis_arg), || x.map_lanes(*axis, dtype, shape[*axis], running))
     });
     conform(suite, "sort", sortable_lanes(), |case, size| {
         let descending = case.note(|rng| rng.one_in(2));
@@ -36,14 +36,14 @@ pub fn register(suite: &mut Suite) {
     tests!(suite; orders_that_do_not_exist_are_refused);
 }
 
-/// Sorting the longest lane in every dtype takes a checked run most of a minute.
+/// The sizes for sorting. The longest is left to the full run, because it takes most of a minute in checked mode.
 fn sortable_lanes() -> Vec<(Vec<usize>, usize)> {
     let mut lanes = lanes();
     lanes.retain(|(shape, axis)| is_full_run() || shape[*axis] < 10_000);
     lanes
 }
 
-/// Holds `op` to the first `count` values and indices of a stable sort.
+/// Checks that `op` gives the first `count` values and indices of a stable sort.
 fn check_order(
     case: &mut Case,
     (shape, axis): &(Vec<usize>, usize),
@@ -51,18 +51,19 @@ fn check_order(
     count: usize,
     op: impl Fn(&Tensor, isize) -> Result<(Tensor, Tensor)>,
 ) -> Outcome {
-    let values = case.note(|rng| rivals(rng, 0));
+    let values = case.note(|rng| search_values(rng, 0));
     let x = case.input(shape, values)?;
     let sorted = x.map_lanes(*axis, x.dtype, count, |lane| {
         let mut pairs: Vec<(Num, i64)> = lane.iter().copied().zip(0..).collect();
         pairs.sort_by(|a, b| if descending { b.0.sort_order(a.0) } else { a.0.sort_order(b.0) });
         pairs
     });
-    let asked = case.rng.axis(*axis, x.rank());
-    // Each check runs its op twice, so the first one's two sorts serve the second too.
+    let axis_arg = case.rng.axis(*axis, x.rank());
+    // `Case::check` runs its op twice. The check of the indices saves both runs' values, so that the check of the
+    // values need not sort again.
     let values = RefCell::new(Vec::new());
     let indices = || {
-        let (sorted, indices) = op(&x.tensor, asked)?;
+        let (sorted, indices) = op(&x.tensor, axis_arg)?;
         values.borrow_mut().push(sorted);
         Ok(indices)
     };

@@ -1,4 +1,5 @@
-//! A chain on the CPU writes over an input that nothing else holds, and over no other.
+//! Tests buffer donation on the CPU: a fused chain writes its result over an input that nothing else refers to, and
+//! never over any other input.
 
 use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::{DType, Device, Result, Tensor};
@@ -16,10 +17,12 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
+/// The input's value at a row-major position. It is small enough to be exact in every dtype.
 fn number(at: usize) -> f64 {
     (at % 101) as f64
 }
 
+/// A new square tensor of [`number`]s, which is the only owner of its buffer.
 fn numbers(dtype: DType, device: &Device) -> Result<Tensor> {
     let bytes = Vec::from_iter((0..SIDE * SIDE).map(|at| number(at) as u8));
     Tensor::from_vec(bytes, [SIDE, SIDE], device)?.cast(dtype)?.eval()
@@ -57,7 +60,7 @@ fn an_input_that_something_else_holds_keeps_its_values(target: Target) -> Outcom
         assert_each(&result, |at| number(at) + 1.0)?;
         assert_each(&holder, number)?;
     }
-    // A longer chain holds the inputs of the one that it took in.
+    // A chain that has absorbed a shorter one also refers to the shorter one's inputs.
     let shorter = numbers(DType::F32, &device)?.add(1)?;
     let longer = shorter.mul(2)?;
     assert_each(&shorter, |at| number(at) + 1.0)?;

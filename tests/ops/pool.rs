@@ -1,11 +1,12 @@
-//! Max and average pooling.
+//! Tests `max_pool2d` and `avg_pool2d` against a direct reference.
 
 use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{ErrorKind, Pool};
 
 use crate::kit::*;
-use crate::reduce::rivals;
+use crate::reduce::search_values;
 
+/// A pooling op's options, with the references as its methods.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     pub size: [usize; 2],
@@ -37,7 +38,7 @@ const SIZES: [([usize; 4], [[usize; 2]; 3]); 15] = [
 
 pub fn register(suite: &mut Suite) {
     conform(suite, "max_pool2d", SIZES, |case, (shape, window)| {
-        let (values, window) = case.note(|rng| (rivals(rng, 0), Window::random(*window, rng)));
+        let (values, window) = case.note(|rng| (search_values(rng, 0), Window::random(*window, rng)));
         let x = case.input(shape, values)?;
         case.check(|| x.tensor.max_pool2d(window.options()), || window.largest(&x))
     });
@@ -73,7 +74,8 @@ impl Window {
         starts.map(|start| start..(start + size).min(padded)).collect()
     }
 
-    /// `pool` has a window's own elements, and their number with the padding.
+    /// Calls `pool` for each window, with the window's elements that are inside the image, and its size including
+    /// padding.
     fn each(self, x: &Array, pool: impl Fn(&[Num], usize) -> Want) -> Expected {
         let spans = [0, 1].map(|axis| self.spans(axis, x.shape[2 + axis]));
         Array::from_fn(x.dtype, &[x.shape[0], x.shape[1], spans[0].len(), spans[1].len()], |index| {

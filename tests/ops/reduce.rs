@@ -1,4 +1,4 @@
-//! Reductions, and the searches for the best element.
+//! Tests the reductions, `argmax` and `argmin`. A "lane" is the run of elements that is reduced to one result.
 
 use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{Axes, DType, ErrorKind, Result, Tensor};
@@ -10,8 +10,8 @@ const REDUCTIONS: &[Reduction] = &[
     Reduction { name: "sum", op: |x, axes| x.sum(axes), dtype: sum_dtype, values: summands, lane: sum },
     Reduction { name: "mean", op: |x, axes| x.mean(axes), dtype: same, values: summands, lane: mean },
     Reduction { name: "prod", op: |x, axes| x.prod(axes), dtype: sum_dtype, values: factors, lane: product },
-    Reduction { name: "min", op: |x, axes| x.min(axes), dtype: same, values: rivals, lane: |lane, _| extreme(lane, Num::minimum) },
-    Reduction { name: "max", op: |x, axes| x.max(axes), dtype: same, values: rivals, lane: |lane, _| extreme(lane, Num::maximum) },
+    Reduction { name: "min", op: |x, axes| x.min(axes), dtype: same, values: search_values, lane: |lane, _| extreme(lane, Num::minimum) },
+    Reduction { name: "max", op: |x, axes| x.max(axes), dtype: same, values: search_values, lane: |lane, _| extreme(lane, Num::maximum) },
     Reduction {
         name: "any", op: |x, axes| x.any(axes), dtype: |_| DType::Bool, values: |_, _| Values::Mostly(false),
         lane: |lane, _| Num::from(lane.iter().any(|x| x.is_true())).into(),
@@ -26,9 +26,11 @@ const REDUCTIONS: &[Reduction] = &[
 struct Reduction {
     name: &'static str,
     op: fn(&Tensor, Axes) -> Result<Tensor>,
+    /// The result's dtype, given the input's.
     dtype: fn(DType) -> DType,
-    /// The input, given how many elements go into each result.
+    /// Picks the distribution of the input, given the length of a lane.
     values: fn(&mut Rng, usize) -> Values,
+    /// The reference for one lane.
     lane: fn(&[Num], DType) -> Want,
 }
 
@@ -40,21 +42,22 @@ pub fn sum_dtype(dtype: DType) -> DType {
     if matches!(dtype, DType::Bool | DType::U8 | DType::I8) { DType::I64 } else { dtype }
 }
 
-/// Terms of one sign let the errors of a long sum pile up.
+/// Picks a distribution for sums. With terms of one sign the partial sums, and so their rounding errors, keep growing.
 pub fn summands(rng: &mut Rng, _: usize) -> Values {
     rng.pick(&[Values::SPIKED, Values::Spiked(0.0, 1.0)])
 }
 
+/// A distribution whose product of `count` values stays within a factor of e^8 of 1.
 fn factors(_: &mut Rng, count: usize) -> Values {
     Values::Factors((8.0 / count as f64).min(0.5))
 }
 
-/// Inputs for a search: lanes of one sign expose a made-up starting value.
-pub fn rivals(rng: &mut Rng, _: usize) -> Values {
+/// Picks a distribution for a minimum, a maximum or a sort. Large values of one sign expose a wrong initial value.
+pub fn search_values(rng: &mut Rng, _: usize) -> Values {
     rng.pick(&[Values::SPIKED, Values::Spiked(-6e4, -5e4), Values::Spiked(5e4, 6e4), Values::Ties, Values::Any])
 }
 
-/// Inputs whose plain `exp` may overflow or vanish.
+/// Picks a distribution of logits, some of which overflow or underflow `exp` unless the maximum is subtracted first.
 pub fn logits(rng: &mut Rng) -> Values {
     rng.pick(&[Values::Spiked(-9.0, 9.0), Values::Spiked(990.0, 1000.0), Values::Spiked(-1000.0, -900.0)])
 }
@@ -95,11 +98,12 @@ pub fn variance(lane: &[Num], correction: usize) -> Want {
     let mean = mean(lane, DType::F64).value.float();
     let squares = Sum::of(lane.iter().map(|x| (x.float() - mean).powi(2)));
     let variance = squares.total() / lane.len().saturating_sub(correction) as f64;
-    // The small term is the square of the mean's own error, all that a constant lane has.
+    // The last term allows for the square of the mean's rounding error, which is the whole result when the lane is
+    // constant.
     Want::scaled(variance, variance + mean.abs() * variance.sqrt() + 1e-5 * mean * mean)
 }
 
-/// Shapes with one axis to work along: rows, columns and the middle, short and long.
+/// Shapes, each with an axis to work along: the first, the last or a middle one, short and long.
 pub fn lanes() -> Vec<(Vec<usize>, usize)> {
     let mut sizes = vec![
         (vec![5, 7, 3], 1),
@@ -148,6 +152,7 @@ impl Reduction {
     }
 }
 
+/// Checks `op` over `axes`, with or without keeping them, against `lane` applied to each group of reduced elements.
 fn check_reduction(
     case: &mut Case,
     x: &Input,
@@ -157,9 +162,9 @@ fn check_reduction(
     lane: &dyn Fn(&[Num]) -> Want,
 ) -> Outcome {
     let keep = case.rng.one_in(2);
-    let asked: Vec<isize> = axes.iter().map(|&axis| case.rng.axis(axis, x.rank())).collect();
-    let asked = || {
-        let axes: Axes = match asked[..] {
+    let axis_arg: Vec<isize> = axes.iter().map(|&axis| case.rng.axis(axis, x.rank())).collect();
+    let axis_arg = || {
+        let axes: Axes = match axis_arg[..] {
             [a] => a.into(),
             [a, b] => [b, a].into(),
             _ => (..).into(),
@@ -176,7 +181,7 @@ fn check_reduction(
         let shape: Vec<usize> = (0..x.rank()).filter_map(size).collect();
         rows.map_lanes(1, dtype, 1, |row| vec![lane(row)]).reshaped(&shape)
     };
-    case.check(|| op(&x.tensor, asked()), reference)
+    case.check(|| op(&x.tensor, axis_arg()), reference)
 }
 
 pub fn register(suite: &mut Suite) {
@@ -196,28 +201,29 @@ pub fn register(suite: &mut Suite) {
     tests!(suite; axes_that_do_not_exist_are_named);
 }
 
+/// Checks `argmax` or `argmin`, which must give the first index of the value that `choose` prefers.
 fn search(
     case: &mut Case,
     (shape, axis): &(Vec<usize>, usize),
     op: fn(&Tensor, isize) -> Result<Tensor>,
     choose: fn(Num, Num) -> Num,
 ) -> Outcome {
-    let values = case.note(|rng| rivals(rng, 0));
+    let values = case.note(|rng| search_values(rng, 0));
     let x = case.input(shape, values)?;
-    let (asked, mut shape) = (case.rng.axis(*axis, x.rank()), shape.clone());
+    let (axis_arg, mut shape) = (case.rng.axis(*axis, x.rank()), shape.clone());
     if shape.remove(*axis) == 0 {
-        return case.check_error(op(&x.tensor, asked), ErrorKind::Shape, "0");
+        return case.check_error(op(&x.tensor, axis_arg), ErrorKind::Shape, "0");
     }
     let first_best = |lane: &[Num]| {
         let best = extreme(lane, choose).value;
         let place = lane.iter().position(|x| x.sort_order(best).is_eq());
         vec![Num::Int(place.expect("the best is in the lane") as i64)]
     };
-    case.check(|| op(&x.tensor, asked), || x.map_lanes(*axis, DType::U32, 1, first_best).reshaped(&shape))
+    case.check(|| op(&x.tensor, axis_arg), || x.map_lanes(*axis, DType::U32, 1, first_best).reshaped(&shape))
 }
 
 fn a_long_sum_is_pairwise(target: Target) -> Outcome {
-    // Added one by one in f32, these come to 1% more.
+    // A sequential f32 sum of these terms would be about 1% too large.
     let (count, term) = (1 << 20, 0.1_f32);
     let total = f64::from(term) * count as f64;
     let bound = Contract::of("sum").tolerance * f64::from(f32::EPSILON) * total;

@@ -1,10 +1,11 @@
-//! Resizing images, by PyTorch's conventions.
+//! Tests `resize` against a reference that follows the conventions of PyTorch's `interpolate`.
 
 use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::{ErrorKind, Resize};
 
 use crate::kit::*;
 
+/// The options of a bilinear or bicubic resize, with the reference as its methods.
 #[derive(Clone, Copy, Debug)]
 pub struct Filter {
     pub cubic: bool,
@@ -12,6 +13,7 @@ pub struct Filter {
     pub align_corners: bool,
 }
 
+/// The input's NCHW shape, and the output's height and width.
 #[rustfmt::skip]
 const SIZES: [([usize; 4], [usize; 2]); 14] = [
     ([2, 3, 5, 7], [8, 4]), ([1, 1, 1, 1], [1, 1]), ([0, 2, 3, 3], [4, 4]), ([1, 2, 1, 1], [3, 5]),
@@ -48,6 +50,8 @@ impl Filter {
         mode.antialias(self.antialias).align_corners(self.align_corners)
     }
 
+    /// The triangle filter, or Keys' cubic filter. PyTorch uses a = -0.75 for the cubic, and Pillow's -0.5 when it
+    /// antialiases.
     fn weight(self, distance: f64) -> f64 {
         let (t, a) = (distance.abs(), if self.antialias { -0.5 } else { -0.75 });
         match t {
@@ -105,6 +109,6 @@ fn an_infinity_does_not_spread_along_an_axis_that_keeps_its_size(target: Target)
     let x = vector(&[1.0, 3.0, f32::INFINITY, 4.0], &target.open()?)?.reshape([1, 1, 2, 2])?;
     assert_values(&x.resize([2, 2], Resize::bicubic())?, &[1.0, 3.0, inf, 4.0], 0.0)?;
     assert_values(&x.resize([2, 1], Resize::bilinear())?, &[2.0, inf], 0.0)?;
-    let turned = x.transpose(2, 3)?;
-    assert_values(&turned.resize([1, 2], Resize::bilinear())?, &[2.0, inf], 0.0)
+    let transposed = x.transpose(2, 3)?;
+    assert_values(&transposed.resize([1, 2], Resize::bilinear())?, &[2.0, inf], 0.0)
 }

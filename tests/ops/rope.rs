@@ -1,10 +1,11 @@
-//! Rotary position embeddings.
+//! Tests rotary position embeddings (`rope`), with the pairs interleaved and with them in the two halves of a head.
 
 use test_support::{Outcome, Suite, Target, tests};
 use wgtensor::{ErrorKind, Rope};
 
 use crate::kit::*;
 
+/// Batch, heads, positions and head size.
 #[rustfmt::skip]
 const SHAPES: [[usize; 4]; 12] = [
     [2, 3, 5, 6], [1, 1, 1, 2], [1, 2, 0, 4], [1, 9, 1, 64], [1, 2, 17, 8], [2, 1, 3, 30],

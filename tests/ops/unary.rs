@@ -1,4 +1,5 @@
-//! The elementwise ops of one operand, whose table is shared with `wgtensor check`.
+//! Tests the elementwise ops of one operand. Their table of f64 references, `unary_table!`, is shared with `wgtensor
+//! check`, and expands to calls of the functions and builder methods in this file.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
@@ -31,6 +32,7 @@ fn up_to_one(x: f64) -> f64 {
     x.abs().min(1.0)
 }
 
+/// A unary op, with its references for floats and for integers.
 pub struct Unary {
     pub name: &'static str,
     pub op: fn(&Tensor) -> Result<Tensor>,
@@ -40,7 +42,7 @@ pub struct Unary {
     gives_bool: bool,
 }
 
-/// A row that still lacks its op.
+/// Starts a row of the table from its reference for floats. [`Unary::of`] adds the op.
 const fn reference(float: fn(f64) -> f64) -> Unary {
     Unary { name: "", op: Tensor::eval, float, integer: None, scale: None, gives_bool: false }
 }

@@ -1,4 +1,4 @@
-//! The ops that only look at a buffer in another way, and those that make it dense.
+//! Tests the view ops, which change only a tensor's shape, strides and offset, and `contiguous` and `eval`.
 
 use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::ndarray::{ArrayD, IxDyn, NewAxis, SliceInfo, SliceInfoElem, s};
@@ -6,7 +6,8 @@ use wgtensor::{ErrorKind, INFER, Tensor};
 
 use crate::kit::*;
 
-/// As `any_shapes`, with matrices around the tiles of a transpose and past one thread's work.
+/// The shapes of `any_shapes` but the scalar, plus matrices around the tile size of a transpose, and one that is large
+/// enough for several threads.
 fn shapes_with_an_axis() -> Vec<Vec<usize>> {
     let mut shapes = any_shapes();
     shapes.retain(|shape| !shape.is_empty());
@@ -53,17 +54,17 @@ fn reshape(case: &mut Case, x: &Input) -> Outcome {
             }
         }
     }
-    let mut asked = case.note(|_| shape.clone());
+    let mut argument = case.note(|_| shape.clone());
     if !x.values.is_empty() && case.rng.one_in(2) {
-        asked[case.rng.below(shape.len())] = INFER;
+        argument[case.rng.below(shape.len())] = INFER;
     }
-    case.check(|| x.tensor.reshape(&asked), || x.array.clone().reshaped(&shape))
+    case.check(|| x.tensor.reshape(&argument), || x.array.clone().reshaped(&shape))
 }
 
 fn permute(case: &mut Case, x: &Input) -> Outcome {
     let order = case.note(|rng| rng.permutation(x.rank()));
-    let asked: Vec<isize> = order.iter().map(|&axis| case.rng.axis(axis, x.rank())).collect();
-    case.check(|| x.tensor.permute(&asked), || x.permuted(&order))
+    let argument: Vec<isize> = order.iter().map(|&axis| case.rng.axis(axis, x.rank())).collect();
+    case.check(|| x.tensor.permute(&argument), || x.permuted(&order))
 }
 
 fn transpose(case: &mut Case, x: &Input) -> Outcome {
@@ -76,21 +77,21 @@ fn transpose(case: &mut Case, x: &Input) -> Outcome {
 
 fn squeeze(case: &mut Case, x: &Input) -> Outcome {
     let axis = case.note(|rng| rng.below(x.rank()));
-    let (asked, mut shape) = (case.rng.axis(axis, x.rank()), x.shape.clone());
+    let (argument, mut shape) = (case.rng.axis(axis, x.rank()), x.shape.clone());
     let Some(last) = shape.remove(axis).checked_sub(1) else {
-        return case.check_error(x.tensor.squeeze(asked), ErrorKind::Shape, "0");
+        return case.check_error(x.tensor.squeeze(argument), ErrorKind::Shape, "0");
     };
-    case.check(|| x.tensor.narrow(asked, last, 1)?.squeeze(asked), || x.narrowed(axis, last, 1).reshaped(&shape))
+    case.check(|| x.tensor.narrow(argument, last, 1)?.squeeze(argument), || x.narrowed(axis, last, 1).reshaped(&shape))
 }
 
 fn unsqueeze(case: &mut Case, x: &Input) -> Outcome {
     let axis = case.note(|rng| rng.below(x.rank() + 1));
-    let (asked, mut shape) = (case.rng.axis(axis, x.rank() + 1), x.shape.clone());
+    let (argument, mut shape) = (case.rng.axis(axis, x.rank() + 1), x.shape.clone());
     shape.insert(axis, 1);
     if shape.len() > 8 {
-        return case.check_error(x.tensor.unsqueeze(asked), ErrorKind::Shape, "8");
+        return case.check_error(x.tensor.unsqueeze(argument), ErrorKind::Shape, "8");
     }
-    case.check(|| x.tensor.unsqueeze(asked), || x.array.clone().reshaped(&shape))
+    case.check(|| x.tensor.unsqueeze(argument), || x.array.clone().reshaped(&shape))
 }
 
 fn broadcast_to(case: &mut Case, x: &Input) -> Outcome {
@@ -105,8 +106,8 @@ fn narrow(case: &mut Case, x: &Input) -> Outcome {
     let axis = case.note(|rng| rng.below(x.rank()));
     let len = case.note(|rng| rng.below(x.shape[axis] + 1));
     let start = case.note(|rng| rng.below(x.shape[axis] - len + 1));
-    let asked = case.rng.axis(axis, x.rank());
-    case.check(|| x.tensor.narrow(asked, start, len), || x.narrowed(axis, start, len))
+    let argument = case.rng.axis(axis, x.rank());
+    case.check(|| x.tensor.narrow(argument, start, len), || x.narrowed(axis, start, len))
 }
 
 /// What `s![]` makes, for a rank that is known only at run time.
@@ -134,7 +135,7 @@ pub fn random_slicing(shape: &[usize], rng: &mut Rng) -> Slicing {
     parts.try_into().expect("any slicing has a dynamic rank")
 }
 
-/// The places in a row-major array of `shape` that ndarray takes for `slicing`.
+/// The offsets in a row-major array of `shape` that `slicing` selects. ndarray serves as the reference.
 pub fn sliced_positions(shape: &[usize], slicing: &Slicing) -> Array<usize> {
     let all = ArrayD::from_shape_vec(shape, (0..shape.iter().product()).collect()).expect("a shape");
     let taken = all.slice(slicing);
@@ -150,11 +151,11 @@ fn slice(case: &mut Case, x: &Input) -> Outcome {
 
 fn flip(case: &mut Case, x: &Input) -> Outcome {
     let order = case.rng.permutation(x.rank());
-    let asked: Vec<isize> = order.iter().map(|&axis| case.rng.axis(axis, x.rank())).collect();
-    match case.note(|rng| (rng.below(3), &asked[..])) {
+    let argument: Vec<isize> = order.iter().map(|&axis| case.rng.axis(axis, x.rank())).collect();
+    match case.note(|rng| (rng.below(3), &argument[..])) {
         (0, &[a, b, ..]) => case.check(|| x.tensor.flip([a, b]), || x.flipped(&order[..2])),
         (1, _) => case.check(|| x.tensor.flip(..), || x.flipped(&order)),
-        _ => case.check(|| x.tensor.flip(asked[0]), || x.flipped(&order[..1])),
+        _ => case.check(|| x.tensor.flip(argument[0]), || x.flipped(&order[..1])),
     }
 }
 
@@ -194,7 +195,7 @@ fn views_that_do_not_exist_are_refused() -> Outcome {
     refuses(x.reshape([INFER, INFER]), Shape, "reshape", &["INFER"]);
     refuses(x.reshape([0, INFER]), Shape, "reshape", &["[2, 3]"]);
     refuses(x.reshape([1, 1, 1, 1, 1, 1, 1, 2, 3]), Shape, "reshape", &["8"]);
-    // The product wraps round to 6.
+    // The product of these sizes overflows to 6, which is the tensor's length.
     assert!(x.reshape([usize::MAX / 2 + 4, 2]).is_err());
     refuses(x.permute([0, 0]), Shape, "permute", &["[0, 0]"]);
     refuses(x.permute([0]), Shape, "permute", &["[0]"]);

@@ -1,10 +1,12 @@
-//! A plain row-major array on the host, on which the references work.
+//! A plain row-major array on the host. The reference implementations work on it, so they share no code with the
+//! library.
 
 use wgtensor::half::{bf16, f16};
 use wgtensor::{DType, Device, Element, Result, Tensor};
 
 use super::Num;
 
+/// The elements of a tensor of `dtype`. `T` is a [`Num`] for inputs, and something richer for expected results.
 #[derive(Clone, Debug)]
 pub struct Array<T = Num> {
     pub dtype: DType,
@@ -48,7 +50,7 @@ impl<T: Copy> Array<T> {
         self.shape.len()
     }
 
-    /// The place of `index` in `values`. It may be an index into a shape that this broadcasts to.
+    /// The offset of `index` in `values`. `index` may belong to any shape that this array broadcasts to.
     pub fn position(&self, index: &[usize]) -> usize {
         let own = index[index.len() - self.rank()..].iter().zip(&self.shape);
         own.fold(0, |position, (&i, &size)| if size == 1 { position } else { position * size + i })
@@ -69,7 +71,7 @@ impl<T: Copy> Array<T> {
         self
     }
 
-    /// An array of `shape`, each element of which is the one here that `redirect` points it to.
+    /// Gathers an array of `shape`. `redirect` turns each index of the result into the index of its source in `self`.
     pub fn rearranged(&self, shape: &[usize], redirect: impl Fn(&mut Vec<usize>)) -> Self {
         let mut source = Vec::new();
         Array::from_fn(self.dtype, shape, |index| {
@@ -104,7 +106,8 @@ impl<T: Copy> Array<T> {
         self.rearranged(&shape, |index| index[axis] += start)
     }
 
-    /// Replaces each run of elements along `axis` by the `len` values that `f` makes of it.
+    /// Replaces each lane by the first `len` values that `f` returns for it. As in ndarray, a lane is a 1-D slice along
+    /// `axis`.
     pub fn map_lanes<U: Copy>(&self, axis: usize, dtype: DType, len: usize, f: impl Fn(&[T]) -> Vec<U>) -> Array<U> {
         let (old_len, inner) = (self.shape[axis], self.shape[axis + 1..].iter().product());
         let mut values = Vec::new();

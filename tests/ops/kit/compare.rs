@@ -1,4 +1,4 @@
-//! Judges a result against the reference, and an error against what it should say.
+//! Compares a result with a reference's values, and an error with what its message should say.
 
 use test_support::{Outcome, fail};
 use wgtensor::check::contract::{allowed_error, smallest_normal};
@@ -6,15 +6,18 @@ use wgtensor::{DType, ErrorKind, Result, Tensor};
 
 use super::{Array, DTypeRules, Num, for_each_index};
 
-/// One element of a reference's answer, before it is rounded to the dtype.
+/// One expected element, before it is rounded to the result's dtype.
 #[derive(Clone, Copy, Debug)]
 pub struct Want {
     pub value: Num,
-    /// What the tolerance is relative to, where that is not just the value's magnitude.
-    /// With a scale, either zero will do for the other.
+    /// The magnitude that the tolerance is relative to, if it is larger than the value's own. For a sum it is the sum
+    /// of the terms' magnitudes, so that cancellation does not demand impossible precision.
+    ///
+    /// When it is set, 0 and -0 also count as equal.
     pub scale: Option<f64>,
 }
 
+/// The result of a reference implementation.
 pub type Expected = Array<Want>;
 
 impl Want {
@@ -22,7 +25,7 @@ impl Want {
         Want { value: Num::Float(value), scale: Some(scale) }
     }
 
-    /// For a choice between equals, such as the larger of 0 and -0.
+    /// Accepts either sign of zero, for ops such as `maximum(0, -0)` that may return either operand.
     pub fn either_zero(value: Num) -> Want {
         Want { value, scale: Some(0.0) }
     }
@@ -40,12 +43,14 @@ impl From<Array> for Expected {
     }
 }
 
-/// A wrapping sum of integers, or a compensated sum of floats with the sum of their magnitudes.
+/// An accurate sum for the references. Integers wrap. Floats are added in f64 with compensation (Knuth's two-sum).
 #[derive(Clone, Copy, Default)]
 pub struct Sum {
     integer: i64,
     rounded: f64,
+    /// The total of the rounding errors in `rounded`.
     lost: f64,
+    /// The sum of the terms' absolute values.
     pub magnitude: f64,
 }
 
@@ -77,18 +82,20 @@ impl Sum {
         if self.rounded.is_finite() { self.rounded + self.lost } else { self.rounded }
     }
 
+    /// The sum as an expected element, with its tolerance relative to `magnitude`.
     pub fn want(&self, dtype: DType) -> Want {
         if dtype.holds_floats() { Want::scaled(self.total(), self.magnitude) } else { Num::Int(self.integer).into() }
     }
 }
 
-/// The first element that is wrong, and how many are.
+/// The index of the first wrong element, and a message that describes it and counts the others.
 pub struct Mismatch {
     pub index: Vec<usize>,
     pub message: String,
 }
 
-/// Holds `actual` to `expected` by the rule in `docs/ops.md`.
+/// Compares `actual` with `expected` by the rules in `docs/ops.md`. `tolerance` is in units of f32's epsilon times the
+/// scale, and 0 asks for the correctly rounded result.
 pub fn compare(actual: &Array, expected: &Expected, tolerance: f64) -> Option<Mismatch> {
     if (actual.dtype, &actual.shape) != (expected.dtype, &expected.shape) {
         let message =
@@ -128,18 +135,20 @@ fn agrees(actual: Num, want: Want, dtype: DType, tolerance: f64) -> bool {
         return false;
     }
     if tolerance == 0.0 {
+        // Even an exact op may flush a subnormal result to zero.
         let is_flushed = exact != 0.0 && exact.abs() < smallest_normal(dtype);
         let is_other_zero = exact == 0.0 && want.scale.is_some();
         return actual == 0.0 && (is_flushed || is_other_zero);
     }
     let bound = allowed_error(dtype, tolerance, exact, scale_of(want));
+    // An infinity is right if a value within the tolerance would overflow to it.
     if actual.is_infinite() {
         return dtype.fit(Num::Float(exact + bound.copysign(actual))).float() == actual;
     }
     (actual - exact).abs() <= bound
 }
 
-/// Holds a tensor to a reference's answer as [`compare`] does. `what` opens the report of a failure.
+/// Downloads `tensor` and checks it with [`compare`]. A failure's message starts with `what`.
 pub fn assert_within(what: &str, tensor: &Tensor, expected: &Expected, tolerance: f64) -> Outcome {
     match compare(&Array::download(tensor)?, expected, tolerance) {
         Some(wrong) => fail(format!("{what}: {}", wrong.message)),
@@ -147,7 +156,7 @@ pub fn assert_within(what: &str, tensor: &Tensor, expected: &Expected, tolerance
     }
 }
 
-/// Holds a tensor's elements to literal values, each within `absolute`.
+/// Asserts that each element is within `absolute` of its entry in `expected`. A NaN matches a NaN.
 #[track_caller]
 pub fn assert_values(tensor: &Tensor, expected: &[f64], absolute: f64) -> Outcome {
     let actual: Vec<f64> = Array::download(tensor)?.values.iter().map(|n| n.float()).collect();
@@ -158,7 +167,7 @@ pub fn assert_values(tensor: &Tensor, expected: &[f64], absolute: f64) -> Outcom
     fail(format!("{}: got {actual:?}, not {expected:?}", std::panic::Location::caller()))
 }
 
-/// Asserts an error of `kind` whose message opens with the name of `op` and has each of `named`.
+/// Asserts that `result` is an error of this `kind`, whose message starts with `op` and contains each of `named`.
 #[track_caller]
 pub fn refuses<T>(result: Result<T>, kind: ErrorKind, op: &str, named: &[&str]) {
     let Err(error) = result else {

@@ -1,17 +1,17 @@
-//! Picks, from a matrix of cases, a few in which every two choices meet.
+//! Pairwise (all-pairs) testing: picks a small subset of a matrix of cases in which every pair of choices occurs.
 
 use std::collections::HashSet;
 
 use super::{Rng, for_each_index};
 
-/// Rows of one choice for each factor, where factor `i` has `counts[i]` choices. They include
-/// `required`, and each pair of choices from two factors is in some row.
+/// Returns rows that have one choice for each factor, where factor `i` has `counts[i]` choices. The rows include
+/// `required`, and every pair of choices from two different factors is in some row.
 pub fn pairwise(counts: &[usize], required: Vec<Vec<usize>>, rng: &mut Rng) -> Vec<Vec<usize>> {
     let mut seen: HashSet<Pair> = required.iter().flat_map(|row| pairs(row)).collect();
     let mut rows = required;
     let candidates = every_row(counts);
     let order = rng.permutation(candidates.len());
-    // Rows that bring more new pairs go first, which keeps the cover small.
+    // Greedily take the rows that cover the most new pairs first, which keeps the result small.
     for wanted in (1..=pairs(counts).count()).rev() {
         for row in order.iter().map(|&i| &candidates[i]) {
             if pairs(row).filter(|pair| !seen.contains(pair)).count() >= wanted {
@@ -23,13 +23,14 @@ pub fn pairwise(counts: &[usize], required: Vec<Vec<usize>>, rng: &mut Rng) -> V
     rows
 }
 
+/// The full Cartesian product of the factors.
 pub fn every_row(counts: &[usize]) -> Vec<Vec<usize>> {
     let mut rows = Vec::new();
     for_each_index(counts, &mut |row| rows.push(row.to_vec()));
     rows
 }
 
-/// Two factors and their choices, a byte each.
+/// The numbers of two factors and their two choices, packed as one byte each.
 type Pair = u32;
 
 fn pairs(row: &[usize]) -> impl Iterator<Item = Pair> {

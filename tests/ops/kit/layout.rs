@@ -1,4 +1,4 @@
-//! The ways in which an input can lie in its buffer.
+//! The memory layouts in which each op gets its inputs: contiguous, and each kind of strided view.
 
 use wgtensor::{DType, Device, Result, Tensor};
 
@@ -7,7 +7,7 @@ use super::{Array, DTypeRules, Input, Num, Rng};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
     Contiguous,
-    /// The axes are stored in another order; a vector is a matrix's column.
+    /// The axes are stored in another order. A vector is stored as a column of a matrix.
     Transposed,
     /// Dense, but starting at an odd element of its buffer.
     Offset,
@@ -23,16 +23,18 @@ impl Layout {
     pub const ALL: [Layout; 6] =
         [Layout::Contiguous, Layout::Transposed, Layout::Offset, Layout::Sliced, Layout::Broadcast, Layout::Flipped];
 
-    /// Puts `array` on the device. `Broadcast` changes the values, so the result carries them too.
+    /// Uploads `array` in this layout. `Broadcast` has to change the values, so the result includes the host's copy.
     pub fn place(self, mut array: Array, device: &Device, rng: &mut Rng) -> Result<Input> {
         let (shape, rank) = (array.shape.clone(), array.rank());
         let tensor = match (self, rank) {
             (Layout::Contiguous, _) => array.upload(device)?,
             (Layout::Offset, _) | (_, 0) => {
                 let flat = array.clone().reshaped(&[array.values.len()]);
-                framed(&flat, &[0], rng.pick(&[1, 3]), device)?.reshape(&shape)?
+                with_poison_border(&flat, &[0], rng.pick(&[1, 3]), device)?.reshape(&shape)?
             }
-            (Layout::Transposed, 1) => framed(&array.clone().reshaped(&[shape[0], 1]), &[1], 1, device)?.squeeze(1)?,
+            (Layout::Transposed, 1) => {
+                with_poison_border(&array.clone().reshaped(&[shape[0], 1]), &[1], 1, device)?.squeeze(1)?
+            }
             (Layout::Transposed, _) => {
                 let order = stored_order(rank, rng);
                 let mut back = vec![0; rank];
@@ -42,7 +44,7 @@ impl Layout {
             (Layout::Sliced, _) => {
                 let mut axes = vec![rng.below(rank), rank - 1];
                 axes.dedup();
-                framed(&array, &axes, 1, device)?
+                with_poison_border(&array, &axes, 1, device)?
             }
             (Layout::Broadcast, _) => {
                 let axis = rng.below(rank);
@@ -61,7 +63,8 @@ impl Layout {
     }
 }
 
-/// A transposed matrix, channels last, heads after positions, or everything reversed.
+/// Picks an order of axes that real models produce: channels last, attention's heads after positions, all reversed, or
+/// a transposed matrix.
 fn stored_order(rank: usize, rng: &mut Rng) -> Vec<usize> {
     let mut order: Vec<usize> = (0..rank).collect();
     match rng.below(4) {
@@ -73,8 +76,9 @@ fn stored_order(rank: usize, rng: &mut Rng) -> Vec<usize> {
     order
 }
 
-/// A view of `array` inside a border, along `axes`, of values that spoil any result they reach.
-fn framed(array: &Array, axes: &[usize], before: usize, device: &Device) -> Result<Tensor> {
+/// Uploads `array` as a view into a larger buffer, with `before` extra elements at the start of each of `axes` and one
+/// at the end. The extra elements are NaN or an extreme integer, so reading one corrupts the result.
+fn with_poison_border(array: &Array, axes: &[usize], before: usize, device: &Device) -> Result<Tensor> {
     let poison = match array.dtype {
         dtype if dtype.holds_floats() => Num::Float(f64::NAN),
         DType::Bool => Num::Int(1),

@@ -1,4 +1,4 @@
-//! A number of any dtype, and how each dtype rounds or wraps it.
+//! A host-side element of any dtype, and each dtype's rules for rounding, saturating and wrapping.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -43,7 +43,7 @@ impl Num {
         }
     }
 
-    /// IEEE's order, in which NaN has no place.
+    /// IEEE 754's partial order, which gives `None` if either number is NaN.
     pub fn compare(self, other: Num) -> Option<Ordering> {
         match (self, other) {
             (Num::Int(a), Num::Int(b)) => Some(a.cmp(&b)),
@@ -97,13 +97,13 @@ impl From<Num> for Scalar {
     }
 }
 
-/// What the suite knows of a dtype, without asking the library.
+/// The properties of a dtype, written independently of the library so that the tests can check the library's.
 pub trait DTypeRules: Copy {
-    /// A float's bits after the point, and its smallest normal exponent.
+    /// A float dtype's number of fraction bits and smallest normal exponent, or `None` for other dtypes.
     fn format(self) -> Option<(i32, i32)>;
     /// An integer's lowest and highest value.
     fn range(self) -> (i64, i64);
-    /// The number as `cast` would leave it.
+    /// Converts `number` to this dtype by the rules of `Tensor::cast`.
     fn fit(self, number: Num) -> Num;
 
     fn holds_floats(self) -> bool {
@@ -168,7 +168,8 @@ fn round(x: f64, dtype: DType) -> f64 {
     if rounded.abs() > largest { f64::INFINITY.copysign(x) } else { rounded }
 }
 
-/// Folds the bits that an f64 would lose into a sticky one, so that a later rounding is right.
+/// Converts to f64 with round-to-odd: the dropped bits are folded into a sticky bit, which prevents double rounding
+/// when the result is rounded again to a narrower float.
 fn to_odd_float(i: i64) -> f64 {
     let magnitude = i.unsigned_abs();
     if magnitude < 1 << 53 {

@@ -1,4 +1,4 @@
-//! Seeded random inputs, with the awkward values mixed in.
+//! Seeded random inputs, with edge values such as NaN, infinities and the ends of each range mixed in.
 
 use wgtensor::DType;
 
@@ -50,13 +50,13 @@ impl Rng {
         kept.iter().map(|&size| self.pick(&[size, 1])).collect()
     }
 
-    /// `axis`, counted from either end.
+    /// `axis` as an op's argument: at random either itself, or the negative number that means the same axis.
     pub fn axis(&mut self, axis: usize, rank: usize) -> isize {
         axis as isize - self.pick(&[0, rank as isize])
     }
 }
 
-/// The kinds of input. Integers span their dtype unless a kind says otherwise.
+/// The distributions of input values. Integers span their whole dtype unless a variant says otherwise.
 #[derive(Clone, Copy, Debug)]
 pub enum Values {
     /// The whole range of the dtype, with many of its [`edges`].
@@ -65,11 +65,12 @@ pub enum Values {
     Between(f64, f64),
     /// As `Between`, but one array in three also has a few of NaN, ±inf and -0.
     Spiked(f64, f64),
-    /// As `Spiked`, with magnitudes this close to 1 and odd integers, so that products last.
+    /// As `Spiked`, but for products: a float's magnitude is `exp(x)` with `|x|` below this bound, and integers are
+    /// odd. A long product then neither overflows nor becomes zero.
     Factors(f64),
-    /// A few edges, many times each.
+    /// A few of the [`edges`], each repeated many times, so that searches and sorts meet ties.
     Ties,
-    /// Mostly this truth value, and in some arrays nothing else.
+    /// Values with this truth value. Two arrays in three also have a few exceptions.
     Mostly(bool),
     /// Indices into an axis of this size, negative ones too.
     Indices(usize),
@@ -130,7 +131,8 @@ impl Values {
     }
 }
 
-/// The values at which ops change their ways. None is an f32 or f64 subnormal, which may flush.
+/// The values at which ops have special cases: rounding ties, the limits of `exp`, and the ends of each dtype's range.
+/// None is an f32 or f64 subnormal, which a device may flush to zero.
 pub fn edges(dtype: DType) -> Vec<Num> {
     #[rustfmt::skip]
     const FLOATS: &[f64] = &[
@@ -138,7 +140,8 @@ pub fn edges(dtype: DType) -> Vec<Num> {
         f32::MIN_POSITIVE as f64, std::f64::consts::FRAC_PI_2, std::f64::consts::PI, 10.0, 20.0, 88.5,
         89.2, 104.0, 127.5, 255.5, 256.0, 709.5, 710.2, 1e4, 65504.0, 65520.0, 8388609.0,
         2147483648.0, 4294967296.0, 9223372036854775808.0, 1e30, f32::MAX as f64, 1e300, f64::MAX,
-        // Just past an F16 tie and a BF16 tie, by less than an f32 can hold.
+        // These exceed an F16 tie and a BF16 tie by less than an f32 can hold, so they expose double rounding through
+        // f32.
         1.000488281251, 1.003906250001, f64::INFINITY, f64::NAN,
     ];
     #[rustfmt::skip]

@@ -1,4 +1,6 @@
-//! Holds the suite's own references to PyTorch's answers, which `make_answers.py` recorded.
+//! Tests the suite's own reference implementations against PyTorch's results, which `make_answers.py` recorded.
+//!
+//! The other tests compare the library with those references, so this catches a convention that both got wrong.
 
 use serde_json::Value;
 use test_support::{Outcome, Suite, tests};
@@ -31,11 +33,13 @@ fn the_references_give_pytorchs_answers() -> Outcome {
     Ok(())
 }
 
+/// A deterministic input for operand number `operand`, the same as `ramp` in `make_answers.py`.
 fn ramp(shape: &[usize], operand: usize) -> Array {
     let at = |i: usize| Num::Float((((i * i * 7 + i * 37 + operand * 11) % 101) as f64 - 50.0) / 32.0);
     Array { dtype: DType::F64, shape: shape.to_vec(), values: (0..shape.iter().product()).map(at).collect() }
 }
 
+/// Runs the suite's reference for the PyTorch function `op`, with that function's keyword arguments as `options`.
 fn reference(op: &str, x: &[Array], options: &Value) -> Expected {
     let count = |value: &Value| value.as_u64().unwrap_or(0) as usize;
     let pair = |name: &str| [0, 1].map(|i| count(&options[name][i]));
