@@ -30,6 +30,7 @@ pub enum DType {
 
 impl DType {
     /// The bytes that one element takes.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::U8 | Self::I8 | Self::Bool => 1,

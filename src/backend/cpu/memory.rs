@@ -40,7 +40,7 @@ impl Packed {
     fn unpack(&self) -> Result<HostBuffer> {
         let plain = HostBuffer::new(self.bytes as u64, false)?;
         // SAFETY: the panels were filled from this view of a buffer of this size.
-        unsafe { self.panels.unpack(&self.view, plain.range(&(0..0))?.0.cast()) };
+        unsafe { self.panels.unpack(&self.view, plain.range(&(0..0))?.0) };
         Ok(plain)
     }
 

@@ -1,4 +1,4 @@
-//! [`Lanes`] lets one kernel serve F32, F64 and the integers: it is a SIMD vector of `f32`, or a single 64-bit number.
+//! [`Lanes`] lets one kernel serve F32, F64 and the integers: it is a SIMD vector of `f32`, or a single number.
 //!
 //! This file also has the blocked summation that reductions, softmax and the norms share.
 
@@ -223,7 +223,7 @@ impl<V: Vector> Real for V {
     }
 }
 
-/// Implements [`Lanes`] for one 64-bit number. Scalar loops over those nearly keep up with memory.
+/// Implements [`Lanes`] for one number. Scalar loops over 64-bit numbers nearly keep up with memory.
 macro_rules! single_lane {
     ($type:ty, $of:expr, $first:expr) => {
         impl Lanes for $type {
@@ -235,11 +235,11 @@ macro_rules! single_lane {
                 fn of(value: f64) -> Self { $of(value) }
                 unsafe fn read(from: *const Self, _: usize) -> Self {
                     // SAFETY: `count` is at least 1, so the caller guarantees one readable element.
-                    unsafe { *from }
+                    unsafe { from.read() }
                 }
                 unsafe fn write(self, to: *mut Self, _: usize) {
                     // SAFETY: `count` is at least 1, so the caller guarantees one writable element.
-                    unsafe { *to = self }
+                    unsafe { std::ptr::write(to, self) }
                 }
                 fn padded(self, _: usize, _: f64) -> Self { self }
                 fn greater(self, other: Self) -> Self {
@@ -260,6 +260,7 @@ macro_rules! single_lane {
     };
 }
 single_lane!(f64, std::convert::identity, std::convert::identity);
+single_lane!(Wrapping<i32>, |value| Wrapping(value as i32), |value: Self| f64::from(value.0));
 single_lane!(Integer, |value| Wrapping(value as i64), |value: Self| value.0 as f64);
 
 impl Real for f64 {

@@ -11,7 +11,6 @@ mod copy;
 mod engine;
 mod fast_form;
 mod gather;
-mod general;
 mod lanes;
 mod lines;
 mod math;

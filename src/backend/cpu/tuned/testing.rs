@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use half::{bf16, f16};
 
 use super::engine::Engine;
-use super::matrix::{Format, Matrix};
+use super::matrix::Matrix;
+use crate::DType;
 use crate::Result;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::memory::HostBuffer;
@@ -79,28 +80,28 @@ pub(super) enum Order {
 pub(super) struct Stored {
     words: Vec<u32>,
     values: Vec<f32>,
-    format: Format,
+    dtype: DType,
     origin: isize,
     strides: [isize; 3],
 }
 
 impl Stored {
-    pub fn new([batches, rows, columns]: [usize; 3], order: Order, format: Format, seed: u64) -> Self {
+    pub fn new([batches, rows, columns]: [usize; 3], order: Order, dtype: DType, seed: u64) -> Self {
         let (height, width) = (rows as isize, columns as isize);
-        let (row_step, column_step) = match order {
+        let (row_stride, column_stride) = match order {
             Order::Rows => (width + 3, 1),
             Order::Columns => (1, height + 1),
             Order::Scattered => (-2 * width - 1, -2),
             Order::Broadcast => (0, 1),
         };
-        let reach = (height - 1) * row_step + (width - 1) * column_step;
+        let reach = (height - 1) * row_stride + (width - 1) * column_stride;
         let batch_stride = reach.abs() + 2;
         let mut stored = Self {
             words: Vec::new(),
             values: vec![f32::NAN; batches * batch_stride as usize + 1],
-            format,
+            dtype,
             origin: 1 - reach.min(0),
-            strides: [batch_stride, row_step, column_step],
+            strides: [batch_stride, row_stride, column_stride],
         };
         for (at, value) in noise(batches * rows * columns, seed).into_iter().enumerate() {
             let index = stored.index(at / columns / rows, at / columns % rows, at % columns);
@@ -114,20 +115,21 @@ impl Stored {
         self.words = vec![0; self.values.len()];
         let halves: &mut [u16] = bytemuck::cast_slice_mut(&mut self.words);
         for (value, half) in self.values.iter_mut().zip(halves) {
-            (*half, *value) = match self.format {
-                Format::F32 => continue,
-                Format::F16 => (f16::from_f32(*value).to_bits(), f16::from_f32(*value).to_f32()),
-                Format::BF16 => (bf16::from_f32(*value).to_bits(), bf16::from_f32(*value).to_f32()),
+            (*half, *value) = match self.dtype {
+                DType::F16 => (f16::from_f32(*value).to_bits(), f16::from_f32(*value).to_f32()),
+                DType::BF16 => (bf16::from_f32(*value).to_bits(), bf16::from_f32(*value).to_f32()),
+                _ => continue,
             };
         }
-        if self.format == Format::F32 {
+        if self.dtype == DType::F32 {
             self.words = bytemuck::cast_slice(&self.values).to_vec();
         }
     }
 
     fn index(&self, batch: usize, row: usize, column: usize) -> usize {
-        let [batch_stride, row_step, column_step] = self.strides;
-        (self.origin + batch as isize * batch_stride + row as isize * row_step + column as isize * column_step) as usize
+        let [batch_stride, row_stride, column_stride] = self.strides;
+        (self.origin + batch as isize * batch_stride + row as isize * row_stride + column as isize * column_stride)
+            as usize
     }
 
     pub fn get(&self, batch: usize, row: usize, column: usize) -> f64 {
@@ -145,9 +147,9 @@ impl Stored {
     pub fn matrix(&self, batch: usize) -> Matrix {
         let whole = Matrix {
             start: self.words.as_ptr().cast(),
-            format: self.format,
-            row_step: self.strides[1],
-            column_step: self.strides[2],
+            dtype: self.dtype,
+            row_stride: self.strides[1],
+            column_stride: self.strides[2],
         };
         whole.offset(self.index(batch, 0, 0) as isize)
     }

@@ -76,7 +76,7 @@ impl RowPanels {
                 copy_block(isa, task.group.q.row(place), [1, size], self.q.at(row, 0));
                 task.attention.scale_queries(self.q.at(row, 0).start, size);
             }
-            self.results.start.write_bytes(0, rows * self.results.row_step);
+            self.results.start.write_bytes(0, rows * self.results.row_stride);
             for keys in task.key_blocks(KEY_BLOCK, rows - 1) {
                 let [k, v] = [task.group.k, task.group.v].map(|matrix| matrix.at(keys.start, 0));
                 let block = KeyBlock { k, v, keys: keys.len(), size, value_size };

@@ -143,8 +143,8 @@ impl Attention<'_> {
         let factor = match self.undefined_rows {
             _ if sum >= 0.5 => sum.recip(),
             UndefinedRows::ZerosIfHidden if !sum.is_nan() => {
-                // SAFETY: the output's row has `len` contiguous elements, and zero bits are 0 in every format.
-                return unsafe { row.start.cast_mut().write_bytes(0, len * row.format.size()) };
+                // SAFETY: the output's row has `len` contiguous elements, and zero bits are 0 in every dtype.
+                return unsafe { row.start.cast_mut().write_bytes(0, len * row.dtype.size()) };
             }
             UndefinedRows::ZerosIfHidden | UndefinedRows::Nan => f32::NAN,
             UndefinedRows::ZeroWeights => {
@@ -194,7 +194,7 @@ impl GroupTasks<'_> {
         // SAFETY: the caller guarantees the tasks, and the condition checks the rows and the strides that `few_rows`
         // needs.
         unsafe {
-            if self.attention.rows() <= few_rows::MAX_ROWS && k.column_step == 1 && v.column_step == 1 {
+            if self.attention.rows() <= few_rows::MAX_ROWS && k.column_stride == 1 && v.column_stride == 1 {
                 few_rows::compute(engine, self)
             } else {
                 tiled::compute(engine, self)

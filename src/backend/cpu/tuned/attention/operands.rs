@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::DType;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::block::{Grid, move_block};
-use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, copy_block};
+use crate::backend::cpu::tuned::matrix::{Matrix, Target, copy_block};
 use crate::backend::cpu::tuned::simd::{Vector, each_vector};
 
 /// The operands of the query heads that share keys and values. Each matrix has a row for each query or key.
@@ -61,7 +61,7 @@ impl Mask {
     pub(super) fn row_strides(self) -> [isize; 2] {
         match self {
             Self::Keep(_, [head_stride, query_stride, _], _) => [head_stride, query_stride],
-            Self::Added(ByHead(matrix, head_stride)) => [head_stride, matrix.row_step],
+            Self::Added(ByHead(matrix, head_stride)) => [head_stride, matrix.row_stride],
         }
     }
 
@@ -104,7 +104,7 @@ impl Mask {
     }
 }
 
-/// Writes `weighted * factor` to a row of the output. For a half format, it scales `weighted` in place and then casts.
+/// Writes `weighted * factor` to a row of the output. For a half dtype, it scales `weighted` in place and then casts.
 ///
 /// # Safety
 /// `row` has `len` contiguous elements, and `weighted` has `len` floats, padded to whole vectors. Nothing else uses
@@ -112,16 +112,15 @@ impl Mask {
 #[inline(always)]
 pub(super) unsafe fn write_scaled<V: Vector>(isa: Isa, row: Matrix, weighted: *mut f32, len: usize, factor: f32) {
     let (output, factor) = (row.start.cast_mut(), V::splat(factor));
-    let scaled = if row.format == Format::F32 { output.cast() } else { weighted };
+    let scaled = if row.dtype == DType::F32 { output.cast() } else { weighted };
     each_vector::<V>(
         len,
         #[inline(always)]
         // SAFETY: `weighted` is padded, so it has a whole vector at `column`, and `scaled` has `count` floats there.
         |column, count| unsafe { (V::load(weighted.add(column)) * factor).store_first(scaled.add(column), count) },
     );
-    if row.format != Format::F32 {
-        let dtype = if row.format == Format::F16 { DType::F16 } else { DType::BF16 };
+    if row.dtype != DType::F32 {
         // SAFETY: both rows have `len` elements of these dtypes, and scratch memory does not overlap the output.
-        unsafe { move_block(isa, Grid::dense(scaled, DType::F32, len), Grid::dense(output, dtype, len), [1, len]) }
+        unsafe { move_block(isa, Grid::dense(scaled, DType::F32, len), Grid::dense(output, row.dtype, len), [1, len]) }
     }
 }

@@ -32,7 +32,7 @@ pub(super) unsafe fn compute(engine: Engine, attention: &Attention, split_len: u
     let floats = count * rows * width;
     let partials = Target::new((attention.temporary)(floats * size_of::<f32>())?.cast(), width);
     let task = |task: usize| {
-        let first = Matrix { row_step: (attention.heads * width) as isize, ..partials.at(task * rows, 0).matrix() };
+        let first = Matrix { row_stride: (attention.heads * width) as isize, ..partials.at(task * rows, 0).matrix() };
         let group = Group { output: ByHead(first, width as isize), ..(attention.group)(task / splits) };
         GroupTask { attention, group, keys: part(task % splits, split_len, attention.keys), is_partial: true }
     };

@@ -3,7 +3,7 @@
 //! A KV cache is seldom still in the CPU's caches, so each product prefetches what the next one will read.
 
 use crate::backend::cpu::isa::Isa;
-use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, with_float};
+use crate::backend::cpu::tuned::matrix::{Matrix, Target, with_float};
 use crate::backend::cpu::tuned::simd::{Float, Vector, with_vector};
 
 /// The rows of a register tile. With [`WIDTH`], it takes 12 sums and 4 operands, which is all of AVX2's registers.
@@ -25,8 +25,8 @@ pub(super) struct KeyBlock {
 
 /// Calls a method of [`KeyBlock`] for each tile of up to [`HEIGHT`] rows, with the tile's height as a constant.
 macro_rules! by_height {
-    ($rows:expr, $isa:expr, $format:expr, |$row:ident| $block:ident.$method:ident $arguments:tt) => {
-        with_float!($format, T => with_vector!($isa, V => for $row in (0..$rows).step_by(HEIGHT) {
+    ($rows:expr, $isa:expr, $dtype:expr, |$row:ident| $block:ident.$method:ident $arguments:tt) => {
+        with_float!($dtype, T => with_vector!($isa, V => for $row in (0..$rows).step_by(HEIGHT) {
             match $rows - $row {
                 1 => $block.$method::<V, T, 1> $arguments,
                 2 => $block.$method::<V, T, 2> $arguments,
@@ -43,8 +43,8 @@ impl KeyBlock {
     /// The block has its sizes. `q` has `rows` rows of `size` floats, and `scores` has `rows` writable rows of `keys`.
     /// The rows of both are padded to whole vectors, with zeros in those of `q`.
     pub unsafe fn score(self, isa: Isa, rows: usize, q: Target, scores: Target) {
-        // SAFETY: `by_height` passes tiles that lie within the `rows` rows, and picks `T` from the keys' format.
-        unsafe { by_height!(rows, isa, self.k.format, |row| self.dots(q.at(row, 0), scores.at(row, 0))) }
+        // SAFETY: `by_height` passes tiles that lie within the `rows` rows, and picks `T` from the keys' dtype.
+        unsafe { by_height!(rows, isa, self.k.dtype, |row| self.dots(q.at(row, 0), scores.at(row, 0))) }
     }
 
     /// `results = results * rescales + weights × v`, with a factor in `rescales` for each row.
@@ -54,9 +54,9 @@ impl KeyBlock {
     /// of `value_size`, padded to whole vectors.
     pub unsafe fn add_values(self, isa: Isa, weights: Target, rescales: &[f32], results: Target) {
         // SAFETY: `by_height` passes tiles that lie within the rows of `rescales`, and picks `T` from the values'
-        // format.
+        // dtype.
         unsafe {
-            by_height!(rescales.len(), isa, self.v.format, |row| self.sums(
+            by_height!(rescales.len(), isa, self.v.dtype, |row| self.sums(
                 weights.at(row, 0),
                 &rescales[row..],
                 results.at(row, 0)
@@ -109,7 +109,7 @@ impl KeyBlock {
     ) {
         for (index, key) in keys.into_iter().enumerate() {
             let from = self.k.row::<T>(key).wrapping_add(column);
-            V::prefetch(from.wrapping_offset(self.k.row_step.wrapping_mul(AHEAD as isize)).cast());
+            V::prefetch(from.wrapping_offset(self.k.row_stride.wrapping_mul(AHEAD as isize)).cast());
             V::prefetch(self.v.row::<T>(key).wrapping_add(column).cast());
             // SAFETY: the caller guarantees `count` elements of each key at `column`, and a whole vector of each row of
             // `q`.

@@ -1,8 +1,9 @@
 //! Tests both attention kernels with every instruction set, against a softmax in `f64`.
 
-use super::super::matrix::{Format, Target};
+use super::super::matrix::Target;
 use super::super::testing::{Order, Stored, is_close, noise, on_every_engine};
 use super::*;
+use crate::DType;
 
 const HEADS: usize = 6;
 
@@ -30,12 +31,12 @@ struct Case {
 
 impl Case {
     fn new(sizes: [usize; 4], order: Order, masking: Masking, causal: bool) -> Self {
-        Self::stored_as(Format::F32, sizes, order, masking, causal)
+        Self::stored_as(DType::F32, sizes, order, masking, causal)
     }
 
-    fn stored_as(format: Format, sizes: [usize; 4], order: Order, masking: Masking, causal: bool) -> Self {
+    fn stored_as(dtype: DType, sizes: [usize; 4], order: Order, masking: Masking, causal: bool) -> Self {
         let [queries, keys, size, value_size] = sizes;
-        let stored = |sizes, order, seed| Stored::new(sizes, order, format, seed);
+        let stored = |sizes, order, seed| Stored::new(sizes, order, dtype, seed);
         let mask_order = if let Masking::Added(order) = masking { order } else { Order::Rows };
         Self {
             sizes,
@@ -59,7 +60,7 @@ impl Case {
             let (rows, head) = (&rows, group * self.group);
             let by_head = |stored: &Stored| {
                 let bytes = stored.matrix(1).start as isize - stored.matrix(0).start as isize;
-                ByHead(stored.matrix(head), bytes / stored.matrix(0).format.size() as isize)
+                ByHead(stored.matrix(head), bytes / stored.matrix(0).dtype.size() as isize)
             };
             Group {
                 q: by_head(&self.q),
@@ -189,9 +190,9 @@ fn every_layout_and_grouping_is_right() {
 
 #[test]
 fn half_formats_are_widened() {
-    for format in [Format::F16, Format::BF16] {
+    for dtype in [DType::F16, DType::BF16] {
         for queries in [1, 21] {
-            Case::stored_as(format, [queries, 200, 24, 19], Order::Rows, Masking::Added(Order::Rows), true).check();
+            Case::stored_as(dtype, [queries, 200, 24, 19], Order::Rows, Masking::Added(Order::Rows), true).check();
         }
     }
 }

@@ -147,7 +147,7 @@ impl PanelUpdate<'_> {
 
             for first in (0..value_size).step_by(ROWS) {
                 let columns = std::array::from_fn(|column| v.row::<f32>(0).wrapping_add(first + column));
-                let fresh = multiply::<V, ROWS, N>(columns, v.row_step, scores, keys);
+                let fresh = multiply::<V, ROWS, N>(columns, v.row_stride, scores, keys);
                 for row in 0..ROWS {
                     for vector in 0..N {
                         let result = at::<V>(results, first + row, vector);

@@ -177,7 +177,7 @@ impl TiledScratch {
                         scores: self.scores,
                         state: panel.state.start,
                         results: panel.results.start,
-                        upcoming: (&upcoming, size.max(value_size) * task.group.k.format.size()),
+                        upcoming: (&upcoming, size.max(value_size) * task.group.k.dtype.size()),
                     };
                     update.run::<V>();
                 }

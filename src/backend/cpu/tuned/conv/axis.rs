@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+/// One spatial axis of a convolution. `input` and `output` are its sizes, and `taps` is the filter's.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::backend::cpu::tuned) struct Axis {
     pub input: usize,
@@ -9,15 +10,15 @@ pub(in crate::backend::cpu::tuned) struct Axis {
     pub taps: usize,
     pub stride: usize,
     pub dilation: usize,
-    /// The zeros before the image.
+    /// The number of zeros before the image.
     pub padding: usize,
-    /// From one of the image's elements to the next.
-    pub step: isize,
+    /// The elements in memory from one of the input's pixels to the next along this axis.
+    pub input_stride: isize,
 }
 
 impl Axis {
-    /// The height of a signal that has only a width.
-    pub const SINGLE: Self = Self { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, padding: 0, step: 0 };
+    /// An axis that the convolution lacks, such as the height of a 1-D signal.
+    pub const SINGLE: Self = Self { input: 1, output: 1, taps: 1, stride: 1, dilation: 1, padding: 0, input_stride: 0 };
 
     /// The input position that an output reads at a tap, which may be in the padding.
     #[inline(always)]
@@ -32,6 +33,7 @@ impl Axis {
         first_at(0)..first_at(self.input)
     }
 
+    /// Whether each output reads one input, and none reads the padding.
     pub fn is_pointwise(&self) -> bool {
         self.taps == 1 && self.padding == 0 && self.output <= self.input.div_ceil(self.stride)
     }

@@ -1,4 +1,7 @@
-//! Any convolution, as a product whose left rows are windows of the padded image, read in place.
+//! Any convolution, as an implicit GEMM: each row of the left operand is a window of the padded image, read in place.
+//!
+//! A transposed convolution with stride `s` is `s` plain ones along each axis, called its phases. Each phase computes
+//! every `s`th output, from the taps that land on it.
 
 use std::ops::Range;
 
@@ -6,8 +9,8 @@ use super::image::Image;
 use super::{Axis, Convolution};
 use crate::Result;
 use crate::backend::cpu::tuned::engine::Engine;
-use crate::backend::cpu::tuned::matmul::{Epilogue, Gathered};
-use crate::backend::cpu::tuned::matrix::Matrix;
+use crate::backend::cpu::tuned::matmul::float::{self, Right, Windows};
+use crate::backend::cpu::tuned::matmul::{Epilogue, Operands, Product};
 use crate::layout::Walk;
 
 /// Evenly spaced outputs along one axis, which all have the same taps. Positions are in pixels.
@@ -17,10 +20,11 @@ struct Phase {
     taps: Progression,
     /// What the first output reads at the first tap.
     input: isize,
-    /// How far that moves with each output, and with each tap.
-    input_steps: [isize; 2],
+    /// How far that position moves with each output, and with each tap.
+    input_strides: [isize; 2],
 }
 
+/// The numbers `first`, `first + step`, and so on.
 #[derive(Clone, Copy, PartialEq)]
 struct Progression {
     first: usize,
@@ -40,17 +44,17 @@ impl Progression {
 }
 
 impl Phase {
-    /// All of a plain convolution.
+    /// The only phase of a plain convolution.
     fn whole(axis: &Axis) -> Self {
         Self {
             outputs: Progression::below(axis.output, 0, 1),
             taps: Progression::below(axis.taps, 0, 1),
             input: axis.source(0, 0),
-            input_steps: [axis.stride as isize, axis.dilation as isize],
+            input_strides: [axis.stride as isize, axis.dilation as isize],
         }
     }
 
-    /// Of a transposed convolution, every `stride`th output from `first`. It is a plain one with fewer taps.
+    /// The phase of a transposed convolution that has every `stride`th output from `first` on.
     fn transposed(axis: &Axis, first: usize) -> Self {
         let stride = axis.stride as isize;
         let position = |tap: usize| (first + axis.padding) as isize - (tap * axis.dilation) as isize;
@@ -61,14 +65,14 @@ impl Phase {
             outputs: Progression::below(axis.output, first, axis.stride),
             taps: Progression::below(axis.taps, first_tap, tap_step),
             input: position(first_tap) / stride,
-            input_steps: [1, -((tap_step * axis.dilation) as isize) / stride],
+            input_strides: [1, -((tap_step * axis.dilation) as isize) / stride],
         }
     }
 
-    /// Cuts it into runs of outputs that keep only the taps which read the input.
+    /// Cuts the phase into runs of outputs, each of which keeps only the taps that read inside the input.
     fn without_padding(self, axis: &Axis) -> Vec<Self> {
         let position = |output: usize, tap: usize| {
-            self.input + output as isize * self.input_steps[0] + tap as isize * self.input_steps[1]
+            self.input + output as isize * self.input_strides[0] + tap as isize * self.input_strides[1]
         };
         let mut runs: Vec<Self> = Vec::new();
         for output in 0..self.outputs.count {
@@ -92,32 +96,35 @@ impl Phase {
 /// Computes these pixels, counted over all images. A transposed convolution computes them all.
 ///
 /// # Safety
-/// As for [`Convolution::compute`], and the image is padded.
+/// The conditions of [`Convolution::compute`] hold, and the image is padded.
 pub(super) unsafe fn convolve(engine: Engine, conv: &Convolution, image: &Image, pixels: Range<usize>) -> Result<()> {
     let axes = &conv.geometry.axes;
     if !conv.geometry.transposed {
-        // SAFETY: the contract is the same.
+        // SAFETY: every window of the whole convolution lies within the padded image.
         return unsafe { convolve_phase(engine, conv, image, axes.each_ref().map(Phase::whole), Some(pixels)) };
     }
     let counts = axes.map(|axis| axis.stride.min(axis.output));
     (0..counts.iter().product()).try_for_each(|phase: usize| {
         let firsts = [phase / counts[2] / counts[1], phase / counts[2] % counts[1], phase % counts[2]];
         let phases = [0, 1, 2].map(|at| Phase::transposed(&axes[at], firsts[at]));
-        // SAFETY: the contract is the same.
+        // SAFETY: the image is padded, and each axis's phase starts at one of its outputs.
         unsafe { convolve_transposed_phase(engine, conv, image, phases) }
     })
 }
 
 /// The zeros around the image are no terms of a transposed convolution. Multiplying them is faster than leaving them
-/// out, and changes the result only where a weight is not finite. A tap that reads a zero for any output does so for the
-/// first or the last, so a NaN shows in one of those. The phase is then computed again without the zeros.
+/// out, and changes the result only where a weight is not finite. A tap that reads a zero for any output does so for
+/// the first or the last, so a NaN shows in one of those. The phase is then computed again without the zeros.
+///
+/// # Safety
+/// The conditions of [`convolve`] hold, and the phases are the convolution's own.
 unsafe fn convolve_transposed_phase(
     engine: Engine,
     conv: &Convolution,
     image: &Image,
     phases: [Phase; 3],
 ) -> Result<()> {
-    // SAFETY: the contract is that of `convolve`.
+    // SAFETY: the padding covers every window of the convolution's own phases.
     unsafe { convolve_phase(engine, conv, image, phases, None)? };
     let geometry = &conv.geometry;
     let has_nan = |is_last: bool| {
@@ -142,6 +149,10 @@ unsafe fn convolve_transposed_phase(
     Ok(())
 }
 
+/// Computes the outputs that the three axes' phases have in common, or of those only `pixels`.
+///
+/// # Safety
+/// The conditions of [`Convolution::compute`] hold, and every window of the phases lies within the image.
 unsafe fn convolve_phase(
     engine: Engine,
     conv: &Convolution,
@@ -150,35 +161,37 @@ unsafe fn convolve_phase(
     pixels: Option<Range<usize>>,
 ) -> Result<()> {
     let (geometry, [_, y, x]) = (&conv.geometry, conv.geometry.axes);
-    let (pixel_steps, tap_steps) = ([y.output * x.output, x.output, 1], [y.taps * x.taps, x.taps, 1]);
-    let residual_step = conv.epilogue.residual.map_or(0, |residual| residual.row_step);
-    let steps = |input: isize, pixels: usize| {
-        [input, (pixels * conv.output.row_step) as isize, pixels as isize * residual_step, 0]
+    let (pixel_strides, tap_strides) = ([y.output * x.output, x.output, 1], [y.taps * x.taps, x.taps, 1]);
+    let residual_stride = conv.epilogue.residual.map_or(0, |residual| residual.row_stride);
+    let strides = |input: isize, pixels: usize| {
+        [input, (pixels * conv.output.row_stride) as isize, pixels as isize * residual_stride, 0]
     };
 
-    let mut rows = Walk::from_axes([(geometry.images, steps(image.start.row_step, geometry.pixels()))]);
-    let mut depth = Walk::from_axes([]);
+    let mut rows = Walk::from_axes([(geometry.images, strides(image.start.row_stride, geometry.pixels()))]);
+    let mut terms = Walk::from_axes([]);
     let (mut first_input, mut first_pixel) = (0, 0);
-    for (at, Phase { outputs, taps, input, input_steps }) in phases.into_iter().enumerate() {
-        let tap_rows = tap_steps[at] * geometry.channels;
-        rows.push(outputs.count, steps(input_steps[0] * image.steps[at], outputs.step * pixel_steps[at]));
-        depth.push(taps.count, [input_steps[1] * image.steps[at], (taps.step * tap_rows) as isize, 0, 0]);
-        depth.origin[1] += taps.first * tap_rows;
-        first_input += input * image.steps[at];
-        first_pixel += outputs.first * pixel_steps[at];
+    for (at, Phase { outputs, taps, input, input_strides }) in phases.into_iter().enumerate() {
+        let tap_rows = tap_strides[at] * geometry.channels;
+        rows.push(outputs.count, strides(input_strides[0] * image.strides[at], outputs.step * pixel_strides[at]));
+        terms.push(taps.count, [input_strides[1] * image.strides[at], (taps.step * tap_rows) as isize, 0, 0]);
+        terms.origin[1] += taps.first * tap_rows;
+        first_input += input * image.strides[at];
+        first_pixel += outputs.first * pixel_strides[at];
     }
-    depth.push(geometry.channels, [1, 1, 0, 0]);
+    terms.push(geometry.channels, [1, 1, 0, 0]);
 
-    let product = Gathered {
-        op: conv.op,
-        weights: conv.weights,
-        left: Matrix { row_step: geometry.channels as isize, ..image.start.offset(first_input) },
-        wanted: pixels.unwrap_or(0..rows.len()),
-        rows: &rows,
-        depth: &depth,
-        epilogue: Epilogue { residual: conv.epilogue.residual.map(|added| added.at(first_pixel, 0)), ..conv.epilogue },
-        output: conv.output.at(first_pixel, 0),
+    let epilogue = Epilogue { residual: conv.epilogue.residual.map(|added| added.at(first_pixel, 0)), ..conv.epilogue };
+    let operands = |group: usize| Operands {
+        left: image.start.offset(first_input).at(0, group * geometry.channels),
+        right: conv.weights.panel(group, 0).matrix(),
+        epilogue: epilogue.map(|matrix| matrix.at(0, group * geometry.filters)),
+        output: conv.output.at(first_pixel, group * geometry.filters).matrix(),
     };
-    // SAFETY: each window lies in the padded image, and each pixel is in one phase.
-    unsafe { product.multiply(engine) }
+    let pixels = pixels.unwrap_or(0..rows.len());
+    let (m, n, k) = (pixels.len(), geometry.filters, terms.len());
+    let product = Product { op: conv.op, batches: geometry.groups, m, n, k, operands: &operands };
+    let windows = Windows { rows: &rows, first_row: pixels.start, terms: &terms };
+    // SAFETY: each window lies within the image, the panels have a row for each tap of each channel, and each group
+    // writes its own filters of the phase's pixels.
+    unsafe { float::multiply(engine, &product, Right::Convolution(conv.weights, &windows)) }
 }

@@ -1,4 +1,4 @@
-//! A seeded search for filters and images on which Winograd's method passes its guard and is too far off.
+//! A seeded search for filters and images on which an output of Winograd's method passes the guard, yet is too far off.
 
 use super::tests::{Case, FLAT, same};
 use super::winograd;
@@ -73,7 +73,7 @@ fn winograd_keeps_within_its_bound_on_hostile_data() {
     for seed in 0..if is_full_run() { 2000 } else { 60 } {
         let mut dice = Dice(seed << 32);
         let (channels, filters) = (dice.pick(&[32, 45, 64, 128, 256]), dice.pick(&[16, 20]));
-        // The input has planes, and there is no epilogue.
+        // The input is channels-first, and there is no epilogue.
         let mut case = Case::new([1, channels, filters], [FLAT, same(SIDE), same(SIDE)], false, 0);
         assert!(winograd::suits(&case.geometry), "{:?}", case.geometry);
         case.weight = dice.array([filters, channels, 9], -1.0);

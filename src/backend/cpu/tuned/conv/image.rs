@@ -1,29 +1,30 @@
-//! The input as the kernels read it: F32, channels last, and if need be with its padding written out.
+//! The input as the kernels read it: F32 and channels-last, with its padding written out if they need that.
+//! An input that is already so is read in place, and any other is copied to a temporary.
 
 use super::{Axis, Convolution, Geometry};
 use crate::Result;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::engine::{Engine, Workload, part};
-use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, copy_block, with_float};
+use crate::backend::cpu::tuned::matrix::{Matrix, Target, copy_block, with_float};
 use crate::backend::cpu::tuned::simd::{Float, MAX_LANES};
 
 /// The floats of a row that are copied at once.
 const UNIT_LEN: usize = 8192;
 /// Copying an element takes about as long as this many multiply-adds.
 const COPYING_COST: usize = 16;
-/// The padded input may be this many times the input and the output together.
+/// The padded input may be this many times as large as the input and the output together. It bounds the copy's memory.
 const MAX_GROWTH: usize = 32;
 
 /// F32 images whose channels are adjacent.
 pub(super) struct Image {
     /// A row for each image and a column for each channel, at the first pixel inside the padding.
     pub start: Matrix,
-    /// From one pixel to the next along each axis.
-    pub steps: [isize; 3],
+    /// The elements from one pixel to the next along each axis.
+    pub strides: [isize; 3],
 }
 
 impl Geometry {
-    /// The zeros that windows reach, before and after an axis.
+    /// How many zeros of padding the windows reach, before and after an axis.
     fn margins(&self, axis: &Axis) -> [usize; 2] {
         let (reach, last) = ((axis.taps - 1) * axis.dilation, axis.output - 1);
         let (before, end) = match self.transposed {
@@ -47,16 +48,16 @@ impl Geometry {
 }
 
 impl Convolution<'_> {
-    /// The input where it is, or else a copy. If it is `padded`, every window lies in it.
+    /// Gives the input in place if it can, or else a copy. With `padded`, every window lies within the result.
     ///
     /// # Safety
-    /// As for [`Self::compute`].
+    /// The conditions of [`Self::compute`] hold.
     pub(super) unsafe fn image(&self, engine: Engine, padded: bool) -> Result<Image> {
         let Geometry { images, axes, .. } = self.geometry;
         let channels = self.geometry.groups * self.geometry.channels;
         let margins = axes.map(|axis| if padded { self.geometry.margins(&axis) } else { [0; 2] });
         if margins == [[0; 2]; 3] && self.input.has_f32_rows() {
-            return Ok(Image { start: self.input, steps: axes.map(|axis| axis.step) });
+            return Ok(Image { start: self.input, strides: axes.map(|axis| axis.input_stride) });
         }
 
         let [depth, height, width] = [0, 1, 2].map(|at| margins[at][0] + axes[at].input + margins[at][1]);
@@ -78,8 +79,11 @@ impl Convolution<'_> {
                 unsafe {
                     to.at(pixels.start, 0).start.write_bytes(0, (start - pixels.start) * channels);
                     if start < end {
-                        let first = z as isize * axes[0].step + y as isize * axes[1].step;
-                        let from = Matrix { row_step: x.step, ..self.input.at(row / height / depth, 0).offset(first) };
+                        let first = z as isize * axes[0].input_stride + y as isize * axes[1].input_stride;
+                        let from = Matrix {
+                            row_stride: x.input_stride,
+                            ..self.input.at(row / height / depth, 0).offset(first)
+                        };
                         copy_pixels(engine.isa, from.at(start - before, 0), [end - start, channels], to.at(start, 0));
                     }
                     to.at(end, 0).start.write_bytes(0, (pixels.end - end) * channels);
@@ -87,25 +91,28 @@ impl Convolution<'_> {
             }
         })?;
 
-        let steps = [height * width * channels, width * channels, channels];
-        let first: usize = (0..3).map(|at| margins[at][0] * steps[at]).sum();
-        let start = Matrix { row_step: (depth * steps[0]) as isize, ..copy.at(0, first).matrix() };
-        Ok(Image { start, steps: steps.map(|step| step as isize) })
+        let strides = [height * width * channels, width * channels, channels];
+        let first: usize = (0..3).map(|at| margins[at][0] * strides[at]).sum();
+        let start = Matrix { row_stride: (depth * strides[0]) as isize, ..copy.at(0, first).matrix() };
+        Ok(Image { start, strides: strides.map(|step| step as isize) })
     }
 }
 
-/// Unlike [`copy_block`], it writes nothing after a row.
+/// Copies pixels as dense F32. Unlike [`copy_block`], it writes no padding after a pixel's channels.
+///
+/// # Safety
+/// Both matrices have these pixels and channels, the row stride of `to` is `channels`, and no other thread uses `to`.
 unsafe fn copy_pixels(isa: Isa, from: Matrix, [pixels, channels]: [usize; 2], to: Target) {
     let whole = channels - channels % MAX_LANES;
-    // SAFETY: both have these pixels and channels, and whole vectors need no padding.
+    // SAFETY: the caller vouches for both blocks, and `copy_block` gets only whole vectors, which need no padding.
     unsafe {
-        if from.has_f32_rows() && from.row_step == channels as isize {
+        if from.has_f32_rows() && from.row_stride == channels as isize {
             return to.start.copy_from_nonoverlapping(from.row(0), pixels * channels);
         }
         if whole > 0 {
             copy_block(isa, from, [pixels, whole], to);
         }
-        with_float!(from.format, T => for channel in whole..channels {
+        with_float!(from.dtype, T => for channel in whole..channels {
             let (from, to) = (from.at(0, channel), to.at(0, channel));
             for pixel in 0..pixels {
                 *to.at(pixel, 0).start = (*from.row::<T>(pixel)).widen();

@@ -1,8 +1,8 @@
 //! The direct, depthwise and Winograd paths on every instruction set, against sums in f64.
 
 use super::*;
+use crate::DType;
 use crate::backend::cpu::tuned::matmul::Activation;
-use crate::backend::cpu::tuned::matrix::Format;
 use crate::backend::cpu::tuned::testing::{self, is_close, noise, on_every_engine};
 use crate::layout::Layout;
 use crate::sync::lock;
@@ -30,20 +30,20 @@ pub(super) fn same(size: usize) -> Window {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Ending {
-    Bare,
+enum TestEpilogue {
+    None,
     /// A bias, a residual and then ReLU, which kernels do in registers.
-    Rectified,
+    Relu,
     /// A bias, GELU and then a residual, which they do not.
-    Smooth,
+    Gelu,
 }
 
 pub(super) struct Case {
     pub geometry: Geometry,
-    ending: Ending,
-    /// Channels-last, unless it has planes.
+    epilogue: TestEpilogue,
+    /// It is channels-first if `is_planar`, and otherwise channels-last.
     pub input: Vec<f32>,
-    has_planes: bool,
+    is_planar: bool,
     /// `[groups × filters, channels, taps..]`.
     pub weight: Vec<f32>,
     bias: Vec<f32>,
@@ -57,8 +57,8 @@ impl Case {
         transposed: bool,
         variety: usize,
     ) -> Self {
-        let (images, has_planes) = (2, variety.is_multiple_of(2));
-        let mut step = if has_planes { 1 } else { groups * channels };
+        let (images, is_planar) = (2, variety.is_multiple_of(2));
+        let mut input_stride = if is_planar { 1 } else { groups * channels };
         let mut axes = [Axis::SINGLE; 3];
         for (axis, [input, taps, stride, dilation, padding, after]) in axes.iter_mut().zip(windows).rev() {
             let reach = (taps - 1) * dilation + 1;
@@ -66,16 +66,16 @@ impl Case {
                 true => ((input - 1) * stride + reach + after).saturating_sub(padding).max(1),
                 false => (input + padding + after - reach) / stride + 1,
             };
-            *axis = Axis { input, output, taps, stride, dilation, padding, step: step as isize };
-            step *= input;
+            *axis = Axis { input, output, taps, stride, dilation, padding, input_stride: input_stride as isize };
+            input_stride *= input;
         }
         let geometry = Geometry { images, groups, channels, filters, axes, transposed };
         let volume = |size: fn(&Axis) -> usize| axes.iter().map(size).product::<usize>();
         Self {
             geometry,
-            ending: [Ending::Bare, Ending::Rectified, Ending::Smooth][variety % 3],
+            epilogue: [TestEpilogue::None, TestEpilogue::Relu, TestEpilogue::Gelu][variety % 3],
             input: noise(images * groups * channels * volume(|axis| axis.input), 1),
-            has_planes,
+            is_planar,
             weight: noise(groups * filters * channels * volume(|axis| axis.taps), 2),
             bias: noise(groups * filters, 3),
             residual: noise(images * geometry.pixels() * groups * filters, 4),
@@ -85,8 +85,8 @@ impl Case {
     fn input_matrix(&self) -> Matrix {
         let Geometry { images, groups, channels, .. } = self.geometry;
         let image_len = self.input.len() / images;
-        let column_step = if self.has_planes { image_len / groups / channels } else { 1 } as isize;
-        Matrix { row_step: image_len as isize, column_step, ..rows_of(&self.input, 0) }
+        let column_stride = if self.is_planar { image_len / groups / channels } else { 1 } as isize;
+        Matrix { row_stride: image_len as isize, column_stride, ..rows_of(&self.input, 0) }
     }
 
     /// The result at one element, and the sum of its terms' magnitudes.
@@ -108,7 +108,7 @@ impl Case {
                         spread.is_multiple_of(axis.stride).then_some(spread / axis.stride)?
                     }
                 };
-                (source < axis.input).then_some(source * axis.step as usize)
+                (source < axis.input).then_some(source * axis.input_stride as usize)
             };
             // The padding of a plain convolution is zeros that are multiplied. A transposed one has no such terms.
             let offset = (0..3).map(offset).sum::<Option<usize>>();
@@ -116,17 +116,17 @@ impl Case {
                 continue;
             }
             for channel in 0..channels {
-                let plane = (filter / filters * channels + channel) * input.column_step as usize;
-                let value = offset.map_or(0.0, |offset| self.input[image * input.row_step as usize + plane + offset]);
+                let plane = (filter / filters * channels + channel) * input.column_stride as usize;
+                let value = offset.map_or(0.0, |offset| self.input[image * input.row_stride as usize + plane + offset]);
                 let term = f64::from(value) * f64::from(self.weight[(filter * channels + channel) * taps + tap]);
                 (sum, magnitude) = (sum + term, magnitude + term.abs());
             }
         }
         let (biased, residual) = (sum + f64::from(self.bias[filter]), f64::from(self.residual[at]));
-        match self.ending {
-            Ending::Bare => (sum, magnitude),
-            Ending::Rectified => (if biased + residual < 0.0 { 0.0 } else { biased + residual }, magnitude + 2.0),
-            Ending::Smooth => (testing::gelu(biased) + residual, magnitude + 2.0),
+        match self.epilogue {
+            TestEpilogue::None => (sum, magnitude),
+            TestEpilogue::Relu => (if biased + residual < 0.0 { 0.0 } else { biased + residual }, magnitude + 2.0),
+            TestEpilogue::Gelu => (testing::gelu(biased) + residual, magnitude + 2.0),
         }
     }
 
@@ -142,19 +142,21 @@ impl Case {
             blocks.push(vec![f32::NAN; bytes / 4]);
             Ok(blocks.last_mut().unwrap().as_mut_ptr().cast::<u8>())
         };
-        let weights = Panels { spare_len: spare_len(&view), ..Panels::of(&view, engine.panel_width()) };
+        let weights = Panels::of(&view, engine, DType::F32).with_spare(spare_len(&view));
         let weights = weights.at(temporaries(weights.bytes()).unwrap());
         let (bias, residual) = (Some(rows_of(&self.bias, 0)), Some(rows_of(&self.residual, outputs)));
-        let epilogue = match self.ending {
-            Ending::Bare => Epilogue::default(),
-            Ending::Rectified => Epilogue { bias, residual, activation: Some(Activation::Relu), activates_last: true },
-            Ending::Smooth => Epilogue { bias, residual, activation: Some(Activation::Gelu), activates_last: false },
+        let epilogue = match self.epilogue {
+            TestEpilogue::None => Epilogue::default(),
+            TestEpilogue::Relu => Epilogue { bias, residual, activation: Some(Activation::Relu), activates_last: true },
+            TestEpilogue::Gelu => {
+                Epilogue { bias, residual, activation: Some(Activation::Gelu), activates_last: false }
+            }
         };
         let mut values = vec![7.0; self.residual.len() + 16];
         let (input, output) = (self.input_matrix(), Target::new(values.as_mut_ptr(), outputs));
         // SAFETY: everything was made with these sizes.
         unsafe {
-            weights.pack(engine, "conv", (self.weight.as_ptr().cast(), Format::F32), &view).unwrap();
+            weights.pack(engine, "conv", (self.weight.as_ptr().cast(), DType::F32), &view).unwrap();
             Convolution { op: "conv", geometry, input, weights, epilogue, output, temporaries }
                 .compute(engine)
                 .unwrap();
@@ -163,7 +165,7 @@ impl Case {
         values
     }
 
-    /// To the tolerance that the docs give every convolution of ordinary data.
+    /// Checks the results to the tolerance that the docs give every convolution of ordinary data.
     fn check(&self) {
         self.check_within(8.0, "");
     }
@@ -179,7 +181,7 @@ impl Case {
                         is_close(actual, expected, tolerance * f64::from(f32::EPSILON) * magnitude),
                         "{label} {isa:?}, {:?}, {:?}: element {at} is {actual}, not {expected}, of {magnitude}",
                         self.geometry,
-                        self.ending
+                        self.epilogue
                     );
                 }
             },
@@ -187,8 +189,8 @@ impl Case {
     }
 }
 
-fn rows_of(values: &[f32], row_step: usize) -> Matrix {
-    Matrix { start: values.as_ptr().cast(), format: Format::F32, row_step: row_step as isize, column_step: 1 }
+fn rows_of(values: &[f32], row_stride: usize) -> Matrix {
+    Matrix { start: values.as_ptr().cast(), dtype: DType::F32, row_stride: row_stride as isize, column_stride: 1 }
 }
 
 #[test]

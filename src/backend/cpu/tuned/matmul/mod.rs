@@ -1,83 +1,97 @@
-//! Batches of matrix products in F32, and the choice of a kernel for them.
+//! Batched matrix products of every dtype: one GEMM driver, and the microkernels that plug into it.
+//!
+//! The [`driver`] cuts a product into blocks that fit the caches, shares them among threads and runs the loop nest.
+//! A [`Microkernel`](driver::Microkernel) packs its operands and multiplies a few rows by a block:
+//!
+//! - [`float`] takes F32, F16 and BF16, and also serves convolutions.
+//! - [`generic`] takes F64, the integers and 8-bit quantised operands.
+//! - [`gemv`] takes products of a few rows, of any dtype but the 8-bit ones, and packs nothing.
+//!
+//! All of them end with the same [`Epilogue`]. The order in which an element's terms are added depends only on the
+//! sizes and the strides, never on the number of threads.
 
+mod driver;
 mod epilogue;
-pub(super) mod few_rows;
-mod finish;
-mod lookahead;
-pub(super) mod packed;
+pub(super) mod float;
+mod gemv;
+pub(super) mod generic;
 mod panels;
-mod prepacked;
+mod register_epilogue;
+mod sums;
 #[cfg(test)]
 mod tests;
-pub(super) mod tile;
 
 pub(super) use epilogue::{Activation, Epilogue};
-pub(super) use finish::Finish;
-pub(super) use lookahead::Lookahead;
 pub(in crate::backend::cpu) use panels::Panels;
-pub(super) use prepacked::Gathered;
+pub(super) use register_epilogue::RegisterEpilogue;
 
 use super::engine::Engine;
-use super::matrix::{Matrix, Target};
-use crate::Result;
+use super::matrix::Matrix;
+use crate::{DType, Result};
 
-/// The matrices of one product.
+/// The matrices of one product, `output = epilogue(left × right)`.
 #[derive(Clone, Copy)]
 pub(super) struct Operands {
+    /// `[m, k]`.
     pub left: Matrix,
+    /// `[k, n]`.
     pub right: Matrix,
     pub epilogue: Epilogue,
-    pub output: Target,
+    /// `[m, n]`, with adjacent columns. It is F32 if the operands are F32, F16 or BF16.
+    pub output: Matrix,
 }
 
-/// `batches` products of `[rows, depth]` by `[depth, columns]`. No size is 0.
-#[derive(Clone, Copy)]
-pub(super) struct Product<'a> {
-    pub op: &'static str,
-    pub batches: usize,
-    pub rows: usize,
-    pub columns: usize,
-    pub depth: usize,
-    /// Each batch's matrices. They differ only in where they start, and the outputs are dense.
-    pub operands: &'a (dyn Fn(usize) -> Operands + Sync),
-}
-
-impl Product<'_> {
-    /// The multiply-adds in all.
-    fn cost(&self) -> usize {
-        (self.batches * self.rows * self.columns).saturating_mul(self.depth)
+impl Operands {
+    /// The operands that give the transpose of a product with one column, whose output is dense.
+    fn transposed(self) -> Self {
+        Self {
+            left: self.right.transposed(),
+            right: self.left.transposed(),
+            epilogue: self.epilogue.map(Matrix::transposed),
+            output: self.output.transposed(),
+        }
     }
 }
 
-/// Whether [`multiply`] packs its right operand. If so, [`Gathered`] gives the same bits from weights that are packed already.
-pub(super) fn packs(product: &Product) -> bool {
-    product.columns > 1 && few_rows::suits(product).is_none()
+/// `batches` products of `[m, k]` by `[k, n]`. No size is 0.
+///
+/// A product is *valid* if each batch's matrices have these sizes, no two outputs overlap, and while it is computed
+/// nothing else uses the outputs or writes the operands.
+#[derive(Clone, Copy)]
+pub(super) struct Product<'a> {
+    /// The op's name, for errors.
+    pub op: &'static str,
+    pub batches: usize,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    /// Gives each batch's matrices, which differ only in where they start.
+    pub operands: &'a (dyn Fn(usize) -> Operands + Sync),
 }
 
-/// Computes `product`. The kernel, and so the order of each sum, depends only on its sizes and strides.
+/// Whether [`multiply`] would pack the right operand. If so, panels that were packed earlier give the same bits.
+pub(super) fn packs(product: &Product) -> bool {
+    product.n > 1 && gemv::choose(product).is_none()
+}
+
+/// Computes a product of any dtype but the 8-bit ones, with the microkernel that suits its sizes and strides.
 ///
 /// # Safety
-/// Every matrix has the product's sizes. The outputs are disjoint, and nothing else uses them or writes the operands meanwhile.
+/// The product is [valid](Product), and its outputs are dense. Its matrices all have one dtype, or else the output is
+/// F32 and the others are F32, F16 or BF16.
 pub(super) unsafe fn multiply(engine: Engine, product: &Product) -> Result<()> {
-    // SAFETY: the contract is the same, and a dense column is also a dense row.
+    // SAFETY: the caller vouches for the product, and each microkernel gets only the dtypes and strides that it takes.
+    // A dense output of one column is also a dense row, so the transposed product is valid too.
     unsafe {
-        if product.columns == 1 && product.rows > 1 {
-            // A single column would fill one lane, so compute the transpose, which is a single row.
-            let operands = |batch| {
-                let original = (product.operands)(batch);
-                Operands {
-                    left: original.right.transposed(),
-                    right: original.left.transposed(),
-                    epilogue: original.epilogue.map(Matrix::transposed),
-                    output: Target::new(original.output.start, product.rows),
-                }
-            };
-            let transposed = Product { rows: 1, columns: product.rows, operands: &operands, ..*product };
-            return multiply(engine, &transposed);
+        if product.n == 1 && product.m > 1 {
+            // A single column would fill one lane of a vector, so compute the transpose, which is a single row.
+            let operands = |batch| (product.operands)(batch).transposed();
+            return multiply(engine, &Product { m: 1, n: product.m, operands: &operands, ..*product });
         }
-        match few_rows::suits(product) {
-            Some(by_columns) => few_rows::multiply(engine, product, by_columns),
-            None => packed::multiply(engine, product, None),
+        match (gemv::choose(product), (product.operands)(0).output.dtype) {
+            (Some(method), _) => gemv::multiply(engine, product, method),
+            (None, DType::F32) => float::multiply(engine, product, float::Right::Matrix),
+            (None, _) => generic::plain::multiply(engine, product),
         }
     }
 }

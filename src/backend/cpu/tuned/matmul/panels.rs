@@ -1,187 +1,155 @@
-//! Weights in the order that the tile reads them, packed once for many products.
+//! Where a packed right operand keeps each of its columns. What the cells hold is the microkernel's business.
+//!
+//! A `[k, n]` matrix is cut into *panels* of adjacent columns, each as wide as a register tile. A panel lies row after
+//! row, so a microkernel reads it from start to end. A row of a panel has one *cell* for each column: one element, or
+//! several along k, as dot-product instructions and quantised blocks need.
 
 use std::ops::Range;
 
-use crate::Result;
-use crate::backend::cpu::isa::Isa;
-use crate::backend::cpu::tuned::engine::{Engine, Workload, part, parts};
-use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target, copy_block};
-use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
-use crate::layout::{Layout, Walk};
+use crate::backend::cpu::tuned::engine::{Engine, Workload, part};
+use crate::backend::cpu::tuned::matrix::{Matrix, Target};
+use crate::{DType, Result};
 
-/// The rows that are packed at once: with a panel's width, they fit L1.
-const PACKED_ROWS: usize = 96;
-/// Packing an element takes about as long as this many multiply-adds.
+/// Packing a cell takes about as long as this many multiply-adds. It is an estimate.
 const PACKING_COST: usize = 16;
 
-/// For each group, `[depth, columns]` in F32, cut into panels of adjacent columns that each lie row after row.
-/// Rows are padded with zeros to a cache line.
+/// The shape of a microkernel's panels.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cpu) struct Panels {
-    pub start: *mut f32,
-    pub groups: usize,
-    pub depth: usize,
-    pub columns: usize,
+pub(in crate::backend::cpu::tuned) struct PanelLayout {
+    /// The type of the elements in the cells.
+    pub dtype: DType,
+    /// The elements along k in one cell, a power of two, and the cell's size.
+    pub k_group: usize,
+    pub cell_bytes: usize,
     /// The columns of each panel but the last.
     pub width: usize,
-    /// The floats after the panels, in which a kernel may keep what it has worked out from them. Packing zeroes them.
-    pub spare_len: usize,
+    /// The last panel is padded with zeros to a multiple of this many columns: a power of two that divides `width`.
+    pub column_unit: usize,
 }
 
-// SAFETY: it is only an address; whoever reads through it vouches that nothing writes there meanwhile.
+impl PanelLayout {
+    /// The size of the cells that hold `k` elements of one column.
+    pub(super) fn column_bytes(&self, k: usize) -> usize {
+        k.div_ceil(self.k_group) * self.cell_bytes
+    }
+
+    #[inline(always)]
+    pub(super) fn padded(&self, columns: usize) -> usize {
+        (columns + self.column_unit - 1) & !(self.column_unit - 1)
+    }
+}
+
+/// The panels of `groups` matrices of `[k, n]`, one matrix after another. It does not own its memory.
+#[derive(Clone, Copy)]
+pub(in crate::backend::cpu) struct Panels {
+    start: *mut u8,
+    pub(in crate::backend::cpu::tuned) layout: PanelLayout,
+    pub groups: usize,
+    pub k: usize,
+    pub n: usize,
+    /// The number of floats after the panels, in which a kernel may keep what it has derived from them.
+    pub spare_len: usize,
+    column_bytes: usize,
+    /// The rows of cells that a [block](Self::block) skips at the start of each panel.
+    first_row: usize,
+}
+
+// SAFETY: `Panels` is only an address and sizes. Every access through it is unsafe, and its caller rules out data
+// races.
 unsafe impl Sync for Panels {}
 
 impl Panels {
-    /// The panels of a view `[groups, channels, taps.., columns]`, with no memory yet. Their rows are the channels
-    /// of one tap after those of another.
-    pub fn of(view: &Layout, width: usize) -> Self {
-        let (groups, columns) = (view.shape[0], view.shape[view.rank() - 1]);
-        Self { start: std::ptr::null_mut(), groups, depth: view.len() / groups / columns, columns, width, spare_len: 0 }
+    /// Panels that have no memory until [`Self::at`] gives them some.
+    pub(super) fn new(layout: PanelLayout, [groups, k, n]: [usize; 3]) -> Self {
+        let (start, column_bytes) = (std::ptr::null_mut(), layout.column_bytes(k));
+        Self { start, layout, groups, k, n, spare_len: 0, column_bytes, first_row: 0 }
     }
 
+    /// The same panels in the [`Self::bytes`] from `start`, which is aligned to a cache line.
+    #[inline]
     pub fn at(self, start: *const u8) -> Self {
-        Self { start: start.cast_mut().cast(), ..self }
+        Self { start: start.cast_mut(), ..self }
+    }
+
+    /// The same panels, followed by this many spare floats.
+    pub fn with_spare(self, spare_len: usize) -> Self {
+        Self { spare_len, ..self }
     }
 
     pub fn bytes(&self) -> usize {
-        (self.groups * self.group_len() + self.spare_len) * size_of::<f32>()
+        self.offset(self.groups, 0) + self.spare_len * size_of::<f32>()
     }
 
-    /// The first of the [`Self::spare_len`] floats.
+    /// The first of the spare floats.
     pub(in crate::backend::cpu::tuned) fn spare(&self) -> *mut f32 {
-        self.start.wrapping_add(self.groups * self.group_len())
+        self.end_of(self.groups, 0).cast_mut().cast()
     }
 
-    /// Whether no weight is NaN or infinite.
-    ///
-    /// # Safety
-    /// The panels have been filled.
-    pub(in crate::backend::cpu::tuned) unsafe fn are_finite(&self, isa: Isa) -> bool {
-        with_vector!(isa, V => {
-            let mut bits = V::splat(0.0);
-            for index in 0..self.groups * self.columns.div_ceil(self.width) {
-                let (group, columns) = self.place(index);
-                let panel = self.panel(group, columns.start);
-                for at in (0..self.depth * panel.row_step).step_by(V::LANES) {
-                    // SAFETY: the rows are padded to whole vectors.
-                    bits = bits.or(unsafe { V::load(panel.start.add(at)) } * V::splat(0.0));
-                }
-            }
-            bits.sum() == 0.0
-        })
+    #[inline(always)]
+    fn offset(&self, group: usize, column: usize) -> usize {
+        (group * self.layout.padded(self.n) + column) * self.column_bytes
     }
 
-    fn group_len(&self) -> usize {
-        self.depth * self.columns.next_multiple_of(MAX_LANES)
+    /// The address after the panels of a group's first `columns`.
+    #[inline(always)]
+    pub(super) fn end_of(&self, group: usize, columns: usize) -> *const u8 {
+        self.start.wrapping_add(self.offset(group, self.layout.padded(columns)))
     }
 
-    /// The panel whose first column is `column`.
-    #[inline]
+    /// The bytes from one panel to the next.
+    #[inline(always)]
+    pub(super) fn panel_stride(&self) -> usize {
+        self.layout.width * self.column_bytes
+    }
+
+    /// Some columns of one group, from the element `first_k` on. They start at a panel, and `first_k` at a cell.
+    #[inline(always)]
+    pub(super) fn block(&self, group: usize, first_k: usize, columns: &Range<usize>) -> Self {
+        let start = self.start.wrapping_add(self.offset(group, columns.start));
+        let first_row = first_k >> self.layout.k_group.trailing_zeros();
+        Self { start, groups: 1, n: columns.len(), first_row, ..*self }
+    }
+
+    /// The panel whose first column is `column`. Its row stride counts cells, which are elements if `k_group` is 1.
+    #[inline(always)]
+    pub(super) fn cells(&self, group: usize, column: usize) -> Matrix {
+        let width = self.layout.padded(self.n - column).min(self.layout.width);
+        let offset = self.offset(group, column) + self.first_row * width * self.layout.cell_bytes;
+        Matrix::row_major(self.start.wrapping_add(offset), self.layout.dtype, width)
+    }
+
+    /// The panel whose first column is `column`, of panels that are F32.
+    #[inline(always)]
     pub(in crate::backend::cpu::tuned) fn panel(&self, group: usize, column: usize) -> Target {
-        let start = self.start.wrapping_add(group * self.group_len() + column * self.depth);
-        Target::new(start, (self.columns - column).next_multiple_of(MAX_LANES).min(self.width))
+        self.cells(group, column).target()
     }
 
-    /// Where the panels before `column` end.
-    pub(super) fn end_of(&self, group: usize, column: usize) -> *const u8 {
-        self.start.wrapping_add(group * self.group_len() + column.next_multiple_of(MAX_LANES) * self.depth).cast()
+    pub(super) fn count(&self) -> usize {
+        self.groups * self.n.div_ceil(self.layout.width)
     }
 
-    /// The group and the columns of a panel, counted over all groups.
-    fn place(&self, panel: usize) -> (usize, Range<usize>) {
-        let panels = self.columns.div_ceil(self.width);
-        (panel / panels, part(panel % panels, self.width, self.columns))
+    /// The group and the columns of the panel with this index, which counts over all groups.
+    pub(super) fn locate(&self, index: usize) -> (usize, Range<usize>) {
+        let per_group = self.n.div_ceil(self.layout.width);
+        (index / per_group, part(index % per_group, self.layout.width, self.n))
     }
 
-    /// Fills the panels from `view` of the buffer that starts at `start`.
-    ///
-    /// # Safety
-    /// They were made for that view, which lies in the buffer. They have their memory, and nothing else uses it.
-    pub(in crate::backend::cpu::tuned) unsafe fn pack(
+    /// Shares the packing of a whole operand among threads. `pack` is called once for each `piece_len` elements along
+    /// k of each panel, with their group, their range of k, their columns, and `scratch` floats of its thread's own.
+    pub(super) fn fill(
         &self,
         engine: Engine,
         op: &'static str,
-        (start, format): (*const u8, Format),
-        view: &Layout,
+        [piece_len, scratch]: [usize; 2],
+        pack: impl Fn(usize, Range<usize>, Range<usize>, *mut f32) + Sync,
     ) -> Result<()> {
-        // SAFETY: the memory has the spare floats.
-        unsafe { self.spare().write_bytes(0, self.spare_len) };
-        let rows = Rows::new(view);
-        let (run_len, [row_step, ..]) = rows.walk.axes[rows.walk.axes.len() - 1];
-        let source = Matrix { row_step, column_step: view.strides[view.rank() - 1], start, format };
-        let chunks = self.depth.div_ceil(PACKED_ROWS);
-        let load = Workload {
-            op,
-            units: self.groups * self.columns.div_ceil(self.width) * chunks,
-            unit_cost: PACKED_ROWS.min(self.depth) * self.width * PACKING_COST,
-            scratch: PACKED_ROWS * self.width,
-        };
-        engine.spread(load, &|units, scratch| {
+        let pieces = self.k.div_ceil(piece_len);
+        let unit_cost = piece_len.min(self.k).div_ceil(self.layout.k_group) * self.layout.width * PACKING_COST;
+        engine.spread(Workload { op, units: self.count() * pieces, unit_cost, scratch }, &|units, scratch| {
             for unit in units.flatten() {
-                let ((group, columns), chunk) =
-                    (self.place(unit / chunks), part(unit % chunks, PACKED_ROWS, self.depth));
-                let panel = self.panel(group, columns.start);
-                // The source is read in its own order, which needs a stop on the way if the panel's differs.
-                let block =
-                    if rows.taps == 1 { panel.at(chunk.start, 0) } else { Target::new(scratch, panel.row_step) };
-                let first = source.offset(group as isize * view.strides[0]).at(0, columns.start);
-                // SAFETY: the chunk lies in the view, and its rows, with their padding, in the panel and the scratch.
-                unsafe {
-                    if columns.len() < panel.row_step {
-                        block.start.write_bytes(0, chunk.len() * panel.row_step);
-                    }
-                    let mut row = chunk.start;
-                    while row < chunk.end {
-                        let len = (run_len - row % run_len).min(chunk.end - row);
-                        let from = first.offset(rows.walk.locate(row)[0] as isize);
-                        copy_block(engine.isa, from, [len, columns.len()], block.at(row - chunk.start, 0));
-                        row += len;
-                    }
-                    for row in chunk.clone().filter(|_| rows.taps > 1) {
-                        let to = panel.at(rows.packed(row), 0).start;
-                        to.copy_from_nonoverlapping(block.at(row - chunk.start, 0).start, panel.row_step);
-                    }
-                }
+                let (group, columns) = self.locate(unit / pieces);
+                pack(group, part(unit % pieces, piece_len, self.k), columns, scratch);
             }
         })
-    }
-
-    /// Writes each element back to where `view` has it in `plain`.
-    ///
-    /// # Safety
-    /// They were filled from that view, which lies in `plain`. Nothing else uses that.
-    pub unsafe fn unpack(&self, view: &Layout, plain: *mut f32) {
-        let (rows, column_step) = (Rows::new(view), view.strides[view.rank() - 1]);
-        for (group, columns) in
-            (0..self.groups).flat_map(|group| parts(self.width, self.columns).map(move |c| (group, c)))
-        {
-            for row in 0..self.depth {
-                let from = self.panel(group, columns.start).at(rows.packed(row), 0).start;
-                let first = rows.walk.locate(row)[0] as isize + group as isize * view.strides[0];
-                for (index, column) in columns.clone().enumerate() {
-                    // SAFETY: both have this element.
-                    unsafe { *plain.offset(first + column as isize * column_step) = *from.add(index) }
-                }
-            }
-        }
-    }
-}
-
-/// The rows of a view, which are the taps of one channel after those of another.
-struct Rows {
-    walk: Walk,
-    channels: usize,
-    taps: usize,
-}
-
-impl Rows {
-    fn new(view: &Layout) -> Self {
-        let (walk, channels) = (Walk::new(&[&view.select(1..view.rank() - 1)]), view.shape[1]);
-        Self { taps: walk.len() / channels, channels, walk }
-    }
-
-    /// The panel's row for one of the view's.
-    fn packed(&self, row: usize) -> usize {
-        row % self.taps * self.channels + row / self.taps
     }
 }

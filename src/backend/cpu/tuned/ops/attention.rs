@@ -11,7 +11,7 @@ impl Call<'_> {
         let (size, value_size) = (q.inner_axis(0).0, v.inner_axis(0).0);
         let (key_heads, (heads, head_stride)) = (q.inner_axis(3).0, q.inner_axis(2));
         let (matrices, output) = ([q.matrices()?, k.matrices()?, v.matrices()?], self.output.first_matrix()?);
-        if size.max(value_size) > attention::MAX_HEAD_SIZE || output.column_step != 1 {
+        if size.max(value_size) > attention::MAX_HEAD_SIZE || output.column_stride != 1 {
             return None;
         }
         let [output_head_stride, output_batch_stride] = [2, 3].map(|depth| self.output.inner_axis(depth).1);

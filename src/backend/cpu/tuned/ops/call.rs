@@ -6,7 +6,7 @@ use super::weights;
 use crate::backend::cpu::memory::HostBuffer;
 use crate::backend::cpu::tuned::engine::Engine;
 use crate::backend::cpu::tuned::matmul::Panels;
-use crate::backend::cpu::tuned::matrix::{Format, Matrix, Target};
+use crate::backend::cpu::tuned::matrix::{Matrix, Target};
 pub(super) use crate::backend::cpu::tuned::view::View;
 use crate::backend::{Binding, Form, Memory, Workspace};
 use crate::layout::Layout;
@@ -14,9 +14,9 @@ use crate::op::{Op, Spec};
 use crate::{DType, Result};
 
 impl View<'_> {
-    /// The size and the step of an axis, counted from the last. A missing axis is broadcast.
-    pub fn inner_axis(self, depth: usize) -> (usize, isize) {
-        self.layout.axes().rev().nth(depth).unwrap_or((1, 0))
+    /// The size and the stride of an axis, counted from the last. A missing axis is broadcast.
+    pub fn inner_axis(self, from_last: usize) -> (usize, isize) {
+        self.layout.axes().rev().nth(from_last).unwrap_or((1, 0))
     }
 
     /// The view without its last two axes.
@@ -24,19 +24,19 @@ impl View<'_> {
         self.layout.select(0..self.layout.rank() - 2)
     }
 
-    /// The last two axes, from the start of the buffer: offset it to the matrix that is wanted.
-    pub fn matrices(self) -> Option<Matrix> {
-        let format = match self.dtype {
-            DType::F32 => Format::F32,
-            DType::F16 => Format::F16,
-            DType::BF16 => Format::BF16,
-            _ => return None,
-        };
-        let (columns, step) = self.inner_axis(0);
-        let column_step = if columns == 1 { 1 } else { step };
-        Some(Matrix { start: self.buffer, format, row_step: self.inner_axis(1).1, column_step })
+    /// The last two axes, as a matrix that starts at this element of the buffer.
+    pub fn matrix_at(self, element: usize) -> Matrix {
+        let (columns, stride) = self.inner_axis(0);
+        let column_stride = if columns == 1 { 1 } else { stride };
+        Matrix { start: self.address(element), dtype: self.dtype, row_stride: self.inner_axis(1).1, column_stride }
     }
 
+    /// The last two axes of an F32, F16 or BF16 view, from the start of the buffer. Offset it to the wanted matrix.
+    pub fn matrices(self) -> Option<Matrix> {
+        (self.dtype.widened() == DType::F32).then(|| self.matrix_at(0))
+    }
+
+    /// The first matrix of an F32, F16 or BF16 view.
     pub fn first_matrix(self) -> Option<Matrix> {
         Some(self.matrices()?.offset(self.layout.offset as isize))
     }
@@ -44,8 +44,9 @@ impl View<'_> {
 
 /// An op with one output.
 ///
-/// Its methods rely on this for safety: the op's constructor has checked the shapes, each view lies within its
-/// buffer, the output has no other user, and nothing writes the inputs during a backend's call.
+/// The kernels' safety rests on four facts: the op's constructor has checked the shapes, [`View::new`] has checked that
+/// each view lies within its buffer, and the device layer sees to it that the output has no other user and that nothing
+/// writes the inputs while the backend runs the op.
 pub(super) struct Call<'a> {
     pub engine: Engine<'a>,
     pub name: &'static str,
@@ -83,12 +84,13 @@ impl<'a> Call<'a> {
         self.inputs.first().is_some_and(is_f32) && is_f32(&self.output) && self.output.layout.is_contiguous()
     }
 
-    /// Memory with any content, aligned to a cache line, until the op ends.
+    /// Allocates memory that lasts until the op ends. It is aligned to a cache line, and may hold anything.
     pub fn temporary(&self, bytes: usize) -> Result<*mut u8> {
         start_of(&self.workspace.temporary(bytes as u64)?, bytes)
     }
 
-    /// As [`Workspace::packed`], by address. The copy is aligned to a cache line, and lasts until the op ends.
+    /// The address of an input's copy from [`Workspace::packed`]. The copy is aligned to a cache line, and lasts until
+    /// the op ends.
     pub fn packed(
         &self,
         input: usize,
@@ -100,17 +102,9 @@ impl<'a> Call<'a> {
         copy.map(|memory| Ok(start_of(&memory, bytes)?.cast_const())).transpose()
     }
 
-    /// The output, as rows of this length.
+    /// An F32 output, as dense rows of this length.
     pub fn target(&self, len: usize) -> Target {
         Target::new(self.output.address(self.output.layout.offset).cast_mut().cast(), len)
-    }
-
-    /// The first matrix of the input at `position`, if the op has it. The outer `None` declines.
-    pub fn optional_matrix(&self, position: Option<usize>) -> Option<Option<Matrix>> {
-        match position.and_then(|position| self.inputs.get(position)) {
-            Some(view) => view.first_matrix().map(Some),
-            None => Some(None),
-        }
     }
 }
 

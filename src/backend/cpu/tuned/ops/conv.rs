@@ -40,7 +40,7 @@ fn geometry(family: &op::Conv, x: &Layout, output: &Layout) -> Geometry {
             stride: if size == 1 && !family.transposed { 1 } else { slide.stride },
             dilation: slide.dilation,
             padding: slide.padding[0],
-            step: x.strides[2 + index],
+            input_stride: x.strides[2 + index],
         }
     };
     Geometry {
@@ -54,7 +54,7 @@ fn geometry(family: &op::Conv, x: &Layout, output: &Layout) -> Geometry {
 }
 
 fn with_rows_of(matrix: Matrix, len: usize) -> Matrix {
-    Matrix { row_step: len as isize, column_step: 1, ..matrix }
+    Matrix { row_stride: len as isize, column_stride: 1, ..matrix }
 }
 
 impl Call<'_> {
@@ -70,12 +70,12 @@ impl Call<'_> {
     fn conv_channels_last(&self, family: &op::Conv, geometry: Geometry) -> Option<Result<()>> {
         let (x, weight, filters) = (self.inputs[0], self.inputs[1], self.output.layout.shape[1]);
         let channel_step = if x.layout.shape[1] == 1 { 1 } else { x.layout.strides[1] };
-        let input = Matrix { row_step: x.layout.strides[0], column_step: channel_step, ..x.first_matrix()? };
-        let (format, epilogue) = (weight.matrices()?.format, self.epilogue(&family.epilogue)?);
+        let input = Matrix { row_stride: x.layout.strides[0], column_stride: channel_step, ..x.first_matrix()? };
+        let epilogue = self.epilogue(&family.epilogue)?;
         let epilogue = Epilogue { residual: epilogue.residual.map(|added| with_rows_of(added, filters)), ..epilogue };
         let view = filters_view(weight.layout, if geometry.is_depthwise() { 1 } else { geometry.groups });
         Some(self.in_f32(filters, |output| {
-            let (weights, temporaries) = (self.panels(&view, format)?, &|bytes| self.temporary(bytes));
+            let (weights, temporaries) = (self.panels(&view)?, &|bytes| self.temporary(bytes));
             let conv = Convolution { op: self.name, geometry, input, weights, epilogue, output, temporaries };
             // SAFETY: see `Call`. The output and the residual are channels-last with no gaps.
             unsafe { conv.compute(self.engine) }
@@ -90,7 +90,7 @@ impl Call<'_> {
         let (x, weight, pixels) = (self.inputs[0], self.inputs[1], geometry.pixels());
         let depth = weight.layout.len() / (groups * filters);
         let weights = with_rows_of(weight.first_matrix()?, depth);
-        let images = Matrix { row_step: x.layout.strides[1], ..x.first_matrix()? };
+        let images = Matrix { row_stride: x.layout.strides[1], ..x.first_matrix()? };
         let (epilogue, output) = (self.epilogue(&family.epilogue)?, self.target(pixels));
         let operands = |batch: usize| {
             let (image, group) = (batch / groups, batch % groups);
@@ -102,11 +102,11 @@ impl Call<'_> {
                     residual: epilogue.residual.map(|residual| with_rows_of(residual, pixels).at(batch * filters, 0)),
                     ..epilogue
                 },
-                output: output.at(batch * filters, 0),
+                output: output.at(batch * filters, 0).matrix(),
             }
         };
         let batches = image_count * groups;
-        let product = Product { op: self.name, batches, rows: filters, columns: pixels, depth, operands: &operands };
+        let product = Product { op: self.name, batches, m: filters, n: pixels, k: depth, operands: &operands };
         // SAFETY: see `Call`. The weight and the residual are contiguous.
         Some(unsafe { planar::convolve(self.engine, &product, axes) })
     }

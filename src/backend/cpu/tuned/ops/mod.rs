@@ -6,7 +6,6 @@ mod attention;
 mod call;
 mod chain;
 mod conv;
-mod general;
 mod lines;
 mod matmul;
 mod moves;
@@ -44,9 +43,6 @@ pub(crate) fn run(
         Kind::Gather(family) => call().and_then(|call| call.gather(family)),
         Kind::Matmul(family) if op.outputs[0].dtype == DType::F64 && lacks_f64_kernel(family.epilogue) => {
             return run_activation_apart(Engine { isa, threads }, op, family.epilogue, inputs, &outputs[0], workspace);
-        }
-        Kind::Matmul(family) if op.outputs[0].dtype == DType::F64 || !op.outputs[0].dtype.is_float() => {
-            call().and_then(|call| call.general_matmul(family))
         }
         Kind::QuantizedMatmul(family) => call().and_then(|call| call.byte_matmul(family.quantization, family.epilogue)),
         Kind::Matmul(family) => call().and_then(|call| call.matmul(family)),

@@ -318,17 +318,17 @@ macro_rules! arithmetic {
 pub(super) use with_vector;
 use {arithmetic, intrinsics};
 
-/// An unaligned access through this has none of the checks that `read_unaligned` makes under debug assertions, which
-/// slow a kernel down.
+/// Under debug assertions, `read_unaligned` and the `*` operator both check the pointer, and those branches make a
+/// kernel spill its registers. `read` and `write` through this type have no checks.
 #[repr(C, packed)]
-struct Unaligned<T>(T);
+pub(super) struct Unaligned<T>(pub T);
 
 /// # Safety
 /// `from` has `size_of::<T>()` readable bytes, which are a valid `T`.
 #[inline(always)]
 unsafe fn read<T: Copy>(from: *const impl Sized) -> T {
     // SAFETY: the caller guarantees a readable `T`, and `Unaligned` needs no alignment.
-    unsafe { (*from.cast::<Unaligned<T>>()).0 }
+    unsafe { from.cast::<Unaligned<T>>().read().0 }
 }
 
 /// # Safety
@@ -336,7 +336,7 @@ unsafe fn read<T: Copy>(from: *const impl Sized) -> T {
 #[inline(always)]
 unsafe fn write<T: Copy>(to: *mut f32, value: T) {
     // SAFETY: the caller guarantees room for a `T`, and `Unaligned` needs no alignment.
-    unsafe { (*to.cast::<Unaligned<T>>()).0 = value }
+    unsafe { to.cast::<Unaligned<T>>().write(Unaligned(value)) }
 }
 
 /// A copy of up to [`MAX_LANES`] elements, with zeros after them.

@@ -1,6 +1,6 @@
 //! Gathering a panel of the patch matrix, whose rows are a channel at a tap and whose columns are output pixels.
 //!
-//! Which loads fill the panel is the same for every channel, so it is planned once and then replayed.
+//! The masked loads that fill the panel are the same for every channel, so they are listed once and then replayed.
 
 use std::ops::Range;
 
@@ -15,33 +15,33 @@ use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
 /// Enough for all the taps of a 7×7 window. More are done in several rounds.
 const MAX_LOADS: usize = 256;
 
-/// The lanes of one of the panel's vectors that are evenly spaced in the image.
+/// One masked load: those lanes of a vector of the panel whose elements are evenly spaced in the image.
 #[derive(Clone, Copy)]
 struct Load {
-    /// Where lane 0 is, or would be, from the channel's first element.
+    /// The offset of lane 0 from the channel's first element, even if that lane is masked out.
     source: isize,
-    /// Where the vector is, from the channel's first row of the panel.
+    /// The offset of the vector from the channel's first row of the panel.
     target: usize,
-    /// A bit for each lane. With a step of 2 they are spaced like the elements.
+    /// A bit for each lane. With a stride of 2, the bits are spaced like the elements.
     mask: u32,
 }
 
-struct Plan {
-    /// From one lane's element to the next's.
-    step: isize,
-    /// One for every vector, even if it is all padding.
+struct LoadList {
+    /// The elements of the image from one lane to the next.
+    stride: isize,
+    /// The first load of every vector, even of one that is all padding.
     firsts: ArrayVec<Load, MAX_LOADS>,
-    /// For the vectors that run into further rows of the image. Where the output is as wide as the input, there are none.
+    /// The further loads of vectors that span several rows of the image. An output as wide as the input needs none.
     others: ArrayVec<Load, MAX_LOADS>,
 }
 
-impl Plan {
-    /// Plans a tap's row of the panel, which has room for it.
+impl LoadList {
+    /// Lists the loads for one tap's row of the panel. The caller has checked that both lists have room for them.
     #[inline(never)]
     fn add_tap(&mut self, [y, x]: &[Axis; 2], tap: usize, pixels: &Range<usize>, lanes: usize, row_start: usize) {
         let (tap_y, tap_x) = (tap / x.taps, tap % x.taps);
         let (rows, columns) = (y.inside(tap_y), x.inside(tap_x));
-        let (spacing, spaced) = if self.step == 2 { (2, 0x5555_5555) } else { (1, u32::MAX) };
+        let (spacing, spaced) = if self.stride == 2 { (2, 0x5555_5555) } else { (1, u32::MAX) };
         let (mut row, mut column) = (pixels.start / x.output, pixels.start % x.output);
         for vector in parts(lanes, pixels.len()) {
             let mut first = Load { source: 0, target: row_start + vector.start, mask: 0 };
@@ -50,8 +50,8 @@ impl Plan {
                 let len = (vector.len() - lane).min(x.output - column);
                 let inside = columns.start.max(column)..columns.end.min(column + len);
                 if rows.contains(&row) && !inside.is_empty() {
-                    let source =
-                        y.source(row, tap_y) * y.step + x.source(column, tap_x) * x.step - lane as isize * self.step;
+                    let source = y.source(row, tap_y) * y.input_stride + x.source(column, tap_x) * x.input_stride
+                        - lane as isize * self.stride;
                     let bits = spaced >> (32 - spacing * inside.len());
                     let mask = bits << (spacing * (lane + inside.start - column));
                     if first.mask == 0 || first.source == source {
@@ -69,7 +69,10 @@ impl Plan {
         }
     }
 
-    /// Fills those of a channel's vectors that are `wanted`.
+    /// Fills those of a channel's vectors whose offsets from `to` are in `wanted`.
+    ///
+    /// # Safety
+    /// Those vectors lie within a panel that no other thread uses.
     #[inline(always)]
     unsafe fn replay<V: Vector>(
         &self,
@@ -94,47 +97,49 @@ impl Plan {
     }
 }
 
+/// Writes the panel of the patch matrix that has these rows (`terms`) and columns (`pixels`).
+///
 /// # Safety
 /// The image has these channels and the sizes in `axes`, and the panel has room for the padded rows.
 pub(super) unsafe fn pack(
     isa: Isa,
     axes: &[Axis; 2],
     image: Matrix,
-    depth: Range<usize>,
+    terms: Range<usize>,
     pixels: Range<usize>,
     panel: Target,
 ) {
     let taps = axes[0].taps * axes[1].taps;
-    let step = axes[1].step * axes[1].stride as isize;
-    let mut plan = Plan { step, firsts: ArrayVec::new(), others: ArrayVec::new() };
+    let stride = axes[1].input_stride * axes[1].stride as isize;
+    let mut loads = LoadList { stride, firsts: ArrayVec::new(), others: ArrayVec::new() };
     with_vector!(isa, V => for tap in 0..taps {
-        plan.add_tap(axes, tap, &pixels, V::LANES, tap * panel.row_step);
-        let has_room = plan.firsts.remaining_capacity() >= V::TILE_VECTORS && plan.others.remaining_capacity() >= pixels.len();
+        loads.add_tap(axes, tap, &pixels, V::LANES, tap * panel.row_stride);
+        let has_room = loads.firsts.remaining_capacity() >= V::TILE_VECTORS && loads.others.remaining_capacity() >= pixels.len();
         if has_room && tap + 1 < taps {
             continue;
         }
-        for channel in depth.start / taps..depth.end.div_ceil(taps) {
+        for channel in terms.start / taps..terms.end.div_ceil(taps) {
             let (plane, first_row) = (image.row::<f32>(channel), channel * taps);
-            let to = panel.at(first_row.wrapping_sub(depth.start), 0).start;
-            let wanted = depth.start.saturating_sub(first_row) * panel.row_step..(depth.end - first_row) * panel.row_step;
+            let to = panel.at(first_row.wrapping_sub(terms.start), 0).start;
+            let wanted = terms.start.saturating_sub(first_row) * panel.row_stride..(terms.end - first_row) * panel.row_stride;
             // SAFETY: a load's lanes are inside the image, and the wanted rows are the panel's.
             unsafe {
-                match step {
-                    1 => plan.replay(plane, to, wanted, #[inline(always)] |from, mask| V::load_lanes(from, mask)),
-                    2 => plan.replay(plane, to, wanted, #[inline(always)] |from, mask| {
+                match stride {
+                    1 => loads.replay(plane, to, wanted, #[inline(always)] |from, mask| V::load_lanes(from, mask)),
+                    2 => loads.replay(plane, to, wanted, #[inline(always)] |from, mask| {
                         V::load_lanes(from, mask).evens(V::load_lanes(from.wrapping_add(V::LANES), mask >> V::LANES))
                     }),
-                    _ => plan.replay(plane, to, wanted, #[inline(always)] |from, mask| {
+                    _ => loads.replay(plane, to, wanted, #[inline(always)] |from, mask| {
                         let mut lanes = [0.0; MAX_LANES];
                         for lane in (0..V::LANES).filter(|lane| mask >> lane & 1 == 1) {
-                            lanes[lane] = *from.wrapping_offset(lane as isize * step);
+                            lanes[lane] = *from.wrapping_offset(lane as isize * stride);
                         }
                         V::load(lanes.as_ptr())
                     }),
                 }
             }
         }
-        plan.firsts.clear();
-        plan.others.clear();
+        loads.firsts.clear();
+        loads.others.clear();
     })
 }

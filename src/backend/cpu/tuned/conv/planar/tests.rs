@@ -1,8 +1,9 @@
 //! The pointwise, depthwise and packed paths on every instruction set, against sums in f64.
 
 use super::*;
+use crate::DType;
 use crate::backend::cpu::tuned::matmul::{Activation, Epilogue};
-use crate::backend::cpu::tuned::matrix::{Format, Target};
+use crate::backend::cpu::tuned::matrix::Target;
 use crate::backend::cpu::tuned::testing::{Order, Stored, is_close, on_every_engine};
 
 const GROUPS: usize = 3;
@@ -12,16 +13,16 @@ type Window = [usize; 6];
 
 fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
     let [height, width] = windows.map(|window| window[0]);
-    let images = Stored::new([GROUPS * channels, height, width], order, Format::F32, 1);
-    let steps = [images.matrix(0).row_step, images.matrix(0).column_step];
+    let images = Stored::new([GROUPS * channels, height, width], order, DType::F32, 1);
+    let steps = [images.matrix(0).row_stride, images.matrix(0).column_stride];
     let axes @ [y, x] = [0, 1].map(|axis| {
         let [input, taps, stride, dilation, padding, after] = windows[axis];
         let output = (input + padding + after - (taps - 1) * dilation - 1) / stride + 1;
-        Axis { input, output, taps, stride, dilation, padding, step: steps[axis] }
+        Axis { input, output, taps, stride, dilation, padding, input_stride: steps[axis] }
     });
     let (taps, pixels) = (y.taps * x.taps, y.output * x.output);
-    let weights = Stored::new([GROUPS, filters, channels * taps], order, Format::F32, 2);
-    let bias = Stored::new([GROUPS, pixels, filters], Order::Broadcast, Format::F32, 3);
+    let weights = Stored::new([GROUPS, filters, channels * taps], order, DType::F32, 2);
+    let bias = Stored::new([GROUPS, pixels, filters], Order::Broadcast, DType::F32, 3);
 
     let expected = |at: usize| {
         let (group, filter, pixel) = (at / pixels / filters, at / pixels % filters, at % pixels);
@@ -37,25 +38,19 @@ fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
     let compute = |engine: Engine| {
         let mut values = vec![7.0; expected.len()];
         let output = Target::new(values.as_mut_ptr(), pixels);
-        let channel_step = (images.matrix(1).start.addr() - images.matrix(0).start.addr()) as isize / 4;
+        let channel_stride = (images.matrix(1).start.addr() - images.matrix(0).start.addr()) as isize / 4;
         let operands = |group| Operands {
             left: weights.matrix(group),
-            right: Matrix { row_step: channel_step, ..images.matrix(group * channels) },
+            right: Matrix { row_stride: channel_stride, ..images.matrix(group * channels) },
             epilogue: Epilogue {
                 bias: Some(bias.matrix(group).transposed()),
                 activation: Some(Activation::Relu),
                 ..Epilogue::default()
             },
-            output: output.at(group * filters, 0),
+            output: output.at(group * filters, 0).matrix(),
         };
-        let product = Product {
-            op: "conv2d",
-            batches: GROUPS,
-            rows: filters,
-            columns: pixels,
-            depth: channels * taps,
-            operands: &operands,
-        };
+        let product =
+            Product { op: "conv2d", batches: GROUPS, m: filters, n: pixels, k: channels * taps, operands: &operands };
         // SAFETY: the matrices were made with these sizes.
         unsafe { convolve(engine, &product, axes) }.unwrap();
         values

@@ -1,4 +1,5 @@
-//! The rows of tiles that the direct kernel computes again, since Winograd's method fails for too much of them.
+//! Keeps track of the rows of tiles that the direct kernel must compute again, because too many of their outputs failed
+//! the guard, or because they have a value that is not finite.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,11 +13,11 @@ const COUNTERS: usize = 512;
 /// long as it does in the direct kernel.
 const OUTPUTS_PER_FAILURE: usize = 4;
 
-/// A `band` is a row of tiles, counted over all images.
+/// A `band` is a row of tiles, counted over all images. It is *marked* once it is known to need recomputing.
 ///
 /// Failures go uncounted only once a band is marked, so which bands end up marked does not depend on the threads.
 pub(in crate::backend::cpu::tuned::conv) struct RowsToRecompute {
-    /// The outputs that have failed.
+    /// For each `bands_per_counter` bands, the number of outputs that have failed the guard.
     failures: [AtomicUsize; COUNTERS],
     /// With more failures than this, a counter's bands are marked.
     limit: usize,

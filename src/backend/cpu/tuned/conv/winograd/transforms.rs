@@ -1,6 +1,7 @@
 //! Winograd's F(4, 3) along one axis: four outputs of a filter of three taps, from six products.
 //!
-//! It evaluates polynomials at 0, ±A, ±B and infinity. These points lose a fraction of the digits that ±1 and ±2 do.
+//! The filter and the inputs are evaluated as polynomials at 0, ±A, ±B and infinity, multiplied, and interpolated back.
+//! These points have far less rounding error than the usual ±1 and ±2.
 
 use crate::backend::cpu::tuned::simd::Vector;
 
@@ -18,16 +19,17 @@ fn scaled<V: Vector>(x: V, factor: f32, addend: V) -> V {
     x.mul_add(V::splat(factor), addend)
 }
 
-/// One row of points of a 3×3 filter, whose taps are `step` apart. The divisors of the interpolation are left to [`outputs`].
+/// One row of points of a 3×3 filter, whose taps are `stride` floats apart. It is a row of `GgGᵀ`, but that the
+/// divisors of the interpolation are left to [`outputs`].
 ///
 /// # Safety
-/// Each tap has a vector.
+/// A whole vector is readable at each of the nine taps.
 #[inline(always)]
-pub(super) unsafe fn taps<V: Vector>(first: *const f32, step: usize, row: usize) -> [V; 6] {
+pub(super) unsafe fn taps<V: Vector>(first: *const f32, stride: usize, row: usize) -> [V; 6] {
     const POINTS: [f32; 6] = [0.0, A, -A, B, -B, 0.0];
     let mut columns = [V::splat(0.0); 3];
-    let tap = |index: usize| first.wrapping_add(index.wrapping_mul(step));
-    // SAFETY: these are the taps.
+    let tap = |index: usize| first.wrapping_add(index.wrapping_mul(stride));
+    // SAFETY: every index given to `tap` is below 9.
     unsafe {
         if row == 0 || row == 5 {
             let start = if row == 0 { 0 } else { 6 };
@@ -44,6 +46,7 @@ pub(super) unsafe fn taps<V: Vector>(first: *const f32, step: usize, row: usize)
     [g0, scaled(g1, A, even_a), scaled(g1, -A, even_a), scaled(g1, B, even_b), scaled(g1, -B, even_b), g2]
 }
 
+/// The input transform `Bᵀd`.
 #[inline(always)]
 pub(super) fn inputs<V: Vector>([d0, d1, d2, d3, d4, d5]: [V; 6]) -> [V; 6] {
     let (even_a, odd_a) = (scaled(d2, -B * B, d4), scaled(d1, -B * B, d3));
@@ -58,6 +61,7 @@ pub(super) fn inputs<V: Vector>([d0, d1, d2, d3, d4, d5]: [V; 6]) -> [V; 6] {
     ]
 }
 
+/// The output transform `Aᵀm`.
 #[inline(always)]
 pub(super) fn outputs<V: Vector>([m0, m1, m2, m3, m4, m5]: [V; 6]) -> [V; 4] {
     let (even_a, odd_a, even_b, odd_b) = (m1 + m2, m1 - m2, m3 + m4, m3 - m4);
@@ -81,7 +85,7 @@ pub(super) fn output_magnitudes<V: Vector>([at_zero, at_a, at_b, at_infinity]: [
     outputs
 }
 
-/// Every step but the division is exact.
+/// The powers 0 to 3 of a point, over its divisor in Lagrange's interpolation. In F32, only the division is rounded.
 const fn powers_over_divisor(point: f32, other: f32) -> [f32; 4] {
     let divisor = 2.0 * point * point * (point * point - other * other);
     [1.0 / divisor, point / divisor, point * point / divisor, point * point * point / divisor]

@@ -1,4 +1,5 @@
-//! What the guard needs to know of each filter. It is worked out at the weights' first use, and kept after their panels.
+//! The norms of each filter that the guard needs. They are computed at the weights' first use, and kept in the spare
+//! floats after their panels.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -12,7 +13,7 @@ use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
 
 /// The levels `t` of the lower bound, as shares of a filter's mean magnitude. The low one suits sparse inputs.
 const LEVELS: [f32; 2] = [0.1, 0.3];
-/// A row for each class of points, and two for each level.
+/// The norms of a vector of filters: one for each class of points, and two for each level.
 const ROWS: usize = CLASSES * CLASSES + 2 * LEVELS.len();
 /// Weights whose magnitudes differ by less than this share count as repeated.
 const NEARLY_EQUAL: f32 = 1.0 / 1024.0;
@@ -24,7 +25,7 @@ const ABSENT: u32 = 0;
 const BEING_STORED: u32 = 1;
 const STORED: u32 = 2;
 
-/// For each [`MAX_LANES`] filters, [`ROWS`] cache lines.
+/// The norms, as [`ROWS`] cache lines for each [`MAX_LANES`] filters.
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu::tuned::conv::winograd) struct FilterNorms(Target);
 
@@ -34,18 +35,19 @@ impl FilterNorms {
         MAX_LANES + ROWS * filters.next_multiple_of(MAX_LANES)
     }
 
-    /// The first thread to meet the weights stores their norms. One that comes meanwhile computes its own.
+    /// Gives the norms of the weights. The first thread to use those stores the norms, and a thread that arrives
+    /// meanwhile computes a copy of its own rather than wait.
     ///
     /// # Safety
-    /// As for [`Convolution::compute`], and the panels have [`Self::spare_len`].
+    /// The conditions of [`Convolution::compute`] hold, and the panels have [`Self::spare_len`] spare floats.
     pub unsafe fn of(engine: Engine, conv: &Convolution) -> Result<Self> {
         let weights = conv.weights;
-        // SAFETY: the word is aligned, and since it was packed it is only used atomically.
+        // SAFETY: the word is aligned, and after the packing that zeroed it, it is only accessed atomically.
         let state = unsafe { AtomicU32::from_ptr(weights.spare().cast()) };
         let stored = Self(Target::new(weights.spare().wrapping_add(MAX_LANES), MAX_LANES));
         match state.compare_exchange(ABSENT, BEING_STORED, Ordering::Acquire, Ordering::Acquire) {
             Ok(_) => {
-                // SAFETY: no other thread writes there, or reads before the state says so.
+                // SAFETY: this thread won the exchange, so no other writes the norms, or reads them before `STORED`.
                 let outcome = unsafe { stored.fill(engine, conv) };
                 state.store(if outcome.is_ok() { STORED } else { ABSENT }, Ordering::Release);
                 outcome.map(|()| stored)
@@ -61,16 +63,16 @@ impl FilterNorms {
     }
 
     /// # Safety
-    /// It has room for the norms of these weights, and no other user.
+    /// `self` has room for the norms of the convolution's weights, and no other user.
     unsafe fn fill(self, engine: Engine, conv: &Convolution) -> Result<()> {
         let (weights, channels) = (conv.weights, conv.geometry.channels);
-        let (units, unit_cost) = (weights.columns.div_ceil(MAX_LANES), MAX_LANES * channels * POINTS * POINT_COST);
+        let (units, unit_cost) = (weights.n.div_ceil(MAX_LANES), MAX_LANES * channels * POINTS * POINT_COST);
         engine.spread(Workload { op: conv.op, units, unit_cost, scratch: 0 }, &|units, _| {
             for first in units.flatten().map(|unit| unit * MAX_LANES) {
-                with_vector!(engine.isa, V => for filter in (first..weights.columns.min(first + MAX_LANES)).step_by(V::LANES) {
-                    let within = filter % weights.width;
+                with_vector!(engine.isa, V => for filter in (first..weights.n.min(first + MAX_LANES)).step_by(V::LANES) {
+                    let within = filter % weights.layout.width;
                     // SAFETY: the panel's rows and the norms are padded to `MAX_LANES`, and no other unit has these.
-                    unsafe { self.from(filter).measure::<V>(weights.panel(0, filter - within).at(0, within), channels) }
+                    unsafe { self.at_filter(filter).measure::<V>(weights.panel(0, filter - within).at(0, within), channels) }
                 })
             }
         })
@@ -78,35 +80,39 @@ impl FilterNorms {
 
     /// The norms of the vector of filters that starts at this one.
     #[inline(always)]
-    pub(super) fn from(self, filter: usize) -> Self {
+    pub(super) fn at_filter(self, filter: usize) -> Self {
         Self(self.0.at(filter / MAX_LANES * ROWS, filter % MAX_LANES))
     }
 
     /// `‖U‖₄` over a class of points, times its factor over [`SUM_FACTOR`].
     ///
     /// # Safety
-    /// There is a whole vector of filters here.
+    /// The norms have been filled, and `self` is at the start of a vector of filters.
     #[inline(always)]
     pub(super) unsafe fn of_class<V: Vector>(self, class: usize) -> V {
-        // SAFETY: the contract is the same.
+        // SAFETY: each class has a row, which is padded to whole vectors.
         unsafe { V::load(self.0.at(class, 0).start) }
     }
 
     /// For each level, `t` and `−‖max(t − |w|, 0)‖₂`.
     ///
     /// # Safety
-    /// There is a whole vector of filters here.
+    /// The norms have been filled, and `self` is at the start of a vector of filters.
     #[inline(always)]
     pub(super) unsafe fn levels<V: Vector>(self) -> [[V; 2]; LEVELS.len()] {
         let mut levels = [[V::splat(0.0); 2]; LEVELS.len()];
         for (row, value) in levels.as_flattened_mut().iter_mut().enumerate() {
-            // SAFETY: the contract is the same.
+            // SAFETY: each level has two rows after the classes', which are padded to whole vectors.
             *value = unsafe { V::load(self.0.at(CLASSES * CLASSES + row, 0).start) };
         }
         levels
     }
 
-    /// Fills in one vector of filters. Their weights are divided by their mean magnitude, which keeps the powers in range.
+    /// Fills in one vector of filters. Their weights are divided by their mean magnitude, which keeps the powers in
+    /// range.
+    ///
+    /// # Safety
+    /// The panel has a vector for each tap of each channel, and no other thread uses this vector of the norms.
     #[inline(always)]
     unsafe fn measure<V: Vector>(self, panel: Target, channels: usize) {
         let (zero, one) = (V::splat(0.0), V::splat(1.0));
@@ -137,7 +143,7 @@ impl FilterNorms {
             for y in 0..SPAN {
                 let mut earlier = [[zero; 2]; SPAN];
                 for channel in 0..channels {
-                    let points = transforms::taps::<V>(panel.at(channel, 0).start, channels * panel.row_step, y);
+                    let points = transforms::taps::<V>(panel.at(channel, 0).start, channels * panel.row_stride, y);
                     for x in 0..SPAN {
                         let (size, [last, before_last]) = (points[x].abs() * inverse, earlier[x]);
                         let gap = (size - last).abs().at_most((size - before_last).abs());

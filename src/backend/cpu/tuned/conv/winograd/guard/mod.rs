@@ -1,12 +1,13 @@
 //! Keeps an output of Winograd's method only if its rounding error is small beside its own window.
 //!
 //! The method mixes all the inputs of a tile, so an output's error follows the whole tile. The error may be at most
-//! [`MAX_ERROR`] × 2⁻²³ × `W`, where `W = Σ |weight × input|` over the output's window. Computing `W` would take as long
-//! as a direct convolution, so the guard compares an estimate of the error with lower bounds on `W`, cheapest first.
+//! [`MAX_ERROR`] × 2⁻²³ × `W`, where `W = Σ |weight × input|` over the output's window. Computing `W` would take as
+//! long as a direct convolution, so the guard compares an estimate of the error with lower bounds on `W`, cheapest
+//! first.
 //!
-//! 1. The error at a point of the tile follows the partial sums of `U × V` over the channels, where `U` is a transformed
-//!    weight and `V` a transformed input. The finished sum shows their size unless large terms have cancelled. For that
-//!    case the estimate adds `‖U‖₄ ‖V‖₄`, which by Hölder's inequality is at least `‖U × V‖₂`.
+//! 1. The error at a point of the tile follows the partial sums of `U × V` over the channels, where `U` is a
+//!    transformed weight and `V` a transformed input. The finished sum shows their size unless large terms have
+//!    cancelled. For that case the estimate adds `‖U‖₄ ‖V‖₄`, which by Hölder's inequality is at least `‖U × V‖₂`.
 //! 2. The magnitudes of the output transform's coefficients carry those errors to the outputs.
 //! 3. `W` is at least the output's magnitude. By Cauchy-Schwarz it is also at least `t ‖x‖₁ − ‖max(t − |w|, 0)‖₂ ‖x‖₂`
 //!    for any level `t`, where `x` is the window and `w` the filter. Both cost a few instructions.
@@ -27,11 +28,11 @@ use std::ops::Range;
 pub(super) use filter_norms::FilterNorms;
 pub(super) use tile_norms::TileNorms;
 
-use super::stages::Place;
-use super::{SIDE, SPAN, Worker, transforms};
+use super::stages::TilePlace;
+use super::{SIDE, SPAN, WinogradWorker, transforms};
 use crate::backend::cpu::tuned::simd::Vector;
 
-/// In units of 2⁻²³ times the sum of the magnitudes of an output's terms.
+/// The largest error that the guard accepts, in units of 2⁻²³ times the sum of the magnitudes of an output's terms.
 pub(in crate::backend::cpu::tuned::conv) const MAX_ERROR: f32 = 128.0;
 
 /// A point's error, in units of 2⁻²³, for each unit of its finished sum and of `‖U‖₄ ‖V‖₄`.
@@ -55,7 +56,7 @@ impl<V: Vector> ByClass<V> {
         Self([[V::splat(value); CLASSES]; CLASSES])
     }
 
-    /// Sums that start above zero, so that a power which underflows never makes a norm too small.
+    /// Sums for fourth powers. They start above zero, so that a power which underflows never makes a norm too small.
     #[inline(always)]
     pub fn for_powers() -> Self {
         Self::splat(f32::MIN_POSITIVE)
@@ -74,27 +75,29 @@ impl<V: Vector> ByClass<V> {
     }
 }
 
-/// Whether a lower bound on `W` is enough in every lane. A NaN, or two infinities, make it false.
+/// Whether a lower bound on `W` reaches the `W` that the estimated error needs, in every lane.
+/// A NaN, or two infinities, make it false.
 #[inline(always)]
 fn is_enough<V: Vector>(bound: V, needed: V) -> bool {
     V::all(V::splat(-f32::MIN_POSITIVE).less_than(bound - needed))
 }
 
-impl Worker<'_> {
+impl WinogradWorker<'_> {
     /// Replaces those of a tile's outputs that may be too far off, for one vector of a panel's filters. `sums` has the
-    /// magnitudes of the products. If the tile's band gets marked, the outputs are left for the direct kernel.
+    /// summed magnitudes of each class's products. If the tile's band gets marked, the outputs are left for the direct
+    /// kernel.
     ///
     /// # Safety
     /// The norms are those of the tile at `place`, and `within` is where a vector starts among the panel's `filters`.
     #[inline(always)]
     pub(super) unsafe fn guard<V: Vector>(
         &self,
-        (place, tile): (&Place, &mut TileNorms),
+        (place, tile): (&TilePlace, &mut TileNorms),
         (filters, within): (&Range<usize>, usize),
         ByClass(mut sums): ByClass<V>,
         outputs: &mut [[V; SIDE]; SIDE],
     ) {
-        let filter = self.filter_norms.from(filters.start + within);
+        let filter = self.filter_norms.at_filter(filters.start + within);
         for x in 0..CLASSES {
             for y in 0..CLASSES {
                 // SAFETY: the norms have whole vectors of filters.
@@ -105,24 +108,24 @@ impl Worker<'_> {
         }
         // SAFETY: the norms have whole vectors of filters.
         let levels: [[V; 2]; 2] = unsafe { filter.levels() };
-        let (mut needed, mut bounds, mut unsure) = (*outputs, *outputs, 0_u32);
+        let (mut needed, mut bounds, mut unproven) = (*outputs, *outputs, 0_u32);
         for y in 0..SIDE {
             needed[y] = transforms::output_magnitudes([sums[0][y], sums[1][y], sums[2][y], sums[3][y]], 1.0);
             for x in 0..SIDE {
-                let (total, length) = (V::splat(tile.totals[y * SIDE + x]), V::splat(tile.lengths[y * SIDE + x]));
+                let (l1, l2) = (V::splat(tile.l1_norms[y * SIDE + x]), V::splat(tile.l2_norms[y * SIDE + x]));
                 bounds[y][x] = outputs[y][x].abs();
                 for [level, negated_shortfall] in levels {
-                    bounds[y][x] = bounds[y][x].at_least(level.mul_add(total, negated_shortfall * length));
+                    bounds[y][x] = bounds[y][x].at_least(level.mul_add(l1, negated_shortfall * l2));
                 }
-                unsure |= u32::from(!is_enough(bounds[y][x], needed[y][x])) << (y * SIDE + x);
+                unproven |= u32::from(!is_enough(bounds[y][x], needed[y][x])) << (y * SIDE + x);
             }
         }
 
         let panel = self.conv.weights.panel(0, filters.start).at(0, within);
-        while unsure != 0 {
-            let at = unsure.trailing_zeros() as usize;
+        while unproven != 0 {
+            let at = unproven.trailing_zeros() as usize;
             let output @ [y, x] = [at / SIDE % SIDE, at % SIDE];
-            unsure &= unsure - 1;
+            unproven &= unproven - 1;
             // SAFETY: the panel has whole vectors of filters.
             unsafe {
                 if y >= place.size[0]

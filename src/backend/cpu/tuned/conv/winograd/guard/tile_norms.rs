@@ -1,4 +1,4 @@
-//! What the guard needs to know of each tile's inputs.
+//! The norms of each tile's inputs that the guard needs. They are computed as the inputs are transformed.
 
 use super::window::LargestChannels;
 use super::{ByClass, CLASSES};
@@ -6,19 +6,19 @@ use crate::backend::cpu::tuned::conv::winograd::stages::Pixels;
 use crate::backend::cpu::tuned::conv::winograd::{SIDE, SPAN};
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector};
 
-/// It lies in a thread's scratch, so any bits are valid for it.
+/// This type is laid over a thread's scratch memory, so every bit pattern must be valid for it.
 #[repr(C, align(64))]
 pub(in crate::backend::cpu::tuned::conv::winograd) struct TileNorms {
     /// `‖V‖₄` over each class of points.
     pub(super) of_classes: [f32; CLASSES * CLASSES],
     /// `‖x‖₁` and `‖x‖₂` of each output's window.
-    pub(super) totals: [f32; SIDE * SIDE],
-    pub(super) lengths: [f32; SIDE * SIDE],
+    pub(super) l1_norms: [f32; SIDE * SIDE],
+    pub(super) l2_norms: [f32; SIDE * SIDE],
     pub(super) largest: LargestChannels,
 }
 
 impl TileNorms {
-    /// `powers` has the fourth powers of the transformed inputs.
+    /// Fills in the norms of a tile. `powers` has the summed fourth powers of its transformed inputs.
     ///
     /// # Safety
     /// The pixels have these channels.
@@ -50,11 +50,11 @@ impl TileNorms {
                 squares[y][x] = squares[y][x] + squares[y + 1][x] + squares[y + 2][x];
             }
         }
-        sum_lanes::<V, 0>(totals.as_flattened(), &mut self.totals);
-        sum_lanes::<V, 1>(squares.as_flattened(), &mut self.lengths);
+        sum_lanes::<V, 0>(totals.as_flattened(), &mut self.l1_norms);
+        sum_lanes::<V, 1>(squares.as_flattened(), &mut self.l2_norms);
         sum_lanes::<V, 2>(powers.0.as_flattened(), &mut self.of_classes);
         // A tile of zeros has no error, though its sums of powers start above zero.
-        if self.totals.iter().all(|&total| total == 0.0) {
+        if self.l1_norms.iter().all(|&total| total == 0.0) {
             self.of_classes.fill(0.0);
         }
         self.largest.forget();

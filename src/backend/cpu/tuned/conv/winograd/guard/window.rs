@@ -1,8 +1,9 @@
-//! Sums over the window of one output, for a vector of filters.
+//! Steps 4 and 5 of the guard, which sum over the window of one output for a vector of filters: first a lower bound on
+//! `W` from its largest inputs, and then the output itself.
 
 use super::{TileNorms, is_enough};
-use crate::backend::cpu::tuned::conv::winograd::stages::Place;
-use crate::backend::cpu::tuned::conv::winograd::{POINTS, SPAN, TAPS, Worker};
+use crate::backend::cpu::tuned::conv::winograd::stages::TilePlace;
+use crate::backend::cpu::tuned::conv::winograd::{POINTS, SPAN, TAPS, WinogradWorker};
 use crate::backend::cpu::tuned::lanes::Lanes;
 use crate::backend::cpu::tuned::matrix::Target;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector};
@@ -12,7 +13,8 @@ const TAP_ORDER: [usize; TAPS] = [4, 1, 3, 5, 7, 0, 2, 6, 8];
 /// The sums that are under way together, to hide the adder's latency.
 const SUMS: usize = 4;
 
-/// For each pixel of a tile, the largest of the channels with each remainder modulo [`MAX_LANES`]. They are found on demand.
+/// For each pixel of a tile, the largest of the channels with each remainder modulo [`MAX_LANES`]. They are found on
+/// demand.
 #[repr(C)]
 pub(super) struct LargestChannels {
     magnitudes: [[[f32; SUMS]; MAX_LANES / SUMS]; POINTS],
@@ -28,12 +30,15 @@ impl LargestChannels {
         (self.visited, self.found) = (0, 0);
     }
 
+    /// Finds the largest channels of the tile's pixel with this index.
+    ///
     /// # Safety
     /// `pixel` has these channels, which are [`MAX_LANES`] or more.
     #[inline(always)]
     unsafe fn find<V: Vector>(&mut self, index: usize, pixel: *const f32, channels: usize) {
         let mut starts = [0.0; MAX_LANES];
-        // SAFETY: the pixel has the channels that are read, and the arrays are whole vectors. A start is a channel's number.
+        // SAFETY: the pixel has the channels that are read, and the arrays are whole vectors. Each start is
+        // a whole number below the channel count, so it converts to `i32`.
         unsafe {
             for lane in (0..MAX_LANES).step_by(V::LANES) {
                 let [mut largest, mut chosen, mut start] = [V::splat(0.0); 3];
@@ -54,15 +59,15 @@ impl LargestChannels {
     }
 }
 
-impl Worker<'_> {
-    /// Whether each filter has what is `needed`, in its `known` bound or in the terms of the window's largest inputs.
+impl WinogradWorker<'_> {
+    /// Whether, for every filter, the `known` bound on `W` or the terms of the window's largest inputs reach `needed`.
     ///
     /// # Safety
     /// The norms are those of the tile at `place`, and the panel has a vector for each tap of each channel.
     #[inline(always)]
     pub(super) unsafe fn largest_terms_are_enough<V: Vector>(
         &self,
-        place: &Place,
+        place: &TilePlace,
         TileNorms { largest, .. }: &mut TileNorms,
         [y, x]: [usize; 2],
         panel: Target,
@@ -98,12 +103,13 @@ impl Worker<'_> {
         false
     }
 
-    /// The output, computed directly. It skips the padding, which is right since a weight that is not finite marks every band.
+    /// The output, computed directly. It skips the padding, which is right since a weight that is not finite marks
+    /// every band.
     ///
     /// # Safety
     /// The panel has a vector for each tap of each channel.
     #[inline(always)]
-    pub(super) unsafe fn window_sum<V: Vector>(&self, place: &Place, [y, x]: [usize; 2], panel: Target) -> V {
+    pub(super) unsafe fn window_sum<V: Vector>(&self, place: &TilePlace, [y, x]: [usize; 2], panel: Target) -> V {
         let (channels, mut total) = (self.conv.geometry.channels, V::splat(0.0));
         for tap in 0..TAPS {
             let Some(pixel) = self.pixel(place, y + tap / 3, x + tap % 3) else { continue };
@@ -129,7 +135,8 @@ impl Worker<'_> {
     }
 }
 
-/// Adds to each sum the product of the two factors for its index. It is written out, so that the sums stay in registers.
+/// Adds to each sum the product of the two factors for its index. It is written out, so that the sums stay in
+/// registers.
 #[inline(always)]
 fn add_products<V: Vector>(sums: [V; SUMS], factors: impl Fn(usize) -> (V, f32)) -> [V; SUMS] {
     let [a, b, c, d] = [factors(0), factors(1), factors(2), factors(3)];

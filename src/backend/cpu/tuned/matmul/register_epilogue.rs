@@ -1,36 +1,37 @@
-//! The usual epilogues, applied to sums that are still in registers.
+//! The commonest epilogues, applied to F32 sums that are still in registers, which saves a pass over the output.
 
-use super::tile::RowStart;
+use super::float::tile::RowStart;
 use crate::backend::cpu::tuned::math;
 use crate::backend::cpu::tuned::matrix::LINE_BYTES;
 use crate::backend::cpu::tuned::simd::Vector;
 
-/// `sum + bias + residual`, and then perhaps ReLU. Both are F32 with adjacent columns.
+/// `sum + bias + residual`, and then perhaps ReLU. The bias is one row and the residual a matrix, both F32 with
+/// adjacent columns. [`super::Epilogue::in_registers`] makes one only where that order of operations is the right one.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cpu::tuned) struct Finish {
+pub(in crate::backend::cpu::tuned) struct RegisterEpilogue {
     pub(super) bias: Option<*const f32>,
     pub(super) residual: Option<*const f32>,
-    pub(super) rectifies: bool,
+    pub(super) relu: bool,
 }
 
 #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
-impl Finish {
-    pub const NONE: Self = Self { bias: None, residual: None, rectifies: false };
+impl RegisterEpilogue {
+    pub const NONE: Self = Self { bias: None, residual: None, relu: false };
 
-    /// The same, for the columns from this one on.
+    /// The epilogue of the columns from this one on.
     #[inline(always)]
-    pub fn from(self, column: usize) -> Self {
+    pub fn at_column(self, column: usize) -> Self {
         let moved = |row: Option<*const f32>| row.map(|row| row.wrapping_add(column));
         Self { bias: moved(self.bias), residual: moved(self.residual), ..self }
     }
 
-    /// The same, for the rows from this element of the residual on.
+    /// The epilogue with its residual moved on by this many elements.
     #[inline(always)]
-    pub fn below(self, start: isize) -> Self {
-        Self { residual: self.residual.map(|residual| residual.wrapping_offset(start)), ..self }
+    pub fn offset_residual(self, elements: isize) -> Self {
+        Self { residual: self.residual.map(|residual| residual.wrapping_offset(elements)), ..self }
     }
 
-    /// Asks for what [`Self::store`] will touch.
+    /// Prefetches the tile of the output and of the residual that [`Self::store`] will touch.
     #[inline(always)]
     pub fn prefetch<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
@@ -51,8 +52,10 @@ impl Finish {
         }
     }
 
+    /// Adds a row in memory to a row of sums.
+    ///
     /// # Safety
-    /// `row` has whole vectors, but for the last, of which it has `last` elements.
+    /// `row` has `VECTORS - 1` whole vectors, and then `last` more elements.
     #[inline(always)]
     pub(super) unsafe fn add_row<V: Vector, const VECTORS: usize>(
         sums: &mut [V; VECTORS],
@@ -61,14 +64,17 @@ impl Finish {
     ) {
         for vector in 0..VECTORS {
             let at = row.wrapping_add(vector * V::LANES);
-            // SAFETY: the row has these elements.
+            // SAFETY: every vector but the last is whole, and of that one only `last` elements are read.
             sums[vector] =
                 sums[vector] + unsafe { if vector + 1 < VECTORS { V::load(at) } else { V::load_first(at, last) } };
         }
     }
 
+    /// Applies the epilogue to a tile of sums, and stores it.
+    ///
     /// # Safety
-    /// Each row of the output, the residual and the bias is as for [`Self::add_row`]. Nothing else uses the output's.
+    /// The bias, and each of these rows of the output and the residual, has `VECTORS - 1` whole vectors and then `last`
+    /// more elements. No other thread uses those of the output.
     #[inline(always)]
     pub unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
         &self,
@@ -77,7 +83,7 @@ impl Finish {
         rows: &[RowStart; ROWS],
         last: usize,
     ) {
-        // SAFETY: the contract is the same.
+        // SAFETY: each load and store of a last vector is limited to `last` elements, and the others are whole.
         unsafe {
             if let Some(bias) = self.bias {
                 for row in 0..ROWS {
@@ -89,7 +95,7 @@ impl Finish {
                     Self::add_row(&mut sums[row], residual.wrapping_offset(rows[row].residual), last);
                 }
             }
-            if self.rectifies {
+            if self.relu {
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
                         sums[row][vector] = math::relu(sums[row][vector]);

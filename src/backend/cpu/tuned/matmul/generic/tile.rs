@@ -1,94 +1,81 @@
-//! The innermost loops, which hold a tile of sums in registers while the depth goes by, for any arithmetic.
+//! The innermost loop for any arithmetic: a tile of sums stays in registers while it steps along k.
+//!
+//! Each step loads a row of a panel's cells, broadcasts one word from each row of the left operand, and multiplies
+//! every pair. `tile_kernel!` builds that loop from the four instructions that differ between arithmetics.
 
 use std::hint::black_box;
 
-use super::PACKING_COST;
-use crate::backend::cpu::tuned::simd::MAX_LANES;
+use crate::backend::cpu::tuned::matmul::driver::TILE_ROWS;
+use crate::backend::cpu::tuned::simd::Unaligned;
 
-/// Six rows of four vectors are 24 sums, which leaves 8 of 32 registers for the operands; of two, 12 and 4 of 16.
-pub(super) const STRIP_ROWS: usize = 6;
-
-/// One arithmetic in one instruction set. It is only handed out on a CPU that runs it.
-pub(in crate::backend::cpu::tuned) struct Kernel {
-    /// The elements of the depth in a step.
-    pub(super) group: usize,
-    pub(super) word_bytes: usize,
-    pub(super) cell_bytes: usize,
-    pub(super) sum_bytes: usize,
-    pub(super) lanes: usize,
-    /// In a row of a panel.
-    pub(super) vectors: usize,
-    pub(super) multiply: unsafe fn(&Strip),
+/// One arithmetic in one instruction set. It must be chosen only on a CPU that runs it.
+pub(super) struct TileKernel {
+    /// The elements along k in one word, and in one cell.
+    pub k_group: usize,
+    pub word_bytes: usize,
+    pub cell_bytes: usize,
+    pub sum_bytes: usize,
+    /// The cells in a vector, and the vectors in a row of a panel.
+    pub lanes: usize,
+    pub vectors: usize,
+    pub multiply: unsafe fn(&Strip),
 }
 
-impl Kernel {
-    /// The columns of a panel.
-    pub(super) fn width(&self) -> usize {
-        self.lanes * self.vectors
-    }
-
-    pub(super) fn panel_bytes(&self, depth: usize) -> usize {
-        depth.div_ceil(self.group) * self.width() * self.cell_bytes
-    }
-
-    /// The size of a whole right operand, once packed.
-    pub fn packed_bytes(&self, depth: usize, columns: usize) -> usize {
-        columns.div_ceil(self.width()) * self.panel_bytes(depth)
-    }
-
-    /// The F32 multiply-adds that take as long as a product.
-    pub(super) fn cost(&self, rows: usize, columns: usize, depth: usize) -> usize {
-        let words = columns.next_multiple_of(self.lanes) * self.sum_bytes / size_of::<f32>();
-        (rows + PACKING_COST).saturating_mul(words).saturating_mul(depth / self.group + MAX_LANES)
-    }
-}
-
-/// `sums (+)= words × panels`, for up to [`STRIP_ROWS`] rows. The steps between things count bytes.
+/// `sums (+)= words × panels`, for up to [`TILE_ROWS`] rows. The strides count bytes.
 pub(super) struct Strip {
     pub words: *const u8,
-    pub word_step: isize,
+    pub word_stride: isize,
     pub rows: usize,
     pub panels: *const u8,
-    pub panel_step: usize,
+    pub panel_stride: usize,
     pub columns: usize,
+    /// The words in each row.
     pub steps: usize,
-    /// Its rows are padded to whole vectors.
+    /// The rows of sums are padded to whole vectors.
     pub sums: *mut u8,
-    pub row_step: usize,
+    pub sum_stride: usize,
     pub accumulate: bool,
 }
 
-/// What a kernel does with registers. All-zero bits are a `Sums` of zeros.
+/// The instructions of one arithmetic. All-zero bits must be a valid `Factors`, and a `Sums` of zeros.
 pub(super) trait Arithmetic {
     type Word: Copy;
     /// A cell for each lane.
     type Cells: Copy;
+    /// Words or cells in a register, as the multiplication takes them.
     type Factors: Copy;
     type Sums: Copy;
     const LANES: usize;
 
-    /// The methods need a CPU that runs the kernel.
+    /// # Safety
+    /// The CPU has this arithmetic's instructions.
     unsafe fn splat(word: Self::Word) -> Self::Factors;
+    /// # Safety
+    /// The CPU has this arithmetic's instructions.
     unsafe fn widen(cells: Self::Cells) -> Self::Factors;
+    /// # Safety
+    /// The CPU has this arithmetic's instructions.
     unsafe fn add_product(sums: Self::Sums, left: Self::Factors, right: Self::Factors) -> Self::Sums;
+    /// # Safety
+    /// The CPU has this arithmetic's instructions.
     unsafe fn add(sums: Self::Sums, others: Self::Sums) -> Self::Sums;
 }
 
-/// Defines a static [`Kernel`] from the parts of an [`Arithmetic`].
-macro_rules! kernel {
+/// Defines a static [`TileKernel`] from the methods of an [`Arithmetic`].
+macro_rules! tile_kernel {
     (
         $(#[$features:meta])?
-        $name:ident: $vectors:literal vectors of $lanes:literal lanes, $group:literal deep;
+        $name:ident: $vectors:literal vectors of $lanes:literal lanes, k_group $k_group:literal;
         splat($word:ident: $Word:ty) -> $Factors:ty = $splat:expr;
         widen($cells:ident: $Cells:ty) = $widen:expr;
         add_product($sums:ident: $Sums:ty, $left:ident, $right:ident) = $add_product:expr;
         add = $add:expr;
     ) => {
-        pub(super) static $name: super::Kernel = {
-            use super::kernel::{Arithmetic, Strip};
-            struct Parts;
+        pub static $name: super::TileKernel = {
+            use super::tile::{Arithmetic, Strip};
+            struct Instructions;
             #[allow(unsafe_op_in_unsafe_fn, reason = "the intrinsics have the methods' contract")]
-            impl Arithmetic for Parts {
+            impl Arithmetic for Instructions {
                 type Word = $Word;
                 type Cells = $Cells;
                 type Factors = $Factors;
@@ -111,13 +98,15 @@ macro_rules! kernel {
                     $add(sums, others)
                 }
             }
+            /// # Safety
+            /// The conditions of [`Strip::multiply`] hold.
             $(#[$features])?
             unsafe fn multiply(strip: &Strip) {
-                // SAFETY: the contract is the same.
-                unsafe { strip.multiply::<Parts, $vectors>() }
+                // SAFETY: the caller vouches for the strip, and for the features that this function enables.
+                unsafe { strip.multiply::<Instructions, $vectors>() }
             }
-            super::Kernel {
-                group: $group,
+            super::TileKernel {
+                k_group: $k_group,
                 word_bytes: size_of::<$Word>(),
                 cell_bytes: size_of::<$Cells>() / $lanes,
                 sum_bytes: size_of::<$Sums>() / $lanes,
@@ -128,20 +117,17 @@ macro_rules! kernel {
         };
     };
 }
-pub(super) use kernel;
-
-/// Unlike `read_unaligned`, access through this has no checks that slow a kernel down under debug assertions.
-#[repr(C, packed)]
-struct Unaligned<T>(T);
+pub(super) use tile_kernel;
 
 impl Strip {
     /// # Safety
-    /// The three matrices have their sizes, nothing else uses the sums, and the CPU runs the arithmetic.
+    /// The three matrices have their sizes, no other thread uses the sums, and the CPU runs the arithmetic. A row of a
+    /// panel has `PANEL` vectors.
     #[inline(always)]
     pub unsafe fn multiply<A: Arithmetic, const PANEL: usize>(&self) {
         let (mut vector, vectors) = (0, self.columns.div_ceil(A::LANES));
         while vector < vectors {
-            // SAFETY: the contract is the same.
+            // SAFETY: each arm takes at most the vectors that are left, and stays within one panel.
             vector += unsafe {
                 if vectors - vector >= PANEL {
                     self.column::<A, PANEL, PANEL>(vector)
@@ -152,16 +138,20 @@ impl Strip {
         }
     }
 
-    /// Computes `N` vectors of each row, and gives that number.
+    /// Computes `N` vectors of each row, from this one on. Returns `N`.
+    ///
+    /// # Safety
+    /// The conditions of [`Self::multiply`] hold, and those vectors are in one of the strip's panels.
     #[inline(always)]
     unsafe fn column<A: Arithmetic, const PANEL: usize, const N: usize>(&self, vector: usize) -> usize {
         let mut row = 0;
         while row < self.rows {
-            // SAFETY: the strip has these rows.
+            // SAFETY: each arm takes at most the rows that are left.
             row += unsafe {
                 match self.rows - row {
                     1 => self.tile::<A, PANEL, 1, N>(row, vector),
-                    STRIP_ROWS => self.tile::<A, PANEL, STRIP_ROWS, N>(row, vector),
+                    4 | 5 => self.tile::<A, PANEL, 4, N>(row, vector),
+                    TILE_ROWS => self.tile::<A, PANEL, TILE_ROWS, N>(row, vector),
                     _ => self.tile::<A, PANEL, 2, N>(row, vector),
                 }
             };
@@ -169,7 +159,10 @@ impl Strip {
         N
     }
 
-    /// Computes `N` vectors of `ROWS` rows, and gives the number of rows.
+    /// Computes `N` vectors of `ROWS` rows. Returns `ROWS`.
+    ///
+    /// # Safety
+    /// The conditions of [`Self::column`] hold, and the strip has those rows.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
     unsafe fn tile<A: Arithmetic, const PANEL: usize, const ROWS: usize, const N: usize>(
@@ -177,10 +170,10 @@ impl Strip {
         first_row: usize,
         first_vector: usize,
     ) -> usize {
-        let line = |row: usize| self.words.wrapping_offset((first_row + row) as isize * self.word_step).cast();
-        // Hidden from the optimiser, which would otherwise derive each row from the last, in a chain of additions.
+        let line = |row: usize| self.words.wrapping_offset((first_row + row) as isize * self.word_stride).cast();
+        // Without `black_box`, the optimiser would derive each row's address from the last, in a chain of additions.
         let lines: [*const Unaligned<A::Word>; ROWS] = black_box(std::array::from_fn(line));
-        let panel = self.panels.wrapping_add(first_vector / PANEL * self.panel_step);
+        let panel = self.panels.wrapping_add(first_vector / PANEL * self.panel_stride);
         let mut cells = panel.cast::<Unaligned<A::Cells>>().wrapping_add(first_vector % PANEL);
         // SAFETY: the tile lies within the strip, and zeros are valid numbers.
         unsafe {
@@ -188,22 +181,23 @@ impl Strip {
             for step in 0..self.steps {
                 let mut right = [std::mem::zeroed::<A::Factors>(); N];
                 for vector in 0..N {
-                    right[vector] = A::widen((*cells.wrapping_add(vector)).0);
+                    right[vector] = A::widen(cells.wrapping_add(vector).read().0);
                 }
                 for row in 0..ROWS {
-                    let left = A::splat((*lines[row].wrapping_add(step)).0);
+                    let left = A::splat(lines[row].wrapping_add(step).read().0);
                     for vector in 0..N {
                         sums[row][vector] = A::add_product(sums[row][vector], left, right[vector]);
                     }
                 }
                 cells = cells.wrapping_add(PANEL);
             }
-            let (first, row_step, accumulate) = (self.sums, self.row_step, self.accumulate);
+            let (first, sum_stride, accumulate) = (self.sums, self.sum_stride, self.accumulate);
             for row in 0..ROWS {
-                let line = first.wrapping_add((first_row + row) * row_step).cast::<Unaligned<A::Sums>>();
+                let line = first.wrapping_add((first_row + row) * sum_stride).cast::<Unaligned<A::Sums>>();
                 for vector in 0..N {
                     let at = line.wrapping_add(first_vector + vector);
-                    (*at).0 = if accumulate { A::add((*at).0, sums[row][vector]) } else { sums[row][vector] };
+                    let sum = sums[row][vector];
+                    at.write(Unaligned(if accumulate { A::add(at.read().0, sum) } else { sum }));
                 }
             }
         }

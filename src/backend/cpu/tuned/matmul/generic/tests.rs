@@ -1,15 +1,16 @@
-//! Every kernel, against plain loops.
+//! The F64, integer and 8-bit microkernels on every instruction set, against plain loops.
 
-use super::super::matmul::Epilogue;
-use super::super::matrix::Target;
-use super::super::testing::{Order, noise, on_every_engine};
-use super::bytes::{Method, Output, Side};
-use super::plain::Number;
+use std::num::Wrapping;
+
+use super::bytes::{ByteMethod, Dequantization};
 use super::*;
+use crate::backend::cpu::tuned::matmul::sums::Sums;
+use crate::backend::cpu::tuned::matmul::{self, Activation, Epilogue, Operands};
+use crate::backend::cpu::tuned::testing::{Order, noise, on_every_engine};
 
 const BATCHES: usize = 2;
-/// Rows, depth and columns: each side of a tile, a panel and a block, and the thin cases.
-const SIZES: [[usize; 3]; 11] = [
+/// Sizes m, k and n on each side of the edge of a tile, a panel and a block, and those that GEMV takes.
+const SIZES: [[usize; 3]; 12] = [
     [1, 1, 1],
     [1, 300, 70],
     [3, 4200, 5],
@@ -21,6 +22,7 @@ const SIZES: [[usize; 3]; 11] = [
     [270, 5, 9],
     [7, 6, 530],
     [50, 260, 100],
+    [70, 2101, 3],
 ];
 const ORDERS: [[Order; 2]; 4] = [
     [Order::Rows, Order::Rows],
@@ -33,36 +35,32 @@ const ORDERS: [[Order; 2]; 4] = [
 struct Stored<T> {
     values: Vec<T>,
     origin: isize,
-    steps: [isize; 3],
+    strides: [isize; 3],
 }
 
 impl<T: Copy> Stored<T> {
     fn new([rows, columns]: [usize; 2], order: Order, seed: u64, convert: fn(f32) -> T) -> Self {
         let (height, width) = (rows as isize, columns as isize);
-        let (row_step, column_step) = match order {
+        let (row_stride, column_stride) = match order {
             Order::Rows => (width + 3, 1),
             Order::Columns => (1, height + 1),
             Order::Scattered => (-2 * width - 1, -2),
             Order::Broadcast => (0, 1),
         };
-        let reach = (height - 1) * row_step + (width - 1) * column_step;
+        let reach = (height - 1) * row_stride + (width - 1) * column_stride;
         let values = noise(BATCHES * (reach.unsigned_abs() + 1), seed).into_iter().map(convert).collect();
-        Self { values, origin: -reach.min(0), steps: [reach.abs() + 1, row_step, column_step] }
+        Self { values, origin: -reach.min(0), strides: [reach.abs() + 1, row_stride, column_stride] }
     }
 
     fn get(&self, batch: usize, row: usize, column: usize) -> T {
-        let offsets = [batch, row, column].into_iter().zip(self.steps).map(|(at, step)| at as isize * step);
+        let offsets = [batch, row, column].into_iter().zip(self.strides).map(|(at, step)| at as isize * step);
         self.values[(self.origin + offsets.sum::<isize>()) as usize]
     }
 
-    fn grid(&self, batch: usize) -> Grid<T> {
-        let start = self.values.as_ptr().wrapping_offset(self.origin + batch as isize * self.steps[0]);
-        Grid { start, row_step: self.steps[1], column_step: self.steps[2] }
+    fn matrix(&self, batch: usize, dtype: DType) -> Matrix {
+        let start = self.values.as_ptr().wrapping_offset(self.origin + batch as isize * self.strides[0]).cast();
+        Matrix { start, dtype, row_stride: self.strides[1], column_stride: self.strides[2] }
     }
-}
-
-fn dense<T>(values: &mut [T], columns: usize) -> Grid<T> {
-    Grid { start: values.as_mut_ptr(), row_step: columns as isize, column_step: 1 }
 }
 
 /// Each element of the results: its batch, row and column.
@@ -70,42 +68,49 @@ fn elements(rows: usize, columns: usize) -> impl Iterator<Item = [usize; 3]> {
     (0..BATCHES * rows * columns).map(move |at| [at / columns / rows, at / columns % rows, at % columns])
 }
 
-fn check_plain<T: Number + bytemuck::Pod + Sync + std::fmt::Debug>(convert: fn(f32) -> T, agrees: fn(T, T) -> bool) {
-    for (case, ([rows, depth, columns], orders)) in
+fn check_plain<T: Sums + Default + PartialOrd + bytemuck::Pod + Sync + std::fmt::Debug>(
+    dtype: DType,
+    convert: fn(f32) -> T,
+    agrees: fn(T, T) -> bool,
+) {
+    for (case, ([rows, k, columns], orders)) in
         SIZES.into_iter().flat_map(|sizes| ORDERS.map(|orders| (sizes, orders))).enumerate()
     {
-        let (a, b) =
-            (Stored::new([rows, depth], orders[0], 1, convert), Stored::new([depth, columns], orders[1], 2, convert));
+        let (a, b) = (Stored::new([rows, k], orders[0], 1, convert), Stored::new([k, columns], orders[1], 2, convert));
         let bias = Stored::new([rows, columns], Order::Broadcast, 3, convert);
         let residual = Stored::new([rows, columns], orders[0], 4, convert);
-        let relu = case % 3 == 0;
+        let (relu, activates_last) = (case % 3 == 0, case % 5 < 2);
         let expected = elements(rows, columns).map(|[batch, row, column]| {
-            let terms = (0..depth).map(|inner| a.get(batch, row, inner).times(b.get(batch, inner, column)));
-            let sum = terms.fold(bias.get(0, row, column), T::plus);
-            (if relu && sum < T::default() { T::default() } else { sum }).plus(residual.get(batch, row, column))
+            let terms = (0..k).map(|inner| a.get(batch, row, inner) * b.get(batch, inner, column));
+            let (sum, added) = (terms.fold(bias.get(0, row, column), T::add), residual.get(batch, row, column));
+            let activate = |x: T| if relu && x < T::default() { T::default() } else { x };
+            if activates_last { activate(sum + added) } else { activate(sum) + added }
         });
         let expected: Vec<T> = expected.collect();
         let compute = |engine: Engine| {
             let mut results = vec![convert(0.5); expected.len()];
-            let output = dense(&mut results, columns);
-            let operands = |batch| plain::Operands {
-                left: a.grid(batch),
-                right: b.grid(batch),
-                bias: Some(bias.grid(0)),
-                relu,
-                residual: Some(residual.grid(batch)),
+            let output = Matrix::row_major(results.as_mut_ptr(), dtype, columns);
+            let operands = |batch| Operands {
+                left: a.matrix(batch, dtype),
+                right: b.matrix(batch, dtype),
+                epilogue: Epilogue {
+                    bias: Some(bias.matrix(0, dtype)),
+                    activation: relu.then_some(Activation::Relu),
+                    residual: Some(residual.matrix(batch, dtype)),
+                    activates_last,
+                },
                 output: output.at(batch * rows, 0),
             };
-            let sizes = Sizes { op: "matmul", batches: BATCHES, rows, columns, depth };
+            let product = Product { op: "matmul", batches: BATCHES, m: rows, n: columns, k, operands: &operands };
             // SAFETY: the matrices were made with these sizes.
-            unsafe { plain::multiply(engine, sizes, &operands) }.unwrap();
+            unsafe { matmul::multiply(engine, &product) }.unwrap();
             bytemuck::cast_slice(&results).to_vec()
         };
         on_every_engine(compute, |isa, words| {
             let results =
                 bytemuck::cast_slice::<f32, u8>(words).chunks(size_of::<T>()).map(bytemuck::pod_read_unaligned);
             for (at, (actual, &expected)) in results.zip(&expected).enumerate() {
-                let name = (rows, depth, columns, orders);
+                let name = (rows, k, columns, orders);
                 assert!(agrees(actual, expected), "{isa:?}, {name:?}: element {at} is {actual:?}, not {expected:?}");
             }
         });
@@ -114,13 +119,13 @@ fn check_plain<T: Number + bytemuck::Pod + Sync + std::fmt::Debug>(convert: fn(f
 
 #[test]
 fn f64_products_are_right() {
-    check_plain(|x| f64::from(x) / 3.0, |actual, expected| (actual - expected).abs() < 1e-13);
+    check_plain(DType::F64, |x| f64::from(x) / 3.0, |actual, expected| (actual - expected).abs() < 1e-13);
 }
 
 #[test]
 fn integer_products_wrap() {
-    check_plain(|x| (x * 2e9) as i32, |actual, expected| actual == expected);
-    check_plain(|x| (x * 9e18) as i64 | 1, |actual, expected| actual == expected);
+    check_plain(DType::I32, |x| Wrapping((x * 2e9) as i32), |actual, expected| actual == expected);
+    check_plain(DType::I64, |x| Wrapping((x * 9e18) as i64 | 1), |actual, expected| actual == expected);
 }
 
 #[test]
@@ -129,12 +134,11 @@ fn byte_products_are_exact_for_each_sign_and_zero_point() {
     let convert =
         |x: f32| if x < -0.6 { (x * 1e4) as i32 as u8 } else { [0, 127, 128, 255][(x.abs() * 3.99) as usize] };
     let cases = SIZES.into_iter().flat_map(|sizes| ORDERS.map(|orders| (sizes, orders)));
-    for (case, ([rows, depth, columns], orders)) in cases.enumerate() {
+    for (case, ([rows, k, columns], orders)) in cases.enumerate() {
         // Coprime with the count of orders, so that each meets every choice.
         let choice = case + case / 4;
         let [is_signed, has_zeros] = [0, 2].map(|bit| [choice >> bit & 1 == 1, choice >> bit & 2 == 2]);
-        let values =
-            [Stored::new([rows, depth], orders[0], 1, convert), Stored::new([depth, columns], orders[1], 2, convert)];
+        let values = [Stored::new([rows, k], orders[0], 1, convert), Stored::new([k, columns], orders[1], 2, convert)];
         let zeros = [Stored::new([rows, 1], Order::Rows, 3, convert), Stored::new([1, columns], orders[0], 4, convert)];
         let (scales, is_packed) = (Stored::new([1, columns], orders[0], 5, |x| x), case % 3 == 0);
         let batch_of = |side: usize, batch: usize| if side == 1 && is_packed { 0 } else { batch };
@@ -146,39 +150,35 @@ fn byte_products_are_exact_for_each_sign_and_zero_point() {
         };
         let is_scaled = case % 5 < 2;
         let expected = elements(rows, columns).map(|[batch, row, column]| {
-            let sum: i32 = (0..depth).map(|inner| factor(0, batch, row, inner) * factor(1, batch, inner, column)).sum();
+            let sum: i32 = (0..k).map(|inner| factor(0, batch, row, inner) * factor(1, batch, inner, column)).sum();
             if is_scaled { (sum as f32 * scales.get(0, 0, column)).to_bits() } else { sum as u32 }
         });
         let expected: Vec<u32> = expected.collect();
-        let compute = |engine: Engine, method: Method| {
+        let compute = |engine: Engine, method: ByteMethod| {
             let mut results = vec![7_i32; expected.len()];
-            let output = dense(&mut results, columns);
+            let output =
+                Matrix::row_major(results.as_mut_ptr(), if is_scaled { DType::F32 } else { DType::I32 }, columns);
+            let dtypes = is_signed.map(|is_signed| if is_signed { DType::I8 } else { DType::U8 });
             let operands = |batch| {
-                let [left, right] = [0, 1].map(|side| Side {
-                    values: values[side].grid(batch_of(side, batch)),
-                    zeros: has_zeros[side].then(|| zeros[side].grid(batch)),
-                    is_signed: is_signed[side],
-                });
-                let output = output.at(batch * rows, 0);
-                let target = Target::new(output.start.cast_mut().cast(), columns);
-                let output = if is_scaled {
-                    Output::Scaled(target, scales.grid(0), Epilogue::default())
-                } else {
-                    Output::Sums(output)
-                };
-                bytes::Operands { left, right, output }
+                let [left, right] = [0, 1].map(|side| values[side].matrix(batch_of(side, batch), dtypes[side]));
+                Operands { left, right, epilogue: Epilogue::default(), output: output.at(batch * rows, 0) }
             };
-            let sizes = Sizes { op: "matmul", batches: BATCHES, rows, columns, depth };
-            let mut packed = vec![9; method.kernel.packed_bytes(depth, columns)];
-            // SAFETY: the matrices were made with these sizes.
+            let dequantization = |batch| Dequantization {
+                zero_points: [0, 1].map(|side| has_zeros[side].then(|| zeros[side].matrix(batch, dtypes[side]))),
+                scales: is_scaled.then(|| scales.matrix(0, DType::F32)),
+            };
+            let product = Product { op: "matmul", batches: BATCHES, m: rows, n: columns, k, operands: &operands };
+            let mut memory = vec![9_u8; method.panels(&product).bytes()];
+            let panels = method.panels(&product).at(memory.as_mut_ptr());
+            // SAFETY: the matrices and the panels were made with these sizes.
             unsafe {
-                method.pack(engine, sizes, operands(0).right, packed.as_mut_ptr()).unwrap();
-                method.multiply(engine, sizes, is_packed.then_some(Packed(packed.as_ptr())), &operands).unwrap();
+                ByteMethod::pack(engine, &product, panels).unwrap();
+                method.multiply(engine, &product, is_packed.then_some(panels), &dequantization).unwrap();
             }
             bytemuck::cast_slice::<i32, f32>(&results).to_vec()
         };
         on_every_engine(
-            |engine| Method::available(engine.isa).flat_map(|method| compute(engine, method)).collect(),
+            |engine| ByteMethod::available(engine.isa).flat_map(|method| compute(engine, method)).collect(),
             |isa, results| {
                 for (method, results) in results.chunks(expected.len()).enumerate() {
                     assert!(
