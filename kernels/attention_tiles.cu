@@ -1,27 +1,30 @@
-// Fused attention for many queries: the scores are never stored.
+// Fused attention for many queries, in the manner of FlashAttention: the matrix of scores is never stored.
 //
-// A block keeps QUERIES queries in shared memory, and streams the keys and then the values past them, KEYS at a time.
-// LANES adjacent lanes share ROWS queries: each holds four scores of each, and every LANES-th four of its results.
+// A block keeps QUERIES queries in shared memory, and streams tiles of KEYS keys, and then their values, past them.
+// Each group of LANES adjacent lanes shares ROWS queries. For each of those queries, a lane holds four of the tile's
+// scores, and every LANES-th vec4 of the result.
+//
+// Expects: `attention.cuh` and its definitions, and THREADS of 128.
 
-constexpr unsigned THREADS = 128, LANES = 8, KEYS = 4 * LANES, ROWS = HEAD > 64 ? 2 : 4;
-constexpr unsigned QUERIES = THREADS / LANES * ROWS, FOURS = HEAD / 4 / LANES;
+constexpr unsigned LANES = 8, KEYS = 4 * LANES, ROWS = HEAD > 64 ? 2 : 4;
+constexpr unsigned QUERIES = THREADS / LANES * ROWS, VEC4S = HEAD / 4 / LANES;
 
-// The spare four keep neighbouring lines on different banks.
+// COUNT lines in shared memory. The four floats of padding put neighbouring lines on different banks.
 template <int COUNT, int LEN> struct __align__(16) Tile {
     float at[COUNT][LEN + 4];
 
-    INLINE void read(float (&four)[4], unsigned line, unsigned inner) const {
+    INLINE void read(float (&vec4)[4], unsigned line, unsigned inner) const {
         const float4 wide = *(const float4*)&at[line][inner];
-        four[0] = wide.x, four[1] = wide.y, four[2] = wide.z, four[3] = wide.w;
+        vec4[0] = wide.x, vec4[1] = wide.y, vec4[2] = wide.z, vec4[3] = wide.w;
     }
 
-    // Lines from `end` on are zeros.
+    // The whole block copies lines from `first` on, times `factor`. Lines at or past `end` become zeros.
     INLINE void fill(const A* data, const Lines& lines, unsigned start, unsigned first, unsigned end, float factor = 1.0f) {
 #pragma unroll 4
         for (unsigned index = threadIdx.x; index < COUNT * LEN / 4; index += THREADS) {
             const unsigned line = index / (LEN / 4), inner = index % (LEN / 4) * 4;
-            const auto four = load_along<4>(data, lines, start, first + line < end ? first + line : lines.count, inner);
-            *(float4*)&at[line][inner] = make_float4(four[0] * factor, four[1] * factor, four[2] * factor, four[3] * factor);
+            const auto vec4 = load_along<4>(data, lines, start, first + line < end ? first + line : lines.count, inner);
+            *(float4*)&at[line][inner] = make_float4(vec4[0] * factor, vec4[1] * factor, vec4[2] * factor, vec4[3] * factor);
         }
     }
 };
@@ -32,16 +35,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attention_tiles(unsigne
     __shared__ Tile<KEYS, HEAD> streamed;
     __shared__ Tile<QUERIES, KEYS> weights;
     const unsigned tiles = (q.count + QUERIES - 1) / QUERIES, block = first_block + blockIdx.x, matrix = block / tiles;
-    // The last queries see the most keys, so they start first.
+    // With a causal mask the last queries see the most keys, so their blocks are scheduled first.
     const unsigned first_query = (tiles - 1 - block % tiles) * QUERIES;
     const unsigned end = scoring.keys_seen(min(first_query + QUERIES, q.count) - 1);
     const unsigned lane = threadIdx.x % LANES, row = threadIdx.x / LANES * ROWS;
     const uint4 starts = locate(heads, matrix);
     queries.fill(q_data, q, starts.x, first_query, q.count, scoring.query_scale);
 
-    float results[ROWS][FOURS][4] = {}, sums[ROWS] = {}, greatest[ROWS];
+    float results[ROWS][VEC4S][4] = {}, sums[ROWS] = {}, row_max[ROWS];
 #pragma unroll
-    for (int i = 0; i < ROWS; i++) greatest[i] = -infinity();
+    for (int i = 0; i < ROWS; i++) row_max[i] = -infinity();
     for (unsigned first_key = 0; first_key < end; first_key += KEYS) {
         streamed.fill(k_data, k, starts.y, first_key, end);
         __syncthreads();
@@ -61,65 +64,65 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attention_tiles(unsigne
         __syncthreads();
         streamed.fill(v_data, v, starts.z, first_key, end);
 
-        float fades[ROWS];
+        float rescales[ROWS];
 #pragma unroll
         for (int i = 0; i < ROWS; i++) {
-            float most = greatest[i], sum = 0;
+            float new_max = row_max[i], sum = 0;
 #pragma unroll
             for (int j = 0; j < 4; j++) {
                 scores[i][j] = scoring.score(starts.w, first_query + row + i, first_key + lane + j * LANES, scores[i][j]);
-                most = fmaxf(most, scores[i][j]);
+                new_max = fmaxf(new_max, scores[i][j]);
             }
 #pragma unroll
-            for (int reach = LANES / 2; reach > 0; reach /= 2) most = fmaxf(most, __shfl_xor_sync(ALL_LANES, most, reach));
+            for (int distance = LANES / 2; distance > 0; distance /= 2) new_max = fmaxf(new_max, __shfl_xor_sync(ALL_LANES, new_max, distance));
 #pragma unroll
-            for (int j = 0; j < 4; j++) sum += weights.at[row + i][lane + j * LANES] = scoring.weight(scores[i][j], most);
-            fades[i] = scoring.weight(greatest[i], most);
-            sums[i] = fmaf(sums[i], fades[i], sum);
-            greatest[i] = most;
+            for (int j = 0; j < 4; j++) sum += weights.at[row + i][lane + j * LANES] = scoring.weight(scores[i][j], new_max);
+            rescales[i] = scoring.weight(row_max[i], new_max);
+            sums[i] = fmaf(sums[i], rescales[i], sum);
+            row_max[i] = new_max;
         }
         __syncthreads();
 
-        // Summing each tile apart keeps a long sum accurate.
-        float fresh[ROWS][FOURS][4] = {};
+        // Each tile is summed on its own and then added to the total, which keeps a long sum accurate.
+        float step_results[ROWS][VEC4S][4] = {};
 #pragma unroll 2
         for (unsigned key = 0; key < KEYS; key += 4) {
             float left[ROWS][4], right[4];
 #pragma unroll
             for (int i = 0; i < ROWS; i++) weights.read(left[i], row + i, key);
 #pragma unroll
-            for (int m = 0; m < 4 * FOURS; m++) {
-                const int j = m / FOURS, four = m % FOURS;
-                streamed.read(right, key + j, (four * LANES + lane) * 4);
+            for (int m = 0; m < 4 * VEC4S; m++) {
+                const int j = m / VEC4S, vec4 = m % VEC4S;
+                streamed.read(right, key + j, (vec4 * LANES + lane) * 4);
 #pragma unroll
-                for (int n = 0; n < 4 * ROWS; n++) fresh[n / 4][four][n % 4] = fmaf(left[n / 4][j], right[n % 4], fresh[n / 4][four][n % 4]);
+                for (int n = 0; n < 4 * ROWS; n++) step_results[n / 4][vec4][n % 4] = fmaf(left[n / 4][j], right[n % 4], step_results[n / 4][vec4][n % 4]);
             }
         }
-        // A value that is not finite shows in every query's sums, even where its key is hidden. Then the tile is summed
-        // again, without the hidden keys.
+        // A NaN or an infinity among the values reaches every query's sums, even if its key is hidden, since 0 times it
+        // is NaN. So one query's sums reveal it, and the tile is then summed again without the hidden keys.
         float total = 0;
 #pragma unroll
-        for (int n = 0; n < FOURS * 4; n++) total += fresh[0][n / 4][n % 4];
+        for (int n = 0; n < VEC4S * 4; n++) total += step_results[0][n / 4][n % 4];
         if (total - total != 0) {
 #pragma unroll
             for (int i = 0; i < ROWS; i++) {
 #pragma unroll
-                for (int n = 0; n < FOURS * 4; n++) fresh[i][n / 4][n % 4] = 0;
+                for (int n = 0; n < VEC4S * 4; n++) step_results[i][n / 4][n % 4] = 0;
 #pragma unroll 1
                 for (unsigned key = 0; key < KEYS; key++) {
                     if (scoring.skips(starts.w, first_query + row + i, first_key + key)) continue;
 #pragma unroll
-                    for (int n = 0; n < FOURS * 4; n++) {
+                    for (int n = 0; n < VEC4S * 4; n++) {
                         const float value = streamed.at[key][(n / 4 * LANES + lane) * 4 + n % 4];
-                        fresh[i][n / 4][n % 4] = fmaf(weights.at[row + i][key], value, fresh[i][n / 4][n % 4]);
+                        step_results[i][n / 4][n % 4] = fmaf(weights.at[row + i][key], value, step_results[i][n / 4][n % 4]);
                     }
                 }
             }
         }
 #pragma unroll
-        for (int n = 0; n < ROWS * FOURS * 4; n++) {
-            const int i = n / 4 / FOURS, four = n / 4 % FOURS;
-            results[i][four][n % 4] = fmaf(results[i][four][n % 4], fades[i], fresh[i][four][n % 4]);
+        for (int n = 0; n < ROWS * VEC4S * 4; n++) {
+            const int i = n / 4 / VEC4S, vec4 = n / 4 % VEC4S;
+            results[i][vec4][n % 4] = fmaf(results[i][vec4][n % 4], rescales[i], step_results[i][vec4][n % 4]);
         }
         __syncthreads();
     }
@@ -129,11 +132,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attention_tiles(unsigne
         const float sum = lanes_sum<LANES>(sums[i]);
         const unsigned query = first_query + row + i;
 #pragma unroll
-        for (int four = 0; four < FOURS; four++) {
-            const unsigned column = (four * LANES + lane) * 4;
+        for (int vec4 = 0; vec4 < VEC4S; vec4++) {
+            const unsigned column = (vec4 * LANES + lane) * 4;
 #pragma unroll
-            for (int n = 0; n < 4; n++) results[i][four][n] = scoring.normalized(results[i][four][n], sum);
-            if (query < q.count) store(out, (matrix * q.count + query) * v.len + column, remaining(v.len, column), results[i][four]);
+            for (int n = 0; n < 4; n++) results[i][vec4][n] = scoring.normalized(results[i][vec4][n], sum);
+            if (query < q.count) store(out, (matrix * q.count + query) * v.len + column, remaining(v.len, column), results[i][vec4]);
         }
     }
 }

@@ -1,7 +1,11 @@
-// What every tuned kernel shares: element types, wide loads and stores, and addressing.
+// What every tuned kernel shares: element types, vector loads and stores, and addressing.
 //
-// The library puts `#define` lines, this file and the kernel's other headers before a kernel's file. Positions count
-// elements, and a negative step wraps around. Contraction is off, so every fused multiply-add is written out.
+// The host (`src/backend/cuda/tuned/source.rs`) puts `#define` lines, `half.cuh`, this file and one more header before
+// each kernel's file. It always defines the element types A and B, and THREADS, the size of a block. A kernel's first
+// parameter, `first_block`, is added to `blockIdx.x`, so that a grid can be cut into several launches.
+//
+// Positions and strides count elements. They are unsigned, and a negative stride works by wrapping around. The
+// compiler's contraction is off, so every fused multiply-add is written out as `fmaf`.
 
 #define INLINE __device__ __forceinline__
 
@@ -12,6 +16,7 @@ INLINE float infinity() { return __uint_as_float(0x7f800000u); }
 // How many of `size` items lie at or after `start`.
 INLINE unsigned remaining(unsigned size, unsigned start) { return size - min(start, size); }
 
+// An element type is its bits in memory, and their conversions to and from float.
 struct F32 {
     unsigned bits;
     static INLINE float decode(unsigned bits) { return __uint_as_float(bits); }
@@ -20,46 +25,24 @@ struct F32 {
 
 struct F16 {
     unsigned short bits;
-#ifdef __CUDACC_RTC__
-    static INLINE float decode(unsigned bits) {
-        float value;
-        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)bits));
-        return value;
-    }
-    static INLINE unsigned encode(float value) {
-        unsigned short bits;
-        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-        return bits;
-    }
-#else
-    static INLINE float decode(unsigned bits) {
-        const float size = __uint_as_float((bits & 0x7fffu) << 13) * 0x1p112f;
-        const unsigned special = (bits & 0x7c00u) == 0x7c00u ? 0x7f800000u : 0u;
-        return __uint_as_float(__float_as_uint(size) | special | (bits & 0x8000u) << 16);
-    }
-    static INLINE unsigned encode(float value) {
-        const unsigned bits = __float_as_uint(value), sign = bits >> 16 & 0x8000u, size = bits & 0x7fffffffu;
-        if (size >= 0x477ff000u) return sign | (size > 0x7f800000u ? 0x7e00u : 0x7c00u);
-        // Adding a half leaves a subnormal's rounded digits at the end of the sum.
-        if (size < 0x38800000u) return sign | (__float_as_uint(__uint_as_float(size) + 0.5f) & 0x7ffu);
-        return sign | (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
-    }
-#endif
+    static INLINE float decode(unsigned bits) { return from_half(bits); }
+    static INLINE unsigned encode(float value) { return to_half(value); }
 };
 
 struct BF16 {
     unsigned short bits;
     static INLINE float decode(unsigned bits) { return __uint_as_float(bits << 16); }
     static INLINE unsigned encode(float value) {
+        // Round to nearest even. A NaN gets its quiet bit set, so that truncation cannot turn it into an infinity.
         const unsigned bits = __float_as_uint(value);
         return value != value ? bits >> 16 | 0x40u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
     }
 };
 
-// The elements in 128 bits.
+// The number of elements in a 128-bit load.
 template <class T> constexpr int WIDE = 16 / sizeof(T);
 
-// N elements as they lie in memory. They are decoded when used, so that nothing waits for the load before then.
+// N elements, still encoded. They are decoded when they are used, so the thread does not wait for the load until then.
 template <class T, int N> struct Pack {
     static constexpr int PER_WORD = 4 / sizeof(T), WORDS = N / PER_WORD;
     unsigned words[WORDS];
@@ -68,10 +51,10 @@ template <class T, int N> struct Pack {
     INLINE void insert(int k, unsigned bits) { words[k / PER_WORD] |= bits << (k % PER_WORD * 16); }
 };
 
-// `count` elements that are `step` apart, and zeros for the rest of N.
-// `aligned` promises a step of 1, and a position that is a multiple of N or of WIDE<T>.
+// Loads up to `count` elements that are `stride` apart, and fills the rest of the pack with zeros. `aligned` promises a
+// stride of 1, and a position that is a multiple of N or of WIDE<T>, which allows vector loads.
 template <int N, class T>
-INLINE Pack<T, N> load(const T* data, unsigned at, unsigned step, unsigned count, bool aligned) {
+INLINE Pack<T, N> load(const T* data, unsigned at, unsigned stride, unsigned count, bool aligned) {
     Pack<T, N> pack = {};
     if (aligned && count >= N) {
         if constexpr (Pack<T, N>::WORDS == 2) {
@@ -80,20 +63,20 @@ INLINE Pack<T, N> load(const T* data, unsigned at, unsigned step, unsigned count
         } else {
 #pragma unroll
             for (int k = 0; k < Pack<T, N>::WORDS; k += 4) {
-                const uint4 four = ((const uint4*)(data + at))[k / 4];
-                pack.words[k] = four.x, pack.words[k + 1] = four.y, pack.words[k + 2] = four.z, pack.words[k + 3] = four.w;
+                const uint4 vec4 = ((const uint4*)(data + at))[k / 4];
+                pack.words[k] = vec4.x, pack.words[k + 1] = vec4.y, pack.words[k + 2] = vec4.z, pack.words[k + 3] = vec4.w;
             }
         }
     } else {
 #pragma unroll
         for (int k = 0; k < N; k++) {
-            if (k < count) pack.insert(k, data[at + k * step].bits);
+            if (k < count) pack.insert(k, data[at + k * stride].bits);
         }
     }
     return pack;
 }
 
-// The first `count` of N values, rounded, to adjacent elements.
+// Rounds the first `count` of N values, and stores them to adjacent elements.
 template <int N, class T> INLINE void store(T* data, unsigned at, unsigned count, const float (&values)[N]) {
     if (count >= N && at % (N < WIDE<T> ? N : WIDE<T>) == 0) {
         Pack<T, N> pack = {};
@@ -115,7 +98,7 @@ template <int N, class T> INLINE void store(T* data, unsigned at, unsigned count
     }
 }
 
-// For operands that are touched too seldom to be worth a specialisation.
+// An element type that is chosen at run time, for operands that are accessed too seldom to be worth a specialisation.
 enum Type : unsigned { ABSENT, TYPE_F32, TYPE_F16, TYPE_BF16 };
 
 INLINE float load_any(const void* data, Type type, unsigned at) {
@@ -130,50 +113,51 @@ template <int N> INLINE void store_any(void* data, Type type, unsigned at, unsig
     else store((BF16*)data, at, count, values);
 }
 
-// Up to four views of one shape, outermost axis first.
+// The layouts of up to four views of one shape, outermost axis first. It mirrors `Walk` in `src/layout`.
 struct Walk {
     unsigned origin[4], rank;
-    struct { unsigned size, steps[4]; } axes[8];
+    struct { unsigned size, strides[4]; } axes[8];
 };
 
-// Where a row-major position lies in each view.
+// The position in each view's buffer of the element with this row-major index.
 INLINE uint4 locate(const Walk& walk, unsigned position) {
     uint4 at = make_uint4(walk.origin[0], walk.origin[1], walk.origin[2], walk.origin[3]);
 #pragma unroll 1
     for (unsigned axis = walk.rank; axis-- > 0;) {
         const unsigned outer = axis > 0 ? position / walk.axes[axis].size : 0;
         const unsigned index = position - outer * walk.axes[axis].size;
-        at.x += index * walk.axes[axis].steps[0], at.y += index * walk.axes[axis].steps[1];
-        at.z += index * walk.axes[axis].steps[2], at.w += index * walk.axes[axis].steps[3];
+        at.x += index * walk.axes[axis].strides[0], at.y += index * walk.axes[axis].strides[1];
+        at.z += index * walk.axes[axis].strides[2], at.w += index * walk.axes[axis].strides[3];
         position = outer;
     }
     return at;
 }
 
-// A matrix as `count` lines of `len` elements. Loads run along a line or across lines, as it lies in memory.
+// A matrix as `count` lines of `len` elements. Vector loads run along a line if `along_inner` is set and across lines
+// otherwise, and are allowed only if `aligned` is set.
 struct Lines {
-    unsigned count, len, line_step, inner_step, along_inner, aligned;
+    unsigned count, len, line_stride, inner_stride, along_inner, aligned;
 };
 
 // N elements of a line, with zeros outside the matrix.
 template <int N, class T>
 INLINE Pack<T, N> load_along(const T* data, const Lines& lines, unsigned start, unsigned line, unsigned inner) {
     const unsigned count = line < lines.count ? remaining(lines.len, inner) : 0;
-    const unsigned at = start + line * lines.line_step + inner * lines.inner_step;
-    return load<N>(data, at, lines.inner_step, count, lines.aligned && lines.along_inner);
+    const unsigned at = start + line * lines.line_stride + inner * lines.inner_stride;
+    return load<N>(data, at, lines.inner_stride, count, lines.aligned && lines.along_inner);
 }
 
 // One element of each of N lines, with zeros outside the matrix.
 template <int N, class T>
 INLINE Pack<T, N> load_across(const T* data, const Lines& lines, unsigned start, unsigned line, unsigned inner) {
     const unsigned count = inner < lines.len ? remaining(lines.count, line) : 0;
-    const unsigned at = start + line * lines.line_step + inner * lines.inner_step;
-    return load<N>(data, at, lines.line_step, count, lines.aligned && !lines.along_inner);
+    const unsigned at = start + line * lines.line_stride + inner * lines.inner_stride;
+    return load<N>(data, at, lines.line_stride, count, lines.aligned && !lines.along_inner);
 }
 
-// The sum over each aligned run of LANES lanes, in all of them.
+// Sums over each aligned group of LANES lanes with a butterfly of shuffles, so every lane of the group gets the sum.
 template <int LANES> INLINE float lanes_sum(float value) {
 #pragma unroll
-    for (int reach = LANES / 2; reach > 0; reach /= 2) value += __shfl_xor_sync(ALL_LANES, value, reach);
+    for (int distance = LANES / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(ALL_LANES, value, distance);
     return value;
 }

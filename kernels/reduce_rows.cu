@@ -1,11 +1,13 @@
-// One pass of a reduction along adjacent elements. A team takes one chunk of one line, and `rows` describes chunks.
-// Defined: the element type A, and FOLD as one of the four below.
+// One pass of a reduction along adjacent elements. Each line is cut into chunks, and a team reduces one chunk to one
+// value. The host repeats the pass until a line is one chunk. Here `rows` describes the chunks.
+//
+// Expects: the element type A; FOLD, one of the four values below; and `rows.cuh`.
 
 enum { SUM, PRODUCT, MINIMUM, MAXIMUM };
 
 INLINE float identity() { return FOLD == SUM ? -0.0f : FOLD == PRODUCT ? 1.0f : FOLD == MINIMUM ? infinity() : -infinity(); }
 
-// A NaN wins, which it would not in `fminf` and `fmaxf`, and -0 is below 0.
+// Unlike `fminf` and `fmaxf`, the minimum and the maximum here propagate a NaN, and order -0 below 0.
 INLINE float folded(float a, float b) {
     if (FOLD == SUM) return a + b;
     if (FOLD == PRODUCT) return a * b;
@@ -14,11 +16,11 @@ INLINE float folded(float a, float b) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) reduce_rows(unsigned first_block, const A* __restrict__ x, void* out, Type out_type, const Rows rows, const Walk lines, unsigned line_len, float divisor) {
-    const Member me(first_block, rows);
+    const TeamMember me(first_block, rows);
     const unsigned chunks = (line_len + rows.len - 1) / rows.len, first = me.team % chunks * rows.len;
     const Row row(x, locate(lines, me.team / chunks).x + first, min(rows.len, line_len - first), me, rows.aligned);
     const auto fold = [](float a, float b) { return folded(a, b); };
     const float total = me.combine(row.fold(identity(), [](float value) { return value; }, fold), fold);
     const float results[4] = {total / divisor};
-    if (me.is_real && me.rank == 0) store_any(out, out_type, me.team, 1, results);
+    if (me.has_row && me.rank == 0) store_any(out, out_type, me.team, 1, results);
 }

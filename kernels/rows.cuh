@@ -1,29 +1,31 @@
-// For kernels in which a team of threads sweeps a row of adjacent elements, of the defined type A.
+// What the kernels share in which a team of threads passes over a row of adjacent elements.
 //
-// A team is a power of two of threads, from one to the whole block. Each keeps its first few packs in registers,
-// so a row of up to THREADS * KEPT packs is read from memory once however often it is swept.
+// A team is a power of two of threads, from one to the whole block. Each thread keeps its first KEPT packs in
+// registers, so a row of up to THREADS * KEPT packs is read from memory once, however many passes the kernel makes.
+//
+// Expects: the element type A, and THREADS, a power of two from WARP to 1024.
 
-constexpr unsigned THREADS = 256;
 constexpr int N = WIDE<A>, KEPT = 4;
 
 struct Rows {
     unsigned count, len, team_size, aligned;
 };
 
-struct Member {
-    // Past the last row the team is not real: it has no elements, and still meets every shuffle and barrier.
+// This thread's team, which is also the index of its row, and its rank within the team.
+struct TeamMember {
+    // A team past the last row has no elements, but must still take part in every shuffle and barrier.
     unsigned team, rank, team_size;
-    bool is_real;
+    bool has_row;
 
-    INLINE Member(unsigned first_block, const Rows& rows)
+    INLINE TeamMember(unsigned first_block, const Rows& rows)
         : team((first_block + blockIdx.x) * (THREADS / rows.team_size) + threadIdx.x / rows.team_size),
-          rank(threadIdx.x & (rows.team_size - 1)), team_size(rows.team_size), is_real(team < rows.count) {}
+          rank(threadIdx.x & (rows.team_size - 1)), team_size(rows.team_size), has_row(team < rows.count) {}
 
-    // Combines the team's values as a tree, for every member.
+    // Reduces the team's values as a tree, first within warps and then across them. Every member gets the result.
     template <class Fold> INLINE float combine(float value, Fold fold) const {
         __shared__ float by_warp[THREADS / WARP];
-        for (unsigned reach = min(team_size, WARP) / 2; reach > 0; reach /= 2) {
-            value = fold(value, __shfl_xor_sync(ALL_LANES, value, reach));
+        for (unsigned distance = min(team_size, WARP) / 2; distance > 0; distance /= 2) {
+            value = fold(value, __shfl_xor_sync(ALL_LANES, value, distance));
         }
         if (team_size <= WARP) return value;
         const unsigned warps = team_size / WARP;
@@ -31,7 +33,7 @@ struct Member {
         __syncthreads();
         value = by_warp[(threadIdx.x - rank) / WARP + (rank & (warps - 1))];
         __syncthreads();
-        for (unsigned reach = warps / 2; reach > 0; reach /= 2) value = fold(value, __shfl_xor_sync(ALL_LANES, value, reach));
+        for (unsigned distance = warps / 2; distance > 0; distance /= 2) value = fold(value, __shfl_xor_sync(ALL_LANES, value, distance));
         return value;
     }
 
@@ -40,17 +42,17 @@ struct Member {
     }
 };
 
-// One member's share of a row.
+// One member's share of a row: every `team_size`-th pack, starting from its rank.
 struct Row {
     const A* data;
-    unsigned start, len, first, step;
+    unsigned start, len, first, stride;
     bool aligned;
     Pack<A, N> kept[KEPT];
 
-    INLINE Row(const A* data, unsigned start, unsigned len, const Member& me, bool aligned)
-        : data(data), start(start), len(me.is_real ? len : 0), first(me.rank * N), step(me.team_size * N), aligned(aligned) {
+    INLINE Row(const A* data, unsigned start, unsigned len, const TeamMember& me, bool aligned)
+        : data(data), start(start), len(me.has_row ? len : 0), first(me.rank * N), stride(me.team_size * N), aligned(aligned) {
 #pragma unroll
-        for (int k = 0; k < KEPT; k++) kept[k] = fetch(first + k * step);
+        for (int k = 0; k < KEPT; k++) kept[k] = fetch(first + k * stride);
     }
 
     INLINE Pack<A, N> fetch(unsigned at) const { return load<N>(data, start + at, 1, remaining(len, at), aligned); }
@@ -59,23 +61,24 @@ struct Row {
     template <class Visit> INLINE void each(Visit visit) const {
 #pragma unroll
         for (int k = 0; k < KEPT; k++) {
-            const unsigned at = first + k * step;
+            const unsigned at = first + k * stride;
             if (at < len) visit(kept[k], at, len - at);
         }
 #pragma unroll 2
-        for (unsigned at = first + KEPT * step; at < len; at += step) visit(fetch(at), at, len - at);
+        for (unsigned at = first + KEPT * stride; at < len; at += stride) visit(fetch(at), at, len - at);
     }
 
-    // Folds `map` of this member's elements, a pack at a time so that the serial fold is short.
+    // Folds `map(element)` over this member's elements. Each pack is folded on its own first, which shortens the serial
+    // chain.
     template <class Map, class Fold> INLINE float fold(float identity, Map map, Fold fold) const {
         float total = identity;
         each([&](const Pack<A, N>& pack, unsigned, unsigned count) {
-            float part = map(pack[0]);
+            float of_pack = map(pack[0]);
 #pragma unroll
             for (int k = 1; k < N; k++) {
-                if (k < count) part = fold(part, map(pack[k]));
+                if (k < count) of_pack = fold(of_pack, map(pack[k]));
             }
-            total = fold(total, part);
+            total = fold(total, of_pack);
         });
         return total;
     }

@@ -82,6 +82,8 @@ pub(crate) struct CudaTuning {
     pub gemv_threads: usize,
     /// The shortest split of the inner axis that pays for the extra sum.
     pub min_split_len: usize,
+    /// The most splits that a product makes for speed. Up to 64, their sum takes only one more launch.
+    pub max_splits: usize,
     /// The most cuBLAS calls for a batch that has no single stride. Past this, one launch of our kernel is cheaper.
     pub cublas_calls: usize,
     /// The most queries for `attention_decode.cu`. With so few, most of a tile of queries would be padding.
@@ -99,6 +101,7 @@ impl CudaTuning {
         gemv_blocks: 4,
         gemv_threads: 128,
         min_split_len: 256,
+        max_splits: 64,
         cublas_calls: 32,
         decode_queries: 4,
         row_threads: 256,
@@ -269,6 +272,7 @@ impl Tuning {
                 Cell::number("cuda-gemv-blocks", &mut cuda.gemv_blocks, [1, 4, 16]),
                 Cell::number("cuda-gemv-threads", &mut cuda.gemv_threads, [64, 128, 256]),
                 Cell::number("cuda-split", &mut cuda.min_split_len, [256, 512, 2048]),
+                Cell::number("cuda-max-splits", &mut cuda.max_splits, [16, 64, 256, 1024]),
                 Cell::number("cuda-cublas-calls", &mut cuda.cublas_calls, [1, 8, 32, 128]),
                 Cell::number("cuda-decode-queries", &mut cuda.decode_queries, [1, 4, 16]),
                 Cell::number("cuda-row-threads", &mut cuda.row_threads, [128, 256, 512]),

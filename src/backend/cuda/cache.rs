@@ -1,6 +1,7 @@
-//! Cubins on disk, shared by processes. Whatever goes wrong here costs only a compilation.
+//! The on-disk cache of cubins, which processes share. Any failure here is ignored, and costs only a compilation.
 //!
-//! A file is its whole key, the cubin, and a CRC-32 of both. It appears by a rename, so no reader sees part of one.
+//! A file holds its whole key, a NUL, the cubin, and a CRC-32 of all three. It is written under a temporary name and
+//! then renamed, so a reader never sees a partial file.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
@@ -8,14 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs};
 
-/// Its number changes with the files' format.
+/// The cache's subfolder. Raise its number when the format of the files changes.
 const FOLDER: &str = "cubins-1";
-/// Some ten thousand kernels.
+/// The size past which the oldest files are removed. It is an estimate of room for ten thousand kernels.
 const MAX_BYTES: u64 = 256 << 20;
 /// Pruning lists the whole folder, so a process does it at its first write and then only this often.
 const WRITES_PER_PRUNING: usize = 256;
 
-/// `key` is everything that the cubin depends on.
+/// The cached cubin, if there is an intact one. `key` holds everything that the cubin depends on.
 pub(super) fn read(key: &str) -> Option<Vec<u8>> {
     let file = fs::read(folder()?.join(file_name(key))).ok()?;
     let (content, checksum) = file.split_last_chunk()?;
@@ -63,13 +64,13 @@ fn folder() -> Option<PathBuf> {
     Some(root?.join(FOLDER))
 }
 
-/// Removes the oldest files that are past [`MAX_BYTES`].
+/// Removes the oldest files, until the rest fit in [`MAX_BYTES`].
 fn prune(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut files: Vec<_> = entries
         .filter_map(|entry| {
-            let facts = entry.metadata().ok()?;
-            Some((facts.modified().ok()?, facts.len(), entry.path()))
+            let metadata = entry.metadata().ok()?;
+            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
         })
         .collect();
     files.sort_unstable();

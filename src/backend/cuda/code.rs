@@ -1,4 +1,6 @@
-//! The driver's result codes, as numbers with our own words: a stub cannot even name its errors.
+//! The driver's result codes (`CUresult`), and what each means for us and for the user.
+//!
+//! The messages are our own, since the toolkit's link stub cannot even name its errors.
 
 use std::fmt;
 use std::path::Path;
@@ -7,6 +9,7 @@ use super::stub;
 use crate::error::error;
 use crate::{Error, Result};
 
+/// A `CUresult`, kept as a number so that it can hold the codes of a newer driver.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 #[must_use]
@@ -18,12 +21,12 @@ impl Code {
     pub const NO_DEVICE: Self = Self(100);
     pub const NOT_READY: Self = Self(600);
 
-    /// Whether the driver turned one kernel down, and goes on working.
+    /// Whether the driver rejected one kernel or launch, and the context still works.
     pub fn is_refusal(self) -> bool {
         matches!(self.0, 1 | 200 | 209 | 218 | 221 | 222 | 300 | 500 | 701)
     }
 
-    /// Whether it tells that the context is gone, or that a kernel has crashed in it, whichever call gave it.
+    /// Whether the context is gone, or a kernel has crashed in it. Any call may return such a code.
     pub fn is_fatal(self) -> bool {
         matches!(self.0, 3 | 4 | 201 | 214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 999)
     }
@@ -33,7 +36,7 @@ impl Code {
         matches!(self.0, 900..=908)
     }
 
-    /// Nothing for a success, and else [`Self::explain_start`].
+    /// Turns a failure into the error of [`Self::explain_start`].
     pub fn check_start(self, file: &Path) -> Result<()> {
         if self == Self::SUCCESS { Ok(()) } else { Err(self.explain_start(file)) }
     }

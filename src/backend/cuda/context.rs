@@ -1,6 +1,8 @@
-//! One GPU's primary context, which every device on it shares with the app's other CUDA code.
+//! One GPU's primary context, which all our devices on that GPU share with the app's other CUDA code.
 //!
-//! It is retained once and never released: drivers crash when that happens at exit.
+//! Every driver call goes through [`Context`], which makes the context current for the call and decides whether a
+//! failure loses the device. The context is retained once and never released, since drivers crash when that happens at
+//! exit.
 
 use std::ffi::c_int;
 use std::fmt::Display;
@@ -12,7 +14,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use cudarc::driver::sys::CUctx_st;
 
 use super::code::Code;
-use super::exit::{self, Pass};
+use super::exit::{self, ExitGuard};
 use super::gpus::{self, Gpu};
 use super::kernel::Module;
 use super::memo::Memo;
@@ -26,23 +28,28 @@ use crate::{Error, Result};
 /// A pointer from the driver, whose objects any thread may use.
 pub(super) struct Raw<T>(pub *mut T);
 
-// SAFETY: the driver is thread-safe, and ties none of these to a thread.
+// SAFETY: the pointer is a handle, or pinned memory, that CUDA does not tie to the thread that made it. Whichever
+// thread uses it first makes the context current.
 unsafe impl<T> Send for Raw<T> {}
-// SAFETY: as above.
+// SAFETY: sharing a `Raw` only lets threads copy the pointer. The driver's API is thread-safe, and the one handle that
+// needs exclusive use, cuBLAS's, is kept in a mutex.
 unsafe impl<T> Sync for Raw<T> {}
 
+/// The state of one GPU that lasts for the whole process.
 pub(super) struct Primary {
     pub driver: &'static Driver,
     pub gpu: &'static Gpu,
     pub nvrtc: Arc<Nvrtc>,
+    /// The architecture that kernels are compiled for, such as 75 for sm_75.
     pub architecture: c_int,
-    /// By source.
+    /// The loaded modules, keyed by their source.
     pub modules: Memo<String, Arc<Module>>,
     pub alarms: Alarms,
     raw: Raw<CUctx_st>,
 }
 
-/// A primary context up to its next failure, which loses every device that was opened before it.
+/// One generation of a primary context, which lasts until the next fatal failure. That failure loses every device that
+/// was opened on this generation.
 pub(super) struct Context {
     primary: &'static Primary,
     failure: OnceLock<Error>,
@@ -56,34 +63,34 @@ impl Deref for Context {
     }
 }
 
-/// The context is current on this thread while it lives, and then the caller's own is again.
-pub(super) struct Guard {
+/// Keeps the context current on this thread. Dropping it restores the context that the caller had.
+pub(super) struct ContextGuard {
     functions: &'static Functions,
-    _pass: Pass,
+    _exit_guard: ExitGuard,
     _this_thread: PhantomData<*const ()>,
 }
 
 impl Primary {
     fn retain(ordinal: usize) -> Result<Self> {
-        let _pass = Pass::new()?;
+        let _exit_guard = ExitGuard::new()?;
         let driver = probe::driver()?;
         let gpu = gpus::gpus()?
             .get(ordinal)
             .ok_or_else(|| error!(DeviceUnavailable, "CUDA does not list a GPU {ordinal}"))?;
-        // First, since a context that cannot be used would still take hundreds of megabytes.
+        // NVRTC is chosen first, since a context that we could not use would still take hundreds of megabytes.
         let (nvrtc, architecture) = nvrtc::choose(gpu.capability, driver.version)?;
         log::debug!("{} gets sm_{architecture} kernels from {nvrtc}", gpu.adapter.name);
         let mut raw = null_mut();
-        // SAFETY: the device is the driver's own, and it writes one handle.
-        gpus::check(driver, unsafe { (driver.functions.cuDevicePrimaryCtxRetain)(&mut raw, gpu.raw) })?;
-        exit::go_first();
+        // SAFETY: `gpu.raw` came from this driver's `cuDeviceGet`, and `raw` is a valid place for the handle.
+        unsafe { (driver.functions.cuDevicePrimaryCtxRetain)(&mut raw, gpu.raw) }.check_start(driver.path)?;
+        exit::register_handler();
         let (modules, alarms) = (Memo::new(), Alarms::default());
         Ok(Self { driver, gpu, nvrtc, architecture, modules, alarms, raw: Raw(raw) })
     }
 }
 
 impl Context {
-    /// The context of the driver's GPU with this ordinal. After a failure it is a new one, if the driver works again.
+    /// The context of the GPU with this ordinal. After a failure, it starts a new generation if the driver works again.
     pub fn of(ordinal: usize) -> Result<&'static Self> {
         static LATEST: Memo<usize, Arc<Mutex<&'static Context>>> = Memo::new();
         let latest = LATEST.get_or_make(&ordinal, || {
@@ -106,7 +113,8 @@ impl Context {
     /// Fails if a kernel has crashed, since the driver then fails every call on the context.
     fn probe(&self) -> Result<()> {
         let mut event = null_mut();
-        // SAFETY: it writes one handle, which nothing else gets.
+        // SAFETY: `event` is a valid place for the handle, which is destroyed only if it was created, and never used
+        // again.
         self.call("making an event", |driver| unsafe {
             match (driver.cuEventCreate)(&mut event, 0) {
                 Code::SUCCESS => (driver.cuEventDestroy_v2)(event),
@@ -115,31 +123,33 @@ impl Context {
         })
     }
 
-    pub fn bind(&self) -> Result<Guard> {
+    /// Makes the context current on this thread, unless the device is lost.
+    pub fn bind(&self) -> Result<ContextGuard> {
         self.check_alive()?;
         self.bind_even_if_lost()
     }
 
-    /// For giving things back: a context that was lost by one failed call may still take them.
-    pub fn bind_even_if_lost(&self) -> Result<Guard> {
-        let (pass, functions) = (Pass::new()?, &self.primary.driver.functions);
-        // SAFETY: the context is never released.
+    /// As [`Self::bind`], for freeing resources. A context that we gave up after one failed call may still free them.
+    pub fn bind_even_if_lost(&self) -> Result<ContextGuard> {
+        let (_exit_guard, functions) = (ExitGuard::new()?, &self.primary.driver.functions);
+        // SAFETY: `raw` is a retained primary context that is never released, so it is still valid.
         self.check("making its context current", unsafe { (functions.cuCtxPushCurrent_v2)(self.raw.0) })?;
-        Ok(Guard { functions, _pass: pass, _this_thread: PhantomData })
+        Ok(ContextGuard { functions, _exit_guard, _this_thread: PhantomData })
     }
 
-    /// Makes one call with the context current. `doing` names it in an error.
+    /// Makes one driver call with the context current, and [checks](Self::check) its code. `doing` names the call in an
+    /// error.
     pub fn call(&self, doing: impl Display, call: impl FnOnce(&Functions) -> Code) -> Result<()> {
-        self.check(doing, self.ask(call)?)
+        self.check(doing, self.with_current(call)?)
     }
 
-    /// As [`Self::call`], for a call that only asks for a new resource: see [`Self::check_acquired`].
+    /// As [`Self::call`], for a call that only creates a resource. [`Self::check_acquired`] judges its code.
     pub fn acquire(&self, doing: impl Display, call: impl FnOnce(&Functions) -> Code) -> Result<()> {
-        self.check_acquired(doing, self.ask(call)?)
+        self.check_acquired(doing, self.with_current(call)?)
     }
 
-    /// A refused resource leaves the queued work and the tensors whole, so only a fatal code loses the device here.
-    /// One that is fatal and new to us comes again at the next launch or wait.
+    /// A failure to create a resource leaves queued work and tensors intact, so only a fatal code loses the device
+    /// here. A fatal code that we do not know of is returned again by the next launch or wait.
     pub fn check_acquired(&self, doing: impl Display, code: Code) -> Result<()> {
         if matches!(code, Code::SUCCESS | Code::OUT_OF_MEMORY) || code.is_capture() || code.is_fatal() {
             return self.check(doing, code);
@@ -153,14 +163,16 @@ impl Context {
         self.check(doing, call(guard.functions))
     }
 
-    /// As [`Self::call`], for the caller to judge the result.
-    pub fn ask<T>(&self, call: impl FnOnce(&Functions) -> T) -> Result<T> {
+    /// Runs `call` with the context current, and leaves its result for the caller to check.
+    pub fn with_current<T>(&self, call: impl FnOnce(&Functions) -> T) -> Result<T> {
         let guard = self.bind()?;
         Ok(call(guard.functions))
     }
 
-    /// Any call may report an earlier kernel's crash, after which the driver fails every call on this context. And if a
-    /// launch, a copy or a wait fails for another reason, nobody knows which work was done.
+    /// Turns a code into an error. Any failure loses the device, except for lack of memory or a graph capture.
+    ///
+    /// Any call may report an earlier kernel's crash, after which the driver fails every call on this context. If a
+    /// launch, a copy or a wait fails for another reason, we cannot tell which work was done.
     pub fn check(&self, doing: impl Display, code: Code) -> Result<()> {
         let name = &self.gpu.adapter.name;
         match code {
@@ -188,10 +200,11 @@ impl Context {
     }
 }
 
-impl Drop for Guard {
+impl Drop for ContextGuard {
     fn drop(&mut self) {
         let mut popped = null_mut();
-        // SAFETY: this thread pushed the context. A failure shows in the next call too.
+        // SAFETY: the guard is not `Send`, so this thread pushed the context that it now pops, and `popped` is a valid
+        // place for the handle. A failure is ignored here, since the next call reports it too.
         let _ = unsafe { (self.functions.cuCtxPopCurrent_v2)(&mut popped) };
     }
 }

@@ -1,4 +1,6 @@
-//! Bytes on their way to the host, for a caller that blocks or one that polls a future.
+//! Copies from the GPU to the host, for a caller that blocks or one that polls a future.
+//!
+//! A download is queued on the stream in chunks, each into a pinned staging buffer, and is copied out when it finishes.
 
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -13,30 +15,32 @@ use crate::backend::alarm::Alarm;
 use crate::error::ensure;
 use crate::sync::lock;
 
-const MIN_PIECE_BYTES: usize = 4 << 10;
-const MAX_PIECE_BYTES: usize = 8 << 20;
-/// Pinning is slow, but the system cannot page out what is kept.
+/// Staging buffers are powers of two between these sizes. The three constants were chosen by reasoning.
+const MIN_CHUNK_BYTES: usize = 4 << 10;
+const MAX_CHUNK_BYTES: usize = 8 << 20;
+/// Idle buffers are kept because pinning is slow, but only up to this, since the system cannot page them out.
 const MAX_IDLE_BYTES: usize = 256 << 20;
 
-/// Pinned memory for reads. A piece may come back with its copy still pending: the stream runs the next one later.
+/// The idle staging buffers. A buffer may be returned while a copy into it is still pending. That is safe, since
+/// the stream runs the next user's copy after that one.
 #[derive(Default)]
-pub(super) struct Landings(Mutex<Vec<Pinned>>);
+pub(super) struct DownloadBuffers(Mutex<Vec<Pinned>>);
 
-impl Landings {
+impl DownloadBuffers {
     fn take(&self, stream: &Arc<Stream>, bytes: usize) -> Result<Pinned> {
-        let size = bytes.next_power_of_two().max(MIN_PIECE_BYTES);
+        let size = bytes.next_power_of_two().max(MIN_CHUNK_BYTES);
         let mut idle = lock(&self.0);
-        if let Some(found) = idle.iter().rposition(|piece| piece.bytes == size) {
+        if let Some(found) = idle.iter().rposition(|chunk| chunk.bytes == size) {
             return Ok(idle.swap_remove(found));
         }
         drop(idle);
         Pinned::new(stream, size)
     }
 
-    fn give_back(&self, piece: Pinned) {
+    fn give_back(&self, chunk: Pinned) {
         let mut idle = lock(&self.0);
-        if idle.iter().map(|piece| piece.bytes).sum::<usize>() < MAX_IDLE_BYTES {
-            idle.push(piece);
+        if idle.iter().map(|chunk| chunk.bytes).sum::<usize>() < MAX_IDLE_BYTES {
+            idle.push(chunk);
         }
     }
 
@@ -47,43 +51,46 @@ impl Landings {
 
 pub(super) struct Download {
     stream: Arc<Stream>,
-    landings: Arc<Landings>,
-    /// Each has its own fence, so that the host copies one out while the GPU fills the next.
-    pieces: Vec<(Pinned, Arc<Fence>)>,
+    staging: Arc<DownloadBuffers>,
+    /// Each chunk has its own fence, so that the host copies one out while the GPU fills the next.
+    chunks: Vec<(Pinned, Arc<Fence>)>,
     bytes: usize,
     alarm: Alarm,
 }
 
 impl Download {
+    /// Queues the copies, without waiting for the GPU.
+    ///
     /// # Safety
-    /// The `bytes` from `source` on must be the stream's own memory.
+    /// The `bytes` bytes at `source` must lie in a live allocation of `stream`.
     pub unsafe fn start(
         stream: &Arc<Stream>,
-        landings: &Arc<Landings>,
+        staging: &Arc<DownloadBuffers>,
         source: CUdeviceptr,
         bytes: usize,
     ) -> Result<Self> {
-        let mut pieces = Vec::new();
-        for offset in (0..bytes).step_by(MAX_PIECE_BYTES) {
-            let length = (bytes - offset).min(MAX_PIECE_BYTES);
-            let piece = landings.take(stream, length)?;
-            // SAFETY: the piece has room, and is freed only after the stream has been waited for.
+        let mut chunks = Vec::new();
+        for offset in (0..bytes).step_by(MAX_CHUNK_BYTES) {
+            let length = (bytes - offset).min(MAX_CHUNK_BYTES);
+            let chunk = staging.take(stream, length)?;
+            // SAFETY: the caller guarantees the source range. The staging buffer holds at least `length` bytes, and is
+            // freed only after a wait for the stream.
             stream.context.call("a download", |driver| unsafe {
-                (driver.cuMemcpyDtoHAsync_v2)(piece.start().cast(), source + offset as u64, length, stream.raw())
+                (driver.cuMemcpyDtoHAsync_v2)(chunk.start().cast(), source + offset as u64, length, stream.raw())
             })?;
-            pieces.push((piece, stream.fence()?));
+            chunks.push((chunk, stream.fence()?));
         }
-        Ok(Self { stream: Arc::clone(stream), landings: Arc::clone(landings), pieces, bytes, alarm: Alarm::default() })
+        Ok(Self { stream: Arc::clone(stream), staging: Arc::clone(staging), chunks, bytes, alarm: Alarm::default() })
     }
 }
 
 impl Readback for Download {
     fn poll_ready(&mut self, context: &mut Context) -> Poll<()> {
-        let Some((_, fence)) = self.pieces.last() else {
+        let Some((_, fence)) = self.chunks.last() else {
             return Poll::Ready(());
         };
-        // `finish` meets any error again.
-        if fence.is_passed().unwrap_or(true) {
+        // An error counts as ready, since `finish` gets the same error and reports it.
+        if fence.is_complete().unwrap_or(true) {
             return Poll::Ready(());
         }
         let fence = Arc::clone(fence);
@@ -99,12 +106,13 @@ impl Readback for Download {
             self.bytes,
             target.len()
         );
-        for (part, (piece, fence)) in target.chunks_mut(MAX_PIECE_BYTES).zip(&self.pieces) {
+        for (part, (chunk, fence)) in target.chunks_mut(MAX_CHUNK_BYTES).zip(&self.chunks) {
             fence.wait()?;
-            // The driver unmaps pinned memory when the process exits.
+            // The guard holds up the process's exit, at which the driver unmaps pinned memory.
             let _guard = self.stream.context.bind()?;
-            // SAFETY: the copy into the piece was of this length, and has ended.
-            part.copy_from_slice(unsafe { std::slice::from_raw_parts(piece.start(), part.len()) });
+            // SAFETY: the GPU's copy wrote exactly `part.len()` bytes of this buffer, and its fence shows that it has
+            // ended. No other copy targets the buffer while this download owns it.
+            part.copy_from_slice(unsafe { std::slice::from_raw_parts(chunk.start(), part.len()) });
         }
         Ok(())
     }
@@ -112,8 +120,8 @@ impl Readback for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        for (piece, _) in self.pieces.drain(..) {
-            self.landings.give_back(piece);
+        for (chunk, _) in self.chunks.drain(..) {
+            self.staging.give_back(chunk);
         }
     }
 }

@@ -9,13 +9,13 @@ use crate::Result;
 use crate::backend::clock::{Clock, Lap};
 use crate::sync::lock;
 
-/// The thread that made a launch, and the events before and after it.
-pub(super) type Marks = (ThreadId, [Arc<Fence>; 2]);
+/// The thread that made a launch, and the events that were recorded before and after it.
+pub(super) type LaunchEvents = (ThreadId, [Arc<Fence>; 2]);
 
 impl Cuda {
-    /// Calls `launch`, which queues work on the stream, as one lap if the clock runs.
+    /// Calls `launch`, which queues work on the stream, and times that work if a trace is being taken.
     pub(super) fn timed<T>(&self, launch: impl FnOnce() -> Result<T>) -> Result<T> {
-        // Held throughout, so that no other thread's launch comes between the events.
+        // The lock is held throughout, so that no other thread's launch comes between the events.
         let mut laps = lock(&self.laps);
         let Some(marks) = &mut *laps else {
             drop(laps);
@@ -26,7 +26,7 @@ impl Cuda {
         let outcome = launch()?;
         match self.stream.record(end) {
             Ok(end) => marks.push((thread::current().id(), [start, end])),
-            // The launch would be made again if it seemed to lack memory, so it goes untimed.
+            // The device retries a launch that reports `OutOfMemory`. This one is already queued, so it goes untimed.
             Err(fault) if fault.is_out_of_memory() => {}
             Err(fault) => return Err(fault),
         }
@@ -54,8 +54,9 @@ impl Clock for Cuda {
             return Ok(Vec::new());
         };
         last.wait()?;
-        // The driver gives an f32, so a length is asked for itself and not as the difference of two long times.
-        let lap = |(thread, [start, end]): &Marks| {
+        // The driver gives times as f32. A duration is therefore measured directly, since the difference of two large
+        // offsets would lose precision.
+        let lap = |(thread, [start, end]): &LaunchEvents| {
             let began = start.since(origin)?;
             Ok(Lap { thread: *thread, span: began..began + end.since(start)? })
         };

@@ -1,4 +1,4 @@
-//! The GPUs that the driver lists, and what it says of each.
+//! Enumerates the driver's GPUs, and reads the properties of each.
 
 use std::ffi::{CStr, c_int};
 use std::sync::LazyLock;
@@ -17,11 +17,11 @@ pub(super) struct Gpu {
     pub adapter: Adapter,
     pub capability: Version,
     pub multiprocessors: u32,
-    /// Whether it drives a display, so that a long kernel is ended.
+    /// Whether the driver ends kernels that run for long, as it does on a GPU with a display.
     pub has_watchdog: bool,
 }
 
-/// In the driver's order, which is that of `CUDA_VISIBLE_DEVICES`. The first call loads the driver.
+/// The GPUs in the driver's order, which follows `CUDA_VISIBLE_DEVICES`. The first call loads the driver.
 pub(super) fn gpus() -> Result<&'static [Gpu]> {
     static GPUS: LazyLock<Result<Vec<Gpu>>> = LazyLock::new(enumerate);
     GPUS.as_deref().map_err(Clone::clone)
@@ -41,8 +41,8 @@ fn enumerate() -> Result<Vec<Gpu>> {
     let driver = probe::driver()?;
     let mut count = 0;
     if !driver.is_empty {
-        // SAFETY: it writes one int.
-        check(driver, unsafe { (driver.functions.cuDeviceGetCount)(&mut count) })?;
+        // SAFETY: the driver is initialised, and `count` is a valid place for the result.
+        unsafe { (driver.functions.cuDeviceGetCount)(&mut count) }.check_start(driver.path)?;
     }
     (0..count).map(|ordinal| describe(driver, ordinal)).collect()
 }
@@ -50,24 +50,26 @@ fn enumerate() -> Result<Vec<Gpu>> {
 fn describe(driver: &Driver, ordinal: c_int) -> Result<Gpu> {
     let functions = &driver.functions;
     let (mut raw, mut memory, mut name) = (0, 0, [0u8; 256]);
-    // SAFETY: each call writes within what it is given, and leaves the name's last byte zero.
+    // SAFETY: `raw` and `memory` are valid places for the results, and `name` is longer than the 255 bytes allowed.
     unsafe {
-        check(driver, (functions.cuDeviceGet)(&mut raw, ordinal))?;
-        check(driver, (functions.cuDeviceTotalMem_v2)(&mut memory, raw))?;
-        check(driver, (functions.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, raw))?;
+        (functions.cuDeviceGet)(&mut raw, ordinal).check_start(driver.path)?;
+        (functions.cuDeviceTotalMem_v2)(&mut memory, raw).check_start(driver.path)?;
+        (functions.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, raw).check_start(driver.path)?;
     }
-    let ask = |attribute| {
+    let query = |attribute| {
         let mut value = 0;
-        // SAFETY: it writes one int.
-        check(driver, unsafe { (functions.cuDeviceGetAttribute)(&mut value, attribute, raw) }).map(|()| value as u32)
+        // SAFETY: `raw` came from `cuDeviceGet`, and `value` is a valid place for the result.
+        unsafe { (functions.cuDeviceGetAttribute)(&mut value, attribute, raw) }
+            .check_start(driver.path)
+            .map(|()| value as u32)
     };
     let address = format!(
         "{:04x}:{:02x}:{:02x}.0",
-        ask(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
-        ask(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
-        ask(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?
+        query(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+        query(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+        query(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?
     );
-    let integrated = ask(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+    let integrated = query(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
     Ok(Gpu {
         raw,
@@ -84,14 +86,10 @@ fn describe(driver: &Driver, ordinal: c_int) -> Result<Gpu> {
             memory: Some(memory as u64),
         },
         capability: Version(
-            ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-            ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            query(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            query(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         ),
-        multiprocessors: ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-        has_watchdog: ask(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
+        multiprocessors: query(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        has_watchdog: query(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
     })
-}
-
-pub(super) fn check(driver: &Driver, code: Code) -> Result<()> {
-    code.check_start(driver.path)
 }

@@ -1,4 +1,7 @@
-//! From CUDA C to a function on one GPU, compiling only what neither cache has.
+//! Turns CUDA C into a function that is loaded on one GPU.
+//!
+//! A source is looked up among the GPU's loaded modules, then the process's cubins, then the cubins on disk. NVRTC
+//! compiles it only if all three miss.
 
 use std::ffi::CString;
 use std::ptr::null_mut;
@@ -16,26 +19,26 @@ use super::stream::{Garbage, Stream};
 use crate::Result;
 use crate::error::error;
 
-/// By all that they depend on. GPUs of one kind share these.
+/// Compiled cubins, keyed by [`Context::key`]. GPUs of the same architecture share them.
 static CUBINS: Memo<String, Arc<[u8]>> = Memo::new();
 
-/// A loaded cubin with one function. Dropping it unloads it, so a stream launches it only through a [`Kernel`].
+/// A loaded cubin with one function. Dropping it unloads it, so a stream launches it only through a [`LoadedKernel`].
 pub(super) struct Module {
     context: &'static Context,
     raw: Raw<CUmod_st>,
     function: Raw<CUfunc_st>,
 }
 
-/// One stream's hold on a module, which lasts until that stream has finished its launches.
-pub(super) struct Kernel {
-    /// For messages.
+/// A stream's reference to a module. It keeps the module loaded until the stream has finished its launches.
+pub(super) struct LoadedKernel {
+    /// The name that error messages use.
     pub name: String,
     module: Arc<Module>,
     stream: Arc<Stream>,
 }
 
-impl Kernel {
-    /// The function `entry` of `source`, which has no other.
+impl LoadedKernel {
+    /// Compiles and loads `source`, whose only kernel is named `entry`.
     pub fn new(stream: &Arc<Stream>, name: &str, entry: &str, source: &str) -> Result<Self> {
         Ok(Self { name: name.into(), module: stream.context.module(name, entry, source)?, stream: Arc::clone(stream) })
     }
@@ -45,7 +48,7 @@ impl Kernel {
     }
 }
 
-impl Drop for Kernel {
+impl Drop for LoadedKernel {
     fn drop(&mut self) {
         self.stream.discard(Garbage::Module(Arc::clone(&self.module)));
     }
@@ -53,7 +56,8 @@ impl Drop for Kernel {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // SAFETY: each stream that launched its function has waited for that work before letting go of it.
+        // SAFETY: the module is loaded, and none of its launches is pending: a stream releases its reference only after
+        // it has waited for its work.
         let unload = |driver: &Functions| unsafe { (driver.cuModuleUnload)(self.raw.0) };
         drop(self.context.call_even_if_lost("unloading a kernel", unload));
     }
@@ -86,7 +90,7 @@ impl Context {
         })
     }
 
-    /// NVRTC does not tell its patch level, so its file's size stands for that.
+    /// Everything that a cubin depends on. NVRTC does not report its patch level, so its file's size is used for that.
     fn key(&self, source: &str) -> String {
         let nvrtc = &self.nvrtc;
         let size = nvrtc.path.metadata().map_or(0, |file| file.len());
@@ -95,16 +99,21 @@ impl Context {
 
     fn load(&'static self, name: &str, entry: &str, cubin: &[u8]) -> Result<Arc<Module>> {
         let entry = CString::new(entry).map_err(|_| error!(Kernel, "{name}: its name has a NUL in it"))?;
-        // The driver reads the ELF's fields in place.
+        // The driver reads the ELF's fields in place, so the image must be aligned to 8 bytes.
         let mut image = vec![0u64; cubin.len().div_ceil(8)];
         bytemuck::cast_slice_mut(&mut image)[..cubin.len()].copy_from_slice(cubin);
         let (mut module, mut function) = (null_mut(), null_mut());
-        // SAFETY: the image is a whole cubin from NVRTC, and the driver copies it.
-        let code = self.ask(|driver| unsafe {
-            match (driver.cuModuleLoadData)(&mut module, image.as_ptr().cast()) {
-                Code::SUCCESS => (driver.cuModuleGetFunction)(&mut function, module, entry.as_ptr()),
-                failure => failure,
+        // SAFETY: the image is a complete cubin, from NVRTC or from a cache file whose checksum matched, and the driver
+        // copies it. `entry` ends in a NUL, and the module is used only if it was loaded.
+        let code = self.with_current(|driver| unsafe {
+            let mut code = (driver.cuModuleLoadData)(&mut module, image.as_ptr().cast());
+            if code == Code::SUCCESS {
+                code = (driver.cuModuleGetFunction)(&mut function, module, entry.as_ptr());
+                if code != Code::SUCCESS {
+                    let _ = (driver.cuModuleUnload)(module);
+                }
             }
+            code
         })?;
         if code.is_refusal() {
             let (driver, architecture, nvrtc) = (self.driver.version, self.architecture, &self.nvrtc);

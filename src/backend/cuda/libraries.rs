@@ -1,4 +1,4 @@
-//! Finding NVIDIA's shared libraries.
+//! Lists the places where NVRTC and cuBLAS may be installed, in the order that `docs/cuda.md` gives.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -9,8 +9,8 @@ pub(super) const FOLDER_VARIABLE: &str = "WGTENSOR_CUDA_DIR";
 /// The major versions of CUDA that we can use, newest first.
 pub(super) const MAJORS: [u32; 2] = [13, 12];
 
-/// What to try for a library such as `nvrtc` or `cublas` in these major versions, best first.
-/// Each is a file that exists, or a bare name for the system's loader.
+/// The files to try for a library such as `nvrtc` or `cublas` in these major versions, best first. Each is a path that
+/// exists, or a bare name for the system's loader to resolve.
 pub(super) fn candidates_in(stem: &str, majors: &[u32]) -> Vec<PathBuf> {
     let names: Vec<String> = majors.iter().map(|&major| file_name(stem, major)).collect();
     let files = |roots: Vec<PathBuf>| {
@@ -34,7 +34,12 @@ pub(super) fn candidates(stem: &str) -> Vec<PathBuf> {
     candidates_in(stem, &majors)
 }
 
-/// Only these names ship outside a developer's toolkit.
+/// Opens a candidate. A bare name may well not be installed, so its failure is only logged, and gives `None`.
+pub(super) fn open(file: &Path) -> Option<crate::Result<Library>> {
+    Some(Library::open(file).inspect_err(|fault| log::debug!("{fault}"))).filter(|it| it.is_ok() || file.is_absolute())
+}
+
+/// The library's file name with its major version. Names without a version come only with a developer's toolkit.
 pub(super) fn file_name(stem: &str, major: u32) -> String {
     match stem {
         "nvrtc" if cfg!(windows) => format!("nvrtc64_{major}0_0.dll"),
@@ -43,13 +48,14 @@ pub(super) fn file_name(stem: &str, major: u32) -> String {
     }
 }
 
-/// What the user named, and what came with the program.
+/// The folders that the user named, and the program's own folder.
 fn chosen_roots() -> Vec<PathBuf> {
     let program = env::current_exe().ok();
     let beside = program.as_deref().and_then(Path::parent).map(Path::to_owned);
     listed(FOLDER_VARIABLE).into_iter().chain(beside).collect()
 }
 
+/// The places where toolkits, conda and pip usually install.
 fn usual_roots() -> Vec<PathBuf> {
     let variables = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
     let mut roots: Vec<PathBuf> = variables.into_iter().flat_map(listed).collect();
@@ -76,11 +82,12 @@ fn usual_roots() -> Vec<PathBuf> {
 fn pythons_on_path() -> impl Iterator<Item = PathBuf> {
     let names: &[&str] = if cfg!(windows) { &["python.exe"] } else { &["python3", "python"] };
     let folders = listed("PATH").into_iter().filter(|folder| names.iter().any(|name| folder.join(name).is_file()));
-    // Not canonical, since a virtual environment's `python` is a link that leads out of it.
+    // The path is not canonicalised, since a virtual environment's `python` is a link that leads out of it.
     folders.filter_map(|folder| folder.parent().map(Path::to_owned))
 }
 
-/// Where libraries lie under a plain folder, a toolkit, a conda or Python environment, or pip's target.
+/// The folders that may hold the library, if `root` is a plain folder, a toolkit, a conda or Python environment, or the
+/// target of `pip install --target`.
 fn library_folders(root: &Path, stem: &str) -> Vec<PathBuf> {
     let under = |parent: &Path, paths: &[&str]| -> Vec<PathBuf> {
         // Collecting the components gives Windows its own separators, which its loader insists on.
@@ -106,13 +113,13 @@ fn library_folders(root: &Path, stem: &str) -> Vec<PathBuf> {
     folders
 }
 
-/// The folders in a variable that is written as `PATH` is.
+/// The folders in an environment variable that has the syntax of `PATH`.
 fn listed(variable: &str) -> Vec<PathBuf> {
     let value = env::var_os(variable).unwrap_or_default();
     env::split_paths(&value).filter_map(|folder| std::path::absolute(folder).ok()).collect()
 }
 
-/// What in `folder` has a name that starts with `prefix`, the highest version first.
+/// The entries of `folder` whose names are `prefix` and then a version, the highest version first.
 pub(super) fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut versions: Vec<(Vec<u32>, PathBuf)> = entries

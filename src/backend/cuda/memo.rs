@@ -1,4 +1,4 @@
-//! A bounded map of things that are slow to make, and are made once however many threads ask.
+//! A bounded cache of values that are slow to make. Each is made once, however many threads want it at the same time.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -11,12 +11,13 @@ use crate::sync::lock;
 pub(super) struct Memo<K, V>(Cache<K, Arc<Mutex<Option<V>>>>);
 
 impl<K: Eq + Hash, V: Clone> Memo<K, V> {
-    /// It has the capacity of a cache of shaders. The memos of GPUs and libraries never come near that.
+    /// A memo has the capacity of the shader cache. Those that hold GPUs or libraries never come near that.
     pub const fn new() -> Self {
         Self(Cache::new(MAX_SHADERS))
     }
 
-    /// Only those who want the same key wait for `make`. A failure is not kept.
+    /// Returns the key's value, or makes it. Only callers with the same key wait for `make`, and a failure is not
+    /// cached.
     pub fn get_or_make<Q>(&self, key: &Q, make: impl FnOnce() -> Result<V>) -> Result<V>
     where
         K: Borrow<Q>,

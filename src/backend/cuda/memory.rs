@@ -1,4 +1,6 @@
-//! Memory on the GPU, and pinned memory on the host. Each belongs to one stream, which frees it.
+//! Memory on the GPU, and pinned memory on the host.
+//!
+//! Each allocation belongs to one stream. Dropping it hands it to that stream, which frees it after its next wait.
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -23,12 +25,12 @@ impl Allocation {
     pub fn new(stream: &Arc<Stream>, bytes: u64) -> Result<Self> {
         let (mut address, size) = (0, usize::try_from(bytes).unwrap_or(usize::MAX));
         let doing = format_args!("allocating {bytes} bytes");
-        // SAFETY: it writes one address.
+        // SAFETY: the context is current during the call, and `address` is a valid place for the result.
         stream.context.acquire(doing, |driver| unsafe { (driver.cuMemAlloc_v2)(&mut address, size) })?;
         Ok(Self { stream: Arc::clone(stream), address, bytes })
     }
 
-    /// Where `bytes` start, if they are within it and `stream` may use them.
+    /// The device address of a range. It is an error if the range is out of bounds, or `stream` is not the owner.
     pub fn address(&self, stream: &Arc<Stream>, bytes: &Range<u64>) -> Result<CUdeviceptr> {
         ensure!(Arc::ptr_eq(stream, &self.stream), DeviceMismatch, "a buffer reached another device's stream");
         ensure!(
@@ -47,9 +49,9 @@ impl Drop for Allocation {
     }
 }
 
-/// Host memory that the GPU copies to and from while the host goes on.
+/// Page-locked host memory, which the GPU copies to and from asynchronously.
 ///
-/// Where the system forbids pinning, as some sandboxes do, it is ordinary pageable memory, with which a copy may block.
+/// Where the system forbids pinning, as some sandboxes do, this is ordinary pageable memory, and a copy may block.
 pub(super) struct Pinned {
     stream: Arc<Stream>,
     start: Raw<c_void>,
@@ -61,13 +63,14 @@ impl Pinned {
     pub fn new(stream: &Arc<Stream>, bytes: usize) -> Result<Self> {
         let (mut start, mut pageable) = (null_mut(), None);
         let doing = format_args!("pinning {bytes} bytes of host memory for a transfer");
-        // A system that allows no pinning may say that memory has run out.
+        // A system that forbids pinning may report that as lack of memory, so that error is believed only after a
+        // success.
         static HAS_PINNED: AtomicBool = AtomicBool::new(false);
         let is_forbidden = |fault: &Error| match fault.kind() {
             ErrorKind::OutOfMemory => !HAS_PINNED.load(Ordering::Relaxed),
             kind => kind == ErrorKind::DeviceUnavailable,
         };
-        // SAFETY: it writes one pointer.
+        // SAFETY: the context is current during the call, and `start` is a valid place for the result.
         match stream.context.acquire(doing, |driver| unsafe { (driver.cuMemAllocHost_v2)(&mut start, bytes) }) {
             Err(fault) if is_forbidden(&fault) => {
                 static WARNED: Once = Once::new();

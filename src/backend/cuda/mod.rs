@@ -1,4 +1,8 @@
-//! The backend for NVIDIA's CUDA: shaders become CUDA C, which NVRTC compiles and one stream runs.
+//! The CUDA backend.
+//!
+//! A shader is translated to CUDA C (`emit`), compiled by NVRTC (`nvrtc`, `kernel`) and launched on the device's one
+//! stream (`stream`). Some ops have faster paths, through cuBLAS or hand-written kernels (`tuned`). NVIDIA's libraries
+//! are loaded at run time (`probe`, `libraries`), so the program builds and starts without them.
 
 mod cache;
 mod code;
@@ -24,34 +28,34 @@ mod upload;
 use std::ffi::c_void;
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use cudarc::driver::sys::CUstream;
-
-use self::context::{Context, Guard};
-use self::download::{Download, Landings};
+use self::context::Context;
+use self::download::{Download, DownloadBuffers};
 pub(crate) use self::gpus::{adapters, why_no_adapter};
-use self::kernel::Kernel;
+use self::kernel::LoadedKernel;
 use self::memory::{Allocation, Pinned};
 pub(crate) use self::probe::driver_file;
 use self::stream::Stream;
 use self::upload::{CHUNK_BYTES, Uploads};
 use super::adapter::{Adapter, DeviceKind};
 use super::clock::Clock;
-use super::{Backend, Binding, Dispatch, Memory, Program, Readback, portable};
+use super::{Backend, Binding, Dispatch, Memory, Program, Readback, Workspace, portable};
 use crate::Result;
-use crate::error::ensure;
+use crate::error::{ensure, error};
 use crate::kernel::Shader;
+use crate::op::tuning::{self, Class, CudaTuning, Features, Tuning};
 use crate::op::{Limits, Op};
 use crate::sync::lock;
 
-/// A tenth of the 2 s watchdog, on a Jetson that manages only 40 G multiply-adds a second.
+/// A tenth of the 2 s watchdog, on a Jetson that manages only 40 G multiply-adds a second. The three budgets come from
+/// such arithmetic, and were not measured.
 const INTEGRATED_WORK_BUDGET: u64 = 1 << 33;
-/// The same time at 170 G a second, a tenth of a small card's peak.
+/// The same time at 170 G multiply-adds a second, which is a tenth of a small card's peak.
 const DISCRETE_WORK_BUDGET: u64 = 1 << 35;
 /// With no watchdog the budget only bounds the work in flight.
 const UNWATCHED_WORK_BUDGET: u64 = 1 << 38;
-/// Shaders count words in 32 bits.
+/// Shaders index a buffer's words with 32 bits, which reaches 16 GiB.
 const MAX_BINDING_BYTES: u64 = (1 << 34) - 256;
 
 /// A major and a minor number: of CUDA, or of a GPU's compute capability.
@@ -64,19 +68,21 @@ impl fmt::Display for Version {
     }
 }
 
-pub(crate) struct Options {
+pub(crate) struct Options<'a> {
     pub portable: bool,
     pub tf32: bool,
     pub cublas: bool,
     pub work_budget: Option<u64>,
+    /// Changes to CUDA's row of the tuning table. A portable device ignores them.
+    pub tuning: &'a str,
 }
 
-/// One device's stream, on a context that it shares with others.
+/// One device: a stream of its own, on a context that it shares with the GPU's other devices.
 pub(crate) struct Cuda {
-    /// First, so that it is dropped while the stream lives.
-    tuned: tuned::State,
-    /// While the clock runs.
-    laps: Mutex<Option<Vec<events::Marks>>>,
+    /// This field is first so that cuBLAS's handle is dropped before the stream that it uses.
+    tuned: tuned::TunedState,
+    /// The events around each launch, while a trace is being taken.
+    laps: Mutex<Option<Vec<events::LaunchEvents>>>,
     context: &'static Context,
     stream: Arc<Stream>,
     limits: Limits,
@@ -84,24 +90,28 @@ pub(crate) struct Cuda {
     /// Whether an f32 matmul may round its inputs to TF32.
     tf32: bool,
     uploads: Mutex<Uploads>,
-    landings: Arc<Landings>,
+    staging: Arc<DownloadBuffers>,
 }
 
-/// A shader's kernel, and how to call it.
-struct Translated {
-    kernel: Kernel,
-    threads: u32,
-    /// The uniform's size, in units of 16 bytes.
-    uniform_rows: usize,
-    buffers: usize,
+/// A shader, and the kernels that it has been translated to.
+struct TranslatedShader {
+    shader: Arc<Shader>,
+    kernel: LoadedKernel,
+    /// The same without `__restrict__`, for a chain that writes over one of its inputs. It is compiled on first use.
+    in_place: OnceLock<LoadedKernel>,
 }
 
 impl Cuda {
     pub fn open(adapter: &Adapter, options: Options) -> Result<Self> {
         let context = Context::of(adapter.slot)?;
+        let changes = if options.portable { "" } else { options.tuning };
+        let tuning = Tuning::of(Class::Cuda, Features { subgroup: 32, f16: true }, changes)
+            .map_err(|why| error!(InvalidArgument, "{} is {changes:?}, and {why}", tuning::VARIABLE))?;
+        log::debug!("{} takes {tuning}", adapter.name);
         let mut limits = Limits {
+            tuning,
             max_binding_bytes: MAX_BINDING_BYTES,
-            // The driver alone knows what fits: some lend the host's memory.
+            // Only the driver knows what fits, since some drivers spill to the host's memory.
             max_buffer_bytes: MAX_BINDING_BYTES.max(adapter.memory.unwrap_or(0) / 256 * 256),
             work_budget: options.work_budget.unwrap_or(match adapter.kind {
                 _ if !context.gpu.has_watchdog => UNWATCHED_WORK_BUDGET,
@@ -116,7 +126,7 @@ impl Cuda {
             limits.f64 = false;
         }
         Ok(Self {
-            tuned: tuned::State::new(options.cublas),
+            tuned: tuned::TunedState::new(options.cublas, tuning.cuda.unwrap_or(CudaTuning::DEFAULT)),
             laps: Mutex::default(),
             context,
             stream: Stream::new(context, limits.work_budget)?,
@@ -124,38 +134,41 @@ impl Cuda {
             portable: options.portable,
             tf32: options.tf32,
             uploads: Mutex::default(),
-            landings: Arc::default(),
+            staging: Arc::default(),
         })
     }
 
-    /// Where a binding starts on the GPU.
+    /// The device address of a binding's first byte.
     fn address(&self, binding: &Binding) -> Result<u64> {
         binding.memory.get::<Allocation>()?.address(&self.stream, &binding.bytes)
     }
 
-    /// The kernel `name` of `source`.
-    fn kernel(&self, name: &str, source: &str) -> Result<Arc<Kernel>> {
-        Kernel::new(&self.stream, name, name, source).map(Arc::new)
+    /// Translates, compiles and loads a shader. If `in_place`, a buffer that it reads may be one that it writes.
+    fn load_shader(&self, shader: &Shader, in_place: bool) -> Result<LoadedKernel> {
+        let source = emit::translate(shader)?;
+        let source = if in_place { source.replace(emit::RESTRICT, "") } else { source };
+        LoadedKernel::new(&self.stream, shader.source.name(), emit::KERNEL_NAME, &source)
     }
 
     /// Queues a kernel whose cost is `work`.
     ///
     /// # Safety
-    /// `arguments` must point to a value for each of the kernel's parameters, and with those it must
-    /// touch only this device's live memory.
+    /// `arguments` must point to a value for each of the kernel's parameters. With those values, the kernel must access
+    /// only this device's live allocations.
     unsafe fn launch_kernel(
         &self,
-        kernel: &Kernel,
+        kernel: &LoadedKernel,
         grid: [u32; 3],
         block: u32,
         arguments: &mut [*mut c_void],
         work: u64,
     ) -> Result<()> {
-        let ([x, y, z], stream, extra) = (grid, self.stream(), std::ptr::null_mut());
+        let ([x, y, z], stream, extra) = (grid, self.stream.raw(), std::ptr::null_mut());
         let arguments = arguments.as_mut_ptr();
         let code = self.timed(|| {
-            // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
-            self.context.ask(|driver| unsafe {
+            // SAFETY: `kernel` keeps its module loaded until the stream has run it. The caller guarantees the
+            // arguments, which the driver copies before it returns.
+            self.context.with_current(|driver| unsafe {
                 (driver.cuLaunchKernel)(kernel.function(), x, y, z, block, 1, 1, 0, stream, arguments, extra)
             })
         })?;
@@ -166,28 +179,7 @@ impl Cuda {
             kernel.name
         );
         self.context.check("a launch", code)?;
-        self.count(work)
-    }
-
-    /// Counts work that was put on [`Self::stream`], so that what is in flight stays bounded.
-    fn count(&self, work: u64) -> Result<()> {
         self.stream.count(work)
-    }
-
-    fn bind(&self) -> Result<Guard> {
-        self.context.bind()
-    }
-
-    fn stream(&self) -> CUstream {
-        self.stream.raw()
-    }
-
-    fn capability(&self) -> Version {
-        self.context.gpu.capability
-    }
-
-    fn multiprocessors(&self) -> u32 {
-        self.context.gpu.multiprocessors
     }
 }
 
@@ -204,13 +196,14 @@ impl Backend for Cuda {
         let bytes = 0..data.len() as u64;
         let start = self.address(&Binding { memory, bytes })?;
         for (piece, target) in data.chunks(CHUNK_BYTES).zip((start..).step_by(CHUNK_BYTES)) {
-            // Or a large upload would pin memory for the whole of it.
+            // Waiting between chunks keeps a large upload from pinning memory for all of its data.
             if target > start {
                 self.pace()?;
             }
-            // SAFETY: `address` has checked the whole range.
+            // SAFETY: `piece` is at most one chunk, and `address` has checked that all of `data` fits in this stream's
+            // allocation.
             unsafe { lock(&self.uploads).send(&self.stream, target, piece)? };
-            self.count(piece.len() as u64 * Limits::ELEMENT_WORK)?;
+            self.stream.count(piece.len() as u64 * Limits::ELEMENT_WORK)?;
         }
         Ok(())
     }
@@ -218,8 +211,8 @@ impl Backend for Cuda {
     fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>> {
         let length = bytes.end.saturating_sub(bytes.start) as usize;
         let source = self.address(&Binding { memory, bytes })?;
-        // SAFETY: `address` has checked the range.
-        let download = unsafe { Download::start(&self.stream, &self.landings, source, length)? };
+        // SAFETY: `address` has checked that the `length` bytes at `source` lie in an allocation of this stream.
+        let download = unsafe { Download::start(&self.stream, &self.staging, source, length)? };
         Ok(Box::new(download))
     }
 
@@ -228,40 +221,45 @@ impl Backend for Cuda {
         if self.portable {
             portable::check(shader)?;
         }
-        let source = emit::translate(shader)?;
-        Ok(Program::new(Arc::new(Translated {
-            kernel: Kernel::new(&self.stream, shader.source.name(), emit::KERNEL_NAME, &source)?,
-            threads: shader.entry().workgroup_size.iter().product(),
-            uniform_rows: (shader.uniform_bytes as usize).div_ceil(16).max(1),
-            buffers: shader.writable.len(),
-        })))
+        let kernel = self.load_shader(shader, false)?;
+        Ok(Program::new(Arc::new(TranslatedShader { shader: shader.clone(), kernel, in_place: OnceLock::new() })))
     }
 
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {
-        let program: &Translated = dispatch.program.get()?;
+        let TranslatedShader { shader, kernel, in_place } = dispatch.program.get()?;
         ensure!(
-            dispatch.bindings.len() == program.buffers,
+            dispatch.bindings.len() == shader.writable.len(),
             InvalidArgument,
             "{}: it has {} buffers, and was given {}",
-            program.kernel.name,
-            program.buffers,
+            kernel.name,
+            shader.writable.len(),
             dispatch.bindings.len()
         );
-        let mut uniform = vec![0u128; program.uniform_rows];
+        let bindings = || dispatch.bindings.iter().zip(&shader.writable);
+        let is_written = |memory: &Memory| bindings().any(|(other, &writable)| writable && other.memory.is(memory));
+        let is_in_place = bindings().any(|(binding, &writable)| !writable && is_written(binding.memory));
+        let kernel = match (is_in_place, in_place.get()) {
+            (false, _) => kernel,
+            (true, Some(kernel)) => kernel,
+            (true, None) => self.load_shader(shader, true).map(|loaded| in_place.get_or_init(|| loaded))?,
+        };
+        let threads = shader.entry().workgroup_size.iter().product();
+        let mut uniform = vec![0u128; (shader.uniform_bytes as usize).div_ceil(16).max(1)];
         let words: &mut [u32] = bytemuck::cast_slice_mut(&mut uniform);
         words.iter_mut().zip(dispatch.params).for_each(|(word, &param)| *word = param);
-        let mut buffers = Vec::with_capacity(2 * program.buffers);
+        let mut buffers = Vec::with_capacity(2 * shader.writable.len());
         for binding in dispatch.bindings {
             buffers.extend([self.address(binding)?, (binding.bytes.end - binding.bytes.start) / 4]);
         }
         let values = buffers.iter_mut().map(|value| std::ptr::from_mut(value).cast());
         let mut arguments: Vec<*mut c_void> = [uniform.as_mut_ptr().cast()].into_iter().chain(values).collect();
-        // SAFETY: these are the parameters that the translator declares, and its code stays within each length.
-        unsafe { self.launch_kernel(&program.kernel, dispatch.grid, program.threads, &mut arguments, dispatch.work) }
+        // SAFETY: the translator declares the uniform and then a pointer and a length for each buffer, as built here.
+        // `address` has checked each binding, and translated code checks every access against its length.
+        unsafe { self.launch_kernel(kernel, dispatch.grid, threads, &mut arguments, dispatch.work) }
     }
 
-    fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding], _: &dyn super::Workspace) -> Result<bool> {
-        Ok(!self.portable && tuned::run(self, op, inputs, outputs)?)
+    fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding], workspace: &dyn Workspace) -> Result<bool> {
+        Ok(!self.portable && tuned::run(self, op, inputs, &outputs[0], workspace)?)
     }
 
     fn pace(&self) -> Result<()> {
@@ -301,9 +299,8 @@ impl Backend for Cuda {
 
     fn trim(&self) {
         *lock(&self.uploads) = Uploads::default();
-        self.landings.trim();
-        self.tuned.trim();
-        // A loss that this meets is kept for the next call.
+        self.staging.trim();
+        // If this wait finds the device lost, the context keeps that error for the next call.
         drop(self.synchronize());
     }
 }

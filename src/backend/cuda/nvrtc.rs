@@ -1,4 +1,4 @@
-//! NVIDIA's run-time compiler, and the choice of a copy that suits the GPU and the driver.
+//! Loads NVRTC, NVIDIA's run-time compiler, and chooses an installed copy that suits the GPU and the driver.
 
 #[cfg(test)]
 mod real_compiler;
@@ -11,50 +11,45 @@ use std::sync::Arc;
 
 use super::Version;
 use super::emit::OPTIONS;
-use super::exit::{self, Pass};
+use super::exit::{self, ExitGuard};
 use super::libraries::{self, FOLDER_VARIABLE, Library, MAJORS};
 use super::memo::Memo;
 use crate::error::error;
 use crate::{Error, Result};
 
+// Two values of `nvrtcResult`, from nvrtc.h.
 const OUT_OF_MEMORY: c_int = 1;
 const BUILTINS_FAILED: c_int = 7;
+/// A count of architectures past this is taken as garbage from a broken library.
 const MAX_ARCHITECTURES: c_int = 1024;
 const REINSTALL: &str = "install NVRTC again";
 
-type Program = *mut c_void;
+type NvrtcProgram = *mut c_void;
 type Texts = *const *const c_char;
-type SizeOf = unsafe extern "C" fn(Program, *mut usize) -> c_int;
-type Fetch = unsafe extern "C" fn(Program, *mut u8) -> c_int;
+type SizeOf = unsafe extern "C" fn(NvrtcProgram, *mut usize) -> c_int;
+type Fetch = unsafe extern "C" fn(NvrtcProgram, *mut u8) -> c_int;
 
 pub(super) struct Nvrtc {
     pub path: PathBuf,
     pub version: Version,
-    /// What it compiles for, such as 75 for sm_75.
+    /// The architectures that it supports, in rising order, such as 75 for sm_75.
     architectures: Vec<c_int>,
-    create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int,
-    compile: unsafe extern "C" fn(Program, c_int, Texts) -> c_int,
-    destroy: unsafe extern "C" fn(*mut Program) -> c_int,
+    create: unsafe extern "C" fn(*mut NvrtcProgram, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int,
+    compile: unsafe extern "C" fn(NvrtcProgram, c_int, Texts) -> c_int,
+    destroy: unsafe extern "C" fn(*mut NvrtcProgram) -> c_int,
     log: (SizeOf, Fetch),
     cubin: (SizeOf, Fetch),
 }
 
-/// The first NVRTC whose cubins this GPU and driver can run, and the architecture to ask it for.
+/// The first NVRTC whose cubins this GPU and driver can run, and the architecture to compile for.
 pub(super) fn choose(capability: Version, driver: Version) -> Result<(Arc<Nvrtc>, c_int)> {
     static LOADED: Memo<PathBuf, Arc<Nvrtc>> = Memo::new();
     let mut findings: Vec<Error> = Vec::new();
     let usable = libraries::candidates("nvrtc");
-    // Those too new for the driver come last, and are loaded only to say so.
+    // Versions that are too new for the driver come last, and are loaded only so that the error can name them.
     let others = libraries::candidates_in("nvrtc", &MAJORS).into_iter().filter(|file| !usable.contains(file));
     for file in usable.iter().cloned().chain(others) {
-        let library = match Library::open(&file) {
-            // A bare name is only a guess.
-            Err(fault) if file.is_relative() => {
-                log::debug!("{fault}");
-                continue;
-            }
-            library => library,
-        };
+        let Some(library) = libraries::open(&file) else { continue };
         let suited = LOADED
             .get_or_make(file.as_path(), || Ok(Arc::new(Nvrtc::new(library?)?)))
             .and_then(|nvrtc| Ok((nvrtc.architecture_for(capability, driver)?, nvrtc)));
@@ -79,19 +74,20 @@ pub(super) fn choose(capability: Version, driver: Version) -> Result<(Arc<Nvrtc>
 
 impl Nvrtc {
     fn new(mut library: Library) -> Result<Self> {
-        let _pass = Pass::new()?;
+        let _exit_guard = ExitGuard::new()?;
         let path = library.locate("nvrtcVersion").to_owned();
-        // SAFETY: the signatures are those of nvrtc.h, and the list has the length that NVRTC gave.
+        // SAFETY: each function is given its signature from nvrtc.h. The integers are valid places for results, and
+        // `architectures` has the length that NVRTC reported.
         let nvrtc = unsafe {
-            type Ask = unsafe extern "C" fn(*mut c_int) -> c_int;
-            type AskTwo = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+            type Query = unsafe extern "C" fn(*mut c_int) -> c_int;
+            type QueryTwo = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
             let (mut major, mut minor, mut count) = (0, 0, 0);
-            let mut status = library.function::<AskTwo>("nvrtcVersion")?(&mut major, &mut minor);
-            status |= library.function::<Ask>("nvrtcGetNumSupportedArchs")?(&mut count);
+            let mut status = library.function::<QueryTwo>("nvrtcVersion")?(&mut major, &mut minor);
+            status |= library.function::<Query>("nvrtcGetNumSupportedArchs")?(&mut count);
             let mut architectures = Vec::new();
             if status == 0 && (1..=MAX_ARCHITECTURES).contains(&count) {
                 architectures.resize(count as usize, 0);
-                status = library.function::<Ask>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
+                status = library.function::<Query>("nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
             }
             if status != 0 || architectures.is_empty() {
                 let problem = "cannot say what it compiles for, and may be a link stub";
@@ -109,7 +105,8 @@ impl Nvrtc {
                 path,
             }
         };
-        // NVRTC asks the loader for its builtins by bare name, which finds them once they are loaded.
+        // NVRTC opens its builtins library by bare name, which succeeds if we have already loaded it. If it is not
+        // beside NVRTC, a trial compilation shows whether the loader finds it elsewhere.
         let beside = nvrtc.path.with_file_name(nvrtc.builtins_name());
         if !beside.is_file() || Library::open(&beside).is_err() {
             let trial = "extern \"C\" __global__ void trial() {}\n";
@@ -128,7 +125,8 @@ impl Nvrtc {
         }
     }
 
-    /// A cubin runs on later minor versions of its architecture, and under any driver of its major CUDA version or later.
+    /// The architecture to compile for, or why this NVRTC cannot serve the GPU. A cubin runs on later minor versions of
+    /// its architecture, and under any driver of its major CUDA version or later.
     fn architecture_for(&self, capability: Version, driver: Version) -> Result<c_int> {
         if self.version.0 > driver.0 {
             return Err(error!(DeviceUnavailable, "{self} is too new for the driver, which is for CUDA {driver}")
@@ -136,10 +134,10 @@ impl Nvrtc {
         }
         let own = (capability.0 * 10 + capability.1) as c_int;
         let mut known = self.architectures.iter().copied();
-        // Cubins do not cross between Tegra chips and other GPUs.
+        // A cubin for a Tegra chip does not run on other GPUs, nor the reverse.
         let is_tegra = |architecture| matches!(architecture, 53 | 62 | 72 | 87 | 101 | 110);
-        let is_older_kin = |known| known < own && known / 10 == own / 10 && !is_tegra(known) && !is_tegra(own);
-        if let Some(suited) = known.rfind(|&known| known == own || is_older_kin(known)) {
+        let is_compatible = |known| known < own && known / 10 == own / 10 && !is_tegra(known) && !is_tegra(own);
+        if let Some(suited) = known.rfind(|&known| known == own || is_compatible(known)) {
             return Ok(suited);
         }
         let oldest = self.architectures.first().copied().unwrap_or_default();
@@ -158,31 +156,39 @@ impl Nvrtc {
         .with_fix(fix))
     }
 
-    /// A cubin and never PTX, which a driver older than NVRTC would refuse.
-    pub fn compile(&self, name: &str, source: &str, architecture: c_int) -> Result<Vec<u8>> {
-        let _pass = Pass::new()?;
+    /// Runs the compiler with [`OPTIONS`] and `extra`, and returns its status, the cubin and the log.
+    fn run(&self, name: &str, source: &str, architecture: c_int, extra: &[&str]) -> Result<(c_int, Vec<u8>, Vec<u8>)> {
+        let _exit_guard = ExitGuard::new()?;
         let c_text = |text: &str| CString::new(text).map_err(|_| error!(Kernel, "{name}: the source has a NUL in it"));
         let (file, source) = (c_text(&format!("{name}.cu"))?, c_text(source)?);
         let target = format!("--gpu-architecture=sm_{architecture}");
-        let options = OPTIONS.iter().copied().chain([target.as_str()]);
+        let options = OPTIONS.iter().chain(extra).copied().chain([target.as_str()]);
         let options: Vec<CString> = options.map(c_text).collect::<Result<_>>()?;
         let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
         let mut program = null_mut();
-        // SAFETY: the texts outlive the program, which is used only between its creation and its end.
-        let (status, output) = unsafe {
+        // SAFETY: the source, the name and the options are NUL-terminated and outlive the program, which is used only
+        // between its successful creation and its destruction.
+        let outcome = unsafe {
             match (self.create)(&mut program, source.as_ptr(), file.as_ptr(), 0, null(), null()) {
                 0 => {
                     let status = (self.compile)(program, options.len() as c_int, options.as_ptr());
-                    let output = fetch(program, if status == 0 { self.cubin } else { self.log });
+                    let cubin = if status == 0 { fetch(program, self.cubin) } else { Vec::new() };
+                    let log = fetch(program, self.log);
                     (self.destroy)(&mut program);
-                    (status, output)
+                    (status, cubin, log)
                 }
-                status => (status, Vec::new()),
+                status => (status, Vec::new(), Vec::new()),
             }
         };
-        exit::go_first();
+        exit::register_handler();
+        Ok(outcome)
+    }
+
+    /// Compiles `source` to a cubin. PTX is never used, since a driver older than NVRTC would refuse it.
+    pub fn compile(&self, name: &str, source: &str, architecture: c_int) -> Result<Vec<u8>> {
+        let (status, cubin, log) = self.run(name, source, architecture, &[])?;
         match status {
-            0 if !output.is_empty() => Ok(output),
+            0 if !cubin.is_empty() => Ok(cubin),
             OUT_OF_MEMORY => Err(error!(OutOfMemory, "the host has no room for {self} to compile {name}")),
             BUILTINS_FAILED => Err(error!(DeviceUnavailable, "{self} cannot load its builtins").with_fix(&format!(
                 "put {} in {}, or {REINSTALL}",
@@ -192,19 +198,19 @@ impl Nvrtc {
             _ => Err(error!(
                 Kernel,
                 "{name}: {self} made no kernel for sm_{architecture} (NVRTC error {status}):\n{}",
-                String::from_utf8_lossy(&output).trim_end_matches(['\0', '\n'])
+                String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n'])
             )),
         }
     }
 }
 
-/// A program's log or cubin, or nothing if NVRTC has none.
+/// Returns a program's log or cubin, or nothing if NVRTC has none.
 ///
 /// # Safety
-/// `program` must be alive, and of the NVRTC that the functions are from.
-unsafe fn fetch(program: Program, (size_of, fetch): (SizeOf, Fetch)) -> Vec<u8> {
+/// `program` must be alive, and must come from the same NVRTC as the two functions.
+unsafe fn fetch(program: NvrtcProgram, (size_of, fetch): (SizeOf, Fetch)) -> Vec<u8> {
     let mut size = 0;
-    // SAFETY: the caller vouches for the program, and the buffer has the size that NVRTC asked for.
+    // SAFETY: the caller guarantees that the program is alive, and `bytes` has the size that NVRTC reported.
     unsafe {
         if size_of(program, &mut size) != 0 || size == 0 {
             return Vec::new();

@@ -36,7 +36,7 @@ macro_rules! functions {
             fn find(library: &Library) -> Result<Self> {
                 // The build fails unless each signature is the one in NVIDIA's header.
                 $(let _: unsafe fn($($argument),*) -> sys::CUresult = sys::$name;)*
-                // SAFETY: so each symbol has the type of its field.
+                // SAFETY: the line above shows that each field has the type of the symbol that it is named for.
                 unsafe { Ok(Self { $($name: library.function(stringify!($name))?,)* }) }
             }
         }
@@ -81,19 +81,19 @@ functions! {
 type ElapsedTime = unsafe extern "system" fn(*mut f32, CUevent, CUevent) -> Code;
 const _: unsafe fn(*mut f32, CUevent, CUevent) -> sys::CUresult = sys::cuEventElapsedTime_v2;
 
-/// A driver that has started.
+/// A loaded driver, on which `cuInit` has been called.
 pub(super) struct Driver {
     pub functions: Functions,
-    /// Only a trace needs it.
+    /// This function is optional, since only a trace needs it.
     pub elapsed_time: Option<ElapsedTime>,
-    /// The newest CUDA that it runs.
+    /// The newest version of CUDA that the driver supports.
     pub version: Version,
     pub path: &'static Path,
-    /// It started, but found no GPU or was let see none.
+    /// Whether the driver found no GPU, or `CUDA_VISIBLE_DEVICES` hides them all.
     pub is_empty: bool,
 }
 
-/// The first call loads the driver, which then stays loaded.
+/// The driver. The first call loads it, and it then stays loaded.
 pub(super) fn driver() -> Result<&'static Driver> {
     static DRIVER: LazyLock<Result<Driver>> = LazyLock::new(start);
     DRIVER.as_ref().map_err(Clone::clone)
@@ -115,14 +115,14 @@ fn start() -> Result<Driver> {
     let update = format!("update NVIDIA's driver to one for CUDA {OLDEST_MAJOR} or later");
     let functions = Functions::find(library).map_err(|fault| fault.with_fix(&update))?;
     let mut number = 0;
-    // SAFETY: the flags must be 0, and the version is one int.
-    let (started, asked) = unsafe { ((functions.cuInit)(0), (functions.cuDriverGetVersion)(&mut number)) };
-    exit::go_first();
+    // SAFETY: `cuInit` takes 0 as its flags, and `number` is a valid place for the version.
+    let (started, queried) = unsafe { ((functions.cuInit)(0), (functions.cuDriverGetVersion)(&mut number)) };
+    exit::register_handler();
     let is_empty = started == Code::NO_DEVICE;
     let version = Version(number as u32 / 1000, number as u32 % 1000 / 10);
     if !is_empty {
         started.check_start(path)?;
-        asked.check_start(path)?;
+        queried.check_start(path)?;
         if version.0 < OLDEST_MAJOR {
             return Err(
                 error!(DeviceUnavailable, "{} is a driver for CUDA {version}", path.display()).with_fix(&update)
@@ -130,7 +130,7 @@ fn start() -> Result<Driver> {
         }
     }
     log::debug!("loaded {}, a driver for CUDA {version}", path.display());
-    // SAFETY: both versions have that type.
+    // SAFETY: both of the symbols that this is called with have the type `ElapsedTime`.
     let find = |name| unsafe { library.function(name).ok() };
     let elapsed_time = find("cuEventElapsedTime_v2").or_else(|| find("cuEventElapsedTime"));
     Ok(Driver { functions, elapsed_time, version, path, is_empty })

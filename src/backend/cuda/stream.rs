@@ -1,4 +1,7 @@
-//! One device's stream: how far its work has got, and the memory that waits for it to be freed.
+//! One device's CUDA stream: it bounds the work in flight, and frees dropped memory once the GPU is done with it.
+//!
+//! Queued commands are counted in batches of about one work budget, each of which ends with a fence. Between ops,
+//! [`Stream::pace`] waits if too many batches are in flight.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
@@ -15,11 +18,11 @@ use super::probe::Functions;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
-/// Enough stretches of work that the GPU never waits for the host.
+/// Enough batches in flight that the GPU never waits for the host. Chosen by reasoning, as are the next two constants.
 const MAX_IN_FLIGHT: usize = 3;
-/// So that all of them fit in the driver's queue of about a thousand, past which a launch blocks.
-const MAX_STRETCH_COMMANDS: u32 = 128;
-/// A thread that sleeps wakes some tens of microseconds late, so short waits are spent asking.
+/// The batches in flight must fit in the driver's queue of about a thousand commands, past which a launch blocks.
+const MAX_BATCH_COMMANDS: u32 = 128;
+/// A wait polls for this long before it blocks, since a sleeping thread wakes some tens of microseconds late.
 const SPIN: Duration = Duration::from_micros(500);
 
 pub(super) struct Stream {
@@ -27,38 +30,38 @@ pub(super) struct Stream {
     raw: Raw<CUstream_st>,
     work_budget: u64,
     progress: Mutex<Progress>,
-    /// Oldest first.
+    /// Dropped resources that wait to be freed, oldest first.
     garbage: Mutex<VecDeque<Garbage>>,
-    /// Held while garbage is freed, so that no thread takes the GPU for full while another is making room.
+    /// Held while garbage is freed, so that no thread concludes that the GPU is full while another is making room.
     draining: Mutex<()>,
 }
 
-/// Work is cut into stretches of about one budget, each ended by a fence.
+/// The work and commands in the current batch, and the fences of the earlier ones.
 #[derive(Default)]
 struct Progress {
     work: u64,
     commands: u32,
-    /// Oldest first.
+    /// The fences of the latest batches, oldest first.
     recent: VecDeque<Arc<Fence>>,
-    /// What must be passed before more work is taken on.
+    /// The fence to wait for before more work is queued.
     overdue: Option<Arc<Fence>>,
 }
 
-/// Memory that was dropped. Freeing it makes the driver wait for the GPU, which a drop must not do.
+/// A resource that was dropped. Freeing it makes the driver wait for the GPU, which a drop must not do.
 pub(super) enum Garbage {
     Device(CUdeviceptr),
     Pinned(Raw<c_void>),
     Pageable(#[expect(dead_code, reason = "it is only held")] Vec<u8>),
-    /// It is unloaded when its last holder drops it.
+    /// The module is unloaded when its last reference is dropped.
     Module(#[expect(dead_code, reason = "it is only held")] Arc<Module>),
 }
 
 impl Stream {
     pub fn new(context: &'static Context, work_budget: u64) -> Result<Arc<Self>> {
         let mut raw = null_mut();
-        // It neither waits for the app's default stream nor holds it up.
+        // A non-blocking stream neither waits for the app's default stream nor delays it.
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        // SAFETY: it writes one handle.
+        // SAFETY: the context is current during the call, and `raw` is a valid place for the stream's handle.
         context.acquire("making a stream", |driver| unsafe { (driver.cuStreamCreate)(&mut raw, flags) })?;
         Ok(Arc::new(Self {
             context,
@@ -74,41 +77,42 @@ impl Stream {
         self.raw.0
     }
 
-    /// A mark behind everything queued so far.
+    /// A new fence, which completes when everything queued so far has run.
     pub fn fence(&self) -> Result<Arc<Fence>> {
         self.record(Fence::new(self.context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?)
     }
 
-    /// Puts a new fence behind everything queued so far.
+    /// Records `fence` after everything queued so far.
     pub fn record(&self, fence: Fence) -> Result<Arc<Fence>> {
         // SAFETY: the event and the stream are alive, and of this context.
         self.context.call("recording an event", |driver| unsafe { (driver.cuEventRecord)(fence.raw.0, self.raw.0) })?;
         Ok(Arc::new(fence))
     }
 
-    /// Counts one command that has been queued.
+    /// Counts one queued command and its work, and ends the batch if it is full.
     pub fn count(&self, work: u64) -> Result<()> {
         let mut progress = lock(&self.progress);
         progress.work = progress.work.saturating_add(work);
         progress.commands += 1;
-        if progress.work < self.work_budget && progress.commands < MAX_STRETCH_COMMANDS {
+        if progress.work < self.work_budget && progress.commands < MAX_BATCH_COMMANDS {
             return Ok(());
         }
         (progress.work, progress.commands) = (0, 0);
-        // The command is queued, and would be queued again if it seemed to lack a resource.
+        // The command is already queued, and an error about a missing resource would make the device queue it again. So
+        // if no fence can be made, we wait for the whole stream, and report only other errors.
         let unless_short = |fault: Error| match fault.kind() {
             ErrorKind::OutOfMemory | ErrorKind::DeviceUnavailable => Ok(()),
             _ => Err(fault),
         };
-        self.end_stretch(&mut progress)
+        self.end_batch(&mut progress)
             .or_else(|fault| unless_short(fault).and_then(|()| self.synchronize()))
             .or_else(unless_short)
     }
 
-    fn end_stretch(&self, progress: &mut Progress) -> Result<()> {
+    fn end_batch(&self, progress: &mut Progress) -> Result<()> {
         let fence = self.fence()?;
-        // Windows holds commands back to send many at once, under one watchdog. A query sends them.
-        fence.is_passed()?;
+        // Windows holds commands back and submits many at once, under one watchdog timeout. A query submits them now.
+        fence.is_complete()?;
         progress.recent.push_back(fence);
         if progress.recent.len() > MAX_IN_FLIGHT {
             progress.overdue = progress.recent.pop_front();
@@ -116,6 +120,7 @@ impl Stream {
         Ok(())
     }
 
+    /// Waits until the work in flight is within bounds. If there is garbage, it waits for all work and frees that.
     pub fn pace(&self) -> Result<()> {
         if !lock(&self.garbage).is_empty() {
             return self.synchronize();
@@ -142,11 +147,12 @@ impl Stream {
     fn drain(&self) -> Result<()> {
         let (context, _turn) = (self.context, lock(&self.draining));
         let due = lock(&self.garbage).len();
-        // SAFETY: the stream is alive.
+        // SAFETY: the stream is destroyed only at the end of `drop`, after the last call of `drain`.
         let wait = |driver: &Functions| unsafe { (driver.cuStreamSynchronize)(self.raw.0) };
         context.call_even_if_lost("waiting for its work", wait)?;
         for memory in std::iter::from_fn(|| lock(&self.garbage).pop_front()).take(due) {
-            // SAFETY: only this stream used it, in work that was queued before it was dropped.
+            // SAFETY: the memory is freed once, by the call that matches its allocation. Only this stream used it, in
+            // work that was queued before the drop, and the wait above has finished that work.
             let freed = context.call_even_if_lost("freeing memory", |driver| unsafe {
                 match &memory {
                     Garbage::Device(address) => (driver.cuMemFree_v2)(*address),
@@ -155,7 +161,7 @@ impl Stream {
                 }
             });
             if freed.is_err() && context.check_alive().is_ok() {
-                // The call was only put off.
+                // The device still works, as when a graph capture forbids the call, so the next wait tries again.
                 lock(&self.garbage).push_front(memory);
             }
             freed?;
@@ -164,59 +170,62 @@ impl Stream {
     }
 }
 
-/// After a kernel's crash the memory stays, since the driver refuses to free it.
+/// After a kernel's crash the garbage is leaked, since the driver refuses to free it.
 impl Drop for Stream {
     fn drop(&mut self) {
         drop(self.drain());
-        // SAFETY: nothing else holds the stream.
+        // SAFETY: this is the handle's last use, since every allocation, kernel and download holds an `Arc` of the
+        // stream.
         let end = |driver: &Functions| unsafe { (driver.cuStreamDestroy_v2)(self.raw.0) };
         drop(self.context.call_even_if_lost("ending a stream", end));
     }
 }
 
+/// A CUDA event, which marks a point in a stream's work.
 pub(super) struct Fence {
     context: &'static Context,
     raw: Raw<CUevent_st>,
 }
 
 impl Fence {
-    /// One for [`Self::since`], which is yet to be recorded.
+    /// A fence that can be timed with [`Self::since`]. It is not recorded yet.
     pub fn timed(context: &'static Context) -> Result<Self> {
         Self::new(context, CUevent_flags::CU_EVENT_DEFAULT)
     }
 
     fn new(context: &'static Context, timing: CUevent_flags) -> Result<Self> {
         let (mut raw, flags) = (null_mut(), CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing as u32);
-        // SAFETY: it writes one handle.
+        // SAFETY: the context is current during the call, and `raw` is a valid place for the event's handle.
         context.acquire("making an event", |driver| unsafe { (driver.cuEventCreate)(&mut raw, flags) })?;
         Ok(Self { context, raw: Raw(raw) })
     }
 
-    pub fn is_passed(&self) -> Result<bool> {
+    pub fn is_complete(&self) -> Result<bool> {
         let context = self.context;
-        // SAFETY: the event is alive.
-        match context.ask(|driver| unsafe { (driver.cuEventQuery)(self.raw.0) })? {
+        // SAFETY: `self` owns the event, so it is alive for the query.
+        match context.with_current(|driver| unsafe { (driver.cuEventQuery)(self.raw.0) })? {
             Code::NOT_READY => Ok(false),
             code => self.context.check("its work", code).map(|()| true),
         }
     }
 
-    /// The GPU's time from an earlier fence to this one. Both are timed, and have been passed.
+    /// The GPU's time from an earlier fence to this one. Both must be timed fences that have completed.
     pub fn since(&self, earlier: &Fence) -> Result<Duration> {
         let mut milliseconds = 0.0;
         if let Some(elapsed_time) = self.context.driver.elapsed_time {
-            // SAFETY: both events are alive, and it writes one float.
-            let ask = |_: &_| unsafe { elapsed_time(&mut milliseconds, earlier.raw.0, self.raw.0) };
-            self.context.call("timing its work", ask)?;
+            // SAFETY: the two borrowed fences keep their events alive, and `milliseconds` is a valid place for the
+            // result.
+            let query = |_: &_| unsafe { elapsed_time(&mut milliseconds, earlier.raw.0, self.raw.0) };
+            self.context.call("timing its work", query)?;
         }
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 
     pub fn wait(&self) -> Result<()> {
         let start = Instant::now();
-        while !self.is_passed()? {
+        while !self.is_complete()? {
             if start.elapsed() > SPIN {
-                // SAFETY: the event is alive.
+                // SAFETY: `self` owns the event, so it stays alive throughout the wait.
                 return self.context.call("its work", |driver| unsafe { (driver.cuEventSynchronize)(self.raw.0) });
             }
             std::thread::yield_now();
@@ -227,7 +236,7 @@ impl Fence {
 
 impl Drop for Fence {
     fn drop(&mut self) {
-        // SAFETY: nothing else holds the event, and one that is still pending may be destroyed.
+        // SAFETY: this is the handle's last use, and CUDA allows an event to be destroyed while it is pending.
         let end = |driver: &Functions| unsafe { (driver.cuEventDestroy_v2)(self.raw.0) };
         drop(self.context.call_even_if_lost("ending an event", end));
     }

@@ -1,4 +1,6 @@
-//! What led the system's loader to the toolkit's link stub in the driver's place.
+//! Explains why the system's loader found the toolkit's link stub where we expected the driver.
+//!
+//! The usual causes are `LD_LIBRARY_PATH` and the program's own RPATH, which is read from its ELF headers.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -7,12 +9,13 @@ use std::path::{Path, PathBuf};
 use crate::Error;
 use crate::error::error;
 
+// ELF's `PT_LOAD`, `PT_DYNAMIC` and `DT_STRTAB`.
 const LOADED_SEGMENT: u64 = 1;
 const DYNAMIC_SEGMENT: u64 = 2;
 const STRING_TABLE: u64 = 5;
-/// The dynamic section's tags for the two lists of folders that a program can carry.
+/// `DT_RUNPATH` and `DT_RPATH`, the two lists of library folders that a program can carry.
 const RUN_PATHS: [(u64, &str); 2] = [(29, "RUNPATH"), (15, "RPATH")];
-/// More than any header table, dynamic section or list of folders takes.
+/// A bound on each read, which is more than any header table, dynamic section or list of folders takes.
 const MAX_READ: u64 = 1 << 16;
 
 /// The error for a driver `file` that has turned out to be the stub.
@@ -67,6 +70,7 @@ fn run_path(program: &Path) -> Option<(&'static str, String)> {
     Some((tag, std::ffi::CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().into_owned()))
 }
 
+/// The fields that we need of an ELF program header.
 struct Segment {
     kind: u64,
     offset: u64,
@@ -80,7 +84,7 @@ impl Segment {
         Self { kind, offset, address, size }
     }
 
-    /// Where in the file the byte at this address comes from.
+    /// The file offset of the byte at this virtual address, if this segment loads it.
     fn offset_of(&self, address: u64) -> Option<u64> {
         let within = address.checked_sub(self.address).filter(|&within| within < self.size)?;
         self.offset.checked_add(within).filter(|_| self.kind == LOADED_SEGMENT)

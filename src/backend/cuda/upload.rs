@@ -1,4 +1,7 @@
-//! Copies to the GPU, queued in order with its launches from pinned chunks that are used in turn.
+//! Copies from the host to the GPU, which are queued on the stream in order with its launches.
+//!
+//! Data is first copied into a pinned staging chunk, so the caller does not wait. A chunk is reused once the GPU has
+//! read it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,9 +12,10 @@ use super::memory::Pinned;
 use super::stream::{Fence, Stream};
 use crate::Result;
 
-/// Large enough to reach the bus's speed, and small enough that filling one overlaps sending the last.
+/// Large enough to reach the bus's speed, and small enough that filling one chunk overlaps sending the previous one.
+/// Chosen by reasoning, and not measured.
 pub(super) const CHUNK_BYTES: usize = 4 << 20;
-/// Most devices only ever upload a few small things.
+/// The first chunk is small, since many devices only ever upload a few small tensors.
 const FIRST_CHUNK_BYTES: usize = 64 << 10;
 const MAX_CHUNKS_IN_FLIGHT: usize = 8;
 const ALIGNMENT: usize = 256;
@@ -20,15 +24,16 @@ const ALIGNMENT: usize = 256;
 pub(super) struct Uploads {
     /// The chunk being filled, and how much of it is taken.
     current: Option<(Pinned, usize)>,
-    /// Oldest first. Each may be filled again once its fence is passed.
+    /// The full chunks, oldest first. Each may be filled again once its fence has completed.
     full: VecDeque<(Pinned, Arc<Fence>)>,
 }
 
 impl Uploads {
-    /// Queues a copy of at most [`CHUNK_BYTES`] to `target`, without waiting for the GPU.
+    /// Queues a copy of `data` to `target`, without waiting for the GPU.
     ///
     /// # Safety
-    /// `target` must be the stream's own memory, with room for `data`.
+    /// `data` must have at most [`CHUNK_BYTES`] bytes, and `target` must lie in a live allocation of `stream` with room
+    /// for them.
     pub unsafe fn send(&mut self, stream: &Arc<Stream>, target: CUdeviceptr, data: &[u8]) -> Result<()> {
         let (chunk, taken) = match self.current.take() {
             Some((chunk, taken)) if taken + data.len() <= chunk.bytes => (chunk, taken),
@@ -44,7 +49,8 @@ impl Uploads {
         };
         let source = chunk.start().wrapping_add(taken);
         self.current = Some((chunk, (taken + data.len()).next_multiple_of(ALIGNMENT)));
-        // SAFETY: this part of the chunk is in no pending copy, and is not written again until a later fence is passed.
+        // SAFETY: the chunk has `data.len()` bytes at `source`. No pending copy reads them, and they are not written
+        // again until a later fence completes. The caller guarantees `target`.
         stream.context.call("an upload", |driver| unsafe {
             source.copy_from_nonoverlapping(data.as_ptr(), data.len());
             (driver.cuMemcpyHtoDAsync_v2)(target, source.cast(), data.len(), stream.raw())
@@ -56,9 +62,9 @@ impl Uploads {
             return Pinned::new(stream, CHUNK_BYTES);
         };
         let fence = &self.full[oldest].1;
-        if !fence.is_passed()? {
+        if !fence.is_complete()? {
             match Pinned::new(stream, CHUNK_BYTES) {
-                // So an upload that has begun can end.
+                // With no memory for another chunk, waiting for this one lets the upload finish.
                 Err(fault) if fault.is_out_of_memory() => fence.wait()?,
                 outcome => return outcome,
             }
@@ -66,7 +72,7 @@ impl Uploads {
         self.full.remove(oldest).map_or_else(|| Pinned::new(stream, CHUNK_BYTES), |(chunk, _)| Ok(chunk))
     }
 
-    /// What to wait for, so that uploads do not pin ever more memory.
+    /// The fence to wait for if too many chunks are in flight, so that uploads do not pin ever more memory.
     pub fn overdue(&self) -> Option<Arc<Fence>> {
         let (_, fence) = self.full.iter().rev().nth(MAX_CHUNKS_IN_FLIGHT - 1)?;
         Some(Arc::clone(fence))

@@ -135,8 +135,8 @@ impl Opener {
             super::Api::Cuda => {
                 use crate::backend::cuda::{Cuda, Options};
                 let cublas = options.cublas.unwrap_or(!self.environment.without_cublas);
-                let options =
-                    Options { portable, tf32: options.tf32, cublas, work_budget: self.environment.work_budget };
+                let Environment { work_budget, ref tuning, .. } = self.environment;
+                let options = Options { portable, tf32: options.tf32, cublas, work_budget, tuning };
                 Ok(Box::new(Cuda::open(&entry.adapter, options)?))
             }
             #[cfg(feature = "wgpu")]

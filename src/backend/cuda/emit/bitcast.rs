@@ -1,8 +1,9 @@
-//! `bitcast`, between any two types of one size.
+//! Translates `bitcast`. Where the two types have different numbers of components, the value passes through 32-bit
+//! words.
 
 use naga::{Expression, Handle};
 
-use super::function::Writer;
+use super::function::FunctionWriter;
 use super::text::{fill, operand};
 use super::types::Shape;
 use super::{half, operators};
@@ -12,7 +13,7 @@ use crate::kernel::Kind;
 const WORDS: Shape = Shape { kind: Kind::U32, size: 2 };
 const DOUBLE: Shape = Shape { kind: Kind::F64, size: 1 };
 
-impl Writer<'_, '_> {
+impl FunctionWriter<'_, '_> {
     pub fn bitcast(&mut self, handle: Handle<Expression>, source: Handle<Expression>) -> Result<String> {
         let (from, to) = (self.shape_of(source)?, self.shape_of(handle)?);
         let name = match (from, to) {
@@ -31,7 +32,7 @@ impl Writer<'_, '_> {
     }
 }
 
-/// The words of `a`, the lowest first.
+/// The code for each 32-bit word of the helper's argument `a`, the lowest first.
 fn words_of(shape: Shape) -> Vec<String> {
     let components: Vec<String> = (0..shape.size).map(|k| shape.component("a", k)).collect();
     let (count, formulas): (usize, &[&str]) = match shape.kind {
@@ -44,6 +45,7 @@ fn words_of(shape: Shape) -> Vec<String> {
     each_group(&components, count, formulas)
 }
 
+/// The code for the components of type `kind` that these words hold.
 fn from_words(kind: Kind, words: &[String]) -> Vec<String> {
     match kind {
         Kind::F16 => each_group(words, 1, &[&half::from_bits("$0"), &half::from_bits("$0 >> 16")]),
@@ -53,7 +55,7 @@ fn from_words(kind: Kind, words: &[String]) -> Vec<String> {
     }
 }
 
-/// All the formulas on the first `count` items, then all on the next `count`, and so on.
+/// Applies every formula to the first `count` items, then to the next `count`, and so on.
 fn each_group(items: &[String], count: usize, formulas: &[&str]) -> Vec<String> {
     items.chunks_exact(count).flat_map(|group| formulas.iter().map(move |formula| fill(formula, group))).collect()
 }

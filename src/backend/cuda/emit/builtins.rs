@@ -1,8 +1,9 @@
-//! The built-ins that mix components: geometry, packing, and the parts of a float.
+//! Translates WGSL's built-in functions. Those that are not componentwise are written here: geometry, packing, `modf`
+//! and `frexp`.
 
 use naga::{BinaryOperator, Expression, Handle, MathFunction as Math};
 
-use super::function::Writer;
+use super::function::FunctionWriter;
 use super::operators;
 use super::text::{fill, join};
 use super::types::Shape;
@@ -10,7 +11,7 @@ use super::unit::{Typed, Unit};
 use crate::Result;
 use crate::kernel::Kind;
 
-impl Writer<'_, '_> {
+impl FunctionWriter<'_, '_> {
     pub fn builtin(
         &mut self,
         handle: Handle<Expression>,
@@ -59,7 +60,7 @@ fn build(shape: Shape, formula: &str, vectors: &[&str]) -> String {
 }
 
 impl Unit<'_> {
-    /// The body of a helper whose first argument has `shape`.
+    /// The body of the helper for a geometric built-in, whose first argument has `shape`.
     fn geometry(&mut self, function: Math, shape: Shape) -> Option<String> {
         let pairs = |a: &'static str, b: &'static str| {
             (0..shape.size).map(move |k| (shape.component(a, k), shape.component(b, k)))
@@ -98,6 +99,7 @@ impl Unit<'_> {
         })
     }
 
+    /// The body of the helper for `modf` or `frexp`.
     fn float_parts(&mut self, function: Math, shape: Shape) -> Option<String> {
         let f = shape.kind.float_suffix();
         Some(match function {
@@ -116,7 +118,7 @@ impl Unit<'_> {
     }
 }
 
-/// The body of a helper that packs a vector of `shape` into a word, or that takes words apart.
+/// The body of the helper for a built-in that packs a vector of `shape` into a word, or unpacks words.
 fn packing(function: Math, shape: Shape) -> Option<String> {
     let pack = |formula: &str| {
         let bits = 32 / shape.size;

@@ -1,23 +1,29 @@
-//! Control flow around subgroup operations, which keeps `lanes` as the mask of the threads that took the same path.
+//! Translates control flow that contains subgroup operations.
 //!
-//! CUDA does not promise that a warp stays together, so `__activemask` will not do. A branch splits the mask by a
-//! ballot. Each construct is a *region* with one exit, which all its threads pass: one that breaks, continues or
-//! returns notes that in `jump`, and leaves region after region, so that those who stay can count it out.
-//! A construct with no subgroup operation, and no jump out of it, is written as usual.
+//! CUDA's warp intrinsics need the mask of the threads that take part. CUDA does not promise that a warp stays
+//! converged, so `__activemask` cannot supply it. The generated code therefore keeps a variable, `lanes`, which is the
+//! mask of the threads that took the same path:
+//!
+//! 1. A branch narrows `lanes` with a ballot on its condition.
+//! 2. Each `if`, `switch` and loop is a *region* with a single exit label, which all of its threads reach.
+//! 3. A thread that breaks, continues or returns records that in the variable `jump`, and goes from exit to exit until
+//!    it reaches the jump's target. At each exit, a ballot removes such threads from `lanes`.
+//!
+//! A construct with no subgroup operation in it, and no jump out of it, is translated as usual.
 
 use naga::{Barrier, Block, Expression, Handle, Statement, SwitchCase};
 
-use super::function::{Callee, Writer};
+use super::function::{Callee, FunctionWriter};
 use super::text::operand;
 use super::unit::case_value;
 use crate::Result;
 use crate::kernel::user::blocks;
 
-const SAME_WAY: &str = "__device__ inline unsigned same_way(unsigned lanes, bool way) {\n    \
+const SAME_PATH: &str = "__device__ inline unsigned same_path(unsigned lanes, bool way) {\n    \
     const unsigned votes = __ballot_sync(lanes, way);\n    \
     return way ? votes : lanes & ~votes;\n}";
 
-/// The value of `jump` in a thread that is on its way out.
+/// The value of the generated variable `jump` in a thread that is leaving a region.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Jump {
     Break = 1,
@@ -28,7 +34,7 @@ pub(super) enum Jump {
 impl Jump {
     const ALL: [Self; 3] = [Self::Break, Self::Continue, Self::Return];
 
-    /// Whether `statement` may be left by this jump.
+    /// Whether `statement` contains such a jump whose target is outside the statement.
     pub fn leaves(self, statement: &Statement) -> bool {
         match (statement, self) {
             (Statement::Break, Self::Break)
@@ -60,15 +66,15 @@ pub(super) fn needs_lanes(statement: &Statement, callees: &[Callee]) -> bool {
     }
 }
 
-impl Writer<'_, '_> {
-    /// The body of a function that takes `lanes`, and gives a value of the type `result` if any.
+impl FunctionWriter<'_, '_> {
+    /// Writes the body of a function that takes `lanes`. `result` is its return type, if it has one.
     pub fn tracked_body(&mut self, result: Option<&str>) -> Result<()> {
         self.line("unsigned jump = 0u;");
         if let Some(ty) = result {
             self.line(&format!("{ty} result = {{}};"));
         }
         self.scope(|writer| writer.statements(&writer.function.body))?;
-        self.act(if result.is_some() { "return result;" } else { "return;" })
+        self.effect(if result.is_some() { "return result;" } else { "return;" })
     }
 
     /// Writes a statement that is directly in a region.
@@ -86,7 +92,7 @@ impl Writer<'_, '_> {
             Statement::Return { value } => {
                 if let Some(value) = value {
                     let value = self.value(value)?;
-                    self.act(&format!("result = {value};"))?;
+                    self.effect(&format!("result = {value};"))?;
                 }
                 self.jump(Jump::Return)
             }
@@ -105,19 +111,20 @@ impl Writer<'_, '_> {
         }
     }
 
-    /// Writes braces with a label after them, which is where jumps from inside go.
+    /// Writes a block with an exit label after it, which jumps from inside the block go to.
     fn scope(&mut self, inside: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let label = self.new_name("exit");
         let outer = self.exit.replace(label.clone());
-        self.act("{")?;
+        self.effect("{")?;
         inside(self)?;
-        self.act("}")?;
+        self.effect("}")?;
         self.line(&format!("{label}:;"));
         self.exit = outer;
         Ok(())
     }
 
-    /// A scope that is the target of the jump `ends`. If other jumps may leave it, they go on to the next exit.
+    /// Writes a region, and restores `lanes` after it. `ends` is the jump whose target is this region's exit. `is_left`
+    /// says that other jumps may pass through that exit, and go on to the enclosing region's.
     fn region(
         &mut self,
         ends: Option<Jump>,
@@ -125,16 +132,16 @@ impl Writer<'_, '_> {
         inside: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let entered = self.new_name("entered");
-        self.act(&format!("const unsigned {entered} = lanes;"))?;
+        self.effect(&format!("const unsigned {entered} = lanes;"))?;
         self.scope(inside)?;
         if let Some(jump) = ends {
             self.line(&format!("if (jump == {}u) jump = 0u;", jump as u8));
         }
         if !is_left {
-            return self.act(&format!("lanes = {entered};"));
+            return self.effect(&format!("lanes = {entered};"));
         }
         self.line(&format!("lanes = __ballot_sync({entered}, jump == 0u);"));
-        self.act(&format!("if (jump != 0u) {}", self.leave()))
+        self.effect(&format!("if (jump != 0u) {}", self.leave()))
     }
 
     fn leave(&self) -> String {
@@ -142,13 +149,13 @@ impl Writer<'_, '_> {
     }
 
     fn jump(&mut self, jump: Jump) -> Result<()> {
-        self.act(&format!("jump = {}u; {}", jump as u8, self.leave()))
+        self.effect(&format!("jump = {}u; {}", jump as u8, self.leave()))
     }
 
     /// Narrows `lanes` to the threads that agree with this one on `condition`.
     fn split(&mut self, condition: &str) -> Result<()> {
-        self.unit.define(SAME_WAY);
-        self.act(&format!("lanes = same_way(lanes, {condition});"))
+        self.unit.define(SAME_PATH);
+        self.effect(&format!("lanes = same_path(lanes, {condition});"))
     }
 
     fn split_on(&mut self, condition: Handle<Expression>) -> Result<String> {
@@ -179,8 +186,9 @@ impl Writer<'_, '_> {
     }
 
     fn tracked_loop(&mut self, body: &Block, continuing: &Block, break_if: Option<Handle<Expression>>) -> Result<()> {
-        self.act("while (true) {")?;
-        // What comes before the first `continue` stays in scope for the continuing block.
+        self.effect("while (true) {")?;
+        // The statements before the first `continue` are outside its region, so the continuing block sees their
+        // variables.
         let first_jump = body.iter().position(|statement| Jump::Continue.leaves(statement)).unwrap_or(body.len());
         let (opening, rest) = body.split_at(first_jump);
         self.statements(opening)?;
@@ -193,6 +201,6 @@ impl Writer<'_, '_> {
             let condition = self.split_on(condition)?;
             self.line(&format!("if ({condition}) break;"));
         }
-        self.act("}")
+        self.effect("}")
     }
 }

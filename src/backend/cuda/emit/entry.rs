@@ -1,17 +1,18 @@
-//! The kernel itself: it sets up the module's variables and the built-in values, and calls the entry point.
+//! Writes the `__global__` kernel, which sets up the module's variables and the built-in values, and calls the entry
+//! point.
 
 use naga::{AddressSpace, Binding, BuiltIn, GlobalVariable, Handle, Type, TypeInner};
 
-use super::KERNEL_NAME;
 use super::function::Callee;
 use super::place::runtime_array;
 use super::subgroup::{LANE, WARP, all_lanes};
 use super::types::{Index, Shape};
 use super::unit::Unit;
+use super::{KERNEL_NAME, RESTRICT};
 use crate::Result;
 use crate::kernel::Kind;
 
-/// The most that every CUDA device takes as a kernel's parameters, as static shared memory, and as a block.
+/// The limits that hold on every CUDA device: for a kernel's parameters, static shared memory, and threads in a block.
 const PARAMETER_BYTES: usize = 4096;
 const SHARED_BYTES: u64 = 48 << 10;
 const BLOCK_THREADS: u64 = 1024;
@@ -39,7 +40,7 @@ pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<Stri
                 zero(unit, &name, global.ty, 1, &mut body)?;
             }
             _ => {
-                let value = global.init.map_or(Ok("{}".into()), |init| unit.initial(init))?;
+                let value = global.init.map_or(Ok("{}".into()), |init| unit.initializer(init))?;
                 body.push(format!("{} {name} = {value};", unit.type_name(global.ty)?));
             }
         }
@@ -58,7 +59,7 @@ pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<Stri
     let mut parameters = String::from("const Uniform uniform");
     for (binding, &writable) in (1..).zip(&shader.writable) {
         // On a buffer that is written, `__restrict__` would let loads move across barriers.
-        let restrict = if writable { "" } else { " __restrict__" };
+        let restrict = if writable { "" } else { RESTRICT };
         parameters += &format!(", unsigned*{restrict} buffer{binding}, unsigned long long words{binding}");
     }
     Ok(format!(
@@ -68,7 +69,7 @@ pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<Stri
     ))
 }
 
-/// The size of a block, if CUDA can launch the shader.
+/// Checks that CUDA can launch the shader, and returns the number of threads in its block.
 pub(super) fn check_limits(unit: &Unit) -> Result<u64> {
     let (shader, module) = (unit.shader, unit.module);
     let entry = shader.entry();
@@ -107,7 +108,8 @@ pub(super) fn check_limits(unit: &Unit) -> Result<u64> {
     Ok(threads)
 }
 
-/// The lines that make a storage variable's `Buffer`, and its tail's.
+/// The lines that declare a storage variable's `Buffer`. A struct that ends in a runtime-sized array gets a second
+/// `Buffer` for that array.
 fn bind(unit: &mut Unit, handle: Handle<GlobalVariable>) -> Result<Vec<String>> {
     let module = unit.module;
     let global = &module.global_variables[handle];
@@ -115,7 +117,7 @@ fn bind(unit: &mut Unit, handle: Handle<GlobalVariable>) -> Result<Vec<String>> 
         let inner = &module.types[ty].inner;
         runtime_array(inner).map_or(inner.size(module.to_ctx()), |(_, stride)| stride)
     };
-    let (grain, bytes) = unit.grain();
+    let (unit_type, bytes) = unit.layout_unit();
     let extents = match unit.tail(global.ty) {
         Some(tail) => vec![(0, tail.offset.max(bytes)), (tail.offset, stride(tail.ty))],
         None => vec![(0, stride(global.ty))],
@@ -124,12 +126,12 @@ fn bind(unit: &mut Unit, handle: Handle<GlobalVariable>) -> Result<Vec<String>> 
     let parameters = unit.global_parameters(handle)?;
     unit.define(&format!(
         "// The elements of `stride` words that fit after the first `start` words.\n\
-         template <class T> __device__ inline void attach(Buffer<T>& buffer, {grain}* data, unsigned long long words, unsigned start, unsigned stride) {{\n    \
+         template <class T> __device__ inline void attach(Buffer<T>& buffer, {unit_type}* data, unsigned long long words, unsigned start, unsigned stride) {{\n    \
          const unsigned long long count = words < start ? 0 : (words - start) / stride;\n    \
          buffer = {{(T*)(data + start), count > 0xffffffffu ? 0xffffffffu : unsigned(count)}};\n}}"
     ));
     let memory = match unit.stores_halves {
-        true => format!("({grain}*)buffer{binding}, 2 * words{binding}"),
+        true => format!("({unit_type}*)buffer{binding}, 2 * words{binding}"),
         false => format!("buffer{binding}, words{binding}"),
     };
     let lines = parameters.into_iter().zip(extents).map(|((ty, name), (start, stride))| {
@@ -138,7 +140,8 @@ fn bind(unit: &mut Unit, handle: Handle<GlobalVariable>) -> Result<Vec<String>> 
     Ok(lines.collect())
 }
 
-/// Adds lines by which the block zeroes `code`. That names `copies` values, by an index `k` that counts them.
+/// Adds loops in which the block's threads zero the workgroup variable `code`. Inside arrays, `code` stands for
+/// `copies` values, which the loop's index `k` selects among.
 fn zero(unit: &mut Unit, code: &str, ty: Handle<Type>, copies: u32, lines: &mut Vec<String>) -> Result<()> {
     let inner = &unit.module.types[ty].inner;
     match *inner {
@@ -161,7 +164,7 @@ fn zero(unit: &mut Unit, code: &str, ty: Handle<Type>, copies: u32, lines: &mut 
     }
 }
 
-/// An argument of the entry point: a built-in value, or a struct of them.
+/// The code for an argument of the entry point, which is a built-in value or a struct of them.
 fn input(unit: &mut Unit, ty: Handle<Type>, binding: Option<&Binding>) -> Result<String> {
     let types = &unit.module.types;
     if let TypeInner::Struct { members, .. } = &types[ty].inner {

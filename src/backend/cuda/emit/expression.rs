@@ -1,8 +1,8 @@
-//! The C code of one expression, given the code of its operands.
+//! Translates one naga expression to C, from the code of its operands.
 
 use naga::{BinaryOperator, Expression, Handle, Literal, RelationalFunction, TypeInner};
 
-use super::function::Writer;
+use super::function::FunctionWriter;
 use super::operators;
 use super::text::{fill, join};
 use super::types::{Index, Shape};
@@ -12,7 +12,7 @@ use crate::kernel::Kind;
 
 type Operand = Handle<Expression>;
 
-impl Writer<'_, '_> {
+impl FunctionWriter<'_, '_> {
     pub fn expression(&mut self, handle: Operand) -> Result<String> {
         match self.function.expressions[handle] {
             Expression::Literal(literal) => self.unit.literal(literal),
@@ -92,7 +92,7 @@ impl Writer<'_, '_> {
         handles.iter().map(|&handle| self.typed(handle)).collect()
     }
 
-    /// A negative index becomes a huge one, so one comparison checks both ends.
+    /// An index as `unsigned`. A negative index becomes a huge one, so one comparison checks both bounds.
     pub fn index(&mut self, handle: Operand) -> Result<Index> {
         let Typed { code, shape } = self.typed(handle)?;
         Ok(Index::Computed(match shape.kind {
@@ -155,8 +155,8 @@ impl Writer<'_, '_> {
         }
     }
 
-    /// A sum or difference as a fused multiply-add, its operands and the product that it takes over.
-    /// Only a product that is written in the sum itself counts: a `let` or a call keeps its rounding.
+    /// If a sum or difference can be a fused multiply-add, returns its formula, its three operands and the product that
+    /// it absorbs. Only a product that is written in the sum itself is fused: a `let` or a call keeps its rounding.
     fn contraction(
         &self,
         op: BinaryOperator,

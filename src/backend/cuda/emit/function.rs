@@ -1,7 +1,7 @@
-//! One function's signature and variables, and when its expressions get a name.
+//! Writes one function's signature and variables, and decides which of its expressions get a C variable.
 //!
-//! An expression that is used once is written where it is used. It waits as *pending* until then, and takes a
-//! name after all if a statement that could change its value comes first.
+//! An expression that is used once is written inline at that use, and is *pending* until then. If a statement that
+//! could change its value comes first, all pending expressions are stored in variables before that statement.
 
 use naga::valid::FunctionInfo;
 use naga::{Expression, Handle, TypeInner};
@@ -13,18 +13,19 @@ use super::place::Place;
 use super::unit::Unit;
 use crate::Result;
 
-/// What a call needs to know of a function.
+/// What a call site needs to know about a translated function.
 pub(super) struct Callee {
     pub name: String,
-    /// The module's variables that it takes after its own arguments.
+    /// The module-scope variables that the function takes after its own arguments.
     pub globals: Vec<String>,
-    /// Whether it does more than give a result.
+    /// Whether the function has side effects, so that a call of it cannot be moved.
     pub has_effects: bool,
     /// Whether its last argument is the mask of the lanes that call it together.
     pub takes_lanes: bool,
 }
 
-pub(super) struct Writer<'u, 'a> {
+/// The state of one function's translation.
+pub(super) struct FunctionWriter<'u, 'a> {
     pub unit: &'u mut Unit<'a>,
     pub function: &'a naga::Function,
     pub info: &'a FunctionInfo,
@@ -34,7 +35,7 @@ pub(super) struct Writer<'u, 'a> {
     pub has_effects: bool,
     /// The label that `continue` jumps to in each enclosing loop, if the loop needs one.
     pub continue_labels: Vec<Option<String>>,
-    /// Where `lanes` is being tracked, the label at the end of the innermost region.
+    /// The exit label of the innermost region, in code that tracks `lanes`. See `convergence`.
     pub exit: Option<String>,
     names: Names,
     values: FxHashMap<Handle<Expression>, String>,
@@ -43,7 +44,7 @@ pub(super) struct Writer<'u, 'a> {
     depth: usize,
 }
 
-/// The function's definition.
+/// Translates a function, and returns its definition and what its callers need.
 pub(super) fn write<'a>(
     unit: &mut Unit<'a>,
     function: &'a naga::Function,
@@ -72,7 +73,7 @@ pub(super) fn write<'a>(
         None => "void".into(),
     };
     let locals = function.local_variables.iter();
-    let mut writer = Writer {
+    let mut writer = FunctionWriter {
         unit,
         function,
         info,
@@ -93,7 +94,8 @@ pub(super) fn write<'a>(
         true => writer.tracked_body(function.result.as_ref().map(|_| result.as_str()))?,
         false => writer.statements(&function.body)?,
     }
-    // A reference that survives inlining would move its target from registers, or the uniform, to local memory.
+    // If a function with a reference parameter were not inlined, the target would have to move from registers, or from
+    // the uniform, to slow local memory.
     let inline = match parameters.iter().any(|parameter| parameter.contains('&')) {
         true => "__forceinline__",
         false => "inline",
@@ -107,14 +109,14 @@ pub(super) fn write<'a>(
 impl Unit<'_> {
     fn parameter_type(&mut self, ty: Handle<naga::Type>) -> Result<String> {
         match self.module.types[ty].inner {
-            // naga takes no pointer to a buffer as an argument, so none needs a guard.
+            // naga does not allow a pointer into a buffer as an argument, so a parameter needs no bounds check.
             TypeInner::Pointer { base, .. } => Ok(format!("{}&", self.type_name(base)?)),
             _ => self.type_name(ty),
         }
     }
 }
 
-impl<'a> Writer<'_, 'a> {
+impl<'a> FunctionWriter<'_, 'a> {
     fn declare_locals(&mut self) -> Result<()> {
         for (handle, local) in self.function.local_variables.iter() {
             let ty = self.unit.type_name(local.ty)?;
@@ -156,7 +158,7 @@ impl<'a> Writer<'_, 'a> {
         self.pending.contains(&handle)
     }
 
-    /// The code for an expression, to be written once, before any statement with an effect.
+    /// The code for an expression. The caller must write it exactly once, and before any statement with a side effect.
     pub fn value(&mut self, handle: Handle<Expression>) -> Result<String> {
         self.pending.retain(|&other| other != handle);
         match self.values.get(&handle) {
@@ -165,7 +167,7 @@ impl<'a> Writer<'_, 'a> {
         }
     }
 
-    /// The code for an expression, which may be repeated and kept.
+    /// The code for an expression, in a form that may be written many times and at any later point.
     pub fn stable_value(&mut self, handle: Handle<Expression>) -> Result<String> {
         if self.is_pending(handle) {
             let code = self.value(handle)?;
@@ -174,7 +176,7 @@ impl<'a> Writer<'_, 'a> {
         self.value(handle)
     }
 
-    /// Makes `code`, which has no effect, the expression's value.
+    /// Sets the expression's value to `code`, which has no side effect. It is left pending if it is used only once.
     pub fn evaluate(&mut self, handle: Handle<Expression>, code: String) -> Result<()> {
         if self.info[handle].ref_count != 1 || self.function.named_expressions.contains_key(&handle) {
             return self.name(handle, &code);
@@ -184,7 +186,7 @@ impl<'a> Writer<'_, 'a> {
         Ok(())
     }
 
-    /// Computes `code` here, as the expression's value.
+    /// Stores `code` in a new C variable here, and makes that variable the expression's value.
     pub fn name(&mut self, handle: Handle<Expression>, code: &str) -> Result<()> {
         let name = match self.function.named_expressions.get(&handle) {
             Some(name) => self.names.claim(Some(name)),
@@ -196,8 +198,8 @@ impl<'a> Writer<'_, 'a> {
         Ok(())
     }
 
-    /// Computes all that is pending.
-    pub fn settle(&mut self) -> Result<()> {
+    /// Stores every pending expression in a variable.
+    pub fn flush_pending(&mut self) -> Result<()> {
         while let Some(&handle) = self.pending.first() {
             self.stable_value(handle)?;
         }

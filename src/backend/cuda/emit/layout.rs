@@ -1,4 +1,4 @@
-//! What gives C's types the sizes and offsets of WGSL's: lengths, and padding that is never written.
+//! Gives C types the sizes and offsets of WGSL's, with explicit padding that an assignment never writes.
 
 use naga::proc::IndexableLength;
 use naga::{AddressSpace, ArraySize, Handle, Type, TypeInner};
@@ -7,24 +7,24 @@ use super::unit::Unit;
 use crate::Result;
 
 impl Unit<'_> {
-    /// The C type that gaps, offsets and strides are counted in, and its size in bytes.
-    pub fn grain(&self) -> (&'static str, u32) {
+    /// The layout unit, in which gaps, offsets and strides are counted: its C type and its size in bytes.
+    pub fn layout_unit(&self) -> (&'static str, u32) {
         if self.stores_halves { ("unsigned short", 2) } else { ("unsigned", 4) }
     }
 
-    /// Defines `padding<N>`, of N grains.
+    /// Defines `padding<N>`, which takes N layout units.
     pub fn define_padding(&mut self) {
         self.define(&format!(
             "// Assigning a value leaves its padding as it was.\n\
              template <int N> struct padding {{ {} words[N]; __device__ void operator=(const padding&) {{}} }};",
-            self.grain().0
+            self.layout_unit().0
         ));
     }
 
-    /// Defines `padded<T>`: a vector of three, and room for a fourth component.
+    /// Defines `padded<T>`, an array element that holds a vec3 and the room of a fourth component.
     pub fn define_padded(&mut self) {
         self.define_padding();
-        let three = 3 * self.grain().1;
+        let three = 3 * self.layout_unit().1;
         self.define(&format!(
             "template <class T> struct padded {{ T value; padding<(sizeof(T) + {}) / {three}> unused; }};",
             three - 1
@@ -39,7 +39,8 @@ impl Unit<'_> {
         }
     }
 
-    /// The unused grains after each member of a struct. Only buffers show a layout, so other structs have none.
+    /// The layout units of padding after each member of a struct. Layout is visible only in buffers, so a struct that
+    /// is in no buffer gets no padding.
     pub fn gaps(&self, ty: Handle<Type>) -> Vec<u32> {
         let module = self.module;
         let TypeInner::Struct { ref members, span } = module.types[ty].inner else {
@@ -52,7 +53,7 @@ impl Unit<'_> {
             let member = &members[index];
             let end = member.offset + module.types[member.ty].inner.size(module.to_ctx());
             let next = members.get(index + 1).map_or(span, |next| next.offset);
-            if in_buffer { next.saturating_sub(end) / self.grain().1 } else { 0 }
+            if in_buffer { next.saturating_sub(end) / self.layout_unit().1 } else { 0 }
         };
         (0..members.len()).map(gap).collect()
     }

@@ -1,23 +1,23 @@
-//! Arithmetic on matrices, as helpers that spell out every entry.
+//! Translates arithmetic on matrices, as helper functions that spell out every entry.
 
 use naga::{BinaryOperator, Expression, Handle, MathFunction, TypeInner};
 
 use super::builtins::sum_of_products;
-use super::function::Writer;
+use super::function::FunctionWriter;
 use super::text::join;
 use super::types::Shape;
 use crate::Result;
 
 type Operand = Handle<Expression>;
 
-/// A matrix, a vector as one column, or a scalar.
+/// The shape of an operand, seen as a matrix. A vector is one column, and a scalar is one entry.
 #[derive(Clone, Copy)]
-struct Table {
+struct MatrixShape {
     column: Shape,
     columns: usize,
 }
 
-impl Table {
+impl MatrixShape {
     fn entry(self, code: &str, column: usize, row: usize) -> String {
         let slot = match (self.columns, self.column.size) {
             (1, _) => code.into(),
@@ -27,7 +27,7 @@ impl Table {
         self.column.component(&slot, row)
     }
 
-    /// The braces that initialise it, from each column's and row's entry.
+    /// The braced initialiser of a value of this shape, given the code for the entry at each column and row.
     fn build(self, entry: impl Fn(usize, usize) -> String) -> String {
         let vector = |column| format!("{{{}}}", join(self.column.size, ", ", |row| entry(column, row)));
         match (self.columns, self.column.size) {
@@ -37,7 +37,8 @@ impl Table {
         }
     }
 
-    /// The determinant of the square of `a` that has `rows` and the last columns, expanded along its first column.
+    /// The determinant of the submatrix of `a` that has `rows` and as many of the last columns, by Laplace expansion
+    /// along its first column.
     fn minor(self, rows: &[usize]) -> String {
         let column = self.columns - rows.len();
         if let [row] = *rows {
@@ -52,14 +53,14 @@ impl Table {
     }
 }
 
-impl Writer<'_, '_> {
-    fn table(&self, handle: Operand) -> Result<Table> {
+impl FunctionWriter<'_, '_> {
+    fn matrix_shape(&self, handle: Operand) -> Result<MatrixShape> {
         Ok(match *self.type_of(handle) {
-            TypeInner::Matrix { columns, rows, scalar } => Table {
+            TypeInner::Matrix { columns, rows, scalar } => MatrixShape {
                 column: Shape { kind: self.unit.kind(scalar)?, size: rows as usize },
                 columns: columns as usize,
             },
-            _ => Table { column: self.shape_of(handle)?, columns: 1 },
+            _ => MatrixShape { column: self.shape_of(handle)?, columns: 1 },
         })
     }
 
@@ -81,7 +82,7 @@ impl Writer<'_, '_> {
         left: Operand,
         right: Operand,
     ) -> Result<String> {
-        let (a, b, result) = (self.table(left)?, self.table(right)?, self.table(handle)?);
+        let (a, b, result) = (self.matrix_shape(left)?, self.matrix_shape(right)?, self.matrix_shape(handle)?);
         let entrywise = |sign: &str| {
             result.build(|column, row| format!("{} {sign} {}", a.entry("a", column, row), b.entry("b", column, row)))
         };
@@ -104,7 +105,7 @@ impl Writer<'_, '_> {
     }
 
     pub fn matrix_builtin(&mut self, handle: Operand, function: MathFunction, matrix: Operand) -> Result<String> {
-        let (a, result) = (self.table(matrix)?, self.table(handle)?);
+        let (a, result) = (self.matrix_shape(matrix)?, self.matrix_shape(handle)?);
         let (name, body) = match function {
             MathFunction::Transpose => ("transpose", result.build(|column, row| a.entry("a", row, column))),
             MathFunction::Determinant => ("determinant", a.minor(&[0, 1, 2, 3][..a.columns])),
@@ -114,7 +115,7 @@ impl Writer<'_, '_> {
     }
 
     pub fn convert_matrix(&mut self, handle: Operand, matrix: Operand) -> Result<String> {
-        let (a, result) = (self.table(matrix)?, self.table(handle)?);
+        let (a, result) = (self.matrix_shape(matrix)?, self.matrix_shape(handle)?);
         let kind = result.column.kind;
         let body = result.build(|column, row| format!("{}({})", kind.c(), a.entry("a", column, row)));
         self.matrix_helper(handle, &format!("to_{}", kind.c()), &[matrix], &body)

@@ -1,9 +1,12 @@
-//! Translates a shader's naga IR to self-contained CUDA C that keeps WGSL's meaning.
+//! Translates a shader's naga IR to self-contained CUDA C that keeps WGSL's semantics.
 //!
-//! The kernel is [`KERNEL_NAME`]. It takes the uniform by value, padded to a multiple of 16 bytes, then a pointer
-//! and a length in words for each storage binding. A block is the workgroup, flattened along x.
+//! Each WGSL function becomes a `__device__` function (`function`, `statement`, `expression`), and a kernel named
+//! [`KERNEL_NAME`] calls the entry point (`entry`). Types and helper functions are defined on first use (`unit`).
 //!
-//! An index past a runtime-sized array reads zero and writes nothing; one past a fixed size is clamped.
+//! The kernel takes the uniform by value, padded to a multiple of 16 bytes, then a pointer and a length in words for
+//! each storage binding. A thread block is one workgroup, flattened along x.
+//!
+//! An index past the end of a runtime-sized array reads zero and writes nothing. One past a fixed size is clamped.
 
 mod bitcast;
 mod builtins;
@@ -38,6 +41,9 @@ pub(crate) const OPTIONS: &[&str] = &["--std=c++17", "--fmad=false"];
 /// The name of the kernel in every translated shader.
 pub(crate) const KERNEL_NAME: &str = "wgtensor_main";
 
+/// The qualifier on each buffer that a kernel only reads. It promises that no written buffer is the same memory.
+pub(crate) const RESTRICT: &str = " __restrict__";
+
 /// The shader as CUDA C, or an error that names what CUDA cannot take.
 pub(crate) fn translate(shader: &Shader) -> Result<String> {
     let shader = &*shader.without_identities()?;
@@ -56,12 +62,13 @@ pub(crate) fn translate(shader: &Shader) -> Result<String> {
     Ok(format!("// The shader `{title}`, translated from WGSL.\n\n{}\n{functions}{text}{kernel}", unit.definitions()))
 }
 
-/// The function `name` of a shader as CUDA C, with what it calls, and its name there. It must use no variables.
+/// Translates one function of a shader and those that it calls, and returns the CUDA C and the function's name in it.
+/// The function must not use any module-scope variable.
 pub(crate) fn translate_function(shader: &Shader, name: &str) -> Result<(String, String)> {
     let shader = &*shader.without_identities()?;
     let mut unit = unit::Unit::new(shader);
     let mut functions = String::new();
-    // A function comes after all that it calls.
+    // naga orders each function after all those that it calls.
     for (handle, function) in shader.module.functions.iter() {
         let (text, callee) = function::write(&mut unit, function, &shader.info[handle])?;
         if callee.globals.is_empty() {

@@ -1,7 +1,7 @@
-//! C identifiers for WGSL's.
+//! Makes unique C identifiers from WGSL's.
 //!
-//! Each ends in one underscore and starts with a letter. No keyword, macro, CUDA built-in or name that the
-//! translator makes up does both, so there is no list of reserved words to keep.
+//! Each identifier starts with a letter and ends in one underscore. No keyword, macro, CUDA built-in or name of the
+//! translator's own does both, so no list of reserved words is needed.
 
 use rustc_hash::FxHashSet;
 

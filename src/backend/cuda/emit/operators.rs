@@ -1,10 +1,12 @@
-//! WGSL's scalar operators, conversions and componentwise built-ins as C, defined for every input.
+//! C formulas for WGSL's scalar operators, conversions and componentwise built-ins.
+//!
+//! No formula has undefined behaviour: signed arithmetic wraps through `unsigned`, and divisors and shifts are guarded.
 
 use naga::{BinaryOperator as Binary, MathFunction as Math, UnaryOperator as Unary};
 
 use crate::kernel::Kind;
 
-/// The stem of a helper's name, and an expression or statements on `$0` to `$3`.
+/// A formula: the stem of its helper's name, and a C expression or statements in which `$0` to `$3` are the operands.
 pub(super) type Formula = (&'static str, String);
 
 pub(super) fn unary(op: Unary, kind: Kind) -> Formula {
@@ -50,7 +52,7 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Formula {
     (name, formula.into())
 }
 
-/// The plain form of an operator on `u32`, where this right operand needs no guard.
+/// The unguarded form of an operator on `u32`, if this constant right operand makes the guard needless.
 pub(super) fn unchecked(op: Binary, right: u32) -> Option<&'static str> {
     match (op, right) {
         (Binary::Divide, 1..) => Some("$0 / $1"),
@@ -61,7 +63,8 @@ pub(super) fn unchecked(op: Binary, right: u32) -> Option<&'static str> {
     }
 }
 
-/// A float saturates at the last integer that it holds exactly, and NaN gives 0.
+/// A value conversion. From a float to an integer, it saturates at the last integer that the float type holds exactly,
+/// and NaN gives 0.
 pub(super) fn convert(from: Kind, to: Kind) -> Formula {
     let name = match to {
         Kind::Bool => "bool_from",
@@ -84,7 +87,7 @@ pub(super) fn convert(from: Kind, to: Kind) -> Formula {
     (name, format!("$0 != $0 ? 0 : {ty}(fmin{f}(fmax{f}($0, {least}{f}), {greatest}{f}))"))
 }
 
-/// Between two different types of 32 bits.
+/// A bitcast between two different 32-bit types.
 pub(super) fn bitcast(from: Kind, to: Kind) -> Formula {
     let (name, formula) = match (from, to) {
         (Kind::F32, Kind::U32) => ("u32_bits", "__float_as_uint($0)"),
@@ -96,7 +99,7 @@ pub(super) fn bitcast(from: Kind, to: Kind) -> Formula {
     (name, formula.into())
 }
 
-/// The built-ins that work on each component alone.
+/// The formula of a componentwise built-in, or `None` for any other.
 pub(super) fn math(function: Math, kind: Kind) -> Option<Formula> {
     if (function, kind) == (Math::Sign, Kind::F16) {
         // C has no common type for an `f16` and a `float`.

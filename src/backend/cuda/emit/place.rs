@@ -1,8 +1,8 @@
-//! Pointers as C lvalues, and the buffers whose bounds guard them.
+//! Translates WGSL's pointers to C lvalues, each with the bounds check that guards it if it is in a buffer.
 
 use naga::{AddressSpace, ArraySize, Expression, GlobalVariable, Handle, Type, TypeInner};
 
-use super::function::Writer;
+use super::function::FunctionWriter;
 use super::text::operand;
 use super::types::{Index, in_slot};
 use super::unit::Unit;
@@ -10,19 +10,19 @@ use crate::Result;
 
 const BUFFER: &str = "template <class T> struct Buffer { T* data; unsigned count; };";
 
-/// What a pointer points to. Its code has only indices that cannot change.
+/// The target of a pointer. Its indices are stored in constants, so the code means the same place wherever it is used.
 #[derive(Clone)]
 pub(super) struct Place {
     /// An lvalue, or for a runtime-sized array its `Buffer`.
     pub code: String,
-    /// The condition under which it is inside its buffer.
+    /// The condition under which the place is inside its buffer.
     pub guard: Option<String>,
-    /// Whether it is a variable of the function itself.
+    /// Whether the place is in a local variable, so that a store to it is no side effect of the function.
     pub is_local: bool,
 }
 
 impl Place {
-    /// `code`, which reads the place, or zero of type `ty` outside the buffer.
+    /// An expression that is `code` if the place is in bounds, and otherwise a zero of type `ty`.
     pub fn or_zero(&self, code: String, ty: &str) -> String {
         match &self.guard {
             Some(guard) => format!("{guard} ? {code} : {ty}{{}}"),
@@ -62,7 +62,7 @@ impl<'a> Unit<'a> {
         members.last().filter(|last| runtime_array(&types[last.ty].inner).is_some())
     }
 
-    /// The `Buffer` of a runtime-sized array's elements. Any other type is a buffer's only element.
+    /// The `Buffer` type for a storage variable. A type that is not a runtime-sized array is a buffer of one element.
     fn buffer_type(&mut self, ty: Handle<Type>) -> Result<String> {
         let types = &self.module.types;
         let element = match runtime_array(&types[ty].inner) {
@@ -101,7 +101,7 @@ impl<'a> Unit<'a> {
     }
 }
 
-impl Writer<'_, '_> {
+impl FunctionWriter<'_, '_> {
     pub fn is_pointer(&self, handle: Handle<Expression>) -> bool {
         self.type_of(handle).pointer_space().is_some()
     }
@@ -126,7 +126,7 @@ impl Writer<'_, '_> {
         }
     }
 
-    /// The place of a variable from outside the function.
+    /// The place of a module-scope variable or a pointer argument.
     fn root(&self, pointer: Handle<Expression>, name: &str) -> Place {
         let is_only_element = matches!(
             *self.type_of(pointer),
@@ -175,7 +175,8 @@ impl Writer<'_, '_> {
         Ok(place)
     }
 
-    /// The place of an atomic as an lvalue that the compiler may not keep in a register, or any other as it is.
+    /// The lvalue through which a place is loaded or stored. For an atomic it is `volatile`, so that the compiler does
+    /// not keep its value in a register.
     pub fn accessed(&mut self, pointer: Handle<Expression>, place: &Place) -> Result<String> {
         if let TypeInner::Pointer { base, .. } = *self.type_of(pointer)
             && let TypeInner::Atomic(scalar) = self.unit.module.types[base].inner

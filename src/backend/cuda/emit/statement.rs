@@ -1,24 +1,24 @@
-//! Statements: control flow, stores, calls, atomics and barriers.
+//! Translates statements: control flow, stores, calls, atomics and barriers.
 
 use naga::{AtomicFunction, Barrier, Block, Expression, Handle, Statement};
 
 use super::convergence::Jump;
-use super::function::Writer;
-use super::text::{operand, tested};
+use super::function::FunctionWriter;
+use super::text::{as_condition, operand};
 use super::unit::case_value;
 use crate::Result;
 
-impl Writer<'_, '_> {
+impl FunctionWriter<'_, '_> {
     pub fn statements(&mut self, statements: &[Statement]) -> Result<()> {
         for statement in statements {
             self.statement(statement)?;
         }
-        self.settle()
+        self.flush_pending()
     }
 
-    /// Writes a line that may change what pending expressions read, or that leaves their block.
-    pub fn act(&mut self, text: &str) -> Result<()> {
-        self.settle()?;
+    /// Writes a line that has a side effect or leaves the block. Pending expressions are evaluated first.
+    pub fn effect(&mut self, text: &str) -> Result<()> {
+        self.flush_pending()?;
         self.line(text);
         Ok(())
     }
@@ -33,29 +33,29 @@ impl Writer<'_, '_> {
     pub fn plain_statement(&mut self, statement: &Statement) -> Result<()> {
         match *statement {
             Statement::Emit(ref range) => range.clone().try_for_each(|handle| self.emit(handle)),
-            // Every name in a function is its own, so a block needs no scope.
+            // Names are unique within a function, so a block needs no C scope.
             Statement::Block(ref block) => self.statements(block),
             Statement::If { condition, ref accept, ref reject } => {
                 let condition = self.value(condition)?;
                 self.branch(condition, accept, reject)
             }
             Statement::Switch { selector, ref cases } => self.switch(selector, cases),
-            Statement::Loop { ref body, ref continuing, break_if } => self.repeat(body, continuing, break_if),
-            Statement::Break => self.act("break;"),
+            Statement::Loop { ref body, ref continuing, break_if } => self.write_loop(body, continuing, break_if),
+            Statement::Break => self.effect("break;"),
             Statement::Continue => match self.continue_labels.last() {
-                Some(Some(label)) => self.act(&format!("goto {label};")),
-                _ => self.act("continue;"),
+                Some(Some(label)) => self.effect(&format!("goto {label};")),
+                _ => self.effect("continue;"),
             },
-            Statement::Return { value: None } => self.act("return;"),
+            Statement::Return { value: None } => self.effect("return;"),
             Statement::Return { value: Some(value) } => {
                 let value = self.value(value)?;
-                self.act(&format!("return {value};"))
+                self.effect(&format!("return {value};"))
             }
             Statement::Store { pointer, value } => {
                 let (place, value) = (self.place(pointer)?, self.value(value)?);
                 self.has_effects |= !place.is_local;
                 let target = self.accessed(pointer, &place)?;
-                self.act(&place.guarded(&format!("{target} = {value}")))
+                self.effect(&place.guarded(&format!("{target} = {value}")))
             }
             Statement::Call { function, ref arguments, result } => self.call(function, arguments, result),
             Statement::Atomic { pointer, fun, value, result } => self.atomic(pointer, fun, value, result),
@@ -75,7 +75,7 @@ impl Writer<'_, '_> {
             Statement::SubgroupBallot { result, predicate } => self.ballot(predicate, result),
             Statement::SubgroupGather { mode, argument, result } => self.gather(mode, argument, result),
             Statement::SubgroupCollectiveOperation { op, collective_op, argument, result } => {
-                self.collect(op, collective_op, argument, result)
+                self.reduce_or_scan(op, collective_op, argument, result)
             }
             ref other => Err(self.unit.refuse_variant("statement", other)),
         }
@@ -93,29 +93,29 @@ impl Writer<'_, '_> {
 
     fn barrier(&mut self, text: &str) -> Result<()> {
         self.has_effects = true;
-        self.act(text)
+        self.effect(text)
     }
 
     pub fn branch(&mut self, condition: String, accept: &Block, reject: &Block) -> Result<()> {
         let (condition, first, second) = match accept.is_empty() {
             true => (format!("!{}", operand(&condition)), reject, accept),
-            false => (tested(&condition), accept, reject),
+            false => (as_condition(&condition), accept, reject),
         };
         if let ([Statement::Break], [], None) = (&first[..], &second[..], &self.exit) {
-            return self.act(&format!("if ({condition}) break;"));
+            return self.effect(&format!("if ({condition}) break;"));
         }
-        self.act(&format!("if ({condition}) {{"))?;
+        self.effect(&format!("if ({condition}) {{"))?;
         self.statements(first)?;
         if !second.is_empty() {
             self.line("} else {");
             self.statements(second)?;
         }
-        self.act("}")
+        self.effect("}")
     }
 
     fn switch(&mut self, selector: Handle<Expression>, cases: &[naga::SwitchCase]) -> Result<()> {
-        let selector = tested(&self.value(selector)?);
-        self.act(&format!("switch ({selector}) {{"))?;
+        let selector = as_condition(&self.value(selector)?);
+        self.effect(&format!("switch ({selector}) {{"))?;
         for case in cases {
             let label = case_value(case.value).map_or("default:".into(), |value| format!("case {value}:"));
             if case.fall_through && case.body.is_empty() {
@@ -129,14 +129,15 @@ impl Writer<'_, '_> {
             }
             self.line("}");
         }
-        self.act("}")
+        self.effect("}")
     }
 
-    fn repeat(&mut self, body: &Block, continuing: &Block, break_if: Option<Handle<Expression>>) -> Result<()> {
-        self.act("while (true) {")?;
-        let has_ending = !continuing.is_empty() || break_if.is_some();
-        match body.iter().position(|statement| Jump::Continue.leaves(statement)).filter(|_| has_ending) {
-            // A jump may not pass a declaration, and the ending uses none from after a `continue`.
+    fn write_loop(&mut self, body: &Block, continuing: &Block, break_if: Option<Handle<Expression>>) -> Result<()> {
+        self.effect("while (true) {")?;
+        let has_continuing = !continuing.is_empty() || break_if.is_some();
+        match body.iter().position(|statement| Jump::Continue.leaves(statement)).filter(|_| has_continuing) {
+            // A `goto` may not skip a declaration, so the statements from the first `continue` on get their own scope.
+            // WGSL forbids the continuing block to use their variables.
             Some(first_jump) => {
                 let label = self.new_name("continuing");
                 self.continue_labels.push(Some(label.clone()));
@@ -154,10 +155,10 @@ impl Writer<'_, '_> {
         self.continue_labels.pop();
         continuing.iter().try_for_each(|statement| self.statement(statement))?;
         if let Some(condition) = break_if {
-            let condition = tested(&self.value(condition)?);
-            self.act(&format!("if ({condition}) break;"))?;
+            let condition = as_condition(&self.value(condition)?);
+            self.effect(&format!("if ({condition}) break;"))?;
         }
-        self.act("}")
+        self.effect("}")
     }
 
     fn call(
@@ -180,8 +181,8 @@ impl Writer<'_, '_> {
         self.has_effects |= callee.has_effects;
         match result {
             Some(result) if !callee.has_effects => self.evaluate(result, code),
-            Some(result) => self.settle().and_then(|()| self.name(result, &code)),
-            None => self.act(&format!("{code};")),
+            Some(result) => self.flush_pending().and_then(|()| self.name(result, &code)),
+            None => self.effect(&format!("{code};")),
         }
     }
 
@@ -209,13 +210,13 @@ impl Writer<'_, '_> {
         };
         let (place, value) = (self.place(pointer)?, self.value(value)?);
         self.has_effects = true;
-        self.settle()?;
+        self.flush_pending()?;
         let operands = match &expected {
             Some(expected) => format!("&{}, {expected}, {value}", place.code),
             None => format!("&{}, {value}", place.code),
         };
         let Some(result) = result.filter(|&result| self.info[result].ref_count > 0) else {
-            return self.act(&place.guarded(&format!("{name}({operands})")));
+            return self.effect(&place.guarded(&format!("{name}({operands})")));
         };
         let (ty, scalar) = (self.type_name_of(result)?, kind.c());
         let code = match expected {

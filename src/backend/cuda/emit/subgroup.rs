@@ -1,10 +1,11 @@
-//! Subgroup operations, on a warp. The variable `lanes` is the mask of those that take part; see `convergence`.
+//! Translates subgroup operations to warp intrinsics. The generated variable `lanes` is the mask of the threads that
+//! take part, which `convergence` maintains.
 
 use naga::{
     BinaryOperator, CollectiveOperation, Direction, Expression, GatherMode, Handle, MathFunction, SubgroupOperation,
 };
 
-use super::function::Writer;
+use super::function::FunctionWriter;
 use super::operators;
 use super::text::fill;
 use super::types::Shape;
@@ -15,10 +16,10 @@ use crate::kernel::Kind;
 type Operand = Handle<Expression>;
 
 pub(super) const WARP: u64 = 32;
-/// A thread's place in its warp.
+/// A thread's lane in its warp.
 pub(super) const LANE: &str = "threadIdx.x % 32u";
 
-/// The mask of the threads that the calling one's warp has, in a block of `threads`.
+/// The code for the mask of all lanes in the calling thread's warp. A block's last warp may be partial.
 pub(super) fn all_lanes(threads: u64) -> String {
     match threads % WARP {
         0 => "~0u".into(),
@@ -26,7 +27,7 @@ pub(super) fn all_lanes(threads: u64) -> String {
     }
 }
 
-/// The type in which a value passes between lanes.
+/// The C type in which a value is shuffled between lanes.
 fn carrier(kind: Kind) -> &'static str {
     if kind == Kind::F16 { "float" } else { kind.c() }
 }
@@ -35,14 +36,14 @@ fn word(code: impl Into<String>) -> Typed {
     Typed { code: code.into(), shape: Shape { kind: Kind::U32, size: 1 } }
 }
 
-impl Writer<'_, '_> {
+impl FunctionWriter<'_, '_> {
     pub fn ballot(&mut self, predicate: Option<Operand>, result: Operand) -> Result<()> {
         let votes = match predicate {
             Some(predicate) => format!("__ballot_sync(lanes, {})", self.value(predicate)?),
             None => "lanes".into(),
         };
         let vector = self.type_name_of(result)?;
-        self.meet(result, &format!("{vector}{{{votes}, 0u, 0u, 0u}}"))
+        self.warp_intrinsic(result, &format!("{vector}{{{votes}, 0u, 0u, 0u}}"))
     }
 
     pub fn gather(&mut self, mode: GatherMode, argument: Operand, result: Operand) -> Result<()> {
@@ -62,10 +63,10 @@ impl Writer<'_, '_> {
         let (shape, formula) =
             (value.shape, format!("__shfl_sync($1, {}($0), int($2 % 32u))", carrier(value.shape.kind)));
         let code = self.unit.each_component("shuffle", &formula, &[value, word("lanes"), word(source)], shape);
-        self.meet(result, &code)
+        self.warp_intrinsic(result, &code)
     }
 
-    pub fn collect(
+    pub fn reduce_or_scan(
         &mut self,
         op: SubgroupOperation,
         extent: CollectiveOperation,
@@ -77,9 +78,11 @@ impl Writer<'_, '_> {
         let binary = |op| Some(operators::binary(op, shape.kind));
         let formula = match op {
             SubgroupOperation::All => {
-                return self.meet(result, &fill("__ballot_sync(lanes, $0) == lanes", &[value.code]));
+                return self.warp_intrinsic(result, &fill("__ballot_sync(lanes, $0) == lanes", &[value.code]));
             }
-            SubgroupOperation::Any => return self.meet(result, &fill("__ballot_sync(lanes, $0) != 0u", &[value.code])),
+            SubgroupOperation::Any => {
+                return self.warp_intrinsic(result, &fill("__ballot_sync(lanes, $0) != 0u", &[value.code]));
+            }
             SubgroupOperation::Add => binary(BinaryOperator::Add),
             SubgroupOperation::Mul => binary(BinaryOperator::Multiply),
             SubgroupOperation::And => binary(BinaryOperator::And),
@@ -91,20 +94,21 @@ impl Writer<'_, '_> {
         let (stem, formula) = formula.ok_or_else(|| self.unit.refuse_variant("subgroup operation", &op))?;
         let (name, body) = collective(extent, shape.kind, &formula, u8::from(op == SubgroupOperation::Mul));
         let code = self.unit.each_component(&format!("{name}_{stem}"), &body, &[value, word("lanes")], shape);
-        self.meet(result, &code)
+        self.warp_intrinsic(result, &code)
     }
 
-    /// Computes `code` here and nowhere else, since other lanes wait for it.
-    fn meet(&mut self, result: Operand, code: &str) -> Result<()> {
+    /// Evaluates a warp intrinsic exactly here. It cannot be left pending, since the other lanes wait for this one.
+    fn warp_intrinsic(&mut self, result: Operand, code: &str) -> Result<()> {
         self.has_effects = true;
-        self.settle()?;
+        self.flush_pending()?;
         self.name(result, code)
     }
 }
 
-/// The stem and body of a helper that combines `$0` over the lanes in `$1`.
+/// The name and body of a helper that reduces or scans `$0` over the lanes in the mask `$1`.
 ///
-/// A whole warp takes five steps. Any other mask visits its lanes in turn, since a shuffle cannot read the rest.
+/// A full warp takes five shuffles. With any other mask, the active lanes are visited in turn, since a shuffle must not
+/// read an inactive lane.
 fn collective(extent: CollectiveOperation, kind: Kind, formula: &str, identity: u8) -> (&'static str, String) {
     let (ty, carrier, add) = (kind.c(), carrier(kind), fill(formula, &["other", "total"]));
     let steps = "for (int step = 1; step < 32; step *= 2)";

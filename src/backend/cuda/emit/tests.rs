@@ -1,4 +1,4 @@
-//! Runs hand-written shaders on the mock driver, which trap on undefined behaviour, and holds them to WGSL's meaning.
+//! Runs hand-written shaders on the mock driver, which traps on undefined behaviour, and checks WGSL's semantics.
 
 use std::sync::Arc;
 
@@ -10,16 +10,16 @@ use crate::kernel::{Shader, Source};
 use crate::{ErrorKind, Result};
 
 const OUT: &str = "@group(0) @binding(1) var<storage, read_write> out: array<u32>;\n";
-/// What buffers hold beforehand, and beyond their bindings.
+/// The value that buffers hold before a launch, and beyond their bindings.
 const UNTOUCHED: u32 = 0xdead_beef;
 
 fn parse(text: &str) -> Arc<Shader> {
     Arc::new(Shader::parse(Source::new("test", text)).unwrap())
 }
 
-/// Launches a shader on one buffer, which is bound but for its last four words, and gives the buffer.
+/// Launches a shader on one buffer, of which all but the last four words are bound, and returns the buffer's content.
 fn launch(shader: &Arc<Shader>, params: &[u32], buffer: &[u32], grid: [u32; 3]) -> Result<Vec<u32>> {
-    let options = Options { portable: false, tf32: false, cublas: true, work_budget: None };
+    let options = Options { portable: false, tf32: false, cublas: true, work_budget: None, tuning: "" };
     let cuda = Cuda::open(&adapters()?[0], options)?;
     let mut words = buffer.to_vec();
     let bytes = 4 * words.len() as u64;
@@ -40,7 +40,7 @@ fn launch(shader: &Arc<Shader>, params: &[u32], buffer: &[u32], grid: [u32; 3]) 
 struct Claims {
     items: &'static str,
     statements: &'static str,
-    /// One on each line.
+    /// The conditions, one on each line.
     conditions: &'static str,
 }
 
@@ -52,7 +52,7 @@ impl Claims {
     fn shader(&self) -> Arc<Shader> {
         let store = |(index, condition)| format!("out[{index}] = u32(all({condition}));\n");
         let stores: String = self.conditions().enumerate().map(store).collect();
-        // Being variables, the numbers are not folded by naga, which refuses overflow and division by zero.
+        // The numbers are variables so that naga does not fold them, since it refuses overflow and division by zero.
         parse(&format!(
             "enable wgpu_f64, f16;\n{OUT}{}\n@compute @workgroup_size(64)\n\
             fn main(@builtin(local_invocation_index) local: u32) {{\n\
@@ -338,7 +338,7 @@ fn structs_have_the_layout_of_wgsl_and_their_padding_is_never_written() {
     });
 }
 
-/// Only for the real compiler: `tests/kernels` holds such layouts to their values.
+/// This shader is only compiled, by the real NVRTC. `tests/kernels` checks the values of such layouts.
 const HALF_LAYOUT: &str = "enable f16;
     struct Item { a: f16, v: vec3<f16>, @size(4) b: f16, list: array<vec3<f16>, 2> }
     struct All { first: f16, items: array<Item> }

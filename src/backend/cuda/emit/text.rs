@@ -1,6 +1,6 @@
 //! Puts C expressions together, with parentheses only where they are needed.
 
-/// `code`, fit to stand beside an operator or before a `.`.
+/// `code`, in parentheses if it needs them beside an operator or before a `.`.
 pub(super) fn operand(code: &str) -> String {
     let mut depth = 0;
     let has_operator = code.chars().any(|letter| {
@@ -14,10 +14,10 @@ pub(super) fn operand(code: &str) -> String {
     if has_operator || code.starts_with(['-', '!', '~', '*']) { format!("({code})") } else { code.into() }
 }
 
-/// `code`, fit to be all that an `if` or a `switch` tests.
+/// `code`, in parentheses if it needs them as the whole condition of an `if` or a `switch`.
 ///
-/// C++ allows a declaration there, and g++ takes `unsigned(f(int(a), int(a))) < b` for a bad one.
-pub(super) fn tested(code: &str) -> String {
+/// C++ allows a declaration there, and g++ parses `unsigned(f(int(a), int(a))) < b` as an invalid one.
+pub(super) fn as_condition(code: &str) -> String {
     let is_type = |word: &str| ["bool", "unsigned", "int", "f16", "float", "double"].contains(&word);
     let is_name = |word: &str| word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
     match code.splitn(4, '(').collect::<Vec<_>>()[..] {
@@ -44,7 +44,7 @@ pub(super) fn fill(formula: &str, arguments: &[impl AsRef<str>]) -> String {
     code
 }
 
-/// What `item` gives for `0..count`, with `separator` between.
+/// Joins `item(0)` to `item(count - 1)` with `separator`.
 pub(super) fn join(count: usize, separator: &str, item: impl FnMut(usize) -> String) -> String {
     (0..count).map(item).collect::<Vec<_>>().join(separator)
 }

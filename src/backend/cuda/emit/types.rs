@@ -1,4 +1,5 @@
-//! WGSL's types as C structs with the same layout, and how their values are put together and taken apart.
+//! Translates WGSL's types to C structs with the same layout, and writes the code that constructs and indexes their
+//! values.
 
 use naga::{Handle, Scalar, ScalarKind, Type, TypeInner, VectorSize};
 
@@ -31,13 +32,13 @@ impl Kind {
         self.spellings().0
     }
 
-    /// What ends the literals and the names of the math functions that this type computes with.
+    /// The suffix of this type's C literals and math functions, as in `1.0f` and `sinf`.
     pub fn float_suffix(self) -> &'static str {
         if matches!(self, Self::F16 | Self::F32) { "f" } else { "" }
     }
 }
 
-/// A vector, or with a size of 1 a scalar.
+/// The type of a vector, or of a scalar if `size` is 1.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Shape {
     pub kind: Kind,
@@ -57,7 +58,7 @@ impl Shape {
         }
     }
 
-    /// Every component of a scalar is itself.
+    /// The code for one component of `code`. A scalar is broadcast, so it is its own every component.
     pub fn component(self, code: &str, index: usize) -> String {
         match self.size {
             1 => code.into(),
@@ -72,7 +73,7 @@ pub(super) enum Index {
     Computed(String),
 }
 
-/// Whether an array keeps a spare component after each such element.
+/// Whether array elements of this type are followed by padding, as a vec3 is.
 fn is_padded(element: &TypeInner) -> bool {
     matches!(element, TypeInner::Vector { size: VectorSize::Tri, .. })
 }
@@ -111,7 +112,7 @@ impl Unit<'_> {
         if shape.size == 1 {
             return shape.kind.c().into();
         }
-        // The alignment is what makes one wide load of a vector.
+        // The alignment lets the compiler load a vector with one instruction.
         let alignment = match (shape.kind, shape.size) {
             (Kind::Bool, _) | (_, 3) => "",
             (Kind::F16, 2) => "__align__(4) ",
@@ -175,7 +176,8 @@ impl Unit<'_> {
         format!("padded<{name}>")
     }
 
-    /// A value from its parts. The code of a vector that is part of a vector is repeated.
+    /// Constructs a value from the code and type of each part. The code of a vector within a vector is written once for
+    /// each of its components, so it must be safe to repeat.
     pub fn compose(&mut self, ty: Handle<Type>, parts: &[(String, &TypeInner)]) -> Result<String> {
         let name = self.type_name(ty)?;
         let mut items = Vec::new();
@@ -205,7 +207,7 @@ impl Unit<'_> {
         format!("{}.{}", operand(code), self.structs[ty.index()].1[index])
     }
 
-    /// A component, column or element of something of a fixed size. A computed index is clamped.
+    /// Indexes a vector, a matrix or a fixed-size array. The index is clamped.
     pub fn element(&mut self, code: &str, container: &TypeInner, index: Index) -> Result<String> {
         let (count, element) = match *container {
             TypeInner::Vector { size, .. } => {

@@ -1,4 +1,6 @@
-//! What a translation's functions share: names, and the types, constants and helpers, each defined on first use.
+//! The translation unit: the names, types, constants and helper functions that a shader's functions share.
+//!
+//! Each definition is added on its first use, so the output holds only what the shader needs.
 
 use std::fmt::{Debug, Display};
 
@@ -14,7 +16,7 @@ use crate::error::error;
 use crate::kernel::{Kind, Shader};
 use crate::{Error, Result};
 
-/// A formula that is longer than this becomes a named helper.
+/// A formula with more characters than this becomes a named helper, which keeps the output readable.
 const LONGEST_INLINE: usize = 24;
 const PARAMETERS: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -40,7 +42,7 @@ pub(super) struct Typed {
 
 fn signed(value: i32) -> String {
     match value {
-        // C would negate a `long`.
+        // In C, `-2147483648` is the negation of a `long`, not an `int`.
         i32::MIN => "-2147483647 - 1".into(),
         _ => value.to_string(),
     }
@@ -96,6 +98,7 @@ impl<'a> Unit<'a> {
         &self.definitions
     }
 
+    /// The error for a feature of WGSL that the translator does not support.
     pub fn refuse(&self, what: impl Display) -> Error {
         error!(
             Kernel,
@@ -104,12 +107,12 @@ impl<'a> Unit<'a> {
         )
     }
 
-    /// For what is too large for CUDA. The kind lets a user's kernel fall back to the CPU.
+    /// The error for a shader that exceeds a limit of CUDA. Its kind lets a user's kernel fall back to the CPU.
     pub fn exceed(&self, what: impl Display, most: impl Display) -> Error {
         error!(Unsupported, "{}: the shader has {what}, and CUDA takes at most {most}", self.shader.source.name())
     }
 
-    /// Refuses a piece of naga's IR by the name of its variant.
+    /// As [`Self::refuse`], for a node of naga's IR, which is named by its enum variant.
     pub fn refuse_variant(&self, what: &str, variant: &impl Debug) -> Error {
         let text = format!("{variant:?}");
         let name = text.split(['(', ' ']).next().unwrap_or_default();
@@ -125,7 +128,8 @@ impl<'a> Unit<'a> {
         }
     }
 
-    /// A call of a helper, whose arguments are (type, code). `body` is statements or one expression, on `a` to `d`.
+    /// Defines a helper function, and returns a call of it. Each argument is a type and its code. `body` is one
+    /// expression or statements, in which the parameters are named `a` to `d`.
     pub fn call(&mut self, name: &str, result: &str, arguments: &[(String, &str)], body: &str) -> String {
         let count = arguments.len();
         let parameters = join(count, ", ", |k| format!("{} {}", arguments[k].0, PARAMETERS[k]));
@@ -138,7 +142,7 @@ impl<'a> Unit<'a> {
         format!("{name}({})", join(count, ", ", |k| arguments[k].1.into()))
     }
 
-    /// The same for scalars and vectors. The helper is named for the type of its first argument.
+    /// As [`Self::call`], for scalars and vectors. The type of the first argument is added to the helper's name.
     pub fn call_typed(&mut self, name: &str, result: &str, arguments: &[Typed], body: &str) -> String {
         let name = format!("{name}_{}", arguments[0].shape.label());
         let arguments: Vec<(String, &str)> =
@@ -146,7 +150,7 @@ impl<'a> Unit<'a> {
         self.call(&name, result, &arguments, body)
     }
 
-    /// Applies a formula for scalars to each component. A scalar argument goes with every component.
+    /// Applies a scalar formula to each component of the result. A scalar argument is broadcast.
     pub fn each_component(&mut self, name: &str, formula: &str, arguments: &[Typed], result: Shape) -> String {
         let result_name = self.shape_name(result);
         if result.size > 1 {
@@ -169,7 +173,7 @@ impl<'a> Unit<'a> {
         if formula.len() <= LONGEST_INLINE && formula.matches('$').count() <= arguments.len() {
             let codes: Vec<&str> = arguments.iter().map(|it| it.code.as_str()).collect();
             let code = fill(formula, &codes);
-            // A helper's `return` rounds, and so must this.
+            // An `f16` result is rounded here, as a helper's `return` would round it.
             return if result.kind == Kind::F16 { format!("f16({code})") } else { code };
         }
         self.call_typed(name, &result_name, arguments, &fill(formula, &PARAMETERS))
@@ -194,7 +198,7 @@ impl<'a> Unit<'a> {
     pub fn constant(&mut self, handle: Handle<naga::Constant>) -> Result<String> {
         let constant = &self.module.constants[handle];
         let name = self.constants[handle.index()].clone();
-        let (ty, value) = (self.type_name(constant.ty)?, self.initial(constant.init)?);
+        let (ty, value) = (self.type_name(constant.ty)?, self.initializer(constant.init)?);
         let qualifiers = match self.module.types[constant.ty].inner {
             // Device code may use a `constexpr` of the host only if it is of a built-in type.
             TypeInner::Scalar(scalar) if scalar != naga::Scalar::F16 => "constexpr",
@@ -204,23 +208,23 @@ impl<'a> Unit<'a> {
         Ok(name)
     }
 
-    /// A module-scope expression, with no calls, so that it can initialise device memory.
-    pub fn initial(&mut self, handle: Handle<Expression>) -> Result<String> {
+    /// The code for a module-scope expression. It has no calls, so it can initialise a variable in device memory.
+    pub fn initializer(&mut self, handle: Handle<Expression>) -> Result<String> {
         let module = self.module;
         match module.global_expressions[handle] {
             Expression::Literal(literal) => self.literal(literal),
-            Expression::Constant(constant) => self.initial(module.constants[constant].init),
+            Expression::Constant(constant) => self.initializer(module.constants[constant].init),
             Expression::ZeroValue(ty) => Ok(format!("{}{{}}", self.type_name(ty)?)),
             Expression::Splat { size, value } => {
                 let ty = self.shader.info[handle].inner_with(&module.types);
-                let (name, value) = (self.inner_name(ty)?, self.initial(value)?);
+                let (name, value) = (self.inner_name(ty)?, self.initializer(value)?);
                 Ok(format!("{name}{{{}}}", vec![value; size as usize].join(", ")))
             }
             Expression::Compose { ty, ref components } => {
                 let mut parts = Vec::new();
                 for &component in components {
                     let inner = self.shader.info[component].inner_with(&module.types);
-                    parts.push((self.initial(component)?, inner));
+                    parts.push((self.initializer(component)?, inner));
                 }
                 self.compose(ty, &parts)
             }

@@ -5,14 +5,13 @@
 //! and for both architectures.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::c_int;
 use std::path::{Path, PathBuf};
-use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::{Library, MAJORS, Nvrtc, OPTIONS, fetch, libraries};
+use super::{Library, MAJORS, Nvrtc, libraries};
 use crate::backend::cuda::emit;
 use crate::backend::cuda::tuned::source::Specialisation;
 use crate::kernel::Shader;
@@ -34,7 +33,7 @@ fn real_nvrtc() -> Option<Nvrtc> {
     Some(Nvrtc::new(Library::open(&file).unwrap()).unwrap())
 }
 
-/// Runs `check` on every item, and reports all that fail. In a short run the architectures take turns.
+/// Runs `check` on every item, and reports all that fail. A short run alternates between the architectures.
 fn check_all<T: Sync>(items: &[T], check: impl Fn(&T, c_int) -> Result<(), String> + Sync) {
     assert!(!items.is_empty());
     let jobs = ARCHITECTURES.iter().enumerate().flat_map(|(turn, &architecture)| {
@@ -55,8 +54,8 @@ fn compile_shaders(nvrtc: &Nvrtc, shaders: &[Arc<Shader>]) {
     });
 }
 
-/// Few shaders that have between them every line of every variant of each entry point: each dtype's types and
-/// accessors, each constant's values and each scalar function.
+/// A greedy set cover: few shaders that together have every line of every variant of each entry point. That includes
+/// each dtype's types and accessors, each constant's values and each scalar function.
 fn cover(shaders: Vec<Arc<Shader>>) -> Vec<Arc<Shader>> {
     let lines = |shader: &Shader| -> HashSet<String> {
         let lines = shader.source.text().lines();
@@ -92,21 +91,9 @@ fn the_wgsl_that_no_variant_uses_compiles_to_cubins() {
     }
 }
 
-/// What ptxas says of a source that must compile.
+/// The log of ptxas for a source, which must compile.
 fn assembler_log(nvrtc: &Nvrtc, source: &str, architecture: c_int) -> String {
-    let target = format!("--gpu-architecture=sm_{architecture}");
-    let options = OPTIONS.iter().copied().chain([target.as_str(), "--ptxas-options=-v"]);
-    let options: Vec<CString> = options.map(|option| CString::new(option).unwrap()).collect();
-    let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
-    let (source, mut program) = (CString::new(source).unwrap(), null_mut());
-    // SAFETY: the texts outlive the program, which is used only between its creation and its end.
-    let (log, cubin) = unsafe {
-        assert_eq!((nvrtc.create)(&mut program, source.as_ptr(), null(), 0, null(), null()), 0);
-        (nvrtc.compile)(program, options.len() as c_int, options.as_ptr());
-        let outputs = (fetch(program, nvrtc.log), fetch(program, nvrtc.cubin));
-        (nvrtc.destroy)(&mut program);
-        outputs
-    };
+    let (_, cubin, log) = nvrtc.run("kernel", source, architecture, &["--ptxas-options=-v"]).unwrap();
     let log = String::from_utf8_lossy(&log).into_owned();
     assert!(cubin.starts_with(b"\x7fELF"), "{log}");
     log

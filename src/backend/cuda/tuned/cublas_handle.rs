@@ -1,7 +1,9 @@
-//! Loading cuBLAS, and making a handle on a device's stream.
+//! Loads cuBLAS, and makes a handle on a device's stream.
+//!
+//! We give cuBLAS no workspace. It allocates its own with the handle, outside the device's pool and `memory_limit`.
 
 use std::ffi::{c_int, c_longlong, c_void};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::{Mutex, Once, OnceLock};
 
@@ -14,11 +16,12 @@ use crate::{ErrorKind, Result};
 
 // The values of cublas_api.h.
 pub(super) const SUCCESS: c_int = 0;
-/// With the default mode, which never uses TF32, it keeps the parts of a split sum in the compute type.
+/// This flag makes cuBLAS keep split-K partial sums in the compute type. The mode's other bits stay at their default,
+/// which never uses TF32.
 const MATH_DISALLOW_REDUCED_PRECISION_REDUCTION: c_int = 16;
 
-/// The most products between two attempts at a handle, each of which may take milliseconds.
-const LONGEST_PAUSE: u64 = 1024;
+/// The most products between two attempts to make a handle, each of which may take milliseconds.
+const MAX_RETRY_INTERVAL: u64 = 1024;
 
 type Handle = *mut c_void;
 #[rustfmt::skip]
@@ -31,24 +34,34 @@ type Gemm = unsafe extern "C" fn(
 /// A device's handle, which is made at its first matmul, since loading the library can take a second.
 pub(in crate::backend::cuda) struct LazyCublas {
     handle: OnceLock<Cublas>,
-    /// How many products have asked for it in vain. `None` if it is turned off or not installed, which is final.
-    misses: Mutex<Option<u64>>,
+    availability: Mutex<Availability>,
+}
+
+/// Whether it is worth trying to make a handle.
+enum Availability {
+    TurnedOff,
+    /// No usable library is installed, so no later attempt can succeed.
+    NotInstalled,
+    /// An attempt may succeed. This many products have found no handle so far.
+    Possible(u64),
 }
 
 impl LazyCublas {
     pub fn new(is_wanted: bool) -> Self {
-        Self { handle: OnceLock::new(), misses: Mutex::new(is_wanted.then_some(0)) }
+        let availability = if is_wanted { Availability::Possible(0) } else { Availability::TurnedOff };
+        Self { handle: OnceLock::new(), availability: Mutex::new(availability) }
     }
 
-    /// `cublasCreate` fails while the GPU's memory is full, so it is tried again, after ever more products.
+    /// The handle, if there is one or one can be made now. `cublasCreate` fails while the GPU's memory is full, so it
+    /// is retried with exponential backoff, counted in products.
     pub(super) fn get(&self, cuda: &Cuda) -> Option<&Cublas> {
         if let Some(cublas) = self.handle.get() {
             return Some(cublas);
         }
-        let mut misses = lock(&self.misses);
-        let count = (*misses)?;
-        *misses = Some(count + 1);
-        let is_due = count.is_power_of_two() || count.is_multiple_of(LONGEST_PAUSE);
+        let mut availability = lock(&self.availability);
+        let Availability::Possible(misses) = &mut *availability else { return None };
+        let is_due = misses.is_power_of_two() || misses.is_multiple_of(MAX_RETRY_INTERVAL);
+        *misses += 1;
         if !is_due || self.handle.get().is_some() {
             return self.handle.get();
         }
@@ -57,18 +70,20 @@ impl LazyCublas {
             Err(fault) => {
                 static WARNED: Once = Once::new();
                 WARNED.call_once(|| log::warn!("matmul runs without cuBLAS, which {fault}"));
-                misses.take_if(|_| fault.kind() == ErrorKind::Unsupported);
+                if fault.kind() == ErrorKind::Unsupported {
+                    *availability = Availability::NotInstalled;
+                }
             }
         }
         None
     }
 
-    /// The library's file, or why products go without it. For a device that has not multiplied yet.
+    /// The library's file, or why products run without cuBLAS. It makes a handle of its own to find out.
     pub fn describe(&self, cuda: &Cuda) -> String {
-        if lock(&self.misses).is_none() {
+        if matches!(*lock(&self.availability), Availability::TurnedOff) {
             return "turned off".into();
         }
-        Cublas::find(cuda).map_or_else(|fault| fault.to_string(), |cublas| cublas.file.display().to_string())
+        Cublas::find(cuda).map_or_else(|fault| fault.to_string(), |cublas| cublas.functions.file.display().to_string())
     }
 }
 
@@ -76,23 +91,20 @@ impl LazyCublas {
 pub(super) struct Cublas {
     pub context: &'static Context,
     pub handle: Mutex<Raw<c_void>>,
-    pub gemm: Gemm,
-    destroy: unsafe extern "C" fn(Handle) -> c_int,
-    file: PathBuf,
+    pub functions: CublasFunctions,
 }
 
 impl Cublas {
-    /// The error is `Unsupported` if no later attempt can do better.
+    /// Starts the first installed copy of cuBLAS that works. The error is `Unsupported` if no later attempt can
+    /// succeed.
     fn find(cuda: &Cuda) -> Result<Self> {
         let (mut unusable, mut refusal) = (None, None);
-        for file in libraries::candidates("cublas") {
-            match Calls::load(&file) {
-                // A bare name is only a guess.
-                Err(fault) if file.is_relative() => log::debug!("{fault}"),
+        for library in libraries::candidates("cublas").iter().filter_map(|file| libraries::open(file)) {
+            match library.and_then(CublasFunctions::load) {
                 Err(fault) => drop(unusable.get_or_insert(fault)),
-                Ok(calls) => match Self::start(cuda, calls) {
+                Ok(functions) => match Self::start(cuda, functions) {
                     Ok(cublas) => {
-                        log::debug!("matmul uses {}", cublas.file.display());
+                        log::debug!("matmul uses {}", cublas.functions.file.display());
                         return Ok(cublas);
                     }
                     Err(fault) => drop(refusal.get_or_insert(fault)),
@@ -109,24 +121,25 @@ impl Cublas {
         )))
     }
 
-    fn start(cuda: &Cuda, calls: Calls) -> Result<Self> {
-        let _current = cuda.bind()?;
-        let Calls { create, set_stream, set_mode, gemm, destroy, file } = calls;
+    fn start(cuda: &Cuda, functions: CublasFunctions) -> Result<Self> {
+        let _current = cuda.context.bind()?;
+        let CublasFunctions { create, set_stream, set_mode, .. } = functions;
+        let file = functions.file.clone();
         let check = |call: &str, status: c_int| match status {
             SUCCESS => Ok(()),
             _ => Err(error!(DeviceUnavailable, "{call} of {} gave status {status}", file.display())),
         };
         let mut handle = null_mut();
-        // SAFETY: `create` writes one handle, which is used only once it is made, with this device's live stream.
+        // SAFETY: the context is current, and `handle` is used only after `create` has succeeded. The stream outlives
+        // the handle, since `Cuda` drops its tuned state first.
         unsafe {
             let status = create(&mut handle);
-            // An exit handler is never removed, so one for each device would be a leak.
+            // An exit handler cannot be removed, so registering one for each device would be a leak.
             static STARTED: Once = Once::new();
-            STARTED.call_once(exit::go_first);
+            STARTED.call_once(exit::register_handler);
             check("cublasCreate", status)?;
-            let cublas =
-                Self { context: cuda.context, handle: Mutex::new(Raw(handle)), gemm, destroy, file: file.clone() };
-            check("cublasSetStream", set_stream(handle, cuda.stream().cast()))?;
+            let cublas = Self { context: cuda.context, handle: Mutex::new(Raw(handle)), functions };
+            check("cublasSetStream", set_stream(handle, cuda.stream.raw().cast()))?;
             check("cublasSetMathMode", set_mode(handle, MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))?;
             Ok(cublas)
         }
@@ -136,25 +149,24 @@ impl Cublas {
 impl Drop for Cublas {
     fn drop(&mut self) {
         if let Ok(_current) = self.context.bind_even_if_lost() {
-            // SAFETY: this is the handle's last use.
-            unsafe { (self.destroy)(lock(&self.handle).0) };
+            // SAFETY: the handle came from this library's `create`, its context is current, and this is its last use.
+            unsafe { (self.functions.destroy)(lock(&self.handle).0) };
         }
     }
 }
 
 /// The functions that we call, in one copy of the library.
-struct Calls {
+pub(super) struct CublasFunctions {
     create: unsafe extern "C" fn(*mut Handle) -> c_int,
     set_stream: unsafe extern "C" fn(Handle, *mut c_void) -> c_int,
     set_mode: unsafe extern "C" fn(Handle, c_int) -> c_int,
-    gemm: Gemm,
+    pub gemm: Gemm,
     destroy: unsafe extern "C" fn(Handle) -> c_int,
     file: PathBuf,
 }
 
-impl Calls {
-    fn load(file: &Path) -> Result<Self> {
-        let mut library = Library::open(file)?;
+impl CublasFunctions {
+    fn load(mut library: Library) -> Result<Self> {
         let file = library.locate("cublasCreate_v2").to_owned();
         // SAFETY: the fields have the signatures of cublas_api.h.
         unsafe {

@@ -1,124 +1,132 @@
-//! Picks a matmul's way: cuBLAS, a GEMV or the tiled kernel, and how to cut its inner axis.
+//! Chooses how a matmul runs: through cuBLAS if it can, and otherwise as a GEMV or in tiles, with split-K if that helps.
 
-use super::call::Call;
-use super::lines::{Lines, wide};
+use super::launch::KernelLaunch;
+use super::lines::{Lines, vector_len};
 use super::product::Product;
-use super::scratch::SCRATCH_FLOATS;
-use super::source::{File, Specialisation};
-use super::{Job, cublas};
-use crate::Result;
-use crate::op::{Limits, Matmul};
+use super::source::{KernelFile, Specialisation};
+use super::{BoundOp, MAX_SCRATCH_FLOATS, cublas};
+use crate::op::{Limits, Matmul, Spec};
+use crate::{DType, Result};
 
-/// The most vectors that a GEMV takes.
-const THIN: usize = 4;
-/// Parts are a multiple of every kernel's stride along the inner axis.
-const PART_UNIT: usize = 256;
-/// What `matmul_finish` sums accurately.
-const MAX_PARTS: usize = 1024;
+/// The length of a split is a multiple of this, so that no kernel's load or slab crosses into the next split.
+const SPLIT_UNIT: usize = 256;
 
 /// One of our kernels, set up for a product.
-struct Method {
+struct ProductKernel {
     kernel: Specialisation,
-    /// As the kernel takes them.
+    /// In the order of the kernel's parameters.
     operands: [Lines; 2],
-    /// Elements in a load.
+    /// The number of elements in one load.
     width: usize,
-    /// For one part of one matrix.
+    /// The thread blocks for one split of one matrix.
     blocks: usize,
     /// How many blocks keep a multiprocessor busy.
     blocks_per_multiprocessor: usize,
-    /// The longest part that it sums as accurately as the shader does.
-    longest_part: usize,
+    /// The longest split that the kernel sums as accurately as the shader does.
+    max_split_len: usize,
     work: u64,
 }
 
-pub(super) fn run(job: &Job, family: &Matmul) -> Result<bool> {
-    let product = Product::new(job, family);
+pub(super) fn run(bound: &BoundOp, family: &Matmul) -> Result<bool> {
+    let product = Product::new(bound, family);
     if cublas::multiply(&product)? {
         return Ok(true);
     }
-    match Method::gemv(&product).or_else(|| Method::tiles(&product)) {
-        Some(method) => method.run(&product),
-        None => Ok(false),
-    }
+    let kernel = ProductKernel::gemv(&product).or_else(|| ProductKernel::tiles(&product));
+    kernel.map_or(Ok(false), |kernel| kernel.run(&product))
 }
 
-impl Method {
+impl ProductKernel {
     fn gemv(product: &Product) -> Option<Self> {
-        let (a, b) = (product.a, product.b);
+        let (a, b, tuning) = (product.a, product.b, product.bound.tuning);
         let (vectors, lines) = if a.count <= b.count { (a, b) } else { (b, a) };
-        if vectors.count > THIN {
+        if vectors.count > tuning.gemv_vectors {
             return None;
         }
-        let width = wide(lines.dtype);
-        let (file, lines_per_block, longest_part) = match lines.runs_along_inner() {
-            true => (File::GemvAlong, 4, 16_384),
-            false => (File::GemvAcross, 32 * width, 2048),
+        let width = vector_len(lines.dtype);
+        // In `gemv_along` each warp of 32 threads takes one line, and in `gemv_across` each lane takes `width` lines.
+        let (file, lines_per_block, max_split_len) = match lines.runs_along_inner() {
+            true => (KernelFile::GemvAlong, tuning.gemv_threads / 32, 16_384),
+            false => (KernelFile::GemvAcross, 32 * width, 2048),
         };
-        let most = if vectors.count == 1 { 1 } else { THIN };
+        let max_vectors = if vectors.count == 1 { 1 } else { tuning.gemv_vectors };
         let elements = product.batch.len() as u64 * lines.count as u64 * lines.len as u64;
         Some(Self {
-            kernel: file.specialised([vectors.dtype, lines.dtype], most)?,
+            kernel: file.specialised([vectors.dtype, lines.dtype], max_vectors, tuning)?,
             operands: [vectors, lines],
             width,
             blocks: lines.count.div_ceil(lines_per_block),
-            blocks_per_multiprocessor: 4,
-            longest_part,
+            blocks_per_multiprocessor: tuning.gemv_blocks,
+            max_split_len,
             work: elements.saturating_mul(Limits::ELEMENT_WORK),
         })
     }
 
     fn tiles(product: &Product) -> Option<Self> {
         let (a, b, batches) = (product.a, product.b, product.batch.len());
+        let BoundOp { cuda, tuning, .. } = product.bound;
         let tiles = |side: usize| a.count.div_ceil(side) * b.count.div_ceil(side);
-        // The large tile reads shared memory half as often, which pays unless it idles multiprocessors or is mostly padding.
-        let fills = batches * tiles(128) >= product.job.cuda.multiprocessors() as usize;
-        let side = if fills && 3 * tiles(128) <= tiles(64) { 128 } else { 64 };
+        // The large tile reads shared memory half as often. That pays unless it leaves multiprocessors idle, or
+        // pads the result to over a third more area than the small tile does.
+        let fills_the_gpu = batches * tiles(128) >= cuda.context.gpu.multiprocessors as usize;
+        let side = if fills_the_gpu && 3 * tiles(128) <= tiles(64) { tuning.max_tile } else { 64 };
         Some(Self {
-            kernel: File::MatmulTiles.specialised([a.dtype, b.dtype], side)?,
+            kernel: KernelFile::MatmulTiles.specialised([a.dtype, b.dtype], side, tuning)?,
             operands: [a, b],
             width: 4,
             blocks: tiles(side),
-            blocks_per_multiprocessor: 1,
-            longest_part: 32_768,
+            blocks_per_multiprocessor: tuning.tile_blocks,
+            max_split_len: 32_768,
             work: ((batches * tiles(side)) as u64 * (side * side) as u64).saturating_mul(a.len as u64),
         })
     }
 
     fn run(&self, product: &Product) -> Result<bool> {
-        let (job, len) = (product.job, product.a.len);
-        let (blocks, results) = (self.blocks * product.batch.len(), product.rows() * product.b.count);
-        // A small result leaves multiprocessors idle unless they share its inner axis.
-        let busy = job.cuda.multiprocessors() as usize * self.blocks_per_multiprocessor;
-        let wanted = (busy / blocks).min(len / PART_UNIT).min(SCRATCH_FLOATS / results);
-        let parts = wanted.max(len.div_ceil(self.longest_part));
-        let part_len = len.div_ceil(parts).next_multiple_of(PART_UNIT);
-        let parts = len.div_ceil(part_len);
-        let loan = match parts {
-            1 => None,
-            ..=MAX_PARTS => match job.cuda.tuned.scratch.borrow(job.cuda, parts.saturating_mul(results))? {
-                None => return Ok(false),
-                loan => loan,
-            },
-            _ => return Ok(false),
-        };
-        let partials = loan.as_ref().map(|loan| loan.address);
+        let (bound, inner, tuning) = (product.bound, product.a.len, product.bound.tuning);
+        let (blocks, output) = (self.blocks * product.batch.len(), &bound.op.outputs[0]);
+        let results = output.layout.len();
+        // Accuracy needs some number of splits. A small result is faster with more, or multiprocessors would be idle.
+        let needed = inner.div_ceil(self.max_split_len);
+        let busy = bound.cuda.context.gpu.multiprocessors as usize * self.blocks_per_multiprocessor;
+        let fastest = (busy / blocks).min(inner / tuning.min_split_len).min(tuning.max_splits);
+        for splits in [fastest.min(MAX_SCRATCH_FLOATS / results).max(needed), needed] {
+            let split_len = inner.div_ceil(splits).next_multiple_of(SPLIT_UNIT);
+            let splits = inner.div_ceil(split_len);
+            if splits == 1 {
+                // SAFETY: with one split and no address, the kernel writes only the op's output.
+                return unsafe { self.launch(product, blocks, split_len, None) }.map(|()| true);
+            }
+            if let Some(scratch) = bound.scratch(splits.saturating_mul(results))? {
+                // SAFETY: the scratch memory holds an F32 copy of the result for each of the splits.
+                unsafe { self.launch(product, blocks * splits, split_len, Some(scratch.address))? };
+                let partial = Spec::dense(DType::F32, output.shape().clone());
+                product.finish((&partial, scratch.binding()), splits, product.epilogue_specs(), output.clone())?;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Launches `blocks` blocks, which cover a whole number of splits.
+    ///
+    /// # Safety
+    /// `partials` must be the address of room for one F32 result for each split. Without it, there must be one split.
+    unsafe fn launch(&self, product: &Product, blocks: usize, split_len: usize, partials: Option<u64>) -> Result<()> {
         let activation = product.epilogue.activation.filter(|_| partials.is_none());
-        let [first, second] = self.operands;
-        let mut call = Call::new(self.kernel.with_activation(activation))
-            .pointer(job.inputs[first.view])
-            .pointer(job.inputs[second.view])
+        let (bound, [first, second]) = (product.bound, self.operands);
+        let mut launch = KernelLaunch::new(self.kernel.with_activation(activation))
+            .pointer(bound.input_addresses[first.view])
+            .pointer(bound.input_addresses[second.view])
             .structure(&first.words(&product.batch, self.width))
             .structure(&second.words(&product.batch, self.width))
             .walk(&product.batch)
-            .structure(&product.result(partials, part_len));
-        if self.kernel.file != File::MatmulTiles {
-            call = call.number(usize::from(second.view == 0));
+            .structure(&product.output_words(partials, split_len));
+        if self.kernel.file != KernelFile::MatmulTiles {
+            // This is a GEMV's `lines_are_rows`.
+            launch = launch.number(usize::from(second.view == 0));
         }
-        // SAFETY: the arguments describe the op's operands, and the loan holds every part.
-        unsafe {
-            call.launch(job.cuda, blocks * parts, self.work)?;
-            partials.map_or(Ok(true), |address| product.finish(address, parts, 0..product.rows()))
-        }
+        // SAFETY: the arguments follow the kernel's signature. It reads only within the op's views, and writes one
+        // dense result for each split, for which the caller guarantees the room.
+        unsafe { launch.run(bound.cuda, blocks, self.work) }
     }
 }

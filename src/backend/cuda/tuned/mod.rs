@@ -1,47 +1,49 @@
-//! Faster ways to some ops' answers: the kernels of `kernels/`, and cuBLAS. Each declines what it does not handle.
+//! CUDA's tuned paths: cuBLAS, and the hand-written kernels in `kernels/`.
+//!
+//! Each path returns `false` for an op that it does not handle, which then runs its translated shader. Choices that
+//! affect only speed come from CUDA's row of the tuning table, and temporary memory from the op's [`Workspace`].
 
 mod attention;
-mod call;
 mod cublas;
 mod cublas_handle;
+mod launch;
 mod lines;
 mod matmul;
 mod product;
 mod rows;
-mod scratch;
 pub(super) mod source;
 #[cfg(test)]
 mod tests;
 
 use std::sync::{Arc, Mutex};
 
+use arrayvec::ArrayVec;
 use rustc_hash::FxHashMap;
 
 use self::cublas_handle::LazyCublas;
-use self::scratch::Scratch;
 use self::source::Specialisation;
 use super::Cuda;
-use super::kernel::Kernel;
+use super::kernel::LoadedKernel;
 use crate::Result;
-use crate::backend::Binding;
+use crate::backend::{Binding, Memory, Workspace};
+use crate::op::tuning::CudaTuning;
 use crate::op::{Kind, Op};
 use crate::sync::lock;
 
+/// The most F32 values that an op's partial results may take, which is 32 MiB. Chosen by reasoning, and not measured.
+const MAX_SCRATCH_FLOATS: usize = 8 << 20;
+
 /// What one device's tuned paths keep between ops.
-pub(super) struct State {
-    /// The files, their types and their choices allow only a fixed number of these.
-    kernels: Mutex<FxHashMap<Specialisation, Arc<Kernel>>>,
+pub(super) struct TunedState {
+    /// The kernels that have been loaded. The map needs no bound, since there are only so many specialisations.
+    kernels: Mutex<FxHashMap<Specialisation, Arc<LoadedKernel>>>,
     pub cublas: LazyCublas,
-    scratch: Scratch,
+    tuning: CudaTuning,
 }
 
-impl State {
-    pub fn new(uses_cublas: bool) -> Self {
-        Self { kernels: Mutex::default(), cublas: LazyCublas::new(uses_cublas), scratch: Scratch::default() }
-    }
-
-    pub fn trim(&self) {
-        self.scratch.free();
+impl TunedState {
+    pub fn new(uses_cublas: bool, tuning: CudaTuning) -> Self {
+        Self { kernels: Mutex::default(), cublas: LazyCublas::new(uses_cublas), tuning }
     }
 
     pub fn forget_kernels(&self) {
@@ -49,33 +51,77 @@ impl State {
     }
 }
 
-/// An op, and where its operands' buffers start on the device.
-struct Job<'a> {
+/// An op with its buffers, as a tuned path sees it.
+///
+/// The device has checked that each view in `op` lies within its buffer, and [`run`] that the output is dense.
+struct BoundOp<'a> {
     cuda: &'a Cuda,
+    tuning: &'a CudaTuning,
+    workspace: &'a dyn Workspace,
     op: &'a Op,
-    inputs: [u64; 5],
-    output: u64,
+    inputs: &'a [Binding<'a>],
+    output: &'a Binding<'a>,
+    input_addresses: ArrayVec<u64, { Op::MAX_INPUTS }>,
+    output_address: u64,
+}
+
+/// Temporary F32 memory, which the workspace holds until the op ends.
+struct Scratch {
+    memory: Memory,
+    bytes: u64,
+    address: u64,
+}
+
+impl Scratch {
+    fn binding(&self) -> Binding<'_> {
+        Binding { memory: &self.memory, bytes: 0..self.bytes }
+    }
+}
+
+impl BoundOp<'_> {
+    /// The device address of an optional input's buffer, or a null pointer.
+    fn address(&self, input: Option<usize>) -> u64 {
+        input.map_or(0, |input| self.input_addresses[input])
+    }
+
+    /// Room for `floats` values. It is `None` if that is too many, or if the device or its `memory_limit` has no room.
+    fn scratch(&self, floats: usize) -> Result<Option<Scratch>> {
+        if floats > MAX_SCRATCH_FLOATS {
+            return Ok(None);
+        }
+        let bytes = (4 * floats as u64).next_multiple_of(16);
+        let memory = match self.workspace.temporary(bytes) {
+            Err(fault) if fault.is_out_of_memory() => return Ok(None),
+            memory => memory?,
+        };
+        let address = self.cuda.address(&Binding { memory: &memory, bytes: 0..bytes })?;
+        Ok(Some(Scratch { memory, bytes, address }))
+    }
 }
 
 /// Computes `op`, or declines with `false`.
-pub(super) fn run(cuda: &Cuda, op: &Op, inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {
-    let job = || -> Result<Job> {
-        let mut addresses = [0; 5];
-        for (address, binding) in addresses.iter_mut().zip(inputs) {
-            *address = cuda.address(binding)?;
-        }
-        Ok(Job { cuda, op, inputs: addresses, output: cuda.address(&outputs[0])? })
+pub(super) fn run(
+    cuda: &Cuda,
+    op: &Op,
+    inputs: &[Binding],
+    output: &Binding,
+    workspace: &dyn Workspace,
+) -> Result<bool> {
+    let bind = || -> Result<BoundOp> {
+        let input_addresses = inputs.iter().map(|input| cuda.address(input)).collect::<Result<_>>()?;
+        let (tuning, output_address) = (&cuda.tuned.tuning, cuda.address(output)?);
+        Ok(BoundOp { cuda, tuning, workspace, op, inputs, output, input_addresses, output_address })
     };
-    let is_new = |spec: &crate::op::Spec| spec.layout.offset == 0 && spec.layout.is_contiguous();
-    if op.inputs.iter().any(|spec| spec.layout.is_empty()) || !op.outputs.iter().all(is_new) {
+    let is_dense = |spec: &crate::op::Spec| spec.layout.offset == 0 && spec.layout.is_contiguous();
+    if op.inputs.iter().any(|spec| spec.layout.is_empty()) || !op.outputs.iter().all(is_dense) {
         return Ok(false);
     }
     match &op.kind {
-        Kind::Matmul(family) => matmul::run(&job()?, family),
-        Kind::Attention(family) => attention::run(&job()?, family),
-        Kind::Reduce(family) => rows::reduce(&job()?, family),
-        Kind::Softmax(family) => rows::softmax(&job()?, family),
-        Kind::Norm(family) => rows::norm(&job()?, family),
+        Kind::Matmul(family) => matmul::run(&bind()?, family),
+        Kind::Attention(family) => attention::run(&bind()?, family),
+        Kind::Reduce(family) => rows::reduce(&bind()?, family),
+        Kind::Softmax(family) => rows::softmax(&bind()?, family),
+        Kind::Norm(family) => rows::norm(&bind()?, family),
         _ => Ok(false),
     }
 }

@@ -1,24 +1,31 @@
-//! The files of `kernels/`, and the bounded set of ways in which each is specialised.
+//! Assembles the source of a tuned kernel from the files in `kernels/`.
+//!
+//! A source is some `#define` lines, the common headers, the activation, the kernel's own header and its file. The
+//! definitions come from fixed lists, so the number of kernels to compile is bounded.
 
 use crate::DType::{self, BF16, F16, F32};
 use crate::Result;
 use crate::backend::cuda::emit;
+use crate::op::tuning::CudaTuning;
 use crate::op::{Chain, Function, Limits, Spec};
 
 macro_rules! text {
-    ($name:literal) => {
-        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/", $name))
+    ($($name:literal),+) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/", $($name),+))
     };
 }
 
+// The pairs of element types, `A` and `B`, that a file may take.
 const ALIKE: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16]];
 const NARROW_WEIGHTS: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16], [F32, F16], [F32, BF16]];
 const WIDE_RESULTS: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16], [F16, F32], [BF16, F32]];
+/// The choice of a kernel that has none.
+const NO_CHOICE: (&str, &[usize]) = ("NO_CHOICE", &[0]);
+const NO_ACTIVATION: &str = "INLINE float activation(float x) { return x; }\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::backend::cuda) enum File {
+pub(in crate::backend::cuda) enum KernelFile {
     MatmulTiles,
-    MatmulFinish,
     GemvAlong,
     GemvAcross,
     Reduce,
@@ -28,94 +35,83 @@ pub(in crate::backend::cuda) enum File {
     AttentionDecode,
 }
 
-/// What a file is, and what it may be given.
-pub(in crate::backend::cuda) struct Recipe {
+/// A kernel's name and text, and the ways in which it may be specialised.
+pub(in crate::backend::cuda) struct KernelSpec {
     pub kernel: &'static str,
-    /// The size of a block.
-    pub threads: u32,
-    pub header: &'static str,
-    pub text: &'static str,
+    text: &'static str,
+    header: &'static str,
     /// The element types `A` and `B`.
-    pub types: &'static [[DType; 2]],
-    /// The name of one more definition, if it has one, and its values.
-    pub choice: Option<(&'static str, &'static [usize])>,
-    pub has_epilogue: bool,
+    types: &'static [[DType; 2]],
+    /// The name and the allowed values of one more `#define`.
+    choice: (&'static str, &'static [usize]),
 }
 
-impl File {
-    pub fn recipe(self) -> Recipe {
-        let product = |kernel, threads, text, types, choice| Recipe {
-            kernel,
-            threads,
-            header: text!("epilogue.cuh"),
-            text,
-            types,
-            choice,
-            has_epilogue: true,
-        };
-        let rows = |kernel, text, types, choice| Recipe {
-            header: text!("rows.cuh"),
-            has_epilogue: false,
-            ..product(kernel, 256, text, types, choice)
-        };
-        let attention = |kernel, threads, text| Recipe {
-            header: text!("attention.cuh"),
-            has_epilogue: false,
-            ..product(kernel, threads, text, ALIKE, Some(("HEAD", &[32, 64, 128])))
-        };
-        let vectors = Some(("VECTORS", &[1, 4][..]));
+impl KernelFile {
+    pub fn spec(self) -> KernelSpec {
+        macro_rules! spec {
+            ($kernel:literal, $header:expr, $types:expr, $choice:expr) => {
+                KernelSpec {
+                    kernel: $kernel,
+                    text: text!($kernel, ".cu"),
+                    header: $header,
+                    types: $types,
+                    choice: $choice,
+                }
+            };
+        }
+        let (epilogue, rows, attention) = (text!("epilogue.cuh"), text!("rows.cuh"), text!("attention.cuh"));
         match self {
-            Self::MatmulTiles => {
-                product("matmul_tiles", 256, text!("matmul_tiles.cu"), NARROW_WEIGHTS, Some(("TILE", &[64, 128])))
-            }
-            Self::MatmulFinish => product("matmul_finish", 256, text!("matmul_finish.cu"), &[[F32, F32]], None),
-            Self::GemvAlong => product("gemv_along", 128, text!("gemv_along.cu"), NARROW_WEIGHTS, vectors),
-            Self::GemvAcross => product("gemv_across", 256, text!("gemv_across.cu"), NARROW_WEIGHTS, vectors),
-            Self::Reduce => rows("reduce_rows", text!("reduce_rows.cu"), ALIKE, Some(("FOLD", &[0, 1, 2, 3]))),
-            Self::Softmax => rows("softmax_rows", text!("softmax_rows.cu"), ALIKE, None),
-            Self::Norm => rows("norm_rows", text!("norm_rows.cu"), WIDE_RESULTS, None),
-            Self::AttentionTiles => attention("attention_tiles", 128, text!("attention_tiles.cu")),
-            Self::AttentionDecode => attention("attention_decode", 256, text!("attention_decode.cu")),
+            Self::MatmulTiles => spec!("matmul_tiles", epilogue, NARROW_WEIGHTS, ("TILE", &[64, 128])),
+            Self::GemvAlong => spec!("gemv_along", epilogue, NARROW_WEIGHTS, ("VECTORS", &[1, 4])),
+            Self::GemvAcross => spec!("gemv_across", epilogue, NARROW_WEIGHTS, ("VECTORS", &[1, 4])),
+            Self::Reduce => spec!("reduce_rows", rows, ALIKE, ("FOLD", &[0, 1, 2, 3])),
+            Self::Softmax => spec!("softmax_rows", rows, ALIKE, NO_CHOICE),
+            Self::Norm => spec!("norm_rows", rows, WIDE_RESULTS, NO_CHOICE),
+            Self::AttentionTiles => spec!("attention_tiles", attention, ALIKE, ("HEAD", &[32, 64, 128])),
+            Self::AttentionDecode => spec!("attention_decode", attention, ALIKE, ("HEAD", &[32, 64, 128])),
         }
     }
 
-    /// `None` for types that it does not take. `choice` is 0 for a file that has none.
-    pub fn specialised(self, types: [DType; 2], choice: usize) -> Option<Specialisation> {
-        let recipe = self.recipe();
-        let choices = recipe.choice.map_or(&[0][..], |(_, values)| values);
-        (recipe.types.contains(&types) && choices.contains(&choice)).then_some(Specialisation {
-            file: self,
-            types,
-            choice,
-            activation: None,
-        })
+    /// `None` if the file does not take these types or this choice. `choice` is 0 for a file that has none.
+    pub fn specialised(self, types: [DType; 2], choice: usize, tuning: &CudaTuning) -> Option<Specialisation> {
+        // The other kernels' index arithmetic is written for one size of block.
+        let threads = match self {
+            Self::GemvAlong => tuning.gemv_threads,
+            Self::Reduce | Self::Softmax | Self::Norm => tuning.row_threads,
+            Self::AttentionTiles => 128,
+            Self::MatmulTiles | Self::GemvAcross | Self::AttentionDecode => 256,
+        };
+        let spec = self.spec();
+        let is_allowed = spec.types.contains(&types) && spec.choice.1.contains(&choice);
+        is_allowed.then_some(Specialisation { file: self, threads, types, choice, activation: None })
     }
 }
 
-/// All that decides a tuned kernel's source.
+/// Everything that decides a tuned kernel's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::backend::cuda) struct Specialisation {
-    pub file: File,
+    pub file: KernelFile,
+    /// The number of threads in a block.
+    pub threads: usize,
     types: [DType; 2],
     choice: usize,
     activation: Option<&'static Function>,
 }
 
 impl Specialisation {
-    /// Every one. A heavy activation stands for the others, which differ only in a function of one value.
+    /// Every specialisation at the default sizes of block. GELU, an expensive activation, represents all the others.
     #[cfg(test)]
     pub fn all() -> Vec<Self> {
-        use File::*;
-        let products = [MatmulTiles, MatmulFinish, GemvAlong, GemvAcross];
-        let others = [Reduce, Softmax, Norm, AttentionTiles, AttentionDecode];
+        use KernelFile::*;
+        let tuning = &CudaTuning::DEFAULT;
         let mut all = Vec::new();
-        for file in products.into_iter().chain(others) {
-            let recipe = file.recipe();
-            for &choice in recipe.choice.map_or(&[0][..], |(_, values)| values) {
-                all.extend(recipe.types.iter().filter_map(|&types| file.specialised(types, choice)));
-                if recipe.has_epilogue {
+        for file in [MatmulTiles, GemvAlong, GemvAcross, Reduce, Softmax, Norm, AttentionTiles, AttentionDecode] {
+            let spec = file.spec();
+            for &choice in spec.choice.1 {
+                all.extend(spec.types.iter().filter_map(|&types| file.specialised(types, choice, tuning)));
+                if matches!(file, MatmulTiles | GemvAlong | GemvAcross) {
                     let gelu = Some(Function::known("gelu", F32));
-                    all.extend(file.specialised([F32; 2], choice).map(|it| it.with_activation(gelu)));
+                    all.extend(file.specialised([F32; 2], choice, tuning).map(|it| it.with_activation(gelu)));
                 }
             }
         }
@@ -127,21 +123,15 @@ impl Specialisation {
     }
 
     pub fn source(&self) -> Result<String> {
-        let (recipe, [a, b]) = (self.file.recipe(), self.types);
-        let mut head = format!("#define A {a}\n#define B {b}\n");
-        if let Some((name, _)) = recipe.choice {
-            head += &format!("#define {name} {}\n", self.choice);
-        }
-        let activation = match self.activation {
-            Some(function) => translated(function)?,
-            None if recipe.has_epilogue => "INLINE float activation(float x) { return x; }\n".into(),
-            None => String::new(),
-        };
-        Ok([&head, text!("common.cuh"), &activation, recipe.header, recipe.text].join("\n"))
+        let (spec, Self { types: [a, b], threads, choice, .. }) = (self.file.spec(), self);
+        let head =
+            format!("#define A {a}\n#define B {b}\n#define THREADS {threads}u\n#define {} {choice}\n", spec.choice.0);
+        let activation = self.activation.map_or(Ok(NO_ACTIVATION.into()), translated)?;
+        Ok([&head, text!("half.cuh"), text!("common.cuh"), &activation, spec.header, spec.text].join("\n"))
     }
 }
 
-/// A unary function of the scalar library as `activation`, taken from a shader that calls it.
+/// Defines `activation` as a unary function of the WGSL scalar library, by translating it from a shader that calls it.
 fn translated(function: &'static Function) -> Result<String> {
     let scalar = Spec::dense(F32, Default::default());
     let mut chain = Chain::copy(F32);

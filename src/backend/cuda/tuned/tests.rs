@@ -21,7 +21,8 @@ fn random(shape: &[usize], dtype: DType) -> Result<Tensor> {
     Tensor::randn(shape, seed, &Device::cpu())?.cast(dtype)
 }
 
-/// Runs `op` on copies of `inputs`. It must make one call for each of `expected`, whose log line has that text.
+/// Runs `op` on the device's copies of `inputs`, and checks it against the CPU. It must make one launch or cuBLAS call
+/// for each of `expected`, whose line in the mock's log contains that text.
 #[track_caller]
 fn check(
     device: &Device,
@@ -35,7 +36,7 @@ fn check(
     let matches = calls.len() == expected.len() && calls.iter().zip(expected).all(|(call, text)| call.contains(text));
     assert!(matches, "{calls:#?} are not {expected:?}");
     let wanted = op(&on(&cpu)?)?;
-    // One rounding of the result, and the noise of an F32 sum among values as large as the largest.
+    // The tolerance allows one rounding of the result, and the error of an F32 sum of values as large as the largest.
     let rtol = match wanted.dtype() {
         F16 => 1e-3,
         BF16 => 8e-3,
@@ -48,23 +49,19 @@ fn check(
     check_close(&op(&copies)?, &actual, 0.0, 0.0)
 }
 
-/// The whole epilogue of `x[0]` times `x[1]`, with the bias `x[2]` and the residual `x[3]`, transposed.
-fn layer(x: &[Tensor]) -> Result<Tensor> {
-    let residual = x[3].transpose(-1, -2)?;
-    let activation = Some(Function::find("gelu", F32)?);
-    x[0].product(
-        "matmul",
-        &x[1],
-        Epilogue { bias: Some(&x[2]), activation, residual: Some(&residual), ..Epilogue::NONE },
-    )
+/// `x[0]` times `x[1]`, with a whole epilogue: the bias `x[2]`, GELU, and the transpose of `x[3]` as the residual.
+fn layer(x: &[Tensor], activates_last: bool) -> Result<Tensor> {
+    let (residual, activation) = (x[3].transpose(-1, -2)?, Some(Function::find("gelu", F32)?));
+    x[0].product("matmul", &x[1], Epilogue { bias: Some(&x[2]), activation, residual: Some(&residual), activates_last })
 }
 
+/// Checks a [`layer`] with its activation before the residual, and after it.
 fn check_layer(device: &Device, [m, k, n]: [usize; 3], [a, b]: [DType; 2], expected: &[&str]) -> Result<()> {
     let inputs = [random(&[2, m, k], a)?, random(&[2, k, n], b)?, random(&[n], b)?, random(&[2, n, m], a)?];
-    check(device, &inputs.each_ref(), expected, layer)
+    [false, true].into_iter().try_for_each(|last| check(device, &inputs.each_ref(), expected, |x| layer(x, last)))
 }
 
-/// Each operand by rows and by columns, from an aligned start and from one that is not.
+/// Checks each operand row-major and transposed, from an aligned start and from an unaligned one.
 fn check_layouts(
     device: &Device,
     [m, k, n]: [usize; 3],
@@ -73,15 +70,15 @@ fn check_layouts(
 ) -> Result<()> {
     let side = (m.max(k).max(n) + 8).next_multiple_of(8);
     let (a, b) = (random(&[side, side], dtype)?, random(&[side + 1, side], dtype)?);
-    for (turned, start) in [[false, false], [false, true], [true, false], [true, true]]
+    for (transposed, start) in [[false, false], [false, true], [true, false], [true, true]]
         .into_iter()
-        .flat_map(|turned| [(turned, 0), (turned, 1)])
+        .flat_map(|transposed| [(transposed, 0), (transposed, 1)])
     {
-        let view = |x: &Tensor, turned: bool, rows: usize, columns: usize| {
-            x.transpose(0, isize::from(turned))?.narrow(0, start, rows)?.narrow(1, start, columns)
+        let view = |x: &Tensor, transposed: bool, rows: usize, columns: usize| {
+            x.transpose(0, isize::from(transposed))?.narrow(0, start, rows)?.narrow(1, start, columns)
         };
-        check(device, &[&a, &b], &[expected(turned)], |x| {
-            view(&x[0], turned[0], m, k)?.matmul(&view(&x[1], turned[1], k, n)?)
+        check(device, &[&a, &b], &[expected(transposed)], |x| {
+            view(&x[0], transposed[0], m, k)?.matmul(&view(&x[1], transposed[1], k, n)?)
         })?;
     }
     Ok(())
@@ -94,7 +91,7 @@ fn without_cublas_a_matmul_takes_the_tiled_kernel() {
             check_layouts(device, [70, 83, 66], dtype, |_| "matmul_tiles")?;
         }
         check_layer(device, [9, 20, 13], [F32, BF16], &["matmul_tiles"])?;
-        check_layer(device, [9, 1030, 13], [F16, F16], &["matmul_tiles", "matmul_finish"])?;
+        check_layer(device, [9, 1030, 13], [F16, F16], &["matmul_tiles", SHADER])?;
         let (a, b) = (random(&[150, 250, 11], F32)?, random(&[150, 11, 126], F32)?);
         // Two large tiles for each matrix, where small ones would be eight.
         check(device, &[&a, &b], &["matmul_tiles grid=300,"], |x| x[0].matmul(&x[1]))
@@ -108,12 +105,12 @@ fn without_cublas_a_thin_matmul_takes_a_gemv() {
             if is_along { "gemv_along" } else { "gemv_across" }
         };
         for dtype in FLOATS {
-            check_layouts(device, [1, 301, 270], dtype, |turned| along(turned[1]))?;
-            check_layouts(device, [270, 301, 3], dtype, |turned| along(!turned[0]))?;
+            check_layouts(device, [1, 301, 270], dtype, |transposed| along(transposed[1]))?;
+            check_layouts(device, [270, 301, 3], dtype, |transposed| along(!transposed[0]))?;
         }
         check_layer(device, [2, 40, 13], [F32, F16], &["gemv_across"])?;
-        check_layer(device, [2, 9000, 13], [F32, F32], &["gemv_across", "matmul_finish"])?;
-        check_layer(device, [13, 9000, 1], [F32, F32], &["gemv_along", "matmul_finish"])
+        check_layer(device, [2, 9000, 13], [F32, F32], &["gemv_across", SHADER])?;
+        check_layer(device, [13, 9000, 1], [F32, F32], &["gemv_along", SHADER])
     });
 }
 
@@ -136,11 +133,9 @@ fn cublas_reads_operands_in_place_and_sums_in_f32() {
 }
 
 #[test]
-fn cublas_leaves_the_epilogue_unrounded_sums() {
+fn cublas_gives_the_epilogue_unrounded_sums() {
     on_cuda(true, |device| {
-        FLOATS
-            .into_iter()
-            .try_for_each(|dtype| check_layer(device, [9, 20, 13], [dtype; 2], &["output=f32", "matmul_finish"]))
+        FLOATS.into_iter().try_for_each(|dtype| check_layer(device, [9, 20, 13], [dtype; 2], &["output=f32", SHADER]))
     });
 }
 
@@ -190,13 +185,71 @@ fn a_product_that_cublas_fails_is_computed_by_our_kernel() {
 fn work_past_the_budget_is_cut_into_launches() {
     with_mock(true, &[("WGTENSOR_WORK_BUDGET", "10000")], || {
         let device = &Device::open("cuda:0")?;
-        check_layer(device, [9, 50, 40], [F16, F16], &[GEMM, "matmul_finish"].repeat(4))?;
+        check_layer(device, [9, 50, 40], [F16, F16], &[GEMM, SHADER].repeat(4))?;
+        check_layer(device, [9, 250, 8], [F32, F32], &[GEMM, SHADER].repeat(4))?;
         check_layer(device, [9, 50, 40], [F32, F16], &["matmul_tiles"; 2])?;
         check(device, &[&random(&[3, 2000], F32)?], &["softmax_rows"; 2], |x| x[0].softmax(1))
     });
 }
 
-/// Rows of each size of team, with NaN, infinities and a row of only -inf among them.
+#[test]
+fn scratch_memory_counts_in_the_stats_and_toward_the_memory_limit() {
+    on_cuda(false, |unlimited| {
+        // The one operand takes 32 KiB, the result 1 KiB, and the two splits' partial results 2 KiB.
+        let (x, operand) = (random(&[16, 512], F32)?, 32 << 10);
+        let multiply = |x: &[Tensor]| x[0].linear(&x[0], None);
+        check(unlimited, &[&x], &["matmul_tiles grid=2,", SHADER], multiply)?;
+        let peak_within = |limit: u64| {
+            let device = Device::builder().memory_limit(limit).open("cuda:0")?;
+            let (_, calls) = calls_of(|| multiply(&[x.to_device(&device)?]))?;
+            Ok::<_, crate::Error>((device.stats().peak_bytes, calls.len()))
+        };
+        assert_eq!(peak_within(1 << 20)?, (operand + (3 << 10), 2));
+        // With no room for the partial results, the product is not split.
+        assert_eq!(peak_within(operand + (2 << 10))?, (operand + (1 << 10), 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn each_cell_of_the_tuning_row_changes_the_launches() {
+    const CELLS: &str = "cuda-tile=64,cuda-tile-blocks=4,cuda-gemv-vectors=1,cuda-gemv-blocks=16,cuda-gemv-threads=256,\
+        cuda-split=512,cuda-max-splits=16,cuda-cublas-calls=1,cuda-decode-queries=16,cuda-row-threads=512,team=1";
+    with_mock(true, &[("WGTENSOR_TUNING", CELLS)], || {
+        let device = &Device::open("cuda:0")?;
+        // cuBLAS declines F16 weights with F32 activations. The mock GPU has four multiprocessors.
+        let linear = |[m, k, n]: [usize; 3], expected: &[&str]| {
+            check(device, &[&random(&[m, k], F32)?, &random(&[n, k], F16)?], expected, |x| x[0].linear(&x[1], None))
+        };
+        linear([256, 8, 256], &["matmul_tiles grid=16,"])?;
+        linear([2, 4096, 9], &["matmul_tiles grid=8,", SHADER])?;
+        linear([1, 16_384, 9], &["gemv_along grid=32,1,1 block=256,", SHADER])?;
+
+        let x = random(&[2, 7, 3, 8], F32)?;
+        let heads = |x: &[Tensor]| x[0].permute([0, 2, 1, 3])?.matmul(&x[0].permute([0, 2, 3, 1])?);
+        check(device, &[&x], &["matmul_tiles"], heads)?;
+        let attend = |x: &[Tensor]| x[0].attention(&x[0], &x[0], Attention::default());
+        check(device, &[&x.transpose(1, 2)?], &["attention_decode"], attend)?;
+        let rows = random(&[2, 20_000], F32)?;
+        check(device, &[&rows], &["softmax_rows grid=2,1,1 block=512,"], |x| x[0].softmax(1))?;
+        check(device, &[&rows], &["block=512,"; 2], |x| x[0].sum(1))?;
+        // A translated shader reads the row too: with teams of one, a single workgroup takes all 100 rows.
+        check(device, &[&random(&[100, 100], F64)?], &["wgtensor_main grid=1,"], |x| x[0].softmax(1))
+    });
+}
+
+#[test]
+fn a_module_whose_kernel_is_not_found_is_unloaded() {
+    with_mock(false, &[("MOCK_FAIL", "cuModuleGetFunction=500")], || {
+        assert!(Device::open("cuda:0").is_err_and(|fault| fault.to_string().contains("CUDA error 500")));
+        let log = std::fs::read_to_string(std::env::var_os("MOCK_LOG").unwrap()).unwrap();
+        let count = |call: &str| log.lines().filter(|line| line.starts_with(call)).count();
+        assert!(count("cuModuleLoadData") > 0 && count("cuModuleLoadData") == count("cuModuleUnload"), "{log}");
+        Ok(())
+    });
+}
+
+/// Rows for each size of team. Some hold a NaN or an infinity, and one holds only -inf.
 fn awkward_rows(dtype: DType) -> Result<Vec<Tensor>> {
     let row_of = |len: usize| {
         let mut x = random(&[6, len], dtype)?;

@@ -1,16 +1,21 @@
-//! The arguments of a tuned kernel, and its launch in pieces that fit the work budget.
+//! Builds the arguments of a tuned kernel, and launches it in pieces that fit the work budget.
+//!
+//! Every kernel's first parameter is `first_block`, which it adds to `blockIdx.x`, so a grid can be cut at any block.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
 use super::source::Specialisation;
 use crate::backend::cuda::Cuda;
+use crate::backend::cuda::kernel::LoadedKernel;
 use crate::layout::{MAX_RANK, Walk};
 use crate::sync::lock;
 use crate::{DType, Result};
 
-/// A struct of the kernels as its words, pointers first, so that C adds no padding between them.
+/// The 32-bit words of a struct in `kernels/`. Such structs have their pointers first, so C puts no padding between
+/// fields.
 pub(super) type Words = ArrayVec<u32, 48>;
 
 pub(super) fn words(pointers: &[u64], numbers: &[isize]) -> Words {
@@ -28,14 +33,16 @@ pub(super) fn type_code(dtype: Option<DType>) -> isize {
     }
 }
 
-pub(super) struct Call {
+/// A kernel, and the arguments that have been added so far, in the order of its parameters.
+pub(super) struct KernelLaunch {
     kernel: Specialisation,
-    /// Each argument starts a new one of these. The first is the number of the launch's first block.
+    /// The arguments' bytes, each argument aligned to 8. The first is `first_block`.
     values: ArrayVec<u64, 64>,
+    /// Where each argument starts in `values`.
     starts: ArrayVec<usize, 16>,
 }
 
-impl Call {
+impl KernelLaunch {
     pub fn new(kernel: Specialisation) -> Self {
         Self { kernel, values: ArrayVec::new(), starts: ArrayVec::new() }.number(0)
     }
@@ -59,28 +66,30 @@ impl Call {
         self.structure(&[value.to_bits()])
     }
 
+    /// Adds the `Walk` of `common.cuh`.
     pub fn walk(self, walk: &Walk) -> Self {
         let mut words = words(&[], &walk.origin.map(|start| start as isize));
         words.push(walk.axes.len() as u32);
         for axis in 0..MAX_RANK {
-            let (size, steps) = walk.axes.get(axis).copied().unwrap_or_default();
+            let (size, strides) = walk.axes.get(axis).copied().unwrap_or_default();
             words.push(size as u32);
-            words.extend(steps.map(|step| step as u32));
+            words.extend(strides.map(|stride| stride as u32));
         }
         self.structure(&words)
     }
 
-    /// Runs `blocks` blocks, which cost `work` in all.
+    /// Runs `blocks` thread blocks, which cost `work` in all.
     ///
     /// # Safety
-    /// The arguments must be those that the kernel declares, and describe memory that this device holds.
-    pub unsafe fn launch(mut self, cuda: &Cuda, blocks: usize, work: u64) -> Result<()> {
-        let recipe = self.kernel.file.recipe();
+    /// The arguments must match the kernel's parameters. With them, these blocks must access only live allocations of
+    /// `cuda`.
+    pub unsafe fn run(mut self, cuda: &Cuda, blocks: usize, work: u64) -> Result<()> {
         let known = lock(&cuda.tuned.kernels).get(&self.kernel).cloned();
         let kernel = match known {
             Some(kernel) => kernel,
             None => {
-                let kernel = cuda.kernel(recipe.kernel, &self.kernel.source()?)?;
+                let name = self.kernel.file.spec().kernel;
+                let kernel = Arc::new(LoadedKernel::new(&cuda.stream, name, name, &self.kernel.source()?)?);
                 lock(&cuda.tuned.kernels).insert(self.kernel, kernel.clone());
                 kernel
             }
@@ -94,8 +103,9 @@ impl Call {
                 self.starts.iter().map(|&start| values.wrapping_add(start).cast()).collect();
             let count = most.min(blocks - first);
             let (grid, work) = ([count as u32, 1, 1], block_work * count as u64);
-            // SAFETY: the caller vouches for the arguments.
-            unsafe { cuda.launch_kernel(&kernel, grid, recipe.threads, &mut arguments, work)? };
+            // SAFETY: each pointer is to an argument in `self.values`, which outlives the call. These blocks are among
+            // those for which the caller guarantees the arguments.
+            unsafe { cuda.launch_kernel(&kernel, grid, self.kernel.threads as u32, &mut arguments, work)? };
         }
         Ok(())
     }
