@@ -1,1 +1,1 @@
-// libnvrtc-builtins, which NVRTC only needs to find beside itself.
+// An empty libnvrtc-builtins. The mock NVRTC only checks that this file is beside it.

@@ -1,5 +1,5 @@
-// A client that keeps or breaks one rule, for the tests of the mock libraries themselves.
-// Its argument names the scene, and it prints the numbers that it reads back.
+// A CUDA program that keeps or breaks one rule, for testing the mocks themselves. Its first argument names the
+// scenario, and it prints the numbers that it reads back.
 
 #include <cstdio>
 #include <cstdlib>
@@ -37,18 +37,18 @@ static void check(int code) {
 static void launch(const char* body, const char* architecture, float* x, unsigned grid_y) {
     static char source[4096], option[64], image[1 << 20];
     snprintf(source, sizeof source,
-             "extern \"C\" __global__ void __launch_bounds__(64) scene(float* x) {\nint t = threadIdx.x;\n%s\n}", body);
+             "extern \"C\" __global__ void __launch_bounds__(64) scenario(float* x) {\nint t = threadIdx.x;\n%s\n}", body);
     snprintf(option, sizeof option, "-arch=%s", architecture);
     const char* options[] = {option};
     void *program, *module, *function, *arguments[] = {&x};
-    check(nvrtcCreateProgram(&program, source, "scene", 0, nullptr, nullptr));
+    check(nvrtcCreateProgram(&program, source, "scenario", 0, nullptr, nullptr));
     int compiled = nvrtcCompileProgram(program, 1, options);
     nvrtcGetProgramLog(program, image);
     fputs(image, stderr);
     check(compiled);
     check(architecture[0] == 's' ? nvrtcGetCUBIN(program, image) : nvrtcGetPTX(program, image));
     check(cuModuleLoadData(&module, image));
-    check(cuModuleGetFunction(&function, module, "scene"));
+    check(cuModuleGetFunction(&function, module, "scenario"));
     check(cuLaunchKernel(function, 1, grid_y, 1, 64, 1, 1, 0, nullptr, arguments, nullptr));
 }
 
@@ -61,7 +61,7 @@ static void square(float* x, int leading, int compute) {
 }
 
 int main(int count, char** words) {
-    auto is = [&](const char* scene) { return strcmp(words[1], scene) == 0; };
+    auto is = [&](const char* scenario) { return strcmp(words[1], scenario) == 0; };
     void *first, *second;
     float *x, host[64];
     for (int i = 0; i < 64; i++) host[i] = i;

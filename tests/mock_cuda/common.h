@@ -1,4 +1,4 @@
-// What the three mock libraries share: settings, injected failures, the call log and broken rules.
+// What the three mock libraries share: settings, fault injection, the call log, and the reporting of broken rules.
 #pragma once
 
 #include <fcntl.h>
@@ -26,11 +26,12 @@ inline void write_line(int file, const char* opening, const char* format, va_lis
     int used = snprintf(line, sizeof line, opening, current_call);
     vsnprintf(line + used, sizeof line - used - 1, format, values);
     strcat(line, "\n");
-    // One write a line, so that threads do not interleave.
+    // Each line is one `write`, so that the lines of different threads do not interleave.
     if (write(file, line, strlen(line)) < 0) abort();
 }
 
-// Ends the process. A result code would not do: a client can ignore one, as it must in a free.
+// Reports a broken rule and aborts. A result code would not do, since a client may ignore one, as it must when it
+// frees.
 [[noreturn]] PRINTF_LIKE(1) inline void broken(const char* format, ...) {
     va_list values;
     va_start(values, format);
@@ -92,9 +93,9 @@ struct Fault {
     }
 };
 
-// The code that this use of `call` on `device` is to fail with, or 0.
+// Counts one use of `call` on `device`, and returns the code that it must fail with, or 0.
 inline int injected(const char* call, int device) {
-    // Statics here and elsewhere are leaked, since clients call in from their exit handlers.
+    // This static, like the others in the mocks, is leaked, since clients call in from their exit handlers.
     static const auto& faults = *[] {
         auto* parsed = new std::vector<Fault*>;
         for (auto& text : split(setting("MOCK_FAIL", ""), ',')) parsed->push_back(new Fault(text));

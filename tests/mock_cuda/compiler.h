@@ -19,9 +19,9 @@ asm(".pushsection .rodata\n"
     ".popsection");
 extern "C" __attribute__((visibility("hidden"))) const char prelude_text[];
 
-// Most kernels run once on a few elements, so only those that prove slow are optimised. The
-// library's shaders take 45 to 80 ms each at -O0, and 80 to 200 ms at -O2.
-enum class Effort { Quick, Optimised };
+// Most kernels run once on a few elements, so only those that prove slow are optimised. The library's shaders take 45
+// to 80 ms each to compile at -O0, and 80 to 200 ms at -O2.
+enum class OptLevel { Quick, Optimised };
 
 struct Compiled {
     std::string object;  // empty if the source does not compile
@@ -54,7 +54,7 @@ inline bool run_tool(const std::vector<std::string>& words, const File& in, cons
     posix_spawn_file_actions_adddup2(&actions, in.descriptor, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, out.descriptor, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, log.descriptor, STDERR_FILENO);
-    // Fewer page faults take a tenth off a compile.
+    // These malloc settings cause fewer page faults, which takes a tenth off a compilation.
     char tunables[] = "GLIBC_TUNABLES=glibc.malloc.top_pad=16777216:glibc.malloc.hugetlb=1";
     char* environment[] = {tunables, nullptr};
     pid_t child;
@@ -66,22 +66,22 @@ inline bool run_tool(const std::vector<std::string>& words, const File& in, cons
     return status == 0;
 }
 
-inline std::string compiler_flags(Effort effort) {
+inline std::string compiler_flags(OptLevel level) {
     std::string flags =
         "-quiet -nostdinc -std=c++17 -fpie -fno-exceptions -fno-rtti -fno-threadsafe-statics "
         "-fno-asynchronous-unwind-tables -fno-stack-protector -fcf-protection=none -fno-ident "
         "-fno-strict-aliasing -fno-math-errno -Werror=return-type -Wno-attributes "
-        // Both efforts must give the same bits, and only one of them could fuse.
+        // Both optimisation levels must give the same bits, and only -O2 would fuse multiplies and adds.
         "-ffp-contract=off "
-        // x86 forgives these, and a GPU does not, or gives another answer.
+        // x86 tolerates these kinds of undefined behaviour, but a GPU faults or gives another answer, so they trap.
         "-fsanitize=alignment,float-cast-overflow,shift-exponent,signed-integer-overflow,"
         "integer-divide-by-zero,bounds -fsanitize-undefined-trap-on-error";
     if (__builtin_cpu_supports("fma")) flags += " -mfma";
-    return flags + (effort == Effort::Quick ? " -O0" : " -O2");
+    return flags + (level == OptLevel::Quick ? " -O0" : " -O2");
 }
 
-inline Compiled compile(const std::string& source, Effort effort) {
-    std::string flags = compiler_flags(effort), text = prelude_text + source;
+inline Compiled compile(const std::string& source, OptLevel level) {
+    std::string flags = compiler_flags(level), text = prelude_text + source;
     std::string key = MOCK_CC1PLUS + flags + text;
     Hash hash = hash_of(key.data(), key.size());
     char name[40];
@@ -95,7 +95,7 @@ inline Compiled compile(const std::string& source, Effort effort) {
     auto words = split(flags + " - -o -", ' ');
     words.insert(words.begin(), MOCK_CC1PLUS);
     if (!run_tool(words, input, assembly, log)) return {"", log.contents()};
-    // Renamed when whole, so that no other process reads half an object.
+    // The object is renamed once it is complete, so that no other process reads half of it.
     std::string draft = path + "." + std::to_string(gettid());
     bool assembled = run_tool({MOCK_ASSEMBLER, "-o", draft}, assembly, log, log);
     if (!assembled || rename(draft.c_str(), path.c_str()) != 0) return {"", log.contents()};

@@ -39,4 +39,4 @@ struct Object {
     }
 };
 
-constexpr size_t MOST_SHARED_BYTES = 48 << 10;
+constexpr size_t MAX_SHARED_BYTES = 48 << 10;

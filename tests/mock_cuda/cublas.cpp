@@ -28,17 +28,17 @@ template <class Function> Function* from_driver(const char* name) {
     return reinterpret_cast<Function*>(driver ? dlsym(driver, name) : nullptr);
 }
 
-// Also applies MOCK_FAIL, and requires a current context.
+// Gets the current device from the mock driver, which also injects faults and requires a current context.
 int current_device(const char* call, int* position, int* major) {
-    static auto* ask = from_driver<int(const char*, int*, int*)>("mock_current_device");
+    static auto* query = from_driver<int(const char*, int*, int*)>("mock_current_device");
     current_call = call;
-    if (!ask) return NOT_INITIALIZED;
-    int code = ask(call, position, major);
+    if (!query) return NOT_INITIALIZED;
+    int code = query(call, position, major);
     bool is_from_driver = code >= 700 && code < 800;
     return is_from_driver ? EXECUTION_FAILED : code;
 }
 
-// One call's use of a handle.
+// Validates a handle and counts its callers, for the duration of one call.
 struct Use {
     Handle* handle;
     int status;
@@ -63,7 +63,7 @@ size_t size_of(int type) { return type == F64 ? 8 : type == F32 ? 4 : 2; }
 const char* name_of(int type) { return type == F64 ? "f64" : type == F32 ? "f32" : type == F16 ? "f16" : "bf16"; }
 
 // Rounds to the nearest float whose last `dropped` bits are 0, ties to even.
-float shorten(float value, int dropped) {
+float round_off_bits(float value, int dropped) {
     if (std::isnan(value)) return NAN;
     uint32_t bits = __builtin_bit_cast(uint32_t, value), unit = 1u << dropped;
     return __builtin_bit_cast(float, (bits + unit / 2 - 1 + (bits >> dropped & 1)) & -unit);
@@ -92,7 +92,7 @@ void store(void* base, int type, int64_t index, double value) {
     if (type == F64) static_cast<double*>(base)[index] = value;
     if (type == F32) static_cast<float*>(base)[index] = value;
     if (type == F16) static_cast<uint16_t*>(base)[index] = f16_bits(value);
-    if (type == BF16) static_cast<uint16_t*>(base)[index] = __builtin_bit_cast(uint32_t, shorten(value, 16)) >> 16;
+    if (type == BF16) static_cast<uint16_t*>(base)[index] = __builtin_bit_cast(uint32_t, round_off_bits(value, 16)) >> 16;
 }
 
 double rounded_to(int type, double value) {
@@ -136,7 +136,7 @@ struct Gemm {
 
     template <class T> T input(const Matrices& matrices, int batch, int row, int column) const {
         double value = load(matrices.base, matrices.type, matrices.index(batch, row, column));
-        return is_tf32 ? shorten(value, 13) : value;
+        return is_tf32 ? round_off_bits(value, 13) : value;
     }
 
     template <class T> void add_products(std::vector<T>& sums, const std::vector<T>& left, int batch, int column,
@@ -208,7 +208,7 @@ int multiply(Handle& handle, Gemm gemm, const void* alpha, const void* beta, int
     gemm.beta = load(beta, is_wide ? F64 : F32, 0);
     bool may_use_tf32 = compute == C32F_FAST_TF32 || (compute == C32F && (handle.math & 15) == TF32_TENSOR_OP_MATH);
     gemm.is_tf32 = may_use_tf32 && gemm.a.type == F32 && handle.major >= 8;
-    // Unless told not to, cuBLAS may split a long sum and keep its parts in the output's type.
+    // Unless the math mode forbids it, the real cuBLAS may use split-K with partial sums in the output's type.
     gemm.splits_in_halves = size_of(gemm.c.type) == 2 && compute == C32F && gemm.a.columns >= 256 &&
                             !(handle.math & DISALLOW_REDUCED_PRECISION_REDUCTION);
     record("device=%d type=%s output=%s compute=%s m=%d n=%d k=%d batches=%d", handle.device, name_of(gemm.a.type),

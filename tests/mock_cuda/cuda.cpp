@@ -1,4 +1,5 @@
-// A mock of libcuda. Its parts are one translation unit, which builds several times faster.
+// A mock of libcuda, the CUDA driver. Its headers form one translation unit, which builds several times faster than
+// separate ones.
 
 #include "driver/devices.h"
 #include "driver/memory.h"

@@ -54,7 +54,7 @@ struct Options {
     std::string defines;
 };
 
-bool changes_nothing_here(const std::string& name) {
+bool is_ignored_option(const std::string& name) {
     for (const char* known : {"std", "fmad", "ftz", "prec-div", "prec-sqrt", "ptxas-options", "Xptxas",
                               "lineinfo", "generate-line-info", "restrict", "maxrregcount", "w", "dopt",
                               "disable-warnings", "diag-suppress", "minimal", "default-device",
@@ -64,7 +64,7 @@ bool changes_nothing_here(const std::string& name) {
     return false;
 }
 
-// Gives NVRTC's complaint, or nothing if it takes the option.
+// Applies one option. Returns NVRTC's error message, or an empty string if the option is valid.
 std::string parse_option(const std::string& option, Options& options) {
     size_t start = std::min(option.find_first_not_of('-'), option.size()), equals = option.find('=');
     std::string name = option.substr(start, equals - start);
@@ -79,13 +79,13 @@ std::string parse_option(const std::string& option, Options& options) {
         if (!is_known || !(options.wants_cubin || starts_with(value, "compute_"))) {
             return "nvrtc: error: invalid value for --gpu-architecture (-arch)\n";
         }
-    } else if (start == 0 || !changes_nothing_here(name)) {
+    } else if (start == 0 || !is_ignored_option(name)) {
         return "nvrtc: error: unrecognized option " + option + " found\n";
     }
     return "";
 }
 
-// A description of each kernel, found by the line that declares it.
+// Source text that describes each kernel to the driver's loader. A kernel's declaration must start its line.
 std::string entries(const std::string& source) {
     const std::string opening = "extern \"C\" __global__ void ", bounds = "__launch_bounds__(";
     std::string text;
@@ -182,7 +182,7 @@ EXPORT int nvrtcCreateProgram(Program** program, const char* source, const char*
 
 EXPORT int nvrtcDestroyProgram(Program** program) {
     ENTER();
-    // The shell is kept, so that a later use is caught.
+    // The emptied struct is not freed, so that a later use of the handle is caught.
     Program released = std::move(live(*program));
     (*program)->state = 0;
     *program = nullptr;
@@ -204,16 +204,17 @@ EXPORT int nvrtcCompileProgram(Program* handle, int count, const char* const* wo
         return BUILTIN_OPERATION_FAILURE;
     }
     record("name=%s arch=%d version=%s", program.name.c_str(), options.architecture, version.c_str());
-    // Only where it is used, so that devices of different architectures share their objects.
+    // The macro is defined only for a source that uses it, so that devices of different architectures share cached
+    // objects.
     if (program.source.find("__CUDA_ARCH__") != std::string::npos) {
         options.defines += "#define __CUDA_ARCH__ " + std::to_string(options.architecture * 10) + "\n";
     }
     std::string source = options.defines + "#line 1 \"kernel.cu\"\n" + program.source + entries(program.source);
-    Compiled compiled = compile(source, Effort::Quick);
+    Compiled compiled = compile(source, OptLevel::Quick);
     program.log = compiled.log;
     if (compiled.object.empty()) return COMPILATION;
     size_t shared = Object{compiled.object.data()}.shared_bytes();
-    if (shared > MOST_SHARED_BYTES) {
+    if (shared > MAX_SHARED_BYTES) {
         program.log = "ptxas error: uses too much shared data (" + std::to_string(shared) + " bytes)\n";
         return COMPILATION;
     }

@@ -1,5 +1,5 @@
-// What NVRTC predefines, put before every source. It is parsed once a compile, so it only
-// declares: driver/intrinsics.h and the C library have the bodies.
+// The types and functions that NVRTC predefines. The mock puts this before every source, so to keep compilation fast it
+// holds mostly declarations: driver/intrinsics.h and the C library have the bodies.
 
 #define __global__
 #define __device__
@@ -9,7 +9,7 @@
 #define __restrict__
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
-// A module runs one block at a time, and the driver takes its zeroed data for shared memory.
+// A module runs one block at a time, so a static can be shared memory. The driver treats all of .bss as that.
 #define __shared__ static
 
 typedef unsigned long size_t;
@@ -116,7 +116,7 @@ extern "C" int abs(int);
 // What the driver learns of a kernel; the layout is that of `Entry` in driver/loader.h.
 struct mock_entry {
     void (*call)(void**);
-    unsigned most_threads, count;
+    unsigned max_threads, count;
     int parameters[64];
 };
 template <class T> constexpr int mock_parameter = sizeof(T);
@@ -128,7 +128,7 @@ struct mock_caller<kernel, void(A...), mock_indices<I...>> {
     __attribute__((no_sanitize("undefined"))) static void call(void** values) { kernel(*(A*)values[I]...); }
 };
 template <auto kernel, class... A>
-constexpr mock_entry mock_describe(void (*)(A...), unsigned most_threads = 1024, unsigned = 0) {
+constexpr mock_entry mock_describe(void (*)(A...), unsigned max_threads = 1024, unsigned = 0) {
     using Caller = mock_caller<kernel, void(A...), mock_indices<__integer_pack(sizeof...(A))...>>;
-    return {Caller::call, most_threads, sizeof...(A), {mock_parameter<A>...}};
+    return {Caller::call, max_threads, sizeof...(A), {mock_parameter<A>...}};
 }

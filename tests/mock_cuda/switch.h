@@ -1,7 +1,7 @@
-// A file that makes calls fail, for the mock libraries and for the Vulkan shim. This is C.
+// Fault injection that a file controls, for the CUDA mocks and for the Vulkan shim. This header is plain C.
 //
-// While it exists and is empty, every call fails. Otherwise it holds two int64 that count down: the calls to let
-// through, and then those to fail.
+// While the file exists and is empty, every call fails. Otherwise it holds two int64 that count down: the number of
+// calls to let through, and then the number to fail.
 #pragma once
 
 #include <fcntl.h>

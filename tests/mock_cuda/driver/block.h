@@ -1,4 +1,5 @@
-// Runs the threads of one block, on fibers if they meet at barriers or shuffles.
+// Runs the threads of one block. A kernel with barriers or shuffles gets a fiber for each thread, and any other runs
+// its threads one after another.
 #pragma once
 
 #include <signal.h>
@@ -11,7 +12,7 @@ struct Dim3 {
 };
 
 // threadIdx, blockIdx, blockDim and gridDim, as a module sees them.
-struct Place {
+struct BuiltIns {
     Dim3 thread, block, block_size, grid_size;
 };
 
@@ -55,13 +56,13 @@ public:
         if (stacks) spare_stacks.push_back(stacks);
     }
 
-    // Each thread runs as far as it can before the next starts, in either order, so that a missing
+    // Each thread runs as far as it can before the next one starts, in rising or falling order, so that a missing
     // barrier gives a wrong answer.
-    void run(void (*entry)(void**), Place* where, bool threads_meet, bool backwards) {
-        call = entry, place = where, reversed = backwards;
-        if (threads_meet) return run_on_fibers();
+    void run(void (*entry)(void**), BuiltIns* where, bool synchronises, bool backwards) {
+        call = entry, built_ins = where, reversed = backwards;
+        if (synchronises) return run_on_fibers();
         for (size_t i = 0; i < fibers.size(); i++) {
-            place->thread = fibers[in_order(i, fibers.size())].index;
+            built_ins->thread = fibers[in_order(i, fibers.size())].index;
             call(arguments);
         }
     }
@@ -84,21 +85,21 @@ public:
     unsigned lane() const { return (active - fibers.data()) % 32; }
 
     [[noreturn]] void fail(const char* what) const {
-        broken("kernel %s, block (%u, %u, %u), thread (%u, %u, %u): %s", kernel, place->block.x, place->block.y,
-               place->block.z, place->thread.x, place->thread.y, place->thread.z, what);
+        broken("kernel %s, block (%u, %u, %u), thread (%u, %u, %u): %s", kernel, built_ins->block.x, built_ins->block.y,
+               built_ins->block.z, built_ins->thread.x, built_ins->thread.y, built_ins->thread.z, what);
     }
 
     __attribute__((tls_model("initial-exec"))) static inline thread_local Block* running;
 
 private:
-    // Not a multiple of the page size, lest every stack's top share a cache set.
+    // The size is not a multiple of the page size, or the tops of all the stacks would share one cache set.
     static constexpr size_t STACK_BYTES = (256 << 10) + 320;
     static inline auto& spare_stacks = *new std::vector<char*>;
     static inline struct sigaction earlier_handlers[NSIG];
 
     static void on_fault(int signal) {
         if (!running) {
-            // The instruction runs again, and faults into the handler that was there before.
+            // The fault is not a kernel's. The instruction runs again, and faults into the previous handler.
             sigaction(signal, &earlier_handlers[signal], nullptr);
             return;
         }
@@ -115,7 +116,7 @@ private:
     }
 
     [[noreturn]] void fail(const char* what, const Fiber& culprit) {
-        place->thread = culprit.index;
+        built_ins->thread = culprit.index;
         fail(what);
     }
 
@@ -165,13 +166,13 @@ private:
             for (unsigned i = 0; i < count; i++) {
                 active = &lanes[in_order(i, count)];
                 if (active->state != Fiber::Ready) continue;
-                place->thread = active->index;
+                built_ins->thread = active->index;
                 switch_fiber(&scheduler, active->stack_pointer);
             }
         } while (finish_warp_ops(lanes, count));
     }
 
-    // Whether any lanes were let go.
+    // Completes each warp operation that all of its lanes have reached. Returns whether any lane can run again.
     bool finish_warp_ops(Fiber* lanes, unsigned count) {
         const Fiber* stuck = nullptr;
         bool finished = false;
@@ -196,13 +197,13 @@ private:
             Fiber& member = lanes[__builtin_ctz(rest)];
             if (member.op == WarpOp::Ballot) member.received = votes;
             else if (members >> member.source_lane & 1) member.received = lanes[member.source_lane].offered;
-            else soil(reinterpret_cast<char*>(&member.received), sizeof member.received);
+            else poison(reinterpret_cast<char*>(&member.received), sizeof member.received);
             member.state = Fiber::Ready;
         }
         return true;
     }
 
-    // False once every thread has exited.
+    // Releases the threads that wait at a barrier. Returns false once every thread has exited.
     bool pass_barrier() {
         const Fiber first = fibers[0];
         for (Fiber& fiber : fibers) {
@@ -217,7 +218,7 @@ private:
     const char* kernel;
     void** arguments;
     void (*call)(void**) = nullptr;
-    Place* place = nullptr;
+    BuiltIns* built_ins = nullptr;
     bool reversed = false;
     std::vector<Fiber> fibers;
     Fiber* active = nullptr;

@@ -1,4 +1,4 @@
-// Initialisation, the devices and what they say of themselves, and contexts.
+// The driver's calls for initialisation, for devices and their attributes, and for contexts.
 #pragma once
 
 #include "streams.h"
@@ -79,7 +79,7 @@ EXPORT int cuDriverGetVersion(int* version) {
     return SUCCESS;
 }
 
-// The real NVRTC, from 12.9 on, asks a loaded driver for its private tables, and crashes if it cannot ask.
+// From 12.9 on, the real NVRTC asks a loaded driver for its private tables, and crashes if this function is missing.
 EXPORT int cuGetExportTable(const void**, const void*) { return NOT_FOUND; }
 
 inline int describe_code(int code, const char** text) {

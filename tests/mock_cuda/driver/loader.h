@@ -1,4 +1,4 @@
-// Places an object file in memory and relocates it, which spares each compile a link.
+// A minimal ELF loader. It maps an object file and applies its relocations, so that no compilation needs a linker.
 #pragma once
 
 #include <dlfcn.h>
@@ -11,7 +11,7 @@
 struct Entry {
     static constexpr int POINTER = -1;
     void (*call)(void**);
-    unsigned most_threads, count;
+    unsigned max_threads, count;
     int parameters[64];  // each a size in bytes, or POINTER
 };
 
@@ -21,13 +21,14 @@ public:
         Object object{file.data()};
         std::vector<size_t> offsets;
         const Elf64_Shdr* symbol_table = nullptr;
-        size = sizeof(Place);
+        size = sizeof(BuiltIns);
         for (unsigned i = 0; i < object.section_count(); i++) {
             const Elf64_Shdr& section = object.section(i);
             if (section.sh_type == SHT_SYMTAB) symbol_table = &section;
             offsets.push_back(size = round_up(size, std::max<size_t>(section.sh_addralign, 1)));
             if (!(section.sh_flags & SHF_ALLOC)) continue;
-            // Writing to a page that holds code would flush the processor's pipeline each time.
+            // Code and data get separate pages, since each write to a page that holds code would flush the processor's
+            // pipeline.
             bool is_code = section.sh_flags & SHF_EXECINSTR;
             if (is_code != was_code) offsets.back() = size = round_up(size, PAGE);
             was_code = is_code;
@@ -65,14 +66,14 @@ public:
     Image(const Image&) = delete;
     ~Image() { munmap(base, size); }
 
-    Place* place() const { return reinterpret_cast<Place*>(base); }
+    BuiltIns* built_ins() const { return reinterpret_cast<BuiltIns*>(base); }
 
-    void soil_shared_memory() const {
-        for (auto [start, bytes] : shared) soil(start, bytes);
+    void poison_shared_memory() const {
+        for (auto [start, bytes] : shared) poison(start, bytes);
     }
 
     std::map<std::string, const Entry*> entries;
-    bool threads_meet = false;
+    bool synchronises = false;
 
 private:
     static constexpr const char* ENTRY_PREFIX = "mock_entry_";
@@ -84,12 +85,12 @@ private:
     };
 
     char* import(const std::string& name, char* jump) {
-        if (name == "threadIdx") return base + offsetof(Place, thread);
-        if (name == "blockIdx") return base + offsetof(Place, block);
-        if (name == "blockDim") return base + offsetof(Place, block_size);
-        if (name == "gridDim") return base + offsetof(Place, grid_size);
+        if (name == "threadIdx") return base + offsetof(BuiltIns, thread);
+        if (name == "blockIdx") return base + offsetof(BuiltIns, block);
+        if (name == "blockDim") return base + offsetof(BuiltIns, block_size);
+        if (name == "gridDim") return base + offsetof(BuiltIns, grid_size);
         if (name == "_GLOBAL_OFFSET_TABLE_") return nullptr;
-        threads_meet |= starts_with(name, "mock_sync_");
+        synchronises |= starts_with(name, "mock_sync_");
         static void* c_library = dlopen("libm.so.6", RTLD_NOW);
         Jump code{{0xff, 0x25}, intrinsic(name.c_str())};
         if (!code.target) code.target = dlsym(c_library, name.c_str());

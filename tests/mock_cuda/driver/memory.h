@@ -7,7 +7,7 @@
 
 constexpr size_t PAGE = 4096;
 
-// It ends just before an inaccessible page, so that a kernel that overruns it faults.
+// An allocation ends just before an inaccessible page, so that a kernel that overruns it faults.
 struct Allocation {
     Device* device;
     bool is_host;
@@ -21,8 +21,8 @@ inline auto& allocations = *new std::map<const char*, Allocation>;
 
 constexpr size_t ALIGNMENT = 256;
 constexpr char UNTOUCHED = 0x5a;
-// Soiling all of a huge allocation would make the host really provide it.
-constexpr size_t MOST_SOILED = 64 << 20;
+// Only this much of an allocation is poisoned, since touching all of a huge one would make the host commit it.
+constexpr size_t MAX_POISONED = 64 << 20;
 
 inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -41,7 +41,7 @@ inline int allocate(char** address, size_t size, bool is_host) {
         allocations[made.start] = made;
     }
     mprotect(made.mapping + PAGE, made.mapped - 2 * PAGE, PROT_READ | PROT_WRITE);
-    soil(made.start, std::min(size, MOST_SOILED));
+    poison(made.start, std::min(size, MAX_POISONED));
     memset(made.start + size, UNTOUCHED, made.slack());
     record("device=%d bytes=%zu", device.position, size);
     *address = made.start;

@@ -23,9 +23,9 @@ struct Function {
 inline auto& modules = *new Handles<Module>("module");
 inline auto& functions = *new Handles<Function>("function");
 
-// About what an optimising compile costs.
+// A module is compiled again with optimisation once it has run for about as long as that compilation takes.
 constexpr double MILLISECONDS_BEFORE_OPTIMISING = 150;
-constexpr size_t MOST_PARAMETER_BYTES = 4096;
+constexpr size_t MAX_PARAMETER_BYTES = 4096;
 
 inline int load_module(void** handle, const char* cubin, bool is_from_ptx) {
     CubinHeader header;
@@ -101,7 +101,7 @@ struct Arguments {
             memcpy(&slots[starts[i]], values[i], size);
             total += size;
         }
-        REQUIRE(total <= MOST_PARAMETER_BYTES, "the parameters take %zu bytes", total);
+        REQUIRE(total <= MAX_PARAMETER_BYTES, "the parameters take %zu bytes", total);
     }
 
     template <class T> T get(unsigned index) const {
@@ -127,14 +127,14 @@ inline void check_shape(const Function& function, Dim3 grid, Dim3 block) {
     REQUIRE(grid.x && grid.y && grid.z && grid.x <= INT32_MAX && grid.y <= 65535 && grid.z <= 65535,
             "the grid (%u, %u, %u) is empty or past the limits", grid.x, grid.y, grid.z);
     Hash threads = Hash(block.x) * block.y * block.z;
-    unsigned most = std::min(function.entry.most_threads, 1024u);
+    unsigned most = std::min(function.entry.max_threads, 1024u);
     REQUIRE(threads > 0 && threads <= most && block.z <= 64, "the block (%u, %u, %u) is empty or past %s's limit of %u",
             block.x, block.y, block.z, function.name.c_str(), most);
 }
 
 inline const Image& fastest_image(Module& module) {
     if (!module.optimised && module.milliseconds_run > MILLISECONDS_BEFORE_OPTIMISING) {
-        Compiled compiled = compile(module.source, Effort::Optimised);
+        Compiled compiled = compile(module.source, OptLevel::Optimised);
         REQUIRE(!compiled.object.empty(), "a module does not compile when optimised: %s", compiled.log.c_str());
         module.optimised = std::make_unique<Image>(compiled.object);
     }
@@ -155,9 +155,9 @@ inline void run_grid(const Function& function, Dim3 grid, Dim3 size, Arguments& 
         const Image& image = fastest_image(module);
         double start = milliseconds_now();
         Dim3 index{unsigned(i % grid.x), unsigned(i / grid.x % grid.y), unsigned(i / grid.x / grid.y)};
-        *image.place() = {{}, index, size, grid};
-        image.soil_shared_memory();
-        block.run(image.entries.at(function.name)->call, image.place(), image.threads_meet, backwards);
+        *image.built_ins() = {{}, index, size, grid};
+        image.poison_shared_memory();
+        block.run(image.entries.at(function.name)->call, image.built_ins(), image.synchronises, backwards);
         module.milliseconds_run += milliseconds_now() - start;
     }
 }

@@ -1,4 +1,4 @@
-// The driver's objects, and the checks that open every call.
+// The mock driver's state, and the checks that every call starts with.
 #pragma once
 
 #include <deque>
@@ -62,7 +62,7 @@ struct Stream {
     uint64_t queued = 0, done = 0, last_polled = 0;
 };
 
-// The live handles of one kind. None is ever reused, so that a stale one is always caught.
+// The live handles of one kind. A handle's value is never reused, so a stale one is always caught.
 template <class T> class Handles {
 public:
     explicit Handles(const char* kind) : kind(kind) {}
@@ -90,7 +90,7 @@ inline Driver& driver = *new Driver;
 
 #define LOCKED() std::lock_guard<std::recursive_mutex> locked(driver.lock)
 
-// Plain data, so that it outlives the client's own thread-local destructors.
+// This thread's stack of contexts. It is plain data, so that it outlives the client's own thread-local destructors.
 inline thread_local struct {
     Device* stack[64];
     int depth;
@@ -151,8 +151,8 @@ template <class T> std::shared_ptr<T> Handles<T>::remove(void* handle) {
     return object;
 }
 
-// Fills fresh memory with a pattern that is NaN in every float type.
-inline void soil(char* start, size_t size) {
+// Poisons memory with a pattern that is NaN in every float type, so that a read of uninitialised memory shows.
+inline void poison(char* start, size_t size) {
     constexpr uint64_t pattern = 0x7ff77ff77ff77ff7;
     size_t i = 0;
     for (; i + 8 <= size; i += 8) memcpy(start + i, &pattern, 8);

@@ -1,4 +1,4 @@
-// Streams and events. Work runs only when something waits for it, so that a missing wait shows.
+// Streams and events. Queued work runs only when something waits for it, so that a missing wait gives a wrong result.
 #pragma once
 
 #include <time.h>
@@ -41,7 +41,7 @@ inline bool is_reached(const Mark& mark) {
     return !mark.stream || mark.stream->done >= mark.count;
 }
 
-// Runs the next piece of work before `mark`, or gives the mark that it waits for.
+// Runs the next piece of work before `mark`. If that work must wait for another mark, returns that mark instead.
 inline Mark step_toward(const Mark& mark) {
     Stream& stream = *mark.stream;
     std::lock_guard<std::mutex> engine(stream.device->engine);
@@ -108,7 +108,7 @@ inline void enqueue_kernel(const std::shared_ptr<Stream>& stream, std::function<
     enqueue(stream, std::move(run));
 }
 
-// Unfinished work is "not ready" once, and is run if the client asks again.
+// A query of unfinished work returns "not ready" the first time, and runs the work the second time.
 inline int poll(const Mark& mark) {
     if (!is_reached(mark)) {
         LOCKED();
