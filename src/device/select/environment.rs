@@ -30,7 +30,7 @@ pub(super) struct Environment {
     pub work_budget: Option<u64>,
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub without_cublas: bool,
-    /// Changes to a wgpu device's row of the table of variants.
+    /// Changes to a GPU's row of the tuning table.
     #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
     pub tuning: String,
 }
