@@ -1,8 +1,8 @@
-"""Writes more cases for the `node_cases` test: `make_cases.py FOLDER`, then set WGTENSOR_TEST_ONNX_NODE to FOLDER.
+"""Writes the cases for the `node_cases` test: `make_cases.py FOLDER`, then set WGTENSOR_TEST_ONNX_NODE to FOLDER.
 
 They are ONNX's own node cases for the operators of docs/onnx.md, and seeded ones for older opsets, other dtypes and
 combinations of attributes, whose answers come from ONNX Runtime or from `onnx.reference`.
-It needs onnx 1.22, the last release that ships its cases, and onnxruntime.
+It needs onnx 1.22, the last release that ships its cases, and onnxruntime. CI runs it with Debian 12's Python 3.11.
 """
 
 import argparse

@@ -12,10 +12,10 @@ part_check() {
     done
     for device in "${devices[@]}"; do
         # Uploads are slow where a virtual machine maps the card's memory uncached. The doctor says where they are staged.
-        if_late="left out" patience=30 note_from=upload reported check "$device" "upload speed" "$1" \
+        if_late="left out" idle_timeout=30 note_from=upload reported check "$device" "upload speed" "$1" \
             "$bin/wgtensor" bench --device "$device" --filter transfer
         # NVIDIA's Vulkan driver is known to crash at exit if its device was never destroyed, and ours never is.
-        if_late="left out" patience=30 reported check "$device" "exit, device open" "$1" \
+        if_late="left out" idle_timeout=30 reported check "$device" "exit, device open" "$1" \
             env "${test_variables[@]}" WGTENSOR_TEST_DEVICE="$device" "$bin/devices" --exact "$exit_test@${device%:*}"
     done
 }

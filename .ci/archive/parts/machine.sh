@@ -17,7 +17,7 @@ prepare_environment() {
     export TMPDIR="$work" NODEVICE_SELECT=1
     mkdir "$work/cache"
     unset WGTENSOR_DEVICE WGTENSOR_REQUIRE_GPU WGTENSOR_TEST_FULL
-    lend_libraries
+    supply_missing_libraries
     # The library looks for NVRTC and cuBLAS in each Python on PATH, and `python3` may be only a script that starts one.
     local python
     if python=$(timeout 10 python3 -c 'import sys; print(sys.executable)' 2>/dev/null); then
@@ -27,19 +27,19 @@ prepare_environment() {
 }
 
 # Puts those of the archive's libraries that the machine lacks on the library path.
-lend_libraries() {
-    local library lent=()
+supply_missing_libraries() {
+    local library supplied=()
     mkdir "$work/lib"
     for library in "$here"/lib/*; do
-        # The loader complains of a library that it cannot find.
+        # The dynamic loader prints an error if it cannot find a library that LD_PRELOAD names.
         if [ -n "$(LD_PRELOAD=${library##*/} env true 2>&1)" ]; then
             ln -s "$library" "$work/lib"
-            lent+=("${library##*/}")
+            supplied+=("${library##*/}")
         fi
     done
-    if [ ${#lent[@]} -gt 0 ]; then
+    if [ ${#supplied[@]} -gt 0 ]; then
         export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$work/lib"
-        say "The archive supplies what the machine lacks: ${lent[*]}"
+        say "The archive supplies what the machine lacks: ${supplied[*]}"
     fi
 }
 

@@ -26,7 +26,7 @@ stop_jobs() {
 
 # limited DEADLINE LOG COMMAND...: runs the command with its output in LOG, and gives its status.
 #
-# It stops the command when SECONDS reaches DEADLINE or, if `patience` is set, after so many seconds with no output.
+# It stops the command when SECONDS reaches DEADLINE or, if `idle_timeout` is set, after so many seconds with no output.
 # It does not wait for a command that it stopped, since a process that hangs in a driver may never end.
 # If `is_shown` is set, the output goes to the report as it comes, so that it outlives a machine that is taken away.
 limited() {
@@ -41,7 +41,7 @@ limited() {
         sleep 0.1
         [ -z "${is_shown:-}" ] || tee -a "$out/report.txt" <&$reader
         [ "$SECONDS" -lt "$deadline" ] || status=$out_of_time
-        [ -z "${patience:-}" ] || [ $(($(date +%s) - $(stat -c %Y "$log"))) -lt "$patience" ] || status=$stalled
+        [ -z "${idle_timeout:-}" ] || [ $(($(date +%s) - $(stat -c %Y "$log"))) -lt "$idle_timeout" ] || status=$stalled
     done 2>/dev/null
     [ -z "${is_shown:-}" ] || tee -a "$out/report.txt" <&$reader
     exec {reader}<&-

@@ -1,17 +1,17 @@
 # Sourced by `run`: the part `tests`.
 #
 # The tests are cut into batches, each of which runs in a process of its own, one test at a time. So a crash or a hang
-# is put down to its test, and the batch goes on after it. The batches of every suite and device are interleaved, so a
+# is attributed to the test that was running, and the batch resumes after it. The batches of every suite and device are interleaved, so a
 # short run samples them all.
 
 # Under CI=true, a test that lacks its device or its data fails.
 test_variables=(CI=true WGTENSOR_TEST_ROOT="$here/data" WGTENSOR_TEST_SCRATCH="$work" WGTENSOR_TEST_ONNX_NODE="$here/data/onnx-node")
-# The tests in a batch: enough to repay starting the driver.
+# The number of tests in a batch, which is enough to repay the time that the driver takes to start.
 declare -A batch_sizes=([ops]=16 [onnx]=100 [kernels]=8 [devices]=4)
-# Each API's targets, the most telling first.
+# Each API's targets, the most important first.
 declare -A targets=([cuda]="cuda cuda-no-cublas cuda-untuned" [vulkan]="vulkan vulkan-portable")
 # A test that takes more seconds than this counts as hung.
-test_patience=60
+test_timeout=60
 most_workers=8
 
 part_tests() {
@@ -43,7 +43,7 @@ listed() {
         fi
 }
 
-# plan_batches DEVICE: writes its batches, and prints for each its rank, its suite, its device and its file.
+# plan_batches DEVICE: writes the device's batches, and prints for each its place in the queue, its suite, its device and its file.
 plan_batches() {
     local target suite files index tier=0
     for target in ${targets[${1%:*}]}; do
@@ -79,7 +79,7 @@ run_batch() {
     local log="$folder/log" results="$folder/results" pending="$folder/pending"
     cp "$work/batches/$3" "$pending"
     while [ -s "$pending" ]; do
-        patience=$test_patience limited "$4" "$log" env "${test_variables[@]}" WGTENSOR_TEST_DEVICE="$2" \
+        idle_timeout=$test_timeout limited "$4" "$log" env "${test_variables[@]}" WGTENSOR_TEST_DEVICE="$2" \
             "$bin/$1" --test-threads 1 --color never --listed-in "$pending"
         status=$?
         read_results <"$log" >"$folder/new"
@@ -92,8 +92,8 @@ run_batch() {
         fi
         if [ $status = $out_of_time ] && [ -n "$running" ]; then
             local seconds=$(($(date +%s) - $(stat -c %Y "$log"))) result="left out"
-            # It had no chance to reach the full patience.
-            [ "$seconds" -lt $((test_patience / 2)) ] || result=FAILED
+            # The deadline came before the timeout could. A test that was silent for half of the timeout counts as hung.
+            [ "$seconds" -lt $((test_timeout / 2)) ] || result=FAILED
             row tests "$2" "$1" "$result" "the time ended $seconds s into $running"
         fi
         grep -v ' running$' "$folder/new" | tee -a "$results" | sed "s/^/$2 $1 /" >>"$out/tests.txt"
@@ -102,7 +102,8 @@ run_batch() {
     done
 }
 
-# From libtest's output, each test's name and result. A driver may print between the two, and the last may be `running`.
+# Reads libtest's output, and prints each test's name and result. A driver may have printed between the two. The result
+# of a test that did not end is `running`.
 read_results() {
     local line name=""
     while IFS= read -r line || [ -n "$line" ]; do

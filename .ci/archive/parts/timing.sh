@@ -1,4 +1,4 @@
-# Sourced by `run`: the parts `compare` and `tune`. Each is told its time, and ends a little before its limit by itself.
+# Sourced by `run`: the parts `compare` and `tune`. Each program gets a time budget, and ends by itself before its deadline.
 
 part_compare() {
     if ! command -v python3 >/dev/null; then
@@ -12,12 +12,17 @@ part_compare() {
         python3 "$here/peers/run.py" gpu --python python3 --worker "$bin/peers" --wgtensor "$bin/wgtensor" \
         --devices "${list// /,}" --budget "$(usable_seconds "$1")" --output "$out/compare"
     local right
-    right=$(grep '^Right against ONNX Runtime:' "$work/log")
-    if [[ "$right," == *" minilm,"* && "$right," == *" resnet50,"* ]]; then
-        row compare - "models from ONNX" passed "$right"
+    if right=$(right_models) && [[ " $right " == *" minilm "* && " $right " == *" resnet50 "* ]]; then
+        row compare - "models from ONNX" passed "these agree with ONNX Runtime: $right"
     else
         row compare - "models from ONNX" "left out" "MiniLM and ResNet-50 were not both found right; see compare/results.md"
     fi
+}
+
+# Prints the names of the models whose results agreed with ONNX Runtime's on every device.
+right_models() {
+    [ -f "$out/compare/results.json" ] &&
+        python3 -c 'import json, sys; print(*json.loads(sys.stdin.buffer.read())["right_models"])' <"$out/compare/results.json"
 }
 
 part_tune() {

@@ -34,7 +34,7 @@ class Card:
     @property
     def is_simulated(self) -> bool:
         """Whether it is a software adapter, or a device of the tests' mock driver."""
-        is_mock = self.name.lower().startswith(("mock", "stand-in"))
+        is_mock = self.name.lower().startswith("mock")
         return is_mock or self.kind in ("software", "cpu")
 
 

@@ -89,9 +89,9 @@ def limit_table(findings: Findings, report: Report) -> None:
     report.table("The device's limits, as measured", ["Limit", "Rate", "By"], rows)
 
 
-def right_models(findings: Findings) -> str:
+def right_models(findings: Findings) -> list[str]:
     """Names the models whose results agreed with ONNX Runtime's on every device."""
-    names = [
+    return [
         name
         for name, result in findings.results.items()
         if result.case.model
@@ -99,7 +99,6 @@ def right_models(findings: Findings) -> str:
         and not result.disagreements
         and all(result.readings.get(card.selector) for card in findings.cards)
     ]
-    return f"Right against ONNX Runtime: {', '.join(names) or 'no model'}"
 
 
 def summary(findings: Findings) -> str:
@@ -149,5 +148,6 @@ def write(findings: Findings, options: Options, is_final: bool) -> None:
         "failures": findings.our_failures,
         "peer_failures": findings.peer_failures,
         "left_out": omissions,
+        "right_models": right_models(findings),
     }
     report.finish()

@@ -82,7 +82,8 @@ def run(options: Options) -> int:
                 run_cases(libraries, command.absolute())
     finally:
         tables.write(findings, options, is_final=True)
-        print(tables.right_models(findings))
+        right = ", ".join(tables.right_models(findings)) or "no model"
+        print(f"Right against ONNX Runtime: {right}")
         print(tables.summary(findings), flush=True)
     # A run that measured nothing has verified nothing, so it fails too.
     has_failed = findings.disagreements or findings.our_failures or not findings.results
