@@ -1,61 +1,99 @@
-//! Reads each op's dtypes and tolerance from `docs/ops.md`, the one place that states them.
+//! Each op's contract: the dtypes that it takes, and how far its result may be from the true one.
+//!
+//! `wgtensor check` and the tests both hold results to this table. `docs/ops.md` states it for users, and
+//! `tests/ops/contract.rs` checks that the page agrees.
 
 use super::unary::UNARY;
 use crate::DType::{self, BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32};
 use crate::half::{bf16, f16};
 
-/// The row for a unary op that no other row names.
-const OTHER_UNARY: &str = "any other of one operand";
-const PAGE: &str = include_str!("../../docs/ops.md");
-/// The least that an op which is not exact may be off by in F64, relative to the scale.
+/// The smallest error that an inexact op is allowed in F64, relative to the scale.
 const F64_TOLERANCE: f64 = 1e-14;
 
 pub const DTYPES: [DType; 10] = [F32, F16, BF16, F64, I32, U32, I64, U8, I8, Bool];
+const FLOATS: &[DType] = &[F32, F16, BF16, F64];
+const INTEGERS: &[DType] = &[I32, U32, I64, U8, I8];
+const NUMBERS: &[DType] = &[F32, F16, BF16, F64, I32, U32, I64, U8, I8];
+const INTEGERS_AND_BOOL: &[DType] = &[I32, U32, I64, U8, I8, Bool];
 
-/// What the page promises of one op.
+/// The contract of an op in [`UNARY`] that [`TABLE`] does not name.
+pub const OTHER_UNARY: Contract = within(FLOATS, 4.0);
+
+/// Each row has the names of some ops, separated by spaces, and their contract.
+const TABLE: &[(&str, Contract)] = &[
+    // Making and moving tensors, and views.
+    ("from_vec from_slice from_ndarray zeros ones full arange cast to_device contiguous eval", exact(&DTYPES)),
+    ("rand", exact(&[F32])),
+    ("randn", within(&[F32], 16.0)),
+    ("reshape squeeze broadcast_to flip permute transpose unsqueeze narrow slice split", exact(&DTYPES)),
+    // Elementwise ops.
+    ("abs is_nan is_inf add mul minimum maximum eq ne lt le gt ge clamp where_cond", exact(&DTYPES)),
+    ("neg sign floor ceil round trunc relu sub rem", exact(NUMBERS)),
+    ("not and or xor", exact(INTEGERS_AND_BOOL)),
+    ("shl shr", exact(INTEGERS)),
+    ("leaky_relu", within(FLOATS, 1.0)),
+    ("sqrt rsqrt", within(FLOATS, 2.0)),
+    ("recip", within(FLOATS, 3.0)),
+    ("exp expm1 log log2 log10 log1p erf sigmoid softplus gelu gelu_tanh silu", within(FLOATS, 4.0)),
+    ("sin cos tan sinh cosh tanh asin acos atan atan2", within(FLOATS, 4.0)),
+    ("div", within(NUMBERS, 3.0)),
+    ("pow", within(NUMBERS, 8.0)),
+    // Reductions, order and indexing.
+    ("sum cumsum scatter_add", within(&DTYPES, 16.0).plus_terms(512)),
+    ("mean var", within(FLOATS, 16.0).plus_terms(512)),
+    ("prod", within(&DTYPES, 1.0)),
+    ("logsumexp", within(FLOATS, 8.0).plus_terms(512)),
+    ("min max any all argmin argmax sort topk", exact(&DTYPES)),
+    ("index_select gather scatter concat stack tril triu repeat pad assign", exact(&DTYPES)),
+    // Linear algebra and neural networks.
+    ("matmul einsum", within(NUMBERS, 8.0).plus_terms(usize::MAX)),
+    ("linear conv1d conv2d conv_transpose1d conv_transpose2d attention", within(FLOATS, 8.0).plus_terms(usize::MAX)),
+    ("max_pool2d", exact(NUMBERS)),
+    ("avg_pool2d resize", within(FLOATS, 16.0).plus_terms(usize::MAX)),
+    ("softmax log_softmax layer_norm group_norm rms_norm", within(FLOATS, 16.0).plus_terms(512)),
+    ("batch_norm", within(FLOATS, 4.0)),
+    ("rope", within(FLOATS, 2.0)),
+];
+
+/// What the library promises of one op, on every device.
 #[derive(Clone, Debug)]
 pub struct Contract {
-    pub dtypes: Vec<DType>,
-    /// In units of f32's epsilon times the result's scale; 0 is exact. For an op that sums, this is the constant part,
-    /// which holds where the terms' rounding errors cancel.
+    pub dtypes: &'static [DType],
+    /// In units of f32's epsilon times the result's scale; 0 means exact. For an op that sums, this is the constant part
+    /// of the bound, which is enough when the terms' rounding errors cancel.
     pub tolerance: f64,
-    /// Up to this many terms each add one unit.
-    counted_terms: usize,
+    /// Each term of a sum adds one unit to the bound, up to this many terms.
+    pub counted_terms: usize,
+}
+
+const fn within(dtypes: &'static [DType], tolerance: f64) -> Contract {
+    Contract { dtypes, tolerance, counted_terms: 0 }
+}
+
+const fn exact(dtypes: &'static [DType]) -> Contract {
+    within(dtypes, 0.0)
 }
 
 impl Contract {
-    pub fn of(op: &str) -> Contract {
-        let row = rows().find(|(ops, ..)| names(ops).any(|name| name == op));
-        let is_unary = || UNARY.iter().any(|(name, _)| *name == op);
-        let row = row.or_else(|| rows().find(|(ops, ..)| *ops == OTHER_UNARY && is_unary()));
-        let (_, dtypes, tolerance) = row.unwrap_or_else(|| panic!("docs/ops.md has no row for {op}"));
-        let listed = |dtype: &DType| dtypes.split(", ").any(|class| is_in(*dtype, class));
-        let (tolerance, growth) = tolerance.split_once(" + ").unwrap_or((tolerance, ""));
-        Contract {
-            dtypes: DTYPES.into_iter().filter(listed).collect(),
-            tolerance: match tolerance {
-                "exact" => 0.0,
-                number => number.parse().expect("a tolerance is a number or `exact`"),
-            },
-            counted_terms: match growth {
-                "" => 0,
-                "n" => usize::MAX,
-                capped => {
-                    let cap = capped.strip_prefix("min(n, ").and_then(|rest| rest.strip_suffix(')')?.parse().ok());
-                    cap.expect("a tolerance grows by `n` or by `min(n, NUMBER)`")
-                }
-            },
-        }
+    const fn plus_terms(self, counted_terms: usize) -> Self {
+        Self { counted_terms, ..self }
     }
 
-    /// The tolerance that holds for any values of this many terms.
+    /// Panics if there is no such op, which is a mistake in the case that names it.
+    pub fn of(op: &str) -> Contract {
+        let row = TABLE.iter().find(|(ops, _)| ops.split(' ').any(|name| name == op));
+        assert!(row.is_some() || UNARY.iter().any(|(name, _)| *name == op), "the table of contracts lacks {op}");
+        row.map_or(OTHER_UNARY, |(_, contract)| contract.clone())
+    }
+
+    /// The tolerance that holds for a sum of this many terms, whatever their values.
     pub fn bound(&self, terms: usize) -> f64 {
         self.tolerance + terms.min(self.counted_terms) as f64
     }
 
-    /// Every op that the page lists.
+    /// Every op that the table names.
     pub fn ops() -> impl Iterator<Item = &'static str> {
-        rows().flat_map(|(ops, ..)| names(ops))
+        TABLE.iter().flat_map(|(ops, _)| ops.split(' '))
     }
 }
 
@@ -77,27 +115,4 @@ pub fn allowed_error(dtype: DType, tolerance: f64, exact: f64, scale: f64) -> f6
         _ => tolerance * f64::from(f32::EPSILON),
     };
     relative * exact.abs().max(scale) + smallest_normal(dtype) + ulp
-}
-
-/// The first three cells of each row in the tables of ops.
-fn rows() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
-    let tables = PAGE.split("| Op | Dtypes | Tolerance |").skip(1);
-    let lines = tables.flat_map(|table| table.lines().skip(2).take_while(|l| l.starts_with('|')));
-    lines.map(|line| {
-        let cells: Vec<&str> = line.split('|').map(str::trim).collect();
-        (cells[1], cells[2], cells[3])
-    })
-}
-
-fn names(cell: &str) -> impl Iterator<Item = &str> {
-    cell.split('`').skip(1).step_by(2)
-}
-
-fn is_in(dtype: DType, class: &str) -> bool {
-    match class {
-        "all" => true,
-        "floats" => dtype.is_float(),
-        "integers" => !dtype.is_float() && dtype != Bool,
-        name => name == format!("{dtype:?}"),
-    }
 }

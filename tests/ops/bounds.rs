@@ -15,7 +15,7 @@ pub fn register(suite: &mut Suite) {
         attention_keeps_its_bound,
         sums_along_an_axis_keep_their_bounds,
     );
-    tests!(suite; a_tolerance_grows_as_the_page_says);
+    tests!(suite; a_tolerance_grows_with_the_number_of_terms);
 }
 
 const KINDS: usize = 5;
@@ -56,7 +56,7 @@ fn hold(op: &str, terms: usize, result: Result<Tensor>, expected: &Expected) -> 
     )
 }
 
-fn a_tolerance_grows_as_the_page_says() -> Outcome {
+fn a_tolerance_grows_with_the_number_of_terms() -> Outcome {
     let bounds = |op: &str| [0, 100, 10_000].map(|terms| Contract::of(op).bound(terms));
     assert_eq!(bounds("matmul"), [8.0, 108.0, 10_008.0]);
     assert_eq!(bounds("sum"), [16.0, 116.0, 528.0]);

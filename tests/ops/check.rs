@@ -15,7 +15,7 @@ pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; the_stated_results_hold);
     // By default `tests/cli` runs them on Vulkan and on the loose CPU, through the command.
     let targets = if is_full_run() { &Target::ALL[..] } else { &[Target::Cpu, Target::CpuUntuned] };
-    tests_on!(suite, targets; every_case_holds_matmul_too);
+    tests_on!(suite, targets; every_case_holds);
     tests!(suite;
         every_public_op_has_a_case,
         no_two_cases_share_a_name,
@@ -30,8 +30,7 @@ fn the_stated_results_hold(target: Target) -> Outcome {
     hold(&division::cases(), target)
 }
 
-/// The word `matmul` in its name adds the target without cuBLAS.
-fn every_case_holds_matmul_too(target: Target) -> Outcome {
+fn every_case_holds(target: Target) -> Outcome {
     hold(&cases(), target)
 }
 
@@ -54,7 +53,7 @@ fn every_public_op_has_a_case() -> Outcome {
     let mut ops = public_methods(&test_support::repository("src/tensor"))?;
     ops.retain(|name| !no_ops.split(' ').any(|other| other == name) && !name.contains("wgpu"));
     let documented: BTreeSet<String> = Contract::ops().chain(UNARY.iter().map(|op| op.0)).map(String::from).collect();
-    assert_eq!(ops, documented, "the methods of `Tensor`, and the ops of docs/ops.md");
+    assert_eq!(ops, documented, "the methods of `Tensor`, and the ops that have a contract");
     let cases = cases();
     ops.retain(|op| cases.iter().all(|case| case.op != op));
     assert!(ops.is_empty(), "`check` leaves out {ops:?}");

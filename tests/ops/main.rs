@@ -1,7 +1,7 @@
 //! Holds every tensor op, on every target, to a reference that shares no code with the library.
 //!
 //! A trial is named `op::behaviour@target`, so `cargo test --test ops -- matmul` takes one op and
-//! `-- @vulkan` one kind of device. `docs/ops.md` supplies each op's dtypes and tolerance.
+//! `-- @vulkan` one kind of device. `src/check/contract.rs` has each op's dtypes and tolerance.
 
 mod arrange;
 mod assign;
@@ -11,6 +11,7 @@ mod bounds;
 mod chains;
 mod channel_norm;
 mod check;
+mod contract;
 mod conv;
 mod create;
 mod division;
@@ -66,6 +67,7 @@ fn main() -> std::process::ExitCode {
     paths::register(&mut suite);
     field_cases::register(&mut suite);
     check::register(&mut suite);
+    contract::register(&mut suite);
     huge::register(&mut suite);
     check_that_every_documented_op_has_trials(&mut suite);
     suite.run()

@@ -46,10 +46,8 @@ pub fn register(suite: &mut Suite) {
         case.check(|| a.tensor.matmul(&b.tensor), || product(&a, &b).map(a.dtype, |sum| sum.want(a.dtype)))
     });
     conform(suite, "linear", linear_sizes(), |case, (shape, outputs)| linear(case, shape, *outputs, case.dtype));
-    conform_as(suite, "linear", "takes_half_weights_for_f32", linear_sizes(), |case, (shape, outputs)| {
-        if !matches!(case.dtype, DType::F16 | DType::BF16) {
-            return Ok(());
-        }
+    let halves = &[DType::F16, DType::BF16];
+    conform_in(suite, "linear", "takes_half_weights_for_f32", halves, linear_sizes(), |case, (shape, outputs)| {
         linear(case, shape, *outputs, DType::F32)
     });
     tests_on!(suite, Target::ALL;

@@ -47,8 +47,9 @@ pub fn register(suite: &mut Suite) {
             let x = ones(&[1, 16, 32, 32], &device)?;
             let (_, trace) = device.trace(|| op(&x)?.eval())?;
             assert!(!trace.events.is_empty());
+            // Every launch counts, or a tuned copy of an operand could hide that the op itself ran as a shader.
             // Checked mode is there to check the shaders, so it runs them.
-            assert_eq!(trace.events.iter().any(|event| event.tuned), target == Target::Cpu, "{trace}");
+            assert!(trace.events.iter().all(|event| event.tuned == (target == Target::Cpu)), "{trace}");
             Ok(())
         });
     }

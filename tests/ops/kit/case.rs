@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
-use test_support::{Outcome, Stop, Suite, Target, cuda, fail, is_full_run};
+use test_support::{Outcome, Stop, Suite, Target, fail, is_full_run};
 use wgtensor::{DType, Device, ErrorKind, Result, Tensor};
 
 use super::{Array, Contract, DTYPES, Expected, Layout, Rng, Values, compare, cover};
@@ -35,6 +35,8 @@ pub struct Case {
     inputs: Vec<(Layout, Array)>,
     notes: String,
     has_f64: bool,
+    /// Whether the test has compared anything. A cell that has not is a failure, since it would seem to be covered.
+    is_checked: bool,
 }
 
 impl Case {
@@ -91,6 +93,7 @@ impl Case {
     }
 
     fn judge(&mut self, op: &dyn Fn() -> Result<Tensor>, reference: &dyn Fn() -> Expected) -> Outcome {
+        self.is_checked = true;
         if !self.contract.dtypes.contains(&self.dtype) {
             return self.check_error(op(), ErrorKind::DType, &format!("{:?}", self.dtype));
         }
@@ -110,7 +113,8 @@ impl Case {
     }
 
     /// Holds a call to failing with `kind`, and to naming its op and `value`.
-    pub fn check_error(&self, result: Result<Tensor>, kind: ErrorKind, value: &str) -> Outcome {
+    pub fn check_error(&mut self, result: Result<Tensor>, kind: ErrorKind, value: &str) -> Outcome {
+        self.is_checked = true;
         let Err(error) = result else {
             return fail(format!("no {kind:?} error"));
         };
@@ -149,16 +153,34 @@ pub fn conform_as<S: Debug + Send + Sync + 'static>(
     sizes: impl Into<Vec<S>>,
     body: impl Fn(&mut Case, &S) -> Outcome + Send + Sync + 'static,
 ) {
+    conform_in(suite, op, behaviour, Contract::of(op).dtypes, sizes, body);
+}
+
+/// As [`conform_as`], for a behaviour that only these dtypes have.
+pub fn conform_in<S: Debug + Send + Sync + 'static>(
+    suite: &mut Suite,
+    op: &'static str,
+    behaviour: &str,
+    dtypes: &'static [DType],
+    sizes: impl Into<Vec<S>>,
+    body: impl Fn(&mut Case, &S) -> Outcome + Send + Sync + 'static,
+) {
     let sizes = sizes.into();
     let labels = sizes.iter().map(|size| format!("{size:?}")).collect();
     let body = Box::new(move |case: &mut Case, size: usize| body(case, &sizes[size]));
-    Matrix { op, labels, body }.register(suite, behaviour);
+    Matrix { op, dtypes, labels, body }.register(suite, behaviour);
 }
+
+/// The ops that CUDA may run as one of `kernels/` or in cuBLAS, and not as their shaders.
+const TUNED_ON_CUDA: &str =
+    "matmul linear einsum attention sum mean max min prod softmax log_softmax layer_norm rms_norm";
 
 type Body = dyn Fn(&mut Case, usize) -> Outcome + Send + Sync;
 
 struct Matrix {
     op: &'static str,
+    /// The first is the most common one, which is tested at every size.
+    dtypes: &'static [DType],
     /// One for each size.
     labels: Vec<String>,
     body: Box<Body>,
@@ -182,7 +204,7 @@ impl Matrix {
     }
 
     fn cells(&self) -> Vec<Cell> {
-        let dtypes = Contract::of(self.op).dtypes;
+        let dtypes = self.dtypes;
         let counts = [dtypes.len(), Layout::ALL.len(), self.labels.len()];
         let mut rng = Rng::seeded(self.op);
         let mut taken = vec![];
@@ -193,8 +215,8 @@ impl Matrix {
             }
         };
         let [dtype_count, layout_count, size_count] = counts;
-        let in_f32 = |size: usize| vec![0, rng.below(layout_count), size];
-        let required: Vec<_> = (0..size_count).map(in_f32).collect();
+        let in_first_dtype = |size: usize| vec![0, rng.below(layout_count), size];
+        let required: Vec<_> = (0..size_count).map(in_first_dtype).collect();
         let pairs = cover::pairwise(&counts, required, &mut rng);
         // A driver takes up to seconds to compile a variant, so it meets each choice only once.
         // The pairs among dtype, layout and size are the CPU's, which runs the same shaders.
@@ -206,7 +228,7 @@ impl Matrix {
         let each_dtype = (1..dtype_count).map(|dtype| vec![dtype, 0, 0]);
         let singles = Vec::from_iter((0..size_count.max(layout_count)).map(once).chain(each_dtype));
         // CUDA's tuned kernels are no shaders, so no other target vouches for them.
-        let (cuda_kernels, cuda_shaders) = match cuda::has_tuned_path(self.op) {
+        let (cuda_kernels, cuda_shaders) = match TUNED_ON_CUDA.split(' ').any(|op| op == self.op) {
             true => (&[Target::Cuda, Target::CudaNoCublas][..], &[Target::CudaUntuned][..]),
             false => (&[][..], &Target::CUDAS[..]),
         };
@@ -220,7 +242,7 @@ impl Matrix {
             take(&Vec::from_iter(singles.into_iter().step_by(3)), &[Target::VulkanPortable]);
             take(&pairs, &[&[Target::Cpu, Target::CpuUntuned, Target::CpuLoose][..], cuda_kernels].concat());
         }
-        let refused = DTYPES.into_iter().filter(|dtype| !dtypes.contains(dtype));
+        let refused = DTYPES.into_iter().filter(|dtype| !Contract::of(self.op).dtypes.contains(dtype));
         let refused = refused.map(|dtype| Cell { dtype, layout: Layout::Contiguous, size: 0, target: Target::Cpu });
         taken.into_iter().chain(refused).collect()
     }
@@ -249,9 +271,11 @@ impl Matrix {
             inputs: vec![],
             notes: String::new(),
             has_f64: false,
+            is_checked: false,
         };
         let before = device.stats().fallbacks;
         let outcome = (self.body)(&mut case, cell.size)
+            .and_then(|()| if case.is_checked { Ok(()) } else { fail("the test checked nothing") })
             .and_then(|()| case.check_fallbacks(cell.target, device.stats().fallbacks - before));
         let (Stop::Failed(why) | Stop::Skipped(why) | Stop::NotBuilt(why)) = outcome.err()?;
         let inputs = case.inputs.iter().map(|(layout, x)| format!("{layout:?} {:?} {:?}", x.dtype, x.shape));

@@ -9,7 +9,7 @@ mod num;
 mod values;
 
 pub use array::{Array, common_shape, for_each_index};
-pub use case::{Case, Input, conform, conform_as};
+pub use case::{Case, Input, conform, conform_as, conform_in};
 pub use compare::{Expected, Sum, Want, assert_values, assert_within, compare, refuses};
 pub use layout::Layout;
 pub use num::{DTypeRules, Num};

@@ -8,20 +8,21 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use super::{Outcome, Stop, Target, cuda, driver_log, in_ci, named_device};
 
-/// Trials are reordered only within this many, which compile about a fifth of the shaders that a cache holds.
-const STRETCH_TRIALS: usize = 256;
+/// Trials are reordered only within chunks of this size. One chunk compiles about a fifth of the shaders that the library's
+/// cache holds.
+const REORDER_CHUNK: usize = 256;
 
 /// The tests of one binary.
 #[derive(Default)]
 pub struct Suite {
     trials: Vec<Trial>,
-    vulkan_stands_for_any_gpu: bool,
+    is_for_any_gpu: bool,
 }
 
 impl Suite {
     /// For a binary whose tests on [`Target::Vulkan`] hold for any GPU. They also run on a CUDA device that is named.
     pub fn for_any_gpu() -> Self {
-        Self { vulkan_stands_for_any_gpu: true, ..Self::default() }
+        Self { is_for_any_gpu: true, ..Self::default() }
     }
 
     /// Adds a test that picks its own devices.
@@ -39,14 +40,11 @@ impl Suite {
     ) {
         let test = Arc::new(test);
         let mut targets = targets.as_ref().to_vec();
-        let is_for_any_gpu = self.vulkan_stands_for_any_gpu && targets.contains(&Target::Vulkan);
+        let is_for_any_gpu = self.is_for_any_gpu && targets.contains(&Target::Vulkan);
         if is_for_any_gpu && named_device("cuda").is_some() && !targets.contains(&Target::Cuda) {
-            targets.push(Target::Cuda);
+            targets.extend([Target::Cuda, Target::CudaNoCublas]);
         }
         targets.retain(|target| wgtensor::check::HAS_CUDA || !target.is_cuda());
-        if targets.contains(&Target::Cuda) && cuda::multiplies_matrices(name) {
-            targets.push(Target::CudaNoCublas);
-        }
         for target in targets {
             let test = Arc::clone(&test);
             self.test(&format!("{name}@{target}"), move || test(target));
@@ -83,11 +81,11 @@ impl Suite {
         {
             return code;
         }
-        // Run side by side, a test's trials on one driver would each compile the same shaders. So some run later, but
-        // soon enough that the library's bounded cache still has those shaders.
+        // If two trials of a test ran at once on one driver, both would compile the same shaders. So the secondary targets
+        // run later, but soon enough that the library's bounded cache still has those shaders.
         let later = ["@vulkan-portable", "@cuda-"];
-        for stretch in self.trials.chunks_mut(STRETCH_TRIALS) {
-            stretch.sort_by_key(|trial| later.iter().any(|target| trial.name().contains(target)));
+        for chunk in self.trials.chunks_mut(REORDER_CHUNK) {
+            chunk.sort_by_key(|trial| later.iter().any(|target| trial.name().contains(target)));
         }
         driver_log::install();
         let conclusion = libtest_mimic::run(&arguments, self.trials);
@@ -101,6 +99,7 @@ impl Suite {
     }
 }
 
+/// Turns a test's outcome into libtest's. An error that the driver logged during the test fails it.
 fn judge(outcome: Outcome) -> Result<Completion, Failed> {
     match (outcome, driver_log::take_this_threads()) {
         (Err(Stop::Failed(message)), Some(faults)) => Err(format!("{message}\n{faults}").into()),
@@ -122,7 +121,7 @@ macro_rules! tests {
     }};
 }
 
-/// `tests_on!(suite, targets; a, b)` does the same for `fn(Target) -> Outcome`, once a target.
+/// `tests_on!(suite, targets; a, b)` does the same for `fn(Target) -> Outcome`, once for each target.
 #[macro_export]
 macro_rules! tests_on {
     ($suite:expr, $targets:expr; $($test:path),+ $(,)?) => {{

@@ -7,7 +7,7 @@ use wgtensor::{Api, Device, DeviceBuilder, DeviceKind};
 
 use super::{Outcome, Stop, cuda, skip};
 
-/// One way to run an op.
+/// A device and its options, on which a test can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     Cpu,
@@ -20,13 +20,13 @@ pub enum Target {
     VulkanPortable,
     /// `cuda:0`, tuned and with cuBLAS; with no NVIDIA GPU, on the mock driver.
     Cuda,
-    /// Added beside [`Target::Cuda`] to the tests that multiply matrices.
+    /// `cuda:0` without cuBLAS, where matrix products run as the library's own kernels.
     CudaNoCublas,
     CudaUntuned,
 }
 
 impl Target {
-    pub const ALL: [Target; 8] = [
+    pub const ALL: [Target; 9] = [
         Target::Cpu,
         Target::CpuUntuned,
         Target::CpuChecked,
@@ -34,9 +34,10 @@ impl Target {
         Target::Vulkan,
         Target::VulkanPortable,
         Target::Cuda,
+        Target::CudaNoCublas,
         Target::CudaUntuned,
     ];
-    /// Those that run as a user's CPU does, so not [`Target::CpuLoose`].
+    /// The CPU modes that users have, which leaves out [`Target::CpuLoose`].
     pub const CPUS: [Target; 3] = [Target::Cpu, Target::CpuUntuned, Target::CpuChecked];
     pub const VULKANS: [Target; 2] = [Target::Vulkan, Target::VulkanPortable];
     pub const CUDAS: [Target; 3] = [Target::Cuda, Target::CudaNoCublas, Target::CudaUntuned];
@@ -49,7 +50,7 @@ impl Target {
         Target::CPUS.contains(&self) || self == Target::CpuLoose
     }
 
-    /// Of the adapters, only lavapipe is sure to have f64.
+    /// Whether F64 ops may fall back to the CPU. Lavapipe is the only adapter that is sure to have f64.
     pub fn may_lack_f64(self, device: &Device) -> bool {
         let is_lavapipe = (device.info().api, device.info().kind) == (Api::Vulkan, DeviceKind::Software);
         self == Target::VulkanPortable || (self == Target::Vulkan && !is_lavapipe)
