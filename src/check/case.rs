@@ -1,4 +1,4 @@
-//! One call of an op, and what its result is held to.
+//! A case of the suite: one call of an op, its inputs, and the reference that its result is compared with.
 
 use std::ops::Deref;
 
@@ -6,7 +6,7 @@ use super::contract::Contract;
 use super::input::Input;
 use crate::{DType, Device, Result, Tensor};
 
-/// In place of an op's name, for a chain of exact ops, which is itself exact.
+/// The op name of a case that runs a chain of exact elementwise ops. The chain's result must be exact too.
 pub const CHAIN: &str = "chain";
 
 /// A case's inputs on one device.
@@ -22,24 +22,27 @@ impl Deref for Arguments {
     }
 }
 
-pub type Call = dyn Fn(&Arguments) -> Result<Tensor> + Send + Sync;
-/// The Scale column of `docs/ops.md`, from the call, its arguments and the true result.
-pub type Scale = dyn Fn(&Call, &Arguments, &Tensor) -> Result<Tensor> + Send + Sync;
+/// Runs the op under test.
+pub type OpFn = dyn Fn(&Arguments) -> Result<Tensor> + Send + Sync;
+/// Computes the magnitude that a tolerance is relative to (the Scale column of `docs/ops.md`), from the op, its arguments
+/// and the true result.
+pub type ScaleFn = dyn Fn(&OpFn, &Arguments, &Tensor) -> Result<Tensor> + Send + Sync;
 
-pub enum Truth {
-    /// What the reference device gives, to the op's documented tolerance.
-    Computed(Option<Box<Scale>>),
-    /// A vector that no code of ours computed, to an absolute error.
+/// Where the expected result comes from.
+pub enum Reference {
+    /// The reference device computes it, and the op's tolerance applies.
+    Computed(Option<Box<ScaleFn>>),
+    /// It is a vector written out in the source, so it checks the CPU too. `within` is the largest absolute error.
     Stated { dtype: DType, values: Vec<f64>, within: f64 },
 }
 
 pub struct Case {
     pub op: &'static str,
     pub inputs: Vec<Input>,
-    pub call: Box<Call>,
-    pub truth: Truth,
+    pub call: Box<OpFn>,
+    pub reference: Reference,
     remark: String,
-    /// The terms whose rounding errors may add up.
+    /// The number of terms whose rounding errors may add up. It is 0 where they are expected to cancel.
     terms: usize,
 }
 
@@ -53,36 +56,37 @@ impl Case {
             op,
             inputs: inputs.into(),
             call: Box::new(call),
-            truth: Truth::Computed(None),
+            reference: Reference::Computed(None),
             remark: String::new(),
             terms: 0,
         }
     }
 
-    /// Adds to the name what the inputs do not show.
+    /// Adds a remark to the case's name, for what the inputs' shapes and dtypes do not show.
     pub fn remark(self, remark: impl Into<String>) -> Self {
         Self { remark: remark.into(), ..self }
     }
 
-    /// For a sum of this many terms of one sign, which is held to the op's whole tolerance and not only its constant part.
+    /// Marks a sum of this many terms of one sign. Their rounding errors may add up, so the tolerance grows with `terms`.
     pub fn of_one_sign(self, terms: usize) -> Self {
         Self { terms, ..self.remark("one sign") }
     }
 
-    pub fn scale(self, scale: impl Fn(&Call, &Arguments, &Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Self {
-        Self { truth: Truth::Computed(Some(Box::new(scale))), ..self }
+    pub fn scale(self, scale: impl Fn(&OpFn, &Arguments, &Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Self {
+        Self { reference: Reference::Computed(Some(Box::new(scale))), ..self }
     }
 
+    /// Makes these values the expected result, with an absolute error of at most `within`.
     pub fn gives(self, dtype: DType, values: impl Into<Vec<f64>>, within: f64) -> Self {
-        Self { truth: Truth::Stated { dtype, values: values.into(), within }, ..self }
+        Self { reference: Reference::Stated { dtype, values: values.into(), within }, ..self }
     }
 
-    /// As `docs/ops.md` states it; 0 is exact.
+    /// The tolerance from the op's [`Contract`]; 0 means exact.
     pub fn tolerance(&self) -> f64 {
         if self.op == CHAIN { 0.0 } else { Contract::of(self.op).bound(self.terms) }
     }
 
-    /// Such as `matmul F32 65x33 33x67 transposed`. It shows no more than two inputs.
+    /// A name such as `matmul F32 65x33 33x67 transposed`, which describes the first two inputs.
     pub fn name(&self) -> String {
         let mut words = vec![self.op.to_owned()];
         let mut last_dtype = None;

@@ -1,13 +1,13 @@
 //! Results that are wrong if a shader trusts a GPU's own division or square root, which are inexact.
 //!
-//! Each is written out, and is one that a correctly rounded operation gives with no error.
+//! Each expected value is written out. It is exactly representable, so a correctly rounded operation gives it with no error.
 
 use super::Case;
 use super::input::{Input, given};
 use crate::DType::{F32, F64};
 use crate::{Attention, DType, Pool, Tensor};
 
-/// The whole numbers from 1 to this are the cases' factors.
+/// The cases use the whole numbers from 1 to this as quotients, divisors and roots.
 const COUNT: u32 = 48;
 
 pub fn cases() -> Vec<Case> {

@@ -1,4 +1,5 @@
-//! Each scalar function in F32, the other dtypes' own code, and each form of the elementwise shader.
+//! The elementwise cases: each scalar function in F32, the code that is specific to other dtypes, and each way in which
+//! the shader indexes its operands.
 
 use super::case::{Arguments, CHAIN};
 use super::contract::{Contract, DTYPES};
@@ -22,7 +23,7 @@ macro_rules! binary {
 const BINARY: &[Binary] =
     &binary! { add sub mul div rem pow atan2 minimum maximum eq ne lt le gt ge and or xor shl shr };
 
-/// Past the edge values, an odd count that ends inside a workgroup and inside a packed word.
+/// Large enough for all the edge values. The count is odd, so it ends inside a workgroup and inside a packed word.
 const SHAPE: [usize; 2] = [3, 257];
 
 pub fn cases() -> Vec<Case> {
@@ -36,7 +37,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("where_cond", [random([3, 1]).of(Bool), random(SHAPE).edges()], |x| x[0].where_cond(&x[1], 7)),
     ]);
 
-    // F64 has its own polynomials and bit tricks, which these reach. The halves only round F32's results.
+    // F64 has its own polynomials and bit tricks, which these cases reach. F16 and BF16 only round the F32 results.
     cases.extend(unary!(sqrt exp log sin atan erf).map(|op| unary(op, F64)));
     cases.extend(binary!(div pow).map(|op| binary(op, F64)));
     cases.extend([unary(("gelu", Tensor::gelu), F16), unary(("silu", Tensor::silu), BF16)]);
@@ -86,14 +87,14 @@ fn binary((op, function): Binary, dtype: DType) -> Case {
     Case::new(op, [left.of(dtype).edges(), right.of(dtype).crossed_edges()], move |x| function(&x[0], &x[1]))
 }
 
-/// Each step rounds to the dtype.
+/// A fused chain, which must round to the dtype after each op.
 fn float_chain(dtype: DType) -> Case {
     let inputs = [random(SHAPE).of(dtype).within(-9.0, 9.0).edges(), random(SHAPE).of(dtype).crossed_edges()];
     Case::new(CHAIN, inputs, |x| x[0].mul(&x[1])?.add(x[0].round()?)?.sub(x[0].maximum(&x[1])?.floor()?))
         .remark("rounds after each op")
 }
 
-/// Every op of the dtype. The results are joined by `xor`, so that none hides another's fault.
+/// A chain of every op that the dtype has. The results are combined by `xor`, so a wrong bit in any one shows in the output.
 fn integer_chain(dtype: DType) -> Case {
     let has = move |op: &str| Contract::of(op).dtypes.contains(&dtype);
     let small = if dtype == Bool { random(SHAPE) } else { random(SHAPE).within(-3.0, 67.0) };

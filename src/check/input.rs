@@ -1,10 +1,10 @@
-//! A case's input: its values, which are the same on every run, and how it lies in a device's memory.
+//! A case's input: its values, which are the same on every run, and its layout in a device's memory.
 
 use std::fmt;
 
 use crate::{DType, Device, PadMode, Result, Tensor};
 
-/// Where fast math and hardware built-ins go wrong. Cast to an integer, they include its least and greatest value.
+/// Values at which fast math and hardware built-in functions go wrong. Cast to an integer, they include its least and greatest value.
 const EDGES: [f64; 16] = [
     0.0,
     -0.0,
@@ -43,20 +43,20 @@ pub struct Input {
     pub dtype: DType,
     shape: Vec<usize>,
     layout: Layout,
-    /// By default, one that suits the dtype.
+    /// The range of the random values. `None` picks one that suits the dtype.
     range: Option<(f64, f64)>,
     /// The first elements; the rest are random.
-    opening: Vec<f64>,
+    leading: Vec<f64>,
 }
 
 /// Random F32 values.
 pub fn random(shape: impl Into<Vec<usize>>) -> Input {
-    Input { dtype: DType::F32, shape: shape.into(), layout: Layout::Dense, range: None, opening: Vec::new() }
+    Input { dtype: DType::F32, shape: shape.into(), layout: Layout::Dense, range: None, leading: Vec::new() }
 }
 
 /// An F32 vector of these values.
 pub fn given(values: &[f64]) -> Input {
-    Input { opening: values.into(), ..random([values.len()]) }
+    Input { leading: values.into(), ..random([values.len()]) }
 }
 
 impl Input {
@@ -68,19 +68,19 @@ impl Input {
         Self { layout, ..self }
     }
 
-    /// From `low` up to, but not including, `high`.
+    /// Draws the random values from `low` up to, but not including, `high`.
     pub fn within(self, low: f64, high: f64) -> Self {
         Self { range: Some((low, high)), ..self }
     }
 
-    /// Opens with the edge values, over and over.
+    /// Starts the input with [`EDGES`], repeated once for each edge value.
     pub fn edges(self) -> Self {
-        Self { opening: EDGES.repeat(EDGES.len()), ..self }
+        Self { leading: EDGES.repeat(EDGES.len()), ..self }
     }
 
-    /// Opens so that each of its edge values meets each of those of [`Self::edges`].
+    /// Starts the input with a run of each edge value, so that with an operand from [`Self::edges`] every pair occurs.
     pub fn crossed_edges(self) -> Self {
-        Self { opening: EDGES.into_iter().flat_map(|edge| [edge; EDGES.len()]).collect(), ..self }
+        Self { leading: EDGES.into_iter().flat_map(|edge| [edge; EDGES.len()]).collect(), ..self }
     }
 
     /// The values as a dense tensor.
@@ -96,13 +96,13 @@ impl Input {
         });
         let value = |position: usize| {
             let random = low + (high - low) * fraction(seed << 32 | position as u64);
-            self.opening.get(position).copied().unwrap_or(if self.dtype.is_float() { random } else { random.floor() })
+            self.leading.get(position).copied().unwrap_or(if self.dtype.is_float() { random } else { random.floor() })
         };
         let values = (0..self.shape.iter().product()).map(value).collect();
         Tensor::from_vec(values, &self.shape, cpu)?.cast(self.dtype)?.eval()
     }
 
-    /// `values` on `device`, in this input's layout. The device only receives a buffer and views it.
+    /// Uploads `values` in this input's layout. The CPU arranges the buffer, so the device under test runs no kernel for it.
     pub fn place(&self, values: &Tensor, device: &Device) -> Result<Tensor> {
         let upload = |stored: Tensor| stored.contiguous()?.to_device(device);
         let padded = |x: &Tensor, widths| {

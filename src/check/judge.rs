@@ -1,6 +1,6 @@
-//! Works out what a case must give, and holds a device to it.
+//! Computes a case's expected result once, and compares each device's result with it, element by element.
 
-use super::case::{Arguments, Case, Truth};
+use super::case::{Arguments, Case, Reference};
 use super::contract::{allowed_error, smallest_normal};
 use crate::half::{bf16, f16};
 use crate::{DType, Device, Element, Result, Tensor};
@@ -21,7 +21,7 @@ pub enum Status {
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub status: Status,
-    /// That of the element which is nearest to failing, or furthest past it.
+    /// The deviation of the element whose error is largest relative to what it is allowed.
     pub worst: Option<Deviation>,
     pub problem: Option<String>,
 }
@@ -34,7 +34,7 @@ pub struct Deviation {
 }
 
 impl Deviation {
-    /// Above 1, the element is wrong.
+    /// The error as a fraction of the allowed error. Above 1, the element is wrong.
     pub fn share(self) -> f64 {
         if self.error == 0.0 { 0.0 } else { self.error / self.allowed }
     }
@@ -46,7 +46,7 @@ impl Finding {
     }
 }
 
-/// An element of any dtype, exactly.
+/// An element of any dtype, with no rounding.
 #[derive(Clone, Copy, PartialEq)]
 enum Number {
     Float(f64),
@@ -54,9 +54,9 @@ enum Number {
 }
 
 /// An element of the true result.
-struct Wanted {
+struct ExpectedElement {
     exact: Number,
-    /// In the result's dtype, where it may have overflowed.
+    /// `exact` rounded to the result's dtype, in which it may overflow to infinity.
     rounded: Number,
     allowed: f64,
 }
@@ -67,7 +67,7 @@ pub struct Expected<'a> {
     inputs: Vec<Tensor>,
     dtype: DType,
     shape: Vec<usize>,
-    elements: Vec<Wanted>,
+    elements: Vec<ExpectedElement>,
 }
 
 impl<'a> Expected<'a> {
@@ -75,12 +75,12 @@ impl<'a> Expected<'a> {
     pub fn of(case: &'a Case, reference: &Device) -> Result<Self> {
         let inputs = case.inputs.iter().zip(0..).map(|(input, seed)| input.values(seed, reference));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let scale = match &case.truth {
-            Truth::Computed(scale) => scale,
-            &Truth::Stated { dtype, ref values, within } => {
+        let scale = match &case.reference {
+            Reference::Computed(scale) => scale,
+            &Reference::Stated { dtype, ref values, within } => {
                 let number =
                     |value| if dtype.is_float() { Number::Float(value) } else { Number::Integer(value as i64) };
-                let wanted = |&value| Wanted { exact: number(value), rounded: number(value), allowed: within };
+                let wanted = |&value| ExpectedElement { exact: number(value), rounded: number(value), allowed: within };
                 let elements = values.iter().map(wanted).collect();
                 return Ok(Self { case, inputs, dtype, shape: vec![values.len()], elements });
             }
@@ -103,13 +103,13 @@ impl<'a> Expected<'a> {
                 Number::Float(exact) if exact.abs() < smallest_normal(dtype) => exact.abs(),
                 _ => 0.0,
             };
-            Wanted { exact, rounded, allowed }
+            ExpectedElement { exact, rounded, allowed }
         };
         let elements = read(&result)?.into_iter().zip(read(&result.cast(dtype)?)?).zip(scales).map(wanted).collect();
         Ok(Self { case, inputs, dtype, shape, elements })
     }
 
-    /// Runs the case on `device`, which nothing else may use meanwhile.
+    /// Runs the case on `device`, which nothing else may use meanwhile, since its fallbacks are counted.
     pub fn judge(&self, device: &Device) -> Finding {
         let fallbacks = device.stats().fallbacks;
         let has_f64 = self.dtype == DType::F64 || self.inputs.iter().any(|input| input.dtype() == DType::F64);
@@ -154,7 +154,7 @@ impl<'a> Expected<'a> {
     }
 }
 
-impl Wanted {
+impl ExpectedElement {
     fn deviation(&self, found: Number) -> Deviation {
         let error = match (found, self.exact) {
             (Number::Integer(found), Number::Integer(exact)) => found.abs_diff(exact) as f64,
@@ -178,7 +178,7 @@ impl std::fmt::Display for Number {
     }
 }
 
-/// Converts on the host, so that reading asks nothing more of the device.
+/// Reads a tensor and widens its elements on the host, so that the device under test runs no cast.
 fn read(tensor: &Tensor) -> Result<Vec<Number>> {
     fn floats<T: Element + Into<f64>>(tensor: &Tensor) -> Result<Vec<Number>> {
         Ok(tensor.to_vec::<T>()?.into_iter().map(|value| Number::Float(value.into())).collect())

@@ -1,4 +1,7 @@
-//! Ops along an axis, with each size and arrangement of the teams that share a line, in one pass and in several.
+//! Ops that work along an axis: reductions, scans, sorts, softmax and norms.
+//!
+//! The shapes reach each size and arrangement of the team of invocations that shares a row, and both single-pass and
+//! multi-pass plans.
 
 use super::Case;
 use super::input::Layout::{Offset, Reversed, Strided, Transposed};

@@ -2,8 +2,8 @@
 //!
 //! This module is public only for the command and the tests. It is not a part of the library's interface.
 //!
-//! Each shader variant costs a driver up to 0.2 s to compile, so a case is here because it reaches a variant, a tuned
-//! kernel or an edge that no other does.
+//! A driver takes up to 0.2 s to compile each shader variant, so the suite is small. Each case is here because it reaches
+//! a shader variant, a tuned kernel or an edge case that no other case does.
 
 mod case;
 pub mod contract;
@@ -26,13 +26,13 @@ pub const HAS_WGPU: bool = cfg!(feature = "wgpu");
 /// Whether this build of the library has the `cuda` feature.
 pub const HAS_CUDA: bool = cfg!(feature = "cuda");
 
-/// Every case, with those whose results are stated first.
+/// Every case. Those whose expected values are written out come first.
 pub fn cases() -> Vec<Case> {
     let families = [stated::cases, division::cases, movement::cases, elementwise::cases, lines::cases, products::cases];
     families.into_iter().flat_map(|family| family()).collect()
 }
 
-/// The device that computes what is expected: the CPU, with nothing but the ops' WGSL definitions.
+/// The device that computes the expected results: the CPU, running only the ops' WGSL definitions and no tuned kernel.
 pub fn reference_device() -> crate::Result<crate::Device> {
     crate::Device::builder().tuned(false).open("cpu")
 }

@@ -1,4 +1,4 @@
-//! Making tensors, viewing them, and moving their elements about.
+//! The ops that create, view, rearrange and index tensors.
 
 use super::contract::DTYPES;
 use super::input::Layout::{Offset, Reversed, Strided, Transposed};

@@ -1,4 +1,4 @@
-//! Matrix products, attention and the ops on images, on both sides of their tiles' edges.
+//! Matrix products, attention and the ops on images, at sizes just below and above the kernels' tile sizes.
 
 use super::input::Layout::{ChannelsLast, Offset, Transposed};
 use super::input::{Input, random};
@@ -26,7 +26,7 @@ fn matmul() -> Vec<Case> {
         pair([2, 0, 3], F32),
         [random([68, 36]).laid(Transposed), random([36, 72]).laid(Transposed)],
         [random([2, 1, 33, 17]).laid(Offset), random([3, 17, 35])],
-        // More tiles than any card has multiprocessors, which is when CUDA takes its large one.
+        // More tiles than any card has multiprocessors, which makes CUDA choose its large tile.
         [random([200, 65, 8]), random([200, 8, 65])],
         pair([72, 264, 80], F16),
         pair([33, 65, 17], BF16),
@@ -86,7 +86,7 @@ fn convolutions() -> Vec<Case> {
     let upsampling = || plain().stride(2).padding(1).output_padding(1);
     vec![
         conv2d(random([2, 16, 15, 17]), [65, 16, 3, 3], plain().padding(1)),
-        // On the CPU this one takes Winograd's method.
+        // On the CPU this case uses Winograd's method.
         conv2d(random([1, 64, 12, 12]), [32, 64, 3, 3], plain().padding(1)),
         conv2d(random([1, 3, 33, 31]), [17, 3, 7, 7], plain().stride(2).padding([3, 1])).remark("stride 2"),
         conv2d(random([1, 32, 9, 9]).laid(ChannelsLast), [40, 32, 1, 1], plain()),

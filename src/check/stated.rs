@@ -1,4 +1,5 @@
-//! Results that real GPUs and their drivers have got wrong, written out, so that they hold the CPU to account too.
+//! Cases that real GPUs or their drivers are known to get wrong. The expected values are written out, so these cases
+//! check the CPU too.
 
 use super::Case;
 use super::input::given;
@@ -55,7 +56,7 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-/// More buffers than any shader can bind.
+/// Forty tensors, which are more buffers than any shader can bind.
 fn forty(device: &Device) -> Result<Vec<Tensor>> {
     (1..=40).map(|value| Tensor::full([4], value, F32, device)).collect()
 }

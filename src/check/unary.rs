@@ -1,8 +1,9 @@
-//! The table of the elementwise ops of one operand. `check` takes their names, and `tests/ops` their references too.
+//! The table of the elementwise ops of one operand. `wgtensor check` uses only their names, and `tests/ops` also uses
+//! their reference functions.
 
 use crate::{Result, Tensor};
 
-/// Gives the rows to the macro `$user`. MinGW's trigonometry is too coarse for a reference, so that is `libm`'s.
+/// Passes the rows to the macro `$user`. The trigonometric references are `libm`'s, since MinGW's are too inaccurate.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! unary_table {

@@ -56,7 +56,7 @@ pub fn each_kernel_may_crash_and_auto_then_gives_another_device() -> Outcome {
 }
 
 pub fn sixteen_threads_get_right_results_and_only_their_own_errors() -> Outcome {
-    whole_toolkit()?.run_program(&mut scenario("crowd", "cuda:0", &[])?)
+    whole_toolkit()?.run_program(&mut scenario("concurrency", "cuda:0", &[])?)
 }
 
 pub fn opening_and_dropping_devices_leaks_nothing() -> Outcome {

@@ -110,7 +110,7 @@ fn main() -> std::process::ExitCode {
         faults::long_loops_hold_memory_flat,
         faults::trim_frees_compiled_shaders,
     ];
-    child::obey(&tests);
+    child::run_if_child(&tests);
 
     let mut suite = test_support::Suite::default();
     for test in tests {

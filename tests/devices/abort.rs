@@ -58,7 +58,7 @@ pub fn a_shape_that_overflows_allocates_nothing(target: Target) -> Outcome {
 }
 
 pub fn sixteen_threads_get_right_results_and_only_their_own_errors(target: Target) -> Outcome {
-    on(target, "crowd")
+    on(target, "concurrency")
 }
 
 pub fn opening_and_dropping_devices_leaks_nothing(target: Target) -> Outcome {

@@ -100,7 +100,7 @@ fn main() -> std::process::ExitCode {
     ];
     #[cfg(feature = "wgpu-31")]
     let tests = [&tests[..], &interop::tests()].concat();
-    child::obey(&tests);
+    child::run_if_child(&tests);
 
     let mut suite = Suite::for_any_gpu();
     for test in tests {

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use crate::{Outcome, fail, is_full_run, repository, scratch};
 
-/// The program of `tests/support/aborting_app.rs`.
+/// A command that runs the program of `tests/support/aborting_app.rs`.
 pub fn app() -> Outcome<Command> {
     static APP: LazyLock<Outcome<PathBuf>> = LazyLock::new(build);
     match &*APP {
@@ -17,7 +17,10 @@ pub fn app() -> Outcome<Command> {
     }
 }
 
-/// That program, to run one of `tests/support/src/fault_injection` on a device. The path of a driver's `switch` is a variable, and any ending.
+/// A command that runs one scenario of [`fault_injection`](crate::fault_injection) on a device.
+///
+/// `switch` locates the file that makes the driver fail. It has the name of a variable that holds a path, and optionally a
+/// suffix for that path. It is empty for a scenario that needs no failure from the driver.
 pub fn scenario(name: &str, selector: &str, switch: &[&str]) -> Outcome<Command> {
     let mut app = app()?;
     app.args(["scenario", name, selector, if is_full_run() { "full" } else { "short" }]).args(switch);

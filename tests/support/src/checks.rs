@@ -1,4 +1,4 @@
-//! Assertions and a logger that these tests share.
+//! Assertions and a logger that the tests of devices share.
 
 use std::fmt::Debug;
 use std::sync::Mutex;
@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use wgtensor::{Device, ErrorKind, Tensor};
 
-/// Runs an op there, and reads the right answer back.
+/// Asserts that a simple op on the device gives the right answer.
 #[track_caller]
 pub fn assert_computes(device: &Device) {
     let x = Tensor::from_slice(&[1.0_f32, 2.0, 3.0], [3], device).unwrap();
@@ -27,7 +27,7 @@ pub fn assert_fails<T: Debug>(outcome: wgtensor::Result<T>, kind: ErrorKind, par
     assert_mentions(&fault.to_string(), parts);
 }
 
-/// What the library has logged. Only a child process can have one.
+/// A logger that keeps what the library logs. Only a child process can install it, since the harness has its own.
 pub struct Logged(Mutex<Vec<(Level, String)>>);
 
 impl Logged {

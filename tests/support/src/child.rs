@@ -1,4 +1,4 @@
-//! Runs part of a test in a process of its own, where the drivers and variables are as it says.
+//! Runs part of a test in a process of its own, which sees the drivers and variables of a [`Machine`].
 //!
 //! The child is this binary again. It runs the same test function up to the same call of
 //! [`Machine::run`], runs that call's closure, and exits.
@@ -23,10 +23,10 @@ macro_rules! named {
     };
 }
 
-/// In a child, the test's name and the number of the call to run.
-const ORDER: &str = "DEVICES_TEST_CHILD";
-/// Only a hang takes this long.
-fn patience() -> Duration {
+/// In a child, this variable has the test's name and the index of the call of `run` to execute.
+const CHILD_CALL: &str = "DEVICES_TEST_CHILD";
+/// A child that runs for longer than this is taken to hang, and is killed.
+fn timeout() -> Duration {
     Duration::from_secs(if is_full_run() { 1200 } else { 180 })
 }
 
@@ -37,7 +37,7 @@ thread_local! {
 
 /// Whether this process is a child, which must leave its parent's files alone.
 pub fn is_child() -> bool {
-    std::env::var_os(ORDER).is_some()
+    std::env::var_os(CHILD_CALL).is_some()
 }
 
 /// Runs a test so that it can start children.
@@ -46,23 +46,24 @@ pub fn enter((name, test): Test) -> Outcome {
     test()
 }
 
-/// In a child, does as ordered and never returns.
-pub fn obey(tests: &[Test]) {
-    let Ok(order) = std::env::var(ORDER) else {
+/// In a child, runs the call that the parent asked for, and never returns. In the parent, it does nothing.
+pub fn run_if_child(tests: &[Test]) {
+    let Ok(call) = std::env::var(CHILD_CALL) else {
         return;
     };
-    let ordered = |(name, _): &&Test| order.split(' ').next() == Some(name);
-    let outcome = tests.iter().find(ordered).copied().map(enter);
-    panic!("{order} was not reached: {outcome:?}");
+    let is_selected = |(name, _): &&Test| call.split(' ').next() == Some(name);
+    let outcome = tests.iter().find(is_selected).copied().map(enter);
+    panic!("{call} was not reached: {outcome:?}");
 }
 
-/// What makes a child run `body`. That child runs it here and exits, and any other gets nothing.
-fn next_order(body: impl FnOnce() -> Outcome) -> Option<String> {
+/// Counts a call of `run`. In the parent, returns the value of [`CHILD_CALL`] that selects this call. In the child that
+/// was started for this call, runs `body` and exits. In any other child, returns `None`.
+fn next_call(body: impl FnOnce() -> Outcome) -> Option<String> {
     let (name, calls) = PROGRESS.get();
     PROGRESS.set((name, calls + 1));
     let this_call = format!("{name} {calls}");
-    match std::env::var(ORDER) {
-        Ok(order) if order == this_call => {
+    match std::env::var(CHILD_CALL) {
+        Ok(call) if call == this_call => {
             body().unwrap();
             process::exit(0)
         }
@@ -79,15 +80,15 @@ impl Machine {
 
     /// As [`Self::run`], where `program` is a copy of this binary.
     pub fn run_as(&self, program: &Path, body: impl FnOnce() -> Outcome) -> Outcome {
-        next_order(body).map_or(Ok(()), |order| self.run_program(Command::new(program).env(ORDER, order)))
+        next_call(body).map_or(Ok(()), |call| self.run_program(Command::new(program).env(CHILD_CALL, call)))
     }
 
     /// As [`Self::run`], in several processes at once.
     pub fn run_together(&self, count: usize, body: impl FnOnce() -> Outcome) -> Outcome {
-        let Some(order) = next_order(body) else {
+        let Some(call) = next_call(body) else {
             return Ok(());
         };
-        let run = || self.run_program(Command::new(std::env::current_exe()?).env(ORDER, &order));
+        let run = || self.run_program(Command::new(std::env::current_exe()?).env(CHILD_CALL, &call));
         std::thread::scope(|scope| {
             let parents: Vec<_> = (0..count).map(|_| scope.spawn(run)).collect();
             parents.into_iter().try_for_each(|parent| parent.join().unwrap())
@@ -103,7 +104,7 @@ impl Machine {
         let status = loop {
             match child.try_wait()? {
                 Some(status) => break status,
-                None if start.elapsed() > patience() => child.kill()?,
+                None if start.elapsed() > timeout() => child.kill()?,
                 None => std::thread::sleep(Duration::from_millis(2)),
             }
         };

@@ -1,4 +1,4 @@
-//! Machines that have the mocks of NVIDIA's libraries, and what a child can ask of those.
+//! Machines that have the mocks of NVIDIA's libraries, and ways for a child to make them fail and to read their log.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -17,7 +17,7 @@ pub fn with_libraries(folders: &[PathBuf]) -> Outcome<Machine> {
     equip(Machine::NO_DRIVER, folders)
 }
 
-/// Puts these folders on the loader's path, and hides the places that variables name.
+/// Puts these folders on the loader's path, and unsets the variables through which a real CUDA could be found.
 pub fn equip(machine: Machine, folders: &[PathBuf]) -> Outcome<Machine> {
     let fixed_places = ["/proc/driver/nvidia", "/usr/local/cuda", "/opt/cuda"];
     if let Some(place) = fixed_places.iter().find(|place| Path::new(place).exists()) {
@@ -68,6 +68,7 @@ impl Machine {
     }
 }
 
+/// Runs `work` with the failures of [`Machine::failing_on_demand`] turned on.
 pub fn failing<T>(work: impl FnOnce() -> T) -> T {
     let switch = env::var_os("MOCK_FAIL_WHILE").expect("this machine fails on demand");
     fs::write(&switch, "").unwrap();
@@ -82,12 +83,12 @@ pub fn detail(label: &str) -> String {
     details.into_iter().find(|(known, _)| *known == label).expect("CUDA is usable, and has that line").1
 }
 
-/// The mock libraries' log of some stretch of time.
+/// The mock libraries' log of calls, with one line for each.
 #[derive(Debug)]
 pub struct Calls(pub Vec<String>);
 
 impl Calls {
-    /// Those since the last call of this.
+    /// Takes the calls that were logged since the last `take`.
     pub fn take() -> Self {
         let path = env::var_os("MOCK_LOG").expect("this runs on the mock driver");
         let text = fs::read_to_string(&path).unwrap_or_default();

@@ -36,10 +36,10 @@ fn is_fault(level: Level, message: &str) -> bool {
         return super::in_ci();
     }
     if message.starts_with("Debug utils not enabled") {
-        // Nor if nobody listens to them.
+        // Without this extension, the layers' messages would never reach the log.
         return std::env::var("WGPU_VALIDATION").is_ok_and(|value| value == "1");
     }
-    // GENERAL is the loader speaking of drivers that this machine has no card for, and an
+    // GENERAL messages are from the loader, about drivers that this machine has no card for, and an
     // indented record continues the one before it.
     if message.starts_with("GENERAL") || message.starts_with('\t') {
         return false;
@@ -53,7 +53,7 @@ fn is_fault(level: Level, message: &str) -> bool {
     level == Level::Error || (from_layers && level == Level::Warn)
 }
 
-/// Starts listening.
+/// Makes this the process's logger.
 pub fn install() {
     log::set_logger(&DriverLog).expect("no other logger is set");
     log::set_max_level(LevelFilter::Debug);

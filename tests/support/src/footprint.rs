@@ -1,6 +1,6 @@
 //! How much memory loading a file takes, as Linux counts it in a process that does nothing else.
 //!
-//! A test opens with `if let Some(outcome) = footprint::serve(load) { return outcome; }`, and then calls [`of`] with
+//! A test begins with `if let Some(outcome) = footprint::serve(load) { return outcome; }`, and then calls [`of`] with
 //! its own name, which runs it again in that process.
 
 use std::path::Path;
@@ -13,7 +13,7 @@ use super::{Outcome, fail};
 const FILE: &str = "WGTENSOR_TEST_FOOTPRINT_OF";
 
 pub struct Footprint {
-    /// By how much the peak passed what was resident before.
+    /// How far the peak resident size exceeded the resident size before the load.
     pub bytes: usize,
     /// The result, as `Debug` shows it.
     pub result: String,
@@ -30,6 +30,7 @@ impl Footprint {
     }
 }
 
+/// Runs the test of this name in a child process, where [`serve`] loads `path`.
 pub fn of(test: &str, path: &Path) -> Outcome<Footprint> {
     let child = Command::new(env::current_exe()?).args(["--exact", test]).env(FILE, path).output()?;
     let report = String::from_utf8_lossy(&child.stderr);

@@ -1,4 +1,4 @@
-//! The machines that a child process can be made to see.
+//! Simulated machines: the Vulkan drivers and environment variables that a child process sees.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ enum Drivers {
     Own,
     /// That many Vulkan adapters, all lavapipe, and no others.
     Lavapipes(usize),
-    /// Lavapipe alone, behind `shim.c`.
+    /// Lavapipe alone, behind `tests/devices/shim.c`, which can make its calls fail.
     Shim,
     /// Lavapipe posing as an NVIDIA card on each of these PCI buses.
     Nvidia(&'static [u8]),
@@ -55,7 +55,7 @@ impl Machine {
         self
     }
 
-    /// Sets a command up to run on this machine, for as long as the returned folder lives.
+    /// Sets a command up to run on this machine. The returned folder holds the drivers' manifests, and must outlive the run.
     pub fn prepare(&self, command: &mut Command) -> Outcome<TempDir> {
         let scratch = tempfile::tempdir_in(scratch())?;
         for (name, _) in env::vars_os() {

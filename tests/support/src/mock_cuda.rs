@@ -16,12 +16,12 @@ use super::{Outcome, fail, skip};
 /// The folder of the C++ sources, from the repository's root.
 const SOURCES: &str = "tests/mock_cuda";
 
-/// Holds `libcuda.so.1`.
+/// The folder of `libcuda.so.1`.
 pub fn driver() -> Outcome<PathBuf> {
     library("driver", "cuda", "libcuda.so.1", &[])
 }
 
-/// Holds a `libcuda.so.1` that does not export `symbol`, such as `cuMemAlloc_v2`.
+/// The folder of a `libcuda.so.1` that does not export `symbol`, such as `cuMemAlloc_v2`.
 pub fn driver_without(symbol: &str) -> Outcome<PathBuf> {
     let script =
         built(&format!("without-{symbol}.map"), |path| Ok(fs::write(path, format!("{{ local: {symbol}; }};"))?))?;
@@ -30,12 +30,12 @@ pub fn driver_without(symbol: &str) -> Outcome<PathBuf> {
     library(&folder, "cuda", "libcuda.so.1", &[&hide])
 }
 
-/// Is named `stubs`, and holds a `libcuda.so` that answers 34 to every call, as the toolkit's does.
+/// A folder named `stubs`, whose `libcuda.so` returns error 34 from every call, as the toolkit's does.
 pub fn stub_driver() -> Outcome<PathBuf> {
     library("stubs", "cuda", "libcuda.so", &["stub.cpp"])
 }
 
-/// Holds `libnvrtc.so.12` (12.9) or `libnvrtc.so.13` (13.0), and its builtins.
+/// The folder of `libnvrtc.so.12` (12.9) or `libnvrtc.so.13` (13.0), and its builtins.
 pub fn nvrtc(major: u32) -> Outcome<PathBuf> {
     let (folder, minor) = (format!("nvrtc-{major}"), if major == 12 { 9 } else { 0 });
     let builtins = format!("libnvrtc-builtins.so.{major}.{minor}");
@@ -49,7 +49,7 @@ pub fn nvrtc_without_builtins(major: u32) -> Outcome<PathBuf> {
     library(&folder, "nvrtc", &format!("libnvrtc.so.{major}"), &[])
 }
 
-/// Holds `libcublas.so.12`.
+/// The folder of `libcublas.so.12`.
 pub fn cublas() -> Outcome<PathBuf> {
     library("cublas", "cublas", "libcublas.so.12", &[])
 }
@@ -115,7 +115,7 @@ fn built(name: &str, make: impl FnOnce(&Path) -> Outcome) -> Outcome<PathBuf> {
         return Ok(path);
     }
     fs::create_dir_all(path.parent().expect("it is under the root"))?;
-    // Named so that nothing that searches the folder takes them for libraries.
+    // The lock and the draft are outside the library's folder, so that a search for libraries does not find them.
     let beside = |ending| Ok::<_, super::Stop>(root()?.join(name.replace('/', "-") + ending));
     let lock = File::create(beside(".lock")?)?;
     lock.lock()?;

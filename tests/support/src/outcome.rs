@@ -7,9 +7,9 @@ pub type Outcome<T = ()> = Result<T, Stop>;
 #[derive(Debug)]
 pub enum Stop {
     Failed(String),
-    /// Something that it needs is absent from this machine, which CI does not accept.
+    /// Something that the test needs is absent from this machine, which CI does not accept.
     Skipped(String),
-    /// It makes no sense for this build, so even CI leaves it out.
+    /// The test does not apply to this build or platform, so even CI accepts that it is ignored.
     NotBuilt(String),
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Outcome, fail, is_full_run};
 
-/// SplitMix64, so that a seed means the same for good.
+/// SplitMix64. It is written here, so that no update of a dependency changes what a seed generates.
 #[derive(Default)]
 pub struct Random(u64);
 

@@ -1,4 +1,4 @@
-//! `wgtensor check`: every op on each device, against the CPU.
+//! `wgtensor check`: runs the cases of the library's `check` module on each device, on several threads, and reports them.
 
 mod report;
 
@@ -13,7 +13,8 @@ use crate::failure::Result;
 use crate::filter::Filter;
 use crate::{open, output};
 
-/// Most of the time goes to compiling shaders, which drivers do on the calling thread.
+/// Most of the time goes to compiling shaders, which drivers do on the calling thread, so cases run in parallel.
+/// The limit was chosen by reasoning, and not measured.
 const MAX_THREADS: usize = 8;
 
 const EXAMPLES: &str = "\
@@ -59,15 +60,15 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
     } else {
         output::print(&report)?;
     }
-    report.verdict()
+    report.outcome()
 }
 
-/// For each case, a finding for each device.
+/// Runs every case on every device. The result is indexed by case, and then by device.
 fn judge_all(cases: &[Case], devices: &[DeviceInfo], options: &DeviceBuilder) -> Result<Vec<Vec<Finding>>> {
     let reference = suite::reference_device()?;
     let (next, progress) = (AtomicUsize::new(0), output::progress(cases.len()));
     let work = || -> Result<Vec<(usize, Vec<Finding>)>> {
-        // Devices of its own, so that the fallbacks in their stats are this thread's.
+        // Each thread opens its own handles, so that the fallbacks in their stats come from its cases alone.
         let own = devices.iter().map(|info| open::one(options, Some(&info.id)));
         let own = own.collect::<Result<Vec<_>>>()?;
         let mut done = Vec::new();

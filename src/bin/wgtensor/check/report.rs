@@ -14,9 +14,9 @@ use crate::table::Table;
 pub struct Report {
     pub cases: Vec<Case>,
     pub devices: Vec<DeviceInfo>,
-    /// GPUs that should have been checked. One that gets its trial launch wrong is among them.
+    /// GPUs that should have been checked but did not open, such as one that failed the self-test that opening runs.
     pub unopened: Vec<DeviceInfo>,
-    /// For each case, one for each device.
+    /// Indexed by case, and then by device.
     pub findings: Vec<Vec<Finding>>,
 }
 
@@ -26,7 +26,7 @@ impl Report {
     }
 
     /// The error has a line for each case that failed, and each GPU that did not open.
-    pub fn verdict(&self) -> Result {
+    pub fn outcome(&self) -> Result {
         let mut lines = Vec::new();
         for (position, device) in self.devices.iter().enumerate() {
             lines.extend(self.on(position).filter_map(|(case, finding)| {
@@ -57,7 +57,7 @@ impl Report {
         }
         json!({
             "version": env!("CARGO_PKG_VERSION"),
-            "passed": self.verdict().is_ok(),
+            "passed": self.outcome().is_ok(),
             "devices": self.devices.iter().map(devices::to_json).collect::<Vec<_>>(),
             "unopened": self.unopened.iter().map(devices::to_json).collect::<Vec<_>>(),
             "results": results,

@@ -11,17 +11,17 @@ pub const FROM_THEN_ON: i64 = i64::MAX;
 pub enum Fault {
     /// Large allocations by Rust's allocator.
     Host,
-    /// The calls that this file switches, as `tests/mock_cuda/switch.h` has it.
+    /// The driver's calls that the switch file at this path controls. `tests/mock_cuda/switch.h` describes its format.
     Driver(String),
 }
 
 impl Fault {
-    /// Runs `work` while `pass` calls succeed and the next `fail` fail. It also tells whether any did.
+    /// Runs `work` while `pass` calls succeed and the next `fail` fail. It also returns whether any call was made to fail.
     pub fn during<T>(&self, pass: i64, fail: i64, work: impl FnOnce() -> T) -> (T, bool) {
         match self {
             Self::Host => drop(heap::refuse_after(pass, fail)),
             Self::Driver(switch) => {
-                // An empty switch would fail every call of another thread.
+                // Write the file under another name first: a thread that found it empty would have every call fail.
                 let draft = format!("{switch}.draft");
                 fs::write(&draft, [pass.to_ne_bytes(), fail.to_ne_bytes()].concat()).unwrap();
                 fs::rename(draft, switch).unwrap();
@@ -42,7 +42,7 @@ fn switch_off(switch: &str) -> std::io::Result<i64> {
     file.lock()?;
     let mut counts = [[0; 8]; 2];
     file.read_exact(counts.as_flattened_mut())?;
-    // Another thread may have it open already.
+    // Zero the counts before removing the file, since another thread may already have it open.
     file.rewind()?;
     file.write_all(&[0; 16])?;
     fs::remove_file(switch)?;

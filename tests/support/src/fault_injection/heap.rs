@@ -5,7 +5,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicUsize};
 
-/// Rust aborts when a small allocation fails, and so does the library. From this size on, a tensor has set the size.
+/// Rust aborts when a small allocation fails, and so does the library. An allocation of at least this size
+/// depends on a tensor's size, and its failure must be an error.
 pub const LARGE: usize = 128 << 10;
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -27,7 +28,8 @@ pub fn take_peak() -> usize {
     PEAK_BYTES.swap(bytes(), Relaxed)
 }
 
-/// Lets `pass` large allocations through, and then refuses `refuse`. It gives what was left to refuse before.
+/// Lets `pass` large allocations through, and then refuses `refuse`. Returns the number of refusals that were still
+/// pending from the previous call.
 pub fn refuse_after(pass: i64, refuse: i64) -> i64 {
     TO_PASS.store(pass, Relaxed);
     TO_REFUSE.swap(refuse, Relaxed)
@@ -48,21 +50,21 @@ fn allocate(layout: Layout, from_system: impl FnOnce() -> *mut u8) -> *mut u8 {
     pointer
 }
 
-// SAFETY: each call fails or goes on to the system's allocator. The provided `realloc` calls `alloc`.
+// SAFETY: an allocation either returns null or comes from the system's allocator, and nothing here unwinds. The provided `realloc` calls `alloc`.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the contracts are the same.
+        // SAFETY: the caller guarantees that `layout` has a size above zero, which is all that `System.alloc` requires.
         allocate(layout, || unsafe { System.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the contracts are the same.
+        // SAFETY: the caller guarantees that `layout` has a size above zero, which is all that `System.alloc_zeroed` requires.
         allocate(layout, || unsafe { System.alloc_zeroed(layout) })
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the contracts are the same.
+        // SAFETY: the caller got `pointer` from this allocator with `layout`, and every such pointer came from `System`.
         unsafe { System.dealloc(pointer, layout) }
     }
 }

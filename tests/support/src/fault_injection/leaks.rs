@@ -1,4 +1,4 @@
-//! What must not grow as a program goes on.
+//! Leaks: memory, threads and file descriptors must not grow as a program opens devices, runs long loops or compiles shaders.
 
 use std::cell::RefCell;
 use std::pin::pin;
@@ -12,14 +12,14 @@ use super::model::{Model, assert_close};
 use super::process::{self, eventually};
 use super::{Scenario, heap};
 
-/// What a driver and the system's allocator may come to hold besides.
+/// The growth in resident memory that is allowed for the caches of the driver and the system's allocator.
 const RESIDENT_SLACK: usize = 32 << 20;
-/// The stack of a main thread on Windows.
+/// The stack size of a main thread on Windows, which the long loops must not overflow.
 const STACK_BYTES: usize = 1 << 20;
 
 pub fn open_and_drop_devices(scenario: &Scenario) -> Result<()> {
     open_and_drop(scenario, 1, 4 << 10);
-    // Rayon's queues leave what an ended thread had for later ones to free.
+    // Rayon's queues free an ended thread's memory only later, from other threads, so a pool gets more slack.
     open_and_drop(scenario, 2, 128 << 10);
     Ok(())
 }
@@ -36,7 +36,7 @@ fn open_and_drop(scenario: &Scenario, pool_threads: usize, heap_slack: usize) {
     let (mut heap_bytes, resident_bytes, descriptors, threads) = holdings_after(5);
     let rounds = if scenario.is_full { 500 } else { 15 };
     let mut later = holdings_after(rounds);
-    // A few small tables grow once, at a time that the scheduler picks. A leak grows as much again.
+    // A few small tables grow once, at a time that the scheduler picks. A leak would also show in a second run.
     if later.0 > heap_bytes + heap_slack {
         (heap_bytes, later) = (later.0, holdings_after(rounds));
     }
@@ -46,10 +46,10 @@ fn open_and_drop(scenario: &Scenario, pool_threads: usize, heap_slack: usize) {
     eventually("all threads end", || process::other_threads() <= threads && process::waiting_threads() <= 1);
 }
 
-/// The device goes when the thread ends, with work in flight and work that was never submitted.
+/// The device is dropped when the thread ends, with work in flight and work that was never submitted.
 fn use_a_device(device: Device, answer: &[f32]) -> Result<()> {
     thread_local!(static LAST_HANDLE: RefCell<Option<Tensor>> = const { RefCell::new(None) });
-    // First, so that it is destroyed after the thread-locals of the library and the driver.
+    // Initialise it first, so that it is destroyed after the thread-locals of the library and the driver.
     LAST_HANDLE.set(None);
     let mut model = Model::load(&device)?;
     assert_close(&device.trace(|| model.run())?.0, answer);
@@ -72,7 +72,7 @@ pub fn run_long_loops(scenario: &Scenario) -> Result<()> {
     })
 }
 
-/// Calls `round` with each number from 1. No more memory may be needed than for the first third of them.
+/// Calls `round` with each number from 1 to `rounds`. The later rounds must need no more memory than the first third did.
 fn assert_flat(device: &Device, rounds: u32, mut round: impl FnMut(u32) -> Result<()>) -> Result<()> {
     let mut peaks_over = |numbers: std::ops::RangeInclusive<u32>| -> Result<[usize; 3]> {
         heap::take_peak();
@@ -80,13 +80,13 @@ fn assert_flat(device: &Device, rounds: u32, mut round: impl FnMut(u32) -> Resul
         Ok([device.stats().peak_bytes as usize, heap::take_peak(), process::resident_bytes()])
     };
     let (early, late) = (peaks_over(1..=rounds / 3)?, peaks_over(rounds / 3 + 1..=rounds)?);
-    // How far the device is behind varies, and the work in flight with it.
+    // The heap gets slack, since the amount of work in flight depends on how far the device lags behind the host.
     let slack = [0, 512 << 10, RESIDENT_SLACK];
     assert!((0..3).all(|k| late[k] <= early[k] + slack[k]), "on the device, heap and resident: {early:?}, {late:?}");
     Ok(())
 }
 
-/// Nothing but deferred ops.
+/// A loop of nothing but deferred ops, whose pending chain must not grow without bound.
 fn chain(device: &Device, ops: u32) -> Result<()> {
     let mut x = Tensor::zeros([4], DType::U32, device)?;
     assert_flat(device, ops, |_| x.add(1).map(|next| x = next))?;
@@ -114,10 +114,10 @@ fn mix(device: &Device, ops: u32, reads: bool) -> Result<()> {
     Ok(())
 }
 
-/// Each chain needs a shader of its own. Only the interpreter compiles fast enough to fill the caches in a short run,
-/// and the mock of CUDA, which calls g++, in none.
+/// Each chain needs a shader of its own. Only the interpreter compiles fast enough to fill the caches in a short run.
+/// The mock CUDA driver calls g++, and is too slow even for a full run.
 pub fn compile_many_chains(scenario: &Scenario) -> Result<()> {
-    /// A few more than a cache holds.
+    /// A few more shaders than a cache holds.
     const CACHE_FULL: u32 = 1100;
     let device = scenario.open(Device::builder());
     let x = Tensor::from_slice(&[3, -4], [2], &device)?;

@@ -1,4 +1,4 @@
-//! Losing the device.
+//! Device loss: the driver fails each submission or wait in turn. Every later call must fail, and the device must reopen.
 
 use wgtensor::ErrorKind::DeviceLost;
 use wgtensor::ndarray::s;
@@ -10,28 +10,28 @@ use super::process::{eventually, waiting_threads};
 use super::{Scenario, assert_fails, block_on};
 
 const LEN: u32 = 64;
-/// Those of `work`.
+/// The number of launches in [`work`].
 const LAUNCHES: i64 = 9;
 
-/// The driver fails one call and then claims to be well, so whatever is read after it may be stale.
+/// The driver fails one call and then reports success again, so any data that is read afterwards may be stale.
 pub fn lose_the_device_at_each_call(scenario: &Scenario, fault: &Fault) -> Result<()> {
     let (answer, mut device) = (scenario.is_full.then(Model::answer), Device::open(&scenario.selector)?);
     for pass in 0.. {
         let x = Tensor::from_vec((0..LEN).collect(), [LEN as usize], &device)?;
         let (deferred, early_read) = (x.add(&x)?, x.to_vec_async::<u32>());
-        let (outcome, has_struck) = fault.during(pass, ONCE, || {
+        let (outcome, was_injected) = fault.during(pass, ONCE, || {
             work(&x)?;
             if let Some(answer) = &answer {
                 assert_close(&Model::load(&device)?.run()?, answer);
             }
             device.synchronize()
         });
-        if !has_struck {
+        if !was_injected {
             assert!(pass >= LAUNCHES, "only {pass} calls");
             return outcome;
         }
         match outcome {
-            // It was the call of a thread that waited for a future, and came late.
+            // The call that failed was made by the thread that waits for futures, after the work had ended.
             Ok(()) => eventually("the loss is seen", || device.synchronize().is_err()),
             lost => assert_fails(lost, DeviceLost, &["lost", "open it again"]),
         }
@@ -43,18 +43,18 @@ pub fn lose_the_device_at_each_call(scenario: &Scenario, fault: &Fault) -> Resul
         assert_all_lost(&x, &deferred);
         device = again;
         drop((x, deferred));
-        // With `auto`, each GPU that was lost keeps its own.
+        // With `auto`, each GPU that was lost keeps its own waiting thread.
         eventually("the lost device's thread ends", || scenario.selector == "auto" || waiting_threads() <= 1);
     }
     Ok(())
 }
 
-/// Each way to submit and to wait. Every read has other values than the one before it.
+/// Uses each way to submit work and to wait for it. Each read expects different values, so that stale data shows.
 fn work(x: &Tensor) -> Result<()> {
     let times = |factor: u32| Vec::from_iter((0..LEN).map(|at| factor * at));
     let mut y = x.add(x)?;
     assert_eq!(block_on(y.to_vec_async::<u32>())?, times(2));
-    // The suite's small work budget makes each a submission, and the later ones wait for the earlier.
+    // The tests set a small work budget, so each op is a submission, and the later ones wait for the earlier ones.
     for _ in 0..5 {
         y = y.add(x)?.eval()?;
     }

@@ -12,7 +12,7 @@ use super::fault::{FROM_THEN_ON, Fault, ONCE};
 use super::model::{Model, assert_close};
 use super::{Scenario, assert_fails, block_on, heap};
 
-/// More than any work here leaves in the pool, and of a size class that none uses.
+/// The size of the idle buffer. It is more than any scenario leaves in the pool, and in a size class that none of them uses.
 const IDLE_BYTES: usize = 24 << 20;
 
 /// Leaves a buffer in the pool, for a failed allocation to release.
@@ -35,7 +35,7 @@ fn assert_out_of_memory(fault: Error) {
     assert_fails::<()>(Err(fault), OutOfMemory, &["bytes in use on"]);
 }
 
-/// One failure is never seen, and lasting ones are an error that harms nothing.
+/// The library must recover from a single failed allocation. Repeated failures must give an error, and damage no tensor.
 pub fn fail_each_allocation_of_a_model(scenario: &Scenario, fault: &Fault) -> Result<()> {
     let answer = Model::answer();
     for (portable, fail) in [(false, ONCE), (false, FROM_THEN_ON), (true, FROM_THEN_ON)] {
@@ -44,11 +44,11 @@ pub fn fail_each_allocation_of_a_model(scenario: &Scenario, fault: &Fault) -> Re
             let mut model = Model::load(&device)?;
             device.trim_memory();
             let work = || Model::load(&device).and_then(|_second| device.trace(|| model.run()));
-            let (outcome, has_struck) = fault.during(pass, fail, work);
+            let (outcome, was_injected) = fault.during(pass, fail, work);
             match outcome {
                 Ok((found, _)) => assert_close(&found, &answer),
                 Err(refusal) => {
-                    assert!(has_struck && fail != ONCE, "call {pass}: {refusal}");
+                    assert!(was_injected && fail != ONCE, "call {pass}: {refusal}");
                     assert_out_of_memory(refusal);
                     refusals += 1;
                 }
@@ -57,7 +57,7 @@ pub fn fail_each_allocation_of_a_model(scenario: &Scenario, fault: &Fault) -> Re
             assert_close(&model.run()?, &answer);
             drop(model);
             assert_eq!(device.stats().bytes_in_use, 0);
-            if !has_struck {
+            if !was_injected {
                 break;
             }
         }
@@ -66,7 +66,8 @@ pub fn fail_each_allocation_of_a_model(scenario: &Scenario, fault: &Fault) -> Re
     release_the_pool_for_each_kind_of_memory(&scenario.open(Device::builder()), fault)
 }
 
-/// The first call that can fail is for the tensor, for the staging of an upload, and for that of a read.
+/// A failed allocation must release the pool's idle memory. In the three cases, the first allocation is that of a tensor,
+/// of an upload's staging buffer, and of a read's staging buffer.
 fn release_the_pool_for_each_kind_of_memory(device: &Device, fault: &Fault) -> Result<()> {
     let data = vec![1.0_f32; 1 << 20];
     let upload = || Tensor::from_slice(&data, [1 << 20], device);
@@ -93,8 +94,8 @@ pub fn fail_a_new_block_of_memory(scenario: &Scenario, fault: &Fault) -> Result<
     let mut model = Model::load(&device)?;
     let last_of_many = || Tensor::ones([24 << 20], DType::F32, &device)?.eval()?.narrow(0, (24 << 20) - 1, 1);
     assert_out_of_memory(fault.during(0, FROM_THEN_ON, last_of_many).0.unwrap_err());
-    let (outcome, has_struck) = fault.during(0, ONCE, last_of_many);
-    assert!(has_struck);
+    let (outcome, was_injected) = fault.during(0, ONCE, last_of_many);
+    assert!(was_injected);
     assert_eq!(outcome?.to_vec::<f32>()?, [1.0]);
     model.assert_intact();
     assert_close(&model.run()?, &Model::answer());
@@ -111,7 +112,7 @@ pub fn meet_the_limit_at_each_allocation(scenario: &Scenario) -> Result<()> {
         let too_much = Tensor::zeros([1_000_001], DType::U8, &device);
         assert_fails(too_much, OutOfMemory, &["1000001 bytes", &in_use, "memory_limit of 65536"]);
 
-        // Each of these is the least that a device allocates.
+        // Fill the device with tensors of the smallest size that it allocates, and then free one after each failure.
         let mut ballast = Vec::from_iter(std::iter::from_fn(|| Tensor::from_slice(&[0_u8], [1], &device).ok()));
         assert_eq!(device.stats().bytes_in_use, LIMIT);
         let mut refusals = 0;
@@ -133,18 +134,18 @@ pub fn meet_the_limit_at_each_allocation(scenario: &Scenario) -> Result<()> {
     Ok(())
 }
 
-/// The side of a square of bytes that is a large allocation.
+/// The side of a square matrix that is a large allocation even with one byte for each element.
 const SIDE: usize = 384;
 const _: () = assert!(SIDE * SIDE >= heap::LARGE);
 
-/// What work is given: a square of F32, and the same on the host.
-struct Given {
+/// The inputs of a [`Work`]: a square F32 matrix on the device, and the same matrix on the host.
+struct Inputs {
     x: Tensor,
     array: Array2<f32>,
     cpu: Device,
 }
 
-type Work = (&'static str, fn(&Given) -> Result<Tensor>);
+type Work = (&'static str, fn(&Inputs) -> Result<Tensor>);
 
 fn with_file(work: impl FnOnce(&Path) -> Result<Tensor>) -> Result<Tensor> {
     let path = std::env::temp_dir().join(format!("wgtensor-scenario-{}", std::process::id()));
@@ -153,7 +154,7 @@ fn with_file(work: impl FnOnce(&Path) -> Result<Tensor>) -> Result<Tensor> {
     outcome
 }
 
-/// Each result is read too.
+/// Calls that make large allocations on the host, on any device. The scenario also reads each result back.
 #[rustfmt::skip]
 const HOST_WORK: &[Work] = &[
     ("from_slice", |it| Tensor::from_slice(it.array.as_slice().unwrap(), [SIDE, SIDE], it.x.device())),
@@ -177,7 +178,7 @@ const HOST_WORK: &[Work] = &[
     ("F64, which falls back", |it| it.x.narrow(0, 0, SIDE / 4)?.cast(DType::F64)?.neg()),
 ];
 
-/// Tuned kernels have temporaries, packed weights and memory for each thread.
+/// Ops whose tuned CPU kernels allocate temporaries, packed weights or scratch memory for each thread.
 #[rustfmt::skip]
 const CPU_WORK: &[Work] = &[
     ("matmul", |it| it.x.matmul(&it.x)),
@@ -202,8 +203,8 @@ pub fn fail_each_large_allocation_on_the_host(scenario: &Scenario) -> Result<()>
     for (builder, works) in devices {
         let array = Array2::from_shape_fn([SIDE; 2], |(row, column)| ((row * 31 + column * 17) % 64) as f32 / 64.0);
         let x = Tensor::from_ndarray(&array, &scenario.open(builder))?;
-        let given = Given { x, array, cpu: one_thread().open("cpu")? };
-        works.iter().try_for_each(|work| fail_each_large_allocation(work, &given))?;
+        let inputs = Inputs { x, array, cpu: one_thread().open("cpu")? };
+        works.iter().try_for_each(|work| fail_each_large_allocation(work, &inputs))?;
     }
     let device = scenario.open(one_thread());
     let x = Tensor::ones([SIDE, SIDE], DType::F32, &device)?;
@@ -215,26 +216,26 @@ pub fn fail_each_large_allocation_on_the_host(scenario: &Scenario) -> Result<()>
     print_with_little_memory(&device)
 }
 
-fn fail_each_large_allocation((name, work): &Work, given: &Given) -> Result<()> {
-    // A new thread has no working memory yet.
+fn fail_each_large_allocation((name, work): &Work, inputs: &Inputs) -> Result<()> {
+    // Each attempt runs on a new thread, which has no scratch memory yet and so must allocate it.
     let attempt = || {
-        let read = || work(given)?.cast(DType::F32)?.to_vec::<f32>();
+        let read = || work(inputs)?.cast(DType::F32)?.to_vec::<f32>();
         thread::scope(|scope| scope.spawn(read).join().unwrap())
     };
     let expected = attempt()?;
     for fail in [ONCE, FROM_THEN_ON] {
         for pass in 0.. {
-            given.x.device().trim_memory();
-            given.cpu.trim_memory();
-            let (outcome, has_struck) = Fault::Host.during(pass, fail, attempt);
+            inputs.x.device().trim_memory();
+            inputs.cpu.trim_memory();
+            let (outcome, was_injected) = Fault::Host.during(pass, fail, attempt);
             match outcome {
                 Ok(found) => assert!(found == expected, "{name}, allocation {pass}"),
                 Err(refusal) => {
-                    assert!(has_struck && fail != ONCE, "{name}, allocation {pass}: {refusal}");
+                    assert!(was_injected && fail != ONCE, "{name}, allocation {pass}: {refusal}");
                     assert_out_of_memory(refusal);
                 }
             }
-            if !has_struck {
+            if !was_injected {
                 assert!(pass > 0, "{name} makes no large allocation");
                 break;
             }
@@ -257,21 +258,21 @@ fn count_once_whichever_thread_has_no_memory(device: &Device) -> Result<()> {
     count()?;
     let (mut successes, mut second_threads) = (1, 0);
     for (pass, fail) in [(0, ONCE), (0, FROM_THEN_ON), (1, FROM_THEN_ON)].repeat(5) {
-        let (outcome, has_struck) = Fault::Host.during(pass, fail, &mut count);
+        let (outcome, was_injected) = Fault::Host.during(pass, fail, &mut count);
         assert_eq!(outcome.is_err(), (pass, fail) == (0, FROM_THEN_ON), "{outcome:?}");
         successes += u32::from(outcome.is_ok());
-        second_threads += u32::from(pass == 1 && has_struck);
+        second_threads += u32::from(pass == 1 && was_injected);
     }
     while second_threads == 0 {
-        let (outcome, has_struck) = Fault::Host.during(1, FROM_THEN_ON, &mut count);
+        let (outcome, was_injected) = Fault::Host.during(1, FROM_THEN_ON, &mut count);
         outcome?;
-        (successes, second_threads) = (successes + 1, has_struck.into());
+        (successes, second_threads) = (successes + 1, was_injected.into());
     }
     assert!(counts.to_vec::<u32>()? == vec![successes; 1 << 16]);
     Ok(())
 }
 
-/// NumPy would print all of the 1,679,616 elements.
+/// Printing must need little memory. By NumPy's rule, all 1,679,616 elements of this tensor would be printed.
 fn print_with_little_memory(device: &Device) -> Result<()> {
     let x = Tensor::ones([], DType::U8, device)?.broadcast_to([6; 8])?;
     let text = x.to_string();

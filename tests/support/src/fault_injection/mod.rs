@@ -3,7 +3,7 @@
 //! Each scenario runs in a process of its own, the program of [`aborting`](crate::aborting). Most make each allocation,
 //! submission or wait of a small model fail in turn, and check the error and that the device still works or reopens.
 
-mod crowd;
+mod concurrency;
 mod exit;
 mod fault;
 pub mod heap;
@@ -40,7 +40,8 @@ pub fn main() -> Result<()> {
     }
 }
 
-/// `arguments` are the scenario's name, a selector, `short` or `full`, and the switch of a driver's fault if it takes one.
+/// `arguments` are the scenario's name, a selector, `short` or `full`, and the location of the driver's switch file if
+/// the scenario makes the driver fail.
 fn run(arguments: &[String]) -> Result<()> {
     let [name, selector, length, switch @ ..] = arguments else { panic!("too few arguments: {arguments:?}") };
     let scenario = &Scenario { selector: selector.clone(), is_full: length == "full" };
@@ -52,7 +53,7 @@ fn run(arguments: &[String]) -> Result<()> {
         "limit" => memory::meet_the_limit_at_each_allocation(scenario),
         "overflow" => memory::refuse_shapes_that_overflow(scenario),
         "loss" => loss::lose_the_device_at_each_call(scenario, &fault()),
-        "crowd" => crowd::share_a_device(scenario),
+        "concurrency" => concurrency::share_a_device(scenario),
         "reopening" => leaks::open_and_drop_devices(scenario),
         "loops" => leaks::run_long_loops(scenario),
         "idle-exit" => exit::exit_with_tensors_about(scenario, false),
@@ -62,6 +63,7 @@ fn run(arguments: &[String]) -> Result<()> {
     }
 }
 
+/// The device that a scenario runs on, and whether it runs its long form.
 struct Scenario {
     selector: String,
     is_full: bool,

@@ -19,7 +19,7 @@ pub struct Model {
     table: Tensor,
     weight: Tensor,
     filters: Tensor,
-    /// A kernel counts in the one, and `assign` writes the other. `expected` is what their successes have left there.
+    /// Two counters: a kernel increments the first, and `assign` writes the second. `expected` has their right values.
     state: [Tensor; 2],
     expected: [u32; 2],
 }
@@ -40,7 +40,7 @@ impl Model {
         })
     }
 
-    /// What every device must give.
+    /// The model's output on the CPU, which every device must reproduce.
     pub fn answer() -> Vec<f32> {
         Self::load(&Device::builder().threads(1).open("cpu").unwrap()).unwrap().run().unwrap()
     }
@@ -61,7 +61,7 @@ impl Model {
         let y = y.conv2d(&self.filters, None, Conv::default().padding(1))?.softmax(-1)?;
         let (mut answer, best) = (y.to_vec::<f32>()?, y.topk(2, -1)?.0.to_vec_async::<f32>());
         answer.extend(block_on(best)?);
-        // A portable GPU falls back for this.
+        // On a portable GPU, F64 falls back to the CPU, so this covers the memory of a fallback.
         answer.push(y.cast(DType::F64)?.sum(..)?.to_scalar::<f64>()? as f32);
         Ok(answer)
     }

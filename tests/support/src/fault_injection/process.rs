@@ -1,9 +1,9 @@
-//! What this process holds, as Linux tells it.
+//! This process's threads, file descriptors and resident memory, from Linux's `/proc`.
 
 use std::fs;
 use std::time::{Duration, Instant};
 
-/// The thread that each adapter has for futures, from the first that has to wait.
+/// The name of the thread that each adapter starts when a future first has to wait.
 const WAITER: &str = "wgtensor-wait\n";
 
 fn threads() -> impl Iterator<Item = String> {
@@ -19,7 +19,7 @@ pub fn other_threads() -> usize {
     threads().filter(|name| name != WAITER).count()
 }
 
-/// Those of devices that have their own pool.
+/// The number of worker threads of the devices that have their own thread pool.
 pub fn computing_threads() -> usize {
     let number = |name: &str| name.strip_prefix("wgtensor-")?.trim().parse::<usize>().ok();
     threads().filter_map(|name| number(&name)).count()
@@ -35,7 +35,7 @@ pub fn resident_bytes() -> usize {
     line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
 }
 
-/// Waits for what another thread is about to do.
+/// Waits until a condition holds, which another thread is about to bring about. It panics after a minute.
 #[track_caller]
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
     let start = Instant::now();

@@ -1,4 +1,4 @@
-//! Seven kernels as any WebGPU program would have them, each set up at a given size, for tests and benchmarks.
+//! Seven typical WebGPU kernels, with their inputs, launches and references, for the tests and a benchmark.
 
 mod reference;
 
@@ -74,7 +74,7 @@ pub static EXAMPLES: [Example; 7] = [
         entry_points: &["main"],
         small: 75,
         large: 768,
-        // It reads no buffer, so this only says which device.
+        // The kernel reads no buffer, so this input only carries the device.
         input: words,
         run: mandelbrot,
         expected: reference::mandelbrot,
@@ -110,7 +110,7 @@ impl Example {
 }
 
 impl Work {
-    /// Launches all of it. The input stays as it was.
+    /// Runs all the example's launches, and leaves the input unchanged.
     pub fn run(&self) -> Result<Tensor> {
         (self.example.run)(&self.kernels, &self.input, self.size)
     }
