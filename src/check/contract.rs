@@ -16,7 +16,7 @@ const INTEGERS: &[DType] = &[I32, U32, I64, U8, I8];
 const NUMBERS: &[DType] = &[F32, F16, BF16, F64, I32, U32, I64, U8, I8];
 const INTEGERS_AND_BOOL: &[DType] = &[I32, U32, I64, U8, I8, Bool];
 
-/// The contract of an op in [`UNARY`] that [`TABLE`] does not name.
+/// The contract of an op in [`UNARY`] that the table does not name.
 pub const OTHER_UNARY: Contract = within(FLOATS, 4.0);
 
 /// Each row has the names of some ops, separated by spaces, and their contract.

@@ -73,7 +73,7 @@ impl Input {
         Self { range: Some((low, high)), ..self }
     }
 
-    /// Starts the input with [`EDGES`], repeated once for each edge value.
+    /// Starts the input with the edge values, repeated once for each of them.
     pub fn edges(self) -> Self {
         Self { leading: EDGES.repeat(EDGES.len()), ..self }
     }
