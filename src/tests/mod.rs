@@ -3,6 +3,7 @@
 pub(crate) mod candidates;
 mod chains;
 mod checked;
+mod includes;
 mod layers;
 mod loose;
 mod manual;
