@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from onnx import TensorProto, numpy_helper
 
-type Array = NDArray[Any]
-type Cases = Iterator[Case]
+Array = NDArray[Any]
+Cases = Iterator["Case"]
 
 RANDOM = np.random.default_rng(6)
 BOTH = (0, 1)
