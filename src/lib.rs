@@ -27,6 +27,7 @@
 //! | choose where to compute, or find out why a GPU is not used | [`Device::auto`], [`Device::open`], [`devices`], [`diagnose`] |
 //! | bound threads and memory | [`DeviceBuilder`] |
 //! | see where the time and the memory go | [`Device::trace`], [`Device::bench`], [`Device::stats`] |
+//! | hold a model's matrices once, ready to multiply | [`Weight`] |
 //! | load and save safetensors and npy files | [`io`] |
 //! | serve one model from every GPU | [`DevicePool`] |
 //! | run your own WGSL | [`Kernel`] |
@@ -102,7 +103,9 @@ pub use layout::{Axes, INFER};
 #[doc(hidden)]
 pub use op::tuning;
 pub use scalar::Scalar;
-pub use tensor::{Attention, Conv, Kernel, Launch, Operand, PadMode, PerAxis, Pool, Resize, Rope, Tensor, Timing};
+pub use tensor::{
+    Attention, Conv, Kernel, Launch, Operand, PadMode, PerAxis, Pool, Resize, Rope, Tensor, Timing, Weight,
+};
 #[cfg(feature = "wgpu-31")]
 pub use wgpu;
 pub use {half, ndarray};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use wgtensor::{Device, Tensor, io};
+use wgtensor::{Device, Tensor, Weight, io};
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -71,15 +71,22 @@ impl Weights {
         Ok(self.tensors.get(name).ok_or_else(missing)?.clone())
     }
 
-    /// Takes some layers' weights or biases out, as those of one wider layer. That is one launch in place of several.
+    /// Takes a matrix out of the checkpoint, so that only the form that the device multiplies is left in memory.
+    pub fn take_weight(&mut self, name: &str) -> Result<Weight> {
+        let matrix = self.get(name)?;
+        self.tensors.remove(name);
+        Ok(Weight::new(matrix)?)
+    }
+
+    /// Takes out the matrices of layers that share an input, as one wider layer. That is one launch in place of several.
     #[allow(dead_code, reason = "not every model has layers that share an input")]
-    pub fn take_joined(&mut self, names: &[String]) -> Result<Tensor> {
-        let parts = names.iter().map(|name| self.get(name)).collect::<Result<Vec<_>>>()?;
-        let joined = Tensor::concat(&parts, 0)?;
+    pub fn take_joined(&mut self, names: &[String]) -> Result<Weight> {
+        let matrices = names.iter().map(|name| self.get(name)).collect::<Result<Vec<_>>>()?;
+        let joined = Tensor::concat(&matrices, 0)?;
         self.tensors.retain(|name, _| !names.contains(name));
-        drop(parts);
+        drop(matrices);
         // Their memory would otherwise wait in the pool for tensors of their size.
-        joined.device().trim();
-        Ok(joined)
+        joined.device().trim_memory();
+        Ok(Weight::new(joined)?)
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tokenizers::Tokenizer;
 use wgtensor::ndarray::s;
-use wgtensor::{Attention, DType, Device, INFER, Rope, Tensor};
+use wgtensor::{Attention, DType, Device, INFER, Rope, Tensor, Weight};
 
 use super::checkpoint::{Config, Result, Weights, parse_file};
 
@@ -20,7 +20,7 @@ pub struct Llama {
     /// The token that ends a reply.
     pub end_token: u32,
     /// Turns tokens into vectors, and the last vector back into a score for each token.
-    embeddings: Tensor,
+    embeddings: Weight,
     layers: Vec<Layer>,
     norm: RmsNorm,
     key_heads: usize,
@@ -32,12 +32,12 @@ pub struct Llama {
 struct Layer {
     attention_norm: RmsNorm,
     /// The queries', keys' and values' weights, one after another.
-    projection: Tensor,
-    attention_output: Tensor,
+    projection: Weight,
+    attention_output: Weight,
     mlp_norm: RmsNorm,
     /// The gate's weights, and then those of what it gates.
-    gate_and_up: Tensor,
-    down: Tensor,
+    gate_and_up: Weight,
+    down: Weight,
 }
 
 struct RmsNorm {
@@ -83,7 +83,7 @@ impl Llama {
         Ok(Self {
             tokenizer: parse_file(&path, |bytes| Tokenizer::from_bytes(bytes))?,
             end_token: config.get("eos_token_id")?,
-            embeddings: weights.get("model.embed_tokens.weight")?,
+            embeddings: weights.take_weight("model.embed_tokens.weight")?,
             layers,
             norm: RmsNorm::new(weights.get("model.norm.weight")?, eps)?,
             key_heads: config.get("num_key_value_heads")?,
@@ -139,26 +139,25 @@ impl Llama {
             sin: cache.sin.narrow(0, cache.filled, tokens.len())?,
         };
         let tokens = Tensor::from_slice(tokens, [tokens.len()], self.embeddings.device())?;
-        let mut x = self.embeddings.index_select(0, &tokens)?.cast(DType::F32)?;
+        let mut x = self.embeddings.rows(&tokens)?;
         for (layer, (keys, values)) in self.layers.iter().zip(&mut cache.layers) {
             x = x.add(layer.attend(&x, &positions, keys, values)?)?;
             x = x.add(layer.feed_forward(&x)?)?;
         }
         cache.filled = positions.end;
         let last = self.norm.forward(&x.slice(s![-1.., ..])?)?;
-        Ok(last.linear(&self.embeddings, None)?.squeeze(0)?)
+        Ok(self.embeddings.linear(&last, None)?.squeeze(0)?)
     }
 }
 
 impl Layer {
     fn load(weights: &mut Weights, number: usize, eps: f64) -> Result<Self> {
         let name = |name| format!("model.layers.{number}.{name}.weight");
-        let weight = |part| weights.get(&name(part));
         Ok(Self {
-            attention_norm: RmsNorm::new(weight("input_layernorm")?, eps)?,
-            attention_output: weight("self_attn.o_proj")?,
-            mlp_norm: RmsNorm::new(weight("post_attention_layernorm")?, eps)?,
-            down: weight("mlp.down_proj")?,
+            attention_norm: RmsNorm::new(weights.get(&name("input_layernorm"))?, eps)?,
+            attention_output: weights.take_weight(&name("self_attn.o_proj"))?,
+            mlp_norm: RmsNorm::new(weights.get(&name("post_attention_layernorm"))?, eps)?,
+            down: weights.take_weight(&name("mlp.down_proj"))?,
             projection: weights.take_joined(&["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"].map(name))?,
             gate_and_up: weights.take_joined(&["mlp.gate_proj", "mlp.up_proj"].map(name))?,
         })
@@ -168,7 +167,7 @@ impl Layer {
     fn attend(&self, x: &Tensor, at: &Positions, keys: &mut Tensor, values: &mut Tensor) -> wgtensor::Result<Tensor> {
         let x = self.attention_norm.forward(x)?;
         let (key_heads, size) = (keys.shape()[1], keys.shape()[3]);
-        let heads = x.linear(&self.projection, None)?.reshape([1, at.end - at.start, INFER, size])?.transpose(1, 2)?;
+        let heads = self.projection.linear(&x, None)?.reshape([1, at.end - at.start, INFER, size])?.transpose(1, 2)?;
         let query_heads = x.shape()[1] / size;
         // The split fails if the config's heads are not the checkpoint's.
         let parts = heads.split(1, &[query_heads + key_heads, key_heads])?;
@@ -183,14 +182,14 @@ impl Layer {
         let (k, v) = (keys.narrow(2, 0, at.end)?, values.narrow(2, 0, at.end)?);
         let attended = q.attention(&k, &v, Attention::default().causal(true))?;
         let attended = attended.transpose(1, 2)?.reshape(x.shape())?;
-        attended.linear(&self.attention_output, None)
+        self.attention_output.linear(&attended, None)
     }
 
     fn feed_forward(&self, x: &Tensor) -> wgtensor::Result<Tensor> {
-        let both = self.mlp_norm.forward(x)?.linear(&self.gate_and_up, None)?;
+        let both = self.gate_and_up.linear(&self.mlp_norm.forward(x)?, None)?;
         let width = both.shape()[1] / 2;
         let hidden = both.narrow(1, 0, width)?.silu()?.mul(both.narrow(1, width, width)?)?;
-        hidden.linear(&self.down, None)
+        self.down.linear(&hidden, None)
     }
 }
 

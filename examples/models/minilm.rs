@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
-use wgtensor::{Attention, Axes, DType, Device, INFER, Tensor};
+use wgtensor::{Attention, Axes, DType, Device, INFER, Tensor, Weight};
 
 use super::checkpoint::{Config, Result, Weights, parse_file};
 
@@ -24,25 +24,29 @@ pub struct Encoder {
     words: Tensor,
     /// Each position's embedding, plus that of the one token type in use.
     positions: Tensor,
-    norm: Affine,
+    norm: LayerNorm,
     layers: Vec<Layer>,
     heads: usize,
     eps: f64,
 }
 
 struct Layer {
-    query: Affine,
-    key: Affine,
-    value: Affine,
-    attention_output: Affine,
-    attention_norm: Affine,
-    up: Affine,
-    down: Affine,
-    output_norm: Affine,
+    query: Linear,
+    key: Linear,
+    value: Linear,
+    attention_output: Linear,
+    attention_norm: LayerNorm,
+    up: Linear,
+    down: Linear,
+    output_norm: LayerNorm,
 }
 
-/// The weight and bias of a linear layer or of a layer norm.
-struct Affine {
+struct Linear {
+    weight: Weight,
+    bias: Tensor,
+}
+
+struct LayerNorm {
     weight: Tensor,
     bias: Tensor,
 }
@@ -83,15 +87,16 @@ impl Encoder {
         config.require("hidden_act", &[json!("gelu")])?;
         config.require("position_embedding_type", &[json!("absolute"), Value::Null])?;
 
-        let weights = Weights::load(folder, device)?;
+        let mut weights = Weights::load(folder, device)?;
+        let layers = (0..config.get("num_hidden_layers")?).map(|n| Layer::load(&mut weights, n));
+        let layers = layers.collect::<Result<_>>()?;
         let table = |name| weights.get(&format!("embeddings.{name}_embeddings.weight"));
         let token_type = table("token_type")?.narrow(0, 0, 1)?;
-        let layers = (0..config.get("num_hidden_layers")?).map(|n| Layer::load(&weights, n));
         Ok(Self {
             words: table("word")?,
             positions: table("position")?.add(token_type)?.eval()?,
-            norm: Affine::load(&weights, "embeddings.LayerNorm")?,
-            layers: layers.collect::<Result<_>>()?,
+            norm: LayerNorm::load(&weights, "embeddings.LayerNorm")?,
+            layers,
             heads: config.get("num_attention_heads")?,
             eps: config.get("layer_norm_eps")?,
         })
@@ -106,7 +111,7 @@ impl Encoder {
         let words = self.words.index_select(0, &tokens.reshape([batch * length])?)?;
         let words = words.reshape([batch, length, INFER])?;
         let x = words.add(self.positions.narrow(0, 0, length)?)?;
-        let mut x = self.norm.normalize(&x, self.eps)?;
+        let mut x = self.norm.forward(&x, self.eps)?;
         for layer in &self.layers {
             x = layer.forward(&x, &mask, self.heads, self.eps)?;
         }
@@ -115,49 +120,58 @@ impl Encoder {
 }
 
 impl Layer {
-    fn load(weights: &Weights, number: usize) -> Result<Self> {
-        let affine = |name| Affine::load(weights, &format!("encoder.layer.{number}.{name}"));
+    fn load(weights: &mut Weights, number: usize) -> Result<Self> {
+        let name = |name| format!("encoder.layer.{number}.{name}");
         Ok(Self {
-            query: affine("attention.self.query")?,
-            key: affine("attention.self.key")?,
-            value: affine("attention.self.value")?,
-            attention_output: affine("attention.output.dense")?,
-            attention_norm: affine("attention.output.LayerNorm")?,
-            up: affine("intermediate.dense")?,
-            down: affine("output.dense")?,
-            output_norm: affine("output.LayerNorm")?,
+            query: Linear::load(weights, &name("attention.self.query"))?,
+            key: Linear::load(weights, &name("attention.self.key"))?,
+            value: Linear::load(weights, &name("attention.self.value"))?,
+            attention_output: Linear::load(weights, &name("attention.output.dense"))?,
+            attention_norm: LayerNorm::load(weights, &name("attention.output.LayerNorm"))?,
+            up: Linear::load(weights, &name("intermediate.dense"))?,
+            down: Linear::load(weights, &name("output.dense"))?,
+            output_norm: LayerNorm::load(weights, &name("output.LayerNorm"))?,
         })
     }
 
     /// `x` is `[batch, length, hidden]`, and so is the result.
     fn forward(&self, x: &Tensor, mask: &Tensor, heads: usize, eps: f64) -> Result<Tensor> {
-        let by_head = |projection: &Affine| {
+        let by_head = |projection: &Linear| {
             let shape = [x.shape()[0], x.shape()[1], heads, INFER];
-            projection.linear(x)?.reshape(shape)?.transpose(1, 2)
+            projection.forward(x)?.reshape(shape)?.transpose(1, 2)
         };
         let q = by_head(&self.query)?;
         let (k, v) = (by_head(&self.key)?, by_head(&self.value)?);
         let attended = q.attention(&k, &v, Attention::default().mask(mask))?;
         let attended = attended.transpose(1, 2)?.reshape(x.shape())?;
-        let x = self.attention_output.linear(&attended)?.add(x)?;
-        let x = self.attention_norm.normalize(&x, eps)?;
+        let x = self.attention_output.forward(&attended)?.add(x)?;
+        let x = self.attention_norm.forward(&x, eps)?;
 
-        let hidden = self.up.linear(&x)?.gelu()?;
-        let x = self.down.linear(&hidden)?.add(&x)?;
-        Ok(self.output_norm.normalize(&x, eps)?)
+        let hidden = self.up.forward(&x)?.gelu()?;
+        let x = self.down.forward(&hidden)?.add(&x)?;
+        Ok(self.output_norm.forward(&x, eps)?)
     }
 }
 
-impl Affine {
+impl Linear {
+    fn load(weights: &mut Weights, name: &str) -> Result<Self> {
+        Ok(Self {
+            weight: weights.take_weight(&format!("{name}.weight"))?,
+            bias: weights.get(&format!("{name}.bias"))?,
+        })
+    }
+
+    fn forward(&self, x: &Tensor) -> wgtensor::Result<Tensor> {
+        self.weight.linear(x, Some(&self.bias))
+    }
+}
+
+impl LayerNorm {
     fn load(weights: &Weights, name: &str) -> Result<Self> {
         Ok(Self { weight: weights.get(&format!("{name}.weight"))?, bias: weights.get(&format!("{name}.bias"))? })
     }
 
-    fn linear(&self, x: &Tensor) -> wgtensor::Result<Tensor> {
-        x.linear(&self.weight, Some(&self.bias))
-    }
-
-    fn normalize(&self, x: &Tensor, eps: f64) -> wgtensor::Result<Tensor> {
+    fn forward(&self, x: &Tensor, eps: f64) -> wgtensor::Result<Tensor> {
         x.layer_norm(&self.weight, Some(&self.bias), eps)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::json;
-use wgtensor::{Conv, DType, Device, INFER, Pool, Resize, Tensor};
+use wgtensor::{Conv, DType, Device, INFER, Pool, Resize, Tensor, Weight};
 
 use super::checkpoint::{Config, Result, Weights};
 
@@ -20,7 +20,7 @@ pub struct ResNet {
     std: Tensor,
     stem: NormedConv,
     blocks: Vec<Block>,
-    classifier: Tensor,
+    classifier: Weight,
     classifier_bias: Tensor,
 }
 
@@ -50,7 +50,7 @@ impl ResNet {
             Ok(Tensor::from_slice(&values, [3, 1, 1], device)?)
         };
 
-        let weights = Weights::load(folder, device)?;
+        let mut weights = Weights::load(folder, device)?;
         let mut blocks = Vec::new();
         for stage in 1..=4 {
             blocks.push(Block::load(&weights, stage, 0)?);
@@ -66,7 +66,7 @@ impl ResNet {
             std: per_channel("pretrained_cfg/std")?,
             stem: NormedConv::load(&weights, "conv1", "bn1", 2)?,
             blocks,
-            classifier: weights.get("fc.weight")?,
+            classifier: weights.take_weight("fc.weight")?,
             classifier_bias: weights.get("fc.bias")?,
         })
     }
@@ -98,7 +98,7 @@ impl ResNet {
             x = block.forward(&x)?;
         }
         let features = x.mean([2, 3])?;
-        Ok(features.linear(&self.classifier, Some(&self.classifier_bias))?)
+        Ok(self.classifier.linear(&features, Some(&self.classifier_bias))?)
     }
 }
 

@@ -115,6 +115,11 @@ pub(crate) trait Backend: Any + Send + Sync {
         false
     }
 
+    /// Its way to pack weights, if its tuned paths multiply some other form faster than the plain one.
+    fn packer(&self) -> Option<&dyn Packer> {
+        None
+    }
+
     /// Waits until no more than a bounded amount of work is in flight. It is called between ops.
     fn pace(&self) -> Result<()> {
         Ok(())
@@ -148,6 +153,22 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn auditor(&self) -> Option<&dyn Auditor> {
         None
     }
+}
+
+/// Keeps a [`Weight`](crate::Weight) in the form that a backend's tuned paths read, and in no other.
+///
+/// `weight` is `[out, in / groups, kernel..]`, and covers all of its buffer. The packed memory then stands for that
+/// buffer. [`Backend::read`] gives its elements as they were, and [`Backend::tuned`] declines an op that cannot use
+/// the packed form. It is never written or bound to a shader.
+pub(crate) trait Packer {
+    /// The size of the packed form, or `None` if this weight is as fast without it.
+    fn packed_bytes(&self, weight: &Spec, groups: usize) -> Option<u64>;
+
+    /// Fills `packed`, which has [`Self::packed_bytes`] and no other user, from `plain`.
+    fn pack(&self, weight: &Spec, groups: usize, plain: &Binding, packed: &Memory) -> Result<()>;
+
+    /// Writes the elements back to `plain`, which has no other user, where they were before they were packed.
+    fn unpack(&self, packed: &Memory, plain: &Memory) -> Result<()>;
 }
 
 /// How a weight is packed: the method, and the view that it is given.

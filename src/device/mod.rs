@@ -15,6 +15,7 @@ mod status;
 mod trace;
 mod transfer;
 mod trial;
+mod weights;
 mod workspace;
 
 use std::collections::HashSet;

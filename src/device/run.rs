@@ -109,6 +109,15 @@ impl Device {
             self.core.counters.launches.add(1);
             return Ok(Route::Tuned);
         }
+        // No tuned path could read the packed form, so this one op gets the weight's elements back.
+        for (position, input) in inputs.iter().enumerate() {
+            if let Some(plain) = self.unpack_weight(op.name, input)? {
+                drop(bindings);
+                let mut inputs = inputs.to_vec();
+                inputs[position] = &plain;
+                return self.route(op, &inputs, outputs, status);
+            }
+        }
         let limits = self.core.backend.limits();
         let limit = limits.max_binding_bytes;
         let pieces = match bindings.iter().all(|binding| binding.bytes.end <= limit) {

@@ -45,44 +45,6 @@ impl PackedCopies {
     }
 }
 
-impl Device {
-    #[cfg(feature = "onnx")]
-    fn cpu_backend(&self) -> Option<&crate::backend::cpu::Cpu> {
-        (&*self.core.backend as &dyn std::any::Any).downcast_ref()
-    }
-
-    /// A buffer that reads as `plain` does, and holds only the packed form of `weight`, which is all of `plain`.
-    #[cfg(feature = "onnx")]
-    pub(crate) fn packed_only(
-        &self,
-        plain: &Buffer,
-        weight: &crate::op::Spec,
-        role: crate::op::Role,
-    ) -> Result<Option<Buffer>> {
-        let Some((cpu, weight)) = self.cpu_backend().and_then(|cpu| Some((cpu, cpu.packable(weight, role)?))) else {
-            return Ok(None);
-        };
-        let Some(mut packed) = self.spare_buffer(weight.bytes())? else { return Ok(None) };
-        // The one cannot be reused, and the other would lie idle beside the model.
-        packed.mark_lent();
-        plain.mark_lent();
-        cpu.pack(weight, &plain.whole(), &packed.memory)?;
-        packed.bytes = plain.bytes;
-        Ok(Some(packed))
-    }
-
-    /// A packed copy only saves time, so it takes no room from anything else.
-    fn spare_buffer(&self, bytes: u64) -> Result<Option<Buffer>> {
-        if !self.core.pool.has_room_for(bytes) {
-            return Ok(None);
-        }
-        match self.try_alloc(bytes) {
-            Err(error) if error.is_out_of_memory() => Ok(None),
-            other => other.map(Some),
-        }
-    }
-}
-
 /// Holds what one op has borrowed, until it ends.
 pub(super) struct Loans<'a> {
     device: &'a Device,
@@ -124,7 +86,7 @@ impl Workspace for Loans<'_> {
             // Two views that took turns would otherwise be packed again every time.
             Some(None) => return Ok(None),
             None => {
-                let Some(buffer) = self.device.spare_buffer(bytes)?.map(Arc::new) else { return Ok(None) };
+                let Some(buffer) = self.device.alloc_if_room(bytes)?.map(Arc::new) else { return Ok(None) };
                 pack(&buffer.memory)?;
                 lock(slot).get_or_insert_with(|| (form.clone(), buffer.clone()));
                 buffer

@@ -6,7 +6,6 @@ use super::Dim;
 use super::attributes::{Attribute, Attributes, code_of};
 use super::ops::Operator;
 use super::ops::registry::{DEFAULT_DOMAIN, Registry, qualified_name};
-use crate::op::Role;
 use crate::{DType, Device, Result, Tensor};
 
 /// An index into [`Graph::values`]. All blocks share one numbering.
@@ -35,8 +34,17 @@ pub(super) struct Value {
     pub constant: Option<Tensor>,
     /// The elements of an initializer that is also listed as an input. A run may replace them.
     pub default: Option<Tensor>,
-    /// What every use of it is, if they are all of one kind.
-    pub role: Option<Role>,
+    /// How the nodes use it, if it is a constant that they all use in one way, and that may become a `Weight`.
+    pub weight_use: Option<WeightUse>,
+}
+
+/// What a node does with a constant.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum WeightUse {
+    /// It is the right side of a product: `[in, out]`, or `[out, in]` if `transposed`.
+    Matrix { transposed: bool },
+    /// It is the filters of a convolution.
+    Filters { groups: usize },
 }
 
 /// The main graph, a branch of an `If`, or the body of a `Loop`. It may use the values of the blocks around it.

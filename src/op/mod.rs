@@ -96,19 +96,6 @@ pub(crate) enum Kind {
     Summary(Summary),
 }
 
-/// What a model does with a weight.
-#[cfg(feature = "onnx")]
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Role {
-    /// The right side of a product.
-    Matrix {
-        transposed: bool,
-    },
-    Filters {
-        groups: usize,
-    },
-}
-
 /// An input whose values are positions along an axis.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Indices {

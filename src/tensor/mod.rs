@@ -19,8 +19,6 @@ mod kernel;
 mod linalg;
 mod norm;
 mod order;
-#[cfg(feature = "onnx")]
-mod packed;
 mod pool;
 mod product;
 mod read;
@@ -31,6 +29,7 @@ mod rope;
 mod shared;
 mod softmax;
 mod view;
+mod weight;
 
 use arrayvec::ArrayVec;
 
@@ -43,6 +42,7 @@ pub use kernel::{Kernel, Launch};
 pub use pool::Pool;
 pub use resize::Resize;
 pub use rope::Rope;
+pub use weight::Weight;
 
 use crate::device::{Buffer, Waiting};
 use crate::error::{ensure, error};

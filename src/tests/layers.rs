@@ -97,3 +97,33 @@ fn drivers_and_unsafe_code_stay_in_the_backends() {
         assert!(named.is_none() || is_in("backend::wgpu") || path.ends_with("::interop"), "{path}: {named:?}");
     }
 }
+
+#[test]
+fn tensors_and_models_do_not_ask_which_backend_they_are_on() {
+    for Module { path, code } in &library() {
+        if ["tensor", "onnx"].contains(&path.split("::").next().unwrap()) {
+            assert_eq!(backend_questions(code), [""; 0], "{path} must ask its device what it prefers instead");
+        }
+    }
+    let code = "use crate::Api::Cpu; (backend as &dyn Any).downcast_ref::<crate::backend::cpu::Cpu>()";
+    assert_eq!(backend_questions(code), ["Api", "downcast_ref", "backend::"]);
+}
+
+/// The words in `code` by which it could tell one backend from another.
+fn backend_questions(code: &str) -> Vec<&str> {
+    let telling = words(code).filter(|word| *word == "Api" || word.starts_with("downcast"));
+    telling
+        .chain(after(code, "crate::").filter_map(|rest| rest.strip_prefix("backend::").map(|_| "backend::")))
+        .collect()
+}
+
+#[test]
+fn the_lower_layers_are_the_same_with_and_without_onnx() {
+    let is_lower =
+        |module: &&Module| ["tensor", "device", "backend", "op"].contains(&module.path.split("::").next().unwrap());
+    let modules = library();
+    let lines = modules.iter().filter(is_lower).flat_map(|module| module.code.lines());
+    let conditional = Vec::from_iter(lines.filter(|line| line.contains(r#"feature = "onnx""#)).map(str::trim));
+    // The one exception is the list of features that a diagnosis prints.
+    assert_eq!(conditional, [r#"("onnx", cfg!(feature = "onnx")),"#]);
+}

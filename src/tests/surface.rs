@@ -13,7 +13,7 @@ macro_rules! each {
     ($holds:ident: $($type:ty),*) => { const _: () = { $($holds::<$type>();)* }; };
 }
 
-each!(is_a_value: Tensor, Device, DeviceBuilder, DevicePool, Replicas<Tensor>, Kernel, Error, ErrorKind);
+each!(is_a_value: Tensor, Device, DeviceBuilder, DevicePool, Replicas<Tensor>, Kernel, Weight, Error, ErrorKind);
 each!(is_a_value: Api, ApiDiagnosis, DeclinedFusion, DeviceInfo, DeviceKind, Diagnosis, Event, Fallback, Stats, Timing, Trace);
 each!(is_a_value: Attention, Axes, Conv, DType, Operand, PadMode, PerAxis, Pool, Resize, Rope, Scalar);
 each!(is_shareable: Launch<'_>, Lease<Tensor>);

@@ -26,6 +26,7 @@ mod matmul;
 mod norm;
 mod order;
 mod overwriting;
+mod packed_copies;
 mod paths;
 mod pool;
 mod pytorch;
@@ -34,13 +35,14 @@ mod resize;
 mod rope;
 mod unary;
 mod views;
-mod weights;
+mod weight;
 
 fn main() -> std::process::ExitCode {
     let mut suite = test_support::Suite::default();
     create::register(&mut suite);
     views::register(&mut suite);
-    weights::register(&mut suite);
+    weight::register(&mut suite);
+    packed_copies::register(&mut suite);
     unary::register(&mut suite);
     binary::register(&mut suite);
     division::register(&mut suite);

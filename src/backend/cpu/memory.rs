@@ -21,41 +21,24 @@ pub(crate) struct HostBuffer {
     allocation: NonNull<u8>,
     layout: Layout,
     len: usize,
-    /// Only in checked mode.
+    /// Which bytes have been written, in checked mode only.
     written: Option<Box<Written>>,
     /// Set if the allocation holds a weight's panels in the place of its elements. It is then never written again.
     packed: OnceLock<Box<Packed>>,
 }
 
+/// A weight that is kept only as panels.
 struct Packed {
+    /// Where the plain buffer had the elements.
     view: View,
     panels: Panels,
-    /// The size of the buffer that it stands for.
-    bytes: usize,
-    /// That buffer, made again if an op cannot use the panels.
-    restored: OnceLock<HostBuffer>,
-}
-
-impl Packed {
-    fn unpack(&self) -> Result<HostBuffer> {
-        let plain = HostBuffer::new(self.bytes as u64, false)?;
-        // SAFETY: the panels were filled from this view of a buffer of this size.
-        unsafe { self.panels.unpack(&self.view, plain.range(&(0..0))?.0) };
-        Ok(plain)
-    }
-
-    fn restored(&self) -> Result<&HostBuffer> {
-        if let Some(plain) = self.restored.get() {
-            return Ok(plain);
-        }
-        let plain = self.unpack()?;
-        Ok(self.restored.get_or_init(|| plain))
-    }
+    /// The size of the plain buffer.
+    bytes: u64,
 }
 
 // SAFETY: the buffer owns its allocation, and hands out only raw pointers to it.
 unsafe impl Send for HostBuffer {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives only raw pointers and atomics. The device layer keeps a written buffer to one user.
 unsafe impl Sync for HostBuffer {}
 
 impl Drop for HostBuffer {
@@ -79,11 +62,9 @@ impl HostBuffer {
         Ok(Self { allocation, layout, len, written, packed: OnceLock::new() })
     }
 
-    /// The first of these bytes, and their number.
+    /// The address of these bytes, and their number. It fails for a packed weight, so that tuned paths decline one.
     pub fn range(&self, bytes: &Range<u64>) -> Result<(*mut u8, usize)> {
-        if let Some(packed) = self.packed.get() {
-            return packed.restored()?.range(bytes);
-        }
+        ensure!(self.packed.get().is_none(), Kernel, "cpu: a packed weight has no plain elements");
         let len = self.len;
         ensure!(
             bytes.start <= bytes.end && bytes.end <= len as u64,
@@ -97,7 +78,18 @@ impl HostBuffer {
 
     /// A plain copy, if it holds only panels.
     pub fn unpacked(&self) -> Result<Option<Self>> {
-        self.packed.get().map(|packed| packed.unpack()).transpose()
+        let Some(packed) = self.packed.get() else { return Ok(None) };
+        let plain = Self::new(packed.bytes, false)?;
+        self.unpack_into(&plain).map(|()| Some(plain))
+    }
+
+    /// Writes the elements of a packed weight to `plain`, which must have no other user.
+    pub fn unpack_into(&self, plain: &Self) -> Result<()> {
+        let packed = self.packed.get().ok_or_else(|| error!(Kernel, "cpu: the buffer is not a packed weight"))?;
+        let (start, _) = plain.range(&(0..packed.bytes))?;
+        // SAFETY: the panels were filled from this view, which lies within that many bytes.
+        unsafe { packed.panels.unpack(&packed.view, start) };
+        Ok(())
     }
 
     /// Copies these bytes to `target`, as far as it reaches. Nothing may write the buffer meanwhile.
@@ -117,9 +109,8 @@ impl HostBuffer {
     ///
     /// # Safety
     /// The panels lie in this buffer, and were filled from that view, which lies in those bytes.
-    #[cfg(feature = "onnx")]
-    pub(super) unsafe fn hold_panels(&self, view: View, panels: Panels, bytes: usize) {
-        self.packed.get_or_init(|| Box::new(Packed { view, panels, bytes, restored: OnceLock::new() }));
+    pub(super) unsafe fn hold_panels(&self, view: View, panels: Panels, bytes: u64) {
+        self.packed.get_or_init(|| Box::new(Packed { view, panels, bytes }));
     }
 
     /// What checked mode knows of each word. It is empty in other modes.
@@ -153,8 +144,8 @@ impl HostBuffer {
     }
 }
 
-/// Asks for huge pages wherever a whole one fits, so the buffer takes no more memory. They save most page faults on
-/// its first use, and most misses of the TLB after that.
+/// Requests huge pages only where a whole one fits, so that the buffer takes no extra memory. They save most page faults
+/// on its first use, and most TLB misses after that.
 #[cfg(target_os = "linux")]
 fn prefer_huge_pages(first: *mut u8, len: usize) {
     use std::ffi::{c_int, c_void};

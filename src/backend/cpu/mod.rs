@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::{Auditor, Backend, Binding, Dispatch, Memory, Program, Readback, Workspace};
+use super::{Auditor, Backend, Binding, Dispatch, Memory, Packer, Program, Readback, Workspace};
 use crate::Result;
 use crate::error::ensure;
 use crate::kernel::Shader;
@@ -60,19 +60,6 @@ impl Cpu {
 
     pub fn with_isa(self, isa: Isa) -> Self {
         Self { isa, ..self }
-    }
-}
-
-#[cfg(feature = "onnx")]
-impl Cpu {
-    /// `None` unless the tuned paths would pack this weight.
-    pub fn packable(&self, weight: &crate::op::Spec, role: crate::op::Role) -> Option<tuned::Packable> {
-        tuned::Packable::new(self.engine(), weight, role).filter(|_| self.mode == Mode::Tuned)
-    }
-
-    /// Makes `packed`, which has no other user and is never written again, stand for `plain`, which is all the weight.
-    pub fn pack(&self, weight: tuned::Packable, plain: &Binding, packed: &Memory) -> Result<()> {
-        weight.pack(self.engine(), plain, packed.get()?)
     }
 
     fn engine(&self) -> tuned::Engine<'_> {
@@ -160,6 +147,10 @@ impl Backend for Cpu {
 
     fn prefers_channels_last(&self, convolution: &Op) -> bool {
         tuned::prefers_channels_last(convolution)
+    }
+
+    fn packer(&self) -> Option<&dyn Packer> {
+        (self.mode == Mode::Tuned).then_some(self)
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -14,12 +14,14 @@ pub(crate) struct Buffer {
     pub(in crate::device) memory: Memory,
     /// The size that was asked for. `capacity` is the size that was allocated.
     pub bytes: u64,
-    capacity: u64,
+    pub capacity: u64,
     /// `None` if the memory is not this buffer's to give back: it is the app's own, or this is an alias.
     pool: Option<Arc<Pool>>,
     /// Whether the memory must never be written or reused, because the app has a handle on it or it holds a packed
     /// weight.
     is_lent: AtomicBool,
+    /// Whether the memory holds only the packed form of a weight. `bytes` is then the size of the plain one.
+    pub(in crate::device) is_packed_weight: bool,
     /// The pending index checks that the content depends on. A read fails if one of them does.
     pub(in crate::device) checks: Vec<Arc<Status>>,
     /// The least and greatest element, if the buffer holds integers that were uploaded from the host.
@@ -35,6 +37,7 @@ impl Buffer {
             capacity,
             pool,
             is_lent: AtomicBool::new(false),
+            is_packed_weight: false,
             checks: Vec::new(),
             host_range: None,
             packed: PackedCopy::default(),
@@ -52,7 +55,6 @@ impl Buffer {
         Self::new(memory, bytes, capacity, None)
     }
 
-    #[cfg(any(feature = "wgpu-31", feature = "onnx"))]
     pub(in crate::device) fn mark_lent(&self) {
         self.is_lent.store(true, Ordering::Relaxed);
     }

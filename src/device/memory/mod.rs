@@ -54,6 +54,19 @@ impl Device {
             .caused_by(cause)
     }
 
+    /// A buffer for a packed weight, which only saves time and so takes no room from anything else. It lives long, so
+    /// it is not rounded up to one of the pool's size classes.
+    pub(super) fn alloc_if_room(&self, bytes: u64) -> Result<Option<Buffer>> {
+        let capacity = bytes.next_multiple_of(GRAIN);
+        if capacity > self.core.backend.limits().max_buffer_bytes || !self.core.pool.has_room_for(capacity) {
+            return Ok(None);
+        }
+        match self.take(bytes, capacity) {
+            Err(error) if error.is_out_of_memory() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
     /// One attempt at [`Self::alloc`].
     #[inline]
     pub(super) fn try_alloc(&self, bytes: u64) -> Result<Buffer> {

@@ -16,11 +16,11 @@ mod norm;
 mod pattern;
 mod quantized;
 mod repeats;
-mod roles;
 mod sweep;
 mod transpose;
 mod use_counts;
 mod verify;
+mod weights;
 mod widen;
 
 use super::graph::{Block, Graph};
@@ -40,10 +40,7 @@ const PASSES: &[(&str, Pass)] = &[
     // A node that only fed a no-op is now unused, and would count as a second reader of a value inside a pattern.
     ("removing the nodes that folding left unused", remove_dead_nodes),
     ("folding batch norms", batch_norm::apply),
-    ("choosing the weights to pack", |graph, uses, main| {
-        roles::apply(graph, uses, main);
-        Ok(())
-    }),
+    ("choosing the weights to pack", weights::apply),
     ("fusing attention", |graph, uses, main| fuse(graph, uses, main, attention::rule)),
     ("fusing transposes", |graph, uses, main| fuse(graph, uses, main, transpose::rule)),
     ("fusing norms", |graph, uses, main| fuse(graph, uses, main, norm::rule)),

@@ -14,11 +14,10 @@ use std::sync::Arc;
 
 pub use options::Run;
 
-use super::graph::Graph;
+use super::graph::{Graph, WeightUse};
 use super::host::host_for;
 use crate::error::error;
-use crate::op::Role;
-use crate::{Device, Result, Tensor};
+use crate::{Device, Result, Tensor, Weight};
 use plan::BlockPlan;
 use runner::Runner;
 use usage::Usage;
@@ -37,7 +36,7 @@ pub(super) struct CompiledGraph {
     usage: Arc<[Usage]>,
     /// The constants and the defaults of inputs, indexed by value. A small one is uploaded when the device first needs it.
     constants: Vec<Option<RunValue>>,
-    roles: Arc<[Option<Role>]>,
+    weight_uses: Arc<[Option<WeightUse>]>,
 }
 
 impl CompiledGraph {
@@ -51,26 +50,27 @@ impl CompiledGraph {
         // A tensor is held twice while it moves. Moving the largest last, when the others have been freed, lowers the peak.
         weights.sort_by_key(|(_, tensor)| tensor.len() * tensor.dtype().size());
         let mut constants = vec![None; usage.len()];
-        let roles: Arc<[_]> = graph.values.iter().map(|value| value.role).collect();
+        let weight_uses: Arc<[_]> = graph.values.iter().map(|value| value.weight_use).collect();
         let host = host_for(device, bytes_on_host(weights.iter().map(|(_, tensor)| tensor)))?;
         for (id, tensor) in weights {
             let home = home(&tensor, device, &host);
-            constants[id] = Some(settle(relocate(tensor, home)?, roles[id])?);
+            constants[id] = Some(settle(relocate(tensor, home)?, weight_uses[id])?);
         }
         graph.device.trim_memory();
         let main = Arc::new(BlockPlan::new(graph.main, &graph.values, &usage));
-        Ok(Self { device: device.clone(), host, main, usage: usage.into(), constants, roles })
+        Ok(Self { device: device.clone(), host, main, usage: usage.into(), constants, weight_uses })
     }
 
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         device.check_alive()?;
         let host = host_for(device, bytes_on_host(self.constants.iter().flatten().map(RunValue::tensor)))?;
-        let copy = |held: &RunValue, role| match home(held.tensor(), device, &host) {
+        let copy = |held: &RunValue, weight_use| match home(held.tensor(), device, &host) {
             home if home == held.tensor().device() => Ok(RunValue::new(held.tensor().clone())),
-            home => settle(held.tensor().to_device(home)?, role),
+            home => settle(held.tensor().to_device(home)?, weight_use),
         };
-        let constants = self.constants.iter().zip(&*self.roles);
-        let constants = constants.map(|(held, &role)| held.as_ref().map(|held| copy(held, role)).transpose());
+        let constants = self.constants.iter().zip(&*self.weight_uses);
+        let constants =
+            constants.map(|(held, &weight_use)| held.as_ref().map(|held| copy(held, weight_use)).transpose());
         let constants = constants.collect::<Result<_>>()?;
         Ok(Self {
             device: device.clone(),
@@ -78,7 +78,7 @@ impl CompiledGraph {
             main: self.main.clone(),
             usage: self.usage.clone(),
             constants,
-            roles: self.roles.clone(),
+            weight_uses: self.weight_uses.clone(),
         })
     }
 
@@ -114,12 +114,20 @@ fn bytes_on_host<'a>(constants: impl Iterator<Item = &'a Tensor>) -> u64 {
     (constants.filter(|constant| constant.len() <= SMALL).count() * SMALL * size_of::<f64>()) as u64
 }
 
-/// Keeps a constant in the form that its uses need.
-fn settle(constant: Tensor, role: Option<Role>) -> Result<RunValue> {
-    match role.filter(|_| constant.len() > SMALL) {
-        Some(role) => constant.into_packed(role).map(RunValue::new),
-        None => Ok(RunValue::new(constant)),
-    }
+/// Makes a constant a [`Weight`] if every use of it allows that, so that it is held once, in the device's fastest form.
+fn settle(constant: Tensor, weight_use: Option<WeightUse>) -> Result<RunValue> {
+    let tensor = match weight_use.filter(|_| constant.len() > SMALL && Weight::holds(constant.dtype())) {
+        Some(WeightUse::Matrix { transposed: true }) if constant.rank() == 2 => Weight::new(constant)?.into_operand(),
+        // This one is `[in, out]`.
+        Some(WeightUse::Matrix { transposed: false }) if constant.rank() == 2 => {
+            Weight::new(constant.transpose(0, 1)?)?.into_operand().transpose(0, 1)?
+        }
+        Some(WeightUse::Filters { groups }) if constant.rank() > 2 => {
+            Weight::of_filters(constant, groups)?.into_operand()
+        }
+        _ => constant,
+    };
+    Ok(RunValue::new(tensor))
 }
 
 /// As `to_device`, but the original's memory is given back before the new tensor's is taken.

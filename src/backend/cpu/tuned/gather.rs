@@ -82,14 +82,8 @@ impl Gather<'_> {
     unsafe fn resolve(&self, indices: Grid, row_stride: isize, offsets: &mut [isize]) -> bool {
         let (size, stride, mut in_range) = (self.axis.0 as i64, self.axis.1, true);
         for (row, offset) in offsets.iter_mut().enumerate() {
-            // SAFETY: `row` is below `offsets.len()`, and each arm reads the type of its dtype.
-            let index = unsafe {
-                match indices.dtype {
-                    DType::I32 => i64::from(*indices.row::<i32>(row)),
-                    DType::U32 => i64::from(*indices.row::<u32>(row)),
-                    _ => *indices.row::<i64>(row),
-                }
-            };
+            // SAFETY: `row` is below `offsets.len()`, so the caller vouches for this index.
+            let index = unsafe { read_index(indices.at(row, 0).start, indices.dtype) };
             let position = if index < 0 { index + size } else { index };
             in_range &= (0..size).contains(&position);
             *offset = (position as isize).wrapping_mul(stride).wrapping_add(row as isize * row_stride);
@@ -124,6 +118,20 @@ unsafe fn copy_runs(engine: Engine, from: Grid, offsets: &[isize], to: Grid, len
                 let run = Grid { start: from.start.offset(offset * size as isize), ..from };
                 move_block(engine.isa, run, to.at(row, 0), [1, len]);
             }
+        }
+    }
+}
+
+/// # Safety
+/// `address` holds a value of `dtype`, which is I32, U32 or I64.
+#[inline(always)]
+pub(super) unsafe fn read_index(address: *const u8, dtype: DType) -> i64 {
+    // SAFETY: each arm reads the type of its dtype.
+    unsafe {
+        match dtype {
+            DType::I32 => i64::from(*address.cast::<i32>()),
+            DType::U32 => i64::from(*address.cast::<u32>()),
+            _ => *address.cast::<i64>(),
         }
     }
 }

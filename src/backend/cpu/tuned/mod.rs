@@ -25,10 +25,7 @@ mod sort;
 mod testing;
 mod view;
 
-#[cfg(feature = "onnx")]
 pub(super) use engine::Engine;
 pub(super) use fast_form::FastForm;
 pub(super) use matmul::Panels;
-#[cfg(feature = "onnx")]
-pub(crate) use ops::Packable;
 pub(super) use ops::{prefers_channels_last, run};

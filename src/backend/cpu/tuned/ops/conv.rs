@@ -77,7 +77,8 @@ impl Call<'_> {
         Some(self.in_f32(filters, |output| {
             let (weights, temporaries) = (self.panels(&view)?, &|bytes| self.temporary(bytes));
             let conv = Convolution { op: self.name, geometry, input, weights, epilogue, output, temporaries };
-            // SAFETY: see `Call`. The output and the residual are channels-last with no gaps.
+            // SAFETY: the geometry comes from the op's checked shapes, each view lies in its buffer, and the op makes the
+            // output and the residual channels-last with no gaps.
             unsafe { conv.compute(self.engine) }
         }))
     }
@@ -107,7 +108,8 @@ impl Call<'_> {
         };
         let batches = image_count * groups;
         let product = Product { op: self.name, batches, m: filters, n: pixels, k: depth, operands: &operands };
-        // SAFETY: see `Call`. The weight and the residual are contiguous.
+        // SAFETY: the product comes from the op's checked shapes, each view lies in its buffer, and an op that is not
+        // channels-last has a contiguous weight and residual.
         Some(unsafe { planar::convolve(self.engine, &product, axes) })
     }
 }

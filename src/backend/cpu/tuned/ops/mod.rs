@@ -23,8 +23,6 @@ use crate::op::{Epilogue, Kind, Matmul, Op, ProductSum};
 use crate::{DType, Result};
 use call::{Call, View};
 pub(crate) use conv::prefers_channels_last;
-#[cfg(feature = "onnx")]
-pub(crate) use weights::Packable;
 
 /// Computes `op`, or declines with `false`.
 pub(crate) fn run(
@@ -35,14 +33,16 @@ pub(crate) fn run(
     outputs: &[Binding],
     workspace: &dyn Workspace,
 ) -> Result<bool> {
-    let call = || Call::new(Engine { isa, threads }, op, inputs, outputs, workspace);
+    let engine = Engine { isa, threads };
+    let call = || Call::new(engine, op, inputs, outputs, workspace);
     let outcome = match &op.kind {
         Kind::Attention(family) => call().and_then(|call| call.attention(family)),
         Kind::Conv(family) => call().and_then(|call| call.conv(family)),
         Kind::Elementwise(family) => call().and_then(|call| call.copy(family).or_else(|| call.chain(family))),
-        Kind::Gather(family) => call().and_then(|call| call.gather(family)),
+        Kind::Gather(family) => (call().and_then(|call| call.gather(family)))
+            .or_else(|| weights::select_rows(engine, op, inputs, &outputs[0])),
         Kind::Matmul(family) if op.outputs[0].dtype == DType::F64 && lacks_f64_kernel(family.epilogue) => {
-            return run_activation_apart(Engine { isa, threads }, op, family.epilogue, inputs, &outputs[0], workspace);
+            return run_activation_apart(engine, op, family.epilogue, inputs, &outputs[0], workspace);
         }
         Kind::QuantizedMatmul(family) => call().and_then(|call| call.byte_matmul(family.quantization, family.epilogue)),
         Kind::Matmul(family) => call().and_then(|call| call.matmul(family)),

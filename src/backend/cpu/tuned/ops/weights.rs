@@ -1,13 +1,20 @@
-//! Finding a weight's panels: in the place of its elements, in its buffer's packed copy, or packed for one op.
+//! The three places in which a product finds its weight's panels.
+//!
+//! A `Weight` is stored only as panels. A plain tensor gets a packed copy beside it on its second use as a weight.
+//! Until then it is packed for the one op.
 
-use super::call::Call;
+use super::call::{Call, View};
+use crate::backend::cpu::Cpu;
 use crate::backend::cpu::memory::HostBuffer;
 use crate::backend::cpu::tuned::conv;
-use crate::backend::cpu::tuned::engine::Engine;
+use crate::backend::cpu::tuned::engine::{Engine, Workload};
+use crate::backend::cpu::tuned::gather::read_index;
 use crate::backend::cpu::tuned::matmul::Panels;
+use crate::backend::cpu::tuned::matrix::{LINE_BYTES, Matrix};
 use crate::backend::cpu::tuned::simd::MAX_LANES;
-use crate::backend::{Binding, Form};
-use crate::layout::Layout;
+use crate::backend::{Binding, Form, Memory, Packer};
+use crate::error::error;
+use crate::layout::{Layout, Walk};
 use crate::op::{Kind, Op, Spec};
 use crate::{DType, Result};
 
@@ -53,51 +60,69 @@ pub(super) fn stored(op: &Op, inputs: &[Binding]) -> Option<Panels> {
     (weight.dtype == panels.layout.dtype && view.as_ref() == Some(kept)).then_some(panels)
 }
 
-/// A weight that is worth keeping as nothing but panels.
-#[cfg(feature = "onnx")]
-pub(crate) struct Packable {
-    view: Layout,
-    panels: Panels,
-}
-
-#[cfg(feature = "onnx")]
-impl Packable {
-    pub(in crate::backend::cpu) fn new(engine: Engine, weight: &Spec, role: crate::op::Role) -> Option<Self> {
-        use crate::op::Role;
-
-        let layout = &weight.layout;
-        let view = match (role, layout.rank()) {
-            _ if weight.dtype.widened() != DType::F32 || layout.is_empty() => return None,
-            (Role::Matrix { transposed }, 2) => matrix_view(&layout.select(if transposed { [1, 0] } else { [0, 1] }))?,
-            // Winograd's method and the depthwise kernel read only F32 panels.
-            (Role::Filters { .. }, _) if weight.dtype != DType::F32 => return None,
-            (Role::Filters { groups }, 3..=5) if layout.shape[0].is_multiple_of(groups) => filters_view(layout, groups),
-            _ => return None,
-        };
-        let panels = panels_of(&view, engine, weight.dtype);
-        (panels.n >= MAX_LANES).then_some(Self { view, panels })
+impl Packer for Cpu {
+    fn packed_bytes(&self, weight: &Spec, groups: usize) -> Option<u64> {
+        weight_panels(self.engine(), weight, groups).map(|(_, panels)| panels.bytes() as u64)
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.panels.bytes() as u64
-    }
-
-    /// Makes `packed`, which has no other user, stand for `plain`, all of whose elements are the weight's.
-    pub(in crate::backend::cpu) fn pack(self, engine: Engine, plain: &Binding, packed: &HostBuffer) -> Result<()> {
-        let (start, len) = plain.host_bytes()?;
-        crate::error::ensure!(
-            self.view.span().end <= len / self.panels.layout.dtype.size(),
-            Kernel,
-            "cpu: a weight is outside its buffer"
-        );
-        let panels = self.panels.at(packed.range(&(0..self.bytes()))?.0);
-        // SAFETY: both lie within their buffers, and the panels were made for this view.
+    fn pack(&self, weight: &Spec, groups: usize, plain: &Binding, packed: &Memory) -> Result<()> {
+        let found = weight_panels(self.engine(), weight, groups).zip(View::new(weight, plain));
+        let ((view, panels), source) = found.ok_or_else(|| error!(Kernel, "cpu: this weight cannot be packed"))?;
+        let packed = packed.get::<HostBuffer>()?;
+        let panels = panels.at(packed.range(&(0..panels.bytes() as u64))?.0);
+        // SAFETY: `View::new` has checked that the weight lies in its buffer, and `range` that the panels lie in theirs,
+        // which has no other user. The panels were made for `view`, which has exactly the weight's elements.
         unsafe {
-            panels.pack(engine, "Model::load", (start, panels.layout.dtype), &self.view)?;
-            packed.hold_panels(self.view, panels, len);
+            panels.pack(self.engine(), "Weight::new", (source.buffer, weight.dtype), &view)?;
+            packed.hold_panels(view, panels, weight.bytes());
         }
         Ok(())
     }
+
+    fn unpack(&self, packed: &Memory, plain: &Memory) -> Result<()> {
+        packed.get::<HostBuffer>()?.unpack_into(plain.get()?)
+    }
+}
+
+/// The view and the panels of a weight `[out, in / groups, kernel..]`, if it is worth keeping as nothing but panels.
+fn weight_panels(engine: Engine, Spec { dtype, layout }: &Spec, groups: usize) -> Option<(Layout, Panels)> {
+    // Convolutions read only F32 panels. With fewer columns than a vector has lanes, a panel would be mostly padding.
+    let suits = (*dtype == DType::F32 || layout.rank() == 2)
+        && !layout.is_empty()
+        && layout.shape[0].is_multiple_of(groups)
+        && layout.shape[0] / groups >= MAX_LANES;
+    let view = suits.then(|| filters_view(layout, groups))?;
+    let panels = panels_of(&view, engine, *dtype);
+    Some((view, panels))
+}
+
+/// Runs `index_select` of the rows of a matrix that is kept only as panels, where each row is a column of one panel.
+/// It declines any other gather, and an index that is out of range, which the shader then reports.
+pub(super) fn select_rows(engine: Engine, op: &Op, inputs: &[Binding], output: &Binding) -> Option<Result<()>> {
+    let (kept, panels) = inputs[0].memory.get::<HostBuffer>().ok()?.panels()?;
+    let (matrix, indices) = (&op.inputs[0].layout, View::new(&op.inputs[1], &inputs[1])?);
+    let picks_rows = matches!(&op.kind, Kind::Gather(gather) if gather.axis == 0 && gather.size == panels.n)
+        && matrix.rank() == 2
+        && filters_view(matrix, 1) == *kept
+        && indices.inner_axis(0) == (panels.k, 0);
+    let output = View::new(&op.outputs[0], output).filter(|_| picks_rows)?;
+    let places = Walk::new(&[&indices.layout.without(indices.layout.rank() - 1)]);
+    // SAFETY: `View::new` has checked that the indices lie in their buffer, and the op that they are integers.
+    let index = |row: usize| unsafe { read_index(indices.address(places.locate(row)[0]), indices.dtype) };
+    let size = panels.n as i64;
+    if !(0..places.len()).all(|row| (-size..size).contains(&index(row))) {
+        return None;
+    }
+    // Each element of a column is in a cache line of its own.
+    let load = Workload { op: op.name, units: places.len(), unit_cost: panels.k * LINE_BYTES, scratch: 0 };
+    Some(engine.spread(load, &|units, _| {
+        for row in units.flatten() {
+            let to = Matrix::row_major(output.address(row * panels.k), output.dtype, panels.k);
+            // SAFETY: the column is one of the panels', and has `k` elements. No other unit writes this row of the
+            // output, which is dense and has the matrix's dtype.
+            unsafe { panels.column(index(row).rem_euclid(size) as usize).copy_to(engine.isa, to, [1, panels.k]) }
+        }
+    }))
 }
 
 impl Call<'_> {
@@ -123,7 +148,8 @@ impl Call<'_> {
     }
 
     fn fill(&self, panels: Panels, view: &Layout) -> Result<()> {
-        // SAFETY: see `Call`. The view has the weight's elements, and the panels are new.
+        // SAFETY: the view has the elements of the weight, which `View::new` found within its buffer. The panels were
+        // made for that view, in memory that no other op has yet.
         unsafe { panels.pack(self.engine, self.name, (self.inputs[WEIGHT].buffer, self.inputs[WEIGHT].dtype), view) }
     }
 }

@@ -22,6 +22,12 @@ impl Panels {
         Self::new(panel_layout(engine, dtype), [groups, view.len() / groups / n, n])
     }
 
+    /// One column of the first group, as a matrix of one row.
+    pub(in crate::backend::cpu::tuned) fn column(&self, column: usize) -> Matrix {
+        let within = column % self.layout.width;
+        self.cells(0, column - within).at(0, within).transposed()
+    }
+
     /// Whether no weight is NaN or infinite.
     ///
     /// # Safety

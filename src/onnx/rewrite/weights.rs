@@ -1,0 +1,43 @@
+//! Finds the constants that can become a [`Weight`](crate::Weight): those that serve only as the right side of products,
+//! or only as filters.
+
+use rustc_hash::FxHashMap;
+
+use super::use_counts::{UseCounts, bytes};
+use crate::Result;
+use crate::onnx::graph::{Block, Graph, Node, ValueId, WeightUse};
+use crate::onnx::ops::conv::Convolution;
+use crate::onnx::ops::product::Gemm;
+
+pub(super) fn apply(graph: &mut Graph, usage: &mut UseCounts, main: &mut Block) -> Result<()> {
+    let mut uses = FxHashMap::default();
+    count(main, &mut uses);
+    for ((id, weight_use), count) in uses {
+        let value = &mut graph.values[id];
+        // A weight is held twice while it is packed.
+        let fits =
+            value.constant.as_ref().or(value.default.as_ref()).is_some_and(|weight| usage.has_room_for(bytes(weight)));
+        if fits && count == usage.count(id) {
+            value.weight_use = Some(weight_use);
+        }
+    }
+    Ok(())
+}
+
+fn count(block: &Block, uses: &mut FxHashMap<(ValueId, WeightUse), usize>) {
+    for node in &block.nodes {
+        node.blocks().iter().for_each(|inner| count(inner, uses));
+        if let (Some(&Some(weight)), Some(weight_use)) = (node.inputs.get(1), use_of_second_input(node)) {
+            *uses.entry((weight, weight_use)).or_default() += 1;
+        }
+    }
+}
+
+fn use_of_second_input(node: &Node) -> Option<WeightUse> {
+    match node.op_type.as_str() {
+        "MatMul" => Some(WeightUse::Matrix { transposed: false }),
+        "Gemm" => Some(WeightUse::Matrix { transposed: Gemm::parse(&node.attributes).ok()?.transposed[1] }),
+        "Conv" => Some(WeightUse::Filters { groups: Convolution::parse(&node.attributes).ok()?.groups }),
+        _ => None,
+    }
+}
