@@ -37,7 +37,7 @@ pub enum ErrorKind {
     Cancelled,
     /// Two tensors that should agree do not.
     Mismatch,
-    /// A wait for a [`Lease`](crate::Lease) cannot end, because each copy's holder is itself waiting for a copy.
+    /// A wait for a [`Lease`](crate::Lease) cannot end, because the holders of the copies wait for the waiter.
     Deadlock,
 }
 

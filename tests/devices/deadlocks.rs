@@ -1,4 +1,4 @@
-//! A wait for a copy fails only if the holders are themselves waiting for one. Any other holder is waited for.
+//! A slow holder of a lease is waited for, and a wait that could never end is an error.
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -32,8 +32,8 @@ pub fn no_wait_shares_a_copy_and_only_one_that_cannot_end_fails() -> Outcome {
         a_thread_that_holds_every_lease_cannot_map,
         a_thread_that_lent_its_lease_to_a_finished_thread_cannot_lease,
         a_rayon_job_that_runs_on_the_holders_thread_cannot_lease,
-        rayon_jobs_wait_for_an_idle_plain_thread,
-        workers_of_two_rayon_pools_wait_for_a_busy_one,
+        a_rayon_job_that_the_holder_waits_for_cannot_lease,
+        a_rayon_job_that_the_holder_waits_for_cannot_map,
         a_lease_that_was_handed_to_a_slow_thread_is_waited_for,
         an_untouched_lease_is_waited_for_once_leases_are_known_to_move,
     ];
@@ -116,46 +116,18 @@ fn a_rayon_job_that_runs_on_the_holders_thread_cannot_lease() -> Outcome {
     })
 }
 
-fn rayon_jobs_wait_for_an_idle_plain_thread() -> Outcome {
-    let (replicas, pool) = (copies(1)?, app_pool(2)?);
-    let held = replicas.lease()?;
-    let read = |job: rayon::BroadcastContext| match job.index() {
-        0 => Ok(replicas.lease()?.load(SeqCst)),
-        _ => replicas.map(&[()], |state, _, ()| Ok(state.load(SeqCst))).remove(0),
-    };
-    let found = thread::scope(|scope| {
-        let jobs = scope.spawn(|| pool.broadcast(read));
-        thread::sleep(LONG);
-        held.store(1, SeqCst);
-        drop(held);
-        jobs.join().unwrap()
-    });
-    assert_eq!(found.into_iter().collect::<wgtensor::Result<Vec<_>>>()?, [1, 1]);
+fn a_rayon_job_that_the_holder_waits_for_cannot_lease() -> Outcome {
+    let replicas = copies(1)?;
+    let _held = replicas.lease()?;
+    assert_fails(app_pool(3)?.install(|| replicas.lease()), Deadlock, &["rayon"]);
     Ok(())
 }
 
-/// The holder is worker 0 of one pool. Worker 1 of that pool waits for the copy, and so does worker 0 of another pool.
-fn workers_of_two_rayon_pools_wait_for_a_busy_one() -> Outcome {
-    let (replicas, is_held) = (copies(1)?, Barrier::new(3));
-    let (first, second) = (app_pool(2)?, app_pool(1)?);
-    let wait = || {
-        is_held.wait();
-        replicas.lease().map(|lease| lease.load(SeqCst))
-    };
-    let hold = || {
-        let lease = replicas.lease()?;
-        is_held.wait();
-        thread::sleep(LONG);
-        lease.store(1, SeqCst);
-        Ok(1)
-    };
-    let found = thread::scope(|scope| {
-        let outsider = scope.spawn(|| second.install(wait));
-        let mut found = first.broadcast(|job| if job.index() == 0 { hold() } else { wait() });
-        found.push(outsider.join().unwrap());
-        found
-    });
-    assert_eq!(found.into_iter().collect::<wgtensor::Result<Vec<_>>>()?, [1, 1, 1]);
+fn a_rayon_job_that_the_holder_waits_for_cannot_map() -> Outcome {
+    let replicas = copies(2)?;
+    let _held = [replicas.lease()?, replicas.lease()?];
+    let results = app_pool(1)?.install(|| replicas.map(&[(); 500], |_, _, ()| Ok(())));
+    results.into_iter().for_each(|result| assert_fails(result, Deadlock, &["rayon"]));
     Ok(())
 }
 

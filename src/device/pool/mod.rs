@@ -3,6 +3,7 @@
 mod map;
 mod replicas;
 mod slots;
+mod starvation;
 mod thread_id;
 
 pub use self::replicas::{Lease, Replicas};

@@ -38,10 +38,10 @@ impl<M> Replicas<M> {
     ///
     /// [`DeviceLost`](crate::ErrorKind::DeviceLost) when every device has been lost, and
     /// [`Deadlock`](crate::ErrorKind::Deadlock) when every copy is held by a thread that is itself waiting for a copy,
-    /// as when one thread keeps every lease and asks for another. Since a lease may be on its way to another thread,
-    /// that error comes only after ten seconds in which no lease was freed and nothing was launched.
+    /// as when one thread keeps every lease and asks for another. A rayon job also gets it when no thread of its pool is
+    /// at work. Either comes only after ten seconds in which no lease was freed and nothing was launched.
     ///
-    /// A holder that is not waiting for a copy is waited for without limit. So do not hold a lease while waiting for
+    /// Any other holder is waited for without limit. So do not hold a lease while waiting for
     /// other work that needs one.
     pub fn lease(&self) -> Result<Lease<M>> {
         self.lease_in(&self.slots().start_request(Method::Lease), &[])

@@ -1,8 +1,8 @@
 //! The queue for a pool's devices. Each device is a slot, which has at most one holder, and waiters are served in order.
 //!
-//! A wait fails with `Deadlock` only if every slot that could end it is held by a thread that is itself inside `lease`
-//! or `map`. A holder that does anything else is waited for, however long it takes, since a slow thread cannot be told
-//! from a blocked one.
+//! A wait fails with `Deadlock` if every slot that could end it is held by a thread that is itself inside `lease` or
+//! `map`. A rayon job's wait also fails once its whole pool has stopped working, as [`Probe`] finds out. Any other
+//! holder is waited for, however long it takes, since a slow thread cannot be told from a blocked one.
 //!
 //! `map` keeps a slot on one thread, so the holder of such a slot is certain and the error is immediate. A `Lease` is
 //! `Send`, and Rust runs no code when a value moves, so its holder is inferred: see [`Slots::holder`].
@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::starvation::Probe;
 use super::thread_id;
 use crate::error::error;
 use crate::sync::lock;
@@ -80,6 +81,8 @@ struct Waiter {
     start: u64,
     /// The slots that the waiter does not want, because its item has already failed on them.
     refused: Vec<usize>,
+    /// The waiting thread's index in its rayon pool, if it is a rayon worker.
+    worker: Option<usize>,
 }
 
 /// One call of `lease` or `map`, from its start to its return. The threads of a `map` share one request.
@@ -171,13 +174,25 @@ impl Request<'_> {
         let mut state = lock(&self.slots.state);
         let waiter = state.enqueue(refused);
         let (mut progress, mut last_change, mut has_warned) = (0, Instant::now(), false);
+        let (mut probe, mut last_work) = (None::<Probe>, Instant::now());
         let outcome = loop {
             let latest = self.slots.progress(&state);
             if latest != progress {
-                (progress, last_change) = (latest, Instant::now());
+                (progress, last_change, last_work) = (latest, Instant::now(), Instant::now());
+            }
+            // A short wait sends no probe. One that a busy worker has not answered stays out, so that they do not pile up.
+            if last_change.elapsed() >= POLL_INTERVAL {
+                let is_waiting = |worker| state.waiting.iter().any(|waiter| waiter.worker == Some(worker));
+                match probe.as_ref().is_none_or(|probe| probe.is_answered(is_waiting)) {
+                    true => probe = Probe::send(),
+                    false => last_work = Instant::now(),
+                }
             }
             let has_stalled = last_change.elapsed() >= STALL;
-            if let Some(outcome) = self.try_to_end_wait(&mut state, waiter, refused, has_stalled).transpose() {
+            let is_starved = probe.is_some() && last_work.elapsed() >= STALL;
+            if let Some(outcome) =
+                self.try_to_end_wait(&mut state, waiter, refused, has_stalled, is_starved).transpose()
+            {
                 break outcome;
             }
             if has_stalled && !std::mem::replace(&mut has_warned, true) {
@@ -200,6 +215,7 @@ impl Request<'_> {
         waiter: u64,
         refused: &[usize],
         has_stalled: bool,
+        is_starved: bool,
     ) -> Result<Option<usize>> {
         self.caller(state).and_then(|caller| caller.deadlock.clone()).map_or(Ok(()), Err)?;
         self.slots.expect_a_live_slot(state, refused)?;
@@ -207,11 +223,13 @@ impl Request<'_> {
             self.slots.occupy(state, slot, self.method);
             return Ok(Some(slot));
         }
-        if !self.is_deadlocked(state, refused, has_stalled) {
-            return Ok(None);
-        }
+        let cause = match self.is_deadlocked(state, refused, has_stalled) {
+            true => "every copy is held by a thread that is itself waiting for a copy",
+            false if is_starved => "each thread of this rayon pool is idle or waits for a copy, and no copy is in use",
+            false => return Ok(None),
+        };
         let op = if self.method == Method::Map { "map" } else { "lease" };
-        let deadlock = error!(Deadlock, "{op}: every copy is held by a thread that is itself waiting for a copy")
+        let deadlock = error!(Deadlock, "{op}: {cause}")
             .with_fix("drop a lease before asking for another, also in parallel work under it");
         // If this item refuses some slots, those may still serve the other items of its `map`.
         if let Some(caller) = self.caller(state).filter(|_| refused.is_empty()) {
@@ -255,7 +273,7 @@ impl State {
 
     fn enqueue(&mut self, refused: &[usize]) -> u64 {
         let start = self.tick();
-        self.waiting.push(Waiter { start, refused: refused.to_vec() });
+        self.waiting.push(Waiter { start, refused: refused.to_vec(), worker: rayon::current_thread_index() });
         start
     }
 
@@ -266,7 +284,7 @@ impl State {
     /// The free slot that is left for this waiter once each earlier waiter has taken the first that it accepts.
     fn free_for(&self, waiter: u64) -> Option<usize> {
         let mut free: Vec<usize> = self.live_slots(&[]).filter(|&slot| self.slots[slot].hold.is_none()).collect();
-        for Waiter { start, refused } in &self.waiting {
+        for Waiter { start, refused, .. } in &self.waiting {
             let pick = free.iter().position(|slot| !refused.contains(slot)).map(|position| free.remove(position));
             if *start == waiter {
                 return pick;
