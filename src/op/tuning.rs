@@ -1,6 +1,6 @@
 //! The tuning table: which shader variants and block sizes each class of adapter uses.
 //!
-//! A row is a [`Tuning`], and lowering reads it from [`Limits`](super::Limits). A row also has a text form, a list of
+//! A row is a `Tuning`, and lowering reads it from `Limits`. A row also has a text form, a list of
 //! `column=value` cells, which [`VARIABLE`] takes and `Display` prints. The public items are for `benches/tune.rs`,
 //! and are not part of the library's supported interface.
 
