@@ -1,5 +1,9 @@
-// argmax and argmin, for `reduce_pass.wgsl`. A pass stores only positions; the next looks their values up again.
-// The prelude gives the input `x`, the last pass's `winners` if any, `beats`, `is_nan` and the output `out`.
+// argmax and argmin: the items that `reduce_pass.wgsl` needs to find a position. That file divides the work.
+//
+// A pass stores only the winning positions, and the next pass loads their values from `x` again.
+//
+// The prelude gives T, the input `x`, the previous pass's `winners` if any, `beats` (`<` or `>`), `is_nan` and the
+// output `out`.
 
 struct Partial {
     value: T,
@@ -14,11 +18,12 @@ fn fetch(line_start: vec4<u32>, candidate: u32) -> Partial {
     return Partial(load_x(line_start.x + locate(1u, position).x), position);
 }
 
+// NaN beats every number. `combine` gives a tie to the earlier position.
 fn wins(a: T, b: T) -> bool {
     return beats(a, b) | (is_nan(a) & !is_nan(b));
 }
 
-fn combine(a: Partial, b: Partial, how: u32) -> Partial {
+fn combine(a: Partial, b: Partial, mode: u32) -> Partial {
     let take_b = wins(b.value, a.value) | (!wins(a.value, b.value) & (b.position < a.position));
     return Partial(select(a.value, b.value, take_b), select(a.position, b.position, take_b));
 }

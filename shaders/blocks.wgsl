@@ -1,32 +1,37 @@
-// What every product is made of: blocks of 4 x 4 elements in registers, and how they are read from an operand.
+// The building blocks of every product: 4 x 4 blocks of elements in registers, and the loads that fill them.
 //
-// Both operands are seen as lines along the inner axis: the rows of the left one, and the columns of the right.
-// Vectors are loaded the way the operand lies in memory, along the inner axis (LEFT_INNER, RIGHT_INNER) or across
-// lines, and blocks are turned in registers. So a transposed operand is read in place.
+// Both operands are seen as lines along the inner axis: the rows of the left operand, and the columns of the right. A
+// vec4 is loaded in the direction in which its operand is contiguous, which is along the inner axis if LEFT_INNER or
+// RIGHT_INNER is set, and otherwise across lines. Blocks are then transposed in registers, so a transposed operand
+// needs no copy.
 //
-// The shader gives `Job`, and `left_four(job, line, inner)` and `right_four`, which load one such vector,
-// with zeros outside the operand. `line` counts from the tile's first. The prelude gives T and the two flags.
+// The op's shader defines `TileOrigin`, and `left_vec4(origin, line, inner)` and `right_vec4`, which load one such
+// vector and give zeros outside the operand. `line` counts from the tile's first line. The prelude gives T, and either
+// the prelude or the op's shader gives the two flags.
 //
-// `tiles.wgsl`, `wide_tiles.wgsl` and `register_tiles.wgsl` are three ways to compute a tile. Each defines:
-// - GROUP, and MEMBERS: the invocations in a workgroup, and those that share one tile of TILE x TILE results;
-// - `tile_blocks(job, seat, first, end)`: the OWN_BLOCKS of the member `seat`, summed over that part of the inner axis;
-// - `block_corner(seat, block)`: the row and the column in the tile at which each of them starts;
-// - `loaded_column(seat)`: the first of the only four columns that the member loads.
+// `tiles.wgsl`, `wide_tiles.wgsl` and `register_tiles.wgsl` are three ways to divide a tile of TILE x TILE results
+// among invocations. Each defines:
+// - GROUP, the invocations in a workgroup, and MEMBERS, the lanes (invocations) that share one tile;
+// - `tile_blocks(origin, lane, first, end)`: the OWN_BLOCKS blocks of one lane, summed over `first..end` of the inner
+//   axis;
+// - `block_corner(lane, block)`: the row and the column of the tile at which one of those blocks starts;
+// - `loaded_column(lane)`: the first of the four columns that the lane loads. A lane loads no other columns.
 
 alias Block = array<vec4<T>, 4>;
 // Indexed only by constants while it is summed, so that every driver keeps it in registers.
 alias Blocks = array<Block, OWN_BLOCKS>;
 
-// Inner positions that are summed apart from the total, since a serial sum's error grows with its length.
+// This many inner positions are summed separately and then added to the total, because the rounding error of a serial
+// sum grows with its length.
 const RUN = 64u;
 
-// The number in the whole launch of the tile that an invocation works on, where a workgroup has one tile.
-// Barriers depend on the result, so `local` must not reach it, even in a branch that is never taken.
+// The index, within the whole launch, of an invocation's tile, for a workgroup that has one tile. Barriers depend on
+// the result, so it must not depend on `local`, even in a branch that is never taken.
 fn tile_index(group: Workgroup, local: u32) -> u32 {
     return params.first_group + group.id.x;
 }
 
-fn turned(b: Block) -> Block {
+fn transposed(b: Block) -> Block {
     return Block(
         vec4(b[0].x, b[1].x, b[2].x, b[3].x),
         vec4(b[0].y, b[1].y, b[2].y, b[3].y),
@@ -35,16 +40,16 @@ fn turned(b: Block) -> Block {
     );
 }
 
-fn turned_if(wanted: bool, b: Block) -> Block {
+fn transposed_if(wanted: bool, b: Block) -> Block {
     if wanted {
-        return turned(b);
+        return transposed(b);
     }
     return b;
 }
 
 // False if any of four floats is NaN or infinite, and also if their sum overflows.
-fn is_finite_sum(four: vec4<T>) -> bool {
-    let sum = (four.x + four.y) + (four.z + four.w);
+fn is_finite_sum(elements: vec4<T>) -> bool {
+    let sum = (elements.x + elements.y) + (elements.z + elements.w);
     return !(is_nan_float(sum) | is_inf_float(sum));
 }
 
@@ -74,7 +79,7 @@ fn plus_row_product(sum: vec4<T>, row: vec4<T>, right: Block) -> vec4<T> {
     return sum + row.x * right[0] + row.y * right[1] + row.z * right[2] + row.w * right[3];
 }
 
-// All three are held as rows.
+// sum + left * right, where each block is held as four rows.
 fn plus_block_product(sum: Block, left: Block, right: Block) -> Block {
     return Block(
         plus_row_product(sum[0], left[0], right),
@@ -84,48 +89,50 @@ fn plus_block_product(sum: Block, left: Block, right: Block) -> Block {
     );
 }
 
-// Four lines at four inner positions, as rows of the operand.
-fn left_block(job: Job, line: u32, inner: u32) -> Block {
+// The left operand's block at four lines and four inner positions, as four rows.
+fn left_block(origin: TileOrigin, line: u32, inner: u32) -> Block {
     let down = u32(LEFT_INNER);
     let along = 1u - down;
-    return turned_if(!LEFT_INNER, Block(
-        left_four(job, line, inner),
-        left_four(job, line + down, inner + along),
-        left_four(job, line + 2u * down, inner + 2u * along),
-        left_four(job, line + 3u * down, inner + 3u * along),
+    return transposed_if(!LEFT_INNER, Block(
+        left_vec4(origin, line, inner),
+        left_vec4(origin, line + down, inner + along),
+        left_vec4(origin, line + 2u * down, inner + 2u * along),
+        left_vec4(origin, line + 3u * down, inner + 3u * along),
     ));
 }
 
-fn right_block(job: Job, line: u32, inner: u32) -> Block {
+// The right operand's block at four inner positions and four lines, as four rows.
+fn right_block(origin: TileOrigin, line: u32, inner: u32) -> Block {
     let across = u32(RIGHT_INNER);
     let along = 1u - across;
-    return turned_if(RIGHT_INNER, Block(
-        right_four(job, line, inner),
-        right_four(job, line + across, inner + along),
-        right_four(job, line + 2u * across, inner + 2u * along),
-        right_four(job, line + 3u * across, inner + 3u * along),
+    return transposed_if(RIGHT_INNER, Block(
+        right_vec4(origin, line, inner),
+        right_vec4(origin, line + across, inner + along),
+        right_vec4(origin, line + 2u * across, inner + 2u * along),
+        right_vec4(origin, line + 3u * across, inner + 3u * along),
     ));
 }
 
-// An operand's lines, for `load4_*`.
-struct Lines {
+// One matrix of a product: `count` lines of `len` elements along the inner axis.
+struct GemmOperand {
     count: u32,
     len: u32,
-    line_step: u32,
-    inner_step: u32,
+    line_stride: u32,
+    inner_stride: u32,
 }
 
-struct Four {
+// The arguments of a `load4_*` function.
+struct Vec4Address {
     at: u32,
-    step: u32,
+    stride: u32,
     count: u32,
 }
 
 // Where the vector at a line and an inner position lies, and how much of it is inside the operand.
-fn four_at(lines: Lines, start: u32, line: u32, inner: u32, along_inner: bool) -> Four {
-    let at = start + line * lines.line_step + inner * lines.inner_step;
+fn vec4_address(operand: GemmOperand, start: u32, line: u32, inner: u32, along_inner: bool) -> Vec4Address {
+    let at = start + line * operand.line_stride + inner * operand.inner_stride;
     if along_inner {
-        return Four(at, lines.inner_step, select(0u, remaining(lines.len, inner), line < lines.count));
+        return Vec4Address(at, operand.inner_stride, select(0u, remaining(operand.len, inner), line < operand.count));
     }
-    return Four(at, lines.line_step, select(0u, remaining(lines.count, line), inner < lines.len));
+    return Vec4Address(at, operand.line_stride, select(0u, remaining(operand.count, line), inner < operand.len));
 }

@@ -1,11 +1,17 @@
-// Addressing that every op shares. Positions count elements; a negative stride wraps around in u32.
+// The addressing that every op's shader shares: strided views, invocation indices and checked indices. This file has no
+// entry point.
+//
+// Positions count elements. A negative stride is stored wrapped, and u32 arithmetic wraps it back.
+//
+// The op's shader defines `Params`, with `first_group` and, for `locate`, `walks`. For `checked_index` the prelude
+// gives `Index`, `widen_index` and the buffer `status`.
 
 struct Axis {
     size: u32,
     strides: vec4<u32>,
 }
 
-// Up to four views of one shape, a component each.
+// Up to four strided views of one shape. Each view takes one component of `origin` and of the strides.
 struct Walk {
     origin: vec4<u32>,
     rank: u32,
@@ -35,8 +41,8 @@ struct Invocation {
     @builtin(local_invocation_index) local: u32,
 }
 
-fn local_index(group: Workgroup, who: Invocation) -> u32 {
-    return who.local;
+fn local_index(group: Workgroup, invocation: Invocation) -> u32 {
+    return invocation.local;
 }
 
 // How many of `size` items lie at or after `start`.
@@ -44,8 +50,8 @@ fn remaining(size: u32, start: u32) -> u32 {
     return size - min(start, size);
 }
 
-// `bits`, which the driver cannot know until it has the uniform. Metal compiles with fast math, which may put any value
-// in place of a constant infinity or NaN. Every `Params` has `first_group`, which is below 2^31.
+// Returns `bits` in a way that the driver's compiler cannot fold. Metal compiles with fast math, which may replace a
+// constant infinity or NaN with any value. Every `Params` has `first_group`, which is below 2^31, so the xor is with 0.
 // @identity
 fn opaque_to_driver_bits(bits: u32) -> u32 {
     let unseen_zero = bitcast<u32>(min(bitcast<i32>(params.first_group), 0));
@@ -54,8 +60,9 @@ fn opaque_to_driver_bits(bits: u32) -> u32 {
 
 const BAD_INDEX = 0xffffffffu;
 
-// A position along an axis of `size`, which is not 0; a negative index counts from the end. One out of range
-// gives BAD_INDEX, and its magnitude, capped at 32 bits, goes to the status word for its sign.
+// Turns an index into a position along an axis of `size`, which is not 0. A negative index counts from the end. An
+// index out of range gives BAD_INDEX, and its magnitude, capped at 32 bits, is recorded in the status word for its
+// sign.
 fn checked_index(index: Index, size: u32) -> u32 {
     let wide = widen_index(index);
     let negative = wide.y >> 31u;

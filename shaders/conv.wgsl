@@ -1,47 +1,53 @@
 // Convolution, plain or TRANSPOSED, over 1 to 3 spatial axes.
 //
-// `conv_tiles` is an implicit GEMM: for each group, the weights times a matrix of input patches that is never stored.
-// Its columns are every output position of every image, and its inner axis is (channel, tap).
-// `conv_direct` gives an invocation one output: for depthwise filters, where a tile would be nearly all padding.
-// The prelude gives TRANSPOSED, the inputs `x` and `weight`, those of the epilogue, and the output `out`.
+// `conv_tiles` is an implicit GEMM: for each group, it multiplies the weights by the im2col matrix, which is never
+// stored. That matrix has a column for each output position of each image, and its inner axis is (channel, tap). Tiles
+// are divided among invocations as `blocks.wgsl` describes, and split-K may divide the inner axis.
+//
+// `conv_direct` gives each invocation one output. It serves depthwise filters, for which a tile would be nearly all
+// padding.
+//
+// The prelude gives T, TRANSPOSED, SPATIAL_RANK, the tile's constant or GROUP, the inputs `x` and `weight`, the
+// epilogue's items, and the output `out`.
 
 struct Params {
     first_group: u32,
     batches: u32,
     groups: u32,
-    // Inner positions in a part, which later launches sum.
-    part_len: u32,
+    // The inner positions in one split. A later launch sums the splits.
+    split_len: u32,
     weight_start: u32,
     bias_start: u32,
-    bias_step: u32,
+    bias_stride: u32,
     residual_start: u32,
     // The strides of `out` and `residual` from one image, channel and spatial position to the next, and from one split-K
     // partial result to the next. The spatial axes are dense among themselves, so they count as one.
     out_strides: vec4<u32>,
     // One group's filters.
-    @align(16) filters: Lines,
-    slides: Slides,
+    @align(16) filters: GemmOperand,
+    geometry: WindowGeometry,
 }
 
-// An output position, as the input sees it.
+// One column of the im2col matrix: where the window of one output position lies in the input.
 struct Column {
-    // Where the group's first channel of its image starts.
+    // The index in `x` of the group's first channel in this column's image.
     start: u32,
-    // The coordinates that tap 0 reads, wrapped below zero. When TRANSPOSED, they are still to be divided by the stride.
+    // The coordinates that tap 0 reads, wrapped if they are negative. With TRANSPOSED, they have yet to be divided by
+    // the stride.
     corner: vec3<u32>,
 }
 
 fn column_at(position: u32, group: u32) -> Column {
-    let place = unravel(position, params.slides.output);
-    // Columns past the last image read that one, and are not stored.
-    let start = plane_start(min(place.w, params.batches - 1u), group * (params.slides.x_channels / params.groups));
+    let place = unravel(position, params.geometry.output);
+    // A column past the last image reads the last image, and its result is not stored.
+    let start = plane_start(min(place.w, params.batches - 1u), group * (params.geometry.x_channels / params.groups));
     if TRANSPOSED {
-        return Column(start, place.xyz + params.slides.padding);
+        return Column(start, place.xyz + params.geometry.padding);
     }
-    return Column(start, place.xyz * params.slides.stride - params.slides.padding);
+    return Column(start, place.xyz * params.geometry.stride - params.geometry.padding);
 }
 
-// Where in its plane a tap reads for a column.
+// The coordinates, within one channel of the input, that a tap reads for a column.
 struct Source {
     place: vec3<u32>,
     // False in the padding, and between the inputs of a transposed convolution.
@@ -49,27 +55,28 @@ struct Source {
 }
 
 fn source_of(column: Column, tap: vec4<u32>) -> Source {
-    let reach = tap.xyz * params.slides.dilation;
-    var place = column.corner + reach;
+    let tap_offset = tap.xyz * params.geometry.dilation;
+    var place = column.corner + tap_offset;
     var is_real = true;
     if TRANSPOSED {
-        place = (column.corner - reach) / params.slides.stride;
-        is_real = all(column.corner >= reach) & all(place * params.slides.stride + reach == column.corner);
+        place = (column.corner - tap_offset) / params.geometry.stride;
+        is_real = all(column.corner >= tap_offset) & all(place * params.geometry.stride + tap_offset == column.corner);
     }
-    return Source(place, is_real & all(place < params.slides.input));
+    return Source(place, is_real & all(place < params.geometry.input));
 }
 
-// What a tap, with its channel in `w`, reads for a column: zero where there is no input.
+// One element of the im2col matrix, which is zero where there is no input. `tap.w` is the channel.
 fn patch_value(column: Column, tap: vec4<u32>) -> T {
     let source = source_of(column, tap);
     var value = T();
     if source.is_input {
-        value = load_x(column.start + tap.w * params.slides.x_channel_step + offset_in_plane(source.place));
+        value = load_x(column.start + tap.w * params.geometry.x_channel_stride + offset_in_plane(source.place));
     }
     return value;
 }
 
-// Those zeros are terms of a plain convolution, and no terms of a transposed one. That matters if a weight is not finite.
+// Whether a tap contributes to the sum. A plain convolution multiplies its padding's zeros, but a transposed one has no
+// term where there is no input. The two differ when a weight is not finite.
 fn is_term(column: Column, tap: vec4<u32>) -> bool {
     return !TRANSPOSED | source_of(column, tap).is_input;
 }
@@ -78,49 +85,50 @@ fn four_columns(position: u32, group: u32) -> array<Column, 4> {
     return array(column_at(position, group), column_at(position + 1u, group), column_at(position + 2u, group), column_at(position + 3u, group));
 }
 
-fn emit(part: u32, channel: u32, position: u32, sum: T) {
-    let plane = volume(params.slides.output);
+fn emit(split: u32, channel: u32, position: u32, sum: T) {
+    let plane = volume(params.geometry.output);
     let batch = position / plane;
     if batch < params.batches {
         let strides = params.out_strides;
         let at = batch * strides.x + channel * strides.y + (position - batch * plane) * strides.z;
-        let value = with_epilogue(sum, params.bias_start + channel * params.bias_step, params.residual_start + at);
-        store_out(part * strides.w + at, value);
+        let value = with_epilogue(sum, params.bias_start + channel * params.bias_stride, params.residual_start + at);
+        store_out(split * strides.w + at, value);
     }
 }
 
 const LEFT_INNER = true;
 const RIGHT_INNER = false;
 
-struct Job {
+// Where a tile starts: its group's filters in `weight`, its first filter, and this invocation's columns.
+struct TileOrigin {
     weight_start: u32,
     row: u32,
     // An invocation loads the same four columns at every step, so it finds them once.
     columns: array<Column, 4>,
 }
 
-fn left_four(job: Job, line: u32, inner: u32) -> vec4<T> {
-    let four = four_at(params.filters, job.weight_start, job.row + line, inner, true);
-    return load4_weight(four.at, four.step, four.count);
+fn left_vec4(origin: TileOrigin, line: u32, inner: u32) -> vec4<T> {
+    let address = vec4_address(params.filters, origin.weight_start, origin.row + line, inner, true);
+    return load4_weight(address.at, address.stride, address.count);
 }
 
-fn right_four(job: Job, line: u32, inner: u32) -> vec4<T> {
-    var four = vec4<T>();
+fn right_vec4(origin: TileOrigin, line: u32, inner: u32) -> vec4<T> {
+    var elements = vec4<T>();
     if inner < params.filters.len {
-        let tap = unravel(inner, params.slides.kernel);
-        four = vec4(patch_value(job.columns[0], tap), patch_value(job.columns[1], tap), patch_value(job.columns[2], tap), patch_value(job.columns[3], tap));
+        let tap = unravel(inner, params.geometry.kernel);
+        elements = vec4(patch_value(origin.columns[0], tap), patch_value(origin.columns[1], tap), patch_value(origin.columns[2], tap), patch_value(origin.columns[3], tap));
     }
-    return four;
+    return elements;
 }
 
-// The block at the job's first four rows and its columns, over `first..end` of the inner axis, from true terms alone.
-fn block_of_terms(job: Job, first: u32, end: u32) -> Block {
+// Recomputes one block over `first..end` of the inner axis, with only the taps for which `is_term` holds.
+fn block_of_terms(origin: TileOrigin, first: u32, end: u32) -> Block {
     var sums = Block();
     for (var inner = first; inner < end; inner++) {
-        let tap = unravel(inner, params.slides.kernel);
-        let are_terms = vec4(is_term(job.columns[0], tap), is_term(job.columns[1], tap), is_term(job.columns[2], tap), is_term(job.columns[3], tap));
-        let values = right_four(job, 0u, inner);
-        let weights = turned(left_block(job, 0u, inner - inner % 4u))[inner % 4u];
+        let tap = unravel(inner, params.geometry.kernel);
+        let are_terms = vec4(is_term(origin.columns[0], tap), is_term(origin.columns[1], tap), is_term(origin.columns[2], tap), is_term(origin.columns[3], tap));
+        let values = right_vec4(origin, 0u, inner);
+        let weights = transposed(left_block(origin, 0u, inner - inner % 4u))[inner % 4u];
         sums = block_sum(sums, Block(
             select(vec4<T>(), weights.x * values, are_terms),
             select(vec4<T>(), weights.y * values, are_terms),
@@ -132,42 +140,43 @@ fn block_of_terms(job: Job, first: u32, end: u32) -> Block {
 }
 
 @compute @workgroup_size(GROUP)
-fn conv_tiles(work_group: Workgroup, who: Invocation) {
-    let local = local_index(work_group, who);
+fn conv_tiles(work_group: Workgroup, invocation: Invocation) {
+    let local = local_index(work_group, invocation);
     let index = tile_index(work_group, local);
-    let seat = local % MEMBERS;
-    let column_tiles = (params.batches * volume(params.slides.output) + TILE - 1u) / TILE;
+    let lane = local % MEMBERS;
+    let column_tiles = (params.batches * volume(params.geometry.output) + TILE - 1u) / TILE;
     let row_tiles = (params.filters.count + TILE - 1u) / TILE;
     let group = index / column_tiles / row_tiles % params.groups;
-    let part = index / column_tiles / row_tiles / params.groups;
+    let split = index / column_tiles / row_tiles / params.groups;
     let tile_start = index % column_tiles * TILE;
-    let loaded = tile_start + loaded_column(seat);
-    let job = Job(
+    let loaded = tile_start + loaded_column(lane);
+    let origin = TileOrigin(
         params.weight_start + group * params.filters.count * params.filters.len,
         index / column_tiles % row_tiles * TILE,
         four_columns(loaded, group),
     );
-    let first = part * params.part_len;
-    let end = min(first + params.part_len, params.filters.len);
-    let blocks = tile_blocks(job, seat, first, end);
-    // The last workgroup may have tiles to spare.
+    let first = split * params.split_len;
+    let end = min(first + params.split_len, params.filters.len);
+    let blocks = tile_blocks(origin, lane, first, end);
+    // The last workgroup may hold more tiles than are left to compute.
     if first >= max(params.filters.len, 1u) {
         return;
     }
     for (var own = 0u; own < OWN_BLOCKS; own++) {
-        let corner = vec2(job.row, tile_start) + block_corner(seat, own);
+        let corner = vec2(origin.row, tile_start) + block_corner(lane, own);
         var block = blocks[own];
-        // A tile multiplies the zeros too, so a weight that is not finite shows in every column of its row.
-        if TRANSPOSED && !is_finite_sum(turned(block)[0]) {
-            block = block_of_terms(Job(job.weight_start, corner.x, four_columns(corner.y, group)), first, end);
+        // A tile also multiplies the zeros, so a weight that is not finite spoils every column of its row, and one
+        // column is enough to check.
+        if TRANSPOSED && !is_finite_sum(transposed(block)[0]) {
+            block = block_of_terms(TileOrigin(origin.weight_start, corner.x, four_columns(corner.y, group)), first, end);
         }
         for (var k = 0u; k < min(4u, remaining(params.filters.count, corner.x)); k++) {
             let channel = group * params.filters.count + corner.x + k;
             let sums = block[k];
-            emit(part, channel, corner.y, sums.x);
-            emit(part, channel, corner.y + 1u, sums.y);
-            emit(part, channel, corner.y + 2u, sums.z);
-            emit(part, channel, corner.y + 3u, sums.w);
+            emit(split, channel, corner.y, sums.x);
+            emit(split, channel, corner.y + 1u, sums.y);
+            emit(split, channel, corner.y + 2u, sums.z);
+            emit(split, channel, corner.y + 3u, sums.w);
         }
     }
 }
@@ -175,7 +184,7 @@ fn conv_tiles(work_group: Workgroup, who: Invocation) {
 @compute @workgroup_size(GROUP)
 fn conv_direct(@builtin(global_invocation_id) id: vec3<u32>) {
     let at = params.first_group * GROUP + id.x;
-    let plane = volume(params.slides.output);
+    let plane = volume(params.geometry.output);
     let channels = params.groups * params.filters.count;
     let batch = at / plane / channels;
     if batch >= params.batches {
@@ -187,7 +196,7 @@ fn conv_direct(@builtin(global_invocation_id) id: vec3<u32>) {
     let weights = params.weight_start + channel * params.filters.len;
     var sum = T();
     for (var inner = 0u; inner < params.filters.len; inner++) {
-        let tap = unravel(inner, params.slides.kernel);
+        let tap = unravel(inner, params.geometry.kernel);
         if is_term(column, tap) {
             sum += load_weight(weights + inner) * patch_value(column, tap);
         }

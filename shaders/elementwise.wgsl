@@ -1,32 +1,38 @@
-// Evaluates a fused chain at each position of its views. View 0 is the output, and the inputs follow.
+// Evaluates a fused chain of elementwise ops over views of one shape. View 0 is the output, and the inputs follow.
 //
-// FORM says how an invocation finds its position. Only SCATTERED divides for each element.
-// The prelude gives FORM, GROUP, PER_WORD, TWO_WALKS, `evaluate` and the output `out`.
+// In `each_element` an invocation computes one element, and in `each_word` one 32-bit word of narrow elements. INDEXING
+// says how it finds its position in each view. Only STRIDED needs integer divisions for each element.
+//
+// The prelude gives T, INDEXING, GROUP, PER_WORD, TWO_WALKS (set for more than four views), `evaluate` and the output
+// `out`.
 
-// Every view steps evenly from the first element to the last.
-const LINE = 0u;
-// Every view steps evenly within a row, and each row of the grid takes one.
+// Each view has one stride from its first element to its last.
+const FLAT = 0u;
+// Each view has one stride within a row, and each row of the grid of workgroups takes one row of elements.
 const ROWS = 1u;
-const SCATTERED = 2u;
+// The views have any strides.
+const STRIDED = 2u;
 
 struct Params {
     first_group: u32,
-    // Elements in a row for ROWS, and otherwise in all.
+    // The number of elements in a row with ROWS, and otherwise in the whole output.
     count: u32,
-    // For `opaque_to_driver_*`: one for each operand of an op.
+    // Zeros for `opaque_to_driver_*`, one for each operand of an op, so that two operands never look equal.
     zeros: vec4<u32>,
-    steps: array<vec4<u32>, 2>,
+    strides: array<vec4<u32>, 2>,
     constants: array<vec4<u32>, 8>,
     walks: array<Walk, 2>,
 }
 
+// An element's index in views 0 to 3, and in views 4 to 7.
 struct Positions {
     low: vec4<u32>,
     high: vec4<u32>,
 }
 
-// `x`, given a zero that the driver cannot see. Without this it folds `x - x` to 0, NaN or not, and
-// reorders or merges the ops of a chain. The CPU and CUDA do neither, and skip calls that are marked so.
+// Returns `x`, by way of a zero that the driver's compiler cannot see. Without this, drivers fold `x - x` to 0 even for
+// NaN, and reorder or merge the ops of a chain. The CPU and CUDA do neither, so they drop calls to functions with this
+// mark.
 // @identity
 fn opaque_to_driver_f32(x: f32, zero: u32) -> f32 {
     return bitcast<f32>(bitcast<u32>(x) ^ zero);
@@ -38,14 +44,14 @@ fn opaque_to_driver_f64(x: f64, zero: u32) -> f64 {
 }
 
 fn position_in(walk: u32, row: u32, column: u32) -> vec4<u32> {
-    if FORM == SCATTERED {
+    if INDEXING == STRIDED {
         return locate(walk, column);
     }
     var start = params.walks[walk].origin;
-    if FORM == ROWS {
+    if INDEXING == ROWS {
         start = locate(walk, params.first_group + row);
     }
-    return start + column * params.steps[walk];
+    return start + column * params.strides[walk];
 }
 
 fn positions(row: u32, column: u32) -> Positions {
@@ -57,7 +63,7 @@ fn positions(row: u32, column: u32) -> Positions {
 }
 
 fn column_of(id: vec3<u32>) -> u32 {
-    return id.x + select(params.first_group * GROUP, 0u, FORM == ROWS);
+    return id.x + select(params.first_group * GROUP, 0u, INDEXING == ROWS);
 }
 
 @compute @workgroup_size(GROUP)

@@ -1,5 +1,7 @@
-// What follows a product before it is stored. The prelude gives the inputs `bias` and `residual` if any,
-// `activation` and ACTIVATES_LAST.
+// The epilogue of a matmul or a convolution: activation(sum + bias) + residual or, with ACTIVATES_LAST, activation(sum
+// + bias + residual). The invocation that stores an element applies it.
+//
+// The prelude gives T, ACTIVATES_LAST, `activation`, and the inputs `bias` and `residual` if any.
 
 fn no_activation(value: T) -> T {
     return value;

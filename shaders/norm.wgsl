@@ -1,25 +1,28 @@
-// Layer and RMS normalisation of the last axis. A team takes one row.
+// Layer and RMS normalisation of the last axis: (x - mean) / sqrt(variance + eps) * weight + bias.
 //
-// The variance is summed around a first estimate of the mean, and the same sweep measures that estimate's error,
-// so nothing cancels. The prelude gives CENTRED, the inputs `x`, `weight` and `bias` if any, and the output `out`.
+// A team takes one row, and its members take the elements in turn. With CENTRED, which is layer norm, a first pass
+// estimates the mean. A second pass sums the squared distances from that estimate and also measures the estimate's
+// error, so a large mean causes no cancellation. RMS norm needs only the first pass, and takes the mean as 0.
+//
+// The prelude gives T, CENTRED, the teams' constants, the input `x`, `weight` and `bias` if any, and the output `out`.
 
 struct Params {
     first_group: u32,
     rows: u32,
     len: u32,
-    x_step: u32,
+    x_stride: u32,
     weight_start: u32,
-    weight_step: u32,
+    weight_stride: u32,
     bias_start: u32,
-    bias_step: u32,
+    bias_stride: u32,
     eps: T,
-    // Over the rows of `x`.
+    // The one view is the rows of `x`.
     walks: array<Walk, 1>,
 }
 
 alias Partial = vec2<T>;
 
-fn combine(a: Partial, b: Partial, how: u32) -> Partial {
+fn combine(a: Partial, b: Partial, mode: u32) -> Partial {
     return a + b;
 }
 
@@ -27,18 +30,18 @@ fn row_means(sums: Partial) -> Partial {
     return Partial(div_float(sums.x, T(params.len)), div_float(sums.y, T(params.len)));
 }
 
-// The means, over a row, of its distance from `centre` and of that distance squared.
+// The mean of `x - centre` over a row, and the mean of its square.
 fn moments(me: Member, start: u32, centre: T) -> Partial {
     var sums = Partial();
     for (var k = me.rank; k < params.len; k += TEAM) {
-        let distance = load_x(start + k * params.x_step) - centre;
+        let distance = load_x(start + k * params.x_stride) - centre;
         sums += Partial(distance, distance * distance);
     }
     return row_means(team_combine(me, TEAM, sums, 0u));
 }
 
-// The variance, from the moments around an estimate of the mean. If it has overflowed, the square of the estimate's
-// error may have too, and their difference would be NaN.
+// The variance, from the moments around an estimate of the mean. An infinite second moment is returned as it is,
+// because the squared error may be infinite too, and the difference would be NaN.
 fn corrected_variance(centred: Partial) -> T {
     return select(relu_float(centred.y - centred.x * centred.x), centred.y, is_inf_float(centred.y));
 }
@@ -62,12 +65,12 @@ fn normalize_rows(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invoca
     }
     let scale = rsqrt_float(variance + params.eps);
     for (var k = me.rank; k < params.len; k += TEAM) {
-        var value = ((load_x(start + k * params.x_step) - centre) - error) * scale;
+        var value = ((load_x(start + k * params.x_stride) - centre) - error) * scale;
         if HAS_WEIGHT {
-            value *= load_weight(params.weight_start + k * params.weight_step);
+            value *= load_weight(params.weight_start + k * params.weight_stride);
         }
         if HAS_BIAS {
-            value += load_bias(params.bias_start + k * params.bias_step);
+            value += load_bias(params.bias_start + k * params.bias_stride);
         }
         store_out(me.team * params.len + k, value);
     }

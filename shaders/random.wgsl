@@ -1,5 +1,8 @@
-// Random F32 values from Philox 4x32-10, keyed by the seed. An invocation makes the four values of one counter,
-// so an element depends only on the seed and its position. The prelude gives NORMAL and the output `out`.
+// Random F32 values from the Philox 4x32-10 generator, keyed by the seed: uniform in [0, 1), or standard normal.
+//
+// An invocation makes the four values of one counter, so an element depends only on the seed and its position.
+//
+// The prelude gives NORMAL and the output `out`.
 
 struct Params {
     first_group: u32,
@@ -23,7 +26,7 @@ fn philox(counter: u32) -> vec4<u32> {
     let multipliers = vec2(0xd2511f53u, 0xcd9e8d57u);
     var state = vec4(counter, 0u, 0u, 0u);
     var key = vec2(params.key_low, params.key_high);
-    for (var turn = 0u; turn < 10u; turn++) {
+    for (var iteration = 0u; iteration < 10u; iteration++) {
         let high = high_products(state.xz, multipliers);
         let low = state.xz * multipliers;
         state = vec4(high.y ^ state.y ^ key.x, low.y, high.x ^ state.w ^ key.y, low.x);
@@ -32,7 +35,7 @@ fn philox(counter: u32) -> vec4<u32> {
     return state;
 }
 
-// Box and Muller's two normal values from two uniform ones in [0, 1).
+// The Box-Muller transform: two normal values from two uniform ones in [0, 1).
 fn normal_pair(unit: vec2<f32>) -> vec2<f32> {
     let radius = float_root(-2.0 * log_float(1.0 - unit.x));
     let angle = 6.283185307179586 * unit.y;

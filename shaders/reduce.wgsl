@@ -1,5 +1,8 @@
-// Reductions that give a value, for `reduce_pass.wgsl`.
-// The prelude gives the input `x`, `widen` from its type to T, `fold`, `finish` and the output `out`.
+// Reductions that give a value, such as sum and max: the items that `reduce_pass.wgsl` needs. That file divides the
+// work.
+//
+// The prelude gives T, the input `x`, `widen` from its type to T, `fold`, `finish` (which calls `unchanged` or
+// `divided`) and the output `out`.
 
 alias Partial = T;
 
@@ -7,7 +10,7 @@ fn fetch(line_start: vec4<u32>, position: u32) -> T {
     return widen(load_x(line_start.x + locate(1u, position).x));
 }
 
-fn combine(a: T, b: T, how: u32) -> T {
+fn combine(a: T, b: T, mode: u32) -> T {
     return fold(a, b);
 }
 
@@ -15,7 +18,7 @@ fn emit(at: u32, total: T) {
     store_out(at, finish(total));
 }
 
-fn as_it_is(total: T) -> T {
+fn unchanged(total: T) -> T {
     return total;
 }
 

@@ -1,7 +1,10 @@
-// One pass of a tree reduction. A team reduces one chunk of one line: each member folds a few elements,
-// and the team combines those pairwise. Passes repeat over the chunks' results until a line has one chunk.
+// One pass of a tree reduction. A line is the set of elements behind one result.
 //
-// `reduce.wgsl` and `arg_reduce.wgsl` each give `Partial`, `fetch`, `combine` and `emit`.
+// A team reduces one chunk of one line: each member folds a few elements, and the team combines the members' values
+// pairwise. The next pass reduces the chunks' results, until a line has only one chunk.
+//
+// `reduce.wgsl` or `arg_reduce.wgsl` defines `Partial`, `fetch`, `combine` and `emit`. The prelude gives the teams'
+// constants, and what that file needs.
 
 struct Params {
     first_group: u32,
@@ -12,7 +15,7 @@ struct Params {
     chunk_len: u32,
     // What `mean` divides by in its last pass.
     divisor: u32,
-    // Over the lines of the source, and along one.
+    // The first walk finds the start of a line, and the second finds a position within a line.
     walks: array<Walk, 2>,
 }
 
@@ -25,7 +28,7 @@ fn reduce_pass(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocatio
     let first = chunk * params.chunk_len;
     let count = min(params.chunk_len, params.len - first);
 
-    // Starting from an element, not from an identity, needs no made-up least or greatest value.
+    // A member starts from its first element, so min and max need no identity value.
     var mine = Partial();
     if me.rank < count {
         mine = fetch(line_start, first + me.rank);

@@ -1,8 +1,11 @@
-// Prefix sums. A team takes one chunk of one line: each member sums a short run, and the team scans those sums.
+// Inclusive prefix sums along one axis. A team takes one chunk of one line: each member sums a short run of consecutive
+// elements, and the team scans those sums.
 //
-// A long line takes three steps: `scan_totals` sums each chunk, those totals are scanned in turn, and `scan`
-// starts each chunk from the `carries` that this gave.
-// The prelude gives the input `x`, `widen` from its type to T, `plus`, `negate`, `carries` if any, and the output `out`.
+// A line of several chunks takes three steps. `scan_totals` sums each chunk, another scan turns those totals into
+// `carries`, and `scan` starts each chunk from its carry.
+//
+// The prelude gives T, the teams' constants, the input `x`, `widen` from its type to T, `plus`, `negate`, `carries` if
+// any, and the output `out`.
 
 struct Params {
     first_group: u32,
@@ -11,9 +14,9 @@ struct Params {
     len: u32,
     // Elements for each member.
     run_len: u32,
-    x_step: u32,
-    out_step: u32,
-    // Over the lines of `x` and of `out`.
+    x_stride: u32,
+    out_stride: u32,
+    // The views are the lines of `x` and of `out`.
     walks: array<Walk, 1>,
 }
 
@@ -32,17 +35,17 @@ fn run_of(me: Member) -> Run {
     return Run(line, chunk, locate(0u, line), first, min(first + params.run_len, params.len));
 }
 
-// For floats that is -0: adding +0 would turn a sum of -0 into +0.
-fn nothing() -> T {
+// For floats the identity is -0, because adding +0 would turn a sum of -0 into +0.
+fn additive_identity() -> T {
     return negate(T());
 }
 
 fn element(run: Run, position: u32) -> T {
-    return widen(load_x(run.starts.x + position * params.x_step));
+    return widen(load_x(run.starts.x + position * params.x_stride));
 }
 
 fn run_sum(run: Run) -> T {
-    var sum = nothing();
+    var sum = additive_identity();
     for (var position = run.first; position < run.end; position++) {
         sum = plus(sum, element(run, position));
     }
@@ -51,7 +54,7 @@ fn run_sum(run: Run) -> T {
 
 alias Partial = T;
 
-fn combine(a: T, b: T, how: u32) -> T {
+fn combine(a: T, b: T, mode: u32) -> T {
     return plus(a, b);
 }
 
@@ -65,7 +68,7 @@ fn scan_totals(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocatio
     }
 }
 
-// The sum of the runs of the members before this one, by doubling the reach each round.
+// The sum of the runs of all earlier members, by a Hillis-Steele scan, which doubles its reach each round.
 fn earlier_runs(me: Member, run: Run) -> T {
     var sum = run_sum(run);
     team_values[me.local] = sum;
@@ -79,7 +82,7 @@ fn earlier_runs(me: Member, run: Run) -> T {
         workgroupBarrier();
     }
     if me.rank == 0u {
-        return nothing();
+        return additive_identity();
     }
     return team_values[me.local - SPACING];
 }
@@ -88,7 +91,7 @@ fn earlier_runs(me: Member, run: Run) -> T {
 fn scan(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
     let me = member(group, local, params.lines * params.chunks);
     let run = run_of(me);
-    var before = nothing();
+    var before = additive_identity();
     if TEAM > 1u {
         before = earlier_runs(me, run);
     }
@@ -98,9 +101,9 @@ fn scan(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if HAS_CARRIES & (run.chunk > 0u) {
         before = plus(load_carries(run.line * params.chunks + run.chunk - 1u), before);
     }
-    var sum = nothing();
+    var sum = additive_identity();
     for (var position = run.first; position < run.end; position++) {
         sum = plus(sum, element(run, position));
-        store_out(run.starts.y + position * params.out_step, plus(before, sum));
+        store_out(run.starts.y + position * params.out_stride, plus(before, sum));
     }
 }

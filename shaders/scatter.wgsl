@@ -1,9 +1,15 @@
-// scatter and scatter_add, with the same result however invocations are scheduled, and with no float atomics.
+// scatter and scatter_add, with no float atomics, and with a result that does not depend on how invocations are
+// scheduled.
 //
-// `scatter_targets` checks the indices, and a stable sort then puts each line's duplicates side by side, in order.
-// The last of each run of duplicates writes. To add, it first sums its run: a pass of `scatter_sum` makes each
-// entry the sum of itself and up to FAN - 1 duplicates before it, `reach` apart, and `reach` grows by FAN a pass.
-// The prelude's `plus` may be another associative op, such as a product. An invocation takes one entry of `[lines, len]`.
+// The indices are seen as `[lines, len]`, and in every launch an invocation takes one entry.
+// 1. `scatter_targets` checks the indices.
+// 2. A stable sort puts each line's duplicate indices side by side, in their original order.
+// 3. To accumulate, each pass of `scatter_sum` adds to an entry up to FAN - 1 earlier duplicates that are `reach`
+//    apart. `reach` is multiplied by FAN from one pass to the next.
+// 4. In `scatter_write`, the last entry of each run of duplicates takes the final such sum and stores the result.
+//
+// The prelude gives T, `plus` (any associative op), `new_value`, the inputs `indices`, `source` and `x`, the sort's
+// results `targets` and `order`, the previous pass's `sums` if any, and the output `out`.
 
 struct Params {
     first_group: u32,
@@ -12,9 +18,9 @@ struct Params {
     // The size of the indexed axis.
     size: u32,
     reach: u32,
-    // Along the axis, in the views of the walk.
-    steps: vec4<u32>,
-    // Over the lines of `indices`, `source`, `x` and `out`.
+    // The stride of the indexed axis in each view of the walk.
+    strides: vec4<u32>,
+    // The views are the lines of `indices`, `source`, `x` and `out`.
     walks: array<Walk, 1>,
 }
 
@@ -25,17 +31,17 @@ const FAN = 32u;
 fn scatter_targets(@builtin(global_invocation_id) id: vec3<u32>) {
     let at = params.first_group * GROUP + id.x;
     if at < params.count {
-        let index = load_indices(locate(0u, at / params.len).x + at % params.len * params.steps.x);
+        let index = load_indices(locate(0u, at / params.len).x + at % params.len * params.strides.x);
         store_out(at, checked_index(index, params.size));
     }
 }
 
-// An entry's own value, or what the pass before made of it.
+// An entry's value from `source`, or its partial sum from the previous pass.
 fn entry_value(starts: vec4<u32>, at: u32) -> T {
     if HAS_SUMS {
         return load_sums(at);
     }
-    return load_source(starts.y + load_order(at) * params.steps.y);
+    return load_source(starts.y + load_order(at) * params.strides.y);
 }
 
 fn duplicates_sum(starts: vec4<u32>, at: u32) -> T {
@@ -59,13 +65,13 @@ fn scatter_sum(@builtin(global_invocation_id) id: vec3<u32>) {
     }
 }
 
-// The prelude names one of these `new_value`.
+// The prelude's `new_value` calls one of the next two.
 fn replacement(starts: vec4<u32>, at: u32, destination: u32) -> T {
     return entry_value(starts, at);
 }
 
 fn accumulation(starts: vec4<u32>, at: u32, destination: u32) -> T {
-    return plus(load_x(starts.z + destination * params.steps.z), duplicates_sum(starts, at));
+    return plus(load_x(starts.z + destination * params.strides.z), duplicates_sum(starts, at));
 }
 
 @compute @workgroup_size(GROUP)
@@ -78,6 +84,6 @@ fn scatter_write(@builtin(global_invocation_id) id: vec3<u32>) {
     let next = select(at + 1u, at, (at + 1u) % params.len == 0u);
     if (destination != BAD_INDEX) & ((next == at) | (load_targets(next) != destination)) {
         let starts = locate(0u, at / params.len);
-        store_out(starts.w + destination * params.steps.w, new_value(starts, at, destination));
+        store_out(starts.w + destination * params.strides.w, new_value(starts, at, destination));
     }
 }

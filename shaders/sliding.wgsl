@@ -1,7 +1,9 @@
-// The geometry that convolution and pooling share, in `params.slides`. Vectors are (depth, height, width),
-// and an axis that the op lacks has size 1. The prelude gives SPATIAL_RANK.
+// The geometry of a sliding window, which convolution and pooling share. This file has no entry point.
+//
+// Vectors are (depth, height, width), and an axis that the op lacks has size 1. The op's `Params` has the field
+// `geometry`, and the prelude gives SPATIAL_RANK.
 
-struct Slides {
+struct WindowGeometry {
     input: vec3<u32>,
     output: vec3<u32>,
     kernel: vec3<u32>,
@@ -9,14 +11,15 @@ struct Slides {
     dilation: vec3<u32>,
     padding: vec3<u32>,
     end_padding: vec3<u32>,
-    x_steps: vec3<u32>,
+    x_strides: vec3<u32>,
     @align(16) x_start: u32,
-    x_batch_step: u32,
-    x_channel_step: u32,
+    x_batch_stride: u32,
+    x_channel_stride: u32,
     x_channels: u32,
 }
 
-// A row-major position as coordinates within `sizes`, and in `w` how many such blocks came before.
+// Turns a row-major position into coordinates within `sizes`. `w` is the quotient that is left: the index along the
+// next outer axis.
 fn unravel(position: u32, sizes: vec3<u32>) -> vec4<u32> {
     var place = vec4(0u, 0u, position % sizes.z, position / sizes.z);
     if SPATIAL_RANK > 1u {
@@ -33,10 +36,10 @@ fn volume(sizes: vec3<u32>) -> u32 {
 }
 
 fn plane_start(batch: u32, channel: u32) -> u32 {
-    return params.slides.x_start + batch * params.slides.x_batch_step + channel * params.slides.x_channel_step;
+    return params.geometry.x_start + batch * params.geometry.x_batch_stride + channel * params.geometry.x_channel_stride;
 }
 
 fn offset_in_plane(place: vec3<u32>) -> u32 {
-    let offsets = place * params.slides.x_steps;
+    let offsets = place * params.geometry.x_strides;
     return offsets.x + offsets.y + offsets.z;
 }

@@ -1,24 +1,28 @@
-// softmax and log_softmax. A team takes one line, in three sweeps: its maximum, its sum, and the results.
-// The prelude gives LOG, the input `x` and the output `out`.
+// softmax, exp(x - max) / sum, and log_softmax, x - max - log(sum), where sum is the sum of exp(x - max) along an axis.
+//
+// A team takes one line, and reads it three times: for the maximum, for the sum, and to store the results.
+//
+// The prelude gives T, LOG, the teams' constants, the input `x` and the output `out`.
 
 struct Params {
     first_group: u32,
     lines: u32,
     len: u32,
-    x_step: u32,
-    out_step: u32,
-    // Over the lines of `x` and of `out`.
+    x_stride: u32,
+    out_stride: u32,
+    // The views are the lines of `x` and of `out`.
     walks: array<Walk, 1>,
 }
 
 alias Partial = T;
 const SUM = 0u;
 const MAXIMUM = 1u;
-// A member sums this many terms apart from the rest, since a serial sum's error grows with its length.
+// A member sums this many terms separately and then adds them to its total, because the rounding error of a serial sum
+// grows with its length.
 const RUN = 16u;
 
-fn combine(a: T, b: T, how: u32) -> T {
-    if how == MAXIMUM {
+fn combine(a: T, b: T, mode: u32) -> T {
+    if mode == MAXIMUM {
         return maximum_float(a, b);
     }
     return a + b;
@@ -29,20 +33,20 @@ fn softmax(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
     let me = member(group, local, params.lines);
     let start = locate(0u, me.team);
 
-    var greatest = load_x(start.x);
+    var row_max = load_x(start.x);
     for (var k = me.rank; k < params.len; k += TEAM) {
-        greatest = maximum_float(greatest, load_x(start.x + k * params.x_step));
+        row_max = maximum_float(row_max, load_x(start.x + k * params.x_stride));
     }
-    greatest = team_combine(me, TEAM, greatest, MAXIMUM);
+    row_max = team_combine(me, TEAM, row_max, MAXIMUM);
 
     var sum = T();
     for (var run = me.rank; run < params.len; run += RUN * TEAM) {
         let end = min(run + RUN * TEAM, params.len);
-        var part = T();
+        var run_total = T();
         for (var k = run; k < end; k += TEAM) {
-            part += exp_float(load_x(start.x + k * params.x_step) - greatest);
+            run_total += exp_float(load_x(start.x + k * params.x_stride) - row_max);
         }
-        sum += part;
+        sum += run_total;
     }
     sum = team_combine(me, TEAM, sum, SUM);
 
@@ -52,11 +56,11 @@ fn softmax(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
     let log_sum = log_float(sum);
     let scale = recip_float(sum);
     for (var k = me.rank; k < params.len; k += TEAM) {
-        let shifted = load_x(start.x + k * params.x_step) - greatest;
+        let shifted = load_x(start.x + k * params.x_stride) - row_max;
         if LOG {
-            store_out(start.y + k * params.out_step, shifted - log_sum);
+            store_out(start.y + k * params.out_stride, shifted - log_sum);
         } else {
-            store_out(start.y + k * params.out_step, exp_float(shifted) * scale);
+            store_out(start.y + k * params.out_stride, exp_float(shifted) * scale);
         }
     }
 }

@@ -1,9 +1,12 @@
-// A stable merge sort of each line, which may keep only the first `kept` entries.
+// A stable merge sort of each line along an axis. For top-k, every pass keeps only the first `kept` entries of a run.
 //
-// `sort_blocks` sorts blocks in workgroup memory with a bitonic network. Each pass of `sort_merge` then merges pairs
-// of runs: an invocation finds its entry's place by a binary search of the other run.
-// Elements are never decoded. They become integer keys in the same order, and the position breaks ties.
-// The prelude gives `Key`, `key_of`, `key_less`, `key_equal`, `emit`, the input `x` as bits, and the buffers of the pass.
+// In `sort_blocks`, a workgroup sorts BLOCK entries in workgroup memory with a bitonic network. Each pass of
+// `sort_merge` then merges pairs of sorted runs: an invocation takes one entry, and finds its place by a binary search
+// of the other run. Elements are never decoded. Their bits become integer keys that sort in the same order, and the
+// position breaks ties.
+//
+// The prelude gives `Key`, `key_of`, `key_less`, `key_equal`, `emit`, the input `x` as bits, and the buffers of the
+// pass.
 
 struct Params {
     first_group: u32,
@@ -13,14 +16,15 @@ struct Params {
     // The elements that one run of this pass's result covers, and the runs in a line.
     span: u32,
     runs: u32,
-    x_step: u32,
-    out_step: u32,
-    // The element's sign bit, if it has one. For a float, the bits of infinity. Both are of the high word.
+    x_stride: u32,
+    out_stride: u32,
+    // The mask of the element's sign bit, or 0 if it is unsigned, and the bits of infinity, or 0 if it is no float. For
+    // a 64-bit element both refer to the high word.
     sign: u32,
     infinite: u32,
     // All ones to sort descending.
     reversal: u32,
-    // Over the lines of `x` and of the outputs.
+    // The views are the lines of `x` and of the outputs.
     walks: array<Walk, 1>,
 }
 
@@ -34,7 +38,7 @@ struct Entry {
     position: u32,
 }
 
-// Both zeros get one key, and every NaN the greatest.
+// The key of an element of up to 32 bits. -0 and +0 get the same key, and every NaN gets the greatest.
 fn narrow_key(bits: u32) -> u32 {
     var key = bits ^ params.sign;
     if params.infinite != 0u {
@@ -60,7 +64,7 @@ fn precedes(a: Entry, b: Entry) -> bool {
     return select(key_less(a.key, b.key), a.position < b.position, by_position);
 }
 
-// The prelude names one of these `emit`.
+// The prelude's `emit` calls `emit_result` in the last pass, and `emit_run` before it.
 fn emit_run(line: u32, run: u32, rank: u32, entry: Entry) {
     let at = (line * params.runs + run) * min(params.span, params.kept) + rank;
     store_keys(at, entry.key);
@@ -69,8 +73,8 @@ fn emit_run(line: u32, run: u32, rank: u32, entry: Entry) {
 
 fn emit_result(line: u32, run: u32, rank: u32, entry: Entry) {
     let starts = locate(0u, line);
-    let at = starts.y + rank * params.out_step;
-    store_values(at, load_x(starts.x + entry.position * params.x_step));
+    let at = starts.y + rank * params.out_stride;
+    store_values(at, load_x(starts.x + entry.position * params.x_stride));
     store_positions(at, entry.position);
 }
 
@@ -90,7 +94,7 @@ fn sort_blocks(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_i
         let position = place.y * params.span + place.z;
         var entry = Entry(Key(), PADDING);
         if (place.x < params.lines) & (position < params.len) {
-            entry = Entry(key_of(load_x(locate(0u, place.x).x + position * params.x_step)), position);
+            entry = Entry(key_of(load_x(locate(0u, place.x).x + position * params.x_stride)), position);
         }
         entries[first + local] = entry;
     }

@@ -1,4 +1,7 @@
-// What a variant with subgroups links in place of the items of these names in other files. It takes any width.
+// The subgroup forms of items in `common.wgsl`, `teams.wgsl` and `register_tiles.wgsl`. A variant that uses subgroups
+// links this file first, so that these replace the items of the same names.
+//
+// They work with subgroups of any width, and need nothing more from the prelude.
 
 struct Workgroup {
     @builtin(workgroup_id) id: vec3<u32>,
@@ -11,11 +14,11 @@ struct Invocation {
 }
 
 // No API says which `local_invocation_index` a lane has, so invocations are numbered by their lanes.
-fn local_index(group: Workgroup, who: Invocation) -> u32 {
-    return who.subgroup * group.width + who.lane;
+fn local_index(group: Workgroup, invocation: Invocation) -> u32 {
+    return invocation.subgroup * group.width + invocation.lane;
 }
 
-fn neighbours_block(block: Block, mask: u32) -> Block {
+fn shuffled_block(block: Block, mask: u32) -> Block {
     return Block(
         subgroupShuffleXor(block[0], mask),
         subgroupShuffleXor(block[1], mask),
@@ -24,12 +27,13 @@ fn neighbours_block(block: Block, mask: u32) -> Block {
     );
 }
 
-// Members in one subgroup exchange registers. Only a team that spans several goes through workgroup memory.
-fn team_total(group: Workgroup, me: Member, value: Partial, how: u32) -> Partial {
+// Members in one subgroup combine their values by shuffles. Only a team that spans several subgroups goes through
+// workgroup memory.
+fn team_total(group: Workgroup, me: Member, value: Partial, mode: u32) -> Partial {
     let span = TEAM * SPACING;
     var total = value;
     for (var reach = SPACING; reach < min(span, group.width); reach <<= 1u) {
-        total = combine(total, subgroupShuffleXor(total, reach), how);
+        total = combine(total, subgroupShuffleXor(total, reach), mode);
     }
     let apart = max(group.width, SPACING);
     if apart < span {
@@ -38,7 +42,7 @@ fn team_total(group: Workgroup, me: Member, value: Partial, how: u32) -> Partial
         workgroupBarrier();
         total = team_values[first];
         for (var offset = apart; offset < span; offset += apart) {
-            total = combine(total, team_values[first + offset], how);
+            total = combine(total, team_values[first + offset], mode);
         }
         workgroupBarrier();
     }

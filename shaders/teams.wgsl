@@ -1,7 +1,10 @@
-// Splits a workgroup into teams of TEAM invocations, each of which works along one line of elements.
+// Divides a workgroup into teams of TEAM invocations, called members, and reduces a value over a team. A team usually
+// works along one line: the elements along one axis of a tensor. This file has no entry point.
 //
-// With INTERLEAVED, neighbouring invocations are in neighbouring teams. That keeps loads adjacent when
-// the lines lie side by side in memory. The prelude gives TEAM, INTERLEAVED and T.
+// A team's members are adjacent invocations, unless INTERLEAVED puts neighbouring invocations in neighbouring teams.
+// That keeps loads coalesced when neighbouring lines are adjacent in memory.
+//
+// The prelude gives the teams' constants, TEAM and INTERLEAVED. The op's shader defines `Partial` and `combine`.
 
 const GROUP = 256u;
 const TEAMS = GROUP / TEAM;
@@ -10,10 +13,12 @@ const SPACING = select(1u, TEAMS, INTERLEAVED);
 
 struct Member {
     local: u32,
-    // The team's number in the whole launch. Past the last team it is the last, so that loads stay in bounds.
+    // The team's index in the whole launch. A spare team past the last gets the last index, so that its loads stay in
+    // bounds.
     team: u32,
-    // False past the last team: such invocations meet every barrier and store nothing.
+    // False in a spare team, whose members reach every barrier and store nothing.
     is_real: bool,
+    // The member's index within its team.
     rank: u32,
 }
 
@@ -24,9 +29,9 @@ fn member(group: vec3<u32>, local: u32, teams: u32) -> Member {
 
 var<workgroup> team_values: array<Partial, GROUP>;
 
-// Combines, as a tree, the values of a team's first `count` members. Every member gets the result.
-// The shader gives `Partial` and `combine`, which must be commutative and also gets `how`.
-fn team_combine(me: Member, count: u32, value: Partial, how: u32) -> Partial {
+// Combines the values of a team's first `count` members as a tree, and gives every member the result. `combine` must be
+// commutative. `mode` is passed on to it, for a shader that reduces in more than one way.
+fn team_combine(me: Member, count: u32, value: Partial, mode: u32) -> Partial {
     if TEAM == 1u {
         return value;
     }
@@ -35,7 +40,7 @@ fn team_combine(me: Member, count: u32, value: Partial, how: u32) -> Partial {
     workgroupBarrier();
     for (var reach = TEAM / 2u; reach > 0u; reach >>= 1u) {
         if (me.rank < reach) & (me.rank + reach < count) {
-            mine = combine(mine, team_values[me.local + reach * SPACING], how);
+            mine = combine(mine, team_values[me.local + reach * SPACING], mode);
             team_values[me.local] = mine;
         }
         workgroupBarrier();
@@ -45,7 +50,7 @@ fn team_combine(me: Member, count: u32, value: Partial, how: u32) -> Partial {
     return result;
 }
 
-// The same over all members. `subgroups.wgsl` has a faster one.
-fn team_total(group: Workgroup, me: Member, value: Partial, how: u32) -> Partial {
-    return team_combine(me, TEAM, value, how);
+// `team_combine` over all members. `subgroups.wgsl` replaces it with a faster form.
+fn team_total(group: Workgroup, me: Member, value: Partial, mode: u32) -> Partial {
+    return team_combine(me, TEAM, value, mode);
 }

@@ -1,14 +1,17 @@
-// The plain tile. A workgroup of SIDE x SIDE invocations computes TILE x TILE results, one block in each
-// invocation's registers, from slabs of DEPTH inner positions staged in workgroup memory as they were loaded.
+// The plain tile of a product, which every adapter can run. It defines the items that `blocks.wgsl` lists.
 //
-// It defines what `blocks.wgsl` lists. The prelude gives SIDE.
+// A workgroup of SIDE x SIDE invocations computes TILE x TILE results, with one 4 x 4 block in each invocation's
+// registers. The operands are staged in workgroup memory a slab at a time, where a slab is DEPTH inner positions of the
+// tile's lines. Vectors are staged as they were loaded, and transposed afterwards if need be.
+//
+// The prelude gives SIDE.
 
 const GROUP = SIDE * SIDE;
 const MEMBERS = GROUP;
 const TILE = SIDE * 4u;
 const OWN_BLOCKS = 1u;
 const DEPTH = 16u;
-// One spare vector a row keeps the staging stores on different memory banks.
+// One vector of padding in each row avoids bank conflicts in the staging stores.
 const SLAB_ROW = SIDE + 1u;
 
 // Vector `j` of the block for lines `4 * b..` and inner positions `4 * q..` is at `(4 * q + j) * SLAB_ROW + b`.
@@ -50,10 +53,10 @@ fn slab_product(local: u32, left_inner: bool, right_inner: bool) -> Block {
         var left = staged_left(local, inner);
         var right = staged_right(local, inner);
         if !left_inner {
-            left = turned(left);
+            left = transposed(left);
         }
         if right_inner {
-            right = turned(right);
+            right = transposed(right);
         }
         sum = plus_block_product(sum, left, right);
     }
@@ -62,31 +65,31 @@ fn slab_product(local: u32, left_inner: bool, right_inner: bool) -> Block {
 
 // The block at rows `local / SIDE * 4..` and columns `local % SIDE * 4..` of the tile, over `first..end` of the
 // inner axis. `first` is a multiple of DEPTH, and so is `end` unless the operands end there.
-fn tile_product(job: Job, local: u32, first: u32, end: u32) -> Block {
+fn tile_product(origin: TileOrigin, local: u32, first: u32, end: u32) -> Block {
     var sum = Block();
     for (var start = first; start < end; start += DEPTH) {
         for (var pass_start = 0u; pass_start < DEPTH * SIDE; pass_start += GROUP) {
             let left = slab_vector(pass_start + local, LEFT_INNER);
-            left_slab[left.at] = left_four(job, left.line, start + left.inner);
+            left_slab[left.at] = left_vec4(origin, left.line, start + left.inner);
             let right = slab_vector(pass_start + local, RIGHT_INNER);
-            right_slab[right.at] = right_four(job, right.line, start + right.inner);
+            right_slab[right.at] = right_vec4(origin, right.line, start + right.inner);
         }
         workgroupBarrier();
-        // Summing each slab apart makes the serial sum DEPTH times shorter, and so more accurate.
+        // Each slab is summed separately, which makes the serial sum DEPTH times shorter, and so more accurate.
         sum = block_sum(sum, slab_product(local, LEFT_INNER, RIGHT_INNER));
         workgroupBarrier();
     }
     return sum;
 }
 
-fn tile_blocks(job: Job, seat: u32, first: u32, end: u32) -> Blocks {
-    return Blocks(tile_product(job, seat, first, end));
+fn tile_blocks(origin: TileOrigin, lane: u32, first: u32, end: u32) -> Blocks {
+    return Blocks(tile_product(origin, lane, first, end));
 }
 
-fn block_corner(seat: u32, block: u32) -> vec2<u32> {
-    return 4u * vec2(seat / SIDE, seat % SIDE);
+fn block_corner(lane: u32, block: u32) -> vec2<u32> {
+    return 4u * vec2(lane / SIDE, lane % SIDE);
 }
 
-fn loaded_column(seat: u32) -> u32 {
-    return seat % SIDE * 4u;
+fn loaded_column(lane: u32) -> u32 {
+    return lane % SIDE * 4u;
 }

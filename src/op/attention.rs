@@ -1,13 +1,16 @@
-//! Scaled dot-product attention, with grouped queries, masks and a causal order.
+//! Scaled dot-product attention, with grouped queries, masks and causal masking.
+//!
+//! It lowers to `attention.wgsl` or, for a few queries, to `decode.wgsl`. If split-K divides the keys, a second launch
+//! merges the splits.
 
 use arrayvec::ArrayVec;
 
 use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::TEAMS;
-use super::tiles::{BLOCKS, DEPTH, LOOP_BUDGET, Lines, SLAB_ITERATIONS, TILES};
+use super::tiles::{BLOCKS, DEPTH, GemmOperand, LOOP_BUDGET, SLAB_ITERATIONS, TILES};
 use super::tuning::TeamVariant;
-use super::{Kind, Launch, Op, Plan, Slot, Spec};
+use super::{Kind, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, Walk, checked_shape};
 use crate::{DType, Result};
@@ -18,12 +21,13 @@ static DECODE: ShaderFile = shader_file!("decode.wgsl", FILE, TEAMS, BLOCKS);
 const NAME: &str = "attention";
 const SIDE: usize = 8;
 const TILE: usize = 4 * SIDE;
-/// Up to this many queries each read the keys for themselves, where the table says so.
+/// The most queries for `decode.wgsl`, in which each query reads the keys separately. Chosen by reasoning.
 const FEW_QUERIES: usize = 4;
-/// The fewest keys in a part of theirs, and the most parts that are made only to keep a device busy.
-const DECODE_PART: usize = 128;
-const DECODE_PARTS: usize = 64;
-/// One tile of keys must fit an invocation's loop budget.
+/// For `decode.wgsl`, the fewest keys in a split, and the most splits that are made only to keep a device busy. Chosen
+/// by reasoning.
+const DECODE_SPLIT_LEN: usize = 128;
+const DECODE_SPLITS: usize = 64;
+/// The largest head size, which keeps the work on one tile of keys within an invocation's loop budget.
 const MAX_HEAD_SIZE: usize = 32_768;
 
 /// The inputs are `q` as `[batch, key heads, group, queries, size]`, `k` and `v` as `[batch, key heads, group, keys, size]`
@@ -34,11 +38,12 @@ const MAX_HEAD_SIZE: usize = 32_768;
 /// A score is `where(Bool mask, (q * query_scale) · k * scale, fill) + float mask`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Attention {
-    /// Query `i` sees the keys up to `i + keys - queries`.
+    /// With this, query `i` sees the keys up to `i + keys - queries`.
     pub causal: bool,
     pub scale: f64,
-    /// It is applied before the product, which might otherwise overflow.
+    /// A factor for the queries. Unlike `scale` it is applied before the product, which might otherwise overflow.
     pub query_scale: f64,
+    /// The score of a key that the Bool mask hides.
     pub fill: f64,
     pub undefined_rows: UndefinedRows,
 }
@@ -48,7 +53,7 @@ pub(crate) struct Attention {
 pub(crate) enum UndefinedRows {
     /// Zeros if all of its scores are -inf, and otherwise NaN.
     ZerosIfHidden = 0,
-    /// NaN, as a softmax and a product give.
+    /// NaN, as a separate softmax and matmul give.
     Nan = 1,
     /// The values' sum with weights of 0, which is NaN only in a column that has a value that is not finite.
     ZeroWeights = 2,
@@ -60,13 +65,13 @@ impl Attention {
         Self { causal, scale, query_scale: 1.0, fill: f64::NEG_INFINITY, undefined_rows: UndefinedRows::ZerosIfHidden }
     }
 
-    /// Whether the value of a key that the mask or the causal order hides is left out, and not multiplied by a weight of 0.
-    /// That is so for `Tensor::attention`. A softmax and a product that a model writes out give NaN for such a value.
+    /// Whether the value of a hidden key is left out, rather than multiplied by a weight of 0. The two differ when the
+    /// value is not finite: `Tensor::attention` leaves it out, but a model's separate softmax and matmul give NaN.
     pub fn skips_hidden_values(&self) -> bool {
         self.undefined_rows == UndefinedRows::ZerosIfHidden
     }
 
-    /// Two masks must be contiguous and have one shape.
+    /// Checks the operands and makes the op. If there are two masks, they must be contiguous and have the same shape.
     pub fn into_op(self, [q, k, v]: [&Spec; 3], masks: &[&Spec]) -> Result<Op> {
         q.expect_float(NAME)?;
         k.expect_dtype(NAME, q.dtype)?;
@@ -99,10 +104,11 @@ impl Attention {
         let group = heads / key_heads.max(1);
         let grouped = |spec: &Spec, layout: &Layout, per_query_head: bool| {
             let shape = Shape::from_iter([batch, key_heads, group, layout.shape[2], layout.shape[3]]);
-            let (batch_step, step) = (if layout.shape[0] == 1 { 0 } else { layout.strides[0] }, layout.strides[1]);
-            let head_steps = if per_query_head { [step * group as isize, step] } else { [step, 0] };
-            let strides =
-                [batch_step, head_steps[0], head_steps[1], layout.strides[2], layout.strides[3]].into_iter().collect();
+            let (batch_stride, stride) = (if layout.shape[0] == 1 { 0 } else { layout.strides[0] }, layout.strides[1]);
+            let head_strides = if per_query_head { [stride * group as isize, stride] } else { [stride, 0] };
+            let strides = [batch_stride, head_strides[0], head_strides[1], layout.strides[2], layout.strides[3]]
+                .into_iter()
+                .collect();
             spec.viewed(Layout { shape, strides, offset: layout.offset })
         };
         let mut inputs = ArrayVec::<_, 5>::new();
@@ -124,7 +130,7 @@ impl Attention {
         [find(true), find(false)]
     }
 
-    /// What to add to an element's index in the first mask for its index in the last. It wraps below zero.
+    /// What to add to an element's index in the first mask to get its index in the last. A negative shift wraps.
     pub fn last_mask_shift(op: &Op) -> usize {
         if let [_, _, _, first, last] = &op.inputs[..] {
             last.layout.offset.wrapping_sub(first.layout.offset)
@@ -136,8 +142,8 @@ impl Attention {
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (output, mask) = (&op.outputs[0], op.inputs.get(3));
         let (dtype, wide) = (output.dtype, output.dtype.widened());
-        let [q, k] = [0, 1].map(|input| Lines { spec: &op.inputs[input], line_axis: 3, inner_axis: 4 });
-        let v = Lines { spec: &op.inputs[2], line_axis: 4, inner_axis: 3 };
+        let [q, k] = [0, 1].map(|input| GemmOperand { spec: &op.inputs[input], line_axis: 3, inner_axis: 4 });
+        let v = GemmOperand { spec: &op.inputs[2], line_axis: 4, inner_axis: 3 };
         let matrices = [q.spec, k.spec, v.spec, mask.unwrap_or(q.spec)].map(|spec| spec.layout.select(0..3));
         let matrices = Walk::new(&matrices.each_ref());
 
@@ -146,13 +152,14 @@ impl Attention {
         let tuning = plan.limits.tuning_for(dtype);
         let skips_hidden = self.skips_hidden_values() && (self.causal || mask.is_some());
         // Either shader has SIDE x SIDE invocations, and takes TILE keys at a step.
-        let (launch, groups, part_steps, key_work) = match tuning.decode {
+        let (launch, groups, split_steps, key_work) = match tuning.decode {
             TeamVariant::Barriers | TeamVariant::Subgroups if q.count() <= FEW_QUERIES => {
                 let groups = matrices.len() * q.count() * column_groups;
                 // Its workgroups are a quarter of the usual size.
-                let parts = (4 * tuning.groups).div_ceil(groups).min(k.count() / DECODE_PART).clamp(1, DECODE_PARTS);
-                let steps = k.count().div_ceil(parts * TILE).clamp(1, LOOP_BUDGET / (q.len().div_ceil(TILE) + 10));
-                let launch = Launch::new(&DECODE, "attention_decode")
+                let splits =
+                    (4 * tuning.groups).div_ceil(groups).min(k.count() / DECODE_SPLIT_LEN).clamp(1, DECODE_SPLITS);
+                let steps = k.count().div_ceil(splits * TILE).clamp(1, LOOP_BUDGET / (q.len().div_ceil(TILE) + 10));
+                let launch = ShaderLaunch::new(&DECODE, "attention_decode")
                     .subgroups(tuning.decode == TeamVariant::Subgroups)
                     .constant("GROUP", SIDE * SIDE)
                     .constant("TEAM", SIDE)
@@ -165,15 +172,15 @@ impl Attention {
                 let step_iterations = (q.len().div_ceil(DEPTH) + value_slabs + 3) * SLAB_ITERATIONS
                     + if skips_hidden { value_slabs * (DEPTH / 4 + 1) } else { 0 };
                 let key_work = TILE * (q.len() + blocks * TILE + 32);
-                (Launch::new(&FILE, "attention"), groups, LOOP_BUDGET / step_iterations, key_work as u64)
+                (ShaderLaunch::new(&FILE, "attention"), groups, LOOP_BUDGET / step_iterations, key_work as u64)
             }
         };
-        let part_len = part_steps * TILE;
-        let parts = k.count().div_ceil(part_len).max(1);
+        let split_len = split_steps * TILE;
+        let splits = k.count().div_ceil(split_len).max(1);
         let work = groups as u64 * k.count().max(TILE) as u64 * key_work;
 
-        let mask_step = |axis: usize| mask.map_or(0, |mask| mask.layout.strides[axis]);
-        let start = |launch: Launch, is_last: bool| {
+        let mask_stride = |axis: usize| mask.map_or(0, |mask| mask.layout.strides[axis]);
+        let start = |launch: ShaderLaunch, is_last: bool| {
             let empty_row = match self.undefined_rows {
                 UndefinedRows::ZerosIfHidden => "empty_row_is_zero",
                 UndefinedRows::Nan if is_last => "empty_row_is_nan",
@@ -185,11 +192,11 @@ impl Attention {
                 .element(dtype)
                 .constant("SIDE", SIDE)
                 .param(matrices.len())
-                .param(part_len)
-                .param(parts)
+                .param(split_len)
+                .param(splits)
                 .param(k.count().wrapping_sub(q.count()))
-                .param(mask_step(3))
-                .param(mask_step(4))
+                .param(mask_stride(3))
+                .param(mask_stride(4))
                 .param(Self::last_mask_shift(op))
                 .param_float(dtype, self.scale)
                 .param_float(dtype, self.query_scale)
@@ -200,34 +207,34 @@ impl Attention {
                 .param_walk(&matrices)
         };
         let [keep, added] = Self::masks(op).map(|input| input.map(Slot::Input));
-        let mut launch = start(launch, parts == 1)
+        let mut launch = start(launch, splits == 1)
             .flag("SCALES_QUERIES", self.query_scale != 1.0)
             .constant("BLOCKS", blocks)
             .flag("CAUSAL", self.causal)
             .flag("SKIPS_HIDDEN", skips_hidden)
             .optional_input("keep", keep, DType::Bool)
             .optional_input("added", added, dtype)
-            .define(Def::Forward("record", if parts == 1 { "record_nothing" } else { "record_part" }))
-            .groups(parts * groups, work);
+            .define(Def::Forward("record", if splits == 1 { "record_nothing" } else { "record_split" }))
+            .groups(splits * groups, work);
         for (input, (name, lines, along_inner)) in
             [("q", q, true), ("k", k, true), ("v", v, false)].into_iter().enumerate()
         {
             launch = lines.bind(launch, &tuning, name, Slot::Input(input), along_inner);
         }
-        if parts == 1 {
+        if splits == 1 {
             return plan.push(launch.output("out", Slot::Output(0), dtype));
         }
 
         let len = output.layout.len();
-        let partials = plan.temporary(wide, parts * len);
-        let totals = plan.temporary(wide, 2 * parts * matrices.len() * q.count());
+        let partials = plan.temporary(wide, splits * len);
+        let totals = plan.temporary(wide, 2 * splits * matrices.len() * q.count());
         plan.push(launch.output("out", partials, wide).output("totals", totals, wide));
         plan.push(
-            start(Launch::new(&FILE, "attention_merge"), true)
+            start(ShaderLaunch::new(&FILE, "attention_merge"), true)
                 .input("partials", partials, wide)
                 .input("totals", totals, wide)
                 .output("out", Slot::Output(0), dtype)
-                .groups(len.div_ceil(SIDE * SIDE), 4 * memory_work(parts * len)),
+                .groups(len.div_ceil(SIDE * SIDE), 4 * memory_work(splits * len)),
         );
     }
 }

@@ -1,4 +1,5 @@
-//! Convolution and transposed convolution over 1 to 3 spatial axes.
+//! Convolution and transposed convolution over 1 to 3 spatial axes, lowered to the implicit GEMM or the direct loop of
+//! `conv.wgsl`.
 
 use arrayvec::ArrayVec;
 
@@ -6,15 +7,16 @@ use super::epilogue::EPILOGUE;
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
 use super::sliding::SLIDING;
-use super::tiles::{BLOCKS, Lines, Tiling};
-use super::{Chain, Epilogue, Kind, Launch, Op, Plan, Slide, Slot, Spec};
+use super::tiles::{BLOCKS, GemmOperand, Tiling};
+use super::{Chain, Epilogue, Kind, Op, Plan, ShaderLaunch, Slide, Slot, Spec};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, channels_last, checked_shape};
 
 static FILE: ShaderFile = shader_file!("conv.wgsl", BLOCKS, SLIDING, EPILOGUE);
 
-/// With this few filters in a group, and filters this short, an invocation sums one output alone.
+/// With at most this many filters in a group, of at most this many elements, `conv_direct` runs, because a tile would
+/// be mostly padding. Chosen by reasoning.
 const DIRECT_FILTERS: usize = 4;
 const DIRECT_INNER: usize = 512;
 const DIRECT_GROUP: usize = 256;
@@ -26,9 +28,9 @@ const DIRECT_GROUP: usize = 256;
 pub(crate) struct Conv {
     pub slides: ArrayVec<Slide, 3>,
     pub groups: usize,
-    /// Input `i` then adds to output `i * stride + tap * dilation - padding[0]`.
+    /// In a transposed convolution, input `i` adds to output `i * stride + tap * dilation - padding[0]`.
     pub transposed: bool,
-    /// The operands' positions among the inputs.
+    /// The epilogue, whose operands are positions among the op's inputs.
     pub epilogue: Epilogue<usize>,
     /// The output and the residual are `[batch, spatial.., channels]` in memory, with no gaps, and the weight may have
     /// any strides. A backend asks for this layout through `Backend::prefers_channels_last`.
@@ -36,10 +38,12 @@ pub(crate) struct Conv {
 }
 
 impl Conv {
-    /// A sum of up to this many terms is computed as written on every device, so one of small integers is exact.
+    /// A sum of up to this many terms is computed directly on every device, never through Winograd's transforms, so a
+    /// sum of small integers is exact.
     pub const PLAIN_TERMS: usize = 256;
 
-    /// `output_padding`, one for each axis, makes it a transposed convolution. The caller has checked ranks and groups.
+    /// Makes the op, which is a transposed convolution if there is an `output_padding` (one for each axis). The caller
+    /// has checked the ranks and the groups.
     pub fn op(
         name: &'static str,
         [x, weight]: [&Spec; 2],
@@ -75,7 +79,7 @@ impl Conv {
         Ok(Op::new(name, inputs, [output], kind))
     }
 
-    /// Makes a convolution [`Self::channels_last`]. Its residual must be given that order too.
+    /// Makes a convolution [`Self::channels_last`]. The caller must give the residual that layout too.
     pub fn put_channels_last(op: &mut Op) {
         if let Kind::Conv(conv) = &mut op.kind {
             conv.channels_last = true;
@@ -99,21 +103,21 @@ impl Conv {
         let matrices =
             Layout { offset: weight.layout.offset, ..Layout::dense(Shape::from_iter([self.groups, rows, inner])) };
         let matrices = weight.viewed(matrices);
-        let filters = Lines { spec: &matrices, line_axis: 1, inner_axis: 2 };
+        let filters = GemmOperand { spec: &matrices, line_axis: 1, inner_axis: 2 };
         let (tiling, tuning) =
             (Tiling::new(&plan.limits, self.groups, [rows, inner, columns], x.dtype), plan.limits.tuning);
         let tiling = if self.transposed { tiling.with_second_pass() } else { tiling };
         let is_direct = rows <= DIRECT_FILTERS && inner <= DIRECT_INNER;
-        let parts = if is_direct { 1 } else { inner.div_ceil(tiling.part_len).max(1) };
+        let splits = if is_direct { 1 } else { inner.div_ceil(tiling.split_len).max(1) };
 
-        plan.push_product(op, parts, (self.epilogue, 1), |epilogue, target, output| {
+        plan.push_product(op, splits, (self.epilogue, 1), |epilogue, target, output| {
             let launch = if is_direct {
-                Launch::new(&FILE, "conv_direct")
+                ShaderLaunch::new(&FILE, "conv_direct")
                     .constant("GROUP", DIRECT_GROUP)
                     .input("weight", weight_slot, weight.dtype)
                     .groups(len.div_ceil(DIRECT_GROUP), memory_work(len) * (inner as u64 + 1))
             } else {
-                let launch = tiling.apply(Launch::new(&FILE, "conv_tiles"), 2);
+                let launch = tiling.apply(ShaderLaunch::new(&FILE, "conv_tiles"), 2);
                 filters.bind(launch, &tuning, "weight", weight_slot, true)
             };
             let layout_of = |input: Option<usize>| input.map(|input| &op.inputs[input].layout);
@@ -126,7 +130,7 @@ impl Conv {
                 .output("out", target, output.dtype)
                 .param(shape[0])
                 .param(self.groups)
-                .param(tiling.part_len)
+                .param(tiling.split_len)
                 .param(weight.layout.offset)
                 .param(layout_of(epilogue.bias).map_or(0, |bias| bias.offset))
                 .param(layout_of(epilogue.bias).map_or(0, |bias| bias.strides[0]))
@@ -138,6 +142,7 @@ impl Conv {
     }
 }
 
+/// The output size of a transposed convolution along one axis, where `extra` is the output padding.
 fn transposed_size(op: &str, slide: Slide, size: usize, extra: usize) -> Result<usize> {
     let (extent, Slide { stride, dilation, padding, .. }) = (slide.extent(op)?, slide);
     ensure!(

@@ -6,7 +6,7 @@
 
 use super::elementwise::ChainBuilder;
 use super::shader::{Def, ShaderFile, shader_file};
-use super::{Function, Launch, Op, Slot, Spec};
+use super::{Function, Op, ShaderLaunch, Slot, Spec};
 
 pub(super) static EPILOGUE: ShaderFile = shader_file!("epilogue.wgsl");
 
@@ -20,7 +20,7 @@ pub(crate) struct Epilogue<Operand> {
     pub bias: Option<Operand>,
     /// A unary function.
     pub activation: Option<&'static Function>,
-    /// It is broadcast to the result's shape.
+    /// A tensor that is broadcast to the result's shape.
     pub residual: Option<Operand>,
     /// Makes the epilogue `activation(product + bias + residual)`, as at the end of a ResNet's block.
     pub activates_last: bool,
@@ -60,7 +60,7 @@ impl Epilogue<&Spec> {
 
 impl Epilogue<usize> {
     /// Gives a launch the bindings and the constants that `shaders/epilogue.wgsl` needs.
-    pub(super) fn bind(self, launch: Launch, op: &Op) -> Launch {
+    pub(super) fn bind(self, launch: ShaderLaunch, op: &Op) -> ShaderLaunch {
         let dtype_of = |input: Option<usize>| op.inputs[input.unwrap_or(0)].dtype;
         launch
             .optional_input("bias", self.bias.map(Slot::Input), dtype_of(self.bias))

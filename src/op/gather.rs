@@ -1,9 +1,9 @@
-//! gather and index_select: copying from positions of one axis that another tensor holds.
+//! gather and index_select: copying elements from the positions along one axis that a tensor of indices names.
 
+use super::binding_ranges::Cut;
 use super::limits::memory_work;
 use super::shader::{Format, ShaderFile, shader_file};
-use super::window::Cut;
-use super::{Indices, Kind, Launch, Op, Plan, Slot, Spec};
+use super::{Indices, Kind, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::error::ensure;
 use crate::layout::{Layout, Shape, Walk, checked_shape, resolve_axis};
 use crate::{DType, Result};
@@ -18,8 +18,9 @@ pub(crate) struct Gather {
     pub axis: usize,
     /// The size of that axis in the whole tensor.
     pub size: usize,
-    /// Where the source starts along that axis, when it is one window of a tensor too large to bind.
-    pub part_start: usize,
+    /// Where the source starts along that axis. It is 0 unless the tensor is too large to bind, and this op is one
+    /// piece.
+    pub range_start: usize,
 }
 
 impl Gather {
@@ -58,7 +59,7 @@ impl Gather {
         let size = x.shape()[axis];
         expect_indices(name, &indices, size)?;
         let output = Spec::dense(x.dtype, indices.shape().clone());
-        let kind = Kind::Gather(Self { axis, size, part_start: 0 });
+        let kind = Kind::Gather(Self { axis, size, range_start: 0 });
         Ok(Op::new(name, [x.clone(), indices], [output], kind))
     }
 
@@ -66,7 +67,8 @@ impl Gather {
         Indices { input: 1, size: self.size }
     }
 
-    /// The cut across `axis` of `operand`. The indexed axis is the source's alone, and those in its place are the others'.
+    /// How to cut the op across `axis` of `operand`. Only the source has the indexed axis, and only the indices and the
+    /// output have the axes that replace it.
     pub(super) fn cut(&self, op: &Op, operand: usize, axis: usize) -> Cut {
         let in_place = op.outputs[0].layout.rank() + 1 - op.inputs[0].layout.rank();
         let (in_source, in_output) = match operand {
@@ -90,7 +92,7 @@ impl Gather {
         let source = self.source(&x.layout, output.shape());
         let (format, len) = (Format::bits(x.dtype), output.layout.len());
         plan.push(
-            Launch::new(&FILE, "gather")
+            ShaderLaunch::new(&FILE, "gather")
                 .element(format)
                 .input("x", Slot::Input(0), format)
                 .indices(Slot::Input(1), indices)
@@ -98,7 +100,7 @@ impl Gather {
                 .param(len)
                 .param(self.size)
                 .param(x.layout.strides[self.axis])
-                .param(self.part_start)
+                .param(self.range_start)
                 .param(x.shape()[self.axis])
                 .param_walk(&Walk::new(&[&output.layout, &indices.layout, &source]))
                 .groups(len.div_ceil(GROUP), 4 * memory_work(len)),
@@ -106,7 +108,7 @@ impl Gather {
     }
 }
 
-/// What can be checked of indices into an axis of `size` without their values.
+/// The checks of indices into an axis of `size` that do not need the indices' values.
 pub(super) fn expect_indices(op: &str, indices: &Spec, size: usize) -> Result<()> {
     ensure!(
         matches!(indices.dtype, DType::I32 | DType::U32 | DType::I64),

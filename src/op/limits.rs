@@ -1,4 +1,4 @@
-//! What a device can do, and what work costs.
+//! The limits of a device that lowering must respect, and the unit in which the cost of a launch is estimated.
 
 use super::tuning::Tuning;
 use crate::DType;
@@ -11,20 +11,21 @@ pub(crate) struct Limits {
     /// The most bytes that a shader sees of one buffer.
     pub max_binding_bytes: u64,
     pub max_buffer_bytes: u64,
-    /// The most buffers for one shader. Ours need up to 8, which only an app's own device may lack; 4 is the least.
+    /// The most storage buffers for one shader. The library's shaders need up to 8. Only a device that an app supplies
+    /// may have fewer, and it has at least 4.
     pub max_bindings: usize,
     pub f64: bool,
     /// The most work for one launch, and for one submission. The unit is about one multiply-add,
     /// and an element read from or written to memory counts as [`Limits::ELEMENT_WORK`] of them.
     pub work_budget: u64,
-    /// The variants that suit its class of adapter, and that its features allow.
+    /// The row of the tuning table for this device.
     pub tuning: Tuning,
 }
 
 impl Limits {
     pub const ELEMENT_WORK: u64 = 16;
 
-    /// Those of a device that refuses nothing, and runs the plain variants.
+    /// The limits of a device that refuses nothing, and runs the plain variants.
     pub const NONE: Self = Self {
         max_binding_bytes: u64::MAX,
         max_buffer_bytes: u64::MAX,
@@ -34,7 +35,7 @@ impl Limits {
         tuning: Tuning::PLAIN,
     };
 
-    /// Only what is computed in f32 has more than the plain variants.
+    /// The tuning row for an op in `dtype`. A dtype that is not computed in f32 has only the plain variants.
     pub(super) fn tuning_for(&self, dtype: DType) -> Tuning {
         if dtype.widened() == DType::F32 { self.tuning } else { Tuning::PLAIN }
     }

@@ -1,4 +1,6 @@
-//! Batched matrix products, with what may follow them in the same launch.
+//! Batched matrix products with an epilogue.
+//!
+//! The tuning table picks a [`MatmulStrategy`] for the shape: tiles, dot products or GEMV. Each may use split-K.
 
 use arrayvec::ArrayVec;
 
@@ -6,10 +8,9 @@ use super::epilogue::EPILOGUE;
 use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
-use super::tiles::{BLOCKS, Lines, Tiling};
+use super::tiles::{BLOCKS, GemmOperand, Tiling};
 use super::tuning::{ProductShader, ShapeClass};
-use super::{Epilogue, Function, Kind, Launch, Limits, Op, Plan, Slot, Spec};
-use crate::error::ensure;
+use super::{Epilogue, Function, Kind, Limits, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::layout::{Shape, Walk, broadcast_shapes, checked_shape};
 use crate::{DType, Result};
 
@@ -17,9 +18,10 @@ static FILE: ShaderFile = shader_file!("matmul.wgsl", BLOCKS, EPILOGUE);
 static DOTS: ShaderFile = shader_file!("matmul.wgsl", TEAMS, BLOCKS, EPILOGUE);
 static GEMV: ShaderFile = shader_file!("gemv.wgsl", FILE, TEAMS, BLOCKS, EPILOGUE);
 
-/// What a member of a team sums in sequence.
+/// The most steps that one member of a team sums in sequence, which bounds the rounding error. A longer inner axis is
+/// split.
 const SERIAL_PRODUCTS: usize = 256;
-/// For a product that needs no more invocations than this in all.
+/// The workgroup size of a GEMV that needs no more invocations than this in all.
 const SMALL_GROUP: usize = 16;
 
 /// The inputs are `[batch.., m, k]` and `[batch.., k, n]` with equal batch axes, then the bias `[n]` and
@@ -27,18 +29,14 @@ const SMALL_GROUP: usize = 16;
 /// Where that is F32, the others may be F16 or BF16.
 #[derive(Clone, Debug)]
 pub(crate) struct Matmul {
-    /// The operands' positions among the inputs.
+    /// The epilogue, whose operands are positions among the op's inputs.
     pub epilogue: Epilogue<usize>,
 }
 
 impl Matmul {
     /// `a` and `b` have rank 2 or more, and the caller has checked that the dtypes go together.
     pub fn op(name: &'static str, a: &Spec, b: &Spec, epilogue: Epilogue<&Spec>) -> Result<Op> {
-        ensure!(
-            a.dtype != DType::Bool,
-            DType,
-            "{name}: is not defined for Bool; cast first, as in `x.cast(DType::I32)`"
-        );
+        a.expect_number(name)?;
         let (a_batch, a_matrix) = a.shape().split_at(a.layout.rank() - 2);
         let (b_batch, b_matrix) = b.shape().split_at(b.layout.rank() - 2);
         let batch = broadcast_shapes(name, a_batch, b_batch)?;
@@ -57,12 +55,12 @@ impl Matmul {
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (output, limits) = (&op.outputs[0], plan.limits);
         let product = Product::of(op);
-        let method = Method::choose(product, &limits);
-        let parts = product.a.len().div_ceil(method.part_len()).max(1);
-        let product = if matches!(method, Method::Gemv { .. }) { product.with_fewer_rows() } else { product };
-        plan.push_product(op, parts, (self.epilogue, output.layout.rank() - 1), |epilogue, target, output| {
-            let launch = method.launch(product, &limits, parts);
-            product.complete(launch, [method.part_len(), parts], epilogue, target, output)
+        let strategy = MatmulStrategy::choose(product, &limits);
+        let splits = product.a.len().div_ceil(strategy.split_len()).max(1);
+        let product = if matches!(strategy, MatmulStrategy::Gemv { .. }) { product.with_fewer_rows() } else { product };
+        plan.push_product(op, splits, (self.epilogue, output.layout.rank() - 1), |epilogue, target, output| {
+            let launch = strategy.launch(product, &limits, splits);
+            product.complete(launch, [strategy.split_len(), splits], epilogue, target, output)
         });
     }
 }
@@ -71,21 +69,22 @@ impl Matmul {
 #[derive(Clone, Copy)]
 struct Product<'a> {
     op: &'a Op,
-    a: Lines<'a>,
-    b: Lines<'a>,
-    /// Their positions among the inputs.
+    a: GemmOperand<'a>,
+    b: GemmOperand<'a>,
+    /// The positions of `a` and `b` among the op's inputs.
     inputs: [usize; 2],
 }
 
 impl<'a> Product<'a> {
     fn of(op: &'a Op) -> Self {
         let rank = op.outputs[0].layout.rank();
-        let a = Lines { spec: &op.inputs[0], line_axis: rank - 2, inner_axis: rank - 1 };
-        let b = Lines { spec: &op.inputs[1], line_axis: rank - 1, inner_axis: rank - 2 };
+        let a = GemmOperand { spec: &op.inputs[0], line_axis: rank - 2, inner_axis: rank - 1 };
+        let b = GemmOperand { spec: &op.inputs[1], line_axis: rank - 1, inner_axis: rank - 2 };
         Self { op, a, b, inputs: [0, 1] }
     }
 
-    /// Itself, or the product that gives its transpose.
+    /// Swaps the operands if the result has more rows than columns. The shader then computes the transposed result, and
+    /// stores it with swapped strides.
     fn with_fewer_rows(self) -> Self {
         let Self { op, a, b, inputs: [left, right] } = self;
         if b.count() < a.count() { Self { op, a: b, b: a, inputs: [right, left] } } else { self }
@@ -102,56 +101,57 @@ impl<'a> Product<'a> {
     /// Gives a launch of `matmul.wgsl` its epilogue, its output and its `Params`.
     fn complete(
         self,
-        launch: Launch,
-        [part_len, parts]: [usize; 2],
+        launch: ShaderLaunch,
+        [split_len, splits]: [usize; 2],
         epilogue: Epilogue<usize>,
         target: Slot,
         output: &Spec,
-    ) -> Launch {
+    ) -> ShaderLaunch {
         let Self { op, a, b, .. } = self;
         let [bias, residual] = [epilogue.bias, epilogue.residual].map(|input| input.map(|at| &op.inputs[at].layout));
         let batch = [&a.spec.layout, &b.spec.layout, &output.layout, residual.unwrap_or(&output.layout)];
         let batch = Walk::new(&batch.map(|layout| layout.select(0..self.batch_rank())).each_ref());
         // An operand's lines run along the same axis of the result as of the operand.
         let axes = [a.line_axis, b.line_axis];
-        let out_steps = axes.map(|axis| output.layout.strides[axis]);
-        let bias_steps = axes.map(|axis| bias.filter(|_| axis > self.batch_rank()).map_or(0, |bias| bias.strides[0]));
-        let residual_steps = axes.map(|axis| residual.map_or(0, |residual| residual.strides[axis]));
+        let out_strides = axes.map(|axis| output.layout.strides[axis]);
+        let bias_strides = axes.map(|axis| bias.filter(|_| axis > self.batch_rank()).map_or(0, |bias| bias.strides[0]));
+        let residual_strides = axes.map(|axis| residual.map_or(0, |residual| residual.strides[axis]));
         let bias_start = bias.map_or(0, |bias| bias.offset as isize);
         epilogue
             .bind(launch, op)
             .element(output.dtype.widened())
             .output("out", target, output.dtype)
             .param(batch.len())
-            .param(part_len)
-            .param(parts)
+            .param(split_len)
+            .param(splits)
             .param_vec4(a.param())
             .param_vec4(b.param())
-            .param_vec4([out_steps[0], out_steps[1], output.layout.len() as isize, bias_start])
-            .param_vec4([bias_steps[0], bias_steps[1], residual_steps[0], residual_steps[1]])
+            .param_vec4([out_strides[0], out_strides[1], output.layout.len() as isize, bias_start])
+            .param_vec4([bias_strides[0], bias_strides[1], residual_strides[0], residual_strides[1]])
             .param_walk(&batch)
     }
 }
 
+/// How the work of a matmul is divided among invocations.
 #[derive(Clone, Copy)]
-enum Method {
+enum MatmulStrategy {
     Tiles(Tiling),
-    /// A team for each result, whose members take `width` products at a time.
+    /// A team computes each result as a dot product, and its members take `width` terms at a time.
     Dots {
         teams: Teams,
         width: usize,
     },
-    /// A team for each `rows` x 4 results of the product with fewer rows, which makes `jobs` teams for each part.
+    /// A team computes `rows` x 4 results of [`Product::with_fewer_rows`]. Each split has `jobs` teams.
     Gemv {
         teams: Teams,
         rows: usize,
         jobs: usize,
-        part_len: usize,
+        split_len: usize,
         subgroups: bool,
     },
 }
 
-impl Method {
+impl MatmulStrategy {
     fn choose(product: Product, limits: &Limits) -> Self {
         let (Product { a, b, .. }, matrices) = (product, product.matrices());
         let (dtype, sizes) = (a.spec.dtype, [a.count(), a.len(), b.count()]);
@@ -162,11 +162,11 @@ impl Method {
                 let teams = Teams::with_direction(a.len().div_ceil(4), !b.runs_along_inner()).within(limits, 0);
                 let rows = if a.count() == 1 { 1 } else { 4 };
                 let jobs = matrices * a.count().div_ceil(rows) * b.count().div_ceil(4);
-                let (parts, step) = (tuning.splits(jobs, teams.per_group(), a.len()), 4 * teams.size);
-                let part_len = a.len().div_ceil(parts).div_ceil(step).clamp(1, SERIAL_PRODUCTS) * step;
-                Self::Gemv { teams, rows, jobs, part_len, subgroups: subgroups && teams.size > 1 }
+                let (splits, step) = (tuning.splits(jobs, teams.per_group(), a.len()), 4 * teams.size);
+                let split_len = a.len().div_ceil(splits).div_ceil(step).clamp(1, SERIAL_PRODUCTS) * step;
+                Self::Gemv { teams, rows, jobs, split_len, subgroups: subgroups && teams.size > 1 }
             }
-            // I64 is itself a vector in shaders, so it cannot go four at a time.
+            // An I64 is a vec2 in shaders, so there is no vec4 of them, and tiles cannot hold them.
             kernel if kernel == ProductShader::Dots || dtype == DType::I64 => {
                 let along_inner = if a.count() > b.count() && b.count() == 1 { a } else { b }.runs_along_inner();
                 let width = if along_inner && dtype != DType::I64 { 4 } else { 1 };
@@ -177,40 +177,40 @@ impl Method {
         }
     }
 
-    fn part_len(self) -> usize {
+    fn split_len(self) -> usize {
         match self {
-            Self::Tiles(tiling) => tiling.part_len,
+            Self::Tiles(tiling) => tiling.split_len,
             Self::Dots { teams, width } => teams.size * width * SERIAL_PRODUCTS,
-            Self::Gemv { part_len, .. } => part_len,
+            Self::Gemv { split_len, .. } => split_len,
         }
     }
 
-    /// The shader, with its workgroups and the two operands.
-    fn launch(self, product: Product, limits: &Limits, parts: usize) -> Launch {
+    /// A launch of this strategy's shader, with its workgroups and with the two operands bound.
+    fn launch(self, product: Product, limits: &Limits, splits: usize) -> ShaderLaunch {
         let Product { op, a, b, inputs } = product;
         let (dtype, tuning) = (op.outputs[0].dtype.widened(), &limits.tuning);
         let [left, right] = inputs.map(Slot::Input);
         let loads = |each_step: usize| memory_work(each_step).saturating_mul(a.len().max(1) as u64);
         let (launch, along_inner) = match self {
             Self::Tiles(tiling) => {
-                (tiling.apply(Launch::new(&FILE, "matmul_tiles"), 1), [a, b].map(Lines::runs_along_inner))
+                (tiling.apply(ShaderLaunch::new(&FILE, "matmul_tiles"), 1), [a, b].map(GemmOperand::runs_along_inner))
             }
             Self::Gemv { teams, rows, jobs, subgroups, .. } => {
-                let launch = Launch::new(&GEMV, "matmul_gemv").subgroups(subgroups).constant("ROWS", rows);
-                let launch = match parts * jobs * teams.size <= SMALL_GROUP {
+                let launch = ShaderLaunch::new(&GEMV, "matmul_gemv").subgroups(subgroups).constant("ROWS", rows);
+                let launch = match splits * jobs * teams.size <= SMALL_GROUP {
                     true => launch.constant("GROUP", SMALL_GROUP),
                     false => launch,
                 };
-                (teams.apply(launch, parts * jobs, loads(4 * jobs)), [true, b.runs_along_inner()])
+                (teams.apply(launch, splits * jobs, loads(4 * jobs)), [true, b.runs_along_inner()])
             }
             Self::Dots { teams, width } => {
-                let launch = Launch::new(&DOTS, "matmul_dots")
+                let launch = ShaderLaunch::new(&DOTS, "matmul_dots")
                     .constant("WIDTH", width)
-                    .define(Def::Forward("products", if width == 4 { "four_products" } else { "one_product" }))
+                    .define(Def::Forward("products", if width == 4 { "vec4_products" } else { "one_product" }))
                     .function("plus", Function::known("add", dtype))
                     .function("times", Function::known("mul", dtype));
                 let results = op.outputs[0].layout.len();
-                let launch = teams.apply(launch, parts * results, loads(results));
+                let launch = teams.apply(launch, splits * results, loads(results));
                 if width == 1 {
                     return launch.input("a", left, a.format(tuning)).input("b", right, b.format(tuning));
                 }

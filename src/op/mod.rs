@@ -1,13 +1,13 @@
 //! Ops: checked descriptions of one piece of work, and their lowering to shader launches.
 //!
-//! A family's constructor makes every check and settles the result's shape. Its `lower` is a pure function of
-//! the op and the device's [`Limits`].
+//! Each family of ops has a file here. Its constructor checks the operands and settles the result's shape. Its `lower`
+//! method makes a [`Plan`] of temporaries and launches, as a pure function of the op and the device's [`Limits`].
 
 mod attention;
+mod binding_ranges;
 mod conv;
 mod elementwise;
 mod epilogue;
-mod fours;
 mod gather;
 mod launch;
 mod limits;
@@ -33,14 +33,14 @@ mod teams;
 mod tiles;
 #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
 pub mod tuning;
-mod window;
+mod vec4;
 
 pub(crate) use attention::{Attention, UndefinedRows};
 pub(crate) use conv::Conv;
 pub(crate) use elementwise::{Chain, Step};
 pub(crate) use epilogue::Epilogue;
 pub(crate) use gather::Gather;
-pub(crate) use launch::Launch;
+pub(crate) use launch::ShaderLaunch;
 pub(crate) use limits::{Limits, MAX_GROUPS};
 pub(crate) use matmul::Matmul;
 pub(crate) use norm::Norm;
@@ -63,18 +63,18 @@ pub(crate) use teams::MAX_LINE;
 
 use arrayvec::ArrayVec;
 
-/// One piece of work. Its operands' buffers are passed beside it, in the same order.
+/// One piece of work. It holds no buffers: the caller passes those separately, in the order of the operands.
 #[derive(Clone, Debug)]
 pub(crate) struct Op {
-    /// What errors and traces call it.
+    /// The op's name in errors and traces.
     pub name: &'static str,
     pub inputs: ArrayVec<Spec, { Op::MAX_INPUTS }>,
-    /// Dense and new, unless the family says that it writes into a view.
+    /// Each is a new dense buffer, unless the family's documentation says that it may write into a view.
     pub outputs: ArrayVec<Spec, { Op::MAX_OUTPUTS }>,
     pub kind: Kind,
 }
 
-/// An op's family, with what its operands do not say.
+/// An op's family, with the parameters that its operands do not determine.
 #[derive(Clone, Debug)]
 pub(crate) enum Kind {
     Attention(Attention),
@@ -122,7 +122,7 @@ impl Op {
         op
     }
 
-    /// The launches that compute the op on a device with these limits. It has at least one element to write.
+    /// The launches that compute the op on a device with these limits. The output must not be empty.
     pub fn lower(&self, limits: &Limits) -> Plan {
         let mut plan = Plan { limits: *limits, temporaries: Vec::new(), launches: Vec::new() };
         match &self.kind {
@@ -148,7 +148,8 @@ impl Op {
         plan
     }
 
-    /// For shaders that write only in row order, where the result has another: they write a temporary, which is copied.
+    /// Lowers an op whose shaders write only row-major results, when its output has another layout. The shaders write a
+    /// temporary, which is then copied.
     fn lower_in_row_order(&self, plan: &mut Plan) {
         let output = &self.outputs[0];
         let dense = Spec::dense(output.dtype, output.shape().clone());
@@ -160,7 +161,8 @@ impl Op {
         plan.include(&Chain::copy(output.dtype).into_op(vec![dense], output.clone()), &[temporary], &[Slot::Output(0)]);
     }
 
-    /// The input that must be checked against an axis. Such an op's launches bind [`Slot::Status`].
+    /// The input, if any, whose values must be checked against the size of an axis. The launches of such an op bind
+    /// [`Slot::Status`].
     pub fn indices(&self) -> Option<Indices> {
         match &self.kind {
             Kind::Gather(gather) => Some(gather.indices()),

@@ -1,6 +1,6 @@
 //! A plan: the temporaries and launches that compute one op.
 
-use super::{Launch, Limits, Op};
+use super::{Limits, Op, ShaderLaunch};
 use crate::DType;
 
 /// A buffer that a launch binds.
@@ -14,11 +14,11 @@ pub(crate) enum Slot {
 }
 
 pub(crate) struct Plan {
-    /// Those of the device that it is for.
+    /// The limits of the device that the plan is for.
     pub(super) limits: Limits,
-    /// The size in bytes of each. They start dirty.
+    /// The size in bytes of each temporary buffer. Their contents are undefined at first.
     pub temporaries: Vec<u64>,
-    pub launches: Vec<Launch>,
+    pub launches: Vec<ShaderLaunch>,
 }
 
 impl Plan {
@@ -27,7 +27,7 @@ impl Plan {
         Slot::Temporary(self.temporaries.len() - 1)
     }
 
-    pub fn push(&mut self, launch: Launch) {
+    pub fn push(&mut self, launch: ShaderLaunch) {
         self.launches.push(launch);
     }
 

@@ -1,4 +1,4 @@
-//! Max and average pooling over 1 to 3 spatial axes.
+//! Max and average pooling over 1 to 3 spatial axes, with a team for each output.
 
 use arrayvec::ArrayVec;
 
@@ -6,7 +6,7 @@ use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::sliding::SLIDING;
 use super::teams::{MAX_TAPS, TEAMS, Teams};
-use super::{Function, Kind, Launch, Op, Plan, Slide, Slot, Spec};
+use super::{Function, Kind, Op, Plan, ShaderLaunch, Slide, Slot, Spec};
 use crate::error::ensure;
 use crate::layout::checked_shape;
 use crate::{DType, Result};
@@ -19,7 +19,7 @@ pub(crate) enum Pooling {
     Average { count_padding: bool },
 }
 
-/// One input, `[batch, channels, spatial..]`.
+/// The one input is `[batch, channels, spatial..]`.
 #[derive(Clone, Debug)]
 pub(crate) struct Pool {
     pub slides: ArrayVec<Slide, 3>,
@@ -27,7 +27,7 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    /// `x` has two axes more than there are slides.
+    /// Checks the input and makes the op. The rank of `x` is 2 more than the number of the window's axes.
     pub fn into_op(self, name: &'static str, x: &Spec, ceil_mode: bool) -> Result<Op> {
         if self.pooling != Pooling::Max || x.dtype == DType::Bool {
             x.expect_float(name)?;
@@ -53,9 +53,9 @@ impl Pool {
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
-        let (fold, finish) = if self.pooling == Pooling::Max { ("maximum", "as_it_is") } else { ("add", "averaged") };
+        let (fold, finish) = if self.pooling == Pooling::Max { ("maximum", "unchanged") } else { ("add", "averaged") };
         let len = output.layout.len();
-        let launch = Launch::new(&FILE, "pool")
+        let launch = ShaderLaunch::new(&FILE, "pool")
             .element(x.dtype)
             .function("fold", Function::known(fold, x.dtype))
             .define(Def::Forward("finish", finish))

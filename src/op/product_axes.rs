@@ -1,6 +1,6 @@
 //! Rearranging the axes of a matmul, float or quantised: folding its batch into its rows, and cutting it into pieces.
 
-use super::window::Cut;
+use super::binding_ranges::Cut;
 use super::{Kind, Op};
 
 /// Which of a product's axes an operand has.
@@ -68,7 +68,7 @@ impl Op {
     /// The cut of a product across `axis` of `operand`, or `None` if that is the inner axis.
     pub(super) fn cut_product(&self, operand: usize, axis: usize) -> Option<Cut> {
         let column_axis = self.outputs[0].layout.rank() - 1;
-        // Where an operand has one of the result's axes, if it has it.
+        // The operand's axis that corresponds to an axis of the result, if there is one.
         let place = |axes: Axes, of_result: usize| match axes {
             Axes::Left => (of_result != column_axis).then_some(of_result),
             Axes::Right => (of_result != column_axis - 1).then_some(of_result),

@@ -7,7 +7,7 @@ use super::elementwise::ChainBuilder;
 use super::epilogue::EPILOGUE;
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
-use super::{Epilogue, Function, Kind, Launch, Op, Plan, Reduce, Slot, Spec};
+use super::{Epilogue, Function, Kind, Op, Plan, Reduce, ShaderLaunch, Slot, Spec};
 use crate::layout::{Shape, Walk};
 
 static FILE: ShaderFile = shader_file!("product_sum.wgsl", EPILOGUE);
@@ -32,7 +32,7 @@ impl ProductSum {
         if splits == 1 {
             return epilogue.append_to(ChainBuilder::new(partials, partials.dtype)).into_op(output);
         }
-        let inputs = [partials].into_iter().chain(epilogue.operands()).map(|input| input.stretched(partials.shape()));
+        let inputs = [partials].into_iter().chain(epilogue.operands()).map(|input| input.broadcast(partials.shape()));
         Op::new("product_sum", inputs, [output], Kind::ProductSum(Self { splits, epilogue: epilogue.positions(1) }))
     }
 
@@ -50,7 +50,7 @@ impl ProductSum {
         }
         let view = |input: Option<usize>| &op.inputs[input.unwrap_or(0)].layout;
         let walk = Walk::new(&[view(None), &output.layout, view(self.epilogue.bias), view(self.epilogue.residual)]);
-        let launch = Launch::new(&FILE, "product_sum")
+        let launch = ShaderLaunch::new(&FILE, "product_sum")
             .element(dtype)
             .constant("GROUP", GROUP)
             .function("plus", Function::known("add", dtype))
@@ -71,7 +71,7 @@ impl Plan {
         op: &Op,
         splits: usize,
         (epilogue, bias_axis): (Epilogue<usize>, usize),
-        multiply: impl FnOnce(Epilogue<usize>, Slot, &Spec) -> Launch,
+        multiply: impl FnOnce(Epilogue<usize>, Slot, &Spec) -> ShaderLaunch,
     ) {
         let output = &op.outputs[0];
         if splits == 1 {

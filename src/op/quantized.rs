@@ -104,5 +104,5 @@ fn widen(op: &Op, plan: &mut Plan, side: usize, zero: Option<usize>) -> (Slot, S
     let slot = plan.temporary(DType::I32, widened.layout.len());
     let subtract = ChainBuilder::new(&values, DType::I32).combine("sub", zeros.as_ref()).into_op(widened.clone());
     plan.include(&subtract, &Vec::from_iter([side].into_iter().chain(zero).map(Slot::Input)), &[slot]);
-    (slot, widened.stretched(op.inputs[side].shape()))
+    (slot, widened.broadcast(op.inputs[side].shape()))
 }

@@ -1,8 +1,8 @@
-//! Seeded random values.
+//! Seeded random values, from the counter-based generator in `shaders/random.wgsl`.
 
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
-use super::{Kind, Launch, Op, Plan, Slot, Spec};
+use super::{Kind, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::layout::checked_shape;
 use crate::{DType, Result};
 
@@ -10,7 +10,7 @@ static FILE: ShaderFile = shader_file!("random.wgsl");
 
 const VALUES_IN_A_GROUP: usize = 256 * 4;
 
-/// No input.
+/// The op has no inputs, and its output is F32.
 #[derive(Clone, Debug)]
 pub(crate) struct Random {
     pub seed: u64,
@@ -28,7 +28,7 @@ impl Random {
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         let len = op.outputs[0].layout.len();
         plan.push(
-            Launch::new(&FILE, "random")
+            ShaderLaunch::new(&FILE, "random")
                 .flag("NORMAL", self.normal)
                 .output("out", Slot::Output(0), DType::F32)
                 .param(len)

@@ -1,10 +1,12 @@
-//! Reductions along any set of axes, as a tree in several passes.
+//! Reductions along any set of axes.
+//!
+//! Each pass reduces chunks of every line to one value each, and passes repeat until one value is left for each line.
 
-use super::fours::Sweep;
 use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
-use super::{Function, Kind, Launch, Op, Plan, Slot, Spec};
+use super::vec4::RowAccess;
+use super::{Function, Kind, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::error::ensure;
 use crate::layout::{AxisSet, Layout, Shape, Walk};
 use crate::{Axes, DType, Result};
@@ -13,7 +15,8 @@ static PASS: ShaderFile = shader_file!("reduce_pass.wgsl");
 static VALUES: ShaderFile = shader_file!("reduce.wgsl", PASS, TEAMS);
 static POSITIONS: ShaderFile = shader_file!("arg_reduce.wgsl", PASS, TEAMS);
 
-/// What a member folds in sequence. Few enough that a sum keeps the accuracy of a pairwise one.
+/// The most elements that one member of a team folds in sequence. With so few, a sum keeps about the accuracy of a
+/// pairwise one.
 const SERIAL_ELEMENTS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +42,8 @@ impl Reduction {
         }
     }
 
-    /// The result for no elements, where there is one.
-    pub fn of_nothing(self) -> Option<f64> {
+    /// The result of reducing no elements, if the reduction has one.
+    pub fn of_empty(self) -> Option<f64> {
         match self {
             Self::Sum | Self::Any => Some(0.0),
             Self::Prod | Self::All => Some(1.0),
@@ -49,6 +52,7 @@ impl Reduction {
         }
     }
 
+    /// The scalar op that combines two values or, for a position, compares them.
     fn scalar_op(self) -> &'static str {
         match self {
             Self::Sum | Self::Mean => "add",
@@ -61,7 +65,7 @@ impl Reduction {
     }
 }
 
-/// One input. It must not be empty when the op runs.
+/// The op has one input, which must not be empty when the op runs.
 #[derive(Clone, Debug)]
 pub(crate) struct Reduce {
     pub reduction: Reduction,
@@ -76,7 +80,7 @@ impl Reduce {
         }
         let empty_axis = (0..x.layout.rank()).find(|&axis| axes.contains(axis) && x.shape()[axis] == 0);
         ensure!(
-            empty_axis.is_none() || reduction.of_nothing().is_some(),
+            empty_axis.is_none() || reduction.of_empty().is_some(),
             Shape,
             "{name}: axis {} of {:?} is empty, so there is nothing to pick from; check `is_empty()` first",
             empty_axis.unwrap_or_default(),
@@ -91,7 +95,7 @@ impl Reduce {
         Self { reduction, axes: AxisSet::FIRST }.into_op("sum", partials, reduction.result_dtype(partials.dtype))
     }
 
-    /// `dtype` is that of the result, or its widened one. The caller has made the checks.
+    /// Makes the op without checks. `dtype` is the output's, which may be the widened form of the usual one.
     pub fn into_op(self, name: &'static str, x: &Spec, dtype: DType) -> Op {
         let output = Spec::dense(dtype, self.axes.reduce(x.shape()));
         Op::new(name, [x.clone()], [output], Kind::Reduce(self))
@@ -111,11 +115,11 @@ impl Reduce {
 
         // The first pass reads the input. Later ones read the `[lines, len]` results of the pass before.
         let mut previous: Option<Slot> = None;
-        let mut sweep = match innermost {
-            Some(axis) if along_x.axes.len() == 1 && !by_position => Sweep::new(&plan.limits, [(x, axis)]),
-            _ => Sweep::PLAIN,
+        let mut row_access = match innermost {
+            Some(axis) if along_x.axes.len() == 1 && !by_position => RowAccess::new(&plan.limits, [(x, axis)]),
+            _ => RowAccess::PLAIN,
         };
-        let mut len = total_len / sweep.width;
+        let mut len = total_len / row_access.width;
         loop {
             let mut partials = Layout::dense(kept.shape.clone());
             partials.strides.iter_mut().for_each(|stride| *stride *= len as isize);
@@ -134,7 +138,7 @@ impl Reduce {
                 false => (plan.temporary(partial_dtype, lines * chunks), partial_dtype),
             };
             let launch = if by_position {
-                Launch::new(&POSITIONS, "reduce_pass")
+                ShaderLaunch::new(&POSITIONS, "reduce_pass")
                     .element(x.dtype)
                     .input("x", Slot::Input(0), x.dtype)
                     .optional_input("winners", previous, DType::U32)
@@ -143,13 +147,13 @@ impl Reduce {
             } else {
                 let (source, source_dtype) = previous.map_or((Slot::Input(0), x.dtype), |slot| (slot, partial_dtype));
                 let divides = is_last && self.reduction == Reduction::Mean;
-                sweep
+                row_access
                     .launch(&VALUES, ["reduce_pass"; 2])
                     .element(partial_dtype)
-                    .bind("x", source, source_dtype, sweep.read())
+                    .bind("x", source, source_dtype, row_access.read())
                     .cast("widen", source_dtype, partial_dtype)
                     .function("fold", Function::known(self.reduction.scalar_op(), partial_dtype))
-                    .define(Def::Forward("finish", if divides { "divided" } else { "as_it_is" }))
+                    .define(Def::Forward("finish", if divides { "divided" } else { "unchanged" }))
             };
             let launch = launch
                 .output("out", target, target_dtype)
@@ -160,11 +164,11 @@ impl Reduce {
                 .param(total_len)
                 .param_walk(&over)
                 .param_walk(&along);
-            plan.push(teams.apply(launch, lines * chunks, memory_work(lines * len * sweep.width)));
+            plan.push(teams.apply(launch, lines * chunks, memory_work(lines * len * row_access.width)));
             if is_last {
                 return;
             }
-            (previous, len, sweep) = (Some(target), chunks, Sweep::PLAIN);
+            (previous, len, row_access) = (Some(target), chunks, RowAccess::PLAIN);
         }
     }
 }

@@ -1,9 +1,9 @@
-//! Resampling one axis by tables of weights.
+//! Resampling one axis: each output is a weighted sum of a run of consecutive inputs, by tables that the host computes.
 
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
 use super::teams::{MAX_TAPS, TEAMS, Teams};
-use super::{Kind, Launch, Op, Plan, Slot, Spec};
+use super::{Kind, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::error::ensure;
 use crate::layout::{Layout, Walk, checked_shape};
 use crate::{DType, Result};
@@ -41,7 +41,7 @@ impl Resample {
             let strides = (0..start.rank()).map(|axis| if axis == self.axis { row_len as isize } else { 0 }).collect();
             Layout { shape: start.shape.clone(), strides, offset: 0 }
         };
-        let launch = Launch::new(&FILE, "resample")
+        let launch = ShaderLaunch::new(&FILE, "resample")
             .element(x.dtype)
             .input("x", Slot::Input(0), x.dtype)
             .input("runs", Slot::Input(1), DType::U32)

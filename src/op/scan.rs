@@ -1,17 +1,17 @@
-//! Prefix sums along one axis.
+//! Prefix sums along one axis. A line that is too long for one team also needs a scan of its chunks' totals.
 
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
-use super::{Function, Kind, Launch, Op, Plan, Reduction, Slot, Spec};
+use super::{Function, Kind, Op, Plan, Reduction, ShaderLaunch, Slot, Spec};
 use crate::layout::{Shape, Walk};
 
 static FILE: ShaderFile = shader_file!("scan.wgsl", TEAMS);
 
-/// A member's elements are consecutive. At this many, a team's loads still share cache lines.
+/// The most consecutive elements for one member of a team. With this many, a team's loads still share cache lines.
 const MAX_RUN: usize = 8;
 
-/// One input.
+/// The op has one input, and an output of the same shape.
 #[derive(Clone, Debug)]
 pub(crate) struct Scan {
     pub axis: usize,
@@ -27,12 +27,12 @@ impl Scan {
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
         let dtype = output.dtype.widened();
         let lines = Walk::new(&[&x.layout.without(self.axis), &output.layout.without(self.axis)]);
-        let (len, step) = (x.shape()[self.axis], x.layout.strides[self.axis]);
-        let teams = Teams::new(&lines, len, step);
+        let (len, stride) = (x.shape()[self.axis], x.layout.strides[self.axis]);
+        let teams = Teams::new(&lines, len, stride);
         let run_len = len.div_ceil(teams.size).min(MAX_RUN);
         let chunks = len.div_ceil(teams.size * run_len);
         let start = |entry| {
-            let launch = Launch::new(&FILE, entry)
+            let launch = ShaderLaunch::new(&FILE, entry)
                 .element(dtype)
                 .input("x", Slot::Input(0), x.dtype)
                 .cast("widen", x.dtype, dtype)
@@ -42,7 +42,7 @@ impl Scan {
                 .param(chunks)
                 .param(len)
                 .param(run_len)
-                .param(step)
+                .param(stride)
                 .param(output.layout.strides[self.axis])
                 .param_walk(&lines);
             teams.apply(launch, lines.len() * chunks, 3 * memory_work(x.layout.len()))

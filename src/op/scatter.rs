@@ -1,9 +1,12 @@
-//! scatter and scatter_add: a copy of a tensor, changed at positions of one axis that another tensor holds.
+//! scatter and scatter_add: a copy of a tensor, changed at the positions along one axis that a tensor of indices names.
+//!
+//! The plan copies the tensor, sorts the indices so that duplicates are adjacent, and then writes each position once.
+//! `shaders/scatter.wgsl` describes the steps.
 
 use super::gather::expect_indices;
 use super::limits::memory_work;
 use super::shader::{Def, Format, ShaderFile, shader_file};
-use super::{Chain, Function, Indices, Kind, Launch, Op, Plan, Slot, Sort, Spec};
+use super::{Chain, Function, Indices, Kind, Op, Plan, ShaderLaunch, Slot, Sort, Spec};
 use crate::error::ensure;
 use crate::layout::{Layout, Shape, Walk, resolve_axis};
 use crate::{DType, Result};
@@ -11,13 +14,15 @@ use crate::{DType, Result};
 static FILE: ShaderFile = shader_file!("scatter.wgsl");
 
 const GROUP: usize = 256;
+/// The duplicates that one pass of `scatter_sum` adds up. It must equal the shader's constant.
 const FAN: usize = 32;
 
 /// The inputs are `x`, the indices and the source.
 #[derive(Clone, Debug)]
 pub(crate) struct Scatter {
     pub axis: usize,
-    /// The scalar op that joins the old value with the new ones, such as `add`. Without one, the last replaces it.
+    /// The scalar op, such as `add`, that combines the old value with the new ones. Without it, the last new value
+    /// replaces the old.
     pub fold: Option<&'static str>,
 }
 
@@ -61,7 +66,7 @@ impl Scatter {
             views.map(|spec| Layout { shape: indices.shape().clone(), ..spec.layout.clone() }.without(self.axis));
         let lines = Walk::new(&lines.each_ref());
         let start = |entry, reach: usize| {
-            Launch::new(&FILE, entry)
+            ShaderLaunch::new(&FILE, entry)
                 .param(count)
                 .param(len)
                 .param(x.shape()[self.axis])

@@ -1,25 +1,25 @@
 //! The geometry of a window that slides over 1 to 3 spatial axes, for convolution and pooling.
 
 use super::shader::{ShaderFile, shader_file};
-use super::{Launch, Spec};
+use super::{ShaderLaunch, Spec};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::layout::MAX_ELEMENTS;
 
 pub(super) static SLIDING: ShaderFile = shader_file!("sliding.wgsl");
 
-/// Along one axis. Tap `t` of output `o` reads input `o * stride + t * dilation - padding[0]`.
+/// A sliding window along one spatial axis. Tap `t` of output `o` reads input `o * stride + t * dilation - padding[0]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slide {
     pub kernel: usize,
     pub stride: usize,
     pub dilation: usize,
-    /// Before and after.
+    /// The padding before the input, and after it.
     pub padding: [usize; 2],
 }
 
 impl Slide {
-    /// The positions from the first tap to the last, once the options are known to make sense.
+    /// Checks the options, and gives the number of input positions from the first tap to the last.
     pub(super) fn extent(self, op: &str) -> Result<usize> {
         let Self { kernel, stride, dilation, padding } = self;
         ensure!(kernel > 0, Shape, "{op}: the kernel has size 0 along an axis; it must be at least 1");
@@ -39,7 +39,7 @@ impl Slide {
         Ok(extent)
     }
 
-    /// The number of windows over `size` positions. With `ceil`, a last one may overhang the padding.
+    /// The number of outputs for an input of `size` positions. With `ceil`, the last window may overhang the padding.
     pub fn windows(self, op: &str, size: usize, ceil: bool) -> Result<usize> {
         let extent = self.extent(op)?;
         let padded = size + self.padding[0] + self.padding[1];
@@ -57,10 +57,11 @@ impl Slide {
     }
 }
 
-impl Launch {
-    /// `const SPATIAL_RANK`, and a `Slides` field. Both views are `[batch, channels, spatial..]`.
+impl ShaderLaunch {
+    /// Defines `const SPATIAL_RANK`, and appends a `WindowGeometry` field. `x` and `output` are
+    /// `[batch, channels, spatial..]`.
     pub(super) fn slides(self, slides: &[Slide], x: &Spec, output: &Spec) -> Self {
-        // Missing axes lead, with size 1.
+        // The shader always has three axes. Those that the op lacks come first, with size 1.
         let along = |missing: isize, value: &dyn Fn(usize) -> isize| {
             std::array::from_fn::<_, 4, _>(|at| {
                 (at + slides.len()).checked_sub(3).filter(|_| at < 3).map_or(missing, value)

@@ -1,8 +1,8 @@
-//! Stable sorting along one axis, whole or only the first few.
+//! Stable sorting and top-k along one axis. One launch sorts blocks, and each later launch merges pairs of sorted runs.
 
 use super::limits::memory_work;
 use super::shader::{Def, Format, ShaderFile, shader_file};
-use super::{Function, Kind, Launch, Op, Plan, Slot, Spec};
+use super::{Function, Kind, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::DType;
 use crate::layout::Walk;
 
@@ -11,7 +11,7 @@ static FILE: ShaderFile = shader_file!("sort.wgsl");
 const GROUP: usize = 256;
 const BLOCK: usize = 2 * GROUP;
 
-/// One input. The outputs are the values and their U32 positions.
+/// The op has one input. The outputs are the sorted values and their U32 positions.
 #[derive(Clone, Debug)]
 pub(crate) struct Sort {
     pub axis: usize,
@@ -19,7 +19,7 @@ pub(crate) struct Sort {
 }
 
 impl Sort {
-    /// `kept` is at most the size of the axis.
+    /// Makes the op that keeps the first `kept` entries of each line, which is at most the size of the axis.
     pub fn into_op(self, name: &'static str, x: &Spec, kept: usize) -> Op {
         let mut shape = x.shape().clone();
         shape[self.axis] = kept;
@@ -37,7 +37,7 @@ impl Sort {
 
         let first_span = len.next_power_of_two().min(BLOCK);
         let spans = std::iter::successors(Some(first_span), |&span| (span < len).then_some(2 * span));
-        // Passes write these two pairs of buffers in turn.
+        // Passes alternate between two pairs of buffers, each with keys and positions.
         let most = spans.clone().filter(|&span| span < len).map(slots_at).max();
         let passes = spans.clone().count();
         let buffers: Vec<[Slot; 2]> = (1..passes.min(3))
@@ -45,32 +45,25 @@ impl Sort {
             .collect();
 
         for (pass, span) in spans.enumerate() {
-            let mut launch = if pass == 0 {
+            let launch = if pass == 0 {
                 let slots = lines.len() * len.div_ceil(span) * span;
-                Launch::new(&FILE, "sort_blocks").groups(slots.div_ceil(BLOCK), 32 * memory_work(slots))
+                ShaderLaunch::new(&FILE, "sort_blocks").groups(slots.div_ceil(BLOCK), 32 * memory_work(slots))
             } else {
                 let ([keys, positions], slots) = (buffers[(pass - 1) % 2], slots_at(span / 2));
-                Launch::new(&FILE, "sort_merge")
+                ShaderLaunch::new(&FILE, "sort_merge")
                     .input("earlier_keys", keys, key)
                     .input("earlier_positions", positions, DType::U32)
                     .groups(slots.div_ceil(GROUP), 32 * memory_work(slots))
             };
-            launch = if span >= len {
-                launch.define(Def::Forward("emit", "emit_result")).output("values", Slot::Output(0), bits).output(
-                    "positions",
-                    Slot::Output(1),
-                    DType::U32,
-                )
-            } else {
-                let [keys, positions] = buffers[pass % 2];
-                launch.define(Def::Forward("emit", "emit_run")).output("keys", keys, key).output(
-                    "positions",
-                    positions,
-                    DType::U32,
-                )
+            let (emit, name, format, [first, positions]) = match span >= len {
+                true => ("emit_result", "values", bits, [0, 1].map(Slot::Output)),
+                false => ("emit_run", "keys", key.into(), buffers[pass % 2]),
             };
             plan.push(
                 launch
+                    .define(Def::Forward("emit", emit))
+                    .output(name, first, format)
+                    .output("positions", positions, DType::U32)
                     .define(Def::Alias("Key", key.into()))
                     .define(Def::Forward("key_of", key_of))
                     .function("key_less", Function::known("lt", key))
@@ -91,7 +84,8 @@ impl Sort {
         }
     }
 
-    /// The sign bit, and a float's infinity, in the element's highest word.
+    /// The mask of the sign bit and the bits of infinity, in an element's highest word. Each is 0 if the dtype has
+    /// none.
     pub fn sign_and_infinity(dtype: DType) -> (u32, u32) {
         match dtype {
             DType::F16 => (1 << 15, half::f16::INFINITY.to_bits().into()),

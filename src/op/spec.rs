@@ -31,10 +31,19 @@ impl Spec {
     }
 
     /// This operand broadcast to `shape`, which the caller has checked that it can be.
-    pub(super) fn stretched(&self, shape: &Shape) -> Self {
+    pub(super) fn broadcast(&self, shape: &Shape) -> Self {
         let own = self.layout.axes().map(|(size, stride)| if size == 1 { 0 } else { stride });
         let strides = std::iter::repeat_n(0, shape.len() - self.layout.rank()).chain(own).collect();
         self.viewed(Layout { shape: shape.clone(), strides, offset: self.layout.offset })
+    }
+
+    pub fn expect_number(&self, op: &str) -> Result<()> {
+        ensure!(
+            self.dtype != DType::Bool,
+            DType,
+            "{op}: is not defined for Bool; cast first, as in `x.cast(DType::I32)`"
+        );
+        Ok(())
     }
 
     pub fn expect_float(&self, op: &str) -> Result<()> {

@@ -1,8 +1,9 @@
-//! What ops need to know of the shaders that multiply in tiles: their sizes, and how they read an operand.
+//! The host's side of the tiled products in matmul, convolution and attention: the choice of tile and of split-K, and
+//! how an operand is bound.
 
 use super::shader::{Access, Def, Format, ShaderFile, shader_file};
 use super::tuning::{ProductShader, ShapeClass, Tuning};
-use super::{Launch, Limits, Slot, Spec};
+use super::{Limits, ShaderLaunch, Slot, Spec};
 use crate::DType;
 
 pub(super) static BLOCKS: ShaderFile = shader_file!("blocks.wgsl");
@@ -14,21 +15,23 @@ static REGISTER_TILES: ShaderFile = shader_file!("register_tiles.wgsl");
 pub(super) const DEPTH: usize = 16;
 /// The loop iterations that an invocation spends on one slab, at most.
 pub(super) const SLAB_ITERATIONS: usize = 10;
-/// What a launch may plan to loop in one invocation. Lavapipe silently ends loops after 65,535 iterations in all.
+/// The most loop iterations that a launch may plan for one invocation. Lavapipe silently ends loops after 65,535
+/// iterations in all, and the difference is a margin for the loops that a plan does not count.
 pub(super) const LOOP_BUDGET: usize = 40_000;
+/// The most work for one workgroup, on a device with a larger budget.
 const MAX_GROUP_WORK: u64 = 1 << 29;
 
-/// How workgroups share a product.
+/// How a product is divided into tiles, and its inner axis into splits.
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
     tile: Tile,
     tiles: usize,
     inner: usize,
-    /// The inner positions that one tile sums.
-    pub part_len: usize,
+    /// The inner positions in one split.
+    pub split_len: usize,
 }
 
-/// What one of the tiles' shader files makes of its constant.
+/// The geometry of one kind of tile, which follows from its shader file and that file's one constant.
 #[derive(Clone, Copy)]
 struct Tile {
     file: &'static ShaderFile,
@@ -45,7 +48,7 @@ struct Tile {
 }
 
 impl Tile {
-    /// For each inner position: its multiply-adds or, for a small tile, its loads.
+    /// The tile's work for each inner position: its multiply-adds or, for a small tile, its loads.
     fn work(self) -> u64 {
         self.side as u64 * Limits::ELEMENT_WORK.max(self.side as u64)
     }
@@ -92,43 +95,48 @@ impl Tiling {
             _ => Tile::plain(16),
         };
         let tiles = matrices * rows.div_ceil(tile.side) * columns.div_ceil(tile.side);
-        let parts = tuning.splits(tiles, tile.per_group, inner);
-        // A launch is only cut between workgroups, so one must fit the budget, at the cost that a convolution has.
+        let splits = tuning.splits(tiles, tile.per_group, inner);
+        // A launch can be divided only between workgroups, so one workgroup must fit the work budget. The factor of 2
+        // is the cost of a convolution's multiply-add.
         let affordable = limits.work_budget.min(MAX_GROUP_WORK) / (2 * tile.work() * tile.per_group as u64);
-        let part_len = inner.div_ceil(parts).min(tuning.min_split_len.max(affordable as usize));
-        let steps = part_len.div_ceil(tile.depth).clamp(1, LOOP_BUDGET / tile.iterations);
-        Self { tile, tiles, inner, part_len: steps * tile.depth }
+        let split_len = inner.div_ceil(splits).min(tuning.min_split_len.max(affordable as usize));
+        let steps = split_len.div_ceil(tile.depth).clamp(1, LOOP_BUDGET / tile.iterations);
+        Self { tile, tiles, inner, split_len: steps * tile.depth }
     }
 
-    /// With parts short enough that an invocation may also loop over its part once for each of its blocks.
+    /// Shortens the splits so that an invocation can also loop over its split once more for each of its blocks, as a
+    /// transposed convolution does when a weight is not finite.
     pub fn with_second_pass(self) -> Self {
         let Tile { depth, iterations, own_blocks, .. } = self.tile;
-        Self { part_len: self.part_len.min(LOOP_BUDGET / (iterations + own_blocks * depth) * depth), ..self }
+        Self { split_len: self.split_len.min(LOOP_BUDGET / (iterations + own_blocks * depth) * depth), ..self }
     }
 
     /// Gives the launch its kind of tile, and its workgroups. `cost` is the work of one multiply-add, with its loads.
-    pub fn apply(self, launch: Launch, cost: u64) -> Launch {
+    pub fn apply(self, launch: ShaderLaunch, cost: u64) -> ShaderLaunch {
         let Tile { file, constant, subgroups, per_group, depth, .. } = self.tile;
         let work = cost * self.tile.work() * self.tiles as u64 * self.inner.max(depth) as u64;
-        let tiles = self.inner.div_ceil(self.part_len).max(1) * self.tiles;
+        let tiles = self.inner.div_ceil(self.split_len).max(1) * self.tiles;
         let launch = launch.subgroups(subgroups).define(Def::Link(file));
         launch.constant(constant.0, constant.1).groups(tiles.div_ceil(per_group), work)
     }
 }
 
-/// An operand of a product, as lines along the inner axis. Its other axes are the batch.
+/// An operand of a product, seen as lines along the inner axis: the rows of the left operand, or the columns of the
+/// right. Its other axes are the batch.
 #[derive(Clone, Copy)]
-pub(super) struct Lines<'a> {
+pub(super) struct GemmOperand<'a> {
     pub spec: &'a Spec,
     pub line_axis: usize,
     pub inner_axis: usize,
 }
 
-impl Lines<'_> {
+impl GemmOperand<'_> {
+    /// The number of lines: `m` or `n`.
     pub fn count(self) -> usize {
         self.spec.shape()[self.line_axis]
     }
 
+    /// The inner size, `k`.
     pub fn len(self) -> usize {
         self.spec.shape()[self.inner_axis]
     }
@@ -139,19 +147,26 @@ impl Lines<'_> {
         self.count() == 1 || strides[self.inner_axis].unsigned_abs() <= strides[self.line_axis].unsigned_abs()
     }
 
-    /// How its elements are loaded.
+    /// The format in which the shader loads the elements.
     pub fn format(self, tuning: &Tuning) -> Format {
         if tuning.f16 && self.spec.dtype == DType::F16 { Format::NativeF16 } else { self.spec.dtype.into() }
     }
 
     /// Binds `load4_name`, as single vector loads if the layout allows.
-    pub fn bind(self, launch: Launch, tuning: &Tuning, name: &'static str, slot: Slot, along_inner: bool) -> Launch {
+    pub fn bind(
+        self,
+        launch: ShaderLaunch,
+        tuning: &Tuning,
+        name: &'static str,
+        slot: Slot,
+        along_inner: bool,
+    ) -> ShaderLaunch {
         let vector_axis = if along_inner { self.inner_axis } else { self.line_axis };
-        let access = if self.spec.has_vectors_along(vector_axis) { Access::ReadVector } else { Access::ReadFour };
+        let access = if self.spec.has_vectors_along(vector_axis) { Access::ReadVector } else { Access::ReadStrided };
         launch.bind(name, slot, self.format(tuning), access)
     }
 
-    /// The shader's `Lines`, for a field with `@align(16)`.
+    /// The fields of the shader's `GemmOperand`, for a uniform's field with `@align(16)`.
     pub fn param(self) -> [isize; 4] {
         let strides = &self.spec.layout.strides;
         [self.count() as isize, self.len() as isize, strides[self.line_axis], strides[self.inner_axis]]

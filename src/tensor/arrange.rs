@@ -1,8 +1,8 @@
-//! Tensors put together from others: joined, repeated, padded or cut to a triangle.
+//! Ops that build a tensor from others: concat, stack, repeat, pad, tril and triu.
 
 use std::borrow::Borrow;
 
-use super::recipe::Recipe;
+use super::pending_chain::PendingChain;
 use super::{Tensor, expect_device};
 use crate::device::Waiting;
 use crate::error::{ensure, error};
@@ -23,14 +23,14 @@ pub enum PadMode {
 }
 
 impl PadMode {
-    /// This value.
+    /// Pads with this value.
     pub fn constant(value: impl Into<Scalar>) -> Self {
         Self::Constant(value.into())
     }
 }
 
 impl Tensor {
-    /// The tensors one after another along an axis. Their other sizes must agree.
+    /// Joins tensors along an existing axis. Their other sizes must agree.
     ///
     /// ```
     /// # use wgtensor::{Device, PadMode, Tensor};
@@ -41,7 +41,7 @@ impl Tensor {
     /// ```
     pub fn concat(tensors: &[impl Borrow<Tensor>], axis: isize) -> Result<Tensor> {
         let op = "concat";
-        let (first, parts) = Self::alike(op, tensors)?;
+        let (first, parts) = Self::expect_alike(op, tensors)?;
         let at = resolve_axis(op, axis, first.shape())?;
         let mut shape = first.shape().to_vec();
         shape[at] = 0;
@@ -64,10 +64,10 @@ impl Tensor {
         first.assemble(op, &whole, parts.clone().map(place).zip(parts))
     }
 
-    /// Tensors of one shape along a new axis, which is `axis` of the result.
+    /// Joins tensors of one shape along a new axis, which is `axis` of the result.
     pub fn stack(tensors: &[impl Borrow<Tensor>], axis: isize) -> Result<Tensor> {
         let op = "stack";
-        let (first, parts) = Self::alike(op, tensors)?;
+        let (first, parts) = Self::expect_alike(op, tensors)?;
         for part in parts.clone() {
             ensure!(
                 part.shape() == first.shape(),
@@ -86,8 +86,9 @@ impl Tensor {
         )
     }
 
-    /// The first of some tensors of one device and dtype, and all of them.
-    pub(super) fn alike<'a>(
+    /// Checks that there is at least one tensor and that all share a device and a dtype. Gives the first, and all of
+    /// them.
+    pub(super) fn expect_alike<'a>(
         op: &str,
         tensors: &'a [impl Borrow<Tensor>],
     ) -> Result<(&'a Tensor, impl Iterator<Item = &'a Tensor> + Clone)> {
@@ -110,8 +111,8 @@ impl Tensor {
         Layout::dense_in_order(shape, &order)
     }
 
-    /// A new tensor like this one with the dense layout `whole`, of parts that cover it, each written into its view.
-    /// A part's deferred ops run straight into place.
+    /// Makes a tensor with this one's dtype and device and the dense layout `whole`, by writing each part into its
+    /// view. The views must cover `whole`. A part's deferred ops write their result directly into its view.
     pub(super) fn assemble<'a>(
         &self,
         op: &str,
@@ -121,13 +122,14 @@ impl Tensor {
         let (device, spec) = (self.device(), Spec::dense(self.dtype(), whole.shape.clone()));
         let mut buffer = device.alloc(op, spec.bytes())?;
         for (view, part) in parts {
-            Recipe::copy(op, part, &view.shape, Waiting::Allowed)?.write_into(device, &mut buffer, view)?;
+            PendingChain::copy(op, part, &view.shape, Waiting::Allowed)?.write_into(device, &mut buffer, view)?;
         }
         device.audit(op, &buffer)?;
         Ok(Self::from_buffer(buffer, spec.viewed(whole.clone()), device))
     }
 
-    /// The whole tensor, `counts[k]` times along each axis, as NumPy's `tile`. The shorter of the two gains leading ones.
+    /// Repeats the whole tensor `counts[k]` times along each axis `k`, as NumPy's `tile` does. If the shape and
+    /// `counts` differ in length, the shorter gains leading ones.
     pub fn repeat(&self, counts: impl AsRef<[usize]>) -> Result<Tensor> {
         let (op, counts) = ("repeat", counts.as_ref());
         let rank = self.rank().max(counts.len());
@@ -194,13 +196,15 @@ impl Tensor {
         Ok(result)
     }
 
-    /// The last two axes with zeros above a diagonal: 0 is the main one, and a positive one lies above it.
+    /// The lower triangle of the last two axes, with zeros above it. `diagonal` 0 is the main diagonal, and a positive
+    /// one lies above that.
     pub fn tril(&self, diagonal: isize) -> Result<Tensor> {
         let [rows, columns] = self.diagonal_coordinates("tril", diagonal)?;
         columns.le(rows)?.where_cond(self, 0)
     }
 
-    /// The last two axes with zeros below a diagonal: 0 is the main one, and a positive one lies above it.
+    /// The upper triangle of the last two axes, with zeros below it. `diagonal` 0 is the main diagonal, and a positive
+    /// one lies above that.
     pub fn triu(&self, diagonal: isize) -> Result<Tensor> {
         let [rows, columns] = self.diagonal_coordinates("triu", diagonal)?;
         columns.ge(rows)?.where_cond(self, 0)

@@ -2,7 +2,7 @@
 
 use ndarray::SliceInfoElem;
 
-use super::recipe::Recipe;
+use super::pending_chain::PendingChain;
 use super::{Tensor, expect_device};
 use crate::Result;
 use crate::device::Waiting;
@@ -40,16 +40,22 @@ impl Tensor {
             .count();
         let source = source.viewed(source.layout().select(extra..source.rank()));
         source.layout().broadcast_to(OP, &shape)?;
-        let recipe = Recipe::copy(OP, &source, &shape, Waiting::Allowed)?;
+        let chain = PendingChain::copy(OP, &source, &shape, Waiting::Allowed)?;
 
         let device = self.device().clone();
-        self.storage.buffer(Waiting::Allowed)?;
-        if self.layout().is_broadcast() || self.storage.exclusive().is_none() {
-            *self = self.copied(OP)?;
-            device.count_copy_on_write();
-        }
+        self.make_writable(OP, !self.layout().is_broadcast())?;
         let view = self.layout().slice(OP, slice.as_ref())?;
         let target = self.storage.exclusive().ok_or_else(|| error!(Kernel, "{OP}: a new copy is already shared"))?;
-        recipe.write_into(&device, target, view)
+        chain.write_into(&device, target, view)
+    }
+
+    /// Copies the tensor into a dense buffer of its own, unless `layout_suits` and nothing else holds its buffer.
+    pub(super) fn make_writable(&mut self, op: &str, layout_suits: bool) -> Result<()> {
+        self.storage.buffer(Waiting::Allowed)?;
+        if !layout_suits || self.storage.exclusive().is_none() {
+            *self = self.copied(op)?;
+            self.device().count_copy_on_write();
+        }
+        Ok(())
     }
 }

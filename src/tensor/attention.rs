@@ -6,7 +6,7 @@ use super::{Tensor, run};
 use crate::layout::Layout;
 use crate::{Result, op};
 
-/// `[batch, length, heads, size]`, the order in which a linear layer gives the heads and takes them.
+/// The memory order `[batch, length, heads, size]`, in which linear layers produce and consume the heads.
 const BY_POSITION: [usize; 4] = [0, 2, 1, 3];
 
 /// The options of [`Tensor::attention`].
@@ -24,7 +24,8 @@ impl Attention {
         Self { causal, ..self }
     }
 
-    /// A mask that broadcasts to `[batch, heads, queries, keys]`. A Bool's true attends, and a float is added to the scores.
+    /// A mask that broadcasts to `[batch, heads, queries, keys]`. With a Bool mask, a query attends to the keys where
+    /// it is true. A float mask is added to the scores.
     pub fn mask(self, mask: &Tensor) -> Self {
         Self { mask: Some(mask.clone()), ..self }
     }
@@ -55,7 +56,7 @@ impl Tensor {
         self.attend(k, v, options.mask.as_ref().as_slice(), family)
     }
 
-    /// Attention with all that the op can do. It takes the masks as [`op::Attention::into_op`] does.
+    /// Attention with every option of the op. The masks are as [`op::Attention::into_op`] takes them.
     pub(crate) fn attend(&self, k: &Tensor, v: &Tensor, masks: &[&Tensor], family: op::Attention) -> Result<Tensor> {
         let mask_specs: ArrayVec<_, 2> = masks.iter().map(|mask| &mask.spec).collect();
         let mut op = family.into_op([&self.spec, &k.spec, &v.spec], &mask_specs)?;

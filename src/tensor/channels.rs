@@ -1,11 +1,12 @@
-//! Images of `[batch, channels, spatial..]` whose channels are last in memory, as the CPU's kernels prefer them.
+//! Views of channels-last images: `[batch, channels, spatial..]` tensors whose channels are innermost in memory, as the
+//! CPU's kernels prefer.
 
 use super::Tensor;
 use crate::Result;
 use crate::layout::channels_last;
 
 impl Tensor {
-    /// The image as `[batch, spatial.., channels]`, if its channels are adjacent.
+    /// The image permuted to `[batch, spatial.., channels]`, if it is channels-last in memory.
     pub(super) fn with_channels_last(&self) -> Option<Tensor> {
         let is_adjacent = self.rank() > 2 && self.shape()[1] > 1 && self.layout().strides[1] == 1;
         (is_adjacent && !self.layout().is_contiguous()).then(|| self.by_pixel())
@@ -17,8 +18,8 @@ impl Tensor {
         self.viewed(self.layout().select([0, last].into_iter().chain(1..last)))
     }
 
-    /// The same image with its channels last in memory, and no gaps. It copies only if need be.
-    pub(super) fn dense_by_pixel(&self) -> Result<Tensor> {
+    /// The same image, dense and channels-last in memory. It copies only if the image is not so already.
+    pub(super) fn to_channels_last(&self) -> Result<Tensor> {
         Ok(self.by_pixel().contiguous()?.with_channels_second())
     }
 
@@ -53,7 +54,7 @@ mod tests {
         for (op, is_channels_last) in OPS.into_iter().flat_map(|op| [(op, false), (op, true)]) {
             let [tuned, untuned, checked] = devices.each_ref().map(|device| {
                 let x = Tensor::randn([2, 32, 9, 8], 1, device)?;
-                let x = if is_channels_last { x.dense_by_pixel()? } else { x };
+                let x = if is_channels_last { x.to_channels_last()? } else { x };
                 op(&x, &Tensor::randn([32, 32, 3, 3], 2, device)?)
             });
             let tuned = tuned?;

@@ -16,7 +16,7 @@ pub struct PerAxis(Numbers);
 enum Numbers {
     All(usize),
     Each(ArrayVec<usize, 3>),
-    /// More than any op has axes, kept for the error's message.
+    /// More numbers than any op has axes. They are kept for the error message.
     TooMany(Vec<usize>),
 }
 
@@ -67,7 +67,8 @@ impl Conv {
         Self { stride: stride.into(), ..self }
     }
 
-    /// The zeros on both sides of an axis; for a transposed convolution, what is cut from both. The default is 0.
+    /// The zeros added on both sides of an axis or, for a transposed convolution, the positions cut from both sides of
+    /// the output. The default is 0.
     pub fn padding(self, padding: impl Into<PerAxis>) -> Self {
         Self { padding: padding.into(), ..self }
     }
@@ -77,7 +78,7 @@ impl Conv {
         Self { dilation: dilation.into(), ..self }
     }
 
-    /// Into how many independent groups the channels are divided. The default is 1.
+    /// The number of independent groups that the channels are divided into. The default is 1.
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }
@@ -165,7 +166,8 @@ impl Tensor {
         )
     }
 
-    /// A convolution over 1 to 3 axes with padding for each side. `output_padding` makes it a transposed one.
+    /// A convolution over 1 to 3 axes, with separate padding for each side. It is transposed if there is an
+    /// `output_padding`.
     pub(crate) fn convolve_slides(
         &self,
         name: &'static str,
@@ -186,7 +188,7 @@ impl Tensor {
             op::Conv::op(name, [&self.spec, &weight.spec], slides.as_ref(), groups, output_padding, epilogue_specs)?;
         let residual = if self.device().prefers_channels_last(&op) {
             op::Conv::put_channels_last(&mut op);
-            epilogue.residual.map(Tensor::dense_by_pixel)
+            epilogue.residual.map(Tensor::to_channels_last)
         } else {
             weight = weight.contiguous()?;
             epilogue.residual.map(Tensor::contiguous)

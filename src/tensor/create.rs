@@ -1,8 +1,8 @@
-//! Making tensors.
+//! Constructors of tensors: from host data, filled with one value, as a range, or random.
 
 use ndarray::{ArrayBase, Data, Dimension};
 
-use super::recipe::{Recipe, Term};
+use super::pending_chain::{PendingChain, Term};
 use super::{Tensor, run_all};
 use crate::device::Waiting;
 use crate::error::{ensure, error};
@@ -61,7 +61,7 @@ impl Tensor {
         })
     }
 
-    /// From little-endian elements at any alignment. Any byte but 0 is a true Bool.
+    /// A tensor of little-endian elements at any alignment. For Bool, any byte but 0 is true.
     pub(crate) fn from_bytes(bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
         if dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1) {
             return Self::upload("load", bytes, shape, dtype, device);
@@ -69,7 +69,7 @@ impl Tensor {
         Self::upload("load", bytes, shape, DType::U8, device)?.cast(DType::Bool)?.eval()
     }
 
-    /// A tensor whose little-endian elements `write` sets, all of them, once the device has found room for it.
+    /// Allocates a tensor, and then calls `write`, which must fill in all of its little-endian elements.
     pub(crate) fn written_by(
         op: &str,
         shape: &[usize],
@@ -117,7 +117,7 @@ impl Tensor {
 
     pub(super) fn filled(op: &str, shape: &[usize], value: Scalar, dtype: DType, device: &Device) -> Result<Tensor> {
         let value = Term::Constant(value.to_bits(op, dtype)?, dtype);
-        Recipe::new(op, &checked_shape(op, shape)?, &[value], Waiting::Allowed, |_, _| {})?
+        PendingChain::new(op, &checked_shape(op, shape)?, &[value], Waiting::Allowed, |_, _| {})?
             .run(device, Waiting::Allowed)
     }
 
@@ -142,7 +142,7 @@ impl Tensor {
             Number::Integer(value) => Some(value),
             Number::Float(value) => (value.fract() == 0.0).then_some(value as i128),
         };
-        // Far enough inside `i128` that the sums below cannot overflow.
+        // Integers below 2⁹⁶ are computed exactly. That bound keeps the sums below from overflowing `i128`.
         let whole = [start, end, step].map(|number| whole(number).filter(|value| value.unsigned_abs() < 1 << 96));
         let count = match whole {
             [Some(start), Some(end), Some(step)] => ((end - start + step - step.signum()) / step) as f64,

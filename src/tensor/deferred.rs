@@ -1,21 +1,22 @@
-//! Deferral: a tensor's storage is a buffer, or the recipe that makes one when something needs it.
+//! Deferred evaluation. A tensor's storage is either a buffer, or a pending chain that fills one when it is first
+//! needed.
 
 use std::sync::{Mutex, OnceLock};
 
 use super::Tensor;
-use super::recipe::Recipe;
+use super::pending_chain::PendingChain;
 use super::shared::{Reusable, Shared, spare};
 use crate::device::{Buffer, Waiting};
 use crate::error::error;
 use crate::sync::lock;
 use crate::{Device, Result};
 
-/// What views share: a buffer, or the recipe for one with no gaps.
+/// The storage that a tensor shares with its clones and views: a buffer, or a pending chain with a dense result.
 pub(super) struct Storage {
     pub device: Device,
     buffer: OnceLock<Shared<Buffer>>,
-    /// Taken away once `buffer` is set, which lets go of the inputs.
-    recipe: Mutex<Option<Recipe>>,
+    /// This is cleared once `buffer` is set, which releases the chain's inputs.
+    chain: Mutex<Option<PendingChain>>,
 }
 
 impl Reusable for Storage {
@@ -28,70 +29,74 @@ impl Reusable for Buffer {
 
 impl Storage {
     pub fn ready(buffer: Buffer, device: &Device) -> Self {
-        Self { device: device.clone(), buffer: OnceLock::from(Shared::new(buffer)), recipe: Mutex::new(None) }
+        Self { device: device.clone(), buffer: OnceLock::from(Shared::new(buffer)), chain: Mutex::new(None) }
     }
 
-    pub fn deferred(recipe: Recipe, device: &Device) -> Self {
-        Self { device: device.clone(), buffer: OnceLock::new(), recipe: Mutex::new(Some(recipe)) }
+    pub fn deferred(chain: PendingChain, device: &Device) -> Self {
+        Self { device: device.clone(), buffer: OnceLock::new(), chain: Mutex::new(Some(chain)) }
     }
 
-    /// The buffer, launching its recipe if nobody has.
+    /// The buffer. If the chain is still pending, this launches it.
     #[inline]
     pub fn buffer(&self, waiting: Waiting) -> Result<&Shared<Buffer>> {
         self.buffer.get().map_or_else(|| self.evaluate(waiting), Ok)
     }
 
-    /// On a GPU, racing threads may both launch a recipe, and the first to end publishes. On the CPU a recipe may
-    /// overwrite an input, so the others wait. That cannot deadlock: a launch there runs no foreign job meanwhile.
+    /// Launches the pending chain, and publishes its result.
+    ///
+    /// On a GPU the lock is released during the launch, so two threads may both run the chain, and the first to finish
+    /// publishes. On the CPU a chain may overwrite an input, so it must run only once, and other threads wait on the
+    /// lock. That cannot deadlock, because a thread that waits for a CPU launch runs no unrelated job meanwhile.
     fn evaluate(&self, waiting: Waiting) -> Result<&Shared<Buffer>> {
-        let mut slot = lock(&self.recipe);
-        if let Some(recipe) = slot.as_mut().filter(|_| self.buffer.get().is_none()) {
+        let mut slot = lock(&self.chain);
+        if let Some(chain) = slot.as_mut().filter(|_| self.buffer.get().is_none()) {
             if self.device.runs_on_host() {
-                let made = match recipe.overwrite_an_input(&self.device)? {
+                let made = match chain.overwrite_an_input(&self.device)? {
                     Some(overwritten) => overwritten,
-                    None => Shared::new(recipe.evaluate(&self.device, waiting)?),
+                    None => Shared::new(chain.evaluate(&self.device, waiting)?),
                 };
                 self.buffer.get_or_init(|| made);
             } else {
-                let recipe = recipe.clone();
+                let chain = chain.clone();
                 drop(slot);
-                let made = recipe.evaluate(&self.device, waiting)?;
+                let made = chain.evaluate(&self.device, waiting)?;
                 self.buffer.get_or_init(|| Shared::new(made));
-                slot = lock(&self.recipe);
+                slot = lock(&self.chain);
             }
         }
         *slot = None;
-        self.buffer.get().ok_or_else(|| error!(Kernel, "a tensor has neither a buffer nor a recipe"))
+        self.buffer.get().ok_or_else(|| error!(Kernel, "a tensor has neither a buffer nor a pending chain"))
     }
 
-    pub fn pending(&self) -> Option<Recipe> {
-        if self.buffer.get().is_some() { None } else { lock(&self.recipe).clone() }
+    pub fn pending(&self) -> Option<PendingChain> {
+        if self.buffer.get().is_some() { None } else { lock(&self.chain).clone() }
     }
 
-    /// Whether making the buffer might fall back to the CPU, which waits for the device.
+    /// Whether evaluating the chain might fall back to the CPU, which would wait for the device.
     pub fn may_fall_back(&self) -> bool {
-        self.pending().is_some_and(|recipe| recipe.may_fall_back(&self.device))
+        self.pending().is_some_and(|chain| chain.may_fall_back(&self.device))
     }
 }
 
 impl Shared<Storage> {
-    /// The buffer, if it exists and nothing else holds it, the app included.
+    /// The buffer, if it has been computed, no other tensor or chain holds it, and it was never lent to the app.
     pub fn exclusive(&mut self) -> Option<&mut Buffer> {
         self.get_mut()?.buffer.get_mut()?.exclusive()
     }
 }
 
 impl Shared<Buffer> {
-    /// The buffer, if nothing else holds it, the app included.
+    /// The buffer, if no other tensor or chain holds it, and it was never lent to the app.
     pub fn exclusive(&mut self) -> Option<&mut Buffer> {
         self.get_mut().filter(|buffer| !buffer.is_lent())
     }
 }
 
 impl Tensor {
-    /// Launches the elementwise ops that this tensor still waits for, and returns it. It does not wait for the device.
+    /// Launches this tensor's deferred elementwise ops, and returns the tensor. It does not wait for the device.
     ///
-    /// On the CPU the result takes the memory of an input of its dtype and layout, if no tensor holds that any more.
+    /// On the CPU, the result reuses the memory of an input with the same dtype and layout, if no tensor holds that
+    /// input any more.
     pub fn eval(&self) -> Result<Tensor> {
         self.device().check_alive()?;
         self.storage.buffer(Waiting::Allowed)?;

@@ -11,10 +11,11 @@ const MOST_IN_FULL: usize = 1000;
 const EDGE_ITEMS: usize = 3;
 const LINE_WIDTH: usize = 75;
 const PRECISION: usize = 8;
-/// The corners of five axes. Past that an edge has one item, so that no shape makes printing take much memory.
+/// The most elements that are shown, which are the corners of five axes. A tensor with more shows one item at each
+/// edge, so that no shape makes printing take much memory.
 const MOST_SHOWN: usize = (2 * EDGE_ITEMS).pow(5);
 
-/// It reads nothing, so it is cheap and cannot fail.
+/// Shows the shape, the dtype and the device. It reads no elements, so it is cheap and cannot fail.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tensor({:?}, {}, {})", self.shape(), self.dtype(), self.device().info().selector)
@@ -99,7 +100,8 @@ fn shortest(value: f64, dtype: DType, scientific: bool, precision: usize) -> Str
     (0..precision).map(text).find(is_enough).unwrap_or_else(|| text(precision))
 }
 
-/// `cells` have the shape `shown`, which is `whole` with the middles of long axes left out. `depth` brackets are open.
+/// Lays out `cells` in nested brackets. Their shape is `shown`, which is `whole` without the middles of long axes.
+/// `depth` is the number of brackets that are open.
 fn nest(cells: &[String], shown: &[usize], whole: &[usize], depth: usize) -> String {
     let inner = |part: &[String]| {
         if shown.len() == 1 { part[0].clone() } else { nest(part, &shown[1..], &whole[1..], depth + 1) }

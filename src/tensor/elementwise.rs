@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::recipe::{Recipe, Term};
+use super::pending_chain::{PendingChain, Term};
 use super::{Tensor, expect_device};
 use crate::device::Waiting;
 use crate::error::ensure;
@@ -122,13 +122,13 @@ impl Tensor {
         floor;
         /// Rounds up.
         ceil;
-        /// Rounds to the nearest integer, and a half to the even one.
+        /// Rounds to the nearest integer, with ties to even.
         round;
         /// Rounds toward zero.
         trunc;
         /// `max(x, 0)`. NaN stays NaN.
         relu;
-        /// The exact GELU: `x` times the normal distribution's mass below it.
+        /// The exact GELU, `x * Φ(x)`, where `Φ` is the standard normal distribution function.
         gelu;
         /// GELU by its tanh approximation.
         gelu_tanh;
@@ -169,9 +169,9 @@ impl Tensor {
         pow;
         /// The angle of the point (`other`, `self`).
         atan2;
-        /// The lesser of the two. NaN passes through.
+        /// The lesser of the two, or NaN if either is NaN.
         minimum;
-        /// The greater of the two. NaN passes through.
+        /// The greater of the two, or NaN if either is NaN.
         maximum;
         /// `==`, as Bool.
         eq;
@@ -227,8 +227,10 @@ impl Tensor {
         })
     }
 
-    /// The values as another dtype. Floats round to the nearest. To an integer a float truncates and saturates,
-    /// with NaN as 0, and an integer wraps. All but zero is true.
+    /// Converts the values to another dtype.
+    ///
+    /// A cast to a float rounds to nearest. A cast from a float to an integer truncates and saturates, and NaN gives 0.
+    /// A cast between integers wraps. A cast to Bool gives true for everything but zero.
     pub fn cast(&self, dtype: DType) -> Result<Tensor> {
         if dtype == self.dtype() {
             return Ok(self.clone());
@@ -245,7 +247,8 @@ impl Tensor {
         })
     }
 
-    /// Defers `last` of this tensor and of `others`, which must be of `dtype`.
+    /// Defers an elementwise op on this tensor and `others`, which must be of `dtype`. `last` adds the op's step to the
+    /// chain.
     fn elementwise(
         &self,
         op: &str,
@@ -255,7 +258,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let tensors = others.iter().filter_map(Operand::tensor);
         expect_device(op, self.device(), tensors.clone())?;
-        let mut terms = ArrayVec::<_, { Recipe::MAX_TERMS }>::new();
+        let mut terms = ArrayVec::<_, { PendingChain::MAX_TERMS }>::new();
         terms.push(Term::Tensor(self));
         for other in others {
             terms.push(other.term(op, dtype)?);
@@ -265,10 +268,10 @@ impl Tensor {
             let both = broadcast_shapes(op, shape, other.shape())?;
             shape = grown.insert(both);
         }
-        Recipe::new(op, shape, &terms, Waiting::Allowed, last)?.defer(self.device())
+        PendingChain::new(op, shape, &terms, Waiting::Allowed, last)?.defer(self.device())
     }
 
-    /// `number`, with this tensor's dtype, as the left side of `op`.
+    /// Computes `op(number, self)`, with the number converted to this tensor's dtype.
     fn apply_reversed(&self, op: &'static str, number: Scalar) -> Result<Tensor> {
         let function = Function::find(op, self.dtype())?;
         self.elementwise(op, &[number.into()], self.dtype(), |chain, at| {
@@ -292,7 +295,8 @@ macro_rules! operators {
         operators!(@left $Trait $method $Side, f64);
         operators!(@left $Trait $method $Side, i32);
     };
-    // One float and one integer type: with more, the compiler could not tell the type of `(1.0 - x)?`.
+    // Only one float type and one integer type go on the left. With more, the compiler could not infer the type of
+    // `(1.0 - x)?`.
     (@left $Trait:ident $method:ident $Side:ty, $Number:ty) => {
         impl std::ops::$Trait<$Side> for $Number {
             type Output = Result<Tensor>;

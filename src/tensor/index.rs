@@ -22,14 +22,16 @@ impl Tensor {
         run(Gather::index_select(&self.spec, axis, &indices.spec)?, &[self, indices])
     }
 
-    /// For each position of `indices`, the element at that position but for `axis`, where the index says.
+    /// Picks one element for each index, as PyTorch's `gather` does. For `axis` 0 of a matrix, `result[i][j]` is
+    /// `self[indices[i][j]][j]`.
     ///
     /// Indices are as for [`Self::index_select`], and have this tensor's rank.
     pub fn gather(&self, axis: isize, indices: &Tensor) -> Result<Tensor> {
         run(Gather::gather(&self.spec, axis, &indices.spec)?, &[self, indices])
     }
 
-    /// A copy with the elements of `source` put where [`Self::gather`] would take them from. Of duplicates, the last wins.
+    /// A copy of this tensor, with the elements of `source` written where [`Self::gather`] would read them. Where
+    /// indices repeat, the last one wins.
     pub fn scatter(&self, axis: isize, indices: &Tensor, source: &Tensor) -> Result<Tensor> {
         self.scatter_by(None, axis, indices, source)
     }
@@ -39,7 +41,8 @@ impl Tensor {
         self.scatter_by(Some("add"), axis, indices, source)
     }
 
-    /// `fold` is `add`, `mul`, `minimum` or `maximum`, or none to replace.
+    /// A scatter that combines values with `fold`, which is `add`, `mul`, `minimum` or `maximum`. Without one, it
+    /// replaces them.
     pub(crate) fn scatter_by(
         &self,
         fold: Option<&'static str>,

@@ -20,7 +20,8 @@ impl Tensor {
         self.device().lend(dense.storage.buffer(Waiting::Allowed)?).map_err(|fault| fault.within(OP))
     }
 
-    /// The elements at the start of one of the app's buffers, as its submissions so far leave them.
+    /// A tensor of the elements at the start of one of the app's buffers, as they are after the work that the app has
+    /// submitted.
     ///
     /// The buffer needs `STORAGE` usage, and to be of the wgpu device behind `device`. The tensor is a copy made on the
     /// GPU, so the app may change or destroy the buffer at once. A Bool is a byte, and true unless it is 0.

@@ -1,4 +1,7 @@
-//! The public tensor: a view of a buffer on one device, with one thin file for each family of ops.
+//! The public [`Tensor`]: a strided view of a buffer on one device.
+//!
+//! Each family of ops has a thin file here, which checks the arguments, describes the work as an [`Op`] and hands it to
+//! the device. Elementwise ops are deferred instead: see `pending_chain.rs` and `deferred.rs`.
 
 mod arrange;
 mod assign;
@@ -19,10 +22,10 @@ mod kernel;
 mod linalg;
 mod norm;
 mod order;
+mod pending_chain;
 mod pool;
 mod product;
 mod read;
-mod recipe;
 mod reduce;
 mod resize;
 mod rope;
@@ -81,7 +84,7 @@ impl Tensor {
         self.spec.dtype
     }
 
-    /// Where the elements are.
+    /// The device that holds the elements.
     pub fn device(&self) -> &Device {
         &self.storage.device
     }
@@ -128,7 +131,7 @@ fn expect_device<'a>(op: &str, device: &Device, tensors: impl IntoIterator<Item 
     Ok(())
 }
 
-/// Runs an op on the buffers of `inputs`, which go with `op.inputs` one for one, and gives its `N` results.
+/// Runs an op, and gives its `N` results. `inputs` are the tensors behind `op.inputs`, in the same order.
 fn run_all<const N: usize>(op: Op, device: &Device, inputs: &[&Tensor]) -> Result<[Tensor; N]> {
     expect_device(op.name, device, inputs.iter().copied())?;
     let mut buffers = ArrayVec::<&Buffer, { Op::MAX_INPUTS }>::new();

@@ -1,4 +1,5 @@
-//! The normalisations of neural networks.
+//! Layer, RMS, batch and group normalisation. Rows of up to [`MAX_LINE`] elements use the norm op, and the other cases
+//! are composed of reductions and elementwise ops.
 
 use arrayvec::ArrayVec;
 
@@ -60,8 +61,8 @@ impl Tensor {
         normal.reshape(self.shape())?.mul(weight)?.add(bias)?.cast(self.dtype())
     }
 
-    /// The widened mean and variance of each channel's group, ready to broadcast. They come from those of the channels,
-    /// which any layout gives in one sweep each.
+    /// The widened mean and variance of each channel's group, shaped to broadcast. They are combined from the moments
+    /// of the single channels, which can be computed in any layout without a copy.
     fn group_moments(&self, op: &'static str, groups: usize) -> Result<[Tensor; 2]> {
         let axes = Axes::keep(Vec::from_iter(2..self.rank() as isize)).resolve(op, self.shape())?;
         let (shape, dtype) = (axes.reduce(self.shape()), self.dtype().widened());
@@ -107,7 +108,7 @@ impl Tensor {
         Ok(parameters)
     }
 
-    /// `affine` is the weight, and the bias if any.
+    /// Normalises the trailing axes that the weight has. `affine` is the weight, and then the bias if any.
     fn normalize_trailing(&self, op: &'static str, norm: Norm, affine: &[&Tensor]) -> Result<Tensor> {
         self.check_norm(op, affine, norm.eps)?;
         let trailing = affine[0].shape();

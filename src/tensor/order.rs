@@ -7,7 +7,7 @@ use crate::layout::resolve_axis;
 use crate::op::{Scan, Sort};
 
 impl Tensor {
-    /// The running sum along an axis. That of Bool, U8 or I8 is I64.
+    /// The running sum along an axis. For Bool, U8 and I8 the result is I64.
     pub fn cumsum(&self, axis: isize) -> Result<Tensor> {
         run(Scan { axis: resolve_axis("cumsum", axis, self.shape())? }.into_op(&self.spec), &[self])
     }
@@ -28,7 +28,7 @@ impl Tensor {
             .map(Into::into)
     }
 
-    /// The first `k` of [`Self::sort`] in descending order.
+    /// The `k` largest values along an axis and their positions, as the first `k` of a descending [`Self::sort`].
     pub fn topk(&self, k: usize, axis: isize) -> Result<(Tensor, Tensor)> {
         let at = resolve_axis("topk", axis, self.shape())?;
         let size = self.shape()[at];

@@ -19,7 +19,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Windows of this size, side by side and with no padding.
+    /// Windows of this size, which by default do not overlap and have no padding.
     pub fn new(kernel: impl Into<PerAxis>) -> Self {
         let kernel = kernel.into();
         Self { stride: kernel.clone(), kernel, padding: 0.into(), ceil_mode: false, count_padding: true }
@@ -99,7 +99,7 @@ impl Tensor {
         let Some(pixels) = self.with_channels_last().filter(|_| slides.len() < 3) else {
             return run(op, &[self]);
         };
-        // As one more axis, along which the window stands still, the channels stay last in the result.
+        // Treating the channels as one more spatial axis, with a window of size 1, keeps them last in the result.
         let still = Slide { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] };
         let (pixels, slides) = (pixels.unsqueeze(1)?, slides.into_iter().chain([still]).collect());
         let op = op::Pool { slides, pooling }.into_op(name, &pixels.spec, ceil_mode)?;

@@ -47,7 +47,7 @@ impl Tensor {
     /// The two sides cut along the inner axis into blocks that the device can bind, of at most `max_len` positions.
     /// It is `None` when one block would do, which is nearly always.
     ///
-    /// The device cuts an op along its other axes by itself, in `Op::windows`. The inner axis is cut here, into whole
+    /// The device cuts an op along its other axes by itself, in `Op::cut_for_binding`. The inner axis is cut here, into whole
     /// products, because then one running sum is enough. Split-K would keep every block's result until the end.
     fn inner_blocks(&self, other: &Tensor, max_len: usize) -> Option<impl Iterator<Item = Result<[Tensor; 2]>>> {
         let (left_axis, right_axis) = (self.rank() - 1, other.rank() - 2);
@@ -62,8 +62,8 @@ impl Tensor {
 
     /// How many positions along `axis` fit one binding, with half of it left for the other axes.
     fn bindable_len(&self, axis: usize) -> usize {
-        let (limit, window) = (self.device().max_binding_bytes(), self.spec.window());
-        if window.end - window.start <= limit {
+        let (limit, range) = (self.device().max_binding_bytes(), self.spec.binding_range());
+        if range.end - range.start <= limit {
             return usize::MAX;
         }
         let stride_bytes = self.layout().strides[axis].unsigned_abs() as u64 * self.dtype().size() as u64;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use ndarray::{ArrayD, IxDyn};
 
-use super::recipe::Recipe;
+use super::pending_chain::PendingChain;
 use super::{Tensor, background};
 use crate::device::{Download, Waiting};
 use crate::error::{ensure, error};
@@ -16,7 +16,8 @@ const ASYNC: &str = "to_vec_async";
 /// An asynchronous read in progress.
 struct Reading {
     download: Download,
-    /// It keeps the buffer from being reused or written, and is last so that the device outlives the download.
+    /// Holding the tensor keeps its buffer from being reused or written. It is the last field, so that the device
+    /// outlives the download.
     source: Tensor,
 }
 
@@ -36,11 +37,12 @@ impl Reading {
 }
 
 impl Tensor {
-    /// The tensor or a copy of it, and the bytes of its buffer that are the elements.
+    /// The tensor, or a contiguous copy if it is not contiguous, and the range of bytes that its elements take in its
+    /// buffer.
     fn in_row_major_order(&self, op: &str, waiting: Waiting) -> Result<(Tensor, Range<u64>)> {
         let source = match self.layout().is_contiguous() {
             true => self.clone(),
-            false => Recipe::copy(op, self, self.spec.shape(), waiting)?.run(self.device(), waiting)?,
+            false => PendingChain::copy(op, self, self.spec.shape(), waiting)?.run(self.device(), waiting)?,
         };
         let start = if source.is_empty() { 0 } else { source.layout().offset as u64 * source.dtype().size() as u64 };
         let bytes = start..start + source.spec.bytes();
@@ -75,8 +77,8 @@ impl Tensor {
 
     /// As [`Self::to_vec`], on any executor and with no wait for the GPU. The read starts at this call.
     ///
-    /// A deferred op is launched first, which compiles its shader once, and on the CPU computes it. If memory
-    /// runs out, it does wait, to free what the device keeps for reuse.
+    /// Deferred ops are launched first, so the call may compile a shader, and on the CPU it computes them. It waits for
+    /// the GPU if memory runs out, in order to free the buffers that the device keeps for reuse.
     ///
     /// ```
     /// # use wgtensor::{DType, Device, Tensor};
@@ -122,7 +124,7 @@ impl Tensor {
         Ok((0..self.len()).map(move |index| Scalar::from_stored(&bytes[index * dtype.size()..][..dtype.size()], dtype)))
     }
 
-    /// The same values on another device, through the host. On its own device it is the tensor itself.
+    /// Copies the tensor to another device, through the host. If it is already on `device`, nothing is copied.
     pub fn to_device(&self, device: &Device) -> Result<Tensor> {
         if self.device() == device {
             return device.check_alive().map(|()| self.clone());

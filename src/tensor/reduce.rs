@@ -1,11 +1,11 @@
-//! Reductions.
+//! Reductions along a set of axes, and the statistics that are built on them.
 
 use super::{Tensor, run};
 use crate::op::{Reduce, Reduction, Statistic, Summary};
 use crate::{Axes, Result};
 
 impl Tensor {
-    /// The sum, taken pairwise. That of Bool, U8 or I8 is I64.
+    /// The sum, taken pairwise. For Bool, U8 and I8 the result is I64.
     ///
     /// ```
     /// use wgtensor::{Axes, Device, Tensor};
@@ -20,22 +20,22 @@ impl Tensor {
         self.reduce("sum", Reduction::Sum, &axes.into())
     }
 
-    /// The mean of floats. That of nothing is NaN.
+    /// The mean of floats. The mean of no elements is NaN.
     pub fn mean(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         self.reduce("mean", Reduction::Mean, &axes.into())
     }
 
-    /// The product. That of Bool, U8 or I8 is I64.
+    /// The product. For Bool, U8 and I8 the result is I64.
     pub fn prod(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         self.reduce("prod", Reduction::Prod, &axes.into())
     }
 
-    /// The least element. NaN passes through.
+    /// The least element, or NaN if any element is NaN.
     pub fn min(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         self.reduce("min", Reduction::Min, &axes.into())
     }
 
-    /// The greatest element. NaN passes through.
+    /// The greatest element, or NaN if any element is NaN.
     pub fn max(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         self.reduce("max", Reduction::Max, &axes.into())
     }
@@ -65,32 +65,34 @@ impl Tensor {
         self.summary("logsumexp", &axes.into(), f64::NEG_INFINITY, |_| Statistic::LogSumExp)
     }
 
-    /// The variance of floats: the squared distances from the mean, over their count less `correction`.
+    /// The variance of floats: the sum of the squared distances from the mean, divided by their count minus
+    /// `correction`.
     pub fn var(&self, axes: impl Into<Axes>, correction: usize) -> Result<Tensor> {
         self.summary("var", &axes.into(), f64::NAN, |count| Statistic::Variance {
             divisor: count.saturating_sub(correction),
         })
     }
 
-    /// `statistic` is given the number of elements behind each result.
+    /// Runs a [`Summary`], or gives `of_empty` for an empty tensor. `statistic` is given the number of elements behind
+    /// each result.
     fn summary(
         &self,
         op: &'static str,
         axes: &Axes,
-        of_nothing: f64,
+        of_empty: f64,
         statistic: impl Fn(usize) -> Statistic,
     ) -> Result<Tensor> {
         self.spec.expect_float(op)?;
         let axes = axes.resolve(op, self.shape())?;
         let shape = axes.reduce(self.shape());
         if self.is_empty() {
-            return Self::filled(op, &shape, of_nothing.into(), self.dtype(), self.device());
+            return Self::filled(op, &shape, of_empty.into(), self.dtype(), self.device());
         }
         let statistic = statistic(self.len() / shape.iter().product::<usize>());
         run(Summary { statistic, axes }.into_op(op, &self.spec, self.dtype()), &[self])
     }
 
-    /// The widened values less their mean. A second pass takes off the rounding error of the first mean.
+    /// The widened values minus their mean. A second pass subtracts the rounding error of the first mean.
     pub(super) fn centred(&self, axes: &Axes) -> Result<Tensor> {
         let less_mean = |x: Tensor| x.sub(x.mean(Axes::keep(axes.clone()))?);
         less_mean(less_mean(self.widened()?)?)
@@ -103,7 +105,7 @@ impl Tensor {
 
     fn reduce(&self, name: &'static str, reduction: Reduction, axes: &Axes) -> Result<Tensor> {
         let op = Reduce::op(name, reduction, &self.spec, axes)?;
-        match (reduction.of_nothing(), &op.outputs[0]) {
+        match (reduction.of_empty(), &op.outputs[0]) {
             (Some(value), output) if self.is_empty() => {
                 Self::filled(name, output.shape(), value.into(), output.dtype, self.device())
             }

@@ -59,12 +59,14 @@ impl Resize {
         }
     }
 
-    /// How far the filter reaches to each side, and by how much it is stretched for that.
-    fn reach(self, scale: f64) -> (f64, f64) {
+    /// The filter's support to each side, in input positions, and the factor by which antialiasing has stretched it.
+    fn support(self, scale: f64) -> (f64, f64) {
         let stretch = if self.antialias { scale.max(1.0) } else { 1.0 };
         (stretch * if self.filter == Filter::Cubic { 2.0 } else { 1.0 }, stretch)
     }
 
+    /// The filter at `distance`: a triangle, or Keys's cubic, for which PyTorch takes `a` = -0.75, and -0.5 with
+    /// antialiasing.
     fn weight(self, distance: f64) -> f64 {
         let (x, a) = (distance.abs(), if self.antialias { -0.5 } else { -0.75 });
         match self.filter {
@@ -77,11 +79,11 @@ impl Resize {
 
     /// Fills in the weights of the run of inputs behind one output, and gives the run's start and length.
     fn run_for(self, position: usize, from: usize, scale: f64, weights: &mut [f64]) -> [usize; 2] {
-        let (reach, stretch) = self.reach(scale);
+        let (support, stretch) = self.support(scale);
         let centre = scale * (position as f64 + 0.5);
         if self.antialias {
-            let first = (centre - reach + 0.5) as usize;
-            let len = ((centre + reach + 0.5) as usize).min(from).saturating_sub(first).min(weights.len());
+            let first = (centre - support + 0.5) as usize;
+            let len = ((centre + support + 0.5) as usize).min(from).saturating_sub(first).min(weights.len());
             for (k, weight) in weights[..len].iter_mut().enumerate() {
                 *weight = self.weight(((first + k) as f64 - centre + 0.5) / stretch);
             }
@@ -92,7 +94,7 @@ impl Resize {
         // Taps outside the image read its edge.
         let source = if self.align_corners { scale * position as f64 } else { centre - 0.5 };
         let inside = |tap: isize| tap.clamp(0, from as isize - 1) as usize;
-        let taps = source.floor() as isize + 1 - reach as isize..=source.floor() as isize + reach as isize;
+        let taps = source.floor() as isize + 1 - support as isize..=source.floor() as isize + support as isize;
         let (first, last) = (inside(*taps.start()), inside(*taps.end()));
         taps.for_each(|tap| weights[inside(tap) - first] += self.weight(tap as f64 - source));
         [first, last - first + 1]
@@ -122,7 +124,7 @@ impl Tensor {
             InvalidArgument,
             "{OP}: nearest takes neither antialias nor align_corners; use bilinear or bicubic"
         );
-        // The axis that shrinks more goes first, which keeps what lies between the passes small.
+        // The axis that shrinks more goes first, which keeps the intermediate result small.
         let (first, second) = if size[1] * self.shape()[2] <= size[0] * self.shape()[3] { (3, 2) } else { (2, 3) };
         let resize = |x: &Tensor, axis: usize, dtype| match x.with_channels_last() {
             Some(pixels) => Ok(pixels.resize_axis(axis - 1, size[axis - 2], options, dtype)?.with_channels_second()),
@@ -140,20 +142,21 @@ impl Tensor {
         }
     }
 
-    /// `dtype` is the result's, where it has to be rounded at all.
+    /// Resizes one axis. The result has `dtype`, except that `nearest` only copies elements and so keeps their dtype.
     fn resize_axis(&self, axis: usize, to: usize, options: Resize, dtype: DType) -> Result<Tensor> {
         let (from, device) = (self.shape()[axis], self.device());
         if options.filter == Filter::Nearest {
-            // In f32 as PyTorch has it, so that positions on a boundary fall the same way.
+            // This is computed in f32, as in PyTorch, so that a position on a boundary picks the same input.
             let source = |position| ((position as f32 * (from as f32 / to as f32)) as u32).min(from as u32 - 1);
             return self.index_select(axis as isize, &Self::from_elements(OP, &[to], device, (0..to).map(source))?);
         }
         let scale = options.scale(from, to);
-        let taps = (2 * options.reach(scale).0.ceil() as usize + usize::from(options.antialias)).min(from);
+        let taps = (2 * options.support(scale).0.ceil() as usize + usize::from(options.antialias)).min(from);
         self.resample(axis, to, taps, dtype, |position, weights| options.run_for(position, from, scale, weights))
     }
 
-    /// Gives floats `to` positions along an axis, each a weighted sum of a run of at most `taps` inputs.
+    /// Resamples an axis of a float tensor to `to` positions, each a weighted sum of a run of at most `taps`
+    /// consecutive inputs.
     ///
     /// `run_for` fills in a position's weights, which start as zeros, and gives the start and length of its run.
     pub(crate) fn resample(

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::layout::Layout;
 
-/// Which elements of the last axis [`Tensor::rope`] turns as a pair.
+/// Which elements of the last axis [`Tensor::rope`] rotates as a pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rope {
@@ -32,7 +32,8 @@ impl Rope {
 }
 
 impl Tensor {
-    /// Turns each pair of `[.., length, size]` by its angle. `cos` and `sin` are `[length, size / 2]`.
+    /// Rotary position embedding: rotates each pair of elements of `[.., length, size]` by its angle. `cos` and `sin`
+    /// are `[length, size / 2]`.
     ///
     /// ```
     /// # use wgtensor::{Device, Rope, Tensor};
@@ -62,7 +63,8 @@ impl Tensor {
         let (a, b) = (a.widened()?, b.widened()?);
         let first = a.mul(&cos)?.sub(b.mul(&sin)?)?.cast(self.dtype())?;
         let second = b.mul(&cos)?.add(a.mul(&sin)?)?.cast(self.dtype())?;
-        // Heads that a linear layer gave by position stay so, and attention then gives them back that way.
+        // The result keeps the input's memory order. Heads that came from a linear layer then stay in its order through
+        // attention, and are joined again without a copy.
         let whole = match self.layout().strides.last() {
             Some(1) if !self.layout().is_broadcast() => {
                 Layout::dense_in_order(self.spec.shape().clone(), &self.layout().memory_order())

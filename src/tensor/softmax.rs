@@ -1,4 +1,5 @@
-//! softmax and log_softmax.
+//! softmax and log_softmax. An axis of up to [`MAX_LINE`] elements uses the softmax op, and a longer one is composed of
+//! reductions.
 
 use super::{Tensor, run};
 use crate::layout::resolve_axis;

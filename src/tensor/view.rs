@@ -3,7 +3,7 @@
 use ndarray::SliceInfoElem;
 
 use super::Tensor;
-use super::recipe::Recipe;
+use super::pending_chain::PendingChain;
 use crate::device::Waiting;
 use crate::error::ensure;
 use crate::layout::{Shape, checked_shape, collect_shape, resolve_axis};
@@ -34,14 +34,14 @@ impl Tensor {
         if self.layout().is_contiguous() { Ok(self.clone()) } else { self.copied("contiguous") }
     }
 
-    /// Whether the first bytes of its buffer are its elements in row-major order.
+    /// Whether the tensor is contiguous, and starts at the first byte of its buffer.
     pub(super) fn starts_its_buffer(&self) -> bool {
         self.layout().is_contiguous() && self.layout().span().start == 0
     }
 
-    /// The values in a dense buffer of their own.
+    /// Copies the values into a new dense buffer.
     pub(super) fn copied(&self, op: &str) -> Result<Tensor> {
-        Recipe::copy(op, self, self.spec.shape(), Waiting::Allowed)?.run(self.device(), Waiting::Allowed)
+        PendingChain::copy(op, self, self.spec.shape(), Waiting::Allowed)?.run(self.device(), Waiting::Allowed)
     }
 
     /// Axis `k` of the result is axis `axes[k]` of this tensor.

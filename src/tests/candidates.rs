@@ -1,16 +1,15 @@
-//! Each candidate of the table of variants is taken when it is forced, and is right in checked mode and on an adapter.
-
-use std::sync::{Arc, Mutex};
+//! Forces each candidate of the tuning table in turn, and checks that its shader is the one compiled and that its
+//! results are right, both in checked mode and on an adapter.
 
 use ndarray::s;
 
-use super::test_device::TestDevice;
+use super::test_device::{Compiled, TestDevice};
 use crate::op::tuning::{Class, Features, ShapeClass, Tuning};
 use crate::op::{Epilogue, Function};
 use crate::testing::check_close;
 use crate::{Attention, Conv, DType, Device, Result, Tensor};
 
-/// Each kernel, and what its shader alone has.
+/// Each candidate's name, and the text that identifies its shader.
 const KERNELS: [(&str, &[&str]); 9] = [
     ("tiles", &["fn slab_product"]),
     ("wide64", &["fn staged_block", "SIDE = 8u"]),
@@ -29,62 +28,61 @@ const DECODERS: [(&str, &[&str]); 3] = [
 ];
 const ROW_STYLES: [(&str, &[&str]); 3] = [
     ("plain", &["fn load_x"]),
-    ("barriers", &["fn four_of_x", "fn team_combine"]),
-    ("subgroups", &["fn four_of_x", "subgroupShuffleXor"]),
+    ("barriers", &["fn x_vec4", "fn team_combine"]),
+    ("subgroups", &["fn x_vec4", "subgroupShuffleXor"]),
 ];
 
-/// Parts are made wherever they can be, and teams have every size.
+/// Tuning changes that use split-K wherever it is possible, and allow teams of every size.
 const EAGER: &str = "f16=on,groups=512,part=128,team=256";
 
-/// The changes that give every product to one kernel.
+/// The tuning changes that give every product to one kernel.
 pub(crate) fn forcing(kernel: &str) -> String {
-    format!("{},{EAGER}", ShapeClass::NAMES.map(|form| format!("{form}={kernel}")).join(","))
+    format!("{},{EAGER}", ShapeClass::NAMES.map(|class| format!("{class}={kernel}")).join(","))
 }
 
-/// A device, and the text of each shader that it has compiled.
+/// A device, and each shader that it has compiled.
 struct Subject {
     device: Device,
-    compiled: Arc<Mutex<Vec<String>>>,
+    compiled: Compiled,
     /// Whether to leave out most cases, as an adapter takes long to compile each.
     is_brief: bool,
 }
 
 impl Subject {
     fn new(test_device: TestDevice, is_brief: bool) -> Self {
-        let compiled = Arc::new(Mutex::new(Vec::new()));
-        let list = compiled.clone();
-        let test_device = test_device.on_compile(move |shader| {
-            list.lock().unwrap().push(shader.source.text().to_owned());
-            shader.clone()
-        });
-        Self { device: test_device.open(), compiled, is_brief }
+        let (device, compiled) = test_device.open_recording();
+        Self { device, compiled, is_brief }
     }
 
     fn checked(changes: &str) -> Self {
         Self::new(TestDevice::checked().limits(|limits| limits.tuning = Tuning::PLAIN.with(changes).unwrap()), false)
     }
 
-    #[track_caller]
-    fn assert_compiled(&self, marks: &[&str]) {
-        let compiled = self.compiled.lock().unwrap();
-        assert!(compiled.iter().any(|text| marks.iter().all(|mark| text.contains(mark))), "no shader has {marks:?}");
+    /// Whether one of the compiled shaders contains all of `marks`.
+    fn has_compiled(&self, marks: &[&str]) -> bool {
+        self.compiled.lock().unwrap().iter().any(|shader| marks.iter().all(|mark| shader.source.text().contains(mark)))
     }
 
-    /// `work` must give what it gives on the CPU.
+    #[track_caller]
+    fn assert_compiled(&self, marks: &[&str]) {
+        assert!(self.has_compiled(marks), "no shader has {marks:?}");
+    }
+
+    /// Asserts that `work` gives the same result on this device as on the CPU.
     fn check(&self, what: &str, tolerance: f64, work: impl Fn(&Device) -> Result<Tensor>) {
         let outcome =
             work(&self.device).and_then(|got| check_close(&got, &work(&Device::cpu())?, tolerance, tolerance));
         outcome.unwrap_or_else(|error| panic!("{what}: {error}"));
     }
 
-    /// All of them, or the first.
-    fn share<'a, T>(&self, cases: &'a [T]) -> &'a [T] {
+    /// All of the cases, or only the first if the run is brief.
+    fn cases_to_run<'a, T>(&self, cases: &'a [T]) -> &'a [T] {
         if self.is_brief { &cases[..1] } else { cases }
     }
 }
 
 /// Small multiples of `unit`, whose products sum exactly in any order.
-fn whole(shape: &[usize], seed: usize, unit: f32, dtype: DType, device: &Device) -> Result<Tensor> {
+fn exact_values(shape: &[usize], seed: usize, unit: f32, dtype: DType, device: &Device) -> Result<Tensor> {
     let value = |at: usize| ((at + seed).wrapping_mul(2_654_435_761) % 1_000_003 % 7) as f32 * unit - 3.0 * unit;
     let values = Tensor::from_vec((0..shape.iter().product()).map(value).collect(), shape, &Device::cpu())?;
     values.cast(dtype)?.to_device(device)
@@ -92,25 +90,25 @@ fn whole(shape: &[usize], seed: usize, unit: f32, dtype: DType, device: &Device)
 
 /// How a batch of matrices lies in memory.
 #[derive(Clone, Copy, Debug)]
-enum Lay {
+enum Order {
     Rows,
     Columns,
     /// Backwards along one axis, with gaps along the other, and from an odd offset.
     Scattered,
 }
 
-fn matrices([batch, rows, columns]: [usize; 3], lay: Lay, dtype: DType, device: &Device) -> Result<Tensor> {
-    let of = |shape: &[usize]| whole(shape, rows, 0.25, dtype, device);
-    match lay {
-        Lay::Rows => of(&[batch, rows, columns]),
-        Lay::Columns => of(&[batch, columns, rows])?.transpose(1, 2),
-        Lay::Scattered => of(&[batch, rows, 2 * columns + 1])?.slice(s![.., ..;-1, 1..;2]),
+fn matrices([batch, rows, columns]: [usize; 3], order: Order, dtype: DType, device: &Device) -> Result<Tensor> {
+    let of = |shape: &[usize]| exact_values(shape, rows, 0.25, dtype, device);
+    match order {
+        Order::Rows => of(&[batch, rows, columns]),
+        Order::Columns => of(&[batch, columns, rows])?.transpose(1, 2),
+        Order::Scattered => of(&[batch, rows, 2 * columns + 1])?.slice(s![.., ..;-1, 1..;2]),
     }
 }
 
 fn check_kernel(subject: &Subject, (kernel, marks): (&str, &[&str])) {
     use DType::{BF16, F16, F32};
-    use Lay::{Columns, Rows, Scattered};
+    use Order::{Columns, Rows, Scattered};
     #[rustfmt::skip]
     let products = [
         ([2, 37, 301, 13], [Scattered, Columns], [F32, F16]),
@@ -126,11 +124,11 @@ fn check_kernel(subject: &Subject, (kernel, marks): (&str, &[&str])) {
         ([1, 3, 8500, 2], [Rows, Rows], [F32, F32]),
         ([1, 5, 0, 6], [Rows, Rows], [F32, F32]),
     ];
-    for case @ &([batch, m, k, n], lays, dtypes) in subject.share(&products) {
+    for case @ &([batch, m, k, n], orders, dtypes) in subject.cases_to_run(&products) {
         subject.check(&format!("{kernel}: {case:?}"), 0.0, |device| {
-            let a = matrices([batch, m, k], lays[0], dtypes[0], device)?;
-            let b = matrices([batch, k, n], lays[1], dtypes[1], device)?;
-            let bias = whole(&[n], 5, 1.0, dtypes[0], device)?.flip(0)?;
+            let a = matrices([batch, m, k], orders[0], dtypes[0], device)?;
+            let b = matrices([batch, k, n], orders[1], dtypes[1], device)?;
+            let bias = exact_values(&[n], 5, 1.0, dtypes[0], device)?.flip(0)?;
             let residual = matrices([batch, m, n], Columns, dtypes[0], device)?;
             let activation = Some(Function::known("abs", F32));
             a.product(
@@ -147,10 +145,10 @@ fn check_kernel(subject: &Subject, (kernel, marks): (&str, &[&str])) {
     }
     for [channels, filters, groups] in [[6, 38, 2], [31, 7, 1]] {
         subject.check(&format!("{kernel}: conv2d of {channels} channels"), 0.0, |device| {
-            let x = whole(&[2, 11, 7, channels], 1, 0.25, F32, device)?.permute([0, 3, 1, 2])?;
-            let weight = whole(&[filters, channels / groups, 3, 3], 2, 0.25, F32, device)?;
+            let x = exact_values(&[2, 11, 7, channels], 1, 0.25, F32, device)?.permute([0, 3, 1, 2])?;
+            let weight = exact_values(&[filters, channels / groups, 3, 3], 2, 0.25, F32, device)?;
             let options = Conv::default().padding(1).stride([1, 2]).groups(groups);
-            x.conv2d(&weight, Some(&whole(&[filters], 3, 1.0, F32, device)?), options)
+            x.conv2d(&weight, Some(&exact_values(&[filters], 3, 1.0, F32, device)?), options)
         });
     }
     subject.assert_compiled(&[&["fn conv_tiles"], marks].concat());
@@ -165,12 +163,12 @@ fn check_decoder(subject: &Subject, (decoder, marks): (&str, &[&str])) {
         ([2, 260, 16, 133], DType::F32),
         ([1, 0, 8, 8], DType::F32),
     ];
-    for case @ &([queries, keys, size, value_size], dtype) in subject.share(&cases) {
+    for case @ &([queries, keys, size, value_size], dtype) in subject.cases_to_run(&cases) {
         subject.check(&format!("{decoder}: {case:?}"), if dtype == DType::F16 { 2e-3 } else { 1e-5 }, |device| {
-            let q = whole(&[2, queries, 4, size], 1, 0.25, dtype, device)?.transpose(1, 2)?;
-            let k = whole(&[2, 2, keys + 3, size], 2, 0.25, dtype, device)?.narrow(2, 1, keys)?;
-            let v = whole(&[2, 2, keys, value_size], 3, 0.25, dtype, device)?;
-            let keep = whole(&[4, 1, keys], 4, 1.0, DType::F32, device)?.gt(0)?;
+            let q = exact_values(&[2, queries, 4, size], 1, 0.25, dtype, device)?.transpose(1, 2)?;
+            let k = exact_values(&[2, 2, keys + 3, size], 2, 0.25, dtype, device)?.narrow(2, 1, keys)?;
+            let v = exact_values(&[2, 2, keys, value_size], 3, 0.25, dtype, device)?;
+            let keep = exact_values(&[4, 1, keys], 4, 1.0, DType::F32, device)?.gt(0)?;
             q.attention(&k, &v, Attention::default().causal(true).mask(&keep))
         });
     }
@@ -178,8 +176,8 @@ fn check_decoder(subject: &Subject, (decoder, marks): (&str, &[&str])) {
 }
 
 fn check_rows(subject: &Subject, (style, marks): (&str, &[&str])) {
-    for &len in subject.share(&[1100, 4, 36, 4100, 33_000]) {
-        let of = |shape: &[usize], device: &Device| whole(shape, 1, 0.25, DType::F32, device);
+    for &len in subject.cases_to_run(&[1100, 4, 36, 4100, 33_000]) {
+        let of = |shape: &[usize], device: &Device| exact_values(shape, 1, 0.25, DType::F32, device);
         let x = |device: &Device| of(&[3, len + 8], device)?.narrow(1, 4, len)?.flip(0);
         let what = format!("{style}: rows of {len}");
         subject.check(&what, 1e-6, |device| x(device)?.softmax(1));
@@ -195,7 +193,7 @@ fn check_rows(subject: &Subject, (style, marks): (&str, &[&str])) {
         }
     }
     subject.check(&format!("{style}: a chain"), 0.0, |device| {
-        let of = |shape: &[usize]| whole(shape, shape[0], 0.25, DType::F32, device);
+        let of = |shape: &[usize]| exact_values(shape, shape[0], 0.25, DType::F32, device);
         let mut others =
             vec![of(&[132])?, of(&[33, 1])?, of(&[33, 133])?.narrow(1, 1, 132)?, of(&[132, 33])?.transpose(0, 1)?];
         others.extend([of(&[33, 132])?.flip(0)?, of(&[33, 132])?.flip(1)?]);
@@ -205,7 +203,7 @@ fn check_rows(subject: &Subject, (style, marks): (&str, &[&str])) {
         Ok(target)
     });
     if style != "plain" {
-        subject.assert_compiled(&["fn each_four", "var<storage, read> source6"]);
+        subject.assert_compiled(&["fn each_vec4", "var<storage, read> source6"]);
     }
     for entry in ["fn softmax", "fn normalize"] {
         subject.assert_compiled(&[&[entry], marks].concat());
@@ -242,7 +240,7 @@ fn each_decoder_is_taken_and_passes_checked_mode() {
 fn smaller_teams_are_taken_and_pass_checked_mode() {
     for team in [1, 8, 32] {
         let subject = Subject::checked(&format!("team={team},gemv=gemv-subgroups"));
-        let of = |shape: &[usize], device: &Device| whole(shape, 1, 0.25, DType::F32, device);
+        let of = |shape: &[usize], device: &Device| exact_values(shape, 1, 0.25, DType::F32, device);
         let len = 100 * team + 27;
         subject.check("softmax", 1e-6, |device| of(&[3, len], device)?.softmax(1));
         subject.check("rms_norm", 1e-5, |device| of(&[3, len], device)?.rms_norm(&of(&[len], device)?, 0.1));
@@ -258,13 +256,12 @@ fn smaller_teams_are_taken_and_pass_checked_mode() {
 fn each_column_picks_for_its_own_shapes_alone() {
     let shapes = [[1, 1024, 1024], [1, 500, 300], [1, 100, 300], [1, 9000, 20], [40, 9, 9], [7, 300, 2]];
     for (column, name) in ShapeClass::NAMES.into_iter().enumerate() {
-        for (form, [batch, m, n]) in shapes.into_iter().enumerate() {
+        for (class, [batch, m, n]) in shapes.into_iter().enumerate() {
             let tuning = Tuning::PLAIN.with(&format!("{name}=wide64")).unwrap();
             let subject = Subject::new(TestDevice::idle().limits(|limits| limits.tuning = tuning), true);
             let zeros = |shape| Tensor::zeros(shape, DType::F32, &subject.device).unwrap();
             drop(zeros([batch, m, 8]).matmul(&zeros([batch, 8, n])).unwrap());
-            let is_taken = subject.compiled.lock().unwrap().iter().any(|text| text.contains("fn staged_block"));
-            assert_eq!(is_taken, form == column, "{name} and {:?}", [batch, m, n]);
+            assert_eq!(subject.has_compiled(&["fn staged_block"]), class == column, "{name} and {:?}", [batch, m, n]);
         }
     }
 }
@@ -290,7 +287,7 @@ mod on_an_adapter {
     use crate::backend::wgpu::{Options, Wgpu, adapters};
     use crate::{ErrorKind, tests};
 
-    /// Set in the process whose lavapipe has subgroups of 4.
+    /// The variable that gives lavapipe subgroups of 4 lanes. The test sets it in a child process.
     const NARROW: (&str, &str) = ("LP_NATIVE_VECTOR_WIDTH", "128");
 
     fn open(tuning: &str) -> Result<Subject> {
@@ -319,7 +316,7 @@ mod on_an_adapter {
 
     #[test]
     fn each_candidate_is_taken_and_right() {
-        // The plain ones are those that the op suite runs on a portable device.
+        // The op suite already runs the plain candidates, on a portable device.
         check_each(|name, _| !["tiles", "dots", "plain"].contains(&name));
     }
 
@@ -345,7 +342,7 @@ mod on_an_adapter {
             return check_each(|name, marks| name != "shuffled32" && marks.contains(&"subgroupShuffleXor"));
         }
         let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-        // Its cache of compiled shaders need not tell the widths apart.
+        // Mesa's shader cache might not tell the subgroup widths apart.
         child.env(NARROW.0, NARROW.1).env("MESA_SHADER_CACHE_DISABLE", "true");
         let output = child.arg("subgroup_variants_are_right_with_subgroups_of_four").output().unwrap();
         let printed = String::from_utf8_lossy(&output.stdout);

@@ -1,4 +1,4 @@
-//! The CPU's evaluator of chains against the interpreter, bit for bit, with each instruction set.
+//! Compares the CPU's tuned path for chains with the interpreted shader, bit for bit, with each instruction set.
 
 use ndarray::s;
 
@@ -8,7 +8,7 @@ use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
 use crate::{DType, Device, Result, Tensor};
 
-/// Runs `work` both ways. The evaluator must take its last launch.
+/// Asserts that `work` gives the same bits both ways, and that the tuned path took its last launch.
 fn compare(name: &str, work: impl Fn(&Device) -> Result<Tensor>) {
     thread_local! {
         static DEVICES: Vec<(Isa, [Device; 2])> = Vec::from_iter(Isa::available().map(|isa| {

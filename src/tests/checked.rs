@@ -1,4 +1,4 @@
-//! Checked mode catches each kind of fault, when one is put into a library shader.
+//! Injects each kind of fault into a library shader, and checks that checked mode reports it.
 
 use std::sync::Arc;
 
@@ -6,7 +6,8 @@ use super::test_device::TestDevice;
 use crate::kernel::Shader;
 use crate::{DType, Device, ErrorKind, Result, Tensor};
 
-/// The report for `work` once the `occurrence`-th `text` of its shaders is `replacement`. Untouched, `work` must pass.
+/// The error that `work` gives when occurrence number `occurrence` of `text` in its shaders is overwritten with
+/// `replacement`. Without that change, `work` must pass.
 fn report(
     text: &'static str,
     occurrence: usize,
@@ -28,7 +29,7 @@ fn assert_mentions(report: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| report.contains(part)), "{parts:?} are not all in: {report}");
 }
 
-/// Where a line stands in a file of `shaders/`.
+/// The `file:line:` of the first line that contains `line`, in a file of `shaders/`.
 fn place(file: &str, line: &str) -> String {
     let text = std::fs::read_to_string(format!("{}/shaders/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     format!("shaders/{file}:{}:", 1 + text.lines().position(|other| other.contains(line)).unwrap())
@@ -133,7 +134,7 @@ fn a_write_into_the_padding_after_an_output_is_reported() {
 fn an_invocation_that_loops_too_long_is_reported() {
     let work = |device: &Device| Tensor::rand([4], 0, device);
     assert_mentions(
-        &report("turn < 10u", 0, "turn<70000", work),
-        &["more than 65535 times", &place("random.wgsl", "turn++")],
+        &report("iteration < 10u", 0, "iteration<70000", work),
+        &["more than 65535 times", &place("random.wgsl", "iteration++")],
     );
 }

@@ -1,4 +1,4 @@
-//! Holds the Markdown pages to each other, and to the sources.
+//! Checks that the links between the Markdown pages resolve, and that the messages which they quote are in the source.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ fn prose(page: &Path) -> String {
     read(page).split("\n```").step_by(2).collect()
 }
 
-/// As GitHub makes them of headings.
+/// The anchors that GitHub makes of a page's headings.
 fn anchors(page: &Path) -> Vec<String> {
     let anchor = |heading: &str| {
         let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");

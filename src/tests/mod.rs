@@ -1,5 +1,6 @@
 //! Tests that reach inside the crate, and what they share.
 
+mod binding_ranges;
 pub(crate) mod candidates;
 mod chains;
 mod checked;
@@ -14,7 +15,6 @@ pub(crate) mod test_device;
 mod translation;
 mod tree;
 pub(crate) mod variants;
-mod windows;
 
 use std::io::Write;
 
@@ -27,6 +27,6 @@ pub(crate) fn is_full_run() -> bool {
 pub(crate) fn skip(reason: &str) {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "cannot be skipped with CI=true: {reason}");
     let thread = std::thread::current();
-    // Past the harness's capture, which would hide it.
+    // Writing to stderr directly bypasses the test harness's capture, which would hide the message.
     writeln!(std::io::stderr(), "{} was skipped: {reason}", thread.name().unwrap_or_default()).unwrap();
 }

@@ -1,4 +1,5 @@
-//! A chain that writes over its input, when its launch fails or another thread asks meanwhile.
+//! A chain that overwrites its input runs exactly once, even if a launch fails or another thread needs the result
+//! meanwhile.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
@@ -8,7 +9,7 @@ use crate::backend::cpu::isa::Isa;
 use crate::error::ensure;
 use crate::{Device, ErrorKind, Tensor};
 
-/// Ones that only the chain holds, plus one.
+/// A pending chain that adds 1 to a buffer of ones. Only the chain holds that buffer, so it runs in place.
 fn twos(device: &Device) -> Tensor {
     Tensor::from_slice(&[1.0_f32; 1024], [1024], device).unwrap().add(1).unwrap()
 }

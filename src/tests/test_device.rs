@@ -1,7 +1,8 @@
-//! A device, as a rule a checked CPU, that a test can tamper with.
+//! A backend that wraps another, usually a checked CPU, so that a test can change its limits, edit its shaders or fail
+//! its launches.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
@@ -11,6 +12,7 @@ use crate::kernel::Shader;
 use crate::op::Limits;
 use crate::{Device, Result};
 
+pub(crate) type Compiled = Arc<Mutex<Vec<Arc<Shader>>>>;
 type OnCompile = dyn Fn(&Arc<Shader>) -> Arc<Shader> + Send + Sync;
 
 pub(crate) struct TestDevice {
@@ -36,12 +38,12 @@ impl TestDevice {
         Self::on(Box::new(Cpu::new(Threads::Caller, Mode::Checked)))
     }
 
-    /// Compiles and runs nothing, so an op of any size costs nothing.
+    /// A device that only lowers ops. It compiles and runs nothing, so a large op takes no time.
     pub fn idle() -> Self {
         Self { runs: false, ..Self::on(Box::new(Cpu::new(Threads::Caller, Mode::Untuned))) }
     }
 
-    /// Runs shaders as a tuned device does those that it has no kernel for.
+    /// A device that interprets every shader, as a tuned CPU does for an op that has no tuned path.
     pub fn interpreting(isa: Isa) -> Self {
         Self::on(Box::new(Cpu::new(Threads::Caller, Mode::Tuned).with_isa(isa)))
     }
@@ -59,6 +61,17 @@ impl TestDevice {
     /// `swap` sees each shader, and gives the one to compile in its place.
     pub fn on_compile(self, swap: impl Fn(&Arc<Shader>) -> Arc<Shader> + Send + Sync + 'static) -> Self {
         Self { on_compile: Box::new(swap), ..self }
+    }
+
+    /// Opens the device, with a list to which it adds each shader that it compiles.
+    pub fn open_recording(self) -> (Device, Compiled) {
+        let compiled = Compiled::default();
+        let list = compiled.clone();
+        let record = move |shader: &Arc<Shader>| {
+            list.lock().unwrap().push(shader.clone());
+            shader.clone()
+        };
+        (self.on_compile(record).open(), compiled)
     }
 
     pub fn open(self) -> Device {

@@ -56,7 +56,8 @@ fn every_variant_fits_the_default_limits_and_a_plain_one_needs_no_optional_featu
             .map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16))
             .sum();
         let needs = [
-            // A little under WebGPU's, so that a device with wgpu's downlevel limits runs them too.
+            // This is a little under WebGPU's limit, so that a device with wgpu's downlevel limits runs the shaders
+            // too.
             ("bytes of workgroup memory", shared, 16_352),
             ("invocations", shader.entry().workgroup_size.iter().product(), 256),
             ("storage buffers", shader.writable.len() as u32, 8),
@@ -81,8 +82,8 @@ fn every_variant_is_valid_spirv() {
         command.args(["--target-env", "vulkan1.1", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped());
         let mut validator = command.spawn().unwrap();
         validator.stdin.take().unwrap().write_all(bytemuck::cast_slice(&words)).unwrap();
-        let verdict = validator.wait_with_output().unwrap();
-        if verdict.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&verdict.stderr).into()) }
+        let output = validator.wait_with_output().unwrap();
+        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
     });
 }
 

@@ -11,7 +11,7 @@ pub fn read(file: &Path) -> String {
     fs::read_to_string(file).unwrap_or_else(|fault| panic!("{}: {fault}", file.display())).replace('\r', "")
 }
 
-/// The files with this extension in `folder` and below it, but for hidden folders and what builds leave.
+/// The files with this extension in `folder` and below it, except in hidden folders and build outputs.
 pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {

@@ -1,9 +1,10 @@
 //! The library's shader variants, for the compile checks.
 //!
-//! They are whatever the ops lower to, over every dtype and each class of size and layout that picks a variant.
-//! Fused chains have no end, so a few long ones stand for them, which together call every scalar function.
+//! The variants are collected by lowering the ops for every dtype, and for each class of size and layout that picks a
+//! variant. There is no limit to the number of fused chains, so a few long ones represent them, and together call every
+//! scalar function.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
 use ndarray::s;
 
@@ -30,31 +31,32 @@ const DTYPES: [DType; 10] = [
 /// With axis 0 and with axis 1, these give each size and arrangement of team, in one pass and in several.
 const LINES: [[usize; 2]; 5] = [[3, 5], [40, 40], [2, 100], [300, 40], [1, 9000]];
 
-/// Those that every device runs.
+/// The plain variants, which every device can run.
 pub(crate) fn plain_shaders() -> Vec<Arc<Shader>> {
     static SHADERS: LazyLock<Vec<Arc<Shader>>> = LazyLock::new(|| {
         compiled_by(Tuning::PLAIN, |device| {
             lower(Tensor::rand([1], 0, device));
             lower(Tensor::randn([1], 0, device));
             for dtype in DTYPES {
-                let maker = Maker { dtype, device: device.clone() };
+                let samples = Samples { dtype, device: device.clone() };
                 let families = [
-                    Maker::scalar_ops,
-                    Maker::layouts,
-                    Maker::lines,
-                    Maker::indexing,
-                    Maker::products,
-                    Maker::attention,
-                    Maker::images,
+                    Samples::scalar_ops,
+                    Samples::layouts,
+                    Samples::lines,
+                    Samples::indexing,
+                    Samples::products,
+                    Samples::attention,
+                    Samples::images,
                 ];
-                families.into_iter().for_each(|family| family(&maker).unwrap());
+                families.into_iter().for_each(|family| family(&samples).unwrap());
             }
         })
     });
     SHADERS.clone()
 }
 
-/// Those, and a few for each candidate of the table. Layouts and dtypes change a candidate as they do a plain variant.
+/// The plain variants, and a few for each candidate of the tuning table. A few are enough, because layouts and dtypes
+/// change a candidate in the same way as they change a plain variant.
 pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
     static SHADERS: LazyLock<Vec<Arc<Shader>>> = LazyLock::new(|| {
         let mut shaders = plain_shaders();
@@ -65,7 +67,7 @@ pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
                 let changes = if column == "large" { forcing(&value) } else { format!("{column}={value},f16=on") };
                 shaders.extend(compiled_by(Tuning::PLAIN.with(&changes).unwrap(), |device| {
                     for (dtype, size) in [(DType::F32, 41), (DType::F16, 40)] {
-                        Maker { dtype, device: device.clone() }.candidate(size).unwrap();
+                        Samples { dtype, device: device.clone() }.candidate(size).unwrap();
                     }
                 }));
             }
@@ -78,13 +80,8 @@ pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
 }
 
 fn compiled_by(tuning: Tuning, work: impl FnOnce(&Device)) -> Vec<Arc<Shader>> {
-    let seen = Arc::new(Mutex::new(Vec::new()));
-    let list = seen.clone();
-    let record = move |shader: &Arc<Shader>| {
-        list.lock().unwrap().push(shader.clone());
-        shader.clone()
-    };
-    work(&TestDevice::idle().limits(|limits| limits.tuning = tuning).on_compile(record).open());
+    let (device, seen) = TestDevice::idle().limits(|limits| limits.tuning = tuning).open_recording();
+    work(&device);
     std::mem::take(&mut *seen.lock().unwrap())
 }
 
@@ -95,17 +92,17 @@ fn lower(result: Result<Tensor>) {
     }
 }
 
-struct Maker {
+struct Samples {
     dtype: DType,
     device: Device,
 }
 
-impl Maker {
+impl Samples {
     fn tensor(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         Tensor::zeros(shape, self.dtype, &self.device)
     }
 
-    /// A matrix that lies by rows, and one that lies by columns.
+    /// A row-major matrix, and a column-major one.
     fn matrices(&self, rows: usize, columns: usize) -> Result<[Tensor; 2]> {
         Ok([self.tensor([rows, columns])?, self.tensor([columns, rows])?.transpose(0, 1)?])
     }
@@ -234,7 +231,8 @@ impl Maker {
             lower(line(&x)?.conv1d(&line(&weight)?, Some(&bias), Conv::default()));
             lower(line(&x)?.conv_transpose1d(&line(&swapped)?, None, Conv::default()));
         }
-        // The end of a ResNet's block, which only a model asks for: summed alone, in tiles, and in parts.
+        // The epilogue at the end of a ResNet's block, which only models use: in the direct shader, in tiles, and with
+        // split-K.
         for (channels, filters) in [(3, 1), (4, 8), (8000, 8)] {
             let (x, weight) = (self.tensor([1, channels, 9, 9])?, self.tensor([filters, channels, 3, 3])?);
             let (bias, residual) = (self.tensor([filters])?, self.tensor([1, filters, 7, 7])?);

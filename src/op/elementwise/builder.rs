@@ -26,7 +26,7 @@ impl ChainBuilder {
     /// Replaces the value with `function(value, operand)`, if there is an operand.
     pub fn combine(mut self, function: &'static str, operand: Option<&Spec>) -> Self {
         if let Some(operand) = operand {
-            let other = self.load(operand.stretched(self.inputs[0].shape()));
+            let other = self.load(operand.broadcast(self.inputs[0].shape()));
             self.value = self.chain.push_call(Function::known(function, self.dtype), &[self.value, other]);
         }
         self
@@ -40,18 +40,13 @@ impl ChainBuilder {
 
     /// The op that casts the value to the dtype of `output`, and stores it there.
     pub fn into_op(mut self, output: Spec) -> Op {
-        self.cast(self.value, output.dtype);
+        self.chain.push_cast(self.value, output.dtype);
         self.chain.into_op(self.inputs, output)
     }
 
     fn load(&mut self, input: Spec) -> u8 {
         let loaded = self.chain.push(Step::Load { input: self.inputs.len() as u8, dtype: input.dtype });
         self.inputs.push(input);
-        self.cast(loaded, self.dtype)
-    }
-
-    fn cast(&mut self, argument: u8, dtype: DType) -> u8 {
-        let is_needed = self.chain.steps[usize::from(argument)].dtype() != dtype;
-        if is_needed { self.chain.push(Step::Cast { argument, dtype }) } else { argument }
+        self.chain.push_cast(loaded, self.dtype)
     }
 }

@@ -1,4 +1,5 @@
-//! A chain: a short straight-line program over one element of each input.
+//! A chain of fused elementwise ops: a short straight-line program that computes one output element from one element of
+//! each input.
 
 use arrayvec::ArrayVec;
 
@@ -15,13 +16,14 @@ pub(crate) enum Step {
     Select { condition: u8, on_true: u8, on_false: u8, dtype: DType },
 }
 
-/// The last step is the result.
+/// A list of steps, of which the last is the result.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Chain {
     pub steps: Vec<Step>,
-    /// As [`Scalar::to_bits`](crate::Scalar) gives them. They go in the uniform, so a new value compiles nothing.
+    /// The chain's numbers, as [`Scalar::to_bits`](crate::Scalar) gives them. They travel in the uniform, so a new
+    /// value needs no new shader.
     pub constants: Vec<u64>,
-    /// The output's buffer ends with it, so the rest of its last word is free to overwrite.
+    /// Whether the output ends its buffer, so that a shader may overwrite the rest of the last 32-bit word.
     pub owns_last_word: bool,
 }
 
@@ -29,14 +31,14 @@ impl Chain {
     /// WebGPU's default is 8 storage buffers, and the output takes one.
     pub const MAX_INPUTS: usize = 7;
     pub const MAX_CONSTANTS: usize = 16;
-    /// Longer chains save little more traffic, and take longer to compile.
+    /// Longer chains save little more memory traffic, and take longer to compile. Chosen by reasoning.
     pub const MAX_STEPS: usize = 40;
 
     pub fn copy(dtype: DType) -> Self {
         Self { steps: vec![Step::Load { input: 0, dtype }], ..Self::default() }
     }
 
-    /// The position of `step`, which is added unless an equal one is there.
+    /// Adds `step` unless an equal one is already there, and gives its position.
     pub fn push(&mut self, step: Step) -> u8 {
         let position = self.steps.iter().position(|other| *other == step).unwrap_or_else(|| {
             self.steps.push(step);
@@ -55,7 +57,14 @@ impl Chain {
         self.push(Step::Call { function, arguments: std::array::from_fn(|k| positions.get(k).copied()), dtype })
     }
 
-    /// Adds another chain that fits, whose input `k` is `inputs[k]` here, and gives the position of its result.
+    /// Casts the value at `argument` to `dtype` if it has another, and gives the position of the result.
+    pub(in crate::op) fn push_cast(&mut self, argument: u8, dtype: DType) -> u8 {
+        let is_needed = self.steps[usize::from(argument)].dtype() != dtype;
+        if is_needed { self.push(Step::Cast { argument, dtype }) } else { argument }
+    }
+
+    /// Appends `other`, which must satisfy [`Self::fits`], and gives the position of its result. Input `k` of `other`
+    /// becomes input `inputs[k]` of this chain.
     pub fn append(&mut self, other: &Self, inputs: &[u8]) -> u8 {
         let mut moved = ArrayVec::<u8, { Self::MAX_STEPS }>::new();
         for &step in &other.steps {
@@ -79,7 +88,8 @@ impl Chain {
         moved.last().copied().unwrap_or_default()
     }
 
-    /// Whether one shader can run the chain, given this many inputs. A shader has one `Float` type.
+    /// Whether one shader can run the chain with this many inputs. A shader has one `Float` type, so F32 and F64
+    /// arithmetic cannot share a chain.
     pub fn fits(&self, inputs: usize) -> bool {
         let mut floats = self.floats();
         inputs <= Self::MAX_INPUTS
@@ -121,8 +131,9 @@ impl Chain {
         }
     }
 
-    /// A chain that only moves F64 values carries them as I64, so that it runs on every GPU.
-    pub(super) fn stand_in(&self, dtype: DType) -> DType {
+    /// The dtype that the shader uses for `dtype`. A chain that only moves F64 values carries them as I64, so that it
+    /// also runs on a GPU without f64.
+    pub(super) fn shader_dtype(&self, dtype: DType) -> DType {
         let touches_f64 = |at: u8| self.steps[usize::from(at)].dtype() == DType::F64;
         let computes = |step: &Step| match *step {
             Step::Call { arguments, .. } => arguments.into_iter().flatten().any(touches_f64),
@@ -132,12 +143,13 @@ impl Chain {
         if dtype == DType::F64 && !self.steps.iter().any(computes) { DType::I64 } else { dtype }
     }
 
+    /// The steps as the shader's variant has them.
     pub(super) fn steps_for_shader(&self) -> Vec<Step> {
         let mut steps = self.steps.clone();
         for step in &mut steps {
             if let Step::Load { dtype, .. } | Step::Constant { dtype, .. } | Step::Select { dtype, .. } = step {
-                // A copy's shader does not name its dtype, so all of one size share a variant.
-                *dtype = if self.is_copy() { DType::U32 } else { self.stand_in(*dtype) };
+                // A copy's shader does not name its dtype, so all dtypes of one size share a variant.
+                *dtype = if self.is_copy() { DType::U32 } else { self.shader_dtype(*dtype) };
             }
         }
         steps

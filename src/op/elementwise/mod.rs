@@ -1,9 +1,12 @@
 //! Elementwise work: a fused chain over views of one shape, written to a dense buffer or into any view.
+//!
+//! Lowering picks a tiled transpose for some copies. Otherwise it picks how many elements an invocation computes (one,
+//! a word of narrow ones, or a vec4) and the cheapest [`Indexing`] that the strides allow.
 
 mod builder;
 mod chain;
-mod fours;
 mod transpose;
+mod vec4;
 mod wgsl;
 
 pub(super) use builder::ChainBuilder;
@@ -13,22 +16,22 @@ use arrayvec::ArrayVec;
 
 use super::limits::{MAX_GROUPS, memory_work};
 use super::shader::{Access, Def, Format, ShaderFile, shader_file};
-use super::{Kind, Launch, Op, Plan, Slot, Spec};
+use super::{Kind, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::DType;
 use crate::layout::{Layout, Walk};
 
 static FILE: ShaderFile = shader_file!("elementwise.wgsl");
 
-/// The constants of the same names in the shader.
+/// How an invocation finds its element. The values are those of `FLAT`, `ROWS` and `STRIDED` in the shader.
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Line,
+enum Indexing {
+    Flat,
     Rows,
-    Scattered,
+    Strided,
 }
 
 const GROUP: usize = 256;
-/// Rows are padded to whole workgroups, so theirs are small.
+/// The workgroup size for [`Indexing::Rows`]. It is small because each row is padded to whole workgroups.
 const ROW_GROUP: usize = 64;
 
 impl Chain {
@@ -59,44 +62,47 @@ impl Chain {
             && output.layout.is_contiguous()
             && output.layout.offset.is_multiple_of(per_word)
             && (self.owns_last_word || len.is_multiple_of(per_word));
-        let (entry, access, each) = if whole_words {
+        let (entry, access, per_invocation) = if whole_words {
             ("each_word", Access::WriteWords, per_word)
-        } else if fours::suit(&plan.limits, op, &walks, columns) {
-            ("each_four", Access::WriteVector, 4)
+        } else if vec4::applies(&plan.limits, op, &walks, columns) {
+            ("each_vec4", Access::WriteVector, 4)
         } else {
             ("each_element", Access::Write, 1)
         };
-        let row_groups = columns.div_ceil(each * ROW_GROUP);
-        let form = if columns == len {
-            Form::Line
-        } else if columns >= each * ROW_GROUP / 2 && columns.is_multiple_of(each) && row_groups <= MAX_GROUPS {
-            Form::Rows
+        let row_groups = columns.div_ceil(per_invocation * ROW_GROUP);
+        let indexing = if columns == len {
+            Indexing::Flat
+        } else if columns >= per_invocation * ROW_GROUP / 2
+            && columns.is_multiple_of(per_invocation)
+            && row_groups <= MAX_GROUPS
+        {
+            Indexing::Rows
         } else {
-            Form::Scattered
+            Indexing::Strided
         };
 
         let steps = self.steps_for_shader();
         let format = |dtype| {
-            if self.is_copy() { Format::bits(dtype) } else { Format::Value(self.stand_in(dtype)) }
+            if self.is_copy() { Format::bits(dtype) } else { Format::Value(self.shader_dtype(dtype)) }
         };
-        let mut launch = Launch::new(&FILE, entry)
+        let mut launch = ShaderLaunch::new(&FILE, entry)
             .element(format(output.dtype))
-            .constant("FORM", form as usize)
-            .constant("GROUP", if form == Form::Rows { ROW_GROUP } else { GROUP })
-            .constant("PER_WORD", each)
+            .constant("INDEXING", indexing as usize)
+            .constant("GROUP", if indexing == Indexing::Rows { ROW_GROUP } else { GROUP })
+            .constant("PER_WORD", per_invocation)
             .flag("TWO_WALKS", walks.len() > 1)
             .define(Def::Chain(steps))
             .bind("out", Slot::Output(0), format(output.dtype), access);
         launch.variant.float_is_f64 = self.float() == Some(DType::F64);
         if access == Access::WriteVector {
-            launch = fours::bind(launch, op, &walks, format(output.dtype));
+            launch = vec4::bind(launch, op, &walks, format(output.dtype));
         } else {
             for (index, input) in op.inputs.iter().enumerate() {
                 launch = launch.input(wgsl::INPUT_NAMES[index], Slot::Input(index), format(input.dtype));
             }
         }
 
-        launch = launch.param(if form == Form::Rows { columns } else { len });
+        launch = launch.param(if indexing == Indexing::Rows { columns } else { len });
         launch = launch.param_vec4([0_u32; 4]);
         for index in 0..2 {
             launch = launch.param_vec4(walks.get(index).map_or([0; 4], |walk| inner(walk).1));
@@ -106,7 +112,7 @@ impl Chain {
             launch = launch.param(bits as u32).param((bits >> 32) as u32);
         }
         for mut walk in walks {
-            if let (Form::Rows, Some((size, strides))) = (form, walk.axes.last_mut()) {
+            if let (Indexing::Rows, Some((size, strides))) = (indexing, walk.axes.last_mut()) {
                 (*size, *strides) = (*size / columns, strides.map(|stride| stride * columns as isize));
                 if *size == 1 {
                     walk.axes.pop();
@@ -115,9 +121,9 @@ impl Chain {
             launch = launch.param_walk(&walk);
         }
         let work = memory_work(len) * (views.len() + self.steps.len() / 2) as u64;
-        plan.push(match form {
-            Form::Rows => launch.rows(len / columns, row_groups, work),
-            _ => launch.groups(len.div_ceil(each * GROUP), work),
+        plan.push(match indexing {
+            Indexing::Rows => launch.rows(len / columns, row_groups, work),
+            _ => launch.groups(len.div_ceil(per_invocation * GROUP), work),
         });
     }
 }

@@ -1,4 +1,4 @@
-//! A chain's steps as WGSL.
+//! Writes a chain's steps as a WGSL function, with one `let` for each step.
 
 use super::{Chain, Step};
 use crate::DType;
@@ -15,7 +15,8 @@ impl Step {
         format!("fn evaluate(at: Positions) -> T {{\n{body}    return v{};\n}}", steps.len() - 1)
     }
 
-    /// The value at `position` as an op's operand number `place`. A float's origin is hidden from the driver.
+    /// The value at `position`, as operand number `place` of a call. A float passes through `opaque_to_driver_*`, so
+    /// that the driver cannot fold or reorder the chain's ops.
     fn operand(steps: &[Self], position: u8, place: usize) -> String {
         match steps[usize::from(position)].dtype().widened() {
             DType::F32 => format!("opaque_to_driver_f32(v{position}, params.zeros[{place}])"),

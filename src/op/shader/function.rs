@@ -1,4 +1,5 @@
-//! The scalar functions of `shaders/scalar/`. What is defined there decides which dtypes have which op.
+//! The table of the scalar functions in `shaders/scalar/`. A dtype has an op if those files define the op's function
+//! for it.
 
 use std::sync::LazyLock;
 
@@ -12,12 +13,12 @@ use crate::{DType, Result};
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Function {
     pub name: &'static str,
-    /// The name without its last word.
+    /// The name without its last underscore and what follows.
     pub op: &'static str,
     pub gives_bool: bool,
 }
 
-/// By the name's two sides of its last underscore.
+/// Every function, keyed by the two halves of its name around the last underscore.
 static FUNCTIONS: LazyLock<FxHashMap<(&str, &str), Function>> = LazyLock::new(|| {
     let items = SCALAR.iter().chain([&F32]).flat_map(|file| file.library().items());
     items
@@ -43,7 +44,7 @@ impl Function {
         Self::find(op, dtype).unwrap_or(&Self::MISSING)
     }
 
-    /// From the type that `from` is computed in, to the value that `to` can hold.
+    /// The function that takes a `from`, in the type that it is computed in, and rounds or wraps it to a value of `to`.
     pub fn cast(from: DType, to: DType) -> &'static Self {
         let stem = match from {
             DType::F32 | DType::F16 | DType::BF16 => "cast_f32_to",
@@ -68,7 +69,8 @@ impl Function {
         items.filter_map(op).collect()
     }
 
-    /// Makes a gap in the library a `Kernel` error from the shader that calls it, not a panic.
+    /// What a lookup gives if the function does not exist. A shader that calls it fails with a `Kernel` error, so
+    /// nothing panics.
     const MISSING: Self = Self { name: "missing_scalar_function", op: "missing", gives_bool: false };
 }
 

@@ -1,4 +1,6 @@
-//! Shader variants: a file of `shaders/`, an entry point and a generated prelude, cached by structure.
+//! Shader variants. A [`Variant`] is a file of `shaders/`, an entry point and the definitions of a generated prelude.
+//!
+//! It is linked and validated on first use, and the result is cached for all devices.
 
 mod function;
 mod prelude;
@@ -97,11 +99,14 @@ impl Variant {
         Ok(SHADERS.insert(self.clone(), Arc::new(Shader::parse(source)?)))
     }
 
-    /// Empties the cache behind [`Self::shader`]. A device keeps the programs that it has made of them.
+    /// Empties the cache behind [`Self::shader`]. The programs that devices have already compiled are not affected.
     pub fn forget_shaders() {
         SHADERS.clear();
     }
 
+    /// Links the entry point with every item that it reaches. Where several files define a name, the order of
+    /// precedence is the prelude, the [`Def::Link`] files, the variant's own file, the files that it uses, and the
+    /// common ones.
     fn source(&self) -> Source {
         let flavour = if self.float_is_f64 { &F64 } else { &F32 };
         let links = self.defs.iter().filter_map(|def| if let Def::Link(file) = def { Some(*file) } else { None });

@@ -5,7 +5,7 @@ use crate::DType;
 use crate::kernel::Library;
 use crate::op::Step;
 
-/// One item, or one buffer's few.
+/// One definition in a prelude. Most give one WGSL item, and a buffer also gives its accessors.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Def {
     Alias(&'static str, Format),
@@ -13,7 +13,8 @@ pub(crate) enum Def {
     Flag(&'static str, bool),
     /// The flag `HAS_NAME`.
     Has(&'static str, bool),
-    /// A function that calls another, whose signature is on one line.
+    /// A function with the first name, which calls the function with the second. The latter's signature must be on one
+    /// line.
     Forward(&'static str, &'static str),
     /// The next storage binding, `name_data`.
     Buffer(&'static str, Format, Access),
@@ -21,22 +22,23 @@ pub(crate) enum Def {
     Absent(&'static str, Format),
     /// `fn evaluate`, the fused expression.
     Chain(Vec<Step>),
-    /// A file whose items hide those of the same names in the variant's other files, and in later links.
+    /// A file whose items replace those of the same names in the variant's other files, and in files that are linked
+    /// later.
     Link(&'static ShaderFile),
 }
 
-/// How a shader reaches a buffer. Positions count elements.
+/// Which accessors a shader uses for a buffer. Positions count elements.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Access {
     /// `load_name(at)`.
     Read,
-    /// `load4_name(at, step, count)`: `count` elements that are `step` apart, and zeros for the rest of four.
-    ReadFour,
-    /// The same as one vector load, where `at` is a multiple of 4, `step` is 1 and `count` is 0 or at least 4.
+    /// `load4_name(at, stride, count)`: a vec4 of `count` elements that are `stride` apart, filled up with zeros.
+    ReadStrided,
+    /// `load4_name` as a single vector load. `at` must be a multiple of 4, `stride` 1, and `count` 0 or at least 4.
     ReadVector,
     /// `store_name(at, value)` and `load_name(at)`. Narrow elements share a word, so they go through atomics.
     Write,
-    /// `store4_name(at, four)`, for elements of whole words, where `at` is a multiple of 4.
+    /// `store4_name(at, elements)`, for elements of whole words, where `at` is a multiple of 4.
     WriteVector,
     /// `encode_name(value)`, for a shader that stores whole words of narrow elements in `name_data` itself.
     WriteWords,
@@ -44,7 +46,7 @@ pub(crate) enum Access {
     Atomic,
 }
 
-/// What a buffer's elements are to a shader.
+/// How a shader interprets a buffer's elements.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Format {
     Value(DType),
@@ -61,7 +63,7 @@ impl From<DType> for Format {
 }
 
 impl Format {
-    /// For ops that only move elements: it keeps every bit, and needs no `f64`.
+    /// The format for an op that only moves elements. It keeps every bit, and needs no `f64`.
     pub fn bits(dtype: DType) -> Self {
         match dtype.size() {
             1 => DType::U8.into(),
@@ -105,7 +107,7 @@ impl Format {
     }
 }
 
-/// How elements narrower than a word lie in one.
+/// How elements that are narrower than 32 bits are packed in a word, with the WGSL expressions that convert them.
 struct Packing {
     bits: u32,
     decode: &'static str,
@@ -137,7 +139,7 @@ pub(super) fn generate(defs: &[Def], libraries: &[&Library]) -> (String, Vec<Str
             Def::Forward(name, target) => forward(name, target, libraries),
             Def::Absent(name, format) => format!(
                 "fn load_{name}(at: u32) -> {0} {{ return {0}(); }}\n\
-                 fn load4_{name}(at: u32, step: u32, count: u32) -> vec4<{0}> {{ return vec4<{0}>(); }}",
+                 fn load4_{name}(at: u32, stride: u32, count: u32) -> vec4<{0}> {{ return vec4<{0}>(); }}",
                 format.wgsl()
             ),
             Def::Chain(ref steps) => Step::to_wgsl(steps),
@@ -152,6 +154,7 @@ pub(super) fn generate(defs: &[Def], libraries: &[&Library]) -> (String, Vec<Str
     (text, bindings)
 }
 
+/// The text of a function `name` that has the signature of `target`, and calls it.
 fn forward(name: &str, target: &str, libraries: &[&Library]) -> String {
     let declaration = libraries.iter().find_map(|library| library.get(target)).map_or("", |item| item.declaration());
     let signature =
@@ -162,6 +165,7 @@ fn forward(name: &str, target: &str, libraries: &[&Library]) -> String {
     format!("fn {name}{signature}{{ {keyword}{target}({}); }}", arguments.join(", "))
 }
 
+/// The text of a storage binding and its accessors.
 fn buffer(binding: usize, name: &str, format: Format, access: Access) -> String {
     let value = format.wgsl();
     let packing = format.packing();
@@ -174,7 +178,7 @@ fn buffer(binding: usize, name: &str, format: Format, access: Access) -> String 
         (_, None) => element.to_string(),
     };
     let mode =
-        if matches!(access, Access::Read | Access::ReadFour | Access::ReadVector) { "read" } else { "read_write" };
+        if matches!(access, Access::Read | Access::ReadStrided | Access::ReadVector) { "read" } else { "read_write" };
     // Accessors that the shader does not call are never linked, so all of them can be written out.
     let accessors = match packing {
         Some(packing) => packed_accessors(name, value, &packing, access == Access::Write),
@@ -185,20 +189,20 @@ fn buffer(binding: usize, name: &str, format: Format, access: Access) -> String 
         None => format!(
             "fn load_{name}(at: u32) -> {value} {{ return {name}_data[at]; }}\n\
              fn store_{name}(at: u32, value: {value}) {{ {name}_data[at] = value; }}\n\
-             fn store4_{name}(at: u32, four: vec4<{value}>) {{ {name}_data[at >> 2u] = four; }}\n\
+             fn store4_{name}(at: u32, elements: vec4<{value}>) {{ {name}_data[at >> 2u] = elements; }}\n\
              fn vector_{name}(index: u32) -> vec4<{value}> {{ return {name}_data[index]; }}\n"
         ),
     };
-    let fill_four = if access == Access::ReadVector {
-        format!("    if count > 0u {{ four = vector_{name}(at >> 2u); }}\n")
+    let fill_elements = if access == Access::ReadVector {
+        format!("    if count > 0u {{ elements = vector_{name}(at >> 2u); }}\n")
     } else {
-        let component = |k| format!("    if count > {k}u {{ four[{k}] = load_{name}(at + {k}u * step); }}\n");
+        let component = |k| format!("    if count > {k}u {{ elements[{k}] = load_{name}(at + {k}u * stride); }}\n");
         (0..4).map(component).collect()
     };
     format!(
         "@group(0) @binding({binding}) var<storage, {mode}> {name}_data: array<{stored}>;\n{accessors}\
-         fn load4_{name}(at: u32, step: u32, count: u32) -> vec4<{value}> {{\n    \
-             var four = vec4<{value}>();\n{fill_four}    return four;\n}}"
+         fn load4_{name}(at: u32, stride: u32, count: u32) -> vec4<{value}> {{\n    \
+             var elements = vec4<{value}>();\n{fill_elements}    return elements;\n}}"
     )
 }
 

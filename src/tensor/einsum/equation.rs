@@ -1,9 +1,9 @@
-//! Reading an einsum equation.
+//! Parses an einsum equation into a label for each axis of each operand and of the output.
 
 use crate::Result;
 use crate::error::{ensure, error};
 
-/// What an axis is called. The axes under `...` count from the last, so that they broadcast.
+/// The label of an axis. The axes under `...` are numbered from the last, so that they line up as in broadcasting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Label {
     Ellipsis(std::cmp::Reverse<usize>),

@@ -6,9 +6,9 @@ mod order;
 use std::collections::VecDeque;
 
 use super::Tensor;
+use crate::Result;
 use crate::error::ensure;
 use crate::layout::{Layout, checked_shape};
-use crate::{DType, Result};
 use equation::{Equation, Label};
 use order::Usage;
 
@@ -34,12 +34,8 @@ impl Tensor {
     /// # Ok::<(), wgtensor::Error>(())
     /// ```
     pub fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
-        let (first, _) = Self::alike(OP, operands)?;
-        ensure!(
-            first.dtype() != DType::Bool,
-            DType,
-            "{OP}: is not defined for Bool; cast first, as in `x.cast(DType::I32)`"
-        );
+        let (first, _) = Self::expect_alike(OP, operands)?;
+        first.spec.expect_number(OP)?;
         let Equation { inputs, output } =
             Equation::parse(equation, &operands.iter().map(|operand| operand.shape()).collect::<Vec<_>>())?;
         let axes = || {
@@ -59,7 +55,8 @@ impl Tensor {
             );
         }
 
-        // One product rounds once by itself. With more steps, half types are widened so that the result does too.
+        // A single matmul rounds only once. With more steps, half types are widened first, so that the result is still
+        // rounded once.
         let is_one_product = matches!(&inputs[..], [a, b] if a.iter().chain(b).all(|label| output.contains(label) || a.contains(label) && b.contains(label)));
         let label = |(operand, labels): (&&Tensor, &Vec<Label>)| {
             let operand = if is_one_product { (*operand).clone() } else { operand.widened()? };
@@ -114,7 +111,7 @@ impl Labelled {
         Ok(Self { tensor: self.tensor.sum(axes)?, labels: self.labels.into_iter().filter(is_kept).collect() })
     }
 
-    /// The view with these of its labels, in this order.
+    /// A view with only the axes that have these labels, in this order.
     fn arranged(&self, order: &[Label]) -> Tensor {
         let axes = order.iter().filter_map(|label| self.labels.iter().position(|other| other == label));
         self.tensor.viewed(self.tensor.layout().select(axes))

@@ -8,11 +8,12 @@ use crate::layout::MAX_RANK;
 /// Only the pairs among this many operands are compared, which keeps an equation of thousands from taking cubic time.
 const MAX_CANDIDATES: usize = 32;
 
-/// For each label, its size, and how many of the operands that are left and the output have it.
+/// For each label, its size and the number of its holders: the remaining operands that have it, and the output if it
+/// does.
 pub(super) struct Usage(BTreeMap<Label, (usize, usize)>);
 
 impl Usage {
-    /// No term has a label twice.
+    /// Counts the labels of the operands and the output. No term may have a label twice.
     pub fn new<'a>(terms: impl Iterator<Item = &'a [Label]>, size_of: impl Fn(Label) -> usize) -> Self {
         let mut usage = BTreeMap::new();
         for &label in terms.flatten() {
@@ -40,7 +41,8 @@ impl Usage {
         pairs.min_by_key(|&(left, right)| self.cost(operands[left], operands[right]))
     }
 
-    /// In order of weight: a result with too many axes, an outer product, the growth in elements, and the multiply-adds.
+    /// The cost of contracting a pair, to be compared in order: whether the result has too many axes, whether it is an
+    /// outer product, the growth in elements, and the multiply-adds.
     fn cost(&self, left: &[Label], right: &[Label]) -> (bool, bool, i128, i128) {
         let is_shared = |label: &Label| left.contains(label) && right.contains(label);
         let all = || left.iter().chain(right.iter().filter(|label| !left.contains(label)));

@@ -59,7 +59,7 @@ impl Launch<'_> {
         Ok(values)
     }
 
-    /// Where each name that was given is among those declared.
+    /// The position in `declared` of each name that was given. An unknown or repeated name is an error.
     fn positions<'n>(
         &self,
         what: &str,
@@ -77,7 +77,7 @@ impl Launch<'_> {
         Ok(positions)
     }
 
-    /// Gives the size of the argument's data.
+    /// Checks an argument against its parameter, and gives the size of its data in bytes.
     fn check(&self, parameter: &Parameter, given: &Given) -> Result<u64> {
         let (kernel, name) = (&self.kernel.0.name, &parameter.name);
         let (space, setter) = match given {

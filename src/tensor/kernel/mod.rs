@@ -82,7 +82,7 @@ impl<'a> Launch<'a> {
         self
     }
 
-    /// The elements of a `var<storage, read>`, in row-major order. A view is copied first.
+    /// Binds a tensor to a `var<storage, read>`, with its elements in row-major order. A view is copied first.
     pub fn input(self, name: &str, tensor: &Tensor) -> Self {
         self.with(name, Given::Input(tensor.clone()))
     }
@@ -105,7 +105,8 @@ impl<'a> Launch<'a> {
         self.with(name, Given::Uniform(bytemuck::bytes_of(value).into()))
     }
 
-    /// The value of an `override`. Each new set of values is compiled anew, so what changes often belongs in a uniform.
+    /// The value of an `override`. Each new set of values compiles the kernel again, so a value that changes often
+    /// belongs in a uniform.
     pub fn constant(mut self, name: &str, value: impl Into<Scalar>) -> Self {
         self.constants.push((name.into(), value.into()));
         self

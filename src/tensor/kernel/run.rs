@@ -1,4 +1,4 @@
-//! Gives each argument of a launch a buffer, and runs it.
+//! Runs a user's kernel: gives each argument a buffer, in the order of the shader's bindings, and launches the grid.
 
 use super::matching::Match;
 use super::{Given, Launch};
@@ -29,7 +29,8 @@ impl Launch<'_> {
         let kernel = definition.specialized(Choices { constants, padded })?;
         let prepared = device.prepare(kernel.clone(), longest.max_by_key(|&(_, bytes)| bytes))?;
 
-        // Inputs first: one that is deferred may be all that shares the buffer of an update.
+        // Inputs are evaluated first. A deferred input may be the only other holder of an updated tensor's buffer, and
+        // evaluating it then saves a copy.
         for (_, given) in &mut self.arguments {
             if let Given::Input(tensor) = given {
                 *tensor = if tensor.starts_its_buffer() { tensor.eval()? } else { tensor.copied(name)? };
@@ -51,10 +52,12 @@ impl Launch<'_> {
                 _ if binding.is_none() => continue,
                 Given::Uniform(data) => Held::Own(Tensor::upload(name, &data, &[data.len()], DType::U8, &device)?),
                 Given::Input(tensor) => Held::Own(tensor),
-                Given::Update(tensor) => tensor.make_writable(name).map(|()| Held::Update(tensor))?,
+                Given::Update(tensor) => {
+                    tensor.make_writable(name, tensor.starts_its_buffer()).map(|()| Held::Update(tensor))?
+                }
             };
             let bound_bytes = parameters[parameter].bound_bytes(bytes);
-            let held = if bytes == 0 { Held::Own(spare_item(name, bound_bytes, &device)?) } else { held };
+            let held = if bytes == 0 { Held::Own(placeholder(name, bound_bytes, &device)?) } else { held };
             bound.extend(binding.map(|binding| (binding, held, bound_bytes)));
         }
         if workgroups.contains(&0) {
@@ -89,19 +92,7 @@ enum Held<'a> {
     Output(usize),
 }
 
-/// What is bound in place of an empty tensor.
-fn spare_item(kernel: &str, bytes: u64, device: &Device) -> Result<Tensor> {
+/// A buffer of zeros to bind in place of an empty tensor, since a binding cannot be empty.
+fn placeholder(kernel: &str, bytes: u64, device: &Device) -> Result<Tensor> {
     Tensor::filled(kernel, &[bytes as usize / 4], 0.into(), DType::U32, device)?.eval()
-}
-
-impl Tensor {
-    /// Gives it a dense buffer that nothing else holds, with the same values.
-    fn make_writable(&mut self, op: &str) -> Result<()> {
-        self.storage.buffer(Waiting::Allowed)?;
-        if !self.starts_its_buffer() || self.storage.exclusive().is_none() {
-            *self = self.copied(op)?;
-            self.device().count_copy_on_write();
-        }
-        Ok(())
-    }
 }

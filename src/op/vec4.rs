@@ -1,16 +1,16 @@
-//! When rows go four elements at a time, by `shaders/fours.wgsl`.
+//! Decides when softmax, a norm or a reduction reads its rows as vec4s, with the variants in `shaders/vec4.wgsl`.
 
 use super::shader::{Access, Def, ShaderFile, shader_file};
 use super::teams::Teams;
 use super::tuning::TeamVariant;
-use super::{Launch, Limits, Spec};
+use super::{Limits, ShaderLaunch, Spec};
 use crate::DType;
 use crate::layout::Walk;
 
-static FOURS: ShaderFile = shader_file!("fours.wgsl");
+static VEC4: ShaderFile = shader_file!("vec4.wgsl");
 
 impl Spec {
-    /// Whether the elements along `axis` are whole, aligned vectors of four.
+    /// Whether the elements along `axis` are contiguous, and divide into whole, aligned vec4s.
     pub(super) fn has_vectors_along(&self, axis: usize) -> bool {
         let layout = &self.layout;
         let aligned = layout.axes().enumerate().all(|(other, (size, stride))| match other == axis {
@@ -22,18 +22,18 @@ impl Spec {
     }
 }
 
-/// How a shader goes along its rows.
+/// How a shader reads and writes its rows: an element at a time, or a vec4 at a time.
 #[derive(Clone, Copy)]
-pub(super) struct Sweep {
-    /// The elements in a step: 1 or 4.
+pub(super) struct RowAccess {
+    /// The elements in one load: 1 or 4.
     pub width: usize,
     subgroups: bool,
 }
 
-impl Sweep {
+impl RowAccess {
     pub const PLAIN: Self = Self { width: 1, subgroups: false };
 
-    /// For operands that each have their rows along the axis beside them.
+    /// Picks vec4s if the tuning table and every operand allow them. Each operand comes with the axis of its rows.
     pub fn new<'a>(limits: &Limits, operands: impl IntoIterator<Item = (&'a Spec, usize)>) -> Self {
         let style = limits.tuning.rows;
         let fits = |(spec, axis): (&Spec, usize)| spec.dtype == DType::F32 && spec.has_vectors_along(axis);
@@ -43,12 +43,12 @@ impl Sweep {
         Self { width: 4, subgroups: style == TeamVariant::Subgroups }
     }
 
-    /// The launch of `file` from the first entry point, or in fours from the second.
-    pub fn launch(self, file: &'static ShaderFile, [plain, in_fours]: [&'static str; 2]) -> Launch {
+    /// A launch of `file`, with the entry point for this width.
+    pub fn launch(self, file: &'static ShaderFile, [plain, vec4]: [&'static str; 2]) -> ShaderLaunch {
         if self.width == 1 {
-            return Launch::new(file, plain);
+            return ShaderLaunch::new(file, plain);
         }
-        Launch::new(file, in_fours).subgroups(self.subgroups).define(Def::Link(&FOURS))
+        ShaderLaunch::new(file, vec4).subgroups(self.subgroups).define(Def::Link(&VEC4))
     }
 
     pub fn read(self) -> Access {
@@ -59,8 +59,8 @@ impl Sweep {
         if self.width == 1 { Access::Write } else { Access::WriteVector }
     }
 
-    /// The teams that each sweep a whole line of `len` elements.
-    pub fn teams(self, limits: &Limits, lines: &Walk, len: usize, step: isize) -> Teams {
-        Teams::for_whole_lines(lines, len / self.width, step).within(limits, len / self.width)
+    /// Teams that each take a whole line of `len` elements.
+    pub fn teams(self, limits: &Limits, lines: &Walk, len: usize, stride: isize) -> Teams {
+        Teams::for_whole_lines(lines, len / self.width, stride).within(limits, len / self.width)
     }
 }

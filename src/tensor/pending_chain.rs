@@ -1,4 +1,8 @@
-//! Recipes: elementwise ops recorded as a chain over buffers that exist, to run as one launch.
+//! Fusion of elementwise ops. A [`PendingChain`] records ops over buffers that already exist, to run later as one
+//! launch.
+//!
+//! A new op copies in the pending chains of its operands and adds one step. If the result is too long for one shader,
+//! the longest of those chains is run first, and its buffer becomes an ordinary input.
 
 use arrayvec::ArrayVec;
 
@@ -11,22 +15,23 @@ use crate::layout::{Layout, Shape};
 use crate::op::{Chain, Kind, Op, Spec, Step};
 use crate::{DType, Device, Result};
 
-/// A flat chain, not a graph of nodes: nothing recurses, however many ops came before.
+/// Elementwise ops that have not run yet. The chain is flat, not a graph, so nothing recurses however many ops came
+/// before.
 #[derive(Clone)]
-pub(super) struct Recipe(Shared<Parts>);
+pub(super) struct PendingChain(Shared<Recording>);
 
-struct Parts {
-    /// Elementwise, and ready to run.
+struct Recording {
+    /// An elementwise op that is ready to run.
     op: Op,
-    /// One for each of the op's inputs, or more if the chain does not fit.
+    /// The buffer of each of the op's inputs. While a chain is being recorded there may be more than an op can take.
     buffers: Vec<Shared<Buffer>>,
 }
 
-/// What an elementwise op is applied to.
+/// An operand of an elementwise op.
 #[derive(Clone, Copy)]
 pub(super) enum Term<'a> {
     Tensor(&'a Tensor),
-    /// As `Scalar::to_bits` gives it.
+    /// A number, as `Scalar::to_bits` gives it.
     Constant(u64, DType),
 }
 
@@ -39,21 +44,21 @@ impl<'a> Term<'a> {
     }
 }
 
-impl Reusable for Parts {
-    spare!(Parts);
+impl Reusable for Recording {
+    spare!(Recording);
 
     fn vacate(slot: &mut Option<Self>) {
         slot.iter_mut().for_each(Self::clear);
     }
 }
 
-impl Parts {
+impl Recording {
     #[cold]
     fn empty() -> Self {
         Self { op: Chain::default().into_op([], Spec::dense(DType::Bool, Shape::new())), buffers: Vec::new() }
     }
 
-    /// The vectors keep their room.
+    /// Empties the chain, and keeps the vectors' capacity.
     fn clear(&mut self) {
         self.buffers.clear();
         self.op.inputs.clear();
@@ -63,12 +68,12 @@ impl Parts {
     }
 
     fn chain(&self) -> &Chain {
-        let Kind::Elementwise(chain) = &self.op.kind else { unreachable!("a recipe's op is elementwise") };
+        let Kind::Elementwise(chain) = &self.op.kind else { unreachable!("a chain's op is elementwise") };
         chain
     }
 
     fn chain_mut(&mut self) -> &mut Chain {
-        let Kind::Elementwise(chain) = &mut self.op.kind else { unreachable!("a recipe's op is elementwise") };
+        let Kind::Elementwise(chain) = &mut self.op.kind else { unreachable!("a chain's op is elementwise") };
         chain
     }
 
@@ -76,6 +81,8 @@ impl Parts {
         &self.op.outputs[0]
     }
 
+    /// Records the terms and then the step that `last` adds, running the terms' own chains until the whole fits one
+    /// shader.
     fn record(
         &mut self,
         op: &str,
@@ -87,7 +94,7 @@ impl Parts {
         let device = terms.iter().find_map(|term| term.tensor().map(Tensor::device));
         let max_bindings = device.map_or(usize::MAX, Device::max_bindings);
         loop {
-            let mut positions = ArrayVec::<u8, { Recipe::MAX_TERMS }>::new();
+            let mut positions = ArrayVec::<u8, { PendingChain::MAX_TERMS }>::new();
             for &term in terms {
                 positions.push(self.push(op, shape, term, waiting)?);
             }
@@ -95,7 +102,7 @@ impl Parts {
             if self.chain().fits(self.buffers.len()) && self.buffers.len() < max_bindings {
                 break;
             }
-            // Cut at the longest chain. With none left, an op on three terms always fits.
+            // Run the longest pending chain, and try again. Once none is pending, an op on three terms always fits.
             self.clear();
             let tensors = terms.iter().filter_map(Term::tensor);
             let pending = tensors.filter_map(|tensor| Some((tensor, tensor.storage.pending()?.0.chain().steps.len())));
@@ -111,15 +118,17 @@ impl Parts {
         Ok(())
     }
 
+    /// Adds the steps that compute one term, and gives the position of the last.
     fn push(&mut self, op: &str, shape: &Shape, term: Term, waiting: Waiting) -> Result<u8> {
         let tensor = match term {
             Term::Constant(bits, dtype) => return Ok(self.chain_mut().push_constant(bits, dtype)),
             Term::Tensor(tensor) => tensor,
         };
         let has_shape = tensor.spec.shape() == shape;
-        // Through a view or a broadcast, a chain's work would be skipped or repeated, so then it runs first.
+        // A pending chain is fused only if it is used whole. A view of it would skip some of its work and a broadcast
+        // would repeat it, so in those cases it runs first.
         if has_shape
-            && let Some(Recipe(inner)) = tensor.storage.pending()
+            && let Some(PendingChain(inner)) = tensor.storage.pending()
             && *tensor.layout() == inner.output().layout
         {
             let inputs = inner.buffers.iter().zip(&inner.op.inputs).map(|(buffer, spec)| self.push_input(buffer, spec));
@@ -131,12 +140,14 @@ impl Parts {
         Ok(self.chain_mut().push(Step::Load { input, dtype: tensor.dtype() }))
     }
 
+    /// Adds an input unless the same view of the same buffer is already one, and gives its position.
     fn push_input(&mut self, buffer: &Shared<Buffer>, spec: &Spec) -> u8 {
         let mut inputs = self.buffers.iter().zip(&self.op.inputs);
         let position = inputs.position(|other| other.0.is(buffer) && other.1 == spec).unwrap_or_else(|| {
             self.buffers.push(buffer.clone());
             if !self.op.inputs.is_full() {
-                // Filled where it lies: moving what has just been written stalls the core.
+                // The layout is cloned in place, because moving a value that has just been written stalls store
+                // forwarding.
                 self.op.inputs.push(Spec { dtype: spec.dtype, layout: Layout::SCALAR });
                 self.op.inputs[self.buffers.len() - 1].layout.clone_from(&spec.layout);
             }
@@ -145,8 +156,8 @@ impl Parts {
         position as u8
     }
 
-    /// A layout for the result in the memory order of the inputs that are not broadcast, if they agree on another
-    /// than row-major.
+    /// A dense layout for the result in the inputs' memory order, if those that are not broadcast all have the same
+    /// order and it is not row-major.
     fn in_memory_order(&self) -> Option<Layout> {
         let mut views = self.op.inputs.iter().map(|spec| &spec.layout).filter(|view| !view.is_broadcast());
         let first = views.next().filter(|view| !view.is_contiguous())?;
@@ -155,10 +166,11 @@ impl Parts {
     }
 }
 
-impl Recipe {
+impl PendingChain {
     pub const MAX_TERMS: usize = 3;
 
-    /// The recipe for `last` of the `terms`, broadcast to `shape`. It takes in their own recipes where they fit.
+    /// The chain that applies `last` to the `terms`, broadcast to `shape`. `last` is given the positions of the terms'
+    /// values. The terms' own pending chains are fused in where they fit.
     pub fn new(
         op: &str,
         shape: &Shape,
@@ -167,13 +179,13 @@ impl Recipe {
         last: impl Fn(&mut Chain, &[u8]),
     ) -> Result<Self> {
         let mut outcome = Ok(());
-        let parts = Shared::reusing(|slot| {
-            outcome = slot.get_or_insert_with(Parts::empty).record(op, shape, terms, waiting, &last);
+        let recording = Shared::reusing(|slot| {
+            outcome = slot.get_or_insert_with(Recording::empty).record(op, shape, terms, waiting, &last);
         });
-        outcome.map(|()| Self(parts))
+        outcome.map(|()| Self(recording))
     }
 
-    /// The recipe for a tensor's own elements, broadcast to `shape`.
+    /// The chain that copies a tensor's elements, broadcast to `shape`.
     pub fn copy(op: &str, tensor: &Tensor, shape: &Shape, waiting: Waiting) -> Result<Self> {
         Self::new(op, shape, &[Term::Tensor(tensor)], waiting, |_, _| {})
     }
@@ -182,9 +194,9 @@ impl Recipe {
         self.0.buffers.iter().map(|buffer| &**buffer).collect()
     }
 
-    /// The parts of a recipe that has just been made.
-    fn edit(&mut self) -> Result<&mut Parts> {
-        self.0.get_mut().ok_or_else(|| error!(Kernel, "a new recipe is already shared"))
+    /// Mutable access to a chain that has just been made, and so has no other holder.
+    fn edit(&mut self) -> Result<&mut Recording> {
+        self.0.get_mut().ok_or_else(|| error!(Kernel, "a new chain is already shared"))
     }
 
     #[inline]
@@ -195,11 +207,11 @@ impl Recipe {
         device.audit(op.name, &result).map(|()| result)
     }
 
-    /// Runs it over an input that has the result's very form and no other holder, if there is one, and gives that
-    /// buffer. The recipe is spent then. After an error it is as it was.
+    /// Runs the chain in place and gives the overwritten buffer, if an input has the result's size, dtype and layout
+    /// and nothing else holds it. The chain must not run again after that. After an error, the chain is unchanged.
     pub fn overwrite_an_input(&mut self, device: &Device) -> Result<Option<Shared<Buffer>>> {
-        let has_a_chance = self.0.buffers.iter().any(Shared::is_alone);
-        let Some(Parts { op, buffers }) = has_a_chance.then(|| self.0.get_mut()).flatten() else {
+        let may_overwrite = self.0.buffers.iter().any(Shared::is_alone);
+        let Some(Recording { op, buffers }) = may_overwrite.then(|| self.0.get_mut()).flatten() else {
             return Ok(None);
         };
         let output = &op.outputs[0];
@@ -221,15 +233,15 @@ impl Recipe {
         Ok(Some(buffers[position].clone()))
     }
 
-    /// Runs it now, into a view of `target` that has the recipe's shape and dtype.
+    /// Runs the chain now, into a view of `target` that has the chain's shape and dtype.
     pub fn write_into(mut self, device: &Device, target: &mut Buffer, view: Layout) -> Result<()> {
-        let parts = self.edit()?;
-        parts.chain_mut().owns_last_word = false;
-        parts.op.outputs[0].layout = view;
+        let recording = self.edit()?;
+        recording.chain_mut().owns_last_word = false;
+        recording.op.outputs[0].layout = view;
         device.run_into(&self.0.op, &self.inputs(), std::slice::from_mut(target), Waiting::Allowed)
     }
 
-    /// Runs it now, into a new dense tensor.
+    /// Runs the chain now, into a new dense tensor.
     pub fn run(&self, device: &Device, waiting: Waiting) -> Result<Tensor> {
         Ok(Tensor::from_buffer(self.evaluate(device, waiting)?, self.0.output().clone(), device))
     }
@@ -240,10 +252,10 @@ impl Recipe {
         device.may_fall_back(has_f64, input_bytes.chain([self.0.output().bytes()]))
     }
 
-    /// The tensor that will be its result.
+    /// A tensor whose storage is this chain, to be run when its values are needed.
     pub fn defer(mut self, device: &Device) -> Result<Tensor> {
         device.check_alive()?;
-        // A refusal must come from the call that asked for the op, not from a later read.
+        // If fallback is denied, the error must come from the call that asked for the op, not from a later read.
         if device.denies_fallback() && self.may_fall_back(device) {
             return self.run(device, Waiting::Allowed);
         }

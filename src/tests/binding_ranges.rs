@@ -1,4 +1,5 @@
-//! Ops cut to fit a device's limits give what they give whole. The limits here are tiny, so that checked mode can watch.
+//! Ops that are cut to fit a device's binding limit or work budget give the same results as uncut ones. The limits here
+//! are tiny, so that the tensors are small enough for checked mode.
 
 use ndarray::s;
 
@@ -33,7 +34,7 @@ fn with_small_bindings() -> Device {
 }
 
 #[test]
-fn copies_chains_and_gathers_bind_windows() {
+fn copies_chains_and_gathers_are_cut_to_fit_the_binding_limit() {
     let cases: [Work; 8] = [
         |device, dtype| numbers([9001], dtype, device)?.flip(0)?.add(1),
         |device, dtype| numbers([71, 93], dtype, device)?.transpose(0, 1)?.contiguous(),
@@ -51,7 +52,7 @@ fn copies_chains_and_gathers_bind_windows() {
 }
 
 #[test]
-fn products_bind_windows() {
+fn products_are_cut_to_fit_the_binding_limit() {
     let cases: [Work; 7] = [
         |device, dtype| numbers([3, 21], dtype, device)?.matmul(&numbers([21, 701], dtype, device)?),
         |device, dtype| numbers([41, 70], dtype, device)?.transpose(0, 1)?.matmul(&numbers([41, 3], dtype, device)?),
@@ -73,7 +74,7 @@ fn products_bind_windows() {
 }
 
 #[test]
-fn quantized_products_bind_windows() {
+fn quantized_products_are_cut_to_fit_the_binding_limit() {
     fn product(device: &Device, dtype: DType, [m, k, n]: [usize; 3]) -> Result<Tensor> {
         let (left, right) = (numbers([2, m, k], dtype, device)?, numbers([k, n], dtype, device)?);
         let zeros = [numbers([2, m, 1], dtype, device)?, numbers([n], dtype, device)?];
@@ -101,7 +102,7 @@ fn any_op_takes_a_small_view_of_a_large_buffer() {
 }
 
 #[test]
-fn a_bad_index_is_found_in_whichever_window() {
+fn a_bad_index_is_found_in_any_binding_range() {
     let device = with_small_bindings();
     let computed = Tensor::from_slice(&[3, 500], [2], &device).unwrap().add(1).unwrap();
     let error = numbers([501, 13], DType::F32, &device).unwrap().index_select(0, &computed).unwrap_err();
