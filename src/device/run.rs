@@ -123,7 +123,7 @@ impl Device {
         let pieces = match bindings.iter().all(|binding| binding.bytes.end <= limit) {
             true => Some(vec![(op.lower(limits), None)]),
             false => op
-                .windows(limit)
+                .cut_for_binding(limit)
                 .map(|pieces| pieces.into_iter().map(|piece| (piece.op.lower(limits), Some(piece.bytes))).collect()),
         };
         let obstacle = pieces
@@ -133,10 +133,9 @@ impl Device {
             drop(bindings);
             return self.fall_back(op, inputs, outputs, obstacle);
         }
-        for (plan, windows) in pieces.into_iter().flatten() {
-            let narrowed = windows.map(|windows| {
-                Vec::from_iter(bindings.iter().zip(windows).map(|(whole, window)| whole.narrowed(window)))
-            });
+        for (plan, ranges) in pieces.into_iter().flatten() {
+            let narrowed = ranges
+                .map(|ranges| Vec::from_iter(bindings.iter().zip(ranges).map(|(whole, range)| whole.narrowed(range))));
             let operands = narrowed.as_deref().unwrap_or(&bindings);
             self.execute(op, plan, operands, status, &|dispatch| self.dispatch(op.name, dispatch))?;
         }
@@ -187,9 +186,9 @@ impl Device {
                 Slot::Status => status.map(Buffer::whole),
             };
             let bindings: Vec<Binding> = launch.slots.iter().filter_map(bind).collect();
-            for part in launch.parts(self.core.backend.limits()) {
-                launch.params[0] = part.first_group;
-                let (params, grid, work) = (&launch.params, part.grid, part.work);
+            for slice in launch.dispatches(self.core.backend.limits()) {
+                launch.params[0] = slice.first_group;
+                let (params, grid, work) = (&launch.params, slice.grid, slice.work);
                 dispatch(&Dispatch { program: &program, params, bindings: &bindings, grid, work })?;
             }
         }
