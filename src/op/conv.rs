@@ -8,7 +8,7 @@ use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
 use super::sliding::SLIDING;
 use super::tiles::{BLOCKS, GemmOperand, Tiling};
-use super::{Chain, Epilogue, Kind, Op, Plan, ShaderLaunch, Slide, Slot, Spec};
+use super::{Chain, Epilogue, Kind, Op, Plan, ShaderLaunch, Slot, Spec, WindowAxis};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, channels_last, checked_shape};
@@ -26,7 +26,7 @@ const DIRECT_GROUP: usize = 256;
 /// a contiguous residual of the output's shape, if any. All have one float dtype.
 #[derive(Clone, Debug)]
 pub(crate) struct Conv {
-    pub slides: ArrayVec<Slide, 3>,
+    pub window_axes: ArrayVec<WindowAxis, 3>,
     pub groups: usize,
     /// In a transposed convolution, input `i` adds to output `i * stride + tap * dilation - padding[0]`.
     pub transposed: bool,
@@ -47,7 +47,7 @@ impl Conv {
     pub fn op(
         name: &'static str,
         [x, weight]: [&Spec; 2],
-        slides: &[Slide],
+        window_axes: &[WindowAxis],
         groups: usize,
         output_padding: Option<&[usize]>,
         epilogue: Epilogue<&Spec>,
@@ -56,10 +56,10 @@ impl Conv {
         let inputs: ArrayVec<Spec, 4> = [x, weight].into_iter().chain(epilogue.operands()).cloned().collect();
         inputs.iter().try_for_each(|input| input.expect_dtype(name, x.dtype))?;
         let mut shape = Shape::from_iter([x.shape()[0], weight.shape()[0]]);
-        for (axis, (&slide, &size)) in slides.iter().zip(&x.shape()[2..]).enumerate() {
+        for (axis, (&geometry, &size)) in window_axes.iter().zip(&x.shape()[2..]).enumerate() {
             shape.push(match output_padding {
-                None => slide.windows(name, size, false)?,
-                Some(extra) => transposed_size(name, slide, size, extra[axis])?,
+                None => geometry.output_size(name, size, false)?,
+                Some(extra) => transposed_size(name, geometry, size, extra[axis])?,
             });
         }
         for (what, given, wanted) in
@@ -70,7 +70,7 @@ impl Conv {
         }
         let output = Spec::dense(x.dtype, checked_shape(name, &shape)?);
         let kind = Kind::Conv(Self {
-            slides: slides.iter().copied().collect(),
+            window_axes: window_axes.iter().copied().collect(),
             groups,
             transposed: output_padding.is_some(),
             epilogue: epilogue.positions(2),
@@ -137,14 +137,14 @@ impl Conv {
                 .param(layout_of(epilogue.residual).map_or(0, |residual| residual.offset))
                 .param_vec4([out_strides[0], out_strides[1], out_strides[shape.len() - 1], len as isize])
                 .param_vec4(filters.param())
-                .slides(&self.slides, x, output)
+                .param_geometry(&self.window_axes, x, output)
         });
     }
 }
 
 /// The output size of a transposed convolution along one axis, where `extra` is the output padding.
-fn transposed_size(op: &str, slide: Slide, size: usize, extra: usize) -> Result<usize> {
-    let (extent, Slide { stride, dilation, padding, .. }) = (slide.extent(op)?, slide);
+fn transposed_size(op: &str, geometry: WindowAxis, size: usize, extra: usize) -> Result<usize> {
+    let (extent, WindowAxis { stride, dilation, padding, .. }) = (geometry.extent(op)?, geometry);
     ensure!(
         extra < stride.max(dilation),
         InvalidArgument,

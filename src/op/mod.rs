@@ -54,7 +54,7 @@ pub(crate) use resample::Resample;
 pub(crate) use scan::Scan;
 pub(crate) use scatter::Scatter;
 pub(crate) use shader::{Function, Variant};
-pub(crate) use sliding::Slide;
+pub(crate) use sliding::WindowAxis;
 pub(crate) use softmax::Softmax;
 pub(crate) use sort::Sort;
 pub(crate) use spec::Spec;

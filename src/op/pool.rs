@@ -6,7 +6,7 @@ use super::limits::memory_work;
 use super::shader::{Def, ShaderFile, shader_file};
 use super::sliding::SLIDING;
 use super::teams::{MAX_TAPS, TEAMS, Teams};
-use super::{Function, Kind, Op, Plan, ShaderLaunch, Slide, Slot, Spec};
+use super::{Function, Kind, Op, Plan, ShaderLaunch, Slot, Spec, WindowAxis};
 use crate::error::ensure;
 use crate::layout::checked_shape;
 use crate::{DType, Result};
@@ -22,7 +22,7 @@ pub(crate) enum Pooling {
 /// The one input is `[batch, channels, spatial..]`.
 #[derive(Clone, Debug)]
 pub(crate) struct Pool {
-    pub slides: ArrayVec<Slide, 3>,
+    pub window_axes: ArrayVec<WindowAxis, 3>,
     pub pooling: Pooling,
 }
 
@@ -33,9 +33,9 @@ impl Pool {
             x.expect_float(name)?;
         }
         let mut shape = x.shape().clone();
-        for (slide, size) in self.slides.iter().zip(&mut shape[2..]) {
+        for (geometry, size) in self.window_axes.iter().zip(&mut shape[2..]) {
             ensure!(*size > 0, Shape, "{name}: {:?} has an empty spatial axis, so there is nothing to pool", x.shape());
-            *size = slide.windows(name, *size, ceil_mode)?;
+            *size = geometry.output_size(name, *size, ceil_mode)?;
         }
         let taps = self.taps();
         ensure!(
@@ -48,7 +48,7 @@ impl Pool {
     }
 
     fn taps(&self) -> usize {
-        self.slides.iter().fold(1, |taps, slide| taps.saturating_mul(slide.kernel))
+        self.window_axes.iter().fold(1, |taps, geometry| taps.saturating_mul(geometry.kernel))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
@@ -63,7 +63,7 @@ impl Pool {
             .output("out", Slot::Output(0), x.dtype)
             .param(len)
             .param(u32::from(self.pooling == Pooling::Average { count_padding: true }))
-            .slides(&self.slides, x, output);
+            .param_geometry(&self.window_axes, x, output);
         plan.push(Teams::for_taps(self.taps()).apply(launch, len, 2 * memory_work(len) * self.taps() as u64));
     }
 }

@@ -10,7 +10,7 @@ pub(super) static SLIDING: ShaderFile = shader_file!("sliding.wgsl");
 
 /// A sliding window along one spatial axis. Tap `t` of output `o` reads input `o * stride + t * dilation - padding[0]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Slide {
+pub(crate) struct WindowAxis {
     pub kernel: usize,
     pub stride: usize,
     pub dilation: usize,
@@ -18,7 +18,7 @@ pub(crate) struct Slide {
     pub padding: [usize; 2],
 }
 
-impl Slide {
+impl WindowAxis {
     /// Checks the options, and gives the number of input positions from the first tap to the last.
     pub(super) fn extent(self, op: &str) -> Result<usize> {
         let Self { kernel, stride, dilation, padding } = self;
@@ -40,7 +40,7 @@ impl Slide {
     }
 
     /// The number of outputs for an input of `size` positions. With `ceil`, the last window may overhang the padding.
-    pub fn windows(self, op: &str, size: usize, ceil: bool) -> Result<usize> {
+    pub fn output_size(self, op: &str, size: usize, ceil: bool) -> Result<usize> {
         let extent = self.extent(op)?;
         let padded = size + self.padding[0] + self.padding[1];
         ensure!(
@@ -60,21 +60,21 @@ impl Slide {
 impl ShaderLaunch {
     /// Defines `const SPATIAL_RANK`, and appends a `WindowGeometry` field. `x` and `output` are
     /// `[batch, channels, spatial..]`.
-    pub(super) fn slides(self, slides: &[Slide], x: &Spec, output: &Spec) -> Self {
+    pub(super) fn param_geometry(self, window_axes: &[WindowAxis], x: &Spec, output: &Spec) -> Self {
         // The shader always has three axes. Those that the op lacks come first, with size 1.
         let along = |missing: isize, value: &dyn Fn(usize) -> isize| {
             std::array::from_fn::<_, 4, _>(|at| {
-                (at + slides.len()).checked_sub(3).filter(|_| at < 3).map_or(missing, value)
+                (at + window_axes.len()).checked_sub(3).filter(|_| at < 3).map_or(missing, value)
             })
         };
-        self.constant("SPATIAL_RANK", slides.len())
+        self.constant("SPATIAL_RANK", window_axes.len())
             .param_vec4(along(1, &|axis| x.shape()[2 + axis] as isize))
             .param_vec4(along(1, &|axis| output.shape()[2 + axis] as isize))
-            .param_vec4(along(1, &|axis| slides[axis].kernel as isize))
-            .param_vec4(along(1, &|axis| slides[axis].stride as isize))
-            .param_vec4(along(1, &|axis| slides[axis].dilation as isize))
-            .param_vec4(along(0, &|axis| slides[axis].padding[0] as isize))
-            .param_vec4(along(0, &|axis| slides[axis].padding[1] as isize))
+            .param_vec4(along(1, &|axis| window_axes[axis].kernel as isize))
+            .param_vec4(along(1, &|axis| window_axes[axis].stride as isize))
+            .param_vec4(along(1, &|axis| window_axes[axis].dilation as isize))
+            .param_vec4(along(0, &|axis| window_axes[axis].padding[0] as isize))
+            .param_vec4(along(0, &|axis| window_axes[axis].padding[1] as isize))
             .param_vec4(along(0, &|axis| x.layout.strides[2 + axis]))
             .param_vec4([x.layout.offset as isize, x.layout.strides[0], x.layout.strides[1], x.shape()[1] as isize])
     }

@@ -6,7 +6,7 @@ use super::{Tensor, run};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::layout::Shape;
-use crate::op::{self, Epilogue, Slide};
+use crate::op::{self, Epilogue, WindowAxis};
 
 /// An option of [`Conv`] or [`Pool`](crate::Pool): one number for every spatial axis, or an array with one for each.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,16 +150,16 @@ impl Tensor {
             InvalidArgument,
             "{name}: the output_padding {extra:?} is only for transposed convolutions; leave it 0"
         );
-        let slide = |axis: usize| Slide {
+        let geometry = |axis: usize| WindowAxis {
             kernel: filters[2 + axis],
             stride: stride[axis],
             dilation: dilation[axis],
             padding: [padding[axis]; 2],
         };
-        self.convolve_slides(
+        self.conv_general(
             name,
             weight,
-            (0..axes).map(slide).collect::<ArrayVec<_, 3>>(),
+            (0..axes).map(geometry).collect::<ArrayVec<_, 3>>(),
             groups,
             transposed.then_some(&extra),
             epilogue,
@@ -168,11 +168,11 @@ impl Tensor {
 
     /// A convolution over 1 to 3 axes, with separate padding for each side. It is transposed if there is an
     /// `output_padding`.
-    pub(crate) fn convolve_slides(
+    pub(crate) fn conv_general(
         &self,
         name: &'static str,
         weight: &Tensor,
-        slides: impl AsRef<[Slide]>,
+        window: impl AsRef<[WindowAxis]>,
         groups: usize,
         output_padding: Option<&[usize]>,
         epilogue: Epilogue<&Tensor>,
@@ -185,7 +185,7 @@ impl Tensor {
         }
         let epilogue_specs = epilogue.map(|operand| &operand.spec);
         let mut op =
-            op::Conv::op(name, [&self.spec, &weight.spec], slides.as_ref(), groups, output_padding, epilogue_specs)?;
+            op::Conv::op(name, [&self.spec, &weight.spec], window.as_ref(), groups, output_padding, epilogue_specs)?;
         let residual = if self.device().prefers_channels_last(&op) {
             op::Conv::put_channels_last(&mut op);
             epilogue.residual.map(Tensor::to_channels_last)

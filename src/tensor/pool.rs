@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 use super::{PerAxis, Tensor, run};
 use crate::Result;
 use crate::error::ensure;
-use crate::op::{self, Pooling, Slide};
+use crate::op::{self, Pooling, WindowAxis};
 
 /// The options of the pooling ops, as in `Pool::new(3).stride(2).padding(1)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,32 +77,32 @@ impl Tensor {
             InvalidArgument,
             "{name}: the window {kernel:?} must be at least 1, and the padding {padding:?} at most half of it"
         );
-        let slide = |axis: usize| Slide {
+        let geometry = |axis: usize| WindowAxis {
             kernel: kernel[axis],
             stride: stride[axis],
             dilation: 1,
             padding: [padding[axis]; 2],
         };
-        self.pool(name, [slide(0), slide(1)], pooling, options.ceil_mode)
+        self.pool(name, [geometry(0), geometry(1)], pooling, options.ceil_mode)
     }
 
     /// Pooling over 1 to 3 axes, with dilation and with padding for each side.
     pub(crate) fn pool(
         &self,
         name: &'static str,
-        slides: impl AsRef<[Slide]>,
+        window_axes: impl AsRef<[WindowAxis]>,
         pooling: Pooling,
         ceil_mode: bool,
     ) -> Result<Tensor> {
-        let slides: ArrayVec<Slide, 3> = slides.as_ref().iter().copied().collect();
-        let op = op::Pool { slides: slides.clone(), pooling }.into_op(name, &self.spec, ceil_mode)?;
-        let Some(pixels) = self.with_channels_last().filter(|_| slides.len() < 3) else {
+        let window_axes: ArrayVec<WindowAxis, 3> = window_axes.as_ref().iter().copied().collect();
+        let op = op::Pool { window_axes: window_axes.clone(), pooling }.into_op(name, &self.spec, ceil_mode)?;
+        let Some(pixels) = self.with_channels_last().filter(|_| window_axes.len() < 3) else {
             return run(op, &[self]);
         };
         // Treating the channels as one more spatial axis, with a window of size 1, keeps them last in the result.
-        let still = Slide { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] };
-        let (pixels, slides) = (pixels.unsqueeze(1)?, slides.into_iter().chain([still]).collect());
-        let op = op::Pool { slides, pooling }.into_op(name, &pixels.spec, ceil_mode)?;
+        let still = WindowAxis { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] };
+        let (pixels, window_axes) = (pixels.unsqueeze(1)?, window_axes.into_iter().chain([still]).collect());
+        let op = op::Pool { window_axes, pooling }.into_op(name, &pixels.spec, ceil_mode)?;
         Ok(run(op, &[&pixels])?.squeeze(1)?.with_channels_second())
     }
 }

@@ -2,7 +2,7 @@
 
 use ndarray::{ArrayD, Dimension, IxDyn};
 
-use crate::op::{Epilogue, Function, Pooling, Slide};
+use crate::op::{Epilogue, Function, Pooling, WindowAxis};
 use crate::testing::check_close;
 use crate::{Api, DType, Device, Result, Tensor};
 
@@ -24,21 +24,21 @@ fn check(actual: &Tensor, expected: ArrayD<f64>) -> Result<()> {
     check_close(actual, &Tensor::from_ndarray(&expected.mapv(|value| value as f32), &Device::cpu())?, 1e-5, 1e-5)
 }
 
-const SLIDES: [Slide; 3] = [
-    Slide { kernel: 2, stride: 1, dilation: 2, padding: [0, 1] },
-    Slide { kernel: 3, stride: 2, dilation: 1, padding: [2, 0] },
-    Slide { kernel: 2, stride: 3, dilation: 1, padding: [1, 0] },
+const WINDOW: [WindowAxis; 3] = [
+    WindowAxis { kernel: 2, stride: 1, dilation: 2, padding: [0, 1] },
+    WindowAxis { kernel: 3, stride: 2, dilation: 1, padding: [2, 0] },
+    WindowAxis { kernel: 2, stride: 3, dilation: 1, padding: [1, 0] },
 ];
 
 /// Each tap of the window at `position`, and the place that it reads if that is inside `sizes`.
 fn taps(position: &[usize], sizes: &[usize]) -> Vec<([usize; 3], Option<[usize; 3]>)> {
     let tap = |tap: [usize; 3]| {
         let place: [usize; 3] = std::array::from_fn(|k| {
-            (position[k] * SLIDES[k].stride + tap[k] * SLIDES[k].dilation).wrapping_sub(SLIDES[k].padding[0])
+            (position[k] * WINDOW[k].stride + tap[k] * WINDOW[k].dilation).wrapping_sub(WINDOW[k].padding[0])
         });
         (tap, (0..3).all(|k| place[k] < sizes[k]).then_some(place))
     };
-    ndarray::indices(SLIDES.map(|slide| slide.kernel)).into_iter().map(|index| tap(index.into())).collect()
+    ndarray::indices(WINDOW.map(|geometry| geometry.kernel)).into_iter().map(|index| tap(index.into())).collect()
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_convolution_takes_three_axes_padding_for_each_side_and_an_epilogue() {
             let (bias, residual) = (Tensor::randn([filters], 3, device)?, Tensor::randn(shape, 4, device)?.flip(1)?);
             let activation = Some(Function::find("relu", DType::F32)?);
             let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last: false };
-            let actual = x.convolve_slides("conv3d", &weight, SLIDES, 2, None, epilogue)?;
+            let actual = x.conv_general("conv3d", &weight, WINDOW, 2, None, epilogue)?;
 
             let [x, weight, bias, residual] = [values(&x)?, values(&weight)?, values(&bias)?, values(&residual)?];
             let expected = ArrayD::from_shape_fn(IxDyn(&shape), |at| {
@@ -114,7 +114,7 @@ fn pooling_takes_three_axes_dilation_and_padding_for_each_side() {
                     }
                 }
             });
-            check(&x.pool("pool3d", SLIDES, pooling, false)?, expected)?;
+            check(&x.pool("pool3d", WINDOW, pooling, false)?, expected)?;
         }
         Ok(())
     });

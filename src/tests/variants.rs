@@ -12,7 +12,7 @@ use super::candidates::forcing;
 use super::test_device::TestDevice;
 use crate::kernel::Shader;
 use crate::op::tuning::{Class, Tuning};
-use crate::op::{self, Epilogue, Function, Slide, UndefinedRows};
+use crate::op::{self, Epilogue, Function, UndefinedRows, WindowAxis};
 use crate::{Attention, Conv, DType, Device, ErrorKind, Pool, Resize, Result, Tensor};
 
 const DTYPES: [DType; 10] = [
@@ -238,8 +238,8 @@ impl Samples {
             let (bias, residual) = (self.tensor([filters])?, self.tensor([1, filters, 7, 7])?);
             let activation = Some(Function::known("relu", self.dtype));
             let epilogue = Epilogue { bias: Some(&bias), activation, residual: Some(&residual), activates_last: true };
-            let slide = Slide { kernel: 3, stride: 1, dilation: 1, padding: [0; 2] };
-            lower(x.convolve_slides("conv2d", &weight, [slide; 2], 1, None, epilogue));
+            let geometry = WindowAxis { kernel: 3, stride: 1, dilation: 1, padding: [0; 2] };
+            lower(x.conv_general("conv2d", &weight, [geometry; 2], 1, None, epilogue));
         }
         let image = self.tensor([1, 1, 40, 2000])?;
         for window in [2, 10, 40] {

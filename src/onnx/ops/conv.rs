@@ -6,7 +6,7 @@ use super::window::{Window, one_for_each, span};
 use super::{Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
-use crate::op::{Epilogue, Slide};
+use crate::op::{Epilogue, WindowAxis};
 use crate::{PadMode, Result, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[("Conv", 2..=3, SAME, conv), ("ConvTranspose", 2..=3, SAME, conv_transpose)];
@@ -25,13 +25,13 @@ impl Convolution {
 
     /// The epilogue's residual must have the result's shape.
     pub fn run(&self, x: &Tensor, weight: &Tensor, epilogue: Epilogue<&Tensor>) -> Result<Tensor> {
-        x.convolve_slides("conv", weight, self.slides(x, weight, false)?, self.groups, None, epilogue)
+        x.conv_general("conv", weight, self.window_axes(x, weight, false)?, self.groups, None, epilogue)
     }
 
     /// The window of each spatial axis. It also checks that the channels of the weight fit those of the input.
-    pub fn slides(&self, x: &Tensor, weight: &Tensor, transposed: bool) -> Result<Vec<Slide>> {
+    pub fn window_axes(&self, x: &Tensor, weight: &Tensor, transposed: bool) -> Result<Vec<WindowAxis>> {
         let (filters, groups) = (weight.shape(), self.groups);
-        let slides = self.window.slides(x, filters.get(2..).unwrap_or_default())?;
+        let window_axes = self.window.axes(x, filters.get(2..).unwrap_or_default())?;
         ensure!(
             filters[0].is_multiple_of(groups)
                 && x.shape()[1] == if transposed { filters[0] } else { filters[1] * groups },
@@ -39,7 +39,7 @@ impl Convolution {
             "the channels of the weight {filters:?} do not fit those of the input {:?} in {groups} groups",
             x.shape()
         );
-        Ok(slides)
+        Ok(window_axes)
     }
 }
 
@@ -56,25 +56,25 @@ fn conv_transpose(attributes: &Attributes, _: u32) -> Result<Operator> {
     let (output_padding, output_shape) = (attributes.sizes("output_padding", 0)?, attributes.sizes("output_shape", 1)?);
     let operator = Operator::new(move |call| {
         let (x, weight, bias) = (call.input(0)?, call.input(1)?, call.optional(2));
-        let (mut slides, auto_pad) = (conv.slides(x, weight, true)?, conv.window.auto_pad);
-        let extra = one_for_each("output_padding", &output_padding, slides.len(), 0)?;
+        let (mut window_axes, auto_pad) = (conv.window_axes(x, weight, true)?, conv.window.auto_pad);
+        let extra = one_for_each("output_padding", &output_padding, window_axes.len(), 0)?;
         // Some exporters list the batch and the channels too.
         let asked = &output_shape[if output_shape.len() == x.rank() { 2 } else { 0 }..];
-        one_for_each("output_shape", asked, slides.len(), 0)?;
+        one_for_each("output_shape", asked, window_axes.len(), 0)?;
 
         // The requested output may be larger than what the windows cover. The extra positions are zeros, plus the bias.
         let mut beyond = vec![(0, 0); x.rank()];
-        for (axis, slide) in slides.iter_mut().enumerate() {
+        for (axis, geometry) in window_axes.iter_mut().enumerate() {
             let size = x.shape()[2 + axis];
-            if let Some(wanted) = asked.get(axis).copied().or(auto_pad.is_same().then_some(size * slide.stride)) {
-                let whole = span(*slide, size) + extra[axis];
-                slide.padding = auto_pad.share(whole.saturating_sub(wanted));
+            if let Some(wanted) = asked.get(axis).copied().or(auto_pad.is_same().then_some(size * geometry.stride)) {
+                let whole = span(*geometry, size) + extra[axis];
+                geometry.padding = auto_pad.share(whole.saturating_sub(wanted));
                 beyond[2 + axis].1 = wanted.saturating_sub(whole);
             }
         }
         let convolve = |bias| {
             let epilogue = Epilogue { bias, ..Epilogue::NONE };
-            x.convolve_slides("conv_transpose", weight, slides, conv.groups, Some(&extra), epilogue)
+            x.conv_general("conv_transpose", weight, window_axes, conv.groups, Some(&extra), epilogue)
         };
         if beyond.iter().all(|&widths| widths == (0, 0)) {
             return convolve(bias);

@@ -6,7 +6,7 @@ use super::tables::volume;
 use super::{OpCall, Operator, SAME, Schema};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::Attributes;
-use crate::op::{Pooling, Slide};
+use crate::op::{Pooling, WindowAxis};
 use crate::{Axes, DType, Result, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[
@@ -164,8 +164,10 @@ fn local_response_norm(attributes: &Attributes, _: u32) -> Result<Operator> {
         }
         // The channels are viewed as a spatial axis, so that average pooling can compute the windows' means.
         let squares = x.mul(x)?.reshape([x.shape()[0], 1, x.shape()[1], volume(&x.shape()[2..])])?;
-        let slide = |kernel: usize| Slide { kernel, stride: 1, dilation: 1, padding: [(kernel - 1) / 2, kernel / 2] };
-        let means = squares.pool("lrn", [slide(size), slide(1)], Pooling::Average { count_padding: true }, false)?;
+        let geometry =
+            |kernel: usize| WindowAxis { kernel, stride: 1, dilation: 1, padding: [(kernel - 1) / 2, kernel / 2] };
+        let means =
+            squares.pool("lrn", [geometry(size), geometry(1)], Pooling::Average { count_padding: true }, false)?;
         x.div(means.reshape(x.shape())?.mul(alpha)?.add(bias)?.pow(beta)?)
     };
     unary(move |x| rounded_once(x, normalize))

@@ -215,7 +215,7 @@ fn conv_integer(attributes: &Attributes, _: u32) -> Result<Operator> {
     let operator = Operator::new(move |call| {
         let x = factor(call.input(0)?, call.optional(2), |_| 1, DType::F32)?;
         let weight = factor(call.input(1)?, call.optional(3), |_| 0, DType::F32)?;
-        conv.slides(&x, &weight, false)?;
+        conv.window_axes(&x, &weight, false)?;
         let (channels, kernel) = (weight.shape()[1], &weight.shape()[2..]);
         let taps = volume(kernel).max(1);
         let with_channels = |sizes: &[usize]| [&x.shape()[..1], sizes, &x.shape()[2..]].concat();

@@ -2,7 +2,7 @@
 
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
-use crate::op::Slide;
+use crate::op::WindowAxis;
 use crate::{Result, Tensor};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +55,7 @@ impl Window {
     }
 
     /// The window's geometry along each spatial axis of `x`, for a kernel of this shape. It resolves `auto_pad`.
-    pub fn slides(&self, x: &Tensor, kernel: &[usize]) -> Result<Vec<Slide>> {
+    pub fn axes(&self, x: &Tensor, kernel: &[usize]) -> Result<Vec<WindowAxis>> {
         let axes = kernel.len();
         ensure!(
             x.rank() == axes + 2 && axes > 0,
@@ -73,21 +73,21 @@ impl Window {
         let strides = one_for_each("strides", &self.strides, axes, 1)?;
         let dilations = one_for_each("dilations", &self.dilations, axes, 1)?;
         let pads = one_for_each("pads", &self.pads, 2 * axes, 0)?;
-        let slide = |axis: usize| {
+        let geometry = |axis: usize| {
             let (size, stride, padding) = (x.shape()[2 + axis], strides[axis], [pads[axis], pads[axes + axis]]);
-            let mut slide = Slide { kernel: kernel[axis], stride, dilation: dilations[axis], padding };
+            let mut geometry = WindowAxis { kernel: kernel[axis], stride, dilation: dilations[axis], padding };
             if self.auto_pad.is_same() {
-                slide.padding = self.auto_pad.share(span(slide, size.div_ceil(stride)).saturating_sub(size));
+                geometry.padding = self.auto_pad.share(span(geometry, size.div_ceil(stride)).saturating_sub(size));
             }
-            slide
+            geometry
         };
-        Ok((0..axes).map(slide).collect())
+        Ok((0..axes).map(geometry).collect())
     }
 }
 
 /// The number of input positions that this many consecutive windows span.
-pub(super) fn span(slide: Slide, windows: usize) -> usize {
-    windows.saturating_sub(1) * slide.stride + slide.kernel.saturating_sub(1) * slide.dilation + 1
+pub(super) fn span(geometry: WindowAxis, windows: usize) -> usize {
+    windows.saturating_sub(1) * geometry.stride + geometry.kernel.saturating_sub(1) * geometry.dilation + 1
 }
 
 /// Checks that a list has `len` numbers. An empty list gives `len` copies of the default.

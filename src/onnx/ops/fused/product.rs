@@ -135,8 +135,9 @@ impl BoundProduct<'_> {
     fn shape(&self) -> Result<Shape> {
         let (x, weight) = (self.x.shape(), self.weight.shape());
         if let ProductKind::Conv(convolution) = self.kind {
-            let slides = convolution.slides(&self.x, &self.weight, false)?;
-            let sizes = slides.into_iter().zip(&x[2..]).map(|(slide, &size)| slide.windows("conv", size, false));
+            let window_axes = convolution.window_axes(&self.x, &self.weight, false)?;
+            let sizes =
+                window_axes.into_iter().zip(&x[2..]).map(|(geometry, &size)| geometry.output_size("conv", size, false));
             return [Ok(x[0]), Ok(weight[0])].into_iter().chain(sizes).collect();
         }
         matmul_shape(x, weight)

@@ -9,7 +9,7 @@ use super::super::testing::noise;
 use super::*;
 use crate::DType::{self, BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32};
 use crate::backend::cpu::{Cpu, Mode};
-use crate::op::{Pooling, Slide};
+use crate::op::{Pooling, WindowAxis};
 use crate::{Device, ErrorKind, PadMode, Resize, Tensor};
 
 /// An instruction set, with a device of one thread and a device of three.
@@ -196,10 +196,10 @@ fn pools_fold_the_same_windows_in_both_layouts() {
     for (shape, dtype) in shapes.into_iter().chain([([1, 530, 7, 37], BF16)]) {
         let x = whole_numbers(&shape, dtype, 100.0, &SPIKES);
         for (index, (kernel, stride, dilation, padding)) in windows.into_iter().enumerate() {
-            let slides = [Slide { kernel, stride, dilation, padding }; 2];
+            let window_axes = [WindowAxis { kernel, stride, dilation, padding }; 2];
             for pooling in [Pooling::Max, Pooling::Average { count_padding: index % 2 == 0 }] {
                 for image in IMAGES {
-                    agrees(&x, 0.0, |x| image(x)?.pool("pool", slides, pooling, index % 3 == 1));
+                    agrees(&x, 0.0, |x| image(x)?.pool("pool", window_axes, pooling, index % 3 == 1));
                 }
             }
         }

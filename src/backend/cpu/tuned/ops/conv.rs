@@ -32,14 +32,14 @@ pub(crate) fn prefers_channels_last(op: &Op) -> bool {
 
 fn geometry(family: &op::Conv, x: &Layout, output: &Layout) -> Geometry {
     let axis = |index: usize| {
-        let (slide, size) = (family.slides[index], output.shape[2 + index]);
+        let (window, size) = (family.window_axes[index], output.shape[2 + index]);
         Axis {
             input: x.shape[2 + index],
             output: size,
-            taps: slide.kernel,
-            stride: if size == 1 && !family.transposed { 1 } else { slide.stride },
-            dilation: slide.dilation,
-            padding: slide.padding[0],
+            taps: window.kernel,
+            stride: if size == 1 && !family.transposed { 1 } else { window.stride },
+            dilation: window.dilation,
+            padding: window.padding[0],
             input_stride: x.strides[2 + index],
         }
     };
@@ -48,7 +48,7 @@ fn geometry(family: &op::Conv, x: &Layout, output: &Layout) -> Geometry {
         groups: family.groups,
         channels: x.shape[1] / family.groups,
         filters: output.shape[1] / family.groups,
-        axes: [0, 1, 2].map(|at| (at + family.slides.len()).checked_sub(3).map_or(Axis::SINGLE, axis)),
+        axes: [0, 1, 2].map(|at| (at + family.window_axes.len()).checked_sub(3).map_or(Axis::SINGLE, axis)),
         transposed: family.transposed,
     }
 }

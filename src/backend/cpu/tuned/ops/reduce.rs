@@ -45,11 +45,11 @@ impl Call<'_> {
 
     pub fn pool(&self, family: &op::Pool) -> Option<Result<()>> {
         let (x, pooling) = (self.inputs[0], family.pooling);
-        let axis = |(index, &slide): (usize, &op::Slide)| {
+        let axis = |(index, &geometry): (usize, &op::WindowAxis)| {
             let (input, memory_stride) = (x.layout.shape[2 + index], x.layout.strides[2 + index]);
-            PoolAxis { slide, input, output: self.output.layout.shape[2 + index], memory_stride }
+            PoolAxis { geometry, input, output: self.output.layout.shape[2 + index], memory_stride }
         };
-        let axes: ArrayVec<PoolAxis, 3> = family.slides.iter().enumerate().map(axis).collect();
+        let axes: ArrayVec<PoolAxis, 3> = family.window_axes.iter().enumerate().map(axis).collect();
         // The kernels slide along two axes. A last axis that the window does not slide along holds a pixel's channels.
         let sliding = match axes[..] {
             [down, along, last] if last.is_identity() => Some(([down, along], (last.input, last.memory_stride))),
@@ -59,7 +59,7 @@ impl Call<'_> {
             _ => None,
         };
         let images = x.layout.select(0..2);
-        let slide = |(axes, channels)| {
+        let run_kernel = |(axes, channels)| {
             let pool =
                 Pool { op: self.name, pooling, x, images: Walk::new(&[&images]), axes, channels, output: self.output };
             // SAFETY: the axes' sizes and strides come from the views, which lie within their buffers. This is called
@@ -68,16 +68,16 @@ impl Call<'_> {
         };
         // If no window touches the padding, a pool is a strided reduction. That suits large windows, and takes every
         // dtype.
-        let is_inside = axes.iter().all(|axis| axis.slide.padding[0] == 0 && axis.extent(axis.output) <= axis.input);
+        let is_inside = axes.iter().all(|axis| axis.geometry.padding[0] == 0 && axis.extent(axis.output) <= axis.input);
         let is_global = is_inside && axes.iter().all(|axis| axis.output == 1 || axis.is_identity());
         let is_f32 = x.dtype != DType::F64 && can_move(x.dtype, DType::F32);
-        sliding.filter(|_| is_f32 && !is_global).and_then(slide).or_else(|| {
+        sliding.filter(|_| is_f32 && !is_global).and_then(run_kernel).or_else(|| {
             let (mut kept, mut along) = (images.clone(), images.select([]));
-            for PoolAxis { slide, output, memory_stride, .. } in axes.iter().filter(|_| is_inside) {
+            for PoolAxis { geometry, output, memory_stride, .. } in axes.iter().filter(|_| is_inside) {
                 kept.shape.push(*output);
-                kept.strides.push(memory_stride * slide.stride as isize);
-                along.shape.push(slide.kernel);
-                along.strides.push(memory_stride * slide.dilation as isize);
+                kept.strides.push(memory_stride * geometry.stride as isize);
+                along.shape.push(geometry.kernel);
+                along.strides.push(memory_stride * geometry.dilation as isize);
             }
             is_inside.then(|| {
                 self.reduction(if pooling == Pooling::Max { Reduction::Max } else { Reduction::Mean }, [kept, along])

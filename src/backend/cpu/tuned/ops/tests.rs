@@ -83,10 +83,10 @@ fn a_grouped_convolution_finds_each_bias_and_residual() {
     let values = noise(LEN, 1);
     let (x, weight) = (view(&[2, 4, 9], &[-40, 1, 4], 100), view(&[6, 2, 3], &[6, 3, 1], 1001));
     let (bias, residual) = (view(&[6], &[-2], 2000), view(&[2, 6, 7], &[42, 7, 1], 3003));
-    let slide = op::Slide { kernel: 3, stride: 1, dilation: 1, padding: [0, 0] };
+    let geometry = op::WindowAxis { kernel: 3, stride: 1, dilation: 1, padding: [0, 0] };
     let epilogue =
         op::Epilogue { bias: Some(&bias), activation: None, residual: Some(&residual), activates_last: false };
-    let op = op::Conv::op("conv1d", [&x, &weight], &[slide], 2, None, epilogue).unwrap();
+    let op = op::Conv::op("conv1d", [&x, &weight], &[geometry], 2, None, epilogue).unwrap();
     for (at, actual) in tuned(&op, &values).unwrap().into_iter().enumerate() {
         let (image, filter, pixel) = (at / 42, at / 7 % 6, at % 7);
         let terms = (0..6).map(|k| {

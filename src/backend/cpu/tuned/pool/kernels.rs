@@ -78,7 +78,8 @@ impl PoolTile {
         let ([down, along], [rows, columns], pooling) = (self.axes, self.windows.clone(), self.pooling);
         let (input, output, width) = (self.input, self.output, columns.len());
         let (span, extent) = (along.span(&columns), along.extent(width));
-        let lead = (span.start + along.slide.padding[0]).saturating_sub(columns.start * along.slide.stride).min(extent);
+        let lead =
+            (span.start + along.geometry.padding[0]).saturating_sub(columns.start * along.geometry.stride).min(extent);
         let (pitch, filler) = (row_len(extent), V::splat(neutral::<MAX>()));
         // SAFETY: the input is read only in `span`, at the rows that `inside` gives. Whole vectors are used only in
         // scratch rows of `pitch`, which has two vectors to spare after `extent`, and the output gets `width` elements
@@ -91,7 +92,7 @@ impl PoolTile {
             for (index, row) in rows.clone().enumerate() {
                 let ((first, taps), to) = (down.inside(row), folded.add(index * pitch));
                 let (from, len) = (pixel_at(input, first, span.start), if taps == 0 { 0 } else { span.len() });
-                let taps = (taps, input.strides[0] * down.slide.dilation as isize);
+                let taps = (taps, input.strides[0] * down.geometry.dilation as isize);
                 (0..lead).step_by(V::LANES).for_each(
                     #[inline(always)]
                     |at| filler.store(to.add(at)),
@@ -114,7 +115,7 @@ impl PoolTile {
                     |at| filler.store(to.add(at)),
                 );
             }
-            let (taps, stride) = ((along.slide.kernel, along.slide.dilation as isize), along.slide.stride);
+            let (taps, stride) = ((along.geometry.kernel, along.geometry.dilation as isize), along.geometry.stride);
             for (index, row) in rows.enumerate() {
                 let (from, to) = (folded.add(index * pitch), pixel_at(output, index, 0));
                 let counted = V::splat(if MAX { 1.0 } else { down.counted(row, pooling) });
@@ -156,7 +157,7 @@ impl PoolTile {
         let ([down, along], [rows, columns], pooling) = (self.axes, self.windows.clone(), self.pooling);
         let (input, output, channels) = (self.input, self.output, self.channels);
         let strides =
-            [input.strides[0] * down.slide.dilation as isize, input.strides[1] * along.slide.dilation as isize];
+            [input.strides[0] * down.geometry.dilation as isize, input.strides[1] * along.geometry.dilation as isize];
         let whole = channels - channels % (VECTORS * V::LANES);
         for (row_index, row) in rows.enumerate() {
             let ((top, height), counted) = (down.inside(row), down.counted(row, pooling));

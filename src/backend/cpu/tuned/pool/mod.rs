@@ -13,7 +13,7 @@ use super::engine::{Engine, MAX_SCRATCH, Workload, even_size, part};
 use super::simd::{MAX_LANES, with_vector};
 use super::view::View;
 use crate::layout::Walk;
-use crate::op::{Pooling, Slide};
+use crate::op::{Pooling, WindowAxis};
 use crate::{DType, Result};
 use kernels::PoolTile;
 
@@ -27,7 +27,7 @@ const MAX_CHANNELS: usize = 512;
 /// One axis that the window slides along.
 #[derive(Clone, Copy)]
 pub(super) struct PoolAxis {
-    pub slide: Slide,
+    pub geometry: WindowAxis,
     /// The input's size along the axis, and below it the output's.
     pub input: usize,
     pub output: usize,
@@ -38,7 +38,7 @@ pub(super) struct PoolAxis {
 impl PoolAxis {
     /// An axis of size 1, which makes a 1-D pool a 2-D one.
     pub const SINGLE: Self = Self {
-        slide: Slide { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] },
+        geometry: WindowAxis { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] },
         input: 1,
         output: 1,
         memory_stride: 0,
@@ -46,25 +46,26 @@ impl PoolAxis {
 
     /// Whether pooling leaves this axis as it is: each window is the one input at its own position.
     pub fn is_identity(&self) -> bool {
-        (self.slide.kernel, self.slide.stride, self.slide.padding) == (1, 1, [0, 0])
+        (self.geometry.kernel, self.geometry.stride, self.geometry.padding) == (1, 1, [0, 0])
     }
 
     /// The number of positions that this many neighbouring windows span, padding included.
     pub fn extent(&self, windows: usize) -> usize {
-        (windows - 1) * self.slide.stride + (self.slide.kernel - 1) * self.slide.dilation + 1
+        (windows - 1) * self.geometry.stride + (self.geometry.kernel - 1) * self.geometry.dilation + 1
     }
 
     /// How many taps of a window come before `limit`, which counts from the start of the padding.
     #[inline(always)]
     fn taps_before(&self, window: usize, limit: usize) -> usize {
-        let room = limit.saturating_sub(window * self.slide.stride);
-        (if self.slide.dilation == 1 { room } else { room.div_ceil(self.slide.dilation) }).min(self.slide.kernel)
+        let room = limit.saturating_sub(window * self.geometry.stride);
+        (if self.geometry.dilation == 1 { room } else { room.div_ceil(self.geometry.dilation) })
+            .min(self.geometry.kernel)
     }
 
     /// The position of a window's first tap inside the input, and how many are inside.
     #[inline(always)]
     fn inside(&self, window: usize) -> (usize, usize) {
-        let Slide { stride, dilation, padding: [before, _], .. } = self.slide;
+        let WindowAxis { stride, dilation, padding: [before, _], .. } = self.geometry;
         let skipped = self.taps_before(window, before);
         let first = (window * stride + skipped * dilation).saturating_sub(before);
         (first, self.taps_before(window, before + self.input) - skipped)
@@ -73,7 +74,7 @@ impl PoolAxis {
     /// This axis's factor of the divisor of a window's average.
     #[inline(always)]
     fn counted(&self, window: usize, pooling: Pooling) -> f32 {
-        let [before, after] = self.slide.padding;
+        let [before, after] = self.geometry.padding;
         let taps = match pooling {
             Pooling::Average { count_padding: true } => self.taps_before(window, before + self.input + after),
             _ => self.inside(window).1,
@@ -84,8 +85,8 @@ impl PoolAxis {
     /// The positions of the input that these windows span.
     #[inline(always)]
     fn span(&self, windows: &Range<usize>) -> Range<usize> {
-        let corner = windows.start * self.slide.stride;
-        let inside = |padded: usize| padded.saturating_sub(self.slide.padding[0]).min(self.input);
+        let corner = windows.start * self.geometry.stride;
+        let inside = |padded: usize| padded.saturating_sub(self.geometry.padding[0]).min(self.input);
         inside(corner)..inside(corner + self.extent(windows.len()))
     }
 }
@@ -111,15 +112,15 @@ impl Pool<'_> {
     /// uses the output or writes `x` meanwhile.
     pub unsafe fn compute(&self, engine: Engine) -> Option<Result<()>> {
         let ([down, along], (channels, channel_stride)) = (self.axes, self.channels);
-        if self.pooling != Pooling::Max && down.slide.kernel.max(along.slide.kernel) > MAX_SUMMED_TAPS {
+        if self.pooling != Pooling::Max && down.geometry.kernel.max(along.geometry.kernel) > MAX_SUMMED_TAPS {
             return None;
         }
         let is_planar = channels == 1;
         let depth = even_size(channels, MAX_CHANNELS, MAX_LANES).min(channels);
         let width =
-            even_size(along.output, TILE_ELEMENTS / 2 / depth / along.slide.stride, MAX_LANES).min(along.output);
+            even_size(along.output, TILE_ELEMENTS / 2 / depth / along.geometry.stride, MAX_LANES).min(along.output);
         let span = along.extent(width);
-        let height = even_size(down.output, TILE_ELEMENTS / span.checked_mul(depth)? / down.slide.stride, 1);
+        let height = even_size(down.output, TILE_ELEMENTS / span.checked_mul(depth)? / down.geometry.stride, 1);
         let tiles = [down.output.div_ceil(height), along.output.div_ceil(width), channels.div_ceil(depth)];
 
         let is_adjacent = if is_planar { along.memory_stride == 1 || along.input == 1 } else { channel_stride == 1 };
@@ -131,7 +132,7 @@ impl Pool<'_> {
             if is_planar { kernels::row_len(span).checked_mul(height + 1)? } else { 0 },
         ]
         .map(|floats| floats.next_multiple_of(MAX_LANES));
-        let (scratch, taps) = (room.iter().sum(), down.slide.kernel.saturating_mul(along.slide.kernel));
+        let (scratch, taps) = (room.iter().sum(), down.geometry.kernel.saturating_mul(along.geometry.kernel));
         let unit_cost = (height * width * depth).saturating_mul(taps.saturating_add(2)).saturating_mul(4);
         let load =
             Workload { op: self.op, units: self.images.len() * tiles.iter().product::<usize>(), unit_cost, scratch };
