@@ -243,63 +243,28 @@ pub(super) enum Instr {
 impl Instr {
     /// Visits each register of this instruction, but not of its blocks, with whether it is written.
     pub fn registers(&mut self, mut visit: impl FnMut(&mut Reg, bool)) {
-        let mut read = |registers: &mut [Reg]| registers.iter_mut().for_each(|register| visit(register, false));
         let one = std::slice::from_mut;
-        let written: &mut [Reg] = match self {
-            Self::Apply { to, arguments, .. } => {
-                read(arguments);
-                one(to)
-            }
-            Self::ApplyAndStore { arguments, access, .. } => {
-                read(arguments);
-                read(one(&mut access.address));
-                &mut []
-            }
-            Self::Native { to, argument: from, .. }
-            | Self::Move { to, from }
-            | Self::Assign { to, from, .. }
-            | Self::Load { to, access: Access { address: from, .. } } => {
-                read(one(from));
-                one(to)
-            }
-            Self::SubgroupFold { to, from, identity: other, .. } | Self::Shuffle { to, from, lane: other, .. } => {
-                read(one(from));
-                read(one(other));
-                one(to)
-            }
-            Self::Loop { carried, .. } => {
-                carried.iter_mut().for_each(|carried| read(&mut carried.registers));
-                &mut []
-            }
-            Self::Extract { to, index, choices, .. } => {
-                read(one(index));
-                read(choices);
-                one(to)
-            }
-            Self::Insert { from, index, choices, .. } => {
-                read(one(from));
-                read(one(index));
-                choices
-            }
-            Self::Atomic { to, operands, access, .. } => {
-                read(operands);
-                read(one(&mut access.address));
-                one(to)
-            }
-            Self::Store { from: first, access: Access { address: second, .. } }
-            | Self::CheckBound { index: first, len: second, .. } => {
-                read(one(first));
-                read(one(second));
-                &mut []
-            }
-            Self::If { condition: only, .. }
-            | Self::CheckShuffle { lane: only, .. }
-            | Self::CheckHalfWords { access: Access { address: only, .. }, .. } => {
-                read(one(only));
-                &mut []
-            }
-            Self::Scope { .. } | Self::Exit { .. } | Self::Barrier { .. } => &mut [],
+        // Each instruction reads up to two lists of registers, and writes up to one.
+        let [first, second, written]: [&mut [Reg]; 3] = match self {
+            Self::Apply { to, arguments, .. } => [arguments, &mut [], one(to)],
+            Self::ApplyAndStore { arguments, access, .. } => [arguments, one(&mut access.address), &mut []],
+            Self::Native { to, argument, .. } => [one(argument), &mut [], one(to)],
+            Self::Move { to, from } | Self::Assign { to, from, .. } => [one(from), &mut [], one(to)],
+            Self::Extract { to, index, choices, .. } => [one(index), choices, one(to)],
+            Self::Insert { from, index, choices, .. } => [one(from), one(index), choices],
+            Self::Load { to, access } => [one(&mut access.address), &mut [], one(to)],
+            Self::Store { from, access } => [one(from), one(&mut access.address), &mut []],
+            Self::Atomic { to, operands, access, .. } => [operands, one(&mut access.address), one(to)],
+            Self::SubgroupFold { to, from, identity, .. } => [one(from), one(identity), one(to)],
+            Self::Shuffle { to, from, lane, .. } => [one(from), one(lane), one(to)],
+            Self::If { condition, .. } => [one(condition), &mut [], &mut []],
+            Self::Loop { carried: Some(carried), .. } => [&mut carried.registers, &mut [], &mut []],
+            Self::CheckHalfWords { access, .. } => [one(&mut access.address), &mut [], &mut []],
+            Self::CheckBound { index, len, .. } => [one(index), one(len), &mut []],
+            Self::CheckShuffle { lane, .. } => [one(lane), &mut [], &mut []],
+            Self::Loop { carried: None, .. } | Self::Scope { .. } | Self::Exit { .. } | Self::Barrier { .. } => return,
         };
+        first.iter_mut().chain(second).for_each(|register| visit(register, false));
         written.iter_mut().for_each(|register| visit(register, true));
     }
 
