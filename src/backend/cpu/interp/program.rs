@@ -301,3 +301,12 @@ pub(super) fn walk(block: &mut [Instr], visit: &mut impl FnMut(&mut Instr)) {
         instr.blocks().for_each(|inner| walk(inner, visit));
     }
 }
+
+/// Rebuilds a block and the blocks in it, the inner ones first. `emit` gets each instruction, and appends whatever
+/// replaces it to the new block.
+pub(super) fn rewrite(block: &mut Vec<Instr>, emit: &mut impl FnMut(Instr, &mut Vec<Instr>)) {
+    for mut instr in std::mem::take(block) {
+        instr.blocks().for_each(|inner| rewrite(inner, emit));
+        emit(instr, block);
+    }
+}

@@ -1,7 +1,7 @@
 //! Dead code elimination: marks the registers that side effects depend on, and drops the instructions and scopes that
 //! nothing needs.
 
-use crate::backend::cpu::interp::program::{Instr, LaneProgram, Masking};
+use crate::backend::cpu::interp::program::{Instr, LaneProgram, Masking, rewrite};
 
 /// In checked mode every load stays, since even an unused one may be a fault.
 pub(super) fn remove(program: &mut LaneProgram, checked: bool) {
@@ -11,8 +11,7 @@ pub(super) fn remove(program: &mut LaneProgram, checked: bool) {
     mark(&mut program.setup, &mut live, false);
     sweep(&mut program.body, &live, checked);
     sweep(&mut program.setup, &live, false);
-    let mut used = vec![false; program.scopes];
-    unwrap_unused_scopes(&mut program.body, &mut used);
+    unwrap_unused_scopes(program);
     program.constants.retain(|&(register, _)| live[register as usize]);
     program.builtins.retain(|&(register, _)| live[register as usize]);
 }
@@ -47,9 +46,9 @@ fn sweep(block: &mut Vec<Instr>, live: &[bool], checked: bool) {
 }
 
 /// A scope is unused once nothing in it exits it, or assigns to a variable that it owns.
-fn unwrap_unused_scopes(block: &mut Vec<Instr>, used: &mut [bool]) {
-    for mut instr in std::mem::take(block) {
-        instr.blocks().for_each(|inner| unwrap_unused_scopes(inner, used));
+fn unwrap_unused_scopes(program: &mut LaneProgram) {
+    let mut used = vec![false; program.scopes];
+    rewrite(&mut program.body, &mut |instr, block| {
         if let Instr::Exit { scope }
         | Instr::Assign { masking: Masking { owner: Some(scope), .. }, .. }
         | Instr::Insert { masking: Masking { owner: Some(scope), .. }, .. } = instr
@@ -60,5 +59,5 @@ fn unwrap_unused_scopes(block: &mut Vec<Instr>, used: &mut [bool]) {
             Instr::Scope { id, body } if !used[id as usize] => block.extend(body),
             other => block.push(other),
         }
-    }
+    });
 }

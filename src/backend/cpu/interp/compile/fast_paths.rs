@@ -4,7 +4,9 @@
 use naga::AtomicFunction::{Add, Subtract};
 use rustc_hash::FxHashSet;
 
-use crate::backend::cpu::interp::program::{Atomic, Instr, LaneProgram, LoopCarried, Masking, RegionKind, walk};
+use crate::backend::cpu::interp::program::{
+    Atomic, Instr, LaneProgram, LoopCarried, Masking, RegionKind, rewrite, walk,
+};
 
 /// Records on each loop what it shares with the code around it, which allows the machine to compact its lanes.
 pub(super) fn find_carried(program: &mut LaneProgram) {
@@ -64,20 +66,16 @@ pub(super) fn find_accumulators(program: &mut LaneProgram) {
 
 /// Fuses each op with the store just after it, where nothing else reads its result.
 pub(super) fn fuse_stores(program: &mut LaneProgram) {
-    fn fuse(block: &mut Vec<Instr>, reads: &[u32]) {
-        for mut instr in std::mem::take(block) {
-            instr.blocks().for_each(|inner| fuse(inner, reads));
-            if let (Some(&Instr::Apply { op, to, arguments }), Instr::Store { from, access }) = (block.last(), &instr)
-                && (to, reads[to as usize], access.wide) == (*from, 1, false)
-            {
-                instr = Instr::ApplyAndStore { op, arguments, access: access.clone() };
-                block.pop();
-            }
-            block.push(instr);
-        }
-    }
     let reads = reads(program);
-    fuse(&mut program.body, &reads);
+    rewrite(&mut program.body, &mut |mut instr, block| {
+        if let (Some(&Instr::Apply { op, to, arguments }), Instr::Store { from, access }) = (block.last(), &instr)
+            && (to, reads[to as usize], access.wide) == (*from, 1, false)
+        {
+            instr = Instr::ApplyAndStore { op, arguments, access: access.clone() };
+            block.pop();
+        }
+        block.push(instr);
+    });
 }
 
 /// How many instructions of the body read each register.

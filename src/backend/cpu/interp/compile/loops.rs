@@ -6,7 +6,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::backend::cpu::interp::program::{Instr, LaneProgram, Masking, Reg, ScopeId, walk};
+use crate::backend::cpu::interp::program::{Instr, LaneProgram, Masking, Reg, ScopeId, rewrite, walk};
 
 /// The most write-backs (variables times exits) for one loop. With more, they would cost more than the selects that
 /// they save. The value is an estimate.
@@ -84,19 +84,13 @@ impl Pass<'_> {
                 masking.owner = Some(scope);
             }
         });
-        let write_backs: Vec<_> = needed.into_iter().map(|(&to, &masking)| (to, copies[&to], masking)).collect();
-        write_back(body, &own_scopes, &write_backs);
+        // Before every exit from the loop, each copy that is needed later is written back to its variable.
+        rewrite(body, &mut |instr, block| {
+            if matches!(instr, Instr::Exit { scope } if !own_scopes.contains(&scope)) {
+                block.extend(needed.iter().map(|&(&to, &masking)| Instr::Assign { to, from: copies[&to], masking }));
+            }
+            block.push(instr);
+        });
         copies.into_iter().map(|(from, to)| Instr::Move { to, from }).collect()
-    }
-}
-
-/// Inserts, before every exit from the loop, an assignment of each copy to its variable.
-fn write_back(block: &mut Vec<Instr>, own_scopes: &FxHashSet<ScopeId>, write_backs: &[(Reg, Reg, Masking)]) {
-    for mut instr in std::mem::take(block) {
-        instr.blocks().for_each(|inner| write_back(inner, own_scopes, write_backs));
-        if matches!(instr, Instr::Exit { scope } if !own_scopes.contains(&scope)) {
-            block.extend(write_backs.iter().map(|&(to, from, masking)| Instr::Assign { to, from, masking }));
-        }
-        block.push(instr);
     }
 }
