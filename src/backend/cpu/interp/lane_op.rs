@@ -2,6 +2,8 @@
 //!
 //! [`lane_op!`] builds both forms from one definition, so constant folding and execution cannot disagree.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::backend::cpu::isa::Isa;
 
 /// The number of lanes that a loop handles in each iteration: one AVX-512 vector of 32-bit values. Loops have no
@@ -59,42 +61,20 @@ pub(super) struct Prefetch {
     pub stride: usize,
 }
 
-/// A type that a register holds. A Bool is a `u32` that is 0 or 1, and `()` is an argument that an op lacks.
-pub(super) trait Lane: Copy + Default {
-    fn from_bits(bits: u64) -> Self;
-    fn to_bits(self) -> u64;
-}
-
-macro_rules! lanes {
-    ($($lane:ty: |$bits:ident| $from:expr, |$value:ident| $to:expr;)*) => {$(
-        impl Lane for $lane {
-            #[inline(always)]
-            fn from_bits($bits: u64) -> Self {
-                $from
-            }
-            #[inline(always)]
-            fn to_bits(self) -> u64 {
-                let $value = self;
-                $to
-            }
-        }
-    )*};
-}
-lanes! {
-    (): |_bits| (), |_value| 0;
-    u32: |bits| bits as u32, |value| value.into();
-    i32: |bits| bits as i32, |value| (value as u32).into();
-    u64: |bits| bits, |value| value;
-    f32: |bits| f32::from_bits(bits as u32), |value| f32::to_bits(value).into();
-    f64: |bits| f64::from_bits(bits), |value| f64::to_bits(value);
+/// The value in the low bits of `bits`.
+#[inline(always)]
+fn from_bits<T: Pod>(bits: u64) -> T {
+    bytemuck::pod_read_unaligned(&bits.to_le_bytes()[..size_of::<T>()])
 }
 
 /// The scalar definition of an op, which [`lane_op!`] implements on a type of its own for each op.
+///
+/// A Bool is a `u32` that is 0 or 1, and `()` is an argument that the op lacks.
 pub(super) trait Function {
-    type A: Lane;
-    type B: Lane;
-    type C: Lane;
-    type Result: Lane;
+    type A: Pod;
+    type B: Pod;
+    type C: Pod;
+    type Result: Pod;
     fn apply(a: Self::A, b: Self::B, c: Self::C) -> Self::Result;
 }
 
@@ -105,7 +85,9 @@ impl LaneOp {
 }
 
 fn one<F: Function>([a, b, c]: [u64; 3]) -> u64 {
-    F::apply(Lane::from_bits(a), Lane::from_bits(b), Lane::from_bits(c)).to_bits()
+    let (result, mut bytes) = (F::apply(from_bits(a), from_bits(b), from_bits(c)), [0; 8]);
+    bytes[..size_of::<F::Result>()].copy_from_slice(bytemuck::bytes_of(&result));
+    u64::from_le_bytes(bytes)
 }
 
 /// Reads chunks of a source. A uniform one is a single chunk read over and over, so one loop serves every mix.
@@ -114,13 +96,13 @@ struct Chunks<T> {
     stride: usize,
 }
 
-impl<T: Lane> Chunks<T> {
+impl<T: Pod> Chunks<T> {
     #[inline(always)]
     fn new(source: Operand, broadcast: &mut [T; CHUNK]) -> Self {
         match source {
             Operand::Lanes(first) => Self { next: first.cast(), stride: 1 },
             Operand::Uniform(bits) => {
-                *broadcast = [T::from_bits(bits); CHUNK];
+                *broadcast = [from_bits(bits); CHUNK];
                 Self { next: broadcast, stride: 0 }
             }
         }
@@ -176,7 +158,7 @@ unsafe fn many<F: Function>(isa: Isa, output: *mut u32, &[a, b, c]: &[Operand; 3
 /// `output` must be writable, and each `Operand::Lanes` readable, for `chunks * CHUNK` values of its type.
 #[inline(always)]
 unsafe fn each_chunk<F: Function>(output: *mut u32, [a, b, c]: [Operand; 3], chunks: usize, ahead: Prefetch) {
-    let mut broadcast = ([F::A::default(); CHUNK], [F::B::default(); CHUNK], [F::C::default(); CHUNK]);
+    let mut broadcast = ([F::A::zeroed(); CHUNK], [F::B::zeroed(); CHUNK], [F::C::zeroed(); CHUNK]);
     let (mut a, mut b, mut c) =
         (Chunks::new(a, &mut broadcast.0), Chunks::new(b, &mut broadcast.1), Chunks::new(c, &mut broadcast.2));
     let mut output = output.cast::<[F::Result; CHUNK]>();
@@ -184,7 +166,7 @@ unsafe fn each_chunk<F: Function>(output: *mut u32, [a, b, c]: [Operand; 3], chu
         prefetch(ahead.first.wrapping_add(chunk * ahead.stride));
         // SAFETY: each source has `chunks` chunks, of which fewer have been taken, and `broadcast` outlives the loop.
         let (a, b, c) = unsafe { (a.take(), b.take(), c.take()) };
-        let mut results = [F::Result::default(); CHUNK];
+        let mut results = [F::Result::zeroed(); CHUNK];
         for lane in 0..CHUNK {
             results[lane] = F::apply(a[lane], b[lane], c[lane]);
         }
