@@ -63,16 +63,21 @@ impl LaneProgram {
         if self.merges_groups { MAX_LANES / self.group_lanes() } else { 1 }
     }
 
+    /// The number of batches when a grid's workgroups are cut along x. The last batch of each row may be shorter.
+    fn batches(&self, [x, y, z]: [u32; 3]) -> usize {
+        (x as usize).div_ceil(self.groups_in_batch()) * y as usize * z as usize
+    }
+
     /// Runs the grid. `buffers` are the uniform and the storage buffers, and `work` is the launch's estimated cost.
     pub(super) fn run(&self, isa: Isa, threads: &Threads, buffers: &[Words], grid: [u32; 3], work: u64) -> Result<()> {
-        let batches = Batches::new(self, grid);
-        let per_task = batches.count.div_ceil((work / TASK_WORK).clamp(1, batches.count as u64) as usize);
+        let batches = self.batches(grid);
+        let per_task = batches.div_ceil((work / TASK_WORK).clamp(1, batches as u64) as usize);
         let (failure, out_of_memory, has_run) = (OnceLock::new(), OnceLock::new(), OnceLock::new());
-        threads.share(batches.count.div_ceil(per_task), |tasks| match Machine::new(self, isa, buffers, grid, None) {
+        threads.share(batches.div_ceil(per_task), |tasks| match Machine::new(self, isa, buffers, grid, None) {
             Ok(mut machine) => {
                 has_run.get_or_init(|| ());
-                let mut indices = tasks.flat_map(|task| task * per_task..batches.count.min((task + 1) * per_task));
-                if let Err(error) = indices.try_for_each(|index| batches.run(&mut machine, index)) {
+                let mut indices = tasks.flat_map(|task| task * per_task..batches.min((task + 1) * per_task));
+                if let Err(error) = indices.try_for_each(|index| machine.run_batch(index)) {
                     failure.get_or_init(|| *error);
                 }
             }
@@ -84,31 +89,8 @@ impl LaneProgram {
 
     /// Runs the grid in order on this thread, and fails with every distinct fault that it meets.
     pub(super) fn run_checked(&self, isa: Isa, buffers: &[Words], grid: [u32; 3], checker: Checker) -> Result<()> {
-        let batches = Batches::new(self, grid);
         let mut machine = Machine::new(self, isa, buffers, grid, Some(checker)).map_err(|error| *error)?;
-        (0..batches.count).try_for_each(|index| batches.run(&mut machine, index)).map_err(|error| *error)?;
+        (0..self.batches(grid)).try_for_each(|index| machine.run_batch(index)).map_err(|error| *error)?;
         machine.finish()
-    }
-}
-
-/// A grid of workgroups, cut along x into batches. The last batch of each row may be shorter.
-struct Batches {
-    grid: [u32; 3],
-    groups_in_batch: usize,
-    batches_in_row: usize,
-    count: usize,
-}
-
-impl Batches {
-    fn new(program: &LaneProgram, grid: [u32; 3]) -> Self {
-        let groups_in_batch = program.groups_in_batch();
-        let batches_in_row = (grid[0] as usize).div_ceil(groups_in_batch);
-        Self { grid, groups_in_batch, batches_in_row, count: batches_in_row * grid[1] as usize * grid[2] as usize }
-    }
-
-    fn run(&self, machine: &mut Machine, index: usize) -> Result<(), Box<crate::Error>> {
-        let (row, x) = (index / self.batches_in_row, index % self.batches_in_row * self.groups_in_batch);
-        let (y, z) = (row % self.grid[1] as usize, row / self.grid[1] as usize);
-        machine.run_groups([x, y, z].map(|id| id as u32), self.groups_in_batch.min(self.grid[0] as usize - x))
     }
 }

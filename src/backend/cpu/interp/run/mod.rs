@@ -89,9 +89,12 @@ impl<'a> Machine<'a> {
         Ok(machine)
     }
 
-    /// Runs `count` workgroups along x, from `group`.
-    pub fn run_groups(&mut self, group: [u32; 3], count: usize) -> Outcome {
-        self.lanes.count = count * self.program.group_lanes();
+    /// Runs one of the grid's [batches](LaneProgram::batches), which are numbered along x first.
+    pub fn run_batch(&mut self, index: usize) -> Outcome {
+        let ([width, height, _], groups) = (self.grid.map(|size| size as usize), self.program.groups_in_batch());
+        let (row, x) = (index / width.div_ceil(groups), index % width.div_ceil(groups) * groups);
+        let group = [x, row % height, row / height].map(|id| id as u32);
+        self.lanes.count = groups.min(width - x) * self.program.group_lanes();
         self.mask = Mask::all(self.lanes.count);
         self.memory.clear_workgroup();
         self.lanes.prefetcher.start_batch();
