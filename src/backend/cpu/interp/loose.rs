@@ -9,8 +9,8 @@ use super::operators::OpRef;
 use crate::kernel::Kind;
 
 /// The ops of one precision that differ from IEEE 754's. WGSL defines `sqrt` and `%` in terms of them.
-/// Replaces a subnormal by the zero of the same sign.
 pub(super) struct LooseOps {
+    /// Replaces a subnormal by the zero of the same sign.
     pub flush: OpRef,
     pub divide: OpRef,
     pub inverse_sqrt: OpRef,

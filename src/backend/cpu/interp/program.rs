@@ -8,7 +8,7 @@ use super::lane_op::LaneOp;
 pub(super) type Reg = u32;
 /// Names an [`Instr::Scope`].
 pub(super) type ScopeId = u32;
-/// Computes `len` values, a multiple of 16, from as many.
+/// A tuned function of one `f32`, applied to `len` values, which must be a multiple of 16.
 pub(super) type Native = unsafe fn(input: *const f32, output: *mut f32, len: usize);
 
 /// A compiled shader.

@@ -56,10 +56,6 @@ impl Builder {
         to
     }
 
-    pub fn register(&mut self) -> Reg {
-        self.classed(Class::Dynamic)
-    }
-
     fn classed(&mut self, class: Class) -> Reg {
         self.classes.push(class);
         self.classes.len() as Reg - 1
@@ -126,7 +122,7 @@ impl Builder {
             _ => {}
         }
         if ![a, b, c].iter().all(|&register| self.is_invariant(register)) {
-            let to = self.register();
+            let to = self.classed(Class::Dynamic);
             self.origins.insert(to, (op, arguments));
             let origin = |register| self.origins.get(&register).copied();
             let (op, arguments) = fusion::fuse((op, arguments), origin).unwrap_or((op, arguments));

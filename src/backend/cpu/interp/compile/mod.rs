@@ -42,7 +42,7 @@ enum Value {
     Pointer(Pointer),
 }
 
-/// Finds the tuned stand-in, if any, for a function from `f32` to `f32`.
+/// Finds the tuned code, if any, that replaces the WGSL function from `f32` to `f32` with this name.
 pub(crate) type Natives<'a> = &'a dyn Fn(&str) -> Option<Native>;
 
 struct Compiler<'a> {
@@ -144,9 +144,7 @@ impl<'a> Compiler<'a> {
             && module.types[parameter.ty].inner == naga::TypeInner::Scalar(naga::Scalar::F32)
             && let Some(native) = function.name.as_deref().and_then(self.natives)
         {
-            let to = self.code.register();
-            self.code.push(Instr::Native { function: native, to, argument: scalars[0] });
-            return Ok(vec![to]);
+            return Ok(vec![self.code.emit(|to| Instr::Native { function: native, to, argument: scalars[0] })]);
         }
         self.inline(function, &self.shader.info[callee], arguments)
     }
