@@ -16,13 +16,8 @@ const MAX_BYTES: u64 = 64 << 20;
 
 pub struct Baseline {
     devices: Vec<Value>,
-    results: Vec<Stored>,
-}
-
-struct Stored {
-    case: String,
-    selector: String,
-    median_ms: f64,
+    /// Each has a `case`, a `device` and a positive `median_ms`.
+    results: Vec<Value>,
 }
 
 impl Baseline {
@@ -42,15 +37,13 @@ impl Baseline {
             return Err("it is empty".into());
         }
         let report: Value = serde_json::from_str(text).map_err(|error| format!("it is not JSON ({error})"))?;
-        let results = report["results"].as_array().ok_or("it has no list of `results`")?;
-        let stored = |(position, result): (usize, &Value)| {
+        let results = report["results"].as_array().ok_or("it has no list of `results`")?.clone();
+        for (position, result) in results.iter().enumerate() {
             let lacks = |what: &str| format!("results[{position}] has no {what}");
-            let text = |key| result[key].as_str().map(String::from).ok_or_else(|| lacks(&format!("`{key}`")));
-            let median_ms = result["median_ms"].as_f64().filter(|&median| median > 0.0);
-            let median_ms = median_ms.ok_or_else(|| lacks("`median_ms` above 0"))?;
-            Ok(Stored { case: text("case")?, selector: text("device")?, median_ms })
-        };
-        let results = results.iter().enumerate().map(stored).collect::<Result<_, String>>()?;
+            result["median_ms"].as_f64().filter(|&median| median > 0.0).ok_or_else(|| lacks("`median_ms` above 0"))?;
+            result["case"].as_str().ok_or_else(|| lacks("`case`"))?;
+            result["device"].as_str().ok_or_else(|| lacks("`device`"))?;
+        }
         Ok(Self { devices: report["devices"].as_array().cloned().unwrap_or_default(), results })
     }
 
@@ -63,8 +56,7 @@ impl Baseline {
     pub fn median_ms(&self, case: &str, device: &DeviceInfo) -> Option<f64> {
         let selector = self.counterpart(device).and_then(|stored| stored["selector"].as_str());
         let selector = selector.unwrap_or(&device.selector);
-        let stored = self.results.iter().find(|stored| stored.case == case && stored.selector == selector);
-        stored.map(|stored| stored.median_ms)
+        self.results.iter().find(|stored| stored["case"] == case && stored["device"] == selector)?["median_ms"].as_f64()
     }
 
     /// The selectors of the baseline's devices that are missing from this run.
