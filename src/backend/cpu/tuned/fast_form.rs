@@ -5,34 +5,22 @@
 
 use std::f64::consts::LOG10_2;
 
+use super::chain::Operation::{self, *};
 use super::math::{self, SliceFunction, SliceFunctionFor, map_elements, map_vectors, scalar};
 use super::matmul::Activation;
 use crate::backend::cpu::elementary::log2;
 use crate::backend::cpu::isa::Isa;
 
 /// How the CPU computes a scalar function of `f32` values, where a Bool is 0 or 1.
-///
-/// The variants without a function are operations that the chain machine does in registers.
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu) enum FastForm {
-    Neg,
-    Abs,
-    Relu,
-    Sqrt,
+    /// One operation that the chain machine does in registers.
+    Op(Operation),
+    /// This and `Clamp` each take two such operations.
     Rsqrt,
-    Recip,
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Minimum,
-    Maximum,
     Clamp,
-    LeakyRelu,
     /// Only for the constant exponents 2, 3 and 4.
     Pow,
-    /// The result when the first operand is below, equal to, above or unordered with the second.
-    Compare([u8; 4]),
     /// A function of one operand that gives the shader's bits, and whose result needs no rounding to a half type.
     Exact(SliceFunctionFor),
     /// An approximation that differs from the shader's in the last bits. The interpreter calls it in place of the
@@ -59,27 +47,27 @@ macro_rules! table {
 
 // A row has the WGSL function's names, its fast form, and the activation that a product's epilogue can apply for it.
 table! {
-    "add_float" => Add;
-    "sub_float" => Sub;
-    "mul_float" => Mul;
-    "div_float" => Div;
-    "neg_float" => Neg;
-    "abs_float" => Abs;
-    "relu_float" => Relu, Activation::Relu;
-    "leaky_relu_float" => LeakyRelu;
-    "sqrt_float" => Sqrt;
+    "add_float" => Op(Add);
+    "sub_float" => Op(Sub);
+    "mul_float" => Op(Mul);
+    "div_float" => Op(Div);
+    "neg_float" => Op(Neg);
+    "abs_float" => Op(Abs);
+    "relu_float" => Op(Relu), Activation::Relu;
+    "leaky_relu_float" => Op(LeakyRelu);
+    "sqrt_float" => Op(Sqrt);
     "rsqrt_float" => Rsqrt;
-    "recip_float" => Recip;
+    "recip_float" => Op(Recip);
     "pow_float" => Pow;
-    "minimum_float" | "and_bool" => Minimum;
-    "maximum_float" | "or_bool" => Maximum;
+    "minimum_float" | "and_bool" => Op(Minimum);
+    "maximum_float" | "or_bool" => Op(Maximum);
     "clamp_float" => Clamp;
-    "lt_float" => Compare([1, 0, 0, 0]);
-    "le_float" => Compare([1, 1, 0, 0]);
-    "eq_float" | "eq_bool" => Compare([0, 1, 0, 0]);
-    "ge_float" => Compare([0, 1, 1, 0]);
-    "gt_float" => Compare([0, 0, 1, 0]);
-    "ne_float" | "ne_bool" | "xor_bool" => Compare([1, 0, 1, 1]);
+    "lt_float" => Op(Compare([1, 0, 0, 0]));
+    "le_float" => Op(Compare([1, 1, 0, 0]));
+    "eq_float" | "eq_bool" => Op(Compare([0, 1, 0, 0]));
+    "ge_float" => Op(Compare([0, 1, 1, 0]));
+    "gt_float" => Op(Compare([0, 0, 1, 0]));
+    "ne_float" | "ne_bool" | "xor_bool" => Op(Compare([1, 0, 1, 1]));
     "floor_float" => Exact(map_elements!(|x| x.floor()));
     "ceil_float" => Exact(map_elements!(|x| x.ceil()));
     "trunc_float" => Exact(map_elements!(|x| x.trunc()));
@@ -138,8 +126,8 @@ mod tests {
             let dtype = if class == "bool" { DType::Bool } else { DType::F32 };
             assert_eq!(Function::known(op, dtype).name, name);
             let operands = match FastForm::named(name).unwrap() {
-                Neg | Abs | Relu | Sqrt | Rsqrt | Recip | Exact(_) | Transcendental(_) => 1,
-                Add | Sub | Mul | Div | Minimum | Maximum | LeakyRelu | Pow | Compare(_) => 2,
+                Op(Neg | Abs | Relu | Sqrt | Recip) | Rsqrt | Exact(_) | Transcendental(_) => 1,
+                Op(_) | Pow => 2,
                 Clamp => 3,
             };
             assert_eq!(Function::ops()[op], operands, "{name}");

@@ -216,6 +216,7 @@ impl Places {
         if let Some(place) = instruction.load {
             each!(|_, loaded = place| loaded);
         }
+        let [place, second] = instruction.operands;
         match instruction.operation {
             Operation::Nothing => {}
             Operation::Neg => each!(|x| x.xor(sign)),
@@ -232,25 +233,23 @@ impl Places {
                 }
                 each!(|_, result = PASSED| result);
             }
-            Operation::Add(place) => each!(|x, y = place| x + y),
-            Operation::Sub(place) => each!(|x, y = place| x - y),
-            Operation::SubFrom(place) => each!(|x, y = place| y - x),
-            Operation::Mul(place) => each!(|x, y = place| x * y),
-            Operation::Div(place) => each!(|x, y = place| x / y),
-            Operation::DivInto(place) => each!(|x, y = place| y / x),
-            Operation::Minimum(place) => each!(|x, y = place| minimum(x, y)),
-            Operation::Maximum(place) => each!(|x, y = place| minimum(x.xor(sign), y.xor(sign)).xor(sign)),
-            Operation::LeakyRelu(place) => {
+            Operation::Add => each!(|x, y = place| x + y),
+            Operation::Sub => each!(|x, y = place| x - y),
+            Operation::SubFrom => each!(|x, y = place| y - x),
+            Operation::Mul => each!(|x, y = place| x * y),
+            Operation::Div => each!(|x, y = place| x / y),
+            Operation::DivInto => each!(|x, y = place| y / x),
+            Operation::Minimum => each!(|x, y = place| minimum(x, y)),
+            Operation::Maximum => each!(|x, y = place| minimum(x.xor(sign), y.xor(sign)).xor(sign)),
+            Operation::LeakyRelu => {
                 each!(|x, slope = place| V::select(one.with_sign_of(x).less_than(zero), x * slope, x))
             }
-            Operation::Compare(place, [below, equal, above, unordered]) => each!(|x, y = place| {
+            Operation::Compare([below, equal, above, unordered]) => each!(|x, y = place| {
                 let unless_below = V::select(x.equals(y), V::splat(equal.into()), V::splat(unordered.into()));
                 let unless_below = V::select(y.less_than(x), V::splat(above.into()), unless_below);
                 V::select(x.less_than(y), V::splat(below.into()), unless_below)
             }),
-            Operation::Select { on_true, on_false } => {
-                each!(|x, yes = on_true, no = on_false| V::select(zero.less_than(x), yes, no))
-            }
+            Operation::Select => each!(|x, yes = place, no = second| V::select(zero.less_than(x), yes, no)),
         }
         if let Some(place) = instruction.keep {
             // SAFETY: `place` is the index of a step, and `Tiles` has a tile for each.

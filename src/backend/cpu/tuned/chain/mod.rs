@@ -10,6 +10,7 @@ mod stream;
 
 use std::ops::Range;
 
+pub(super) use program::Operation;
 pub(super) use stream::Stream;
 
 use super::engine::{CACHED_BYTES, Engine, part};
@@ -18,7 +19,7 @@ use crate::DType;
 use crate::backend::cpu::isa::Isa;
 use crate::op::{Chain, Step};
 use machine::{Floats, LINE, MAX_TILE, Places, Tiles};
-use program::{ChainProgram, Operation};
+use program::ChainProgram;
 
 /// The most elements that go through a buffer at once. Rows of over half this length are used in place.
 const BLOCK: usize = 4 * MAX_TILE;

@@ -15,9 +15,10 @@ use crate::op::{Chain, Step};
 /// The index of a chain's step, which also names the place in memory where that step's value is.
 pub(super) type Place = u8;
 
-/// An operation on the accumulator, with any other operands in places. Every value is an `f32`, and a Bool is 0 or 1.
+/// An operation on the accumulator and on an instruction's other operands. Every value is an `f32`, and a Bool is 0
+/// or 1.
 #[derive(Clone, Copy)]
-pub(super) enum Operation {
+pub(in crate::backend::cpu) enum Operation {
     Nothing,
     Neg,
     Abs,
@@ -25,23 +26,21 @@ pub(super) enum Operation {
     Sqrt,
     Recip,
     Call(SliceFunction),
-    Add(Place),
-    Sub(Place),
+    Add,
+    Sub,
     /// The operand minus the accumulator.
-    SubFrom(Place),
-    Mul(Place),
-    Div(Place),
+    SubFrom,
+    Mul,
+    Div,
     /// The operand divided by the accumulator.
-    DivInto(Place),
-    Minimum(Place),
-    Maximum(Place),
-    LeakyRelu(Place),
+    DivInto,
+    Minimum,
+    Maximum,
+    LeakyRelu,
     /// Holds the result for an accumulator that is below, equal to, above or unordered with the operand.
-    Compare(Place, [u8; 4]),
-    Select {
-        on_true: Place,
-        on_false: Place,
-    },
+    Compare([u8; 4]),
+    /// Takes the first operand where the accumulator is true, and the second elsewhere.
+    Select,
 }
 
 #[derive(Clone, Copy)]
@@ -49,16 +48,18 @@ pub(super) struct Instruction {
     /// The value to load into the accumulator first, unless it already holds the right one.
     pub load: Option<Place>,
     pub operation: Operation,
+    /// The places of the operands other than the accumulator, as many as the operation has.
+    pub operands: [Place; 2],
     /// Where to store the result, if a later step needs it.
     pub keep: Option<Place>,
+    /// The step whose value is left in the accumulator, if this is that step's last instruction.
+    result: Option<Place>,
 }
 
 /// A chain's instructions. A step takes at most two, and one more to round its result.
 #[derive(Default)]
 pub(super) struct ChainProgram {
     pub instructions: ArrayVec<Instruction, { 3 * Chain::MAX_STEPS }>,
-    /// For each instruction, the step whose value it leaves in the accumulator, if it is that step's last.
-    results: ArrayVec<Option<Place>, { 3 * Chain::MAX_STEPS }>,
 }
 
 fn is_held_as_f32(dtype: DType) -> bool {
@@ -93,24 +94,22 @@ impl ChainProgram {
                     if matches!(from, DType::I32 | DType::U32) && dtype.size() == 2 {
                         return None;
                     }
-                    self.begin(argument, Operation::Nothing);
+                    self.begin(argument, Operation::Nothing, &[]);
                     from == DType::Bool
                 }
                 Step::Select { condition, on_true, on_false, dtype } if is_held_as_f32(dtype) => {
-                    self.begin(condition, Operation::Select { on_true, on_false });
-                    self.keep(on_true);
-                    self.keep(on_false);
+                    self.begin(condition, Operation::Select, &[on_true, on_false]);
                     true
                 }
                 _ => return None,
             };
             if !is_exact && let Some(round) = rounding(step.dtype()) {
-                self.then(Operation::Call(round(isa)));
+                self.push(None, Operation::Call(round(isa)), &[]);
             }
-            *self.results.last_mut()? = Some(position);
+            self.instructions.last_mut()?.result = Some(position);
         }
         if !self.holds(last) {
-            self.begin(last, Operation::Nothing);
+            self.begin(last, Operation::Nothing, &[]);
         }
         Some(())
     }
@@ -123,65 +122,50 @@ impl ChainProgram {
         // If the accumulator holds the second operand, a mirrored operation saves reloading the first.
         let is_swapped = second.is_some_and(|second| self.holds(second))
             && !self.holds(first)
-            && !matches!(form, FastForm::LeakyRelu | FastForm::Pow);
+            && !matches!(form, FastForm::Op(LeakyRelu) | FastForm::Pow);
         let (own, other) = if is_swapped { (second?, Some(first)) } else { (first, second) };
-        let (operation, is_exact) = match form {
-            FastForm::Neg => (Neg, true),
-            FastForm::Abs => (Abs, true),
-            FastForm::Relu => (Relu, true),
-            FastForm::Sqrt | FastForm::Rsqrt => (Sqrt, false),
-            FastForm::Recip => (Recip, false),
-            FastForm::Add => (Add(other?), false),
-            FastForm::Mul => (Mul(other?), false),
-            FastForm::Sub => (if is_swapped { SubFrom(other?) } else { Sub(other?) }, false),
-            FastForm::Div => (if is_swapped { DivInto(other?) } else { Div(other?) }, false),
-            FastForm::LeakyRelu => (LeakyRelu(other?), false),
-            FastForm::Minimum => (Minimum(other?), true),
-            FastForm::Maximum | FastForm::Clamp => (Maximum(other?), true),
-            FastForm::Compare(truth @ [below, equal, above, unordered]) => {
-                (Compare(other?, if is_swapped { [above, equal, below, unordered] } else { truth }), true)
-            }
-            FastForm::Pow => (Call(small_power(chain, other?)?(isa)), false),
-            FastForm::Exact(function_for) => (Call(function_for(isa)), true),
-            FastForm::Transcendental(function_for) => (Call(function_for(isa)), false),
+        let operation = match form {
+            FastForm::Op(Sub) if is_swapped => SubFrom,
+            FastForm::Op(Div) if is_swapped => DivInto,
+            FastForm::Op(Compare([below, equal, above, nan])) if is_swapped => Compare([above, equal, below, nan]),
+            FastForm::Op(operation) => operation,
+            FastForm::Rsqrt => Sqrt,
+            FastForm::Clamp => Maximum,
+            FastForm::Pow => Call(small_power(chain, other?)?(isa)),
+            FastForm::Exact(function_for) | FastForm::Transcendental(function_for) => Call(function_for(isa)),
         };
-        self.begin(own, operation);
-        other.into_iter().for_each(|place| self.keep(place));
+        self.begin(own, operation, other.as_slice());
         match form {
-            FastForm::Rsqrt => self.then(Recip),
-            FastForm::Clamp => {
-                self.then(Minimum(third?));
-                self.keep(third?);
-            }
+            FastForm::Rsqrt => self.push(None, Recip, &[]),
+            FastForm::Clamp => self.push(None, Minimum, &[third?]),
             _ => {}
         }
-        Some(is_exact)
+        Some(
+            matches!(form, FastForm::Exact(_))
+                || matches!(operation, Neg | Abs | Relu | Minimum | Maximum | Compare(_)),
+        )
     }
 
     /// Whether the accumulator holds this step's value after the instructions so far.
     fn holds(&self, place: Place) -> bool {
-        self.results.last() == Some(&Some(place))
+        self.instructions.last().is_some_and(|last| last.result == Some(place))
     }
 
     /// Starts a step, with the value of `place` in the accumulator.
-    fn begin(&mut self, place: Place, operation: Operation) {
-        let load = (!self.holds(place)).then_some(place);
-        load.into_iter().for_each(|place| self.keep(place));
-        self.instructions.push(Instruction { load, operation, keep: None });
-        self.results.push(None);
+    fn begin(&mut self, place: Place, operation: Operation, operands: &[Place]) {
+        self.push((!self.holds(place)).then_some(place), operation, operands);
     }
 
-    /// Continues a step with another operation on the accumulator.
-    fn then(&mut self, operation: Operation) {
-        self.instructions.push(Instruction { load: None, operation, keep: None });
-        self.results.push(None);
-    }
-
-    /// Makes the instruction that computes a value store it in its place. Inputs and constants are always in theirs.
-    fn keep(&mut self, place: Place) {
-        if let Some(source) = self.results.iter().position(|&result| result == Some(place)) {
-            self.instructions[source].keep = Some(place);
+    /// Appends an instruction, and makes the earlier ones store the values that it reads from memory. Inputs and
+    /// constants are always in their places.
+    fn push(&mut self, load: Option<Place>, operation: Operation, operands: &[Place]) {
+        for &place in load.iter().chain(operands) {
+            if let Some(source) = self.instructions.iter_mut().find(|earlier| earlier.result == Some(place)) {
+                source.keep = Some(place);
+            }
         }
+        let operands = std::array::from_fn(|index| operands.get(index).copied().unwrap_or(0));
+        self.instructions.push(Instruction { load, operation, operands, keep: None, result: None });
     }
 }
 
