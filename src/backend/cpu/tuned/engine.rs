@@ -3,6 +3,7 @@
 //! A kernel describes its work as a [`Workload`] of equal units, and [`Engine::spread`] shares those among the threads.
 
 use std::cell::Cell;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -30,6 +31,18 @@ struct CacheLine(#[expect(dead_code, reason = "used through pointers")] [f32; MA
 thread_local! {
     /// Each thread keeps its scratch memory from op to op. The kernels' block sizes keep it within [`MAX_SCRATCH`].
     static SCRATCH: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
+}
+
+/// Uninitialised floats on the stack, aligned to a cache line.
+#[repr(align(64))]
+pub(super) struct Floats<const N: usize>(MaybeUninit<[f32; N]>);
+
+impl<const N: usize> Floats<N> {
+    pub const UNSET: Self = Self(MaybeUninit::uninit());
+
+    pub fn start(&mut self) -> *mut f32 {
+        self.0.as_mut_ptr().cast()
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ mod transpose;
 
 use std::mem::MaybeUninit;
 
-use super::engine::parts;
+use super::engine::{Floats, parts};
 use crate::DType;
 use crate::backend::cpu::isa::Isa;
 use convert::CastFn;
@@ -78,19 +78,7 @@ macro_rules! with_bits {
 pub(super) use with_bits;
 
 /// Scratch memory on the stack for [`TILE_ELEMENTS`] of any dtype.
-#[repr(align(64))]
-struct StackTile(MaybeUninit<[u64; TILE_ELEMENTS]>);
-
-impl StackTile {
-    #[inline(always)]
-    fn new() -> Self {
-        Self(MaybeUninit::uninit())
-    }
-
-    fn grid(&mut self, dtype: DType, columns: usize) -> Grid {
-        Grid::dense(self.0.as_mut_ptr(), dtype, columns)
-    }
-}
+type StackTile = Floats<{ 2 * TILE_ELEMENTS }>;
 
 /// Cuts a block into pieces that fit a [`StackTile`], and calls `work` with each one's source, target and size.
 fn each_tile(from: Grid, to: Grid, [rows, columns]: [usize; 2], work: &mut dyn FnMut(Grid, Grid, [usize; 2])) {
@@ -155,12 +143,12 @@ unsafe fn convert_rows(isa: Isa, cast: CastFn, from: Grid, to: Grid, [rows, colu
 /// The arguments meet the contract of [`move_block`].
 #[inline(never)]
 unsafe fn cast_by_tiles(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
-    let mut tile = StackTile::new();
+    let mut tile = StackTile::UNSET;
     each_tile(from, to, size, &mut |from, to, [rows, columns]| {
         let between = match from.strides {
-            [_, 1] => tile.grid(to.dtype, columns),
-            [1, _] if rows > 1 && to.dtype.size() == 4 => tile.grid(to.dtype, rows).transposed(),
-            _ => tile.grid(from.dtype, columns),
+            [_, 1] => Grid::dense(tile.start(), to.dtype, columns),
+            [1, _] if rows > 1 && to.dtype.size() == 4 => Grid::dense(tile.start(), to.dtype, rows).transposed(),
+            _ => Grid::dense(tile.start(), from.dtype, columns),
         };
         // SAFETY: `each_tile` gives a piece of both grids with at most `TILE_ELEMENTS`, and the tile has one of their
         // dtypes.

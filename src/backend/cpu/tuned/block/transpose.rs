@@ -84,9 +84,10 @@ unsafe fn wide<V: Vector>(lines: Grid, to: Grid, [rows, columns]: [usize; 2]) {
 #[inline(never)]
 unsafe fn narrow(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
     let [widen, narrow] = convert::to_words_and_back(from.dtype);
-    let (mut before, mut after) = (StackTile::new(), StackTile::new());
+    let (mut before, mut after) = (StackTile::UNSET, StackTile::UNSET);
     each_tile(from, to, size, &mut |from, to, [rows, columns]| {
-        let (before, after) = (before.grid(DType::U32, rows), after.grid(DType::U32, columns));
+        let before = Grid::dense(before.start(), DType::U32, rows);
+        let after = Grid::dense(after.start(), DType::U32, columns);
         // SAFETY: `each_tile` gives a piece of both grids that fits a tile, and each step reads the tile that the step
         // before wrote.
         unsafe {

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 
 use super::program::{Instruction, Operation, Place};
 use crate::DType;
+use crate::backend::cpu::tuned::engine::Floats;
 use crate::backend::cpu::tuned::math;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector};
 use crate::op::{Chain, Step};
@@ -19,18 +20,6 @@ pub(super) const MAX_TILE: usize = VECTORS * MAX_LANES;
 pub(super) const LINE: usize = 16;
 /// The prefetch distance, in floats.
 const LEAD: usize = 512;
-
-/// Uninitialised floats on the stack, aligned to a cache line.
-#[repr(align(64))]
-pub(super) struct Floats<const N: usize>(MaybeUninit<[f32; N]>);
-
-impl<const N: usize> Floats<N> {
-    pub const UNSET: Self = Self(MaybeUninit::uninit());
-
-    pub fn start(&mut self) -> *mut f32 {
-        self.0.as_mut_ptr().cast()
-    }
-}
 
 /// A spare place, for the argument of a call and for the last, partial tile of the output.
 const PASSED: Place = Chain::MAX_STEPS as Place;

@@ -13,12 +13,12 @@ use std::ops::Range;
 pub(super) use program::Operation;
 pub(super) use stream::Stream;
 
-use super::engine::{CACHED_BYTES, Engine, part};
+use super::engine::{CACHED_BYTES, Engine, Floats, part};
 use super::simd::{MAX_LANES, Vector, with_vector};
 use crate::DType;
 use crate::backend::cpu::isa::Isa;
 use crate::op::{Chain, Step};
-use machine::{Floats, LINE, MAX_TILE, Places, Tiles};
+use machine::{LINE, MAX_TILE, Places, Tiles};
 use program::ChainProgram;
 
 /// The most elements that go through a buffer at once. Rows of over half this length are used in place.
