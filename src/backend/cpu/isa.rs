@@ -66,25 +66,31 @@ impl Isa {
     /// baseline CPU, and is then correct but slow.
     #[inline(always)]
     pub fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-        fn avx512<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
         match self.0 {
             // SAFETY: `available` creates `Level::Avx2` only after it has detected AVX2, FMA and F16C.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => unsafe { avx2(work) },
-            // SAFETY: `available` creates `Level::Avx512` only after it has detected all seven features that `avx512`
-            // enables.
+            Level::Avx2 => unsafe { with_avx2(work) },
+            // SAFETY: `available` creates `Level::Avx512` only after it has detected all seven features that
+            // `with_avx512` enables.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { avx512(work) },
+            Level::Avx512 => unsafe { with_avx512(work) },
             _ => work(),
         }
     }
+}
+
+/// Calls `work` in a function of its own that may use the features of [`Level::Avx2`].
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+#[target_feature(enable = "avx2,fma,f16c")]
+pub(super) fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+/// Calls `work` in a function of its own that may use the features of [`Level::Avx512`].
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+pub(super) fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
+    work()
 }

@@ -11,12 +11,6 @@ pub(crate) struct Avx2(pub(super) __m256);
 
 arithmetic!(Avx2: _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_div_ps);
 
-#[inline(never)]
-#[target_feature(enable = "avx2,fma,f16c")]
-fn call<R>(work: impl FnOnce() -> R) -> R {
-    work()
-}
-
 intrinsics! {
     fn first_lanes(count: usize) -> __m256i {
         _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
@@ -43,7 +37,7 @@ impl Vector for Avx2 {
     #[inline(always)]
     fn enabled<R>(work: impl FnOnce() -> R) -> R {
         // SAFETY: `with_vector` names this type only for an `Isa` whose detection found AVX2, FMA and F16C.
-        unsafe { call(work) }
+        unsafe { crate::backend::cpu::isa::with_avx2(work) }
     }
 
     intrinsics! {

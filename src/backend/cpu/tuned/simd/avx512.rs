@@ -11,12 +11,6 @@ pub(crate) struct Avx512(__m512);
 
 arithmetic!(Avx512: _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps, _mm512_div_ps);
 
-#[inline(never)]
-#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-fn call<R>(work: impl FnOnce() -> R) -> R {
-    work()
-}
-
 #[inline(always)]
 fn first_lanes(count: usize) -> __mmask16 {
     1_u32.wrapping_shl(count as u32).wrapping_sub(1) as __mmask16
@@ -38,9 +32,9 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     fn enabled<R>(work: impl FnOnce() -> R) -> R {
-        // SAFETY: `with_vector` names this type only for an `Isa` whose detection found each feature that `call`
-        // enables.
-        unsafe { call(work) }
+        // SAFETY: `with_vector` names this type only for an `Isa` whose detection found each feature that
+        // `with_avx512` enables.
+        unsafe { crate::backend::cpu::isa::with_avx512(work) }
     }
 
     intrinsics! {
