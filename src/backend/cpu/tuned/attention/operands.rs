@@ -27,12 +27,11 @@ pub(in crate::backend::cpu::tuned) struct ByHead(pub Matrix, pub isize);
 
 /// A mask, which has a row for each query and a column for each key.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cpu::tuned) enum Mask {
-    /// A Bool mask, where 0 hides a key. It has its first byte, the strides of the heads, the queries and the keys, and
-    /// the score that a hidden key gets.
-    Keep(*const u8, [isize; 3], f32),
-    /// A float mask, which is added to the scores.
-    Added(ByHead),
+pub(in crate::backend::cpu::tuned) struct Mask {
+    pub values: ByHead,
+    /// For a Bool mask, where 0 hides a key, the score that a hidden key gets. A float mask has none, and is added to
+    /// the scores.
+    pub fill: Option<f32>,
 }
 
 /// The head and the query of one of a group's rows.
@@ -57,32 +56,18 @@ impl ByHead {
 }
 
 impl Mask {
-    /// The strides of the heads and of the queries.
-    pub(super) fn row_strides(self) -> [isize; 2] {
-        match self {
-            Self::Keep(_, [head_stride, query_stride, _], _) => [head_stride, query_stride],
-            Self::Added(ByHead(matrix, head_stride)) => [head_stride, matrix.row_stride],
-        }
-    }
-
     /// Writes one row's mask for `keys` as floats, for [`Self::apply`]. A Bool becomes 0, or -inf if it hides its key.
     ///
     /// # Safety
     /// The mask has that row and those keys, and `to` has room for a float for each key, padded to whole vectors.
     #[inline(always)]
     pub(super) unsafe fn widen(self, isa: Isa, place: RowIndex, keys: &Range<usize>, to: *mut f32) {
-        let (start, [head_stride, query_stride, key_stride]) = match self {
-            Self::Keep(start, strides, _) => (start, strides),
-            Self::Added(added) => {
-                // SAFETY: the caller guarantees that the mask has these keys in this row, and that `to` has padded
-                // room.
-                return unsafe {
-                    copy_block(isa, added.row(place).at(0, keys.start), [1, keys.len()], Target::new(to, 0))
-                };
-            }
-        };
-        let first = place.head as isize * head_stride + place.query as isize * query_stride;
-        let from = start.wrapping_offset(first + keys.start as isize * key_stride);
+        let row = self.values.row(place).at(0, keys.start);
+        if self.fill.is_none() {
+            // SAFETY: the caller guarantees that the mask has these keys in this row, and that `to` has padded room.
+            return unsafe { copy_block(isa, row, [1, keys.len()], Target::new(to, 0)) };
+        }
+        let (from, key_stride) = (row.start, row.column_stride);
         let widen = |stride: isize| {
             for key in 0..keys.len() {
                 // SAFETY: `key` is below `keys.len()`, for which the caller guarantees a byte of the mask and a float
@@ -97,9 +82,9 @@ impl Mask {
     /// Applies the floats of [`Self::widen`] to scores. A score that a Bool mask hides is replaced, even if it was NaN.
     #[inline(always)]
     pub(super) fn apply<V: Vector>(self, scores: V, widened: V) -> V {
-        match self {
-            Self::Keep(.., fill) => V::select(widened.less_than(V::splat(0.0)), V::splat(fill), scores),
-            Self::Added(_) => scores + widened,
+        match self.fill {
+            Some(fill) => V::select(widened.less_than(V::splat(0.0)), V::splat(fill), scores),
+            None => scores + widened,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Tests both attention kernels with every instruction set, against a softmax in `f64`.
 
-use super::super::matrix::Target;
+use super::super::matrix::{Matrix, Target};
 use super::super::testing::{Order, Stored, is_close, noise, on_every_engine};
 use super::*;
 use crate::DType;
@@ -70,9 +70,10 @@ impl Case {
                 mask: match self.masking {
                     Masking::None => None,
                     Masking::Keep(rows) => {
-                        Some(Mask::Keep(self.keep.as_ptr(), [0, (rows * keys) as isize, 1], f32::NEG_INFINITY))
+                        let keep = Matrix::row_major(self.keep.as_ptr(), DType::Bool, rows * keys);
+                        Some(Mask { values: ByHead(keep, 0), fill: Some(f32::NEG_INFINITY) })
                     }
-                    Masking::Added(_) => Some(Mask::Added(by_head(&self.added))),
+                    Masking::Added(_) => Some(Mask { values: by_head(&self.added), fill: None }),
                 },
                 output: ByHead(rows.at(head * queries, 0), (queries * value_size) as isize),
             }

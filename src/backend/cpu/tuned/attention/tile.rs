@@ -8,7 +8,7 @@ use std::hint::black_box;
 
 use super::operands::Mask;
 use super::weight;
-use crate::backend::cpu::tuned::matrix::Matrix;
+use crate::backend::cpu::tuned::matrix::{LINE_BYTES, Matrix};
 use crate::backend::cpu::tuned::simd::Vector;
 
 /// The vectors in a panel's row. A register tile has 8 such rows with 32 registers, and 4 with 16. Both divide the
@@ -16,8 +16,6 @@ use crate::backend::cpu::tuned::simd::Vector;
 pub(super) const PANEL_VECTORS: usize = 3;
 /// The most rows of a tile. The panels of the scores and the results are padded to it.
 pub(super) const TILE_ROWS: usize = 8;
-
-const LINE_BYTES: usize = 64;
 
 /// One pass of masking over a block's scores.
 #[derive(Clone, Copy, Default)]

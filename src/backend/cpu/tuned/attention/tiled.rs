@@ -252,7 +252,7 @@ impl TiledScratch {
         to: *mut f32,
     ) -> Option<(Mask, *const f32, bool)> {
         let mask = mask?;
-        let [head_stride, query_stride] = mask.row_strides();
+        let ByHead(Matrix { row_stride: query_stride, .. }, head_stride) = mask.values;
         let is_by_key =
             (head_stride == 0 || task.attention.heads == 1) && (query_stride == 0 || task.attention.queries == 1);
         // SAFETY: the caller guarantees the mask's block, and both `spare` and `to` hold `width` by `KEY_BLOCK` floats.

@@ -23,11 +23,8 @@ impl Call<'_> {
             let mut masks_from_last = masks.iter().rev().map(|mask| {
                 // All masks have the same strides, so the walk over the first one locates the others too.
                 let start = at[3].wrapping_sub(masks[0].layout.offset).wrapping_add(mask.layout.offset);
-                let strides = [2, 1, 0].map(|depth| mask.inner_axis(depth).1);
-                match mask.matrices() {
-                    Some(added) => Mask::Added(ByHead(added.offset(start as isize), strides[0])),
-                    None => Mask::Keep(mask.address(start), strides, family.fill as f32),
-                }
+                let fill = (!mask.dtype.is_float()).then_some(family.fill as f32);
+                Mask { values: ByHead(mask.matrix_at(start), mask.inner_axis(2).1), fill }
             });
             let (mask, earlier_mask) = (masks_from_last.next(), masks_from_last.next());
             let (batch, head) = ((group / key_heads) as isize, (group % key_heads * heads) as isize);
