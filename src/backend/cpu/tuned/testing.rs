@@ -1,5 +1,6 @@
 //! Inputs, engines and `f64` references that the tests of the tuned kernels share.
 
+use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
 
 use half::{bf16, f16};
@@ -54,6 +55,19 @@ pub(super) fn on_every_engine(compute: impl Fn(Engine) -> Vec<f32>, check: impl 
         let same = alone.iter().zip(&shared).all(|(a, b)| a.to_bits() == b.to_bits());
         assert!(same, "{isa:?}: the threads changed the result");
     }
+}
+
+/// Checks that with every engine, `compute` gives each `(value, tolerance)` of `expected`. `case` names a failure.
+pub(super) fn check_on_every_engine(case: impl Debug, expected: &[(f64, f64)], compute: impl Fn(Engine) -> Vec<f32>) {
+    on_every_engine(compute, |isa, actual| {
+        assert_eq!(actual.len(), expected.len(), "{case:?}");
+        for (at, (&actual, &(value, within))) in actual.iter().zip(expected).enumerate() {
+            assert!(
+                is_close(actual, value, within),
+                "{isa:?}, {case:?}: element {at} is {actual}, not {value} ± {within}"
+            );
+        }
+    });
 }
 
 /// Whether `actual` is within `tolerance`, or is the same infinity, or both are NaN.

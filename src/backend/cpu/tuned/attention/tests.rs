@@ -1,7 +1,7 @@
 //! Tests both attention kernels with every instruction set, against a softmax in `f64`.
 
 use super::super::matrix::{Matrix, Target};
-use super::super::testing::{Order, Stored, is_close, noise, on_every_engine};
+use super::super::testing::{Order, Stored, check_on_every_engine, noise};
 use super::*;
 use crate::DType;
 
@@ -134,19 +134,9 @@ impl Case {
 
     fn check(&self) {
         let (queries, name) = (self.sizes[0], (self.sizes, self.masking, self.causal));
-        let expected: Vec<_> =
-            (0..HEADS * queries).flat_map(|row| self.expected_row(row / queries, row % queries)).collect();
-        on_every_engine(
-            |engine| self.compute(engine),
-            |isa, actual| {
-                for (at, (&actual, &expected)) in actual.iter().zip(&expected).enumerate() {
-                    assert!(
-                        is_close(actual, expected, 3e-6),
-                        "{isa:?}, {name:?}: element {at} is {actual}, not {expected}"
-                    );
-                }
-            },
-        );
+        let rows = (0..HEADS * queries).flat_map(|row| self.expected_row(row / queries, row % queries));
+        let expected: Vec<_> = rows.map(|value| (value, 3e-6)).collect();
+        check_on_every_engine(name, &expected, |engine| self.compute(engine));
     }
 }
 

@@ -3,7 +3,7 @@
 use super::*;
 use crate::DType;
 use crate::backend::cpu::tuned::matmul::Activation;
-use crate::backend::cpu::tuned::testing::{self, is_close, noise, on_every_engine};
+use crate::backend::cpu::tuned::testing::{self, check_on_every_engine, noise};
 use crate::layout::Layout;
 use crate::sync::lock;
 
@@ -172,25 +172,14 @@ impl Case {
 
     /// `tolerance` is in units of 2⁻²³ times the sum of the terms' magnitudes.
     pub fn check_within(&self, tolerance: f64, label: &str) {
-        let expected: Vec<_> = (0..self.residual.len()).map(|at| self.expected(at)).collect();
-        on_every_engine(
-            |engine| self.compute(engine),
-            |isa, actual| {
-                for (at, (&actual, &(expected, magnitude))) in actual.iter().zip(&expected).enumerate() {
-                    assert!(
-                        is_close(actual, expected, tolerance * f64::from(f32::EPSILON) * magnitude),
-                        "{label} {isa:?}, {:?}, {:?}: element {at} is {actual}, not {expected}, of {magnitude}",
-                        self.geometry,
-                        self.epilogue
-                    );
-                }
-            },
-        );
+        let within = |(value, magnitude): (f64, f64)| (value, tolerance * f64::from(f32::EPSILON) * magnitude);
+        let expected: Vec<_> = (0..self.residual.len()).map(|at| within(self.expected(at))).collect();
+        check_on_every_engine((label, self.geometry, self.epilogue), &expected, |engine| self.compute(engine));
     }
 }
 
 fn rows_of(values: &[f32], row_stride: usize) -> Matrix {
-    Matrix { start: values.as_ptr().cast(), dtype: DType::F32, row_stride: row_stride as isize, column_stride: 1 }
+    Matrix::row_major(values.as_ptr(), DType::F32, row_stride)
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Tests softmax and the norms against their definitions, on inputs where rounding and special values matter.
 
-use super::super::testing::{is_close, noise, on_every_engine};
+use super::super::testing::{check_on_every_engine, noise};
 use super::norm::Norm;
 use super::*;
 use crate::backend::cpu::isa::Isa;
@@ -39,7 +39,7 @@ fn run(engine: Engine, op: Op, layout: &Layout, input: &[f32]) -> Vec<f32> {
 fn check(len: usize, atol: f64, op: Op, reference: impl Fn(&[f64]) -> Vec<f64>) {
     let input = inputs(len);
     let wide: Vec<_> = input.iter().copied().map(f64::from).collect();
-    let expected: Vec<_> = wide.chunks(len).flat_map(reference).collect();
+    let expected: Vec<_> = wide.chunks(len).flat_map(reference).map(|x| (x, atol + 2e-6 * x.abs())).collect();
     let count = input.len() / len;
     for layout in
         [Layout::dense(Shape::from_iter([count, len])), Layout::dense(Shape::from_iter([len, count])).select([1, 0])]
@@ -47,13 +47,9 @@ fn check(len: usize, atol: f64, op: Op, reference: impl Fn(&[f64]) -> Vec<f64>) 
         let place = |at: usize| at / len * layout.strides[0] as usize + at % len * layout.strides[1] as usize;
         let mut stored = input.clone();
         input.iter().enumerate().for_each(|(at, &value)| stored[place(at)] = value);
-        let compute = |engine: Engine| run(engine, op, &layout, &stored);
-        on_every_engine(compute, |isa, actual| {
-            for (at, &expected) in expected.iter().enumerate() {
-                let actual = actual[place(at)];
-                let close = is_close(actual, expected, atol + 2e-6 * expected.abs());
-                assert!(close, "{isa:?}, {layout:?}: element {at} is {actual}, not {expected}");
-            }
+        check_on_every_engine(&layout, &expected, |engine| {
+            let results = run(engine, op, &layout, &stored);
+            (0..results.len()).map(|at| results[place(at)]).collect()
         });
     }
 }

@@ -4,7 +4,7 @@ use super::*;
 use crate::DType;
 use crate::backend::cpu::tuned::matmul::{Activation, Epilogue};
 use crate::backend::cpu::tuned::matrix::Target;
-use crate::backend::cpu::tuned::testing::{Order, Stored, is_close, on_every_engine};
+use crate::backend::cpu::tuned::testing::{Order, Stored, check_on_every_engine};
 
 const GROUPS: usize = 3;
 
@@ -34,7 +34,8 @@ fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
         };
         ((0..channels * taps).filter_map(term).sum::<f64>() + bias.get(group, 0, filter)).max(0.0)
     };
-    let expected: Vec<_> = (0..GROUPS * filters * pixels).map(expected).collect();
+    let tolerance = 2e-6 * ((channels * taps) as f64).sqrt();
+    let expected: Vec<_> = (0..GROUPS * filters * pixels).map(|at| (expected(at), tolerance)).collect();
     let compute = |engine: Engine| {
         let mut values = vec![7.0; expected.len()];
         let output = Target::new(values.as_mut_ptr(), pixels);
@@ -55,13 +56,7 @@ fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
         unsafe { convolve(engine, &product, axes) }.unwrap();
         values
     };
-    let tolerance = 2e-6 * ((channels * taps) as f64).sqrt();
-    on_every_engine(compute, |isa, actual| {
-        for (at, (&actual, &expected)) in actual.iter().zip(&expected).enumerate() {
-            let case = (isa, channels, filters, windows, order);
-            assert!(is_close(actual, expected, tolerance), "{case:?}: element {at} is {actual}, not {expected}");
-        }
-    });
+    check_on_every_engine((channels, filters, windows, order), &expected, compute);
 }
 
 const WINDOWS: [Window; 10] = [
