@@ -48,7 +48,7 @@ pub(super) unsafe fn copy(engine: Engine, op: &'static str, from: View, to: View
             let (band, strip) = (part(unit / strips % bands, height, rows), part(unit % strips, width, columns));
             let at = outer.locate(unit / strips / bands);
             let corner = |view: View, slot: usize| {
-                view.grid(at[slot], [row_strides[slot], column_strides[slot]]).at(band.start, strip.start)
+                view.matrix(at[slot], [row_strides[slot], column_strides[slot]]).at(band.start, strip.start)
             };
             // SAFETY: `band` and `strip` are within the two axes and `at` is a position of the others, so both views
             // have the block. No other unit has it.

@@ -4,9 +4,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::block::{Grid, copy_bytes, move_block, with_bits};
+use super::block::{copy_bytes, move_block, with_bits};
 use super::copy::BYTE_COST;
 use super::engine::{Engine, Workload, even_size, part};
+use super::matrix::Matrix;
 use super::view::{View, take_block_axis};
 use crate::layout::Walk;
 use crate::{DType, Result};
@@ -57,15 +58,15 @@ impl Gather<'_> {
             for unit in units.flatten() {
                 let (band, strip) = (part(unit / strips % bands, height, rows), part(unit % strips, width, run_len));
                 let (at, offsets) = (outer.locate(unit / strips / bands / layers), &mut offsets[..band.len()]);
-                let indices = self.indices.grid(at[1], [strides[1], 0]).at(band.start, 0);
+                let indices = self.indices.matrix(at[1], [strides[1], 0]).at(band.start, 0);
                 // SAFETY: `band` is within the rows of the indices' view, and `offsets` has one entry for each of them.
                 if !unsafe { self.resolve(indices, strides[2], offsets) } {
                     return all_in_range.store(false, Ordering::Relaxed);
                 }
                 for layer in part(unit / strips / bands % layers, depth, repeats) {
                     let at = [0, 2].map(|view| at[view].wrapping_add_signed(layer as isize * repeat_strides[view]));
-                    let to = self.output.grid(at[0], [strides[0], 1]).at(band.start, strip.start);
-                    let from = self.x.grid(at[1], [strides[2], run_stride]).at(band.start, strip.start);
+                    let to = self.output.matrix(at[0], [strides[0], 1]).at(band.start, strip.start);
+                    let from = self.x.matrix(at[1], [strides[2], run_stride]).at(band.start, strip.start);
                     // SAFETY: `resolve` found every index on the axis, so each offset starts a run within the source.
                     // No other unit has this block of the output.
                     unsafe { copy_runs(engine, from, offsets, to, strip.len()) };
@@ -79,7 +80,7 @@ impl Gather<'_> {
     ///
     /// # Safety
     /// `indices` has a row for each offset, of I32, U32 or I64.
-    unsafe fn resolve(&self, indices: Grid, row_stride: isize, offsets: &mut [isize]) -> bool {
+    unsafe fn resolve(&self, indices: Matrix, row_stride: isize, offsets: &mut [isize]) -> bool {
         let (size, stride, mut in_range) = (self.axis.0 as i64, self.axis.1, true);
         for (row, offset) in offsets.iter_mut().enumerate() {
             // SAFETY: `row` is below `offsets.len()`, so the caller vouches for this index.
@@ -97,26 +98,31 @@ impl Gather<'_> {
 /// # Safety
 /// `from` has each of those runs. `to` has the same dtype and a contiguous row of `len` for each offset, which nothing
 /// else uses.
-unsafe fn copy_runs(engine: Engine, from: Grid, offsets: &[isize], to: Grid, len: usize) {
+unsafe fn copy_runs(engine: Engine, from: Matrix, offsets: &[isize], to: Matrix, len: usize) {
     let size = from.dtype.size();
     let runs = offsets.iter().enumerate();
     // SAFETY: each branch copies `len` elements from one offset to its own row, both of which the caller guarantees.
     unsafe {
         if len == 1 {
-            with_bits!(from.dtype, T => runs.for_each(|(row, &offset)| *to.row::<T>(row) = *from.row::<T>(0).offset(offset)))
-        } else if from.strides[1] == 1 {
+            with_bits!(from.dtype, T => for (row, &offset) in runs {
+                *to.row_mut::<T>(row) = *from.row::<T>(0).offset(offset);
+            })
+        } else if from.column_stride == 1 {
             engine.isa.vectorize(
                 #[inline(always)]
                 move || {
                     for (row, &offset) in runs {
-                        copy_bytes(from.start.offset(offset * size as isize), to.at(row, 0).start, len * size);
+                        copy_bytes(
+                            from.start.offset(offset * size as isize),
+                            to.at(row, 0).start.cast_mut(),
+                            len * size,
+                        );
                     }
                 },
             )
         } else {
             for (row, &offset) in runs {
-                let run = Grid { start: from.start.offset(offset * size as isize), ..from };
-                move_block(engine.isa, run, to.at(row, 0), [1, len]);
+                move_block(engine.isa, from.offset(offset), to.at(row, 0), [1, len]);
             }
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A view is an address and its strides. It does not hold its sizes, which the kernel that uses it is given separately.
 
-use super::block::{Grid, move_block};
+use super::block::move_block;
 use super::simd::{Float, MAX_LANES, Vector, with_vector};
 use crate::DType;
 use crate::backend::cpu::isa::Isa;
@@ -86,6 +86,12 @@ impl Matrix {
         self.element(row, 0)
     }
 
+    /// The address of a row's first element, for a matrix in writable memory.
+    #[inline(always)]
+    pub fn row_mut<T>(self, row: usize) -> *mut T {
+        self.row::<T>(row).cast_mut()
+    }
+
     /// Whether F32 kernels can read the rows in place.
     #[inline(always)]
     pub fn has_f32_rows(self) -> bool {
@@ -135,13 +141,8 @@ impl Matrix {
     /// # Safety
     /// Both matrices have the block, they do not overlap, and no other thread uses the block of `to`.
     pub unsafe fn copy_to(self, isa: Isa, to: Matrix, size: [usize; 2]) {
-        let grid = |Matrix { start, dtype, row_stride, column_stride }| Grid {
-            start: start.cast_mut(),
-            dtype,
-            strides: [row_stride, column_stride],
-        };
         // SAFETY: the caller vouches for both blocks, and `move_block` takes equal dtypes and widens halves.
-        unsafe { move_block(isa, grid(self), grid(to), size) }
+        unsafe { move_block(isa, self, to, size) }
     }
 }
 

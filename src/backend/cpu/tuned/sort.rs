@@ -10,8 +10,9 @@
 use std::ops::{BitOr, Shl};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::block::{Grid, move_block, with_bits};
+use super::block::{move_block, with_bits};
 use super::engine::{Engine, Workload, parts};
+use super::matrix::Matrix;
 use super::view::View;
 use crate::layout::Walk;
 use crate::{DType, Result};
@@ -86,12 +87,12 @@ impl Sort<'_> {
         let unit_cost = len.saturating_mul(16).saturating_add(capacity.saturating_mul(1024));
         let threads = engine.threads_for(unit_cost.saturating_mul(lines.len())).min(lines.len());
         let bytes = (capacity * self.x.dtype.size().max(4) * 2).next_multiple_of(64);
-        let buffers = Grid::dense(temporary(threads * bytes)?, DType::U8, bytes);
+        let buffers = Matrix::row_major(temporary(threads * bytes)?, DType::U8, bytes);
         let next = AtomicUsize::new(0);
         let grain = lines.len().div_ceil(8 * threads);
         let load = Workload { op: self.op, units: threads, unit_cost: usize::MAX / threads, scratch: 0 };
         engine.spread(load, &|units, _| {
-            for entries in units.flatten().map(|unit| buffers.row::<u8>(unit)) {
+            for entries in units.flatten().map(|unit| buffers.row_mut::<u8>(unit)) {
                 let batches = std::iter::repeat_with(|| next.fetch_add(grain, Ordering::Relaxed));
                 let batches = batches.take_while(|&first| first < lines.len());
                 for at in batches.flat_map(|first| first..lines.len().min(first + grain)).map(|line| lines.locate(line))
@@ -114,7 +115,7 @@ impl Sort<'_> {
     /// `starts` are those of one line, whose outputs nothing else uses, and `T` has the size of the input's dtype.
     unsafe fn line<T: SortBits>(&self, engine: Engine, starts: [usize; 2], entries: &mut [T::Entry]) {
         let (len, kept) = (self.x.layout.shape[self.axis], self.outputs[0].layout.shape[self.axis]);
-        let x = self.x.grid(starts[0], [self.x.layout.strides[self.axis], 0]);
+        let x = self.x.matrix(starts[0], [self.x.layout.strides[self.axis], 0]);
         let high_word = if size_of::<T>() == 8 { 32 } else { 0 };
         let order = KeyOrder {
             sign: u64::from(self.sign_and_infinity.0) << high_word,
@@ -141,12 +142,12 @@ impl Sort<'_> {
             entries[..count].select_nth_unstable(kept - 1);
         }
         entries[..kept].sort_unstable();
-        let [values, positions] = self.outputs.map(|view| view.grid(starts[1], [view.layout.strides[self.axis], 0]));
+        let [values, positions] = self.outputs.map(|view| view.matrix(starts[1], [view.layout.strides[self.axis], 0]));
         for (rank, &entry) in entries[..kept].iter().enumerate() {
             let position = T::split(entry).1;
             // SAFETY: every entry holds a position within the line, and `rank` is below the outputs' size along the
             // axis.
-            unsafe { (*values.row::<T>(rank), *positions.row(rank)) = (*x.row(position as usize), position) };
+            unsafe { (*values.row_mut::<T>(rank), *positions.row_mut(rank)) = (*x.row(position as usize), position) };
         }
     }
 }
@@ -157,7 +158,7 @@ impl Sort<'_> {
 /// `column` has `len` rows, `len` is at most [`CHUNK`], and `T` has the size of the column's dtype.
 unsafe fn make_keys<T: SortBits>(
     engine: Engine,
-    column: Grid,
+    column: Matrix,
     len: usize,
     order: KeyOrder,
     keys: &mut [T; CHUNK],
@@ -165,9 +166,9 @@ unsafe fn make_keys<T: SortBits>(
     let (keys, mut from) = (keys.as_mut_ptr(), column.row::<T>(0));
     // SAFETY: `from` has `len` contiguous elements, in place or copied to `keys`, which has room for `CHUNK`.
     unsafe {
-        if column.strides[0] != 1 {
-            move_block(engine.isa, column, Grid::dense(keys, column.dtype, 1), [len, 1]);
-            from = keys;
+        if column.row_stride != 1 {
+            move_block(engine.isa, column, Matrix::row_major(keys, column.dtype, 1), [len, 1]);
+            from = keys.cast_const();
         }
         engine.isa.vectorize(
             #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::block::Grid;
+use super::matrix::Matrix;
 use crate::DType;
 use crate::backend::Binding;
 use crate::layout::{Layout, Shape, Walk};
@@ -33,9 +33,9 @@ impl<'a> View<'a> {
         self.buffer.wrapping_add(element * self.dtype.size())
     }
 
-    /// The grid with these strides that starts at an element of the buffer.
-    pub fn grid(self, element: usize, strides: [isize; 2]) -> Grid {
-        Grid { start: self.address(element).cast_mut(), dtype: self.dtype, strides }
+    /// The matrix with these strides that starts at an element of the buffer.
+    pub fn matrix(self, element: usize, [row_stride, column_stride]: [isize; 2]) -> Matrix {
+        Matrix { start: self.address(element), dtype: self.dtype, row_stride, column_stride }
     }
 }
 

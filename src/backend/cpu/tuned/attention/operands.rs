@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::DType;
 use crate::backend::cpu::isa::Isa;
-use crate::backend::cpu::tuned::block::{Grid, move_block};
+use crate::backend::cpu::tuned::block::move_block;
 use crate::backend::cpu::tuned::matrix::{Matrix, Target, copy_block};
 use crate::backend::cpu::tuned::simd::{Vector, each_vector};
 
@@ -106,6 +106,6 @@ pub(super) unsafe fn write_scaled<V: Vector>(isa: Isa, row: Matrix, weighted: *m
     );
     if row.dtype != DType::F32 {
         // SAFETY: both rows have `len` elements of these dtypes, and scratch memory does not overlap the output.
-        unsafe { move_block(isa, Grid::dense(scaled, DType::F32, len), Grid::dense(output, row.dtype, len), [1, len]) }
+        unsafe { move_block(isa, Matrix::row_major(scaled, DType::F32, len), row, [1, len]) }
     }
 }

@@ -3,10 +3,11 @@
 //! Most blocks go through registers, in squares of one vector a side. Throughout this file, `lines` is the transposed
 //! source, whose rows are contiguous.
 
-use super::{Grid, StackTile, convert, convert_rows, each_tile};
+use super::{StackTile, convert, convert_rows, each_tile};
 use crate::DType;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::tuned::engine::parts;
+use crate::backend::cpu::tuned::matrix::{LINE_BYTES, Matrix};
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
 
 /// The columns of the target that are done together. On Zen 4, a 2048² matrix takes 0.7 ms in strips of 32. It takes
@@ -14,13 +15,11 @@ use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
 const STRIP: usize = 32;
 /// The stride, in bytes, from which rows count as [far](is_far) apart.
 const FAR_BYTES: usize = 2048;
-/// The bytes of a cache line.
-const LINE: usize = 64;
 
 /// # Safety
-/// The grids meet the contract of [`super::move_block`] and have one dtype. The source's row stride and the target's
+/// The matrices meet the contract of [`super::move_block`] and have one dtype. The source's row stride and the target's
 /// column stride are 1.
-pub(super) unsafe fn block(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
+pub(super) unsafe fn block(isa: Isa, from: Matrix, to: Matrix, size: [usize; 2]) {
     // SAFETY: each arm gets the caller's block with a type of the dtype's size, and `squares` gets a narrow type only
     // if both sides have a whole square.
     unsafe {
@@ -34,18 +33,18 @@ pub(super) unsafe fn block(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
     }
 }
 
-/// Whether the rows of both grids are too far apart for the CPU's own prefetchers.
+/// Whether the rows of both matrices are too far apart for the CPU's own prefetchers.
 #[inline(always)]
-fn is_far(lines: Grid, to: Grid) -> bool {
-    lines.strides[0].unsigned_abs().min(to.strides[0].unsigned_abs()) * to.dtype.size() >= FAR_BYTES
+fn is_far(lines: Matrix, to: Matrix) -> bool {
+    lines.row_stride.unsigned_abs().min(to.row_stride.unsigned_abs()) * to.dtype.size() >= FAR_BYTES
 }
 
-/// Prefetches the cache line that lies `bytes` into each of a grid's first `rows` rows.
+/// Prefetches the cache line that lies `bytes` into each of a matrix's first `rows` rows.
 #[inline(always)]
-fn prefetch_rows<V: Vector>(grid: Grid, rows: usize, bytes: usize) {
-    let stride = grid.strides[0] * grid.dtype.size() as isize;
+fn prefetch_rows<V: Vector>(matrix: Matrix, rows: usize, bytes: usize) {
+    let stride = matrix.row_stride * matrix.dtype.size() as isize;
     for row in 0..rows as isize {
-        V::prefetch(grid.start.wrapping_add(bytes).wrapping_offset(row.wrapping_mul(stride)));
+        V::prefetch(matrix.start.wrapping_add(bytes).wrapping_offset(row.wrapping_mul(stride)));
     }
 }
 
@@ -54,22 +53,22 @@ fn prefetch_rows<V: Vector>(grid: Grid, rows: usize, bytes: usize) {
 /// # Safety
 /// `to` and the transpose of `lines` meet the contract of [`block`], and their elements have 8 bytes.
 #[inline(always)]
-unsafe fn wide<V: Vector>(lines: Grid, to: Grid, [rows, columns]: [usize; 2]) {
-    const SIDE: usize = LINE / size_of::<u64>();
+unsafe fn wide<V: Vector>(lines: Matrix, to: Matrix, [rows, columns]: [usize; 2]) {
+    const SIDE: usize = LINE_BYTES / size_of::<u64>();
     let is_far = is_far(lines, to);
     for strip in parts(STRIP, columns) {
         for band in parts(SIDE, rows) {
             for column in strip.clone().step_by(SIDE) {
                 let (source, target) = (lines.at(column, band.start), to.at(band.start, column));
                 if is_far {
-                    prefetch_rows::<V>(source, SIDE, LINE);
+                    prefetch_rows::<V>(source, SIDE, LINE_BYTES);
                     prefetch_rows::<V>(target, SIDE, STRIP * size_of::<u64>());
                 }
                 for row in 0..band.len() {
                     for line in 0..SIDE.min(columns - column) {
-                        // SAFETY: `row` is within the band and `column + line` is below `columns`, so both grids have
-                        // the element.
-                        unsafe { *target.row::<u64>(row).add(line) = *source.row::<u64>(line).add(row) };
+                        // SAFETY: `row` is within the band and `column + line` is below `columns`, so both matrices
+                        // have the element.
+                        unsafe { *target.row_mut::<u64>(row).add(line) = *source.row::<u64>(line).add(row) };
                     }
                 }
             }
@@ -82,14 +81,14 @@ unsafe fn wide<V: Vector>(lines: Grid, to: Grid, [rows, columns]: [usize; 2]) {
 /// # Safety
 /// The arguments meet the contract of [`block`], and the elements have 1 or 2 bytes.
 #[inline(never)]
-unsafe fn narrow(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
+unsafe fn narrow(isa: Isa, from: Matrix, to: Matrix, size: [usize; 2]) {
     let [widen, narrow] = convert::to_words_and_back(from.dtype);
     let (mut before, mut after) = (StackTile::UNSET, StackTile::UNSET);
     each_tile(from, to, size, &mut |from, to, [rows, columns]| {
-        let before = Grid::dense(before.start(), DType::U32, rows);
-        let after = Grid::dense(after.start(), DType::U32, columns);
-        // SAFETY: `each_tile` gives a piece of both grids that fits a tile, and each step reads the tile that the step
-        // before wrote.
+        let before = Matrix::row_major(before.start(), DType::U32, rows);
+        let after = Matrix::row_major(after.start(), DType::U32, columns);
+        // SAFETY: `each_tile` gives a piece of both matrices that fits a tile, and each step reads the tile that the
+        // step before wrote.
         unsafe {
             convert_rows(isa, widen, from.transposed(), before, [columns, rows]);
             words(isa, before.transposed(), after, [rows, columns]);
@@ -100,18 +99,18 @@ unsafe fn narrow(isa: Isa, from: Grid, to: Grid, size: [usize; 2]) {
 
 /// # Safety
 /// The arguments meet the contract of [`block`], and the elements have 4 bytes.
-unsafe fn words(isa: Isa, from: Grid, to: Grid, [rows, columns]: [usize; 2]) {
+unsafe fn words(isa: Isa, from: Matrix, to: Matrix, [rows, columns]: [usize; 2]) {
     let lines = from.transposed();
     // SAFETY: each guard checks that one side is `N` channels with no gaps, as its function requires. `squares` takes
     // any block of `f32`.
     unsafe {
         match (columns, rows) {
-            (2, _) if to.strides[0] == 2 => interleave::<2>(isa, lines, to.row(0), rows),
-            (3, _) if to.strides[0] == 3 => interleave::<3>(isa, lines, to.row(0), rows),
-            (4, _) if to.strides[0] == 4 => interleave::<4>(isa, lines, to.row(0), rows),
-            (_, 2) if lines.strides[0] == 2 => deinterleave::<2>(isa, lines.row(0), to, columns),
-            (_, 3) if lines.strides[0] == 3 => deinterleave::<3>(isa, lines.row(0), to, columns),
-            (_, 4) if lines.strides[0] == 4 => deinterleave::<4>(isa, lines.row(0), to, columns),
+            (2, _) if to.row_stride == 2 => interleave::<2>(isa, lines, to.row_mut(0), rows),
+            (3, _) if to.row_stride == 3 => interleave::<3>(isa, lines, to.row_mut(0), rows),
+            (4, _) if to.row_stride == 4 => interleave::<4>(isa, lines, to.row_mut(0), rows),
+            (_, 2) if lines.row_stride == 2 => deinterleave::<2>(isa, lines.row(0), to, columns),
+            (_, 3) if lines.row_stride == 3 => deinterleave::<3>(isa, lines.row(0), to, columns),
+            (_, 4) if lines.row_stride == 4 => deinterleave::<4>(isa, lines.row(0), to, columns),
             _ => with_vector!(isa, V => squares::<V, f32>(lines, to, [rows, columns])),
         }
     }
@@ -121,8 +120,8 @@ unsafe fn words(isa: Isa, from: Grid, to: Grid, [rows, columns]: [usize; 2]) {
 ///
 /// # Safety
 /// `planes` has `N` contiguous rows of `len` words, and `pixels` has `N * len` writable words.
-unsafe fn interleave<const N: usize>(isa: Isa, planes: Grid, pixels: *mut u32, len: usize) {
-    let planes: [*mut u32; N] = std::array::from_fn(|plane| planes.row(plane));
+unsafe fn interleave<const N: usize>(isa: Isa, planes: Matrix, pixels: *mut u32, len: usize) {
+    let planes: [*const u32; N] = std::array::from_fn(|plane| planes.row(plane));
     isa.vectorize(
         #[inline(always)]
         move || {
@@ -141,8 +140,8 @@ unsafe fn interleave<const N: usize>(isa: Isa, planes: Grid, pixels: *mut u32, l
 ///
 /// # Safety
 /// `pixels` has `N * len` words, and `planes` has `N` contiguous, writable rows of `len` words.
-unsafe fn deinterleave<const N: usize>(isa: Isa, pixels: *const u32, planes: Grid, len: usize) {
-    let planes: [*mut u32; N] = std::array::from_fn(|plane| planes.row(plane));
+unsafe fn deinterleave<const N: usize>(isa: Isa, pixels: *const u32, planes: Matrix, len: usize) {
+    let planes: [*mut u32; N] = std::array::from_fn(|plane| planes.row_mut(plane));
     isa.vectorize(
         #[inline(always)]
         move || {
@@ -220,19 +219,19 @@ narrow_bits!(u8, u16);
 /// `to` and the transpose of `lines` meet the contract of [`block`], and `T` has the size of their dtype. Unless `T` is
 /// `f32`, the block is at least `V::LANES` on each side.
 #[inline(always)]
-unsafe fn squares<V: Vector, T: LaneBits>(lines: Grid, to: Grid, [rows, columns]: [usize; 2]) {
+unsafe fn squares<V: Vector, T: LaneBits>(lines: Matrix, to: Matrix, [rows, columns]: [usize; 2]) {
     let is_far = is_far(lines, to);
     let (height, width) = (rows.min(V::LANES), columns.min(V::LANES));
-    let strip_len = STRIP.max(LINE / size_of::<T>());
+    let strip_len = STRIP.max(LINE_BYTES / size_of::<T>());
     for strip in parts(strip_len, columns) {
         for row in (0..rows).step_by(V::LANES) {
             for column in strip.clone().step_by(V::LANES) {
                 // The last square overlaps the one before it, and so is whole.
                 let (row, column) = (row.min(rows - height), column.min(columns - width));
-                let source = Grid { start: lines.row::<T>(column).wrapping_add(row).cast(), ..lines };
-                let target = Grid { start: to.row::<T>(row).wrapping_add(column).cast(), ..to };
+                let source = Matrix { start: lines.row::<T>(column).wrapping_add(row).cast(), ..lines };
+                let target = Matrix { start: to.row::<T>(row).wrapping_add(column).cast(), ..to };
                 if is_far {
-                    prefetch_rows::<V>(source, V::LANES, LINE);
+                    prefetch_rows::<V>(source, V::LANES, LINE_BYTES);
                     prefetch_rows::<V>(target, V::LANES, strip_len * size_of::<T>());
                 }
                 // SAFETY: `row` and `column` were clamped so that `height` by `width` elements from them lie within the
@@ -255,7 +254,7 @@ unsafe fn squares<V: Vector, T: LaneBits>(lines: Grid, to: Grid, [rows, columns]
 /// `lines` has `width` rows of `height` elements, and `to` has `height` writable rows of `width`. Both are at most
 /// `V::LANES`, and exactly that unless `T` is `f32`.
 #[inline(always)]
-unsafe fn square<V: Vector, T: LaneBits>(lines: Grid, to: Grid, height: usize, width: usize) {
+unsafe fn square<V: Vector, T: LaneBits>(lines: Matrix, to: Matrix, height: usize, width: usize) {
     let mut square = [V::splat(0.0); MAX_LANES];
     for (line, values) in square[..V::LANES].iter_mut().enumerate() {
         if line < width {
@@ -267,7 +266,7 @@ unsafe fn square<V: Vector, T: LaneBits>(lines: Grid, to: Grid, height: usize, w
     for (row, &values) in square[..V::LANES].iter().enumerate() {
         if row < height {
             // SAFETY: each of the `height` rows has room for `width` elements.
-            unsafe { T::store(values, to.row(row), width) };
+            unsafe { T::store(values, to.row_mut(row), width) };
         }
     }
 }

@@ -15,8 +15,9 @@ mod tests;
 
 use std::ops::RangeInclusive;
 
-use super::block::{Grid, move_block};
+use super::block::move_block;
 use super::engine::{CACHED_BYTES, Engine, MAX_SCRATCH, Workload, even_size, part};
+use super::matrix::Matrix;
 use super::simd::MAX_LANES;
 use super::view::{View, take_block_axis, walk_in_memory_order};
 use crate::{DType, Result};
@@ -40,11 +41,11 @@ pub(super) struct Lines<'a> {
     pub axis: usize,
 }
 
-/// A batch of lines, in the dtype that they are computed in. Both grids have contiguous rows.
+/// A batch of lines, in the dtype that they are computed in. Both matrices have contiguous rows.
 #[derive(Clone, Copy)]
 struct Batch {
-    input: Grid,
-    output: Grid,
+    input: Matrix,
+    output: Matrix,
     lines: usize,
     /// The length of the input's lines.
     len: usize,
@@ -52,7 +53,7 @@ struct Batch {
     scratch: *mut f32,
     /// If the results are written with non-temporal stores, room for [`pipeline::HELD_ROWS`] lines that are in
     /// progress.
-    streaming: Option<Grid>,
+    streaming: Option<Matrix>,
 }
 
 type BatchKernel<'a> = &'a (dyn Fn(Batch) + Sync);
@@ -122,17 +123,17 @@ impl Lines<'_> {
                 for unit in units.flatten() {
                     let (at, strip) = (outer.locate(unit / strips), part(unit % strips, width, lines));
                     let [(x, input, input_size), (result, output, output_size)] = [0, 1].map(|side| {
-                        let grid =
-                            views[side].grid(at[1 + side], [line_strides[side], strides[side]]).at(strip.start, 0);
-                        let (grid, size) = match across {
-                            true => (grid.transposed(), [lens[side], strip.len()]),
-                            false => (grid, [strip.len(), lens[side]]),
+                        let matrix =
+                            views[side].matrix(at[1 + side], [line_strides[side], strides[side]]).at(strip.start, 0);
+                        let (matrix, size) = match across {
+                            true => (matrix.transposed(), [lens[side], strip.len()]),
+                            false => (matrix, [strip.len(), lens[side]]),
                         };
-                        let room = Grid::dense(scratch.wrapping_add(side * staged[0]), dtype, size[1]);
-                        (grid, if is_staged[side] { room } else { grid }, size)
+                        let room = Matrix::row_major(scratch.wrapping_add(side * staged[0]), dtype, size[1]);
+                        (matrix, if is_staged[side] { room } else { matrix }, size)
                     });
                     let scratch = scratch.wrapping_add(staged[0] + staged[1]);
-                    let streaming = streams.then(|| Grid::dense(scratch, DType::F32, held_len));
+                    let streaming = streams.then(|| Matrix::row_major(scratch, DType::F32, held_len));
                     let scratch = scratch.wrapping_add(held);
                     // SAFETY: `strip` and `at` select lines within both views, which no other unit has. The scratch
                     // starts with `staged` floats for each side that is staged.

@@ -10,8 +10,8 @@ use std::marker::PhantomData;
 
 use super::pipeline::{self, Results, RowPasses, Summaries};
 use super::{Batch, LineKernels, Lines};
-use crate::backend::cpu::tuned::block::Grid;
 use crate::backend::cpu::tuned::lanes::{Lanes, fold_line};
+use crate::backend::cpu::tuned::matrix::Matrix;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, with_vector};
 use crate::{DType, Result};
 
@@ -21,9 +21,9 @@ pub(in crate::backend::cpu::tuned) struct Norm {
     pub centred: bool,
     pub eps: f32,
     /// The weight, as one row of contiguous F32.
-    pub weight: Option<Grid>,
+    pub weight: Option<Matrix>,
     /// The bias, in the same form. Only a centred norm has one.
-    pub bias: Option<Grid>,
+    pub bias: Option<Matrix>,
 }
 
 impl Lines<'_> {
@@ -67,8 +67,8 @@ impl<V: Vector, const CENTRED: bool> RowPasses for Rows<V, CENTRED> {
     ) {
         let (inputs, output) = (rows.map(|row| batch.input.row::<f32>(row)), batch.output.row::<f32>(rows[2]));
         // Each parameter comes with a mask for its index. A missing one is a single vector, with a mask of 0.
-        let parameter = |row: Option<Grid>, missing: &'static [f32; MAX_LANES]| match row {
-            Some(row) => (row.row::<f32>(0).cast_const(), usize::MAX),
+        let parameter = |row: Option<Matrix>, missing: &'static [f32; MAX_LANES]| match row {
+            Some(row) => (row.row::<f32>(0), usize::MAX),
             None => (missing.as_ptr(), 0),
         };
         let (weight, bias) = (parameter(self.0.weight, &[1.0; MAX_LANES]), parameter(self.0.bias, &[-0.0; MAX_LANES]));

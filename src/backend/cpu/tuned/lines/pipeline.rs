@@ -49,9 +49,9 @@ impl<T> Summaries<T> {
 #[inline(always)]
 pub(super) fn held_row(batch: Batch, row: usize) -> *mut f32 {
     match batch.streaming {
-        Some(room) if batch.len > NEAR_ELEMENTS / 2 => room.row(row % 2),
-        Some(room) => room.row(row % HELD_ROWS),
-        None => batch.output.row(row),
+        Some(room) if batch.len > NEAR_ELEMENTS / 2 => room.row_mut(row % 2),
+        Some(room) => room.row_mut(row % HELD_ROWS),
+        None => batch.output.row_mut(row),
     }
 }
 
@@ -66,7 +66,7 @@ pub(super) struct Results {
 impl Results {
     #[inline(always)]
     pub fn new(batch: Batch, row: usize) -> Self {
-        let (start, line) = (batch.output.row::<f32>(row), LINE_BYTES / size_of::<f32>());
+        let (start, line) = (batch.output.row_mut::<f32>(row), LINE_BYTES / size_of::<f32>());
         let first = ((start.addr() / size_of::<f32>()).wrapping_neg() % line).min(batch.len);
         let streamed = batch.streaming.map(|_| first..first + (batch.len - first) / line * line);
         Self { start, len: batch.len, streamed }
@@ -115,7 +115,7 @@ impl Results {
 /// Makes all three passes over every row.
 ///
 /// # Safety
-/// The batch's grids have `lines` rows of `len` F32, and nothing else uses its output or its scratch memory.
+/// The batch's matrices have `lines` rows of `len` F32, and nothing else uses its output or its scratch memory.
 #[inline(always)]
 pub(super) unsafe fn run<V: Vector, S: RowPasses>(op: S, batch: Batch) {
     let lag = (NEAR_ELEMENTS / batch.len).clamp(1, MAX_LAG).min(batch.lines);

@@ -4,8 +4,8 @@
 use std::convert::identity;
 
 use super::{Batch, LineKernels, Lines};
-use crate::backend::cpu::tuned::block::Grid;
 use crate::backend::cpu::tuned::engine::parts;
+use crate::backend::cpu::tuned::matrix::Matrix;
 use crate::backend::cpu::tuned::simd::{Vector, each_vector, with_vector};
 use crate::{DType, Result};
 
@@ -19,7 +19,7 @@ impl Lines<'_> {
     /// The dtypes widen to F32. For each position of an output line, `runs` has a row of two U32, the start and the
     /// length of its run, and `weights` has a row of `taps` F32. Nothing else uses the output or writes the inputs
     /// meanwhile.
-    pub unsafe fn resample(&self, runs: Grid, weights: Grid, taps: usize) -> Option<Result<()>> {
+    pub unsafe fn resample(&self, runs: Matrix, weights: Matrix, taps: usize) -> Option<Result<()>> {
         let (isa, positions) = (self.engine.isa, self.output.layout.shape[self.axis]);
         let tables = &[runs, weights];
         // SAFETY: the caller guarantees the views and the tables, and `run_batches` gives an `across` kernel batches of
@@ -41,18 +41,19 @@ impl Lines<'_> {
 /// The batch's input has `len` rows and its output `positions` rows, each of `lines` F32. The tables are as
 /// [`Lines::resample`] requires.
 #[inline(always)]
-unsafe fn across<V: Vector>(batch: Batch, [runs, weights]: [Grid; 2], [positions, taps]: [usize; 2]) {
+unsafe fn across<V: Vector>(batch: Batch, [runs, weights]: [Matrix; 2], [positions, taps]: [usize; 2]) {
     for position in 0..positions {
         // SAFETY: both tables have a row for `position`. Its run is clamped to the input's rows and to the `taps`
         // weights, so even a wrong table reads nothing outside them.
         unsafe {
             let [start, len] = (*runs.row::<u32>(position).cast::<[u32; 2]>()).map(|word| word as usize);
-            let (len, output) = (len.min(taps).min(batch.len.saturating_sub(start)), batch.output.row::<f32>(position));
+            let (len, output) =
+                (len.min(taps).min(batch.len.saturating_sub(start)), batch.output.row_mut::<f32>(position));
             let (input, weights) = (batch.input.row::<f32>(start), weights.row::<f32>(position));
             let term = identity(
                 #[inline(always)]
                 move |sum: V, tap: usize, at: usize, count: usize| {
-                    let from = input.offset((tap as isize).wrapping_mul(batch.input.strides[0])).add(at);
+                    let from = input.offset((tap as isize).wrapping_mul(batch.input.row_stride)).add(at);
                     V::load_first(from, count).mul_add(V::splat(*weights.add(tap)), sum)
                 },
             );

@@ -101,11 +101,12 @@ impl Lines<'_> {
 /// Sums two lines at a time, since each addition waits for the one before. An odd last line is summed twice.
 ///
 /// # Safety
-/// The batch's grids have `lines` rows of `len` elements of `T`. They do not overlap, and nothing else uses the output.
+/// The batch's matrices have `lines` rows of `len` elements of `T`. They do not overlap, and nothing else uses the
+/// output.
 unsafe fn along<T: Term>(batch: Batch) {
     for first in (0..batch.lines).step_by(2) {
         let mut lines = [first, (first + 1).min(batch.lines - 1)]
-            .map(|line| (batch.input.row::<T>(line), batch.output.row::<T>(line), T::ZERO));
+            .map(|line| (batch.input.row::<T>(line), batch.output.row_mut::<T>(line), T::ZERO));
         for at in 0..batch.len {
             for (input, output, total) in &mut lines {
                 // SAFETY: the line was clamped to the batch, and `at` is below its length.
@@ -119,7 +120,7 @@ unsafe fn along<T: Term>(batch: Batch) {
 }
 
 /// # Safety
-/// The batch's grids have `len` rows of `lines` elements of `T`, and its scratch has [`TOTAL_FLOATS`] for each line.
+/// The batch's matrices have `len` rows of `lines` elements of `T`, and its scratch has [`TOTAL_FLOATS`] for each line.
 /// Nothing else uses the output or the scratch.
 unsafe fn across<T: Term>(isa: Isa, batch: Batch) {
     // SAFETY: the scratch is aligned to a cache line and has `TOTAL_FLOATS` for each line, which hold any total.
@@ -129,9 +130,9 @@ unsafe fn across<T: Term>(isa: Isa, batch: Batch) {
         #[inline(always)]
         move || {
             for row in 0..batch.len {
-                let (input, output) = (batch.input.row::<T>(row), batch.output.row::<T>(row));
+                let (input, output) = (batch.input.row::<T>(row), batch.output.row_mut::<T>(row));
                 for (line, total) in totals.iter_mut().enumerate() {
-                    // SAFETY: `row` is below `batch.len` and `line` below `batch.lines`, so both grids have the
+                    // SAFETY: `row` is below `batch.len` and `line` below `batch.lines`, so both matrices have the
                     // element.
                     unsafe {
                         *total = (*input.add(line)).add_to(*total);

@@ -139,14 +139,14 @@ impl<V: Vector, const LOG: bool> RowPasses for Rows<V, LOG> {
 /// The softmax of lines that lie side by side, with a line in each lane.
 ///
 /// # Safety
-/// The batch's grids have `len` rows of `lines` F32, and its scratch has three floats for each line, padded to whole
+/// The batch's matrices have `len` rows of `lines` F32, and its scratch has three floats for each line, padded to whole
 /// vectors. Nothing else uses the output or the scratch.
 #[inline(always)]
 unsafe fn across<V: Vector>(batch: Batch, log: bool) {
     let Batch { input, output, lines, len, scratch, .. } = batch;
     let padded = lines.next_multiple_of(MAX_LANES);
-    // SAFETY: the grids are accessed at rows below `len`, and only for the `count` lines that exist. Whole vectors are
-    // used only in the three padded rows of the scratch.
+    // SAFETY: the matrices are accessed at rows below `len`, and only for the `count` lines that exist. Whole vectors
+    // are used only in the three padded rows of the scratch.
     unsafe {
         let (greatest, sums, excess) = (scratch, scratch.add(padded), scratch.add(2 * padded));
         std::slice::from_raw_parts_mut(greatest, padded).fill(f32::NEG_INFINITY);
@@ -172,7 +172,7 @@ unsafe fn across<V: Vector>(batch: Batch, log: bool) {
                     let (top, mut part) = (V::load(greatest.add(at)), V::splat(0.0));
                     for row in rows.clone() {
                         let weight = (V::read(input.row::<f32>(row).add(at), count) - top).weight();
-                        weight.write(output.row::<f32>(row).add(at), count);
+                        weight.write(output.row_mut::<f32>(row).add(at), count);
                         part = part + weight;
                     }
                     // Kahan's summation: the error that rounding added to the total is subtracted from the next band's
@@ -189,7 +189,7 @@ unsafe fn across<V: Vector>(batch: Batch, log: bool) {
             (if log { sum.logarithm(lines - at) } else { V::splat(1.0) / sum }).store(sums.add(at));
         }
         for row in 0..len {
-            let (input, output) = (input.row::<f32>(row), output.row::<f32>(row));
+            let (input, output) = (input.row::<f32>(row), output.row_mut::<f32>(row));
             each_vector::<V>(
                 lines,
                 #[inline(always)]

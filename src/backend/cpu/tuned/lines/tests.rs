@@ -75,7 +75,7 @@ fn norms_match_their_definitions_and_do_not_cancel() {
     for len in LENGTHS {
         for centred in [true, false] {
             let [weight, bias] = [2, 3].map(|seed| noise(len, seed));
-            let row = |values: &[f32]| Grid::dense(values.as_ptr().cast_mut(), DType::F32, len);
+            let row = |values: &[f32]| Matrix::row_major(values.as_ptr(), DType::F32, len);
             let norm = Norm { centred, eps: 1e-5, weight: Some(row(&weight)), bias: centred.then(|| row(&bias)) };
             let reference = |row: &[f64]| {
                 let mean = if centred { row.iter().sum::<f64>() / len as f64 } else { 0.0 };
@@ -97,7 +97,7 @@ fn norms_match_their_definitions_and_do_not_cancel() {
 fn non_temporal_stores_give_the_same_bits_as_plain_ones() {
     let [weight, bias] = [2, 3].map(|seed| noise(1003, seed));
     let normalize = |lines: &Lines, centred: bool| {
-        let row = |values: &[f32]| Grid::dense(values.as_ptr().cast_mut(), DType::F32, lines.x.layout.shape[1]);
+        let row = |values: &[f32]| Matrix::row_major(values.as_ptr(), DType::F32, lines.x.layout.shape[1]);
         let norm = Norm { centred, eps: 1e-5, weight: Some(row(&weight)), bias: centred.then(|| row(&bias)) };
         // SAFETY: `apply` passes F32 views of two separate vectors, whose lines are no longer than the weight and the
         // bias.

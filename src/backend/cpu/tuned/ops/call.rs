@@ -27,8 +27,7 @@ impl View<'_> {
     /// The last two axes, as a matrix that starts at this element of the buffer.
     pub fn matrix_at(self, element: usize) -> Matrix {
         let (columns, stride) = self.inner_axis(0);
-        let column_stride = if columns == 1 { 1 } else { stride };
-        Matrix { start: self.address(element), dtype: self.dtype, row_stride: self.inner_axis(1).1, column_stride }
+        self.matrix(element, [self.inner_axis(1).1, if columns == 1 { 1 } else { stride }])
     }
 
     /// The last two axes of an F32, F16 or BF16 view, from the start of the buffer. Offset it to the wanted matrix.

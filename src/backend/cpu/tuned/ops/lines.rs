@@ -1,10 +1,11 @@
 //! Calls the kernels that work along one axis: softmax, the norms, running sums and resampling.
 
 use super::call::{Call, View};
-use crate::backend::cpu::tuned::block::{Grid, move_block};
+use crate::backend::cpu::tuned::block::move_block;
 use crate::backend::cpu::tuned::lines::Lines;
 use crate::backend::cpu::tuned::lines::norm::Norm;
 use crate::backend::cpu::tuned::lines::resample::MAX_TAPS;
+use crate::backend::cpu::tuned::matrix::Matrix;
 use crate::{DType, Result, op};
 
 impl Call<'_> {
@@ -37,13 +38,13 @@ impl Call<'_> {
     }
 
     /// A vector as contiguous F32. Unless it is that already, it is copied to a temporary.
-    fn f32_row(&self, vector: View) -> Result<Grid> {
+    fn f32_row(&self, vector: View) -> Result<Matrix> {
         let (len, stride) = vector.inner_axis(0);
-        let row = vector.grid(vector.layout.offset, [0, stride]);
-        if row.has_rows_of(DType::F32) {
+        let row = vector.matrix(vector.layout.offset, [0, stride]);
+        if row.has_f32_rows() {
             return Ok(row);
         }
-        let copy = Grid::dense(self.temporary(len * size_of::<f32>())?, DType::F32, len);
+        let copy = Matrix::row_major(self.temporary(len * size_of::<f32>())?, DType::F32, len);
         // SAFETY: the vector's view has `len` floats of a type that casts to F32, and the new temporary has room for
         // them.
         unsafe { move_block(self.engine.isa, row, copy, [1, len]) };
@@ -57,7 +58,7 @@ impl Call<'_> {
     }
 
     pub fn resample(&self, family: &op::Resample) -> Option<Result<()>> {
-        let table = |view: View| view.grid(view.layout.offset, [view.inner_axis(1).1, 1]);
+        let table = |view: View| view.matrix(view.layout.offset, [view.inner_axis(1).1, 1]);
         let taps = Some(self.inputs[2].inner_axis(0).0).filter(|&taps| taps <= MAX_TAPS)?;
         // SAFETY: the views lie within their buffers, and the output has no other user. Both tables are contiguous,
         // with a row for each position of the output.

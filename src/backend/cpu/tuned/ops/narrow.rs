@@ -1,7 +1,7 @@
 //! Lets a kernel that writes F32 produce an F16 or BF16 output: it writes a temporary, which is then rounded once.
 
 use super::call::Call;
-use crate::backend::cpu::tuned::block::{Grid, move_block};
+use crate::backend::cpu::tuned::block::move_block;
 use crate::backend::cpu::tuned::engine::{Workload, part};
 use crate::backend::cpu::tuned::matrix::Target;
 use crate::{DType, Result};
@@ -23,8 +23,8 @@ impl Call<'_> {
             Workload { op: self.name, units: len.div_ceil(UNIT_LEN), unit_cost: UNIT_LEN * ROUNDING_COST, scratch: 0 };
         self.engine.spread(load, &|units, _| {
             for range in units.flatten().map(|unit| part(unit, UNIT_LEN, len)) {
-                let from = Grid::dense(wide.at(0, range.start).start, DType::F32, range.len());
-                let to = self.output.grid(self.output.layout.offset + range.start, from.strides);
+                let from = wide.at(0, range.start).matrix();
+                let to = self.output.matrix(self.output.layout.offset + range.start, [0, 1]);
                 // SAFETY: the temporary and the contiguous output both have `len` elements, and no other unit has this
                 // range.
                 unsafe { move_block(self.engine.isa, from, to, [1, range.len()]) };

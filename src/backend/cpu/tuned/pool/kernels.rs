@@ -4,18 +4,12 @@ use std::convert::identity;
 use std::ops::Range;
 
 use super::PoolAxis;
-use crate::backend::cpu::tuned::block::Grid;
+use crate::backend::cpu::tuned::matrix::Matrix;
 use crate::backend::cpu::tuned::simd::{MAX_LANES, Vector, each_vector};
 use crate::op::Pooling;
 
 /// The vectors of a pixel's channels that are pooled together.
 const VECTORS: usize = 4;
-
-/// The address of a pixel of an F32 image, which is a grid of rows by columns whatever its channels.
-#[inline(always)]
-fn pixel_at(image: Grid, row: usize, column: usize) -> *mut f32 {
-    image.row::<f32>(row).wrapping_offset(column as isize * image.strides[1])
-}
 
 pub(super) struct PoolTile {
     pub axes: [PoolAxis; 2],
@@ -23,10 +17,11 @@ pub(super) struct PoolTile {
     /// The tile's rows and columns of the output.
     pub windows: [Range<usize>; 2],
     pub channels: usize,
-    /// The input, addressed from the corner of the whole image. Only what the tile's windows span need exist.
-    pub input: Grid,
+    /// The input's rows and columns of pixels, addressed from the corner of the whole image. Only what the tile's
+    /// windows span need exist.
+    pub input: Matrix,
     /// The output, addressed from the corner of the tile.
-    pub output: Grid,
+    pub output: Matrix,
     /// For a plane, [`row_len`] floats for each of the tile's rows and for one more.
     pub scratch: *mut f32,
 }
@@ -91,8 +86,8 @@ impl PoolTile {
             }
             for (index, row) in rows.clone().enumerate() {
                 let ((first, taps), to) = (down.inside(row), folded.add(index * pitch));
-                let (from, len) = (pixel_at(input, first, span.start), if taps == 0 { 0 } else { span.len() });
-                let taps = (taps, input.strides[0] * down.geometry.dilation as isize);
+                let (from, len) = (input.element::<f32>(first, span.start), if taps == 0 { 0 } else { span.len() });
+                let taps = (taps, input.row_stride * down.geometry.dilation as isize);
                 (0..lead).step_by(V::LANES).for_each(
                     #[inline(always)]
                     |at| filler.store(to.add(at)),
@@ -117,7 +112,7 @@ impl PoolTile {
             }
             let (taps, stride) = ((along.geometry.kernel, along.geometry.dilation as isize), along.geometry.stride);
             for (index, row) in rows.enumerate() {
-                let (from, to) = (folded.add(index * pitch), pixel_at(output, index, 0));
+                let (from, to) = (folded.add(index * pitch), output.row_mut::<f32>(index));
                 let counted = V::splat(if MAX { 1.0 } else { down.counted(row, pooling) });
                 each_vector::<V>(
                     width,
@@ -156,16 +151,18 @@ impl PoolTile {
     pub unsafe fn pixels<V: Vector, const MAX: bool>(&self) {
         let ([down, along], [rows, columns], pooling) = (self.axes, self.windows.clone(), self.pooling);
         let (input, output, channels) = (self.input, self.output, self.channels);
-        let strides =
-            [input.strides[0] * down.geometry.dilation as isize, input.strides[1] * along.geometry.dilation as isize];
+        let strides = [
+            input.row_stride * down.geometry.dilation as isize,
+            input.column_stride * along.geometry.dilation as isize,
+        ];
         let whole = channels - channels % (VECTORS * V::LANES);
         for (row_index, row) in rows.enumerate() {
             let ((top, height), counted) = (down.inside(row), down.counted(row, pooling));
             for (column_index, column) in columns.clone().enumerate() {
                 let (left, width) = along.inside(column);
                 let window = Window {
-                    from: pixel_at(input, top, left),
-                    to: pixel_at(output, row_index, column_index),
+                    from: input.element::<f32>(top, left),
+                    to: output.element::<f32>(row_index, column_index).cast_mut(),
                     taps: [(height, strides[0]), (width, strides[1])],
                     divisor: if MAX { 1.0 } else { counted * along.counted(column, pooling) },
                 };

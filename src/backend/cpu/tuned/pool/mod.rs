@@ -8,8 +8,9 @@ mod kernels;
 
 use std::ops::Range;
 
-use super::block::{Grid, move_block};
+use super::block::move_block;
 use super::engine::{Engine, MAX_SCRATCH, Workload, even_size, part};
+use super::matrix::Matrix;
 use super::simd::{MAX_LANES, with_vector};
 use super::view::View;
 use crate::layout::Walk;
@@ -142,10 +143,10 @@ impl Pool<'_> {
             let layers = part(unit % tiles[2], depth, channels);
             let pixel = (image * down.output + windows[0].start) * along.output + windows[1].start;
             let results =
-                self.output.grid(self.output.layout.offset + pixel * channels + layers.start, [channels as isize, 1]);
+                self.output.matrix(self.output.layout.offset + pixel * channels + layers.start, [channels as isize, 1]);
             let results = Pixels { first_row: results, row_stride: (along.output * channels) as isize };
             let x =
-                self.x.grid(self.images.locate(image)[0], [along.memory_stride, channel_stride]).at(0, layers.start);
+                self.x.matrix(self.images.locate(image)[0], [along.memory_stride, channel_stride]).at(0, layers.start);
             let x = Pixels { first_row: x, row_stride: down.memory_stride };
             let size = [windows[0].len(), windows[1].len(), layers.len()];
 
@@ -181,27 +182,25 @@ impl Pool<'_> {
     }
 }
 
-/// An image of any dtype. Each of its rows is a grid of pixels by channels.
+/// An image of any dtype. Each of its rows is a matrix of pixels by channels.
 #[derive(Clone, Copy)]
 struct Pixels {
-    first_row: Grid,
+    first_row: Matrix,
     row_stride: isize,
 }
 
 impl Pixels {
     fn dense(start: *mut f32, columns: usize, channels: usize) -> Self {
-        Self { first_row: Grid::dense(start, DType::F32, channels), row_stride: (columns * channels) as isize }
+        Self { first_row: Matrix::row_major(start, DType::F32, channels), row_stride: (columns * channels) as isize }
     }
 
     fn at(self, [row, column]: [isize; 2]) -> Self {
-        let Grid { start, dtype, strides } = self.first_row;
-        let start = start.wrapping_offset((row * self.row_stride + column * strides[0]) * dtype.size() as isize);
-        Self { first_row: Grid { start, dtype, strides }, ..self }
+        Self { first_row: self.first_row.offset(row * self.row_stride + column * self.first_row.row_stride), ..self }
     }
 
-    /// The first channel, as a grid of rows by columns.
-    fn image(self) -> Grid {
-        Grid { strides: [self.row_stride, self.first_row.strides[0]], ..self.first_row }
+    /// The first channel, as a matrix of rows by columns.
+    fn image(self) -> Matrix {
+        Matrix { row_stride: self.row_stride, column_stride: self.first_row.row_stride, ..self.first_row }
     }
 
     /// # Safety

@@ -4,8 +4,8 @@ use super::arg_extremum;
 use super::folds::{self, Fold, State};
 use crate::DType;
 use crate::backend::cpu::isa::Isa;
-use crate::backend::cpu::tuned::block::Grid;
 use crate::backend::cpu::tuned::lanes::{Integer, Lanes, Real};
+use crate::backend::cpu::tuned::matrix::Matrix;
 use crate::backend::cpu::tuned::simd::{each_vector, with_vector};
 use crate::op::{Reduction, Statistic};
 
@@ -16,7 +16,7 @@ const GROUP: usize = 8;
 #[derive(Clone, Copy)]
 pub(super) struct Leaf {
     /// The elements, in contiguous rows.
-    pub elements: Grid,
+    pub elements: Matrix,
     pub lines: usize,
     pub len: usize,
     /// The position of the leaf's first element within each line.

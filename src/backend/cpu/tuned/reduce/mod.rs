@@ -11,8 +11,9 @@ mod kernels;
 
 use std::ops::Range;
 
-use super::block::{Grid, move_block};
+use super::block::move_block;
 use super::engine::{Engine, Workload, even_size, part};
+use super::matrix::Matrix;
 use super::simd::MAX_LANES;
 use super::view::{View, take_block_axis, walk_in_memory_order};
 use crate::layout::{Layout, Walk};
@@ -97,7 +98,7 @@ impl Reduce<'_> {
         } else {
             std::ptr::null_mut()
         };
-        let kept = Grid::dense(kept, DType::F32, plan.states_len());
+        let kept = Matrix::row_major(kept, DType::F32, plan.states_len());
         // SAFETY: each unit has its own results, and each split its own row of `kept`, which is merged only after all
         // threads have finished. The scratch holds a staged leaf, and then states for each level of the tree.
         unsafe {
@@ -106,7 +107,7 @@ impl Reduce<'_> {
                 for task in tasks.flatten() {
                     let (unit, taken) = (task / splits, task % splits);
                     let (elements, output, lines) = plan.unit(unit);
-                    let states = plan.states(if splits > 1 { kept.row(task) } else { stack });
+                    let states = plan.states(if splits > 1 { kept.row_mut(task) } else { stack });
                     let tree = Tree { plan: &plan, elements, lines, staged: scratch };
                     tree.fold(leaves_of(taken..taken + 1), states, stack.add(plan.states_len()));
                     if splits == 1 {
@@ -116,7 +117,7 @@ impl Reduce<'_> {
             })?;
             for unit in (0..units).filter(|_| splits > 1) {
                 let (_, output, lines) = plan.unit(unit);
-                let states = |taken: usize| plan.states(kept.row(unit * splits + taken));
+                let states = |taken: usize| plan.states(kept.row_mut(unit * splits + taken));
                 for span in (0..=splits.ilog2()).map(|level| 1 << level) {
                     for middle in (span..splits).step_by(2 * span) {
                         let halves = [middle - span..middle, middle..splits.min(middle + span)];
@@ -191,11 +192,11 @@ impl<'a> ReducePlan<'a> {
     }
 
     /// Gives a unit's first run, with a row for each line; its results, as one row; and its number of lines.
-    fn unit(&self, unit: usize) -> (Grid, Grid, usize) {
+    fn unit(&self, unit: usize) -> (Matrix, Matrix, usize) {
         let strips = self.lines.div_ceil(self.width);
         let (at, strip) = (self.outer.locate(unit / strips), part(unit % strips, self.width, self.lines));
-        let elements = self.reduce.x.grid(at[0], [self.line_strides[0], self.stride]).at(strip.start, 0);
-        (elements, self.reduce.output.grid(at[1], [0, self.line_strides[1]]).at(0, strip.start), strip.len())
+        let elements = self.reduce.x.matrix(at[0], [self.line_strides[0], self.stride]).at(strip.start, 0);
+        (elements, self.reduce.output.matrix(at[1], [0, self.line_strides[1]]).at(0, strip.start), strip.len())
     }
 
     /// The elements that a line has in these leaves.
@@ -210,13 +211,13 @@ impl<'a> ReducePlan<'a> {
     /// # Safety
     /// `states` holds a state for each of `lines`, and `output` has a row of that many elements, which nothing else
     /// uses.
-    unsafe fn write_results(&self, states: States, lines: usize, output: Grid) {
+    unsafe fn write_results(&self, states: States, lines: usize, output: Matrix) {
         let kernels = &self.reduce.kernels;
         // SAFETY: the caller guarantees a state and an output element for each line, and `finish` leaves the results in
         // the first array of `states`.
         unsafe {
             (kernels.finish)(states, lines, self.reduce.divisor);
-            move_block(self.engine.isa, Grid::dense(states.0[0], kernels.results, lines), output, [1, lines]);
+            move_block(self.engine.isa, Matrix::row_major(states.0[0], kernels.results, lines), output, [1, lines]);
         }
     }
 }
@@ -224,7 +225,7 @@ impl<'a> ReducePlan<'a> {
 /// The tree that reduces one unit's lines, on one thread.
 struct Tree<'a> {
     plan: &'a ReducePlan<'a>,
-    elements: Grid,
+    elements: Matrix,
     lines: usize,
     /// Room for a leaf, if leaves are staged.
     staged: *mut f32,
@@ -258,9 +259,8 @@ impl Tree<'_> {
         let (plan, kernels) = (self.plan, &self.plan.reduce.kernels);
         let positions = part(index % plan.leaves_in_a_run, plan.leaf_len, plan.run_len);
         let run = plan.runs.locate(index / plan.leaves_in_a_run)[0] as isize;
-        let start = self.elements.start.wrapping_offset(run * self.elements.dtype.size() as isize);
         let (mut elements, mut size) =
-            (Grid { start, ..self.elements }.at(0, positions.start), [self.lines, positions.len()]);
+            (self.elements.offset(run).at(0, positions.start), [self.lines, positions.len()]);
         if plan.across {
             (elements, size) = (elements.transposed(), [size[1], size[0]]);
         }
@@ -268,7 +268,7 @@ impl Tree<'_> {
         // stages each leaf that lacks the kernel's dtype or contiguous rows.
         unsafe {
             if plan.is_staged {
-                let staged = Grid::dense(self.staged, kernels.dtype, size[1]);
+                let staged = Matrix::row_major(self.staged, kernels.dtype, size[1]);
                 move_block(plan.engine.isa, elements, staged, size);
                 elements = staged;
             }
