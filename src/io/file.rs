@@ -1,21 +1,19 @@
-//! The checks that every loader makes: that a file is a regular file, and that it is long enough.
+//! The checks and the errors that the loaders and the savers of every format share.
 
-use std::fmt::Display;
-use std::fs::{self, File};
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use crate::error::{ensure, error};
 use crate::{Error, Result};
 
-/// Opens a regular file, and also returns its length.
-pub(crate) fn open(path: &Path) -> Result<(File, u64)> {
-    let refused = |cause| refused("open it", cause);
-    // The file's type is checked before it is opened, because opening a pipe blocks until it has a writer.
-    expect_regular(&fs::metadata(path).map_err(refused)?)?;
-    let file = File::open(path).map_err(refused)?;
-    let len = file.metadata().map_err(refused)?.len();
-    Ok((file, len))
+/// Starts an error's message with the public function `op`, and the file that the error is about.
+pub(super) fn about(op: &str, path: &Path) -> impl Fn(Error) -> Error + Copy {
+    move |cause| cause.within(format_args!("{op}: {}", path.display()))
+}
+
+/// Makes the `Io` error for an `action`, such as "open it", that the operating system refused.
+pub(crate) fn refused(action: &str) -> impl Fn(io::Error) -> Error + Copy {
+    move |cause| error!(Io, "cannot {action}: {cause}").caused_by(cause)
 }
 
 pub(super) fn expect_regular(metadata: &fs::Metadata) -> Result<()> {
@@ -23,18 +21,7 @@ pub(super) fn expect_regular(metadata: &fs::Metadata) -> Result<()> {
     Ok(())
 }
 
-/// The `Io` error for an `action`, such as "open it", that the operating system refused.
-pub(crate) fn refused(action: &str, cause: io::Error) -> Error {
-    error!(Io, "cannot {action}: {cause}").caused_by(cause)
-}
-
-/// Fails unless a file of `len` bytes has `count` bytes at `offset`. `what` names those bytes in the message.
-pub(crate) fn require(len: u64, offset: u64, count: u64, what: impl Display) -> Result<()> {
-    let end = u128::from(offset) + u128::from(count);
-    ensure!(
-        end <= u128::from(len),
-        Format,
-        "the file is truncated: it has {len} bytes, and needs {end} to hold {what}; download or copy it again"
-    );
-    Ok(())
+/// The size of a dense array in bytes, unless it overflows.
+pub(super) fn byte_count(shape: &[usize], element_size: usize) -> Option<usize> {
+    shape.iter().try_fold(element_size, |bytes, &size| bytes.checked_mul(size))
 }

@@ -1,7 +1,7 @@
 //! Recognises a file's format from its first bytes, so that a loader that is given the wrong kind of file can name it.
 
 /// How many bytes [`Format::of`] needs. The furthest signature is that of a tar archive, which ends at byte 265.
-pub(crate) const HEAD_BYTES: u64 = 265;
+pub(super) const HEAD_BYTES: u64 = 265;
 
 /// The formats that users give to a loader, rightly or by mistake.
 #[derive(Clone, Copy, PartialEq)]

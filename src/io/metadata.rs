@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::subject::Subject;
 use crate::Result;
+use crate::error::error;
 
 /// The one key of a header that is not a tensor.
 pub(super) const KEY: &str = "__metadata__";
@@ -14,14 +14,14 @@ pub(super) const KEY: &str = "__metadata__";
 pub(super) type Metadata = BTreeMap<String, String>;
 
 /// The format allows only strings as values. Some writers store other values, and those become their JSON text.
-pub(super) fn decode(subject: Subject, stored: Option<Value>) -> Result<Metadata> {
+pub(super) fn decode(stored: Option<Value>) -> Result<Metadata> {
     let text = |value| if let Value::String(text) = value { text } else { value.to_string() };
     match stored {
         None | Some(Value::Null) => Ok(Metadata::new()),
         Some(Value::Object(entries)) => Ok(entries.into_iter().map(|(name, value)| (name, text(value))).collect()),
-        Some(_) => Err(subject.malformed(format_args!(
-            "its `{KEY}` is no JSON object; replace it with `io::save_safetensors_with_metadata`"
-        ))),
+        Some(_) => {
+            Err(error!(Format, "its `{KEY}` is no JSON object; replace it with `io::save_safetensors_with_metadata`"))
+        }
     }
 }
 

@@ -24,10 +24,9 @@ mod json;
 mod metadata;
 mod npy;
 mod npy_header;
-mod reader;
+pub(crate) mod reader;
 mod safetensors;
 mod shards;
-mod subject;
 mod writer;
 
 pub use self::npy::{load_npy, save_npy};

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use super::file::{about, byte_count};
 use super::format::Format;
-use super::npy_header::{Fault, Header};
+use super::npy_header::{Header, unsupported_dtype};
 use super::reader::Reader;
-use super::subject::{Subject, byte_count};
-use super::writer::Writer;
-use crate::{DType, Device, ErrorKind, Result, Tensor};
+use super::writer;
+use crate::error::{ensure, error};
+use crate::{DType, Device, Result, Tensor};
 
 const SIGNATURE: &[u8] = b"\x93NUMPY";
 /// The signature and the two bytes of the version.
@@ -36,36 +37,25 @@ const CODES: [(&str, DType); 9] = [
 ///
 /// # Errors
 ///
-/// [`Io`](ErrorKind::Io) if the file cannot be read, [`Format`](ErrorKind::Format) if it is truncated, damaged or no
-/// npy file, and [`Unsupported`](ErrorKind::Unsupported) for a dtype that [`DType`] lacks.
+/// [`Io`](crate::ErrorKind::Io) if the file cannot be read, [`Format`](crate::ErrorKind::Format) if it is
+/// truncated, damaged or no npy file, and [`Unsupported`](crate::ErrorKind::Unsupported) for a dtype that [`DType`]
+/// lacks.
 pub fn load_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
-    let (op, path) = ("load_npy", path.as_ref());
-    let subject = Subject { op, path };
-    let mut reader = Reader::open(subject)?;
-    let (text, start) = read_header(&mut reader)?;
-    let unsupported = |name: &str| {
-        let problem = format_args!(
-            "the array is {name}, which wgtensor lacks; convert it with `astype` to float16, float32, float64, int8, int32, int64, uint8, uint32 or bool"
-        );
-        subject.error(ErrorKind::Unsupported, problem)
-    };
-    let header = Header::parse(&text).map_err(|fault| match fault {
-        Fault::Structured => unsupported("of a structured dtype"),
-        Fault::Expected { wanted, found } => {
-            subject.malformed(format_args!("the header has `{found:.80}` where it needs {wanted}"))
-        }
-    })?;
+    load(path.as_ref(), device).map_err(about("load_npy", path.as_ref()))
+}
 
+fn load(path: &Path, device: &Device) -> Result<Tensor> {
+    let mut reader = Reader::open(path)?;
+    let text = read_header(&mut reader)?;
+    let header = Header::parse(&text)?;
     let code = header.descr.trim_start_matches(['<', '>', '|', '=']);
     let Some(&(_, dtype)) = CODES.iter().find(|(known, _)| *known == code) else {
-        let name = format!("{} ('{:.80}')", numpy_name(code), header.descr);
-        return Err(unsupported(&name));
+        return Err(unsupported_dtype(&format!("{} ('{:.80}')", numpy_name(code), header.descr)));
     };
     let mut shape = header.shape;
     let what = format!("its {} array of shape {shape:?}", numpy_name(code));
-    let size = byte_count(&shape, dtype.size())
-        .ok_or_else(|| subject.malformed(format_args!("the size of {what} overflows")))?;
-    let mut bytes = reader.read_for(device, start, size as u64, &what)?;
+    let size = byte_count(&shape, dtype.size()).ok_or_else(|| error!(Format, "the size of {what} overflows"))?;
+    let mut bytes = reader.read_for(device, size, &what)?;
     if header.descr.starts_with('>') {
         let elements = bytes.chunks_exact_mut(dtype.size());
         elements.for_each(<[u8]>::reverse);
@@ -79,7 +69,7 @@ pub fn load_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
     }
     Tensor::from_bytes(&bytes, &shape, dtype, device)
         .and_then(|stored| stored.permute(axes))
-        .map_err(|source| subject.failed_on(what, source))
+        .map_err(|cause| cause.within(what))
 }
 
 /// Saves `tensor`, which may be a view, as an npy file that `numpy.load` reads.
@@ -88,53 +78,42 @@ pub fn load_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
 ///
 /// # Errors
 ///
-/// [`Io`](ErrorKind::Io) if the file cannot be written, [`DType`](ErrorKind::DType) for BF16, which NumPy lacks, and
-/// whatever reading the tensor gives.
+/// [`Io`](crate::ErrorKind::Io) if the file cannot be written, [`DType`](crate::ErrorKind::DType) for BF16, which
+/// NumPy lacks, and whatever reading the tensor gives.
 pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
-    let (op, path) = ("save_npy", path.as_ref());
-    let subject = Subject { op, path };
-    let dtype = tensor.dtype();
+    let (about_file, dtype) = (about("save_npy", path.as_ref()), tensor.dtype());
     let Some((code, _)) = CODES.iter().find(|(_, known)| *known == dtype) else {
-        let problem = format_args!(
-            "NumPy has no {dtype:?}; cast the tensor first, as in `x.cast(DType::F32)`, or use `io::save_safetensors`"
-        );
-        return Err(subject.error(ErrorKind::DType, problem));
+        let fix = "cast the tensor first, as in `x.cast(DType::F32)`, or use `io::save_safetensors`";
+        return Err(about_file(error!(DType, "NumPy has no {dtype:?}; {fix}")));
     };
     let byte_order = if dtype.size() == 1 { '|' } else { '<' };
     let header = Header { descr: &format!("{byte_order}{code}"), fortran_order: false, shape: tensor.shape().to_vec() };
-
-    let mut writer = Writer::create(subject)?;
-    writer.write(&encode_header(&header))?;
-    let unread = |source| subject.failed_on("the tensor", source);
-    writer.write(&tensor.to_bytes().map_err(unread)?)?;
-    writer.commit()
+    writer::replace(path.as_ref(), &encode_header(&header), [("the tensor".into(), tensor)]).map_err(about_file)
 }
 
-/// Reads the header's text, and also returns the offset of the elements.
-fn read_header(reader: &mut Reader) -> Result<(String, u64)> {
-    let prefix = reader.read(0, PREFIX_SIZE, "its signature")?;
+/// Reads the header's text, which leaves the reader at the elements.
+fn read_header(reader: &mut Reader) -> Result<String> {
+    let prefix = reader.read(PREFIX_SIZE, "its signature")?;
     let length_size = match prefix.strip_prefix(SIGNATURE) {
         Some([1, 0]) => 2,
         Some([2 | 3, 0]) => 4,
         Some([major, minor]) => {
-            let problem = format_args!("its format version is {major}.{minor}, not 1.0 to 3.0");
-            return Err(reader.subject.error(ErrorKind::Unsupported, problem));
+            return Err(error!(Unsupported, "its format version is {major}.{minor}, not 1.0 to 3.0"));
         }
         _ => {
-            let problem = format_args!("it starts with `{}`", prefix.escape_ascii());
-            return Err(reader.not_a("an npy file", Format::Npy, problem));
+            let problem = format!("it starts with `{}`", prefix.escape_ascii());
+            return Err(reader.not_a("an npy file", Format::Npy, &problem));
         }
     };
-    let size = reader.read_number(PREFIX_SIZE, length_size, "the length of its header")?;
-    let start = PREFIX_SIZE + length_size;
-    reader.require(start, size, "its header")?;
-    if size > MAX_HEADER {
-        let problem = format_args!("its header takes {size} bytes, and the most is {MAX_HEADER}; save a plain array");
-        return Err(reader.subject.error(ErrorKind::Unsupported, problem));
-    }
-    let text = reader.read(start, size, "its header")?;
+    let size = reader.read_number(length_size, "the length of its header")?;
+    reader.require(size, "its header")?;
+    ensure!(
+        size <= MAX_HEADER,
+        Unsupported,
+        "its header takes {size} bytes, and the most is {MAX_HEADER}; save a plain array"
+    );
     // The versions differ in their encoding, but only in the field names of structured dtypes.
-    Ok((String::from_utf8_lossy(&text).into_owned(), start + size))
+    Ok(String::from_utf8_lossy(&reader.read(size, "its header")?).into_owned())
 }
 
 /// Encodes everything before the elements. It uses version 1.0, whose 16-bit length is ample for a tensor of any rank.

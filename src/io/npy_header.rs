@@ -1,5 +1,8 @@
 //! The header of an npy file: a Python dict such as `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
 
+use crate::error::error;
+use crate::{Error, Result};
+
 /// The description of an array that a header holds.
 #[derive(Debug, PartialEq)]
 pub(super) struct Header<'a> {
@@ -9,17 +12,14 @@ pub(super) struct Header<'a> {
     pub shape: Vec<usize>,
 }
 
-/// Why a header was not understood.
-#[derive(Debug, PartialEq)]
-pub(super) enum Fault<'a> {
-    /// The elements are records with named fields.
-    Structured,
-    /// The format requires `wanted` where the remaining text is `found`.
-    Expected { wanted: &'a str, found: &'a str },
+/// The error for an array whose dtype, which `name` describes, is none of ours.
+pub(super) fn unsupported_dtype(name: &str) -> Error {
+    let known = "float16, float32, float64, int8, int32, int64, uint8, uint32 or bool";
+    error!(Unsupported, "the array is {name}, which wgtensor lacks; convert it with `astype` to {known}")
 }
 
 impl<'a> Header<'a> {
-    pub fn parse(text: &'a str) -> Result<Self, Fault<'a>> {
+    pub fn parse(text: &'a str) -> Result<Self> {
         let mut cursor = Cursor(text);
         let (mut descr, mut fortran_order, mut shape) = (None, None, None);
         cursor.sequence("{", "}", |cursor| {
@@ -27,7 +27,7 @@ impl<'a> Header<'a> {
             let key = cursor.string()?;
             cursor.expect(":")?;
             match key {
-                "descr" if cursor.eat("[") => return Err(Fault::Structured),
+                "descr" if cursor.eat("[") => return Err(unsupported_dtype("of a structured dtype")),
                 "descr" => descr = Some(cursor.string()?),
                 "fortran_order" => fortran_order = Some(cursor.boolean()?),
                 "shape" => shape = Some(cursor.shape()?),
@@ -63,9 +63,9 @@ impl std::fmt::Display for Header<'_> {
 struct Cursor<'a>(&'a str);
 
 impl<'a> Cursor<'a> {
-    fn fault(self, wanted: &'a str) -> Fault<'a> {
-        let found = self.0.trim();
-        Fault::Expected { wanted, found }
+    /// The error for a header that does not have `wanted` at this point.
+    fn fault(self, wanted: &str) -> Error {
+        error!(Format, "the header has `{:.80}` where it needs {wanted}", self.0.trim())
     }
 
     fn eat(&mut self, token: &str) -> bool {
@@ -74,17 +74,12 @@ impl<'a> Cursor<'a> {
         rest.is_some()
     }
 
-    fn expect(&mut self, token: &'a str) -> Result<(), Fault<'a>> {
-        self.eat(token).then_some(()).ok_or(self.fault(token))
+    fn expect(&mut self, token: &str) -> Result<()> {
+        self.eat(token).then_some(()).ok_or_else(|| self.fault(token))
     }
 
     /// Parses comma-separated items between brackets. A trailing comma is allowed.
-    fn sequence(
-        &mut self,
-        open: &'a str,
-        close: &'a str,
-        mut item: impl FnMut(&mut Self) -> Result<(), Fault<'a>>,
-    ) -> Result<(), Fault<'a>> {
+    fn sequence(&mut self, open: &str, close: &str, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.expect(open)?;
         while !self.eat(close) {
             item(self)?;
@@ -95,15 +90,15 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    fn string(&mut self) -> Result<&'a str, Fault<'a>> {
+    fn string(&mut self) -> Result<&'a str> {
         let between = |quote| self.0.trim_start().strip_prefix(quote)?.split_once(quote);
         let split = between('\'').or_else(|| between('"'));
-        let (string, rest) = split.ok_or(self.fault("a string"))?;
+        let (string, rest) = split.ok_or_else(|| self.fault("a string"))?;
         self.0 = rest;
         Ok(string)
     }
 
-    fn boolean(&mut self) -> Result<bool, Fault<'a>> {
+    fn boolean(&mut self) -> Result<bool> {
         if self.eat("True") {
             Ok(true)
         } else if self.eat("False") {
@@ -113,7 +108,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    fn shape(&mut self) -> Result<Vec<usize>, Fault<'a>> {
+    fn shape(&mut self) -> Result<Vec<usize>> {
         let mut shape = Vec::new();
         self.sequence("(", ")", |cursor| {
             let text = cursor.0.trim_start();
@@ -139,7 +134,7 @@ mod tests {
             r#"{"shape":(2,3,),"fortran_order":True,"descr":"<f4"}"#,
             " { 'descr' : '<f4' ,\n 'fortran_order' : True , 'shape' : ( 2L , 3L ) }",
         ] {
-            assert_eq!(Header::parse(text).as_ref(), Ok(&expected), "{text}");
+            assert_eq!(Header::parse(text).unwrap(), expected, "{text}");
         }
     }
 
@@ -159,10 +154,8 @@ mod tests {
             ("{'descr': '<f4', 'shape': ()}", "a dict with 'fortran_order'"),
             ("{} x", "the end of the header"),
         ] {
-            match Header::parse(text) {
-                Err(Fault::Expected { wanted, .. }) => assert_eq!(wanted, expected, "{text}"),
-                other => panic!("{text} gave {other:?}"),
-            }
+            let message = Header::parse(text).unwrap_err().to_string();
+            assert!(message.ends_with(&format!(" where it needs {expected}")), "{text} gave {message}");
         }
     }
 }

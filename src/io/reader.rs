@@ -1,76 +1,102 @@
-//! Reads ranges of a file. Each range is checked against the file's length before memory is allocated for it, so a
-//! damaged header cannot cause a huge allocation.
+//! Reads a file, or a model in memory, for the loaders of every format. Each range is checked against the file's length
+//! before memory is allocated for it, so a damaged header cannot cause a huge allocation.
 
-use std::fmt::Display;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek};
+use std::path::Path;
 
-use super::file;
+use super::file::{expect_regular, refused};
 use super::format::{Format, HEAD_BYTES};
-use super::subject::Subject;
-use crate::{Device, Error, ErrorKind, Result};
+use crate::error::{ensure, error};
+use crate::{Device, Error, Result};
 
-/// An open file of known length. In each method, `what` names the bytes for an error message.
-pub(super) struct Reader<'a> {
-    pub subject: Subject<'a>,
+pub(crate) trait Source: Read + Seek {}
+
+impl<T: Read + Seek> Source for T {}
+
+/// A source of known length. Each read continues from `position`, and its `what` names the bytes for an error message.
+pub(crate) struct Reader<'a> {
+    source: BufReader<Box<dyn Source + 'a>>,
+    pub position: u64,
     pub len: u64,
-    file: File,
 }
 
 impl<'a> Reader<'a> {
-    pub fn open(subject: Subject<'a>) -> Result<Self> {
-        let (file, len) = file::open(subject.path).map_err(|cause| cause.within(subject))?;
-        Ok(Self { subject, len, file })
+    pub fn new(source: impl Source + 'a, len: u64) -> Self {
+        Self { source: BufReader::new(Box::new(source)), position: 0, len }
     }
 
-    /// Fails unless the file has `count` bytes at `offset`.
-    pub fn require(&self, offset: u64, count: u64, what: impl Display) -> Result<()> {
-        file::require(self.len, offset, count, what).map_err(|cause| cause.within(self.subject))
+    /// Opens a regular file.
+    pub fn open(path: &Path) -> Result<Self> {
+        let unopened = refused("open it");
+        // The file's type is checked before it is opened, because opening a pipe blocks until it has a writer.
+        expect_regular(&fs::metadata(path).map_err(unopened)?)?;
+        let file = File::open(path).map_err(unopened)?;
+        let len = file.metadata().map_err(unopened)?.len();
+        Ok(Self::new(file, len))
     }
 
-    /// Reads `count` bytes at `offset`.
-    pub fn read(&mut self, offset: u64, count: u64, what: impl Display) -> Result<Vec<u8>> {
-        self.require(offset, count, &what)?;
-        let bytes = bytemuck::try_zeroed_vec(usize::try_from(count).unwrap_or(usize::MAX)).map_err(|()| {
-            self.subject.error(ErrorKind::OutOfMemory, format_args!("no host memory for the {count} bytes of {what}"))
+    pub fn seek(&mut self, position: u64) -> Result<()> {
+        self.source.seek_relative(position.wrapping_sub(self.position) as i64).map_err(refused("read it"))?;
+        self.position = position;
+        Ok(())
+    }
+
+    /// Fails unless `count` more bytes follow.
+    pub fn require(&self, count: u64, what: &str) -> Result<()> {
+        let (len, end) = (self.len, u128::from(self.position) + u128::from(count));
+        ensure!(
+            end <= u128::from(len),
+            Format,
+            "the file is truncated: it has {len} bytes, and needs {end} to hold {what}; download or copy it again"
+        );
+        Ok(())
+    }
+
+    pub fn fill(&mut self, target: &mut [u8], what: &str) -> Result<()> {
+        self.require(target.len() as u64, what)?;
+        self.source.read_exact(target).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => error!(Io, "the file was cut short while {what} was being read"),
+            _ => refused("read it")(cause),
         })?;
-        self.fill(offset, bytes, what)
+        self.position += target.len() as u64;
+        Ok(())
+    }
+
+    pub fn read(&mut self, count: u64, what: &str) -> Result<Vec<u8>> {
+        self.require(count, what)?;
+        let mut bytes = bytemuck::try_zeroed_vec(usize::try_from(count).unwrap_or(usize::MAX))
+            .map_err(|()| error!(OutOfMemory, "no host memory for the {count} bytes of {what}"))?;
+        self.fill(&mut bytes, what).map(|()| bytes)
     }
 
     /// As [`Self::read`], for a tensor's bytes. If the host is out of memory, `device` frees its idle memory first.
-    pub fn read_for(&mut self, device: &Device, offset: u64, count: u64, what: &str) -> Result<Vec<u8>> {
-        self.require(offset, count, what)?;
-        let bytes = device.host_vec(what, usize::try_from(count).unwrap_or(usize::MAX));
-        self.fill(offset, bytes.map_err(|cause| cause.within(self.subject))?, what)
+    pub fn read_for(&mut self, device: &Device, count: usize, what: &str) -> Result<Vec<u8>> {
+        self.require(count as u64, what)?;
+        let mut bytes = device.host_vec(what, count)?;
+        self.fill(&mut bytes, what).map(|()| bytes)
     }
 
-    fn fill(&mut self, offset: u64, mut bytes: Vec<u8>, what: impl Display) -> Result<Vec<u8>> {
-        match self.file.seek(SeekFrom::Start(offset)).and_then(|_| self.file.read_exact(&mut bytes)) {
-            Ok(()) => Ok(bytes),
-            Err(source) if source.kind() == std::io::ErrorKind::UnexpectedEof => {
-                let problem = format_args!("the file was cut short while {what} was being read");
-                Err(self.subject.error(ErrorKind::Io, problem))
-            }
-            Err(source) => Err(self.subject.refused("read it", source)),
-        }
+    /// Reads a little-endian unsigned number of `size` bytes, which is at most 8.
+    pub fn read_number(&mut self, size: usize, what: &str) -> Result<u64> {
+        let mut bytes = [0; 8];
+        self.fill(&mut bytes[..size], what).map(|()| u64::from_le_bytes(bytes))
     }
 
-    /// Reads a little-endian unsigned number of `size` bytes at `offset`.
-    pub fn read_number(&mut self, offset: u64, size: u64, what: &str) -> Result<u64> {
-        let bytes = self.read(offset, size, what)?;
-        let shift_in = |number, &byte| number << 8 | u64::from(byte);
-        Ok(bytes.iter().rev().fold(0, shift_in))
+    /// The format that the first bytes show, if they show one. This leaves the reader at the start.
+    pub fn format(&mut self) -> Result<Option<Format>> {
+        self.seek(0)?;
+        let head = self.read(self.len.min(HEAD_BYTES), "its first bytes")?;
+        self.seek(0).map(|()| Format::of(&head))
     }
 
     /// The error for a file that is not in the `expected` format, which the message calls `name`. If the first bytes
     /// show another known format, the message says which. Otherwise it gives `problem`.
-    pub fn not_a(&mut self, name: &str, expected: Format, problem: impl Display) -> Error {
-        let head = match self.read(0, self.len.min(HEAD_BYTES), "its first bytes") {
-            Ok(head) => head,
-            Err(error) => return error,
-        };
-        let other = Format::of(&head).filter(|&found| found != expected);
-        let why = other.map_or_else(|| problem.to_string(), |other| other.advice().to_owned());
-        self.subject.malformed(format_args!("not {name}: {why}"))
+    pub fn not_a(&mut self, name: &str, expected: Format, problem: &str) -> Error {
+        match self.format() {
+            Ok(Some(other)) if other != expected => error!(Format, "not {name}: {}", other.advice()),
+            Ok(_) => error!(Format, "not {name}: {problem}"),
+            Err(error) => error,
+        }
     }
 }

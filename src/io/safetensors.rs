@@ -8,18 +8,18 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata as TensorTable, TensorInfo};
 use serde_json::{Map, Value};
 
+use super::file::{about, byte_count};
 use super::format::Format;
-use super::json;
 use super::metadata::{self, Metadata};
 use super::reader::Reader;
 use super::shards::{is_index, read_index};
-use super::subject::{Subject, byte_count};
-use super::writer::Writer;
+use super::{json, writer};
+use crate::error::{ensure, error};
 use crate::layout::MAX_RANK;
 use crate::{DType, Device, ErrorKind, Result, Tensor};
 
 /// The size of the header's length, and the alignment of the first tensor.
-const LENGTH_SIZE: u64 = 8;
+const LENGTH_SIZE: usize = 8;
 
 /// The format's name for each of our dtypes.
 const DTYPES: [(Dtype, DType); 10] = [
@@ -49,29 +49,23 @@ const DTYPES: [(Dtype, DType); 10] = [
 /// header past the limits.
 pub fn load_safetensors(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<String, Tensor>> {
     let (op, path) = ("load_safetensors", path.as_ref());
-    let subject = Subject { op, path };
-    let mut reader = Reader::open(subject)?;
     if !is_index(path) {
-        let entries = read_header(&mut reader)?;
-        return load_entries(&mut reader, entries, device);
+        let tensors = read_header(path).and_then(|(reader, entries)| load_entries(reader, entries, device));
+        return tensors.map_err(about(op, path));
     }
 
     let mut tensors = BTreeMap::new();
-    for (shard, names) in read_index(&mut reader)? {
-        let path = &path.with_file_name(&shard);
-        let mut reader = Reader::open(Subject { op, path })?;
-        let mut entries = read_header(&mut reader)?;
-        let mut listed = BTreeMap::new();
-        for name in names {
-            let Some(entry) = entries.remove(&name) else {
-                return Err(subject.malformed(format_args!(
-                    "the index puts tensor `{name}` in {}, which does not hold it; download both again",
-                    shard.display()
-                )));
-            };
-            listed.insert(name, entry);
-        }
-        tensors.extend(load_entries(&mut reader, listed, device)?);
+    for (shard, names) in read_index(path).map_err(about(op, path))? {
+        let file = &path.with_file_name(&shard);
+        let (reader, mut entries) = read_header(file).map_err(about(op, file))?;
+        let take = |name: &String| {
+            let shard = shard.display();
+            entries.remove_entry(name).ok_or_else(|| {
+                error!(Format, "the index puts tensor `{name}` in {shard}, which does not hold it; download both again")
+            })
+        };
+        let listed = names.iter().map(take).collect::<Result<_>>().map_err(about(op, path))?;
+        tensors.extend(load_entries(reader, listed, device).map_err(about(op, file))?);
     }
     Ok(tensors)
 }
@@ -87,17 +81,16 @@ pub fn load_safetensors(path: impl AsRef<Path>, device: &Device) -> Result<BTree
 /// name different values.
 pub fn load_safetensors_metadata(path: impl AsRef<Path>) -> Result<BTreeMap<String, String>> {
     let (op, path) = ("load_safetensors_metadata", path.as_ref());
-    let subject = Subject { op, path };
+    let read = |file: &Path| stored_metadata(file).and_then(metadata::decode).map_err(about(op, file));
     if !is_index(path) {
-        return metadata::decode(subject, stored_metadata(subject)?);
+        return read(path);
     }
     let mut all = Metadata::new();
-    for shard in read_index(&mut Reader::open(subject)?)?.into_keys() {
-        let shard = Subject { op, path: &path.with_file_name(shard) };
-        for (name, value) in metadata::decode(shard, stored_metadata(shard)?)? {
+    for shard in read_index(path).map_err(about(op, path))?.into_keys() {
+        for (name, value) in read(&path.with_file_name(shard))? {
             if *all.entry(name.clone()).or_insert_with(|| value.clone()) != value {
-                let problem = format_args!("its shards disagree on the metadata `{name}`; read that of each shard");
-                return Err(subject.malformed(problem));
+                let problem = error!(Format, "its shards disagree on the metadata `{name}`; read that of each shard");
+                return Err(about(op, path)(problem));
             }
         }
     }
@@ -115,13 +108,13 @@ pub fn load_safetensors_metadata(path: impl AsRef<Path>) -> Result<BTreeMap<Stri
 /// named `__metadata__`, a header past the limits or a path that ends in `.json`, and whatever reading a tensor or the
 /// old metadata gives.
 pub fn save_safetensors(path: impl AsRef<Path>, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
-    let subject = Subject { op: "save_safetensors", path: path.as_ref() };
-    let stored = match subject.path.is_file().then(|| stored_metadata(subject)) {
+    let path = path.as_ref();
+    let kept = match path.is_file().then(|| stored_metadata(path)).transpose() {
         // A file with no readable header has no metadata to lose.
-        Some(Err(error)) if error.kind() == ErrorKind::Format => None,
-        stored => stored.transpose()?.flatten(),
+        Err(error) if error.kind() == ErrorKind::Format => Ok(Metadata::new()),
+        stored => stored.and_then(|stored| metadata::decode(stored.flatten())),
     };
-    save(subject, tensors, &metadata::decode(subject, stored)?)
+    kept.and_then(|kept| save(path, tensors, &kept)).map_err(about("save_safetensors", path))
 }
 
 /// As [`save_safetensors`], with this `__metadata__` in place of any that a file at `path` has. An empty map writes none.
@@ -143,30 +136,18 @@ pub fn save_safetensors_with_metadata(
     tensors: &BTreeMap<String, Tensor>,
     metadata: &BTreeMap<String, String>,
 ) -> Result<()> {
-    save(Subject { op: "save_safetensors_with_metadata", path: path.as_ref() }, tensors, metadata)
+    save(path.as_ref(), tensors, metadata).map_err(about("save_safetensors_with_metadata", path.as_ref()))
 }
 
-fn save(subject: Subject, tensors: &BTreeMap<String, Tensor>, metadata: &Metadata) -> Result<()> {
-    if is_index(subject.path) {
-        let problem = "a name that ends in .json is that of a sharded model's index; name a .safetensors file";
-        return Err(subject.error(ErrorKind::InvalidArgument, problem));
-    }
+fn save(path: &Path, tensors: &BTreeMap<String, Tensor>, metadata: &Metadata) -> Result<()> {
+    let problem = "a name that ends in .json is that of a sharded model's index; name a .safetensors file";
+    ensure!(!is_index(path), InvalidArgument, "{problem}");
     // Widest elements first, so that each tensor is aligned for readers that map the file.
     let mut ordered: Vec<_> = tensors.iter().collect();
     ordered.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
-    let header = encode_header(&ordered, metadata).map_err(|problem| {
-        let problem = format_args!("cannot describe these tensors: {problem}");
-        subject.error(ErrorKind::InvalidArgument, problem)
-    })?;
-
-    let mut writer = Writer::create(subject)?;
-    writer.write(&(header.len() as u64).to_le_bytes())?;
-    writer.write(&header)?;
-    for (name, tensor) in ordered {
-        let unread = |source| subject.failed_on(format_args!("tensor `{name}`"), source);
-        writer.write(&tensor.to_bytes().map_err(unread)?)?;
-    }
-    writer.commit()
+    let header = encode_header(&ordered, metadata)
+        .map_err(|problem| error!(InvalidArgument, "cannot describe these tensors: {problem}"))?;
+    writer::replace(path, &header, ordered.into_iter().map(|(name, tensor)| (format!("tensor `{name}`"), tensor)))
 }
 
 /// A tensor's description, after it has been checked against the file.
@@ -177,101 +158,92 @@ struct StoredTensor {
     offset: u64,
 }
 
-fn load_entries(
-    reader: &mut Reader,
-    entries: BTreeMap<String, StoredTensor>,
-    device: &Device,
-) -> Result<BTreeMap<String, Tensor>> {
+/// The tensors of one file, by name.
+type Entries = BTreeMap<String, StoredTensor>;
+
+fn load_entries(mut reader: Reader, entries: Entries, device: &Device) -> Result<BTreeMap<String, Tensor>> {
     // Tensors are read in the file's order, which lets the operating system read ahead.
     let mut entries: Vec<_> = entries.into_iter().collect();
     entries.sort_by_key(|(_, entry)| entry.offset);
     let load = |(name, entry): (String, StoredTensor)| {
         let what = format!("tensor `{name}`");
         let (from, to) = entry.info.data_offsets;
-        let bytes = reader.read_for(device, entry.offset, (to - from) as u64, &what)?;
-        let tensor = Tensor::from_bytes(&bytes, &entry.info.shape, entry.dtype, device)
-            .map_err(|source| reader.subject.failed_on(what, source))?;
-        Ok((name, tensor))
+        reader.seek(entry.offset)?;
+        let bytes = reader.read_for(device, to - from, &what)?;
+        let tensor = Tensor::from_bytes(&bytes, &entry.info.shape, entry.dtype, device);
+        Ok((name, tensor.map_err(|cause| cause.within(what))?))
     };
     entries.into_iter().map(load).collect()
 }
 
-/// Parses the header's JSON, and also returns the offset of the first tensor.
-fn read_json(reader: &mut Reader) -> Result<(Map<String, Value>, u64)> {
-    let subject = reader.subject;
-    let size = reader.read_number(0, LENGTH_SIZE, "the length of its header")?;
+/// Parses the header's JSON, which leaves the reader at the first tensor.
+fn read_json(reader: &mut Reader) -> Result<Map<String, Value>> {
+    let size = reader.read_number(LENGTH_SIZE, "the length of its header")?;
     if size > json::MAX_BYTES {
-        let problem = format_args!("it claims a header of {size} bytes, over {}", json::MAX_BYTES);
-        return Err(reader.not_a("a safetensors file", Format::Safetensors, problem));
+        let problem = format!("it claims a header of {size} bytes, over {}", json::MAX_BYTES);
+        return Err(reader.not_a("a safetensors file", Format::Safetensors, &problem));
     }
-    let header = reader.read(LENGTH_SIZE, size, "its header")?;
-    json::check_size(&header).map_err(|excess| subject.error(ErrorKind::Unsupported, too_large(excess)))?;
-    let header = serde_json::from_slice(&header)
-        .map_err(|error| subject.malformed(format_args!("the header is no JSON object: {error}")))?;
-    Ok((header, LENGTH_SIZE + size))
+    let header = reader.read(size, "its header")?;
+    json::check_size(&header).map_err(|excess| error!(Unsupported, "{}", too_large(excess)))?;
+    serde_json::from_slice(&header).map_err(|error| error!(Format, "the header is no JSON object: {error}"))
 }
 
 /// The raw `__metadata__` of one file. The descriptions of its tensors are not checked.
-fn stored_metadata(subject: Subject) -> Result<Option<Value>> {
-    Ok(read_json(&mut Reader::open(subject)?)?.0.remove(metadata::KEY))
+fn stored_metadata(path: &Path) -> Result<Option<Value>> {
+    Ok(read_json(&mut Reader::open(path)?)?.remove(metadata::KEY))
 }
 
-/// Reads a header, and checks that its tensors exactly fill the rest of the file.
-fn read_header(reader: &mut Reader) -> Result<BTreeMap<String, StoredTensor>> {
-    let subject = reader.subject;
-    let (mut header, start) = read_json(reader)?;
+/// Opens a file and reads its header, and checks that its tensors exactly fill the rest of the file.
+fn read_header(path: &Path) -> Result<(Reader<'static>, Entries)> {
+    let mut reader = Reader::open(path)?;
+    let mut header = read_json(&mut reader)?;
     header.remove(metadata::KEY);
 
     let mut entries = BTreeMap::new();
     let mut infos = Vec::new();
     for (name, description) in header {
-        let (dtype, info) = check_description(subject, &name, description)?;
-        let offset = start.saturating_add(info.data_offsets.0 as u64);
+        let (dtype, info) = check_description(&name, description)?;
+        let offset = reader.position.saturating_add(info.data_offsets.0 as u64);
         entries.insert(name.clone(), StoredTensor { dtype, info: info.clone(), offset });
         infos.push((name, info));
     }
 
     infos.sort_by_key(|(_, info)| info.data_offsets);
-    let table = TensorTable::new(None, infos)
-        .map_err(|error| subject.malformed(format_args!("the tensors overlap or leave a gap: {error}")))?;
-    let data_size = table.data_len() as u64;
-    reader.require(start, data_size, "its tensors")?;
-    if start + data_size < reader.len {
-        return Err(subject.malformed(format_args!(
-            "the file has {} bytes, but its tensors end at byte {}; download or copy it again",
-            reader.len,
-            start + data_size
-        )));
-    }
-    Ok(entries)
+    let table =
+        TensorTable::new(None, infos).map_err(|error| error!(Format, "the tensors overlap or leave a gap: {error}"))?;
+    reader.require(table.data_len() as u64, "its tensors")?;
+    let (len, end) = (reader.len, reader.position + table.data_len() as u64);
+    ensure!(
+        end == len,
+        Format,
+        "the file has {len} bytes, but its tensors end at byte {end}; download or copy it again"
+    );
+    Ok((reader, entries))
 }
 
 /// Checks one tensor of a header. [`TensorTable`] would refuse the same faults, but without naming the tensor.
-fn check_description(subject: Subject, name: &str, description: Value) -> Result<(DType, TensorInfo)> {
+fn check_description(name: &str, description: Value) -> Result<(DType, TensorInfo)> {
     let info: TensorInfo = serde_json::from_value(description)
-        .map_err(|error| subject.malformed(format_args!("tensor `{name}` is ill described: {error}")))?;
-    let Some(&(_, dtype)) = DTYPES.iter().find(|(known, _)| *known == info.dtype) else {
-        let problem = format_args!(
-            "tensor `{name}` is {}, which wgtensor lacks; convert it to one of F32, F16, BF16, F64, I32, U32, I64, U8, I8 or BOOL",
-            info.dtype
-        );
-        return Err(subject.error(ErrorKind::Unsupported, problem));
+        .map_err(|error| error!(Format, "tensor `{name}` is ill described: {error}"))?;
+    let TensorInfo { dtype: stored, ref shape, data_offsets: (from, to) } = info;
+    let Some(&(_, dtype)) = DTYPES.iter().find(|(known, _)| *known == stored) else {
+        return Err(error!(
+            Unsupported,
+            "tensor `{name}` is {stored}, which wgtensor lacks; convert it to one of F32, F16, BF16, F64, I32, U32, I64, \
+             U8, I8 or BOOL"
+        ));
     };
-    if info.shape.len() > MAX_RANK {
-        let problem =
-            format_args!("tensor `{name}` has rank {}, and the most is {MAX_RANK}; merge some axes", info.shape.len());
-        return Err(subject.error(ErrorKind::Shape, problem));
-    }
-    let (from, to) = info.data_offsets;
-    if byte_count(&info.shape, dtype.size()).and_then(|size| from.checked_add(size)) != Some(to) {
-        return Err(subject.malformed(format_args!(
-            "tensor `{name}` is {} of shape {:?}, which does not match its bytes {from}..{to}",
-            info.dtype, info.shape
-        )));
-    }
+    let rank = shape.len();
+    ensure!(rank <= MAX_RANK, Shape, "tensor `{name}` has rank {rank}, and the most is {MAX_RANK}; merge some axes");
+    ensure!(
+        byte_count(shape, dtype.size()).and_then(|size| from.checked_add(size)) == Some(to),
+        Format,
+        "tensor `{name}` is {stored} of shape {shape:?}, which does not match its bytes {from}..{to}"
+    );
     Ok((dtype, info))
 }
 
+/// Encodes everything before the first tensor: the header's length, and the header.
 fn encode_header(tensors: &[(&String, &Tensor)], metadata: &Metadata) -> Result<Vec<u8>, String> {
     let mut infos = Vec::new();
     let mut offset = 0_usize;
@@ -293,9 +265,9 @@ fn encode_header(tensors: &[(&String, &Tensor)], metadata: &Metadata) -> Result<
     let mut header = serde_json::to_string(&table).map_err(|error| error.to_string())?;
     metadata::insert(&mut header, metadata);
     let mut header = header.into_bytes();
-    header.resize(header.len().next_multiple_of(LENGTH_SIZE as usize), b' ');
+    header.resize(header.len().next_multiple_of(LENGTH_SIZE), b' ');
     json::check_size(&header).map_err(too_large)?;
-    Ok(header)
+    Ok([&(header.len() as u64).to_le_bytes(), &header[..]].concat())
 }
 
 fn too_large(excess: String) -> String {

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::format::{Format, without_byte_order_mark};
 use super::json;
 use super::reader::Reader;
-use crate::{ErrorKind, Result};
+use crate::Result;
+use crate::error::error;
 
 /// Whether the path names an index, and not a file of tensors.
 pub(super) fn is_index(path: &Path) -> bool {
@@ -16,31 +17,25 @@ pub(super) fn is_index(path: &Path) -> bool {
 }
 
 /// The shards that an index names, each with the names of its tensors.
-pub(super) fn read_index(reader: &mut Reader) -> Result<BTreeMap<PathBuf, Vec<String>>> {
-    let subject = reader.subject;
-    let too_large = |excess| subject.error(ErrorKind::Unsupported, format_args!("the index {excess}; split the model"));
+pub(super) fn read_index(path: &Path) -> Result<BTreeMap<PathBuf, Vec<String>>> {
+    let mut reader = Reader::open(path)?;
+    let too_large = |excess| error!(Unsupported, "the index {excess}; split the model");
     json::check_len(reader.len).map_err(too_large)?;
-    let bytes = reader.read(0, reader.len, "the index")?;
+    let bytes = reader.read(reader.len, "the index")?;
     let text = without_byte_order_mark(&bytes);
     json::check_size(text).map_err(too_large)?;
-    let index: Value = match serde_json::from_slice(text) {
-        Ok(index) => index,
-        Err(error) if text.trim_ascii_start().starts_with(b"{") => {
-            return Err(subject.malformed(format_args!("the index is no valid JSON: {error}")));
-        }
-        Err(error) => return Err(reader.not_a("the index of a sharded model", Format::Json, error)),
-    };
-    let Some(weight_map) = index.get("weight_map").and_then(Value::as_object) else {
-        return Err(subject
-            .malformed("it has no `weight_map` object; name a .safetensors file or a model.safetensors.index.json"));
-    };
+    let index: Value = serde_json::from_slice(text).map_err(|error| match text.trim_ascii_start() {
+        [b'{', ..] => error!(Format, "the index is no valid JSON: {error}"),
+        _ => reader.not_a("the index of a sharded model", Format::Json, &error.to_string()),
+    })?;
+    let weight_map = index.get("weight_map").and_then(Value::as_object).ok_or_else(|| {
+        error!(Format, "it has no `weight_map` object; name a .safetensors file or a model.safetensors.index.json")
+    })?;
     let mut shards = BTreeMap::<_, Vec<_>>::new();
     for (name, shard) in weight_map {
-        let Some(path) = shard.as_str().and_then(within_folder) else {
-            return Err(subject.malformed(format_args!(
-                "the shard of tensor `{name}` is {shard}, which is no file in the index's folder"
-            )));
-        };
+        let outside =
+            || error!(Format, "the shard of tensor `{name}` is {shard}, which is no file in the index's folder");
+        let path = shard.as_str().and_then(within_folder).ok_or_else(outside)?;
         shards.entry(path).or_default().push(name.clone());
     }
     Ok(shards)

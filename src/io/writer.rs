@@ -2,57 +2,45 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use super::file;
-use super::subject::Subject;
-use crate::{ErrorKind, Result};
+use super::file::{expect_regular, refused};
+use crate::error::ensure;
+use crate::{Result, Tensor};
 
 /// The prefix lets a user recognise a temporary file that a killed process has left behind.
 const TEMPORARY_PREFIX: &str = ".wgtensor-";
 
-/// A file that is being written. Dropping it before [`Writer::commit`] deletes the temporary file.
-pub(super) struct Writer<'a> {
-    subject: Subject<'a>,
-    destination: PathBuf,
-    temporary: BufWriter<NamedTempFile>,
-}
-
-impl<'a> Writer<'a> {
-    pub fn create(subject: Subject<'a>) -> Result<Self> {
-        // For a symbolic link, replace the file that it points to, as an ordinary write would.
-        let destination = fs::canonicalize(subject.path).unwrap_or_else(|_| subject.path.into());
-        let replaced = fs::metadata(&destination).ok();
-        // An ordinary write would not replace a special or read-only file, but a rename would, so both are refused
-        // here.
-        if let Some(replaced) = &replaced {
-            file::expect_regular(replaced).map_err(|cause| cause.within(subject))?;
-            if replaced.permissions().readonly() {
-                let problem = "it is read-only; make it writable, or save under another name";
-                return Err(subject.error(ErrorKind::Io, problem));
-            }
-        }
-        let temporary = temporary_beside(&destination, replaced)
-            .map_err(|source| subject.refused("create a file in its folder", source))?;
-        Ok(Self { subject, destination, temporary: BufWriter::new(temporary) })
+/// Replaces the file at `path` by `header` and then the elements of each tensor, which comes with the words that name
+/// it in an error. On any failure the temporary file is deleted.
+pub(super) fn replace<'a>(
+    path: &Path,
+    header: &[u8],
+    tensors: impl IntoIterator<Item = (String, &'a Tensor)>,
+) -> Result<()> {
+    // For a symbolic link, replace the file that it points to, as an ordinary write would.
+    let destination = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let replaced = fs::metadata(&destination).ok();
+    // An ordinary write would not replace a special or read-only file, but a rename would, so both are refused here.
+    if let Some(replaced) = &replaced {
+        expect_regular(replaced)?;
+        ensure!(
+            !replaced.permissions().readonly(),
+            Io,
+            "it is read-only; make it writable, or save under another name"
+        );
     }
-
-    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.temporary.write_all(bytes).map_err(|source| self.subject.refused("write it", source))
+    let temporary = temporary_beside(&destination, replaced).map_err(refused("create a file in its folder"))?;
+    let (mut writer, unwritten) = (BufWriter::new(temporary), refused("write it"));
+    writer.write_all(header).map_err(unwritten)?;
+    for (what, tensor) in tensors {
+        writer.write_all(&tensor.to_bytes().map_err(|cause| cause.within(what))?).map_err(unwritten)?;
     }
-
-    /// Syncs the temporary file, and renames it over the destination.
-    pub fn commit(self) -> Result<()> {
-        let unwritten = |source| self.subject.refused("write it", source);
-        let temporary = self.temporary.into_inner().map_err(|error| unwritten(error.into_error()))?;
-        temporary.as_file().sync_all().map_err(unwritten)?;
-        temporary
-            .persist(&self.destination)
-            .map(drop)
-            .map_err(|failure| self.subject.refused("replace it", failure.error))
-    }
+    let temporary = writer.into_inner().map_err(|failure| unwritten(failure.into_error()))?;
+    temporary.as_file().sync_all().map_err(unwritten)?;
+    temporary.persist(&destination).map(drop).map_err(|failure| refused("replace it")(failure.error))
 }
 
 /// Creates the temporary file, with the permissions of the file that it will replace, or else those of any new file.

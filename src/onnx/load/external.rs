@@ -3,22 +3,21 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use super::head::failed_download;
 use super::proto;
-use super::wire::Wire;
+use super::wire::NEXT_PART;
+use crate::Result;
 use crate::error::{ensure, error};
-use crate::io::file;
-use crate::{Error, Result};
+use crate::io::file::refused;
+use crate::io::format::Format;
+use crate::io::reader::Reader;
 
-/// An open data file, positioned at the first byte of one tensor.
-pub(super) struct DataFile {
-    pub wire: Wire<'static>,
-    /// The canonical path, so that two names for one file compare equal.
-    pub path: PathBuf,
-}
-
-/// Opens the file that holds an external tensor of `bytes` bytes. `model` is the path of the model's own file.
-pub(super) fn open_data(tensor: &proto::Tensor, bytes: u64, model: Option<&Path>) -> Result<DataFile> {
+/// Opens the file that holds an external tensor of `bytes` bytes, at the tensor's first byte. `model` is the path of
+/// the model's own file. It also returns the data file's canonical path, so that two names for one file compare equal.
+pub(super) fn open_data(
+    tensor: &proto::Tensor,
+    bytes: u64,
+    model: Option<&Path>,
+) -> Result<(Reader<'static>, PathBuf)> {
     let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value);
     let number = |key: &str| {
         let text = entry(key).unwrap_or("0");
@@ -35,7 +34,7 @@ pub(super) fn open_data(tensor: &proto::Tensor, bytes: u64, model: Option<&Path>
     open_range(location, offset, bytes, model).map_err(|cause| cause.within(format_args!("external data `{location}`")))
 }
 
-fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> Result<DataFile> {
+fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> Result<(Reader<'static>, PathBuf)> {
     let escapes = || error!(Format, "it is outside the model's folder; put it beside the model");
     if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         return Err(escapes());
@@ -44,26 +43,24 @@ fn open_range(location: &str, offset: u64, bytes: u64, model: Option<&Path>) -> 
         .ok_or_else(|| error!(InvalidArgument, "a model in memory has no folder to find it in; use `Model::load`"))?;
     let folder = model.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let path = folder.join(location);
+    let unopened = refused("open it");
     let real = path.canonicalize().map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound => {
             error!(Io, "the file is missing: there is no {}; copy it with the model", path.display()).caused_by(cause)
         }
-        _ => refused(cause),
+        _ => unopened(cause),
     })?;
     // In a Hugging Face cache, the model and its data are both symbolic links into one folder of blobs.
-    let (real_folder, real_model) = (folder.canonicalize().map_err(refused)?, model.canonicalize().map_err(refused)?);
+    let (real_folder, real_model) = (folder.canonicalize().map_err(unopened)?, model.canonicalize().map_err(unopened)?);
     if !real.starts_with(real_folder) && !real_model.parent().is_some_and(|blobs| real.starts_with(blobs)) {
         return Err(escapes());
     }
-    let mut wire = Wire::open(&real)?;
-    if let Some(problem) = failed_download(&wire.head()?) {
-        return Err(error!(Format, "{problem}"));
+    let mut reader = Reader::open(&real)?;
+    // A failed download leaves one of these two. Other formats are not looked for, since raw weights may start with any
+    // bytes.
+    if let Some(format @ (Format::GitLfsPointer | Format::WebPage)) = reader.format()? {
+        return Err(error!(Format, "{}", format.advice()));
     }
-    wire.seek(0)?;
-    wire.require(offset.saturating_add(bytes))?;
-    wire.seek(offset).map(|()| DataFile { wire, path: real })
-}
-
-fn refused(cause: io::Error) -> Error {
-    file::refused("open it", cause)
+    reader.require(offset.saturating_add(bytes), NEXT_PART)?;
+    reader.seek(offset).map(|()| (reader, real))
 }

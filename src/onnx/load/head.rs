@@ -1,13 +1,14 @@
-//! Recognises, by its first bytes, a file that is not an ONNX model or its data, so that the error can say what it is.
+//! Recognises, by its first bytes, a file that is not an ONNX model, so that the error can say what it is.
 
 use crate::Result;
 use crate::error::error;
 use crate::io::format::Format;
+use crate::io::reader::Reader;
 
 /// Fails if the file is empty, or is in a known format other than ONNX.
-pub(super) fn expect_model(head: &[u8]) -> Result<()> {
-    let problem = match Format::of(head) {
-        None if head.is_empty() => "the file is empty, or truncated to nothing; download or copy it again",
+pub(super) fn expect_model(reader: &mut Reader) -> Result<()> {
+    let problem = match reader.format()? {
+        None if reader.len == 0 => "the file is empty, or truncated to nothing; download or copy it again",
         None => return Ok(()),
         Some(Format::Zip) => {
             "it is a zip archive, such as a PyTorch checkpoint; unpack it if it holds a .onnx file, look for one \
@@ -24,10 +25,4 @@ pub(super) fn expect_model(head: &[u8]) -> Result<()> {
         Some(other) => other.advice(),
     };
     Err(error!(Format, "not an ONNX model: {problem}"))
-}
-
-/// Advice for an external data file that is what a failed download leaves: a Git LFS pointer or a web page. Other
-/// formats are not looked for, since raw weights may start with any bytes.
-pub(super) fn failed_download(head: &[u8]) -> Option<&'static str> {
-    Format::of(head).filter(|format| matches!(format, Format::GitLfsPointer | Format::WebPage)).map(Format::advice)
 }

@@ -26,8 +26,8 @@ use super::ValueInfo;
 use super::graph::Graph;
 use super::ops::registry::{DEFAULT_DOMAIN, DOMAINS, Registry, canonical_domain};
 use crate::error::error;
+use crate::io::reader::Reader;
 use crate::{Device, Result};
-use wire::Wire;
 
 pub(super) struct Loaded {
     pub graph: Graph,
@@ -37,16 +37,16 @@ pub(super) struct Loaded {
 }
 
 pub(super) fn from_file(path: &Path, device: &Device) -> Result<Loaded> {
-    read(Wire::open(path)?, Some(path), device)
+    read(Reader::open(path)?, Some(path), device)
 }
 
 pub(super) fn from_bytes(bytes: &[u8], device: &Device) -> Result<Loaded> {
-    read(Wire::new(Cursor::new(bytes), bytes.len() as u64), None, device)
+    read(Reader::new(Cursor::new(bytes), bytes.len() as u64), None, device)
 }
 
-fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> {
-    head::expect_model(&wire.head()?)?;
-    let model = outline::read(&mut wire)?;
+fn read(mut reader: Reader, path: Option<&Path>, device: &Device) -> Result<Loaded> {
+    head::expect_model(&mut reader)?;
+    let model = outline::read(&mut reader)?;
     let incomplete = |what| error!(Format, "the file is truncated, or not an ONNX model: it has no {what}");
     let main = model.graph.as_ref().ok_or_else(|| incomplete("graph"))?;
     // ONNX requires a function's opsets to agree with the model's, but a model may leave it to its functions to name one.
@@ -58,7 +58,7 @@ fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> 
         return Err(incomplete("opset"));
     }
     let (registry, functions) = (Registry::new(DOMAINS, imported)?, preflight::Functions::new(&model.functions));
-    preflight::check(main, &functions, &registry, wire.len)?;
+    preflight::check(main, &functions, &registry, reader.len)?;
     let describe = |role: &str, declared: &proto::ValueInfo| {
         declared::value_info(declared).map_err(|cause| cause.within(format_args!("the {role} `{}`", declared.name)))
     };
@@ -67,7 +67,7 @@ fn read(mut wire: Wire, path: Option<&Path>, device: &Device) -> Result<Loaded> 
 
     // A CPU device takes its weights as they are read. Another gets them once they have been rewritten.
     let device = if device.runs_on_host() { device.clone() } else { Device::builder().open("cpu")? };
-    let weights = weights::Weights::new(wire, path);
+    let weights = weights::Weights::new(reader, path);
     let graph = build::Builder::new(registry, model.ir_version, device, functions, weights).build(main)?;
     let inputs = graph.main.inputs.iter().map(|&id| &graph.values[id]);
     let inputs = inputs.filter_map(|input| {

@@ -7,10 +7,11 @@
 use prost::Message;
 use prost::encoding::encode_varint;
 
-use super::wire::{DELIMITED, Field, VARINT, Wire};
+use super::wire::{DELIMITED, Field, NEXT_PART, VARINT};
 use super::{limits, proto};
 use crate::Result;
 use crate::error::error;
+use crate::io::reader::Reader;
 
 /// The message types of `onnx.proto` that the walk goes into.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,10 +64,10 @@ fn treatment(kind: MessageKind, field: u64) -> Treatment {
     }
 }
 
-pub(super) fn read(wire: &mut Wire) -> Result<proto::Model> {
+/// `reader` must be at the start of the model.
+pub(super) fn read(reader: &mut Reader) -> Result<proto::Model> {
     let mut outline = Outline::default();
-    wire.seek(0)?;
-    outline.copy_message(wire, MessageKind::Model, wire.len, 0)?;
+    outline.copy_message(reader, MessageKind::Model, reader.len, 0)?;
     proto::Model::decode(&outline.bytes[..])
         .map_err(|cause| error!(Format, "the file is damaged, or not an ONNX model: {cause}").caused_by(cause))
 }
@@ -82,24 +83,26 @@ struct Outline {
 
 impl Outline {
     /// Copies the message that ends at the file position `end`. `depth` counts the subgraphs around it.
-    fn copy_message(&mut self, wire: &mut Wire, kind: MessageKind, end: u64, depth: usize) -> Result<()> {
+    fn copy_message(&mut self, reader: &mut Reader, kind: MessageKind, end: u64, depth: usize) -> Result<()> {
         limits::check_nesting(depth)?;
         if kind == MessageKind::Tensor {
-            for (number, position) in [(1000, wire.position), (1001, end)] {
+            for (number, position) in [(1000, reader.position), (1001, end)] {
                 encode_varint(number << 3 | VARINT, &mut self.bytes);
                 encode_varint(position, &mut self.bytes);
             }
         }
         let mut attributes = 0;
-        while let Some(field) = wire.field(end)? {
+        while let Some(field) = reader.field(end)? {
             match treatment(kind, field.number) {
-                Treatment::Drop => wire.seek(field.end)?,
-                Treatment::Keep => self.copy_field(&field, |outline| outline.copy_bytes(wire, field.end).map(drop))?,
+                Treatment::Drop => reader.seek(field.end)?,
+                Treatment::Keep => {
+                    self.copy_field(&field, |outline| outline.copy_bytes(reader, field.end).map(drop))?
+                }
                 Treatment::KeepIntegers => self.copy_field(&field, |outline| {
-                    let last_bytes = outline.copy_bytes(wire, field.end)?.iter().filter(|&&byte| byte < 0x80).count();
+                    let last_bytes = outline.copy_bytes(reader, field.end)?.iter().filter(|&&byte| byte < 0x80).count();
                     outline.count_parts(last_bytes as u64)
                 })?,
-                Treatment::Enter(_) if field.wire_type != DELIMITED => return Err(wire.damaged()),
+                Treatment::Enter(_) if field.wire_type != DELIMITED => return Err(reader.damaged()),
                 Treatment::Enter(inner) => {
                     self.nodes += u64::from(inner == MessageKind::Node);
                     self.tensors += u64::from(inner == MessageKind::Tensor);
@@ -108,7 +111,7 @@ impl Outline {
                     limits::TENSORS.check(self.tensors)?;
                     limits::ATTRIBUTES.check(attributes)?;
                     let depth = depth + usize::from(inner == MessageKind::Graph && kind != MessageKind::Model);
-                    self.copy_field(&field, |outline| outline.copy_message(wire, inner, field.end, depth))?
+                    self.copy_field(&field, |outline| outline.copy_message(reader, inner, field.end, depth))?
                 }
             }
         }
@@ -134,11 +137,11 @@ impl Outline {
         Ok(())
     }
 
-    fn copy_bytes(&mut self, wire: &mut Wire, end: u64) -> Result<&[u8]> {
-        let (start, len) = (self.bytes.len(), end - wire.position);
+    fn copy_bytes(&mut self, reader: &mut Reader, end: u64) -> Result<&[u8]> {
+        let (start, len) = (self.bytes.len(), end - reader.position);
         limits::OUTLINE_BYTES.check(len.saturating_add(start as u64))?;
         self.bytes.resize(start + len as usize, 0);
-        wire.read(&mut self.bytes[start..])?;
+        reader.fill(&mut self.bytes[start..], NEXT_PART)?;
         Ok(&self.bytes[start..])
     }
 

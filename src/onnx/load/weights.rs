@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::wire::{DELIMITED, VARINT, Wire};
+use super::wire::{DELIMITED, NEXT_PART, VARINT};
 use super::{declared, external, limits, proto};
 use crate::error::error;
+use crate::io::reader::Reader;
 use crate::layout::{Shape, checked_shape};
 use crate::onnx::attributes::dtype_of;
 use crate::onnx::host::host;
@@ -27,7 +28,7 @@ pub(super) enum Stored<'a> {
 }
 
 pub(super) struct Weights<'a> {
-    wire: Wire<'a>,
+    reader: Reader<'a>,
     /// The model's file, if it has one.
     path: Option<&'a Path>,
     /// The memory that all the tensors announced so far will take.
@@ -40,8 +41,8 @@ pub(super) struct Weights<'a> {
 }
 
 impl<'a> Weights<'a> {
-    pub fn new(wire: Wire<'a>, path: Option<&'a Path>) -> Self {
-        Self { file_bytes: wire.len, wire, path, bytes: 0, external: HashMap::new() }
+    pub fn new(reader: Reader<'a>, path: Option<&'a Path>) -> Self {
+        Self { file_bytes: reader.len, reader, path, bytes: 0, external: HashMap::new() }
     }
 
     /// Checks that the files are long enough to hold a tensor, and adds it to the totals. Every tensor is announced
@@ -57,9 +58,9 @@ impl<'a> Weights<'a> {
         self.bytes += bytes;
         match stored {
             Stored::Dense(tensor) if tensor.is_external => {
-                let data = external::open_data(tensor, bytes, self.path)?;
-                let used = self.external.entry(data.path).or_default();
-                let more = bytes.min(data.wire.len.saturating_sub(*used));
+                let (data, path) = external::open_data(tensor, bytes, self.path)?;
+                let used = self.external.entry(path).or_default();
+                let more = bytes.min(data.len.saturating_sub(*used));
                 *used += more;
                 self.file_bytes = self.file_bytes.saturating_add(more);
                 Ok(())
@@ -89,7 +90,7 @@ impl<'a> Weights<'a> {
         let (shape, dtype) = (shape_of(&tensor.dims)?, dtype_of(tensor.data_type.into())?);
         Tensor::written_by("load", &shape, dtype, device, |target| {
             if tensor.is_external {
-                return external::open_data(tensor, target.len() as u64, self.path)?.wire.read(target);
+                return external::open_data(tensor, target.len() as u64, self.path)?.0.fill(target, NEXT_PART);
             }
             self.read_elements(tensor, dtype, target)?.then_some(()).ok_or_else(|| miscounted(&shape, dtype))
         })
@@ -104,23 +105,23 @@ impl<'a> Weights<'a> {
             DType::U32 => UINT64_DATA,
             DType::I32 | DType::U8 | DType::I8 | DType::Bool | DType::F16 | DType::BF16 => INT32_DATA,
         };
-        let wire = &mut self.wire;
-        wire.seek(tensor.start)?;
-        while let Some(field) = wire.field(tensor.end)? {
+        let reader = &mut self.reader;
+        reader.seek(tensor.start)?;
+        while let Some(field) = reader.field(tensor.end)? {
             if field.number != RAW_DATA && field.number != typed {
-                wire.seek(field.end)?;
+                reader.seek(field.end)?;
             } else if matches!(field.number, RAW_DATA | FLOAT_DATA | DOUBLE_DATA) {
-                let len = usize::try_from(field.end - wire.position).unwrap_or(usize::MAX);
+                let len = usize::try_from(field.end - reader.position).unwrap_or(usize::MAX);
                 let Some(part) = target.split_off_mut(..len) else { return Ok(false) };
-                wire.read(part)?;
+                reader.fill(part, NEXT_PART)?;
             } else if matches!(field.wire_type, VARINT | DELIMITED) {
-                while wire.position < field.end {
+                while reader.position < field.end {
                     let Some(element) = target.split_off_mut(..dtype.size()) else { return Ok(false) };
-                    element.copy_from_slice(&wire.varint()?.to_le_bytes()[..dtype.size()]);
+                    element.copy_from_slice(&reader.varint()?.to_le_bytes()[..dtype.size()]);
                 }
             }
-            if wire.position != field.end {
-                return Err(wire.damaged());
+            if reader.position != field.end {
+                return Err(reader.damaged());
             }
         }
         Ok(target.is_empty())
