@@ -5,7 +5,7 @@
 
 use super::Api;
 use super::causes::Cause;
-use super::enumeration::Card;
+use super::enumeration::{Card, adapters_of};
 use super::environment::Environment;
 use crate::backend::adapter::{Adapter, NVIDIA};
 
@@ -60,16 +60,16 @@ impl CudaState {
         let Some(list) = &environment.cuda_visible else {
             return 0;
         };
-        let nvidia: Vec<usize> = (0..cards.len()).filter(|&at| adapters(&cards[at]).any(is_nvidia)).collect();
+        let nvidia: Vec<usize> = (0..cards.len()).filter(|&at| adapters_of(&cards[at]).any(is_nvidia)).collect();
         let guessed = matches!(self, Self::NotBuilt | Self::Failed(_)).then(|| {
-            let mut models = nvidia.iter().flat_map(|&at| adapters(&cards[at])).map(|adapter| adapter.model);
+            let mut models = nvidia.iter().flat_map(|&at| adapters_of(&cards[at])).map(|adapter| adapter.model);
             let first = models.next();
             let in_pci_order = environment.cuda_in_pci_order || models.all(|model| Some(model) == first);
             surely_shown(list, nvidia.len(), in_pci_order)
         });
         let is_shown = |ordinal, card: &Card| match &guessed {
             Some(shown) => shown.contains(&ordinal),
-            None => adapters(card).any(|adapter| adapter.api == Api::Cuda),
+            None => adapters_of(card).any(|adapter| adapter.api == Api::Cuda),
         };
         let mut hidden = Vec::new();
         for (ordinal, &at) in nvidia.iter().enumerate().rev() {
@@ -82,17 +82,16 @@ impl CudaState {
         let may_be_hidden = |adapter: &Adapter| {
             adapter.api != Api::Cuda
                 && adapter.address.is_none()
-                && hidden.iter().flat_map(adapters).any(|twin| twin.api == adapter.api && twin.model == adapter.model)
+                && hidden
+                    .iter()
+                    .flat_map(adapters_of)
+                    .any(|twin| twin.api == adapter.api && twin.model == adapter.model)
         };
-        cards.iter_mut().for_each(|card| card.retain(|(adapter, _)| !may_be_hidden(adapter)));
+        cards.iter_mut().for_each(|card| card.retain(|entry| !may_be_hidden(&entry.adapter)));
         let before = cards.len();
         cards.retain(|card| !card.is_empty());
         hidden.len() + before - cards.len()
     }
-}
-
-fn adapters(card: &Card) -> impl Iterator<Item = &Adapter> {
-    card.iter().map(|(adapter, _)| adapter)
 }
 
 fn is_nvidia(adapter: &Adapter) -> bool {

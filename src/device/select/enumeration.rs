@@ -10,6 +10,7 @@ use super::{Api, DeviceInfo, DeviceKind};
 use crate::backend::adapter::Adapter;
 
 /// An adapter that no environment variable hides, with its public description.
+#[derive(Clone)]
 pub(super) struct VisibleAdapter {
     pub info: DeviceInfo,
     pub adapter: Adapter,
@@ -30,8 +31,8 @@ pub(super) struct Enumeration {
     pub apis_with_gpus: Vec<Api>,
 }
 
-/// The adapters of one physical card, best first, each with its id.
-pub(super) type Card = Vec<(Adapter, String)>;
+/// The adapters of one physical card, best first.
+pub(super) type Card = Vec<VisibleAdapter>;
 
 /// Enumerates the adapters on demand, so that no driver is loaded before it is needed, and none is asked twice.
 pub(super) struct Enumerator<'a> {
@@ -103,32 +104,24 @@ impl Enumeration {
         let (mut gpus, software): (Vec<Card>, Vec<Card>) = cards(adapters)
             .into_iter()
             .partition(|card| environment.allow_software || kind(card) != DeviceKind::Software);
-        let apis_with_gpus = gpus.iter().flatten().map(|(adapter, _)| adapter.api).collect();
+        let apis_with_gpus = gpus.iter().flatten().map(|entry| entry.info.api).collect();
         let hidden_by_cuda = cuda.hide(&mut gpus, environment);
         let present = gpus.len();
         if let Some(visible) = &environment.visible {
             gpus = visible.iter().filter_map(|&index| gpus.get(index).cloned()).collect();
         }
         let hidden = present.saturating_sub(gpus.len());
-        let numbered = gpus.into_iter().zip((0..).map(Some));
-        let unnumbered = software.into_iter().map(|card| (card, None));
-        let mut entries: Vec<VisibleAdapter> = numbered
-            .chain(unnumbered)
-            .flat_map(|(card, index)| {
-                card.into_iter().map(move |(adapter, id)| VisibleAdapter::new(adapter, id, index))
-            })
-            .collect();
+        for (index, card) in gpus.iter_mut().enumerate() {
+            card.iter_mut().for_each(|entry| entry.info.index = Some(index));
+        }
+        let mut entries: Vec<VisibleAdapter> = gpus.into_iter().chain(software).flatten().collect();
         for api in GPU_APIS {
             // Translation layers are numbered after native drivers, so that installing one does not change `vulkan:1`.
             let mut own: Vec<_> = entries.iter_mut().filter(|entry| entry.info.api == api).collect();
             // `cuda:1` is device 1 of other CUDA programs too, unless `WGTENSOR_VISIBLE_DEVICES` renumbers the cards.
             let by_ordinal = api == Api::Cuda && environment.visible.is_none();
-            own.sort_by_key(|entry| {
-                (
-                    entry.info.kind == DeviceKind::Software,
-                    entry.adapter.layered,
-                    by_ordinal.then_some(entry.adapter.slot),
-                )
+            own.sort_by_key(|VisibleAdapter { adapter, .. }| {
+                (adapter.kind == DeviceKind::Software, adapter.layered, by_ordinal.then_some(adapter.slot))
             });
             for (number, entry) in own.into_iter().enumerate() {
                 entry.info.selector = format!("{}:{number}", api.keyword());
@@ -154,21 +147,14 @@ impl Enumeration {
 }
 
 impl VisibleAdapter {
-    /// Describes the adapter of an app's own wgpu device, which was not enumerated. It has no index, and its selector
-    /// is its id.
-    #[cfg(feature = "wgpu-31")]
-    pub fn unlisted(adapter: Adapter) -> Self {
-        let id = unique_id(&adapter, &[]);
-        let mut entry = Self::new(adapter, id.clone(), None);
-        entry.info.selector = id;
-        entry
-    }
-
-    fn new(adapter: Adapter, id: String, index: Option<usize>) -> Self {
+    /// Describes an adapter, with an id that none in `earlier` has. It has no index yet, and its selector is its id.
+    /// The adapter of an app's own wgpu device, which is not enumerated, stays that way.
+    pub fn new(adapter: Adapter, earlier: &[Card]) -> Self {
+        let id = unique_id(&adapter, earlier);
         let driver = format!("{} {}", adapter.driver, adapter.driver_version);
         let info = DeviceInfo {
-            index,
-            selector: String::new(),
+            index: None,
+            selector: id.clone(),
             id,
             name: adapter.name.clone(),
             api: adapter.api,
@@ -189,24 +175,27 @@ fn cards(mut adapters: Vec<Adapter>) -> Vec<Card> {
     });
     let mut cards: Vec<Card> = Vec::new();
     for adapter in adapters {
-        let id = unique_id(&adapter, &cards);
-        match cards.iter_mut().find(|card| reaches(&adapter, card)) {
-            Some(card) => card.push((adapter, id)),
-            None => cards.push(vec![(adapter, id)]),
+        let entry = VisibleAdapter::new(adapter, &cards);
+        match cards.iter_mut().find(|card| reaches(&entry.adapter, card)) {
+            Some(card) => card.push(entry),
+            None => cards.push(vec![entry]),
         }
     }
     cards.sort_by_key(|card| {
-        let adapters = || card.iter().map(|(adapter, _)| adapter);
-        let cuda = adapters().find(|adapter| adapter.api == Api::Cuda);
+        let cuda = adapters_of(card).find(|adapter| adapter.api == Api::Cuda);
         // The order of CUDA's cards must not depend on what the other drivers say.
-        let address = cuda.map_or_else(|| adapters().find_map(|it| it.address.clone()), |it| it.address.clone());
+        let address = cuda.or(adapters_of(card).find(|it| it.address.is_some())).and_then(|it| it.address.clone());
         (cuda.is_none(), kind(card) as u8, address.is_none(), address)
     });
     cards
 }
 
+pub(super) fn adapters_of(card: &Card) -> impl Iterator<Item = &Adapter> {
+    card.iter().map(|entry| &entry.adapter)
+}
+
 fn kind(card: &Card) -> DeviceKind {
-    card.first().map_or(DeviceKind::Software, |(best, _)| best.kind)
+    card.first().map_or(DeviceKind::Software, |best| best.info.kind)
 }
 
 fn same_driver(a: &Adapter, b: &Adapter) -> bool {
@@ -241,7 +230,7 @@ fn reaches(adapter: &Adapter, card: &Card) -> bool {
         _ => adapter.model == other.model,
     };
     let software = adapter.kind == DeviceKind::Software || kind(card) == DeviceKind::Software;
-    !software && card.iter().all(|(other, _)| !same_driver(adapter, other) && agrees(other))
+    !software && adapters_of(card).all(|other| !same_driver(adapter, other) && agrees(other))
 }
 
 /// Makes an id from the API, the model and the PCI address, so that driver updates and other cards do not change it.
@@ -259,7 +248,7 @@ fn unique_id(adapter: &Adapter, earlier: &[Card]) -> String {
         id += &format!("/{}", slug(&adapter.driver));
     }
     let taken = earlier.iter().flatten();
-    match taken.filter(|(_, other)| other.split('+').next() == Some(&id)).count() {
+    match taken.filter(|other| other.info.id.split('+').next() == Some(&id)).count() {
         0 => id,
         twins => format!("{id}+{twins}"),
     }

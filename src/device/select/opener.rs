@@ -88,7 +88,7 @@ impl Opener {
         let portable = self.options.as_ref().is_some_and(|options| options.portable);
         let Environment { require_gpu, allow_software, .. } = self.environment;
         let (backend, adapter) = crate::backend::wgpu::Wgpu::share(device, queue, self.wgpu_options(portable))?;
-        let info = VisibleAdapter::unlisted(adapter).info;
+        let info = VisibleAdapter::new(adapter, &[]).info;
         if require_gpu && !allow_software && info.kind == super::DeviceKind::Software {
             return Err(super::picker::software_is_ruled_out(&info));
         }
