@@ -4,6 +4,7 @@
 //! So a dispatch's bindings are fully checked here, before it is recorded.
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -46,8 +47,7 @@ struct GroupKey {
 #[derive(PartialEq, Eq, Hash)]
 struct BoundRange {
     storage: u64,
-    start: u64,
-    end: u64,
+    bytes: Range<u64>,
 }
 
 /// Makes and caches bind groups. The device's pool reuses buffers, so a steady loop finds all its groups in the cache.
@@ -91,11 +91,7 @@ impl Binder {
         );
         let mut key = GroupKey { pipeline: pipeline.id, ranges: ArrayVec::new() };
         for Binding { memory, bytes } in bindings {
-            key.ranges.push(BoundRange {
-                storage: self.storage(memory, bytes.end)?.id,
-                start: bytes.start,
-                end: bytes.end,
-            });
+            key.ranges.push(BoundRange { storage: self.storage(memory, bytes.end)?.id, bytes: bytes.clone() });
         }
         if let Some(group) = lock(&self.groups).get(&key) {
             return Ok(group.clone());
@@ -119,7 +115,7 @@ impl Binder {
     fn check(&self, pipeline: &Pipeline, ranges: &[BoundRange]) -> Result<()> {
         let (name, most) = (&pipeline.name, self.max_binding_bytes);
         for ((range, &writable), binding) in ranges.iter().zip(&pipeline.writable).zip(1..) {
-            let bytes = range.end.saturating_sub(range.start);
+            let bytes = range.bytes.end.saturating_sub(range.bytes.start);
             ensure!(
                 (1..=most).contains(&bytes),
                 Unsupported,
