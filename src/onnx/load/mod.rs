@@ -23,7 +23,7 @@ use std::io::Cursor;
 use std::path::Path;
 
 use super::ValueInfo;
-use super::graph::Graph;
+use super::graph::{Block, Graph};
 use super::ops::registry::{DEFAULT_DOMAIN, DOMAINS, Registry, canonical_domain};
 use crate::error::error;
 use crate::io::reader::Reader;
@@ -68,7 +68,8 @@ fn read(mut reader: Reader, path: Option<&Path>, device: &Device) -> Result<Load
     // A CPU device takes its weights as they are read. Another gets them once they have been rewritten.
     let device = if device.runs_on_host() { device.clone() } else { Device::builder().open("cpu")? };
     let weights = weights::Weights::new(reader, path);
-    let graph = build::Builder::new(registry, model.ir_version, device, functions, weights).build(main)?;
+    let empty = Graph { registry, device, values: Vec::new(), main: Block::default() };
+    let graph = build::Builder::new(empty, model.ir_version, functions, weights).build(main)?;
     let inputs = graph.main.inputs.iter().map(|&id| &graph.values[id]);
     let inputs = inputs.filter_map(|input| {
         Some(ValueInfo { name: input.name.clone(), dtype: input.dtype?, shape: input.shape.clone() })

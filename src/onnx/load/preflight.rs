@@ -19,16 +19,14 @@ pub(super) struct Functions<'a>(HashMap<Key<'a>, &'a proto::Function>);
 
 impl<'a> Functions<'a> {
     pub fn new(functions: &'a [proto::Function]) -> Self {
-        Self(functions.iter().map(|function| (key_of(function), function)).collect())
+        let key =
+            |function: &'a proto::Function| [canonical_domain(&function.domain), &function.name, &function.overload];
+        Self(functions.iter().map(|function| (key(function), function)).collect())
     }
 
     pub fn called_by(&self, node: &'a proto::Node) -> Option<&'a proto::Function> {
         self.0.get(&[canonical_domain(&node.domain), &node.op_type, &node.overload]).copied()
     }
-}
-
-fn key_of(function: &proto::Function) -> Key<'_> {
-    [canonical_domain(&function.domain), &function.name, &function.overload]
 }
 
 /// Fails if the graph is too large or too deep, or has unsupported operators. The error lists all such operators.

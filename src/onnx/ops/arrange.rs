@@ -7,7 +7,7 @@ use super::{ANY, OpCall, Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::layout::checked_shape;
 use crate::onnx::attributes::Attributes;
-use crate::{DType, PadMode, Result, Scalar, Tensor};
+use crate::{DType, PadMode, Result, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[
     // The first input does not decide the dtype: an empty one of another dtype, as from `torch.tensor([])`, is skipped.
@@ -69,41 +69,29 @@ fn space_to_depth(attributes: &Attributes, _: u32) -> Result<Operator> {
     })
 }
 
-#[derive(Clone, Copy)]
-enum Filling {
-    Constant,
-    Copies(PadMode),
-    Wrap,
-}
-
 fn pad(attributes: &Attributes, opset: u32) -> Result<Operator> {
-    let fillings = [
-        ("constant", Filling::Constant),
-        ("reflect", Filling::Copies(PadMode::Reflect)),
-        ("edge", Filling::Copies(PadMode::Edge)),
-        ("wrap", Filling::Wrap),
-    ];
-    let filling = attributes.choice("mode", &fillings)?;
+    let zeros = PadMode::constant(0);
+    // `None` is the mode that `Tensor::pad` lacks.
+    let modes =
+        [("constant", Some(zeros)), ("reflect", Some(PadMode::Reflect)), ("edge", Some(PadMode::Edge)), ("wrap", None)];
+    let mode = attributes.choice("mode", &modes)?;
     let pads = AttributeOrInput::parse(attributes, "pads", 1, opset >= 11)?;
-    let default = Scalar::from(if opset < 11 { attributes.float_or("value", 0.0)? } else { 0.0 });
+    let default = PadMode::constant(if opset < 11 { attributes.float_or("value", 0.0)? } else { 0.0 });
     let operator = Operator::new(move |call| {
         let axes = call.optional(3).map(|_| call.ints(3)).transpose()?;
         let (x, widths) = crop(call.input(0)?, &pads.required(call)?, axes.as_deref())?;
-        match filling {
+        match mode {
             _ if widths.iter().all(|&widths| widths == (0, 0)) => Ok(x),
-            Filling::Copies(mode) => x.pad(&widths, mode),
-            Filling::Wrap => wrap(x, &widths),
-            Filling::Constant if call.optional(2).is_none_or(Tensor::is_empty) => {
-                x.pad(&widths, PadMode::Constant(default))
-            }
-            Filling::Constant => match call.known_number(2)? {
+            None => wrap(x, &widths),
+            Some(PadMode::Constant(_)) if call.optional(2).is_none_or(Tensor::is_empty) => x.pad(&widths, default),
+            Some(PadMode::Constant(_)) => match call.known_number(2)? {
                 Some(value) => x.pad(&widths, PadMode::Constant(value)),
                 None => {
-                    let zeros_around = |inner: &Tensor| inner.pad(&widths, PadMode::constant(0));
                     let inside = Tensor::ones([], DType::Bool, call.device)?.broadcast_to(x.shape())?;
-                    zeros_around(&inside)?.where_cond(zeros_around(&x)?, call.single(2)?)
+                    inside.pad(&widths, zeros)?.where_cond(x.pad(&widths, zeros)?, call.single(2)?)
                 }
             },
+            Some(mode) => x.pad(&widths, mode),
         }
     });
     Ok(operator.host_inputs(&[1, 3]).grows())

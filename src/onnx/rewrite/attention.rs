@@ -71,8 +71,8 @@ fn masked(found: &mut Match, value: ValueId, most: usize) -> Option<(Scores, Vec
         let [condition, on_true, on_false] = found.inputs(value, "Where")?;
         let keeps = found.weight(on_true).is_none();
         let (inner, fill) = if keeps { (on_true, on_false) } else { (on_false, on_true) };
-        let masking = Masking::fill(condition, keeps, found.number(fill)?, found.weight(fill)?.dtype());
-        under(found, inner, masking)
+        let (bits, dtype) = (found.number(fill)?.to_bits(), found.weight(fill)?.dtype());
+        under(found, inner, Masking::Fill { condition, keeps, bits, dtype })
     })
 }
 

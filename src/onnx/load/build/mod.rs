@@ -14,8 +14,8 @@ use crate::error::{ensure, error};
 use crate::onnx::attributes::{Attribute, Attributes};
 use crate::onnx::graph::{Block, Graph, Node, Value, ValueId, label};
 use crate::onnx::host::host;
-use crate::onnx::ops::registry::{DEFAULT_DOMAIN, Registry, qualified_name};
-use crate::{Device, Error, Result, Tensor};
+use crate::onnx::ops::registry::{DEFAULT_DOMAIN, qualified_name};
+use crate::{Error, Result, Tensor};
 
 /// From this IR version on, an initializer is listed as an input only if a run may replace it. Before it, every
 /// initializer had to be listed.
@@ -36,14 +36,8 @@ pub(super) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(
-        registry: Registry,
-        ir_version: i64,
-        device: Device,
-        functions: Functions<'a>,
-        weights: Weights<'a>,
-    ) -> Self {
-        let graph = Graph { registry, device, values: Vec::new(), main: Block::default() };
+    /// `graph` has no values or nodes yet.
+    pub fn new(graph: Graph, ir_version: i64, functions: Functions<'a>, weights: Weights<'a>) -> Self {
         let (stored, initializers, copies) = Default::default();
         Self { graph, ir_version, functions, weights, stored, initializers, copies }
     }

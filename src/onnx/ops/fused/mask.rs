@@ -21,12 +21,6 @@ pub(in crate::onnx) enum Masking {
     },
 }
 
-impl Masking {
-    pub fn fill(condition: ValueId, keeps: bool, number: f64, dtype: DType) -> Self {
-        Self::Fill { condition, keeps, bits: number.to_bits(), dtype }
-    }
-}
-
 /// One or more steps, in the order in which the graph applies them.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(in crate::onnx) struct Mask(pub Vec<Masking>);
