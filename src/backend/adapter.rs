@@ -1,4 +1,5 @@
-//! Describes an adapter, which is one GPU as one API's driver lists it, before any device is opened on it.
+//! Describes an adapter, which is one GPU as one API's driver lists it, and the options with which a device is opened
+//! on it.
 
 use std::fmt;
 
@@ -79,6 +80,20 @@ pub(crate) struct Adapter {
     /// The PCI address, as in `0000:01:00.0`.
     pub address: Option<String>,
     pub memory: Option<u64>,
+}
+
+/// What the builder and the environment ask of a GPU's backend.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) struct GpuOptions<'a> {
+    pub portable: bool,
+    pub work_budget: Option<u64>,
+    /// The value of `WGTENSOR_TUNING`, which overrides the adapter's row of the tuning table. A portable device ignores
+    /// it.
+    pub tuning: &'a str,
+    /// Only CUDA reads `tf32` and `cublas`.
+    pub tf32: bool,
+    pub cublas: bool,
 }
 
 /// The processor's brand string from CPUID, or a name made from the architecture where there is none.

@@ -284,14 +284,15 @@ fn a_row_needs_no_feature_that_the_adapter_lacks_and_a_change_that_does_is_refus
 #[cfg(feature = "wgpu")]
 mod on_an_adapter {
     use super::*;
-    use crate::backend::wgpu::{Options, Wgpu, adapters};
+    use crate::backend::adapter::GpuOptions;
+    use crate::backend::wgpu::{Wgpu, adapters};
     use crate::{ErrorKind, tests};
 
     /// The variable that gives lavapipe subgroups of 4 lanes. The test sets it in a child process.
     const NARROW: (&str, &str) = ("LP_NATIVE_VECTOR_WIDTH", "128");
 
     fn open(tuning: &str) -> Result<Subject> {
-        let backend = Wgpu::open(&adapters()[0], Options { tuning, ..Options::default() })?;
+        let backend = Wgpu::open(&adapters()[0], GpuOptions { tuning, ..GpuOptions::default() })?;
         Ok(Subject::new(TestDevice::on(Box::new(backend)), !tests::is_full_run()))
     }
 

@@ -38,7 +38,7 @@ use self::memory::{Allocation, Pinned};
 pub(crate) use self::probe::driver_file;
 use self::stream::Stream;
 use self::upload::{CHUNK_BYTES, Uploads};
-use super::adapter::{Adapter, DeviceKind};
+use super::adapter::{Adapter, DeviceKind, GpuOptions};
 use super::clock::Clock;
 use super::{Backend, Binding, Dispatch, Memory, Program, Readback, Workspace, portable};
 use crate::Result;
@@ -68,15 +68,6 @@ impl fmt::Display for Version {
     }
 }
 
-pub(crate) struct Options<'a> {
-    pub portable: bool,
-    pub tf32: bool,
-    pub cublas: bool,
-    pub work_budget: Option<u64>,
-    /// Changes to CUDA's row of the tuning table. A portable device ignores them.
-    pub tuning: &'a str,
-}
-
 /// One device: a stream of its own, on a context that it shares with the GPU's other devices.
 pub(crate) struct Cuda {
     /// This field is first so that cuBLAS's handle is dropped before the stream that it uses.
@@ -102,7 +93,7 @@ struct TranslatedShader {
 }
 
 impl Cuda {
-    pub fn open(adapter: &Adapter, options: Options) -> Result<Self> {
+    pub fn open(adapter: &Adapter, options: GpuOptions) -> Result<Self> {
         let context = Context::of(adapter.slot)?;
         let changes = if options.portable { "" } else { options.tuning };
         let tuning = Tuning::of(Class::Cuda, Features { subgroup: 32, f16: true }, changes)

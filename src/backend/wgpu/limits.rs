@@ -4,7 +4,7 @@
 use super::driver::Driver;
 use super::subgroups::Subgroups;
 use crate::Result;
-use crate::backend::adapter::{Adapter, Api, DeviceKind, NVIDIA};
+use crate::backend::adapter::{Adapter, Api, DeviceKind, GpuOptions, NVIDIA};
 use crate::error::error;
 use crate::op::Limits;
 use crate::op::tuning::{self, Class, Features, Tuning};
@@ -19,18 +19,9 @@ const DISCRETE_WORK_BUDGET: u64 = 1 << 33;
 /// and lavapipe. These are the vendor numbers of NVIDIA, AMD, Intel and Mesa.
 const F16_VENDORS: [u32; 4] = [NVIDIA, 0x1002, 0x8086, 0x10005];
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Options<'a> {
-    pub portable: bool,
-    pub work_budget: Option<u64>,
-    /// The value of `WGTENSOR_TUNING`, which overrides the adapter's row of the tuning table. A portable device ignores
-    /// it.
-    pub tuning: &'a str,
-}
-
 /// The device's limits, with the plain variants. [`tuning_for`] gives the real ones later, since it needs a trial
 /// launch.
-pub(super) fn of(driver: &Driver, adapter: &Adapter, options: Options) -> Limits {
+pub(super) fn of(driver: &Driver, adapter: &Adapter, options: GpuOptions) -> Limits {
     let mut allowed = driver.limits.clone();
     if options.portable {
         allowed = allowed.or_worse_values_from(&wgpu::Limits::defaults());

@@ -39,13 +39,12 @@ use self::binder::Binder;
 use self::driver::{Driver, Submission};
 pub(crate) use self::instance::{adapters, apis};
 use self::ledger::{Ledger, Receipt};
-pub(crate) use self::limits::Options;
 use self::pipeline::Pipeline;
 use self::readback::{Chunk, ReadPools, WgpuReadback};
 use self::staging::StagingPool;
 use self::subgroups::Subgroups;
 use self::timestamps::Timestamps;
-use super::adapter::Adapter;
+use super::adapter::{Adapter, GpuOptions};
 use super::clock::Clock;
 use super::{Backend, Dispatch, Memory, Program, Readback, portable};
 use crate::error::ensure;
@@ -97,13 +96,13 @@ impl Queue {
 }
 
 impl Wgpu {
-    pub fn open(adapter: &Adapter, options: Options) -> Result<Self> {
+    pub fn open(adapter: &Adapter, options: GpuOptions) -> Result<Self> {
         let mut gpu = Self::on(instance::driver(adapter)?, adapter, options)?;
         gpu.upload_memory = instance::upload_memory(adapter);
         Ok(gpu)
     }
 
-    fn on(driver: Arc<Driver>, adapter: &Adapter, options: Options) -> Result<Self> {
+    fn on(driver: Arc<Driver>, adapter: &Adapter, options: GpuOptions) -> Result<Self> {
         let limits = limits::of(&driver, adapter, options);
         let uniforms = driver.buffer(uniforms::BUFFER_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
         let binder = Binder::new(uniforms.clone(), limits.max_binding_bytes);

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use wgpu::BufferUsages;
 
 use super::driver::Driver;
-use super::{Options, Wgpu, instance};
-use crate::backend::adapter::Adapter;
+use super::{Wgpu, instance};
+use crate::backend::adapter::{Adapter, GpuOptions};
 use crate::backend::{Backend, Memory};
 use crate::error::{ensure, error};
 use crate::{ErrorKind, Result};
 
 impl Wgpu {
-    pub fn share(device: wgpu::Device, queue: &wgpu::Queue, options: Options) -> Result<(Self, Adapter)> {
+    pub fn share(device: wgpu::Device, queue: &wgpu::Queue, options: GpuOptions) -> Result<(Self, Adapter)> {
         let info = device.adapter_info();
         let api = instance::api_of(info.backend).ok_or_else(|| {
             error!(

@@ -16,7 +16,7 @@ fn open(portable: bool) -> Option<Wgpu> {
         crate::tests::skip("no GPU adapter");
         return None;
     };
-    Some(Wgpu::open(&adapter, Options { portable, ..Options::default() }).unwrap())
+    Some(Wgpu::open(&adapter, GpuOptions { portable, ..GpuOptions::default() }).unwrap())
 }
 
 fn shader(text: &str) -> Arc<Shader> {

@@ -24,9 +24,7 @@ pub struct DeviceBuilder {
     loose: bool,
     pub(super) allow_software: Option<bool>,
     pub(super) portable: bool,
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) tf32: bool,
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) cublas: Option<bool>,
     pub(super) checked: bool,
 }

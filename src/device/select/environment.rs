@@ -26,12 +26,9 @@ pub(super) struct Environment {
     pub cuda_visible: Option<String>,
     /// Whether CUDA numbers its GPUs by PCI address, and not fastest first.
     pub cuda_in_pci_order: bool,
-    #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code))]
     pub work_budget: Option<u64>,
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub without_cublas: bool,
     /// Changes to a GPU's row of the tuning table.
-    #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
     pub tuning: String,
 }
 

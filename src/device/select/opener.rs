@@ -9,6 +9,7 @@ use super::picker::{Candidate, Picker};
 use super::selector::Selector;
 use super::{DeviceBuilder, DeviceInfo};
 use crate::backend::Backend;
+use crate::backend::adapter::GpuOptions;
 use crate::device::{Device, Fallback, Settings};
 use crate::error::error;
 use crate::sync::lock;
@@ -17,29 +18,24 @@ use crate::{Error, Result};
 pub(super) struct Opener {
     environment: Environment,
     settings: Settings,
-    /// The builder's options. With `None`, the opener returns shared handles.
-    options: Option<DeviceBuilder>,
+    options: DeviceBuilder,
+    /// Whether the opener returns handles on the process-wide devices, which have the default options.
+    is_shared: bool,
 }
 
 impl Opener {
     pub fn shared() -> Result<Self> {
-        Self::new(Settings::default(), None)
+        Ok(Self { is_shared: true, ..Self::own(DeviceBuilder::default())? })
     }
 
     pub fn own(options: DeviceBuilder) -> Result<Self> {
-        Self::new(options.settings()?, Some(options))
-    }
-
-    fn new(mut settings: Settings, options: Option<DeviceBuilder>) -> Result<Self> {
-        let mut environment = Environment::read()?;
-        if let Some(allow) = options.as_ref().and_then(|options| options.allow_software) {
-            environment.allow_software = allow;
-        }
+        let (mut settings, mut environment) = (options.settings()?, Environment::read()?);
+        environment.allow_software = options.allow_software.unwrap_or(environment.allow_software);
         settings.isa = cpu_isa_or_best();
         if environment.require_gpu {
             settings.fallback = Fallback::Deny;
         }
-        Ok(Self { environment, settings, options })
+        Ok(Self { environment, settings, options, is_shared: false })
     }
 
     pub fn auto(&self) -> Result<Device> {
@@ -67,11 +63,11 @@ impl Opener {
     fn picker(&self) -> Picker<'_, impl Fn(Candidate) -> Result<Device>> {
         Picker {
             adapters: Enumerator::new(&self.environment),
-            open: |candidate: Candidate| match (candidate, &self.options) {
-                (Candidate::Cpu, None) => Ok(shared_cpu().clone()),
-                (Candidate::Cpu, Some(options)) => Ok(Device::new_cpu(self.settings.clone(), options.checked)),
-                (Candidate::Gpu(entry), None) => self.shared_gpu(entry),
-                (Candidate::Gpu(entry), Some(options)) => self.new_gpu(entry, options),
+            open: |candidate: Candidate| match candidate {
+                Candidate::Cpu if self.is_shared => Ok(shared_cpu().clone()),
+                Candidate::Cpu => Ok(Device::new_cpu(self.settings.clone(), self.options.checked)),
+                Candidate::Gpu(entry) if self.is_shared => self.shared_gpu(entry),
+                Candidate::Gpu(entry) => self.new_gpu(entry),
             },
             host: Host::current(),
         }
@@ -79,15 +75,14 @@ impl Opener {
 
     /// Opens a private device with the default options, which fails unless the trial launch is right.
     pub fn open_for_diagnosis(entry: &VisibleAdapter, environment: &Environment) -> Result<Device> {
-        let opener = Self { environment: environment.clone(), settings: Settings::default(), options: None };
-        opener.new_gpu(entry, &DeviceBuilder::default())
+        let (settings, options) = Default::default();
+        Self { environment: environment.clone(), settings, options, is_shared: false }.new_gpu(entry)
     }
 
     #[cfg(feature = "wgpu-31")]
     pub fn share(&self, device: wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
-        let portable = self.options.as_ref().is_some_and(|options| options.portable);
         let Environment { require_gpu, allow_software, .. } = self.environment;
-        let (backend, adapter) = crate::backend::wgpu::Wgpu::share(device, queue, self.wgpu_options(portable))?;
+        let (backend, adapter) = crate::backend::wgpu::Wgpu::share(device, queue, self.gpu_options())?;
         let info = VisibleAdapter::new(adapter, &[]).info;
         if require_gpu && !allow_software && info.kind == super::DeviceKind::Software {
             return Err(super::picker::software_is_ruled_out(&info));
@@ -95,10 +90,11 @@ impl Opener {
         Ok(chosen((self.verified(info, Box::new(backend))?, "it is the app's own wgpu device".into())))
     }
 
-    #[cfg(feature = "wgpu")]
-    fn wgpu_options(&self, portable: bool) -> crate::backend::wgpu::Options<'_> {
-        let Environment { work_budget, ref tuning, .. } = self.environment;
-        crate::backend::wgpu::Options { portable, work_budget, tuning }
+    #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code))]
+    fn gpu_options(&self) -> GpuOptions<'_> {
+        let DeviceBuilder { portable, tf32, cublas, .. } = self.options;
+        let Environment { work_budget, ref tuning, without_cublas, .. } = self.environment;
+        GpuOptions { portable, work_budget, tuning, tf32, cublas: cublas.unwrap_or(!without_cublas) }
     }
 
     fn shared_gpu(&self, entry: &VisibleAdapter) -> Result<Device> {
@@ -108,13 +104,13 @@ impl Opener {
         if let Some(device) = open.iter().find(|device| device.info().id == entry.info.id) {
             return Ok(device.clone());
         }
-        let device = self.new_gpu(entry, &DeviceBuilder::default())?;
+        let device = self.new_gpu(entry)?;
         open.push(device.clone());
         Ok(device)
     }
 
-    fn new_gpu(&self, entry: &VisibleAdapter, options: &DeviceBuilder) -> Result<Device> {
-        self.verified(entry.info.clone(), self.gpu_backend(entry, options)?)
+    fn new_gpu(&self, entry: &VisibleAdapter) -> Result<Device> {
+        self.verified(entry.info.clone(), self.gpu_backend(entry)?)
     }
 
     /// Makes a device of `backend`, if that gets the trial launch right.
@@ -127,22 +123,13 @@ impl Opener {
         Ok(device)
     }
 
-    #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(unused_variables))]
-    fn gpu_backend(&self, entry: &VisibleAdapter, options: &DeviceBuilder) -> Result<Box<dyn Backend>> {
-        let portable = options.portable;
+    fn gpu_backend(&self, entry: &VisibleAdapter) -> Result<Box<dyn Backend>> {
         match entry.info.api {
             #[cfg(feature = "cuda")]
-            super::Api::Cuda => {
-                use crate::backend::cuda::{Cuda, Options};
-                let cublas = options.cublas.unwrap_or(!self.environment.without_cublas);
-                let Environment { work_budget, ref tuning, .. } = self.environment;
-                let options = Options { portable, tf32: options.tf32, cublas, work_budget, tuning };
-                Ok(Box::new(Cuda::open(&entry.adapter, options)?))
-            }
+            super::Api::Cuda => Ok(Box::new(crate::backend::cuda::Cuda::open(&entry.adapter, self.gpu_options())?)),
             #[cfg(feature = "wgpu")]
             super::Api::Vulkan | super::Api::Metal | super::Api::Dx12 => {
-                use crate::backend::wgpu::Wgpu;
-                Ok(Box::new(Wgpu::open(&entry.adapter, self.wgpu_options(portable))?))
+                Ok(Box::new(crate::backend::wgpu::Wgpu::open(&entry.adapter, self.gpu_options())?))
             }
             api => Err(error!(DeviceUnavailable, "{api} was not built in")),
         }

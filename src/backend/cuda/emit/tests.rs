@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::translate;
+use crate::backend::adapter::GpuOptions;
 use crate::backend::cuda::mock::with_mock;
-use crate::backend::cuda::{Cuda, Options, adapters};
+use crate::backend::cuda::{Cuda, adapters};
 use crate::backend::{Backend, Binding, Dispatch};
 use crate::kernel::{Shader, Source};
 use crate::{ErrorKind, Result};
@@ -19,8 +20,7 @@ fn parse(text: &str) -> Arc<Shader> {
 
 /// Launches a shader on one buffer, of which all but the last four words are bound, and returns the buffer's content.
 fn launch(shader: &Arc<Shader>, params: &[u32], buffer: &[u32], grid: [u32; 3]) -> Result<Vec<u32>> {
-    let options = Options { portable: false, tf32: false, cublas: true, work_budget: None, tuning: "" };
-    let cuda = Cuda::open(&adapters()?[0], options)?;
+    let cuda = Cuda::open(&adapters()?[0], GpuOptions::default())?;
     let mut words = buffer.to_vec();
     let bytes = 4 * words.len() as u64;
     let memory = cuda.alloc(bytes.next_multiple_of(256))?;
