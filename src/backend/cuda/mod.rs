@@ -284,7 +284,7 @@ impl Backend for Cuda {
     }
 
     fn forget_programs(&self) {
-        self.tuned.forget_kernels();
+        self.tuned.kernels.clear();
         self.context.forget_modules();
     }
 

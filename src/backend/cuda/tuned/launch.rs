@@ -11,7 +11,6 @@ use super::source::Specialisation;
 use crate::backend::cuda::Cuda;
 use crate::backend::cuda::kernel::LoadedKernel;
 use crate::layout::{MAX_RANK, Walk};
-use crate::sync::lock;
 use crate::{DType, Result};
 
 /// The 32-bit words of a struct in `kernels/`. Such structs have their pointers first, so C puts no padding between
@@ -84,16 +83,10 @@ impl KernelLaunch {
     /// The arguments must match the kernel's parameters. With them, these blocks must access only live allocations of
     /// `cuda`.
     pub unsafe fn run(mut self, cuda: &Cuda, blocks: usize, work: u64) -> Result<()> {
-        let known = lock(&cuda.tuned.kernels).get(&self.kernel).cloned();
-        let kernel = match known {
-            Some(kernel) => kernel,
-            None => {
-                let name = self.kernel.file.spec().kernel;
-                let kernel = Arc::new(LoadedKernel::new(&cuda.stream, name, name, &self.kernel.source()?)?);
-                lock(&cuda.tuned.kernels).insert(self.kernel, kernel.clone());
-                kernel
-            }
-        };
+        let kernel = cuda.tuned.kernels.get_or_make(&self.kernel, || {
+            let name = self.kernel.file.spec().kernel;
+            LoadedKernel::new(&cuda.stream, name, name, &self.kernel.source()?).map(Arc::new)
+        })?;
         let block_work = (work / blocks.max(1) as u64).max(1);
         let most = (cuda.limits.work_budget / block_work).clamp(1, i32::MAX as u64) as usize;
         for first in (0..blocks).step_by(most) {

@@ -15,39 +15,34 @@ pub(super) mod source;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use rustc_hash::FxHashMap;
 
 use self::cublas_handle::LazyCublas;
 use self::source::Specialisation;
 use super::Cuda;
 use super::kernel::LoadedKernel;
+use super::memo::Memo;
 use crate::Result;
 use crate::backend::{Binding, Memory, Workspace};
 use crate::op::tuning::CudaTuning;
 use crate::op::{Kind, Op};
-use crate::sync::lock;
 
 /// The most F32 values that an op's partial results may take, which is 32 MiB. Chosen by reasoning, and not measured.
 const MAX_SCRATCH_FLOATS: usize = 8 << 20;
 
 /// What one device's tuned paths keep between ops.
 pub(super) struct TunedState {
-    /// The kernels that have been loaded. The map needs no bound, since there are only so many specialisations.
-    kernels: Mutex<FxHashMap<Specialisation, Arc<LoadedKernel>>>,
+    /// The kernels that have been loaded.
+    pub kernels: Memo<Specialisation, Arc<LoadedKernel>>,
     pub cublas: LazyCublas,
     tuning: CudaTuning,
 }
 
 impl TunedState {
     pub fn new(uses_cublas: bool, tuning: CudaTuning) -> Self {
-        Self { kernels: Mutex::default(), cublas: LazyCublas::new(uses_cublas), tuning }
-    }
-
-    pub fn forget_kernels(&self) {
-        lock(&self.kernels).clear();
+        Self { kernels: Memo::new(), cublas: LazyCublas::new(uses_cublas), tuning }
     }
 }
 
