@@ -137,20 +137,15 @@ fn start() -> Result<Driver> {
 }
 
 fn load() -> Result<Library> {
-    let mut faults = Vec::new();
-    for name in NAMES {
-        match Library::open(name.as_ref()) {
-            Ok(mut library) => {
-                library.locate("cuInit");
-                return Ok(library);
-            }
-            Err(fault) => faults.push(fault),
-        }
-    }
-    let cause = faults.first().map(ToString::to_string).unwrap_or_default();
-    Err(error!(DeviceUnavailable, "NVIDIA's driver did not load ({cause})").with_fix(match std::env::consts::OS {
+    let open = |name: &&str| Library::open(name.as_ref());
+    let opened = open(&NAMES[0]).or_else(|first| NAMES[1..].iter().find_map(|name| open(name).ok()).ok_or(first));
+    let fix = match std::env::consts::OS {
         "macos" => "use Metal, as NVIDIA has no driver for macOS",
         "windows" => "install it, if this machine has an NVIDIA GPU",
         _ => "install it, if this machine has an NVIDIA GPU, or start the container with `--gpus all`",
-    }))
+    };
+    let mut library =
+        opened.map_err(|cause| error!(DeviceUnavailable, "NVIDIA's driver did not load ({cause})").with_fix(fix))?;
+    library.locate("cuInit");
+    Ok(library)
 }

@@ -82,7 +82,7 @@ impl Unit<'_> {
             Math::Distance => {
                 let (name, formula) = operators::binary(BinaryOperator::Subtract, shape.kind);
                 let ends = ["a", "b"].map(|code| Typed { code: code.into(), shape });
-                let difference = self.each_component(name, &formula, &ends, shape);
+                let difference = self.each_component(&name, &formula, &ends, shape);
                 format!("const auto d = {difference}; return {};", length("d"))
             }
             Math::Normalize => format!("const auto n = {}; return {};", length("a"), build(shape, "$0 / n", &["a"])),

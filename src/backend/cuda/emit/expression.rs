@@ -20,7 +20,7 @@ impl FunctionWriter<'_, '_> {
             Expression::ZeroValue(ty) => Ok(format!("{}{{}}", self.unit.type_name(ty)?)),
             Expression::FunctionArgument(index) => Ok(self.arguments[index as usize].clone()),
             Expression::Compose { ty, ref components } => self.compose(ty, components),
-            Expression::Splat { value, .. } => self.apply(handle, ("splat", "$0".into()), &[value]),
+            Expression::Splat { value, .. } => self.apply(handle, ("splat".into(), "$0".into()), &[value]),
             Expression::Swizzle { size, vector, pattern } => {
                 let (code, shape) = (self.stable_value(vector)?, self.shape_of(vector)?);
                 let picked = join(size as usize, ", ", |k| shape.component(&code, pattern[k] as usize));
@@ -49,7 +49,7 @@ impl FunctionWriter<'_, '_> {
             }
             Expression::Binary { op, left, right } => self.binary(handle, op, left, right),
             Expression::Select { condition, accept, reject } => {
-                self.apply(handle, ("select", "$2 ? $1 : $0".into()), &[reject, accept, condition])
+                self.apply(handle, ("select".into(), "$2 ? $1 : $0".into()), &[reject, accept, condition])
             }
             Expression::Relational { fun, argument } => {
                 let (name, separator) = match fun {
@@ -109,7 +109,7 @@ impl FunctionWriter<'_, '_> {
         operands: &[Operand],
     ) -> Result<String> {
         let (arguments, result) = (self.all_typed(operands)?, self.shape_of(handle)?);
-        Ok(self.unit.each_component(name, &formula, &arguments, result))
+        Ok(self.unit.each_component(&name, &formula, &arguments, result))
     }
 
     fn compose(&mut self, ty: Handle<naga::Type>, components: &[Operand]) -> Result<String> {
@@ -181,6 +181,6 @@ impl FunctionWriter<'_, '_> {
             _ => return None,
         };
         let formula = format!("fma{}({operands})", kind.float_suffix());
-        Some(((name, formula), [a, b, addend], product))
+        Some(((name.into(), formula), [a, b, addend], product))
     }
 }

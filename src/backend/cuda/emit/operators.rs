@@ -4,10 +4,11 @@
 
 use naga::{BinaryOperator as Binary, MathFunction as Math, UnaryOperator as Unary};
 
+use super::types::Shape;
 use crate::kernel::Kind;
 
 /// A formula: the stem of its helper's name, and a C expression or statements in which `$0` to `$3` are the operands.
-pub(super) type Formula = (&'static str, String);
+pub(super) type Formula = (String, String);
 
 pub(super) fn unary(op: Unary, kind: Kind) -> Formula {
     let (name, formula) = match (op, kind) {
@@ -16,7 +17,7 @@ pub(super) fn unary(op: Unary, kind: Kind) -> Formula {
         (Unary::LogicalNot, _) => ("not", "!$0"),
         (Unary::BitwiseNot, _) => ("not", "~$0"),
     };
-    (name, formula.into())
+    (name.into(), formula.into())
 }
 
 pub(super) fn binary(op: Binary, kind: Kind) -> Formula {
@@ -49,7 +50,7 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Formula {
         (Binary::ShiftLeft, _) => ("shl", "$0 << ($1 & 31u)"),
         (Binary::ShiftRight, _) => ("shr", "$0 >> ($1 & 31u)"),
     };
-    (name, formula.into())
+    (name.into(), formula.into())
 }
 
 /// The unguarded form of an operator on `u32`, if this constant right operand makes the guard needless.
@@ -66,14 +67,7 @@ pub(super) fn unchecked(op: Binary, right: u32) -> Option<&'static str> {
 /// A value conversion. From a float to an integer, it saturates at the last integer that the float type holds exactly,
 /// and NaN gives 0.
 pub(super) fn convert(from: Kind, to: Kind) -> Formula {
-    let name = match to {
-        Kind::Bool => "bool_from",
-        Kind::U32 => "u32_from",
-        Kind::I32 => "i32_from",
-        Kind::F16 => "f16_from",
-        Kind::F32 => "f32_from",
-        Kind::F64 => "f64_from",
-    };
+    let name = format!("{}_from", Shape { kind: to, size: 1 }.label());
     let (least, greatest) = match (from, to) {
         (Kind::F16, Kind::U32) => ("0.0", "65504.0"),
         (Kind::F16, Kind::I32) => ("-65504.0", "65504.0"),
@@ -96,99 +90,81 @@ pub(super) fn bitcast(from: Kind, to: Kind) -> Formula {
         (_, Kind::F32) => ("f32_bits", "__int_as_float($0)"),
         _ => return convert(from, to),
     };
-    (name, formula.into())
+    (name.into(), formula.into())
 }
 
 /// The formula of a componentwise built-in, or `None` for any other.
 pub(super) fn math(function: Math, kind: Kind) -> Option<Formula> {
-    if (function, kind) == (Math::Sign, Kind::F16) {
+    use Math::*;
+    let name = format!("{function:?}").to_lowercase();
+    let formula = match (function, kind) {
         // C has no common type for an `f16` and a `float`.
-        return Some(("sign", "$0 > 0 ? 1.0f : $0 < 0 ? -1.0f : float($0)".into()));
-    }
-    if kind.is_float() {
-        let (name, formula) = float_math(function)?;
-        return Some((name, formula.replace('#', kind.float_suffix())));
-    }
-    let (name, formula) = integer_math(function, kind)?;
-    Some((name, formula.replace('#', kind.c())))
+        (Sign, Kind::F16) => "$0 > 0 ? 1.0f : $0 < 0 ? -1.0f : float($0)".into(),
+        // These take only floats, and have the same names in C.
+        (
+            Cos | Cosh | Sin | Sinh | Tan | Tanh | Acos | Asin | Atan | Asinh | Acosh | Atanh | Ceil | Floor | Trunc
+            | Exp | Exp2 | Log | Log2 | Sqrt,
+            _,
+        ) => format!("{name}{}($0)", kind.float_suffix()),
+        _ if kind.is_float() => float_math(function)?.replace('#', kind.float_suffix()),
+        _ => integer_math(function, kind)?.replace('#', kind.c()),
+    };
+    Some((name, formula))
 }
 
 /// `#` stands for the suffix of the float type.
-fn float_math(function: Math) -> Option<(&'static str, &'static str)> {
+fn float_math(function: Math) -> Option<&'static str> {
     Some(match function {
-        Math::Abs => ("abs", "fabs#($0)"),
-        Math::Min => ("min", "fmin#($0, $1)"),
-        Math::Max => ("max", "fmax#($0, $1)"),
-        Math::Clamp => ("clamp", "fmin#(fmax#($0, $1), $2)"),
-        Math::Saturate => ("saturate", "fmin#(fmax#($0, 0.0#), 1.0#)"),
-        Math::Cos => ("cos", "cos#($0)"),
-        Math::Cosh => ("cosh", "cosh#($0)"),
-        Math::Sin => ("sin", "sin#($0)"),
-        Math::Sinh => ("sinh", "sinh#($0)"),
-        Math::Tan => ("tan", "tan#($0)"),
-        Math::Tanh => ("tanh", "tanh#($0)"),
-        Math::Acos => ("acos", "acos#($0)"),
-        Math::Asin => ("asin", "asin#($0)"),
-        Math::Atan => ("atan", "atan#($0)"),
-        Math::Atan2 => ("atan2", "atan2#($0, $1)"),
-        Math::Asinh => ("asinh", "asinh#($0)"),
-        Math::Acosh => ("acosh", "acosh#($0)"),
-        Math::Atanh => ("atanh", "atanh#($0)"),
-        Math::Radians => ("radians", "$0 * 0.017453292519943295#"),
-        Math::Degrees => ("degrees", "$0 * 57.295779513082322#"),
-        Math::Ceil => ("ceil", "ceil#($0)"),
-        Math::Floor => ("floor", "floor#($0)"),
-        Math::Round => ("round", "rint#($0)"),
-        Math::Fract => ("fract", "$0 - floor#($0)"),
-        Math::Trunc => ("trunc", "trunc#($0)"),
-        Math::Ldexp => ("ldexp", "ldexp#($0, $1)"),
-        Math::Exp => ("exp", "exp#($0)"),
-        Math::Exp2 => ("exp2", "exp2#($0)"),
-        Math::Log => ("log", "log#($0)"),
-        Math::Log2 => ("log2", "log2#($0)"),
-        Math::Pow => ("pow", "pow#($0, $1)"),
-        Math::Sign => ("sign", "$0 > 0 ? 1.0# : $0 < 0 ? -1.0# : $0"),
-        Math::Fma => ("fma", "fma#($0, $1, $2)"),
-        Math::Mix => ("mix", "$0 * (1 - $2) + $1 * $2"),
-        Math::Step => ("step", "$0 <= $1 ? 1.0# : 0.0#"),
-        Math::SmoothStep => (
-            "smoothstep",
-            "const auto t = fmin#(fmax#(($2 - $0) / ($1 - $0), 0.0#), 1.0#); return t * t * (3 - 2 * t);",
-        ),
-        Math::Sqrt => ("sqrt", "sqrt#($0)"),
-        Math::InverseSqrt => ("rsqrt", "rsqrt#($0)"),
-        Math::QuantizeToF16 => ("quantize", "from_half(to_half($0))"),
+        Math::Abs => "fabs#($0)",
+        Math::Min => "fmin#($0, $1)",
+        Math::Max => "fmax#($0, $1)",
+        Math::Clamp => "fmin#(fmax#($0, $1), $2)",
+        Math::Saturate => "fmin#(fmax#($0, 0.0#), 1.0#)",
+        Math::Atan2 => "atan2#($0, $1)",
+        Math::Radians => "$0 * 0.017453292519943295#",
+        Math::Degrees => "$0 * 57.295779513082322#",
+        Math::Round => "rint#($0)",
+        Math::Fract => "$0 - floor#($0)",
+        Math::Ldexp => "ldexp#($0, $1)",
+        Math::Pow => "pow#($0, $1)",
+        Math::Sign => "$0 > 0 ? 1.0# : $0 < 0 ? -1.0# : $0",
+        Math::Fma => "fma#($0, $1, $2)",
+        Math::Mix => "$0 * (1 - $2) + $1 * $2",
+        Math::Step => "$0 <= $1 ? 1.0# : 0.0#",
+        Math::SmoothStep => {
+            "const auto t = fmin#(fmax#(($2 - $0) / ($1 - $0), 0.0#), 1.0#); return t * t * (3 - 2 * t);"
+        }
+        Math::InverseSqrt => "rsqrt#($0)",
+        Math::QuantizeToF16 => "from_half(to_half($0))",
         _ => return None,
     })
 }
 
 /// `#` stands for the integer type.
-fn integer_math(function: Math, kind: Kind) -> Option<(&'static str, &'static str)> {
+fn integer_math(function: Math, kind: Kind) -> Option<&'static str> {
     Some(match (function, kind) {
-        (Math::Abs, Kind::I32) => ("abs", "$0 < 0 ? int(0u - unsigned($0)) : $0"),
-        (Math::Abs, _) => ("abs", "$0"),
-        (Math::Min, _) => ("min", "min($0, $1)"),
-        (Math::Max, _) => ("max", "max($0, $1)"),
-        (Math::Clamp, _) => ("clamp", "min(max($0, $1), $2)"),
-        (Math::Sign, _) => ("sign", "int($0 > 0) - int($0 < 0)"),
-        (Math::CountLeadingZeros, _) => ("clz", "#(__clz(int($0)))"),
-        (Math::CountTrailingZeros, _) => ("ctz", "#(__clz(int(__brev(unsigned($0)))))"),
-        (Math::CountOneBits, _) => ("popcount", "#(__popc(unsigned($0)))"),
-        (Math::ReverseBits, _) => ("reverse_bits", "#(__brev(unsigned($0)))"),
-        (Math::FirstTrailingBit, _) => ("first_trailing_bit", "#(__ffs(int($0)) - 1)"),
-        (Math::FirstLeadingBit, Kind::I32) => ("first_leading_bit", "31 - __clz($0 ^ ($0 >> 31))"),
-        (Math::FirstLeadingBit, _) => ("first_leading_bit", "unsigned(31 - __clz(int($0)))"),
-        (Math::ExtractBits, _) => (
-            "extract_bits",
+        (Math::Abs, Kind::I32) => "$0 < 0 ? int(0u - unsigned($0)) : $0",
+        (Math::Abs, _) => "$0",
+        (Math::Min, _) => "min($0, $1)",
+        (Math::Max, _) => "max($0, $1)",
+        (Math::Clamp, _) => "min(max($0, $1), $2)",
+        (Math::Sign, _) => "int($0 > 0) - int($0 < 0)",
+        (Math::CountLeadingZeros, _) => "#(__clz(int($0)))",
+        (Math::CountTrailingZeros, _) => "#(__clz(int(__brev(unsigned($0)))))",
+        (Math::CountOneBits, _) => "#(__popc(unsigned($0)))",
+        (Math::ReverseBits, _) => "#(__brev(unsigned($0)))",
+        (Math::FirstTrailingBit, _) => "#(__ffs(int($0)) - 1)",
+        (Math::FirstLeadingBit, Kind::I32) => "31 - __clz($0 ^ ($0 >> 31))",
+        (Math::FirstLeadingBit, _) => "unsigned(31 - __clz(int($0)))",
+        (Math::ExtractBits, _) => {
             "const unsigned n = min($2, 32u - min($1, 32u)); \
-             return n == 0u ? 0 : #(unsigned($0) << (32u - $1 - n)) >> (32u - n);",
-        ),
-        (Math::InsertBits, _) => (
-            "insert_bits",
+             return n == 0u ? 0 : #(unsigned($0) << (32u - $1 - n)) >> (32u - n);"
+        }
+        (Math::InsertBits, _) => {
             "const unsigned n = min($3, 32u - min($2, 32u)); if (n == 0u) return $0; \
              const unsigned mask = ~0u >> (32u - n) << $2; \
-             return #((unsigned($0) & ~mask) | ((unsigned($1) << $2) & mask));",
-        ),
+             return #((unsigned($0) & ~mask) | ((unsigned($1) << $2) & mask));"
+        }
         _ => return None,
     })
 }
