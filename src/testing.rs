@@ -1,6 +1,7 @@
 //! Comparing tensors in tests.
 
 use crate::error::{ensure, error};
+use crate::layout::index_of;
 use crate::scalar::Number;
 use crate::{Result, Scalar, Tensor};
 
@@ -48,13 +49,10 @@ pub fn check_close(actual: &Tensor, expected: &Tensor, rtol: f64, atol: f64) -> 
             worst = Some((excess, position, found, wanted));
         }
     }
-    let Some((_, mut position, found, wanted)) = worst else {
+    let Some((_, position, found, wanted)) = worst else {
         return Ok(());
     };
-    let mut index = actual.shape().to_vec();
-    for size in index.iter_mut().rev() {
-        (*size, position) = (position % *size, position / *size);
-    }
+    let index = index_of(position, actual.shape());
     Err(error!(
         Mismatch,
         "{op}: {failures} of {} elements are not within rtol {rtol:e} and atol {atol:e}; the worst is {index:?}: {found} on {}, and {wanted} was expected",

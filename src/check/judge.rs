@@ -2,8 +2,9 @@
 
 use super::case::{Arguments, Case, Reference};
 use super::contract::{allowed_error, smallest_normal};
-use crate::half::{bf16, f16};
-use crate::{DType, Device, Element, Result, Tensor};
+use crate::layout::index_of;
+use crate::scalar::Number;
+use crate::{DType, Device, Result, Scalar, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Status {
@@ -46,18 +47,11 @@ impl Finding {
     }
 }
 
-/// An element of any dtype, with no rounding.
-#[derive(Clone, Copy, PartialEq)]
-enum Number {
-    Float(f64),
-    Integer(i64),
-}
-
 /// An element of the true result.
 struct ExpectedElement {
-    exact: Number,
+    exact: Scalar,
     /// `exact` rounded to the result's dtype, in which it may overflow to infinity.
-    rounded: Number,
+    rounded: Scalar,
     allowed: f64,
 }
 
@@ -78,8 +72,7 @@ impl<'a> Expected<'a> {
         let scale = match &case.reference {
             Reference::Computed(scale) => scale,
             &Reference::Stated { dtype, ref values, within } => {
-                let number =
-                    |value| if dtype.is_float() { Number::Float(value) } else { Number::Integer(value as i64) };
+                let number = |value| if dtype.is_float() { Scalar::from(value) } else { Scalar::from(value as i64) };
                 let wanted = |&value| ExpectedElement { exact: number(value), rounded: number(value), allowed: within };
                 let elements = values.iter().map(wanted).collect();
                 return Ok(Self { case, inputs, dtype, shape: vec![values.len()], elements });
@@ -96,8 +89,8 @@ impl<'a> Expected<'a> {
             Some(scale) => scale(&case.call, &arguments, &result)?.cast(DType::F64)?.broadcast_to(&shape)?.to_vec()?,
             None => vec![0.0; result.len()],
         };
-        let wanted = |((exact, rounded), scale)| {
-            let allowed = match exact {
+        let wanted = |((exact, rounded), scale): ((Scalar, _), _)| {
+            let allowed = match exact.0 {
                 Number::Float(exact) if !exact.is_finite() => 0.0,
                 Number::Float(exact) if tolerance > 0.0 => allowed_error(dtype, tolerance, exact, scale),
                 Number::Float(exact) if exact.abs() < smallest_normal(dtype) => exact.abs(),
@@ -105,7 +98,7 @@ impl<'a> Expected<'a> {
             };
             ExpectedElement { exact, rounded, allowed }
         };
-        let elements = read(&result)?.into_iter().zip(read(&result.cast(dtype)?)?).zip(scales).map(wanted).collect();
+        let elements = result.to_scalars()?.zip(result.cast(dtype)?.to_scalars()?).zip(scales).map(wanted).collect();
         Ok(Self { case, inputs, dtype, shape, elements })
     }
 
@@ -136,7 +129,8 @@ impl<'a> Expected<'a> {
             let problem = format!("the result is {dtype} {shape:?}, not {} {:?}", self.dtype, self.shape);
             return Ok(Finding { status: Status::Mismatch, worst: None, problem: Some(problem) });
         }
-        let found = read(result)?;
+        // The elements are widened on the host, so the device under test runs no cast.
+        let found: Vec<Scalar> = result.to_scalars()?.collect();
         let deviations = || found.iter().zip(&self.elements).map(|(&found, wanted)| wanted.deviation(found));
         let worst = deviations().enumerate().max_by(|(_, a), (_, b)| a.share().total_cmp(&b.share()));
         let problem = worst.filter(|(_, worst)| worst.share() > 1.0).map(|(position, _)| {
@@ -155,8 +149,8 @@ impl<'a> Expected<'a> {
 }
 
 impl ExpectedElement {
-    fn deviation(&self, found: Number) -> Deviation {
-        let error = match (found, self.exact) {
+    fn deviation(&self, found: Scalar) -> Deviation {
+        let error = match (found.0, self.exact.0) {
             (Number::Integer(found), Number::Integer(exact)) => found.abs_diff(exact) as f64,
             (Number::Float(found), Number::Float(exact)) if found.is_finite() && exact.is_finite() => {
                 (found - exact).abs()
@@ -167,43 +161,4 @@ impl ExpectedElement {
         };
         Deviation { error, allowed: self.allowed }
     }
-}
-
-impl std::fmt::Display for Number {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Float(value) => write!(f, "{value:?}"),
-            Self::Integer(value) => write!(f, "{value}"),
-        }
-    }
-}
-
-/// Reads a tensor and widens its elements on the host, so that the device under test runs no cast.
-fn read(tensor: &Tensor) -> Result<Vec<Number>> {
-    fn floats<T: Element + Into<f64>>(tensor: &Tensor) -> Result<Vec<Number>> {
-        Ok(tensor.to_vec::<T>()?.into_iter().map(|value| Number::Float(value.into())).collect())
-    }
-    fn integers<T: Element + Into<i64>>(tensor: &Tensor) -> Result<Vec<Number>> {
-        Ok(tensor.to_vec::<T>()?.into_iter().map(|value| Number::Integer(value.into())).collect())
-    }
-    match tensor.dtype() {
-        DType::F32 => floats::<f32>(tensor),
-        DType::F16 => floats::<f16>(tensor),
-        DType::BF16 => floats::<bf16>(tensor),
-        DType::F64 => floats::<f64>(tensor),
-        DType::I32 => integers::<i32>(tensor),
-        DType::U32 => integers::<u32>(tensor),
-        DType::U8 => integers::<u8>(tensor),
-        DType::I8 => integers::<i8>(tensor),
-        DType::Bool => integers::<bool>(tensor),
-        _ => integers::<i64>(tensor),
-    }
-}
-
-fn index_of(mut position: usize, shape: &[usize]) -> Vec<usize> {
-    let mut index = shape.to_vec();
-    for size in index.iter_mut().rev() {
-        (*size, position) = (position % *size, position / *size);
-    }
-    index
 }

@@ -68,6 +68,15 @@ pub(crate) fn channels_last(rank: usize) -> ArrayVec<usize, MAX_RANK> {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
+/// The index along each axis of the element at a row-major position of `shape`.
+pub(crate) fn index_of(mut position: usize, shape: &[usize]) -> Vec<usize> {
+    let mut index = shape.to_vec();
+    for size in index.iter_mut().rev() {
+        (*size, position) = (position % *size, position / *size);
+    }
+    index
+}
+
 /// A view of a buffer. Strides and the offset count elements.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
