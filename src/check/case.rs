@@ -76,8 +76,13 @@ impl Case {
         Self { reference: Reference::Computed(Some(Box::new(scale))), ..self }
     }
 
-    /// Makes these values the expected result, with an absolute error of at most `within`.
-    pub fn gives(self, dtype: DType, values: impl Into<Vec<f64>>, within: f64) -> Self {
+    /// Makes exactly these values the expected result.
+    pub fn gives(self, dtype: DType, values: impl Into<Vec<f64>>) -> Self {
+        self.gives_within(dtype, values, 0.0)
+    }
+
+    /// As [`Self::gives`], with an absolute error of at most `within`.
+    pub fn gives_within(self, dtype: DType, values: impl Into<Vec<f64>>, within: f64) -> Self {
         Self { reference: Reference::Stated { dtype, values: values.into(), within }, ..self }
     }
 

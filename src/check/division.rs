@@ -28,30 +28,26 @@ fn scalar_cases(dtype: DType, max: f64) -> Vec<Case> {
     let huge = [input(&[max, max / 2.0, -max, f64::INFINITY]), input(&[max, max, max / 2.0, -max])];
     let power = |base: f64, k: f64| base.powi(k as i32);
     vec![
-        Case::new("div", huge, |x| x[0].div(&x[1])).remark("huge divisors").gives(
-            dtype,
-            [1.0, 0.5, -2.0, f64::NEG_INFINITY],
-            0.0,
-        ),
+        Case::new("div", huge, |x| x[0].div(&x[1]))
+            .remark("huge divisors")
+            .gives(dtype, [1.0, 0.5, -2.0, f64::NEG_INFINITY]),
         Case::new("div", by_divisors(|k, b| k * b), |x| x[0].div(&x[1])?.floor())
             .remark("floor of whole quotients")
-            .gives(dtype, each_pair(|k, _| k), 0.0),
+            .gives(dtype, each_pair(|k, _| k)),
         Case::new("div", by_divisors(|k, b| (k + 0.5) * b), |x| x[0].div(&x[1])?.round())
             .remark("quantised at ties")
-            .gives(dtype, each_pair(|k, _| k + k % 2.0), 0.0),
-        Case::new("sqrt", [input(&each(|k| k * k))], |x| x[0].sqrt()).remark("squares").gives(dtype, each(|k| k), 0.0),
-        Case::new("rsqrt", [input(&each(|k| power(4.0, k)))], |x| x[0].rsqrt()).remark("powers of four").gives(
-            dtype,
-            each(|k| power(0.5, k)),
-            0.0,
-        ),
+            .gives(dtype, each_pair(|k, _| k + k % 2.0)),
+        Case::new("sqrt", [input(&each(|k| k * k))], |x| x[0].sqrt()).remark("squares").gives(dtype, each(|k| k)),
+        Case::new("rsqrt", [input(&each(|k| power(4.0, k)))], |x| x[0].rsqrt())
+            .remark("powers of four")
+            .gives(dtype, each(|k| power(0.5, k))),
     ]
 }
 
 /// The ops that divide by a count, or by a sum of weights.
 fn weighted_means() -> Vec<Case> {
     let wholes = || -> [Input; 1] { [given(&each(|k| k))] };
-    let gives_wholes = |case: Case| case.remark("of equal values").gives(F32, each(|k| k), 0.0);
+    let gives_wholes = |case: Case| case.remark("of equal values").gives(F32, each(|k| k));
     let rows = |x: &Tensor, len: usize| x.unsqueeze(1)?.broadcast_to([x.len(), len])?.contiguous();
     let first_column = |x: Tensor| x.narrow(1, 0, 1)?.squeeze(1);
     vec![
@@ -66,16 +62,14 @@ fn weighted_means() -> Vec<Case> {
         })),
         Case::new("softmax", wholes(), move |x| first_column(rows(&x[0], 64)?.softmax(-1)?))
             .remark("of equal values")
-            .gives(F32, each(|_| 1.0 / 64.0), 0.0),
+            .gives(F32, each(|_| 1.0 / 64.0)),
         Case::new("rms_norm", [given(&each(|k| k.exp2()))], move |x| {
             first_column(rows(&x[0], 44)?.rms_norm(&Tensor::ones([44], F32, &x.device)?, 0.0)?)
         })
         .remark("of equal values")
-        .gives(F32, each(|_| 1.0), 0.0),
-        Case::new("sigmoid", [given(&[0.0, 20.0, 100.0])], |x| x[0].sigmoid()).remark("saturates").gives(
-            F32,
-            [0.5, 1.0, 1.0],
-            0.0,
-        ),
+        .gives(F32, each(|_| 1.0)),
+        Case::new("sigmoid", [given(&[0.0, 20.0, 100.0])], |x| x[0].sigmoid())
+            .remark("saturates")
+            .gives(F32, [0.5, 1.0, 1.0]),
     ]
 }

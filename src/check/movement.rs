@@ -14,11 +14,8 @@ pub fn cases() -> Vec<Case> {
 
 fn making() -> Vec<Case> {
     let mut cases = vec![
-        Case::new("from_vec", [], |x| Tensor::from_vec(vec![1_u8, 2, 255], [3], &x.device)).gives(
-            U8,
-            [1.0, 2.0, 255.0],
-            0.0,
-        ),
+        Case::new("from_vec", [], |x| Tensor::from_vec(vec![1_u8, 2, 255], [3], &x.device))
+            .gives(U8, [1.0, 2.0, 255.0]),
         Case::new("from_slice", [], |x| Tensor::from_slice(&[i64::MIN, -1, i64::MAX], [3, 1], &x.device)),
         Case::new("from_ndarray", [], |x| {
             Tensor::from_ndarray(
@@ -26,16 +23,16 @@ fn making() -> Vec<Case> {
                 &x.device,
             )
         }),
-        Case::new("zeros", [], |x| Tensor::zeros([257], F32, &x.device)).gives(F32, [0.0; 257], 0.0),
-        Case::new("ones", [], |x| Tensor::ones([257], F16, &x.device)).gives(F16, [1.0; 257], 0.0),
-        Case::new("full", [], |x| Tensor::full([257], -7, I8, &x.device)).gives(I8, [-7.0; 257], 0.0),
-        Case::new("arange", [], |x| Tensor::arange(5, -3, -2, I32, &x.device)).gives(I32, [5.0, 3.0, 1.0, -1.0], 0.0),
+        Case::new("zeros", [], |x| Tensor::zeros([257], F32, &x.device)).gives(F32, [0.0; 257]),
+        Case::new("ones", [], |x| Tensor::ones([257], F16, &x.device)).gives(F16, [1.0; 257]),
+        Case::new("full", [], |x| Tensor::full([257], -7, I8, &x.device)).gives(I8, [-7.0; 257]),
+        Case::new("arange", [], |x| Tensor::arange(5, -3, -2, I32, &x.device)).gives(I32, [5.0, 3.0, 1.0, -1.0]),
         Case::new("rand", [], |x| Tensor::rand([1025], 7, &x.device)),
         Case::new("randn", [], |x| Tensor::randn([1025], 7, &x.device)).scale(scales::one),
         Case::new("eval", [random([1025])], |x| x[0].neg()?.eval()),
         Case::new("ones", [], |x| Tensor::ones([65_536 * 256 + 1], F32, &x.device)?.slice(s![..;65_536 * 64]))
             .remark("past 65,535 workgroups")
-            .gives(F32, [1.0; 5], 0.0),
+            .gives(F32, [1.0; 5]),
     ];
     cases.extend(DTYPES.map(|dtype| {
         Case::new("to_device", [random([257]).of(dtype).edges()], |x| {

@@ -113,7 +113,7 @@ fn an_error_just_past_the_tolerance_is_a_mismatch() -> Outcome {
 fn a_wrong_nan_integer_shape_or_stated_value_is_a_mismatch() -> Outcome {
     let neg = |dtype| Case::new("neg", [random([3, 5]).of(dtype).within(4e17, 5e17)], |x| x[0].neg());
     let log = || Case::new("log", [given(&[-1.0, 2.0])], |x| x[0].log());
-    let stated = log().gives(DType::F32, [f64::NAN, 0.7], 1e-3);
+    let stated = log().gives_within(DType::F32, [f64::NAN, 0.7], 1e-3);
     let findings = [
         (spoiled(log(), |y| y.is_nan()?.where_cond(0, &y))?, "[0], is 0.0 and should be NaN"),
         (spoiled(log(), |y| y.mul(f64::NAN))?, "[1], is NaN and should be 0.693"),
