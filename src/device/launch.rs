@@ -16,11 +16,17 @@ pub(crate) enum Argument<'a> {
 }
 
 impl Argument<'_> {
-    fn parts(&self) -> (&Buffer, u64) {
+    fn buffer(&self) -> &Buffer {
         match self {
-            Self::Read(buffer, bytes) => (buffer, *bytes),
-            Self::Write(buffer, bytes) => (buffer, *bytes),
+            Self::Read(buffer, _) => buffer,
+            Self::Write(buffer, _) => buffer,
         }
+    }
+
+    /// Binds the argument's bytes of `buffer`, which is its own or a copy of that.
+    fn binding<'b>(&self, buffer: &'b Buffer) -> Binding<'b> {
+        let (Self::Read(_, bytes) | Self::Write(_, bytes)) = self;
+        Binding { memory: &buffer.memory, bytes: 0..*bytes }
     }
 }
 
@@ -72,17 +78,30 @@ impl Device {
                 buffer.forget_content();
             }
         }
-        self.traced(prepared.kernel.shader.source.name(), || match &prepared.fallback {
-            None => {
-                self.dispatch_kernel(prepared, params, arguments.iter().map(Argument::parts), grid)?;
-                Ok(Route::Shaders)
-            }
-            Some(reason) => {
-                self.launch_on_fallback(prepared, params, arguments, grid)?;
-                Ok(Route::Fallback { reason: reason.clone(), tuned: false })
-            }
+        let Prepared { kernel, program, fallback } = prepared;
+        let name = kernel.shader.source.name();
+        let dispatch = |device: &Device, bindings: Vec<Binding>| {
+            let guess = grid.iter().fold(kernel.group_work, |work, &groups| work.saturating_mul(groups.into()));
+            let work = guess.min(device.core.backend.limits().work_budget);
+            device.dispatch(name, &Dispatch { program, params, bindings: &bindings, grid, work })
+        };
+        self.traced(name, || {
+            let Some(reason) = fallback else {
+                dispatch(self, arguments.iter().map(|argument| argument.binding(argument.buffer())).collect())?;
+                return Ok(Route::Shaders);
+            };
+            let copies = arguments.iter().map(|argument| self.copy_to_fallback(name, argument.buffer(), DType::U8));
+            let copies = copies.collect::<Result<Vec<_>>>()?;
+            let bindings = arguments.iter().zip(&copies).map(|(argument, copy)| argument.binding(copy));
+            dispatch(self.fallback_cpu(), bindings.collect())?;
+            let written = arguments.iter_mut().zip(&copies).filter_map(|(argument, copy)| match argument {
+                Argument::Write(buffer, _) => Some((&mut **buffer, copy)),
+                Argument::Read(..) => None,
+            });
+            self.finish_fallback(name, written)?;
+            Ok(Route::Fallback { reason: reason.clone(), tuned: false })
         })?;
-        let checks: Vec<_> = arguments.iter().flat_map(|argument| &argument.parts().0.checks).cloned().collect();
+        let checks: Vec<_> = arguments.iter().flat_map(|argument| &argument.buffer().checks).cloned().collect();
         for argument in arguments {
             if let Argument::Write(buffer, _) = argument {
                 buffer.inherit(checks.iter());
@@ -90,44 +109,5 @@ impl Device {
             }
         }
         Ok(())
-    }
-
-    fn dispatch_kernel<'a>(
-        &self,
-        Prepared { kernel, program, .. }: &Prepared,
-        params: &[u32],
-        buffers: impl Iterator<Item = (&'a Buffer, u64)>,
-        grid: [u32; 3],
-    ) -> Result<()> {
-        let bindings: Vec<Binding> =
-            buffers.map(|(buffer, bytes)| Binding { memory: &buffer.memory, bytes: 0..bytes }).collect();
-        let guess = grid.iter().fold(kernel.group_work, |work, &groups| work.saturating_mul(groups.into()));
-        let work = guess.min(self.core.backend.limits().work_budget);
-        self.dispatch(kernel.shader.source.name(), &Dispatch { program, params, bindings: &bindings, grid, work })
-    }
-
-    fn launch_on_fallback(
-        &self,
-        prepared: &Prepared,
-        params: &[u32],
-        arguments: &mut [Argument],
-        grid: [u32; 3],
-    ) -> Result<()> {
-        let name = prepared.kernel.shader.source.name();
-        let mut copies = Vec::new();
-        for (buffer, bytes) in arguments.iter().map(Argument::parts) {
-            copies.push((self.copy_to_fallback(name, buffer, DType::U8)?, bytes));
-        }
-        self.fallback_cpu().dispatch_kernel(
-            prepared,
-            params,
-            copies.iter().map(|(copy, bytes)| (copy, *bytes)),
-            grid,
-        )?;
-        let written = arguments.iter_mut().zip(&copies).filter_map(|(argument, (copy, _))| match argument {
-            Argument::Write(buffer, _) => Some((&mut **buffer, copy)),
-            Argument::Read(..) => None,
-        });
-        self.finish_fallback(name, written)
     }
 }

@@ -1,6 +1,7 @@
 //! Builds the [`Limits`] by which ops are lowered for a wgpu device: its sizes, its work budget and its shader
 //! variants.
 
+use super::Wgpu;
 use super::driver::Driver;
 use super::subgroups::Subgroups;
 use crate::Result;
@@ -41,20 +42,16 @@ pub(super) fn of(driver: &Driver, adapter: &Adapter, options: GpuOptions) -> Lim
     }
 }
 
-pub(super) fn tuning_for(
-    device: &wgpu::Device,
-    adapter: &Adapter,
-    subgroups: Subgroups,
-    changes: &str,
-) -> Result<Tuning> {
+/// The adapter's row of the tuning table, with `changes`. It measures the subgroups first.
+pub(super) fn tuning_for(gpu: &Wgpu, adapter: &Adapter, changes: &str) -> Result<Tuning> {
     let class = match adapter.kind {
         DeviceKind::Discrete => Class::Discrete,
         DeviceKind::Software => Class::Software,
         _ => Class::Integrated,
     };
     let features = Features {
-        subgroup: subgroups.width(),
-        f16: device.features().contains(wgpu::Features::SHADER_F16)
+        subgroup: Subgroups::of(gpu, adapter.api)?.width(),
+        f16: gpu.driver.device.features().contains(wgpu::Features::SHADER_F16)
             && (adapter.api != Api::Vulkan || F16_VENDORS.contains(&adapter.model.0)),
     };
     let row = Tuning::of(class, features, changes)

@@ -125,8 +125,7 @@ impl Wgpu {
             failure: OnceLock::new(),
         };
         if !options.portable {
-            let subgroups = Subgroups::of(&gpu, adapter.api)?;
-            gpu.limits.tuning = limits::tuning_for(&gpu.driver.device, adapter, subgroups, options.tuning)?;
+            gpu.limits.tuning = limits::tuning_for(&gpu, adapter, options.tuning)?;
         }
         Ok(gpu)
     }
@@ -205,8 +204,7 @@ impl Wgpu {
     ) -> Result<(Submission, Box<dyn Readback>)> {
         let submission = self.submit_batch(&mut queue, Some(&mut receipt))?;
         drop(queue);
-        let (driver, pools) = (Arc::clone(&self.driver), Arc::clone(&self.downloads));
-        Ok((submission, Box::new(WgpuReadback::start(driver, pools, chunks, receipt, submission)?)))
+        Ok((submission, Box::new(WgpuReadback::start(self, chunks, receipt, submission)?)))
     }
 
     /// Waits for everything launched so far. Unlike `synchronize`, it allocates nothing and does not detect dropped

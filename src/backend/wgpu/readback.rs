@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::Wgpu;
 use super::driver::{Driver, Submission};
 use super::ledger::Receipt;
 use super::staging::{Staging, StagingPool};
@@ -43,13 +44,8 @@ pub(super) struct WgpuReadback {
 
 impl WgpuReadback {
     /// Starts to map the buffers. `submission` is the one that fills the last chunk and the receipt.
-    pub fn start(
-        driver: Arc<Driver>,
-        pools: Arc<ReadPools>,
-        mut chunks: Vec<Chunk>,
-        mut receipt: Receipt,
-        submission: Submission,
-    ) -> Result<Self> {
+    pub fn start(gpu: &Wgpu, mut chunks: Vec<Chunk>, mut receipt: Receipt, submission: Submission) -> Result<Self> {
+        let (driver, pools) = (Arc::clone(&gpu.driver), Arc::clone(&gpu.downloads));
         driver.guard(format_args!("cannot map a buffer to read it"), || {
             for chunk in &mut chunks {
                 chunk.staging.map(chunk.copied_bytes());
