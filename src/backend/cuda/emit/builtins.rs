@@ -1,9 +1,9 @@
 //! Translates WGSL's built-in functions. Those that are not componentwise are written here: geometry, packing, `modf`
 //! and `frexp`.
 
-use naga::{BinaryOperator, Expression, Handle, MathFunction as Math};
+use naga::{BinaryOperator, MathFunction as Math};
 
-use super::function::FunctionWriter;
+use super::function::{FunctionWriter, Operand};
 use super::operators;
 use super::text::{fill, join};
 use super::types::Shape;
@@ -12,12 +12,7 @@ use crate::Result;
 use crate::kernel::Kind;
 
 impl FunctionWriter<'_, '_> {
-    pub fn builtin(
-        &mut self,
-        handle: Handle<Expression>,
-        function: Math,
-        operands: &[Handle<Expression>],
-    ) -> Result<String> {
+    pub fn builtin(&mut self, handle: Operand, function: Math, operands: &[Operand]) -> Result<String> {
         if self.is_matrix(operands[0]) {
             return self.matrix_builtin(handle, function, operands[0]);
         }

@@ -2,15 +2,13 @@
 
 use naga::{BinaryOperator, Expression, Handle, Literal, RelationalFunction, TypeInner};
 
-use super::function::FunctionWriter;
+use super::function::{FunctionWriter, Operand};
 use super::operators;
 use super::text::{fill, join};
 use super::types::{Index, Shape};
 use super::unit::Typed;
 use crate::Result;
 use crate::kernel::Kind;
-
-type Operand = Handle<Expression>;
 
 impl FunctionWriter<'_, '_> {
     pub fn expression(&mut self, handle: Operand) -> Result<String> {

@@ -13,6 +13,9 @@ use super::place::Place;
 use super::unit::Unit;
 use crate::Result;
 
+/// An expression of the function that is being translated.
+pub(super) type Operand = Handle<Expression>;
+
 /// What a call site needs to know about a translated function.
 pub(super) struct Callee {
     pub name: String,

@@ -1,14 +1,12 @@
 //! Translates arithmetic on matrices, as helper functions that spell out every entry.
 
-use naga::{BinaryOperator, Expression, Handle, MathFunction, TypeInner};
+use naga::{BinaryOperator, MathFunction, TypeInner};
 
 use super::builtins::sum_of_products;
-use super::function::FunctionWriter;
+use super::function::{FunctionWriter, Operand};
 use super::text::join;
 use super::types::Shape;
 use crate::Result;
-
-type Operand = Handle<Expression>;
 
 /// The shape of an operand, seen as a matrix. A vector is one column, and a scalar is one entry.
 #[derive(Clone, Copy)]

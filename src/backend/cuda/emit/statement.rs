@@ -1,9 +1,9 @@
 //! Translates statements: control flow, stores, calls, atomics and barriers.
 
-use naga::{AtomicFunction, Barrier, Block, Expression, Handle, Statement};
+use naga::{AtomicFunction, Barrier, Block, Handle, Statement};
 
 use super::convergence::Jump;
-use super::function::FunctionWriter;
+use super::function::{FunctionWriter, Operand};
 use super::text::{as_condition, operand};
 use super::unit::case_value;
 use crate::Result;
@@ -81,7 +81,7 @@ impl FunctionWriter<'_, '_> {
         }
     }
 
-    fn emit(&mut self, handle: Handle<Expression>) -> Result<()> {
+    fn emit(&mut self, handle: Operand) -> Result<()> {
         if self.is_pointer(handle) {
             let place = self.place(handle)?;
             self.places.insert(handle, place);
@@ -113,7 +113,7 @@ impl FunctionWriter<'_, '_> {
         self.effect("}")
     }
 
-    fn switch(&mut self, selector: Handle<Expression>, cases: &[naga::SwitchCase]) -> Result<()> {
+    fn switch(&mut self, selector: Operand, cases: &[naga::SwitchCase]) -> Result<()> {
         let selector = as_condition(&self.value(selector)?);
         self.effect(&format!("switch ({selector}) {{"))?;
         for case in cases {
@@ -132,7 +132,7 @@ impl FunctionWriter<'_, '_> {
         self.effect("}")
     }
 
-    fn write_loop(&mut self, body: &Block, continuing: &Block, break_if: Option<Handle<Expression>>) -> Result<()> {
+    fn write_loop(&mut self, body: &Block, continuing: &Block, break_if: Option<Operand>) -> Result<()> {
         self.effect("while (true) {")?;
         let has_continuing = !continuing.is_empty() || break_if.is_some();
         match body.iter().position(|statement| Jump::Continue.leaves(statement)).filter(|_| has_continuing) {
@@ -161,12 +161,7 @@ impl FunctionWriter<'_, '_> {
         self.effect("}")
     }
 
-    fn call(
-        &mut self,
-        function: Handle<naga::Function>,
-        arguments: &[Handle<Expression>],
-        result: Option<Handle<Expression>>,
-    ) -> Result<()> {
+    fn call(&mut self, function: Handle<naga::Function>, arguments: &[Operand], result: Option<Operand>) -> Result<()> {
         let mut codes = Vec::new();
         for &argument in arguments {
             codes.push(match self.is_pointer(argument) {
@@ -188,10 +183,10 @@ impl FunctionWriter<'_, '_> {
 
     fn atomic(
         &mut self,
-        pointer: Handle<Expression>,
+        pointer: Operand,
         function: AtomicFunction,
-        value: Handle<Expression>,
-        result: Option<Handle<Expression>>,
+        value: Operand,
+        result: Option<Operand>,
     ) -> Result<()> {
         let kind = self.unit.shape(self.type_of(value))?.kind;
         if kind.is_float() {

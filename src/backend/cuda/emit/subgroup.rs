@@ -1,19 +1,15 @@
 //! Translates subgroup operations to warp intrinsics. The generated variable `lanes` is the mask of the threads that
 //! take part, which `convergence` maintains.
 
-use naga::{
-    BinaryOperator, CollectiveOperation, Direction, Expression, GatherMode, Handle, MathFunction, SubgroupOperation,
-};
+use naga::{BinaryOperator, CollectiveOperation, Direction, GatherMode, MathFunction, SubgroupOperation};
 
-use super::function::FunctionWriter;
+use super::function::{FunctionWriter, Operand};
 use super::operators;
 use super::text::fill;
 use super::types::Shape;
 use super::unit::Typed;
 use crate::Result;
 use crate::kernel::Kind;
-
-type Operand = Handle<Expression>;
 
 pub(super) const WARP: u64 = 32;
 /// A thread's lane in its warp.
