@@ -2,23 +2,27 @@
 
 use half::{bf16, f16};
 
-/// The type of a tensor's elements. Ops never convert one to another: use [`Tensor::cast`](crate::Tensor::cast).
+/// The type of a tensor's elements.
+///
+/// There is no type promotion: an op does not convert operands of different dtypes to a common one. Use
+/// [`Tensor::cast`](crate::Tensor::cast) for that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DType {
     /// 32-bit float.
     F32,
-    /// IEEE 16-bit float. Ops compute in `f32` and round the result.
+    /// IEEE 16-bit float. Ops compute in `f32` internally, and round the result back to F16.
     F16,
-    /// 16-bit float with `f32`'s range. Ops compute in `f32` and round the result.
+    /// 16-bit float with `f32`'s range. Ops compute in `f32` internally, and round the result back to BF16.
     BF16,
-    /// 64-bit float. On a GPU without it, arithmetic falls back to the CPU.
+    /// 64-bit float. On a GPU without `f64`, an op that needs F64 arithmetic runs on the CPU, and its result is copied
+    /// back. The tensors stay on the GPU.
     F64,
     /// 32-bit signed integer.
     I32,
-    /// 32-bit unsigned integer, the dtype of every index result.
+    /// 32-bit unsigned integer. Ops that return positions, such as `argmax` and `sort`, return them as U32.
     U32,
-    /// 64-bit signed integer.
+    /// 64-bit signed integer. Shaders compute it as two 32-bit words, so unlike F64 it needs no support from the GPU.
     I64,
     /// 8-bit unsigned integer.
     U8,

@@ -1,4 +1,5 @@
-//! What every way to compute must offer. A backend sees memory, shaders and ops, never a tensor.
+//! The [`Backend`] trait, which the CPU, CUDA and wgpu backends implement. A backend sees memory, shaders and ops,
+//! never a tensor.
 #![allow(unsafe_code)]
 
 pub(crate) mod adapter;
@@ -25,7 +26,7 @@ use crate::error::error;
 use crate::kernel::Shader;
 use crate::op::{Limits, Op, Spec};
 
-/// Something that a backend made, and that only it can look into.
+/// A shared, type-erased object that a backend made. Only that backend knows the type to downcast it to.
 #[derive(Clone)]
 pub(crate) struct Handle(Arc<dyn Any + Send + Sync>);
 
@@ -34,6 +35,7 @@ impl Handle {
         Self(inner)
     }
 
+    /// Whether both handles refer to the same object.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -59,33 +61,37 @@ pub(crate) struct Binding<'a> {
 }
 
 impl Binding<'_> {
-    /// The part of it that lies in `window`.
+    /// The bytes `window` of the same memory, cut off at this binding's end.
     pub fn narrowed(&self, window: Range<u64>) -> Self {
         Self { memory: self.memory, bytes: window.start..window.end.min(self.bytes.end) }
     }
 }
 
-/// One run of a program.
+/// One run of a compiled shader over a grid of workgroups.
 pub(crate) struct Dispatch<'a> {
     pub program: &'a Program,
-    /// The start of the uniform; what the shader's struct has beyond it reads as zero.
+    /// The first words of the shader's uniform struct. The rest of the struct reads as zero.
     pub params: &'a [u32],
-    /// In binding order. Memory that is written is bound only once, but on the CPU a chain may also read it.
+    /// The buffers, in binding order. Memory that is written is bound only once, except that on the CPU an elementwise
+    /// op that runs in place also binds it as an input.
     pub bindings: &'a [Binding<'a>],
     /// Workgroups, 1 to 65,535 along each axis.
     pub grid: [u32; 3],
-    /// Its estimated cost, in the unit of [`Limits::work_budget`].
+    /// The dispatch's estimated cost, in the unit of [`Limits::work_budget`].
     pub work: u64,
 }
 
+/// The memory and the execution of one device.
+///
 /// Writes, launches and reads take effect in the order of their calls, from whichever threads.
 ///
-/// After `OutOfMemory` the device trims and makes the same call again, so a launch that fails so has not run.
+/// After `OutOfMemory`, the device frees its cached memory and repeats the call. So a launch that returns that error
+/// must not have run.
 pub(crate) trait Backend: Any + Send + Sync {
     fn limits(&self) -> &Limits;
 
-    /// Memory with any content. `bytes` is a multiple of 256, within the limits. Dropping it is safe while work on it is
-    /// in flight.
+    /// Allocates memory, which may hold anything. `bytes` is a multiple of 256, within the limits. The memory may be
+    /// dropped while work on it is in flight.
     fn alloc(&self, bytes: u64) -> Result<Memory>;
 
     /// Copies `data` to the start of `memory`. The rest of its last word may change too.
@@ -99,13 +105,14 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Runs or queues a dispatch, without waiting for the device.
     fn launch(&self, dispatch: &Dispatch) -> Result<()>;
 
-    /// Computes `op` by a faster way than its shader, or declines with `false`.
+    /// Computes `op` with the backend's own kernel and returns `true`, or returns `false` so that the op's shaders run.
     fn tuned(&self, _op: &Op, _inputs: &[Binding], _outputs: &[Binding], _: &dyn Workspace) -> Result<bool> {
         Ok(false)
     }
 
-    /// Whether its kernels are as fast with a result's axes in any order in memory. If so, a result takes the order of
-    /// its inputs, which keeps images channels-last between convolutions and saves the copy after attention.
+    /// Whether the backend's kernels are equally fast whatever the order of a result's axes in memory. If so, a result
+    /// takes the order of its inputs, which keeps images channels-last between convolutions and saves the copy after
+    /// attention.
     fn keeps_memory_order(&self) -> bool {
         false
     }
@@ -115,7 +122,7 @@ pub(crate) trait Backend: Any + Send + Sync {
         false
     }
 
-    /// Its way to pack weights, if its tuned paths multiply some other form faster than the plain one.
+    /// The backend's [`Packer`], if its tuned paths multiply a packed weight faster than a plain one.
     fn packer(&self) -> Option<&dyn Packer> {
         None
     }
@@ -128,7 +135,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Waits for everything launched so far.
     fn synchronize(&self) -> Result<()>;
 
-    /// `DeviceLost` once the driver has given the device up. It is cheap.
+    /// Fails with `DeviceLost` once the driver has lost the device. It must be cheap, since every op calls it.
     fn check_alive(&self) -> Result<()> {
         Ok(())
     }
@@ -136,12 +143,14 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Waits for the work in flight, and frees what was dropped and what the backend keeps for reuse.
     fn trim(&self) {}
 
-    /// What decides the device's speed and is not in its description, as labelled lines for the doctor. It may be slow.
+    /// Labelled facts that affect the device's speed and are not in its `DeviceInfo`, for `wgtensor doctor`. The call
+    /// may be slow.
     fn details(&self) -> Vec<(&'static str, String)> {
         Vec::new()
     }
 
-    /// Empties the caches behind [`Self::compile`] and the tuned paths. Programs that are still held stay usable.
+    /// Empties the caches behind [`Self::compile`] and the tuned paths. Compiled shaders that are still held stay
+    /// usable.
     fn forget_programs(&self) {}
 
     /// The device's own clock, if it has one.
@@ -149,42 +158,45 @@ pub(crate) trait Backend: Any + Send + Sync {
         None
     }
 
-    /// The backend's shader checks, if it has them turned on.
+    /// The backend's [`Auditor`], which only the CPU has, in checked mode.
     fn auditor(&self) -> Option<&dyn Auditor> {
         None
     }
 }
 
-/// Keeps a [`Weight`](crate::Weight) in the form that a backend's tuned paths read, and in no other.
+/// Prepacks a [`Weight`](crate::Weight) in the format that a backend's tuned paths read, so that the original can be
+/// freed.
 ///
-/// `weight` is `[out, in / groups, kernel..]`, and covers all of its buffer. The packed memory then stands for that
-/// buffer. [`Backend::read`] gives its elements as they were, and [`Backend::tuned`] declines an op that cannot use
-/// the packed form. It is never written or bound to a shader.
+/// `weight` is `[out, in / groups, kernel..]`, and covers all of its buffer. The packed memory then replaces that
+/// buffer. [`Backend::read`] gives its elements in their original order, and [`Backend::tuned`] declines an op that
+/// cannot use the packed format. Packed memory is never written or bound to a shader.
 pub(crate) trait Packer {
     /// The size of the packed form, or `None` if this weight is as fast without it.
     fn packed_bytes(&self, weight: &Spec, groups: usize) -> Option<u64>;
 
-    /// Fills `packed`, which has [`Self::packed_bytes`] and no other user, from `plain`.
+    /// Fills `packed` from `plain`. `packed` has [`Self::packed_bytes`] bytes and no other user.
     fn pack(&self, weight: &Spec, groups: usize, plain: &Binding, packed: &Memory) -> Result<()>;
 
-    /// Writes the elements back to `plain`, which has no other user, where they were before they were packed.
+    /// Writes the elements to `plain`, at the positions that they had before packing. `plain` has no other user.
     fn unpack(&self, packed: &Memory, plain: &Memory) -> Result<()>;
 }
 
-/// How a weight is packed: the method, and the view that it is given.
+/// Identifies a packed copy of a weight: the name of the packing method, and the view of the buffer that was packed. A
+/// cached copy is reused only if both match.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Form {
     pub method: &'static str,
     pub view: Spec,
 }
 
-/// Memory for a tuned path, which counts toward the device's limit. What it gives is held until the op ends.
+/// Scratch memory for a tuned path, which counts toward the device's limit. The workspace holds each allocation until
+/// the op ends, even if the caller drops its handle.
 pub(crate) trait Workspace: Sync {
-    /// Memory with any content.
+    /// Allocates memory, which may hold anything.
     fn temporary(&self, bytes: u64) -> Result<Memory>;
 
-    /// A copy of one input that `pack` has filled, now or for an earlier op. There is none on a buffer's first use,
-    /// if the buffer has a copy in another form, or if memory is short.
+    /// A packed copy of the input at position `input`, which `pack` has filled, now or for an earlier op. Gives `None`
+    /// on a buffer's first use, if the buffer has a copy in another format, or if memory is short.
     fn packed(
         &self,
         input: usize,
@@ -198,16 +210,16 @@ pub(crate) trait Workspace: Sync {
     fn run(&self, op: &Op, inputs: &[Binding], output: &Binding) -> Result<()>;
 }
 
-/// Tracks which bytes hold a value, across the launches of one op.
+/// Tracks which bytes have been written across the launches of one op, to find output that a shader left unwritten.
 pub(crate) trait Auditor {
-    /// `memory` has a new owner, so what it holds means nothing.
+    /// Marks all of `memory` as unwritten, because it has been allocated to a new buffer.
     fn forget(&self, memory: &Memory) -> Result<()>;
 
-    /// Fails unless the first `bytes` of `memory` have been written since.
+    /// Fails unless the first `bytes` of `memory` have been written since [`Self::forget`].
     fn expect_written(&self, op: &str, memory: &Memory, bytes: u64) -> Result<()>;
 }
 
-/// Bytes on their way to the host. It may be dropped at any point.
+/// A copy from the device to the host that is in progress. It may be dropped at any point.
 pub(crate) trait Readback: Send {
     /// Ready once [`Self::finish`] would not wait. It makes progress with nobody else polling the device.
     fn poll_ready(&mut self, context: &mut Context) -> Poll<()>;

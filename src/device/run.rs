@@ -1,4 +1,5 @@
-//! Running an op: by a tuned path, by its shaders, or on the CPU in this device's place.
+//! Runs an op on a device. The backend's tuned path is tried first, then the op's shaders, and if the device can run
+//! neither, the op falls back to the CPU.
 
 use arrayvec::ArrayVec;
 
@@ -26,7 +27,7 @@ pub(super) enum Route {
 }
 
 impl Device {
-    /// Runs an op into new buffers.
+    /// Allocates an op's outputs, and runs it.
     pub(crate) fn run(&self, op: &Op, inputs: &[&Buffer], waiting: Waiting) -> Result<Outputs> {
         let mut outputs = Outputs::new();
         for spec in &op.outputs {
@@ -37,7 +38,8 @@ impl Device {
         Ok(outputs)
     }
 
-    /// Runs an op whose outputs are views of buffers that exist.
+    /// Runs an op that writes views of existing buffers. Each output inherits the pending index checks of the inputs
+    /// and of this op, so that a bad index is reported when the output is read.
     pub(crate) fn run_into(&self, op: &Op, inputs: &[&Buffer], outputs: &mut [Buffer], waiting: Waiting) -> Result<()> {
         self.check_alive()?;
         if waiting == Waiting::Allowed {
@@ -73,14 +75,15 @@ impl Device {
         self.core.backend.prefers_channels_last(convolution)
     }
 
-    /// Whether [`Self::run_over`] can be used. wgpu refuses a buffer that is bound twice, and checked mode would lose
-    /// track of what the op has written.
+    /// Whether an op can run in place, with [`Self::run_over`]. wgpu refuses a buffer that is bound twice, and checked
+    /// mode would lose track of what the op has written.
     pub(crate) fn can_run_over_an_input(&self) -> bool {
         self.runs_on_host() && self.core.backend.auditor().is_none()
     }
 
-    /// Runs an elementwise op into `target`, which is also its input at `position`, with the output's view.
-    /// `others` are the rest of its inputs. The CPU fails only before it writes.
+    /// Runs an elementwise op in place: `target` is its output, and also its input at `position`, with the same view.
+    /// `others` are the rest of its inputs. On an error `target` is unchanged, since the CPU fails only before it
+    /// writes.
     pub(crate) fn run_over(&self, op: &Op, others: &[&Buffer], position: usize, target: &mut Buffer) -> Result<()> {
         let alias = target.alias();
         let mut inputs: ArrayVec<&Buffer, { Op::MAX_INPUTS }> = others.iter().copied().collect();
@@ -93,6 +96,8 @@ impl Device {
         self.core.backend.auditor().map_or(Ok(()), |auditor| auditor.expect_written(op, &buffer.memory, buffer.bytes))
     }
 
+    /// Runs an op by the first route that can take it, and returns which. `status` is the buffer in which shaders
+    /// record an index that is out of range.
     pub(super) fn route(
         &self,
         op: &Op,
@@ -109,7 +114,7 @@ impl Device {
             self.core.counters.launches.add(1);
             return Ok(Route::Tuned);
         }
-        // No tuned path could read the packed form, so this one op gets the weight's elements back.
+        // Shaders cannot read a prepacked weight, so it is unpacked into a temporary buffer and the op is routed again.
         for (position, input) in inputs.iter().enumerate() {
             if let Some(plain) = self.unpack_weight(op.name, input)? {
                 drop(bindings);
@@ -120,6 +125,7 @@ impl Device {
         }
         let limits = self.core.backend.limits();
         let limit = limits.max_binding_bytes;
+        // An op with a buffer too large to bind is cut, if it can be, into pieces that each bind a range of it.
         let pieces = match bindings.iter().all(|binding| binding.bytes.end <= limit) {
             true => Some(vec![(op.lower(limits), None)]),
             false => op
@@ -143,7 +149,7 @@ impl Device {
     }
 
     fn run_tuned(&self, op: &Op, buffers: &[&Buffer], inputs: &[Binding], outputs: &[Binding]) -> Result<bool> {
-        // A second attempt packs nothing, since the packed copy may be what took the room.
+        // The retry after running out of memory packs nothing, since the packed copy may be what used the memory up.
         let mut may_pack = true;
         self.with_room(op.name, || {
             let loans = Loans::new(self, buffers, std::mem::take(&mut may_pack));
@@ -151,6 +157,7 @@ impl Device {
         })
     }
 
+    /// The reason that this device cannot run `plan`, if there is one.
     fn obstacle(&self, plan: &Plan) -> Option<Obstacle> {
         let limits = self.core.backend.limits();
         if !limits.f64 && plan.launches.iter().any(|launch| launch.variant.needs_f64()) {

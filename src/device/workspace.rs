@@ -1,4 +1,5 @@
-//! The memory that a tuned path borrows from its device: temporaries, and packed copies of weights.
+//! The device's [`Workspace`], which gives a tuned path its temporaries, and caches packed copies of plain tensors that
+//! are used as weights.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -12,12 +13,14 @@ use crate::error::error;
 use crate::op::Op;
 use crate::sync::lock;
 
-/// No tuned path needs more at once.
+/// The most temporaries that any tuned path takes for one op.
 const MAX_TEMPORARIES: usize = 4;
 
+/// Holds a buffer's packed copy. It is empty before the copy is made, and after it is evicted.
 type Slot = Mutex<Option<(Form, Arc<Buffer>)>>;
 
-/// A buffer's one packed copy. It is made on the second request, which is what tells a weight from an activation.
+/// A buffer's cached packed copy, of which there is at most one. It is made on the second request, since a weight is
+/// used repeatedly and an activation usually only once.
 #[derive(Default)]
 pub(super) struct PackedCopy {
     was_wanted: AtomicBool,
@@ -31,6 +34,7 @@ pub(super) struct PackedCopies(Mutex<Vec<Weak<Slot>>>);
 impl PackedCopies {
     fn new_slot(&self) -> Arc<Slot> {
         let (slot, mut slots) = (Arc::default(), lock(&self.0));
+        // Pruning the slots of dropped buffers only when the vector would grow spreads the cost of the scan.
         if slots.len() == slots.capacity() {
             slots.retain(|slot| slot.strong_count() > 0);
         }
@@ -38,14 +42,15 @@ impl PackedCopies {
         slot
     }
 
-    /// Whether there were any. One that an op is reading goes when that op ends.
+    /// Evicts every packed copy, and returns whether there were any. A copy that an op is reading is freed when that op
+    /// ends.
     pub fn drop_all(&self) -> bool {
         let slots = lock(&self.0);
         slots.iter().filter_map(Weak::upgrade).filter(|slot| lock(slot).take().is_some()).count() > 0
     }
 }
 
-/// Holds what one op has borrowed, until it ends.
+/// The workspace of one op. It keeps the op's temporaries and its packed copy alive until the op ends.
 pub(super) struct Loans<'a> {
     device: &'a Device,
     inputs: &'a [&'a Buffer],
@@ -83,7 +88,7 @@ impl Workspace for Loans<'_> {
         let kept = lock(slot).as_ref().map(|(kept, buffer)| (kept == form).then(|| buffer.clone()));
         let buffer = match kept {
             Some(Some(buffer)) => buffer,
-            // Two views that took turns would otherwise be packed again every time.
+            // The copy has another format. Replacing it would repack on every op if two views were used alternately.
             Some(None) => return Ok(None),
             None => {
                 let Some(buffer) = self.device.alloc_if_room(bytes)?.map(Arc::new) else { return Ok(None) };

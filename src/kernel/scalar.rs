@@ -2,6 +2,7 @@
 
 use naga::Scalar;
 
+/// The type of one scalar in a shader. Tensors have more types, which shaders build from these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Bool,

@@ -4,11 +4,15 @@ use super::Item;
 
 /// The line that marks a function which, under IEEE 754 arithmetic, returns its first argument. Such a function exists
 /// only for GPU drivers: to hide a value from fast math, or to repair an inexact result.
+///
+/// For example, `rounded_quotient(a / b, a, b)` returns the correctly rounded quotient, which a driver's `a / b` may
+/// miss by a few ulp. Where division is correctly rounded, that is the first argument, and the call can be dropped.
 const IDENTITY_MARK: &str = "// @identity";
 
 /// The text of one shader.
 #[derive(Clone)]
 pub(crate) struct Source {
+    /// The shader's name in messages.
     name: String,
     text: String,
     pieces: Vec<Piece>,
@@ -30,11 +34,13 @@ impl Source {
         Self { name: name.into(), text: directives.into(), pieces: Vec::new(), identities: Vec::new() }
     }
 
-    /// A source that is one whole file with no name, as a user's kernel is.
+    /// A source that is one piece of text, as a user's kernel is. `name` names the shader. There is no file name, so
+    /// [`Self::describe`] gives only line numbers.
     pub fn whole(name: &str, text: String) -> Self {
         Self { text, pieces: vec![Piece { start: 0, file: "", first_line: 1 }], ..Self::new(name, "") }
     }
 
+    /// Appends an [`Item`]: one top-level declaration of the WGSL library, such as a function or a constant.
     pub fn push(&mut self, item: &Item) {
         if item.text.lines().any(|line| line == IDENTITY_MARK) {
             self.identities.push(item.name.into());
@@ -66,7 +72,8 @@ impl Source {
         Self { name: self.name.clone(), text, pieces: self.pieces.clone(), identities: self.identities.clone() }
     }
 
-    /// The file, number and text of the line where `span` starts.
+    /// The file, number and text of the line where `span` starts. If the span is undefined or lies in the directives,
+    /// this is only the shader's name.
     pub fn describe(&self, span: naga::Span) -> String {
         let start = span.to_range().map(|range| range.start);
         let piece = start.and_then(|start| self.pieces.iter().rfind(|piece| piece.start <= start));

@@ -1,4 +1,5 @@
-//! The CPU backend's buffers.
+//! The CPU backend's buffers: aligned host allocations, which hold either plain elements or a prepacked weight's
+//! panels.
 
 use std::alloc::Layout;
 use std::ops::Range;
@@ -13,10 +14,10 @@ use crate::backend::Binding;
 use crate::error::{ensure, error};
 use crate::layout::Layout as View;
 
-/// A cache line, and an AVX-512 vector.
+/// The size of a cache line, and of an AVX-512 vector.
 const ALIGNMENT: usize = 64;
 
-/// Initialised host memory. The device layer sees to it that a buffer being written has no other user.
+/// Initialised host memory. The device layer ensures that a buffer being written has no other user.
 pub(crate) struct HostBuffer {
     allocation: NonNull<u8>,
     layout: Layout,
@@ -27,9 +28,9 @@ pub(crate) struct HostBuffer {
     packed: OnceLock<Box<Packed>>,
 }
 
-/// A weight that is kept only as panels.
+/// A prepacked weight: its panels, and what is needed to rebuild the plain buffer that they replaced.
 struct Packed {
-    /// Where the plain buffer had the elements.
+    /// The layout of the elements in the plain buffer.
     view: View,
     panels: Panels,
     /// The size of the plain buffer.
@@ -62,7 +63,8 @@ impl HostBuffer {
         Ok(Self { allocation, layout, len, written, packed: OnceLock::new() })
     }
 
-    /// The address of these bytes, and their number. It fails for a packed weight, so that tuned paths decline one.
+    /// The address and the length of a range of bytes. It fails for a prepacked weight, so that a tuned path that
+    /// expects plain elements declines the op.
     pub fn range(&self, bytes: &Range<u64>) -> Result<(*mut u8, usize)> {
         ensure!(self.packed.get().is_none(), Kernel, "cpu: a packed weight has no plain elements");
         let len = self.len;
@@ -76,7 +78,7 @@ impl HostBuffer {
         Ok((allocation.wrapping_add(padding + bytes.start as usize), (bytes.end - bytes.start) as usize))
     }
 
-    /// A plain copy, if it holds only panels.
+    /// A new buffer with a prepacked weight's plain elements, or `None` if this buffer is already plain.
     pub fn unpacked(&self) -> Result<Option<Self>> {
         let Some(packed) = self.packed.get() else { return Ok(None) };
         let plain = Self::new(packed.bytes, false)?;
@@ -92,7 +94,7 @@ impl HostBuffer {
         Ok(())
     }
 
-    /// Copies these bytes to `target`, as far as it reaches. Nothing may write the buffer meanwhile.
+    /// Copies these bytes to `target`, or as many as fit. Nothing may write the buffer meanwhile.
     pub fn read(&self, bytes: &Range<u64>, target: &mut [u8]) -> Result<()> {
         let (first, len) = self.range(bytes)?;
         // SAFETY: both ranges hold that many bytes, and nothing writes a buffer that is being read.
@@ -100,20 +102,20 @@ impl HostBuffer {
         Ok(())
     }
 
-    /// The view that it holds as panels, if it does.
+    /// The view that was packed and its panels, if this buffer is a prepacked weight.
     pub(super) fn panels(&self) -> Option<(&View, Panels)> {
         self.packed.get().map(|packed| (&packed.view, packed.panels))
     }
 
-    /// From now on, it stands for a buffer of `bytes` that has the elements of `view`.
+    /// Marks this buffer as a prepacked weight, which replaces a plain buffer of `bytes` with the layout `view`.
     ///
     /// # Safety
-    /// The panels lie in this buffer, and were filled from that view, which lies in those bytes.
+    /// `panels` must lie in this buffer and have been filled from `view`, and `view` must lie within `bytes`.
     pub(super) unsafe fn hold_panels(&self, view: View, panels: Panels, bytes: u64) {
         self.packed.get_or_init(|| Box::new(Packed { view, panels, bytes }));
     }
 
-    /// What checked mode knows of each word. It is empty in other modes.
+    /// For each word, a bit for each of its bytes that has been written. It is empty unless in checked mode.
     pub fn written(&self) -> &Written {
         self.written.as_deref().unwrap_or_default()
     }
@@ -194,7 +196,8 @@ pub(crate) fn write_in_place(
 }
 
 impl Binding<'_> {
-    /// Where the bound bytes are, if they are the CPU backend's, and their number.
+    /// The address and the length of the bound bytes. It fails for another backend's memory, and for a prepacked
+    /// weight.
     pub(super) fn host_bytes(&self) -> Result<(*mut u8, usize)> {
         self.memory.get::<HostBuffer>()?.range(&self.bytes)
     }

@@ -1,4 +1,5 @@
-//! The CPU backend: it interprets any shader, and has tuned kernels for the heaviest ops. Work is done when a call returns.
+//! The CPU backend. It interprets any shader, and has tuned kernels for the heaviest ops. It is synchronous: work has
+//! finished when its call returns.
 
 mod elementary;
 mod interp;
@@ -30,12 +31,13 @@ const LIMITS: Limits = Limits { max_binding_bytes: MAX_BYTES, max_buffer_bytes: 
 /// How the CPU runs ops.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
+    /// Tuned kernels run the ops that they can, and the interpreter runs the shaders of the rest.
     Tuned,
-    /// Only the WGSL definitions run.
+    /// The interpreter runs every op's shaders.
     Untuned,
-    /// Only the WGSL definitions run, and their faults are reported.
+    /// As `Untuned`, and faults such as data races and accesses out of bounds are reported as errors.
     Checked,
-    /// For tests: only the WGSL definitions run, in a GPU's variants, with arithmetic as loose as WGSL allows.
+    /// For tests: as `Untuned`, but with the shader variants that a GPU gets, and arithmetic as inexact as WGSL allows.
     Loose,
 }
 
@@ -92,6 +94,7 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
+        // In tuned mode, the library's shaders call the tuned kernels' SIMD versions of transcendental functions.
         let twin = |name: &str| {
             tuned::FastForm::transcendental(name, self.isa).filter(|_| self.mode == Mode::Tuned && !shader.is_users)
         };
@@ -118,8 +121,9 @@ impl Backend for Cpu {
                 (true, false) => Sharing::Disjoint,
                 (true, true) => Sharing::Contested,
             };
-            // SAFETY: the dispatch borrows the memory, what it writes has no other user,
-            // and checked mode holds our shaders to having no race.
+            // SAFETY: the dispatch borrows the memory for the whole run, and written memory has no user outside it. A
+            // user's kernel may race, so it writes with atomics. The library's shaders are tested for races in checked
+            // mode.
             buffers.push(unsafe { Words::new(first.cast(), len / 4, sharing) });
         }
         if self.mode != Mode::Checked {
@@ -172,7 +176,7 @@ impl Auditor for Cpu {
     }
 }
 
-/// The bytes are there already. Whoever reads keeps the buffer from being reused until then.
+/// A readback that is ready at once, and copies in `finish`. The caller keeps the buffer from being reused until then.
 struct HostRead {
     memory: Memory,
     bytes: Range<u64>,

@@ -1,4 +1,5 @@
-//! Allocating on a device and on the host, and what happens when there is no room.
+//! Allocates memory on a device and on the host. Device buffers come from a pool. When memory runs out, the device
+//! frees what it has cached and tries once more, before it returns `OutOfMemory`.
 
 mod buffer;
 mod pool;
@@ -11,7 +12,7 @@ use crate::error::error;
 use crate::{Error, Result};
 
 impl Device {
-    /// A buffer with any content, for the op `op`.
+    /// Allocates a buffer, which may hold anything. `op` names the caller in an error.
     pub(crate) fn alloc(&self, op: &str, bytes: u64) -> Result<Buffer> {
         self.with_room(op, || self.try_alloc(bytes))
     }
@@ -20,7 +21,7 @@ impl Device {
         self.core.settings.memory_limit
     }
 
-    /// Zeros, or an error in place of the abort that `vec!` gives when the host is out of memory.
+    /// Allocates `len` zeros on the host. It returns an error when memory runs out, where `vec!` would abort.
     pub(crate) fn host_vec<T: bytemuck::Zeroable>(&self, op: &str, len: usize) -> Result<Vec<T>> {
         self.with_room(op, || {
             bytemuck::try_zeroed_vec(len).map_err(|()| {
@@ -30,9 +31,10 @@ impl Device {
         })
     }
 
-    /// Calls `attempt`, and if that runs out of memory, frees all that is kept for reuse and calls it once more.
+    /// Calls `attempt`, and if that runs out of memory, frees all cached memory and calls it once more.
     ///
-    /// Whatever may need memory goes through here, and only once, so that each such error has the same form.
+    /// Every call that may allocate is wrapped in this exactly once, so that an `OutOfMemory` message names the op and
+    /// the memory in use exactly once.
     #[inline]
     pub(super) fn with_room<T>(&self, op: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         match attempt() {
@@ -54,8 +56,8 @@ impl Device {
             .caused_by(cause)
     }
 
-    /// A buffer for a packed weight, which only saves time and so takes no room from anything else. It lives long, so
-    /// it is not rounded up to one of the pool's size classes.
+    /// Allocates a buffer for a packed weight, or gives `None` if memory is short. Packing only saves time, so this
+    /// does not trim and retry. The buffer is long-lived, so it is not rounded up to one of the pool's size classes.
     pub(super) fn alloc_if_room(&self, bytes: u64) -> Result<Option<Buffer>> {
         let capacity = bytes.next_multiple_of(GRAIN);
         if capacity > self.core.backend.limits().max_buffer_bytes || !self.core.pool.has_room_for(capacity) {
@@ -67,7 +69,7 @@ impl Device {
         }
     }
 
-    /// One attempt at [`Self::alloc`].
+    /// One attempt at [`Self::alloc`]. It tries the pool's size class, and then the exact size if that does not fit.
     #[inline]
     pub(super) fn try_alloc(&self, bytes: u64) -> Result<Buffer> {
         self.check_alive()?;
@@ -83,7 +85,7 @@ impl Device {
         }
     }
 
-    /// A buffer of `capacity` from the pool, or else from the backend.
+    /// A buffer of `bytes` in an allocation of `capacity`, which comes from the pool, or else from the backend.
     #[inline]
     fn take(&self, bytes: u64, capacity: u64) -> Result<Buffer> {
         let (backend, pool) = (&self.core.backend, &self.core.pool);

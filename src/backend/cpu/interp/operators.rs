@@ -1,12 +1,18 @@
 //! WGSL's scalar operators and conversions as lane ops. They follow WGSL at the edges: integers wrap, a shift takes its
 //! count modulo 32, a division by zero does not trap, and conversions to integers saturate.
+//!
+//! An op may name a [`Rule`]: the algebra by which the interpreter can find its result without a loop over the lanes.
+//!
+//! A register holds a Bool as a `u32` that is 0 or 1, and an f16 widened to `f32`. Callers of [`binary`] and [`unary`]
+//! pass F32 for an f16, and round the result themselves. Those two would take F16 for an integer type.
 
 use naga::{BinaryOperator as Binary, UnaryOperator as Unary};
 
 use super::lane_op::{LaneOp, Rule, lane_op};
 use crate::kernel::Kind;
 
-/// Each op is a static, so two ops are the same exactly if their addresses are.
+/// Each op is a static, so two ops are the same exactly if their addresses are. `compile/fusion.rs` compares addresses
+/// to recognise the ops that it fuses.
 pub(super) type OpRef = &'static LaneOp;
 
 pub(super) static ADD: OpRef = lane_op!(Rule::Add, |a: u32, b: u32| -> u32 { a.wrapping_add(b) });
@@ -19,14 +25,19 @@ pub(super) static SHIFT_LEFT: OpRef = lane_op!(Rule::ShiftLeft, |a: u32, b: u32|
 pub(super) static BIT_OR: OpRef = lane_op!(|a: u32, b: u32| -> u32 { a | b });
 pub(super) static BIT_XOR: OpRef = lane_op!(|a: u32, b: u32| -> u32 { a ^ b });
 pub(super) static BIT_AND: OpRef = lane_op!(Rule::BitAnd, |a: u32, b: u32| -> u32 { a & b });
+/// Logical and, for Bools only. Its rule, which would be wrong for [`BIT_AND`], says that an argument of 0 decides the
+/// result and that an argument of 1 leaves the other unchanged.
 pub(super) static AND: OpRef = lane_op!(Rule::DecidedBy(0), |a: u32, b: u32| -> u32 { a & b });
+/// Logical or, for Bools only. An argument of 1 decides the result.
 pub(super) static OR: OpRef = lane_op!(Rule::DecidedBy(1), |a: u32, b: u32| -> u32 { a | b });
 pub(super) static EQUAL: OpRef = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a == b).into() });
 pub(super) static NOT_EQUAL: OpRef = lane_op!(Rule::Equality, |a: u32, b: u32| -> u32 { (a != b).into() });
 pub(super) static DIVIDE: OpRef = lane_op!(Rule::Divide, |a: u32, b: u32| -> u32 { quotient(a, b) });
+/// `a % b`, or 0 if `b` is zero, as in WGSL: `b.max(1)` is the divisor that [`quotient`] used.
 pub(super) static REMAINDER: OpRef =
     lane_op!(Rule::Remainder, |a: u32, b: u32| -> u32 { a.wrapping_sub(quotient(a, b).wrapping_mul(b.max(1))) });
-/// Returns its first argument.
+/// Returns its first argument. It is `abs` of an unsigned integer, and folded over a subgroup it gives the first active
+/// lane's value.
 pub(super) static FIRST: OpRef = lane_op!(|a: u32| -> u32 { a });
 pub(super) static LOW_WORD: OpRef = lane_op!(|a: u64| -> u32 { a as u32 });
 pub(super) static HIGH_WORD: OpRef = lane_op!(|a: u64| -> u32 { (a >> 32) as u32 });
@@ -58,6 +69,7 @@ pub(super) fn select(wide: bool) -> OpRef {
     }
 }
 
+/// The op for `<`, `<=`, `>` or `>=` on `$T`. For any other operator, it returns `None` from the calling function.
 macro_rules! order {
     ($op:expr, $T:ty, $rule:expr) => {
         match $op {
@@ -85,6 +97,7 @@ macro_rules! float_binary {
     };
 }
 
+/// The op for a binary operator on `kind`, which is not F16. `None` means that the type has no such operator.
 pub(super) fn binary(op: Binary, kind: Kind) -> Option<OpRef> {
     Some(match (kind, op) {
         (Kind::F32, _) => float_binary!(op, f32),
@@ -115,6 +128,7 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Option<OpRef> {
     })
 }
 
+/// The op for a unary operator on `kind`, which is not F16.
 pub(super) fn unary(op: Unary, kind: Kind) -> OpRef {
     match (op, kind) {
         (Unary::Negate, Kind::F32) => lane_op!(|a: f32| -> f32 { -a }),
@@ -125,8 +139,8 @@ pub(super) fn unary(op: Unary, kind: Kind) -> OpRef {
     }
 }
 
-/// A conversion from a float to an integer. WGSL clamps to the last integer that the float type holds exactly, which is
-/// `$greatest`. Rust's `as` clamps differently, and would not vectorise.
+/// A conversion from a float to an integer. WGSL clamps to `$greatest`, the greatest value that both types can
+/// represent: from `f32` to `i32` that is 2^31 - 128. Rust's `as` would give `i32::MAX` there, and would not vectorise.
 macro_rules! saturating {
     ($From:ty, $To:ty, $greatest:expr) => {
         saturating!($From, $To, <$To>::MIN as $From, $greatest)
@@ -142,7 +156,8 @@ macro_rules! saturating {
     };
 }
 
-/// The op that converts a value, or `None` if its bits stay as they are. Rounding to f16 is left to the caller.
+/// The op that converts a value. `None` is no failure here: it means that the register's bits stay as they are, so no
+/// op is needed. Rounding to f16 is left to the caller.
 pub(super) fn convert(from: Kind, to: Kind) -> Option<OpRef> {
     Some(match (from, to) {
         _ if from == to => return None,

@@ -15,7 +15,8 @@ use crate::backend::cpu::threads::Threads;
 use crate::backend::{Binding, Form, Memory, Workspace};
 use crate::op::Op;
 
-/// A workspace that keeps no packed copy.
+/// A workspace that keeps no packed copy. It holds every temporary until it is dropped, because kernels keep only raw
+/// pointers to them.
 #[derive(Default)]
 pub(super) struct TestWorkspace(Mutex<Vec<Memory>>);
 
@@ -45,7 +46,8 @@ pub(super) fn noise(len: usize, seed: u64) -> Vec<f32> {
     (0..len).map(next).collect()
 }
 
-/// Runs `compute` with every instruction set, on one thread and on three, which must agree bit for bit.
+/// Runs `compute` with every instruction set, and gives each result to `check`. For each instruction set, one thread
+/// and three must agree bit for bit. Different instruction sets may round differently.
 pub(super) fn on_every_engine(compute: impl Fn(Engine) -> Vec<f32>, check: impl Fn(Isa, &[f32])) {
     thread_local!(static POOL: Threads = Threads::with_count(3).unwrap());
     for isa in Isa::available() {
@@ -80,28 +82,37 @@ pub(super) fn is_close(actual: f32, expected: f64, tolerance: f64) -> bool {
     }
 }
 
+/// How a test matrix is laid out in its buffer.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Order {
+    /// Row-major, with a gap after each row.
     Rows,
+    /// Column-major, with a gap after each column.
     Columns,
-    /// Both axes run backwards, with gaps.
+    /// Reversed and strided: both strides are negative, and no two elements are adjacent.
     Scattered,
     /// Every row is the same.
     Broadcast,
 }
 
-/// Random matrices in a buffer whose gaps hold NaN, so that a read outside a matrix shows in the result.
+/// A batch of random matrices in a buffer whose gaps hold NaN, so that a read outside a matrix shows in the result.
 pub(super) struct Stored {
+    /// The buffer that kernels read, with its elements encoded as `dtype`. It is made of words for their alignment.
     words: Vec<u32>,
+    /// The same elements at the same indices, as `f32`, for the reference to read.
     values: Vec<f32>,
     dtype: DType,
+    /// The index of the first matrix's element (0, 0).
     origin: isize,
+    /// The batch, row and column strides, in elements.
     strides: [isize; 3],
 }
 
 impl Stored {
     pub fn new([batches, rows, columns]: [usize; 3], order: Order, dtype: DType, seed: u64) -> Self {
         let (height, width) = (rows as isize, columns as isize);
+        // The small constants here and below are arbitrary. They leave NaN between rows or columns, between matrices
+        // and at both ends of the buffer, and keep a stride from being equal to a size.
         let (row_stride, column_stride) = match order {
             Order::Rows => (width + 3, 1),
             Order::Columns => (1, height + 1),
@@ -125,6 +136,7 @@ impl Stored {
         stored
     }
 
+    /// Rounds `values` to `dtype` in place, so that the reference sees what the kernel sees, and rebuilds `words`.
     fn encode(&mut self) {
         self.words = vec![0; self.values.len()];
         let halves: &mut [u16] = bytemuck::cast_slice_mut(&mut self.words);
@@ -150,6 +162,8 @@ impl Stored {
         self.values[self.index(batch, row, column)].into()
     }
 
+    /// Overwrites the elements at each `[batch, row, column]`. This reallocates the buffer, so a [`Matrix`] that was
+    /// taken earlier dangles.
     pub fn set(&mut self, elements: impl IntoIterator<Item = ([usize; 3], f32)>) {
         for ([batch, row, column], value) in elements {
             let index = self.index(batch, row, column);
@@ -158,6 +172,7 @@ impl Stored {
         self.encode();
     }
 
+    /// One matrix of the batch, as a raw pointer that is valid until `self` is dropped or [`Self::set`] is called.
     pub fn matrix(&self, batch: usize) -> Matrix {
         let whole = Matrix {
             start: self.words.as_ptr().cast(),

@@ -1,4 +1,8 @@
 //! Compiles WGSL's built-in values, such as `global_invocation_id`, to arithmetic on the lane number.
+//!
+//! The interpreter runs a batch of invocations in lockstep, and an invocation's lane number is its position in that
+//! batch. A batch is one workgroup, or several *merged* workgroups, which are consecutive along x and never along y or
+//! z. naga's `BuiltIn` is what the shader asks for, and [`MachineValue`] is what the interpreter provides.
 
 use naga::{Binding, BuiltIn, Handle, Type, TypeInner};
 
@@ -12,8 +16,11 @@ use crate::kernel::Shader;
 /// so small would be all overhead. Chosen by reasoning.
 const TINY_GROUP: u64 = 16;
 
-/// Whether the entry point's built-in arguments allow several workgroups in one batch, and leave that worthwhile.
-/// Workgroup memory, barriers and subgroup operations rule it out later, as the compiler meets them.
+/// Whether the entry point's built-in arguments allow merging workgroups into one batch.
+///
+/// Subgroup values forbid it. Workgroup ids and local ids allow it only for a tiny workgroup, because in a merged batch
+/// they are no longer uniform or affine, and arithmetic on them then loops over the lanes. Workgroup memory, barriers
+/// and subgroup operations rule merging out later, as the compiler meets them.
 pub(super) fn may_merge(shader: &Shader) -> bool {
     let allows = |binding: &Option<Binding>| match binding {
         None | Some(Binding::BuiltIn(BuiltIn::GlobalInvocationId | BuiltIn::NumWorkGroups)) => true,
@@ -53,6 +60,7 @@ impl Compiler<'_> {
         })
     }
 
+    /// The invocation's position in its subgroup.
     pub(super) fn subgroup_lane(&mut self) -> Reg {
         let lane = self.code.builtin(Builtin::Lane);
         self.code.apply_with(operators::REMAINDER, lane, SUBGROUP_LANES as u32)
@@ -68,6 +76,8 @@ impl Compiler<'_> {
 
     fn local_id(&mut self, axis: usize) -> Reg {
         let (size, index) = (self.shader.entry().workgroup_size, self.local_index());
+        // If the workgroup lies wholly along this axis, the id is the index. A workgroup of one invocation would pass
+        // that test on every axis, and is left to the general formula, whose remainder by 1 is zero.
         if u64::from(size[axis]) == self.shader.invocations() && size[axis] > 1 {
             return index;
         }
@@ -75,7 +85,7 @@ impl Compiler<'_> {
         self.code.apply_with(operators::REMAINDER, outer, size[axis])
     }
 
-    /// The offset of the lane's workgroup from the batch's first, along `axis`.
+    /// The offset of the lane's workgroup from the batch's first, along `axis`. Workgroups are merged only along x.
     fn groups_ahead(&mut self, axis: usize) -> Reg {
         let lane = self.code.builtin(Builtin::Lane);
         match self.merges_groups && axis == 0 {
@@ -91,7 +101,8 @@ impl Compiler<'_> {
 
     fn global_id(&mut self, axis: usize) -> Reg {
         let size = self.shader.entry().workgroup_size[axis];
-        // For one-dimensional workgroups the offset in the batch is the lane number itself, which keeps the id affine.
+        // For one-dimensional workgroups the offset in the batch is the lane number itself. That keeps the id affine
+        // (`base + lane * stride`), so arithmetic on it is done once for the whole batch.
         let in_batch = if axis == 0 && u64::from(size) == self.shader.invocations() {
             self.code.builtin(Builtin::Lane)
         } else {

@@ -1,4 +1,7 @@
 //! The mask of active lanes, and the set operations that control flow needs.
+//!
+//! A lane is one shader invocation, and a batch is the lanes that run each instruction together. A lane is inactive
+//! while the batch runs a branch that the lane did not take. `docs/interpreter.md` describes the whole scheme.
 
 use super::value::{Lanes, Value};
 use crate::backend::cpu::interp::lane_op::CHUNK;
@@ -9,6 +12,7 @@ pub(super) struct Mask {
     /// The number of active lanes.
     pub count: usize,
     /// 1 in each active lane and 0 in the others. It is uniform if all lanes agree, so such a mask costs nothing.
+    /// Otherwise it is an array: it is never affine.
     pub lanes: Value,
 }
 
@@ -25,7 +29,7 @@ impl Mask {
         std::mem::replace(self, Self::NONE)
     }
 
-    /// The active lanes of a batch of `count`.
+    /// The numbers of the active lanes, in a batch of `batch_len` lanes.
     pub fn iter(&self, count: usize) -> impl Iterator<Item = usize> {
         let words = self.lanes.words();
         (0..count).filter(move |&lane| words.map_or(self.count > 0, |words| words[lane] != 0))
@@ -36,6 +40,8 @@ impl Mask {
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(usize)) {
         let Some(words) = self.lanes.words() else {
+            // The `min` here and the `% CHUNK` below change no value. They show the optimiser that a lane is below
+            // `MAX_LANES`, so that it can drop the bounds checks in `visit`.
             for lane in 0..self.count.min(MAX_LANES) {
                 visit(lane);
             }
@@ -45,6 +51,7 @@ impl Mask {
         for first in (0..MAX_LANES / CHUNK).map(|chunk| chunk * CHUNK) {
             let mut on = 0_u32;
             for lane in 0..CHUNK {
+                // Negation turns a word of 1 into all ones, of which the `&` keeps this lane's bit.
                 on |= words[first + lane].wrapping_neg() & 1 << lane;
             }
             while on != 0 {
@@ -58,16 +65,21 @@ impl Mask {
     }
 }
 
+// In these methods `self.count` is the number of lanes in the batch. `apply` always takes three arguments, so a binary
+// op is given its second one again as the third, which it ignores.
 impl Lanes {
     /// The lanes of `mask` where `condition` holds.
     pub fn restrict(&mut self, mask: &Mask, condition: &Value) -> Mask {
         let both = self.apply(operators::AND, [&mask.lanes, condition, condition]);
+        // Under a full mask, `AND` returns `condition` in whichever form it has. The other methods combine only masks,
+        // so they cannot meet an affine value.
         let lanes = if matches!(both, Value::Affine(_)) { self.materialize(&both) } else { both };
         let count = match lanes.words() {
             Some(words) => self.isa.vectorize(
                 #[inline(always)]
                 || sum(&words[..self.count]) as usize,
             ),
+            // The value is uniform, so lane 0 speaks for all. `false` says that it is not 64 bits wide.
             None => lanes.lane(0, false) as usize * self.count,
         };
         self.mask(count, lanes)
@@ -95,7 +107,7 @@ impl Lanes {
         joined
     }
 
-    /// Makes a mask of `count` active lanes, in the uniform form if that is all or none of them.
+    /// Makes a mask with `active` lanes on, in the uniform form if that is all or none of them.
     fn mask(&mut self, count: usize, lanes: Value) -> Mask {
         if count != 0 && count != self.count {
             return Mask { count, lanes };

@@ -110,10 +110,11 @@ thread_local! {
     static SPARE: Cell<Vec<Rc<Slab>>> = const { Cell::new(Vec::new()) };
 }
 
-/// The context for computing on the current batch: its size, the instruction set, and the free slabs.
+/// Applies ops to the lanes of the current batch. It holds no register, only what ops need: the batch's size, the
+/// instruction set, and the free slabs.
 pub(super) struct Lanes {
     pub isa: Isa,
-    /// The number of lanes in the batch.
+    /// The number of lanes in the batch, active or not.
     pub count: usize,
     /// Slabs that nothing else refers to. The last one freed is reused first, while it is still in the cache.
     free: Vec<Rc<Slab>>,
@@ -188,7 +189,7 @@ impl Lanes {
         self.fill(|words| unsafe { (op.many)(isa, words.as_mut_ptr(), &sources, chunks, prefetch) })
     }
 
-    /// Applies `op`. Only the dispatch loop uses this inlined form; other callers use [`Self::apply`].
+    /// Computes `op` for every lane. An op with fewer than three arguments ignores the rest, which may be any values.
     #[inline(always)]
     pub fn apply_inline(&mut self, op: &LaneOp, arguments: [&Value; 3]) -> Value {
         if let [&Value::Uniform(a), &Value::Uniform(b), &Value::Uniform(c)] = arguments {

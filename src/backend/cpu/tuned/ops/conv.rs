@@ -1,4 +1,5 @@
-//! Calls the kernels of a convolution.
+//! Runs a convolution with one of two kernels: the channels-last one (NHWC), or the planar one (NCHW), in which each
+//! channel of an image is a plane of its own. The op's output layout decides which.
 
 use super::call::Call;
 use super::weights::filters_view;
@@ -10,7 +11,8 @@ use crate::layout::Layout;
 use crate::op::{self, Kind, Op};
 use crate::{DType, Result};
 
-/// Whether a convolution is best computed into a channels-last output. If so, the tuned path takes it in that layout.
+/// Whether a convolution should be given a channels-last output. It should if the channels-last kernel can run it,
+/// unless a group has too few filters to fill a SIMD vector and the planar kernel suits the input.
 pub(crate) fn prefers_channels_last(op: &Op) -> bool {
     let Kind::Conv(family) = &op.kind else { return false };
     let x = &op.inputs[0];
@@ -30,6 +32,7 @@ pub(crate) fn prefers_channels_last(op: &Op) -> bool {
     !is_planar && geometry.can_be_padded()
 }
 
+/// The convolution's sizes, with leading axes of size 1 added so that there are always three spatial axes.
 fn geometry(family: &op::Conv, x: &Layout, output: &Layout) -> Geometry {
     let axis = |index: usize| {
         let (window, size) = (family.window_axes[index], output.shape[2 + index]);
@@ -53,6 +56,7 @@ fn geometry(family: &op::Conv, x: &Layout, output: &Layout) -> Geometry {
     }
 }
 
+/// The same memory, read as dense rows of `len` elements.
 fn with_rows_of(matrix: Matrix, len: usize) -> Matrix {
     Matrix { row_stride: len as isize, column_stride: 1, ..matrix }
 }
@@ -83,6 +87,7 @@ impl Call<'_> {
         }))
     }
 
+    /// Computes one GEMM for each image and group, with the filters as rows and the output pixels as columns.
     fn conv_planar(&self, family: &op::Conv, geometry: Geometry) -> Option<Result<()>> {
         if !self.is_plain_f32() || !geometry.is_flat() || geometry.transposed {
             return None;

@@ -1,4 +1,7 @@
-//! From an op and its buffers to a kernel's call. Each family declines, with `None`, what its kernel does not handle.
+//! Sends each op to the tuned CPU kernel of its family.
+//!
+//! A family's method returns `None` to decline what its kernel does not handle, and the op's shader then runs instead.
+//! `Some` holds the outcome of running the kernel.
 
 #[cfg(test)]
 mod agreement;
@@ -24,7 +27,7 @@ use crate::{DType, Result};
 use call::{Call, View};
 pub(crate) use conv::prefers_channels_last;
 
-/// Computes `op`, or declines with `false`.
+/// Computes `op` with a tuned kernel and returns `true`, or returns `false` if no kernel takes it.
 pub(crate) fn run(
     isa: Isa,
     threads: &Threads,
@@ -61,7 +64,7 @@ pub(crate) fn run(
     outcome.transpose().map(|done| done.is_some())
 }
 
-/// The F64 GEMM has no activation but ReLU.
+/// Whether the F64 GEMM lacks this epilogue's activation. It has only ReLU.
 fn lacks_f64_kernel(epilogue: Epilogue<usize>) -> bool {
     epilogue.activation.is_some_and(|function| function.op != "relu")
 }

@@ -1,7 +1,7 @@
-//! The three places in which a product finds its weight's panels.
+//! Finds or makes the panels of a product's weight: its elements, packed in the order that the microkernel reads them.
 //!
-//! A `Weight` is stored only as panels. A plain tensor gets a packed copy beside it on its second use as a weight.
-//! Until then it is packed for the one op.
+//! The panels come from one of three places. A `Weight` is prepacked, and exists only as panels. A plain tensor gets a
+//! cached packed copy on its second use as a weight. Otherwise the weight is packed into a temporary for the one op.
 
 use super::call::{Call, View};
 use crate::backend::cpu::Cpu;
@@ -21,7 +21,8 @@ use crate::{DType, Result};
 /// The position of the weight among the inputs of a product or a convolution.
 pub(super) const WEIGHT: usize = 1;
 
-/// `[.., k, n]` as [`Panels::of`] takes it, if it is one matrix that fills a vector.
+/// Rearranges a matmul's weight `[.., k, n]` to the `[1, k, n]` that [`Panels::of`] takes. Gives `None` if the batch
+/// has more than one distinct matrix, or if `n` is less than the widest SIMD vector.
 pub(super) fn matrix_view(weight: &Layout) -> Option<Layout> {
     let rank = weight.rank().checked_sub(2)?;
     let is_one = weight.axes().take(rank).all(|(size, stride)| size == 1 || stride == 0);
@@ -29,7 +30,8 @@ pub(super) fn matrix_view(weight: &Layout) -> Option<Layout> {
         .then(|| with_axes(weight, [(1, 0)].into_iter().chain(weight.axes().skip(rank))))
 }
 
-/// `[filters, channels, taps..]` as [`Panels::of`] takes it.
+/// Rearranges a convolution's weight `[filters, channels, taps..]` to the `[groups, channels, taps.., filters /
+/// groups]` that [`Panels::of`] takes.
 pub(super) fn filters_view(weight: &Layout, groups: usize) -> Layout {
     let (filters, step) = (weight.shape[0] / groups, weight.strides[0]);
     let group = (groups, if groups == 1 { 0 } else { filters as isize * step });
@@ -41,12 +43,12 @@ fn with_axes(weight: &Layout, axes: impl Iterator<Item = (usize, isize)>) -> Lay
     Layout { shape, strides, offset: weight.offset }
 }
 
-/// The panels of such a view, with no memory yet.
+/// Lays out the panels of a view from [`matrix_view`] or [`filters_view`]. They have no memory yet.
 fn panels_of(view: &Layout, engine: Engine, dtype: DType) -> Panels {
     Panels::of(view, engine, dtype).with_spare(conv::spare_len(view))
 }
 
-/// The panels of a weight that is kept in no other form, if they are the ones that the op needs.
+/// The panels of the op's weight, if it is prepacked, and was packed from the view and dtype that this op needs.
 pub(super) fn stored(op: &Op, inputs: &[Binding]) -> Option<Panels> {
     if !matches!(op.kind, Kind::Matmul(_) | Kind::Conv(_)) {
         return None;
@@ -84,7 +86,7 @@ impl Packer for Cpu {
     }
 }
 
-/// The view and the panels of a weight `[out, in / groups, kernel..]`, if it is worth keeping as nothing but panels.
+/// The view and the panels of a weight `[out, in / groups, kernel..]`, or `None` if it is not worth prepacking.
 fn weight_panels(engine: Engine, Spec { dtype, layout }: &Spec, groups: usize) -> Option<(Layout, Panels)> {
     // Convolutions read only F32 panels. With fewer columns than a vector has lanes, a panel would be mostly padding.
     let suits = (*dtype == DType::F32 || layout.rank() == 2)
@@ -96,7 +98,7 @@ fn weight_panels(engine: Engine, Spec { dtype, layout }: &Spec, groups: usize) -
     Some((view, panels))
 }
 
-/// Runs `index_select` of the rows of a matrix that is kept only as panels, where each row is a column of one panel.
+/// Runs `index_select` on the rows of a prepacked matrix, such as a tied embedding. Each row is a column of one panel.
 /// It declines any other gather, and an index that is out of range, which the shader then reports.
 pub(super) fn select_rows(engine: Engine, op: &Op, inputs: &[Binding], output: &Binding) -> Option<Result<()>> {
     let (kept, panels) = inputs[0].memory.get::<HostBuffer>().ok()?.panels()?;
@@ -126,7 +128,7 @@ pub(super) fn select_rows(engine: Engine, op: &Op, inputs: &[Binding], output: &
 }
 
 impl Call<'_> {
-    /// The panels of `view` of the weight, if they are kept from one op to the next.
+    /// The panels of `view` of the weight, if they outlive this op: those of a prepacked weight, or a cached copy.
     pub fn kept_panels(&self, view: &Layout) -> Result<Option<Panels>> {
         if self.stored.is_some() {
             return Ok(self.stored);
@@ -137,7 +139,7 @@ impl Call<'_> {
         Ok(copy.map(|start| panels.at(start)))
     }
 
-    /// The panels of `view` of the weight, packed for this op if none are kept.
+    /// The panels of `view` of the weight. If [`Self::kept_panels`] has none, they are packed into a temporary.
     pub fn panels(&self, view: &Layout) -> Result<Panels> {
         if let Some(panels) = self.kept_panels(view)? {
             return Ok(panels);
@@ -148,8 +150,9 @@ impl Call<'_> {
     }
 
     fn fill(&self, panels: Panels, view: &Layout) -> Result<()> {
-        // SAFETY: the view has the elements of the weight, which `View::new` found within its buffer. The panels were
-        // made for that view, in memory that no other op has yet.
+        // SAFETY: the weight is not prepacked, or `kept_panels` would have returned early, so `View::new` found it
+        // within its buffer. The view has its elements, and the panels were made for that view, in memory that no other
+        // op has.
         unsafe { panels.pack(self.engine, self.name, (self.inputs[WEIGHT].buffer, self.inputs[WEIGHT].dtype), view) }
     }
 }

@@ -31,7 +31,7 @@ const ORDERS: [[Order; 2]; 4] = [
     [Order::Rows, Order::Broadcast],
 ];
 
-/// Random matrices with gaps.
+/// A random matrix of any element type, in a buffer with gaps.
 struct Stored<T> {
     values: Vec<T>,
     origin: isize,
