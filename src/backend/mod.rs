@@ -184,7 +184,7 @@ pub(crate) trait Packer {
 /// Identifies a packed copy of a weight: the name of the packing method, and the view of the buffer that was packed. A
 /// cached copy is reused only if both match.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Form {
+pub(crate) struct PackFormat {
     pub method: &'static str,
     pub view: Spec,
 }
@@ -200,7 +200,7 @@ pub(crate) trait Workspace: Sync {
     fn packed(
         &self,
         input: usize,
-        form: &Form,
+        format: &PackFormat,
         bytes: u64,
         pack: &dyn Fn(&Memory) -> Result<()>,
     ) -> Result<Option<Memory>>;

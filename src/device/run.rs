@@ -4,7 +4,7 @@
 use arrayvec::ArrayVec;
 
 use super::fallback::Obstacle;
-use super::workspace::Loans;
+use super::workspace::OpWorkspace;
 use super::{Api, Buffer, Device};
 use crate::Result;
 use crate::backend::{Binding, Dispatch};
@@ -152,8 +152,8 @@ impl Device {
         // The retry after running out of memory packs nothing, since the packed copy may be what used the memory up.
         let mut may_pack = true;
         self.with_room(op.name, || {
-            let loans = Loans::new(self, buffers, std::mem::take(&mut may_pack));
-            self.core.backend.tuned(op, inputs, outputs, &loans)
+            let workspace = OpWorkspace::new(self, buffers, std::mem::take(&mut may_pack));
+            self.core.backend.tuned(op, inputs, outputs, &workspace)
         })
     }
 

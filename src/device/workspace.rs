@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 
 use super::{Buffer, Device};
 use crate::Result;
-use crate::backend::{Binding, Form, Memory, Workspace};
+use crate::backend::{Binding, Memory, PackFormat, Workspace};
 use crate::error::error;
 use crate::op::Op;
 use crate::sync::lock;
@@ -17,7 +17,7 @@ use crate::sync::lock;
 const MAX_TEMPORARIES: usize = 4;
 
 /// Holds a buffer's packed copy. It is empty before the copy is made, and after it is evicted.
-type Slot = Mutex<Option<(Form, Arc<Buffer>)>>;
+type Slot = Mutex<Option<(PackFormat, Arc<Buffer>)>>;
 
 /// A buffer's cached packed copy, of which there is at most one. It is made on the second request, since a weight is
 /// used repeatedly and an activation usually only once.
@@ -51,7 +51,7 @@ impl PackedCopies {
 }
 
 /// The workspace of one op. It keeps the op's temporaries and its packed copy alive until the op ends.
-pub(super) struct Loans<'a> {
+pub(super) struct OpWorkspace<'a> {
     device: &'a Device,
     inputs: &'a [&'a Buffer],
     may_pack: bool,
@@ -59,13 +59,13 @@ pub(super) struct Loans<'a> {
     packed: OnceLock<Arc<Buffer>>,
 }
 
-impl<'a> Loans<'a> {
+impl<'a> OpWorkspace<'a> {
     pub fn new(device: &'a Device, inputs: &'a [&'a Buffer], may_pack: bool) -> Self {
         Self { device, inputs, may_pack, temporaries: Mutex::default(), packed: OnceLock::new() }
     }
 }
 
-impl Workspace for Loans<'_> {
+impl Workspace for OpWorkspace<'_> {
     fn temporary(&self, bytes: u64) -> Result<Memory> {
         let buffer = self.device.try_alloc(bytes)?;
         let memory = buffer.memory.clone();
@@ -76,7 +76,7 @@ impl Workspace for Loans<'_> {
     fn packed(
         &self,
         input: usize,
-        form: &Form,
+        format: &PackFormat,
         bytes: u64,
         pack: &dyn Fn(&Memory) -> Result<()>,
     ) -> Result<Option<Memory>> {
@@ -85,7 +85,7 @@ impl Workspace for Loans<'_> {
             return Ok(None);
         }
         let slot = copy.slot.get_or_init(|| self.device.core.packed_copies.new_slot());
-        let kept = lock(slot).as_ref().map(|(kept, buffer)| (kept == form).then(|| buffer.clone()));
+        let kept = lock(slot).as_ref().map(|(kept, buffer)| (kept == format).then(|| buffer.clone()));
         let buffer = match kept {
             Some(Some(buffer)) => buffer,
             // The copy has another format. Replacing it would repack on every op if two views were used alternately.
@@ -93,7 +93,7 @@ impl Workspace for Loans<'_> {
             None => {
                 let Some(buffer) = self.device.alloc_if_room(bytes)?.map(Arc::new) else { return Ok(None) };
                 pack(&buffer.memory)?;
-                lock(slot).get_or_insert_with(|| (form.clone(), buffer.clone()));
+                lock(slot).get_or_insert_with(|| (format.clone(), buffer.clone()));
                 buffer
             }
         };

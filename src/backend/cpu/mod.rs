@@ -55,8 +55,8 @@ struct Compiled {
 
 impl Cpu {
     pub fn new(threads: Threads, mode: Mode) -> Self {
-        let of_a_gpu = || Tuning::of(Class::Integrated, Features { subgroup: 32, f16: true }, "").ok();
-        let tuning = (mode == Mode::Loose).then(of_a_gpu).flatten().unwrap_or(LIMITS.tuning);
+        let gpu_tuning = || Tuning::of(Class::Integrated, Features { subgroup: 32, f16: true }, "").ok();
+        let tuning = (mode == Mode::Loose).then(gpu_tuning).flatten().unwrap_or(LIMITS.tuning);
         Self { isa: Isa::best(), threads, mode, limits: Limits { tuning, ..LIMITS } }
     }
 
@@ -95,10 +95,10 @@ impl Backend for Cpu {
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
         // In tuned mode, the library's shaders call the tuned kernels' SIMD versions of transcendental functions.
-        let twin = |name: &str| {
+        let simd_version = |name: &str| {
             tuned::FastForm::transcendental(name, self.isa).filter(|_| self.mode == Mode::Tuned && !shader.is_users)
         };
-        let program = interp::compile(shader, self.mode, &twin)?;
+        let program = interp::compile(shader, self.mode, &simd_version)?;
         Ok(Program::new(Arc::new(Compiled { shader: shader.clone(), program })))
     }
 

@@ -18,7 +18,7 @@ pub(crate) struct LaneProgram {
     /// The number of scopes.
     pub(super) scopes: usize,
     pub(super) constants: Vec<(Reg, u64)>,
-    pub(super) builtins: Vec<(Reg, Builtin)>,
+    pub(super) builtins: Vec<(Reg, MachineValue)>,
     /// The instructions whose results are the same for every workgroup. A thread runs them once for each launch.
     pub(super) setup: Vec<Instr>,
     /// The instructions that run for each batch.
@@ -60,7 +60,7 @@ pub(super) enum RegionKind {
 
 /// A value that the machine provides, from which WGSL's built-in values are computed.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Builtin {
+pub(super) enum MachineValue {
     /// The lane's number in its batch.
     Lane,
     /// The id of the batch's first workgroup, along this axis.
@@ -71,7 +71,7 @@ pub(super) enum Builtin {
     RegionWords(usize),
 }
 
-impl Builtin {
+impl MachineValue {
     pub fn changes_with_group(self) -> bool {
         matches!(self, Self::FirstGroup(_))
     }

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::memory::HostBuffer;
 use crate::backend::cpu::threads::Threads;
-use crate::backend::{Binding, Form, Memory, Workspace};
+use crate::backend::{Binding, Memory, PackFormat, Workspace};
 use crate::op::Op;
 
 /// A workspace that keeps no packed copy. It holds every temporary until it is dropped, because kernels keep only raw
@@ -27,7 +27,7 @@ impl Workspace for TestWorkspace {
         Ok(memory)
     }
 
-    fn packed(&self, _: usize, _: &Form, _: u64, _: &dyn Fn(&Memory) -> Result<()>) -> Result<Option<Memory>> {
+    fn packed(&self, _: usize, _: &PackFormat, _: u64, _: &dyn Fn(&Memory) -> Result<()>) -> Result<Option<Memory>> {
         Ok(None)
     }
 
@@ -96,7 +96,7 @@ pub(super) enum Order {
 }
 
 /// A batch of random matrices in a buffer whose gaps hold NaN, so that a read outside a matrix shows in the result.
-pub(super) struct Stored {
+pub(super) struct TestMatrices {
     /// The buffer that kernels read, with its elements encoded as `dtype`. It is made of words for their alignment.
     words: Vec<u32>,
     /// The same elements at the same indices, as `f32`, for the reference to read.
@@ -108,7 +108,7 @@ pub(super) struct Stored {
     strides: [isize; 3],
 }
 
-impl Stored {
+impl TestMatrices {
     pub fn new([batches, rows, columns]: [usize; 3], order: Order, dtype: DType, seed: u64) -> Self {
         let (height, width) = (rows as isize, columns as isize);
         // The small constants here and below are arbitrary. They leave NaN between rows or columns, between matrices
@@ -121,7 +121,7 @@ impl Stored {
         };
         let reach = (height - 1) * row_stride + (width - 1) * column_stride;
         let batch_stride = reach.abs() + 2;
-        let mut stored = Self {
+        let mut matrices = Self {
             words: Vec::new(),
             values: vec![f32::NAN; batches * batch_stride as usize + 1],
             dtype,
@@ -129,11 +129,11 @@ impl Stored {
             strides: [batch_stride, row_stride, column_stride],
         };
         for (at, value) in noise(batches * rows * columns, seed).into_iter().enumerate() {
-            let index = stored.index(at / columns / rows, at / columns % rows, at % columns);
-            stored.values[index] = value;
+            let index = matrices.index(at / columns / rows, at / columns % rows, at % columns);
+            matrices.values[index] = value;
         }
-        stored.encode();
-        stored
+        matrices.encode();
+        matrices
     }
 
     /// Rounds `values` to `dtype` in place, so that the reference sees what the kernel sees, and rebuilds `words`.

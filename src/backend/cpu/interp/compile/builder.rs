@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::fusion::{self, Applied};
 use crate::backend::cpu::interp::lane_op::{LaneOp, Rule};
 use crate::backend::cpu::interp::operators;
-use crate::backend::cpu::interp::program::{Access, Builtin, Instr, LaneProgram, Masking, Reg, Region, ScopeId};
+use crate::backend::cpu::interp::program::{Access, Instr, LaneProgram, MachineValue, Masking, Reg, Region, ScopeId};
 use crate::kernel::Shader;
 
 /// What is known at compile time about a register's value.
@@ -27,7 +27,7 @@ pub(super) struct Builder {
     /// For each register.
     classes: Vec<Class>,
     constants: FxHashMap<u64, Reg>,
-    builtins: Vec<(Reg, Builtin)>,
+    builtins: Vec<(Reg, MachineValue)>,
     setup: Vec<Instr>,
     /// What `setup` has computed already, by op and arguments.
     hoisted: FxHashMap<(*const LaneOp, [Reg; 3]), Reg>,
@@ -81,7 +81,7 @@ impl Builder {
         self.classes[register as usize] != Class::Dynamic
     }
 
-    pub fn builtin(&mut self, builtin: Builtin) -> Reg {
+    pub fn builtin(&mut self, builtin: MachineValue) -> Reg {
         if let Some(&(register, _)) = self.builtins.iter().find(|(_, known)| *known == builtin) {
             return register;
         }
@@ -114,10 +114,10 @@ impl Builder {
                 return if value == decisive { b } else { a };
             }
             (Rule::Divide, [_, Some(divisor), _]) if divisor.is_power_of_two() => {
-                return self.apply_with(operators::SHIFT_RIGHT, a, divisor.ilog2());
+                return self.apply_const(operators::SHIFT_RIGHT, a, divisor.ilog2());
             }
             (Rule::Remainder, [_, Some(divisor), _]) if divisor.is_power_of_two() => {
-                return self.apply_with(operators::BIT_AND, a, divisor as u32 - 1);
+                return self.apply_const(operators::BIT_AND, a, divisor as u32 - 1);
             }
             _ => {}
         }
@@ -139,7 +139,7 @@ impl Builder {
     }
 
     /// [`Self::apply`] with a constant as the second argument.
-    pub fn apply_with(&mut self, op: &'static LaneOp, argument: Reg, constant: u32) -> Reg {
+    pub fn apply_const(&mut self, op: &'static LaneOp, argument: Reg, constant: u32) -> Reg {
         let constant = self.constant(constant.into());
         self.apply(op, &[argument, constant])
     }

@@ -6,7 +6,7 @@ use super::Compiler;
 use super::operators;
 use super::types::Packing;
 use crate::backend::cpu::interp::half::{FROM_HALF, TO_HALF};
-use crate::backend::cpu::interp::program::{Access, Atomic, Builtin, Instr, Reg, RegionKind};
+use crate::backend::cpu::interp::program::{Access, Atomic, Instr, MachineValue, Reg, RegionKind};
 use crate::kernel::Kind;
 
 /// A scalar at position `index + offset` of a region, counted in the unit of its packing.
@@ -37,24 +37,24 @@ impl Compiler<'_> {
     /// The word or words that hold the scalar.
     fn access(&mut self, location: ScalarLocation) -> Access {
         if let RegionKind::Private { row_words, .. } = self.regions[location.region].kind {
-            let lane = self.code.builtin(Builtin::Lane);
+            let lane = self.code.builtin(MachineValue::Lane);
             let in_row =
-                self.code.apply_with(operators::MULTIPLY, lane, if location.kind == Kind::F64 { 2 } else { 1 });
-            let row = self.code.apply_with(operators::MULTIPLY, location.index, row_words);
+                self.code.apply_const(operators::MULTIPLY, lane, if location.kind == Kind::F64 { 2 } else { 1 });
+            let row = self.code.apply_const(operators::MULTIPLY, location.index, row_words);
             return location
                 .access(self.code.apply(operators::ADD, &[row, in_row]), location.offset.wrapping_mul(row_words));
         }
         if location.packing != Packing::HostHalves {
             return location.access(location.index, location.offset);
         }
-        let half = self.code.apply_with(operators::ADD, location.index, location.offset);
-        location.access(self.code.apply_with(operators::SHIFT_RIGHT, half, 1), 0)
+        let half = self.code.apply_const(operators::ADD, location.index, location.offset);
+        location.access(self.code.apply_const(operators::SHIFT_RIGHT, half, 1), 0)
     }
 
     /// The bit at which an f16 starts in its word. This is 16 times its position, since shifts count modulo 32.
     fn shift(&mut self, location: ScalarLocation) -> Reg {
-        let half = self.code.apply_with(operators::ADD, location.index, location.offset);
-        self.code.apply_with(operators::SHIFT_LEFT, half, 4)
+        let half = self.code.apply_const(operators::ADD, location.index, location.offset);
+        self.code.apply_const(operators::SHIFT_LEFT, half, 4)
     }
 
     /// Reports the access to checked mode in half words, so that two f16s in one word are not taken to race.

@@ -13,7 +13,7 @@ use super::operators;
 use super::types::Packing;
 use crate::Result;
 use crate::backend::cpu::interp::MAX_LANES;
-use crate::backend::cpu::interp::program::{Atomic, Builtin, Instr, Masking, Reg, Region, RegionKind, ScopeId};
+use crate::backend::cpu::interp::program::{Atomic, Instr, MachineValue, Masking, Reg, Region, RegionKind, ScopeId};
 use crate::kernel::Kind;
 
 /// The most scalars that a user's variable may have and still live in registers. There, a store at an index that
@@ -148,11 +148,11 @@ impl Compiler<'_> {
             if let (None, Backing::Memory { region, .. }) = (items.count, &base.backing)
                 && let Some(&padding) = self.shader.padding_items.get(region.wrapping_sub(1))
             {
-                len = self.code.apply_with(operators::SUBTRACT, len, padding);
+                len = self.code.apply_const(operators::SUBTRACT, len, padding);
             }
             self.check_bound(index, len, span);
         }
-        let scaled = self.code.apply_with(operators::MULTIPLY, index, items.stride);
+        let scaled = self.code.apply_const(operators::MULTIPLY, index, items.stride);
         Ok(match self.code.constant_value(scaled) {
             Some(offset) => Pointer { ty: items.ty, offset: base.offset.wrapping_add(offset as u32), ..base },
             None => Pointer { ty: items.ty, index: self.code.apply(operators::ADD, &[base.index, scaled]), ..base },
@@ -173,10 +173,10 @@ impl Compiler<'_> {
         let items = self.items(&pointer.ty, pointer.packing())?;
         Ok(match (items.count, &pointer.backing) {
             (None, Backing::Memory { region, packing }) => {
-                let words = self.code.builtin(Builtin::RegionWords(*region));
-                let units = self.code.apply_with(operators::MULTIPLY, words, 4 / packing.host_unit().unwrap_or(4));
-                let units = self.code.apply_with(operators::SUBTRACT, units, pointer.offset);
-                self.code.apply_with(operators::DIVIDE, units, items.stride)
+                let words = self.code.builtin(MachineValue::RegionWords(*region));
+                let units = self.code.apply_const(operators::MULTIPLY, words, 4 / packing.host_unit().unwrap_or(4));
+                let units = self.code.apply_const(operators::SUBTRACT, units, pointer.offset);
+                self.code.apply_const(operators::DIVIDE, units, items.stride)
             }
             (count, _) => self.code.constant(count.unwrap_or(0).into()),
         })

@@ -166,15 +166,15 @@ impl<'a> Compiler<'a> {
     /// Compiles a `switch` to a sequence of `if`s, in a scope that `break` exits.
     fn switch(&mut self, frame: &mut Frame, selector: Reg, cases: &[naga::SwitchCase]) -> Result<()> {
         let mut matches_of = |case: &naga::SwitchCase| match case.value {
-            SwitchValue::I32(value) => Some(self.code.apply_with(operators::EQUAL, selector, value as u32)),
-            SwitchValue::U32(value) => Some(self.code.apply_with(operators::EQUAL, selector, value)),
+            SwitchValue::I32(value) => Some(self.code.apply_const(operators::EQUAL, selector, value as u32)),
+            SwitchValue::U32(value) => Some(self.code.apply_const(operators::EQUAL, selector, value)),
             SwitchValue::Default => None,
         };
         let matches: Vec<Option<Reg>> = cases.iter().map(&mut matches_of).collect();
         let nothing = self.code.constant(0);
         let any =
             matches.iter().flatten().fold(nothing, |any, &matched| self.code.apply(operators::OR, &[any, matched]));
-        let default = self.code.apply_with(operators::EQUAL, any, 0);
+        let default = self.code.apply_const(operators::EQUAL, any, 0);
 
         let scope = self.code.scope();
         frame.breaks.push(scope);

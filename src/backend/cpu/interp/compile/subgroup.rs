@@ -53,12 +53,12 @@ impl Compiler<'_> {
             GatherMode::Broadcast(lane) | GatherMode::Shuffle(lane) => self.scalar(frame, lane)?,
             GatherMode::BroadcastFirst => self.subgroup_fold(operators::FIRST, Reduce, own, own, Kind::U32),
             GatherMode::QuadBroadcast(corner) => {
-                let (quad, corner) = (self.code.apply_with(operators::BIT_AND, own, !3), self.scalar(frame, corner)?);
+                let (quad, corner) = (self.code.apply_const(operators::BIT_AND, own, !3), self.scalar(frame, corner)?);
                 self.code.apply(operators::ADD, &[quad, corner])
             }
-            GatherMode::QuadSwap(Direction::X) => self.code.apply_with(operators::BIT_XOR, own, 1),
-            GatherMode::QuadSwap(Direction::Y) => self.code.apply_with(operators::BIT_XOR, own, 2),
-            GatherMode::QuadSwap(Direction::Diagonal) => self.code.apply_with(operators::BIT_XOR, own, 3),
+            GatherMode::QuadSwap(Direction::X) => self.code.apply_const(operators::BIT_XOR, own, 1),
+            GatherMode::QuadSwap(Direction::Y) => self.code.apply_const(operators::BIT_XOR, own, 2),
+            GatherMode::QuadSwap(Direction::Diagonal) => self.code.apply_const(operators::BIT_XOR, own, 3),
         };
         if self.checked {
             let may_leave = matches!(mode, GatherMode::ShuffleDown(_) | GatherMode::ShuffleUp(_));

@@ -6,7 +6,7 @@ use naga::AtomicFunction::{Add, And, Exchange, ExclusiveOr, InclusiveOr, Max, Mi
 
 use super::mask::Mask;
 use super::memory::{Sharing, Words};
-use super::value::{Lanes, SLAB_WORDS, Value};
+use super::value::{LaneExecutor, SLAB_WORDS, Value};
 use crate::backend::cpu::interp::program::Access;
 use crate::backend::cpu::interp::program::Atomic::{self, Wgsl};
 
@@ -64,7 +64,7 @@ impl Update<'_> {
     }
 }
 
-impl Lanes {
+impl LaneExecutor {
     /// Runs the atomic, and returns the words' old values. `arguments` are the address and the two operands.
     pub fn update(
         &mut self,

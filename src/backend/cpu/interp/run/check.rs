@@ -181,7 +181,7 @@ impl<'a> Checker<'a> {
             }
             return Ok(());
         }
-        if mask.count != self.lanes {
+        if mask.active != self.lanes {
             let present = mask.iter(self.lanes).next().unwrap_or(0);
             let absent = (0..self.lanes).find(|&lane| mask.lanes.lane(lane, false) == 0).unwrap_or(0);
             let (present, absent) = (self.name(present), self.name(absent));

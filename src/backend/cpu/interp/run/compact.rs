@@ -4,7 +4,7 @@
 use naga::Span;
 
 use super::mask::Mask;
-use super::value::{Lanes, Value};
+use super::value::{LaneExecutor, Value};
 use super::{Machine, Outcome, ScopeState};
 use crate::backend::cpu::interp::lane_op::CHUNK;
 use crate::backend::cpu::interp::program::{Instr, LoopCarried};
@@ -19,13 +19,13 @@ impl Machine<'_> {
     /// Runs `body` until no lane is active.
     pub(super) fn run_loop(&mut self, body: &[Instr], carried: Option<&LoopCarried>, span: Span) -> Outcome {
         let mut sparse_iterations = 0;
-        while self.mask.count > 0 {
+        while self.mask.active > 0 {
             if let Some(checker) = &mut self.checker {
                 checker.iteration(&self.mask, span)?;
             }
             if let Some(carried) = carried
                 && self.lanes.count > CHUNK
-                && 8 * self.mask.count <= SPARSE_EIGHTHS * self.lanes.count
+                && 8 * self.mask.active <= SPARSE_EIGHTHS * self.lanes.count
             {
                 sparse_iterations += 1;
                 if sparse_iterations > SPARSE_ITERATIONS {
@@ -40,7 +40,7 @@ impl Machine<'_> {
     /// Runs the rest of a loop as a batch of only the active lanes.
     #[inline(never)]
     fn run_loop_compacted(&mut self, body: &[Instr], carried: &LoopCarried, span: Span) -> Outcome {
-        let (whole, mut kept) = (self.lanes.count, Vec::with_capacity(self.mask.count));
+        let (whole, mut kept) = (self.lanes.count, Vec::with_capacity(self.mask.active));
         self.mask.for_each(|lane| kept.push(lane as u16));
         let mut originals = Vec::with_capacity(carried.registers.len());
         for &register in &carried.registers {
@@ -77,7 +77,7 @@ impl Machine<'_> {
     }
 }
 
-impl Lanes {
+impl LaneExecutor {
     /// Gathers the `kept` lanes of a 32-bit value. If they all agree, as a loop counter does, the result is uniform.
     fn compact(&mut self, value: &Value, kept: &[u16]) -> Value {
         if let Value::Uniform(_) = value {

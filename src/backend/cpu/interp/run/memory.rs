@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::gather::{gather, gather_each, scatter};
 use super::mask::Mask;
-use super::value::{Lanes, SLAB_WORDS, Value};
+use super::value::{LaneExecutor, SLAB_WORDS, Value};
 use crate::backend::cpu::interp::lane_op::{CHUNK, LaneOp};
 use crate::backend::cpu::interp::program::Access;
 
@@ -111,7 +111,7 @@ impl Access {
     }
 }
 
-impl Lanes {
+impl LaneExecutor {
     pub fn load(&mut self, memory: Words, access: &Access, address: &Value, mask: &Mask) -> Value {
         if let Value::Uniform(_) = address {
             return Value::Uniform(memory.read(access.word(address, 0), access.wide));
@@ -119,7 +119,7 @@ impl Lanes {
         // A plain load reads `lanes` lanes, active or not. An inactive lane may address a word that another thread is
         // writing, so then only atomics will do.
         let may_race =
-            |lanes: usize| memory.needs_atomics(access) || memory.sharing == Sharing::Disjoint && mask.count < lanes;
+            |lanes: usize| memory.needs_atomics(access) || memory.sharing == Sharing::Disjoint && mask.active < lanes;
         if let Some(start) = access.run_start(address) {
             if let Some(first) = memory.range(start, SLAB_WORDS).filter(|_| memory.sharing == Sharing::ReadOnly) {
                 self.prefetcher.expect_after(first, self.count);
@@ -150,7 +150,7 @@ impl Lanes {
         let addresses = self.materialize(address);
         let (isa, count, offset) = (self.isa, self.chunks() * CHUNK, access.offset);
         // A vectorised gather takes about a third of the time for each lane, but loads the inactive lanes too.
-        let one_by_one = 3 * mask.count < self.count || may_race(count);
+        let one_by_one = 3 * mask.active < self.count || may_race(count);
         let last = u32::try_from(memory.len - 1).unwrap_or(u32::MAX);
         let loaded = self.fill(|words| {
             let Some(addresses) = addresses.words() else {
@@ -180,7 +180,7 @@ impl Lanes {
         }
         let values = self.materialize(value);
         let run = memory.writable_run(access, address, self.count);
-        match (run.filter(|_| mask.count == self.count), values.words()) {
+        match (run.filter(|_| mask.active == self.count), values.words()) {
             (Some(first), Some(words)) if memory.needs_atomics(access) => {
                 // SAFETY: `writable_run` found these words in bounds and writable, and any other thread that accesses
                 // them does so atomically too.
@@ -219,7 +219,7 @@ impl Lanes {
         address: &Value,
         mask: &Mask,
     ) {
-        if mask.count == self.count
+        if mask.active == self.count
             && self.count.is_multiple_of(CHUNK)
             && !memory.needs_atomics(access)
             && let Some(first) = memory.writable_run(access, address, self.count)

@@ -1,6 +1,6 @@
 //! The machine that runs a [`LaneProgram`] on one thread, for one batch after another, with all lanes in lockstep.
 //!
-//! This file has the dispatch loop and control flow. The work on lanes is done by methods of [`Lanes`].
+//! This file has the dispatch loop and control flow. The work on lanes is done by methods of [`LaneExecutor`].
 
 mod atomic;
 mod check;
@@ -21,13 +21,13 @@ pub(crate) use check::{Checker, Written};
 pub(crate) use memory::{Sharing, Words};
 
 use super::operators;
-use super::program::{Atomic, Builtin, Instr, LaneProgram, Masking, Reg};
+use super::program::{Atomic, Instr, LaneProgram, MachineValue, Masking, Reg};
 use crate::Error;
 use crate::backend::cpu::isa::Isa;
 use check::AccessKind;
 use mask::Mask;
 use scratch::Scratch;
-use value::{Lanes, Value};
+use value::{LaneExecutor, Value};
 
 /// Once a machine has its memory, only checked mode can fail. The error is boxed so that the result fits a CPU
 /// register.
@@ -45,7 +45,7 @@ pub(super) struct Machine<'a> {
     program: &'a LaneProgram,
     grid: [u32; 3],
     memory: Scratch,
-    lanes: Lanes,
+    lanes: LaneExecutor,
     registers: Vec<Value>,
     scopes: Vec<ScopeState>,
     mask: Mask,
@@ -74,7 +74,7 @@ impl<'a> Machine<'a> {
             program,
             grid,
             memory: Scratch::new(program, buffers, grid)?,
-            lanes: Lanes::new(isa, lanes),
+            lanes: LaneExecutor::new(isa, lanes),
             registers: vec![Value::Uniform(0); program.registers],
             scopes: vec![ScopeState { entered: 0, exited: Mask::NONE }; program.scopes],
             mask: Mask::all(lanes),
@@ -114,10 +114,10 @@ impl<'a> Machine<'a> {
     fn provide_builtins(&mut self, group: [u32; 3], per_batch: bool) {
         for &(register, builtin) in self.program.builtins.iter().filter(|it| it.1.changes_with_group() == per_batch) {
             let value = match builtin {
-                Builtin::Lane => Value::affine(0, 1),
-                Builtin::FirstGroup(axis) => Value::affine(group[axis], 0),
-                Builtin::GroupCount(axis) => Value::affine(self.grid[axis], 0),
-                Builtin::RegionWords(region) => {
+                MachineValue::Lane => Value::affine(0, 1),
+                MachineValue::FirstGroup(axis) => Value::affine(group[axis], 0),
+                MachineValue::GroupCount(axis) => Value::affine(self.grid[axis], 0),
+                MachineValue::RegionWords(region) => {
                     Value::affine(u32::try_from(self.memory.regions[region].len()).unwrap_or(u32::MAX), 0)
                 }
             };
@@ -168,7 +168,7 @@ impl<'a> Machine<'a> {
                     _ => self.diverge(condition, accept, reject)?,
                 },
                 Instr::Scope { id, ref body } => {
-                    self.scopes[id as usize].entered = self.mask.count;
+                    self.scopes[id as usize].entered = self.mask.active;
                     self.run(body)?;
                     self.mask = self.lanes.join(self.mask.take(), self.scopes[id as usize].exited.take());
                 }
@@ -179,7 +179,7 @@ impl<'a> Machine<'a> {
                 Instr::Loop { ref body, ref carried, span } => self.run_loop(body, carried.as_deref(), span)?,
                 _ => self.run_rare(instr)?,
             }
-            if self.mask.count == 0 {
+            if self.mask.active == 0 {
                 break;
             }
         }
@@ -248,8 +248,8 @@ impl<'a> Machine<'a> {
     /// Runs a branch whose condition is not uniform. If the active lanes disagree, each side runs under its own mask.
     fn diverge(&mut self, condition: Reg, accept: &[Instr], reject: &[Instr]) -> Outcome {
         let taken = self.lanes.restrict(&self.mask, &self.registers[condition as usize]);
-        if taken.count == 0 || taken.count == self.mask.count {
-            let side = if taken.count == 0 { reject } else { accept };
+        if taken.active == 0 || taken.active == self.mask.active {
+            let side = if taken.active == 0 { reject } else { accept };
             self.lanes.recycle(taken.lanes);
             return self.run(side);
         }
@@ -273,10 +273,10 @@ impl<'a> Machine<'a> {
     fn assign(&mut self, to: Reg, from: Reg, masking: Masking) {
         let in_owner = |owner| {
             let scope: &ScopeState = &self.scopes[owner as usize];
-            scope.entered - scope.exited.count
+            scope.entered - scope.exited.active
         };
         let (old, new) = (&self.registers[to as usize], &self.registers[from as usize]);
-        let value = if self.mask.count == masking.owner.map_or(self.lanes.count, in_owner) {
+        let value = if self.mask.active == masking.owner.map_or(self.lanes.count, in_owner) {
             new.clone()
         } else {
             self.lanes.apply(operators::select(masking.wide), [old, new, &self.mask.lanes])

@@ -3,11 +3,11 @@
 use naga::CollectiveOperation as Extent;
 
 use super::mask::Mask;
-use super::value::{Lanes, Value};
+use super::value::{LaneExecutor, Value};
 use crate::backend::cpu::interp::SUBGROUP_LANES;
 use crate::backend::cpu::interp::lane_op::LaneOp;
 
-impl Lanes {
+impl LaneExecutor {
     /// Reduces or scans `value` with `op`, over the active lanes of each subgroup in order.
     pub fn subgroup_fold(
         &mut self,

@@ -74,8 +74,8 @@ impl Value {
     pub fn words(&self) -> Option<&[u32; SLAB_WORDS]> {
         match self {
             Self::Lanes(slab) => Some(&slab.0),
-            // SAFETY: `Lanes::load` makes a view only of `SLAB_WORDS` aligned words inside a read-only region, and the
-            // region outlives the machine that holds the view.
+            // SAFETY: `LaneExecutor::load` makes a view only of `SLAB_WORDS` aligned words inside a read-only region,
+            // and the region outlives the machine that holds the view.
             Self::View(first) => Some(unsafe { &*first.cast() }),
             _ => None,
         }
@@ -112,7 +112,7 @@ thread_local! {
 
 /// Applies ops to the lanes of the current batch. It holds no register, only what ops need: the batch's size, the
 /// instruction set, and the free slabs.
-pub(super) struct Lanes {
+pub(super) struct LaneExecutor {
     pub isa: Isa,
     /// The number of lanes in the batch, active or not.
     pub count: usize,
@@ -121,14 +121,14 @@ pub(super) struct Lanes {
     pub prefetcher: Prefetcher,
 }
 
-impl Drop for Lanes {
+impl Drop for LaneExecutor {
     fn drop(&mut self) {
         // This fails only on a thread that is exiting, which has no further use for the slabs.
         let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.free)));
     }
 }
 
-impl Lanes {
+impl LaneExecutor {
     pub fn new(isa: Isa, count: usize) -> Self {
         Self { isa, count, free: SPARE.try_with(Cell::take).unwrap_or_default(), prefetcher: Prefetcher::default() }
     }

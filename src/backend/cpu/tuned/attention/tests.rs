@@ -1,7 +1,7 @@
 //! Tests both attention kernels with every instruction set, against a softmax in `f64`.
 
 use super::super::matrix::{Matrix, Target};
-use super::super::testing::{Order, Stored, check_on_every_engine, noise};
+use super::super::testing::{Order, TestMatrices, check_on_every_engine, noise};
 use super::*;
 use crate::DType;
 
@@ -22,11 +22,11 @@ struct Case {
     causal: bool,
     scale: f32,
     masking: Masking,
-    q: Stored,
-    k: Stored,
-    v: Stored,
+    q: TestMatrices,
+    k: TestMatrices,
+    v: TestMatrices,
     keep: Vec<u8>,
-    added: Stored,
+    added: TestMatrices,
 }
 
 impl Case {
@@ -36,7 +36,7 @@ impl Case {
 
     fn stored_as(dtype: DType, sizes: [usize; 4], order: Order, masking: Masking, causal: bool) -> Self {
         let [queries, keys, size, value_size] = sizes;
-        let stored = |sizes, order, seed| Stored::new(sizes, order, dtype, seed);
+        let stored = |sizes, order, seed| TestMatrices::new(sizes, order, dtype, seed);
         let mask_order = if let Masking::Added(order) = masking { order } else { Order::Rows };
         Self {
             sizes,
@@ -58,7 +58,7 @@ impl Case {
         let rows = Target::new(output.as_mut_ptr(), value_size).matrix();
         let group = |group| {
             let (rows, head) = (&rows, group * self.group);
-            let by_head = |stored: &Stored| {
+            let by_head = |stored: &TestMatrices| {
                 let bytes = stored.matrix(1).start as isize - stored.matrix(0).start as isize;
                 ByHead(stored.matrix(head), bytes / stored.matrix(0).dtype.size() as isize)
             };

@@ -1,6 +1,6 @@
 //! The float microkernels on every instruction set, against sums in f64.
 
-use super::super::testing::{self, Order, Stored, is_close, on_every_engine};
+use super::super::testing::{self, Order, TestMatrices, is_close, on_every_engine};
 use super::*;
 use crate::backend::cpu::tuned::matrix::Target;
 use crate::layout::Layout;
@@ -13,11 +13,11 @@ struct Case {
     /// The batches, m, k and n.
     sizes: [usize; 4],
     name: String,
-    left: Stored,
-    right: Stored,
-    bias: Option<Stored>,
+    left: TestMatrices,
+    right: TestMatrices,
+    bias: Option<TestMatrices>,
     activation: Option<Activation>,
-    residual: Option<Stored>,
+    residual: Option<TestMatrices>,
     activates_last: bool,
     /// Whether the first right operand serves every batch, from panels of its own dtype.
     is_prepacked: bool,
@@ -29,8 +29,8 @@ impl Case {
         Self {
             sizes,
             name: format!("{sizes:?}, {left:?} by {dtype:?} {right:?}"),
-            left: Stored::new([batches, rows, inner], left, DType::F32, 1),
-            right: Stored::new([batches, inner, columns], right, dtype, 2),
+            left: TestMatrices::new([batches, rows, inner], left, DType::F32, 1),
+            right: TestMatrices::new([batches, inner, columns], right, dtype, 2),
             bias: None,
             activation: None,
             residual: None,
@@ -179,8 +179,8 @@ fn weights_of_every_dtype_are_multiplied_from_their_panels() {
         for dtype in [DType::F32, DType::F16, DType::BF16] {
             for (order, left_dtype) in ORDERS.into_iter().zip([DType::F32, DType::F32, dtype, dtype]) {
                 let mut case = Case::new(sizes, order, order, dtype);
-                case.left = Stored::new([batches, m, k], order, left_dtype, 1);
-                case.bias = Some(Stored::new([1, m, n], Order::Broadcast, left_dtype, 3));
+                case.left = TestMatrices::new([batches, m, k], order, left_dtype, 1);
+                case.bias = Some(TestMatrices::new([1, m, n], Order::Broadcast, left_dtype, 3));
                 case.is_prepacked = true;
                 case.check();
             }
@@ -197,9 +197,9 @@ fn the_epilogue_adds_the_bias_activates_and_adds_the_residual() {
         for activation in [None, Some(Relu), Some(Gelu), Some(GeluTanh), Some(Silu)] {
             for order in ORDERS {
                 let mut case = Case::new(sizes, Order::Rows, order, DType::F32);
-                case.bias = Some(Stored::new([1, rows, columns], Order::Broadcast, DType::BF16, 3));
+                case.bias = Some(TestMatrices::new([1, rows, columns], Order::Broadcast, DType::BF16, 3));
                 case.activation = activation;
-                case.residual = Some(Stored::new([batches, rows, columns], order, DType::F32, 4));
+                case.residual = Some(TestMatrices::new([batches, rows, columns], order, DType::F32, 4));
                 case.check();
                 case.activates_last = true;
                 case.check();

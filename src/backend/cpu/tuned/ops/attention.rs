@@ -1,16 +1,16 @@
 //! Runs an attention op: finds each group's matrices in the operands' views, and calls the kernels.
 
-use super::call::{Call, View};
+use super::call::{TunedOp, View};
 use crate::backend::cpu::tuned::attention::{self, Attention, ByHead, Group, Mask};
 use crate::layout::Walk;
 use crate::{Result, op};
 
-impl Call<'_> {
+impl TunedOp<'_> {
     pub fn attention(&self, family: &op::Attention) -> Option<Result<()>> {
         let (q, k, v, masks) = (self.inputs[0], self.inputs[1], self.inputs[2], &self.inputs[3..]);
         let (size, value_size) = (q.inner_axis(0).0, v.inner_axis(0).0);
         let (key_heads, (heads, head_stride)) = (q.inner_axis(3).0, q.inner_axis(2));
-        let (matrices, output) = ([q.matrices()?, k.matrices()?, v.matrices()?], self.output.first_matrix()?);
+        let (matrices, output) = ([q.base_matrix()?, k.base_matrix()?, v.base_matrix()?], self.output.first_matrix()?);
         if size.max(value_size) > attention::MAX_HEAD_SIZE || output.column_stride != 1 {
             return None;
         }

@@ -8,7 +8,7 @@ use crate::backend::cpu::tuned::engine::Engine;
 use crate::backend::cpu::tuned::matmul::Panels;
 use crate::backend::cpu::tuned::matrix::{Matrix, Target};
 pub(super) use crate::backend::cpu::tuned::view::View;
-use crate::backend::{Binding, Form, Memory, Workspace};
+use crate::backend::{Binding, Memory, PackFormat, Workspace};
 use crate::layout::Layout;
 use crate::op::{Op, Spec};
 use crate::{DType, Result};
@@ -35,14 +35,14 @@ impl View<'_> {
 
     /// The last two axes, as a matrix at element 0 of the buffer, which the caller must offset to the matrix that it
     /// wants. `None` unless the dtype is F32, F16 or BF16.
-    pub fn matrices(self) -> Option<Matrix> {
+    pub fn base_matrix(self) -> Option<Matrix> {
         (self.dtype.widened() == DType::F32).then(|| self.matrix_at(0))
     }
 
     /// The matrix at the view's own offset, which is the first of its batch. `None` unless the dtype is F32, F16 or
     /// BF16.
     pub fn first_matrix(self) -> Option<Matrix> {
-        Some(self.matrices()?.offset(self.layout.offset as isize))
+        Some(self.base_matrix()?.offset(self.layout.offset as isize))
     }
 }
 
@@ -51,18 +51,18 @@ impl View<'_> {
 /// The kernels' safety rests on four facts. The op's constructor has checked the shapes. [`View::new`] has checked that
 /// each view lies within its buffer, except the view of a [prepacked](Self::prepacked) weight. The device layer ensures
 /// that the output has no other user, and that nothing else writes the inputs while the op runs.
-pub(super) struct Call<'a> {
+pub(super) struct TunedOp<'a> {
     pub engine: Engine<'a>,
     pub name: &'static str,
     pub inputs: ArrayVec<View<'a>, { Op::MAX_INPUTS }>,
     pub output: View<'a>,
     /// The panels of a weight that was packed in advance, and whose original elements were discarded. If this is set,
     /// the weight's view in `inputs` has a null buffer: its dtype and layout are valid, but it must never be read.
-    pub stored: Option<Panels>,
+    pub prepacked: Option<Panels>,
     workspace: &'a dyn Workspace,
 }
 
-impl<'a> Call<'a> {
+impl<'a> TunedOp<'a> {
     /// Gives `None`, so that the tuned path declines, if an operand is empty, reaches past its buffer, or is a
     /// prepacked weight whose panels this op cannot use.
     pub fn new(
@@ -74,15 +74,15 @@ impl<'a> Call<'a> {
     ) -> Option<Self> {
         let output = View::new(op.outputs.first()?, outputs.first()?)?;
         let mut inputs = ArrayVec::new();
-        let stored = weights::stored(op, bindings);
+        let prepacked = weights::prepacked(op, bindings);
         for (index, spec @ Spec { dtype, layout }) in op.inputs.iter().enumerate() {
-            let view = match stored {
+            let view = match prepacked {
                 Some(_) if index == weights::WEIGHT => View { dtype: *dtype, layout, buffer: std::ptr::null_mut() },
                 _ => View::new(spec, bindings.get(index)?)?,
             };
             inputs.try_push(view).ok()?;
         }
-        Some(Self { engine, name: op.name, inputs, output, stored, workspace })
+        Some(Self { engine, name: op.name, inputs, output, prepacked, workspace })
     }
 
     /// Whether the first input and the output are F32, and the output is contiguous and row-major. It says nothing of
@@ -103,17 +103,17 @@ impl<'a> Call<'a> {
     pub fn packed(
         &self,
         input: usize,
-        form: &Form,
+        format: &PackFormat,
         bytes: usize,
         pack: impl Fn(*mut u8) -> Result<()>,
     ) -> Result<Option<*const u8>> {
-        let copy = self.workspace.packed(input, form, bytes as u64, &|memory| pack(start_of(memory, bytes)?))?;
+        let copy = self.workspace.packed(input, format, bytes as u64, &|memory| pack(start_of(memory, bytes)?))?;
         copy.map(|memory| Ok(start_of(&memory, bytes)?.cast_const())).transpose()
     }
 
     /// The output, as dense rows of `row_len` elements. The caller must have checked that it is F32 and has no gaps.
-    pub fn target(&self, len: usize) -> Target {
-        Target::new(self.output.address(self.output.layout.offset).cast_mut().cast(), len)
+    pub fn target(&self, row_len: usize) -> Target {
+        Target::new(self.output.address(self.output.layout.offset).cast_mut().cast(), row_len)
     }
 }
 

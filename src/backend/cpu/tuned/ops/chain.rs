@@ -2,12 +2,12 @@
 
 use arrayvec::ArrayVec;
 
-use super::call::{Call, View};
+use super::call::{TunedOp, View};
 use crate::backend::cpu::tuned::chain::{self, Stream};
 use crate::op::Chain;
 use crate::{DType, Result};
 
-impl Call<'_> {
+impl TunedOp<'_> {
     pub fn chain(&self, family: &Chain) -> Option<Result<()>> {
         // A copy must keep every bit, which a trip through `f32` does not do for a NaN.
         if family.is_copy() {

@@ -1,7 +1,7 @@
 //! Runs a convolution with one of two kernels: the channels-last one (NHWC), or the planar one (NCHW), in which each
 //! channel of an image is a plane of its own. The op's output layout decides which.
 
-use super::call::Call;
+use super::call::TunedOp;
 use super::weights::filters_view;
 use crate::backend::cpu::tuned::conv::{Axis, Convolution, Geometry, planar};
 use crate::backend::cpu::tuned::matmul::{Activation, Epilogue, Operands, Product};
@@ -61,7 +61,7 @@ fn with_rows_of(matrix: Matrix, len: usize) -> Matrix {
     Matrix { row_stride: len as isize, column_stride: 1, ..matrix }
 }
 
-impl Call<'_> {
+impl TunedOp<'_> {
     pub fn conv(&self, family: &op::Conv) -> Option<Result<()>> {
         let geometry = geometry(family, self.inputs[0].layout, self.output.layout);
         if family.channels_last {
@@ -73,8 +73,8 @@ impl Call<'_> {
 
     fn conv_channels_last(&self, family: &op::Conv, geometry: Geometry) -> Option<Result<()>> {
         let (x, weight, filters) = (self.inputs[0], self.inputs[1], self.output.layout.shape[1]);
-        let channel_step = if x.layout.shape[1] == 1 { 1 } else { x.layout.strides[1] };
-        let input = Matrix { row_stride: x.layout.strides[0], column_stride: channel_step, ..x.first_matrix()? };
+        let channel_stride = if x.layout.shape[1] == 1 { 1 } else { x.layout.strides[1] };
+        let input = Matrix { row_stride: x.layout.strides[0], column_stride: channel_stride, ..x.first_matrix()? };
         let epilogue = self.epilogue(&family.epilogue)?;
         let epilogue = Epilogue { residual: epilogue.residual.map(|added| with_rows_of(added, filters)), ..epilogue };
         let view = filters_view(weight.layout, if geometry.is_depthwise() { 1 } else { geometry.groups });

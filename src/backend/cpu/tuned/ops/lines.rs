@@ -1,6 +1,6 @@
 //! Calls the kernels that work along one axis: softmax, the norms, running sums and resampling.
 
-use super::call::{Call, View};
+use super::call::{TunedOp, View};
 use crate::backend::cpu::tuned::block::move_block;
 use crate::backend::cpu::tuned::lines::Lines;
 use crate::backend::cpu::tuned::lines::norm::Norm;
@@ -8,7 +8,7 @@ use crate::backend::cpu::tuned::lines::resample::MAX_TAPS;
 use crate::backend::cpu::tuned::matrix::Matrix;
 use crate::{DType, Result, op};
 
-impl Call<'_> {
+impl TunedOp<'_> {
     fn lines(&self, axis: usize) -> Lines<'_> {
         Lines { engine: self.engine, op: self.name, x: self.inputs[0], output: self.output, axis }
     }

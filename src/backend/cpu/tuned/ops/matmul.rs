@@ -1,8 +1,8 @@
 //! Turns a matmul op, float, integer or quantised, into a batch of products for the GEMM driver.
 
-use super::call::{Call, View};
+use super::call::{TunedOp, View};
 use super::weights::{WEIGHT, matrix_view};
-use crate::backend::Form;
+use crate::backend::PackFormat;
 use crate::backend::cpu::tuned::matmul::float::{self, Right};
 use crate::backend::cpu::tuned::matmul::generic::bytes::{ByteMethod, Dequantization};
 use crate::backend::cpu::tuned::matmul::{self, Activation, Epilogue, Operands, Product};
@@ -11,7 +11,7 @@ use crate::layout::Walk;
 use crate::op::{QuantizationParams, Spec};
 use crate::{DType, Result, op};
 
-impl Call<'_> {
+impl TunedOp<'_> {
     /// The epilogue of the op's first matrix, or `None` if its activation has no fast form.
     pub fn epilogue(&self, epilogue: &op::Epilogue<usize>) -> Option<Epilogue> {
         let activation = match epilogue.activation {
@@ -36,7 +36,7 @@ impl Call<'_> {
                 self.with_product(epilogue, residual, output.matrix(), |product| self.multiply_floats(product))
             })),
             DType::F64 | DType::I32 | DType::U32 | DType::I64 => {
-                // SAFETY: a `Call`'s operands make a valid product. They have one dtype, and the output is dense.
+                // SAFETY: a `TunedOp`'s operands make a valid product. They have one dtype, and the output is dense.
                 let multiply = |product: &Product| unsafe { matmul::multiply(self.engine, product) };
                 Some(self.with_product(epilogue, residual, self.dense_output(), multiply))
             }
@@ -83,9 +83,9 @@ impl Call<'_> {
             let Operands { left, right, .. } = (product.operands)(0);
             left.has_f32_rows() && right.dtype == DType::F32 && matmul::packs(product)
         };
-        let view = matrix_view(self.inputs[WEIGHT].layout).filter(|_| self.stored.is_some() || gains_from_copy());
+        let view = matrix_view(self.inputs[WEIGHT].layout).filter(|_| self.prepacked.is_some() || gains_from_copy());
         let panels = view.map(|view| self.kept_panels(&view)).transpose()?.flatten();
-        // SAFETY: a `Call`'s operands make a valid product, with a dense F32 output. Panels hold the one matrix that
+        // SAFETY: a `TunedOp`'s operands make a valid product, with a dense F32 output. Panels hold the one matrix that
         // all batches share. A weight that is stored only as panels always has them here, so its view is never read.
         unsafe {
             match panels {
@@ -120,13 +120,13 @@ impl Call<'_> {
             let is_shared = right.batch().axes().all(|(size, stride)| size == 1 || stride == 0);
             // The panels of a narrow matrix would be mostly padding, so no copy of those is kept.
             let kept = match is_shared && panels.bytes() <= 2 * view.layout.len() {
-                // SAFETY: a `Call`'s operands make a valid product, and `start` is new memory of the panels' size.
-                true => self.packed(WEIGHT, &Form { method: "bytes", view }, panels.bytes(), |start| unsafe {
+                // SAFETY: a `TunedOp`'s operands make a valid product, and `start` is new memory of the panels' size.
+                true => self.packed(WEIGHT, &PackFormat { method: "bytes", view }, panels.bytes(), |start| unsafe {
                     ByteMethod::pack(self.engine, product, panels.at(start))
                 })?,
                 false => None,
             };
-            // SAFETY: a `Call`'s operands make a valid product, whose dtypes the op has checked. A device always
+            // SAFETY: a `TunedOp`'s operands make a valid product, whose dtypes the op has checked. A device always
             // chooses the same method, so a kept copy has this method's layout.
             unsafe { method.multiply(self.engine, product, kept.map(|start| panels.at(start)), &dequantization) }
         }))

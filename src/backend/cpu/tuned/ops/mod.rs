@@ -24,7 +24,7 @@ use crate::backend::cpu::threads::Threads;
 use crate::backend::{Binding, Workspace};
 use crate::op::{Epilogue, Kind, Matmul, Op, ProductSum};
 use crate::{DType, Result};
-use call::{Call, View};
+use call::{TunedOp, View};
 pub(crate) use conv::prefers_channels_last;
 
 /// Computes `op` with a tuned kernel and returns `true`, or returns `false` if no kernel takes it.
@@ -37,7 +37,7 @@ pub(crate) fn run(
     workspace: &dyn Workspace,
 ) -> Result<bool> {
     let engine = Engine { isa, threads };
-    let call = || Call::new(engine, op, inputs, outputs, workspace);
+    let call = || TunedOp::new(engine, op, inputs, outputs, workspace);
     let outcome = match &op.kind {
         Kind::Attention(family) => call().and_then(|call| call.attention(family)),
         Kind::Conv(family) => call().and_then(|call| call.conv(family)),

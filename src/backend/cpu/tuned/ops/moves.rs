@@ -1,6 +1,6 @@
 //! Calls the kernels that only move elements: copies and casts, gathers, and sorting.
 
-use super::call::{Call, View};
+use super::call::{TunedOp, View};
 use crate::Result;
 use crate::backend::cpu::tuned::block::can_move;
 use crate::backend::cpu::tuned::copy::copy;
@@ -8,7 +8,7 @@ use crate::backend::cpu::tuned::gather::Gather;
 use crate::backend::cpu::tuned::sort::Sort;
 use crate::op::{self, Chain, Step};
 
-impl Call<'_> {
+impl TunedOp<'_> {
     /// Runs a chain that is only a copy, or a cast that a copy can make on the way. It declines one that works in
     /// place.
     pub fn copy(&self, chain: &Chain) -> Option<Result<()>> {

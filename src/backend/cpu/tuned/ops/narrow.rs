@@ -1,6 +1,6 @@
 //! Lets a kernel that writes F32 produce an F16 or BF16 output: it writes a temporary, which is then rounded once.
 
-use super::call::Call;
+use super::call::TunedOp;
 use crate::backend::cpu::tuned::block::move_block;
 use crate::backend::cpu::tuned::engine::{Workload, part};
 use crate::backend::cpu::tuned::matrix::Target;
@@ -10,7 +10,7 @@ const UNIT_LEN: usize = 4096;
 /// Rounding an element takes about as long as this many multiply-adds.
 const ROUNDING_COST: usize = 16;
 
-impl Call<'_> {
+impl TunedOp<'_> {
     /// Calls `compute` with F32 rows of `row_len` that stand for the output, which is contiguous F32, F16 or BF16.
     pub fn in_f32(&self, row_len: usize, compute: impl FnOnce(Target) -> Result<()>) -> Result<()> {
         if self.output.dtype == DType::F32 {

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::call::{Call, View};
+use super::call::{TunedOp, View};
 use crate::backend::cpu::tuned::block::can_move;
 use crate::backend::cpu::tuned::pool::{Pool, PoolAxis};
 use crate::backend::cpu::tuned::reduce::{Reduce, ReduceKernels};
@@ -10,7 +10,7 @@ use crate::layout::{AxisSet, Layout, Walk};
 use crate::op::{self, Pooling, Reduction, Statistic};
 use crate::{DType, Result};
 
-impl Call<'_> {
+impl TunedOp<'_> {
     pub fn reduce(&self, family: &op::Reduce) -> Result<()> {
         self.reduction(family.reduction, self.split(family.axes))
     }

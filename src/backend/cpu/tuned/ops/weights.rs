@@ -3,7 +3,7 @@
 //! The panels come from one of three places. A `Weight` is prepacked, and exists only as panels. A plain tensor gets a
 //! cached packed copy on its second use as a weight. Otherwise the weight is packed into a temporary for the one op.
 
-use super::call::{Call, View};
+use super::call::{TunedOp, View};
 use crate::backend::cpu::Cpu;
 use crate::backend::cpu::memory::HostBuffer;
 use crate::backend::cpu::tuned::conv;
@@ -12,7 +12,7 @@ use crate::backend::cpu::tuned::gather::read_index;
 use crate::backend::cpu::tuned::matmul::Panels;
 use crate::backend::cpu::tuned::matrix::{LINE_BYTES, Matrix};
 use crate::backend::cpu::tuned::simd::MAX_LANES;
-use crate::backend::{Binding, Form, Memory, Packer};
+use crate::backend::{Binding, Memory, PackFormat, Packer};
 use crate::error::error;
 use crate::layout::{Layout, Walk};
 use crate::op::{Kind, Op, Spec};
@@ -33,9 +33,9 @@ pub(super) fn matrix_view(weight: &Layout) -> Option<Layout> {
 /// Rearranges a convolution's weight `[filters, channels, taps..]` to the `[groups, channels, taps.., filters /
 /// groups]` that [`Panels::of`] takes.
 pub(super) fn filters_view(weight: &Layout, groups: usize) -> Layout {
-    let (filters, step) = (weight.shape[0] / groups, weight.strides[0]);
-    let group = (groups, if groups == 1 { 0 } else { filters as isize * step });
-    with_axes(weight, [group].into_iter().chain(weight.axes().skip(1)).chain([(filters, step)]))
+    let (filters, stride) = (weight.shape[0] / groups, weight.strides[0]);
+    let group = (groups, if groups == 1 { 0 } else { filters as isize * stride });
+    with_axes(weight, [group].into_iter().chain(weight.axes().skip(1)).chain([(filters, stride)]))
 }
 
 fn with_axes(weight: &Layout, axes: impl Iterator<Item = (usize, isize)>) -> Layout {
@@ -49,7 +49,7 @@ fn panels_of(view: &Layout, engine: Engine, dtype: DType) -> Panels {
 }
 
 /// The panels of the op's weight, if it is prepacked, and was packed from the view and dtype that this op needs.
-pub(super) fn stored(op: &Op, inputs: &[Binding]) -> Option<Panels> {
+pub(super) fn prepacked(op: &Op, inputs: &[Binding]) -> Option<Panels> {
     if !matches!(op.kind, Kind::Matmul(_) | Kind::Conv(_)) {
         return None;
     }
@@ -127,15 +127,16 @@ pub(super) fn select_rows(engine: Engine, op: &Op, inputs: &[Binding], output: &
     }))
 }
 
-impl Call<'_> {
+impl TunedOp<'_> {
     /// The panels of `view` of the weight, if they outlive this op: those of a prepacked weight, or a cached copy.
     pub fn kept_panels(&self, view: &Layout) -> Result<Option<Panels>> {
-        if self.stored.is_some() {
-            return Ok(self.stored);
+        if self.prepacked.is_some() {
+            return Ok(self.prepacked);
         }
         let panels = panels_of(view, self.engine, DType::F32);
-        let form = Form { method: "panels", view: Spec { dtype: self.inputs[WEIGHT].dtype, layout: view.clone() } };
-        let copy = self.packed(WEIGHT, &form, panels.bytes(), |start| self.fill(panels.at(start), view))?;
+        let key =
+            PackFormat { method: "panels", view: Spec { dtype: self.inputs[WEIGHT].dtype, layout: view.clone() } };
+        let copy = self.packed(WEIGHT, &key, panels.bytes(), |start| self.fill(panels.at(start), view))?;
         Ok(copy.map(|start| panels.at(start)))
     }
 

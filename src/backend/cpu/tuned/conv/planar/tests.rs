@@ -4,7 +4,7 @@ use super::*;
 use crate::DType;
 use crate::backend::cpu::tuned::matmul::{Activation, Epilogue};
 use crate::backend::cpu::tuned::matrix::Target;
-use crate::backend::cpu::tuned::testing::{Order, Stored, check_on_every_engine};
+use crate::backend::cpu::tuned::testing::{Order, TestMatrices, check_on_every_engine};
 
 const GROUPS: usize = 3;
 
@@ -13,7 +13,7 @@ type Window = [usize; 6];
 
 fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
     let [height, width] = windows.map(|window| window[0]);
-    let images = Stored::new([GROUPS * channels, height, width], order, DType::F32, 1);
+    let images = TestMatrices::new([GROUPS * channels, height, width], order, DType::F32, 1);
     let steps = [images.matrix(0).row_stride, images.matrix(0).column_stride];
     let axes @ [y, x] = [0, 1].map(|axis| {
         let [input, taps, stride, dilation, padding, after] = windows[axis];
@@ -21,8 +21,8 @@ fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
         Axis { input, output, taps, stride, dilation, padding, input_stride: steps[axis] }
     });
     let (taps, pixels) = (y.taps * x.taps, y.output * x.output);
-    let weights = Stored::new([GROUPS, filters, channels * taps], order, DType::F32, 2);
-    let bias = Stored::new([GROUPS, pixels, filters], Order::Broadcast, DType::F32, 3);
+    let weights = TestMatrices::new([GROUPS, filters, channels * taps], order, DType::F32, 2);
+    let bias = TestMatrices::new([GROUPS, pixels, filters], Order::Broadcast, DType::F32, 3);
 
     let expected = |at: usize| {
         let (group, filter, pixel) = (at / pixels / filters, at / pixels % filters, at % pixels);

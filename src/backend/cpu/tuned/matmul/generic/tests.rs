@@ -32,13 +32,13 @@ const ORDERS: [[Order; 2]; 4] = [
 ];
 
 /// A random matrix of any element type, in a buffer with gaps.
-struct Stored<T> {
+struct Padded<T> {
     values: Vec<T>,
     origin: isize,
     strides: [isize; 3],
 }
 
-impl<T: Copy> Stored<T> {
+impl<T: Copy> Padded<T> {
     fn new([rows, columns]: [usize; 2], order: Order, seed: u64, convert: fn(f32) -> T) -> Self {
         let (height, width) = (rows as isize, columns as isize);
         let (row_stride, column_stride) = match order {
@@ -76,9 +76,9 @@ fn check_plain<T: Sums + Default + PartialOrd + bytemuck::Pod + Sync + std::fmt:
     for (case, ([rows, k, columns], orders)) in
         SIZES.into_iter().flat_map(|sizes| ORDERS.map(|orders| (sizes, orders))).enumerate()
     {
-        let (a, b) = (Stored::new([rows, k], orders[0], 1, convert), Stored::new([k, columns], orders[1], 2, convert));
-        let bias = Stored::new([rows, columns], Order::Broadcast, 3, convert);
-        let residual = Stored::new([rows, columns], orders[0], 4, convert);
+        let (a, b) = (Padded::new([rows, k], orders[0], 1, convert), Padded::new([k, columns], orders[1], 2, convert));
+        let bias = Padded::new([rows, columns], Order::Broadcast, 3, convert);
+        let residual = Padded::new([rows, columns], orders[0], 4, convert);
         let (relu, activates_last) = (case % 3 == 0, case % 5 < 2);
         let expected = elements(rows, columns).map(|[batch, row, column]| {
             let terms = (0..k).map(|inner| a.get(batch, row, inner) * b.get(batch, inner, column));
@@ -138,9 +138,9 @@ fn byte_products_are_exact_for_each_sign_and_zero_point() {
         // Coprime with the count of orders, so that each meets every choice.
         let choice = case + case / 4;
         let [is_signed, has_zeros] = [0, 2].map(|bit| [choice >> bit & 1 == 1, choice >> bit & 2 == 2]);
-        let values = [Stored::new([rows, k], orders[0], 1, convert), Stored::new([k, columns], orders[1], 2, convert)];
-        let zeros = [Stored::new([rows, 1], Order::Rows, 3, convert), Stored::new([1, columns], orders[0], 4, convert)];
-        let (scales, is_packed) = (Stored::new([1, columns], orders[0], 5, |x| x), case % 3 == 0);
+        let values = [Padded::new([rows, k], orders[0], 1, convert), Padded::new([k, columns], orders[1], 2, convert)];
+        let zeros = [Padded::new([rows, 1], Order::Rows, 3, convert), Padded::new([1, columns], orders[0], 4, convert)];
+        let (scales, is_packed) = (Padded::new([1, columns], orders[0], 5, |x| x), case % 3 == 0);
         let batch_of = |side: usize, batch: usize| if side == 1 && is_packed { 0 } else { batch };
         let factor = |side: usize, batch: usize, row: usize, column: usize| {
             let number = |byte: u8| if is_signed[side] { i32::from(byte as i8) } else { i32::from(byte) };
