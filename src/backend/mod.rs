@@ -50,7 +50,7 @@ impl Handle {
 /// An allocation from [`Backend::alloc`].
 pub(crate) type Memory = Handle;
 /// A shader from [`Backend::compile`].
-pub(crate) type Program = Handle;
+pub(crate) type Executable = Handle;
 
 /// A range of an allocation, as a shader or a tuned op sees it.
 #[derive(Clone)]
@@ -69,7 +69,7 @@ impl Binding<'_> {
 
 /// One run of a compiled shader over a grid of workgroups.
 pub(crate) struct Dispatch<'a> {
-    pub program: &'a Program,
+    pub program: &'a Executable,
     /// The first words of the shader's uniform struct. The rest of the struct reads as zero.
     pub params: &'a [u32],
     /// The buffers, in binding order. Memory that is written is bound only once, except that on the CPU an elementwise
@@ -100,7 +100,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Starts to fetch any range of bytes that is not empty, without waiting for the device.
     fn read(&self, memory: &Memory, bytes: Range<u64>) -> Result<Box<dyn Readback>>;
 
-    fn compile(&self, shader: &Arc<Shader>) -> Result<Program>;
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Executable>;
 
     /// Runs or queues a dispatch, without waiting for the device.
     fn launch(&self, dispatch: &Dispatch) -> Result<()>;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::run::Route;
 use super::{Buffer, Device};
-use crate::backend::{Binding, Dispatch, Program};
+use crate::backend::{Binding, Dispatch, Executable};
 use crate::error::error;
 use crate::kernel::user::Specialized;
 use crate::{DType, ErrorKind, Result};
@@ -33,7 +33,7 @@ impl Argument<'_> {
 /// A kernel that has been compiled, for this device or for its fallback CPU.
 pub(crate) struct Prepared {
     kernel: Arc<Specialized>,
-    program: Program,
+    program: Executable,
     /// Why the kernel falls back to the CPU, if it does.
     fallback: Option<String>,
 }

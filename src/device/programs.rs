@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use rustc_hash::FxHashMap;
 
 use super::Device;
-use crate::backend::Program;
+use crate::backend::Executable;
 use crate::cache::{Cache, MAX_SHADERS};
 use crate::kernel::user::{Specialized, on_deep_stack};
 use crate::op::Variant;
@@ -14,7 +14,7 @@ use crate::sync::lock;
 use crate::{ErrorKind, Result};
 
 pub(super) struct Programs {
-    variants: Cache<Variant, Program>,
+    variants: Cache<Variant, Executable>,
     /// Users' kernels, by shader id.
     kernels: Mutex<FxHashMap<u64, CompiledKernel>>,
 }
@@ -22,7 +22,7 @@ pub(super) struct Programs {
 struct CompiledKernel {
     kernel: Weak<Specialized>,
     /// The program, or the `Unsupported` error that says what the device lacks.
-    compiled: Result<Program>,
+    compiled: Result<Executable>,
     has_fallen_back: bool,
 }
 
@@ -44,7 +44,7 @@ impl Programs {
 }
 
 impl Device {
-    pub(super) fn program(&self, op: &str, variant: &Variant) -> Result<Program> {
+    pub(super) fn program(&self, op: &str, variant: &Variant) -> Result<Executable> {
         let variants = &self.core.programs.variants;
         if let Some(program) = variants.get(variant) {
             return Ok(program);
@@ -57,7 +57,7 @@ impl Device {
         Ok(program)
     }
 
-    pub(super) fn kernel_program(&self, kernel: &Arc<Specialized>) -> Result<Program> {
+    pub(super) fn kernel_program(&self, kernel: &Arc<Specialized>) -> Result<Executable> {
         let (kernels, shader) = (&self.core.programs.kernels, &kernel.shader);
         if let Some(known) = lock(kernels).get(&shader.id) {
             return known.compiled.clone();

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub(crate) use dump::dump;
 pub(crate) use ir::leaf_types;
 pub(crate) use library::{Item, Library};
-pub(crate) use scalar::Kind;
+pub(crate) use scalar::ScalarType;
 pub(crate) use source::Source;
 
 use crate::Result;

@@ -4,7 +4,7 @@ use naga::Scalar;
 
 /// The type of one scalar in a shader. Tensors have more types, which shaders build from these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum ScalarType {
     Bool,
     U32,
     I32,
@@ -14,7 +14,7 @@ pub(crate) enum Kind {
     F64,
 }
 
-impl Kind {
+impl ScalarType {
     /// `None` for naga's other types, such as 64-bit integers.
     pub fn of(scalar: Scalar) -> Option<Self> {
         Some(match scalar {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
-use crate::backend::{Auditor, Backend, Dispatch, Memory, Program, Readback};
+use crate::backend::{Auditor, Backend, Dispatch, Executable, Memory, Readback};
 use crate::kernel::Shader;
 use crate::op::Limits;
 use crate::{Device, Result};
@@ -96,9 +96,9 @@ impl Backend for TestDevice {
         self.inner.read(memory, bytes)
     }
 
-    fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Executable> {
         let shader = (self.on_compile)(shader);
-        if self.runs { self.inner.compile(&shader) } else { Ok(Program::new(shader)) }
+        if self.runs { self.inner.compile(&shader) } else { Ok(Executable::new(shader)) }
     }
 
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::{Auditor, Backend, Binding, Dispatch, Memory, Packer, Program, Readback, Workspace};
+use super::{Auditor, Backend, Binding, Dispatch, Executable, Memory, Packer, Readback, Workspace};
 use crate::Result;
 use crate::error::ensure;
 use crate::kernel::Shader;
@@ -93,13 +93,13 @@ impl Backend for Cpu {
         Ok(Box::new(HostRead { memory, bytes }))
     }
 
-    fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Executable> {
         // In tuned mode, the library's shaders call the tuned kernels' SIMD versions of transcendental functions.
         let simd_version = |name: &str| {
             tuned::FastForm::transcendental(name, self.isa).filter(|_| self.mode == Mode::Tuned && !shader.is_users)
         };
         let program = interp::compile(shader, self.mode, &simd_version)?;
-        Ok(Program::new(Arc::new(Compiled { shader: shader.clone(), program })))
+        Ok(Executable::new(Arc::new(Compiled { shader: shader.clone(), program })))
     }
 
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {

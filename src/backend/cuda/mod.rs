@@ -40,7 +40,7 @@ use self::stream::Stream;
 use self::upload::{CHUNK_BYTES, Uploads};
 use super::adapter::{Adapter, DeviceKind, GpuOptions};
 use super::clock::Clock;
-use super::{Backend, Binding, Dispatch, Memory, Program, Readback, Workspace, portable};
+use super::{Backend, Binding, Dispatch, Executable, Memory, Readback, Workspace, portable};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::kernel::Shader;
@@ -207,13 +207,13 @@ impl Backend for Cuda {
         Ok(Box::new(download))
     }
 
-    fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Executable> {
         self.check_alive()?;
         if self.portable {
             portable::check(shader)?;
         }
         let kernel = self.load_shader(shader, false)?;
-        Ok(Program::new(Arc::new(TranslatedShader { shader: shader.clone(), kernel, in_place: OnceLock::new() })))
+        Ok(Executable::new(Arc::new(TranslatedShader { shader: shader.clone(), kernel, in_place: OnceLock::new() })))
     }
 
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {

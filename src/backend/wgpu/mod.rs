@@ -46,7 +46,7 @@ use self::subgroups::Subgroups;
 use self::timestamps::Timestamps;
 use super::adapter::{Adapter, GpuOptions};
 use super::clock::Clock;
-use super::{Backend, Dispatch, Memory, Program, Readback, portable};
+use super::{Backend, Dispatch, Executable, Memory, Readback, portable};
 use crate::error::ensure;
 use crate::kernel::Shader;
 use crate::op::Limits;
@@ -281,14 +281,14 @@ impl Backend for Wgpu {
         self.download(&self.binder.storage(memory, bytes.end)?.raw, bytes)
     }
 
-    fn compile(&self, shader: &Arc<Shader>) -> Result<Program> {
+    fn compile(&self, shader: &Arc<Shader>) -> Result<Executable> {
         self.check_alive()?;
         if self.portable {
             portable::check(shader)?;
         }
         let pipeline = self.driver.pipelines.get(&self.driver, shader)?;
         // The handle holds an `Arc<Pipeline>`, which `launch` clones into the batch.
-        Ok(Program::new(Arc::new(pipeline)))
+        Ok(Executable::new(Arc::new(pipeline)))
     }
 
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {

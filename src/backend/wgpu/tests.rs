@@ -23,9 +23,9 @@ fn shader(text: &str) -> Arc<Shader> {
     Arc::new(Shader::parse(Source::new("sample", text)).unwrap())
 }
 
-fn launch(gpu: &Wgpu, program: &Program, params: &[u32], ranges: &[(&Memory, Range<u64>)], groups: u32) -> Result<()> {
+fn launch(gpu: &Wgpu, code: &Executable, params: &[u32], ranges: &[(&Memory, Range<u64>)], groups: u32) -> Result<()> {
     let bindings: Vec<Binding> = ranges.iter().cloned().map(|(memory, bytes)| Binding { memory, bytes }).collect();
-    gpu.launch(&Dispatch { program, params, bindings: &bindings, grid: [groups, 1, 1], work: 4 })
+    gpu.launch(&Dispatch { program: code, params, bindings: &bindings, grid: [groups, 1, 1], work: 4 })
 }
 
 fn read(gpu: &Wgpu, memory: &Memory, bytes: Range<u64>) -> Vec<u8> {

@@ -1,5 +1,12 @@
-//! Merges the adapters that the drivers list into numbered GPUs. One physical card may be an adapter of several APIs,
-//! and gets one index. The variables that hide or renumber GPUs are applied here.
+//! Merges the adapters that the drivers list into numbered GPUs. One physical card may be an adapter of several APIs.
+//! The variables that hide or renumber GPUs are applied here.
+//!
+//! An adapter is identified in four ways:
+//!
+//! - Its *index* numbers the physical cards, so all the adapters of one card share it.
+//! - Its *selector*, such as `vulkan:1`, is its API and its position among that API's visible adapters.
+//! - Its *id* is made from its API, model and PCI address, and so survives changes to the other cards.
+//! - Its *slot* is its position in the backend's own list. CUDA calls that the device ordinal.
 
 use std::cell::OnceCell;
 
@@ -23,10 +30,10 @@ pub(super) struct Enumeration {
     /// The APIs whose adapters wgpu was asked to list.
     pub apis: Vec<Api>,
     pub cuda: CudaState,
-    /// How many GPUs another API lists and `CUDA_VISIBLE_DEVICES` hides.
+    /// How many GPUs `CUDA_VISIBLE_DEVICES` hides from an API other than CUDA, such as Vulkan, which does list them.
     pub hidden_by_cuda: usize,
     /// How many GPUs `WGTENSOR_VISIBLE_DEVICES` hides.
-    pub hidden: usize,
+    pub hidden_by_wgtensor: usize,
     /// The APIs that list a GPU, whether or not a variable hides it.
     pub apis_with_gpus: Vec<Api>,
 }
@@ -89,8 +96,8 @@ impl<'a> Enumerator<'a> {
         cuda_only.as_ref().unwrap_or_else(|| self.all())
     }
 
-    /// [`Self::all`] if its drivers are already loaded, and otherwise [`Self::cuda`].
-    pub fn loaded(&self) -> &Enumeration {
+    /// [`Self::all`] if its drivers are already loaded, and otherwise [`Self::cuda`], which may load drivers itself.
+    pub fn all_or_cuda(&self) -> &Enumeration {
         self.all.get().unwrap_or_else(|| self.cuda())
     }
 
@@ -101,6 +108,8 @@ impl<'a> Enumerator<'a> {
 
 impl Enumeration {
     pub fn new(apis: Vec<Api>, cuda: CudaState, adapters: Vec<Adapter>, environment: &Environment) -> Self {
+        // A software adapter, such as lavapipe, is listed last and has no index. With `allow_software` it counts as a
+        // GPU instead, so it gets an index and can be hidden like any other.
         let (mut gpus, software): (Vec<Card>, Vec<Card>) = cards(adapters)
             .into_iter()
             .partition(|card| environment.allow_software || kind(card) != DeviceKind::Software);
@@ -110,29 +119,30 @@ impl Enumeration {
         if let Some(visible) = &environment.visible {
             gpus = visible.iter().filter_map(|&index| gpus.get(index).cloned()).collect();
         }
-        let hidden = present.saturating_sub(gpus.len());
+        let hidden_by_wgtensor = present.saturating_sub(gpus.len());
         for (index, card) in gpus.iter_mut().enumerate() {
             card.iter_mut().for_each(|entry| entry.info.index = Some(index));
         }
         let mut entries: Vec<VisibleAdapter> = gpus.into_iter().chain(software).flatten().collect();
         for api in GPU_APIS {
-            // Translation layers are numbered after native drivers, so that installing one does not change `vulkan:1`.
+            // Each adapter now gets its real selector. Translation layers (`layered`) come after native drivers, so
+            // that installing one does not change `vulkan:1`.
             let mut own: Vec<_> = entries.iter_mut().filter(|entry| entry.info.api == api).collect();
             // `cuda:1` is device 1 of other CUDA programs too, unless `WGTENSOR_VISIBLE_DEVICES` renumbers the cards.
-            let by_ordinal = api == Api::Cuda && environment.visible.is_none();
+            let by_slot = api == Api::Cuda && environment.visible.is_none();
             own.sort_by_key(|VisibleAdapter { adapter, .. }| {
-                (adapter.kind == DeviceKind::Software, adapter.layered, by_ordinal.then_some(adapter.slot))
+                (adapter.kind == DeviceKind::Software, adapter.layered, by_slot.then_some(adapter.slot))
             });
-            for (number, entry) in own.into_iter().enumerate() {
-                entry.info.selector = format!("{}:{number}", api.keyword());
+            for (position, entry) in own.into_iter().enumerate() {
+                entry.info.selector = format!("{}:{position}", api.keyword());
             }
         }
-        Self { entries, apis, cuda, hidden_by_cuda, hidden, apis_with_gpus }
+        Self { entries, apis, cuda, hidden_by_cuda, hidden_by_wgtensor, apis_with_gpus }
     }
 
     /// Each variable that hides GPUs, with how many.
     pub fn hiding_variables(&self) -> impl Iterator<Item = (&'static str, usize)> {
-        let counts = [(CUDA_VISIBLE_DEVICES, self.hidden_by_cuda), (VISIBLE_DEVICES, self.hidden)];
+        let counts = [(CUDA_VISIBLE_DEVICES, self.hidden_by_cuda), (VISIBLE_DEVICES, self.hidden_by_wgtensor)];
         counts.into_iter().filter(|&(_, count)| count > 0)
     }
 
@@ -147,8 +157,9 @@ impl Enumeration {
 }
 
 impl VisibleAdapter {
-    /// Describes an adapter, with an id that none in `earlier` has. It has no index yet, and its selector is its id.
-    /// The adapter of an app's own wgpu device, which is not enumerated, stays that way.
+    /// Describes an adapter, with an id that none in `earlier` has. It has no index, and its id serves as its selector,
+    /// until [`Enumeration::new`] assigns both. The adapter of an app's own wgpu device is not enumerated, and stays
+    /// so.
     pub fn new(adapter: Adapter, earlier: &[Card]) -> Self {
         let id = unique_id(&adapter, earlier);
         let driver = format!("{} {}", adapter.driver, adapter.driver_version);
@@ -176,7 +187,7 @@ fn cards(mut adapters: Vec<Adapter>) -> Vec<Card> {
     let mut cards: Vec<Card> = Vec::new();
     for adapter in adapters {
         let entry = VisibleAdapter::new(adapter, &cards);
-        match cards.iter_mut().find(|card| reaches(&entry.adapter, card)) {
+        match cards.iter_mut().find(|card| is_same_card(&entry.adapter, card)) {
             Some(card) => card.push(entry),
             None => cards.push(vec![entry]),
         }
@@ -202,14 +213,15 @@ fn same_driver(a: &Adapter, b: &Adapter) -> bool {
     a.api == b.api && a.driver == b.driver
 }
 
-/// Dozen puts a card's name in brackets after its own.
+/// Whether two adapters name the same model. A translation layer may wrap the name: Dozen, Mesa's Vulkan driver on top
+/// of DX12, reports `Microsoft Direct3D12 (<the card's name>)`.
 fn same_name(a: &Adapter, b: &Adapter) -> bool {
     let wraps = |outer: &Adapter, inner: &Adapter| outer.layered && outer.name.ends_with(&format!("({})", inner.name));
     a.name == b.name || wraps(a, b) || wraps(b, a)
 }
 
-/// Clears each address that one driver gives to several adapters. DX12 does that for identical cards, so it identifies
-/// none.
+/// Clears each PCI address that one driver gives to several adapters, as DX12 does for identical cards. Such an address
+/// cannot tell which card an adapter is.
 fn forget_shared_addresses(adapters: &mut [Adapter]) {
     let is_shared = |adapter: &Adapter| {
         let twin = |other: &&Adapter| same_driver(adapter, other) && other.address == adapter.address;
@@ -223,9 +235,10 @@ fn forget_shared_addresses(adapters: &mut [Adapter]) {
 
 /// Whether `adapter` is the same physical card as `card`, by PCI address, or else by model or name. Two adapters that
 /// one driver lists are always two cards.
-fn reaches(adapter: &Adapter, card: &Card) -> bool {
+fn is_same_card(adapter: &Adapter, card: &Card) -> bool {
     let agrees = |other: &Adapter| match (&adapter.address, &other.address) {
         (Some(ours), Some(theirs)) => ours == theirs,
+        // A PCI vendor number of 0 means that the API reports no model.
         _ if adapter.model.0 == 0 || other.model.0 == 0 => same_name(adapter, other),
         _ => adapter.model == other.model,
     };

@@ -172,7 +172,7 @@ impl<T, O: Fn(Candidate) -> Result<T>> Picker<'_, O> {
 
     /// A remark for each variable that hides GPUs, to append to a message.
     fn hiding(&self) -> String {
-        let enumeration = self.adapters.loaded();
+        let enumeration = self.adapters.all_or_cuda();
         enumeration.hiding_variables().map(|(variable, count)| format!(" ({variable} hides {count})")).collect()
     }
 }

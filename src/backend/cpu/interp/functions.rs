@@ -12,7 +12,7 @@ use super::operators::{FIRST, OpRef};
 use crate::backend::cpu::elementary::{
     acosh, asinh, atan2, atanh, cosh, exp2, log2, other_leg, pow, sin, sinh, tan, tanh,
 };
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// The mask of `insertBits`, from its offset and count.
 pub(super) static BIT_FIELD: OpRef = lane_op!(|offset: u32, count: u32| -> u32 {
@@ -108,24 +108,24 @@ fn transcendental(function: Math) -> Option<OpRef> {
 }
 
 /// The lane op for `function` on scalars of `kind`, or `None` if there is no such single op.
-pub(super) fn math(function: Math, kind: Kind) -> Option<OpRef> {
+pub(super) fn math(function: Math, kind: ScalarType) -> Option<OpRef> {
     if let Some(op) = transcendental(function) {
-        return (kind == Kind::F32).then_some(op);
+        return (kind == ScalarType::F32).then_some(op);
     }
     Some(match (kind, function) {
-        (Kind::F32, _) => float_math!(function, f32),
-        (Kind::F64, _) => float_math!(function, f64),
+        (ScalarType::F32, _) => float_math!(function, f32),
+        (ScalarType::F64, _) => float_math!(function, f64),
         (_, Math::CountLeadingZeros) => lane_op!(|a: u32| -> u32 { a.leading_zeros() }),
         (_, Math::CountTrailingZeros) => lane_op!(|a: u32| -> u32 { a.trailing_zeros() }),
         (_, Math::CountOneBits) => lane_op!(|a: u32| -> u32 { a.count_ones() }),
         (_, Math::ReverseBits) => lane_op!(|a: u32| -> u32 { a.reverse_bits() }),
         (_, Math::FirstTrailingBit) => lane_op!(|a: u32| -> u32 { if a == 0 { u32::MAX } else { a.trailing_zeros() } }),
-        (Kind::I32, Math::Abs) => lane_op!(|a: i32| -> i32 { a.wrapping_abs() }),
-        (Kind::I32, Math::Sign) => lane_op!(|a: i32| -> i32 { a.signum() }),
-        (Kind::I32, Math::FirstLeadingBit) => {
+        (ScalarType::I32, Math::Abs) => lane_op!(|a: i32| -> i32 { a.wrapping_abs() }),
+        (ScalarType::I32, Math::Sign) => lane_op!(|a: i32| -> i32 { a.signum() }),
+        (ScalarType::I32, Math::FirstLeadingBit) => {
             lane_op!(|a: i32| -> u32 { 31_u32.wrapping_sub((a ^ a >> 31).leading_zeros()) })
         }
-        (Kind::I32, _) => integer_math!(function, i32, Rule::None),
+        (ScalarType::I32, _) => integer_math!(function, i32, Rule::None),
         (_, Math::Abs) => FIRST,
         (_, Math::FirstLeadingBit) => {
             lane_op!(|a: u32| -> u32 { 31_u32.wrapping_sub(a.leading_zeros()) })

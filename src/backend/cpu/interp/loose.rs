@@ -6,7 +6,7 @@
 
 use super::lane_op::{LaneOp, Rule, lane_op};
 use super::operators::OpRef;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// The ops of one precision that differ from IEEE 754's. WGSL defines `sqrt` and `%` in terms of them.
 pub(super) struct LooseOps {
@@ -18,10 +18,10 @@ pub(super) struct LooseOps {
 }
 
 impl LooseOps {
-    pub fn of(kind: Kind) -> Option<Self> {
+    pub fn of(kind: ScalarType) -> Option<Self> {
         match kind {
-            Kind::F32 => Some(single::ops()),
-            Kind::F64 => Some(double::ops()),
+            ScalarType::F32 => Some(single::ops()),
+            ScalarType::F64 => Some(double::ops()),
             _ => None,
         }
     }

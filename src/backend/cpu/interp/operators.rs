@@ -9,7 +9,7 @@
 use naga::{BinaryOperator as Binary, UnaryOperator as Unary};
 
 use super::lane_op::{LaneOp, Rule, lane_op};
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// Each op is a static, so two ops are the same exactly if their addresses are. `compile/fusion.rs` compares addresses
 /// to recognise the ops that it fuses.
@@ -98,12 +98,12 @@ macro_rules! float_binary {
 }
 
 /// The op for a binary operator on `kind`, which is not F16. `None` means that the type has no such operator.
-pub(super) fn binary(op: Binary, kind: Kind) -> Option<OpRef> {
+pub(super) fn binary(op: Binary, kind: ScalarType) -> Option<OpRef> {
     Some(match (kind, op) {
-        (Kind::F32, _) => float_binary!(op, f32),
-        (Kind::F64, _) => float_binary!(op, f64),
-        (Kind::Bool, Binary::And | Binary::LogicalAnd) => AND,
-        (Kind::Bool, Binary::InclusiveOr | Binary::LogicalOr) => OR,
+        (ScalarType::F32, _) => float_binary!(op, f32),
+        (ScalarType::F64, _) => float_binary!(op, f64),
+        (ScalarType::Bool, Binary::And | Binary::LogicalAnd) => AND,
+        (ScalarType::Bool, Binary::InclusiveOr | Binary::LogicalOr) => OR,
         (_, Binary::Add) => ADD,
         (_, Binary::Subtract) => SUBTRACT,
         (_, Binary::Multiply) => MULTIPLY,
@@ -113,14 +113,10 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Option<OpRef> {
         (_, Binary::ShiftLeft) => SHIFT_LEFT,
         (_, Binary::Equal) => EQUAL,
         (_, Binary::NotEqual) => NOT_EQUAL,
-        (Kind::I32, Binary::Divide) => {
-            lane_op!(|a: i32, b: i32| -> i32 { signed_division(a, b).0 })
-        }
-        (Kind::I32, Binary::Modulo) => {
-            lane_op!(|a: i32, b: i32| -> i32 { signed_division(a, b).1 })
-        }
-        (Kind::I32, Binary::ShiftRight) => lane_op!(|a: i32, b: u32| -> i32 { a.wrapping_shr(b) }),
-        (Kind::I32, _) => order!(op, i32, Rule::None),
+        (ScalarType::I32, Binary::Divide) => lane_op!(|a: i32, b: i32| -> i32 { signed_division(a, b).0 }),
+        (ScalarType::I32, Binary::Modulo) => lane_op!(|a: i32, b: i32| -> i32 { signed_division(a, b).1 }),
+        (ScalarType::I32, Binary::ShiftRight) => lane_op!(|a: i32, b: u32| -> i32 { a.wrapping_shr(b) }),
+        (ScalarType::I32, _) => order!(op, i32, Rule::None),
         (_, Binary::Divide) => DIVIDE,
         (_, Binary::Modulo) => REMAINDER,
         (_, Binary::ShiftRight) => SHIFT_RIGHT,
@@ -129,10 +125,10 @@ pub(super) fn binary(op: Binary, kind: Kind) -> Option<OpRef> {
 }
 
 /// The op for a unary operator on `kind`, which is not F16.
-pub(super) fn unary(op: Unary, kind: Kind) -> OpRef {
+pub(super) fn unary(op: Unary, kind: ScalarType) -> OpRef {
     match (op, kind) {
-        (Unary::Negate, Kind::F32) => lane_op!(|a: f32| -> f32 { -a }),
-        (Unary::Negate, Kind::F64) => lane_op!(|a: f64| -> f64 { -a }),
+        (Unary::Negate, ScalarType::F32) => lane_op!(|a: f32| -> f32 { -a }),
+        (Unary::Negate, ScalarType::F64) => lane_op!(|a: f64| -> f64 { -a }),
         (Unary::Negate, _) => lane_op!(|a: u32| -> u32 { a.wrapping_neg() }),
         (Unary::LogicalNot, _) => lane_op!(|a: u32| -> u32 { a ^ 1 }),
         (Unary::BitwiseNot, _) => lane_op!(|a: u32| -> u32 { !a }),
@@ -158,26 +154,26 @@ macro_rules! saturating {
 
 /// The op that converts a value. `None` is no failure here: it means that the register's bits stay as they are, so no
 /// op is needed. Rounding to f16 is left to the caller.
-pub(super) fn convert(from: Kind, to: Kind) -> Option<OpRef> {
+pub(super) fn convert(from: ScalarType, to: ScalarType) -> Option<OpRef> {
     Some(match (from, to) {
         _ if from == to => return None,
-        (Kind::F16, Kind::U32) => saturating!(f32, u32, 65_504.0),
-        (Kind::F16, Kind::I32) => saturating!(f32, i32, -65_504.0, 65_504.0),
-        (Kind::F16, _) => return convert(Kind::F32, to),
-        (_, Kind::F16) => return convert(from, Kind::F32),
-        (Kind::Bool | Kind::U32 | Kind::I32, Kind::U32 | Kind::I32) => return None,
-        (Kind::F32, Kind::Bool) => lane_op!(|a: f32| -> u32 { (a != 0.0).into() }),
-        (Kind::F64, Kind::Bool) => lane_op!(|a: f64| -> u32 { (a != 0.0).into() }),
-        (_, Kind::Bool) => lane_op!(|a: u32| -> u32 { (a != 0).into() }),
-        (Kind::F32, Kind::U32) => saturating!(f32, u32, 4_294_967_040.0),
-        (Kind::F32, Kind::I32) => saturating!(f32, i32, 2_147_483_520.0),
-        (Kind::F64, Kind::U32) => saturating!(f64, u32, 4_294_967_295.0),
-        (Kind::F64, Kind::I32) => saturating!(f64, i32, 2_147_483_647.0),
-        (Kind::F64, _) => lane_op!(|a: f64| -> f32 { a as f32 }),
-        (Kind::F32, _) => lane_op!(|a: f32| -> f64 { a.into() }),
-        (Kind::I32, Kind::F32) => lane_op!(|a: i32| -> f32 { a as f32 }),
-        (Kind::I32, Kind::F64) => lane_op!(|a: i32| -> f64 { a.into() }),
-        (_, Kind::F32) => lane_op!(|a: u32| -> f32 { a as f32 }),
-        (_, Kind::F64) => lane_op!(|a: u32| -> f64 { a.into() }),
+        (ScalarType::F16, ScalarType::U32) => saturating!(f32, u32, 65_504.0),
+        (ScalarType::F16, ScalarType::I32) => saturating!(f32, i32, -65_504.0, 65_504.0),
+        (ScalarType::F16, _) => return convert(ScalarType::F32, to),
+        (_, ScalarType::F16) => return convert(from, ScalarType::F32),
+        (ScalarType::Bool | ScalarType::U32 | ScalarType::I32, ScalarType::U32 | ScalarType::I32) => return None,
+        (ScalarType::F32, ScalarType::Bool) => lane_op!(|a: f32| -> u32 { (a != 0.0).into() }),
+        (ScalarType::F64, ScalarType::Bool) => lane_op!(|a: f64| -> u32 { (a != 0.0).into() }),
+        (_, ScalarType::Bool) => lane_op!(|a: u32| -> u32 { (a != 0).into() }),
+        (ScalarType::F32, ScalarType::U32) => saturating!(f32, u32, 4_294_967_040.0),
+        (ScalarType::F32, ScalarType::I32) => saturating!(f32, i32, 2_147_483_520.0),
+        (ScalarType::F64, ScalarType::U32) => saturating!(f64, u32, 4_294_967_295.0),
+        (ScalarType::F64, ScalarType::I32) => saturating!(f64, i32, 2_147_483_647.0),
+        (ScalarType::F64, _) => lane_op!(|a: f64| -> f32 { a as f32 }),
+        (ScalarType::F32, _) => lane_op!(|a: f32| -> f64 { a.into() }),
+        (ScalarType::I32, ScalarType::F32) => lane_op!(|a: i32| -> f32 { a as f32 }),
+        (ScalarType::I32, ScalarType::F64) => lane_op!(|a: i32| -> f64 { a.into() }),
+        (_, ScalarType::F32) => lane_op!(|a: u32| -> f32 { a as f32 }),
+        (_, ScalarType::F64) => lane_op!(|a: u32| -> f64 { a.into() }),
     })
 }

@@ -8,10 +8,10 @@ use super::text::{fill, operand};
 use super::types::Shape;
 use super::{half, operators};
 use crate::Result;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
-const WORDS: Shape = Shape { kind: Kind::U32, size: 2 };
-const DOUBLE: Shape = Shape { kind: Kind::F64, size: 1 };
+const WORDS: Shape = Shape { kind: ScalarType::U32, size: 2 };
+const DOUBLE: Shape = Shape { kind: ScalarType::F64, size: 1 };
 
 impl FunctionWriter<'_, '_> {
     pub fn bitcast(&mut self, handle: Handle<Expression>, source: Handle<Expression>) -> Result<String> {
@@ -36,22 +36,22 @@ impl FunctionWriter<'_, '_> {
 fn words_of(shape: Shape) -> Vec<String> {
     let components: Vec<String> = (0..shape.size).map(|k| shape.component("a", k)).collect();
     let (count, formulas): (usize, &[&str]) = match shape.kind {
-        Kind::F16 => (2, &["$0.bits | unsigned($1.bits) << 16"]),
-        Kind::F64 => (1, &["unsigned(__double2loint($0))", "unsigned(__double2hiint($0))"]),
-        Kind::F32 => (1, &["__float_as_uint($0)"]),
-        Kind::U32 => (1, &["$0"]),
+        ScalarType::F16 => (2, &["$0.bits | unsigned($1.bits) << 16"]),
+        ScalarType::F64 => (1, &["unsigned(__double2loint($0))", "unsigned(__double2hiint($0))"]),
+        ScalarType::F32 => (1, &["__float_as_uint($0)"]),
+        ScalarType::U32 => (1, &["$0"]),
         _ => (1, &["unsigned($0)"]),
     };
     each_group(&components, count, formulas)
 }
 
 /// The code for the components of type `kind` that these words hold.
-fn from_words(kind: Kind, words: &[String]) -> Vec<String> {
+fn from_words(kind: ScalarType, words: &[String]) -> Vec<String> {
     match kind {
-        Kind::F16 => each_group(words, 1, &[&half::from_bits("$0"), &half::from_bits("$0 >> 16")]),
-        Kind::F64 => each_group(words, 2, &["__hiloint2double(int($1), int($0))"]),
-        Kind::U32 => words.to_vec(),
-        _ => each_group(words, 1, &[&operators::bitcast(Kind::U32, kind).1]),
+        ScalarType::F16 => each_group(words, 1, &[&half::from_bits("$0"), &half::from_bits("$0 >> 16")]),
+        ScalarType::F64 => each_group(words, 2, &["__hiloint2double(int($1), int($0))"]),
+        ScalarType::U32 => words.to_vec(),
+        _ => each_group(words, 1, &[&operators::bitcast(ScalarType::U32, kind).1]),
     }
 }
 

@@ -9,7 +9,7 @@ use super::text::{fill, join};
 use super::types::Shape;
 use super::unit::{Typed, Unit};
 use crate::Result;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 impl FunctionWriter<'_, '_> {
     pub fn builtin(&mut self, handle: Operand, function: Math, operands: &[Operand]) -> Result<String> {
@@ -34,7 +34,7 @@ impl FunctionWriter<'_, '_> {
 }
 
 /// The inner product of the pairs, by fused multiply-adds.
-pub(super) fn sum_of_products(kind: Kind, pairs: impl IntoIterator<Item = (String, String)>) -> String {
+pub(super) fn sum_of_products(kind: ScalarType, pairs: impl IntoIterator<Item = (String, String)>) -> String {
     let fma = format!("fma{}", kind.float_suffix());
     pairs.into_iter().fold(String::new(), |sum, (a, b)| match sum.is_empty() {
         true => fill("$0 * $1", &[a, b]),
@@ -105,7 +105,7 @@ impl Unit<'_> {
             ),
             Math::Frexp => format!(
                 "{} e = {{}}; const auto f = {}; return {{f, e}};",
-                self.shape_name(Shape { kind: Kind::I32, ..shape }),
+                self.shape_name(Shape { kind: ScalarType::I32, ..shape }),
                 build(shape, &format!("frexp{f}($0, &$1)"), &["a", "e"])
             ),
             _ => return None,

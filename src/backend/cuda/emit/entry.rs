@@ -10,7 +10,7 @@ use super::types::{Index, Shape};
 use super::unit::Unit;
 use super::{KERNEL_NAME, RESTRICT};
 use crate::Result;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// The limits that hold on every CUDA device: for a kernel's parameters, static shared memory, and threads in a block.
 const PARAMETER_BYTES: usize = 4096;
@@ -197,6 +197,6 @@ fn input(unit: &mut Unit, ty: Handle<Type>, binding: Option<&Binding>) -> Result
         Some(Binding::BuiltIn(other)) => return Err(unit.refuse_variant("built-in value", other)),
         _ => return Err(unit.refuse("an entry point's argument that is not a built-in value")),
     };
-    let vector = unit.shape_name(Shape { kind: Kind::U32, size: 3 });
+    let vector = unit.shape_name(Shape { kind: ScalarType::U32, size: 3 });
     Ok(format!("{vector}{{{components}}}"))
 }

@@ -8,7 +8,7 @@ use super::text::{fill, join};
 use super::types::{Index, Shape};
 use super::unit::Typed;
 use crate::Result;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 impl FunctionWriter<'_, '_> {
     pub fn expression(&mut self, handle: Operand) -> Result<String> {
@@ -94,7 +94,7 @@ impl FunctionWriter<'_, '_> {
     pub fn index(&mut self, handle: Operand) -> Result<Index> {
         let Typed { code, shape } = self.typed(handle)?;
         Ok(Index::Computed(match shape.kind {
-            Kind::U32 => code,
+            ScalarType::U32 => code,
             _ => format!("unsigned({code})"),
         }))
     }
@@ -133,7 +133,7 @@ impl FunctionWriter<'_, '_> {
             self.value(product)?;
             return self.apply(handle, formula, &operands);
         }
-        if shape == (Shape { kind: Kind::U32, size: 1 })
+        if shape == (Shape { kind: ScalarType::U32, size: 1 })
             && let Some(formula) = self.known_u32(right).and_then(|value| operators::unchecked(op, value))
         {
             return Ok(fill(formula, &[self.value(left)?, self.value(right)?]));
@@ -158,7 +158,7 @@ impl FunctionWriter<'_, '_> {
     fn contraction(
         &self,
         op: BinaryOperator,
-        kind: Kind,
+        kind: ScalarType,
         left: Operand,
         right: Operand,
     ) -> Option<(operators::Formula, [Operand; 3], Operand)> {
@@ -171,7 +171,7 @@ impl FunctionWriter<'_, '_> {
             _ => None,
         };
         let (product, addend) = if factors(right).is_some() { (right, left) } else { (left, right) };
-        let (a, b) = factors(product).filter(|_| matches!(kind, Kind::F32 | Kind::F64))?;
+        let (a, b) = factors(product).filter(|_| matches!(kind, ScalarType::F32 | ScalarType::F64))?;
         let (name, operands) = match op {
             BinaryOperator::Add => ("fma", "$0, $1, $2"),
             BinaryOperator::Subtract if product == left => ("fms", "$0, $1, -$2"),

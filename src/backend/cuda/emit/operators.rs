@@ -5,14 +5,14 @@
 use naga::{BinaryOperator as Binary, MathFunction as Math, UnaryOperator as Unary};
 
 use super::types::Shape;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// A formula: the stem of its helper's name, and a C expression or statements in which `$0` to `$3` are the operands.
 pub(super) type Formula = (String, String);
 
-pub(super) fn unary(op: Unary, kind: Kind) -> Formula {
+pub(super) fn unary(op: Unary, kind: ScalarType) -> Formula {
     let (name, formula) = match (op, kind) {
-        (Unary::Negate, Kind::I32) => ("negate", "int(0u - unsigned($0))"),
+        (Unary::Negate, ScalarType::I32) => ("negate", "int(0u - unsigned($0))"),
         (Unary::Negate, _) => ("negate", "-$0"),
         (Unary::LogicalNot, _) => ("not", "!$0"),
         (Unary::BitwiseNot, _) => ("not", "~$0"),
@@ -20,33 +20,33 @@ pub(super) fn unary(op: Unary, kind: Kind) -> Formula {
     (name.into(), formula.into())
 }
 
-pub(super) fn binary(op: Binary, kind: Kind) -> Formula {
+pub(super) fn binary(op: Binary, kind: ScalarType) -> Formula {
     let (name, formula) = match (op, kind) {
-        (Binary::Add, Kind::I32) => ("add", "int(unsigned($0) + unsigned($1))"),
+        (Binary::Add, ScalarType::I32) => ("add", "int(unsigned($0) + unsigned($1))"),
         (Binary::Add, _) => ("add", "$0 + $1"),
-        (Binary::Subtract, Kind::I32) => ("sub", "int(unsigned($0) - unsigned($1))"),
+        (Binary::Subtract, ScalarType::I32) => ("sub", "int(unsigned($0) - unsigned($1))"),
         (Binary::Subtract, _) => ("sub", "$0 - $1"),
-        (Binary::Multiply, Kind::I32) => ("mul", "int(unsigned($0) * unsigned($1))"),
+        (Binary::Multiply, ScalarType::I32) => ("mul", "int(unsigned($0) * unsigned($1))"),
         (Binary::Multiply, _) => ("mul", "$0 * $1"),
-        (Binary::Divide, Kind::I32) => ("div", "$1 == 0 ? $0 : $1 == -1 ? int(0u - unsigned($0)) : $0 / $1"),
-        (Binary::Divide, Kind::U32) => ("div", "$0 / max($1, 1u)"),
+        (Binary::Divide, ScalarType::I32) => ("div", "$1 == 0 ? $0 : $1 == -1 ? int(0u - unsigned($0)) : $0 / $1"),
+        (Binary::Divide, ScalarType::U32) => ("div", "$0 / max($1, 1u)"),
         (Binary::Divide, _) => ("div", "$0 / $1"),
-        (Binary::Modulo, Kind::I32) => ("rem", "$1 == 0 || $1 == -1 ? 0 : $0 % $1"),
-        (Binary::Modulo, Kind::U32) => ("rem", "$0 % max($1, 1u)"),
-        (Binary::Modulo, Kind::F16 | Kind::F32) => ("rem", "fmodf($0, $1)"),
+        (Binary::Modulo, ScalarType::I32) => ("rem", "$1 == 0 || $1 == -1 ? 0 : $0 % $1"),
+        (Binary::Modulo, ScalarType::U32) => ("rem", "$0 % max($1, 1u)"),
+        (Binary::Modulo, ScalarType::F16 | ScalarType::F32) => ("rem", "fmodf($0, $1)"),
         (Binary::Modulo, _) => ("rem", "fmod($0, $1)"),
         (Binary::Equal, _) => ("eq", "$0 == $1"),
-        (Binary::NotEqual, _) | (Binary::ExclusiveOr, Kind::Bool) => ("ne", "$0 != $1"),
+        (Binary::NotEqual, _) | (Binary::ExclusiveOr, ScalarType::Bool) => ("ne", "$0 != $1"),
         (Binary::Less, _) => ("lt", "$0 < $1"),
         (Binary::LessEqual, _) => ("le", "$0 <= $1"),
         (Binary::Greater, _) => ("gt", "$0 > $1"),
         (Binary::GreaterEqual, _) => ("ge", "$0 >= $1"),
-        (Binary::LogicalAnd, _) | (Binary::And, Kind::Bool) => ("and", "$0 && $1"),
-        (Binary::LogicalOr, _) | (Binary::InclusiveOr, Kind::Bool) => ("or", "$0 || $1"),
+        (Binary::LogicalAnd, _) | (Binary::And, ScalarType::Bool) => ("and", "$0 && $1"),
+        (Binary::LogicalOr, _) | (Binary::InclusiveOr, ScalarType::Bool) => ("or", "$0 || $1"),
         (Binary::And, _) => ("and", "$0 & $1"),
         (Binary::InclusiveOr, _) => ("or", "$0 | $1"),
         (Binary::ExclusiveOr, _) => ("xor", "$0 ^ $1"),
-        (Binary::ShiftLeft, Kind::I32) => ("shl", "int(unsigned($0) << ($1 & 31u))"),
+        (Binary::ShiftLeft, ScalarType::I32) => ("shl", "int(unsigned($0) << ($1 & 31u))"),
         (Binary::ShiftLeft, _) => ("shl", "$0 << ($1 & 31u)"),
         (Binary::ShiftRight, _) => ("shr", "$0 >> ($1 & 31u)"),
     };
@@ -66,15 +66,15 @@ pub(super) fn unchecked(op: Binary, right: u32) -> Option<&'static str> {
 
 /// A value conversion. From a float to an integer, it saturates at the last integer that the float type holds exactly,
 /// and NaN gives 0.
-pub(super) fn convert(from: Kind, to: Kind) -> Formula {
+pub(super) fn convert(from: ScalarType, to: ScalarType) -> Formula {
     let name = format!("{}_from", Shape { kind: to, size: 1 }.label());
     let (least, greatest) = match (from, to) {
-        (Kind::F16, Kind::U32) => ("0.0", "65504.0"),
-        (Kind::F16, Kind::I32) => ("-65504.0", "65504.0"),
-        (Kind::F32, Kind::U32) => ("0.0", "4294967040.0"),
-        (Kind::F32, Kind::I32) => ("-2147483648.0", "2147483520.0"),
-        (Kind::F64, Kind::U32) => ("0.0", "4294967295.0"),
-        (Kind::F64, Kind::I32) => ("-2147483648.0", "2147483647.0"),
+        (ScalarType::F16, ScalarType::U32) => ("0.0", "65504.0"),
+        (ScalarType::F16, ScalarType::I32) => ("-65504.0", "65504.0"),
+        (ScalarType::F32, ScalarType::U32) => ("0.0", "4294967040.0"),
+        (ScalarType::F32, ScalarType::I32) => ("-2147483648.0", "2147483520.0"),
+        (ScalarType::F64, ScalarType::U32) => ("0.0", "4294967295.0"),
+        (ScalarType::F64, ScalarType::I32) => ("-2147483648.0", "2147483647.0"),
         _ => return (name, format!("{}($0)", to.c())),
     };
     let (ty, f) = (to.c(), from.float_suffix());
@@ -82,24 +82,24 @@ pub(super) fn convert(from: Kind, to: Kind) -> Formula {
 }
 
 /// A bitcast between two different 32-bit types.
-pub(super) fn bitcast(from: Kind, to: Kind) -> Formula {
+pub(super) fn bitcast(from: ScalarType, to: ScalarType) -> Formula {
     let (name, formula) = match (from, to) {
-        (Kind::F32, Kind::U32) => ("u32_bits", "__float_as_uint($0)"),
-        (Kind::F32, _) => ("i32_bits", "__float_as_int($0)"),
-        (Kind::U32, Kind::F32) => ("f32_bits", "__uint_as_float($0)"),
-        (_, Kind::F32) => ("f32_bits", "__int_as_float($0)"),
+        (ScalarType::F32, ScalarType::U32) => ("u32_bits", "__float_as_uint($0)"),
+        (ScalarType::F32, _) => ("i32_bits", "__float_as_int($0)"),
+        (ScalarType::U32, ScalarType::F32) => ("f32_bits", "__uint_as_float($0)"),
+        (_, ScalarType::F32) => ("f32_bits", "__int_as_float($0)"),
         _ => return convert(from, to),
     };
     (name.into(), formula.into())
 }
 
 /// The formula of a componentwise built-in, or `None` for any other.
-pub(super) fn math(function: Math, kind: Kind) -> Option<Formula> {
+pub(super) fn math(function: Math, kind: ScalarType) -> Option<Formula> {
     use Math::*;
     let name = format!("{function:?}").to_lowercase();
     let formula = match (function, kind) {
         // C has no common type for an `f16` and a `float`.
-        (Sign, Kind::F16) => "$0 > 0 ? 1.0f : $0 < 0 ? -1.0f : float($0)".into(),
+        (Sign, ScalarType::F16) => "$0 > 0 ? 1.0f : $0 < 0 ? -1.0f : float($0)".into(),
         // These take only floats, and have the same names in C.
         (
             Cos | Cosh | Sin | Sinh | Tan | Tanh | Acos | Asin | Atan | Asinh | Acosh | Atanh | Ceil | Floor | Trunc
@@ -141,9 +141,9 @@ fn float_math(function: Math) -> Option<&'static str> {
 }
 
 /// `#` stands for the integer type.
-fn integer_math(function: Math, kind: Kind) -> Option<&'static str> {
+fn integer_math(function: Math, kind: ScalarType) -> Option<&'static str> {
     Some(match (function, kind) {
-        (Math::Abs, Kind::I32) => "$0 < 0 ? int(0u - unsigned($0)) : $0",
+        (Math::Abs, ScalarType::I32) => "$0 < 0 ? int(0u - unsigned($0)) : $0",
         (Math::Abs, _) => "$0",
         (Math::Min, _) => "min($0, $1)",
         (Math::Max, _) => "max($0, $1)",
@@ -154,7 +154,7 @@ fn integer_math(function: Math, kind: Kind) -> Option<&'static str> {
         (Math::CountOneBits, _) => "#(__popc(unsigned($0)))",
         (Math::ReverseBits, _) => "#(__brev(unsigned($0)))",
         (Math::FirstTrailingBit, _) => "#(__ffs(int($0)) - 1)",
-        (Math::FirstLeadingBit, Kind::I32) => "31 - __clz($0 ^ ($0 >> 31))",
+        (Math::FirstLeadingBit, ScalarType::I32) => "31 - __clz($0 ^ ($0 >> 31))",
         (Math::FirstLeadingBit, _) => "unsigned(31 - __clz(int($0)))",
         (Math::ExtractBits, _) => {
             "const unsigned n = min($2, 32u - min($1, 32u)); \

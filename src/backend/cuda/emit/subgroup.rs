@@ -9,7 +9,7 @@ use super::text::fill;
 use super::types::Shape;
 use super::unit::Typed;
 use crate::Result;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 pub(super) const WARP: u64 = 32;
 /// A thread's lane in its warp.
@@ -24,12 +24,12 @@ pub(super) fn all_lanes(threads: u64) -> String {
 }
 
 /// The C type in which a value is shuffled between lanes.
-fn carrier(kind: Kind) -> &'static str {
-    if kind == Kind::F16 { "float" } else { kind.c() }
+fn carrier(kind: ScalarType) -> &'static str {
+    if kind == ScalarType::F16 { "float" } else { kind.c() }
 }
 
 fn word(code: impl Into<String>) -> Typed {
-    Typed { code: code.into(), shape: Shape { kind: Kind::U32, size: 1 } }
+    Typed { code: code.into(), shape: Shape { kind: ScalarType::U32, size: 1 } }
 }
 
 impl FunctionWriter<'_, '_> {
@@ -105,7 +105,7 @@ impl FunctionWriter<'_, '_> {
 ///
 /// A full warp takes five shuffles. With any other mask, the active lanes are visited in turn, since a shuffle must not
 /// read an inactive lane.
-fn collective(extent: CollectiveOperation, kind: Kind, formula: &str, identity: u8) -> (&'static str, String) {
+fn collective(extent: CollectiveOperation, kind: ScalarType, formula: &str, identity: u8) -> (&'static str, String) {
     let (ty, carrier, add) = (kind.c(), carrier(kind), fill(formula, &["other", "total"]));
     let steps = "for (int step = 1; step < 32; step *= 2)";
     let scan = format!(

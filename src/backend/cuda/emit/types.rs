@@ -6,12 +6,12 @@ use naga::{Handle, Scalar, ScalarKind, Type, TypeInner, VectorSize};
 use super::text::{join, operand};
 use super::unit::Unit;
 use crate::Result;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 const ARRAY: &str = "template <class T, int N> struct array { T at[N]; };";
 
-impl Kind {
+impl ScalarType {
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
@@ -41,7 +41,7 @@ impl Kind {
 /// The type of a vector, or of a scalar if `size` is 1.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Shape {
-    pub kind: Kind,
+    pub kind: ScalarType,
     pub size: usize,
 }
 
@@ -84,8 +84,8 @@ pub(super) fn in_slot(slot: String, element: &TypeInner) -> String {
 }
 
 impl Unit<'_> {
-    pub fn kind(&self, scalar: Scalar) -> Result<Kind> {
-        Kind::of(scalar).ok_or_else(|| {
+    pub fn kind(&self, scalar: Scalar) -> Result<ScalarType> {
+        ScalarType::of(scalar).ok_or_else(|| {
             let letter = match scalar.kind {
                 ScalarKind::Uint => 'u',
                 ScalarKind::Sint | ScalarKind::AbstractInt => 'i',
@@ -106,7 +106,7 @@ impl Unit<'_> {
     }
 
     pub fn shape_name(&mut self, shape: Shape) -> String {
-        if shape.kind == Kind::F16 {
+        if shape.kind == ScalarType::F16 {
             self.define_half();
         }
         if shape.size == 1 {
@@ -114,10 +114,10 @@ impl Unit<'_> {
         }
         // The alignment lets the compiler load a vector with one instruction.
         let alignment = match (shape.kind, shape.size) {
-            (Kind::Bool, _) | (_, 3) => "",
-            (Kind::F16, 2) => "__align__(4) ",
-            (Kind::F16, _) => "__align__(8) ",
-            (Kind::F64, _) | (_, 4) => "__align__(16) ",
+            (ScalarType::Bool, _) | (_, 3) => "",
+            (ScalarType::F16, 2) => "__align__(4) ",
+            (ScalarType::F16, _) => "__align__(8) ",
+            (ScalarType::F64, _) | (_, 4) => "__align__(16) ",
             _ => "__align__(8) ",
         };
         let (name, members) = (shape.label(), COMPONENTS[..shape.size].join(", "));

@@ -13,7 +13,7 @@ use super::names::Names;
 use super::text::{fill, join};
 use super::types::Shape;
 use crate::error::error;
-use crate::kernel::{Kind, Shader};
+use crate::kernel::{ScalarType, Shader};
 use crate::{Error, Result};
 
 /// A formula with more characters than this becomes a named helper, which keeps the output readable.
@@ -174,7 +174,7 @@ impl<'a> Unit<'a> {
             let codes: Vec<&str> = arguments.iter().map(|it| it.code.as_str()).collect();
             let code = fill(formula, &codes);
             // An `f16` result is rounded here, as a helper's `return` would round it.
-            return if result.kind == Kind::F16 { format!("f16({code})") } else { code };
+            return if result.kind == ScalarType::F16 { format!("f16({code})") } else { code };
         }
         self.call_typed(name, &result_name, arguments, &fill(formula, &PARAMETERS))
     }

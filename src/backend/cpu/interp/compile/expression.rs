@@ -9,7 +9,7 @@ use super::{Compiler, Frame, Pointer, Value};
 use crate::Result;
 use crate::backend::cpu::interp::half::ROUND_TO_HALF;
 use crate::backend::cpu::interp::program::Reg;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 impl Frame<'_> {
     fn type_of<'m>(&'m self, module: &'m naga::Module, expression: Handle<Expression>) -> &'m TypeInner {
@@ -119,7 +119,7 @@ impl Compiler<'_> {
         let len = self.code.constant(items.count.unwrap_or(0).into());
         self.check_bound(index, len, span);
         let item_scalars = self.scalars_in(&items.ty, Packing::Registers)?;
-        let extract = |(kind, offset): (Kind, u32)| {
+        let extract = |(kind, offset): (ScalarType, u32)| {
             let choices: Vec<Reg> = scalars[offset as usize..].iter().copied().step_by(items.stride as usize).collect();
             self.extract(index, &choices, kind)
         };
@@ -127,14 +127,14 @@ impl Compiler<'_> {
     }
 
     /// The scalar type of a scalar, vector or matrix expression.
-    fn stored_kind_of(&self, frame: &Frame, expression: Handle<Expression>) -> Result<Kind> {
+    fn stored_kind_of(&self, frame: &Frame, expression: Handle<Expression>) -> Result<ScalarType> {
         let ty = frame.type_of(&self.shader.module, expression);
         self.kind(ty.scalar().ok_or_else(|| self.unsupported(format!("arithmetic on {ty:?}")))?)
     }
 
     /// The type in which arithmetic on the expression is done: its scalar type, but `f32` for an f16.
-    pub(super) fn kind_of(&self, frame: &Frame, expression: Handle<Expression>) -> Result<Kind> {
-        self.stored_kind_of(frame, expression).map(|kind| if kind == Kind::F16 { Kind::F32 } else { kind })
+    pub(super) fn kind_of(&self, frame: &Frame, expression: Handle<Expression>) -> Result<ScalarType> {
+        self.stored_kind_of(frame, expression).map(|kind| if kind == ScalarType::F16 { ScalarType::F32 } else { kind })
     }
 
     /// Rounds the results of arithmetic to f16, if that is the expression's scalar type.
@@ -207,7 +207,7 @@ impl Compiler<'_> {
                 self.binary(frame, op, [left, right]).map(|scalars| self.rounded(frame, handle, scalars))
             }
             Expression::Select { condition, accept, reject } => {
-                let op = operators::select(self.kind_of(frame, accept)? == Kind::F64);
+                let op = operators::select(self.kind_of(frame, accept)? == ScalarType::F64);
                 self.map(frame, op, &[reject, accept, condition])
             }
             Expression::Relational { fun: fun @ (RelationalFunction::All | RelationalFunction::Any), argument } => {

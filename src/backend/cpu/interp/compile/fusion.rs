@@ -10,12 +10,12 @@ use naga::BinaryOperator::{self as Binary, Add, Greater, GreaterEqual, Less, Les
 use super::operators;
 use crate::backend::cpu::interp::lane_op::{LaneOp, Rule, lane_op};
 use crate::backend::cpu::interp::program::Reg;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// An op and its arguments.
 pub(super) type Applied = (&'static LaneOp, [Reg; 3]);
 
-fn is(op: &LaneOp, operator: Binary, kind: Kind) -> bool {
+fn is(op: &LaneOp, operator: Binary, kind: ScalarType) -> bool {
     operators::binary(operator, kind).is_some_and(|other| ptr::eq(op, other))
 }
 
@@ -30,18 +30,18 @@ pub(super) fn fuse((second, [x, y, z]): Applied, origin: impl Fn(Reg) -> Option<
     if let Some(fused) = squares((second, [x, y, z]), &origin) {
         return Some(fused);
     }
-    let with_product = |kind: Kind, product: Reg, other: Reg, op| {
+    let with_product = |kind: ScalarType, product: Reg, other: Reg, op| {
         let (_, [a, b, _]) = origin(product).filter(|(first, _)| is(first, Multiply, kind))?;
         Some((op, [a, b, other]))
     };
     let either_way = |kind, op| with_product(kind, y, x, op).or_else(|| with_product(kind, x, y, op));
-    if is(second, Add, Kind::U32) {
-        either_way(Kind::U32, operators::MULTIPLY_ADD)
-    } else if is(second, Add, Kind::F32) {
-        either_way(Kind::F32, lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b + c }))
-    } else if is(second, Subtract, Kind::F32) {
-        with_product(Kind::F32, y, x, lane_op!(|a: f32, b: f32, c: f32| -> f32 { c - a * b }))
-            .or_else(|| with_product(Kind::F32, x, y, lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b - c })))
+    if is(second, Add, ScalarType::U32) {
+        either_way(ScalarType::U32, operators::MULTIPLY_ADD)
+    } else if is(second, Add, ScalarType::F32) {
+        either_way(ScalarType::F32, lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b + c }))
+    } else if is(second, Subtract, ScalarType::F32) {
+        with_product(ScalarType::F32, y, x, lane_op!(|a: f32, b: f32, c: f32| -> f32 { c - a * b }))
+            .or_else(|| with_product(ScalarType::F32, x, y, lane_op!(|a: f32, b: f32, c: f32| -> f32 { a * b - c })))
     } else {
         None
     }
@@ -49,12 +49,13 @@ pub(super) fn fuse((second, [x, y, z]): Applied, origin: impl Fn(Reg) -> Option<
 
 /// Fuses sums and differences of squares, which every `length` and `dot(v, v)` has.
 fn squares((op, [x, y, _]): Applied, origin: &impl Fn(Reg) -> Option<Applied>) -> Option<Applied> {
-    let operands = |value, operator| origin(value).filter(|(op, _)| is(op, operator, Kind::F32)).map(|(_, it)| it);
+    let operands =
+        |value, operator| origin(value).filter(|(op, _)| is(op, operator, ScalarType::F32)).map(|(_, it)| it);
     let root = |value| operands(value, Multiply).and_then(|[a, b, _]| (a == b).then_some(a));
     let last = root(y)?;
-    match (root(x), is(op, Add, Kind::F32)) {
+    match (root(x), is(op, Add, ScalarType::F32)) {
         (Some(a), true) => Some((lane_op!(|a: f32, b: f32| -> f32 { a * a + b * b }), [a, last, a])),
-        (Some(a), false) if is(op, Subtract, Kind::F32) => {
+        (Some(a), false) if is(op, Subtract, ScalarType::F32) => {
             Some((lane_op!(|a: f32, b: f32| -> f32 { a * a - b * b }), [a, last, a]))
         }
         (None, true) => {
@@ -83,7 +84,7 @@ fn selections(comparison: &LaneOp) -> Option<[&'static LaneOp; 2]> {
             }
         )*};
     }
-    each_order!(Kind::I32, i32);
-    each_order!(Kind::F32, f32);
+    each_order!(ScalarType::I32, i32);
+    each_order!(ScalarType::F32, f32);
     None
 }

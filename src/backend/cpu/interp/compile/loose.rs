@@ -10,7 +10,7 @@ use crate::backend::cpu::interp::loose::LooseOps;
 use crate::backend::cpu::interp::program::Reg;
 use crate::backend::cpu::interp::{functions, operators};
 use crate::error::ensure;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 impl Algebra<'_> {
     /// `None` unless the mode is loose and the kind is a float.
@@ -58,7 +58,7 @@ impl Algebra<'_> {
 impl Compiler<'_> {
     /// In loose mode, refuses a float that folds to an infinity or a NaN. A compiler with fast math, such as Metal's,
     /// may put any value in its place.
-    pub(super) fn expect_no_special_constant(&self, scalars: &[Reg], kind: Kind, span: naga::Span) -> Result<()> {
+    pub(super) fn expect_no_special_constant(&self, scalars: &[Reg], kind: ScalarType, span: naga::Span) -> Result<()> {
         let Some(loose) = LooseOps::of(kind).filter(|_| self.code.is_loose) else {
             return Ok(());
         };

@@ -9,14 +9,14 @@ use super::operators;
 use crate::backend::cpu::interp::functions;
 use crate::backend::cpu::interp::lane_op::LaneOp;
 use crate::backend::cpu::interp::program::Reg;
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// Emits arithmetic on scalars of one kind. A method gives `None` if the kind has no such op.
 ///
 /// A value is a list of scalar registers, column by column for a matrix. A scalar operand is broadcast.
 pub(super) struct Algebra<'a> {
     pub code: &'a mut Builder,
-    pub kind: Kind,
+    pub kind: ScalarType,
 }
 
 pub(super) type Scalars = Option<Vec<Reg>>;
@@ -25,8 +25,8 @@ impl Algebra<'_> {
     /// A constant of this kind.
     pub fn number(&mut self, value: f64) -> [Reg; 1] {
         [self.code.constant(match self.kind {
-            Kind::F64 => value.to_bits(),
-            Kind::F32 | Kind::F16 => (value as f32).to_bits().into(),
+            ScalarType::F64 => value.to_bits(),
+            ScalarType::F32 | ScalarType::F16 => (value as f32).to_bits().into(),
             _ => (value as i32 as u32).into(),
         })]
     }
@@ -64,7 +64,7 @@ impl Algebra<'_> {
     }
 
     fn select(&mut self, otherwise: &[Reg], value: &[Reg], condition: &[Reg]) -> Vec<Reg> {
-        self.code.map(operators::select(self.kind == Kind::F64), &[otherwise, value, condition])
+        self.code.map(operators::select(self.kind == ScalarType::F64), &[otherwise, value, condition])
     }
 
     fn negate(&mut self, value: &[Reg]) -> Vec<Reg> {
@@ -119,7 +119,7 @@ impl Algebra<'_> {
             }
             (Math::Frexp, &[x]) => {
                 let exponent = self.each(Math::Frexp, &[x])?;
-                let opposite = self.code.map(operators::unary(UnaryOperator::Negate, Kind::I32), &[&exponent]);
+                let opposite = self.code.map(operators::unary(UnaryOperator::Negate, ScalarType::I32), &[&exponent]);
                 Some([self.each(Math::Ldexp, &[x, &opposite])?, exponent].concat())
             }
             (Math::Step, &[edge, x]) => {

@@ -7,7 +7,7 @@ use super::operators;
 use super::types::Packing;
 use crate::backend::cpu::interp::half::{FROM_HALF, TO_HALF};
 use crate::backend::cpu::interp::program::{Access, Atomic, Instr, MachineValue, Reg, RegionKind};
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// A scalar at position `index + offset` of a region, counted in the unit of its packing.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub(super) struct ScalarLocation {
     pub packing: Packing,
     pub index: Reg,
     pub offset: u32,
-    pub kind: Kind,
+    pub kind: ScalarType,
     pub atomic: bool,
     pub span: Span,
 }
@@ -24,12 +24,12 @@ pub(super) struct ScalarLocation {
 impl ScalarLocation {
     fn access(self, address: Reg, offset: u32) -> Access {
         let Self { region, atomic, span, .. } = self;
-        Access { region, address, offset, wide: self.kind == Kind::F64, atomic, span }
+        Access { region, address, offset, wide: self.kind == ScalarType::F64, atomic, span }
     }
 
     /// Whether the scalar is an f16 that shares its word with another. Outside buffers, an f16 has a whole word.
     fn is_half_word(self) -> bool {
-        self.packing == Packing::HostHalves && self.kind == Kind::F16
+        self.packing == Packing::HostHalves && self.kind == ScalarType::F16
     }
 }
 
@@ -39,7 +39,7 @@ impl Compiler<'_> {
         if let RegionKind::Private { row_words, .. } = self.regions[location.region].kind {
             let lane = self.code.builtin(MachineValue::Lane);
             let in_row =
-                self.code.apply_const(operators::MULTIPLY, lane, if location.kind == Kind::F64 { 2 } else { 1 });
+                self.code.apply_const(operators::MULTIPLY, lane, if location.kind == ScalarType::F64 { 2 } else { 1 });
             let row = self.code.apply_const(operators::MULTIPLY, location.index, row_words);
             return location
                 .access(self.code.apply(operators::ADD, &[row, in_row]), location.offset.wrapping_mul(row_words));

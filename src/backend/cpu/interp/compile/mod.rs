@@ -29,7 +29,7 @@ use super::program::{Instr, LaneProgram, Native, Reg, Region, RegionKind, ScopeI
 use super::{MAX_LANES, operators};
 use crate::backend::cpu::Mode;
 use crate::error::error;
-use crate::kernel::{Kind, Shader};
+use crate::kernel::{ScalarType, Shader};
 use crate::{Error, Result};
 use builder::Builder;
 use pointer::Pointer;
@@ -77,7 +77,7 @@ struct Frame<'a> {
     nesting: usize,
     /// The variables that an early `return` assigns to, or the values of the only `return`.
     result: Vec<Reg>,
-    result_kinds: Vec<Kind>,
+    result_kinds: Vec<ScalarType>,
 }
 
 pub(crate) fn compile(shader: &Shader, mode: Mode, natives: Natives) -> Result<LaneProgram> {

@@ -14,7 +14,7 @@ use super::types::Packing;
 use crate::Result;
 use crate::backend::cpu::interp::MAX_LANES;
 use crate::backend::cpu::interp::program::{Atomic, Instr, MachineValue, Masking, Reg, Region, RegionKind, ScopeId};
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// The most scalars that a user's variable may have and still live in registers. There, a store at an index that
 /// differs among lanes takes one pass for each scalar. The value is an estimate.
@@ -45,7 +45,7 @@ impl Pointer {
     }
 
     /// The location of the pointee's scalar at `offset`, for a pointer into `region`.
-    fn location(&self, region: usize, (kind, offset): (Kind, u32), span: Span) -> ScalarLocation {
+    fn location(&self, region: usize, (kind, offset): (ScalarType, u32), span: Span) -> ScalarLocation {
         let (offset, atomic) = (self.offset.wrapping_add(offset), matches!(self.ty, TypeInner::Atomic(_)));
         ScalarLocation { region, packing: self.packing(), index: self.index, offset, kind, atomic, span }
     }
@@ -184,7 +184,7 @@ impl Compiler<'_> {
 
     pub(super) fn load(&mut self, pointer: &Pointer, span: Span) -> Result<Vec<Reg>> {
         let scalars = self.scalars_in(&pointer.ty, pointer.packing())?;
-        let load_scalar = |(kind, offset): (Kind, u32)| match &pointer.backing {
+        let load_scalar = |(kind, offset): (ScalarType, u32)| match &pointer.backing {
             Backing::Memory { region, .. } => self.load_scalar(pointer.location(*region, (kind, offset), span)),
             Backing::Registers { variables, .. } => {
                 let choices = variables.get(pointer.offset.wrapping_add(offset) as usize..).unwrap_or_default();
@@ -198,8 +198,8 @@ impl Compiler<'_> {
     }
 
     /// Returns a register that holds `choices[index]`.
-    pub(super) fn extract(&mut self, index: Reg, choices: &[Reg], kind: Kind) -> Reg {
-        self.code.emit(|to| Instr::Extract { to, index, choices: choices.to_vec(), wide: kind == Kind::F64 })
+    pub(super) fn extract(&mut self, index: Reg, choices: &[Reg], kind: ScalarType) -> Reg {
+        self.code.emit(|to| Instr::Extract { to, index, choices: choices.to_vec(), wide: kind == ScalarType::F64 })
     }
 
     pub(super) fn store(&mut self, pointer: &Pointer, values: Vec<Reg>, span: Span) -> Result<()> {
@@ -209,7 +209,7 @@ impl Compiler<'_> {
                     self.store_scalar(pointer.location(*region, (kind, offset), span), from)
                 }
                 Backing::Registers { variables, owner } => {
-                    let masking = Masking { wide: kind == Kind::F64, owner: *owner };
+                    let masking = Masking { wide: kind == ScalarType::F64, owner: *owner };
                     let choices = variables.get(pointer.offset.wrapping_add(offset) as usize..).unwrap_or_default();
                     if let (Some(_), [variable, ..]) = (self.code.constant_value(pointer.index), choices) {
                         self.code.assign(*variable, from, masking);
@@ -243,8 +243,8 @@ impl Compiler<'_> {
         };
         let kind = self.kind(*scalar)?;
         let function = match (function, kind) {
-            (AtomicFunction::Min, Kind::I32) => Atomic::SignedMin,
-            (AtomicFunction::Max, Kind::I32) => Atomic::SignedMax,
+            (AtomicFunction::Min, ScalarType::I32) => Atomic::SignedMin,
+            (AtomicFunction::Max, ScalarType::I32) => Atomic::SignedMax,
             _ => Atomic::Wgsl(function),
         };
         Ok(self.update_scalar(pointer.location(*region, (kind, 0), span), function, operands))

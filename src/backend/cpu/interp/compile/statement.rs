@@ -6,7 +6,7 @@ use super::operators;
 use super::{Compiler, Frame, Value};
 use crate::Result;
 use crate::backend::cpu::interp::program::{Instr, Masking, Reg, ScopeId};
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 /// Whether any lane can reach the next statement.
 #[derive(Clone, Copy, PartialEq)]
@@ -127,7 +127,7 @@ impl<'a> Compiler<'a> {
             return Ok(Flow::Ends);
         }
         for ((&to, from), &kind) in frame.result.iter().zip(values).zip(&frame.result_kinds) {
-            self.code.assign(to, from, Masking { wide: kind == Kind::F64, owner: None });
+            self.code.assign(to, from, Masking { wide: kind == ScalarType::F64, owner: None });
         }
         self.exit(Some(&frame.scope))
     }

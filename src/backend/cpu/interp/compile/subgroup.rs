@@ -9,15 +9,15 @@ use super::{Compiler, Frame};
 use crate::Result;
 use crate::backend::cpu::interp::functions;
 use crate::backend::cpu::interp::program::{Instr, Reg};
-use crate::kernel::Kind;
+use crate::kernel::ScalarType;
 
 type Argument = Handle<Expression>;
 
 impl Compiler<'_> {
     /// Emits a reduction or a scan. `identity` is what an exclusive scan gives its first lane.
-    fn subgroup_fold(&mut self, op: OpRef, extent: Extent, from: Reg, identity: Reg, kind: Kind) -> Reg {
+    fn subgroup_fold(&mut self, op: OpRef, extent: Extent, from: Reg, identity: Reg, kind: ScalarType) -> Reg {
         self.tie_to_subgroups();
-        self.code.emit(|to| Instr::SubgroupFold { op, extent, to, from, identity, wide: kind == Kind::F64 })
+        self.code.emit(|to| Instr::SubgroupFold { op, extent, to, from, identity, wide: kind == ScalarType::F64 })
     }
 
     /// A subgroup is a run of adjacent lanes, so the batch must be one workgroup and its lanes must stay in place.
@@ -33,7 +33,7 @@ impl Compiler<'_> {
         };
         let (lane, zero) = (self.subgroup_lane(), self.code.constant(0));
         let bit = self.code.apply(operators::SHIFT_LEFT, &[vote, lane]);
-        Ok(vec![self.subgroup_fold(operators::BIT_OR, Reduce, bit, zero, Kind::U32), zero, zero, zero])
+        Ok(vec![self.subgroup_fold(operators::BIT_OR, Reduce, bit, zero, ScalarType::U32), zero, zero, zero])
     }
 
     pub(super) fn gather(
@@ -51,7 +51,7 @@ impl Compiler<'_> {
             GatherMode::ShuffleUp(distance) => relative(operators::SUBTRACT, own, distance)?,
             GatherMode::ShuffleXor(mask) => relative(operators::BIT_XOR, own, mask)?,
             GatherMode::Broadcast(lane) | GatherMode::Shuffle(lane) => self.scalar(frame, lane)?,
-            GatherMode::BroadcastFirst => self.subgroup_fold(operators::FIRST, Reduce, own, own, Kind::U32),
+            GatherMode::BroadcastFirst => self.subgroup_fold(operators::FIRST, Reduce, own, own, ScalarType::U32),
             GatherMode::QuadBroadcast(corner) => {
                 let (quad, corner) = (self.code.apply_const(operators::BIT_AND, own, !3), self.scalar(frame, corner)?);
                 self.code.apply(operators::ADD, &[quad, corner])
@@ -64,7 +64,7 @@ impl Compiler<'_> {
             let may_leave = matches!(mode, GatherMode::ShuffleDown(_) | GatherMode::ShuffleUp(_));
             self.code.push(Instr::CheckShuffle { lane, may_leave, span });
         }
-        let (wide, scalars) = (self.kind_of(frame, argument)? == Kind::F64, self.scalars(frame, argument)?);
+        let (wide, scalars) = (self.kind_of(frame, argument)? == ScalarType::F64, self.scalars(frame, argument)?);
         Ok(scalars.into_iter().map(|from| self.code.emit(|to| Instr::Shuffle { to, from, lane, wide })).collect())
     }
 

@@ -4,7 +4,7 @@ use naga::{Handle, TypeInner};
 
 use super::Compiler;
 use crate::Result;
-use crate::kernel::{Kind, leaf_types};
+use crate::kernel::{ScalarType, leaf_types};
 
 /// A layout, with the unit in which it counts positions.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,11 +44,12 @@ impl Compiler<'_> {
     }
 
     /// The kind of a scalar type. Every type passes through here, so this is also where an `f64` rules out compaction.
-    pub(super) fn kind(&self, scalar: naga::Scalar) -> Result<Kind> {
+    pub(super) fn kind(&self, scalar: naga::Scalar) -> Result<ScalarType> {
         if scalar == naga::Scalar::F64 {
             self.may_compact.set(false);
         }
-        Kind::of(scalar).ok_or_else(|| self.unsupported(format!("{}-bit {:?} values", scalar.width * 8, scalar.kind)))
+        ScalarType::of(scalar)
+            .ok_or_else(|| self.unsupported(format!("{}-bit {:?} values", scalar.width * 8, scalar.kind)))
     }
 
     /// Whether any scalar in the type is `wanted`.
@@ -56,12 +57,12 @@ impl Compiler<'_> {
         leaf_types(&self.shader.module.types, ty).any(|leaf| leaf.scalar() == Some(wanted))
     }
 
-    pub(super) fn kinds_of(&self, ty: Handle<naga::Type>) -> Result<Vec<Kind>> {
+    pub(super) fn kinds_of(&self, ty: Handle<naga::Type>) -> Result<Vec<ScalarType>> {
         Ok(self.scalars_in(&self.inner(ty), Packing::Registers)?.into_iter().map(|(kind, _)| kind).collect())
     }
 
     /// Each scalar of a type, and its offset.
-    pub(super) fn scalars_in(&self, ty: &TypeInner, packing: Packing) -> Result<Vec<(Kind, u32)>> {
+    pub(super) fn scalars_in(&self, ty: &TypeInner, packing: Packing) -> Result<Vec<(ScalarType, u32)>> {
         let count = match ty {
             TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => {
                 return Ok(vec![(self.kind(*scalar)?, 0)]);

@@ -65,10 +65,10 @@ impl Machine<'_> {
             self.set(register, restored);
         }
         for (&id, outer) in carried.scopes.iter().zip(outer) {
-            let Mask { count, lanes } = std::mem::replace(&mut self.scopes[id as usize].exited, Mask::NONE);
-            let exited = match count {
+            let Mask { active, lanes } = std::mem::replace(&mut self.scopes[id as usize].exited, Mask::NONE);
+            let exited = match active {
                 0 => Mask::NONE,
-                _ => Mask { count, lanes: self.lanes.expand(&lanes, &kept, Value::Uniform(0)) },
+                _ => Mask { active, lanes: self.lanes.expand(&lanes, &kept, Value::Uniform(0)) },
             };
             self.lanes.recycle(lanes);
             self.scopes[id as usize] = ScopeState { exited: self.lanes.join(outer.exited, exited), ..outer };
