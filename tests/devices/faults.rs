@@ -1,4 +1,4 @@
-//! A driver that fails: lost devices, failed allocations, and adapters that do not open.
+//! Tests a Vulkan driver that fails, through the shim: lost devices, failed allocations, and adapters that do not open.
 
 use test_support::Outcome;
 use test_support::checks::{assert_computes, assert_fails, assert_mentions};
@@ -56,6 +56,7 @@ pub fn a_kernel_that_the_driver_cannot_compile_is_a_kernel_error() -> Outcome {
     })
 }
 
+/// Asserts that every kind of call on `x` and on its device fails with `DeviceLost`.
 pub fn assert_all_lost(x: &Tensor) {
     let device = x.device();
     assert_fails(x.to_vec::<f32>(), DeviceLost, &[]);
@@ -101,7 +102,8 @@ pub fn a_loss_reaches_every_reading_thread_and_no_wrong_value_does() -> Outcome 
 pub fn a_failed_allocation_leaves_the_device_and_its_tensors_usable() -> Outcome {
     Machine::SHIM.run(|| {
         let device = Device::open("vulkan:0")?;
-        // Larger than any block that wgpu already holds.
+        // These 96 MiB exceed any block of memory that wgpu already holds, so each tensor needs a new allocation from
+        // the driver.
         let length = 24 << 20;
         let ones = || Tensor::ones([length], DType::F32, &device)?.eval();
         let kept = ones()?;
@@ -122,7 +124,7 @@ pub fn the_buffer_of_an_op_that_failed_goes_back_to_the_driver() -> Outcome {
         let device = Device::open("vulkan:0")?;
         device.trim();
         Calls::take();
-        // The tensor gets its buffer, and the upload gets none.
+        // The tensor's own buffer is created, and then its staging buffer fails.
         Fault::Buffer.start_after(1);
         assert_fails(Tensor::from_slice(&[1_u8], [1], &device), OutOfMemory, &["from_slice"]);
         Fault::Buffer.stop();
@@ -130,7 +132,7 @@ pub fn the_buffer_of_an_op_that_failed_goes_back_to_the_driver() -> Outcome {
         let calls = Calls::take();
         assert_eq!((calls.buffers_made(), calls.buffers_freed()), (1, 1));
 
-        // It is never used, so nothing is submitted.
+        // This tensor's buffer is never part of a submission, and must be freed all the same.
         drop(Tensor::zeros([0], DType::F32, &device)?);
         device.trim();
         let calls = Calls::take();

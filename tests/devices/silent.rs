@@ -1,4 +1,5 @@
-//! A driver that goes wrong and reports no error: it drops work, or fills its subgroups in another way.
+//! Tests a Vulkan driver that goes wrong without reporting an error: it drops submitted work, or misreports its
+//! subgroups.
 
 use test_support::Outcome;
 use test_support::checks::{assert_computes, assert_fails, assert_mentions};
@@ -36,7 +37,8 @@ pub fn a_dropped_submission_loses_the_device_and_gives_no_stale_data() -> Outcom
     })
 }
 
-/// Uploads alone, more than the ledger has marks for, and then launches and a read. Each takes a submission or more.
+/// Uploads ten tensors, adds them and reads the sum. Ten is more consecutive runs of copies than the backend's ledger
+/// of finished work has marks for. Each step takes at least one submission.
 fn total_of_uploads(first: u32, device: &Device) -> wgtensor::Result<Vec<u32>> {
     let upload = |value| Tensor::from_slice(&[value; 64], [64], device);
     let terms = (first..first + 10).map(upload).collect::<wgtensor::Result<Vec<_>>>()?;
@@ -44,7 +46,7 @@ fn total_of_uploads(first: u32, device: &Device) -> wgtensor::Result<Vec<u32>> {
 }
 
 pub fn each_command_buffer_may_be_dropped_alone() -> Outcome {
-    // One upload fills a submission.
+    // The budget is so small that one upload fills a submission.
     Machine::SHIM.with("WGTENSOR_WORK_BUDGET", "1000").run(|| {
         let mut losses = 0;
         for position in 0.. {
