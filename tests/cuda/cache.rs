@@ -74,7 +74,7 @@ pub fn a_cached_cubin_that_the_driver_refuses_is_compiled_again() -> Outcome {
     machine.with("MOCK_FAIL", "cuModuleLoadData@1=200").run(|| assert_compiles(1))
 }
 
-pub fn a_cache_that_cannot_be_had_is_harmless() -> Outcome {
+pub fn kernels_still_compile_without_a_usable_cache_folder() -> Outcome {
     let file = folder("blocked")?.join("file");
     fs::write(&file, "")?;
     cuda()?.with("WGTENSOR_CACHE_DIR", &file).run(|| assert_compiles(KERNELS))?;
@@ -147,7 +147,7 @@ pub fn processes_that_fill_one_cache_at_once_leave_it_whole() -> Outcome {
     })
 }
 
-pub fn like_gpus_on_many_threads_compile_each_kernel_once_with_no_disk() -> Outcome {
+pub fn identical_gpus_on_many_threads_compile_each_kernel_once_with_no_disk_cache() -> Outcome {
     let machine = cuda()?.without("WGTENSOR_CACHE_DIR").without("HOME");
     machine.with("MOCK_DEVICES", "4").run(|| {
         thread::scope(|scope| {

@@ -1,19 +1,21 @@
-//! The scenarios of `tests/support/src/fault_injection`, on the mock driver.
+//! Runs the scenarios of `tests/support/src/fault_injection`, which make the assertions, on the mock CUDA driver.
 
 use test_support::aborting::scenario;
 use test_support::cuda_machine::{cuda, with_libraries};
 use test_support::machine::Machine;
 use test_support::{Outcome, mock_cuda};
 
+/// The variable that names the file with which a scenario turns the mock's failures on and off.
 const SWITCH: &[&str] = &["MOCK_FAIL_WHILE"];
 
-/// With cuBLAS, and no log to grow.
+/// A machine with the mock driver, NVRTC and cuBLAS. The log of calls is off, because long scenarios would make it
+/// huge.
 fn whole_toolkit() -> Outcome<Machine> {
     Ok(with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::cublas()?])?.without("MOCK_LOG"))
 }
 
-/// A stretch of work ends at each launch.
-fn paced(machine: Machine) -> Machine {
+/// Makes each launch exhaust the work budget, so that the scenario has many events and waits that can fail.
+fn with_tiny_work_budget(machine: Machine) -> Machine {
     machine.with("WGTENSOR_WORK_BUDGET", "3000")
 }
 
@@ -43,15 +45,15 @@ pub fn each_submit_and_wait_may_lose_the_device_which_then_opens_again() -> Outc
     let submits = ["cuLaunchKernel", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuEventRecord"];
     for calls in [&submits[..], &["cuEventQuery", "cuEventSynchronize", "cuStreamSynchronize"]] {
         let failures = Vec::from_iter(calls.iter().map(|call| format!("{call}=999"))).join(",");
-        let machine = paced(cuda()?.without("MOCK_LOG")).failing_on_demand(&failures);
+        let machine = with_tiny_work_budget(cuda()?.without("MOCK_LOG")).failing_on_demand(&failures);
         machine.run_program(&mut scenario("loss", "cuda:0", SWITCH)?)?;
     }
     Ok(())
 }
 
-/// A crash ends CUDA on that GPU for the process, so each takes one.
+/// A crashed kernel makes its GPU unusable for the rest of the process, so the mock has a GPU for each crash.
 pub fn each_kernel_may_crash_and_auto_then_gives_another_device() -> Outcome {
-    let machine = paced(whole_toolkit()?).with("MOCK_DEVICES", "90").failing_on_demand("kernel=719");
+    let machine = with_tiny_work_budget(whole_toolkit()?).with("MOCK_DEVICES", "90").failing_on_demand("kernel=719");
     machine.run_program(&mut scenario("loss", "auto", SWITCH)?)
 }
 

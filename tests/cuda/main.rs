@@ -1,4 +1,7 @@
-//! The CUDA backend through the public API, in child processes that have the mock libraries of `tests/mock_cuda`.
+//! Tests the CUDA backend through the public API, in child processes that load the mock libraries of `tests/mock_cuda`.
+//!
+//! That folder's README lists the `MOCK_*` variables, which describe the GPUs and inject failures. `Calls::take` reads
+//! the mock's log of driver calls.
 
 mod cache;
 mod faults;
@@ -20,7 +23,7 @@ fn main() -> std::process::ExitCode {
         unavailable::with_the_toolkits_real_stub,
         unavailable::with_no_gpu,
         unavailable::with_a_kernel_module_of_another_version,
-        unavailable::with_a_code_that_nobody_has_heard_of_from_any_call,
+        unavailable::with_an_unknown_error_code_from_any_call,
         unavailable::with_a_gpu_that_another_process_holds,
         unavailable::with_a_driver_that_lacks_a_function_that_we_call,
         unavailable::with_a_driver_for_cuda_11,
@@ -52,12 +55,12 @@ fn main() -> std::process::ExitCode {
         cache::another_gpu_or_another_nvrtc_gets_its_own_cubins,
         cache::a_damaged_file_never_reaches_the_driver_and_is_replaced,
         cache::a_cached_cubin_that_the_driver_refuses_is_compiled_again,
-        cache::a_cache_that_cannot_be_had_is_harmless,
+        cache::kernels_still_compile_without_a_usable_cache_folder,
         cache::a_read_only_cache_is_read_and_left_alone,
         cache::the_cache_is_made_in_the_users_cache_folder,
         cache::the_oldest_files_go_when_the_cache_is_too_large,
         cache::processes_that_fill_one_cache_at_once_leave_it_whole,
-        cache::like_gpus_on_many_threads_compile_each_kernel_once_with_no_disk,
+        cache::identical_gpus_on_many_threads_compile_each_kernel_once_with_no_disk_cache,
         cache::trim_unloads_each_module_once_no_stream_needs_it,
         cache::dump_writes_each_cuda_source_beside_its_wgsl,
         picking::a_gpu_is_described_and_opens_by_its_id,
@@ -79,12 +82,12 @@ fn main() -> std::process::ExitCode {
         stream::an_async_read_is_pending_at_first_and_may_be_dropped,
         stream::a_loop_that_never_reads_keeps_bounded_work_in_flight,
         stream::a_launch_past_the_budget_is_split,
-        stream::a_full_gpu_frees_what_is_idle_and_then_fails_harmlessly,
+        stream::a_full_gpu_frees_idle_buffers_and_then_fails_without_losing_the_device,
         stream::a_host_that_cannot_pin_memory_fails_the_transfer_alone,
         stream::where_pinning_is_forbidden_transfers_go_through_pageable_memory,
         stream::a_resource_that_is_refused_with_an_unknown_code_does_not_lose_the_device,
         stream::an_upload_that_has_begun_pins_no_more_if_it_cannot,
-        stream::a_kernel_that_finds_no_room_is_loaded_again_after_a_trim,
+        stream::a_module_load_that_runs_out_of_memory_trims_and_can_be_retried,
         stream::memory_that_cannot_be_freed_during_the_apps_graph_capture_is_freed_later,
         stream::a_refused_launch_does_not_lose_the_device,
         stream::an_allocation_refused_during_the_apps_graph_capture_does_not_lose_the_device,
@@ -96,8 +99,8 @@ fn main() -> std::process::ExitCode {
         threads::many_threads_open_use_and_drop_devices_at_once,
         threads::threads_that_share_a_device_each_read_their_own_values,
         threads::a_crash_loses_every_device_on_that_gpu_and_no_other,
-        threads::a_dropped_device_gives_all_back_even_if_a_failed_call_lost_it,
-        threads::exiting_with_tensors_and_work_about_does_not_crash,
+        threads::a_dropped_device_frees_everything_even_if_it_was_lost,
+        threads::exiting_with_live_tensors_and_queued_work_does_not_crash,
         faults::each_allocation_of_a_model_may_fail,
         faults::each_launch_and_event_of_a_model_may_run_out_of_memory,
         faults::each_large_allocation_on_the_host_may_fail,

@@ -119,7 +119,7 @@ pub fn a_launch_past_the_budget_is_split() -> Outcome {
     })
 }
 
-pub fn a_full_gpu_frees_what_is_idle_and_then_fails_harmlessly() -> Outcome {
+pub fn a_full_gpu_frees_idle_buffers_and_then_fails_without_losing_the_device() -> Outcome {
     cuda()?.with("MOCK_DEVICES", "memory=10000000").run(|| {
         let device = open()?;
         let kept = filled(7, 4, &device)?;
@@ -182,7 +182,7 @@ pub fn an_upload_that_has_begun_pins_no_more_if_it_cannot() -> Outcome {
     })
 }
 
-pub fn a_kernel_that_finds_no_room_is_loaded_again_after_a_trim() -> Outcome {
+pub fn a_module_load_that_runs_out_of_memory_trims_and_can_be_retried() -> Outcome {
     cuda()?.failing_on_demand("cuModuleLoadData=2").run(|| {
         let device = open()?;
         drop(filled(1, 1 << 20, &device)?);

@@ -125,7 +125,7 @@ pub fn a_crash_loses_every_device_on_that_gpu_and_no_other() -> Outcome {
     })
 }
 
-pub fn a_dropped_device_gives_all_back_even_if_a_failed_call_lost_it() -> Outcome {
+pub fn a_dropped_device_frees_everything_even_if_it_was_lost() -> Outcome {
     let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::cublas()?])?;
     machine.failing_on_demand("cuMemcpyDtoHAsync=999").run(|| {
         for is_lost in [false, true] {
@@ -152,7 +152,7 @@ pub fn a_dropped_device_gives_all_back_even_if_a_failed_call_lost_it() -> Outcom
     })
 }
 
-pub fn exiting_with_tensors_and_work_about_does_not_crash() -> Outcome {
+pub fn exiting_with_live_tensors_and_queued_work_does_not_crash() -> Outcome {
     thread_local!(static KEPT: RefCell<Option<Tensor>> = const { RefCell::new(None) });
     for _ in 0..25 {
         cuda()?.run(|| {

@@ -79,7 +79,7 @@ pub fn with_a_kernel_module_of_another_version() -> Outcome {
     assert_cuda_is_skipped(machine, &["kernel module", "error 803", "reboot"])
 }
 
-pub fn with_a_code_that_nobody_has_heard_of_from_any_call() -> Outcome {
+pub fn with_an_unknown_error_code_from_any_call() -> Outcome {
     let calls = [
         "cuInit",
         "cuDriverGetVersion",

@@ -70,7 +70,7 @@ pub fn past_the_memory_limit_is_an_error_that_harms_nothing(target: Target) -> O
     Ok(())
 }
 
-pub fn a_trace_has_the_launches_of_every_thread_meanwhile(target: Target) -> Outcome {
+pub fn a_trace_includes_the_launches_of_other_threads(target: Target) -> Outcome {
     let device = target.open()?;
     let x = Tensor::ones([8, 8], DType::F32, &device)?.eval()?;
     let (total, trace) = device.trace(|| {

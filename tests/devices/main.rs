@@ -1,4 +1,7 @@
-//! Devices through the public API: choosing them, what they count, and drivers that fail.
+//! Tests devices through the public API: how they are chosen, what they count, and what happens when a driver fails.
+//!
+//! Drivers and variables are fixed when a process starts, so most tests run their body in a child process, through
+//! `Machine::run`. `Machine::SHIM` is lavapipe behind `shim.c`, which logs calls and injects faults.
 
 mod abort;
 mod accounting;
@@ -28,7 +31,7 @@ fn main() -> std::process::ExitCode {
     let tests = test_support::named![
         selectors::the_cpu_alone_maps_no_driver_library,
         selectors::listing_devices_maps_a_driver_library,
-        selectors::with_no_driver_everything_that_may_be_the_cpu_is,
+        selectors::with_no_driver_auto_and_indices_give_the_cpu,
         selectors::a_software_adapter_opens_only_by_name,
         selectors::each_selector_opens_its_device_however_it_is_typed,
         selectors::every_listed_device_opens_by_its_selector_and_by_its_id,
@@ -38,15 +41,15 @@ fn main() -> std::process::ExitCode {
         selectors::handles_on_one_adapter_are_equal_and_keep_their_own_reasons,
         selectors::two_adapters_are_two_devices_with_to_device_between_them,
         variables::device_steers_auto_and_nothing_else,
-        variables::a_device_that_cannot_be_had_fails_auto,
+        variables::an_unavailable_device_in_the_variable_fails_auto,
         variables::require_gpu_refuses_the_cpu_and_software_but_not_the_cpu_by_name,
         variables::require_gpu_denies_fallback_whatever_the_builder_says,
         variables::a_switch_is_read_in_its_usual_spellings,
         variables::the_builder_overrides_allow_software,
         variables::visible_devices_hides_and_renumbers,
         variables::cpu_isa_forces_an_instruction_set,
-        variables::a_cpu_isa_that_cannot_be_had_fails_all_but_device_cpu,
-        variables::a_value_that_means_nothing_is_an_error_that_names_it,
+        variables::an_unavailable_cpu_isa_fails_all_but_device_cpu,
+        variables::an_invalid_value_is_an_error_that_names_it,
         abort::an_aborting_app_survives_having_no_driver,
         abort::each_allocation_of_a_model_may_fail,
         abort::a_new_block_of_memory_may_be_refused,
@@ -82,13 +85,13 @@ fn main() -> std::process::ExitCode {
         fallback::a_fallback_is_logged_once,
         fallback::a_denied_fallback_fails_the_call_that_needs_it,
         fallback::an_adapter_with_f64_needs_no_fallback,
-        pool::with_no_gpu_or_only_software_all_is_the_cpu_once,
+        pool::with_no_gpu_or_only_software_the_pool_is_one_cpu,
         pool::all_has_each_visible_gpu_and_open_all_gives_each_the_options,
         pool::a_mixed_pool_uses_both_devices_at_once,
         pool::a_slow_device_holds_up_no_item_but_its_own,
         pool::an_item_too_large_for_one_device_goes_to_another_and_both_stay,
         pool::a_lost_device_loses_no_item_until_it_was_the_last,
-        pool::a_result_that_its_device_never_finished_is_made_again,
+        pool::an_item_whose_queued_work_is_lost_is_retried,
         pool::an_empty_pool_and_a_failed_copy_are_errors_that_say_which,
         pool::a_panic_in_an_item_reaches_the_caller_and_frees_its_device,
         leases::a_lease_is_the_copy_on_its_device_and_may_end_on_another_thread,
@@ -122,10 +125,10 @@ fn main() -> std::process::ExitCode {
         accounting::dropped_memory_is_pooled_until_trim,
         accounting::growing_shapes_stay_within_the_memory_limit,
         accounting::past_the_memory_limit_is_an_error_that_harms_nothing,
-        accounting::a_trace_has_the_launches_of_every_thread_meanwhile,
+        accounting::a_trace_includes_the_launches_of_other_threads,
         accounting::bench_warms_up_and_evaluates_what_is_deferred,
         accounting::to_device_carries_a_deferred_view_there_and_back,
     );
-    test_support::tests_on!(suite, [Target::Vulkan]; abort::exiting_with_tensors_and_work_about_does_not_crash);
+    test_support::tests_on!(suite, [Target::Vulkan]; abort::exiting_with_live_tensors_and_queued_work_does_not_crash);
     suite.run()
 }

@@ -37,7 +37,7 @@ fn assert_served(results: Vec<wgtensor::Result<f32>>) {
     assert_eq!(values, Vec::from_iter((0..40_u8).map(|item| f32::from(2 * item + 1))));
 }
 
-pub fn with_no_gpu_or_only_software_all_is_the_cpu_once() -> Outcome {
+pub fn with_no_gpu_or_only_software_the_pool_is_one_cpu() -> Outcome {
     for machine in [Machine::NO_DRIVER, Machine::LAVAPIPE] {
         machine.run(|| {
             let pool = DevicePool::all()?;
@@ -152,7 +152,7 @@ pub fn a_lost_device_loses_no_item_until_it_was_the_last() -> Outcome {
     })
 }
 
-pub fn a_result_that_its_device_never_finished_is_made_again() -> Outcome {
+pub fn an_item_whose_queued_work_is_lost_is_retried() -> Outcome {
     Machine::SHIM.run(|| {
         let replicas = DevicePool::new(vec![Device::open("vulkan:0")?, Device::cpu()])?.replicate(|_| Ok(()))?;
         Fault::Submit.start();

@@ -35,7 +35,7 @@ fn mapped_drivers() -> Outcome<Vec<&'static str>> {
     Ok(drivers.into_iter().filter(|name| maps.contains(name)).collect())
 }
 
-pub fn with_no_driver_everything_that_may_be_the_cpu_is() -> Outcome {
+pub fn with_no_driver_auto_and_indices_give_the_cpu() -> Outcome {
     Machine::NO_DRIVER.run(|| {
         for device in [Device::auto()?, Device::by_index(0)?, Device::by_index(3)?, Device::open("1")?] {
             assert_eq!(device, Device::cpu());

@@ -25,7 +25,7 @@ pub fn device_steers_auto_and_nothing_else() -> Outcome {
     })
 }
 
-pub fn a_device_that_cannot_be_had_fails_auto() -> Outcome {
+pub fn an_unavailable_device_in_the_variable_fails_auto() -> Outcome {
     for (value, kind) in [("vulkan:0", DeviceUnavailable), ("vulcan", InvalidArgument)] {
         Machine::NO_DRIVER.with(DEVICE, value).run(|| {
             assert_fails(Device::auto(), kind, &[DEVICE, value]);
@@ -137,7 +137,7 @@ pub fn cpu_isa_forces_an_instruction_set() -> Outcome {
     Ok(())
 }
 
-pub fn a_cpu_isa_that_cannot_be_had_fails_all_but_device_cpu() -> Outcome {
+pub fn an_unavailable_cpu_isa_fails_all_but_device_cpu() -> Outcome {
     let foreign = if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" };
     Machine::NO_DRIVER.with(CPU_ISA, foreign).run(|| {
         for outcome in [Device::auto(), Device::open("cpu"), Device::builder().open("cpu")] {
@@ -148,7 +148,7 @@ pub fn a_cpu_isa_that_cannot_be_had_fails_all_but_device_cpu() -> Outcome {
     })
 }
 
-pub fn a_value_that_means_nothing_is_an_error_that_names_it() -> Outcome {
+pub fn an_invalid_value_is_an_error_that_names_it() -> Outcome {
     let cases = [
         (REQUIRE_GPU, "maybe"),
         (ALLOW_SOFTWARE, "2"),

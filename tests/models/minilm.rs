@@ -1,4 +1,4 @@
-//! all-MiniLM-L6-v2.
+//! Tests the sentence-embedding example on all-MiniLM-L6-v2 against transformers.
 
 use example_models::minilm::{FILES, MiniLm, REPOSITORY};
 use test_support::pretrained::{OrFail, model_folder, strict_device};
@@ -27,7 +27,7 @@ fn embeddings_of_a_padded_batch_match_pytorch(target: Target) -> Outcome {
 fn a_text_longer_than_the_model_takes_is_cut(target: Target) -> Outcome {
     let device = strict_device(target)?;
     let model = MiniLm::load(&model_folder(REPOSITORY, FILES)?, &device).or_fail()?;
-    // With the two tokens that enclose a text, 254 words just fit.
+    // The model takes 256 tokens: these 254 words, [CLS] and [SEP].
     let fits = "word ".repeat(254);
     let too_long = fits.clone() + &"other ".repeat(1000);
     let embeddings = model.embed(&[fits, too_long]).or_fail()?;

@@ -1,4 +1,4 @@
-//! The cases of `wgtensor check`: they hold on every target, leave no op out, and can fail.
+//! Tests the cases of `wgtensor check`: they pass on every target, cover every op, and can fail.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -26,15 +26,15 @@ pub fn register(suite: &mut Suite) {
 }
 
 fn the_stated_results_hold(target: Target) -> Outcome {
-    hold(&stated::cases(), target)?;
-    hold(&division::cases(), target)
+    assert_all_pass(&stated::cases(), target)?;
+    assert_all_pass(&division::cases(), target)
 }
 
 fn every_case_holds(target: Target) -> Outcome {
-    hold(&cases(), target)
+    assert_all_pass(&cases(), target)
 }
 
-fn hold(cases: &[Case], target: Target) -> Outcome {
+fn assert_all_pass(cases: &[Case], target: Target) -> Outcome {
     let (device, reference) = (target.open()?, reference_device()?);
     let may_lack_f64 = target.may_lack_f64(&device);
     let mut failures = Vec::new();
@@ -60,7 +60,7 @@ fn every_public_op_has_a_case() -> Outcome {
     Ok(())
 }
 
-/// Those of each `impl Tensor` under `path`, written out or listed in a macro.
+/// The names of the public methods in each `impl Tensor` under `path`, whether written out or listed in a macro.
 fn public_methods(path: &std::path::Path) -> Outcome<BTreeSet<String>> {
     let mut names = BTreeSet::new();
     if path.is_dir() {
@@ -89,18 +89,18 @@ fn no_two_cases_share_a_name() -> Outcome {
     Ok(())
 }
 
-/// The finding on the CPU, where `spoil` changes its result but not the reference's.
-fn spoiled(case: Case, spoil: impl Fn(Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Outcome<Finding> {
+/// Checks `case` on the CPU, with `corrupt` applied to the result under test but not to the reference's.
+fn check_corrupted(case: Case, corrupt: impl Fn(Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Outcome<Finding> {
     let call = case.call;
     let case =
-        Case::new(case.op, case.inputs, move |x| if x.device == Device::cpu() { spoil(call(x)?) } else { call(x) });
+        Case::new(case.op, case.inputs, move |x| if x.device == Device::cpu() { corrupt(call(x)?) } else { call(x) });
     Ok(Expected::of(&case, &reference_device()?)?.judge(&Device::cpu()))
 }
 
 fn an_error_just_past_the_tolerance_is_a_mismatch() -> Outcome {
     let off_by = |epsilons: f64| {
         let exp = Case::new("exp", [given(&[0.0])], |x| x[0].exp());
-        spoiled(exp, move |one| one.add(epsilons * f64::from(f32::EPSILON)))
+        check_corrupted(exp, move |one| one.add(epsilons * f64::from(f32::EPSILON)))
     };
     let tolerance = Contract::of("exp").tolerance;
     assert_eq!(off_by(tolerance)?.status, Status::Passed);
@@ -115,17 +115,17 @@ fn a_wrong_nan_integer_shape_or_stated_value_is_a_mismatch() -> Outcome {
     let log = || Case::new("log", [given(&[-1.0, 2.0])], |x| x[0].log());
     let stated = log().gives_within(DType::F32, [f64::NAN, 0.7], 1e-3);
     let findings = [
-        (spoiled(log(), |y| y.is_nan()?.where_cond(0, &y))?, "[0], is 0.0 and should be NaN"),
-        (spoiled(log(), |y| y.mul(f64::NAN))?, "[1], is NaN and should be 0.693"),
-        (spoiled(neg(DType::I64), |y| y.add(1))?, "15 of 15 elements are wrong"),
-        (spoiled(neg(DType::F32), |y| y.reshape([5, 3]))?, "F32 [5, 3], not F32 [3, 5]"),
+        (check_corrupted(log(), |y| y.is_nan()?.where_cond(0, &y))?, "[0], is 0.0 and should be NaN"),
+        (check_corrupted(log(), |y| y.mul(f64::NAN))?, "[1], is NaN and should be 0.693"),
+        (check_corrupted(neg(DType::I64), |y| y.add(1))?, "15 of 15 elements are wrong"),
+        (check_corrupted(neg(DType::F32), |y| y.reshape([5, 3]))?, "F32 [5, 3], not F32 [3, 5]"),
         (Expected::of(&stated, &reference_device()?)?.judge(&Device::cpu()), "should be 0.7"),
     ];
     for (finding, words) in findings {
         assert_eq!(finding.status, Status::Mismatch, "{words}");
         assert!(finding.problem.as_ref().is_some_and(|problem| problem.contains(words)), "{finding:?}");
     }
-    assert_eq!(spoiled(log(), |y| y.sum(7))?.status, Status::Error);
+    assert_eq!(check_corrupted(log(), |y| y.sum(7))?.status, Status::Error);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Matrix products: `matmul` and `linear`.
+//! Tests `matmul` and `linear` against a naive reference with compensated sums.
 
 use test_support::{Outcome, Suite, Target, tests, tests_on};
 use wgtensor::ndarray::s;
@@ -6,7 +6,7 @@ use wgtensor::{DType, ErrorKind, Tensor};
 
 use crate::kit::*;
 
-/// Rows, inner size and columns: each on both sides of the tiles, and the thin cases.
+/// Sizes as `[m, k, n]`: on both sides of each tile size, empty, and thin enough for the GEMV kernels.
 #[rustfmt::skip]
 const PRODUCTS: [[usize; 3]; 26] = [
     [5, 7, 3], [1, 1, 1], [0, 3, 2], [2, 0, 3], [2, 3, 0],
@@ -57,7 +57,8 @@ pub fn register(suite: &mut Suite) {
     tests!(suite; factors_that_do_not_fit_are_named);
 }
 
-/// NumPy's `matmul`, as sums that more can be added to.
+/// The reference for `matmul`, with NumPy's rules for vectors and batches. It returns sums, so that a bias can still be
+/// added.
 pub fn product(a: &Array, b: &Array) -> Array<Sum> {
     let rows = if a.rank() == 1 { a.clone().reshaped(&[1, a.shape[0]]) } else { a.clone() };
     let columns = if b.rank() == 1 { b.clone().reshaped(&[b.shape[0], 1]) } else { b.clone() };
@@ -79,7 +80,7 @@ pub fn product(a: &Array, b: &Array) -> Array<Sum> {
     Array { dtype: a.dtype, shape: batch.into_iter().chain(kept.into_iter().flatten()).collect(), values }
 }
 
-/// The weight has the case's dtype, and the input has `dtype`.
+/// Checks `linear` with a weight of the case's dtype, and an input of `dtype`.
 fn linear(case: &mut Case, shape: &[usize], outputs: usize, dtype: DType) -> Outcome {
     let weight = case.input(&[outputs, shape[shape.len() - 1]], Values::SPIKED)?;
     let x = case.input_of(dtype, shape, Values::SPIKED)?;
@@ -101,7 +102,8 @@ fn a_weight_used_often_and_then_written_gives_the_new_product(target: Target) ->
     let (x, mut weight) = (ones(&[64, 128], &device)?, ones(&[128, 128], &device)?);
     weight.assign(s![0, ..], &Tensor::full([128], 2, DType::F32, &device)?)?;
     let corner = |y: Tensor| y.slice(s![-1, ..2]);
-    // The CPU keeps a packed copy of a weight from its second use. Each view needs its own.
+    // The CPU caches a packed copy of a weight from its second use. Another view of the weight must not get that copy,
+    // and a write must invalidate it.
     for _ in 0..3 {
         assert_values(&corner(x.linear(&weight, None)?)?, &[256.0, 128.0], 0.0)?;
     }
@@ -128,7 +130,7 @@ fn factors_that_do_not_fit_are_named() -> Outcome {
     Ok(())
 }
 
-/// Sizes that are multiples of 4 invite vector loads, and a vector of F64 is longer than an empty buffer.
+/// Sizes that are multiples of 4 select vec4 loads, and a vec4 of F64 is larger than the buffer of an empty tensor.
 fn an_empty_inner_axis_gives_zeros_in_f64_too(target: Target) -> Outcome {
     let device = target.open()?;
     let empty = |shape: &[usize]| Tensor::zeros(shape, DType::F64, &device);

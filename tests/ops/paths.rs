@@ -1,11 +1,11 @@
-//! Where an op really runs: on a tuned path, as its shader, or on the CPU as a fallback.
+//! Tests where an op really runs: on a tuned path, as its shader, or on the CPU as a fallback. The trace shows which.
 
 use test_support::{Outcome, Suite, Target, tests_on};
 use wgtensor::{Api, Attention, Conv, DType, Device, ErrorKind, Fallback, Pool, Resize, Result, Tensor};
 
 use crate::kit::{assert_values, ones, refuses, vector};
 
-/// Ops on an F32 image of `[1, 16, 32, 32]` for which the CPU has a tuned path.
+/// A name, and an op on an F32 image of `[1, 16, 32, 32]` for which the CPU has a tuned path.
 type Tuned = (&'static str, fn(&Tensor) -> Result<Tensor>);
 
 #[rustfmt::skip]
@@ -81,7 +81,7 @@ fn channels_that_are_last_in_memory_stay_last(target: Target) -> Outcome {
     Ok(())
 }
 
-/// Whether `work` is one launch, on a tuned path.
+/// Asserts that `work` is a single launch, on a tuned path.
 fn assert_tuned(device: &Device, work: impl FnOnce() -> Result<Tensor>) -> Outcome {
     let (result, trace) = device.trace(|| work()?.eval())?;
     assert!(matches!(&trace.events[..], [event] if event.tuned), "{}: {trace}", result.dtype());
@@ -107,7 +107,7 @@ fn attention_is_tuned_in_halves_and_joins_heads_without_a_copy(target: Target) -
     Ok(())
 }
 
-/// Runs `work`, which must fall back once, for a reason that has `word`.
+/// Runs `work`, and asserts that it falls back to the CPU once, for a reason that contains `word`.
 fn fallback_of(device: &Device, word: &str, work: impl FnOnce() -> Result<Tensor>) -> Outcome<Tensor> {
     let before = device.stats().fallbacks;
     let (result, trace) = device.trace(|| work()?.eval())?;
@@ -124,7 +124,8 @@ fn f64_falls_back_visibly_on_a_portable_device(target: Target) -> Outcome {
     assert_values(&fallback_of(&device, "f64", || x.add(1e-12))?, &[1.0 + 1e-12], 0.0)
 }
 
-/// WebGPU's default binding holds 128 MiB, which is 65,536 of these rows.
+/// A matrix just larger than WebGPU's default binding limit of 128 MiB, which is 65,536 of its rows. Each row holds its
+/// own index.
 fn past_the_binding_limit(device: &Device) -> Result<Tensor> {
     let rows = (0..65_540_u32).flat_map(|row| [row as f32; 512]);
     Tensor::from_vec(rows.collect(), [65_540, 512], device)

@@ -1,6 +1,6 @@
 # Sourced by `run`: the part `check`.
 
-exit_test=abort::exiting_with_tensors_and_work_about_does_not_crash
+exit_test=abort::exiting_with_live_tensors_and_queued_work_does_not_crash
 
 part_check() {
     local device left=${#devices[@]}

@@ -1,4 +1,8 @@
-//! Runs one op over the matrix of dtype, layout, size and target.
+//! Runs an op's conformance test over a matrix of dtypes, layouts, sizes and targets.
+//!
+//! A test gives [`conform`] a list of sizes and a closure. For each cell of the matrix the closure gets a [`Case`],
+//! asks it for inputs, and passes the op and its reference to [`Case::check`]. The default run takes a sample of the
+//! cells, and `WGTENSOR_TEST_FULL=1` takes nearly all of them.
 
 use std::fmt::Debug;
 use std::ops::Deref;
@@ -23,7 +27,7 @@ impl Deref for Input {
     }
 }
 
-/// One cell of the matrix: it makes the inputs and judges the result.
+/// One cell of the matrix. It makes the op's inputs and checks its result.
 pub struct Case {
     pub device: Device,
     pub dtype: DType,
@@ -50,7 +54,8 @@ impl Case {
         self.place(array)
     }
 
-    /// The first input has the case's layout, and each later one that, none, or any other.
+    /// Uploads `array` as the next input. The first input has the case's layout. Each later one has, at random, that
+    /// layout, the contiguous one or any other.
     pub fn place(&mut self, array: Array) -> Outcome<Input> {
         let other = self.rng.pick(&Layout::ALL);
         let mut layout = self.rng.pick(&[self.layout, Layout::Contiguous, other]);
@@ -63,7 +68,7 @@ impl Case {
         self.place_as(layout, array)
     }
 
-    /// A contiguous input whatever the case's layout, for values that must all be kept.
+    /// Uploads `array` contiguously whatever the case's layout, for inputs that must keep all their values.
     pub fn dense(&mut self, array: Array) -> Outcome<Input> {
         self.place_as(Layout::Contiguous, array)
     }
@@ -75,19 +80,20 @@ impl Case {
         Ok(input)
     }
 
-    /// An optional input, there in two cases of three.
+    /// Makes an optional input, such as a bias, in two cases out of three.
     pub fn sometimes(&mut self, make: impl FnOnce(&mut Case) -> Outcome<Input>) -> Outcome<Option<Input>> {
         (!self.rng.one_in(3)).then(|| make(self)).transpose()
     }
 
-    /// Passes a random choice through, and keeps it for the report of a failure.
+    /// Makes a random choice, and records it for the message of a failure.
     pub fn note<T: Debug>(&mut self, choose: impl FnOnce(&mut Rng) -> T) -> T {
         let choice = choose(&mut self.rng);
         self.notes += &format!(" {choice:?}");
         choice
     }
 
-    /// Holds `op` to `reference`, and to its own bits on a second run.
+    /// Checks that `op` matches `reference` within the op's tolerance, and gives the same bits when it runs again. If
+    /// the op does not take the case's dtype, it checks for a dtype error instead.
     pub fn check<E: Into<Expected>>(&mut self, op: impl Fn() -> Result<Tensor>, reference: impl Fn() -> E) -> Outcome {
         self.judge(&op, &|| reference().into())
     }
@@ -112,7 +118,7 @@ impl Case {
         Ok(())
     }
 
-    /// Holds a call to failing with `kind`, and to naming its op and `value`.
+    /// Checks that `result` is an error of this `kind`, whose message starts with the op's name and contains `value`.
     pub fn check_error(&mut self, result: Result<Tensor>, kind: ErrorKind, value: &str) -> Outcome {
         self.is_checked = true;
         let Err(error) = result else {
@@ -134,8 +140,8 @@ impl Case {
     }
 }
 
-/// Adds the trials of `op`, one a target. `body` runs for each cell, with its entry of `sizes`,
-/// and once for each dtype that the op must refuse, with the first entry.
+/// Registers the test `op::conforms` for each target. `body` runs for each cell, with that cell's entry of `sizes`. It
+/// also runs with the first entry for each dtype that the op must refuse.
 pub fn conform<S: Debug + Send + Sync + 'static>(
     suite: &mut Suite,
     op: &'static str,
@@ -145,7 +151,7 @@ pub fn conform<S: Debug + Send + Sync + 'static>(
     conform_as(suite, op, "conforms", sizes, body);
 }
 
-/// As [`conform`], for a further matrix of an op, whose trials are named for `behaviour`.
+/// As [`conform`], for a further test of the same op, which is named `op::behaviour`.
 pub fn conform_as<S: Debug + Send + Sync + 'static>(
     suite: &mut Suite,
     op: &'static str,
@@ -181,7 +187,7 @@ struct Matrix {
     op: &'static str,
     /// The first is the most common one, which is tested at every size.
     dtypes: &'static [DType],
-    /// One for each size.
+    /// A description of each size, for messages and seeds.
     labels: Vec<String>,
     body: Box<Body>,
 }
@@ -203,6 +209,7 @@ impl Matrix {
         suite.test_on(&name, Target::ALL, move |target| matrix.run(target, &cells));
     }
 
+    /// Chooses the cells to run. A row is `[dtype, layout, size]`, as indices.
     fn cells(&self) -> Vec<Cell> {
         let dtypes = self.dtypes;
         let counts = [dtypes.len(), Layout::ALL.len(), self.labels.len()];
@@ -218,8 +225,8 @@ impl Matrix {
         let in_first_dtype = |size: usize| vec![0, rng.below(layout_count), size];
         let required: Vec<_> = (0..size_count).map(in_first_dtype).collect();
         let pairs = cover::pairwise(&counts, required, &mut rng);
-        // A driver takes up to seconds to compile a variant, so it meets each choice only once.
-        // The pairs among dtype, layout and size are the CPU's, which runs the same shaders.
+        // A driver can take seconds to compile a shader variant, so the slow targets get `singles`, in which each
+        // dtype, layout and size occurs at least once. The CPU runs the same shaders, and covers all the pairs.
         let dtype_of = |i: usize| {
             if i.is_multiple_of(2) { 0 } else { i / 2 % dtype_count }
         };
@@ -227,7 +234,8 @@ impl Matrix {
         // The first size is never empty, so it makes sure that each dtype computes something.
         let each_dtype = (1..dtype_count).map(|dtype| vec![dtype, 0, 0]);
         let singles = Vec::from_iter((0..size_count.max(layout_count)).map(once).chain(each_dtype));
-        // CUDA's tuned kernels are no shaders, so no other target vouches for them.
+        // CUDA's tuned kernels are not generated from the shaders, so no other target covers them and they need all the
+        // pairs too.
         let (cuda_kernels, cuda_shaders) = match TUNED_ON_CUDA.split(' ').any(|op| op == self.op) {
             true => (&[Target::Cuda, Target::CudaNoCublas][..], &[Target::CudaUntuned][..]),
             false => (&[][..], &Target::CUDAS[..]),
@@ -238,7 +246,8 @@ impl Matrix {
             take(&[singles, pairs].concat(), cuda_shaders);
         } else {
             take(&singles, &[&[Target::CpuChecked, Target::Vulkan][..], &Target::CUDAS].concat());
-            // Its shaders are the plain ones, which the CPU and CUDA run too.
+            // The portable device uses the plain shaders, which the CPU and CUDA also run, so a third of the rows is
+            // enough.
             take(&Vec::from_iter(singles.into_iter().step_by(3)), &[Target::VulkanPortable]);
             take(&pairs, &[&[Target::Cpu, Target::CpuUntuned, Target::CpuLoose][..], cuda_kernels].concat());
         }
@@ -259,6 +268,7 @@ impl Matrix {
         fail(format!("{} of {} cases failed, among them:\n{first}", failures.len(), cells.len()))
     }
 
+    /// Runs one cell, and describes its failure if it has one.
     fn failure(&self, cell: &Cell, device: &Device, contract: &Contract) -> Option<String> {
         let label = format!("{:?} {:?} {}", cell.dtype, cell.layout, self.labels[cell.size]);
         let mut case = Case {

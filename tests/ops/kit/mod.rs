@@ -1,4 +1,5 @@
-//! The machinery of the suite: host arrays, inputs in every layout, and the verdict on a result.
+//! The harness of the op tests: host arrays for the references, random inputs in every layout, and the comparison of
+//! results. [`conform`] is the entry point, and `case.rs` explains it.
 
 mod array;
 mod case;
@@ -23,7 +24,7 @@ pub use wgtensor::check::contract::{Contract, DTYPES};
 pub const TILE_EDGES: [usize; 21] =
     [3, 4, 5, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 1023, 1024, 1025, 4095, 4096, 4097];
 
-/// The shapes for an op that treats every element alike.
+/// The shapes for an op that treats every element alike: scalar, empty, of rank 8, and around each of [`TILE_EDGES`].
 pub fn any_shapes() -> Vec<Vec<usize>> {
     let mut shapes =
         vec![vec![7, 5, 3], vec![], vec![1], vec![0], vec![2, 0, 3], vec![33, 65], vec![2, 1, 3, 2, 2, 1, 2, 3]];
