@@ -14,6 +14,30 @@ const LONG: i64 = 100_000_000;
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; no_table_on_the_host_outgrows_the_limit, shape_arithmetic_fits_under_a_small_limit);
+    tests_on!(suite, [Target::Cpu]; only_weights_that_an_op_can_read_packed_are_packed);
+}
+
+fn only_weights_that_an_op_can_read_packed_are_packed(target: Target) -> Outcome {
+    const LEN: usize = 16 * 1024;
+    let with = |name: &str, shape: &[usize]| x_to_y().constant(name, &[0.5_f32; LEN], shape);
+    let attention = with("k", &[16, 1024])
+        .constant("v", &[0.25_f32; LEN], &[1024, 16])
+        .constant("row", &[1_i64, 16], &[2])
+        .op("Reshape", &["x", "row"], "q")
+        .op("MatMul", &["q", "k"], "scores")
+        .op("Softmax", &["scores"], "shares")
+        .op("MatMul", &["shares", "v"], "y");
+    let device = target.open()?;
+    let model = attention.load(21, &device)?;
+    let loaded = device.stats().bytes_reserved;
+    assert_eq!(y_of::<f32>(&model, &[1.0; 16])?, [0.25; 16]);
+    // A weight that had been unpacked for the run would now lie in the pool.
+    assert!(device.stats().bytes_reserved < loaded + 4 * LEN as u64);
+
+    // No convolution has this many axes, so its filters must be left for the run to refuse.
+    let convolution = with("w", &[16, 1024, 1, 1, 1, 1, 1, 1]).op("Conv", &["x", "w"], "y");
+    assert!(y_of::<f32>(&convolution.load(21, &device)?, &[1.0]).is_err());
+    Ok(())
 }
 
 fn no_table_on_the_host_outgrows_the_limit(target: Target) -> Outcome {

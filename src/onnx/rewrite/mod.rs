@@ -40,8 +40,9 @@ const PASSES: &[(&str, Pass)] = &[
     // A node that only fed a no-op is now unused, and would count as a second reader of a value inside a pattern.
     ("removing the nodes that folding left unused", remove_dead_nodes),
     ("folding batch norms", batch_norm::apply),
-    ("choosing the weights to pack", weights::apply),
     ("fusing attention", |graph, uses, main| fuse(graph, uses, main, attention::rule)),
+    // Attention cannot read a packed matrix, so this comes once constant keys and values no longer go into a `MatMul`.
+    ("choosing the weights to pack", weights::apply),
     ("fusing transposes", |graph, uses, main| fuse(graph, uses, main, transpose::rule)),
     ("fusing norms", |graph, uses, main| fuse(graph, uses, main, norm::rule)),
     ("fusing products", |graph, uses, main| fuse(graph, uses, main, epilogue::rule)),

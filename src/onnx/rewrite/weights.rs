@@ -36,7 +36,11 @@ fn count(block: &Block, uses: &mut FxHashMap<(ValueId, WeightUse), usize>) {
 fn use_of_second_input(node: &Node) -> Option<WeightUse> {
     match node.op_type.as_str() {
         "MatMul" => Some(WeightUse::Matrix { transposed: false }),
-        "Gemm" => Some(WeightUse::Matrix { transposed: Gemm::parse(&node.attributes).ok()?.transposed[1] }),
+        // With another `alpha`, a half-precision matrix is first widened, which would unpack it in each run.
+        "Gemm" => {
+            let gemm = Gemm::parse(&node.attributes).ok().filter(|gemm| gemm.alpha == 1.0)?;
+            Some(WeightUse::Matrix { transposed: gemm.transposed[1] })
+        }
         "Conv" => Some(WeightUse::Filters { groups: Convolution::parse(&node.attributes).ok()?.groups }),
         _ => None,
     }

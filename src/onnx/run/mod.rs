@@ -122,7 +122,7 @@ fn settle(constant: Tensor, weight_use: Option<WeightUse>) -> Result<RunValue> {
         Some(WeightUse::Matrix { transposed: false }) if constant.rank() == 2 => {
             Weight::new(constant.transpose(0, 1)?)?.into_operand().transpose(0, 1)?
         }
-        Some(WeightUse::Filters { groups }) if constant.rank() > 2 => {
+        Some(WeightUse::Filters { groups }) if (3..=5).contains(&constant.rank()) => {
             Weight::of_filters(constant, groups)?.into_operand()
         }
         _ => constant,

@@ -23,7 +23,7 @@ pub(in crate::backend::cpu::tuned) struct PanelLayout {
     pub cell_bytes: usize,
     /// The columns of each panel but the last.
     pub width: usize,
-    /// The last panel is padded with zeros to a multiple of this many columns: a power of two that divides `width`.
+    /// The last panel is padded with zeros to a multiple of this many columns, which is a power of two.
     pub column_unit: usize,
 }
 

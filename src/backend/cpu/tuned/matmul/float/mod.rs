@@ -29,7 +29,7 @@ use tile::{RowStart, Run, Tiles};
 /// strip of the left operand in L1 while the panels stream past from L2: 6 rows × 512 × 4 bytes are 12 KiB.
 const TILE_K: usize = 512;
 /// The most rows of panels that are packed at once, over all of a block's panels. 2048 rows × 64 columns × 4 bytes
-/// are 512 KiB with AVX-512, and 16 columns make 128 KiB otherwise: half the smallest L2 of such CPUs.
+/// are 512 KiB with AVX-512, and at most 16 columns make 128 KiB otherwise: half the smallest L2 of such CPUs.
 const PACKED_ROWS: usize = 2048;
 /// The same for prepacked panels. It is half as much, so that L2 also has room for the block that is being prefetched.
 const PREPACKED_ROWS: usize = 1024;
