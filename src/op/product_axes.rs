@@ -3,6 +3,12 @@
 use super::binding_ranges::Cut;
 use super::{Kind, Op};
 
+/// Matrices with fewer rows than this leave register tiles part empty, and spend their time reading the right operand.
+/// Chosen by reasoning, as eight of the CPU's tiles.
+const SHORT_ROWS: usize = 48;
+/// A right operand with fewer elements than this stays in L1 or L2 however often it is read. Chosen by reasoning.
+const SMALL_MATRIX: usize = 1 << 14;
+
 /// Which of a product's axes an operand has.
 #[derive(Clone, Copy, PartialEq)]
 enum Axes {
@@ -63,6 +69,20 @@ impl Op {
                 }
             }
         }
+    }
+
+    /// The positions of the left operand and the residual, if making them contiguous would pay for itself: the batch is
+    /// many short matrices that share one large right operand, and its rows are too unevenly spaced to be folded.
+    pub fn inputs_to_copy_for_folding(&self) -> impl Iterator<Item = usize> {
+        let (result, right) = (&self.outputs[0].layout, &self.inputs[1].layout);
+        let (row_axis, columns) = (result.rank() - 2, result.shape[result.rank() - 1]);
+        let pays = result.shape[row_axis] < SHORT_ROWS
+            && result.len() > result.shape[row_axis] * columns
+            && right.shape[row_axis] * columns >= SMALL_MATRIX
+            && right.axes().take(row_axis).all(|(size, stride)| size == 1 || stride == 0)
+            && !self.inputs[0].layout.is_broadcast();
+        let inputs = 0..if pays { self.inputs.len() } else { 0 };
+        inputs.filter(|&input| input == 0 || self.product_axes()[input] == Axes::Result)
     }
 
     /// The cut of a product across `axis` of `operand`, or `None` if that is the inner axis.

@@ -81,7 +81,16 @@ impl Tensor {
 fn run_product<'a>(mut op: Op, inputs: impl Iterator<Item = &'a Tensor>) -> Result<Tensor> {
     let layout = op.outputs[0].layout.clone();
     op.fold_batch_into_rows();
-    let mut result = run(op, &inputs.collect::<ArrayVec<_, { Op::MAX_INPUTS }>>())?;
+    let mut copies = ArrayVec::<(usize, Tensor), 2>::new();
+    let mut inputs: ArrayVec<&Tensor, { Op::MAX_INPUTS }> = inputs.collect();
+    for input in op.inputs_to_copy_for_folding() {
+        copies.push((input, inputs[input].viewed(op.inputs[input].layout.clone()).contiguous()?));
+    }
+    if !copies.is_empty() {
+        copies.iter().for_each(|(input, copy)| (inputs[*input], op.inputs[*input]) = (copy, copy.spec.clone()));
+        op.fold_batch_into_rows();
+    }
+    let mut result = run(op, &inputs)?;
     result.spec.layout = layout;
     Ok(result)
 }

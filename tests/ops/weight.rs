@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
         a_weight_multiplies_as_its_matrix_does,
         a_weight_gives_back_its_rows_and_its_matrix_exactly,
         a_weight_refuses_what_does_not_fit,
+        short_matrices_that_share_a_weight_become_one_product,
     );
     tests_on!(suite, [Target::Cpu, Target::Vulkan, Target::Cuda];
         a_weight_is_held_once_whatever_is_asked_of_it,
@@ -61,6 +62,15 @@ fn a_weight_multiplies_as_its_matrix_does(target: Target) -> Outcome {
         }
     }
     Ok(())
+}
+
+fn short_matrices_that_share_a_weight_become_one_product(target: Target) -> Outcome {
+    let device = target.open()?;
+    let weight = Weight::new(integers([130, 128], 1, DType::F32, &device)?)?;
+    let x = integers([2, 9, 128], 2, DType::F32, &device)?.transpose(0, 1)?;
+    let (result, trace) = device.trace(|| weight.linear(&x, None))?;
+    assert_eq!(Vec::from_iter(trace.events.iter().map(|event| &*event.op)), ["copy", "linear"]);
+    Ok(check_close(&result, &weight.linear(&x.contiguous()?, None)?, 0.0, 0.0)?)
 }
 
 fn a_weight_gives_back_its_rows_and_its_matrix_exactly(target: Target) -> Outcome {

@@ -38,8 +38,8 @@ impl<M> Replicas<M> {
     ///
     /// [`DeviceLost`](crate::ErrorKind::DeviceLost) when every device has been lost, and
     /// [`Deadlock`](crate::ErrorKind::Deadlock) when every copy is held by a thread that is itself waiting for a copy,
-    /// as when one thread keeps every lease and asks for another. A rayon job also gets it when no thread of its pool is
-    /// at work. Either comes only after ten seconds in which no lease was freed and nothing was launched.
+    /// as when one thread keeps every lease and asks for another. A rayon job also gets it when its pool runs no long
+    /// job. Either comes only after ten seconds in which no lease was freed and nothing was launched.
     ///
     /// Any other holder is waited for without limit. So do not hold a lease while waiting for
     /// other work that needs one.

@@ -225,7 +225,9 @@ impl Request<'_> {
         }
         let cause = match self.is_deadlocked(state, refused, has_stalled) {
             true => "every copy is held by a thread that is itself waiting for a copy",
-            false if is_starved => "each thread of this rayon pool is idle or waits for a copy, and no copy is in use",
+            false if is_starved => {
+                "no copy has been used for ten seconds, and its holder seems to wait for this rayon job"
+            }
             false => return Ok(None),
         };
         let op = if self.method == Method::Map { "map" } else { "lease" };

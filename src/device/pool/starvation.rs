@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// A job for each thread of the current rayon pool. A thread runs it only when it has no other work, which is when it
-/// is idle or waits in rayon for another thread.
+/// A job for each thread of the current rayon pool. A thread runs it only when its own queue is empty, so a thread that
+/// stays inside one long job does not. One that is idle, waits in rayon, or runs many short jobs does.
 pub(super) struct Probe {
     answers: Arc<[AtomicBool]>,
 }

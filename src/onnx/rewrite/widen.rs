@@ -22,12 +22,17 @@ use crate::{DType, Result};
 const OVERFLOWING: &[&str] =
     &["CumSum", "Exp", "Pow", "ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"];
 
-/// Whether an operator is computed in F32 once one of its inputs is.
+/// The operators that are computed in F32 once one of their inputs is: those that are cheap, and have no weights.
+///
+/// The list must be wide. If a value reached one operand of a node unrounded, and the other through an operator that is
+/// missing here, the node would divide a number by infinity, or subtract a rounded value from itself.
+const CARRYING: &str = "Abs Add ArgMax ArgMin AveragePool Cast Ceil Clip Concat Cos Div Equal Expand Flatten Floor Gather \
+    GatherElements GatherND GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual IsInf LeakyRelu Less LessOrEqual Log \
+    LpNormalization Max MaxPool Mean Min Mod Mul Neg Pad Reciprocal ReduceLogSum ReduceMax ReduceMean ReduceMin Relu \
+    Reshape Round Sin Slice Split Sqrt Squeeze Sub Sum Tile TopK Transpose Trilu Unsqueeze Where";
+
 fn carries_f32(op_type: &str) -> bool {
-    let unary = ["Abs", "Cast", "Log", "Neg", "Reciprocal", "Sqrt"];
-    let combining = ["Add", "Clip", "Div", "Max", "Min", "Mul", "ReduceMax", "ReduceMean", "ReduceMin", "Sub", "Where"];
-    let rearranging = ["Concat", "Expand", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"];
-    [OVERFLOWING, &unary, &combining, &rearranging].iter().any(|names| names.contains(&op_type))
+    OVERFLOWING.contains(&op_type) || CARRYING.split(' ').any(|name| name == op_type)
 }
 
 /// What reads a value. A value has no entry unless one of its readers could take it in F32.
@@ -46,7 +51,7 @@ pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, block: &mut Block) 
         let feeds_softmax = node.output().and_then(|id| readers.get(&id)).is_some_and(|next| next.softmax);
         for &id in node.inputs.iter().flatten().filter(|_| is_softmax || carries_f32(&node.op_type)) {
             let entry = readers.entry(id).or_default();
-            entry.sum |= matches!(&*node.op_type, "ReduceMean" | "ReduceSum");
+            entry.sum |= matches!(&*node.op_type, "AveragePool" | "GlobalAveragePool" | "ReduceMean" | "ReduceSum");
             entry.softmax |= is_softmax || feeds_softmax;
         }
     }
@@ -76,14 +81,16 @@ pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, block: &mut Block) 
                 block.nodes.push(Node::cast(&graph.registry, std::mem::replace(input, wide), DType::F32, wide)?);
             }
         }
-        let Some(output) = half_output.filter(|_| widens) else {
-            block.nodes.push(node);
-            continue;
-        };
-        let wide = add_f32_value(graph, uses, output);
-        node.outputs = vec![Some(wide)];
-        block.nodes.extend([node, Node::cast(&graph.registry, wide, DType::F16, output)?]);
-        unrounded.extend((!is_softmax).then_some((output, wide)));
+        let mut casts = Vec::new();
+        for output in node.outputs.iter_mut().flatten().filter(|_| widens) {
+            if graph.values[*output].inferred_dtype == Some(DType::F16) {
+                let wide = add_f32_value(graph, uses, *output);
+                let half = std::mem::replace(output, wide);
+                casts.push(Node::cast(&graph.registry, wide, DType::F16, half)?);
+                unrounded.extend((!is_softmax).then_some((half, wide)));
+            }
+        }
+        block.nodes.extend([node].into_iter().chain(casts));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use wgtensor::ndarray::Axis;
 
 use super::Checker;
 use super::Launches::{Declined, Only, With, Without};
-use super::net::{Net, Value, array};
+use super::net::{Array, Net, Value, array};
 
 const F16_MIN: f64 = -65504.0;
 
@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
         two_f16_masks_that_hide_every_key_do_not_sum_to_infinity,
         an_f16_norm_that_no_pattern_matches_does_not_overflow,
         f16_scores_that_no_pattern_matches_do_not_overflow,
+        both_operands_of_a_node_see_a_widened_value_unrounded,
     );
     tests!(suite; f16_nodes_that_are_not_at_risk_get_no_casts);
 }
@@ -108,6 +109,28 @@ fn f16_scores_that_no_pattern_matches_do_not_overflow(target: Target) -> Outcome
             let (q, k) = (input(net, &[300.0, 2.0, 4.0, 6.0], &[2, 2]), input(net, &[300.0, 290.0, 1.0, 2.0], &[2, 2]));
             weigh(net, q.matmul(k)).matmul(net.input(&[2, 3]))
         });
+    }
+    checker.finish()
+}
+
+fn both_operands_of_a_node_see_a_widened_value_unrounded(target: Target) -> Outcome {
+    fn unary<'a>(x: Value<'a>, op_type: &str, result: Array) -> Value<'a> {
+        x.node(op_type, &[], result, |node| node)
+    }
+    let graphs: [fn(Value) -> Value; 4] = [
+        |x| {
+            let total = sum(x * x);
+            total / total.node("Sum", &[total], total.array() * 2.0, |node| node)
+        },
+        |x| (x * x) / unary(sum(x * x), "Flatten", sum(x * x).array()),
+        |x| (x * x) / sum(x * x).op("Relu"),
+        // The first row's sum is 1500.375, which F16 would round to 1500.
+        |x| sum(x) - unary(sum(x), "Floor", sum(x).array().floor()),
+    ];
+    let mut checker = checker_in_f16(target)?;
+    checker.opset = 11;
+    for graph in graphs {
+        checker.check(Without("rms_norm"), |net| graph(input(net, &[1500.0, 0.375, 300.0, 2.0], &[2, 2])));
     }
     checker.finish()
 }
