@@ -4,6 +4,8 @@
 //! range first, so that it streams through memory, and then steals from the others. [`protocol`] gets the job to the
 //! other threads without the cost of a rayon scope.
 
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
+mod models;
 mod protocol;
 mod runtime;
 #[cfg(test)]

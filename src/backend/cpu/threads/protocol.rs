@@ -27,7 +27,7 @@
 //! read the old value, and the caller would count on a worker that had gone. Every access to those two words is
 //! `SeqCst`, which keeps that argument simple and is no dearer on x86-64 for a load or a read-modify-write.
 //!
-//! The code is generic over a [`Runtime`] so that a model checker can run it.
+//! `models.rs` checks this code with loom, which is why it is generic over a [`Runtime`].
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;

@@ -92,6 +92,8 @@ macro_rules! impl_primitives {
         }
     )*};
 }
+#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
+pub(super) use impl_primitives;
 
 impl_primitives!();
 

@@ -1,4 +1,4 @@
-//! Tests of [`Threads`] on real rayon pools.
+//! Tests of [`Threads`] on real rayon pools. The protocol's interleavings are covered in `models.rs`.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
