@@ -91,15 +91,18 @@ impl Encoder {
         let layers = (0..config.get("num_hidden_layers")?).map(|n| Layer::load(&mut weights, n));
         let layers = layers.collect::<Result<_>>()?;
         let table = |name| weights.get(&format!("embeddings.{name}_embeddings.weight"));
-        let token_type = table("token_type")?.narrow(0, 0, 1)?;
-        Ok(Self {
+        let encoder = Self {
             words: table("word")?,
-            positions: table("position")?.add(token_type)?.eval()?,
+            positions: table("position")?.add(table("token_type")?.narrow(0, 0, 1)?)?.eval()?,
             norm: LayerNorm::load(&weights, "embeddings.LayerNorm")?,
             layers,
             heads: config.get("num_attention_heads")?,
             eps: config.get("layer_norm_eps")?,
-        })
+        };
+        // What the checkpoint has beside these would otherwise wait in the pool for tensors of its size.
+        drop(weights);
+        device.trim_memory();
+        Ok(encoder)
     }
 
     /// Each token's vector, `[batch, length, hidden]`. Both inputs are `[batch, length]`, and padding is 0 in `is_word`.
@@ -108,14 +111,19 @@ impl Encoder {
             return Err(format!("shape {:?} is not that of a batch of tokens", tokens.shape()).into());
         };
         let mask = is_word.ne(0)?.eval()?.reshape([batch, 1, 1, length])?;
-        let words = self.words.index_select(0, &tokens.reshape([batch * length])?)?;
-        let words = words.reshape([batch, length, INFER])?;
-        let x = words.add(self.positions.narrow(0, 0, length)?)?;
-        let mut x = self.norm.forward(&x, self.eps)?;
+        let mut x = self.embed_tokens(tokens, batch, length)?;
         for layer in &self.layers {
-            x = layer.forward(&x, &mask, self.heads, self.eps)?;
+            // Each step is a function, so that its temporaries are freed before the next one allocates.
+            x = layer.attend(&x, &mask, self.heads, self.eps)?;
+            x = layer.feed_forward(&x, self.eps)?;
         }
         Ok(x)
+    }
+
+    fn embed_tokens(&self, tokens: &Tensor, batch: usize, length: usize) -> wgtensor::Result<Tensor> {
+        let words = self.words.index_select(0, &tokens.reshape([batch * length])?)?;
+        let x = words.reshape([batch, length, INFER])?.add(self.positions.narrow(0, 0, length)?)?;
+        self.norm.forward(&x, self.eps)
     }
 }
 
@@ -135,21 +143,22 @@ impl Layer {
     }
 
     /// `x` is `[batch, length, hidden]`, and so is the result.
-    fn forward(&self, x: &Tensor, mask: &Tensor, heads: usize, eps: f64) -> Result<Tensor> {
+    fn attend(&self, x: &Tensor, mask: &Tensor, heads: usize, eps: f64) -> wgtensor::Result<Tensor> {
         let by_head = |projection: &Linear| {
             let shape = [x.shape()[0], x.shape()[1], heads, INFER];
             projection.forward(x)?.reshape(shape)?.transpose(1, 2)
         };
-        let q = by_head(&self.query)?;
-        let (k, v) = (by_head(&self.key)?, by_head(&self.value)?);
-        let attended = q.attention(&k, &v, Attention::default().mask(mask))?;
+        let options = Attention::default().mask(mask);
+        let attended = by_head(&self.query)?.attention(&by_head(&self.key)?, &by_head(&self.value)?, options)?;
         let attended = attended.transpose(1, 2)?.reshape(x.shape())?;
-        let x = self.attention_output.forward(&attended)?.add(x)?;
-        let x = self.attention_norm.forward(&x, eps)?;
+        let sum = self.attention_output.forward(&attended)?.add(x)?;
+        self.attention_norm.forward(&sum, eps)
+    }
 
-        let hidden = self.up.forward(&x)?.gelu()?;
-        let x = self.down.forward(&hidden)?.add(&x)?;
-        Ok(self.output_norm.forward(&x, eps)?)
+    fn feed_forward(&self, x: &Tensor, eps: f64) -> wgtensor::Result<Tensor> {
+        let hidden = self.up.forward(x)?.gelu()?;
+        let sum = self.down.forward(&hidden)?.add(x)?;
+        self.output_norm.forward(&sum, eps)
     }
 }
 
