@@ -4,16 +4,11 @@ mod binding_ranges;
 pub(crate) mod candidates;
 mod chains;
 mod checked;
-mod includes;
-mod layers;
 mod loose;
-mod manual;
 mod overwriting;
 mod private_ops;
-mod surface;
 pub(crate) mod test_device;
 mod translation;
-mod tree;
 pub(crate) mod variants;
 
 use std::io::Write;

@@ -2,7 +2,7 @@
 
 use std::fmt::{Debug, Display};
 
-use crate::*;
+use wgtensor::*;
 
 const fn is_shareable<T: Send + Sync + Debug>() {}
 const fn is_a_value<T: Send + Sync + Debug + Clone + 'static>() {}
