@@ -36,6 +36,16 @@ impl Workspace for TestWorkspace {
     }
 }
 
+/// An allocator of temporaries that are full of NaN, so that a read before a write shows. They last as long as it does.
+pub(super) fn nan_temporaries() -> impl Fn(usize) -> Result<*mut u8> + Sync {
+    let blocks = Mutex::new(Vec::new());
+    move |bytes| {
+        let mut blocks = blocks.lock().unwrap();
+        blocks.push(vec![f32::NAN; bytes / 4]);
+        Ok(blocks.last_mut().unwrap().as_mut_ptr().cast())
+    }
+}
+
 /// Numbers in -1 to 1 that depend only on the seed.
 pub(super) fn noise(len: usize, seed: u64) -> Vec<f32> {
     let mut state = seed;
@@ -95,24 +105,21 @@ pub(super) enum Order {
     Broadcast,
 }
 
-/// A batch of random matrices in a buffer whose gaps hold NaN, so that a read outside a matrix shows in the result.
-pub(super) struct TestMatrices {
-    /// The buffer that kernels read, with its elements encoded as `dtype`. It is made of words for their alignment.
-    words: Vec<u32>,
-    /// The same elements at the same indices, as `f32`, for the reference to read.
-    values: Vec<f32>,
-    dtype: DType,
+/// A batch of matrices of any element type, in a buffer with gaps.
+pub(super) struct Padded<T> {
+    buffer: Vec<T>,
     /// The index of the first matrix's element (0, 0).
     origin: isize,
     /// The batch, row and column strides, in elements.
-    strides: [isize; 3],
+    pub strides: [isize; 3],
 }
 
-impl TestMatrices {
-    pub fn new([batches, rows, columns]: [usize; 3], order: Order, dtype: DType, seed: u64) -> Self {
-        let (height, width) = (rows as isize, columns as isize);
-        // The small constants here and below are arbitrary. They leave NaN between rows or columns, between matrices
-        // and at both ends of the buffer, and keep a stride from being equal to a size.
+impl<T: Copy> Padded<T> {
+    /// `margin` elements lie between matrices and at both ends of the buffer. `fill` makes a buffer of a given length.
+    pub fn new(sizes: [usize; 3], order: Order, margin: isize, fill: impl FnOnce(usize) -> Vec<T>) -> Self {
+        let [batches, height, width] = sizes.map(|size| size as isize);
+        // The small constants are arbitrary. They leave gaps between rows or columns, and keep a stride from being
+        // equal to a size.
         let (row_stride, column_stride) = match order {
             Order::Rows => (width + 3, 1),
             Order::Columns => (1, height + 1),
@@ -120,27 +127,58 @@ impl TestMatrices {
             Order::Broadcast => (0, 1),
         };
         let reach = (height - 1) * row_stride + (width - 1) * column_stride;
-        let batch_stride = reach.abs() + 2;
-        let mut matrices = Self {
-            words: Vec::new(),
-            values: vec![f32::NAN; batches * batch_stride as usize + 1],
-            dtype,
-            origin: 1 - reach.min(0),
-            strides: [batch_stride, row_stride, column_stride],
-        };
-        for (at, value) in noise(batches * rows * columns, seed).into_iter().enumerate() {
-            let index = matrices.index(at / columns / rows, at / columns % rows, at % columns);
-            matrices.values[index] = value;
-        }
-        matrices.encode();
+        let strides = [reach.abs() + 1 + margin, row_stride, column_stride];
+        Self { buffer: fill((batches * strides[0] + margin) as usize), origin: margin - reach.min(0), strides }
+    }
+
+    fn index(&self, position: [usize; 3]) -> usize {
+        let offset = |axis: usize| position[axis] as isize * self.strides[axis];
+        (self.origin + offset(0) + offset(1) + offset(2)) as usize
+    }
+
+    pub fn get(&self, batch: usize, row: usize, column: usize) -> T {
+        self.buffer[self.index([batch, row, column])]
+    }
+
+    /// One matrix of the batch. `dtype` has the size of `T`.
+    pub fn matrix(&self, batch: usize, dtype: DType) -> Matrix {
+        self.matrix_in(self.buffer.as_ptr().cast(), batch, dtype)
+    }
+
+    /// As [`Self::matrix`], in another buffer that has the same layout.
+    fn matrix_in(&self, start: *const u8, batch: usize, dtype: DType) -> Matrix {
+        let [_, row_stride, column_stride] = self.strides;
+        Matrix { start, dtype, row_stride, column_stride }.offset(self.index([batch, 0, 0]) as isize)
+    }
+}
+
+/// The batch, row and column of each element of a batch of matrices, in row-major order.
+pub(super) fn positions([batches, rows, columns]: [usize; 3]) -> impl Iterator<Item = [usize; 3]> {
+    (0..batches * rows * columns).map(move |at| [at / columns / rows, at / columns % rows, at % columns])
+}
+
+/// A batch of random matrices in a buffer whose gaps hold NaN, so that a read outside a matrix shows in the result.
+pub(super) struct TestMatrices {
+    /// The buffer that kernels read, with its elements encoded as `dtype`. It is made of words for their alignment.
+    words: Vec<u32>,
+    /// The same elements at the same indices, as `f32`, for the reference to read.
+    pub values: Padded<f32>,
+    dtype: DType,
+}
+
+impl TestMatrices {
+    pub fn new(sizes: [usize; 3], order: Order, dtype: DType, seed: u64) -> Self {
+        let values = Padded::new(sizes, order, 1, |len| vec![f32::NAN; len]);
+        let mut matrices = Self { words: Vec::new(), values, dtype };
+        matrices.set(positions(sizes).zip(noise(sizes.iter().product(), seed)));
         matrices
     }
 
     /// Rounds `values` to `dtype` in place, so that the reference sees what the kernel sees, and rebuilds `words`.
     fn encode(&mut self) {
-        self.words = vec![0; self.values.len()];
+        self.words = vec![0; self.values.buffer.len()];
         let halves: &mut [u16] = bytemuck::cast_slice_mut(&mut self.words);
-        for (value, half) in self.values.iter_mut().zip(halves) {
+        for (value, half) in self.values.buffer.iter_mut().zip(halves) {
             (*half, *value) = match self.dtype {
                 DType::F16 => (f16::from_f32(*value).to_bits(), f16::from_f32(*value).to_f32()),
                 DType::BF16 => (bf16::from_f32(*value).to_bits(), bf16::from_f32(*value).to_f32()),
@@ -148,39 +186,27 @@ impl TestMatrices {
             };
         }
         if self.dtype == DType::F32 {
-            self.words = bytemuck::cast_slice(&self.values).to_vec();
+            self.words = bytemuck::cast_slice(&self.values.buffer).to_vec();
         }
     }
 
-    fn index(&self, batch: usize, row: usize, column: usize) -> usize {
-        let [batch_stride, row_stride, column_stride] = self.strides;
-        (self.origin + batch as isize * batch_stride + row as isize * row_stride + column as isize * column_stride)
-            as usize
-    }
-
     pub fn get(&self, batch: usize, row: usize, column: usize) -> f64 {
-        self.values[self.index(batch, row, column)].into()
+        self.values.get(batch, row, column).into()
     }
 
     /// Overwrites the elements at each `[batch, row, column]`. This reallocates the buffer, so a [`Matrix`] that was
     /// taken earlier dangles.
     pub fn set(&mut self, elements: impl IntoIterator<Item = ([usize; 3], f32)>) {
-        for ([batch, row, column], value) in elements {
-            let index = self.index(batch, row, column);
-            self.values[index] = value;
+        for (position, value) in elements {
+            let index = self.values.index(position);
+            self.values.buffer[index] = value;
         }
         self.encode();
     }
 
     /// One matrix of the batch, as a raw pointer that is valid until `self` is dropped or [`Self::set`] is called.
     pub fn matrix(&self, batch: usize) -> Matrix {
-        let whole = Matrix {
-            start: self.words.as_ptr().cast(),
-            dtype: self.dtype,
-            row_stride: self.strides[1],
-            column_stride: self.strides[2],
-        };
-        whole.offset(self.index(batch, 0, 0) as isize)
+        self.values.matrix_in(self.words.as_ptr().cast(), batch, self.dtype)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Tests both attention kernels with every instruction set, against a softmax in `f64`.
 
 use super::super::matrix::{Matrix, Target};
-use super::super::testing::{Order, TestMatrices, check_on_every_engine, noise};
+use super::super::testing::{Order, TestMatrices, check_on_every_engine, nan_temporaries, noise};
 use super::*;
 use crate::DType;
 
@@ -58,10 +58,7 @@ impl Case {
         let rows = Target::new(output.as_mut_ptr(), value_size).matrix();
         let group = |group| {
             let (rows, head) = (&rows, group * self.group);
-            let by_head = |stored: &TestMatrices| {
-                let bytes = stored.matrix(1).start as isize - stored.matrix(0).start as isize;
-                ByHead(stored.matrix(head), bytes / stored.matrix(0).dtype.size() as isize)
-            };
+            let by_head = |stored: &TestMatrices| ByHead(stored.matrix(head), stored.values.strides[0]);
             Group {
                 q: by_head(&self.q),
                 k: self.k.matrix(group),
@@ -78,7 +75,6 @@ impl Case {
                 output: ByHead(rows.at(head * queries, 0), (queries * value_size) as isize),
             }
         };
-        let temporary = std::sync::Mutex::new(Vec::new());
         let attention = Attention {
             op: "attention",
             groups: HEADS / self.group,
@@ -93,11 +89,7 @@ impl Case {
             undefined_rows: UndefinedRows::ZerosIfHidden,
             skips_hidden_values: true,
             group: &group,
-            temporary: &|bytes| {
-                let mut temporary = temporary.lock().unwrap();
-                *temporary = vec![f32::NAN; bytes / 4];
-                Ok(temporary.as_mut_ptr().cast())
-            },
+            temporary: &nan_temporaries(),
         };
         // SAFETY: `stored_as` made the operands with these sizes, and each group has its own rows of the local
         // `output`.

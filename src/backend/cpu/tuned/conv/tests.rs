@@ -3,12 +3,11 @@
 use super::*;
 use crate::DType;
 use crate::backend::cpu::tuned::matmul::Activation;
-use crate::backend::cpu::tuned::testing::{self, check_on_every_engine, noise};
+use crate::backend::cpu::tuned::testing::{self, check_on_every_engine, nan_temporaries, noise};
 use crate::layout::Layout;
-use crate::sync::lock;
 
 /// An axis's size, taps, stride, dilation, and padding before and after.
-type Window = [usize; 6];
+pub(super) type Window = [usize; 6];
 
 pub(super) const FLAT: Window = [1, 1, 1, 1, 0, 0];
 const WINDOWS: [Window; 11] = [
@@ -24,6 +23,16 @@ const WINDOWS: [Window; 11] = [
     [25, 3, 2, 2, 2, 2],
     [14, 3, 1, 2, 2, 2],
 ];
+
+pub(super) fn axis_of(window: Window, transposed: bool, input_stride: isize) -> Axis {
+    let [input, taps, stride, dilation, padding, after] = window;
+    let reach = (taps - 1) * dilation + 1;
+    let output = match transposed {
+        true => ((input - 1) * stride + reach + after).saturating_sub(padding).max(1),
+        false => (input + padding + after - reach) / stride + 1,
+    };
+    Axis { input, output, taps, stride, dilation, padding, input_stride }
+}
 
 pub(super) fn same(size: usize) -> Window {
     [size, 3, 1, 1, 1, 1]
@@ -60,14 +69,9 @@ impl Case {
         let (images, is_planar) = (2, variety.is_multiple_of(2));
         let mut input_stride = if is_planar { 1 } else { groups * channels };
         let mut axes = [Axis::SINGLE; 3];
-        for (axis, [input, taps, stride, dilation, padding, after]) in axes.iter_mut().zip(windows).rev() {
-            let reach = (taps - 1) * dilation + 1;
-            let output = match transposed {
-                true => ((input - 1) * stride + reach + after).saturating_sub(padding).max(1),
-                false => (input + padding + after - reach) / stride + 1,
-            };
-            *axis = Axis { input, output, taps, stride, dilation, padding, input_stride: input_stride as isize };
-            input_stride *= input;
+        for (axis, window) in axes.iter_mut().zip(windows).rev() {
+            *axis = axis_of(window, transposed, input_stride as isize);
+            input_stride *= axis.input;
         }
         let geometry = Geometry { images, groups, channels, filters, axes, transposed };
         let volume = |size: fn(&Axis) -> usize| axes.iter().map(size).product::<usize>();
@@ -136,12 +140,7 @@ impl Case {
         let weight_groups = if geometry.is_depthwise() { 1 } else { groups };
         let dense = Layout::dense([weight_groups, outputs / weight_groups, channels, taps].into_iter().collect());
         let view = dense.select([0, 2, 3, 1]);
-        let blocks = std::sync::Mutex::new(Vec::new());
-        let temporaries = &|bytes: usize| {
-            let mut blocks = lock(&blocks);
-            blocks.push(vec![f32::NAN; bytes / 4]);
-            Ok(blocks.last_mut().unwrap().as_mut_ptr().cast::<u8>())
-        };
+        let temporaries = &nan_temporaries();
         let weights = Panels::of(&view, engine, DType::F32).with_spare(spare_len(&view));
         let weights = weights.at(temporaries(weights.bytes()).unwrap());
         let (bias, residual) = (Some(rows_of(&self.bias, 0)), Some(rows_of(&self.residual, outputs)));

@@ -1,6 +1,6 @@
 //! The float microkernels on every instruction set, against sums in f64.
 
-use super::super::testing::{self, Order, TestMatrices, is_close, on_every_engine};
+use super::super::testing::{self, Order, TestMatrices, check_on_every_engine, positions};
 use super::*;
 use crate::backend::cpu::tuned::matrix::Target;
 use crate::layout::Layout;
@@ -108,22 +108,9 @@ impl Case {
 
     fn check(&self) {
         let [batches, rows, inner, columns] = self.sizes;
-        let expected: Vec<_> = (0..batches * rows * columns)
-            .map(|at| self.expected(at / columns / rows, at / columns % rows, at % columns))
-            .collect();
-        let tolerance = 1e-6 * (inner as f64).sqrt();
-        on_every_engine(
-            |engine| self.compute(engine),
-            |isa, actual| {
-                for (at, (&actual, &expected)) in actual.iter().zip(&expected).enumerate() {
-                    assert!(
-                        is_close(actual, expected, tolerance + 1e-6 * expected.abs()),
-                        "{isa:?}, {}: element {at} is {actual}, not {expected}",
-                        self.name
-                    );
-                }
-            },
-        );
+        let values = positions([batches, rows, columns]).map(|[batch, row, column]| self.expected(batch, row, column));
+        let expected: Vec<_> = values.map(|value| (value, 1e-6 * (inner as f64).sqrt() + 1e-6 * value.abs())).collect();
+        check_on_every_engine(&self.name, &expected, |engine| self.compute(engine));
     }
 }
 
@@ -230,10 +217,7 @@ fn long_sums_do_not_drift() {
             let mut case = Case::new([1, rows, inner, 2], Order::Broadcast, right, DType::F32);
             case.left.set((0..inner).map(|k| ([0, 0, k], 0.1)));
             case.right.set((0..2 * inner).map(|at| ([0, at / 2, at % 2], 1.0)));
-            on_every_engine(
-                |engine| case.compute(engine),
-                |isa, sums| assert!(sums.iter().all(|&sum| is_close(sum, 20_000.0, 0.4)), "{isa:?}: {sums:?}"),
-            );
+            check_on_every_engine(&case.name, &vec![(20_000.0, 0.4); 2 * rows], |engine| case.compute(engine));
         }
     }
 }

@@ -2,24 +2,18 @@
 
 use super::*;
 use crate::DType;
+use crate::backend::cpu::tuned::conv::tests::{Window, axis_of};
 use crate::backend::cpu::tuned::matmul::{Activation, Epilogue};
 use crate::backend::cpu::tuned::matrix::Target;
 use crate::backend::cpu::tuned::testing::{Order, TestMatrices, check_on_every_engine};
 
 const GROUPS: usize = 3;
 
-/// An axis's size, taps, stride, dilation, and padding before and after.
-type Window = [usize; 6];
-
 fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
     let [height, width] = windows.map(|window| window[0]);
     let images = TestMatrices::new([GROUPS * channels, height, width], order, DType::F32, 1);
-    let steps = [images.matrix(0).row_stride, images.matrix(0).column_stride];
-    let axes @ [y, x] = [0, 1].map(|axis| {
-        let [input, taps, stride, dilation, padding, after] = windows[axis];
-        let output = (input + padding + after - (taps - 1) * dilation - 1) / stride + 1;
-        Axis { input, output, taps, stride, dilation, padding, input_stride: steps[axis] }
-    });
+    let [channel_stride, strides @ ..] = images.values.strides;
+    let axes @ [y, x] = [0, 1].map(|axis| axis_of(windows[axis], false, strides[axis]));
     let (taps, pixels) = (y.taps * x.taps, y.output * x.output);
     let weights = TestMatrices::new([GROUPS, filters, channels * taps], order, DType::F32, 2);
     let bias = TestMatrices::new([GROUPS, pixels, filters], Order::Broadcast, DType::F32, 3);
@@ -39,7 +33,6 @@ fn check(channels: usize, filters: usize, windows: [Window; 2], order: Order) {
     let compute = |engine: Engine| {
         let mut values = vec![7.0; expected.len()];
         let output = Target::new(values.as_mut_ptr(), pixels);
-        let channel_stride = (images.matrix(1).start.addr() - images.matrix(0).start.addr()) as isize / 4;
         let operands = |group| Operands {
             left: weights.matrix(group),
             right: Matrix { row_stride: channel_stride, ..images.matrix(group * channels) },

@@ -6,7 +6,7 @@ use super::bytes::{ByteMethod, Dequantization};
 use super::*;
 use crate::backend::cpu::tuned::matmul::sums::Sums;
 use crate::backend::cpu::tuned::matmul::{self, Activation, Epilogue, Operands};
-use crate::backend::cpu::tuned::testing::{Order, noise, on_every_engine};
+use crate::backend::cpu::tuned::testing::{Order, Padded, noise, on_every_engine, positions};
 
 const BATCHES: usize = 2;
 /// Sizes m, k and n on each side of the edge of a tile, a panel and a block, and those that GEMV takes.
@@ -31,41 +31,9 @@ const ORDERS: [[Order; 2]; 4] = [
     [Order::Rows, Order::Broadcast],
 ];
 
-/// A random matrix of any element type, in a buffer with gaps.
-struct Padded<T> {
-    values: Vec<T>,
-    origin: isize,
-    strides: [isize; 3],
-}
-
-impl<T: Copy> Padded<T> {
-    fn new([rows, columns]: [usize; 2], order: Order, seed: u64, convert: fn(f32) -> T) -> Self {
-        let (height, width) = (rows as isize, columns as isize);
-        let (row_stride, column_stride) = match order {
-            Order::Rows => (width + 3, 1),
-            Order::Columns => (1, height + 1),
-            Order::Scattered => (-2 * width - 1, -2),
-            Order::Broadcast => (0, 1),
-        };
-        let reach = (height - 1) * row_stride + (width - 1) * column_stride;
-        let values = noise(BATCHES * (reach.unsigned_abs() + 1), seed).into_iter().map(convert).collect();
-        Self { values, origin: -reach.min(0), strides: [reach.abs() + 1, row_stride, column_stride] }
-    }
-
-    fn get(&self, batch: usize, row: usize, column: usize) -> T {
-        let offsets = [batch, row, column].into_iter().zip(self.strides).map(|(at, step)| at as isize * step);
-        self.values[(self.origin + offsets.sum::<isize>()) as usize]
-    }
-
-    fn matrix(&self, batch: usize, dtype: DType) -> Matrix {
-        let start = self.values.as_ptr().wrapping_offset(self.origin + batch as isize * self.strides[0]).cast();
-        Matrix { start, dtype, row_stride: self.strides[1], column_stride: self.strides[2] }
-    }
-}
-
-/// Each element of the results: its batch, row and column.
-fn elements(rows: usize, columns: usize) -> impl Iterator<Item = [usize; 3]> {
-    (0..BATCHES * rows * columns).map(move |at| [at / columns / rows, at / columns % rows, at % columns])
+/// Random matrices of any element type, whose gaps are random too.
+fn random<T: Copy>([rows, columns]: [usize; 2], order: Order, seed: u64, convert: fn(f32) -> T) -> Padded<T> {
+    Padded::new([BATCHES, rows, columns], order, 0, |len| noise(len, seed).into_iter().map(convert).collect())
 }
 
 fn check_plain<T: Sums + Default + PartialOrd + bytemuck::Pod + Sync + std::fmt::Debug>(
@@ -73,14 +41,13 @@ fn check_plain<T: Sums + Default + PartialOrd + bytemuck::Pod + Sync + std::fmt:
     convert: fn(f32) -> T,
     agrees: fn(T, T) -> bool,
 ) {
-    for (case, ([rows, k, columns], orders)) in
-        SIZES.into_iter().flat_map(|sizes| ORDERS.map(|orders| (sizes, orders))).enumerate()
-    {
-        let (a, b) = (Padded::new([rows, k], orders[0], 1, convert), Padded::new([k, columns], orders[1], 2, convert));
-        let bias = Padded::new([rows, columns], Order::Broadcast, 3, convert);
-        let residual = Padded::new([rows, columns], orders[0], 4, convert);
+    let cases = SIZES.into_iter().flat_map(|sizes| ORDERS.map(|orders| (sizes, orders)));
+    for (case, ([rows, k, columns], orders)) in cases.enumerate() {
+        let (a, b) = (random([rows, k], orders[0], 1, convert), random([k, columns], orders[1], 2, convert));
+        let bias = random([rows, columns], Order::Broadcast, 3, convert);
+        let residual = random([rows, columns], orders[0], 4, convert);
         let (relu, activates_last) = (case % 3 == 0, case % 5 < 2);
-        let expected = elements(rows, columns).map(|[batch, row, column]| {
+        let expected = positions([BATCHES, rows, columns]).map(|[batch, row, column]| {
             let terms = (0..k).map(|inner| a.get(batch, row, inner) * b.get(batch, inner, column));
             let (sum, added) = (terms.fold(bias.get(0, row, column), T::add), residual.get(batch, row, column));
             let activate = |x: T| if relu && x < T::default() { T::default() } else { x };
@@ -138,9 +105,9 @@ fn byte_products_are_exact_for_each_sign_and_zero_point() {
         // Coprime with the count of orders, so that each meets every choice.
         let choice = case + case / 4;
         let [is_signed, has_zeros] = [0, 2].map(|bit| [choice >> bit & 1 == 1, choice >> bit & 2 == 2]);
-        let values = [Padded::new([rows, k], orders[0], 1, convert), Padded::new([k, columns], orders[1], 2, convert)];
-        let zeros = [Padded::new([rows, 1], Order::Rows, 3, convert), Padded::new([1, columns], orders[0], 4, convert)];
-        let (scales, is_packed) = (Padded::new([1, columns], orders[0], 5, |x| x), case % 3 == 0);
+        let values = [random([rows, k], orders[0], 1, convert), random([k, columns], orders[1], 2, convert)];
+        let zeros = [random([rows, 1], Order::Rows, 3, convert), random([1, columns], orders[0], 4, convert)];
+        let (scales, is_packed) = (random([1, columns], orders[0], 5, |x| x), case % 3 == 0);
         let batch_of = |side: usize, batch: usize| if side == 1 && is_packed { 0 } else { batch };
         let factor = |side: usize, batch: usize, row: usize, column: usize| {
             let number = |byte: u8| if is_signed[side] { i32::from(byte as i8) } else { i32::from(byte) };
@@ -149,7 +116,7 @@ fn byte_products_are_exact_for_each_sign_and_zero_point() {
                 - if has_zeros[side] { number(zero) } else { 0 }
         };
         let is_scaled = case % 5 < 2;
-        let expected = elements(rows, columns).map(|[batch, row, column]| {
+        let expected = positions([BATCHES, rows, columns]).map(|[batch, row, column]| {
             let sum: i32 = (0..k).map(|inner| factor(0, batch, row, inner) * factor(1, batch, inner, column)).sum();
             if is_scaled { (sum as f32 * scales.get(0, 0, column)).to_bits() } else { sum as u32 }
         });
