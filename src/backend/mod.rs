@@ -227,3 +227,11 @@ pub(crate) trait Readback: Send {
     /// Waits for the bytes, and copies them to `target`, which has the length that was asked for.
     fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()>;
 }
+
+/// Fails unless the target of a [`Readback`] of `bytes` has exactly that length.
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+fn expect_room(bytes: usize, target: &[u8]) -> Result<()> {
+    let room = target.len();
+    crate::error::ensure!(bytes == room, InvalidArgument, "a read of {bytes} bytes was given room for {room}");
+    Ok(())
+}

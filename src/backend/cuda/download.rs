@@ -10,9 +10,8 @@ use cudarc::driver::sys::CUdeviceptr;
 use super::memory::Pinned;
 use super::stream::{Fence, Stream};
 use crate::Result;
-use crate::backend::Readback;
 use crate::backend::alarm::Alarm;
-use crate::error::ensure;
+use crate::backend::{Readback, expect_room};
 use crate::sync::lock;
 
 /// Staging buffers are powers of two between these sizes. The three constants were chosen by reasoning.
@@ -99,13 +98,7 @@ impl Readback for Download {
     }
 
     fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()> {
-        ensure!(
-            self.bytes == target.len(),
-            InvalidArgument,
-            "a read of {} bytes was given room for {}",
-            self.bytes,
-            target.len()
-        );
+        expect_room(self.bytes, target)?;
         for (part, (chunk, fence)) in target.chunks_mut(MAX_CHUNK_BYTES).zip(&self.chunks) {
             fence.wait()?;
             // The guard holds up the process's exit, at which the driver unmaps pinned memory.

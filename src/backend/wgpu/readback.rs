@@ -9,9 +9,8 @@ use super::driver::{Driver, Submission};
 use super::ledger::Receipt;
 use super::staging::{Staging, StagingPool};
 use crate::Result;
-use crate::backend::Readback;
 use crate::backend::alarm::Alarm;
-use crate::error::ensure;
+use crate::backend::{Readback, expect_room};
 
 /// One staging buffer of a read, and the range of its bytes that the caller asked for.
 pub(super) struct Chunk {
@@ -73,13 +72,7 @@ impl Readback for WgpuReadback {
     }
 
     fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()> {
-        let length: usize = self.chunks.iter().map(|chunk| chunk.wanted.len()).sum();
-        ensure!(
-            length == target.len(),
-            InvalidArgument,
-            "a read of {length} bytes was given room for {}",
-            target.len()
-        );
+        expect_room(self.chunks.iter().map(|chunk| chunk.wanted.len()).sum(), target)?;
         while !self.is_map_done() {
             self.driver.wait(self.submission)?;
             if !self.is_map_done() {
