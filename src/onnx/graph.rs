@@ -69,11 +69,12 @@ pub(super) struct Node {
     pub action: Action,
 }
 
-pub(super) enum Action {
+/// What a node does. `Body` is the form of a nested block: as loaded, or compiled for the runner.
+pub(super) enum Action<Body = Block> {
     Operator(Operator),
     /// The `then` branch and the `else` branch.
-    If([Block; 2]),
-    Loop(Block),
+    If([Body; 2]),
+    Loop(Body),
 }
 
 impl Value {

@@ -7,7 +7,6 @@ use super::usage::{self, Usage};
 use crate::DType;
 use crate::onnx::Dim;
 use crate::onnx::graph::{Action, Block, Node, Value, ValueId};
-use crate::onnx::ops::Operator;
 
 /// The steps of one block.
 pub(super) struct BlockPlan {
@@ -22,22 +21,12 @@ pub(super) struct Step {
     pub label: String,
     pub inputs: Vec<Option<ValueId>>,
     pub outputs: Vec<Option<ValueId>>,
-    pub action: StepAction,
+    pub action: Action<Box<BlockPlan>>,
+    /// Whether the node is shape arithmetic whose result the host will read.
+    pub feeds_host: bool,
+    /// For a `Loop`, the dtype and shape of each scan output if it runs no iterations.
+    pub empty_scans: Vec<(DType, Vec<usize>)>,
     pub frees: Vec<ValueId>,
-}
-
-pub(super) enum StepAction {
-    Operator {
-        operator: Operator,
-        /// Whether the node is shape arithmetic whose result the host will read.
-        feeds_host: bool,
-    },
-    If(Box<[BlockPlan; 2]>),
-    Loop {
-        body: Box<BlockPlan>,
-        /// The dtype and shape of each scan output if the loop runs no iterations.
-        empty_scans: Vec<(DType, Vec<usize>)>,
-    },
 }
 
 impl BlockPlan {
@@ -63,17 +52,18 @@ impl BlockPlan {
 impl Step {
     fn new(node: Node, values: &[Value], usage: &[Usage]) -> Self {
         let (label, feeds_host) = (node.label(values), usage::feeds_host(&node, usage));
-        let plan = |block| BlockPlan::new(block, values, usage);
+        let plan = |block| Box::new(BlockPlan::new(block, values, usage));
+        let mut empty_scans = Vec::new();
         let action = match node.action {
-            Action::Operator(operator) => StepAction::Operator { operator, feeds_host },
-            Action::If(branches) => StepAction::If(Box::new(branches.map(plan))),
+            Action::Operator(operator) => Action::Operator(operator),
+            Action::If(branches) => Action::If(branches.map(plan)),
             Action::Loop(body) => {
                 let scans = node.outputs.iter().skip(body.inputs.len().saturating_sub(2));
-                let empty_scans = scans.map(|id| empty_scan(id.map(|id| &values[id]))).collect();
-                StepAction::Loop { body: Box::new(plan(body)), empty_scans }
+                empty_scans.extend(scans.map(|id| empty_scan(id.map(|id| &values[id]))));
+                Action::Loop(plan(body))
             }
         };
-        Self { label, inputs: node.inputs, outputs: node.outputs, action, frees: Vec::new() }
+        Self { label, inputs: node.inputs, outputs: node.outputs, action, feeds_host, empty_scans, frees: Vec::new() }
     }
 }
 

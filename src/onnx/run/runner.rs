@@ -1,11 +1,11 @@
 //! One run of a model. It takes the steps in order, each on the host or on the model's device.
 
-use super::plan::{BlockPlan, Step, StepAction};
+use super::plan::{BlockPlan, Step};
 use super::usage::{Usage, is_data};
 use super::value::RunValue;
 use super::{Run, SMALL};
 use crate::error::{ensure, error};
-use crate::onnx::graph::ValueId;
+use crate::onnx::graph::{Action, ValueId};
 use crate::onnx::ops::{OpCall, Operator};
 use crate::{DType, Device, Result, Tensor};
 
@@ -44,21 +44,21 @@ impl Runner<'_, '_> {
     fn take_step(&mut self, step: &Step) -> Result<()> {
         let ids = step.outputs.iter().copied();
         match &step.action {
-            StepAction::Operator { operator, feeds_host } => {
+            Action::Operator(operator) => {
                 let mut buffers = std::mem::take(&mut self.buffers);
-                let outputs = self.apply(operator, *feeds_host, step, &mut buffers);
+                let outputs = self.apply(operator, step, &mut buffers);
                 buffers.iter_mut().for_each(Vec::clear);
                 self.buffers = buffers;
                 self.store(ids, outputs?.into_iter().map(RunValue::new), &step.frees)
             }
-            StepAction::If(branches) => {
+            Action::If(branches) => {
                 let condition = self.input(step, 0)?.ok_or_else(|| error!(Format, "it has no condition"))?;
                 let branch = &branches[usize::from(!self.truth(condition)?)];
                 let outputs = self.call(branch, Vec::new(), false)?;
                 self.store(ids, outputs, &step.frees)
             }
-            StepAction::Loop { body, empty_scans } => {
-                let outputs = self.repeat(body, empty_scans, step)?;
+            Action::Loop(body) => {
+                let outputs = self.repeat(body, step)?;
                 self.store(ids, outputs, &step.frees)
             }
         }
@@ -66,17 +66,12 @@ impl Runner<'_, '_> {
 
     /// Runs an operator. It runs on the host if all of its data is already there, and either that data is small or the
     /// host is going to read the result. Otherwise it runs on the model's device.
-    fn apply(
-        &self,
-        operator: &Operator,
-        feeds_host: bool,
-        step: &Step,
-        buffers: &mut CallBuffers,
-    ) -> Result<Vec<Tensor>> {
-        let mut is_host_work = feeds_host || !operator.grows;
+    fn apply(&self, operator: &Operator, step: &Step, buffers: &mut CallBuffers) -> Result<Vec<Tensor>> {
+        let mut is_host_work = step.feeds_host || !operator.grows;
         for index in (0..step.inputs.len()).filter(|&index| is_data(operator, index)) {
-            let is_on_host =
-                |value: &RunValue| value.known(self.host).is_some_and(|tensor| feeds_host || tensor.len() <= SMALL);
+            let is_on_host = |value: &RunValue| {
+                value.known(self.host).is_some_and(|tensor| step.feeds_host || tensor.len() <= SMALL)
+            };
             is_host_work &= self.input(step, index)?.is_none_or(is_on_host);
         }
         let device = if is_host_work { self.host } else { self.device };
@@ -98,7 +93,7 @@ impl Runner<'_, '_> {
 
     /// Runs a `Loop`, whose inputs are the trip count, the condition and the carried values. Returns the final carried
     /// values, followed by the stacked scan outputs.
-    fn repeat(&mut self, body: &BlockPlan, empty_scans: &[(DType, Vec<usize>)], step: &Step) -> Result<Vec<RunValue>> {
+    fn repeat(&mut self, body: &BlockPlan, step: &Step) -> Result<Vec<RunValue>> {
         let trip_count =
             self.input(step, 0)?.map_or(Ok(i64::MAX), |trip_count| trip_count.on(self.host)?.to_scalar::<i64>())?;
         let mut condition = match self.input(step, 1)? {
@@ -107,7 +102,7 @@ impl Runner<'_, '_> {
         };
         let carried = step.inputs.iter().skip(2).flatten().map(|&id| self.value(id).cloned());
         let mut carried = carried.collect::<Result<Vec<_>>>()?;
-        let mut scans = vec![Vec::new(); empty_scans.len()];
+        let mut scans = vec![Vec::new(); step.empty_scans.len()];
         for iteration in 0..trip_count {
             if !self.truth(&condition)? {
                 break;
@@ -124,7 +119,7 @@ impl Runner<'_, '_> {
             }
             self.options.report(self.progress);
         }
-        for (scan, (dtype, shape)) in scans.iter().zip(empty_scans) {
+        for (scan, (dtype, shape)) in scans.iter().zip(&step.empty_scans) {
             let is_small = |part: &RunValue| part.known(self.host).is_some_and(|part| part.len() <= SMALL);
             let device = if scan.iter().all(is_small) { self.host } else { self.device };
             let parts = scan.iter().map(|part| part.on(device)).collect::<Result<Vec<_>>>()?;
