@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Api, Buffer, Device};
 use crate::backend::Readback;
 use crate::error::error;
-use crate::op::{Indices, Op};
+use crate::op::Op;
 use crate::{Error, Result};
 
 /// Two words: the magnitudes of the worst positive and the worst negative index, or zeros if all were in range.
@@ -72,10 +72,10 @@ impl Device {
         inputs: &[&Buffer],
         run: impl FnOnce(Option<&Buffer>) -> Result<T>,
     ) -> Result<(T, Option<Arc<Status>>)> {
-        let Some(indices) = op.indices() else {
+        let Some(size) = op.indexed_size() else {
             return Ok((run(None)?, None));
         };
-        let (status, due) = self.new_status(op, indices, inputs)?;
+        let (status, due) = self.new_status(op, size, inputs)?;
         let outcome = run(Some(&status.buffer))?;
         if due == Due::Now {
             self.check_status(&status)?;
@@ -85,8 +85,8 @@ impl Device {
 
     /// Allocates the status of an op that takes indices. It fails at once if the op reads all of an uploaded buffer, in
     /// which the host has seen a bad index.
-    fn new_status(&self, op: &Op, Indices { input, size }: Indices, inputs: &[&Buffer]) -> Result<(Status, Due)> {
-        let (spec, buffer) = (&op.inputs[input], inputs[input]);
+    fn new_status(&self, op: &Op, size: usize, inputs: &[&Buffer]) -> Result<(Status, Due)> {
+        let (spec, buffer) = (&op.inputs[Op::INDICES], inputs[Op::INDICES]);
         let valid = -(size as i64)..size as i64;
         let bad = buffer
             .host_range

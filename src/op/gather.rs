@@ -3,7 +3,7 @@
 use super::binding_ranges::Cut;
 use super::limits::memory_work;
 use super::shader::{Format, ShaderFile, shader_file};
-use super::{Indices, Kind, Op, Plan, ShaderLaunch, Slot, Spec};
+use super::{Kind, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::error::ensure;
 use crate::layout::{Layout, Shape, Walk, checked_shape, resolve_axis};
 use crate::{DType, Result};
@@ -61,10 +61,6 @@ impl Gather {
         let output = Spec::dense(x.dtype, indices.shape().clone());
         let kind = Kind::Gather(Self { axis, size, range_start: 0 });
         Ok(Op::new(name, [x.clone(), indices], [output], kind))
-    }
-
-    pub(super) fn indices(&self) -> Indices {
-        Indices { input: 1, size: self.size }
     }
 
     /// How to cut the op across `axis` of `operand`. Only the source has the indexed axis, and only the indices and the

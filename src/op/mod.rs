@@ -96,17 +96,11 @@ pub(crate) enum Kind {
     Summary(Summary),
 }
 
-/// An input whose values are positions along an axis.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Indices {
-    pub input: usize,
-    /// The size of the axis.
-    pub size: usize,
-}
-
 impl Op {
     pub const MAX_INPUTS: usize = Chain::MAX_INPUTS;
     pub const MAX_OUTPUTS: usize = 2;
+    /// The position of the indices among the inputs of a gather or a scatter.
+    pub const INDICES: usize = 1;
 
     /// No family has more operands than the limits above, so describing an op allocates nothing.
     #[inline]
@@ -161,12 +155,12 @@ impl Op {
         plan.include(&Chain::copy(output.dtype).into_op(vec![dense], output.clone()), &[temporary], &[Slot::Output(0)]);
     }
 
-    /// The input, if any, whose values must be checked against the size of an axis. The launches of such an op bind
-    /// [`Slot::Status`].
-    pub fn indices(&self) -> Option<Indices> {
+    /// If the op has [indices](Self::INDICES), the size of the axis that they must be checked against. The launches of
+    /// such an op bind [`Slot::Status`].
+    pub fn indexed_size(&self) -> Option<usize> {
         match &self.kind {
-            Kind::Gather(gather) => Some(gather.indices()),
-            Kind::Scatter(scatter) => Some(scatter.indices(self)),
+            Kind::Gather(gather) => Some(gather.size),
+            Kind::Scatter(scatter) => Some(self.inputs[0].shape()[scatter.axis]),
             _ => None,
         }
     }

@@ -6,7 +6,7 @@
 use super::gather::expect_indices;
 use super::limits::memory_work;
 use super::shader::{Def, Format, ShaderFile, shader_file};
-use super::{Chain, Function, Indices, Kind, Op, Plan, ShaderLaunch, Slot, Sort, Spec};
+use super::{Chain, Function, Kind, Op, Plan, ShaderLaunch, Slot, Sort, Spec};
 use crate::error::ensure;
 use crate::layout::{Layout, Shape, Walk, resolve_axis};
 use crate::{DType, Result};
@@ -47,10 +47,6 @@ impl Scatter {
         let (inputs, output) =
             (vec![x.clone(), indices.clone(), source.clone()], Spec::dense(x.dtype, x.shape().clone()));
         Ok(Op::new(name, inputs, [output], Kind::Scatter(Self { axis, fold })))
-    }
-
-    pub(super) fn indices(&self, op: &Op) -> Indices {
-        Indices { input: 1, size: op.inputs[0].shape()[self.axis] }
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
