@@ -7,8 +7,8 @@ use super::elementwise::ChainBuilder;
 use super::epilogue::EPILOGUE;
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
-use super::{Epilogue, Function, Kind, Op, Plan, Reduce, ShaderLaunch, Slot, Spec};
-use crate::layout::{Shape, Walk};
+use super::{Epilogue, Function, Kind, Op, Plan, Reduce, Reduction, ShaderLaunch, Slot, Spec};
+use crate::layout::{AxisSet, Shape, Walk};
 
 static FILE: ShaderFile = shader_file!("product_sum.wgsl", EPILOGUE);
 
@@ -43,7 +43,8 @@ impl ProductSum {
             let mut stacked = Spec::dense(dtype, Shape::from_iter([self.splits, len]));
             stacked.layout.offset = partials.layout.offset;
             let sums = plan.temporary(dtype, len);
-            plan.include(&Reduce::sum_of_splits(&stacked), &[Slot::Input(0)], &[sums]);
+            let sum = Reduce { reduction: Reduction::Sum, axes: AxisSet::FIRST }.into_op("sum", &stacked, dtype);
+            plan.include(&sum, &[Slot::Input(0)], &[sums]);
             let epilogue = self.epilogue.map(|input| &op.inputs[input]);
             let finish = Self::op(&Spec::dense(dtype, output.shape().clone()), 1, epilogue, output.clone());
             return plan.include(&finish, &slots(sums, self.epilogue), &[Slot::Output(0)]);

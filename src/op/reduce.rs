@@ -89,12 +89,6 @@ impl Reduce {
         Ok(Self { reduction, axes }.into_op(name, x, reduction.result_dtype(x.dtype)))
     }
 
-    /// The sum along the first axis, which holds a product's split-K partial results.
-    pub(super) fn sum_of_splits(partials: &Spec) -> Op {
-        let reduction = Reduction::Sum;
-        Self { reduction, axes: AxisSet::FIRST }.into_op("sum", partials, reduction.result_dtype(partials.dtype))
-    }
-
     /// Makes the op without checks. `dtype` is the output's, which may be the widened form of the usual one.
     pub fn into_op(self, name: &'static str, x: &Spec, dtype: DType) -> Op {
         let output = Spec::dense(dtype, self.axes.reduce(x.shape()));

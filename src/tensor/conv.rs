@@ -92,7 +92,7 @@ impl Conv {
 impl Tensor {
     /// Convolves `[batch, in, length]` with a `weight` of `[out, in / groups, kernel]`.
     pub fn conv1d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
-        self.convolve("conv1d", 1, false, weight, Epilogue { bias, ..Epilogue::NONE }, options)
+        self.convolve("conv1d", 1, false, weight, bias, options)
     }
 
     /// Convolves `[batch, in, height, width]` with a `weight` of `[out, in / groups, height, width]`.
@@ -105,17 +105,17 @@ impl Tensor {
     /// # Ok::<(), wgtensor::Error>(())
     /// ```
     pub fn conv2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
-        self.convolve("conv2d", 2, false, weight, Epilogue { bias, ..Epilogue::NONE }, options)
+        self.convolve("conv2d", 2, false, weight, bias, options)
     }
 
     /// The transposed convolution of `[batch, in, length]` with a `weight` of `[in, out / groups, kernel]`.
     pub fn conv_transpose1d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
-        self.convolve("conv_transpose1d", 1, true, weight, Epilogue { bias, ..Epilogue::NONE }, options)
+        self.convolve("conv_transpose1d", 1, true, weight, bias, options)
     }
 
     /// The transposed convolution of `[batch, in, height, width]` with a `weight` of `[in, out / groups, height, width]`.
     pub fn conv_transpose2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
-        self.convolve("conv_transpose2d", 2, true, weight, Epilogue { bias, ..Epilogue::NONE }, options)
+        self.convolve("conv_transpose2d", 2, true, weight, bias, options)
     }
 
     fn convolve(
@@ -124,7 +124,7 @@ impl Tensor {
         axes: usize,
         transposed: bool,
         weight: &Tensor,
-        epilogue: Epilogue<&Tensor>,
+        bias: Option<&Tensor>,
         options: Conv,
     ) -> Result<Tensor> {
         let (input, filters, groups) = (self.shape(), weight.shape(), options.groups);
@@ -156,14 +156,9 @@ impl Tensor {
             dilation: dilation[axis],
             padding: [padding[axis]; 2],
         };
-        self.conv_general(
-            name,
-            weight,
-            (0..axes).map(geometry).collect::<ArrayVec<_, 3>>(),
-            groups,
-            transposed.then_some(&extra),
-            epilogue,
-        )
+        let window: ArrayVec<_, 3> = (0..axes).map(geometry).collect();
+        let epilogue = Epilogue { bias, ..Epilogue::NONE };
+        self.conv_general(name, weight, window, groups, transposed.then_some(&extra), epilogue)
     }
 
     /// A convolution over 1 to 3 axes, with separate padding for each side. It is transposed if there is an

@@ -83,7 +83,10 @@ impl Weight {
 
     /// The matrix as an F32 tensor, with exactly the values that the weight holds.
     pub fn to_tensor(&self) -> Result<Tensor> {
-        self.unpacked("to_tensor")?.cast(DType::F32)?.eval()
+        let (tensor, device) = (&self.tensor, self.device());
+        let plain = device.unpack_weight("to_tensor", tensor.storage.buffer(Waiting::Allowed)?)?;
+        let plain = plain.map(|buffer| Tensor::from_buffer(buffer, tensor.spec.clone(), device));
+        plain.as_ref().unwrap_or(tensor).cast(DType::F32)?.eval()
     }
 
     /// `[out, in]`.
@@ -112,12 +115,6 @@ impl Weight {
             return device.check_alive().map(|()| self.clone());
         }
         Self::new(self.tensor.to_device(device)?)
-    }
-
-    fn unpacked(&self, op: &str) -> Result<Tensor> {
-        let Self { tensor, .. } = self;
-        let plain = self.device().unpack_weight(op, tensor.storage.buffer(Waiting::Allowed)?)?;
-        Ok(plain.map_or_else(|| tensor.clone(), |plain| Tensor::from_buffer(plain, tensor.spec.clone(), self.device())))
     }
 }
 
