@@ -136,8 +136,7 @@ fn mark_variable(function: &Function, pointer: Handle<Expression>, marks: &mut M
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::kernel::Source;
+    use crate::tests::parse_shader;
 
     #[test]
     fn data_is_followed_through_variables_calls_branches_and_workgroup_memory() {
@@ -168,7 +167,7 @@ mod tests {
                 fn fill(place: ptr<function, u32>) {{ *place = x[0]; }}
                 @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) {{ {body} }}"
             );
-            assert_eq!(Shader::parse(Source::new("sample", &text)).unwrap().indexes_by_data(), expected, "{body}");
+            assert_eq!(parse_shader(&text).indexes_by_data(), expected, "{body}");
         }
     }
 }

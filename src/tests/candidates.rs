@@ -344,9 +344,6 @@ mod on_an_adapter {
         }
         let mut child = std::process::Command::new(std::env::current_exe().unwrap());
         // Mesa's shader cache might not tell the subgroup widths apart.
-        child.env(NARROW.0, NARROW.1).env("MESA_SHADER_CACHE_DISABLE", "true");
-        let output = child.arg("subgroup_variants_are_right_with_subgroups_of_four").output().unwrap();
-        let printed = String::from_utf8_lossy(&output.stdout);
-        assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
+        tests::rerun(child.env(NARROW.0, NARROW.1).env("MESA_SHADER_CACHE_DISABLE", "true")).unwrap();
     }
 }

@@ -7,14 +7,12 @@ use super::variants::library_shaders;
 use crate::backend::Backend;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
-use crate::kernel::{Shader, Source};
+use crate::kernel::Shader;
 use crate::{DType, Device, Result, Tensor};
 
 /// A loose device whose shaders have `old` replaced by `new`.
 fn edited(old: &'static str, new: &'static str) -> Device {
-    let edit = move |shader: &Arc<Shader>| {
-        Arc::new(Shader::parse(Source::new("edited", &shader.source.text().replace(old, new))).unwrap())
-    };
+    let edit = move |shader: &Arc<Shader>| super::parse_shader(&shader.source.text().replace(old, new));
     TestDevice::on(Box::new(Cpu::new(Threads::Caller, Mode::Loose))).on_compile(edit).open()
 }
 

@@ -12,6 +12,28 @@ mod translation;
 pub(crate) mod variants;
 
 use std::io::Write;
+use std::process::Command;
+use std::sync::Arc;
+
+use crate::DType::{self, BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32};
+use crate::kernel::{Shader, Source};
+
+pub(crate) const DTYPES: [DType; 10] = [F32, F16, BF16, F64, I32, U32, I64, U8, I8, Bool];
+
+/// Parses a test's own shader, which is named `sample`.
+pub(crate) fn parse_shader(text: &str) -> Arc<Shader> {
+    Arc::new(Shader::parse(Source::new("sample", text)).unwrap())
+}
+
+/// Runs the current test again through `command`, which starts this binary, and asserts that it passes there. An error
+/// means that the process did not start.
+#[allow(dead_code, reason = "each caller needs a feature or a platform")]
+pub(crate) fn rerun(command: &mut Command) -> std::io::Result<()> {
+    let output = command.args(["--exact", std::thread::current().name().unwrap_or_default()]).output()?;
+    let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && printed.contains(" 1 passed"), "{}:{printed}", output.status);
+    Ok(())
+}
 
 /// Whether to run what is too slow for every change.
 pub(crate) fn is_full_run() -> bool {

@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use super::variants::{library_shaders, plain_shaders};
 use crate::kernel::Shader;
+use crate::kernel::user::blocks;
 
 fn each_shader(check: impl Fn(&Shader) -> Result<(), String> + Sync) {
     let fault = |shader: &Shader| check(shader).err().map(|fault| format!("{fault}\n{}", shader.source.text()));
@@ -104,15 +105,10 @@ fn every_variant_without_f64_translates_to_msl() {
 fn dynamic_component_store(shader: &Shader) -> Option<String> {
     fn stores<'a>(block: &'a naga::Block, found: &mut Vec<(&'a naga::Handle<Expression>, naga::Span)>) {
         for (statement, &span) in block.span_iter() {
-            match statement {
-                Statement::Store { pointer, .. } => found.push((pointer, span)),
-                Statement::Block(inner) => stores(inner, found),
-                Statement::If { accept: a, reject: b, .. } | Statement::Loop { body: a, continuing: b, .. } => {
-                    [a, b].into_iter().for_each(|inner| stores(inner, found))
-                }
-                Statement::Switch { cases, .. } => cases.iter().for_each(|case| stores(&case.body, found)),
-                _ => {}
+            if let Statement::Store { pointer, .. } = statement {
+                found.push((pointer, span));
             }
+            blocks(statement).into_iter().for_each(|inner| stores(inner, found));
         }
     }
     let functions = shader.module.functions.iter().map(|(handle, function)| (function, &shader.info[handle]));
@@ -134,8 +130,6 @@ fn dynamic_component_store(shader: &Shader) -> Option<String> {
 fn no_variant_stores_to_a_vector_component_at_a_run_time_index() {
     let offender =
         "@compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) { var v = vec4(0u); v[i] = 1u; }";
-    assert!(
-        dynamic_component_store(&Shader::parse(crate::kernel::Source::new("offender", offender)).unwrap()).is_some()
-    );
+    assert!(dynamic_component_store(&super::parse_shader(offender)).is_some());
     each_shader(|shader| dynamic_component_store(shader).map_or(Ok(()), Err));
 }

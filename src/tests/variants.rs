@@ -8,25 +8,13 @@ use std::sync::{Arc, LazyLock};
 
 use ndarray::s;
 
+use super::DTYPES;
 use super::candidates::forcing;
 use super::test_device::TestDevice;
 use crate::kernel::Shader;
 use crate::op::tuning::{Class, Tuning};
 use crate::op::{self, Epilogue, Function, UndefinedRows, WindowAxis};
 use crate::{Attention, Conv, DType, Device, ErrorKind, Pool, Resize, Result, Tensor};
-
-const DTYPES: [DType; 10] = [
-    DType::F32,
-    DType::F16,
-    DType::BF16,
-    DType::F64,
-    DType::I32,
-    DType::U32,
-    DType::I64,
-    DType::U8,
-    DType::I8,
-    DType::Bool,
-];
 
 /// With axis 0 and with axis 1, these give each size and arrangement of team, in one pass and in several.
 const LINES: [[usize; 2]; 5] = [[3, 5], [40, 40], [2, 100], [300, 40], [1, 9000]];
@@ -39,16 +27,13 @@ pub(crate) fn plain_shaders() -> Vec<Arc<Shader>> {
             lower(Tensor::randn([1], 0, device));
             for dtype in DTYPES {
                 let samples = Samples { dtype, device: device.clone() };
-                let families = [
-                    Samples::scalar_ops,
-                    Samples::layouts,
-                    Samples::lines,
-                    Samples::indexing,
-                    Samples::products,
-                    Samples::attention,
-                    Samples::images,
-                ];
-                families.into_iter().for_each(|family| family(&samples).unwrap());
+                samples.scalar_ops().unwrap();
+                samples.layouts().unwrap();
+                samples.lines().unwrap();
+                samples.indexing().unwrap();
+                samples.products().unwrap();
+                samples.attention().unwrap();
+                samples.images().unwrap();
             }
         })
     });
@@ -90,6 +75,10 @@ fn lower(result: Result<Tensor>) {
     if let Err(error) = result.and_then(|tensor| tensor.eval()) {
         assert_eq!(error.kind(), ErrorKind::DType, "{error}");
     }
+}
+
+fn lower_all(results: impl IntoIterator<Item = Result<Tensor>>) {
+    results.into_iter().for_each(lower);
 }
 
 struct Samples {
@@ -136,22 +125,14 @@ impl Samples {
     fn lines(&self) -> Result<()> {
         for shape in LINES {
             for (x, axis) in [(self.tensor(shape)?, 0), (self.tensor(shape)?, 1)] {
-                [x.sum(axis), x.mean(axis), x.prod(axis), x.min(axis), x.max(axis), x.any(axis), x.all(axis)]
-                    .into_iter()
-                    .for_each(lower);
-                [x.argmin(axis), x.argmax(axis), x.cumsum(axis), x.softmax(axis), x.log_softmax(axis)]
-                    .into_iter()
-                    .for_each(lower);
+                lower_all([x.sum(axis), x.mean(axis), x.prod(axis), x.min(axis), x.max(axis)]);
+                lower_all([x.any(axis), x.all(axis), x.argmin(axis), x.argmax(axis)]);
+                lower_all([x.cumsum(axis), x.softmax(axis), x.log_softmax(axis)]);
                 lower(x.sort(axis, false).map(|(values, _)| values));
                 let (rows, weight) = (x.transpose(axis, 1)?, self.tensor([shape[axis as usize]])?);
                 let channel = self.tensor([1])?;
-                [
-                    rows.layer_norm(&weight, Some(&weight), 0.1),
-                    rows.layer_norm(&weight, None, 0.1),
-                    rows.rms_norm(&weight, 0.1),
-                ]
-                .into_iter()
-                .for_each(lower);
+                lower_all([Some(&weight), None].map(|bias| rows.layer_norm(&weight, bias, 0.1)));
+                lower(rows.rms_norm(&weight, 0.1));
                 lower(rows.unsqueeze(1)?.group_norm(1, &channel, &channel, 0.1));
             }
         }
@@ -161,13 +142,9 @@ impl Samples {
     fn indexing(&self) -> Result<()> {
         for (index_dtype, len) in [(DType::I32, 5), (DType::U32, 50), (DType::I64, 5000)] {
             let (x, indices) = (self.tensor([len])?, Tensor::arange(0, len, 1, index_dtype, &self.device)?);
-            [x.gather(0, &indices), x.scatter(0, &indices, &x), x.scatter_add(0, &indices, &x)]
-                .into_iter()
-                .for_each(lower);
+            lower_all([x.gather(0, &indices), x.scatter(0, &indices, &x), x.scatter_add(0, &indices, &x)]);
             if index_dtype == DType::I64 {
-                ["mul", "minimum", "maximum"]
-                    .into_iter()
-                    .for_each(|fold| lower(x.scatter_by(Some(fold), 0, &indices, &x)));
+                lower_all(["mul", "minimum", "maximum"].map(|fold| x.scatter_by(Some(fold), 0, &indices, &x)));
             }
         }
         Ok(())
@@ -214,7 +191,7 @@ impl Samples {
         lower(image.conv2d(&self.tensor([8, 4, 3, 3])?, None, Conv::default()));
         lower(image.narrow(2, 0, 1)?.attention(&image, &image, Attention::default()));
         let (rows, weight) = (self.tensor([2, 400])?, self.tensor([400])?);
-        [rows.softmax(1), rows.layer_norm(&weight, None, 0.1), rows.sum(1)].into_iter().for_each(lower);
+        lower_all([rows.softmax(1), rows.layer_norm(&weight, None, 0.1), rows.sum(1)]);
         let line = self.tensor([4096])?;
         lower((0..6).try_fold(line.flip(0)?, |sum, _| sum.add(self.tensor([4096])?)));
         Ok(())

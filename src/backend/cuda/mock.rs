@@ -3,7 +3,7 @@
 use std::env;
 use std::process::Command;
 
-use test_support::{Outcome, Stop, fail, mock_cuda};
+use test_support::{Outcome, Stop, mock_cuda};
 
 const LOG: &str = "MOCK_LOG";
 
@@ -34,18 +34,13 @@ fn rerun(has_cublas: bool, variables: &[(&str, &str)]) -> Outcome {
         folders.push(mock_cuda::cublas()?);
     }
     let (folders, log) = (mock_cuda::library_path(&folders)?, tempfile::NamedTempFile::new()?);
-    let output = Command::new(env::current_exe()?)
-        .args(["--exact", std::thread::current().name().unwrap_or_default()])
+    let mut command = Command::new(env::current_exe()?);
+    command
         .envs(variables.iter().copied())
         .env(LOG, log.path())
         .env("LD_LIBRARY_PATH", &folders)
         .env("WGTENSOR_CUDA_DIR", &folders)
         .env("WGTENSOR_CACHE_DIR", mock_cuda::cubin_cache()?)
-        .env_remove("CUDA_VISIBLE_DEVICES")
-        .output()?;
-    let printed = String::from_utf8([output.stdout, output.stderr].concat())?;
-    match output.status.success() && printed.contains(" 1 passed") {
-        true => Ok(()),
-        false => fail(format!("{}:{printed}", output.status)),
-    }
+        .env_remove("CUDA_VISIBLE_DEVICES");
+    Ok(crate::tests::rerun(&mut command)?)
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::backend::Binding;
-use crate::kernel::Source;
+use crate::tests::parse_shader;
 
 const ADD: &str = "
     @group(0) @binding(0) var<uniform> term: u32;
@@ -17,10 +17,6 @@ fn open(portable: bool) -> Option<Wgpu> {
         return None;
     };
     Some(Wgpu::open(&adapter, GpuOptions { portable, ..GpuOptions::default() }).unwrap())
-}
-
-fn shader(text: &str) -> Arc<Shader> {
-    Arc::new(Shader::parse(Source::new("sample", text)).unwrap())
 }
 
 fn launch(gpu: &Wgpu, code: &Executable, params: &[u32], ranges: &[(&Memory, Range<u64>)], groups: u32) -> Result<()> {
@@ -39,7 +35,7 @@ fn a_bad_dispatch_fails_alone_and_leaves_its_batch_whole() {
     let (Some(gpu), Some(other)) = (open(false), open(false)) else {
         return;
     };
-    let program = gpu.compile(&shader(ADD)).unwrap();
+    let program = gpu.compile(&parse_shader(ADD)).unwrap();
     let [x, y, z] = [(); 3].map(|()| gpu.alloc(512).unwrap());
     let foreign = other.alloc(512).unwrap();
     gpu.write(&x, bytemuck::bytes_of(&[1_u32, 2, 3, 4])).unwrap();
@@ -65,7 +61,7 @@ fn a_bad_dispatch_fails_alone_and_leaves_its_batch_whole() {
 #[test]
 fn each_of_many_dispatches_sees_its_own_parameters() {
     let Some(gpu) = open(false) else { return };
-    let program = gpu.compile(&shader(ADD)).unwrap();
+    let program = gpu.compile(&parse_shader(ADD)).unwrap();
     let pair = [(); 2].map(|()| gpu.alloc(256).unwrap());
     gpu.write(&pair[1], &[0; 16]).unwrap();
     for term in 1..=3000 {
@@ -79,7 +75,7 @@ fn each_of_many_dispatches_sees_its_own_parameters() {
 #[test]
 fn parameters_that_come_again_are_not_uploaded_again_and_are_right_after_the_buffer_starts_over() {
     let Some(gpu) = open(false) else { return };
-    let program = gpu.compile(&shader(ADD)).unwrap();
+    let program = gpu.compile(&parse_shader(ADD)).unwrap();
     let pair = [(); 2].map(|()| gpu.alloc(256).unwrap());
     gpu.write(&pair[0], &[0; 16]).unwrap();
     let add_twice = |term: u32| {
@@ -94,7 +90,8 @@ fn parameters_that_come_again_are_not_uploaded_again_and_are_right_after_the_buf
     assert!(has_nothing_to_upload());
     assert_eq!(read(&gpu, &pair[0], 0..4), 16_u32.to_le_bytes());
 
-    let wide = shader(&ADD.replace("term: u32", "terms: array<vec4<u32>, 1024>").replace("+ term", "+ terms[0].x"));
+    let wide =
+        parse_shader(&ADD.replace("term: u32", "terms: array<vec4<u32>, 1024>").replace("+ term", "+ terms[0].x"));
     let wide = gpu.compile(&wide).unwrap();
     let rounds = 3 * (uniforms::BUFFER_BYTES >> 14) as u32;
     for term in 1..=rounds {
@@ -143,7 +140,7 @@ fn a_portable_device_refuses_what_webgpu_does_not_promise() {
         (ADD.replace("+ term", "+ subgroupAdd(term)"), "optional feature"),
     ];
     for (text, expected) in cases {
-        let fault = gpu.compile(&shader(&text)).err().expect(expected);
+        let fault = gpu.compile(&parse_shader(&text)).err().expect(expected);
         assert_eq!(fault.kind(), ErrorKind::Unsupported);
         assert!(fault.to_string().contains(expected), "{fault}");
     }
@@ -154,8 +151,8 @@ fn a_portable_device_refuses_what_webgpu_does_not_promise() {
 #[test]
 fn a_shader_that_wgpu_refuses_is_a_kernel_error_and_harms_nothing() {
     let Some(gpu) = open(false) else { return };
-    let fault = gpu.compile(&shader(&ADD.replace("size(4)", "size(1024, 1024)"))).err().unwrap();
+    let fault = gpu.compile(&parse_shader(&ADD.replace("size(4)", "size(1024, 1024)"))).err().unwrap();
     assert_eq!(fault.kind(), ErrorKind::Kernel);
     assert!(fault.to_string().starts_with("sample: "), "{fault}");
-    gpu.compile(&shader(ADD)).unwrap();
+    gpu.compile(&parse_shader(ADD)).unwrap();
 }

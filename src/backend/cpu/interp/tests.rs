@@ -3,7 +3,7 @@
 use super::{Sharing, Words, compile};
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
-use crate::kernel::{Shader, Source};
+use crate::tests::parse_shader;
 
 /// Several batches of lanes, the last of them partial.
 const COUNT: u32 = 64 * 41;
@@ -20,9 +20,7 @@ fn check(items: &str, expected: impl Fn(u32) -> u32) {
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3<u32>) {{ y[id.x] = f(id.x); }}
         {items}"
     );
-    let program =
-        compile(&Shader::parse(Source::new("sample", &text)).unwrap(), crate::backend::cpu::Mode::Untuned, &|_| None)
-            .unwrap();
+    let program = compile(&parse_shader(&text), crate::backend::cpu::Mode::Untuned, &|_| None).unwrap();
     for isa in Isa::available() {
         let mut buffers = [vec![0; 4], (0..COUNT).map(input).collect(), vec![0; COUNT as usize]];
         let sharing = [Sharing::ReadOnly, Sharing::ReadOnly, Sharing::Disjoint];

@@ -50,9 +50,8 @@ impl<const POLLS: usize> Runtime for Loom<POLLS> {
 }
 
 fn check(preemptions: usize, model: fn()) {
-    let is_full = std::env::var("WGTENSOR_TEST_FULL").is_ok_and(|value| value == "1");
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(preemptions + usize::from(is_full));
+    builder.preemption_bound = Some(preemptions + usize::from(crate::tests::is_full_run()));
     builder.check(model);
 }
 

@@ -158,13 +158,8 @@ fn work_stays_on_the_caller_if_the_global_pool_cannot_start() {
         assert_eq!(Threads::Current.count(), 1);
         return assert_each_task_runs_once(&Threads::Current, 100);
     }
-    let child = std::process::Command::new(std::env::current_exe().unwrap())
-        .args(["if_the_global_pool_cannot_start", "--test-threads=1"])
-        .env("RUST_MIN_STACK", impossible)
-        .output()
-        .unwrap();
-    let report = String::from_utf8_lossy(&child.stdout);
-    assert!(report.contains("ok. 1 passed"), "{child:?}");
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    crate::tests::rerun(child.arg("--test-threads=1").env("RUST_MIN_STACK", impossible)).unwrap();
 }
 
 #[test]

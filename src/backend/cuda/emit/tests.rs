@@ -7,16 +7,13 @@ use crate::backend::adapter::GpuOptions;
 use crate::backend::cuda::mock::with_mock;
 use crate::backend::cuda::{Cuda, adapters};
 use crate::backend::{Backend, Binding, Dispatch};
-use crate::kernel::{Shader, Source};
+use crate::kernel::Shader;
+use crate::tests::parse_shader;
 use crate::{ErrorKind, Result};
 
 const OUT: &str = "@group(0) @binding(1) var<storage, read_write> out: array<u32>;\n";
 /// The value that buffers hold before a launch, and beyond their bindings.
 const UNTOUCHED: u32 = 0xdead_beef;
-
-fn parse(text: &str) -> Arc<Shader> {
-    Arc::new(Shader::parse(Source::new("test", text)).unwrap())
-}
 
 /// Launches a shader on one buffer, of which all but the last four words are bound, and returns the buffer's content.
 fn launch(shader: &Arc<Shader>, params: &[u32], buffer: &[u32], grid: [u32; 3]) -> Result<Vec<u32>> {
@@ -53,7 +50,7 @@ impl Claims {
         let store = |(index, condition)| format!("out[{index}] = u32(all({condition}));\n");
         let stores: String = self.conditions().enumerate().map(store).collect();
         // The numbers are variables so that naga does not fold them, since it refuses overflow and division by zero.
-        parse(&format!(
+        parse_shader(&format!(
             "enable wgpu_f64, f16;\n{OUT}{}\n@compute @workgroup_size(64)\n\
             fn main(@builtin(local_invocation_index) local: u32) {{\n\
             var i = 1i; var u = 1u; var f = 1.0f; var d = 1.0lf;\n\
@@ -329,7 +326,7 @@ const LAYOUT: &str = "
 fn structs_have_the_layout_of_wgsl_and_their_padding_is_never_written() {
     const X: u32 = UNTOUCHED;
     with_mock(false, &[], || {
-        let words = launch(&parse(LAYOUT), &Vec::from_iter(100..120), &[X; 60], [1; 3])?;
+        let words = launch(&parse_shader(LAYOUT), &Vec::from_iter(100..120), &[X; 60], [1; 3])?;
         assert_eq!(words[..12], [2, X, X, X, 0, 0, 0, X, 0, 0, 0, X]);
         let copied = [100, X, X, X, 104, 105, 106, 107, 108, X, 110, 111, 112, 113, 114, X, 116, 117, 118, X];
         assert_eq!(words[12..32], copied);
@@ -366,7 +363,7 @@ const OUT_OF_BOUNDS: &str = "
 #[test]
 fn an_index_out_of_bounds_touches_nothing_outside() {
     with_mock(false, &[], || {
-        let words = launch(&parse(OUT_OF_BOUNDS), &[], &[UNTOUCHED; 12], [1; 3])?;
+        let words = launch(&parse_shader(OUT_OF_BOUNDS), &[], &[UNTOUCHED; 12], [1; 3])?;
         assert_eq!(words[..4], [0, 9, 6, 4]);
         assert_eq!(words[4..], [UNTOUCHED; 8]);
         Ok(())
@@ -385,7 +382,7 @@ const POSITIONS: &str = "
 #[test]
 fn invocations_know_their_place_in_three_dimensions() {
     with_mock(false, &[], || {
-        let words = launch(&parse(POSITIONS), &[], &[UNTOUCHED; 4 * 73], [2, 1, 3])?;
+        let words = launch(&parse_shader(POSITIONS), &[], &[UNTOUCHED; 4 * 73], [2, 1, 3])?;
         for (position, found) in (0..72).zip(words.chunks(4)) {
             let (x, y, z) = (position % 4, position / 4 % 3, position / 12);
             let local = x % 2 * 100 + y * 10 + z % 2;
@@ -406,7 +403,7 @@ fn what_cuda_cannot_take_is_refused_by_name() {
         ("", "64, 17", "out[0] = 1u;", "1088 invocations"),
     ];
     for (items, size, body, name) in cases {
-        let shader = parse(&format!("{items}\n{OUT}@compute @workgroup_size({size}) fn main() {{ {body} }}"));
+        let shader = parse_shader(&format!("{items}\n{OUT}@compute @workgroup_size({size}) fn main() {{ {body} }}"));
         let fault = translate(&shader).unwrap_err();
         let kind = if name.starts_with(char::is_numeric) { ErrorKind::Unsupported } else { ErrorKind::Kernel };
         assert!(fault.kind() == kind && fault.to_string().contains(name), "{fault}");
@@ -426,6 +423,6 @@ fn every_variant_translates_and_leaves_out_what_only_wgpu_needs() {
 
 /// The shaders of these tests, for the real compiler.
 pub(in crate::backend::cuda) fn shaders() -> Vec<Arc<Shader>> {
-    let others = [LAYOUT, HALF_LAYOUT, OUT_OF_BOUNDS, POSITIONS].map(parse);
+    let others = [LAYOUT, HALF_LAYOUT, OUT_OF_BOUNDS, POSITIONS].map(parse_shader);
     CLAIMS.iter().map(Claims::shader).chain(others).collect()
 }

@@ -224,10 +224,8 @@ fn rerun_without_roots_rights() {
     const NOBODY: u32 = 65534;
     // The link in `/proc` is used because that user may have no access to the folder that holds this binary.
     let mut command = Command::new("/proc/self/exe");
-    command.args(["--exact", std::thread::current().name().unwrap()]).env_remove("TMPDIR");
-    match command.uid(NOBODY).gid(NOBODY).output() {
-        Ok(output) => assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}"),
-        Err(fault) => crate::tests::skip(&format!("root cannot start a process as another user here: {fault}")),
+    if let Err(fault) = crate::tests::rerun(command.env_remove("TMPDIR").uid(NOBODY).gid(NOBODY)) {
+        crate::tests::skip(&format!("root cannot start a process as another user here: {fault}"));
     }
 }
 

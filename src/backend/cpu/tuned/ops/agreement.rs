@@ -7,9 +7,10 @@ use ndarray::s;
 
 use super::super::testing::noise;
 use super::*;
-use crate::DType::{self, BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32};
+use crate::DType::{self, BF16, F16, F32, F64, I8, I32, I64, U8, U32};
 use crate::backend::cpu::{Cpu, Mode};
 use crate::op::{Pooling, WindowAxis};
+use crate::tests::DTYPES;
 use crate::{Device, ErrorKind, PadMode, Resize, Tensor};
 
 /// An instruction set, with a device of one thread and a device of three.
@@ -88,8 +89,7 @@ fn casts_round_as_the_shaders_do() {
     let sizes = noise(1000, 2).into_iter().map(|x| f64::from(x) * 10_f64.powi((x * 1e4) as i32 % 9));
     let special = [f64::NAN, f64::INFINITY, -1e300, 1e-300, 65_519.99, 65_520.0, -0.0, 3.4e38, 2.99e-8];
     let exact = Tensor::from_vec(ties.chain(sizes).chain(special).collect(), [3, 1003], &DEVICES.0).unwrap();
-    let dtypes = [F32, F16, BF16, F64, I32, U32, I64, U8, I8, Bool];
-    for (from, to) in dtypes.into_iter().flat_map(|from| dtypes.map(|to| (from, to))) {
+    for (from, to) in DTYPES.into_iter().flat_map(|from| DTYPES.map(|to| (from, to))) {
         if from != to && super::super::block::can_move(from, to) {
             let x = exact.cast(from).unwrap().eval().unwrap();
             agrees(&x, 0.0, |x| x.cast(to));
