@@ -55,7 +55,9 @@ fn load(path: &Path, device: &Device) -> Result<Tensor> {
     let mut shape = header.shape;
     let what = format!("its {} array of shape {shape:?}", numpy_name(code));
     let size = byte_count(&shape, dtype.size()).ok_or_else(|| error!(Format, "the size of {what} overflows"))?;
-    let mut bytes = reader.read_for(device, size, &what)?;
+    reader.require(size as u64, &what)?;
+    let mut bytes = device.host_vec(&what, size)?;
+    reader.fill(&mut bytes, &what)?;
     if header.descr.starts_with('>') {
         let elements = bytes.chunks_exact_mut(dtype.size());
         elements.for_each(<[u8]>::reverse);

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::file::{expect_regular, refused};
 use super::format::{Format, HEAD_BYTES};
 use crate::error::{ensure, error};
-use crate::{Device, Error, Result};
+use crate::{Error, Result};
 
 pub(crate) trait Source: Read + Seek {}
 
@@ -67,13 +67,6 @@ impl<'a> Reader<'a> {
         self.require(count, what)?;
         let mut bytes = bytemuck::try_zeroed_vec(usize::try_from(count).unwrap_or(usize::MAX))
             .map_err(|()| error!(OutOfMemory, "no host memory for the {count} bytes of {what}"))?;
-        self.fill(&mut bytes, what).map(|()| bytes)
-    }
-
-    /// As [`Self::read`], for a tensor's bytes. If the host is out of memory, `device` frees its idle memory first.
-    pub fn read_for(&mut self, device: &Device, count: usize, what: &str) -> Result<Vec<u8>> {
-        self.require(count as u64, what)?;
-        let mut bytes = device.host_vec(what, count)?;
         self.fill(&mut bytes, what).map(|()| bytes)
     }
 

@@ -167,10 +167,10 @@ fn load_entries(mut reader: Reader, entries: Entries, device: &Device) -> Result
     entries.sort_by_key(|(_, entry)| entry.offset);
     let load = |(name, entry): (String, StoredTensor)| {
         let what = format!("tensor `{name}`");
-        let (from, to) = entry.info.data_offsets;
         reader.seek(entry.offset)?;
-        let bytes = reader.read_for(device, to - from, &what)?;
-        let tensor = Tensor::from_bytes(&bytes, &entry.info.shape, entry.dtype, device);
+        // On the CPU this reads straight into the tensor, so loading never holds one twice.
+        let read = |bytes: &mut [u8]| reader.fill(bytes, "it");
+        let tensor = Tensor::written_by("load", &entry.info.shape, entry.dtype, device, read);
         Ok((name, tensor.map_err(|cause| cause.within(what))?))
     };
     entries.into_iter().map(load).collect()
