@@ -88,6 +88,9 @@ impl Encoder {
         config.require("position_embedding_type", &[json!("absolute"), Value::Null])?;
 
         let mut weights = Weights::load(folder, device)?;
+        // BERT's pooler plays no part in these embeddings.
+        weights.tensors.retain(|name, _| !name.starts_with("pooler."));
+        device.trim_memory();
         let layers = (0..config.get("num_hidden_layers")?).map(|n| Layer::load(&mut weights, n));
         let layers = layers.collect::<Result<_>>()?;
         let table = |name| weights.get(&format!("embeddings.{name}_embeddings.weight"));

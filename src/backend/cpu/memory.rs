@@ -44,6 +44,11 @@ unsafe impl Sync for HostBuffer {}
 
 impl Drop for HostBuffer {
     fn drop(&mut self) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: nothing reads the buffer again.
+        unsafe {
+            self.advise(Advice::Release)
+        };
         // SAFETY: `new` allocated it with this layout.
         unsafe { std::alloc::dealloc(self.allocation.as_ptr(), self.layout) }
     }
@@ -58,9 +63,13 @@ impl HostBuffer {
         let written = checked.then(|| unwritten(len / 4).ok_or_else(refuse)).transpose()?;
         // SAFETY: the layout is not empty.
         let allocation = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) }).ok_or_else(refuse)?;
+        let buffer = Self { allocation, layout, len, written, packed: OnceLock::new() };
         #[cfg(target_os = "linux")]
-        prefer_huge_pages(allocation.as_ptr(), len);
-        Ok(Self { allocation, layout, len, written, packed: OnceLock::new() })
+        // SAFETY: this advice changes no content.
+        unsafe {
+            buffer.advise(Advice::HugePages)
+        };
+        Ok(buffer)
     }
 
     /// The address and the length of a range of bytes. It fails for a prepacked weight, so that a tuned path that
@@ -146,22 +155,35 @@ impl HostBuffer {
     }
 }
 
-/// Requests huge pages only where a whole one fits, so that the buffer takes no extra memory. They save most page faults
-/// on its first use, and most TLB misses after that.
+/// What Linux is told about a buffer's pages. The values are those of `madvise`.
 #[cfg(target_os = "linux")]
-fn prefer_huge_pages(first: *mut u8, len: usize) {
-    use std::ffi::{c_int, c_void};
+#[derive(Clone, Copy)]
+enum Advice {
+    /// Use huge pages. They save most page faults on a buffer's first use, and most TLB misses after that.
+    HugePages = 14,
+    /// Take the pages back. glibc would keep those of a freed buffer that lies between two live ones, so packing
+    /// weights and trimming the pool would leave holes that still count as the process's memory.
+    Release = 4,
+}
 
-    unsafe extern "C" {
-        fn madvise(first: *mut c_void, len: usize, advice: c_int) -> c_int;
-    }
-    const HUGE_PAGE: usize = 2 << 20;
-    const MADV_HUGEPAGE: c_int = 14;
-    let padding = first.addr().wrapping_neg() % HUGE_PAGE;
-    let whole = len.saturating_sub(padding) / HUGE_PAGE * HUGE_PAGE;
-    if whole > 0 {
-        // SAFETY: the advice changes no content, and a kernel that refuses it does no harm.
-        unsafe { madvise(first.wrapping_add(padding).cast(), whole, MADV_HUGEPAGE) };
+#[cfg(target_os = "linux")]
+impl HostBuffer {
+    /// Gives the advice for the whole pages within the buffer, so that no memory outside it is affected.
+    ///
+    /// # Safety
+    /// [`Advice::Release`] zeroes the content, so nothing may be using it.
+    unsafe fn advise(&self, advice: Advice) {
+        unsafe extern "C" {
+            fn madvise(first: *mut std::ffi::c_void, len: usize, advice: std::ffi::c_int) -> std::ffi::c_int;
+        }
+        // 64 KiB is a multiple of the ordinary page size of every architecture.
+        let page = if let Advice::HugePages = advice { 2 << 20 } else { 64 << 10 };
+        let padding = self.allocation.addr().get().wrapping_neg() % page;
+        let whole = self.len.saturating_sub(padding) / page * page;
+        if whole > 0 {
+            // SAFETY: the range is inside the allocation, and a kernel that refuses the advice does no harm.
+            unsafe { madvise(self.allocation.as_ptr().wrapping_add(padding).cast(), whole, advice as _) };
+        }
     }
 }
 
