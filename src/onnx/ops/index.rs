@@ -128,7 +128,7 @@ impl Slices {
 /// gives an `Index` error.
 fn checked_positions(indices: &Tensor, size: usize) -> Result<Tensor> {
     // Gathering from a broadcast zero checks each index against this axis, without a table as long as the axis.
-    let zeros = Tensor::zeros([], DType::I32, indices.device())?.broadcast_to([size])?.index_select(0, indices)?;
+    let zeros = Tensor::from_slice(&[0_i32], [], indices.device())?.broadcast_to([size])?.index_select(0, indices)?;
     let indices = indices.cast(DType::I32)?;
     // A GPU reports the failed check only later. The clamp keeps a second error, from the row index, from hiding it.
     indices.lt(0)?.where_cond(indices.add(size)?, &indices)?.clamp(0, size.saturating_sub(1))?.add(zeros)
