@@ -28,6 +28,7 @@ pub fn register(suite: &mut Suite) {
     tests!(suite;
         a_weight_is_packed_on_its_second_use_and_gives_the_same_bits,
         a_write_to_a_weight_drops_its_packed_copy,
+        a_packed_copy_takes_the_place_of_idle_memory,
         a_packed_copy_never_takes_the_room_that_a_tensor_needs,
     );
 }
@@ -69,6 +70,18 @@ fn a_write_to_a_weight_drops_its_packed_copy() -> Outcome {
         assert_eq!(device.stats().copies_on_write, 0);
         check_close(&apply(&x, &w)?, &apply(&x, &operands(&device)?[0])?, 0.0, 0.0)?;
     }
+    Ok(())
+}
+
+fn a_packed_copy_takes_the_place_of_idle_memory() -> Outcome {
+    let device = Target::Cpu.open()?;
+    let [x, w] = operands(&device)?;
+    drop(Tensor::randn([192, 1152], 3, &device)?);
+    drop(x.linear(&w, None)?);
+    let before = device.stats();
+    drop(x.linear(&w, None)?);
+    let after = device.stats();
+    assert!(after.bytes_in_use >= before.bytes_in_use + BYTES && after.bytes_reserved <= before.bytes_reserved);
     Ok(())
 }
 

@@ -63,6 +63,8 @@ impl Device {
         if capacity > self.core.backend.limits().max_buffer_bytes || !self.core.pool.has_room_for(capacity) {
             return Ok(None);
         }
+        // Loading a model often leaves as much idle memory as it has weights, in sizes that no packed weight has.
+        self.core.pool.make_way_for(capacity);
         match self.take(bytes, capacity) {
             Err(error) if error.is_out_of_memory() => Ok(None),
             other => other.map(Some),

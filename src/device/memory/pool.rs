@@ -73,6 +73,15 @@ impl Pool {
         lock(&self.state).shrink_idle(0);
     }
 
+    /// Frees `capacity` of the memory that has been idle longest, unless an idle buffer has exactly that size.
+    pub(super) fn make_way_for(&self, capacity: u64) {
+        let mut state = lock(&self.state);
+        if state.idle.get(&capacity).is_none_or(VecDeque::is_empty) {
+            let keep = state.usage.idle.saturating_sub(capacity);
+            state.shrink_idle(keep);
+        }
+    }
+
     /// Counts `capacity` as in use and looks for an idle buffer of that size. Returns `None` if the limit would be
     /// exceeded.
     pub(super) fn claim(&self, capacity: u64) -> Option<Claim> {
