@@ -91,8 +91,9 @@ pub(crate) struct GpuOptions<'a> {
     /// The value of `WGTENSOR_TUNING`, which overrides the adapter's row of the tuning table. A portable device ignores
     /// it.
     pub tuning: &'a str,
-    /// Only CUDA reads `tf32` and `cublas`.
+    /// Only CUDA reads `tf32`, `bf16` and `cublas`.
     pub tf32: bool,
+    pub bf16: bool,
     pub cublas: bool,
 }
 

@@ -78,8 +78,11 @@ pub(crate) struct Cuda {
     stream: Arc<Stream>,
     limits: Limits,
     portable: bool,
-    /// Whether an f32 matmul may round its inputs to TF32.
+    /// Whether an F32 product or attention may round its inputs to TF32. Permission for BF16 includes this.
     tf32: bool,
+    /// Whether an F32 product or attention may round its inputs to BF16.
+    #[allow(dead_code)]
+    bf16: bool,
     uploads: Mutex<Uploads>,
     staging: Arc<DownloadBuffers>,
 }
@@ -123,7 +126,8 @@ impl Cuda {
             stream: Stream::new(context, limits.work_budget)?,
             limits,
             portable: options.portable,
-            tf32: options.tf32,
+            tf32: options.tf32 || options.bf16,
+            bf16: options.bf16,
             uploads: Mutex::default(),
             staging: Arc::default(),
         })

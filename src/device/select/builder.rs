@@ -25,6 +25,7 @@ pub struct DeviceBuilder {
     pub(super) allow_software: Option<bool>,
     pub(super) portable: bool,
     pub(super) tf32: bool,
+    pub(super) bf16: bool,
     pub(super) cublas: Option<bool>,
     pub(super) checked: bool,
 }
@@ -83,11 +84,20 @@ impl DeviceBuilder {
         self
     }
 
-    /// With `true`, an F32 matmul on CUDA may round its inputs to TF32's 10 bits, to use tensor cores.
+    /// With `true`, an F32 matmul, convolution or attention may round its inputs to TF32's 10 bits, to use tensor cores.
     ///
-    /// It needs cuBLAS and a GPU from Ampere on. Other devices ignore it.
+    /// It needs CUDA and a GPU from Ampere on. Other devices ignore it.
     pub fn tf32(mut self, on: bool) -> Self {
         self.tf32 = on;
+        self
+    }
+
+    /// With `true`, an F32 matmul, convolution or attention may round its inputs to BF16's 7 bits, or to TF32's 10,
+    /// whichever is faster. Sums and results stay F32.
+    ///
+    /// It needs CUDA and a GPU from Ampere on. Other devices ignore it.
+    pub fn bf16(mut self, on: bool) -> Self {
+        self.bf16 = on;
         self
     }
 

@@ -92,9 +92,9 @@ impl Opener {
 
     #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code))]
     fn gpu_options(&self) -> GpuOptions<'_> {
-        let DeviceBuilder { portable, tf32, cublas, .. } = self.options;
+        let DeviceBuilder { portable, tf32, bf16, cublas, .. } = self.options;
         let Environment { work_budget, ref tuning, without_cublas, .. } = self.environment;
-        GpuOptions { portable, work_budget, tuning, tf32, cublas: cublas.unwrap_or(!without_cublas) }
+        GpuOptions { portable, work_budget, tuning, tf32, bf16, cublas: cublas.unwrap_or(!without_cublas) }
     }
 
     fn shared_gpu(&self, entry: &VisibleAdapter) -> Result<Device> {

@@ -155,6 +155,7 @@ fn tf32_is_used_only_when_asked_for() {
     on_cuda(true, |device| {
         let (x, fast) = (random(&[16, 16], F32)?, Device::builder().tf32(true).open("cuda:0")?);
         check(&fast, &[&x], &["compute=tf32"], |x| x[0].matmul(&x[0]))?;
+        check(&Device::builder().bf16(true).open("cuda:0")?, &[&x], &["compute=tf32"], |x| x[0].matmul(&x[0]))?;
         check(device, &[&x], &["compute=f32"], |x| x[0].matmul(&x[0]))
     });
 }
