@@ -57,6 +57,19 @@ MOCK_SHUFFLE(__shfl_down_sync, down)
 #define __threadfence() __asm__ volatile("" ::: "memory")
 #define __threadfence_block() __threadfence()
 
+// What kernels/mma.cuh calls in place of its PTX.
+extern "C" {
+void mock_sync_mma_f16(float* sums, const unsigned* a, unsigned b0, unsigned b1);
+void mock_sync_mma_bf16(float* sums, const unsigned* a, unsigned b0, unsigned b1);
+void mock_sync_mma_tf32(float* sums, const unsigned* a, unsigned b0, unsigned b1);
+void mock_sync_load_matrices(unsigned* words, const void* row);
+void mock_sync_load_matrices_transposed(unsigned* words, const void* row);
+void mock_sync_copy_async(void* shared, const void* global, bool is_inside);
+void mock_sync_commit_copies();
+void mock_sync_wait_for_copies(unsigned pending);
+void* mock_dynamic_shared();
+}
+
 #define MOCK_ATOMIC(name)                   \
     int name(int*, int) MOCK_AS(name##_i32); \
     unsigned name(unsigned*, unsigned) MOCK_AS(name##_u32);

@@ -17,6 +17,9 @@ pub(super) struct Gpu {
     pub adapter: Adapter,
     pub capability: Version,
     pub multiprocessors: u32,
+    /// The most shared memory that a block can have, if its kernel opts in.
+    #[allow(dead_code)]
+    pub max_shared_bytes: usize,
     /// Whether the driver ends kernels that run for long, as it does on a GPU with a display.
     pub has_watchdog: bool,
 }
@@ -90,6 +93,7 @@ fn describe(driver: &Driver, ordinal: c_int) -> Result<Gpu> {
             query(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         ),
         multiprocessors: query(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        max_shared_bytes: query(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
         has_watchdog: query(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
     })
 }

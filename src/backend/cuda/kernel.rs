@@ -7,7 +7,7 @@ use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUfunc_st, CUfunction, CUmod_st};
+use cudarc::driver::sys::{CUfunc_st, CUfunction, CUfunction_attribute, CUmod_st};
 
 use super::cache;
 use super::code::Code;
@@ -33,6 +33,8 @@ pub(super) struct Module {
 pub(super) struct LoadedKernel {
     /// The name that error messages use.
     pub name: String,
+    /// The dynamic shared memory that each launch gives a block.
+    pub shared_bytes: u32,
     module: Arc<Module>,
     stream: Arc<Stream>,
 }
@@ -40,7 +42,21 @@ pub(super) struct LoadedKernel {
 impl LoadedKernel {
     /// Compiles and loads `source`, whose only kernel is named `entry`.
     pub fn new(stream: &Arc<Stream>, name: &str, entry: &str, source: &str) -> Result<Self> {
-        Ok(Self { name: name.into(), module: stream.context.module(name, entry, source)?, stream: Arc::clone(stream) })
+        let module = stream.context.module(name, entry, source)?;
+        Ok(Self { name: name.into(), shared_bytes: 0, module, stream: Arc::clone(stream) })
+    }
+
+    /// Gives each block `bytes` of dynamic shared memory. Devices share a module, so a source must always get the same.
+    pub fn with_shared_memory(mut self, bytes: u32) -> Result<Self> {
+        if bytes > 0 {
+            let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            // SAFETY: `self` keeps the function's module loaded.
+            let allow =
+                |driver: &Functions| unsafe { (driver.cuFuncSetAttribute)(self.function(), attribute, bytes as i32) };
+            self.stream.context.acquire("giving a kernel its shared memory", allow)?;
+        }
+        self.shared_bytes = bytes;
+        Ok(self)
     }
 
     pub fn function(&self) -> CUfunction {

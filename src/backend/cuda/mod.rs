@@ -159,12 +159,12 @@ impl Cuda {
         work: u64,
     ) -> Result<()> {
         let ([x, y, z], stream, extra) = (grid, self.stream.raw(), std::ptr::null_mut());
-        let arguments = arguments.as_mut_ptr();
+        let (shared, arguments) = (kernel.shared_bytes, arguments.as_mut_ptr());
         let code = self.timed(|| {
             // SAFETY: `kernel` keeps its module loaded until the stream has run it. The caller guarantees the
             // arguments, which the driver copies before it returns.
             self.context.with_current(|driver| unsafe {
-                (driver.cuLaunchKernel)(kernel.function(), x, y, z, block, 1, 1, 0, stream, arguments, extra)
+                (driver.cuLaunchKernel)(kernel.function(), x, y, z, block, 1, 1, shared, stream, arguments, extra)
             })
         })?;
         ensure!(

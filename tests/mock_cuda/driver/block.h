@@ -27,7 +27,17 @@ asm(".pushsection .text\n"
     "  ret\n"
     ".popsection");
 
-enum class WarpOp { Sync, Ballot, Index, Xor, Up, Down };
+enum class WarpOp { Sync, Ballot, Index, Xor, Up, Down, Collective };
+
+// An operation of a whole warp, which runs once on the operands of its 32 lanes.
+using Collective = void (*)(void* const* lanes);
+
+// An asynchronous copy to shared memory that its thread has not waited for.
+struct PendingCopy {
+    char* target;
+    unsigned group;
+    char bytes[16];
+};
 
 struct Fiber {
     enum { Ready, AtBarrier, AtWarpOp, Exited } state;
@@ -37,6 +47,9 @@ struct Fiber {
     WarpOp op;
     unsigned mask, source_lane;
     uint64_t offered, received;
+    Collective collective;
+    std::vector<PendingCopy> copies;
+    unsigned committed_groups;
 };
 
 class Block {
@@ -82,12 +95,22 @@ public:
         return self.received;
     }
 
+    void collective(Collective operation, void* operands) {
+        active->collective = operation;
+        warp_op(WarpOp::Collective, ~0u, reinterpret_cast<uintptr_t>(operands), 0);
+    }
+
+    Fiber& thread() { return *active; }
+
     unsigned lane() const { return (active - fibers.data()) % 32; }
 
     [[noreturn]] void fail(const char* what) const {
         broken("kernel %s, block (%u, %u, %u), thread (%u, %u, %u): %s", kernel, built_ins->block.x, built_ins->block.y,
                built_ins->block.z, built_ins->thread.x, built_ins->thread.y, built_ins->thread.z, what);
     }
+
+    int architecture = 0;  // 86 for sm_86
+    char* dynamic_shared = nullptr;
 
     __attribute__((tls_model("initial-exec"))) static inline thread_local Block* running;
 
@@ -151,6 +174,7 @@ private:
             top[-2] = reinterpret_cast<void*>(fiber_main);
             fibers[i].stack_pointer = top - 8;
             fibers[i].state = Fiber::Ready;
+            fibers[i].copies.clear();
         }
         size_t warps = (fibers.size() + 31) / 32;
         do {
@@ -192,6 +216,15 @@ private:
             if (member.state == Fiber::Exited) fail("a thread named in its mask has exited", leader);
             if (member.state != Fiber::AtWarpOp || member.op != leader.op || member.mask != leader.mask) return false;
             if (member.offered) votes |= rest & -rest;
+        }
+        if (leader.op == WarpOp::Collective) {
+            if (count < 32) fail("a matrix instruction needs a whole warp", leader);
+            void* operands[32];
+            for (unsigned i = 0; i < 32; i++) {
+                if (lanes[i].collective != leader.collective) fail("its warp is at another matrix instruction", lanes[i]);
+                operands[i] = reinterpret_cast<void*>(lanes[i].offered);
+            }
+            leader.collective(operands);
         }
         for (unsigned rest = members; rest; rest &= rest - 1) {
             Fiber& member = lanes[__builtin_ctz(rest)];

@@ -161,6 +161,7 @@ inline int attribute_of(const Device& device, int attribute) {
         case 50: return device.domain;
         case 75: return device.major;
         case 76: return device.minor;
+        case 97: return device.max_shared_bytes();
         case 115: return 0;                   // has memory pools
         default: broken("the mock does not know attribute %d", attribute);
     }

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "block.h"
+#include "matrix.h"
 
 template <WarpOp op, class T> T shuffle(unsigned mask, T value, unsigned operand, unsigned width) {
     Block& block = *Block::running;
@@ -45,6 +45,15 @@ inline void* intrinsic(const char* name) {
         FUNCTION(sync_block, [](int line) { Block::running->barrier(line); }),
         FUNCTION(sync_warp, [](unsigned mask) { Block::running->warp_op(WarpOp::Sync, mask, 0, 0); }),
         FUNCTION(sync_ballot, [](unsigned mask, int vote) { return Block::running->warp_op(WarpOp::Ballot, mask, vote, 0); }),
+        FUNCTION(sync_mma_f16, mma<MmaType::F16>),
+        FUNCTION(sync_mma_bf16, mma<MmaType::BF16>),
+        FUNCTION(sync_mma_tf32, mma<MmaType::TF32>),
+        FUNCTION(sync_load_matrices, load_matrices<false>),
+        FUNCTION(sync_load_matrices_transposed, load_matrices<true>),
+        FUNCTION(sync_copy_async, copy_async),
+        FUNCTION(sync_commit_copies, [] { Block::running->thread().committed_groups++; }),
+        FUNCTION(sync_wait_for_copies, wait_for_copies),
+        FUNCTION(dynamic_shared, [] { return Block::running->dynamic_shared; }),
         SHUFFLES(index, Index), SHUFFLES(xor, Xor), SHUFFLES(up, Up), SHUFFLES(down, Down),
         ATOMICS(atomicAdd, a + b), ATOMICS(atomicSub, a - b), ATOMICS(atomicExch, b),
         ATOMICS(atomicAnd, a & b), ATOMICS(atomicOr, a | b), ATOMICS(atomicXor, a ^ b),

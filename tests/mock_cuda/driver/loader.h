@@ -72,6 +72,12 @@ public:
         for (auto [start, bytes] : shared) poison(start, bytes);
     }
 
+    size_t shared_bytes() const {
+        size_t total = 0;
+        for (auto [start, bytes] : shared) total += bytes;
+        return total;
+    }
+
     std::map<std::string, const Entry*> entries;
     bool synchronises = false;
 

@@ -18,6 +18,8 @@ struct Function {
     std::shared_ptr<Module> module;
     std::string name;
     const Entry& entry;
+    // The most dynamic shared memory that a launch may ask for.
+    size_t max_dynamic_shared = MAX_SHARED_BYTES - module->quick->shared_bytes();
 };
 
 inline auto& modules = *new Handles<Module>("module");
@@ -83,6 +85,41 @@ EXPORT int cuModuleGetFunction(void** function, void* handle, const char* name) 
     return SUCCESS;
 }
 
+EXPORT int cuFuncSetAttribute(void* handle, int attribute, int value) {
+    ENTER(cuFuncSetAttribute, Context);
+    auto function = functions.get(handle);
+    REQUIRE(attribute == 8, "the mock sets only the most dynamic shared memory, and not attribute %d", attribute);
+    if (value < 0 || value + int(function->module->quick->shared_bytes()) > current()->max_shared_bytes()) return INVALID_VALUE;
+    function->max_dynamic_shared = value;
+    return SUCCESS;
+}
+
+// A block's dynamic shared memory. It ends at a page that faults.
+class DynamicShared {
+public:
+    explicit DynamicShared(size_t bytes) : bytes(round_up(bytes, 128)), room(round_up(bytes, PAGE)) {
+        if (!bytes) return;
+        void* made = mmap(nullptr, room + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        REQUIRE(made != MAP_FAILED && mprotect(made, room, PROT_READ | PROT_WRITE) == 0, "the host has no memory for a block");
+        mapping = static_cast<char*>(made);
+    }
+    DynamicShared(const DynamicShared&) = delete;
+    ~DynamicShared() {
+        if (mapping) munmap(mapping, room + PAGE);
+    }
+
+    // The memory for the next block, full of NaNs.
+    char* fresh() const {
+        if (!mapping) return nullptr;
+        poison(mapping + room - bytes, bytes);
+        return mapping + room - bytes;
+    }
+
+private:
+    size_t bytes, room;
+    char* mapping = nullptr;
+};
+
 // A launch's parameters, copied during the call as the real driver copies them.
 struct Arguments {
     struct alignas(16) Slot {
@@ -141,12 +178,14 @@ inline const Image& fastest_image(Module& module) {
     return module.optimised ? *module.optimised : *module.quick;
 }
 
-inline void run_grid(const Function& function, Dim3 grid, Dim3 size, Arguments& arguments) {
+inline void run_grid(const Function& function, Dim3 grid, Dim3 size, size_t shared_bytes, Arguments& arguments) {
     Module& module = *function.module;
     REQUIRE(!module.is_unloaded, "the module of %s was unloaded with a launch still queued", function.name.c_str());
     std::vector<void*> values;
     for (size_t start : arguments.starts) values.push_back(&arguments.slots[start]);
     Block block(function.name.c_str(), size, values.data());
+    block.architecture = function.device->architecture();
+    DynamicShared dynamic_shared(shared_bytes);
     // A GPU promises no order, so every other launch of a module runs back to front.
     bool backwards = module.launches++ % 2;
     uint64_t count = uint64_t(grid.x) * grid.y * grid.z;
@@ -157,6 +196,7 @@ inline void run_grid(const Function& function, Dim3 grid, Dim3 size, Arguments& 
         Dim3 index{unsigned(i % grid.x), unsigned(i / grid.x % grid.y), unsigned(i / grid.x / grid.y)};
         *image.built_ins() = {{}, index, size, grid};
         image.poison_shared_memory();
+        block.dynamic_shared = dynamic_shared.fresh();
         block.run(image.entries.at(function.name)->call, image.built_ins(), image.synchronises, backwards);
         module.milliseconds_run += milliseconds_now() - start;
     }
@@ -168,13 +208,14 @@ EXPORT int cuLaunchKernel(void* handle, unsigned grid_x, unsigned grid_y, unsign
     ENTER(cuLaunchKernel, Context);
     auto function = functions.get(handle);
     REQUIRE(!function->module->is_unloaded, "the module of %s was unloaded", function->name.c_str());
-    REQUIRE(shared_bytes == 0 && !extra, "the mock has neither dynamic shared memory nor `extra`");
+    REQUIRE(!extra, "the mock does not take `extra`");
+    if (shared_bytes > function->max_dynamic_shared) return INVALID_VALUE;
     Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
     check_shape(*function, grid, block);
     Arguments arguments(function->entry, values);
     check_pointers(*function, arguments);
     record("device=%d kernel=%s grid=%u,%u,%u block=%u,%u,%u", current()->position, function->name.c_str(), grid_x,
            grid_y, grid_z, block_x, block_y, block_z);
-    enqueue_kernel(stream_of(stream), [=]() mutable { run_grid(*function, grid, block, arguments); });
+    enqueue_kernel(stream_of(stream), [=]() mutable { run_grid(*function, grid, block, shared_bytes, arguments); });
     return SUCCESS;
 }

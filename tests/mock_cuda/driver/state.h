@@ -53,6 +53,15 @@ struct Device {
     // Held while work runs, and taken before `Driver::lock`.
     std::mutex engine;
     std::atomic<int> sticky_error{0};
+
+    int architecture() const { return major * 10 + minor; }
+
+    // The shared memory that a block may opt in to, from the CUDA programming guide's table of compute capabilities.
+    int max_shared_bytes() const {
+        int sm = architecture();
+        int kibibytes = sm < 70 ? 48 : sm < 75 ? 96 : sm == 75 ? 64 : sm == 80 || sm == 87 ? 163 : sm >= 90 && sm < 120 ? 227 : 99;
+        return kibibytes << 10;
+    }
 };
 
 struct Stream {

@@ -85,7 +85,8 @@ impl KernelLaunch {
     pub unsafe fn run(mut self, cuda: &Cuda, blocks: usize, work: u64) -> Result<()> {
         let kernel = cuda.tuned.kernels.get_or_make(&self.kernel, || {
             let name = self.kernel.file.spec().kernel;
-            LoadedKernel::new(&cuda.stream, name, name, &self.kernel.source()?).map(Arc::new)
+            let kernel = LoadedKernel::new(&cuda.stream, name, name, &self.kernel.source()?)?;
+            kernel.with_shared_memory(self.kernel.shared_bytes as u32).map(Arc::new)
         })?;
         let block_work = (work / blocks.max(1) as u64).max(1);
         let most = (cuda.limits.work_budget / block_work).clamp(1, i32::MAX as u64) as usize;

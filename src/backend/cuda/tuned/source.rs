@@ -59,7 +59,8 @@ impl KernelFile {
                 }
             };
         }
-        let (epilogue, rows, attention) = (text!("epilogue.cuh"), text!("rows.cuh"), text!("attention.cuh"));
+        let (epilogue, rows) = (text!("epilogue.cuh"), text!("rows.cuh"));
+        let attention = concat!(text!("mma.cuh"), text!("attention.cuh"));
         match self {
             Self::MatmulTiles => spec!("matmul_tiles", epilogue, NARROW_WEIGHTS, ("TILE", &[64, 128])),
             Self::GemvAlong => spec!("gemv_along", epilogue, NARROW_WEIGHTS, ("VECTORS", &[1, 4])),
@@ -83,7 +84,7 @@ impl KernelFile {
         };
         let spec = self.spec();
         let is_allowed = spec.types.contains(&types) && spec.choice.1.contains(&choice);
-        is_allowed.then_some(Specialisation { file: self, threads, types, choice, activation: None })
+        is_allowed.then_some(Specialisation { file: self, threads, shared_bytes: 0, types, choice, activation: None })
     }
 }
 
@@ -93,6 +94,8 @@ pub(in crate::backend::cuda) struct Specialisation {
     pub file: KernelFile,
     /// The number of threads in a block.
     pub threads: usize,
+    /// A block's dynamic shared memory, which the GPU's `max_shared_bytes` must allow.
+    pub shared_bytes: usize,
     types: [DType; 2],
     choice: usize,
     activation: Option<&'static Function>,
@@ -126,6 +129,7 @@ impl Specialisation {
         let (spec, Self { types: [a, b], threads, choice, .. }) = (self.file.spec(), self);
         let head =
             format!("#define A {a}\n#define B {b}\n#define THREADS {threads}u\n#define {} {choice}\n", spec.choice.0);
+        let head = format!("{head}#define SHARED_BYTES {}\n", self.shared_bytes);
         let activation = self.activation.map_or(Ok(NO_ACTIVATION.into()), translated)?;
         Ok([&head, text!("half.cuh"), text!("common.cuh"), &activation, spec.header, spec.text].join("\n"))
     }
