@@ -102,6 +102,12 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Executable>;
 
+    /// The most work for one dispatch of `program`. It exceeds [`Limits::work_budget`] where the backend has measured
+    /// that more is safe, and it may change at any time, so no result may depend on it.
+    fn work_budget(&self, _program: &Executable) -> u64 {
+        self.limits().work_budget
+    }
+
     /// Runs or queues a dispatch, without waiting for the device.
     fn launch(&self, dispatch: &Dispatch) -> Result<()>;
 

@@ -193,7 +193,7 @@ impl Device {
                 Slot::Status => status.map(Buffer::whole),
             };
             let bindings: Vec<Binding> = launch.slots.iter().filter_map(bind).collect();
-            for slice in launch.dispatches(self.core.backend.limits()) {
+            for slice in launch.dispatches(self.core.backend.work_budget(&program)) {
                 launch.params[0] = slice.first_group;
                 let (params, grid, work) = (&launch.params, slice.grid, slice.work);
                 dispatch(&Dispatch { program: &program, params, bindings: &bindings, grid, work })?;

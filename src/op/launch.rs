@@ -3,7 +3,7 @@
 
 use super::limits::MAX_GROUPS;
 use super::shader::{Access, Def, Format, ShaderFile, shader_file};
-use super::{Function, Limits, Slot, Spec, Variant};
+use super::{Function, Slot, Spec, Variant};
 use crate::DType;
 use crate::layout::{MAX_RANK, Walk};
 
@@ -46,7 +46,7 @@ impl ShaderLaunch {
         }
     }
 
-    /// Sets the number of workgroups, and their total cost in the unit of [`Limits::work_budget`].
+    /// Sets the number of workgroups, and their total cost in the unit of [`Limits::work_budget`](super::Limits::work_budget).
     pub fn groups(self, groups: usize, work: u64) -> Self {
         Self { groups, work, ..self }
     }
@@ -57,11 +57,12 @@ impl ShaderLaunch {
     }
 
     /// Divides the workgroups into dispatches that fit the grid's limit and the work budget, which keeps a dispatch
-    /// short enough for the driver's watchdog.
-    pub fn dispatches(&self, limits: &Limits) -> impl Iterator<Item = GridSlice> + use<> {
+    /// short enough for the driver's watchdog. They are about equal, so that the last does not leave the device idle.
+    pub fn dispatches(&self, work_budget: u64) -> impl Iterator<Item = GridSlice> + use<> {
         let (groups, row_width) = (self.groups, self.row_width);
         let group_work = self.work.div_ceil(groups.max(1) as u64).max(1);
-        let most = (limits.work_budget / group_work).clamp(1, MAX_GROUPS as u64) as usize;
+        let most = (work_budget / group_work).clamp(1, MAX_GROUPS as u64) as usize;
+        let most = groups.div_ceil(groups.div_ceil(most).max(1)).max(1);
         (0..groups).step_by(most).map(move |first| {
             let count = most.min(groups - first) as u32;
             let grid = row_width.map_or([count, 1, 1], |width| [width, count, 1]);

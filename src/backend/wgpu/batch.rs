@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::driver::{Driver, Submission};
 use super::ledger::{Ledger, Receipt};
 use super::pipeline::Pipeline;
+use super::speed::Workload;
 use super::staging::{Staging, StagingPool};
 use super::timestamps::TimestampSlot;
 use super::uniforms::{self, SlotContent, Uniforms};
@@ -56,8 +57,10 @@ pub(super) struct BufferCopy {
 pub(super) struct Batch {
     ledger: Ledger,
     commands: Vec<Command>,
-    /// The estimated cost of the commands, in the unit of `Limits::work_budget`.
+    /// How much of `Limits::work_budget` the commands use up.
     work: u64,
+    /// The work of the launches whose pipelines are measured.
+    workload: Workload,
     staged_bytes: u64,
     params: Uniforms,
     /// The staging buffer for new uniforms. The first launch that needs it takes it, so that submitting allocates
@@ -69,8 +72,8 @@ pub(super) struct Batch {
 
 impl Batch {
     pub fn new(ledger: Ledger) -> Self {
-        let (commands, uploads, params) = Default::default();
-        Self { ledger, commands, work: 0, staged_bytes: 0, params, params_staging: None, uploads }
+        let (commands, uploads, params, workload) = Default::default();
+        Self { ledger, commands, work: 0, workload, staged_bytes: 0, params, params_staging: None, uploads }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -84,6 +87,15 @@ impl Batch {
 
     pub fn has_room(&self, uniform_bytes: u64, work: u64, work_budget: u64) -> bool {
         self.params.has_room(uniform_bytes) && self.work.saturating_add(work) <= work_budget
+    }
+
+    /// Counts a launch's share of the work budget.
+    pub fn charge(&mut self, work: u64) {
+        self.work = self.work.saturating_add(work);
+    }
+
+    pub fn take_workload(&mut self) -> Workload {
+        std::mem::take(&mut self.workload)
     }
 
     pub fn launch(
@@ -102,7 +114,9 @@ impl Batch {
             self.params_staging = Some(pool.take(driver, uniforms::BATCH_BYTES)?);
         }
         let uniform_offset = known.unwrap_or_else(|| self.params.add(content));
-        self.work = self.work.saturating_add(dispatch.work);
+        if let Some(budget) = &pipeline.budget {
+            self.workload.add(budget, dispatch.work);
+        }
         self.commands.push(Command::Launch(RecordedLaunch {
             pipeline: Arc::clone(pipeline),
             group,
@@ -134,7 +148,7 @@ impl Batch {
 
     pub fn copy(&mut self, copy: BufferCopy) {
         self.staged_bytes += copy.bytes;
-        self.work = self.work.saturating_add(copy_work(copy.bytes));
+        self.charge(copy_work(copy.bytes));
         self.commands.push(Command::Copy(copy));
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wgpu::wgc;
 use wgpu::wgc::device::WaitIdleError;
@@ -10,6 +10,7 @@ use wgpu::wgt::PollType;
 
 use super::catch;
 use super::pipeline::Pipelines;
+use super::speed::SpeedMeter;
 use super::subgroups::Subgroups;
 use crate::backend::alarm::Alarms;
 use crate::error::{ensure, error};
@@ -28,6 +29,7 @@ pub(super) struct Driver {
     pub limits: wgpu::Limits,
     pub pipelines: Pipelines,
     pub alarms: Alarms,
+    pub speeds: SpeedMeter,
     /// Whether the app made the device and shares it through `open_wgpu`.
     pub is_app_owned: bool,
     /// Measured when the first backend is opened on this driver.
@@ -94,6 +96,7 @@ impl Driver {
             device,
             pipelines: Pipelines::default(),
             alarms: Alarms::default(),
+            speeds: SpeedMeter::new(is_app_owned),
             core,
             queue,
             is_app_owned,
@@ -185,6 +188,7 @@ impl Driver {
     /// Waits for a submission. On return, its mapping callbacks have run or are running on another thread.
     pub fn wait(&self, submission: Submission) -> Result<()> {
         let slice = if self.is_app_owned { SHARED_WAIT_SLICE } else { WAIT_SLICE };
+        let started = Instant::now();
         loop {
             let outcome = self.core.poll(PollType::Wait { submission_index: Some(submission), timeout: Some(slice) });
             self.check_alive()?;
@@ -194,10 +198,17 @@ impl Driver {
                 Err(cause) => return Err(self.lost(&cause.to_string())),
             }
         }
-        self.finished.fetch_max(submission, Ordering::Relaxed);
+        self.note_finished(submission, started.elapsed());
         #[cfg(target_os = "linux")]
         super::exit::drain_before_exit();
         Ok(())
+    }
+
+    /// Records that a submission has finished. `waited` is how long the host was blocked on it.
+    pub fn note_finished(&self, submission: Submission, waited: Duration) {
+        if self.finished.fetch_max(submission, Ordering::Relaxed) < submission {
+            self.speeds.finish(submission, Instant::now(), waited);
+        }
     }
 
     /// Waits up to `timeout` for all submitted work. It ignores errors, since it is called only on drop and at exit.

@@ -10,8 +10,8 @@ use crate::error::error;
 use crate::op::Limits;
 use crate::op::tuning::{self, Class, Features, Tuning};
 
-/// The most work in one submission. It takes a tenth of the drivers' 2 s watchdog at 10 G multiply-adds a second, which
-/// is an estimate for a slow GPU.
+/// The most work in one submission, until `speed.rs` has measured that more is safe. It takes a tenth of the drivers'
+/// 2 s watchdog at 10 G multiply-adds a second, which is an estimate for a slow GPU.
 const WORK_BUDGET: u64 = 1 << 31;
 /// The same time at 40 G multiply-adds a second. A discrete GPU would idle between smaller submissions.
 const DISCRETE_WORK_BUDGET: u64 = 1 << 33;

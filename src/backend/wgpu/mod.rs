@@ -19,6 +19,7 @@ mod pipeline;
 mod readback;
 #[cfg(feature = "wgpu-31")]
 mod shared;
+mod speed;
 mod staging;
 mod subgroups;
 #[cfg(test)]
@@ -30,7 +31,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wgpu::{BufferUsages, MapMode};
 
@@ -64,6 +65,8 @@ pub(crate) struct Wgpu {
     driver: Arc<Driver>,
     limits: Limits,
     portable: bool,
+    /// Whether the user has set the work budget, which then holds however fast the adapter is.
+    has_fixed_budget: bool,
     uniforms: wgpu::Buffer,
     binder: Arc<Binder>,
     uploads: StagingPool,
@@ -112,6 +115,7 @@ impl Wgpu {
             driver,
             limits,
             portable: options.portable,
+            has_fixed_budget: options.work_budget.is_some(),
             uniforms,
             uploads: StagingPool::new(MapMode::Write, staging::MIN_BYTES),
             upload_memory: None,
@@ -146,14 +150,25 @@ impl Wgpu {
     }
 
     fn submit_batch(&self, queue: &mut Queue, receipt: Option<&mut Receipt>) -> Result<Submission> {
+        let (started, workload) = (Instant::now(), queue.batch.take_workload());
         let submitted = queue.batch.submit(&self.driver, &self.uploads, &self.uniforms, receipt);
         let submission = submitted.map_err(|cause| self.fail(cause))?;
+        // Less work than this could not raise a budget.
+        if workload.total() > self.limits.work_budget / speed::MAX_GROWTH {
+            self.driver.speeds.start(submission, started, workload);
+        }
         queue.recent.push_back(submission);
         if queue.recent.len() > MAX_IN_FLIGHT {
             let oldest = queue.recent.pop_front().unwrap_or_default();
             self.overdue.store(oldest, Ordering::Relaxed);
         }
         Ok(submission)
+    }
+
+    /// The most work of this pipeline for one submission.
+    fn budget_of(&self, pipeline: &Pipeline) -> u64 {
+        let measured = pipeline.budget.as_ref().filter(|_| !self.has_fixed_budget).map_or(0, |budget| budget.get());
+        measured.max(self.limits.work_budget)
     }
 
     /// Submits the batch if it has no room for one more command with this many uniform bytes and this much work.
@@ -291,6 +306,10 @@ impl Backend for Wgpu {
         Ok(Executable::new(Arc::new(pipeline)))
     }
 
+    fn work_budget(&self, program: &Executable) -> u64 {
+        program.get::<Arc<Pipeline>>().map_or(self.limits.work_budget, |pipeline| self.budget_of(pipeline))
+    }
+
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {
         let pipeline: &Arc<Pipeline> = dispatch.program.get()?;
         let (grid, most) = (dispatch.grid, wgpu::Limits::defaults().max_compute_workgroups_per_dimension);
@@ -300,12 +319,15 @@ impl Backend for Wgpu {
             "{}: the grid {grid:?} has more than {most} workgroups along an axis",
             pipeline.name
         );
+        // A launch uses up the same share of the batch's budget as of its pipeline's.
+        let work = (dispatch.work as f64 * (self.limits.work_budget as f64 / self.budget_of(pipeline) as f64)) as u64;
         self.retry_with_freed_staging(|| {
             let group = self.binder.bind(&self.driver, pipeline, dispatch.bindings)?;
             let mut queue = self.queue()?;
-            self.make_room(&mut queue, pipeline.uniform_bytes, dispatch.work)?;
+            self.make_room(&mut queue, pipeline.uniform_bytes, work)?;
             let stamp = queue.timestamps.as_mut().map(|timestamps| timestamps.next(&self.driver)).transpose()?;
             queue.batch.launch(&self.driver, &self.uploads, pipeline, group, dispatch, stamp)?;
+            queue.batch.charge(work);
             queue.timestamps.iter_mut().for_each(Timestamps::commit);
             self.flush_if_full(&mut queue)
         })

@@ -17,6 +17,7 @@ use super::binder::MAX_BINDINGS;
 use super::builtins::with_unpacked_builtins;
 use super::checks::Checks;
 use super::driver::Driver;
+use super::speed::MeasuredBudget;
 use crate::backend::portable::ShaderLimits;
 use crate::error::error;
 use crate::kernel::Shader;
@@ -32,6 +33,8 @@ pub(super) struct Pipeline {
     pub writable: Vec<bool>,
     /// The size of the uniform binding. It is never zero, since a binding cannot be empty.
     pub uniform_bytes: u64,
+    /// Absent for a user's kernel, whose work is only a guess: one launch says nothing about how long the next takes.
+    pub budget: Option<Arc<MeasuredBudget>>,
     shader: Weak<Shader>,
 }
 
@@ -148,6 +151,7 @@ impl Pipeline {
             layout,
             writable: shader.writable.clone(),
             uniform_bytes,
+            budget: (!shader.is_users).then(Arc::default),
             shader: Arc::downgrade(shader),
         }
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use super::Wgpu;
 use super::driver::{Driver, Submission};
@@ -81,6 +82,7 @@ impl Readback for WgpuReadback {
             }
         }
         self.receipt.verify(&self.driver, &self.pools.receipts)?;
+        self.driver.note_finished(self.submission, Duration::ZERO);
         let mut rest = target;
         for chunk in self.chunks {
             let (part, later) = rest.split_at_mut(chunk.wanted.len());

@@ -12,11 +12,15 @@ const ADD: &str = "
     fn main(@builtin(local_invocation_index) i: u32) { y[i] = x[i] + term; }";
 
 fn open(portable: bool) -> Option<Wgpu> {
+    open_with(GpuOptions { portable, ..GpuOptions::default() })
+}
+
+fn open_with(options: GpuOptions) -> Option<Wgpu> {
     let Some(adapter) = adapters().into_iter().next() else {
         crate::tests::skip("no GPU adapter");
         return None;
     };
-    Some(Wgpu::open(&adapter, GpuOptions { portable, ..GpuOptions::default() }).unwrap())
+    Some(Wgpu::open(&adapter, options).unwrap())
 }
 
 fn launch(gpu: &Wgpu, code: &Executable, params: &[u32], ranges: &[(&Memory, Range<u64>)], groups: u32) -> Result<()> {
@@ -99,6 +103,22 @@ fn parameters_that_come_again_are_not_uploaded_again_and_are_right_after_the_buf
         launch(&gpu, &program, &[7], &[(&pair[1], 0..32), (&pair[0], 0..32)], 1).unwrap();
     }
     assert_eq!(read(&gpu, &pair[0], 0..4), (16 + 7 * rounds + rounds * (rounds + 1) / 2).to_le_bytes());
+}
+
+#[test]
+fn finished_work_raises_the_budget_of_its_own_pipeline_unless_the_user_has_fixed_it() {
+    for fixed in [None, Some(1 << 20)] {
+        let Some(gpu) = open_with(GpuOptions { work_budget: fixed, ..GpuOptions::default() }) else { return };
+        let [fast, other] = [(); 2].map(|()| gpu.compile(&parse_shader(ADD)).unwrap());
+        let pair = [(); 2].map(|()| gpu.alloc(256).unwrap());
+        let bindings = pair.each_ref().map(|memory| Binding { memory, bytes: 0..32 });
+        // So much work is claimed that any adapter seems fast, however busy the machine is.
+        gpu.launch(&Dispatch { program: &fast, params: &[], bindings: &bindings, grid: [1; 3], work: 1 << 55 })
+            .unwrap();
+        gpu.synchronize().unwrap();
+        assert_eq!(gpu.work_budget(&fast) > gpu.limits.work_budget, fixed.is_none());
+        assert_eq!(gpu.work_budget(&other), gpu.limits.work_budget);
+    }
 }
 
 #[test]
