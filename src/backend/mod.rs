@@ -234,6 +234,18 @@ pub(crate) trait Readback: Send {
     fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()>;
 }
 
+/// Runs one workgroup of a trial shader, which has no uniform, and waits for its `output`. That is its last binding.
+#[cfg(feature = "wgpu")]
+fn run_once(backend: &dyn Backend, shader: Arc<Shader>, inputs: &[Vec<u8>], output: &mut [u8]) -> Result<()> {
+    let program = backend.compile(&shader)?;
+    let sizes = Vec::from_iter(inputs.iter().map(Vec::len).chain([output.len()]).map(|bytes| bytes as u64));
+    let buffers = sizes.iter().map(|bytes| backend.alloc(bytes.next_multiple_of(256))).collect::<Result<Vec<_>>>()?;
+    inputs.iter().zip(&buffers).try_for_each(|(bytes, memory)| backend.write(memory, bytes))?;
+    let bindings = Vec::from_iter(buffers.iter().zip(sizes).map(|(memory, bytes)| Binding { memory, bytes: 0..bytes }));
+    backend.launch(&Dispatch { program: &program, params: &[], bindings: &bindings, grid: [1; 3], work: 1 })?;
+    backend.read(&buffers[inputs.len()], 0..output.len() as u64)?.finish(output)
+}
+
 /// Fails unless the target of a [`Readback`] of `bytes` has exactly that length.
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
 fn expect_room(bytes: usize, target: &[u8]) -> Result<()> {

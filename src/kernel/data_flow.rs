@@ -87,6 +87,10 @@ impl Search<'_> {
             Expression::Math { arg, arg1, arg2, arg3, .. } => {
                 [Some(arg), arg1, arg2, arg3].into_iter().flatten().any(of)
             }
+            Expression::CooperativeLoad { data, .. } => {
+                self.found |= of(data.stride);
+                true
+            }
             _ => true,
         }
     }
@@ -109,6 +113,7 @@ impl Search<'_> {
                 Statement::Store { pointer, value } if steered || marks.jumps || of(value) => {
                     mark_variable(function, *pointer, marks);
                 }
+                Statement::CooperativeStore { data, .. } => self.found |= of(&data.stride),
                 Statement::Call { function: callee, arguments, result } => {
                     // Whatever is passed by pointer counts as data, on both sides of the call.
                     arguments.iter().for_each(|&argument| mark_variable(function, argument, marks));

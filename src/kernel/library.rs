@@ -75,7 +75,7 @@ impl<'a> Library<'a> {
 }
 
 /// The identifiers, keywords and numbers of a line, up to its comment.
-fn words(line: &str) -> impl Iterator<Item = &str> {
+pub(super) fn words(line: &str) -> impl Iterator<Item = &str> {
     let code = line.split_once("//").map_or(line, |(code, _)| code);
     code.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').filter(|word| !word.is_empty())
 }

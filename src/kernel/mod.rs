@@ -3,6 +3,7 @@
 //! The library's shaders are linked from items in `shaders/` by a [`Library`], into a [`Source`]. A user's kernel goes
 //! through [`user`], which checks it and brings it into the same form.
 
+mod cooperative;
 #[cfg(feature = "wgpu")]
 mod data_flow;
 mod double_words;
@@ -53,6 +54,7 @@ impl Shader {
     pub fn parse(source: Source) -> Result<Self> {
         let module = naga::front::wgsl::parse_str(source.text())
             .map_err(|fault| invalid(&source, fault.emit_to_string(source.text())))?;
+        let module = cooperative::with_stores_after_their_arguments(module);
         Self::validate(source, double_words::with_direct_bitcasts(module), false)
     }
 

@@ -1,6 +1,7 @@
 //! WGSL text gathered from several files, which remembers where each line came from.
 
 use super::Item;
+use super::library::words;
 
 /// The line that marks a function which, under IEEE 754 arithmetic, returns its first argument. Such a function exists
 /// only for GPU drivers: to hide a value from fast math, or to repair an inexact result.
@@ -48,6 +49,22 @@ impl Source {
         self.pieces.push(Piece { start: self.text.len(), file: item.file, first_line: item.line });
         self.text.push_str(item.text.trim_end());
         self.text.push_str("\n\n");
+    }
+
+    /// Adds the directives that the text needs if it names `f16` or a cooperative matrix.
+    pub fn with_needed_directives(mut self) -> Self {
+        let names = |is_it: fn(&str) -> bool| self.text.lines().flat_map(words).any(is_it);
+        let mut directives = String::new();
+        if names(|word| word == "f16") {
+            directives += "enable f16;\n";
+        }
+        if names(|word| word.starts_with("coop_mat")) {
+            // naga takes a branch on `subgroup_id` for divergent, though a whole subgroup goes the same way.
+            directives += "enable wgpu_cooperative_matrix;\ndiagnostic(off, derivative_uniformity);\n";
+        }
+        self.text.insert_str(0, &directives);
+        self.pieces.iter_mut().for_each(|piece| piece.start += directives.len());
+        self
     }
 
     /// Whether a backend with IEEE 754's arithmetic may replace calls of this function by their first argument.

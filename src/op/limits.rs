@@ -1,5 +1,6 @@
 //! The limits of a device that lowering must respect, and the unit in which the cost of a launch is estimated.
 
+use super::CooperativeMatrices;
 use super::tuning::Tuning;
 use crate::DType;
 
@@ -15,6 +16,12 @@ pub(crate) struct Limits {
     /// may have fewer, and it has at least 4.
     pub max_bindings: usize,
     pub f64: bool,
+    /// The most workgroup memory for one shader. Every device has [`Limits::MIN_WORKGROUP_BYTES`].
+    #[allow(dead_code)]
+    pub workgroup_bytes: u32,
+    /// The cooperative matrices that shaders may use.
+    #[allow(dead_code)]
+    pub matrices: Option<CooperativeMatrices>,
     /// The most work for one launch, and for one submission. The unit is about one multiply-add,
     /// and an element read from or written to memory counts as [`Limits::ELEMENT_WORK`] of them.
     pub work_budget: u64,
@@ -24,6 +31,9 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub const ELEMENT_WORK: u64 = 16;
+    /// A little under WebGPU's default of 16 KiB, as in wgpu's downlevel limits.
+    #[allow(dead_code)]
+    pub const MIN_WORKGROUP_BYTES: u32 = 16_352;
 
     /// The limits of a device that refuses nothing, and runs the plain variants.
     pub const NONE: Self = Self {
@@ -31,6 +41,8 @@ impl Limits {
         max_buffer_bytes: u64::MAX,
         max_bindings: usize::MAX,
         f64: true,
+        workgroup_bytes: u32::MAX,
+        matrices: None,
         work_budget: u64::MAX,
         tuning: Tuning::PLAIN,
     };

@@ -6,6 +6,8 @@
 
 use std::fmt;
 
+use super::CooperativeMatrices;
+
 /// The environment variable that changes cells of a device's row, as in `large=wide64,f16=off`.
 pub const VARIABLE: &str = "WGTENSOR_TUNING";
 
@@ -44,6 +46,8 @@ pub(crate) struct Features {
     /// The number of lanes in its narrowest subgroup, or 0 without subgroups.
     pub subgroup: u32,
     pub f16: bool,
+    #[allow(dead_code)]
+    pub matrices: Option<CooperativeMatrices>,
 }
 
 /// One row of the table.
@@ -346,7 +350,7 @@ impl<'a> Cell<'a> {
 mod tests {
     use super::*;
 
-    const FEATURES: Features = Features { subgroup: 32, f16: true };
+    const FEATURES: Features = Features { subgroup: 32, f16: true, matrices: None };
 
     #[test]
     fn a_row_prints_and_parses_back_with_any_candidate_in_it() {

@@ -268,7 +268,7 @@ fn each_column_picks_for_its_own_shapes_alone() {
 
 #[test]
 fn a_row_needs_no_feature_that_the_adapter_lacks_and_a_change_that_does_is_refused() {
-    let bare = Features { subgroup: 0, f16: false };
+    let bare = Features { subgroup: 0, f16: false, matrices: None };
     for class in [Class::Discrete, Class::Integrated, Class::Software] {
         let row = format!("{:?}", Tuning::of(class, bare, "").unwrap());
         let needs = ["true", "Subgroups", "Registers(4)", "Registers(8)"];

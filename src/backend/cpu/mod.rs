@@ -55,7 +55,8 @@ struct Compiled {
 
 impl Cpu {
     pub fn new(threads: Threads, mode: Mode) -> Self {
-        let gpu_tuning = || Tuning::of(Class::Integrated, Features { subgroup: 32, f16: true }, "").ok();
+        let gpu_tuning =
+            || Tuning::of(Class::Integrated, Features { subgroup: 32, f16: true, matrices: None }, "").ok();
         let tuning = (mode == Mode::Loose).then(gpu_tuning).flatten().unwrap_or(LIMITS.tuning);
         Self { isa: Isa::best(), threads, mode, limits: Limits { tuning, ..LIMITS } }
     }

@@ -99,7 +99,7 @@ impl Cuda {
     pub fn open(adapter: &Adapter, options: GpuOptions) -> Result<Self> {
         let context = Context::of(adapter.slot)?;
         let changes = if options.portable { "" } else { options.tuning };
-        let tuning = Tuning::of(Class::Cuda, Features { subgroup: 32, f16: true }, changes)
+        let tuning = Tuning::of(Class::Cuda, Features { subgroup: 32, f16: true, matrices: None }, changes)
             .map_err(|why| error!(InvalidArgument, "{} is {changes:?}, and {why}", tuning::VARIABLE))?;
         log::debug!("{} takes {tuning}", adapter.name);
         let mut limits = Limits {

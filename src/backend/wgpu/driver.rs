@@ -9,6 +9,7 @@ use wgpu::wgc::device::WaitIdleError;
 use wgpu::wgt::PollType;
 
 use super::catch;
+use super::matrices::MatrixSupport;
 use super::pipeline::Pipelines;
 use super::speed::SpeedMeter;
 use super::subgroups::Subgroups;
@@ -34,6 +35,7 @@ pub(super) struct Driver {
     pub is_app_owned: bool,
     /// Measured when the first backend is opened on this driver.
     pub subgroups: OnceLock<Subgroups>,
+    pub matrices: OnceLock<MatrixSupport>,
     /// The same device and queue in wgpu-core, whose calls return an error for a lost device where wgpu's panic.
     core: Arc<wgc::device::Device>,
     queue: Arc<wgc::device::queue::Queue>,
@@ -50,10 +52,14 @@ impl Driver {
     pub fn open(adapter: &wgpu::Adapter) -> Result<Self> {
         use wgpu::Features;
         let subgroups = Features::SUBGROUP | Features::SUBGROUP_BARRIER;
-        let optional = Features::SHADER_F64 | Features::SHADER_F16 | subgroups | Features::TIMESTAMP_QUERY;
+        let types = Features::SHADER_F64 | Features::SHADER_F16 | Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+        let optional = types | subgroups | Features::TIMESTAMP_QUERY;
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
             label: Some("wgtensor"),
             required_features: adapter.features() & optional,
+            // SAFETY: the one experimental feature is cooperative matrices, whose loads and stores wgpu does not check
+            // against bounds. The library's shaders are tested for that in checked mode.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             required_limits: adapter.limits(),
             // The library pools tensors' buffers itself, so large blocks in wgpu's allocator would only hold memory
             // back.
@@ -101,6 +107,7 @@ impl Driver {
             queue,
             is_app_owned,
             subgroups: OnceLock::new(),
+            matrices: OnceLock::new(),
             loss: Arc::default(),
             finished: AtomicU64::new(0),
         })
@@ -216,6 +223,11 @@ impl Driver {
         if self.check_alive().is_ok() {
             drop(self.core.poll(PollType::Wait { submission_index: None, timeout: Some(timeout) }));
         }
+    }
+
+    /// The sizes and types of cooperative matrices that the driver lists.
+    pub fn matrix_shapes(&self) -> Vec<wgpu::CooperativeMatrixProperties> {
+        self.core.adapter().cooperative_matrix_properties()
     }
 
     /// The length of one timestamp tick, in nanoseconds.

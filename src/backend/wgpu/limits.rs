@@ -3,6 +3,7 @@
 
 use super::Wgpu;
 use super::driver::Driver;
+use super::matrices::MatrixSupport;
 use super::subgroups::Subgroups;
 use crate::Result;
 use crate::backend::adapter::{Adapter, Api, DeviceKind, GpuOptions, NVIDIA};
@@ -20,8 +21,8 @@ const DISCRETE_WORK_BUDGET: u64 = 1 << 33;
 /// and lavapipe. These are the vendor numbers of NVIDIA, AMD, Intel and Mesa.
 const F16_VENDORS: [u32; 4] = [NVIDIA, 0x1002, 0x8086, 0x10005];
 
-/// The device's limits, with the plain variants. [`tuning_for`] gives the real ones later, since it needs a trial
-/// launch.
+/// The device's limits, with the plain variants. [`with_proven_features`] gives the real ones later, since it needs
+/// trial launches.
 pub(super) fn of(driver: &Driver, adapter: &Adapter, options: GpuOptions) -> Limits {
     let mut allowed = driver.limits.clone();
     if options.portable {
@@ -34,6 +35,8 @@ pub(super) fn of(driver: &Driver, adapter: &Adapter, options: GpuOptions) -> Lim
         max_buffer_bytes,
         max_bindings: allowed.max_storage_buffers_per_shader_stage as usize,
         f64: !options.portable && driver.device.features().contains(wgpu::Features::SHADER_F64),
+        workgroup_bytes: allowed.max_compute_workgroup_storage_size,
+        matrices: None,
         work_budget: options.work_budget.unwrap_or(match adapter.kind {
             DeviceKind::Discrete => DISCRETE_WORK_BUDGET,
             _ => WORK_BUDGET,
@@ -42,20 +45,24 @@ pub(super) fn of(driver: &Driver, adapter: &Adapter, options: GpuOptions) -> Lim
     }
 }
 
-/// The adapter's row of the tuning table, with `changes`. It measures the subgroups first.
-pub(super) fn tuning_for(gpu: &Wgpu, adapter: &Adapter, changes: &str) -> Result<Tuning> {
+/// The device's limits with the features that pass their trial launches, and with the adapter's row of the tuning
+/// table, to which `changes` are made.
+pub(super) fn with_proven_features(gpu: &Wgpu, adapter: &Adapter, changes: &str) -> Result<Limits> {
     let class = match adapter.kind {
         DeviceKind::Discrete => Class::Discrete,
         DeviceKind::Software => Class::Software,
         _ => Class::Integrated,
     };
+    let subgroup = Subgroups::of(gpu, adapter.api)?.width();
+    let matrices = if subgroup > 0 { MatrixSupport::of(gpu, adapter.api)?.proven() } else { None };
     let features = Features {
-        subgroup: Subgroups::of(gpu, adapter.api)?.width(),
+        subgroup,
+        matrices,
         f16: gpu.driver.device.features().contains(wgpu::Features::SHADER_F16)
             && (adapter.api != Api::Vulkan || F16_VENDORS.contains(&adapter.model.0)),
     };
     let row = Tuning::of(class, features, changes)
         .map_err(|why| error!(Unsupported, "{} is {changes:?}, and {why}", tuning::VARIABLE))?;
     log::debug!("{} has {features:?}, and takes {row:?}", adapter.name);
-    Ok(row)
+    Ok(Limits { matrices, tuning: row, ..gpu.limits })
 }

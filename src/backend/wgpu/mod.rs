@@ -15,6 +15,7 @@ mod exit;
 mod instance;
 mod ledger;
 mod limits;
+mod matrices;
 mod pipeline;
 mod readback;
 #[cfg(feature = "wgpu-31")]
@@ -40,6 +41,7 @@ use self::binder::Binder;
 use self::driver::{Driver, Submission};
 pub(crate) use self::instance::{adapters, apis};
 use self::ledger::{Ledger, Receipt};
+use self::matrices::MatrixSupport;
 use self::pipeline::Pipeline;
 use self::readback::{Chunk, ReadPools, WgpuReadback};
 use self::staging::StagingPool;
@@ -129,7 +131,7 @@ impl Wgpu {
             failure: OnceLock::new(),
         };
         if !options.portable {
-            gpu.limits.tuning = limits::tuning_for(&gpu, adapter, options.tuning)?;
+            gpu.limits = limits::with_proven_features(&gpu, adapter, options.tuning)?;
         }
         Ok(gpu)
     }
@@ -389,6 +391,7 @@ impl Backend for Wgpu {
     fn details(&self) -> Vec<(&'static str, String)> {
         let subgroups = self.driver.subgroups.get().copied().unwrap_or(Subgroups::Absent);
         let uploads = self.upload_memory.map(|memory| ("uploads", memory.into()));
-        [("subgroups", subgroups.to_string())].into_iter().chain(uploads).collect()
+        let matrices = self.driver.matrices.get().unwrap_or(&MatrixSupport::Absent);
+        [("subgroups", subgroups.to_string()), ("matrices", matrices.to_string())].into_iter().chain(uploads).collect()
     }
 }

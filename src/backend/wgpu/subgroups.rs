@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Wgpu;
 use crate::backend::adapter::Api;
-use crate::backend::{Backend, Binding, Dispatch};
+use crate::backend::run_once;
 use crate::kernel::{Shader, Source};
 use crate::{ErrorKind, Result};
 
@@ -41,11 +41,7 @@ impl Subgroups {
                 log::debug!("{fault}");
                 Self::Irregular
             }
-            workgroups => {
-                // Apple's GPUs have a single width. wgpu cannot query it from Metal, and reports a minimum of 4.
-                let has_one_width = api == Api::Metal && info.name.starts_with("Apple");
-                Self::classify(&workgroups?, (!has_one_width).then_some(info.subgroup_min_size))
-            }
+            workgroups => Self::classify(&workgroups?, (!has_one_width(api, &info)).then_some(info.subgroup_min_size)),
         };
         if found == Self::Irregular {
             log::warn!("the subgroups of {} are {found}", info.name);
@@ -76,6 +72,11 @@ impl std::fmt::Display for Subgroups {
     }
 }
 
+/// Apple's GPUs have a single width. wgpu cannot query it from Metal, and reports a range of 4 to 64.
+pub(super) fn has_one_width(api: Api, info: &wgpu::AdapterInfo) -> bool {
+    api == Api::Metal && info.name.starts_with("Apple")
+}
+
 pub(super) fn shader(invocations: u32) -> Result<Shader> {
     let text = format!("const GROUP = {invocations}u;\n{}", include_str!("subgroups.wgsl"));
     Shader::parse(Source::new("measure_subgroups", &text))
@@ -83,11 +84,7 @@ pub(super) fn shader(invocations: u32) -> Result<Shader> {
 
 fn launch(gpu: &Wgpu, invocations: u32) -> Result<Vec<Record>> {
     let mut records = vec![Record::default(); invocations as usize];
-    let bytes = 0..size_of_val(&records[..]) as u64;
-    let (program, memory) = (gpu.compile(&Arc::new(shader(invocations)?))?, gpu.alloc(bytes.end)?);
-    let bindings = [Binding { memory: &memory, bytes: bytes.clone() }];
-    gpu.launch(&Dispatch { program: &program, params: &[], bindings: &bindings, grid: [1; 3], work: 1 })?;
-    gpu.read(&memory, bytes)?.finish(bytemuck::cast_slice_mut(&mut records))?;
+    run_once(gpu, Arc::new(shader(invocations)?), &[], bytemuck::cast_slice_mut(&mut records))?;
     Ok(records)
 }
 

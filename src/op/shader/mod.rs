@@ -115,16 +115,10 @@ impl Variant {
         let (text, bindings) = prelude::generate(&self.defs, &libraries);
         let prelude = Library::default().with("prelude", &text);
         libraries.insert(0, &prelude);
-        let directives = if self.needs_f64() {
-            "enable wgpu_f64;\n\n"
-        } else if self.defs.iter().any(|def| matches!(def, Def::Buffer(_, Format::NativeF16, _))) {
-            "enable f16;\n\n"
-        } else {
-            ""
-        };
+        let directives = if self.needs_f64() { "enable wgpu_f64;\n\n" } else { "" };
         let mut source = Source::new(self.entry, directives);
         let roots = bindings.iter().map(String::as_str).chain([self.entry]);
         Library::link(&libraries, roots, &mut source);
-        source
+        source.with_needed_directives()
     }
 }
