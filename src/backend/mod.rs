@@ -198,6 +198,10 @@ pub(crate) struct PackFormat {
 /// Scratch memory for a tuned path, which counts toward the device's limit. The workspace holds each allocation until
 /// the op ends, even if the caller drops its handle.
 pub(crate) trait Workspace: Sync {
+    /// The row of the tuning table for this op. It differs from the backend's own once the device has been tuned.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    fn tuning(&self) -> &crate::op::tuning::Tuning;
+
     /// Allocates memory, which may hold anything.
     fn temporary(&self, bytes: u64) -> Result<Memory>;
 

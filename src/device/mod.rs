@@ -37,7 +37,7 @@ use crate::backend::Backend;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
-use crate::op::Variant;
+use crate::op::{Limits, Variant};
 
 /// Somewhere to compute: a GPU through one API, or the CPU. Clones are cheap, and are the same device.
 ///
@@ -172,6 +172,11 @@ impl Device {
         if let Some(cpu) = self.core.fallback_cpu.get() {
             cpu.trim_memory();
         }
+    }
+
+    /// The limits and the tuning row by which an op is lowered.
+    pub(crate) fn limits(&self) -> &Limits {
+        self.core.backend.limits()
     }
 
     /// The most buffers that one launch can have.

@@ -123,7 +123,7 @@ impl Device {
                 return self.route(op, &inputs, outputs, status);
             }
         }
-        let limits = self.core.backend.limits();
+        let limits = self.limits();
         let limit = limits.max_binding_bytes;
         // An op with a buffer too large to bind is cut, if it can be, into pieces that each bind a range of it.
         let pieces = match bindings.iter().all(|binding| binding.bytes.end <= limit) {

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::backend::{Binding, Memory, PackFormat, Workspace};
 use crate::error::error;
 use crate::op::Op;
+use crate::op::tuning::Tuning;
 use crate::sync::lock;
 
 /// The most temporaries that any tuned path takes for one op.
@@ -66,6 +67,10 @@ impl<'a> OpWorkspace<'a> {
 }
 
 impl Workspace for OpWorkspace<'_> {
+    fn tuning(&self) -> &Tuning {
+        &self.device.limits().tuning
+    }
+
     fn temporary(&self, bytes: u64) -> Result<Memory> {
         let buffer = self.device.try_alloc(bytes)?;
         let memory = buffer.memory.clone();
@@ -103,6 +108,6 @@ impl Workspace for OpWorkspace<'_> {
     fn run(&self, op: &Op, inputs: &[Binding], output: &Binding) -> Result<()> {
         let (backend, operands) = (&self.device.core.backend, [inputs, std::slice::from_ref(output)].concat());
         // The tuned op counts as one launch, and is retried as a whole if memory runs out.
-        self.device.execute(op, op.lower(backend.limits()), &operands, None, &|dispatch| backend.launch(dispatch))
+        self.device.execute(op, op.lower(self.device.limits()), &operands, None, &|dispatch| backend.launch(dispatch))
     }
 }

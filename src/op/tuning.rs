@@ -4,8 +4,12 @@
 //! `column=value` cells, which [`VARIABLE`] takes and `Display` prints. The public items are for `benches/tune.rs`,
 //! and are not part of the library's supported interface.
 
+#[allow(missing_docs)]
+pub mod workloads;
+
 use std::fmt;
 
+use self::workloads::*;
 use super::CooperativeMatrices;
 
 /// The environment variable that changes cells of a device's row, as in `large=wide64,f16=off`.
@@ -37,6 +41,11 @@ impl Class {
     /// The name and the candidate values of each column that this class of adapter reads.
     pub fn columns(self) -> Vec<(&'static str, Vec<String>)> {
         self.row().cells().into_iter().map(|cell| (cell.column, cell.candidates)).collect()
+    }
+
+    /// The workloads of each of those columns.
+    pub fn workloads(self) -> Vec<&'static [Workload]> {
+        self.row().cells().into_iter().map(|cell| cell.workloads).collect()
     }
 }
 
@@ -256,30 +265,32 @@ impl Tuning {
         Ok(Self { cuda: self.cuda.and(row.cuda), ..row })
     }
 
-    /// The row's cells. This is the one list of the columns' names and candidates, for both parsing and printing.
+    /// The row's cells. This is the one list of the columns' names, candidates and [`workloads`], for parsing,
+    /// printing and tuning.
     fn cells(&mut self) -> Vec<Cell<'_>> {
-        let products = ShapeClass::NAMES.into_iter().zip(&mut self.products);
-        let mut cells = Vec::from_iter(products.map(|(column, shader)| Cell::new(column, shader, PRODUCT_SHADERS)));
+        let shapes = ShapeClass::NAMES.into_iter().zip([LARGE, MEDIUM, SMALL, SKINNY, BATCHED, GEMV]);
+        let product = |((column, workloads), shader)| Cell::new(column, shader, PRODUCT_SHADERS, workloads);
+        let mut cells = Vec::from_iter(shapes.zip(&mut self.products).map(product));
         cells.extend([
-            Cell::new("decode", &mut self.decode, TEAM_VARIANTS),
-            Cell::new("rows", &mut self.rows, TEAM_VARIANTS),
-            Cell::new("f16", &mut self.f16, [("off", false), ("on", true)]),
-            Cell::number("groups", &mut self.groups, [4, 16, 64, 256, 512]),
-            Cell::number("part", &mut self.min_split_len, [128, 512, 2048]),
-            Cell::number("team", &mut self.team, [1, 8, 32, 256]),
+            Cell::new("decode", &mut self.decode, TEAM_VARIANTS, DECODE),
+            Cell::new("rows", &mut self.rows, TEAM_VARIANTS, ROWS),
+            Cell::new("f16", &mut self.f16, [("off", false), ("on", true)], HALF_LOADS),
+            Cell::number("groups", &mut self.groups, [4, 16, 64, 256, 512], SPLIT_K),
+            Cell::number("part", &mut self.min_split_len, [128, 512, 2048], SPLIT_K),
+            Cell::number("team", &mut self.team, [1, 8, 32, 256], ROWS),
         ]);
         if let Some(cuda) = &mut self.cuda {
             cells.extend([
-                Cell::number("cuda-tile", &mut cuda.max_tile, [64, 128]),
-                Cell::number("cuda-tile-blocks", &mut cuda.tile_blocks, [1, 2, 4]),
-                Cell::number("cuda-gemv-vectors", &mut cuda.gemv_vectors, [1, 4]),
-                Cell::number("cuda-gemv-blocks", &mut cuda.gemv_blocks, [1, 4, 16]),
-                Cell::number("cuda-gemv-threads", &mut cuda.gemv_threads, [64, 128, 256]),
-                Cell::number("cuda-split", &mut cuda.min_split_len, [256, 512, 2048]),
-                Cell::number("cuda-max-splits", &mut cuda.max_splits, [16, 64, 256, 1024]),
-                Cell::number("cuda-cublas-calls", &mut cuda.cublas_calls, [1, 8, 32, 128]),
-                Cell::number("cuda-decode-queries", &mut cuda.decode_queries, [1, 4, 16]),
-                Cell::number("cuda-row-threads", &mut cuda.row_threads, [128, 256, 512]),
+                Cell::number("cuda-tile", &mut cuda.max_tile, [64, 128], LARGE),
+                Cell::number("cuda-tile-blocks", &mut cuda.tile_blocks, [1, 2, 4], SPLIT_K),
+                Cell::number("cuda-gemv-vectors", &mut cuda.gemv_vectors, [1, 4], GEMV),
+                Cell::number("cuda-gemv-blocks", &mut cuda.gemv_blocks, [1, 4, 16], GEMV),
+                Cell::number("cuda-gemv-threads", &mut cuda.gemv_threads, [64, 128, 256], GEMV),
+                Cell::number("cuda-split", &mut cuda.min_split_len, [256, 512, 2048], SPLIT_K),
+                Cell::number("cuda-max-splits", &mut cuda.max_splits, [16, 64, 256, 1024], SPLIT_K),
+                Cell::number("cuda-cublas-calls", &mut cuda.cublas_calls, [1, 8, 32, 128], BATCHED),
+                Cell::number("cuda-decode-queries", &mut cuda.decode_queries, [1, 4, 16], DECODE),
+                Cell::number("cuda-row-threads", &mut cuda.row_threads, [128, 256, 512], ROWS),
             ]);
         }
         cells
@@ -325,6 +336,8 @@ struct Cell<'a> {
     column: &'static str,
     value: String,
     candidates: Vec<String>,
+    /// What the candidates are timed on.
+    workloads: &'static [Workload],
     /// Sets the field to the candidate at an index.
     choose: Box<dyn FnMut(usize) + 'a>,
 }
@@ -334,15 +347,21 @@ impl<'a> Cell<'a> {
         column: &'static str,
         field: &'a mut T,
         candidates: [(impl ToString, T); N],
+        workloads: &'static [Workload],
     ) -> Self {
         let (candidates, values): (Vec<_>, Vec<_>) =
             candidates.map(|(name, it)| (name.to_string(), it)).into_iter().unzip();
         let value = values.iter().position(|it| it == field).map(|at| candidates[at].clone()).unwrap_or_default();
-        Self { column, value, candidates, choose: Box::new(move |at| *field = values[at]) }
+        Self { column, value, candidates, workloads, choose: Box::new(move |at| *field = values[at]) }
     }
 
-    fn number<const N: usize>(column: &'static str, field: &'a mut usize, candidates: [usize; N]) -> Self {
-        Self::new(column, field, candidates.map(|number| (number, number)))
+    fn number<const N: usize>(
+        column: &'static str,
+        field: &'a mut usize,
+        candidates: [usize; N],
+        workloads: &'static [Workload],
+    ) -> Self {
+        Self::new(column, field, candidates.map(|number| (number, number)), workloads)
     }
 }
 

@@ -44,7 +44,7 @@ use super::{Backend, Binding, Dispatch, Executable, Memory, Readback, Workspace,
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::kernel::Shader;
-use crate::op::tuning::{self, Class, CudaTuning, Features, Tuning};
+use crate::op::tuning::{self, Class, Features, Tuning};
 use crate::op::{Limits, Op};
 use crate::sync::lock;
 
@@ -120,7 +120,7 @@ impl Cuda {
             limits.f64 = false;
         }
         Ok(Self {
-            tuned: tuned::TunedState::new(options.cublas, tuning.cuda.unwrap_or(CudaTuning::DEFAULT)),
+            tuned: tuned::TunedState::new(options.cublas),
             laps: Mutex::default(),
             context,
             stream: Stream::new(context, limits.work_budget)?,

@@ -21,6 +21,10 @@ use crate::op::Op;
 pub(super) struct TestWorkspace(Mutex<Vec<Memory>>);
 
 impl Workspace for TestWorkspace {
+    fn tuning(&self) -> &crate::op::tuning::Tuning {
+        &crate::op::tuning::Tuning::PLAIN
+    }
+
     fn temporary(&self, bytes: u64) -> Result<Memory> {
         let memory = Memory::new(Arc::new(HostBuffer::new(bytes, false)?));
         self.0.lock().unwrap().push(memory.clone());

@@ -37,12 +37,11 @@ pub(super) struct TunedState {
     /// The kernels that have been loaded.
     pub kernels: Memo<Specialisation, Arc<LoadedKernel>>,
     pub cublas: LazyCublas,
-    tuning: CudaTuning,
 }
 
 impl TunedState {
-    pub fn new(uses_cublas: bool, tuning: CudaTuning) -> Self {
-        Self { kernels: Memo::new(), cublas: LazyCublas::new(uses_cublas), tuning }
+    pub fn new(uses_cublas: bool) -> Self {
+        Self { kernels: Memo::new(), cublas: LazyCublas::new(uses_cublas) }
     }
 }
 
@@ -104,7 +103,8 @@ pub(super) fn run(
 ) -> Result<bool> {
     let bind = || -> Result<BoundOp> {
         let input_addresses = inputs.iter().map(|input| cuda.address(input)).collect::<Result<_>>()?;
-        let (tuning, output_address) = (&cuda.tuned.tuning, cuda.address(output)?);
+        let tuning = workspace.tuning().cuda.as_ref().unwrap_or(&CudaTuning::DEFAULT);
+        let output_address = cuda.address(output)?;
         Ok(BoundOp { cuda, tuning, workspace, op, inputs, output, input_addresses, output_address })
     };
     let is_dense = |spec: &crate::op::Spec| spec.layout.offset == 0 && spec.layout.is_contiguous();

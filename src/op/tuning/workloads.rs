@@ -1,0 +1,96 @@
+//! The workloads on which `Device::tune` times the candidates of each column.
+//!
+//! A list holds work that models really do and that the column's value changes, with the cheapest first. The sizes suit
+//! a large GPU, and the tuner shrinks them for a slower one.
+
+use self::Task::*;
+use crate::DType::{self, BF16, F16, F32};
+
+/// One op, and the dtype of its operands.
+pub type Workload = (Task, DType);
+
+/// An op and its sizes. Images, kernels and windows are square.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Task {
+    /// Matrices, rows, inner size and columns.
+    Matmul([usize; 4]),
+    /// A linear layer: rows, inputs and outputs.
+    Linear([usize; 3]),
+    /// As `Linear`, but only the weight has the workload's dtype, and the input is F32.
+    MixedLinear([usize; 3]),
+    /// As `MixedLinear`, with weights that are all subnormal in F16, which a driver might read as zeros.
+    SubnormalLinear([usize; 3]),
+    /// Images, channels, image side, filters, kernel side and stride. It is padded by half of the kernel.
+    Conv([usize; 6]),
+    /// Images, channels, image side, kernel side and stride. It is padded by half of the kernel.
+    Depthwise([usize; 5]),
+    /// Images, channels and image side, with a window of 3 and a stride of 2.
+    MaxPool([usize; 3]),
+    /// Batch, heads, key heads, queries, keys and head size.
+    Attention([usize; 6]),
+    /// As `Attention`, with a causal mask.
+    Causal([usize; 6]),
+    /// Rows and their length, as for all the rest.
+    Softmax([usize; 2]),
+    LayerNorm([usize; 2]),
+    RowSums([usize; 2]),
+    ColumnSums([usize; 2]),
+    /// `gelu(x + bias) + x`.
+    Chain([usize; 2]),
+    /// A dense copy of the transpose.
+    Transpose([usize; 2]),
+}
+
+pub const LARGE: &[Workload] = &[
+    (Linear([1025, 255, 1031]), F32),
+    (Conv([1, 256, 64, 256, 3, 1]), F32),
+    (Matmul([1, 2048, 2048, 2048]), F32),
+    (Linear([4096, 2048, 2048]), F16),
+];
+pub const MEDIUM: &[Workload] = &[
+    (Linear([128, 384, 1536]), F32),
+    (Conv([1, 64, 56, 64, 3, 1]), F32),
+    (Matmul([12, 128, 64, 128]), F32),
+    (Matmul([1, 512, 512, 512]), F32),
+];
+pub const SMALL: &[Workload] = &[(Matmul([1, 64, 64, 64]), F32), (Linear([10, 301, 200]), F32)];
+pub const SKINNY: &[Workload] =
+    &[(Linear([16, 1024, 2048]), F32), (Matmul([1, 2047, 257, 10]), F32), (Matmul([1, 32, 4096, 4096]), F32)];
+pub const BATCHED: &[Workload] = &[(Matmul([4096, 8, 8, 8]), F32), (Matmul([384, 32, 64, 32]), F32)];
+pub const GEMV: &[Workload] = &[
+    (Linear([1, 2048, 2048]), F32),
+    (Matmul([1, 1, 4096, 4096]), F32),
+    (Linear([4, 4096, 4096]), F32),
+    (MixedLinear([1, 576, 49_152]), BF16),
+];
+
+/// Products with too few tiles to fill a GPU, and so with a use for split-K.
+pub const SPLIT_K: &[Workload] = &[
+    (Matmul([1, 64, 16_384, 64]), F32),
+    (Linear([128, 1536, 384]), F32),
+    (Matmul([1, 1, 4096, 1024]), F32),
+    (Conv([1, 512, 7, 512, 3, 1]), F32),
+];
+/// Half-precision weights and caches, which the shaders widen as they load them.
+pub const HALF_LOADS: &[Workload] = &[
+    (SubnormalLinear([1, 1024, 1024]), F16),
+    (MixedLinear([1, 4096, 8192]), F16),
+    (Attention([1, 32, 8, 1, 4096, 128]), F16),
+    (Linear([512, 2048, 2048]), F16),
+];
+
+/// Attention with the few queries of a decoding step.
+pub const DECODE: &[Workload] = &[
+    (Attention([1, 9, 3, 1, 257, 64]), F32),
+    (Causal([1, 8, 2, 4, 2048, 128]), F32),
+    (Causal([1, 8, 2, 16, 2048, 64]), F32),
+    (Attention([1, 32, 8, 1, 16_384, 128]), F16),
+];
+
+/// Memory-bound ops along dense rows.
+pub const ROWS: &[Workload] = &[
+    (Softmax([4096, 1024]), F32),
+    (LayerNorm([8192, 768]), F32),
+    (RowSums([4096, 4096]), F32),
+    (Softmax([65_536, 128]), F16),
+];
