@@ -31,9 +31,8 @@ pub struct Encoder {
 }
 
 struct Layer {
-    query: Linear,
-    key: Linear,
-    value: Linear,
+    /// The queries', keys' and values' layers, one after another.
+    projection: Linear,
     attention_output: Linear,
     attention_norm: LayerNorm,
     up: Linear,
@@ -133,10 +132,9 @@ impl Encoder {
 impl Layer {
     fn load(weights: &mut Weights, number: usize) -> Result<Self> {
         let name = |name| format!("encoder.layer.{number}.{name}");
+        let projections = ["attention.self.query", "attention.self.key", "attention.self.value"];
         Ok(Self {
-            query: Linear::load(weights, &name("attention.self.query"))?,
-            key: Linear::load(weights, &name("attention.self.key"))?,
-            value: Linear::load(weights, &name("attention.self.value"))?,
+            projection: Linear::load_joined(weights, &projections.map(name))?,
             attention_output: Linear::load(weights, &name("attention.output.dense"))?,
             attention_norm: LayerNorm::load(weights, &name("attention.output.LayerNorm"))?,
             up: Linear::load(weights, &name("intermediate.dense"))?,
@@ -147,12 +145,10 @@ impl Layer {
 
     /// `x` is `[batch, length, hidden]`, and so is the result.
     fn attend(&self, x: &Tensor, mask: &Tensor, heads: usize, eps: f64) -> wgtensor::Result<Tensor> {
-        let by_head = |projection: &Linear| {
-            let shape = [x.shape()[0], x.shape()[1], heads, INFER];
-            projection.forward(x)?.reshape(shape)?.transpose(1, 2)
-        };
-        let options = Attention::default().mask(mask);
-        let attended = by_head(&self.query)?.attention(&by_head(&self.key)?, &by_head(&self.value)?, options)?;
+        let shape = [x.shape()[0], x.shape()[1], 3 * heads, INFER];
+        let parts = self.projection.forward(x)?.reshape(shape)?.transpose(1, 2)?.split(1, &[heads; 3])?;
+        let attended = parts[0].attention(&parts[1], &parts[2], Attention::default().mask(mask))?;
+        drop(parts);
         let attended = attended.transpose(1, 2)?.reshape(x.shape())?;
         let sum = self.attention_output.forward(&attended)?.add(x)?;
         self.attention_norm.forward(&sum, eps)
@@ -171,6 +167,13 @@ impl Linear {
             weight: weights.take_weight(&format!("{name}.weight"))?,
             bias: weights.get(&format!("{name}.bias"))?,
         })
+    }
+
+    /// Layers that share an input, as one wider layer.
+    fn load_joined(weights: &mut Weights, names: &[String; 3]) -> Result<Self> {
+        let biases = names.iter().map(|name| weights.get(&format!("{name}.bias"))).collect::<Result<Vec<_>>>()?;
+        let weight = weights.take_joined(&names.each_ref().map(|name| format!("{name}.weight")))?;
+        Ok(Self { weight, bias: Tensor::concat(&biases, 0)? })
     }
 
     fn forward(&self, x: &Tensor) -> wgtensor::Result<Tensor> {

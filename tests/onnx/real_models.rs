@@ -29,8 +29,8 @@ struct Expected {
 const MINILM: Expected = Expected {
     name: "minilm",
     is_quantized: false,
-    ops: &[("attention", 6..=6), ("layer_norm", 13..=13), ("matmul", 36..=36), ("softmax", 0..=0)],
-    launches: 70,
+    ops: &[("attention", 6..=6), ("layer_norm", 13..=13), ("matmul", 24..=24), ("softmax", 0..=0)],
+    launches: 58,
 };
 const QUANTIZED_MINILM: Expected = Expected {
     name: "minilm-quantized",

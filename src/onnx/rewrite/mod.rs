@@ -14,6 +14,7 @@ mod fusion;
 mod no_ops;
 mod norm;
 mod pattern;
+mod projections;
 mod quantized;
 mod repeats;
 mod sweep;
@@ -41,6 +42,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("removing the nodes that folding left unused", remove_dead_nodes),
     ("folding batch norms", batch_norm::apply),
     ("fusing attention", |graph, uses, main| fuse(graph, uses, main, attention::rule)),
+    ("joining projections", projections::apply),
     // Attention cannot read a packed matrix, so this comes once constant keys and values no longer go into a `MatMul`.
     ("choosing the weights to pack", weights::apply),
     ("fusing transposes", |graph, uses, main| fuse(graph, uses, main, transpose::rule)),

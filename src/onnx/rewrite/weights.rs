@@ -9,15 +9,14 @@ use crate::onnx::graph::{Block, Graph, Node, ValueId, WeightUse};
 use crate::onnx::ops::conv::Convolution;
 use crate::onnx::ops::product::Gemm;
 
-pub(super) fn apply(graph: &mut Graph, usage: &mut UseCounts, main: &mut Block) -> Result<()> {
-    let mut uses = FxHashMap::default();
-    count(main, &mut uses);
-    for ((id, weight_use), count) in uses {
+pub(super) fn apply(graph: &mut Graph, uses: &mut UseCounts, main: &mut Block) -> Result<()> {
+    let mut weight_uses = FxHashMap::default();
+    count(main, &mut weight_uses);
+    for ((id, weight_use), count) in weight_uses {
         let value = &mut graph.values[id];
         // A weight is held twice while it is packed.
-        let fits =
-            value.constant.as_ref().or(value.default.as_ref()).is_some_and(|weight| usage.has_room_for(bytes(weight)));
-        if fits && count == usage.count(id) {
+        let fits = value.weight().is_some_and(|weight| uses.has_room_for(bytes(weight)));
+        if fits && count == uses.count(id) {
             value.weight_use = Some(weight_use);
         }
     }

@@ -26,13 +26,18 @@ const OVERFLOWING: &[&str] =
 ///
 /// The list must be wide. If a value reached one operand of a node unrounded, and the other through an operator that is
 /// missing here, the node would divide a number by infinity, or subtract a rounded value from itself.
-const CARRYING: &str = "Abs Add ArgMax ArgMin AveragePool Cast Ceil Clip Concat Cos Div Equal Expand Flatten Floor Gather \
-    GatherElements GatherND GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual IsInf LeakyRelu Less LessOrEqual Log \
-    LpNormalization Max MaxPool Mean Min Mod Mul Neg Pad Reciprocal ReduceLogSum ReduceMax ReduceMean ReduceMin Relu \
-    Reshape Round Sin Slice Split Sqrt Squeeze Sub Sum Tile TopK Transpose Trilu Unsqueeze Where";
+#[rustfmt::skip]
+const CARRYING: &[&str] = &[
+    "Abs", "Add", "ArgMax", "ArgMin", "AveragePool", "Cast", "Ceil", "Clip", "Concat", "Cos", "Div", "Equal",
+    "Expand", "Flatten", "Floor", "Gather", "GatherElements", "GatherND", "GlobalAveragePool", "GlobalMaxPool",
+    "Greater", "GreaterOrEqual", "IsInf", "LeakyRelu", "Less", "LessOrEqual", "Log", "LpNormalization", "Max",
+    "MaxPool", "Mean", "Min", "Mod", "Mul", "Neg", "Pad", "Reciprocal", "ReduceLogSum", "ReduceMax", "ReduceMean",
+    "ReduceMin", "Relu", "Reshape", "Round", "Sin", "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Sum", "Tile", "TopK",
+    "Transpose", "Trilu", "Unsqueeze", "Where",
+];
 
 fn carries_f32(op_type: &str) -> bool {
-    OVERFLOWING.contains(&op_type) || CARRYING.split(' ').any(|name| name == op_type)
+    OVERFLOWING.contains(&op_type) || CARRYING.contains(&op_type)
 }
 
 /// What reads a value. A value has no entry unless one of its readers could take it in F32.

@@ -11,6 +11,7 @@ mod net;
 mod no_ops;
 mod norms;
 mod products;
+mod projections;
 mod quantized;
 mod random;
 
@@ -31,6 +32,7 @@ pub fn register(suite: &mut Suite) {
     no_ops::register(suite);
     norms::register(suite);
     products::register(suite);
+    projections::register(suite);
     quantized::register(suite);
     random::register(suite);
 }
