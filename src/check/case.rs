@@ -44,6 +44,8 @@ pub struct Case {
     remark: String,
     /// The number of terms whose rounding errors may add up. It is 0 where they are expected to cancel.
     terms: usize,
+    /// See [`Self::with_input_error`].
+    input_error: f64,
 }
 
 impl Case {
@@ -59,6 +61,7 @@ impl Case {
             reference: Reference::Computed(None),
             remark: String::new(),
             terms: 0,
+            input_error: 0.0,
         }
     }
 
@@ -70,6 +73,14 @@ impl Case {
     /// Marks a sum of this many terms of one sign. Their rounding errors may add up, so the tolerance grows with `terms`.
     pub fn of_one_sign(self, terms: usize) -> Self {
         Self { terms, ..self.remark("one sign") }
+    }
+
+    /// Allows for a device that changes each input of an F32 product, convolution or attention by up to this fraction,
+    /// as it may under `tf32` and `bf16`. Any other case stays as it is.
+    pub fn with_input_error(self, input_error: f64) -> Self {
+        let is_product = ["matmul", "einsum", "linear", "conv", "attention"].iter().any(|op| self.op.starts_with(op));
+        let is_f32 = self.inputs.first().is_some_and(|input| input.dtype == DType::F32);
+        if is_product && is_f32 { Self { input_error, ..self } } else { self }
     }
 
     pub fn scale(self, scale: impl Fn(&OpFn, &Arguments, &Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Self {
@@ -88,7 +99,9 @@ impl Case {
 
     /// The tolerance from the op's [`Contract`]; 0 means exact.
     pub fn tolerance(&self) -> f64 {
-        if self.op == CHAIN { 0.0 } else { Contract::of(self.op).bound(self.terms) }
+        // Each term of a product has two rounded factors.
+        let rounding = 2.0 * self.input_error / f64::from(f32::EPSILON);
+        if self.op == CHAIN { 0.0 } else { Contract::of(self.op).bound(self.terms) + rounding }
     }
 
     /// A name such as `matmul F32 65x33 33x67 transposed`, which describes the first two inputs.

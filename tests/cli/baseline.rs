@@ -24,6 +24,7 @@ pub fn register(suite: &mut Suite) {
         a_byte_order_mark_utf16_and_unknown_keys_change_nothing,
         a_device_is_matched_by_its_id_before_its_selector,
         a_gate_that_compares_nothing_fails,
+        other_precision_flags_are_named_and_refused_by_the_gate,
         a_gate_fails_when_a_gpu_of_the_baseline_is_gone,
         a_wrong_file_is_refused_with_the_cause,
     );
@@ -85,6 +86,15 @@ fn a_gate_that_compares_nothing_fails() -> Outcome {
     let printed =
         bench_against(too_slow_now, "4096x4096x4096", &["-f", ALWAYS_FASTER, "--fail-slower", "5"])?.exits_with(1)?;
     assert_says(&printed.stderr, &["4096 on cpu: the baseline has a time, and now"]);
+    Ok(())
+}
+
+fn other_precision_flags_are_named_and_refused_by_the_gate() -> Outcome {
+    let printed = bench_against(STORED, ALWAYS_FASTER, &["--tf32", "--json"])?.exits_with(0)?;
+    assert_says(&printed.stderr, &["was 3600 s", "made with neither --tf32 nor --bf16, and this run has --tf32"]);
+    let gate = |flag| bench_against(&printed.stdout, ALWAYS_FASTER, &["--fail-slower", "1e15", flag]);
+    assert_says(&gate("--bf16")?.exits_with(2)?.stderr, &["made with --tf32, and this run has --bf16"]);
+    assert_says(&gate("--tf32")?.exits_with(0)?.stdout, &["With --tf32, F32 products"]);
     Ok(())
 }
 

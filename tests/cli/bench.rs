@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 use test_support::graphs::Graph;
 use test_support::machine::Machine;
-use test_support::{Outcome, Suite, is_full_run, tests};
+use test_support::{Outcome, Suite, is_full_run, mock_cuda, tests};
 use wgtensor::{DType, Device, Tensor};
 
 use crate::binary::{RunCommand, assert_says, keys};
@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
         the_json_has_the_documented_keys_and_its_figures_agree,
         every_family_is_verified_and_timed_on_the_cpu,
         a_wrong_result_is_a_failure_and_has_no_time,
+        the_precision_flags_reach_the_device_and_widen_the_tolerance,
         what_cannot_fit_the_budget_is_left_out_and_named,
         a_software_adapter_is_labelled_in_the_table_and_on_the_page,
         bad_options_are_refused_before_anything_runs,
@@ -39,7 +40,7 @@ fn the_json_has_the_documented_keys_and_its_figures_agree() -> Outcome {
     let printed = Machine::LAVAPIPE.wgtensor(arguments)?.exits_with(0)?;
     assert_says(&printed.stderr, &["vulkan:0 is a software adapter"]);
     let report = printed.json()?;
-    assert_eq!(keys(&report), "date devices results version");
+    assert_eq!(keys(&report), "date devices precision results version");
     humantime::parse_rfc3339(report["date"].as_str().unwrap())?;
     let devices: Vec<&Value> = results(&report).iter().map(|result| &result["device"]).collect();
     assert_eq!(devices, ["vulkan:0", "cpu", "vulkan:0", "cpu"]);
@@ -65,8 +66,19 @@ fn the_json_has_the_documented_keys_and_its_figures_agree() -> Outcome {
 
 /// Runs one case of each family, or every case with `WGTENSOR_TEST_FULL=1`.
 fn every_family_is_verified_and_timed_on_the_cpu() -> Outcome {
-    let names =
-        ["128x384", "gemv F16", "3x3 4x64", "4x4x512", "softmax", "sum rows", "fused", "download", "launch 100"];
+    let names = [
+        "128x384",
+        "gemv F16",
+        "3x3 4x64",
+        "conv BF16 depthwise",
+        "4x4x512",
+        "attention F16 4x8x1x64",
+        "softmax 4096",
+        "reduce sum rows",
+        "fused BF16",
+        "download",
+        "launch 100",
+    ];
     let filters = names.into_iter().flat_map(|name| ["--filter", name]).filter(|_| !is_full_run());
     let arguments = ["bench", "--json", "--budget", "10min"].into_iter().chain(filters);
     let report = Machine::NO_DRIVER.wgtensor(arguments)?.exits_with(0)?.json()?;
@@ -82,6 +94,26 @@ fn a_wrong_result_is_a_failure_and_has_no_time() -> Outcome {
     assert_says(&printed.stderr, &["launch one and wait on vulkan:0: a wrong result"]);
     let report = printed.json()?;
     assert_eq!(results(&report).iter().map(|result| &result["device"]).collect::<Vec<_>>(), ["cpu"]);
+    Ok(())
+}
+
+fn the_precision_flags_reach_the_device_and_widen_the_tolerance() -> Outcome {
+    // The mock of cuBLAS really rounds its inputs, so these results are outside the tolerances of F32.
+    let machine =
+        Machine::NO_DRIVER.with_cuda_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::cublas()?])?;
+    let error = |flags: &[&str]| -> Outcome<[f64; 2]> {
+        let arguments =
+            [&["check", "--json", "-d", "cuda:0", "-f", "matmul F32 132x260", "--threads", "1"], flags].concat();
+        let report = machine.wgtensor(arguments)?.exits_with(0)?.json()?;
+        Ok(["error", "allowed"].map(|key| results(&report)[0][key].as_f64().unwrap()))
+    };
+    let [_, allowed_in_f32] = error(&[])?;
+    for name in ["tf32", "bf16"] {
+        let flag = format!("--{name}");
+        assert!(error(&[&flag])?[0] > allowed_in_f32);
+        let arguments = ["bench", "--json", "-d", "cuda:0", "-f", "128x128x128", "--budget", "1", &flag];
+        assert_eq!(machine.wgtensor(arguments)?.exits_with(0)?.json()?["precision"], name);
+    }
     Ok(())
 }
 

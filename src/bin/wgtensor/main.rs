@@ -10,6 +10,7 @@ mod filter;
 mod inputs;
 mod model;
 mod open;
+mod options;
 mod output;
 mod run;
 mod samples;

@@ -14,6 +14,7 @@ use crate::failure::{Failure, Result};
 use crate::inputs::Inputs;
 use crate::model::LoadedModel;
 use crate::open;
+use crate::options::DeviceOptions;
 use crate::output::{self, escape_controls};
 use crate::samples::{median, milliseconds};
 use crate::table::Table;
@@ -47,9 +48,8 @@ pub struct Arguments {
     /// The device, such as cpu, 0 or vulkan:1 [default: WGTENSOR_DEVICE, or the best]
     #[arg(long, short, value_name = "SEL")]
     device: Option<String>,
-    /// How many threads the CPU uses [default: every core]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    options: DeviceOptions,
     /// How many runs to time after the first [default: 5, or fewer if they take over a second]
     #[arg(long, value_name = "N")]
     repeat: Option<NonZeroUsize>,
@@ -137,10 +137,7 @@ impl Arguments {
 
     fn open_device(&self) -> Result<Device> {
         let fallback = if self.no_fallback { Fallback::Deny } else { Fallback::Allow };
-        let mut options = Device::builder().tuned(!self.no_tuned).portable(self.portable).fallback(fallback);
-        if let Some(count) = self.threads {
-            options = options.threads(count.get());
-        }
+        let options = self.options.builder().tuned(!self.no_tuned).portable(self.portable).fallback(fallback);
         open::one(&options, self.device.as_deref())
     }
 }

@@ -10,12 +10,15 @@ use wgtensor::DeviceInfo;
 
 use super::report::Report;
 use crate::failure::{Failure, Result};
+use crate::options::Precision;
 
 /// The most that is read. It is far above any report's size, and keeps a model that is given by mistake out of memory.
 const MAX_BYTES: u64 = 64 << 20;
 
 pub struct Baseline {
     devices: Vec<Value>,
+    /// As `Precision` prints it. A report with no such key is from a release that had only F32.
+    precision: String,
     /// Each has a `case`, a `device` and a positive `median_ms`.
     results: Vec<Value>,
 }
@@ -44,7 +47,8 @@ impl Baseline {
             result["case"].as_str().ok_or_else(|| lacks("`case`"))?;
             result["device"].as_str().ok_or_else(|| lacks("`device`"))?;
         }
-        Ok(Self { devices: report["devices"].as_array().cloned().unwrap_or_default(), results })
+        let precision = report["precision"].as_str().unwrap_or("f32").into();
+        Ok(Self { devices: report["devices"].as_array().cloned().unwrap_or_default(), precision, results })
     }
 
     /// The baseline's entry for `device`: the one with the same id, or failing that the one with the same selector.
@@ -59,19 +63,29 @@ impl Baseline {
         self.results.iter().find(|stored| stored["case"] == case && stored["device"] == selector)?["median_ms"].as_f64()
     }
 
+    /// Describes the difference, if the baseline was made under other precision flags.
+    pub fn other_precision(&self, now: Precision) -> Option<String> {
+        let (before, now) = (&self.precision, now.to_string());
+        let flags = |name: &str| if name == "f32" { "neither --tf32 nor --bf16".into() } else { format!("--{name}") };
+        (*before != now)
+            .then(|| format!("the baseline was made with {}, and this run has {}", flags(before), flags(&now)))
+    }
+
     /// The selectors of the baseline's devices that are missing from this run.
     pub fn absent(&self, report: &Report) -> impl Iterator<Item = &str> {
         let is_absent = |stored: &&Value| report.devices.iter().all(|device| self.counterpart(device) != Some(stored));
         self.devices.iter().filter(is_absent).filter_map(|stored| stored["selector"].as_str())
     }
 
-    /// Warnings about the comparison: different hardware, a missing device, or results that have no baseline.
+    /// Warnings about the comparison: different hardware or precision, a missing device, or results that have no
+    /// baseline.
     pub fn remarks(&self, report: &Report) -> Vec<String> {
         let other_hardware = |device: &DeviceInfo| {
             let before = self.counterpart(device)?["name"].as_str().filter(|&name| name != device.name)?;
             Some(format!("{} was {before:?} in the baseline, and is now {:?}", device.selector, device.name))
         };
         let mut remarks: Vec<String> = report.devices.iter().filter_map(other_hardware).collect();
+        remarks.extend(self.other_precision(report.precision));
         remarks.extend(self.absent(report).map(|selector| format!("the baseline's {selector:?} is not in this run")));
         let unmatched = report.rows.iter().filter(|row| row.measurement().is_some() && row.baseline_ms.is_none());
         match unmatched.count() {

@@ -15,6 +15,7 @@ pub fn page(report: &Report) -> String {
     let devices: String = report.devices.iter().enumerate().map(legend_entry).collect();
     let charts: String = report.cases().map(chart).collect();
     let baseline = if report.has_baseline() { " A triangle marks the baseline." } else { "" };
+    let precision = report.precision.remark().map(|remark| format!(" {remark}")).unwrap_or_default();
     format!(
         r#"<!DOCTYPE html>
 <html lang="en">
@@ -32,7 +33,7 @@ pub fn page(report: &Report) -> String {
 <ul>
 {devices}</ul>
 <p class="quiet">Longer is faster. A bar is the median speed of a verified result, and its line spans the middle half of the
-samples.{baseline} Each chart has its own scale.</p>
+samples.{baseline} Each chart has its own scale.{precision}</p>
 <main>
 {charts}</main>
 </body>

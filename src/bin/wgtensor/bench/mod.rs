@@ -22,6 +22,7 @@ use crate::failure::{Failure, Result};
 use crate::filter::Filter;
 use crate::inputs::Inputs;
 use crate::model::LoadedModel;
+use crate::options::DeviceOptions;
 use crate::{open, output};
 
 const EXAMPLES: &str = "\
@@ -31,6 +32,7 @@ A model is held to its first run on the CPU, so on the CPU that shows only that 
 Examples:
   wgtensor bench                                       every case on every device
   wgtensor bench -d gpu -d cpu -f matmul --html m.html
+  wgtensor bench -d cuda -f conv -f attention --tf32
   wgtensor bench model.onnx --input pixels=cat.npy
   wgtensor bench --json > old.json                     and later:
   wgtensor bench --baseline old.json --fail-slower 20";
@@ -51,6 +53,8 @@ pub struct Arguments {
     devices: open::Devices,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    options: DeviceOptions,
     /// The most time to spend on a case's samples on one device; a case that cannot fit is left out there
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     budget: Duration,
@@ -71,21 +75,29 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
     let page = arguments.html.as_deref().map(|path| Destination::new(path, FileKind::HTML, &in_use)).transpose()?;
     page.iter().try_for_each(Destination::expect_writable)?;
     let baseline = arguments.baseline.as_deref().map(Baseline::read).transpose()?;
+    let precision = arguments.options.precision();
+    let gate = baseline.as_ref().filter(|_| arguments.fail_slower.is_some());
+    if let Some(difference) = gate.and_then(|baseline| baseline.other_precision(precision)) {
+        return Err(Failure::Misuse(format!(
+            "--fail-slower needs equal precision, but {difference}; use the same flags"
+        )));
+    }
     let cases = match &arguments.model {
         Some(file) => {
             let on_cpu = LoadedModel::new(file, &arguments.inputs, &Device::builder().open("cpu")?, json)?;
-            vec![model::case(file, on_cpu, arguments.tolerance)]
+            vec![model::case(file, on_cpu, arguments.tolerance, precision)]
         }
-        None if arguments.inputs.is_empty() => ops::cases(),
+        None if arguments.inputs.is_empty() => ops::cases(precision),
         None => return Err(Failure::Misuse("--input needs a model, as in `wgtensor bench MODEL.onnx -i ...`".into())),
     };
     let cases = arguments.filter.apply(cases, |case| case.name.clone())?;
     let mut targets: Vec<BenchDevice> =
-        arguments.devices.open(&Device::builder())?.into_iter().map(BenchDevice::new).collect();
+        arguments.devices.open(&arguments.options.builder())?.into_iter().map(BenchDevice::new).collect();
 
     let mut report = Report {
         date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         devices: targets.iter().map(|target| target.device.info().clone()).collect(),
+        precision,
         rows: Vec::new(),
     };
     let progress = output::progress(cases.len());
@@ -116,8 +128,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result {
         page.write(&html::page(&report))?;
     }
     report.to_result(arguments.fail_slower)?;
-    let gated = baseline.filter(|_| arguments.fail_slower.is_some() && arguments.devices.are_all());
-    match gated.as_ref().and_then(|baseline| baseline.absent(&report).next()) {
+    match gate.filter(|_| arguments.devices.are_all()).and_then(|baseline| baseline.absent(&report).next()) {
         Some(gone) => Err(Failure::Failed(format!(
             "the baseline's {gone:?} is gone: see `wgtensor doctor`, or name the others with --device"
         ))),

@@ -8,9 +8,12 @@ use wgtensor::{DType, Device, Result, Tensor, onnx};
 
 use super::workload::{Case, Output, Reference, Run, Workload};
 use crate::model::LoadedModel;
+use crate::options::Precision;
 
 /// The allowed error, as a fraction of an output's largest magnitude.
 const TOLERANCE: f64 = 1e-3;
+/// Under `--tf32` or `--bf16`, the error of one rounded input is allowed this many times, since it grows over the layers.
+const ROUNDINGS: f64 = 10.0;
 
 struct ModelWorkload {
     on_cpu: LoadedModel,
@@ -20,7 +23,7 @@ struct ModelWorkload {
 
 /// Makes the case. Its name holds the file's name and the inputs' shapes, so that a baseline is matched only to the
 /// same work.
-pub fn case(file: &Path, on_cpu: LoadedModel, tolerance: Option<f64>) -> Case {
+pub fn case(file: &Path, on_cpu: LoadedModel, tolerance: Option<f64>, precision: Precision) -> Case {
     let mut inputs: Vec<&(String, Tensor)> = on_cpu.inputs.iter().collect();
     inputs.sort_by_key(|(name, _)| name);
     let mut shapes: Vec<String> = inputs.iter().map(|(_, input)| format!(" {:?}", input.shape())).collect();
@@ -29,7 +32,7 @@ pub fn case(file: &Path, on_cpu: LoadedModel, tolerance: Option<f64>) -> Case {
     let prepare = move || {
         let reference = |output| match tolerance {
             Some(tolerance) => Reference::new(output, tolerance),
-            None => Reference::by_dtype(output, TOLERANCE),
+            None => Reference::by_dtype(output, TOLERANCE + ROUNDINGS * precision.input_error()),
         };
         let references = on_cpu.run(onnx::Run::default())?.into_iter().map(reference).collect::<Result<_>>()?;
         Ok(Box::new(ModelWorkload { on_cpu, references }) as Box<dyn Workload>)

@@ -5,12 +5,14 @@ use wgtensor::DeviceInfo;
 
 use crate::devices;
 use crate::failure::{Failure, Result};
+use crate::options::Precision;
 use crate::samples::{median, quantile};
 
 pub struct Report {
     /// When the run started, in RFC 3339 form.
     pub date: String,
     pub devices: Vec<DeviceInfo>,
+    pub precision: Precision,
     /// One row for each case and device, grouped by case.
     pub rows: Vec<Row>,
 }
@@ -118,6 +120,7 @@ impl Report {
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "date": self.date,
+            "precision": self.precision.to_string(),
             "devices": self.devices.iter().map(devices::to_json).collect::<Vec<_>>(),
             "results": self.rows.iter().filter_map(Row::to_json).collect::<Vec<_>>(),
         })

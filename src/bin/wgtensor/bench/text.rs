@@ -9,7 +9,8 @@ use crate::table::Table;
 /// The full text report: a line for each device, and then the table.
 pub fn whole(report: &Report) -> String {
     let devices = report.devices.iter().map(|device| escape_controls(&format!("{device}, {}", device.driver)) + "\n");
-    format!("{}\n{}", devices.collect::<String>(), table(report))
+    let precision = report.precision.remark().map(|remark| remark + "\n");
+    format!("{}\n{}", devices.chain(precision).collect::<String>(), table(report))
 }
 
 pub fn table(report: &Report) -> Table {

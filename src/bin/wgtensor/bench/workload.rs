@@ -63,10 +63,10 @@ impl Reference {
         Ok(Self { tensor, allowed: tolerance * largest.cast(DType::F64)?.to_scalar::<f64>()? })
     }
 
-    /// As [`Self::new`], but F16 and BF16 results get [`HALF_TOLERANCE`] in place of `tolerance`.
+    /// As [`Self::new`], but F16 and BF16 results get at least [`HALF_TOLERANCE`].
     pub fn by_dtype(tensor: Tensor, tolerance: f64) -> Result<Self> {
         let is_half = matches!(tensor.dtype(), DType::F16 | DType::BF16);
-        Self::new(tensor, if is_half { HALF_TOLERANCE } else { tolerance })
+        Self::new(tensor, if is_half { tolerance.max(HALF_TOLERANCE) } else { tolerance })
     }
 
     pub fn check(&self, result: &Tensor) -> Result<(), String> {

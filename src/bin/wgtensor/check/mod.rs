@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use wgtensor::check::{self as suite, Case, Expected, Finding};
-use wgtensor::{Device, DeviceBuilder, DeviceInfo};
+use wgtensor::{DeviceBuilder, DeviceInfo};
 
 use self::report::Report;
 use crate::failure::Result;
 use crate::filter::Filter;
+use crate::options::DeviceOptions;
 use crate::{open, output};
 
 /// Most of the time goes to compiling shaders, which drivers do on the calling thread, so cases run in parallel.
@@ -35,6 +36,8 @@ pub struct Arguments {
     devices: open::Devices,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    options: DeviceOptions,
     /// Run only the ops' WGSL definitions, which tells a fault in a tuned kernel from one in a shader
     #[arg(long)]
     no_tuned: bool,
@@ -48,8 +51,15 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, json: bool) -> Result {
     let cases = arguments.filter.apply(suite::cases(), Case::name)?;
-    let options =
-        Device::builder().tuned(!arguments.no_tuned).portable(arguments.portable).loose_for_tests(arguments.loose);
+    let precision = arguments.options.precision();
+    let cases = Vec::from_iter(cases.into_iter().map(|case| case.with_input_error(precision.input_error())));
+    precision.remark().into_iter().for_each(output::note);
+    let options = arguments
+        .options
+        .builder()
+        .tuned(!arguments.no_tuned)
+        .portable(arguments.portable)
+        .loose_for_tests(arguments.loose);
     let devices = arguments.devices.open(&options)?;
     let devices: Vec<DeviceInfo> = devices.iter().map(|device| device.info().clone()).collect();
     let mut unopened = if arguments.devices.are_all() { wgtensor::devices() } else { Vec::new() };
