@@ -18,6 +18,7 @@ pub(crate) mod user;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use cooperative::{ItemIndex, MatrixNeeds, MatrixStart, MatrixType};
 pub(crate) use dump::dump;
 pub(crate) use ir::leaf_types;
 pub(crate) use library::{Item, Library};
@@ -44,6 +45,7 @@ pub(crate) struct Shader {
     pub padding_items: Vec<u32>,
     /// The size of the uniform.
     pub uniform_bytes: u32,
+    pub matrices: MatrixNeeds,
     /// Whether a user wrote the shader. Such a shader may rely on zeroed memory, loop for ever or race, and a
     /// function's name says nothing about what it computes.
     pub is_users: bool,
@@ -67,6 +69,8 @@ impl Shader {
         if module.entry_points.len() != 1 {
             return Err(refuse(format!("it has {} entry points, and needs one", module.entry_points.len())));
         }
+        let matrices = MatrixNeeds::of(&module, &info)
+            .map_err(|(rule, span)| refuse(format!("{rule}, at {}", source.describe(span))))?;
         let mut storage = Vec::new();
         let mut uniform_bytes = 0;
         for (_, variable) in module.global_variables.iter() {
@@ -90,6 +94,7 @@ impl Shader {
             writable,
             padding_items: Vec::new(),
             uniform_bytes,
+            matrices,
             is_users,
         })
     }

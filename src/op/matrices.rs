@@ -18,6 +18,13 @@ pub(crate) struct CooperativeMatrices {
     pub vec4_arrays: bool,
 }
 
+impl CooperativeMatrices {
+    /// Matrices as NVIDIA's GPUs have them, with any side. The CPU's interpreter runs these, in subgroups as wide.
+    pub const fn of_halves(side: u32) -> Self {
+        Self { side, f16: true, f32: false, subgroup: 32, vec4_arrays: true }
+    }
+}
+
 impl fmt::Display for CooperativeMatrices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { side, subgroup, .. } = self;

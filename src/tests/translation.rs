@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use super::variants::{library_shaders, plain_shaders};
 use crate::kernel::Shader;
 use crate::kernel::user::blocks;
+use crate::op::Limits;
 
 fn each_shader(check: impl Fn(&Shader) -> Result<(), String> + Sync) {
     let fault = |shader: &Shader| check(shader).err().map(|fault| format!("{fault}\n{}", shader.source.text()));
@@ -24,6 +25,10 @@ fn each_shader(check: impl Fn(&Shader) -> Result<(), String> + Sync) {
 
 fn uses_f64(shader: &Shader) -> bool {
     shader.source.text().starts_with("enable wgpu_f64;")
+}
+
+fn uses_matrices(shader: &Shader) -> bool {
+    !shader.matrices.types.is_empty()
 }
 
 #[test]
@@ -49,7 +54,7 @@ fn every_variant_fits_the_default_limits_and_a_plain_one_needs_no_optional_featu
         let capabilities = match (plain.contains(&shader.id), uses_f64(shader)) {
             (true, true) => Capabilities::FLOAT64,
             (true, false) => Capabilities::empty(),
-            (false, _) => Capabilities::SUBGROUP | Capabilities::SHADER_FLOAT16,
+            (false, _) => Capabilities::SUBGROUP | Capabilities::SHADER_FLOAT16 | Capabilities::COOPERATIVE_MATRIX,
         };
         Validator::new(ValidationFlags::all(), capabilities).validate(module).map_err(|fault| format!("{fault:?}"))?;
         let shared = module.global_variables.iter().filter(|(_, variable)| variable.space == AddressSpace::WorkGroup);
@@ -57,9 +62,12 @@ fn every_variant_fits_the_default_limits_and_a_plain_one_needs_no_optional_featu
             .map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16))
             .sum();
         let needs = [
-            // This is a little under WebGPU's limit, so that a device with wgpu's downlevel limits runs the shaders
-            // too.
-            ("bytes of workgroup memory", shared, 16_352),
+            // The tiles of cooperative matrices follow the device's limit, and NVIDIA's is 48 KiB.
+            (
+                "bytes of workgroup memory",
+                shared,
+                if uses_matrices(shader) { 48 << 10 } else { Limits::MIN_WORKGROUP_BYTES },
+            ),
             ("invocations", shader.entry().workgroup_size.iter().product(), 256),
             ("storage buffers", shader.writable.len() as u32, 8),
             // WebGPU allows more, but this is what a CUDA kernel's parameters hold.
@@ -72,13 +80,18 @@ fn every_variant_fits_the_default_limits_and_a_plain_one_needs_no_optional_featu
 
 #[test]
 fn every_variant_is_valid_spirv() {
-    if Command::new("spirv-val").arg("--version").output().is_err() {
+    let Ok(version) = Command::new("spirv-val").arg("--version").output() else {
         return super::skip("spirv-val is not installed");
-    }
+    };
+    // Debian 12's is older than Vulkan's cooperative matrices, so `.ci/full lavapipe` runs this again with a newer one.
+    let knows_matrices = version.stdout.as_slice() >= b"SPIRV-Tools v2024".as_slice();
     each_shader(|shader| {
         // Vulkan 1.1's version, the first with subgroups.
         let options = spv::Options { lang_version: (1, 3), ..Default::default() };
         let words = spv::write_vec(&shader.module, &shader.info, &options, None).map_err(|fault| fault.to_string())?;
+        if uses_matrices(shader) && !knows_matrices {
+            return Ok(());
+        }
         let mut command = Command::new("spirv-val");
         command.args(["--target-env", "vulkan1.1", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped());
         let mut validator = command.spawn().unwrap();
@@ -91,10 +104,12 @@ fn every_variant_is_valid_spirv() {
 #[test]
 fn every_variant_without_f64_translates_to_msl() {
     each_shader(|shader| {
-        if uses_f64(shader) {
+        // Metal has no f64, and loads matrices only from arrays of scalars.
+        if uses_f64(shader) || shader.matrices.vector_arrays {
             return Ok(());
         }
-        let options = msl::Options { lang_version: (2, 0), ..Default::default() };
+        let options =
+            msl::Options { lang_version: if uses_matrices(shader) { (2, 3) } else { (2, 0) }, ..Default::default() };
         let (_, metal) = msl::write_string(&shader.module, &shader.info, &options, &Default::default())
             .map_err(|fault| fault.to_string())?;
         metal.entry_point_names[0].as_ref().map(drop).map_err(ToString::to_string)

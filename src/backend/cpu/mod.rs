@@ -17,7 +17,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::kernel::Shader;
 use crate::op::tuning::{Class, Features, Tuning};
-use crate::op::{Limits, Op};
+use crate::op::{CooperativeMatrices, Limits, Op};
 use interp::{Checker, Sharing, Words};
 use isa::Isa;
 use memory::HostBuffer;
@@ -55,10 +55,10 @@ struct Compiled {
 
 impl Cpu {
     pub fn new(threads: Threads, mode: Mode) -> Self {
-        let gpu_tuning =
-            || Tuning::of(Class::Integrated, Features { subgroup: 32, f16: true, matrices: None }, "").ok();
+        let matrices = (mode == Mode::Loose).then_some(CooperativeMatrices::of_halves(16));
+        let gpu_tuning = || Tuning::of(Class::Integrated, Features { subgroup: 32, f16: true, matrices }, "").ok();
         let tuning = (mode == Mode::Loose).then(gpu_tuning).flatten().unwrap_or(LIMITS.tuning);
-        Self { isa: Isa::best(), threads, mode, limits: Limits { tuning, ..LIMITS } }
+        Self { isa: Isa::best(), threads, mode, limits: Limits { tuning, matrices, ..LIMITS } }
     }
 
     pub fn with_isa(self, isa: Isa) -> Self {

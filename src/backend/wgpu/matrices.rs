@@ -107,13 +107,13 @@ fn claimed(
 }
 
 /// One launch of `matrices.wgsl`, with one type of factor.
-pub(super) struct Trial {
-    pub claimed: CooperativeMatrices,
-    pub is_f16: bool,
+struct Trial {
+    claimed: CooperativeMatrices,
+    is_f16: bool,
 }
 
 impl Trial {
-    pub fn shader(&self) -> Result<Shader> {
+    fn shader(&self) -> Result<Shader> {
         let CooperativeMatrices { side, subgroup, vec4_arrays, .. } = self.claimed;
         let factor = if self.is_f16 { "f16" } else { "f32" };
         let pack = |scalar: &str| if vec4_arrays { format!("vec4<{scalar}>") } else { scalar.into() };
@@ -163,5 +163,93 @@ impl Trial {
             let want: f32 = (0..ROUNDS * side).map(|step| term((step / side, step % side))).sum();
             (got != want).then(|| format!("a sum was {got:e}, and should be {want:e}"))
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::adapter::GpuOptions;
+    use crate::backend::wgpu::adapters;
+    use crate::tests::parse_shader;
+    use crate::tests::test_device::TestDevice;
+
+    const NVIDIA: CooperativeMatrices = CooperativeMatrices::of_halves(16);
+    const APPLE: CooperativeMatrices = CooperativeMatrices { side: 8, f32: true, vec4_arrays: false, ..NVIDIA };
+
+    /// A checked CPU, which stands for a driver that miscompiles `old` as `new`.
+    fn miscompiling(old: &'static str, new: &'static str) -> TestDevice {
+        TestDevice::checked().on_compile(move |shader| {
+            assert!(shader.source.text().contains(old));
+            parse_shader(&shader.source.text().replace(old, new))
+        })
+    }
+
+    #[test]
+    fn the_trial_passes_checked_mode() {
+        // The interpreter's subgroups are narrower than the last one's widest, as a driver's may be.
+        for claimed in [NVIDIA, APPLE, CooperativeMatrices { subgroup: 64, f32: true, ..NVIDIA }] {
+            assert_eq!(MatrixSupport::prove(&TestDevice::checked(), claimed).unwrap(), MatrixSupport::Proven(claimed));
+        }
+    }
+
+    #[test]
+    fn the_trial_finds_a_driver_that_multiplies_wrongly_or_refuses() {
+        let staging = "left[round * PACKS + at];";
+        let flushed = "left[round * PACKS + at] * Factor(left[round * PACKS + at] > 1e-4);";
+        for (old, new, why) in [
+            ("coopLoad<Right>", "coopLoadT<Right>", "a sum was"),
+            ("(a, b, sums)", "(a, b, Sums())", "a sum was"),
+            ("= result_tile[at]", "= quantizeToF16(result_tile[at])", "a sum was"),
+            (staging, "Factor(quantizeToF16(f32(left[round * PACKS + at])));", "a sum was"),
+            (staging, flushed, "a sum was 0e0"),
+            ("@workgroup_size(GROUP)", "@workgroup_size(2048)", "it does not compile"),
+        ] {
+            let found = MatrixSupport::prove(&miscompiling(old, new), APPLE).unwrap();
+            assert_eq!(found.proven(), None, "{new}");
+            assert!(found.to_string().starts_with(&format!("listed, but a trial failed ({why}")), "{new}: {found}");
+        }
+    }
+
+    #[test]
+    fn checked_mode_reports_a_matrix_that_was_not_all_written() {
+        let device = miscompiling("at < AREA;", "at < AREA - 1u;");
+        let report = Trial { claimed: NVIDIA, is_f16: true }.fault(&device).unwrap_err().to_string();
+        assert!(report.contains("never written") && report.contains("word 255 of `right_tile`"), "{report}");
+    }
+
+    #[test]
+    fn only_square_matrices_with_f32_sums_are_claimed() {
+        use CooperativeScalarType::{F16, F32};
+        let shape = |[m_size, n_size, k_size]: [u32; 3], ab_type, cr_type| CooperativeMatrixProperties {
+            m_size,
+            n_size,
+            k_size,
+            ab_type,
+            cr_type,
+            saturating_accumulation: false,
+        };
+        let (all, unusable) = (wgpu::Features::all(), [shape([16; 3], F16, F16), shape([16, 8, 16], F16, F32)]);
+        assert_eq!(claimed(&unusable, all, 32, Api::Vulkan), None);
+        let both_sides = [shape([8; 3], F16, F32), shape([8; 3], F32, F32), shape([16; 3], F16, F32)];
+        assert_eq!(claimed(&both_sides, all, 32, Api::Vulkan), Some(NVIDIA));
+        assert_eq!(claimed(&both_sides[..2], all, 32, Api::Metal), Some(APPLE));
+        assert_eq!(claimed(&both_sides, all, 128, Api::Vulkan), None);
+        // An app's own device may lack a feature that its adapter has.
+        assert_eq!(claimed(&both_sides, all - wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX, 32, Api::Vulkan), None);
+        assert_eq!(claimed(&both_sides[2..], all - wgpu::Features::SHADER_F16, 32, Api::Vulkan), None);
+    }
+
+    #[test]
+    fn an_adapter_passes_the_trial_for_what_it_lists_and_a_portable_device_has_no_matrices() {
+        let Some(adapter) = adapters().into_iter().next() else {
+            return crate::tests::skip("no GPU adapter");
+        };
+        let gpu = Wgpu::open(&adapter, GpuOptions::default()).unwrap();
+        let found = MatrixSupport::of(&gpu, adapter.api).unwrap();
+        assert!(!matches!(found, MatrixSupport::Faulty(_)), "{found}");
+        assert_eq!(gpu.limits.matrices, found.proven());
+        let portable = Wgpu::open(&adapter, GpuOptions { portable: true, ..GpuOptions::default() }).unwrap();
+        assert_eq!((portable.limits.matrices, portable.limits.workgroup_bytes), (None, 16 << 10));
     }
 }

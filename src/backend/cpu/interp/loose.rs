@@ -2,7 +2,8 @@
 //!
 //! Subnormal operands and results are flushed to zero, and `fma` rounds twice. A quotient is up to 2.5 ulp off and an
 //! inverse square root up to 2, always as far as that allows. A divisor whose reciprocal is subnormal divides as a
-//! product with zero. Sums and products still round to nearest, as on every GPU.
+//! product with zero. Sums and products still round to nearest, as on every GPU, except that a product
+//! of cooperative matrices rounds toward zero, as NVIDIA's matrix units do.
 
 use super::lane_op::{LaneOp, Rule, lane_op};
 use super::operators::OpRef;

@@ -49,6 +49,10 @@ use run::Machine;
 const MAX_LANES: usize = 1024;
 /// The size of a subgroup, as on most GPUs. A ballot is then one word.
 const SUBGROUP_LANES: usize = 32;
+/// A cooperative matrix is spread over a subgroup's lanes in *fragments*, which are registers. Counted by rows, element
+/// `fragment * SUBGROUP_LANES + (lane ^ MATRIX_LANE_XOR)` is in that lane of that fragment. A GPU may give any element to
+/// any lane, so this order is one that a shader's own accesses are unlikely to share, which would hide a race.
+const MATRIX_LANE_XOR: usize = 0b10101;
 /// The least work that is worth a task of its own, in the unit of `Limits::work_budget`. It is an estimate of some tens
 /// of microseconds, which is what waking another thread costs.
 const TASK_WORK: u64 = 1 << 22;

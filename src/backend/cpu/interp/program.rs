@@ -193,6 +193,13 @@ pub(super) enum Instr {
         lane: Reg,
         wide: bool,
     },
+    /// `to = a * b + c` in each subgroup, for cooperative matrices. `operands` has the fragments of `a`, `b` and `c`.
+    MultiplyMatrices {
+        to: Vec<Reg>,
+        operands: Vec<Reg>,
+        /// Whether the sums are rounded toward zero, as in loose mode.
+        truncates: bool,
+    },
     If {
         condition: Reg,
         accept: Vec<Instr>,
@@ -238,6 +245,12 @@ pub(super) enum Instr {
         may_leave: bool,
         span: Span,
     },
+    /// Only in checked mode: whole subgroups must take part in an operation on a cooperative matrix.
+    CheckMatrix {
+        /// For a load or a store, its start and its stride in bytes. A subgroup must agree on them, and align them.
+        start_and_stride: [Reg; 2],
+        span: Span,
+    },
 }
 
 impl Instr {
@@ -257,11 +270,13 @@ impl Instr {
             Self::Atomic { to, operands, access, .. } => [operands, one(&mut access.address), one(to)],
             Self::SubgroupFold { to, from, identity, .. } => [one(from), one(identity), one(to)],
             Self::Shuffle { to, from, lane, .. } => [one(from), one(lane), one(to)],
+            Self::MultiplyMatrices { to, operands, .. } => [operands, &mut [], to],
             Self::If { condition, .. } => [one(condition), &mut [], &mut []],
             Self::Loop { carried: Some(carried), .. } => [&mut carried.registers, &mut [], &mut []],
             Self::CheckHalfWords { access, .. } => [one(&mut access.address), &mut [], &mut []],
             Self::CheckBound { index, len, .. } => [one(index), one(len), &mut []],
             Self::CheckShuffle { lane, .. } => [one(lane), &mut [], &mut []],
+            Self::CheckMatrix { start_and_stride, .. } => [start_and_stride, &mut [], &mut []],
             Self::Loop { carried: None, .. } | Self::Scope { .. } | Self::Exit { .. } | Self::Barrier { .. } => return,
         };
         first.iter_mut().chain(second).for_each(|register| visit(register, false));
@@ -290,6 +305,7 @@ impl Instr {
                 | Self::Load { .. }
                 | Self::SubgroupFold { .. }
                 | Self::Shuffle { .. }
+                | Self::MultiplyMatrices { .. }
         )
     }
 }

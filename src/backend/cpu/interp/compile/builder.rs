@@ -51,9 +51,14 @@ impl Builder {
 
     /// Emits the instruction that `instr` makes for a new register, and returns that register.
     pub fn emit(&mut self, instr: impl FnOnce(Reg) -> Instr) -> Reg {
-        let to = self.classed(Class::Dynamic);
+        let to = self.register();
         self.push(instr(to));
         to
+    }
+
+    /// A new register, for the result of an instruction that is about to be pushed.
+    pub fn register(&mut self) -> Reg {
+        self.classed(Class::Dynamic)
     }
 
     fn classed(&mut self, class: Class) -> Reg {

@@ -12,7 +12,7 @@ use crate::backend::cpu::interp::program::Reg;
 use crate::kernel::ScalarType;
 
 impl Frame<'_> {
-    fn type_of<'m>(&'m self, module: &'m naga::Module, expression: Handle<Expression>) -> &'m TypeInner {
+    pub(super) fn type_of<'m>(&'m self, module: &'m naga::Module, expression: Handle<Expression>) -> &'m TypeInner {
         self.info[expression].ty.inner_with(&module.types)
     }
 }
@@ -237,6 +237,8 @@ impl Compiler<'_> {
                 let cast = cast.ok_or_else(|| self.unsupported(format!("a bitcast from {kind:?} to {to:?}")))?;
                 self.expect_no_special_constant(&cast, to, function.expressions.get_span(handle)).map(|()| cast)
             }
+            Expression::CooperativeLoad { ref data, .. } => self.load_matrix(frame, handle, data),
+            Expression::CooperativeMultiplyAdd { a, b, c } => self.multiply_matrices(frame, handle, [a, b, c]),
             ref other => self.construct(other, |compiler, part| compiler.scalars(frame, part)),
         }
     }

@@ -5,6 +5,7 @@
 //! over the result then remove dead code, find fast paths, and allocate registers.
 
 mod builder;
+mod cooperative;
 mod dead_code;
 mod expression;
 mod fast_paths;
@@ -99,6 +100,7 @@ pub(crate) fn compile(shader: &Shader, mode: Mode, natives: Natives) -> Result<L
     if shader.invocations() > MAX_LANES as u64 {
         return Err(compiler.unsupported(format!("a workgroup of {:?} invocations", entry.workgroup_size)));
     }
+    compiler.expect_whole_subgroups()?;
     let info = shader.info.get_entry_point(0);
     for (handle, variable) in shader.module.global_variables.iter() {
         let pointer = compiler.global(variable, info[handle])?;

@@ -182,6 +182,12 @@ impl Compiler<'_> {
         })
     }
 
+    /// How far a pointer to floats of `width` bytes is from the start of its variable, in bytes as a GPU would count them.
+    pub(super) fn byte_offset(&mut self, pointer: &Pointer, width: u8) -> Reg {
+        let position = self.code.apply_const(operators::ADD, pointer.index, pointer.offset);
+        self.code.apply_const(operators::MULTIPLY, position, pointer.packing().host_unit().unwrap_or(width.into()))
+    }
+
     pub(super) fn load(&mut self, pointer: &Pointer, span: Span) -> Result<Vec<Reg>> {
         let scalars = self.scalars_in(&pointer.ty, pointer.packing())?;
         let load_scalar = |(kind, offset): (ScalarType, u32)| match &pointer.backing {

@@ -100,6 +100,7 @@ impl<'a> Compiler<'a> {
                 let scalars = self.collective(frame, (op, collective_op), argument)?;
                 frame.set_result(result, scalars);
             }
+            Statement::CooperativeStore { target, ref data } => self.store_matrix(frame, target, data, span)?,
             _ => {
                 return Err(self.unsupported(format!("the statement at {}", self.shader.source.describe(span))));
             }

@@ -21,7 +21,7 @@ impl Compiler<'_> {
     }
 
     /// A subgroup is a run of adjacent lanes, so the batch must be one workgroup and its lanes must stay in place.
-    fn tie_to_subgroups(&mut self) {
+    pub(super) fn tie_to_subgroups(&mut self) {
         self.merges_groups = false;
         self.may_compact.set(false);
     }

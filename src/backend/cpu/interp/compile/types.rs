@@ -4,6 +4,7 @@ use naga::{Handle, TypeInner};
 
 use super::Compiler;
 use crate::Result;
+use crate::backend::cpu::interp::SUBGROUP_LANES;
 use crate::kernel::{ScalarType, leaf_types};
 
 /// A layout, with the unit in which it counts positions.
@@ -100,6 +101,10 @@ impl Compiler<'_> {
             TypeInner::Matrix { columns, rows, scalar } => {
                 let column_bytes = u32::from(rows).next_power_of_two() * u32::from(scalar.width);
                 (TypeInner::Vector { size: rows, scalar }, column_bytes, Some(columns.into()))
+            }
+            // Its items are its fragments. It is never in a buffer.
+            TypeInner::CooperativeMatrix { columns, rows, scalar, .. } => {
+                (TypeInner::Scalar(scalar), 0, Some(columns as u32 * rows as u32 / SUBGROUP_LANES as u32))
             }
             TypeInner::Array { base, size: naga::ArraySize::Constant(count), stride } => {
                 (self.inner(base), stride, Some(count.get()))

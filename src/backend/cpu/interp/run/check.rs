@@ -21,6 +21,8 @@ use crate::kernel::Source;
 
 /// Lavapipe silently ends an invocation's loops after this many iterations in all.
 const MAX_ITERATIONS: u32 = 65_535;
+/// The alignment that Vulkan requires of a cooperative matrix's start and stride, in bytes.
+const MATRIX_ALIGNMENT: u64 = 16;
 
 /// For each word of a buffer, a bit for each of its bytes that holds a value.
 pub(crate) type Written = [AtomicU8];
@@ -171,6 +173,34 @@ impl<'a> Checker<'a> {
         let (who, source) = (self.name(lane), sources.lane(lane, false));
         let details = format!("{who} reads lane {source} of its subgroup, which does not take part in this call");
         self.findings.add(Fault::InactiveLane, span, &details)
+    }
+
+    /// `place` is the start and the stride of a load or a store, in bytes.
+    pub(super) fn matrix(&mut self, place: [&Value; 2], mask: &Mask, span: Span) -> Outcome {
+        let place_of = |lane| place.map(|value| value.lane(lane, false));
+        for lane in mask.iter(self.lanes) {
+            // Comparing each lane with the next one round its subgroup compares them all.
+            let next = lane - lane % SUBGROUP_LANES + (lane + 1) % SUBGROUP_LANES;
+            let [start, stride] = place_of(lane);
+            let (fault, what) = if mask.lanes.lane(next, false) == 0 {
+                (Fault::DivergentMatrix, format!("takes part, and {} does not", self.name(next)))
+            } else if place_of(next) != [start, stride] {
+                (Fault::DivergentMatrix, format!("and {} give different pointers or strides", self.name(next)))
+            } else if (start | stride) % MATRIX_ALIGNMENT != 0 {
+                let rule = format!("Vulkan needs multiples of {MATRIX_ALIGNMENT}");
+                (
+                    Fault::MisalignedMatrix,
+                    format!("starts at byte {start}, with a stride of {stride} bytes, and {rule}"),
+                )
+            } else {
+                continue;
+            };
+            if self.findings.has(fault, span) {
+                break;
+            }
+            return self.findings.add(fault, span, &format!("{} {what}", self.name(lane)));
+        }
+        Ok(())
     }
 
     pub(super) fn barrier(&mut self, barrier: Barrier, mask: &Mask, span: Span) -> Outcome {

@@ -17,6 +17,8 @@ pub(super) enum Fault {
     Unwritten,
     Race,
     InactiveLane,
+    DivergentMatrix,
+    MisalignedMatrix,
 }
 
 impl Fault {
@@ -26,6 +28,8 @@ impl Fault {
             Self::Unwritten => "a read of what was never written",
             Self::Race => "a data race",
             Self::InactiveLane => "a shuffle from an inactive lane",
+            Self::DivergentMatrix => "a cooperative matrix on which a subgroup diverges",
+            Self::MisalignedMatrix => "a misaligned cooperative matrix",
         }
     }
 }

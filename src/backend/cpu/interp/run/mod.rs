@@ -5,6 +5,7 @@
 mod atomic;
 mod check;
 mod compact;
+mod cooperative;
 mod findings;
 mod gather;
 mod mask;
@@ -228,6 +229,14 @@ impl<'a> Machine<'a> {
             (&Instr::Shuffle { to, from, lane, wide }, _) => {
                 let value = self.lanes.shuffle(get(from), get(lane), &self.mask, wide);
                 self.set(to, value);
+            }
+            (&Instr::MultiplyMatrices { ref to, ref operands, truncates }, _) => {
+                let operands = Vec::from_iter(operands.iter().map(|&register| get(register)));
+                let fragments = self.lanes.multiply_matrices(&operands, &self.mask, truncates);
+                to.iter().zip(fragments).for_each(|(&to, fragment)| self.set(to, fragment));
+            }
+            (&Instr::CheckMatrix { start_and_stride, span }, Some(checker)) => {
+                checker.matrix(start_and_stride.map(get), &self.mask, span)?
             }
             (&Instr::CheckHalfWords { ref access, writes }, Some(checker)) => {
                 let how = if writes { AccessKind::Write } else { AccessKind::Read };
