@@ -167,14 +167,14 @@ pub fn a_python_environment_that_is_only_on_the_path_is_searched() -> Outcome {
     let libraries = root.join("lib/python3.12/site-packages/nvidia/cu13/lib");
     install_nvrtc(13, &libraries)?;
     if !is_child() {
-        fs::copy(mock_cuda::cublas()?.join("libcublas.so.12"), libraries.join("libcublas.so.12"))?;
+        fs::copy(mock_cuda::cublas()?.join("libcublasLt.so.12"), libraries.join("libcublasLt.so.12"))?;
         fs::create_dir(root.join("bin"))?;
         fs::write(root.join("bin/python3"), "")?;
     }
     with_libraries(&[mock_cuda::driver()?])?.with("PATH", format!("/usr/bin:{}/bin", root.display())).run(|| {
         uses_the_nvrtc_in(&libraries)?;
         assert_mentions(&detail("NVRTC"), &[&libraries.to_string_lossy(), "version 13.0, for sm_86"]);
-        assert_eq!(Path::new(&detail("cuBLAS")), libraries.join("libcublas.so.12"));
+        assert_eq!(Path::new(&detail("cuBLAS")), libraries.join("libcublasLt.so.12"));
         Ok(())
     })
 }
@@ -184,7 +184,7 @@ fn multiplies_in_cublas(device: &Device) -> Outcome<bool> {
     let ones = Tensor::ones([96, 96], DType::F32, device)?.eval()?;
     Calls::take();
     assert!(ones.matmul(&ones)?.to_vec::<f32>()? == [96.0; 96 * 96]);
-    Ok(Calls::take().0.iter().any(|call| call.starts_with("cublasGemm")))
+    Ok(Calls::take().0.iter().any(|call| call.starts_with("cublasLtMatmul ")))
 }
 
 pub fn a_missing_cublas_is_a_warning_and_a_line_of_the_diagnosis() -> Outcome {
@@ -216,7 +216,7 @@ pub fn cublas_can_be_turned_off() -> Outcome {
 
 pub fn a_cublas_that_did_not_start_is_tried_again() -> Outcome {
     let machine = with_libraries(&[mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::cublas()?])?;
-    machine.failing_on_demand("cublasCreate=3").run(|| {
+    machine.failing_on_demand("cublasLtCreate=3").run(|| {
         let device = Device::open("cuda:0")?;
         for _ in 0..4 {
             assert!(!failing(|| multiplies_in_cublas(&device))?);

@@ -127,7 +127,7 @@ pub fn a_trace_times_cublas_and_kernels_by_events_with_no_wait_between_ops() -> 
         Calls::take();
         let (_, trace) = device.trace(|| x.matmul(&x)?.sum(..))?;
         let calls = Calls::take();
-        assert_eq!([calls.count("cublasGemmStridedBatchedEx"), calls.count("cuStreamSynchronize")], [1, 1]);
+        assert_eq!([calls.count("cublasLtMatmul"), calls.count("cuStreamSynchronize")], [1, 1]);
         let [product, sum] = &trace.events[..] else { panic!("{trace:?}") };
         assert!(trace.device_clock && !product.duration.is_zero() && !sum.duration.is_zero());
         assert!(product.start < sum.start);

@@ -142,7 +142,7 @@ pub fn a_dropped_device_frees_everything_even_if_it_was_lost() -> Outcome {
                 ("cuMemAllocHost", "cuMemFreeHost"),
                 ("cuStreamCreate", "cuStreamDestroy"),
                 ("cuEventCreate", "cuEventDestroy"),
-                ("cublasCreate", "cublasDestroy"),
+                ("cublasLtCreate", "cublasLtDestroy"),
             ] {
                 assert!(calls.count(made) > 0, "{made}");
                 assert_eq!(calls.count(made), calls.count(ended), "{made}");

@@ -22,9 +22,11 @@ int nvrtcCompileProgram(void*, int, const char**);
 int nvrtcGetProgramLog(void*, char*);
 int nvrtcGetCUBIN(void*, char*);
 int nvrtcGetPTX(void*, char*);
-int cublasCreate_v2(void**);
-int cublasGemmEx(void*, int, int, int, int, int, const float*, const float*, int, int, const float*, int, int,
-                 const float*, float*, int, int, int, int);
+int cublasLtCreate(void**);
+int cublasLtMatmulDescCreate(void**, int, int);
+int cublasLtMatrixLayoutCreate(void**, int, unsigned long, unsigned long, long);
+int cublasLtMatmul(void*, void*, const float*, const float*, void*, const float*, void*, const float*, const float*, void*,
+                   float*, void*, void*, void*, size_t, void*);
 }
 
 static void check(int code) {
@@ -54,10 +56,13 @@ static void launch(const char* body, const char* architecture, float* x, unsigne
 
 // Squares the 2 by 2 matrix at `x + 4` into `x`.
 static void square(float* x, int leading, int compute) {
-    void* handle;
+    void *handle, *operation, *a, *dense;
     float one = 1, zero = 0;
-    check(cublasCreate_v2(&handle));
-    check(cublasGemmEx(handle, 0, 0, 2, 2, 2, &one, x + 4, 0, leading, x + 4, 0, 2, &zero, x, 0, 2, compute, -1));
+    check(cublasLtCreate(&handle));
+    check(cublasLtMatmulDescCreate(&operation, compute, 0));
+    check(cublasLtMatrixLayoutCreate(&a, 0, 2, 2, leading));
+    check(cublasLtMatrixLayoutCreate(&dense, 0, 2, 2, 2));
+    check(cublasLtMatmul(handle, operation, &one, x + 4, a, x + 4, dense, &zero, x, dense, x, dense, nullptr, nullptr, 0, nullptr));
 }
 
 int main(int count, char** words) {

@@ -9,7 +9,7 @@ pub(super) const FOLDER_VARIABLE: &str = "WGTENSOR_CUDA_DIR";
 /// The major versions of CUDA that we can use, newest first.
 pub(super) const MAJORS: [u32; 2] = [13, 12];
 
-/// The files to try for a library such as `nvrtc` or `cublas` in these major versions, best first. Each is a path that
+/// The files to try for a library such as `nvrtc` or `cublasLt` in these major versions, best first. Each is a path that
 /// exists, or a bare name for the system's loader to resolve.
 pub(super) fn candidates_in(stem: &str, majors: &[u32]) -> Vec<PathBuf> {
     let names: Vec<String> = majors.iter().map(|&major| file_name(stem, major)).collect();
@@ -105,8 +105,10 @@ fn library_folders(root: &Path, stem: &str) -> Vec<PathBuf> {
     };
     let mut folders = vec![root.to_owned()];
     folders.extend(under(root, inner));
+    // cuBLAS's wheel holds cuBLASLt too.
+    let wheel = stem.trim_end_matches("Lt");
     for site in sites {
-        for package in ["cu13", &format!("cuda_{stem}"), stem] {
+        for package in ["cu13", &format!("cuda_{wheel}"), wheel] {
             folders.extend(under(&site.join("nvidia").join(package), in_wheel));
         }
     }

@@ -70,7 +70,6 @@ impl fmt::Display for Version {
 
 /// One device: a stream of its own, on a context that it shares with the GPU's other devices.
 pub(crate) struct Cuda {
-    /// This field is first so that cuBLAS's handle is dropped before the stream that it uses.
     tuned: tuned::TunedState,
     /// The events around each launch, while a trace is being taken.
     laps: Mutex<Option<Vec<events::LaunchEvents>>>,

@@ -49,15 +49,15 @@ pub fn nvrtc_without_builtins(major: u32) -> Outcome<PathBuf> {
     library(&folder, "nvrtc", &format!("libnvrtc.so.{major}"), &[])
 }
 
-/// The folder of `libcublas.so.12`.
+/// The folder of `libcublasLt.so.12`.
 pub fn cublas() -> Outcome<PathBuf> {
-    library("cublas", "cublas", "libcublas.so.12", &[])
+    library("cublas", "cublas", "libcublasLt.so.12", &[])
 }
 
 /// The program of `client.cpp`, which needs [`driver`], [`nvrtc`] 12 and [`cublas`] to run.
 pub fn client() -> Outcome<PathBuf> {
     let libraries =
-        [driver()?.join("libcuda.so.1"), nvrtc(12)?.join("libnvrtc.so.12"), cublas()?.join("libcublas.so.12")];
+        [driver()?.join("libcuda.so.1"), nvrtc(12)?.join("libnvrtc.so.12"), cublas()?.join("libcublasLt.so.12")];
     built("client", |path| run(gxx().arg("client.cpp").args(libraries).arg("-o").arg(path)))
 }
 

@@ -1,34 +1,52 @@
-//! Loads cuBLAS, and makes a handle on a device's stream.
+//! Loads cuBLAS, and makes a handle for a device.
 //!
-//! We give cuBLAS no workspace. It allocates its own with the handle, outside the device's pool and `memory_limit`.
+//! We call only its Lt interface, which is a library of its own. That one takes the stream and the workspace with each
+//! call, so the workspace comes from the device's pool.
 
-use std::ffi::{c_int, c_longlong, c_void};
+use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::{Mutex, Once, OnceLock};
 
+use super::cublas_gemm::{Algorithm, GemmShape};
 use crate::backend::cuda::context::{Context, Raw};
 use crate::backend::cuda::libraries::{self, FOLDER_VARIABLE, Library};
+use crate::backend::cuda::memo::Memo;
 use crate::backend::cuda::{Cuda, exit};
-use crate::error::error;
+use crate::error::{ensure, error};
 use crate::sync::lock;
 use crate::{ErrorKind, Result};
 
-// The values of cublas_api.h.
+/// The status of a call that succeeded.
 pub(super) const SUCCESS: c_int = 0;
-/// This flag makes cuBLAS keep split-K partial sums in the compute type. The mode's other bits stay at their default,
-/// which never uses TF32.
-const MATH_DISALLOW_REDUCED_PRECISION_REDUCTION: c_int = 16;
+
+const LIBRARY: &str = "cublasLt";
 
 /// The most products between two attempts to make a handle, each of which may take milliseconds.
 const MAX_RETRY_INTERVAL: u64 = 1024;
 
-type Handle = *mut c_void;
+/// A handle or a descriptor.
+pub(super) type Opaque = *mut c_void;
+pub(super) type SetAttribute = unsafe extern "C" fn(Opaque, c_int, *const c_void, usize) -> c_int;
+pub(super) type Destroy = unsafe extern "C" fn(Opaque) -> c_int;
+type Heuristic = unsafe extern "C" fn(
+    Opaque,
+    Opaque,
+    Opaque,
+    Opaque,
+    Opaque,
+    Opaque,
+    Opaque,
+    c_int,
+    *mut Algorithm,
+    *mut c_int,
+) -> c_int;
 #[rustfmt::skip]
-type Gemm = unsafe extern "C" fn(
-    Handle, c_int, c_int, c_int, c_int, c_int,
-    *const c_void, u64, c_int, c_int, c_longlong, u64, c_int, c_int, c_longlong,
-    *const c_void, u64, c_int, c_int, c_longlong, c_int, c_int, c_int,
+type Matmul = unsafe extern "C" fn(
+    Opaque, Opaque,
+    *const c_void, u64, Opaque, u64, Opaque,
+    *const c_void, u64, Opaque, u64, Opaque,
+    *const Algorithm, u64, usize, *mut c_void,
 ) -> c_int;
 
 /// A device's handle, which is made at its first matmul, since loading the library can take a second.
@@ -52,7 +70,7 @@ impl LazyCublas {
         Self { handle: OnceLock::new(), availability: Mutex::new(availability) }
     }
 
-    /// The handle, if there is one or one can be made now. `cublasCreate` fails while the GPU's memory is full, so it
+    /// The handle, if there is one or one can be made now. `cublasLtCreate` fails while the GPU's memory is full, so it
     /// is retried with exponential backoff, counted in products.
     pub(super) fn get(&self, cuda: &Cuda) -> Option<&Cublas> {
         if let Some(cublas) = self.handle.get() {
@@ -87,10 +105,11 @@ impl LazyCublas {
     }
 }
 
-/// A handle on one device's stream.
+/// A handle on one GPU, which several threads may use at once.
 pub(super) struct Cublas {
     pub context: &'static Context,
-    pub handle: Mutex<Raw<c_void>>,
+    pub handle: Raw<c_void>,
+    pub algorithms: Memo<GemmShape, Option<Algorithm>>,
     pub functions: CublasFunctions,
 }
 
@@ -99,7 +118,7 @@ impl Cublas {
     /// succeed.
     fn find(cuda: &Cuda) -> Result<Self> {
         let (mut unusable, mut refusal) = (None, None);
-        for library in libraries::candidates("cublas").iter().filter_map(|file| libraries::open(file)) {
+        for library in libraries::candidates(LIBRARY).iter().filter_map(|file| libraries::open(file)) {
             match library.and_then(CublasFunctions::load) {
                 Err(fault) => drop(unusable.get_or_insert(fault)),
                 Ok(functions) => match Self::start(cuda, functions) {
@@ -117,32 +136,21 @@ impl Cublas {
         let problem = unusable.map_or("was not found".into(), |fault| format!("did not load ({fault})"));
         Err(error!(Unsupported, "{problem}, so products are slower, most of all in F16 and BF16").with_fix(&format!(
             "`pip install nvidia-cublas-cu12`, or set {FOLDER_VARIABLE} to the folder with {}",
-            libraries::file_name("cublas", 12)
+            libraries::file_name(LIBRARY, 12)
         )))
     }
 
     fn start(cuda: &Cuda, functions: CublasFunctions) -> Result<Self> {
         let _current = cuda.context.bind()?;
-        let CublasFunctions { create, set_stream, set_mode, .. } = functions;
-        let file = functions.file.clone();
-        let check = |call: &str, status: c_int| match status {
-            SUCCESS => Ok(()),
-            _ => Err(error!(DeviceUnavailable, "{call} of {} gave status {status}", file.display())),
-        };
         let mut handle = null_mut();
-        // SAFETY: the context is current, and `handle` is used only after `create` has succeeded. The stream outlives
-        // the handle, since `Cuda` drops its tuned state first.
-        unsafe {
-            let status = create(&mut handle);
-            // An exit handler cannot be removed, so registering one for each device would be a leak.
-            static STARTED: Once = Once::new();
-            STARTED.call_once(exit::register_handler);
-            check("cublasCreate", status)?;
-            let cublas = Self { context: cuda.context, handle: Mutex::new(Raw(handle)), functions };
-            check("cublasSetStream", set_stream(handle, cuda.stream.raw().cast()))?;
-            check("cublasSetMathMode", set_mode(handle, MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))?;
-            Ok(cublas)
-        }
+        // SAFETY: the context is current, and `handle` is used only after `create` has succeeded.
+        let status = unsafe { (functions.create)(&mut handle) };
+        // An exit handler cannot be removed, so registering one for each device would be a leak.
+        static STARTED: Once = Once::new();
+        STARTED.call_once(exit::register_handler);
+        let file = functions.file.display();
+        ensure!(status == SUCCESS, DeviceUnavailable, "cublasLtCreate of {file} gave status {status}");
+        Ok(Self { context: cuda.context, handle: Raw(handle), algorithms: Memo::new(), functions })
     }
 }
 
@@ -150,32 +158,45 @@ impl Drop for Cublas {
     fn drop(&mut self) {
         if let Ok(_current) = self.context.bind_even_if_lost() {
             // SAFETY: the handle came from this library's `create`, its context is current, and this is its last use.
-            unsafe { (self.functions.destroy)(lock(&self.handle).0) };
+            unsafe { (self.functions.destroy)(self.handle.0) };
         }
     }
 }
 
 /// The functions that we call, in one copy of the library.
 pub(super) struct CublasFunctions {
-    create: unsafe extern "C" fn(*mut Handle) -> c_int,
-    set_stream: unsafe extern "C" fn(Handle, *mut c_void) -> c_int,
-    set_mode: unsafe extern "C" fn(Handle, c_int) -> c_int,
-    pub gemm: Gemm,
-    destroy: unsafe extern "C" fn(Handle) -> c_int,
+    create: unsafe extern "C" fn(*mut Opaque) -> c_int,
+    destroy: Destroy,
+    pub create_operation: unsafe extern "C" fn(*mut Opaque, c_int, c_int) -> c_int,
+    pub operation: (SetAttribute, Destroy),
+    pub create_layout: unsafe extern "C" fn(*mut Opaque, c_int, u64, u64, i64) -> c_int,
+    pub layout: (SetAttribute, Destroy),
+    pub create_preference: unsafe extern "C" fn(*mut Opaque) -> c_int,
+    pub preference: (SetAttribute, Destroy),
+    pub heuristic: Heuristic,
+    pub matmul: Matmul,
     file: PathBuf,
 }
 
 impl CublasFunctions {
     fn load(mut library: Library) -> Result<Self> {
-        let file = library.locate("cublasCreate_v2").to_owned();
-        // SAFETY: the fields have the signatures of cublas_api.h.
+        let file = library.locate("cublasLtCreate").to_owned();
+        // SAFETY: the fields have the signatures of cublasLt.h.
         unsafe {
+            let of_descriptor = |kind: &str| -> Result<(SetAttribute, Destroy)> {
+                Ok((library.function(&format!("{kind}SetAttribute"))?, library.function(&format!("{kind}Destroy"))?))
+            };
             Ok(Self {
-                create: library.function("cublasCreate_v2")?,
-                set_stream: library.function("cublasSetStream_v2")?,
-                set_mode: library.function("cublasSetMathMode")?,
-                gemm: library.function("cublasGemmStridedBatchedEx")?,
-                destroy: library.function("cublasDestroy_v2")?,
+                create: library.function("cublasLtCreate")?,
+                destroy: library.function("cublasLtDestroy")?,
+                create_operation: library.function("cublasLtMatmulDescCreate")?,
+                operation: of_descriptor("cublasLtMatmulDesc")?,
+                create_layout: library.function("cublasLtMatrixLayoutCreate")?,
+                layout: of_descriptor("cublasLtMatrixLayout")?,
+                create_preference: library.function("cublasLtMatmulPreferenceCreate")?,
+                preference: of_descriptor("cublasLtMatmulPreference")?,
+                heuristic: library.function("cublasLtMatmulAlgoGetHeuristic")?,
+                matmul: library.function("cublasLtMatmul")?,
                 file,
             })
         }

@@ -5,6 +5,7 @@
 
 mod attention;
 mod cublas;
+mod cublas_gemm;
 mod cublas_handle;
 mod launch;
 mod lines;

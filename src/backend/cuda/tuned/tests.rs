@@ -10,7 +10,9 @@ use crate::{Attention, Device, Result, Tensor};
 
 const FLOATS: [DType; 3] = [F32, F16, BF16];
 const SHADER: &str = "wgtensor_main";
-const GEMM: &str = "cublasGemm";
+type SliceView = fn(&Tensor) -> Result<Tensor>;
+
+const GEMM: &str = "cublasLtMatmul ";
 
 fn on_cuda(has_cublas: bool, test: impl FnOnce(&Device) -> Result<()>) {
     with_mock(has_cublas, &[], || test(&Device::open("cuda:0")?));
@@ -140,6 +142,33 @@ fn cublas_gives_the_epilogue_unrounded_sums() {
 }
 
 #[test]
+fn cublas_adds_a_bias_and_a_residual_itself() {
+    on_cuda(true, |device| {
+        for dtype in FLOATS {
+            let shapes: [&[usize]; 4] = [&[2, 24, 304], &[2, 304, 16], &[40], &[3, 24, 32]];
+            let inputs = shapes.into_iter().map(|shape| random(shape, dtype)).collect::<Result<Vec<_>>>()?;
+            let check = |bias: Option<SliceView>, residual: Option<SliceView>, expected: &[&str]| {
+                check(device, &Vec::from_iter(&inputs), expected, |x| {
+                    let bias = bias.map(|view| view(&x[2])).transpose()?;
+                    let residual = residual.map(|view| view(&x[3])).transpose()?;
+                    let epilogue = Epilogue { bias: bias.as_ref(), residual: residual.as_ref(), ..Epilogue::NONE };
+                    x[0].product("matmul", &x[1], epilogue)
+                })
+            };
+            let (bias, residual): (SliceView, SliceView) = (|x| x.slice(s![8..24]), |x| x.slice(s![1.., .., 8..24]));
+            check(Some(bias), None, &["epilogue=bias"])?;
+            check(None, Some(residual), &["epilogue=residual"])?;
+            check(Some(bias), Some(|x| x.slice(s![2.., .., ..16])), &["epilogue=bias+residual"])?;
+            // cuBLAS cannot read a strided bias, or a residual that is broadcast along rows or reversed.
+            check(Some(|x| x.slice(s![..32;2])), Some(residual), &["epilogue=none", SHADER])?;
+            check(Some(bias), Some(|x| x.slice(s![1.., ..1, ..16])), &["epilogue=none", SHADER])?;
+            check(None, Some(|x| x.slice(s![1..;-1, .., ..16])), &["epilogue=none", SHADER])?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn cublas_takes_batches_by_their_strides() {
     on_cuda(true, |device| {
         let (a, b, weight) = (random(&[2, 5, 3, 8], F32)?, random(&[2, 6, 3, 8], F32)?, random(&[4, 8], F32)?);
@@ -173,7 +202,7 @@ fn what_cublas_cannot_take_goes_to_our_kernels() {
 
 #[test]
 fn a_product_that_cublas_fails_is_computed_by_our_kernel() {
-    with_mock(true, &[("MOCK_FAIL", "cublasGemmStridedBatchedEx=15")], || {
+    with_mock(true, &[("MOCK_FAIL", "cublasLtMatmul=15")], || {
         let (x, device) = (random(&[16, 16], F32)?, Device::open("cuda:0")?);
         let copy = x.to_device(&device)?;
         let (actual, calls) = calls_of(|| copy.matmul(&copy))?;
