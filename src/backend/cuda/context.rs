@@ -20,6 +20,7 @@ use super::kernel::Module;
 use super::memo::Memo;
 use super::nvrtc::{self, Nvrtc};
 use super::probe::{self, Driver, Functions};
+use super::tuned::trial::Trials;
 use crate::backend::alarm::Alarms;
 use crate::error::error;
 use crate::sync::lock;
@@ -45,6 +46,7 @@ pub(super) struct Primary {
     /// The loaded modules, keyed by their source.
     pub modules: Memo<String, Arc<Module>>,
     pub alarms: Alarms,
+    pub trials: Trials,
     raw: Raw<CUctx_st>,
 }
 
@@ -85,7 +87,7 @@ impl Primary {
         unsafe { (driver.functions.cuDevicePrimaryCtxRetain)(&mut raw, gpu.raw) }.check_start(driver.path)?;
         exit::register_handler();
         let (modules, alarms) = (Memo::new(), Alarms::default());
-        Ok(Self { driver, gpu, nvrtc, architecture, modules, alarms, raw: Raw(raw) })
+        Ok(Self { driver, gpu, nvrtc, architecture, modules, alarms, trials: Trials::new(), raw: Raw(raw) })
     }
 }
 

@@ -15,6 +15,8 @@ mod rows;
 pub(super) mod source;
 #[cfg(test)]
 mod tests;
+#[allow(dead_code)]
+pub(super) mod trial;
 
 use std::sync::Arc;
 

@@ -21,6 +21,7 @@ const NARROW_WEIGHTS: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16], [F
 const WIDE_RESULTS: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16], [F16, F32], [BF16, F32]];
 /// The choice of a kernel that has none.
 const NO_CHOICE: (&str, &[usize]) = ("NO_CHOICE", &[0]);
+const MAX_SIZES: usize = 12;
 const NO_ACTIVATION: &str = "INLINE float activation(float x) { return x; }\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +45,8 @@ pub(in crate::backend::cuda) struct KernelSpec {
     types: &'static [[DType; 2]],
     /// The name and the allowed values of one more `#define`.
     choice: (&'static str, &'static [usize]),
+    /// The names of any further `#define`s, whose values [`Specialisation::with_sizes`] gives.
+    sizes: &'static [&'static str],
 }
 
 impl KernelFile {
@@ -56,6 +59,7 @@ impl KernelFile {
                     header: $header,
                     types: $types,
                     choice: $choice,
+                    sizes: &[],
                 }
             };
         }
@@ -84,7 +88,15 @@ impl KernelFile {
         };
         let spec = self.spec();
         let is_allowed = spec.types.contains(&types) && spec.choice.1.contains(&choice);
-        is_allowed.then_some(Specialisation { file: self, threads, shared_bytes: 0, types, choice, activation: None })
+        is_allowed.then_some(Specialisation {
+            file: self,
+            threads,
+            shared_bytes: 0,
+            types,
+            choice,
+            sizes: [0; MAX_SIZES],
+            activation: None,
+        })
     }
 }
 
@@ -98,6 +110,7 @@ pub(in crate::backend::cuda) struct Specialisation {
     pub shared_bytes: usize,
     types: [DType; 2],
     choice: usize,
+    sizes: [u16; MAX_SIZES],
     activation: Option<&'static Function>,
 }
 
@@ -125,11 +138,19 @@ impl Specialisation {
         Self { activation, ..self }
     }
 
+    /// Sets the values of the spec's `sizes`, in their order, and the dynamic shared memory that they need.
+    #[allow(dead_code)]
+    pub fn with_sizes(mut self, sizes: &[usize], threads: usize, shared_bytes: usize) -> Self {
+        self.sizes.iter_mut().zip(sizes).for_each(|(size, &value)| *size = value as u16);
+        Self { threads, shared_bytes, ..self }
+    }
+
     pub fn source(&self) -> Result<String> {
         let (spec, Self { types: [a, b], threads, choice, .. }) = (self.file.spec(), self);
         let head =
             format!("#define A {a}\n#define B {b}\n#define THREADS {threads}u\n#define {} {choice}\n", spec.choice.0);
-        let head = format!("{head}#define SHARED_BYTES {}\n", self.shared_bytes);
+        let sizes = spec.sizes.iter().zip(self.sizes).map(|(name, size)| format!("#define {name} {size}\n"));
+        let head = format!("{head}{}#define SHARED_BYTES {}\n", String::from_iter(sizes), self.shared_bytes);
         let activation = self.activation.map_or(Ok(NO_ACTIVATION.into()), translated)?;
         Ok([&head, text!("half.cuh"), text!("common.cuh"), &activation, spec.header, spec.text].join("\n"))
     }
