@@ -47,7 +47,8 @@ const TABLE: &[(&str, Contract)] = &[
     ("index_select gather scatter concat stack tril triu repeat pad assign", exact(&DTYPES)),
     // Linear algebra and neural networks.
     ("matmul einsum", within(NUMBERS, 8.0).plus_terms(usize::MAX)),
-    ("linear conv1d conv2d conv_transpose1d conv_transpose2d attention", within(FLOATS, 8.0).plus_terms(usize::MAX)),
+    ("linear conv1d conv2d conv_transpose1d conv_transpose2d", within(FLOATS, 8.0).plus_terms(usize::MAX)),
+    ("attention", Contract { rounds_terms: true, ..within(FLOATS, 8.0).plus_terms(usize::MAX) }),
     ("max_pool2d", exact(NUMBERS)),
     ("avg_pool2d resize", within(FLOATS, 16.0).plus_terms(usize::MAX)),
     ("softmax log_softmax layer_norm group_norm rms_norm", within(FLOATS, 16.0).plus_terms(512)),
@@ -64,10 +65,13 @@ pub struct Contract {
     pub tolerance: f64,
     /// Each term of a sum adds one unit to the bound, up to this many terms.
     pub counted_terms: usize,
+    /// Whether F16 and BF16 may round the terms of a sum to their own dtype. The ulp that those dtypes are allowed is
+    /// then one of the scale, and not of the result.
+    pub rounds_terms: bool,
 }
 
 const fn within(dtypes: &'static [DType], tolerance: f64) -> Contract {
-    Contract { dtypes, tolerance, counted_terms: 0 }
+    Contract { dtypes, tolerance, counted_terms: 0, rounds_terms: false }
 }
 
 const fn exact(dtypes: &'static [DType]) -> Contract {
@@ -103,8 +107,9 @@ pub fn smallest_normal(dtype: DType) -> f64 {
 }
 
 /// How far a float may be from `exact`, the true result of an op whose `tolerance` is not 0.
-pub fn allowed_error(dtype: DType, tolerance: f64, exact: f64, scale: f64) -> f64 {
-    let power_of_two = f64::from_bits(exact.to_bits() & f64::INFINITY.to_bits());
+pub fn allowed_error(dtype: DType, tolerance: f64, rounds_terms: bool, exact: f64, scale: f64) -> f64 {
+    let rounded = if rounds_terms { exact.abs().max(scale) } else { exact };
+    let power_of_two = f64::from_bits(rounded.to_bits() & f64::INFINITY.to_bits());
     let ulp = match dtype {
         F16 => power_of_two.max(f16::MIN_POSITIVE.to_f64()) * f16::EPSILON.to_f64(),
         BF16 => power_of_two.max(bf16::MIN_POSITIVE.to_f64()) * bf16::EPSILON.to_f64(),

@@ -1,7 +1,7 @@
 //! Computes a case's expected result once, and compares each device's result with it, element by element.
 
 use super::case::{Arguments, Case, Reference};
-use super::contract::{allowed_error, smallest_normal};
+use super::contract::{Contract, allowed_error, smallest_normal};
 use crate::layout::index_of;
 use crate::scalar::Number;
 use crate::{DType, Device, Result, Scalar, Tensor};
@@ -79,6 +79,7 @@ impl<'a> Expected<'a> {
             }
         };
         let tolerance = case.tolerance();
+        let rounds_terms = tolerance > 0.0 && Contract::of(case.op).rounds_terms;
         let narrow = inputs.first().map(Tensor::dtype).filter(|dtype| tolerance > 0.0 && dtype.is_float());
         let widen = |x: &Tensor| x.cast(if narrow.is_some() && x.dtype().is_float() { DType::F64 } else { x.dtype() });
         let tensors = inputs.iter().map(widen).collect::<Result<_>>()?;
@@ -92,7 +93,7 @@ impl<'a> Expected<'a> {
         let wanted = |((exact, rounded), scale): ((Scalar, _), _)| {
             let allowed = match exact.0 {
                 Number::Float(exact) if !exact.is_finite() => 0.0,
-                Number::Float(exact) if tolerance > 0.0 => allowed_error(dtype, tolerance, exact, scale),
+                Number::Float(exact) if tolerance > 0.0 => allowed_error(dtype, tolerance, rounds_terms, exact, scale),
                 Number::Float(exact) if exact.abs() < smallest_normal(dtype) => exact.abs(),
                 _ => 0.0,
             };

@@ -62,7 +62,7 @@ fn random_mask(case: &mut Case, scores: &[usize]) -> Outcome<Input> {
 pub fn reference([q, k, v]: [&Array; 3], mask: Option<&Array>, causal: bool, scale: Option<f64>) -> Expected {
     let (queries, keys, size, value_size) = (q.shape[2], k.shape[2], q.shape[3], v.shape[3]);
     let scale = scale.unwrap_or(1.0 / (size as f64).sqrt());
-    let mut values = vec![];
+    let (mut values, rounds_terms) = (vec![], Contract::of("attention").rounds_terms);
     for_each_index(&q.shape[..3], &mut |row| {
         let (batch, head, query) = (row[0], row[1], row[2]);
         let shared = head / (q.shape[1] / k.shape[1]);
@@ -88,7 +88,7 @@ pub fn reference([q, k, v]: [&Array; 3], mask: Option<&Array>, causal: bool, sca
         values.extend((0..value_size).map(|i| {
             let seen = (0..keys).filter(|&key| scores[key] != f64::NEG_INFINITY);
             let sum = Sum::of(seen.map(|key| weights[key] / total * v.at(&[batch, shared, key, i]).float()));
-            Want::scaled(sum.total(), sum.magnitude * (1.0 + largest_terms))
+            Want { rounds_terms, ..Want::scaled(sum.total(), sum.magnitude * (1.0 + largest_terms)) }
         }));
     });
     Array { dtype: q.dtype, shape: vec![q.shape[0], q.shape[1], queries, value_size], values }

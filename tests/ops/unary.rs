@@ -67,7 +67,7 @@ impl Unary {
     pub fn reference(&self, x: &Array) -> Expected {
         let dtype = if self.gives_bool { DType::Bool } else { x.dtype };
         x.map(dtype, |number| match number {
-            Num::Float(x) => Want { value: Num::Float((self.float)(x)), scale: self.scale.map(|scale| scale(x)) },
+            Num::Float(x) => Want { scale: self.scale.map(|scale| scale(x)), ..Num::Float((self.float)(x)).into() },
             Num::Int(i) => Num::Int(self.integer.expect("a reference for integers")(i, x.dtype)).into(),
         })
     }

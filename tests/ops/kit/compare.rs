@@ -15,6 +15,8 @@ pub struct Want {
     ///
     /// When it is set, 0 and -0 also count as equal.
     pub scale: Option<f64>,
+    /// See `Contract::rounds_terms`.
+    pub rounds_terms: bool,
 }
 
 /// The result of a reference implementation.
@@ -22,18 +24,18 @@ pub type Expected = Array<Want>;
 
 impl Want {
     pub fn scaled(value: f64, scale: f64) -> Want {
-        Want { value: Num::Float(value), scale: Some(scale) }
+        Want { scale: Some(scale), ..Num::Float(value).into() }
     }
 
     /// Accepts either sign of zero, for ops such as `maximum(0, -0)` that may return either operand.
     pub fn either_zero(value: Num) -> Want {
-        Want { value, scale: Some(0.0) }
+        Want { scale: Some(0.0), ..value.into() }
     }
 }
 
 impl From<Num> for Want {
     fn from(value: Num) -> Want {
-        Want { value, scale: None }
+        Want { value, scale: None, rounds_terms: false }
     }
 }
 
@@ -140,7 +142,7 @@ fn agrees(actual: Num, want: Want, dtype: DType, tolerance: f64) -> bool {
         let is_other_zero = exact == 0.0 && want.scale.is_some();
         return actual == 0.0 && (is_flushed || is_other_zero);
     }
-    let bound = allowed_error(dtype, tolerance, exact, scale_of(want));
+    let bound = allowed_error(dtype, tolerance, want.rounds_terms, exact, scale_of(want));
     // An infinity is right if a value within the tolerance would overflow to it.
     if actual.is_infinite() {
         return dtype.fit(Num::Float(exact + bound.copysign(actual))).float() == actual;
