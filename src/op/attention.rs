@@ -32,8 +32,9 @@ const MAX_HEAD_SIZE: usize = 32_768;
 
 /// The inputs are `q` as `[batch, key heads, group, queries, size]`, `k` and `v` as `[batch, key heads, group, keys, size]`
 /// with stride 0 along the group, and up to two masks as `[batch, key heads, group, queries, keys]`. Of two masks the
-/// first is Bool and the second a float, and they have the same strides.
-/// The output is a dense `[batch, heads, queries, size of v]`.
+/// first is Bool and the second a float, and they have the same strides. A float mask has the dtype of `q`, or is F32
+/// for F16 and BF16. The output is `[batch, heads, queries, size of v]`, dense in that order or with the heads and the
+/// queries swapped.
 ///
 /// A score is `where(Bool mask, (q * query_scale) · k * scale, fill) + float mask`.
 #[derive(Clone, Copy, Debug)]
@@ -114,7 +115,7 @@ impl Attention {
         let mut inputs = ArrayVec::<_, 5>::new();
         inputs.extend([grouped(q, &q.layout, true), grouped(k, &k.layout, false), grouped(v, &v.layout, false)]);
         for mask in masks {
-            if mask.dtype != DType::Bool {
+            if ![DType::Bool, q.dtype.widened()].contains(&mask.dtype) {
                 mask.expect_dtype("attention: a mask that is not Bool", q.dtype)?;
             }
             let scores = Shape::from_iter([batch, heads, queries, keys]);
@@ -206,6 +207,7 @@ impl Attention {
                 .param_vec4(v.param())
                 .param_walk(&matrices)
         };
+        let added_dtype = Self::masks(op)[1].map_or(dtype, |input| op.inputs[input].dtype);
         let [keep, added] = Self::masks(op).map(|input| input.map(Slot::Input));
         let mut launch = start(launch, splits == 1)
             .flag("SCALES_QUERIES", self.query_scale != 1.0)
@@ -213,7 +215,7 @@ impl Attention {
             .flag("CAUSAL", self.causal)
             .flag("SKIPS_HIDDEN", skips_hidden)
             .optional_input("keep", keep, DType::Bool)
-            .optional_input("added", added, dtype)
+            .optional_input("added", added, added_dtype)
             .define(Def::Forward("record", if splits == 1 { "record_nothing" } else { "record_split" }))
             .groups(splits * groups, work);
         for (input, (name, lines, along_inner)) in

@@ -25,7 +25,7 @@ impl Attention {
     }
 
     /// A mask that broadcasts to `[batch, heads, queries, keys]`. With a Bool mask, a query attends to the keys where
-    /// it is true. A float mask is added to the scores.
+    /// it is true. A float mask is added to the scores. It has the dtype of the queries, or is F32 for F16 and BF16.
     pub fn mask(self, mask: &Tensor) -> Self {
         Self { mask: Some(mask.clone()), ..self }
     }

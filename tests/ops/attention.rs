@@ -47,7 +47,9 @@ fn attention(case: &mut Case, &[batch, heads, key_heads, queries, keys, size, va
 
 /// A random Bool or additive mask. Some hide nearly all keys, so that whole rows and whole tiles are masked.
 fn random_mask(case: &mut Case, scores: &[usize]) -> Outcome<Input> {
-    let (shape, dtype) = (case.rng.broadcastable(scores), case.rng.pick(&[DType::Bool, case.dtype]));
+    let widened = if case.dtype.size() == 2 { DType::F32 } else { case.dtype };
+    let (shape, dtype) =
+        (case.rng.broadcastable(scores), case.rng.pick(&[DType::Bool, DType::Bool, case.dtype, widened]));
     let hidden = case.note(|rng| rng.pick(&[0.2, 0.5, 0.97]));
     let mask = Array::from_fn(dtype, &shape, |_| {
         let attends = case.rng.between(0.0, 1.0) > hidden;

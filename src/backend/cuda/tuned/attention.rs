@@ -15,6 +15,9 @@ const MAX_KEYS: usize = 16_384;
 pub(super) fn run(bound: &BoundOp, family: &Attention) -> Result<bool> {
     let (inputs, mask) = (&bound.op.inputs, bound.op.inputs.get(3));
     let [q, k, v] = [0, 1, 2].map(|input| Lines::new(&inputs[input], 3, 4, input));
+    if mask.is_some() && ![crate::DType::Bool, q.dtype].contains(&inputs[inputs.len() - 1].dtype) {
+        return Ok(false);
+    }
     let head = q.len.max(v.len).next_power_of_two().max(32);
     let (file, queries_per_block, width, pair_work) = match q.count <= bound.tuning.decode_queries {
         true => (KernelFile::AttentionDecode, 1, vector_len(q.dtype), Limits::ELEMENT_WORK),

@@ -62,11 +62,12 @@ impl FusedAttention {
             "attention has casts other than from a half type to F32 and back"
         );
 
-        // The op takes one float dtype. So if any operand is F32, as a sum of two F16 masks is, all are widened.
-        let op_dtype = operands.max_by_key(|dtype| dtype.size()).unwrap_or(dtype);
+        // If one of q, k and v is F32, all are widened. The mask alone may be F32, as a sum of two F16 masks is.
+        let op_dtype = operands.take(3).max_by_key(|dtype| dtype.size()).unwrap_or(dtype);
         let rank_4 = |side: &Tensor| side.reshape([&[1, 1][..4 - rank], side.shape()].concat());
         let [q, k, v] = [rank_4(q)?, rank_4(k)?.transpose(-2, -1)?, rank_4(v)?].map(|side| side.cast(op_dtype));
-        let added = added.map(|added| added.cast(op_dtype)).transpose()?;
+        let added =
+            added.map(|added| added.cast(if op_dtype == dtype { added.dtype() } else { op_dtype })).transpose()?;
         let Scores { query_scale, scale, .. } = self.scores;
         let family =
             op::Attention { scale, query_scale, fill: self.fill, undefined_rows: self.undefined_rows, causal: false };
