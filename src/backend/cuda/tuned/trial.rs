@@ -14,7 +14,7 @@ use crate::backend::cuda::Cuda;
 use crate::backend::cuda::memo::Memo;
 use crate::backend::{Backend, Binding, Memory, PackFormat, Workspace};
 use crate::error::{ensure, error};
-use crate::op::tuning::CudaTuning;
+use crate::op::tuning::{CudaTuning, Tuning};
 use crate::op::{Op, Spec};
 use crate::sync::lock;
 use crate::{DType, ErrorKind, Result, Scalar};
@@ -141,6 +141,10 @@ struct Unpooled<'a>(&'a dyn Backend);
 impl Workspace for Unpooled<'_> {
     fn temporary(&self, bytes: u64) -> Result<Memory> {
         self.0.alloc(bytes)
+    }
+
+    fn tuning(&self) -> &Tuning {
+        &self.0.limits().tuning
     }
 
     fn packed(&self, _: usize, _: &PackFormat, _: u64, _: &dyn Fn(&Memory) -> Result<()>) -> Result<Option<Memory>> {
