@@ -29,3 +29,26 @@ __device__ inline float from_half(unsigned bits) {
     return __uint_as_float(__float_as_uint(magnitude) | not_finite | (bits & 0x8000u) << 16);
 }
 #endif
+
+// Each rounds two floats to nearest even, and packs them in a word. A NaN stays a NaN, of any sign and payload.
+#if defined(__CUDACC_RTC__) && __CUDA_ARCH__ >= 800
+__device__ inline unsigned to_half_pair(float low, float high) {
+    unsigned word;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+__device__ inline unsigned to_bfloat_pair(float low, float high) {
+    unsigned word;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+#else
+__device__ inline unsigned to_half_pair(float low, float high) { return to_half(low) | to_half(high) << 16; }
+__device__ inline unsigned to_bfloat_pair(float low, float high) {
+    const auto rounded = [](float value) {
+        const unsigned bits = __float_as_uint(value);
+        return value != value ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+    };
+    return rounded(low) | rounded(high) << 16;
+}
+#endif

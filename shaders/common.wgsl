@@ -8,6 +8,9 @@
 
 struct Axis {
     size: u32,
+    // For dividing by `size` with a multiplication.
+    multiplier: u32,
+    shift: u32,
     strides: vec4<u32>,
 }
 
@@ -18,13 +21,17 @@ struct Walk {
     axes: array<Axis, 8>,
 }
 
+fn outer_position(position: u32, walk: u32, axis: u32) -> u32 {
+    return position / params.walks[walk].axes[axis].size;
+}
+
 // Where a row-major position lies in each view of `params.walks[walk]`.
 fn locate(walk: u32, position: u32) -> vec4<u32> {
     var at = params.walks[walk].origin;
     var rest = position;
     for (var axis = params.walks[walk].rank - 1u; axis > 0u; axis--) {
         let size = params.walks[walk].axes[axis].size;
-        let outer = rest / size;
+        let outer = outer_position(rest, walk, axis);
         at += (rest - outer * size) * params.walks[walk].axes[axis].strides;
         rest = outer;
     }

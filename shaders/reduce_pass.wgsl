@@ -15,6 +15,8 @@ struct Params {
     chunk_len: u32,
     // What `mean` divides by in its last pass.
     divisor: u32,
+    // For `reduce_vec4.wgsl`, an input element that changes no result.
+    identity: f32,
     // The first walk finds the start of a line, and the second finds a position within a line.
     walks: array<Walk, 2>,
 }

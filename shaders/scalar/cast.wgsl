@@ -35,6 +35,28 @@ fn encode_bf16(x: f32) -> u32 {
     return select(shift_to_nearest_even(bits, 16u), (bits >> 16u) | 0x0040u, (bits & 0x7fffffffu) > 0x7f800000u);
 }
 
+// The quick conversions, of two elements in a word and to the nearest value of a dtype. They keep NaN a NaN, but as
+// `hardware_halves.wgsl` has them they may change its sign and payload.
+fn unpack_f16(word: u32) -> vec2<f32> {
+    return vec2(decode_f16(word & 0xffffu), decode_f16(word >> 16u));
+}
+
+fn pack_f16(low: f32, high: f32) -> u32 {
+    return encode_f16(low) | (encode_f16(high) << 16u);
+}
+
+fn pack_bf16(low: f32, high: f32) -> u32 {
+    return encode_bf16(low) | (encode_bf16(high) << 16u);
+}
+
+fn nearest_f16(x: f32) -> f32 {
+    return cast_f32_to_f16(x);
+}
+
+fn nearest_bf16(x: f32) -> f32 {
+    return bitcast<f32>(pack_bf16(0.0, x));
+}
+
 // Rounds a magnitude to the bits of an f32. Bit 63 of `digits` is set, and stands for 2^exponent. Rounding to odd keeps
 // a trace of what was lost, so that a second rounding to F16 or BF16 gives the same result as rounding once.
 fn narrow_digits(digits: vec2<u32>, exponent: i32, to_odd: bool) -> u32 {

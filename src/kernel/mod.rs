@@ -4,7 +4,7 @@
 //! through [`user`], which checks it and brings it into the same form.
 
 mod cooperative;
-#[cfg(feature = "wgpu")]
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
 mod data_flow;
 mod double_words;
 mod dump;

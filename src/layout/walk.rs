@@ -48,6 +48,14 @@ impl Walk {
         self.axes.iter().map(|&(size, _)| size).product()
     }
 
+    /// Whether a view's innermost axis is contiguous, and each run of it starts at a multiple of `width`.
+    pub fn has_vectors(&self, view: usize, width: usize) -> bool {
+        let mut strides = self.axes.iter().rev().map(|(_, strides)| strides[view]);
+        strides.next() == Some(1)
+            && self.origin[view].is_multiple_of(width)
+            && strides.all(|stride| stride.unsigned_abs().is_multiple_of(width))
+    }
+
     /// Each view's element at a position below [`Self::len`].
     pub fn locate(&self, mut position: usize) -> [usize; Self::VIEWS] {
         let mut at = self.origin;

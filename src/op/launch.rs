@@ -181,7 +181,10 @@ impl ShaderLaunch {
         launch.align(4);
         let end = launch.params.len() + MAX_RANK * 8;
         for &(size, strides) in &walk.axes {
-            launch = launch.param(size).param_vec4(strides);
+            // For a position below 2^31, `position / size` is `position * multiplier >> (31 + shift)`.
+            let shift = size.next_power_of_two().ilog2();
+            let multiplier = (1_u64 << (31 + shift)).div_ceil(size.max(1) as u64) as u32;
+            launch = launch.param(size).param(multiplier).param(shift).param_vec4(strides);
         }
         launch.params.resize(end, 0);
         launch

@@ -16,6 +16,8 @@ pub(crate) struct Limits {
     /// may have fewer, and it has at least 4.
     pub max_bindings: usize,
     pub f64: bool,
+    /// Whether the hardware's F16 conversions and 16-bit stores give the same bits as the library's own code.
+    pub exact_halves: bool,
     /// The most workgroup memory for one shader. Every device has [`Limits::MIN_WORKGROUP_BYTES`].
     #[allow(dead_code)]
     pub workgroup_bytes: u32,
@@ -41,11 +43,17 @@ impl Limits {
         max_buffer_bytes: u64::MAX,
         max_bindings: usize::MAX,
         f64: true,
+        exact_halves: false,
         workgroup_bytes: u32::MAX,
         matrices: None,
         work_budget: u64::MAX,
         tuning: Tuning::PLAIN,
     };
+
+    /// Whether shaders leave the conversions and the stores of F16 and BF16 to the hardware.
+    pub fn converts_halves(&self) -> bool {
+        self.exact_halves && self.tuning.f16
+    }
 
     /// The tuning row for an op in `dtype`. A dtype that is not computed in f32 has only the plain variants.
     pub(super) fn tuning_for(&self, dtype: DType) -> Tuning {

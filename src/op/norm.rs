@@ -31,7 +31,7 @@ impl Norm {
         let rows = Walk::new(&[&x.layout.without(last)]);
         let (len, stride) = (x.shape()[last], x.layout.strides[last]);
         let operands = op.inputs.iter().chain(&op.outputs).map(|spec| (spec, spec.layout.rank() - 1));
-        let row_access = RowAccess::new(&plan.limits, operands);
+        let row_access = RowAccess::new(&plan.limits, operands, &rows, (len, stride));
         let mut launch = row_access
             .launch(&FILE, ["normalize_rows", "normalize_vec4"])
             .element(x.dtype)
@@ -49,7 +49,6 @@ impl Norm {
                 .param(layout.map_or(0, |layout| layout.strides[0]));
         }
         launch = launch.param_float(x.dtype, self.eps).param_walk(&rows);
-        let teams = row_access.teams(&plan.limits, &rows, len, stride);
-        plan.push(teams.apply(launch, rows.len(), 4 * memory_work(x.layout.len())));
+        plan.push(row_access.teams.apply(launch, rows.len(), 4 * memory_work(x.layout.len())));
     }
 }

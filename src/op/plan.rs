@@ -1,7 +1,10 @@
 //! A plan: the temporaries and launches that compute one op.
 
+use super::shader::{Def, ShaderFile, shader_file};
 use super::{Limits, Op, ShaderLaunch};
 use crate::DType;
+
+static HARDWARE_HALVES: ShaderFile = shader_file!("hardware_halves.wgsl");
 
 /// A buffer that a launch binds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +30,11 @@ impl Plan {
         Slot::Temporary(self.temporaries.len() - 1)
     }
 
-    pub fn push(&mut self, launch: ShaderLaunch) {
+    /// Appends a launch, in the variant that converts F16 and BF16 in hardware if the device does.
+    pub fn push(&mut self, mut launch: ShaderLaunch) {
+        if self.limits.converts_halves() && launch.variant.defs.iter().any(Def::has_halves) {
+            launch = launch.define(Def::Link(&HARDWARE_HALVES)).define(Def::HardwareHalves);
+        }
         self.launches.push(launch);
     }
 

@@ -3,16 +3,17 @@
 //! Each pass reduces chunks of every line to one value each, and passes repeat until one value is left for each line.
 
 use super::limits::memory_work;
-use super::shader::{Def, ShaderFile, shader_file};
+use super::shader::{Access, Def, ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
-use super::vec4::RowAccess;
-use super::{Function, Kind, Op, Plan, ShaderLaunch, Slot, Spec};
+use super::tuning::TeamVariant;
+use super::{Function, Kind, Limits, Op, Plan, ShaderLaunch, Slot, Spec};
 use crate::error::ensure;
-use crate::layout::{AxisSet, Layout, Shape, Walk};
+use crate::layout::{AxisSet, Layout, Walk};
 use crate::{Axes, DType, Result};
 
 static PASS: ShaderFile = shader_file!("reduce_pass.wgsl");
 static VALUES: ShaderFile = shader_file!("reduce.wgsl", PASS, TEAMS);
+static VEC4: ShaderFile = shader_file!("reduce_vec4.wgsl", VALUES, PASS, TEAMS);
 static POSITIONS: ShaderFile = shader_file!("arg_reduce.wgsl", PASS, TEAMS);
 
 /// The most elements that one member of a team folds in sequence. With so few, a sum keeps about the accuracy of a
@@ -49,6 +50,16 @@ impl Reduction {
             Self::Prod | Self::All => Some(1.0),
             Self::Mean => Some(f64::NAN),
             Self::Min | Self::Max | Self::ArgMin | Self::ArgMax => None,
+        }
+    }
+
+    /// An input element that changes no result.
+    fn identity(self) -> f32 {
+        match self {
+            Self::Sum | Self::Mean | Self::Any => -0.0,
+            Self::Prod | Self::All => 1.0,
+            Self::Min | Self::ArgMin => f32::INFINITY,
+            Self::Max | Self::ArgMax => f32::NEG_INFINITY,
         }
     }
 
@@ -102,30 +113,29 @@ impl Reduce {
         let kept = x.layout.select(axes.clone().filter(|&axis| !self.axes.contains(axis)));
         let mut reduced: Vec<usize> = axes.filter(|&axis| self.axes.contains(axis)).collect();
         reduced.sort_by_key(|&axis| std::cmp::Reverse(x.layout.strides[axis].unsigned_abs()));
-        let innermost = reduced.iter().copied().rfind(|&axis| x.shape()[axis] > 1);
         let along_x = Walk::new(&[&Layout { offset: 0, ..x.layout.select(reduced) }]);
         let (lines, total_len) = (kept.len(), along_x.len());
         let partial_dtype = output.dtype.widened();
 
-        // The first pass reads the input. Later ones read the `[lines, len]` results of the pass before.
+        // The first pass reads the input, and each later one the results of the pass before.
         let mut previous: Option<Slot> = None;
-        let mut row_access = match innermost {
-            Some(axis) if along_x.axes.len() == 1 && !by_position => RowAccess::new(&plan.limits, [(x, axis)]),
-            _ => RowAccess::PLAIN,
-        };
-        let mut len = total_len / row_access.width;
+        let (mut over, mut along, mut len) = (Walk::new(&[&kept]), along_x, total_len);
         loop {
-            let mut partials = Layout::dense(kept.shape.clone());
-            partials.strides.iter_mut().for_each(|stride| *stride *= len as isize);
-            let (over, along) = match previous {
-                None => (Walk::new(&[&kept]), along_x.clone()),
-                Some(_) if by_position => (Walk::new(&[&kept, &partials]), along_x.clone()),
-                Some(_) => (Walk::new(&[&partials]), Walk::new(&[&Layout::dense(Shape::from_iter([len]))])),
+            let (source, source_dtype) = previous.map_or((Slot::Input(0), x.dtype), |slot| (slot, partial_dtype));
+            let loads = if by_position { Loads::Scalar } else { Loads::of(&plan.limits, source_dtype, &over, &along) };
+            // The number of lines and their length, as the shader counts them.
+            let (jobs, steps) = match loads {
+                Loads::Scalar => (lines, len),
+                Loads::Along => (lines, len / 4),
+                Loads::Across => (lines / 4, len),
             };
-            let teams =
-                Teams::new(&over, len, along.axes[along.axes.len() - 1].1[0]).within(&plan.limits, SERIAL_ELEMENTS);
+            let teams = match loads {
+                Loads::Along => Teams::for_vectors(&plan.limits, jobs, steps),
+                _ => Teams::new(&over, steps, along.axes[along.axes.len() - 1].1[0]),
+            };
+            let teams = teams.within(&plan.limits, SERIAL_ELEMENTS);
             let chunk_len = teams.size * SERIAL_ELEMENTS;
-            let chunks = len.div_ceil(chunk_len);
+            let chunks = steps.div_ceil(chunk_len);
             let is_last = chunks <= 1;
             let (target, target_dtype) = match is_last {
                 true => (Slot::Output(0), output.dtype),
@@ -139,30 +149,86 @@ impl Reduce {
                     .function("beats", Function::known(self.reduction.scalar_op(), x.dtype))
                     .function("is_nan", Function::known("is_nan", x.dtype))
             } else {
-                let (source, source_dtype) = previous.map_or((Slot::Input(0), x.dtype), |slot| (slot, partial_dtype));
                 let divides = is_last && self.reduction == Reduction::Mean;
-                row_access
-                    .launch(&VALUES, ["reduce_pass"; 2])
+                let access = if loads == Loads::Scalar { Access::Read } else { Access::ReadVector };
+                (loads.launch(&plan.limits, partial_dtype))
                     .element(partial_dtype)
-                    .bind("x", source, source_dtype, row_access.read())
+                    .bind("x", source, source_dtype, access)
                     .cast("widen", source_dtype, partial_dtype)
                     .function("fold", Function::known(self.reduction.scalar_op(), partial_dtype))
                     .define(Def::Forward("finish", if divides { "divided" } else { "unchanged" }))
             };
             let launch = launch
-                .output("out", target, target_dtype)
-                .param(lines)
+                .bind(
+                    "out",
+                    target,
+                    target_dtype,
+                    if loads == Loads::Across { Access::WriteVector } else { Access::Write },
+                )
+                .param(jobs)
                 .param(chunks)
-                .param(len)
+                .param(steps)
                 .param(chunk_len)
                 .param(total_len)
+                .param(self.reduction.identity().to_bits())
                 .param_walk(&over)
                 .param_walk(&along);
-            plan.push(teams.apply(launch, lines * chunks, memory_work(lines * len * row_access.width)));
+            plan.push(teams.apply(launch, jobs * chunks, memory_work(lines * len)));
             if is_last {
                 return;
             }
-            (previous, len, row_access) = (Some(target), chunks, RowAccess::PLAIN);
+            let (line_stride, chunk_stride) = if loads == Loads::Across { (1, lines) } else { (chunks, 1) };
+            let mut partials = Layout::dense(kept.shape.clone());
+            partials.strides.iter_mut().for_each(|stride| *stride *= line_stride as isize);
+            if by_position {
+                over = Walk::new(&[&kept, &partials]);
+            } else {
+                over = Walk::new(&[&partials]);
+                along = Walk::from_axes([(chunks, [chunk_stride as isize, 0, 0, 0])]);
+            }
+            (previous, len) = (Some(target), chunks);
         }
+    }
+}
+
+/// How a pass loads its elements.
+#[derive(Clone, Copy, PartialEq)]
+enum Loads {
+    Scalar,
+    /// Four adjacent elements of a line at a time.
+    Along,
+    /// One element of each of four adjacent lines at a time.
+    Across,
+}
+
+impl Loads {
+    /// The widest loads for lines of `dtype` that start at the positions of `over`, and whose elements `along` finds.
+    fn of(limits: &Limits, dtype: DType, over: &Walk, along: &Walk) -> Self {
+        let has_vectors = |near: &Walk, far: &Walk| {
+            let is_aligned = far.origin[0].is_multiple_of(4) && far.axes.iter().all(|(_, strides)| strides[0] % 4 == 0);
+            is_aligned && near.has_vectors(0, 4) && near.axes.last().is_some_and(|(size, _)| size.is_multiple_of(4))
+        };
+        match along.axes.len() {
+            _ if limits.tuning.rows == TeamVariant::Plain || dtype.widened() != DType::F32 => Self::Scalar,
+            1 if has_vectors(along, over) => Self::Along,
+            1 if has_vectors(over, along) => Self::Across,
+            _ => Self::Scalar,
+        }
+    }
+
+    /// A launch of the shader that loads in this way, and folds values of `dtype`.
+    fn launch(self, limits: &Limits, dtype: DType) -> ShaderLaunch {
+        let (partial, targets) = match self {
+            Self::Scalar => return ShaderLaunch::new(&VALUES, "reduce_pass"),
+            Self::Along => ("T", ["fetch_along", "combine_along", "emit_along"]),
+            Self::Across => ("vec4<T>", ["fetch_across", "combine_across", "emit_across"]),
+        };
+        // Subgroups cannot shuffle a bool.
+        let launch = ShaderLaunch::new(&VEC4, "reduce_vec4")
+            .subgroups(limits.tuning.rows == TeamVariant::Subgroups && dtype != DType::Bool)
+            .flag("ACROSS", self == Self::Across)
+            .define(Def::Type("Partial", partial));
+        let forwards = ["fetch_vec4", "combine", "emit_vec4"].into_iter().zip(targets);
+        forwards.fold(launch, |launch, (name, target)| launch.define(Def::Forward(name, target)))
     }
 }

@@ -26,11 +26,12 @@ impl Softmax {
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
         let lines = Walk::new(&[&x.layout.without(self.axis), &output.layout.without(self.axis)]);
         let (len, stride) = (x.shape()[self.axis], x.layout.strides[self.axis]);
-        let row_access = RowAccess::new(&plan.limits, [(x, self.axis), (output, self.axis)]);
+        let row_access = RowAccess::new(&plan.limits, [(x, self.axis), (output, self.axis)], &lines, (len, stride));
         let launch = row_access
             .launch(&FILE, ["softmax", "softmax_vec4"])
             .element(x.dtype)
             .flag("LOG", self.log)
+            .flag("ROUNDS_TO_HALF", x.dtype.size() == 2)
             .bind("x", Slot::Input(0), x.dtype, row_access.read())
             .bind("out", Slot::Output(0), x.dtype, row_access.write())
             .param(lines.len())
@@ -38,7 +39,6 @@ impl Softmax {
             .param(stride)
             .param(output.layout.strides[self.axis])
             .param_walk(&lines);
-        let teams = row_access.teams(&plan.limits, &lines, len, stride);
-        plan.push(teams.apply(launch, lines.len(), 6 * memory_work(x.layout.len())));
+        plan.push(row_access.teams.apply(launch, lines.len(), 6 * memory_work(x.layout.len())));
     }
 }

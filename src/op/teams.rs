@@ -47,6 +47,16 @@ impl Teams {
         if len > teams.size * (MAX_LINE / GROUP) { Self::with_direction(len, false) } else { teams }
     }
 
+    /// Teams for `lines` lines of `vectors` adjacent vec4s. A member takes the tuning table's `share` of those, or fewer
+    /// where that would leave the device idle.
+    pub fn for_vectors(limits: &Limits, lines: usize, vectors: usize) -> Self {
+        let tuning = &limits.tuning;
+        let to_fill = (tuning.groups * GROUP).div_ceil(lines.max(1));
+        // Eight adjacent vec4s fill a cache line.
+        let size = vectors.div_ceil(tuning.share).max(to_fill.max(8).min(vectors));
+        Self { size: size.next_power_of_two().min(GROUP), interleaved: false }.within(limits, vectors)
+    }
+
     /// Teams for outputs that each fold a window of `taps` inputs. Neighbouring small windows overlap, so those get one
     /// invocation each.
     pub fn for_taps(taps: usize) -> Self {

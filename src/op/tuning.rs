@@ -68,7 +68,9 @@ pub(crate) struct Tuning {
     pub decode: TeamVariant,
     /// Whether chains, softmax, norms and reductions along dense rows use the shaders that load vec4s.
     pub rows: TeamVariant,
-    /// Whether F16 operands are loaded as `f16`, so that the hardware widens them.
+    /// The vec4s of a row that one invocation of those shaders takes, where there are enough rows to fill the device.
+    pub share: usize,
+    /// Whether the hardware converts F16 and BF16, where it is known to do so exactly.
     pub f16: bool,
     /// About how many workgroups keep the device busy. A product with fewer uses split-K.
     pub groups: usize,
@@ -207,6 +209,7 @@ impl Tuning {
         products: [TILES, TILES, TILES, TILES, TILES, ProductShader::Dots],
         decode: TeamVariant::Plain,
         rows: TeamVariant::Plain,
+        share: 8,
         f16: false,
         groups: 256,
         min_split_len: 2048,
@@ -233,8 +236,8 @@ impl Tuning {
         team: 8,
         ..Self::DISCRETE
     };
-    /// CUDA runs a translated shader only where its tuned paths decline an op, and then takes the plain variant.
-    const CUDA: Self = Self { cuda: Some(CudaTuning::DEFAULT), ..Self::PLAIN };
+    /// CUDA runs a translated shader only where its tuned paths decline an op, as they do every chain.
+    const CUDA: Self = Self { rows: TeamVariant::Subgroups, f16: true, cuda: Some(CudaTuning::DEFAULT), ..Self::PLAIN };
 
     /// The row of an adapter, with `changes` made to it. A change that needs a feature the adapter lacks is an error.
     pub fn of(class: Class, features: Features, changes: &str) -> Result<Self, String> {
@@ -274,6 +277,7 @@ impl Tuning {
         cells.extend([
             Cell::new("decode", &mut self.decode, TEAM_VARIANTS, DECODE),
             Cell::new("rows", &mut self.rows, TEAM_VARIANTS, ROWS),
+            Cell::number("share", &mut self.share, [2, 4, 8, 16], ROWS),
             Cell::new("f16", &mut self.f16, [("off", false), ("on", true)], HALF_LOADS),
             Cell::number("groups", &mut self.groups, [4, 16, 64, 256, 512], SPLIT_K),
             Cell::number("part", &mut self.min_split_len, [128, 512, 2048], SPLIT_K),

@@ -1,4 +1,4 @@
-//! Decides when softmax, a norm or a reduction reads its rows as vec4s, with the variants in `shaders/vec4.wgsl`.
+//! Decides when softmax or a norm reads its rows as vec4s, with the variants in `shaders/vec4.wgsl`.
 
 use super::shader::{Access, Def, ShaderFile, shader_file};
 use super::teams::Teams;
@@ -22,45 +22,51 @@ impl Spec {
     }
 }
 
-/// How a shader reads and writes its rows: an element at a time, or a vec4 at a time.
+/// The most vec4s of its row that a member keeps in registers.
+const MAX_KEPT: usize = 16;
+
+/// How a shader reads and writes its rows, an element at a time or a vec4 at a time, and the teams that take them.
 #[derive(Clone, Copy)]
 pub(super) struct RowAccess {
-    /// The elements in one load: 1 or 4.
-    pub width: usize,
-    subgroups: bool,
+    pub teams: Teams,
+    style: TeamVariant,
+    /// The vec4s that a member keeps in registers, or 0 if it reads them for each pass.
+    kept: usize,
 }
 
 impl RowAccess {
-    pub const PLAIN: Self = Self { width: 1, subgroups: false };
-
-    /// Picks vec4s if the tuning table and every operand allow them. Each operand comes with the axis of its rows.
-    pub fn new<'a>(limits: &Limits, operands: impl IntoIterator<Item = (&'a Spec, usize)>) -> Self {
-        let style = limits.tuning.rows;
-        let fits = |(spec, axis): (&Spec, usize)| spec.dtype == DType::F32 && spec.has_vectors_along(axis);
-        if style == TeamVariant::Plain || !operands.into_iter().all(fits) {
-            return Self::PLAIN;
+    /// Picks vec4s if the tuning table and every operand allow them. Each operand comes with the axis of its rows. The
+    /// first one's rows start at the positions of `lines`, and have `len` elements that are `stride` apart.
+    pub fn new<'a>(
+        limits: &Limits,
+        operands: impl IntoIterator<Item = (&'a Spec, usize)>,
+        lines: &Walk,
+        (len, stride): (usize, isize),
+    ) -> Self {
+        let fits = |(spec, axis): (&Spec, usize)| spec.dtype.widened() == DType::F32 && spec.has_vectors_along(axis);
+        let style = if operands.into_iter().all(fits) { limits.tuning.rows } else { TeamVariant::Plain };
+        if style == TeamVariant::Plain {
+            return Self { teams: Teams::for_whole_lines(lines, len, stride).within(limits, len), style, kept: 0 };
         }
-        Self { width: 4, subgroups: style == TeamVariant::Subgroups }
+        let teams = Teams::for_vectors(limits, lines.len(), len / 4);
+        let share = (len / 4).div_ceil(teams.size).next_power_of_two();
+        Self { teams, style, kept: if share <= MAX_KEPT { share } else { 0 } }
     }
 
     /// A launch of `file`, with the entry point for this width.
     pub fn launch(self, file: &'static ShaderFile, [plain, vec4]: [&'static str; 2]) -> ShaderLaunch {
-        if self.width == 1 {
+        if self.style == TeamVariant::Plain {
             return ShaderLaunch::new(file, plain);
         }
-        ShaderLaunch::new(file, vec4).subgroups(self.subgroups).define(Def::Link(&VEC4))
+        let launch = ShaderLaunch::new(file, vec4).subgroups(self.style == TeamVariant::Subgroups);
+        launch.define(Def::Link(&VEC4)).constant("KEPT", self.kept)
     }
 
     pub fn read(self) -> Access {
-        if self.width == 1 { Access::Read } else { Access::ReadVector }
+        if self.style == TeamVariant::Plain { Access::Read } else { Access::ReadVector }
     }
 
     pub fn write(self) -> Access {
-        if self.width == 1 { Access::Write } else { Access::WriteVector }
-    }
-
-    /// Teams that each take a whole line of `len` elements.
-    pub fn teams(self, limits: &Limits, lines: &Walk, len: usize, stride: isize) -> Teams {
-        Teams::for_whole_lines(lines, len / self.width, stride).within(limits, len / self.width)
+        if self.style == TeamVariant::Plain { Access::Write } else { Access::WriteVector }
     }
 }

@@ -28,8 +28,8 @@ const DECODERS: [(&str, &[&str]); 3] = [
 ];
 const ROW_STYLES: [(&str, &[&str]); 3] = [
     ("plain", &["fn load_x"]),
-    ("barriers", &["fn x_vec4", "fn team_combine"]),
-    ("subgroups", &["fn x_vec4", "subgroupShuffleXor"]),
+    ("barriers", &["fn vector_x", "fn team_combine"]),
+    ("subgroups", &["fn vector_x", "subgroupShuffleXor"]),
 ];
 
 /// Tuning changes that use split-K wherever it is possible, and allow teams of every size.
@@ -203,12 +203,12 @@ fn check_rows(subject: &Subject, (style, marks): (&str, &[&str])) {
         Ok(target)
     });
     if style != "plain" {
-        subject.assert_compiled(&["fn each_vec4", "var<storage, read> source6"]);
+        subject.assert_compiled(&["fn each_vec4", "fn load_pack_in6"]);
     }
     for entry in ["fn softmax", "fn normalize"] {
         subject.assert_compiled(&[&[entry], marks].concat());
     }
-    subject.assert_compiled(&["fn reduce_pass", marks[0]]);
+    subject.assert_compiled(&["fn reduce_", marks[0]]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod private_ops;
 pub(crate) mod test_device;
 mod translation;
 pub(crate) mod variants;
+mod vectors;
 
 use std::io::Write;
 use std::process::Command;

@@ -18,6 +18,7 @@ mod division;
 mod einsum;
 mod field_cases;
 mod fusion;
+mod halves;
 mod huge;
 mod index;
 mod inspect;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
     division::register(&mut suite);
     chains::register(&mut suite);
     fusion::register(&mut suite);
+    halves::register(&mut suite);
     overwriting::register(&mut suite);
     reduce::register(&mut suite);
     order::register(&mut suite);

@@ -103,6 +103,8 @@ impl Cuda {
         log::debug!("{} takes {tuning}", adapter.name);
         let mut limits = Limits {
             tuning,
+            // PTX defines its conversions as those of IEEE 754, so they need no trial.
+            exact_halves: true,
             max_binding_bytes: MAX_BINDING_BYTES,
             // Only the driver knows what fits, since some drivers spill to the host's memory.
             max_buffer_bytes: MAX_BINDING_BYTES.max(adapter.memory.unwrap_or(0) / 256 * 256),
@@ -117,6 +119,7 @@ impl Cuda {
             limits.max_binding_bytes = portable::MAX_BINDING_BYTES;
             limits.max_buffer_bytes = portable::MAX_BUFFER_BYTES;
             limits.f64 = false;
+            limits.tuning = Tuning::PLAIN;
         }
         Ok(Self {
             tuned: tuned::TunedState::new(options.cublas),
@@ -248,7 +251,8 @@ impl Backend for Cuda {
         let values = buffers.iter_mut().map(|value| std::ptr::from_mut(value).cast());
         let mut arguments: Vec<*mut c_void> = [uniform.as_mut_ptr().cast()].into_iter().chain(values).collect();
         // SAFETY: the translator declares the uniform and then a pointer and a length for each buffer, as built here.
-        // `address` has checked each binding, and translated code checks every access against its length.
+        // `address` has checked each binding, and translated code checks every access against its length, except in
+        // those of the library's shaders whose indices the tests in checked mode show to be in bounds.
         unsafe { self.launch_kernel(kernel, dispatch.grid, threads, &mut arguments, dispatch.work) }
     }
 

@@ -36,6 +36,7 @@ pub(super) struct Driver {
     /// Measured when the first backend is opened on this driver.
     pub subgroups: OnceLock<Subgroups>,
     pub matrices: OnceLock<MatrixSupport>,
+    pub exact_halves: OnceLock<bool>,
     /// The same device and queue in wgpu-core, whose calls return an error for a lost device where wgpu's panic.
     core: Arc<wgc::device::Device>,
     queue: Arc<wgc::device::queue::Queue>,
@@ -108,6 +109,7 @@ impl Driver {
             is_app_owned,
             subgroups: OnceLock::new(),
             matrices: OnceLock::new(),
+            exact_halves: OnceLock::new(),
             loss: Arc::default(),
             finished: AtomicU64::new(0),
         })

@@ -12,6 +12,7 @@ mod checks;
 mod driver;
 #[cfg(target_os = "linux")]
 mod exit;
+mod halves;
 mod instance;
 mod ledger;
 mod limits;
@@ -392,6 +393,11 @@ impl Backend for Wgpu {
         let subgroups = self.driver.subgroups.get().copied().unwrap_or(Subgroups::Absent);
         let uploads = self.upload_memory.map(|memory| ("uploads", memory.into()));
         let matrices = self.driver.matrices.get().unwrap_or(&MatrixSupport::Absent);
-        [("subgroups", subgroups.to_string()), ("matrices", matrices.to_string())].into_iter().chain(uploads).collect()
+        let trials = [
+            ("subgroups", subgroups.to_string()),
+            ("matrices", matrices.to_string()),
+            ("F16", halves::describe(self).into()),
+        ];
+        trials.into_iter().chain(uploads).collect()
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Chain {
     /// The chain's numbers, as [`Scalar::to_bits`](crate::Scalar) gives them. They travel in the uniform, so a new
     /// value needs no new shader.
     pub constants: Vec<u64>,
-    /// Whether the output ends its buffer, so that a shader may overwrite the rest of the last 32-bit word.
+    /// Whether the output ends its buffer, so that a shader may overwrite the padding after it, up to 16 bytes.
     pub owns_last_word: bool,
 }
 

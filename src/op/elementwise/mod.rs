@@ -1,12 +1,12 @@
 //! Elementwise work: a fused chain over views of one shape, written to a dense buffer or into any view.
 //!
 //! Lowering picks a tiled transpose for some copies. Otherwise it picks how many elements an invocation computes (one,
-//! a word of narrow ones, or a vec4) and the cheapest [`Indexing`] that the strides allow.
+//! a word of narrow ones, or a vector) and the cheapest [`Indexing`] that the strides allow.
 
 mod builder;
 mod chain;
 mod transpose;
-mod vec4;
+mod vectors;
 mod wgsl;
 
 pub(super) use builder::ChainBuilder;
@@ -49,7 +49,7 @@ impl Chain {
         let views: ArrayVec<&Layout, { Self::MAX_INPUTS + 1 }> = [&output.layout].into_iter().chain(&inputs).collect();
         let walks: ArrayVec<Walk, 2> = views.chunks(Walk::VIEWS).map(Walk::new).collect();
         if self.is_copy()
-            && let Some(launch) = transpose::launch(output, &walks[0])
+            && let Some(launch) = transpose::launch(&plan.limits, output, &walks[0])
         {
             return plan.push(launch);
         }
@@ -62,17 +62,13 @@ impl Chain {
             && output.layout.is_contiguous()
             && output.layout.offset.is_multiple_of(per_word)
             && (self.owns_last_word || len.is_multiple_of(per_word));
-        let (entry, access, per_invocation) = if whole_words {
-            ("each_word", Access::WriteWords, per_word)
-        } else if vec4::applies(&plan.limits, op, &walks, columns) {
-            ("each_vec4", Access::WriteVector, 4)
-        } else {
-            ("each_element", Access::Write, 1)
-        };
+        let vector_width = self.vector_width(&plan.limits, op, &walks, columns);
+        let per_invocation = vector_width.unwrap_or(if whole_words { per_word } else { 1 });
         let row_groups = columns.div_ceil(per_invocation * ROW_GROUP);
         let indexing = if columns == len {
             Indexing::Flat
-        } else if columns >= per_invocation * ROW_GROUP / 2
+        } else if vector_width.is_none()
+            && columns >= per_invocation * ROW_GROUP / 2
             && columns.is_multiple_of(per_invocation)
             && row_groups <= MAX_GROUPS
         {
@@ -81,26 +77,28 @@ impl Chain {
             Indexing::Strided
         };
 
-        let steps = self.steps_for_shader();
         let format = |dtype| {
             if self.is_copy() { Format::bits(dtype) } else { Format::Value(self.shader_dtype(dtype)) }
         };
-        let mut launch = ShaderLaunch::new(&FILE, entry)
+        let launch = if let Some(width) = vector_width {
+            self.vector_launch(&plan.limits, op, &walks, width, format)
+        } else {
+            let (entry, access) =
+                if whole_words { ("each_word", Access::WriteWords) } else { ("each_element", Access::Write) };
+            let launch = ShaderLaunch::new(&FILE, entry)
+                .constant("PER_WORD", per_invocation)
+                .define(Def::Chain(self.steps_for_shader()))
+                .bind("out", Slot::Output(0), format(output.dtype), access);
+            op.inputs.iter().enumerate().fold(launch, |launch, (index, input)| {
+                launch.input(wgsl::INPUT_NAMES[index], Slot::Input(index), format(input.dtype))
+            })
+        };
+        let mut launch = launch
             .element(format(output.dtype))
             .constant("INDEXING", indexing as usize)
             .constant("GROUP", if indexing == Indexing::Rows { ROW_GROUP } else { GROUP })
-            .constant("PER_WORD", per_invocation)
-            .flag("TWO_WALKS", walks.len() > 1)
-            .define(Def::Chain(steps))
-            .bind("out", Slot::Output(0), format(output.dtype), access);
+            .flag("TWO_WALKS", walks.len() > 1);
         launch.variant.float_is_f64 = self.float() == Some(DType::F64);
-        if access == Access::WriteVector {
-            launch = vec4::bind(launch, op, &walks, format(output.dtype));
-        } else {
-            for (index, input) in op.inputs.iter().enumerate() {
-                launch = launch.input(wgsl::INPUT_NAMES[index], Slot::Input(index), format(input.dtype));
-            }
-        }
 
         launch = launch.param(if indexing == Indexing::Rows { columns } else { len });
         launch = launch.param_vec4([0_u32; 4]);

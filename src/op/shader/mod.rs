@@ -2,6 +2,7 @@
 //!
 //! It is linked and validated on first use, and the result is cached for all devices.
 
+mod accessors;
 mod function;
 mod prelude;
 
@@ -9,7 +10,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use function::Function;
-pub(crate) use prelude::{Access, Def, Format};
+pub(crate) use prelude::{Access, Def, Format, Spacing};
 
 use crate::Result;
 use crate::cache::{Cache, MAX_SHADERS};

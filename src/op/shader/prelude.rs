@@ -1,6 +1,7 @@
 //! The generated items that make a file of `shaders/` a variant: types, constants, and buffers with their accessors.
 
 use super::ShaderFile;
+use super::accessors::Buffer;
 use crate::DType;
 use crate::kernel::Library;
 use crate::op::Step;
@@ -9,6 +10,8 @@ use crate::op::Step;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Def {
     Alias(&'static str, Format),
+    /// An alias with the first name, for the WGSL type that the second spells.
+    Type(&'static str, &'static str),
     Constant(&'static str, u32),
     Flag(&'static str, bool),
     /// The flag `HAS_NAME`.
@@ -22,6 +25,10 @@ pub(crate) enum Def {
     Absent(&'static str, Format),
     /// `fn evaluate`, the fused expression.
     Chain(Vec<Step>),
+    /// The fused expression as `shaders/elementwise_vectors.wgsl` needs it.
+    VectorChain(Vec<Step>),
+    /// F16 and BF16 are converted by `shaders/hardware_halves.wgsl`, and stored without atomics.
+    HardwareHalves,
     /// A file whose items replace those of the same names in the variant's other files, and in files that are linked
     /// later.
     Link(&'static ShaderFile),
@@ -36,14 +43,31 @@ pub(crate) enum Access {
     ReadStrided,
     /// `load4_name` as a single vector load. `at` must be a multiple of 4, `stride` 1, and `count` 0 or at least 4.
     ReadVector,
-    /// `store_name(at, value)` and `load_name(at)`. Narrow elements share a word, so they go through atomics.
+    /// `load_pack_name(at, stride)`, the raw bits of `width` elements, of which `element_exactly_name(pack, k)` and
+    /// `element_quickly_name` decode one. The latter may change which NaN an element is.
+    ReadPack { width: u8, spacing: Spacing },
+    /// `store_name(at, value)` and `load_name(at)`. Narrow elements share a word, so they go through atomics, unless
+    /// they have 16 bits and the variant has [`Def::HardwareHalves`].
     Write,
-    /// `store4_name(at, elements)`, for elements of whole words, where `at` is a multiple of 4.
+    /// `store4_name(at, elements)`, where `at` is a multiple of 4. It may change which NaN an F16 or a BF16 is.
+    /// `store_words_name(at, words)` stores the same elements already encoded, from the last words of a vec4.
     WriteVector,
+    /// `store8_name(at, low, high)` and `store_words_name`, the same for eight narrow elements.
+    WriteVec8,
     /// `encode_name(value)`, for a shader that stores whole words of narrow elements in `name_data` itself.
     WriteWords,
     /// Only `name_data`, an array of `atomic<u32>`.
     Atomic,
+}
+
+/// How the elements of a pack lie in their buffer.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Spacing {
+    /// They are adjacent, from a multiple of their number, and so take one load.
+    Aligned,
+    /// They are all the same element.
+    Repeated,
+    Strided,
 }
 
 /// How a shader interprets a buffer's elements.
@@ -92,26 +116,6 @@ impl Format {
             Self::Value(DType::Bool) => "bool",
         }
     }
-
-    fn packing(self) -> Option<Packing> {
-        let (bits, decode, encode) = match self {
-            Self::HalfBits => (16, "bits", "value"),
-            Self::Value(DType::F16) => (16, "decode_f16(bits)", "encode_f16(value)"),
-            Self::Value(DType::BF16) => (16, "decode_bf16(bits)", "encode_bf16(value)"),
-            Self::Value(DType::U8) => (8, "bits", "value & 255u"),
-            Self::Value(DType::I8) => (8, "bitcast<i32>(bits << 24u) >> 24u", "bitcast<u32>(value) & 255u"),
-            Self::Value(DType::Bool) => (8, "bits != 0u", "u32(value)"),
-            Self::Value(_) | Self::NativeF16 => return None,
-        };
-        Some(Packing { bits, decode, encode })
-    }
-}
-
-/// How elements that are narrower than 32 bits are packed in a word, with the WGSL expressions that convert them.
-struct Packing {
-    bits: u32,
-    decode: &'static str,
-    encode: &'static str,
 }
 
 impl Def {
@@ -120,8 +124,18 @@ impl Def {
             Self::Alias(_, format) | Self::Buffer(_, format, _) | Self::Absent(_, format) => {
                 *format == DType::F64.into()
             }
-            Self::Chain(steps) => steps.iter().any(|step| step.dtype() == DType::F64),
-            Self::Constant(..) | Self::Flag(..) | Self::Has(..) | Self::Forward(..) | Self::Link(_) => false,
+            Self::Chain(steps) | Self::VectorChain(steps) => steps.iter().any(|step| step.dtype() == DType::F64),
+            _ => false,
+        }
+    }
+
+    /// Whether the definition converts or stores elements of 16 bits.
+    pub(in crate::op) fn has_halves(&self) -> bool {
+        match self {
+            Self::Buffer(_, Format::HalfBits, access) => *access == Access::Write,
+            Self::Buffer(_, format, _) => matches!(format, Format::Value(DType::F16 | DType::BF16)),
+            Self::Chain(steps) | Self::VectorChain(steps) => steps.iter().any(|step| step.dtype().size() == 2),
+            _ => false,
         }
     }
 }
@@ -133,6 +147,7 @@ pub(super) fn generate(defs: &[Def], libraries: &[&Library]) -> (String, Vec<Str
     for def in defs {
         text += &match *def {
             Def::Alias(name, format) => format!("alias {name} = {};", format.wgsl()),
+            Def::Type(name, text) => format!("alias {name} = {text};"),
             Def::Constant(name, value) => format!("const {name} = {value}u;"),
             Def::Flag(name, value) => format!("const {name} = {value};"),
             Def::Has(name, value) => format!("const HAS_{} = {value};", name.to_uppercase()),
@@ -143,10 +158,12 @@ pub(super) fn generate(defs: &[Def], libraries: &[&Library]) -> (String, Vec<Str
                 format.wgsl()
             ),
             Def::Chain(ref steps) => Step::to_wgsl(steps),
-            Def::Link(_) => continue,
+            Def::VectorChain(ref steps) => Step::to_vector_wgsl(steps),
+            Def::Link(_) | Def::HardwareHalves => continue,
             Def::Buffer(name, format, access) => {
                 bindings.push(format!("{name}_data"));
-                buffer(bindings.len() - 1, name, format, access)
+                Buffer { name, format, access, stores_halves: defs.contains(&Def::HardwareHalves) }
+                    .text(bindings.len() - 1)
             }
         };
         text.push('\n');
@@ -163,70 +180,4 @@ fn forward(name: &str, target: &str, libraries: &[&Library]) -> String {
     let arguments: Vec<&str> = before_colons.filter_map(|part| part.rsplit(['(', ' ']).next()).collect();
     let keyword = if signature.contains("->") { "return " } else { "" };
     format!("fn {name}{signature}{{ {keyword}{target}({}); }}", arguments.join(", "))
-}
-
-/// The text of a storage binding and its accessors.
-fn buffer(binding: usize, name: &str, format: Format, access: Access) -> String {
-    let value = format.wgsl();
-    let packing = format.packing();
-    let element = if format == Format::NativeF16 { "f16" } else { value };
-    let stored = match (access, &packing) {
-        (Access::Atomic, _) | (Access::Write, Some(_)) => "atomic<u32>".into(),
-        (Access::ReadVector | Access::WriteVector, None) => format!("vec4<{element}>"),
-        (Access::ReadVector, Some(Packing { bits: 16, .. })) => "vec2<u32>".into(),
-        (_, Some(_)) => "u32".into(),
-        (_, None) => element.to_string(),
-    };
-    let mode =
-        if matches!(access, Access::Read | Access::ReadStrided | Access::ReadVector) { "read" } else { "read_write" };
-    // Accessors that the shader does not call are never linked, so all of them can be written out.
-    let accessors = match packing {
-        Some(packing) => packed_accessors(name, value, &packing, access == Access::Write),
-        None if format == Format::NativeF16 => format!(
-            "fn load_{name}(at: u32) -> f32 {{ return f32({name}_data[at]); }}\n\
-             fn vector_{name}(index: u32) -> vec4<f32> {{ return vec4<f32>({name}_data[index]); }}\n"
-        ),
-        None => format!(
-            "fn load_{name}(at: u32) -> {value} {{ return {name}_data[at]; }}\n\
-             fn store_{name}(at: u32, value: {value}) {{ {name}_data[at] = value; }}\n\
-             fn store4_{name}(at: u32, elements: vec4<{value}>) {{ {name}_data[at >> 2u] = elements; }}\n\
-             fn vector_{name}(index: u32) -> vec4<{value}> {{ return {name}_data[index]; }}\n"
-        ),
-    };
-    let fill_elements = if access == Access::ReadVector {
-        format!("    if count > 0u {{ elements = vector_{name}(at >> 2u); }}\n")
-    } else {
-        let component = |k| format!("    if count > {k}u {{ elements[{k}] = load_{name}(at + {k}u * stride); }}\n");
-        (0..4).map(component).collect()
-    };
-    format!(
-        "@group(0) @binding({binding}) var<storage, {mode}> {name}_data: array<{stored}>;\n{accessors}\
-         fn load4_{name}(at: u32, stride: u32, count: u32) -> vec4<{value}> {{\n    \
-             var elements = vec4<{value}>();\n{fill_elements}    return elements;\n}}"
-    )
-}
-
-fn packed_accessors(name: &str, value: &str, packing: &Packing, atomic: bool) -> String {
-    let Packing { bits, decode, encode } = *packing;
-    let (per_word, mask) = (32 / bits, (1_u32 << bits) - 1);
-    let word = format!("{name}_data[at >> {}u]", per_word.ilog2());
-    let shift = format!("(at & {}u) * {bits}u", per_word - 1);
-    let loaded = if atomic { format!("atomicLoad(&{word})") } else { word.clone() };
-    let component = |k: u32| {
-        let word = if bits == 16 { format!("words[{}]", k / 2) } else { "words".into() };
-        format!("decode_{name}(({word} >> {}u) & {mask}u)", k % per_word * bits)
-    };
-    let components = [0, 1, 2, 3].map(component).join(", ");
-    format!(
-        "fn decode_{name}(bits: u32) -> {value} {{ return {decode}; }}\n\
-         fn encode_{name}(value: {value}) -> u32 {{ return {encode}; }}\n\
-         fn load_{name}(at: u32) -> {value} {{ return decode_{name}(({loaded} >> ({shift})) & {mask}u); }}\n\
-         fn store_{name}(at: u32, value: {value}) {{\n    \
-             let shift = {shift};\n    \
-             atomicAnd(&{word}, ~({mask}u << shift));\n    \
-             atomicOr(&{word}, encode_{name}(value) << shift);\n}}\n\
-         fn vector_{name}(index: u32) -> vec4<{value}> {{\n    \
-             let words = {name}_data[index];\n    \
-             return vec4({components});\n}}\n"
-    )
 }

@@ -35,6 +35,7 @@ pub(super) fn write(unit: &mut Unit, main: &Callee, threads: u64) -> Result<Stri
                 body.push(format!("const {ty}& {name} = uniform.value;"));
             }
             AddressSpace::Storage { .. } => body.extend(bind(unit, handle)?),
+            AddressSpace::WorkGroup if !shader.is_users => {}
             AddressSpace::WorkGroup => {
                 has_shared = true;
                 zero(unit, &name, global.ty, 1, &mut body)?;

@@ -93,9 +93,10 @@ pub(super) fn write<'a>(
         depth: 1,
     };
     writer.declare_locals()?;
-    match takes_lanes {
-        true => writer.tracked_body(function.result.as_ref().map(|_| result.as_str()))?,
-        false => writer.statements(&function.body)?,
+    match writer.unit.intrinsic(function, &writer.arguments) {
+        Some(statement) => writer.line(&statement),
+        None if takes_lanes => writer.tracked_body(function.result.as_ref().map(|_| result.as_str()))?,
+        None => writer.statements(&function.body)?,
     }
     // If a function with a reference parameter were not inlined, the target would have to move from registers, or from
     // the uniform, to slow local memory.

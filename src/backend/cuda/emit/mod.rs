@@ -7,6 +7,8 @@
 //! each storage binding. A thread block is one workgroup, flattened along x.
 //!
 //! An index past the end of a runtime-sized array reads zero and writes nothing. One past a fixed size is clamped.
+//! As on wgpu, the library's own shaders go without those checks unless they index by a tensor's data, and without
+//! zeroed workgroup memory.
 
 mod bitcast;
 mod builtins;
@@ -15,6 +17,7 @@ mod entry;
 mod expression;
 mod function;
 mod half;
+mod intrinsics;
 mod layout;
 mod matrix;
 mod names;

@@ -157,7 +157,7 @@ impl FunctionWriter<'_, '_> {
                 Index::Known(index) => format!("{index}u"),
                 Index::Computed(index) => index,
             };
-            place.guard = Some(format!("{} < {}.count", operand(&index), place.code));
+            place.guard = self.unit.checks_bounds.then(|| format!("{} < {}.count", operand(&index), place.code));
             place.code = in_slot(format!("{}.data[{index}]", place.code), &types[element].inner);
             return Ok(place);
         }

@@ -8,12 +8,16 @@ use crate::backend::cuda::mock::with_mock;
 use crate::backend::cuda::{Cuda, adapters};
 use crate::backend::{Backend, Binding, Dispatch};
 use crate::kernel::Shader;
-use crate::tests::parse_shader;
 use crate::{ErrorKind, Result};
 
 const OUT: &str = "@group(0) @binding(1) var<storage, read_write> out: array<u32>;\n";
 /// The value that buffers hold before a launch, and beyond their bindings.
 const UNTOUCHED: u32 = 0xdead_beef;
+
+/// A shader with all the guarantees of a user's kernel.
+fn parse_shader(text: &str) -> Arc<Shader> {
+    Arc::new(Shader { is_users: true, ..Shader::clone(&crate::tests::parse_shader(text)) })
+}
 
 /// Launches a shader on one buffer, of which all but the last four words are bound, and returns the buffer's content.
 fn launch(shader: &Arc<Shader>, params: &[u32], buffer: &[u32], grid: [u32; 3]) -> Result<Vec<u32>> {

@@ -219,6 +219,7 @@ impl Unit<'_> {
         };
         let index = match index {
             Index::Known(index) => index.min(count - 1).to_string(),
+            Index::Computed(index) if !self.checks_bounds => index,
             Index::Computed(index) => format!("min({index}, {}u)", count - 1),
         };
         Ok(in_slot(format!("{}.at[{index}]", operand(code)), element))

@@ -29,6 +29,8 @@ pub(super) struct Unit<'a> {
     pub globals: Vec<String>,
     pub callees: Vec<Callee>,
     pub stores_halves: bool,
+    /// Whether indices into arrays are checked.
+    pub checks_bounds: bool,
     constants: Vec<String>,
     defined: FxHashSet<String>,
     definitions: String,
@@ -88,6 +90,7 @@ impl<'a> Unit<'a> {
             globals,
             callees: Vec::new(),
             stores_halves: half::is_stored_in(module),
+            checks_bounds: shader.is_users || shader.indexes_by_data(),
             constants,
             defined: FxHashSet::default(),
             definitions: String::new(),

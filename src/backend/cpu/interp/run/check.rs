@@ -286,9 +286,10 @@ impl<'a> Checker<'a> {
         let held = match self.written.get(access.region - 1) {
             // A user's outputs and workgroup variables start as zeros.
             _ if self.program.is_users => true,
-            // The library's shaders never write a buffer of f16s, so this can only be a read.
             Some(written) if self.program.regions[access.region].has_halves => {
-                written[word / 2].load(Ordering::Relaxed) >> (word % 2 * 2) & 0b11 != 0
+                let bytes = 0b11 << (word % 2 * 2);
+                let stored = if matches!(how, AccessKind::Read) { 0 } else { bytes };
+                written[word / 2].fetch_or(stored, Ordering::Relaxed) & bytes != 0
             }
             Some(written) => note_bytes(&written[word], how, lane),
             None => self.histories[access.region].get(word).is_some_and(|history| history.writer.invocation != 0),
