@@ -164,6 +164,10 @@ pub fn a_trace_has_the_devices_own_times_and_keeps_the_batches() -> Outcome {
         assert!(inner.events.is_sorted_by(|earlier, later| earlier.start + earlier.duration <= later.start));
         assert_eq!(inner.events[599].duration, outer.events[600].duration);
 
+        // These launches are still in the batch when the trace ends.
+        let (_, short) = device.trace(|| x.softmax(0)?.softmax(0))?;
+        assert!(short.events.len() == 2 && short.events.iter().all(|event| !event.duration.is_zero()));
+
         let portable = Device::builder().portable(true).open("vulkan:0")?;
         let (_, trace) = portable.trace(|| Tensor::ones([64], DType::F32, &portable)?.eval()?.sum(0))?;
         assert!(!trace.device_clock && trace.events.iter().any(|event| event.op == "sum"));

@@ -87,7 +87,11 @@ impl Clock for Wgpu {
     }
 
     fn read(&self) -> Result<Vec<Lap>> {
-        let so_far = self.queue()?.timestamps.as_ref().map(|it| (it.pages.clone(), it.threads.clone()));
+        let mut queue = self.queue()?;
+        // A batch resolves its timestamps after all its commands, so the copies below must go in a later one.
+        self.flush(&mut queue)?;
+        let so_far = queue.timestamps.as_ref().map(|it| (it.pages.clone(), it.threads.clone()));
+        drop(queue);
         let (pages, threads) = so_far.unwrap_or_default();
         let mut ticks = Vec::new();
         for (page, threads) in pages.iter().zip(threads.chunks(PAGE_LAPS)) {
