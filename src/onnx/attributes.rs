@@ -104,6 +104,27 @@ impl Attributes {
         self.0.iter().map(integers).collect()
     }
 
+    /// A text that two nodes share only if their attributes are the same. It is `None` if one holds several elements
+    /// as a tensor.
+    pub fn to_key(&self) -> Option<String> {
+        let text = |entry: &NamedAttribute| {
+            let value = match &entry.value {
+                Attribute::Int(value) => format!("{value}"),
+                Attribute::Ints(values) => format!("{values:?}"),
+                Attribute::Float(value) => format!("f{}", value.to_bits()),
+                Attribute::Floats(values) => format!("f{:?}", bytemuck::cast_slice::<f32, u32>(values)),
+                Attribute::String(value) => format!("{value:?}"),
+                Attribute::Strings(values) => format!("{values:?}"),
+                Attribute::Tensor(tensor) if tensor.len() > 1 => return None,
+                Attribute::Tensor(tensor) => {
+                    format!("{}{:?}{:?}", tensor.dtype(), tensor.shape(), tensor.to_bytes().ok()?)
+                }
+            };
+            Some(format!(" {:?}={value}", entry.name))
+        };
+        self.0.iter().map(text).collect()
+    }
+
     /// Fails if there is an attribute that no getter has asked for.
     pub fn expect_all_taken(&self) -> Result<()> {
         match self.0.iter().find(|entry| !entry.taken.get()) {

@@ -109,8 +109,10 @@ impl Node {
         inputs: Vec<Option<ValueId>>,
         outputs: Vec<Option<ValueId>>,
     ) -> Result<Self> {
-        let action = Action::Operator(registry.parse(domain, name, &attributes, inputs.len())?);
-        Ok(Self { attributes, ..Self::new(&qualified_name(domain, name), action, inputs, outputs) })
+        let (op_type, mut operator) =
+            (qualified_name(domain, name), registry.parse(domain, name, &attributes, inputs.len())?);
+        operator.key = attributes.to_key().filter(|_| !operator.is_random).map(|key| format!("{op_type}{key}").into());
+        Ok(Self { attributes, ..Self::new(&op_type, Action::Operator(operator), inputs, outputs) })
     }
 
     /// A `Cast` of `input` to `dtype`.

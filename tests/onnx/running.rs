@@ -18,6 +18,7 @@ pub fn register(suite: &mut Suite) {
         a_load_or_run_that_meets_the_memory_limit_keeps_nothing,
         host_results_come_back_on_the_models_device,
         a_shape_made_by_growing_operators_stays_on_the_host,
+        shape_arithmetic_is_remembered_until_a_size_changes,
         progress_counts_nodes_and_cancel_stops_before_the_next,
         many_threads_run_one_model,
     );
@@ -147,6 +148,31 @@ fn a_shape_made_by_growing_operators_stays_on_the_host(target: Target) -> Outcom
     assert_eq!(after.bytes_downloaded, before.bytes_downloaded);
     assert!(after.bytes_uploaded - before.bytes_uploaded < 100, "{after:?}");
     assert_eq!((outputs["y"].shape(), outputs["y"].to_vec::<f32>()?), (&[1, 1000][..], vec![6.; 1000]));
+    Ok(())
+}
+
+fn shape_arithmetic_is_remembered_until_a_size_changes(target: Target) -> Outcome {
+    let device = target.open()?;
+    // The two branches differ only in an attribute, and in which constant of the same bits they use.
+    let model = (x_to_y().constant("half", &[0.5_f32], &[]).constant("bits", &[0.5_f32.to_bits() as i32], &[]))
+        .output("z", DType::F32)
+        .op("Shape", &["x"], "len")
+        .node(node("ConstantOfShape", &["len"], &["twos"]).tensor("value", &[2.0_f32], &[1]))
+        .node(node("Cast", &["len"], &["float"]).int("to", code(DType::F32)))
+        .node(node("Cast", &["len"], &["integer"]).int("to", code(DType::I32)))
+        .op("Add", &["float", "half"], "sum")
+        .op("Add", &["integer", "bits"], "integer_sum")
+        .node(node("Cast", &["integer_sum"], &["z"]).int("to", code(DType::F32)))
+        .op("Sum", &["x", "sum", "twos"], "y")
+        .load(13, &device)?;
+    for (len, is_repeat) in [(2, false), (2, true), (3, false), (3, true), (2, false)] {
+        let (x, before) = (vector(&vec![1.0_f32; len], &device)?, device.stats().bytes_uploaded);
+        let outputs = model.run(&[("x", &x)])?;
+        assert_eq!(outputs["y"].to_vec::<f32>()?, vec![len as f32 + 3.5; len]);
+        assert_eq!(outputs["z"].to_vec::<f32>()?, [(0.5_f32.to_bits() as usize + len) as f32]);
+        // A remembered value keeps its copy on the device.
+        assert_eq!(device.stats().bytes_uploaded == before, is_repeat, "at length {len}");
+    }
     Ok(())
 }
 

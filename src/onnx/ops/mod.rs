@@ -82,6 +82,9 @@ pub(super) struct Operator {
     pub grows: bool,
     /// Whether the same inputs can give different outputs in each run. Such a node is never folded into a constant.
     pub is_random: bool,
+    /// The operator's name and attributes. Two operators with the same key compute the same function. It is `None` for
+    /// those that are random, and for those that a rewrite made.
+    pub key: Option<Arc<str>>,
 }
 
 type Compute = dyn Fn(&OpCall) -> Result<Vec<Tensor>> + Send + Sync;
@@ -130,6 +133,7 @@ impl Operator {
             shape_inputs: &[],
             grows: false,
             is_random: false,
+            key: None,
         }
     }
 

@@ -4,20 +4,23 @@
 //! which takes the steps one by one. Small constants and shape arithmetic stay on the host, a CPU device of this
 //! module's own, so that they launch nothing on the model's device and never wait for it.
 
+mod memo;
 mod options;
 mod plan;
 mod runner;
 mod usage;
 mod value;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 pub use options::Run;
 
 use super::graph::{Graph, WeightUse};
 use super::host::host_for;
 use crate::error::error;
+use crate::sync::lock;
 use crate::{Device, Result, Tensor, Weight};
+use memo::Memo;
 use plan::BlockPlan;
 use runner::Runner;
 use usage::Usage;
@@ -37,6 +40,8 @@ pub(super) struct CompiledGraph {
     /// The constants and the defaults of inputs, indexed by value. A small one is uploaded when the device first needs it.
     constants: Vec<Option<RunValue>>,
     weight_uses: Arc<[Option<WeightUse>]>,
+    /// A run takes the memo, and puts it back at its end. A run on another thread meanwhile starts with an empty one.
+    memo: Arc<Mutex<Memo>>,
 }
 
 impl CompiledGraph {
@@ -57,8 +62,16 @@ impl CompiledGraph {
             constants[id] = Some(settle(relocate(tensor, home)?, weight_uses[id])?);
         }
         graph.device.trim_memory();
-        let main = Arc::new(BlockPlan::new(graph.main, &graph.values, &usage));
-        Ok(Self { device: device.clone(), host, main, usage: usage.into(), constants, weight_uses })
+        let main = Arc::new(BlockPlan::new(graph.main, &graph.values, &usage, &mut Default::default()));
+        Ok(Self {
+            device: device.clone(),
+            host,
+            main,
+            usage: usage.into(),
+            constants,
+            weight_uses,
+            memo: Arc::default(),
+        })
     }
 
     pub fn to_device(&self, device: &Device) -> Result<Self> {
@@ -79,6 +92,7 @@ impl CompiledGraph {
             usage: self.usage.clone(),
             constants,
             weight_uses: self.weight_uses.clone(),
+            memo: Arc::default(),
         })
     }
 
@@ -96,10 +110,13 @@ impl CompiledGraph {
             constants: &self.constants,
             values: vec![None; self.constants.len()],
             buffers: Default::default(),
+            memo: std::mem::take(&mut lock(&self.memo)),
             options,
             progress: (0, self.main.steps.len()),
         };
         let outputs = runner.call(&self.main, inputs, true)?;
+        runner.memo.end_run();
+        *lock(&self.memo) = runner.memo;
         outputs.into_iter().map(|output| output.on(&self.device)?.eval()).collect()
     }
 }

@@ -1,12 +1,15 @@
 //! Compiles a block into a list of steps that does not depend on the device. Each step lists the values that it is the
 //! last to need, which the runner frees after it.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::usage::{self, Usage};
 use crate::DType;
 use crate::onnx::Dim;
 use crate::onnx::graph::{Action, Block, Node, Value, ValueId};
+use crate::onnx::ops::Operator;
 
 /// The steps of one block.
 pub(super) struct BlockPlan {
@@ -24,13 +27,19 @@ pub(super) struct Step {
     pub action: Action<Box<BlockPlan>>,
     /// Whether the node is shape arithmetic whose result the host will read.
     pub feeds_host: bool,
+    /// A number that two steps share only if they compute the same function. Only such a step's result is memoised.
+    pub computation: Option<usize>,
     /// For a `Loop`, the dtype and shape of each scan output if it runs no iterations.
     pub empty_scans: Vec<(DType, Vec<usize>)>,
     pub frees: Vec<ValueId>,
 }
 
+/// Numbers the distinct computations. One is an operator's key, a count of outputs, and [`Step::feeds_host`], which may
+/// decide the device that it runs on.
+pub(super) type Computations = FxHashMap<(Arc<str>, usize, bool), usize>;
+
 impl BlockPlan {
-    pub fn new(block: Block, values: &[Value], usage: &[Usage]) -> Self {
+    pub fn new(block: Block, values: &[Value], usage: &[Usage], computations: &mut Computations) -> Self {
         // For each of the block's own values, the position of the last step that needs it. For an output it is `end`.
         let end = block.nodes.len();
         let mut last_uses: FxHashMap<ValueId, usize> = block.inputs.iter().map(|&id| (id, 0)).collect();
@@ -40,7 +49,8 @@ impl BlockPlan {
         }
         block.outputs.iter().for_each(|id| last_uses.get_mut(id).into_iter().for_each(|last| *last = end));
 
-        let mut steps: Vec<Step> = block.nodes.into_iter().map(|node| Step::new(node, values, usage)).collect();
+        let mut steps: Vec<Step> =
+            block.nodes.into_iter().map(|node| Step::new(node, values, usage, computations)).collect();
         let mut frees = Vec::new();
         for (id, last) in last_uses {
             steps.get_mut(last).map_or(&mut frees, |step| &mut step.frees).push(id);
@@ -50,9 +60,16 @@ impl BlockPlan {
 }
 
 impl Step {
-    fn new(node: Node, values: &[Value], usage: &[Usage]) -> Self {
+    fn new(node: Node, values: &[Value], usage: &[Usage], computations: &mut Computations) -> Self {
         let (label, feeds_host) = (node.label(values), usage::feeds_host(&node, usage));
-        let plan = |block| Box::new(BlockPlan::new(block, values, usage));
+        let computation = match &node.action {
+            Action::Operator(Operator { key: Some(key), .. }) => {
+                let next = computations.len();
+                Some(*computations.entry((key.clone(), node.outputs.len(), feeds_host)).or_insert(next))
+            }
+            _ => None,
+        };
+        let mut plan = |block| Box::new(BlockPlan::new(block, values, usage, computations));
         let mut empty_scans = Vec::new();
         let action = match node.action {
             Action::Operator(operator) => Action::Operator(operator),
@@ -63,7 +80,16 @@ impl Step {
                 Action::Loop(plan(body))
             }
         };
-        Self { label, inputs: node.inputs, outputs: node.outputs, action, feeds_host, empty_scans, frees: Vec::new() }
+        Self {
+            label,
+            inputs: node.inputs,
+            outputs: node.outputs,
+            action,
+            feeds_host,
+            computation,
+            empty_scans,
+            frees: Vec::new(),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! One run of a model. It takes the steps in order, each on the host or on the model's device.
 
+use super::memo::{Argument, Memo};
 use super::plan::{BlockPlan, Step};
 use super::usage::{Usage, is_data};
 use super::value::RunValue;
@@ -20,6 +21,7 @@ pub(super) struct Runner<'a, 'r> {
     /// The inputs and the results that are still needed, indexed by value.
     pub values: Vec<Option<RunValue>>,
     pub buffers: CallBuffers,
+    pub memo: Memo,
     pub options: Run<'r>,
     /// How many of the main graph's steps are done, and how many it has.
     pub progress: (usize, usize),
@@ -45,11 +47,25 @@ impl Runner<'_, '_> {
         let ids = step.outputs.iter().copied();
         match &step.action {
             Action::Operator(operator) => {
+                let is_memoised = self.select_in_memo(operator, step).is_some();
+                if is_memoised && let Some(outputs) = self.memo.find() {
+                    for (id, output) in ids.zip(outputs).filter_map(|(id, output)| Some((id?, output))) {
+                        self.values[id] = Some(output.clone());
+                    }
+                    self.free(&step.frees);
+                    return Ok(());
+                }
                 let mut buffers = std::mem::take(&mut self.buffers);
                 let outputs = self.apply(operator, step, &mut buffers);
                 buffers.iter_mut().for_each(Vec::clear);
                 self.buffers = buffers;
-                self.store(ids, outputs?.into_iter().map(RunValue::new), &step.frees)
+                let outputs = outputs?.into_iter().map(RunValue::new);
+                if !is_memoised {
+                    return self.store(ids, outputs, &step.frees);
+                }
+                let outputs = Vec::from_iter(outputs);
+                self.memo.remember(&outputs, self.host);
+                self.store(ids, outputs, &step.frees)
             }
             Action::If(branches) => {
                 let condition = self.input(step, 0)?.ok_or_else(|| error!(Format, "it has no condition"))?;
@@ -62,6 +78,17 @@ impl Runner<'_, '_> {
                 self.store(ids, outputs, &step.frees)
             }
         }
+    }
+
+    /// Makes the step the memo's current node, or gives `None` if its result cannot be memoised.
+    fn select_in_memo(&mut self, operator: &Operator, step: &Step) -> Option<()> {
+        let arguments = step.inputs.iter().enumerate().map(|(index, &id)| {
+            let Some(id) = id else { return Some(Argument::Omitted) };
+            let value = self.values[id].as_ref().or(self.constants[id].as_ref())?;
+            let is_shape = operator.shape_inputs.contains(&index);
+            Some(if is_shape { Argument::Shape(value.tensor()) } else { Argument::Elements(value) })
+        });
+        self.memo.select(step.computation?, arguments, self.host)
     }
 
     /// Runs an operator. It runs on the host if all of its data is already there, and either that data is small or the

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::{SMALL, memo};
 use crate::{Device, Result, Tensor};
 
 /// Clones share both copies, so a value is moved between the host and the device at most once.
@@ -12,12 +13,14 @@ struct Copies {
     first: Tensor,
     /// The copy on the other of the two devices, which is made when it is first needed.
     second: OnceLock<Tensor>,
+    /// See [`RunValue::contents`].
+    contents: OnceLock<Option<Vec<u64>>>,
 }
 
 impl RunValue {
     /// `tensor` must be on the host or on the model's device.
     pub fn new(tensor: Tensor) -> Self {
-        Self(Arc::new(Copies { first: tensor, second: OnceLock::new() }))
+        Self(Arc::new(Copies { first: tensor, second: OnceLock::new(), contents: OnceLock::new() }))
     }
 
     /// The tensor, on the device on which it was made.
@@ -28,6 +31,18 @@ impl RunValue {
     /// The tensor, if it was made on the host.
     pub fn known(&self, host: &Device) -> Option<&Tensor> {
         (self.tensor().device() == host).then(|| self.tensor())
+    }
+
+    /// The dtype, the shape and the elements as words, if the tensor is small and was made on the host.
+    pub fn contents(&self, host: &Device) -> Option<&[u64]> {
+        let tensor = self.known(host).filter(|tensor| tensor.len() <= SMALL)?;
+        let encode = || {
+            let (mut words, bytes) = (Vec::new(), tensor.to_bytes().ok()?);
+            memo::describe(tensor, &mut words);
+            words.extend(bytes.chunks(8).map(|word| word.iter().fold(0, |high, &low| high << 8 | u64::from(low))));
+            Some(words)
+        };
+        self.0.contents.get_or_init(encode).as_deref()
     }
 
     /// The tensor on `device`, which is the host or the model's.
