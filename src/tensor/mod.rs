@@ -104,7 +104,7 @@ impl Tensor {
         self.layout().is_empty()
     }
 
-    fn layout(&self) -> &Layout {
+    pub(crate) fn layout(&self) -> &Layout {
         &self.spec.layout
     }
 

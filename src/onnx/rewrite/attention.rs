@@ -1,5 +1,5 @@
 //! Matches attention that is written out: `MatMul(guard(Softmax(masks(scale(MatMul(scale(q), scale(kᵀ)))))), v)`. The
-//! scales, the masks, the guard against NaN and casts around the softmax are all optional.
+//! scales, the masks, the guard against NaN, casts around the softmax and the repetition of grouped heads are all optional.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +7,7 @@ use super::fusion::Fusion;
 use super::pattern::{Match, inputs_of};
 use crate::DType;
 use crate::onnx::graph::ValueId;
-use crate::onnx::ops::fused::{FusedAttention, Mask, Masking, Scores};
+use crate::onnx::ops::fused::{FusedAttention, GroupedHeads, Mask, Masking, RepeatedHeads, Scores};
 use crate::op::UndefinedRows;
 
 /// The most consecutive casts, or masks, that are matched. No model is known to have more.
@@ -31,12 +31,26 @@ pub(super) fn rule(found: &mut Match, root: ValueId) -> Option<Fusion> {
     let (scores, maskings) = masked(found, logits, MAX_REPEATS)?;
     let mask = (!maskings.is_empty()).then_some(Mask(maskings));
     let undefined_rows = if unguarded.is_some() { UndefinedRows::ZeroWeights } else { UndefinedRows::Nan };
-    let (q, others) = (scores.q, [Some(scores.transposed_k), Some(v)]);
+    let grouped = found.attempt(|found| grouped_heads(found, scores.transposed_k, v));
+    let (q, others) =
+        (scores.q, grouped.map_or([scores.transposed_k, v], |it| it.sides.map(|side| side.expanded)).map(Some));
     let attention =
-        FusedAttention { scores, v, axis, casts, fill: mask.as_ref().map_or(0.0, Mask::fill), undefined_rows };
+        FusedAttention { scores, v, grouped, axis, casts, fill: mask.as_ref().map_or(0.0, Mask::fill), undefined_rows };
     let mut fusion = Fusion::new(q, others, move |frame| attention.run(frame));
     (fusion.mask, fusion.half_result) = (mask, found.half_dtype(root));
     Some(fusion)
+}
+
+/// Matches keys and values whose heads are each repeated for a group of query heads, as `Reshape(Expand(x))`. The keys
+/// are then transposed.
+fn grouped_heads(found: &mut Match, transposed_k: ValueId, v: ValueId) -> Option<GroupedHeads> {
+    let repeated = |found: &mut Match, merged: ValueId| {
+        let [expanded, shape] = found.optional(merged, |found| found.inputs(merged, "Reshape"))?;
+        found.is_computed_by(expanded, "Expand").then_some(RepeatedHeads { expanded, shape, merged })
+    };
+    let transpose = found.optional(transposed_k, |found| found.node(transposed_k, "Transpose"))?;
+    transpose.attributes.ints("perm").ok()?.filter(|&perm| perm == [0, 1, 3, 2])?;
+    Some(GroupedHeads { sides: [repeated(found, transpose.input(0)?)?, repeated(found, v)?] })
 }
 
 /// Skips back over float casts, and appends their target dtypes to `casts`.

@@ -82,6 +82,11 @@ impl<'a> Match<'a> {
         Some(node)
     }
 
+    /// Whether a node of this operator computes `value`. The node is not taken.
+    pub fn is_computed_by(&self, value: ValueId, op_type: &str) -> bool {
+        self.producers.get(&value).is_some_and(|(_, node)| node.op_type == op_type)
+    }
+
     /// Like [`Self::node`], but returns the node's inputs, of which there must be `N`.
     pub fn inputs<const N: usize>(&mut self, value: ValueId, op_type: &str) -> Option<[ValueId; N]> {
         self.attempt(|this| inputs_of(this.node(value, op_type)?))

@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     tests_on!(suite, TWO_DEVICES;
         each_spelling_of_attention_is_one_op,
         a_fully_masked_row_gives_what_the_graph_says,
+        grouped_heads_are_not_copied,
     );
     tests!(suite; a_lookalike_of_attention_is_left_alone, layers_share_the_work_on_their_mask);
 }
@@ -36,6 +37,33 @@ pub fn guarded(weights: Value) -> Value {
 /// A mask that has `seen` up to a diagonal and `hidden` past it. The first query sees no key.
 fn triangle(seen: f64, hidden: f64) -> Array {
     Array::from_shape_fn(&[3, 5][..], |at| if at[1] < 2 * at[0] { seen } else { hidden })
+}
+
+/// An input of the shape `stored`, expanded to `[2, 2, 3, 5, 4]` and then reshaped to `merged`.
+fn repeated<'a>(net: &'a Net, stored: &[usize], merged: &[i64]) -> Value<'a> {
+    let x = net.input(stored);
+    let expanded = x.array().broadcast(&[2, 2, 3, 5, 4][..]).unwrap().to_owned();
+    x.node("Expand", &[net.integers(&[2, 2, 3, 5, 4])], expanded, |node| node).reshape(merged)
+}
+
+fn grouped_heads_are_not_copied(target: Target) -> Outcome {
+    let mut checker = Checker::on(target)?;
+    let (grouped, interleaved, heads) = ([2, 2, 1, 5, 4], [2, 1, 3, 5, 4], [2, 6, 5, 4]);
+    let copied = Only(&["copy", "copy", "attention"]);
+    for (launches, k_shape, v_shape, merged) in [
+        (Only(&["attention"]), grouped, grouped, heads),
+        (Only(&["attention"]), grouped, grouped, [2, -1, 5, 4]),
+        // These repeat the heads in another order, or merge other axes.
+        (copied, interleaved, interleaved, heads),
+        (copied, grouped, interleaved, heads),
+        (copied, grouped, grouped, [1, 6, 10, 4]),
+    ] {
+        checker.check(launches, |net| {
+            let (k, v) = (repeated(net, &k_shape, &merged), repeated(net, &v_shape, &merged));
+            (net.input(&[2, 6, 3, 4]).matmul(k.transpose(&[0, 1, 3, 2])) * 0.5).softmax(-1).matmul(v)
+        });
+    }
+    checker.finish()
 }
 
 fn each_spelling_of_attention_is_one_op(target: Target) -> Outcome {

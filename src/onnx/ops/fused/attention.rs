@@ -12,6 +12,8 @@ const MAX_HEAD_SIZE: usize = 512;
 pub(in crate::onnx) struct FusedAttention {
     pub scores: Scores,
     pub v: ValueId,
+    /// If this is there, the pattern includes the nodes that compute `v` and the transposed keys from it.
+    pub grouped: Option<GroupedHeads>,
     /// The axis of the softmax.
     pub axis: i64,
     /// The target dtypes of the casts before and after the softmax.
@@ -31,9 +33,55 @@ pub(in crate::onnx) struct Scores {
     pub scale: f64,
 }
 
+/// Keys and values that the graph copies for each query head of a group. The attention op shares them instead.
+#[derive(Clone, Copy)]
+pub(in crate::onnx) struct GroupedHeads {
+    /// The keys and the values.
+    pub sides: [RepeatedHeads; 2],
+}
+
+/// `merged = Reshape(expanded, shape)`, where an `Expand` computes `expanded`.
+#[derive(Clone, Copy)]
+pub(in crate::onnx) struct RepeatedHeads {
+    pub expanded: ValueId,
+    pub shape: ValueId,
+    pub merged: ValueId,
+}
+
+impl RepeatedHeads {
+    /// The heads before they were repeated, if that is what the nodes do, and they give one head for each of `q`'s.
+    fn distinct(&self, frame: &Frame, q: &Tensor) -> Result<Option<Tensor>> {
+        let expanded = frame.get(self.expanded)?;
+        let (&[batch, heads, group, keys, size], &[_, query_heads, _, _]) = (expanded.shape(), q.shape()) else {
+            return Ok(None);
+        };
+        let (asked, merged) = (frame.integers(self.shape)?, [batch, heads * group, keys, size].map(|size| size as i64));
+        // One size may be left for the `Reshape` to infer.
+        let differing = Vec::from_iter(asked.iter().zip(merged).filter(|&(&asked, size)| asked != size));
+        let merges_heads = asked.len() == 4 && matches!(differing[..], [] | [(-1, _)]);
+        let is_repeated = merges_heads && expanded.layout().strides[2] == 0 && heads * group == query_heads;
+        is_repeated.then(|| expanded.narrow(2, 0, 1)?.squeeze(2)).transpose()
+    }
+}
+
 impl FusedAttention {
-    pub fn run(&self, frame: &Frame) -> Result<Outcome> {
-        let (q, k, v) = (frame.get(self.scores.q)?, frame.get(self.scores.transposed_k)?, frame.get(self.v)?);
+    /// The transposed keys and the values, and whether each of their heads serves a group of query heads.
+    fn keys_and_values(&self, frame: &mut Frame, q: &Tensor) -> Result<([Tensor; 2], bool)> {
+        let Some(GroupedHeads { sides: [k, v] }) = self.grouped else {
+            return Ok(([frame.get(self.scores.transposed_k)?.clone(), frame.get(self.v)?.clone()], false));
+        };
+        if let (Some(k), Some(v)) = (k.distinct(frame, q)?, v.distinct(frame, q)?)
+            && k.shape()[1] == v.shape()[1]
+        {
+            return Ok(([k.transpose(2, 3)?, v], true));
+        }
+        frame.set(k.merged, frame.run(k.merged)?);
+        Ok(([frame.run(self.scores.transposed_k)?, frame.run(v.merged)?], false))
+    }
+
+    pub fn run(&self, frame: &mut Frame) -> Result<Outcome> {
+        let q = frame.get(self.scores.q)?;
+        let ([k, v], is_grouped) = &self.keys_and_values(frame, q)?;
         let (rank, dtype, [keep, added]) = (q.rank(), frame.fused.half_result.unwrap_or(v.dtype()), frame.masks());
         require!(
             (2..=4).contains(&rank) && k.rank() == rank && v.rank() == rank,
@@ -46,8 +94,9 @@ impl FusedAttention {
         );
         // The attention op would share key heads among query heads, whereas `MatMul` only broadcasts an axis of size 1.
         let [q_batch, k_batch, v_batch] = [q, k, v].map(|side| &side.shape()[..rank - 2]);
+        let broadcast_axes = rank - 2 - usize::from(*is_grouped);
         require!(
-            broadcasts_to(k_batch, q_batch) && v_batch == k_batch,
+            broadcasts_to(&k_batch[..broadcast_axes], &q_batch[..broadcast_axes]) && v_batch == k_batch,
             "attention's queries are broadcast, or its keys and values are not broadcast alike"
         );
         let scores = [&q.shape()[..rank - 1], &k.shape()[rank - 1..]].concat();

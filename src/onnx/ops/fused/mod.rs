@@ -11,7 +11,7 @@ mod product;
 mod quantized;
 mod transpose;
 
-pub(in crate::onnx) use attention::{FusedAttention, Scores};
+pub(in crate::onnx) use attention::{FusedAttention, GroupedHeads, RepeatedHeads, Scores};
 pub(in crate::onnx) use mask::{Mask, Masking};
 pub(in crate::onnx) use norm::FusedNorm;
 pub(in crate::onnx) use product::{FusedProduct, Product, ProductKind};
