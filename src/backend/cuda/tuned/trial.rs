@@ -110,7 +110,7 @@ fn compute(
     backend.write(&memory, &data)?;
     let bindings = Vec::from_iter(ranges.into_iter().map(|bytes| Binding { memory: &memory, bytes }));
     let (inputs, output) = (&bindings[..op.inputs.len()], &bindings[op.inputs.len()]);
-    run(inputs, output, &Unpooled(backend))?;
+    run(inputs, output, &Unpooled(backend, Mutex::default()))?;
     let mut result = vec![0; (output.bytes.end - output.bytes.start) as usize];
     backend.read(&memory, output.bytes.clone())?.finish(&mut result)?;
     let Spec { dtype, layout } = &op.outputs[0];
@@ -136,11 +136,12 @@ fn made_up(spec: &Spec, seed: u32) -> Result<Vec<u8>> {
 }
 
 /// A workspace that bypasses the device's pool, so that a trial counts in neither its stats nor its memory limit.
-struct Unpooled<'a>(&'a dyn Backend);
+/// It holds its allocations until it is dropped, since kernels keep only their addresses.
+struct Unpooled<'a>(&'a dyn Backend, Mutex<Vec<Memory>>);
 
 impl Workspace for Unpooled<'_> {
     fn temporary(&self, bytes: u64) -> Result<Memory> {
-        self.0.alloc(bytes)
+        self.0.alloc(bytes).inspect(|memory| lock(&self.1).push(memory.clone()))
     }
 
     fn tuning(&self) -> &Tuning {
