@@ -3,7 +3,13 @@
 // It computes `activation(sum + bias) + residual`, or `activation(sum + bias + residual)` if `activates_last` is set, in
 // F32, and rounds once. The host defines `activation` by translating the WGSL function that the shader would call.
 
-// Where a product's dense result goes, and its epilogue. With split-K, `out` is F32 memory that gets one partial result
+// The epilogue of one sum, which already has its bias. Without `activates`, it leaves out the activation.
+INLINE float finish(float sum, float residual, bool activates, bool activates_last) {
+    const float before = activates_last ? sum + residual : sum, after = activates ? activation(before) : before;
+    return activates_last ? after : after + residual;
+}
+
+// Where a GEMV's dense result goes, and its epilogue. With split-K, `out` is F32 memory that gets one partial result
 // after another, and there is no epilogue: the op `ProductSum` then adds them up and applies it.
 struct ProductOutput {
     void* out;
@@ -32,8 +38,7 @@ INLINE void store_sums(const ProductOutput& output, unsigned matrix, unsigned re
             const unsigned at = residual_start + row * output.residual_row_stride + (column + k) * output.residual_column_stride;
             residual = load_any(output.residual, output.residual_type, at);
         }
-        const float activated = activation(output.activates_last ? sums[k] + residual : sums[k]);
-        sums[k] = output.activates_last ? activated : activated + residual;
+        sums[k] = finish(sums[k], residual, true, output.activates_last);
     }
     store_any(output.out, output.out_type, (matrix * output.rows + row) * output.columns + column, count, sums);
 }

@@ -85,9 +85,11 @@ pub(crate) struct Tuning {
 /// The choices of CUDA's tuned paths that affect only speed. Limits that protect accuracy are constants of those paths.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct CudaTuning {
-    /// The side of the largest tile that `matmul_tiles.cu` may use.
+    /// The newest instruction with which the tile kernels may use the matrix units.
+    pub matrix_units: MatrixUnits,
+    /// The longest side of a tile of matmul or convolution.
     pub max_tile: usize,
-    /// How many blocks of `matmul_tiles.cu` keep a multiprocessor busy. A product with fewer uses split-K.
+    /// The most blocks for each multiprocessor that split-K may make of a tiled product.
     pub tile_blocks: usize,
     /// A product with a side no longer than this is a GEMV.
     pub gemv_vectors: usize,
@@ -107,11 +109,23 @@ pub(crate) struct CudaTuning {
     pub row_threads: usize,
 }
 
+/// An instruction for CUDA's matrix units. A GPU that lacks one takes the one before it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MatrixUnits {
+    Off,
+    Mma,
+    Wgmma,
+}
+
+const MATRIX_UNITS: [(&str, MatrixUnits); 3] =
+    [("off", MatrixUnits::Off), ("mma", MatrixUnits::Mma), ("wgmma", MatrixUnits::Wgmma)];
+
 impl CudaTuning {
     /// Chosen by reasoning, and not measured.
     pub const DEFAULT: Self = Self {
-        max_tile: 128,
-        tile_blocks: 1,
+        matrix_units: MatrixUnits::Mma,
+        max_tile: 256,
+        tile_blocks: 2,
         gemv_vectors: 4,
         gemv_blocks: 4,
         gemv_threads: 128,
@@ -285,7 +299,8 @@ impl Tuning {
         ]);
         if let Some(cuda) = &mut self.cuda {
             cells.extend([
-                Cell::number("cuda-tile", &mut cuda.max_tile, [64, 128], LARGE),
+                Cell::new("cuda-matrix-units", &mut cuda.matrix_units, MATRIX_UNITS, HALF_TILES),
+                Cell::number("cuda-tile", &mut cuda.max_tile, [64, 128, 256], LARGE),
                 Cell::number("cuda-tile-blocks", &mut cuda.tile_blocks, [1, 2, 4], SPLIT_K),
                 Cell::number("cuda-gemv-vectors", &mut cuda.gemv_vectors, [1, 4], GEMV),
                 Cell::number("cuda-gemv-blocks", &mut cuda.gemv_blocks, [1, 4, 16], GEMV),
@@ -398,6 +413,6 @@ mod tests {
         assert_eq!(row(Class::Cuda).cuda.unwrap().max_tile, 64);
         assert_eq!(row(Class::Discrete), Tuning::DISCRETE);
         assert!(Class::Discrete.columns().iter().all(|column| !column.0.starts_with("cuda")));
-        assert_eq!(Tuning::PLAIN.with("cuda-tile=32").unwrap_err(), "cuda-tile cannot be \"32\"; use 64, 128");
+        assert_eq!(Tuning::PLAIN.with("cuda-tile=32").unwrap_err(), "cuda-tile cannot be \"32\"; use 64, 128, 256");
     }
 }

@@ -18,7 +18,6 @@ pub(super) struct Gpu {
     pub capability: Version,
     pub multiprocessors: u32,
     /// The most shared memory that a block can have, if its kernel opts in.
-    #[allow(dead_code)]
     pub max_shared_bytes: usize,
     /// Whether the driver ends kernels that run for long, as it does on a GPU with a display.
     pub has_watchdog: bool,

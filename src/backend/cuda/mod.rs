@@ -80,7 +80,6 @@ pub(crate) struct Cuda {
     /// Whether an F32 product or attention may round its inputs to TF32. Permission for BF16 includes this.
     tf32: bool,
     /// Whether an F32 product or attention may round its inputs to BF16.
-    #[allow(dead_code)]
     bf16: bool,
     uploads: Mutex<Uploads>,
     staging: Arc<DownloadBuffers>,
@@ -258,6 +257,14 @@ impl Backend for Cuda {
 
     fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding], workspace: &dyn Workspace) -> Result<bool> {
         Ok(!self.portable && tuned::run(self, op, inputs, &outputs[0], workspace)?)
+    }
+
+    fn keeps_memory_order(&self) -> bool {
+        true
+    }
+
+    fn prefers_channels_last(&self, convolution: &Op) -> bool {
+        tuned::conv::prefers_channels_last(convolution)
     }
 
     fn pace(&self) -> Result<()> {

@@ -161,7 +161,8 @@ impl Nvrtc {
         let _exit_guard = ExitGuard::new()?;
         let c_text = |text: &str| CString::new(text).map_err(|_| error!(Kernel, "{name}: the source has a NUL in it"));
         let (file, source) = (c_text(&format!("{name}.cu"))?, c_text(source)?);
-        let target = format!("--gpu-architecture=sm_{architecture}");
+        // Only the target sm_90a has `wgmma`. It runs on every GPU that sm_90 does.
+        let target = format!("--gpu-architecture=sm_{architecture}{}", if architecture == 90 { "a" } else { "" });
         let options = OPTIONS.iter().chain(extra).copied().chain([target.as_str()]);
         let options: Vec<CString> = options.map(c_text).collect::<Result<_>>()?;
         let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();

@@ -64,6 +64,9 @@ pub const GEMV: &[Workload] = &[
     (MixedLinear([1, 576, 49_152]), BF16),
 ];
 
+/// Half-precision convolutions, which CUDA's tile kernels run whether or not cuBLAS is installed.
+pub const HALF_TILES: &[Workload] = &[(Conv([1, 128, 28, 128, 3, 1]), F16), (Conv([32, 256, 14, 256, 3, 1]), F16)];
+
 /// Products with too few tiles to fill a GPU, and so with a use for split-K.
 pub const SPLIT_K: &[Workload] = &[
     (Matmul([1, 64, 16_384, 64]), F32),

@@ -18,8 +18,9 @@ inline Device* describe_device(int position, const std::string& fields) {
         }
         REQUIRE(sscanf(text, "cc=%d.%d", &device->major, &device->minor) == 2 ||
                     sscanf(text, "pci=%x:%x:%x", &device->domain, &device->bus, &device->slot) == 3 ||
+                    sscanf(text, "sms=%d", &device->multiprocessors) == 1 ||
                     sscanf(text, "memory=%zu", &device->memory) == 1,
-                "MOCK_DEVICES: `%s` is not name=, cc=, pci= or memory=", text);
+                "MOCK_DEVICES: `%s` is not name=, cc=, pci=, sms= or memory=", text);
     }
     return device;
 }
@@ -149,7 +150,7 @@ inline int attribute_of(const Device& device, int attribute) {
         case 8: return 48 << 10;              // shared memory in a block
         case 10: return 32;                   // warp size
         case 12: return 65536;                // registers in a block
-        case 16: return 4;                    // multiprocessors
+        case 16: return device.multiprocessors;
         case 17: return 0;                    // has a watchdog
         case 18: return 0;                    // is integrated
         case 19: return 1;                    // can map host memory

@@ -50,6 +50,7 @@ struct Device {
     int retains = 0;
     std::shared_ptr<Stream> default_stream;
     std::vector<std::shared_ptr<Stream>> streams;
+    int multiprocessors = 4;
     // Held while work runs, and taken before `Driver::lock`.
     std::mutex engine;
     std::atomic<int> sticky_error{0};

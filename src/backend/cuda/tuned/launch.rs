@@ -36,14 +36,21 @@ pub(super) fn type_code(dtype: Option<DType>) -> isize {
 pub(super) struct KernelLaunch {
     kernel: Specialisation,
     /// The arguments' bytes, each argument aligned to 8. The first is `first_block`.
-    values: ArrayVec<u64, 64>,
+    values: ArrayVec<u64, 80>,
     /// Where each argument starts in `values`.
     starts: ArrayVec<usize, 16>,
+    /// The grid is cut only at multiples of this many blocks.
+    group: usize,
 }
 
 impl KernelLaunch {
     pub fn new(kernel: Specialisation) -> Self {
-        Self { kernel, values: ArrayVec::new(), starts: ArrayVec::new() }.number(0)
+        Self { kernel, values: ArrayVec::new(), starts: ArrayVec::new(), group: 1 }.number(0)
+    }
+
+    /// Keeps each run of `group` blocks in one launch.
+    pub fn in_groups_of(self, group: usize) -> Self {
+        Self { group, ..self }
     }
 
     pub fn structure(mut self, words: &[u32]) -> Self {
@@ -90,6 +97,7 @@ impl KernelLaunch {
         })?;
         let block_work = (work / blocks.max(1) as u64).max(1);
         let most = (cuda.limits.work_budget / block_work).clamp(1, i32::MAX as u64) as usize;
+        let most = (most - most % self.group).max(self.group);
         for first in (0..blocks).step_by(most) {
             self.values[0] = first as u64;
             let values = self.values.as_mut_ptr();

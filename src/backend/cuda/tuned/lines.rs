@@ -47,14 +47,19 @@ impl Lines {
         self.line_stride == 0 || (self.inner_stride != 0 && self.inner_stride.abs() <= self.line_stride.abs())
     }
 
-    /// The `Lines` of `common.cuh`, for loads of `width` elements.
-    pub fn words(&self, matrices: &Walk, width: usize) -> Words {
-        let (along_inner, width) = (self.runs_along_inner(), width.min(vector_len(self.dtype)));
-        let (near, far) = match along_inner {
+    /// Whether each load of `width` elements is from adjacent ones, and starts at a multiple of `width`.
+    pub fn is_aligned(&self, matrices: &Walk, width: usize) -> bool {
+        let (near, far) = match self.runs_along_inner() {
             true => (self.inner_stride, self.line_stride),
             false => (self.line_stride, self.inner_stride),
         };
-        let aligned = near == 1 && far % width as isize == 0 && starts_aligned(matrices, self.view, width);
+        near == 1 && far % width as isize == 0 && starts_aligned(matrices, self.view, width)
+    }
+
+    /// The `Lines` of `common.cuh`, for loads of `width` elements.
+    pub fn words(&self, matrices: &Walk, width: usize) -> Words {
+        let (along_inner, aligned) =
+            (self.runs_along_inner(), self.is_aligned(matrices, width.min(vector_len(self.dtype))));
         let (count, len) = (self.count as isize, self.len as isize);
         words(&[], &[count, len, self.line_stride, self.inner_stride, along_inner.into(), aligned.into()])
     }

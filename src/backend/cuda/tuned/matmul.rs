@@ -4,14 +4,14 @@ use super::launch::KernelLaunch;
 use super::lines::{Lines, vector_len};
 use super::product::Product;
 use super::source::{KernelFile, Specialisation};
-use super::{BoundOp, MAX_SCRATCH_FLOATS, cublas};
+use super::{BoundOp, MAX_SCRATCH_FLOATS, cublas, matmul_tiles};
 use crate::op::{Limits, Matmul, Spec};
 use crate::{DType, Result};
 
-/// The length of a split is a multiple of this, so that no kernel's load or slab crosses into the next split.
+/// The length of a split is a multiple of this, so that no load crosses into the next split.
 const SPLIT_UNIT: usize = 256;
 
-/// One of our kernels, set up for a product.
+/// A GEMV kernel, set up for a product.
 struct ProductKernel {
     kernel: Specialisation,
     /// In the order of the kernel's parameters.
@@ -32,8 +32,10 @@ pub(super) fn run(bound: &BoundOp, family: &Matmul) -> Result<bool> {
     if cublas::multiply(&product)? {
         return Ok(true);
     }
-    let kernel = ProductKernel::gemv(&product).or_else(|| ProductKernel::tiles(&product));
-    kernel.map_or(Ok(false), |kernel| kernel.run(&product))
+    match ProductKernel::gemv(&product) {
+        Some(kernel) => kernel.run(&product),
+        None => matmul_tiles::multiply(&product),
+    }
 }
 
 impl ProductKernel {
@@ -59,25 +61,6 @@ impl ProductKernel {
             blocks_per_multiprocessor: tuning.gemv_blocks,
             max_split_len,
             work: elements.saturating_mul(Limits::ELEMENT_WORK),
-        })
-    }
-
-    fn tiles(product: &Product) -> Option<Self> {
-        let (a, b, batches) = (product.a, product.b, product.batch.len());
-        let BoundOp { cuda, tuning, .. } = product.bound;
-        let tiles = |side: usize| a.count.div_ceil(side) * b.count.div_ceil(side);
-        // The large tile reads shared memory half as often. That pays unless it leaves multiprocessors idle, or
-        // pads the result to over a third more area than the small tile does.
-        let fills_the_gpu = batches * tiles(128) >= cuda.context.gpu.multiprocessors as usize;
-        let side = if fills_the_gpu && 3 * tiles(128) <= tiles(64) { tuning.max_tile } else { 64 };
-        Some(Self {
-            kernel: KernelFile::MatmulTiles.specialised([a.dtype, b.dtype], side, tuning)?,
-            operands: [a, b],
-            width: 4,
-            blocks: tiles(side),
-            blocks_per_multiprocessor: tuning.tile_blocks,
-            max_split_len: 32_768,
-            work: ((batches * tiles(side)) as u64 * (side * side) as u64).saturating_mul(a.len as u64),
         })
     }
 
@@ -114,17 +97,15 @@ impl ProductKernel {
     unsafe fn launch(&self, product: &Product, blocks: usize, split_len: usize, partials: Option<u64>) -> Result<()> {
         let activation = product.epilogue.activation.filter(|_| partials.is_none());
         let (bound, [first, second]) = (product.bound, self.operands);
-        let mut launch = KernelLaunch::new(self.kernel.with_activation(activation))
+        let launch = KernelLaunch::new(self.kernel.with_activation(activation))
             .pointer(bound.input_addresses[first.view])
             .pointer(bound.input_addresses[second.view])
             .structure(&first.words(&product.batch, self.width))
             .structure(&second.words(&product.batch, self.width))
             .walk(&product.batch)
-            .structure(&product.output_words(partials, split_len));
-        if self.kernel.file != KernelFile::MatmulTiles {
-            // This is a GEMV's `lines_are_rows`.
-            launch = launch.number(usize::from(second.view == 0));
-        }
+            .structure(&product.output_words(partials, split_len))
+            // This is `lines_are_rows`.
+            .number(usize::from(second.view == 0));
         // SAFETY: the arguments follow the kernel's signature. It reads only within the op's views, and writes one
         // dense result for each split, for which the caller guarantees the room.
         unsafe { launch.run(bound.cuda, blocks, self.work) }

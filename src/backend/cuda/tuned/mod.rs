@@ -4,18 +4,23 @@
 //! affect only speed come from CUDA's row of the tuning table, and temporary memory from the op's [`Workspace`].
 
 mod attention;
+pub(super) mod conv;
 mod cublas;
 mod cublas_gemm;
 mod cublas_handle;
 mod launch;
 mod lines;
 mod matmul;
+mod matmul_tiles;
 mod product;
 mod rows;
 pub(super) mod source;
 #[cfg(test)]
 mod tests;
-#[allow(dead_code)]
+mod tile_shapes;
+#[cfg(test)]
+mod tile_tests;
+mod tiles;
 pub(super) mod trial;
 
 use std::sync::Arc;
@@ -40,11 +45,12 @@ pub(super) struct TunedState {
     /// The kernels that have been loaded.
     pub kernels: Memo<Specialisation, Arc<LoadedKernel>>,
     pub cublas: LazyCublas,
+    arrivals: tiles::Arrivals,
 }
 
 impl TunedState {
     pub fn new(uses_cublas: bool) -> Self {
-        Self { kernels: Memo::new(), cublas: LazyCublas::new(uses_cublas) }
+        Self { kernels: Memo::new(), cublas: LazyCublas::new(uses_cublas), arrivals: tiles::Arrivals::default() }
     }
 }
 
@@ -111,10 +117,12 @@ pub(super) fn run(
         Ok(BoundOp { cuda, tuning, workspace, op, inputs, output, input_addresses, output_address })
     };
     let is_dense = |spec: &crate::op::Spec| spec.layout.offset == 0 && spec.layout.is_contiguous();
-    if op.inputs.iter().any(|spec| spec.layout.is_empty()) || !op.outputs.iter().all(is_dense) {
+    if op.inputs.iter().any(|spec| spec.layout.is_empty()) {
         return Ok(false);
     }
     match &op.kind {
+        Kind::Conv(family) => conv::run(&bind()?, family),
+        _ if !op.outputs.iter().all(is_dense) => Ok(false),
         Kind::Matmul(family) => matmul::run(&bind()?, family),
         Kind::Attention(family) => attention::run(&bind()?, family),
         Kind::Reduce(family) => rows::reduce(&bind()?, family),

@@ -14,7 +14,7 @@ pub(super) struct Product<'a> {
     pub a: Lines,
     /// The columns of the right operand.
     pub b: Lines,
-    /// Where each matrix of the batch starts in `a`, in `b` and in the residual.
+    /// Where each matrix of the batch starts in `a`, in `b`, in the residual and in the output.
     pub batch: Walk,
     pub epilogue: Epilogue<usize>,
     /// The residual's strides along rows and along columns.
@@ -27,7 +27,8 @@ impl<'a> Product<'a> {
         let columns = bound.op.outputs[0].layout.rank() - 1;
         let rows = columns - 1;
         let residual = epilogue.residual.map(|input| &inputs[input]);
-        let batch = [&inputs[0], &inputs[1], residual.unwrap_or(&inputs[0])].map(|spec| spec.layout.select(0..rows));
+        let batch = [&inputs[0], &inputs[1], residual.unwrap_or(&inputs[0]), &bound.op.outputs[0]];
+        let batch = batch.map(|spec| spec.layout.select(0..rows));
         Self {
             bound,
             a: Lines::new(&inputs[0], rows, columns, 0),

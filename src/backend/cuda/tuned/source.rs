@@ -22,11 +22,27 @@ const WIDE_RESULTS: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16], [F16
 /// The choice of a kernel that has none.
 const NO_CHOICE: (&str, &[usize]) = ("NO_CHOICE", &[0]);
 const MAX_SIZES: usize = 12;
+/// The header, the choice and the sizes of the tile kernels.
+const TILES: &str = concat!(
+    text!("epilogue.cuh"),
+    text!("mma.cuh"),
+    text!("slabs.cuh"),
+    text!("wgmma.cuh"),
+    text!("tile_sums.cuh"),
+    text!("tiles.cuh")
+);
+const FORMS: (&str, &[usize]) = ("FORM", &[0, 1, 2]);
+#[rustfmt::skip]
+const TILE_SIZES: &[&str] = &[
+    "TILE_ROWS", "TILE_COLUMNS", "DEPTH", "STAGES", "WARPS_DOWN", "WARPS_ACROSS", "BLOCKS",
+    "A_ALONG", "B_ALONG", "A_ALIGNED", "B_ALIGNED", "UNIT_TYPE",
+];
 const NO_ACTIVATION: &str = "INLINE float activation(float x) { return x; }\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::backend::cuda) enum KernelFile {
     MatmulTiles,
+    ConvTiles,
     GemvAlong,
     GemvAcross,
     Reduce,
@@ -66,7 +82,10 @@ impl KernelFile {
         let (epilogue, rows) = (text!("epilogue.cuh"), text!("rows.cuh"));
         let attention = concat!(text!("mma.cuh"), text!("attention.cuh"));
         match self {
-            Self::MatmulTiles => spec!("matmul_tiles", epilogue, NARROW_WEIGHTS, ("TILE", &[64, 128])),
+            Self::MatmulTiles => {
+                KernelSpec { sizes: TILE_SIZES, ..spec!("matmul_tiles", TILES, NARROW_WEIGHTS, FORMS) }
+            }
+            Self::ConvTiles => KernelSpec { sizes: TILE_SIZES, ..spec!("conv_tiles", TILES, ALIKE, FORMS) },
             Self::GemvAlong => spec!("gemv_along", epilogue, NARROW_WEIGHTS, ("VECTORS", &[1, 4])),
             Self::GemvAcross => spec!("gemv_across", epilogue, NARROW_WEIGHTS, ("VECTORS", &[1, 4])),
             Self::Reduce => spec!("reduce_rows", rows, ALIKE, ("FOLD", &[0, 1, 2, 3])),
@@ -84,7 +103,7 @@ impl KernelFile {
             Self::GemvAlong => tuning.gemv_threads,
             Self::Reduce | Self::Softmax | Self::Norm => tuning.row_threads,
             Self::AttentionTiles => 128,
-            Self::MatmulTiles | Self::GemvAcross | Self::AttentionDecode => 256,
+            Self::MatmulTiles | Self::ConvTiles | Self::GemvAcross | Self::AttentionDecode => 256,
         };
         let spec = self.spec();
         let is_allowed = spec.types.contains(&types) && spec.choice.1.contains(&choice);
@@ -120,12 +139,12 @@ impl Specialisation {
     pub fn all() -> Vec<Self> {
         use KernelFile::*;
         let tuning = &CudaTuning::DEFAULT;
-        let mut all = Vec::new();
-        for file in [MatmulTiles, GemvAlong, GemvAcross, Reduce, Softmax, Norm, AttentionTiles, AttentionDecode] {
+        let mut all = super::tiles::all_kernels();
+        for file in [GemvAlong, GemvAcross, Reduce, Softmax, Norm, AttentionTiles, AttentionDecode] {
             let spec = file.spec();
             for &choice in spec.choice.1 {
                 all.extend(spec.types.iter().filter_map(|&types| file.specialised(types, choice, tuning)));
-                if matches!(file, MatmulTiles | GemvAlong | GemvAcross) {
+                if matches!(file, GemvAlong | GemvAcross) {
                     let gelu = Some(Function::known("gelu", F32));
                     all.extend(file.specialised([F32; 2], choice, tuning).map(|it| it.with_activation(gelu)));
                 }
@@ -139,7 +158,6 @@ impl Specialisation {
     }
 
     /// Sets the values of the spec's `sizes`, in their order, and the dynamic shared memory that they need.
-    #[allow(dead_code)]
     pub fn with_sizes(mut self, sizes: &[usize], threads: usize, shared_bytes: usize) -> Self {
         self.sizes.iter_mut().zip(sizes).for_each(|(size, &value)| *size = value as u16);
         Self { threads, shared_bytes, ..self }

@@ -8,17 +8,17 @@ use crate::op::{Epilogue, Function};
 use crate::testing::check_close;
 use crate::{Attention, Device, Result, Tensor};
 
-const FLOATS: [DType; 3] = [F32, F16, BF16];
-const SHADER: &str = "wgtensor_main";
+pub(super) const FLOATS: [DType; 3] = [F32, F16, BF16];
+pub(super) const SHADER: &str = "wgtensor_main";
 type SliceView = fn(&Tensor) -> Result<Tensor>;
 
 const GEMM: &str = "cublasLtMatmul ";
 
-fn on_cuda(has_cublas: bool, test: impl FnOnce(&Device) -> Result<()>) {
+pub(super) fn on_cuda(has_cublas: bool, test: impl FnOnce(&Device) -> Result<()>) {
     with_mock(has_cublas, &[], || test(&Device::open("cuda:0")?));
 }
 
-fn random(shape: &[usize], dtype: DType) -> Result<Tensor> {
+pub(super) fn random(shape: &[usize], dtype: DType) -> Result<Tensor> {
     let seed = shape.iter().fold(1, |seed, &size| seed * 31 + size as u64);
     Tensor::randn(shape, seed, &Device::cpu())?.cast(dtype)
 }
@@ -26,7 +26,7 @@ fn random(shape: &[usize], dtype: DType) -> Result<Tensor> {
 /// Runs `op` on the device's copies of `inputs`, and checks it against the CPU. It must make one launch or cuBLAS call
 /// for each of `expected`, whose line in the mock's log contains that text.
 #[track_caller]
-fn check(
+pub(super) fn check(
     device: &Device,
     inputs: &[&Tensor],
     expected: &[&str],
@@ -52,7 +52,7 @@ fn check(
 }
 
 /// `x[0]` times `x[1]`, with a whole epilogue: the bias `x[2]`, GELU, and the transpose of `x[3]` as the residual.
-fn layer(x: &[Tensor], activates_last: bool) -> Result<Tensor> {
+pub(super) fn layer(x: &[Tensor], activates_last: bool) -> Result<Tensor> {
     let (residual, activation) = (x[3].transpose(-1, -2)?, Some(Function::find("gelu", F32)?));
     x[0].product("matmul", &x[1], Epilogue { bias: Some(&x[2]), activation, residual: Some(&residual), activates_last })
 }
@@ -84,20 +84,6 @@ fn check_layouts(
         })?;
     }
     Ok(())
-}
-
-#[test]
-fn without_cublas_a_matmul_takes_the_tiled_kernel() {
-    on_cuda(false, |device| {
-        for dtype in FLOATS {
-            check_layouts(device, [70, 83, 66], dtype, |_| "matmul_tiles")?;
-        }
-        check_layer(device, [9, 20, 13], [F32, BF16], &["matmul_tiles"])?;
-        check_layer(device, [9, 1030, 13], [F16, F16], &["matmul_tiles", SHADER])?;
-        let (a, b) = (random(&[150, 250, 11], F32)?, random(&[150, 11, 126], F32)?);
-        // Two large tiles for each matrix, where small ones would be eight.
-        check(device, &[&a, &b], &["matmul_tiles grid=300,"], |x| x[0].matmul(&x[1]))
-    });
 }
 
 #[test]
@@ -217,7 +203,7 @@ fn work_past_the_budget_is_cut_into_launches() {
         let device = &Device::open("cuda:0")?;
         check_layer(device, [9, 50, 40], [F16, F16], &[GEMM, SHADER].repeat(4))?;
         check_layer(device, [9, 250, 8], [F32, F32], &[GEMM, SHADER].repeat(4))?;
-        check_layer(device, [9, 50, 40], [F32, F16], &["matmul_tiles"; 2])?;
+        check_layer(device, [9, 50, 40], [F32, F16], &["matmul_tiles"; 4])?;
         check(device, &[&random(&[3, 2000], F32)?], &["softmax_rows"; 2], |x| x[0].softmax(1))
     });
 }
@@ -225,18 +211,18 @@ fn work_past_the_budget_is_cut_into_launches() {
 #[test]
 fn scratch_memory_counts_in_the_stats_and_toward_the_memory_limit() {
     on_cuda(false, |unlimited| {
-        // The one operand takes 32 KiB, the result 1 KiB, and the two splits' partial results 2 KiB.
+        // The one operand takes 32 KiB, the result 1 KiB, and the two splits' partial tiles 8 KiB.
         let (x, operand) = (random(&[16, 512], F32)?, 32 << 10);
         let multiply = |x: &[Tensor]| x[0].linear(&x[0], None);
-        check(unlimited, &[&x], &["matmul_tiles grid=2,", SHADER], multiply)?;
+        check(unlimited, &[&x], &["matmul_tiles grid=2,"], multiply)?;
         let peak_within = |limit: u64| {
             let device = Device::builder().memory_limit(limit).open("cuda:0")?;
             let (_, calls) = calls_of(|| multiply(&[x.to_device(&device)?]))?;
-            Ok::<_, crate::Error>((device.stats().peak_bytes, calls.len()))
+            Ok::<_, crate::Error>((device.stats().peak_bytes, calls[0].contains("grid=2,")))
         };
-        assert_eq!(peak_within(1 << 20)?, (operand + (3 << 10), 2));
+        assert_eq!(peak_within(1 << 20)?, (operand + (9 << 10), true));
         // With no room for the partial results, the product is not split.
-        assert_eq!(peak_within(operand + (2 << 10))?, (operand + (1 << 10), 1));
+        assert_eq!(peak_within(operand + (2 << 10))?, (operand + (1 << 10), false));
         Ok(())
     });
 }
@@ -251,8 +237,8 @@ fn each_cell_of_the_tuning_row_changes_the_launches() {
         let linear = |[m, k, n]: [usize; 3], expected: &[&str]| {
             check(device, &[&random(&[m, k], F32)?, &random(&[n, k], F16)?], expected, |x| x[0].linear(&x[1], None))
         };
-        linear([256, 8, 256], &["matmul_tiles grid=16,"])?;
-        linear([2, 4096, 9], &["matmul_tiles grid=8,", SHADER])?;
+        linear([256, 8, 256], &["matmul_tiles grid=32,"])?;
+        linear([2, 4096, 9], &["matmul_tiles grid=8,"])?;
         linear([1, 16_384, 9], &["gemv_along grid=32,1,1 block=256,", SHADER])?;
 
         let x = random(&[2, 7, 3, 8], F32)?;

@@ -1,0 +1,45 @@
+//! Runs a matmul in the tiles of `matmul_tiles.cu`.
+
+use super::BoundOp;
+use super::product::Product;
+use super::source::KernelFile;
+use super::tiles::{Loads, Operand, TileKernel, TiledProduct};
+use crate::Result;
+use crate::layout::{Layout, Shape};
+use crate::op::{Epilogue, Kind, Matmul, Op, Spec};
+
+/// Computes the product, or declines its dtypes with `false`.
+pub(super) fn multiply(product: &Product) -> Result<bool> {
+    let whole = tiled(product);
+    let launch = |small: &BoundOp, kernel: TileKernel| {
+        let Kind::Matmul(family) = &small.op.kind else { return Ok(()) };
+        // SAFETY: the product describes the small op's own views, which `small_op` laid out to suit the kernel.
+        unsafe { tiled(&Product::new(small, family)).launch(kernel, 1) }
+    };
+    // SAFETY: the product describes the op's own views, and the output is dense.
+    unsafe { whole.run(|sizes| small_op(whole.loads(), sizes), launch) }
+}
+
+fn tiled<'a>(product: &Product<'a>) -> TiledProduct<'a> {
+    let Product { bound, a, b, ref batch, epilogue, residual_strides } = *product;
+    TiledProduct {
+        bound,
+        file: KernelFile::MatmulTiles,
+        operands: [a, b].map(|lines| Operand::matrices(bound.input_addresses[lines.view], &lines, batch)),
+        sizes: [a.count, a.len, b.count],
+        batch: batch.clone(),
+        row_stride: b.count,
+        epilogue,
+        bias_step: 0,
+        residual_strides,
+    }
+}
+
+/// A product of dense operands that suit these loads, for a trial launch.
+fn small_op([a, b]: [Loads; 2], [rows, inner, columns]: [usize; 3]) -> Result<Op> {
+    let spec = |loads: Loads, shape: [usize; 2], is_row_major: bool| Spec {
+        dtype: loads.dtype,
+        layout: Layout::dense_in_order(Shape::from_iter(shape), if is_row_major { &[0, 1] } else { &[1, 0] }),
+    };
+    Matmul::op("matmul", &spec(a, [rows, inner], a.along), &spec(b, [inner, columns], !b.along), Epilogue::NONE)
+}
