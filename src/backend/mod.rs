@@ -12,6 +12,8 @@ pub(crate) mod cuda;
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
 pub(crate) mod library;
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
+mod matrix_trial;
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
 mod portable;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;
@@ -239,7 +241,7 @@ pub(crate) trait Readback: Send {
 }
 
 /// Runs one workgroup of a trial shader, which has no uniform, and waits for its `output`. That is its last binding.
-#[cfg(feature = "wgpu")]
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
 fn run_once(backend: &dyn Backend, shader: Arc<Shader>, inputs: &[Vec<u8>], output: &mut [u8]) -> Result<()> {
     let program = backend.compile(&shader)?;
     let sizes = Vec::from_iter(inputs.iter().map(Vec::len).chain([output.len()]).map(|bytes| bytes as u64));

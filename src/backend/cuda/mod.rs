@@ -14,6 +14,7 @@ mod exit;
 mod gpus;
 mod kernel;
 mod libraries;
+mod matrices;
 mod memo;
 mod memory;
 #[cfg(test)]
@@ -83,6 +84,7 @@ pub(crate) struct Cuda {
     bf16: bool,
     uploads: Mutex<Uploads>,
     staging: Arc<DownloadBuffers>,
+    matrices: OnceLock<super::matrix_trial::MatrixSupport>,
 }
 
 /// A shader, and the kernels that it has been translated to.
@@ -131,6 +133,7 @@ impl Cuda {
             bf16: options.bf16,
             uploads: Mutex::default(),
             staging: Arc::default(),
+            matrices: OnceLock::new(),
         })
     }
 
@@ -141,7 +144,7 @@ impl Cuda {
 
     /// Translates, compiles and loads a shader. If `in_place`, a buffer that it reads may be one that it writes.
     fn load_shader(&self, shader: &Shader, in_place: bool) -> Result<LoadedKernel> {
-        let source = emit::translate(shader)?;
+        let source = self.matrix_prelude(shader)?.to_owned() + &emit::translate(shader)?;
         let source = if in_place { source.replace(emit::RESTRICT, "") } else { source };
         LoadedKernel::new(&self.stream, shader.source.name(), emit::KERNEL_NAME, &source)
     }

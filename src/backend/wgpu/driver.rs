@@ -59,7 +59,7 @@ impl Driver {
             label: Some("wgtensor"),
             required_features: adapter.features() & optional,
             // SAFETY: the one experimental feature is cooperative matrices, whose loads and stores wgpu does not check
-            // against bounds. The library's shaders are tested for that in checked mode.
+            // against bounds. The library's shaders are tested for that in checked mode, and users' kernels get checks of ours.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             required_limits: adapter.limits(),
             // The library pools tensors' buffers itself, so large blocks in wgpu's allocator would only hold memory

@@ -3,6 +3,7 @@
 mod aliases;
 #[cfg(test)]
 mod hlsl_tests;
+mod matrix_bounds;
 
 use std::borrow::Cow;
 use std::num::NonZeroU64;
@@ -12,6 +13,7 @@ use naga::valid::Capabilities;
 use rustc_hash::FxHashMap;
 
 use self::aliases::without_aliases;
+use self::matrix_bounds::with_checked_matrices;
 use super::arguments::with_whole_pointers;
 use super::binder::MAX_BINDINGS;
 use super::builtins::with_unpacked_builtins;
@@ -97,6 +99,7 @@ fn shader_limits(driver: &Driver) -> ShaderLimits {
     ];
     ShaderLimits {
         features: features.into_iter().filter(|&(feature, _)| has.contains(feature)).map(|(_, it)| it).collect(),
+        matrices: driver.matrices.get().and_then(|support| support.proven()),
         storage_buffers: limits.max_storage_buffers_per_shader_stage.min(MAX_BINDINGS as u32),
         workgroup_bytes: limits.max_compute_workgroup_storage_size,
         invocations: limits.max_compute_invocations_per_workgroup,
@@ -110,7 +113,7 @@ fn shader_limits(driver: &Driver) -> ShaderLimits {
 
 /// The shader's module, rewritten to avoid what naga's writers get wrong.
 fn module_for_wgpu(shader: &Shader) -> naga::Module {
-    with_unpacked_builtins(with_whole_pointers(without_aliases(shader.module.clone())))
+    with_unpacked_builtins(with_whole_pointers(without_aliases(with_checked_matrices(shader))))
 }
 
 impl Pipeline {

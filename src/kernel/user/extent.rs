@@ -22,6 +22,8 @@ const MAX_VARIABLES: u64 = 1 << 15;
 const MAX_INVOCATIONS: u64 = 1024;
 /// The most workgroup memory. No GPU has even a quarter of this.
 const MAX_WORKGROUP_BYTES: u64 = 1 << 20;
+/// The invocations that share a cooperative matrix on the CPU, on CUDA and on most GPUs.
+const MATRIX_LANES: u32 = 32;
 /// How many times a loop is assumed to run. It is a guess, since only the order of magnitude of the cost matters.
 const GUESSED_ITERATIONS: u64 = 32;
 
@@ -103,6 +105,13 @@ pub(super) fn measure(shader: &Shader) -> Result<u64> {
             "{name}: a workgroup has {found} {what}, and no device takes more than {most}; use smaller workgroups"
         );
     }
+    let width = shader.entry().workgroup_size[0];
+    ensure!(
+        shader.matrices.types.is_empty() || width.is_multiple_of(MATRIX_LANES),
+        Kernel,
+        "{name}: cooperative matrices need whole subgroups along x, and the workgroup has {width} invocations there; \
+         use a multiple of {MATRIX_LANES}"
+    );
     Ok(whole.work.saturating_mul(shader.invocations()))
 }
 
@@ -121,6 +130,9 @@ impl Meter<'_> {
         match *ty {
             TypeInner::Vector { size, .. } => size as u64,
             TypeInner::Matrix { columns, rows, .. } => columns as u64 * rows as u64,
+            TypeInner::CooperativeMatrix { columns, rows, .. } => {
+                columns as u64 * rows as u64 / u64::from(MATRIX_LANES)
+            }
             TypeInner::Array { base, size: ArraySize::Constant(count), .. } => {
                 self.scalars(base).saturating_mul(count.get().into())
             }

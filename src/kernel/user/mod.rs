@@ -106,6 +106,7 @@ pub(crate) fn on_deep_stack<T: Send>(name: &str, compile: impl FnOnce() -> Resul
 fn parse(name: &str, text: &str) -> Result<naga::Module> {
     let module = naga::front::wgsl::parse_str(text)
         .map_err(|fault| error!(Kernel, "{name}: the WGSL is not valid:\n{}", fault.emit_to_string(text)))?;
+    let module = super::cooperative::with_stores_after_their_arguments(module);
     layout::with_wgsl_layouts(name, text, endings::without_unreachable_returns(module))
 }
 

@@ -11,7 +11,8 @@ use crate::error::{ensure, error};
 const EXTENSIONS: Capabilities = Capabilities::FLOAT64
     .union(Capabilities::SHADER_FLOAT16)
     .union(Capabilities::SUBGROUP)
-    .union(Capabilities::SUBGROUP_BARRIER);
+    .union(Capabilities::SUBGROUP_BARRIER)
+    .union(Capabilities::COOPERATIVE_MATRIX);
 
 /// Narrows the valid `module`, whose analysis is `info`, to the entry point `name`.
 pub(super) fn narrow(name: &str, text: &str, module: &mut Module, info: &ModuleInfo) -> Result<()> {
@@ -60,7 +61,6 @@ fn foreign_type(ty: &TypeInner) -> Option<&'static str> {
         TypeInner::AccelerationStructure { .. } => "an acceleration structure",
         TypeInner::RayQuery { .. } | TypeInner::HitObject => "a ray query",
         TypeInner::BindingArray { .. } => "a binding array",
-        TypeInner::CooperativeMatrix { .. } => "a cooperative matrix",
         _ => return None,
     })
 }

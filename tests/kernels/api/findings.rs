@@ -5,9 +5,12 @@ use wgtensor::ErrorKind;
 
 use super::{run, shader_with};
 
+const ITEMS: &str = "enable subgroups, wgpu_cooperative_matrix; diagnostic(off, derivative_uniformity); \
+    var<workgroup> t: array<u32, 64>; var<workgroup> m: array<f32, 128>;";
+
 /// Runs `body` in four workgroups in checked mode, and returns the report's lines. A correct kernel gives none.
 fn findings(body: &str) -> Outcome<Vec<String>> {
-    let source = shader_with("enable subgroups; var<workgroup> t: array<u32, 64>;", body);
+    let source = shader_with(ITEMS, body);
     let Err(report) = run(&source, 4, &Target::CpuChecked.open()?) else {
         return Ok(Vec::new());
     };
@@ -67,4 +70,29 @@ pub fn a_shuffle_from_an_inactive_lane_is_reported() -> Outcome {
     // reported.
     assert_finds("y[i] = subgroupShuffleUp(i, 2u) + subgroupShuffleDown(i, 16u) + subgroupShuffleXor(i, 31u);", &[])?;
     assert_finds("if i % 32u > 3u { y[i] = subgroupBroadcastFirst(i) + subgroupShuffleXor(i, 1u); }", &[])
+}
+
+pub fn faults_of_cooperative_matrices_are_reported() -> Outcome {
+    let load = |start: &str, stride: &str| format!("coopLoadT<coop_mat8x8<f32, C>>(&m[{start}], {stride})");
+    let (own, first) = (load("i % 64u / 32u * 64u", "8u"), load("0", "8u"));
+    let store = format!("coopStoreT({own}, &m[i % 64u / 32u * 64u], 8u);");
+    assert_finds(&format!("{store} workgroupBarrier(); let next = {first}; y[i] = u32(m[i % 64u]);"), &[])?;
+    let product = "coopMultiplyAdd(coop_mat8x8<f32, A>(), coop_mat8x8<f32, B>(), coop_mat8x8<f32, C>())";
+    for (body, words) in [
+        (format!("let a = {};", load("68", "8u")), &["out of bounds", "where there are 128 items"][..]),
+        (format!("{store} let a = {first};"), &["a data race", "`m`"]),
+        (format!("{store} y[i] = u32(m[i % 64u / 32u * 64u + i % 32u]);"), &["a data race", "`m`"]),
+        (format!("coopStore({first}, &m[64]);"), &["a data race", "writes"]),
+        (format!("let a = {};", load("2", "8u")), &["misaligned", "starts at byte 8,"]),
+        (format!("let a = {};", load("0", "9u")), &["misaligned", "a stride of 36 bytes"]),
+        (format!("let a = {};", load("i % 2u * 4u", "8u")), &["diverges", "different pointers"]),
+        (
+            format!("if i % 32u != 9u {{ let a = {first}; }}"),
+            &["diverges", "and invocation 9 of workgroup [0, 0, 0] does"],
+        ),
+        (format!("if i % 32u < 9u {{ let a = {product}; }}"), &["diverges", "invocation 8 of"]),
+    ] {
+        assert_finds(&body, &[words])?;
+    }
+    Ok(())
 }

@@ -58,6 +58,10 @@ pub fn what_a_device_lacks_falls_back_visibly(target: Target) -> Outcome {
         (shader_with("enable wgpu_f64;", "y[i] = u32(f64(i));"), "f64"),
         (shader_with("enable subgroups;", "y[i] = i + subgroupMin(i & 1u);"), "subgroups"),
         (shader_with("", "if i < 64u { y[i] = i; }").replace("(64)", "(512)"), "512 invocations"),
+        (
+            shader_with("enable wgpu_cooperative_matrix;", "var m = coop_mat8x8<f32, C>(); m += m; y[i] = i;"),
+            "cooperative matrices",
+        ),
         (with_workgroup_words(5000), "workgroup memory"),
     ] {
         assert_falls_back(target, &source, reason)?;

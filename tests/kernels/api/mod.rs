@@ -33,6 +33,8 @@ pub fn register(suite: &mut Suite) {
         findings::a_read_out_of_bounds_hides_no_later_fault,
         findings::checking_ends_where_it_cannot_go_on,
         findings::a_shuffle_from_an_inactive_lane_is_reported,
+        findings::faults_of_cooperative_matrices_are_reported,
+        source::a_misused_cooperative_matrix_is_refused,
     );
     #[cfg(target_os = "linux")]
     tests!(suite; source::a_source_past_a_limit_is_refused_in_little_memory);

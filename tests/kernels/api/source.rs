@@ -190,3 +190,24 @@ pub fn a_size_below_that_of_an_aligned_struct_is_refused() -> Outcome {
     );
     Ok(())
 }
+
+pub fn a_misused_cooperative_matrix_is_refused() -> Outcome {
+    let items = "enable f16, wgpu_cooperative_matrix; alias Sums = coop_mat8x8<f32, C>; var<private> own: array<f32, 64>; \
+        var<workgroup> one: f32; var<workgroup> triples: array<vec3f, 64>; var<workgroup> m: array<f32, 64>; \
+        var<workgroup> whole: Sums;";
+    let product = |a, b| format!("var c = coopMultiplyAdd(coop_mat{a}, A>(), coop_mat{b}, B>(), Sums());");
+    for (body, words) in [
+        ("coopStore(Sums(), &own[0]);".into(), ["an item of an array", "line 3"]),
+        ("coopStore(Sums(), &one);".into(), ["an item of an array", "line 3"]),
+        ("coopStore(Sums(), &triples[0]);".into(), ["an item of an array", "line 3"]),
+        ("coopStore(Sums(), &m[0], 8.0f);".into(), ["the stride", "line 3"]),
+        ("whole = Sums();".into(), ["cannot hold a cooperative matrix", "line 1"]),
+        (product("16x16<f32", "16x16<f32"), ["of one size", "line 3"]),
+        (product("8x8<f16", "8x8<f32"), ["factors of one type", "line 3"]),
+    ] {
+        assert_fails(Kernel::from_wgsl(&shader_with(items, &body), "main"), ErrorKind::Kernel, &words);
+    }
+    let narrow = shader_with(items, "coopStore(Sums(), &m[0]);").replace("(64)", "(8, 8)");
+    assert_fails(Kernel::from_wgsl(&narrow, "main"), ErrorKind::Kernel, &["8 invocations", "a multiple of 32"]);
+    Ok(())
+}

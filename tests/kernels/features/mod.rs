@@ -6,10 +6,11 @@ mod floats;
 mod integers;
 mod language;
 mod layouts;
+mod matrices;
 mod subgroups;
 mod table;
 
-use test_support::{Suite, tests_on};
+use test_support::{Suite, Target, tests_on};
 
 use crate::TARGETS;
 
@@ -32,7 +33,11 @@ pub fn register(suite: &mut Suite) {
         layouts::align_and_size_hold_at_every_depth,
         layouts::an_odd_number_of_f16s_keeps_its_length,
         layouts::uniforms_may_be_many_and_large,
+        matrices::cooperative_matrices_multiply_in_each_order_and_type,
+        matrices::cooperative_matrices_lie_in_vectors_structs_and_nested_arrays,
         subgroups::subgroup_operations_have_their_values,
         subgroups::subgroup_operations_see_only_the_active_lanes_in_divergent_code,
     );
+    // Checked mode would report the accesses.
+    tests_on!(suite, [Target::Cpu, Target::Vulkan, Target::Cuda]; matrices::a_cooperative_matrix_past_its_array_reaches_no_other_memory);
 }

@@ -131,7 +131,15 @@ fn packing(function: Math, shape: Shape) -> Option<String> {
         let components = join(count, ", ", |k| fill(formula, &[field("a", k, 32 / count, signed)]));
         format!("{{{components}}}")
     };
-    let dot = |signed: bool| join(4, " + ", |k| fill("$0 * $1", &["a", "b"].map(|word| field(word, k, 8, signed))));
+    // One instruction from sm_61 on.
+    let dot = |signed: bool| {
+        let ty = if signed { "int" } else { "unsigned" };
+        let sum = join(4, " + ", |k| fill("$0 * $1", &["a", "b"].map(|word| field(word, k, 8, signed))));
+        format!(
+            "\n#if defined(__CUDACC_RTC__) && __CUDA_ARCH__ >= 610\n    return __dp4a({ty}(a), {ty}(b), {ty}(0));\n\
+             #else\n    return {sum};\n#endif\n"
+        )
+    };
     Some(match function {
         Math::Pack4x8snorm => pack("int(floorf(0.5f + 127 * fminf(fmaxf($0, -1.0f), 1.0f)))"),
         Math::Pack4x8unorm => pack("floorf(0.5f + 255 * fminf(fmaxf($0, 0.0f), 1.0f))"),

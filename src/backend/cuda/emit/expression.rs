@@ -45,6 +45,9 @@ impl FunctionWriter<'_, '_> {
                 let formula = operators::unary(op, self.shape_of(expr)?.kind);
                 self.apply(handle, formula, &[expr])
             }
+            Expression::Binary { op, left, right } if self.is_cooperative(handle) => {
+                self.map_fragments(handle, op, [left, right])
+            }
             Expression::Binary { op, left, right } => self.binary(handle, op, left, right),
             Expression::Select { condition, accept, reject } => {
                 self.apply(handle, ("select".into(), "$2 ? $1 : $0".into()), &[reject, accept, condition])
@@ -69,6 +72,7 @@ impl FunctionWriter<'_, '_> {
                 self.apply(handle, formula, &[expr])
             }
             Expression::Bitcast { expr, .. } => self.bitcast(handle, expr),
+            Expression::CooperativeLoad { data, .. } => self.load_fragments(handle, data),
             ref other => Err(self.unit.refuse_variant("expression", other)),
         }
     }

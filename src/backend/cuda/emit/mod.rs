@@ -13,6 +13,7 @@
 mod bitcast;
 mod builtins;
 mod convergence;
+mod cooperative;
 mod entry;
 mod expression;
 mod function;
@@ -31,6 +32,7 @@ mod text;
 mod types;
 mod unit;
 
+pub(crate) use self::cooperative::WITHOUT_MATRIX_UNITS;
 use crate::Result;
 use crate::kernel::Shader;
 

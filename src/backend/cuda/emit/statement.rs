@@ -1,6 +1,6 @@
 //! Translates statements: control flow, stores, calls, atomics and barriers.
 
-use naga::{AtomicFunction, Barrier, Block, Handle, Statement};
+use naga::{AtomicFunction, Barrier, Block, Expression, Handle, Statement};
 
 use super::convergence::Jump;
 use super::function::{FunctionWriter, Operand};
@@ -77,6 +77,7 @@ impl FunctionWriter<'_, '_> {
             Statement::SubgroupCollectiveOperation { op, collective_op, argument, result } => {
                 self.reduce_or_scan(op, collective_op, argument, result)
             }
+            Statement::CooperativeStore { target, data } => self.store_fragments(target, data),
             ref other => Err(self.unit.refuse_variant("statement", other)),
         }
     }
@@ -86,6 +87,9 @@ impl FunctionWriter<'_, '_> {
             let place = self.place(handle)?;
             self.places.insert(handle, place);
             return Ok(());
+        }
+        if let Expression::CooperativeMultiplyAdd { a, b, c } = self.function.expressions[handle] {
+            return self.multiply_fragments(handle, [a, b, c]);
         }
         let code = self.expression(handle)?;
         self.evaluate(handle, code)

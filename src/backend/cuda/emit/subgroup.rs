@@ -94,7 +94,7 @@ impl FunctionWriter<'_, '_> {
     }
 
     /// Evaluates a warp intrinsic exactly here. It cannot be left pending, since the other lanes wait for this one.
-    fn warp_intrinsic(&mut self, result: Operand, code: &str) -> Result<()> {
+    pub fn warp_intrinsic(&mut self, result: Operand, code: &str) -> Result<()> {
         self.has_effects = true;
         self.flush_pending()?;
         self.name(result, code)

@@ -6,7 +6,7 @@ use naga::{Handle, Scalar, ScalarKind, Type, TypeInner, VectorSize};
 use super::text::{join, operand};
 use super::unit::Unit;
 use crate::Result;
-use crate::kernel::ScalarType;
+use crate::kernel::{MatrixType, ScalarType};
 
 const COMPONENTS: [&str; 4] = ["x", "y", "z", "w"];
 const ARRAY: &str = "template <class T, int N> struct array { T at[N]; };";
@@ -151,6 +151,9 @@ impl Unit<'_> {
 
     /// The name of any type but a struct.
     pub fn inner_name(&mut self, inner: &TypeInner) -> Result<String> {
+        if let Some(matrix) = MatrixType::of(inner) {
+            return self.fragments_name(matrix);
+        }
         let (slot, count) = match *inner {
             TypeInner::Matrix { columns, rows: size, scalar } => {
                 let column = TypeInner::Vector { size, scalar };
