@@ -31,7 +31,7 @@ impl MatrixSupport {
             return Ok(known);
         }
         let found = trial()?;
-        if let Self::Faulty(_) = found {
+        if found.is_faulty() {
             log::warn!("the cooperative matrices of {gpu} are {found}");
         }
         Ok(known.get_or_init(|| found))
@@ -53,6 +53,10 @@ impl MatrixSupport {
             }
         }
         Ok(Self::Proven(claimed))
+    }
+
+    pub fn is_faulty(&self) -> bool {
+        matches!(self, Self::Faulty(_))
     }
 
     pub fn proven(&self) -> Option<CooperativeMatrices> {
@@ -128,6 +132,13 @@ impl Trial {
             (got != want).then(|| format!("a sum was {got:e}, and should be {want:e}"))
         }))
     }
+}
+
+/// The trial's shader for each size and type, for the tests that translate and compile it.
+#[cfg(all(test, feature = "cuda"))]
+pub(super) fn shaders() -> impl Iterator<Item = Arc<Shader>> {
+    let trial = |(side, is_f16)| Trial { claimed: CooperativeMatrices::of_halves(side), is_f16 };
+    [(16, true), (8, true), (16, false)].map(|types| Arc::new(trial(types).shader().unwrap())).into_iter()
 }
 
 #[cfg(test)]

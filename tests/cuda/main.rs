@@ -6,6 +6,7 @@
 mod cache;
 mod faults;
 mod libraries;
+mod matrices;
 mod picking;
 mod pool;
 mod stream;
@@ -101,6 +102,7 @@ fn main() -> std::process::ExitCode {
         threads::a_crash_loses_every_device_on_that_gpu_and_no_other,
         threads::a_dropped_device_frees_everything_even_if_it_was_lost,
         threads::exiting_with_live_tensors_and_queued_work_does_not_crash,
+        matrices::a_kernel_takes_the_matrix_units_only_where_they_pass_their_trial,
         faults::each_allocation_of_a_model_may_fail,
         faults::each_launch_and_event_of_a_model_may_run_out_of_memory,
         faults::each_large_allocation_on_the_host_may_fail,

@@ -64,6 +64,7 @@ fn main() -> std::process::ExitCode {
         faults::auto_moves_on_from_a_gpu_that_does_not_work,
         silent::a_dropped_submission_loses_the_device_and_gives_no_stale_data,
         silent::each_command_buffer_may_be_dropped_alone,
+        silent::cooperative_matrices_are_not_used_if_the_driver_only_claims_them,
         silent::subgroups_are_measured_and_not_used_if_the_driver_misreports_them,
         batching::small_launches_share_one_submission,
         batching::a_trace_has_the_devices_own_times_and_keeps_the_batches,

@@ -10,10 +10,12 @@
 // Each logged call appends a letter to the file `calls` in that folder: c for a new device, b for a new buffer, f for a
 // freed buffer, d for a dispatch, s for a submission, w for a wait, and x for a dropped command buffer.
 //
-// Three variables inject other faults. SHIM_MISCOMPILE names an entry point whose float additions become subtractions.
+// Four variables inject other faults. SHIM_MISCOMPILE names an entry point whose float additions become subtractions.
 // SHIM_MISREPORT_SUBGROUPS makes `subgroup_size` give the number of subgroups. SHIM_CRASH makes the driver crash as it
-// loads.
+// loads. With SHIM_OVERCLAIM_MATRICES, it lists cooperative matrices, and compiles their trial to nothing if the value
+// is `wrong`, or else refuses it.
 
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -51,11 +53,32 @@ static void note(char letter) {
     close(file);
 }
 
-static int (*real_vkCreateDevice)(void *, void *, void *, void *);
-static int vkCreateDevice(void *adapter, void *info, void *allocator, void *device) {
+#define MATRIX_EXTENSION "VK_KHR_cooperative_matrix"
+
+static const char *overclaim(void) {
+    return getenv("SHIM_OVERCLAIM_MATRICES");
+}
+
+typedef struct {
+    uint32_t type; void *next; uint32_t flags;
+    uint32_t queue_count; void *queues;
+    uint32_t layer_count; void *layers;
+    uint32_t extension_count; const char **extensions;
+    void *features;
+} DeviceInfo;
+
+static int (*real_vkCreateDevice)(void *, DeviceInfo *, void *, void *);
+static int vkCreateDevice(void *adapter, DeviceInfo *given, void *allocator, void *device) {
     note('c');
     if (failing("create")) return INITIALIZATION_FAILED;
-    return real_vkCreateDevice(adapter, info, allocator, device);
+    const char *kept[given->extension_count + 1];
+    DeviceInfo info = *given;
+    info.extensions = kept;
+    info.extension_count = 0;
+    for (uint32_t i = 0; i < given->extension_count; i++) {
+        if (!overclaim() || strcmp(given->extensions[i], MATRIX_EXTENSION)) kept[info.extension_count++] = given->extensions[i];
+    }
+    return real_vkCreateDevice(adapter, &info, allocator, device);
 }
 
 static int (*real_vkAllocateMemory)(void *, void *, void *, void *);
@@ -126,11 +149,34 @@ enum { BUILT_IN = 11, SUBGROUP_SIZE = 36, NUM_SUBGROUPS = 38 };
 
 typedef struct { uint32_t type; void *next; uint32_t flags; size_t bytes; uint32_t *code; } ShaderInfo;
 
+// A compute shader that does nothing. The entry point's name goes in the four zeros.
+enum { EMPTY_SHADER_NAME = 13 };
+static uint32_t empty_shader[] = {
+    0x07230203, 0x10000, 0, 5, 0,
+    2 << 16 | 17, 1,                            // OpCapability Shader
+    3 << 16 | 14, 0, 1,                         // OpMemoryModel Logical GLSL450
+    7 << 16 | OP_ENTRY_POINT, 5, 1, 0, 0, 0, 0, // OpEntryPoint GLCompute %1
+    6 << 16 | 16, 1, 17, 1, 1, 1,               // OpExecutionMode %1 LocalSize 1 1 1
+    2 << 16 | 19, 2,                            // %2 = OpTypeVoid
+    3 << 16 | 33, 3, 2,                         // %3 = OpTypeFunction %2
+    5 << 16 | 54, 2, 1, 0, 3,                   // %1 = OpFunction %2 None %3
+    2 << 16 | 248, 4, 1 << 16 | 253,            // %4 = OpLabel, OpReturn
+    1 << 16 | 56,                               // OpFunctionEnd
+};
+
 static int (*real_vkCreateShaderModule)(void *, ShaderInfo *, void *, void *);
 static int vkCreateShaderModule(void *device, ShaderInfo *given, void *allocator, void *module) {
     if (failing("compile")) return INITIALIZATION_FAILED;
     const char *victim = getenv("SHIM_MISCOMPILE");
     ShaderInfo info = *given;
+    const char trial[] = "try_matrices";
+    if (overclaim() && memmem(given->code, given->bytes, trial, sizeof trial)) {
+        if (strcmp(overclaim(), "wrong")) return INITIALIZATION_FAILED;
+        memcpy(empty_shader + EMPTY_SHADER_NAME, trial, sizeof trial);
+        info.code = empty_shader;
+        info.bytes = sizeof empty_shader;
+        return real_vkCreateShaderModule(device, &info, allocator, module);
+    }
     info.code = memcpy(malloc(info.bytes), given->code, info.bytes);
     int is_victim = 0, misreports = getenv("SHIM_MISREPORT_SUBGROUPS") != NULL;
     for (uint32_t *word = info.code + HEADER_WORDS; word < info.code + info.bytes / 4; word += *word >> 16) {
@@ -171,9 +217,17 @@ static int vkEnumerateDeviceExtensionProperties(void *adapter, void *layer, uint
     uint32_t room = *count;
     int result = real_vkEnumerateDeviceExtensionProperties(adapter, layer, count, list);
     if (list && *count == room) return result;
-    if (list) list[*count] = (Extension){"VK_EXT_pci_bus_info", 2};
+    if (list) list[*count] = overclaim() ? (Extension){MATRIX_EXTENSION, 2} : (Extension){"VK_EXT_pci_bus_info", 2};
     ++*count;
     return result;
+}
+
+// Lists one shape: 8 x 8 x 8, of f16 with f32 sums, in a subgroup.
+static int list_matrices(void *adapter, uint32_t *count, Link *list) {
+    const uint32_t shape[] = {8, 8, 8, 0, 0, 1, 1, 0, 3};
+    if (list) memcpy(list->fields, shape, sizeof shape);
+    *count = 1;
+    return 0;
 }
 
 static void *intercept(const char *name, void *real);
@@ -190,6 +244,7 @@ static void *vkGetDeviceProcAddr(void *device, const char *name) {
     }
 
 static void *intercept(const char *name, void *real) {
+    if (overclaim() && !strcmp(name, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")) return list_matrices;
     if (!real) return NULL;
     WRAP(vkGetDeviceProcAddr)
     WRAP(vkCreateDevice)
@@ -201,10 +256,10 @@ static void *intercept(const char *name, void *real) {
     WRAP(vkQueueSubmit)
     WRAP(vkWaitSemaphores)
     WRAP(vkGetSemaphoreCounterValue)
+    if (NVIDIA_BUS || overclaim()) WRAP(vkEnumerateDeviceExtensionProperties)
     if (!NVIDIA_BUS) return real;
     WRAP(vkGetPhysicalDeviceProperties)
     WRAP(vkGetPhysicalDeviceProperties2)
-    WRAP(vkEnumerateDeviceExtensionProperties)
     return real;
 }
 
@@ -215,7 +270,7 @@ void *vk_icdGetInstanceProcAddr(void *instance, const char *name) {
 
 void *vk_icdGetPhysicalDeviceProcAddr(void *instance, const char *name) {
     Lookup *lookup = real_symbol("vk_icdGetPhysicalDeviceProcAddr");
-    return lookup(instance, name);
+    return overclaim() ? intercept(name, lookup(instance, name)) : lookup(instance, name);
 }
 
 int vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t *version) {

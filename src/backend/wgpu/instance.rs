@@ -45,6 +45,10 @@ pub(super) fn driver(adapter: &Adapter) -> Result<Arc<Driver>> {
     }
     let driver = Arc::new(Driver::open(&slot.adapter)?);
     if let Some(lost) = current.replace(Arc::clone(&driver)) {
+        // A trial that failed may be what lost the device, so it is not run again.
+        if let Some(failed) = lost.matrices.get().filter(|support| support.is_faulty()) {
+            driver.matrices.get_or_init(|| failed.clone());
+        }
         lost.abandon();
     }
     Ok(driver)

@@ -4,10 +4,10 @@ use wgpu::{CooperativeMatrixProperties, CooperativeScalarType};
 
 use super::Wgpu;
 use super::subgroups::has_one_width;
-use crate::Result;
 use crate::backend::adapter::Api;
 pub(super) use crate::backend::matrix_trial::MatrixSupport;
 use crate::op::CooperativeMatrices;
+use crate::{ErrorKind, Result};
 
 /// With wider subgroups, four of them would not fit in the 256 invocations that every device allows.
 const MAX_WIDTH: u32 = 64;
@@ -19,7 +19,12 @@ impl MatrixSupport {
         Self::once(&driver.matrices, &info.name, || {
             let width = if has_one_width(api, &info) { 32 } else { info.subgroup_max_size };
             let claimed = claimed(&driver.matrix_shapes(), driver.device.features(), width, api);
-            claimed.map_or(Ok(Self::Absent), |claimed| Self::prove(gpu, claimed))
+            let found = claimed.map_or(Ok(Self::Absent), |claimed| Self::prove(gpu, claimed));
+            // wgpu takes any failure of a Vulkan driver's compiler for the loss of the device.
+            if found.as_ref().is_err_and(|fault| fault.kind() == ErrorKind::DeviceLost) {
+                Self::once(&driver.matrices, &info.name, || Ok(Self::Faulty("the driver gave the device up".into())))?;
+            }
+            found
         })
     }
 }
@@ -87,7 +92,7 @@ mod tests {
         };
         let gpu = Wgpu::open(&adapter, GpuOptions::default()).unwrap();
         let found = MatrixSupport::of(&gpu, adapter.api).unwrap();
-        assert!(!matches!(found, MatrixSupport::Faulty(_)), "{found}");
+        assert!(!found.is_faulty(), "{found}");
         assert_eq!(gpu.limits.matrices, found.proven());
         let portable = Wgpu::open(&adapter, GpuOptions { portable: true, ..GpuOptions::default() }).unwrap();
         assert_eq!((portable.limits.matrices, portable.limits.workgroup_bytes), (None, 16 << 10));

@@ -103,7 +103,14 @@ impl Queue {
 
 impl Wgpu {
     pub fn open(adapter: &Adapter, options: GpuOptions) -> Result<Self> {
-        let mut gpu = Self::on(instance::driver(adapter)?, adapter, options)?;
+        let driver = instance::driver(adapter)?;
+        let mut gpu = match Self::on(Arc::clone(&driver), adapter, options) {
+            // The trial of cooperative matrices may have lost the device. The next one goes without them.
+            Err(_) if driver.check_alive().is_err() && driver.matrices.get().is_some_and(MatrixSupport::is_faulty) => {
+                Self::on(instance::driver(adapter)?, adapter, options)?
+            }
+            opened => opened?,
+        };
         gpu.upload_memory = instance::upload_memory(adapter);
         Ok(gpu)
     }

@@ -428,5 +428,5 @@ fn every_variant_translates_and_leaves_out_what_only_wgpu_needs() {
 /// The shaders of these tests, for the real compiler.
 pub(in crate::backend::cuda) fn shaders() -> Vec<Arc<Shader>> {
     let others = [LAYOUT, HALF_LAYOUT, OUT_OF_BOUNDS, POSITIONS].map(parse_shader);
-    CLAIMS.iter().map(Claims::shader).chain(others).collect()
+    CLAIMS.iter().map(Claims::shader).chain(others).chain(crate::backend::matrix_trial::shaders()).collect()
 }
