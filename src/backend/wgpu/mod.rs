@@ -10,6 +10,7 @@ mod builtins;
 mod catch;
 mod checks;
 mod driver;
+mod dx12;
 #[cfg(target_os = "linux")]
 mod exit;
 mod halves;
@@ -405,6 +406,8 @@ impl Backend for Wgpu {
             ("matrices", matrices.to_string()),
             ("F16", halves::describe(self).into()),
         ];
-        trials.into_iter().chain(uploads).collect()
+        let device = &self.driver.device;
+        let compiler = dx12::compiler(&device.adapter_info(), device.features()).map(|it| ("compiler", it.into()));
+        trials.into_iter().chain(compiler).chain(uploads).collect()
     }
 }
