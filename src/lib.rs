@@ -76,6 +76,7 @@ mod cache;
 #[doc(hidden)]
 pub mod check;
 mod device;
+mod disk;
 mod dtype;
 mod error;
 pub mod io;
@@ -90,6 +91,7 @@ mod tensor;
 pub mod testing;
 #[cfg(test)]
 mod tests;
+pub mod tune;
 
 pub use device::{
     Api, ApiDiagnosis, DeclinedFusion, Device, DeviceBuilder, DeviceInfo, DeviceKind, DevicePool, Diagnosis, Event,
@@ -100,8 +102,6 @@ pub use device::{escape_controls, escape_controls_with};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Axes, INFER};
-#[doc(hidden)]
-pub use op::tuning;
 pub use scalar::Scalar;
 pub use tensor::{
     Attention, Conv, Kernel, Launch, Operand, PadMode, PerAxis, Pool, Resize, Rope, Tensor, Timing, Weight,

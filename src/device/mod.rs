@@ -2,12 +2,14 @@
 //! selection, allocation, transfers, index checks, the CPU fallback and tracing.
 
 mod fallback;
+mod forced;
 #[cfg(feature = "wgpu-31")]
 mod interop;
 mod launch;
 mod memory;
 mod pool;
 mod programs;
+mod row;
 mod run;
 mod select;
 mod stats;
@@ -22,6 +24,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use fallback::Fallback;
+pub(crate) use forced::{Footprint, Purpose};
 pub(crate) use launch::Argument;
 pub(crate) use memory::Buffer;
 pub use pool::{DevicePool, Lease, Replicas};
@@ -37,7 +40,7 @@ use crate::backend::Backend;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
-use crate::op::{Limits, Variant};
+use crate::op::Variant;
 
 /// Somewhere to compute: a GPU through one API, or the CPU. Clones are cheap, and are the same device.
 ///
@@ -50,6 +53,8 @@ use crate::op::{Limits, Variant};
 pub struct Device {
     core: Arc<Core>,
     reason: Arc<str>,
+    /// Set only on the handles that try a candidate of the tuning table.
+    forced: Option<Arc<forced::Forced>>,
 }
 
 /// The state that all clones of a device share.
@@ -60,6 +65,7 @@ struct Core {
     pool: Arc<memory::Pool>,
     packed_copies: workspace::PackedCopies,
     programs: programs::Programs,
+    rows: row::Rows,
     counters: stats::Counters,
     recorders: trace::Recorders,
     /// The CPU device that runs the ops that this device cannot. It is made on the first fallback.
@@ -78,6 +84,7 @@ pub(crate) struct Settings {
     pub threads: Threads,
     pub isa: Isa,
     pub loose: bool,
+    pub row: row::RowOptions,
 }
 
 impl Default for Settings {
@@ -89,6 +96,7 @@ impl Default for Settings {
             threads: Threads::Current,
             isa: Isa::best(),
             loose: false,
+            row: row::RowOptions::default(),
         }
     }
 }
@@ -113,12 +121,13 @@ impl Device {
             settings,
             packed_copies: workspace::PackedCopies::default(),
             programs: programs::Programs::new(),
+            rows: row::Rows::default(),
             counters: stats::Counters::default(),
             recorders: trace::Recorders::default(),
             fallback_cpu: OnceLock::new(),
             logged_fallbacks: Mutex::default(),
         };
-        Self { core: Arc::new(core), reason: "".into() }
+        Self { core: Arc::new(core), reason: "".into(), forced: None }
     }
 
     fn new_cpu(settings: Settings, checked: bool) -> Self {
@@ -133,7 +142,7 @@ impl Device {
 
     /// Another handle on the same device, with a different [`Self::reason`].
     fn with_reason(&self, reason: String) -> Self {
-        Self { core: self.core.clone(), reason: reason.into() }
+        Self { core: self.core.clone(), reason: reason.into(), forced: None }
     }
 
     /// What the device is.
@@ -172,11 +181,6 @@ impl Device {
         if let Some(cpu) = self.core.fallback_cpu.get() {
             cpu.trim_memory();
         }
-    }
-
-    /// The limits and the tuning row by which an op is lowered.
-    pub(crate) fn limits(&self) -> &Limits {
-        self.core.backend.limits()
     }
 
     /// The most buffers that one launch can have.

@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 
 use super::fallback::Obstacle;
 use super::workspace::OpWorkspace;
-use super::{Api, Buffer, Device};
+use super::{Api, Buffer, Device, Purpose};
 use crate::Result;
 use crate::backend::{Binding, Dispatch};
 use crate::op::{Op, Plan, Slot};
@@ -110,7 +110,9 @@ impl Device {
             bindings.push(buffer.whole());
         }
         let (input_bindings, output_bindings) = bindings.split_at(inputs.len());
-        if self.core.settings.tuned && self.run_tuned(op, inputs, input_bindings, output_bindings)? {
+        let may_be_tuned = self.core.settings.tuned && !self.is_for(Purpose::Reference);
+        if may_be_tuned && self.run_tuned(op, inputs, input_bindings, output_bindings)? {
+            self.note_tuned_path();
             self.core.counters.launches.add(1);
             return Ok(Route::Tuned);
         }
@@ -140,6 +142,10 @@ impl Device {
             return self.fall_back(op, inputs, outputs, obstacle);
         }
         for (plan, ranges) in pieces.into_iter().flatten() {
+            if self.is_for(Purpose::Compile) {
+                self.compile_only(op, &plan)?;
+                continue;
+            }
             let narrowed = ranges
                 .map(|ranges| Vec::from_iter(bindings.iter().zip(ranges).map(|(whole, range)| whole.narrowed(range))));
             let operands = narrowed.as_deref().unwrap_or(&bindings);

@@ -33,7 +33,7 @@ mod summary;
 mod teams;
 mod tiles;
 #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
-pub mod tuning;
+pub(crate) mod tuning;
 mod vec4;
 
 pub(crate) use attention::{Attention, UndefinedRows};

@@ -1,10 +1,8 @@
 //! The tuning table: which shader variants and block sizes each class of adapter uses.
 //!
 //! A row is a `Tuning`, and lowering reads it from `Limits`. A row also has a text form, a list of
-//! `column=value` cells, which [`VARIABLE`] takes and `Display` prints. The public items are for `benches/tune.rs`,
-//! and are not part of the library's supported interface.
+//! `column=value` cells, which [`VARIABLE`] takes and `Display` prints.
 
-#[allow(missing_docs)]
 pub mod workloads;
 
 use std::fmt;
@@ -17,6 +15,7 @@ pub const VARIABLE: &str = "WGTENSOR_TUNING";
 
 /// Which row of the table an adapter takes.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(all(feature = "wgpu", feature = "cuda")), allow(dead_code))]
 pub enum Class {
     /// A discrete GPU, through wgpu.
     Discrete,
@@ -39,18 +38,14 @@ impl Class {
     }
 
     /// The name and the candidate values of each column that this class of adapter reads.
+    #[cfg(test)]
     pub fn columns(self) -> Vec<(&'static str, Vec<String>)> {
-        self.row().cells().into_iter().map(|cell| (cell.column, cell.candidates)).collect()
-    }
-
-    /// The workloads of each of those columns.
-    pub fn workloads(self) -> Vec<&'static [Workload]> {
-        self.row().cells().into_iter().map(|cell| cell.workloads).collect()
+        self.row().columns().into_iter().map(|column| (column.name, column.candidates)).collect()
     }
 }
 
 /// The optional features of an adapter that some variants need.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Features {
     /// The number of lanes in its narrowest subgroup, or 0 without subgroups.
     pub subgroup: u32,
@@ -80,6 +75,8 @@ pub(crate) struct Tuning {
     pub team: usize,
     /// The columns for the kernels in `kernels/`. Only CUDA's row has them.
     pub cuda: Option<CudaTuning>,
+    /// The features of the adapter that the row was made for, which bound later changes to it.
+    pub features: Option<Features>,
 }
 
 /// The choices of CUDA's tuned paths that affect only speed. Limits that protect accuracy are constants of those paths.
@@ -229,6 +226,7 @@ impl Tuning {
         min_split_len: 2048,
         team: 256,
         cuda: None,
+        features: None,
     };
     /// Chosen by reasoning, and not measured.
     const DISCRETE: Self = Self {
@@ -242,7 +240,7 @@ impl Tuning {
     /// Chosen by reasoning, and not measured.
     const INTEGRATED: Self =
         Self { products: [WIDE64, TILES, TILES, SHUFFLED16, BLOCKS, GEMV_SUBGROUPS], groups: 64, ..Self::DISCRETE };
-    /// From `cargo bench --bench tune` on lavapipe, except for small products. The fastest shader for those takes a
+    /// From `wgtensor tune` on lavapipe, except for small products. The fastest shader for those takes a
     /// second longer to compile, and saves a fraction of a millisecond.
     const SOFTWARE: Self = Self {
         products: [SHUFFLED32, SHUFFLED32, TILES, SHUFFLED16, SHUFFLED16, GEMV_SUBGROUPS],
@@ -255,8 +253,13 @@ impl Tuning {
 
     /// The row of an adapter, with `changes` made to it. A change that needs a feature the adapter lacks is an error.
     pub fn of(class: Class, features: Features, changes: &str) -> Result<Self, String> {
-        let tuning = class.row().within(features).with(changes)?;
-        if tuning != tuning.within(features) {
+        Self { features: Some(features), ..class.row().within(features) }.changed(changes)
+    }
+
+    /// As [`Self::with`], but a change that needs a feature which the row's adapter lacks is an error.
+    pub fn changed(self, changes: &str) -> Result<Self, String> {
+        let tuning = self.with(changes)?;
+        if let Some(features) = self.features.filter(|&features| tuning != tuning.within(features)) {
             return Err(format!("it needs subgroups or f16 that the adapter lacks ({features:?}); take that cell out"));
         }
         Ok(tuning)
@@ -267,8 +270,7 @@ impl Tuning {
     /// One list serves every device of a process, so a row without CUDA's columns checks those cells and ignores them.
     pub fn with(self, changes: &str) -> Result<Self, String> {
         let mut row = Self { cuda: self.cuda.or(Self::CUDA.cuda), ..self };
-        for change in changes.split(',').map(str::trim).filter(|change| !change.is_empty()) {
-            let (name, value) = change.split_once('=').unwrap_or((change, ""));
+        for (name, value) in cells_of(changes) {
             let mut cells = row.cells();
             let Some(cell) = cells.iter_mut().find(|cell| cell.column == name) else {
                 let names = Vec::from_iter(cells.iter().map(|cell| cell.column));
@@ -280,6 +282,17 @@ impl Tuning {
             (cell.choose)(choice);
         }
         Ok(Self { cuda: self.cuda.and(row.cuda), ..row })
+    }
+
+    /// The row's columns, each with the value that it has here.
+    pub fn columns(mut self) -> Vec<ColumnSpec> {
+        let spec = |Cell { column, value, candidates, workloads, .. }| ColumnSpec {
+            name: column,
+            value,
+            candidates,
+            workloads,
+        };
+        self.cells().into_iter().map(spec).collect()
     }
 
     /// The row's cells. This is the one list of the columns' names, candidates and [`workloads`], for parsing,
@@ -350,6 +363,20 @@ impl fmt::Display for Tuning {
     }
 }
 
+/// The column and the value of each cell in a list such as `large=wide64,f16=off`.
+pub fn cells_of(list: &str) -> impl Iterator<Item = (&str, &str)> {
+    let cells = list.split(',').map(str::trim).filter(|cell| !cell.is_empty());
+    cells.map(|cell| cell.split_once('=').unwrap_or((cell, "")))
+}
+
+/// A column of the table, and its value in one row.
+pub struct ColumnSpec {
+    pub name: &'static str,
+    pub value: String,
+    pub candidates: Vec<String>,
+    pub workloads: &'static [Workload],
+}
+
 /// One field of a row, seen as text.
 struct Cell<'a> {
     column: &'static str,
@@ -401,7 +428,7 @@ mod tests {
                 for cell in values.iter().map(|value| format!("{column}={value}")) {
                     let row = Tuning::of(class, FEATURES, &cell).unwrap();
                     assert!(row.to_string().split(',').any(|printed| printed == cell), "{row} lacks {cell}");
-                    assert_eq!(other.with(&row.to_string()), Ok(row));
+                    assert_eq!(other.with(&row.to_string()), Ok(Tuning { features: None, ..row }));
                 }
             }
         }
@@ -411,7 +438,7 @@ mod tests {
     fn only_cudas_row_has_cudas_columns() {
         let row = |class| Tuning::of(class, FEATURES, "cuda-tile=64").unwrap();
         assert_eq!(row(Class::Cuda).cuda.unwrap().max_tile, 64);
-        assert_eq!(row(Class::Discrete), Tuning::DISCRETE);
+        assert_eq!(row(Class::Discrete), Tuning::of(Class::Discrete, FEATURES, "").unwrap());
         assert!(Class::Discrete.columns().iter().all(|column| !column.0.starts_with("cuda")));
         assert_eq!(Tuning::PLAIN.with("cuda-tile=32").unwrap_err(), "cuda-tile cannot be \"32\"; use 64, 128, 256");
     }

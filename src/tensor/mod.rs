@@ -112,6 +112,12 @@ impl Tensor {
         Self { storage: Shared::new(Storage::ready(buffer, device)), spec }
     }
 
+    /// The same view, whose ops run on `handle`, another handle of its device. It does not keep the memory from being
+    /// reused, so it must not outlive `self`.
+    pub(crate) fn on_handle(&self, handle: &Device) -> Result<Self> {
+        Ok(Self::from_buffer(self.storage.buffer(Waiting::Allowed)?.alias(), self.spec.clone(), handle))
+    }
+
     /// Another view of the same storage.
     fn viewed(&self, layout: Layout) -> Self {
         Self { storage: self.storage.clone(), spec: self.spec.viewed(layout) }

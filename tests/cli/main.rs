@@ -11,6 +11,7 @@ mod destinations;
 mod devices;
 mod doctor;
 mod run;
+mod tune;
 mod usage;
 
 use test_support::Suite;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
     check::register(&mut suite);
     bench::register(&mut suite);
     baseline::register(&mut suite);
+    tune::register(&mut suite);
     run::register(&mut suite);
     destinations::register(&mut suite);
     suite.run()

@@ -11,12 +11,14 @@ mod picking;
 mod pool;
 mod stream;
 mod threads;
+mod tuning;
 mod unavailable;
 
 use test_support::child;
 
 fn main() -> std::process::ExitCode {
     let tests = test_support::named![
+        tuning::the_tuned_device_and_later_ones_use_the_row_until_it_is_reset,
         unavailable::with_no_driver,
         unavailable::with_a_driver_file_that_is_no_library,
         unavailable::with_a_stub_for_a_driver,

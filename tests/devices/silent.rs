@@ -76,7 +76,7 @@ pub fn each_command_buffer_may_be_dropped_alone() -> Outcome {
 fn subgroups_in_the_diagnosis() -> String {
     let vulkan = wgtensor::diagnose().apis.into_iter().find(|api| api.api == Api::Vulkan).unwrap();
     let labels = Vec::from_iter(vulkan.details.iter().map(|(label, _)| *label));
-    assert_eq!(labels, ["subgroups", "matrices", "F16", "uploads", "clock"]);
+    assert_eq!(labels, ["subgroups", "matrices", "F16", "uploads", "clock", "tuning"]);
     assert_eq!(vulkan.details[4].1, "the device times its own launches");
     vulkan.details[0].1.clone()
 }

@@ -159,6 +159,7 @@ pub fn an_invalid_value_is_an_error_that_names_it() -> Outcome {
         ("WGTENSOR_WORK_BUDGET", "0"),
         ("WGTENSOR_WORK_BUDGET", "lots"),
         ("WGTENSOR_TUNING", "large=fastest"),
+        ("WGTENSOR_STORED_TUNING", "maybe"),
     ];
     for (variable, value) in cases {
         Machine::THIS.with(variable, value).run(|| {

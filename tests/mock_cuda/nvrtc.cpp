@@ -107,6 +107,17 @@ std::string entries(const std::string& source) {
     return text + "\n";
 }
 
+// If the source holds the text of MOCK_MISCOMPILE, makes each of its kernels return before it does anything.
+std::string miscompiled(std::string source) {
+    std::string victim = setting("MOCK_MISCOMPILE", "");
+    if (victim.empty() || source.find(victim) == std::string::npos) return source;
+    for (size_t at = 0; (at = source.find("\nextern \"C\" __global__", at)) != std::string::npos;) {
+        at = source.find('{', at) + 1;
+        source.insert(at, " if (threadIdx.x < 1024) return;");
+    }
+    return source;
+}
+
 void package(Program& program, const Options& options, const std::string& object, const std::string& source) {
     CubinHeader header;
     header.architecture = options.architecture;
@@ -209,7 +220,7 @@ EXPORT int nvrtcCompileProgram(Program* handle, int count, const char* const* wo
     if (program.source.find("__CUDA_ARCH__") != std::string::npos) {
         options.defines += "#define __CUDA_ARCH__ " + std::to_string(options.architecture * 10) + "\n";
     }
-    std::string source = options.defines + "#line 1 \"kernel.cu\"\n" + program.source + entries(program.source);
+    std::string source = options.defines + "#line 1 \"kernel.cu\"\n" + miscompiled(program.source) + entries(program.source);
     Compiled compiled = compile(source, OptLevel::Quick);
     program.log = compiled.log;
     if (compiled.object.empty()) return COMPILATION;

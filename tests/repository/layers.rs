@@ -4,14 +4,14 @@ use super::tree::{Module, library};
 
 /// From the top. A module may name those of its own row, and of the rows below.
 const LAYERS: [&[&str]; 8] = [
-    &["check", "onnx", "testing"],
+    &["check", "onnx", "testing", "tune"],
     &["io"],
     &["tensor"],
     &["device"],
     &["backend"],
     &["op"],
     &["kernel"],
-    &["cache", "dtype", "error", "layout", "scalar", "sync"],
+    &["cache", "disk", "dtype", "error", "layout", "scalar", "sync"],
 ];
 
 fn is_letter(letter: char) -> bool {

@@ -25,18 +25,14 @@ right_models() {
         python3 -c 'import json, sys; print(*json.loads(sys.stdin.buffer.read())["right_models"])' <"$out/compare/results.json"
 }
 
+# The rows are stored in this run's own cache folder. The report has their cells, which can become the defaults.
 part_tune() {
-    local device deadline adapters=()
+    local device deadline left=${#devices[@]}
     for device in "${devices[@]}"; do
-        case $device in
-        cuda:*) row tune "$device" - "left out" "CUDA has no table of kernels to choose from" ;;
-        *) adapters+=("$device") ;;
-        esac
-    done
-    while [ ${#adapters[@]} -gt 0 ]; do
-        device=${adapters[0]} deadline=$(share "$1" ${#adapters[@]})
-        adapters=("${adapters[@]:1}")
-        reported tune "$device" "kernel table" "$deadline" "$bin/tune" "$device" "--seconds=$(usable_seconds "$deadline")"
+        deadline=$(share "$1" $left)
+        note_from='^Timed' reported tune "$device" "kernel table" "$deadline" \
+            "$bin/wgtensor" tune --device "$device" --budget "$(usable_seconds "$deadline")"
+        left=$((left - 1))
     done
 }
 

@@ -15,6 +15,7 @@ mod output;
 mod run;
 mod samples;
 mod table;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -30,7 +31,7 @@ Environment:
 
 Results go to stdout, and all else to stderr. The exit code is 0 on success, 1 on failure and 2 on misuse.";
 
-/// Find this machine's GPUs, check and time them, and run ONNX models on them.
+/// Find this machine's GPUs, check, time and tune them, and run ONNX models on them.
 #[derive(Parser)]
 #[command(name = "wgtensor", version, after_help = ENVIRONMENT)]
 struct Arguments {
@@ -47,6 +48,7 @@ enum Command {
     Doctor(doctor::Arguments),
     Check(check::Arguments),
     Bench(bench::Arguments),
+    Tune(tune::Arguments),
     Run(run::Arguments),
 }
 
@@ -58,6 +60,7 @@ fn main() -> ExitCode {
         Command::Doctor(_) => doctor::run(json),
         Command::Check(arguments) => check::run(&arguments, json),
         Command::Bench(arguments) => bench::run(&arguments, json),
+        Command::Tune(arguments) => tune::run(&arguments, json),
         Command::Run(arguments) => run::run(&arguments, json),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)

@@ -1,9 +1,16 @@
-//! Statistics of timing samples.
+//! Times: their units, how the command line gives one, and statistics of samples.
 
 use std::time::Duration;
 
 pub fn milliseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
+}
+
+/// Parses a time on the command line: a number of seconds, or one with a unit.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let written = || humantime::parse_duration(text).ok();
+    let duration = text.trim().parse().map_or_else(|_| written(), |seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or_else(|| "give a time above 0, such as 5, 0.5 or 1min".into())
 }
 
 /// The quantile at `share`, from 0 to 1, interpolated between the two nearest samples. `samples` must not be empty.

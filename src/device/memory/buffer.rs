@@ -60,7 +60,7 @@ impl Buffer {
     }
 
     /// A second handle on the memory. It owns nothing: the memory returns to the pool when `self` is dropped.
-    pub(in crate::device) fn alias(&self) -> Self {
+    pub fn alias(&self) -> Self {
         Self::new(self.memory.clone(), self.bytes, self.capacity, None)
     }
 

@@ -109,6 +109,9 @@ impl Device {
         };
         let buffer = Buffer::new(memory, bytes, capacity, Some(pool.clone()));
         backend.auditor().map_or(Ok(()), |auditor| auditor.forget(&buffer.memory))?;
+        if self.is_for(super::Purpose::Check) {
+            self.poison(&buffer)?;
+        }
         Ok(buffer)
     }
 }

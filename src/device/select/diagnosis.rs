@@ -1,5 +1,6 @@
 //! The report of `wgtensor doctor`: which devices this process can use, and why it cannot use the others.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -11,6 +12,7 @@ use super::opener::Opener;
 use super::{Api, DeviceInfo};
 use crate::Device;
 use crate::backend::cpu::threads::Threads;
+use crate::device::row::stored_row_file;
 
 /// The variables of other software that affect which devices are found. Each is named in full, because a prefix such as
 /// `NVIDIA_` would put API keys in bug reports.
@@ -69,8 +71,8 @@ pub struct ApiDiagnosis {
     pub fix: Option<String>,
     /// The file that was loaded: CUDA's driver, or Vulkan's loader.
     pub library: Option<PathBuf>,
-    /// What decides the speed of the GPU that opened, as labelled lines: its `subgroups`, `uploads` and `clock`, and for
-    /// CUDA the files of `NVRTC` and `cuBLAS`.
+    /// What decides the speed of the GPU that opened, as labelled lines: its `subgroups`, `uploads`, `clock` and `tuning`,
+    /// and for CUDA the files of `NVRTC` and `cuBLAS`.
     pub details: Vec<(&'static str, String)>,
 }
 
@@ -116,6 +118,7 @@ pub fn diagnose() -> Diagnosis {
 
 fn examine(api: Api, enumeration: &Enumeration, environment: &Environment, host: &Host) -> ApiDiagnosis {
     let (mut faults, mut details, mut usable) = (Vec::new(), Vec::new(), false);
+    let mut rows = BTreeMap::new();
     // Stop at the first GPU that works, since a CUDA context takes hundreds of megabytes on each card.
     for entry in enumeration.gpus().filter(|entry| entry.info.api == api) {
         let fault = match Opener::open_for_diagnosis(entry, environment) {
@@ -123,11 +126,24 @@ fn examine(api: Api, enumeration: &Enumeration, environment: &Environment, host:
             Ok(device) => {
                 faults.extend(causes::why_no_more_gpus(api, host));
                 (details, usable) = (device.details(), true);
+                rows.insert(entry.info.name.clone(), device.load_row());
                 break;
             }
         };
         let Cause { problem, fix } = Cause::from(&fault);
         faults.push(Cause::new(format!("{} ({}) does not open: {problem}", entry.info.selector, entry.info.name), fix));
+    }
+    // Another model of adapter is opened only if it has a stored row, to see whether it takes that.
+    for entry in enumeration.entries.iter().filter(|entry| entry.info.api == api) {
+        if !rows.contains_key(&entry.info.name)
+            && stored_row_file(&entry.info).is_some()
+            && let Ok(device) = Opener::open_for_diagnosis(entry, environment)
+        {
+            rows.insert(entry.info.name.clone(), device.load_row());
+        }
+    }
+    if !rows.is_empty() {
+        details.push(("tuning", Vec::from_iter(rows.into_values()).join(". ")));
     }
     let cause = Cause::join(faults).or_else(|| (!usable).then(|| causes::why_no_gpu(api, enumeration, host)));
     let (problem, fix) = cause.map(|cause| (cause.problem, cause.fix)).unzip();

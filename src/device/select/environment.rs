@@ -3,6 +3,7 @@
 use super::selector::{items, normalize};
 use crate::Result;
 use crate::backend::cpu::isa::Isa;
+use crate::device::row::STORED_TUNING;
 use crate::error::error;
 use crate::op::tuning::{self, Tuning};
 
@@ -30,6 +31,7 @@ pub(super) struct Environment {
     pub without_cublas: bool,
     /// Changes to a GPU's row of the tuning table.
     pub tuning: String,
+    pub without_stored_tuning: bool,
 }
 
 impl Environment {
@@ -47,6 +49,10 @@ impl Environment {
             without_cublas: parsed(CUBLAS, on_or_off, |text| switch(text).map(|on| !on && !text.is_empty()))?
                 .unwrap_or(false),
             tuning: tuning_changes()?,
+            without_stored_tuning: parsed(STORED_TUNING, on_or_off, |text| {
+                switch(text).map(|on| !on && !text.is_empty())
+            })?
+            .unwrap_or(false),
             ..Self::with_only_cuda_variables()
         })
     }

@@ -10,6 +10,7 @@ use super::selector::Selector;
 use super::{DeviceBuilder, DeviceInfo};
 use crate::backend::Backend;
 use crate::backend::adapter::GpuOptions;
+use crate::device::row::RowOptions;
 use crate::device::{Device, Fallback, Settings};
 use crate::error::error;
 use crate::sync::lock;
@@ -115,11 +116,20 @@ impl Opener {
 
     /// Makes a device of `backend`, if that gets the trial launch right.
     fn verified(&self, info: DeviceInfo, backend: Box<dyn Backend>) -> Result<Device> {
-        let device = Device::new(info, backend, self.settings.clone());
+        let row = RowOptions {
+            pinned: self.environment.tuning.clone(),
+            portable: self.options.portable,
+            // The library's unit tests expect the default rows, whatever the developer has stored.
+            loads_stored: !self.environment.without_stored_tuning && !cfg!(test),
+            rounds_inputs: self.options.tf32 || self.options.bf16,
+        };
+        let device = Device::new(info, backend, Settings { row, ..self.settings.clone() });
         device.run_trial().map_err(|fault| {
             let Cause { problem, fix } = Cause::from(&fault);
             error!(DeviceUnavailable, "a trial launch failed: {problem}").with_fix(&fix).caused_by(fault)
         })?;
+        let row = device.load_row();
+        log::debug!("{device}: {row}");
         Ok(device)
     }
 

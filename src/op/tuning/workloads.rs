@@ -11,6 +11,7 @@ pub type Workload = (Task, DType);
 
 /// An op and its sizes. Images, kernels and windows are square.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(dead_code)]
 pub enum Task {
     /// Matrices, rows, inner size and columns.
     Matmul([usize; 4]),

@@ -8,6 +8,7 @@ use std::{env, fs};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::suite::STORED_TUNING;
 use crate::{Outcome, Stop, fail, repository, scratch, skip};
 
 #[derive(Clone, Debug)]
@@ -66,7 +67,7 @@ impl Machine {
                 command.env_remove(name);
             }
         }
-        command.env_remove("WGPU_VALIDATION").env("NODEVICE_SELECT", "1");
+        command.env_remove("WGPU_VALIDATION").env("NODEVICE_SELECT", "1").env(STORED_TUNING, "0");
         if !matches!(self.drivers, Drivers::Own) {
             command.env("CUDA_VISIBLE_DEVICES", "");
         }

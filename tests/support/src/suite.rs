@@ -12,6 +12,9 @@ use super::{Outcome, Stop, Target, cuda, driver_log, in_ci, named_device};
 /// cache holds.
 const REORDER_CHUNK: usize = 256;
 
+/// Tests turn this variable off, so that they get the default rows whatever `wgtensor tune` has stored on this machine.
+pub(crate) const STORED_TUNING: &str = "WGTENSOR_STORED_TUNING";
+
 /// The tests of one binary.
 #[derive(Default)]
 pub struct Suite {
@@ -65,6 +68,13 @@ impl Suite {
     /// Runs the trials that the command line selects. Beside libtest's options, `--listed-in FILE` takes only those
     /// that the file names, one on each line.
     pub fn run(mut self) -> ExitCode {
+        if std::env::var_os(STORED_TUNING).is_none() {
+            #[allow(unsafe_code)]
+            // SAFETY: no test has started, so no other thread is reading the environment.
+            unsafe {
+                std::env::set_var(STORED_TUNING, "0")
+            };
+        }
         let mut words = Vec::from_iter(std::env::args());
         if let Some(at) = words.iter().position(|word| word == "--listed-in") {
             let file = words.drain(at..at + 2).next_back().unwrap();

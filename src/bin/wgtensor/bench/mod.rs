@@ -23,6 +23,7 @@ use crate::filter::Filter;
 use crate::inputs::Inputs;
 use crate::model::LoadedModel;
 use crate::options::DeviceOptions;
+use crate::samples::seconds;
 use crate::{open, output};
 
 const EXAMPLES: &str = "\
@@ -143,10 +144,4 @@ fn non_negative(text: &str) -> Result<f64, String> {
 
 fn percent(text: &str) -> Result<f64, String> {
     non_negative(text.trim().trim_end_matches('%'))
-}
-
-fn seconds(text: &str) -> Result<Duration, String> {
-    let written = || humantime::parse_duration(text).ok();
-    let duration = non_negative(text).map_or_else(|_| written(), |seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or_else(|| "give a time above 0, such as 5, 0.5 or 1min".into())
 }

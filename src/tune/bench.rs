@@ -1,0 +1,212 @@
+//! Compiles, checks and times several rows of the tuning table on one workload.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::ranking::Samples;
+use super::report::Outcome;
+use super::workload::{Expected, Inputs};
+use crate::device::{Footprint, Purpose};
+use crate::error::{ensure, error};
+use crate::op::tuning::Tuning;
+use crate::sync::lock;
+use crate::{Device, Error, ErrorKind, Result};
+
+/// Each thread that compiles holds a result in the GPU's memory, and a compiler's working set in the host's.
+const MAX_THREADS: usize = 16;
+/// The rows take turns for this many rounds, so that a change of clock speed or of load affects them all alike.
+const ROUNDS: usize = 7;
+/// When time is up, this many rounds are enough to go by.
+const MIN_ROUNDS: usize = 3;
+/// A sample queues runs for about this many seconds before it waits, so that the wait's own cost does not count.
+const SAMPLE_SECONDS: f64 = 2e-3;
+const MAX_RUNS_PER_SAMPLE: f64 = 64.0;
+/// A row that takes more than this many times the default's time, in its first run or in the better of its first two, is
+/// timed no further.
+const HOPELESS: [f64; 2] = [10.0, 2.0];
+
+/// The moment after which no more work is started.
+#[derive(Clone, Copy)]
+pub(super) struct Deadline {
+    start: Instant,
+    budget: Duration,
+}
+
+impl Deadline {
+    pub fn after(budget: Duration) -> Self {
+        Self { start: Instant::now(), budget }
+    }
+
+    pub fn left(self) -> Duration {
+        self.budget.saturating_sub(self.start.elapsed())
+    }
+
+    /// Fails with `Cancelled` once it has passed.
+    pub fn check(self) -> Result<()> {
+        ensure!(!self.left().is_zero(), Cancelled, "time ran out");
+        Ok(())
+    }
+}
+
+/// Calls `work` for each job in turn, on several threads. A driver compiles on the thread that calls it.
+pub(super) fn in_parallel<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> T + Sync) -> Vec<T> {
+    let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let worker = || {
+        let positions = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for position in positions.take_while(|&position| position < jobs.len()) {
+            let result = work(&jobs[position]);
+            lock(&done).push((position, result));
+        }
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(jobs.len());
+    thread::scope(|scope| {
+        // If a thread does not start, the others do its share.
+        (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, worker)));
+        worker();
+    });
+    let mut done = std::mem::take(&mut *lock(&done));
+    done.sort_by_key(|&(position, _)| position);
+    done.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Compiles what `row` launches for these inputs, and identifies it.
+pub(super) fn compile(device: &Device, row: Tuning, inputs: &Inputs) -> Result<Footprint> {
+    let handle = device.forcing(row, Purpose::Compile);
+    drop(inputs.on(&handle)?.run()?);
+    Ok(handle.footprint())
+}
+
+/// Queues `runs` runs, waits for them, and returns the seconds that each took.
+pub(super) fn time(device: &Device, inputs: &Inputs, runs: usize) -> Result<f64> {
+    let start = Instant::now();
+    (0..runs).try_for_each(|_| inputs.run().map(drop))?;
+    device.synchronize()?;
+    Ok(start.elapsed().as_secs_f64().max(1e-9) / runs as f64)
+}
+
+/// What became of one row. Rows that launch exactly the same are run once, and share an entry.
+#[derive(Clone)]
+pub(super) struct Entry {
+    /// It is empty for a row that failed.
+    seconds: Vec<f64>,
+    pub outcome: Outcome,
+}
+
+impl Entry {
+    pub fn samples(&self) -> Option<Samples> {
+        (!self.seconds.is_empty()).then(|| Samples::new(self.seconds.clone()))
+    }
+
+    /// Records an error that is the row's own fault. Any other error is returned.
+    fn blame(&mut self, error: Error) -> Result<()> {
+        if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost | ErrorKind::Cancelled) {
+            return Err(error);
+        }
+        *self = Self { seconds: Vec::new(), outcome: Outcome::Failed(error.to_string()) };
+        Ok(())
+    }
+}
+
+/// Some rows that compete on one workload.
+pub(super) struct Bench<'a> {
+    device: &'a Device,
+    inputs: &'a Inputs,
+    rows: &'a [Tuning],
+    deadline: Deadline,
+    entries: Vec<Entry>,
+    /// For each row, the first row that launches the same.
+    twins: Vec<usize>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(device: &'a Device, inputs: &'a Inputs, rows: &'a [Tuning], deadline: Deadline) -> Self {
+        let entries = vec![Entry { seconds: Vec::new(), outcome: Outcome::Eligible }; rows.len()];
+        Self { device, inputs, rows, deadline, entries, twins: (0..rows.len()).collect() }
+    }
+
+    pub fn entry(&self, row: usize) -> &Entry {
+        &self.entries[self.twins[row]]
+    }
+
+    /// Fills in the entries, and returns `true`. It returns `false` at once if all the rows launch the same.
+    /// `default` is the index of the row that the others have to beat. After an error, only the failures are valid.
+    pub fn run(&mut self, default: Option<usize>) -> Result<bool> {
+        self.compile()?;
+        if self.rows.len() > 1 && self.twins.iter().all(|&twin| twin == 0) {
+            return Ok(false);
+        }
+        let expected = Expected::of(self.inputs)?;
+        let (device, inputs, rows) = (self.device, self.inputs, self.rows);
+        self.for_each_eligible(self.deadline, |row, _| {
+            let result = inputs.on(&device.forcing(rows[row], Purpose::Check))?.run()?;
+            expected.accepts(&result)?.then_some(()).ok_or_else(|| error!(Mismatch, "a wrong result"))
+        })?;
+        drop(expected);
+        self.sample(default.map(|default| self.twins[default]))?;
+        Ok(true)
+    }
+
+    fn compile(&mut self) -> Result<()> {
+        let compile = |&row: &Tuning| self.deadline.check().and_then(|()| compile(self.device, row, self.inputs));
+        let footprints = in_parallel(self.rows, compile);
+        for (row, footprint) in footprints.iter().enumerate() {
+            match footprint {
+                Ok(own) => {
+                    self.twins[row] = footprints.iter().position(|it| it.as_ref().ok() == Some(own)).unwrap_or(row)
+                }
+                Err(error) => self.entries[row].blame(error.clone())?,
+            }
+        }
+        Ok(())
+    }
+
+    fn for_each_eligible(
+        &mut self,
+        deadline: Deadline,
+        mut step: impl FnMut(usize, &mut Entry) -> Result<()>,
+    ) -> Result<()> {
+        for (row, entry) in self.entries.iter_mut().enumerate() {
+            if self.twins[row] == row && entry.outcome == Outcome::Eligible {
+                deadline.check()?;
+                step(row, entry).or_else(|error| entry.blame(error))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn sample(&mut self, default: Option<usize>) -> Result<()> {
+        let device = self.device;
+        let handles = self.rows.iter().map(|&row| self.inputs.on(&device.forcing(row, Purpose::Time)));
+        let inputs = handles.collect::<Result<Vec<_>>>()?;
+        // The first runs pack weights and fill caches. They also find the hopeless rows, and how many runs make a sample.
+        let mut estimates = vec![f64::INFINITY; inputs.len()];
+        for ratio in HOPELESS {
+            self.for_each_eligible(self.deadline, |row, _| {
+                estimates[row] = estimates[row].min(time(device, &inputs[row], 1)?);
+                Ok(())
+            })?;
+            let limit = default.map_or(f64::INFINITY, |default| ratio * estimates[default]);
+            for (entry, &estimate) in self.entries.iter_mut().zip(&estimates) {
+                if entry.outcome == Outcome::Eligible && estimate.is_finite() && estimate > limit {
+                    *entry = Entry { seconds: vec![estimate], outcome: Outcome::Slow };
+                }
+            }
+        }
+        let fastest = estimates.iter().copied().fold(f64::INFINITY, f64::min);
+        let runs = (SAMPLE_SECONDS / fastest).clamp(1.0, MAX_RUNS_PER_SAMPLE).ceil() as usize;
+        for round in 0..ROUNDS {
+            if round >= MIN_ROUNDS && self.deadline.check().is_err() {
+                break;
+            }
+            // A round that has been started after the minimum is finished, so that all rows have the same rounds.
+            let deadline = if round < MIN_ROUNDS { self.deadline } else { Deadline::after(Duration::MAX) };
+            self.for_each_eligible(deadline, |row, entry| {
+                entry.seconds.push(time(device, &inputs[row], runs)?);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
