@@ -1,68 +1,78 @@
-// Fused attention for a few queries, as in decoding with a cache, where reading the keys and values is all the cost.
+// Fused attention for a few rows, as in decoding with a cache, where reading the keys and values is all the cost.
 //
-// A block takes one query. Its teams of LANES lanes take the keys in turn, with one 128-bit load for each lane, and
-// each team keeps an online softmax of its own. At the end the teams' results are rescaled to a common maximum, and
-// added in shared memory.
+// A block's teams of LANES lanes take the keys in turn, with 128-bit loads. A team loads KEYS keys and their values before
+// it uses the first, to hide their latency, and uses each for all of the block's rows. Each warp keeps an online softmax
+// of its own, and those are combined at the end.
 //
-// Expects: `attention.cuh` and its definitions, and THREADS of at least HEAD.
+// Expects: `attention.cuh` and its definitions, with a HEAD that is a power of two; and KEYS.
 
-constexpr int N = WIDE<A>;
+constexpr int N = HEAD / WARP > WIDE<A> ? HEAD / WARP : WIDE<A>;
 constexpr unsigned LANES = HEAD / N, TEAMS = THREADS / LANES;
-// The keys that a team loads before it uses the first, to hide their latency. Chosen by reasoning, and not measured.
-constexpr int IN_FLIGHT = 4;
 
-extern "C" __global__ void __launch_bounds__(THREADS) attention_decode(unsigned first_block, const A* __restrict__ q_data, const A* __restrict__ k_data, const A* __restrict__ v_data, A* __restrict__ out, const Lines q, const Lines k, const Lines v, const Walk heads, const Scoring scoring) {
-    __shared__ float team_results[TEAMS][HEAD], team_sums[TEAMS], team_max[TEAMS];
-    const unsigned block = first_block + blockIdx.x, query = block % q.count, end = scoring.keys_seen(query);
+extern "C" __global__ void __launch_bounds__(THREADS, 1) attention_decode(unsigned first_block, const Attention op) {
+    auto& staged = dynamic_shared<Staged<WARPS>>();
+    const Job job(op, first_block + blockIdx.x);
     const unsigned team = threadIdx.x / LANES, inner = threadIdx.x % LANES * N;
-    const uint4 starts = locate(heads, block / q.count);
-    const auto q_pack = load_along<N>(q_data, q, starts.x, query, inner);
+    Pack<A, N> queries[ROWS];
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) queries[i] = load_line<N>(op.q_data, op.q, job.row_start(op.q, i), inner, op.size, true);
+    // A lane past the end of the aligned lines loads their first vector, and a team past the last key loads that key.
+    // Neither counts, and the loop is the faster for having no conditions on its loads.
+    const unsigned key_inner = ALIGNED && inner >= op.size ? 0 : inner, value_inner = ALIGNED && inner >= op.value_size ? 0 : inner;
+    const unsigned size = ALIGNED ? ~0u : op.size, value_size = ALIGNED ? ~0u : op.value_size;
+    Softmax<ROWS, 1, KEYS, 1, TEAMS> softmax(job, 0);
 
-    float results[N] = {}, sum = 0, row_max = -infinity();
-    for (unsigned first = 0; first < end; first += IN_FLIGHT * TEAMS) {
-        Pack<A, N> keys[IN_FLIGHT], values[IN_FLIGHT];
+    float results[ROWS][N] = {}, sums[ROWS] = {};
+    for (unsigned first = job.first_key; first < job.end_key; first += KEYS * TEAMS) {
+        Pack<A, N> keys[KEYS], values[KEYS];
 #pragma unroll
-        for (int j = 0; j < IN_FLIGHT; j++) {
-            const unsigned key = first + j * TEAMS + team;
-            keys[j] = load_along<N>(k_data, k, starts.y, key < end ? key : k.count, inner);
-            values[j] = load_along<N>(v_data, v, starts.z, key < end ? key : k.count, inner);
+        for (int j = 0; j < KEYS; j++) {
+            const unsigned key = min(first + j * TEAMS + team, job.end_key - 1);
+            keys[j] = load_line<N>(op.k_data, op.k, job.start(op.k) + key * op.k.line_stride, key_inner, size, true);
+            values[j] = load_line<N>(op.v_data, op.v, job.start(op.v) + key * op.v.line_stride, value_inner, value_size, true);
         }
-        float scores[IN_FLIGHT], new_max = row_max;
+        softmax.load_masks(first + team);
+        float scores[ROWS][KEYS];
 #pragma unroll
-        for (int j = 0; j < IN_FLIGHT; j++) {
+        for (int m = 0; m < ROWS * KEYS; m++) {
             float product = 0;
 #pragma unroll
-            for (int n = 0; n < N; n++) product = fmaf(q_pack[n] * scoring.query_scale, keys[j][n], product);
-            scores[j] = scoring.score(starts.w, query, first + j * TEAMS + team, lanes_sum<LANES>(product));
-            new_max = fmaxf(new_max, scores[j]);
+            for (int n = 0; n < N; n++) product = fmaf(queries[m % ROWS][n], keys[m / ROWS][n], product);
+            scores[m % ROWS][m / ROWS] = lanes_sum<LANES>(inner < op.size ? product : 0);
         }
-        float step_results[N] = {}, step_sum = 0;
+        softmax.apply_masks(scores, first + team);
+        softmax.raise_max<LANES, 16>(scores, [&](int i, float factor) {
+            sums[i] *= factor;
 #pragma unroll
-        for (int j = 0; j < IN_FLIGHT; j++) {
-            const float weight = scoring.weight(scores[j], new_max);
-            step_sum += weight;
-            if (weight == 0 && scoring.skips(starts.w, query, first + j * TEAMS + team)) continue;
+            for (int n = 0; n < N; n++) results[i][n] *= factor;
+        });
 #pragma unroll
-            for (int n = 0; n < N; n++) step_results[n] = fmaf(weight, values[j][n], step_results[n]);
+        for (int i = 0; i < ROWS; i++) {
+            // Each step is summed on its own and then added to the total, which keeps a long sum accurate.
+            float step_results[N] = {}, sum = 0;
+#pragma unroll
+            for (int j = 0; j < KEYS; j++) {
+                const float weight = softmax.weight(i, scores[i][j]);
+                sum += weight;
+#pragma unroll
+                for (int n = 0; n < N; n++) step_results[n] = fmaf(weight, values[j][n], step_results[n]);
+            }
+            sums[i] += sum;
+#pragma unroll
+            for (int n = 0; n < N; n++) results[i][n] += step_results[n];
         }
-        const float rescale = scoring.weight(row_max, new_max);
-#pragma unroll
-        for (int n = 0; n < N; n++) results[n] = fmaf(results[n], rescale, step_results[n]);
-        sum = fmaf(sum, rescale, step_sum);
-        row_max = new_max;
     }
 
-    if (inner == 0) team_max[team] = row_max;
-    __syncthreads();
-    float new_max = row_max;
-    for (unsigned other = 0; other < TEAMS; other++) new_max = fmaxf(new_max, team_max[other]);
-    const float weight = scoring.weight(row_max, new_max);
-    if (inner == 0) team_sums[team] = sum * weight;
 #pragma unroll
-    for (int n = 0; n < N; n++) team_results[team][inner + n] = results[n] * weight;
-    __syncthreads();
-    if (threadIdx.x >= v.len) return;
-    float result = 0, total = 0;
-    for (unsigned other = 0; other < TEAMS; other++) result += team_results[other][threadIdx.x], total += team_sums[other];
-    out[block * v.len + threadIdx.x].bits = A::encode(scoring.normalized(result, total));
+    for (int i = 0; i < ROWS; i++) {
+        auto& own = staged.at[threadIdx.x / WARP][i];
+#pragma unroll
+        for (int n = 0; n < N; n++) {
+            const float result = butterfly_sum<LANES, 16>(results[i][n]);
+            if (threadIdx.x % WARP < LANES) own.results[inner + n] = result;
+        }
+        const float sum = butterfly_sum<LANES, 16>(sums[i]);
+        if (threadIdx.x % WARP == 0) own.row_max = softmax.scaled_max(i), own.sum = sum;
+    }
+    staged.finish(job);
 }

@@ -16,6 +16,18 @@ INLINE float infinity() { return __uint_as_float(0x7f800000u); }
 // How many of `size` items lie at or after `start`.
 INLINE unsigned remaining(unsigned size, unsigned start) { return size - min(start, size); }
 
+// A divisor, with the multiplier and shift that divide any number below 2^31 by it (Granlund and Montgomery, 1994).
+struct Divisor {
+    unsigned value, multiplier, shift;
+
+    // Replaces `number` with the quotient, and returns the remainder.
+    INLINE unsigned take(unsigned& number) const {
+        const unsigned whole = number;
+        number = (__umulhi(whole, multiplier) + whole) >> shift;
+        return whole - number * value;
+    }
+};
+
 // An element type is its bits in memory, and their conversions to and from float.
 struct F32 {
     unsigned bits;

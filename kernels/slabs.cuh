@@ -18,18 +18,6 @@
 #define UNIT BF16
 #endif
 
-// A divisor, with the multiplier and shift that divide any number below 2^31 by it (Granlund and Montgomery, 1994).
-struct Divisor {
-    unsigned value, multiplier, shift;
-
-    // Replaces `number` with the quotient, and returns the remainder.
-    INLINE unsigned take(unsigned& number) const {
-        const unsigned whole = number;
-        number = (__umulhi(whole, multiplier) + whole) >> shift;
-        return whole - number * value;
-    }
-};
-
 template <class T> INLINE T& shared_at(unsigned offset) { return *(T*)((char*)dynamic_shared_start() + offset); }
 
 // How the 16-byte chunks of a slab's rows are permuted, so that a warp's reads fall on different banks.

@@ -119,8 +119,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     }
 
     /// Whether the backend's kernels are equally fast whatever the order of a result's axes in memory. If so, a result
-    /// takes the order of its inputs, which keeps images channels-last between convolutions and saves the copy after
-    /// attention.
+    /// takes the order of its inputs, which keeps images channels-last between convolutions.
     fn keeps_memory_order(&self) -> bool {
         false
     }

@@ -72,6 +72,10 @@ fn attention() -> Vec<Case> {
         case([1, 257, 128], F32, false, Some(F32)),
         case([1, 20_001, 8], F32, false, None),
         case([33, 65, 32], F16, true, None),
+        case([130, 200, 128], F16, false, None),
+        case([70, 131, 64], BF16, true, Some(F32)),
+        // On CUDA the matrix units take these few queries, and the keys are split.
+        case([1, 1100, 128], F16, false, Some(Bool)),
     ]
 }
 

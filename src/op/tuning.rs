@@ -102,6 +102,14 @@ pub(crate) struct CudaTuning {
     pub cublas_calls: usize,
     /// The most queries for `attention_decode.cu`. With so few, most of a tile of queries would be padding.
     pub decode_queries: usize,
+    /// The most keys that attention never splits among blocks. A split has at least a quarter as many.
+    pub unsplit_keys: usize,
+    /// The blocks for each multiprocessor among which attention with few queries splits its keys.
+    pub decode_blocks: usize,
+    /// The most rows of queries in a tile of attention.
+    pub attention_rows: usize,
+    /// How many tiles of keys and values a block of attention keeps in shared memory, if they fit.
+    pub attention_stages: usize,
     /// The threads in a block of the kernels for softmax, norms and reductions.
     pub row_threads: usize,
 }
@@ -130,6 +138,10 @@ impl CudaTuning {
         max_splits: 64,
         cublas_calls: 32,
         decode_queries: 4,
+        unsplit_keys: 512,
+        decode_blocks: 4,
+        attention_rows: 128,
+        attention_stages: 2,
         row_threads: 256,
     };
 }
@@ -322,6 +334,10 @@ impl Tuning {
                 Cell::number("cuda-max-splits", &mut cuda.max_splits, [16, 64, 256, 1024], SPLIT_K),
                 Cell::number("cuda-cublas-calls", &mut cuda.cublas_calls, [1, 8, 32, 128], BATCHED),
                 Cell::number("cuda-decode-queries", &mut cuda.decode_queries, [1, 4, 16], DECODE),
+                Cell::number("cuda-unsplit-keys", &mut cuda.unsplit_keys, [256, 512, 1024], DECODE),
+                Cell::number("cuda-decode-blocks", &mut cuda.decode_blocks, [1, 2, 4, 8], DECODE),
+                Cell::number("cuda-attention-rows", &mut cuda.attention_rows, [64, 128], CUDA_ATTENTION),
+                Cell::number("cuda-attention-stages", &mut cuda.attention_stages, [1, 2], CUDA_ATTENTION),
                 Cell::number("cuda-row-threads", &mut cuda.row_threads, [128, 256, 512], ROWS),
             ]);
         }

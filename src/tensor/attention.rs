@@ -61,7 +61,7 @@ impl Tensor {
         let mask_specs: ArrayVec<_, 2> = masks.iter().map(|mask| &mask.spec).collect();
         let mut op = family.into_op([&self.spec, &k.spec, &v.spec], &mask_specs)?;
         // A result in the queries' order lets a model join the heads again without a copy.
-        if self.device().keeps_memory_order() && self.layout().strides[2] > self.layout().strides[1] {
+        if self.layout().strides[2] > self.layout().strides[1] {
             let output = &mut op.outputs[0].layout;
             *output = Layout::dense_in_order(output.shape.clone(), &BY_POSITION);
         }

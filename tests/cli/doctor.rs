@@ -199,7 +199,8 @@ fn a_working_cuda_names_its_driver_and_has_no_problem() -> Outcome {
         report["apis"][0],
         json!({"api": "cuda", "usable": true, "problem": null, "fix": null, "library": library, "details": details})
     );
-    assert_eq!(keys(details), "clock cublas nvrtc tuning uploads");
+    assert_eq!(keys(details), "clock cublas matrices nvrtc tuning uploads");
+    assert_says(details["matrices"].as_str().unwrap(), &["in use"]);
     assert_says(details["nvrtc"].as_str().unwrap(), &[&mock_cuda::nvrtc(12)?.to_string_lossy(), "version 12.9"]);
     assert_says(details["cublas"].as_str().unwrap(), &["was not found", "pip install"]);
     assert_eq!(report["selected"], "cuda:0");

@@ -293,7 +293,12 @@ impl Backend for Cuda {
             Ok(_) => "staged in pinned memory".into(),
             Err(fault) => fault.to_string(),
         };
-        vec![("NVRTC", compiler), ("cuBLAS", self.tuned.cublas.describe(self)), ("uploads", transfers)]
+        vec![
+            ("NVRTC", compiler),
+            ("cuBLAS", self.tuned.cublas.describe(self)),
+            ("matrices", tuned::trial::describe(self)),
+            ("uploads", transfers),
+        ]
     }
 
     fn clock(&self) -> Option<&dyn Clock> {

@@ -91,6 +91,13 @@ pub const DECODE: &[Workload] = &[
     (Attention([1, 32, 8, 1, 16_384, 128]), F16),
 ];
 
+/// Attention with many queries, on CUDA's matrix units and off them.
+pub const CUDA_ATTENTION: &[Workload] = &[
+    (Attention([64, 12, 12, 128, 128, 32]), F32),
+    (Causal([1, 32, 8, 2048, 2048, 64]), F16),
+    (Attention([1, 32, 32, 2048, 2048, 128]), F16),
+];
+
 /// Memory-bound ops along dense rows.
 pub const ROWS: &[Workload] = &[
     (Softmax([4096, 1024]), F32),

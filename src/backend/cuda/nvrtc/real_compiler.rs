@@ -13,7 +13,8 @@ use rayon::prelude::*;
 
 use super::{Library, MAJORS, Nvrtc, libraries};
 use crate::backend::cuda::emit;
-use crate::backend::cuda::tuned::source::Specialisation;
+use crate::backend::cuda::tuned::attention;
+use crate::backend::cuda::tuned::source::{KernelFile, Specialisation};
 use crate::kernel::Shader;
 use crate::tests::is_full_run;
 
@@ -91,26 +92,48 @@ fn the_wgsl_that_no_variant_uses_compiles_to_cubins() {
     }
 }
 
-/// The log of ptxas for a source, which must compile.
-fn assembler_log(nvrtc: &Nvrtc, source: &str, architecture: c_int) -> String {
-    let (_, cubin, log) = nvrtc.run("kernel", source, architecture, &["--ptxas-options=-v"]).unwrap();
-    let log = String::from_utf8_lossy(&log).into_owned();
-    assert!(cubin.starts_with(b"\x7fELF"), "{log}");
-    log
+/// The cubin of a tuned kernel, which must compile, or an error if it spills or uses a stack.
+fn cubin_in_registers(nvrtc: &Nvrtc, kernel: &Specialisation, architecture: c_int) -> Result<Vec<u8>, String> {
+    let (_, cubin, log) =
+        nvrtc.run("kernel", &kernel.source().unwrap(), architecture, &["--ptxas-options=-v"]).unwrap();
+    let log = String::from_utf8_lossy(&log);
+    assert!(cubin.starts_with(b"\x7fELF"), "{kernel:?}: {log}");
+    let frames: Vec<&str> = log.lines().filter(|line| line.contains("stack frame")).collect();
+    let is_clean = |line: &&str| line.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
+    match !frames.is_empty() && frames.iter().all(is_clean) {
+        true => Ok(cubin),
+        false => Err(format!("{kernel:?} for sm_{architecture}: {frames:?}")),
+    }
+}
+
+/// Whether a cubin has a run of matrix instructions. From sm_70 on, an instruction is 16 aligned bytes with its opcode in
+/// the low 12 bits, and `nvdisasm` shows that `HMMA` is 0x23c. Data could match by chance, but not this often.
+fn has_matrix_instructions(cubin: &[u8]) -> bool {
+    cubin.chunks_exact(16).filter(|bytes| bytes[0] == 0x3c && bytes[1] & 0xf == 2).count() >= 8
 }
 
 #[test]
 fn the_tuned_kernels_compile_and_keep_everything_in_registers() {
     let Some(nvrtc) = real_nvrtc() else { return };
     check_all(&Specialisation::all(), |kernel, architecture| {
-        let log = assembler_log(&nvrtc, &kernel.source().unwrap(), architecture);
-        let frames: Vec<&str> = log.lines().filter(|line| line.contains("stack frame")).collect();
-        let is_clean = |line: &&str| line.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
-        match !frames.is_empty() && frames.iter().all(is_clean) {
-            true => Ok(()),
-            false => Err(format!("{kernel:?} for sm_{architecture}: {frames:?}")),
-        }
+        cubin_in_registers(&nvrtc, kernel, architecture).map(drop)
     });
+}
+
+#[test]
+fn attention_keeps_everything_in_registers_and_its_half_tiles_have_matrix_instructions() {
+    let Some(nvrtc) = real_nvrtc() else { return };
+    for architecture in ARCHITECTURES {
+        // A short run takes a sample, which starts with the largest tile for F16.
+        let kernels = attention::all_kernels(architecture).into_iter().step_by(if is_full_run() { 1 } else { 23 });
+        let check = |kernel: Specialisation| match cubin_in_registers(&nvrtc, &kernel, architecture) {
+            Ok(cubin) if has_matrix_instructions(&cubin) == (kernel.file == KernelFile::AttentionMma) => None,
+            Ok(_) => Some(format!("{kernel:?} for sm_{architecture} has the wrong instructions")),
+            Err(fault) => Some(fault),
+        };
+        let faults: Vec<String> = kernels.par_bridge().filter_map(check).collect();
+        assert!(faults.is_empty(), "{} failed:\n{}", faults.len(), faults.join("\n"));
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! Each path returns `false` for an op that it does not handle, which then runs its translated shader. Choices that
 //! affect only speed come from CUDA's row of the tuning table, and temporary memory from the op's [`Workspace`].
 
-mod attention;
+pub(super) mod attention;
 pub(super) mod conv;
 mod cublas;
 mod cublas_gemm;
@@ -122,9 +122,9 @@ pub(super) fn run(
     }
     match &op.kind {
         Kind::Conv(family) => conv::run(&bind()?, family),
+        Kind::Attention(family) => attention::run(&bind()?, family),
         _ if !op.outputs.iter().all(is_dense) => Ok(false),
         Kind::Matmul(family) => matmul::run(&bind()?, family),
-        Kind::Attention(family) => attention::run(&bind()?, family),
         Kind::Reduce(family) => rows::reduce(&bind()?, family),
         Kind::Softmax(family) => rows::softmax(&bind()?, family),
         Kind::Norm(family) => rows::norm(&bind()?, family),

@@ -3,6 +3,7 @@
 //! A source is some `#define` lines, the common headers, the activation, the kernel's own header and its file. The
 //! definitions come from fixed lists, so the number of kernels to compile is bounded.
 
+use super::attention;
 use crate::DType::{self, BF16, F16, F32};
 use crate::Result;
 use crate::backend::cuda::emit;
@@ -50,6 +51,8 @@ pub(in crate::backend::cuda) enum KernelFile {
     Norm,
     AttentionTiles,
     AttentionDecode,
+    AttentionMma,
+    AttentionMerge,
 }
 
 /// A kernel's name and text, and the ways in which it may be specialised.
@@ -80,7 +83,13 @@ impl KernelFile {
             };
         }
         let (epilogue, rows) = (text!("epilogue.cuh"), text!("rows.cuh"));
-        let attention = concat!(text!("mma.cuh"), text!("attention.cuh"));
+        macro_rules! attention {
+            ($kernel:literal $(, $header:literal)?) => {{
+                let header = concat!(text!("mma.cuh"), text!("attention.cuh") $(, text!($header))?);
+                let heads = ("HEAD", attention::HEADS);
+                KernelSpec { sizes: attention::SIZES, ..spec!($kernel, header, WIDE_RESULTS, heads) }
+            }};
+        }
         match self {
             Self::MatmulTiles => {
                 KernelSpec { sizes: TILE_SIZES, ..spec!("matmul_tiles", TILES, NARROW_WEIGHTS, FORMS) }
@@ -91,8 +100,10 @@ impl KernelFile {
             Self::Reduce => spec!("reduce_rows", rows, ALIKE, ("FOLD", &[0, 1, 2, 3])),
             Self::Softmax => spec!("softmax_rows", rows, ALIKE, NO_CHOICE),
             Self::Norm => spec!("norm_rows", rows, WIDE_RESULTS, NO_CHOICE),
-            Self::AttentionTiles => spec!("attention_tiles", attention, ALIKE, ("HEAD", &[32, 64, 128])),
-            Self::AttentionDecode => spec!("attention_decode", attention, ALIKE, ("HEAD", &[32, 64, 128])),
+            Self::AttentionTiles => attention!("attention_tiles", "attention_stream.cuh"),
+            Self::AttentionDecode => attention!("attention_decode"),
+            Self::AttentionMma => attention!("attention_mma", "attention_stream.cuh"),
+            Self::AttentionMerge => attention!("attention_merge"),
         }
     }
 
@@ -102,8 +113,7 @@ impl KernelFile {
         let threads = match self {
             Self::GemvAlong => tuning.gemv_threads,
             Self::Reduce | Self::Softmax | Self::Norm => tuning.row_threads,
-            Self::AttentionTiles => 128,
-            Self::MatmulTiles | Self::ConvTiles | Self::GemvAcross | Self::AttentionDecode => 256,
+            _ => 256,
         };
         let spec = self.spec();
         let is_allowed = spec.types.contains(&types) && spec.choice.1.contains(&choice);
@@ -140,7 +150,7 @@ impl Specialisation {
         use KernelFile::*;
         let tuning = &CudaTuning::DEFAULT;
         let mut all = super::tiles::all_kernels();
-        for file in [GemvAlong, GemvAcross, Reduce, Softmax, Norm, AttentionTiles, AttentionDecode] {
+        for file in [GemvAlong, GemvAcross, Reduce, Softmax, Norm] {
             let spec = file.spec();
             for &choice in spec.choice.1 {
                 all.extend(spec.types.iter().filter_map(|&types| file.specialised(types, choice, tuning)));
@@ -150,6 +160,10 @@ impl Specialisation {
                 }
             }
         }
+        // Attention's kernels depend on the architecture, and have a test of their own. These show that its files are used.
+        let attention = attention::all_kernels(75);
+        let first_of = |file| attention.iter().find(|kernel| kernel.file == file);
+        all.extend([AttentionTiles, AttentionDecode, AttentionMma, AttentionMerge].into_iter().filter_map(first_of));
         all
     }
 

@@ -318,34 +318,3 @@ fn reductions_along_adjacent_elements_take_their_kernel() {
         check(device, &[&random(&[5, 7], F32)?], &[SHADER], |x| x[0].sum(0))
     });
 }
-
-#[test]
-fn attention_takes_the_kernel_for_its_number_of_queries() {
-    on_cuda(false, |device| {
-        let cases = [(F32, 7, 30), (F16, 64, 64), (BF16, 128, 100), (F32, 128, 128)];
-        for ((dtype, size, value_size), (queries, keys)) in
-            cases.into_iter().flat_map(|case| [(1, 300), (4, 2), (70, 75), (70, 33)].map(|lengths| (case, lengths)))
-        {
-            let kernel = if queries <= 4 { "attention_decode" } else { "attention_tiles" };
-            let (q, k, v) = (
-                random(&[1, 4, queries, size], dtype)?,
-                random(&[1, 2, keys, size], dtype)?,
-                random(&[1, 2, keys, value_size], dtype)?.neg()?,
-            );
-            let added = random(&[4, queries, keys], dtype)?;
-            // The last head has nothing to attend to.
-            let mut keep = added.gt(0)?;
-            keep.assign(s![3, .., ..], &Tensor::zeros([1], DType::Bool, &Device::cpu())?)?;
-            check(device, &[&q, &k, &v], &[kernel], |x| {
-                x[0].attention(&x[1], &x[2], Attention::default().causal(true))
-            })?;
-            for mask in [&added, &keep] {
-                check(device, &[&q, &k, &v, mask], &[kernel], |x| {
-                    x[0].attention(&x[1], &x[2], Attention::default().mask(&x[3]))
-                })?;
-            }
-        }
-        let wide = random(&[1, 1, 2, 130], F32)?;
-        check(device, &[&wide], &[SHADER], |x| x[0].attention(&x[0], &x[0], Attention::default()))
-    });
-}

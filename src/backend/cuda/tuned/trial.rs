@@ -6,8 +6,8 @@
 
 use std::sync::Mutex;
 
-use super::BoundOp;
 use super::source::Specialisation;
+use super::{BoundOp, attention};
 use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
 use crate::backend::cuda::Cuda;
@@ -68,6 +68,18 @@ pub(super) fn passes(
         }
         outcome => outcome.map(|()| true),
     })
+}
+
+/// What `doctor` says of the matrix units. It tries one kernel, and names each kernel that has failed on this GPU.
+pub(in crate::backend::cuda) fn describe(cuda: &Cuda) -> String {
+    match attention::try_matrix_units(cuda) {
+        Err(fault) => format!("not tried: {fault}"),
+        Ok(None) => "none that our kernels can use".into(),
+        Ok(Some(_)) => match &lock(&cuda.context.trials.failures)[..] {
+            [] => "in use, since a trial launch gave the right answer".into(),
+            failures => format!("slower kernels take their place, since {}", failures.join(", and ")),
+        },
+    }
 }
 
 fn run(cuda: &Cuda, tuning: &CudaTuning, op: &Op, launch: impl FnOnce(&BoundOp) -> Result<()>) -> Result<()> {
