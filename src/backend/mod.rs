@@ -6,6 +6,8 @@ pub(crate) mod adapter;
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
 mod alarm;
 pub(crate) mod clock;
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+mod code_cache;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;

@@ -12,6 +12,7 @@ mod faults;
 #[cfg(feature = "wgpu-31")]
 mod interop;
 mod leases;
+mod pipeline_cache;
 mod pool;
 mod selectors;
 mod shim;
@@ -62,6 +63,8 @@ fn main() -> std::process::ExitCode {
         faults::an_assign_of_many_submissions_needs_no_more_memory_once_it_has_begun,
         faults::a_kernel_that_the_driver_cannot_compile_is_a_kernel_error,
         faults::auto_moves_on_from_a_gpu_that_does_not_work,
+        pipeline_cache::a_later_process_gets_intact_code_and_never_a_damaged_or_foreign_file,
+        pipeline_cache::a_driver_that_keeps_no_code_leaves_no_files_and_an_unusable_folder_is_no_fault,
         silent::a_dropped_submission_loses_the_device_and_gives_no_stale_data,
         silent::each_command_buffer_may_be_dropped_alone,
         silent::cooperative_matrices_are_not_used_if_the_driver_only_claims_them,

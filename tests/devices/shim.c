@@ -8,7 +8,8 @@
 // are left out of their submission, which then succeeds, as a failed one does on Metal.
 //
 // Each logged call appends a letter to the file `calls` in that folder: c for a new device, b for a new buffer, f for a
-// freed buffer, d for a dispatch, s for a submission, w for a wait, and x for a dropped command buffer.
+// freed buffer, d for a dispatch, s for a submission, w for a wait, x for a dropped command buffer, and h or m for a
+// pipeline cache that is made with or without data. With SHIM_CACHES_CODE, a pipeline cache has some data to give.
 //
 // Four variables inject other faults. SHIM_MISCOMPILE names an entry point whose float additions become subtractions.
 // SHIM_MISREPORT_SUBGROUPS makes `subgroup_size` give the number of subgroups. SHIM_CRASH makes the driver crash as it
@@ -190,6 +191,25 @@ static int vkCreateShaderModule(void *device, ShaderInfo *given, void *allocator
     return result;
 }
 
+static const char CACHED_CODE[64] = "what a driver would keep, after Vulkan's header";
+
+typedef struct { uint32_t type; void *next; uint32_t flags; size_t bytes; void *data; } CacheInfo;
+
+static int (*real_vkCreatePipelineCache)(void *, CacheInfo *, void *, void *);
+static int vkCreatePipelineCache(void *device, CacheInfo *info, void *allocator, void *cache) {
+    note(info->bytes ? 'h' : 'm');
+    if (info->bytes && (info->bytes != sizeof CACHED_CODE || memcmp(info->data, CACHED_CODE, info->bytes))) abort();
+    return real_vkCreatePipelineCache(device, &(CacheInfo){info->type}, allocator, cache);
+}
+
+static int (*real_vkGetPipelineCacheData)(void *, uint64_t, size_t *, void *);
+static int vkGetPipelineCacheData(void *device, uint64_t cache, size_t *bytes, void *data) {
+    if (!getenv("SHIM_CACHES_CODE")) return real_vkGetPipelineCacheData(device, cache, bytes, data);
+    *bytes = sizeof CACHED_CODE;
+    if (data) memcpy(data, CACHED_CODE, *bytes);
+    return 0;
+}
+
 enum { NVIDIA = 0x10de, DISCRETE_GPU = 2, PCI_BUS_INFO = 1000212000 };
 
 typedef struct { uint32_t api_version, driver_version, vendor, model, kind; } Properties;
@@ -252,6 +272,8 @@ static void *intercept(const char *name, void *real) {
     WRAP(vkCreateBuffer)
     WRAP(vkDestroyBuffer)
     WRAP(vkCreateShaderModule)
+    WRAP(vkCreatePipelineCache)
+    WRAP(vkGetPipelineCacheData)
     WRAP(vkCmdDispatch)
     WRAP(vkQueueSubmit)
     WRAP(vkWaitSemaphores)

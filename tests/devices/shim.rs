@@ -71,6 +71,11 @@ impl Calls {
         self.0.matches('f').count()
     }
 
+    /// How many pipeline caches were made with data, and how many without.
+    pub fn pipeline_caches(&self) -> (usize, usize) {
+        (self.0.matches('h').count(), self.0.matches('m').count())
+    }
+
     pub fn command_buffers_dropped(&self) -> usize {
         self.0.matches('x').count()
     }

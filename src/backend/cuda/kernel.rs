@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUfunc_st, CUfunction, CUfunction_attribute, CUmod_st};
 
-use super::cache;
 use super::code::Code;
 use super::context::{Context, Raw};
 use super::emit::OPTIONS;
@@ -17,10 +16,12 @@ use super::memo::Memo;
 use super::probe::Functions;
 use super::stream::{Garbage, Stream};
 use crate::Result;
+use crate::backend::code_cache::CodeCache;
 use crate::error::error;
 
 /// Compiled cubins, keyed by [`Context::key`]. GPUs of the same architecture share them.
 static CUBINS: Memo<String, Arc<[u8]>> = Memo::new();
+static CUBIN_FILES: CodeCache = CodeCache::new("cubins-1", "cubin");
 
 /// A loaded cubin with one function. Dropping it unloads it, so a stream launches it only through a [`LoadedKernel`].
 pub(super) struct Module {
@@ -92,14 +93,14 @@ impl Context {
             let key = self.key(source);
             let mut loaded = None;
             let cubin = CUBINS.get_or_make(key.as_str(), || {
-                if let Some(cubin) = cache::read(&key)
+                if let Some(cubin) = CUBIN_FILES.read(&key)
                     && let Ok(module) = self.load(name, entry, &cubin)
                 {
                     loaded = Some(module);
                     return Ok(cubin.into());
                 }
                 let cubin = self.nvrtc.compile(name, source, self.architecture)?;
-                cache::write(&key, &cubin);
+                CUBIN_FILES.write(&key, &cubin);
                 Ok(cubin.into())
             })?;
             loaded.map_or_else(|| self.load(name, entry, &cubin), Ok)

@@ -4,7 +4,6 @@
 //! stream (`stream`). Some ops have faster paths, through cuBLAS or hand-written kernels (`tuned`). NVIDIA's libraries
 //! are loaded at run time (`probe`, `libraries`), so the program builds and starts without them.
 
-mod cache;
 mod code;
 mod context;
 mod download;

@@ -54,7 +54,7 @@ impl Driver {
         use wgpu::Features;
         let subgroups = Features::SUBGROUP | Features::SUBGROUP_BARRIER;
         let types = Features::SHADER_F64 | Features::SHADER_F16 | Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
-        let optional = types | subgroups | Features::TIMESTAMP_QUERY;
+        let optional = types | subgroups | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE;
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
             label: Some("wgtensor"),
             required_features: adapter.features() & optional,

@@ -1,6 +1,7 @@
 //! Compiles shaders to wgpu compute pipelines, and caches them for each driver device.
 
 mod aliases;
+mod cache;
 #[cfg(test)]
 mod hlsl_tests;
 mod matrix_bounds;
@@ -13,6 +14,7 @@ use naga::valid::Capabilities;
 use rustc_hash::FxHashMap;
 
 use self::aliases::without_aliases;
+use self::cache::CachedPipeline;
 use self::matrix_bounds::with_checked_matrices;
 use super::arguments::with_whole_pointers;
 use super::binder::MAX_BINDINGS;
@@ -136,6 +138,7 @@ impl Pipeline {
         // a tensor's data keep their bounds checks.
         let module =
             unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
+        let cached = CachedPipeline::load(device, shader);
         let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&pipeline_layout),
@@ -145,8 +148,9 @@ impl Pipeline {
                 zero_initialize_workgroup_memory: zeroes_workgroup_memory,
                 ..Default::default()
             },
-            cache: None,
+            cache: cached.as_ref().map(|cached| &cached.raw),
         });
+        cached.into_iter().for_each(CachedPipeline::store);
         Self {
             id: shader.id,
             name: shader.source.name().into(),
