@@ -91,10 +91,21 @@ pub(crate) struct GpuOptions<'a> {
     /// The value of `WGTENSOR_TUNING`, which overrides the adapter's row of the tuning table. A portable device ignores
     /// it.
     pub tuning: &'a str,
-    /// Only CUDA reads `tf32`, `bf16` and `cublas`.
+    /// Only CUDA reads this field and those that follow.
     pub tf32: bool,
     pub bf16: bool,
     pub cublas: bool,
+    pub replay: Replay,
+}
+
+/// Which work a CUDA device launches as graphs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Replay {
+    #[default]
+    Repeated,
+    Never,
+    /// Even a single kernel, from its second launch on. Only the tests want this.
+    Eager,
 }
 
 /// The processor's brand string from CPUID, or a name made from the architecture where there is none.

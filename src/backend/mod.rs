@@ -44,6 +44,11 @@ impl Handle {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// A number that stays the same while the object lives, and that no other live object has.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub fn get<T: Any>(&self) -> Result<&T> {
         self.0
             .downcast_ref()

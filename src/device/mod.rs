@@ -115,9 +115,9 @@ impl Settings {
 impl Device {
     fn new(info: DeviceInfo, backend: Box<dyn Backend>, settings: Settings) -> Self {
         let core = Core {
+            pool: Arc::new(memory::Pool::new(settings.memory_limit, info.api == Api::Cpu)),
             info,
             backend,
-            pool: Arc::new(memory::Pool::new(settings.memory_limit)),
             settings,
             packed_copies: workspace::PackedCopies::default(),
             programs: programs::Programs::new(),

@@ -5,6 +5,7 @@
 
 mod cache;
 mod faults;
+mod graphs;
 mod libraries;
 mod matrices;
 mod picking;
@@ -96,6 +97,22 @@ fn main() -> std::process::ExitCode {
         stream::an_allocation_refused_during_the_apps_graph_capture_does_not_lose_the_device,
         stream::trim_frees_all_that_is_idle_with_work_still_queued_on_it,
         stream::portable_has_no_f64_and_webgpus_largest_buffer,
+        graphs::a_repeated_model_is_four_graph_launches_with_nothing_updated,
+        graphs::a_decoding_step_is_four_graph_launches_as_its_cache_grows,
+        graphs::a_loop_that_never_waits_replays_too,
+        graphs::a_run_that_stops_early_or_goes_another_way_loses_nothing,
+        graphs::a_small_upload_is_a_node_and_a_large_one_keeps_its_order,
+        graphs::a_graph_follows_memory_that_was_freed_and_allocated_again,
+        graphs::trim_frees_graphs_modules_and_memory_that_held_commands_use,
+        graphs::a_graph_that_fails_is_launched_directly,
+        graphs::a_held_launch_that_runs_out_of_memory_runs_later,
+        graphs::a_failure_that_comes_after_its_op_loses_the_device,
+        graphs::a_trace_and_an_async_read_see_the_held_commands,
+        graphs::threads_that_share_a_device_replay_and_wait_at_once,
+        graphs::the_graphs_are_bounded_and_go_with_their_device,
+        graphs::a_graph_keeps_to_the_work_budget,
+        graphs::graphs_can_be_turned_off_and_need_no_newer_driver,
+        graphs::every_kernel_starts_early_on_sm_90_and_none_before,
         threads::two_gpus_used_in_turn_are_read_and_dropped_on_a_new_thread,
         threads::tensors_cross_between_gpus_only_by_to_device,
         threads::the_apps_own_context_stays_current,

@@ -17,6 +17,14 @@ int cuStreamSynchronize(void*);
 int cuModuleLoadData(void**, const char*);
 int cuModuleGetFunction(void**, void*, const char*);
 int cuLaunchKernel(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**);
+int cuStreamCreate(void**, unsigned);
+int cuStreamBeginCapture_v2(void*, int);
+int cuStreamGetCaptureInfo_v3(void*, int*, void*, void*, void* const**, const void**, size_t*);
+int cuStreamEndCapture(void*, void**);
+int cuGraphInstantiateWithFlags(void**, void*, unsigned long long);
+int cuGraphExecKernelNodeSetParams_v2(void*, void*, const void*);
+int cuGraphLaunch(void*, void*);
+int cuGraphDestroy(void*);
 int nvrtcCreateProgram(void**, const char*, const char*, int, const char**, const char**);
 int nvrtcCompileProgram(void*, int, const char**);
 int nvrtcGetProgramLog(void*, char*);
@@ -35,8 +43,8 @@ static void check(int code) {
     exit(0);
 }
 
-// Runs `body` on 64 threads, with `x` the buffer and `t` the thread's index.
-static void launch(const char* body, const char* architecture, float* x, unsigned grid_y) {
+// Runs `body` on 64 threads, with `x` the buffer and `t` the thread's index. Returns the function.
+static void* launch(const char* body, const char* architecture, float* x, unsigned grid_y, void* stream = nullptr) {
     static char source[4096], option[64], image[1 << 20];
     snprintf(source, sizeof source,
              "extern \"C\" __global__ void __launch_bounds__(64) scenario(float* x) {\nint t = threadIdx.x;\n%s\n}", body);
@@ -51,7 +59,41 @@ static void launch(const char* body, const char* architecture, float* x, unsigne
     check(architecture[0] == 's' ? nvrtcGetCUBIN(program, image) : nvrtcGetPTX(program, image));
     check(cuModuleLoadData(&module, image));
     check(cuModuleGetFunction(&function, module, "scenario"));
-    check(cuLaunchKernel(function, 1, grid_y, 1, 64, 1, 1, 0, nullptr, arguments, nullptr));
+    check(cuLaunchKernel(function, 1, grid_y, 1, 64, 1, 1, 0, stream, arguments, nullptr));
+    return function;
+}
+
+// Captures a kernel that adds 10 to `x`, and launches the graph. Then updates it to add 10 to another buffer, and
+// launches it again. `mistake` names a rule to break on the way.
+static void replay(const char* mistake, float* x) {
+    auto is = [&](const char* name) { return strcmp(mistake, name) == 0; };
+    void *stream, *graph, *exec, *const *nodes;
+    const void* edges;
+    float* other;
+    int status;
+    size_t count;
+    check(cuStreamSynchronize(nullptr));
+    check(cuMemAlloc_v2(&other, 256));
+    check(cuStreamCreate(&stream, 1));
+    check(cuStreamBeginCapture_v2(stream, 2));
+    void* function = launch("x[t] += 10;", "sm_86", x, 1, stream);
+    check(cuStreamGetCaptureInfo_v3(stream, &status, nullptr, nullptr, &nodes, &edges, &count));
+    void *node = nodes[0], *arguments[] = {&other};
+    if (is("wait")) check(cuStreamSynchronize(stream));
+    if (is("copy")) check(cuMemcpyHtoDAsync_v2(x, (float*)&status, 4, stream));
+    check(cuStreamEndCapture(stream, &graph));
+    check(cuGraphInstantiateWithFlags(&exec, graph, 0));
+    check(cuGraphLaunch(exec, stream));
+    if (is("destroyed")) check(cuGraphDestroy(graph));
+    struct {
+        void* function;
+        unsigned shape[7];
+        void **arguments, *unused[3];
+    } parameters = {function, {1, 1, 1, 64, 1, 1, 0}, arguments, {}};
+    check(cuGraphExecKernelNodeSetParams_v2(exec, is("foreign-node") ? graph : node, &parameters));
+    if (is("freed")) check(cuMemFree_v2(other));
+    check(cuGraphLaunch(exec, stream));
+    check(cuStreamSynchronize(stream));
 }
 
 // Squares the 2 by 2 matrix at `x + 4` into `x`.
@@ -82,6 +124,7 @@ int main(int count, char** words) {
     if (is("kernel")) launch(words[2], count > 3 ? words[3] : "sm_86", x, 1);
     if (is("foreign-pointer") || is("tall-grid")) launch("", "sm_86", x, is("tall-grid") ? 65536 : 1);
     if (is("gemm")) square(x, atoi(words[2]), atoi(words[3]));
+    if (is("graph")) replay(words[2], x);
     float read[4] = {-1, -1, -1, -1};
     check(cuMemcpyDtoHAsync_v2(read, x, sizeof read, nullptr));
     if (!is("no-wait")) check(cuStreamSynchronize(nullptr));

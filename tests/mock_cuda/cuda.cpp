@@ -2,6 +2,7 @@
 // separate ones.
 
 #include "driver/devices.h"
+#include "driver/graphs.h"
 #include "driver/memory.h"
 #include "driver/modules.h"
 #include "driver/streams.h"

@@ -8,7 +8,8 @@ use wgtensor::testing::check_close;
 use crate::expected::{expected_tensor, expected_value};
 
 pub fn register(suite: &mut Suite) {
-    let targets = [[Target::Cpu, Target::CpuUntuned, Target::Vulkan], Target::CUDAS].concat();
+    let targets =
+        [Target::Cpu, Target::CpuUntuned, Target::Vulkan, Target::Cuda, Target::CudaNoCublas, Target::CudaUntuned];
     tests_on!(suite, &targets; embeddings_of_a_padded_batch_match_pytorch);
     tests_on!(suite, [Target::Cpu]; a_text_longer_than_the_model_takes_is_cut);
 }

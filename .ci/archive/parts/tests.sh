@@ -9,7 +9,7 @@ test_variables=(CI=true WGTENSOR_TEST_ROOT="$here/data" WGTENSOR_TEST_SCRATCH="$
 # The number of tests in a batch, which is enough to repay the time that the driver takes to start.
 declare -A batch_sizes=([ops]=16 [onnx]=100 [kernels]=8 [devices]=4)
 # Each API's targets, the most important first.
-declare -A targets=([cuda]="cuda cuda-no-cublas cuda-untuned" [vulkan]="vulkan vulkan-portable")
+declare -A targets=([cuda]="cuda cuda-graphs cuda-no-cublas cuda-untuned" [vulkan]="vulkan vulkan-portable")
 # A test that takes more seconds than this counts as hung.
 test_timeout=60
 most_workers=8

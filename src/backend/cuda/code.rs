@@ -17,9 +17,15 @@ pub(super) struct Code(u32);
 
 impl Code {
     pub const SUCCESS: Self = Self(0);
+    pub const INVALID_VALUE: Self = Self(1);
     pub const OUT_OF_MEMORY: Self = Self(2);
     pub const NO_DEVICE: Self = Self(100);
     pub const NOT_READY: Self = Self(600);
+    pub const CAPTURE_INVALIDATED: Self = Self(901);
+
+    pub fn ok(self) -> Result<(), Self> {
+        if self == Self::SUCCESS { Ok(()) } else { Err(self) }
+    }
 
     /// Whether the driver rejected one kernel or launch, and the context still works.
     pub fn is_refusal(self) -> bool {
@@ -82,6 +88,7 @@ impl Code {
             802 => "the system is not ready",
             803 => "the driver's library and its kernel module are of different versions",
             804 => "this GPU cannot use a forward-compatibility driver",
+            900..=908 => "the capture of a CUDA graph forbids it",
             999 => "the driver failed, and does not know why",
             _ => "an unknown failure",
         }

@@ -7,8 +7,9 @@ use std::task::{Context, Poll};
 
 use cudarc::driver::sys::CUdeviceptr;
 
+use super::fence::Fence;
 use super::memory::Pinned;
-use super::stream::{Fence, Stream};
+use super::stream::Stream;
 use crate::Result;
 use crate::backend::alarm::Alarm;
 use crate::backend::{Readback, expect_room};
@@ -74,8 +75,8 @@ impl Download {
             let chunk = staging.take(stream, length)?;
             // SAFETY: the caller guarantees the source range. The staging buffer holds at least `length` bytes, and is
             // freed only after a wait for the stream.
-            stream.context.call("a download", |driver| unsafe {
-                (driver.cuMemcpyDtoHAsync_v2)(chunk.start().cast(), source + offset as u64, length, stream.raw())
+            stream.copy("a download", 0, |driver, stream| unsafe {
+                (driver.cuMemcpyDtoHAsync_v2)(chunk.start().cast(), source + offset as u64, length, stream)
             })?;
             chunks.push((chunk, stream.fence()?));
         }
@@ -93,7 +94,7 @@ impl Readback for Download {
             return Poll::Ready(());
         }
         let fence = Arc::clone(fence);
-        self.alarm.set(&self.stream.context.alarms, context.waker(), move || drop(fence.wait()));
+        self.alarm.set(&self.stream.context.alarms, context.waker(), move || drop(fence.sleep()));
         Poll::Pending
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
 use super::Cuda;
-use super::stream::Fence;
+use super::fence::Fence;
 use crate::Result;
 use crate::backend::clock::{Clock, Lap};
 use crate::sync::lock;

@@ -6,6 +6,7 @@
 use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudarc::driver::sys::{CUfunc_st, CUfunction, CUfunction_attribute, CUmod_st};
 
@@ -13,6 +14,7 @@ use super::code::Code;
 use super::context::{Context, Raw};
 use super::emit::OPTIONS;
 use super::memo::Memo;
+use super::overlap;
 use super::probe::Functions;
 use super::stream::{Garbage, Stream};
 use crate::Result;
@@ -28,6 +30,10 @@ pub(super) struct Module {
     context: &'static Context,
     raw: Raw<CUmod_st>,
     function: Raw<CUfunc_st>,
+    /// No other module of this process has had, or will have, the same.
+    pub id: u64,
+    /// Whether the kernel begins with [`overlap`]'s wait.
+    pub may_start_early: bool,
 }
 
 /// A stream's reference to a module. It keeps the module loaded until the stream has finished its launches.
@@ -36,14 +42,15 @@ pub(super) struct LoadedKernel {
     pub name: String,
     /// The dynamic shared memory that each launch gives a block.
     pub shared_bytes: u32,
-    module: Arc<Module>,
+    pub module: Arc<Module>,
     stream: Arc<Stream>,
 }
 
 impl LoadedKernel {
     /// Compiles and loads `source`, whose only kernel is named `entry`.
     pub fn new(stream: &Arc<Stream>, name: &str, entry: &str, source: &str) -> Result<Self> {
-        let module = stream.context.module(name, entry, source)?;
+        let with_wait = stream.overlaps_kernels.then(|| overlap::with_wait(source)).flatten();
+        let module = stream.context.module(name, entry, with_wait.as_deref().unwrap_or(source), with_wait.is_some())?;
         Ok(Self { name: name.into(), shared_bytes: 0, module, stream: Arc::clone(stream) })
     }
 
@@ -52,16 +59,19 @@ impl LoadedKernel {
         if bytes > 0 {
             let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             // SAFETY: `self` keeps the function's module loaded.
-            let allow =
-                |driver: &Functions| unsafe { (driver.cuFuncSetAttribute)(self.function(), attribute, bytes as i32) };
+            let allow = |driver: &Functions| unsafe {
+                (driver.cuFuncSetAttribute)(self.module.function(), attribute, bytes as i32)
+            };
             self.stream.context.acquire("giving a kernel its shared memory", allow)?;
         }
         self.shared_bytes = bytes;
         Ok(self)
     }
+}
 
+impl Module {
     pub fn function(&self) -> CUfunction {
-        self.module.function.0
+        self.function.0
     }
 }
 
@@ -87,14 +97,14 @@ impl Context {
         CUBINS.clear();
     }
 
-    fn module(&'static self, name: &str, entry: &str, source: &str) -> Result<Arc<Module>> {
+    fn module(&'static self, name: &str, entry: &str, source: &str, may_start_early: bool) -> Result<Arc<Module>> {
         self.modules.get_or_make(source, || {
             crate::kernel::dump(name, "cu", source);
             let key = self.key(source);
             let mut loaded = None;
             let cubin = CUBINS.get_or_make(key.as_str(), || {
                 if let Some(cubin) = CUBIN_FILES.read(&key)
-                    && let Ok(module) = self.load(name, entry, &cubin)
+                    && let Ok(module) = self.load(name, entry, &cubin, may_start_early)
                 {
                     loaded = Some(module);
                     return Ok(cubin.into());
@@ -103,7 +113,7 @@ impl Context {
                 CUBIN_FILES.write(&key, &cubin);
                 Ok(cubin.into())
             })?;
-            loaded.map_or_else(|| self.load(name, entry, &cubin), Ok)
+            loaded.map_or_else(|| self.load(name, entry, &cubin, may_start_early), Ok)
         })
     }
 
@@ -114,7 +124,7 @@ impl Context {
         format!("NVRTC {} of {size} bytes, sm_{}, {OPTIONS:?}\n{source}", nvrtc.version, self.architecture)
     }
 
-    fn load(&'static self, name: &str, entry: &str, cubin: &[u8]) -> Result<Arc<Module>> {
+    fn load(&'static self, name: &str, entry: &str, cubin: &[u8], may_start_early: bool) -> Result<Arc<Module>> {
         let entry = CString::new(entry).map_err(|_| error!(Kernel, "{name}: its name has a NUL in it"))?;
         // The driver reads the ELF's fields in place, so the image must be aligned to 8 bytes.
         let mut image = vec![0u64; cubin.len().div_ceil(8)];
@@ -141,6 +151,8 @@ impl Context {
             .with_fix("update the driver, or install the NVRTC of its version"));
         }
         self.check_acquired("loading a kernel", code)?;
-        Ok(Arc::new(Module { context: self, raw: Raw(module), function: Raw(function) }))
+        static LOADED: AtomicU64 = AtomicU64::new(0);
+        let id = LOADED.fetch_add(1, Ordering::Relaxed);
+        Ok(Arc::new(Module { context: self, raw: Raw(module), function: Raw(function), id, may_start_early }))
     }
 }

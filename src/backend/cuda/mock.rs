@@ -24,7 +24,9 @@ pub(super) fn calls_of<T>(work: impl FnOnce() -> crate::Result<T>) -> crate::Res
     let read = || std::fs::read_to_string(env::var_os(LOG).unwrap()).unwrap();
     let before = read().len();
     let result = work()?;
-    let is_call = |line: &&str| line.starts_with("cuLaunchKernel") || line.starts_with("cublasLtMatmul ");
+    let is_upload = |line: &str| line.contains("kernel=store_words");
+    let is_call =
+        |line: &&str| line.starts_with("cuLaunchKernel") && !is_upload(line) || line.starts_with("cublasLtMatmul ");
     Ok((result, read()[before..].lines().filter(is_call).map(String::from).collect()))
 }
 

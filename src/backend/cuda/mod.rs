@@ -1,16 +1,20 @@
 //! The CUDA backend.
 //!
 //! A shader is translated to CUDA C (`emit`), compiled by NVRTC (`nvrtc`, `kernel`) and launched on the device's one
-//! stream (`stream`). Some ops have faster paths, through cuBLAS or hand-written kernels (`tuned`). NVIDIA's libraries
+//! stream (`stream`, `queue`). Work that repeats is launched as CUDA graphs (`runs`, `graph`).
+//! Some ops have faster paths, through cuBLAS or hand-written kernels (`tuned`). NVIDIA's libraries
 //! are loaded at run time (`probe`, `libraries`), so the program builds and starts without them.
 
 mod code;
+mod command;
 mod context;
 mod download;
 mod emit;
 mod events;
 mod exit;
+mod fence;
 mod gpus;
+mod graph;
 mod kernel;
 mod libraries;
 mod matrices;
@@ -19,26 +23,31 @@ mod memory;
 #[cfg(test)]
 mod mock;
 mod nvrtc;
+mod overlap;
 mod probe;
+mod queue;
+mod runs;
 mod stream;
 mod stub;
 mod tuned;
 mod upload;
 
-use std::ffi::c_void;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use self::code::Code;
+use self::command::{Arguments, Command};
 use self::context::Context;
 use self::download::{Download, DownloadBuffers};
 pub(crate) use self::gpus::{adapters, why_no_adapter};
 use self::kernel::LoadedKernel;
 use self::memory::{Allocation, Pinned};
 pub(crate) use self::probe::driver_file;
+use self::runs::Policy;
 use self::stream::Stream;
 use self::upload::{CHUNK_BYTES, Uploads};
-use super::adapter::{Adapter, DeviceKind, GpuOptions};
+use super::adapter::{Adapter, DeviceKind, GpuOptions, Replay};
 use super::clock::Clock;
 use super::{Backend, Binding, Dispatch, Executable, Memory, Readback, Workspace, portable};
 use crate::Result;
@@ -121,11 +130,16 @@ impl Cuda {
             limits.f64 = false;
             limits.tuning = Tuning::PLAIN;
         }
+        let policy = match options.replay {
+            Replay::Repeated => Policy::REPEATED,
+            Replay::Never => Policy::NEVER,
+            Replay::Eager => Policy::EAGER,
+        };
         Ok(Self {
             tuned: tuned::TunedState::new(options.cublas),
             laps: Mutex::default(),
             context,
-            stream: Stream::new(context, limits.work_budget)?,
+            stream: Stream::new(context, limits.work_budget, policy)?,
             limits,
             portable: options.portable,
             tf32: options.tf32 || options.bf16,
@@ -151,33 +165,34 @@ impl Cuda {
     /// Queues a kernel whose cost is `work`.
     ///
     /// # Safety
-    /// `arguments` must point to a value for each of the kernel's parameters. With those values, the kernel must access
+    /// `arguments` must hold a value for each of the kernel's parameters. With those values, the kernel must access
     /// only this device's live allocations.
     unsafe fn launch_kernel(
         &self,
         kernel: &LoadedKernel,
         grid: [u32; 3],
         block: u32,
-        arguments: &mut [*mut c_void],
+        arguments: Arguments,
         work: u64,
     ) -> Result<()> {
-        let ([x, y, z], stream, extra) = (grid, self.stream.raw(), std::ptr::null_mut());
-        let (shared, arguments) = (kernel.shared_bytes, arguments.as_mut_ptr());
-        let code = self.timed(|| {
-            // SAFETY: `kernel` keeps its module loaded until the stream has run it. The caller guarantees the
-            // arguments, which the driver copies before it returns.
-            self.context.with_current(|driver| unsafe {
-                (driver.cuLaunchKernel)(kernel.function(), x, y, z, block, 1, 1, shared, stream, arguments, extra)
-            })
-        })?;
+        // SAFETY: the caller guarantees the arguments, and `kernel` keeps its module loaded until the stream has run it.
+        let code = unsafe { self.submit(Command::launch(kernel, grid, block, arguments, work))? };
         ensure!(
             !code.is_refusal(),
             Unsupported,
             "{}: cannot launch {grid:?} workgroups of {block} threads: {code}; use smaller ones",
             kernel.name
         );
-        self.context.check("a launch", code)?;
-        self.stream.count(work)
+        self.context.check("a launch", code)
+    }
+
+    /// As [`Stream::submit`], and it times the command if a trace is being taken.
+    ///
+    /// # Safety
+    /// As for that method.
+    unsafe fn submit(&self, command: Command) -> Result<Code> {
+        // SAFETY: the caller guarantees the command.
+        self.timed(|| unsafe { self.stream.submit(command) })
     }
 }
 
@@ -199,9 +214,8 @@ impl Backend for Cuda {
                 self.pace()?;
             }
             // SAFETY: `piece` is at most one chunk, and `address` has checked that all of `data` fits in this stream's
-            // allocation.
+            // allocation, whose size is a multiple of a word.
             unsafe { lock(&self.uploads).send(&self.stream, target, piece)? };
-            self.stream.count(piece.len() as u64 * Limits::ELEMENT_WORK)?;
         }
         Ok(())
     }
@@ -242,19 +256,19 @@ impl Backend for Cuda {
             (true, None) => self.load_shader(shader, true).map(|loaded| in_place.get_or_init(|| loaded))?,
         };
         let threads = shader.entry().workgroup_size.iter().product();
-        let mut uniform = vec![0u128; (shader.uniform_bytes as usize).div_ceil(16).max(1)];
-        let words: &mut [u32] = bytemuck::cast_slice_mut(&mut uniform);
+        let (uniform, buffers) = (2 * (shader.uniform_bytes as usize).div_ceil(16).max(1), 2 * shader.writable.len());
+        let mut values = Vec::with_capacity(uniform + buffers);
+        values.resize(uniform, 0_u64);
+        let words: &mut [u32] = bytemuck::cast_slice_mut(&mut values);
         words.iter_mut().zip(dispatch.params).for_each(|(word, &param)| *word = param);
-        let mut buffers = Vec::with_capacity(2 * shader.writable.len());
         for binding in dispatch.bindings {
-            buffers.extend([self.address(binding)?, (binding.bytes.end - binding.bytes.start) / 4]);
+            values.extend([self.address(binding)?, (binding.bytes.end - binding.bytes.start) / 4]);
         }
-        let values = buffers.iter_mut().map(|value| std::ptr::from_mut(value).cast());
-        let mut arguments: Vec<*mut c_void> = [uniform.as_mut_ptr().cast()].into_iter().chain(values).collect();
+        let arguments = Arguments { values, starts: std::iter::once(0).chain(uniform..uniform + buffers).collect() };
         // SAFETY: the translator declares the uniform and then a pointer and a length for each buffer, as built here.
         // `address` has checked each binding, and translated code checks every access against its length, except in
         // those of the library's shaders whose indices the tests in checked mode show to be in bounds.
-        unsafe { self.launch_kernel(kernel, dispatch.grid, threads, &mut arguments, dispatch.work) }
+        unsafe { self.launch_kernel(kernel, dispatch.grid, threads, arguments, dispatch.work) }
     }
 
     fn tuned(&self, op: &Op, inputs: &[Binding], outputs: &[Binding], workspace: &dyn Workspace) -> Result<bool> {
@@ -312,6 +326,7 @@ impl Backend for Cuda {
     fn trim(&self) {
         *lock(&self.uploads) = Uploads::default();
         self.staging.trim();
+        self.stream.forget_graphs();
         // If this wait finds the device lost, the context keeps that error for the next call.
         drop(self.synchronize());
     }

@@ -26,13 +26,13 @@ const NAMES: &[&str] = match cfg!(windows) {
 const OLDEST_MAJOR: u32 = 12;
 
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*);)*) => {
+    (struct $table:ident; $($name:ident($($argument:ty),*);)*) => {
         #[allow(non_snake_case)]
-        pub(super) struct Functions {
+        pub(super) struct $table {
             $(pub $name: unsafe extern "system" fn($($argument),*) -> Code,)*
         }
 
-        impl Functions {
+        impl $table {
             fn find(library: &Library) -> Result<Self> {
                 // The build fails unless each signature is the one in NVIDIA's header.
                 $(let _: unsafe fn($($argument),*) -> sys::CUresult = sys::$name;)*
@@ -44,6 +44,7 @@ macro_rules! functions {
 }
 
 functions! {
+    struct Functions;
     cuInit(c_uint);
     cuDriverGetVersion(*mut c_int);
     cuDeviceGetCount(*mut c_int);
@@ -76,6 +77,22 @@ functions! {
         CUfunction, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, CUstream,
         *mut *mut c_void, *mut *mut c_void
     );
+    cuLaunchKernelEx(*const sys::CUlaunchConfig, CUfunction, *mut *mut c_void, *mut *mut c_void);
+}
+
+functions! {
+    struct GraphFunctions;
+    cuStreamBeginCapture_v2(CUstream, sys::CUstreamCaptureMode);
+    cuStreamGetCaptureInfo_v3(
+        CUstream, *mut sys::CUstreamCaptureStatus, *mut u64, *mut sys::CUgraph, *mut *const sys::CUgraphNode,
+        *mut *const sys::CUgraphEdgeData, *mut usize
+    );
+    cuStreamEndCapture(CUstream, *mut sys::CUgraph);
+    cuGraphInstantiateWithFlags(*mut sys::CUgraphExec, sys::CUgraph, u64);
+    cuGraphExecKernelNodeSetParams_v2(sys::CUgraphExec, sys::CUgraphNode, *const sys::CUDA_KERNEL_NODE_PARAMS);
+    cuGraphLaunch(sys::CUgraphExec, CUstream);
+    cuGraphExecDestroy(sys::CUgraphExec);
+    cuGraphDestroy(sys::CUgraph);
 }
 
 /// `cuEventElapsedTime`, which CUDA 12.8 gave a second version with the same signature.
@@ -87,6 +104,8 @@ pub(super) struct Driver {
     pub functions: Functions,
     /// This function is optional, since only a trace needs it.
     pub elapsed_time: Option<ElapsedTime>,
+    /// A driver for CUDA 12.3 or later has these. With an older one, every kernel is launched directly.
+    pub graphs: Option<GraphFunctions>,
     /// The newest version of CUDA that the driver supports.
     pub version: Version,
     pub path: &'static Path,
@@ -134,7 +153,7 @@ fn start() -> Result<Driver> {
     // SAFETY: both of the symbols that this is called with have the type `ElapsedTime`.
     let find = |name| unsafe { library.function(name).ok() };
     let elapsed_time = find("cuEventElapsedTime_v2").or_else(|| find("cuEventElapsedTime"));
-    Ok(Driver { functions, elapsed_time, version, path, is_empty })
+    Ok(Driver { functions, elapsed_time, graphs: GraphFunctions::find(library).ok(), version, path, is_empty })
 }
 
 fn load() -> Result<Library> {

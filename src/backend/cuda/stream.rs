@@ -1,50 +1,38 @@
-//! One device's CUDA stream: it bounds the work in flight, and frees dropped memory once the GPU is done with it.
+//! One device's CUDA stream: it orders the device's work, and frees dropped memory once the GPU is done with it.
 //!
-//! Queued commands are counted in batches of about one work budget, each of which ends with a fence. Between ops,
-//! [`Stream::pace`] waits if too many batches are in flight.
+//! Kernels and cuBLAS calls go through the stream's [`Queue`], which may hold them back for a graph. Every other use of
+//! the stream first flushes that queue, so all work takes effect in the order of its calls.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-use cudarc::driver::sys::{CUdeviceptr, CUevent_flags, CUevent_st, CUstream, CUstream_flags, CUstream_st};
+use cudarc::driver::sys::{CUdeviceptr, CUstream, CUstream_flags, CUstream_st};
 
 use super::code::Code;
+use super::command::Command;
 use super::context::{Context, Raw};
+use super::fence::Fence;
 use super::kernel::Module;
+use super::overlap;
 use super::probe::Functions;
+use super::queue::Queue;
+use super::runs::Policy;
+use crate::Result;
 use crate::sync::lock;
-use crate::{Error, ErrorKind, Result};
-
-/// Enough batches in flight that the GPU never waits for the host. Chosen by reasoning, as are the next two constants.
-const MAX_IN_FLIGHT: usize = 3;
-/// The batches in flight must fit in the driver's queue of about a thousand commands, past which a launch blocks.
-const MAX_BATCH_COMMANDS: u32 = 128;
-/// A wait polls for this long before it blocks, since a sleeping thread wakes some tens of microseconds late.
-const SPIN: Duration = Duration::from_micros(500);
 
 pub(super) struct Stream {
     pub context: &'static Context,
     raw: Raw<CUstream_st>,
-    work_budget: u64,
-    progress: Mutex<Progress>,
+    /// Whether its kernels use programmatic dependent launch.
+    pub overlaps_kernels: bool,
+    queue: Mutex<Queue>,
     /// Dropped resources that wait to be freed, oldest first.
     garbage: Mutex<VecDeque<Garbage>>,
-    /// Held while garbage is freed, so that no thread concludes that the GPU is full while another is making room.
+    /// Held while a thread waits for the stream and frees garbage, so that no thread concludes that the GPU is full
+    /// while another is making room. A capture takes it too, since a stream that is capturing cannot be waited for.
     draining: Mutex<()>,
-}
-
-/// The work and commands in the current batch, and the fences of the earlier ones.
-#[derive(Default)]
-struct Progress {
-    work: u64,
-    commands: u32,
-    /// The fences of the latest batches, oldest first.
-    recent: VecDeque<Arc<Fence>>,
-    /// The fence to wait for before more work is queued.
-    overdue: Option<Arc<Fence>>,
 }
 
 /// A resource that was dropped. Freeing it makes the driver wait for the GPU, which a drop must not do.
@@ -57,7 +45,7 @@ pub(super) enum Garbage {
 }
 
 impl Stream {
-    pub fn new(context: &'static Context, work_budget: u64) -> Result<Arc<Self>> {
+    pub fn new(context: &'static Context, work_budget: u64, policy: Policy) -> Result<Arc<Self>> {
         let mut raw = null_mut();
         // A non-blocking stream neither waits for the app's default stream nor delays it.
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
@@ -66,58 +54,48 @@ impl Stream {
         Ok(Arc::new(Self {
             context,
             raw: Raw(raw),
-            work_budget,
-            progress: Mutex::default(),
+            overlaps_kernels: policy.graphs > 0 && context.architecture >= overlap::OLDEST_ARCHITECTURE,
+            queue: Mutex::new(Queue::new(context, Raw(raw), work_budget, policy)),
             garbage: Mutex::default(),
             draining: Mutex::default(),
         }))
     }
 
-    pub fn raw(&self) -> CUstream {
-        self.raw.0
+    /// Queues a command, or holds it back for a graph. If the driver or cuBLAS does not take it, the code says why.
+    /// After that, or an error, the command has not run.
+    ///
+    /// # Safety
+    /// A kernel's arguments must match its parameters, and the command must access only live allocations of this stream.
+    pub unsafe fn submit(&self, command: Command) -> Result<Code> {
+        // SAFETY: the caller guarantees the command. Its memory and its module are freed only by `drain`, which flushes
+        // the queue first.
+        unsafe { lock(&self.queue).submit(command, &self.draining) }
+    }
+
+    /// Whether a [copy](Self::copy) now would cut a run of commands in two.
+    pub fn is_within_a_run(&self) -> bool {
+        lock(&self.queue).runs.is_under_way()
+    }
+
+    /// Queues a copy that costs `work`, after everything that was submitted so far. `doing` names it in an error.
+    pub fn copy(&self, doing: &str, work: u64, copy: impl FnOnce(&Functions, CUstream) -> Code) -> Result<()> {
+        let mut queue = lock(&self.queue);
+        queue.end_run()?;
+        self.context.call(doing, |driver| copy(driver, self.raw.0))?;
+        queue.count(1, work)
     }
 
     /// A new fence, which completes when everything queued so far has run.
     pub fn fence(&self) -> Result<Arc<Fence>> {
-        self.record(Fence::new(self.context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?)
+        self.record(Fence::untimed(self.context)?)
     }
 
     /// Records `fence` after everything queued so far.
     pub fn record(&self, fence: Fence) -> Result<Arc<Fence>> {
-        // SAFETY: the event and the stream are alive, and of this context.
-        self.context.call("recording an event", |driver| unsafe { (driver.cuEventRecord)(fence.raw.0, self.raw.0) })?;
-        Ok(Arc::new(fence))
-    }
-
-    /// Counts one queued command and its work, and ends the batch if it is full.
-    pub fn count(&self, work: u64) -> Result<()> {
-        let mut progress = lock(&self.progress);
-        progress.work = progress.work.saturating_add(work);
-        progress.commands += 1;
-        if progress.work < self.work_budget && progress.commands < MAX_BATCH_COMMANDS {
-            return Ok(());
-        }
-        (progress.work, progress.commands) = (0, 0);
-        // The command is already queued, and an error about a missing resource would make the device queue it again. So
-        // if no fence can be made, we wait for the whole stream, and report only other errors.
-        let unless_short = |fault: Error| match fault.kind() {
-            ErrorKind::OutOfMemory | ErrorKind::DeviceUnavailable => Ok(()),
-            _ => Err(fault),
-        };
-        self.end_batch(&mut progress)
-            .or_else(|fault| unless_short(fault).and_then(|()| self.synchronize()))
-            .or_else(unless_short)
-    }
-
-    fn end_batch(&self, progress: &mut Progress) -> Result<()> {
-        let fence = self.fence()?;
-        // Windows holds commands back and submits many at once, under one watchdog timeout. A query submits them now.
-        fence.is_complete()?;
-        progress.recent.push_back(fence);
-        if progress.recent.len() > MAX_IN_FLIGHT {
-            progress.overdue = progress.recent.pop_front();
-        }
-        Ok(())
+        let mut queue = lock(&self.queue);
+        queue.end_run()?;
+        // SAFETY: the stream is alive, and captures only while its queue is locked.
+        unsafe { fence.record(self.raw.0) }
     }
 
     /// Waits until the work in flight is within bounds. If there is garbage, it waits for all work and frees that.
@@ -125,12 +103,17 @@ impl Stream {
         if !lock(&self.garbage).is_empty() {
             return self.synchronize();
         }
-        let Some(overdue) = lock(&self.progress).overdue.clone() else {
+        let Some(overdue) = lock(&self.queue).overdue.clone() else {
             return Ok(());
         };
         overdue.wait()?;
-        lock(&self.progress).overdue.take_if(|latest| Arc::ptr_eq(latest, &overdue));
+        lock(&self.queue).overdue.take_if(|latest| Arc::ptr_eq(latest, &overdue));
         Ok(())
+    }
+
+    /// Destroys the stream's graphs, and so releases their memory and their modules.
+    pub fn forget_graphs(&self) {
+        lock(&self.queue).runs.clear();
     }
 
     pub fn discard(&self, garbage: Garbage) {
@@ -147,6 +130,10 @@ impl Stream {
     fn drain(&self) -> Result<()> {
         let (context, _turn) = (self.context, lock(&self.draining));
         let due = lock(&self.garbage).len();
+        // A lost device runs nothing more, and its garbage is still freed.
+        if context.check_alive().is_ok() {
+            lock(&self.queue).end_run()?;
+        }
         // SAFETY: the stream is destroyed only at the end of `drop`, after the last call of `drain`.
         let wait = |driver: &Functions| unsafe { (driver.cuStreamSynchronize)(self.raw.0) };
         context.call_even_if_lost("waiting for its work", wait)?;
@@ -173,71 +160,12 @@ impl Stream {
 /// After a kernel's crash the garbage is leaked, since the driver refuses to free it.
 impl Drop for Stream {
     fn drop(&mut self) {
+        // Nothing is left that could read the results of the held commands.
+        lock(&self.queue).discard();
         drop(self.drain());
         // SAFETY: this is the handle's last use, since every allocation, kernel and download holds an `Arc` of the
         // stream.
         let end = |driver: &Functions| unsafe { (driver.cuStreamDestroy_v2)(self.raw.0) };
         drop(self.context.call_even_if_lost("ending a stream", end));
-    }
-}
-
-/// A CUDA event, which marks a point in a stream's work.
-pub(super) struct Fence {
-    context: &'static Context,
-    raw: Raw<CUevent_st>,
-}
-
-impl Fence {
-    /// A fence that can be timed with [`Self::since`]. It is not recorded yet.
-    pub fn timed(context: &'static Context) -> Result<Self> {
-        Self::new(context, CUevent_flags::CU_EVENT_DEFAULT)
-    }
-
-    fn new(context: &'static Context, timing: CUevent_flags) -> Result<Self> {
-        let (mut raw, flags) = (null_mut(), CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 | timing as u32);
-        // SAFETY: the context is current during the call, and `raw` is a valid place for the event's handle.
-        context.acquire("making an event", |driver| unsafe { (driver.cuEventCreate)(&mut raw, flags) })?;
-        Ok(Self { context, raw: Raw(raw) })
-    }
-
-    pub fn is_complete(&self) -> Result<bool> {
-        let context = self.context;
-        // SAFETY: `self` owns the event, so it is alive for the query.
-        match context.with_current(|driver| unsafe { (driver.cuEventQuery)(self.raw.0) })? {
-            Code::NOT_READY => Ok(false),
-            code => self.context.check("its work", code).map(|()| true),
-        }
-    }
-
-    /// The GPU's time from an earlier fence to this one. Both must be timed fences that have completed.
-    pub fn since(&self, earlier: &Fence) -> Result<Duration> {
-        let mut milliseconds = 0.0;
-        if let Some(elapsed_time) = self.context.driver.elapsed_time {
-            // SAFETY: the two borrowed fences keep their events alive, and `milliseconds` is a valid place for the
-            // result.
-            let query = |_: &_| unsafe { elapsed_time(&mut milliseconds, earlier.raw.0, self.raw.0) };
-            self.context.call("timing its work", query)?;
-        }
-        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
-    }
-
-    pub fn wait(&self) -> Result<()> {
-        let start = Instant::now();
-        while !self.is_complete()? {
-            if start.elapsed() > SPIN {
-                // SAFETY: `self` owns the event, so it stays alive throughout the wait.
-                return self.context.call("its work", |driver| unsafe { (driver.cuEventSynchronize)(self.raw.0) });
-            }
-            std::thread::yield_now();
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Fence {
-    fn drop(&mut self) {
-        // SAFETY: this is the handle's last use, and CUDA allows an event to be destroyed while it is pending.
-        let end = |driver: &Functions| unsafe { (driver.cuEventDestroy_v2)(self.raw.0) };
-        drop(self.context.call_even_if_lost("ending an event", end));
     }
 }

@@ -1,16 +1,20 @@
 //! Copies from the host to the GPU, which are queued on the stream in order with its launches.
 //!
 //! Data is first copied into a pinned staging chunk, so the caller does not wait. A chunk is reused once the GPU has
-//! read it.
+//! read it. A few bytes between two kernels go as the arguments of a third instead, which can be a node of their graph.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUdeviceptr;
 
+use super::command::{Arguments, Command};
+use super::fence::Fence;
+use super::kernel::LoadedKernel;
 use super::memory::Pinned;
-use super::stream::{Fence, Stream};
+use super::stream::Stream;
 use crate::Result;
+use crate::op::Limits;
 
 /// Large enough to reach the bus's speed, and small enough that filling one chunk overlaps sending the previous one.
 /// Chosen by reasoning, and not measured.
@@ -19,6 +23,8 @@ pub(super) const CHUNK_BYTES: usize = 4 << 20;
 const FIRST_CHUNK_BYTES: usize = 64 << 10;
 const MAX_CHUNKS_IN_FLIGHT: usize = 8;
 const ALIGNMENT: usize = 256;
+/// The most words that go as a kernel's arguments. That holds an index check's status, and ONNX's small tensors.
+const INLINE_WORDS: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Uploads {
@@ -26,6 +32,8 @@ pub(super) struct Uploads {
     current: Option<(Pinned, usize)>,
     /// The full chunks, oldest first. Each may be filled again once its fence has completed.
     full: VecDeque<(Pinned, Arc<Fence>)>,
+    /// The kernel that stores its arguments, which is loaded at its first use.
+    store: Option<LoadedKernel>,
 }
 
 impl Uploads {
@@ -33,8 +41,44 @@ impl Uploads {
     ///
     /// # Safety
     /// `data` must have at most [`CHUNK_BYTES`] bytes, and `target` must lie in a live allocation of `stream` with room
-    /// for them.
+    /// for them and for the rest of their last word. `target` must be aligned to a word.
     pub unsafe fn send(&mut self, stream: &Arc<Stream>, target: CUdeviceptr, data: &[u8]) -> Result<()> {
+        // SAFETY: the caller guarantees `target`.
+        unsafe {
+            match data.len() <= 4 * INLINE_WORDS && stream.is_within_a_run() {
+                true => self.send_inline(stream, target, data),
+                false => self.send_staged(stream, target, data),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::send`].
+    unsafe fn send_inline(&mut self, stream: &Arc<Stream>, target: CUdeviceptr, data: &[u8]) -> Result<()> {
+        let kernel = match &mut self.store {
+            Some(kernel) => kernel,
+            store => {
+                let source = format!(
+                    "struct Words {{ unsigned at[{INLINE_WORDS}]; }};\n\
+                     extern \"C\" __global__ void store_words(unsigned* out, const Words words) {{\n    \
+                     out[threadIdx.x] = words.at[threadIdx.x];\n}}\n"
+                );
+                store.insert(LoadedKernel::new(stream, "store_words", "store_words", &source)?)
+            }
+        };
+        let mut values = vec![0; 1 + INLINE_WORDS / 2];
+        values[0] = target;
+        bytemuck::cast_slice_mut(&mut values[1..])[..data.len()].copy_from_slice(data);
+        let (threads, arguments) = (data.len().div_ceil(4) as u32, Arguments { values, starts: vec![0, 1] });
+        // SAFETY: the arguments follow the signature above, and each thread stores one of the words that the caller
+        // guarantees.
+        let code = unsafe { stream.submit(Command::launch(kernel, [1; 3], threads, arguments, 1))? };
+        stream.context.check("an upload", code)
+    }
+
+    /// # Safety
+    /// As for [`Self::send`].
+    unsafe fn send_staged(&mut self, stream: &Arc<Stream>, target: CUdeviceptr, data: &[u8]) -> Result<()> {
         let (chunk, taken) = match self.current.take() {
             Some((chunk, taken)) if taken + data.len() <= chunk.bytes => (chunk, taken),
             None if self.full.is_empty() && data.len() <= FIRST_CHUNK_BYTES => {
@@ -51,9 +95,9 @@ impl Uploads {
         self.current = Some((chunk, (taken + data.len()).next_multiple_of(ALIGNMENT)));
         // SAFETY: the chunk has `data.len()` bytes at `source`. No pending copy reads them, and they are not written
         // again until a later fence completes. The caller guarantees `target`.
-        stream.context.call("an upload", |driver| unsafe {
+        stream.copy("an upload", data.len() as u64 * Limits::ELEMENT_WORK, |driver, stream| unsafe {
             source.copy_from_nonoverlapping(data.as_ptr(), data.len());
-            (driver.cuMemcpyHtoDAsync_v2)(target, source.cast(), data.len(), stream.raw())
+            (driver.cuMemcpyHtoDAsync_v2)(target, source.cast(), data.len(), stream)
         })
     }
 

@@ -12,6 +12,8 @@ use crate::sync::lock;
 pub(super) const GRAIN: u64 = 256;
 /// Idle memory is bounded by twice the peak use plus this allowance, so that ever-changing shapes cannot hoard memory.
 const IDLE_ALLOWANCE: u64 = 64 << 20;
+/// More buffers of one size than a model has alive at once, and few enough to scan at each allocation.
+const MAX_CHOICES: usize = 32;
 
 #[derive(Clone, Copy, Default)]
 pub(in crate::device) struct Usage {
@@ -22,6 +24,8 @@ pub(in crate::device) struct Usage {
 
 pub(in crate::device) struct Pool {
     pub(super) limit: u64,
+    /// A claim chooses among this many of the buffers that were returned last.
+    choices: usize,
     state: Mutex<PoolState>,
 }
 
@@ -57,8 +61,12 @@ pub(super) enum Claim {
 }
 
 impl Pool {
-    pub fn new(limit: Option<u64>) -> Self {
-        Self { limit: limit.unwrap_or(u64::MAX), state: Mutex::default() }
+    /// On the host, a claim takes the buffer that was returned last, which is likeliest to be in a cache. That shuffles
+    /// a model's buffers from one run to the next, whereas a GPU's graphs and bind groups are reused only if each op gets
+    /// the same buffers again. So there a claim takes the first of several in a fixed order.
+    pub fn new(limit: Option<u64>, is_on_host: bool) -> Self {
+        let choices = if is_on_host { 1 } else { MAX_CHOICES };
+        Self { limit: limit.unwrap_or(u64::MAX), choices, state: Mutex::default() }
     }
 
     pub fn usage(&self) -> Usage {
@@ -88,7 +96,11 @@ impl Pool {
         let mut state = lock(&self.state);
         let room = self.limit.checked_sub(state.usage.in_use + capacity)?;
         state.usage.in_use += capacity;
-        if let Some((_, memory)) = state.idle.get_mut(&capacity).and_then(VecDeque::pop_back) {
+        let choose = |class: &mut VecDeque<(u64, Memory)>| {
+            let latest = class.iter().enumerate().rev().take(self.choices);
+            class.remove(latest.min_by_key(|(_, (_, memory))| memory.id())?.0)
+        };
+        if let Some((_, memory)) = state.idle.get_mut(&capacity).and_then(choose) {
             state.usage.idle -= capacity;
             state.usage.peak = state.usage.peak.max(state.usage.in_use);
             return Some(Claim::Reused(memory));

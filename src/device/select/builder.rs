@@ -27,6 +27,7 @@ pub struct DeviceBuilder {
     pub(super) tf32: bool,
     pub(super) bf16: bool,
     pub(super) cublas: Option<bool>,
+    pub(super) replays_all: bool,
     pub(super) checked: bool,
 }
 
@@ -120,6 +121,13 @@ impl DeviceBuilder {
     #[doc(hidden)]
     pub fn loose_for_tests(mut self, on: bool) -> Self {
         self.loose = on;
+        self
+    }
+
+    /// Has CUDA launch even a single kernel as a graph from its second launch on, so that each op's tests cover graphs.
+    #[doc(hidden)]
+    pub fn replay_all_for_tests(mut self, on: bool) -> Self {
+        self.replays_all = on;
         self
     }
 

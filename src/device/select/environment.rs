@@ -13,6 +13,7 @@ pub(super) const ALLOW_SOFTWARE: &str = "WGTENSOR_ALLOW_SOFTWARE";
 pub(super) const VISIBLE_DEVICES: &str = "WGTENSOR_VISIBLE_DEVICES";
 pub(super) const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 const CUBLAS: &str = "WGTENSOR_CUBLAS";
+const CUDA_GRAPHS: &str = "WGTENSOR_CUDA_GRAPHS";
 const CPU_ISA: &str = "WGTENSOR_CPU_ISA";
 const WORK_BUDGET: &str = "WGTENSOR_WORK_BUDGET";
 
@@ -29,6 +30,7 @@ pub(super) struct Environment {
     pub cuda_in_pci_order: bool,
     pub work_budget: Option<u64>,
     pub without_cublas: bool,
+    pub without_graphs: bool,
     /// Changes to a GPU's row of the tuning table.
     pub tuning: String,
     pub without_stored_tuning: bool,
@@ -45,9 +47,8 @@ impl Environment {
             allow_software: parsed(ALLOW_SOFTWARE, on_or_off, switch)?.unwrap_or(false),
             visible: parsed(VISIBLE_DEVICES, "indices such as 0,2, or to all or none", indices)?.flatten(),
             work_budget: parsed(WORK_BUDGET, "a count of multiply-adds, such as 1e9", count)?.flatten(),
-            // An empty value leaves the default, as it does for the switches that are off by default.
-            without_cublas: parsed(CUBLAS, on_or_off, |text| switch(text).map(|on| !on && !text.is_empty()))?
-                .unwrap_or(false),
+            without_cublas: parsed(CUBLAS, on_or_off, is_turned_off)?.unwrap_or(false),
+            without_graphs: parsed(CUDA_GRAPHS, on_or_off, is_turned_off)?.unwrap_or(false),
             tuning: tuning_changes()?,
             without_stored_tuning: parsed(STORED_TUNING, on_or_off, |text| {
                 switch(text).map(|on| !on && !text.is_empty())
@@ -116,6 +117,11 @@ fn switch(text: &str) -> Option<bool> {
         "0" | "false" | "no" | "n" | "off" | "" => Some(false),
         _ => None,
     }
+}
+
+/// An empty value leaves the default, as it does for the switches that are off by default.
+fn is_turned_off(text: &str) -> Option<bool> {
+    switch(text).map(|on| !on && !text.is_empty())
 }
 
 /// An empty list and -1 hide every GPU, as they do in `CUDA_VISIBLE_DEVICES`.

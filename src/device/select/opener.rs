@@ -9,7 +9,7 @@ use super::picker::{Candidate, Picker};
 use super::selector::Selector;
 use super::{DeviceBuilder, DeviceInfo};
 use crate::backend::Backend;
-use crate::backend::adapter::GpuOptions;
+use crate::backend::adapter::{GpuOptions, Replay};
 use crate::device::row::RowOptions;
 use crate::device::{Device, Fallback, Settings};
 use crate::error::error;
@@ -93,9 +93,14 @@ impl Opener {
 
     #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code))]
     fn gpu_options(&self) -> GpuOptions<'_> {
-        let DeviceBuilder { portable, tf32, bf16, cublas, .. } = self.options;
-        let Environment { work_budget, ref tuning, without_cublas, .. } = self.environment;
-        GpuOptions { portable, work_budget, tuning, tf32, bf16, cublas: cublas.unwrap_or(!without_cublas) }
+        let DeviceBuilder { portable, tf32, bf16, cublas, replays_all, .. } = self.options;
+        let Environment { work_budget, ref tuning, without_cublas, without_graphs, .. } = self.environment;
+        let replay = match (replays_all, without_graphs) {
+            (true, _) => Replay::Eager,
+            (false, true) => Replay::Never,
+            (false, false) => Replay::Repeated,
+        };
+        GpuOptions { portable, work_budget, tuning, tf32, bf16, cublas: cublas.unwrap_or(!without_cublas), replay }
     }
 
     fn shared_gpu(&self, entry: &VisibleAdapter) -> Result<Device> {

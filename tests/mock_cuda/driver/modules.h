@@ -202,20 +202,75 @@ inline void run_grid(const Function& function, Dim3 grid, Dim3 size, size_t shar
     }
 }
 
-EXPORT int cuLaunchKernel(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                          unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** values,
-                          void** extra) {
-    ENTER(cuLaunchKernel, Context);
+// A kernel with its grid and arguments, which is queued once or is a node of a graph.
+struct Launch {
+    std::shared_ptr<Function> function;
+    Dim3 grid, block;
+    size_t shared_bytes;
+    Arguments arguments;
+    // Whether it is a programmatic dependent launch.
+    bool starts_early;
+
+    // The rules that hold each time that it is queued.
+    void check() const {
+        REQUIRE(!function->module->is_unloaded, "the module of %s was unloaded", function->name.c_str());
+        check_pointers(*function, arguments);
+    }
+
+    void run() { run_grid(*function, grid, block, shared_bytes, arguments); }
+};
+
+inline int prepare_launch(std::shared_ptr<Launch>* launch, void* handle, Dim3 grid, Dim3 block, unsigned shared_bytes,
+                          void** values, void** extra, bool starts_early) {
     auto function = functions.get(handle);
     REQUIRE(!function->module->is_unloaded, "the module of %s was unloaded", function->name.c_str());
     REQUIRE(!extra, "the mock does not take `extra`");
     if (shared_bytes > function->max_dynamic_shared) return INVALID_VALUE;
-    Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
     check_shape(*function, grid, block);
-    Arguments arguments(function->entry, values);
-    check_pointers(*function, arguments);
-    record("device=%d kernel=%s grid=%u,%u,%u block=%u,%u,%u", current()->position, function->name.c_str(), grid_x,
-           grid_y, grid_z, block_x, block_y, block_z);
-    enqueue_kernel(stream_of(stream), [=]() mutable { run_grid(*function, grid, block, shared_bytes, arguments); });
+    REQUIRE(!starts_early || (current()->major >= 9 && function->module->source.find("griddepcontrol.wait") != std::string::npos),
+            "%s may start before the previous kernel ends, and does not wait for it", function->name.c_str());
+    *launch = std::make_shared<Launch>(Launch{function, grid, block, shared_bytes, {function->entry, values}, starts_early});
+    (*launch)->check();
     return SUCCESS;
+}
+
+inline int launch_kernel(void* handle, Dim3 grid, Dim3 block, unsigned shared_bytes, void* stream, void** values,
+                         void** extra, bool starts_early) {
+    std::shared_ptr<Launch> launch;
+    TRY(prepare_launch(&launch, handle, grid, block, shared_bytes, values, extra, starts_early));
+    record("device=%d kernel=%s grid=%u,%u,%u block=%u,%u,%u%s", current()->position, launch->function->name.c_str(),
+           grid.x, grid.y, grid.z, block.x, block.y, block.z, starts_early ? " early" : "");
+    enqueue_kernel(stream_of(stream), [launch] { launch->run(); }, launch);
+    return SUCCESS;
+}
+
+EXPORT int cuLaunchKernel(void* handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                          unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** values,
+                          void** extra) {
+    ENTER(cuLaunchKernel, Context);
+    return launch_kernel(handle, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, values, extra, false);
+}
+
+// `CUlaunchConfig`.
+struct LaunchConfig {
+    Dim3 grid, block;
+    unsigned shared_bytes;
+    void* stream;
+    struct Attribute {
+        int id, padding, value[16];
+    }* attributes;
+    unsigned attribute_count;
+};
+
+// It is logged, and can be made to fail, as `cuLaunchKernel`.
+EXPORT int cuLaunchKernelEx(const LaunchConfig* config, void* handle, void** values, void** extra) {
+    ENTER(cuLaunchKernel, Context);
+    constexpr int PROGRAMMATIC_STREAM_SERIALIZATION = 6;
+    bool starts_early = false;
+    for (unsigned i = 0; i < config->attribute_count; i++) {
+        auto& attribute = config->attributes[i];
+        REQUIRE(attribute.id == PROGRAMMATIC_STREAM_SERIALIZATION, "the mock does not know attribute %d", attribute.id);
+        starts_early = attribute.value[0];
+    }
+    return launch_kernel(handle, config->grid, config->block, config->shared_bytes, config->stream, values, extra, starts_early);
 }

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "../common.h"
 
@@ -65,11 +66,32 @@ struct Device {
     }
 };
 
+struct Launch;
+
+// A graph's node: a kernel's launch, or else a library's call.
+struct Node {
+    void* handle;
+    std::function<void()> run;
+    std::shared_ptr<Launch> launch;
+};
+
+// A captured graph, in which each node depends on the one before it.
+struct Graph {
+    Device* device;
+    std::thread::id capturer;
+    std::vector<Node> nodes = {};
+    bool is_destroyed = false;
+};
+
 struct Stream {
     Device* device;
     bool joins_default_stream;
     std::deque<Work> queue = {};
     uint64_t queued = 0, done = 0, last_polled = 0;
+    // The graph that takes the stream's launches while it is capturing.
+    std::shared_ptr<Graph> capture = {};
+    // The threads that are in `cuStreamSynchronize`.
+    int waiters = 0;
 };
 
 // The live handles of one kind. A handle's value is never reused, so a stale one is always caught.

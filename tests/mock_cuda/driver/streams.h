@@ -31,6 +31,11 @@ inline std::shared_ptr<Stream> stream_of(void* handle) {
     return is_default ? current()->default_stream : streams.get(handle);
 }
 
+inline void require_not_capturing(const Stream& stream) {
+    LOCKED();
+    REQUIRE(!stream.capture, "the stream is capturing a graph");
+}
+
 inline Mark end_of(const std::shared_ptr<Stream>& stream) {
     LOCKED();
     return {stream, stream->queued};
@@ -87,6 +92,7 @@ inline Mark enqueue(const std::shared_ptr<Stream>& stream, std::function<void()>
     Mark end;
     {
         LOCKED();
+        require_not_capturing(*stream);
         Work work{{after}, std::move(run)};
         auto& default_stream = stream->device->default_stream;
         if (stream->joins_default_stream) work.after.push_back(end_of(default_stream));
@@ -100,8 +106,15 @@ inline Mark enqueue(const std::shared_ptr<Stream>& stream, std::function<void()>
     return end;
 }
 
-// As `enqueue`, for a kernel or a library call, which MOCK_FAIL can make fault as it runs.
-inline void enqueue_kernel(const std::shared_ptr<Stream>& stream, std::function<void()> run) {
+// As `enqueue`, for a kernel or a library call, which MOCK_FAIL can make fault as it runs. A stream that is
+// capturing adds it to its graph instead.
+inline void enqueue_kernel(const std::shared_ptr<Stream>& stream, std::function<void()> run,
+                           std::shared_ptr<Launch> launch = {}) {
+    if (LOCKED(); stream->capture) {
+        REQUIRE(stream->capture->capturer == std::this_thread::get_id(), "another thread's capture has taken this work");
+        stream->capture->nodes.push_back({reinterpret_cast<void*>(driver.last_handle += 16), run, launch});
+        return;
+    }
     Device* device = stream->device;
     int fault = injected("kernel", device->position);
     if (fault) run = [=] { device->sticky_error = fault; };
@@ -134,6 +147,7 @@ EXPORT int cuStreamDestroy_v2(void* handle) {
     ENTER(cuStreamDestroy, Context);
     record("device=%d", current()->position);
     auto stream = streams.remove(handle);
+    require_not_capturing(*stream);
     reach(end_of(stream));
     LOCKED();
     auto& all = current()->streams;
@@ -141,14 +155,24 @@ EXPORT int cuStreamDestroy_v2(void* handle) {
     return SUCCESS;
 }
 
-EXPORT int cuStreamSynchronize(void* stream) {
+EXPORT int cuStreamSynchronize(void* handle) {
     ENTER(cuStreamSynchronize, Context);
     record("device=%d", current()->position);
-    return reach(end_of(stream_of(stream)));
+    auto stream = stream_of(handle);
+    {
+        LOCKED();
+        require_not_capturing(*stream);
+        stream->waiters++;
+    }
+    int code = reach(end_of(stream));
+    LOCKED();
+    stream->waiters--;
+    return code;
 }
 
 EXPORT int cuStreamQuery(void* stream) {
     ENTER(cuStreamQuery, Context);
+    require_not_capturing(*stream_of(stream));
     return poll(end_of(stream_of(stream)));
 }
 

@@ -237,7 +237,7 @@ impl Matrix {
         // CUDA's tuned kernels are not generated from the shaders, so no other target covers them and they need all the
         // pairs too.
         let (cuda_kernels, cuda_shaders) = match TUNED_ON_CUDA.split(' ').any(|op| op == self.op) {
-            true => (&[Target::Cuda, Target::CudaNoCublas][..], &[Target::CudaUntuned][..]),
+            true => (&[Target::Cuda, Target::CudaNoCublas][..], &[Target::CudaUntuned, Target::CudaGraphs][..]),
             false => (&[][..], &Target::CUDAS[..]),
         };
         if is_full_run() {

@@ -23,10 +23,12 @@ pub enum Target {
     /// `cuda:0` without cuBLAS, where matrix products run as the library's own kernels.
     CudaNoCublas,
     CudaUntuned,
+    /// As [`Target::Cuda`], but even a single op is launched as a graph when it is repeated.
+    CudaGraphs,
 }
 
 impl Target {
-    pub const ALL: [Target; 9] = [
+    pub const ALL: [Target; 10] = [
         Target::Cpu,
         Target::CpuUntuned,
         Target::CpuChecked,
@@ -36,11 +38,12 @@ impl Target {
         Target::Cuda,
         Target::CudaNoCublas,
         Target::CudaUntuned,
+        Target::CudaGraphs,
     ];
     /// The CPU modes that users have, which leaves out [`Target::CpuLoose`].
     pub const CPUS: [Target; 3] = [Target::Cpu, Target::CpuUntuned, Target::CpuChecked];
     pub const VULKANS: [Target; 2] = [Target::Vulkan, Target::VulkanPortable];
-    pub const CUDAS: [Target; 3] = [Target::Cuda, Target::CudaNoCublas, Target::CudaUntuned];
+    pub const CUDAS: [Target; 4] = [Target::Cuda, Target::CudaNoCublas, Target::CudaUntuned, Target::CudaGraphs];
 
     pub fn is_cuda(self) -> bool {
         Target::CUDAS.contains(&self)
@@ -77,6 +80,7 @@ impl Target {
             Target::CpuLoose => builder.loose_for_tests(true),
             Target::VulkanPortable => builder.portable(true),
             Target::CudaNoCublas => builder.cublas(false),
+            Target::CudaGraphs => builder.replay_all_for_tests(true),
         }
     }
 
@@ -133,6 +137,7 @@ impl fmt::Display for Target {
             Target::Cuda => "cuda",
             Target::CudaNoCublas => "cuda-no-cublas",
             Target::CudaUntuned => "cuda-untuned",
+            Target::CudaGraphs => "cuda-graphs",
         })
     }
 }

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{Library, MAJORS, Nvrtc, libraries};
-use crate::backend::cuda::emit;
 use crate::backend::cuda::tuned::attention;
 use crate::backend::cuda::tuned::source::{KernelFile, Specialisation};
+use crate::backend::cuda::{emit, overlap};
 use crate::kernel::Shader;
 use crate::tests::is_full_run;
 
@@ -46,10 +46,15 @@ fn check_all<T: Sync>(items: &[T], check: impl Fn(&T, c_int) -> Result<(), Strin
     assert!(faults.is_empty(), "{} failed:\n{}", faults.len(), faults.join("\n"));
 }
 
+/// The source as it is loaded on a GPU of this architecture.
+fn as_loaded(source: String, architecture: c_int) -> String {
+    if architecture < overlap::OLDEST_ARCHITECTURE { source } else { overlap::with_wait(&source).unwrap() }
+}
+
 fn compile_shaders(nvrtc: &Nvrtc, shaders: &[Arc<Shader>]) {
     check_all(shaders, |shader, architecture| {
-        let cubin =
-            emit::translate(shader).and_then(|source| nvrtc.compile(shader.source.name(), &source, architecture));
+        let cubin = emit::translate(shader)
+            .and_then(|source| nvrtc.compile(shader.source.name(), &as_loaded(source, architecture), architecture));
         assert!(cubin.map_err(|fault| fault.to_string())?.starts_with(b"\x7fELF"));
         Ok(())
     });
@@ -94,8 +99,9 @@ fn the_wgsl_that_no_variant_uses_compiles_to_cubins() {
 
 /// The cubin of a tuned kernel, which must compile, or an error if it spills or uses a stack.
 fn cubin_in_registers(nvrtc: &Nvrtc, kernel: &Specialisation, architecture: c_int) -> Result<Vec<u8>, String> {
-    let (_, cubin, log) =
-        nvrtc.run("kernel", &kernel.source().unwrap(), architecture, &["--ptxas-options=-v"]).unwrap();
+    let (_, cubin, log) = nvrtc
+        .run("kernel", &as_loaded(kernel.source().unwrap(), architecture), architecture, &["--ptxas-options=-v"])
+        .unwrap();
     let log = String::from_utf8_lossy(&log);
     assert!(cubin.starts_with(b"\x7fELF"), "{kernel:?}: {log}");
     let frames: Vec<&str> = log.lines().filter(|line| line.contains("stack frame")).collect();

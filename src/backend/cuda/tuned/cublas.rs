@@ -5,13 +5,15 @@
 //! makes of NaN. So an epilogue with an activation takes a second launch.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::cublas_gemm::{GemmAddresses, GemmShape, MatrixLayout};
-use super::cublas_handle::{Cublas, SUCCESS};
+use super::cublas_gemm::{GemmAddresses, GemmCall, GemmShape, MatrixLayout};
+use super::cublas_handle::Cublas;
 use super::lines::Lines;
 use super::product::Product;
 use super::{MAX_SCRATCH_FLOATS, Scratch};
 use crate::backend::cuda::Version;
+use crate::backend::cuda::command::{Action, Command};
 use crate::layout::{Layout, Shape, Walk};
 use crate::op::{Epilogue, Spec};
 use crate::{DType, Result};
@@ -112,7 +114,7 @@ impl<'a> GemmRequest<'a> {
     ///
     /// It may decline after some pieces. Our own kernel then writes the whole result again, or finds that the device is
     /// lost.
-    fn run(&self, cublas: &Cublas) -> Result<bool> {
+    fn run(&self, cublas: &Arc<Cublas>) -> Result<bool> {
         let product = self.product;
         let (bound, rows, columns) = (product.bound, product.a.count, product.b.count);
         let row_work = columns as u64 * product.a.len as u64;
@@ -144,17 +146,15 @@ impl<'a> GemmRequest<'a> {
             }
             addresses.workspace = workspace.as_ref().map_or(0, |it| it.address);
 
-            let stream = bound.cuda.stream.raw().cast();
+            let action = Action::Gemm(Arc::new(GemmCall { cublas: Arc::clone(cublas), shape, algorithm, addresses }));
             // SAFETY: the shape and the addresses come from the op's views, and the piece ends within its matrix, or
             // within the batch's last axis. `sums` holds `most_rows` rows, which no piece exceeds.
-            let queue =
-                || cublas.context.with_current(|_| unsafe { shape.queue(cublas, &algorithm, &addresses, stream) });
-            let status = bound.cuda.timed(queue)?;
-            if status != SUCCESS {
-                log::debug!("{}: cuBLAS gave status {status}, so a kernel of ours runs", bound.op.name);
+            if unsafe { bound.cuda.submit(Command { action, work: (matrices * count) as u64 * row_work })? }
+                .ok()
+                .is_err()
+            {
                 return Ok(false);
             }
-            bound.cuda.stream.count((matrices * count) as u64 * row_work)?;
             if self.needs_second_launch {
                 self.apply_epilogue(&piece, sums.as_ref())?;
             }

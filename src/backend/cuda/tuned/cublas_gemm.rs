@@ -4,13 +4,17 @@
 //! algorithm costs far more, so its answer is cached by the [`GemmShape`].
 
 use std::ffi::{c_int, c_void};
+use std::hash::Hash;
 use std::ptr::{from_ref, null_mut};
+use std::sync::Arc;
 
 use super::MAX_SCRATCH_FLOATS;
 use super::cublas_handle::{Cublas, Destroy, Opaque, SUCCESS, SetAttribute};
+use crate::backend::cuda::code::Code;
 use crate::{DType, Result};
 
 // The values of cublasLt.h, cublas_api.h and library_types.h.
+const ALLOC_FAILED: c_int = 3;
 const COMPUTE_32F: c_int = 68;
 const COMPUTE_64F: c_int = 70;
 const COMPUTE_32F_FAST_TF32: c_int = 77;
@@ -63,7 +67,7 @@ pub(super) struct GemmShape {
 }
 
 /// The device addresses of one call.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct GemmAddresses {
     /// A, B, C and D.
     pub matrices: [u64; 4],
@@ -183,25 +187,45 @@ impl GemmShape {
             Ok(found.inspect_err(|status| log::debug!("cuBLAS gave status {status} for {self:?}")).ok().flatten())
         })
     }
+}
 
-    /// Queues the GEMM on `stream`, and returns cuBLASLt's status.
+/// One call, with all that it needs to be made later. `algorithm` is the shape's.
+pub(in crate::backend::cuda) struct GemmCall {
+    pub(super) cublas: Arc<Cublas>,
+    pub(super) shape: GemmShape,
+    pub(super) algorithm: Algorithm,
+    pub(super) addresses: GemmAddresses,
+}
+
+impl GemmCall {
+    /// What decides which kernels cuBLASLt launches.
+    pub fn shape(&self) -> &(impl Eq + Hash + use<>) {
+        &self.shape
+    }
+
+    pub fn addresses(&self) -> &(impl Eq + Hash + use<>) {
+        &self.addresses
+    }
+
+    /// Queues the GEMM on `stream`, and returns the driver's code that stands for cuBLASLt's status.
     ///
     /// # Safety
-    /// `algorithm` must be this shape's, and `addresses` must have its alignments, and hold what it describes, in live
-    /// allocations. The handle's context must be current, and `stream` must belong to it.
-    pub unsafe fn queue(
-        &self,
-        cublas: &Cublas,
-        algorithm: &Algorithm,
-        addresses: &GemmAddresses,
-        stream: *mut c_void,
-    ) -> c_int {
-        let (operation, layouts) = match self.describe(cublas, addresses.bias) {
-            Ok(descriptors) => descriptors,
-            Err(status) => return status,
-        };
+    /// The addresses must have the shape's alignments, and hold what it describes, in live allocations. The handle's
+    /// context must be current, and `stream` must belong to it.
+    pub unsafe fn issue(&self, stream: *mut c_void) -> Code {
+        // SAFETY: the caller guarantees the addresses, the context and the stream.
+        let Err(status) = (unsafe { self.multiply(stream) }) else { return Code::SUCCESS };
+        log::debug!("cuBLAS gave status {status} for {:?}", self.shape);
+        if status == ALLOC_FAILED { Code::OUT_OF_MEMORY } else { Code::INVALID_VALUE }
+    }
+
+    /// # Safety
+    /// As for [`Self::issue`].
+    unsafe fn multiply(&self, stream: *mut c_void) -> std::result::Result<(), Status> {
+        let Self { cublas, shape, algorithm, addresses } = self;
+        let (operation, layouts) = shape.describe(cublas, addresses.bias)?;
         let factor = |is_one: bool| -> *const c_void {
-            match self.sum_dtype() {
+            match shape.sum_dtype() {
                 DType::F64 => from_ref(if is_one { &1.0_f64 } else { &0.0 }).cast(),
                 _ => from_ref(if is_one { &1.0_f32 } else { &0.0 }).cast(),
             }
@@ -214,10 +238,10 @@ impl GemmShape {
             (cublas.functions.matmul)(
                 cublas.handle.0, operation.raw,
                 factor(true), a.0, a.1, b.0, b.1,
-                factor(self.adds_c), c.0, c.1, d.0, d.1,
+                factor(shape.adds_c), c.0, c.1, d.0, d.1,
                 algorithm, addresses.workspace, algorithm.workspace_bytes, stream,
             )
         };
-        status
+        check(status)
     }
 }

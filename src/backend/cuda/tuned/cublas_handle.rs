@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::null_mut;
-use std::sync::{Mutex, Once, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use super::cublas_gemm::{Algorithm, GemmShape};
 use crate::backend::cuda::context::{Context, Raw};
@@ -51,7 +51,7 @@ type Matmul = unsafe extern "C" fn(
 
 /// A device's handle, which is made at its first matmul, since loading the library can take a second.
 pub(in crate::backend::cuda) struct LazyCublas {
-    handle: OnceLock<Cublas>,
+    handle: OnceLock<Arc<Cublas>>,
     availability: Mutex<Availability>,
 }
 
@@ -72,7 +72,7 @@ impl LazyCublas {
 
     /// The handle, if there is one or one can be made now. `cublasLtCreate` fails while the GPU's memory is full, so it
     /// is retried with exponential backoff, counted in products.
-    pub(super) fn get(&self, cuda: &Cuda) -> Option<&Cublas> {
+    pub(super) fn get(&self, cuda: &Cuda) -> Option<&Arc<Cublas>> {
         if let Some(cublas) = self.handle.get() {
             return Some(cublas);
         }
@@ -84,7 +84,7 @@ impl LazyCublas {
             return self.handle.get();
         }
         match Cublas::find(cuda) {
-            Ok(cublas) => return Some(self.handle.get_or_init(|| cublas)),
+            Ok(cublas) => return Some(self.handle.get_or_init(|| Arc::new(cublas))),
             Err(fault) => {
                 static WARNED: Once = Once::new();
                 WARNED.call_once(|| log::warn!("matmul runs without cuBLAS, which {fault}"));

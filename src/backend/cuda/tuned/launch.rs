@@ -2,13 +2,13 @@
 //!
 //! Every kernel's first parameter is `first_block`, which it adds to `blockIdx.x`, so a grid can be cut at any block.
 
-use std::ffi::c_void;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
 use super::source::Specialisation;
 use crate::backend::cuda::Cuda;
+use crate::backend::cuda::command::Arguments;
 use crate::backend::cuda::kernel::LoadedKernel;
 use crate::layout::{MAX_RANK, Walk};
 use crate::{DType, Result};
@@ -100,14 +100,11 @@ impl KernelLaunch {
         let most = (most - most % self.group).max(self.group);
         for first in (0..blocks).step_by(most) {
             self.values[0] = first as u64;
-            let values = self.values.as_mut_ptr();
-            let mut arguments: ArrayVec<*mut c_void, 16> =
-                self.starts.iter().map(|&start| values.wrapping_add(start).cast()).collect();
+            let arguments = Arguments { values: self.values.to_vec(), starts: self.starts.to_vec() };
             let count = most.min(blocks - first);
             let (grid, work) = ([count as u32, 1, 1], block_work * count as u64);
-            // SAFETY: each pointer is to an argument in `self.values`, which outlives the call. These blocks are among
-            // those for which the caller guarantees the arguments.
-            unsafe { cuda.launch_kernel(&kernel, grid, self.kernel.threads as u32, &mut arguments, work)? };
+            // SAFETY: these blocks are among those for which the caller guarantees the arguments.
+            unsafe { cuda.launch_kernel(&kernel, grid, self.kernel.threads as u32, arguments, work)? };
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
+pub(super) use self::cublas_gemm::GemmCall;
 use self::cublas_handle::LazyCublas;
 use self::source::Specialisation;
 use super::Cuda;
