@@ -2,7 +2,7 @@
 //! which naga's parser emits their stores.
 
 use naga::valid::{FunctionInfo, ModuleInfo};
-use naga::{AddressSpace, Block, CooperativeData, CooperativeRole, Expression, Function, Handle, Module};
+use naga::{AddressSpace, Barrier, Block, CooperativeData, CooperativeRole, Expression, Function, Handle, Module};
 use naga::{Scalar, Span, Statement, TypeInner, VectorSize};
 
 use super::leaf_types;
@@ -71,6 +71,10 @@ pub(crate) struct MatrixNeeds {
     pub types: Vec<MatrixType>,
     /// Whether a matrix is loaded from, or stored to, an array of vectors.
     pub vector_arrays: bool,
+    /// Whether matrices are added, subtracted or scaled.
+    pub arithmetic: bool,
+    /// Whether the shader has a `storageBarrier`, and so may pass data between invocations through a buffer.
+    pub storage_barriers: bool,
 }
 
 /// A broken rule, and the place that breaks it.
@@ -122,10 +126,11 @@ impl Survey<'_> {
             match *expression {
                 Expression::CooperativeLoad { ref data, .. } => self.access(data, span)?,
                 Expression::CooperativeMultiplyAdd { a, b, c } => self.product([a, b, c], span)?,
+                Expression::Binary { .. } => self.needs.arithmetic |= MatrixType::of(self.type_of(handle)).is_some(),
                 _ => {}
             }
         }
-        self.stores(&function.body)
+        self.statements(&function.body)
     }
 
     fn product(&self, operands: [Handle<Expression>; 3], span: Span) -> Result<(), Violation> {
@@ -135,12 +140,14 @@ impl Survey<'_> {
         }
     }
 
-    fn stores(&mut self, block: &Block) -> Result<(), Violation> {
+    fn statements(&mut self, block: &Block) -> Result<(), Violation> {
         for (statement, &span) in block.span_iter() {
-            if let Statement::CooperativeStore { data, .. } = statement {
-                self.access(data, span)?;
+            match statement {
+                Statement::CooperativeStore { data, .. } => self.access(data, span)?,
+                Statement::ControlBarrier(flags) => self.needs.storage_barriers |= flags.contains(Barrier::STORAGE),
+                _ => {}
             }
-            blocks(statement).into_iter().try_for_each(|inner| self.stores(inner))?;
+            blocks(statement).into_iter().try_for_each(|inner| self.statements(inner))?;
         }
         Ok(())
     }

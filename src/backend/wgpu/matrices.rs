@@ -6,6 +6,8 @@ use super::Wgpu;
 use super::subgroups::has_one_width;
 use crate::backend::adapter::Api;
 pub(super) use crate::backend::matrix_trial::MatrixSupport;
+use crate::error::error;
+use crate::kernel::Shader;
 use crate::op::CooperativeMatrices;
 use crate::{ErrorKind, Result};
 
@@ -27,6 +29,21 @@ impl MatrixSupport {
             found
         })
     }
+}
+
+/// Fails with `Unsupported` if a user's kernel does something with matrices that naga cannot write for this API.
+pub(super) fn expect_translatable(shader: &Shader, backend: wgpu::Backend) -> Result<()> {
+    let (name, needs) = (shader.source.name(), &shader.matrices);
+    let what = match backend {
+        _ if needs.types.is_empty() => return Ok(()),
+        wgpu::Backend::Metal if needs.arithmetic => "adds or scales cooperative matrices, which Metal cannot",
+        // Matrices bring in Vulkan's memory model, under which naga leaves each access to a buffer private.
+        wgpu::Backend::Vulkan if needs.storage_barriers => {
+            "has both cooperative matrices and a `storageBarrier`, which then orders nothing on Vulkan"
+        }
+        _ => return Ok(()),
+    };
+    Err(error!(Unsupported, "{name}: the shader {what}"))
 }
 
 /// The largest square matrices with F32 sums among the `shapes` that a driver lists.
@@ -83,6 +100,21 @@ mod tests {
         // An app's own device may lack a feature that its adapter has.
         assert_eq!(claimed(&both_sides, all - wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX, 32, Api::Vulkan), None);
         assert_eq!(claimed(&both_sides[2..], all - wgpu::Features::SHADER_F16, 32, Api::Vulkan), None);
+    }
+
+    #[test]
+    fn what_naga_cannot_write_for_an_api_is_unsupported_there() {
+        let refusals = |body: &str| {
+            let text = format!("enable wgpu_cooperative_matrix; @compute @workgroup_size(32) fn main() {{ {body} }}");
+            [wgpu::Backend::Vulkan, wgpu::Backend::Metal].map(|backend| {
+                let outcome = expect_translatable(&crate::tests::parse_shader(&text), backend);
+                outcome.is_err_and(|fault| fault.kind() == ErrorKind::Unsupported)
+            })
+        };
+        assert_eq!(refusals("var m: coop_mat8x8<f32, C>; var x = 1.0; x *= x; workgroupBarrier();"), [false; 2]);
+        assert_eq!(refusals("storageBarrier();"), [false; 2]);
+        assert_eq!(refusals("var m: coop_mat8x8<f32, C>; m = m * 2.0f;"), [false, true]);
+        assert_eq!(refusals("var m: coop_mat8x8<f32, C>; storageBarrier();"), [true, false]);
     }
 
     #[test]

@@ -56,6 +56,7 @@ impl Pipelines {
         let name = shader.source.name();
         if shader.is_users {
             shader_limits(driver).check(shader, "this GPU")?;
+            super::matrices::expect_translatable(shader, driver.device.adapter_info().backend)?;
         }
         let pipeline = driver
             .guard(format_args!("{name}: cannot compile the shader"), || Pipeline::new(&driver.device, shader))

@@ -212,3 +212,31 @@ impl Helper<'_> {
         value
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use naga::back::msl;
+    use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+    use crate::kernel::user::{Choices, Definition};
+
+    /// `tests/kernels` runs such kernels on Vulkan.
+    #[test]
+    fn checked_matrices_translate_for_metal() {
+        let source = "enable wgpu_cooperative_matrix;
+            @group(0) @binding(0) var<storage, read_write> y: array<f32>;
+            var<workgroup> tiles: array<array<f32, 64>, 2>;
+            fn tile(which: i32) -> coop_mat8x8<f32, C> { return coopLoad<coop_mat8x8<f32, C>>(&tiles[which][0]); }
+            @compute @workgroup_size(32) fn main() { coopStoreT(tile(1), &y[u32(y[0])], u32(y[1])); }";
+        let kernel = Definition::parse(source, "main").unwrap().specialized(Choices::default()).unwrap();
+        let module = super::super::module_for_wgpu(&kernel.shader);
+        let info = Validator::new(ValidationFlags::all(), Capabilities::COOPERATIVE_MATRIX).validate(&module).unwrap();
+        let options = msl::Options { lang_version: (2, 3), ..Default::default() };
+        let (text, _) = msl::write_string(&module, &info, &options, &Default::default()).unwrap();
+        let lines = Vec::from_iter(text.lines().map(str::trim));
+        for access in ["return NagaCooperativeLoad(", "simdgroup_store("] {
+            let at = lines.iter().position(|line| line.starts_with(access)).unwrap();
+            assert!(lines[at - 1].starts_with("if ("), "{text}");
+        }
+    }
+}
