@@ -50,20 +50,30 @@ INLINE void pin(float (&sums)[TILE_COLUMNS / 8][4]) {
 #define OPERANDS_256                                                                         \
     TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) \
     "%120, %121, %122, %123, %124, %125, %126, %127}, %128, %129, 1, 1, 1, %130, %131;"
+// The same, with four registers in place of the first descriptor, and the second operand transposed.
+#define FROM_REGISTERS_64 TEN() TEN(1) TEN(2) "%30, %31}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+#define FROM_REGISTERS_128 TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, 1, 1, 1, 1;"
 #define TYPES_F16 "f16.f16"
 #define TYPES_BF16 "bf16.bf16"
-#define WGMMA_OF(columns, unit)                                                                               \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." TYPES_##unit " {" OPERANDS_##columns \
-                 : SUMS_##columns(0)                                                                          \
-                 : "l"(a), "l"(b), "n"(int(A_TRANSPOSED)), "n"(int(B_TRANSPOSED)))
+#define WGMMA_OF(columns, unit, operands, ...)                                                                 \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." TYPES_##unit " {" operands##_##columns \
+                 : SUMS_##columns(0)                                                                           \
+                 : __VA_ARGS__)
 // This step expands the arguments before they are pasted.
-#define WGMMA(columns, unit) WGMMA_OF(columns, unit)
+#define WGMMA(columns, unit, ...) WGMMA_OF(columns, unit, __VA_ARGS__)
 
 // Starts `sums += a * b`, for two descriptors.
 template <bool A_TRANSPOSED, bool B_TRANSPOSED>
 INLINE void wgmma(float (&sums)[TILE_COLUMNS / 8][4], unsigned long long a, unsigned long long b) {
-    WGMMA(TILE_COLUMNS, UNIT);
+    WGMMA(TILE_COLUMNS, UNIT, OPERANDS, "l"(a), "l"(b), "n"(int(A_TRANSPOSED)), "n"(int(B_TRANSPOSED)));
 }
+
+#if TILE_COLUMNS <= 128
+// Starts `sums += a * b`, where `a` is the warp's fragment as in `mma.cuh`, and `b` describes a transposed operand.
+INLINE void wgmma_from_registers(float (&sums)[TILE_COLUMNS / 8][4], const unsigned (&a)[4], unsigned long long b) {
+    WGMMA(TILE_COLUMNS, UNIT, FROM_REGISTERS, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+#endif
 
 #else
 
@@ -93,6 +103,15 @@ INLINE void wgmma(float (&sums)[TILE_COLUMNS / 8][4], unsigned long long a, unsi
     for (unsigned j = 0; j < TILE_COLUMNS / 4; j++) {
         read_described<B_TRANSPOSED>(column, b, j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2);
         for (unsigned k = 0; k < 32; k++) sums[j / 2][k / 16 * 2 + j % 2] += rows[k / 16][k % 16] * column[k % 16];
+    }
+}
+
+INLINE void wgmma_from_registers(float (&sums)[TILE_COLUMNS / 8][4], const unsigned (&a)[4], unsigned long long b) {
+    float column[16];
+    const float* own = column + threadIdx.x % 4 * 2;
+    for (unsigned n = 0; n < TILE_COLUMNS / 8; n++) {
+        read_described<true>(column, b, 8 * n + threadIdx.x % WARP / 4);
+        mma<UNIT>(sums[n], a, pack_pair<UNIT>(own[0], own[1]), pack_pair<UNIT>(own[8], own[9]));
     }
 }
 

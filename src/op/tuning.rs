@@ -106,6 +106,8 @@ pub(crate) struct CudaTuning {
     pub unsplit_keys: usize,
     /// The blocks for each multiprocessor among which attention with few queries splits its keys.
     pub decode_blocks: usize,
+    /// The newest instruction with which attention may use the matrix units.
+    pub attention_units: MatrixUnits,
     /// The most rows of queries in a tile of attention.
     pub attention_rows: usize,
     /// How many tiles of keys and values a block of attention keeps in shared memory, if they fit.
@@ -140,6 +142,7 @@ impl CudaTuning {
         decode_queries: 4,
         unsplit_keys: 512,
         decode_blocks: 4,
+        attention_units: MatrixUnits::Mma,
         attention_rows: 128,
         attention_stages: 2,
         row_threads: 256,
@@ -336,6 +339,7 @@ impl Tuning {
                 Cell::number("cuda-decode-queries", &mut cuda.decode_queries, [1, 4, 16], DECODE),
                 Cell::number("cuda-unsplit-keys", &mut cuda.unsplit_keys, [256, 512, 1024], DECODE),
                 Cell::number("cuda-decode-blocks", &mut cuda.decode_blocks, [1, 2, 4, 8], DECODE),
+                Cell::new("cuda-attention-units", &mut cuda.attention_units, MATRIX_UNITS, CUDA_ATTENTION),
                 Cell::number("cuda-attention-rows", &mut cuda.attention_rows, [64, 128], CUDA_ATTENTION),
                 Cell::number("cuda-attention-stages", &mut cuda.attention_stages, [1, 2], CUDA_ATTENTION),
                 Cell::number("cuda-row-threads", &mut cuda.row_threads, [128, 256, 512], ROWS),

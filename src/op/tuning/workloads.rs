@@ -93,9 +93,9 @@ pub const DECODE: &[Workload] = &[
 
 /// Attention with many queries, on CUDA's matrix units and off them.
 pub const CUDA_ATTENTION: &[Workload] = &[
-    (Attention([64, 12, 12, 128, 128, 32]), F32),
     (Causal([1, 32, 8, 2048, 2048, 64]), F16),
     (Attention([1, 32, 32, 2048, 2048, 128]), F16),
+    (Attention([8, 12, 12, 512, 512, 64]), F32),
 ];
 
 /// Memory-bound ops along dense rows.

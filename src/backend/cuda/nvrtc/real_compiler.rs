@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::{Library, MAJORS, Nvrtc, libraries};
 use crate::backend::cuda::tuned::attention;
-use crate::backend::cuda::tuned::source::{KernelFile, Specialisation};
+use crate::backend::cuda::tuned::source::Specialisation;
 use crate::backend::cuda::{emit, overlap};
 use crate::kernel::Shader;
 use crate::tests::is_full_run;
@@ -113,9 +113,10 @@ fn cubin_in_registers(nvrtc: &Nvrtc, kernel: &Specialisation, architecture: c_in
 }
 
 /// Whether a cubin has a run of matrix instructions. From sm_70 on, an instruction is 16 aligned bytes with its opcode in
-/// the low 12 bits, and `nvdisasm` shows that `HMMA` is 0x23c. Data could match by chance, but not this often.
+/// the low 12 bits, and `nvdisasm` shows that `HMMA` is 0x23c, and that `HGMMA` is 0x9f0 or 0xdf0. Data could match by chance, but not this often.
 fn has_matrix_instructions(cubin: &[u8]) -> bool {
-    cubin.chunks_exact(16).filter(|bytes| bytes[0] == 0x3c && bytes[1] & 0xf == 2).count() >= 8
+    let opcodes = cubin.chunks_exact(16).map(|bytes| u16::from_le_bytes([bytes[0], bytes[1]]) & 0xfff);
+    opcodes.filter(|opcode| [0x23c, 0x9f0, 0xdf0].contains(opcode)).count() >= 8
 }
 
 #[test]
@@ -130,10 +131,11 @@ fn the_tuned_kernels_compile_and_keep_everything_in_registers() {
 fn attention_keeps_everything_in_registers_and_its_half_tiles_have_matrix_instructions() {
     let Some(nvrtc) = real_nvrtc() else { return };
     for architecture in ARCHITECTURES {
-        // A short run takes a sample, which starts with the largest tile for F16.
-        let kernels = attention::all_kernels(architecture).into_iter().step_by(if is_full_run() { 1 } else { 23 });
+        // A short run takes the first two, which are the largest tiles for F16, and a sample of the rest.
+        let is_taken = |(index, kernel)| (is_full_run() || index < 2 || index % 17 == 0).then_some(kernel);
+        let kernels = attention::all_kernels(architecture).into_iter().enumerate().filter_map(is_taken);
         let check = |kernel: Specialisation| match cubin_in_registers(&nvrtc, &kernel, architecture) {
-            Ok(cubin) if has_matrix_instructions(&cubin) == (kernel.file == KernelFile::AttentionMma) => None,
+            Ok(cubin) if has_matrix_instructions(&cubin) == attention::uses_matrix_units(&kernel) => None,
             Ok(_) => Some(format!("{kernel:?} for sm_{architecture} has the wrong instructions")),
             Err(fault) => Some(fault),
         };
@@ -144,7 +146,8 @@ fn attention_keeps_everything_in_registers_and_its_half_tiles_have_matrix_instru
 
 #[test]
 fn the_specialisations_reach_every_file_of_kernels() {
-    let sources: BTreeSet<String> = Specialisation::all().iter().map(|kernel| kernel.source().unwrap()).collect();
+    let kernels = [Specialisation::all(), attention::all_kernels(90)].concat();
+    let sources: BTreeSet<String> = kernels.iter().map(|kernel| kernel.source().unwrap()).collect();
     for entry in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels")).unwrap() {
         let path = entry.unwrap().path();
         let text = std::fs::read_to_string(&path).unwrap();

@@ -52,6 +52,7 @@ pub(in crate::backend::cuda) enum KernelFile {
     AttentionTiles,
     AttentionDecode,
     AttentionMma,
+    AttentionWgmma,
     AttentionMerge,
 }
 
@@ -84,8 +85,8 @@ impl KernelFile {
         }
         let (epilogue, rows) = (text!("epilogue.cuh"), text!("rows.cuh"));
         macro_rules! attention {
-            ($kernel:literal $(, $header:literal)?) => {{
-                let header = concat!(text!("mma.cuh"), text!("attention.cuh") $(, text!($header))?);
+            ($kernel:literal $(, $header:literal)*) => {{
+                let header = concat!(text!("mma.cuh"), text!("attention.cuh") $(, text!($header))*);
                 let heads = ("HEAD", attention::HEADS);
                 KernelSpec { sizes: attention::SIZES, ..spec!($kernel, header, WIDE_RESULTS, heads) }
             }};
@@ -102,7 +103,10 @@ impl KernelFile {
             Self::Norm => spec!("norm_rows", rows, WIDE_RESULTS, NO_CHOICE),
             Self::AttentionTiles => attention!("attention_tiles", "attention_stream.cuh"),
             Self::AttentionDecode => attention!("attention_decode"),
-            Self::AttentionMma => attention!("attention_mma", "attention_stream.cuh"),
+            Self::AttentionMma => attention!("attention_mma", "attention_stream.cuh", "attention_units.cuh"),
+            Self::AttentionWgmma => {
+                attention!("attention_wgmma", "attention_stream.cuh", "attention_units.cuh", "wgmma.cuh")
+            }
             Self::AttentionMerge => attention!("attention_merge"),
         }
     }
@@ -160,10 +164,6 @@ impl Specialisation {
                 }
             }
         }
-        // Attention's kernels depend on the architecture, and have a test of their own. These show that its files are used.
-        let attention = attention::all_kernels(75);
-        let first_of = |file| attention.iter().find(|kernel| kernel.file == file);
-        all.extend([AttentionTiles, AttentionDecode, AttentionMma, AttentionMerge].into_iter().filter_map(first_of));
         all
     }
 

@@ -1,7 +1,9 @@
 //! Chooses an attention op's kernel, the tile that one of its blocks takes, and the splits of the keys.
 
 use super::super::lines::vector_len;
-use super::super::source::KernelFile::{self, AttentionDecode, AttentionMerge, AttentionMma, AttentionTiles};
+use super::super::source::KernelFile::{
+    self, AttentionDecode, AttentionMerge, AttentionMma, AttentionTiles, AttentionWgmma,
+};
 use super::super::source::Specialisation;
 use crate::DType::{self, BF16, F16, F32};
 use crate::backend::cuda::Cuda;
@@ -45,7 +47,7 @@ pub(super) struct Card {
     architecture: i32,
     multiprocessors: usize,
     shared_bytes: usize,
-    pub has_matrix_units: bool,
+    pub units: MatrixUnits,
     /// What F32 may be rounded to for the matrix units. F32 itself stands for TF32.
     rounds_to: Option<DType>,
 }
@@ -82,7 +84,7 @@ impl Card {
             architecture,
             multiprocessors: gpu.multiprocessors as usize,
             shared_bytes: gpu.max_shared_bytes,
-            has_matrix_units: tuning.matrix_units != MatrixUnits::Off,
+            units: tuning.attention_units,
             rounds_to: cuda.tf32.then_some(if cuda.bf16 { BF16 } else { F32 }),
         }
     }
@@ -90,7 +92,7 @@ impl Card {
     /// The dtype in which the matrix units would take operands of `dtype`.
     fn unit_dtype(&self, dtype: DType) -> Option<DType> {
         let unit = if dtype == F32 { self.rounds_to? } else { dtype };
-        (self.has_matrix_units && self.architecture >= if unit == F16 { 75 } else { 80 }).then_some(unit)
+        (self.units != MatrixUnits::Off && self.architecture >= if unit == F16 { 75 } else { 80 }).then_some(unit)
     }
 }
 
@@ -154,11 +156,11 @@ impl Problem {
             head = head.next_power_of_two();
             self.decode_tile(card, head, is_long)
         } else {
-            self.streaming_tile(card, unit, head, tuning)?
+            self.wgmma_tile(card, head).or_else(|| self.streaming_tile(card, unit, head, tuning))?
         };
         let blocks = self.matrices * self.rows.div_ceil(tile.rows);
         let busy = card.multiprocessors * if tile.rows <= 16 { tuning.decode_blocks } else { tile.blocks };
-        // Past `unsplit_keys` there are at least two splits, so a decoding loop changes its kernels only once.
+        // A decoding loop thus changes its kernels only once, when it passes `unsplit_keys`.
         let splits = if is_long { (busy / blocks).min(self.keys / (tuning.unsplit_keys / 4)).max(1) } else { 1 };
         let split_len = self.keys.div_ceil(splits).next_multiple_of(64);
         let kernel = tile.kernel(self, head, tuning)?;
@@ -171,6 +173,26 @@ impl Problem {
         let rows = if is_spread { 1 } else { self.rows.div_ceil(self.rows.div_ceil(4)) };
         let keys = if rows == 1 && head <= 128 { 8 } else { 4 };
         Tile { file: AttentionDecode, staged: F32, rows, warps: 8, keys, stages: 1, blocks: 1 }
+    }
+
+    fn fills_the_gpu(&self, card: &Card, rows: usize) -> bool {
+        self.matrices * self.rows.div_ceil(rows) >= card.multiprocessors
+    }
+
+    fn wgmma_tile(&self, card: &Card, head: usize) -> Option<Tile> {
+        let has_units = card.units == MatrixUnits::Wgmma && card.architecture == 90 && self.dtype != F32;
+        // A mask would take more registers than there are, and the pipeline needs a few steps to pay.
+        let suits = matches!(head, 64 | 128) && self.is_aligned && !self.has_mask() && self.keys > 2 * head;
+        let tile = Tile {
+            file: AttentionWgmma,
+            staged: self.dtype,
+            rows: 128,
+            warps: 8,
+            keys: head,
+            stages: 2,
+            blocks: 128 / head,
+        };
+        (has_units && suits && self.rows > 64 && self.fills_the_gpu(card, tile.rows)).then_some(tile)
     }
 
     /// The largest tile that fills the GPU, or else the smallest, cut down to fit in shared memory.
@@ -188,10 +210,9 @@ impl Problem {
             (None, _) => &[[64, 4, 64, 2], [16, 4, 64, 2]],
         };
         let is_too_large = |rows: usize| {
-            let fills_the_gpu = self.matrices * self.rows.div_ceil(rows) >= card.multiprocessors;
             // The smallest tile for the matrix units has one warp, and is only for rows that would not fill two.
             let is_needed = unit.is_some() && rows == 64;
-            rows > tuning.attention_rows || self.rows <= rows / 2 || !(fills_the_gpu || is_needed)
+            rows > tuning.attention_rows || self.rows <= rows / 2 || !(self.fills_the_gpu(card, rows) || is_needed)
         };
         let skipped = shapes.iter().take(shapes.len() - 1).take_while(|shape| is_too_large(shape[0])).count();
         let file = if unit.is_some() { AttentionMma } else { AttentionTiles };
@@ -213,9 +234,10 @@ impl Tile {
     /// The size of the kernel's `Staged`, or of its `Shared`. The kernel does not compile if this is too small.
     fn shared_bytes(&self, head: usize) -> usize {
         let results = self.rows * (head + 8) * 4;
-        let stream = (self.rows + 2 * self.stages * self.keys) * (head * self.staged.size() + 16);
+        let padding = if self.file == AttentionWgmma { 0 } else { 16 };
+        let stream = (self.rows + 2 * self.stages * self.keys) * (head * self.staged.size() + padding);
         match self.file {
-            AttentionMma => results.max(stream),
+            AttentionMma | AttentionWgmma => results.max(stream),
             AttentionTiles => results.max(stream + self.rows * (self.keys + self.team(head)) * 4),
             _ => results * self.warps,
         }
@@ -256,25 +278,26 @@ impl Choice {
     }
 }
 
-/// The kernels that a GPU of this architecture gets at the default tuning, for ops of many shapes.
+/// Kernels that a GPU of this architecture gets at the default sizes of tile, with the largest for F16 first. They are
+/// those for unmasked ops of many shapes, and the masked and unaligned forms of the largest tiles.
 #[cfg(test)]
 pub(in crate::backend::cuda) fn all_kernels(architecture: i32) -> Vec<Specialisation> {
     let (tuning, mut all) = (&CudaTuning::DEFAULT, Vec::new());
     let shared_bytes = if architecture == 75 { 64 << 10 } else { 227 << 10 };
-    let types = [(F16, None), (BF16, None), (F32, None), (F32, Some(F32)), (F32, Some(BF16))];
-    let shapes = [[64, 4096, 4096], [1, 128, 128], [1, 12, 4096], [1, 4, 4096], [1, 4, 128]];
-    for ((dtype, rounds_to), head) in types.into_iter().flat_map(|pair| [128, 32, 64, 96, 256].map(|head| (pair, head)))
-    {
-        let card = Card { architecture, multiprocessors: 132, shared_bytes, has_matrix_units: true, rounds_to };
-        for plain in shapes.map(|shape| Problem::plain(dtype, head, shape)) {
-            let padded = Problem { added: Some(F32), ..plain };
-            let masked = Problem { keeps: true, added: Some(dtype), has_mask_rows: true, ..plain };
-            let problems = [plain, padded, masked, Problem { is_aligned: false, ..plain }];
-            let chosen = problems.into_iter().filter_map(|problem| problem.choose(&card, tuning));
-            for kernel in chosen.map(|choice| choice.kernel).chain(Tile::merge(&plain, head, tuning)) {
-                if !all.contains(&kernel) {
-                    all.push(kernel);
-                }
+    let types = [(F16, None), (F32, None), (F32, Some(F32))];
+    let cases = types.into_iter().flat_map(|pair| [128, 32, 64, 96, 256].map(|head| (pair, head)));
+    for ((dtype, rounds_to), head) in cases.chain([((BF16, None), 128), ((F32, Some(BF16)), 128)]) {
+        let card = Card { architecture, multiprocessors: 132, shared_bytes, units: MatrixUnits::Mma, rounds_to };
+        let shapes = [[64, 4096, 4096], [1, 128, 128], [1, 12, 4096], [64, 4, 128], [1, 4, 128]];
+        let plain = shapes.map(|shape| Problem::plain(dtype, head, shape));
+        let padded = Problem { added: Some(F32), ..plain[0] };
+        let masked = Problem { keeps: true, added: Some(dtype), has_mask_rows: true, ..plain[0] };
+        let problems = plain.into_iter().chain([padded, masked, Problem { is_aligned: false, ..plain[0] }]);
+        let newest = plain[0].choose(&Card { units: MatrixUnits::Wgmma, ..card }, tuning);
+        let chosen = newest.into_iter().chain(problems.filter_map(|problem| problem.choose(&card, tuning)));
+        for kernel in chosen.map(|choice| choice.kernel).chain(Tile::merge(&padded, head, tuning)) {
+            if !all.contains(&kernel) {
+                all.push(kernel);
             }
         }
     }

@@ -11,12 +11,12 @@ pub(in crate::backend::cuda) use self::choice::all_kernels;
 use self::choice::{Card, Choice, Problem, Tile};
 pub(super) use self::choice::{HEADS, SIZES};
 use super::launch::{KernelLaunch, words};
-use super::source::KernelFile;
+use super::source::{KernelFile, Specialisation};
 use super::tiles::divisor;
 use super::{BoundOp, trial};
 use crate::backend::cuda::Cuda;
 use crate::layout::Shape;
-use crate::op::tuning::CudaTuning;
+use crate::op::tuning::{CudaTuning, MatrixUnits};
 use crate::op::{Attention, Kind, Limits, Op, Spec};
 use crate::{DType, Result};
 
@@ -28,14 +28,13 @@ const MAX_SECTION: usize = 32;
 
 pub(super) fn run(bound: &BoundOp, family: &Attention) -> Result<bool> {
     let (problem, mut card) = (Problem::new(bound.op, family), Card::of(bound.cuda, bound.tuning));
-    let mut choice = problem.choose(&card, bound.tuning);
-    if let Some(chosen) = choice.filter(|choice| choice.kernel.file == KernelFile::AttentionMma)
-        && !passes_trial(bound.cuda, bound.tuning, &problem, &chosen)?
-    {
-        card.has_matrix_units = false;
-        choice = problem.choose(&card, bound.tuning);
-    }
-    let Some(choice) = choice else { return Ok(false) };
+    let choice = loop {
+        let Some(choice) = problem.choose(&card, bound.tuning) else { return Ok(false) };
+        if !uses_matrix_units(&choice.kernel) || passes_trial(bound.cuda, bound.tuning, &problem, &choice)? {
+            break choice;
+        }
+        card.units = if choice.kernel.file == KernelFile::AttentionWgmma { MatrixUnits::Mma } else { MatrixUnits::Off };
+    };
     // The scratch memory grows in steps, so that a decoding loop gets the same buffer for many tokens.
     let floats = problem.matrices * problem.rows * choice.splits.next_power_of_two() * choice.partial_len();
     let scratch = if choice.splits > 1 { bound.scratch(floats)? } else { None };
@@ -48,11 +47,14 @@ pub(super) fn run(bound: &BoundOp, family: &Attention) -> Result<bool> {
     Ok(true)
 }
 
+pub(in crate::backend::cuda) fn uses_matrix_units(kernel: &Specialisation) -> bool {
+    matches!(kernel.file, KernelFile::AttentionMma | KernelFile::AttentionWgmma)
+}
+
 /// Runs the trial of one kernel for F16 on the matrix units. Gives `None` if the GPU has no such kernel.
 pub(super) fn try_matrix_units(cuda: &Cuda) -> Result<Option<bool>> {
     let (tuning, problem) = (&CudaTuning::DEFAULT, Problem::plain(DType::F16, 32, [1, 64, 64]));
-    let choice =
-        problem.choose(&Card::of(cuda, tuning), tuning).filter(|choice| choice.kernel.file == KernelFile::AttentionMma);
+    let choice = problem.choose(&Card::of(cuda, tuning), tuning).filter(|choice| uses_matrix_units(&choice.kernel));
     choice.map(|choice| passes_trial(cuda, tuning, &problem, &choice)).transpose()
 }
 
@@ -86,10 +88,8 @@ unsafe fn launch(bound: &BoundOp, family: &Attention, problem: &Problem, choice:
     let with_digits = |digits| argument(bound, family, partials, digits, split_len);
 
     let blocks = matrices * tiles * splits;
-    let element_work = match choice.kernel.file {
-        KernelFile::AttentionMma => tile.rows as u64 / 4,
-        _ => tile.rows as u64,
-    };
+    // The matrix units do at least four multiply-adds in the time of one.
+    let element_work = tile.rows as u64 / if uses_matrix_units(&choice.kernel) { 4 } else { 1 };
     let work = blocks as u64 * (2 * split_len * head) as u64 * element_work.max(Limits::ELEMENT_WORK);
     let launch = KernelLaunch::new(choice.kernel).structure(&with_digits([splits, section, tiles]));
     // SAFETY: each kernel's one argument is this struct. It reads only within the views of q, k, v and the masks, and

@@ -11,6 +11,7 @@ use crate::testing::check_close;
 use crate::{Device, Result, Tensor};
 
 const MMA: &str = "attention_mma";
+const WGMMA: &str = "attention_wgmma";
 const TILES: &str = "attention_tiles";
 const DECODE: &str = "attention_decode";
 const MERGE: &str = "attention_merge";
@@ -224,12 +225,15 @@ fn older_gpus_take_what_their_matrix_units_and_shared_memory_allow() {
 
 #[test]
 fn a_kernel_that_fails_its_trial_is_not_used_and_is_named_by_the_diagnosis() {
-    with_mock(false, &[("MOCK_FAIL", "mma=1")], || {
-        let (device, x) = (Device::open("cuda:0")?, operands(F16, [1, 2, 1, 40, 70, 64, 64])?);
+    let hopper = [("MOCK_DEVICES", "cc=9.0,sms=2"), ("WGTENSOR_TUNING", "cuda-attention-units=wgmma")];
+    with_mock(false, &[hopper[0], hopper[1], ("MOCK_FAIL", "mma=1")], || {
+        let (device, x) = (Device::open("cuda:0")?, operands(F16, [1, 2, 1, 70, 130, 64, 64])?);
         check(&device, &x, &[TILES], causal)?;
         check(&device, &operands(F16, [1, 4, 1, 1, 600, 64, 64])?, &[DECODE, MERGE], plain)?;
         let details = Vec::from_iter(crate::diagnose().apis.into_iter().flat_map(|api| api.details));
-        assert!(details.iter().any(|(_, text)| text.contains("attention_mma failed its trial launch")), "{details:?}");
+        for failure in [MMA, WGMMA].map(|kernel| format!("{kernel} failed its trial launch")) {
+            assert!(details.iter().any(|(_, text)| text.contains(&failure)), "{details:?}");
+        }
         Ok(())
     });
 }
@@ -266,5 +270,25 @@ fn each_of_attentions_columns_changes_the_launches() {
         check(device, &operands(F32, [1, 2, 2, 1, 300, 32, 32])?, &["attention_decode grid=4,", MERGE], plain)?;
         check(device, &operands(F16, [1, 4, 4, 128, 200, 32, 32])?, &["attention_mma grid=8,"], causal)?;
         check(device, &operands(F32, [1, 4, 4, 128, 200, 32, 32])?, &["attention_tiles grid=8,"], causal)
+    });
+}
+
+#[test]
+fn hopper_takes_wgmma_where_it_suits() {
+    let variables = [("MOCK_DEVICES", "cc=9.0,sms=2"), ("WGTENSOR_TUNING", "cuda-attention-units=wgmma")];
+    with_mock(false, &variables, || {
+        let device = &Device::open("cuda:0")?;
+        let mut x = operands(F16, [1, 2, 1, 70, 300, 128, 104])?;
+        check(device, &x, &[WGMMA], plain)?;
+        // Only the last query sees this value, and the scores of the later keys raise the maxima.
+        x[2].assign(s![0, 0, -1, ..1], &Tensor::full([1], f32::NAN, F16, &Device::cpu())?)?;
+        let raised = x[1].slice(s![.., .., 200.., ..])?.mul(3)?.eval()?;
+        x[1].assign(s![.., .., 200.., ..], &raised)?;
+        check(device, &x, &[WGMMA], causal)?;
+        // The first block's queries see no key at all.
+        check(device, &operands(BF16, [1, 1, 1, 270, 135, 64, 64])?, &[WGMMA], causal)?;
+        check(device, &operands(BF16, [1, 1, 1, 130, 600, 64, 64])?, &[WGMMA, MERGE], causal)?;
+        x.push(random(&[300], F16)?);
+        check(device, &x, &[MMA], plain)
     });
 }
