@@ -4,8 +4,8 @@
 // A line of several chunks takes three steps. `scan_totals` sums each chunk, another scan turns those totals into
 // `carries`, and `scan` starts each chunk from its carry.
 //
-// The prelude gives T, the teams' constants, the input `x`, `widen` from its type to T, `plus`, `negate`, `carries` if
-// any, and the output `out`.
+// The prelude gives T, the teams' constants, the input `x`, `widen` from its type to T, `plus`, `negate`, `from_u32`,
+// `carries` if any, and the output `out`. With MULTIPLIES, `plus` is a multiplication, and the sums are products.
 
 struct Params {
     first_group: u32,
@@ -35,8 +35,11 @@ fn run_of(me: Member) -> Run {
     return Run(line, chunk, locate(0u, line), first, min(first + params.run_len, params.len));
 }
 
-// For floats the identity is -0, because adding +0 would turn a sum of -0 into +0.
-fn additive_identity() -> T {
+// For floats the identity of a sum is -0, because adding +0 would turn a sum of -0 into +0.
+fn scan_identity() -> T {
+    if MULTIPLIES {
+        return from_u32(1u);
+    }
     return negate(T());
 }
 
@@ -45,7 +48,7 @@ fn element(run: Run, position: u32) -> T {
 }
 
 fn run_sum(run: Run) -> T {
-    var sum = additive_identity();
+    var sum = scan_identity();
     for (var position = run.first; position < run.end; position++) {
         sum = plus(sum, element(run, position));
     }
@@ -82,7 +85,7 @@ fn earlier_runs(me: Member, run: Run) -> T {
         workgroupBarrier();
     }
     if me.rank == 0u {
-        return additive_identity();
+        return scan_identity();
     }
     return team_values[me.local - SPACING];
 }
@@ -91,7 +94,7 @@ fn earlier_runs(me: Member, run: Run) -> T {
 fn scan(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
     let me = member(group, local, params.lines * params.chunks);
     let run = run_of(me);
-    var before = additive_identity();
+    var before = scan_identity();
     if TEAM > 1u {
         before = earlier_runs(me, run);
     }
@@ -101,7 +104,7 @@ fn scan(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if HAS_CARRIES & (run.chunk > 0u) {
         before = plus(load_carries(run.line * params.chunks + run.chunk - 1u), before);
     }
-    var sum = additive_identity();
+    var sum = scan_identity();
     for (var position = run.first; position < run.end; position++) {
         sum = plus(sum, element(run, position));
         store_out(run.starts.y + position * params.out_stride, plus(before, sum));

@@ -1,9 +1,10 @@
-//! Prefix sums along one axis. A line that is too long for one team also needs a scan of its chunks' totals.
+//! Prefix sums or products along one axis. A line that is too long for one team also needs a scan of its chunks' totals.
 
 use super::limits::memory_work;
 use super::shader::{ShaderFile, shader_file};
 use super::teams::{TEAMS, Teams};
 use super::{Function, Kind, Op, Plan, Reduction, ShaderLaunch, Slot, Spec};
+use crate::DType;
 use crate::layout::{Shape, Walk};
 
 static FILE: ShaderFile = shader_file!("scan.wgsl", TEAMS);
@@ -15,12 +16,14 @@ const MAX_RUN: usize = 8;
 #[derive(Clone, Debug)]
 pub(crate) struct Scan {
     pub axis: usize,
+    /// Whether it takes products, and not sums.
+    pub multiplies: bool,
 }
 
 impl Scan {
-    pub fn into_op(self, x: &Spec) -> Op {
+    pub fn into_op(self, name: &'static str, x: &Spec) -> Op {
         let output = Spec::dense(Reduction::Sum.result_dtype(x.dtype), x.shape().clone());
-        Op::new("cumsum", [x.clone()], [output], Kind::Scan(self))
+        Op::new(name, [x.clone()], [output], Kind::Scan(self))
     }
 
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
@@ -36,8 +39,10 @@ impl Scan {
                 .element(dtype)
                 .input("x", Slot::Input(0), x.dtype)
                 .cast("widen", x.dtype, dtype)
-                .function("plus", Function::known("add", dtype))
+                .function("plus", Function::known(if self.multiplies { "mul" } else { "add" }, dtype))
                 .function("negate", Function::known("neg", dtype))
+                .cast("from_u32", DType::U32, dtype)
+                .flag("MULTIPLIES", self.multiplies)
                 .param(lines.len())
                 .param(chunks)
                 .param(len)
@@ -51,7 +56,7 @@ impl Scan {
             let [totals, carries] = [(); 2].map(|()| plan.temporary(dtype, lines.len() * chunks));
             plan.push(start("scan_totals").output("out", totals, dtype));
             let by_line = Spec::dense(dtype, Shape::from_iter([lines.len(), chunks]));
-            plan.include(&Self { axis: 1 }.into_op(&by_line), &[totals], &[carries]);
+            plan.include(&Self { axis: 1, ..*self }.into_op(op.name, &by_line), &[totals], &[carries]);
             carries
         });
         plan.push(start("scan").optional_input("carries", carries, dtype).output("out", Slot::Output(0), output.dtype));

@@ -9,7 +9,16 @@ use crate::op::{Scan, Sort};
 impl Tensor {
     /// The running sum along an axis. For Bool, U8 and I8 the result is I64.
     pub fn cumsum(&self, axis: isize) -> Result<Tensor> {
-        run(Scan { axis: resolve_axis("cumsum", axis, self.shape())? }.into_op(&self.spec), &[self])
+        self.scan("cumsum", axis, false)
+    }
+
+    /// The running product along an axis. For Bool, U8 and I8 the result is I64.
+    pub(crate) fn cumprod(&self, axis: isize) -> Result<Tensor> {
+        self.scan("cumprod", axis, true)
+    }
+
+    fn scan(&self, op: &'static str, axis: isize, multiplies: bool) -> Result<Tensor> {
+        run(Scan { axis: resolve_axis(op, axis, self.shape())?, multiplies }.into_op(op, &self.spec), &[self])
     }
 
     /// The values in order along an axis, and their positions as U32. Equal values keep their order, and NaN is the largest.

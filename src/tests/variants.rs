@@ -127,7 +127,7 @@ impl Samples {
             for (x, axis) in [(self.tensor(shape)?, 0), (self.tensor(shape)?, 1)] {
                 lower_all([x.sum(axis), x.mean(axis), x.prod(axis), x.min(axis), x.max(axis)]);
                 lower_all([x.any(axis), x.all(axis), x.argmin(axis), x.argmax(axis)]);
-                lower_all([x.cumsum(axis), x.softmax(axis), x.log_softmax(axis)]);
+                lower_all([x.cumsum(axis), x.cumprod(axis), x.softmax(axis), x.log_softmax(axis)]);
                 lower(x.sort(axis, false).map(|(values, _)| values));
                 let (rows, weight) = (x.transpose(axis, 1)?, self.tensor([shape[axis as usize]])?);
                 let channel = self.tensor([1])?;

@@ -11,6 +11,7 @@ mod loading;
 mod names;
 mod node_cases;
 mod operators;
+mod random_operators;
 mod real_models;
 mod refusals;
 mod resize;
@@ -34,6 +35,7 @@ fn main() -> std::process::ExitCode {
     #[cfg(target_os = "linux")]
     run_memory::register(&mut suite);
     running::register(&mut suite);
+    random_operators::register(&mut suite);
     real_models::register(&mut suite);
     rewrites::register(&mut suite);
     node_cases::register(&mut suite);

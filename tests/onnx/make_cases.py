@@ -22,13 +22,25 @@ from onnx import TensorProto, helper, numpy_helper
 # BF16 is left out, since an npy file cannot hold it.
 DTYPES = {
     getattr(TensorProto, name)
-    for name in ["FLOAT", "FLOAT16", "DOUBLE", "INT32", "UINT32", "INT64", "UINT8", "INT8", "BOOL"]
+    for name in [
+        "FLOAT",
+        "FLOAT16",
+        "DOUBLE",
+        "INT32",
+        "UINT32",
+        "INT64",
+        "UINT8",
+        "INT8",
+        "BOOL",
+    ]
 }
 # Their answers are one draw of NumPy's random numbers.
-RANDOM = re.compile(r"test_training_dropout(?!_zero_ratio)")
+RANDOM = re.compile(r"test_training_dropout(?!_zero_ratio)|test_bernoulli")
 
 
-def write(folder: Path, model: onnx.ModelProto, inputs: list[Array], outputs: list[Array]) -> None:
+def write(
+    folder: Path, model: onnx.ModelProto, inputs: list[Array], outputs: list[Array]
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(model, folder / "model.onnx")
     for stem, arrays in [("input", inputs), ("output", outputs)]:
@@ -45,48 +57,81 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 def is_in_scope(model: onnx.ModelProto, operators: set[str]) -> bool:
     graph = model.graph
-    dtypes = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
+    dtypes = {
+        value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]
+    }
     return (
         dtypes <= DTYPES
         and all(node.op_type in operators and not node.domain for node in nodes(graph))
-        and all(opset.domain or 7 <= opset.version <= 27 for opset in model.opset_import)
+        and all(
+            opset.domain or 7 <= opset.version <= 27 for opset in model.opset_import
+        )
     )
 
 
 def write_official(folder: Path) -> None:
     page = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
     operators = set(re.findall(r"`(\w+)`", page))
-    for source in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
+    for source in sorted(
+        (Path(onnx.__file__).parent / "backend/test/data/node").iterdir()
+    ):
         model = onnx.load(source / "model.onnx")
         if is_in_scope(model, operators) and not RANDOM.match(source.name):
             inputs, outputs = (
-                [numpy_helper.to_array(onnx.load_tensor(source / f"test_data_set_0/{stem}_{k}.pb")) for k in range(n)]
-                for stem, n in [("input", len(model.graph.input)), ("output", len(model.graph.output))]
+                [
+                    numpy_helper.to_array(
+                        onnx.load_tensor(source / f"test_data_set_0/{stem}_{k}.pb")
+                    )
+                    for k in range(n)
+                ]
+                for stem, n in [
+                    ("input", len(model.graph.input)),
+                    ("output", len(model.graph.output)),
+                ]
             )
             write(folder / source.name, model, inputs, outputs)
 
 
 def described(name: str, array: Array) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+    )
 
 
 def write_seeded(folder: Path, case: Case) -> None:
-    names = ["" if array is None else f"x{index}" for index, array in enumerate(case.inputs)]
-    feeds = {name: array for name, array in zip(names, case.inputs, strict=True) if array is not None}
+    names = [
+        "" if array is None else f"x{index}" for index, array in enumerate(case.inputs)
+    ]
+    feeds = {
+        name: array
+        for name, array in zip(names, case.inputs, strict=True)
+        if array is not None
+    }
     results = [f"y{index}" for index in range(case.outputs)]
     node = helper.make_node(case.operator, names, results, **case.attributes)
 
     def model(outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
-        graph = helper.make_graph([node], "case", [described(*feed) for feed in feeds.items()], outputs)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", case.opset)], ir_version=10)
+        graph = helper.make_graph(
+            [node], "case", [described(*feed) for feed in feeds.items()], outputs
+        )
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", case.opset)], ir_version=10
+        )
 
     untyped = model([helper.make_empty_tensor_value_info(name) for name in results])
     if case.by_reference:
         answers = ReferenceEvaluator(untyped).run(None, feeds)
     else:
-        answers = onnxruntime.InferenceSession(untyped.SerializeToString()).run(None, feeds)
+        answers = onnxruntime.InferenceSession(untyped.SerializeToString()).run(
+            None, feeds
+        )
     outputs = [np.asarray(answer) for answer in answers]
-    write(folder, model(list(map(described, results, outputs))), list(feeds.values()), outputs)
+    write(
+        folder,
+        model(list(map(described, results, outputs))),
+        list(feeds.values()),
+        outputs,
+    )
 
 
 def main() -> None:

@@ -11,9 +11,16 @@ use crate::kit::entries;
 
 const VARIABLE: &str = "WGTENSOR_TEST_ONNX_NODE";
 
-/// ONNX Runtime's answers for the two cases whose stored answers do not align the corners. The stored ones place the
-/// samples by the output size before it is rounded, which neither the specification's text nor PyTorch does.
-const CORRECTED: [(&str, &[f32]); 2] = [
+/// ONNX Runtime's answers for the cases whose stored answers are disputed.
+///
+/// The two of `Resize` place the samples by the output size before it is rounded, which neither the specification's text
+/// nor PyTorch does. That of `MaxUnpool` counts its indices in a smaller shape than the output's, so it would not undo
+/// a `MaxPool`.
+const CORRECTED: [(&str, &[f32]); 3] = [
+    (
+        "test_maxunpool_export_with_output_shape",
+        &[0., 0., 0., 0., 0., 5., 0., 6., 0., 0., 0., 0., 0., 7., 0., 8., 0., 0., 0., 0., 0., 0., 0., 0., 0.],
+    ),
     ("test_resize_downsample_scales_linear_align_corners", &[1., 4.]),
     ("test_resize_downsample_scales_cubic_align_corners", &[1., 2.5, 4., 7., 8.5, 10., 13., 14.5, 16.]),
 ];

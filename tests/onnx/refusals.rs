@@ -143,12 +143,12 @@ fn names_must_be_defined_once() -> Outcome {
 }
 
 fn unsupported_operators_are_all_listed_before_any_weight_is_read() -> Outcome {
-    let graph = (branching(Graph::default().op("Det", &["x"], "y")).initializer(external("w", &[2], &[])))
+    let graph = (branching(Graph::default().op("ImageDecoder", &["x"], "y")).initializer(external("w", &[2], &[])))
         .node(node("Relu", &["x"], &["a"]).int("unknown", 1))
         .node(node("Relu", &["a"], &["b"]).domain("com.example"))
         .op("StringNormalizer", &["b"], "c")
-        .op("Det", &["c"], "d");
-    assert_refused(load(graph), ErrorKind::Unsupported, &[": Det, StringNormalizer, com.example.Relu;"]);
+        .op("ImageDecoder", &["c"], "d");
+    assert_refused(load(graph), ErrorKind::Unsupported, &[": ImageDecoder, StringNormalizer, com.example.Relu;"]);
     Ok(())
 }
 

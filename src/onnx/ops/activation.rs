@@ -1,10 +1,9 @@
 //! Activations, softmax and dropout.
 
-use std::hash::{BuildHasher, RandomState};
-
 use super::arguments::axis_among;
-use super::arithmetic::{rounded_once, unary};
-use super::tables::volume;
+use super::arithmetic::{as_exact_float, rounded_once, unary};
+use super::random::seed_or_fresh;
+use super::tables::{along, positions, volume};
 use super::{OpCall, Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
@@ -20,6 +19,7 @@ pub(super) const OPERATORS: &[Schema] = &[
         with_alpha(attributes, 0.2, move |x, alpha| hard_sigmoid(x, alpha, beta))
     }),
     ("HardSwish", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, |x| x.mul(hard_sigmoid(x, 1.0 / 6.0, 0.5)?)))),
+    ("Hardmax", 1..=1, SAME, |attributes, opset| along_axis(attributes, opset, hardmax)),
     ("LeakyRelu", 1..=1, SAME, |attributes, _| with_alpha(attributes, 0.01, Tensor::leaky_relu)),
     ("LogSoftmax", 1..=1, SAME, |attributes, opset| along_axis(attributes, opset, Tensor::log_softmax)),
     ("Mish", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, |x| x.mul(x.softplus()?.tanh()?)))),
@@ -29,12 +29,14 @@ pub(super) const OPERATORS: &[Schema] = &[
         let gamma = attributes.float_or("gamma", 1.050_701)?;
         with_alpha(attributes, 1.673_263_2, move |x, alpha| elu(x, alpha)?.mul(gamma))
     }),
+    ("Shrink", 1..=1, SAME, shrink),
     ("Sigmoid", 1..=1, SAME, |_, _| unary(Tensor::sigmoid)),
     ("Softmax", 1..=1, SAME, |attributes, opset| along_axis(attributes, opset, Tensor::softmax)),
     ("Softplus", 1..=1, SAME, |_, _| unary(Tensor::softplus)),
     ("Softsign", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, softsign))),
     ("Swish", 1..=1, SAME, |attributes, _| with_alpha(attributes, 1.0, swish)),
     ("Tanh", 1..=1, SAME, |_, _| unary(Tensor::tanh)),
+    ("ThresholdedRelu", 1..=1, SAME, |attributes, _| with_alpha(attributes, 1.0, thresholded_relu)),
 ];
 
 fn with_alpha(
@@ -60,6 +62,28 @@ pub(super) fn hard_sigmoid(x: &Tensor, alpha: f64, beta: f64) -> Result<Tensor> 
 
 pub(super) fn softsign(x: &Tensor) -> Result<Tensor> {
     x.div(x.abs()?.add(1)?)
+}
+
+pub(super) fn thresholded_relu(x: &Tensor, alpha: f64) -> Result<Tensor> {
+    x.gt(alpha)?.where_cond(x, 0)
+}
+
+fn shrink(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let (bias, bound) = (attributes.float_or("bias", 0.0)?, attributes.float_or("lambd", 0.5)?);
+    unary(move |given| {
+        let x = as_exact_float(given)?.widened()?;
+        x.lt(-bound)?.where_cond(x.add(bias)?, x.gt(bound)?.where_cond(x.sub(bias)?, 0)?)?.cast(given.dtype())
+    })
+}
+
+/// 1 at the first greatest element along the axis, and 0 elsewhere.
+fn hardmax(x: &Tensor, axis: isize) -> Result<Tensor> {
+    if x.is_empty() {
+        return Ok(x.clone());
+    }
+    let at = axis_among(x.rank(), axis as i64)?;
+    let all = along(&positions(x.shape()[at], x.device())?, at, x.rank())?;
+    x.argmax(axis)?.unsqueeze(axis)?.cast(DType::I64)?.eq(all)?.cast(x.dtype())
 }
 
 fn swish(x: &Tensor, alpha: f64) -> Result<Tensor> {
@@ -101,7 +125,7 @@ fn dropout(attributes: &Attributes, opset: u32) -> Result<Operator> {
         }
         let ratio = call.optional_number(1)?.map_or(0.5, |ratio| ratio.to_f64());
         ensure!((0.0..1.0).contains(&ratio), InvalidArgument, "the ratio must be from 0 to below 1, not {ratio}");
-        let seed = seed.map_or_else(|| RandomState::new().hash_one(()), i64::cast_unsigned);
+        let seed = seed_or_fresh(seed.map(i64::cast_unsigned));
         let kept = Tensor::rand(x.shape(), seed, call.device)?.ge(ratio)?;
         Ok(vec![rounded_once(x, |x| kept.where_cond(x.div(1.0 - ratio)?, 0))?, kept])
     });

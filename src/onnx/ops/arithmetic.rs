@@ -17,6 +17,7 @@ pub(super) const OPERATORS: &[Schema] = &[
     ("Asinh", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, asinh))),
     ("Atan", 1..=1, SAME, |_, _| unary(Tensor::atan)),
     ("Atanh", 1..=1, SAME, |_, _| unary(|x| rounded_once(x, |x| x.log1p()?.sub(x.neg()?.log1p()?)?.mul(0.5)))),
+    ("BitCast", 1..=1, |node, _| node.attribute("to"), bit_cast),
     ("BitShift", 2..=2, SAME, bit_shift),
     ("BitwiseAnd", 2..=2, SAME, |_, _| binary("and")),
     ("BitwiseNot", 1..=1, SAME, |_, _| unary(Tensor::not)),
@@ -232,4 +233,15 @@ fn pow(call: &OpCall) -> Result<Tensor> {
             exponent.eq(exponent.trunc()?)?.where_cond(whole_power()?, power)?.cast(base.dtype())
         }
     }
+}
+
+/// No op reinterprets bits, so the bytes pass through the host.
+fn bit_cast(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let dtype = attributes.required("to", Attributes::dtype)?;
+    unary(move |x| {
+        ensure!(x.dtype().size() == dtype.size(), DType, "{} and {dtype} do not have the same width", x.dtype());
+        // A Bool tensor may hold only 0 and 1.
+        let stored = if dtype == DType::Bool { DType::U8 } else { dtype };
+        Tensor::from_bytes(&x.to_bytes()?, x.shape(), stored, x.device())?.cast(dtype)
+    })
 }

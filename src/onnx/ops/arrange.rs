@@ -10,6 +10,7 @@ use crate::onnx::attributes::Attributes;
 use crate::{DType, PadMode, Result, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[
+    ("CenterCropPad", 2..=2, SAME, center_crop_pad),
     // The first input does not decide the dtype: an empty one of another dtype, as from `torch.tensor([])`, is skipped.
     ("Concat", 1..=ANY, |node, _| node.shared_from(0), concat),
     ("DepthToSpace", 1..=1, SAME, depth_to_space),
@@ -20,6 +21,24 @@ pub(super) const OPERATORS: &[Schema] = &[
 ];
 
 const IMAGE: &str = "[batch, channels, height, width]";
+
+/// Crops or pads both ends of each axis alike. If the difference is odd, the extra position is at the end.
+fn center_crop_pad(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let axes = attributes.ints("axes")?.map(<[i64]>::to_vec);
+    let operator = Operator::new(move |call| {
+        let mut x = call.input(0)?.clone();
+        let (axes, sizes) = (axes_among(x.rank(), axes.as_deref())?, sizes_from(0, "shape", &call.ints(1)?)?);
+        ensure!(sizes.len() == axes.len(), Shape, "`shape` is {sizes:?}, and must have {} sizes", axes.len());
+        let mut widths = vec![(0, 0); x.rank()];
+        for (axis, wanted) in axes.into_iter().zip(sizes) {
+            let kept = wanted.min(x.shape()[axis]);
+            x = x.narrow(axis as isize, (x.shape()[axis] - kept) / 2, kept)?;
+            widths[axis] = ((wanted - kept) / 2, (wanted - kept).div_ceil(2));
+        }
+        x.pad(&widths, PadMode::constant(0))
+    });
+    Ok(operator.host_inputs(&[1]).grows())
+}
 
 fn concat(attributes: &Attributes, _: u32) -> Result<Operator> {
     let axis = attributes.required("axis", Attributes::int)?;

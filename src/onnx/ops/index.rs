@@ -1,7 +1,7 @@
 //! Gathers and scatters.
 
 use super::arguments::{axis_among, expect_rank_from, expect_shape, size_from};
-use super::tables::{positions, table, volume};
+use super::tables::{along, positions, table, volume};
 use super::{Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
@@ -11,8 +11,11 @@ pub(super) const OPERATORS: &[Schema] = &[
     ("Gather", 2..=2, SAME, gather),
     ("GatherElements", 2..=2, SAME, gather_elements),
     ("GatherND", 2..=2, SAME, gather_nd),
+    ("ReverseSequence", 2..=2, SAME, reverse_sequence),
+    ("Scatter", 3..=3, SAME, scatter_elements),
     ("ScatterElements", 3..=3, SAME, scatter_elements),
     ("ScatterND", 3..=3, SAME, scatter_nd),
+    ("TensorScatter", 2..=3, SAME, tensor_scatter),
 ];
 
 fn gather(attributes: &Attributes, _: u32) -> Result<Operator> {
@@ -86,6 +89,53 @@ fn scatter_nd(attributes: &Attributes, _: u32) -> Result<Operator> {
             sources.ge(0)?.unsqueeze(1)?.where_cond(updates.index_select(0, &sources)?, matrix)?
         };
         result.reshape(x.shape())
+    }))
+}
+
+/// Reverses the first steps of each sequence of a batch, as many as its length.
+fn reverse_sequence(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let axes = [attributes.int_or("batch_axis", 1)?, attributes.int_or("time_axis", 0)?];
+    ensure!(axes == [0, 1] || axes == [1, 0], Format, "`batch_axis` and `time_axis` are {axes:?}, not 0 and 1");
+    let [batch_axis, time_axis] = axes.map(|axis| axis as usize);
+    Ok(Operator::new(move |call| {
+        let (x, lengths) = (call.input(0)?, call.input(1)?);
+        expect_rank_from(2, x)?;
+        expect_shape("sequence_lens", lengths, &[x.shape()[batch_axis]])?;
+        let steps = along(&positions(x.shape()[time_axis], call.device)?, time_axis, x.rank())?;
+        let mirrored = along(lengths, batch_axis, x.rank())?.sub(1)?.sub(&steps)?;
+        x.gather(time_axis as isize, &mirrored.ge(0)?.where_cond(&mirrored, steps)?.broadcast_to(x.shape())?)
+    }))
+}
+
+/// Writes consecutive positions of a cache, from a start that each entry of the batch has for itself.
+fn tensor_scatter(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let axis = attributes.int_or("axis", -2)?;
+    let is_circular = attributes.choice("mode", &[("linear", false), ("circular", true)])?;
+    Ok(Operator::new(move |call| {
+        let (cache, update) = (call.input(0)?, call.input(1)?);
+        let (rank, axis) = (cache.rank(), axis_among(cache.rank(), axis)?);
+        ensure!(axis > 0, Shape, "`axis` must not be the batch's axis, 0");
+        let (capacity, mut shape) = (cache.shape()[axis], cache.shape().to_vec());
+        shape[axis] = update.shape().get(axis).map_or(0, |&len| len.min(capacity));
+        expect_shape("update", update, &shape)?;
+        if update.is_empty() {
+            return Ok(cache.clone());
+        }
+        let starts = match call.optional(2) {
+            Some(starts) => expect_shape("write_indices", starts, &shape[..1]).map(|()| starts.clone())?,
+            None => Tensor::zeros([shape[0]], DType::I64, call.device)?,
+        };
+        // A scatter has to sort its indices, so only the positions are scattered, and the elements are then gathered.
+        let sources = positions(shape[axis], call.device)?.broadcast_to([shape[0], shape[axis]])?;
+        let mut targets = starts.unsqueeze(1)?.add(&sources)?;
+        if is_circular {
+            targets = targets.rem(capacity)?;
+        }
+        let sources =
+            Tensor::full([shape[0], capacity], -1, DType::I64, call.device)?.scatter(1, &targets, &sources)?;
+        let spread = Vec::from_iter((0..rank).map(|at| if at == 0 || at == axis { cache.shape()[at] } else { 1 }));
+        let sources = sources.reshape(spread)?.broadcast_to(cache.shape())?;
+        sources.ge(0)?.where_cond(update.gather(axis as isize, &sources)?, cache)
     }))
 }
 

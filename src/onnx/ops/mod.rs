@@ -17,15 +17,21 @@ pub(super) mod fused;
 mod grid_sample;
 mod index;
 mod interpolation;
+mod loss;
 mod norm;
+mod patches;
 mod pool;
 pub(super) mod product;
 pub(super) mod quantize;
+mod random;
 mod recurrent;
 mod reduce;
+mod regions;
 pub(super) mod registry;
 mod resize;
 mod select;
+mod signal;
+mod state_space;
 mod tables;
 mod views;
 mod window;
@@ -49,14 +55,20 @@ const FAMILIES: &[&[Schema]] = &[
     create::OPERATORS,
     grid_sample::OPERATORS,
     index::OPERATORS,
+    loss::OPERATORS,
     norm::OPERATORS,
+    patches::OPERATORS,
     pool::OPERATORS,
     product::OPERATORS,
     quantize::OPERATORS,
+    random::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
+    regions::OPERATORS,
     resize::OPERATORS,
     select::OPERATORS,
+    signal::OPERATORS,
+    state_space::OPERATORS,
     views::OPERATORS,
 ];
 

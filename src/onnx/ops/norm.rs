@@ -1,6 +1,6 @@
 //! The normalisation operators. A norm that a model writes out as separate nodes is in `fused`.
 
-use super::arguments::{axis_among, expect_rank_from, expect_shape, signed};
+use super::arguments::{axes_among, axis_among, expect_rank_from, expect_shape, signed};
 use super::arithmetic::{rounded_once, unary};
 use super::tables::volume;
 use super::{OpCall, Operator, SAME, Schema};
@@ -16,6 +16,7 @@ pub(super) const OPERATORS: &[Schema] = &[
     ("LRN", 1..=1, SAME, local_response_norm),
     ("LayerNormalization", 2..=3, |node, output| node.input(1).filter(|_| output == 0), layer_norm),
     ("LpNormalization", 1..=1, SAME, lp_norm),
+    ("MeanVarianceNormalization", 1..=1, SAME, mean_variance_norm),
     ("RMSNormalization", 2..=2, |node, _| node.input(1), rms_norm),
 ];
 
@@ -38,6 +39,15 @@ impl StashType {
     fn dtype_for(self, x: &Tensor) -> DType {
         if self.0 == DType::F64 { DType::F64 } else { x.dtype() }
     }
+}
+
+/// `(x - mean) / (deviation + 1e-9)`, where the specification fixes that constant.
+fn mean_variance_norm(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let axes = attributes.ints("axes")?.unwrap_or(&[0, 2, 3]).to_vec();
+    unary(move |x| {
+        let axes = Axes::keep(signed(axes_among(x.rank(), Some(&axes))?));
+        rounded_once(x, |x| x.sub(x.mean(axes.clone())?)?.div(x.var(axes.clone(), 0)?.sqrt()?.add(1e-9)?))
+    })
 }
 
 fn batch_norm(attributes: &Attributes, opset: u32) -> Result<Operator> {

@@ -1,11 +1,11 @@
-//! Average and max pooling, over windows or over whole channels.
+//! Average, max and Lp pooling, over windows or over whole channels, and the inverse of max pooling.
 
 use std::ops::Range;
 
-use super::arguments::{expect_rank_from, signed};
-use super::arithmetic::unary;
+use super::arguments::{expect_rank_from, expect_shape, signed, sizes_from};
+use super::arithmetic::{rounded_once, unary};
 use super::tables::{positions, table, volume};
-use super::window::{AutoPad, Window};
+use super::window::{AutoPad, Window, span};
 use super::{Operator, SAME, Schema, WITH_INDICES};
 use crate::error::ensure;
 use crate::layout::checked_shape;
@@ -15,13 +15,19 @@ use crate::{Axes, DType, Result, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[
     ("AveragePool", 1..=1, SAME, average_pool),
-    ("GlobalAveragePool", 1..=1, SAME, |_, _| global(Tensor::mean)),
-    ("GlobalMaxPool", 1..=1, SAME, |_, _| global(Tensor::max)),
+    ("GlobalAveragePool", 1..=1, SAME, |_, _| unary(|x| over_channels(x, Tensor::mean))),
+    ("GlobalLpPool", 1..=1, SAME, |attributes, _| lp_pool(attributes, |powers| over_channels(powers, Tensor::sum))),
+    ("GlobalMaxPool", 1..=1, SAME, |_, _| unary(|x| over_channels(x, Tensor::max))),
+    ("LpPool", 1..=1, SAME, |attributes, _| {
+        let (window, ceil) = parse_window(attributes)?;
+        Ok(lp_pool(attributes, move |powers| window_sums(powers, &window, ceil))?.grows())
+    }),
     ("MaxPool", 1..=1, WITH_INDICES, max_pool),
+    ("MaxUnpool", 2..=3, SAME, max_unpool),
 ];
 
-fn global(op: fn(&Tensor, Axes) -> Result<Tensor>) -> Result<Operator> {
-    unary(move |x| expect_rank_from(3, x).and_then(|()| op(x, Axes::keep(signed(2..x.rank())))))
+fn over_channels(x: &Tensor, op: fn(&Tensor, Axes) -> Result<Tensor>) -> Result<Tensor> {
+    expect_rank_from(3, x).and_then(|()| op(x, Axes::keep(signed(2..x.rank()))))
 }
 
 /// The window, and whether the output size is rounded up. With `auto_pad`, ONNX's formulas ignore `ceil_mode`.
@@ -36,6 +42,47 @@ fn average_pool(attributes: &Attributes, _: u32) -> Result<Operator> {
     let (window, ceil) = parse_window(attributes)?;
     let pooling = Pooling::Average { count_padding: attributes.flag_or("count_include_pad", false)? };
     Ok(unary(move |x| x.pool("avg_pool", window.axes(x, &window.kernel)?, pooling, ceil))?.grows())
+}
+
+/// The root of the sums that `sum` takes of `|x|ᵖ`.
+fn lp_pool(
+    attributes: &Attributes,
+    sum: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+) -> Result<Operator> {
+    let p = attributes.count("p")?.unwrap_or(2) as f64;
+    unary(move |x| rounded_once(x, |x| sum(&x.abs()?.pow(p)?)?.pow(p.recip())))
+}
+
+/// The sum of each window, as its mean times its taps.
+fn window_sums(x: &Tensor, window: &Window, ceil: bool) -> Result<Tensor> {
+    let mut window_axes = window.axes(x, &window.kernel)?;
+    // A mean would not count the taps that rounding the size up leaves beyond the padding, so they become padding too.
+    for (geometry, &size) in window_axes.iter_mut().zip(&x.shape()[2..]) {
+        let covered = span(*geometry, geometry.output_size("lp_pool", size, ceil)?);
+        geometry.padding[1] = geometry.padding[1].max(covered.saturating_sub(geometry.padding[0] + size));
+    }
+    let taps: f64 = window.kernel.iter().map(|&taps| taps as f64).product();
+    x.pool("lp_pool", window_axes, Pooling::Average { count_padding: true }, false)?.mul(taps)
+}
+
+/// Puts each element at its flat index in a tensor of zeros.
+fn max_unpool(attributes: &Attributes, _: u32) -> Result<Operator> {
+    attributes.required("kernel_shape", Attributes::ints)?;
+    let window = Window::parse(attributes)?;
+    let operator = Operator::new(move |call| {
+        let (x, indices) = (call.input(0)?, call.input(1)?);
+        expect_shape("I", indices, x.shape())?;
+        let mut shape = x.shape().to_vec();
+        for (geometry, size) in window.axes(x, &window.kernel)?.into_iter().zip(shape.iter_mut().skip(2)) {
+            *size = span(geometry, *size).saturating_sub(geometry.padding[0] + geometry.padding[1]);
+        }
+        if call.optional(2).is_some() {
+            shape = sizes_from(0, "output_shape", &call.ints(2)?)?;
+        }
+        let zeros = Tensor::zeros([volume(&checked_shape("max_unpool", &shape)?)], x.dtype(), call.device)?;
+        zeros.scatter(0, &indices.reshape([x.len()])?, &x.reshape([x.len()])?)?.reshape(shape)
+    });
+    Ok(operator.host_inputs(&[2]).grows())
 }
 
 fn max_pool(attributes: &Attributes, _: u32) -> Result<Operator> {

@@ -1,6 +1,7 @@
-//! Matrix products and Einstein sums.
+//! Matrix products, Einstein sums and determinants.
 
 use super::arguments::dimensions;
+use super::tables::{positions, volume};
 use super::{ANY, OpCall, Operator, SAME, Schema};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
@@ -8,12 +9,37 @@ use crate::op::Epilogue;
 use crate::{DType, Result, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[
+    ("Det", 1..=1, SAME, |_, _| Ok(Operator::new(determinant))),
     ("Einsum", 1..=ANY, SAME, einsum),
     ("Gemm", 2..=3, SAME, |attributes, _| {
         Gemm::parse(attributes).map(|gemm| Operator::new(move |call| gemm.run(call)))
     }),
     ("MatMul", 2..=2, SAME, |_, _| Ok(Operator::new(|call| call.input(0)?.matmul(call.input(1)?)))),
 ];
+
+/// Gaussian elimination with partial pivoting, one column at a time. The determinant is the product of the pivots, and
+/// each swap of two rows changes its sign.
+fn determinant(call: &OpCall) -> Result<Tensor> {
+    let x = call.input(0)?;
+    let (batch, matrix) = x.shape().split_at(x.rank().saturating_sub(2));
+    ensure!(matches!(matrix, [rows, columns] if rows == columns), Shape, "{:?} is not square matrices", x.shape());
+    let (count, side) = (volume(batch), matrix[0]);
+    let mut rest = x.reshape([count, side, side])?.widened()?;
+    let mut product = Tensor::ones([count, 1, 1], rest.dtype(), call.device)?;
+    let rows = positions(side, call.device)?.unsqueeze(1)?;
+    for size in (1..=side).rev() {
+        call.cancel.check()?;
+        let chosen = rest.narrow(2, 0, 1)?.abs()?.argmax(1)?.unsqueeze(1)?.cast(DType::I64)?.eval()?;
+        let pivot_row = rest.gather(1, &chosen.broadcast_to([count, 1, size])?)?;
+        let pivot = pivot_row.narrow(2, 0, 1)?;
+        product = product.mul(chosen.eq(0)?.where_cond(&pivot, pivot.neg()?)?)?;
+        let is_chosen = rows.narrow(0, 1, size - 1)?.eq(chosen)?;
+        let others = is_chosen.where_cond(rest.narrow(1, 0, 1)?, rest.narrow(1, 1, size - 1)?)?;
+        let factors = pivot.eq(0)?.where_cond(0, others.narrow(2, 0, 1)?.div(&pivot)?)?;
+        rest = others.narrow(2, 1, size - 1)?.sub(factors.mul(pivot_row.narrow(2, 1, size - 1)?)?)?;
+    }
+    product.reshape(batch)?.cast(x.dtype())
+}
 
 fn einsum(attributes: &Attributes, _: u32) -> Result<Operator> {
     let equation = attributes.required("equation", Attributes::string)?.to_owned();

@@ -15,6 +15,7 @@ pub(super) const OPERATORS: &[Schema] = &[
     ("DequantizeLinear", 2..=3, |node, _| node.attribute("output_dtype").or(node.input(1)), dequantize),
     ("DynamicQuantizeLinear", 1..=1, dynamic_dtypes, |_, _| Ok(Operator::many(dynamic_quantize))),
     ("MatMulInteger", 2..=4, |_, _| Some(DType::I32), |_, _| Ok(Operator::new(matmul_integer))),
+    ("QLinearConv", 8..=9, |node, _| node.input(7), quantized_conv),
     ("QLinearMatMul", 8..=8, |node, _| node.input(7), |_, _| Ok(Operator::new(quantized_matmul))),
     ("QuantizeLinear", 2..=3, quantized_dtype, quantize),
 ];
@@ -197,7 +198,14 @@ fn matmul_integer(call: &OpCall) -> Result<Tensor> {
 
 fn quantized_matmul(call: &OpCall) -> Result<Tensor> {
     let (sides, zeros) = ([call.input(0)?, call.input(3)?], [call.optional(2), call.optional(5)]);
-    let (sums, zero) = (IntegerProduct { sides, zeros }.sums()?, call.input(7)?);
+    let sums = IntegerProduct { sides, zeros }.sums()?;
+    requantize(call, &sums, [sums.rank().saturating_sub(2), sums.rank().saturating_sub(1)])
+}
+
+/// Turns the I32 sums of a `QLinearMatMul` or a `QLinearConv` into its 8-bit result. A scale that is a vector runs
+/// along the axis `columns` if it is the weight's, and otherwise along `rows`.
+fn requantize(call: &OpCall, sums: &Tensor, [rows, columns]: [usize; 2]) -> Result<Tensor> {
+    let zero = call.input(7)?;
     ensure!(is_byte(zero.dtype()), DType, "y_zero_point must be U8 or I8, not {}", zero.dtype());
     let spread = |index: usize, axis: usize| {
         let parameter = call.input(index)?;
@@ -205,7 +213,6 @@ fn quantized_matmul(call: &OpCall) -> Result<Tensor> {
             if parameter.len() == 1 { parameter.reshape([])? } else { aligned(parameter, axis, sums.rank().max(1))? };
         parameter.cast(DType::F32)
     };
-    let (rows, columns) = (sums.rank().saturating_sub(2), sums.rank().saturating_sub(1));
     let factor = spread(1, rows)?.mul(spread(4, columns)?)?.div(spread(6, rows)?)?.broadcast_to(sums.shape())?;
     sums.cast(DType::F32)?.mul(factor)?.round()?.add(spread(7, rows)?.broadcast_to(sums.shape())?)?.cast(zero.dtype())
 }
@@ -213,25 +220,42 @@ fn quantized_matmul(call: &OpCall) -> Result<Tensor> {
 fn conv_integer(attributes: &Attributes, _: u32) -> Result<Operator> {
     let conv = Convolution::parse(attributes)?;
     let operator = Operator::new(move |call| {
-        let x = factor(call.input(0)?, call.optional(2), |_| 1, DType::F32)?;
-        let weight = factor(call.input(1)?, call.optional(3), |_| 0, DType::F32)?;
-        conv.window_axes(&x, &weight, false)?;
-        let (channels, kernel) = (weight.shape()[1], &weight.shape()[2..]);
-        let taps = volume(kernel).max(1);
-        let with_channels = |sizes: &[usize]| [&x.shape()[..1], sizes, &x.shape()[2..]].concat();
-        let grouped = x.reshape(with_channels(&[conv.groups, channels]))?;
-        let part = |(start, len), (first_tap, tap_count)| {
-            let x = grouped.narrow(2, start, len)?.reshape(with_channels(&[conv.groups * len]))?;
-            let mut weight = weight.narrow(1, start, len)?;
-            // A kernel too large even for one channel is applied in parts, with zeros for its other taps.
-            if tap_count < taps {
-                let is_used = |tap: usize| f32::from((first_tap..first_tap + tap_count).contains(&tap));
-                weight = weight.mul(table(taps, call.device, is_used)?.reshape(kernel)?)?;
-            }
-            conv.run(&x, &weight, Epilogue::NONE)
-        };
-        let channel_blocks = blocks(channels, (EXACT_TERMS / taps).max(1));
-        sum_exactly(channel_blocks.flat_map(|block| blocks(taps, EXACT_TERMS).map(move |taps| part(block, taps))))
+        convolution_sums(&conv, [call.input(0)?, call.input(1)?], [call.optional(2), call.optional(3)])
     });
     Ok(operator.grows())
+}
+
+fn quantized_conv(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let conv = Convolution::parse(attributes)?;
+    let operator = Operator::new(move |call| {
+        let mut sums = convolution_sums(&conv, [call.input(0)?, call.input(3)?], [call.optional(2), call.optional(5)])?;
+        if let Some(bias) = call.optional(8) {
+            expect_shape("B", bias, &sums.shape()[1..2])?;
+            sums = sums.add(along(bias, 1, sums.rank())?)?;
+        }
+        requantize(call, &sums, [0, 1])
+    });
+    Ok(operator.grows())
+}
+
+/// The exact I32 convolution of an image by filters, each less its zero point.
+fn convolution_sums(conv: &Convolution, [x, weight]: [&Tensor; 2], zeros: [Option<&Tensor>; 2]) -> Result<Tensor> {
+    let (x, weight) = (factor(x, zeros[0], |_| 1, DType::F32)?, factor(weight, zeros[1], |_| 0, DType::F32)?);
+    conv.window_axes(&x, &weight, false)?;
+    let (channels, kernel) = (weight.shape()[1], &weight.shape()[2..]);
+    let taps = volume(kernel).max(1);
+    let with_channels = |sizes: &[usize]| [&x.shape()[..1], sizes, &x.shape()[2..]].concat();
+    let grouped = x.reshape(with_channels(&[conv.groups, channels]))?;
+    let part = |(start, len), (first_tap, tap_count)| {
+        let x = grouped.narrow(2, start, len)?.reshape(with_channels(&[conv.groups * len]))?;
+        let mut weight = weight.narrow(1, start, len)?;
+        // A kernel too large even for one channel is applied in parts, with zeros for its other taps.
+        if tap_count < taps {
+            let is_used = |tap: usize| f32::from((first_tap..first_tap + tap_count).contains(&tap));
+            weight = weight.mul(table(taps, x.device(), is_used)?.reshape(kernel)?)?;
+        }
+        conv.run(&x, &weight, Epilogue::NONE)
+    };
+    let channel_blocks = blocks(channels, (EXACT_TERMS / taps).max(1));
+    sum_exactly(channel_blocks.flat_map(|block| blocks(taps, EXACT_TERMS).map(move |taps| part(block, taps))))
 }

@@ -1,8 +1,8 @@
-//! The recurrent layers `LSTM` and `GRU`. The input's contribution to the gates is one product for all the time steps.
+//! The recurrent layers `RNN`, `LSTM` and `GRU`. The input's contribution to the gates is one product for all the time steps.
 //! Each step then takes one or two products with the hidden state, and some elementwise ops. Half types are computed in
 //! F32.
 
-use super::activation::{elu, hard_sigmoid, softsign};
+use super::activation::{elu, hard_sigmoid, softsign, thresholded_relu};
 use super::arguments::{dimensions, expect_shape};
 use super::product::multiply;
 use super::{ALL_SAME, OpCall, Operator, Schema};
@@ -19,6 +19,7 @@ pub(super) const OPERATORS: &[Schema] = &[
     ("LSTM", 3..=8, ALL_SAME, |attributes, _| {
         Layer::operator(attributes, Cell::Lstm { input_forget: attributes.flag_or("input_forget", false)? })
     }),
+    ("RNN", 3..=6, ALL_SAME, |attributes, _| Layer::operator(attributes, Cell::Simple)),
 ];
 
 /// An activation function, which takes the tensor and the parameters alpha and beta.
@@ -36,7 +37,7 @@ const ACTIVATIONS: &[(&str, &[f32], ActivationFn)] = &[
     ("Softplus", &[], |x, _, _| x.softplus()),
     ("Softsign", &[], |x, _, _| softsign(x)),
     ("Tanh", &[], |x, _, _| x.tanh()),
-    ("ThresholdedRelu", &[1.0], |x, alpha, _| x.gt(alpha)?.where_cond(x, 0)),
+    ("ThresholdedRelu", &[1.0], |x, alpha, _| thresholded_relu(x, alpha)),
 ];
 
 struct Activation {
@@ -48,7 +49,11 @@ impl Activation {
     /// The activations of every direction, in order. Each one that has an alpha or a beta takes the next from its list.
     fn parse_all(attributes: &Attributes, defaults: &[&str]) -> Result<Vec<Self>> {
         let given = attributes.strings("activations")?;
-        let names = given.map_or(defaults.to_vec(), |names| names.iter().map(String::as_str).collect());
+        let mut names = given.map_or(defaults.to_vec(), |names| names.iter().map(String::as_str).collect());
+        // The specification's default for an `RNN` lists two, even for one direction, and exporters write that out.
+        if defaults.len() == 1 && names.len() == 2 {
+            names.pop();
+        }
         ensure!(names.len() == defaults.len(), Format, "`activations` must be {}, not {names:?}", defaults.len());
         let list = |name| attributes.floats(name).map(|values| values.unwrap_or_default().iter());
         let mut lists = [list("activation_alpha")?, list("activation_beta")?];
@@ -74,6 +79,7 @@ impl Activation {
 enum Cell {
     Gru { linear_before_reset: bool },
     Lstm { input_forget: bool },
+    Simple,
 }
 
 impl Cell {
@@ -82,6 +88,7 @@ impl Cell {
         match self {
             Self::Gru { .. } => (3, 1, &["Sigmoid", "Tanh"]),
             Self::Lstm { .. } => (4, 2, &["Sigmoid", "Tanh", "Tanh"]),
+            Self::Simple => (1, 1, &["Tanh"]),
         }
     }
 }
@@ -200,6 +207,7 @@ impl Direction<'_> {
         match cell {
             Cell::Gru { linear_before_reset } => Ok(vec![self.gru(input_gates, &states[0], linear_before_reset)?]),
             Cell::Lstm { input_forget } => self.lstm(input_gates, &states[0], &states[1], input_forget),
+            Cell::Simple => Ok(vec![self.activate(0, self.gate_sums(input_gates, &states[0])?)?]),
         }
     }
 
@@ -213,6 +221,12 @@ impl Direction<'_> {
         let bias = self.bias.as_ref().map(|bias| self.gates(bias, first, count)).transpose()?;
         let weights = self.gates(&self.recurrence, first, count)?;
         multiply(state, &weights, Epilogue { bias: bias.as_ref(), ..Epilogue::NONE })
+    }
+
+    /// Every gate before its activation.
+    fn gate_sums(&self, input_gates: &Tensor, state: &Tensor) -> Result<Tensor> {
+        let epilogue = Epilogue { bias: self.bias.as_ref(), residual: Some(input_gates), ..Epilogue::NONE };
+        multiply(state, &self.recurrence, epilogue)
     }
 
     fn activate(&self, which: usize, x: Tensor) -> Result<Tensor> {
@@ -240,8 +254,7 @@ impl Direction<'_> {
         cell_state: &Tensor,
         input_forget: bool,
     ) -> Result<Vec<Tensor>> {
-        let epilogue = Epilogue { bias: self.bias.as_ref(), residual: Some(input_gates), ..Epilogue::NONE };
-        let sums = multiply(state, &self.recurrence, epilogue)?;
+        let sums = self.gate_sums(input_gates, state)?;
         let gate = |gate, cell_state: &Tensor| {
             let sum = self.gates(&sums, gate, 1)?;
             let peeped = |peepholes| sum.add(cell_state.mul(self.gates(peepholes, gate, 1)?)?);

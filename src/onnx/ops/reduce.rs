@@ -1,4 +1,4 @@
-//! Reductions, `ArgMax` and `ArgMin`, and `CumSum`.
+//! Reductions, `ArgMax` and `ArgMin`, and running sums and products.
 
 use super::arguments::{AttributeOrInput, axes_among, axis_among, signed};
 use super::arithmetic::{as_exact_float, as_float, unary};
@@ -10,7 +10,8 @@ use crate::{Axes, DType, PadMode, Result, Tensor};
 pub(super) const OPERATORS: &[Schema] = &[
     ("ArgMax", 1..=1, INDICES, |attributes, _| position_of(attributes, Tensor::argmax)),
     ("ArgMin", 1..=1, INDICES, |attributes, _| position_of(attributes, Tensor::argmin)),
-    ("CumSum", 2..=2, SAME, cum_sum),
+    ("CumProd", 2..=2, SAME, |attributes, _| cumulative(attributes, Tensor::cumprod, 1)),
+    ("CumSum", 2..=2, SAME, |attributes, _| cumulative(attributes, Tensor::cumsum, 0)),
     ("ReduceL1", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, |x, over| over.sum(&x.abs()?))),
     ("ReduceL2", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, l2_norm)),
     ("ReduceLogSum", 1..=2, SAME, |attributes, opset| reduce(attributes, opset >= 18, log_sum)),
@@ -121,7 +122,8 @@ fn position_of(attributes: &Attributes, op: fn(&Tensor, isize) -> Result<Tensor>
     })
 }
 
-fn cum_sum(attributes: &Attributes, _: u32) -> Result<Operator> {
+/// `identity` is the result of `scan` over no elements.
+fn cumulative(attributes: &Attributes, scan: fn(&Tensor, isize) -> Result<Tensor>, identity: u8) -> Result<Operator> {
     let (reverse, exclusive) = (attributes.flag_or("reverse", false)?, attributes.flag_or("exclusive", false)?);
     let operator = Operator::new(move |call| {
         let x = call.input(0)?;
@@ -131,9 +133,9 @@ fn cum_sum(attributes: &Attributes, _: u32) -> Result<Operator> {
         let mut terms = directed(x)?;
         if exclusive {
             let widths: Vec<_> = (0..x.rank()).map(|other| (usize::from(other == at), 0)).collect();
-            terms = terms.pad(&widths, PadMode::constant(0))?.narrow(axis, 0, x.shape()[at])?;
+            terms = terms.pad(&widths, PadMode::constant(identity))?.narrow(axis, 0, x.shape()[at])?;
         }
-        directed(&terms.cumsum(axis)?)?.cast(x.dtype())
+        directed(&scan(&terms, axis)?)?.cast(x.dtype())
     });
     Ok(operator.host_inputs(&[1]))
 }

@@ -1,17 +1,20 @@
-//! Operators that select elements by their values. For `NonZero` and `NonMaxSuppression` the values decide the shape of
-//! the result, so those two read their data on the host.
+//! Operators that select elements by their values. For all but `TopK` the values decide the shape of the result, so they
+//! are read on the host.
 
-use super::arguments::{axis_among, dimensions, expect_shape, size_from};
-use super::tables::volume;
-use super::{INDICES, OpCall, Operator, Schema, WITH_INDICES};
+use super::arguments::{axis_among, dimensions, expect_shape, signed, size_from};
+use super::tables::{table, volume};
+use super::{INDICES, OpCall, Operator, SAME, Schema, WITH_INDICES};
 use crate::error::ensure;
 use crate::onnx::attributes::Attributes;
-use crate::{DType, Result, Tensor};
+use crate::scalar::Number;
+use crate::{DType, Result, Scalar, Tensor};
 
 pub(super) const OPERATORS: &[Schema] = &[
+    ("Compress", 2..=2, SAME, compress),
     ("NonMaxSuppression", 2..=5, INDICES, non_max_suppression),
     ("NonZero", 1..=1, INDICES, |_, _| Ok(Operator::new(non_zero))),
     ("TopK", 1..=2, WITH_INDICES, top_k),
+    ("Unique", 1..=1, WITH_INDICES, unique),
 ];
 
 fn top_k(attributes: &Attributes, opset: u32) -> Result<Operator> {
@@ -39,6 +42,62 @@ fn non_zero(call: &OpCall) -> Result<Tensor> {
         positions.map(move |(position, _)| (position / stride % size) as i64)
     };
     Tensor::from_elements("non_zero", &[x.rank(), count], call.device, (0..x.rank()).flat_map(coordinates))
+}
+
+/// The tensor and the axis that an operator works along. With no axis, it works on the flattened tensor.
+fn along_or_flat(x: &Tensor, axis: Option<i64>) -> Result<(Tensor, usize)> {
+    axis.map_or_else(|| Ok((x.reshape([x.len()])?, 0)), |axis| Ok((x.clone(), axis_among(x.rank(), axis)?)))
+}
+
+fn compress(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let axis = attributes.int("axis")?;
+    let operator = Operator::new(move |call| {
+        let ((x, axis), condition) = (along_or_flat(call.input(0)?, axis)?, call.input(1)?);
+        expect_shape("condition", condition, &[condition.len()])?;
+        let is_kept = condition.to_vec::<bool>()?;
+        let kept = Vec::from_iter((0..is_kept.len().min(x.shape()[axis]) as u32).filter(|&at| is_kept[at as usize]));
+        x.index_select(axis as isize, &Tensor::from_slice(&kept, [kept.len()], call.device)?)
+    });
+    Ok(operator.host_inputs(&[1]))
+}
+
+/// An integer that sorts as the number does. Both zeros have the same one, and so have all NaNs, which come last.
+fn sort_key(number: Scalar) -> i64 {
+    match number.0 {
+        Number::Integer(value) => value as i64,
+        Number::Float(value) if value.is_nan() => i64::MAX,
+        Number::Float(value) => value.abs().to_bits().cast_signed() * if value < 0.0 { -1 } else { 1 },
+    }
+}
+
+/// The outputs are the distinct slices, where each first occurs, which of them each slice is, and how often each occurs.
+fn unique(attributes: &Attributes, _: u32) -> Result<Operator> {
+    let (axis, is_sorted) = (attributes.int("axis")?, attributes.flag_or("sorted", true)?);
+    Ok(Operator::many(move |call| {
+        let (x, axis) = along_or_flat(call.input(0)?, axis)?;
+        let axes = signed([axis].into_iter().chain((0..x.rank()).filter(|&other| other != axis)));
+        let (count, keys) = (x.shape()[axis], Vec::from_iter(x.permute(axes)?.to_scalars()?.map(sort_key)));
+        let slice = |&at: &i64| &keys[at as usize * (keys.len() / count)..][..keys.len() / count];
+        // The sort is stable, so each group of equal slices starts with the first of them.
+        let mut order = Vec::from_iter(0..count as i64);
+        order.sort_by_key(slice);
+        let mut groups = Vec::from_iter(order.chunk_by(|a, b| slice(a) == slice(b)));
+        if !is_sorted {
+            groups.sort_unstable_by_key(|group| group[0]);
+        }
+        let mut inverse = vec![0; count];
+        for (number, group) in (0_i64..).zip(&groups) {
+            group.iter().for_each(|&at| inverse[at as usize] = number);
+        }
+        let firsts = table(groups.len(), call.device, |number| groups[number][0])?;
+        let counts = table(groups.len(), call.device, |number| groups[number].len() as i64)?;
+        Ok(vec![
+            x.index_select(axis as isize, &firsts)?,
+            firsts,
+            Tensor::from_vec(inverse, [count], call.device)?,
+            counts,
+        ])
+    }))
 }
 
 /// A box, as its least and greatest coordinate along each of the two axes.

@@ -53,7 +53,7 @@ pub(crate) fn run(
         Kind::Pool(family) => call().and_then(|call| call.pool(family)),
         Kind::Reduce(family) => call().map(|call| call.reduce(family)),
         Kind::Resample(family) => call().and_then(|call| call.resample(family)),
-        Kind::Scan(family) => call().and_then(|call| call.scan(family)),
+        Kind::Scan(family) if !family.multiplies => call().and_then(|call| call.scan(family)),
         Kind::Softmax(family) => call().and_then(|call| call.softmax(family)),
         Kind::Sort(family) => {
             call().and_then(|call| Some(call.sort(family, View::new(op.outputs.get(1)?, outputs.get(1)?)?)))
