@@ -4,14 +4,13 @@
 //! So a dispatch's bindings are fully checked here, before it is recorded.
 
 use std::num::NonZeroU64;
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use arrayvec::ArrayVec;
-use rustc_hash::FxHashMap;
 
 use super::driver::Driver;
+use super::group_cache::{BoundRange, GroupCache, GroupKey};
 use super::pipeline::Pipeline;
 use crate::Result;
 use crate::backend::{Binding, Memory};
@@ -20,8 +19,8 @@ use crate::sync::lock;
 
 /// Twice the storage buffers that WebGPU promises a shader.
 pub(super) const MAX_BINDINGS: usize = 16;
-/// Chosen by reasoning, as several times the launches in one run of a large model. A full cache is emptied.
-const MAX_CACHED_GROUPS: usize = 4096;
+/// Chosen by reasoning, as several times the launches in one run of a large model.
+const MAX_CACHED_GROUPS: usize = 16_384;
 
 /// The buffer behind a [`Memory`] of this backend.
 pub(super) struct Storage {
@@ -33,21 +32,8 @@ pub(super) struct Storage {
 impl Drop for Storage {
     /// Evicts the cached bind groups that use this buffer, which would otherwise keep its memory alive.
     fn drop(&mut self) {
-        let mut groups = lock(&self.binder.groups);
-        groups.retain(|key, _| key.ranges.iter().all(|range| range.storage != self.id));
+        lock(&self.binder.groups).evict_users_of(self.id);
     }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct GroupKey {
-    pipeline: u64,
-    ranges: ArrayVec<BoundRange, MAX_BINDINGS>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct BoundRange {
-    storage: u64,
-    bytes: Range<u64>,
 }
 
 /// Makes and caches bind groups. The device's pool reuses buffers, so a steady loop finds all its groups in the cache.
@@ -55,12 +41,13 @@ pub(super) struct Binder {
     uniforms: wgpu::Buffer,
     max_binding_bytes: u64,
     next_id: AtomicU64,
-    groups: Mutex<FxHashMap<GroupKey, wgpu::BindGroup>>,
+    groups: Mutex<GroupCache<wgpu::BindGroup>>,
 }
 
 impl Binder {
     pub fn new(uniforms: wgpu::Buffer, max_binding_bytes: u64) -> Arc<Self> {
-        Arc::new(Self { uniforms, max_binding_bytes, next_id: AtomicU64::new(0), groups: Mutex::default() })
+        let groups = Mutex::new(GroupCache::new(MAX_CACHED_GROUPS));
+        Arc::new(Self { uniforms, max_binding_bytes, next_id: AtomicU64::new(0), groups })
     }
 
     /// Wraps a buffer as memory that this binder can bind.
@@ -98,16 +85,12 @@ impl Binder {
         }
         self.check(pipeline, &key.ranges)?;
         let group = self.create(driver, pipeline, bindings)?;
-        let mut groups = lock(&self.groups);
-        if groups.len() >= MAX_CACHED_GROUPS {
-            groups.clear();
-        }
-        groups.insert(key, group.clone());
+        lock(&self.groups).insert(key, group.clone());
         Ok(group)
     }
 
     pub fn trim(&self) {
-        *lock(&self.groups) = FxHashMap::default();
+        *lock(&self.groups) = GroupCache::new(MAX_CACHED_GROUPS);
     }
 
     /// Checks the rules that wgpu enforces only at submission, and a portable device's binding limit, which it never

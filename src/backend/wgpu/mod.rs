@@ -14,6 +14,7 @@ mod dx12;
 #[cfg(target_os = "linux")]
 mod exit;
 mod halves;
+mod group_cache;
 mod instance;
 mod ledger;
 mod limits;
