@@ -5,6 +5,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Source;
+use super::unroll::{number, unrolled};
 
 /// A top-level `fn`, `const`, `alias`, `struct` or `var`, with the comments and attributes above it.
 pub(crate) struct Item<'a> {
@@ -65,9 +66,11 @@ impl<'a> Library<'a> {
     pub fn link(libraries: &[&Library<'a>], roots: impl IntoIterator<Item = &'a str>, source: &mut Source) {
         let mut wanted: std::collections::VecDeque<&str> = roots.into_iter().collect();
         let mut seen: FxHashSet<&str> = wanted.iter().copied().collect();
+        let find = |name: &str| libraries.iter().find_map(|library| library.get(name));
+        let constant = |name: &str| number(find(name)?.declaration().split_once(" = ")?.1.strip_suffix(';')?);
         while let Some(name) = wanted.pop_front() {
-            if let Some(item) = libraries.iter().find_map(|library| library.get(name)) {
-                source.push(item);
+            if let Some(item) = find(name) {
+                source.push(&Item { text: &unrolled(item.text, &constant), ..*item });
                 wanted.extend(item.text.lines().flat_map(words).filter(|word| seen.insert(word)));
             }
         }

@@ -14,6 +14,7 @@ mod ir;
 mod library;
 mod scalar;
 mod source;
+mod unroll;
 pub(crate) mod user;
 
 use std::sync::atomic::{AtomicU64, Ordering};

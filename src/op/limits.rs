@@ -21,6 +21,8 @@ pub(crate) struct Limits {
     /// The most workgroup memory for one shader. Every device has [`Limits::MIN_WORKGROUP_BYTES`].
     #[allow(dead_code)]
     pub workgroup_bytes: u32,
+    /// The lanes of the narrowest subgroup, or 0 without subgroups.
+    pub subgroup: u32,
     /// The cooperative matrices that shaders may use.
     #[allow(dead_code)]
     pub matrices: Option<CooperativeMatrices>,
@@ -45,6 +47,7 @@ impl Limits {
         f64: true,
         exact_halves: false,
         workgroup_bytes: u32::MAX,
+        subgroup: 32,
         matrices: None,
         work_budget: u64::MAX,
         tuning: Tuning::PLAIN,

@@ -122,7 +122,6 @@ impl Op {
     pub fn lower(&self, limits: &Limits) -> Plan {
         let mut plan = Plan { limits: *limits, temporaries: Vec::new(), launches: Vec::new() };
         match &self.kind {
-            Kind::Attention(_) if !self.outputs[0].layout.is_contiguous() => self.lower_in_row_order(&mut plan),
             Kind::Attention(family) => family.lower(self, &mut plan),
             Kind::Conv(family) => family.lower(self, &mut plan),
             Kind::Elementwise(family) => family.lower(self, &mut plan),
@@ -142,19 +141,6 @@ impl Op {
             Kind::Summary(family) => family.lower(self, &mut plan),
         }
         plan
-    }
-
-    /// Lowers an op whose shaders write only row-major results, when its output has another layout. The shaders write a
-    /// temporary, which is then copied.
-    fn lower_in_row_order(&self, plan: &mut Plan) {
-        let output = &self.outputs[0];
-        let dense = Spec::dense(output.dtype, output.shape().clone());
-        let temporary = plan.temporary(output.dtype, output.layout.len());
-        let inputs: Vec<Slot> = (0..self.inputs.len()).map(Slot::Input).collect();
-        let mut in_row_order = self.clone();
-        in_row_order.outputs[0] = dense.clone();
-        plan.include(&in_row_order, &inputs, &[temporary]);
-        plan.include(&Chain::copy(output.dtype).into_op(vec![dense], output.clone()), &[temporary], &[Slot::Output(0)]);
     }
 
     /// If the op has [indices](Self::INDICES), the size of the axis that they must be checked against. The launches of

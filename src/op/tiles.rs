@@ -19,7 +19,7 @@ pub(super) const SLAB_ITERATIONS: usize = 10;
 /// iterations in all, and the difference is a margin for the loops that a plan does not count.
 pub(super) const LOOP_BUDGET: usize = 40_000;
 /// The most work for one workgroup, on a device with a larger budget.
-const MAX_GROUP_WORK: u64 = 1 << 29;
+pub(super) const MAX_GROUP_WORK: u64 = 1 << 29;
 
 /// How a product is divided into tiles, and its inner axis into splits.
 #[derive(Clone, Copy)]

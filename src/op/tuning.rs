@@ -3,10 +3,12 @@
 //! A row is a `Tuning`, and lowering reads it from `Limits`. A row also has a text form, a list of
 //! `column=value` cells, which [`VARIABLE`] takes and `Display` prints.
 
+mod attention;
 pub mod workloads;
 
 use std::fmt;
 
+use self::attention::AttentionTuning;
 use self::workloads::*;
 use super::CooperativeMatrices;
 
@@ -59,8 +61,7 @@ pub(crate) struct Features {
 pub(crate) struct Tuning {
     /// The shader for each [`ShapeClass`], in that order.
     products: [ProductShader; 6],
-    /// Whether attention with few queries uses `decode.wgsl`.
-    pub decode: TeamVariant,
+    pub attention: AttentionTuning,
     /// Whether chains, softmax, norms and reductions along dense rows use the shaders that load vec4s.
     pub rows: TeamVariant,
     /// The vec4s of a row that one invocation of those shaders takes, where there are enough rows to fill the device.
@@ -233,7 +234,7 @@ impl Tuning {
     /// The row that needs no optional feature: for the CPU, `portable(true)`, and dtypes that are not computed in f32.
     pub const PLAIN: Self = Self {
         products: [TILES, TILES, TILES, TILES, TILES, ProductShader::Dots],
-        decode: TeamVariant::Plain,
+        attention: AttentionTuning::PLAIN,
         rows: TeamVariant::Plain,
         share: 8,
         f16: false,
@@ -246,19 +247,24 @@ impl Tuning {
     /// Chosen by reasoning, and not measured.
     const DISCRETE: Self = Self {
         products: [WIDE128, TILES, TILES, SHUFFLED16, BLOCKS, GEMV_SUBGROUPS],
-        decode: TeamVariant::Subgroups,
+        attention: AttentionTuning::DISCRETE,
         rows: TeamVariant::Subgroups,
         f16: true,
         min_split_len: 512,
         ..Self::PLAIN
     };
     /// Chosen by reasoning, and not measured.
-    const INTEGRATED: Self =
-        Self { products: [WIDE64, TILES, TILES, SHUFFLED16, BLOCKS, GEMV_SUBGROUPS], groups: 64, ..Self::DISCRETE };
+    const INTEGRATED: Self = Self {
+        products: [WIDE64, TILES, TILES, SHUFFLED16, BLOCKS, GEMV_SUBGROUPS],
+        attention: AttentionTuning::INTEGRATED,
+        groups: 64,
+        ..Self::DISCRETE
+    };
     /// From `wgtensor tune` on lavapipe, except for small products. The fastest shader for those takes a
     /// second longer to compile, and saves a fraction of a millisecond.
     const SOFTWARE: Self = Self {
         products: [SHUFFLED32, SHUFFLED32, TILES, SHUFFLED16, SHUFFLED16, GEMV_SUBGROUPS],
+        attention: AttentionTuning::SOFTWARE,
         groups: 4,
         team: 8,
         ..Self::DISCRETE
@@ -275,7 +281,7 @@ impl Tuning {
     pub fn changed(self, changes: &str) -> Result<Self, String> {
         let tuning = self.with(changes)?;
         if let Some(features) = self.features.filter(|&features| tuning != tuning.within(features)) {
-            return Err(format!("it needs subgroups or f16 that the adapter lacks ({features:?}); take that cell out"));
+            return Err(format!("it needs a feature that the adapter lacks ({features:?}); take that cell out"));
         }
         Ok(tuning)
     }
@@ -317,7 +323,6 @@ impl Tuning {
         let product = |((column, workloads), shader)| Cell::new(column, shader, PRODUCT_SHADERS, workloads);
         let mut cells = Vec::from_iter(shapes.zip(&mut self.products).map(product));
         cells.extend([
-            Cell::new("decode", &mut self.decode, TEAM_VARIANTS, DECODE),
             Cell::new("rows", &mut self.rows, TEAM_VARIANTS, ROWS),
             Cell::number("share", &mut self.share, [2, 4, 8, 16], ROWS),
             Cell::new("f16", &mut self.f16, [("off", false), ("on", true)], HALF_LOADS),
@@ -325,6 +330,7 @@ impl Tuning {
             Cell::number("part", &mut self.min_split_len, [128, 512, 2048], SPLIT_K),
             Cell::number("team", &mut self.team, [1, 8, 32, 256], ROWS),
         ]);
+        cells.extend(self.attention.cells());
         if let Some(cuda) = &mut self.cuda {
             cells.extend([
                 Cell::new("cuda-matrix-units", &mut cuda.matrix_units, MATRIX_UNITS, HALF_TILES),
@@ -357,11 +363,11 @@ impl Tuning {
             ProductShader::Gemv { subgroups } => ProductShader::Gemv { subgroups: subgroups && has_subgroups },
             other => other,
         });
-        let [decode, rows] = [self.decode, self.rows].map(|variant| match variant {
+        let rows = match self.rows {
             TeamVariant::Subgroups if !has_subgroups => TeamVariant::Barriers,
             other => other,
-        });
-        Self { products, decode, rows, f16: self.f16 && features.f16, ..self }
+        };
+        Self { products, attention: self.attention.within(features), rows, f16: self.f16 && features.f16, ..self }
     }
 
     pub fn product_shader(&self, class: ShapeClass) -> ProductShader {
@@ -435,7 +441,7 @@ impl<'a> Cell<'a> {
 mod tests {
     use super::*;
 
-    const FEATURES: Features = Features { subgroup: 32, f16: true, matrices: None };
+    const FEATURES: Features = Features { subgroup: 32, f16: true, matrices: Some(CooperativeMatrices::of_halves(16)) };
 
     #[test]
     fn a_row_prints_and_parses_back_with_any_candidate_in_it() {

@@ -7,7 +7,7 @@ use super::test_device::{Compiled, TestDevice};
 use crate::op::tuning::{Class, Features, ShapeClass, Tuning};
 use crate::op::{Epilogue, Function};
 use crate::testing::check_close;
-use crate::{Attention, Conv, DType, Device, Result, Tensor};
+use crate::{Conv, DType, Device, Result, Tensor};
 
 /// Each candidate's name, and the text that identifies its shader.
 const KERNELS: [(&str, &[&str]); 9] = [
@@ -20,11 +20,6 @@ const KERNELS: [(&str, &[&str]); 9] = [
     ("dots", &["fn matmul_dots"]),
     ("gemv", &["fn matmul_gemv", "fn team_combine"]),
     ("gemv-subgroups", &["fn matmul_gemv", "subgroupShuffleXor"]),
-];
-const DECODERS: [(&str, &[&str]); 3] = [
-    ("plain", &["fn attention("]),
-    ("barriers", &["fn attention_decode", "fn team_combine"]),
-    ("subgroups", &["fn attention_decode", "subgroupShuffleXor"]),
 ];
 const ROW_STYLES: [(&str, &[&str]); 3] = [
     ("plain", &["fn load_x"]),
@@ -41,7 +36,7 @@ pub(crate) fn forcing(kernel: &str) -> String {
 }
 
 /// A device, and each shader that it has compiled.
-struct Subject {
+pub(super) struct Subject {
     device: Device,
     compiled: Compiled,
     /// Whether to leave out most cases, as an adapter takes long to compile each.
@@ -49,7 +44,7 @@ struct Subject {
 }
 
 impl Subject {
-    fn new(test_device: TestDevice, is_brief: bool) -> Self {
+    pub fn new(test_device: TestDevice, is_brief: bool) -> Self {
         let (device, compiled) = test_device.open_recording();
         Self { device, compiled, is_brief }
     }
@@ -64,25 +59,25 @@ impl Subject {
     }
 
     #[track_caller]
-    fn assert_compiled(&self, marks: &[&str]) {
+    pub fn assert_compiled(&self, marks: &[&str]) {
         assert!(self.has_compiled(marks), "no shader has {marks:?}");
     }
 
     /// Asserts that `work` gives the same result on this device as on the CPU.
-    fn check(&self, what: &str, tolerance: f64, work: impl Fn(&Device) -> Result<Tensor>) {
+    pub fn check(&self, what: &str, tolerance: f64, work: impl Fn(&Device) -> Result<Tensor>) {
         let outcome =
             work(&self.device).and_then(|got| check_close(&got, &work(&Device::cpu())?, tolerance, tolerance));
         outcome.unwrap_or_else(|error| panic!("{what}: {error}"));
     }
 
     /// All of the cases, or only the first if the run is brief.
-    fn cases_to_run<'a, T>(&self, cases: &'a [T]) -> &'a [T] {
+    pub fn cases_to_run<'a, T>(&self, cases: &'a [T]) -> &'a [T] {
         if self.is_brief { &cases[..1] } else { cases }
     }
 }
 
 /// Small multiples of `unit`, whose products sum exactly in any order.
-fn exact_values(shape: &[usize], seed: usize, unit: f32, dtype: DType, device: &Device) -> Result<Tensor> {
+pub(super) fn exact_values(shape: &[usize], seed: usize, unit: f32, dtype: DType, device: &Device) -> Result<Tensor> {
     let value = |at: usize| ((at + seed).wrapping_mul(2_654_435_761) % 1_000_003 % 7) as f32 * unit - 3.0 * unit;
     let values = Tensor::from_vec((0..shape.iter().product()).map(value).collect(), shape, &Device::cpu())?;
     values.cast(dtype)?.to_device(device)
@@ -154,27 +149,6 @@ fn check_kernel(subject: &Subject, (kernel, marks): (&str, &[&str])) {
     subject.assert_compiled(&[&["fn conv_tiles"], marks].concat());
 }
 
-fn check_decoder(subject: &Subject, (decoder, marks): (&str, &[&str])) {
-    // Queries, keys, head size and value size.
-    let cases = [
-        ([1, 301, 37, 41], DType::F32),
-        ([3, 45, 64, 64], DType::F16),
-        ([4, 2, 5, 3], DType::F32),
-        ([2, 260, 16, 133], DType::F32),
-        ([1, 0, 8, 8], DType::F32),
-    ];
-    for case @ &([queries, keys, size, value_size], dtype) in subject.cases_to_run(&cases) {
-        subject.check(&format!("{decoder}: {case:?}"), if dtype == DType::F16 { 2e-3 } else { 1e-5 }, |device| {
-            let q = exact_values(&[2, queries, 4, size], 1, 0.25, dtype, device)?.transpose(1, 2)?;
-            let k = exact_values(&[2, 2, keys + 3, size], 2, 0.25, dtype, device)?.narrow(2, 1, keys)?;
-            let v = exact_values(&[2, 2, keys, value_size], 3, 0.25, dtype, device)?;
-            let keep = exact_values(&[4, 1, keys], 4, 1.0, DType::F32, device)?.gt(0)?;
-            q.attention(&k, &v, Attention::default().causal(true).mask(&keep))
-        });
-    }
-    subject.assert_compiled(marks);
-}
-
 fn check_rows(subject: &Subject, (style, marks): (&str, &[&str])) {
     for &len in subject.cases_to_run(&[1100, 4, 36, 4100, 33_000]) {
         let of = |shape: &[usize], device: &Device| exact_values(shape, 1, 0.25, DType::F32, device);
@@ -220,20 +194,12 @@ fn each_style_of_rows_is_taken_and_passes_checked_mode() {
 fn these_tests_name_every_candidate() {
     let values = |wanted| Class::Discrete.columns().into_iter().find(|column| column.0 == wanted).unwrap().1;
     assert_eq!(values("large"), KERNELS.map(|kernel| kernel.0));
-    assert_eq!(values("decode"), DECODERS.map(|decoder| decoder.0));
     assert_eq!(values("rows"), ROW_STYLES.map(|style| style.0));
 }
 
 #[test]
 fn each_kernel_is_taken_and_passes_checked_mode() {
     KERNELS.into_iter().for_each(|kernel| check_kernel(&Subject::checked(&forcing(kernel.0)), kernel));
-}
-
-#[test]
-fn each_decoder_is_taken_and_passes_checked_mode() {
-    for decoder in DECODERS {
-        check_decoder(&Subject::checked(&format!("decode={},{EAGER}", decoder.0)), decoder);
-    }
 }
 
 #[test]
@@ -273,7 +239,7 @@ fn a_row_needs_no_feature_that_the_adapter_lacks_and_a_change_that_does_is_refus
         let row = format!("{:?}", Tuning::of(class, bare, "").unwrap());
         let needs = ["true", "Subgroups", "Registers(4)", "Registers(8)"];
         assert!(!needs.iter().any(|need| row.contains(need)), "{row}");
-        for change in ["f16=on", "large=shuffled16", "gemv=gemv-subgroups", "decode=subgroups", "rows=subgroups"] {
+        for change in ["f16=on", "large=shuffled16", "gemv=gemv-subgroups", "attention-shuffles=on", "rows=subgroups"] {
             assert!(Tuning::of(class, bare, change).unwrap_err().contains("the adapter lacks"));
         }
     }
@@ -286,6 +252,7 @@ mod on_an_adapter {
     use super::*;
     use crate::backend::adapter::GpuOptions;
     use crate::backend::wgpu::{Wgpu, adapters};
+    use crate::tests::attention;
     use crate::{ErrorKind, tests};
 
     /// The variable that gives lavapipe subgroups of 4 lanes. The test sets it in a child process.
@@ -307,8 +274,10 @@ mod on_an_adapter {
         for kernel in KERNELS.into_iter().filter(|kernel| wanted(kernel.0, kernel.1)) {
             check(forcing(kernel.0), &|subject| check_kernel(subject, kernel));
         }
-        for decoder in DECODERS.into_iter().filter(|decoder| wanted(decoder.0, decoder.1)) {
-            check(format!("decode={},{EAGER}", decoder.0), &|subject| check_decoder(subject, decoder));
+        // Debian's lavapipe has no cooperative matrices.
+        let on_matrices = attention::MATRICES.into_iter().filter(|it| open(it.0).is_ok());
+        for candidate in attention::TEAMS.into_iter().chain(on_matrices).filter(|it| wanted(it.0, it.2)) {
+            check(candidate.0.into(), &|subject| attention::check(subject, candidate));
         }
         for style in ROW_STYLES.into_iter().filter(|style| wanted(style.0, style.1)) {
             check(format!("rows={},{EAGER}", style.0), &|subject| check_rows(subject, style));

@@ -1,5 +1,6 @@
 //! Tests that reach inside the crate, and what they share.
 
+mod attention;
 mod binding_ranges;
 pub(crate) mod candidates;
 mod chains;

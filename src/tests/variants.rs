@@ -46,7 +46,7 @@ pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
     static SHADERS: LazyLock<Vec<Arc<Shader>>> = LazyLock::new(|| {
         let mut shaders = plain_shaders();
         for (column, values) in
-            Class::Discrete.columns().into_iter().filter(|column| ["large", "decode", "rows"].contains(&column.0))
+            Class::Discrete.columns().into_iter().filter(|column| ["large", "rows"].contains(&column.0))
         {
             for value in values {
                 let changes = if column == "large" { forcing(&value) } else { format!("{column}={value},f16=on") };
@@ -57,6 +57,7 @@ pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
                 }));
             }
         }
+        shaders.extend(super::attention::shaders());
         shaders.sort_by_key(|shader| shader.id);
         shaders.dedup_by_key(|shader| shader.id);
         shaders
@@ -189,7 +190,6 @@ impl Samples {
         lower(self.tensor([size])?.linear(&by_rows, None));
         let image = self.tensor([1, 4, 300, size])?;
         lower(image.conv2d(&self.tensor([8, 4, 3, 3])?, None, Conv::default()));
-        lower(image.narrow(2, 0, 1)?.attention(&image, &image, Attention::default()));
         let (rows, weight) = (self.tensor([2, 400])?, self.tensor([400])?);
         lower_all([rows.softmax(1), rows.layer_norm(&weight, None, 0.1), rows.sum(1)]);
         let line = self.tensor([4096])?;

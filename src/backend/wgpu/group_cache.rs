@@ -75,7 +75,10 @@ mod tests {
     use super::*;
 
     fn key(storages: [u64; 2]) -> GroupKey {
-        GroupKey { pipeline: 0, ranges: storages.map(|storage| BoundRange { storage, bytes: 0..16 }).into_iter().collect() }
+        GroupKey {
+            pipeline: 0,
+            ranges: storages.map(|storage| BoundRange { storage, bytes: 0..16 }).into_iter().collect(),
+        }
     }
 
     #[test]

@@ -36,6 +36,7 @@ pub(super) fn of(driver: &Driver, adapter: &Adapter, options: GpuOptions) -> Lim
         max_bindings: allowed.max_storage_buffers_per_shader_stage as usize,
         f64: !options.portable && driver.device.features().contains(wgpu::Features::SHADER_F64),
         workgroup_bytes: allowed.max_compute_workgroup_storage_size,
+        subgroup: 0,
         matrices: None,
         exact_halves: false,
         work_budget: options.work_budget.unwrap_or(match adapter.kind {
@@ -65,5 +66,5 @@ pub(super) fn with_proven_features(gpu: &Wgpu, adapter: &Adapter, changes: &str)
     let row = Tuning::of(class, features, changes)
         .map_err(|why| error!(Unsupported, "{} is {changes:?}, and {why}", tuning::VARIABLE))?;
     log::debug!("{} has {features:?}, and takes {row:?}", adapter.name);
-    Ok(Limits { matrices, exact_halves: super::halves::are_exact(gpu)?, tuning: row, ..gpu.limits })
+    Ok(Limits { subgroup, matrices, exact_halves: super::halves::are_exact(gpu)?, tuning: row, ..gpu.limits })
 }

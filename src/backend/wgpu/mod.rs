@@ -13,8 +13,8 @@ mod driver;
 mod dx12;
 #[cfg(target_os = "linux")]
 mod exit;
-mod halves;
 mod group_cache;
+mod halves;
 mod instance;
 mod ledger;
 mod limits;

@@ -83,6 +83,14 @@ pub const HALF_LOADS: &[Workload] = &[
     (Linear([512, 2048, 2048]), F16),
 ];
 
+/// Attention with many queries, as in an encoder or a prompt.
+pub const ATTENTION: &[Workload] = &[
+    (Attention([16, 12, 12, 128, 128, 32]), F32),
+    (Attention([2, 12, 12, 512, 512, 64]), F32),
+    (Causal([1, 16, 4, 1024, 1024, 128]), F32),
+];
+pub const HALF_ATTENTION: &[Workload] =
+    &[(Attention([4, 12, 12, 512, 512, 64]), F16), (Causal([1, 16, 4, 2048, 2048, 128]), F16)];
 /// Attention with the few queries of a decoding step.
 pub const DECODE: &[Workload] = &[
     (Attention([1, 9, 3, 1, 257, 64]), F32),
