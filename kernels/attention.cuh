@@ -10,10 +10,13 @@
 // The kernels' loops assume that all numbers are finite. A row for which that proves wrong is computed again, slowly,
 // by `recompute_row`, which alone knows the op's rules for NaNs and infinities.
 //
-// Expects: the element type A, and the float mask's B; HEAD, a multiple of 32 that is at least the size of a key and of a
-// value; ROWS; ALIGNED, if every line of q, k and v is whole aligned 16-byte vectors; KEEPS and ADDS, if there is a Bool
-// mask and a float mask; MASK_ROWS, if they differ from row to row; IS_MERGE; and SCALES, if each product is to be scaled.
-// Without that, there is no mask and the scale is positive, so it is applied for free within the exponent.
+// Expects: the element type A, and the float mask's B; ROWS; IS_MERGE, in `attention_merge.cu`; and these:
+// - HEAD: a multiple of 32 that is at least the size of a key and of a value.
+// - ALIGNED: whether every line of q, k and v is whole aligned 16-byte vectors.
+// - KEEPS and ADDS: whether there is a Bool mask, and a float mask.
+// - MASK_ROWS: 0 if all rows have the same mask, 2 if they differ and are whole aligned pairs of elements, and otherwise 1.
+// - SCALES: whether each product is scaled. If not, there is no mask and the scale is positive, so it can be applied for
+//   free within the exponent.
 
 constexpr unsigned WARPS = THREADS / WARP;
 constexpr float LOG2_E = 1.44269504f, LOWEST = -3.40282347e38f;
@@ -212,6 +215,9 @@ template <int PARTS> struct __align__(16) Staged {
     }
 };
 
+// N adjacent elements that one load reads.
+template <class T, int N> struct __align__(N * sizeof(T)) Run { T at[N]; };
+
 // One thread's part in the online softmax: R rows that are ROW_STEP apart, and J keys of each step of the loop. Its keys
 // come in runs of RUN, which start KEY_STEP apart.
 template <int R, int ROW_STEP, int J, int RUN, int KEY_STEP> struct Softmax {
@@ -238,11 +244,14 @@ template <int R, int ROW_STEP, int J, int RUN, int KEY_STEP> struct Softmax {
     // Starts to load the masks for the step in which the thread's first key is `key`.
     INLINE void load_masks(unsigned key) {
         const Attention& op = job.op;
+        constexpr int N = MASK_ROWS == 2 ? RUN : 1;
 #pragma unroll
-        for (int n = 0; n < MASKS * J; n++) {
-            const unsigned at = mask_starts[n / J] + min(key + key_offset(n % J), op.keys - 1) * op.mask.inner_stride;
-            if (KEEPS) is_kept[n / J][n % J] = op.keep[at];
-            if (ADDS) added[n / J][n % J] = B::decode(op.added[at + op.added_shift].bits);
+        for (int n = 0; n < MASKS * J; n += N) {
+            const unsigned at = mask_starts[n / J] + min(key + key_offset(n % J), op.keys - N) * (N > 1 ? 1 : op.mask.inner_stride);
+            const auto keeps = KEEPS ? *(const Run<unsigned char, N>*)(op.keep + at) : Run<unsigned char, N>{};
+            const auto addends = ADDS ? *(const Run<B, N>*)(op.added + (at + op.added_shift)) : Run<B, N>{};
+#pragma unroll
+            for (int k = 0; k < N; k++) is_kept[n / J][n % J + k] = keeps.at[k], added[n / J][n % J + k] = B::decode(addends.at[k].bits);
         }
     }
 

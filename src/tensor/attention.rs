@@ -41,6 +41,7 @@ impl Tensor {
     ///
     /// `k` and `v` may have fewer heads, each of which then serves a group of query heads. A query that may attend
     /// to nothing gives zeros. The value of a hidden key never reaches the result, even if it is NaN.
+    /// In F16 and BF16, a GPU may round the probabilities to that dtype before it multiplies them by `v`.
     ///
     /// ```
     /// # use wgtensor::{Attention, DType, Device, Tensor};

@@ -17,6 +17,7 @@ int cuStreamSynchronize(void*);
 int cuModuleLoadData(void**, const char*);
 int cuModuleGetFunction(void**, void*, const char*);
 int cuLaunchKernel(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**);
+int cuFuncSetAttribute(void*, int, int);
 int cuStreamCreate(void**, unsigned);
 int cuStreamBeginCapture_v2(void*, int);
 int cuStreamGetCaptureInfo_v3(void*, int*, void*, void*, void* const**, const void**, size_t*);
@@ -43,6 +44,9 @@ static void check(int code) {
     exit(0);
 }
 
+// The dynamic shared memory that a launch asks for, and how much its kernel opts in to.
+static int shared_bytes = 256, allowed_bytes = 0;
+
 // Runs `body` on 64 threads, with `x` the buffer and `t` the thread's index. Returns the function.
 static void* launch(const char* body, const char* architecture, float* x, unsigned grid_y, void* stream = nullptr) {
     static char source[4096], option[64], image[1 << 20];
@@ -59,7 +63,8 @@ static void* launch(const char* body, const char* architecture, float* x, unsign
     check(architecture[0] == 's' ? nvrtcGetCUBIN(program, image) : nvrtcGetPTX(program, image));
     check(cuModuleLoadData(&module, image));
     check(cuModuleGetFunction(&function, module, "scenario"));
-    check(cuLaunchKernel(function, 1, grid_y, 1, 64, 1, 1, 0, stream, arguments, nullptr));
+    if (allowed_bytes) check(cuFuncSetAttribute(function, 8, allowed_bytes));
+    check(cuLaunchKernel(function, 1, grid_y, 1, 64, 1, 1, shared_bytes, stream, arguments, nullptr));
     return function;
 }
 
@@ -123,6 +128,7 @@ int main(int count, char** words) {
     if (is("foreign-free") || is("use-after-free")) check(cuMemFree_v2(x));
     if (is("kernel")) launch(words[2], count > 3 ? words[3] : "sm_86", x, 1);
     if (is("foreign-pointer") || is("tall-grid")) launch("", "sm_86", x, is("tall-grid") ? 65536 : 1);
+    if (is("shared")) shared_bytes = atoi(words[2]), allowed_bytes = atoi(words[3]), launch("", "sm_86", x, 1);
     if (is("gemm")) square(x, atoi(words[2]), atoi(words[3]));
     if (is("graph")) replay(words[2], x);
     float read[4] = {-1, -1, -1, -1};

@@ -26,6 +26,8 @@ const ABORTS: &[Row] = &[
     ("a_shift_out_of_range", &["kernel", "x[t] = 1u << t;"], "thread (32, 0, 0): undefined behaviour"),
     ("a_cast_out_of_range", &["kernel", "x[t] = int(x[t] * 1e9f);"], "thread (3, 0, 0): undefined behaviour"),
     ("an_index_past_an_array", &["kernel", "__shared__ int s[63]; s[t] = 0;"], "thread (63, 0, 0): undefined"),
+    ("a_store_past_dynamic_shared_memory", &["kernel", "((float*)mock_dynamic_shared())[t + 1] = 0;"], "thread (63, 0, 0): an access outside"),
+    ("a_misaligned_asynchronous_copy", &["kernel", "mock_sync_copy_async(mock_dynamic_shared(), x + 1, true);"], "not aligned to 16 bytes"),
     ("an_exit_before_a_barrier", &["kernel", "if (t > 2) __syncthreads();"], "some threads have exited"),
     ("two_different_barriers", &["kernel", "if (t) __syncthreads();\nelse __syncthreads();"], "another __syncthreads"),
     ("an_exit_before_a_shuffle", &["kernel", "if (t) __shfl_sync(~0u, t, 1);"], "in its mask has exited"),
@@ -43,6 +45,12 @@ const PRINTS: &[Row] = &[
     ("shuffles_sum_a_warp", &["kernel", "int v = t; for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d); x[t] = v;"], "496 496 496 496"),
     ("shuffles_keep_to_their_width", &["kernel", "x[t] = __shfl_down_sync(~0u, t, 1, 2) * 10 + __shfl_up_sync(~0u, t, 1, 2);"], "10 10 32 32"),
     ("too_much_shared_memory_does_not_compile", &["kernel", "__shared__ float s[12289]; s[t] = 0;"], "code 6"),
+    ("much_dynamic_shared_memory_needs_an_opt_in", &["shared", "49168", "0"], "code 1"),
+    ("a_kernel_may_opt_in_to_the_devices_limit", &["shared", "101376", "101376"], "0 1 2 3"),
+    ("a_kernel_may_not_opt_in_past_it", &["shared", "16", "101392"], "code 1"),
+    ("an_asynchronous_copy_is_nan_until_its_group_is_waited_for", &["kernel", "if (t) return; float* s = (float*)mock_dynamic_shared(); s[4] = 1; \
+        for (int i = 0; i < 3; i++) mock_sync_copy_async(s + 4 * i, x + 8, i < 2), mock_sync_commit_copies(); \
+        mock_sync_wait_for_copies(2); x[0] = s[0], x[1] = s[4]; mock_sync_wait_for_copies(0); x[2] = s[5], x[3] = s[8];"], "8 nan 9 0"),
     ("a_cubin_for_another_generation_is_refused", &["kernel", "", "sm_75"], "code 209"),
     ("ptx_for_an_older_chip_runs", &["kernel", "x[t] = 7;", "compute_75"], "7 7 7 7"),
     // The matrix is [[4 + 2^-12, 6], [5, 7]], and TF32 cannot hold its first element.

@@ -22,6 +22,7 @@ pub fn register(suite: &mut Suite) {
         a_value_that_is_not_finite_spoils_only_the_queries_that_see_it,
         the_last_of_very_many_keys_counts,
         attention_neither_copies_grouped_keys_nor_stores_the_scores,
+        heads_that_were_split_by_a_view_are_joined_by_a_view,
     );
     tests!(suite; heads_and_masks_that_do_not_fit_are_named);
 }
@@ -150,6 +151,18 @@ fn attention_neither_copies_grouped_keys_nor_stores_the_scores(target: Target) -
     // much.
     assert!(device.stats().peak_bytes - before < (8 * keys * 8 * 4) as u64);
     assert_values(&result, &[1.0; 8 * 64 * 8], 1e-5)
+}
+
+fn heads_that_were_split_by_a_view_are_joined_by_a_view(target: Target) -> Outcome {
+    let device = target.open()?;
+    let x = Values::FINITE.array(DType::F32, &[2, 9, 3, 8], &mut Rng::seeded("joined heads")).upload(&device)?;
+    let (heads, options) = (x.transpose(1, 2)?, Attention::default);
+    let result = heads.attention(&heads, &heads, options())?;
+    let before = device.stats().launches;
+    let joined = result.transpose(1, 2)?.reshape([2, 9, 24])?.contiguous()?.eval()?;
+    assert_eq!(device.stats().launches, before);
+    let expected = heads.contiguous()?.attention(&heads, &heads, options())?.transpose(1, 2)?;
+    assert_values(&joined, &Vec::from_iter(expected.to_vec::<f32>()?.into_iter().map(f64::from)), 1e-5)
 }
 
 fn heads_and_masks_that_do_not_fit_are_named() -> Outcome {

@@ -62,6 +62,11 @@ fn two_f16_masks_that_hide_every_key_do_not_sum_to_infinity(target: Target) -> O
             });
         }
     }
+    // The masks' sum is in F32, and the queries, keys and values are not copied to match it.
+    checker.check(Only(&["fused", "attention"]), |net| {
+        let [q, k, v, first, second] = [0; 5].map(|_| net.input(&[2, 2]));
+        (q.matmul(k) + first + second).softmax(-1).matmul(v)
+    });
     checker.finish()
 }
 

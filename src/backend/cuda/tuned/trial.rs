@@ -1,8 +1,8 @@
 //! The trial launch that a kernel with matrix instructions must get right on a GPU before that GPU takes it.
 //!
 //! The tests run only a twin of those instructions, on the mock driver. So the kernel's first use on a GPU runs it on a
-//! small op, and compares the result with the CPU's. The trial needs no compilation of its own, and costs about a
-//! millisecond. A kernel that fails is never used, and its ops go to the next path.
+//! small op, and compares the result with the CPU's. The trial needs no compilation of its own, and waits once
+//! for the GPU. A kernel that fails is never used, and its ops go to the next path.
 
 use std::sync::Mutex;
 

@@ -37,6 +37,8 @@ pub(super) struct Problem {
     pub keeps: bool,
     pub added: Option<DType>,
     pub has_mask_rows: bool,
+    /// Whether the masks' rows are whole aligned pairs of elements.
+    has_mask_pairs: bool,
     /// Whether the scale is positive and far from overflow, so that it may wait for the exponent.
     has_plain_scale: bool,
 }
@@ -99,11 +101,11 @@ impl Card {
 impl Problem {
     pub fn new(op: &Op, family: &Attention) -> Self {
         let [q, k, v] = [0, 1, 2].map(|input| &op.inputs[input]);
-        let (shape, width) = (q.shape(), vector_len(q.dtype));
-        let is_aligned = |Spec { layout, .. }: &Spec| {
+        let shape = q.shape();
+        // Whether each line is dense runs of `len` elements, and starts at a multiple of `width`.
+        let is_aligned = |Spec { layout, .. }: &Spec, len: usize, width: usize| {
             let mut outer = layout.axes().take(4).filter(|&(size, _)| size > 1);
-            // Eight elements are a vector in each dtype that the kernels convert to.
-            let is_whole = layout.strides[4] == 1 && layout.shape[4].is_multiple_of(8);
+            let is_whole = layout.strides[4] == 1 && layout.shape[4].is_multiple_of(len);
             is_whole && layout.offset.is_multiple_of(width) && outer.all(|(_, stride)| stride % width as isize == 0)
         };
         let varies = |mask: &Spec| mask.layout.axes().skip(2).take(2).any(|(size, stride)| size > 1 && stride != 0);
@@ -115,10 +117,12 @@ impl Problem {
             queries: shape[3],
             keys: k.shape()[3],
             size: shape[4].max(v.shape()[4]),
-            is_aligned: [q, k, v].into_iter().all(is_aligned),
+            // Eight elements are whole vectors in each dtype that the kernels convert to.
+            is_aligned: [q, k, v].into_iter().all(|spec| is_aligned(spec, 8, vector_len(q.dtype))),
             keeps: keep.is_some(),
             added: added.map(|input| op.inputs[input].dtype),
             has_mask_rows: op.inputs.get(3).is_some_and(varies),
+            has_mask_pairs: op.inputs[3..].iter().all(|mask| is_aligned(mask, 2, 2)),
             has_plain_scale: (1e-20..1e20).contains(&(family.scale * family.query_scale)),
         }
     }
@@ -137,6 +141,7 @@ impl Problem {
             keeps: false,
             added: None,
             has_mask_rows: false,
+            has_mask_pairs: true,
             has_plain_scale,
         }
     }
@@ -197,13 +202,14 @@ impl Problem {
 
     /// The largest tile that fills the GPU, or else the smallest, cut down to fit in shared memory.
     fn streaming_tile(&self, card: &Card, unit: Option<DType>, head: usize, tuning: &CudaTuning) -> Option<Tile> {
-        // Each is the rows, the warps, the keys and the blocks.
+        // Each is the rows, the warps, the keys and the blocks. They were chosen by reasoning: 32 rows for each warp halve
+        // the loads from shared memory, but leave few registers for masks and conversions.
         let shapes: &[[usize; 4]] = match (unit, head) {
             (Some(_), 256) if self.dtype == F32 => &[[64, 4, 16, 2], [16, 1, 16, 1]],
             (Some(F32), _) => &[[64, 4, 32, 2], [16, 1, 32, 1]],
             (Some(_), 256) => &[[64, 4, 32, 2], [16, 1, 32, 1]],
-            (Some(_), 96 | 128) if self.has_mask() || !self.is_aligned => &[[64, 4, 64, 2], [16, 1, 32, 1]],
-            (Some(_), _) if self.has_mask_rows => &[[64, 4, 64, 2], [16, 1, 32, 1]],
+            (Some(_), _) if self.has_mask_rows || !self.is_aligned => &[[64, 4, 64, 2], [16, 1, 32, 1]],
+            (Some(_), 96 | 128) if self.has_mask() => &[[128, 4, 32, 2], [64, 4, 64, 2], [16, 1, 32, 1]],
             (Some(_), _) => &[[128, 4, 64, 2], [64, 4, 64, 2], [16, 1, 32, 1]],
             (None, 256) => &[[32, 4, 32, 1], [16, 4, 16, 1]],
             (None, 96 | 128) => &[[64, 4, 32, 2], [16, 4, 32, 2]],
@@ -244,18 +250,21 @@ impl Tile {
     }
 
     fn kernel(&self, problem: &Problem, head: usize, tuning: &CudaTuning) -> Option<Specialisation> {
-        let flags = [
-            self.staged.size() < problem.dtype.size(),
-            self.file == AttentionMerge,
-            problem.is_aligned,
-            problem.keeps,
-            problem.added.is_some(),
-            problem.has_mask_rows,
-            problem.has_mask() || !problem.has_plain_scale,
+        let loads_pairs = problem.has_mask_pairs && self.file == AttentionMma;
+        let sizes: [usize; SIZES.len()] = [
+            self.rows,
+            self.keys,
+            self.stages,
+            self.blocks,
+            self.team(head),
+            (self.staged.size() < problem.dtype.size()).into(),
+            (self.file == AttentionMerge).into(),
+            problem.is_aligned.into(),
+            problem.keeps.into(),
+            problem.added.is_some().into(),
+            if problem.has_mask_rows { 1 + usize::from(loads_pairs) } else { 0 },
+            (problem.has_mask() || !problem.has_plain_scale).into(),
         ];
-        let sizes =
-            [self.rows, self.keys, self.stages, self.blocks, self.team(head)].into_iter().chain(flags.map(usize::from));
-        let sizes = arrayvec::ArrayVec::<_, { SIZES.len() }>::from_iter(sizes);
         let kernel = self.file.specialised([problem.dtype, problem.added.unwrap_or(problem.dtype)], head, tuning)?;
         Some(kernel.with_sizes(&sizes, 32 * self.warps, self.shared_bytes(head)))
     }

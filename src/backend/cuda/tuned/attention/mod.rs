@@ -61,7 +61,7 @@ pub(super) fn try_matrix_units(cuda: &Cuda) -> Result<Option<bool>> {
 /// The trial has one block, whose rows and keys end within a tile, and masks of the kinds that the kernel is made for.
 fn passes_trial(cuda: &Cuda, tuning: &CudaTuning, problem: &Problem, choice: &Choice) -> Result<bool> {
     let small_op = || {
-        let (queries, keys, head) = (choice.tile.rows - 3, 2 * choice.tile.keys + 5, choice.head);
+        let (queries, keys, head) = (choice.tile.rows - 3, 2 * choice.tile.keys + 6, choice.head);
         let matrix = |dtype, lines, len| Spec::dense(dtype, Shape::from_iter([1, 1, lines, len]));
         let (q, k) = (matrix(problem.dtype, queries, head), matrix(problem.dtype, keys, head));
         let masks = problem.keeps.then_some(DType::Bool).into_iter().chain(problem.added);
@@ -73,6 +73,7 @@ fn passes_trial(cuda: &Cuda, tuning: &CudaTuning, problem: &Problem, choice: &Ch
         let Op { kind: Kind::Attention(family), .. } = small.op else { return Ok(()) };
         let problem = Problem::new(small.op, family);
         // SAFETY: the small op has the dtypes and the masks that the kernel is made for, and dense lines of its size.
+        // Its even number of keys makes the masks whole pairs.
         unsafe { launch(small, family, &problem, &choice.unsplit(&problem), 0) }
     })
 }

@@ -105,14 +105,17 @@ fn each_shape_takes_its_kernel_and_its_tile() {
 #[test]
 fn masks_of_each_dtype_and_any_scale_reach_each_kernel() {
     on_cuda(false, |device| {
-        for (dtype, queries, kernel) in [(F16, 70, MMA), (F32, 70, TILES), (BF16, 2, DECODE)] {
-            let x = operands(dtype, [2, 4, 2, queries, 75, 32, 32])?;
-            let added = random(&[4, queries, 75], dtype)?;
+        // With an even number of keys, the matrix units' kernel loads the masks in pairs.
+        for (dtype, queries, keys, kernel) in
+            [(F16, 70, 75, MMA), (F16, 70, 74, MMA), (F32, 70, 75, TILES), (BF16, 2, 75, DECODE)]
+        {
+            let x = operands(dtype, [2, 4, 2, queries, keys, 32, 32])?;
+            let added = random(&[4, queries, keys], dtype)?;
             // The last head has nothing to attend to.
             let mut keep = added.gt(0)?;
             keep.assign(s![3, .., ..], &Tensor::zeros([1], DType::Bool, &Device::cpu())?)?;
             // Models pad with the lowest finite number, and a row that is all padding gives the mean of the values.
-            let mut padding = random(&[2, 1, 1, 75], F32)?;
+            let mut padding = random(&[2, 1, 1, keys], F32)?;
             padding.assign(s![1, .., .., ..], &Tensor::full([1], f32::MIN, F32, &Device::cpu())?)?;
             for masks in [vec![padding], vec![keep.clone()], vec![keep, added]] {
                 check(device, &[x.clone(), masks].concat(), &[kernel], causal)?;
