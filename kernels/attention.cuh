@@ -73,6 +73,12 @@ struct Attention {
     float scale, query_scale, fill;
 };
 
+// N elements of a line of `len`, or zeros unless `is_inside`.
+template <int N> INLINE Pack<A, N> load_line(const A* data, const HeadView& view, unsigned start, unsigned inner, unsigned len, bool is_inside) {
+    if constexpr (ALIGNED) return is_inside && inner < len ? load<N>(data, start + inner, 1, N, true) : Pack<A, N>{};
+    else return load<N>(data, start + inner * view.inner_stride, view.inner_stride, is_inside ? remaining(len, inner) : 0, false);
+}
+
 // One block's share of the op.
 struct Job {
     const Attention& op;
@@ -127,6 +133,22 @@ struct Job {
         store(op.out_data, row_start(op.out, row) + column, remaining(op.value_size, column), results);
     }
 
+    // The score of one product, in the row whose masks start at `mask_start`.
+    INLINE float masked(float product, unsigned mask_start, unsigned key) const {
+        const unsigned at = mask_start + key * op.mask.inner_stride;
+        const float added = ADDS ? B::decode(op.added[at + op.added_shift].bits) : 0;
+        return !KEEPS || op.keep[at] ? fmaf(product, op.scale, added) : op.fill + added;
+    }
+
+    // Whether the masks leave a row any of the keys that this lane looks at. A warp looks at the whole split.
+    INLINE bool sees_a_key(unsigned row) const {
+        const unsigned end = keys_seen(row), mask_start = row_start(op.mask, row);
+        bool sees = false;
+#pragma unroll 1
+        for (unsigned key = first_key + threadIdx.x % WARP; key < end; key += WARP) sees |= masked(0, mask_start, key) != -infinity();
+        return sees;
+    }
+
     // The warp computes and stores one row, straight from global memory. Each lane scores one key of 32, and then sums
     // four columns of the values.
     INLINE void recompute_row(unsigned row) const {
@@ -136,22 +158,22 @@ struct Job {
             float results[4] = {}, sum = 0, row_max = -infinity();
 #pragma unroll 1
             for (unsigned first = first_key; first < end; first += WARP) {
-                const unsigned key = min(first + lane, end - 1), at = mask_start + key * op.mask.inner_stride;
+                const unsigned key = min(first + lane, end - 1), k_start = start(op.k) + key * op.k.line_stride;
                 float product = 0;
 #pragma unroll 1
-                for (unsigned inner = 0; inner < op.size; inner++) {
-                    const float left = A::decode(op.q_data[q_start + inner * op.q.inner_stride].bits) * op.query_scale;
-                    product = fmaf(left, A::decode(op.k_data[start(op.k) + key * op.k.line_stride + inner * op.k.inner_stride].bits), product);
+                for (unsigned inner = 0; inner < op.size; inner += 4) {
+                    const auto left = load_line<4>(op.q_data, op.q, q_start, inner, op.size, true);
+                    const auto right = load_line<4>(op.k_data, op.k, k_start, inner, op.size, true);
+#pragma unroll
+                    for (int n = 0; n < 4; n++) product = fmaf(left[n] * op.query_scale, right[n], product);
                 }
-                const bool is_kept = !KEEPS || op.keep[at];
-                const float added = ADDS ? B::decode(op.added[at + op.added_shift].bits) : 0;
-                float score = is_kept ? fmaf(product, op.scale, added) : op.fill + added;
+                float score = masked(product, mask_start, key);
                 // `fmaxf` ignores a NaN, so it becomes an infinity here, which `weight` can find in the row's maximum.
                 if (op.undefined_rows == ZERO_WEIGHTS && score != score) score = infinity();
                 if (first + lane >= end) score = -infinity();
                 // A hidden key's value is left out, since its weight of 0 times a NaN would be NaN. Attention that was
                 // fused from a model's own softmax and product must keep that NaN: see `skips_hidden_values` in the op.
-                const bool is_skipped = op.undefined_rows == ZEROS_IF_HIDDEN && (is_kept ? added : op.fill + added) == -infinity();
+                const bool is_skipped = op.undefined_rows == ZEROS_IF_HIDDEN && masked(0, mask_start, key) == -infinity();
                 const unsigned used = __ballot_sync(ALL_LANES, first + lane < end && !is_skipped);
                 const float new_max = fmaxf(row_max, butterfly_max<1, 16>(score)), own_weight = weight(score, new_max);
                 float step[4] = {};
@@ -159,7 +181,7 @@ struct Job {
                 for (unsigned rest = used; rest; rest &= rest - 1) {
                     const unsigned other = __ffs(rest) - 1, line = start(op.v) + (first + other) * op.v.line_stride;
                     const float other_weight = __shfl_sync(ALL_LANES, own_weight, other);
-                    const auto values = load<4>(op.v_data, line + column * op.v.inner_stride, op.v.inner_stride, remaining(op.value_size, column), false);
+                    const auto values = load_line<4>(op.v_data, op.v, line, column, op.value_size, true);
 #pragma unroll
                     for (int n = 0; n < 4; n++) step[n] = fmaf(other_weight, values[n], step[n]);
                 }
@@ -184,7 +206,7 @@ template <int PARTS> struct __align__(16) Staged {
         constexpr unsigned SHARE = (ROWS + WARPS - 1) / WARPS, VEC4S = HEAD / 4;
         const Attention& op = job.op;
         const unsigned first = threadIdx.x / WARP * SHARE, count = min(SHARE, remaining(min(unsigned(ROWS), op.rows - job.first_row), first));
-        unsigned to_recompute = 0;
+        unsigned wrong_rows = 0, empty_rows = 0;
         __syncthreads();
 #pragma unroll 1
         for (unsigned index = threadIdx.x % WARP; index < count * VEC4S; index += WARP) {
@@ -200,17 +222,20 @@ template <int PARTS> struct __align__(16) Staged {
                 results[2] = fmaf(vec4.z, factor, results[2]), results[3] = fmaf(vec4.w, factor, results[3]);
                 sum = fmaf(at[part][row].sum, factor, sum);
             }
-            // The loops apply `query_scale` after the product, which may therefore have overflowed.
-            const bool may_overflow = op.query_scale != 1 && !(sum > 0);
-            const bool is_wrong = sum != sum ? op.undefined_rows == ZERO_WEIGHTS : !is_finite(results[0] + results[1] + results[2] + results[3]);
-            to_recompute |= unsigned(may_overflow || is_wrong) << index / VEC4S;
+            // The loops apply `query_scale` after the product, which may therefore have overflowed. That makes the sum NaN,
+            // or 0 if all of the row's products became -inf.
+            const bool may_overflow = op.query_scale != 1;
+            const bool is_wrong = sum != sum ? may_overflow || op.undefined_rows == ZERO_WEIGHTS : !is_finite(results[0] + results[1] + results[2] + results[3]);
+            wrong_rows |= unsigned(is_wrong) << index / VEC4S;
+            empty_rows |= unsigned(may_overflow && sum == 0) << index / VEC4S;
             job.store_results(row, column, results, row_max, sum);
         }
-        if (IS_MERGE || !__ballot_sync(ALL_LANES, to_recompute)) return;
+        if (IS_MERGE || !__ballot_sync(ALL_LANES, wrong_rows | empty_rows)) return;
         __syncwarp();
 #pragma unroll 1
         for (unsigned row = 0; row < count; row++) {
-            if (__ballot_sync(ALL_LANES, to_recompute >> row & 1)) job.recompute_row(first + row);
+            const bool has_overflowed = __ballot_sync(ALL_LANES, empty_rows >> row & 1) && job.sees_a_key(first + row);
+            if (__ballot_sync(ALL_LANES, has_overflowed || wrong_rows >> row & 1)) job.recompute_row(first + row);
         }
     }
 };
@@ -297,9 +322,3 @@ template <int R, int ROW_STEP, int J, int RUN, int KEY_STEP> struct Softmax {
 
     INLINE float scaled_max(int i) const { return SCALES ? row_max[i] : row_max[i] * scale; }
 };
-
-// N elements of a line of `len`, or zeros unless `is_inside`.
-template <int N> INLINE Pack<A, N> load_line(const A* data, const HeadView& view, unsigned start, unsigned inner, unsigned len, bool is_inside) {
-    if constexpr (ALIGNED) return is_inside && inner < len ? load<N>(data, start + inner, 1, N, true) : Pack<A, N>{};
-    else return load<N>(data, start + inner * view.inner_stride, view.inner_stride, is_inside ? remaining(len, inner) : 0, false);
-}

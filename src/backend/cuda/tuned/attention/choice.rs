@@ -155,7 +155,7 @@ impl Problem {
         let unit = card.unit_dtype(self.dtype);
         let mut head = HEADS.iter().copied().find(|&head| head >= self.size)?;
         let is_long = self.keys > tuning.unsplit_keys;
-        // The matrix units multiply 16 rows in the time of one, so they pay even for a few, if there are many keys.
+        // The matrix units take 16 rows at once, but are so fast that they pay even for two, if there are many keys.
         let prefers_units = is_long && self.rows > 1 && self.dtype != F32 && unit.is_some();
         let tile = if self.queries <= tuning.decode_queries && self.rows <= MAX_DECODE_ROWS && !prefers_units {
             head = head.next_power_of_two();
@@ -165,7 +165,7 @@ impl Problem {
         };
         let blocks = self.matrices * self.rows.div_ceil(tile.rows);
         let busy = card.multiprocessors * if tile.rows <= 16 { tuning.decode_blocks } else { tile.blocks };
-        // A decoding loop thus changes its kernels only once, when it passes `unsplit_keys`.
+        // A long op is always split if the GPU has room, so a decoding loop changes its kernels only once.
         let splits = if is_long { (busy / blocks).min(self.keys / (tuning.unsplit_keys / 4)).max(1) } else { 1 };
         let split_len = self.keys.div_ceil(splits).next_multiple_of(64);
         let kernel = tile.kernel(self, head, tuning)?;
@@ -250,7 +250,8 @@ impl Tile {
     }
 
     fn kernel(&self, problem: &Problem, head: usize, tuning: &CudaTuning) -> Option<Specialisation> {
-        let loads_pairs = problem.has_mask_pairs && self.file == AttentionMma;
+        // The smallest tile loads no pairs, or a decoding loop would change its kernel with each token.
+        let loads_pairs = problem.has_mask_pairs && self.file == AttentionMma && self.rows > 16;
         let sizes: [usize; SIZES.len()] = [
             self.rows,
             self.keys,

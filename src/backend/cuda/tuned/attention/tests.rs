@@ -184,7 +184,11 @@ fn huge_products_neither_overflow_nor_lose_their_maximum() {
             check(device, &times(1e10)?, &[kernel], plain)?;
             // These products overflow unless the queries are scaled first.
             let family = Attention { query_scale: 1e-10, ..Attention::new(false, 1.0) };
-            check(device, &times(1e20)?, &[kernel], |x| attend(x, family))?;
+            let [q, k, v] = times(1e20)?;
+            let all_negative = [q.abs()?, k.abs()?.neg()?, v.clone()];
+            for x in [[q, k, v], all_negative] {
+                check(device, &x, &[kernel], |x| attend(x, family))?;
+            }
         }
         Ok(())
     });
