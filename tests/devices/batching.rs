@@ -21,13 +21,20 @@ fn chain_of_matmuls(device: &Device) -> Outcome {
     Ok(())
 }
 
-pub fn small_launches_share_one_submission() -> Outcome {
+pub fn small_launches_share_submissions_that_grow_while_the_device_is_busy() -> Outcome {
     Machine::SHIM.run(|| {
         let device = Device::open("vulkan:0")?;
         Calls::take();
         chain_of_matmuls(&device)?;
         let submissions = Calls::take().submissions();
-        assert!(matches!(submissions[..], [dispatches] if dispatches >= 40), "{submissions:?}");
+        // The device starts on the first 16 launches. Each pass ends with an extra dispatch.
+        assert!(matches!(submissions[..], [17, rest] if rest > 24), "{submissions:?}");
+
+        let x = Tensor::ones([64], DType::F32, &device)?.eval()?;
+        device.synchronize()?;
+        Calls::take();
+        (0..368).try_for_each(|_| x.softmax(0).map(drop))?;
+        assert_eq!(Calls::take().submissions(), [17, 33, 65, 129, 129]);
         Ok(())
     })
 }

@@ -69,7 +69,7 @@ fn main() -> std::process::ExitCode {
         silent::each_command_buffer_may_be_dropped_alone,
         silent::cooperative_matrices_are_not_used_if_the_driver_only_claims_them,
         silent::subgroups_are_measured_and_not_used_if_the_driver_misreports_them,
-        batching::small_launches_share_one_submission,
+        batching::small_launches_share_submissions_that_grow_while_the_device_is_busy,
         batching::a_trace_has_the_devices_own_times_and_keeps_the_batches,
         batching::a_long_chain_is_cut_into_submissions_within_the_budget,
         batching::one_large_matmul_is_cut_into_submissions_within_the_budget,

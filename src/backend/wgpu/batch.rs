@@ -16,8 +16,9 @@ use crate::op::Limits;
 /// A batch is submitted at this many commands: enough to amortise the cost of a submission, and few enough that the
 /// device starts early. It has not been tuned on a GPU.
 pub(super) const MAX_COMMANDS: usize = 128;
-/// An idle device gets a smaller first batch, so that it works while the host records the rest.
-const MAX_COMMANDS_WHEN_IDLE: usize = 48;
+/// An idle device gets a small first batch, so that it works while the host records the rest. The limit doubles with
+/// each submission in flight.
+const MAX_COMMANDS_WHEN_IDLE: usize = 16;
 /// A batch is also submitted once its copies reach this size, which bounds the staging memory in flight.
 const MAX_STAGED_BYTES: u64 = 8 << 20;
 
@@ -80,8 +81,8 @@ impl Batch {
         self.commands.is_empty()
     }
 
-    pub fn is_full(&self, work_budget: u64, device_is_idle: bool) -> bool {
-        let most = if device_is_idle { MAX_COMMANDS_WHEN_IDLE } else { MAX_COMMANDS };
+    pub fn is_full(&self, work_budget: u64, submissions_in_flight: usize) -> bool {
+        let most = (MAX_COMMANDS_WHEN_IDLE << submissions_in_flight).min(MAX_COMMANDS);
         self.commands.len() >= most || self.staged_bytes >= MAX_STAGED_BYTES || self.work >= work_budget
     }
 

@@ -50,7 +50,7 @@ use self::readback::{Chunk, ReadPools, WgpuReadback};
 use self::staging::StagingPool;
 use self::subgroups::Subgroups;
 use self::timestamps::Timestamps;
-use super::adapter::{Adapter, GpuOptions};
+use super::adapter::{Adapter, DeviceKind, GpuOptions};
 use super::clock::Clock;
 use super::{Backend, Dispatch, Executable, Memory, Readback, portable};
 use crate::error::ensure;
@@ -62,6 +62,9 @@ use crate::{Error, ErrorKind, Result};
 /// With more submissions than this in flight, the next op waits for the oldest. Chosen by reasoning: one runs while
 /// others are queued, so the device does not wait for the host.
 const MAX_IN_FLIGHT: usize = 3;
+/// How long a blocking read polls a discrete GPU. A thread that sleeps in the driver wakes tens of microseconds late,
+/// which after this long no longer matters. Any other adapter shares the CPU's cores or power, so polling would slow it.
+const SPIN: Duration = Duration::from_millis(2);
 /// The longest that dropping a device waits for its work. Drivers reset a GPU whose submission takes longer.
 const DROP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -72,6 +75,8 @@ pub(crate) struct Wgpu {
     portable: bool,
     /// Whether the user has set the work budget, which then holds however fast the adapter is.
     has_fixed_budget: bool,
+    /// How long a blocking read polls the device before its thread sleeps.
+    spin: Duration,
     uniforms: wgpu::Buffer,
     binder: Arc<Binder>,
     uploads: StagingPool,
@@ -128,6 +133,7 @@ impl Wgpu {
             limits,
             portable: options.portable,
             has_fixed_budget: options.work_budget.is_some(),
+            spin: if adapter.kind == DeviceKind::Discrete { SPIN } else { Duration::ZERO },
             uniforms,
             uploads: StagingPool::new(MapMode::Write, staging::MIN_BYTES),
             upload_memory: None,
@@ -192,7 +198,8 @@ impl Wgpu {
     }
 
     fn flush_if_full(&self, queue: &mut Queue) -> Result<()> {
-        if queue.batch.is_full(self.limits.work_budget, self.driver.known_finished(queue.latest())) {
+        let in_flight = queue.recent.iter().filter(|&&submission| !self.driver.known_finished(submission)).count();
+        if queue.batch.is_full(self.limits.work_budget, in_flight) {
             self.flush(queue)?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Wgpu;
 use super::driver::{Driver, Submission};
@@ -39,6 +39,7 @@ pub(super) struct WgpuReadback {
     chunks: Vec<Chunk>,
     receipt: Receipt,
     submission: Submission,
+    spin: Duration,
     alarm: Alarm,
 }
 
@@ -52,7 +53,7 @@ impl WgpuReadback {
             }
             receipt.staging.map(receipt.staging.raw.size());
         })?;
-        Ok(Self { driver, pools, chunks, receipt, submission, alarm: Alarm::default() })
+        Ok(Self { driver, pools, chunks, receipt, submission, spin: gpu.spin, alarm: Alarm::default() })
     }
 
     fn is_map_done(&self) -> bool {
@@ -74,6 +75,11 @@ impl Readback for WgpuReadback {
 
     fn finish(self: Box<Self>, target: &mut [u8]) -> Result<()> {
         expect_room(self.chunks.iter().map(|chunk| chunk.wanted.len()).sum(), target)?;
+        let started = Instant::now();
+        while !self.is_map_done() && started.elapsed() < self.spin {
+            self.driver.poll()?;
+            std::thread::yield_now();
+        }
         while !self.is_map_done() {
             self.driver.wait(self.submission)?;
             if !self.is_map_done() {

@@ -136,6 +136,18 @@ fn any_range_of_bytes_survives_a_trip_in_pieces() {
 }
 
 #[test]
+fn a_read_is_right_whether_it_ends_while_polling_or_while_sleeping() {
+    for spin in [Duration::from_nanos(1), Duration::from_secs(60)] {
+        let Some(mut gpu) = open(false) else { return };
+        gpu.spin = spin;
+        let memory = gpu.alloc(256).unwrap();
+        gpu.write(&memory, &[1, 2, 3]).unwrap();
+        assert_eq!(read(&gpu, &memory, 0..3), [1, 2, 3]);
+        assert!(gpu.driver.known_finished(lock(&gpu.queue).latest()));
+    }
+}
+
+#[test]
 fn a_read_sees_the_bytes_of_the_moment_it_was_started() {
     let Some(gpu) = open(false) else { return };
     let memory = gpu.alloc(256).unwrap();
