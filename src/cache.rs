@@ -1,7 +1,7 @@
 //! A bounded map for things that are slow to make, such as shaders. A full one evicts its least recently used entry.
 
 use std::borrow::Borrow;
-use std::hash::{BuildHasherDefault, Hash};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
@@ -11,6 +11,11 @@ use crate::sync::lock;
 /// The capacity of each cache of compiled shaders. One model needs at most a few hundred, and a model that needed more
 /// than the capacity would recompile some in every run. A shader takes from 64 KB on the CPU to 570 KB on lavapipe.
 pub(crate) const MAX_SHADERS: usize = 1024;
+
+/// A hash that stands for `value` within this process.
+pub(crate) fn hash_of(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
 
 /// Entries are dropped with the lock released, since dropping one may call a driver.
 pub(crate) struct Cache<K, V> {

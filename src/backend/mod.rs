@@ -141,6 +141,12 @@ pub(crate) trait Backend: Any + Send + Sync {
         None
     }
 
+    /// A slow job that the backend's first matmul does unless it has been done, such as loading a library.
+    #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
+    fn matmul_loader(&self) -> Option<Box<dyn FnOnce() + Send + '_>> {
+        None
+    }
+
     /// Waits until no more than a bounded amount of work is in flight. It is called between ops.
     fn pace(&self) -> Result<()> {
         Ok(())
@@ -210,6 +216,12 @@ pub(crate) trait Workspace: Sync {
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     fn tuning(&self) -> &crate::op::tuning::Tuning;
 
+    /// In a dry run, a tuned path of a GPU notes its launches here, and makes none of them.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    fn dry_run(&self) -> Option<&dyn DryRun> {
+        None
+    }
+
     /// Allocates memory, which may hold anything.
     fn temporary(&self, bytes: u64) -> Result<Memory>;
 
@@ -226,6 +238,19 @@ pub(crate) trait Workspace: Sync {
     /// Runs another op's shaders as a step of the tuned path, so that the path needs no kernel of its own for that step.
     /// The op takes no indices, and the device can bind its operands whole.
     fn run(&self, op: &Op, inputs: &[Binding], output: &Binding) -> Result<()>;
+}
+
+/// Compiles one of the kernels of a backend's tuned paths, when it is given that backend.
+pub(crate) type Compilation = Box<dyn Fn(&dyn Backend) -> Result<()> + Send + Sync>;
+
+/// Takes note of what a tuned path would launch.
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) trait DryRun {
+    /// `launch` is a hash of the kernel, its grid, and its arguments other than addresses.
+    fn note_launch(&self, launch: u64);
+
+    /// `kernel` is a hash of everything that decides what `compilation` compiles.
+    fn note_kernel(&self, kernel: u64, compilation: Compilation);
 }
 
 /// Tracks which bytes have been written across the launches of one op, to find output that a shader left unwritten.

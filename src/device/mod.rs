@@ -1,6 +1,7 @@
 //! A [`Device`] is a backend with its own options, memory pool and counters. This module adds what all backends share:
 //! selection, allocation, transfers, index checks, the CPU fallback and tracing.
 
+mod dry_run;
 mod fallback;
 mod forced;
 #[cfg(feature = "wgpu-31")]
@@ -23,8 +24,9 @@ mod workspace;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub(crate) use dry_run::Footprint;
 pub use fallback::Fallback;
-pub(crate) use forced::{Footprint, Purpose};
+pub(crate) use forced::Purpose;
 pub(crate) use launch::Argument;
 pub(crate) use memory::Buffer;
 pub use pool::{DevicePool, Lease, Replicas};
@@ -53,7 +55,7 @@ use crate::op::Variant;
 pub struct Device {
     core: Arc<Core>,
     reason: Arc<str>,
-    /// Set only on the handles that try a candidate of the tuning table.
+    /// Set only on the handles that try a candidate of the tuning table, or make a dry run.
     forced: Option<Arc<forced::Forced>>,
 }
 
@@ -181,6 +183,18 @@ impl Device {
         if let Some(cpu) = self.core.fallback_cpu.get() {
             cpu.trim_memory();
         }
+    }
+
+    /// Runs `work`, while another thread loads what the backend's first matmul would otherwise wait for.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn while_preparing_for_matmul<T>(&self, work: impl FnOnce() -> T) -> T {
+        std::thread::scope(|scope| {
+            if let Some(load) = self.core.backend.matmul_loader().filter(|_| self.core.settings.tuned) {
+                // If the thread does not start, the first matmul does the loading.
+                drop(std::thread::Builder::new().spawn_scoped(scope, load));
+            }
+            work()
+        })
     }
 
     /// The most buffers that one launch can have.

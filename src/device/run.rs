@@ -112,8 +112,7 @@ impl Device {
         let (input_bindings, output_bindings) = bindings.split_at(inputs.len());
         let may_be_tuned = self.core.settings.tuned && !self.is_for(Purpose::Reference);
         if may_be_tuned && self.run_tuned(op, inputs, input_bindings, output_bindings)? {
-            self.note_tuned_path();
-            self.core.counters.launches.add(1);
+            self.count(|counters| &counters.launches, 1);
             return Ok(Route::Tuned);
         }
         // Shaders cannot read a prepacked weight, so it is unpacked into a temporary buffer and the op is routed again.
@@ -139,13 +138,12 @@ impl Device {
             .map_or(Some(Obstacle::Size), |pieces| pieces.iter().find_map(|(plan, _)| self.obstacle(plan)));
         if let Some(obstacle) = obstacle {
             drop(bindings);
-            return self.fall_back(op, inputs, outputs, obstacle);
+            return match self.dry_run() {
+                Some(_) => Ok(Route::Shaders),
+                None => self.fall_back(op, inputs, outputs, obstacle),
+            };
         }
         for (plan, ranges) in pieces.into_iter().flatten() {
-            if self.is_for(Purpose::Compile) {
-                self.compile_only(op, &plan)?;
-                continue;
-            }
             let narrowed = ranges
                 .map(|ranges| Vec::from_iter(bindings.iter().zip(ranges).map(|(whole, range)| whole.narrowed(range))));
             let operands = narrowed.as_deref().unwrap_or(&bindings);
@@ -188,6 +186,10 @@ impl Device {
         status: Option<&Buffer>,
         dispatch: &dyn Fn(&Dispatch) -> Result<()>,
     ) -> Result<()> {
+        if let Some(notes) = self.dry_run() {
+            notes.note_plan(op.name, plan);
+            return Ok(());
+        }
         let temporaries =
             plan.temporaries.iter().map(|&bytes| self.alloc(op.name, bytes)).collect::<Result<Vec<_>>>()?;
         for mut launch in plan.launches {
@@ -210,7 +212,7 @@ impl Device {
 
     pub(super) fn dispatch(&self, op: &str, dispatch: &Dispatch) -> Result<()> {
         self.with_room(op, || self.core.backend.launch(dispatch))?;
-        self.core.counters.launches.add(1);
+        self.count(|counters| &counters.launches, 1);
         Ok(())
     }
 }

@@ -73,6 +73,14 @@ impl Device {
     }
 
     pub(crate) fn count_copy_on_write(&self) {
-        self.core.counters.copies_on_write.add(1);
+        self.count(|counters| &counters.copies_on_write, 1);
+    }
+
+    /// Adds to one of the counters, unless this handle makes a dry run.
+    #[inline]
+    pub(super) fn count(&self, counter: impl FnOnce(&Counters) -> &Counter, amount: u64) {
+        if self.dry_run().is_none() {
+            counter(&self.core.counters).add(amount);
+        }
     }
 }

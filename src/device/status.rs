@@ -72,7 +72,7 @@ impl Device {
         inputs: &[&Buffer],
         run: impl FnOnce(Option<&Buffer>) -> Result<T>,
     ) -> Result<(T, Option<Arc<Status>>)> {
-        let Some(size) = op.indexed_size() else {
+        let Some(size) = op.indexed_size().filter(|_| self.dry_run().is_none()) else {
             return Ok((run(None)?, None));
         };
         let (status, due) = self.new_status(op, size, inputs)?;

@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use super::status::Status;
 use super::{Api, Buffer, Device};
 use crate::backend::{Readback, cpu};
+use crate::error::ensure;
 use crate::{DType, Result};
 
 /// A blocking read goes in parts of this size, with two in flight at a time, which bounds its staging memory.
@@ -58,7 +59,7 @@ impl Device {
         let write = |data: &mut [u8]| write(data).map(|()| range = index_range(data, dtype));
         if cpu::is_host_memory(&buffer.memory) {
             cpu::write_in_place(&mut buffer.memory, bytes, write)?;
-            self.core.counters.bytes_uploaded.add(bytes);
+            self.count(|counters| &counters.bytes_uploaded, bytes);
         } else {
             let mut data: Vec<u8> = self.host_vec(op, usize::try_from(bytes).unwrap_or(usize::MAX))?;
             write(&mut data)?;
@@ -72,20 +73,21 @@ impl Device {
         if !data.is_empty() {
             self.with_room(op, || self.core.backend.write(&buffer.memory, data))?;
         }
-        self.core.counters.bytes_uploaded.add(data.len() as u64);
+        self.count(|counters| &counters.bytes_uploaded, data.len() as u64);
         Ok(())
     }
 
     /// Starts a read. The caller must keep `buffer` alive until the read has finished or been dropped.
     pub(crate) fn download(&self, op: &str, buffer: &Buffer, bytes: Range<u64>) -> Result<Download> {
         self.check_alive()?;
+        ensure!(self.dry_run().is_none(), Unsupported, "{op}: a dry run has no results to read");
         let mut checks = Vec::new();
         for status in &buffer.checks {
             checks.extend(self.read_status(status)?.map(|readback| (status.clone(), readback)));
         }
         let read = || self.core.backend.read(&buffer.memory, bytes.clone());
         let readback = if bytes.is_empty() { None } else { Some(self.with_room(op, read)?) };
-        self.core.counters.bytes_downloaded.add(bytes.end - bytes.start);
+        self.count(|counters| &counters.bytes_downloaded, bytes.end - bytes.start);
         Ok(Download { bytes: readback, checks })
     }
 

@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 
 use super::{Buffer, Device};
 use crate::Result;
-use crate::backend::{Binding, Memory, PackFormat, Workspace};
+use crate::backend::{Binding, DryRun, Memory, PackFormat, Workspace};
 use crate::error::error;
 use crate::op::Op;
 use crate::op::tuning::Tuning;
@@ -69,6 +69,10 @@ impl<'a> OpWorkspace<'a> {
 impl Workspace for OpWorkspace<'_> {
     fn tuning(&self) -> &Tuning {
         &self.device.limits().tuning
+    }
+
+    fn dry_run(&self) -> Option<&dyn DryRun> {
+        self.device.dry_run().map(|notes| notes as _)
     }
 
     fn temporary(&self, bytes: u64) -> Result<Memory> {

@@ -49,7 +49,17 @@ impl Model {
     fn assemble(Loaded { graph, inputs, outputs }: Loaded, device: &Device) -> Result<Model> {
         let replaceable = graph.main.inputs.iter().filter(|&&id| graph.values[id].default.is_some()).count();
         let signature = Arc::new(Signature::new(inputs, replaceable, outputs));
-        Ok(Self { signature, compiled: CompiledGraph::new(graph, device)? })
+        Ok(Self { signature, compiled: CompiledGraph::new(graph, device)? }.warmed_up())
+    }
+
+    /// Compiles the model's kernels now, if the sizes of its inputs are known.
+    fn warmed_up(self) -> Self {
+        if self.compiled.can_warm_up()
+            && let Some(inputs) = self.signature.placeholders(self.device())
+        {
+            self.compiled.warm_up(&Vec::from_iter(inputs.iter().map(Option::as_ref)), Default::default());
+        }
+        self
     }
 
     /// The inputs that a run needs, in the model's order.
@@ -72,7 +82,7 @@ impl Model {
     /// The same model on another device. Nothing is read from disk or parsed again.
     pub fn to_device(&self, device: &Device) -> Result<Model> {
         let compiled = self.compiled.to_device(device).map_err(|cause| cause.within("Model::to_device"))?;
-        Ok(Self { signature: self.signature.clone(), compiled })
+        Ok(Self { signature: self.signature.clone(), compiled }.warmed_up())
     }
 
     /// Launches the work for every output, and returns the outputs by name, on the model's device. It does not wait for

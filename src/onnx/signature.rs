@@ -24,6 +24,16 @@ impl Signature {
         &self.inputs[self.replaceable..]
     }
 
+    /// Tensors with no particular elements, in the order of [`Self::bind`], if every required input has fixed sizes.
+    pub fn placeholders(&self, device: &Device) -> Option<Vec<Option<Tensor>>> {
+        let fixed = |dim: &Dim| if let Dim::Fixed(size) = dim { Some(*size) } else { None };
+        let placeholder = |input: &ValueInfo| {
+            let shape = input.shape.as_ref()?.iter().map(fixed).collect::<Option<Vec<_>>>()?;
+            Tensor::unwritten(&input.name, &shape, input.dtype, device).ok().map(Some)
+        };
+        std::iter::repeat_n(Some(None), self.replaceable).chain(self.required().iter().map(placeholder)).collect()
+    }
+
     /// Checks the given tensors, and returns them in the order of the main block's inputs. An input that is `None`
     /// takes its default.
     pub fn bind<'a>(&self, given: &[(&str, &'a Tensor)], device: &Device) -> Result<Vec<Option<&'a Tensor>>> {

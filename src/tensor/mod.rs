@@ -118,6 +118,13 @@ impl Tensor {
         Ok(Self::from_buffer(self.storage.buffer(Waiting::Allowed)?.alias(), self.spec.clone(), handle))
     }
 
+    /// A tensor whose elements may be anything, for a dry run.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn unwritten(op: &str, shape: &[usize], dtype: DType, device: &Device) -> Result<Self> {
+        let spec = Spec::dense(dtype, crate::layout::checked_shape(op, shape)?);
+        Ok(Self::from_buffer(device.alloc(op, spec.bytes())?, spec, device))
+    }
+
     /// Another view of the same storage.
     fn viewed(&self, layout: Layout) -> Self {
         Self { storage: self.storage.clone(), spec: self.spec.viewed(layout) }

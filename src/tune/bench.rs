@@ -1,8 +1,5 @@
 //! Compiles, checks and times several rows of the tuning table on one workload.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::ranking::Samples;
@@ -11,11 +8,9 @@ use super::workload::{Expected, Inputs};
 use crate::device::{Footprint, Purpose};
 use crate::error::{ensure, error};
 use crate::op::tuning::Tuning;
-use crate::sync::lock;
+use crate::sync::in_parallel;
 use crate::{Device, Error, ErrorKind, Result};
 
-/// Each thread that compiles holds a result in the GPU's memory, and a compiler's working set in the host's.
-const MAX_THREADS: usize = 16;
 /// The rows take turns for this many rounds, so that a change of clock speed or of load affects them all alike.
 const ROUNDS: usize = 7;
 /// When time is up, this many rounds are enough to go by.
@@ -50,32 +45,11 @@ impl Deadline {
     }
 }
 
-/// Calls `work` for each job in turn, on several threads. A driver compiles on the thread that calls it.
-pub(super) fn in_parallel<J: Sync, T: Send>(jobs: &[J], work: impl Fn(&J) -> T + Sync) -> Vec<T> {
-    let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let worker = || {
-        let positions = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for position in positions.take_while(|&position| position < jobs.len()) {
-            let result = work(&jobs[position]);
-            lock(&done).push((position, result));
-        }
-    };
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(jobs.len());
-    thread::scope(|scope| {
-        // If a thread does not start, the others do its share.
-        (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, worker)));
-        worker();
-    });
-    let mut done = std::mem::take(&mut *lock(&done));
-    done.sort_by_key(|&(position, _)| position);
-    done.into_iter().map(|(_, result)| result).collect()
-}
-
 /// Compiles what `row` launches for these inputs, and identifies it.
 pub(super) fn compile(device: &Device, row: Tuning, inputs: &Inputs) -> Result<Footprint> {
     let handle = device.forcing(row, Purpose::Compile);
     drop(inputs.on(&handle)?.run()?);
-    Ok(handle.footprint())
+    handle.compile_noted(|| Ok(()))
 }
 
 /// Queues `runs` runs, waits for them, and returns the seconds that each took.

@@ -137,7 +137,7 @@ impl Search<'_> {
         let zeros =
             |dtype| Some((dtype, Tensor::zeros([len], dtype, &plain).and_then(|x| x.contiguous()?.eval()).ok()?));
         let buffers: HashMap<_, _> = [DType::F32, DType::F16, DType::BF16].into_iter().filter_map(zeros).collect();
-        bench::in_parallel(&jobs, |&(_, workload, row)| -> Result<()> {
+        crate::sync::in_parallel(&jobs, |&(_, workload, row)| -> Result<()> {
             deadline.check()?;
             let inputs = Inputs::new(workload, self.device, |_, shape, dtype| {
                 let buffer = buffers.get(&dtype).ok_or_else(|| crate::error::error!(OutOfMemory, "no buffer"))?;

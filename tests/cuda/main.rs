@@ -66,6 +66,7 @@ fn main() -> std::process::ExitCode {
         cache::processes_that_fill_one_cache_at_once_leave_it_whole,
         cache::identical_gpus_on_many_threads_compile_each_kernel_once_with_no_disk_cache,
         cache::trim_unloads_each_module_once_no_stream_needs_it,
+        cache::a_models_kernels_are_all_loaded_before_its_first_launch,
         cache::dump_writes_each_cuda_source_beside_its_wgsl,
         picking::a_gpu_is_described_and_opens_by_its_id,
         picking::a_card_has_one_index_and_cuda_is_its_first_api,

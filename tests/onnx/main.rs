@@ -19,6 +19,7 @@ mod rewrites;
 #[cfg(target_os = "linux")]
 mod run_memory;
 mod running;
+mod warm_up;
 
 fn main() -> std::process::ExitCode {
     let mut suite = test_support::Suite::for_any_gpu();
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
     run_memory::register(&mut suite);
     running::register(&mut suite);
     random_operators::register(&mut suite);
+    warm_up::register(&mut suite);
     real_models::register(&mut suite);
     rewrites::register(&mut suite);
     node_cases::register(&mut suite);

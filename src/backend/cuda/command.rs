@@ -1,17 +1,16 @@
 //! A kernel launch or a cuBLAS call as a value, which a stream can issue at once, hold back, or capture in a graph.
 
 use std::ffi::c_void;
-use std::hash::{Hash, Hasher};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUstream};
-use rustc_hash::FxHasher;
 
 use super::code::Code;
 use super::kernel::{LoadedKernel, Module};
 use super::probe::Functions;
 use super::tuned::GemmCall;
+use crate::cache::hash_of;
 
 #[derive(Clone)]
 pub(super) struct Command {
@@ -42,12 +41,6 @@ pub(super) struct Arguments {
     pub values: Vec<u64>,
     /// Where each argument starts in `values`.
     pub starts: Vec<usize>,
-}
-
-pub(super) fn hash_of(value: impl Hash) -> u64 {
-    let mut hasher = FxHasher::default();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 impl Command {

@@ -283,6 +283,10 @@ impl Backend for Cuda {
         tuned::conv::prefers_channels_last(convolution)
     }
 
+    fn matmul_loader(&self) -> Option<Box<dyn FnOnce() + Send + '_>> {
+        (!self.portable).then(|| Box::new(|| self.tuned.cublas.load(self)) as _)
+    }
+
     fn pace(&self) -> Result<()> {
         let overdue = lock(&self.uploads).overdue();
         overdue.map_or(Ok(()), |fence| fence.wait())?;

@@ -8,8 +8,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::command::{Action, Command, hash_of};
+use super::command::{Action, Command};
 use super::graph::Graph;
+use crate::cache::hash_of;
 
 /// The most runs that a stream remembers. A new one replaces the one that was seen longest ago.
 const MAX_RUNS: usize = 32;

@@ -97,7 +97,7 @@ impl Device {
     /// Runs an op, and records it in each trace that is being taken.
     pub(super) fn traced(&self, op: &str, run: impl FnOnce() -> Result<Route>) -> Result<()> {
         let recorders = &self.core.recorders;
-        if !recorders.any.load(Ordering::Relaxed) {
+        if !self.is_traced() {
             return run().map(drop);
         }
         // A trace that begins during this op does not record it, because that trace may have restarted the count of
@@ -121,8 +121,8 @@ impl Device {
 
     /// Counts a fused node that runs unfused, and adds it to the traces that are being taken.
     pub(crate) fn record_declined_fusion(&self, node: &str, reason: &str) {
-        self.core.counters.declined_fusions.add(1);
-        if self.core.recorders.any.load(Ordering::Relaxed) {
+        self.count(|counters| &counters.declined_fusions, 1);
+        if self.is_traced() {
             for recorder in lock(&self.core.recorders.active).iter() {
                 let declined =
                     DeclinedFusion { node: node.into(), reason: reason.into(), start: recorder.start.elapsed() };
@@ -133,7 +133,12 @@ impl Device {
 
     /// Whether a trace is making the host wait for each op on a GPU.
     pub(crate) fn waits_for_trace(&self) -> bool {
-        self.core.recorders.any.load(Ordering::Relaxed) && self.clock().is_none() && self.info().api != Api::Cpu
+        self.is_traced() && self.clock().is_none() && self.info().api != Api::Cpu
+    }
+
+    #[inline]
+    fn is_traced(&self) -> bool {
+        self.core.recorders.any.load(Ordering::Relaxed) && self.dry_run().is_none()
     }
 
     fn clock(&self) -> Option<&dyn Clock> {

@@ -10,6 +10,7 @@ mod plan;
 mod runner;
 mod usage;
 mod value;
+mod warm_up;
 
 use std::sync::{Arc, Mutex};
 
@@ -25,6 +26,7 @@ use plan::BlockPlan;
 use runner::Runner;
 use usage::Usage;
 use value::RunValue;
+use warm_up::WarmShapes;
 
 /// A constant of at most this many elements stays on the host, and so does a node whose inputs are all there and this
 /// small. It was chosen by reasoning, to hold any list of sizes, axes or pads, and not measured.
@@ -42,6 +44,7 @@ pub(super) struct CompiledGraph {
     weight_uses: Arc<[Option<WeightUse>]>,
     /// A run takes the memo, and puts it back at its end. A run on another thread meanwhile starts with an empty one.
     memo: Arc<Mutex<Memo>>,
+    warm_shapes: Arc<WarmShapes>,
 }
 
 impl CompiledGraph {
@@ -57,10 +60,15 @@ impl CompiledGraph {
         let mut constants = vec![None; usage.len()];
         let weight_uses: Arc<[_]> = graph.values.iter().map(|value| value.weight_use).collect();
         let host = host_for(device, bytes_on_host(weights.iter().map(|(_, tensor)| tensor)))?;
-        for (id, tensor) in weights {
-            let home = home(&tensor, device, &host);
-            constants[id] = Some(settle(relocate(tensor, home)?, weight_uses[id])?);
-        }
+        let upload = || -> Result<()> {
+            for (id, tensor) in weights {
+                let home = home(&tensor, device, &host);
+                constants[id] = Some(settle(relocate(tensor, home)?, weight_uses[id])?);
+            }
+            Ok(())
+        };
+        let has_matmul = weight_uses.iter().any(|it| matches!(it, Some(WeightUse::Matrix { .. })));
+        if has_matmul { device.while_preparing_for_matmul(upload) } else { upload() }?;
         graph.device.trim_memory();
         let main = Arc::new(BlockPlan::new(graph.main, &graph.values, &usage, &mut Default::default()));
         Ok(Self {
@@ -71,6 +79,7 @@ impl CompiledGraph {
             constants,
             weight_uses,
             memo: Arc::default(),
+            warm_shapes: Arc::default(),
         })
     }
 
@@ -93,11 +102,17 @@ impl CompiledGraph {
             constants,
             weight_uses: self.weight_uses.clone(),
             memo: Arc::default(),
+            warm_shapes: Arc::default(),
         })
     }
 
     /// `inputs` are on the device, in the order of the main block's inputs. For `None`, the input's default is used.
     pub fn run(&self, inputs: &[Option<&Tensor>], options: Run) -> Result<Vec<Tensor>> {
+        self.warm_up(inputs, options.cancel);
+        self.take_steps(inputs, options)
+    }
+
+    fn take_steps(&self, inputs: &[Option<&Tensor>], options: Run) -> Result<Vec<Tensor>> {
         let input = |(&id, given): (&usize, &Option<&Tensor>)| {
             let held = given.map(|tensor| RunValue::new(tensor.clone())).or_else(|| self.constants[id].clone());
             held.ok_or_else(|| error!(InvalidArgument, "an input is missing"))

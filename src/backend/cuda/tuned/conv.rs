@@ -73,7 +73,7 @@ impl Image {
                 memory => memory.and_then(|memory| fill(&memory).map(|()| memory))?,
             },
         };
-        let address = bound.cuda.address(&Binding { memory: &memory, bytes: 0..bytes })?;
+        let address = super::address(bound.cuda, workspace, &Binding { memory: &memory, bytes: 0..bytes })?;
         Ok(Some(Self { address, layout: Layout::dense_in_order(spec.shape().clone(), &order) }))
     }
 

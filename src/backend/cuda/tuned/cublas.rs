@@ -13,6 +13,7 @@ use super::lines::Lines;
 use super::product::Product;
 use super::{MAX_SCRATCH_FLOATS, Scratch};
 use crate::backend::cuda::Version;
+use crate::backend::cuda::code::Code;
 use crate::backend::cuda::command::{Action, Command};
 use crate::layout::{Layout, Shape, Walk};
 use crate::op::{Epilogue, Spec};
@@ -147,13 +148,13 @@ impl<'a> GemmRequest<'a> {
             addresses.workspace = workspace.as_ref().map_or(0, |it| it.address);
 
             let action = Action::Gemm(Arc::new(GemmCall { cublas: Arc::clone(cublas), shape, algorithm, addresses }));
-            // SAFETY: the shape and the addresses come from the op's views, and the piece ends within its matrix, or
-            // within the batch's last axis. `sums` holds `most_rows` rows, which no piece exceeds.
-            if unsafe { bound.cuda.submit(Command { action, work: (matrices * count) as u64 * row_work })? }
-                .ok()
-                .is_err()
-            {
-                return Ok(false);
+            let command = Command { action, work: (matrices * count) as u64 * row_work };
+            match bound.workspace.dry_run() {
+                Some(dry_run) => dry_run.note_launch(command.shape()),
+                // SAFETY: the shape and the addresses come from the op's views, and the piece ends within its matrix,
+                // or within the batch's last axis. `sums` holds `most_rows` rows, which no piece exceeds.
+                None if unsafe { bound.cuda.submit(command)? } == Code::SUCCESS => {}
+                None => return Ok(false),
             }
             if self.needs_second_launch {
                 self.apply_epilogue(&piece, sums.as_ref())?;

@@ -96,6 +96,11 @@ impl LazyCublas {
         None
     }
 
+    /// Makes the handle ahead of the first matmul.
+    pub fn load(&self, cuda: &Cuda) {
+        self.get(cuda);
+    }
+
     /// The library's file, or why products run without cuBLAS. It makes a handle of its own to find out.
     pub fn describe(&self, cuda: &Cuda) -> String {
         if matches!(*lock(&self.availability), Availability::TurnedOff) {

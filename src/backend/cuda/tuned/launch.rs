@@ -2,14 +2,18 @@
 //!
 //! Every kernel's first parameter is `first_block`, which it adds to `blockIdx.x`, so a grid can be cut at any block.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
+use super::BoundOp;
 use super::source::Specialisation;
+use crate::backend::Backend;
 use crate::backend::cuda::Cuda;
 use crate::backend::cuda::command::Arguments;
 use crate::backend::cuda::kernel::LoadedKernel;
+use crate::cache::hash_of;
 use crate::layout::{MAX_RANK, Walk};
 use crate::{DType, Result};
 
@@ -88,13 +92,18 @@ impl KernelLaunch {
     ///
     /// # Safety
     /// The arguments must match the kernel's parameters. With them, these blocks must access only live allocations of
-    /// `cuda`.
-    pub unsafe fn run(mut self, cuda: &Cuda, blocks: usize, work: u64) -> Result<()> {
-        let kernel = cuda.tuned.kernels.get_or_make(&self.kernel, || {
-            let name = self.kernel.file.spec().kernel;
-            let kernel = LoadedKernel::new(&cuda.stream, name, name, &self.kernel.source()?)?;
-            kernel.with_shared_memory(self.kernel.shared_bytes as u32).map(Arc::new)
-        })?;
+    /// the op's device.
+    pub unsafe fn run(mut self, bound: &BoundOp, blocks: usize, work: u64) -> Result<()> {
+        if let Some(dry_run) = bound.workspace.dry_run() {
+            let kernel = self.kernel;
+            let compile = move |backend: &dyn Backend| {
+                (backend as &dyn Any).downcast_ref().map_or(Ok(()), |cuda| load(cuda, &kernel).map(drop))
+            };
+            dry_run.note_kernel(hash_of(kernel), Box::new(compile));
+            dry_run.note_launch(hash_of((kernel, blocks, &self.values)));
+            return Ok(());
+        }
+        let (cuda, kernel) = (bound.cuda, load(bound.cuda, &self.kernel)?);
         let block_work = (work / blocks.max(1) as u64).max(1);
         let most = (cuda.limits.work_budget / block_work).clamp(1, i32::MAX as u64) as usize;
         let most = (most - most % self.group).max(self.group);
@@ -108,4 +117,13 @@ impl KernelLaunch {
         }
         Ok(())
     }
+}
+
+/// The device's copy of a kernel, which is compiled and loaded at its first use.
+fn load(cuda: &Cuda, kernel: &Specialisation) -> Result<Arc<LoadedKernel>> {
+    cuda.tuned.kernels.get_or_make(kernel, || {
+        let name = kernel.file.spec().kernel;
+        let loaded = LoadedKernel::new(&cuda.stream, name, name, &kernel.source()?)?;
+        loaded.with_shared_memory(kernel.shared_bytes as u32).map(Arc::new)
+    })
 }

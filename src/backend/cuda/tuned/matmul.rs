@@ -108,6 +108,6 @@ impl ProductKernel {
             .number(usize::from(second.view == 0));
         // SAFETY: the arguments follow the kernel's signature. It reads only within the op's views, and writes one
         // dense result for each split, for which the caller guarantees the room.
-        unsafe { launch.run(bound.cuda, blocks, self.work) }
+        unsafe { launch.run(bound, blocks, self.work) }
     }
 }

@@ -98,9 +98,15 @@ impl BoundOp<'_> {
             Err(fault) if fault.is_out_of_memory() => return Ok(None),
             memory => memory?,
         };
-        let address = self.cuda.address(&Binding { memory: &memory, bytes: 0..bytes })?;
+        let address = address(self.cuda, self.workspace, &Binding { memory: &memory, bytes: 0..bytes })?;
         Ok(Some(Scratch { memory, bytes, address }))
     }
+}
+
+/// The device address of a binding. A dry run has the same one for all, so that its launches' hashes do not depend on
+/// which buffers it got.
+fn address(cuda: &Cuda, workspace: &dyn Workspace, binding: &Binding) -> Result<u64> {
+    if workspace.dry_run().is_some() { Ok(1 << 32) } else { cuda.address(binding) }
 }
 
 /// Computes `op`, or declines with `false`.
@@ -112,9 +118,9 @@ pub(super) fn run(
     workspace: &dyn Workspace,
 ) -> Result<bool> {
     let bind = || -> Result<BoundOp> {
-        let input_addresses = inputs.iter().map(|input| cuda.address(input)).collect::<Result<_>>()?;
+        let input_addresses = inputs.iter().map(|input| address(cuda, workspace, input)).collect::<Result<_>>()?;
         let tuning = workspace.tuning().cuda.as_ref().unwrap_or(&CudaTuning::DEFAULT);
-        let output_address = cuda.address(output)?;
+        let output_address = address(cuda, workspace, output)?;
         Ok(BoundOp { cuda, tuning, workspace, op, inputs, output, input_addresses, output_address })
     };
     let is_dense = |spec: &crate::op::Spec| spec.layout.offset == 0 && spec.layout.is_contiguous();

@@ -54,7 +54,7 @@ impl Rows {
         let work = sweeps * self.count as u64 * self.len as u64 * Limits::ELEMENT_WORK;
         // SAFETY: the caller guarantees the arguments for `self.count` teams, and a team past the last row touches no
         // memory.
-        unsafe { launch.run(bound.cuda, self.count.div_ceil(bound.tuning.row_threads / self.team_size), work)? };
+        unsafe { launch.run(bound, self.count.div_ceil(bound.tuning.row_threads / self.team_size), work)? };
         Ok(true)
     }
 }

@@ -200,7 +200,7 @@ impl TiledProduct<'_> {
         // SAFETY: the arguments follow both files' signature, and the caller guarantees the operands and the output. With
         // splits, the scratch memory holds a tile for each block, and there is a counter for each tile. A tile's blocks
         // stay in one launch, so its counter is zero again before any other launch uses it.
-        unsafe { launch.in_groups_of(splits).run(bound.cuda, tiles * splits, work) }
+        unsafe { launch.in_groups_of(splits).run(bound, tiles * splits, work) }
     }
 
     /// The `TileOutput` of `tiles.cuh`.

@@ -45,7 +45,8 @@ impl BoundOp<'_> {
         small_op: impl FnOnce() -> Result<Op>,
         launch: impl FnOnce(&BoundOp) -> Result<()>,
     ) -> Result<bool> {
-        passes(self.cuda, self.tuning, kernel, small_op, launch)
+        // A dry run assumes that it may, and so has the kernel compiled for the trial.
+        Ok(self.workspace.dry_run().is_some() || passes(self.cuda, self.tuning, kernel, small_op, launch)?)
     }
 }
 

@@ -30,7 +30,8 @@ pub(super) fn run(bound: &BoundOp, family: &Attention) -> Result<bool> {
     let (problem, mut card) = (Problem::new(bound.op, family), Card::of(bound.cuda, bound.tuning));
     let choice = loop {
         let Some(choice) = problem.choose(&card, bound.tuning) else { return Ok(false) };
-        if !uses_matrix_units(&choice.kernel) || passes_trial(bound.cuda, bound.tuning, &problem, &choice)? {
+        let needs_trial = uses_matrix_units(&choice.kernel) && bound.workspace.dry_run().is_none();
+        if !needs_trial || passes_trial(bound.cuda, bound.tuning, &problem, &choice)? {
             break choice;
         }
         card.units = if choice.kernel.file == KernelFile::AttentionWgmma { MatrixUnits::Mma } else { MatrixUnits::Off };
@@ -95,12 +96,12 @@ unsafe fn launch(bound: &BoundOp, family: &Attention, problem: &Problem, choice:
     let launch = KernelLaunch::new(choice.kernel).structure(&with_digits([splits, section, tiles]));
     // SAFETY: each kernel's one argument is this struct. It reads only within the views of q, k, v and the masks, and
     // each block writes its own rows of the output, or of the partial results, for which the caller guarantees the room.
-    unsafe { launch.run(bound.cuda, blocks, work)? };
+    unsafe { launch.run(bound, blocks, work)? };
     let Some(merge) = Tile::merge(problem, head, bound.tuning).filter(|_| splits > 1) else { return Ok(()) };
     let launch = KernelLaunch::new(merge).structure(&with_digits([1, 1, rows])).number(splits);
     let work = (matrices * rows * splits * head) as u64 * Limits::ELEMENT_WORK;
     // SAFETY: each block reads the partial results of one row, which the launch above wrote, and writes that row.
-    unsafe { launch.run(bound.cuda, matrices * rows, work) }
+    unsafe { launch.run(bound, matrices * rows, work) }
 }
 
 /// The `Attention` of `attention.cuh`. `digits` are its `splits`, `section` and `tiles`.

@@ -1,0 +1,84 @@
+//! A dry run, on a handle for [`Purpose::Compile`]: it notes the kernels that ops would launch, so that they can all be
+//! compiled at once.
+//!
+//! The ops allocate their results as usual, and leave garbage in them. So a dry run cannot read a tensor, and it shows
+//! in no trace and in no counter but that of compilations.
+
+use std::sync::Mutex;
+
+use rustc_hash::FxHashMap;
+
+use super::{Device, Purpose};
+use crate::Result;
+use crate::backend::{Compilation, DryRun};
+use crate::cache::hash_of;
+use crate::op::{Plan, Variant};
+use crate::sync::{in_parallel, lock};
+
+/// Identifies what some ops launched. Ops with equal footprints do exactly the same work.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Footprint(u64);
+
+/// What the ops of a dry run have noted so far.
+#[derive(Default)]
+pub(super) struct Notes {
+    footprint: Mutex<Footprint>,
+    /// The kernels that have not been compiled since they were noted, by their hashes.
+    kernels: Mutex<FxHashMap<u64, Kernel>>,
+}
+
+enum Kernel {
+    Tuned(Compilation),
+    Shader(&'static str, Variant),
+}
+
+impl DryRun for Notes {
+    fn note_launch(&self, launch: u64) {
+        let mut footprint = lock(&self.footprint);
+        footprint.0 = hash_of((footprint.0, launch));
+    }
+
+    fn note_kernel(&self, kernel: u64, compilation: Compilation) {
+        lock(&self.kernels).insert(kernel, Kernel::Tuned(compilation));
+    }
+}
+
+impl Notes {
+    /// Takes the place of running the plan of the op with this name.
+    pub fn note_plan(&self, op: &'static str, plan: Plan) {
+        for launch in plan.launches {
+            let groups: u64 = launch.dispatches(u64::MAX).map(|slice| u64::from(slice.grid[0] * slice.grid[1])).sum();
+            let kernel = hash_of(&launch.variant);
+            self.note_launch(hash_of((kernel, &launch.params, groups)));
+            lock(&self.kernels).insert(kernel, Kernel::Shader(op, launch.variant));
+        }
+    }
+}
+
+impl Device {
+    /// Another handle on this device, whose ops make a dry run.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn for_dry_run(&self) -> Self {
+        self.forcing(self.limits().tuning, Purpose::Compile)
+    }
+
+    #[inline]
+    pub(super) fn dry_run(&self) -> Option<&Notes> {
+        self.forced.as_ref().filter(|_| self.is_for(Purpose::Compile)).map(|forced| &forced.notes)
+    }
+
+    /// Compiles the kernels that this handle's dry run has noted, in parallel, and returns the run's footprint. Each
+    /// compilation starts only if `proceed` succeeds.
+    pub(crate) fn compile_noted(&self, proceed: impl Fn() -> Result<()> + Sync) -> Result<Footprint> {
+        let Some(notes) = self.dry_run() else { return Ok(Footprint::default()) };
+        let mut kernels = Vec::from_iter(std::mem::take(&mut *lock(&notes.kernels)).into_values());
+        // The tuned kernels take longest, so they start first.
+        kernels.sort_by_key(|kernel| matches!(kernel, Kernel::Shader(..)));
+        let compile = |kernel: &Kernel| match (proceed()?, kernel) {
+            ((), Kernel::Tuned(compilation)) => compilation(&*self.core.backend),
+            ((), Kernel::Shader(op, variant)) => self.program(op, variant).map(drop),
+        };
+        in_parallel(&kernels, compile).into_iter().collect::<Result<()>>()?;
+        Ok(*lock(&notes.footprint))
+    }
+}
