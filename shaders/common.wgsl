@@ -21,6 +21,11 @@ struct Walk {
     axes: array<Axis, 8>,
 }
 
+// The vector variants of chains replace these two parts of `locate`.
+fn walk_rank(walk: u32) -> u32 {
+    return params.walks[walk].rank;
+}
+
 fn outer_position(position: u32, walk: u32, axis: u32) -> u32 {
     return position / params.walks[walk].axes[axis].size;
 }
@@ -29,7 +34,7 @@ fn outer_position(position: u32, walk: u32, axis: u32) -> u32 {
 fn locate(walk: u32, position: u32) -> vec4<u32> {
     var at = params.walks[walk].origin;
     var rest = position;
-    for (var axis = params.walks[walk].rank - 1u; axis > 0u; axis--) {
+    for (var axis = walk_rank(walk) - 1u; axis > 0u; axis--) {
         let size = params.walks[walk].axes[axis].size;
         let outer = outer_position(rest, walk, axis);
         at += (rest - outer * size) * params.walks[walk].axes[axis].strides;

@@ -5,12 +5,17 @@
 // BF16 in ways that may change which NaN a result is, and nothing else. With REPEATS_FOR_NAN, an invocation that finds
 // a NaN among its results therefore computes them again, with `evaluate_exactly`.
 //
-// The prelude gives what `elementwise.wgsl` needs, REPEATS_FOR_NAN, STORES_HALVES, `Operands`, `load_operands` and
-// those two functions.
+// The prelude gives what `elementwise.wgsl` needs, REPEATS_FOR_NAN, STORES_HALVES, RANK (of every walk, or 0),
+// `Operands`, `load_operands` and those two functions.
 
 // Replaces the division in `locate` with a multiplication, by Granlund and Montgomery's method.
 fn outer_position(position: u32, walk: u32, axis: u32) -> u32 {
     return wide_product(2u * position, params.walks[walk].axes[axis].multiplier).y >> params.walks[walk].axes[axis].shift;
+}
+
+// With a constant RANK, drivers unroll the loop in `locate`.
+fn walk_rank(walk: u32) -> u32 {
+    return select(params.walks[walk].rank, RANK, RANK > 0u);
 }
 
 // `pack[index]`, without an index that would make the shader need bounds checks.
@@ -37,7 +42,7 @@ fn may_have_nan(elements: vec4<f32>) -> bool {
 // it does not unroll this seldom used code.
 fn exact_words(operands: Operands, count: u32) -> vec4<u32> {
     var words = vec4(0u);
-    for (var k = 0u; k < count + params.zeros.x; k++) {
+    for (var k = 0u; (k ^ params.zeros.x) < count; k++) {
         let later = vec4(words.yzw, encode_out(evaluate_exactly(operands, k)));
         words = select(later, (words >> vec4(16u)) | (later << vec4(16u)), STORES_HALVES);
     }

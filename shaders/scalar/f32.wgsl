@@ -63,6 +63,12 @@ fn float_head(x: Float) -> Float {
     return bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
 }
 
+// A whole number below 2^22 in magnitude. Adding 1.5 * 2^23 moves it to the lowest bits, which costs a GPU less than
+// WGSL's saturating conversion.
+fn float_small_integer(x: Float) -> i32 {
+    return bitcast<i32>(x + 12582912.0) - 0x4b400000;
+}
+
 // 2^n, for an n whose result is a normal number.
 fn float_two_to(n: i32) -> Float {
     return bitcast<f32>((n + 127) << 23u);

@@ -66,6 +66,11 @@ fn float_head(x: Float) -> Float {
     return double_from_words(vec2(bits.x & 0xf8000000u, bits.y));
 }
 
+// A whole number below 2^22 in magnitude.
+fn float_small_integer(x: Float) -> i32 {
+    return i32(x);
+}
+
 // 2^n, for an n whose result is a normal number.
 fn float_two_to(n: i32) -> Float {
     return double_from_words(vec2(0u, bitcast<u32>(n + 1023) << 20u));

@@ -204,7 +204,7 @@ fn exp_near_zero(r: Float) -> Float {
 fn exp_scaled(x: Float, shift: i32) -> Float {
     let n = exp_doublings(x);
     let r = fma(n, -FLOAT_LN_2_TAIL, exp_rough_rest(x, n));
-    return float_scale(exp_near_zero(r), i32(n) + shift);
+    return float_scale(exp_near_zero(r), float_small_integer(n) + shift);
 }
 
 // factor * e^(head + tail) without rounding that sum, for |head| <= FLOAT_EXP_LIMIT, a small tail
@@ -212,7 +212,7 @@ fn exp_scaled(x: Float, shift: i32) -> Float {
 fn exp_of_sum(factor: Float, head: Float, tail: Float) -> Float {
     let n = exp_doublings(head + tail);
     let r = exp_rough_rest(head, n) + float_pinned(fma(n, -FLOAT_LN_2_TAIL, tail));
-    return float_scale(factor * exp_near_zero(r), i32(n));
+    return float_scale(factor * exp_near_zero(r), float_small_integer(n));
 }
 
 // e^x - 1 for |x| <= 40.
@@ -220,7 +220,7 @@ fn expm1_bounded(x: Float) -> Float {
     let n = exp_doublings(x);
     let r = fma(n, -FLOAT_LN_2_TAIL, exp_rough_rest(x, n));
     let growth = fma(r * r, exp_polynomial(r), r);
-    let scale = float_two_to(i32(n));
+    let scale = float_two_to(float_small_integer(n));
     return fma(scale, growth, float_pinned(scale - 1.0));
 }
 

@@ -58,11 +58,26 @@ pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
             }
         }
         shaders.extend(super::attention::shaders());
+        shaders.extend(vector_shaders());
         shaders.sort_by_key(|shader| shader.id);
         shaders.dedup_by_key(|shader| shader.id);
         shaders
     });
     SHADERS.clone()
+}
+
+/// The variants of the memory-bound ops that access vectors, with F16 and BF16 converted in hardware and in software.
+pub(crate) fn vector_shaders() -> Vec<Arc<Shader>> {
+    let tuning = Tuning::PLAIN.with("rows=subgroups,f16=on").unwrap();
+    let kinds =
+        [(DType::F32, true), (DType::F16, true), (DType::F16, false), (DType::BF16, true), (DType::BF16, false)];
+    let compiled = kinds.into_iter().flat_map(|(dtype, exact_halves)| {
+        let device = TestDevice::idle().limits(|limits| (limits.tuning, limits.exact_halves) = (tuning, exact_halves));
+        let (device, seen) = device.open_recording();
+        Samples { dtype, device }.vectors().unwrap();
+        std::mem::take(&mut *seen.lock().unwrap())
+    });
+    compiled.collect()
 }
 
 fn compiled_by(tuning: Tuning, work: impl FnOnce(&Device)) -> Vec<Arc<Shader>> {
@@ -194,6 +209,15 @@ impl Samples {
         lower_all([rows.softmax(1), rows.layer_norm(&weight, None, 0.1), rows.sum(1)]);
         let line = self.tensor([4096])?;
         lower((0..6).try_fold(line.flip(0)?, |sum, _| sum.add(self.tensor([4096])?)));
+        Ok(())
+    }
+
+    fn vectors(&self) -> Result<()> {
+        let (x, row, odd) = (self.tensor([64, 72])?, self.tensor([72])?, self.tensor([17, 19])?);
+        lower(x.add(&row)?.mul(x.narrow(1, 0, 1)?)?.sub(x.flip(1)?));
+        lower(x.cast(DType::F32)?.gt(0));
+        lower_all([&x, &odd].map(|x| x.transpose(0, 1)?.contiguous()));
+        lower_all([x.softmax(1), x.rms_norm(&row, 0.1), x.mean(0), x.max(1), x.any(0), odd.softmax(1)]);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use crate::kit::{Rng, vector};
 
 pub fn register(suite: &mut Suite) {
     tests_on!(suite, Target::ALL; f32_rounds_correctly, f64_rounds_correctly);
+    tests_on!(suite, [Target::Cuda]; sigmoid_divides_correctly);
 }
 
 /// The bits of a random normal float. Many of the fractions start or end with a run of zeros or ones, which puts
@@ -55,3 +56,15 @@ macro_rules! rounds_correctly {
 
 rounds_correctly!(f32_rounds_correctly, f32, 8);
 rounds_correctly!(f64_rounds_correctly, f64, 11);
+
+/// On CUDA the activations divide by a shorter sequence than `div` does, which must give the same quotients.
+fn sigmoid_divides_correctly(target: Target) -> Outcome {
+    let mut rng = Rng::seeded("activations");
+    let mut values = Vec::from_iter((0..1 << 13).map(|_| f32::from_bits(rng.bits() as u32)));
+    values.extend((0..1 << 14).map(|_| (rng.bits() as i32) as f32 / 2e7 / rng.pick(&[1.0, 8.0, 64.0])));
+    values.retain(|value| !value.is_nan());
+    let x = vector(&values, &target.open()?)?;
+    let decay = x.abs()?.neg()?.exp()?.to_vec::<f32>()?;
+    let operands = |at: usize| [if values[at] < 0.0 { decay[at] } else { 1.0 }, decay[at] + 1.0];
+    assert_exact("sigmoid", x.sigmoid()?, 0.0, |at| (operands(at)[0] / operands(at)[1], operands(at)))
+}

@@ -52,6 +52,7 @@ impl Chain {
             .define(Def::Link(&FILE))
             .flag("REPEATS_FOR_NAN", limits.converts_halves() && has_halves && dtype.is_float())
             .flag("STORES_HALVES", dtype.size() == 2)
+            .constant("RANK", if walks.iter().all(|walk| walk.axes.len() == 2) { 2 } else { 0 })
             .define(Def::VectorChain(steps))
             .bind("out", Slot::Output(0), format(dtype), access);
         op.inputs.iter().enumerate().fold(launch, |launch, (index, input)| {

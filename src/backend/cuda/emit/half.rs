@@ -4,7 +4,7 @@
 use super::unit::Unit;
 
 /// `to_half` and `from_half`, which the tuned kernels use too.
-const CONVERSIONS: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/half.cuh"));
+pub(super) const CONVERSIONS: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/half.cuh"));
 
 /// A `__shared__` variable needs the trivial constructor, and a constant in device memory needs the `constexpr` one.
 const TYPE: &str = "struct Bits {};

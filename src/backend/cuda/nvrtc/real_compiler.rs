@@ -12,11 +12,15 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{Library, MAJORS, Nvrtc, libraries};
+use crate::DType;
 use crate::backend::cuda::tuned::attention;
 use crate::backend::cuda::tuned::source::Specialisation;
 use crate::backend::cuda::{emit, overlap};
 use crate::kernel::Shader;
+use crate::op::tuning::{Class, Features, Tuning};
+use crate::op::{Chain, Function, Limits, Spec, Step};
 use crate::tests::is_full_run;
+use crate::tests::variants::{plain_shaders, vector_shaders};
 
 const VARIABLE: &str = "WGTENSOR_TEST_NVRTC";
 const ARCHITECTURES: [c_int; 2] = [75, 90];
@@ -83,7 +87,7 @@ fn cover(shaders: Vec<Arc<Shader>>) -> Vec<Arc<Shader>> {
 #[test]
 fn the_shader_variants_compile_to_cubins() {
     let Some(nvrtc) = real_nvrtc() else { return };
-    let all = crate::tests::variants::plain_shaders();
+    let all = [plain_shaders(), vector_shaders()].concat();
     let count = all.len();
     let shaders = if is_full_run() { all } else { cover(all) };
     println!("{} of {count} variants through {nvrtc}", shaders.len());
@@ -142,6 +146,47 @@ fn attention_keeps_everything_in_registers_and_its_half_tiles_have_matrix_instru
         let faults: Vec<String> = kernels.par_bridge().filter_map(check).collect();
         assert!(faults.is_empty(), "{} failed:\n{}", faults.len(), faults.join("\n"));
     }
+}
+
+#[test]
+fn the_vector_shaders_keep_everything_in_registers() {
+    let Some(nvrtc) = real_nvrtc() else { return };
+    let mut shaders = vector_shaders();
+    shaders.retain(|shader| shader.source.text().contains("var<private> kept"));
+    check_all(&shaders, |shader, architecture| {
+        let source = emit::translate(shader).unwrap();
+        let (_, _, log) = nvrtc.run("kernel", &source, architecture, &["--ptxas-options=-v"]).unwrap();
+        let log = String::from_utf8_lossy(&log).into_owned();
+        log.contains(" 0 bytes stack frame").then_some(()).ok_or(log)
+    });
+}
+
+/// The size of the section that holds a translated kernel's machine code, from the section headers of its ELF file.
+fn code_bytes(cubin: &[u8]) -> usize {
+    const IS_EXECUTABLE: usize = 4;
+    let field =
+        |at: usize, len: usize| cubin[at..at + len].iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
+    let headers = (0..field(0x3c, 2)).map(|index| field(0x28, 8) + index * field(0x3a, 2));
+    headers.filter(|header| field(header + 8, 8) & IS_EXECUTABLE != 0).map(|header| field(header + 0x20, 8)).sum()
+}
+
+#[test]
+fn an_f16_add_takes_under_40_instructions_for_each_pair() {
+    const INSTRUCTION_BYTES: usize = 16;
+    let Some(nvrtc) = real_nvrtc() else { return };
+    let mut chain = Chain::copy(DType::F16);
+    let second = chain.push(Step::Load { input: 1, dtype: DType::F16 });
+    chain.push_call(Function::known("add", DType::F16), &[0, second]);
+    let spec = Spec::dense(DType::F16, [1 << 20].into_iter().collect());
+    let tuning = Tuning::of(Class::Cuda, Features { subgroup: 32, f16: true, matrices: None }, "").unwrap();
+    let limits = Limits { tuning, exact_halves: true, ..Limits::NONE };
+    let plan = chain.into_op([spec.clone(), spec.clone()], spec).lower(&limits);
+    let shader = plan.launches[0].variant.shader().unwrap();
+    assert_eq!(shader.source.name(), "each_vec8");
+    let cubin = nvrtc.compile("add", &emit::translate(&shader).unwrap(), 90).unwrap();
+    // This counts the whole kernel, with its padding and its path for NaN. A thread adds four pairs.
+    let instructions = code_bytes(&cubin) / INSTRUCTION_BYTES;
+    assert!((1..4 * 40).contains(&instructions), "{instructions} instructions");
 }
 
 #[test]
