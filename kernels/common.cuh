@@ -39,6 +39,7 @@ struct F16 {
     unsigned short bits;
     static INLINE float decode(unsigned bits) { return from_half(bits); }
     static INLINE unsigned encode(float value) { return to_half(value); }
+    static INLINE unsigned encode_pair(float low, float high) { return to_half_pair(low, high); }
 };
 
 struct BF16 {
@@ -49,6 +50,7 @@ struct BF16 {
         const unsigned bits = __float_as_uint(value);
         return value != value ? bits >> 16 | 0x40u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
     }
+    static INLINE unsigned encode_pair(float low, float high) { return to_bfloat_pair(low, high); }
 };
 
 // The number of elements in a 128-bit load.
@@ -88,12 +90,22 @@ INLINE Pack<T, N> load(const T* data, unsigned at, unsigned stride, unsigned cou
     return pack;
 }
 
+// Starts to bring the memory at `address` into the L2 cache. The mock driver has no PTX, and no cache.
+INLINE void prefetch(const void* address) {
+#ifdef __CUDACC_RTC__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 // Rounds the first `count` of N values, and stores them to adjacent elements.
 template <int N, class T> INLINE void store(T* data, unsigned at, unsigned count, const float (&values)[N]) {
     if (count >= N && at % (N < WIDE<T> ? N : WIDE<T>) == 0) {
         Pack<T, N> pack = {};
 #pragma unroll
-        for (int k = 0; k < N; k++) pack.insert(k, T::encode(values[k]));
+        for (int k = 0; k < Pack<T, N>::WORDS; k++) {
+            if constexpr (sizeof(T) == 2) pack.words[k] = T::encode_pair(values[2 * k], values[2 * k + 1]);
+            else pack.words[k] = T::encode(values[k]);
+        }
         if constexpr (Pack<T, N>::WORDS == 2) {
             *(uint2*)(data + at) = make_uint2(pack.words[0], pack.words[1]);
         } else {

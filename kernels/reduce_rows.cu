@@ -16,11 +16,13 @@ INLINE float folded(float a, float b) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) reduce_rows(unsigned first_block, const A* __restrict__ x, void* out, Type out_type, const Rows rows, const Walk lines, unsigned line_len, float divisor) {
-    const TeamMember me(first_block, rows);
+    const TeamMember me(first_block + blockIdx.x, rows.count);
     const unsigned chunks = (line_len + rows.len - 1) / rows.len, first = me.team % chunks * rows.len;
-    const Row row(x, locate(lines, me.team / chunks).x + first, min(rows.len, line_len - first), me, rows.aligned);
+    Row row(x, locate(lines, me.team / chunks).x + first, min(rows.len, line_len - first), me, rows.aligned);
     const auto fold = [](float a, float b) { return folded(a, b); };
-    const float total = me.combine(row.fold(identity(), [](float value) { return value; }, fold), fold);
-    const float results[4] = {total / divisor};
-    if (me.has_row && me.rank == 0) store_any(out, out_type, me.team, 1, results);
+    float total[1] = {row.fold(identity(), [](float value) { return value; }, fold)};
+    me.combine(total, fold);
+    if (!me.is_real || me.rank > 0) return;
+    const float results[4] = {total[0] / divisor};
+    store_any(out, out_type, me.team, 1, results);
 }

@@ -1,89 +1,72 @@
 // What the kernels share in which a team of threads passes over a row of adjacent elements.
 //
-// A team is a power of two of threads, from one to the whole block. Each thread keeps its first KEPT packs in
-// registers, so a row of up to THREADS * KEPT packs is read from memory once, however many passes the kernel makes.
+// Each thread keeps its first KEPT packs in registers, so a row of up to TEAM * KEPT packs is read from memory once,
+// however many passes the kernel makes. LONG says that a row has more, which each pass reads again.
 //
-// Expects: the element type A, and THREADS, a power of two from WARP to 1024.
+// Expects: the element type A, KEPT, LONG and `teams.cuh`.
 
-constexpr int N = WIDE<A>, KEPT = 4;
+constexpr int N = WIDE<A>;
 
 struct Rows {
-    unsigned count, len, team_size, aligned;
+    unsigned count, len, aligned;
 };
 
-// This thread's team, which is also the index of its row, and its rank within the team.
-struct TeamMember {
-    // A team past the last row has no elements, but must still take part in every shuffle and barrier.
-    unsigned team, rank, team_size;
-    bool has_row;
-
-    INLINE TeamMember(unsigned first_block, const Rows& rows)
-        : team((first_block + blockIdx.x) * (THREADS / rows.team_size) + threadIdx.x / rows.team_size),
-          rank(threadIdx.x & (rows.team_size - 1)), team_size(rows.team_size), has_row(team < rows.count) {}
-
-    // Reduces the team's values as a tree, first within warps and then across them. Every member gets the result.
-    template <class Fold> INLINE float combine(float value, Fold fold) const {
-        __shared__ float by_warp[THREADS / WARP];
-        for (unsigned distance = min(team_size, WARP) / 2; distance > 0; distance /= 2) {
-            value = fold(value, __shfl_xor_sync(ALL_LANES, value, distance));
-        }
-        if (team_size <= WARP) return value;
-        const unsigned warps = team_size / WARP;
-        if (threadIdx.x % WARP == 0) by_warp[threadIdx.x / WARP] = value;
-        __syncthreads();
-        value = by_warp[(threadIdx.x - rank) / WARP + (rank & (warps - 1))];
-        __syncthreads();
-        for (unsigned distance = warps / 2; distance > 0; distance /= 2) value = fold(value, __shfl_xor_sync(ALL_LANES, value, distance));
-        return value;
-    }
-
-    INLINE float sum(float value) const {
-        return combine(value, [](float a, float b) { return a + b; });
-    }
-};
-
-// One member's share of a row: every `team_size`-th pack, starting from its rank.
+// One member's share of a row: every TEAM-th pack, starting from its rank.
 struct Row {
     const A* data;
-    unsigned start, len, first, stride;
+    unsigned start, len, first;
     bool aligned;
-    Pack<A, N> kept[KEPT];
+    float kept[KEPT][N];
 
     INLINE Row(const A* data, unsigned start, unsigned len, const TeamMember& me, bool aligned)
-        : data(data), start(start), len(me.has_row ? len : 0), first(me.rank * N), stride(me.team_size * N), aligned(aligned) {
+        : data(data), start(start), len(me.is_real ? len : 0), first(me.rank * N), aligned(aligned) {
 #pragma unroll
-        for (int k = 0; k < KEPT; k++) kept[k] = fetch(first + k * stride);
+        for (int k = 0; k < KEPT; k++) read(kept[k], first + k * TEAM * N);
     }
 
-    INLINE Pack<A, N> fetch(unsigned at) const { return load<N>(data, start + at, 1, remaining(len, at), aligned); }
+    INLINE void read(float (&values)[N], unsigned at) const {
+        const auto pack = fetch<N>(data, start, at, len, 1, aligned);
+#pragma unroll
+        for (int k = 0; k < N; k++) values[k] = pack[k];
+    }
 
-    // Calls `visit` with each pack, its position in the row, and the number of elements from there on.
-    template <class Visit> INLINE void each(Visit visit) const {
+    // Calls `visit` with the values of each pack, its position in the row, the number of elements from there on, and
+    // whether the pack is kept. The next pass sees any change to the values of a kept pack.
+    template <class Visit> INLINE void each(Visit visit) {
 #pragma unroll
         for (int k = 0; k < KEPT; k++) {
-            const unsigned at = first + k * stride;
-            if (at < len) visit(kept[k], at, len - at);
+            const unsigned at = first + k * TEAM * N;
+            if (at < len) visit(kept[k], at, WHOLE ? N : len - at, true);
         }
 #pragma unroll 2
-        for (unsigned at = first + KEPT * stride; at < len; at += stride) visit(fetch(at), at, len - at);
+        for (unsigned at = first + KEPT * TEAM * N; LONG && at < len; at += TEAM * N) {
+            float values[N];
+            read(values, at);
+            visit(values, at, WHOLE ? N : len - at, false);
+        }
     }
 
     // Folds `map(element)` over this member's elements. Each pack is folded on its own first, which shortens the serial
     // chain.
-    template <class Map, class Fold> INLINE float fold(float identity, Map map, Fold fold) const {
+    template <class Map, class Fold> INLINE float fold(float identity, Map map, Fold fold) {
         float total = identity;
-        each([&](const Pack<A, N>& pack, unsigned, unsigned count) {
-            float of_pack = map(pack[0]);
+        each([&](float (&values)[N], unsigned, unsigned count, bool) {
+            float of_pack = map(values[0]);
 #pragma unroll
             for (int k = 1; k < N; k++) {
-                if (k < count) of_pack = fold(of_pack, map(pack[k]));
+                if (k < count) of_pack = fold(of_pack, map(values[k]));
             }
             total = fold(total, of_pack);
         });
         return total;
     }
 
-    template <class Map> INLINE float sum(Map map) const {
+    template <class Map> INLINE float sum(Map map) {
         return fold(0.0f, map, [](float a, float b) { return a + b; });
     }
 };
+
+// Stores a pack of results in a dense output. With WHOLE, the mask only tells the compiler that the pack is aligned.
+template <class T> INLINE void store_results(T* out, unsigned at, unsigned count, const float (&results)[N]) {
+    store(out, WHOLE ? at & ~(N - 1u) : at, count, results);
+}

@@ -95,6 +95,8 @@ pub(crate) struct CudaTuning {
     pub gemv_blocks: usize,
     /// The threads in a block of `gemv_along.cu`.
     pub gemv_threads: usize,
+    /// The 16-byte loads of a line that one thread of `gemv_along.cu` makes, where there are enough lines to fill the GPU.
+    pub gemv_share: usize,
     /// The shortest split of the inner axis that pays for the extra sum.
     pub min_split_len: usize,
     /// The most splits that a product makes for speed. Up to 64, their sum takes only one more launch.
@@ -115,6 +117,8 @@ pub(crate) struct CudaTuning {
     pub attention_stages: usize,
     /// The threads in a block of the kernels for softmax, norms and reductions.
     pub row_threads: usize,
+    /// The elements of a row that one thread of those kernels takes, where there are enough rows to fill the GPU.
+    pub row_share: usize,
 }
 
 /// An instruction for CUDA's matrix units. A GPU that lacks one takes the one before it.
@@ -137,6 +141,7 @@ impl CudaTuning {
         gemv_vectors: 4,
         gemv_blocks: 4,
         gemv_threads: 128,
+        gemv_share: 16,
         min_split_len: 256,
         max_splits: 64,
         cublas_calls: 32,
@@ -147,6 +152,7 @@ impl CudaTuning {
         attention_rows: 128,
         attention_stages: 2,
         row_threads: 256,
+        row_share: 32,
     };
 }
 
@@ -339,6 +345,7 @@ impl Tuning {
                 Cell::number("cuda-gemv-vectors", &mut cuda.gemv_vectors, [1, 4], GEMV),
                 Cell::number("cuda-gemv-blocks", &mut cuda.gemv_blocks, [1, 4, 16], GEMV),
                 Cell::number("cuda-gemv-threads", &mut cuda.gemv_threads, [64, 128, 256], GEMV),
+                Cell::number("cuda-gemv-share", &mut cuda.gemv_share, [4, 8, 16, 32], GEMV),
                 Cell::number("cuda-split", &mut cuda.min_split_len, [256, 512, 2048], SPLIT_K),
                 Cell::number("cuda-max-splits", &mut cuda.max_splits, [16, 64, 256, 1024], SPLIT_K),
                 Cell::number("cuda-cublas-calls", &mut cuda.cublas_calls, [1, 8, 32, 128], BATCHED),
@@ -349,6 +356,7 @@ impl Tuning {
                 Cell::number("cuda-attention-rows", &mut cuda.attention_rows, [64, 128], CUDA_ATTENTION),
                 Cell::number("cuda-attention-stages", &mut cuda.attention_stages, [1, 2], CUDA_ATTENTION),
                 Cell::number("cuda-row-threads", &mut cuda.row_threads, [128, 256, 512], ROWS),
+                Cell::number("cuda-row-share", &mut cuda.row_share, [8, 16, 32], ROWS),
             ]);
         }
         cells

@@ -4,15 +4,17 @@ use super::launch::KernelLaunch;
 use super::lines::{Lines, vector_len};
 use super::product::Product;
 use super::source::{KernelFile, Specialisation};
-use super::{BoundOp, MAX_SCRATCH_FLOATS, cublas, matmul_tiles};
+use super::{BoundOp, MAX_SCRATCH_FLOATS, cublas, matmul_tiles, rows};
 use crate::op::{Limits, Matmul, Spec};
 use crate::{DType, Result};
 
 /// The length of a split is a multiple of this, so that no load crosses into the next split.
 const SPLIT_UNIT: usize = 256;
+/// The most loads of the matrix that a thread of `gemv_along.cu` issues before it uses the first, with one vector.
+const MAX_IN_FLIGHT: usize = 6;
 
 /// A GEMV kernel, set up for a product.
-struct ProductKernel {
+struct GemvKernel {
     kernel: Specialisation,
     /// In the order of the kernel's parameters.
     operands: [Lines; 2],
@@ -20,8 +22,8 @@ struct ProductKernel {
     width: usize,
     /// The thread blocks for one split of one matrix.
     blocks: usize,
-    /// How many blocks keep a multiprocessor busy.
-    blocks_per_multiprocessor: usize,
+    /// The shortest split that pays for the launch which adds up the partial results.
+    min_split_len: usize,
     /// The longest split that the kernel sums as accurately as the shader does.
     max_split_len: usize,
     work: u64,
@@ -32,35 +34,52 @@ pub(super) fn run(bound: &BoundOp, family: &Matmul) -> Result<bool> {
     if cublas::multiply(&product)? {
         return Ok(true);
     }
-    match ProductKernel::gemv(&product) {
+    match GemvKernel::new(&product) {
         Some(kernel) => kernel.run(&product),
         None => matmul_tiles::multiply(&product),
     }
 }
 
-impl ProductKernel {
-    fn gemv(product: &Product) -> Option<Self> {
+impl GemvKernel {
+    fn new(product: &Product) -> Option<Self> {
         let (a, b, tuning) = (product.a, product.b, product.bound.tuning);
         let (vectors, lines) = if a.count <= b.count { (a, b) } else { (b, a) };
         if vectors.count > tuning.gemv_vectors {
             return None;
         }
-        let width = vector_len(lines.dtype);
-        // In `gemv_along` each warp of 32 threads takes one line, and in `gemv_across` each lane takes `width` lines.
-        let (file, lines_per_block, max_split_len) = match lines.runs_along_inner() {
-            true => (KernelFile::GemvAlong, tuning.gemv_threads / 32, 16_384),
-            false => (KernelFile::GemvAcross, 32 * width, 2048),
-        };
+        let (width, batch) = (vector_len(lines.dtype), &product.batch);
         let max_vectors = if vectors.count == 1 { 1 } else { tuning.gemv_vectors };
-        let elements = product.batch.len() as u64 * lines.count as u64 * lines.len as u64;
-        Some(Self {
+        let file = if lines.runs_along_inner() { KernelFile::GemvAlong } else { KernelFile::GemvAcross };
+        let across = Self {
             kernel: file.specialised([vectors.dtype, lines.dtype], max_vectors, tuning)?,
             operands: [vectors, lines],
             width,
-            blocks: lines.count.div_ceil(lines_per_block),
-            blocks_per_multiprocessor: tuning.gemv_blocks,
-            max_split_len,
-            work: elements.saturating_mul(Limits::ELEMENT_WORK),
+            // In `gemv_across`, each of a warp's 32 lanes takes `width` lines.
+            blocks: lines.count.div_ceil(32 * width),
+            min_split_len: tuning.min_split_len,
+            max_split_len: 2048,
+            work: (batch.len() as u64 * lines.count as u64 * lines.len as u64).saturating_mul(Limits::ELEMENT_WORK),
+        };
+        if file == KernelFile::GemvAcross {
+            return Some(across);
+        }
+        let (packs, threads) = (lines.len.div_ceil(width), tuning.gemv_threads);
+        // A team has a member to store the result for each vector.
+        let team =
+            rows::team_size(product.bound, batch.len() * lines.count, packs, tuning.gemv_share).clamp(4, threads);
+        let is_whole = |operand: Lines| {
+            operand.runs_along_inner() && operand.is_aligned(batch, width.min(vector_len(operand.dtype)))
+        };
+        let is_whole = is_whole(vectors) && is_whole(lines) && lines.len.is_multiple_of(width);
+        // A thread's loads are divided evenly among its rounds.
+        let (share, most) = (packs.div_ceil(team), if is_whole && max_vectors == 1 { MAX_IN_FLIGHT } else { 2 });
+        let in_flight = share.div_ceil(share.div_ceil(most));
+        Some(Self {
+            kernel: across.kernel.with_sizes(&[team, is_whole.into(), in_flight], threads, 0),
+            blocks: lines.count.div_ceil(threads / team),
+            min_split_len: tuning.min_split_len.max(team * width * tuning.gemv_share),
+            max_split_len: 512 * team,
+            ..across
         })
     }
 
@@ -70,8 +89,8 @@ impl ProductKernel {
         let results = output.layout.len();
         // Accuracy needs some number of splits. A small result is faster with more, or multiprocessors would be idle.
         let needed = inner.div_ceil(self.max_split_len);
-        let busy = bound.cuda.context.gpu.multiprocessors as usize * self.blocks_per_multiprocessor;
-        let fastest = (busy / blocks).min(inner / tuning.min_split_len).min(tuning.max_splits);
+        let busy = bound.cuda.context.gpu.multiprocessors as usize * tuning.gemv_blocks;
+        let fastest = (busy / blocks).min(inner / self.min_split_len).min(tuning.max_splits);
         for splits in [fastest.min(MAX_SCRATCH_FLOATS / results).max(needed), needed] {
             let split_len = inner.div_ceil(splits).next_multiple_of(SPLIT_UNIT);
             let splits = inner.div_ceil(split_len);

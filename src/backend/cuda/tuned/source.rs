@@ -20,8 +20,7 @@ macro_rules! text {
 const ALIKE: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16]];
 const NARROW_WEIGHTS: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16], [F32, F16], [F32, BF16]];
 const WIDE_RESULTS: &[[DType; 2]] = &[[F32, F32], [F16, F16], [BF16, BF16], [F16, F32], [BF16, F32]];
-/// The choice of a kernel that has none.
-const NO_CHOICE: (&str, &[usize]) = ("NO_CHOICE", &[0]);
+const VECTORS: (&str, &[usize]) = ("VECTORS", &[1, 4]);
 const MAX_SIZES: usize = 12;
 /// The header, the choice and the sizes of the tile kernels.
 const TILES: &str = concat!(
@@ -83,7 +82,12 @@ impl KernelFile {
                 }
             };
         }
-        let (epilogue, rows) = (text!("epilogue.cuh"), text!("rows.cuh"));
+        macro_rules! rows {
+            ($kernel:literal, $types:expr, $choice:expr) => {{
+                let header = concat!(text!("teams.cuh"), text!("rows.cuh"));
+                KernelSpec { sizes: &["TEAM", "WHOLE", "KEPT", "LONG"], ..spec!($kernel, header, $types, $choice) }
+            }};
+        }
         macro_rules! attention {
             ($kernel:literal $(, $header:literal)*) => {{
                 let header = concat!(text!("mma.cuh"), text!("attention.cuh") $(, text!($header))*);
@@ -96,11 +100,17 @@ impl KernelFile {
                 KernelSpec { sizes: TILE_SIZES, ..spec!("matmul_tiles", TILES, NARROW_WEIGHTS, FORMS) }
             }
             Self::ConvTiles => KernelSpec { sizes: TILE_SIZES, ..spec!("conv_tiles", TILES, ALIKE, FORMS) },
-            Self::GemvAlong => spec!("gemv_along", epilogue, NARROW_WEIGHTS, ("VECTORS", &[1, 4])),
-            Self::GemvAcross => spec!("gemv_across", epilogue, NARROW_WEIGHTS, ("VECTORS", &[1, 4])),
-            Self::Reduce => spec!("reduce_rows", rows, ALIKE, ("FOLD", &[0, 1, 2, 3])),
-            Self::Softmax => spec!("softmax_rows", rows, ALIKE, NO_CHOICE),
-            Self::Norm => spec!("norm_rows", rows, WIDE_RESULTS, NO_CHOICE),
+            Self::GemvAlong => {
+                let header = concat!(text!("teams.cuh"), text!("epilogue.cuh"));
+                KernelSpec {
+                    sizes: &["TEAM", "WHOLE", "IN_FLIGHT"],
+                    ..spec!("gemv_along", header, NARROW_WEIGHTS, VECTORS)
+                }
+            }
+            Self::GemvAcross => spec!("gemv_across", text!("epilogue.cuh"), NARROW_WEIGHTS, VECTORS),
+            Self::Reduce => rows!("reduce_rows", ALIKE, ("FOLD", &[0, 1, 2, 3])),
+            Self::Softmax => rows!("softmax_rows", ALIKE, ("IS_LOG", &[0, 1])),
+            Self::Norm => rows!("norm_rows", WIDE_RESULTS, ("FORM", &[0, 1, 2, 3, 4, 5])),
             Self::AttentionTiles => attention!("attention_tiles", "attention_stream.cuh"),
             Self::AttentionDecode => attention!("attention_decode"),
             Self::AttentionMma => attention!("attention_mma", "attention_stream.cuh", "attention_units.cuh"),
@@ -111,7 +121,7 @@ impl KernelFile {
         }
     }
 
-    /// `None` if the file does not take these types or this choice. `choice` is 0 for a file that has none.
+    /// `None` if the file does not take these types or this choice.
     pub fn specialised(self, types: [DType; 2], choice: usize, tuning: &CudaTuning) -> Option<Specialisation> {
         // The other kernels' index arithmetic is written for one size of block.
         let threads = match self {
@@ -154,14 +164,19 @@ impl Specialisation {
         use KernelFile::*;
         let tuning = &CudaTuning::DEFAULT;
         let mut all = super::tiles::all_kernels();
+        // The sizes of a short, whole line and of a long, unaligned one, which the kernels take in turn.
+        let (lines, rows) = ([[8, 1, 8, 0], [256, 0, 2, 0]], [[32, 1, 4, 0], [1024, 0, 4, 1]]);
         for file in [GemvAlong, GemvAcross, Reduce, Softmax, Norm] {
-            let spec = file.spec();
-            for &choice in spec.choice.1 {
-                all.extend(spec.types.iter().filter_map(|&types| file.specialised(types, choice, tuning)));
-                if matches!(file, GemvAlong | GemvAcross) {
-                    let gelu = Some(Function::known("gelu", F32));
-                    all.extend(file.specialised([F32; 2], choice, tuning).map(|it| it.with_activation(gelu)));
-                }
+            let (spec, is_gemv) = (file.spec(), matches!(file, GemvAlong | GemvAcross));
+            let gelu = is_gemv.then(|| Function::known("gelu", F32));
+            for (turn, &choice) in spec.choice.1.iter().enumerate() {
+                let kernels = spec.types.iter().filter_map(|&types| file.specialised(types, choice, tuning));
+                all.extend(kernels.enumerate().map(|(index, kernel)| {
+                    let sizes = if is_gemv { lines } else { rows }[(turn + index) % 2];
+                    kernel
+                        .with_sizes(&sizes, kernel.threads.max(sizes[0]), 0)
+                        .with_activation(gelu.filter(|_| index == 0))
+                }));
             }
         }
         all

@@ -98,7 +98,9 @@ fn without_cublas_a_thin_matmul_takes_a_gemv() {
         }
         check_layer(device, [2, 40, 13], [F32, F16], &["gemv_across"])?;
         check_layer(device, [2, 9000, 13], [F32, F32], &["gemv_across", SHADER])?;
-        check_layer(device, [13, 9000, 1], [F32, F32], &["gemv_along", SHADER])
+        // A few short lines take one launch, although they leave multiprocessors idle.
+        check_layer(device, [13, 1536, 1], [BF16, BF16], &["gemv_along"])?;
+        check_layer(device, [3, 40_000, 1], [F32, F32], &["gemv_along", SHADER])
     });
 }
 
@@ -230,7 +232,8 @@ fn scratch_memory_counts_in_the_stats_and_toward_the_memory_limit() {
 #[test]
 fn each_cell_of_the_tuning_row_changes_the_launches() {
     const CELLS: &str = "cuda-tile=64,cuda-tile-blocks=4,cuda-gemv-vectors=1,cuda-gemv-blocks=16,cuda-gemv-threads=256,\
-        cuda-split=512,cuda-max-splits=16,cuda-cublas-calls=1,cuda-decode-queries=16,cuda-row-threads=512,team=1";
+        cuda-split=512,cuda-max-splits=16,cuda-cublas-calls=1,cuda-decode-queries=16,cuda-row-threads=512,team=1,\
+        cuda-gemv-share=4,cuda-row-share=8";
     with_mock(true, &[("WGTENSOR_TUNING", CELLS)], || {
         let device = &Device::open("cuda:0")?;
         // cuBLAS declines F16 weights with F32 activations. The mock GPU has four multiprocessors.
@@ -239,16 +242,16 @@ fn each_cell_of_the_tuning_row_changes_the_launches() {
         };
         linear([256, 8, 256], &["matmul_tiles grid=32,"])?;
         linear([2, 4096, 9], &["matmul_tiles grid=8,"])?;
-        linear([1, 16_384, 9], &["gemv_along grid=32,1,1 block=256,", SHADER])?;
+        linear([1, 65_536, 9], &["gemv_along grid=63,1,1 block=256,", SHADER])?;
 
         let x = random(&[2, 7, 3, 8], F32)?;
         let heads = |x: &[Tensor]| x[0].permute([0, 2, 1, 3])?.matmul(&x[0].permute([0, 2, 3, 1])?);
         check(device, &[&x], &["matmul_tiles"], heads)?;
         let attend = |x: &[Tensor]| x[0].attention(&x[0], &x[0], Attention::default());
         check(device, &[&x.transpose(1, 2)?], &["attention_decode"], attend)?;
-        let rows = random(&[2, 20_000], F32)?;
-        check(device, &[&rows], &["softmax_rows grid=2,1,1 block=512,"], |x| x[0].softmax(1))?;
-        check(device, &[&rows], &["block=512,"; 2], |x| x[0].sum(1))?;
+        let rows = random(&[300, 256], F32)?;
+        check(device, &[&rows], &["softmax_rows grid=19,1,1 block=512,"], |x| x[0].softmax(1))?;
+        check(device, &[&rows], &["reduce_rows grid=19,1,1 block=512,"], |x| x[0].sum(1))?;
         // A translated shader reads the row too: with teams of one, a single workgroup takes all 100 rows.
         check(device, &[&random(&[100, 100], F64)?], &["wgtensor_main grid=1,"], |x| x[0].softmax(1))
     });
@@ -283,7 +286,8 @@ fn awkward_rows(dtype: DType) -> Result<Vec<Tensor>> {
 fn softmax_and_norms_along_adjacent_elements_take_their_kernels() {
     on_cuda(false, |device| {
         for dtype in FLOATS {
-            for x in awkward_rows(dtype)? {
+            // The last rows are too long to stay in registers.
+            for x in awkward_rows(dtype)?.into_iter().chain([random(&[2, 33_000], dtype)?]) {
                 let affine = random(&[2, x.shape()[1]], dtype)?;
                 let row = |x: &Tensor, row: usize| x.slice(s![row, ..]);
                 check(device, &[&x], &["softmax_rows"], |x| x[0].softmax(1))?;
