@@ -52,8 +52,9 @@ impl Teams {
     pub fn for_vectors(limits: &Limits, lines: usize, vectors: usize) -> Self {
         let tuning = &limits.tuning;
         let to_fill = (tuning.groups * GROUP).div_ceil(lines.max(1));
-        // Eight adjacent vec4s fill a cache line.
-        let size = vectors.div_ceil(tuning.share).max(to_fill.max(8).min(vectors));
+        // Eight adjacent vec4s fill a cache line. A device that prefers small teams gains nothing from that.
+        let least = if tuning.team > 8 { 8 } else { 1 };
+        let size = vectors.div_ceil(tuning.share).max(to_fill.max(least).min(vectors));
         Self { size: size.next_power_of_two().min(GROUP), interleaved: false }.within(limits, vectors)
     }
 
