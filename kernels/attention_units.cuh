@@ -12,7 +12,6 @@ using S = Factor<NARROWS>::Type;
 
 // What `wgmma.cuh` expects, for the kernel that has it.
 #define FORM WGMMA_FORM
-#define UNIT A
 #define TILE_COLUMNS HEAD
 
 // A warp has this many tiles of 16 rows.

@@ -1,22 +1,14 @@
 // The operands of a tile kernel: their slabs in shared memory, and the loader that fills those from a matrix.
 //
 // An operand is a set of lines that run along the inner axis: the rows of the left operand, or the columns of the right.
-// A slab holds DEPTH inner positions of each line of a tile. It keeps the operand's order in memory, so that it can be
-// filled with 16-byte asynchronous copies.
+// A slab holds DEPTH inner positions of each line of a tile. The arithmetic chooses its element type and its layout.
 //
-// Expects: `mma.cuh`, DEPTH and THREADS. All sizes are powers of two.
+// Expects: `mma.cuh`, DEPTH, STAGES and THREADS. All sizes are powers of two.
 
+// The values of FORM, which says what instruction multiplies the slabs.
 #define FMA_FORM 0
 #define MMA_FORM 1
 #define WGMMA_FORM 2
-
-#if UNIT_TYPE == 1
-#define UNIT F32
-#elif UNIT_TYPE == 2
-#define UNIT F16
-#else
-#define UNIT BF16
-#endif
 
 template <class T> INLINE T& shared_at(unsigned offset) { return *(T*)((char*)dynamic_shared_start() + offset); }
 
@@ -36,13 +28,16 @@ enum Swizzle {
 template <class T, unsigned LINES, bool ALONG, Swizzle SWIZZLE> struct Slab {
     using Element = T;
     static constexpr bool IS_ALONG = ALONG;
-    static constexpr unsigned SIZE = sizeof(T), LINE_COUNT = LINES, ROWS = ALONG ? LINES : DEPTH, COLUMNS = ALONG ? DEPTH : LINES;
+    static constexpr unsigned SIZE = sizeof(T), ROWS = ALONG ? LINES : DEPTH, COLUMNS = ALONG ? DEPTH : LINES;
     static constexpr unsigned BYTES = LINES * DEPTH * SIZE, PANEL = COLUMNS * SIZE < 128 ? COLUMNS * SIZE : 128;
 
     // The offset in bytes of an element.
     static INLINE unsigned offset(unsigned line, unsigned inner) {
         const unsigned row = ALONG ? line : inner, byte = (ALONG ? inner : line) * SIZE;
-        const unsigned twist = SWIZZLE == BY_CHUNK ? row * PANEL / 128 * 16 : SWIZZLE == BY_PAIR ? row * 32 : SWIZZLE == BY_FOUR_ROWS ? row / 4 * (DEPTH < 32 ? 512 / DEPTH : 16) : 0;
+        unsigned twist = 0;
+        if (SWIZZLE == BY_CHUNK) twist = row * PANEL / 128 * 16;
+        if (SWIZZLE == BY_PAIR) twist = row * 32;
+        if (SWIZZLE == BY_FOUR_ROWS) twist = row / 4 * (DEPTH < 32 ? 512 / DEPTH : 16);
         return byte / PANEL * ROWS * PANEL + row * PANEL + (byte ^ twist) % PANEL;
     }
 
@@ -84,18 +79,18 @@ struct Place {
 // Fills one thread's share of each slab S. `source.place(copy, first, element)` finds an element of one of its chunks, in
 // the slab that starts at the inner position `first`.
 //
-// Chunks that are already in the slab's form are copied asynchronously. Others pass through registers, where they are
-// gathered, converted or transposed. They are fetched a whole slab early, so that the thread does not wait for them.
+// Chunks that are already in the slab's form are copied asynchronously, from sm_80 on. Others pass through registers,
+// where they may be gathered, converted or transposed. They are fetched a slab early, so the thread seldom waits.
 template <class S, class Source> struct Loader {
     using Mine = typename Source::Mine;
     using T = typename Mine::Element;
     using U = typename S::Element;
     static constexpr unsigned WIDTH = Mine::WIDTH;
-    static constexpr bool IS_COPIED = Mine::IS_ALIGNED && IS_SAME<T, U> && Mine::IS_ALONG == S::IS_ALONG;
+    static constexpr bool IS_COPIED = __CUDA_ARCH__ >= 800 && Mine::IS_ALIGNED && IS_SAME<T, U> && Mine::IS_ALONG == S::IS_ALONG;
 
     const Source& source;
     Pack<T, WIDTH> chunks[Mine::COPIES];
-    // Gathered halves have a register each, since packing them would wait for their loads.
+    // Gathered elements have a register each, since packing them would wait for their loads.
     unsigned elements[Mine::COPIES][WIDTH];
 
     INLINE Loader(const Source& source, unsigned first) : source(source) {
@@ -103,20 +98,23 @@ template <class S, class Source> struct Loader {
     }
 
     // Does part `part` of PARTS of filling the slab at offset `slab`. Slabs must be filled in order.
+    //
+    // Copies are spread over the parts, unless the slab is the very next one to be read. Registers are emptied in the
+    // last part, which gives their loads the most time.
     template <unsigned PARTS> INLINE void fill(unsigned slab, unsigned first, unsigned part) {
         if (Mine::is_empty()) return;
         const unsigned base = slab + S::offset(Mine::first_line(), Mine::first_inner());
 #pragma unroll
         for (unsigned copy = 0; copy < Mine::COPIES; copy++) {
             if constexpr (IS_COPIED) {
-                if (copy * PARTS / Mine::COPIES != part) continue;
+                if (part != (STAGES > 2 ? copy * PARTS / Mine::COPIES : 0)) continue;
                 const Place place = source.place(copy, first, 0);
                 copy_async(&S::template past<uint4>(base, Mine::line(copy, 0), Mine::inner(copy, 0)), source.data + place.at, place.is_inside);
-            } else if (part == 0) {
+            } else if (part == PARTS - 1) {
                 put(base, copy);
             }
         }
-        if (!IS_COPIED && part == 0) fetch(first + DEPTH);
+        if (!IS_COPIED && part == PARTS - 1) fetch(first + DEPTH);
     }
 
     INLINE void fetch(unsigned first) {
@@ -132,8 +130,8 @@ template <class S, class Source> struct Loader {
     INLINE float value(unsigned copy, unsigned element) const { return Mine::IS_ALIGNED ? chunks[copy][element] : T::decode(elements[copy][element]); }
 
     INLINE void put(unsigned base, unsigned copy) const {
-        // Each store takes this many words. Only a slab of floats is ever transposed.
-        constexpr unsigned PER_WORD = 4 / S::SIZE, ALL = WIDTH / PER_WORD, WORDS = Mine::IS_ALONG != S::IS_ALONG ? 1 : ALL < 4 ? ALL : 4;
+        // Each store takes this many words. Only a slab of floats is ever converted or transposed.
+        constexpr unsigned PER_WORD = 4 / S::SIZE, WORDS = Mine::IS_ALONG == S::IS_ALONG ? 4 : 1;
         struct __align__(4 * WORDS) Words { unsigned words[WORDS]; };
 #pragma unroll
         for (unsigned first = 0; first < WIDTH; first += WORDS * PER_WORD) {
@@ -141,8 +139,8 @@ template <class S, class Source> struct Loader {
 #pragma unroll
             for (unsigned k = 0, element = first; k < WORDS; k++, element += PER_WORD) {
                 if constexpr (PER_WORD == 1) stored.words[k] = __float_as_uint(value(copy, element));
-                else if constexpr (IS_SAME<T, U>) stored.words[k] = elements[copy][element] | elements[copy][element + 1] << 16;
-                else stored.words[k] = pack_pair<U>(value(copy, element), value(copy, element + 1));
+                else if constexpr (Mine::IS_ALIGNED) stored.words[k] = chunks[copy].words[k];
+                else stored.words[k] = elements[copy][element] | elements[copy][element + 1] << 16;
             }
             S::template past<Words>(base, Mine::line(copy, first), Mine::inner(copy, first)) = stored;
         }

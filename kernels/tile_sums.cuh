@@ -6,15 +6,8 @@
 // FORM chooses one definition of `Sums`. A slab takes STEPS steps, and in each one `read` loads `Fragments` from shared
 // memory and `multiply` adds their products. At the end, `spill` writes the sums to shared memory.
 //
-// Expects: `slabs.cuh`; TILE_ROWS, TILE_COLUMNS, WARPS_DOWN, WARPS_ACROSS, A_ALONG and B_ALONG; and FORM, with the element
-// type UNIT in which matrix units multiply.
-
-#define PREFETCH 1
-#define SPREAD 1
-#define STAGED 3
-#define GROUP 16
-#define A_SLAB UNIT
-#define B_SLAB UNIT
+// Expects: `slabs.cuh` and `wgmma.cuh`; TILE_ROWS, TILE_COLUMNS, WARPS_DOWN and WARPS_ACROSS; A_ALONG and B_ALONG, which say
+// whether an operand's loads run along its lines; and FORM, with UNIT_TYPE, the `Type` in which matrix units multiply.
 
 constexpr unsigned SLICES = THREADS / WARP / WARPS_DOWN / WARPS_ACROSS, SLICE_DEPTH = DEPTH / SLICES;
 constexpr unsigned WARP_ROWS = TILE_ROWS / WARPS_DOWN, WARP_COLUMNS = TILE_COLUMNS / WARPS_ACROSS;
@@ -29,37 +22,32 @@ using Spilled = float[TILE_ROWS][TILE_COLUMNS + 8];
 
 #if FORM == FMA_FORM
 
-// F32 multiply-adds. A warp's lanes form a grid of 4 x 8, and each lane keeps ROWS x COLUMNS sums.
+// F32 multiply-adds. A warp's lanes form a grid of 4 x 8, and take turns at groups of four lines. A step is one inner
+// position, and adds an outer product to a lane's ROWS x COLUMNS sums.
+//
+// A slab's rows are always inner positions, even if the loader has to transpose. With reads along the lines, the compiler
+// gets a third of the multiply-adds' operands from conflicting register banks.
 struct Sums {
-    static constexpr bool AL = A_ALONG && !(STAGED & 1), BL = B_ALONG && !(STAGED & 2);
-    using ASlab = Slab<A_SLAB, TILE_ROWS, AL, AL ? BY_CHUNK : A_ALONG ? BY_FOUR_ROWS : UNSWIZZLED>;
-    using BSlab = Slab<B_SLAB, TILE_COLUMNS, BL, BL ? BY_CHUNK : B_ALONG ? BY_FOUR_ROWS : UNSWIZZLED>;
-    static constexpr unsigned KS = AL || BL ? 4 : 1;
-    static constexpr unsigned ROWS = WARP_ROWS / 4, COLUMNS = WARP_COLUMNS / 8, STEPS = SLICE_DEPTH / KS;
-    struct Fragments { float a[ROWS][KS], b[COLUMNS][KS]; };
+    using ASlab = Slab<F32, TILE_ROWS, false, A_ALONG ? BY_FOUR_ROWS : UNSWIZZLED>;
+    using BSlab = Slab<F32, TILE_COLUMNS, false, B_ALONG ? BY_FOUR_ROWS : UNSWIZZLED>;
+    static constexpr unsigned ROWS = WARP_ROWS / 4, COLUMNS = WARP_COLUMNS / 8, STEPS = SLICE_DEPTH;
+    struct Fragments { float a[ROWS], b[COLUMNS]; };
 
     float sums[ROWS][COLUMNS] = {};
 
     // Each four lanes form a square. Shared memory then serves a 128-bit read in two passes, where it otherwise takes four.
-    static INLINE unsigned row() { return warp_row() + ((lane() >> 1 & 1) | (lane() >> 3 & 2)) * (AL ? 1 : 4); }
-    static INLINE unsigned column() { return warp_column() + ((lane() & 1) | (lane() >> 1 & 6)) * (BL ? 1 : 4); }
-
-    // How far a lane's line `index` is from its first. LANES lanes take turns: by one line if a read runs along a line, and
-    // by four if it runs across them.
-    template <class S, unsigned LANES> static INLINE unsigned line(unsigned index) {
-        return S::IS_ALONG ? index * LANES : index / 4 * 4 * LANES + index % 4;
-    }
+    static INLINE unsigned row() { return warp_row() + 4 * ((lane() >> 1 & 1) | (lane() >> 3 & 2)); }
+    static INLINE unsigned column() { return warp_column() + 4 * ((lane() & 1) | (lane() >> 1 & 6)); }
+    // How far a lane's line `index` is from its first, if LANES lanes take turns.
+    template <unsigned LANES> static INLINE unsigned line(unsigned index) { return index / 4 * 4 * LANES + index % 4; }
 
     template <class S, unsigned LANES, unsigned COUNT>
-    static INLINE void read_lines(float (&values)[COUNT][KS], unsigned slab, unsigned first_line, unsigned step) {
-        struct __align__(4 * S::SIZE) Vec4 : Pack<typename S::Element, 4> {};
+    static INLINE void read_lines(float (&values)[COUNT], unsigned slab, unsigned first_line, unsigned step) {
         const unsigned base = slab + S::offset(first_line, warp_slice() * SLICE_DEPTH);
 #pragma unroll
-        for (unsigned i = 0; i < COUNT; i += 4 / KS) {
-            const unsigned inner = KS * step + (S::IS_ALONG ? 0 : i % 4), index = S::IS_ALONG ? i : i / 4 * 4;
-            const Vec4 vec4 = S::template past<Vec4>(base, line<S, LANES>(index), inner);
-#pragma unroll
-            for (unsigned k = 0; k < 4; k++) (S::IS_ALONG ? values[i][k] : values[index + k][i % 4]) = vec4[k];
+        for (unsigned i = 0; i < COUNT; i += 4) {
+            const float4 vec4 = S::template past<float4>(base, line<LANES>(i), step);
+            values[i] = vec4.x, values[i + 1] = vec4.y, values[i + 2] = vec4.z, values[i + 3] = vec4.w;
         }
     }
 
@@ -69,29 +57,21 @@ struct Sums {
     }
 
     INLINE void multiply(const Fragments& fragments) {
-        constexpr unsigned G = GROUP < ROWS ? GROUP : ROWS;
 #pragma unroll
-        for (unsigned first = 0; first < ROWS; first += G) {
-#pragma unroll
-            for (unsigned k = 0; k < KS; k++) {
-#pragma unroll
-                for (unsigned i = first; i < first + G; i++) {
-#pragma unroll
-                    for (unsigned turn = 0; turn < COLUMNS; turn++) {
-                        // Going back and forth lets each multiply-add reuse an operand of the one before it.
-                        const unsigned j = i % 2 ? COLUMNS - 1 - turn : turn;
-                        sums[i][j] = fmaf(fragments.a[i][k], fragments.b[j][k], sums[i][j]);
-                    }
-                }
-            }
+        for (unsigned k = 0; k < ROWS * COLUMNS; k++) {
+            // Going back and forth lets each multiply-add reuse an operand of the one before it.
+            const unsigned i = k / COLUMNS, j = i % 2 ? COLUMNS - 1 - k % COLUMNS : k % COLUMNS;
+            sums[i][j] = fmaf(fragments.a[i], fragments.b[j], sums[i][j]);
         }
     }
 
     INLINE void spill(Spilled& tile) const {
+        // `volatile` keeps these stores scalar. Vector stores need adjacent registers, which puts each sum in the same
+        // register bank as one of its factors.
 #pragma unroll
         for (unsigned k = 0; k < ROWS * COLUMNS; k++) {
             const unsigned i = k / COLUMNS, j = k % COLUMNS;
-            (volatile float&)tile[row() + line<ASlab, 4>(i)][column() + line<BSlab, 8>(j)] = sums[i][j];
+            (volatile float&)tile[row() + line<4>(i)][column() + line<8>(j)] = sums[i][j];
         }
     }
 };
@@ -117,14 +97,19 @@ struct MatrixSums {
 #endif
 #if FORM == MMA_FORM
 
-// `mma.sync`. An operand of another type than UNIT is rounded to it as it is read.
+template <unsigned CODE> struct TypeOf { using Element = F32; };
+template <> struct TypeOf<TYPE_F16> { using Element = F16; };
+template <> struct TypeOf<TYPE_BF16> { using Element = BF16; };
+using Unit = TypeOf<UNIT_TYPE>::Element;
+
+// `mma.sync`. A slab has its operand's type and order, so it can be copied. A float is rounded to the unit's type as it is read.
 struct Sums : MatrixSums {
     // The elements in one word of a fragment.
-    static constexpr unsigned PER_WORD = 4 / sizeof(UNIT), STEPS = SLICE_DEPTH / MMA_DEPTH<UNIT>;
+    static constexpr unsigned PER_WORD = 4 / sizeof(Unit), STEPS = SLICE_DEPTH / MMA_DEPTH<Unit>;
     template <class T, bool ALONG>
     static constexpr Swizzle SWIZZLE = sizeof(T) == 4 && ALONG == (PER_WORD == 2) ? BY_PAIR : BY_CHUNK;
-    using ASlab = Slab<A_SLAB, TILE_ROWS, A_ALONG, SWIZZLE<A_SLAB, A_ALONG>>;
-    using BSlab = Slab<B_SLAB, TILE_COLUMNS, B_ALONG, SWIZZLE<B_SLAB, B_ALONG>>;
+    using ASlab = Slab<A, TILE_ROWS, A_ALONG, SWIZZLE<A, A_ALONG>>;
+    using BSlab = Slab<B, TILE_COLUMNS, B_ALONG, SWIZZLE<B, B_ALONG>>;
     struct Fragments { unsigned a[DOWN][4], b[ACROSS / 2][4]; };
 
     // Reads one step of COUNT groups of 16 lines. A group is four matrices of 8 lines and 4 words. Bit LINE_BIT of a
@@ -134,11 +119,11 @@ struct Sums : MatrixSums {
         using T = typename S::Element;
         const auto line_of = [](unsigned matrix) { return (matrix >> LINE_BIT & 1) * 8; };
         const auto inner_of = [](unsigned matrix) { return (matrix >> (1 - LINE_BIT) & 1) * 4 * PER_WORD; };
-        const unsigned first_inner = warp_slice() * SLICE_DEPTH, inner = step * MMA_DEPTH<UNIT>;
+        const unsigned first_inner = warp_slice() * SLICE_DEPTH, inner = step * MMA_DEPTH<Unit>;
 #pragma unroll
         for (unsigned i = 0; i < COUNT; i++) {
             // `ldmatrix` can transpose only halves.
-            if constexpr (IS_SAME<T, UNIT> && (S::IS_ALONG || PER_WORD == 2)) {
+            if constexpr (IS_SAME<T, Unit> && (S::IS_ALONG || PER_WORD == 2)) {
                 const unsigned matrix = lane() / 8, row = lane() % 8;
                 const unsigned base = slab + S::offset(first_line + line_of(matrix) + (S::IS_ALONG ? row : 0),
                                                        first_inner + inner_of(matrix) + (S::IS_ALONG ? 0 : row));
@@ -163,9 +148,10 @@ struct Sums : MatrixSums {
         } else if constexpr (S::IS_ALONG) {
             struct __align__(2 * S::SIZE) Pair : Pack<T, 2> {};
             const Pair pair = S::template past<Pair>(base, line, inner);
-            return pack_pair<UNIT>(pair[0], pair[1]);
+            return pack_pair<Unit>(pair[0], pair[1]);
         } else {
-            return pack_pair<UNIT>(T::decode(S::template past<T>(base, line, inner).bits), T::decode(S::template past<T>(base, line, inner + 1).bits));
+            const T low = S::template past<T>(base, line, inner), high = S::template past<T>(base, line, inner + 1);
+            return pack_pair<Unit>(T::decode(low.bits), T::decode(high.bits));
         }
     }
 
@@ -178,7 +164,7 @@ struct Sums : MatrixSums {
 #pragma unroll
         for (unsigned k = 0; k < DOWN * ACROSS; k++) {
             const unsigned j = k / DOWN, i = j % 2 ? DOWN - 1 - k % DOWN : k % DOWN;
-            mma<UNIT>(sums[i][j], fragments.a[i], fragments.b[j / 2][j % 2 * 2], fragments.b[j / 2][j % 2 * 2 + 1]);
+            mma<Unit>(sums[i][j], fragments.a[i], fragments.b[j / 2][j % 2 * 2], fragments.b[j / 2][j % 2 * 2 + 1]);
         }
     }
 };
@@ -187,8 +173,8 @@ struct Sums : MatrixSums {
 
 // Hopper's `wgmma`, in which each four warps multiply 64 rows by all of the tile's columns, straight from the slabs.
 struct Sums : MatrixSums {
-    using ASlab = Slab<UNIT, TILE_ROWS, A_ALONG, BY_CHUNK>;
-    using BSlab = Slab<UNIT, TILE_COLUMNS, B_ALONG, BY_CHUNK>;
+    using ASlab = Slab<A, TILE_ROWS, A_ALONG, BY_CHUNK>;
+    using BSlab = Slab<B, TILE_COLUMNS, B_ALONG, BY_CHUNK>;
     static_assert(DOWN == 1 && SLICES == 1 && ASlab::PANEL == 128 && BSlab::PANEL == 128, "`wgmma` needs this layout");
 
     // Starts to multiply a slab. `wait_for_products` waits for it.
@@ -199,7 +185,8 @@ struct Sums : MatrixSums {
         begin_products();
 #pragma unroll
         for (unsigned inner = 0; inner < DEPTH; inner += 16) {
-            wgmma<!A_ALONG, !B_ALONG>(sums[0], describe(a + ASlab::offset(0, inner), ASlab::ROWS * 128), describe(b + BSlab::offset(0, inner), BSlab::ROWS * 128));
+            wgmma<!A_ALONG, !B_ALONG>(sums[0], describe(a + ASlab::offset(0, inner), ASlab::ROWS * 128),
+                                      describe(b + BSlab::offset(0, inner), BSlab::ROWS * 128));
         }
         commit_products();
     }

@@ -6,7 +6,7 @@
 //    and the last block of a tile to finish adds up all of the splits in order, so the result repeats bit for bit.
 // 3. It applies the epilogue, and stores 16 bytes from each thread at a time.
 //
-// Expects: `tile_sums.cuh`, `epilogue.cuh`, STAGES, A_ALIGNED and B_ALIGNED.
+// Expects: `tile_sums.cuh` and `epilogue.cuh`; and A_ALIGNED and B_ALIGNED, as `Share` describes them.
 
 // A matrix's tiles are numbered down bands of this many, so that the blocks that run together share lines in the L2 cache.
 constexpr unsigned BAND = 8;
@@ -58,7 +58,9 @@ using BSlab = Sums::BSlab;
 using AShare = Share<A, TILE_ROWS, A_ALONG, A_ALIGNED>;
 using BShare = Share<B, TILE_COLUMNS, B_ALONG, B_ALIGNED>;
 constexpr unsigned STAGE_BYTES = ASlab::BYTES + BSlab::BYTES;
-static_assert(STAGES * STAGE_BYTES <= SHARED_BYTES && SLICES * sizeof(Spilled) <= SHARED_BYTES, "too little shared memory");
+// Shared memory holds the stages, and later the spilled sums in their place. The block's `Job` comes after both.
+constexpr unsigned JOB_OFFSET = SHARED_BYTES - sizeof(Job);
+static_assert(STAGES * STAGE_BYTES <= JOB_OFFSET && SLICES * sizeof(Spilled) <= JOB_OFFSET, "too little shared memory");
 
 INLINE unsigned next_stage(unsigned stage) { return stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES; }
 
@@ -70,8 +72,9 @@ template <class ASource> INLINE void multiply_slabs(Sums& sums, const ASource& a
 #if FORM == WGMMA_FORM
     constexpr unsigned PARTS = 1;
 #else
-    // The copies of a slab are spread over the steps of another.
-    constexpr unsigned PARTS = SPREAD && STAGES > 2 ? Sums::STEPS - PREFETCH : 1;
+    // The loads of one slab are spread over the steps of another, up to the barrier.
+    constexpr unsigned PARTS = Sums::STEPS - 1;
+    static_assert(Sums::STEPS % 2 == 0, "the two sets of fragments must be back in place after a slab");
 #endif
     Loader<ASlab, ASource> a_loader(a, job.first);
     Loader<BSlab, MatrixSource<BShare>> b_loader(b, job.first);
@@ -109,14 +112,15 @@ template <class ASource> INLINE void multiply_slabs(Sums& sums, const ASource& a
     wait_for_products<0>();
     pin(sums.sums[0]);
 #else
-    // With PREFETCH, each step reads the fragments of the next one, which may be in the next slab.
+    // Each step reads the fragments of the next one, which may be in the next slab.
     Sums::Fragments fragments[2];
-    if (PREFETCH) await_slab(), Sums::read(fragments[0], stage, 0);
+    await_slab();
+    Sums::read(fragments[0], stage, 0);
 #pragma unroll 1
     for (unsigned inner = job.first; inner < job.end; inner += DEPTH) {
 #pragma unroll
         for (unsigned step = 0; step < Sums::STEPS; step++) {
-            const unsigned read = (step + PREFETCH) % Sums::STEPS;
+            const unsigned read = (step + 1) % Sums::STEPS;
             if (read == 0) await_slab();
             Sums::read(fragments[read % 2], stage, read);
             if (read == Sums::STEPS - 1) stage = next_stage(stage);
@@ -203,6 +207,7 @@ template <unsigned WIDTH, unsigned MOST_AT_ONCE> INLINE void store_tile(const Sp
     const unsigned residual = job.starts.z + job.first_row * output.residual_row_stride + column * output.residual_column_stride;
 #pragma unroll 1
     for (unsigned first = threadIdx.x / ACROSS; first < rows; first += AT_ONCE * STEP) {
+        // A missing residual is -0 too. Only a lone column's residual may have another type than A.
         Chunk chunks[AT_ONCE];
         float lone = -0.0f;
 #pragma unroll
@@ -230,12 +235,16 @@ template <unsigned WIDTH, unsigned MOST_AT_ONCE> INLINE void store_tile(const Sp
 
 template <class ASource>
 INLINE void compute_tile(const ASource& a, const B* b_data, const Lines& b, const TileGrid& grid, const TileOutput& output, const Job& job) {
+    // The job waits in shared memory, since the main loop has no registers to spare.
+    Job& kept = shared_at<Job>(JOB_OFFSET);
+    if (threadIdx.x == 0) kept = job;
     Sums sums;
     multiply_slabs(sums, a, MatrixSource<BShare>(b_data, b, job.starts.y, job.first_column, job.end), job);
     Spilled* slices = &shared_at<Spilled>(0);
     sums.spill(slices[warp_slice()]);
     __syncthreads();
-    if (!add_up(slices, grid, job)) return;
-    if (output.aligned) store_tile<16 / sizeof(A), 4>(slices[0], output, job);
-    else store_tile<1, 1>(slices[0], output, job);
+    const Job done = kept;
+    if (!add_up(slices, grid, done)) return;
+    if (output.aligned) store_tile<16 / sizeof(A), 4>(slices[0], output, done);
+    else store_tile<1, 1>(slices[0], output, done);
 }

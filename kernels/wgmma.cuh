@@ -6,7 +6,8 @@
 // An operand lies in rows of 128 bytes, whose 16-byte chunks are XORed with the row's number modulo 8. A row runs along the
 // inner axis, unless the operand is TRANSPOSED: then each row is one inner position of a panel of 64 lines.
 //
-// Expects: `mma.cuh`; UNIT, which is F16 or BF16; and TILE_COLUMNS, which is 64, 128 or 256.
+// Expects: `mma.cuh`; the element type A, which is F16 or BF16; and TILE_COLUMNS, which is 64, 128 or 256. Unless FORM is
+// WGMMA_FORM, the file is empty.
 
 #if FORM == WGMMA_FORM
 
@@ -65,13 +66,13 @@ INLINE void pin(float (&sums)[TILE_COLUMNS / 8][4]) {
 // Starts `sums += a * b`, for two descriptors.
 template <bool A_TRANSPOSED, bool B_TRANSPOSED>
 INLINE void wgmma(float (&sums)[TILE_COLUMNS / 8][4], unsigned long long a, unsigned long long b) {
-    WGMMA(TILE_COLUMNS, UNIT, OPERANDS, "l"(a), "l"(b), "n"(int(A_TRANSPOSED)), "n"(int(B_TRANSPOSED)));
+    WGMMA(TILE_COLUMNS, A, OPERANDS, "l"(a), "l"(b), "n"(int(A_TRANSPOSED)), "n"(int(B_TRANSPOSED)));
 }
 
 #if TILE_COLUMNS <= 128
 // Starts `sums += a * b`, where `a` is the warp's fragment as in `mma.cuh`, and `b` describes a transposed operand.
 INLINE void wgmma_from_registers(float (&sums)[TILE_COLUMNS / 8][4], const unsigned (&a)[4], unsigned long long b) {
-    WGMMA(TILE_COLUMNS, UNIT, FROM_REGISTERS, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+    WGMMA(TILE_COLUMNS, A, FROM_REGISTERS, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 #endif
 
@@ -90,7 +91,7 @@ template <bool TRANSPOSED> INLINE void read_described(float (&values)[16], unsig
     for (unsigned inner = 0; inner < 16; inner++) {
         const unsigned row = TRANSPOSED ? inner : line, byte = TRANSPOSED ? line / 64 * panel + line % 64 * 2 : inner * 2;
         const unsigned at = start + row / 8 * group + row % 8 * 128 + byte;
-        values[inner] = UNIT::decode(((const UNIT*)(shared + (at ^ (at >> 3 & 0x70))))->bits);
+        values[inner] = A::decode(((const A*)(shared + (at ^ (at >> 3 & 0x70))))->bits);
     }
 }
 
@@ -111,7 +112,7 @@ INLINE void wgmma_from_registers(float (&sums)[TILE_COLUMNS / 8][4], const unsig
     const float* own = column + threadIdx.x % 4 * 2;
     for (unsigned n = 0; n < TILE_COLUMNS / 8; n++) {
         read_described<true>(column, b, 8 * n + threadIdx.x % WARP / 4);
-        mma<UNIT>(sums[n], a, pack_pair<UNIT>(own[0], own[1]), pack_pair<UNIT>(own[8], own[9]));
+        mma<A>(sums[n], a, pack_pair<A>(own[0], own[1]), pack_pair<A>(own[8], own[9]));
     }
 }
 

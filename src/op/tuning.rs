@@ -89,6 +89,8 @@ pub(crate) struct CudaTuning {
     pub max_tile: usize,
     /// The most blocks for each multiprocessor that split-K may make of a tiled product.
     pub tile_blocks: usize,
+    /// The longest inner axis at which our tiles take a product from cuBLAS, if that would need a second launch.
+    pub fused_inner: usize,
     /// A product with a side no longer than this is a GEMV.
     pub gemv_vectors: usize,
     /// How many blocks of a GEMV keep a multiprocessor busy. A product with fewer uses split-K.
@@ -138,6 +140,7 @@ impl CudaTuning {
         matrix_units: MatrixUnits::Mma,
         max_tile: 256,
         tile_blocks: 2,
+        fused_inner: 512,
         gemv_vectors: 4,
         gemv_blocks: 4,
         gemv_threads: 128,
@@ -340,8 +343,9 @@ impl Tuning {
         if let Some(cuda) = &mut self.cuda {
             cells.extend([
                 Cell::new("cuda-matrix-units", &mut cuda.matrix_units, MATRIX_UNITS, HALF_TILES),
-                Cell::number("cuda-tile", &mut cuda.max_tile, [64, 128, 256], LARGE),
-                Cell::number("cuda-tile-blocks", &mut cuda.tile_blocks, [1, 2, 4], SPLIT_K),
+                Cell::number("cuda-tile", &mut cuda.max_tile, [64, 128, 256], TILES_OF_CUDA),
+                Cell::number("cuda-tile-blocks", &mut cuda.tile_blocks, [1, 2, 4], SMALL_CONVS),
+                Cell::number("cuda-fused-inner", &mut cuda.fused_inner, [0, 512, 2048], ACTIVATED),
                 Cell::number("cuda-gemv-vectors", &mut cuda.gemv_vectors, [1, 4], GEMV),
                 Cell::number("cuda-gemv-blocks", &mut cuda.gemv_blocks, [1, 4, 16], GEMV),
                 Cell::number("cuda-gemv-threads", &mut cuda.gemv_threads, [64, 128, 256], GEMV),

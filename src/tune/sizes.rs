@@ -13,7 +13,9 @@ impl Task {
     pub(super) fn input_shapes(self) -> Vec<Vec<usize>> {
         match self {
             Matmul([batch, m, k, n]) => vec![vec![batch, m, k], vec![batch, k, n]],
-            Linear([m, k, n]) | MixedLinear([m, k, n]) | SubnormalLinear([m, k, n]) => vec![vec![m, k], vec![n, k]],
+            Linear([m, k, n]) | GeluLinear([m, k, n]) | MixedLinear([m, k, n]) | SubnormalLinear([m, k, n]) => {
+                vec![vec![m, k], vec![n, k]]
+            }
             Conv([n, c, side, filters, k, _]) => vec![vec![n, c, side, side], vec![filters, c, k, k]],
             Depthwise([n, c, side, k, _]) => vec![vec![n, c, side, side], vec![c, 1, k, k]],
             MaxPool([n, c, side]) => vec![vec![n, c, side, side]],
@@ -31,7 +33,7 @@ impl Task {
     fn product(self) -> Option<(usize, [usize; 3])> {
         match self {
             Matmul([batch, m, k, n]) => Some((batch, [m, k, n])),
-            Linear(sizes) | MixedLinear(sizes) | SubnormalLinear(sizes) => Some((1, sizes)),
+            Linear(sizes) | GeluLinear(sizes) | MixedLinear(sizes) | SubnormalLinear(sizes) => Some((1, sizes)),
             Conv([n, c, side, filters, k, stride]) => {
                 Some((1, [filters, c * k * k, n * side_after(side, k, stride).pow(2)]))
             }
@@ -83,6 +85,7 @@ impl Task {
         let forms = match self {
             Matmul(sizes) => forms(Matmul, sizes, [1, 64, inner, 64]),
             Linear(sizes) => forms(Linear, sizes, [64, inner, 64]),
+            GeluLinear(sizes) => forms(GeluLinear, sizes, [64, inner, 64]),
             MixedLinear(sizes) => forms(MixedLinear, sizes, [64, inner, 64]),
             SubnormalLinear(sizes) => forms(SubnormalLinear, sizes, [64, inner, 64]),
             Conv(sizes) => forms(Conv, sizes, [1, 16, 14, 64, FIXED, FIXED]),
@@ -110,6 +113,7 @@ impl Task {
         match self {
             Matmul([_, m, k, n]) => Matmul([1, few(m), k, few(n)]),
             Linear(sizes) => Linear(linear(sizes)),
+            GeluLinear(sizes) => GeluLinear(linear(sizes)),
             MixedLinear(sizes) => MixedLinear(linear(sizes)),
             SubnormalLinear(sizes) => SubnormalLinear(linear(sizes)),
             Conv([_, c, side, _, k, stride]) => Conv([1, c, side, 1, k, stride]),

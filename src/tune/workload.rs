@@ -7,7 +7,7 @@ use crate::device::Purpose;
 use crate::error::ensure;
 use crate::op::tuning::Tuning;
 use crate::op::tuning::workloads::{Task, Workload};
-use crate::{Attention, Conv, DType, Device, Pool, Result, Tensor};
+use crate::{Attention, Conv, DType, Device, Pool, Result, Tensor, op};
 
 /// Describes a workload, as in `Softmax[4096, 1024] F32`.
 pub(super) fn name((task, dtype): Workload) -> String {
@@ -67,6 +67,10 @@ impl Inputs {
         match self.workload.0 {
             Task::Matmul(_) => x[0].matmul(&x[1]),
             Task::Linear(_) | Task::MixedLinear(_) | Task::SubnormalLinear(_) => x[0].linear(&x[1], None),
+            Task::GeluLinear(_) => {
+                let activation = Some(op::Function::known("gelu", DType::F32));
+                x[0].product("linear", &x[1].transpose(0, 1)?, op::Epilogue { activation, ..op::Epilogue::NONE })
+            }
             Task::Conv([.., kernel, stride]) => x[0].conv2d(&x[1], None, padded(kernel, stride)),
             Task::Depthwise([_, channels, _, kernel, stride]) => {
                 x[0].conv2d(&x[1], None, padded(kernel, stride).groups(channels))

@@ -17,6 +17,8 @@ pub enum Task {
     Matmul([usize; 4]),
     /// A linear layer: rows, inputs and outputs.
     Linear([usize; 3]),
+    /// As `Linear`, with GELU as its epilogue.
+    GeluLinear([usize; 3]),
     /// As `Linear`, but only the weight has the workload's dtype, and the input is F32.
     MixedLinear([usize; 3]),
     /// As `MixedLinear`, with weights that are all subnormal in F16, which a driver might read as zeros.
@@ -67,6 +69,23 @@ pub const GEMV: &[Workload] = &[
 
 /// Half-precision convolutions, which CUDA's tile kernels run whether or not cuBLAS is installed.
 pub const HALF_TILES: &[Workload] = &[(Conv([1, 128, 28, 128, 3, 1]), F16), (Conv([32, 256, 14, 256, 3, 1]), F16)];
+
+/// Products that CUDA's tile kernels run whether or not cuBLAS is installed, with enough results for a large tile.
+pub const TILES_OF_CUDA: &[Workload] = &[
+    (MixedLinear([2048, 384, 1536]), F16),
+    (Conv([32, 128, 28, 128, 3, 1]), F16),
+    (Conv([32, 256, 14, 1024, 1, 1]), F32),
+];
+/// Convolutions of one image, which have too few tiles to fill a GPU.
+pub const SMALL_CONVS: &[Workload] =
+    &[(Conv([1, 1024, 14, 256, 1, 1]), F32), (Conv([1, 512, 7, 512, 3, 1]), F32), (Conv([1, 256, 14, 256, 3, 1]), F16)];
+/// The first layer of a transformer's feed-forward network.
+pub const ACTIVATED: &[Workload] = &[
+    (GeluLinear([128, 384, 1536]), F32),
+    (GeluLinear([8192, 384, 1536]), F16),
+    (GeluLinear([1024, 768, 3072]), F32),
+    (GeluLinear([4096, 1024, 4096]), F16),
+];
 
 /// Products with too few tiles to fill a GPU, and so with a use for split-K.
 pub const SPLIT_K: &[Workload] = &[

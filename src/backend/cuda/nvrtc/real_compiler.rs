@@ -15,6 +15,8 @@ use super::{Library, MAJORS, Nvrtc, libraries};
 use crate::DType;
 use crate::backend::cuda::tuned::attention;
 use crate::backend::cuda::tuned::source::Specialisation;
+use crate::backend::cuda::tuned::tile_shapes::Form;
+use crate::backend::cuda::tuned::tile_tests;
 use crate::backend::cuda::{emit, overlap};
 use crate::kernel::Shader;
 use crate::op::tuning::{Class, Features, Tuning};
@@ -117,10 +119,26 @@ fn cubin_in_registers(nvrtc: &Nvrtc, kernel: &Specialisation, architecture: c_in
 }
 
 /// Whether a cubin has a run of matrix instructions. From sm_70 on, an instruction is 16 aligned bytes with its opcode in
-/// the low 12 bits, and `nvdisasm` shows that `HMMA` is 0x23c, and that `HGMMA` is 0x9f0 or 0xdf0. Data could match by chance, but not this often.
+/// the low 12 bits, and `nvdisasm` shows that `HMMA` is 0x23c, and that `HGMMA` is 0x9f0 or 0xdf0. Data could match by
+/// chance, but not this often.
 fn has_matrix_instructions(cubin: &[u8]) -> bool {
     let opcodes = cubin.chunks_exact(16).map(|bytes| u16::from_le_bytes([bytes[0], bytes[1]]) & 0xfff);
-    opcodes.filter(|opcode| [0x23c, 0x9f0, 0xdf0].contains(opcode)).count() >= 8
+    opcodes.filter(|opcode| [0x23c, 0x9f0, 0xdf0].contains(opcode)).count() >= 4
+}
+
+/// Checks that each kernel keeps everything in registers, and has matrix instructions exactly if its flag says so.
+fn check_instructions(
+    nvrtc: &Nvrtc,
+    architecture: c_int,
+    kernels: impl Iterator<Item = (Specialisation, bool)> + Send,
+) {
+    let check = |(kernel, uses_matrix_units)| match cubin_in_registers(nvrtc, &kernel, architecture) {
+        Ok(cubin) if has_matrix_instructions(&cubin) == uses_matrix_units => None,
+        Ok(_) => Some(format!("{kernel:?} for sm_{architecture} has the wrong instructions")),
+        Err(fault) => Some(fault),
+    };
+    let faults: Vec<String> = kernels.par_bridge().filter_map(check).collect();
+    assert!(faults.is_empty(), "{} failed:\n{}", faults.len(), faults.join("\n"));
 }
 
 #[test]
@@ -132,19 +150,22 @@ fn the_tuned_kernels_compile_and_keep_everything_in_registers() {
 }
 
 #[test]
+fn the_tiles_keep_everything_in_registers_and_have_the_instructions_of_their_form() {
+    let Some(nvrtc) = real_nvrtc() else { return };
+    for architecture in ARCHITECTURES.into_iter().filter(|&architecture| architecture == 90 || is_full_run()) {
+        let kernels = tile_tests::sampled_kernels(architecture);
+        check_instructions(&nvrtc, architecture, kernels.into_iter().map(|(form, kernel)| (kernel, form != Form::Fma)));
+    }
+}
+
+#[test]
 fn attention_keeps_everything_in_registers_and_its_half_tiles_have_matrix_instructions() {
     let Some(nvrtc) = real_nvrtc() else { return };
     for architecture in ARCHITECTURES {
         // A short run takes the first two, which are the largest tiles for F16, and a sample of the rest.
         let is_taken = |(index, kernel)| (is_full_run() || index < 2 || index % 17 == 0).then_some(kernel);
         let kernels = attention::all_kernels(architecture).into_iter().enumerate().filter_map(is_taken);
-        let check = |kernel: Specialisation| match cubin_in_registers(&nvrtc, &kernel, architecture) {
-            Ok(cubin) if has_matrix_instructions(&cubin) == attention::uses_matrix_units(&kernel) => None,
-            Ok(_) => Some(format!("{kernel:?} for sm_{architecture} has the wrong instructions")),
-            Err(fault) => Some(fault),
-        };
-        let faults: Vec<String> = kernels.par_bridge().filter_map(check).collect();
-        assert!(faults.is_empty(), "{} failed:\n{}", faults.len(), faults.join("\n"));
+        check_instructions(&nvrtc, architecture, kernels.map(|kernel| (kernel, attention::uses_matrix_units(&kernel))));
     }
 }
 
@@ -191,7 +212,8 @@ fn an_f16_add_takes_under_40_instructions_for_each_pair() {
 
 #[test]
 fn the_specialisations_reach_every_file_of_kernels() {
-    let kernels = [Specialisation::all(), attention::all_kernels(90)].concat();
+    let tiles = tile_tests::sampled_kernels(90).into_iter().map(|(_, kernel)| kernel).collect();
+    let kernels = [Specialisation::all(), attention::all_kernels(90), tiles].concat();
     let sources: BTreeSet<String> = kernels.iter().map(|kernel| kernel.source().unwrap()).collect();
     for entry in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels")).unwrap() {
         let path = entry.unwrap().path();

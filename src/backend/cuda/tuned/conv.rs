@@ -9,7 +9,8 @@ use super::BoundOp;
 use super::launch::{Words, words};
 use super::lines::{Lines, vector_len};
 use super::source::KernelFile;
-use super::tiles::{Loads, Operand, TileKernel, TiledProduct, divisor};
+use super::tile_shapes::Loads;
+use super::tiles::{Operand, TiledProduct, divisor};
 use crate::backend::{Binding, Memory, PackFormat};
 use crate::layout::{Layout, Shape, Walk, channels_last};
 use crate::op::{Chain, Conv, Epilogue, Kind, Op, Spec, WindowAxis};
@@ -107,14 +108,14 @@ pub(super) fn run(bound: &BoundOp, family: &Conv) -> Result<bool> {
         let Some(copy) = Image::copy_of(bound, 1, true)? else { return Ok(false) };
         weight = copy;
     }
-    let launch = |small: &BoundOp, kernel: TileKernel| {
-        let Kind::Conv(family) = &small.op.kind else { return Ok(()) };
-        // SAFETY: the images are the op's own views. Both are channels-last and aligned, which suits any kernel.
-        unsafe { product(small, family, &Image::of(small, 0), &Image::of(small, 1), false).launch(kernel, 1) }
-    };
     // SAFETY: each image is a view of the op, or a copy that the workspace holds. The output and the residual are dense
     // and channels-last, since `family.channels_last` is set.
-    unsafe { product(bound, family, &x, &weight, is_gathered).run(|sizes| small_op(dtype, sizes), launch) }
+    unsafe { product(bound, family, &x, &weight, is_gathered).run() }
+}
+
+/// The product of an op from [`small_op`], whose operands need no copy.
+pub(super) fn in_place<'a>(bound: &'a BoundOp<'a>, family: &Conv) -> TiledProduct<'a> {
+    product(bound, family, &Image::of(bound, 0), &Image::of(bound, 1), false)
 }
 
 /// The convolution as one product for each group. The weight is dense, and channels-last unless `is_gathered`.
@@ -183,8 +184,8 @@ fn windows(family: &Conv, x: &Layout, weight: &Image, output: &Layout) -> Words 
     all
 }
 
-/// A padded convolution along one axis, for a trial launch.
-fn small_op(dtype: DType, [pixels, inner, filters]: [usize; 3]) -> Result<Op> {
+/// A padded convolution along one axis, for a trial launch. Its operands are aligned, which suits any kernel.
+pub(super) fn small_op(dtype: DType, [pixels, inner, filters]: [usize; 3]) -> Result<Op> {
     let channels = inner.div_ceil(3).next_multiple_of(vector_len(dtype));
     let spec =
         |shape: [usize; 3]| Spec { dtype, layout: Layout::dense_in_order(Shape::from_iter(shape), &channels_last(3)) };

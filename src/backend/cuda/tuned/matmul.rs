@@ -31,10 +31,14 @@ struct GemvKernel {
 
 pub(super) fn run(bound: &BoundOp, family: &Matmul) -> Result<bool> {
     let product = Product::new(bound, family);
+    let gemv = GemvKernel::new(&product);
+    if gemv.is_none() && matmul_tiles::beats_cublas(&product) && matmul_tiles::multiply(&product)? {
+        return Ok(true);
+    }
     if cublas::multiply(&product)? {
         return Ok(true);
     }
-    match GemvKernel::new(&product) {
+    match gemv {
         Some(kernel) => kernel.run(&product),
         None => matmul_tiles::multiply(&product),
     }

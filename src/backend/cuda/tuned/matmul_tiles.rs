@@ -1,26 +1,29 @@
 //! Runs a matmul in the tiles of `matmul_tiles.cu`.
 
-use super::BoundOp;
+use super::cublas;
 use super::product::Product;
 use super::source::KernelFile;
-use super::tiles::{Loads, Operand, TileKernel, TiledProduct};
+use super::tile_shapes::Loads;
+use super::tiles::{Operand, TiledProduct};
 use crate::Result;
 use crate::layout::{Layout, Shape};
-use crate::op::{Epilogue, Kind, Matmul, Op, Spec};
+use crate::op::{Epilogue, Matmul, Op, Spec};
+
+/// Whether the fused epilogue should save more than cuBLAS's faster main loop does. The launch and the pass over the
+/// result that it saves cost the same for any inner size.
+pub(super) fn beats_cublas(product: &Product) -> bool {
+    product.a.len <= product.bound.tuning.fused_inner
+        && !cublas::applies_epilogue(product)
+        && tiled(product).loads().iter().all(|loads| loads.aligned)
+}
 
 /// Computes the product, or declines its dtypes with `false`.
 pub(super) fn multiply(product: &Product) -> Result<bool> {
-    let whole = tiled(product);
-    let launch = |small: &BoundOp, kernel: TileKernel| {
-        let Kind::Matmul(family) = &small.op.kind else { return Ok(()) };
-        // SAFETY: the product describes the small op's own views, which `small_op` laid out to suit the kernel.
-        unsafe { tiled(&Product::new(small, family)).launch(kernel, 1) }
-    };
     // SAFETY: the product describes the op's own views, and the output is dense.
-    unsafe { whole.run(|sizes| small_op(whole.loads(), sizes), launch) }
+    unsafe { tiled(product).run() }
 }
 
-fn tiled<'a>(product: &Product<'a>) -> TiledProduct<'a> {
+pub(super) fn tiled<'a>(product: &Product<'a>) -> TiledProduct<'a> {
     let Product { bound, a, b, ref batch, epilogue, residual_strides } = *product;
     TiledProduct {
         bound,
@@ -36,7 +39,7 @@ fn tiled<'a>(product: &Product<'a>) -> TiledProduct<'a> {
 }
 
 /// A product of dense operands that suit these loads, for a trial launch.
-fn small_op([a, b]: [Loads; 2], [rows, inner, columns]: [usize; 3]) -> Result<Op> {
+pub(super) fn small_op([a, b]: [Loads; 2], [rows, inner, columns]: [usize; 3]) -> Result<Op> {
     let spec = |loads: Loads, shape: [usize; 2], is_row_major: bool| Spec {
         dtype: loads.dtype,
         layout: Layout::dense_in_order(Shape::from_iter(shape), if is_row_major { &[0, 1] } else { &[1, 0] }),

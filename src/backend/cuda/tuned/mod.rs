@@ -17,9 +17,9 @@ mod rows;
 pub(super) mod source;
 #[cfg(test)]
 mod tests;
-mod tile_shapes;
+pub(super) mod tile_shapes;
 #[cfg(test)]
-mod tile_tests;
+pub(super) mod tile_tests;
 mod tiles;
 pub(super) mod trial;
 

@@ -163,7 +163,7 @@ impl Specialisation {
     pub fn all() -> Vec<Self> {
         use KernelFile::*;
         let tuning = &CudaTuning::DEFAULT;
-        let mut all = super::tiles::all_kernels();
+        let mut all = Vec::new();
         // The sizes of a short, whole line and of a long, unaligned one, which the kernels take in turn.
         let (lines, rows) = ([[8, 1, 8, 0], [256, 0, 2, 0]], [[32, 1, 4, 0], [1024, 0, 4, 1]]);
         for file in [GemvAlong, GemvAcross, Reduce, Softmax, Norm] {

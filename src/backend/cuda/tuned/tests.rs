@@ -131,7 +131,8 @@ fn cublas_gives_the_epilogue_unrounded_sums() {
 
 #[test]
 fn cublas_adds_a_bias_and_a_residual_itself() {
-    on_cuda(true, |device| {
+    with_mock(true, &[("WGTENSOR_TUNING", "cuda-fused-inner=0")], || {
+        let device = &Device::open("cuda:0")?;
         for dtype in FLOATS {
             let shapes: [&[usize]; 4] = [&[2, 24, 304], &[2, 304, 16], &[40], &[3, 24, 32]];
             let inputs = shapes.into_iter().map(|shape| random(shape, dtype)).collect::<Result<Vec<_>>>()?;

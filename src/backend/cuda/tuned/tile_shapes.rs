@@ -2,12 +2,11 @@
 
 use self::Form::{Fma, Mma, Wgmma};
 use crate::DType::{self, BF16, F16, F32};
-use crate::backend::cuda::Cuda;
-use crate::op::tuning::{CudaTuning, MatrixUnits};
+use crate::op::tuning::MatrixUnits;
 
-/// The instruction that multiplies. The values are those of `FORM` in `tile_sums.cuh`.
+/// The instruction that multiplies. The values are those of `FORM` in `slabs.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Form {
+pub(in crate::backend::cuda) enum Form {
     Fma = 0,
     Mma = 1,
     Wgmma = 2,
@@ -17,39 +16,61 @@ pub(super) enum Form {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Arithmetic {
     pub form: Form,
-    /// The dtype of the factors, and of the slabs in shared memory. Matrix units read F32 as TF32.
+    /// The dtype that the factors have as they are multiplied. Matrix units read F32 as TF32.
     pub unit: DType,
 }
 
 impl Arithmetic {
     pub const FMA: Self = Self { form: Fma, unit: F32 };
 
-    /// The ways in which a device may compute a product whose result has this dtype, with the fastest first.
-    pub fn allowed(cuda: &Cuda, tuning: &CudaTuning, dtype: DType) -> impl Iterator<Item = Self> + use<> {
-        let architecture = cuda.context.architecture;
-        let unit = match dtype {
-            F16 if architecture >= 75 => Some(F16),
-            BF16 if architecture >= 80 => Some(BF16),
-            F32 if architecture >= 80 && cuda.bf16 => Some(BF16),
-            F32 if architecture >= 80 && cuda.tf32 => Some(F32),
-            _ => None,
-        };
-        let forms: &[Form] = match tuning.matrix_units {
+    /// The ways to multiply on an architecture, if the factors may be multiplied as `unit` in matrix units.
+    pub fn allowed(architecture: i32, newest: MatrixUnits, unit: Option<DType>) -> impl Iterator<Item = Self> {
+        let unit = unit.filter(|&unit| architecture >= if unit == F16 { 75 } else { 80 });
+        let forms: &[Form] = match newest {
             MatrixUnits::Off => &[],
-            MatrixUnits::Wgmma if architecture == 90 && unit != Some(F32) => &[Wgmma, Mma],
+            MatrixUnits::Wgmma if architecture == 90 => &[Wgmma, Mma],
             MatrixUnits::Wgmma | MatrixUnits::Mma => &[Mma],
         };
         forms.iter().filter_map(move |&form| Some(Self { form, unit: unit? })).chain([Self::FMA])
     }
 
-    pub fn shapes(self) -> &'static [TileShape] {
-        match (self.form, self.unit) {
-            (Fma, _) => FMA_SHAPES,
-            (Mma, F32) => TF32_SHAPES,
-            (Mma, _) => MMA_SHAPES,
-            (Wgmma, _) => WGMMA_SHAPES,
+    /// The tiles for operands that are loaded in this way.
+    pub fn shapes(self, [a, b]: [Loads; 2]) -> &'static [TileShape] {
+        match (self.form, a.aligned && b.aligned, a.dtype) {
+            (Fma, true, _) => FMA_SHAPES,
+            (Fma, false, _) => GATHERING_FMA_SHAPES,
+            (Mma, true, F32) => ROUNDING_MMA_SHAPES,
+            (Mma, true, _) => MMA_SHAPES,
+            (Mma, false, _) => GATHERING_MMA_SHAPES,
+            (Wgmma, true, F16 | BF16) => WGMMA_SHAPES,
+            (Wgmma, ..) => &[],
         }
     }
+
+    /// A block's shared memory, which holds the stages first, and then each slice's sums. It ends with a `Job`.
+    pub fn shared_bytes(self, shape: &TileShape, operands: [Loads; 2]) -> usize {
+        const JOB_BYTES: usize = 128;
+        let [a, b] = operands.map(|loads| if self.form == Fma { F32.size() } else { loads.dtype.size() });
+        let stages = shape.stages * shape.depth * (shape.rows * a + shape.columns * b);
+        stages.max(shape.warps[2] * shape.rows * (shape.columns + 8) * F32.size()) + JOB_BYTES
+    }
+
+    /// How many blocks fit a multiprocessor of a GPU that allows one block `max_shared_bytes`. It may be none.
+    pub fn resident_blocks(self, shape: &TileShape, operands: [Loads; 2], max_shared_bytes: usize) -> usize {
+        // The driver keeps this much of a multiprocessor's shared memory for each block.
+        const RESERVED: usize = 1024;
+        shape.blocks.min((max_shared_bytes + RESERVED) / (self.shared_bytes(shape, operands) + RESERVED))
+    }
+}
+
+/// How a kernel loads an operand, in chunks of 16 bytes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Loads {
+    pub dtype: DType,
+    /// Whether a chunk runs along the inner axis.
+    pub along: bool,
+    /// Whether each chunk is adjacent, aligned and whole. Otherwise its elements are gathered one by one.
+    pub aligned: bool,
 }
 
 /// The sizes that `tiles.cuh` is compiled with.
@@ -62,53 +83,69 @@ pub(super) struct TileShape {
     pub stages: usize,
     /// The warps down the tile, across it, and along a slab.
     pub warps: [usize; 3],
-    /// How many blocks should fit a multiprocessor, which limits their registers.
-    pub blocks: usize,
-    /// The multiply-adds that a full multiprocessor does in a nanosecond.
+    /// How many blocks should fit a multiprocessor that has the shared memory. This limits their registers.
+    blocks: usize,
+    /// The multiply-adds that a full multiprocessor of an H100 does in a nanosecond.
     speed: f32,
 }
 
-const fn shape(
-    [rows, columns, depth]: [usize; 3],
-    stages: usize,
-    warps: [usize; 3],
-    blocks: usize,
-    speed: f32,
-) -> TileShape {
+const fn shape(sizes: [usize; 3], stages: usize, warps: [usize; 3], blocks: usize, speed: f32) -> TileShape {
+    let [rows, columns, depth] = sizes;
     TileShape { rows, columns, depth, stages, warps, blocks, speed }
 }
 
+// The speeds are estimates, from each main loop's instructions and its traffic to the L2 cache. Every list has a tile
+// with sides of at most 64 that fits 64 KiB, so that `cuda-tile` and a small GPU always leave one.
 const FMA_SHAPES: &[TileShape] = &[
-    shape([128, 128, 16], 2, [2, 2, 1], 2, 170.0),
-    shape([128, 64, 16], 2, [4, 1, 1], 3, 155.0),
-    shape([64, 32, 32], 2, [2, 1, 4], 2, 115.0),
-    shape([32, 32, 64], 2, [1, 1, 8], 2, 95.0),
+    shape([128, 128, 16], 2, [2, 2, 1], 2, 180.0),
+    shape([128, 64, 16], 2, [4, 1, 1], 3, 165.0),
+    shape([64, 32, 32], 2, [2, 1, 4], 2, 125.0),
+    shape([32, 32, 64], 2, [1, 1, 8], 2, 105.0),
 ];
 const MMA_SHAPES: &[TileShape] = &[
-    shape([128, 128, 64], 3, [2, 2, 1], 2, 1400.0),
+    shape([128, 128, 64], 3, [2, 2, 1], 2, 1450.0),
+    shape([128, 64, 32], 4, [2, 2, 1], 3, 1050.0),
     shape([64, 64, 64], 3, [2, 2, 1], 4, 800.0),
     shape([32, 32, 128], 3, [1, 1, 4], 3, 400.0),
 ];
-const TF32_SHAPES: &[TileShape] =
-    &[shape([128, 64, 32], 3, [2, 2, 1], 2, 500.0), shape([32, 32, 64], 3, [1, 1, 4], 3, 200.0)];
-const WGMMA_SHAPES: &[TileShape] =
-    &[shape([128, 128, 64], 3, [8, 1, 1], 2, 1900.0), shape([64, 64, 64], 3, [4, 1, 1], 4, 900.0)];
+const WGMMA_SHAPES: &[TileShape] = &[
+    shape([128, 256, 64], 4, [8, 1, 1], 1, 2200.0),
+    shape([128, 128, 64], 3, [8, 1, 1], 2, 1900.0),
+    shape([128, 64, 64], 3, [8, 1, 1], 3, 1250.0),
+    shape([64, 64, 64], 3, [4, 1, 1], 4, 850.0),
+];
+/// For F32 operands that are rounded to TF32 or BF16.
+const ROUNDING_MMA_SHAPES: &[TileShape] = &[
+    shape([128, 128, 32], 3, [2, 4, 1], 1, 600.0),
+    shape([128, 64, 32], 3, [2, 2, 1], 2, 500.0),
+    shape([32, 32, 64], 3, [2, 1, 2], 3, 200.0),
+];
+// A gather keeps each element in a register of its own, so these give each thread fewer.
+const GATHERING_FMA_SHAPES: &[TileShape] =
+    &[shape([128, 64, 16], 2, [4, 1, 1], 2, 140.0), shape([32, 32, 32], 2, [1, 1, 4], 2, 80.0)];
+const GATHERING_MMA_SHAPES: &[TileShape] =
+    &[shape([128, 64, 32], 2, [4, 2, 1], 1, 300.0), shape([32, 32, 64], 2, [2, 2, 1], 2, 120.0)];
+
+/// The nanoseconds that a load from device memory takes.
+const LATENCY: f32 = 500.0;
 
 impl TileShape {
     pub fn threads(&self) -> usize {
         32 * self.warps.iter().product::<usize>()
     }
 
-    /// A block's shared memory, which holds the stages first, and then each slice's sums.
-    pub fn shared_bytes(&self, unit: DType) -> usize {
-        let stages = self.stages * (self.rows + self.columns) * self.depth * unit.size();
-        stages.max(self.warps[2] * self.rows * (self.columns + 8) * 4)
-    }
-
-    /// About how many nanoseconds a product takes, if it gives `blocks` blocks to the busiest multiprocessor.
-    pub fn time(&self, blocks: usize, split_len: usize, splits: usize) -> f32 {
-        let area = (self.rows * self.columns) as f32;
-        let sum = if splits > 1 { 1500.0 + area * splits as f32 / 16.0 } else { 0.0 };
-        (blocks as f32 + 0.3) * area * (split_len + 2 * self.depth) as f32 / self.speed + sum
+    /// About how many nanoseconds a product takes, if it gives `blocks` blocks to the busiest multiprocessor,
+    /// which holds `resident` at once.
+    pub fn time(&self, blocks: usize, resident: usize, split_len: usize, splits: usize) -> f32 {
+        let (area, slabs) = ((self.rows * self.columns) as f32, (split_len / self.depth) as f32);
+        // A multiprocessor is not full at the start and the end. It stores about 4 results in a nanosecond, which
+        // overlaps with the arithmetic only if it holds several blocks.
+        let storing = area / 4.0 / resident.min(2) as f32;
+        let arithmetic = (blocks as f32 + 0.25) * (area * split_len as f32 / self.speed + storing);
+        // Each block waits for its first slab and for its epilogue, and has only a few slabs in flight.
+        let waiting = blocks.div_ceil(resident) as f32 * LATENCY * (2.0 + slabs / (self.stages - 1) as f32);
+        // The last block of a tile passes two fences, and then reads all of the splits.
+        let adding = if splits > 1 { 3.0 * LATENCY + area * splits as f32 / 16.0 } else { 0.0 };
+        arithmetic.max(waiting) + adding
     }
 }

@@ -2,10 +2,17 @@
 
 use ndarray::s;
 
+use super::source::{KernelFile, Specialisation};
 use super::tests::{FLOATS, SHADER, check, layer, on_cuda, random};
+use super::tile_shapes::{Arithmetic, Form, Loads};
+use super::tiles::TileKernel;
 use crate::DType::{BF16, F16, F32};
+use crate::backend::adapter::GpuOptions;
 use crate::backend::cuda::mock::{calls_of, with_mock};
+use crate::backend::cuda::{Cuda, adapters};
+use crate::op::tuning::{CudaTuning, MatrixUnits};
 use crate::op::{Epilogue, Function, WindowAxis};
+use crate::tests::is_full_run;
 use crate::{Conv, Device, Result, Tensor};
 
 const MATMUL: &str = "matmul_tiles";
@@ -50,7 +57,7 @@ fn a_matmul_reads_each_order_of_operands_aligned_or_not() {
 fn a_matmul_applies_its_epilogue_after_it_adds_up_its_splits() {
     on_cuda(false, |device| {
         for ([m, k, n], [a, b], launch) in
-            [([9, 20, 13], [F32, BF16], "grid=2,"), ([9, 2050, 13], [F16, F16], "grid=4,")]
+            [([9, 20, 13], [F32, BF16], "grid=2,"), ([9, 2050, 13], [F16, F16], "grid=8,")]
         {
             let inputs = [random(&[2, m, k], a)?, random(&[2, k, n], b)?, random(&[n], b)?, random(&[2, n, m], b)?];
             for activates_last in [false, true] {
@@ -120,8 +127,131 @@ fn a_convolution_copies_operands_to_channels_last_and_keeps_the_filters() {
 fn matrix_units_that_fail_their_trial_are_not_used() {
     with_mock(false, &[("MOCK_FAIL", "mma=1")], || {
         let (x, device) = (random(&[40, 64], F16)?, Device::open("cuda:0")?);
-        check_again(&device, &[&x], &[MATMUL], |x| x[0].linear(&x[0], None))?;
-        let _ = BF16;
+        check_again(&device, &[&x], &[MATMUL], |x| x[0].linear(&x[0], None))
+    });
+}
+
+#[test]
+fn f32_factors_are_rounded_only_under_an_option() {
+    on_cuda(false, |exact| {
+        // TF32 keeps the first of the two fractions, and BF16 neither.
+        let (coarse, fine) = (2.0_f32.powi(-9), 2.0_f32.powi(-14));
+        let (tf32, bf16) = (Device::builder().tf32(true).open("cuda:0")?, Device::builder().bf16(true).open("cuda:0")?);
+        for (device, kept) in [(exact, coarse + fine), (&tf32, coarse), (&bf16, 0.0)] {
+            let x = Tensor::full([8, 8, 8], 1.0 + coarse + fine, F32, device)?;
+            let ones = |shape: &[usize], dtype| Tensor::ones(shape, dtype, device);
+            let convolved = x.conv1d(&ones(&[8, 8, 1], F32)?, None, Conv::default())?;
+            for y in [x.matmul(&ones(&[8, 8], F32)?)?, x.linear(&ones(&[8, 8], F16)?, None)?, convolved] {
+                assert_eq!(y.to_vec::<f32>()?, [8.0 * (1.0 + kept); 512]);
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_short_product_with_an_activation_leaves_cublas_to_save_a_launch() {
+    on_cuda(true, |device| {
+        let layer_of = |inner: usize, expected: &[&str]| {
+            let inputs =
+                [random(&[8, inner], F32)?, random(&[inner, 8], F32)?, random(&[8], F32)?, random(&[8, 8], F32)?];
+            check(device, &inputs.each_ref(), expected, |x| layer(x, false))
+        };
+        layer_of(512, &[MATMUL])?;
+        layer_of(516, &["cublas", SHADER])
+    });
+}
+
+#[test]
+fn the_splits_of_a_tile_stay_in_one_launch() {
+    with_mock(false, &[("WGTENSOR_WORK_BUDGET", "10000")], || {
+        let (a, b) = (random(&[2, 16, 4096], F32)?, random(&[2, 4096, 16], F32)?);
+        check(&Device::open("cuda:0")?, &[&a, &b], &["grid=4,"; 2], |x| x[0].matmul(&x[1]))
+    });
+}
+
+#[test]
+fn no_convolution_of_resnet_50_leaves_half_of_132_multiprocessors_idle() {
+    with_mock(false, &[("MOCK_DEVICES", "cc=9.0,sms=132")], || {
+        // The image's side, its channels, the filters, the kernel's side and the stride.
+        let mut layers = vec![[224, 3, 64, 7, 2], [56, 64, 64, 1, 1]];
+        for (side, width) in [(56, 64), (28, 128), (14, 256), (7, 512)] {
+            layers.extend([[side, width, width, 3, 1], [side, width, 4 * width, 1, 1], [side, 4 * width, width, 1, 1]]);
+            if width > 64 {
+                let first = [(2 * width, width, 1, 1), (width, width, 3, 2), (2 * width, 4 * width, 1, 2)];
+                layers.extend(
+                    first.map(|(channels, filters, kernel, stride)| [2 * side, channels, filters, kernel, stride]),
+                );
+            }
+        }
+        for (layer, dtype) in layers.into_iter().flat_map(|layer| [(layer, F32), (layer, F16)]) {
+            let ([side, channels, filters, kernel, stride], device) = (layer, Device::open("cuda:0")?);
+            let zeros = |shape: [usize; 4]| image(&Tensor::zeros(shape, dtype, &Device::cpu())?.to_device(&device)?);
+            let (x, weight) = (zeros([1, side, side, channels])?, zeros([filters, kernel, kernel, channels])?);
+            let (y, calls) = calls_of(|| x.conv2d(&weight, None, Conv::default().stride(stride).padding(kernel / 2)))?;
+            let grid = calls.last().and_then(|call| call.split_once("conv_tiles grid=")?.1.split_once(','));
+            assert!(grid.is_some_and(|grid| grid.0.parse::<usize>().unwrap() >= 66), "{layer:?} in {dtype}: {calls:?}");
+            // The mock runs a launch only when something waits for it, as a device does when it is dropped.
+            std::mem::forget(y);
+        }
+        Ok(())
+    });
+}
+
+/// Each kernel of sm_75 or sm_90, with its arithmetic: every tile, dtype and way of loading.
+fn tile_kernels(architecture: i32) -> Vec<(Arithmetic, TileKernel)> {
+    let (mut all, gelu) = (Vec::new(), Some(Function::known("gelu", F32)));
+    let max_shared_bytes = if architecture == 75 { 64 << 10 } else { 227 << 10 };
+    for dtypes in [[F16, F16], [BF16, BF16], [F32, F32], [F32, F16], [F32, BF16]] {
+        let units = if dtypes[0] == F32 { &[F32, BF16][..] } else { &dtypes[..1] };
+        let allowed = units.iter().flat_map(|&unit| Arithmetic::allowed(architecture, MatrixUnits::Wgmma, Some(unit)));
+        let forms = allowed.filter(|&arithmetic| arithmetic != Arithmetic::FMA).chain([Arithmetic::FMA]);
+        for (arithmetic, bits) in forms.flat_map(|arithmetic| (0..16).map(move |bits| (arithmetic, bits))) {
+            let loads =
+                [0, 1].map(|at| Loads { dtype: dtypes[at], along: bits >> at & 1 == 0, aligned: bits >> at & 4 == 0 });
+            let files =
+                [KernelFile::MatmulTiles, KernelFile::ConvTiles].into_iter().take(if bits % 4 == 0 { 2 } else { 1 });
+            for (file, shape) in files.flat_map(|file| arithmetic.shapes(loads).iter().map(move |shape| (file, shape)))
+            {
+                let activation = gelu.filter(|_| file == KernelFile::MatmulTiles);
+                all.extend(
+                    TileKernel::new(file, arithmetic, shape, loads, activation, max_shared_bytes)
+                        .map(|kernel| (arithmetic, kernel)),
+                );
+            }
+        }
+    }
+    all
+}
+
+/// Some of an architecture's kernels for each tile, with their other choices spread out. A full run takes eight, and
+/// any other run one.
+fn sample(architecture: i32) -> Vec<(Arithmetic, TileKernel)> {
+    let mut all = tile_kernels(architecture);
+    let tile_of = |kernel: &(Arithmetic, TileKernel)| std::ptr::from_ref(kernel.1.shape);
+    let tiles = Vec::from_iter(all.iter().map(tile_of));
+    all.sort_by_cached_key(|kernel| tiles.iter().position(|&tile| tile == tile_of(kernel)));
+    let count = if is_full_run() { 8 } else { 1 };
+    let groups = all.chunk_by(|one, other| tile_of(one) == tile_of(other)).enumerate();
+    // No group's length is a multiple of 37, so the steps do not repeat a kernel.
+    groups
+        .flat_map(|(at, group)| (0..count.min(group.len())).map(move |turn| group[(at + turn) * 37 % group.len()]))
+        .collect()
+}
+
+/// The kernels for the real compiler to check, which include both files.
+pub(in crate::backend::cuda) fn sampled_kernels(architecture: i32) -> Vec<(Form, Specialisation)> {
+    Vec::from_iter(sample(architecture).into_iter().map(|(arithmetic, tiles)| (arithmetic.form, tiles.kernel)))
+}
+
+#[test]
+fn each_tile_computes_a_product_with_ragged_edges_and_two_splits() {
+    with_mock(false, &[("MOCK_DEVICES", "cc=9.0")], || {
+        let cuda = Cuda::open(&adapters()?[0], GpuOptions::default())?;
+        for (_, kernel @ TileKernel { shape, .. }) in sample(90) {
+            let sizes = [shape.rows + 8, 2 * shape.stages * shape.depth + 8, shape.columns - 8];
+            assert!(kernel.passes_trial(&cuda, &CudaTuning::DEFAULT, sizes, 2)?, "{kernel:?}");
+        }
         Ok(())
     });
 }

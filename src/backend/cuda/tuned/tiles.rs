@@ -2,16 +2,19 @@
 
 use std::sync::Mutex;
 
+use arrayvec::ArrayVec;
+
 use super::launch::{KernelLaunch, Words, type_code, words};
 use super::lines::{Lines, starts_aligned, vector_len};
+use super::product::Product;
 use super::source::{KernelFile, Specialisation};
-use super::tile_shapes::{Arithmetic, Form, TileShape};
-use super::{BoundOp, MAX_SCRATCH_FLOATS};
+use super::tile_shapes::{Arithmetic, Loads, TileShape};
+use super::{BoundOp, MAX_SCRATCH_FLOATS, conv, matmul_tiles, trial};
 use crate::backend::cuda::Cuda;
 use crate::backend::{Backend, Binding, Memory};
 use crate::layout::Walk;
 use crate::op::tuning::CudaTuning;
-use crate::op::{Epilogue, Function, Op};
+use crate::op::{Epilogue, Function, Kind};
 use crate::sync::lock;
 use crate::{DType, Result};
 
@@ -26,16 +29,6 @@ const BAND: usize = 8;
 pub(super) fn divisor(value: usize) -> [isize; 3] {
     let (value, power) = (value as u64, (value as u64).next_power_of_two());
     [value, ((power - value) << 32) / value + 1, power.ilog2().into()].map(|word| word as isize)
-}
-
-/// How a kernel loads an operand, in chunks of 16 bytes.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Loads {
-    pub dtype: DType,
-    /// Whether a chunk runs along the inner axis.
-    pub along: bool,
-    /// Whether each chunk is adjacent, aligned and whole. Otherwise its elements are gathered one by one.
-    pub aligned: bool,
 }
 
 /// One operand of a tile kernel.
@@ -74,58 +67,90 @@ pub(super) struct TiledProduct<'a> {
     pub residual_strides: [isize; 2],
 }
 
-/// A kernel, and its tile.
-#[derive(Clone, Copy)]
+/// One way to compute a product.
+struct Choice {
+    arithmetic: Arithmetic,
+    shape: &'static TileShape,
+    splits: usize,
+    /// Whether it leaves over half of the multiprocessors idle, and then its estimated time.
+    cost: (bool, u64),
+}
+
+/// A kernel, and what it was made for.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct TileKernel {
     pub kernel: Specialisation,
     pub shape: &'static TileShape,
+    pub loads: [Loads; 2],
 }
 
 impl TileKernel {
+    /// `None` if the file does not take the operands' dtypes, or a block needs more than `max_shared_bytes`.
     pub fn new(
         file: KernelFile,
         arithmetic: Arithmetic,
         shape: &'static TileShape,
-        [a, b]: [Loads; 2],
+        loads @ [a, b]: [Loads; 2],
+        activation: Option<&'static Function>,
+        max_shared_bytes: usize,
     ) -> Option<Self> {
-        let TileShape { rows, columns, depth, stages, warps: [down, across, _], blocks, .. } = *shape;
+        let TileShape { rows, columns, depth, stages, warps: [down, across, _], .. } = *shape;
+        let blocks = arithmetic.resident_blocks(shape, loads, max_shared_bytes);
         let [a_along, b_along, a_aligned, b_aligned] = [a.along, b.along, a.aligned, b.aligned].map(usize::from);
         let unit = type_code(Some(arithmetic.unit)) as usize;
-        // A gather keeps many elements in registers, so it leaves room for fewer blocks.
-        let blocks = if a.aligned && b.aligned { blocks } else { blocks.div_ceil(2) };
         let sizes = [rows, columns, depth, stages, down, across, blocks, a_along, b_along, a_aligned, b_aligned, unit];
-        let kernel = file.specialised([a.dtype, b.dtype], arithmetic.form as usize, &CudaTuning::DEFAULT)?;
-        Some(Self { kernel: kernel.with_sizes(&sizes, shape.threads(), shape.shared_bytes(arithmetic.unit)), shape })
+        let kernel = file
+            .specialised([a.dtype, b.dtype], arithmetic.form as usize, &CudaTuning::DEFAULT)?
+            .with_sizes(&sizes, shape.threads(), arithmetic.shared_bytes(shape, loads))
+            // A product with no activation skips it at run time, so that a network of ReLUs compiles each kernel once.
+            .with_activation(activation.or_else(|| Some(Function::known("relu", DType::F32))));
+        (blocks > 0).then_some(Self { kernel, shape, loads })
+    }
+
+    /// Whether the GPU may use the kernel. The first time, it must get a product of about these sizes right.
+    pub fn passes_trial(self, cuda: &Cuda, tuning: &CudaTuning, sizes: [usize; 3], splits: usize) -> Result<bool> {
+        let small_op = || match self.kernel.file {
+            KernelFile::ConvTiles => conv::small_op(self.loads[0].dtype, sizes),
+            _ => matmul_tiles::small_op(self.loads, sizes),
+        };
+        trial::passes(cuda, tuning, self.kernel, small_op, |small| {
+            let product = match &small.op.kind {
+                Kind::Conv(family) => conv::in_place(small, family),
+                Kind::Matmul(family) => matmul_tiles::tiled(&Product::new(small, family)),
+                _ => return Ok(()),
+            };
+            // SAFETY: the product describes the small op's own views, which were laid out to suit this kernel's loads.
+            unsafe { product.launch(self, splits) }
+        })
     }
 }
 
 impl TiledProduct<'_> {
-    /// Computes the product with the fastest kernel that passes its trial, or declines with `false`.
-    ///
-    /// For a trial, `small_op` makes an op of at least the given sizes whose operands suit this product's [`Loads`], and
-    /// `launch` runs the kernel on it.
+    /// Computes the product with the fastest kernel that passes its trial, or declines its dtypes with `false`.
     ///
     /// # Safety
     /// The operands' words must be those that the file's kernel takes, and describe views within live buffers. The
     /// product's results must lie within the op's output, and its epilogue within the op's inputs.
-    pub unsafe fn run(
-        &self,
-        small_op: impl Fn([usize; 3]) -> Result<Op>,
-        launch: impl Fn(&BoundOp, TileKernel) -> Result<()>,
-    ) -> Result<bool> {
-        let (bound, loads) = (self.bound, self.loads());
-        for arithmetic in Arithmetic::allowed(bound.cuda, bound.tuning, loads[0].dtype) {
-            let Some((shape, splits)) = self.fastest(arithmetic) else { continue };
-            let Some(mut tiles) = TileKernel::new(self.file, arithmetic, shape, loads) else { continue };
-            // A product with no activation skips it at run time, so that a network of ReLUs compiles each kernel once.
-            let activation = self.epilogue.activation.unwrap_or_else(|| Function::known("relu", DType::F32));
-            tiles.kernel = tiles.kernel.with_activation(Some(activation));
-            let small_op = || small_op([shape.rows, (shape.stages + 1) * shape.depth, shape.columns]);
-            if arithmetic.form == Form::Fma
-                || bound.passes_trial(tiles.kernel, small_op, |small| launch(small, tiles))?
-            {
+    pub unsafe fn run(&self) -> Result<bool> {
+        let (BoundOp { cuda, tuning, .. }, loads) = (self.bound, self.loads());
+        let rounding = [(cuda.bf16, DType::BF16), (cuda.tf32, DType::F32)].into_iter().find(|option| option.0);
+        let unit = if loads[0].dtype == DType::F32 { rounding.map(|option| option.1) } else { Some(loads[0].dtype) };
+        let allowed = Arithmetic::allowed(cuda.context.architecture, tuning.matrix_units, unit);
+        let mut choices: ArrayVec<Choice, 3> = allowed.filter_map(|arithmetic| self.fastest(arithmetic)).collect();
+        choices.sort_by_key(|choice| (choice.arithmetic == Arithmetic::FMA, choice.cost));
+        let (activation, max_shared_bytes) = (self.epilogue.activation, cuda.context.gpu.max_shared_bytes);
+        for Choice { arithmetic, shape, splits, .. } in choices {
+            let Some(kernel) = TileKernel::new(self.file, arithmetic, shape, loads, activation, max_shared_bytes)
+            else {
+                break;
+            };
+            // The trial has one tile, and goes round all of the stages.
+            let sizes = [shape.rows, (shape.stages + 1) * shape.depth, shape.columns];
+            // A dry run only compiles the kernel, which its trial needs too.
+            let needs_trial = arithmetic != Arithmetic::FMA && self.bound.workspace.dry_run().is_none();
+            if !needs_trial || kernel.passes_trial(cuda, tuning, sizes, 1)? {
                 // SAFETY: the kernel was made for this product's file and loads, and the caller guarantees the rest.
-                return unsafe { self.launch(tiles, splits) }.map(|()| true);
+                return unsafe { self.launch(kernel, splits) }.map(|()| true);
             }
         }
         Ok(false)
@@ -146,33 +171,34 @@ impl TiledProduct<'_> {
     }
 
     /// The tile and the number of splits that should take the least time.
-    fn fastest(&self, arithmetic: Arithmetic) -> Option<(&'static TileShape, usize)> {
+    fn fastest(&self, arithmetic: Arithmetic) -> Option<Choice> {
         let (tuning, gpu, inner) = (self.bound.tuning, self.bound.cuda.context.gpu, self.sizes[1]);
-        let multiprocessors = gpu.multiprocessors as usize;
-        let fits = |shape: &&TileShape| {
-            shape.rows.max(shape.columns) <= tuning.max_tile
-                && shape.shared_bytes(arithmetic.unit) <= gpu.max_shared_bytes
-        };
-        let candidates = arithmetic.shapes().iter().filter(fits).flat_map(|shape| {
+        let (multiprocessors, loads) = (gpu.multiprocessors as usize, self.loads());
+        let resident = move |shape| arithmetic.resident_blocks(shape, loads, gpu.max_shared_bytes);
+        let fits =
+            |&shape: &&'static TileShape| shape.rows.max(shape.columns) <= tuning.max_tile && resident(shape) > 0;
+        let choices = arithmetic.shapes(loads).iter().filter(fits).flat_map(|shape| {
             let tiles = self.batch.len() * self.tiles(shape).iter().product::<usize>();
             let room =
                 if tiles > MAX_SPLIT_TILES { 1 } else { MAX_SCRATCH_FLOATS / (tiles * shape.rows * shape.columns) };
             // Accuracy needs some number of splits. A small result is faster with more, or multiprocessors would be idle.
             let needed = inner.div_ceil(MAX_SPLIT_LEN).min(room).max(1);
             let useful = (multiprocessors * tuning.tile_blocks / tiles).min(inner / tuning.min_split_len);
-            (needed..=useful.min(tuning.max_splits).min(room).max(needed)).map(move |splits| {
-                let blocks = (tiles * splits).div_ceil(multiprocessors);
-                (shape.time(blocks, self.split_len(shape, splits), splits), shape, splits)
+            (needed..=useful.min(tuning.max_splits).min(room).max(needed)).map(move |most| {
+                let split_len = self.split_len(shape, most);
+                let splits = inner.div_ceil(split_len);
+                let time = shape.time((tiles * splits).div_ceil(multiprocessors), resident(shape), split_len, splits);
+                Choice { arithmetic, shape, splits, cost: (2 * tiles * splits < multiprocessors, time as u64) }
             })
         });
-        candidates.min_by(|one, other| one.0.total_cmp(&other.0)).map(|(_, shape, splits)| (shape, splits))
+        choices.min_by_key(|choice| choice.cost)
     }
 
     /// Launches the kernel with up to `splits` splits, or with one if there is no memory for more.
     ///
     /// # Safety
     /// As for [`Self::run`]. Also, this product's operands must suit the [`Loads`] that the kernel was made for.
-    pub unsafe fn launch(&self, TileKernel { kernel, shape }: TileKernel, splits: usize) -> Result<()> {
+    unsafe fn launch(&self, TileKernel { kernel, shape, .. }: TileKernel, splits: usize) -> Result<()> {
         let (bound, [down, across], inner) = (self.bound, self.tiles(shape), self.sizes[1]);
         let (tiles, area) = (self.batch.len() * down * across, shape.rows * shape.columns);
         let splits = inner.div_ceil(self.split_len(shape, splits));
@@ -236,25 +262,6 @@ impl TiledProduct<'_> {
             ],
         )
     }
-}
-
-/// Each tile for sm_90, as a matmul and as a convolution. Each form also comes with gathered operands of each dtype.
-#[cfg(test)]
-pub(super) fn all_kernels() -> Vec<Specialisation> {
-    use DType::{BF16, F16, F32};
-    let mut all = Vec::new();
-    for (form, unit, a, b) in [(Form::Fma, F32, F32, F32), (Form::Mma, F16, F16, F16)] {
-        let arithmetic = Arithmetic { form, unit };
-        for shape in arithmetic.shapes() {
-            let loads = [a, b].map(|dtype| Loads { dtype, along: true, aligned: true });
-            all.extend(
-                [KernelFile::MatmulTiles, KernelFile::ConvTiles]
-                    .map(|file| TileKernel::new(file, arithmetic, shape, loads).unwrap().kernel),
-            );
-        }
-    }
-    let _ = BF16;
-    all
 }
 
 /// A device's counters of the splits that have finished each tile. They are zero between launches.

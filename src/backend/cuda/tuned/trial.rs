@@ -34,23 +34,10 @@ impl Trials {
     }
 }
 
-impl BoundOp<'_> {
-    /// Whether the GPU may use `kernel`. The first time, `launch` must run that kernel on the op that `small_op` gives.
-    ///
-    /// That op has float and Bool operands, a dense result, and a tuned kernel on the CPU. It should be as small as it
-    /// can be while it takes the kernel's main loop round more than once.
-    pub fn passes_trial(
-        &self,
-        kernel: Specialisation,
-        small_op: impl FnOnce() -> Result<Op>,
-        launch: impl FnOnce(&BoundOp) -> Result<()>,
-    ) -> Result<bool> {
-        // A dry run assumes that it may, and so has the kernel compiled for the trial.
-        Ok(self.workspace.dry_run().is_some() || passes(self.cuda, self.tuning, kernel, small_op, launch)?)
-    }
-}
-
-/// [`BoundOp::passes_trial`], for a caller that has no op at hand.
+/// Whether the GPU may use `kernel`. The first time, `launch` must run that kernel on the op that `small_op` gives.
+///
+/// That op has float and Bool operands, a dense result, and a tuned kernel on the CPU. It should be as small as it can be
+/// while it takes the kernel's main loop round more than once.
 pub(super) fn passes(
     cuda: &Cuda,
     tuning: &CudaTuning,
