@@ -6,24 +6,26 @@
 // needs no copy.
 //
 // The op's shader defines `TileOrigin`, and `left_vec4(origin, line, inner)` and `right_vec4`, which load one such
-// vector and give zeros outside the operand. `line` counts from the tile's first line. The prelude gives T, and either
-// the prelude or the op's shader gives the two flags.
+// vector and give zeros outside the operand. `line` counts from the tile's first line. It also defines
+// `emit_block(origin, corner, sums)`, which stores the block of results at a row and a column of the tile. The prelude
+// gives T, and either the prelude or the op's shader gives the two flags.
 //
-// `tiles.wgsl`, `wide_tiles.wgsl` and `register_tiles.wgsl` are three ways to divide a tile of TILE x TILE results
-// among invocations. Each defines:
+// `tiles.wgsl`, `wide_tiles.wgsl`, `matrix_tiles.wgsl` and `register_tiles.wgsl` are four ways to divide a tile of
+// TILE_ROWS x TILE_COLUMNS results among invocations. Each has:
 // - GROUP, the invocations in a workgroup, and MEMBERS, the lanes (invocations) that share one tile;
-// - `tile_blocks(origin, lane, first, end)`: the OWN_BLOCKS blocks of one lane, summed over `first..end` of the inner
-//   axis;
-// - `block_corner(lane, block)`: the row and the column of the tile at which one of those blocks starts;
-// - `loaded_column(lane)`: the first of the four columns that the lane loads. A lane loads no other columns.
+// - `multiply_tile(group, origin, lane, first, end)`, which sums the tile over `first..end` of the inner axis, and
+//   emits each block;
+// - `loaded_row(lane)`: the first of the four rows that the lane loads. A lane loads no other rows, except in
+//   `tiles.wgsl` with LEFT_INNER.
 
+// The type in which operands are loaded. The prelude makes it f16 for matrix units that multiply those.
+alias Factor = T;
+// Four vectors of an operand, as they were loaded.
+alias Vectors = array<vec4<Factor>, 4>;
 alias Block = array<vec4<T>, 4>;
-// Indexed only by constants while it is summed, so that every driver keeps it in registers.
+// Indexed only by constants while it is summed, so that every driver keeps it in registers. `% OWN_BLOCKS` in an index
+// only keeps it valid in a branch that is never taken.
 alias Blocks = array<Block, OWN_BLOCKS>;
-
-// This many inner positions are summed separately and then added to the total, because the rounding error of a serial
-// sum grows with its length.
-const RUN = 64u;
 
 // The index, within the whole launch, of an invocation's tile, for a workgroup that has one tile. Barriers depend on
 // the result, so it must not depend on `local`, even in a branch that is never taken.
@@ -57,24 +59,6 @@ fn block_sum(a: Block, b: Block) -> Block {
     return Block(a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]);
 }
 
-// Here and elsewhere, `% OWN_BLOCKS` only keeps the index valid in a branch that is never taken.
-fn blocks_sum(a: Blocks, b: Blocks) -> Blocks {
-    var sums = a;
-    sums[0] = block_sum(a[0], b[0]);
-    if OWN_BLOCKS >= 4u {
-        sums[1u % OWN_BLOCKS] = block_sum(a[1u % OWN_BLOCKS], b[1u % OWN_BLOCKS]);
-        sums[2u % OWN_BLOCKS] = block_sum(a[2u % OWN_BLOCKS], b[2u % OWN_BLOCKS]);
-        sums[3u % OWN_BLOCKS] = block_sum(a[3u % OWN_BLOCKS], b[3u % OWN_BLOCKS]);
-    }
-    if OWN_BLOCKS == 8u {
-        sums[4u % OWN_BLOCKS] = block_sum(a[4u % OWN_BLOCKS], b[4u % OWN_BLOCKS]);
-        sums[5u % OWN_BLOCKS] = block_sum(a[5u % OWN_BLOCKS], b[5u % OWN_BLOCKS]);
-        sums[6u % OWN_BLOCKS] = block_sum(a[6u % OWN_BLOCKS], b[6u % OWN_BLOCKS]);
-        sums[7u % OWN_BLOCKS] = block_sum(a[7u % OWN_BLOCKS], b[7u % OWN_BLOCKS]);
-    }
-    return sums;
-}
-
 fn plus_row_product(sum: vec4<T>, row: vec4<T>, right: Block) -> vec4<T> {
     return sum + row.x * right[0] + row.y * right[1] + row.z * right[2] + row.w * right[3];
 }
@@ -89,28 +73,48 @@ fn plus_block_product(sum: Block, left: Block, right: Block) -> Block {
     );
 }
 
-// The left operand's block at four lines and four inner positions, as four rows.
-fn left_block(origin: TileOrigin, line: u32, inner: u32) -> Block {
+// The four vectors of the left operand's block at four lines and four inner positions.
+fn left_vectors(origin: TileOrigin, line: u32, inner: u32) -> Vectors {
     let down = u32(LEFT_INNER);
     let along = 1u - down;
-    return transposed_if(!LEFT_INNER, Block(
+    return Vectors(
         left_vec4(origin, line, inner),
         left_vec4(origin, line + down, inner + along),
         left_vec4(origin, line + 2u * down, inner + 2u * along),
         left_vec4(origin, line + 3u * down, inner + 3u * along),
-    ));
+    );
 }
 
-// The right operand's block at four inner positions and four lines, as four rows.
-fn right_block(origin: TileOrigin, line: u32, inner: u32) -> Block {
+fn right_vectors(origin: TileOrigin, line: u32, inner: u32) -> Vectors {
     let across = u32(RIGHT_INNER);
     let along = 1u - across;
-    return transposed_if(RIGHT_INNER, Block(
+    return Vectors(
         right_vec4(origin, line, inner),
         right_vec4(origin, line + across, inner + along),
         right_vec4(origin, line + 2u * across, inner + 2u * along),
         right_vec4(origin, line + 3u * across, inner + 3u * along),
-    ));
+    );
+}
+
+fn widened_block(vectors: Vectors) -> Block {
+    return Block(vec4<T>(vectors[0]), vec4<T>(vectors[1]), vec4<T>(vectors[2]), vec4<T>(vectors[3]));
+}
+
+// The left operand's block at four lines and four inner positions, as four rows.
+fn left_block(origin: TileOrigin, line: u32, inner: u32) -> Block {
+    return transposed_if(!LEFT_INNER, widened_block(left_vectors(origin, line, inner)));
+}
+
+// The right operand's block at four inner positions and four lines, as four rows.
+fn right_block(origin: TileOrigin, line: u32, inner: u32) -> Block {
+    return transposed_if(RIGHT_INNER, widened_block(right_vectors(origin, line, inner)));
+}
+
+// The first line and inner position of block number `index` in a slab of `lines` lines and `depth` inner positions.
+// Neighbouring blocks are neighbours in the operand's memory.
+fn staged_corner(index: u32, lines: u32, depth: u32, along_inner: bool) -> vec2<u32> {
+    let by_inner = vec2(index / (depth / 4u), index % (depth / 4u));
+    return 4u * select(vec2(index % (lines / 4u), index / (lines / 4u)), by_inner, along_inner);
 }
 
 // One matrix of a product: `count` lines of `len` elements along the inner axis.

@@ -7,19 +7,23 @@ fn no_activation(value: T) -> T {
     return value;
 }
 
-fn with_epilogue(sum: T, bias_at: u32, residual_at: u32) -> T {
+fn finish_sum(sum: T, bias: T, residual: T) -> T {
     var value = sum;
     if HAS_BIAS {
-        value += load_bias(bias_at);
+        value += bias;
     }
     if !ACTIVATES_LAST {
         value = activation(value);
     }
     if HAS_RESIDUAL {
-        value += load_residual(residual_at);
+        value += residual;
     }
     if ACTIVATES_LAST {
         value = activation(value);
     }
     return value;
+}
+
+fn with_epilogue(sum: T, bias_at: u32, residual_at: u32) -> T {
+    return finish_sum(sum, load_bias(bias_at), load_residual(residual_at));
 }

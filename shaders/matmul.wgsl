@@ -68,33 +68,39 @@ fn emit_vec4(origin: TileOrigin, row: u32, column: u32, sums: vec4<T>) {
     emit(origin, row, column + 3u, sums.w);
 }
 
-fn left_vec4(origin: TileOrigin, line: u32, inner: u32) -> vec4<T> {
+fn left_vec4(origin: TileOrigin, line: u32, inner: u32) -> vec4<Factor> {
     let address = vec4_address(params.a, origin.starts.x, origin.row + line, inner, LEFT_INNER);
     return load4_a(address.at, address.stride, address.count);
 }
 
-fn right_vec4(origin: TileOrigin, line: u32, inner: u32) -> vec4<T> {
+fn right_vec4(origin: TileOrigin, line: u32, inner: u32) -> vec4<Factor> {
     let address = vec4_address(params.b, origin.starts.y, origin.column + line, inner, RIGHT_INNER);
     return load4_b(address.at, address.stride, address.count);
+}
+
+fn emit_block(origin: TileOrigin, within_tile: vec2<u32>, sums: Block) {
+    // The last workgroup may hold more tiles than are left to compute.
+    if origin.split >= params.splits {
+        return;
+    }
+    let corner = vec2(origin.row, origin.column) + within_tile;
+    let rows = corner.x + vec4(0u, 1u, 2u, 3u);
+    let out = params.out_strides;
+    let added = params.epilogue_strides;
+    store_block(BlockPlace(
+        origin.starts.z + origin.split * out.z + corner.y * out.y + rows * out.x,
+        origin.starts.w + corner.y * added.w + rows * added.z,
+        out.w + corner.y * added.y,
+        vec3(out.y, added.y, added.w),
+        vec2(remaining(params.a.count, corner.x), remaining(params.b.count, corner.y)),
+    ), sums);
 }
 
 @compute @workgroup_size(GROUP)
 fn matmul_tiles(group: Workgroup, invocation: Invocation) {
     let local = local_index(group, invocation);
-    let lane = local % MEMBERS;
-    let origin = tile_origin(tile_index(group, local), vec2(TILE));
-    let blocks = tile_blocks(origin, lane, origin.split * params.split_len, split_end(origin));
-    // The last workgroup may hold more tiles than are left to compute.
-    if origin.split >= params.splits {
-        return;
-    }
-    for (var index = 0u; index < OWN_BLOCKS; index++) {
-        let corner = vec2(origin.row, origin.column) + block_corner(lane, index);
-        let block = blocks[index];
-        for (var k = 0u; k < min(4u, remaining(params.a.count, corner.x)); k++) {
-            emit_vec4(origin, corner.x + k, corner.y, block[k]);
-        }
-    }
+    let origin = tile_origin(tile_index(group, local), vec2(TILE_ROWS, TILE_COLUMNS));
+    multiply_tile(group, origin, local % MEMBERS, origin.split * params.split_len, split_end(origin));
 }
 
 // For `matmul_dots`, the prelude also gives `plus`, `times`, WIDTH, and `products`, which calls `one_product` if WIDTH

@@ -4,10 +4,10 @@
 // reads the other lanes' left blocks by subgroup shuffles. A workgroup holds many such tiles, which may belong to
 // different matrices, so small and skinny products waste little on padding.
 //
-// The prelude gives MEMBERS, which is 1, or 4 or 8 if no subgroup is narrower than that.
+// The prelude gives TILE_ROWS, which is 4, or 16 or 32 if no subgroup is narrower than a quarter of that.
 
 const GROUP = 64u;
-const TILE = MEMBERS * 4u;
+const MEMBERS = TILE_ROWS / 4u;
 const OWN_BLOCKS = MEMBERS;
 
 // This replaces the function of `blocks.wgsl`, since a workgroup here has many tiles.
@@ -38,22 +38,17 @@ fn plus_step(before: Blocks, left: Block, right: Block) -> Blocks {
 }
 
 // A shorter last split goes on over zeros, because a subgroup may hold tiles of two splits and must not diverge.
-fn tile_blocks(origin: TileOrigin, lane: u32, first: u32, end: u32) -> Blocks {
-    var totals = Blocks();
-    for (var run = 0u; run < params.split_len; run += RUN) {
-        var sums = Blocks();
-        for (var inner = run; inner < min(run + RUN, params.split_len); inner += 4u) {
-            sums = plus_step(sums, left_block(origin, 4u * lane, first + inner), right_block(origin, 4u * lane, first + inner));
-        }
-        totals = blocks_sum(totals, sums);
+fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, end: u32) {
+    var sums = Blocks();
+    for (var inner = 0u; inner < params.split_len; inner += 4u) {
+        sums = plus_step(sums, left_block(origin, 4u * lane, first + inner), right_block(origin, 4u * lane, first + inner));
     }
-    return totals;
+    let blocks = sums;
+    for (var own = 0u; own < OWN_BLOCKS; own++) {
+        emit_block(origin, 4u * vec2(lane ^ own, lane), blocks[own]);
+    }
 }
 
-fn block_corner(lane: u32, block: u32) -> vec2<u32> {
-    return 4u * vec2(lane ^ block, lane);
-}
-
-fn loaded_column(lane: u32) -> u32 {
+fn loaded_row(lane: u32) -> u32 {
     return 4u * lane;
 }

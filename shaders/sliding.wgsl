@@ -39,7 +39,14 @@ fn plane_start(batch: u32, channel: u32) -> u32 {
     return params.geometry.x_start + batch * params.geometry.x_batch_stride + channel * params.geometry.x_channel_stride;
 }
 
+// Here and in `is_inside`, the axes that the op lacks are left out, which saves their registers.
 fn offset_in_plane(place: vec3<u32>) -> u32 {
     let offsets = place * params.geometry.x_strides;
-    return offsets.x + offsets.y + offsets.z;
+    return select(0u, offsets.x, SPATIAL_RANK > 2u) + select(0u, offsets.y, SPATIAL_RANK > 1u) + offsets.z;
+}
+
+// Whether coordinates, which are wrapped if they are negative, lie in the input and not in its padding.
+fn is_inside(place: vec3<u32>) -> bool {
+    let inside = place < params.geometry.input;
+    return (inside.x | (SPATIAL_RANK < 3u)) & (inside.y | (SPATIAL_RANK < 2u)) & inside.z;
 }

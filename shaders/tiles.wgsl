@@ -9,7 +9,6 @@
 const GROUP = SIDE * SIDE;
 const MEMBERS = GROUP;
 const TILE = SIDE * 4u;
-const OWN_BLOCKS = 1u;
 const DEPTH = 16u;
 // One vector of padding in each row avoids bank conflicts in the staging stores.
 const SLAB_ROW = SIDE + 1u;
@@ -82,14 +81,10 @@ fn tile_product(origin: TileOrigin, local: u32, first: u32, end: u32) -> Block {
     return sum;
 }
 
-fn tile_blocks(origin: TileOrigin, lane: u32, first: u32, end: u32) -> Blocks {
-    return Blocks(tile_product(origin, lane, first, end));
+fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, end: u32) {
+    emit_block(origin, 4u * vec2(lane / SIDE, lane % SIDE), tile_product(origin, lane, first, end));
 }
 
-fn block_corner(lane: u32, block: u32) -> vec2<u32> {
-    return 4u * vec2(lane / SIDE, lane % SIDE);
-}
-
-fn loaded_column(lane: u32) -> u32 {
+fn loaded_row(lane: u32) -> u32 {
     return lane % SIDE * 4u;
 }

@@ -1,87 +1,157 @@
-// A tile for large products. It defines the items that `blocks.wgsl` lists.
+// The tile of a product for a GPU's ordinary arithmetic units. It defines the items that `blocks.wgsl` lists.
 //
-// A workgroup has SIDE x SIDE invocations with 8 x 8 results each, which halves the reads of workgroup memory for each
-// multiply-add, compared with `tiles.wgsl`. An invocation's four blocks lie half a tile apart, so that neighbouring
-// invocations read adjacent vectors. Each invocation stages at most one block of a slab, and prefetches its block of
-// the next slab while the current one is multiplied.
+// Each invocation keeps DOWN x ACROSS blocks of results in registers, as one running sum each. With 2 x 2 blocks it
+// reads half as much workgroup memory for each multiply-add as in `tiles.wgsl`. It also stages at most one block of each
+// slab, and prefetches its block of the next slab while the current one is multiplied.
 //
-// The prelude gives SIDE, which is 8 or 16.
+// A small tile has too few blocks for a whole workgroup, so SLICES sets of lanes each take a part of every slab, and
+// add up their results at the end.
+//
+// The prelude gives GROUP; TILE_ROWS and TILE_COLUMNS, which are multiples of 32; DOWN and ACROSS, which are 1 or 2;
+// DEPTH, the inner positions in a slab; and BUFFERS, the slabs that workgroup memory holds, which is 1 or 2.
 
-const GROUP = SIDE * SIDE;
+const OWN_BLOCKS = DOWN * ACROSS;
+const LANES_DOWN = TILE_ROWS / 4u / DOWN;
+const LANES_ACROSS = TILE_COLUMNS / 4u / ACROSS;
+const SLICE_LANES = LANES_DOWN * LANES_ACROSS;
+const SLICES = GROUP / SLICE_LANES;
 const MEMBERS = GROUP;
-const TILE = SIDE * 8u;
-const OWN_BLOCKS = 4u;
-const DEPTH = 8u;
-// The number of vec4s across one operand's slab, and the number of blocks in that slab.
-const QUADS = TILE / 4u;
-const SLAB_BLOCKS = QUADS * DEPTH / 4u;
-// One vector of padding in each row avoids bank conflicts in the staging stores.
-const SLAB_ROW = QUADS + 1u;
 
-// A row for each inner position of the left operand, and then of the right one. Vectors run across lines.
-var<workgroup> slabs: array<vec4<T>, 2u * DEPTH * SLAB_ROW>;
+// The blocks that make up one slab: first the left operand's, and then the right one's.
+const LEFT_BLOCKS = TILE_ROWS * DEPTH / 16u;
+const SLAB_BLOCKS = LEFT_BLOCKS + TILE_COLUMNS * DEPTH / 16u;
+const SLAB_ROW = (TILE_ROWS + TILE_COLUMNS) / 4u;
+const SLAB = DEPTH * SLAB_ROW;
 
-// The first line and inner position of the block that a lane stages. Neighbouring lanes read neighbouring memory.
-fn staged_corner(lane: u32) -> vec2<u32> {
-    let index = lane % SLAB_BLOCKS;
-    let along_inner = select(RIGHT_INNER, LEFT_INNER, lane < SLAB_BLOCKS);
-    return 4u * select(vec2(index % QUADS, index / QUADS), vec2(index / 2u, index % 2u), along_inner);
+// A slab has a row for each inner position, with the left operand's lines and then the right one's.
+var<workgroup> slabs: array<vec4<T>, BUFFERS * SLAB>;
+
+// Where the vector of four lines lies in its row of a slab. Neighbouring lanes that load along the inner axis store to
+// different rows, so the xor spreads them over the memory's banks. Padding would do so too, but then the largest tile
+// would not fit in 32 KiB.
+fn swizzled(vector: u32, inner: u32, along_inner: bool) -> u32 {
+    return select(vector, vector ^ (inner / 4u * max(32u / DEPTH, 1u) % 8u), along_inner);
 }
 
-fn staged_block(origin: TileOrigin, lane: u32, start: u32) -> Block {
-    let corner = staged_corner(lane);
-    var block = Block();
-    if lane < SLAB_BLOCKS {
-        block = transposed(left_block(origin, corner.x, start + corner.y));
-    } else if lane < 2u * SLAB_BLOCKS {
-        block = right_block(origin, corner.x, start + corner.y);
+fn own_corner(lane: u32) -> vec2<u32> {
+    if lane < LEFT_BLOCKS {
+        return staged_corner(lane, TILE_ROWS, DEPTH, LEFT_INNER);
     }
-    return block;
+    return staged_corner(lane - LEFT_BLOCKS, TILE_COLUMNS, DEPTH, RIGHT_INNER);
+}
+
+// The block stays as it was loaded, because an instruction that transposed it would have to wait for the loads.
+fn prefetch(origin: TileOrigin, lane: u32, corner: vec2<u32>, start: u32) -> Vectors {
+    var vectors = Vectors();
+    if lane < LEFT_BLOCKS {
+        vectors = left_vectors(origin, corner.x, start + corner.y);
+    } else if lane < SLAB_BLOCKS {
+        vectors = right_vectors(origin, corner.x, start + corner.y);
+    }
+    return vectors;
+}
+
+fn stage_block(start: u32, corner: vec2<u32>, vectors: Vectors, along_inner: bool) {
+    let at = start + corner.y * SLAB_ROW + swizzled(corner.x / 4u, corner.y, along_inner);
+    let block = transposed_if(along_inner, widened_block(vectors));
+    slabs[at] = block[0];
+    slabs[at + SLAB_ROW] = block[1];
+    slabs[at + 2u * SLAB_ROW] = block[2];
+    slabs[at + 3u * SLAB_ROW] = block[3];
 }
 
 fn plus_outer_product(sum: Block, left: vec4<T>, right: vec4<T>) -> Block {
     return Block(sum[0] + left.x * right, sum[1] + left.y * right, sum[2] + left.z * right, sum[3] + left.w * right);
 }
 
-fn tile_blocks(origin: TileOrigin, lane: u32, first: u32, end: u32) -> Blocks {
-    let corner = staged_corner(lane);
-    let at = (lane / SLAB_BLOCKS * DEPTH + corner.y) * SLAB_ROW + corner.x / 4u;
-    var staged = staged_block(origin, lane, first);
-    var totals = Blocks();
-    for (var run = first; run < end; run += RUN) {
-        var sums = Blocks();
-        for (var start = run; start < min(run + RUN, end); start += DEPTH) {
-            if lane < 2u * SLAB_BLOCKS {
-                slabs[at] = staged[0];
-                slabs[at + SLAB_ROW] = staged[1];
-                slabs[at + 2u * SLAB_ROW] = staged[2];
-                slabs[at + 3u * SLAB_ROW] = staged[3];
-            }
-            workgroupBarrier();
-            staged = staged_block(origin, lane, start + DEPTH);
-            for (var inner = 0u; inner < DEPTH; inner++) {
-                let l = inner * SLAB_ROW + lane / SIDE;
-                let r = (DEPTH + inner) * SLAB_ROW + lane % SIDE;
-                let upper = slabs[l];
-                let lower = slabs[l + SIDE];
-                let near = slabs[r];
-                let far = slabs[r + SIDE];
-                sums[0] = plus_outer_product(sums[0], upper, near);
-                sums[1] = plus_outer_product(sums[1], upper, far);
-                sums[2] = plus_outer_product(sums[2], lower, near);
-                sums[3] = plus_outer_product(sums[3], lower, far);
-            }
-            workgroupBarrier();
+// Adds the terms of one inner position. An invocation's blocks lie half a tile apart, so that neighbouring lanes read
+// adjacent vectors.
+fn add_position(sums: ptr<function, Blocks>, left: u32, right: u32) {
+    let upper = slabs[left];
+    let near = slabs[right];
+    (*sums)[0] = plus_outer_product((*sums)[0], upper, near);
+    if DOWN == 2u {
+        let lower = slabs[left + LANES_DOWN];
+        (*sums)[1u % OWN_BLOCKS] = plus_outer_product((*sums)[1u % OWN_BLOCKS], lower, near);
+        if ACROSS == 2u {
+            let far = slabs[right + LANES_ACROSS];
+            (*sums)[2u % OWN_BLOCKS] = plus_outer_product((*sums)[2u % OWN_BLOCKS], upper, far);
+            (*sums)[3u % OWN_BLOCKS] = plus_outer_product((*sums)[3u % OWN_BLOCKS], lower, far);
         }
-        totals = blocks_sum(totals, sums);
     }
-    return totals;
 }
 
-fn block_corner(lane: u32, block: u32) -> vec2<u32> {
-    return 4u * vec2(lane / SIDE + block / 2u * SIDE, lane % SIDE + block % 2u * SIDE);
+fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, end: u32) {
+    let slice = lane / SLICE_LANES % SLICES;
+    // Lanes pair up both down and across, so that every two of them read the same vector of each operand. NVIDIA's
+    // workgroup memory serves such reads at twice the rate.
+    let down = lane % 2u + lane % SLICE_LANES / (2u * LANES_ACROSS) * 2u;
+    let across = lane / 2u % LANES_ACROSS;
+    let corner = own_corner(lane);
+    var sums = Blocks();
+    var staged = prefetch(origin, lane, corner, first);
+    var slab = 0u;
+    for (var start = first; start < end; start += DEPTH) {
+        if lane < LEFT_BLOCKS {
+            stage_block(slab, corner, staged, LEFT_INNER);
+        } else if lane < SLAB_BLOCKS {
+            stage_block(slab + TILE_ROWS / 4u, corner, staged, RIGHT_INNER);
+        }
+        workgroupBarrier();
+        staged = prefetch(origin, lane, corner, start + DEPTH);
+        for (var step = 0u; step < DEPTH / SLICES; step += 4u) {
+            let inner = slice * (DEPTH / SLICES) + step;
+            let left = slab + inner * SLAB_ROW + swizzled(down, inner, LEFT_INNER);
+            let right = slab + inner * SLAB_ROW + TILE_ROWS / 4u + swizzled(across, inner, RIGHT_INNER);
+            add_position(&sums, left, right);
+            add_position(&sums, left + SLAB_ROW, right + SLAB_ROW);
+            add_position(&sums, left + 2u * SLAB_ROW, right + 2u * SLAB_ROW);
+            add_position(&sums, left + 3u * SLAB_ROW, right + 3u * SLAB_ROW);
+        }
+        if BUFFERS == 1u {
+            workgroupBarrier();
+        } else {
+            slab = SLAB - slab;
+        }
+    }
+    for (var own = 0u; own < OWN_BLOCKS; own++) {
+        let block = sum_of_slices(sums[0], lane);
+        if slice == 0u {
+            emit_block(origin, 4u * vec2(down + own % DOWN * LANES_DOWN, across + own / DOWN * LANES_ACROSS), block);
+        }
+        // Each block moves up a place, since an index that varied would put all of them in memory.
+        sums[0] = sums[1u % OWN_BLOCKS];
+        if OWN_BLOCKS == 4u {
+            sums[1u % OWN_BLOCKS] = sums[2u % OWN_BLOCKS];
+            sums[2u % OWN_BLOCKS] = sums[3u % OWN_BLOCKS];
+        }
+    }
 }
 
-fn loaded_column(lane: u32) -> u32 {
-    return staged_corner(lane).x;
+// In the first slice, the sum of the blocks that the slices hold for the same results.
+fn sum_of_slices(block: Block, lane: u32) -> Block {
+    if SLICES == 1u {
+        return block;
+    }
+    const OTHERS = GROUP - SLICE_LANES;
+    workgroupBarrier();
+    if lane >= SLICE_LANES {
+        let at = lane - SLICE_LANES;
+        slabs[at] = block[0];
+        slabs[at + OTHERS] = block[1];
+        slabs[at + 2u * OTHERS] = block[2];
+        slabs[at + 3u * OTHERS] = block[3];
+    }
+    workgroupBarrier();
+    var sum = block;
+    if lane < SLICE_LANES {
+        for (var at = lane; at < OTHERS; at += SLICE_LANES) {
+            sum = block_sum(sum, Block(slabs[at], slabs[at + OTHERS], slabs[at + 2u * OTHERS], slabs[at + 3u * OTHERS]));
+        }
+    }
+    return sum;
+}
+
+fn loaded_row(lane: u32) -> u32 {
+    return own_corner(lane).x;
 }

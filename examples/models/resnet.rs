@@ -137,7 +137,9 @@ impl NormedConv {
         let bias = norm("bias")?.sub(norm("running_mean")?.mul(&scale)?)?;
         let weight = weights.get(&format!("{conv}.weight"))?;
         let weight = weight.mul(scale.reshape([INFER, 1, 1, 1])?)?;
-        Ok(Self { padding: weight.shape()[3] / 2, weight: weight.eval()?, bias: bias.eval()?, stride })
+        // A GPU reads filters fastest with their channels last in memory, and would otherwise copy them in each call.
+        let weight = weight.permute([0, 2, 3, 1])?.contiguous()?.permute([0, 3, 1, 2])?;
+        Ok(Self { padding: weight.shape()[3] / 2, weight, bias: bias.eval()?, stride })
     }
 
     fn forward(&self, x: &Tensor) -> wgtensor::Result<Tensor> {

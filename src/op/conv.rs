@@ -1,25 +1,11 @@
-//! Convolution and transposed convolution over 1 to 3 spatial axes, lowered to the implicit GEMM or the direct loop of
-//! `conv.wgsl`.
+//! Convolution and transposed convolution over 1 to 3 spatial axes. `conv_plan.rs` lowers them.
 
 use arrayvec::ArrayVec;
 
-use super::epilogue::EPILOGUE;
-use super::limits::memory_work;
-use super::shader::{ShaderFile, shader_file};
-use super::sliding::SLIDING;
-use super::tiles::{BLOCKS, GemmOperand, Tiling};
-use super::{Chain, Epilogue, Kind, Op, Plan, ShaderLaunch, Slot, Spec, WindowAxis};
+use super::{Epilogue, Kind, Op, Spec, WindowAxis};
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::layout::{Layout, Shape, channels_last, checked_shape};
-
-static FILE: ShaderFile = shader_file!("conv.wgsl", BLOCKS, SLIDING, EPILOGUE);
-
-/// With at most this many filters in a group, of at most this many elements, `conv_direct` runs, because a tile would
-/// be mostly padding. Chosen by reasoning.
-const DIRECT_FILTERS: usize = 4;
-const DIRECT_INNER: usize = 512;
-const DIRECT_GROUP: usize = 256;
 
 /// The inputs are `x` as `[batch, channels, spatial..]` with any strides, and a contiguous weight as
 /// `[out channels, channels / groups, kernel..]`, also when `transposed`. Then come the bias `[out channels]` and
@@ -86,59 +72,6 @@ impl Conv {
             let layout = &mut op.outputs[0].layout;
             *layout = Layout::dense_in_order(layout.shape.clone(), &channels_last(layout.rank()));
         }
-    }
-
-    pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
-        let (x, shape) = (&op.inputs[0], op.outputs[0].shape());
-        // The shaders read each filter as one run of memory.
-        let (mut weight, mut weight_slot) = (op.inputs[1].clone(), Slot::Input(1));
-        if !weight.layout.is_contiguous() {
-            let dense = Spec::dense(weight.dtype, weight.shape().clone());
-            weight_slot = plan.temporary(dense.dtype, dense.layout.len());
-            plan.include(&Chain::copy(dense.dtype).into_op([weight], dense.clone()), &[Slot::Input(1)], &[weight_slot]);
-            weight = dense;
-        }
-        let (rows, inner) = (shape[1] / self.groups, weight.layout.len() / shape[1]);
-        let (len, columns) = (op.outputs[0].layout.len(), op.outputs[0].layout.len() / shape[1]);
-        let matrices =
-            Layout { offset: weight.layout.offset, ..Layout::dense(Shape::from_iter([self.groups, rows, inner])) };
-        let matrices = weight.viewed(matrices);
-        let filters = GemmOperand { spec: &matrices, line_axis: 1, inner_axis: 2 };
-        let (tiling, tuning) =
-            (Tiling::new(&plan.limits, self.groups, [rows, inner, columns], x.dtype), plan.limits.tuning);
-        let tiling = if self.transposed { tiling.with_second_pass() } else { tiling };
-        let is_direct = rows <= DIRECT_FILTERS && inner <= DIRECT_INNER;
-        let splits = if is_direct { 1 } else { inner.div_ceil(tiling.split_len).max(1) };
-
-        plan.push_product(op, splits, (self.epilogue, 1), |epilogue, target, output| {
-            let launch = if is_direct {
-                ShaderLaunch::new(&FILE, "conv_direct")
-                    .constant("GROUP", DIRECT_GROUP)
-                    .input("weight", weight_slot, weight.dtype)
-                    .groups(len.div_ceil(DIRECT_GROUP), memory_work(len) * (inner as u64 + 1))
-            } else {
-                let launch = tiling.apply(ShaderLaunch::new(&FILE, "conv_tiles"), 2);
-                filters.bind(launch, &tuning, "weight", weight_slot, true)
-            };
-            let layout_of = |input: Option<usize>| input.map(|input| &op.inputs[input].layout);
-            let out_strides = &output.layout.strides;
-            epilogue
-                .bind(launch, op)
-                .element(x.dtype)
-                .flag("TRANSPOSED", self.transposed)
-                .input("x", Slot::Input(0), x.dtype)
-                .output("out", target, output.dtype)
-                .param(shape[0])
-                .param(self.groups)
-                .param(tiling.split_len)
-                .param(weight.layout.offset)
-                .param(layout_of(epilogue.bias).map_or(0, |bias| bias.offset))
-                .param(layout_of(epilogue.bias).map_or(0, |bias| bias.strides[0]))
-                .param(layout_of(epilogue.residual).map_or(0, |residual| residual.offset))
-                .param_vec4([out_strides[0], out_strides[1], out_strides[shape.len() - 1], len as isize])
-                .param_vec4(filters.param())
-                .param_geometry(&self.window_axes, x, output)
-        });
     }
 }
 

@@ -5,10 +5,11 @@
 //! elementwise chain, for sums that are already in memory.
 
 use super::elementwise::ChainBuilder;
-use super::shader::{Def, ShaderFile, shader_file};
+use super::shader::{Access, Def, ShaderFile, shader_file};
 use super::{Function, Op, ShaderLaunch, Slot, Spec};
 
 pub(super) static EPILOGUE: ShaderFile = shader_file!("epilogue.wgsl");
+pub(super) static RESULTS: ShaderFile = shader_file!("results.wgsl");
 
 /// Computes `activation(product + bias) + residual` in the dtype of the sums, so a half-precision result is rounded once.
 ///
@@ -61,10 +62,39 @@ impl Epilogue<&Spec> {
 impl Epilogue<usize> {
     /// Gives a launch the bindings and the constants that `shaders/epilogue.wgsl` needs.
     pub(super) fn bind(self, launch: ShaderLaunch, op: &Op) -> ShaderLaunch {
+        self.bind_for(launch, op, [Access::Read; 2])
+    }
+
+    /// As [`Self::bind`], for a shader that stores through `shaders/results.wgsl`. It also binds `out` to `target`.
+    ///
+    /// The columns of the shader's blocks run along `axis` of the output, which it covers in runs of `columns`.
+    pub(super) fn bind_blocks(
+        self,
+        launch: ShaderLaunch,
+        op: &Op,
+        (target, output): (Slot, &Spec),
+        [axis, columns]: [usize; 2],
+    ) -> ShaderLaunch {
+        let has_vectors = |spec: &Spec, axis| columns.is_multiple_of(4) && spec.has_vectors_along(axis);
+        let read = |input: Option<usize>, axis| match input {
+            Some(input) if has_vectors(&op.inputs[input], axis) => Access::ReadVector,
+            _ => Access::ReadStrided,
+        };
+        let (store, write) = match has_vectors(output, axis) {
+            true => ("store_vec4", Access::WriteVector),
+            false => ("store_each", Access::Write),
+        };
+        self.bind_for(launch, op, [read(self.bias, 0), read(self.residual, axis)])
+            .bind("out", target, output.dtype, write)
+            .define(Def::Link(&RESULTS))
+            .define(Def::Forward("store_row", store))
+    }
+
+    fn bind_for(self, launch: ShaderLaunch, op: &Op, [bias, residual]: [Access; 2]) -> ShaderLaunch {
         let dtype_of = |input: Option<usize>| op.inputs[input.unwrap_or(0)].dtype;
         launch
-            .optional_input("bias", self.bias.map(Slot::Input), dtype_of(self.bias))
-            .optional_input("residual", self.residual.map(Slot::Input), dtype_of(self.residual))
+            .bind_optional("bias", self.bias.map(Slot::Input), dtype_of(self.bias), bias)
+            .bind_optional("residual", self.residual.map(Slot::Input), dtype_of(self.residual), residual)
             .flag("ACTIVATES_LAST", self.activates_last)
             .define(Def::Forward("activation", self.activation.map_or("no_activation", |function| function.name)))
     }

@@ -19,12 +19,10 @@ pub(crate) struct Limits {
     /// Whether the hardware's F16 conversions and 16-bit stores give the same bits as the library's own code.
     pub exact_halves: bool,
     /// The most workgroup memory for one shader. Every device has [`Limits::MIN_WORKGROUP_BYTES`].
-    #[allow(dead_code)]
     pub workgroup_bytes: u32,
     /// The lanes of the narrowest subgroup, or 0 without subgroups.
     pub subgroup: u32,
     /// The cooperative matrices that shaders may use.
-    #[allow(dead_code)]
     pub matrices: Option<CooperativeMatrices>,
     /// The most work for one launch, and for one submission. The unit is about one multiply-add,
     /// and an element read from or written to memory counts as [`Limits::ELEMENT_WORK`] of them.

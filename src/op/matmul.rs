@@ -60,7 +60,13 @@ impl Matmul {
         let product = if matches!(strategy, MatmulStrategy::Gemv { .. }) { product.with_fewer_rows() } else { product };
         plan.push_product(op, splits, (self.epilogue, output.layout.rank() - 1), |epilogue, target, output| {
             let launch = strategy.launch(product, &limits, splits);
-            product.complete(launch, [strategy.split_len(), splits], epilogue, target, output)
+            let launch = match strategy {
+                MatmulStrategy::Tiles(_) => {
+                    epilogue.bind_blocks(launch, op, (target, output), [product.b.line_axis, product.b.count()])
+                }
+                _ => epilogue.bind(launch, op).output("out", target, output.dtype),
+            };
+            product.complete(launch, [strategy.split_len(), splits], epilogue, output)
         });
     }
 }
@@ -98,13 +104,12 @@ impl<'a> Product<'a> {
         self.a.spec.shape()[..self.batch_rank()].iter().product()
     }
 
-    /// Gives a launch of `matmul.wgsl` its epilogue, its output and its `Params`.
+    /// Gives a launch of `matmul.wgsl` its `Params`.
     fn complete(
         self,
         launch: ShaderLaunch,
         [split_len, splits]: [usize; 2],
         epilogue: Epilogue<usize>,
-        target: Slot,
         output: &Spec,
     ) -> ShaderLaunch {
         let Self { op, a, b, .. } = self;
@@ -117,10 +122,8 @@ impl<'a> Product<'a> {
         let bias_strides = axes.map(|axis| bias.filter(|_| axis > self.batch_rank()).map_or(0, |bias| bias.strides[0]));
         let residual_strides = axes.map(|axis| residual.map_or(0, |residual| residual.strides[axis]));
         let bias_start = bias.map_or(0, |bias| bias.offset as isize);
-        epilogue
-            .bind(launch, op)
+        launch
             .element(output.dtype.widened())
-            .output("out", target, output.dtype)
             .param(batch.len())
             .param(split_len)
             .param(splits)
@@ -173,7 +176,7 @@ impl MatmulStrategy {
                 let teams = Teams::with_direction(a.len().div_ceil(width), !along_inner).within(limits, 0);
                 Self::Dots { teams, width }
             }
-            _ => Self::Tiles(Tiling::new(limits, matrices, sizes, dtype)),
+            _ => Self::Tiles(Tiling::new(limits, matrices, sizes, [dtype, b.spec.dtype])),
         }
     }
 
@@ -218,6 +221,15 @@ impl MatmulStrategy {
             }
         };
         let launch = launch.flag("LEFT_INNER", along_inner[0]).flag("RIGHT_INNER", along_inner[1]);
-        b.bind(a.bind(launch, tuning, "a", left, along_inner[0]), tuning, "b", right, along_inner[1])
+        let format = |operand: GemmOperand| match self {
+            Self::Tiles(tiling) => tiling.format(tuning, operand.spec.dtype),
+            _ => operand.format(tuning),
+        };
+        launch.bind("a", left, format(a), a.access(along_inner[0])).bind(
+            "b",
+            right,
+            format(b),
+            b.access(along_inner[1]),
+        )
     }
 }

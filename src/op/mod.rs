@@ -6,6 +6,7 @@
 mod attention;
 mod binding_ranges;
 mod conv;
+mod conv_plan;
 mod elementwise;
 mod epilogue;
 mod gather;
@@ -31,6 +32,7 @@ mod sort;
 mod spec;
 mod summary;
 mod teams;
+mod tile_shapes;
 mod tiles;
 #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
 pub(crate) mod tuning;

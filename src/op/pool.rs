@@ -1,14 +1,14 @@
-//! Max and average pooling over 1 to 3 spatial axes, with a team for each output.
+//! Max and average pooling over 1 to 3 spatial axes.
 
 use arrayvec::ArrayVec;
 
 use super::limits::memory_work;
-use super::shader::{Def, ShaderFile, shader_file};
+use super::shader::{Access, Def, ShaderFile, shader_file};
 use super::sliding::SLIDING;
 use super::teams::{MAX_TAPS, TEAMS, Teams};
-use super::{Function, Kind, Op, Plan, ShaderLaunch, Slot, Spec, WindowAxis};
+use super::{Function, Kind, Op, Plan, Reduce, Reduction, ShaderLaunch, Slot, Spec, WindowAxis};
 use crate::error::ensure;
-use crate::layout::checked_shape;
+use crate::layout::{Axes, checked_shape};
 use crate::{DType, Result};
 
 static FILE: ShaderFile = shader_file!("pool.wgsl", TEAMS, SLIDING);
@@ -51,19 +51,54 @@ impl Pool {
         self.window_axes.iter().fold(1, |taps, geometry| taps.saturating_mul(geometry.kernel))
     }
 
+    /// The same op as a reduction, if it is global: along each axis with a window, that covers the whole input.
+    fn as_reduction(&self, op: &Op) -> Option<Op> {
+        let x = &op.inputs[0];
+        let mut axes = Vec::new();
+        for (axis, window) in (2..).zip(&self.window_axes).filter(|(_, window)| **window != WindowAxis::STILL) {
+            let is_whole = window.kernel == x.shape()[axis] && window.dilation == 1 && window.padding == [0, 0];
+            axes.push(is_whole.then_some(axis as isize)?);
+        }
+        let reduction = if self.pooling == Pooling::Max { Reduction::Max } else { Reduction::Mean };
+        Reduce::op(op.name, reduction, x, &Axes::keep(&axes[..])).ok().filter(|_| !axes.is_empty())
+    }
+
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
+        if let Some(reduction) = self.as_reduction(op) {
+            return plan.include(&reduction, &[Slot::Input(0)], &[Slot::Output(0)]);
+        }
         let (x, output) = (&op.inputs[0], &op.outputs[0]);
         let (fold, finish) = if self.pooling == Pooling::Max { ("maximum", "unchanged") } else { ("add", "averaged") };
-        let len = output.layout.len();
-        let launch = ShaderLaunch::new(&FILE, "pool")
+        let (len, taps) = (output.layout.len(), self.taps());
+        let work = 2 * memory_work(len) * taps as u64;
+        let last = x.layout.rank() - 1;
+        let is_still = self.window_axes[last - 2] == WindowAxis::STILL;
+        let teams = Teams::for_taps(taps);
+        let has_vectors = is_still && x.dtype.widened() == DType::F32 && x.has_vectors_along(last) && teams.size == 1;
+        let (width, [outputs, load, fold_outputs, emit], [read, write]) = match has_vectors {
+            true => (4, ["vec4<T>", "load_four", "fold_four", "emit_four"], [Access::ReadVector, Access::WriteVector]),
+            false => (1, ["T", "load_one", "fold_one", "emit_one"], [Access::Read, Access::Write]),
+        };
+        let launch = if teams.size > 1 {
+            teams.apply(ShaderLaunch::new(&FILE, "pool_teams"), len, work)
+        } else {
+            ShaderLaunch::new(&FILE, "pool_windows")
+                .constant("WIDTH", width)
+                .define(Def::Type("Outputs", outputs))
+                .define(Def::Forward("load_outputs", load))
+                .define(Def::Forward("fold_outputs", fold_outputs))
+                .define(Def::Forward("emit_outputs", emit))
+                .groups((len / width).div_ceil(teams.per_group()), work)
+        };
+        let launch = launch
             .element(x.dtype)
+            .flag("DILATED", self.window_axes.iter().any(|axis| axis.dilation > 1))
             .function("fold", Function::known(fold, x.dtype))
             .define(Def::Forward("finish", finish))
-            .input("x", Slot::Input(0), x.dtype)
-            .output("out", Slot::Output(0), x.dtype)
+            .bind("x", Slot::Input(0), x.dtype, read)
+            .bind("out", Slot::Output(0), x.dtype, write)
             .param(len)
-            .param(u32::from(self.pooling == Pooling::Average { count_padding: true }))
-            .param_geometry(&self.window_axes, x, output);
-        plan.push(Teams::for_taps(self.taps()).apply(launch, len, 2 * memory_work(len) * self.taps() as u64));
+            .param(u32::from(self.pooling == Pooling::Average { count_padding: true }));
+        plan.push(launch.param_geometry(&self.window_axes, x, output));
     }
 }

@@ -19,6 +19,9 @@ pub(crate) struct WindowAxis {
 }
 
 impl WindowAxis {
+    /// The window of an axis along which each output reads the input at its own position.
+    pub const STILL: Self = Self { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] };
+
     /// Checks the options, and gives the number of input positions from the first tap to the last.
     pub(super) fn extent(self, op: &str) -> Result<usize> {
         let Self { kernel, stride, dilation, padding } = self;

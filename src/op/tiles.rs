@@ -1,15 +1,14 @@
 //! The host's side of the tiled products in matmul, convolution and attention: the choice of tile and of split-K, and
 //! how an operand is bound.
 
-use super::shader::{Access, Def, Format, ShaderFile, shader_file};
+use super::shader::{Access, Format, ShaderFile, shader_file};
+use super::tile_shapes::Tile;
 use super::tuning::{ProductShader, ShapeClass, Tuning};
 use super::{Limits, ShaderLaunch, Slot, Spec};
 use crate::DType;
 
 pub(super) static BLOCKS: ShaderFile = shader_file!("blocks.wgsl");
 pub(super) static TILES: ShaderFile = shader_file!("tiles.wgsl");
-static WIDE_TILES: ShaderFile = shader_file!("wide_tiles.wgsl");
-static REGISTER_TILES: ShaderFile = shader_file!("register_tiles.wgsl");
 
 /// Inner positions in a slab of the plain tile.
 pub(super) const DEPTH: usize = 16;
@@ -20,104 +19,99 @@ pub(super) const SLAB_ITERATIONS: usize = 10;
 pub(super) const LOOP_BUDGET: usize = 40_000;
 /// The most work for one workgroup, on a device with a larger budget.
 pub(super) const MAX_GROUP_WORK: u64 = 1 << 29;
+/// What split-K adds, in the unit of [`Tile::cost`]: a launch of 3 µs for each workgroup that it keeps waiting, and the
+/// store and the load of one partial result. Both are reasoned from an H100's rates.
+const LAUNCH_COST: u64 = 3_500_000;
+const PARTIAL_COST: u64 = 800;
 
 /// How a product is divided into tiles, and its inner axis into splits.
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
-    tile: Tile,
+    pub tile: Tile,
     tiles: usize,
     inner: usize,
     /// The inner positions in one split.
     pub split_len: usize,
 }
 
-/// The geometry of one kind of tile, which follows from its shader file and that file's one constant.
-#[derive(Clone, Copy)]
-struct Tile {
-    file: &'static ShaderFile,
-    constant: (&'static str, usize),
-    subgroups: bool,
-    /// Results along a side.
-    side: usize,
-    per_group: usize,
-    /// The blocks of 4×4 results that an invocation has.
-    own_blocks: usize,
-    /// The inner positions in a step, and the loop iterations that it takes at most.
-    depth: usize,
-    iterations: usize,
-}
-
-impl Tile {
-    /// The tile's work for each inner position: its multiply-adds or, for a small tile, its loads.
-    fn work(self) -> u64 {
-        self.side as u64 * Limits::ELEMENT_WORK.max(self.side as u64)
-    }
-
-    fn plain(invocations: usize) -> Self {
-        Self {
-            file: &TILES,
-            constant: ("SIDE", invocations),
-            subgroups: false,
-            side: 4 * invocations,
-            per_group: 1,
-            own_blocks: 1,
-            depth: DEPTH,
-            iterations: SLAB_ITERATIONS,
-        }
-    }
-
-    fn wide(side: usize) -> Self {
-        Self { file: &WIDE_TILES, side, own_blocks: 4, depth: 8, iterations: 11, ..Self::plain(side / 8) }
-    }
-
-    fn in_registers(members: usize) -> Self {
-        Self {
-            file: &REGISTER_TILES,
-            constant: ("MEMBERS", members),
-            subgroups: members > 1,
-            side: 4 * members,
-            per_group: 64 / members,
-            own_blocks: members,
-            depth: 4,
-            iterations: 2,
-        }
-    }
-}
-
 impl Tiling {
-    pub fn new(limits: &Limits, matrices: usize, [rows, inner, columns]: [usize; 3], dtype: DType) -> Self {
-        let tuning = limits.tuning_for(dtype);
-        let tile = match tuning.product_shader(ShapeClass::of(matrices, [rows, inner, columns])) {
-            ProductShader::Wide(side) => Tile::wide(side),
-            ProductShader::Registers(members) => Tile::in_registers(members as usize),
-            // Two slabs of f64 fit WebGPU's 16 KiB of workgroup memory only at the small size.
-            _ if rows.min(columns) <= 32 || dtype == DType::F64 => Tile::plain(8),
-            _ => Tile::plain(16),
+    /// The tiling for a batch of `matrices` products of these sizes, whose operands have these dtypes.
+    pub fn new(
+        limits: &Limits,
+        matrices: usize,
+        sizes @ [rows, inner, columns]: [usize; 3],
+        dtypes: [DType; 2],
+    ) -> Self {
+        let tuning = limits.tuning_for(dtypes[0]);
+        let count = |tile: Tile| matrices * rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);
+        let splits = |tile: Tile| tuning.splits(count(tile), tile.per_group(), inner);
+        let split_into = |tile: Tile, splits: usize| {
+            // A launch can be divided only between workgroups, so one workgroup must fit the work budget. The factor of
+            // 2 is the cost of a convolution's multiply-add.
+            let affordable = limits.work_budget.min(MAX_GROUP_WORK) / (2 * tile.work() * tile.per_group() as u64);
+            let split_len = inner.div_ceil(splits).min(tuning.min_split_len.max(affordable as usize));
+            let steps = split_len.div_ceil(tile.depth).clamp(1, LOOP_BUDGET / tile.iterations());
+            Self { tile, tiles: count(tile), inner, split_len: steps * tile.depth }
         };
-        let tiles = matrices * rows.div_ceil(tile.side) * columns.div_ceil(tile.side);
-        let splits = tuning.splits(tiles, tile.per_group, inner);
-        // A launch can be divided only between workgroups, so one workgroup must fit the work budget. The factor of 2
-        // is the cost of a convolution's multiply-add.
-        let affordable = limits.work_budget.min(MAX_GROUP_WORK) / (2 * tile.work() * tile.per_group as u64);
-        let split_len = inner.div_ceil(splits).min(tuning.min_split_len.max(affordable as usize));
-        let steps = split_len.div_ceil(tile.depth).clamp(1, LOOP_BUDGET / tile.iterations);
-        Self { tile, tiles, inner, split_len: steps * tile.depth }
+        // Two slabs of f64 fit WebGPU's 16 KiB of workgroup memory only at the small size.
+        let plain = Tile::plain(if rows.min(columns) <= 32 || dtypes[0] == DType::F64 { 32 } else { 64 });
+        let filling = |tile: Tile| split_into(tile, splits(tile));
+        match tuning.product_shader(ShapeClass::of(matrices, sizes)) {
+            ProductShader::Wide(max_side) => Tile::staged(limits, dtypes, max_side)
+                .flat_map(|tile| [1, (splits(tile) - 1).max(1), splits(tile)].map(|splits| split_into(tile, splits)))
+                .min_by_key(|tiling| tiling.estimated_time(tuning.groups))
+                .unwrap_or_else(|| filling(plain)),
+            ProductShader::Registers(lanes) => filling(Tile::in_registers(lanes as usize)),
+            _ => filling(plain),
+        }
+    }
+
+    /// The time on a GPU that `groups` workgroups keep busy, in the unit of [`Tile::cost`]. Fewer workgroups than that
+    /// take no less time, and padding takes as long as real terms.
+    fn estimated_time(self, groups: usize) -> u64 {
+        let (tile, splits) = (self.tile, self.splits() as u64);
+        let (area, tiles) = ((tile.rows * tile.columns) as u64, self.tiles as u64);
+        // The first slab's loads are not hidden behind any arithmetic, so they count as one more step.
+        let multiplying = (tiles * splits).max(groups as u64) * area * tile.cost * (self.split_len + tile.depth) as u64;
+        let summing = groups as u64 * LAUNCH_COST + splits * tiles * area * PARTIAL_COST;
+        multiplying + if splits > 1 { summing } else { 0 }
     }
 
     /// Shortens the splits so that an invocation can also loop over its split once more for each of its blocks, as a
     /// transposed convolution does when a weight is not finite.
     pub fn with_second_pass(self) -> Self {
-        let Tile { depth, iterations, own_blocks, .. } = self.tile;
-        Self { split_len: self.split_len.min(LOOP_BUDGET / (iterations + own_blocks * depth) * depth), ..self }
+        let tile = self.tile;
+        let steps = LOOP_BUDGET / (tile.iterations() + tile.own_blocks() * tile.depth);
+        Self { split_len: self.split_len.min(steps * tile.depth), ..self }
+    }
+
+    pub fn splits(self) -> usize {
+        self.inner.div_ceil(self.split_len).max(1)
     }
 
     /// Gives the launch its kind of tile, and its workgroups. `cost` is the work of one multiply-add, with its loads.
     pub fn apply(self, launch: ShaderLaunch, cost: u64) -> ShaderLaunch {
-        let Tile { file, constant, subgroups, per_group, depth, .. } = self.tile;
-        let work = cost * self.tile.work() * self.tiles as u64 * self.inner.max(depth) as u64;
-        let tiles = self.inner.div_ceil(self.split_len).max(1) * self.tiles;
-        let launch = launch.subgroups(subgroups).define(Def::Link(file));
-        launch.constant(constant.0, constant.1).groups(tiles.div_ceil(per_group), work)
+        let work = cost * self.tile.work() * self.tiles as u64 * self.inner.max(self.tile.depth) as u64;
+        self.tile.define(launch).groups((self.splits() * self.tiles).div_ceil(self.tile.per_group()), work)
+    }
+
+    /// The format in which the tile loads an operand.
+    pub fn format(self, tuning: &Tuning, dtype: DType) -> Format {
+        if self.tile.keeps_halves() { Format::UnwidenedF16 } else { tuning.format(dtype) }
+    }
+}
+
+impl Tuning {
+    /// The format in which a product's shader loads and widens an operand.
+    pub(super) fn format(&self, dtype: DType) -> Format {
+        if self.f16 && dtype == DType::F16 { Format::NativeF16 } else { dtype.into() }
+    }
+}
+
+impl Spec {
+    /// How `load4_name` reads elements along `axis`: as single vector loads if the layout allows.
+    pub(super) fn read_along(&self, axis: usize) -> Access {
+        if self.has_vectors_along(axis) { Access::ReadVector } else { Access::ReadStrided }
     }
 }
 
@@ -149,7 +143,7 @@ impl GemmOperand<'_> {
 
     /// The format in which the shader loads the elements.
     pub fn format(self, tuning: &Tuning) -> Format {
-        if tuning.f16 && self.spec.dtype == DType::F16 { Format::NativeF16 } else { self.spec.dtype.into() }
+        tuning.format(self.spec.dtype)
     }
 
     /// Binds `load4_name`, as single vector loads if the layout allows.
@@ -161,9 +155,12 @@ impl GemmOperand<'_> {
         slot: Slot,
         along_inner: bool,
     ) -> ShaderLaunch {
-        let vector_axis = if along_inner { self.inner_axis } else { self.line_axis };
-        let access = if self.spec.has_vectors_along(vector_axis) { Access::ReadVector } else { Access::ReadStrided };
-        launch.bind(name, slot, self.format(tuning), access)
+        launch.bind(name, slot, self.format(tuning), self.access(along_inner))
+    }
+
+    /// How `load4_name` reads the operand, along its lines or across them.
+    pub fn access(self, along_inner: bool) -> Access {
+        self.spec.read_along(if along_inner { self.inner_axis } else { self.line_axis })
     }
 
     /// The fields of the shader's `GemmOperand`, for a uniform's field with `@align(16)`.

@@ -52,7 +52,6 @@ pub(crate) struct Features {
     /// The number of lanes in its narrowest subgroup, or 0 without subgroups.
     pub subgroup: u32,
     pub f16: bool,
-    #[allow(dead_code)]
     pub matrices: Option<CooperativeMatrices>,
 }
 
@@ -61,6 +60,11 @@ pub(crate) struct Features {
 pub(crate) struct Tuning {
     /// The shader for each [`ShapeClass`], in that order.
     products: [ProductShader; 6],
+    /// The most columns of results for one subgroup in `matrix_tiles.wgsl`, or 0 to use no cooperative matrices there.
+    /// Its column is `matrices`.
+    pub matrix_columns: usize,
+    /// The slabs that a wide tile or a tile of matrices holds where they fit. With two, each step has only one barrier.
+    pub slabs: usize,
     pub attention: AttentionTuning,
     /// Whether chains, softmax, norms and reductions along dense rows use the shaders that load vec4s.
     pub rows: TeamVariant,
@@ -164,7 +168,7 @@ impl CudaTuning {
 pub(crate) enum ProductShader {
     /// `tiles.wgsl`.
     Tiles,
-    /// `wide_tiles.wgsl`, with a tile of this side.
+    /// `wide_tiles.wgsl` or `matrix_tiles.wgsl`, with a tile of at most this many columns.
     Wide(usize),
     /// `register_tiles.wgsl`, with this many lanes to a tile. More than one lane needs subgroups.
     Registers(u32),
@@ -218,16 +222,16 @@ impl ShapeClass {
 }
 
 const TILES: ProductShader = ProductShader::Tiles;
-const WIDE64: ProductShader = ProductShader::Wide(64);
 const WIDE128: ProductShader = ProductShader::Wide(128);
 const BLOCKS: ProductShader = ProductShader::Registers(1);
 const SHUFFLED16: ProductShader = ProductShader::Registers(4);
 const SHUFFLED32: ProductShader = ProductShader::Registers(8);
 const GEMV_SUBGROUPS: ProductShader = ProductShader::Gemv { subgroups: true };
 
-const PRODUCT_SHADERS: [(&str, ProductShader); 9] = [
+const PRODUCT_SHADERS: [(&str, ProductShader); 10] = [
     ("tiles", TILES),
-    ("wide64", WIDE64),
+    ("wide32", ProductShader::Wide(32)),
+    ("wide64", ProductShader::Wide(64)),
     ("wide128", WIDE128),
     ("blocks", BLOCKS),
     ("shuffled16", SHUFFLED16),
@@ -243,6 +247,8 @@ impl Tuning {
     /// The row that needs no optional feature: for the CPU, `portable(true)`, and dtypes that are not computed in f32.
     pub const PLAIN: Self = Self {
         products: [TILES, TILES, TILES, TILES, TILES, ProductShader::Dots],
+        matrix_columns: 0,
+        slabs: 1,
         attention: AttentionTuning::PLAIN,
         rows: TeamVariant::Plain,
         share: 8,
@@ -255,7 +261,9 @@ impl Tuning {
     };
     /// Chosen by reasoning, and not measured.
     const DISCRETE: Self = Self {
-        products: [WIDE128, TILES, TILES, SHUFFLED16, BLOCKS, GEMV_SUBGROUPS],
+        products: [WIDE128, WIDE128, WIDE128, WIDE128, BLOCKS, GEMV_SUBGROUPS],
+        matrix_columns: 32,
+        slabs: 2,
         attention: AttentionTuning::DISCRETE,
         rows: TeamVariant::Subgroups,
         f16: true,
@@ -263,16 +271,12 @@ impl Tuning {
         ..Self::PLAIN
     };
     /// Chosen by reasoning, and not measured.
-    const INTEGRATED: Self = Self {
-        products: [WIDE64, TILES, TILES, SHUFFLED16, BLOCKS, GEMV_SUBGROUPS],
-        attention: AttentionTuning::INTEGRATED,
-        groups: 64,
-        ..Self::DISCRETE
-    };
+    const INTEGRATED: Self = Self { attention: AttentionTuning::INTEGRATED, slabs: 1, groups: 64, ..Self::DISCRETE };
     /// From `wgtensor tune` on lavapipe, except for small products. The fastest shader for those takes a
     /// second longer to compile, and saves a fraction of a millisecond.
     const SOFTWARE: Self = Self {
         products: [SHUFFLED32, SHUFFLED32, TILES, SHUFFLED16, SHUFFLED16, GEMV_SUBGROUPS],
+        matrix_columns: 0,
         attention: AttentionTuning::SOFTWARE,
         groups: 4,
         team: 8,
@@ -332,6 +336,8 @@ impl Tuning {
         let product = |((column, workloads), shader)| Cell::new(column, shader, PRODUCT_SHADERS, workloads);
         let mut cells = Vec::from_iter(shapes.zip(&mut self.products).map(product));
         cells.extend([
+            Cell::new("matrices", &mut self.matrix_columns, [("off", 0), ("32", 32), ("64", 64)], HALF_TILES),
+            Cell::number("slabs", &mut self.slabs, [1, 2], LARGE),
             Cell::new("rows", &mut self.rows, TEAM_VARIANTS, ROWS),
             Cell::number("share", &mut self.share, [2, 4, 8, 16], ROWS),
             Cell::new("f16", &mut self.f16, [("off", false), ("on", true)], HALF_LOADS),
@@ -379,7 +385,15 @@ impl Tuning {
             TeamVariant::Subgroups if !has_subgroups => TeamVariant::Barriers,
             other => other,
         };
-        Self { products, attention: self.attention.within(features), rows, f16: self.f16 && features.f16, ..self }
+        let matrix_columns = if features.matrices.is_some() { self.matrix_columns } else { 0 };
+        Self {
+            products,
+            matrix_columns,
+            attention: self.attention.within(features),
+            rows,
+            f16: self.f16 && features.f16,
+            ..self
+        }
     }
 
     pub fn product_shader(&self, class: ShapeClass) -> ProductShader {

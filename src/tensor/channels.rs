@@ -1,9 +1,9 @@
-//! Views of channels-last images: `[batch, channels, spatial..]` tensors whose channels are innermost in memory, as the
-//! CPU's kernels prefer.
+//! Views of channels-last images: `[batch, channels, spatial..]` tensors whose channels are innermost in memory, as
+//! most convolutions' kernels prefer.
 
 use super::Tensor;
 use crate::Result;
-use crate::layout::channels_last;
+use crate::layout::{Layout, channels_last};
 
 impl Tensor {
     /// The image permuted to `[batch, spatial.., channels]`, if it is channels-last in memory.
@@ -20,7 +20,15 @@ impl Tensor {
 
     /// The same image, dense and channels-last in memory. It copies only if the image is not so already.
     pub(super) fn to_channels_last(&self) -> Result<Tensor> {
-        Ok(self.by_pixel().contiguous()?.with_channels_second())
+        self.dense_in_order(&channels_last(self.rank()))
+    }
+
+    /// The same tensor with no gaps, and with its axes in memory in `order`, outermost first. It copies only if the
+    /// tensor is not so already.
+    pub(super) fn dense_in_order(&self, order: &[usize]) -> Result<Tensor> {
+        let permuted = self.viewed(self.layout().select(order.iter().copied())).contiguous()?;
+        let layout = Layout::dense_in_order(self.spec.shape().clone(), order);
+        Ok(permuted.viewed(Layout { offset: permuted.layout().offset, ..layout }))
     }
 
     fn by_pixel(&self) -> Tensor {

@@ -100,8 +100,8 @@ impl Tensor {
             return run(op, &[self]);
         };
         // Treating the channels as one more spatial axis, with a window of size 1, keeps them last in the result.
-        let still = WindowAxis { kernel: 1, stride: 1, dilation: 1, padding: [0, 0] };
-        let (pixels, window_axes) = (pixels.unsqueeze(1)?, window_axes.into_iter().chain([still]).collect());
+        let (pixels, window_axes) =
+            (pixels.unsqueeze(1)?, window_axes.into_iter().chain([WindowAxis::STILL]).collect());
         let op = op::Pool { window_axes, pooling }.into_op(name, &pixels.spec, ceil_mode)?;
         Ok(run(op, &[&pixels])?.squeeze(1)?.with_channels_second())
     }

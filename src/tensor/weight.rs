@@ -6,6 +6,7 @@ use super::Tensor;
 use crate::device::Waiting;
 use crate::error::ensure;
 use crate::layout::Layout;
+use crate::op::Conv;
 use crate::{DType, Device, Result};
 
 /// The `[out, in]` matrix of a linear layer or an embedding table, in the form that its device multiplies fastest.
@@ -51,6 +52,13 @@ impl Weight {
 
     /// The filters `[out, in / groups, kernel..]` of a convolution. A matrix is filters with no kernel, in one group.
     pub(crate) fn of_filters(mut tensor: Tensor, groups: usize) -> Result<Self> {
+        if tensor.rank() > 2 && !tensor.device().runs_on_host() {
+            // Without room for both orders, the filters stay as they are, and each convolution copies them.
+            match tensor.dense_in_order(&Conv::filter_order(tensor.shape(), groups)) {
+                Err(fault) if fault.is_out_of_memory() => {}
+                reordered => tensor = reordered?,
+            }
+        }
         // A view of part of a buffer would keep all of it alive.
         let whole = Layout::dense_in_order(tensor.spec.shape().clone(), &tensor.layout().memory_order());
         let buffer_bytes = tensor.storage.buffer(Waiting::Allowed)?.bytes;

@@ -4,19 +4,21 @@
 use ndarray::s;
 
 use super::test_device::{Compiled, TestDevice};
+use super::windows::{CASE, Case};
 use crate::op::tuning::{Class, Features, ShapeClass, Tuning};
 use crate::op::{Epilogue, Function};
 use crate::testing::check_close;
 use crate::{Conv, DType, Device, Result, Tensor};
 
-/// Each candidate's name, and the text that identifies its shader.
-const KERNELS: [(&str, &[&str]); 9] = [
+/// Each candidate's name, and the text that identifies its shader. `tiles.rs` tests the sizes of the wide tiles.
+const KERNELS: [(&str, &[&str]); 10] = [
     ("tiles", &["fn slab_product"]),
-    ("wide64", &["fn staged_block", "SIDE = 8u"]),
-    ("wide128", &["fn staged_block", "SIDE = 16u"]),
-    ("blocks", &["fn plus_step", "MEMBERS = 1u"]),
-    ("shuffled16", &["fn plus_step", "MEMBERS = 4u", "subgroupShuffleXor"]),
-    ("shuffled32", &["fn plus_step", "MEMBERS = 8u", "subgroupShuffleXor"]),
+    ("wide32", &["fn stage_block"]),
+    ("wide64", &["fn stage_block"]),
+    ("wide128", &["fn stage_block"]),
+    ("blocks", &["fn plus_step", "TILE_ROWS = 4u"]),
+    ("shuffled16", &["fn plus_step", "TILE_ROWS = 16u", "subgroupShuffleXor"]),
+    ("shuffled32", &["fn plus_step", "TILE_ROWS = 32u", "subgroupShuffleXor"]),
     ("dots", &["fn matmul_dots"]),
     ("gemv", &["fn matmul_gemv", "fn team_combine"]),
     ("gemv-subgroups", &["fn matmul_gemv", "subgroupShuffleXor"]),
@@ -37,8 +39,8 @@ pub(crate) fn forcing(kernel: &str) -> String {
 
 /// A device, and each shader that it has compiled.
 pub(super) struct Subject {
-    device: Device,
-    compiled: Compiled,
+    pub device: Device,
+    pub compiled: Compiled,
     /// Whether to leave out most cases, as an adapter takes long to compile each.
     is_brief: bool,
 }
@@ -50,11 +52,12 @@ impl Subject {
     }
 
     fn checked(changes: &str) -> Self {
-        Self::new(TestDevice::checked().limits(|limits| limits.tuning = Tuning::PLAIN.with(changes).unwrap()), false)
+        let device = TestDevice::checked().ordering_as_wgpu();
+        Self::new(device.limits(|limits| limits.tuning = Tuning::PLAIN.with(changes).unwrap()), false)
     }
 
     /// Whether one of the compiled shaders contains all of `marks`.
-    fn has_compiled(&self, marks: &[&str]) -> bool {
+    pub fn has_compiled(&self, marks: &[&str]) -> bool {
         self.compiled.lock().unwrap().iter().any(|shader| marks.iter().all(|mark| shader.source.text().contains(mark)))
     }
 
@@ -85,14 +88,19 @@ pub(super) fn exact_values(shape: &[usize], seed: usize, unit: f32, dtype: DType
 
 /// How a batch of matrices lies in memory.
 #[derive(Clone, Copy, Debug)]
-enum Order {
+pub(super) enum Order {
     Rows,
     Columns,
     /// Backwards along one axis, with gaps along the other, and from an odd offset.
     Scattered,
 }
 
-fn matrices([batch, rows, columns]: [usize; 3], order: Order, dtype: DType, device: &Device) -> Result<Tensor> {
+pub(super) fn matrices(
+    [batch, rows, columns]: [usize; 3],
+    order: Order,
+    dtype: DType,
+    device: &Device,
+) -> Result<Tensor> {
     let of = |shape: &[usize]| exact_values(shape, rows, 0.25, dtype, device);
     match order {
         Order::Rows => of(&[batch, rows, columns]),
@@ -147,6 +155,8 @@ fn check_kernel(subject: &Subject, (kernel, marks): (&str, &[&str])) {
         });
     }
     subject.assert_compiled(&[&["fn conv_tiles"], marks].concat());
+    Case { outputs: 38, groups: 2, ..CASE }.check(subject);
+    assert_eq!(subject.has_compiled(&["fn channel_vectors"]), kernel != "tiles");
 }
 
 fn check_rows(subject: &Subject, (style, marks): (&str, &[&str])) {
@@ -227,7 +237,7 @@ fn each_column_picks_for_its_own_shapes_alone() {
             let subject = Subject::new(TestDevice::idle().limits(|limits| limits.tuning = tuning), true);
             let zeros = |shape| Tensor::zeros(shape, DType::F32, &subject.device).unwrap();
             drop(zeros([batch, m, 8]).matmul(&zeros([batch, 8, n])).unwrap());
-            assert_eq!(subject.has_compiled(&["fn staged_block"]), class == column, "{name} and {:?}", [batch, m, n]);
+            assert_eq!(subject.has_compiled(&["fn stage_block"]), class == column, "{name} and {:?}", [batch, m, n]);
         }
     }
 }
@@ -239,12 +249,19 @@ fn a_row_needs_no_feature_that_the_adapter_lacks_and_a_change_that_does_is_refus
         let row = format!("{:?}", Tuning::of(class, bare, "").unwrap());
         let needs = ["true", "Subgroups", "Registers(4)", "Registers(8)"];
         assert!(!needs.iter().any(|need| row.contains(need)), "{row}");
-        for change in ["f16=on", "large=shuffled16", "gemv=gemv-subgroups", "attention-shuffles=on", "rows=subgroups"] {
+        for change in [
+            "f16=on",
+            "matrices=32",
+            "large=shuffled16",
+            "gemv=gemv-subgroups",
+            "attention-shuffles=on",
+            "rows=subgroups",
+        ] {
             assert!(Tuning::of(class, bare, change).unwrap_err().contains("the adapter lacks"));
         }
     }
     assert!(Tuning::PLAIN.with("huge=tiles").unwrap_err().contains("large, medium"));
-    assert!(Tuning::PLAIN.with("large").unwrap_err().contains("tiles, wide64"));
+    assert!(Tuning::PLAIN.with("large").unwrap_err().contains("tiles, wide32"));
 }
 
 #[cfg(feature = "wgpu")]
@@ -260,7 +277,7 @@ mod on_an_adapter {
 
     fn open(tuning: &str) -> Result<Subject> {
         let backend = Wgpu::open(&adapters()[0], GpuOptions { tuning, ..GpuOptions::default() })?;
-        Ok(Subject::new(TestDevice::on(Box::new(backend)), !tests::is_full_run()))
+        Ok(Subject::new(TestDevice::on(Box::new(backend)).ordering_as_wgpu(), !tests::is_full_run()))
     }
 
     fn check_each(wanted: impl Fn(&str, &[&str]) -> bool) {
@@ -286,8 +303,9 @@ mod on_an_adapter {
 
     #[test]
     fn each_candidate_is_taken_and_right() {
-        // The op suite already runs the plain candidates, on a portable device.
-        check_each(|name, _| !["tiles", "dots", "plain"].contains(&name));
+        // The op suite already runs the plain candidates, on a portable device. Such small products take the same
+        // wide tile whatever its limit.
+        check_each(|name, _| !["tiles", "dots", "plain", "wide32", "wide64"].contains(&name));
     }
 
     #[test]

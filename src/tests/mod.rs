@@ -9,9 +9,11 @@ mod loose;
 mod overwriting;
 mod private_ops;
 pub(crate) mod test_device;
+mod tiles;
 mod translation;
 pub(crate) mod variants;
 mod vectors;
+mod windows;
 
 use std::io::Write;
 use std::process::Command;

@@ -9,7 +9,7 @@ use crate::backend::cpu::threads::Threads;
 use crate::backend::cpu::{Cpu, Mode};
 use crate::backend::{Auditor, Backend, Dispatch, Executable, Memory, Readback};
 use crate::kernel::Shader;
-use crate::op::Limits;
+use crate::op::{Conv, Limits, Op};
 use crate::{Device, Result};
 
 pub(crate) type Compiled = Arc<Mutex<Vec<Arc<Shader>>>>;
@@ -21,6 +21,7 @@ pub(crate) struct TestDevice {
     on_compile: Box<OnCompile>,
     on_launch: Box<dyn Fn() -> Result<()> + Send + Sync>,
     runs: bool,
+    orders_as_wgpu: bool,
 }
 
 impl TestDevice {
@@ -31,6 +32,7 @@ impl TestDevice {
             on_compile: Box::new(Arc::clone),
             on_launch: Box::new(|| Ok(())),
             runs: true,
+            orders_as_wgpu: false,
         }
     }
 
@@ -51,6 +53,11 @@ impl TestDevice {
     /// `before` runs ahead of each launch, and may fail it.
     pub fn on_launch(self, before: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
         Self { on_launch: Box::new(before), ..self }
+    }
+
+    /// Gives results the orders in memory that wgpu gives them. Otherwise they are all row-major.
+    pub fn ordering_as_wgpu(self) -> Self {
+        Self { orders_as_wgpu: true, ..self }
     }
 
     pub fn limits(mut self, change: impl FnOnce(&mut Limits)) -> Self {
@@ -82,6 +89,14 @@ impl TestDevice {
 impl Backend for TestDevice {
     fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    fn keeps_memory_order(&self) -> bool {
+        self.orders_as_wgpu
+    }
+
+    fn prefers_channels_last(&self, convolution: &Op) -> bool {
+        self.orders_as_wgpu && Conv::suits_channels_last(convolution)
     }
 
     fn alloc(&self, bytes: u64) -> Result<Memory> {

@@ -61,13 +61,15 @@ fn every_variant_fits_the_default_limits_and_a_plain_one_needs_no_optional_featu
         let shared: u32 = shared
             .map(|(_, variable)| module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16))
             .sum();
+        // Some tiles are taken only where they fit, as `tiles.rs` checks. NVIDIA's limit is 48 KiB, and WebGPU's default
+        // is 16 KiB.
+        let room = match shader.source.text().contains("fn stage_block") {
+            _ if uses_matrices(shader) => 48 << 10,
+            true => 16 << 10,
+            false => Limits::MIN_WORKGROUP_BYTES,
+        };
         let needs = [
-            // The tiles of cooperative matrices follow the device's limit, and NVIDIA's is 48 KiB.
-            (
-                "bytes of workgroup memory",
-                shared,
-                if uses_matrices(shader) { 48 << 10 } else { Limits::MIN_WORKGROUP_BYTES },
-            ),
+            ("bytes of workgroup memory", shared, room),
             ("invocations", shader.entry().workgroup_size.iter().product(), 256),
             ("storage buffers", shader.writable.len() as u32, 8),
             // WebGPU allows more, but this is what a CUDA kernel's parameters hold.

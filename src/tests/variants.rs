@@ -11,6 +11,7 @@ use ndarray::s;
 use super::DTYPES;
 use super::candidates::forcing;
 use super::test_device::TestDevice;
+use super::tiles;
 use crate::kernel::Shader;
 use crate::op::tuning::{Class, Tuning};
 use crate::op::{self, Epilogue, Function, UndefinedRows, WindowAxis};
@@ -54,11 +55,20 @@ pub(crate) fn library_shaders() -> Vec<Arc<Shader>> {
                     for (dtype, size) in [(DType::F32, 41), (DType::F16, 40)] {
                         Samples { dtype, device: device.clone() }.candidate(size).unwrap();
                     }
+                    if value.starts_with("wide") {
+                        Samples { dtype: DType::F32, device: device.clone() }.large_products().unwrap();
+                    }
                 }));
             }
         }
         shaders.extend(super::attention::shaders());
         shaders.extend(vector_shaders());
+        for gpu in [tiles::NVIDIA, tiles::APPLE] {
+            let tuning = Tuning::PLAIN.with("f16=on,matrices=32,large=wide128").unwrap();
+            shaders.extend(compiled_on(tiles::lowering(gpu, tuning), |device| {
+                Samples { dtype: DType::F16, device: device.clone() }.large_products().unwrap();
+            }));
+        }
         shaders.sort_by_key(|shader| shader.id);
         shaders.dedup_by_key(|shader| shader.id);
         shaders
@@ -81,7 +91,11 @@ pub(crate) fn vector_shaders() -> Vec<Arc<Shader>> {
 }
 
 fn compiled_by(tuning: Tuning, work: impl FnOnce(&Device)) -> Vec<Arc<Shader>> {
-    let (device, seen) = TestDevice::idle().limits(|limits| limits.tuning = tuning).open_recording();
+    compiled_on(TestDevice::idle().ordering_as_wgpu().limits(|limits| limits.tuning = tuning), work)
+}
+
+fn compiled_on(device: TestDevice, work: impl FnOnce(&Device)) -> Vec<Arc<Shader>> {
+    let (device, seen) = device.open_recording();
     work(&device);
     std::mem::take(&mut *seen.lock().unwrap())
 }
@@ -205,6 +219,7 @@ impl Samples {
         lower(self.tensor([size])?.linear(&by_rows, None));
         let image = self.tensor([1, 4, 300, size])?;
         lower(image.conv2d(&self.tensor([8, 4, 3, 3])?, None, Conv::default()));
+        lower(image.conv2d(&self.tensor([64, 4, 3, 3])?, None, Conv::default()));
         let (rows, weight) = (self.tensor([2, 400])?, self.tensor([400])?);
         lower_all([rows.softmax(1), rows.layer_norm(&weight, None, 0.1), rows.sum(1)]);
         let line = self.tensor([4096])?;
@@ -221,7 +236,19 @@ impl Samples {
         Ok(())
     }
 
+    /// Products that take the largest tiles.
+    fn large_products(&self) -> Result<()> {
+        lower(self.tensor([2048, 64])?.matmul(&self.tensor([64, 2048])?));
+        let image = self.tensor([2, 128, 128, 8])?.permute([0, 3, 1, 2])?;
+        lower(image.conv2d(&self.tensor([128, 8, 3, 3])?, None, Conv::default()));
+        Ok(())
+    }
+
     fn images(&self) -> Result<()> {
+        for image in [self.tensor([1, 8, 9, 9])?, self.tensor([1, 9, 9, 8])?.permute([0, 3, 1, 2])?] {
+            lower(image.conv2d(&self.tensor([8, 1, 3, 3])?, Some(&self.tensor([8])?), Conv::default().groups(8)));
+            lower_all([image.max_pool2d(Pool::new(2)), image.avg_pool2d(Pool::new(2))]);
+        }
         for (channels, filters) in [(3, 1), (3, 8), (4, 8), (3, 40), (4, 40), (8000, 8)] {
             let (x, bias) = (self.tensor([1, channels, 9, 9])?, self.tensor([filters])?);
             let (weight, swapped) = (self.tensor([filters, channels, 3, 3])?, self.tensor([channels, filters, 3, 3])?);

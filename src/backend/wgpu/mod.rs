@@ -55,7 +55,7 @@ use super::clock::Clock;
 use super::{Backend, Dispatch, Executable, Memory, Readback, portable};
 use crate::error::ensure;
 use crate::kernel::Shader;
-use crate::op::Limits;
+use crate::op::{Conv, Limits, Op};
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -283,6 +283,14 @@ impl Drop for Wgpu {
 impl Backend for Wgpu {
     fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    fn keeps_memory_order(&self) -> bool {
+        true
+    }
+
+    fn prefers_channels_last(&self, convolution: &Op) -> bool {
+        Conv::suits_channels_last(convolution)
     }
 
     fn alloc(&self, bytes: u64) -> Result<Memory> {

@@ -78,6 +78,8 @@ pub(crate) enum Format {
     HalfBits,
     /// F16 that is only read, as WGSL's `f16`, which is an optional feature.
     NativeF16,
+    /// As [`Self::NativeF16`], but a load gives the `f16` itself.
+    UnwidenedF16,
 }
 
 impl From<DType> for Format {
@@ -101,7 +103,7 @@ impl Format {
         match self {
             Self::Value(dtype) => dtype.widened().into(),
             Self::HalfBits => DType::U32.into(),
-            Self::NativeF16 => DType::F32.into(),
+            Self::NativeF16 | Self::UnwidenedF16 => DType::F32.into(),
         }
     }
 
@@ -109,6 +111,7 @@ impl Format {
     pub fn wgsl(self) -> &'static str {
         match self {
             Self::Value(DType::F32 | DType::F16 | DType::BF16) | Self::NativeF16 => "f32",
+            Self::UnwidenedF16 => "f16",
             Self::Value(DType::F64) => "f64",
             Self::Value(DType::I32 | DType::I8) => "i32",
             Self::Value(DType::U32 | DType::U8) | Self::HalfBits => "u32",

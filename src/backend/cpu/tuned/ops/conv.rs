@@ -65,7 +65,8 @@ impl TunedOp<'_> {
     pub fn conv(&self, family: &op::Conv) -> Option<Result<()>> {
         let geometry = geometry(family, self.inputs[0].layout, self.output.layout);
         if family.channels_last {
-            self.conv_channels_last(family, geometry)
+            // An op that falls back from a GPU has the order that the GPU preferred.
+            geometry.can_be_padded().then(|| self.conv_channels_last(family, geometry))?
         } else {
             self.conv_planar(family, geometry)
         }
