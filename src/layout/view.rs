@@ -106,22 +106,20 @@ impl Layout {
             self.rank()
         );
         let mut sliced = self.clone();
-        let (mut shape, mut strides) = (Vec::new(), Vec::new());
-        let mut axis = 0;
-        for item in items {
-            let (size, stride) = match *item {
-                SliceInfoElem::NewAxis => (1, 0),
-                _ => {
-                    sliced = sliced.slice_axis(op, axis, item, &self.shape)?;
-                    axis += 1;
-                    (sliced.shape[axis - 1], sliced.strides[axis - 1])
-                }
-            };
-            if !item.is_index() {
-                shape.push(size);
-                strides.push(stride);
+        for (axis, item) in items.iter().filter(|item| !item.is_new_axis()).enumerate() {
+            if !matches!(item, SliceInfoElem::Slice { start: 0, end: None, step: 1 }) {
+                sliced = sliced.slice_axis(op, axis, item, &self.shape)?;
             }
         }
+        if items.iter().all(SliceInfoElem::is_slice) {
+            return Ok(sliced);
+        }
+        let mut axes = sliced.axes();
+        let kept = |item: &SliceInfoElem| match item {
+            SliceInfoElem::NewAxis => Some((1, 0)),
+            _ => axes.next().filter(|_| item.is_slice()),
+        };
+        let (shape, strides): (Vec<_>, Vec<_>) = items.iter().filter_map(kept).unzip();
         Ok(Self { shape: checked_shape(op, &shape)?, strides: strides.into_iter().collect(), offset: sliced.offset })
     }
 

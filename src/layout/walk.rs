@@ -18,11 +18,16 @@ impl Walk {
 
     /// Drops the axes of size 1, and merges adjacent axes that are contiguous with each other in every view.
     pub fn new(views: &[&Layout]) -> Self {
-        debug_assert!(views.len() <= Self::VIEWS && views.iter().all(|view| view.shape == views[0].shape));
+        debug_assert!(views.iter().all(|view| view.shape == views[0].shape));
+        Self::along(views, 0..views.first().map_or(0, |view| view.rank()))
+    }
+
+    /// As [`Self::new`], over only these axes, in this order.
+    pub fn along(views: &[&Layout], axes: impl IntoIterator<Item = usize>) -> Self {
+        debug_assert!(views.len() <= Self::VIEWS);
         let origin = std::array::from_fn(|slot| views.get(slot).map_or(0, |view| view.offset));
-        let shape = views.first().map_or(&[][..], |view| &view.shape);
         let strides = |axis: usize| std::array::from_fn(|slot| views.get(slot).map_or(0, |view| view.strides[axis]));
-        Self { origin, ..Self::from_axes(shape.iter().enumerate().map(|(axis, &size)| (size, strides(axis)))) }
+        Self { origin, ..Self::from_axes(axes.into_iter().map(|axis| (views[0].shape[axis], strides(axis)))) }
     }
 
     /// As [`Self::new`], from each axis's size and strides, for views that start at 0.

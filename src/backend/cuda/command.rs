@@ -36,7 +36,7 @@ pub(super) struct Launch {
 }
 
 /// The bytes of a kernel's arguments, each of which starts at a multiple of 8.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default)]
 pub(super) struct Arguments {
     pub values: Vec<u64>,
     /// Where each argument starts in `values`.

@@ -43,11 +43,11 @@ impl Chain {
     pub(super) fn lower(&self, op: &Op, plan: &mut Plan) {
         // Invocations follow the output through memory, whatever the order of its axes.
         let order = op.outputs[0].layout.memory_order();
-        let in_order = |spec: &Spec| spec.layout.select(order.iter().copied());
-        let output = &op.outputs[0].viewed(in_order(&op.outputs[0]));
-        let inputs: ArrayVec<Layout, { Self::MAX_INPUTS }> = op.inputs.iter().map(in_order).collect();
-        let views: ArrayVec<&Layout, { Self::MAX_INPUTS + 1 }> = [&output.layout].into_iter().chain(&inputs).collect();
-        let walks: ArrayVec<Walk, 2> = views.chunks(Walk::VIEWS).map(Walk::new).collect();
+        let output = &op.outputs[0].viewed(op.outputs[0].layout.select(order.iter().copied()));
+        let views: ArrayVec<&Layout, { Self::MAX_INPUTS + 1 }> =
+            op.outputs.iter().chain(&op.inputs).map(|spec| &spec.layout).collect();
+        let mut walks = ArrayVec::<Walk, 2>::new();
+        walks.extend(views.chunks(Walk::VIEWS).map(|views| Walk::along(views, order.iter().copied())));
         if self.is_copy()
             && let Some(launch) = transpose::launch(&plan.limits, output, &walks[0])
         {
@@ -105,18 +105,17 @@ impl Chain {
         for index in 0..2 {
             launch = launch.param_vec4(walks.get(index).map_or([0; 4], |walk| inner(walk).1));
         }
-        for index in 0..Chain::MAX_CONSTANTS {
-            let bits = self.constants.get(index).copied().unwrap_or(0);
-            launch = launch.param(bits as u32).param((bits >> 32) as u32);
-        }
-        for mut walk in walks {
+        let end = launch.params.len() + 2 * Chain::MAX_CONSTANTS;
+        launch.params.extend(self.constants.iter().flat_map(|&bits| [bits as u32, (bits >> 32) as u32]));
+        launch.params.resize(end, 0);
+        for walk in &mut walks {
             if let (Indexing::Rows, Some((size, strides))) = (indexing, walk.axes.last_mut()) {
                 (*size, *strides) = (*size / columns, strides.map(|stride| stride * columns as isize));
                 if *size == 1 {
                     walk.axes.pop();
                 }
             }
-            launch = launch.param_walk(&walk);
+            launch = launch.param_walk(walk);
         }
         let work = memory_work(len) * (views.len() + self.steps.len() / 2) as u64;
         plan.push(match indexing {

@@ -39,17 +39,17 @@ pub(super) fn type_code(dtype: Option<DType>) -> isize {
 /// A kernel, and the arguments that have been added so far, in the order of its parameters.
 pub(super) struct KernelLaunch {
     kernel: Specialisation,
-    /// The arguments' bytes, each argument aligned to 8. The first is `first_block`.
-    values: ArrayVec<u64, 80>,
-    /// Where each argument starts in `values`.
-    starts: ArrayVec<usize, 16>,
+    /// The first is `first_block`.
+    arguments: Arguments,
     /// The grid is cut only at multiples of this many blocks.
     group: usize,
 }
 
 impl KernelLaunch {
     pub fn new(kernel: Specialisation) -> Self {
-        Self { kernel, values: ArrayVec::new(), starts: ArrayVec::new(), group: 1 }.number(0)
+        // These capacities are enough for any kernel, so the vectors never reallocate.
+        let arguments = Arguments { values: Vec::with_capacity(80), starts: Vec::with_capacity(16) };
+        Self { kernel, arguments, group: 1 }.number(0)
     }
 
     /// Keeps each run of `group` blocks in one launch.
@@ -58,14 +58,15 @@ impl KernelLaunch {
     }
 
     pub fn structure(mut self, words: &[u32]) -> Self {
-        self.starts.push(self.values.len());
+        let Arguments { values, starts } = &mut self.arguments;
+        starts.push(values.len());
         let pair = |pair: &[u32]| u64::from(pair[0]) | u64::from(*pair.get(1).unwrap_or(&0)) << 32;
-        self.values.extend(words.chunks(2).map(pair));
+        values.extend(words.chunks(2).map(pair));
         self
     }
 
     pub fn pointer(self, address: u64) -> Self {
-        self.structure(&words(&[address], &[]))
+        self.structure(&[address as u32, (address >> 32) as u32])
     }
 
     pub fn number(self, value: usize) -> Self {
@@ -100,7 +101,7 @@ impl KernelLaunch {
                 (backend as &dyn Any).downcast_ref().map_or(Ok(()), |cuda| load(cuda, &kernel).map(drop))
             };
             dry_run.note_kernel(hash_of(kernel), Box::new(compile));
-            dry_run.note_launch(hash_of((kernel, blocks, &self.values)));
+            dry_run.note_launch(hash_of((kernel, blocks, &self.arguments.values)));
             return Ok(());
         }
         let (cuda, kernel) = (bound.cuda, load(bound.cuda, &self.kernel)?);
@@ -108,9 +109,10 @@ impl KernelLaunch {
         let most = (cuda.limits.work_budget / block_work).clamp(1, i32::MAX as u64) as usize;
         let most = (most - most % self.group).max(self.group);
         for first in (0..blocks).step_by(most) {
-            self.values[0] = first as u64;
-            let arguments = Arguments { values: self.values.to_vec(), starts: self.starts.to_vec() };
+            self.arguments.values[0] = first as u64;
             let count = most.min(blocks - first);
+            let is_last = first + count == blocks;
+            let arguments = if is_last { std::mem::take(&mut self.arguments) } else { self.arguments.clone() };
             let (grid, work) = ([count as u32, 1, 1], block_work * count as u64);
             // SAFETY: these blocks are among those for which the caller guarantees the arguments.
             unsafe { cuda.launch_kernel(&kernel, grid, self.kernel.threads as u32, arguments, work)? };

@@ -28,12 +28,12 @@ impl<'a> Product<'a> {
         let rows = columns - 1;
         let residual = epilogue.residual.map(|input| &inputs[input]);
         let batch = [&inputs[0], &inputs[1], residual.unwrap_or(&inputs[0]), &bound.op.outputs[0]];
-        let batch = batch.map(|spec| spec.layout.select(0..rows));
+        let batch = batch.map(|spec| &spec.layout);
         Self {
             bound,
             a: Lines::new(&inputs[0], rows, columns, 0),
             b: Lines::new(&inputs[1], columns, rows, 1),
-            batch: Walk::new(&batch.each_ref()),
+            batch: Walk::along(&batch, 0..rows),
             epilogue,
             residual_strides: [rows, columns].map(|axis| residual.map_or(0, |spec| spec.layout.strides[axis])),
         }
