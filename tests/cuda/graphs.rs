@@ -337,7 +337,8 @@ pub fn the_graphs_are_bounded_and_go_with_their_device() -> Outcome {
     cuda()?.run(|| {
         let mut counter = Counter::new(&open()?)?;
         for steps in STEPS..STEPS + 40 {
-            (0..WARM_UP).try_for_each(|_| counter.run(steps))?;
+            // That is often enough for its graphs to pay.
+            (0..WARM_UP + 8).try_for_each(|_| counter.run(steps))?;
         }
         let alive =
             |calls: Calls| calls.count("cuGraphInstantiateWithFlags") as i32 - calls.count("cuGraphExecDestroy") as i32;
@@ -345,6 +346,26 @@ pub fn the_graphs_are_bounded_and_go_with_their_device() -> Outcome {
         counter.advance(STEPS)?;
         drop(counter);
         assert_eq!(alive(Calls::take()), -32 * 4);
+        Ok(())
+    })
+}
+
+/// A server whose requests have many lengths would otherwise spend more on captures than its graphs save.
+pub fn runs_that_are_forgotten_before_their_graphs_pay_stop_being_captured() -> Outcome {
+    cuda()?.run(|| {
+        let mut counter = Counter::new(&open()?)?;
+        // Each length ends with another kernel, so that no run is the start of another.
+        let mut serve = |steps: usize, times: usize| {
+            Calls::take();
+            for _ in 0..times {
+                counter.advance(steps)?;
+                counter.value.add(&counter.value)?.to_vec::<u32>()?;
+            }
+            Result::<usize>::Ok(Calls::take().count("cuGraphInstantiateWithFlags"))
+        };
+        let captures = (12..60).rev().map(|steps| serve(steps, WARM_UP)).collect::<Result<Vec<_>>>()?;
+        assert!(captures[0] == 4 && captures[40..] == [0; 8], "{captures:?}");
+        assert_eq!(serve(70, 65)?, 4);
         Ok(())
     })
 }

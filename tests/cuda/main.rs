@@ -111,6 +111,7 @@ fn main() -> std::process::ExitCode {
         graphs::a_trace_and_an_async_read_see_the_held_commands,
         graphs::threads_that_share_a_device_replay_and_wait_at_once,
         graphs::the_graphs_are_bounded_and_go_with_their_device,
+        graphs::runs_that_are_forgotten_before_their_graphs_pay_stop_being_captured,
         graphs::a_graph_keeps_to_the_work_budget,
         graphs::graphs_can_be_turned_off_and_need_no_newer_driver,
         graphs::every_kernel_starts_early_on_sm_90_and_none_before,

@@ -12,6 +12,7 @@ use super::probe::Functions;
 use crate::Result;
 
 /// A wait polls for this long before it blocks, since a sleeping thread wakes some tens of microseconds late.
+/// That is then under one percent of the wait.
 const SPIN: Duration = Duration::from_millis(20);
 
 /// A CUDA event, which marks a point in a stream's work.

@@ -14,6 +14,12 @@ use crate::cache::hash_of;
 
 /// The most runs that a stream remembers. A new one replaces the one that was seen longest ago.
 const MAX_RUNS: usize = 32;
+/// The most commands in all of those runs, which bounds the memory of their graphs.
+const MAX_COMMANDS: usize = 16_384;
+/// About how many launches of a graph repay its capture. Chosen by reasoning, and not measured.
+const PAYING_LAUNCHES: usize = 8;
+/// The most sightings that a run must ever have before it is captured.
+const MAX_SIGHTINGS: usize = 64;
 /// A run that reaches this length with no wait ends by itself, at the end of the period that it is in. So it has fewer
 /// than twice as many commands.
 const LONG_RUN: usize = 2048;
@@ -25,7 +31,7 @@ const MAX_FAILURES: u32 = 3;
 /// Which runs are launched as graphs, and how they are cut.
 #[derive(Clone, Copy)]
 pub(super) struct Policy {
-    /// How often a run is launched directly first. It is at least 1, so that a launch which the driver refuses fails
+    /// How often, at least, a run is launched directly first. It is at least 1, so that a launch which the driver refuses fails
     /// its own op.
     pub sightings: usize,
     /// The number of commands that are launched directly at the start of each run.
@@ -39,6 +45,7 @@ pub(super) struct Policy {
 }
 
 impl Policy {
+    /// The numbers were chosen by reasoning, and not measured.
     pub const REPEATED: Self = Self { sightings: 2, head: 4, graphs: 4, min_segment: 8, growth: 130 };
     pub const NEVER: Self = Self { graphs: 0, ..Self::REPEATED };
     /// Replays even a single kernel, so that the tests of each op go through graphs.
@@ -47,6 +54,9 @@ impl Policy {
 
 pub(super) struct Runs {
     policy: Policy,
+    /// The sightings after which a run is replayed. It doubles when a run is forgotten before its graphs have paid, as
+    /// happens when a server's requests have more lengths than a stream remembers.
+    patience: usize,
     /// The shapes of the commands since the last transfer or wait.
     current: Vec<u64>,
     /// The length at which the current run ends, if it is a long one.
@@ -60,6 +70,8 @@ pub(super) struct Runs {
 struct Run {
     shapes: Vec<u64>,
     sightings: usize,
+    /// Its sightings when it began to be replayed.
+    replayed_from: Option<usize>,
     segments: Vec<Segment>,
 }
 
@@ -83,7 +95,14 @@ pub(super) struct Place<'a> {
 
 impl Runs {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, current: Vec::new(), end: None, known: VecDeque::new(), following: None }
+        Self {
+            policy,
+            patience: policy.sightings,
+            current: Vec::new(),
+            end: None,
+            known: VecDeque::new(),
+            following: None,
+        }
     }
 
     /// Adds a command to the current run. Returns its place, if the run is known and has a segment there.
@@ -98,7 +117,7 @@ impl Runs {
         self.current.push(shape);
         let has_diverged = self.following.map(|run| self.known[run].shapes.get(position) != Some(&shape));
         if has_diverged.unwrap_or(position == 0) {
-            let repeats = |run: &Run| run.sightings >= self.policy.sightings && run.shapes.starts_with(&self.current);
+            let repeats = |run: &Run| run.replayed_from.is_some() && run.shapes.starts_with(&self.current);
             self.following = self.known.iter().position(repeats);
         }
         let segment = self.known[self.following?].segments.iter_mut().find(|it| it.positions.contains(&position))?;
@@ -122,13 +141,28 @@ impl Runs {
             let mut run = known.and_then(|index| self.known.remove(index)).unwrap_or_else(|| Run {
                 shapes: self.current.clone(),
                 sightings: 0,
+                replayed_from: None,
                 segments: self.cut(self.current.len()),
             });
             run.sightings = run.sightings.saturating_add(1);
-            self.known.truncate(MAX_RUNS - 1);
+            run.replayed_from = run.replayed_from.or((run.sightings >= self.patience).then_some(run.sightings));
             self.known.push_front(run);
+            self.forget_oldest();
         }
         self.abandon();
+    }
+
+    /// Forgets runs until the rest are within bounds.
+    fn forget_oldest(&mut self) {
+        let commands = |known: &VecDeque<Run>| known.iter().map(|run| run.shapes.len()).sum::<usize>();
+        while self.known.len() > MAX_RUNS || commands(&self.known) > MAX_COMMANDS {
+            let launches = self.known.pop_back().and_then(|run| Some(run.sightings - run.replayed_from?));
+            self.patience = match launches {
+                None | Some(0) => self.patience,
+                Some(1..PAYING_LAUNCHES) => (2 * self.patience).min(MAX_SIGHTINGS),
+                Some(_) => (self.patience / 2).max(self.policy.sightings),
+            };
+        }
     }
 
     /// Ends the current run without remembering it.

@@ -106,7 +106,8 @@ impl Stream {
         let Some(overdue) = lock(&self.queue).overdue.clone() else {
             return Ok(());
         };
-        overdue.wait()?;
+        // The GPU has more batches to run meanwhile, so it costs nothing to wake late.
+        overdue.sleep()?;
         lock(&self.queue).overdue.take_if(|latest| Arc::ptr_eq(latest, &overdue));
         Ok(())
     }
