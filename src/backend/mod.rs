@@ -111,6 +111,11 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     fn compile(&self, shader: &Arc<Shader>) -> Result<Executable>;
 
+    /// Compiles now whatever else `program` needs for a dispatch that writes over one of its inputs.
+    fn compile_for_in_place(&self, _program: &Executable) -> Result<()> {
+        Ok(())
+    }
+
     /// The most work for one dispatch of `program`. It exceeds [`Limits::work_budget`] where the backend has measured
     /// that more is safe, and it may change at any time, so no result may depend on it.
     fn work_budget(&self, _program: &Executable) -> u64 {

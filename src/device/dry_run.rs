@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Device, Purpose};
 use crate::Result;
-use crate::backend::{Compilation, DryRun};
+use crate::backend::{Binding, Compilation, DryRun};
 use crate::cache::hash_of;
-use crate::op::{Plan, Variant};
+use crate::op::{Op, Plan, Variant};
 use crate::sync::{in_parallel, lock};
 
 /// Identifies what some ops launched. Ops with equal footprints do exactly the same work.
@@ -29,7 +29,7 @@ pub(super) struct Notes {
 
 enum Kernel {
     Tuned(Compilation),
-    Shader(&'static str, Variant),
+    Shader { op: &'static str, variant: Variant, is_in_place: bool },
 }
 
 impl DryRun for Notes {
@@ -44,13 +44,15 @@ impl DryRun for Notes {
 }
 
 impl Notes {
-    /// Takes the place of running the plan of the op with this name.
-    pub fn note_plan(&self, op: &'static str, plan: Plan) {
+    /// Takes the place of running an op's plan. `operands` are its inputs and then its outputs.
+    pub fn note_plan(&self, op: &Op, plan: Plan, operands: &[Binding]) {
+        let (inputs, outputs) = operands.split_at(op.inputs.len());
+        let is_in_place = inputs.iter().any(|input| outputs.iter().any(|output| output.memory.is(input.memory)));
         for launch in plan.launches {
             let groups: u64 = launch.dispatches(u64::MAX).map(|slice| u64::from(slice.grid[0] * slice.grid[1])).sum();
-            let kernel = hash_of(&launch.variant);
+            let kernel = hash_of((&launch.variant, is_in_place));
             self.note_launch(hash_of((kernel, &launch.params, groups)));
-            lock(&self.kernels).insert(kernel, Kernel::Shader(op, launch.variant));
+            lock(&self.kernels).insert(kernel, Kernel::Shader { op: op.name, variant: launch.variant, is_in_place });
         }
     }
 }
@@ -73,10 +75,13 @@ impl Device {
         let Some(notes) = self.dry_run() else { return Ok(Footprint::default()) };
         let mut kernels = Vec::from_iter(std::mem::take(&mut *lock(&notes.kernels)).into_values());
         // The tuned kernels take longest, so they start first.
-        kernels.sort_by_key(|kernel| matches!(kernel, Kernel::Shader(..)));
+        kernels.sort_by_key(|kernel| matches!(kernel, Kernel::Shader { .. }));
         let compile = |kernel: &Kernel| match (proceed()?, kernel) {
             ((), Kernel::Tuned(compilation)) => compilation(&*self.core.backend),
-            ((), Kernel::Shader(op, variant)) => self.program(op, variant).map(drop),
+            ((), Kernel::Shader { op, variant, is_in_place }) => {
+                let program = self.program(op, variant)?;
+                if *is_in_place { self.core.backend.compile_for_in_place(&program) } else { Ok(()) }
+            }
         };
         in_parallel(&kernels, compile).into_iter().collect::<Result<()>>()?;
         Ok(*lock(&notes.footprint))

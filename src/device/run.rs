@@ -187,7 +187,7 @@ impl Device {
         dispatch: &dyn Fn(&Dispatch) -> Result<()>,
     ) -> Result<()> {
         if let Some(notes) = self.dry_run() {
-            notes.note_plan(op.name, plan);
+            notes.note_plan(op, plan, operands);
             return Ok(());
         }
         let temporaries =

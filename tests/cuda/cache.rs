@@ -203,7 +203,8 @@ pub fn a_models_kernels_are_all_loaded_before_its_first_launch() -> Outcome {
     Err(test_support::Stop::NotBuilt("built without the `onnx` feature".into()))
 }
 
-/// That includes the tuned kernels and cuBLAS, and it is what lets several threads compile them.
+/// That is what lets several threads compile them. It includes the tuned kernels, cuBLAS, and the shader that applies an
+/// activation in place after it.
 #[cfg(feature = "onnx")]
 pub fn a_models_kernels_are_all_loaded_before_its_first_launch() -> Outcome {
     use test_support::graphs::Graph;
@@ -211,19 +212,23 @@ pub fn a_models_kernels_are_all_loaded_before_its_first_launch() -> Outcome {
     let folders = [mock_cuda::driver()?, mock_cuda::nvrtc(12)?, mock_cuda::cublas()?];
     with_libraries(&folders)?.run(|| {
         let graph = Graph::default().input("x", F32, &["rows", "16"]).constant("weights", &[0.5_f32; 256], &[16, 16]);
-        let graph = graph.op("MatMul", &["x", "weights"], "a").op("Softmax", &["a"], "b").op("Sqrt", &["b"], "c");
+        let graph = graph
+            .op("MatMul", &["x", "weights"], "product")
+            .op("Relu", &["product"], "a")
+            .op("Softmax", &["a"], "b")
+            .op("Sqrt", &["b"], "c");
         let graph = graph.op("ReduceSum", &["c"], "y").output("y", F32);
         let device = Device::builder().open("cuda:0")?;
-        let x = Tensor::from_slice(&[1.0_f32; 128], [8, 16], &device)?;
+        let x = Tensor::from_slice(&[1.0_f32; 16], [1, 16], &device)?;
         let model = wgtensor::onnx::Model::from_bytes(&graph.model(17).0, &device)?;
         assert_eq!(Calls::take().count("cublasLtCreate"), 1);
-        assert_eq!(model.run(&[("x", &x)])?["y"].to_vec::<f32>()?, [32.0]);
+        assert_eq!(model.run(&[("x", &x)])?["y"].to_vec::<f32>()?, [4.0]);
         let calls = Calls::take();
         let first_launch =
             calls.0.iter().position(|call| call.starts_with("cuLaunch") || call.starts_with("cublasLtMatmul "));
         let last_load = calls.0.iter().rposition(|call| call.starts_with("cuModuleLoadData"));
         assert!(calls.count("cuModuleLoadData") >= 3 && last_load < first_launch, "{calls:?}");
-        assert_eq!(calls.count("cuLaunchKernel") + calls.count("cublasLtMatmul"), 4, "{calls:?}");
+        assert_eq!(calls.count("cuLaunchKernel") + calls.count("cublasLtMatmul"), 5, "{calls:?}");
         Ok(())
     })
 }

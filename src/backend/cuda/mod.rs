@@ -162,6 +162,13 @@ impl Cuda {
         LoadedKernel::new(&self.stream, shader.source.name(), emit::KERNEL_NAME, &source)
     }
 
+    fn in_place_kernel<'a>(&self, program: &'a TranslatedShader) -> Result<&'a LoadedKernel> {
+        match program.in_place.get() {
+            Some(kernel) => Ok(kernel),
+            None => self.load_shader(&program.shader, true).map(|loaded| program.in_place.get_or_init(|| loaded)),
+        }
+    }
+
     /// Queues a kernel whose cost is `work`.
     ///
     /// # Safety
@@ -237,8 +244,12 @@ impl Backend for Cuda {
         Ok(Executable::new(Arc::new(TranslatedShader { shader: shader.clone(), kernel, in_place: OnceLock::new() })))
     }
 
+    fn compile_for_in_place(&self, program: &Executable) -> Result<()> {
+        self.in_place_kernel(program.get()?).map(drop)
+    }
+
     fn launch(&self, dispatch: &Dispatch) -> Result<()> {
-        let TranslatedShader { shader, kernel, in_place } = dispatch.program.get()?;
+        let program @ TranslatedShader { shader, kernel, .. } = dispatch.program.get()?;
         ensure!(
             dispatch.bindings.len() == shader.writable.len(),
             InvalidArgument,
@@ -250,11 +261,7 @@ impl Backend for Cuda {
         let bindings = || dispatch.bindings.iter().zip(&shader.writable);
         let is_written = |memory: &Memory| bindings().any(|(other, &writable)| writable && other.memory.is(memory));
         let is_in_place = bindings().any(|(binding, &writable)| !writable && is_written(binding.memory));
-        let kernel = match (is_in_place, in_place.get()) {
-            (false, _) => kernel,
-            (true, Some(kernel)) => kernel,
-            (true, None) => self.load_shader(shader, true).map(|loaded| in_place.get_or_init(|| loaded))?,
-        };
+        let kernel = if is_in_place { self.in_place_kernel(program)? } else { kernel };
         let threads = shader.entry().workgroup_size.iter().product();
         let (uniform, buffers) = (2 * (shader.uniform_bytes as usize).div_ceil(16).max(1), 2 * shader.writable.len());
         let mut values = Vec::with_capacity(uniform + buffers);
@@ -289,7 +296,7 @@ impl Backend for Cuda {
 
     fn pace(&self) -> Result<()> {
         let overdue = lock(&self.uploads).overdue();
-        overdue.map_or(Ok(()), |fence| fence.wait())?;
+        overdue.map_or(Ok(()), |fence| fence.sleep())?;
         self.stream.pace()
     }
 
