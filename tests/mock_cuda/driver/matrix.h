@@ -92,13 +92,12 @@ template <bool is_transposed> void load_matrices(unsigned* words, const uint16_t
 // The target holds NaNs from the start of the copy until the wait. So a missing wait gives a wrong answer, and so does a
 // copy that starts while another thread has yet to read the old data.
 inline void copy_async(char* shared, const char* global, bool is_inside) {
+    // The manual makes no exception for a copy that reads nothing.
+    require_16_byte_alignment(global);
     require_16_byte_alignment(shared);
     Fiber& thread = Block::running->thread();
     PendingCopy copy{shared, thread.committed_groups, {}};
-    if (is_inside) {
-        require_16_byte_alignment(global);
-        memcpy(copy.bytes, global, sizeof copy.bytes);
-    }
+    if (is_inside) memcpy(copy.bytes, global, sizeof copy.bytes);
     poison(shared, sizeof copy.bytes);
     thread.copies.push_back(copy);
 }

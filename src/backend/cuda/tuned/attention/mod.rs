@@ -118,7 +118,8 @@ fn argument(
     let mut argument = ArrayVec::from_iter(words(&[q, k, v, bound.output_address, partials, keep, added], &[]));
     for Spec { layout, .. } in [&inputs[0], &inputs[1], &inputs[2], inputs.get(3).unwrap_or(&inputs[0])] {
         argument.push(layout.offset as u32);
-        argument.extend(layout.strides.iter().map(|&stride| stride as u32));
+        // The stride of an axis of size 1 is arbitrary, and could misalign the addresses of a tile's padding.
+        argument.extend(layout.axes().map(|(size, stride)| if size == 1 { 0 } else { stride as u32 }));
     }
     let [_, key_heads, group, queries, size] = std::array::from_fn(|axis| inputs[0].shape()[axis]);
     let [batch_stride, head_stride, query_stride] = std::array::from_fn(|axis| output.strides[axis]);

@@ -141,7 +141,12 @@ fn views_are_read_in_place_and_the_result_has_the_order_of_the_queries() {
                 plain(&[q, k, heads(&x[0], 2)?.narrow(0, 1, 1)?.flip(3)?])
             })?;
         }
-        Ok(())
+        // A lone key is aligned whatever its stride.
+        let x = operands(F16, [1, 1, 1, 9, 3, 36, 36])?;
+        check(device, &[x[0].narrow(3, 0, 32)?.contiguous()?, x[1].clone()], &[MMA], |x| {
+            let key = x[1].narrow(2, 0, 1)?.narrow(3, 0, 32)?;
+            plain(&[x[0].clone(), key.clone(), key])
+        })
     });
 }
 
