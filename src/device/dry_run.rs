@@ -16,7 +16,7 @@ use crate::op::{Op, Plan, Variant};
 use crate::sync::{in_parallel, lock};
 
 /// Identifies what some ops launched. Ops with equal footprints do exactly the same work.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Footprint(u64);
 
 /// What the ops of a dry run have noted so far.
@@ -69,10 +69,15 @@ impl Device {
         self.forced.as_ref().filter(|_| self.is_for(Purpose::Compile)).map(|forced| &forced.notes)
     }
 
-    /// Compiles the kernels that this handle's dry run has noted, in parallel, and returns the run's footprint. Each
-    /// compilation starts only if `proceed` succeeds.
-    pub(crate) fn compile_noted(&self, proceed: impl Fn() -> Result<()> + Sync) -> Result<Footprint> {
-        let Some(notes) = self.dry_run() else { return Ok(Footprint::default()) };
+    /// The footprint of this handle's dry run so far.
+    pub(crate) fn footprint(&self) -> Footprint {
+        self.dry_run().map(|notes| *lock(&notes.footprint)).unwrap_or_default()
+    }
+
+    /// Compiles the kernels that this handle's dry run has noted, in parallel. Each compilation starts only if `proceed`
+    /// succeeds.
+    pub(crate) fn compile_noted(&self, proceed: impl Fn() -> Result<()> + Sync) -> Result<()> {
+        let Some(notes) = self.dry_run() else { return Ok(()) };
         let mut kernels = Vec::from_iter(std::mem::take(&mut *lock(&notes.kernels)).into_values());
         // The tuned kernels take longest, so they start first.
         kernels.sort_by_key(|kernel| matches!(kernel, Kernel::Shader { .. }));
@@ -83,7 +88,6 @@ impl Device {
                 if *is_in_place { self.core.backend.compile_for_in_place(&program) } else { Ok(()) }
             }
         };
-        in_parallel(&kernels, compile).into_iter().collect::<Result<()>>()?;
-        Ok(*lock(&notes.footprint))
+        in_parallel(&kernels, compile).into_iter().collect()
     }
 }

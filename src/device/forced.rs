@@ -18,22 +18,38 @@ pub(crate) enum Purpose {
     /// Fills each new buffer with NaN. A kernel that writes too little would otherwise find an earlier candidate's
     /// right result in a recycled buffer.
     Check,
-    Time,
-    /// Runs only shaders, and no tuned path.
-    Reference,
+    Run,
 }
 
 pub(super) struct Forced {
     pub limits: Limits,
     purpose: Purpose,
+    /// Whether it runs only shaders, and no tuned path.
+    is_untuned: bool,
     pub notes: Notes,
 }
 
 impl Device {
     /// Another handle on this device, which runs ops under `tuning`.
     pub(crate) fn forcing(&self, tuning: Tuning, purpose: Purpose) -> Self {
-        let forced = Forced { limits: Limits { tuning, ..*self.limits() }, purpose, notes: Notes::default() };
-        Self { forced: Some(Arc::new(forced)), ..self.clone() }
+        self.with_forced(tuning, purpose, self.is_untuned())
+    }
+
+    /// Another handle on this device, which runs only the plain shaders. Handles that are made from it take no tuned
+    /// path either.
+    pub(crate) fn plain(&self) -> Self {
+        self.with_forced(Tuning::PLAIN, Purpose::Run, true)
+    }
+
+    fn with_forced(&self, tuning: Tuning, purpose: Purpose, is_untuned: bool) -> Self {
+        let limits = Limits { tuning, ..*self.limits() };
+        Self { forced: Some(Arc::new(Forced { limits, purpose, is_untuned, notes: Notes::default() })), ..self.clone() }
+    }
+
+    /// Whether ops skip the backend's tuned paths.
+    #[inline]
+    pub(super) fn is_untuned(&self) -> bool {
+        !self.core.settings.tuned || self.forced.as_ref().is_some_and(|forced| forced.is_untuned)
     }
 
     #[inline]

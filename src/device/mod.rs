@@ -24,7 +24,6 @@ mod workspace;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub(crate) use dry_run::Footprint;
 pub use fallback::Fallback;
 pub(crate) use forced::Purpose;
 pub(crate) use launch::Argument;

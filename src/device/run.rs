@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 
 use super::fallback::Obstacle;
 use super::workspace::OpWorkspace;
-use super::{Api, Buffer, Device, Purpose};
+use super::{Api, Buffer, Device};
 use crate::Result;
 use crate::backend::{Binding, Dispatch};
 use crate::op::{Op, Plan, Slot};
@@ -110,8 +110,7 @@ impl Device {
             bindings.push(buffer.whole());
         }
         let (input_bindings, output_bindings) = bindings.split_at(inputs.len());
-        let may_be_tuned = self.core.settings.tuned && !self.is_for(Purpose::Reference);
-        if may_be_tuned && self.run_tuned(op, inputs, input_bindings, output_bindings)? {
+        if !self.is_untuned() && self.run_tuned(op, inputs, input_bindings, output_bindings)? {
             self.count(|counters| &counters.launches, 1);
             return Ok(Route::Tuned);
         }

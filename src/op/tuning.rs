@@ -4,11 +4,21 @@
 //! `column=value` cells, which [`VARIABLE`] takes and `Display` prints.
 
 mod attention;
+mod cell;
+mod cuda;
+mod products;
 pub mod workloads;
 
 use std::fmt;
 
 use self::attention::AttentionTuning;
+use self::cell::Cell;
+pub(crate) use self::cell::{ColumnSpec, cells_of};
+pub(crate) use self::cuda::CudaTuning;
+#[cfg(feature = "cuda")]
+pub(crate) use self::cuda::MatrixUnits;
+use self::products::{BLOCKS, GEMV_SUBGROUPS, PRODUCT_SHADERS, SHUFFLED16, SHUFFLED32, TILES, WIDE128};
+pub(crate) use self::products::{ProductShader, ShapeClass};
 use self::workloads::*;
 use super::CooperativeMatrices;
 
@@ -84,100 +94,6 @@ pub(crate) struct Tuning {
     pub features: Option<Features>,
 }
 
-/// The choices of CUDA's tuned paths that affect only speed. Limits that protect accuracy are constants of those paths.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct CudaTuning {
-    /// The newest instruction with which the tile kernels may use the matrix units.
-    pub matrix_units: MatrixUnits,
-    /// The longest side of a tile of matmul or convolution.
-    pub max_tile: usize,
-    /// The most blocks for each multiprocessor that split-K may make of a tiled product.
-    pub tile_blocks: usize,
-    /// The longest inner axis at which our tiles take a product from cuBLAS, if that would need a second launch.
-    pub fused_inner: usize,
-    /// A product with a side no longer than this is a GEMV.
-    pub gemv_vectors: usize,
-    /// How many blocks of a GEMV keep a multiprocessor busy. A product with fewer uses split-K.
-    pub gemv_blocks: usize,
-    /// The threads in a block of `gemv_along.cu`.
-    pub gemv_threads: usize,
-    /// The 16-byte loads of a line that one thread of `gemv_along.cu` makes, where there are enough lines to fill the GPU.
-    pub gemv_share: usize,
-    /// The shortest split of the inner axis that pays for the extra sum.
-    pub min_split_len: usize,
-    /// The most splits that a product makes for speed. Up to 64, their sum takes only one more launch.
-    pub max_splits: usize,
-    /// The most cuBLAS calls for a batch that has no single stride. Past this, one launch of our kernel is cheaper.
-    pub cublas_calls: usize,
-    /// The most queries for `attention_decode.cu`. With so few, most of a tile of queries would be padding.
-    pub decode_queries: usize,
-    /// The most keys that attention never splits among blocks. A split has at least a quarter as many.
-    pub unsplit_keys: usize,
-    /// The blocks for each multiprocessor among which attention with few queries splits its keys.
-    pub decode_blocks: usize,
-    /// The newest instruction with which attention may use the matrix units.
-    pub attention_units: MatrixUnits,
-    /// The most rows of queries in a tile of attention.
-    pub attention_rows: usize,
-    /// How many tiles of keys and values a block of attention keeps in shared memory, if they fit.
-    pub attention_stages: usize,
-    /// The threads in a block of the kernels for softmax, norms and reductions.
-    pub row_threads: usize,
-    /// The elements of a row that one thread of those kernels takes, where there are enough rows to fill the GPU.
-    pub row_share: usize,
-}
-
-/// An instruction for CUDA's matrix units. A GPU that lacks one takes the one before it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum MatrixUnits {
-    Off,
-    Mma,
-    Wgmma,
-}
-
-const MATRIX_UNITS: [(&str, MatrixUnits); 3] =
-    [("off", MatrixUnits::Off), ("mma", MatrixUnits::Mma), ("wgmma", MatrixUnits::Wgmma)];
-
-impl CudaTuning {
-    /// Chosen by reasoning, and not measured.
-    pub const DEFAULT: Self = Self {
-        matrix_units: MatrixUnits::Mma,
-        max_tile: 256,
-        tile_blocks: 2,
-        fused_inner: 512,
-        gemv_vectors: 4,
-        gemv_blocks: 4,
-        gemv_threads: 128,
-        gemv_share: 16,
-        min_split_len: 256,
-        max_splits: 64,
-        cublas_calls: 32,
-        decode_queries: 4,
-        unsplit_keys: 512,
-        decode_blocks: 4,
-        attention_units: MatrixUnits::Mma,
-        attention_rows: 128,
-        attention_stages: 2,
-        row_threads: 256,
-        row_share: 32,
-    };
-}
-
-/// A shader that multiplies matrices. Each one takes any sizes and strides.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum ProductShader {
-    /// `tiles.wgsl`.
-    Tiles,
-    /// `wide_tiles.wgsl` or `matrix_tiles.wgsl`, with a tile of at most this many columns.
-    Wide(usize),
-    /// `register_tiles.wgsl`, with this many lanes to a tile. More than one lane needs subgroups.
-    Registers(u32),
-    /// A team computes each result as a dot product.
-    Dots,
-    /// `gemv.wgsl`.
-    Gemv { subgroups: bool },
-}
-
 /// Whether an op uses its plain shader or a specialised one, and how the teams of the latter exchange values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum TeamVariant {
@@ -186,60 +102,6 @@ pub(crate) enum TeamVariant {
     Subgroups,
 }
 
-/// The shapes of product that the table tells apart. Each has a column, which names its shader.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ShapeClass {
-    /// At least 2²⁰ results, and no side under 128.
-    Large,
-    /// Any shape that is in no other class.
-    Medium,
-    /// Fewer than 2²⁰ multiply-adds.
-    Small,
-    /// A side of 32 or less.
-    Skinny,
-    /// At least 16 matrices, with no side past 32.
-    Batched,
-    /// A side of 4 or less.
-    Gemv,
-}
-
-impl ShapeClass {
-    /// The name of each class's column.
-    pub const NAMES: [&str; 6] = ["large", "medium", "small", "skinny", "batched", "gemv"];
-
-    /// The class of a batch of `matrices` products of these sizes.
-    pub fn of(matrices: usize, [rows, inner, columns]: [usize; 3]) -> Self {
-        let results = matrices * rows * columns;
-        match (rows.min(columns), rows.max(columns)) {
-            (..=4, _) => Self::Gemv,
-            (_, ..=32) if matrices >= 16 => Self::Batched,
-            _ if results.saturating_mul(inner) < 1 << 20 => Self::Small,
-            (..=32, _) => Self::Skinny,
-            (128.., _) if results >= 1 << 20 => Self::Large,
-            _ => Self::Medium,
-        }
-    }
-}
-
-const TILES: ProductShader = ProductShader::Tiles;
-const WIDE128: ProductShader = ProductShader::Wide(128);
-const BLOCKS: ProductShader = ProductShader::Registers(1);
-const SHUFFLED16: ProductShader = ProductShader::Registers(4);
-const SHUFFLED32: ProductShader = ProductShader::Registers(8);
-const GEMV_SUBGROUPS: ProductShader = ProductShader::Gemv { subgroups: true };
-
-const PRODUCT_SHADERS: [(&str, ProductShader); 10] = [
-    ("tiles", TILES),
-    ("wide32", ProductShader::Wide(32)),
-    ("wide64", ProductShader::Wide(64)),
-    ("wide128", WIDE128),
-    ("blocks", BLOCKS),
-    ("shuffled16", SHUFFLED16),
-    ("shuffled32", SHUFFLED32),
-    ("dots", ProductShader::Dots),
-    ("gemv", ProductShader::Gemv { subgroups: false }),
-    ("gemv-subgroups", GEMV_SUBGROUPS),
-];
 const TEAM_VARIANTS: [(&str, TeamVariant); 3] =
     [("plain", TeamVariant::Plain), ("barriers", TeamVariant::Barriers), ("subgroups", TeamVariant::Subgroups)];
 
@@ -338,7 +200,7 @@ impl Tuning {
         cells.extend([
             Cell::new("matrices", &mut self.matrix_columns, [("off", 0), ("32", 32), ("64", 64)], HALF_TILES),
             Cell::number("slabs", &mut self.slabs, [1, 2], LARGE),
-            Cell::new("rows", &mut self.rows, TEAM_VARIANTS, ROWS),
+            Cell::new("rows", &mut self.rows, TEAM_VARIANTS, VECTORS),
             Cell::number("share", &mut self.share, [2, 4, 8, 16], ROWS),
             Cell::new("f16", &mut self.f16, [("off", false), ("on", true)], HALF_LOADS),
             Cell::number("groups", &mut self.groups, [4, 16, 64, 256, 512], SPLIT_K),
@@ -346,29 +208,7 @@ impl Tuning {
             Cell::number("team", &mut self.team, [1, 8, 32, 256], ROWS),
         ]);
         cells.extend(self.attention.cells());
-        if let Some(cuda) = &mut self.cuda {
-            cells.extend([
-                Cell::new("cuda-matrix-units", &mut cuda.matrix_units, MATRIX_UNITS, HALF_TILES),
-                Cell::number("cuda-tile", &mut cuda.max_tile, [64, 128, 256], TILES_OF_CUDA),
-                Cell::number("cuda-tile-blocks", &mut cuda.tile_blocks, [1, 2, 4], SMALL_CONVS),
-                Cell::number("cuda-fused-inner", &mut cuda.fused_inner, [0, 512, 2048], ACTIVATED),
-                Cell::number("cuda-gemv-vectors", &mut cuda.gemv_vectors, [1, 4], GEMV),
-                Cell::number("cuda-gemv-blocks", &mut cuda.gemv_blocks, [1, 4, 16], GEMV),
-                Cell::number("cuda-gemv-threads", &mut cuda.gemv_threads, [64, 128, 256], GEMV),
-                Cell::number("cuda-gemv-share", &mut cuda.gemv_share, [4, 8, 16, 32], GEMV),
-                Cell::number("cuda-split", &mut cuda.min_split_len, [256, 512, 2048], SPLIT_K),
-                Cell::number("cuda-max-splits", &mut cuda.max_splits, [16, 64, 256, 1024], SPLIT_K),
-                Cell::number("cuda-cublas-calls", &mut cuda.cublas_calls, [1, 8, 32, 128], BATCHED),
-                Cell::number("cuda-decode-queries", &mut cuda.decode_queries, [1, 4, 16], DECODE),
-                Cell::number("cuda-unsplit-keys", &mut cuda.unsplit_keys, [256, 512, 1024], DECODE),
-                Cell::number("cuda-decode-blocks", &mut cuda.decode_blocks, [1, 2, 4, 8], DECODE),
-                Cell::new("cuda-attention-units", &mut cuda.attention_units, MATRIX_UNITS, CUDA_ATTENTION),
-                Cell::number("cuda-attention-rows", &mut cuda.attention_rows, [64, 128], CUDA_ATTENTION),
-                Cell::number("cuda-attention-stages", &mut cuda.attention_stages, [1, 2], CUDA_ATTENTION),
-                Cell::number("cuda-row-threads", &mut cuda.row_threads, [128, 256, 512], ROWS),
-                Cell::number("cuda-row-share", &mut cuda.row_share, [8, 16, 32], ROWS),
-            ]);
-        }
+        cells.extend(self.cuda.iter_mut().flat_map(CudaTuning::cells));
         cells
     }
 
@@ -412,54 +252,6 @@ impl fmt::Display for Tuning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cells = Vec::from_iter({ *self }.cells().iter().map(|cell| format!("{}={}", cell.column, cell.value)));
         f.write_str(&cells.join(","))
-    }
-}
-
-/// The column and the value of each cell in a list such as `large=wide64,f16=off`.
-pub fn cells_of(list: &str) -> impl Iterator<Item = (&str, &str)> {
-    let cells = list.split(',').map(str::trim).filter(|cell| !cell.is_empty());
-    cells.map(|cell| cell.split_once('=').unwrap_or((cell, "")))
-}
-
-/// A column of the table, and its value in one row.
-pub struct ColumnSpec {
-    pub name: &'static str,
-    pub value: String,
-    pub candidates: Vec<String>,
-    pub workloads: &'static [Workload],
-}
-
-/// One field of a row, seen as text.
-struct Cell<'a> {
-    column: &'static str,
-    value: String,
-    candidates: Vec<String>,
-    /// What the candidates are timed on.
-    workloads: &'static [Workload],
-    /// Sets the field to the candidate at an index.
-    choose: Box<dyn FnMut(usize) + 'a>,
-}
-
-impl<'a> Cell<'a> {
-    fn new<T: Copy + PartialEq, const N: usize>(
-        column: &'static str,
-        field: &'a mut T,
-        candidates: [(impl ToString, T); N],
-        workloads: &'static [Workload],
-    ) -> Self {
-        let (candidates, values): (Vec<_>, Vec<_>) =
-            candidates.map(|(name, it)| (name.to_string(), it)).into_iter().unzip();
-        let value = values.iter().position(|it| it == field).map(|at| candidates[at].clone()).unwrap_or_default();
-        Self { column, value, candidates, workloads, choose: Box::new(move |at| *field = values[at]) }
-    }
-
-    fn number<const N: usize>(
-        column: &'static str,
-        field: &'a mut usize,
-        candidates: [usize; N],
-        workloads: &'static [Workload],
-    ) -> Self {
-        Self::new(column, field, candidates.map(|number| (number, number)), workloads)
     }
 }
 

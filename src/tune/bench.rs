@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::ranking::Samples;
 use super::report::Outcome;
 use super::workload::{Expected, Inputs};
-use crate::device::{Footprint, Purpose};
+use crate::device::Purpose;
 use crate::error::{ensure, error};
 use crate::op::tuning::Tuning;
 use crate::sync::in_parallel;
@@ -18,6 +18,8 @@ const MIN_ROUNDS: usize = 3;
 /// A sample queues runs for about this many seconds before it waits, so that the wait's own cost does not count.
 const SAMPLE_SECONDS: f64 = 2e-3;
 const MAX_RUNS_PER_SAMPLE: f64 = 64.0;
+/// Short samples are first taken this often and thrown away, since CUDA makes a graph of work at its third repeat.
+const WARM_UP_SAMPLES: usize = 3;
 /// A row that takes more than this many times the default's time, in its first run or in the better of its first two, is
 /// timed no further.
 const HOPELESS: [f64; 2] = [10.0, 2.0];
@@ -43,13 +45,6 @@ impl Deadline {
         ensure!(!self.left().is_zero(), Cancelled, "time ran out");
         Ok(())
     }
-}
-
-/// Compiles what `row` launches for these inputs, and identifies it.
-pub(super) fn compile(device: &Device, row: Tuning, inputs: &Inputs) -> Result<Footprint> {
-    let handle = device.forcing(row, Purpose::Compile);
-    drop(inputs.on(&handle)?.run()?);
-    handle.compile_noted(|| Ok(()))
 }
 
 /// Queues `runs` runs, waits for them, and returns the seconds that each took.
@@ -107,8 +102,7 @@ impl<'a> Bench<'a> {
     /// Fills in the entries, and returns `true`. It returns `false` at once if all the rows launch the same.
     /// `default` is the index of the row that the others have to beat. After an error, only the failures are valid.
     pub fn run(&mut self, default: Option<usize>) -> Result<bool> {
-        self.compile()?;
-        if self.rows.len() > 1 && self.twins.iter().all(|&twin| twin == 0) {
+        if !self.compile()? {
             return Ok(false);
         }
         let expected = Expected::of(self.inputs)?;
@@ -122,18 +116,22 @@ impl<'a> Bench<'a> {
         Ok(true)
     }
 
-    fn compile(&mut self) -> Result<()> {
-        let compile = |&row: &Tuning| self.deadline.check().and_then(|()| compile(self.device, row, self.inputs));
-        let footprints = in_parallel(self.rows, compile);
-        for (row, footprint) in footprints.iter().enumerate() {
-            match footprint {
-                Ok(own) => {
-                    self.twins[row] = footprints.iter().position(|it| it.as_ref().ok() == Some(own)).unwrap_or(row)
-                }
-                Err(error) => self.entries[row].blame(error.clone())?,
-            }
+    /// Finds the rows that launch the same, and compiles the kernels of the others. Returns whether any two differ.
+    fn compile(&mut self) -> Result<bool> {
+        let dry_runs = Vec::from_iter(self.rows.iter().map(|&row| self.inputs.dry_run(self.device, row)));
+        let footprints = Vec::from_iter(dry_runs.iter().map(|handle| handle.as_ref().ok().map(Device::footprint)));
+        for (row, own) in footprints.iter().enumerate().filter(|(_, own)| own.is_some()) {
+            self.twins[row] = footprints.iter().position(|other| other == own).unwrap_or(row);
         }
-        Ok(())
+        if self.rows.len() > 1 && self.twins.iter().all(|&twin| twin == 0) {
+            return Ok(false);
+        }
+        let distinct = Vec::from_iter((0..self.rows.len()).filter(|&row| self.twins[row] == row));
+        let compile = |&row: &usize| dry_runs[row].clone()?.compile_noted(|| self.deadline.check());
+        for (&row, outcome) in distinct.iter().zip(in_parallel(&distinct, compile)) {
+            outcome.or_else(|error| self.entries[row].blame(error))?;
+        }
+        Ok(true)
     }
 
     fn for_each_eligible(
@@ -152,7 +150,7 @@ impl<'a> Bench<'a> {
 
     fn sample(&mut self, default: Option<usize>) -> Result<()> {
         let device = self.device;
-        let handles = self.rows.iter().map(|&row| self.inputs.on(&device.forcing(row, Purpose::Time)));
+        let handles = self.rows.iter().map(|&row| self.inputs.on(&device.forcing(row, Purpose::Run)));
         let inputs = handles.collect::<Result<Vec<_>>>()?;
         // The first runs pack weights and fill caches. They also find the hopeless rows, and how many runs make a sample.
         let mut estimates = vec![f64::INFINITY; inputs.len()];
@@ -170,6 +168,11 @@ impl<'a> Bench<'a> {
         }
         let fastest = estimates.iter().copied().fold(f64::INFINITY, f64::min);
         let runs = (SAMPLE_SECONDS / fastest).clamp(1.0, MAX_RUNS_PER_SAMPLE).ceil() as usize;
+        if runs > 1 {
+            self.for_each_eligible(self.deadline, |row, _| {
+                (0..WARM_UP_SAMPLES).try_for_each(|_| time(device, &inputs[row], runs).map(drop))
+            })?;
+        }
         for round in 0..ROUNDS {
             if round >= MIN_ROUNDS && self.deadline.check().is_err() {
                 break;

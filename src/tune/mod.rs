@@ -5,6 +5,8 @@ mod ranking;
 mod report;
 mod search;
 mod sizes;
+#[cfg(test)]
+mod tests;
 mod workload;
 
 use std::time::Duration;

@@ -1,6 +1,6 @@
 //! Searches for a device's row, one column at a time. Each column is timed with the earlier columns' winners in place.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::Options;
@@ -11,14 +11,15 @@ use super::workload::{self, Inputs};
 use crate::error::ensure;
 use crate::op::tuning::workloads::{Task, Workload};
 use crate::op::tuning::{self, ColumnSpec, Tuning};
+use crate::sync::in_parallel;
 use crate::{DType, Device, ErrorKind, Result, Tensor};
 
 /// A workload is shrunk until one run should take no more seconds than this.
 const RUN_SECONDS: f64 = 0.02;
 /// One that cannot shrink so far is left out if it would take more than this many times as long.
 const MAX_OVERRUN: f64 = 5.0;
-/// A tensor takes at most this share of the device's memory, since each thread that compiles holds one.
-const MEMORY_SHARE: u64 = 64;
+/// A tensor takes at most this share of the device's memory. Checking a result takes several of its size.
+const MEMORY_SHARE: u64 = 16;
 
 /// The columns that `names` stand for, or all if there are no names. Their values are those of the default row.
 pub(super) fn select(device: &Device, names: &[String]) -> Result<Vec<ColumnSpec>> {
@@ -122,32 +123,22 @@ impl Search<'_> {
     /// Compiles the kernels of all the columns at once, since one column has too few to keep every core busy. The
     /// columns' first workloads come first. An error is ignored here, and is met again when its column is timed.
     fn compile_ahead(&self, specs: &[ColumnSpec], deadline: Deadline) {
-        let mut jobs = Vec::new();
+        let (mut dry_runs, mut seen) = (Vec::new(), HashSet::new());
         for spec in specs.iter().filter(|spec| !self.is_pinned(spec)) {
-            // `None` stands for the plain shaders, which give the expected result.
-            let rows = Vec::from_iter(self.rows(spec).into_iter().flatten().map(Some).chain([None]));
+            let rows = Vec::from_iter(self.rows(spec).into_iter().flatten());
             for (rank, workload) in spec.workloads.iter().filter_map(|&workload| self.fitted(workload)).enumerate() {
-                jobs.extend(rows.iter().map(|&row| (rank, workload, row)));
+                let Ok(inputs) = deadline.check().and_then(|()| Inputs::unwritten(workload, self.device)) else {
+                    continue;
+                };
+                let handles = Vec::from_iter(rows.iter().filter_map(|&row| inputs.dry_run(self.device, row).ok()));
+                if handles.iter().any(|handle| handle.footprint() != handles[0].footprint()) {
+                    let all = handles.into_iter().chain(inputs.dry_run(&self.device.plain(), Tuning::PLAIN));
+                    dry_runs.extend(all.filter(|handle| seen.insert(handle.footprint())).map(|handle| (rank, handle)));
+                }
             }
         }
-        jobs.sort_by_key(|&(rank, ..)| rank);
-        // The values do not matter here, so all the inputs are views of one buffer for each dtype.
-        let plain = workload::plain(self.device);
-        let len = jobs.iter().map(|(_, (task, _), _)| task.largest_tensor()).max().unwrap_or(0);
-        let zeros =
-            |dtype| Some((dtype, Tensor::zeros([len], dtype, &plain).and_then(|x| x.contiguous()?.eval()).ok()?));
-        let buffers: HashMap<_, _> = [DType::F32, DType::F16, DType::BF16].into_iter().filter_map(zeros).collect();
-        crate::sync::in_parallel(&jobs, |&(_, workload, row)| -> Result<()> {
-            deadline.check()?;
-            let inputs = Inputs::new(workload, self.device, |_, shape, dtype| {
-                let buffer = buffers.get(&dtype).ok_or_else(|| crate::error::error!(OutOfMemory, "no buffer"))?;
-                buffer.narrow(0, 0, shape.iter().product())?.reshape(shape)
-            })?;
-            match row {
-                Some(row) => bench::compile(self.device, row, &inputs).map(drop),
-                None => inputs.run().map(drop),
-            }
-        });
+        dry_runs.sort_by_key(|&(rank, _)| rank);
+        in_parallel(&dry_runs, |(_, handle)| handle.compile_noted(|| deadline.check()));
     }
 
     /// Times a column's candidates, and puts the winner in the row. No workload but the first starts after `share`.

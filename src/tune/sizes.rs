@@ -13,18 +13,17 @@ impl Task {
     pub(super) fn input_shapes(self) -> Vec<Vec<usize>> {
         match self {
             Matmul([batch, m, k, n]) => vec![vec![batch, m, k], vec![batch, k, n]],
+            BroadcastMatmul([left, right, m, k, n]) => vec![vec![left, 1, m, k], vec![1, right, k, n]],
             Linear([m, k, n]) | GeluLinear([m, k, n]) | MixedLinear([m, k, n]) | SubnormalLinear([m, k, n]) => {
                 vec![vec![m, k], vec![n, k]]
             }
             Conv([n, c, side, filters, k, _]) => vec![vec![n, c, side, side], vec![filters, c, k, k]],
-            Depthwise([n, c, side, k, _]) => vec![vec![n, c, side, side], vec![c, 1, k, k]],
-            MaxPool([n, c, side]) => vec![vec![n, c, side, side]],
             Attention([batch, heads, key_heads, queries, keys, size])
             | Causal([batch, heads, key_heads, queries, keys, size]) => {
                 let cache = vec![batch, key_heads, keys, size];
                 vec![vec![batch, heads, queries, size], cache.clone(), cache]
             }
-            Softmax(shape) | RowSums(shape) | ColumnSums(shape) | Transpose(shape) => vec![shape.into()],
+            Softmax(shape) | RowSums(shape) | ColumnSums(shape) => vec![shape.into()],
             LayerNorm(shape) | Chain(shape) => vec![shape.into(), vec![shape[1]]],
         }
     }
@@ -33,6 +32,7 @@ impl Task {
     fn product(self) -> Option<(usize, [usize; 3])> {
         match self {
             Matmul([batch, m, k, n]) => Some((batch, [m, k, n])),
+            BroadcastMatmul([left, right, m, k, n]) => Some((left * right, [m, k, n])),
             Linear(sizes) | GeluLinear(sizes) | MixedLinear(sizes) | SubnormalLinear(sizes) => Some((1, sizes)),
             Conv([n, c, side, filters, k, stride]) => {
                 Some((1, [filters, c * k * k, n * side_after(side, k, stride).pow(2)]))
@@ -54,7 +54,6 @@ impl Task {
             (Attention([batch, heads, _, queries, keys, size]) | Causal([batch, heads, _, queries, keys, size]), _) => {
                 [batch, heads, queries, keys, 2 * size]
             }
-            (Depthwise([n, c, side, k, _]), _) => [n, c, side * side, k, k],
             _ => [0; 5],
         };
         let traffic = 2.0 * Limits::ELEMENT_WORK as f64 * self.largest_tensor() as f64;
@@ -84,13 +83,12 @@ impl Task {
         let inner = if self.product().is_some_and(|(_, [rows, ..])| rows <= 32) { 512 } else { 32 };
         let forms = match self {
             Matmul(sizes) => forms(Matmul, sizes, [1, 64, inner, 64]),
+            BroadcastMatmul(sizes) => forms(BroadcastMatmul, sizes, [FIXED, 2, 64, inner, 64]),
             Linear(sizes) => forms(Linear, sizes, [64, inner, 64]),
             GeluLinear(sizes) => forms(GeluLinear, sizes, [64, inner, 64]),
             MixedLinear(sizes) => forms(MixedLinear, sizes, [64, inner, 64]),
             SubnormalLinear(sizes) => forms(SubnormalLinear, sizes, [64, inner, 64]),
             Conv(sizes) => forms(Conv, sizes, [1, 16, 14, 64, FIXED, FIXED]),
-            Depthwise(sizes) => forms(Depthwise, sizes, [1, 16, 14, FIXED, FIXED]),
-            MaxPool(sizes) => forms(MaxPool, sizes, [1, 16, 14]),
             Attention(sizes) => attention(Attention, sizes),
             Causal(sizes) => attention(Causal, sizes),
             Softmax(sizes) => rows(Softmax, sizes),
@@ -98,7 +96,6 @@ impl Task {
             RowSums(sizes) => rows(RowSums, sizes),
             Chain(sizes) => rows(Chain, sizes),
             ColumnSums(sizes) => forms(ColumnSums, sizes, [64; 2]),
-            Transpose(sizes) => forms(Transpose, sizes, [64; 2]),
         };
         let class = |task: Self| task.product().map(|(matrices, sizes)| ShapeClass::of(matrices, sizes));
         forms.into_iter().find(|&form| class(form) == class(self))
@@ -112,13 +109,12 @@ impl Task {
         let attention = |[_, _, _, queries, keys, size]: [usize; 6]| [1, 1, 1, few(queries), keys, size];
         match self {
             Matmul([_, m, k, n]) => Matmul([1, few(m), k, few(n)]),
+            BroadcastMatmul([.., m, k, n]) => BroadcastMatmul([1, 1, few(m), k, few(n)]),
             Linear(sizes) => Linear(linear(sizes)),
             GeluLinear(sizes) => GeluLinear(linear(sizes)),
             MixedLinear(sizes) => MixedLinear(linear(sizes)),
             SubnormalLinear(sizes) => SubnormalLinear(linear(sizes)),
             Conv([_, c, side, _, k, stride]) => Conv([1, c, side, 1, k, stride]),
-            Depthwise([_, _, side, k, stride]) => Depthwise([1, 1, side, k, stride]),
-            MaxPool([_, _, side]) => MaxPool([1, 1, side]),
             Attention(sizes) => Attention(attention(sizes)),
             Causal(sizes) => Causal(attention(sizes)),
             Softmax([rows, len]) => Softmax([few(rows), len]),
@@ -126,7 +122,6 @@ impl Task {
             RowSums([rows, len]) => RowSums([few(rows), len]),
             Chain([rows, len]) => Chain([few(rows), len]),
             ColumnSums([rows, len]) => ColumnSums([rows, few(len)]),
-            Transpose(sizes) => Transpose(sizes.map(few)),
         }
     }
 }

@@ -7,16 +7,11 @@ use crate::device::Purpose;
 use crate::error::ensure;
 use crate::op::tuning::Tuning;
 use crate::op::tuning::workloads::{Task, Workload};
-use crate::{Attention, Conv, DType, Device, Pool, Result, Tensor, op};
+use crate::{Attention, Conv, DType, Device, Result, Tensor, op};
 
 /// Describes a workload, as in `Softmax[4096, 1024] F32`.
 pub(super) fn name((task, dtype): Workload) -> String {
     format!("{task:?} {dtype}").replace(['(', ')'], "")
-}
-
-/// A handle that runs only the plain shaders, which no candidate affects.
-pub(super) fn plain(device: &Device) -> Device {
-    device.forcing(Tuning::PLAIN, Purpose::Reference)
 }
 
 /// A workload's operands on one handle.
@@ -35,8 +30,7 @@ impl Inputs {
         let (task, dtype) = workload;
         let is_mixed = matches!(task, Task::MixedLinear(_) | Task::SubnormalLinear(_));
         // Where a device keeps images channels-last, that is how they reach all but the first of a model's layers.
-        let is_channels_last =
-            matches!(task, Task::Conv(_) | Task::Depthwise(_) | Task::MaxPool(_)) && device.keeps_memory_order();
+        let is_channels_last = matches!(task, Task::Conv(_)) && device.keeps_memory_order();
         let operand = |(position, shape): (usize, Vec<usize>)| {
             let dtype = if is_mixed && position == 0 { DType::F32 } else { dtype };
             match is_channels_last {
@@ -48,12 +42,25 @@ impl Inputs {
     }
 
     pub fn random(workload: Workload, device: &Device) -> Result<Self> {
-        let plain = plain(device);
+        let plain = device.plain();
         Self::new(workload, device, |position, shape, dtype| {
             let is_subnormal = matches!(workload.0, Task::SubnormalLinear(_)) && position == 1;
             let scale = if is_subnormal { 2e-5 } else { 4.0 };
             Tensor::rand(shape, position as u64, &plain)?.sub(0.5)?.mul(scale)?.cast(dtype)?.eval()
         })
+    }
+
+    /// Operands that are allocated and never written, which is enough for a dry run.
+    pub fn unwritten(workload: Workload, device: &Device) -> Result<Self> {
+        let dry = device.forcing(Tuning::PLAIN, Purpose::Compile);
+        Self::new(workload, device, |_, shape, dtype| Tensor::zeros(shape, dtype, &dry)?.contiguous()?.eval())
+    }
+
+    /// Makes a dry run under `row`, and returns the handle that has its footprint and can compile its kernels.
+    pub fn dry_run(&self, device: &Device, row: Tuning) -> Result<Device> {
+        let handle = device.forcing(row, Purpose::Compile);
+        drop(self.on(&handle)?.run()?);
+        Ok(handle)
     }
 
     /// The same operands on another handle of their device. The result must not outlive `self`.
@@ -63,19 +70,16 @@ impl Inputs {
 
     pub fn run(&self) -> Result<Tensor> {
         let x = &self.tensors;
-        let padded = |kernel: usize, stride: usize| Conv::default().padding(kernel / 2).stride(stride);
         match self.workload.0 {
-            Task::Matmul(_) => x[0].matmul(&x[1]),
+            Task::Matmul(_) | Task::BroadcastMatmul(_) => x[0].matmul(&x[1]),
             Task::Linear(_) | Task::MixedLinear(_) | Task::SubnormalLinear(_) => x[0].linear(&x[1], None),
             Task::GeluLinear(_) => {
                 let activation = Some(op::Function::known("gelu", DType::F32));
                 x[0].product("linear", &x[1].transpose(0, 1)?, op::Epilogue { activation, ..op::Epilogue::NONE })
             }
-            Task::Conv([.., kernel, stride]) => x[0].conv2d(&x[1], None, padded(kernel, stride)),
-            Task::Depthwise([_, channels, _, kernel, stride]) => {
-                x[0].conv2d(&x[1], None, padded(kernel, stride).groups(channels))
+            Task::Conv([.., kernel, stride]) => {
+                x[0].conv2d(&x[1], None, Conv::default().padding(kernel / 2).stride(stride))
             }
-            Task::MaxPool(_) => x[0].max_pool2d(Pool::new(3).stride(2).padding(1)),
             Task::Attention(_) => x[0].attention(&x[1], &x[2], Attention::default()),
             Task::Causal(_) => x[0].attention(&x[1], &x[2], Attention::default().causal(true)),
             Task::Softmax(_) => x[0].softmax(-1),
@@ -83,7 +87,6 @@ impl Inputs {
             Task::RowSums(_) => x[0].sum(-1),
             Task::ColumnSums(_) => x[0].sum(0),
             Task::Chain(_) => x[0].add(&x[1])?.gelu()?.add(&x[0]),
-            Task::Transpose(_) => x[0].transpose(0, 1)?.contiguous(),
         }?
         .eval()
     }
@@ -106,7 +109,7 @@ fn largest_magnitude(x: &Tensor) -> Result<f64> {
     Ok(x.cast(DType::F32)?.abs()?.max(..)?.to_scalar::<f32>()?.into())
 }
 
-/// A workload's right result, on the [`plain`] handle.
+/// A workload's right result, on a [plain](Device::plain) handle.
 pub(super) struct Expected {
     result: Tensor,
     /// The largest absolute error of a right element.

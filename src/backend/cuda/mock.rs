@@ -8,7 +8,7 @@ use test_support::{Outcome, Stop, mock_cuda};
 const LOG: &str = "MOCK_LOG";
 
 /// Runs the current test's body on the mock driver, with these environment variables.
-pub(super) fn with_mock(has_cublas: bool, variables: &[(&str, &str)], test: impl FnOnce() -> crate::Result<()>) {
+pub(crate) fn with_mock(has_cublas: bool, variables: &[(&str, &str)], test: impl FnOnce() -> crate::Result<()>) {
     if env::var_os(LOG).is_some() {
         return test().unwrap();
     }

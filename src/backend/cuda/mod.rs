@@ -21,7 +21,7 @@ mod matrices;
 mod memo;
 mod memory;
 #[cfg(test)]
-mod mock;
+pub(crate) mod mock;
 mod nvrtc;
 mod overlap;
 mod probe;

@@ -9,12 +9,14 @@ use crate::DType::{self, BF16, F16, F32};
 /// One op, and the dtype of its operands.
 pub type Workload = (Task, DType);
 
-/// An op and its sizes. Images, kernels and windows are square.
+/// An op and its sizes. Images and kernels are square.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(dead_code)]
 pub enum Task {
     /// Matrices, rows, inner size and columns.
     Matmul([usize; 4]),
+    /// Each of some left matrices times each of some right ones, a batch that has no single stride: those two counts,
+    /// and rows, inner size and columns.
+    BroadcastMatmul([usize; 5]),
     /// A linear layer: rows, inputs and outputs.
     Linear([usize; 3]),
     /// As `Linear`, with GELU as its epilogue.
@@ -25,10 +27,6 @@ pub enum Task {
     SubnormalLinear([usize; 3]),
     /// Images, channels, image side, filters, kernel side and stride. It is padded by half of the kernel.
     Conv([usize; 6]),
-    /// Images, channels, image side, kernel side and stride. It is padded by half of the kernel.
-    Depthwise([usize; 5]),
-    /// Images, channels and image side, with a window of 3 and a stride of 2.
-    MaxPool([usize; 3]),
     /// Batch, heads, key heads, queries, keys and head size.
     Attention([usize; 6]),
     /// As `Attention`, with a causal mask.
@@ -40,8 +38,6 @@ pub enum Task {
     ColumnSums([usize; 2]),
     /// `gelu(x + bias) + x`.
     Chain([usize; 2]),
-    /// A dense copy of the transpose.
-    Transpose([usize; 2]),
 }
 
 pub const LARGE: &[Workload] = &[
@@ -54,7 +50,7 @@ pub const MEDIUM: &[Workload] = &[
     (Linear([128, 384, 1536]), F32),
     (Conv([1, 64, 56, 64, 3, 1]), F32),
     (Matmul([12, 128, 64, 128]), F32),
-    (Matmul([1, 512, 512, 512]), F32),
+    (Linear([896, 768, 1024]), F32),
 ];
 pub const SMALL: &[Workload] = &[(Matmul([1, 64, 64, 64]), F32), (Linear([10, 301, 200]), F32)];
 pub const SKINNY: &[Workload] =
@@ -87,6 +83,27 @@ pub const ACTIVATED: &[Workload] = &[
     (GeluLinear([4096, 1024, 4096]), F16),
 ];
 
+/// GEMVs that CUDA's own kernels run whether or not cuBLAS is installed, from few lines to many.
+pub const CUDA_GEMV: &[Workload] = &[
+    (MixedLinear([1, 1536, 576]), BF16),
+    (MixedLinear([1, 65_536, 64]), F16),
+    (MixedLinear([4, 4096, 4096]), F16),
+    (MixedLinear([1, 4096, 14_336]), BF16),
+];
+/// Products with a use for split-K that CUDA's own kernels run whether or not cuBLAS is installed.
+pub const CUDA_SPLIT_K: &[Workload] = &[
+    (Matmul([1, 1, 65_536, 128]), F32),
+    (MixedLinear([64, 16_384, 64]), F16),
+    (MixedLinear([128, 1536, 384]), F16),
+    (Conv([1, 512, 7, 512, 3, 1]), F32),
+];
+/// Batches that take cuBLAS 4, 16 and 64 calls.
+pub const BROADCAST_BATCHES: &[Workload] = &[
+    (BroadcastMatmul([4, 8, 128, 64, 128]), F32),
+    (BroadcastMatmul([16, 8, 128, 64, 128]), F32),
+    (BroadcastMatmul([64, 8, 128, 64, 128]), F16),
+];
+
 /// Products with too few tiles to fill a GPU, and so with a use for split-K.
 pub const SPLIT_K: &[Workload] = &[
     (Matmul([1, 64, 16_384, 64]), F32),
@@ -114,7 +131,7 @@ pub const HALF_ATTENTION: &[Workload] =
 pub const DECODE: &[Workload] = &[
     (Attention([1, 9, 3, 1, 257, 64]), F32),
     (Causal([1, 8, 2, 4, 2048, 128]), F32),
-    (Causal([1, 8, 2, 16, 2048, 64]), F32),
+    (Causal([1, 8, 8, 8, 2048, 64]), F32),
     (Attention([1, 32, 8, 1, 16_384, 128]), F16),
 ];
 
@@ -125,6 +142,13 @@ pub const CUDA_ATTENTION: &[Workload] = &[
     (Attention([8, 12, 12, 512, 512, 64]), F32),
 ];
 
+/// One of each kind of memory-bound op that can load vec4s.
+pub const VECTORS: &[Workload] = &[
+    (Softmax([4096, 1024]), F32),
+    (LayerNorm([8192, 768]), F32),
+    (Chain([8192, 1024]), F16),
+    (ColumnSums([4096, 4096]), F32),
+];
 /// Memory-bound ops along dense rows.
 pub const ROWS: &[Workload] = &[
     (Softmax([4096, 1024]), F32),
