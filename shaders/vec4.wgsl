@@ -1,35 +1,30 @@
 // The vec4 variants of softmax and the norms, for rows of F32, F16 or BF16 that are contiguous and aligned.
 //
-// A team takes one row, as in the plain variants, but each member loads and stores four elements at a time. A member
-// keeps its share of the row in registers, so the row is read once. If KEPT is 0, each pass reads the row again instead.
+// A team takes one row, as in the plain variants, but each member loads and stores four elements at a time. In one round
+// a member holds STEPS such vectors in registers. With KEEPS_ROW a row has one round, and so is read once. Otherwise
+// each pass reads it again.
 //
 // Each variant is linked with the file of its plain variant, and takes that file's `Params` and prelude. The prelude
-// also gives KEPT, the most vec4s that a member has, and for softmax ROUNDS_TO_HALF.
+// also gives STEPS, KEEPS_ROW, and for softmax ROUNDS_TO_HALF.
 
-// Every loop that indexes it has a constant count, so that drivers unroll the loop and keep this in registers.
-var<private> kept: array<vec4<f32>, max(KEPT, 1u)>;
+var<private> held: array<vec4<f32>, STEPS>;
 
-// How many steps a member takes along its row. The last ones may be past the row's end.
-fn step_count() -> u32 {
-    return select((params.len + 4u * TEAM - 1u) / (4u * TEAM), KEPT, KEPT > 0u);
+fn round_count() -> u32 {
+    return select((params.len + 4u * TEAM * STEPS - 1u) / (4u * TEAM * STEPS), 1u, KEEPS_ROW);
 }
 
-fn column_at(me: Member, step: u32) -> u32 {
-    return 4u * (me.rank + step * TEAM);
+// The last steps of the last round may be past the row's end.
+fn column_at(me: Member, round: u32, step: u32) -> u32 {
+    return 4u * (me.rank + (round * STEPS + step) * TEAM);
 }
 
-// Starts all of a member's loads before it uses any.
-fn keep_row(me: Member, start: u32) {
-    for (var step = 0u; step < KEPT; step++) {
-        kept[step] = load4_x(start + column_at(me, step), 1u, remaining(params.len, column_at(me, step)));
+// Fills `held`, unless an earlier pass has left the row there. All the loads start before any is used.
+fn hold(me: Member, start: u32, round: u32, is_first_pass: bool) {
+    if is_first_pass | !KEEPS_ROW {
+        for (var step = 0u; step < STEPS; step++) { // @unroll
+            held[step] = load4_x(start + column_at(me, round, step), 1u, remaining(params.len, column_at(me, round, step)));
+        }
     }
-}
-
-fn row_vec4(me: Member, start: u32, step: u32) -> vec4<f32> {
-    if KEPT > 0u {
-        return kept[step];
-    }
-    return load4_x(start + column_at(me, step), 1u, 4u);
 }
 
 fn sum_vec4(elements: vec4<T>) -> T {
@@ -39,9 +34,12 @@ fn sum_vec4(elements: vec4<T>) -> T {
 // The greatest of a member's elements. Unlike `maximum_float` it may miss a NaN, which reaches the row's sum anyway.
 fn member_max(me: Member, start: u32) -> T {
     var greatest = vec4(-infinity());
-    for (var step = 0u; step < step_count(); step++) {
-        if column_at(me, step) < params.len {
-            greatest = max(greatest, row_vec4(me, start, step));
+    for (var round = 0u; round < round_count(); round++) {
+        hold(me, start, round, true);
+        for (var step = 0u; step < STEPS; step++) { // @unroll
+            if column_at(me, round, step) < params.len {
+                greatest = max(greatest, held[step]);
+            }
         }
     }
     return maximum_float(maximum_float(greatest.x, greatest.y), maximum_float(greatest.z, greatest.w));
@@ -58,31 +56,37 @@ fn exp_vec4(x: vec4<T>) -> vec4<T> {
     return vec4(exp_float(x.x), exp_float(x.y), exp_float(x.z), exp_float(x.w));
 }
 
+fn softmax_results(elements: vec4<T>, row_max: T, log_sum: T, scale: T) -> vec4<T> {
+    if LOG {
+        return (elements - row_max) - log_sum;
+    }
+    if KEEPS_ROW {
+        return elements * scale;
+    }
+    return exp_vec4(elements - row_max) * scale;
+}
+
 @compute @workgroup_size(GROUP)
 fn softmax_vec4(group: Workgroup, invocation: Invocation) {
     let me = member(group.id, local_index(group, invocation), params.lines);
     let start = locate(0u, me.team);
-    keep_row(me, start.x);
     let row_max = team_total(group, me, member_max(me, start.x), MAXIMUM);
 
-    // The exponentials replace the elements that are kept, so that they are computed once.
-    let keeps_powers = (KEPT > 0u) & !LOG;
+    // The exponentials replace the elements that are held, so that a row that is kept computes them once.
     var sum = T();
-    var run_total = vec4<T>();
-    for (var step = 0u; step < step_count(); step++) {
-        if column_at(me, step) < params.len {
-            let powers = exp_vec4(row_vec4(me, start.x, step) - row_max);
-            run_total += powers;
-            if keeps_powers {
-                kept[step] = powers;
+    for (var round = 0u; round < round_count(); round++) {
+        hold(me, start.x, round, false);
+        var run_total = vec4<T>();
+        for (var step = 0u; step < STEPS; step++) { // @unroll
+            if column_at(me, round, step) < params.len {
+                let powers = exp_vec4(held[step] - row_max);
+                run_total += powers;
+                held[step] = select(powers, held[step], LOG);
             }
         }
-        if step % RUN == RUN - 1u {
-            sum += sum_vec4(run_total);
-            run_total = vec4<T>();
-        }
+        sum += sum_vec4(run_total);
     }
-    sum = team_total(group, me, sum + sum_vec4(run_total), SUM);
+    sum = team_total(group, me, sum, SUM);
 
     if !me.is_real {
         return;
@@ -90,47 +94,55 @@ fn softmax_vec4(group: Workgroup, invocation: Invocation) {
     let log_sum = log_float(sum);
     // The sum is from 1 to the row's length, or NaN.
     let scale = float_keep_nan(float_ratio(1.0, sum), sum);
-    for (var step = 0u; step < step_count(); step++) {
-        if column_at(me, step) < params.len {
-            var results = row_vec4(me, start.x, step);
-            if LOG {
-                results = (results - row_max) - log_sum;
-            } else if keeps_powers {
-                results *= scale;
-            } else {
-                results = exp_vec4(results - row_max) * scale;
+    for (var round = 0u; round < round_count(); round++) {
+        hold(me, start.x, round, false);
+        for (var step = 0u; step < STEPS; step++) { // @unroll
+            if column_at(me, round, step) < params.len {
+                store4_out(start.y + column_at(me, round, step), softmax_results(held[step], row_max, log_sum, scale));
             }
-            store4_out(start.y + column_at(me, step), results);
         }
     }
 }
 
 // The vec4 form of `moments` in `norm.wgsl`.
-fn moments_vec4(group: Workgroup, me: Member, start: u32, centre: T) -> Partial {
+fn moments_vec4(group: Workgroup, me: Member, start: u32, centre: T, is_first_pass: bool) -> Partial {
     var sums = vec4<T>();
     var squares = vec4<T>();
-    for (var step = 0u; step < step_count(); step++) {
-        if column_at(me, step) < params.len {
-            let distances = row_vec4(me, start, step) - centre;
-            sums += distances;
-            squares += distances * distances;
+    for (var round = 0u; round < round_count(); round++) {
+        hold(me, start, round, is_first_pass);
+        for (var step = 0u; step < STEPS; step++) { // @unroll
+            if column_at(me, round, step) < params.len {
+                let distances = held[step] - centre;
+                sums += distances;
+                squares += distances * distances;
+            }
         }
     }
     return row_means(team_total(group, me, Partial(sum_vec4(sums), sum_vec4(squares)), 0u));
+}
+
+fn with_affine(normalized: vec4<T>, column: u32) -> vec4<T> {
+    var values = normalized;
+    if HAS_WEIGHT {
+        values *= load4_weight(params.weight_start + column, 1u, 4u);
+    }
+    if HAS_BIAS {
+        values += load4_bias(params.bias_start + column, 1u, 4u);
+    }
+    return values;
 }
 
 @compute @workgroup_size(GROUP)
 fn normalize_vec4(group: Workgroup, invocation: Invocation) {
     let me = member(group.id, local_index(group, invocation), params.rows);
     let start = locate(0u, me.team).x;
-    keep_row(me, start);
-    let raw = moments_vec4(group, me, start, T());
+    let raw = moments_vec4(group, me, start, T(), true);
     var centre = T();
     var error = T();
     var variance = raw.y;
     if CENTRED {
         centre = raw.x;
-        let centred = moments_vec4(group, me, start, centre);
+        let centred = moments_vec4(group, me, start, centre, false);
         error = centred.x;
         variance = corrected_variance(centred);
     }
@@ -138,17 +150,13 @@ fn normalize_vec4(group: Workgroup, invocation: Invocation) {
         return;
     }
     let scale = rsqrt_float(variance + params.eps);
-    for (var step = 0u; step < step_count(); step++) {
-        let column = column_at(me, step);
-        if column < params.len {
-            var values = ((row_vec4(me, start, step) - centre) - error) * scale;
-            if HAS_WEIGHT {
-                values *= load4_weight(params.weight_start + column, 1u, 4u);
+    for (var round = 0u; round < round_count(); round++) {
+        hold(me, start, round, false);
+        for (var step = 0u; step < STEPS; step++) { // @unroll
+            if column_at(me, round, step) < params.len {
+                let column = column_at(me, round, step);
+                store4_out(me.team * params.len + column, with_affine(((held[step] - centre) - error) * scale, column));
             }
-            if HAS_BIAS {
-                values += load4_bias(params.bias_start + column, 1u, 4u);
-            }
-            store4_out(me.team * params.len + column, values);
         }
     }
 }

@@ -24,14 +24,16 @@ impl Spec {
 
 /// The most vec4s of its row that a member keeps in registers.
 const MAX_KEPT: usize = 16;
+/// The vec4s of a longer row that a member loads at once.
+const IN_FLIGHT: usize = 4;
 
 /// How a shader reads and writes its rows, an element at a time or a vec4 at a time, and the teams that take them.
 #[derive(Clone, Copy)]
 pub(super) struct RowAccess {
     pub teams: Teams,
     style: TeamVariant,
-    /// The vec4s that a member keeps in registers, or 0 if it reads them for each pass.
-    kept: usize,
+    /// The vec4s of a row that a member takes, rounded up to a power of two so that few variants serve all lengths.
+    share: usize,
 }
 
 impl RowAccess {
@@ -46,11 +48,11 @@ impl RowAccess {
         let fits = |(spec, axis): (&Spec, usize)| spec.dtype.widened() == DType::F32 && spec.has_vectors_along(axis);
         let style = if operands.into_iter().all(fits) { limits.tuning.rows } else { TeamVariant::Plain };
         if style == TeamVariant::Plain {
-            return Self { teams: Teams::for_whole_lines(lines, len, stride).within(limits, len), style, kept: 0 };
+            return Self { teams: Teams::for_whole_lines(lines, len, stride).within(limits, len), style, share: 0 };
         }
         let teams = Teams::for_vectors(limits, lines.len(), len / 4);
         let share = (len / 4).div_ceil(teams.size).next_power_of_two();
-        Self { teams, style, kept: if share <= MAX_KEPT { share } else { 0 } }
+        Self { teams, style, share }
     }
 
     /// A launch of `file`, with the entry point for this width.
@@ -59,7 +61,9 @@ impl RowAccess {
             return ShaderLaunch::new(file, plain);
         }
         let launch = ShaderLaunch::new(file, vec4).subgroups(self.style == TeamVariant::Subgroups);
-        launch.define(Def::Link(&VEC4)).constant("KEPT", self.kept)
+        let keeps_row = self.share <= MAX_KEPT;
+        let steps = if keeps_row { self.share } else { IN_FLIGHT };
+        launch.define(Def::Link(&VEC4)).flag("KEEPS_ROW", keeps_row).constant("STEPS", steps)
     }
 
     pub fn read(self) -> Access {

@@ -97,7 +97,7 @@ fn transposes_take_blocks_in_registers() {
 fn softmax_and_norms_keep_a_row_that_fits_and_read_a_longer_one_again() {
     for (dtype, tolerance) in [(F32, 1e-5), (F16, 2e-3), (BF16, 2e-2)] {
         for (rows, len, kept) in
-            [(3, 4, "KEPT = 1u"), (37, 100, "kept["), (2, 3076, "KEPT = 4u"), (1, 16_392, "KEPT = 0u")]
+            [(3, 4, "STEPS = 1u"), (37, 100, "KEEPS_ROW = true"), (2, 3076, "STEPS = 4u"), (1, 16_392, "KEEPS_ROW = false")]
         {
             let x = |device: &Device| values(&[rows, len + 4], dtype, device)?.narrow(1, 4, len);
             let weight = |device: &Device| values(&[len], dtype, device);

@@ -173,7 +173,7 @@ fn attention_keeps_everything_in_registers_and_its_half_tiles_have_matrix_instru
 fn the_vector_shaders_keep_everything_in_registers() {
     let Some(nvrtc) = real_nvrtc() else { return };
     let mut shaders = vector_shaders();
-    shaders.retain(|shader| shader.source.text().contains("var<private> kept"));
+    shaders.retain(|shader| shader.source.text().contains("var<private> held"));
     check_all(&shaders, |shader, architecture| {
         let source = emit::translate(shader).unwrap();
         let (_, _, log) = nvrtc.run("kernel", &source, architecture, &["--ptxas-options=-v"]).unwrap();
