@@ -162,10 +162,15 @@ impl MatmulStrategy {
         match tuning.product_shader(ShapeClass::of(matrices, sizes)) {
             ProductShader::Gemv { subgroups } => {
                 let Product { a, b, .. } = product.with_fewer_rows();
-                let teams = Teams::with_direction(a.len().div_ceil(4), !b.runs_along_inner()).within(limits, 0);
-                let rows = if a.count() == 1 { 1 } else { 4 };
+                let (rows, vectors) = (if a.count() == 1 { 1 } else { 4 }, a.len().div_ceil(4));
                 let jobs = matrices * a.count().div_ceil(rows) * b.count().div_ceil(4);
-                let (splits, step) = (tuning.splits(jobs, teams.per_group(), a.len()), 4 * teams.size);
+                // Along lines, larger teams fill the device, and save the launch that adds up split-K's results.
+                let (teams, least_share) = match b.runs_along_inner() {
+                    true => (Teams::for_vectors(limits, jobs, vectors).within(limits, 0), tuning.share),
+                    false => (Teams::with_direction(vectors, true).within(limits, 0), 1),
+                };
+                let most_splits = (vectors / (teams.size * least_share)).max(1);
+                let (splits, step) = (tuning.splits(jobs, teams.per_group(), a.len()).min(most_splits), 4 * teams.size);
                 let split_len = a.len().div_ceil(splits).div_ceil(step).clamp(1, SERIAL_PRODUCTS) * step;
                 Self::Gemv { teams, rows, jobs, split_len, subgroups: subgroups && teams.size > 1 }
             }

@@ -96,9 +96,12 @@ fn transposes_take_blocks_in_registers() {
 #[test]
 fn softmax_and_norms_keep_a_row_that_fits_and_read_a_longer_one_again() {
     for (dtype, tolerance) in [(F32, 1e-5), (F16, 2e-3), (BF16, 2e-2)] {
-        for (rows, len, kept) in
-            [(3, 4, "STEPS = 1u"), (37, 100, "KEEPS_ROW = true"), (2, 3076, "STEPS = 4u"), (1, 16_392, "KEEPS_ROW = false")]
-        {
+        for (rows, len, kept) in [
+            (3, 4, "STEPS = 1u"),
+            (37, 100, "KEEPS_ROW = true"),
+            (2, 3076, "STEPS = 4u"),
+            (1, 16_392, "KEEPS_ROW = false"),
+        ] {
             let x = |device: &Device| values(&[rows, len + 4], dtype, device)?.narrow(1, 4, len);
             let weight = |device: &Device| values(&[len], dtype, device);
             check(&["fn softmax_vec4", kept], tolerance, |device| x(device)?.softmax(1)?.mul(len as f64));
@@ -134,4 +137,20 @@ fn reductions_take_vectors_along_lines_and_across_them() {
     check(&["ACROSS = true", "fn divided"], 1e-6, |device| {
         values(&[300, 72], F32, device)?.flip(0)?.narrow(1, 4, 64)?.mean(0)
     });
+}
+
+#[test]
+fn a_small_layers_gemv_fills_a_gpu_in_one_launch() -> Result<()> {
+    let tuning = Tuning::PLAIN.with("gemv=gemv-subgroups,part=512").unwrap();
+    for [inputs, outputs] in [[576, 192], [576, 1536], [1536, 576]] {
+        let (device, compiled) = TestDevice::idle().limits(|limits| limits.tuning = tuning).open_recording();
+        let (x, weight) =
+            (values(&[1, inputs], F32, &device)?, Tensor::zeros([outputs, inputs], BF16, &device)?.eval()?);
+        let before = device.stats().launches;
+        drop(x.linear(&weight, None)?);
+        assert_eq!(device.stats().launches - before, 1);
+        let text = compiled.lock().unwrap().last().unwrap().source.text().to_owned();
+        assert!(text.contains("fn matmul_gemv") && text.contains("TEAM = 256u"), "{inputs} by {outputs}");
+    }
+    Ok(())
 }
