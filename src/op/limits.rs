@@ -34,7 +34,6 @@ pub(crate) struct Limits {
 impl Limits {
     pub const ELEMENT_WORK: u64 = 16;
     /// A little under WebGPU's default of 16 KiB, as in wgpu's downlevel limits.
-    #[allow(dead_code)]
     pub const MIN_WORKGROUP_BYTES: u32 = 16_352;
 
     /// The limits of a device that refuses nothing, and runs the plain variants.

@@ -13,8 +13,8 @@
 //
 // Four variables inject other faults. SHIM_MISCOMPILE names an entry point whose float additions become subtractions.
 // SHIM_MISREPORT_SUBGROUPS makes `subgroup_size` give the number of subgroups. SHIM_CRASH makes the driver crash as it
-// loads. With SHIM_OVERCLAIM_MATRICES, it lists cooperative matrices, and compiles their trial to nothing if the value
-// is `wrong`, or else refuses it.
+// loads. With SHIM_OVERCLAIM_MATRICES, it lists cooperative matrices, and by the value compiles their trial to nothing
+// (`wrong`), refuses to compile it (`refuses`), or lacks their feature (`lacks`).
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -28,7 +28,7 @@
 
 #include "../mock_cuda/switch.h"
 
-enum { TIMEOUT = 2, OUT_OF_DEVICE_MEMORY = -2, INITIALIZATION_FAILED = -3, DEVICE_LOST = -4 };
+enum { TIMEOUT = 2, OUT_OF_DEVICE_MEMORY = -2, INITIALIZATION_FAILED = -3, DEVICE_LOST = -4, FEATURE_NOT_PRESENT = -8 };
 
 typedef void *Lookup(void *owner, const char *name);
 
@@ -78,6 +78,7 @@ static int vkCreateDevice(void *adapter, DeviceInfo *given, void *allocator, voi
     info.extension_count = 0;
     for (uint32_t i = 0; i < given->extension_count; i++) {
         if (!overclaim() || strcmp(given->extensions[i], MATRIX_EXTENSION)) kept[info.extension_count++] = given->extensions[i];
+        else if (!strcmp(overclaim(), "lacks")) return FEATURE_NOT_PRESENT;
     }
     return real_vkCreateDevice(adapter, &info, allocator, device);
 }
@@ -210,7 +211,7 @@ static int vkGetPipelineCacheData(void *device, uint64_t cache, size_t *bytes, v
     return 0;
 }
 
-enum { NVIDIA = 0x10de, DISCRETE_GPU = 2, PCI_BUS_INFO = 1000212000 };
+enum { NVIDIA = 0x10de, DISCRETE_GPU = 2, PCI_BUS_INFO = 1000212000, MATRIX_FEATURES = 1000506000 };
 
 typedef struct { uint32_t api_version, driver_version, vendor, model, kind; } Properties;
 typedef struct Link { uint32_t type; struct Link *next; uint32_t fields[]; } Link;
@@ -240,6 +241,14 @@ static int vkEnumerateDeviceExtensionProperties(void *adapter, void *layer, uint
     if (list) list[*count] = overclaim() ? (Extension){MATRIX_EXTENSION, 2} : (Extension){"VK_EXT_pci_bus_info", 2};
     ++*count;
     return result;
+}
+
+static void (*real_vkGetPhysicalDeviceFeatures2)(void *, Link *);
+static void vkGetPhysicalDeviceFeatures2(void *adapter, Link *chain) {
+    real_vkGetPhysicalDeviceFeatures2(adapter, chain);
+    for (; chain; chain = chain->next) {
+        if (chain->type == MATRIX_FEATURES) chain->fields[0] = strcmp(overclaim(), "lacks") != 0;
+    }
 }
 
 // Lists one shape: 8 x 8 x 8, of f16 with f32 sums, in a subgroup.
@@ -278,6 +287,7 @@ static void *intercept(const char *name, void *real) {
     WRAP(vkQueueSubmit)
     WRAP(vkWaitSemaphores)
     WRAP(vkGetSemaphoreCounterValue)
+    if (overclaim()) WRAP(vkGetPhysicalDeviceFeatures2)
     if (NVIDIA_BUS || overclaim()) WRAP(vkEnumerateDeviceExtensionProperties)
     if (!NVIDIA_BUS) return real;
     WRAP(vkGetPhysicalDeviceProperties)

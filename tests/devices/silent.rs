@@ -98,14 +98,16 @@ pub fn subgroups_are_measured_and_not_used_if_the_driver_misreports_them() -> Ou
 }
 
 pub fn cooperative_matrices_are_not_used_if_the_driver_only_claims_them() -> Outcome {
-    for (fault, why) in [("wrong", "a sum was"), ("refuses", "the driver gave the device up")] {
+    for (fault, why) in
+        [("wrong", "a trial failed (a sum was"), ("refuses", "a trial failed (the driver gave"), ("lacks", "none")]
+    {
         Machine::SHIM.with("WGTENSOR_ALLOW_SOFTWARE", "1").with("SHIM_OVERCLAIM_MATRICES", fault).run(|| {
             let device = Device::open("vulkan:0")?;
             let ones = Tensor::ones([128, 256], DType::F16, &device)?.eval()?;
             assert!(ones.linear(&ones, None)?.cast(DType::F32)?.to_vec::<f32>()? == [256.0; 128 * 128]);
             let mut details = wgtensor::diagnose().apis.into_iter().flat_map(|api| api.details);
             let (_, matrices) = details.find(|(label, _)| *label == "matrices").unwrap();
-            assert_mentions(&matrices, &["a trial failed", why]);
+            assert_mentions(&matrices, &[why]);
             Ok(())
         })?;
     }

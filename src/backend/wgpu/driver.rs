@@ -9,7 +9,7 @@ use wgpu::wgc::device::WaitIdleError;
 use wgpu::wgt::PollType;
 
 use super::catch;
-use super::matrices::MatrixSupport;
+use super::matrices::{self, MatrixSupport};
 use super::pipeline::Pipelines;
 use super::speed::SpeedMeter;
 use super::subgroups::Subgroups;
@@ -53,7 +53,7 @@ impl Driver {
     pub fn open(adapter: &wgpu::Adapter) -> Result<Self> {
         use wgpu::Features;
         let subgroups = Features::SUBGROUP | Features::SUBGROUP_BARRIER;
-        let types = Features::SHADER_F64 | Features::SHADER_F16 | Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+        let types = Features::SHADER_F64 | Features::SHADER_F16 | matrices::feature_to_request(adapter);
         let optional = types | subgroups | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE;
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
             label: Some("wgtensor"),

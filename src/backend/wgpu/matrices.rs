@@ -31,6 +31,45 @@ impl MatrixSupport {
     }
 }
 
+/// The feature of cooperative matrices, if a device may be asked for it, and otherwise no feature.
+///
+/// On Vulkan, wgpu offers it wherever the driver lists shapes, and panics if the driver then refuses the feature. Lavapipe
+/// does that when its subgroups are narrow.
+pub(super) fn feature_to_request(adapter: &wgpu::Adapter) -> wgpu::Features {
+    let feature = wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+    let is_offered = adapter.features().contains(feature | wgpu::Features::SUBGROUP);
+    match is_offered && (adapter.get_info().backend == wgpu::Backend::Metal || has_vulkan_feature(adapter)) {
+        true => feature,
+        false => wgpu::Features::empty(),
+    }
+}
+
+/// Reads Vulkan's `cooperativeMatrix` feature, from an adapter that has its extension and has subgroups.
+#[cfg(any(target_os = "linux", target_os = "windows"))]
+fn has_vulkan_feature(adapter: &wgpu::Adapter) -> bool {
+    /// `VkPhysicalDeviceCooperativeMatrixFeaturesKHR`: its structure type, the next in its chain, that feature and another.
+    #[repr(C)]
+    struct MatrixFeatures(u32, *mut std::ffi::c_void, u32, u32);
+    let mut matrix = MatrixFeatures(1_000_506_000, std::ptr::null_mut(), 0, 0);
+    // SAFETY: `as_hal` requires that the adapter is not destroyed, and this only reads its features. Subgroups imply
+    // Vulkan 1.1, which has the function. The driver knows the chained structure, which outlives the call.
+    unsafe {
+        let Some(vulkan) = adapter.as_hal::<wgpu::hal::api::Vulkan>() else { return false };
+        let (instance, device) = (vulkan.shared_instance().raw_instance(), vulkan.raw_physical_device());
+        // wgpu does not export Vulkan's types, so the first call is what tells Rust the type of `features`.
+        let mut features = Default::default();
+        instance.get_physical_device_features2(device, &mut features);
+        features.p_next = (&raw mut matrix).cast();
+        instance.get_physical_device_features2(device, &mut features);
+    }
+    matrix.2 != 0
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "windows")))]
+fn has_vulkan_feature(_: &wgpu::Adapter) -> bool {
+    false
+}
+
 /// Fails with `Unsupported` if a user's kernel does something with matrices that naga cannot write for this API.
 pub(super) fn expect_translatable(shader: &Shader, backend: wgpu::Backend) -> Result<()> {
     let (name, needs) = (shader.source.name(), &shader.matrices);
