@@ -23,9 +23,6 @@ alias Factor = T;
 // Four vectors of an operand, as they were loaded.
 alias Vectors = array<vec4<Factor>, 4>;
 alias Block = array<vec4<T>, 4>;
-// Indexed only by constants while it is summed, so that every driver keeps it in registers. `% OWN_BLOCKS` in an index
-// only keeps it valid in a branch that is never taken.
-alias Blocks = array<Block, OWN_BLOCKS>;
 
 // The index, within the whole launch, of an invocation's tile, for a workgroup that has one tile. Barriers depend on
 // the result, so it must not depend on `local`, even in a branch that is never taken.

@@ -56,20 +56,21 @@ fn add_taps(sums: ptr<function, Strip>, start: u32, place: vec3<u32>, weights: u
     let step = ALONG * params.geometry.stride;
     var values = Strip();
     if OVERLAPS {
-        values = Strip(Channels(), input_at(start, place), input_at(start, place + step), input_at(start, place + 2u * step));
+        for (var k = 0u; k < 3u; k++) { // @unroll
+            values[k + 1u] = input_at(start, place + k * step);
+        }
     }
     for (var tap = 0u; tap < count; tap++) {
         let first = place + tap * ALONG * params.geometry.dilation;
-        if OVERLAPS {
-            values = Strip(values[1], values[2], values[3], input_at(start, first + 3u * step));
-        } else {
-            values = Strip(input_at(start, first), input_at(start, first + step), input_at(start, first + 2u * step), input_at(start, first + 3u * step));
-        }
         let weight = load_taps(weights + tap * weight_step);
-        (*sums)[0] += weight * values[0];
-        (*sums)[1] += weight * values[1];
-        (*sums)[2] += weight * values[2];
-        (*sums)[3] += weight * values[3];
+        for (var k = 0u; k < 4u; k++) { // @unroll
+            if OVERLAPS && k < 3u {
+                values[k] = values[min(k + 1u, 3u)];
+            } else {
+                values[k] = input_at(start, first + k * step);
+            }
+            (*sums)[k] += weight * values[k];
+        }
     }
 }
 
@@ -107,15 +108,9 @@ fn conv_depthwise(@builtin(global_invocation_id) id: vec3<u32>) {
     let position = (first.x * geometry.output.y + first.y) * geometry.output.z + first.z;
     let at = batch * params.out_strides.x + channel * params.out_strides.y + position * params.out_strides.z;
     let step = select(geometry.output.z, 1u, SPATIAL_RANK == 1u) * params.out_strides.z;
-    let count = dot(geometry.output - first, ALONG);
-    emit_channels(at, channel, sums[0]);
-    if count > 1u {
-        emit_channels(at + step, channel, sums[1]);
-    }
-    if count > 2u {
-        emit_channels(at + 2u * step, channel, sums[2]);
-    }
-    if count > 3u {
-        emit_channels(at + 3u * step, channel, sums[3]);
+    for (var k = 0u; k < 4u; k++) { // @unroll
+        if k < dot(geometry.output - first, ALONG) {
+            emit_channels(at + k * step, channel, sums[k]);
+        }
     }
 }

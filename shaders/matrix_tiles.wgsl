@@ -40,10 +40,9 @@ fn put_factor_vec4(at: u32, factors: vec4<Factor>) {
 }
 
 fn put_each_factor(at: u32, factors: vec4<Factor>) {
-    slabs[at] = factors.x;
-    slabs[at + 1u] = factors.y;
-    slabs[at + 2u] = factors.z;
-    slabs[at + 3u] = factors.w;
+    for (var k = 0u; k < 4u; k++) { // @unroll
+        slabs[at + k] = factors[k];
+    }
 }
 
 fn get_sum_vec4(at: u32) -> vec4<f32> {
@@ -59,10 +58,15 @@ fn slab_offset(corner: vec2<u32>, pitch: u32, along_inner: bool) -> u32 {
     return select(corner.y * pitch + corner.x, corner.x * pitch + corner.y, along_inner);
 }
 
-// One block of each operand.
+// The blocks that a lane stages.
 struct Staged {
-    left: Vectors,
-    right: Vectors,
+    left: array<Vectors, 2>,
+    right: array<Vectors, 2>,
+}
+
+// Whether a lane has a block in this turn, of an operand that has `blocks`.
+fn has_block(lane: u32, turn: u32, blocks: u32) -> bool {
+    return ((turn + 1u) * GROUP <= blocks) | ((turn == 0u) & (lane < blocks));
 }
 
 // A lane's second block has the lines of its first, and lies half a slab further along the inner axis.
@@ -71,34 +75,37 @@ fn own_corner(lane: u32, turn: u32, lines: u32, along_inner: bool) -> vec2<u32> 
     return staged_corner(lane, lines, depth, along_inner) + vec2(0u, turn * depth);
 }
 
-fn prefetch(origin: TileOrigin, lane: u32, turn: u32, start: u32) -> Staged {
+fn prefetch(origin: TileOrigin, lane: u32, start: u32) -> Staged {
     var staged = Staged();
-    if (turn + 1u) * GROUP <= LEFT_BLOCKS || (turn == 0u && lane < LEFT_BLOCKS) {
-        let corner = own_corner(lane, turn, TILE_ROWS, LEFT_INNER);
-        staged.left = left_vectors(origin, corner.x, start + corner.y);
-    }
-    if (turn + 1u) * GROUP <= RIGHT_BLOCKS || (turn == 0u && lane < RIGHT_BLOCKS) {
-        let corner = own_corner(lane, turn, TILE_COLUMNS, RIGHT_INNER);
-        staged.right = right_vectors(origin, corner.x, start + corner.y);
+    for (var turn = 0u; turn < 2u; turn++) { // @unroll
+        if has_block(lane, turn, LEFT_BLOCKS) {
+            let corner = own_corner(lane, turn, TILE_ROWS, LEFT_INNER);
+            staged.left[turn] = left_vectors(origin, corner.x, start + corner.y);
+        }
+        if has_block(lane, turn, RIGHT_BLOCKS) {
+            let corner = own_corner(lane, turn, TILE_COLUMNS, RIGHT_INNER);
+            staged.right[turn] = right_vectors(origin, corner.x, start + corner.y);
+        }
     }
     return staged;
 }
 
 fn stage_vectors(at: u32, pitch: u32, vectors: Vectors) {
-    put_factors(at, vectors[0]);
-    put_factors(at + pitch, vectors[1]);
-    put_factors(at + 2u * pitch, vectors[2]);
-    put_factors(at + 3u * pitch, vectors[3]);
+    for (var k = 0u; k < 4u; k++) { // @unroll
+        put_factors(at + k * pitch, vectors[k]);
+    }
 }
 
-fn stage(slab: u32, lane: u32, turn: u32, staged: Staged) {
-    if (turn + 1u) * GROUP <= LEFT_BLOCKS || (turn == 0u && lane < LEFT_BLOCKS) {
-        let corner = own_corner(lane, turn, TILE_ROWS, LEFT_INNER);
-        stage_vectors(slab + slab_offset(corner, LEFT_PITCH, LEFT_INNER), LEFT_PITCH, staged.left);
-    }
-    if (turn + 1u) * GROUP <= RIGHT_BLOCKS || (turn == 0u && lane < RIGHT_BLOCKS) {
-        let corner = own_corner(lane, turn, TILE_COLUMNS, RIGHT_INNER);
-        stage_vectors(slab + LEFT_SLAB + slab_offset(corner, RIGHT_PITCH, RIGHT_INNER), RIGHT_PITCH, staged.right);
+fn stage(slab: u32, lane: u32, staged: Staged) {
+    for (var turn = 0u; turn < 2u; turn++) { // @unroll
+        if has_block(lane, turn, LEFT_BLOCKS) {
+            let corner = own_corner(lane, turn, TILE_ROWS, LEFT_INNER);
+            stage_vectors(slab + slab_offset(corner, LEFT_PITCH, LEFT_INNER), LEFT_PITCH, staged.left[turn]);
+        }
+        if has_block(lane, turn, RIGHT_BLOCKS) {
+            let corner = own_corner(lane, turn, TILE_COLUMNS, RIGHT_INNER);
+            stage_vectors(slab + LEFT_SLAB + slab_offset(corner, RIGHT_PITCH, RIGHT_INNER), RIGHT_PITCH, staged.right[turn]);
+        }
     }
 }
 
@@ -118,57 +125,31 @@ fn right_matrix(slab: u32, column: u32, inner: u32) -> RightMatrix {
     return coopLoadT<RightMatrix>(&slabs[at], RIGHT_PITCH / ITEM);
 }
 
-// Indexed only by constants once the functions are inlined, so that every driver keeps it in registers.
+// Indexed only by constants, so that every driver keeps it in registers.
 alias Sums = array<SumMatrix, DOWN * ACROSS>;
 
-// Adds the products of a left matrix and each right one to a row of the sums.
-fn add_row(sums: ptr<function, Sums>, row: u32, left: LeftMatrix, right: ptr<function, array<RightMatrix, ACROSS>>) {
-    let at = row * ACROSS;
-    (*sums)[at] = coopMultiplyAdd(left, (*right)[0], (*sums)[at]);
-    (*sums)[at + 1u] = coopMultiplyAdd(left, (*right)[1], (*sums)[at + 1u]);
-    if ACROSS == 4u {
-        (*sums)[at + 2u] = coopMultiplyAdd(left, (*right)[2u % ACROSS], (*sums)[at + 2u]);
-        (*sums)[at + 3u] = coopMultiplyAdd(left, (*right)[3u % ACROSS], (*sums)[at + 3u]);
-    }
-}
-
-// Adds the terms of SIDE inner positions, and reads each matrix once. `% ACROSS` only keeps an index valid in a branch
-// that is never taken.
+// Adds the terms of SIDE inner positions, and reads each matrix once.
 fn add_step(sums: ptr<function, Sums>, slab: u32, corner: vec2<u32>, inner: u32) {
     var right: array<RightMatrix, ACROSS>;
-    right[0] = right_matrix(slab, corner.y, inner);
-    right[1] = right_matrix(slab, corner.y + SIDE, inner);
-    if ACROSS == 4u {
-        right[2u % ACROSS] = right_matrix(slab, corner.y + 2u * SIDE, inner);
-        right[3u % ACROSS] = right_matrix(slab, corner.y + 3u * SIDE, inner);
+    for (var across = 0u; across < ACROSS; across++) { // @unroll
+        right[across] = right_matrix(slab, corner.y + across * SIDE, inner);
     }
-    add_row(sums, 0u, left_matrix(slab, corner.x, inner), &right);
-    add_row(sums, 1u, left_matrix(slab, corner.x + SIDE, inner), &right);
-    if DOWN == 4u {
-        add_row(sums, 2u, left_matrix(slab, corner.x + 2u * SIDE, inner), &right);
-        add_row(sums, 3u, left_matrix(slab, corner.x + 3u * SIDE, inner), &right);
+    for (var down = 0u; down < DOWN; down++) { // @unroll
+        let left = left_matrix(slab, corner.x + down * SIDE, inner);
+        for (var across = 0u; across < ACROSS; across++) { // @unroll
+            (*sums)[down * ACROSS + across] = coopMultiplyAdd(left, right[across], (*sums)[down * ACROSS + across]);
+        }
     }
 }
 
-fn store_pair(sums: ptr<function, Sums>, first: u32, at: u32) {
-    coopStoreT((*sums)[first], &strips[at / ITEM], STRIP_PITCH / ITEM);
-    coopStoreT((*sums)[first + 1u], &strips[(at + SIDE) / ITEM], STRIP_PITCH / ITEM);
-}
-
-fn store_strip(sums: ptr<function, Sums>, strip: u32, at: u32) {
-    store_pair(sums, strip * STRIP_MATRICES, at);
-    if STRIP_MATRICES == 4u {
-        store_pair(sums, strip * STRIP_MATRICES + 2u, at + 2u * SIDE);
-    }
-}
-
-// `store_strip` for a strip whose number is not a constant: `first` or `first + 1`, if it is either.
-fn store_one_of(sums: ptr<function, Sums>, strip: u32, first: u32, at: u32) {
-    if first < STRIPS {
-        if strip == first {
-            store_strip(sums, first, at);
-        } else if strip == first + 1u {
-            store_strip(sums, first + 1u, at);
+// Stores the matrices of one strip from `start` on.
+fn store_strip(sums: ptr<function, Sums>, strip: u32, start: u32) {
+    for (var down = 0u; down < DOWN; down++) { // @unroll
+        for (var across = 0u; across < ACROSS; across++) { // @unroll
+            if (down * ACROSS + across) / STRIP_MATRICES == strip {
+                let at = (start + across % STRIP_MATRICES * SIDE) / ITEM;
+                coopStoreT((*sums)[down * ACROSS + across], &strips[at], STRIP_PITCH / ITEM);
+            }
         }
     }
 }
@@ -182,15 +163,12 @@ fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, en
     let subgroup = lane / group.width;
     let corner = subgroup_corner(subgroup);
     var sums: Sums;
-    var staged = prefetch(origin, lane, 0u, first);
-    var more_staged = prefetch(origin, lane, 1u, first);
+    var staged = prefetch(origin, lane, first);
     var slab = 0u;
     for (var start = first; start < end; start += DEPTH) {
-        stage(slab, lane, 0u, staged);
-        stage(slab, lane, 1u, more_staged);
+        stage(slab, lane, staged);
         workgroupBarrier();
-        staged = prefetch(origin, lane, 0u, start + DEPTH);
-        more_staged = prefetch(origin, lane, 1u, start + DEPTH);
+        staged = prefetch(origin, lane, start + DEPTH);
         if subgroup < SUBGROUPS {
             for (var inner = 0u; inner < DEPTH; inner += SIDE) {
                 add_step(&sums, slab, corner, inner);
@@ -204,10 +182,7 @@ fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, en
     }
     for (var strip = 0u; strip < STRIPS; strip++) {
         if subgroup < SUBGROUPS {
-            store_one_of(&sums, strip, 0u, subgroup * STRIP);
-            store_one_of(&sums, strip, 2u, subgroup * STRIP);
-            store_one_of(&sums, strip, 4u, subgroup * STRIP);
-            store_one_of(&sums, strip, 6u, subgroup * STRIP);
+            store_strip(&sums, strip, subgroup * STRIP);
         }
         workgroupBarrier();
         emit_strips(origin, lane, strip);

@@ -4,11 +4,9 @@
 // reads the other lanes' left blocks by subgroup shuffles. A workgroup holds many such tiles, which may belong to
 // different matrices, so small and skinny products waste little on padding.
 //
-// The prelude gives TILE_ROWS, which is 4, or 16 or 32 if no subgroup is narrower than a quarter of that.
+// The prelude gives MEMBERS, which is 1, or 4 or 8 if no subgroup is narrower than that.
 
 const GROUP = 64u;
-const MEMBERS = TILE_ROWS / 4u;
-const OWN_BLOCKS = MEMBERS;
 
 // This replaces the function of `blocks.wgsl`, since a workgroup here has many tiles.
 fn tile_index(group: Workgroup, local: u32) -> u32 {
@@ -20,19 +18,17 @@ fn shuffled_block(block: Block, mask: u32) -> Block {
     return block;
 }
 
+// Indexed only by constants while it is summed, so that every driver keeps it in registers.
+alias Blocks = array<Block, MEMBERS>;
+
 fn plus_step(before: Blocks, left: Block, right: Block) -> Blocks {
     var sums = before;
-    sums[0] = plus_block_product(sums[0], left, right);
-    if MEMBERS >= 4u {
-        sums[1u % MEMBERS] = plus_block_product(sums[1u % MEMBERS], shuffled_block(left, 1u), right);
-        sums[2u % MEMBERS] = plus_block_product(sums[2u % MEMBERS], shuffled_block(left, 2u), right);
-        sums[3u % MEMBERS] = plus_block_product(sums[3u % MEMBERS], shuffled_block(left, 3u), right);
-    }
-    if MEMBERS == 8u {
-        sums[4u % MEMBERS] = plus_block_product(sums[4u % MEMBERS], shuffled_block(left, 4u), right);
-        sums[5u % MEMBERS] = plus_block_product(sums[5u % MEMBERS], shuffled_block(left, 5u), right);
-        sums[6u % MEMBERS] = plus_block_product(sums[6u % MEMBERS], shuffled_block(left, 6u), right);
-        sums[7u % MEMBERS] = plus_block_product(sums[7u % MEMBERS], shuffled_block(left, 7u), right);
+    for (var mask = 0u; mask < MEMBERS; mask++) { // @unroll
+        var rows = left;
+        if mask > 0u {
+            rows = shuffled_block(left, mask);
+        }
+        sums[mask] = plus_block_product(sums[mask], rows, right);
     }
     return sums;
 }
@@ -44,7 +40,7 @@ fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, en
         sums = plus_step(sums, left_block(origin, 4u * lane, first + inner), right_block(origin, 4u * lane, first + inner));
     }
     let blocks = sums;
-    for (var own = 0u; own < OWN_BLOCKS; own++) {
+    for (var own = 0u; own < MEMBERS; own++) {
         emit_block(origin, 4u * vec2(lane ^ own, lane), blocks[own]);
     }
 }

@@ -30,26 +30,22 @@ fn store_each(at: u32, stride: u32, count: u32, values: vec4<T>) {
 }
 
 fn finish_vec4(sums: vec4<T>, bias: vec4<T>, residual: vec4<T>) -> vec4<T> {
-    return vec4(
-        finish_sum(sums.x, bias.x, residual.x),
-        finish_sum(sums.y, bias.y, residual.y),
-        finish_sum(sums.z, bias.z, residual.z),
-        finish_sum(sums.w, bias.w, residual.w),
-    );
+    var results = sums;
+    for (var k = 0u; k < 4u; k++) { // @unroll
+        results[k] = finish_sum(sums[k], bias[k], residual[k]);
+    }
+    return results;
 }
 
 // Every load comes before the first store, so that the loads are in flight together.
 fn store_block(place: BlockPlace, sums: Block) {
     let counts = select(vec4(0u), vec4(place.room.y), vec4(0u, 1u, 2u, 3u) < vec4(place.room.x));
     let bias = load4_bias(place.bias, place.strides.y, counts.x);
-    let residual = Block(
-        load4_residual(place.residual.x, place.strides.z, counts.x),
-        load4_residual(place.residual.y, place.strides.z, counts.y),
-        load4_residual(place.residual.z, place.strides.z, counts.z),
-        load4_residual(place.residual.w, place.strides.z, counts.w),
-    );
-    store_row(place.out.x, place.strides.x, counts.x, finish_vec4(sums[0], bias, residual[0]));
-    store_row(place.out.y, place.strides.x, counts.y, finish_vec4(sums[1], bias, residual[1]));
-    store_row(place.out.z, place.strides.x, counts.z, finish_vec4(sums[2], bias, residual[2]));
-    store_row(place.out.w, place.strides.x, counts.w, finish_vec4(sums[3], bias, residual[3]));
+    var residual = Block();
+    for (var row = 0u; row < 4u; row++) { // @unroll
+        residual[row] = load4_residual(place.residual[row], place.strides.z, counts[row]);
+    }
+    for (var row = 0u; row < 4u; row++) { // @unroll
+        store_row(place.out[row], place.strides.x, counts[row], finish_vec4(sums[row], bias, residual[row]));
+    }
 }

@@ -1,6 +1,6 @@
 // The plain tile of a product, which every adapter can run. It defines the items that `blocks.wgsl` lists.
 //
-// A workgroup of SIDE x SIDE invocations computes TILE x TILE results, with one 4 x 4 block in each invocation's
+// A workgroup of SIDE x SIDE invocations computes a square tile, with one 4 x 4 block in each invocation's
 // registers. The operands are staged in workgroup memory a slab at a time, where a slab is DEPTH inner positions of the
 // tile's lines. Vectors are staged as they were loaded, and transposed afterwards if need be.
 //
@@ -8,7 +8,6 @@
 
 const GROUP = SIDE * SIDE;
 const MEMBERS = GROUP;
-const TILE = SIDE * 4u;
 const DEPTH = 16u;
 // One vector of padding in each row avoids bank conflicts in the staging stores.
 const SLAB_ROW = SIDE + 1u;
@@ -46,25 +45,17 @@ fn staged_right(local: u32, inner: u32) -> Block {
 }
 
 // This invocation's block of the staged slabs' product, as four rows.
-fn slab_product(local: u32, left_inner: bool, right_inner: bool) -> Block {
+fn slab_product(local: u32) -> Block {
     var sum = Block();
     for (var inner = 0u; inner < DEPTH; inner += 4u) {
-        var left = staged_left(local, inner);
-        var right = staged_right(local, inner);
-        if !left_inner {
-            left = transposed(left);
-        }
-        if right_inner {
-            right = transposed(right);
-        }
-        sum = plus_block_product(sum, left, right);
+        let left = transposed_if(!LEFT_INNER, staged_left(local, inner));
+        sum = plus_block_product(sum, left, transposed_if(RIGHT_INNER, staged_right(local, inner)));
     }
     return sum;
 }
 
-// The block at rows `local / SIDE * 4..` and columns `local % SIDE * 4..` of the tile, over `first..end` of the
-// inner axis. `first` is a multiple of DEPTH, and so is `end` unless the operands end there.
-fn tile_product(origin: TileOrigin, local: u32, first: u32, end: u32) -> Block {
+// `first` is a multiple of DEPTH, and so is `end` unless the operands end there.
+fn multiply_tile(group: Workgroup, origin: TileOrigin, local: u32, first: u32, end: u32) {
     var sum = Block();
     for (var start = first; start < end; start += DEPTH) {
         for (var pass_start = 0u; pass_start < DEPTH * SIDE; pass_start += GROUP) {
@@ -75,14 +66,10 @@ fn tile_product(origin: TileOrigin, local: u32, first: u32, end: u32) -> Block {
         }
         workgroupBarrier();
         // Each slab is summed separately, which makes the serial sum DEPTH times shorter, and so more accurate.
-        sum = block_sum(sum, slab_product(local, LEFT_INNER, RIGHT_INNER));
+        sum = block_sum(sum, slab_product(local));
         workgroupBarrier();
     }
-    return sum;
-}
-
-fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, end: u32) {
-    emit_block(origin, 4u * vec2(lane / SIDE, lane % SIDE), tile_product(origin, lane, first, end));
+    emit_block(origin, 4u * vec2(local / SIDE, local % SIDE), sum);
 }
 
 fn loaded_row(lane: u32) -> u32 {

@@ -10,7 +10,6 @@
 // The prelude gives GROUP; TILE_ROWS and TILE_COLUMNS, which are multiples of 32; DOWN and ACROSS, which are 1 or 2;
 // DEPTH, the inner positions in a slab; and BUFFERS, the slabs that workgroup memory holds, which is 1 or 2.
 
-const OWN_BLOCKS = DOWN * ACROSS;
 const LANES_DOWN = TILE_ROWS / 4u / DOWN;
 const LANES_ACROSS = TILE_COLUMNS / 4u / ACROSS;
 const SLICE_LANES = LANES_DOWN * LANES_ACROSS;
@@ -54,31 +53,44 @@ fn prefetch(origin: TileOrigin, lane: u32, corner: vec2<u32>, start: u32) -> Vec
 fn stage_block(start: u32, corner: vec2<u32>, vectors: Vectors, along_inner: bool) {
     let at = start + corner.y * SLAB_ROW + swizzled(corner.x / 4u, corner.y, along_inner);
     let block = transposed_if(along_inner, widened_block(vectors));
-    slabs[at] = block[0];
-    slabs[at + SLAB_ROW] = block[1];
-    slabs[at + 2u * SLAB_ROW] = block[2];
-    slabs[at + 3u * SLAB_ROW] = block[3];
+    for (var k = 0u; k < 4u; k++) { // @unroll
+        slabs[at + k * SLAB_ROW] = block[k];
+    }
 }
 
 fn plus_outer_product(sum: Block, left: vec4<T>, right: vec4<T>) -> Block {
     return Block(sum[0] + left.x * right, sum[1] + left.y * right, sum[2] + left.z * right, sum[3] + left.w * right);
 }
 
+// Indexed only by constants, so that every driver keeps it in registers.
+alias Sums = array<Block, DOWN * ACROSS>;
+
 // Adds the terms of one inner position. An invocation's blocks lie half a tile apart, so that neighbouring lanes read
 // adjacent vectors.
-fn add_position(sums: ptr<function, Blocks>, left: u32, right: u32) {
-    let upper = slabs[left];
-    let near = slabs[right];
-    (*sums)[0] = plus_outer_product((*sums)[0], upper, near);
-    if DOWN == 2u {
-        let lower = slabs[left + LANES_DOWN];
-        (*sums)[1u % OWN_BLOCKS] = plus_outer_product((*sums)[1u % OWN_BLOCKS], lower, near);
-        if ACROSS == 2u {
-            let far = slabs[right + LANES_ACROSS];
-            (*sums)[2u % OWN_BLOCKS] = plus_outer_product((*sums)[2u % OWN_BLOCKS], upper, far);
-            (*sums)[3u % OWN_BLOCKS] = plus_outer_product((*sums)[3u % OWN_BLOCKS], lower, far);
+fn add_position(sums: ptr<function, Sums>, left_at: u32, right_at: u32) {
+    var right: array<vec4<T>, ACROSS>;
+    for (var across = 0u; across < ACROSS; across++) { // @unroll
+        right[across] = slabs[right_at + across * LANES_ACROSS];
+    }
+    for (var down = 0u; down < DOWN; down++) { // @unroll
+        let left = slabs[left_at + down * LANES_DOWN];
+        for (var across = 0u; across < ACROSS; across++) { // @unroll
+            (*sums)[down * ACROSS + across] = plus_outer_product((*sums)[down * ACROSS + across], left, right[across]);
         }
     }
+}
+
+// The block at an index that is not a constant.
+fn block_at(sums: ptr<function, Sums>, own: u32) -> Block {
+    var block = Block();
+    for (var down = 0u; down < DOWN; down++) { // @unroll
+        for (var across = 0u; across < ACROSS; across++) { // @unroll
+            if own == down * ACROSS + across {
+                block = (*sums)[down * ACROSS + across];
+            }
+        }
+    }
+    return block;
 }
 
 fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, end: u32) {
@@ -88,7 +100,7 @@ fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, en
     let down = lane % 2u + lane % SLICE_LANES / (2u * LANES_ACROSS) * 2u;
     let across = lane / 2u % LANES_ACROSS;
     let corner = own_corner(lane);
-    var sums = Blocks();
+    var sums = Sums();
     var staged = prefetch(origin, lane, corner, first);
     var slab = 0u;
     for (var start = first; start < end; start += DEPTH) {
@@ -103,10 +115,9 @@ fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, en
             let inner = slice * (DEPTH / SLICES) + step;
             let left = slab + inner * SLAB_ROW + swizzled(down, inner, LEFT_INNER);
             let right = slab + inner * SLAB_ROW + TILE_ROWS / 4u + swizzled(across, inner, RIGHT_INNER);
-            add_position(&sums, left, right);
-            add_position(&sums, left + SLAB_ROW, right + SLAB_ROW);
-            add_position(&sums, left + 2u * SLAB_ROW, right + 2u * SLAB_ROW);
-            add_position(&sums, left + 3u * SLAB_ROW, right + 3u * SLAB_ROW);
+            for (var k = 0u; k < 4u; k++) { // @unroll
+                add_position(&sums, left + k * SLAB_ROW, right + k * SLAB_ROW);
+            }
         }
         if BUFFERS == 1u {
             workgroupBarrier();
@@ -114,16 +125,11 @@ fn multiply_tile(group: Workgroup, origin: TileOrigin, lane: u32, first: u32, en
             slab = SLAB - slab;
         }
     }
-    for (var own = 0u; own < OWN_BLOCKS; own++) {
-        let block = sum_of_slices(sums[0], lane);
+    // This loop is not unrolled, since each turn holds 16 copies of the activation.
+    for (var own = 0u; own < DOWN * ACROSS; own++) {
+        let block = sum_of_slices(block_at(&sums, own), lane);
         if slice == 0u {
-            emit_block(origin, 4u * vec2(down + own % DOWN * LANES_DOWN, across + own / DOWN * LANES_ACROSS), block);
-        }
-        // Each block moves up a place, since an index that varied would put all of them in memory.
-        sums[0] = sums[1u % OWN_BLOCKS];
-        if OWN_BLOCKS == 4u {
-            sums[1u % OWN_BLOCKS] = sums[2u % OWN_BLOCKS];
-            sums[2u % OWN_BLOCKS] = sums[3u % OWN_BLOCKS];
+            emit_block(origin, 4u * vec2(down + own / ACROSS * LANES_DOWN, across + own % ACROSS * LANES_ACROSS), block);
         }
     }
 }
@@ -136,11 +142,9 @@ fn sum_of_slices(block: Block, lane: u32) -> Block {
     const OTHERS = GROUP - SLICE_LANES;
     workgroupBarrier();
     if lane >= SLICE_LANES {
-        let at = lane - SLICE_LANES;
-        slabs[at] = block[0];
-        slabs[at + OTHERS] = block[1];
-        slabs[at + 2u * OTHERS] = block[2];
-        slabs[at + 3u * OTHERS] = block[3];
+        for (var k = 0u; k < 4u; k++) { // @unroll
+            slabs[lane - SLICE_LANES + k * OTHERS] = block[k];
+        }
     }
     workgroupBarrier();
     var sum = block;

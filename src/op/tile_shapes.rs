@@ -1,10 +1,10 @@
 //! The tiles that matmul and convolution can use: each one's shader file, constants, workgroup memory and cost.
 
 use super::shader::{Def, Format, ShaderFile, shader_file};
-use super::tiles::{DEPTH, SLAB_ITERATIONS, TILES};
 use super::{CooperativeMatrices, Limits, ShaderLaunch};
 use crate::DType;
 
+static TILES: ShaderFile = shader_file!("tiles.wgsl");
 static WIDE_TILES: ShaderFile = shader_file!("wide_tiles.wgsl");
 static MATRIX_TILES: ShaderFile = shader_file!("matrix_tiles.wgsl");
 static REGISTER_TILES: ShaderFile = shader_file!("register_tiles.wgsl");
@@ -65,7 +65,7 @@ enum TileKind {
 
 impl Tile {
     pub const fn plain(side: usize) -> Self {
-        Self { rows: side, columns: side, depth: DEPTH, cost: 48, share: [1, 1], buffers: 1, kind: TileKind::Plain }
+        Self { rows: side, columns: side, depth: 16, cost: 48, share: [1, 1], buffers: 1, kind: TileKind::Plain }
     }
 
     pub fn in_registers(lanes: usize) -> Self {
@@ -145,7 +145,7 @@ impl Tile {
     /// The most loop iterations that an invocation spends on one step.
     pub fn iterations(self) -> usize {
         match self.kind {
-            TileKind::Plain => SLAB_ITERATIONS,
+            TileKind::Plain => 10,
             TileKind::Registers => 2,
             TileKind::Wide | TileKind::Matrices { .. } => 2 + self.depth / 4,
         }
@@ -181,7 +181,10 @@ impl Tile {
         };
         match self.kind {
             TileKind::Plain => launch.define(Def::Link(&TILES)).constant("SIDE", self.rows / 4),
-            TileKind::Registers => launch.subgroups(self.share[0] > 1).define(Def::Link(&REGISTER_TILES)),
+            TileKind::Registers => launch
+                .subgroups(self.share[0] > 1)
+                .define(Def::Link(&REGISTER_TILES))
+                .constant("MEMBERS", self.share[0]),
             TileKind::Wide => staged(launch, &WIDE_TILES),
             TileKind::Matrices { units, halves } => {
                 define_matrices(staged(launch.subgroups(true), &MATRIX_TILES), units, halves)

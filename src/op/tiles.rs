@@ -1,5 +1,5 @@
-//! The host's side of the tiled products in matmul, convolution and attention: the choice of tile and of split-K, and
-//! how an operand is bound.
+//! The host's side of the tiled products in matmul and convolution: the choice of tile and of split-K, and how an
+//! operand is bound.
 
 use super::shader::{Access, Format, ShaderFile, shader_file};
 use super::tile_shapes::Tile;
@@ -8,12 +8,7 @@ use super::{Limits, ShaderLaunch, Slot, Spec};
 use crate::DType;
 
 pub(super) static BLOCKS: ShaderFile = shader_file!("blocks.wgsl");
-pub(super) static TILES: ShaderFile = shader_file!("tiles.wgsl");
 
-/// Inner positions in a slab of the plain tile.
-pub(super) const DEPTH: usize = 16;
-/// The loop iterations that an invocation spends on one slab, at most.
-pub(super) const SLAB_ITERATIONS: usize = 10;
 /// The most loop iterations that a launch may plan for one invocation. Lavapipe silently ends loops after 65,535
 /// iterations in all, and the difference is a margin for the loops that a plan does not count.
 pub(super) const LOOP_BUDGET: usize = 40_000;
