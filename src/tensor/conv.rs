@@ -194,3 +194,22 @@ impl Tensor {
         run(op, &inputs)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DType, Device};
+
+    /// An op that falls back from a GPU may be channels-last where the CPU would not choose that, because its kernel
+    /// would pad the input to a huge size.
+    #[test]
+    fn the_cpu_computes_a_channels_last_result_that_it_would_not_choose() -> Result<()> {
+        let x = Tensor::ones([8, 8, 3, 3], DType::F32, &Device::cpu())?;
+        let axis = WindowAxis { kernel: 3, stride: 1, dilation: 1 << 20, padding: [1 << 20; 2] };
+        let mut op = op::Conv::op("conv2d", [&x.spec; 2], &[axis; 2], 1, None, Epilogue::NONE)?;
+        assert!(!x.device().prefers_channels_last(&op));
+        op::Conv::put_channels_last(&mut op);
+        assert_eq!(run(op, &[&x, &x])?.to_vec::<f32>()?, [8.0; 8 * 8 * 3 * 3]);
+        Ok(())
+    }
+}

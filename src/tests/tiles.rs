@@ -5,7 +5,7 @@ use super::test_device::TestDevice;
 use super::windows::{self, CASE, Case};
 use crate::DType::{self, BF16, F16, F32};
 use crate::op::tuning::{Class, Features, Tuning};
-use crate::op::{CooperativeMatrices, Epilogue, Function, Limits};
+use crate::op::{CooperativeMatrices, Epilogue, Function, Limits, Matmul, Spec};
 use crate::{Conv, Device, Result, Tensor};
 
 /// A GPU's matrices, and its workgroup memory.
@@ -165,6 +165,25 @@ fn no_tile_needs_more_than_the_device_has() {
                 assert!(shader.workgroup_bytes() <= bytes.into() && shader.invocations() <= 256, "{matrices:?}");
             }
         }
+    }
+}
+
+/// The shapes are MiniLM's products and ResNet-50's convolutions, as rows, inner size and columns.
+#[test]
+fn small_products_of_models_fill_half_of_a_large_card() {
+    const MULTIPROCESSORS: u32 = 132;
+    let minilm = [[128, 384, 1152], [128, 384, 1536], [128, 1536, 384], [8192, 384, 384]];
+    let stages = [[3136, 64], [784, 128], [196, 256], [49, 512]];
+    let resnet =
+        stages.map(|[rows, width]| [[rows, 4 * width, width], [rows, 9 * width, width], [rows, width, 4 * width]]);
+    let (matrices, workgroup_bytes) = NVIDIA;
+    let tuning = Tuning::of(Class::Discrete, Features { subgroup: 32, f16: true, matrices }, "").unwrap();
+    let limits = Limits { matrices, workgroup_bytes, tuning, ..Limits::NONE };
+    for [m, k, n] in minilm.into_iter().chain(resnet.into_iter().flatten()) {
+        let [a, b] = [[m, k], [k, n]].map(|shape| Spec::dense(F32, shape.into_iter().collect()));
+        let plan = Matmul::op("matmul", &a, &b, Epilogue::NONE).unwrap().lower(&limits);
+        let groups: u32 = plan.launches[0].dispatches(u64::MAX).map(|dispatch| dispatch.grid[0]).sum();
+        assert!(2 * groups >= MULTIPROCESSORS, "{groups} workgroups for {:?}", [m, k, n]);
     }
 }
 

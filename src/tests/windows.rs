@@ -170,6 +170,23 @@ fn the_taps_of_very_long_filters_are_found() {
     }
 }
 
+#[cfg(feature = "wgpu")]
+#[test]
+fn a_gpu_holds_a_models_filters_in_the_order_that_it_reads() -> Result<()> {
+    let Some(adapter) = crate::backend::wgpu::adapters().into_iter().next() else {
+        super::skip("no GPU adapter");
+        return Ok(());
+    };
+    let device = Device::builder().allow_software(true).open(&adapter.api.keyword())?;
+    for (shape, groups, strides) in [([6, 4, 3, 2], 1, [24, 1, 8, 4]), ([8, 1, 3, 2], 8, [1, 48, 16, 8])] {
+        let filters = image(&shape, RowMajor, F32, &device)?;
+        let held = crate::Weight::of_filters(filters.clone(), groups)?.into_operand();
+        assert_eq!(held.layout().strides[..], strides);
+        assert_eq!(held.to_vec::<f32>()?, filters.to_vec::<f32>()?);
+    }
+    Ok(())
+}
+
 #[test]
 fn pools_are_right_in_each_order() {
     const VECTORS: &[&str] = &["fn pool_windows", "fn load_four"];
