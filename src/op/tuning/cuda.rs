@@ -14,6 +14,8 @@ pub(crate) struct CudaTuning {
     pub tile_blocks: usize,
     /// The longest inner axis at which our tiles take a product from cuBLAS, if that would need a second launch.
     pub fused_inner: usize,
+    /// Whether `gemv_along.cu` takes a GEMV that cuBLAS could take too.
+    pub own_gemv: bool,
     /// A product with a side no longer than this is a GEMV.
     pub gemv_vectors: usize,
     /// How many blocks of a GEMV keep a multiprocessor busy. A product with fewer uses split-K.
@@ -64,6 +66,7 @@ impl CudaTuning {
         max_tile: 256,
         tile_blocks: 2,
         fused_inner: 512,
+        own_gemv: false,
         gemv_vectors: 4,
         gemv_blocks: 4,
         gemv_threads: 128,
@@ -87,6 +90,7 @@ impl CudaTuning {
             Cell::number("cuda-tile", &mut self.max_tile, [64, 128, 256], TILES_OF_CUDA),
             Cell::number("cuda-tile-blocks", &mut self.tile_blocks, [1, 2, 4], SMALL_CONVS),
             Cell::number("cuda-fused-inner", &mut self.fused_inner, [0, 512, 2048], ACTIVATED),
+            Cell::new("cuda-gemv", &mut self.own_gemv, [("cublas", false), ("own", true)], THIN_LAYERS),
             Cell::number("cuda-gemv-vectors", &mut self.gemv_vectors, [1, 4], CUDA_GEMV),
             Cell::number("cuda-gemv-blocks", &mut self.gemv_blocks, [1, 4, 16], CUDA_GEMV),
             Cell::number("cuda-gemv-threads", &mut self.gemv_threads, [64, 128, 256], CUDA_GEMV),

@@ -90,6 +90,9 @@ pub const CUDA_GEMV: &[Workload] = &[
     (MixedLinear([4, 4096, 4096]), F16),
     (MixedLinear([1, 4096, 14_336]), BF16),
 ];
+/// Linear layers of one row that both cuBLAS and our GEMV can take.
+pub const THIN_LAYERS: &[Workload] =
+    &[(Linear([1, 576, 1536]), F32), (Linear([1, 1536, 576]), F16), (Linear([1, 4096, 14_336]), F16)];
 /// Products with a use for split-K that CUDA's own kernels run whether or not cuBLAS is installed.
 pub const CUDA_SPLIT_K: &[Workload] = &[
     (Matmul([1, 1, 65_536, 128]), F32),

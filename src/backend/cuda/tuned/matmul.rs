@@ -35,7 +35,8 @@ pub(super) fn run(bound: &BoundOp, family: &Matmul) -> Result<bool> {
     if gemv.is_none() && matmul_tiles::beats_cublas(&product) && matmul_tiles::multiply(&product)? {
         return Ok(true);
     }
-    if cublas::multiply(&product)? {
+    let is_own = bound.tuning.own_gemv && gemv.as_ref().is_some_and(|it| it.kernel.file == KernelFile::GemvAlong);
+    if !is_own && cublas::multiply(&product)? {
         return Ok(true);
     }
     match gemv {

@@ -105,6 +105,15 @@ fn without_cublas_a_thin_matmul_takes_a_gemv() {
 }
 
 #[test]
+fn the_table_can_give_a_thin_layer_to_our_gemv_although_there_is_cublas() {
+    with_mock(true, &[("WGTENSOR_TUNING", "cuda-gemv=own")], || {
+        let (device, x, weight) = (&Device::open("cuda:0")?, random(&[1, 576], F32)?, random(&[576, 576], F32)?);
+        check(device, &[&x, &weight], &["gemv_along"], |x| x[0].linear(&x[1], None))?;
+        check(device, &[&x, &weight], &[GEMM], |x| x[0].matmul(&x[1]))
+    });
+}
+
+#[test]
 fn cublas_reads_operands_in_place_and_sums_in_f32() {
     on_cuda(true, |device| {
         let calls = [
