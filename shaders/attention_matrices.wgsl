@@ -146,6 +146,17 @@ fn add_values(subgroup: u32, results: ptr<function, Results>) {
     }
 }
 
+// Stages KEYS columns of a subgroup's results. `part` is a constant in each call, so the other branches fold away.
+fn stage_results(subgroup: u32, part: u32, results: ptr<function, Results>) {
+    for (var columns = 0u; columns < HEAD_TILES; columns++) { // @unroll
+        if columns / STEP_TILES == part {
+            for (var rows = 0u; rows < ROW_TILES; rows++) { // @unroll
+                coopStoreT((*results)[rows * HEAD_TILES + columns], &staged_sums[tile_at(subgroup, rows, columns % STEP_TILES, SUMS_STRIDE)], SUMS_STRIDE);
+            }
+        }
+    }
+}
+
 // The state of one row's softmax, and what its latest step leaves for `adjust_row`.
 struct Softmax {
     row_max: f32,
@@ -247,11 +258,7 @@ fn attention_matrices(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_in
         if atomicLoad(&adjusted_step) == start + 1u {
             for (var part = 0u; part < PASSES; part++) { // @unroll
                 if multiplies {
-                    for (var rows = 0u; rows < ROW_TILES; rows++) { // @unroll
-                        for (var tile = 0u; tile < STEP_TILES; tile++) { // @unroll
-                            coopStoreT(results[rows * HEAD_TILES + part * STEP_TILES + tile], &staged_sums[tile_at(subgroup, rows, tile, SUMS_STRIDE)], SUMS_STRIDE);
-                        }
-                    }
+                    stage_results(subgroup, part, &results);
                 }
                 workgroupBarrier();
                 if local < ROWS {
@@ -278,11 +285,7 @@ fn attention_matrices(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_in
     }
     for (var part = 0u; part < PASSES; part++) { // @unroll
         if multiplies {
-            for (var rows = 0u; rows < ROW_TILES; rows++) { // @unroll
-                for (var tile = 0u; tile < STEP_TILES; tile++) { // @unroll
-                    coopStoreT(results[rows * HEAD_TILES + part * STEP_TILES + tile], &staged_sums[tile_at(subgroup, rows, tile, SUMS_STRIDE)], SUMS_STRIDE);
-                }
-            }
+            stage_results(subgroup, part, &results);
         }
         workgroupBarrier();
         emit_staged(job, local, part * KEYS);
