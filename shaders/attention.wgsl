@@ -148,23 +148,40 @@ fn sum_of_shared(local: u32, index: u32, share: vec4<T>) -> vec4<T> {
     return sum;
 }
 
-// Adds the step's values, weighted by `shares`. With SKIPS_HIDDEN a hidden key's value is left out, because its weight
-// of 0 times a NaN or an infinity would be NaN.
-fn add_values(rank: u32, fetched: ptr<function, Fetched>, scores: ptr<function, RowScores>, shares: ptr<function, RowScores>, results: ptr<function, RowVectors>) {
-    for (var key = 0u; key < KEYS; key++) { // @unroll
-        var value: array<vec4<T>, VECTORS>;
-        for (var vector = 0u; vector < VECTORS; vector++) { // @unroll
-            if STAGED {
-                value[vector] = staged_values[key * WIDTH + vector * TEAM + rank];
-            } else {
-                value[vector] = (*fetched)[(key * VECTORS + vector) % FETCHES];
+// The member's vec4 number `vector` of the value that comes `key` after the team's first of this step.
+fn step_value(rank: u32, fetched: ptr<function, Fetched>, key: u32, vector: u32) -> vec4<T> {
+    if STAGED {
+        return staged_values[key * WIDTH + vector * TEAM + rank];
+    }
+    return (*fetched)[(key * VECTORS + vector) % FETCHES];
+}
+
+// Rescales the results, and adds the step's values weighted by `shares`. It finishes one vector before it starts the
+// next, so a CPU, which has too few registers for the results, loads and stores each of them only once.
+fn add_values(rank: u32, fetched: ptr<function, Fetched>, rescales: array<T, ROWS>, shares: ptr<function, RowScores>, results: ptr<function, RowVectors>) {
+    for (var vector = 0u; vector < VECTORS; vector++) { // @unroll
+        for (var row = 0u; row < ROWS; row++) { // @unroll
+            (*results)[row * VECTORS + vector] *= rescales[row];
+        }
+        for (var key = 0u; key < KEYS; key++) { // @unroll
+            let value = step_value(rank, fetched, key, vector);
+            for (var row = 0u; row < ROWS; row++) { // @unroll
+                (*results)[row * VECTORS + vector] += (*shares)[row * KEY_VECTORS + key / 4u][key % 4u] * value;
             }
         }
-        for (var row = 0u; row < ROWS; row++) { // @unroll
-            let share = (*shares)[row * KEY_VECTORS + key / 4u][key % 4u];
-            if !(SKIPS_HIDDEN & is_hidden((*scores)[row * KEY_VECTORS + key / 4u][key % 4u])) {
+    }
+}
+
+// As `add_values`, without the values of hidden keys, since their weight of 0 times a NaN or an infinity would be NaN.
+fn add_seen_values(rank: u32, fetched: ptr<function, Fetched>, rescales: array<T, ROWS>, scores: ptr<function, RowScores>, shares: ptr<function, RowScores>, results: ptr<function, RowVectors>) {
+    for (var row = 0u; row < ROWS; row++) { // @unroll
+        for (var vector = 0u; vector < VECTORS; vector++) { // @unroll
+            (*results)[row * VECTORS + vector] *= rescales[row];
+        }
+        for (var key = 0u; key < KEYS; key++) { // @unroll
+            if !is_hidden((*scores)[row * KEY_VECTORS + key / 4u][key % 4u]) {
                 for (var vector = 0u; vector < VECTORS; vector++) { // @unroll
-                    (*results)[row * VECTORS + vector] += share * value[vector];
+                    (*results)[row * VECTORS + vector] += (*shares)[row * KEY_VECTORS + key / 4u][key % 4u] * step_value(rank, fetched, key, vector);
                 }
             }
         }
@@ -255,6 +272,8 @@ fn attention(group: Workgroup, invocation: Invocation) {
             fetched = fetch(job, local, start + KEYS, false);
         }
         var shares: RowScores;
+        var rescales: array<T, ROWS>;
+        var hides = false;
         for (var row = 0u; row < ROWS; row++) { // @unroll
             var peak = peak_of(maxima[row]);
             for (var four = 0u; four < KEY_VECTORS; four++) { // @unroll
@@ -264,19 +283,22 @@ fn attention(group: Workgroup, invocation: Invocation) {
                 peak = with_scores(peak, scores[row * KEY_VECTORS + four]);
             }
             let row_max = maximum_of(peak);
-            let rescale = weight(maxima[row], row_max);
+            rescales[row] = weight(maxima[row], row_max);
+            // One hidden score makes the whole probe -inf.
+            hides |= is_hidden(peak.probe);
             var added = vec4<T>();
             for (var four = 0u; four < KEY_VECTORS; four++) { // @unroll
                 shares[row * KEY_VECTORS + four] = weights(scores[row * KEY_VECTORS + four], row_max);
                 added += shares[row * KEY_VECTORS + four];
             }
             maxima[row] = row_max;
-            sums[row] = sums[row] * rescale + sum_of(added);
-            for (var vector = 0u; vector < VECTORS; vector++) { // @unroll
-                results[row * VECTORS + vector] *= rescale;
-            }
+            sums[row] = sums[row] * rescales[row] + sum_of(added);
         }
-        add_values(rank, &fetched, &scores, &shares, &results);
+        if SKIPS_HIDDEN & hides {
+            add_seen_values(rank, &fetched, rescales, &scores, &shares, &results);
+        } else {
+            add_values(rank, &fetched, rescales, &shares, &results);
+        }
         if STAGED {
             stage(local, fetched, false);
         }

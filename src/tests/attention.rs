@@ -18,14 +18,22 @@ pub(super) type Candidate = (&'static str, usize, &'static [&'static str]);
 /// With `groups=4` a few rows fill the device, and with `groups=512` the keys are divided.
 pub(super) const TEAMS: [Candidate; 9] = [
     (
-        "groups=4,attention-shuffles=off,attention-block=1x8,attention-keys=8",
+        "groups=4,attention-group=64,attention-shuffles=off,attention-block=1x8,attention-keys=8",
         35,
         &["fn sum_of_shared", "STAGED = true"],
     ),
-    ("groups=4,attention-shuffles=on,attention-block=2x4,attention-keys=16", 35, &["subgroupShuffleXor", "KEYS = 16u"]),
-    ("groups=4,attention-shuffles=on,attention-block=2x8,attention-keys=4", 35, &["const ROWS = 2u", "KEYS = 4u"]),
+    (
+        "groups=4,attention-group=64,attention-shuffles=on,attention-block=2x4,attention-keys=16",
+        35,
+        &["subgroupShuffleXor", "KEYS = 16u"],
+    ),
+    (
+        "groups=4,attention-group=64,attention-shuffles=on,attention-block=2x8,attention-keys=4",
+        35,
+        &["const ROWS = 2u", "KEYS = 4u"],
+    ),
     ("groups=4,attention-shuffles=on,attention-block=4x4,attention-group=256", 135, &["GROUP = 256u", "SPACING = 2u"]),
-    ("groups=4,attention-block=1x32,attention-keys=4", 35, &["TEAM = 1u", "STAGED = true"]),
+    ("groups=4,attention-group=64,attention-block=1x32,attention-keys=4", 35, &["TEAM = 1u", "STAGED = true"]),
     ("groups=512,part=128,attention-shuffles=off", 1, &["fn sum_of_shared", "STAGED = false"]),
     (
         "groups=512,part=128,attention-shuffles=on,decode-group=64",

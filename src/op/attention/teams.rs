@@ -12,6 +12,9 @@ static FILE: ShaderFile = shader_file!("attention.wgsl", SOFTMAX);
 const MAX_WIDTH: usize = 64;
 /// The most rows that a team holds.
 const MAX_ROWS: usize = 4;
+/// A row of the table whose block has at most this many vec4s is for a GPU with about 128 registers for an invocation.
+/// By AMD's compiler, a shader then has room for two vec4s on their way to be staged, or for three rows in decoding.
+const SMALL_BLOCK: usize = 8;
 /// The vec4s of a row that a member holds where teams divide the keys. So few make a team wide, and its loads from the
 /// cache coalesced.
 const DECODE_VECTORS: usize = 2;
@@ -48,6 +51,10 @@ struct Problem<'a> {
 }
 
 impl Problem<'_> {
+    fn has_few_registers(&self) -> bool {
+        self.tuning.attention.block.iter().product::<usize>() <= SMALL_BLOCK
+    }
+
     /// Teams that are just wide enough for a head, if a member holds up to `most_vectors` vec4s of it.
     fn teams(&self, group: usize, rows: usize, most_vectors: usize) -> Teams {
         let width = self.sizes.head_vectors().min(MAX_WIDTH);
@@ -73,13 +80,15 @@ impl Problem<'_> {
         };
         let teams = [largest].into_iter().chain(smaller).find(fills_the_device)?;
         let steps = [16, 8, 4].into_iter().filter(|&keys| keys <= row.keys);
-        steps.map(|keys| Teams { keys, ..teams }).find(|it| it.elements() <= self.room && it.holds_a_head(sizes))
+        let fits_registers = |it: &Teams| it.keys == 4 || it.fetches() <= 2 || !self.has_few_registers();
+        let fits = |it: &Teams| fits_registers(it) && it.elements() <= self.room && it.holds_a_head(sizes);
+        steps.map(|keys| Teams { keys, ..teams }).find(fits)
     }
 
     /// Teams that divide the keys, with as many rows in a workgroup as still leave enough workgroups.
     fn dividing_keys(&self) -> Teams {
         let sizes = self.sizes;
-        let blocks = sizes.rows.div_ceil(MAX_ROWS);
+        let blocks = sizes.rows.div_ceil(if self.has_few_registers() { 3 } else { MAX_ROWS });
         let teams = self.teams(self.tuning.attention.decode_group, sizes.rows.div_ceil(blocks), DECODE_VECTORS);
         let affordable =
             if sizes.rows <= DECODE_ROWS { blocks } else { 2 * sizes.matrices * blocks / self.tuning.groups };
@@ -113,6 +122,11 @@ impl Teams {
         self.group / self.team / self.key_teams * self.rows
     }
 
+    /// The vec4s that an invocation loads ahead of their use.
+    fn fetches(&self) -> usize {
+        if self.staged { (self.keys * self.columns() / 4).div_ceil(self.group) } else { self.keys * self.vectors }
+    }
+
     /// The elements in workgroup memory. Each of the shader's five arrays has a vector even if it is not used.
     fn elements(&self) -> usize {
         let staged = usize::from(self.staged) * 2 * self.keys * self.columns();
@@ -122,10 +136,6 @@ impl Teams {
     }
 
     pub fn tile(&self, sizes: &Sizes) -> Tile {
-        let fetches = match self.staged {
-            true => (self.keys * self.columns() / 4).div_ceil(self.group),
-            false => self.keys * self.vectors,
-        };
         let launch = ShaderLaunch::new(&FILE, "attention")
             .subgroups(self.shuffles)
             .define(Def::Forward("team_sum", if self.shuffles { "sum_by_shuffles" } else { "sum_of_shared" }))
@@ -138,7 +148,7 @@ impl Teams {
             .constant("KEY_VECTORS", self.keys / 4)
             .constant("KEY_TEAMS", self.key_teams)
             .constant("MERGED_ROWS", self.merged_rows)
-            .constant("FETCHES", fetches)
+            .constant("FETCHES", self.fetches())
             .flag("STAGED", self.staged)
             .flag("SHUFFLES", self.shuffles)
             .flag("RESIDENT", self.holds_a_head(sizes))

@@ -24,10 +24,10 @@ impl AttentionTuning {
     /// Chosen by counting instructions and reads of workgroup memory, and not measured.
     pub const DISCRETE: Self =
         Self { shuffles: true, block: [2, 8], group: 256, keys: 8, decode_group: 256, matrices: 4 };
-    /// Chosen by reasoning, to stay within 128 registers.
-    pub const INTEGRATED: Self = Self { shuffles: true, matrices: 4, ..Self::PLAIN };
+    /// Chosen to stay within 128 registers on AMD, and not measured.
+    pub const INTEGRATED: Self = Self { shuffles: true, group: 256, matrices: 4, ..Self::PLAIN };
     /// Measured on lavapipe, which is fastest when an invocation holds whole rows, so that all lanes read the same key.
-    pub const SOFTWARE: Self = Self { shuffles: true, block: [1, 32], keys: 4, ..Self::PLAIN };
+    pub const SOFTWARE: Self = Self { shuffles: true, block: [1, 32], group: 256, keys: 4, ..Self::PLAIN };
 
     pub(super) fn cells(&mut self) -> [Cell<'_>; 6] {
         let blocks = [[1, 8], [2, 4], [2, 8], [4, 4], [1, 32]]
