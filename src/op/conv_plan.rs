@@ -77,7 +77,8 @@ impl Conv {
         }
     }
 
-    fn uses_tiles(&self, op: &Op) -> bool {
+    /// Whether an implicit GEMM suits the op. With few, short filters in a group, a tile would be mostly padding.
+    pub fn uses_tiles(&self, op: &Op) -> bool {
         let weight = op.inputs[1].shape();
         weight[0] / self.groups > DIRECT_FILTERS || weight[1..].iter().product::<usize>() > DIRECT_INNER
     }

@@ -287,7 +287,7 @@ impl Backend for Cuda {
     }
 
     fn prefers_channels_last(&self, convolution: &Op) -> bool {
-        tuned::conv::prefers_channels_last(convolution)
+        crate::op::Conv::suits_channels_last(convolution)
     }
 
     fn matmul_loader(&self) -> Option<Box<dyn FnOnce() + Send + '_>> {

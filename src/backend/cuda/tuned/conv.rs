@@ -13,26 +13,16 @@ use super::tile_shapes::Loads;
 use super::tiles::{Operand, TiledProduct, divisor};
 use crate::backend::{Binding, Memory, PackFormat};
 use crate::layout::{Layout, Shape, Walk, channels_last};
-use crate::op::{Chain, Conv, Epilogue, Kind, Op, Spec, WindowAxis};
+use crate::op::{Chain, Conv, Epilogue, Op, Spec, WindowAxis};
 use crate::{DType, Result};
 
-/// With no more filters than this in a group, a tile would be mostly padding, so a shader is faster.
-const FEW_FILTERS: usize = 4;
-
-/// Whether a convolution should have a channels-last result. One that goes to a shader keeps the order of its input.
-pub(in crate::backend::cuda) fn prefers_channels_last(op: &Op) -> bool {
-    let Kind::Conv(family) = &op.kind else { return false };
-    let x = &op.inputs[0].layout;
-    suits_tiles(op, family) || x.shape[1] > 1 && x.strides[1] == 1 && !x.is_contiguous()
-}
-
 fn suits_tiles(op: &Op, family: &Conv) -> bool {
-    let (x, weight) = (&op.inputs[0], op.inputs[1].shape());
-    let is_depthwise = family.groups > 1 && weight[1] == 1;
-    !family.transposed
+    let (x, output) = (&op.inputs[0], &op.outputs[0].layout);
+    family.channels_last
+        && output.offset == 0
+        && !family.transposed
+        && family.uses_tiles(op)
         && x.dtype.widened() == DType::F32
-        && weight[0] / family.groups > FEW_FILTERS
-        && !is_depthwise
         && field_bits(family, &x.layout).sum::<u32>() <= u32::BITS
 }
 
@@ -93,7 +83,7 @@ impl Image {
 }
 
 pub(super) fn run(bound: &BoundOp, family: &Conv) -> Result<bool> {
-    if !family.channels_last || !suits_tiles(bound.op, family) {
+    if !suits_tiles(bound.op, family) {
         return Ok(false);
     }
     let (dtype, mut x, mut weight) = (bound.op.inputs[0].dtype, Image::of(bound, 0), Image::of(bound, 1));

@@ -4,7 +4,7 @@
 //! affect only speed come from CUDA's row of the tuning table, and temporary memory from the op's [`Workspace`].
 
 pub(super) mod attention;
-pub(super) mod conv;
+mod conv;
 mod cublas;
 mod cublas_gemm;
 mod cublas_handle;
