@@ -23,6 +23,7 @@ mod huge;
 mod index;
 mod inspect;
 mod kit;
+mod large_products;
 mod matmul;
 mod norm;
 mod order;
@@ -59,6 +60,7 @@ fn main() -> std::process::ExitCode {
     matmul::register(&mut suite);
     einsum::register(&mut suite);
     conv::register(&mut suite);
+    large_products::register(&mut suite);
     pool::register(&mut suite);
     resize::register(&mut suite);
     norm::register(&mut suite);

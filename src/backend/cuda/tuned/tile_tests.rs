@@ -185,13 +185,13 @@ fn no_convolution_of_resnet_50_leaves_half_of_132_multiprocessors_idle() {
             }
         }
         for (layer, dtype) in layers.into_iter().flat_map(|layer| [(layer, F32), (layer, F16)]) {
-            let ([side, channels, filters, kernel, stride], device) = (layer, Device::open("cuda:0")?);
+            let ([side, channels, filters, kernel, stride], device) = (layer, Device::builder().open("cuda:0")?);
             let zeros = |shape: [usize; 4]| image(&Tensor::zeros(shape, dtype, &Device::cpu())?.to_device(&device)?);
             let (x, weight) = (zeros([1, side, side, channels])?, zeros([filters, kernel, kernel, channels])?);
             let (y, calls) = calls_of(|| x.conv2d(&weight, None, Conv::default().stride(stride).padding(kernel / 2)))?;
             let grid = calls.last().and_then(|call| call.split_once("conv_tiles grid=")?.1.split_once(','));
             assert!(grid.is_some_and(|grid| grid.0.parse::<usize>().unwrap() >= 66), "{layer:?} in {dtype}: {calls:?}");
-            // The mock runs a launch only when something waits for it, as a device does when it is dropped.
+            // The mock runs a launch only when something waits for it. So each layer has its own device, never dropped.
             std::mem::forget(y);
         }
         Ok(())
@@ -246,11 +246,19 @@ pub(in crate::backend::cuda) fn sampled_kernels(architecture: i32) -> Vec<(Form,
 
 #[test]
 fn each_tile_computes_a_product_with_ragged_edges_and_two_splits() {
-    with_mock(false, &[("MOCK_DEVICES", "cc=9.0")], || {
-        let cuda = Cuda::open(&adapters()?[0], GpuOptions::default())?;
-        for (_, kernel @ TileKernel { shape, .. }) in sample(90) {
-            let sizes = [shape.rows + 8, 2 * shape.stages * shape.depth + 8, shape.columns - 8];
-            assert!(kernel.passes_trial(&cuda, &CudaTuning::DEFAULT, sizes, 2)?, "{kernel:?}");
+    with_mock(false, &[("MOCK_DEVICES", "cc=9.0;cc=7.5")], || {
+        // What differs on sm_75 is how halves reach the matrix units, so a short run tries only that.
+        let is_new = |(arithmetic, kernel): &(Arithmetic, TileKernel)| {
+            is_full_run() || arithmetic.form == Form::Mma && kernel.loads.iter().all(|loads| loads.aligned)
+        };
+        for (adapter, kernels) in adapters()?.iter().zip([sample(90), sample(75).into_iter().filter(is_new).collect()])
+        {
+            let cuda = Cuda::open(adapter, GpuOptions::default())?;
+            assert!(!kernels.is_empty());
+            for (_, kernel @ TileKernel { shape, .. }) in kernels {
+                let sizes = [shape.rows + 8, 2 * shape.stages * shape.depth + 8, shape.columns - 8];
+                assert!(kernel.passes_trial(&cuda, &CudaTuning::DEFAULT, sizes, 2)?, "{kernel:?}");
+            }
         }
         Ok(())
     });
