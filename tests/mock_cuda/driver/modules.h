@@ -179,6 +179,8 @@ inline const Image& fastest_image(Module& module) {
 }
 
 inline void run_grid(const Function& function, Dim3 grid, Dim3 size, size_t shared_bytes, Arguments& arguments) {
+    static const uint64_t most_blocks = atoll(std::string(setting("MOCK_MOST_BLOCKS", "0")).c_str());
+    if (most_blocks && uint64_t(grid.x) * grid.y * grid.z > most_blocks) return;
     Module& module = *function.module;
     REQUIRE(!module.is_unloaded, "the module of %s was unloaded with a launch still queued", function.name.c_str());
     std::vector<void*> values;

@@ -172,7 +172,8 @@ fn the_splits_of_a_tile_stay_in_one_launch() {
 
 #[test]
 fn no_convolution_of_resnet_50_leaves_half_of_132_multiprocessors_idle() {
-    with_mock(false, &[("MOCK_DEVICES", "cc=9.0,sms=132")], || {
+    with_mock(false, &[("MOCK_DEVICES", "cc=9.0,sms=132"), ("MOCK_MOST_BLOCKS", "1")], || {
+        let device = Device::open("cuda:0")?;
         // The image's side, its channels, the filters, the kernel's side and the stride.
         let mut layers = vec![[224, 3, 64, 7, 2], [56, 64, 64, 1, 1]];
         for (side, width) in [(56, 64), (28, 128), (14, 256), (7, 512)] {
@@ -185,14 +186,12 @@ fn no_convolution_of_resnet_50_leaves_half_of_132_multiprocessors_idle() {
             }
         }
         for (layer, dtype) in layers.into_iter().flat_map(|layer| [(layer, F32), (layer, F16)]) {
-            let ([side, channels, filters, kernel, stride], device) = (layer, Device::builder().open("cuda:0")?);
-            let zeros = |shape: [usize; 4]| image(&Tensor::zeros(shape, dtype, &Device::cpu())?.to_device(&device)?);
+            let [side, channels, filters, kernel, stride] = layer;
+            let zeros = |shape: [usize; 4]| image(&Tensor::zeros(shape, dtype, &device)?);
             let (x, weight) = (zeros([1, side, side, channels])?, zeros([filters, kernel, kernel, channels])?);
-            let (y, calls) = calls_of(|| x.conv2d(&weight, None, Conv::default().stride(stride).padding(kernel / 2)))?;
+            let (_, calls) = calls_of(|| x.conv2d(&weight, None, Conv::default().stride(stride).padding(kernel / 2)))?;
             let grid = calls.last().and_then(|call| call.split_once("conv_tiles grid=")?.1.split_once(','));
             assert!(grid.is_some_and(|grid| grid.0.parse::<usize>().unwrap() >= 66), "{layer:?} in {dtype}: {calls:?}");
-            // The mock runs a launch only when something waits for it. So each layer has its own device, never dropped.
-            std::mem::forget(y);
         }
         Ok(())
     });
