@@ -37,8 +37,8 @@ impl Arithmetic {
     /// The tiles for operands that are loaded in this way.
     pub fn shapes(self, [a, b]: [Loads; 2]) -> &'static [TileShape] {
         match (self.form, a.aligned && b.aligned, a.dtype) {
-            (Fma, true, _) => FMA_SHAPES,
-            (Fma, false, _) => GATHERING_FMA_SHAPES,
+            (Fma, true, F32) => FMA_SHAPES,
+            (Fma, ..) => GATHERING_FMA_SHAPES,
             (Mma, true, F32) => ROUNDING_MMA_SHAPES,
             (Mma, true, _) => MMA_SHAPES,
             (Mma, false, _) => GATHERING_MMA_SHAPES,
@@ -120,7 +120,8 @@ const ROUNDING_MMA_SHAPES: &[TileShape] = &[
     shape([128, 64, 32], 3, [2, 2, 1], 2, 500.0),
     shape([32, 32, 64], 3, [2, 1, 2], 3, 200.0),
 ];
-// A gather keeps each element in a register of its own, so these give each thread fewer.
+// A gather keeps each element in a register of its own, so these give each thread fewer. The first list also
+// serves halves that cannot use the matrix units, whose widening needs more registers too.
 const GATHERING_FMA_SHAPES: &[TileShape] =
     &[shape([128, 64, 16], 2, [4, 1, 1], 2, 140.0), shape([32, 32, 32], 2, [1, 1, 4], 2, 80.0)];
 const GATHERING_MMA_SHAPES: &[TileShape] =
