@@ -1,8 +1,10 @@
-//! Holds the tuning table to its workloads.
+//! Holds the tuning table to its workloads and to the manual.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::workload::{Expected, Inputs};
 use crate::op::CooperativeMatrices;
-use crate::op::tuning::{Class, ColumnSpec, Features, Tuning};
+use crate::op::tuning::{Class, ColumnSpec, Features, ShapeClass, Tuning};
 use crate::tests::test_device::TestDevice;
 use crate::{DType, Device, Result, Tensor};
 
@@ -62,4 +64,36 @@ fn each_form_of_a_workload_is_cheaper_and_its_corner_is_right() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The first two cells of each row of the tables in `page` whose first heading is `heading`, without their backticks.
+fn table_rows(page: &str, heading: &str) -> BTreeMap<String, String> {
+    let tables = page.split("\n\n").filter(|block| block.starts_with(&format!("| {heading} |")));
+    let cells = |row: &str| {
+        let mut cells = row.split('|').skip(1).map(|cell| cell.trim().replace('`', ""));
+        cells.next().zip(cells.next())
+    };
+    tables.flat_map(|table| table.lines().skip(2).filter_map(cells)).collect()
+}
+
+#[test]
+fn the_manual_has_every_column_and_its_candidates() {
+    let [shaders, cuda] = [include_str!("../../docs/gpu-kernels.md"), include_str!("../../docs/cuda-kernels.md")]
+        .map(|page| page.replace('\r', ""));
+    let mut stated = table_rows(&shaders, "Column");
+    stated.extend(table_rows(&cuda, "Column"));
+    let kernels = Vec::from_iter(table_rows(&shaders, "Kernel").into_keys()).join(", ").replace(" (plain)", "");
+    for ColumnSpec { name, value: default, candidates, .. } in row(Class::Cuda).columns() {
+        let values = stated.remove(name).unwrap_or_else(|| panic!("the manual lacks the column {name}"));
+        if ShapeClass::NAMES.contains(&name) {
+            assert_eq!(BTreeSet::from_iter(kernels.split(", ")), candidates.iter().map(String::as_str).collect());
+        } else {
+            // CUDA has only one row, so its table also shows the defaults, in bold.
+            let is_bold = |value: &String| name.starts_with("cuda-") && *value == default;
+            let marked =
+                candidates.into_iter().map(|value| if is_bold(&value) { format!("**{value}**") } else { value });
+            assert_eq!(values, Vec::from_iter(marked).join(", "), "the values of {name}");
+        }
+    }
+    assert!(stated.is_empty(), "the table has no such columns: {stated:?}");
 }
