@@ -371,12 +371,13 @@ pub fn runs_that_are_forgotten_before_their_graphs_pay_stop_being_captured() -> 
 }
 
 pub fn a_graph_keeps_to_the_work_budget() -> Outcome {
-    // A step is charged 256 units of work, so 8 fit.
-    cuda()?.with("WGTENSOR_WORK_BUDGET", "2100").run(|| {
-        Counter::warmed_up(&open()?)?.run(STEPS)?;
+    // A step is charged 256 units of work, so 9 fit. The segments have 9 or 10.
+    cuda()?.with("WGTENSOR_WORK_BUDGET", "2400").run(|| {
+        let mut counter = Counter::new(&open()?)?;
+        (0..WARM_UP).try_for_each(|_| counter.run(STEPS + 2))?;
         let calls = Calls::take();
         let nodes = |launch: &&str| launch.split_once("nodes=").unwrap().1.parse::<usize>().unwrap();
-        assert!(matches!(calls.of("cuGraphLaunch").iter().map(nodes).max(), Some(1..=8)), "{calls:?}");
+        assert!(matches!(calls.of("cuGraphLaunch").iter().map(nodes).max(), Some(9)), "{calls:?}");
         Ok(())
     })
 }

@@ -11,8 +11,8 @@ use super::context::{Context, Raw};
 use super::probe::Functions;
 use crate::Result;
 
-/// A wait polls for this long before it blocks, since a sleeping thread wakes some tens of microseconds late.
-/// That is then under one percent of the wait.
+/// A wait polls for this long before it blocks. On an H200 a sleeping thread woke about 200 µs late, which is then one
+/// percent of the wait.
 const SPIN: Duration = Duration::from_millis(20);
 
 /// A CUDA event, which marks a point in a stream's work.
@@ -84,6 +84,9 @@ impl Fence {
 
     /// Waits without using the CPU.
     pub fn sleep(&self) -> Result<()> {
+        if self.is_complete()? {
+            return Ok(());
+        }
         // SAFETY: `self` owns the event, so it stays alive throughout the wait.
         self.context.call("its work", |driver| unsafe { (driver.cuEventSynchronize)(self.raw.0) })
     }

@@ -2,6 +2,9 @@
 //!
 //! Such a kernel must wait for its predecessor before it touches memory. The wait is added to every source here, so no
 //! kernel can forget it. Only the cost of starting a kernel overlaps, which for a small one is much of its time.
+//!
+//! No kernel signals that its successor may start sooner than at its own end. On an H200 that saved 0.1 µs more on small
+//! grids, and cost 1.9 µs on a grid of 4,096 blocks.
 
 /// The first architecture that has `griddepcontrol`.
 pub(super) const OLDEST_ARCHITECTURE: i32 = 90;
