@@ -54,6 +54,7 @@ const TABLE: &[(&str, Contract)] = &[
     ("softmax log_softmax layer_norm group_norm rms_norm", within(FLOATS, 16.0).plus_terms(512)),
     ("batch_norm", within(FLOATS, 4.0)),
     ("rope", within(FLOATS, 2.0)),
+    ("fft ifft rfft irfft stft", within(FLOATS, 32.0)),
 ];
 
 /// What the library promises of one op, on every device.

@@ -1,4 +1,4 @@
-//! Ops that work along an axis: reductions, scans, sorts, softmax and norms.
+//! Ops that work along an axis: reductions, scans, sorts, softmax, norms and Fourier transforms.
 //!
 //! The shapes reach each size and arrangement of the team of invocations that shares a row, and both single-pass and
 //! multi-pass plans.
@@ -11,7 +11,7 @@ use crate::DType::{BF16, Bool, F16, F64, I32, I64, U8};
 use crate::{Axes, Rope};
 
 pub fn cases() -> Vec<Case> {
-    [reductions(), order(), softmax(), norms()].into_iter().flatten().collect()
+    [reductions(), order(), softmax(), norms(), transforms()].into_iter().flatten().collect()
 }
 
 fn reductions() -> Vec<Case> {
@@ -102,5 +102,17 @@ fn norms() -> Vec<Case> {
         .scale(|_, x, _| scales::group_norm(x, 3)),
         rope("halves", Rope::Halves),
         rope("interleaved", Rope::Interleaved),
+    ]
+}
+
+fn transforms() -> Vec<Case> {
+    vec![
+        Case::new("fft", [random([3, 840, 2])], |x| x[0].fft()).scale(|_, x, _| x[0].abs()?.sum(Axes::keep([1, 2]))),
+        Case::new("ifft", [random([3, 67, 2]).laid(Strided)], |x| x[0].ifft())
+            .scale(|_, x, _| x[0].abs()?.sum(Axes::keep([1, 2]))?.div(67)),
+        Case::new("rfft", [random([257]).of(F64)], |x| x[0].rfft()).scale(|_, x, _| x[0].abs()?.sum(..)),
+        Case::new("irfft", [random([33, 2]).of(F16)], |x| x[0].irfft(64)).scale(|_, x, _| x[0].abs()?.sum(..)?.div(32)),
+        Case::new("stft", [random([300]), random([100])], |x| x[0].stft(&x[1], 40))
+            .scale(|_, x, _| x[0].abs()?.stft(&x[1].abs()?, 40)?.narrow(1, 0, 1)?.narrow(2, 0, 1)),
     ]
 }

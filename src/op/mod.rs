@@ -9,6 +9,7 @@ mod conv;
 mod conv_plan;
 mod elementwise;
 mod epilogue;
+mod fft;
 mod gather;
 mod launch;
 mod limits;
@@ -42,6 +43,7 @@ pub(crate) use attention::{Attention, UndefinedRows};
 pub(crate) use conv::Conv;
 pub(crate) use elementwise::{Chain, Step};
 pub(crate) use epilogue::Epilogue;
+pub(crate) use fft::Fft;
 pub(crate) use gather::Gather;
 pub(crate) use launch::ShaderLaunch;
 pub(crate) use limits::{Limits, MAX_GROUPS};
@@ -84,6 +86,7 @@ pub(crate) enum Kind {
     Attention(Attention),
     Conv(Conv),
     Elementwise(Chain),
+    Fft(Fft),
     Gather(Gather),
     Matmul(Matmul),
     Norm(Norm),
@@ -127,6 +130,7 @@ impl Op {
             Kind::Attention(family) => family.lower(self, &mut plan),
             Kind::Conv(family) => family.lower(self, &mut plan),
             Kind::Elementwise(family) => family.lower(self, &mut plan),
+            Kind::Fft(family) => family.lower(self, &mut plan),
             Kind::Gather(family) => family.lower(self, &mut plan),
             Kind::Matmul(family) => family.lower(self, &mut plan),
             Kind::Norm(family) => family.lower(self, &mut plan),

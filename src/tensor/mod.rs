@@ -15,6 +15,7 @@ mod deferred;
 mod display;
 mod einsum;
 mod elementwise;
+mod fft;
 mod index;
 #[cfg(feature = "wgpu-31")]
 mod interop;

@@ -166,6 +166,11 @@ impl Samples {
                 lower(rows.unsqueeze(1)?.group_norm(1, &channel, &channel, 0.1));
             }
         }
+        // The first length has every radix, and the second needs Bluestein's algorithm.
+        for len in [840, 11] {
+            let (complex, half) = (self.tensor([len, 2])?, self.tensor([len / 2 + 1, 2])?);
+            lower_all([complex.fft(), complex.ifft(), self.tensor([len])?.rfft(), half.irfft(len)]);
+        }
         Ok(())
     }
 

@@ -16,6 +16,7 @@ mod conv;
 mod create;
 mod division;
 mod einsum;
+mod fft;
 mod field_cases;
 mod fusion;
 mod halves;
@@ -65,6 +66,7 @@ fn main() -> std::process::ExitCode {
     resize::register(&mut suite);
     norm::register(&mut suite);
     channel_norm::register(&mut suite);
+    fft::register(&mut suite);
     rope::register(&mut suite);
     attention::register(&mut suite);
     bounds::register(&mut suite);

@@ -36,6 +36,7 @@ const TUNED: &[Tuned] = &[
     ("resize", |x| x.resize([20, 50], Resize::bilinear())),
     ("index_select", |x| x.index_select(1, &vector(&[3, -1], x.device())?)),
     ("cumsum", |x| x.cumsum(2)),
+    ("rfft", Tensor::rfft),
     ("topk", |x| Ok(x.topk(3, -1)?.0)),
 ];
 

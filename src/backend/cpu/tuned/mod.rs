@@ -10,6 +10,7 @@ mod conv;
 mod copy;
 mod engine;
 mod fast_form;
+mod fft;
 mod gather;
 mod lanes;
 mod lines;

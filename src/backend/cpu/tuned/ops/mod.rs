@@ -19,6 +19,7 @@ mod tests;
 mod weights;
 
 use super::engine::Engine;
+use super::fft;
 use crate::backend::cpu::isa::Isa;
 use crate::backend::cpu::threads::Threads;
 use crate::backend::{Binding, Workspace};
@@ -42,6 +43,10 @@ pub(crate) fn run(
         Kind::Attention(family) => call().and_then(|call| call.attention(family)),
         Kind::Conv(family) => call().and_then(|call| call.conv(family)),
         Kind::Elementwise(family) => call().and_then(|call| call.copy(family).or_else(|| call.chain(family))),
+        // SAFETY: these are the op's views, and the device ensures that the output has no other user.
+        Kind::Fft(family) => {
+            call().and_then(|call| unsafe { fft::transform(engine, op, *family, [call.inputs[0], call.output]) })
+        }
         Kind::Gather(family) => (call().and_then(|call| call.gather(family)))
             .or_else(|| weights::select_rows(engine, op, inputs, &outputs[0])),
         Kind::Matmul(family) if op.outputs[0].dtype == DType::F64 && lacks_f64_kernel(family.epilogue) => {
