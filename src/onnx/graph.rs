@@ -6,6 +6,7 @@ use super::Dim;
 use super::attributes::{Attribute, Attributes, code_of};
 use super::ops::Operator;
 use super::ops::registry::{DEFAULT_DOMAIN, Registry, qualified_name};
+use super::ops::sequence::SequenceOp;
 use crate::{DType, Device, Result, Tensor};
 
 /// An index into [`Graph::values`]. All blocks share one numbering.
@@ -20,7 +21,8 @@ pub(super) struct Graph {
     pub main: Block,
 }
 
-/// A tensor that is an input of a block, a constant, or an output of a node.
+/// An input of a block, a constant, or an output of a node. Inside a graph it may be a sequence or an optional, and is
+/// otherwise a tensor.
 #[derive(Default)]
 pub(super) struct Value {
     pub name: String,
@@ -75,6 +77,7 @@ pub(super) enum Action<Body = Block> {
     /// The `then` branch and the `else` branch.
     If([Body; 2]),
     Loop(Body),
+    Sequence(SequenceOp),
 }
 
 impl Value {
@@ -144,7 +147,7 @@ impl Node {
 
     pub fn blocks(&self) -> &[Block] {
         match &self.action {
-            Action::Operator(_) => &[],
+            Action::Operator(_) | Action::Sequence(_) => &[],
             Action::If(branches) => branches,
             Action::Loop(body) => std::slice::from_ref(body),
         }
@@ -152,7 +155,7 @@ impl Node {
 
     pub fn blocks_mut(&mut self) -> &mut [Block] {
         match &mut self.action {
-            Action::Operator(_) => &mut [],
+            Action::Operator(_) | Action::Sequence(_) => &mut [],
             Action::If(branches) => branches,
             Action::Loop(body) => std::slice::from_mut(body),
         }

@@ -19,6 +19,7 @@ mod rewrites;
 #[cfg(target_os = "linux")]
 mod run_memory;
 mod running;
+mod sequences;
 mod warm_up;
 
 fn main() -> std::process::ExitCode {
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
     #[cfg(target_os = "linux")]
     run_memory::register(&mut suite);
     running::register(&mut suite);
+    sequences::register(&mut suite);
     random_operators::register(&mut suite);
     warm_up::register(&mut suite);
     real_models::register(&mut suite);

@@ -54,7 +54,8 @@ pub fn register(suite: &mut Suite) {
         "stft",
         [[9, 6, 3], [5, 5, 9], [40, 13, 1], [64, 4, 7], [900, 100, 160]],
         |case, &[samples, len, step]| {
-            let (x, window) = (case.input(&[2, samples], Values::FINITE)?, case.input(&[len], Values::Between(0.0, 1.0))?);
+            let (x, window) =
+                (case.input(&[2, samples], Values::FINITE)?, case.input(&[len], Values::Between(0.0, 1.0))?);
             let windowed = |at: &[usize], j: usize| x.at(&[at[0], at[1] * step + j]).float() * window.at(&[j]).float();
             let bin = |at: &[usize]| transformed(len, -1.0, at[2], |j| [windowed(at, j), 0.0])[at[3]];
             let shape = [2, (samples - len) / step + 1, len / 2 + 1, 2];

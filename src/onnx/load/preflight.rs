@@ -9,6 +9,7 @@ use super::limits;
 use super::proto::{self, Arguments};
 use crate::Result;
 use crate::error::ensure;
+use crate::onnx::ops::names_without_schema;
 use crate::onnx::ops::registry::{DEFAULT_DOMAIN, Registry, canonical_domain, qualified_name};
 
 /// A function's domain, name and overload.
@@ -41,7 +42,7 @@ pub(super) fn check<'a>(
     counts.graph(graph, None, 0)?;
     let unsupported: Vec<String> = (counts.operators.into_iter())
         .filter(|&(domain, name)| registry.find(domain, name).is_none())
-        .filter(|operator| !matches!(operator, &(DEFAULT_DOMAIN, "Constant" | "If" | "Loop")))
+        .filter(|&(domain, name)| domain != DEFAULT_DOMAIN || names_without_schema().all(|known| known != name))
         .map(|(domain, name)| qualified_name(domain, name))
         .collect();
     ensure!(

@@ -133,7 +133,7 @@ pub(super) fn sizes_from(least: usize, name: &str, values: &[i64]) -> Result<Vec
 }
 
 /// Resolves an axis, which counts from the end if it is negative.
-pub(super) fn axis_among(rank: usize, axis: i64) -> Result<usize> {
+pub(in crate::onnx) fn axis_among(rank: usize, axis: i64) -> Result<usize> {
     let count = rank as i64;
     ensure!((-count..count).contains(&axis), Shape, "there is no axis {axis} in a tensor of rank {rank}");
     Ok(axis.rem_euclid(count) as usize)

@@ -30,6 +30,7 @@ mod regions;
 pub(super) mod registry;
 mod resize;
 mod select;
+pub(super) mod sequence;
 mod signal;
 mod state_space;
 mod tables;
@@ -41,6 +42,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{ensure, error};
 use crate::{Device, Result, Tensor};
+pub(super) use arguments::axis_among;
 pub(super) use dtypes::NodeDtypes;
 use dtypes::{ALL_SAME, BOOL, DtypeRule, INDICES, SAME, WITH_INDICES};
 use registry::Schema;
@@ -71,6 +73,11 @@ const FAMILIES: &[&[Schema]] = &[
     state_space::OPERATORS,
     views::OPERATORS,
 ];
+
+/// The operators of the default domain that have no [`Schema`], because the loader or the runner does them itself.
+pub(super) fn names_without_schema() -> impl Iterator<Item = &'static str> {
+    ["Constant", "If", "Loop", "Scan", "SequenceMap"].into_iter().chain(sequence::OPERATORS.iter().map(|row| row.0))
+}
 
 /// The upper bound on the inputs of a variadic operator.
 const ANY: usize = usize::MAX;
@@ -157,6 +164,11 @@ impl Operator {
         Self { shape_inputs, ..self }
     }
 
+    /// States that the first output has the first input's dtype, for an operator that has no row to say so.
+    pub fn keeps_dtype(self) -> Self {
+        Self { output_dtype: SAME, ..self }
+    }
+
     pub fn grows(self) -> Self {
         Self { grows: true, ..self }
     }
@@ -194,9 +206,8 @@ mod tests {
         let cells = table.map_while(|row| row.split('|').nth(2));
         let mut listed: Vec<&str> =
             cells.flat_map(|cell| cell.split(',')).map(|name| name.trim_matches([' ', '`'])).collect();
-        // The loader and the runner do these three themselves.
         let rows = super::FAMILIES.iter().copied().flatten();
-        let mut built: Vec<&str> = rows.map(|schema| schema.0).chain(["Constant", "If", "Loop"]).collect();
+        let mut built: Vec<&str> = rows.map(|schema| schema.0).chain(super::names_without_schema()).collect();
         listed.sort_unstable();
         built.sort_unstable();
         assert_eq!(listed, built);

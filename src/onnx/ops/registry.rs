@@ -65,6 +65,11 @@ impl Registry {
         domains.iter().map(import).collect::<Result<_>>().map(Self)
     }
 
+    /// The opset version at which the model uses ONNX's own operators.
+    pub fn default_opset(&self) -> u32 {
+        self.0.iter().find(|(domain, _)| domain.name == DEFAULT_DOMAIN).map_or(0, |&(_, opset)| opset)
+    }
+
     /// The operator's row, and the opset version at which the model uses it.
     pub fn find(&self, domain: &str, name: &str) -> Option<(&'static Schema, u32)> {
         let &(domain, opset) = self.0.iter().find(|(known, _)| known.name == canonical_domain(domain))?;

@@ -37,6 +37,7 @@ fn infer_block(values: &mut [Value], block: &Block) {
                 let [first, second] = branches.each_ref().map(|branch| of_outputs(values, branch));
                 first.into_iter().zip(second).map(|(first, second)| first.filter(|_| first == second)).collect()
             }
+            Action::Sequence(_) => Vec::new(),
             Action::Loop(body) => of_loop(values, body, inputs.get(2..).unwrap_or_default()),
         };
         for (id, dtype) in node.outputs.iter().zip(outputs) {

@@ -8,6 +8,7 @@ mod memo;
 mod options;
 mod plan;
 mod runner;
+mod sequence;
 mod usage;
 mod value;
 mod warm_up;
@@ -25,7 +26,7 @@ use memo::Memo;
 use plan::BlockPlan;
 use runner::Runner;
 use usage::Usage;
-use value::RunValue;
+use value::{Item, RunValue};
 use warm_up::WarmShapes;
 
 /// A constant of at most this many elements stays on the host, and so does a node whose inputs are all there and this
@@ -115,7 +116,7 @@ impl CompiledGraph {
     fn take_steps(&self, inputs: &[Option<&Tensor>], options: Run) -> Result<Vec<Tensor>> {
         let input = |(&id, given): (&usize, &Option<&Tensor>)| {
             let held = given.map(|tensor| RunValue::new(tensor.clone())).or_else(|| self.constants[id].clone());
-            held.ok_or_else(|| error!(InvalidArgument, "an input is missing"))
+            held.map(Item::Tensor).ok_or_else(|| error!(InvalidArgument, "an input is missing"))
         };
         let inputs = self.main.inputs.iter().zip(inputs).map(input).collect::<Result<_>>()?;
         let mut runner = Runner {
@@ -132,7 +133,7 @@ impl CompiledGraph {
         let outputs = runner.call(&self.main, inputs, true)?;
         runner.memo.end_run();
         *lock(&self.memo) = runner.memo;
-        outputs.into_iter().map(|output| output.on(&self.device)?.eval()).collect()
+        outputs.into_iter().map(|output| output.tensor()?.on(&self.device)?.eval()).collect()
     }
 }
 

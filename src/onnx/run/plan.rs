@@ -73,6 +73,7 @@ impl Step {
         let mut empty_scans = Vec::new();
         let action = match node.action {
             Action::Operator(operator) => Action::Operator(operator),
+            Action::Sequence(op) => Action::Sequence(op),
             Action::If(branches) => Action::If(branches.map(plan)),
             Action::Loop(body) => {
                 let scans = node.outputs.iter().skip(body.inputs.len().saturating_sub(2));

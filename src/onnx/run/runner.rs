@@ -3,7 +3,7 @@
 use super::memo::{Argument, Memo};
 use super::plan::{BlockPlan, Step};
 use super::usage::{Usage, is_data};
-use super::value::RunValue;
+use super::value::{Item, RunValue};
 use super::{Run, SMALL};
 use crate::error::{ensure, error};
 use crate::onnx::graph::{Action, ValueId};
@@ -19,7 +19,7 @@ pub(super) struct Runner<'a, 'r> {
     pub usage: &'a [Usage],
     pub constants: &'a [Option<RunValue>],
     /// The inputs and the results that are still needed, indexed by value.
-    pub values: Vec<Option<RunValue>>,
+    pub values: Vec<Option<Item>>,
     pub buffers: CallBuffers,
     pub memo: Memo,
     pub options: Run<'r>,
@@ -29,7 +29,7 @@ pub(super) struct Runner<'a, 'r> {
 
 impl Runner<'_, '_> {
     /// Runs a block on these inputs, and returns its outputs.
-    pub fn call(&mut self, plan: &BlockPlan, inputs: Vec<RunValue>, is_main: bool) -> Result<Vec<RunValue>> {
+    pub fn call(&mut self, plan: &BlockPlan, inputs: Vec<Item>, is_main: bool) -> Result<Vec<Item>> {
         self.options.cancel.check()?;
         self.store(plan.inputs.iter().copied().map(Some), inputs, &[])?;
         for step in &plan.steps {
@@ -38,7 +38,7 @@ impl Runner<'_, '_> {
             self.progress.0 += usize::from(is_main);
             self.options.report(self.progress);
         }
-        let outputs = plan.outputs.iter().map(|&id| self.value(id).cloned()).collect();
+        let outputs = plan.outputs.iter().map(|&id| self.item(id)).collect();
         self.free(&plan.frees);
         outputs
     }
@@ -50,7 +50,7 @@ impl Runner<'_, '_> {
                 let is_memoised = self.select_in_memo(operator, step).is_some();
                 if is_memoised && let Some(outputs) = self.memo.find() {
                     for (id, output) in ids.zip(outputs).filter_map(|(id, output)| Some((id?, output))) {
-                        self.values[id] = Some(output.clone());
+                        self.values[id] = Some(Item::Tensor(output.clone()));
                     }
                     self.free(&step.frees);
                     return Ok(());
@@ -61,11 +61,15 @@ impl Runner<'_, '_> {
                 self.buffers = buffers;
                 let outputs = outputs?.into_iter().map(RunValue::new);
                 if !is_memoised {
-                    return self.store(ids, outputs, &step.frees);
+                    return self.store(ids, outputs.map(Item::Tensor), &step.frees);
                 }
                 let outputs = Vec::from_iter(outputs);
                 self.memo.remember(&outputs, self.host);
-                self.store(ids, outputs, &step.frees)
+                self.store(ids, outputs.into_iter().map(Item::Tensor), &step.frees)
+            }
+            Action::Sequence(op) => {
+                let output = self.apply_to_sequence(*op, step)?;
+                self.store(ids, [output], &step.frees)
             }
             Action::If(branches) => {
                 let condition = self.input(step, 0)?.ok_or_else(|| error!(Format, "it has no condition"))?;
@@ -84,7 +88,7 @@ impl Runner<'_, '_> {
     fn select_in_memo(&mut self, operator: &Operator, step: &Step) -> Option<()> {
         let arguments = step.inputs.iter().enumerate().map(|(index, &id)| {
             let Some(id) = id else { return Some(Argument::Omitted) };
-            let value = self.values[id].as_ref().or(self.constants[id].as_ref())?;
+            let value = self.values[id].as_ref().map_or(self.constants[id].as_ref(), |item| item.tensor().ok())?;
             let is_shape = operator.shape_inputs.contains(&index);
             Some(if is_shape { Argument::Shape(value.tensor()) } else { Argument::Elements(value) })
         });
@@ -120,14 +124,14 @@ impl Runner<'_, '_> {
 
     /// Runs a `Loop`, whose inputs are the trip count, the condition and the carried values. Returns the final carried
     /// values, followed by the stacked scan outputs.
-    fn repeat(&mut self, body: &BlockPlan, step: &Step) -> Result<Vec<RunValue>> {
+    fn repeat(&mut self, body: &BlockPlan, step: &Step) -> Result<Vec<Item>> {
         let trip_count =
             self.input(step, 0)?.map_or(Ok(i64::MAX), |trip_count| trip_count.on(self.host)?.to_scalar::<i64>())?;
         let mut condition = match self.input(step, 1)? {
             Some(condition) => condition.clone(),
             None => RunValue::new(Tensor::from_slice(&[true], [], self.host)?),
         };
-        let carried = step.inputs.iter().skip(2).flatten().map(|&id| self.value(id).cloned());
+        let carried = step.inputs.iter().skip(2).flatten().map(|&id| self.item(id));
         let mut carried = carried.collect::<Result<Vec<_>>>()?;
         let mut scans = vec![Vec::new(); step.empty_scans.len()];
         for iteration in 0..trip_count {
@@ -135,11 +139,13 @@ impl Runner<'_, '_> {
                 break;
             }
             let count = carried.len();
-            carried.splice(..0, [RunValue::new(Tensor::from_slice(&[iteration], [], self.host)?), condition.clone()]);
+            let counter = RunValue::new(Tensor::from_slice(&[iteration], [], self.host)?);
+            carried.splice(..0, [counter, condition.clone()].map(Item::Tensor));
             let mut outputs = self.call(body, carried, false)?.into_iter();
-            condition = outputs.next().unwrap_or(condition);
+            condition = outputs.next().map_or(Ok(condition), Item::into_tensor)?;
             carried = outputs.by_ref().take(count).collect();
             for (scan, part) in scans.iter_mut().zip(outputs) {
+                let part = part.into_tensor()?;
                 // If this stayed deferred, it would keep the iteration's intermediates alive until the loop ends.
                 drop(part.tensor().eval()?);
                 scan.push(part);
@@ -147,11 +153,9 @@ impl Runner<'_, '_> {
             self.options.report(self.progress);
         }
         for (scan, (dtype, shape)) in scans.iter().zip(&step.empty_scans) {
-            let is_small = |part: &RunValue| part.known(self.host).is_some_and(|part| part.len() <= SMALL);
-            let device = if scan.iter().all(is_small) { self.host } else { self.device };
-            let parts = scan.iter().map(|part| part.on(device)).collect::<Result<Vec<_>>>()?;
+            let (parts, device) = self.on_one_device(scan)?;
             let whole = if parts.is_empty() { Tensor::zeros(shape, *dtype, device) } else { Tensor::stack(&parts, 0) };
-            carried.push(RunValue::new(whole?));
+            carried.push(Item::Tensor(RunValue::new(whole?)));
         }
         Ok(carried)
     }
@@ -163,24 +167,31 @@ impl Runner<'_, '_> {
         condition.on(self.host)?.to_scalar()
     }
 
-    fn input(&self, step: &Step, index: usize) -> Result<Option<&RunValue>> {
+    pub fn input(&self, step: &Step, index: usize) -> Result<Option<&RunValue>> {
         step.inputs.get(index).copied().flatten().map(|id| self.value(id)).transpose()
     }
 
     fn value(&self, id: ValueId) -> Result<&RunValue> {
-        let value = self.values[id].as_ref().or(self.constants[id].as_ref());
-        value.ok_or_else(|| error!(Format, "a value is used before it is computed"))
+        let constant =
+            || self.constants[id].as_ref().ok_or_else(|| error!(Format, "a value is used before it is computed"));
+        self.values[id].as_ref().map_or_else(constant, Item::tensor)
+    }
+
+    pub fn item(&self, id: ValueId) -> Result<Item> {
+        self.values[id].clone().map_or_else(|| self.value(id).cloned().map(Item::Tensor), Ok)
     }
 
     /// Stores a step's outputs, and frees the values that the step was the last to need.
     fn store(
         &mut self,
         ids: impl Iterator<Item = Option<ValueId>> + Clone,
-        values: impl IntoIterator<Item = RunValue>,
+        values: impl IntoIterator<Item = Item>,
         frees: &[ValueId],
     ) -> Result<()> {
         for (id, value) in ids.clone().zip(values).filter_map(|(id, value)| Some((id?, value))) {
-            if cfg!(debug_assertions) {
+            if cfg!(debug_assertions)
+                && let Item::Tensor(value) = &value
+            {
                 let found = value.tensor().dtype();
                 let inferred = self.usage[id].dtype.unwrap_or(found);
                 ensure!(
@@ -196,7 +207,8 @@ impl Runner<'_, '_> {
         // A deferred value that has several readers is evaluated now. Otherwise each reader would fuse it, and compute
         // it again.
         let mut shared = ids.flatten().filter(|&id| self.usage[id].reads > 1).flat_map(|id| &self.values[id]);
-        shared.try_for_each(|value| value.tensor().eval().map(drop))
+        shared
+            .try_for_each(|item| if let Item::Tensor(value) = item { value.tensor().eval().map(drop) } else { Ok(()) })
     }
 
     fn free(&mut self, ids: &[ValueId]) {

@@ -60,6 +60,7 @@ fn forward(block: &Block, loops: usize, usage: &mut [Usage]) {
             match &node.action {
                 Action::Operator(operator) if operator.shape_inputs.contains(&index) => continue,
                 Action::Operator(operator) => is_from_device |= is_data(operator, index) && usage[id].is_from_device,
+                Action::Sequence(op) => is_from_device |= !op.reads_on_host(index) && usage[id].is_from_device,
                 Action::If(_) | Action::Loop(_) => {}
             }
             read(&mut usage[id]);
@@ -89,6 +90,7 @@ fn backward(block: &Block, usage: &mut [Usage]) {
                 Action::Operator(operator) => {
                     operator.host_inputs.contains(&index) || feeds_host && is_data(operator, index)
                 }
+                Action::Sequence(op) => op.reads_on_host(index),
                 Action::If(_) => true,
                 Action::Loop(body) => index < 2 || usage[body.inputs[index]].is_wanted_on_host,
             };

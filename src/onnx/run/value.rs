@@ -3,9 +3,33 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{SMALL, memo};
+use crate::error::error;
 use crate::{Device, Result, Tensor};
 
-/// Clones share both copies, so a value is moved between the host and the device at most once.
+/// What a value of the graph holds.
+#[derive(Clone)]
+pub(super) enum Item {
+    Tensor(RunValue),
+    Sequence(Arc<[RunValue]>),
+    /// An optional that is empty.
+    Nothing,
+}
+
+impl Item {
+    pub fn tensor(&self) -> Result<&RunValue> {
+        match self {
+            Self::Tensor(value) => Ok(value),
+            Self::Sequence(_) => Err(error!(DType, "a sequence is given where a tensor is needed")),
+            Self::Nothing => Err(error!(DType, "an empty optional is given where a tensor is needed")),
+        }
+    }
+
+    pub fn into_tensor(self) -> Result<RunValue> {
+        self.tensor().cloned()
+    }
+}
+
+/// A tensor. Clones share both copies, so a value is moved between the host and the device at most once.
 #[derive(Clone)]
 pub(super) struct RunValue(Arc<Copies>);
 

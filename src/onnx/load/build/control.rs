@@ -15,7 +15,8 @@ impl<'a> Builder<'a> {
         inputs: &[Option<ValueId>],
         scope: &Scope<'a, '_>,
     ) -> Result<Action> {
-        let (branches, outputs) = (self.subgraphs(["then_branch", "else_branch"], node, scope)?, node.outputs.len());
+        let (branches, outputs) =
+            (self.only_subgraphs(["then_branch", "else_branch"], node, scope)?, node.outputs.len());
         ensure!(inputs.len() == 1, Format, "it must have one input, the condition");
         ensure!(
             branches.iter().all(|branch| branch.inputs.is_empty() && branch.outputs.len() == outputs),
@@ -32,7 +33,7 @@ impl<'a> Builder<'a> {
         outputs: &[Option<ValueId>],
         scope: &Scope<'a, '_>,
     ) -> Result<Action> {
-        let [body] = self.subgraphs(["body"], node, scope)?;
+        let [body] = self.only_subgraphs(["body"], node, scope)?;
         let carried = inputs.get(2..).unwrap_or_default();
         ensure!(carried.iter().all(Option::is_some), Format, "a value that it carries is omitted");
         let (takes, gives) = (2 + carried.len(), 1 + carried.len().max(outputs.len()));
@@ -48,7 +49,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Builds the subgraphs in the attributes with these names. The node may have no other attribute.
-    fn subgraphs<const N: usize>(
+    pub(super) fn only_subgraphs<const N: usize>(
         &mut self,
         names: [&str; N],
         node: &'a proto::Node,
@@ -57,6 +58,15 @@ impl<'a> Builder<'a> {
         if let Some(other) = node.attributes.iter().find(|attribute| !names.contains(&&*attribute.name)) {
             return Err(error!(Unsupported, "the attribute `{}` is not implemented", other.name));
         }
+        self.subgraphs(names, node, scope)
+    }
+
+    pub(super) fn subgraphs<const N: usize>(
+        &mut self,
+        names: [&str; N],
+        node: &'a proto::Node,
+        scope: &Scope<'a, '_>,
+    ) -> Result<[Block; N]> {
         let mut blocks = std::array::from_fn(|_| Block::default());
         for (block, name) in blocks.iter_mut().zip(names) {
             let graph = node.attributes.iter().find(|attribute| attribute.name == name);
@@ -69,7 +79,7 @@ impl<'a> Builder<'a> {
 
     /// Gives a loop's scan outputs the types that its body declares. If the loop runs no iterations, nothing else says
     /// what dtype and shape those outputs have.
-    fn declare_scans(&mut self, body: &Block, outputs: &[Option<ValueId>]) {
+    pub(super) fn declare_scans(&mut self, body: &Block, outputs: &[Option<ValueId>]) {
         let values = &mut self.graph.values;
         for (&part, &whole) in body.outputs[1..].iter().zip(outputs).skip(body.inputs.len() - 2) {
             let Some(whole) = whole else { continue };

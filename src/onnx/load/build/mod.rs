@@ -2,6 +2,7 @@
 //! operator, and finally reads the weights.
 
 mod control;
+mod scan;
 
 use std::collections::HashSet;
 
@@ -12,9 +13,10 @@ use super::weights::{Stored, Weights, are_identical};
 use super::{declared, order, proto};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::{Attribute, Attributes};
-use crate::onnx::graph::{Block, Graph, Node, Value, ValueId, label};
+use crate::onnx::graph::{Action, Block, Graph, Node, Value, ValueId, label};
 use crate::onnx::host::host;
 use crate::onnx::ops::registry::{DEFAULT_DOMAIN, qualified_name};
+use crate::onnx::ops::sequence::SequenceOp;
 use crate::{Error, Result, Tensor};
 
 /// From this IR version on, an initializer is listed as an input only if a run may replace it. Before it, every
@@ -156,13 +158,20 @@ impl<'a> Builder<'a> {
         }
         let new = match &*qualified_name(&node.domain, &node.op_type) {
             "Constant" => return self.constant(&arguments, &outputs),
-            "If" => Node::new("If", self.branches(node, &inputs, scope)?, inputs, outputs),
-            "Loop" => Node::new("Loop", self.body(node, &inputs, &outputs, scope)?, inputs, outputs),
+            "If" => vec![Node::new("If", self.branches(node, &inputs, scope)?, inputs, outputs)],
+            "Loop" => vec![Node::new("Loop", self.body(node, &inputs, &outputs, scope)?, inputs, outputs)],
+            "Scan" => {
+                let ([body], attributes) =
+                    (self.subgraphs(["body"], node, scope)?, self.attributes(arguments, Some("body"))?);
+                self.scan(body, &attributes, [&inputs, &outputs], self.graph.registry.default_opset())?
+            }
+            "SequenceMap" => {
+                let [body] = self.only_subgraphs(["body"], node, scope)?;
+                self.sequence_map(body, [&inputs, &outputs])?
+            }
             op_type => {
-                let mut attributes = Attributes::default();
-                for (name, value) in arguments {
-                    attributes = attributes.with(name, self.attribute(name, value)?);
-                }
+                // The type of an empty optional decides nothing here.
+                let attributes = self.attributes(arguments, (op_type == "Optional").then_some("type"))?;
                 // The number of a `Split`'s outputs decides how it cuts, and omitted outputs at the end have been
                 // dropped.
                 ensure!(
@@ -170,13 +179,26 @@ impl<'a> Builder<'a> {
                     Format,
                     "its last output must have a name"
                 );
-                Node::parse(&self.graph.registry, (&node.domain, &node.op_type), attributes, inputs, outputs)?
+                vec![match SequenceOp::parse(op_type, &attributes, inputs.len()).transpose()? {
+                    Some(_) if outputs.len() > 1 => {
+                        return Err(error!(Format, "it has 1 output, not {}", outputs.len()));
+                    }
+                    Some(op) => Node::new(op_type, Action::Sequence(op), inputs, outputs),
+                    None => {
+                        Node::parse(&self.graph.registry, (&node.domain, &node.op_type), attributes, inputs, outputs)?
+                    }
+                }]
             }
         };
-        if !new.outputs.is_empty() {
-            built.push(Node { name: node.name.clone(), ..new });
-        }
+        built.extend(
+            new.into_iter().filter(|new| !new.outputs.is_empty()).map(|new| Node { name: node.name.clone(), ..new }),
+        );
         Ok(())
+    }
+
+    fn attributes(&mut self, arguments: Arguments<'a>, except: Option<&str>) -> Result<Attributes> {
+        let mut kept = arguments.into_iter().filter(|&(name, _)| Some(name) != except);
+        kept.try_fold(Attributes::default(), |all, (name, value)| Ok(all.with(name, self.attribute(name, value)?)))
     }
 
     fn inline(
