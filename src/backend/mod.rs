@@ -147,7 +147,6 @@ pub(crate) trait Backend: Any + Send + Sync {
     }
 
     /// A slow job that the backend's first matmul does unless it has been done, such as loading a library.
-    #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
     fn matmul_loader(&self) -> Option<Box<dyn FnOnce() + Send + '_>> {
         None
     }

@@ -59,9 +59,12 @@ impl Notes {
 
 impl Device {
     /// Another handle on this device, whose ops make a dry run.
-    #[cfg(feature = "onnx")]
     pub(crate) fn for_dry_run(&self) -> Self {
         self.forcing(self.limits().tuning, Purpose::Compile)
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.dry_run().is_some()
     }
 
     #[inline]

@@ -185,7 +185,6 @@ impl Device {
     }
 
     /// Runs `work`, while another thread loads what the backend's first matmul would otherwise wait for.
-    #[cfg(feature = "onnx")]
     pub(crate) fn while_preparing_for_matmul<T>(&self, work: impl FnOnce() -> T) -> T {
         std::thread::scope(|scope| {
             if let Some(load) = self.core.backend.matmul_loader().filter(|_| self.core.settings.tuned) {

@@ -1,7 +1,8 @@
 //! A node's attributes. Each getter marks its attribute as taken, and the loader refuses a node that has one left over.
 //! So an attribute that we do not implement is an error, and is never silently ignored.
 
-use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::error;
 use crate::{DType, Result, Tensor};
@@ -19,16 +20,15 @@ pub(super) enum Attribute {
     Tensor(Tensor),
 }
 
-#[derive(Clone)]
 struct NamedAttribute {
     name: String,
     value: Attribute,
-    taken: Cell<bool>,
+    taken: AtomicBool,
 }
 
 /// The attributes of one node. Each getter returns `None` if the attribute is absent, and an error if it has another
 /// type. An error names the attribute, and the loader adds the node's name.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Attributes(Vec<NamedAttribute>);
 
 macro_rules! getters {
@@ -47,14 +47,14 @@ impl Attributes {
     /// These attributes, with `name` set to `value`.
     pub fn with(mut self, name: &str, value: Attribute) -> Self {
         self.0.retain(|entry| entry.name != name);
-        self.0.push(NamedAttribute { name: name.to_owned(), value, taken: Cell::new(false) });
+        self.0.push(NamedAttribute { name: name.to_owned(), value, taken: AtomicBool::new(false) });
         self
     }
 
     /// Returns the attribute, whatever its type, and marks it as taken.
     pub fn take(&self, name: &str) -> Option<&Attribute> {
         let entry = self.0.iter().find(|entry| entry.name == name)?;
-        entry.taken.set(true);
+        entry.taken.store(true, Relaxed);
         Some(&entry.value)
     }
 
@@ -127,7 +127,7 @@ impl Attributes {
 
     /// Fails if there is an attribute that no getter has asked for.
     pub fn expect_all_taken(&self) -> Result<()> {
-        match self.0.iter().find(|entry| !entry.taken.get()) {
+        match self.0.iter().find(|entry| !entry.taken.load(Relaxed)) {
             Some(entry) => Err(error!(Unsupported, "the attribute `{}` is not implemented at this opset", entry.name)),
             None => Ok(()),
         }

@@ -22,6 +22,7 @@ mod graph;
 mod host;
 mod info;
 mod load;
+mod loader;
 mod model;
 mod ops;
 mod rewrite;
@@ -29,5 +30,6 @@ mod run;
 mod signature;
 
 pub use info::{Dim, ValueInfo};
+pub use loader::{Call, Loader};
 pub use model::Model;
 pub use run::Run;

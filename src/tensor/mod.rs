@@ -120,7 +120,6 @@ impl Tensor {
     }
 
     /// A tensor whose elements may be anything, for a dry run.
-    #[cfg(feature = "onnx")]
     pub(crate) fn unwritten(op: &str, shape: &[usize], dtype: DType, device: &Device) -> Result<Self> {
         let spec = Spec::dense(dtype, crate::layout::checked_shape(op, shape)?);
         Ok(Self::from_buffer(device.alloc(op, spec.bytes())?, spec, device))

@@ -7,6 +7,7 @@ mod kit;
 mod limits;
 #[cfg(target_os = "linux")]
 mod load_memory;
+mod loader;
 mod loading;
 mod names;
 mod node_cases;
@@ -30,6 +31,7 @@ fn main() -> std::process::ExitCode {
     limits::register(&mut suite);
     #[cfg(target_os = "linux")]
     load_memory::register(&mut suite);
+    loader::register(&mut suite);
     loading::register(&mut suite);
     names::register(&mut suite);
     refusals::register(&mut suite);

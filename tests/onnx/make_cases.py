@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import microsoft_cases
 import numpy as np
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
@@ -107,16 +108,23 @@ def write_seeded(folder: Path, case: Case) -> None:
         for name, array in zip(names, case.inputs, strict=True)
         if array is not None
     }
-    results = [f"y{index}" for index in range(case.outputs)]
-    node = helper.make_node(case.operator, names, results, **case.attributes)
+    listed = [
+        "" if index in case.omitted_outputs else f"y{index}"
+        for index in range(case.outputs)
+    ]
+    results = [name for name in listed if name]
+    domain, _, operator = case.operator.rpartition(".")
+    node = helper.make_node(operator, names, listed, domain=domain, **case.attributes)
+    opsets = [
+        helper.make_opsetid("", case.opset),
+        *([helper.make_opsetid(domain, 1)] if domain else []),
+    ]
 
     def model(outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
         graph = helper.make_graph(
             [node], "case", [described(*feed) for feed in feeds.items()], outputs
         )
-        return helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", case.opset)], ir_version=10
-        )
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     untyped = model([helper.make_empty_tensor_value_info(name) for name in results])
     if case.by_reference:
@@ -141,7 +149,7 @@ def main() -> None:
     onnxruntime.set_default_logger_severity(4)
     write_official(folder)
     counts: Counter[str] = Counter()
-    for case in all_cases():
+    for case in [*all_cases(), *microsoft_cases.all_cases()]:
         stem = f"seeded_{case.operator}_{case.opset}"
         counts[stem] += 1
         write_seeded(folder / f"{stem}_{counts[stem]}", case)

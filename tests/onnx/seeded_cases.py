@@ -26,6 +26,7 @@ class Case:
     outputs: int
     # Whether `onnx.reference` gives the answer, because ONNX Runtime has no kernel for the case.
     by_reference: bool = False
+    omitted_outputs: tuple[int, ...] = ()
 
 
 def node(
@@ -728,12 +729,36 @@ def others() -> Cases:
 
 def transforms() -> Cases:
     for parts, inverse, length in product([1, 2], BOTH, [None, ints(5), ints(12)]):
-        yield by_reference(node("DFT", 20, normal(2, 9, 3, parts), length, ints(1), inverse=inverse))
-        yield by_reference(node("DFT", 17, normal(2, 3, 9, parts), length, axis=2, inverse=inverse, onesided=1))
+        yield by_reference(
+            node("DFT", 20, normal(2, 9, 3, parts), length, ints(1), inverse=inverse)
+        )
+        yield by_reference(
+            node(
+                "DFT",
+                17,
+                normal(2, 3, 9, parts),
+                length,
+                axis=2,
+                inverse=inverse,
+                onesided=1,
+            )
+        )
     yield node("STFT", 17, floats(np.arange(9)[None]), ints(3), floats(np.ones(6)))
     for parts, one_sided in [(1, 0), (1, 1), (2, 0)]:
-        yield node("STFT", 17, normal(1, 40, parts), ints(7), normal(11), onesided=one_sided)
-        yield by_reference(node("STFT", 17, normal(2, 40, parts), ints(3), None, ints(8), onesided=one_sided))
+        yield node(
+            "STFT", 17, normal(1, 40, parts), ints(7), normal(11), onesided=one_sided
+        )
+        yield by_reference(
+            node(
+                "STFT",
+                17,
+                normal(2, 40, parts),
+                ints(3),
+                None,
+                ints(8),
+                onesided=one_sided,
+            )
+        )
 
 
 def all_cases() -> Cases:

@@ -20,4 +20,4 @@ each!(is_shareable: Launch<'_>, Lease<Tensor>);
 each!(is_printable: Tensor, Device, DeviceInfo, Diagnosis, Trace, Api, DeviceKind, DType, Scalar);
 each!(is_an_error: Error);
 #[cfg(feature = "onnx")]
-each!(is_a_value: onnx::Model, onnx::ValueInfo, onnx::Dim);
+each!(is_a_value: onnx::Loader, onnx::Model, onnx::ValueInfo, onnx::Dim);

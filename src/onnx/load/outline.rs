@@ -54,7 +54,7 @@ fn treatment(kind: MessageKind, field: u64) -> Treatment {
         (Type, 1) => Treatment::Enter(TensorType),
         (TensorType, 2) => Treatment::Enter(Shape),
         (Attribute, 8) | (Tensor, 1) | (SparseTensor, 3) => Treatment::KeepIntegers,
-        (Model, 1 | 8)
+        (Model, 1 | 8 | 14)
         | (Function, 1 | 4 | 5 | 9 | 10 | 13)
         | (Node, 1..=4 | 7 | 8)
         | (Attribute, 1..=4 | 7 | 9 | 20 | 21)

@@ -9,8 +9,9 @@ use super::limits;
 use super::proto::{self, Arguments};
 use crate::Result;
 use crate::error::ensure;
+use crate::onnx::Loader;
 use crate::onnx::ops::names_without_schema;
-use crate::onnx::ops::registry::{DEFAULT_DOMAIN, Registry, canonical_domain, qualified_name};
+use crate::onnx::ops::registry::{Registry, canonical_domain, qualified_name};
 
 /// A function's domain, name and overload.
 type Key<'a> = [&'a str; 3];
@@ -35,6 +36,7 @@ pub(super) fn check<'a>(
     graph: &'a proto::Graph,
     functions: &Functions<'a>,
     registry: &Registry,
+    loader: &Loader,
     file_bytes: u64,
 ) -> Result<()> {
     let mut counts =
@@ -42,14 +44,14 @@ pub(super) fn check<'a>(
     counts.graph(graph, None, 0)?;
     let unsupported: Vec<String> = (counts.operators.into_iter())
         .filter(|&(domain, name)| registry.find(domain, name).is_none())
-        .filter(|&(domain, name)| domain != DEFAULT_DOMAIN || names_without_schema().all(|known| known != name))
         .map(|(domain, name)| qualified_name(domain, name))
+        .filter(|name| !loader.has_operator(name) && names_without_schema().all(|known| known != name))
         .collect();
     ensure!(
         unsupported.is_empty(),
         Unsupported,
-        "the model has operators that are not supported: {}; use a variant of the model without them, such as one \
-         that no runtime has optimised or quantised, or cut them off with `onnx.utils.extract_model`",
+        "the model has operators that are not supported: {}; use a variant of the model without them, supply \
+         them with `onnx::Loader::operator`, or choose outputs that do not need them with `onnx::Loader::outputs`",
         unsupported.join(", ")
     );
     Ok(())

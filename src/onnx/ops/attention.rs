@@ -5,18 +5,18 @@ use super::tables::positions;
 use super::{OpCall, Operator, SAME, Schema};
 use crate::error::{ensure, error};
 use crate::onnx::attributes::Attributes;
-use crate::{Axes, DType, PadMode, Result, Tensor};
+use crate::{Axes, DType, PadMode, Result, Tensor, op};
 
 pub(super) const OPERATORS: &[Schema] = &[
     ("Attention", 3..=7, |node, output| node.input(*[0, 0, 2].get(output)?), Attention::operator),
     ("RotaryEmbedding", 3..=4, SAME, rotary_embedding),
 ];
 
-const HEADS: &str = "[batch, heads, length, size]";
+pub(super) const HEADS: &str = "[batch, heads, length, size]";
 
 /// Views `[batch, length, heads * size]` as `[batch, heads, length, size]`. An input of rank 4 must already have that
 /// form.
-fn split_heads(x: &Tensor, attribute: &str, heads: Option<usize>) -> Result<Tensor> {
+pub(super) fn split_heads(x: &Tensor, attribute: &str, heads: Option<usize>) -> Result<Tensor> {
     let &[batch, length, width] = x.shape() else {
         let [_, found, ..] = dimensions::<4>(x, HEADS)?;
         ensure!(heads.is_none_or(|heads| heads == found), Shape, "`{attribute}` does not fit {:?}", x.shape());
@@ -27,11 +27,32 @@ fn split_heads(x: &Tensor, attribute: &str, heads: Option<usize>) -> Result<Tens
 }
 
 /// Joins the heads of the result `y` again, if [`split_heads`] had to split those of `input`.
-fn join_heads(y: Tensor, input: &Tensor) -> Result<Tensor> {
+pub(super) fn join_heads(y: Tensor, input: &Tensor) -> Result<Tensor> {
     let [batch, heads, length, size] = dimensions(&y, HEADS)?;
     if input.rank() == 3 { y.transpose(1, 2)?.reshape([batch, length, heads * size]) } else { Ok(y) }
 }
 
+/// Attention over heads with a float mask. If it is causal, the last query is at the position of the last key.
+pub(super) fn attend(
+    [q, k, v]: [&Tensor; 3],
+    added: Option<Tensor>,
+    is_causal: bool,
+    scale: Option<f64>,
+    softcap: Option<f32>,
+) -> Result<Tensor> {
+    let ([.., queries, size], [.., keys, _]) = (dimensions::<4>(q, HEADS)?, dimensions::<4>(k, HEADS)?);
+    if softcap.is_none() {
+        let family = op::Attention::new(is_causal, scale.unwrap_or((size.max(1) as f64).sqrt().recip()));
+        return q.attend(k, v, added.as_ref().as_slice(), family);
+    }
+    let added = added.map_or_else(|| Tensor::zeros([], q.dtype(), q.device()), Ok)?;
+    let last_seen = positions(queries, q.device())?.add(keys as i64 - if is_causal { queries as i64 } else { 0 })?;
+    let seen = positions(keys, q.device())?.le(last_seen.unsqueeze(1)?)?;
+    let mask = seen.where_cond(&added, hidden(added.dtype()))?;
+    Attention { scale, softcap, ..Attention::default() }.run_unfused(q, k, v, Some(mask)).map(|[y, _]| y)
+}
+
+#[derive(Default)]
 struct Attention {
     query_heads: Option<usize>,
     key_heads: Option<usize>,
@@ -167,42 +188,53 @@ fn hidden(dtype: DType) -> f64 {
     if dtype == DType::Bool { 0.0 } else { f64::NEG_INFINITY }
 }
 
-/// Rotates each pair `(a, b)` among the first `rotary_embedding_dim` elements of a head to `(a cos - b sin, b cos + a
-/// sin)`. A pair is two neighbours if `interleaved` is set, and otherwise one element from each half.
 fn rotary_embedding(attributes: &Attributes, _: u32) -> Result<Operator> {
     let size_if_set =
         |name| Ok::<_, crate::Error>(Some(size_from(0, name, attributes.int_or(name, 0)?)?).filter(|&size| size > 0));
     let (heads, rotated) = (size_if_set("num_heads")?, size_if_set("rotary_embedding_dim")?);
-    let interleaved = attributes.flag_or("interleaved", false)?;
+    let is_interleaved = attributes.flag_or("interleaved", false)?;
     Ok(Operator::new(move |call| {
         let x = split_heads(call.input(0)?, "num_heads", heads)?;
-        let [batch, heads, length, size] = dimensions(&x, HEADS)?;
-        let rotated = rotated.unwrap_or(size);
+        let (size, rotated) = (x.shape()[3], rotated.unwrap_or(x.shape()[3]));
         ensure!(
             rotated.is_multiple_of(2) && rotated <= size,
             Shape,
             "cannot rotate {rotated} of {size} elements in pairs"
         );
-        let shape = [batch, heads, length, rotated / 2];
         let angles = |index| {
             let cache = call.input(index)?;
-            let rows = call.optional(3).map_or(Ok(cache.clone()), |ids| cache.index_select(0, ids))?;
-            let [.., pairs] = dimensions::<3>(&rows, "sines and cosines for [batch, length, pairs]")?;
-            ensure!(pairs == rotated / 2, Shape, "the cache {:?} does not fit {} pairs", cache.shape(), rotated / 2);
-            rows.unsqueeze(1)?.broadcast_to(shape)?.widened()
+            let fits = cache.shape().last() == Some(&(rotated / 2));
+            ensure!(fits, Shape, "the cache {:?} does not fit {} pairs", cache.shape(), rotated / 2);
+            call.optional(3).map_or(Ok(cache.clone()), |ids| cache.index_select(0, ids))
         };
-        let (cos, sin) = (angles(1)?, angles(2)?);
+        join_heads(Rotation { cos: angles(1)?, sin: angles(2)?, is_interleaved }.apply(&x)?, call.input(0)?)
+    }))
+}
 
-        let (axis, sides) = if interleaved { (4, [rotated / 2, 2]) } else { (3, [2, rotated / 2]) };
+/// A rotary embedding. The sines and the cosines are `[batch, length, pairs]`, where the batch may be broadcast.
+pub(super) struct Rotation {
+    pub cos: Tensor,
+    pub sin: Tensor,
+    /// Whether a pair is two neighbours, and not one element from each half of the rotated part.
+    pub is_interleaved: bool,
+}
+
+impl Rotation {
+    /// Rotates each pair `(a, b)` at the start of a head to `(a cos - b sin, b cos + a sin)`, and keeps the rest.
+    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        let [batch, heads, length, size] = dimensions(x, HEADS)?;
+        let [.., count] = dimensions::<3>(&self.cos, "sines and cosines for [batch, length, pairs]")?;
+        let (shape, rotated) = ([batch, heads, length, count], 2 * count);
+        let spread = |rows: &Tensor| rows.unsqueeze(1)?.broadcast_to(shape)?.widened();
+        let (cos, sin) = (spread(&self.cos)?, spread(&self.sin)?);
+
+        let (axis, sides) = if self.is_interleaved { (4, [count, 2]) } else { (3, [2, count]) };
         let pairs = x.narrow(3, 0, rotated)?.reshape([&shape[..3], &sides].concat())?;
         let side = |side| pairs.narrow(axis, side, 1)?.squeeze(axis)?.widened();
         let (a, b) = (side(0)?, side(1)?);
         let first = a.mul(&cos)?.sub(b.mul(&sin)?)?.cast(x.dtype())?;
         let second = b.mul(&cos)?.add(a.mul(&sin)?)?.cast(x.dtype())?;
-        let mut y = Tensor::stack(&[first, second], axis)?.reshape([batch, heads, length, rotated])?;
-        if rotated < size {
-            y = Tensor::concat(&[y, x.narrow(3, rotated, size - rotated)?], 3)?;
-        }
-        join_heads(y, call.input(0)?)
-    }))
+        let y = Tensor::stack(&[first, second], axis)?.reshape([batch, heads, length, rotated])?;
+        if rotated < size { Tensor::concat(&[y, x.narrow(3, rotated, size - rotated)?], 3) } else { Ok(y) }
+    }
 }

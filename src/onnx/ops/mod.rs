@@ -18,6 +18,7 @@ mod grid_sample;
 mod index;
 mod interpolation;
 mod loss;
+pub(super) mod microsoft;
 mod norm;
 mod patches;
 mod pool;
@@ -74,9 +75,12 @@ const FAMILIES: &[&[Schema]] = &[
     views::OPERATORS,
 ];
 
-/// The operators of the default domain that have no [`Schema`], because the loader or the runner does them itself.
+/// The qualified names of the operators that have no [`Schema`], because the loader or the runner does them itself.
 pub(super) fn names_without_schema() -> impl Iterator<Item = &'static str> {
-    ["Constant", "If", "Loop", "Scan", "SequenceMap"].into_iter().chain(sequence::OPERATORS.iter().map(|row| row.0))
+    ["Constant", "If", "Loop", "Scan", "SequenceMap"]
+        .into_iter()
+        .chain(sequence::OPERATORS.iter().map(|row| row.0))
+        .chain(microsoft::OPERATORS.iter().map(|row| row.0))
 }
 
 /// The upper bound on the inputs of a variadic operator.

@@ -12,9 +12,11 @@ use super::scope::Scope;
 use super::weights::{Stored, Weights, are_identical};
 use super::{declared, order, proto};
 use crate::error::{ensure, error};
+use crate::onnx::Loader;
 use crate::onnx::attributes::{Attribute, Attributes};
 use crate::onnx::graph::{Action, Block, Graph, Node, Value, ValueId, label};
 use crate::onnx::host::host;
+use crate::onnx::ops::microsoft;
 use crate::onnx::ops::registry::{DEFAULT_DOMAIN, qualified_name};
 use crate::onnx::ops::sequence::SequenceOp;
 use crate::{Error, Result, Tensor};
@@ -29,6 +31,7 @@ pub(super) struct Builder<'a> {
     ir_version: i64,
     functions: Functions<'a>,
     weights: Weights<'a>,
+    loader: &'a Loader,
     /// The tensors to read once the graph is built.
     stored: Vec<(ValueId, Stored<'a>)>,
     /// The initializers, except for those that have turned out to be replaceable inputs.
@@ -39,9 +42,15 @@ pub(super) struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     /// `graph` has no values or nodes yet.
-    pub fn new(graph: Graph, ir_version: i64, functions: Functions<'a>, weights: Weights<'a>) -> Self {
+    pub fn new(
+        graph: Graph,
+        ir_version: i64,
+        functions: Functions<'a>,
+        weights: Weights<'a>,
+        loader: &'a Loader,
+    ) -> Self {
         let (stored, initializers, copies) = Default::default();
-        Self { graph, ir_version, functions, weights, stored, initializers, copies }
+        Self { graph, ir_version, functions, weights, loader, stored, initializers, copies }
     }
 
     /// The weights are read last, so that any other fault is found quickly.
@@ -153,10 +162,16 @@ impl<'a> Builder<'a> {
         let (inputs, outputs) = (scope.resolve_all(&node.inputs)?, scope.resolve_all(&node.outputs)?);
         let callee = self.functions.called_by(node);
         let arguments = node.arguments(scope.call, callee);
-        if let Some(function) = callee {
+        let op_type = qualified_name(&node.domain, &node.op_type);
+        if let Some(function) = callee.filter(|_| !self.loader.has_operator(&op_type)) {
             return self.inline(function, Scope::of_call(&arguments), &inputs, &outputs, built);
         }
-        let new = match &*qualified_name(&node.domain, &node.op_type) {
+        let new = match &*op_type {
+            _ if self.loader.has_operator(&op_type) => {
+                let action = Action::Operator(self.loader.operator_for(&op_type, self.attributes(arguments, None)?));
+                // With another name, no rewrite can take it for the built-in operator.
+                vec![Node::new(&format!("custom {op_type}"), action, inputs, outputs)]
+            }
             "Constant" => return self.constant(&arguments, &outputs),
             "If" => vec![Node::new("If", self.branches(node, &inputs, scope)?, inputs, outputs)],
             "Loop" => vec![Node::new("Loop", self.body(node, &inputs, &outputs, scope)?, inputs, outputs)],
@@ -179,15 +194,14 @@ impl<'a> Builder<'a> {
                     Format,
                     "its last output must have a name"
                 );
-                vec![match SequenceOp::parse(op_type, &attributes, inputs.len()).transpose()? {
-                    Some(_) if outputs.len() > 1 => {
-                        return Err(error!(Format, "it has 1 output, not {}", outputs.len()));
-                    }
-                    Some(op) => Node::new(op_type, Action::Sequence(op), inputs, outputs),
-                    None => {
-                        Node::parse(&self.graph.registry, (&node.domain, &node.op_type), attributes, inputs, outputs)?
-                    }
-                }]
+                if let Some(nodes) = microsoft::expand(&mut self.graph, op_type, &attributes, [&inputs, &outputs]) {
+                    nodes?
+                } else if let Some(op) = SequenceOp::parse(op_type, &attributes, inputs.len()) {
+                    ensure!(outputs.len() <= 1, Format, "it has 1 output, not {}", outputs.len());
+                    vec![Node::new(op_type, Action::Sequence(op?), inputs, outputs)]
+                } else {
+                    vec![Node::parse(&self.graph.registry, (&node.domain, &node.op_type), attributes, inputs, outputs)?]
+                }
             }
         };
         built.extend(
