@@ -213,6 +213,13 @@ struct Gemm {
         }
     }
 
+    // As on a real card, a half-precision product that is not aligned to 16 bytes is rounded before its epilogue.
+    bool rounds_twice() const {
+        uintptr_t bits = reinterpret_cast<uintptr_t>(bias) | 2 * (a.columns | c.rows);
+        for (auto* matrices : {&a, &b, &addend, &c}) bits |= reinterpret_cast<uintptr_t>(matrices->base) | 2 * matrices->leading;
+        return size_of(c.type) == 2 && bits % 16;
+    }
+
     template <class T> void run() const {
         size_t m = c.rows;
         int k = a.columns;
@@ -228,7 +235,8 @@ struct Gemm {
                     int64_t at = c.index(batch, row, column);
                     // The addend need not be valid when beta is 0.
                     T added = beta == 0 ? 0 : T(beta) * T(load(addend.base, addend.type, addend.index(batch, row, column)));
-                    T result = T(alpha) * sums[row] + added + (bias ? T(load(bias, c.type, row)) : 0);
+                    T product = rounds_twice() ? rounded_to(c.type, sums[row]) : sums[row];
+                    T result = T(alpha) * product + added + (bias ? T(load(bias, c.type, row)) : 0);
                     store(const_cast<void*>(c.base), c.type, at, result);
                 }
             }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::cublas_gemm::{GemmAddresses, GemmCall, GemmShape, MatrixLayout};
 use super::cublas_handle::Cublas;
-use super::lines::Lines;
+use super::lines::{Lines, starts_aligned, vector_len};
 use super::product::Product;
 use super::{MAX_SCRATCH_FLOATS, Scratch};
 use crate::backend::cuda::Version;
@@ -87,9 +87,25 @@ pub(super) fn applies_epilogue(product: &Product) -> bool {
     let [row_stride, column_stride] = product.residual_strides;
     let is_matrix = leading_dimension(product.b.count, column_stride, product.a.count, row_stride).is_some()
         && product.batch.axes.last().is_some_and(|(_, strides)| strides[2] >= 0);
+    let is_rounded_once = dtype.size() > 2 || !product.has_epilogue() || is_aligned(product);
     activation.is_none()
+        && is_rounded_once
         && bias.is_none_or(|bias| bias.dtype == dtype && bias.layout.is_contiguous())
         && residual.is_none_or(|residual| residual.dtype == dtype && is_matrix)
+}
+
+/// Whether every row of every matrix starts at a multiple of 16 bytes, and has a multiple of 16.
+///
+/// cuBLAS's kernels for other products round a half-precision sum before they add the epilogue's operands. On an H200
+/// with cuBLAS 13, that was so for most shapes that are not aligned, and for none that are.
+fn is_aligned(product: &Product) -> bool {
+    let (width, Epilogue { bias, residual, .. }) = (vector_len(product.a.dtype), product.epilogue_specs());
+    let residual_rows = product.residual_strides[0].unsigned_abs();
+    [product.a.len, product.b.count, residual_rows, bias.map_or(0, |bias| bias.layout.offset)]
+        .iter()
+        .all(|elements| elements.is_multiple_of(width))
+        && [product.a, product.b].iter().all(|lines| lines.is_aligned(&product.batch, width))
+        && (residual.is_none() || starts_aligned(&product.batch, 2, width))
 }
 
 impl<'a> GemmRequest<'a> {

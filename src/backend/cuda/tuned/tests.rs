@@ -166,6 +166,21 @@ fn cublas_adds_a_bias_and_a_residual_itself() {
     });
 }
 
+/// The sum 2049 is not an F16, so a library that rounds it before the bias of -2048 is added gives 0.
+#[test]
+fn a_half_precision_product_is_rounded_only_after_its_bias() {
+    on_cuda(true, |device| {
+        for (inner, columns) in [(8, 16), (8, 17), (7, 16)] {
+            let term = |at: usize| [2048.0_f32, 1.0].get(at % inner).copied().unwrap_or(0.0);
+            let x = Tensor::from_vec((0..24 * inner).map(term).collect(), [24, inner], device)?.cast(F16)?;
+            let (weight, bias) =
+                (Tensor::ones([columns, inner], F16, device)?, Tensor::full([columns], -2048, F16, device)?);
+            assert_eq!(x.linear(&weight, Some(&bias))?.cast(F32)?.to_vec::<f32>()?, vec![1.0; 24 * columns]);
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn cublas_takes_batches_by_their_strides() {
     on_cuda(true, |device| {

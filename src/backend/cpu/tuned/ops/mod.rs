@@ -43,8 +43,8 @@ pub(crate) fn run(
         Kind::Attention(family) => call().and_then(|call| call.attention(family)),
         Kind::Conv(family) => call().and_then(|call| call.conv(family)),
         Kind::Elementwise(family) => call().and_then(|call| call.copy(family).or_else(|| call.chain(family))),
-        // SAFETY: these are the op's views, and the device ensures that the output has no other user.
         Kind::Fft(family) => {
+            // SAFETY: these are the op's views, and the device ensures that the output has no other user.
             call().and_then(|call| unsafe { fft::transform(engine, op, *family, [call.inputs[0], call.output]) })
         }
         Kind::Gather(family) => (call().and_then(|call| call.gather(family)))
