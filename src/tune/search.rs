@@ -46,13 +46,12 @@ pub(super) fn run(device: &Device, specs: Vec<ColumnSpec>, options: &Options) ->
     let cells = tuning::cells_of(device.tuned_cells()).map(|(name, value)| (name.into(), value.into())).collect();
     let speed = if options.is_quick { None } else { Some(measure_speed(device)?) };
     let search = &mut Search { device, deadline, speed, cells };
-    search.compile_ahead(&specs, Deadline::after(deadline.left() / 2));
+    let weights = search.compile_ahead(&specs, Deadline::after(deadline.left() / 2));
     let mut columns = Vec::new();
     for (position, spec) in specs.iter().enumerate() {
         (options.progress)(position + 1, steps, spec.name);
-        let weight = |spec: &ColumnSpec| (spec.candidates.len() * spec.workloads.len()) as f64;
         // Many columns end early, so each may start workloads for more than its even share of the time that is left.
-        let share = (1.5 * weight(spec) / specs[position..].iter().map(weight).sum::<f64>()).min(1.0);
+        let share = (1.5 * weights[position] as f64 / weights[position..].iter().sum::<usize>().max(1) as f64).min(1.0);
         columns.push(search.settle(
             spec,
             Duration::try_from_secs_f64(deadline.left().as_secs_f64() * share).unwrap_or(Duration::MAX),
@@ -122,16 +121,21 @@ impl Search<'_> {
 
     /// Compiles the kernels of all the columns at once, since one column has too few to keep every core busy. The
     /// columns' first workloads come first. An error is ignored here, and is met again when its column is timed.
-    fn compile_ahead(&self, specs: &[ColumnSpec], deadline: Deadline) {
+    ///
+    /// Returns the number of measurements that each column needs. One that has no effect on this device needs none.
+    fn compile_ahead(&self, specs: &[ColumnSpec], deadline: Deadline) -> Vec<usize> {
         let (mut dry_runs, mut seen) = (Vec::new(), HashSet::new());
-        for spec in specs.iter().filter(|spec| !self.is_pinned(spec)) {
+        let mut measurements = vec![0; specs.len()];
+        for (spec, count) in specs.iter().zip(&mut measurements).filter(|(spec, _)| !self.is_pinned(spec)) {
             let rows = Vec::from_iter(self.rows(spec).into_iter().flatten());
             for (rank, workload) in spec.workloads.iter().filter_map(|&workload| self.fitted(workload)).enumerate() {
                 let Ok(inputs) = deadline.check().and_then(|()| Inputs::unwritten(workload, self.device)) else {
+                    *count += rows.len();
                     continue;
                 };
                 let handles = Vec::from_iter(rows.iter().filter_map(|&row| inputs.dry_run(self.device, row).ok()));
                 if handles.iter().any(|handle| handle.footprint() != handles[0].footprint()) {
+                    *count += handles.len();
                     let all = handles.into_iter().chain(inputs.dry_run(&self.device.plain(), Tuning::PLAIN));
                     dry_runs.extend(all.filter(|handle| seen.insert(handle.footprint())).map(|handle| (rank, handle)));
                 }
@@ -139,6 +143,7 @@ impl Search<'_> {
         }
         dry_runs.sort_by_key(|&(rank, _)| rank);
         in_parallel(&dry_runs, |(_, handle)| handle.compile_noted(|| deadline.check()));
+        measurements
     }
 
     /// Times a column's candidates, and puts the winner in the row. No workload but the first starts after `share`.
@@ -161,6 +166,10 @@ impl Search<'_> {
         if self.is_pinned(spec) {
             column.notes.push(format!("left out, since {} sets it", tuning::VARIABLE));
             return Ok(Column { chosen: spec.value.clone(), ..column });
+        }
+        if rows.iter().flatten().count() < 2 {
+            column.notes.push("this device can run only one of its candidates".into());
+            return Ok(column);
         }
         let mut samples = vec![Vec::new(); rows.len()];
         let mut without_effect = 0;

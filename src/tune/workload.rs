@@ -132,16 +132,17 @@ impl Expected {
         let is_right = on_cpu.accepts(&corner(&result, on_cpu.result.shape())?)?;
         ensure!(is_right, Mismatch, "the plain shaders' result differs from the CPU's");
         let expected = Self { allowed: tolerance * largest_magnitude(&result)?, result };
-        let can_tell = expected.accepts(&expected.result)? && !expected.accepts(&expected.result.mul(0.5)?)?;
+        let accepts_scaled = |factor: f64| expected.accepts(&expected.result.mul(factor)?);
+        let can_tell = accepts_scaled(1.0)? && !accepts_scaled(0.5)? && !accepts_scaled(f64::NAN)?;
         ensure!(can_tell, Mismatch, "the plain shaders cannot tell a right result from a wrong one");
         Ok(expected)
     }
 
-    /// Whether every element is within the tolerance. A NaN is not.
+    /// Whether every element is within the tolerance. A NaN is not, since `max` propagates it.
     pub fn accepts(&self, result: &Tensor) -> Result<bool> {
         let result = result.eval()?;
         let difference =
             result.on_handle(self.result.device())?.cast(DType::F32)?.sub(self.result.cast(DType::F32)?)?;
-        difference.abs()?.le(self.allowed)?.all(..)?.to_scalar()
+        Ok(largest_magnitude(&difference)? <= self.allowed)
     }
 }
