@@ -39,8 +39,10 @@ var<workgroup> staged_weights: array<vec4<f16>, ROWS * WEIGHTS_STRIDE>;
 // The products of a step. The results also pass through this array, KEYS columns at a time.
 var<workgroup> staged_sums: array<vec4<f32>, ROWS * SUMS_STRIDE>;
 var<workgroup> row_totals: array<RowTotals, ROWS>;
-// One more than the first key of the latest step whose results need `adjust_row`.
-var<workgroup> adjusted_step: atomic<u32>;
+// One more than the first key of the latest step whose results need `adjust_row`. WGSL aligns the arrays of
+// `f16` to only 8 bytes, and matrices need 16. So the size of every variable here is a multiple of 16 bytes. Steps
+// take these four words in turn, so that a driver cannot drop three of them.
+var<workgroup> adjusted_step: array<atomic<u32>, 4>;
 
 fn fetch(job: Job, local: u32, first_key: u32, values: bool) -> Fetched {
     var fetched: Fetched;
@@ -113,12 +115,9 @@ fn tile_at(subgroup: u32, row_tile: u32, column_tile: u32, stride: u32) -> u32 {
     return (subgroup * ROW_TILES + row_tile) * SIDE * stride + column_tile * SIDE_VECTORS;
 }
 
-fn multiply_keys(subgroup: u32, queries: ptr<function, array<Left, ROW_TILES * HEAD_TILES>>) {
+fn multiply_keys(subgroup: u32, zeros: ptr<function, array<Sums, ROW_TILES>>, queries: ptr<function, array<Left, ROW_TILES * HEAD_TILES>>) {
     for (var keys = 0u; keys < STEP_TILES; keys++) { // @unroll
-        var products: array<Sums, ROW_TILES>;
-        for (var rows = 0u; rows < ROW_TILES; rows++) { // @unroll
-            products[rows] = Sums();
-        }
+        var products = *zeros;
         for (var inner = 0u; inner < HEAD_TILES; inner++) { // @unroll
             let right = coopLoad<Right>(&staged_keys[keys * SIDE * HEAD_STRIDE + inner * SIDE_VECTORS], HEAD_STRIDE);
             for (var rows = 0u; rows < ROW_TILES; rows++) { // @unroll
@@ -221,17 +220,18 @@ fn attention_matrices(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_in
     stage(local, fetched_keys, false);
     var fetched_values = fetch(job, local, job.first_key, true);
     fetched_keys = fetch(job, local, job.first_key + KEYS, false);
-    if local == 0u {
-        atomicStore(&adjusted_step, 0u);
+    if local < 4u {
+        atomicStore(&adjusted_step[local], 0u);
     }
     workgroupBarrier();
 
     var results: Results;
+    var zeros: array<Sums, ROW_TILES>;
     let sight = sight_of(job.matrix, job.first_row + local);
     var softmax = Softmax(params.lowest, 0.0, 1.0, 0u);
     for (var start = job.first_key; start < job.end_key; start += KEYS) {
         if multiplies {
-            multiply_keys(subgroup, &queries);
+            multiply_keys(subgroup, &zeros, &queries);
         }
         workgroupBarrier();
 
@@ -248,14 +248,14 @@ fn attention_matrices(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_in
             adjusts |= has_results & !float_same(softmax.rescale, 1.0);
         }
         if adjusts {
-            atomicStore(&adjusted_step, start + 1u);
+            atomicStore(&adjusted_step[start / KEYS % 4u], start + 1u);
         }
         fetched_values = fetch(job, local, start + KEYS, true);
         fetched_keys = fetch(job, local, start + 2u * KEYS, false);
         workgroupBarrier();
 
         // All invocations read the same number, so they reach the barriers below together.
-        if atomicLoad(&adjusted_step) == start + 1u {
+        if atomicLoad(&adjusted_step[start / KEYS % 4u]) == start + 1u {
             for (var part = 0u; part < PASSES; part++) { // @unroll
                 if multiplies {
                     stage_results(subgroup, part, &results);

@@ -15,7 +15,8 @@ pub(crate) struct AttentionTuning {
     pub keys: usize,
     /// The invocations in a workgroup whose teams divide the keys, as in decoding.
     pub decode_group: usize,
-    /// The subgroups in a workgroup of `attention_matrices.wgsl`, or 0 to do without that shader.
+    /// The subgroups in a workgroup of `attention_matrices.wgsl`, or 0 to do without that shader. Every row has 0,
+    /// because an earlier form of it gave wrong results on an H200 for a reason that is not established.
     pub matrices: usize,
 }
 
@@ -23,9 +24,9 @@ impl AttentionTuning {
     pub const PLAIN: Self = Self { shuffles: false, block: [1, 8], group: 64, keys: 8, decode_group: 64, matrices: 0 };
     /// Chosen by counting instructions and reads of workgroup memory, and not measured.
     pub const DISCRETE: Self =
-        Self { shuffles: true, block: [2, 8], group: 256, keys: 8, decode_group: 256, matrices: 4 };
+        Self { shuffles: true, block: [2, 8], group: 256, keys: 8, decode_group: 256, ..Self::PLAIN };
     /// Chosen to stay within 128 registers on AMD, and not measured.
-    pub const INTEGRATED: Self = Self { shuffles: true, group: 256, matrices: 4, ..Self::PLAIN };
+    pub const INTEGRATED: Self = Self { shuffles: true, group: 256, ..Self::PLAIN };
     /// Measured on lavapipe, which is fastest when an invocation holds whole rows, so that all lanes read the same key.
     pub const SOFTWARE: Self = Self { shuffles: true, block: [1, 32], group: 256, keys: 4, ..Self::PLAIN };
 
