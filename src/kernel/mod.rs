@@ -111,11 +111,15 @@ impl Shader {
 
     /// The bytes of workgroup memory that the shader uses. As in WebGPU, each variable is rounded up to 16 bytes.
     pub fn workgroup_bytes(&self) -> u64 {
+        self.workgroup_variable_bytes().map(|bytes| bytes.next_multiple_of(16)).sum()
+    }
+
+    /// The size of each workgroup variable that the shader uses.
+    pub fn workgroup_variable_bytes(&self) -> impl Iterator<Item = u64> {
         let (module, uses) = (&self.module, self.info.get_entry_point(0));
         (module.global_variables.iter())
             .filter(|(handle, it)| it.space == naga::AddressSpace::WorkGroup && !uses[*handle].is_empty())
-            .map(|(_, it)| u64::from(module.types[it.ty].inner.size(module.to_ctx())).next_multiple_of(16))
-            .sum()
+            .map(|(_, it)| u64::from(module.types[it.ty].inner.size(module.to_ctx())))
     }
 }
 

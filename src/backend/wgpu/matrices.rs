@@ -73,12 +73,18 @@ fn has_vulkan_feature(_: &wgpu::Adapter) -> bool {
 /// Fails with `Unsupported` if a user's kernel does something with matrices that naga cannot write for this API.
 pub(super) fn expect_translatable(shader: &Shader, backend: wgpu::Backend) -> Result<()> {
     let (name, needs) = (shader.source.name(), &shader.matrices);
+    let sizes = Vec::from_iter(shader.workgroup_variable_bytes());
     let what = match backend {
         _ if needs.types.is_empty() => return Ok(()),
         wgpu::Backend::Metal if needs.arithmetic => "adds or scales cooperative matrices, which Metal cannot",
         // Matrices bring in Vulkan's memory model, under which naga leaves each access to a buffer private.
         wgpu::Backend::Vulkan if needs.storage_barriers => {
             "has both cooperative matrices and a `storageBarrier`, which then orders nothing on Vulkan"
+        }
+        // A matrix must be aligned to 16 bytes, and a driver need align a variable only for its own type.
+        wgpu::Backend::Vulkan if sizes.len() > 1 && sizes.iter().any(|bytes| bytes % 16 != 0) => {
+            "has a workgroup variable that may misalign its cooperative matrices on Vulkan; pad each to a multiple of \
+             16 bytes"
         }
         _ => return Ok(()),
     };
@@ -144,7 +150,10 @@ mod tests {
     #[test]
     fn what_naga_cannot_write_for_an_api_is_unsupported_there() {
         let refusals = |body: &str| {
-            let text = format!("enable wgpu_cooperative_matrix; @compute @workgroup_size(32) fn main() {{ {body} }}");
+            let text = format!(
+                "enable wgpu_cooperative_matrix; var<workgroup> tile: array<f32, 64>; var<workgroup> flag: u32;
+                @compute @workgroup_size(32) fn main() {{ {body} }}"
+            );
             [wgpu::Backend::Vulkan, wgpu::Backend::Metal].map(|backend| {
                 let outcome = expect_translatable(&crate::tests::parse_shader(&text), backend);
                 outcome.is_err_and(|fault| fault.kind() == ErrorKind::Unsupported)
@@ -154,6 +163,8 @@ mod tests {
         assert_eq!(refusals("storageBarrier();"), [false; 2]);
         assert_eq!(refusals("var m: coop_mat8x8<f32, C>; m = m * 2.0f;"), [false, true]);
         assert_eq!(refusals("var m: coop_mat8x8<f32, C>; storageBarrier();"), [true, false]);
+        assert_eq!(refusals("coopStore(coop_mat8x8<f32, C>(), &tile[0]);"), [false; 2]);
+        assert_eq!(refusals("coopStore(coop_mat8x8<f32, C>(), &tile[0]); flag = 1u;"), [true, false]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use half::f16;
 use test_support::{Outcome, Target};
+use wgtensor::DeviceKind;
 
 use super::table::{Case, Expected::Near, Row, Table, cases};
 
@@ -165,9 +166,14 @@ fn bits(low: f64, high: f64) -> u32 {
 }
 
 pub fn f16_rounding_conversions_and_bitcasts_are_exact(target: Target) -> Outcome {
+    // The table widens each result to f32. WGSL lets a driver cancel that against a conversion to f16, since the result
+    // is then more accurate, and NVIDIA's Vulkan driver does. The bits of the conversion are checked on every target.
+    if target != Target::Vulkan || target.open()?.info().kind == DeviceKind::Software {
+        Table { float: "f16", ..Table::new(cases![r; "f16(f32(p) + 0x1p-16f)" => r.p,]) }.check(target)?;
+    }
     let cases: &[Case] = cases![r;
         "p + 0x1p-14" => f16::from_f64(r.p + 1.0 / 16384.0).to_f64(),
-        "f16(f32(p) + 0x1p-16f)" => r.p,
+        "bitcast<u32>(vec2(f16(f32(p) + 0x1p-16f), x))" => bits(r.p, r.x),
         "f16(4096u + 4u * m + 1u)" => f64::from(4096 + 4 * r.m),
         "bitcast<u32>(vec2(x, t))" => bits(r.x, r.t),
         "bitcast<vec2<i32>>(vec4(x, y, p, t))[m % 2u]" => [bits(r.x, r.y), bits(r.p, r.t)][r.m as usize % 2],
