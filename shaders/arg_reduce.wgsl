@@ -2,8 +2,8 @@
 //
 // A pass stores only the winning positions, and the next pass loads their values from `x` again.
 //
-// The prelude gives T, the input `x`, the previous pass's `winners` if any, `beats` (`<` or `>`), `is_nan` and the
-// output `out`.
+// The prelude gives T, the input `x`, `widen` from its type to T, the previous pass's `winners` if any, `beats` (`<` or
+// `>`), `is_nan` and the output `out`.
 
 struct Partial {
     value: T,
@@ -15,7 +15,7 @@ fn fetch(line_start: vec4<u32>, candidate: u32) -> Partial {
     if HAS_WINNERS {
         position = load_winners(line_start.y + candidate);
     }
-    return Partial(load_x(line_start.x + locate(1u, position).x), position);
+    return Partial(widen(load_x(line_start.x + locate(1u, position).x)), position);
 }
 
 // NaN beats every number. `combine` gives a tie to the earlier position.

@@ -6,6 +6,11 @@
 
 alias Partial = T;
 
+// What `widen` calls for a Bool result. The prelude then gives the type `Element` of `x`, and `is_true`.
+fn truth(x: Element) -> T {
+    return T(is_true(x));
+}
+
 fn fetch(line_start: vec4<u32>, position: u32) -> T {
     return widen(load_x(line_start.x + locate(1u, position).x));
 }

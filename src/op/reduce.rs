@@ -115,7 +115,10 @@ impl Reduce {
         reduced.sort_by_key(|&axis| std::cmp::Reverse(x.layout.strides[axis].unsigned_abs()));
         let along_x = Walk::new(&[&Layout { offset: 0, ..x.layout.select(reduced) }]);
         let (lines, total_len) = (kept.len(), along_x.len());
-        let partial_dtype = output.dtype.widened();
+        // NVIDIA's Vulkan driver gave false for `all` of trues that a team had exchanged as `bool`s. So a Bool is a
+        // u32 of 0 or 1 here, and is stored as the U8 that has the same bits.
+        let computed = |dtype: DType| if dtype == DType::Bool { DType::U32 } else { dtype.widened() };
+        let (partial_dtype, gives_bool) = (computed(output.dtype), output.dtype == DType::Bool);
 
         // The first pass reads the input, and each later one the results of the pass before.
         let mut previous: Option<Slot> = None;
@@ -138,23 +141,30 @@ impl Reduce {
             let chunks = steps.div_ceil(chunk_len);
             let is_last = chunks <= 1;
             let (target, target_dtype) = match is_last {
-                true => (Slot::Output(0), output.dtype),
+                true => (Slot::Output(0), if gives_bool { DType::U8 } else { output.dtype }),
                 false => (plan.temporary(partial_dtype, lines * chunks), partial_dtype),
             };
             let launch = if by_position {
                 ShaderLaunch::new(&POSITIONS, "reduce_pass")
-                    .element(x.dtype)
+                    .element(computed(x.dtype))
                     .input("x", Slot::Input(0), x.dtype)
+                    .cast("widen", x.dtype, computed(x.dtype))
                     .optional_input("winners", previous, DType::U32)
-                    .function("beats", Function::known(self.reduction.scalar_op(), x.dtype))
-                    .function("is_nan", Function::known("is_nan", x.dtype))
+                    .function("beats", Function::known(self.reduction.scalar_op(), computed(x.dtype)))
+                    .function("is_nan", Function::known("is_nan", computed(x.dtype)))
             } else {
                 let divides = is_last && self.reduction == Reduction::Mean;
                 let access = if loads == Loads::Scalar { Access::Read } else { Access::ReadVector };
-                (loads.launch(&plan.limits, partial_dtype))
+                let launch = loads.launch(&plan.limits);
+                let launch = if gives_bool {
+                    let launch = launch.define(Def::Alias("Element", source_dtype.into()));
+                    launch.cast("is_true", source_dtype, DType::Bool).define(Def::Forward("widen", "truth"))
+                } else {
+                    launch.cast("widen", source_dtype, partial_dtype)
+                };
+                launch
                     .element(partial_dtype)
                     .bind("x", source, source_dtype, access)
-                    .cast("widen", source_dtype, partial_dtype)
                     .function("fold", Function::known(self.reduction.scalar_op(), partial_dtype))
                     .define(Def::Forward("finish", if divides { "divided" } else { "unchanged" }))
             };
@@ -216,16 +226,15 @@ impl Loads {
         }
     }
 
-    /// A launch of the shader that loads in this way, and folds values of `dtype`.
-    fn launch(self, limits: &Limits, dtype: DType) -> ShaderLaunch {
+    /// A launch of the shader that loads in this way.
+    fn launch(self, limits: &Limits) -> ShaderLaunch {
         let (partial, targets) = match self {
             Self::Scalar => return ShaderLaunch::new(&VALUES, "reduce_pass"),
             Self::Along => ("T", ["fetch_along", "combine_along", "emit_along"]),
             Self::Across => ("vec4<T>", ["fetch_across", "combine_across", "emit_across"]),
         };
-        // Subgroups cannot shuffle a bool.
         let launch = ShaderLaunch::new(&VEC4, "reduce_vec4")
-            .subgroups(limits.tuning.rows == TeamVariant::Subgroups && dtype != DType::Bool)
+            .subgroups(limits.tuning.rows == TeamVariant::Subgroups)
             .flag("ACROSS", self == Self::Across)
             .define(Def::Type("Partial", partial));
         let forwards = ["fetch_vec4", "combine", "emit_vec4"].into_iter().zip(targets);

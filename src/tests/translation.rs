@@ -46,6 +46,18 @@ fn the_variants_reach_every_item_of_every_shader_file() {
     assert!(unreached.is_empty(), "{}", unreached.join("\n"));
 }
 
+/// NVIDIA's Vulkan driver gave wrong results for a reduction whose team exchanged `bool`s there.
+#[test]
+fn no_variant_has_a_bool_in_workgroup_memory() {
+    each_shader(|shader| {
+        let module = &shader.module;
+        let shared = module.global_variables.iter().filter(|(_, variable)| variable.space == AddressSpace::WorkGroup);
+        let mut leaves = shared.flat_map(|(_, variable)| crate::kernel::leaf_types(&module.types, variable.ty));
+        let has_bool = leaves.any(|leaf| leaf.scalar() == Some(naga::Scalar::BOOL));
+        if has_bool { Err("it has a bool in workgroup memory".into()) } else { Ok(()) }
+    });
+}
+
 #[test]
 fn every_variant_fits_the_default_limits_and_a_plain_one_needs_no_optional_feature() {
     let plain: BTreeSet<u64> = plain_shaders().iter().map(|shader| shader.id).collect();
