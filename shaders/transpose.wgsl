@@ -64,9 +64,9 @@ fn transpose_tiles(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invoc
 // The prelude gives SIDE, the elements in a vector, which is 4 or 8.
 
 // The side of a workgroup's tile, in blocks. Adjacent invocations take RUN blocks along a row of `out`, and then move
-// along `x`, so that a subgroup touches whole sectors of both.
+// along `x`, so that a subgroup touches whole sectors of both. On an H200, 4 was faster than 8 and 16.
 const BLOCKS = 16u;
-const RUN = 8u;
+const RUN = 4u;
 
 // Four vectors of `x`, from the element at `at`, each `step` elements after the one before.
 fn load_vectors(at: u32, step: u32) -> Block {

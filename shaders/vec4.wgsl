@@ -5,7 +5,7 @@
 // each pass reads it again.
 //
 // Each variant is linked with the file of its plain variant, and takes that file's `Params` and prelude. The prelude
-// also gives STEPS, KEEPS_ROW, and for softmax ROUNDS_TO_HALF.
+// also gives STEPS, KEEPS_ROW and ROUNDS_TO_HALF.
 
 var<private> held: array<vec4<f32>, STEPS>;
 
@@ -121,6 +121,16 @@ fn moments_vec4(group: Workgroup, me: Member, start: u32, centre: T, is_first_pa
     return row_means(team_total(group, me, Partial(sum_vec4(sums), sum_vec4(squares)), 0u));
 }
 
+// The error that WGSL allows the built-in is far below the last place of an F16 or a BF16, and it takes a hundred fewer
+// instructions, which every member would repeat.
+fn inverse_deviation(variance: T) -> T {
+    let is_normal = bitcast<u32>(variance) - 0x00800000u < 0x7f000000u;
+    if ROUNDS_TO_HALF & is_normal {
+        return inverseSqrt(variance);
+    }
+    return rsqrt_float(variance);
+}
+
 fn with_affine(normalized: vec4<T>, column: u32) -> vec4<T> {
     var values = normalized;
     if HAS_WEIGHT {
@@ -149,7 +159,7 @@ fn normalize_vec4(group: Workgroup, invocation: Invocation) {
     if !me.is_real {
         return;
     }
-    let scale = rsqrt_float(variance + params.eps);
+    let scale = inverse_deviation(variance + params.eps);
     for (var round = 0u; round < round_count(); round++) {
         hold(me, start, round, false);
         for (var step = 0u; step < STEPS; step++) { // @unroll

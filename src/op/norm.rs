@@ -35,6 +35,7 @@ impl Norm {
         let mut launch = row_access
             .launch(&FILE, ["normalize_rows", "normalize_vec4"])
             .element(x.dtype)
+            .flag("ROUNDS_TO_HALF", op.outputs[0].dtype.size() == 2)
             .flag("CENTRED", self.centred)
             .bind("x", Slot::Input(0), x.dtype, row_access.read())
             .bind("out", Slot::Output(0), op.outputs[0].dtype, row_access.write())

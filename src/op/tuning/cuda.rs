@@ -14,7 +14,7 @@ pub(crate) struct CudaTuning {
     pub tile_blocks: usize,
     /// The longest inner axis at which our tiles take a product from cuBLAS, if that would need a second launch.
     pub fused_inner: usize,
-    /// Whether `gemv_along.cu` takes a GEMV that cuBLAS could take too.
+    /// Whether `gemv_along.cu` takes a GEMV of one vector that cuBLAS could take too.
     pub own_gemv: bool,
     /// A product with a side no longer than this is a GEMV.
     pub gemv_vectors: usize,
@@ -66,10 +66,10 @@ impl CudaTuning {
         max_tile: 256,
         tile_blocks: 2,
         fused_inner: 512,
-        own_gemv: false,
+        own_gemv: true,
         gemv_vectors: 4,
         gemv_blocks: 4,
-        gemv_threads: 128,
+        gemv_threads: 64,
         gemv_share: 16,
         min_split_len: 256,
         max_splits: 64,

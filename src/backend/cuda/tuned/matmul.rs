@@ -11,7 +11,8 @@ use crate::{DType, Result};
 /// The length of a split is a multiple of this, so that no load crosses into the next split.
 const SPLIT_UNIT: usize = 256;
 /// The most loads of the matrix that a thread of `gemv_along.cu` issues before it uses the first, with one vector.
-const MAX_IN_FLIGHT: usize = 6;
+/// On an H200, 8 with blocks of 64 threads was faster than 3 and 6 with blocks of 128.
+const MAX_IN_FLIGHT: usize = 8;
 
 /// A GEMV kernel, set up for a product.
 struct GemvKernel {
@@ -35,7 +36,9 @@ pub(super) fn run(bound: &BoundOp, family: &Matmul) -> Result<bool> {
     if gemv.is_none() && matmul_tiles::beats_cublas(&product) && matmul_tiles::multiply(&product)? {
         return Ok(true);
     }
-    let is_own = bound.tuning.own_gemv && gemv.as_ref().is_some_and(|it| it.kernel.file == KernelFile::GemvAlong);
+    // With four vectors of halves, cuBLAS was the faster on an H200.
+    let is_one_along = |gemv: &GemvKernel| gemv.kernel.file == KernelFile::GemvAlong && gemv.operands[0].count == 1;
+    let is_own = bound.tuning.own_gemv && gemv.as_ref().is_some_and(is_one_along);
     if !is_own && cublas::multiply(&product)? {
         return Ok(true);
     }

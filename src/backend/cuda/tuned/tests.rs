@@ -105,17 +105,19 @@ fn without_cublas_a_thin_matmul_takes_a_gemv() {
 }
 
 #[test]
-fn the_table_can_give_a_thin_layer_to_our_gemv_although_there_is_cublas() {
-    with_mock(true, &[("WGTENSOR_TUNING", "cuda-gemv=own")], || {
-        let (device, x, weight) = (&Device::open("cuda:0")?, random(&[1, 576], F32)?, random(&[576, 576], F32)?);
-        check(device, &[&x, &weight], &["gemv_along"], |x| x[0].linear(&x[1], None))?;
-        check(device, &[&x, &weight], &[GEMM], |x| x[0].matmul(&x[1]))
+fn one_vector_along_lines_takes_our_gemv_although_there_is_cublas() {
+    on_cuda(true, |device| {
+        let (x, weight) = (random(&[2, 576], F32)?, random(&[576, 576], F32)?);
+        check(device, &[&x, &weight], &["gemv_along"], |x| x[0].narrow(0, 0, 1)?.linear(&x[1], None))?;
+        check(device, &[&x, &weight], &[GEMM], |x| x[0].narrow(0, 0, 1)?.matmul(&x[1]))?;
+        check(device, &[&x, &weight], &[GEMM], |x| x[0].linear(&x[1], None))
     });
 }
 
 #[test]
 fn cublas_reads_operands_in_place_and_sums_in_f32() {
-    on_cuda(true, |device| {
+    with_mock(true, &[("WGTENSOR_TUNING", "cuda-gemv=cublas")], || {
+        let device = &Device::open("cuda:0")?;
         let calls = [
             (F32, "type=f32 output=f32 compute=f32"),
             (F16, "type=f16 output=f16 compute=f32"),
