@@ -100,7 +100,7 @@ template <class S, class Source> struct Loader {
     // Does part `part` of PARTS of filling the slab at offset `slab`. Slabs must be filled in order.
     //
     // Copies are spread over the parts, unless the slab is the very next one to be read. Registers are emptied in the
-    // last part, which gives their loads the most time.
+    // first part: on an H200, doing that just before the barrier made large F32 tiles 5 to 15% slower.
     template <unsigned PARTS> INLINE void fill(unsigned slab, unsigned first, unsigned part) {
         if (Mine::is_empty()) return;
         const unsigned base = slab + S::offset(Mine::first_line(), Mine::first_inner());
@@ -110,11 +110,11 @@ template <class S, class Source> struct Loader {
                 if (part != (STAGES > 2 ? copy * PARTS / Mine::COPIES : 0)) continue;
                 const Place place = source.place(copy, first, 0);
                 copy_async(&S::template past<uint4>(base, Mine::line(copy, 0), Mine::inner(copy, 0)), source.data + place.at, place.is_inside);
-            } else if (part == PARTS - 1) {
+            } else if (part == 0) {
                 put(base, copy);
             }
         }
-        if (!IS_COPIED && part == PARTS - 1) fetch(first + DEPTH);
+        if (!IS_COPIED && part == 0) fetch(first + DEPTH);
     }
 
     INLINE void fetch(unsigned first) {

@@ -62,7 +62,7 @@ const MATRIX_UNITS: [(&str, MatrixUnits); 3] =
 impl CudaTuning {
     /// Chosen by reasoning, and not measured.
     pub const DEFAULT: Self = Self {
-        matrix_units: MatrixUnits::Mma,
+        matrix_units: MatrixUnits::Wgmma,
         max_tile: 256,
         tile_blocks: 2,
         fused_inner: 512,

@@ -267,7 +267,7 @@ fn each_cell_of_the_tuning_row_changes_the_launches() {
         let linear = |[m, k, n]: [usize; 3], expected: &[&str]| {
             check(device, &[&random(&[m, k], F32)?, &random(&[n, k], F16)?], expected, |x| x[0].linear(&x[1], None))
         };
-        linear([256, 8, 256], &["matmul_tiles grid=32,"])?;
+        linear([256, 8, 256], &["matmul_tiles grid=16,"])?;
         linear([2, 4096, 9], &["matmul_tiles grid=8,"])?;
         linear([1, 65_536, 9], &["gemv_along grid=63,1,1 block=256,", SHADER])?;
 

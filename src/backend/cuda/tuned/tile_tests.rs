@@ -210,7 +210,8 @@ fn tile_kernels(architecture: i32) -> Vec<(Arithmetic, TileKernel)> {
                 [0, 1].map(|at| Loads { dtype: dtypes[at], along: bits >> at & 1 == 0, aligned: bits >> at & 4 == 0 });
             let files =
                 [KernelFile::MatmulTiles, KernelFile::ConvTiles].into_iter().take(if bits % 4 == 0 { 2 } else { 1 });
-            for (file, shape) in files.flat_map(|file| arithmetic.shapes(loads).iter().map(move |shape| (file, shape)))
+            for (file, shape) in
+                files.flat_map(|file| arithmetic.shapes(file, loads).iter().map(move |shape| (file, shape)))
             {
                 let activation = gelu.filter(|_| file == KernelFile::MatmulTiles);
                 all.extend(

@@ -177,7 +177,7 @@ impl TiledProduct<'_> {
         let resident = move |shape| arithmetic.resident_blocks(shape, loads, gpu.max_shared_bytes);
         let fits =
             |&shape: &&'static TileShape| shape.rows.max(shape.columns) <= tuning.max_tile && resident(shape) > 0;
-        let choices = arithmetic.shapes(loads).iter().filter(fits).flat_map(|shape| {
+        let choices = arithmetic.shapes(self.file, loads).iter().filter(fits).flat_map(|shape| {
             let tiles = self.batch.len() * self.tiles(shape).iter().product::<usize>();
             let room =
                 if tiles > MAX_SPLIT_TILES { 1 } else { MAX_SCRATCH_FLOATS / (tiles * shape.rows * shape.columns) };
