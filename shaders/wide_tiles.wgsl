@@ -1,7 +1,7 @@
 // The tile of a product for a GPU's ordinary arithmetic units. It defines the items that `blocks.wgsl` lists.
 //
-// Each invocation keeps DOWN x ACROSS blocks of results in registers, as one running sum each. With 2 x 2 blocks it
-// reads half as much workgroup memory for each multiply-add as in `tiles.wgsl`. It also stages at most one block of each
+// Each invocation keeps DOWN x ACROSS blocks of results in registers, as one running sum each. With two blocks it
+// reads a quarter less workgroup memory for each multiply-add than in `tiles.wgsl`. It also stages at most one block of each
 // slab, and prefetches its block of the next slab while the current one is multiplied.
 //
 // A small tile has too few blocks for a whole workgroup, so SLICES sets of lanes each take a part of every slab, and
@@ -26,8 +26,8 @@ const SLAB = DEPTH * SLAB_ROW;
 var<workgroup> slabs: array<vec4<T>, BUFFERS * SLAB>;
 
 // Where the vector of four lines lies in its row of a slab. Neighbouring lanes that load along the inner axis store to
-// different rows, so the xor spreads them over the memory's banks. Padding would do so too, but then the largest tile
-// would not fit in 32 KiB.
+// different rows, so the xor spreads them over the memory's banks. Padding would do so too, but then the deepest tile
+// would not fit in 16 KiB.
 fn swizzled(vector: u32, inner: u32, along_inner: bool) -> u32 {
     return select(vector, vector ^ (inner / 4u * max(32u / DEPTH, 1u) % 8u), along_inner);
 }

@@ -18,7 +18,8 @@ static DEPTHWISE: ShaderFile = shader_file!("depthwise.wgsl", FILE, BLOCKS, SLID
 /// mostly padding. Chosen by reasoning.
 const DIRECT_FILTERS: usize = 4;
 const DIRECT_INNER: usize = 512;
-const GROUP: usize = 256;
+/// On an H200, depthwise filters are up to 15% faster with this than with 256 through CUDA, and level through Vulkan.
+const GROUP: usize = 128;
 /// The shader finds the taps of a filter of up to this many elements without dividing integers.
 const SHORT_FILTER: usize = 1 << 20;
 /// The fewest multiply-adds for which it pays to copy the operands into the order that loads as vec4s.

@@ -14,24 +14,22 @@ const REGISTER_GROUP: usize = 64;
 /// WebGPU's default limit on the invocations in a workgroup.
 const MAX_GROUP: usize = 256;
 
-/// The tiles of `wide_tiles.wgsl`. Each has 256 invocations, and as deep a slab as those can stage at one block each.
-/// The costs follow the reads of workgroup memory for each multiply-add.
-const WIDE: [Tile; 5] = [
-    Tile::wide([128, 128, 16], [2, 2], 16),
-    Tile::wide([128, 64, 16], [2, 1], 19),
-    Tile::wide([64, 64, 32], [2, 1], 21),
-    Tile::wide([128, 32, 16], [1, 1], 26),
-    Tile::wide([32, 32, 64], [1, 1], 28),
+/// The tiles of `wide_tiles.wgsl`: the rows, columns and depth, the blocks of one invocation, and the cost. The costs are
+/// from large products on an H200, except that of 128×32. A tile of 128×128 with 2×2 blocks was slower there on most shapes.
+const WIDE: [Tile; 4] = [
+    Tile::wide([128, 64, 16], [2, 1], 160),
+    Tile::wide([64, 64, 16], [2, 1], 170),
+    Tile::wide([128, 32, 16], [1, 1], 210),
+    Tile::wide([32, 32, 64], [1, 1], 270),
 ];
 
 /// The tiles of `matrix_tiles.wgsl`: the rows, columns and depth, the rows and columns of one subgroup's share, and the
-/// cost. The costs follow the bytes that are staged for each multiply-add.
-const MATRIX: [([usize; 3], [usize; 2], u64); 5] = [
-    ([256, 128, 32], [64, 64], 2),
-    ([128, 128, 32], [64, 64], 3),
-    ([128, 128, 32], [64, 32], 3),
-    ([128, 64, 32], [32, 32], 4),
-    ([64, 64, 64], [32, 32], 5),
+/// cost, which is from an H200.
+const MATRIX: [([usize; 3], [usize; 2], u64); 4] = [
+    ([256, 128, 32], [64, 64], 42),
+    ([128, 128, 32], [64, 32], 47),
+    ([128, 64, 32], [32, 32], 73),
+    ([64, 64, 32], [32, 32], 90),
 ];
 
 /// The part of a product's result that one workgroup, or a few lanes of one, computes.
@@ -41,7 +39,7 @@ pub(super) struct Tile {
     pub columns: usize,
     /// The inner positions in one step.
     pub depth: usize,
-    /// The time of one multiply-add on a busy GPU, where that of the largest wide tile is 16.
+    /// The time of one multiply-add on a busy GPU, where that of the largest wide tile is 160.
     pub cost: u64,
     /// The blocks of 4×4 results that an invocation has, or the matrices that a subgroup has, down and across.
     share: [usize; 2],
@@ -65,7 +63,7 @@ enum TileKind {
 
 impl Tile {
     pub const fn plain(side: usize) -> Self {
-        Self { rows: side, columns: side, depth: 16, cost: 48, share: [1, 1], buffers: 1, kind: TileKind::Plain }
+        Self { rows: side, columns: side, depth: 16, cost: 240, share: [1, 1], buffers: 1, kind: TileKind::Plain }
     }
 
     pub fn in_registers(lanes: usize) -> Self {
@@ -112,7 +110,8 @@ impl Tile {
         match self.kind {
             TileKind::Plain => self.rows * self.columns / 16,
             TileKind::Registers => REGISTER_GROUP,
-            TileKind::Wide => MAX_GROUP,
+            // Each invocation stages at most one block of a slab.
+            TileKind::Wide => ((self.rows + self.columns) * self.depth / 16).next_power_of_two(),
             TileKind::Matrices { units, .. } => self.shares(units.side as usize) * units.subgroup as usize,
         }
     }
@@ -130,6 +129,15 @@ impl Tile {
         let slab: usize = [rows, columns].map(|lines| lines * depth + 8 * lines.max(depth)).iter().sum();
         let strip = side * ((self.share[1] * side).min(32) + 4);
         buffers * slab * if halves { 2 } else { 4 } + self.shares(side) * strip * 4
+    }
+
+    /// The time of a launch of this many tiles, as a number of tiles at the rate of a busy GPU. `groups` workgroups keep
+    /// that GPU busy, at two for each multiprocessor.
+    pub fn effective_count(self, tiles: usize, groups: usize) -> usize {
+        // The last tiles leave, on average, half of the multiprocessors idle.
+        let count = if tiles <= groups / 2 { groups / 2 } else { tiles + groups / 4 };
+        // On an H200, a small workgroup of a wide tile reaches two thirds of that rate if it has a multiprocessor to itself.
+        if self.kind == TileKind::Wide && self.invocations() < MAX_GROUP { count.max(groups * 3 / 4) } else { count }
     }
 
     /// The tile's work for each inner position: its multiply-adds or, for a small tile, its loads.

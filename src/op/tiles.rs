@@ -14,10 +14,10 @@ pub(super) static BLOCKS: ShaderFile = shader_file!("blocks.wgsl");
 pub(super) const LOOP_BUDGET: usize = 40_000;
 /// The most work for one workgroup, on a device with a larger budget.
 pub(super) const MAX_GROUP_WORK: u64 = 1 << 29;
-/// What split-K adds, in the unit of [`Tile::cost`]: a launch of 3 µs for each workgroup that it keeps waiting, and the
-/// store and the load of one partial result. Both are reasoned from an H100's rates.
-const LAUNCH_COST: u64 = 3_500_000;
-const PARTIAL_COST: u64 = 800;
+/// What split-K adds, in the unit of [`Tile::cost`]: a launch of 5 µs for each workgroup that it keeps waiting, and the
+/// store and the load of one partial result. Both are from an H200.
+const LAUNCH_COST: u64 = 50_000_000;
+const PARTIAL_COST: u64 = 9_000;
 
 /// How a product is divided into tiles, and its inner axis into splits.
 #[derive(Clone, Copy)]
@@ -61,13 +61,14 @@ impl Tiling {
         }
     }
 
-    /// The time on a GPU that `groups` workgroups keep busy, in the unit of [`Tile::cost`]. Fewer workgroups than that
-    /// take no less time, and padding takes as long as real terms.
+    /// The time on a GPU that `groups` workgroups keep busy, in the unit of [`Tile::cost`]. Padding takes as long as
+    /// real terms.
     fn estimated_time(self, groups: usize) -> u64 {
         let (tile, splits) = (self.tile, self.splits() as u64);
         let (area, tiles) = ((tile.rows * tile.columns) as u64, self.tiles as u64);
+        let count = tile.effective_count(self.tiles * self.splits(), groups) as u64;
         // The first slab's loads are not hidden behind any arithmetic, so they count as one more step.
-        let multiplying = (tiles * splits).max(groups as u64) * area * tile.cost * (self.split_len + tile.depth) as u64;
+        let multiplying = count * area * tile.cost * (self.split_len + tile.depth) as u64;
         let summing = groups as u64 * LAUNCH_COST + splits * tiles * area * PARTIAL_COST;
         multiplying + if splits > 1 { summing } else { 0 }
     }

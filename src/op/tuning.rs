@@ -124,7 +124,8 @@ impl Tuning {
     /// Chosen by reasoning, and not measured.
     const DISCRETE: Self = Self {
         products: [WIDE128, WIDE128, WIDE128, WIDE128, BLOCKS, GEMV_SUBGROUPS],
-        matrix_columns: 32,
+        // These two, and the tiles that `WIDE128` picks from, were measured on an H200.
+        matrix_columns: 64,
         slabs: 2,
         attention: AttentionTuning::DISCRETE,
         rows: TeamVariant::Subgroups,
@@ -133,7 +134,8 @@ impl Tuning {
         ..Self::PLAIN
     };
     /// Chosen by reasoning, and not measured.
-    const INTEGRATED: Self = Self { attention: AttentionTuning::INTEGRATED, slabs: 1, groups: 64, ..Self::DISCRETE };
+    const INTEGRATED: Self =
+        Self { attention: AttentionTuning::INTEGRATED, matrix_columns: 32, slabs: 1, groups: 64, ..Self::DISCRETE };
     /// From `wgtensor tune` on lavapipe, except for small products. The fastest shader for those takes a
     /// second longer to compile, and saves a fraction of a millisecond.
     const SOFTWARE: Self = Self {

@@ -72,11 +72,11 @@ fn check_tile(subject: &Subject, [rows, columns]: [usize; 2], dtype: DType, file
 #[test]
 fn each_wide_tile_is_chosen_and_passes_checked_mode() {
     for (kernel, slabs, shape, size) in [
-        ("wide128", 2, [250, 252], [128, 128]),
-        ("wide64", 1, [250, 124], [128, 64]),
-        ("wide64", 2, [125, 124], [64, 64]),
+        ("wide128", 2, [250, 60], [128, 64]),
+        ("wide64", 1, [50, 124], [64, 64]),
         ("wide32", 2, [250, 60], [128, 32]),
-        ("wide32", 1, [50, 60], [32, 32]),
+        ("wide32", 1, [25, 60], [32, 32]),
+        ("wide32", 2, [25, 60], [32, 32]),
     ] {
         let subject = checked(WITHOUT_MATRICES, kernel, &format!("slabs={slabs}"));
         check_tile(&subject, shape, F32, WIDE, size);
@@ -87,17 +87,16 @@ fn each_wide_tile_is_chosen_and_passes_checked_mode() {
 #[test]
 fn each_tile_of_matrices_is_chosen_and_passes_checked_mode() {
     let tiles = [
-        (NVIDIA, "matrices=32", F16, [250, 252], [128, 128]),
-        (NVIDIA, "slabs=2", F16, [125, 124], [64, 64]),
-        (APPLE, "slabs=2", F32, [125, 124], [64, 64]),
-        (AMD, "slabs=2", F16, [250, 124], [128, 64]),
-        (NVIDIA, "matrices=64", F16, [500, 252], [256, 128]),
-        (NVIDIA, "matrices=64", F16, [250, 252], [128, 128]),
-        (NVIDIA, "slabs=2", F16, [250, 124], [128, 64]),
-        (AMD, "matrices=32", F16, [250, 252], [128, 128]),
-        (AMD, "matrices=32", F16, [125, 124], [64, 64]),
-        (APPLE, "slabs=1", F16, [250, 124], [128, 64]),
-        (APPLE, "slabs=1", BF16, [250, 124], [128, 64]),
+        (NVIDIA, "matrices=64", F16, [500, 124], [256, 128]),
+        (NVIDIA, "slabs=2", F16, [50, 124], [64, 64]),
+        (APPLE, "slabs=2", F32, [50, 124], [64, 64]),
+        (AMD, "slabs=2", F16, [250, 60], [128, 64]),
+        (NVIDIA, "matrices=32", F16, [250, 124], [128, 128]),
+        (NVIDIA, "slabs=2", F16, [250, 60], [128, 64]),
+        (AMD, "matrices=64", F16, [250, 124], [128, 128]),
+        (AMD, "matrices=32", F16, [50, 124], [64, 64]),
+        (APPLE, "slabs=1", F16, [250, 60], [128, 64]),
+        (APPLE, "slabs=1", BF16, [250, 60], [128, 64]),
     ];
     for &(gpu, changes, dtype, shape, size) in &tiles[..if super::is_full_run() { tiles.len() } else { 4 }] {
         check_tile(&checked(gpu, "wide128", changes), shape, dtype, MATRICES, size);
@@ -201,7 +200,7 @@ fn the_tiles_of_matrices_are_right_on_an_adapter() {
         backend => backend.unwrap(),
     };
     let subject = Subject::new(TestDevice::on(Box::new(backend)).ordering_as_wgpu(), false);
-    check_tile(&subject, [125, 124], F16, MATRICES, [64, 64]);
+    check_tile(&subject, [50, 124], F16, MATRICES, [64, 64]);
     if super::is_full_run() {
         check_special_cases(&subject, F16, MATRICES);
     }
@@ -212,7 +211,7 @@ fn the_tiles_of_matrices_are_right_on_an_adapter() {
 fn the_integrated_row_reaches_each_wide_tile() {
     let subject = with_row(Class::Integrated, WITHOUT_MATRICES);
     let zeros = |shape: &[usize], dtype| Tensor::zeros(shape, dtype, &subject.device).unwrap();
-    for (rows, columns) in [(8192, 128), (8192, 64), (64, 4096), (8192, 32), (64, 64)] {
+    for (rows, columns) in [(16_384, 128), (64, 4096), (8192, 32), (64, 64)] {
         for dtype in [F32, F16] {
             let (bias, residual) = (zeros(&[columns], dtype), zeros(&[rows, columns], dtype));
             let activation = Some(Function::known("gelu", F32));
@@ -226,7 +225,7 @@ fn the_integrated_row_reaches_each_wide_tile() {
         }
     }
     drop(zeros(&[64, 8, 8], F32).matmul(&zeros(&[64, 8, 8], F32)).unwrap());
-    for (rows, columns) in [(128, 128), (128, 64), (64, 64), (128, 32), (32, 32)] {
+    for (rows, columns) in [(128, 64), (64, 64), (128, 32), (32, 32)] {
         for entry in ["fn matmul_tiles", "fn conv_tiles"] {
             subject.assert_compiled(&[entry, &format!("TILE_ROWS = {rows}u"), &format!("TILE_COLUMNS = {columns}u")]);
         }
