@@ -25,6 +25,10 @@ pub fn exiting_with_live_tensors_and_queued_work_does_not_crash(target: Target) 
     (0..rounds).try_for_each(|_| run_scenario(target, "idle-exit").and_then(|()| run_scenario(target, "busy-exit")))
 }
 
+pub fn no_thread_calls_the_driver_while_the_exit_tears_it_down() -> Outcome {
+    Machine::SHIM.with("SHIM_TEARS_DOWN", "1").run_program(&mut scenario("busy-exit", "vulkan:0", &[])?)
+}
+
 pub fn each_allocation_of_a_model_may_fail() -> Outcome {
     Machine::SHIM.run_program(&mut scenario("allocations", "vulkan:0", &["SHIM_DIR", "/buffer"])?)
 }

@@ -53,6 +53,7 @@ fn main() -> std::process::ExitCode {
         variables::an_invalid_value_is_an_error_that_names_it,
         abort::an_aborting_app_survives_having_no_driver,
         abort::each_allocation_of_a_model_may_fail,
+        abort::no_thread_calls_the_driver_while_the_exit_tears_it_down,
         abort::a_new_block_of_memory_may_be_refused,
         abort::each_submit_may_lose_the_device,
         abort::each_wait_may_lose_the_device,

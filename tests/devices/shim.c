@@ -11,10 +11,11 @@
 // freed buffer, d for a dispatch, s for a submission, w for a wait, x for a dropped command buffer, and h or m for a
 // pipeline cache that is made with or without data. With SHIM_CACHES_CODE, a pipeline cache has some data to give.
 //
-// Four variables inject other faults. SHIM_MISCOMPILE names an entry point whose float additions become subtractions.
+// Five variables inject other faults. SHIM_MISCOMPILE names an entry point whose float additions become subtractions.
 // SHIM_MISREPORT_SUBGROUPS makes `subgroup_size` give the number of subgroups. SHIM_CRASH makes the driver crash as it
 // loads. With SHIM_OVERCLAIM_MATRICES, it lists cooperative matrices, and by the value compiles their trial to nothing
 // (`wrong`), refuses to compile it (`refuses`), or lacks their feature (`lacks`).
+// With SHIM_TEARS_DOWN, it crashes if it is called while its exit handler runs.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -48,7 +49,20 @@ static int failing(const char *name) {
     return is_switched_on(control(name).text);
 }
 
+static volatile int is_torn_down;
+
+// With SHIM_TEARS_DOWN, a call after the exit has begun to unload the driver crashes, as it does in NVIDIA's.
+static void tear_down(void) {
+    is_torn_down = 1;
+    usleep(100000);
+}
+
+__attribute__((constructor)) static void plan_teardown(void) {
+    if (getenv("SHIM_TEARS_DOWN")) atexit(tear_down);
+}
+
 static void note(char letter) {
+    if (is_torn_down) raise(SIGSEGV);
     int file = open(control("calls").text, O_WRONLY | O_APPEND | O_CREAT, 0600);
     if (write(file, &letter, 1) != 1) abort();
     close(file);

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use arrayvec::ArrayVec;
 
 use super::driver::Driver;
+use super::exit::DriverCall;
 use super::group_cache::{BoundRange, GroupCache, GroupKey};
 use super::pipeline::Pipeline;
 use crate::Result;
@@ -27,11 +28,14 @@ pub(super) struct Storage {
     pub raw: wgpu::Buffer,
     id: u64,
     binder: Arc<Binder>,
+    /// This is set when the storage is dropped. As the last field, it lasts while the buffer is freed.
+    dropping: Option<DriverCall>,
 }
 
 impl Drop for Storage {
     /// Evicts the cached bind groups that use this buffer, which would otherwise keep its memory alive.
     fn drop(&mut self) {
+        self.dropping = Some(DriverCall::new());
         lock(&self.binder.groups).evict_users_of(self.id);
     }
 }
@@ -56,6 +60,7 @@ impl Binder {
             raw,
             id: self.next_id.fetch_add(1, Ordering::Relaxed),
             binder: Arc::clone(self),
+            dropping: None,
         }))
     }
 

@@ -9,6 +9,7 @@ use wgpu::wgc::device::WaitIdleError;
 use wgpu::wgt::PollType;
 
 use super::catch;
+use super::exit::DriverCall;
 use super::matrices::{self, MatrixSupport};
 use super::pipeline::Pipelines;
 use super::speed::SpeedMeter;
@@ -52,6 +53,7 @@ impl Driver {
     /// Opens a device with the adapter's full limits, and with each optional feature that our shaders can use.
     pub fn open(adapter: &wgpu::Adapter) -> Result<Self> {
         use wgpu::Features;
+        let _call = DriverCall::new();
         let subgroups = Features::SUBGROUP | Features::SUBGROUP_BARRIER;
         let types = Features::SHADER_F64 | Features::SHADER_F16 | matrices::feature_to_request(adapter);
         let optional = types | subgroups | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE;
@@ -134,6 +136,7 @@ impl Driver {
 
     /// Runs wgpu calls, and returns the first error that they raise. `what` opens that error's message.
     pub fn guard<T>(&self, what: std::fmt::Arguments, calls: impl FnOnce() -> T) -> Result<T> {
+        let _call = DriverCall::new();
         let (value, first) = match self.is_app_owned {
             true => catch::by_scopes(&self.device, calls),
             false => catch::by_handler(self.key(), calls),
@@ -189,6 +192,7 @@ impl Driver {
 
     /// Runs the callbacks of finished work, without waiting.
     pub fn poll(&self) -> Result<()> {
+        let _call = DriverCall::new();
         let outcome = self.core.poll(PollType::Poll);
         self.check_alive()?;
         outcome.map(drop).map_err(|cause| self.lost(&cause.to_string()))
@@ -199,6 +203,7 @@ impl Driver {
         let slice = if self.is_app_owned { SHARED_WAIT_SLICE } else { WAIT_SLICE };
         let started = Instant::now();
         loop {
+            let _call = DriverCall::new();
             let outcome = self.core.poll(PollType::Wait { submission_index: Some(submission), timeout: Some(slice) });
             self.check_alive()?;
             match outcome {
@@ -209,7 +214,7 @@ impl Driver {
         }
         self.note_finished(submission, started.elapsed());
         #[cfg(target_os = "linux")]
-        super::exit::drain_before_exit();
+        super::exit::register_handler();
         Ok(())
     }
 

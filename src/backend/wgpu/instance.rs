@@ -55,11 +55,10 @@ pub(super) fn driver(adapter: &Adapter) -> Result<Arc<Driver>> {
 }
 
 #[cfg(target_os = "linux")]
-pub(super) fn software_drivers() -> impl Iterator<Item = Arc<Driver>> {
-    let software = |slot: &&AdapterSlot| slot.description.kind == DeviceKind::Software;
+pub(super) fn open_drivers() -> impl Iterator<Item = Arc<Driver>> {
     // If the app only shares its own device, the adapters were never enumerated, and the exit must not load drivers.
-    let slots = LazyLock::get(&SLOTS).into_iter().flatten().filter(software);
-    slots.filter_map(|slot| lock(&slot.driver).clone())
+    // A slot that is locked is still opening its driver, on a thread that the exit has stopped.
+    LazyLock::get(&SLOTS).into_iter().flatten().filter_map(|slot| slot.driver.try_lock().ok()?.clone())
 }
 
 fn built_in() -> impl Iterator<Item = (Backends, Api)> {

@@ -11,7 +11,6 @@ mod catch;
 mod checks;
 mod driver;
 mod dx12;
-#[cfg(target_os = "linux")]
 mod exit;
 mod group_cache;
 mod halves;
@@ -42,6 +41,7 @@ use wgpu::{BufferUsages, MapMode};
 use self::batch::{Batch, BufferCopy, copy_work};
 use self::binder::Binder;
 use self::driver::{Driver, Submission};
+use self::exit::DriverCall;
 pub(crate) use self::instance::{adapters, apis};
 use self::ledger::{Ledger, Receipt};
 use self::matrices::MatrixSupport;
@@ -91,6 +91,8 @@ pub(crate) struct Wgpu {
     verified: AtomicU64,
     /// Set when a batch could not be submitted. Any buffer may then be missing a write, so the device counts as lost.
     failure: OnceLock<Error>,
+    /// This is set when the backend is dropped. As the last field, it lasts while the others free what they hold.
+    dropping: Option<DriverCall>,
 }
 
 struct Queue {
@@ -145,6 +147,7 @@ impl Wgpu {
             overdue: AtomicU64::new(0),
             verified: AtomicU64::new(0),
             failure: OnceLock::new(),
+            dropping: None,
         };
         if !options.portable {
             gpu.limits = limits::with_proven_features(&gpu, adapter, options.tuning)?;
@@ -269,6 +272,7 @@ impl Wgpu {
 
 impl Drop for Wgpu {
     fn drop(&mut self) {
+        self.dropping = Some(DriverCall::new());
         if self.driver.is_app_owned {
             // Our waiting thread must not be left with the last handle on the app's device. The driver would be
             // destroyed on that thread, and would crash if the process exited meanwhile.

@@ -19,6 +19,8 @@ pub fn exit_with_tensors_about(scenario: &Scenario, with_work_in_flight: bool) -
         // This leaves the driver at work, and a thread waiting for it.
         let read = last_handle.matmul(&last_handle)?.to_vec_async::<f32>();
         drop(pin!(read).poll(&mut Context::from_waker(Waker::noop())));
+        let x = last_handle.clone();
+        thread::spawn(move || while x.matmul(&x).and_then(|y| y.to_vec::<f32>()).is_ok() {});
     }
     thread::spawn(move || drop(last_handle));
     std::process::exit(0)
