@@ -12,7 +12,8 @@ using S = Factor<NARROWS>::Type;
 
 // What `wgmma.cuh` expects, for the kernel that has it.
 #define FORM WGMMA_FORM
-#define TILE_COLUMNS HEAD
+#define TILE_COLUMNS KEYS
+#define FROM_REGISTERS_COLUMNS HEAD
 
 // A warp has this many tiles of 16 rows.
 constexpr int M = ROWS / WARPS / 16;

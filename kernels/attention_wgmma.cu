@@ -1,10 +1,10 @@
-// Fused attention on Hopper's asynchronous matrix instruction, in the manner of FlashAttention-3.
+// Fused attention on Hopper's asynchronous matrix instruction.
 //
-// Each four warps take 64 rows. The second product lags one step behind the first, so that the units work on it while the
-// warps compute the softmax of the next step. The values are loaded one step after their keys to match.
+// Each four warps take 64 rows, and wait for each product. Two blocks share a multiprocessor, so that the units work for
+// one while the other computes its softmax. On an H200 that beat overlapping the two within one block by a quarter.
 //
 // Expects: `attention_units.cuh`, `wgmma.cuh` and their definitions; aligned operands of a half type; 16 rows for each
-// warp; and a HEAD of 64 or 128, which is also KEYS, so that both products have one width.
+// warp; and a HEAD of 64 or 128.
 
 // COUNT lines in the layout of `wgmma.cuh`, as panels of 64 elements of each line.
 template <int COUNT> struct SwizzledTile {
@@ -35,27 +35,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention_wgmma(un
     // The shuffle shows the compiler that the warp agrees on this, so the descriptors stay in uniform registers.
     const unsigned first_row = __shfl_sync(ALL_LANES, threadIdx.x / (4 * WARP) * 64, 0);
     float results[HEAD / 8][4] = {}, sums[2] = {};
-    unsigned weights[KEYS / 16][4];
-
-    const auto wait_for_tiles = [] {
+    if (job.first_key < job.end_key) {
+        load_queries(tiles.queries, job);
+        load_keys(tiles.keys[0], job, job.first_key);
+        load_values(tiles.values[0], job, job.first_key);
+    }
+    for (unsigned step = 0, key = job.first_key; key < job.end_key; step++, key += KEYS) {
+        softmax.begin_step(key);
+        float products[1][KEYS / 8][4] = {};
+        pin(products[0]);
         commit_copies();
         wait_for_copies<0>();
         publish_slab();
         __syncthreads();
-    };
-    const auto multiply_values = [&](unsigned step) {
-        const auto values = tiles.values[step % 2].descriptor();
-        pin(results);
-        begin_products();
-#pragma unroll
-        for (int k = 0; k < KEYS / 16; k++) wgmma_from_registers(results, weights[k], values + tiles.values[0].offset(16 * k, 0));
-        commit_products();
-    };
-    const auto run_step = [&](unsigned step, unsigned key, bool is_first) {
-        softmax.begin_step(key);
-        float products[1][KEYS / 8][4] = {};
-        pin(products[0]);
-        wait_for_tiles();
         const auto queries = tiles.queries.descriptor() + tiles.queries.offset(first_row, 0), keys = tiles.keys[step % 2].descriptor();
         begin_products();
 #pragma unroll
@@ -63,40 +55,33 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) attention_wgmma(un
             wgmma<false, false>(products[0], queries + tiles.queries.offset(0, inner), keys + tiles.keys[0].offset(0, inner));
         }
         commit_products();
-        if (!is_first) multiply_values(step - 1);
-        if (key + KEYS < job.end_key) load_keys(tiles.keys[(step + 1) % 2], job, key + KEYS);
-        load_values(tiles.values[step % 2], job, key);
-        if (is_first) wait_for_products<0>();
-        else wait_for_products<1>();
-        pin(products[0]);
-
-        float factors[2] = {1, 1};
-        bool has_risen = false;
-        softmax.score(products, key, [&](int i, float factor) { factors[i] = factor, sums[i] *= factor, has_risen = true; });
-#pragma unroll
-        for (int n = 0; n < KEYS / 2; n++) sums[n % 2] += products[0][n / 4][n % 4] = softmax.shifted_weight(n % 2, n / 2);
-        pin(products[0]);
-        // The branch also keeps ptxas from moving the second wait up, ahead of the exponentials.
-        if (has_risen && !is_first) {
-            wait_for_products<0>();
-            pin(results);
-#pragma unroll
-            for (int n = 0; n < HEAD / 2; n++) results[n / 4][n % 4] *= factors[n / 2 % 2];
+        if (key + KEYS < job.end_key) {
+            load_keys(tiles.keys[(step + 1) % 2], job, key + KEYS);
+            load_values(tiles.values[(step + 1) % 2], job, key + KEYS);
         }
         wait_for_products<0>();
-        pin(results);
-#pragma unroll
-        for (int n = 0; n < KEYS / 4; n++) weights[n / 4][n % 4] = pack_pair<A>(products[0][n / 2][n % 2], products[0][n / 2][n % 2 + 2]);
-    };
+        pin(products[0]);
 
-    if (job.first_key < job.end_key) {
-        load_queries(tiles.queries, job);
-        load_keys(tiles.keys[0], job, job.first_key);
-        run_step(0, job.first_key, true);
-        unsigned step = 1;
-        for (unsigned key = job.first_key + KEYS; key < job.end_key; key += KEYS) run_step(step++, key, false);
-        wait_for_tiles();
-        multiply_values(step - 1);
+        softmax.score(products, key, [&](int i, float factor) {
+            sums[i] *= factor;
+#pragma unroll
+            for (int n = 0; n < HEAD / 8; n++) results[n][2 * i] *= factor, results[n][2 * i + 1] *= factor;
+        });
+        unsigned weights[KEYS / 16][4];
+#pragma unroll
+        for (int n = 0; n < KEYS / 4; n++) {
+            const float low = softmax.shifted_weight(n % 2, n / 2 * 2), high = softmax.shifted_weight(n % 2, n / 2 * 2 + 1);
+            sums[n % 2] += low + high;
+            weights[n / 4][n % 4] = pack_pair<A>(low, high);
+        }
+
+        const auto values = tiles.values[step % 2].descriptor();
+        pin(results);
+        pin(weights);
+        begin_products();
+#pragma unroll
+        for (int k = 0; k < KEYS / 16; k++) wgmma_from_registers(results, weights[k], values + tiles.values[0].offset(16 * k, 0));
+        commit_products();
         wait_for_products<0>();
         pin(results);
     }

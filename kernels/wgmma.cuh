@@ -6,7 +6,8 @@
 // An operand lies in rows of 128 bytes, whose 16-byte chunks are XORed with the row's number modulo 8. A row runs along the
 // inner axis, unless the operand is TRANSPOSED: then each row is one inner position of a panel of 64 lines.
 //
-// Expects: `mma.cuh`; the element type A, which is F16 or BF16; and TILE_COLUMNS, which is 64, 128 or 256. Unless FORM is
+// Expects: `mma.cuh`; the element type A, which is F16 or BF16; and TILE_COLUMNS, which is 64, 128 or 256. A kernel that calls
+// `wgmma_from_registers` also defines the width of that product, FROM_REGISTERS_COLUMNS, as 64 or 128. Unless FORM is
 // WGMMA_FORM, the file is empty.
 
 #if FORM == WGMMA_FORM
@@ -34,9 +35,14 @@ INLINE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" 
 template <int PENDING> INLINE void wait_for_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
 
 // Keeps the compiler from moving a use of the sums to before a wait.
-INLINE void pin(float (&sums)[TILE_COLUMNS / 8][4]) {
+template <int N> INLINE void pin(float (&sums)[N][4]) {
 #pragma unroll
-    for (int k = 0; k < TILE_COLUMNS / 2; k++) asm volatile("" : "+f"(sums[k / 4][k % 4])::"memory");
+    for (int k = 0; k < 4 * N; k++) asm volatile("" : "+f"(sums[k / 4][k % 4])::"memory");
+}
+// Keeps it from computing a fragment after `begin_products`.
+template <int N> INLINE void pin(unsigned (&fragments)[N][4]) {
+#pragma unroll
+    for (int k = 0; k < 4 * N; k++) asm volatile("" : "+r"(fragments[k / 4][k % 4])::"memory");
 }
 
 #define SUMS_8(j) "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])
@@ -69,10 +75,10 @@ INLINE void wgmma(float (&sums)[TILE_COLUMNS / 8][4], unsigned long long a, unsi
     WGMMA(TILE_COLUMNS, A, OPERANDS, "l"(a), "l"(b), "n"(int(A_TRANSPOSED)), "n"(int(B_TRANSPOSED)));
 }
 
-#if TILE_COLUMNS <= 128
+#ifdef FROM_REGISTERS_COLUMNS
 // Starts `sums += a * b`, where `a` is the warp's fragment as in `mma.cuh`, and `b` describes a transposed operand.
-INLINE void wgmma_from_registers(float (&sums)[TILE_COLUMNS / 8][4], const unsigned (&a)[4], unsigned long long b) {
-    WGMMA(TILE_COLUMNS, A, FROM_REGISTERS, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+INLINE void wgmma_from_registers(float (&sums)[FROM_REGISTERS_COLUMNS / 8][4], const unsigned (&a)[4], unsigned long long b) {
+    WGMMA(FROM_REGISTERS_COLUMNS, A, FROM_REGISTERS, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 #endif
 
@@ -83,7 +89,7 @@ INLINE void publish_slab() {}
 INLINE void begin_products() {}
 INLINE void commit_products() {}
 template <int PENDING> INLINE void wait_for_products() {}
-INLINE void pin(float (&)[TILE_COLUMNS / 8][4]) {}
+template <class T> INLINE void pin(T&) {}
 
 template <bool TRANSPOSED> INLINE void read_described(float (&values)[16], unsigned long long descriptor, unsigned line) {
     const unsigned start = (descriptor & 0x3fff) * 16, panel = (descriptor >> 16 & 0x3fff) * 16, group = (descriptor >> 32 & 0x3fff) * 16;
@@ -107,10 +113,10 @@ INLINE void wgmma(float (&sums)[TILE_COLUMNS / 8][4], unsigned long long a, unsi
     }
 }
 
-INLINE void wgmma_from_registers(float (&sums)[TILE_COLUMNS / 8][4], const unsigned (&a)[4], unsigned long long b) {
+template <int N> INLINE void wgmma_from_registers(float (&sums)[N][4], const unsigned (&a)[4], unsigned long long b) {
     float column[16];
     const float* own = column + threadIdx.x % 4 * 2;
-    for (unsigned n = 0; n < TILE_COLUMNS / 8; n++) {
+    for (unsigned n = 0; n < N; n++) {
         read_described<true>(column, b, 8 * n + threadIdx.x % WARP / 4);
         mma<A>(sums[n], a, pack_pair<A>(own[0], own[1]), pack_pair<A>(own[8], own[9]));
     }

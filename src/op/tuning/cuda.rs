@@ -77,9 +77,9 @@ impl CudaTuning {
         decode_queries: 4,
         unsplit_keys: 512,
         decode_blocks: 4,
-        attention_units: MatrixUnits::Mma,
+        attention_units: MatrixUnits::Wgmma,
         attention_rows: 128,
-        attention_stages: 2,
+        attention_stages: 1,
         row_threads: 256,
         row_share: 32,
     };

@@ -142,7 +142,8 @@ pub const DECODE: &[Workload] = &[
 pub const CUDA_ATTENTION: &[Workload] = &[
     (Causal([1, 32, 8, 2048, 2048, 64]), F16),
     (Attention([1, 32, 32, 2048, 2048, 128]), F16),
-    (Attention([8, 12, 12, 512, 512, 64]), F32),
+    (Attention([64, 12, 12, 256, 256, 32]), F16),
+    (Causal([1, 32, 8, 1024, 1024, 128]), F32),
 ];
 
 /// One of each kind of memory-bound op that can load vec4s.

@@ -165,8 +165,10 @@ impl Problem {
         };
         let blocks = self.matrices * self.rows.div_ceil(tile.rows);
         let busy = card.multiprocessors * if tile.rows <= 16 { tuning.decode_blocks } else { tile.blocks };
-        // A long op is always split if the GPU has room, so a decoding loop changes its kernels only once.
-        let splits = if is_long { (busy / blocks).min(self.keys / (tuning.unsplit_keys / 4)).max(1) } else { 1 };
+        // A long op with few rows is always split if the GPU has room, so a decoding loop changes its kernels only once.
+        // Larger tiles need longer splits, since they give the merge more rows.
+        let shortest = if tile.rows <= 16 { tuning.unsplit_keys / 4 } else { tuning.unsplit_keys };
+        let splits = if is_long { (busy / blocks).min(self.keys / shortest).max(1) } else { 1 };
         let split_len = self.keys.div_ceil(splits).next_multiple_of(64);
         let kernel = tile.kernel(self, head, tuning)?;
         Some(Choice { kernel, tile, head, splits: self.keys.div_ceil(split_len), split_len })
@@ -186,35 +188,33 @@ impl Problem {
 
     fn wgmma_tile(&self, card: &Card, head: usize) -> Option<Tile> {
         let has_units = card.units == MatrixUnits::Wgmma && card.architecture == 90 && self.dtype != F32;
-        // A mask would take more registers than there are, and the pipeline needs a few steps to pay.
-        let suits = matches!(head, 64 | 128) && self.is_aligned && !self.has_mask() && self.keys > 2 * head;
-        let tile = Tile {
-            file: AttentionWgmma,
-            staged: self.dtype,
-            rows: 128,
-            warps: 8,
-            keys: head,
-            stages: 2,
-            blocks: 128 / head,
-        };
+        // A mask would take more registers than there are. Few keys were not measured, and stay with `mma.sync`.
+        let suits = matches!(head, 64 | 128) && self.is_aligned && !self.has_mask() && self.keys > 128;
+        let tile =
+            Tile { file: AttentionWgmma, staged: self.dtype, rows: 128, warps: 8, keys: 64, stages: 2, blocks: 2 };
         (has_units && suits && self.rows > 64 && self.fills_the_gpu(card, tile.rows)).then_some(tile)
     }
 
     /// The largest tile that fills the GPU, or else the smallest, cut down to fit in shared memory.
     fn streaming_tile(&self, card: &Card, unit: Option<DType>, head: usize, tuning: &CudaTuning) -> Option<Tile> {
-        // Each is the rows, the warps, the keys and the blocks. They were chosen by reasoning: 32 rows for each warp halve
-        // the loads from shared memory, but leave few registers for masks and conversions.
+        // Each is the rows, the warps, the keys and the blocks, from a sweep on an H200. 32 rows for each warp halve the
+        // loads from shared memory, but leave few registers for masks and conversions.
+        let is_simple = self.is_aligned && !self.keeps;
         let shapes: &[[usize; 4]] = match (unit, head) {
             (Some(_), 256) if self.dtype == F32 => &[[64, 4, 16, 2], [16, 1, 16, 1]],
-            (Some(F32), _) => &[[64, 4, 32, 2], [16, 1, 32, 1]],
-            (Some(_), 256) => &[[64, 4, 32, 2], [16, 1, 32, 1]],
-            (Some(_), _) if self.has_mask_rows || !self.is_aligned => &[[64, 4, 64, 2], [16, 1, 32, 1]],
+            (Some(F32), 128) if is_simple && !self.has_mask() => &[[128, 4, 32, 2], [64, 4, 32, 2], [16, 1, 32, 1]],
+            (Some(F32), _) | (Some(_), 256) => &[[64, 4, 32, 2], [16, 1, 32, 1]],
+            (Some(_), _) if self.has_mask_rows || !self.is_aligned => &[[64, 4, 64, 2], [16, 1, 64, 1]],
             (Some(_), 96 | 128) if self.has_mask() || self.dtype == F32 => {
-                &[[128, 4, 32, 2], [64, 4, 64, 2], [16, 1, 32, 1]]
+                &[[128, 4, 32, 2], [64, 4, 64, 2], [16, 1, 64, 1]]
             }
-            (Some(_), _) => &[[128, 4, 64, 2], [64, 4, 64, 2], [16, 1, 32, 1]],
+            (Some(_), 32) if is_simple && self.dtype != F32 => &[[128, 4, 64, 3], [64, 4, 64, 2], [16, 1, 64, 1]],
+            (Some(_), _) => &[[128, 4, 64, 2], [64, 4, 64, 2], [16, 1, 64, 1]],
             (None, 256) => &[[32, 4, 32, 1], [16, 4, 16, 1]],
+            (None, 128) if is_simple && !self.has_mask() => &[[128, 8, 64, 1], [64, 4, 32, 2], [16, 4, 32, 2]],
             (None, 96 | 128) => &[[64, 4, 32, 2], [16, 4, 32, 2]],
+            (None, 32) if is_simple => &[[64, 4, 64, 3], [16, 4, 128, 2]],
+            (None, 64) if is_simple && !self.has_mask() => &[[64, 4, 64, 3], [16, 4, 64, 2]],
             (None, _) => &[[64, 4, 64, 2], [16, 4, 64, 2]],
         };
         let is_too_large = |rows: usize| {

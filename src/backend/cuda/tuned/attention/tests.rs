@@ -82,7 +82,7 @@ fn each_shape_takes_its_kernel_and_its_tile() {
             (BF16, [1, 1, 1, 70, 33, 64, 40], &["attention_mma grid=2,"]),
             (F16, [2, 2, 2, 9, 75, 80, 96], &["attention_mma grid=4,1,1 block=32,"]),
             (F16, [1, 1, 1, 40, 40, 200, 256], &[MMA]),
-            (BF16, [1, 2, 1, 20, 700, 7, 30], &[MMA, MERGE]),
+            (BF16, [1, 2, 1, 20, 1030, 7, 30], &[MMA, MERGE]),
             (F16, [1, 8, 2, 1, 1000, 128, 128], &[MMA, MERGE]),
             (F32, [2, 3, 3, 70, 75, 32, 32], &["attention_tiles grid=12,"]),
             (F32, [1, 4, 1, 67, 90, 128, 104], &[TILES]),
@@ -237,8 +237,7 @@ fn older_gpus_take_what_their_matrix_units_and_shared_memory_allow() {
 
 #[test]
 fn a_kernel_that_fails_its_trial_is_not_used_and_is_named_by_the_diagnosis() {
-    let hopper = [("MOCK_DEVICES", "cc=9.0,sms=2"), ("WGTENSOR_TUNING", "cuda-attention-units=wgmma")];
-    with_mock(false, &[hopper[0], hopper[1], ("MOCK_FAIL", "mma=1")], || {
+    with_mock(false, &[("MOCK_DEVICES", "cc=9.0,sms=2"), ("MOCK_FAIL", "mma=1")], || {
         let (device, x) = (Device::open("cuda:0")?, operands(F16, [1, 2, 1, 70, 130, 64, 64])?);
         check(&device, &x, &[TILES], causal)?;
         check(&device, &operands(F16, [1, 4, 1, 1, 600, 64, 64])?, &[DECODE, MERGE], plain)?;
@@ -276,7 +275,7 @@ fn with_no_room_for_partial_results_the_keys_are_not_split() {
 
 #[test]
 fn each_of_attentions_columns_changes_the_launches() {
-    const CELLS: &str = "cuda-unsplit-keys=256,cuda-decode-blocks=1,cuda-attention-rows=64,cuda-attention-stages=1";
+    const CELLS: &str = "cuda-unsplit-keys=256,cuda-decode-blocks=1,cuda-attention-rows=64,cuda-attention-stages=2";
     with_mock(false, &[("WGTENSOR_TUNING", CELLS)], || {
         let device = &Device::open("cuda:0")?;
         check(device, &operands(F32, [1, 2, 2, 1, 300, 32, 32])?, &["attention_decode grid=4,", MERGE], plain)?;
@@ -287,8 +286,7 @@ fn each_of_attentions_columns_changes_the_launches() {
 
 #[test]
 fn hopper_takes_wgmma_where_it_suits() {
-    let variables = [("MOCK_DEVICES", "cc=9.0,sms=2"), ("WGTENSOR_TUNING", "cuda-attention-units=wgmma")];
-    with_mock(false, &variables, || {
+    with_mock(false, &[("MOCK_DEVICES", "cc=9.0,sms=2")], || {
         let device = &Device::open("cuda:0")?;
         let mut x = operands(F16, [1, 2, 1, 70, 300, 128, 104])?;
         check(device, &x, &[WGMMA], plain)?;
@@ -299,8 +297,18 @@ fn hopper_takes_wgmma_where_it_suits() {
         check(device, &x, &[WGMMA], causal)?;
         // The first block's queries see no key at all.
         check(device, &operands(BF16, [1, 1, 1, 270, 135, 64, 64])?, &[WGMMA], causal)?;
-        check(device, &operands(BF16, [1, 1, 1, 130, 600, 64, 64])?, &[WGMMA, MERGE], causal)?;
+        check(device, &operands(BF16, [1, 1, 1, 130, 1030, 64, 64])?, &[WGMMA, MERGE], causal)?;
         x.push(random(&[300], F16)?);
         check(device, &x, &[MMA], plain)
+    });
+}
+
+#[test]
+fn the_largest_tiles_for_f32_are_taken_where_shared_memory_allows() {
+    with_mock(false, &[("MOCK_DEVICES", "cc=9.0,sms=2")], || {
+        let x = operands(F32, [1, 2, 1, 70, 75, 128, 128])?;
+        check(&Device::open("cuda:0")?, &x, &["attention_tiles grid=2,1,1 block=256,"], causal)?;
+        let x = [x[0].mul(0.125)?, x[1].clone(), x[2].mul(0.5)?];
+        check_in(F16, &Device::builder().tf32(true).open("cuda:0")?, &x, &["attention_mma grid=2,"], causal)
     });
 }
