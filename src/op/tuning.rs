@@ -121,7 +121,7 @@ impl Tuning {
         cuda: None,
         features: None,
     };
-    /// Chosen by reasoning, and not measured.
+    /// Chosen by reasoning, except where a comment says that it was measured.
     const DISCRETE: Self = Self {
         products: [WIDE128, WIDE128, WIDE128, WIDE128, BLOCKS, GEMV_SUBGROUPS],
         // These two, and the tiles that `WIDE128` picks from, were measured on an H200.

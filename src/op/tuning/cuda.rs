@@ -60,7 +60,7 @@ const MATRIX_UNITS: [(&str, MatrixUnits); 3] =
     [("off", MatrixUnits::Off), ("mma", MatrixUnits::Mma), ("wgmma", MatrixUnits::Wgmma)];
 
 impl CudaTuning {
-    /// Chosen by reasoning, and not measured.
+    /// The values for tiles, attention, GEMV and rows were measured on an H200. The others were chosen by reasoning.
     pub const DEFAULT: Self = Self {
         matrix_units: MatrixUnits::Wgmma,
         max_tile: 256,
