@@ -30,7 +30,7 @@ const MINILM: Expected = Expected {
     name: "minilm",
     is_quantized: false,
     ops: &[("attention", 6..=6), ("layer_norm", 13..=13), ("matmul", 24..=24), ("softmax", 0..=0)],
-    launches: 58,
+    launches: 50,
 };
 const QUANTIZED_MINILM: Expected = Expected {
     name: "minilm-quantized",
