@@ -50,10 +50,7 @@ impl Environment {
             without_cublas: parsed(CUBLAS, on_or_off, is_turned_off)?.unwrap_or(false),
             without_graphs: parsed(CUDA_GRAPHS, on_or_off, is_turned_off)?.unwrap_or(false),
             tuning: tuning_changes()?,
-            without_stored_tuning: parsed(STORED_TUNING, on_or_off, |text| {
-                switch(text).map(|on| !on && !text.is_empty())
-            })?
-            .unwrap_or(false),
+            without_stored_tuning: parsed(STORED_TUNING, on_or_off, is_turned_off)?.unwrap_or(false),
             ..Self::with_only_cuda_variables()
         })
     }
